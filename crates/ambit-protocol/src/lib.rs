@@ -1,0 +1,24 @@
+//! The vocabulary that ambit's crates share. Internal to ambit: no stability is promised.
+//!
+//! Invariants:
+//! - Pure: no I/O, clock or async runtime.
+//! - History is provider-neutral. What only one provider understands travels as an [`Opaque`] payload,
+//!   which is sent back unchanged to that provider and to no other.
+//! - An [`Item`] never changes once it is in a history, so a transport may keep its encoding for as long
+//!   as it is handed the same `Arc`.
+//! - The serialised forms are public: [`Event`] is `exec --json`, and the rest is stored in journals.
+
+mod event;
+mod item;
+mod model;
+mod text;
+mod tool;
+
+pub use event::{Activity, ActivityItem, CompactionMethod, ErrorMessage, Event, Guard, Status, Todo};
+pub use item::{Body, Item, Opaque, Part, Role, text_of};
+pub use model::{Delta, ErrorClass, ModelError, Reply, Request, StopReason, Usage};
+pub use text::{BYTES_PER_TOKEN, clip};
+pub use tool::{
+    CallContext, CallKind, ChangeKind, Denial, Fact, FileChange, Permission, PlanStatus, PlanStep, ToolCall,
+    ToolOutput, ToolResult, ToolSpec, Toolbox,
+};

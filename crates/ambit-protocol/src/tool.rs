@@ -1,0 +1,220 @@
+//! Tools: what is offered, what is asked, and what came of it.
+
+use std::sync::atomic::AtomicBool;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Activity, Part};
+
+/// A tool, as offered to a model.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolSpec {
+    /// Matches `[A-Za-z0-9_-]{1,64}`.
+    pub name: String,
+    /// What the model is told about it.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub parameters: Value,
+    /// A Lark grammar for free-text input. A transport that knows custom tools to work offers the tool in
+    /// that form; any other offers a function with `parameters`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grammar: Option<String>,
+}
+
+/// How a call carries its input.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallKind {
+    /// As a JSON object.
+    #[default]
+    Function,
+    /// As free text.
+    Custom,
+}
+
+/// A model's request to use a tool.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// Pairs the call with its output.
+    pub id: String,
+    /// The tool, which may not exist.
+    pub name: String,
+    /// Exactly what the model wrote, which may not be valid.
+    pub arguments: String,
+    /// How to read `arguments`.
+    pub form: CallKind,
+}
+
+/// What the model is told of one call.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolOutput {
+    /// The id of the call.
+    pub call_id: String,
+    /// The form of the call.
+    pub form: CallKind,
+    /// Text and images.
+    pub content: Vec<Part>,
+    /// The tool could not do what was asked.
+    pub is_error: bool,
+}
+
+/// All that came of running a call.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ToolResult {
+    /// For the model. Refusals and warnings in `facts` are added to it by the caller.
+    pub content: Vec<Part>,
+    /// The tool could not do what was asked.
+    pub is_error: bool,
+    /// When `content` was shortened: the text before that, up to [`ToolResult::MAX_FULL_BYTES`].
+    pub full: Option<String>,
+    /// For the journal and the ledger.
+    pub facts: Vec<Fact>,
+    /// For the user and for `--json`.
+    pub activity: Option<Activity>,
+    /// Nothing ran, because this must be approved first. The rest of the result is used if it is refused.
+    pub asks: Option<Permission>,
+}
+
+impl ToolResult {
+    /// The most output that is kept of one call. Past it, a tool keeps the head and the tail.
+    pub const MAX_FULL_BYTES: usize = 8 << 20;
+
+    /// A success.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { content: vec![Part::Text(text.into())], ..Self::default() }
+    }
+
+    /// A failure; the text says what to correct.
+    pub fn error(text: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::text(text) }
+    }
+}
+
+/// Something that a call did, in a form that programs can use.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "fact", rename_all = "snake_case")]
+pub enum Fact {
+    /// A command was started, polled or seen to end.
+    Command {
+        /// The script, also when the call only polled it.
+        command: String,
+        /// Set when the command outlived the call that started it, on that call and on each later one.
+        session: Option<u64>,
+        /// Absent while it runs.
+        exit_code: Option<i32>,
+    },
+    /// A file was changed.
+    File(FileChange),
+    /// The plan was replaced.
+    Plan {
+        /// The whole new plan.
+        steps: Vec<PlanStep>,
+    },
+    /// The call ran with the base grant and the grants of these rules.
+    Grant {
+        /// The rules' names.
+        rules: Vec<String>,
+    },
+    /// The policy refused something.
+    Denied(Denial),
+    /// Something that the user and the model should both know, such as a quarantined file.
+    Warning {
+        /// The words.
+        message: String,
+    },
+}
+
+/// A change to one file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileChange {
+    /// Absolute.
+    pub path: String,
+    /// What happened to it.
+    pub kind: ChangeKind,
+}
+
+/// What happened to a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum ChangeKind {
+    Add,
+    Delete,
+    Update,
+}
+
+/// One line of the model's plan.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlanStep {
+    /// What is to be done.
+    pub step: String,
+    /// How far it has come.
+    pub status: PlanStatus,
+}
+
+/// How far a [`PlanStep`] has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum PlanStatus {
+    Pending,
+    InProgress,
+    Completed,
+}
+
+/// An access that the policy refused.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Denial {
+    /// `read`, `write`, `connect` or `run`.
+    pub access: String,
+    /// The path, host or command.
+    pub target: String,
+    /// `FILE:LINE`, or `default` when nothing grants it.
+    pub source: String,
+    /// The policy line that would allow it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    /// Read from a failed command's output and confirmed by the evaluator, not seen directly.
+    #[serde(default)]
+    pub inferred: bool,
+}
+
+/// One named permission that a call needs a person to give.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Permission {
+    /// `read`, `write`, `connect` or `run`.
+    pub access: String,
+    /// The path, host or command.
+    pub target: String,
+    /// The rule's or the model's reason.
+    pub reason: String,
+}
+
+/// What a running call may know of its surroundings.
+#[derive(Clone, Copy)]
+pub struct CallContext<'a> {
+    /// The most text that the result's `content` may hold, whatever the call asks for.
+    pub max_output_tokens: usize,
+    /// A person gave the permission that an earlier run of this call asked for.
+    pub approved: bool,
+    /// Once set, the call ends its processes and returns what output it has, within 50 ms.
+    pub cancelled: &'a AtomicBool,
+    /// Takes a command's output as it arrives, for display.
+    pub on_output: &'a (dyn Fn(&str) + Sync),
+}
+
+/// A set of tools. Calls block, and are made from threads that may block.
+pub trait Toolbox: Send + Sync {
+    /// The tools on offer, in any order.
+    fn specs(&self) -> Vec<ToolSpec>;
+
+    /// Whether the call changes nothing, so that it may overlap with others like it.
+    fn only_reads(&self, call: &ToolCall) -> bool;
+
+    /// What to show while the call runs, if anything.
+    fn preview(&self, call: &ToolCall) -> Option<Activity>;
+
+    /// Runs a call to one of [`Toolbox::specs`]. Every failure is a result that the model can act on.
+    fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult;
+}
