@@ -1,0 +1,211 @@
+//! The evaluator for files, one name at a time, so that a walk visits only where answers can differ.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::path::names;
+use crate::{Grant, PathPattern, Segment};
+
+/// What a grant allows at a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// Nothing.
+    None,
+    /// Reading.
+    Read,
+    /// Reading and writing.
+    Write,
+}
+
+/// What a clause does to the level of the paths that it covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Effect {
+    /// Raises it to this, in one layer: the policy or one of its ceilings.
+    Raise(Level, usize),
+    /// Holds it down to this.
+    Cap(Level),
+}
+
+#[derive(Debug)]
+struct Row {
+    pattern: PathPattern,
+    clause: usize,
+    exception: bool,
+}
+
+#[derive(Debug, Default)]
+struct Table {
+    rows: Vec<Row>,
+    clauses: Vec<Effect>,
+    layers: usize,
+}
+
+/// How a clause stands at a path. Patterns cover all beneath them, so going down this only ever rises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    Unmatched,
+    Covered,
+    Excepted,
+}
+
+/// A [`Grant`] at one path. It agrees with [`Grant::check`].
+#[derive(Clone, Debug)]
+pub struct Cursor {
+    table: Arc<Table>,
+    clauses: Vec<Standing>,
+    /// Patterns that are partly matched: the row, and the number of its segments that are behind us.
+    live: Vec<(usize, usize)>,
+}
+
+impl Cursor {
+    pub(crate) fn new(grant: &Grant) -> Self {
+        let mut table = Table::default();
+        for (layer, Grant { fs, .. }) in std::iter::once(grant).chain(&grant.ceilings).enumerate() {
+            table.layers += 1;
+            for (list, effect) in [
+                (&fs.read, Effect::Raise(Level::Read, layer)),
+                (&fs.write, Effect::Raise(Level::Write, layer)),
+                (&fs.deny, Effect::Cap(Level::None)),
+                (&fs.deny_write, Effect::Cap(Level::Read)),
+            ] {
+                for own in &list.clauses {
+                    let clause = table.clauses.len();
+                    table.clauses.push(effect);
+                    for (entries, exception) in [(&own.include, false), (&own.except, true)] {
+                        table.rows.extend(entries.iter().map(|e| Row {
+                            pattern: e.value.clone(),
+                            clause,
+                            exception,
+                        }));
+                    }
+                }
+            }
+        }
+        let clauses = vec![Standing::Unmatched; table.clauses.len()];
+        let mut root = Self { table: Arc::new(table), clauses, live: Vec::new() };
+        (0..root.table.rows.len()).for_each(|row| root.reach(row, 0));
+        root
+    }
+
+    /// The cursor at the entry `name` of this folder.
+    pub fn child(&self, name: &[u8]) -> Self {
+        let live = Vec::with_capacity(self.live.len());
+        let mut child = Self { table: self.table.clone(), clauses: self.clauses.clone(), live };
+        for &(row, step) in &self.live {
+            match self.segment(row, step) {
+                Segment::Any => child.reach(row, step),
+                Segment::Name(glob) if glob.matches(name) => child.reach(row, step + 1),
+                Segment::Name(_) => {}
+            }
+        }
+        child.live.sort_unstable();
+        child.live.dedup();
+        child
+    }
+
+    /// The cursor at `path`, counted from here.
+    pub fn descend(&self, path: &Path) -> Self {
+        names(path).fold(self.clone(), |cursor, name| cursor.child(name))
+    }
+
+    /// What is allowed here.
+    pub fn level(&self) -> Level {
+        self.granted().min(self.cap())
+    }
+
+    /// Whether any pattern takes note of the entry `name`. If none does, it has this folder's level.
+    pub fn notices(&self, name: &[u8]) -> bool {
+        self.live
+            .iter()
+            .any(|&(row, step)| matches!(self.segment(row, step), Segment::Name(g) if g.matches(name)))
+    }
+
+    /// The only entries at or beneath which the level can differ from this one; `None` if any can.
+    pub fn names_that_matter(&self) -> Option<Vec<&str>> {
+        let (granted, cap) = (self.granted(), self.cap());
+        let matters = |&&(row, _): &&(usize, usize)| {
+            let Row { clause, exception, .. } = self.table.rows[row];
+            match (self.table.clauses[clause], self.clauses[clause], exception) {
+                (Effect::Raise(to, layer), Standing::Unmatched, false) => {
+                    to.min(cap) > self.granted_in(layer)
+                }
+                (Effect::Raise(..), Standing::Covered, true) => granted.min(cap) > Level::None,
+                (Effect::Cap(to), Standing::Unmatched, false) => to < granted.min(cap),
+                (Effect::Cap(to), Standing::Covered, true) => to < granted || self.may_be_granted_more(),
+                _ => false,
+            }
+        };
+        let steps = self.live.iter().filter(matters).map(|&(row, step)| self.segment(row, step));
+        let mut names: Vec<&str> = steps.map(Segment::as_literal).collect::<Option<_>>()?;
+        names.sort_unstable();
+        names.dedup();
+        Some(names)
+    }
+
+    /// Whether a deny names this very entry as a folder on its way, as `**/.git/config` names `.git`.
+    ///
+    /// A link or a file in such a place could lead a reader to settings that no deny covers.
+    pub fn leads_to_denied(&self) -> bool {
+        self.live.iter().any(|&(row, step)| {
+            let Row { clause, exception, .. } = self.table.rows[row];
+            matches!(self.table.clauses[clause], Effect::Cap(_))
+                && !exception
+                && self.clauses[clause] != Standing::Excepted
+                && *self.segment(row, step) != Segment::Any
+                && step.checked_sub(1).is_some_and(|last| self.segment(row, last).as_literal().is_some())
+        })
+    }
+
+    fn segment(&self, row: usize, step: usize) -> &Segment {
+        &self.table.rows[row].pattern.segments()[step]
+    }
+
+    /// Notes that the first `step` segments of a row match this path.
+    fn reach(&mut self, row: usize, step: usize) {
+        let Row { pattern, clause, exception } = &self.table.rows[row];
+        match pattern.segments().get(step) {
+            Some(Segment::Name(_)) => self.live.push((row, step)),
+            Some(Segment::Any) => {
+                self.live.push((row, step));
+                self.reach(row, step + 1);
+            }
+            None => {
+                let standing = if *exception { Standing::Excepted } else { Standing::Covered };
+                self.clauses[*clause] = self.clauses[*clause].max(standing);
+            }
+        }
+    }
+
+    fn effects(&self) -> impl Iterator<Item = Effect> {
+        self.table
+            .clauses
+            .iter()
+            .zip(&self.clauses)
+            .filter(|(_, s)| **s == Standing::Covered)
+            .map(|(e, _)| *e)
+    }
+
+    fn granted_in(&self, layer: usize) -> Level {
+        let raised = |effect| match effect {
+            Effect::Raise(to, own) if own == layer => to,
+            _ => Level::None,
+        };
+        self.effects().map(raised).max().unwrap_or(Level::None)
+    }
+
+    fn granted(&self) -> Level {
+        (0..self.table.layers).map(|layer| self.granted_in(layer)).min().unwrap_or(Level::None)
+    }
+
+    fn may_be_granted_more(&self) -> bool {
+        self.live.iter().any(|&(row, _)| {
+            let Row { clause, exception, .. } = self.table.rows[row];
+            !exception && matches!(self.table.clauses[clause], Effect::Raise(..))
+        })
+    }
+
+    fn cap(&self) -> Level {
+        let cap = |effect| if let Effect::Cap(to) = effect { to } else { Level::Write };
+        self.effects().map(cap).min().unwrap_or(Level::Write)
+    }
+}

@@ -1,0 +1,75 @@
+//! Lists of patterns with exceptions, and where each came from.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A place in a policy file. Shown as `FILE:LINE`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Source {
+    /// The file's name, as a person would look for it.
+    pub file: Arc<str>,
+    /// Counted from 1.
+    pub line: u32,
+    /// Counted from 1, in characters.
+    pub column: u32,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// A value and the place that states it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Sourced<T> {
+    /// What the policy says.
+    pub value: T,
+    /// Where it says so.
+    pub source: Source,
+}
+
+/// Patterns that share their exceptions: all that `include` covers, less all that `except` covers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Clause<P> {
+    /// The patterns.
+    pub include: Vec<Sourced<P>>,
+    /// The `!patterns` that apply to them.
+    pub except: Vec<Sourced<P>>,
+}
+
+/// The union of some clauses.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct List<P> {
+    /// The clauses, whose order has no meaning.
+    pub clauses: Vec<Clause<P>>,
+}
+
+impl<P> Default for List<P> {
+    fn default() -> Self {
+        Self { clauses: Vec::new() }
+    }
+}
+
+impl<P> List<P> {
+    /// The entry that puts something in this list, given a test of whether a pattern covers it.
+    pub fn find(&self, covers: impl Fn(&P) -> bool) -> Option<&Sourced<P>> {
+        self.clauses.iter().find_map(|clause| {
+            let entry = clause.include.iter().find(|entry| covers(&entry.value))?;
+            (!clause.except.iter().any(|exception| covers(&exception.value))).then_some(entry)
+        })
+    }
+
+    /// Every pattern but the exceptions.
+    pub fn entries(&self) -> impl Iterator<Item = &Sourced<P>> {
+        self.clauses.iter().flat_map(|clause| &clause.include)
+    }
+
+    /// Adds a pattern to which no exception applies.
+    pub fn push(&mut self, value: P, source: Source) {
+        self.clauses.push(Clause { include: vec![Sourced { value, source }], except: Vec::new() });
+    }
+}

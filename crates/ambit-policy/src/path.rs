@@ -1,0 +1,149 @@
+//! Patterns over absolute paths.
+
+use std::fmt;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Glob;
+
+/// One step of a [`PathPattern`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Segment {
+    /// One component.
+    Name(Glob),
+    /// `**`: zero or more components.
+    Any,
+}
+
+impl Segment {
+    /// The one component that this matches, if it has no wildcard.
+    pub fn as_literal(&self) -> Option<&str> {
+        match self {
+            Self::Name(glob) => glob.as_literal(),
+            Self::Any => None,
+        }
+    }
+}
+
+/// An absolute pattern. It covers what it matches and all beneath that.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct PathPattern {
+    segments: Vec<Segment>,
+}
+
+impl PathPattern {
+    /// The pattern made of the absolute path `root`, taken literally, and then `rest`.
+    pub fn new(root: &Path, rest: impl IntoIterator<Item = Segment>) -> Self {
+        let root = names(root).map(|name| Segment::Name(Glob::literal(&String::from_utf8_lossy(name))));
+        let mut segments: Vec<Segment> = root.chain(rest).collect();
+        segments.dedup_by(|a, b| *a == Segment::Any && *b == Segment::Any);
+        // What lies beneath is covered anyway.
+        segments.pop_if(|last| *last == Segment::Any);
+        Self { segments }
+    }
+
+    /// The steps from `/`.
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// The path before the first wildcard, and the steps from there on.
+    pub fn split(&self) -> (PathBuf, &[Segment]) {
+        let literal: Vec<&str> = self.segments.iter().map_while(Segment::as_literal).collect();
+        (PathBuf::from(format!("/{}", literal.join("/"))), &self.segments[literal.len()..])
+    }
+
+    /// Whether this covers `path`, which is absolute and free of links and `..`.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.covers_names(&names(path).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn covers_names(&self, path: &[&[u8]]) -> bool {
+        let (mut step, mut name) = (0, 0);
+        // Only the latest `**` ever needs to take more.
+        let mut retry = None;
+        while let Some(segment) = self.segments.get(step) {
+            match (segment, path.get(name)) {
+                (Segment::Any, _) => {
+                    step += 1;
+                    retry = Some((step, name + 1));
+                }
+                (Segment::Name(_), None) => return false,
+                (Segment::Name(glob), Some(found)) if glob.matches(found) => {
+                    (step, name) = (step + 1, name + 1)
+                }
+                _ => {
+                    let Some(next) = retry else { return false };
+                    (step, name) = next;
+                    retry = Some((step, name + 1));
+                }
+            }
+        }
+        true
+    }
+}
+
+/// The components of `path` below the root.
+pub(crate) fn names(path: &Path) -> impl Iterator<Item = &[u8]> {
+    path.components().filter_map(|component| match component {
+        Component::Normal(name) => Some(name.as_encoded_bytes()),
+        _ => None,
+    })
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.segments.is_empty() {
+            return f.write_str("/");
+        }
+        self.segments.iter().try_for_each(|segment| match segment {
+            // Two stars alone would read as `Any`.
+            Segment::Name(glob) if glob.pieces() == ["", "", ""] => f.write_str("/*"),
+            Segment::Name(glob) => write!(f, "/{glob}"),
+            Segment::Any => f.write_str("/**"),
+        })
+    }
+}
+
+impl From<PathPattern> for String {
+    fn from(pattern: PathPattern) -> Self {
+        pattern.to_string()
+    }
+}
+
+/// Reads the stored form that [`fmt::Display`] writes.
+impl From<String> for PathPattern {
+    fn from(stored: String) -> Self {
+        let segment =
+            |name: &str| if name == "**" { Segment::Any } else { Segment::Name(name.to_owned().into()) };
+        Self::new(Path::new("/"), stored.split('/').filter(|name| !name.is_empty()).map(segment))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_covers_its_matches_and_all_beneath() {
+        for (pattern, path, want) in [
+            ("/", "/a", true),
+            ("/a", "/a/b/c", true),
+            ("/a", "/ab", false),
+            ("/a/b", "/a", false),
+            ("/a/**", "/a", true),
+            ("/a/**/.env", "/a/.env", true),
+            ("/a/**/b/c", "/a/b/b/c/d", true),
+            ("/a/**/b/c", "/a/b/d/c", false),
+            ("/a/*.key", "/a/b/c.key", false),
+        ] {
+            assert_eq!(
+                PathPattern::from(pattern.to_owned()).covers(Path::new(path)),
+                want,
+                "{pattern} on {path}"
+            );
+        }
+    }
+}
