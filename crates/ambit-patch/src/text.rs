@@ -1,0 +1,71 @@
+//! A file as lines, and the ways in which its bytes may be encoded.
+
+const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// The text of a file that starts with a UTF-16 byte order mark, mark included. `None` for any other file.
+pub fn decode_utf16(bytes: &[u8]) -> Option<String> {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return None,
+    };
+    let (pairs, []) = bytes.as_chunks::<2>() else { return None };
+    char::decode_utf16(pairs.iter().map(|pair| unit(*pair))).collect::<Result<_, _>>().ok()
+}
+
+/// Encodes `text` with the byte order of `original`.
+pub(crate) fn encode_utf16(text: &str, original: &[u8]) -> Vec<u8> {
+    let bytes = if original.starts_with(&[0xff]) { u16::to_le_bytes } else { u16::to_be_bytes };
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+/// A file's lines, each with the ending that it has.
+pub(crate) struct Text<'a> {
+    bytes: &'a [u8],
+    /// Where each line starts, and then where the last one ends.
+    bounds: Vec<usize>,
+    separator: u8,
+}
+
+impl<'a> Text<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        let separator = if !bytes.contains(&b'\n') && bytes.contains(&b'\r') { b'\r' } else { b'\n' };
+        let mut at = if bytes.starts_with(UTF8_MARK) { UTF8_MARK.len() } else { 0 };
+        let mut bounds = vec![at];
+        for line in bytes[at..].split_inclusive(|byte| *byte == separator) {
+            at += line.len();
+            bounds.push(at);
+        }
+        Self { bytes, bounds, separator }
+    }
+
+    pub fn len(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    /// The byte order mark, if there is one.
+    pub fn mark(&self) -> &'a [u8] {
+        &self.bytes[..self.bounds[0]]
+    }
+
+    /// A line's content and its ending, which is empty on an unfinished last line.
+    pub fn line(&self, index: usize) -> (&'a [u8], &'a [u8]) {
+        let whole = &self.bytes[self.bounds[index]..self.bounds[index + 1]];
+        let ending = match whole {
+            [.., b'\r', b'\n'] => 2,
+            [.., last] if *last == self.separator => 1,
+            _ => 0,
+        };
+        whole.split_at(whole.len() - ending)
+    }
+
+    /// The ending for a new line next to line `index`: that line's own, so that mixed files stay as mixed.
+    pub fn ending_near(&self, index: usize) -> &'a [u8] {
+        let mut endings = (0..self.len().min(index + 1)).rev().map(|index| self.line(index).1);
+        endings.find(|ending| !ending.is_empty()).unwrap_or(b"\n")
+    }
+
+    pub fn lacks_final_newline(&self) -> bool {
+        self.len().checked_sub(1).is_some_and(|last| self.line(last).1.is_empty())
+    }
+}

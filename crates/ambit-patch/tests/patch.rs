@@ -1,0 +1,188 @@
+//! The patch format, case by case and against a line-by-line model.
+#![cfg(test)]
+
+use ambit_patch::{Heredoc, Operation, apply, heredoc, parse};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn edit(before: &[u8], body: &str) -> Result<Vec<u8>, String> {
+    let patch = format!("*** Begin Patch\n*** Update File: f\n{body}\n*** End Patch");
+    match &parse(&patch).map_err(|error| error.to_string())?[..] {
+        [Operation::Update { chunks, .. }] => apply(before, chunks).map_err(|error| error.to_string()),
+        other => panic!("not one update: {other:?}"),
+    }
+}
+
+#[track_caller]
+fn check(before: impl AsRef<[u8]>, body: &str, after: impl AsRef<[u8]>) {
+    let got = edit(before.as_ref(), body).unwrap();
+    assert_eq!(got.escape_ascii().to_string(), after.as_ref().escape_ascii().to_string());
+}
+
+#[track_caller]
+fn refused(before: impl AsRef<[u8]>, body: &str, message: &str) {
+    let error = edit(before.as_ref(), body).unwrap_err();
+    assert!(error.contains(message), "{error}");
+}
+
+#[test]
+fn chunks_apply_in_order_at_their_first_match() {
+    check("a\nb\na\nb\n", "-b\n+c", "a\nc\na\nb\n");
+    check("a\nb\na\nb\n", "@@\n-b\n+c\n@@\n-b\n+d", "a\nc\na\nd\n");
+    check("a\nb\na\nb\n", " a\n-b\n+c\n*** End of File", "a\nb\na\nc\n");
+    check("a\nb\n", "@@ a\n+c", "a\nb\nc\n");
+    check("", "+a", "a\n");
+    check("a\n", "-a", "");
+}
+
+#[test]
+fn anchors_narrow_the_search() {
+    let file = "class A:\n def f():\n  x\nclass B:\n def ff():\n  x\n def f():\n  x\n";
+    let last = "class A:\n def f():\n  x\nclass B:\n def ff():\n  x\n def f():\n  y\n";
+    check(file, "@@ class B:\n@@  def f():\n-  x\n+  y", last);
+    check(file, "@@ class B\n@@ def f\n-  x\n+  y", last);
+    check("f:\na\nb\n", "@@ f:\n f:\n-a\n+c", "f:\nc\nb\n");
+    check("f:\na\nb\n", "@@ f:\n-a\n+c\n@@ f:\n-b\n+d", "f:\nc\nd\n");
+    check("a\nb\n", "@@ -1,2 +1,2 @@\n a\n-b\n+c", "a\nc\n");
+    refused("a\nb\n", "@@ -1,0 +2 @@\n+c", "line numbers place nothing");
+    refused("a\n", "@@ nowhere\n-a", "not in the file:\nnowhere");
+}
+
+#[test]
+fn a_stricter_match_wins_over_an_earlier_one() {
+    check(" a\na \na\n", "-a\n+b", " a\na \nb\n");
+    check(" a\na \n", "-a\n+b", " a\nb\n");
+    check("\tkeep\n a\n", " keep\n-a\n+b", "\tkeep\nb\n");
+    check("it\u{2019}s\u{a0}\u{201c}x\u{201d} \u{2014} y\nz\n", " it's \"x\" - y\n-z", "it’s\u{a0}“x” — y\n");
+}
+
+#[test]
+fn blank_lines_are_forgiven() {
+    check("a\n\nb\n", " a\n\n-b\n+c", "a\n\nc\n");
+    check("a\nb\n", " a\n-b\n+c\n ", "a\nc\n");
+    check("a\nb\nc\n", "-a\n\n@@\n-c\n\n", "b\n");
+}
+
+#[test]
+fn the_way_a_file_was_saved_is_kept() {
+    check("a\r\nb\r\n", " a\n-b\n+c\n+d", "a\r\nc\r\nd\r\n");
+    check("a\r\nb\nc\r\n", "-b\n+x", "a\r\nx\nc\r\n");
+    check("a\rb\r", "-b\n+c", "a\rc\r");
+    check("\u{feff}a\nb\n", "-a\n+c", "\u{feff}c\nb\n");
+    check("\u{feff}a\nb\n", "-\u{feff}a\n+c", "\u{feff}c\nb\n");
+    check("a\nb", "-b\n+c", "a\nc");
+    check("a\r\nb", "+c", "a\r\nb\r\nc");
+    check("a\nb", " a\n-b", "a");
+    check(b"\xff\xfea\0\r\0\n\0", "-a\n+é", b"\xff\xfe\xe9\0\r\0\n\0");
+    check(b"\xfe\xff\0a\0\n", "+b", b"\xfe\xff\0a\0\n\0b\0\n");
+}
+
+#[test]
+fn bytes_that_are_not_utf8_survive() {
+    check(b"caf\xe9\nx\n\xff\n", " caf\u{fffd}\n-x\n+y", b"caf\xe9\ny\n\xff\n");
+    check(b"\xe9 \xe8 = 1\n", "-\u{fffd} \u{fffd} = 1\n+\u{fffd} \u{fffd} = 2", b"\xe9 \xe8 = 2\n");
+    refused(b"\xe9 \xe8\n", "-\u{fffd} \u{fffd}\n+\u{fffd}", "not UTF-8");
+}
+
+#[test]
+fn a_mismatch_says_what_the_file_has() {
+    refused(
+        "a\nb\nc\n",
+        " a\n-x",
+        "not found:\na\nx\nThe nearest match differs at line 2, which is `b`, not `x`.",
+    );
+    refused("a\nb\n", "-b\n@@\n-a", "chunk 2: these lines were not found:\na\nThey are at line 1, before");
+    refused("a\nb\n", "-a\n*** End of File", "not at the end");
+    refused("", "-a", "Read the file again");
+}
+
+#[test]
+fn every_operation_parses_however_the_patch_is_wrapped() {
+    let patch = "*** Begin Patch\n*** Add File: a b/é.txt\n+one\n\n+two\n*** Delete File: old\n\
+                 *** Update File: x\n*** Move to: y\n*** End Patch\n";
+    let expected = vec![
+        Operation::Add { path: "a b/é.txt".into(), content: "one\n\ntwo\n".into() },
+        Operation::Delete { path: "old".into() },
+        Operation::Update { path: "x".into(), move_to: Some("y".into()), chunks: vec![] },
+    ];
+    for text in [
+        patch.to_owned(),
+        patch.replace('\n', "\r\n"),
+        patch.replace("***", "  ***"),
+        format!("\u{feff}\n{patch}\n\n"),
+        format!("<<'EOF'\n{patch}EOF\n"),
+        format!("```patch\n{patch}```"),
+    ] {
+        assert_eq!(parse(&text).as_ref(), Ok(&expected), "{text}");
+    }
+    check("*** Add File: x\na\n", " *** Add File: x\n-a", "*** Add File: x\n");
+}
+
+#[test]
+fn a_malformed_patch_names_its_line() {
+    let inside = |body: &str| format!("*** Begin Patch\n{body}\n*** End Patch");
+    for (text, message) in [
+        (String::new(), "line 1 of the patch: the patch is empty"),
+        ("--- a/x\n+++ b/x".into(), "in place of a unified diff"),
+        ("*** Begin Patch\n*** Delete File: x".into(), "line 2 of the patch: the last line must be"),
+        (inside(""), "changes nothing"),
+        (inside("*** Create File: x"), "line 2 of the patch: expected `*** Add File: PATH`"),
+        (inside("*** Add File:"), "the path is missing"),
+        (inside("*** Add File: x\ntext"), "line 3 of the patch: each line of a new file must start with `+`"),
+        (inside("*** Update File: x"), "has no lines"),
+        (inside("*** Update File: x\n@@\nétat"), "line 4 of the patch: a chunk's lines start with"),
+        (inside("*** Delete File: x\n-a"), "takes no lines"),
+        (inside("*** Delete File: x\n*** Update File: y\n*** Move to: x"), "`x` appears twice"),
+    ] {
+        let error = parse(&text).unwrap_err().to_string();
+        assert!(error.contains(message), "{text}: {error}");
+    }
+}
+
+#[test]
+fn a_patch_in_a_shell_command_is_recognised() {
+    let found = |folder, patch, rest| Some(Heredoc { folder, patch, rest });
+    assert_eq!(heredoc("apply_patch <<'EOF'\nP $x\nEOF\n"), found(None, "P $x\n", ""));
+    assert_eq!(heredoc("cd 'a b' && apply_patch<<END\nP\nEND\nmake"), found(Some("a b"), "P\n", "make"));
+    assert_eq!(heredoc("applypatch <<\"EOF\"\nP\n EOF\n"), found(None, "P\n EOF\n", ""));
+    assert_eq!(heredoc("apply_patch 'P\nQ'"), found(None, "P\nQ", ""));
+    for other in ["echo apply_patch <<EOF\nP\nEOF", "apply_patches <<E\nE", "cd $D && apply_patch <<E\nE"] {
+        assert_eq!(heredoc(other), None, "{other}");
+    }
+}
+
+#[test]
+fn a_file_of_repeated_lines_is_no_trap() {
+    let file = "a\nb\n".repeat(100_000) + "b\n";
+    let body = " a\n b\n".repeat(20_000) + "-b";
+    assert!(edit(file.as_bytes(), &body).unwrap() == "a\nb\n".repeat(100_000).as_bytes());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn an_edit_equals_a_splice_at_the_first_match(
+        lines in prop::collection::vec("[ab]", 1..12),
+        new in prop::collection::vec("[a-c]", 1..4),
+        (start, length) in (0..12usize, 1..4usize),
+        (mark, ending, finished) in ("\u{feff}?", "\r?\n", any::<bool>()),
+    ) {
+        prop_assume!(finished || lines.len() > 1);
+        let start = start % lines.len();
+        let old = &lines[start..lines.len().min(start + length)];
+        let first = lines.windows(old.len()).position(|window| window == old).unwrap();
+        let expected = [&lines[..first], &new, &lines[first + old.len()..]].concat();
+        let save = |lines: &[String]| format!("{mark}{}{}", lines.join(&ending), if finished { &ending } else { "" });
+        check(save(&lines), &format!("-{}\n+{}", old.join("\n-"), new.join("\n+")), save(&expected));
+    }
+
+    #[test]
+    fn nothing_panics(
+        file in prop::collection::vec(prop::sample::select(b"ab \r\n\xff\xfe\0".to_vec()), 0..12),
+        body in "((@@|@@ a|[-+ ][ab\u{fffd}]?|\\*\\*\\* End of File|é|)\n){0,8}",
+    ) {
+        let _ = edit(&file, &body);
+        let _ = heredoc(&format!("apply_patch <<{body}"));
+    }
+}
