@@ -1,0 +1,250 @@
+//! Deciding whether a target may be reached, and reaching it.
+
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use ambit_policy::{Access, Answer, Grant, Source};
+
+use crate::address::{LOOPBACK, LOOPBACK_NAMES, is_private};
+use crate::upstream::{Proxy, Scheme};
+use crate::{Target, Upstream};
+
+/// How long one address may take to answer before the next is tried.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The host's side of the network.
+pub trait Network: Send + Sync {
+    /// The addresses of a name.
+    fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>>;
+    /// A connection to an address.
+    fn connect(&self, address: SocketAddr) -> io::Result<TcpStream>;
+}
+
+/// The system's resolver and sockets.
+pub struct SystemNetwork;
+
+impl Network for SystemNetwork {
+    fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+        Ok((name, 0).to_socket_addrs()?.map(|address| address.ip()).collect())
+    }
+
+    fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)
+    }
+}
+
+/// What the connections of one sandbox may do.
+pub struct Gate {
+    /// Decides each connection.
+    pub grant: Arc<Grant>,
+    /// Resolves and connects.
+    pub network: Arc<dyn Network>,
+    /// The user's own proxy, through which allowed connections go on.
+    pub upstream: Upstream,
+    /// The password that clients must give, under any user name. Needed where others can reach the port.
+    pub token: Option<String>,
+    /// Hears of each refusal before the client does.
+    pub on_refusal: Box<dyn Fn(&Refusal) + Send + Sync>,
+}
+
+/// A connection that the grant does not allow. Shown, it explains itself in full.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    /// Where the client wanted to go.
+    pub target: Target,
+    /// Why it may not.
+    pub reason: Reason,
+}
+
+/// Why a connection is refused.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reason {
+    /// No line allows it.
+    NotGranted,
+    /// This line denies it.
+    Denied(Source),
+    /// A ceiling stands in the way, perhaps by this line.
+    AboveCeiling(Option<Source>),
+    /// The name is allowed, but it leads to a private address and `net.private` does not list it.
+    Private,
+}
+
+impl Refusal {
+    /// The line that refused, if one did.
+    pub fn source(&self) -> Option<&Source> {
+        match &self.reason {
+            Reason::Denied(source) => Some(source),
+            Reason::AboveCeiling(source) => source.as_ref(),
+            Reason::NotGranted | Reason::Private => None,
+        }
+    }
+
+    /// The policy line that would allow it. Nothing lifts a ceiling.
+    pub fn remedy(&self) -> Option<String> {
+        let target = &self.target;
+        match self.reason {
+            Reason::NotGranted => Some(format!("net.allow = [\"{target}\"]")),
+            Reason::Denied(_) => Some(format!("net.deny = [\"!{target}\"]")),
+            Reason::Private => Some(format!("net.private = [\"{target}\"]")),
+            Reason::AboveCeiling(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the policy refuses to connect to {}: ", self.target)?;
+        match &self.reason {
+            Reason::NotGranted => write!(f, "nothing grants it."),
+            Reason::Denied(source) => write!(f, "{source} denies it."),
+            Reason::AboveCeiling(Some(source)) => write!(f, "the ceiling denies it at {source}."),
+            Reason::AboveCeiling(None) => write!(f, "the ceiling does not grant it."),
+            Reason::Private => write!(f, "it leads to a private address."),
+        }?;
+        self.remedy().map_or(Ok(()), |line| write!(f, " This line in the policy would allow it: {line}"))
+    }
+}
+
+/// Why a client gets no connection.
+pub(crate) enum Failure {
+    Refused(Refusal),
+    Unreachable(io::Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Unreachable(error)
+    }
+}
+
+/// An open connection that leads to a target.
+pub(crate) struct Route<'a> {
+    pub stream: TcpStream,
+    /// Set when the stream ends at an HTTP proxy that expects a whole request, not at the target.
+    pub via: Option<&'a Proxy>,
+}
+
+impl Gate {
+    /// A gate on the system's network, with no upstream proxy and no token.
+    pub fn new(grant: Arc<Grant>, on_refusal: impl Fn(&Refusal) + Send + Sync + 'static) -> Self {
+        let (network, upstream) = (Arc::new(SystemNetwork), Upstream::default());
+        Self { grant, network, upstream, token: None, on_refusal: Box::new(on_refusal) }
+    }
+
+    /// Compares in a time that does not depend on where the two differ.
+    pub(crate) fn admits(&self, password: Option<&[u8]>) -> bool {
+        self.token.as_ref().is_none_or(|token| {
+            let given = password.unwrap_or_default();
+            given.len() == token.len() && token.bytes().zip(given).fold(0, |sum, (a, b)| sum | (a ^ b)) == 0
+        })
+    }
+
+    pub(crate) fn open(&self, target: &Target, scheme: Scheme) -> Result<Route<'_>, Failure> {
+        let refuse = |reason| {
+            let refusal = Refusal { target: target.clone(), reason };
+            (self.on_refusal)(&refusal);
+            Failure::Refused(refusal)
+        };
+        let (host, port) = (target.host(), target.port());
+        let direct = |addresses: &[IpAddr]| {
+            Ok(Route { stream: connect_any(&*self.network, addresses, port)?, via: None })
+        };
+        if LOOPBACK_NAMES.contains(&host) {
+            self.check_loopback(port).map_err(refuse)?;
+            return direct(&LOOPBACK);
+        }
+        verdict(self.grant.check(Access::Connect(host, port))).map_err(refuse)?;
+        let proxy = self.upstream.for_target(target, scheme)?;
+        let addresses = match host.parse() {
+            Ok(address) => vec![address],
+            Err(_) if host.ends_with(".localhost") => LOOPBACK.to_vec(),
+            Err(_) => match self.network.resolve(host) {
+                Ok(addresses) => addresses,
+                // Behind a company's proxy, often only that proxy can resolve outside names.
+                Err(_) if proxy.is_some() => Vec::new(),
+                Err(error) => return Err(error.into()),
+            },
+        };
+        addresses.iter().try_for_each(|address| self.vet(target, address.to_canonical())).map_err(refuse)?;
+        match proxy.filter(|_| !addresses.iter().any(IpAddr::is_loopback)) {
+            Some(proxy) => Ok(proxy.open(&*self.network, target, scheme)?),
+            None => direct(&addresses),
+        }
+    }
+
+    fn check_loopback(&self, port: u16) -> Result<(), Reason> {
+        let answers = LOOPBACK_NAMES.map(|name| self.grant.check(Access::Connect(name, port)));
+        if let Some(&denied) = answers.iter().find(|a| !a.is_allowed() && a.source().is_some()) {
+            return verdict(denied);
+        }
+        let mut allowed = LOOPBACK_NAMES.iter().zip(answers).filter(|(_, answer)| answer.is_allowed());
+        let private = |name| self.grant.check(Access::ConnectPrivate(name, port)).is_allowed();
+        if allowed.any(|(name, _)| self.is_spelled_out(name, port) || private(name)) {
+            Ok(())
+        } else if answers.contains(&Answer::AboveCeiling(None)) {
+            Err(Reason::AboveCeiling(None))
+        } else {
+            Err(Reason::NotGranted)
+        }
+    }
+
+    fn vet(&self, target: &Target, address: IpAddr) -> Result<(), Reason> {
+        let (spelled, port) = (address.to_string(), target.port());
+        // A denied address stays denied under any name.
+        let denies = |grant: &Grant| {
+            Some(
+                grant
+                    .net
+                    .deny
+                    .find(|deny| deny.host == spelled && deny.matches(&spelled, port))?
+                    .source
+                    .clone(),
+            )
+        };
+        if let Some(source) = denies(&self.grant) {
+            return Err(Reason::Denied(source));
+        }
+        if let Some(source) = self.grant.ceilings.iter().find_map(denies) {
+            return Err(Reason::AboveCeiling(Some(source)));
+        }
+        if !is_private(address) || (spelled == target.host() && self.is_spelled_out(&spelled, port)) {
+            return Ok(());
+        }
+        match self.grant.check(Access::ConnectPrivate(target.host(), port)) {
+            Answer::NotGranted => Err(Reason::Private),
+            answer => verdict(answer),
+        }
+    }
+
+    /// A wildcard never reaches a private address by itself, but a line that names the address means it.
+    fn is_spelled_out(&self, host: &str, port: u16) -> bool {
+        let names_it = |grant: &Grant| {
+            grant.net.allow.find(|allow| allow.host == host && allow.matches(host, port)).is_some()
+                || grant.check(Access::ConnectPrivate(host, port)).is_allowed()
+        };
+        names_it(&self.grant) && self.grant.ceilings.iter().all(names_it)
+    }
+}
+
+fn verdict(answer: Answer<'_>) -> Result<(), Reason> {
+    match answer {
+        Answer::Allowed(_) => Ok(()),
+        Answer::Denied(source) => Err(Reason::Denied(source.clone())),
+        Answer::NotGranted => Err(Reason::NotGranted),
+        Answer::AboveCeiling(source) => Err(Reason::AboveCeiling(source.cloned())),
+    }
+}
+
+/// Connects to the first address that answers. Of several failures, the first says most.
+pub(crate) fn connect_any(network: &dyn Network, addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
+    let mut failure = None;
+    for &address in addresses {
+        match network.connect(SocketAddr::new(address, port)) {
+            Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    Err(failure.unwrap_or_else(|| io::Error::new(io::ErrorKind::NotFound, "the name has no address")))
+}

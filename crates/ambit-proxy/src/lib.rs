@@ -1,0 +1,63 @@
+//! The only way out of a sandbox: HTTP, CONNECT and SOCKS5 on one port. Internal to ambit.
+//!
+//! Invariants:
+//! - The [`Grant`](ambit_policy::Grant) decides, on the normal form of a name, before the name is resolved:
+//!   a refused name never reaches DNS.
+//! - A name is resolved once. Every address is vetted, and the connection goes to one of those.
+//! - One connection serves one decision. Nothing that follows an HTTP request is passed on.
+//! - Calls block and use plain threads. Whoever owns the listener accepts the connections.
+
+mod address;
+mod gate;
+mod http;
+mod relay;
+mod socks;
+mod upstream;
+
+use std::io::{self, BufRead, BufReader};
+use std::net::TcpStream;
+use std::time::Duration;
+
+pub use address::Target;
+pub use gate::{Gate, Network, Reason, Refusal, SystemNetwork};
+pub use upstream::Upstream;
+
+/// How long a client may stay silent before it has said where it wants to go, and a proxy before it answers.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Serves one accepted connection to its end. Failures are told to the client, as far as it listens.
+pub fn serve(client: TcpStream, gate: &Gate) {
+    let _ = handshake(&client, gate);
+}
+
+fn handshake(client: &TcpStream, gate: &Gate) -> io::Result<()> {
+    prepare(client)?;
+    client.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
+    let mut client = BufReader::new(client);
+    match client.fill_buf()?.first() {
+        None => Ok(()),
+        Some(&socks::VERSION) => socks::serve(client, gate),
+        Some(_) => http::serve(client, gate),
+    }
+}
+
+/// Joins an accepted connection to the host's own loopback service at `port`, until both ends are done.
+///
+/// The caller has already decided that the grant allows this.
+pub fn bridge(client: TcpStream, port: u16) {
+    if prepare(&client).is_ok()
+        && let Ok(server) = gate::connect_any(&SystemNetwork, &address::LOOPBACK, port)
+    {
+        let _ = relay::both_ways(BufReader::new(&client), &server);
+    }
+}
+
+/// Some systems hand a listener's non-blocking mode on to the connections that it accepts.
+fn prepare(client: &TcpStream) -> io::Result<()> {
+    client.set_nonblocking(false)?;
+    client.set_nodelay(true)
+}
+
+fn invalid(message: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, message.into())
+}

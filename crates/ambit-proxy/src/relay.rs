@@ -1,0 +1,94 @@
+//! Copying between two connections.
+
+use std::io::{self, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::thread;
+
+/// The client's side of a connection, with whatever it sent ahead.
+pub(crate) type Client<'a> = BufReader<&'a TcpStream>;
+
+/// Copies in both directions until each has ended.
+pub(crate) fn both_ways(client: Client, server: &TcpStream) -> io::Result<()> {
+    let stream = *client.get_ref();
+    let upload = || {
+        { server }.write_all(client.buffer())?;
+        copy(stream, server)
+    };
+    duplex(stream, server, upload, || copy(server, stream))
+}
+
+/// Runs the two directions side by side. The end of one is passed on; its failure ends the other too.
+pub(crate) fn duplex(
+    client: &TcpStream,
+    server: &TcpStream,
+    upload: impl FnOnce() -> io::Result<()> + Send,
+    download: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    client.set_read_timeout(None)?;
+    let end = |result: io::Result<()>, to: &TcpStream| {
+        let _ = to.shutdown(if result.is_ok() { Shutdown::Write } else { Shutdown::Both });
+    };
+    thread::scope(|scope| {
+        thread::Builder::new().spawn_scoped(scope, || end(upload(), server))?;
+        end(download(), client);
+        Ok(())
+    })
+}
+
+/// Copies until `from` ends.
+pub(crate) fn copy(mut from: &TcpStream, mut to: &TcpStream) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        let length = match from.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            other => other?,
+        };
+        to.write_all(&buffer[..length])?;
+        // Only a stream that fills the buffer is worth the two descriptors of a pipe.
+        #[cfg(target_os = "linux")]
+        if length == buffer.len()
+            && let Ok(pipe) = io::pipe()
+            && let Some(result) = splice(from, to, pipe)
+        {
+            return result;
+        }
+    }
+}
+
+/// Moves the rest of a stream within the kernel. `None` if this kernel will not, and nothing was moved.
+#[cfg(target_os = "linux")]
+fn splice(
+    from: &TcpStream,
+    to: &TcpStream,
+    pipe: (io::PipeReader, io::PipeWriter),
+) -> Option<io::Result<()>> {
+    use std::os::fd::{AsFd, BorrowedFd};
+
+    use nix::errno::Errno;
+    use nix::fcntl::{self, FcntlArg, SpliceFFlags};
+
+    const PIPE_BYTES: usize = 1 << 20;
+    let step = |from: BorrowedFd, to: BorrowedFd, length| loop {
+        match fcntl::splice(from, None, to, None, length, SpliceFFlags::empty()) {
+            Err(Errno::EINTR) => {}
+            result => return result,
+        }
+    };
+    // A smaller pipe is only slower.
+    let _ = fcntl::fcntl(&pipe.1, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES as i32));
+    loop {
+        let mut held = match step(from.as_fd(), pipe.1.as_fd(), PIPE_BYTES) {
+            Ok(0) => return Some(Ok(())),
+            Ok(held) => held,
+            Err(Errno::EINVAL | Errno::ENOSYS | Errno::EPERM) => return None,
+            Err(errno) => return Some(Err(errno.into())),
+        };
+        while held > 0 {
+            match step(pipe.0.as_fd(), to.as_fd(), held) {
+                Ok(moved) => held -= moved,
+                Err(errno) => return Some(Err(errno.into())),
+            }
+        }
+    }
+}
