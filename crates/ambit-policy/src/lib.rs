@@ -1,20 +1,61 @@
 //! Sandbox policies: what a call may read, write, reach and see.
 //!
-//! This crate does no I/O and knows nothing of models. A [`Grant`] is the one evaluator: the sandbox
-//! enforces its answers, and every report about a policy quotes them.
+//! This crate does no I/O and knows nothing of models. A [`Policy`] is a file and all that it extends,
+//! with its variables still open. Binding it to [`Variables`] gives a [`BoundPolicy`], which decides
+//! each call and hands out its [`Grant`]. A grant is the one evaluator: the sandbox enforces its
+//! answers, and every report about a policy quotes them.
+//!
+//! ```
+//! use std::path::Path;
+//! use ambit_policy::{Access, Policy, SHELL_TOOL, Variables};
+//!
+//! let text = r#"
+//!     version = 1
+//!     fs.write = ["$WORKSPACE"]
+//!
+//!     [[rule]]
+//!     command = ["npm ci"]
+//!     net.allow = ["packages.example.com:443"]
+//! "#;
+//! let mut variables = Variables::default();
+//! variables.paths.insert("WORKSPACE".into(), vec!["/src/app".into()]);
+//! let policy = Policy::parse("example.toml", text)?.bind(&variables)?;
+//!
+//! let mirror = Access::Connect("packages.example.com", 443);
+//! assert!(policy.base().check(Access::Write(Path::new("/src/app/main.js"))).is_allowed());
+//! assert!(!policy.base().check(mirror).is_allowed());
+//! assert!(policy.decide(SHELL_TOOL, &["npm".into(), "ci".into()])?.grant.check(mirror).is_allowed());
+//! # Ok::<(), ambit_policy::Error>(())
+//! ```
 
+mod bind;
 mod cursor;
+mod decide;
+mod error;
 mod glob;
 mod grant;
 mod host;
 mod list;
+mod load;
+mod merge;
+pub mod model;
+mod parse;
 mod path;
+mod policy;
 mod variables;
 
 pub use cursor::{Cursor, Level};
+pub use decide::{BoundPolicy, Program, Verdict};
+pub use error::{Diagnostic, Error, printable};
 pub use glob::Glob;
 pub use grant::{Access, Answer, Env, Fs, Grant, Limits, Net};
-pub use host::HostPattern;
+pub use host::{HostPattern, normal_host};
 pub use list::{Clause, List, Source, Sourced};
+pub use load::{BUILT_IN, Loader, MAX_FILE_SIZE};
+pub use model::Decision;
 pub use path::{PathPattern, Segment};
-pub use variables::Variables;
+pub use policy::Policy;
+pub use variables::{CREDENTIALS, HOST_VARIABLES, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES, Variables};
+
+/// The tool that runs commands, to which a rule applies unless it names another.
+pub const SHELL_TOOL: &str = "exec_command";

@@ -24,6 +24,14 @@ impl Segment {
             Self::Any => None,
         }
     }
+
+    /// The step as a policy spells it.
+    pub fn spelling(&self) -> String {
+        match self {
+            Self::Name(glob) => glob.pieces().join("*"),
+            Self::Any => "**".into(),
+        }
+    }
 }
 
 /// An absolute pattern. It covers what it matches and all beneath that.
@@ -61,28 +69,31 @@ impl PathPattern {
     }
 
     pub(crate) fn covers_names(&self, path: &[&[u8]]) -> bool {
-        let (mut step, mut name) = (0, 0);
-        // Only the latest `**` ever needs to take more.
-        let mut retry = None;
-        while let Some(segment) = self.segments.get(step) {
-            match (segment, path.get(name)) {
-                (Segment::Any, _) => {
-                    step += 1;
-                    retry = Some((step, name + 1));
-                }
-                (Segment::Name(_), None) => return false,
-                (Segment::Name(glob), Some(found)) if glob.matches(found) => {
-                    (step, name) = (step + 1, name + 1)
-                }
-                _ => {
-                    let Some(next) = retry else { return false };
-                    (step, name) = next;
-                    retry = Some((step, name + 1));
-                }
+        leads(&self.segments, path, |glob, name| glob.matches(name))
+    }
+}
+
+/// Whether `segments` match the first of `items`, given a test of one glob against one item.
+pub(crate) fn leads<T>(segments: &[Segment], items: &[T], matches: impl Fn(&Glob, &T) -> bool) -> bool {
+    let (mut step, mut item) = (0, 0);
+    // Only the latest `**` ever needs to take more.
+    let mut retry = None;
+    while let Some(segment) = segments.get(step) {
+        match (segment, items.get(item)) {
+            (Segment::Any, _) => {
+                step += 1;
+                retry = Some((step, item + 1));
+            }
+            (Segment::Name(_), None) => return false,
+            (Segment::Name(glob), Some(found)) if matches(glob, found) => (step, item) = (step + 1, item + 1),
+            _ => {
+                let Some(next) = retry else { return false };
+                (step, item) = next;
+                retry = Some((step, item + 1));
             }
         }
-        true
     }
+    true
 }
 
 /// The components of `path` below the root.

@@ -1,9 +1,10 @@
 //! The values that a policy's variables have in one run.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::HostPattern;
+use crate::error::{Flaw, suggestion};
 
 /// Values by name, without the `$`. A variable stands for each of its values, of which it may have none.
 ///
@@ -15,4 +16,108 @@ pub struct Variables {
     pub paths: BTreeMap<String, Vec<PathBuf>>,
     /// Hosts with their ports.
     pub hosts: BTreeMap<String, Vec<HostPattern>>,
+}
+
+impl Variables {
+    /// The value of a path variable that has exactly one.
+    pub fn path(&self, name: &str) -> Option<&Path> {
+        match self.paths.get(name)?.as_slice() {
+            [path] => Some(path),
+            _ => None,
+        }
+    }
+}
+
+/// The path variables that have one value each.
+pub const SINGLE_PATH_VARIABLES: &[&str] =
+    &["HOME", "WORKSPACE", "GIT_DIR", "GIT_COMMON_DIR", "TMP", "CACHE", "AMBIT_HOME"];
+
+/// The path variables that may have any number of values.
+pub const LIST_PATH_VARIABLES: &[&str] = &["SYSTEM", "DEVICES", "TOOLCHAINS", "GIT_SETTINGS", "CREDENTIALS"];
+
+/// The variables that stand for hosts: the registries that the user's package managers are set to use.
+pub const HOST_VARIABLES: &[&str] = &["CARGO_REGISTRY", "GO_PROXY", "NPM_REGISTRY", "PYPI_INDEX"];
+
+/// The values that `$CREDENTIALS` always has. A host adds those that the user has moved elsewhere.
+pub const CREDENTIALS: &[&str] = &[
+    "~/.ssh",
+    "~/.aws",
+    "~/.azure",
+    "~/.gnupg",
+    "~/.kube",
+    "~/.docker",
+    "~/.config/containers/auth.json",
+    "~/.config/gcloud",
+    "~/.config/gh",
+    "~/.config/glab-cli",
+    "~/.config/git/credentials",
+    "~/.git-credentials",
+    "~/.netrc",
+    "~/.npmrc",
+    "~/.yarnrc.yml",
+    "~/.pypirc",
+    "~/.pgpass",
+    "~/.my.cnf",
+    "~/.cargo/credentials",
+    "~/.cargo/credentials.toml",
+    "~/.gem/credentials",
+    "~/.m2/settings.xml",
+    "~/.m2/settings-security.xml",
+    "~/.gradle/gradle.properties",
+    "~/.terraform.d",
+    "~/.vault-token",
+    "~/.password-store",
+    "~/.cache/huggingface/token",
+    "~/.local/share/keyrings",
+    "~/.local/share/uv/credentials",
+    "~/Library/Keychains",
+    // Browsers keep cookies and passwords.
+    "~/.mozilla",
+    "~/.config/chromium",
+    "~/.config/google-chrome",
+    "~/Library/Application Support/Firefox",
+    "~/Library/Application Support/Google/Chrome",
+    // Histories hold whatever was typed or pasted.
+    "~/.bash_history",
+    "~/.zsh_history",
+    "~/.local/share/fish/fish_history",
+    "~/.python_history",
+    "~/.psql_history",
+    // Other agents' keys and transcripts.
+    "~/.claude",
+    "~/.claude.json",
+    "~/.codex",
+    "~/.gemini",
+    "/etc/shadow",
+    "/etc/shadow-",
+    "/etc/gshadow",
+    "/etc/gshadow-",
+    "/etc/ssl/private",
+    "/etc/ssh/ssh_host_rsa_key",
+    "/etc/ssh/ssh_host_ecdsa_key",
+    "/etc/ssh/ssh_host_ed25519_key",
+];
+
+/// Splits `$NAME` or `${NAME}` from the start of `text`, and gives the name and what follows.
+pub(crate) fn split_variable(text: &str) -> Option<(&str, &str)> {
+    let text = text.strip_prefix('$')?;
+    if let Some(braced) = text.strip_prefix('{') {
+        return braced.split_once('}');
+    }
+    let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len());
+    text.starts_with(|c: char| c.is_ascii_alphabetic()).then(|| text.split_at(end))
+}
+
+/// The one of `known` that is called `name`.
+pub(crate) fn variable(name: &str, known: &[&'static str]) -> Result<&'static str, Flaw> {
+    known.iter().copied().find(|known| *known == name).ok_or_else(|| {
+        let exists = [SINGLE_PATH_VARIABLES, LIST_PATH_VARIABLES, HOST_VARIABLES].concat().contains(&name);
+        let message = if exists {
+            format!("`${name}` cannot be used here")
+        } else {
+            format!("unknown variable `${name}`")
+        };
+        let spelled: Vec<String> = known.iter().map(|name| format!("${name}")).collect();
+        Flaw::new(message, suggestion(&format!("${name}"), &spelled))
+    })
 }

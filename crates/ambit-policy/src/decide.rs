@@ -1,0 +1,219 @@
+//! Deciding a call: which rules match it, and what it is granted.
+
+use std::cmp::Reverse;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::bind::{Layer, Match, limits};
+use crate::load::tidy;
+use crate::model::{Command, Key, Pattern, Rule};
+use crate::{Access, Answer, Decision, Error, Grant, PathPattern, Policy, Source, Variables};
+
+/// A [`Policy`] with the variables of one run.
+#[derive(Clone, Debug)]
+pub struct BoundPolicy {
+    policy: Arc<Policy>,
+    variables: Arc<Variables>,
+    base: Arc<Grant>,
+}
+
+/// Where a command's program was found.
+#[derive(Clone, Copy, Debug)]
+pub struct Program<'a> {
+    /// Absolute, with no links or `..` in its folder.
+    pub path: &'a Path,
+    /// Whether a call could have changed it, or a link on the way to it.
+    /// See [`BoundPolicy::may_be_written`].
+    pub writable: bool,
+}
+
+/// What a policy says about one call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// The strictest decision of any rule that matches.
+    pub decision: Decision,
+    /// The rules that match, those of ceilings included. The first is the one that decided.
+    pub rules: Vec<Arc<Rule>>,
+    /// Those of `rules` whose grants the call does not get, because its program is writable.
+    pub withheld: Vec<Arc<Rule>>,
+    /// What the call may do if it runs: nothing when it is forbidden, and the very
+    /// [`BoundPolicy::base`] when no rule changes that.
+    pub grant: Arc<Grant>,
+}
+
+impl BoundPolicy {
+    pub(crate) fn new(policy: &Policy, variables: &Variables) -> Result<Self, Error> {
+        policy.layers().try_for_each(|layer| check_workspace(layer, variables))?;
+        let layers: Vec<_> =
+            policy.layers().map(|policy| Layer { policy, matches: Vec::new(), variables }).collect();
+        let base = Arc::new(grant(&layers)?);
+        Ok(Self { policy: Arc::new(policy.clone()), variables: Arc::new(variables.clone()), base })
+    }
+
+    /// The policy that was bound.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// The values that it was bound to.
+    pub fn variables(&self) -> &Variables {
+        &self.variables
+    }
+
+    /// What a call gets when no rule matches it.
+    pub fn base(&self) -> &Arc<Grant> {
+        &self.base
+    }
+
+    /// The rules of the policy and of its ceilings.
+    pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.policy.layers().flat_map(|layer| &layer.rules)
+    }
+
+    /// Decides a call of `tool`, with the words of one simple command or with none.
+    ///
+    /// A bare name is taken for an installed program, and a relative path starts at the workspace. To run
+    /// the command, find its program and use [`decide_program`](Self::decide_program).
+    ///
+    /// Fails if two matching rules set a variable to different values.
+    pub fn decide(&self, tool: &str, words: &[OsString]) -> Result<Verdict, Error> {
+        let spelled = words.first().filter(|first| first.as_encoded_bytes().contains(&b'/'));
+        let start = self.variables.path("WORKSPACE").unwrap_or(Path::new("/"));
+        let path = spelled.map(|first| PathBuf::from(tidy(&start.join(first))));
+        self.verdict(
+            tool,
+            words,
+            path.as_deref().map(|path| Program { path, writable: self.may_be_written(path) }),
+        )
+    }
+
+    /// Decides a command whose program has been found.
+    ///
+    /// A writable program gets a rule's grants only if the rule spells its path out. The rule's denies,
+    /// limits and decision apply either way.
+    pub fn decide_program(
+        &self,
+        tool: &str,
+        words: &[OsString],
+        program: Program<'_>,
+    ) -> Result<Verdict, Error> {
+        self.verdict(tool, words, Some(program))
+    }
+
+    /// Whether a command that starts with the words `known` could match a rule that names commands.
+    pub fn could_match(&self, tool: &str, known: &[impl AsRef<OsStr>]) -> bool {
+        let rules = self.rules().filter(|rule| rule.tool.matches(tool.as_bytes()));
+        let mut commands = rules.filter_map(|rule| rule.commands.as_ref()).flat_map(|list| list.entries());
+        commands.any(|command| command.value.could_match(known))
+    }
+
+    /// Whether the base or any rule might let a call change `path`.
+    pub fn may_be_written(&self, path: &Path) -> bool {
+        let covers = |pattern: &Pattern| match pattern {
+            Pattern::Path(pattern) => pattern.bind(&self.variables).iter().any(|bound| bound.covers(path)),
+            _ => false,
+        };
+        // Denies are left out for rules: erring this way only withholds a grant.
+        let widens = |rule: &Arc<Rule>| {
+            let in_base = || self.base.fs.write.find(|pattern| pattern.covers(path)).is_some();
+            rule.permissions.grants().any(|(key, entry)| match key {
+                Key::Write => covers(&entry.value),
+                Key::Deny | Key::DenyWrite => covers(&entry.value) && in_base(),
+                _ => false,
+            })
+        };
+        // What a ceiling keeps from the base, a rule of that ceiling may allow.
+        matches!(self.base.check(Access::Write(path)), Answer::Allowed(_) | Answer::AboveCeiling(_))
+            || self.policy.rules.iter().any(widens)
+    }
+
+    fn verdict(
+        &self,
+        tool: &str,
+        words: &[OsString],
+        program: Option<Program<'_>>,
+    ) -> Result<Verdict, Error> {
+        let (mut layers, mut rules, mut withheld) = (Vec::new(), Vec::new(), Vec::new());
+        for policy in self.policy.layers() {
+            let mut matches = Vec::new();
+            for rule in &policy.rules {
+                let Some(grants) = self.matches(rule, tool, words, program) else { continue };
+                matches.push(Match { rule, grants });
+                rules.push(rule.clone());
+                if !grants && rule.permissions.grants().next().is_some() {
+                    withheld.push(rule.clone());
+                }
+            }
+            layers.push(Layer { policy, matches, variables: &self.variables });
+        }
+        rules.sort_by_key(|rule| Reverse(rule.decision.value));
+        let grant = match rules.first() {
+            None => self.base.clone(),
+            Some(rule) if rule.decision.value == Decision::Forbid => Arc::default(),
+            Some(_) => {
+                Some(grant(&layers)?).filter(|own| own != &*self.base).map_or(self.base.clone(), Arc::new)
+            }
+        };
+        let decision = rules.first().map_or(Decision::Allow, |rule| rule.decision.value);
+        Ok(Verdict { decision, rules, withheld, grant })
+    }
+
+    /// `None` if `rule` does not match the call; else whether the call gets its grants.
+    fn matches(
+        &self,
+        rule: &Rule,
+        tool: &str,
+        words: &[OsString],
+        program: Option<Program<'_>>,
+    ) -> Option<bool> {
+        if !rule.tool.matches(tool.as_bytes()) {
+            return None;
+        }
+        let Some(commands) = &rule.commands else { return Some(true) };
+        let found_in = program.and_then(|program| program.path.parent());
+        let is_call = |command: &Command| {
+            let is_in = |folder: PathPattern| found_in == Some(&folder.split().0);
+            command.matches(words)
+                && command.folder.as_ref().is_none_or(|f| f.bind(&self.variables).into_iter().any(is_in))
+        };
+        commands.find(is_call)?;
+        let is_spelled_out =
+            || commands.entries().any(|entry| entry.value.folder.is_some() && is_call(&entry.value));
+        Some(program.is_none_or(|program| !program.writable) || is_spelled_out())
+    }
+}
+
+/// The grant of the first layer, under the others.
+fn grant(layers: &[Layer<'_>]) -> Result<Grant, Error> {
+    let Some((own, ceilings)) = layers.split_first() else { return Ok(Grant::default()) };
+    let mut grant = own.grant();
+    grant.env.set = own.settings()?;
+    grant.limits = limits(layers);
+    grant.ceilings = ceilings.iter().map(Layer::grant).collect();
+    // Added last, so that no exception reaches them.
+    for file in layers.iter().flat_map(|layer| &layer.policy.files) {
+        if let Some(path) = &file.path {
+            let source = Source { file: file.name.clone(), line: 1, column: 1 };
+            grant.fs.deny_write.push(PathPattern::new(path, []), source);
+        }
+    }
+    Ok(grant)
+}
+
+fn check_workspace(policy: &Policy, variables: &Variables) -> Result<(), Error> {
+    let (Some(first), Some(workspace)) = (policy.workspaces.first(), variables.path("WORKSPACE")) else {
+        return Ok(());
+    };
+    let places = policy.workspaces.iter().map(|place| &place.value);
+    if places.clone().flat_map(|place| place.bind(variables)).any(|place| place.covers(workspace)) {
+        return Ok(());
+    }
+    let message = format!("the workspace {} lies outside `ceiling.workspace`", workspace.display());
+    let help = format!(
+        "work in a folder under {}",
+        places.map(ToString::to_string).collect::<Vec<_>>().join(" or ")
+    );
+    Err(policy.diagnostic(&first.source, message, help).into())
+}

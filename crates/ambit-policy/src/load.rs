@@ -1,0 +1,213 @@
+//! Following `extends` from a file to all its ancestors.
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use crate::error::{Flaw, suggestion};
+use crate::merge::{Parent, merge};
+use crate::model::{File, Permissions};
+use crate::parse::{decode, parse};
+use crate::{Diagnostic, Error, Policy, Source};
+
+/// The most bytes that one policy file may have.
+pub const MAX_FILE_SIZE: usize = 4 << 20;
+const MAX_FILES: usize = 64;
+const MAX_DEPTH: usize = 16;
+
+/// Where sources say that the built-in files are.
+pub(crate) const BUILT_IN_FOLDER: &str = "<built-in>/";
+
+/// The name and text of each built-in policy.
+pub const BUILT_IN: &[(&str, &str)] = &[
+    ("read-only", include_str!("../policies/read-only.toml")),
+    ("workspace", include_str!("../policies/workspace.toml")),
+];
+
+/// Reads policy files for [`Policy::load`].
+pub trait Loader {
+    /// The real, absolute path of the file at `path`, and its content.
+    ///
+    /// `path` is as the caller or an `extends` gave it, and may start with `~`. There is no need to
+    /// read more than one byte past [`MAX_FILE_SIZE`].
+    fn read(&self, path: &Path) -> io::Result<(PathBuf, Vec<u8>)>;
+}
+
+impl<F: Fn(&Path) -> io::Result<(PathBuf, Vec<u8>)>> Loader for F {
+    fn read(&self, path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
+        self(path)
+    }
+}
+
+/// A file that has been read but not yet parsed.
+pub(crate) struct Text {
+    pub name: Arc<str>,
+    pub path: Option<PathBuf>,
+    pub text: Arc<str>,
+}
+
+/// One load in progress. Files enter `policy.files` after their parents.
+pub(crate) struct Load<'a> {
+    loader: &'a dyn Loader,
+    policy: Policy,
+    /// For each of `policy.files`: its base with all that it extends, and the length of its longest chain.
+    resolved: Vec<(Permissions, usize)>,
+    /// The files that are waiting for their parents.
+    open: Vec<(Arc<str>, Option<PathBuf>)>,
+}
+
+impl<'a> Load<'a> {
+    pub fn new(loader: &'a dyn Loader) -> Self {
+        Self { loader, policy: Policy::empty(), resolved: Vec::new(), open: Vec::new() }
+    }
+
+    /// Loads the policy whose own file is `top`.
+    pub fn finish(mut self, name: &str, top: Text) -> Result<Policy, Error> {
+        self.resolve(top)?;
+        self.policy.base = self.resolved.pop().unwrap_or_default().0;
+        self.policy.name = name.to_owned();
+        Ok(self.policy)
+    }
+
+    /// Reads the file that `name` stands for, where `from` is the `extends` entry that names it.
+    pub fn find(&self, name: &str, from: Option<(&Text, &Source)>) -> Result<Text, Error> {
+        if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
+            return Ok(Text {
+                name: format!("{BUILT_IN_FOLDER}{name}.toml").into(),
+                path: None,
+                text: (*text).into(),
+            });
+        }
+        let fail = |message: String, help: String| {
+            let diagnostic = Diagnostic::new(message, help);
+            Error::from(match from {
+                Some((file, source)) => diagnostic.at(source, &file.text),
+                None => diagnostic,
+            })
+        };
+        let child = from.map(|(file, _)| file).filter(|_| !name.starts_with("~/"));
+        let beside = |file: Option<&Path>| file.and_then(Path::parent).unwrap_or(Path::new("")).join(name);
+        let shown = tidy(&beside(child.map(|file| Path::new(&*file.name))));
+        let (path, bytes) =
+            self.loader.read(&beside(child.and_then(|file| file.path.as_deref()))).map_err(|error| {
+                if error.kind() == io::ErrorKind::NotFound && !name.contains(['/', '.']) {
+                    let names: Vec<&str> = BUILT_IN.iter().map(|(name, _)| *name).collect();
+                    return fail(
+                        format!("there is no built-in policy or file called `{name}`"),
+                        suggestion(name, &names),
+                    );
+                }
+                let base = if from.is_some() { "the file that names it" } else { "the current folder" };
+                fail(
+                    format!("cannot read the policy `{shown}`: {error}"),
+                    format!("a relative path starts at {base}"),
+                )
+            })?;
+        if bytes.len() > MAX_FILE_SIZE {
+            let message =
+                format!("`{shown}` is over {} MiB, the most that a policy file may be", MAX_FILE_SIZE >> 20);
+            return Err(fail(
+                message,
+                "check that this is the right file, or use wildcards to shorten it".into(),
+            ));
+        }
+        // Sources tell files apart by name, so a name is never given to two, nor one file given two names.
+        let known = || {
+            self.policy.files.iter().map(|f| (&f.name, &f.path)).chain(self.open.iter().map(|(n, p)| (n, p)))
+        };
+        let name = match known().find(|(_, known)| known.as_ref() == Some(&path)) {
+            Some((name, _)) => name.clone(),
+            None if File::is_built_in(&shown) || known().any(|(name, _)| **name == shown) => {
+                path.to_string_lossy().into()
+            }
+            None => shown.into(),
+        };
+        Ok(Text { text: decode(&name, &bytes)?.into(), name, path: Some(path) })
+    }
+
+    /// Adds a file and its ancestors, and gives its place in `policy.files`.
+    fn resolve(&mut self, file: Text) -> Result<usize, Error> {
+        if let Some(index) = self.policy.files.iter().position(|known| known.name == file.name) {
+            return Ok(index);
+        }
+        let document = parse(&file.name, &file.text)?;
+        self.open.push((file.name.clone(), file.path.clone()));
+        let mut parents = Vec::new();
+        for entry in &document.extends {
+            let parent = self.find(&entry.value, Some((&file, &entry.source)))?;
+            self.admit(&parent).map_err(|flaw| Diagnostic::from(flaw).at(&entry.source, &file.text))?;
+            let index = self.resolve(parent)?;
+            if !parents.iter().any(|(known, _)| *known == index) {
+                parents.push((index, &entry.source));
+            }
+        }
+        self.open.pop();
+
+        let depth = 1 + parents.iter().map(|(index, _)| self.resolved[*index].1).max().unwrap_or(0);
+        let parents: Vec<Parent<'_>> = (parents.into_iter())
+            .map(|(index, entry)| Parent {
+                file: &self.policy.files[index],
+                base: &self.resolved[index].0,
+                entry,
+            })
+            .collect();
+        let base = merge(&self.policy.files, &parents, document.permissions)
+            .map_err(|(source, flaw)| Diagnostic::from(flaw).at(&source, &file.text))?;
+        let mut lineage: Vec<Arc<str>> =
+            parents.iter().flat_map(|parent| parent.file.lineage.to_vec()).collect();
+        lineage.push(file.name.clone());
+        lineage.sort();
+        lineage.dedup();
+        let lineage: Arc<[Arc<str>]> = lineage.into();
+
+        let policy = &mut self.policy;
+        policy.rules.extend(document.rules.into_iter().map(|mut rule| {
+            rule.lineage = lineage.clone();
+            Arc::new(rule)
+        }));
+        policy.workspaces.extend(document.workspaces);
+        // The policy's own file is the last to get here.
+        (policy.description, policy.tests) = (document.description, document.tests);
+        let Text { name, path, text } = file;
+        policy.files.push(File { name, path, text, lineage, waivers: document.waivers });
+        self.resolved.push((base, depth));
+        Ok(self.resolved.len() - 1)
+    }
+
+    /// Whether the innermost open file may extend `parent`.
+    fn admit(&self, parent: &Text) -> Result<(), Flaw> {
+        if let Some(start) = self.open.iter().position(|(name, _)| *name == parent.name) {
+            let names: Vec<&str> =
+                self.open[start..].iter().map(|(name, _)| &**name).chain([&*parent.name]).collect();
+            let help = "remove this entry, or move what the files share into a file of its own";
+            return Err(Flaw::new(format!("`extends` goes round in a cycle: {}", names.join(" -> ")), help));
+        }
+        let known = self.policy.files.iter().position(|file| file.name == parent.name);
+        if self.open.len() + known.map_or(1, |index| self.resolved[index].1) > MAX_DEPTH {
+            return Err(Flaw::new(
+                format!("`extends` may go at most {MAX_DEPTH} files deep"),
+                "merge some files",
+            ));
+        }
+        if known.is_none() && self.open.len() + self.resolved.len() >= MAX_FILES {
+            return Err(Flaw::new(
+                format!("a policy may have at most {MAX_FILES} files"),
+                "merge some files",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// `path` without `.`, and without `..` where a name comes before it. Links are not looked at.
+pub(crate) fn tidy(path: &Path) -> String {
+    let mut kept = Vec::new();
+    for component in path.components().filter(|component| *component != Component::CurDir) {
+        match (kept.last(), component) {
+            (Some(Component::Normal(_)), Component::ParentDir) => drop(kept.pop()),
+            (Some(Component::RootDir), Component::ParentDir) => {}
+            _ => kept.push(component),
+        }
+    }
+    PathBuf::from_iter(kept).to_string_lossy().into_owned()
+}

@@ -1,0 +1,137 @@
+//! Joining a file's base to those of its parents. The order of the parents never matters.
+
+use std::collections::BTreeMap;
+
+use crate::error::Flaw;
+use crate::model::{File, Key, Pattern, Permissions};
+use crate::{Clause, List, Source, Sourced};
+
+/// Entries in one list, counting each once for every different set of exceptions that it inherits.
+const MAX_ENTRIES: usize = 200_000;
+const MAX_CLAUSES: usize = 256;
+
+/// A file that is extended, and the entry of `extends` that names it.
+pub struct Parent<'a> {
+    pub file: &'a File,
+    pub base: &'a Permissions,
+    pub entry: &'a Source,
+}
+
+/// A fault, at a place in the extending file.
+type Fault = (Source, Flaw);
+
+pub fn merge(files: &[File], parents: &[Parent<'_>], mut own: Permissions) -> Result<Permissions, Fault> {
+    let Some(last) = parents.last() else { return Ok(own) };
+    for &key in Key::ALL {
+        let list = merge_list(key, parents, own.lists.remove(&key).unwrap_or_default())
+            .ok_or_else(|| (last.entry.clone(), too_large(key)))?;
+        for (first, second) in parents.iter().flat_map(|a| parents.iter().map(move |b| (a, b))) {
+            check_restored(key, first, second)?;
+        }
+        if !list.clauses.is_empty() {
+            own.lists.insert(key, list);
+        }
+    }
+    for (limit, amounts) in inherited(files, parents, |base| &base.limits) {
+        if let Some((lowest, _)) = amounts.into_iter().min_by_key(|(amount, _)| amount.value) {
+            own.limits.entry(*limit).or_insert_with(|| lowest.clone());
+        }
+    }
+    for (name, values) in inherited(files, parents, |base| &base.set) {
+        let Some((first, _)) = values.first().filter(|_| !own.set.contains_key(name)) else { continue };
+        if let Some((other, entry)) = values.iter().find(|(other, _)| other.value != first.value) {
+            let message = format!("{} and {} set `{name}` to different values", first.source, other.source);
+            return Err((
+                (*entry).clone(),
+                Flaw::new(message, format!("choose one here, with `env.set.{name}`")),
+            ));
+        }
+        own.set.insert(name.clone(), (*first).clone());
+    }
+    Ok(own)
+}
+
+/// The union of the parents' lists and the file's own patterns, less its own exceptions; `None` if too large.
+fn merge_list(key: Key, parents: &[Parent<'_>], own: List<Pattern>) -> Option<List<Pattern>> {
+    let except = own.clauses.first().map_or(&[][..], |clause| &clause.except);
+    let mut inherited: Vec<&Clause<Pattern>> = Vec::new();
+    let mut size = 0;
+    for clause in parents.iter().flat_map(|parent| &parent.base.list(key).clauses) {
+        // Two parents may both bring the clause of an ancestor that they share.
+        if !inherited.contains(&clause) {
+            inherited.push(clause);
+            size += clause.include.len() + clause.except.len() + except.len();
+        }
+        if size > MAX_ENTRIES || inherited.len() >= MAX_CLAUSES {
+            return None;
+        }
+    }
+    let narrowed = |clause: &Clause<Pattern>| Clause {
+        include: clause.include.clone(),
+        except: [&clause.except, except].concat(),
+    };
+    let mut clauses: Vec<_> = inherited.into_iter().map(narrowed).collect();
+    clauses.extend(own.clauses);
+    Some(List { clauses })
+}
+
+fn too_large(key: Key) -> Flaw {
+    let message =
+        format!("`{key}` inherits over {MAX_ENTRIES} entries, or over {MAX_CLAUSES} sets of exceptions");
+    Flaw::new(message, "extend fewer files, or use wildcards to shorten them")
+}
+
+/// Fails if `second` puts back under `key` what an exception in `first` took out.
+///
+/// Any overlap with a grant counts. A deny counts only if it undoes the whole exception: two wide
+/// patterns nearly always share some path, and where they do, the deny is the safe reading.
+fn check_restored(key: Key, first: &Parent<'_>, second: &Parent<'_>) -> Result<(), Fault> {
+    // An exception that `second` inherits too was known to its author, who may override it.
+    let exceptions = first.base.list(key).clauses.iter().flat_map(|clause| &clause.except);
+    for exception in exceptions.filter(|exception| !second.file.lineage.contains(&exception.source.file)) {
+        let taken = &exception.value;
+        let restores = |entry: &&Sourced<Pattern>| {
+            if key.denies() {
+                entry.value.known_forms().iter().any(|form| form.covers(taken))
+            } else {
+                entry.value.overlaps(taken)
+            }
+        };
+        for clause in &second.base.list(key).clauses {
+            let excepted = |pattern: &Pattern| clause.except.iter().any(|own| own.value.covers(pattern));
+            let mut entries = clause.include.iter().filter(restores);
+            if let Some(entry) = entries.find(|entry| !excepted(taken) && !excepted(&entry.value)) {
+                let message = format!(
+                    "`{}` in `{key}` ({}) restores what `!{taken}` ({}) took out",
+                    entry.value, entry.source, exception.source
+                );
+                let help = "make one of the two files extend the other, or move the exception to this file";
+                return Err((second.entry.clone(), Flaw::new(message, help)));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// For each key, the parents' values that no other parent has overridden, each with its `extends` entry.
+fn inherited<'a, K: Ord, V>(
+    files: &[File],
+    parents: &[Parent<'a>],
+    map: impl Fn(&'a Permissions) -> &'a BTreeMap<K, Sourced<V>>,
+) -> BTreeMap<&'a K, Vec<(&'a Sourced<V>, &'a Source)>> {
+    let mut all: BTreeMap<&K, Vec<_>> = BTreeMap::new();
+    for parent in parents {
+        map(parent.base)
+            .iter()
+            .for_each(|(key, value)| all.entry(key).or_default().push((value, parent.entry)));
+    }
+    let overrides = |later: &Source, earlier: &Source| {
+        later.file != earlier.file
+            && files.iter().any(|f| f.name == later.file && f.lineage.contains(&earlier.file))
+    };
+    for values in all.values_mut() {
+        let rivals = values.clone();
+        values.retain(|(value, _)| !rivals.iter().any(|(rival, _)| overrides(&rival.source, &value.source)));
+    }
+    all
+}

@@ -1,0 +1,245 @@
+//! A policy as it is written, with its variables open. This is for programs that analyse policies;
+//! to enforce one, [`BoundPolicy`](crate::BoundPolicy) is enough.
+
+mod command;
+mod limit;
+mod pattern;
+mod template;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use command::{Command, split_words};
+pub use limit::Limit;
+pub use pattern::{PathExpr, Pattern};
+pub use template::Template;
+pub(crate) use {command::words, pattern::check_size, pattern::word_glob};
+
+use crate::{Glob, List, Source, Sourced};
+
+/// What becomes of a call. Stricter decisions sort later.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Decision {
+    /// It runs.
+    #[default]
+    Allow,
+    /// It runs once a person has approved.
+    Ask,
+    /// It does not run.
+    Forbid,
+}
+
+impl Decision {
+    /// Every decision, the strictest last.
+    pub const ALL: [Self; 3] = [Self::Allow, Self::Ask, Self::Forbid];
+
+    /// The word for it in a policy.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Forbid => "forbid",
+        }
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// A key whose value is a list of patterns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Key {
+    /// `fs.read`
+    Read,
+    /// `fs.write`
+    Write,
+    /// `fs.deny`
+    Deny,
+    /// `fs.deny_write`
+    DenyWrite,
+    /// `net.allow`
+    Connect,
+    /// `net.deny`
+    DenyConnect,
+    /// `net.private`
+    Private,
+    /// `net.sockets`
+    Sockets,
+    /// `env.pass`
+    Pass,
+}
+
+impl Key {
+    /// Every key, in the order of the reference.
+    pub const ALL: &[Self] = &[
+        Self::Read,
+        Self::Write,
+        Self::Deny,
+        Self::DenyWrite,
+        Self::Connect,
+        Self::DenyConnect,
+        Self::Private,
+        Self::Sockets,
+        Self::Pass,
+    ];
+
+    /// The table, and the key within it.
+    pub fn name(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Read => ("fs", "read"),
+            Self::Write => ("fs", "write"),
+            Self::Deny => ("fs", "deny"),
+            Self::DenyWrite => ("fs", "deny_write"),
+            Self::Connect => ("net", "allow"),
+            Self::DenyConnect => ("net", "deny"),
+            Self::Private => ("net", "private"),
+            Self::Sockets => ("net", "sockets"),
+            Self::Pass => ("env", "pass"),
+        }
+    }
+
+    /// Whether its entries take away rather than grant.
+    pub fn denies(self) -> bool {
+        matches!(self, Self::Deny | Self::DenyWrite | Self::DenyConnect)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (table, key) = self.name();
+        write!(f, "{table}.{key}")
+    }
+}
+
+/// The tables `fs`, `net`, `env` and `limits`, of the base or of one rule.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Permissions {
+    /// The entries of each clause come from one file.
+    pub lists: BTreeMap<Key, List<Pattern>>,
+    /// `env.set`
+    pub set: BTreeMap<String, Sourced<Template>>,
+    /// Each in the unit that [`Limit`] names.
+    pub limits: BTreeMap<Limit, Sourced<u64>>,
+}
+
+impl Permissions {
+    /// The list under `key`, which may be empty.
+    pub fn list(&self, key: Key) -> &List<Pattern> {
+        static EMPTY: List<Pattern> = List { clauses: Vec::new() };
+        self.lists.get(&key).unwrap_or(&EMPTY)
+    }
+
+    /// The places that grant something: entries of grant lists, and exceptions to denies.
+    pub fn grants(&self) -> impl Iterator<Item = (Key, &Sourced<Pattern>)> {
+        self.lists.iter().flat_map(|(&key, list)| {
+            let entries =
+                list.clauses.iter().flat_map(move |c| if key.denies() { &c.except } else { &c.include });
+            entries.map(move |entry| (key, entry))
+        })
+    }
+}
+
+/// A `[[rule]]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rule {
+    /// Its `name`, or else its first command or its tool.
+    pub name: String,
+    /// The reason that it gives.
+    pub why: Option<String>,
+    /// Where it starts.
+    pub source: Source,
+    /// The tools that it applies to.
+    pub tool: Glob,
+    /// The commands that it applies to; `None` for every call of its tools.
+    pub commands: Option<List<Command>>,
+    /// What becomes of a call that it matches, and the line that says so.
+    pub decision: Sourced<Decision>,
+    /// What it adds to the base. Each list has one clause.
+    pub permissions: Permissions,
+    /// Reasons for waiving lints, by lint.
+    pub waivers: BTreeMap<String, Sourced<String>>,
+    /// Its own file and that file's ancestors: the files whose denies its `!` lifts.
+    pub lineage: Arc<[Arc<str>]>,
+}
+
+impl Rule {
+    /// The exceptions by which this rule lifts denies that `file` states in the base under `key`.
+    pub fn lifts(&self, key: Key, file: &str) -> &[Sourced<Pattern>] {
+        match self.permissions.list(key).clauses.first() {
+            Some(own) if key.denies() && self.lineage.iter().any(|name| **name == *file) => &own.except,
+            _ => &[],
+        }
+    }
+}
+
+/// A `[[test]]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Test {
+    /// What it shows.
+    pub name: String,
+    /// Where it starts.
+    pub source: Source,
+    /// The tool that is called.
+    pub tool: String,
+    /// The command's words, if it names one.
+    pub words: Vec<String>,
+    /// What the call must be allowed to do.
+    pub can: Vec<Sourced<Probe>>,
+    /// What it must be refused.
+    pub cannot: Vec<Sourced<Probe>>,
+    /// The decision that it must get.
+    pub decision: Option<Sourced<Decision>>,
+}
+
+/// One access, as a test or a question names it: `read ~/.ssh/id_ed25519`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    /// The list that would grant it: `Read`, `Write`, `Connect`, `Sockets` or `Pass`.
+    pub key: Key,
+    /// What is accessed. It has no wildcard.
+    pub target: Pattern,
+}
+
+impl fmt::Display for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = match self.key {
+            Key::Read => "read",
+            Key::Write => "write",
+            Key::Pass => "env",
+            _ => "connect",
+        };
+        write!(f, "{verb} {}", self.target)
+    }
+}
+
+/// One of the files that a policy is made of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct File {
+    /// Its name in each [`Source`]. No two files of a policy share one.
+    pub name: Arc<str>,
+    /// Its real path; `None` if it is built in or was given as text.
+    pub path: Option<PathBuf>,
+    /// Its content, less any byte-order mark.
+    pub text: Arc<str>,
+    /// Itself and its ancestors.
+    pub lineage: Arc<[Arc<str>]>,
+    /// Reasons for waiving lints in its lineage, by lint.
+    pub waivers: BTreeMap<String, Sourced<String>>,
+}
+
+impl File {
+    /// Whether `name`, the file of a [`Source`], is that of a built-in policy.
+    pub fn is_built_in(name: &str) -> bool {
+        name.starts_with(crate::load::BUILT_IN_FOLDER)
+    }
+}

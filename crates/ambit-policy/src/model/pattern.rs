@@ -1,0 +1,260 @@
+//! The entries of a policy's lists.
+
+use std::fmt;
+
+use super::{Key, Probe};
+use crate::error::{Flaw, suggestion};
+use crate::path::leads;
+use crate::variables::{split_variable, variable};
+use crate::{
+    CREDENTIALS, Glob, HOST_VARIABLES, HostPattern, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES, Segment,
+};
+
+const MAX_BYTES: usize = 1024;
+const MAX_STEPS: usize = 64;
+const MAX_WILDCARDS: usize = 16;
+
+/// One entry of a list, without its `!`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Pattern {
+    /// Files.
+    Path(PathExpr),
+    /// Hosts.
+    Host(HostPattern),
+    /// The hosts that a variable stands for.
+    HostVariable(&'static str),
+    /// Environment variables.
+    Name(Glob),
+}
+
+/// A pattern over paths that may start at a variable.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PathExpr {
+    /// The variable's name, or `None` for `/`.
+    pub root: Option<&'static str>,
+    /// The steps from there. The last is never `**`.
+    pub segments: Vec<Segment>,
+}
+
+impl Pattern {
+    pub(crate) fn parse(key: Key, text: &str) -> Result<Self, Flaw> {
+        check_size(text)?;
+        match key {
+            Key::Connect | Key::DenyConnect | Key::Private => match split_variable(text) {
+                Some((name, "")) => variable(name, HOST_VARIABLES).map(Self::HostVariable),
+                Some((name, _)) => {
+                    let help =
+                        format!("it holds the port too: write \"${}\"", variable(name, HOST_VARIABLES)?);
+                    Err(Flaw::new("a variable for hosts stands alone", help))
+                }
+                None => HostPattern::parse(text, key == Key::Connect).map(Self::Host),
+            },
+            Key::Pass if text.contains(['=', '$', ' ', ',']) => Err(Flaw::new(
+                format!("`{text}` is not the name of a variable"),
+                "write one bare name for each entry, such as \"RUST_LOG\"; values go in `env.set`",
+            )),
+            Key::Pass => Ok(Self::Name(word_glob(text))),
+            _ => PathExpr::parse(text).map(Self::Path),
+        }
+    }
+
+    /// This pattern and, for `$CREDENTIALS`, one for each value that it is known to have.
+    pub fn known_forms(&self) -> Vec<Self> {
+        let mut forms = Vec::new();
+        if let Self::Path(PathExpr { root: Some("CREDENTIALS"), segments }) = self {
+            forms.extend(CREDENTIALS.iter().flat_map(|text| PathExpr::parse(text)).map(|mut path| {
+                path.segments.extend_from_slice(segments);
+                Self::Path(path)
+            }));
+        }
+        forms.push(self.clone());
+        forms
+    }
+
+    /// Whether it is plain from their spelling that this covers all that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Path(own), Self::Path(other)) => {
+                let covers =
+                    |glob: &Glob, step: &Segment| matches!(step, Segment::Name(g) if glob_covers(glob, g));
+                (own.root == other.root || own.floats()) && leads(&own.segments, &other.segments, covers)
+            }
+            (Self::Host(own), Self::Host(other)) => {
+                own.port.is_none_or(|port| other.port == Some(port))
+                    && glob_covers(&Glob::new(&own.host), &Glob::new(&other.host))
+            }
+            (Self::Host(own), Self::HostVariable(_)) => own.host == "*" && own.port.is_none(),
+            (Self::Name(own), Self::Name(other)) => glob_covers(own, other),
+            _ => self == other,
+        }
+    }
+
+    /// Whether something is covered by both, when different variables lie apart.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Path(own), Self::Path(other)) if own.root != other.root => own.floats() || other.floats(),
+            // From its first `**` on, a pattern reaches beneath anything.
+            (Self::Path(own), Self::Path(other)) => (own.segments.iter().zip(&other.segments))
+                .map_while(|steps| match steps {
+                    (Segment::Name(a), Segment::Name(b)) => Some(globs_overlap(a, b)),
+                    _ => None,
+                })
+                .all(|overlap| overlap),
+            (Self::Host(own), Self::Host(other)) => {
+                own.port.zip(other.port).is_none_or(|(a, b)| a == b)
+                    && globs_overlap(&Glob::new(&own.host), &Glob::new(&other.host))
+            }
+            (Self::Name(own), Self::Name(other)) => globs_overlap(own, other),
+            _ => self.covers(other) || other.covers(self),
+        }
+    }
+}
+
+impl PathExpr {
+    pub(crate) fn parse(text: &str) -> Result<Self, Flaw> {
+        let (root, rest) = if let Some((name, rest)) = split_variable(text) {
+            (Some(variable(name, &[SINGLE_PATH_VARIABLES, LIST_PATH_VARIABLES].concat())?), Some(rest))
+        } else if let Some(rest) = text.strip_prefix('~') {
+            (Some("HOME"), Some(rest))
+        } else {
+            ((!text.starts_with('/')).then_some("WORKSPACE"), None)
+        };
+        if rest.is_some_and(|rest| !rest.is_empty() && !rest.starts_with('/')) {
+            let help = format!("put a `/` after it, or write \"./{text}\" for a file of that name");
+            return Err(Flaw::new("`~` or a variable must be the whole first part of a path", help));
+        }
+        let names = rest.unwrap_or(text).split('/').filter(|name| !matches!(*name, "" | "."));
+        Ok(Self { root, segments: steps(names.map(check_component).collect::<Result<Vec<_>, _>>()?)? })
+    }
+
+    /// Whether this applies wherever a variable may lie, as `/` and `/**/name` do.
+    fn floats(&self) -> bool {
+        self.root.is_none() && self.segments.first().is_none_or(|first| *first == Segment::Any)
+    }
+}
+
+fn check_component(name: &str) -> Result<&str, Flaw> {
+    let is_variable = |(name, _): (&str, &str)| name.starts_with(|c: char| c.is_ascii_uppercase());
+    let flaw = if name == ".." {
+        Flaw::new("`..` cannot be used in a pattern", "write the path from `/`, `~` or a variable")
+    } else if name != "**" && name.contains("**") {
+        let help = format!("write `**/{}` to match at any depth", word_glob(name).pieces().join("*"));
+        Flaw::new("`**` must stand alone between slashes", help)
+    } else if name.split_once('{').is_some_and(|(_, rest)| rest.contains(',') && rest.contains('}')) {
+        Flaw::new("patterns have no `{a,b}`", "write one entry for each choice")
+    } else if name.match_indices('$').any(|(at, _)| split_variable(&name[at..]).is_some_and(is_variable)) {
+        Flaw::new("a variable can only start a path", "write the name out, or `*` to match any name")
+    } else {
+        return Ok(name);
+    };
+    Err(flaw)
+}
+
+/// The steps that the components of a path, or the words of a command, stand for.
+pub(super) fn steps<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Segment>, Flaw> {
+    let step = |name| if name == "**" { Segment::Any } else { Segment::Name(word_glob(name)) };
+    let mut steps: Vec<Segment> = names.into_iter().map(step).collect();
+    if steps.len() > MAX_STEPS {
+        return Err(Flaw::new(format!("a pattern may have at most {MAX_STEPS} parts"), "shorten it"));
+    }
+    steps.dedup_by(|a, b| *a == Segment::Any && *b == Segment::Any);
+    steps.pop_if(|last| *last == Segment::Any);
+    Ok(steps)
+}
+
+/// A glob in which a run of stars is one star, so that equal globs are spelled alike.
+pub(crate) fn word_glob(text: &str) -> Glob {
+    let mut characters: Vec<char> = text.chars().collect();
+    characters.dedup_by(|a, b| *a == '*' && *b == '*');
+    Glob::new(&String::from_iter(characters))
+}
+
+/// The limits that every kind of pattern keeps to.
+pub(crate) fn check_size(text: &str) -> Result<(), Flaw> {
+    let flaw = if text.is_empty() {
+        Flaw::new("this pattern is empty", "remove it, or write \"$WORKSPACE\" for the workspace itself")
+    } else if text.len() > MAX_BYTES {
+        Flaw::new(format!("a pattern may have at most {MAX_BYTES} bytes"), "shorten it")
+    } else if text.replace("**", "*").matches('*').count() > MAX_WILDCARDS {
+        Flaw::new(format!("a pattern may have at most {MAX_WILDCARDS} wildcards"), "use fewer")
+    } else if text.contains(char::is_control) {
+        Flaw::new(
+            "this pattern holds a control character",
+            "write `/` between folders: `\\` starts an escape",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(flaw)
+}
+
+fn glob_covers(own: &Glob, other: &Glob) -> bool {
+    // No pattern holds a NUL, so only a star of `own` can match one.
+    own.matches(other.pieces().join("\0").as_bytes())
+}
+
+fn globs_overlap(a: &Glob, b: &Glob) -> bool {
+    match (a.pieces(), b.pieces()) {
+        ([a_start, .., a_end], [b_start, .., b_end]) => {
+            (a_start.starts_with(b_start.as_str()) || b_start.starts_with(a_start.as_str()))
+                && (a_end.ends_with(b_end.as_str()) || b_end.ends_with(a_end.as_str()))
+        }
+        _ => glob_covers(a, b) || glob_covers(b, a),
+    }
+}
+
+impl Probe {
+    pub(crate) fn parse(text: &str) -> Result<Self, Flaw> {
+        let (verb, target) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+        let target = target.trim();
+        let is_path =
+            target.starts_with(['/', '~', '.']) || (target.starts_with('$') && target.contains('/'));
+        let key = match verb {
+            "read" => Key::Read,
+            "write" => Key::Write,
+            "connect" if is_path => Key::Sockets,
+            "connect" => Key::Connect,
+            "env" => Key::Pass,
+            _ => {
+                let help = suggestion(verb, &["read", "write", "connect", "env"]);
+                return Err(Flaw::new(format!("unknown access `{verb}`"), help));
+            }
+        };
+        if target.is_empty() || target.contains('*') {
+            let help = "write `read PATH`, `write PATH`, `connect HOST:PORT` or `env NAME`, with no wildcard";
+            return Err(Flaw::new(format!("`{text}` does not name one access"), help));
+        }
+        Ok(Self { key, target: Pattern::parse(key, target)? })
+    }
+}
+
+impl std::str::FromStr for Probe {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::parse(text).map_err(|flaw| crate::Diagnostic::from(flaw).into())
+    }
+}
+
+impl fmt::Display for PathExpr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.root {
+            Some("HOME") => f.write_str("~")?,
+            Some(name) => write!(f, "${name}")?,
+            None if self.segments.is_empty() => f.write_str("/")?,
+            None => {}
+        }
+        self.segments.iter().try_for_each(|segment| write!(f, "/{}", segment.spelling()))
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) => path.fmt(f),
+            Self::Host(host) => host.fmt(f),
+            Self::HostVariable(name) => write!(f, "${name}"),
+            Self::Name(glob) => f.write_str(&glob.pieces().join("*")),
+        }
+    }
+}

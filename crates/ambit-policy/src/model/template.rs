@@ -1,0 +1,63 @@
+//! The values of `env.set`.
+
+use std::fmt;
+
+use crate::error::Flaw;
+use crate::variables::{split_variable, variable};
+use crate::{SINGLE_PATH_VARIABLES, Variables};
+
+/// Text in which path variables are filled in when the run starts. `$$` is a dollar sign.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Template {
+    /// Each variable, with the text before it.
+    parts: Vec<(String, &'static str)>,
+    end: String,
+}
+
+impl Template {
+    pub(crate) fn parse(text: &str) -> Result<Self, Flaw> {
+        if text.contains('\0') {
+            return Err(Flaw::new("a variable's value cannot hold a NUL", "remove it"));
+        }
+        let (mut parts, mut end, mut rest) = (Vec::new(), String::new(), text);
+        if text.starts_with("~/") {
+            parts.push((String::new(), "HOME"));
+            rest = &text[1..];
+        }
+        while let Some(at) = rest.find('$') {
+            end.push_str(&rest[..at]);
+            if let Some((name, after)) = split_variable(&rest[at..]) {
+                let name = variable(name, SINGLE_PATH_VARIABLES).map_err(|flaw| {
+                    Flaw::new(flaw.message, format!("{} (`$$` is a dollar sign)", flaw.help))
+                })?;
+                parts.push((std::mem::take(&mut end), name));
+                rest = after;
+            } else {
+                end.push('$');
+                rest = &rest[at + if rest[at..].starts_with("$$") { 2 } else { 1 }..];
+            }
+        }
+        Ok(Self { parts, end: end + rest })
+    }
+
+    /// The text with its variables filled in, or the name of one that has no value.
+    pub fn fill(&self, variables: &Variables) -> Result<String, &'static str> {
+        let mut text = String::new();
+        for (before, name) in &self.parts {
+            text = text + before + &variables.path(name).ok_or(*name)?.to_string_lossy();
+        }
+        Ok(text + &self.end)
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (before, name)) in self.parts.iter().enumerate() {
+            let after = self.parts.get(index + 1).map_or(&self.end, |next| &next.0);
+            let runs_on = after.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
+            f.write_str(&before.replace('$', "$$"))?;
+            if runs_on { write!(f, "${{{name}}}")? } else { write!(f, "${name}")? }
+        }
+        f.write_str(&self.end.replace('$', "$$"))
+    }
+}

@@ -1,0 +1,263 @@
+//! One policy file, read without regard to the files that it extends.
+
+mod reader;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use toml::de::DeTable;
+
+use self::reader::{Reader, scalar};
+use crate::error::{Flaw, suggestion};
+use crate::model::{
+    self, Command, Decision, Key, Limit, PathExpr, Pattern, Permissions, Probe, Rule, Template, Test,
+};
+use crate::{Diagnostic, Error, List, SHELL_TOOL, Source, Sourced};
+
+const VERSION: u64 = 1;
+const TOP_KEYS: &[&str] =
+    &["version", "description", "extends", "fs", "net", "env", "limits", "rule", "test", "waive", "ceiling"];
+const RULE_KEYS: &[&str] =
+    &["name", "why", "tool", "command", "decision", "fs", "net", "env", "limits", "waive"];
+const TEST_KEYS: &[&str] = &["name", "tool", "command", "can", "cannot", "decision"];
+
+/// What one file says.
+#[derive(Default)]
+pub struct Document {
+    pub description: Option<String>,
+    pub extends: Vec<Sourced<String>>,
+    pub permissions: Permissions,
+    pub rules: Vec<Rule>,
+    pub tests: Vec<Test>,
+    pub waivers: BTreeMap<String, Sourced<String>>,
+    pub workspaces: Vec<Sourced<PathExpr>>,
+}
+
+/// The text of a file as editors save it: UTF-8, or UTF-16 with a byte-order mark.
+pub fn decode(name: &Arc<str>, bytes: &[u8]) -> Result<String, Error> {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        _ => str::from_utf8(bytes).ok().map(|text| text.trim_start_matches('\u{feff}').to_owned()),
+    };
+    text.ok_or_else(|| {
+        let shown = String::from_utf8_lossy(bytes);
+        let source = Reader::new(name.clone(), &shown).source(shown.find('\u{fffd}').unwrap_or(0));
+        Diagnostic::new("this file is not UTF-8", "save it as UTF-8").at(&source, &shown).into()
+    })
+}
+
+pub fn parse(name: &Arc<str>, text: &str) -> Result<Document, Error> {
+    let reader = Reader::new(name.clone(), text);
+    let document = match DeTable::parse(text) {
+        // The keys of another version may mean anything, so none of them is judged.
+        Ok(top) if !has_known_version(&reader, top.get_ref()) => Document::default(),
+        Ok(top) => document(&reader, top.get_ref()),
+        Err(error) => {
+            let source = reader.source(error.span().map_or(0, |span| span.start));
+            let line = text.lines().nth(source.line as usize - 1).unwrap_or("");
+            reader
+                .fault(&source, Flaw::new(format!("not valid TOML: {}", error.message()), syntax_help(line)));
+            Document::default()
+        }
+    };
+    reader.finish(document)
+}
+
+fn syntax_help(line: &str) -> &'static str {
+    if line.contains(['“', '”', '‘', '’']) {
+        "use straight quotes"
+    } else if line.contains(['\u{a0}', '\u{200b}', '\u{3000}']) {
+        "this line holds a special space: use a plain one"
+    } else if line.contains('\\') {
+        "write `/` between folders: `\\` starts an escape"
+    } else {
+        "strings take quotes, a list is `[\"a\", \"b\"]`, and each key and table is given once"
+    }
+}
+
+fn has_known_version(reader: &Reader<'_>, top: &DeTable<'_>) -> bool {
+    let Some(value) = top.get("version") else { return true };
+    let flaw = match scalar(value).and_then(|text| text.trim().parse::<u64>().ok()) {
+        Some(VERSION) => return true,
+        Some(newer @ 2..) => Flaw::new(
+            format!("this policy has version {newer}, and this ambit reads version {VERSION}"),
+            format!("upgrade ambit, or write the policy for `version = {VERSION}`"),
+        ),
+        _ => Flaw::new("this is not a version of the policy format", format!("write `version = {VERSION}`")),
+    };
+    reader.fault(&reader.place(value), flaw);
+    false
+}
+
+fn document(reader: &Reader<'_>, top: &DeTable<'_>) -> Document {
+    reader.check_keys(top, "in a policy", TOP_KEYS);
+    Document {
+        description: reader.text(top, "description"),
+        extends: reader.list(top, "extends", |name| Ok(name.to_owned())),
+        permissions: permissions(reader, top),
+        rules: reader.tables(top, "rule").into_iter().map(|(table, at)| rule(reader, table, at)).collect(),
+        tests: reader.tables(top, "test").into_iter().map(|(table, at)| test(reader, table, at)).collect(),
+        waivers: waivers(reader, top),
+        workspaces: reader.table(top, "ceiling").map_or_else(Vec::new, |table| {
+            reader.check_keys(table, "in `ceiling`", &["workspace"]);
+            reader.list(table, "workspace", workspace_place)
+        }),
+    }
+}
+
+/// Help for a key that exists, but not where it was found.
+fn home_of(name: &str) -> Option<String> {
+    let lists = Key::ALL.iter().filter(|key| key.name().1 == name).map(|key| format!("`{key}`"));
+    let limits = Limit::ALL.iter().filter(|limit| limit.name() == name).map(|_| format!("`limits.{name}`"));
+    let homes: Vec<String> = lists.chain(limits).collect();
+    if ["version", "description", "extends"].contains(&name) {
+        return Some(format!("move `{name}` to the top of the file, above every `[table]`"));
+    }
+    (!homes.is_empty()).then(|| format!("did you mean {}?", homes.join(" or ")))
+}
+
+fn workspace_place(text: &str) -> Result<PathExpr, Flaw> {
+    match Pattern::parse(Key::Read, text)? {
+        Pattern::Path(path) if matches!(path.root, None | Some("HOME")) => Ok(path),
+        _ => Err(Flaw::new("a place for workspaces must start at `/` or `~`", "write, say, \"~/src\"")),
+    }
+}
+
+fn permissions(reader: &Reader<'_>, parent: &DeTable<'_>) -> Permissions {
+    let mut permissions = Permissions::default();
+    for name in ["fs", "net", "env"] {
+        let Some(table) = reader.table(parent, name) else { continue };
+        let keys = Key::ALL.iter().filter(|key| key.name().0 == name);
+        let known: Vec<&str> =
+            keys.clone().map(|key| key.name().1).chain((name == "env").then_some("set")).collect();
+        reader.check_keys(table, &format!("in `{name}`"), &known);
+        for &key in keys {
+            let clause = reader.clause(table, key.name().1, |text| Pattern::parse(key, text));
+            if !clause.include.is_empty() || !clause.except.is_empty() {
+                permissions.lists.insert(key, List { clauses: vec![clause] });
+            }
+        }
+        if name == "env" {
+            permissions.set = reader.table(table, "set").map(|set| settings(reader, set)).unwrap_or_default();
+        }
+    }
+    if let Some(table) = reader.table(parent, "limits") {
+        reader.check_keys(
+            table,
+            "in `limits`",
+            &Limit::ALL.iter().map(|limit| limit.name()).collect::<Vec<_>>(),
+        );
+        for &limit in Limit::ALL {
+            let Some(value) = table.get(limit.name()) else { continue };
+            let Some(text) = scalar(value) else {
+                reader.mistyped(value, "an amount", "write, say, \"10m\", \"8GiB\" or 1024");
+                continue;
+            };
+            permissions
+                .limits
+                .extend(reader.placed(value, limit.parse(text.trim())).map(|amount| (limit, amount)));
+        }
+    }
+    permissions
+}
+
+fn settings(reader: &Reader<'_>, table: &DeTable<'_>) -> BTreeMap<String, Sourced<Template>> {
+    let mut set = BTreeMap::new();
+    for (key, value) in table {
+        let name = key.get_ref();
+        if name.is_empty() || name.contains(|c: char| c.is_control() || "=*$ ".contains(c)) {
+            let flaw =
+                Flaw::new(format!("`{name}` is not the name of a variable"), "write, say, `CI = \"1\"`");
+            reader.fault(&reader.place(key), flaw);
+        } else if let Some(text) = scalar(value) {
+            set.extend(reader.placed(value, Template::parse(&text)).map(|value| (name.to_string(), value)));
+        } else {
+            reader.mistyped(value, "a string", "put the value in quotes");
+        }
+    }
+    set
+}
+
+fn waivers(reader: &Reader<'_>, parent: &DeTable<'_>) -> BTreeMap<String, Sourced<String>> {
+    let reason = |text: &str| match text {
+        "" => Err(Flaw::new("a waiver needs a reason", "say why this is safe here")),
+        _ => Ok(text.to_owned()),
+    };
+    let entries = reader.table(parent, "waive").into_iter().flatten();
+    entries
+        .filter_map(|(lint, value)| Some((lint.get_ref().to_string(), reader.parsed(value, reason)?)))
+        .collect()
+}
+
+fn decision(reader: &Reader<'_>, table: &DeTable<'_>) -> Option<Sourced<Decision>> {
+    reader.parsed(table.get("decision")?, |word| {
+        Decision::ALL.into_iter().find(|decision| decision.name().eq_ignore_ascii_case(word)).ok_or_else(
+            || {
+                Flaw::new(
+                    format!("unknown decision `{word}`"),
+                    suggestion(word, &Decision::ALL.map(Decision::name)),
+                )
+            },
+        )
+    })
+}
+
+fn tool(reader: &Reader<'_>, table: &DeTable<'_>) -> String {
+    let name = |text: &str| model::check_size(text).map(|()| text.to_owned());
+    table
+        .get("tool")
+        .and_then(|value| reader.parsed(value, name))
+        .map_or(SHELL_TOOL.into(), |tool| tool.value)
+}
+
+fn rule(reader: &Reader<'_>, table: &DeTable<'_>, source: Source) -> Rule {
+    reader.check_keys(table, "in a rule", RULE_KEYS);
+    let tool = tool(reader, table);
+    let commands =
+        table.get("command").map(|_| List { clauses: vec![reader.clause(table, "command", Command::parse)] });
+    let first_command =
+        commands.iter().flat_map(List::entries).next().map(|command| command.value.to_string());
+    let decision =
+        decision(reader, table).unwrap_or(Sourced { value: Decision::Allow, source: source.clone() });
+    let permissions = permissions(reader, table);
+    if let (Decision::Forbid, Some((key, entry))) = (decision.value, permissions.grants().next()) {
+        let help = format!("remove `{key}`, or write `decision = \"ask\"`");
+        reader.fault(&entry.source, Flaw::new("a rule that forbids takes no grants", help));
+    }
+    Rule {
+        name: reader.text(table, "name").or(first_command).unwrap_or_else(|| tool.clone()),
+        why: reader.text(table, "why"),
+        source,
+        tool: model::word_glob(&tool),
+        commands,
+        decision,
+        permissions,
+        waivers: waivers(reader, table),
+        lineage: Arc::new([]),
+    }
+}
+
+fn test(reader: &Reader<'_>, table: &DeTable<'_>, source: Source) -> Test {
+    reader.check_keys(table, "in a test", TEST_KEYS);
+    if !["can", "cannot", "decision"].iter().any(|key| table.contains_key(*key)) {
+        reader.fault(&source, Flaw::new("this test checks nothing", "give it `can`, `cannot` or `decision`"));
+    }
+    let mut commands = reader.list(table, "command", model::words).into_iter();
+    let words = commands.next().map(|command| command.value).unwrap_or_default();
+    if let Some(second) = commands.next() {
+        reader.fault(&second.source, Flaw::new("a test has one command", "write a test for each"));
+    }
+    Test {
+        name: reader.text(table, "name").unwrap_or_else(|| format!("the test on line {}", source.line)),
+        source,
+        tool: tool(reader, table),
+        words,
+        can: reader.list(table, "can", Probe::parse),
+        cannot: reader.list(table, "cannot", Probe::parse),
+        decision: decision(reader, table),
+    }
+}

@@ -1,0 +1,134 @@
+//! A policy with all that it extends.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::load::{Load, Text};
+use crate::model::{File, PathExpr, Permissions, Rule, Test};
+use crate::{BoundPolicy, Diagnostic, Error, Loader, Source, Sourced, Variables};
+
+/// A policy file and all that it extends, checked and merged, with its variables still open.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub(crate) name: String,
+    pub(crate) description: Option<String>,
+    pub(crate) files: Vec<File>,
+    pub(crate) base: Permissions,
+    pub(crate) rules: Vec<Arc<Rule>>,
+    pub(crate) tests: Vec<Test>,
+    pub(crate) workspaces: Vec<Sourced<PathExpr>>,
+    pub(crate) ceilings: Vec<Policy>,
+}
+
+impl Policy {
+    /// Loads a built-in policy by its name, or a file by its path.
+    pub fn load(name: &str, loader: &dyn Loader) -> Result<Self, Error> {
+        let load = Load::new(loader);
+        let top = load.find(name, None)?;
+        load.finish(name, top)
+    }
+
+    /// Loads one of [`BUILT_IN`](crate::BUILT_IN).
+    pub fn built_in(name: &str) -> Result<Self, Error> {
+        Self::load(name, &no_files)
+    }
+
+    /// Reads a policy from text. It can extend built-in policies only.
+    pub fn parse(name: &str, text: &str) -> Result<Self, Error> {
+        let text = text.trim_start_matches('\u{feff}').into();
+        Load::new(&no_files).finish(name, Text { name: name.into(), path: None, text })
+    }
+
+    pub(crate) fn empty() -> Self {
+        Self {
+            name: String::new(),
+            description: None,
+            files: Vec::new(),
+            base: Permissions::default(),
+            rules: Vec::new(),
+            tests: Vec::new(),
+            workspaces: Vec::new(),
+            ceilings: Vec::new(),
+        }
+    }
+
+    /// This policy under a ceiling. Each call is put to both: it gets only what both grant, the stricter
+    /// decision and the lower limits. A ceiling's `env.set` has no effect.
+    #[must_use]
+    pub fn within(mut self, mut ceiling: Self) -> Self {
+        self.ceilings.append(&mut ceiling.ceilings);
+        self.ceilings.push(ceiling);
+        self
+    }
+
+    /// Fills in the variables. Fails if the workspace lies where a ceiling does not allow it.
+    pub fn bind(&self, variables: &Variables) -> Result<BoundPolicy, Error> {
+        BoundPolicy::new(self, variables)
+    }
+
+    /// The name or path that it was loaded by.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The `description` in its own file.
+    pub fn description(&self) -> Option<&str> {
+        self.description.as_deref()
+    }
+
+    /// Its files, each after its parents, so that its own comes last.
+    pub fn files(&self) -> &[File] {
+        &self.files
+    }
+
+    /// What every call gets.
+    pub fn base(&self) -> &Permissions {
+        &self.base
+    }
+
+    /// The rules of all its files.
+    pub fn rules(&self) -> &[Arc<Rule>] {
+        &self.rules
+    }
+
+    /// The tests in its own file. Those of its parents describe the parents.
+    pub fn tests(&self) -> &[Test] {
+        &self.tests
+    }
+
+    /// The places that `ceiling.workspace` allows a workspace to lie in. With none, it may lie anywhere.
+    pub fn workspaces(&self) -> &[Sourced<PathExpr>] {
+        &self.workspaces
+    }
+
+    /// The ceilings that it is [`within`](Self::within).
+    pub fn ceilings(&self) -> &[Self] {
+        &self.ceilings
+    }
+
+    /// A diagnostic that quotes the line at `source`.
+    pub fn diagnostic(
+        &self,
+        source: &Source,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Diagnostic {
+        Diagnostic::new(message, help).at(source, self.text_of(source))
+    }
+
+    /// The text of the file that `source` points into, or nothing if that is no file of this policy.
+    pub fn text_of(&self, source: &Source) -> &str {
+        let mut files = self.layers().flat_map(|layer| &layer.files);
+        files.find(|file| file.name == source.file).map_or("", |file| &file.text)
+    }
+
+    /// Itself, then its ceilings.
+    pub(crate) fn layers(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.ceilings)
+    }
+}
+
+fn no_files(_: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
+    Err(io::ErrorKind::NotFound.into())
+}
