@@ -1,0 +1,75 @@
+//! Finding the simple commands of a shell script, so that rules can apply to each. Internal to ambit.
+//!
+//! Invariants:
+//! - Pure: nothing is run or expanded.
+//! - A script is only ever changed by putting words in front of a command. All else stays byte for byte.
+//! - Nothing here is trusted with a grant. A command that is missed runs with the base grant, and whoever
+//!   receives a command's words matches them again.
+//!
+//! Scripts past the limits on size and nesting are not parsed. The parser can still be slow on, or panic at,
+//! odd input, so [`scan`] belongs in a process that may be lost.
+
+mod nesting;
+mod walk;
+mod word;
+mod wrapper;
+
+use serde::{Deserialize, Serialize};
+
+/// What a script runs, as far as that can be told from its text.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scan {
+    /// Each command whose program is spelled out. A wrapper comes before what it wraps.
+    pub commands: Vec<Command>,
+    /// Places that may run further commands.
+    pub unknown: Vec<Unknown>,
+}
+
+/// A simple command that starts a program: not a function, and not a builtin that changes the shell.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    /// The byte of the script at which the program's name starts.
+    pub offset: usize,
+    /// The leading words that need no expansion, without their quotes. Never empty.
+    pub words: Vec<String>,
+    /// There are no other words.
+    pub complete: bool,
+    /// Variables that are set for this command alone, as in `CI=1 make` or `env CI=1 make`.
+    pub assigned: Vec<String>,
+    /// The index of the command that starts this one, such as `timeout`.
+    pub wrapper: Option<usize>,
+}
+
+/// A place whose commands cannot be told from the text.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unknown {
+    /// What stands there, for a message.
+    pub what: String,
+    /// The text in which the name of such a command would appear; `None` for anywhere in the script.
+    pub names_in: Option<String>,
+}
+
+/// Finds the commands of a script.
+pub fn scan(script: &str) -> Scan {
+    walk::scan(script)
+}
+
+/// Puts each text in front of the command at its offset. The texts must need no quoting.
+///
+/// `None` if an offset does not belong to this script.
+pub fn insert(script: &str, mut insertions: Vec<(usize, String)>) -> Option<String> {
+    insertions.sort();
+    let (mut result, mut copied) = (String::new(), 0);
+    for (offset, text) in &insertions {
+        result.extend([script.get(copied..*offset)?, text, " "]);
+        copied = *offset;
+    }
+    Some(result + &script[copied..])
+}
+
+/// Whether any word of `text` could be a name that `wanted` accepts. Far cheaper than [`scan`].
+pub fn mentions(text: &str, wanted: impl Fn(&str) -> bool) -> bool {
+    let unquoted = text.replace("\\\n", "").replace(['\\', '\'', '"'], "");
+    let mut words = unquoted.split(|c: char| c.is_whitespace() || ";&|()<>`=/{}".contains(c));
+    words.any(|word| !word.is_empty() && wanted(word))
+}
