@@ -1,0 +1,143 @@
+//! Every key that config.toml may hold.
+
+use Kind::{Choice, Count, Flag, Map, Number, Path, Policy, Positive, Secret, Table, Text, Texts, Url};
+
+/// A key of a table.
+pub(crate) struct Key {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub about: &'static str,
+}
+
+/// What a key may hold.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Text,
+    /// Text that is never shown.
+    Secret,
+    /// An `http` or `https` address.
+    Url,
+    /// Made absolute, from the folder of the file that holds it.
+    Path,
+    /// A built-in policy's name, or a path.
+    Policy,
+    Choice(&'static [&'static str]),
+    /// A list of texts, or one text.
+    Texts,
+    Flag,
+    /// A whole number from 0.
+    Count,
+    /// A whole number from 1.
+    Positive,
+    /// Any number from 0.
+    Number,
+    /// A table with these keys.
+    Table(&'static [Key]),
+    /// A table whose keys the user chooses.
+    Map(&'static Kind),
+}
+
+const fn key(name: &'static str, kind: Kind, about: &'static str) -> Key {
+    Key { name, kind, about }
+}
+
+/// The newest form of the file that this build reads.
+pub(crate) const VERSION: u64 = 1;
+
+pub(crate) const DEFAULTS: &str = "\
+approval_policy = 'on-request'
+oss_provider = 'ollama'
+project_doc_fallback_filenames = []
+project_doc_max_bytes = 32768
+";
+
+#[rustfmt::skip]
+pub(crate) const TOP: &[Key] = &[
+    key("version", Positive, "The form of this file. Optional; only 1 exists."),
+    key("model", Text, "The model, as its provider spells it."),
+    key("model_provider", Text, "A built-in provider or a key of `model_providers`."),
+    key("oss_provider", Text, "The provider that `--oss` picks."),
+    key("openai_base_url", Url, "Short for `model_providers.openai.base_url`."),
+    key("model_reasoning_effort", Choice(&["none", "minimal", "low", "medium", "high", "xhigh", "max"]),
+        "How hard a reasoning model thinks."),
+    key("model_reasoning_summary", Choice(&["auto", "concise", "detailed", "none"]),
+        "Asks for a readable summary of the reasoning (Responses only)."),
+    key("model_verbosity", Choice(&["low", "medium", "high"]), "How long answers are (Responses only)."),
+    key("model_context_window", Positive, "The context window in tokens. A local server's lower figure wins."),
+    key("model_max_output_tokens", Positive, "The most tokens in one reply."),
+    key("model_auto_compact_token_limit", Positive, "The size in tokens at which history is compacted."),
+    key("instructions", Text, "Replaces the built-in instructions."),
+    key("model_instructions_file", Path, "A file whose text replaces the built-in instructions."),
+    key("developer_instructions", Text, "Added after the instructions."),
+    key("tool_output_token_limit", Positive, "The most tokens of one tool output that the model sees."),
+    key("project_doc_max_bytes", Count, "The budget for a project's AGENTS.md files; 0 leaves them out."),
+    key("project_doc_fallback_filenames", Texts, "Files to read in a folder that has no AGENTS.md."),
+    key("policy", Policy, "The policy to use without `--policy`."),
+    key("ceiling", Policy, "A policy that bounds every run. Only the user's own file may set it."),
+    key("sandbox_mode", Choice(&["read-only", "workspace-write", "danger-full-access"]),
+        "Codex's way to pick the `read-only` or `workspace` policy. Full access is not given."),
+    key("approval_policy", Choice(&["on-request", "never", "untrusted", "on-failure", "granular"]),
+        "`never` refuses without asking. The other values mean `on-request`."),
+    key("prices", Map(&Table(PRICES)), "The cost of a million tokens, by model."),
+    key("model_providers", Map(&Table(PROVIDER)), "New providers, and changes to built-in ones."),
+    key("mcp_servers", Map(&Table(MCP_SERVER)), "MCP servers, by name."),
+];
+
+const PRICES: &[Key] = &[
+    key("input", Number, "Input that is not cached."),
+    key("cached_input", Number, "Input read from the cache; as `input` if absent."),
+    key("cache_write", Number, "Input written to the cache; as `input` if absent."),
+    key("output", Number, "Output, reasoning included."),
+];
+
+#[rustfmt::skip]
+const PROVIDER: &[Key] = &[
+    key("name", Text, "What messages call the provider."),
+    key("base_url", Url, "The API's address, usually ending in `/v1`."),
+    key("wire_api", Choice(&["responses", "chat", "messages"]),
+        "OpenAI Responses (the default), Chat Completions or Anthropic Messages."),
+    key("env_key", Text, "The variable that holds the key."),
+    key("env_key_instructions", Text, "Shown when that variable is not set."),
+    key("experimental_bearer_token", Secret, "The key itself. Prefer `env_key` or `auth`."),
+    key("requires_openai_auth", Flag, "Short for `env_key = \"OPENAI_API_KEY\"`."),
+    key("auth", Table(AUTH), "A command that prints the key."),
+    key("query_params", Map(&Secret), "Added to every address."),
+    key("http_headers", Map(&Secret), "Added to every request."),
+    key("env_http_headers", Map(&Text), "Headers whose values come from these variables, where set."),
+    key("ca_file", Path, "PEM certificates to trust beside the system's."),
+    key("supports_websockets", Flag, "Use Responses over WebSocket."),
+    key("request_max_retries", Count, "Retries of one request; 5 if neither this nor the next is set."),
+    key("stream_max_retries", Count, "The same. If both are set, the larger counts."),
+    key("stream_idle_timeout_ms", Positive, "The silence after which a request is retried; 300000."),
+    key("websocket_connect_timeout_ms", Positive, "The wait for a WebSocket before using HTTP; 15000."),
+];
+
+#[rustfmt::skip]
+const AUTH: &[Key] = &[
+    key("command", Text, "The program. It runs outside the sandbox."),
+    key("args", Texts, "Its arguments."),
+    key("cwd", Path, "Its folder."),
+    key("timeout_ms", Positive, "How long it may take; 30000."),
+    key("refresh_interval_ms", Count, "The age at which a key is fetched again; 300000. With 0, only after a 401."),
+];
+
+#[rustfmt::skip]
+const MCP_SERVER: &[Key] = &[
+    key("command", Text, "The program of a stdio server."),
+    key("args", Texts, "Its arguments."),
+    key("env", Map(&Secret), "Variables to set for it."),
+    key("env_vars", Texts, "Variables to pass on to it."),
+    key("cwd", Path, "Its folder; the workspace if absent."),
+    key("url", Url, "The address of a streamable HTTP server."),
+    key("bearer_token_env_var", Text, "The variable that holds its token."),
+    key("http_headers", Map(&Secret), "Added to every request."),
+    key("env_http_headers", Map(&Text), "Headers whose values come from these variables, where set."),
+    key("ca_file", Path, "PEM certificates to trust beside the system's."),
+    key("scopes", Texts, "The OAuth scopes that `ambit mcp login` asks for."),
+    key("enabled", Flag, "`false` leaves the server out."),
+    key("required", Flag, "`true` stops the run if the server does not start."),
+    key("enabled_tools", Texts, "Offer only these tools."),
+    key("disabled_tools", Texts, "Do not offer these tools."),
+    key("startup_timeout_sec", Number, "How long it may take to start; 30."),
+    key("tool_timeout_sec", Number, "How long one call may take; 300."),
+];

@@ -1,0 +1,223 @@
+//! Checks one source of settings against the key table.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::keys::{self, Key, Kind};
+use crate::origin::dotted;
+use crate::text::Lines;
+use crate::{ConfigError, Origin, codex};
+
+/// Values by their full key. No key is the start of another.
+pub(crate) type Settings = BTreeMap<Vec<String>, Setting>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Setting {
+    pub value: Value,
+    pub origin: Origin,
+}
+
+/// What one file or flag says.
+#[derive(Default)]
+pub(crate) struct Layer {
+    pub settings: Settings,
+    /// Keys that mean nothing here, each with any advice.
+    pub unused: Vec<(String, Origin)>,
+    pub notes: Vec<String>,
+}
+
+/// Where a layer's text comes from.
+pub(crate) struct Source<'a> {
+    pub origin: Origin,
+    /// Relative paths start here.
+    pub folder: &'a Path,
+    pub home: &'a Path,
+}
+
+impl Layer {
+    pub fn parse(text: &str, source: &Source<'_>) -> Result<Self, ConfigError> {
+        let lines = Lines::new(text);
+        let table = DeTable::parse(text).map_err(|error| {
+            let origin = lines.origin(&source.origin, error.span().map_or(0, |span| span.start));
+            ConfigError::new(
+                origin,
+                format!("not valid TOML: {}", error.message().trim().replace('\n', "; ")),
+            )
+        })?;
+        let mut reader = Reader { source, lines, path: Vec::new(), layer: Self::default() };
+        // Before all else: a newer file's other errors would only mislead.
+        if let Some(version) = table.get_ref().get("version")
+            && whole(version.get_ref()).is_some_and(|version| version > keys::VERSION)
+        {
+            let origin = reader.origin(version);
+            return Err(ConfigError::new(origin, "this file is for a newer ambit; upgrade to read it"));
+        }
+        reader.table(table.get_ref(), keys::TOP)?;
+        codex::translate(&mut reader.layer);
+        Ok(reader.layer)
+    }
+}
+
+struct Reader<'a> {
+    source: &'a Source<'a>,
+    lines: Lines<'a>,
+    /// The key being read.
+    path: Vec<String>,
+    layer: Layer,
+}
+
+impl Reader<'_> {
+    fn origin<T>(&self, at: &Spanned<T>) -> Origin {
+        self.lines.origin(&self.source.origin, at.span().start)
+    }
+
+    fn table(&mut self, table: &DeTable<'_>, keys: &[Key]) -> Result<(), ConfigError> {
+        for (name, value) in table {
+            self.path.push(name.get_ref().to_string());
+            match keys.iter().find(|key| key.name == name.get_ref()) {
+                Some(key) => self.value(value, key.kind)?,
+                None => self.unknown(name.get_ref(), self.origin(name), keys)?,
+            }
+            self.path.pop();
+        }
+        Ok(())
+    }
+
+    /// A slip is an error, since ignoring `polcy = "strict"` would widen the run. Any other key may be
+    /// one of Codex's, which come and go.
+    fn unknown(&mut self, name: &str, origin: Origin, keys: &[Key]) -> Result<(), ConfigError> {
+        let key = dotted(&self.path);
+        let problem = if codex::UNUSED.contains(&name) {
+            None
+        } else if key == "profile" {
+            Some(
+                "`profile` is not read; put the profile in NAME.config.toml and pass `--profile NAME`".into(),
+            )
+        } else if keys::TOP.iter().any(|top| top.name == name) {
+            Some(format!("unknown key `{key}`; move `{name}` above the first `[table]` line"))
+        } else {
+            let near = nearest(name, keys.iter().map(|key| key.name));
+            near.map(|near| format!("unknown key `{key}`; did you mean `{near}`?"))
+        };
+        if let Some(problem) = problem {
+            return Err(ConfigError::new(origin, problem));
+        }
+        let advice = codex::advice(name).map(|advice| format!(" ({advice})")).unwrap_or_default();
+        self.layer.unused.push((format!("`{key}`{advice}"), origin));
+        Ok(())
+    }
+
+    fn value(&mut self, value: &Spanned<DeValue<'_>>, kind: Kind) -> Result<(), ConfigError> {
+        let origin = self.origin(value);
+        match (kind, value.get_ref()) {
+            (Kind::Table(keys), DeValue::Table(table)) => return self.table(table, keys),
+            (Kind::Map(inner), DeValue::Table(table)) => {
+                for (name, value) in table {
+                    self.path.push(name.get_ref().to_string());
+                    self.value(value, *inner)?;
+                    self.path.pop();
+                }
+            }
+            (_, DeValue::Table(_)) if self.path == ["approval_policy"] => {
+                self.layer
+                    .unused
+                    .push(("`approval_policy.granular` (use `ask` rules in a policy)".into(), origin));
+            }
+            (_, leaf) => {
+                let value = self.leaf(leaf, kind).map_err(|wanted| {
+                    ConfigError::new(origin.clone(), format!("`{}` must be {wanted}", dotted(&self.path)))
+                })?;
+                self.layer.settings.insert(self.path.clone(), Setting { value, origin });
+            }
+        }
+        Ok(())
+    }
+
+    /// The value in its clean form, or what was wanted in its place.
+    fn leaf(&self, value: &DeValue<'_>, kind: Kind) -> Result<Value, String> {
+        let text = || value.as_str().ok_or("a string, in quotes");
+        Ok(match kind {
+            Kind::Text => text()?.into(),
+            Kind::Secret => scalar(value).ok_or("a string, in quotes")?.into(),
+            Kind::Url => url(text()?).ok_or("an address that starts with http:// or https://")?.into(),
+            Kind::Path => self.absolute(text()?).into(),
+            Kind::Policy => match text()? {
+                path if path.contains('/') || path.ends_with(".toml") => self.absolute(path).into(),
+                name => name.into(),
+            },
+            Kind::Choice(choices) => choice(value.as_str().unwrap_or_default(), choices)?.into(),
+            Kind::Texts => match value {
+                DeValue::Array(list) => list.iter().map(|item| scalar(item.get_ref())).collect(),
+                one => one.as_str().map(|one| vec![one.to_owned()]),
+            }
+            .ok_or("a list of strings")?
+            .into(),
+            Kind::Flag => value.as_bool().ok_or("true or false, without quotes")?.into(),
+            Kind::Count => whole(value).ok_or("a whole number from 0, without quotes")?.into(),
+            Kind::Positive => {
+                whole(value).filter(|n| *n > 0).ok_or("a whole number from 1, without quotes")?.into()
+            }
+            Kind::Number => number(value).ok_or("a number from 0 to a billion, without quotes")?.into(),
+            Kind::Table(_) | Kind::Map(_) => return Err("a table".into()),
+        })
+    }
+
+    fn absolute(&self, path: &str) -> String {
+        let path = match Path::new(path).strip_prefix("~") {
+            Ok(rest) => self.source.home.join(rest),
+            Err(_) => self.source.folder.join(path),
+        };
+        path.components().collect::<std::path::PathBuf>().to_string_lossy().into_owned()
+    }
+}
+
+/// A string, or a number or truth value that stands where one belongs, as in `PORT = 8080`.
+fn scalar(value: &DeValue<'_>) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Integer(number) => Some(number.to_string()),
+        DeValue::Float(number) => Some(number.to_string()),
+        DeValue::Boolean(truth) => Some(truth.to_string()),
+        DeValue::Datetime(date) => Some(date.to_string()),
+        DeValue::Array(_) | DeValue::Table(_) => None,
+    }
+}
+
+fn whole(value: &DeValue<'_>) -> Option<u64> {
+    let integer = value.as_integer()?;
+    i64::from_str_radix(integer.as_str(), integer.radix()).ok()?.try_into().ok()
+}
+
+fn number(value: &DeValue<'_>) -> Option<f64> {
+    let number = match value.as_float() {
+        Some(float) => float.as_str().parse().ok()?,
+        None => whole(value)? as f64,
+    };
+    (0.0..=1e9).contains(&number).then_some(number)
+}
+
+fn url(text: &str) -> Option<&str> {
+    let (scheme, rest) = text.trim().split_once("://")?;
+    let known = scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https");
+    (known && !rest.is_empty()).then_some(text.trim())
+}
+
+fn choice(text: &str, choices: &[&'static str]) -> Result<&'static str, String> {
+    let clean = text.trim().to_lowercase().replace('_', "-");
+    choices.iter().copied().find(|choice| *choice == clean).ok_or_else(|| {
+        let hint = nearest(text, choices.iter().copied()).map(|near| format!("; did you mean \"{near}\"?"));
+        format!("one of \"{}\"{}", choices.join("\", \""), hint.unwrap_or_default())
+    })
+}
+
+/// The name that `typed` is a slip for, if any.
+fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.trim().to_lowercase().replace(['-', ' '], "_");
+    let names = names.filter(|name| name.len().abs_diff(typed.len()) <= 2);
+    let (distance, name) = names.map(|name| (strsim::osa_distance(&typed, name), name)).min()?;
+    (distance <= if name.len() < 6 { 1 } else { 2 }).then_some(name)
+}

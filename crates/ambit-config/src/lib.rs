@@ -1,0 +1,108 @@
+//! Reads and layers config.toml files. Internal to ambit: no stability is promised.
+//!
+//! Invariants:
+//! - One table, in `keys.rs`, defines every key. Checks, suggestions and the JSON Schema come from it.
+//! - Each layer is checked alone, so an error names its own file and line. Every value keeps its origin.
+//! - A repository's file counts only if the caller trusts the very bytes that were read.
+//! - Only the user's own file names a ceiling, and no flag or layer removes it.
+//! - No message quotes a line of a file, since the line may hold a key.
+
+mod codex;
+mod keys;
+mod layer;
+mod load;
+mod origin;
+mod overrides;
+mod schema;
+mod show;
+mod text;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use load::{Places, load};
+pub use origin::{ConfigError, Origin};
+pub use overrides::Overrides;
+pub use schema::json_schema;
+pub use show::Shown;
+
+/// The settings in force. The fields are those of the agent itself; providers and MCP servers take
+/// theirs through [`Config::read`]. docs/config.md describes each.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[expect(missing_docs, reason = "keys are described once, in the key table")]
+pub struct Config {
+    pub model: Option<String>,
+    pub model_provider: Option<String>,
+    pub model_auto_compact_token_limit: Option<u64>,
+    /// Also holds the text of `model_instructions_file`.
+    pub instructions: Option<String>,
+    pub developer_instructions: Option<String>,
+    pub tool_output_token_limit: Option<usize>,
+    pub project_doc_max_bytes: usize,
+    pub project_doc_fallback_filenames: Vec<String>,
+    /// A built-in name or an absolute path; also set by `sandbox_mode`.
+    pub policy: Option<String>,
+    /// A built-in name or an absolute path.
+    pub ceiling: Option<String>,
+    pub approval_policy: Approvals,
+    /// By model name.
+    pub prices: BTreeMap<String, Prices>,
+    /// What was ignored, for the user to see once.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+    /// The files that were read, lowest layer first.
+    #[serde(skip)]
+    pub files: Vec<PathBuf>,
+    #[serde(skip)]
+    settings: layer::Settings,
+}
+
+/// Whether a person may be asked for a permission.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Approvals {
+    /// Ask, where there is someone to ask.
+    #[default]
+    OnRequest,
+    /// Refuse without asking.
+    Never,
+}
+
+/// What a million tokens cost, in the user's own currency.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Prices {
+    /// Input that the cache neither served nor stored.
+    pub input: f64,
+    /// Input read from the cache; as `input` if absent.
+    pub cached_input: Option<f64>,
+    /// Input written to the cache; as `input` if absent.
+    pub cache_write: Option<f64>,
+    /// Output, reasoning included.
+    pub output: f64,
+}
+
+impl Config {
+    /// Reads the merged settings as `T`, whose fields are named after top-level keys.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        let mut tree = Value::Object(serde_json::Map::new());
+        for (path, setting) in &self.settings {
+            *path.iter().fold(&mut tree, |node, name| &mut node[name]) = setting.value.clone();
+        }
+        T::deserialize(tree).map_err(|error| ConfigError::new(Origin::Merged, error.to_string()))
+    }
+
+    /// Where the value of a key came from. For a table, where one of its values did.
+    pub fn origin(&self, key: &[&str]) -> Option<&Origin> {
+        let under = |path: &[String]| path.len() >= key.len() && key.iter().zip(path).all(|(a, b)| a == b);
+        self.settings.iter().find(|(path, _)| under(path)).map(|(_, setting)| &setting.origin)
+    }
+}
+
+#[cfg(test)]
+mod tests;

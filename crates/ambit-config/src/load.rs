@@ -1,0 +1,226 @@
+//! Stacks the layers: defaults, user, trusted project, profile, `-c`, other flags.
+
+use std::path::Path;
+
+use crate::layer::{Layer, Setting, Source};
+use crate::origin::dotted;
+use crate::{Config, ConfigError, Origin, Overrides, keys, overrides, text};
+
+/// Where config files are, and whom to ask about a repository's.
+#[derive(Clone, Copy)]
+pub struct Places<'a> {
+    /// `$AMBIT_HOME`.
+    pub state: &'a Path,
+    /// What `~` means.
+    pub home: &'a Path,
+    /// Where relative paths in flags start.
+    pub cwd: &'a Path,
+    /// The folder whose `.ambit/config.toml` is the project's, if the command has one.
+    pub workspace: Option<&'a Path>,
+    /// Whether the user trusts this content of the project's file.
+    pub trusts: &'a dyn Fn(&Path, &[u8]) -> bool,
+}
+
+/// Reads every layer and merges them.
+pub fn load(places: Places<'_>, overrides: &Overrides) -> Result<Config, ConfigError> {
+    let mut stack = Stack { places, config: Config::default(), unused: Vec::new() };
+    stack.push(stack.parse(keys::DEFAULTS, Origin::Default)?)?;
+    stack.user(overrides.ignore_user_config)?;
+    stack.project()?;
+    if let Some(name) = &overrides.profile {
+        stack.profile(name)?;
+    }
+    for assignment in &overrides.assignments {
+        let (as_typed, quoted) = overrides::as_toml(assignment)?;
+        let parse = |line: &str| stack.parse(line, Origin::Flag("-c"));
+        // `-c model=3.5` means a string, though it reads as a number.
+        let layer = match as_typed {
+            Some(line) => parse(&line).or_else(|error| parse(&quoted).map_err(|_| error)),
+            None => parse(&quoted),
+        };
+        stack.push(layer?)?;
+    }
+    stack.flags(overrides);
+    stack.finish(overrides.strict_config)
+}
+
+struct Stack<'a> {
+    places: Places<'a>,
+    config: Config,
+    unused: Vec<(String, Origin)>,
+}
+
+fn key(name: &str) -> Vec<String> {
+    vec![name.to_owned()]
+}
+
+impl Stack<'_> {
+    fn parse(&self, text: &str, origin: Origin) -> Result<Layer, ConfigError> {
+        Layer::parse(text, &Source { origin, folder: self.places.cwd, home: self.places.home })
+    }
+
+    fn parse_file(&mut self, path: &Path, bytes: &[u8]) -> Result<Layer, ConfigError> {
+        self.config.files.push(path.to_owned());
+        let folder = path.parent().unwrap_or(path);
+        let source = Source { origin: Origin::File(path.into()), folder, home: self.places.home };
+        Layer::parse(&text::decode(path, bytes)?, &source)
+    }
+
+    fn push(&mut self, mut layer: Layer) -> Result<(), ConfigError> {
+        if let Some(ceiling) = layer.settings.remove(&key("ceiling")) {
+            let user = self.places.state.join("config.toml");
+            return Err(ConfigError::new(
+                ceiling.origin,
+                format!("only {} may set `ceiling`", user.display()),
+            ));
+        }
+        // These are two ways to say one thing, so a higher layer's way beats a lower one's.
+        if layer.settings.contains_key(&key("instructions")) {
+            self.config.settings.remove(&key("model_instructions_file"));
+        }
+        self.config.settings.extend(layer.settings);
+        self.config.warnings.append(&mut layer.notes);
+        self.unused.append(&mut layer.unused);
+        Ok(())
+    }
+
+    fn user(&mut self, only_ceiling: bool) -> Result<(), ConfigError> {
+        let path = self.places.state.join("config.toml");
+        let Some(bytes) = text::read(&path)? else { return Ok(()) };
+        let mut layer = self.parse_file(&path, &bytes)?;
+        self.config.settings.extend(layer.settings.remove_entry(&key("ceiling")));
+        if only_ceiling { Ok(()) } else { self.push(layer) }
+    }
+
+    fn project(&mut self) -> Result<(), ConfigError> {
+        let Some(workspace) = self.places.workspace else { return Ok(()) };
+        let path = workspace.join(".ambit/config.toml");
+        if self.config.files.contains(&path) {
+            return Ok(());
+        }
+        // A stranger's file must not be able to stop a run either, so its faults are warnings.
+        match text::read(&path) {
+            Ok(None) => {}
+            Ok(Some(bytes)) if (self.places.trusts)(&path, &bytes) => {
+                let layer = self.parse_file(&path, &bytes)?;
+                self.push(layer)?;
+            }
+            Ok(Some(_)) => {
+                let path = path.display();
+                self.config
+                    .warnings
+                    .push(format!("{path} is ignored until you review it with `ambit trust`"));
+            }
+            Err(error) => self.config.warnings.push(format!("{error}; it is ignored")),
+        }
+        Ok(())
+    }
+
+    fn profile(&mut self, name: &str) -> Result<(), ConfigError> {
+        let fail = |message| ConfigError::new(Origin::Flag("--profile"), message);
+        if name.is_empty() || name.contains('/') {
+            return Err(fail(format!("{name:?} is not a profile's name; give NAME for NAME.config.toml")));
+        }
+        let path = self.places.state.join(format!("{name}.config.toml"));
+        let missing = || fail(format!("there is no profile {name:?}; put its keys in {}", path.display()));
+        let bytes = text::read(&path)?.ok_or_else(missing)?;
+        let layer = self.parse_file(&path, &bytes)?;
+        self.push(layer)
+    }
+
+    fn flags(&mut self, overrides: &Overrides) {
+        let settings = &mut self.config.settings;
+        let local = match &overrides.local_provider {
+            Some(name) => Some((name.as_str().into(), "--local-provider")),
+            None if overrides.oss => {
+                settings.get(&key("oss_provider")).map(|oss| (oss.value.clone(), "--oss"))
+            }
+            None => None,
+        };
+        if let Some((value, flag)) = local {
+            // A file's model belongs to that file's provider, and a local server would not have it.
+            let before = settings.get(&key("model_provider")).map(|setting| &setting.value);
+            let foreign = |model: &Setting| match before {
+                _ if matches!(model.origin, Origin::Flag(_)) => false,
+                Some(before) => *before != value,
+                None => model.value.as_str().is_some_and(is_hosted),
+            };
+            if settings.get(&key("model")).is_some_and(foreign) {
+                settings.remove(&key("model"));
+            }
+            settings.insert(key("model_provider"), Setting { value, origin: Origin::Flag(flag) });
+        }
+        if let Some(model) = &overrides.model {
+            settings.insert(
+                key("model"),
+                Setting { value: model.as_str().into(), origin: Origin::Flag("--model") },
+            );
+        }
+    }
+
+    fn finish(self, strict: bool) -> Result<Config, ConfigError> {
+        let Config { settings, mut warnings, files, .. } = self.config.clone();
+        if let Some((key, origin)) = self.unused.first().filter(|_| strict) {
+            return Err(ConfigError::new(origin.clone(), format!("ambit does not use {key}; remove it")));
+        }
+        warnings.extend(unused_warning(&self.unused));
+        let mut config = Config { settings, warnings, files, ..self.config.read()? };
+        check_servers(&config)?;
+        if let Some(file) = config.settings.get(&key("model_instructions_file")) {
+            let path = Path::new(file.value.as_str().unwrap_or_default());
+            let missing =
+                || ConfigError::new(file.origin.clone(), format!("there is no file {}", path.display()));
+            config.instructions = Some(text::decode(path, &text::read(path)?.ok_or_else(missing)?)?);
+        }
+        Ok(config)
+    }
+}
+
+fn is_hosted(model: &str) -> bool {
+    model.starts_with("claude-") || model.starts_with("gpt-") && !model.starts_with("gpt-oss")
+}
+
+/// One warning for all the keys that were passed over.
+fn unused_warning(unused: &[(String, Origin)]) -> Option<String> {
+    const SHOWN: usize = 20;
+    let mut list = Vec::new();
+    let mut last_file = None;
+    for (key, origin) in unused.iter().take(SHOWN) {
+        list.push(match origin {
+            Origin::Line { file, line, .. } if last_file.replace(file) == Some(file) => {
+                format!("{key} at line {line}")
+            }
+            _ => format!("{key} at {origin}"),
+        });
+    }
+    if unused.len() > SHOWN {
+        list.push(format!("and {} more", unused.len() - SHOWN));
+    }
+    (!list.is_empty()).then(|| format!("ignoring config keys that ambit does not use: {}", list.join(", ")))
+}
+
+/// Layers may each give a part of a server, so only the whole can be checked.
+fn check_servers(config: &Config) -> Result<(), ConfigError> {
+    for (path, setting) in &config.settings {
+        let [table, name, rest @ ..] = path.as_slice() else { continue };
+        let get = |last: &[&str]| {
+            let last = last.iter().map(|name| name.to_string());
+            config.settings.get(&[table.clone(), name.clone()].into_iter().chain(last).collect::<Vec<_>>())
+        };
+        let problem = match table.as_str() {
+            "mcp_servers" if get(&["enabled"]).is_some_and(|enabled| enabled.value == false) => continue,
+            "mcp_servers" if get(&["command"]).is_some() == get(&["url"]).is_some() => {
+                "needs either `command` or `url`, and not both"
+            }
+            "model_providers" if rest.first().is_some_and(|key| key == "auth") => {
+                if get(&["auth", "command"]).is_some() {
+                    continue;
+                }
+                "has an `auth` table without `command`"
+            }
+            _ => continue,
+        };
+        return Err(ConfigError::new(setting.origin.clone(), format!("`{}` {problem}", dotted(&path[..2]))));
+    }
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! Where a setting came from, and what was wrong with it.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+/// The place that gave a setting its value.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Origin {
+    /// Built in.
+    Default,
+    /// A file as a whole.
+    File(Arc<Path>),
+    /// A place in a file.
+    Line {
+        /// The file.
+        file: Arc<Path>,
+        /// Counted from 1.
+        line: usize,
+        /// Counted from 1, in characters.
+        column: usize,
+    },
+    /// A flag, such as `--model`.
+    Flag(&'static str),
+    /// All layers together.
+    Merged,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::File(file) => write!(f, "{}", file.display()),
+            Self::Line { file, line, column } => write!(f, "{}:{line}:{column}", file.display()),
+            Self::Flag(flag) => f.write_str(flag),
+            Self::Merged => f.write_str("config"),
+        }
+    }
+}
+
+/// A setting that cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{origin}: {message}")]
+pub struct ConfigError {
+    /// Where it stands.
+    pub origin: Origin,
+    /// The cause and the next step.
+    pub message: String,
+}
+
+impl ConfigError {
+    pub(crate) fn new(origin: Origin, message: impl Into<String>) -> Self {
+        Self { origin, message: message.into() }
+    }
+}
+
+/// A key as it would be typed: `prices."gpt-5.5".input`.
+pub(crate) fn dotted(path: &[String]) -> String {
+    let bare = |name: &str| {
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    };
+    let names = path.iter().map(|name| if bare(name) { name.clone() } else { format!("{name:?}") });
+    names.collect::<Vec<_>>().join(".")
+}

@@ -1,0 +1,59 @@
+//! The settings in force, in a form that is safe to print.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::Config;
+use crate::keys::{self, Kind};
+use crate::origin::dotted;
+
+/// One setting, with any secret in it hidden.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Shown {
+    /// The dotted key.
+    pub key: String,
+    /// The value. Its JSON form is also valid TOML.
+    pub value: Value,
+    /// `default`, `FILE:LINE:COLUMN` or a flag.
+    pub origin: String,
+}
+
+const HIDDEN: &str = "(hidden)";
+
+impl Config {
+    /// Every setting, sorted by key.
+    pub fn show(&self) -> Vec<Shown> {
+        let shown = self.settings.iter().map(|(path, setting)| Shown {
+            key: dotted(path),
+            value: match (kind_of(path), setting.value.as_str()) {
+                (Some(Kind::Secret), _) => HIDDEN.into(),
+                (Some(Kind::Url), Some(url)) => without_credentials(url).into(),
+                _ => setting.value.clone(),
+            },
+            origin: setting.origin.to_string(),
+        });
+        shown.collect()
+    }
+}
+
+fn kind_of(path: &[String]) -> Option<Kind> {
+    path.iter().try_fold(Kind::Table(keys::TOP), |kind, name| match kind {
+        Kind::Table(keys) => keys.iter().find(|key| key.name == name).map(|key| key.kind),
+        Kind::Map(inner) => Some(*inner),
+        _ => None,
+    })
+}
+
+/// Keys travel in an address's user part and in its query.
+fn without_credentials(url: &str) -> String {
+    let (url, query) =
+        url.split_once('?').map_or((url, String::new()), |(url, _)| (url, format!("?{HIDDEN}")));
+    match url.split_once("://").zip(url.rsplit_once('@')) {
+        Some(((scheme, rest), (_, host)))
+            if rest.split('/').next().is_some_and(|first| first.contains('@')) =>
+        {
+            format!("{scheme}://{HIDDEN}@{host}{query}")
+        }
+        _ => format!("{url}{query}"),
+    }
+}
