@@ -11,13 +11,15 @@
 mod event;
 mod item;
 mod model;
+mod record;
 mod text;
 mod tool;
 
 pub use event::{Activity, ActivityItem, CompactionMethod, ErrorMessage, Event, Guard, Status, Todo};
 pub use item::{Body, Item, Opaque, Part, Role, text_of};
 pub use model::{Delta, ErrorClass, ModelError, Reply, Request, StopReason, Usage};
-pub use text::{BYTES_PER_TOKEN, clip};
+pub use record::{Ending, Entry, Header, Kept, Origin, Prefix, Record};
+pub use text::{BYTES_PER_TOKEN, clip, one_line};
 pub use tool::{
     CallContext, CallKind, ChangeKind, Denial, Fact, FileChange, Permission, PlanStatus, PlanStep, ToolCall,
     ToolOutput, ToolResult, ToolSpec, Toolbox,

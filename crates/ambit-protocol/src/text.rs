@@ -16,9 +16,23 @@ pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
     format!("{}…{tokens} tokens truncated…{}", &text[..head], &text[tail..]).into()
 }
 
+/// The start of `text` as a single line of at most `max_chars` characters and an ellipsis.
+pub fn one_line(text: &str, max_chars: usize) -> String {
+    let mut chars = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars())).skip(1);
+    let mut line: String = chars.by_ref().take(max_chars).collect();
+    line.extend(chars.next().map(|_| '…'));
+    line
+}
+
 #[cfg(test)]
 mod tests {
-    use super::clip;
+    use super::*;
+
+    #[test]
+    fn one_line_folds_space_and_marks_a_cut() {
+        assert_eq!(one_line(" a\r\n\tb ", 3), "a b");
+        assert_eq!(one_line("日本語", 2), "日本…");
+    }
 
     #[test]
     fn keeps_both_ends_and_whole_characters() {

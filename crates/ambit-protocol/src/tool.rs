@@ -1,5 +1,6 @@
 //! Tools: what is offered, what is asked, and what came of it.
 
+use std::fmt;
 use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
@@ -178,6 +179,16 @@ pub struct Denial {
     /// Read from a failed command's output and confirmed by the evaluator, not seen directly.
     #[serde(default)]
     pub inferred: bool,
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} is refused ", self.access, self.target)?;
+        match self.source.as_str() {
+            "default" => write!(f, "because nothing in the policy grants it"),
+            source => write!(f, "by {source}"),
+        }
+    }
 }
 
 /// One named permission that a call needs a person to give.

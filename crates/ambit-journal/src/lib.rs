@@ -1,0 +1,79 @@
+//! The append-only record of a thread. Internal to ambit: no stability is promised.
+//!
+//! A journal is `threads/ID.jsonl`; uncut tool output lies beside it as `threads/ID/ITEM.txt`.
+//! docs/threads.md describes the format.
+//!
+//! Invariants:
+//! - Bytes are only ever appended. A damaged line is reported and passed over, and stays in the file.
+//! - Each record is one line and one write, which has reached the kernel when `append` returns.
+//! - Each line holds its own hash and the hash of the line before it.
+//! - One process at a time writes a thread. Any number may read it.
+//! - Files are private to the user, and hold none of the [`Secrets`].
+
+mod line;
+mod reader;
+mod search;
+mod secrets;
+mod store;
+mod writer;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use line::VERSION;
+pub use reader::{Damage, Line, Reader, Stored};
+pub use search::{Found, Query};
+pub use secrets::Secrets;
+pub use store::{Listing, Store};
+pub use writer::Journal;
+
+/// Why a journal could not be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The file system refused.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        /// What was being done.
+        action: &'static str,
+        /// To what.
+        path: PathBuf,
+        /// Why it failed.
+        cause: io::Error,
+    },
+    /// Another process holds the thread.
+    #[error(
+        "thread {0} is in use by another ambit process; wait for it, or go on in a copy with `ambit exec fork {0}`"
+    )]
+    Busy(String),
+    /// The format is from a later release.
+    #[error("{} is in journal format {version}, and this ambit reads up to {VERSION}; upgrade ambit", path.display())]
+    Newer {
+        /// The journal.
+        path: PathBuf,
+        /// Its format.
+        version: u64,
+    },
+    /// No thread has this id.
+    #[error("there is no thread `{0}`; `ambit log` lists the threads")]
+    NotFound(String),
+    /// Several ids start with this.
+    #[error("more than one thread's id starts with `{0}`; give more of it")]
+    Ambiguous(String),
+    /// A fork was asked for at a turn that the thread does not have.
+    #[error("the thread has {turns} turns, so it cannot be forked after turn {turn}")]
+    NoSuchTurn {
+        /// The turn asked for.
+        turn: u64,
+        /// How many there are.
+        turns: u64,
+    },
+}
+
+fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Io { action, path: path.to_owned(), cause }
+}
+
+/// Where the uncut output of an item is kept.
+fn spill_path(journal: &Path, item: u64) -> PathBuf {
+    journal.with_extension("").join(format!("{item}.txt"))
+}

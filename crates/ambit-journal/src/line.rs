@@ -1,0 +1,67 @@
+//! The format of one line.
+
+use ambit_protocol::Record;
+use serde::Deserialize;
+
+/// The format that this release writes.
+pub const VERSION: u64 = 1;
+
+const HASH_KEY: &str = ",\"hash\":\"";
+const HASH_DIGITS: usize = 32;
+
+/// What a line holds before its hash.
+#[derive(Deserialize)]
+pub(crate) struct Envelope {
+    pub prev: String,
+    pub time: u64,
+    pub full_hash: Option<String>,
+    pub record: Record,
+}
+
+/// Why a line holds no record.
+pub(crate) enum Fault {
+    Damaged(&'static str),
+    Newer(u64),
+}
+
+/// The first 128 bits of BLAKE3, in hex.
+pub(crate) fn hash(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex()[..HASH_DIGITS].to_owned()
+}
+
+/// A whole line around a record's JSON, and its hash. The hash covers all that stands before its key.
+pub(crate) fn encode(prev: &str, time: u64, full_hash: Option<&str>, record: &str) -> (String, String) {
+    let full_hash = full_hash.map(|hash| format!("\"full_hash\":\"{hash}\",")).unwrap_or_default();
+    let mut line =
+        format!("{{\"version\":{VERSION},\"prev\":\"{prev}\",\"time\":{time},{full_hash}\"record\":{record}");
+    let hash = hash(line.as_bytes());
+    line.extend([HASH_KEY, &hash, "\"}\n"]);
+    (line, hash)
+}
+
+/// Reads a line that has no space around it, and returns it with its hash.
+pub(crate) fn decode(line: &[u8], is_first: bool) -> Result<(Envelope, String), Fault> {
+    let checked = line.strip_suffix(b"\"}").and_then(|rest| {
+        let (rest, digits) = rest.split_at_checked(rest.len().checked_sub(HASH_DIGITS)?)?;
+        Some(hash(rest.strip_suffix(HASH_KEY.as_bytes())?)).filter(|hash| hash.as_bytes() == digits)
+    });
+    if let Some(hash) = &checked
+        && line.starts_with(format!("{{\"version\":{VERSION},").as_bytes())
+    {
+        let envelope = serde_json::from_slice(line).map_err(|_| Fault::Damaged("holds an unknown record"))?;
+        return Ok((envelope, hash.clone()));
+    }
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    match serde_json::from_slice(line) {
+        // A later format may hash differently, so the first line is taken at its word.
+        Ok(Versioned { version }) if version > VERSION && (is_first || checked.is_some()) => {
+            Err(Fault::Newer(version))
+        }
+        Ok(_) => Err(Fault::Damaged("does not match its hash")),
+        Err(error) if error.is_eof() => Err(Fault::Damaged("is torn")),
+        Err(_) => Err(Fault::Damaged("is damaged")),
+    }
+}

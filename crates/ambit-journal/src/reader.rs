@@ -1,0 +1,179 @@
+//! Reading a journal a line at a time.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use ambit_protocol::{Entry, Record, Reply};
+
+use crate::line::{self, Fault};
+use crate::{Error, failed, spill_path};
+
+/// Yields a journal's lines in order, holding only one in memory.
+pub struct Reader {
+    path: PathBuf,
+    file: BufReader<File>,
+    buffer: Vec<u8>,
+    number: u64,
+    /// A record that waits behind the report of a gap before it.
+    held: Option<Stored>,
+    after_damage: bool,
+    pub(crate) last_hash: String,
+    pub(crate) ends_in_newline: bool,
+}
+
+/// What a line turned out to be.
+#[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "lines are looked at one at a time, and nearly all are records"
+)]
+pub enum Line {
+    /// A record that matches its hash.
+    Record(Stored),
+    /// Something else.
+    Damaged(Damage),
+}
+
+/// A record as it was stored.
+#[derive(Debug)]
+pub struct Stored {
+    /// Its line in the file, from 1.
+    pub line: u64,
+    /// When it was written, in milliseconds since 1970.
+    pub time: u64,
+    /// The record.
+    pub record: Record,
+    pub(crate) full_hash: Option<String>,
+}
+
+/// A fault in a journal.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Damage {
+    /// The line, from 1.
+    pub line: u64,
+    /// What is wrong with it.
+    pub problem: &'static str,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {} {}", self.line, self.problem)
+    }
+}
+
+impl Reader {
+    /// Opens the journal at `path`, which may be in use.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let file = File::open(path).map_err(failed("open", path))?;
+        Ok(Self {
+            path: path.to_owned(),
+            file: BufReader::with_capacity(64 << 10, file),
+            buffer: Vec::new(),
+            number: 0,
+            held: None,
+            after_damage: false,
+            last_hash: String::new(),
+            ends_in_newline: true,
+        })
+    }
+
+    /// The sound records alone.
+    pub fn records(self) -> impl Iterator<Item = Result<Stored, Error>> {
+        self.filter_map(|line| match line {
+            Ok(Line::Record(stored)) => Some(Ok(stored)),
+            Ok(Line::Damaged(_)) => None,
+            Err(error) => Some(Err(error)),
+        })
+    }
+
+    /// The model's side of the thread, for playing it again.
+    pub fn replies(self) -> Result<Vec<Reply>, Error> {
+        let mut replies = Vec::new();
+        for stored in self.records() {
+            if let Record::Reply { entries, usage } = stored?.record {
+                let items = entries.iter().map(|entry| (*entry.item).clone()).collect();
+                replies.push(Reply { items, usage, ..Reply::default() });
+            }
+        }
+        Ok(replies)
+    }
+
+    /// Checks every line, the chain and every file of uncut output. Returns the count of sound records too.
+    pub fn verify(self) -> Result<(u64, Vec<Damage>), Error> {
+        let path = self.path.clone();
+        let (mut records, mut damage) = (0, Vec::new());
+        for line in self {
+            match line? {
+                Line::Damaged(found) => damage.push(found),
+                Line::Record(stored) => {
+                    records += 1;
+                    if stored.full_hash.is_some() && stored.full_output(&path).is_none() {
+                        let problem = "names a file of full output that is missing or changed";
+                        damage.push(Damage { line: stored.line, problem });
+                    }
+                }
+            }
+        }
+        Ok((records, damage))
+    }
+
+    fn read(&mut self) -> Result<Option<Line>, Error> {
+        if let Some(stored) = self.held.take() {
+            return Ok(Some(Line::Record(stored)));
+        }
+        let text = loop {
+            self.buffer.clear();
+            if self.file.read_until(b'\n', &mut self.buffer).map_err(failed("read", &self.path))? == 0 {
+                return Ok(None);
+            }
+            self.number += 1;
+            self.ends_in_newline = self.buffer.ends_with(b"\n");
+            // A journal that has been through an editor or a Windows checkout is still sound.
+            let text = self.buffer.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.buffer).trim_ascii();
+            if !text.is_empty() {
+                break text;
+            }
+        };
+        let (envelope, hash) = match line::decode(text, self.number == 1) {
+            Ok(sound) => sound,
+            Err(Fault::Newer(version)) => return Err(Error::Newer { path: self.path.clone(), version }),
+            Err(Fault::Damaged(problem)) => {
+                self.after_damage = true;
+                return Ok(Some(Line::Damaged(Damage { line: self.number, problem })));
+            }
+        };
+        let line::Envelope { prev, time, full_hash, record } = envelope;
+        let stored = Stored { line: self.number, time, record, full_hash };
+        let explained = std::mem::take(&mut self.after_damage);
+        if prev == std::mem::replace(&mut self.last_hash, hash) || explained {
+            return Ok(Some(Line::Record(stored)));
+        }
+        self.held = Some(stored);
+        let problem = "does not follow the line before it: lines were removed, added or moved";
+        Ok(Some(Line::Damaged(Damage { line: self.number, problem })))
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Result<Line, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().transpose()
+    }
+}
+
+impl Stored {
+    /// The whole text of one of this record's entries: for an output that was cut, the uncut one.
+    pub fn full_text<'a>(&self, entry: &'a Entry, journal: &Path) -> Cow<'a, str> {
+        self.full_output(journal).map_or_else(|| entry.item.text(), Cow::Owned)
+    }
+
+    pub(crate) fn full_output(&self, journal: &Path) -> Option<String> {
+        let (Record::Output { entry, .. }, Some(hash)) = (&self.record, &self.full_hash) else { return None };
+        let text = fs::read_to_string(spill_path(journal, entry.id)).ok()?;
+        (line::hash(text.as_bytes()) == *hash).then_some(text)
+    }
+}

@@ -1,0 +1,155 @@
+//! The folder of threads.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use ambit_protocol::{Header, Origin, Record, one_line};
+
+use crate::{Error, Journal, Reader, Secrets, failed};
+
+/// All the threads of one user.
+pub struct Store {
+    folder: PathBuf,
+}
+
+/// A thread, as a list shows it.
+pub struct Listing {
+    /// Its id.
+    pub id: String,
+    /// Its journal.
+    pub path: PathBuf,
+    /// When it was last written.
+    pub updated: SystemTime,
+    /// The workspace that it began in. Empty if that record is damaged.
+    pub workspace: String,
+    /// The start of its first message.
+    pub title: String,
+}
+
+impl Store {
+    /// The threads under ambit's state folder. Nothing is made until a thread is.
+    pub fn new(state: &Path) -> Self {
+        Self { folder: state.join("threads") }
+    }
+
+    /// Begins a thread, and returns its journal with the record that opens it.
+    pub fn create(&self, workspace: &Path, secrets: Secrets) -> Result<(Journal, Record), Error> {
+        let (mut journal, header) = self.empty(workspace, secrets)?;
+        let record = Record::Thread(header);
+        journal.append(&record, None)?;
+        Ok((journal, record))
+    }
+
+    fn empty(&self, workspace: &Path, secrets: Secrets) -> Result<(Journal, Header), Error> {
+        let id = uuid::Uuid::now_v7().to_string();
+        let journal = Journal::create(&self.folder.join(format!("{id}.jsonl")), secrets)?;
+        let workspace = workspace.to_string_lossy().into_owned();
+        Ok((journal, Header { cache_key: id.clone(), id, workspace, parent: None }))
+    }
+
+    /// Begins a thread with the first `turns` turns of the journal at `parent`, or with all of them. Hands
+    /// each record of the new thread to `apply`.
+    pub fn fork(
+        &self,
+        parent: &Path,
+        turns: Option<u64>,
+        workspace: &Path,
+        secrets: Secrets,
+        mut apply: impl FnMut(&Record),
+    ) -> Result<Journal, Error> {
+        let (mut found, mut old) = (0, None);
+        for stored in Reader::open(parent)?.records() {
+            match stored?.record {
+                Record::Thread(header) => old = Some(header),
+                Record::TurnStarted => found += 1,
+                _ => {}
+            }
+        }
+        let mut left = turns.unwrap_or(found);
+        if left > found {
+            return Err(Error::NoSuchTurn { turn: left, turns: found });
+        }
+        let (mut journal, mut header) = self.empty(workspace, secrets)?;
+        if let Some(old) = old {
+            (header.cache_key, header.parent) = (old.cache_key, Some(old.id));
+        }
+        let header = Record::Thread(header);
+        journal.append(&header, None)?;
+        apply(&header);
+        for stored in Reader::open(parent)?.records() {
+            let stored = stored?;
+            match stored.record {
+                Record::Thread(_) => continue,
+                Record::TurnStarted if left == 0 => break,
+                Record::TurnStarted => left -= 1,
+                _ => {}
+            }
+            journal.append_at(&stored.record, stored.full_output(parent), stored.time)?;
+            apply(&stored.record);
+        }
+        Ok(journal)
+    }
+
+    /// The journal of the thread whose id is `name`, or starts with it.
+    pub fn find(&self, name: &str) -> Result<PathBuf, Error> {
+        let wanted = name.trim().to_ascii_lowercase();
+        let mut files = self.files()?;
+        files.retain(|(id, _)| !wanted.is_empty() && id.starts_with(&wanted));
+        files.sort();
+        match files.as_slice() {
+            [] => Err(Error::NotFound(name.to_owned())),
+            [(id, path), rest @ ..] if rest.is_empty() || *id == wanted => Ok(path.clone()),
+            _ => Err(Error::Ambiguous(name.to_owned())),
+        }
+    }
+
+    /// The threads, the last written first. Each is opened only when it is reached.
+    pub fn list(&self) -> Result<impl Iterator<Item = Listing> + use<>, Error> {
+        let dated =
+            |(id, path): (String, PathBuf)| Some((fs::metadata(&path).ok()?.modified().ok()?, id, path));
+        let mut files: Vec<_> = self.files()?.into_iter().filter_map(dated).collect();
+        files.sort();
+        Ok(files.into_iter().rev().map(|(updated, id, path)| {
+            let mut listing = Listing { id, path, updated, workspace: String::new(), title: String::new() };
+            // One unreadable thread must not hide the others.
+            if let Err(error) = listing.read() {
+                listing.title = format!("({error})");
+            }
+            listing
+        }))
+    }
+
+    fn files(&self) -> Result<Vec<(String, PathBuf)>, Error> {
+        let entries = match fs::read_dir(&self.folder) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(failed("list", &self.folder))?,
+        };
+        let journal = |entry: fs::DirEntry| {
+            Some((entry.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned(), entry.path()))
+        };
+        Ok(entries.flatten().filter_map(journal).collect())
+    }
+}
+
+impl Listing {
+    fn read(&mut self) -> Result<(), Error> {
+        for stored in Reader::open(&self.path)?.records() {
+            match stored?.record {
+                Record::Thread(header) => self.workspace = header.workspace,
+                Record::Message { entry } if entry.origin == Origin::User => {
+                    self.title = one_line(&entry.item.text(), 60);
+                    break;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the thread began in this workspace, or may have.
+    pub fn belongs_to(&self, workspace: &Path) -> bool {
+        self.workspace.is_empty() || self.workspace == workspace.to_string_lossy()
+    }
+}

@@ -1,0 +1,124 @@
+//! Appending to a journal.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use ambit_protocol::Record;
+
+use crate::{Damage, Error, Line, Reader, Secrets, failed, line, spill_path};
+
+/// A journal that this process alone may write, until it is dropped.
+pub struct Journal {
+    id: String,
+    path: PathBuf,
+    file: File,
+    secrets: Secrets,
+    last_hash: String,
+    /// The file ends in part of a line, which the next one must not be joined to.
+    torn: bool,
+}
+
+impl Journal {
+    /// Makes an empty journal.
+    pub(crate) fn create(path: &Path, secrets: Secrets) -> Result<Self, Error> {
+        let file = private_file(path, OpenOptions::new().append(true).create_new(true))?;
+        Self::lock(path, file, secrets)
+    }
+
+    /// Takes up the journal at `path`. Hands each sound record to `apply`, and returns the faults found.
+    pub fn resume(
+        path: &Path,
+        secrets: Secrets,
+        mut apply: impl FnMut(&Record),
+    ) -> Result<(Self, Vec<Damage>), Error> {
+        let file = OpenOptions::new().append(true).open(path).map_err(failed("open", path))?;
+        let mut journal = Self::lock(path, file, secrets)?;
+        let (mut reader, mut damage) = (Reader::open(path)?, Vec::new());
+        for line in &mut reader {
+            match line? {
+                Line::Record(stored) => apply(&stored.record),
+                Line::Damaged(found) => damage.push(found),
+            }
+        }
+        (journal.last_hash, journal.torn) = (reader.last_hash, !reader.ends_in_newline);
+        Ok((journal, damage))
+    }
+
+    fn lock(path: &Path, file: File, secrets: Secrets) -> Result<Self, Error> {
+        let id = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        match file.try_lock() {
+            Ok(()) => {
+                Ok(Self { id, path: path.to_owned(), file, secrets, last_hash: String::new(), torn: false })
+            }
+            Err(TryLockError::WouldBlock) => Err(Error::Busy(id)),
+            Err(TryLockError::Error(cause)) => Err(failed("lock", path)(cause)),
+        }
+    }
+
+    /// The thread's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The journal's file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Appends a record. `full` is the uncut text of a [`Record::Output`].
+    pub fn append(&mut self, record: &Record, full: Option<String>) -> Result<(), Error> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        self.append_at(record, full, u64::try_from(now.as_millis()).unwrap_or(u64::MAX))
+    }
+
+    pub(crate) fn append_at(
+        &mut self,
+        record: &Record,
+        full: Option<String>,
+        time: u64,
+    ) -> Result<(), Error> {
+        let full_hash = match (record, full) {
+            (Record::Output { entry, .. }, Some(text)) => Some(self.spill(entry.id, text)?),
+            _ => None,
+        };
+        let json = serde_json::to_string(record).and_then(|json| self.secrets.redact_json(json));
+        let json = json.map_err(io::Error::from).map_err(failed("write", &self.path))?;
+        let (mut line, hash) = line::encode(&self.last_hash, time, full_hash.as_deref(), &json);
+        // It counts as torn until the write has succeeded.
+        if std::mem::replace(&mut self.torn, true) {
+            line.insert(0, '\n');
+        }
+        self.file.write_all(line.as_bytes()).map_err(failed("write", &self.path))?;
+        (self.last_hash, self.torn) = (hash, false);
+        Ok(())
+    }
+
+    /// Waits until all that was appended is on the disk, and so safe from a power cut too.
+    pub fn sync(&self) -> Result<(), Error> {
+        self.file.sync_data().map_err(failed("write", &self.path))
+    }
+
+    fn spill(&self, item: u64, mut text: String) -> Result<String, Error> {
+        self.secrets.redact(&mut text);
+        let path = spill_path(&self.path, item);
+        // A crash may have left a file for this number without its record.
+        let mut file = private_file(&path, OpenOptions::new().write(true).create(true).truncate(true))?;
+        if let Err(cause) = file.write_all(text.as_bytes()) {
+            // On a full disk, the room is better spent on resuming.
+            let _ = fs::remove_file(&path);
+            return Err(failed("write", &path)(cause));
+        }
+        Ok(line::hash(text.as_bytes()))
+    }
+}
+
+/// Opens a file that only the user can read, making its folders likewise.
+fn private_file(path: &Path, options: &mut OpenOptions) -> Result<File, Error> {
+    if let Some(folder) = path.parent() {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed("create", folder))?;
+    }
+    options.mode(0o600).open(path).map_err(failed("create", path))
+}
