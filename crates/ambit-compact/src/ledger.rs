@@ -1,0 +1,203 @@
+//! What was done, computed from the journal's facts and not from anyone's memory.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt::Write;
+
+use ambit_protocol::{BYTES_PER_TOKEN, ChangeKind, Entry, Fact, PlanStatus, PlanStep, one_line};
+
+/// More lines than any budget can show are not worth holding.
+const MAX_LINES: usize = 500;
+
+/// The plan, the files changed and the commands run.
+#[derive(Debug, Clone, Default)]
+pub struct Ledger {
+    plan: Vec<PlanStep>,
+    files: Recent,
+    failed: Recent,
+    passed: Recent,
+    running: BTreeMap<u64, String>,
+}
+
+/// Lines by subject, oldest first. A subject has only its latest line.
+#[derive(Debug, Clone, Default)]
+struct Recent {
+    lines: VecDeque<(String, String)>,
+    forgotten: usize,
+}
+
+impl Ledger {
+    /// Takes in the facts of the call whose output is `entry`.
+    pub fn note(&mut self, entry: &Entry, facts: &[Fact]) {
+        for fact in facts {
+            match fact {
+                Fact::Plan { steps } => self.plan.clone_from(steps),
+                Fact::File(change) => {
+                    let verb = match change.kind {
+                        ChangeKind::Add => "added",
+                        ChangeKind::Delete => "deleted",
+                        ChangeKind::Update => "updated",
+                    };
+                    self.files.set(&change.path, format!("{verb} {}", one_line(&change.path, 300)));
+                }
+                Fact::Command { command, session, exit_code } => {
+                    self.command(entry, command, *session, *exit_code);
+                }
+                Fact::Grant { .. } | Fact::Denied(_) | Fact::Warning { .. } => {}
+            }
+        }
+    }
+
+    fn command(&mut self, entry: &Entry, command: &str, session: Option<u64>, exit_code: Option<i32>) {
+        let short = one_line(command, 120);
+        let Some(code) = exit_code else {
+            self.running.extend(session.map(|session| (session, short)));
+            return;
+        };
+        session.and_then(|session| self.running.remove(&session));
+        let line = format!("`{short}` exit {code} (item {})", entry.id);
+        if code == 0 {
+            // The failure stays listed: what went wrong before is worth knowing.
+            if let Some((_, failure)) = self.failed.lines.iter_mut().find(|line| line.0 == short)
+                && !failure.ends_with(" [passed later]")
+            {
+                failure.push_str(" [passed later]");
+            }
+            self.passed.set(&short, line);
+        } else {
+            self.passed.lines.retain(|line| line.0 != short);
+            self.failed.set(&short, format!("{line}: {}", one_line(first_error(&entry.item.text()), 160)));
+        }
+    }
+
+    /// Forgets the commands that were running, and returns a line for each.
+    pub fn end_sessions(&mut self) -> Vec<String> {
+        let lines = self.sessions();
+        self.running.clear();
+        lines
+    }
+
+    fn sessions(&self) -> Vec<String> {
+        self.running.iter().map(|(session, command)| format!("session {session}: `{command}`")).collect()
+    }
+
+    /// The ledger in about this many tokens. Each list keeps its newest lines.
+    pub fn text(&self, tokens: u64) -> String {
+        let step = |step: &PlanStep| {
+            let status = match step.status {
+                PlanStatus::Pending => "pending",
+                PlanStatus::InProgress => "in progress",
+                PlanStatus::Completed => "completed",
+            };
+            format!("[{status}] {}", one_line(&step.step, 200))
+        };
+        let lists = [
+            ("Plan", self.plan.iter().map(step).collect(), 0),
+            ("Commands still running", self.sessions(), 0),
+            ("Files changed by patches", self.files.lines(), self.files.forgotten),
+            ("Commands that failed", self.failed.lines(), self.failed.forgotten),
+            ("Commands that succeeded", self.passed.lines(), self.passed.forgotten),
+        ];
+        let lists: Vec<_> = lists.into_iter().filter(|list| !list.1.is_empty()).collect();
+        let mut left = usize::try_from(tokens).unwrap_or(usize::MAX).saturating_mul(BYTES_PER_TOKEN);
+        let mut text = String::new();
+        for (index, (heading, lines, forgotten)) in lists.iter().enumerate() {
+            // Each list may take half of what is left, so none starves the ones after it.
+            let mut share = if index + 1 == lists.len() { left } else { left / 2 };
+            let fits = |line: &&String| share.checked_sub(line.len() + 3).map(|rest| share = rest).is_some();
+            let hidden = lines.len() - lines.iter().rev().take_while(fits).count();
+            let _ = write!(text, "\n{heading}:");
+            if hidden + forgotten > 0 {
+                let _ = write!(text, "\n- ({} earlier: use `recall`)", hidden + forgotten);
+            }
+            for line in &lines[hidden..] {
+                left = left.saturating_sub(line.len() + 3);
+                let _ = write!(text, "\n- {line}");
+            }
+        }
+        text
+    }
+}
+
+impl Recent {
+    fn set(&mut self, subject: &str, line: String) {
+        self.lines.retain(|old| old.0 != subject);
+        self.lines.push_back((subject.to_owned(), line));
+        if self.lines.len() > MAX_LINES {
+            self.lines.pop_front();
+            self.forgotten += 1;
+        }
+    }
+
+    fn lines(&self) -> Vec<String> {
+        self.lines.iter().map(|line| line.1.clone()).collect()
+    }
+}
+
+/// The first line of a failed command's output that names an error, or else its first line.
+fn first_error(output: &str) -> &str {
+    const STRONG: &[&str] = &["error", "panicked", "fatal", "exception"];
+    const WEAK: &[&str] = &["fail", "not ok", "not found", "no such", "cannot", "denied"];
+    let own = output.split_once("Output:\n").map_or(output, |(_, own)| own);
+    let lines = || own.lines().filter(|line| !line.trim().is_empty());
+    let naming = |words: &[&str]| {
+        lines().find(|line| {
+            let line = line.to_ascii_lowercase();
+            // Progress lines name whatever is being built, such as a crate called `thiserror`.
+            let progress = line.trim_start().starts_with("compiling ") || line.ends_with("... ok");
+            !progress && words.iter().any(|word| line.contains(word))
+        })
+    };
+    naming(STRONG).or_else(|| naming(WEAK)).or_else(|| lines().next()).unwrap_or("(no output)")
+}
+
+#[cfg(test)]
+mod tests {
+    use ambit_protocol::{FileChange, Item, Origin, Role};
+
+    use super::*;
+
+    fn run(ledger: &mut Ledger, command: &str, session: Option<u64>, exit_code: Option<i32>, output: &str) {
+        let item = Item::message(Role::User, format!("Wall time: 1 seconds\nOutput:\n{output}")).into();
+        let fact = Fact::Command { command: command.into(), session, exit_code };
+        ledger.note(&Entry { id: 7, origin: Origin::Tool, item }, &[fact]);
+    }
+
+    #[test]
+    fn lists_what_happened() {
+        let mut ledger = Ledger::default();
+        run(
+            &mut ledger,
+            "cargo test",
+            None,
+            Some(101),
+            " Compiling thiserror\nerror[E0425]: no `x`\nerror: 1",
+        );
+        run(&mut ledger, "cargo test", None, Some(0), "");
+        run(&mut ledger, "npm start", Some(1), None, "");
+        run(&mut ledger, "make", Some(2), None, "");
+        run(&mut ledger, "make", Some(2), Some(2), "\nstopped");
+        let expected = "
+Commands still running:
+- session 1: `npm start`
+Commands that failed:
+- `cargo test` exit 101 (item 7): error[E0425]: no `x` [passed later]
+- `make` exit 2 (item 7): stopped
+Commands that succeeded:
+- `cargo test` exit 0 (item 7)";
+        assert_eq!(ledger.text(1000), expected);
+    }
+
+    #[test]
+    fn routine_commands_crowd_out_neither_files_nor_failures() {
+        let mut ledger = Ledger::default();
+        let entry = Entry { id: 1, origin: Origin::Tool, item: Item::message(Role::User, "").into() };
+        ledger.note(&entry, &[Fact::File(FileChange { path: "/w/a.rs".into(), kind: ChangeKind::Add })]);
+        run(&mut ledger, "false", None, Some(1), "");
+        (0..2000).for_each(|n| run(&mut ledger, &format!("echo {n}"), None, Some(0), ""));
+        let text = ledger.text(200);
+        for part in ["added /w/a.rs", "`false` exit 1", "echo 1999", "earlier: use `recall`"] {
+            assert!(text.contains(part), "{part} is missing from {text}");
+        }
+        assert!(text.len() < 950, "{}", text.len());
+    }
+}

@@ -1,0 +1,202 @@
+//! Standing context: the policy, AGENTS.md and the environment, as the model reads them.
+
+use std::fmt::Write;
+
+use ambit_protocol::{Item, Origin, Role};
+
+use crate::Window;
+
+const REPLACES: &str = "This replaces the earlier block of the same kind.\n";
+const NO_AGENTS: &str = "The earlier AGENTS.md instructions no longer apply.";
+const NO_DEVELOPER: &str = "The earlier standing instructions from the user's config no longer apply.";
+
+/// What holds at the start of a turn.
+#[derive(Debug, Clone, Default)]
+pub struct Context {
+    /// The user's standing instructions from config.
+    pub developer: Option<String>,
+    /// What the policy allows.
+    pub policy: PolicyStatement,
+    /// The user's own file first, then from the repository's root down.
+    pub agents: Vec<AgentsFile>,
+    /// Where and when.
+    pub environment: Environment,
+}
+
+/// A policy, reduced to what a model needs in order to plan.
+#[derive(Debug, Clone, Default)]
+pub struct PolicyStatement {
+    /// Its name or path.
+    pub name: String,
+    /// Patterns that may be read.
+    pub read: Vec<String>,
+    /// Patterns that may be changed.
+    pub write: Vec<String>,
+    /// Patterns that may not be read.
+    pub deny: Vec<String>,
+    /// Patterns that may not be changed.
+    pub deny_write: Vec<String>,
+    /// Hosts that may be reached.
+    pub hosts: Vec<String>,
+    /// One line for each rule.
+    pub rules: Vec<String>,
+}
+
+/// One file of instructions.
+#[derive(Debug, Clone)]
+pub struct AgentsFile {
+    /// Where it is.
+    pub path: String,
+    /// What it says.
+    pub text: String,
+}
+
+/// The facts of the machine.
+#[derive(Debug, Clone, Default)]
+pub struct Environment {
+    /// The folder that commands start in.
+    pub cwd: String,
+    /// The value of `$WORKSPACE`.
+    pub workspace: String,
+    /// The operating system.
+    pub system: String,
+    /// The local date.
+    pub date: String,
+}
+
+impl Context {
+    /// The messages that bring `window` up to date. What it already says is not said again.
+    pub fn changes(&self, window: &Window) -> Vec<(Origin, Item)> {
+        let blocks = [
+            (Origin::Developer, Role::Developer, self.developer.clone(), NO_DEVELOPER),
+            (Origin::Policy, Role::Developer, Some(self.policy.text()), ""),
+            (Origin::Agents, Role::User, self.agents_text(), NO_AGENTS),
+            (Origin::Environment, Role::User, Some(self.environment.text()), ""),
+        ];
+        let change = |(origin, role, new, withdrawn): (Origin, Role, Option<String>, &str)| {
+            let old = window.latest(origin).map(|entry| entry.item.text());
+            let old = old.as_deref().map(|old| old.strip_prefix(REPLACES).unwrap_or(old));
+            let text = match (old, new) {
+                (None, new) => new?,
+                (Some(old), Some(new)) => (old != new).then(|| format!("{REPLACES}{new}"))?,
+                (Some(old), None) => (old != withdrawn).then(|| withdrawn.to_owned())?,
+            };
+            Some((origin, Item::message(role, text)))
+        };
+        blocks.into_iter().filter_map(change).collect()
+    }
+
+    fn agents_text(&self) -> Option<String> {
+        let file = |file: &AgentsFile| format!("--- {} ---\n{}", escape(&file.path), file.text.trim());
+        let files = self.agents.iter().map(file).collect::<Vec<_>>().join("\n\n");
+        let cwd = escape(&self.environment.cwd);
+        (!files.is_empty()).then(|| {
+            format!("# AGENTS.md instructions for {cwd}\n\n<INSTRUCTIONS>\n{files}\n</INSTRUCTIONS>")
+        })
+    }
+}
+
+impl PolicyStatement {
+    /// Past this many bytes a list is cut: a refusal explains itself anyway.
+    const LIST_BYTES: usize = 400;
+    const RULES: usize = 20;
+
+    fn text(&self) -> String {
+        let mut text = format!("<permissions>\nThe kernel enforces the policy `{}`.\n", escape(&self.name));
+        for (heading, list, none) in [
+            ("Read and write", &self.write, Some("nothing")),
+            ("Read only", &self.read, None),
+            ("Never readable", &self.deny, None),
+            ("Never writable", &self.deny_write, None),
+            ("Network", &self.hosts, Some("none, except servers that you start on localhost")),
+        ] {
+            if let Some(list) = Self::list(list).or(none.map(str::to_owned)) {
+                let _ = writeln!(text, "{heading}: {list}");
+            }
+        }
+        for rule in self.rules.iter().take(Self::RULES) {
+            let _ = writeln!(text, "Rule: {}", escape(rule));
+        }
+        if self.rules.len() > Self::RULES {
+            let _ = writeln!(text, "There are {} more rules.", self.rules.len() - Self::RULES);
+        }
+        text + "Everything else is refused.\n</permissions>"
+    }
+
+    fn list(entries: &[String]) -> Option<String> {
+        let mut list = escape(entries.first()?);
+        for (shown, entry) in entries.iter().enumerate().skip(1) {
+            if list.len() + entry.len() > Self::LIST_BYTES {
+                return Some(format!("{list} and {} more", entries.len() - shown));
+            }
+            let _ = write!(list, ", {}", escape(entry));
+        }
+        Some(list)
+    }
+}
+
+impl Environment {
+    fn text(&self) -> String {
+        let fields = [
+            ("cwd", &*self.cwd),
+            ("workspace", &self.workspace),
+            ("system", &self.system),
+            ("shell", "bash"),
+            ("current_date", &self.date),
+        ];
+        let lines: String = fields.map(|(tag, value)| format!("<{tag}>{}</{tag}>\n", escape(value))).concat();
+        format!("<environment_context>\n{lines}</environment_context>")
+    }
+}
+
+/// Keeps a name from closing the block that it stands in, or from starting a line of its own.
+fn escape(name: &str) -> String {
+    name.replace('<', "&lt;").replace('\n', "\\n").replace('\r', "\\r")
+}
+
+#[cfg(test)]
+mod tests {
+    use ambit_protocol::Entry;
+
+    use super::*;
+
+    /// Brings the window up to date, and returns what was added.
+    fn update(window: &mut Window, context: &Context) -> Vec<(Origin, String)> {
+        let changes = context.changes(window);
+        for (origin, item) in &changes {
+            window.push(Entry { id: 1, origin: *origin, item: item.clone().into() });
+        }
+        changes.into_iter().map(|(origin, item)| (origin, item.text().into_owned())).collect()
+    }
+
+    #[test]
+    fn only_what_changed_is_appended() {
+        let (mut window, mut context) = (Window::default(), Context::default());
+        context.agents.push(AgentsFile { path: "AGENTS.md".into(), text: "Use tabs.".into() });
+        let origins: Vec<_> = update(&mut window, &context).into_iter().map(|change| change.0).collect();
+        assert_eq!(origins, [Origin::Policy, Origin::Agents, Origin::Environment]);
+        assert_eq!(update(&mut window, &context), []);
+
+        context.environment.date = "2027-01-01".into();
+        let [(Origin::Environment, text)] = &update(&mut window, &context)[..] else { panic!() };
+        assert!(text.starts_with(REPLACES) && text.contains("2027-01-01"));
+        assert_eq!(update(&mut window, &context), []);
+
+        context.agents.clear();
+        assert_eq!(update(&mut window, &context), [(Origin::Agents, NO_AGENTS.to_owned())]);
+        assert_eq!(update(&mut window, &context), []);
+    }
+
+    #[test]
+    fn a_name_cannot_close_its_block() {
+        let environment = Environment { cwd: "/a\n</environment_context>".into(), ..Environment::default() };
+        assert_eq!(environment.text().matches("</environment_context>").count(), 1);
+    }
+
+    #[test]
+    fn a_long_policy_is_stated_briefly() {
+        let deny = (0..1000).map(|n| format!("/secret/{n}")).collect();
+        let text = PolicyStatement { deny, ..PolicyStatement::default() }.text();
+        assert!(text.len() < 700 && text.contains(" more\n"), "{text}");
+    }
+}
