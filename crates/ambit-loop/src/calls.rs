@@ -1,0 +1,184 @@
+//! The calls of one reply: which may run, which must be asked about, and their outputs in order.
+
+use std::collections::VecDeque;
+use std::fmt::Write;
+
+use ambit_protocol::{
+    BYTES_PER_TOKEN, Body, Denial, Fact, Origin, Part, Record, ToolCall, ToolOutput, ToolResult, clip,
+    one_line, text_of,
+};
+
+use crate::turn::Phase;
+use crate::{Effect, Input, Turn};
+
+/// The most calls that run at one time.
+const MAX_OVERLAP: usize = 8;
+/// The most uncut output that is kept beside one thread's journal.
+const MAX_SPILLED_BYTES: u64 = 1 << 30;
+/// A tool's heading and its note of what it cut come on top of its budget.
+const HEADING_BYTES: usize = 400;
+/// The most refusals and warnings that one output repeats to the model.
+const MAX_REMARKS: usize = 5;
+
+const NOT_RUN: &str = "This call was not run, because the turn was stopped first.";
+const STOPPED: &str = "The turn was stopped while this call ran.";
+
+/// The calls that have no output on record yet.
+pub(crate) struct Calls {
+    slots: VecDeque<(ToolCall, State)>,
+    /// The index in the reply of the first slot.
+    first: usize,
+    max_output_tokens: usize,
+}
+
+enum State {
+    Waiting,
+    Running {
+        approved: bool,
+    },
+    /// Holds the refusal that stands if the answer is no. The question is put once the call is first in line.
+    Asking {
+        refusal: ToolResult,
+        asked: bool,
+    },
+    Done(ToolResult),
+}
+
+impl Turn<'_> {
+    pub(crate) fn begin_calls(&mut self) {
+        let calls = self.thread.window.unanswered();
+        let max_output_tokens = self.settings.capacity.output_tokens(calls.len());
+        let slots = calls.iter().map(|call| (call.clone(), State::Waiting)).collect();
+        self.advance(Calls { slots, first: 0, max_output_tokens });
+    }
+
+    pub(crate) fn continue_calls(&mut self, mut calls: Calls, input: Input) {
+        match input {
+            Input::Ran { index, mut result } => {
+                if let Some((_, state)) =
+                    index.checked_sub(calls.first).and_then(|at| calls.slots.get_mut(at))
+                    && let State::Running { approved } = *state
+                {
+                    if self.ending.is_some() {
+                        result.content.push(Part::Text(STOPPED.into()));
+                    }
+                    *state = if result.asks.is_some() && !approved {
+                        State::Asking { refusal: result, asked: false }
+                    } else {
+                        State::Done(result)
+                    };
+                }
+            }
+            Input::Decided { granted } => self.decided(&mut calls, granted),
+            Input::Stop { ending, .. } if self.ending.is_none() => {
+                self.ending = Some(ending);
+                self.effects.push(Effect::Cancel);
+            }
+            _ => {}
+        }
+        self.advance(calls);
+    }
+
+    fn decided(&mut self, calls: &mut Calls, granted: bool) {
+        let Some((call, state)) = calls.slots.front_mut() else { return };
+        let State::Asking { refusal, asked: true } = state else { return };
+        let Some(permission) = refusal.asks.take() else { return };
+        self.record(Record::Approval { call_id: call.id.clone(), permission, granted });
+        *state = if granted {
+            let (index, max_output_tokens) = (calls.first, calls.max_output_tokens);
+            self.effects.push(Effect::Run { index, call: call.clone(), max_output_tokens, approved: true });
+            State::Running { approved: true }
+        } else {
+            State::Done(std::mem::take(refusal))
+        };
+    }
+
+    /// Records the outputs that are next in line, then starts whatever may start.
+    fn advance(&mut self, mut calls: Calls) {
+        let stopping = self.ending.is_some();
+        while let Some((call, state)) = calls.slots.pop_front() {
+            let result = match state {
+                State::Done(result) => {
+                    self.repetition.note(&call, &result);
+                    result
+                }
+                State::Waiting | State::Asking { .. } if stopping => ToolResult::error(NOT_RUN),
+                State::Asking { refusal, asked: false } => {
+                    self.effects.extend(refusal.asks.clone().map(Effect::Ask));
+                    calls.slots.push_front((call, State::Asking { refusal, asked: true }));
+                    break;
+                }
+                state => {
+                    calls.slots.push_front((call, state));
+                    break;
+                }
+            };
+            self.record_output(call, result, calls.max_output_tokens);
+            calls.first += 1;
+        }
+        if calls.slots.is_empty() {
+            return self.calls_ended();
+        }
+        for (at, (call, state)) in calls.slots.iter_mut().enumerate().take(MAX_OVERLAP) {
+            let reads = (self.settings.only_reads)(call);
+            if matches!(state, State::Waiting) && !stopping && (reads || at == 0) {
+                *state = State::Running { approved: false };
+                let (index, max_output_tokens) = (calls.first + at, calls.max_output_tokens);
+                self.effects.push(Effect::Run {
+                    index,
+                    call: call.clone(),
+                    max_output_tokens,
+                    approved: false,
+                });
+            }
+            if !reads {
+                break;
+            }
+        }
+        self.phase = Phase::Calls(calls);
+    }
+
+    /// Fits a result to its budget, adds what the model should know about it, and records it.
+    pub(crate) fn record_output(&mut self, call: ToolCall, result: ToolResult, max_tokens: usize) {
+        let ToolResult { mut content, is_error, mut full, facts, activity, .. } = result;
+        let mut text = text_of(&content).into_owned();
+        let max_bytes = max_tokens.saturating_mul(BYTES_PER_TOKEN);
+        if text.len() > max_bytes.saturating_add(HEADING_BYTES) {
+            full = full.or_else(|| Some(clip(&text, ToolResult::MAX_FULL_BYTES).into_owned()));
+            text = clip(&text, max_bytes).into_owned();
+        }
+        if full.is_some() && self.thread.spilled_bytes >= MAX_SPILLED_BYTES {
+            full = None;
+            text.push_str(
+                "\n[Cut. The thread's store of full output is used up, so `recall` has only this.]",
+            );
+        } else if full.is_some() {
+            let _ = write!(text, "\n[Cut. `recall` has the full output as item {}.]", self.thread.next_id());
+        }
+        for remark in facts.iter().filter_map(remark).take(MAX_REMARKS) {
+            let _ = write!(text, "\n{remark}");
+        }
+        let error = is_error.then(|| text.clone());
+        content.retain(|part| matches!(part, Part::Image { .. }));
+        if !text.is_empty() || content.is_empty() {
+            content.insert(0, Part::Text(text));
+        }
+        let output = ToolOutput { call_id: call.id.clone(), form: call.form, content, is_error };
+        let entry = self.entry(Origin::Tool, Body::ToolOutput(output).into());
+        let full_bytes = full.as_ref().map(|full| full.len() as u64);
+        self.record_with(Record::Output { entry, facts: facts.clone(), full_bytes }, full);
+        self.effects.push(Effect::Ended { call, activity, facts, error });
+    }
+}
+
+/// What the model is told of a fact that its tool's own output does not explain.
+fn remark(fact: &Fact) -> Option<String> {
+    match fact {
+        Fact::Denied(denial @ Denial { remedy, .. }) => {
+            let remedy = remedy.iter().map(|remedy| format!(" The user can allow it with: {remedy}"));
+            Some(one_line(&format!("[sandbox] {denial}.{}", remedy.collect::<String>()), 600))
+        }
+        Fact::Warning { message } => Some(format!("[sandbox] {}", one_line(message, 600))),
+        _ => None,
+    }
+}

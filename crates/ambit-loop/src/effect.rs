@@ -1,0 +1,93 @@
+//! What the loop is told, and what it asks for.
+
+use std::time::Duration;
+
+use ambit_protocol::{
+    Activity, Ending, Event, Fact, ModelError, Part, Permission, Record, Reply, ToolCall, ToolResult,
+};
+
+/// Something that happened outside the loop. An input that nothing is waiting for is ignored.
+#[derive(Debug)]
+pub enum Input {
+    /// The answer to [`Effect::Sample`] or [`Effect::CompactAtEndpoint`].
+    Replied(Result<Reply, ModelError>),
+    /// The answer to [`Effect::CompactAtEndpoint`] from a provider that has no such endpoint.
+    NoEndpoint,
+    /// The answer to [`Effect::Run`].
+    Ran {
+        /// As given in the effect.
+        index: usize,
+        /// What came of it.
+        result: ToolResult,
+    },
+    /// The answer to [`Effect::Ask`].
+    Decided {
+        /// Whether the permission was given.
+        granted: bool,
+    },
+    /// The user adds words, which the model sees at its next step.
+    Steer(Vec<Part>),
+    /// The turn must end. Any request in flight has been dropped.
+    Stop {
+        /// Why.
+        ending: Ending,
+        /// The text that had arrived of the dropped reply.
+        partial: String,
+    },
+}
+
+/// Something that the driver must do. Effects are carried out in order, and none after a failed record.
+#[derive(Debug)]
+pub enum Effect {
+    /// Append to the journal.
+    Record {
+        /// The record.
+        record: Record,
+        /// Uncut output to keep beside it.
+        full: Option<String>,
+    },
+    /// Tell the front end.
+    Emit(Event),
+    /// Tell the front end of something that is no failure.
+    Warn(String),
+    /// Wait, then send [`Turn::request`](crate::Turn::request) to the model.
+    Sample {
+        /// How long to wait first.
+        after: Duration,
+        /// Whether the reply is meant for the user. A summary is not.
+        shown: bool,
+    },
+    /// Wait, then send the same request to the provider's compaction endpoint.
+    CompactAtEndpoint {
+        /// How long to wait first.
+        after: Duration,
+    },
+    /// Start a call. Several may be running at once.
+    Run {
+        /// Its place in the reply.
+        index: usize,
+        /// The call.
+        call: ToolCall,
+        /// The most text that its result may hold.
+        max_output_tokens: usize,
+        /// The permission that it asked for was given.
+        approved: bool,
+    },
+    /// Put a question to the user. There is one question at a time.
+    Ask(Permission),
+    /// Stop the running calls, and drop any open question. Each call must still be answered.
+    Cancel,
+    /// Tell the front end that a call's output is on record.
+    Ended {
+        /// The call.
+        call: ToolCall,
+        /// What to show of it.
+        activity: Option<Activity>,
+        /// What it did.
+        facts: Vec<Fact>,
+        /// What the model was told, if the call failed.
+        error: Option<String>,
+    },
+    /// The turn is over. This is its last effect.
+    Finish(Ending),
+}

@@ -1,0 +1,26 @@
+//! The agent loop: inputs in, effects out. Internal to ambit: no stability is promised.
+//!
+//! A [`Turn`] samples the model, has the calls run, records their outputs and samples again, until the
+//! model answers without a call. Start reading in `turn.rs`.
+//!
+//! Invariants:
+//! - Pure: no I/O, clock or async runtime. Waiting, running and asking are [`Effect`]s.
+//! - A [`Thread`] changes only by applying a record, so the journal alone rebuilds it.
+//! - Every call gets exactly one output, in call order, and is run again only after an approval.
+//! - Each request extends the one before, unless a `cache.broken` event says why not.
+//! - A record comes before the effects that report it or depend on it.
+
+mod calls;
+mod compaction;
+mod effect;
+mod guard;
+mod opening;
+mod repetition;
+mod thread;
+mod turn;
+
+pub use effect::{Effect, Input};
+pub use guard::{Limits, Prices, Settings};
+pub use opening::{Opening, Task};
+pub use thread::Thread;
+pub use turn::Turn;

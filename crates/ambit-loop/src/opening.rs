@@ -1,0 +1,116 @@
+//! The start of a turn: mending what a crash left, and telling the model what has changed.
+
+use ambit_compact::TooSmall;
+use ambit_prompt::{Context, Window, item_tokens};
+use ambit_protocol::{Body, Entry, Event, Item, Origin, Part, Prefix, Record, Role, ToolResult};
+
+use crate::{Effect, Turn};
+
+const UNKNOWN: &str = "ambit stopped before this call's result was recorded, so its outcome is unknown: it may \
+    have run in full, in part or not at all. It was not run again. Check before you repeat it.";
+
+/// All that is needed to begin a turn.
+#[derive(Debug, Clone)]
+pub struct Opening {
+    /// What the user wants.
+    pub task: Task,
+    /// The prefix that a new thread would get now.
+    pub prefix: Prefix,
+    /// Take up changed instructions and tools at once, though that empties the cache.
+    pub refresh: bool,
+    /// An item that changes the thread's tools to the prefix's, where the model has such a thing.
+    pub tool_update: Option<Item>,
+    /// The policy, AGENTS.md and the environment.
+    pub context: Context,
+}
+
+/// What a turn is for.
+#[derive(Debug, Clone)]
+pub enum Task {
+    /// Answering this message.
+    Message(Vec<Part>),
+    /// Compacting the thread, and nothing else.
+    Compact,
+}
+
+impl Opening {
+    /// Checks that the window can hold what no compaction could remove. Do this before recording anything:
+    /// a message that can never be sent should not enter the thread.
+    pub fn check(&self, capacity: &ambit_compact::Capacity) -> Result<(), TooSmall> {
+        let mut window = Window::default();
+        window.set_prefix(self.prefix.clone());
+        for (origin, item) in self.context.changes(&window) {
+            window.push(Entry { id: 0, origin, item: item.into() });
+        }
+        let task = match &self.task {
+            Task::Message(content) => item_tokens(&user(content.clone())),
+            Task::Compact => 0,
+        };
+        capacity.check(window.fixed_tokens(), task)
+    }
+}
+
+pub(crate) fn user(content: Vec<Part>) -> Item {
+    Body::Message { role: Role::User, content }.into()
+}
+
+impl Turn<'_> {
+    pub(crate) fn open(&mut self, opening: Opening) {
+        while let Some(call) = self.thread.window.unanswered().front().cloned() {
+            self.record_output(call, ToolResult::error(UNKNOWN), usize::MAX);
+        }
+        self.record(Record::TurnStarted);
+        self.update_prefix(opening.refresh, opening.tool_update);
+        for (origin, item) in opening.context.changes(&self.thread.window) {
+            self.say(origin, item);
+        }
+        if let Task::Message(content) = opening.task {
+            if !self.thread.lost_sessions.is_empty() {
+                let sessions = self.thread.lost_sessions.join("\n");
+                self.notify(&format!("These commands ended when ambit last exited:\n{sessions}"));
+            }
+            self.say(Origin::User, user(content));
+        }
+        self.emit(Event::TurnStarted);
+    }
+
+    /// A new model or output schema cannot wait. New instructions and tools can, so they spare the cache.
+    fn update_prefix(&mut self, refresh: bool, tool_update: Option<Item>) {
+        let (old, new) = (self.thread.window.prefix(), &self.wanted);
+        let new_tools = self.thread.tools() != new.tools;
+        let new_instructions = old.instructions != new.instructions;
+        let cause = if (&old.provider, &old.model) != (&new.provider, &new.model) {
+            format!(
+                "the model changed from {} ({}) to {} ({})",
+                old.model, old.provider, new.model, new.provider
+            )
+        } else if old.output_schema != new.output_schema {
+            "the output schema changed".to_owned()
+        } else if refresh && (new_tools || new_instructions) {
+            format!("the {} changed", if new_tools { "tool list" } else { "instructions" })
+        } else {
+            let waits = |what| {
+                format!("The {what} changed. The model is told at the next compaction, or with --refresh.")
+            };
+            if new_instructions {
+                self.effects.push(Effect::Warn(waits("instructions")));
+            }
+            match tool_update.filter(|_| new_tools) {
+                Some(item) => {
+                    let (entry, tools) = (self.entry(Origin::Tools, item), self.wanted.tools.clone());
+                    self.record(Record::Tools { entry, tools });
+                }
+                None if new_tools => self.effects.push(Effect::Warn(waits("tool list"))),
+                None => {}
+            }
+            return;
+        };
+        let is_first = self.thread.window.entries().is_empty();
+        let cause =
+            if old.model.is_empty() { "the journal's record of the prefix is damaged".into() } else { cause };
+        self.record(Record::Prefix(self.wanted.clone()));
+        if !is_first {
+            self.emit(Event::CacheBroken { cause });
+        }
+    }
+}

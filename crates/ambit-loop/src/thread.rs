@@ -1,0 +1,92 @@
+//! The state of a conversation: a fold over its records.
+
+use ambit_compact::Ledger;
+use ambit_prompt::Window;
+use ambit_protocol::{Origin, Record, Request, ToolSpec, Usage};
+
+/// All that the loop knows of a conversation between turns. It holds only what is in view, so it stays
+/// small however long the journal grows.
+#[derive(Debug, Clone, Default)]
+pub struct Thread {
+    pub(crate) window: Window,
+    pub(crate) ledger: Ledger,
+    /// The number of the message that began the latest task.
+    pub(crate) task: u64,
+    /// Commands that died with an earlier process, which the model still takes to be running.
+    pub(crate) lost_sessions: Vec<String>,
+    pub(crate) spilled_bytes: u64,
+    cache_key: String,
+    /// The tool list, when an item has changed it since the prefix.
+    appended_tools: Option<Vec<ToolSpec>>,
+    awaits_task: bool,
+    last_id: u64,
+    usage: Usage,
+}
+
+impl Thread {
+    /// Takes in the next record.
+    pub fn apply(&mut self, record: &Record) {
+        self.last_id = record.entries().iter().map(|entry| entry.id).fold(self.last_id, u64::max);
+        match record {
+            Record::Thread(header) => self.cache_key.clone_from(&header.cache_key),
+            Record::Opened { .. } => self.lost_sessions.extend(self.ledger.end_sessions()),
+            Record::Prefix(prefix) => {
+                self.window.set_prefix(prefix.clone());
+                if self.window.latest(Origin::Tools).is_none() {
+                    self.appended_tools = None;
+                }
+            }
+            Record::Tools { entry, tools } => {
+                self.window.push(entry.clone());
+                self.appended_tools = Some(tools.clone());
+            }
+            Record::TurnStarted => self.awaits_task = true,
+            Record::Message { entry } => {
+                if entry.origin == Origin::User && std::mem::take(&mut self.awaits_task) {
+                    self.task = entry.id;
+                    self.lost_sessions.clear();
+                }
+                self.window.push(entry.clone());
+            }
+            Record::Reply { entries, usage } => {
+                self.window.push_reply(entries, *usage);
+                self.usage += usage.unwrap_or_default();
+            }
+            Record::Output { entry, facts, full_bytes } => {
+                self.ledger.note(entry, facts);
+                self.window.push(entry.clone());
+                self.spilled_bytes = self.spilled_bytes.saturating_add(full_bytes.unwrap_or(0));
+            }
+            Record::Compaction { view, usage, .. } => {
+                self.window.replace(view);
+                self.appended_tools = None;
+                self.usage += *usage;
+            }
+            Record::Approval { .. } | Record::TurnEnded { .. } => {}
+        }
+    }
+
+    /// What the model holds now.
+    pub fn window(&self) -> &Window {
+        &self.window
+    }
+
+    /// The request that would show the model the thread as it stands.
+    pub fn request(&self) -> Request<'_> {
+        self.window.request(&self.cache_key)
+    }
+
+    /// The tools that the model has been told of.
+    pub fn tools(&self) -> &[ToolSpec] {
+        self.appended_tools.as_deref().unwrap_or(&self.window.prefix().tools)
+    }
+
+    /// The tokens used by all turns so far.
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    pub(crate) fn next_id(&self) -> u64 {
+        self.last_id.saturating_add(1)
+    }
+}

@@ -1,0 +1,289 @@
+//! One turn, from the user's message to the model's answer.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ambit_protocol::{
+    Body, Ending, Entry, ErrorClass, Event, Guard, Item, ModelError, Origin, Part, Prefix, Record, Reply,
+    Request, Role, StopReason, Usage,
+};
+
+use crate::calls::Calls;
+use crate::compaction::Compaction;
+use crate::guard::{LONGEST_WAIT, backoff};
+use crate::opening::user;
+use crate::repetition::{Repetition, Verdict, WARNING};
+use crate::{Effect, Input, Opening, Settings, Task, Thread};
+
+/// A turn in progress. Dropping one is as safe as a crash: the next turn mends what it left.
+pub struct Turn<'t> {
+    pub(crate) thread: &'t mut Thread,
+    pub(crate) settings: Settings,
+    pub(crate) phase: Phase,
+    pub(crate) effects: Vec<Effect>,
+    /// The prefix to change to when the cache is lost anyway.
+    pub(crate) wanted: Prefix,
+    pub(crate) repetition: Repetition,
+    /// How the turn ends as soon as the work in hand is recorded.
+    pub(crate) ending: Option<Ending>,
+    /// Failures in a row of the request in flight.
+    pub(crate) retries: u32,
+    /// Requests in a row that the server found too long.
+    pub(crate) overflows: u32,
+    /// The usage so far, with estimates where the server gave no figures.
+    pub(crate) spent: Usage,
+    steps: u64,
+    steering: Vec<Vec<Part>>,
+}
+
+/// What the turn is waiting for.
+pub(crate) enum Phase {
+    Reply,
+    Calls(Calls),
+    Compaction(Compaction),
+    Nothing,
+}
+
+impl<'t> Turn<'t> {
+    /// Begins a turn, and returns it with its first effects.
+    pub fn begin(thread: &'t mut Thread, settings: Settings, opening: Opening) -> (Self, Vec<Effect>) {
+        let mut turn = Self {
+            thread,
+            settings,
+            phase: Phase::Nothing,
+            effects: Vec::new(),
+            wanted: opening.prefix.clone(),
+            repetition: Repetition::default(),
+            ending: None,
+            retries: 0,
+            overflows: 0,
+            spent: Usage::default(),
+            steps: 0,
+            steering: Vec::new(),
+        };
+        let only_compact = matches!(opening.task, Task::Compact);
+        turn.open(opening);
+        if only_compact {
+            turn.ending = Some(Ending::Completed);
+            turn.compact();
+        } else {
+            turn.next_step();
+        }
+        let effects = std::mem::take(&mut turn.effects);
+        (turn, effects)
+    }
+
+    /// Takes one input, and returns what must be done about it.
+    pub fn step(&mut self, input: Input) -> Vec<Effect> {
+        match (std::mem::replace(&mut self.phase, Phase::Nothing), input) {
+            (Phase::Nothing, _) => {}
+            (phase, Input::Steer(content)) => {
+                self.steering.push(content);
+                self.phase = phase;
+            }
+            (Phase::Calls(calls), input) => self.continue_calls(calls, input),
+            (Phase::Reply, Input::Replied(Ok(reply))) => self.replied(reply),
+            (Phase::Reply, Input::Replied(Err(error))) => self.request_failed(error),
+            (Phase::Reply, Input::Stop { ending, partial }) => {
+                if !partial.is_empty() {
+                    self.record_reply(vec![Item::message(Role::Assistant, partial)], None);
+                }
+                self.finish(ending);
+            }
+            (Phase::Compaction(compaction), Input::Replied(reply)) => {
+                self.continue_compaction(compaction, reply)
+            }
+            (Phase::Compaction(_), Input::NoEndpoint) => self.ask_for_summary(),
+            (Phase::Compaction(_), Input::Stop { ending, .. }) => self.finish(ending),
+            (phase, _) => self.phase = phase,
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    /// What [`Effect::Sample`] and [`Effect::CompactAtEndpoint`] are to send.
+    pub fn request(&self) -> Request<'_> {
+        let request = self.thread.request();
+        match &self.phase {
+            Phase::Compaction(Compaction::Summary(items)) => Request { items, ..request },
+            _ => request,
+        }
+    }
+
+    /// The tokens that this turn has used.
+    pub fn usage(&self) -> Usage {
+        self.spent
+    }
+
+    /// What they cost, if prices are known.
+    pub fn cost(&self) -> Option<f64> {
+        self.settings.prices.map(|prices| prices.cost(self.spent))
+    }
+
+    fn next_step(&mut self) {
+        self.take_steering();
+        if self.settings.reached(self.steps, self.spent).is_none() && self.should_compact() {
+            self.compact();
+        } else {
+            self.sample();
+        }
+    }
+
+    /// Asks the model for its next reply, unless the turn must end.
+    pub(crate) fn sample(&mut self) {
+        let guarded = self.settings.reached(self.steps, self.spent).map(|guard| Ending::Guarded { guard });
+        if let Some(ending) = self.ending.take().or(guarded) {
+            return self.finish(ending);
+        }
+        self.retries = 0;
+        self.phase = Phase::Reply;
+        self.effects.push(Effect::Sample { after: Duration::ZERO, shown: true });
+    }
+
+    fn replied(&mut self, Reply { items, usage, stop }: Reply) {
+        (self.steps, self.overflows) = (self.steps + 1, 0);
+        let items = tidy(items);
+        if items.is_empty() && stop == StopReason::Done {
+            self.effects.push(Effect::Warn("The model's reply was empty.".into()));
+        }
+        let before = self.thread.window.tokens();
+        self.record_reply(items, usage);
+        let output_tokens = self.thread.window.tokens().saturating_sub(before);
+        self.spent += usage.unwrap_or(Usage { input_tokens: before, output_tokens, ..Usage::default() });
+
+        let has_calls = !self.thread.window.unanswered().is_empty();
+        let failure = match stop {
+            StopReason::Other(reason) => Some(format!("the provider stopped the reply early: {reason}")),
+            // A call that was cut short fails by itself, in words that the model can act on.
+            StopReason::Length if !has_calls => {
+                Some("the reply was cut off at the limit on output tokens".into())
+            }
+            StopReason::Length | StopReason::Done => None,
+        };
+        self.ending = failure.map(|message| Ending::Failed { message });
+        if has_calls {
+            self.begin_calls();
+        } else if self.ending.is_none() && !self.steering.is_empty() {
+            self.next_step();
+        } else {
+            let ending = self.ending.take();
+            self.finish(ending.unwrap_or(Ending::Completed));
+        }
+    }
+
+    /// Goes on once every call of a reply has its output.
+    pub(crate) fn calls_ended(&mut self) {
+        if let Some(ending) = self.ending.take() {
+            return self.finish(ending);
+        }
+        match self.settings.limits.repeats.map(|limit| self.repetition.judge(limit)) {
+            Some(Verdict::Stop) => return self.finish(Ending::Guarded { guard: Guard::Repetition }),
+            Some(Verdict::Warn) => {
+                self.notify(WARNING);
+                self.effects
+                    .push(Effect::Warn("The model is repeating itself, and has been told so.".into()));
+            }
+            Some(Verdict::Fine) | None => {}
+        }
+        self.next_step();
+    }
+
+    fn request_failed(&mut self, error: ModelError) {
+        if let ErrorClass::Overflow { window } = error.class {
+            return self.recover_from_overflow(window, &error);
+        }
+        if let Some(after) = self.retry(&error, self.settings.max_retries) {
+            self.phase = Phase::Reply;
+            return self.effects.push(Effect::Sample { after, shown: true });
+        }
+        let message = match (error.class, self.retries) {
+            (ErrorClass::Retry { after: Some(wait) }, _) if wait > LONGEST_WAIT => {
+                format!(
+                    "{error} (the server asks for a wait of {} s; resume the thread then)",
+                    wait.as_secs()
+                )
+            }
+            (ErrorClass::Retry { .. }, 1..) => format!("{error} (tried {} times)", self.retries + 1),
+            _ => error.message,
+        };
+        self.finish(Ending::Failed { message });
+    }
+
+    /// Announces another attempt and returns the wait before it, if the error deserves one.
+    pub(crate) fn retry(&mut self, error: &ModelError, most: u32) -> Option<Duration> {
+        let ErrorClass::Retry { after } = error.class else { return None };
+        let wait = after.unwrap_or_else(|| backoff(self.retries));
+        if self.retries >= most || wait > LONGEST_WAIT {
+            return None;
+        }
+        self.retries += 1;
+        let message = format!("{error} (retry {} of {most} in {:.1} s)", self.retries, wait.as_secs_f64());
+        self.emit(Event::Error { message });
+        Some(wait)
+    }
+
+    pub(crate) fn finish(&mut self, ending: Ending) {
+        self.take_steering();
+        if ending == Ending::Interrupted {
+            self.notify("The user interrupted this turn.");
+        }
+        self.record(Record::TurnEnded { ending: ending.clone() });
+        self.effects.push(Effect::Finish(ending));
+    }
+
+    fn take_steering(&mut self) {
+        for content in std::mem::take(&mut self.steering) {
+            self.say(Origin::User, user(content));
+            self.repetition = Repetition::default();
+        }
+    }
+
+    fn record_reply(&mut self, items: Vec<Item>, usage: Option<Usage>) {
+        let entry = |(id, item)| Entry { id, origin: Origin::Model, item: Arc::new(item) };
+        let entries = (self.thread.next_id()..).zip(items).map(entry).collect();
+        self.record(Record::Reply { entries, usage });
+    }
+
+    pub(crate) fn notify(&mut self, text: &str) {
+        self.say(Origin::Notice, Item::message(Role::Developer, text));
+    }
+
+    pub(crate) fn say(&mut self, origin: Origin, item: Item) {
+        self.record(Record::Message { entry: self.entry(origin, item) });
+    }
+
+    pub(crate) fn entry(&self, origin: Origin, item: Item) -> Entry {
+        Entry { id: self.thread.next_id(), origin, item: Arc::new(item) }
+    }
+
+    pub(crate) fn record(&mut self, record: Record) {
+        self.record_with(record, None);
+    }
+
+    /// The only way in which a turn changes its thread.
+    pub(crate) fn record_with(&mut self, record: Record, full: Option<String>) {
+        self.thread.apply(&record);
+        self.effects.push(Effect::Record { record, full });
+    }
+
+    pub(crate) fn emit(&mut self, event: Event) {
+        self.effects.push(Effect::Emit(event));
+    }
+}
+
+/// Mends what would make every later request invalid: an output that the model wrote for itself, reasoning
+/// with nothing after it, and two calls with one id.
+fn tidy(mut items: Vec<Item>) -> Vec<Item> {
+    items.retain(|item| item.as_output().is_none());
+    while items.pop_if(|item| matches!(item.body, Body::Reasoning { .. })).is_some() {}
+    let mut ids = HashSet::new();
+    for (index, item) in items.iter_mut().enumerate() {
+        while let Body::ToolCall(call) = &mut item.body
+            && !ids.insert(call.id.clone())
+        {
+            call.id = format!("{}_{index}", call.id);
+            item.opaque = None;
+        }
+    }
+    items
+}
