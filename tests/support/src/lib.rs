@@ -30,4 +30,4 @@ pub use reply::{Reply, events, sse};
 pub use request::Request;
 pub use serde_json::{Value, json};
 pub use server::Server;
-pub use world::{HOME_SECRETS, SECRET, SECRET_VARIABLES, World};
+pub use world::{HOME_SECRETS, KEY, SECRET, SECRET_VARIABLES, World};

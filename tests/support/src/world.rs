@@ -31,7 +31,11 @@ pub const HOME_SECRETS: &[&str] = &[
 
 /// The variables that hold [`SECRET`]. None is the key of a built-in provider, so no test can
 /// reach a hosted API by accident.
-pub const SECRET_VARIABLES: &[&str] = &["AWS_SECRET_ACCESS_KEY", "GITHUB_TOKEN", "SCRIPTED_API_KEY"];
+pub const SECRET_VARIABLES: &[&str] = &["AWS_SECRET_ACCESS_KEY", "GITHUB_TOKEN"];
+
+/// The scripted provider's key, in `SCRIPTED_API_KEY`. It differs from [`SECRET`] because ambit hides a
+/// key that it knows, which would mask a leak.
+pub const KEY: &str = "scripted-key-41d8e2";
 
 /// A place for one test, removed when dropped. `home`, `workspace` and `outside` are siblings.
 pub struct World {
@@ -66,6 +70,7 @@ impl World {
             ("HOME".to_owned(), home.clone().into()),
             ("AMBIT_HOME".to_owned(), state.clone().into()),
             ("PATH".to_owned(), std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into())),
+            ("SCRIPTED_API_KEY".to_owned(), KEY.into()),
             ("LANG".to_owned(), "C.UTF-8".into()),
         ]);
         env.extend(SECRET_VARIABLES.iter().map(|name| (name.to_string(), SECRET.into())));
@@ -106,7 +111,7 @@ impl World {
         self.write(self.state.join("config.toml"), text)
     }
 
-    /// Writes a config.toml whose provider, `scripted`, is this server, with [`SECRET`] as its key.
+    /// Writes a config.toml whose provider, `scripted`, is this server, with [`KEY`] as its key.
     ///
     /// `extra` holds more top-level lines, then any tables. The provider is set by dotted keys, so
     /// `model_providers.scripted.stream_idle_timeout_ms = 200` extends it. The model is `gpt-5.5`
