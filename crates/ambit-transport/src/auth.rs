@@ -1,0 +1,115 @@
+//! Where a provider's key comes from.
+
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use ambit_protocol::clip;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::SetupError;
+use crate::provider::Provider;
+use crate::settings::{AuthCommand, variable};
+
+/// A provider's key, if it has one.
+pub(crate) struct Auth {
+    key: Option<String>,
+    command: Option<AuthCommand>,
+    fetched: Option<Instant>,
+}
+
+impl Auth {
+    pub fn of(provider: &Provider) -> Result<Self, SetupError> {
+        let settings = &provider.settings;
+        let from_variable = provider.env_key.as_deref().and_then(variable);
+        let key = match (&settings.experimental_bearer_token, &provider.env_key) {
+            _ if settings.auth.is_some() => None,
+            (Some(token), _) => Some(token.trim().to_owned()),
+            (None, Some(name)) if from_variable.is_none() => return Err(missing_key(provider, name)),
+            (None, _) => from_variable,
+        };
+        if key.as_deref().is_some_and(|key| !is_sendable(key)) {
+            let name = &provider.name;
+            return Err(SetupError::Config(format!(
+                "the key for {name} is not one line of ASCII; copy it again"
+            )));
+        }
+        Ok(Self { key, command: settings.auth.clone(), fetched: None })
+    }
+
+    /// The key last used.
+    pub fn current(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    pub fn is_command(&self) -> bool {
+        self.command.is_some()
+    }
+
+    /// Makes the next [`Auth::refresh`] run the command.
+    pub fn expire(&mut self) {
+        self.fetched = None;
+    }
+
+    /// Runs the command, if there is one and its key is too old.
+    pub async fn refresh(&mut self) -> Result<(), String> {
+        let Some(command) = &self.command else { return Ok(()) };
+        let lifetime = Duration::from_millis(command.refresh_interval_ms.unwrap_or(300_000));
+        if self.fetched.is_some_and(|at| lifetime.is_zero() || at.elapsed() < lifetime) {
+            return Ok(());
+        }
+        let limit = Duration::from_millis(command.timeout_ms.unwrap_or(30_000));
+        let key = tokio::time::timeout(limit, run(command))
+            .await
+            .unwrap_or_else(|_| Err(format!("it took over {limit:?}; raise `auth.timeout_ms`")))
+            .map_err(|why| format!("cannot get a key from `{}`: {why}", command.command))?;
+        (self.key, self.fetched) = (Some(key), Some(Instant::now()));
+        Ok(())
+    }
+}
+
+fn missing_key(provider: &Provider, name: &str) -> SetupError {
+    let advice = provider.settings.env_key_instructions.as_deref().map(|text| format!(". {text}"));
+    // A key pasted where its variable's name belongs must not be printed.
+    SetupError::Config(if name.len() < 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        format!("{} needs a key: set the variable {name}{}", provider.name, advice.unwrap_or_default())
+    } else {
+        format!("`model_providers.{}.env_key` must be the name of a variable, not the key", provider.id)
+    })
+}
+
+fn is_sendable(key: &str) -> bool {
+    key.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ')
+}
+
+async fn run(auth: &AuthCommand) -> Result<String, String> {
+    // The command is not confined, so it must not start in the workspace, where a model may have left
+    // a script or a settings file for it to find.
+    let folder = auth.cwd.clone().or_else(std::env::home_dir).unwrap_or_else(|| "/".into());
+    let mut child = tokio::process::Command::new(&auth.command)
+        .args(&auth.args)
+        .current_dir(folder)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .map_err(|error| {
+            format!("{error}; `auth.command` is one program, and its arguments go in `auth.args`")
+        })?;
+    let (key, errors) = tokio::join!(text(child.stdout.take()), text(child.stderr.take()));
+    let status = child.wait().await.map_err(|error| error.to_string())?;
+    match key.trim() {
+        _ if !status.success() => Err(format!("it ended with {status}: {}", clip(errors.trim(), 600))),
+        key if key.is_empty() || !is_sendable(key) => Err("it must print the key as one line".into()),
+        key => Ok(key.to_owned()),
+    }
+}
+
+async fn text(pipe: Option<impl AsyncRead + Unpin>) -> String {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe {
+        // A failed read leaves the text short, which the caller reports.
+        let _ = pipe.take(1 << 16).read_to_end(&mut bytes).await;
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}

@@ -1,0 +1,100 @@
+//! Finds providers that can be used without being named.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use crate::endpoint::Endpoint;
+use crate::local::{self, Listed};
+use crate::provider::{BUILT_IN, Provider, ids};
+use crate::{Settings, SetupError, known};
+
+const NOTHING_FOUND: &str = "no model is set up. Do one of these:
+  set OPENAI_API_KEY or ANTHROPIC_API_KEY
+  start Ollama (`ollama serve`), LM Studio, llama.cpp or vLLM on its usual port
+  name your own provider in $AMBIT_HOME/config.toml (docs/providers.md)";
+
+/// A provider to use, and the reason for it.
+pub(crate) async fn choose(settings: &Settings) -> Result<(Endpoint, String), SetupError> {
+    let model = settings.model.as_deref();
+    // A hosted model's name tells whose it is, and another vendor's key would be of no use.
+    let vendors: &[&str] = match model {
+        Some(model) if known::is_claude(model) => &["anthropic"],
+        Some(model) if known::is_openai(model) => &["openai", "azure"],
+        _ => &["openai", "anthropic", "azure"],
+    };
+    let keyed = vendors.iter().find_map(|id| match Provider::resolve(id, settings) {
+        Ok(provider) => provider.key_source().map(|why| Ok((Endpoint::new(provider)?, why))),
+        Err(error) => (*id != "azure").then_some(Err(error)),
+    });
+    let is_hosted = vendors.len() < 3;
+    if is_hosted || model.is_none() && keyed.is_some() {
+        // Without a key, making the endpoint fails with the name of the variable to set.
+        return keyed.unwrap_or_else(|| {
+            Ok((Endpoint::new(Provider::resolve(vendors[0], settings)?)?, String::new()))
+        });
+    }
+    let locals =
+        BUILT_IN.iter().filter(|known| known.software.is_some()).map(|known| running(known.id, settings));
+    let mut locals: Vec<_> = join_all(locals).await.into_iter().flatten().collect();
+    let serves =
+        |models: &[Listed]| models.iter().any(|listed| model.is_none_or(|name| local::names(listed, name)));
+    let place = match (locals.iter().position(|(_, models)| serves(models)), keyed) {
+        (Some(place), _) => place,
+        (None, Some(keyed)) => return keyed,
+        (None, None) if locals.is_empty() => return Err(SetupError::NoModel(NOTHING_FOUND.into())),
+        (None, None) => 0,
+    };
+    let (endpoint, _) = locals.swap_remove(place);
+    let why = format!("it is running at {}", endpoint.provider.address());
+    Ok((endpoint, why))
+}
+
+/// A built-in local provider with its models, if it is running.
+async fn running(id: &str, settings: &Settings) -> Option<(Endpoint, Vec<Listed>)> {
+    let mut endpoint = Endpoint::new(Provider::resolve(id, settings).ok()?).ok()?;
+    if !endpoint.provider.software?.answers(&mut endpoint).await.ok()? {
+        return None;
+    }
+    let models = local::list(&mut endpoint).await.unwrap_or_default();
+    Some((endpoint, models))
+}
+
+/// What one provider offers.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Catalog {
+    /// The value for `model_provider`.
+    pub provider: String,
+    /// Where it was asked.
+    pub address: Option<String>,
+    /// Sorted by name.
+    pub models: Vec<Listed>,
+    /// Why it could not be asked.
+    pub problem: Option<String>,
+}
+
+/// Asks providers for their models, all at once: the one that is named, or else every one.
+pub async fn catalogs(settings: &Settings, only: Option<&str>) -> Vec<Catalog> {
+    let ids = only.map_or_else(|| ids(settings), |id| vec![id]);
+    join_all(ids.into_iter().map(async |id| {
+        let mut catalog = Catalog { provider: id.to_owned(), ..Catalog::default() };
+        catalog.problem = fill(&mut catalog, settings).await.err().map(|error| error.to_string());
+        catalog
+    }))
+    .await
+}
+
+async fn fill(catalog: &mut Catalog, settings: &Settings) -> Result<(), SetupError> {
+    let provider = Provider::resolve(&catalog.provider, settings)?;
+    catalog.address = Some(provider.address());
+    let mut endpoint = Endpoint::new(provider)?;
+    endpoint.patience = endpoint.patience.min(Duration::from_secs(10));
+    if endpoint.provider.software.is_some() || crate::client::is_loopback(&endpoint.provider.base_url) {
+        endpoint.provider.software = crate::connect::identify(&mut endpoint).await?;
+    }
+    catalog.models =
+        local::list(&mut endpoint).await.map_err(|error| SetupError::server(&endpoint, error))?;
+    catalog.models.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(())
+}

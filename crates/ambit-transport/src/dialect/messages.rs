@@ -1,0 +1,117 @@
+//! Requests in Anthropic's Messages format.
+
+use std::sync::Arc;
+
+use ambit_protocol::{Body, Item, Part, Request, ToolSpec, text_of};
+use serde_json::{Value, json};
+
+use super::messages_stream::MessagesDecoder;
+use super::{Decoder, Dialect, Options, has_image, is_models, object_arguments, portable_id, without_nulls};
+use crate::encoder::List;
+use crate::known;
+
+pub(crate) struct Messages(pub Options);
+
+impl Dialect for Messages {
+    fn route(&self) -> &'static str {
+        "messages"
+    }
+
+    fn history_key(&self) -> &'static str {
+        "messages"
+    }
+
+    fn head(&self, request: &Request<'_>) -> Value {
+        let options = &self.0;
+        let (instructions, schema) = options.instructions(request);
+        let room = options.context_window.map_or(8192, |window| (window / 4).clamp(1, 32_000));
+        let max_tokens = options.max_output_tokens.unwrap_or(room);
+        let (thinking, effort) = match options.effort.as_deref() {
+            None | Some("none") => (Value::Null, None),
+            Some(effort) if options.plain || known::predates_adaptive_thinking(request.model) => {
+                let budget = max_tokens / if matches!(effort, "minimal" | "low") { 8 } else { 2 };
+                (json!((budget >= 1024).then(|| json!({"type": "enabled", "budget_tokens": budget}))), None)
+            }
+            Some(effort) => {
+                (json!({"type": "adaptive"}), Some(if effort == "minimal" { "low" } else { effort }))
+            }
+        };
+        let format = schema.map(|schema| json!({"type": "json_schema", "schema": schema}));
+        let output_config = without_nulls(json!({"effort": effort, "format": format}));
+        let tool = |spec: &ToolSpec| json!({"name": spec.name, "description": spec.description, "input_schema": spec.parameters});
+        // One breakpoint after the fixed prefix, which threads share and compaction keeps. The other, at
+        // the top level, follows the last block, so no earlier byte ever has to change.
+        let breakpoint = json!({"type": "ephemeral"});
+        let system = json!([{"type": "text", "text": instructions, "cache_control": breakpoint}]);
+        without_nulls(json!({
+            "model": request.model,
+            "max_tokens": max_tokens,
+            "system": (!instructions.trim().is_empty()).then_some(system),
+            "tools": (!request.tools.is_empty()).then(|| request.tools.iter().map(tool).collect::<Vec<_>>()),
+            "thinking": thinking,
+            "output_config": (output_config != json!({})).then_some(output_config),
+            "cache_control": breakpoint,
+            "stream": true,
+        }))
+    }
+
+    fn joins(&self, previous: &Item, next: &Item) -> bool {
+        is_models(previous) == is_models(next)
+    }
+
+    fn write(&self, group: &[Arc<Item>], list: &mut List) {
+        let tag = self.tag(list.fingerprint());
+        let mut blocks = Vec::new();
+        // The results of calls must open their message.
+        let (outputs, others): (Vec<_>, Vec<_>) = group.iter().partition(|item| item.as_output().is_some());
+        for item in outputs.into_iter().chain(others) {
+            match &item.body {
+                Body::Message { content, .. } => blocks.extend(parts(content)),
+                Body::ToolCall(call) => {
+                    let input: Value = serde_json::from_str(&object_arguments(call)).unwrap_or_default();
+                    blocks.push(json!({"type": "tool_use", "id": portable_id(&call.id), "name": call.name, "input": input}));
+                }
+                Body::ToolOutput(output) => blocks.push(without_nulls(json!({
+                    "type": "tool_result",
+                    "tool_use_id": portable_id(&output.call_id),
+                    "content": match has_image(&output.content) {
+                        true => parts(&output.content).collect(),
+                        false => Value::from(text_of(&output.content)),
+                    },
+                    "is_error": output.is_error.then_some(true),
+                }))),
+                Body::Reasoning { .. } => {
+                    blocks.extend(item.opaque_for(&tag).and_then(|raw| serde_json::from_str(raw).ok()))
+                }
+                Body::Other => {}
+            }
+        }
+        // A message may be neither empty nor all thought.
+        if blocks.iter().any(|block| block["type"] != "thinking" && block["type"] != "redacted_thinking") {
+            let role = if group.iter().any(|item| is_models(item)) { "assistant" } else { "user" };
+            list.push(&json!({"role": role, "content": blocks}));
+        }
+    }
+
+    fn decoder(&self, fingerprint: u64) -> Box<dyn Decoder> {
+        Box::new(MessagesDecoder::new(self.tag(fingerprint), fingerprint))
+    }
+}
+
+impl Messages {
+    /// A thinking block is signed together with all that came before it, and is refused after anything
+    /// else. So its tag names those bytes, and compaction or a new tool list leaves it behind.
+    fn tag(&self, fingerprint: u64) -> String {
+        format!("{}/{fingerprint:016x}", self.0.tag)
+    }
+}
+
+/// Blank text is refused, so it is left out.
+fn parts(content: &[Part]) -> impl Iterator<Item = Value> {
+    content.iter().filter_map(|part| match part {
+        Part::Text(text) => (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text})),
+        Part::Image { media_type, data } => Some(
+            json!({"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}),
+        ),
+    })
+}

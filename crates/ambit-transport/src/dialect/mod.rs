@@ -1,0 +1,179 @@
+//! The wire formats. Nothing here does I/O.
+
+mod chat;
+mod chat_stream;
+mod messages;
+mod messages_stream;
+mod responses;
+mod responses_stream;
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use ambit_protocol::{Body, CallKind, Item, ModelError, Part, Reply, Request, ToolCall};
+use serde_json::{Value, json};
+
+pub(crate) use responses::Responses;
+pub(crate) use responses_stream::ResponsesDecoder;
+
+use crate::OnDelta;
+use crate::encoder::List;
+use crate::provider::Provider;
+use crate::settings::{Settings, Wire};
+
+/// How requests and replies are spelled.
+pub(crate) trait Dialect {
+    /// The path under the base address.
+    fn route(&self) -> &'static str;
+
+    /// The field that holds the history.
+    fn history_key(&self) -> &'static str;
+
+    /// The body, less the history.
+    fn head(&self, request: &Request<'_>) -> Value;
+
+    /// Whether `next` must be written together with the item before it.
+    fn joins(&self, previous: &Item, next: &Item) -> bool;
+
+    /// Writes a run of items that join.
+    fn write(&self, group: &[Arc<Item>], list: &mut List);
+
+    /// Reads the reply to the body that has this fingerprint.
+    fn decoder(&self, fingerprint: u64) -> Box<dyn Decoder>;
+
+    /// This dialect, if it is Responses, which alone has compaction and WebSockets.
+    fn as_responses(&self) -> Option<&Responses> {
+        None
+    }
+}
+
+/// Assembles one reply from the data of its events.
+pub(crate) trait Decoder {
+    /// Takes one event; returns the reply once it is whole.
+    fn event(&mut self, data: &str, on_delta: OnDelta<'_>) -> Result<Option<Reply>, ModelError>;
+
+    /// The stream has ended in good order. Returns the reply if that makes it whole.
+    fn end(&mut self) -> Option<Reply> {
+        None
+    }
+}
+
+/// The settings that shape a request.
+#[derive(Clone)]
+pub(crate) struct Options {
+    /// Marks the payloads that this provider, in this format, can take back.
+    pub tag: String,
+    /// The server renders requests through a chat template, and takes only the plainest forms.
+    pub plain: bool,
+    pub effort: Option<String>,
+    pub summary: Option<String>,
+    pub verbosity: Option<String>,
+    pub max_output_tokens: Option<u64>,
+    pub context_window: Option<u64>,
+}
+
+pub(crate) fn of(provider: &Provider, settings: &Settings, context_window: Option<u64>) -> Box<dyn Dialect> {
+    let options = |format: &str| Options {
+        tag: format!("{}/{format}", provider.id),
+        plain: provider.software.is_some(),
+        effort: settings.model_reasoning_effort.clone(),
+        summary: settings.model_reasoning_summary.clone().filter(|summary| summary != "none"),
+        verbosity: settings.model_verbosity.clone(),
+        max_output_tokens: settings.model_max_output_tokens,
+        context_window,
+    };
+    match provider.wire {
+        Wire::Responses => Box::new(Responses(options("responses"))),
+        Wire::Chat => Box::new(chat::Chat(options("chat"))),
+        Wire::Messages => Box::new(messages::Messages(options("messages"))),
+    }
+}
+
+impl Options {
+    /// The instructions, and the schema for the server to enforce. A local server would hold every reply
+    /// to the schema, which rules out tool calls, so there the model is told of it in words.
+    fn instructions<'a>(&self, request: &Request<'a>) -> (Cow<'a, str>, Option<&'a Value>) {
+        match request.output_schema {
+            Some(schema) if self.plain && !request.tools.is_empty() => {
+                let rule = "Your final answer must be nothing but JSON that fits this schema:";
+                (format!("{}\n\n{rule} {schema}", request.instructions).into(), None)
+            }
+            schema => (request.instructions.into(), schema),
+        }
+    }
+}
+
+/// Leaves out the fields that are null.
+fn without_nulls(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}
+
+fn data_url(media_type: &str, data: &str) -> String {
+    format!("data:{media_type};base64,{data}")
+}
+
+fn has_image(parts: &[Part]) -> bool {
+    parts.iter().any(|part| matches!(part, Part::Image { .. }))
+}
+
+/// Whether an item is something that the model wrote.
+fn is_models(item: &Item) -> bool {
+    use ambit_protocol::Role::Assistant;
+    matches!(item.body, Body::Message { role: Assistant, .. } | Body::Reasoning { .. } | Body::ToolCall(_))
+}
+
+/// A call's arguments as JSON text that holds an object. Most servers refuse a whole history for one call
+/// that does not, so free text and broken JSON go under `input`.
+fn object_arguments(call: &ToolCall) -> Cow<'_, str> {
+    let text = call.arguments.as_str();
+    match call.form {
+        CallKind::Function if text.trim().is_empty() => "{}".into(),
+        CallKind::Function if serde_json::from_str::<Value>(text).is_ok_and(|json| json.is_object()) => {
+            text.into()
+        }
+        _ => json!({"input": text}).to_string().into(),
+    }
+}
+
+/// Arguments are JSON in a string, but some servers send the JSON itself.
+fn argument_text(arguments: &Value) -> Cow<'_, str> {
+    match arguments {
+        Value::Null => "".into(),
+        Value::String(text) => text.into(),
+        other => other.to_string().into(),
+    }
+}
+
+/// An id in a form that every provider takes, whichever one made it.
+fn portable_id(id: &str) -> Cow<'_, str> {
+    if id.len() <= 40 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
+        return id.into();
+    }
+    format!("call_{:016x}", crate::encoder::fingerprint(id)).into()
+}
+
+/// Gives an id to each call that has none, or that shares one. The fingerprint of the request makes it
+/// unique in the thread.
+fn name_calls(items: &mut [Item], fingerprint: u64) {
+    let mut seen = HashSet::new();
+    for (position, item) in items.iter_mut().enumerate() {
+        if let Body::ToolCall(call) = &mut item.body
+            && (call.id.is_empty() || !seen.insert(call.id.clone()))
+        {
+            call.id = format!("call_{fingerprint:016x}_{position}");
+            item.opaque = None;
+        }
+    }
+}
+
+fn string(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_default()
+}

@@ -1,0 +1,62 @@
+//! Talks to model servers. Internal to ambit: no stability is promised.
+//!
+//! Invariants:
+//! - A call is one attempt. Its error says whether another is worth making; the loop decides.
+//! - A reply is whole or it is an error, so a retry can never double an item.
+//! - Wire formats stay in `dialect`, which does no I/O. A history item is serialised once.
+//! - A key goes only to its own provider's origin: no redirect is followed, and no message holds it.
+//! - Loopback is never proxied, and certificates are not read until a TLS handshake needs them.
+
+mod auth;
+mod classify;
+mod client;
+mod connect;
+mod detect;
+mod dialect;
+mod encoder;
+mod endpoint;
+mod http;
+mod known;
+mod local;
+mod provider;
+mod replay;
+mod settings;
+mod websocket;
+
+use std::pin::Pin;
+
+use ambit_protocol::{Delta, Item, ModelError, Reply, Request, ToolSpec};
+
+pub use client::{client, root_cause};
+pub use connect::{Model, SetupError, connect, offline};
+pub use detect::{Catalog, catalogs};
+pub use local::{Listed, Progress, pull};
+pub use replay::Replay;
+pub use settings::{Settings, headers};
+
+/// An attempt under way. Dropping it cancels the request.
+pub type Attempt<'a, T> = Pin<Box<dyn Future<Output = Result<T, ModelError>> + 'a>>;
+
+/// Takes the pieces of a reply as they arrive.
+pub type OnDelta<'a> = &'a mut dyn FnMut(Delta<'_>);
+
+/// A way to reach a model. Its futures need a tokio runtime with I/O and time.
+pub trait Transport {
+    /// Asks for one reply.
+    fn sample<'a>(&'a mut self, request: &'a Request<'a>, on_delta: OnDelta<'a>) -> Attempt<'a, Reply>;
+
+    /// Asks the provider to shorten the history; the reply's items replace all of it. `None` means that
+    /// the provider has no such endpoint.
+    fn compact<'a>(&'a mut self, _request: &'a Request<'a>) -> Attempt<'a, Option<Reply>> {
+        Box::pin(async { Ok(None) })
+    }
+
+    /// An item that changes the tools on offer from its place in the history on, and so keeps the
+    /// prefix. `None` means that this model takes no such item.
+    fn tool_update(&self, _model: &str, _old: &[ToolSpec], _new: &[ToolSpec]) -> Option<Item> {
+        None
+    }
+
+    /// The exact bytes of the stateless request. Does no I/O.
+    fn body(&mut self, request: &Request<'_>) -> Vec<u8>;
+}

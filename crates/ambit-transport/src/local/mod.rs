@@ -1,0 +1,186 @@
+//! Asks servers what they are, which models they have, and how much context they really loaded.
+
+mod ollama;
+
+use std::time::Duration;
+
+use ambit_protocol::ModelError;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub use ollama::{Progress, pull};
+
+use crate::SetupError;
+use crate::endpoint::Endpoint;
+
+/// A running server answers these questions from memory.
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The programs that serve models locally.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Software {
+    Ollama,
+    LmStudio,
+    LlamaCpp,
+    Vllm,
+}
+
+/// A model that a server offers.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Listed {
+    /// The name to give `--model`.
+    pub name: String,
+    /// The context in tokens that it is served with now, where the server tells.
+    pub context_window: Option<u64>,
+    /// Whether it can call tools, where the server tells.
+    pub tools: Option<bool>,
+}
+
+/// What was learned of the model that will be used.
+#[derive(Default)]
+pub(crate) struct Loaded {
+    pub name: String,
+    pub context_window: Option<u64>,
+    /// `Some(false)` if asking for reasoning would be refused.
+    pub reasons: Option<bool>,
+    pub warnings: Vec<String>,
+}
+
+/// Asks a question that the server may not know. An error means that it did not answer at all.
+async fn probe(endpoint: &mut Endpoint, route: &str) -> Result<Value, ModelError> {
+    let ask = async {
+        let mut response = endpoint.send(route, None, &Default::default()).await?;
+        let body = endpoint.read(&mut response).await?;
+        Ok(serde_json::from_slice(&body).ok().filter(|_| response.status().is_success()).unwrap_or_default())
+    };
+    tokio::time::timeout(PROBE_PATIENCE, ask).await.unwrap_or(Ok(Value::Null))
+}
+
+fn entries(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+impl Software {
+    pub const ALL: [Self; 4] = [Self::LlamaCpp, Self::Ollama, Self::LmStudio, Self::Vllm];
+
+    /// Whether this is what answers there. Their ports are popular, so an answer alone proves nothing.
+    pub async fn answers(self, endpoint: &mut Endpoint) -> Result<bool, ModelError> {
+        Ok(match self {
+            Self::Ollama => probe(endpoint, "/api/tags").await?["models"].is_array(),
+            Self::LmStudio => {
+                probe(endpoint, "/api/v1/models").await?["models"].is_array()
+                    || endpoint.provider.software == Some(self)
+                        && probe(endpoint, "models").await?["data"].is_array()
+            }
+            Self::LlamaCpp => probe(endpoint, "/props").await?["default_generation_settings"].is_object(),
+            Self::Vllm => {
+                entries(&probe(endpoint, "models").await?["data"]).any(|m| m["max_model_len"].is_u64())
+            }
+        })
+    }
+
+    /// How to get it running.
+    pub fn how_to_start(self) -> &'static str {
+        match self {
+            Self::Ollama => "ollama serve",
+            Self::LmStudio => "lms server start",
+            Self::LlamaCpp => "llama-server -m MODEL.gguf -c 32768",
+            Self::Vllm => "vllm serve MODEL --enable-auto-tool-choice --tool-call-parser PARSER",
+        }
+    }
+
+    /// How to serve a longer context.
+    pub fn how_to_widen(self) -> &'static str {
+        match self {
+            Self::Ollama => "restart Ollama with OLLAMA_CONTEXT_LENGTH=32768",
+            Self::LmStudio => "load it again with `lms load --context-length 32768`",
+            Self::LlamaCpp => "restart llama-server with `-c 32768`",
+            Self::Vllm => "restart vLLM with `--max-model-len 32768`",
+        }
+    }
+}
+
+/// The models that a server offers, local or hosted.
+pub(crate) async fn list(endpoint: &mut Endpoint) -> Result<Vec<Listed>, ModelError> {
+    let software = endpoint.provider.software;
+    if software == Some(Software::Ollama) {
+        return ollama::list(endpoint).await;
+    }
+    if software == Some(Software::LmStudio)
+        && let Some(models) = probe(endpoint, "/api/v1/models").await?["models"].as_array()
+    {
+        let listed = models.iter().filter(|model| model["type"] != "embedding").filter_map(|model| {
+            Some(Listed {
+                name: model["key"].as_str()?.to_owned(),
+                context_window: model["loaded_instances"][0]["config"]["context_length"].as_u64(),
+                tools: model["capabilities"]["trained_for_tool_use"].as_bool(),
+            })
+        });
+        return Ok(listed.collect());
+    }
+    let served = if software == Some(Software::LlamaCpp) { llama_window(endpoint).await? } else { None };
+    let models = endpoint.json("models", None).await?;
+    let listed = entries(&models["data"]).filter_map(|model| {
+        let stated = ["max_model_len", "max_input_tokens", "context_length"]
+            .iter()
+            .find_map(|key| model[key].as_u64());
+        Some(Listed {
+            name: model["id"].as_str()?.to_owned(),
+            context_window: served.or(stated),
+            tools: None,
+        })
+    });
+    Ok(listed.collect())
+}
+
+async fn llama_window(endpoint: &mut Endpoint) -> Result<Option<u64>, ModelError> {
+    Ok(probe(endpoint, "/props").await?["default_generation_settings"]["n_ctx"]
+        .as_u64()
+        .filter(|tokens| *tokens > 0))
+}
+
+/// Whether `name` means the listed model. Ollama lets the tag `latest` go unsaid.
+pub(crate) fn names(listed: &Listed, name: &str) -> bool {
+    listed.name.eq_ignore_ascii_case(name) || listed.name.eq_ignore_ascii_case(&format!("{name}:latest"))
+}
+
+/// The model to use when none is named: one that can call tools, and best of all one already loaded.
+fn best(models: &[Listed]) -> Option<&Listed> {
+    models.iter().min_by_key(|model| (model.tools == Some(false), model.context_window.is_none()))
+}
+
+/// Picks the model if none is named, has the server load it, and learns its context.
+pub(crate) async fn load(
+    software: Software,
+    endpoint: &mut Endpoint,
+    wanted: Option<&str>,
+    window: Option<u64>,
+) -> Result<Loaded, SetupError> {
+    if software == Software::Ollama {
+        return ollama::load(endpoint, wanted, window).await;
+    }
+    let models = list(endpoint).await.map_err(|error| SetupError::server(endpoint, error))?;
+    let found = match wanted {
+        // llama.cpp serves its one model under any name.
+        Some(_) if software == Software::LlamaCpp && models.len() == 1 => models.first(),
+        Some(name) => models.iter().find(|model| names(model, name)),
+        None => best(&models),
+    };
+    let Some(name) = wanted.or(found.map(|model| model.name.as_str())) else {
+        return Err(SetupError::Server(format!(
+            "{} has no model; download or load one",
+            endpoint.provider.name
+        )));
+    };
+    let mut context_window = found.and_then(|model| model.context_window);
+    if software == Software::LmStudio && found.is_some() && context_window.is_none() {
+        // Left to load it on demand, the server would pick a short context and never say which.
+        let order = json!({"model": name, "context_length": window.unwrap_or(32_768)});
+        if endpoint.json("/api/v1/models/load", Some(order)).await.is_ok() {
+            let models = list(endpoint).await.unwrap_or_default();
+            context_window =
+                models.iter().find(|model| names(model, name)).and_then(|model| model.context_window);
+        }
+    }
+    Ok(Loaded { name: name.to_owned(), context_window, ..Loaded::default() })
+}

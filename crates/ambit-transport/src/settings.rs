@@ -1,0 +1,88 @@
+//! The config keys that concern models. docs/config.md describes each.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
+
+/// Which model to use and how to reach it, as read from the merged config.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// The model; else the provider's default.
+    pub model: Option<String>,
+    /// The provider's id; else one is looked for.
+    pub model_provider: Option<String>,
+    pub(crate) model_reasoning_effort: Option<String>,
+    pub(crate) model_reasoning_summary: Option<String>,
+    pub(crate) model_verbosity: Option<String>,
+    pub(crate) model_context_window: Option<u64>,
+    pub(crate) model_max_output_tokens: Option<u64>,
+    pub(crate) model_providers: BTreeMap<String, ProviderSettings>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ProviderSettings {
+    pub name: Option<String>,
+    pub base_url: Option<String>,
+    pub wire_api: Option<Wire>,
+    pub env_key: Option<String>,
+    pub env_key_instructions: Option<String>,
+    pub experimental_bearer_token: Option<String>,
+    pub requires_openai_auth: bool,
+    pub auth: Option<AuthCommand>,
+    pub query_params: BTreeMap<String, String>,
+    pub http_headers: BTreeMap<String, String>,
+    pub env_http_headers: BTreeMap<String, String>,
+    pub ca_file: Option<PathBuf>,
+    pub supports_websockets: bool,
+    pub request_max_retries: Option<u64>,
+    pub stream_max_retries: Option<u64>,
+    pub stream_idle_timeout_ms: Option<u64>,
+    pub websocket_connect_timeout_ms: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Wire {
+    Responses,
+    Chat,
+    Messages,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct AuthCommand {
+    pub command: String,
+    pub args: Vec<String>,
+    pub cwd: Option<PathBuf>,
+    pub timeout_ms: Option<u64>,
+    pub refresh_interval_ms: Option<u64>,
+}
+
+/// A variable's value, less the white space that pasting leaves around it. Empty counts as unset.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?;
+    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// The headers that `http_headers` and `env_http_headers` give, or why one cannot be sent.
+pub fn headers(
+    literal: &BTreeMap<String, String>,
+    from_variables: &BTreeMap<String, String>,
+) -> Result<HeaderMap, String> {
+    let literal = literal.iter().map(|(name, value)| (name, value.clone()));
+    let found = from_variables.iter().filter_map(|(name, from)| Some((name, variable(from)?)));
+    let mut headers = HeaderMap::new();
+    for (name, value) in literal.chain(found) {
+        let key =
+            HeaderName::try_from(name.trim()).map_err(|_| format!("{name:?} is not a valid header name"))?;
+        let mut value = HeaderValue::try_from(value.trim())
+            .map_err(|_| format!("the header {name:?} holds a line break or a control character"))?;
+        value.set_sensitive(true);
+        headers.insert(key, value);
+    }
+    Ok(headers)
+}
