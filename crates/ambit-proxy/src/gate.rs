@@ -152,7 +152,7 @@ impl Gate {
             Ok(Route { stream: connect_any(&*self.network, addresses, port)?, via: None })
         };
         if LOOPBACK_NAMES.contains(&host) {
-            self.check_loopback(port).map_err(refuse)?;
+            check_loopback(&self.grant, port).map_err(refuse)?;
             return direct(&LOOPBACK);
         }
         verdict(self.grant.check(Access::Connect(host, port))).map_err(refuse)?;
@@ -171,22 +171,6 @@ impl Gate {
         match proxy.filter(|_| !addresses.iter().any(IpAddr::is_loopback)) {
             Some(proxy) => Ok(proxy.open(&*self.network, target, scheme)?),
             None => direct(&addresses),
-        }
-    }
-
-    fn check_loopback(&self, port: u16) -> Result<(), Reason> {
-        let answers = LOOPBACK_NAMES.map(|name| self.grant.check(Access::Connect(name, port)));
-        if let Some(&denied) = answers.iter().find(|a| !a.is_allowed() && a.source().is_some()) {
-            return verdict(denied);
-        }
-        let mut allowed = LOOPBACK_NAMES.iter().zip(answers).filter(|(_, answer)| answer.is_allowed());
-        let private = |name| self.grant.check(Access::ConnectPrivate(name, port)).is_allowed();
-        if allowed.any(|(name, _)| self.is_spelled_out(name, port) || private(name)) {
-            Ok(())
-        } else if answers.contains(&Answer::AboveCeiling(None)) {
-            Err(Reason::AboveCeiling(None))
-        } else {
-            Err(Reason::NotGranted)
         }
     }
 
@@ -209,7 +193,7 @@ impl Gate {
         if let Some(source) = self.grant.ceilings.iter().find_map(denies) {
             return Err(Reason::AboveCeiling(Some(source)));
         }
-        if !is_private(address) || (spelled == target.host() && self.is_spelled_out(&spelled, port)) {
+        if !is_private(address) || (spelled == target.host() && is_spelled_out(&self.grant, &spelled, port)) {
             return Ok(());
         }
         match self.grant.check(Access::ConnectPrivate(target.host(), port)) {
@@ -217,15 +201,32 @@ impl Gate {
             answer => verdict(answer),
         }
     }
+}
 
-    /// A wildcard never reaches a private address by itself, but a line that names the address means it.
-    fn is_spelled_out(&self, host: &str, port: u16) -> bool {
-        let names_it = |grant: &Grant| {
-            grant.net.allow.find(|allow| allow.host == host && allow.matches(host, port)).is_some()
-                || grant.check(Access::ConnectPrivate(host, port)).is_allowed()
-        };
-        names_it(&self.grant) && self.grant.ceilings.iter().all(names_it)
+/// Decides the host's own loopback service at `port`, under any of its names.
+pub fn check_loopback(grant: &Grant, port: u16) -> Result<(), Reason> {
+    let answers = LOOPBACK_NAMES.map(|name| grant.check(Access::Connect(name, port)));
+    if let Some(&denied) = answers.iter().find(|a| !a.is_allowed() && a.source().is_some()) {
+        return verdict(denied);
     }
+    let mut allowed = LOOPBACK_NAMES.iter().zip(answers).filter(|(_, answer)| answer.is_allowed());
+    let private = |name| grant.check(Access::ConnectPrivate(name, port)).is_allowed();
+    if allowed.any(|(name, _)| is_spelled_out(grant, name, port) || private(name)) {
+        Ok(())
+    } else if answers.contains(&Answer::AboveCeiling(None)) {
+        Err(Reason::AboveCeiling(None))
+    } else {
+        Err(Reason::NotGranted)
+    }
+}
+
+/// A wildcard never reaches a private address by itself, but a line that names the address means it.
+fn is_spelled_out(grant: &Grant, host: &str, port: u16) -> bool {
+    let names_it = |grant: &Grant| {
+        grant.net.allow.find(|allow| allow.host == host && allow.matches(host, port)).is_some()
+            || grant.check(Access::ConnectPrivate(host, port)).is_allowed()
+    };
+    names_it(grant) && grant.ceilings.iter().all(names_it)
 }
 
 fn verdict(answer: Answer<'_>) -> Result<(), Reason> {

@@ -19,7 +19,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 pub use address::Target;
-pub use gate::{Gate, Network, Reason, Refusal, SystemNetwork};
+pub use gate::{Gate, Network, Reason, Refusal, SystemNetwork, check_loopback};
 pub use upstream::Upstream;
 
 /// How long a client may stay silent before it has said where it wants to go, and a proxy before it answers.

@@ -1,0 +1,158 @@
+//! From a grant to a Seatbelt profile.
+//!
+//! The last matching rule wins, but only among rules that name an operation in the same way. So each deny
+//! follows its allow, and repeats its operations.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use ambit_policy::{Grant, List, PathPattern, Segment};
+use ambit_proxy::check_loopback;
+
+use crate::filter::{Case, Filters, all, any};
+
+const READ: &str = "file-read* file-map-executable process-exec";
+/// A hard link would give a protected file a second, unprotected name, so linking counts as writing.
+const WRITE: &str = "file-write* file-link";
+const MAKE_OR_MOVE: &str = "file-write-create file-write-unlink";
+
+/// What a profile needs besides the grant.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Surroundings<'a> {
+    /// The loopback port of the proxy.
+    pub proxy: Option<u16>,
+    /// The run's private folder, in which commands may serve and reach Unix sockets.
+    pub tmp: Option<&'a Path>,
+    /// ambit's own program, which file tools and the stubs of rules run.
+    pub program: Option<&'a Path>,
+    /// Protected files that exist. Rules go by path, so the folders above these must stay where they are.
+    pub protected: &'a [PathBuf],
+}
+
+/// A profile for `sandbox-exec`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Profile {
+    /// The rules.
+    pub text: String,
+    /// The values of the parameters `P0`, `P1` and so on.
+    pub parameters: Vec<String>,
+}
+
+impl Profile {
+    /// The profile that allows what `grant` allows.
+    pub fn new(grant: &Grant, surroundings: Surroundings<'_>) -> Self {
+        let mut writer = Writer { text: include_str!("base.sb").to_owned(), filters: Filters::default() };
+        let layers: Vec<&Grant> = std::iter::once(grant).chain(&grant.ceilings).collect();
+
+        writer.comment("fs.read and fs.write, less fs.deny");
+        writer.paths(READ, &layers, |g| vec![&g.fs.read, &g.fs.write], |g| vec![&g.fs.deny]);
+        let program = surroundings.program.map(|path| writer.filters.with("literal", text_of(path)));
+        writer.rule("allow", READ, program);
+
+        writer.comment("fs.write, less fs.deny and fs.deny_write");
+        writer.paths(WRITE, &layers, |g| vec![&g.fs.write], |g| vec![&g.fs.deny, &g.fs.deny_write]);
+
+        writer.comment("The folders above protected paths");
+        writer.pin(&layers, surroundings.protected);
+
+        writer.comment("The proxy, loopback services and Unix sockets");
+        let proxy = surroundings.proxy.map(|port| format!("(remote tcp \"localhost:{port}\")"));
+        writer.loopback(grant, &layers);
+        writer.rule("allow", "network-outbound", proxy);
+        let own = surroundings.tmp.map(|tmp| writer.filters.with("subpath", text_of(tmp)));
+        writer.rule("allow", "network-bind network-inbound network-outbound", own);
+        writer.paths("network-outbound", &layers, |g| vec![&g.net.sockets], |g| vec![&g.fs.deny]);
+
+        Self { text: writer.text, parameters: writer.filters.values }
+    }
+
+    /// The arguments of `sandbox-exec` that come before the command.
+    pub fn arguments(&self) -> Vec<String> {
+        let parameters =
+            self.parameters.iter().enumerate().map(|(index, value)| format!("-DP{index}={value}"));
+        ["-p".to_owned(), self.text.clone()].into_iter().chain(parameters).chain(["--".to_owned()]).collect()
+    }
+}
+
+fn text_of(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
+
+struct Writer {
+    text: String,
+    filters: Filters,
+}
+
+type Lists = fn(&Grant) -> Vec<&List<PathPattern>>;
+
+impl Writer {
+    fn comment(&mut self, text: &str) {
+        self.text += &format!("\n; {text}\n");
+    }
+
+    /// A rule with no filter would match everything, so an empty list makes no rule.
+    fn rule(&mut self, verdict: &str, operations: &str, filter: Option<String>) {
+        if let Some(filter) = filter {
+            self.text += &format!("({verdict} {operations} {filter})\n");
+        }
+    }
+
+    /// Allows what every layer grants, then denies what any layer denies.
+    fn paths(&mut self, operations: &str, layers: &[&Grant], grants: Lists, denies: Lists) {
+        let granted: Option<Vec<String>> =
+            layers.iter().map(|layer| self.filters.lists(&grants(layer), Case::Exact)).collect();
+        let Some(granted) = granted else { return };
+        self.rule("allow", operations, all(granted));
+        for layer in layers {
+            let denied = self.filters.lists(&denies(layer), Case::Folded);
+            self.rule("deny", operations, denied);
+        }
+    }
+
+    /// Keeps a protected path from being renamed away, or into place, along with a folder above it.
+    fn pin(&mut self, layers: &[&Grant], protected: &[PathBuf]) {
+        let existing: Vec<PathPattern> = protected.iter().map(|path| PathPattern::new(path, [])).collect();
+        let stated =
+            layers.iter().flat_map(|layer| layer.fs.deny.entries().chain(layer.fs.deny_write.entries()));
+        let mut folders = BTreeSet::new();
+        for segments in stated.map(|entry| &entry.value).chain(&existing).map(PathPattern::segments) {
+            folders.extend((1..segments.len()).map(|length| &segments[..length]));
+        }
+        // Under `**` or a bare `*`, every folder would be pinned. There, `protected` names those that matter.
+        folders.retain(|folder| match folder.last() {
+            Some(Segment::Name(glob)) => glob.pieces().iter().any(|piece| !piece.is_empty()),
+            _ => false,
+        });
+        let cursor = layers[0].cursor();
+        folders.retain(|folder| {
+            let names: Option<PathBuf> = folder.iter().map(Segment::as_literal).collect();
+            names.is_none_or(|path| cursor.descend(&path).level() == ambit_policy::Level::Write)
+        });
+        let filter = any(folders.into_iter().map(|folder| self.filters.exactly(folder)));
+        self.rule("deny", MAKE_OR_MOVE, filter);
+    }
+
+    /// A Mac has one loopback for all, so a command's own servers need their ports granted too.
+    fn loopback(&mut self, grant: &Grant, layers: &[&Grant]) {
+        let clauses =
+            layers.iter().flat_map(|g| [&g.net.allow, &g.net.deny, &g.net.private]).flat_map(|l| &l.clauses);
+        let named: BTreeSet<u16> = clauses
+            .flat_map(|c| c.include.iter().chain(&c.except))
+            .filter_map(|entry| entry.value.port)
+            .collect();
+        let allowed = |port| check_loopback(grant, port).is_ok();
+        // Every port that no line names gets the same answer.
+        let others = (1..=u16::MAX).find(|port| !named.contains(port)).is_some_and(allowed);
+        let exceptions =
+            named.into_iter().filter(|port| allowed(*port) != others).map(|port| (!others, port.to_string()));
+        for (allow, port) in others.then(|| (true, "*".to_owned())).into_iter().chain(exceptions) {
+            let verdict = if allow { "allow" } else { "deny" };
+            self.rule(verdict, "network-outbound", Some(format!("(remote tcp \"localhost:{port}\")")));
+            self.rule(
+                verdict,
+                "network-bind network-inbound",
+                Some(format!("(local tcp \"localhost:{port}\")")),
+            );
+        }
+    }
+}
