@@ -70,6 +70,8 @@ pub struct Catalog {
     pub address: Option<String>,
     /// Sorted by name.
     pub models: Vec<Listed>,
+    /// The configured model, if this is its Ollama server and the model is not there.
+    pub pullable: Option<String>,
     /// Why it could not be asked.
     pub problem: Option<String>,
 }
@@ -95,6 +97,12 @@ async fn fill(catalog: &mut Catalog, settings: &Settings) -> Result<(), SetupErr
     }
     catalog.models =
         local::list(&mut endpoint).await.map_err(|error| SetupError::server(&endpoint, error))?;
+    let is_chosen = settings.model_provider.as_ref().is_none_or(|id| *id == catalog.provider);
+    if is_chosen && endpoint.provider.software == Some(local::Software::Ollama) {
+        let is_hosted = |name: &str| known::is_openai(name) || known::is_claude(name);
+        let is_here = |name: &str| catalog.models.iter().any(|listed| local::names(listed, name));
+        catalog.pullable = settings.model.clone().filter(|name| !is_hosted(name) && !is_here(name));
+    }
     catalog.models.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::pin::pin;
 use std::time::Duration;
 
-use ambit_protocol::{ModelError, Reply, Request};
+use ambit_protocol::{Item, ModelError, Reply, Request, ToolSpec};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use reqwest::Response;
@@ -45,6 +45,10 @@ impl Transport for Http {
 
     fn compact<'a>(&'a mut self, request: &'a Request<'a>) -> Attempt<'a, Option<Reply>> {
         Box::pin(async move { self.shorten(request).await.map_err(|error| self.endpoint.sign(error)) })
+    }
+
+    fn tool_update(&self, model: &str, old: &[ToolSpec], new: &[ToolSpec]) -> Option<Item> {
+        self.dialect.as_responses()?.tool_update(model, old, new)
     }
 
     fn body(&mut self, request: &Request<'_>) -> Vec<u8> {

@@ -23,6 +23,12 @@ pub(crate) fn takes_custom_tools(model: &str) -> bool {
     model.starts_with("gpt-") && is_openai(model) && !predates_reasoning(model)
 }
 
+/// Takes an `additional_tools` item: gpt-5.6 and later.
+pub(crate) fn takes_added_tools(model: &str) -> bool {
+    let version = model.strip_prefix("gpt-").and_then(|rest| rest.split('-').next()).unwrap_or_default();
+    version.split('.').map_while(|part| part.parse::<u32>().ok()).ge([5, 6])
+}
+
 pub(crate) fn is_claude(model: &str) -> bool {
     bare(model).starts_with("claude-")
 }

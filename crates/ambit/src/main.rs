@@ -1,6 +1,9 @@
 //! The `ambit` command: parses arguments, hands over to one module per subcommand, and exits.
 
+mod config;
 mod failure;
+mod models;
+mod settings;
 
 use std::process::ExitCode;
 
@@ -15,10 +18,18 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// List the models of each provider, or pull one into Ollama
+    Models(models::Args),
+    /// Show the settings in force, or their schema
+    Config(config::Args),
+}
 
 fn dispatch(command: Command) -> failure::Outcome {
-    match command {}
+    match command {
+        Command::Models(args) => models::main(args),
+        Command::Config(args) => config::main(args),
+    }
 }
 
 fn main() -> ExitCode {

@@ -81,6 +81,17 @@ impl Responses {
         head
     }
 
+    /// An item that adds tools in mid-thread. There is none that takes one away or changes it.
+    pub fn tool_update(&self, model: &str, old: &[ToolSpec], new: &[ToolSpec]) -> Option<Item> {
+        if self.0.plain || !known::takes_added_tools(model) || !old.iter().all(|spec| new.contains(spec)) {
+            return None;
+        }
+        let added: Vec<_> =
+            new.iter().filter(|spec| !old.contains(spec)).map(|spec| tool(spec, true)).collect();
+        let item = json!({"type": "additional_tools", "role": "developer", "tools": added});
+        Some(Item::from(Body::Other).with_opaque(&self.0.tag, item.to_string()))
+    }
+
     fn entry(&self, body: &Body) -> Option<Value> {
         let is_custom = |form| form == CallKind::Custom && !self.0.plain;
         Some(match body {

@@ -1,0 +1,47 @@
+//! `ambit config`: the settings in force, and the schema of the file.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use ambit_config::Overrides;
+use ambit_policy::printable;
+
+use crate::failure::Outcome;
+use crate::settings;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Print each setting with the file and line, or the flag, that gave it
+    Show {
+        /// Print a JSON list of key, value and origin
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Print the JSON Schema of config.toml, for editors
+    Schema,
+}
+
+pub fn main(args: Args) -> Outcome {
+    let mut out = std::io::stdout();
+    match args.action {
+        Action::Schema => writeln!(out, "{:#}", ambit_config::json_schema())?,
+        Action::Show { json: true, overrides } => {
+            writeln!(out, "{:#}", serde_json::json!(settings::load_and_warn(&overrides)?.show()))?;
+        }
+        Action::Show { json: false, overrides } => {
+            for shown in settings::load_and_warn(&overrides)?.show() {
+                let setting = format!("{} = {}", shown.key, shown.value);
+                writeln!(out, "{:48}  # {}", printable(&setting), printable(&shown.origin))?;
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

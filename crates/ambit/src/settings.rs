@@ -1,0 +1,56 @@
+//! The config and the model, as every subcommand gets them.
+
+use std::path::{Path, PathBuf};
+
+use ambit_config::{Config, Overrides, Places};
+use ambit_transport::{Model, SetupError};
+use anyhow::Context;
+
+use crate::failure::{Failure, OrExit, USAGE};
+
+/// `$AMBIT_HOME`, else `~/.ambit`.
+pub fn state() -> anyhow::Result<PathBuf> {
+    let named = std::env::var_os("AMBIT_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let state = named.or_else(|| Some(std::env::home_dir()?.join(".ambit")));
+    Ok(std::path::absolute(state.context("there is no home folder; set AMBIT_HOME")?)?)
+}
+
+/// Every layer of the config. Without a workspace, there is no project layer.
+pub fn load(workspace: Option<&Path>, overrides: &Overrides) -> anyhow::Result<Config> {
+    let state = state()?;
+    let cwd = std::env::current_dir().context("cannot find the current folder")?;
+    let home = std::env::home_dir().unwrap_or_else(|| "/".into());
+    let trusts = |path: &Path, content: &[u8]| trusts(&state, path, content);
+    Ok(ambit_config::load(
+        Places { state: &state, home: &home, cwd: &cwd, workspace, trusts: &trusts },
+        overrides,
+    )?)
+}
+
+/// Whether the user has trusted this content of a project's config file.
+fn trusts(_state: &Path, _path: &Path, _content: &[u8]) -> bool {
+    false
+}
+
+/// The model that the config names, or else one that is found.
+#[allow(dead_code)]
+pub async fn connect(config: &Config) -> Result<Model, Failure> {
+    ambit_transport::connect(&config.read().or_exit(USAGE)?).await.or_else(with_exit_code)
+}
+
+/// A fault in the settings exits with 2, and one of a server with 1.
+pub fn with_exit_code<T>(error: SetupError) -> Result<T, Failure> {
+    let code = if error.is_usage() { USAGE } else { 1 };
+    Err(error).or_exit(code)
+}
+
+/// The config for a command that only shows or edits settings, with its warnings printed.
+pub fn load_and_warn(overrides: &Overrides) -> Result<Config, Failure> {
+    let cwd = std::env::current_dir()?;
+    let workspace = cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&cwd);
+    let config = load(Some(workspace), overrides).or_exit(USAGE)?;
+    for warning in &config.warnings {
+        eprintln!("warning: {}", ambit_policy::printable(warning));
+    }
+    Ok(config)
+}
