@@ -53,7 +53,8 @@ impl Query {
         Ok(())
     }
 
-    fn each(&self, text: &str, mut found: impl FnMut(usize, &str)) {
+    /// Calls `found` with the offset and the surroundings of each match in `text`.
+    pub fn each(&self, text: &str, mut found: impl FnMut(usize, &str)) {
         let Some((first, others)) = self.0.split_first() else { return };
         let folded = fold(text);
         if !others.iter().all(|word| folded.contains(word)) {

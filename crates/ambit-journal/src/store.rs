@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use ambit_protocol::{Header, Origin, Record, one_line};
+use tempfile::TempDir;
 
-use crate::{Error, Journal, Reader, Secrets, failed};
+use crate::writer::private_folder;
+use crate::{Damage, Error, Journal, Line, Reader, Secrets, Stored, failed};
 
 /// All the threads of one user.
 pub struct Store {
@@ -34,6 +36,12 @@ impl Store {
         Self { folder: state.join("threads") }
     }
 
+    /// A folder within `state` for a store that is to be deleted again. No sandbox can read it there.
+    pub fn scratch_folder(state: &Path) -> Result<TempDir, Error> {
+        private_folder(state)?;
+        TempDir::with_prefix_in("ephemeral-", state).map_err(failed("write in", state))
+    }
+
     /// Begins a thread, and returns its journal with the record that opens it.
     pub fn create(&self, workspace: &Path, secrets: Secrets) -> Result<(Journal, Record), Error> {
         let (mut journal, header) = self.empty(workspace, secrets)?;
@@ -50,7 +58,7 @@ impl Store {
     }
 
     /// Begins a thread with the first `turns` turns of the journal at `parent`, or with all of them. Hands
-    /// each record of the new thread to `apply`.
+    /// each record of the new thread to `apply`, and returns the parent's faults, which are not copied.
     pub fn fork(
         &self,
         parent: &Path,
@@ -58,13 +66,14 @@ impl Store {
         workspace: &Path,
         secrets: Secrets,
         mut apply: impl FnMut(&Record),
-    ) -> Result<Journal, Error> {
-        let (mut found, mut old) = (0, None);
-        for stored in Reader::open(parent)?.records() {
-            match stored?.record {
-                Record::Thread(header) => old = Some(header),
-                Record::TurnStarted => found += 1,
-                _ => {}
+    ) -> Result<(Journal, Vec<Damage>), Error> {
+        let (mut found, mut old, mut damage) = (0, None, Vec::new());
+        for line in Reader::open(parent)? {
+            match line? {
+                Line::Record(Stored { record: Record::Thread(header), .. }) => old = Some(header),
+                Line::Record(Stored { record: Record::TurnStarted, .. }) => found += 1,
+                Line::Record(_) => {}
+                Line::Damaged(fault) => damage.push(fault),
             }
         }
         let mut left = turns.unwrap_or(found);
@@ -89,7 +98,7 @@ impl Store {
             journal.append_at(&stored.record, stored.full_output(parent), stored.time)?;
             apply(&stored.record);
         }
-        Ok(journal)
+        Ok((journal, damage))
     }
 
     /// The journal of the thread whose id is `name`, or starts with it.

@@ -117,8 +117,10 @@ impl Journal {
 
 /// Opens a file that only the user can read, making its folders likewise.
 fn private_file(path: &Path, options: &mut OpenOptions) -> Result<File, Error> {
-    if let Some(folder) = path.parent() {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed("create", folder))?;
-    }
+    path.parent().map(private_folder).transpose()?;
     options.mode(0o600).open(path).map_err(failed("create", path))
+}
+
+pub(crate) fn private_folder(path: &Path) -> Result<(), Error> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed("create", path))
 }

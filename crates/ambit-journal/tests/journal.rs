@@ -121,7 +121,7 @@ fn a_fork_stands_alone() {
     let (state, path) = sample();
     let store = Store::new(state.path());
     let fork = |turns| store.fork(&path, turns, Path::new("/w"), Secrets::default(), |_| {});
-    let (early, late) = (fork(Some(1)).unwrap(), fork(None).unwrap());
+    let (early, late) = (fork(Some(1)).unwrap().0, fork(None).unwrap().0);
     assert!(matches!(fork(Some(3)), Err(Error::NoSuchTurn { turn: 3, turns: 2 })));
     fs::remove_dir_all(path.with_extension("")).unwrap();
     assert_eq!((verify(early.path()), verify(late.path())), ((3, vec![]), (5, vec![])));

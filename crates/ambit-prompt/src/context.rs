@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use ambit_protocol::{Item, Origin, Role};
+use ambit_protocol::{Item, Origin, Role, one_line};
 
 use crate::Window;
 
@@ -40,6 +40,8 @@ pub struct PolicyStatement {
     pub hosts: Vec<String>,
     /// One line for each rule.
     pub rules: Vec<String>,
+    /// The names of ceilings, which may take away from all of the above.
+    pub ceilings: Vec<String>,
 }
 
 /// One file of instructions.
@@ -98,7 +100,7 @@ impl Context {
 
 impl PolicyStatement {
     /// Past this many bytes a list is cut: a refusal explains itself anyway.
-    const LIST_BYTES: usize = 400;
+    const LIST_BYTES: usize = 300;
     const RULES: usize = 20;
 
     fn text(&self) -> String {
@@ -108,6 +110,7 @@ impl PolicyStatement {
             ("Read only", &self.read, None),
             ("Never readable", &self.deny, None),
             ("Never writable", &self.deny_write, None),
+            ("Narrowed further by", &self.ceilings, None),
             ("Network", &self.hosts, Some("none, except servers that you start on localhost")),
         ] {
             if let Some(list) = Self::list(list).or(none.map(str::to_owned)) {
@@ -115,7 +118,7 @@ impl PolicyStatement {
             }
         }
         for rule in self.rules.iter().take(Self::RULES) {
-            let _ = writeln!(text, "Rule: {}", escape(rule));
+            let _ = writeln!(text, "Rule: {}", escape(&one_line(rule, Self::LIST_BYTES)));
         }
         if self.rules.len() > Self::RULES {
             let _ = writeln!(text, "There are {} more rules.", self.rules.len() - Self::RULES);

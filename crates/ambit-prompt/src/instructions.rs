@@ -1,13 +1,10 @@
 //! The built-in instructions, one Markdown file for each family of models.
 
-/// Below this many tokens, every line of instructions is a line less of the user's code.
-const SMALL_WINDOW: u64 = 12_000;
-
-/// The instructions for a model with this name and context window.
-pub fn instructions(model: &str, window: u64) -> &'static str {
+/// The instructions for the model with this name. A `small` model, or one with little context, gets few.
+pub fn instructions(model: &str, small: bool) -> &'static str {
     // Gateways put the vendor first, as in `openai/gpt-5.5`.
     let name = model.rsplit('/').next().unwrap_or(model).to_ascii_lowercase();
-    if window < SMALL_WINDOW {
+    if small {
         include_str!("../instructions/small.md")
     } else if ["gpt-", "codex", "o3", "o4"].iter().any(|family| name.starts_with(family)) {
         include_str!("../instructions/gpt.md")
@@ -21,10 +18,10 @@ mod tests {
     use super::instructions;
 
     #[test]
-    fn the_family_and_the_window_choose() {
-        let gpt = instructions("gpt-5.5", 272_000);
-        assert_eq!(instructions("openai/GPT-6", 272_000), gpt);
-        assert_ne!(instructions("claude-opus-5", 272_000), gpt);
-        assert!(instructions("gpt-5.5", 8_000).len() < gpt.len() / 2);
+    fn the_family_and_the_size_choose() {
+        let gpt = instructions("gpt-5.5", false);
+        assert_eq!(instructions("openai/GPT-6", false), gpt);
+        assert_ne!(instructions("claude-opus-5", false), gpt);
+        assert!(instructions("gpt-5.5", true).len() < gpt.len() / 2);
     }
 }

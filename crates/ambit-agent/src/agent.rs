@@ -1,0 +1,126 @@
+//! A thread, its journal, and all that is needed to take a turn in it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ambit_journal::{Damage, Journal, Store};
+use ambit_loop::{Opening, Settings, Thread, Turn};
+use ambit_protocol::{Ending, Event, Record};
+use tempfile::TempDir;
+
+use crate::driver::Driver;
+use crate::narrator::{Narrator, warn};
+use crate::runner::{Runner, Tools};
+use crate::{Controls, Error, Frontend, Setup, capacity, prices};
+
+/// Which thread to work in.
+#[derive(Debug, Clone)]
+pub enum Start {
+    /// A new one.
+    New,
+    /// The one with this journal.
+    Resume(PathBuf),
+    /// A new one that begins as a copy of this journal's first turns, or of all of them.
+    Fork(PathBuf, Option<u64>),
+}
+
+/// An agent with a thread open.
+pub struct Agent {
+    /// What it works with.
+    pub setup: Setup,
+    thread: Thread,
+    journal: Journal,
+    /// A record was lost, so `thread` holds more than the journal does.
+    stale: bool,
+    /// Holds an ephemeral thread's journal, which `recall` needs all the same.
+    _scratch: Option<TempDir>,
+}
+
+impl Agent {
+    /// Opens a thread for writing. An `ephemeral` one is deleted with the agent, and changes no other.
+    pub fn open(setup: Setup, start: Start, ephemeral: bool, frontend: &mut dyn Frontend) -> Result<Self, Error> {
+        let (state, workspace, secrets) = (&setup.folders.state, &setup.folders.workspace, setup.secrets());
+        let scratch = ephemeral.then(|| Store::scratch_folder(state)).transpose()?;
+        let store = Store::new(scratch.as_ref().map_or(state, TempDir::path));
+        let mut thread = Thread::default();
+        let mut apply = |record: &Record| thread.apply(record);
+        let (mut journal, damage) = match start {
+            Start::New => {
+                let (journal, header) = store.create(workspace, secrets)?;
+                apply(&header);
+                (journal, Vec::new())
+            }
+            Start::Resume(path) if ephemeral => store.fork(&path, None, workspace, secrets, apply)?,
+            Start::Resume(path) => Journal::resume(&path, secrets, apply)?,
+            Start::Fork(path, turns) => store.fork(&path, turns, workspace, secrets, apply)?,
+        };
+        let opened = Record::Opened {
+            cwd: setup.folders.cwd.to_string_lossy().into(),
+            policy: setup.policy.name().to_owned(),
+            grant: serde_json::to_value(&setup.grant).unwrap_or_default(),
+        };
+        journal.append(&opened, None)?;
+        thread.apply(&opened);
+        frontend.event(&Event::ThreadStarted { thread_id: journal.id().to_owned() });
+        report(&damage, frontend);
+        Ok(Self { setup, thread, journal, stale: false, _scratch: scratch })
+    }
+
+    /// The thread's id.
+    pub fn id(&self) -> &str {
+        self.journal.id()
+    }
+
+    /// The thread as it stands.
+    pub fn thread(&self) -> &Thread {
+        &self.thread
+    }
+
+    /// Takes one turn, from an opening that [`Setup::opening`] gave.
+    pub async fn turn(
+        &mut self,
+        mut opening: Opening,
+        frontend: &mut dyn Frontend,
+        controls: &mut Controls,
+    ) -> Result<Ending, Error> {
+        if std::mem::replace(&mut self.stale, true) {
+            return Err(Error::Stale);
+        }
+        let secrets = self.setup.secrets();
+        let Setup { model, config, toolboxes, limits, max_time, .. } = &mut self.setup;
+        let (offered, wanted) = (self.thread.tools(), &opening.prefix.tools);
+        if !offered.is_empty() && offered != wanted {
+            opening.tool_update = model.transport.tool_update(&model.name, offered, wanted);
+        }
+        let tools = Arc::new(Tools::new(toolboxes, self.journal.path(), secrets));
+        let reader = Arc::clone(&tools);
+        let settings = Settings {
+            capacity: capacity(config, model.context_window),
+            limits: *limits,
+            prices: prices(config, &model.name),
+            max_retries: model.max_retries,
+            only_reads: Box::new(move |call| reader.only_reads(call)),
+        };
+        let (turn, effects) = Turn::begin(&mut self.thread, settings, opening);
+        let driver = Driver {
+            turn,
+            transport: &mut *model.transport,
+            journal: &mut self.journal,
+            runner: Runner::new(tools),
+            narrator: Narrator::new(frontend),
+        };
+        let ending = driver.drive(effects, controls, *max_time).await?;
+        self.stale = false;
+        Ok(ending)
+    }
+}
+
+fn report(damage: &[Damage], frontend: &mut dyn Frontend) {
+    const SHOWN: usize = 5;
+    for fault in damage.iter().take(SHOWN) {
+        warn(frontend, format!("the thread's journal has a fault, which is kept and passed over: {fault}"));
+    }
+    if damage.len() > SHOWN {
+        warn(frontend, format!("it has {} more faults; `ambit log verify` lists them", damage.len() - SHOWN));
+    }
+}

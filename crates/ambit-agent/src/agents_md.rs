@@ -1,0 +1,114 @@
+//! Finding and reading AGENTS.md files.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use ambit_policy::{Access, Grant};
+use ambit_prompt::AgentsFile;
+
+use crate::Setup;
+
+const NAMES: [&str; 2] = ["AGENTS.override.md", "AGENTS.md"];
+/// The user's own file is outside `project_doc_max_bytes`, but not without a bound.
+const MAX_OWN_BYTES: usize = 256 << 10;
+
+/// The user's own file, then one from each folder from the workspace down to the current one.
+pub(crate) fn gather(setup: &Setup, warn: &mut dyn FnMut(String)) -> Vec<AgentsFile> {
+    let Setup { folders, config, grant, .. } = setup;
+    let mut files = Vec::from_iter(first_in(&folders.state, &[], None, MAX_OWN_BYTES, warn));
+    if config.project_doc_max_bytes == 0 {
+        return files;
+    }
+    let chain: Vec<_> = folders.cwd.ancestors().take_while(|up| up.starts_with(&folders.workspace)).collect();
+    let mut left = config.project_doc_max_bytes;
+    for folder in chain.into_iter().rev() {
+        let file = first_in(folder, &config.project_doc_fallback_filenames, Some(grant), left, warn);
+        left -= file.as_ref().map_or(0, |file| file.text.len());
+        files.extend(file.filter(|file| !file.text.is_empty()));
+    }
+    files
+}
+
+/// The first file in `folder` that has something to say, cut to `max_bytes`.
+fn first_in(
+    folder: &Path,
+    fallbacks: &[String],
+    grant: Option<&Grant>,
+    max_bytes: usize,
+    warn: &mut dyn FnMut(String),
+) -> Option<AgentsFile> {
+    for name in NAMES.into_iter().chain(fallbacks.iter().map(String::as_str)) {
+        let path = folder.join(name);
+        // UTF-16 with CRLF may take four bytes for each one that counts.
+        let mut text = match read(&path, grant, (max_bytes as u64).saturating_mul(4).saturating_add(64)) {
+            Ok(bytes) => decode_text(&bytes).trim().to_owned(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            Err(error) => {
+                warn(format!("{} is left out: {error}", path.display()));
+                continue;
+            }
+        };
+        if text.is_empty() {
+            continue;
+        }
+        if text.len() > max_bytes {
+            text.truncate(text.floor_char_boundary(max_bytes));
+            let advice = if grant.is_some() { "; `project_doc_max_bytes` sets the limit" } else { "" };
+            warn(format!("only the first {max_bytes} bytes of {} are used{advice}", path.display()));
+        }
+        return Some(AgentsFile { path: path.to_string_lossy().into(), text });
+    }
+    None
+}
+
+/// Reads outside the sandbox, so a file that the model could have planted must not lead anywhere that the
+/// model cannot go itself.
+fn read(path: &Path, grant: Option<&Grant>, max_bytes: u64) -> io::Result<Vec<u8>> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    // Where the kernel can say what was opened, no link can be swapped between the check and the read.
+    let real = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).or_else(|_| path.canonicalize())?;
+    if grant.is_some_and(|grant| !grant.check(Access::Read(&real)).is_allowed()) {
+        return Err(io::Error::other(format!("the policy does not allow reading {}", real.display())));
+    }
+    let mut bytes = Vec::new();
+    file.take(max_bytes).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Prose as people save it: UTF-8 or UTF-16, with or without a byte order mark, with any line ends. Stray
+/// bytes are taken for Latin-1, so no text is refused.
+pub fn decode_text(bytes: &[u8]) -> String {
+    let wide = |units: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&units.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    let text = match bytes {
+        [0xFF, 0xFE, units @ ..] => wide(units, u16::from_le_bytes),
+        [0xFE, 0xFF, units @ ..] => wide(units, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, bytes @ ..] | bytes => bytes.utf8_chunks().fold(String::new(), |mut text, chunk| {
+            text.push_str(chunk.valid());
+            text.extend(chunk.invalid().iter().copied().map(char::from));
+            text
+        }),
+    };
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::decode_text;
+
+    #[test]
+    fn every_way_of_saving_reads_the_same() {
+        let saved: [&[u8]; 5] =
+            [b"\xC3\xA9\nb", b"\xEF\xBB\xBF\xC3\xA9\r\nb", b"\xE9\rb", b"\xFF\xFE\xE9\0\n\0b\0", b"\xFE\xFF\0\xE9\0\n\0b"];
+        for bytes in saved {
+            assert_eq!(decode_text(bytes), "é\nb");
+        }
+    }
+}

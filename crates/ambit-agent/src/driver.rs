@@ -1,0 +1,198 @@
+//! Carries out one turn's effects, and waits for whatever happens next.
+
+use std::time::Duration;
+
+use ambit_journal::Journal;
+use ambit_loop::{Effect, Input, Turn};
+use ambit_protocol::{Delta, Ending, Guard, Part};
+use ambit_transport::Transport;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::narrator::Narrator;
+use crate::runner::{Progress, Runner};
+use crate::{Control, Controls, Error};
+
+pub(crate) struct Driver<'a> {
+    pub turn: Turn<'a>,
+    pub transport: &'a mut dyn Transport,
+    pub journal: &'a mut Journal,
+    pub runner: Runner,
+    pub narrator: Narrator<'a>,
+}
+
+/// Where the loop's next input comes from, once its effects are carried out.
+enum Next {
+    Reply { after: Duration, shown: bool },
+    Endpoint { after: Duration },
+    Calls,
+    Known(Input),
+    Finished(Ending),
+}
+
+/// What may break into any wait: the user and the clock.
+struct Outside<'a> {
+    controls: &'a mut Controls,
+    deadline: Option<Instant>,
+    steering: Vec<Vec<Part>>,
+}
+
+impl Driver<'_> {
+    pub async fn drive(
+        mut self,
+        mut effects: Vec<Effect>,
+        controls: &mut Controls,
+        max_time: Option<Duration>,
+    ) -> Result<Ending, Error> {
+        let deadline = max_time.and_then(|time| Instant::now().checked_add(time));
+        let mut outside = Outside { controls, deadline, steering: Vec::new() };
+        loop {
+            let next = match self.carry_out(effects) {
+                Ok(next) => next,
+                Err(cause) => {
+                    let error = Error::Unrecorded { id: self.journal.id().to_owned(), cause };
+                    let ending = Ending::Failed { message: error.to_string() };
+                    self.narrator.turn_ended(&ending, self.turn.usage(), self.turn.cost());
+                    return Err(error);
+                }
+            };
+            let input = match next {
+                Next::Finished(ending) => return Ok(ending),
+                Next::Known(input) => input,
+                Next::Calls => self.wait_for_calls(&mut outside).await,
+                _ if self.narrator.frontend.is_closed() => {
+                    stop(Ending::Failed { message: "the output was closed".into() })
+                }
+                Next::Reply { after, shown } => self.ask_model(after, Some(shown), &mut outside).await,
+                Next::Endpoint { after } => self.ask_model(after, None, &mut outside).await,
+            };
+            for content in outside.steering.drain(..) {
+                self.turn.step(Input::Steer(content));
+            }
+            effects = self.turn.step(input);
+        }
+    }
+
+    fn carry_out(&mut self, effects: Vec<Effect>) -> Result<Next, ambit_journal::Error> {
+        let mut next = Next::Calls;
+        for effect in effects {
+            match effect {
+                Effect::Record { record, full } => {
+                    self.journal.append(&record, full)?;
+                    self.narrator.recorded(&record);
+                }
+                Effect::Emit(event) => self.narrator.frontend.event(&event),
+                Effect::Warn(message) => self.narrator.warn(message),
+                Effect::Sample { after, shown } => next = Next::Reply { after, shown },
+                Effect::CompactAtEndpoint { after } => next = Next::Endpoint { after },
+                Effect::Run { index, call, max_output_tokens, approved } => {
+                    if !approved {
+                        self.narrator.call_started(&call, self.runner.preview(&call));
+                    }
+                    self.runner.start(index, call, max_output_tokens, approved);
+                }
+                Effect::Ask(permission) => {
+                    if let Some(granted) = self.narrator.frontend.ask(&permission) {
+                        next = Next::Known(Input::Decided { granted });
+                    }
+                }
+                Effect::Cancel => self.runner.cancel(),
+                Effect::Ended { call, activity, facts, error } => {
+                    self.narrator.call_ended(call, activity, facts, error);
+                }
+                Effect::Finish(ending) => {
+                    // A busy disk can take longer to flush than someone who pressed Ctrl+C should wait.
+                    if ending != Ending::Interrupted {
+                        self.journal.sync()?;
+                    }
+                    self.narrator.turn_ended(&ending, self.turn.usage(), self.turn.cost());
+                    next = Next::Finished(ending);
+                }
+            }
+        }
+        Ok(next)
+    }
+
+    /// Sends the turn's request: for a reply that is `shown` or not, or else to the compaction endpoint.
+    async fn ask_model(&mut self, after: Duration, shown: Option<bool>, outside: &mut Outside<'_>) -> Input {
+        let request = self.turn.request();
+        let mut partial = String::new();
+        let mut on_delta = |delta: Delta<'_>| {
+            if shown == Some(true) {
+                self.narrator.frontend.delta(delta);
+                if let Delta::Text(text) = delta {
+                    partial.push_str(text);
+                }
+            }
+        };
+        let attempt = async {
+            // Even a sleep of no time would last until the timer's next tick.
+            if !after.is_zero() {
+                sleep(after).await;
+            }
+            match shown {
+                Some(_) => Input::Replied(self.transport.sample(&request, &mut on_delta).await),
+                None => self.transport.compact(&request).await.transpose().map_or(Input::NoEndpoint, Input::Replied),
+            }
+        };
+        let ending = tokio::select! {
+            biased;
+            ending = outside.stop() => ending,
+            input = attempt => return input,
+        };
+        Input::Stop { ending, partial }
+    }
+
+    async fn wait_for_calls(&mut self, outside: &mut Outside<'_>) -> Input {
+        loop {
+            tokio::select! {
+                biased;
+                input = outside.next() => return input,
+                progress = self.runner.next() => match progress {
+                    Progress::Output(text) => self.narrator.frontend.output(&text),
+                    Progress::Ended(index, result) => return Input::Ran { index, result: *result },
+                },
+            }
+        }
+    }
+}
+
+impl Outside<'_> {
+    /// Waits for an input that cannot wait. Steering can, and is set aside.
+    async fn next(&mut self) -> Input {
+        loop {
+            tokio::select! {
+                biased;
+                () = until(self.deadline) => {
+                    self.deadline = None;
+                    return stop(Ending::Guarded { guard: Guard::Time });
+                }
+                Some(control) = self.controls.recv() => match control {
+                    Control::Interrupt => return stop(Ending::Interrupted),
+                    Control::Answer(granted) => return Input::Decided { granted },
+                    Control::Steer(content) => self.steering.push(content),
+                },
+            }
+        }
+    }
+
+    /// Waits for a reason to end the turn.
+    async fn stop(&mut self) -> Ending {
+        loop {
+            if let Input::Stop { ending, .. } = self.next().await {
+                return ending;
+            }
+        }
+    }
+}
+
+fn stop(ending: Ending) -> Input {
+    Input::Stop { ending, partial: String::new() }
+}
+
+/// Waits until `time`, or for ever.
+pub(crate) async fn until(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,56 @@
+//! The two-way link between a turn and whoever is watching it.
+
+use ambit_protocol::{Delta, Ending, Event, Guard, Part, Permission};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+/// Shows what an agent does. It holds no logic of the loop, and should not block.
+pub trait Frontend {
+    /// Something happened, and is on record.
+    fn event(&mut self, event: &Event);
+
+    /// More of a reply has arrived. An `error` event takes back all since the last completed item.
+    fn delta(&mut self, _delta: Delta<'_>) {}
+
+    /// A running command has written this. Pieces are dropped when they come faster than they are taken.
+    fn output(&mut self, _text: &str) {}
+
+    /// A call needs a permission. Returns the answer, or `None` to send it later as [`Control::Answer`].
+    fn ask(&mut self, _permission: &Permission) -> Option<bool> {
+        Some(false)
+    }
+
+    /// Whether nobody can be reached any more, as when a pipe has closed. The turn then stops.
+    fn is_closed(&self) -> bool {
+        false
+    }
+}
+
+/// What a user can do to a turn that is under way.
+#[derive(Debug)]
+pub enum Control {
+    /// Stop it, keeping what has been done.
+    Interrupt,
+    /// Add words, for the model's next step.
+    Steer(Vec<Part>),
+    /// Give or refuse the permission that was last asked for.
+    Answer(bool),
+}
+
+/// Where a turn gets its [`Control`]s.
+pub type Controls = UnboundedReceiver<Control>;
+
+/// How a turn ended, in words for the user.
+pub fn describe(ending: &Ending) -> &str {
+    match ending {
+        Ending::Completed => "completed",
+        Ending::Failed { message } => message,
+        Ending::Interrupted => "interrupted",
+        Ending::Guarded { guard: Guard::Steps } => "stopped at the limit on steps (--max-steps)",
+        Ending::Guarded { guard: Guard::Tokens } => "stopped at the limit on tokens (--max-tokens)",
+        Ending::Guarded { guard: Guard::Cost } => "stopped at the limit on cost (--max-cost)",
+        Ending::Guarded { guard: Guard::Time } => "stopped at the limit on time (--max-time)",
+        Ending::Guarded { guard: Guard::Repetition } => {
+            "stopped in a loop: the model kept repeating calls with the same result (--max-repeats)"
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The driver: carries out the loop's effects. Internal to ambit: no stability is promised.
+//!
+//! Invariants:
+//! - It decides nothing about a turn. The loop does; this crate waits, sends, runs and writes.
+//! - Nothing is reported or run until its record is in the journal. If a record cannot be written, the
+//!   turn stops there.
+//! - It needs only a current-thread runtime. Tools block, and run on threads of their own.
+//! - What it reads for the model from the workspace, it reads only if the policy lets the model.
+
+mod agent;
+mod agents_md;
+mod driver;
+mod frontend;
+mod narrator;
+mod recall;
+mod runner;
+mod setup;
+mod statement;
+
+pub use agent::{Agent, Start};
+pub use agents_md::decode_text;
+pub use ambit_loop::{Limits, Opening, Task};
+pub use frontend::{Control, Controls, Frontend, describe};
+pub use narrator::warn;
+pub use setup::{Folders, Setup, capacity, prices};
+
+/// Why a turn could not begin, or could not be recorded.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The journal could not be read or written.
+    #[error(transparent)]
+    Journal(#[from] ambit_journal::Error),
+    /// A record could not be written in mid-turn.
+    #[error("{cause}; the turn was stopped there. Once that is put right, go on with `ambit exec resume {id} PROMPT`")]
+    Unrecorded {
+        /// The thread.
+        id: String,
+        /// Why.
+        cause: ambit_journal::Error,
+    },
+    /// The agent was used again after [`Error::Unrecorded`].
+    #[error("the thread has got ahead of its journal; resume it")]
+    Stale,
+    /// The window cannot hold the fixed prefix and the task.
+    #[error(transparent)]
+    TooSmall(#[from] ambit_compact::TooSmall),
+    /// A limit on cost cannot be kept without prices.
+    #[error("--max-cost needs the model's prices; set `input` and `output` under [prices.{0:?}] in config.toml")]
+    NoPrices(String),
+}

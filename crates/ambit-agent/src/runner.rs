@@ -1,0 +1,132 @@
+//! Running calls, each on a thread that may block.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use ambit_journal::Secrets;
+use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, Toolbox, one_line};
+use tokio::sync::mpsc;
+use tokio::task::{Id, JoinSet};
+use tokio::time::Instant;
+
+use crate::driver::until;
+use crate::recall::Recall;
+use crate::setup::redact;
+
+/// Tools stop within 50 ms. One that is stuck must not keep the turn from ending.
+const GRACE: Duration = Duration::from_secs(2);
+const UNKNOWN: &str = "The tool did not report back, so the call's outcome is unknown.";
+
+/// Every tool of a turn, by name.
+pub(crate) struct Tools {
+    by_name: BTreeMap<String, Arc<dyn Toolbox>>,
+    secrets: Secrets,
+}
+
+impl Tools {
+    pub fn new(toolboxes: &[Arc<dyn Toolbox>], journal: &Path, secrets: Secrets) -> Self {
+        let recall: Arc<dyn Toolbox> = Arc::new(Recall { journal: journal.to_owned() });
+        let mut by_name = BTreeMap::new();
+        for toolbox in [&recall].into_iter().chain(toolboxes) {
+            for spec in toolbox.specs() {
+                by_name.entry(spec.name).or_insert_with(|| Arc::clone(toolbox));
+            }
+        }
+        Self { by_name, secrets }
+    }
+
+    pub fn only_reads(&self, call: &ToolCall) -> bool {
+        self.by_name.get(&call.name).is_none_or(|toolbox| toolbox.only_reads(call))
+    }
+
+    fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
+        let Some(toolbox) = self.by_name.get(&call.name) else {
+            let names = self.by_name.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            let name = one_line(&call.name, 80);
+            return ToolResult::error(format!("There is no tool `{name}`. Call one of these: {names}."));
+        };
+        let mut result = toolbox.run(call, context);
+        redact(&self.secrets, &mut result.content);
+        match &mut result.activity {
+            Some(Activity::CommandExecution { aggregated_output, .. }) => self.secrets.redact(aggregated_output),
+            Some(Activity::McpToolCall { result: Some(value), .. }) => self.secrets.redact_value(value),
+            _ => {}
+        }
+        result
+    }
+}
+
+/// News of a running call.
+pub(crate) enum Progress {
+    Output(String),
+    Ended(usize, Box<ToolResult>),
+}
+
+/// The calls in flight. Dropping it cancels them.
+pub(crate) struct Runner {
+    tools: Arc<Tools>,
+    tasks: JoinSet<ToolResult>,
+    indexes: HashMap<Id, usize>,
+    output: (mpsc::Sender<String>, mpsc::Receiver<String>),
+    cancelled: Arc<AtomicBool>,
+    give_up: Option<Instant>,
+}
+
+impl Runner {
+    pub fn new(tools: Arc<Tools>) -> Self {
+        let (tasks, indexes, cancelled) = Default::default();
+        Self { tools, tasks, indexes, output: mpsc::channel(16), cancelled, give_up: None }
+    }
+
+    pub fn preview(&self, call: &ToolCall) -> Option<Activity> {
+        self.tools.by_name.get(&call.name)?.preview(call)
+    }
+
+    pub fn start(&mut self, index: usize, call: ToolCall, max_output_tokens: usize, approved: bool) {
+        let (tools, cancelled, output) = (Arc::clone(&self.tools), Arc::clone(&self.cancelled), self.output.0.clone());
+        let task = self.tasks.spawn_blocking(move || {
+            let on_output = |text: &str| {
+                if let Ok(room) = output.try_reserve() {
+                    let mut text = text.to_owned();
+                    tools.secrets.redact(&mut text);
+                    room.send(text);
+                }
+            };
+            tools.run(&call, CallContext { max_output_tokens, approved, cancelled: &cancelled, on_output: &on_output })
+        });
+        self.indexes.insert(task.id(), index);
+    }
+
+    pub fn cancel(&mut self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+        self.give_up = Some(Instant::now() + GRACE);
+    }
+
+    /// Waits for news. With no call in flight, that is for ever.
+    pub async fn next(&mut self) -> Progress {
+        loop {
+            let stuck = self.indexes.keys().next().copied();
+            let (id, result) = tokio::select! {
+                biased;
+                Some(text) = self.output.1.recv(), if self.give_up.is_none() => return Progress::Output(text),
+                Some(ended) = self.tasks.join_next_with_id() => match ended {
+                    Ok((id, result)) => (Some(id), result),
+                    Err(panic) => (Some(panic.id()), ToolResult::error(UNKNOWN)),
+                },
+                () = until(stuck.and(self.give_up)) => (stuck, ToolResult::error(UNKNOWN)),
+            };
+            if let Some(index) = id.and_then(|id| self.indexes.remove(&id)) {
+                return Progress::Ended(index, Box::new(result));
+            }
+        }
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+}

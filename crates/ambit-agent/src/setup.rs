@@ -1,0 +1,123 @@
+//! What an agent is made of, and what it tells the model at the start of a turn.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ambit_compact::Capacity;
+use ambit_config::Config;
+use ambit_journal::Secrets;
+use ambit_loop::{Limits, Opening, Prices, Task};
+use ambit_policy::{Grant, Policy};
+use ambit_prompt::{Context, Environment, instructions};
+use ambit_protocol::{Part, Prefix, Toolbox};
+use ambit_transport::Model;
+use serde_json::Value;
+
+use crate::narrator::warn;
+use crate::{Error, Frontend, agents_md, recall, statement};
+
+/// Assumed of a model that nothing is known of. A server that has less says so, and is believed.
+const UNKNOWN_WINDOW: u64 = 128_000;
+const TOOL_OUTPUT_TOKENS: usize = 10_000;
+
+/// All that an agent works with. Any of it may be changed between turns.
+pub struct Setup {
+    /// The model, and the way to it.
+    pub model: Model,
+    /// The tools, less `recall`. If two offer one name, the first has it.
+    pub toolboxes: Vec<Arc<dyn Toolbox>>,
+    /// The user's settings.
+    pub config: Config,
+    /// The policy that the toolboxes enforce.
+    pub policy: Policy,
+    /// Its base grant.
+    pub grant: Grant,
+    /// Where things are.
+    pub folders: Folders,
+    /// The guards of each turn.
+    pub limits: Limits,
+    /// The longest that a turn may take.
+    pub max_time: Option<Duration>,
+    /// A JSON Schema that the final answer must fit.
+    pub output_schema: Option<Value>,
+}
+
+/// Absolute paths.
+#[derive(Debug, Clone)]
+pub struct Folders {
+    /// Where commands start.
+    pub cwd: PathBuf,
+    /// `$WORKSPACE`.
+    pub workspace: PathBuf,
+    /// `$AMBIT_HOME`.
+    pub state: PathBuf,
+}
+
+/// How much a model with this context window can hold, under the user's settings.
+pub fn capacity(config: &Config, window: Option<u64>) -> Capacity {
+    Capacity {
+        window: window.unwrap_or(UNKNOWN_WINDOW),
+        compact_at: config.model_auto_compact_token_limit,
+        tool_output: config.tool_output_token_limit.unwrap_or(TOOL_OUTPUT_TOKENS) as u64,
+    }
+}
+
+/// The model's prices, if the user has set them.
+pub fn prices(config: &Config, model: &str) -> Option<Prices> {
+    let &ambit_config::Prices { input, cached_input, cache_write, output } = config.prices.get(model)?;
+    Some(Prices { input, cached_input: cached_input.unwrap_or(input), cache_write: cache_write.unwrap_or(input), output })
+}
+
+impl Setup {
+    /// Gathers what holds now, and checks that a turn with this task can work. Nothing is recorded.
+    pub fn opening(&self, mut task: Task, frontend: &mut dyn Frontend) -> Result<Opening, Error> {
+        let Self { model, config, folders, .. } = self;
+        if self.limits.cost.is_some() && prices(config, &model.name).is_none() {
+            return Err(Error::NoPrices(model.name.clone()));
+        }
+        let mut tools = vec![recall::spec()];
+        tools.extend(self.toolboxes.iter().flat_map(|toolbox| toolbox.specs()));
+        tools.sort_by(|a, b| a.name.cmp(&b.name));
+        tools.dedup_by(|a, b| a.name == b.name);
+        let prefix = Prefix {
+            provider: model.provider.clone(),
+            model: model.name.clone(),
+            instructions: config.instructions.as_deref().unwrap_or(instructions(&model.name, model.small)).into(),
+            tools,
+            output_schema: self.output_schema.clone(),
+        };
+        let mut context = Context {
+            developer: config.developer_instructions.clone().filter(|text| !text.trim().is_empty()),
+            policy: statement::of(&self.policy),
+            agents: agents_md::gather(self, &mut |warning| warn(frontend, warning)),
+            environment: Environment {
+                cwd: folders.cwd.to_string_lossy().into(),
+                workspace: folders.workspace.to_string_lossy().into(),
+                system: std::env::consts::OS.into(),
+                date: chrono::Local::now().date_naive().to_string(),
+            },
+        };
+        // The journal would redact these anyway, and a resumed request must match the original.
+        let secrets = self.secrets();
+        context.agents.iter_mut().for_each(|file| secrets.redact(&mut file.text));
+        if let Task::Message(content) = &mut task {
+            redact(&secrets, content);
+        }
+        let opening = Opening { task, prefix, refresh: false, tool_update: None, context };
+        opening.check(&capacity(config, model.context_window))?;
+        Ok(opening)
+    }
+
+    pub(crate) fn secrets(&self) -> Secrets {
+        Secrets::new(self.model.secrets.iter().cloned())
+    }
+}
+
+pub(crate) fn redact(secrets: &Secrets, content: &mut [Part]) {
+    for part in content {
+        if let Part::Text(text) = part {
+            secrets.redact(text);
+        }
+    }
+}

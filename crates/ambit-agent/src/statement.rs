@@ -1,0 +1,62 @@
+//! A policy in the few words that a model needs.
+//!
+//! Variables stay symbolic: values such as `$TMP` differ from run to run, and would spoil the cache.
+
+use std::fmt::Display;
+
+use ambit_policy::model::{File, Key, Permissions, Rule};
+use ambit_policy::{Decision, List, Policy};
+use ambit_prompt::PolicyStatement;
+
+pub(crate) fn of(policy: &Policy) -> PolicyStatement {
+    let list = |key| patterns(policy.base().list(key));
+    let ceilings: Vec<_> = policy.ceilings().iter().map(Policy::name).collect();
+    let write = list(Key::Write);
+    PolicyStatement {
+        name: policy.name().to_owned(),
+        read: list(Key::Read).into_iter().filter(|pattern| !write.contains(pattern)).collect(),
+        write,
+        deny: list(Key::Deny),
+        deny_write: list(Key::DenyWrite),
+        hosts: list(Key::Connect),
+        rules: policy.rules().iter().map(|rule| describe(rule)).collect(),
+        ceilings: ceilings.into_iter().map(str::to_owned).collect(),
+    }
+}
+
+/// A long list is cut, so what the user wrote comes before what is built in, and then the shortest.
+fn patterns<P: Display>(list: &List<P>) -> Vec<String> {
+    let mut entries = Vec::new();
+    for clause in &list.clauses {
+        for (mark, entry) in clause.include.iter().map(|e| ("", e)).chain(clause.except.iter().map(|e| ("!", e))) {
+            let text = entry.value.to_string();
+            let text = format!("{mark}{}", text.strip_prefix("$WORKSPACE/").unwrap_or(&text));
+            entries.push((File::is_built_in(&entry.source.file), !mark.is_empty(), text.len(), text));
+        }
+    }
+    entries.sort();
+    entries.dedup();
+    entries.into_iter().map(|entry| entry.3).collect()
+}
+
+fn describe(rule: &Rule) -> String {
+    let subject = rule.commands.as_ref().map_or_else(|| vec![rule.tool.to_string()], patterns).join("`, `");
+    let effect = match rule.decision.value {
+        Decision::Forbid => "is forbidden".to_owned(),
+        Decision::Ask => "needs the user's approval".to_owned(),
+        Decision::Allow => grants(&rule.permissions),
+    };
+    format!("`{subject}` {effect}")
+}
+
+fn grants(permissions: &Permissions) -> String {
+    let part = |(key, verb)| {
+        let patterns = patterns(permissions.list(key));
+        (!patterns.is_empty()).then(|| format!("{verb} {}", patterns.join(", ")))
+    };
+    let parts = [(Key::Read, "read"), (Key::Write, "write"), (Key::Connect, "reach")].into_iter().filter_map(part);
+    match parts.collect::<Vec<_>>().join("; ") {
+        parts if parts.is_empty() => "has settings of its own".to_owned(),
+        parts => format!("may also {parts}"),
+    }
+}

@@ -1,0 +1,43 @@
+//! `exec --json`: one event to a line.
+
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use ambit_agent::Frontend;
+use ambit_protocol::Event;
+
+use crate::text::is_harmful;
+
+/// Writes events to standard output.
+#[derive(Default)]
+pub struct JsonLines {
+    closed: bool,
+}
+
+impl Frontend for JsonLines {
+    fn event(&mut self, event: &Event) {
+        // Scripts written for the Codex CLI look for the cause of a failure in an `error` event.
+        if let Event::TurnFailed { error, guard: None, .. } = event {
+            self.event(&Event::Error { message: error.message.clone() });
+        }
+        let Ok(json) = serde_json::to_string(event) else { return };
+        self.closed |= io::stdout().write_all(line(json).as_bytes()).is_err();
+    }
+
+    fn is_closed(&self) -> bool {
+        self.closed
+    }
+}
+
+/// JSON may hold some controls and line separators raw. Escaped, they mean the same, and can neither upset a
+/// terminal nor split the line for a reader.
+fn line(json: String) -> String {
+    if json.is_ascii() {
+        return json + "\n";
+    }
+    let mut line = String::with_capacity(json.len() + 1);
+    for c in json.chars() {
+        if is_harmful(c) { _ = write!(line, "\\u{:04x}", u32::from(c)) } else { line.push(c) }
+    }
+    line + "\n"
+}

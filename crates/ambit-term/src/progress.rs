@@ -1,0 +1,183 @@
+//! A turn's progress as lines of text on standard error.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+use ambit_agent::Frontend;
+use ambit_protocol::{Activity, ActivityItem, ChangeKind, CompactionMethod, Delta, Event, Status, one_line};
+use anstyle::{AnsiColor, Style};
+
+use crate::{count, harmless, usage_line};
+
+const PLAIN: Style = Style::new();
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const WARNING: Style = AnsiColor::Yellow.on_default();
+const FAILURE: Style = AnsiColor::Red.on_default();
+
+/// The lines shown of a command and of its output. The journal has the rest.
+const LINES: usize = 8;
+const LINE_CHARS: usize = 240;
+
+/// Shows replies as they arrive, and calls as they start and end.
+pub struct Progress {
+    color: bool,
+    /// The style of the streamed text that the cursor stands in, if it does.
+    streaming: Option<Style>,
+    /// Whether the latest reply was shown piece by piece.
+    streamed: bool,
+    /// The item whose heading was printed last, so that its end need not repeat it.
+    heading: String,
+    /// Commands that have been seen to outlive their calls.
+    running: HashSet<String>,
+}
+
+impl Progress {
+    /// Progress with colours or without.
+    pub fn new(color: bool) -> Self {
+        Self { color, streaming: None, streamed: false, heading: String::new(), running: HashSet::new() }
+    }
+
+    fn write(&self, style: Style, text: &str) {
+        let style = if self.color { style } else { PLAIN };
+        // Progress is a courtesy: the work goes on if nobody is reading it.
+        let _ = io::stderr().write_all(format!("{style}{}{style:#}", harmless(text)).as_bytes());
+    }
+
+    fn end_stream(&mut self) {
+        if self.streaming.take().is_some() {
+            self.write(PLAIN, "\n");
+        }
+    }
+
+    fn line(&mut self, style: Style, text: &str) {
+        self.end_stream();
+        self.write(style, &format!("{}\n", text.trim_end()));
+    }
+
+    /// Shows the last lines of some output, indented.
+    fn tail(&mut self, text: &str) {
+        let lines: Vec<_> = text.trim_end().lines().collect();
+        let hidden = lines.len().saturating_sub(LINES);
+        if hidden > 0 {
+            self.line(DIM, &format!("  … {hidden} more lines"));
+        }
+        for line in &lines[hidden..] {
+            // A progress bar draws over itself, and only its last state matters.
+            let line = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
+            self.line(DIM, &format!("  {}", line.chars().take(LINE_CHARS).collect::<String>()));
+        }
+    }
+
+    fn head(&mut self, id: &str, text: &str) {
+        if self.heading != id {
+            id.clone_into(&mut self.heading);
+            self.line(BOLD, text);
+        }
+    }
+
+    fn item(&mut self, ActivityItem { id, activity }: &ActivityItem, event: &Event) {
+        match activity {
+            Activity::AgentMessage { .. } | Activity::Reasoning { .. } if self.streamed => self.end_stream(),
+            Activity::AgentMessage { text } => self.line(PLAIN, text),
+            Activity::Reasoning { text } => self.line(DIM, text),
+            Activity::CommandExecution { command, aggregated_output, exit_code, status } => {
+                if *status == Status::InProgress && self.running.contains(id) {
+                    return;
+                }
+                self.head(id, &format!("$ {}", one_line(&command.trim().replace('\n', " ⏎ "), LINE_CHARS)));
+                self.tail(aggregated_output);
+                match (status, exit_code) {
+                    (Status::InProgress, _) if matches!(event, Event::ItemStarted { .. }) => {}
+                    (Status::InProgress, _) => {
+                        self.running.insert(id.clone());
+                        self.line(DIM, "  still running");
+                    }
+                    (Status::Completed, _) => {}
+                    (Status::Failed, Some(code)) => self.line(FAILURE, &format!("  exit {code}")),
+                    (Status::Failed, None) => self.line(FAILURE, "  failed"),
+                    (Status::Declined, _) => self.line(FAILURE, "  not run"),
+                }
+            }
+            Activity::FileChange { status: Status::InProgress, .. } => {}
+            Activity::FileChange { changes, status } => {
+                for change in changes {
+                    let verb = match (status, change.kind) {
+                        (Status::Completed, ChangeKind::Add) => "added",
+                        (Status::Completed, ChangeKind::Delete) => "deleted",
+                        (Status::Completed, ChangeKind::Update) => "updated",
+                        _ => "could not change",
+                    };
+                    self.line(BOLD, &format!("{verb} {}", one_line(&change.path, LINE_CHARS)));
+                }
+            }
+            Activity::McpToolCall { server, tool, arguments, error, .. } => {
+                self.head(id, &one_line(&format!("{server}: {tool} {arguments}"), LINE_CHARS));
+                error.iter().for_each(|error| self.tail(&error.message));
+            }
+            Activity::ToolCall { tool, arguments, error, .. } => {
+                self.head(id, &one_line(&format!("{tool} {arguments}"), LINE_CHARS));
+                error.iter().for_each(|error| self.tail(&error.message));
+            }
+            Activity::TodoList { .. } if matches!(event, Event::ItemCompleted { .. }) => {}
+            Activity::TodoList { items } => {
+                self.line(BOLD, "plan");
+                for item in items {
+                    let mark = if item.completed { 'x' } else { ' ' };
+                    self.line(PLAIN, &format!("  [{mark}] {}", one_line(&item.text, LINE_CHARS)));
+                }
+            }
+            Activity::Error { message } => self.line(WARNING, &format!("warning: {message}")),
+        }
+    }
+}
+
+impl Frontend for Progress {
+    fn event(&mut self, event: &Event) {
+        match event {
+            Event::ThreadStarted { thread_id } => self.line(DIM, &format!("thread {thread_id}")),
+            Event::TurnStarted => {}
+            Event::ItemStarted { item } | Event::ItemUpdated { item } | Event::ItemCompleted { item } => {
+                self.item(item, event);
+                self.streamed &= matches!(item.activity, Activity::AgentMessage { .. } | Activity::Reasoning { .. });
+            }
+            // Whoever started the turn reports its failure, together with the exit code.
+            Event::TurnCompleted { usage, cost } | Event::TurnFailed { usage, cost, .. } => {
+                self.end_stream();
+                if usage.total() > 0 {
+                    self.line(DIM, &usage_line(*usage, *cost));
+                }
+            }
+            Event::Error { message } => self.line(WARNING, &format!("warning: {message}")),
+            Event::PolicyDenied(denial) => {
+                self.line(WARNING, &one_line(&format!("sandbox: {denial}"), 1000));
+                if let Some(remedy) = &denial.remedy {
+                    self.line(DIM, &format!("  to allow it: {}", one_line(remedy, 1000)));
+                }
+            }
+            Event::CacheBroken { cause } => self.line(DIM, &format!("the prompt cache starts afresh: {cause}")),
+            Event::ContextCompacted { method, tokens_before, tokens_after } => {
+                let how = match method {
+                    CompactionMethod::Endpoint => "by the provider",
+                    CompactionMethod::Summary => "with a summary",
+                    CompactionMethod::Cut => "without a summary",
+                };
+                let [before, after] = [*tokens_before, *tokens_after].map(count);
+                self.line(DIM, &format!("compacted {how}, from {before} tokens to about {after}"));
+            }
+        }
+    }
+
+    fn delta(&mut self, delta: Delta<'_>) {
+        let (style, text) = match delta {
+            Delta::Text(text) => (PLAIN, text),
+            Delta::Reasoning(text) => (DIM, text),
+        };
+        if self.streaming != Some(style) {
+            self.end_stream();
+        }
+        (self.streaming, self.streamed) = (Some(style), true);
+        self.heading.clear();
+        self.write(style, text);
+    }
+}
