@@ -38,7 +38,12 @@ pub struct Agent {
 
 impl Agent {
     /// Opens a thread for writing. An `ephemeral` one is deleted with the agent, and changes no other.
-    pub fn open(setup: Setup, start: Start, ephemeral: bool, frontend: &mut dyn Frontend) -> Result<Self, Error> {
+    pub fn open(
+        setup: Setup,
+        start: Start,
+        ephemeral: bool,
+        frontend: &mut dyn Frontend,
+    ) -> Result<Self, Error> {
         let (state, workspace, secrets) = (&setup.folders.state, &setup.folders.workspace, setup.secrets());
         let scratch = ephemeral.then(|| Store::scratch_folder(state)).transpose()?;
         let store = Store::new(scratch.as_ref().map_or(state, TempDir::path));
@@ -56,6 +61,7 @@ impl Agent {
         };
         let opened = Record::Opened {
             cwd: setup.folders.cwd.to_string_lossy().into(),
+            context_window: setup.model.context_window,
             policy: setup.policy.name().to_owned(),
             grant: serde_json::to_value(&setup.grant).unwrap_or_default(),
         };

@@ -72,7 +72,8 @@ fn read(path: &Path, grant: Option<&Grant>, max_bytes: u64) -> io::Result<Vec<u8
     }
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
     // Where the kernel can say what was opened, no link can be swapped between the check and the read.
-    let real = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).or_else(|_| path.canonicalize())?;
+    let real =
+        fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).or_else(|_| path.canonicalize())?;
     if grant.is_some_and(|grant| !grant.check(Access::Read(&real)).is_allowed()) {
         return Err(io::Error::other(format!("the policy does not allow reading {}", real.display())));
     }
@@ -90,11 +91,13 @@ pub fn decode_text(bytes: &[u8]) -> String {
     let text = match bytes {
         [0xFF, 0xFE, units @ ..] => wide(units, u16::from_le_bytes),
         [0xFE, 0xFF, units @ ..] => wide(units, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, bytes @ ..] | bytes => bytes.utf8_chunks().fold(String::new(), |mut text, chunk| {
-            text.push_str(chunk.valid());
-            text.extend(chunk.invalid().iter().copied().map(char::from));
-            text
-        }),
+        [0xEF, 0xBB, 0xBF, bytes @ ..] | bytes => {
+            bytes.utf8_chunks().fold(String::new(), |mut text, chunk| {
+                text.push_str(chunk.valid());
+                text.extend(chunk.invalid().iter().copied().map(char::from));
+                text
+            })
+        }
     };
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
@@ -105,8 +108,13 @@ mod tests {
 
     #[test]
     fn every_way_of_saving_reads_the_same() {
-        let saved: [&[u8]; 5] =
-            [b"\xC3\xA9\nb", b"\xEF\xBB\xBF\xC3\xA9\r\nb", b"\xE9\rb", b"\xFF\xFE\xE9\0\n\0b\0", b"\xFE\xFF\0\xE9\0\n\0b"];
+        let saved: [&[u8]; 5] = [
+            b"\xC3\xA9\nb",
+            b"\xEF\xBB\xBF\xC3\xA9\r\nb",
+            b"\xE9\rb",
+            b"\xFF\xFE\xE9\0\n\0b\0",
+            b"\xFE\xFF\0\xE9\0\n\0b",
+        ];
         for bytes in saved {
             assert_eq!(decode_text(bytes), "é\nb");
         }

@@ -131,7 +131,12 @@ impl Driver<'_> {
             }
             match shown {
                 Some(_) => Input::Replied(self.transport.sample(&request, &mut on_delta).await),
-                None => self.transport.compact(&request).await.transpose().map_or(Input::NoEndpoint, Input::Replied),
+                None => self
+                    .transport
+                    .compact(&request)
+                    .await
+                    .transpose()
+                    .map_or(Input::NoEndpoint, Input::Replied),
             }
         };
         let ending = tokio::select! {
@@ -149,7 +154,7 @@ impl Driver<'_> {
                 input = outside.next() => return input,
                 progress = self.runner.next() => match progress {
                     Progress::Output(text) => self.narrator.frontend.output(&text),
-                    Progress::Ended(index, result) => return Input::Ran { index, result: *result },
+                    Progress::Ended(index, result) => return Input::Ran { index, result },
                 },
             }
         }

@@ -19,7 +19,7 @@ mod statement;
 
 pub use agent::{Agent, Start};
 pub use agents_md::decode_text;
-pub use ambit_loop::{Limits, Opening, Task};
+pub use ambit_loop::{Limits, Opening, Task, Thread};
 pub use frontend::{Control, Controls, Frontend, describe};
 pub use narrator::warn;
 pub use setup::{Folders, Setup, capacity, prices};
@@ -31,7 +31,9 @@ pub enum Error {
     #[error(transparent)]
     Journal(#[from] ambit_journal::Error),
     /// A record could not be written in mid-turn.
-    #[error("{cause}; the turn was stopped there. Once that is put right, go on with `ambit exec resume {id} PROMPT`")]
+    #[error(
+        "{cause}; the turn was stopped there. Once that is put right, go on with `ambit exec resume {id} PROMPT`"
+    )]
     Unrecorded {
         /// The thread.
         id: String,
@@ -45,6 +47,8 @@ pub enum Error {
     #[error(transparent)]
     TooSmall(#[from] ambit_compact::TooSmall),
     /// A limit on cost cannot be kept without prices.
-    #[error("--max-cost needs the model's prices; set `input` and `output` under [prices.{0:?}] in config.toml")]
+    #[error(
+        "--max-cost needs the model's prices; set `input` and `output` under [prices.{0:?}] in config.toml"
+    )]
     NoPrices(String),
 }

@@ -45,8 +45,12 @@ impl<'a> Narrator<'a> {
         let Record::Reply { entries, .. } = record else { return };
         for item in entries.iter().map(|entry| &entry.item).filter(|item| !item.text().trim().is_empty()) {
             match item.body {
-                Body::Message { .. } => self.complete(numbered(Activity::AgentMessage { text: item.text().into() })),
-                Body::Reasoning { .. } => self.complete(numbered(Activity::Reasoning { text: item.text().into() })),
+                Body::Message { .. } => {
+                    self.complete(numbered(Activity::AgentMessage { text: item.text().into() }))
+                }
+                Body::Reasoning { .. } => {
+                    self.complete(numbered(Activity::Reasoning { text: item.text().into() }))
+                }
                 _ => {}
             }
         }
@@ -58,7 +62,13 @@ impl<'a> Narrator<'a> {
         self.started.insert(call.id.clone(), item);
     }
 
-    pub fn call_ended(&mut self, call: ToolCall, activity: Option<Activity>, facts: Vec<Fact>, error: Option<String>) {
+    pub fn call_ended(
+        &mut self,
+        call: ToolCall,
+        activity: Option<Activity>,
+        facts: Vec<Fact>,
+        error: Option<String>,
+    ) {
         let session = facts.iter().find_map(|fact| match fact {
             Fact::Command { session, exit_code, .. } => Some((*session.as_ref()?, exit_code.is_none())),
             _ => None,
@@ -71,7 +81,9 @@ impl<'a> Narrator<'a> {
                 self.update_or_complete(item, session);
             }
             (None, Some(activity)) => self.update_or_complete(numbered(activity), session),
-            (Some(item), None) => self.complete(ActivityItem { activity: ended(item.activity, error), ..item }),
+            (Some(item), None) => {
+                self.complete(ActivityItem { activity: ended(item.activity, error), ..item })
+            }
             (None, None) => {
                 let (tool, arguments) = (call.name, clip(&call.arguments, 4096).into_owned());
                 let call = Activity::ToolCall { tool, arguments, error: None, status: Status::InProgress };

@@ -8,22 +8,24 @@ use std::path::PathBuf;
 
 use ambit_journal::{Error, Query, Reader};
 use ambit_protocol::{
-    Activity, BYTES_PER_TOKEN, Body, CallContext, Entry, Origin, Part, ToolCall, ToolOutput, ToolResult, ToolSpec,
-    Toolbox, one_line,
+    Activity, BYTES_PER_TOKEN, Body, CallContext, Entry, Origin, Part, ToolCall, ToolOutput, ToolResult,
+    ToolSpec, Toolbox, one_line,
 };
 use serde_json::{Value, json};
 
 const NAME: &str = "recall";
-const USAGE: &str = r#"Give `query`, as in {"query": "connection refused"}, or `item`, as in {"item": 12, "offset": 0}."#;
+const USAGE: &str =
+    r#"Give `query`, as in {"query": "connection refused"}, or `item`, as in {"item": 12, "offset": 0}."#;
 /// A search is for finding the item to read, so it needs less room than a page does.
 const MAX_SEARCH_BYTES: usize = 8_000;
 
 pub(crate) fn spec() -> ToolSpec {
     ToolSpec {
         name: NAME.into(),
-        description: "Search this thread's whole history, including output that was cut or compacted away, or \
+        description:
+            "Search this thread's whole history, including output that was cut or compacted away, or \
                       read one item of it."
-            .into(),
+                .into(),
         parameters: json!({
             "type": "object",
             "properties": {
@@ -56,7 +58,9 @@ impl Toolbox for Recall {
     fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
         let arguments: Value = match serde_json::from_str(&call.arguments) {
             Ok(arguments) => arguments,
-            Err(error) => return ToolResult::error(format!("The arguments are not valid JSON: {error}. {USAGE}")),
+            Err(error) => {
+                return ToolResult::error(format!("The arguments are not valid JSON: {error}. {USAGE}"));
+            }
         };
         let (Ok(item), Ok(offset)) = (number(&arguments["item"]), number(&arguments["offset"])) else {
             return ToolResult::error(format!("`item` and `offset` are whole numbers. {USAGE}"));
@@ -65,7 +69,9 @@ impl Toolbox for Recall {
         let room = context.max_output_tokens.saturating_mul(BYTES_PER_TOKEN).max(16);
         let result = match (arguments["query"].as_str().filter(|query| !query.trim().is_empty()), item) {
             // Models fill unused numbers with zero, which is no item's number.
-            (Some(query), item) => self.search(query, item.filter(|&id| id > 0), offset, room.min(MAX_SEARCH_BYTES)),
+            (Some(query), item) => {
+                self.search(query, item.filter(|&id| id > 0), offset, room.min(MAX_SEARCH_BYTES))
+            }
             (None, Some(item)) => self.page(item, offset, room),
             (None, None) => Ok(ToolResult::error(USAGE)),
         };
@@ -80,7 +86,10 @@ fn number(value: &Value) -> Result<Option<u64>, ()> {
         Value::String(text) => text.trim().parse().ok(),
         value => value.as_f64(),
     };
-    number.filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| Some(number as u64)).ok_or(())
+    number
+        .filter(|number| *number >= 0.0 && number.fract() == 0.0)
+        .map(|number| Some(number as u64))
+        .ok_or(())
 }
 
 impl Recall {
@@ -111,7 +120,12 @@ impl Recall {
                 query.each(&stored.full_text(entry, &self.journal), |offset, excerpt| {
                     matches.total += 1;
                     if matches.total > skip && !full {
-                        let line = format!("\nitem {} ({}), offset {offset}: {}", entry.id, entry.label(), one_line(excerpt, 500));
+                        let line = format!(
+                            "\nitem {} ({}), offset {offset}: {}",
+                            entry.id,
+                            entry.label(),
+                            one_line(excerpt, 500)
+                        );
                         full = matches.shown > 0 && matches.lines.len() + line.len() > room;
                         if !full {
                             matches.lines += &line;
@@ -172,13 +186,16 @@ fn page(entry: &Entry, text: &str, offset: usize, room: usize) -> ToolResult {
     }
     let start = text.floor_char_boundary(offset);
     let end = text.floor_char_boundary(start.saturating_add(room));
-    let mut page = format!("item {id} ({}), bytes {start} to {end} of {length}:\n{}", entry.label(), &text[start..end]);
+    let mut page =
+        format!("item {id} ({}), bytes {start} to {end} of {length}:\n{}", entry.label(), &text[start..end]);
     if end < length {
         let _ = write!(page, "\n[For more, call `recall` with offset {end}.]");
     }
     let mut result = ToolResult::text(page);
     if let Body::Message { content, .. } | Body::ToolOutput(ToolOutput { content, .. }) = &entry.item.body {
-        result.content.extend(content.iter().filter(|part| start == 0 && matches!(part, Part::Image { .. })).cloned());
+        result
+            .content
+            .extend(content.iter().filter(|part| start == 0 && matches!(part, Part::Image { .. })).cloned());
     }
     result
 }

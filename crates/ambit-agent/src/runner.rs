@@ -51,7 +51,9 @@ impl Tools {
         let mut result = toolbox.run(call, context);
         redact(&self.secrets, &mut result.content);
         match &mut result.activity {
-            Some(Activity::CommandExecution { aggregated_output, .. }) => self.secrets.redact(aggregated_output),
+            Some(Activity::CommandExecution { aggregated_output, .. }) => {
+                self.secrets.redact(aggregated_output)
+            }
             Some(Activity::McpToolCall { result: Some(value), .. }) => self.secrets.redact_value(value),
             _ => {}
         }
@@ -86,7 +88,8 @@ impl Runner {
     }
 
     pub fn start(&mut self, index: usize, call: ToolCall, max_output_tokens: usize, approved: bool) {
-        let (tools, cancelled, output) = (Arc::clone(&self.tools), Arc::clone(&self.cancelled), self.output.0.clone());
+        let (tools, cancelled, output) =
+            (Arc::clone(&self.tools), Arc::clone(&self.cancelled), self.output.0.clone());
         let task = self.tasks.spawn_blocking(move || {
             let on_output = |text: &str| {
                 if let Ok(room) = output.try_reserve() {
@@ -95,7 +98,10 @@ impl Runner {
                     room.send(text);
                 }
             };
-            tools.run(&call, CallContext { max_output_tokens, approved, cancelled: &cancelled, on_output: &on_output })
+            tools.run(
+                &call,
+                CallContext { max_output_tokens, approved, cancelled: &cancelled, on_output: &on_output },
+            )
         });
         self.indexes.insert(task.id(), index);
     }

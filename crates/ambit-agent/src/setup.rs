@@ -66,7 +66,12 @@ pub fn capacity(config: &Config, window: Option<u64>) -> Capacity {
 /// The model's prices, if the user has set them.
 pub fn prices(config: &Config, model: &str) -> Option<Prices> {
     let &ambit_config::Prices { input, cached_input, cache_write, output } = config.prices.get(model)?;
-    Some(Prices { input, cached_input: cached_input.unwrap_or(input), cache_write: cache_write.unwrap_or(input), output })
+    Some(Prices {
+        input,
+        cached_input: cached_input.unwrap_or(input),
+        cache_write: cache_write.unwrap_or(input),
+        output,
+    })
 }
 
 impl Setup {
@@ -83,7 +88,11 @@ impl Setup {
         let prefix = Prefix {
             provider: model.provider.clone(),
             model: model.name.clone(),
-            instructions: config.instructions.as_deref().unwrap_or(instructions(&model.name, model.small)).into(),
+            instructions: config
+                .instructions
+                .as_deref()
+                .unwrap_or(instructions(&model.name, model.small))
+                .into(),
             tools,
             output_schema: self.output_schema.clone(),
         };

@@ -28,7 +28,9 @@ pub(crate) fn of(policy: &Policy) -> PolicyStatement {
 fn patterns<P: Display>(list: &List<P>) -> Vec<String> {
     let mut entries = Vec::new();
     for clause in &list.clauses {
-        for (mark, entry) in clause.include.iter().map(|e| ("", e)).chain(clause.except.iter().map(|e| ("!", e))) {
+        for (mark, entry) in
+            clause.include.iter().map(|e| ("", e)).chain(clause.except.iter().map(|e| ("!", e)))
+        {
             let text = entry.value.to_string();
             let text = format!("{mark}{}", text.strip_prefix("$WORKSPACE/").unwrap_or(&text));
             entries.push((File::is_built_in(&entry.source.file), !mark.is_empty(), text.len(), text));
@@ -54,7 +56,8 @@ fn grants(permissions: &Permissions) -> String {
         let patterns = patterns(permissions.list(key));
         (!patterns.is_empty()).then(|| format!("{verb} {}", patterns.join(", ")))
     };
-    let parts = [(Key::Read, "read"), (Key::Write, "write"), (Key::Connect, "reach")].into_iter().filter_map(part);
+    let parts =
+        [(Key::Read, "read"), (Key::Write, "write"), (Key::Connect, "reach")].into_iter().filter_map(part);
     match parts.collect::<Vec<_>>().join("; ") {
         parts if parts.is_empty() => "has settings of its own".to_owned(),
         parts => format!("may also {parts}"),

@@ -26,10 +26,6 @@ pub struct Reader {
 
 /// What a line turned out to be.
 #[derive(Debug)]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "lines are looked at one at a time, and nearly all are records"
-)]
 pub enum Line {
     /// A record that matches its hash.
     Record(Stored),

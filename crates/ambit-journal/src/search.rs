@@ -33,13 +33,6 @@ impl Query {
         Self(text.split_whitespace().map(fold).collect())
     }
 
-    /// Whether `text` holds a match.
-    pub fn matches(&self, text: &str) -> bool {
-        let mut found = false;
-        self.each(text, |_, _| found = true);
-        found
-    }
-
     /// Calls `found` for each match in the journal, oldest first. Matches close together count as one.
     pub fn search(&self, journal: &Path, mut found: impl FnMut(Found<'_>)) -> Result<(), Error> {
         for stored in Reader::open(journal)?.records() {

@@ -63,9 +63,9 @@ impl Turn<'_> {
                         result.content.push(Part::Text(STOPPED.into()));
                     }
                     *state = if result.asks.is_some() && !approved {
-                        State::Asking { refusal: result, asked: false }
+                        State::Asking { refusal: *result, asked: false }
                     } else {
-                        State::Done(result)
+                        State::Done(*result)
                     };
                 }
             }

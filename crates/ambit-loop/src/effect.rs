@@ -18,7 +18,7 @@ pub enum Input {
         /// As given in the effect.
         index: usize,
         /// What came of it.
-        result: ToolResult,
+        result: Box<ToolResult>,
     },
     /// The answer to [`Effect::Ask`].
     Decided {

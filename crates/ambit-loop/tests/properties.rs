@@ -216,7 +216,7 @@ impl World {
                 Some(Permission { access: "run".into(), target: "x".into(), reason: String::new() });
             self.runs_left.insert(call.arguments, 1);
         }
-        Input::Ran { index, result }
+        Input::Ran { index, result: Box::new(result) }
     }
 }
 

@@ -3,6 +3,8 @@
 //! docs/exec.md describes each field.
 #![expect(missing_docs, reason = "fields are described once, in the manual")]
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -146,4 +148,15 @@ pub enum CompactionMethod {
     Summary,
     /// By leaving it out.
     Cut,
+}
+
+/// The words that follow "compacted".
+impl fmt::Display for CompactionMethod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Endpoint => "by the provider",
+            Self::Summary => "with a summary",
+            Self::Cut => "without a summary",
+        })
+    }
 }

@@ -17,6 +17,8 @@ pub enum Record {
     Opened {
         /// The folder that commands start in.
         cwd: String,
+        /// The model's context window in tokens, if it is known.
+        context_window: Option<u64>,
         /// The policy's name or path.
         policy: String,
         /// The base grant, which every call has.

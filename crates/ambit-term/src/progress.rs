@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 
 use ambit_agent::Frontend;
-use ambit_protocol::{Activity, ActivityItem, ChangeKind, CompactionMethod, Delta, Event, Status, one_line};
+use ambit_protocol::{Activity, ActivityItem, ChangeKind, Delta, Event, Status, one_line};
 use anstyle::{AnsiColor, Style};
 
 use crate::{count, harmless, usage_line};
@@ -139,7 +139,8 @@ impl Frontend for Progress {
             Event::TurnStarted => {}
             Event::ItemStarted { item } | Event::ItemUpdated { item } | Event::ItemCompleted { item } => {
                 self.item(item, event);
-                self.streamed &= matches!(item.activity, Activity::AgentMessage { .. } | Activity::Reasoning { .. });
+                self.streamed &=
+                    matches!(item.activity, Activity::AgentMessage { .. } | Activity::Reasoning { .. });
             }
             // Whoever started the turn reports its failure, together with the exit code.
             Event::TurnCompleted { usage, cost } | Event::TurnFailed { usage, cost, .. } => {
@@ -155,15 +156,12 @@ impl Frontend for Progress {
                     self.line(DIM, &format!("  to allow it: {}", one_line(remedy, 1000)));
                 }
             }
-            Event::CacheBroken { cause } => self.line(DIM, &format!("the prompt cache starts afresh: {cause}")),
+            Event::CacheBroken { cause } => {
+                self.line(DIM, &format!("the prompt cache starts afresh: {cause}"))
+            }
             Event::ContextCompacted { method, tokens_before, tokens_after } => {
-                let how = match method {
-                    CompactionMethod::Endpoint => "by the provider",
-                    CompactionMethod::Summary => "with a summary",
-                    CompactionMethod::Cut => "without a summary",
-                };
                 let [before, after] = [*tokens_before, *tokens_after].map(count);
-                self.line(DIM, &format!("compacted {how}, from {before} tokens to about {after}"));
+                self.line(DIM, &format!("compacted {method}, from {before} tokens to about {after}"));
             }
         }
     }

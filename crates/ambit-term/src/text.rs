@@ -19,7 +19,8 @@ pub fn harmless(text: &str) -> Cow<'_, str> {
 }
 
 pub(crate) fn is_harmful(c: char) -> bool {
-    (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    (c.is_control() && c != '\n' && c != '\t')
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// A number with its thousands marked.
@@ -32,7 +33,8 @@ pub fn count(number: u64) -> String {
 
 /// Tokens, cache hits and cost in one line.
 pub fn usage_line(usage: Usage, cost: Option<f64>) -> String {
-    let [input, cached, output] = [usage.input_tokens, usage.cached_input_tokens, usage.output_tokens].map(count);
+    let [input, cached, output] =
+        [usage.input_tokens, usage.cached_input_tokens, usage.output_tokens].map(count);
     let mut line = format!("tokens: {input} in ({cached} cached), {output} out");
     if let Some(cost) = cost {
         let _ = write!(line, "; cost: {cost:.4}");

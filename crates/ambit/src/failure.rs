@@ -1,6 +1,6 @@
 //! How a subcommand ends.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// The exit code for a mistake in arguments, config or policy.
@@ -18,11 +18,20 @@ pub struct Failure {
 impl Failure {
     /// Prints the error with its causes.
     pub fn report(self) -> ExitCode {
+        // A reader such as `head` has all that it wanted.
+        if self
+            .error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::from(self.code);
+        }
         let text = format!("{:#}", self.error);
+        let text = ambit_term::harmless(&text);
         // Diagnostics that quote a source file come with their own heading.
         let heading = if text.starts_with("error") { "" } else { "error: " };
         // With stderr closed there is nobody left to tell.
-        let _ = writeln!(std::io::stderr(), "{heading}{}", text.trim_end());
+        let _ = writeln!(io::stderr(), "{heading}{}", text.trim_end());
         ExitCode::from(self.code)
     }
 }

@@ -1,9 +1,12 @@
 //! The `ambit` command: parses arguments, hands over to one module per subcommand, and exits.
 
 mod config;
+mod context;
 mod failure;
+mod log;
 mod models;
 mod settings;
+mod threads;
 
 use std::process::ExitCode;
 
@@ -19,6 +22,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// List, show, search and verify threads
+    Log(log::Args),
+    /// Show what the model holds of a thread, and what it was sent
+    Context(context::Args),
     /// List the models of each provider, or pull one into Ollama
     Models(models::Args),
     /// Show the settings in force, or their schema
@@ -27,6 +34,8 @@ enum Command {
 
 fn dispatch(command: Command) -> failure::Outcome {
     match command {
+        Command::Log(args) => log::main(args),
+        Command::Context(args) => context::main(args),
         Command::Models(args) => models::main(args),
         Command::Config(args) => config::main(args),
     }

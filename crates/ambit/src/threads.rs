@@ -1,0 +1,66 @@
+//! Finding the thread that a command means, and printing what it holds.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use ambit_journal::Store;
+use anyhow::anyhow;
+
+use crate::failure::{Failure, OrExit, USAGE};
+use crate::settings;
+
+/// Names a thread to look at.
+#[derive(clap::Args, Default)]
+pub struct Choice {
+    /// The thread's id, or the start of it [default: the latest in this workspace]
+    pub id: Option<String>,
+    /// The latest thread in this workspace
+    #[arg(long, conflicts_with = "id")]
+    pub last: bool,
+}
+
+impl Choice {
+    /// The thread's journal.
+    pub fn journal(&self) -> Result<PathBuf, Failure> {
+        let cwd = std::env::current_dir()?;
+        match &self.id {
+            Some(id) => named(id),
+            None => latest(Some(cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&cwd))),
+        }
+    }
+}
+
+/// The user's threads.
+pub fn store() -> Result<Store, Failure> {
+    Ok(Store::new(&settings::state().or_exit(USAGE)?))
+}
+
+/// The journal of the thread whose id starts with `id`.
+pub fn named(id: &str) -> Result<PathBuf, Failure> {
+    store()?.find(id).or_exit(USAGE)
+}
+
+/// The journal that was written last, of the threads of one workspace or of all.
+pub fn latest(workspace: Option<&Path>) -> Result<PathBuf, Failure> {
+    let found =
+        store()?.list()?.find(|thread| workspace.is_none_or(|workspace| thread.belongs_to(workspace)));
+    let place = workspace.map(|workspace| format!(" in {}", workspace.display())).unwrap_or_default();
+    let missing = || {
+        anyhow!("there is no thread{place} yet; `ambit log` lists all threads, and `ambit exec` starts one")
+    };
+    found.map(|thread| thread.path).ok_or_else(missing).or_exit(USAGE)
+}
+
+/// Prints a line that may hold text from a model or a tool.
+pub fn print(line: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", ambit_term::harmless(&line.to_string()))
+}
+
+/// Prints bytes exactly, unless they would reach a terminal.
+pub fn print_exactly(bytes: &[u8]) -> io::Result<()> {
+    if io::IsTerminal::is_terminal(&io::stdout()) {
+        return print(String::from_utf8_lossy(bytes).trim_end());
+    }
+    io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
+}
