@@ -1,0 +1,223 @@
+//! Changes in what holds for a call as a whole: its decision, its limits and the variables set for it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use ambit_policy::model::{Limit, Permissions, Rule, Template};
+use ambit_policy::{Decision, Policy, Source, Sourced};
+
+use super::{Cause, Comparison, Effect};
+use crate::Call;
+use crate::encode::{Encoder, Scope, holders};
+use crate::logic::{GaveUp, NEVER, Node, Point, Solver};
+use crate::witness::describe;
+
+/// A line that gives some calls a value.
+struct Setting<'a, T> {
+    scope: Scope<'a>,
+    value: T,
+    source: &'a Source,
+}
+
+/// The lines of one policy that give one thing a value. Any rule's line overrides the base's.
+struct Settings<'a, T> {
+    base: Option<Setting<'a, T>>,
+    rules: Vec<Setting<'a, T>>,
+}
+
+impl<'a, T> Settings<'a, T> {
+    fn new() -> Self {
+        Self { base: None, rules: Vec::new() }
+    }
+
+    fn push(&mut self, setting: Setting<'a, T>) {
+        if setting.scope.rule.is_some() { self.rules.push(setting) } else { self.base = Some(setting) }
+    }
+
+    /// The calls that a rule gives a value that `pick` chooses.
+    fn calls(&self, encoder: &mut Encoder<'_>, pick: impl Fn(&T) -> bool) -> Node {
+        encoder
+            .circuit
+            .any(self.rules.iter().filter(|setting| pick(&setting.value)).map(|setting| setting.scope.node))
+    }
+}
+
+impl<'a> Settings<'a, u64> {
+    /// The line in force at `point`: the lowest of the rules that match, or else the base's.
+    fn at(&self, point: &Point) -> Option<&Setting<'a, u64>> {
+        let matching = self.rules.iter().filter(|setting| point.holds(setting.scope.node));
+        matching.min_by_key(|setting| setting.value).or(self.base.as_ref())
+    }
+}
+
+/// Reads a bound, of which a lower one is tighter, from the base or a rule.
+type Bound<'f, 'a> = &'f dyn Fn(Option<&'a Rule>, &'a Permissions) -> Option<(u64, &'a Source)>;
+
+impl<'a> Comparison<'a> {
+    /// A decision is a bound like any other: `forbid` is 0, `ask` is 1, and `allow` is none.
+    pub(super) fn decisions(&mut self) -> Result<(), GaveUp> {
+        const TIGHTEST_FIRST: [Decision; 2] = [Decision::Forbid, Decision::Ask];
+        let decision = |rank: u64| TIGHTEST_FIRST[rank as usize];
+        self.bounds(
+            &|rule, _| {
+                let Sourced { value, source } = &rule?.decision;
+                Some((TIGHTEST_FIRST.iter().position(|known| known == value)? as u64, source))
+            },
+            |rank| format!("decision = \"{}\"", decision(rank)),
+            |old, new| Effect::Decision(decision(old), new.map_or(Decision::Allow, decision)),
+        )
+    }
+
+    pub(super) fn limit(&mut self, limit: Limit) -> Result<(), GaveUp> {
+        self.bounds(
+            &|_, permissions| permissions.limits.get(&limit).map(|amount| (amount.value, &amount.source)),
+            |amount| format!("limits.{} = \"{}\"", limit.name(), limit.show(amount)),
+            |old, new| Effect::Limit(limit, old, new),
+        )
+    }
+
+    fn bounds(
+        &mut self,
+        read: Bound<'_, 'a>,
+        spelling: impl Fn(u64) -> String,
+        effect: impl Fn(u64, Option<u64>) -> Effect,
+    ) -> Result<(), GaveUp> {
+        let mut encoder = Encoder::new(None);
+        let [old, new] = [self.old, self.new].map(|policy| {
+            let mut settings = Settings::new();
+            for (rule, (value, source)) in
+                holders(policy).filter_map(|(rule, own)| Some((rule, read(rule, own)?)))
+            {
+                settings.push(Setting { scope: encoder.scope(rule, false), value, source });
+            }
+            settings
+        });
+        let questions = bound_questions(&mut encoder, &old, &new);
+        self.each_call(encoder, questions, |comparison, call, point, ()| {
+            let (Some(before), after) = (old.at(point), new.at(point)) else { return };
+            let effect = effect(before.value, after.map(|setting| setting.value));
+            for (in_new, setting) in after.map(|after| (true, after)).into_iter().chain([(false, before)]) {
+                let cause = Cause::new(in_new, setting.source, spelling(setting.value), setting.scope.rule);
+                comparison.record(call.clone(), effect.clone(), cause);
+            }
+        })
+    }
+
+    /// A value that is new for some call counts as a widening: it can change what a program loads.
+    pub(super) fn settings(&mut self) -> Result<(), GaveUp> {
+        let mut encoder = Encoder::new(None);
+        let [old, new] = [self.old, self.new].map(|policy| templates(&mut encoder, policy));
+        let mut questions = Vec::new();
+        for (name, new) in &new {
+            let none = Settings::new();
+            let old = old.get(name).unwrap_or(&none);
+            let (overridden, was_overridden) =
+                (new.calls(&mut encoder, |_| true), old.calls(&mut encoder, |_| true));
+            let mut by_value = HashMap::new();
+            for setting in new.base.iter().chain(&new.rules) {
+                let same = *by_value
+                    .entry(setting.value)
+                    .or_insert_with(|| old.calls(&mut encoder, |v| *v == setting.value));
+                let mut goals = vec![
+                    (same, false),
+                    (if setting.scope.rule.is_none() { overridden } else { NEVER }, false),
+                ];
+                goals.extend(
+                    old.base
+                        .iter()
+                        .filter(|base| base.value == setting.value)
+                        .map(|_| (was_overridden, true)),
+                );
+                let each = setting.scope.each.iter();
+                questions
+                    .extend(each.map(|calls| ([&goals[..], &[(*calls, true)]].concat(), (*name, setting))));
+            }
+        }
+        self.each_call(encoder, questions, |comparison, call, _, (name, setting)| {
+            let text = format!("env.set.{name} = \"{}\"", setting.value);
+            let cause = Cause::new(true, setting.source, text, setting.scope.rule);
+            comparison.record(call, Effect::Set(name.to_owned(), setting.value.to_string()), cause);
+        })
+    }
+
+    /// Calls `found` for each question that a call meets which the new policy does not forbid.
+    fn each_call<T>(
+        &mut self,
+        mut encoder: Encoder<'_>,
+        questions: Vec<(Vec<(Node, bool)>, T)>,
+        found: impl Fn(&mut Self, Call, &Point, T),
+    ) -> Result<(), GaveUp> {
+        if questions.is_empty() {
+            return Ok(());
+        }
+        let always = [(encoder.calls(), true), (encoder.forbidden(self.new), false)];
+        Solver::new(&encoder.circuit, &[]).given(&always, |solver| {
+            questions.into_iter().try_for_each(|(goals, about)| {
+                solver.given(&goals, |solver| {
+                    if let Some(point) = solver.find()? {
+                        let (call, _, point) = describe(solver, point, None)?;
+                        found(self, call, &point, about);
+                    }
+                    Ok(())
+                })
+            })
+        })
+    }
+}
+
+/// Goals that are met just where an old line is in force and the new policy's bound is looser than it.
+fn bound_questions(
+    encoder: &mut Encoder<'_>,
+    old: &Settings<'_, u64>,
+    new: &Settings<'_, u64>,
+) -> Vec<(Vec<(Node, bool)>, ())> {
+    let mut kept: HashMap<Node, u64> = HashMap::new();
+    for (calls, value) in
+        new.rules.iter().flat_map(|rule| rule.scope.each.iter().map(|calls| (*calls, rule.value)))
+    {
+        kept.entry(calls).and_modify(|lowest| *lowest = value.min(*lowest)).or_insert(value);
+    }
+    let (was_overridden, overridden) = (old.calls(encoder, |_| true), new.calls(encoder, |_| true));
+    let mut by_value = HashMap::new();
+    let mut questions = Vec::new();
+    for setting in old.base.iter().chain(&old.rules) {
+        let is_kept = |calls: &Node| {
+            setting.scope.rule.is_some() && kept.get(calls).is_some_and(|v| *v <= setting.value)
+        };
+        let base_holds = new.base.as_ref().is_some_and(|base| base.value <= setting.value);
+        for &calls in setting.scope.each.iter().filter(|calls| !is_kept(calls)) {
+            let as_tight =
+                *by_value.entry(setting.value).or_insert_with(|| new.calls(encoder, |v| *v <= setting.value));
+            let goals = |more: &[(Node, bool)]| ([&[(calls, true), (as_tight, false)], more].concat(), ());
+            match (setting.scope.rule, base_holds) {
+                (Some(_), false) => questions.push(goals(&[])),
+                (Some(_), true) => questions.push(goals(&[(overridden, true)])),
+                (None, false) => questions.push(goals(&[(was_overridden, false)])),
+                (None, true) => {}
+            }
+            if setting.scope.rule.is_none() {
+                // Each rule that now raises the base's bound is a change of its own.
+                let raised = new
+                    .rules
+                    .iter()
+                    .filter(|rule| rule.value > setting.value)
+                    .flat_map(|rule| &rule.scope.each);
+                questions.extend(raised.map(|calls| goals(&[(was_overridden, false), (*calls, true)])));
+            }
+        }
+    }
+    questions
+}
+
+fn templates<'a>(
+    encoder: &mut Encoder<'_>,
+    policy: &'a Policy,
+) -> BTreeMap<&'a str, Settings<'a, &'a Template>> {
+    let mut all = BTreeMap::new();
+    for (rule, permissions) in holders(policy) {
+        for (name, Sourced { value, source }) in &permissions.set {
+            let setting = Setting { scope: encoder.scope(rule, true), value, source };
+            all.entry(name.as_str()).or_insert_with(Settings::new).push(setting);
+        }
+    }
+    all
+}

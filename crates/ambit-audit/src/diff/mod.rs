@@ -1,0 +1,134 @@
+//! What one policy allows that another does not.
+
+mod access;
+mod calls;
+
+use std::collections::HashMap;
+
+use ambit_policy::model::{Limit, Rule};
+use ambit_policy::{Decision, Policy, Source};
+
+use crate::encode::{Right, path_shape};
+use crate::logic::{GaveUp, Shape};
+use crate::{Call, Target};
+
+/// One way in which two policies differ, shown on one call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    /// Whether it is the new policy that allows more.
+    pub wider: bool,
+    /// The witness's call.
+    pub call: Call,
+    /// Whether the base is what changed, so that the call is only an example.
+    pub in_base: bool,
+    /// What the call gets under the looser policy and not under the tighter.
+    pub effect: Effect,
+    /// The lines that make the difference. There is at least one.
+    pub causes: Vec<Cause>,
+}
+
+/// What a call gains.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Effect {
+    /// Reading a file.
+    Read(Target),
+    /// Changing a file.
+    Write(Target),
+    /// Reaching a host.
+    Connect(Target),
+    /// Reaching a host at a private address.
+    ConnectPrivate(Target),
+    /// Reaching a Unix socket.
+    Socket(Target),
+    /// Seeing the user's value of a variable.
+    Env(Target),
+    /// Running with a variable set to a value.
+    Set(String, String),
+    /// A looser decision: the tighter, then the looser.
+    Decision(Decision, Decision),
+    /// A higher limit: the tighter, then the looser, if there is one.
+    Limit(Limit, u64, Option<u64>),
+    /// Having the workspace at a path.
+    Workspace(Target),
+}
+
+/// A line that takes part in a change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    /// Whether the line is in the new policy.
+    pub in_new: bool,
+    /// Where it is.
+    pub source: Source,
+    /// What it says.
+    pub text: String,
+    /// The name of its rule.
+    pub rule: Option<String>,
+    /// That rule's reason.
+    pub why: Option<String>,
+}
+
+impl Cause {
+    fn new(in_new: bool, source: &Source, text: String, rule: Option<&Rule>) -> Self {
+        let (name, why) = (rule.map(|rule| rule.name.clone()), rule.and_then(|rule| rule.why.clone()));
+        Self { in_new, source: source.clone(), text, rule: name, why }
+    }
+}
+
+/// Every widening from `old` to `new`, then every narrowing.
+pub fn diff(old: &Policy, new: &Policy) -> Result<Vec<Change>, GaveUp> {
+    let mut changes = widenings(old, new)?;
+    changes.extend(widenings(new, old)?.into_iter().map(|mut change| {
+        change.wider = false;
+        change.causes.iter_mut().for_each(|cause| cause.in_new = !cause.in_new);
+        change
+    }));
+    Ok(changes)
+}
+
+/// What `new` allows and `old` does not, for some legal values of the variables.
+pub fn widenings(old: &Policy, new: &Policy) -> Result<Vec<Change>, GaveUp> {
+    let mut comparison = Comparison::run(old, new, new)?;
+    comparison.settings()?;
+    comparison.workspaces()?;
+    Ok(comparison.changes)
+}
+
+/// What `policy` allows and `ceiling` does not, wherever the ceiling lets the workspace lie.
+pub fn exceeds(policy: &Policy, ceiling: &Policy) -> Result<Vec<Change>, GaveUp> {
+    Ok(Comparison::run(ceiling, policy, ceiling)?.changes)
+}
+
+struct Comparison<'a> {
+    old: &'a Policy,
+    new: &'a Policy,
+    workspaces: Vec<Shape>,
+    changes: Vec<Change>,
+    /// The place in `changes` of each witness.
+    known: HashMap<(Call, Effect), usize>,
+}
+
+impl<'a> Comparison<'a> {
+    /// Compares all that a ceiling bounds. `placing` is the policy that says where the workspace may lie.
+    fn run(old: &'a Policy, new: &'a Policy, placing: &Policy) -> Result<Self, GaveUp> {
+        let workspaces = placing.workspaces().iter().map(|place| path_shape(&place.value)).collect();
+        let mut comparison = Self { old, new, workspaces, changes: Vec::new(), known: HashMap::new() };
+        comparison.decisions()?;
+        Right::ALL.into_iter().try_for_each(|right| comparison.right(right))?;
+        Limit::ALL.iter().try_for_each(|limit| comparison.limit(*limit))?;
+        Ok(comparison)
+    }
+
+    /// Adds a widening. Lines that lead to the same witness are causes of one change.
+    fn record(&mut self, call: Call, effect: Effect, cause: Cause) {
+        let index = *self.known.entry((call.clone(), effect.clone())).or_insert(self.changes.len());
+        if index == self.changes.len() {
+            let in_base =
+                call.words.is_empty() && call.tool == ambit_policy::SHELL_TOOL && cause.rule.is_none();
+            self.changes.push(Change { wider: true, call, in_base, effect, causes: Vec::new() });
+        }
+        let causes = &mut self.changes[index].causes;
+        if !causes.contains(&cause) {
+            causes.push(cause);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The lines behind one answer of the evaluator.
+
+use std::fmt::{self, Write};
+
+use ambit_policy::model::{Key, Rule};
+use ambit_policy::{Access, Answer, Decision, Grant, List, PathPattern, Source, Verdict, printable};
+
+/// Whether a call may make an access, and every line that has a say.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    /// Whether it goes ahead with no question asked.
+    pub allowed: bool,
+    /// The answer in a few words: `refused: denied by policy.toml:7`.
+    pub summary: String,
+    /// Each line, with what it does here.
+    pub steps: Vec<(Source, String)>,
+}
+
+/// Puts `access` to the grant in `verdict`.
+pub fn explain(verdict: &Verdict, access: Access<'_>) -> Explanation {
+    let answer = verdict.grant.check(access);
+    let deciding = verdict
+        .rules
+        .first()
+        .map_or(String::new(), |rule| format!("the rule `{}` ({})", rule.name, rule.source));
+    let summary = match (verdict.decision, answer) {
+        (Decision::Forbid, _) => format!("refused: {deciding} forbids the call"),
+        (Decision::Ask, Answer::Allowed(source)) => {
+            format!("needs approval: {source} grants it, but {deciding} asks first")
+        }
+        (_, Answer::Allowed(source)) => format!("allowed: granted by {source}"),
+        (_, Answer::Denied(source)) => format!("refused: denied by {source}"),
+        (_, Answer::NotGranted) => "refused: nothing grants it".into(),
+        (_, Answer::AboveCeiling(Some(source))) => format!("refused: a ceiling denies it at {source}"),
+        (_, Answer::AboveCeiling(None)) => "refused: a ceiling does not grant it".into(),
+    };
+    let rule = |rule: &std::sync::Arc<Rule>| {
+        let mut text = format!("rule `{}` matches: {}", rule.name, rule.decision.value);
+        if verdict.withheld.contains(rule) {
+            text += ", without its grants, as the program is writable";
+        }
+        (rule.source.clone(), text + &rule.why.as_ref().map_or(String::new(), |why| format!(" ({why})")))
+    };
+    let mut steps: Vec<_> = verdict.rules.iter().map(rule).collect();
+    chain(&verdict.grant, access, "", &mut steps);
+    verdict.grant.ceilings.iter().for_each(|ceiling| chain(ceiling, access, "ceiling: ", &mut steps));
+    Explanation { allowed: answer.is_allowed() && verdict.decision == Decision::Allow, summary, steps }
+}
+
+fn chain(
+    Grant { fs, net, env, .. }: &Grant,
+    access: Access<'_>,
+    prefix: &str,
+    steps: &mut Vec<(Source, String)>,
+) {
+    let mut paths = |path, lists: &[(Key, &List<PathPattern>)]| {
+        lists.iter().for_each(|(key, list)| matches(list, *key, |p| p.covers(path), prefix, steps));
+    };
+    match access {
+        Access::Read(path) => {
+            paths(path, &[(Key::Read, &fs.read), (Key::Write, &fs.write), (Key::Deny, &fs.deny)])
+        }
+        Access::Write(path) => {
+            paths(path, &[(Key::Write, &fs.write), (Key::Deny, &fs.deny), (Key::DenyWrite, &fs.deny_write)])
+        }
+        Access::Socket(path) => paths(path, &[(Key::Sockets, &net.sockets), (Key::Deny, &fs.deny)]),
+        Access::Connect(host, port) | Access::ConnectPrivate(host, port) => {
+            for (key, list) in
+                [(Key::Connect, &net.allow), (Key::Private, &net.private), (Key::DenyConnect, &net.deny)]
+            {
+                matches(list, key, |pattern| pattern.matches(host, port), prefix, steps);
+            }
+        }
+        Access::Env(name) => {
+            matches(&env.pass, Key::Pass, |glob| glob.matches(name.as_bytes()), prefix, steps)
+        }
+        _ => {}
+    }
+}
+
+fn matches<P: fmt::Display>(
+    list: &List<P>,
+    key: Key,
+    covers: impl Fn(&P) -> bool,
+    prefix: &str,
+    steps: &mut Vec<(Source, String)>,
+) {
+    for clause in &list.clauses {
+        let before = steps.len();
+        let entries = clause.include.iter().filter(|entry| covers(&entry.value));
+        steps.extend(
+            entries.map(|entry| (entry.source.clone(), format!("{prefix}{key} has {}", entry.value))),
+        );
+        if steps.len() > before {
+            let exceptions = clause.except.iter().filter(|entry| covers(&entry.value));
+            steps.extend(
+                exceptions
+                    .map(|e| (e.source.clone(), format!("{prefix}but !{} takes it out of {key}", e.value))),
+            );
+        }
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&self.summary))?;
+        f.write_char('\n')?;
+        let rows =
+            self.steps.iter().map(|(source, text)| vec![String::new(), source.to_string(), text.clone()]);
+        f.write_str(&crate::report::table(rows))
+    }
+}

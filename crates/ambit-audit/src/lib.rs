@@ -1,0 +1,24 @@
+//! What a reviewer asks of a policy: what changed, what is risky, and why an access is decided as it is.
+//! Internal to ambit.
+//!
+//! Invariants:
+//! - Pure: policies go in, reports come out. No path that a policy names needs to exist.
+//! - A comparison is exact, or it fails with [`GaveUp`]. It never answers from a sample.
+//! - Every change has a witness: a call and an access on which the two policies really differ.
+//! - Text from a policy stays text in every format.
+
+mod diff;
+mod encode;
+mod explain;
+mod lint;
+mod logic;
+pub mod report;
+mod show;
+mod witness;
+
+pub use diff::{Cause, Change, Effect, diff, exceeds, widenings};
+pub use explain::{Explanation, explain};
+pub use lint::{Finding, LINTS, lint};
+pub use logic::GaveUp;
+pub use show::show;
+pub use witness::{Call, Target, command_line};

@@ -1,0 +1,151 @@
+//! Lints on entries that change nothing.
+
+use std::collections::HashMap;
+
+use ambit_policy::model::{File, Key, PathExpr, Pattern};
+use ambit_policy::{Clause, Source};
+
+use super::Linter;
+use crate::encode::{Encoder, Entry, Part, Right, holders};
+use crate::logic::{GaveUp, Node, Point, Solver, Style};
+
+type Owners<'p, 'a> = HashMap<Node, Vec<(&'p Part<'a>, &'p Entry<'a>)>>;
+
+impl Linter<'_> {
+    pub(super) fn entries(&mut self) -> Result<(), GaveUp> {
+        self.idle(Right::Read, &[Key::Read, Key::Deny])?;
+        self.idle(Right::Write, &[Key::Write, Key::DenyWrite])?;
+        self.idle(Right::Connect, &[Key::Connect, Key::DenyConnect])?;
+        self.idle(Right::Socket, &[Key::Sockets])?;
+        self.idle(Right::Env, &[Key::Pass])?;
+        Key::ALL.iter().for_each(|key| self.idle_exceptions(*key));
+        Ok(())
+    }
+
+    /// Finds the entries under `keys` that grant nothing, or that another entry covers.
+    fn idle(&mut self, right: Right, keys: &[Key]) -> Result<(), GaveUp> {
+        let mut encoder = Encoder::new(None);
+        let side = encoder.side(self.policy, right);
+        let always = [(encoder.calls(), true), (encoder.targets(right), true)];
+        let in_force = [(side.allowed, true), (encoder.forbidden(self.policy), false)];
+        let mut solver = Solver::new(&encoder.circuit, &[]);
+        for (parts, goals) in [(&side.grants, &in_force[..]), (&side.denies, &[])] {
+            let each = || parts.iter().flat_map(|part| part.entries.iter().map(move |entry| (part, entry)));
+            let mut owners = Owners::new();
+            each().for_each(|(part, entry)| owners.entry(entry.node).or_default().push((part, entry)));
+            // A file that extends another may well undo what that one says: that is not the other's fault.
+            let own = |entry: &Entry<'_>| {
+                self.policy.files().last().is_some_and(|file| file.name == entry.source.file)
+            };
+            let judged: Vec<_> = each()
+                .filter(|(_, entry)| own(entry) && entry.key.is_some_and(|key| keys.contains(&key)))
+                .collect();
+            solver.given(&[&always, goals].concat(), |solver| {
+                for (part, entry) in judged {
+                    let own = [(part.scope.node, true), (entry.node, true), (part.except, false)];
+                    match solver.given(&own, |solver| solver.solve(Style::Apart))? {
+                        Some(point) => self.shadowed(part, entry, &point, &owners),
+                        // An exception under another variable may be what gives the entry its use.
+                        None if solver.given(&own, |solver| solver.find())?.is_some_and(|at| is_plausible(&at)) => {}
+                        None => {
+                            let message = format!("`{}` has no effect: all that it covers is taken away", entry.pattern);
+                            let fix = "remove it, or lift what overrides it; a deny is lifted by a `!` entry in its own list";
+                            self.report("dead-entry", entry.source, part.scope.rule, message, fix);
+                        }
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Reports `entry` if another covers it. Any that does also matches `point`, where `entry` is in force.
+    fn shadowed(&mut self, part: &Part<'_>, entry: &Entry<'_>, point: &Point, owners: &Owners<'_, '_>) {
+        let denies = entry.key.is_some_and(Key::denies);
+        let makes_idle = |(their, other): &&(&Part<'_>, &Entry<'_>)| {
+            let same_calls = their.scope.rule.is_none()
+                || their.scope.rule.map(|r| &r.source) == part.scope.rule.map(|r| &r.source);
+            // Of two equal entries, the later is the idle one.
+            let is_later_twin = other.source.file == entry.source.file
+                && other.source >= entry.source
+                && (other.key, &other.pattern, their.scope.node)
+                    == (entry.key, &entry.pattern, part.scope.node);
+            // Repeating a parent's deny has a use: the parent's rules cannot lift it.
+            let is_as_firm =
+                !denies || (other.source.file == entry.source.file && their.except == part.except);
+            let has_gap = || {
+                self.exceptions(other).any(|gap| gap.overlaps(&entry.pattern)) && their.except != part.except
+            };
+            same_calls && !is_later_twin && is_as_firm && other.pattern.covers(&entry.pattern) && !has_gap()
+        };
+        let mut candidates = point.target_atoms().iter().filter_map(|atom| owners.get(atom)).flatten();
+        if let Some((_, other)) = candidates.find(makes_idle) {
+            let message =
+                format!("`{}` is already covered by `{}` ({})", entry.pattern, other.pattern, other.source);
+            self.report("shadowed-entry", entry.source, part.scope.rule, message, "remove it");
+        }
+    }
+
+    /// The base's exceptions in the list that `entry` is in.
+    fn exceptions(&self, entry: &Entry<'_>) -> impl Iterator<Item = &Pattern> {
+        let clauses = entry.key.into_iter().flat_map(|key| &self.policy.base().list(key).clauses);
+        clauses.flat_map(|clause| &clause.except).map(|exception| &exception.value)
+    }
+
+    fn idle_exceptions(&mut self, key: Key) {
+        let base = &self.policy.base().list(key).clauses;
+        for (rule, permissions) in holders(self.policy) {
+            let clauses = &permissions.list(key).clauses;
+            // A file's own clause comes last, and holds its own exceptions alone.
+            let own = clauses.last().into_iter().flat_map(|clause| &clause.except);
+            let is_lifted = |clause: &&Clause<Pattern>| {
+                let file = clause.include.first().map(|first| &first.source.file);
+                rule.zip(file).is_some_and(|(rule, file)| !rule.lifts(key, file).is_empty())
+            };
+            let mut reached = None;
+            for exception in own.filter(|exception| !is_built_in(&exception.source)) {
+                let reached: &Vec<Pattern> = reached.get_or_insert_with(|| {
+                    let entries = clauses
+                        .iter()
+                        .chain(base.iter().filter(is_lifted))
+                        .flat_map(|clause| &clause.include);
+                    entries.flat_map(|entry| self.on_example(&entry.value)).collect()
+                });
+                let forms = self.on_example(&exception.value);
+                if !reached.iter().any(|entry| forms.iter().any(|form| form.overlaps(entry))) {
+                    let message = format!("`!{}` takes nothing out of `{key}`", exception.value);
+                    let fix =
+                        "remove it; an exception reaches only its own file and the files that this extends";
+                    self.report("dead-entry", &exception.source, rule, message, fix);
+                }
+            }
+        }
+    }
+
+    /// `pattern` with the example's values. What may be installed anywhere stands for everything.
+    fn on_example(&self, pattern: &Pattern) -> Vec<Pattern> {
+        let absolute = |segments| Pattern::Path(PathExpr { root: None, segments });
+        match pattern {
+            Pattern::Path(PathExpr {
+                root: Some("SYSTEM" | "TOOLCHAINS" | "DEVICES" | "GIT_SETTINGS"),
+                ..
+            }) => {
+                vec![absolute(Vec::new())]
+            }
+            Pattern::Path(path) => {
+                path.bind(&self.example).iter().map(|bound| absolute(bound.segments().to_vec())).collect()
+            }
+            other => vec![other.clone()],
+        }
+    }
+}
+
+fn is_built_in(source: &Source) -> bool {
+    File::is_built_in(&source.file)
+}
+
+/// Whether a point does without having the workspace inside something else, such as `~/.ssh`.
+fn is_plausible(point: &Point) -> bool {
+    point.sequence(crate::logic::Sort::Target).marks.iter().all(|(variable, _)| *variable != "WORKSPACE")
+}

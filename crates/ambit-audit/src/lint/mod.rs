@@ -1,0 +1,144 @@
+//! Things in a policy that a reviewer should look at twice.
+
+mod commands;
+mod entries;
+mod exposure;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use ambit_policy::model::{Key, Pattern, Rule};
+use ambit_policy::{CREDENTIALS, Diagnostic, Policy, Source, Variables};
+
+use crate::encode::holders;
+use crate::logic::GaveUp;
+
+/// The name of each lint, which never changes, and what it finds.
+pub const LINTS: &[(&str, &str)] = &[
+    ("credentials-readable", "A call can read a credential file, or gets a variable that holds a secret"),
+    ("secrets-with-network", "A call can read a secret and also has network"),
+    ("writable-path", "A folder on PATH is writable"),
+    ("writable-startup-file", "A file that a shell, git or the desktop runs later is writable"),
+    ("interpreter-grant", "A rule grants to a shell, an interpreter or a wrapper, which can run anything"),
+    ("runs-workspace-code", "A rule grants to a command that runs code from the workspace"),
+    ("wildcard-host", "A grant names hosts by a wildcard"),
+    ("dead-entry", "An entry, an exception or a rule has no effect"),
+    ("shadowed-entry", "Another entry already covers this one"),
+    ("clashing-values", "Two rules set one variable differently for the same call, which then fails"),
+    ("missing-why", "A rule gives no reason"),
+    ("unknown-lint", "A waiver names no lint"),
+];
+
+/// One thing that a lint found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// One of [`LINTS`].
+    pub lint: &'static str,
+    /// Where it is.
+    pub source: Source,
+    /// What it is, and what to do.
+    pub diagnostic: Diagnostic,
+    /// The reason for which it is waived, if it is.
+    pub waived: Option<String>,
+}
+
+/// Runs every lint. `path` has the user's own folders on `PATH`, as patterns, beside the usual ones.
+pub fn lint(policy: &Policy, path: &[Pattern]) -> Result<Vec<Finding>, GaveUp> {
+    let mut linter = Linter { policy, example: example(), findings: Vec::new(), seen: HashSet::new() };
+    linter.exposure(path)?;
+    linter.entries()?;
+    linter.clashes()?;
+    policy.rules().iter().for_each(|rule| linter.rule(rule));
+    linter.wildcard_hosts();
+    linter.waivers();
+    linter.findings.sort_by(|a, b| a.source.cmp(&b.source));
+    Ok(linter.findings)
+}
+
+struct Linter<'a> {
+    policy: &'a Policy,
+    example: Variables,
+    findings: Vec<Finding>,
+    seen: HashSet<(&'static str, Source)>,
+}
+
+const EXAMPLE_HOME: &str = "/home/user";
+const EXAMPLE_WORKSPACE: &str = "/workspaces/project";
+
+/// An ordinary machine. Judged for every legal value, any grant of `$WORKSPACE` could reach anything.
+fn example() -> Variables {
+    let git = format!("{EXAMPLE_WORKSPACE}/.git");
+    let paths: &[(&str, &[&str])] = &[
+        ("HOME", &["~"]),
+        ("WORKSPACE", &[EXAMPLE_WORKSPACE]),
+        ("GIT_DIR", &[&git]),
+        ("GIT_COMMON_DIR", &[&git]),
+        ("GIT_SETTINGS", &["~/.gitconfig", "~/.config/git/config"]),
+        ("TMP", &["/tmp"]),
+        ("CACHE", &["~/.cache/ambit/project"]),
+        ("AMBIT_HOME", &["~/.ambit"]),
+        ("SYSTEM", &["/usr", "/bin", "/lib", "/opt"]),
+        ("DEVICES", &["/dev/null"]),
+        ("TOOLCHAINS", &["~/.cargo/bin", "~/.rustup"]),
+        ("CREDENTIALS", CREDENTIALS),
+    ];
+    let values =
+        |paths: &[&str]| paths.iter().map(|path| PathBuf::from(path.replace('~', EXAMPLE_HOME))).collect();
+    Variables {
+        paths: paths.iter().map(|(name, paths)| (name.to_string(), values(paths))).collect(),
+        ..Variables::default()
+    }
+}
+
+impl Linter<'_> {
+    /// Notes a finding, once for each lint and place. `rule` is the rule that the place is in.
+    fn report(
+        &mut self,
+        lint: &'static str,
+        source: &Source,
+        rule: Option<&Rule>,
+        message: String,
+        fix: &str,
+    ) {
+        if !self.seen.insert((lint, source.clone())) {
+            return;
+        }
+        let files = self.policy.files().iter().filter(|file| file.lineage.contains(&source.file));
+        let mut waivers = rule.map(|rule| &rule.waivers).into_iter().chain(files.map(|file| &file.waivers));
+        let waived = waivers.find_map(|waivers| waivers.get(lint)).map(|reason| reason.value.clone());
+        let place = if rule.is_some() { "to the rule" } else { "at the top of the file" };
+        let help = format!("{fix}; to accept it, add `waive.{lint} = \"REASON\"` {place}");
+        let diagnostic = self.policy.diagnostic(source, message, help);
+        self.findings.push(Finding { lint, source: source.clone(), diagnostic, waived });
+    }
+
+    fn wildcard_hosts(&mut self) {
+        for (rule, permissions) in holders(self.policy) {
+            for entry in permissions.list(Key::Connect).entries() {
+                if matches!(&entry.value, Pattern::Host(host) if host.host.starts_with('*')) {
+                    let message =
+                        format!("`{}` lets data go to anyone who can get a name that matches", entry.value);
+                    self.report("wildcard-host", &entry.source, rule, message, "name each host");
+                }
+            }
+        }
+    }
+
+    fn waivers(&mut self) {
+        let files = self.policy.files().iter().flat_map(|file| &file.waivers);
+        for (name, reason) in files.chain(self.policy.rules().iter().flat_map(|rule| &rule.waivers)) {
+            if !LINTS.iter().any(|(known, _)| known == name) {
+                let names: Vec<&str> = LINTS.iter().map(|(name, _)| *name).collect();
+                let (message, help) =
+                    (format!("there is no lint `{name}`"), format!("the lints are {}", names.join(", ")));
+                let diagnostic = self.policy.diagnostic(&reason.source, message, help);
+                self.findings.push(Finding {
+                    lint: "unknown-lint",
+                    source: reason.source.clone(),
+                    diagnostic,
+                    waived: None,
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Sets of points, built from patterns. Equal sets that are built alike are one node.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+
+use super::trie::Trie;
+use super::{Shape, Sort};
+
+/// A set of points. Its parts have lower numbers.
+pub type Node = usize;
+
+/// The empty set.
+pub const NEVER: Node = 0;
+
+/// No gate holds unless some atom does, so a point is judged from its few true atoms upwards.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Gate {
+    /// The pattern at this index.
+    Atom(usize),
+    Any(Vec<Node>),
+    Both(Node, Node),
+    /// The first, less the second.
+    Unless(Node, Node),
+}
+
+pub struct Circuit {
+    pub(super) gates: Vec<Gate>,
+    pub(super) atoms: Vec<(Sort, Shape)>,
+    /// For each node, about how many atoms could make it hold.
+    pub(super) widths: Vec<usize>,
+    tries: [Trie; 2],
+    /// For each node, the gates that may hold because it does.
+    users: Vec<Vec<Node>>,
+    known: HashMap<Gate, Node>,
+}
+
+/// The nodes that hold at a point, each with a part that makes it hold.
+pub type Holding = HashMap<Node, Node>;
+
+impl Circuit {
+    pub fn new() -> Self {
+        Self {
+            gates: vec![Gate::Any(Vec::new())],
+            atoms: Vec::new(),
+            widths: vec![0],
+            tries: Default::default(),
+            users: vec![Vec::new()],
+            known: HashMap::new(),
+        }
+    }
+
+    pub fn atom(&mut self, sort: Sort, shape: Shape) -> Node {
+        let unused = self.gates.len();
+        let node = *self.tries[sort as usize].slot(&shape).get_or_insert(unused);
+        if node == unused {
+            self.push(Gate::Atom(self.atoms.len()), 1, &[]);
+            self.atoms.push((sort, shape));
+        }
+        node
+    }
+
+    pub fn any(&mut self, parts: impl IntoIterator<Item = Node>) -> Node {
+        let mut parts: Vec<Node> = parts.into_iter().filter(|part| *part != NEVER).collect();
+        parts.sort_unstable();
+        parts.dedup();
+        match parts[..] {
+            [] => NEVER,
+            [only] => only,
+            _ => self.shared(
+                Gate::Any(parts.clone()),
+                parts.iter().map(|part| self.widths[*part]).sum(),
+                &parts,
+            ),
+        }
+    }
+
+    /// Put the set that holds less often first.
+    pub fn both(&mut self, a: Node, b: Node) -> Node {
+        if a == NEVER || b == NEVER {
+            return NEVER;
+        }
+        self.shared(Gate::Both(a, b), self.widths[a].min(self.widths[b]), &[a])
+    }
+
+    pub fn unless(&mut self, a: Node, b: Node) -> Node {
+        match (a, b) {
+            _ if a == NEVER || a == b => NEVER,
+            (_, NEVER) => a,
+            _ => self.shared(Gate::Unless(a, b), self.widths[a], &[a]),
+        }
+    }
+
+    pub(super) fn trie(&self, sort: Sort) -> &Trie {
+        &self.tries[sort as usize]
+    }
+
+    /// The nodes that hold where exactly `atoms` do, and the work that it took to find them.
+    pub(super) fn evaluate(&self, atoms: impl Iterator<Item = Node>) -> (Holding, usize) {
+        let mut queue: BinaryHeap<_> = atoms.map(|atom| Reverse((atom, atom))).collect();
+        let (mut holding, mut work) = (Holding::new(), 0);
+        while let Some(Reverse((node, part))) = queue.pop() {
+            work += 5;
+            let holds = match self.gates[node] {
+                Gate::Atom(_) | Gate::Any(_) => true,
+                Gate::Both(_, b) => holding.contains_key(&b),
+                Gate::Unless(_, b) => !holding.contains_key(&b),
+            };
+            if holds && !holding.contains_key(&node) {
+                holding.insert(node, part);
+                queue.extend(self.users[node].iter().map(|user| Reverse((*user, node))));
+            }
+        }
+        (holding, work)
+    }
+
+    fn shared(&mut self, gate: Gate, width: usize, causes: &[Node]) -> Node {
+        let unused = self.gates.len();
+        let node = *self.known.entry(gate.clone()).or_insert(unused);
+        if node == unused {
+            self.push(gate, width, causes);
+        }
+        node
+    }
+
+    fn push(&mut self, gate: Gate, width: usize, causes: &[Node]) {
+        causes.iter().for_each(|cause| self.users[*cause].push(self.gates.len()));
+        self.gates.push(gate);
+        self.widths.push(width);
+        self.users.push(Vec::new());
+    }
+}
