@@ -22,6 +22,7 @@ mod outcome;
 mod reply;
 mod request;
 mod server;
+mod websocket;
 mod world;
 
 pub use items::{call, custom_call, patch, raw_call, reasoning, say, shell};

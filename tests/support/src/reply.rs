@@ -10,12 +10,12 @@ use crate::items::fresh;
 /// An answer to one request. An output item, or a `Vec` of them, converts into a complete stream.
 #[derive(Debug, Clone)]
 pub struct Reply {
-    status: u16,
-    headers: Vec<(String, String)>,
+    pub(crate) status: u16,
+    pub(crate) headers: Vec<(String, String)>,
     body: Body,
     pub(crate) ending: Ending,
-    delay: Duration,
-    chunk: usize,
+    pub(crate) delay: Duration,
+    pub(crate) chunk: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -104,22 +104,26 @@ impl Reply {
         Self { chunk: bytes, ..self }
     }
 
-    pub(crate) fn write(self, request_bytes: usize, to: &mut impl Write) -> io::Result<()> {
-        std::thread::sleep(self.delay);
-        if self.ending == Ending::HangUp {
-            return Ok(());
-        }
-        let body = match self.body {
-            Body::Bytes(bytes) => bytes,
+    pub(crate) fn bytes(&self, request_bytes: usize) -> Vec<u8> {
+        match &self.body {
+            Body::Bytes(bytes) => bytes.clone(),
             Body::Items { items, usage } => {
                 let (input, cached) = usage.unwrap_or((request_bytes / 4, 0));
-                let mut events = events(&items, input, cached);
+                let mut events = events(items, input, cached);
                 if self.ending != Ending::Whole {
                     events.pop();
                 }
                 sse(&events)
             }
-        };
+        }
+    }
+
+    pub(crate) fn write(self, request_bytes: usize, to: &mut impl Write) -> io::Result<()> {
+        std::thread::sleep(self.delay);
+        if self.ending == Ending::HangUp {
+            return Ok(());
+        }
+        let body = self.bytes(request_bytes);
         let mut out = Vec::with_capacity(body.len() + 256);
         write!(out, "HTTP/1.1 {} Scripted\r\nTransfer-Encoding: chunked\r\n", self.status)?;
         for (name, value) in &self.headers {

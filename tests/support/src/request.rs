@@ -11,7 +11,7 @@ use serde_json::Value;
 pub struct Request {
     /// How many requests the script had seen before this one.
     pub step: usize,
-    /// The method, such as `POST`.
+    /// The method, such as `POST`; `WS` for a message on a WebSocket.
     pub method: String,
     /// The path, with its query.
     pub path: String,
@@ -70,6 +70,20 @@ impl Request {
             .filter(|item| item["role"] == role)
             .map(|item| text_of(&item["content"]))
             .collect()
+    }
+
+    /// A message on the WebSocket that this request opened.
+    pub(crate) fn message(&self, raw: &[u8]) -> Self {
+        let (path, headers) = (self.path.clone(), self.headers.clone());
+        Self {
+            step: 0,
+            method: "WS".into(),
+            path,
+            headers,
+            raw: raw.into(),
+            arrived: Instant::now(),
+            body: OnceLock::new(),
+        }
     }
 
     /// Reads the next request of a connection; `None` once the client has gone.

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crate::reply::Ending;
-use crate::{Reply, Request};
+use crate::{Reply, Request, websocket};
 
 /// A scripted server. It stops listening when dropped, and then raises any panic of its script.
 pub struct Server {
@@ -26,6 +26,7 @@ struct Shared {
     requests: Mutex<Vec<Arc<Request>>>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     keep: AtomicBool,
+    websockets: AtomicBool,
     connections: AtomicUsize,
     stopped: AtomicBool,
 }
@@ -61,6 +62,7 @@ impl Server {
             requests: Mutex::default(),
             panic: Mutex::default(),
             keep: AtomicBool::new(true),
+            websockets: AtomicBool::new(false),
             connections: AtomicUsize::new(0),
             stopped: AtomicBool::new(false),
         });
@@ -79,6 +81,12 @@ impl Server {
     /// Stops keeping requests, for runs too long to hold them all.
     pub fn forgetful(self) -> Self {
         self.shared.keep.store(false, SeqCst);
+        self
+    }
+
+    /// Accepts WebSockets, and hands each message to the script as a request.
+    pub fn with_websockets(self) -> Self {
+        self.shared.websockets.store(true, SeqCst);
         self
     }
 
@@ -133,6 +141,9 @@ impl Shared {
         stream.set_nodelay(true)?;
         let mut reader = BufReader::new(stream);
         while let Some(request) = Request::read(&mut reader) {
+            if request.header("upgrade") == Some("websocket") && self.websockets.load(SeqCst) {
+                return websocket::serve(stream, &request, |message| self.answer(message));
+            }
             let size = request.raw.len();
             let reply = self.answer(request);
             let ending = reply.ending;
@@ -148,7 +159,8 @@ impl Shared {
 
     fn answer(&self, mut request: Request) -> Reply {
         let path = request.path.split('?').next();
-        if self.route.is_some() && (request.method != "POST" || path != self.route) {
+        if self.route.is_some() && (!["POST", "WS"].contains(&request.method.as_str()) || path != self.route)
+        {
             return Reply::error(404, "not_found", "no such route");
         }
         let (steps, script) = &mut *self.script.lock().unwrap();

@@ -1,5 +1,7 @@
 //! Replies in OpenAI's Responses format.
 
+use std::collections::HashSet;
+
 use ambit_protocol::{
     Body, CallKind, Delta, Item, ModelError, Part, Reply, Role, StopReason, ToolCall, Usage,
 };
@@ -99,7 +101,13 @@ impl ResponsesDecoder {
             self.items.drain(..).map(|(_, item)| item).collect()
         };
         // Some servers announce an item twice, and a call must not run twice.
-        items.dedup_by(|a, b| a == b && a.as_call().is_some_and(|call| !call.id.is_empty()));
+        let mut seen = HashSet::new();
+        items.retain(|item| match item.as_call() {
+            Some(call) if !call.id.is_empty() => {
+                seen.insert([&call.id, &call.name, &call.arguments].map(String::clone))
+            }
+            _ => true,
+        });
         name_calls(&mut items, self.fingerprint);
         let stop = match response.incomplete_details["reason"].as_str() {
             _ if complete => StopReason::Done,
