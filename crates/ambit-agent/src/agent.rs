@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ambit_journal::{Damage, Journal, Store};
 use ambit_loop::{Opening, Settings, Thread, Turn};
-use ambit_protocol::{Ending, Event, Record};
+use ambit_protocol::{Ending, Event, Header, Record};
 use tempfile::TempDir;
 
 use crate::driver::Driver;
@@ -48,25 +48,29 @@ impl Agent {
         let scratch = ephemeral.then(|| Store::scratch_folder(state)).transpose()?;
         let store = Store::new(scratch.as_ref().map_or(state, TempDir::path));
         let mut thread = Thread::default();
-        let mut apply = |record: &Record| thread.apply(record);
+        let apply = |record: &Record| thread.apply(record);
         let (mut journal, damage) = match start {
-            Start::New => {
-                let (journal, header) = store.create(workspace, secrets)?;
-                apply(&header);
-                (journal, Vec::new())
-            }
+            Start::New => (store.create(secrets)?, Vec::new()),
             Start::Resume(path) if ephemeral => store.fork(&path, None, workspace, secrets, apply)?,
             Start::Resume(path) => Journal::resume(&path, secrets, apply)?,
             Start::Fork(path, turns) => store.fork(&path, turns, workspace, secrets, apply)?,
         };
+        // A new thread has no header yet, and one whose header is damaged needs its cache key again.
+        let header = thread
+            .request()
+            .cache_key
+            .is_empty()
+            .then(|| Record::Thread(Header::new(journal.id(), workspace)));
         let opened = Record::Opened {
             cwd: setup.folders.cwd.to_string_lossy().into(),
             context_window: setup.model.context_window,
             policy: setup.policy.name().to_owned(),
             grant: serde_json::to_value(&setup.grant).unwrap_or_default(),
         };
-        journal.append(&opened, None)?;
-        thread.apply(&opened);
+        for record in header.iter().chain([&opened]) {
+            journal.append(record, None)?;
+            thread.apply(record);
+        }
         frontend.event(&Event::ThreadStarted { thread_id: journal.id().to_owned() });
         report(&damage, frontend);
         Ok(Self { setup, thread, journal, stale: false, _scratch: scratch })

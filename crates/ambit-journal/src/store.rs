@@ -42,19 +42,9 @@ impl Store {
         TempDir::with_prefix_in("ephemeral-", state).map_err(failed("write in", state))
     }
 
-    /// Begins a thread, and returns its journal with the record that opens it.
-    pub fn create(&self, workspace: &Path, secrets: Secrets) -> Result<(Journal, Record), Error> {
-        let (mut journal, header) = self.empty(workspace, secrets)?;
-        let record = Record::Thread(header);
-        journal.append(&record, None)?;
-        Ok((journal, record))
-    }
-
-    fn empty(&self, workspace: &Path, secrets: Secrets) -> Result<(Journal, Header), Error> {
-        let id = uuid::Uuid::now_v7().to_string();
-        let journal = Journal::create(&self.folder.join(format!("{id}.jsonl")), secrets)?;
-        let workspace = workspace.to_string_lossy().into_owned();
-        Ok((journal, Header { cache_key: id.clone(), id, workspace, parent: None }))
+    /// Makes an empty journal with a new id.
+    pub fn create(&self, secrets: Secrets) -> Result<Journal, Error> {
+        Journal::create(&self.folder.join(format!("{}.jsonl", uuid::Uuid::now_v7())), secrets)
     }
 
     /// Begins a thread with the first `turns` turns of the journal at `parent`, or with all of them. Hands
@@ -80,7 +70,8 @@ impl Store {
         if left > found {
             return Err(Error::NoSuchTurn { turn: left, turns: found });
         }
-        let (mut journal, mut header) = self.empty(workspace, secrets)?;
+        let mut journal = self.create(secrets)?;
+        let mut header = Header::new(journal.id(), workspace);
         if let Some(old) = old {
             (header.cache_key, header.parent) = (old.cache_key, Some(old.id));
         }

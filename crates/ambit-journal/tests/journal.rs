@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ambit_journal::{Error, Journal, Query, Reader, Secrets, Store};
-use ambit_protocol::{Entry, Item, Origin, Record, Role};
+use ambit_protocol::{Entry, Header, Item, Origin, Record, Role};
 use tempfile::TempDir;
 
 fn entry(id: u64, text: &str) -> Entry {
@@ -21,7 +21,8 @@ fn message(id: u64, text: &str) -> Record {
 fn sample() -> (TempDir, PathBuf) {
     let state = TempDir::new().unwrap();
     let secrets = Secrets::new(["key-\"0123456789".to_owned()]);
-    let (mut journal, _) = Store::new(state.path()).create(Path::new("/w"), secrets).unwrap();
+    let mut journal = Store::new(state.path()).create(secrets).unwrap();
+    journal.append(&Record::Thread(Header::new(journal.id(), Path::new("/w"))), None).unwrap();
     for record in [Record::TurnStarted, message(1, "één key-\"0123456789"), Record::TurnStarted] {
         journal.append(&record, None).unwrap();
     }

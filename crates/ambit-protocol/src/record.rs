@@ -1,5 +1,6 @@
 //! What a journal holds. A thread's state is a fold over these, and over nothing else.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -95,6 +96,18 @@ pub struct Header {
     /// The thread that it was forked from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
+}
+
+impl Header {
+    /// The header of a thread that is no fork.
+    pub fn new(id: &str, workspace: &Path) -> Self {
+        Self {
+            id: id.into(),
+            cache_key: id.into(),
+            workspace: workspace.to_string_lossy().into(),
+            parent: None,
+        }
+    }
 }
 
 /// The part of a request that is not history. Changing any of it empties the provider's cache.
