@@ -1,5 +1,7 @@
 //! Tasks for developing ambit: `cargo xtask TASK`.
 
+mod fuzz;
+
 use std::path::Path;
 use std::process::Command;
 
@@ -8,7 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 /// A task's name, what it does, and its entry point, which gets the remaining arguments.
 type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
 
-const TASKS: &[Task] = &[("test", "unit, property and integration tests", test)];
+const TASKS: &[Task] = &[
+    ("test", "unit, property and integration tests", test),
+    ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
+];
 
 fn main() -> Result<()> {
     let words: Vec<String> = std::env::args().skip(1).collect();

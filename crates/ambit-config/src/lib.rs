@@ -16,6 +16,7 @@ mod overrides;
 mod schema;
 mod show;
 mod text;
+mod trust;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -29,6 +30,7 @@ pub use origin::{ConfigError, Origin};
 pub use overrides::Overrides;
 pub use schema::json_schema;
 pub use show::Shown;
+pub use trust::{Snapshot, TrustRecord, Trusted};
 
 /// The settings in force. The fields are those of the agent itself; providers and MCP servers take
 /// theirs through [`Config::read`]. docs/config.md describes each.

@@ -43,7 +43,7 @@ impl Layer<'_> {
         grant
     }
 
-    /// The base's `env.set`, overridden by that of the rules.
+    /// The base's `env.set`, overridden by that of the rules. A line whose variable has no value sets nothing.
     pub fn settings(&self) -> Result<BTreeMap<String, Sourced<String>>, Error> {
         let mut chosen = BTreeMap::new();
         for (name, value) in self.granting().flat_map(|rule| &rule.permissions.set) {
@@ -56,14 +56,9 @@ impl Layer<'_> {
         }
         let mut set = BTreeMap::new();
         for (name, Sourced { value, source }) in self.policy.base.set.iter().chain(chosen) {
-            let value = value.fill(self.variables).map_err(|variable| {
-                self.policy.diagnostic(
-                    source,
-                    format!("`${variable}` has no value in this run"),
-                    "write the path out",
-                )
-            })?;
-            set.insert(name.clone(), Sourced { value, source: source.clone() });
+            if let Some(value) = value.fill(self.variables) {
+                set.insert(name.clone(), Sourced { value, source: source.clone() });
+            }
         }
         Ok(set)
     }

@@ -22,6 +22,11 @@ pub(crate) const BUILT_IN_FOLDER: &str = "<built-in>/";
 pub const BUILT_IN: &[(&str, &str)] = &[
     ("read-only", include_str!("../policies/read-only.toml")),
     ("workspace", include_str!("../policies/workspace.toml")),
+    ("strict", include_str!("../policies/strict.toml")),
+    ("rust", include_str!("../policies/rust.toml")),
+    ("node", include_str!("../policies/node.toml")),
+    ("python", include_str!("../policies/python.toml")),
+    ("go", include_str!("../policies/go.toml")),
 ];
 
 /// Reads policy files for [`Policy::load`].

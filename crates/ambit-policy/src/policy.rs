@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::load::{Load, Text};
-use crate::model::{File, PathExpr, Permissions, Rule, Test};
+use crate::model::{File, PathExpr, Pattern, Permissions, Rule, Test};
 use crate::{BoundPolicy, Diagnostic, Error, Loader, Source, Sourced, Variables};
 
 /// A policy file and all that it extends, checked and merged, with its variables still open.
@@ -105,6 +105,19 @@ impl Policy {
     /// The ceilings that it is [`within`](Self::within).
     pub fn ceilings(&self) -> &[Self] {
         &self.ceilings
+    }
+
+    /// Whether it names one of the [`HOST_VARIABLES`](crate::HOST_VARIABLES), whose values can be slow to find.
+    pub fn uses(&self, variable: &str) -> bool {
+        let all = self
+            .layers()
+            .flat_map(|layer| layer.rules.iter().map(|rule| &rule.permissions).chain([&layer.base]));
+        all.into_iter().any(|permissions| {
+            let clauses = permissions.lists.values().flat_map(|list| &list.clauses);
+            let mut entries = clauses.flat_map(|clause| clause.include.iter().chain(&clause.except));
+            entries.any(|entry| matches!(entry.value, Pattern::HostVariable(name) if name == variable))
+                || permissions.set.values().any(|set| set.value.variables().any(|name| name == variable))
+        })
     }
 
     /// A diagnostic that quotes the line at `source`.

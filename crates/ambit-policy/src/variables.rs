@@ -16,6 +16,8 @@ pub struct Variables {
     pub paths: BTreeMap<String, Vec<PathBuf>>,
     /// Hosts with their ports.
     pub hosts: BTreeMap<String, Vec<HostPattern>>,
+    /// What a variable for hosts stands for in `env.set`: its registry's URL.
+    pub urls: BTreeMap<String, String>,
 }
 
 impl Variables {

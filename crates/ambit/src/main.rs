@@ -5,8 +5,10 @@ mod context;
 mod failure;
 mod log;
 mod models;
+mod policy;
 mod settings;
 mod threads;
+mod trust;
 
 use std::process::ExitCode;
 
@@ -22,6 +24,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Check, explain, test, compare and write policies
+    Policy(policy::Args),
+    /// Review this repository's policy and config, and put them in force
+    Trust(trust::Args),
     /// List, show, search and verify threads
     Log(log::Args),
     /// Show what the model holds of a thread, and what it was sent
@@ -34,6 +40,8 @@ enum Command {
 
 fn dispatch(command: Command) -> failure::Outcome {
     match command {
+        Command::Policy(args) => policy::main(args),
+        Command::Trust(args) => trust::main(args),
         Command::Log(args) => log::main(args),
         Command::Context(args) => context::main(args),
         Command::Models(args) => models::main(args),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ambit_config::{Config, Overrides, Places};
+use ambit_config::{Config, Overrides, Places, TrustRecord};
 use ambit_transport::{Model, SetupError};
 use anyhow::Context;
 
@@ -20,7 +20,8 @@ pub fn load(workspace: Option<&Path>, overrides: &Overrides) -> anyhow::Result<C
     let state = state()?;
     let cwd = std::env::current_dir().context("cannot find the current folder")?;
     let home = std::env::home_dir().unwrap_or_else(|| "/".into());
-    let trusts = |path: &Path, content: &[u8]| trusts(&state, path, content);
+    let trusts =
+        |_: &Path, content: &[u8]| workspace.is_some_and(|workspace| trusts(&state, workspace, content));
     Ok(ambit_config::load(
         Places { state: &state, home: &home, cwd: &cwd, workspace, trusts: &trusts },
         overrides,
@@ -28,8 +29,9 @@ pub fn load(workspace: Option<&Path>, overrides: &Overrides) -> anyhow::Result<C
 }
 
 /// Whether the user has trusted this content of a project's config file.
-fn trusts(_state: &Path, _path: &Path, _content: &[u8]) -> bool {
-    false
+fn trusts(state: &Path, workspace: &Path, content: &[u8]) -> bool {
+    let trusted = TrustRecord::new(state, workspace).read();
+    trusted.is_ok_and(|trusted| trusted.config.is_some_and(|config| config.content == content))
 }
 
 /// The model that the config names, or else one that is found.

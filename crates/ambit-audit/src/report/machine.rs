@@ -91,8 +91,13 @@ fn kind(effect: &Effect) -> &'static str {
     }
 }
 
-/// A SARIF 2.1.0 log. A result whose lines are not in the checkout is placed at the top of `policy_file`.
-pub fn sarif(changes: &[Change], between: Between, findings: &[Finding], policy_file: &str) -> Value {
+/// Results for [`sarif`]. One whose lines are not in the checkout is placed at the top of `policy_file`.
+pub fn sarif_results(
+    changes: &[Change],
+    between: Between,
+    findings: &[Finding],
+    policy_file: &str,
+) -> Vec<Value> {
     let top = Source { file: policy_file.into(), line: 1, column: 1 };
     let in_checkout = |source: &&Source| !File::is_built_in(&source.file);
     let changes = changes.iter().map(|change| {
@@ -115,6 +120,11 @@ pub fn sarif(changes: &[Change], between: Between, findings: &[Finding], policy_
             Some(&finding.source).filter(in_checkout).unwrap_or(&top),
         )
     });
+    changes.chain(findings).collect()
+}
+
+/// A SARIF 2.1.0 log.
+pub fn sarif(results: Vec<Value>) -> Value {
     let comparisons = [
         ("widening", "The policy allows something that it did not"),
         ("narrowing", "The policy no longer allows something"),
@@ -130,7 +140,7 @@ pub fn sarif(changes: &[Change], between: Between, findings: &[Finding], policy_
         "runs": [{
             "tool": { "driver": { "name": "ambit", "version": env!("CARGO_PKG_VERSION"), "rules": rules.collect::<Value>() } },
             "columnKind": "unicodeCodePoints",
-            "results": changes.chain(findings).collect::<Value>(),
+            "results": results,
         }],
     })
 }

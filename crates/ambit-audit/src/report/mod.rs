@@ -5,7 +5,7 @@ mod sentence;
 
 use ambit_policy::printable;
 
-pub use machine::{changes_json, findings_json, sarif};
+pub use machine::{changes_json, findings_json, sarif, sarif_results};
 pub use sentence::Between;
 
 use self::sentence::{sentence, side};

@@ -4,9 +4,9 @@ use std::fmt;
 
 use crate::error::Flaw;
 use crate::variables::{split_variable, variable};
-use crate::{SINGLE_PATH_VARIABLES, Variables};
+use crate::{HOST_VARIABLES, SINGLE_PATH_VARIABLES, Variables};
 
-/// Text in which path variables are filled in when the run starts. `$$` is a dollar sign.
+/// Text in which variables are filled in when the run starts. `$$` is a dollar sign.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Template {
     /// Each variable, with the text before it.
@@ -27,9 +27,10 @@ impl Template {
         while let Some(at) = rest.find('$') {
             end.push_str(&rest[..at]);
             if let Some((name, after)) = split_variable(&rest[at..]) {
-                let name = variable(name, SINGLE_PATH_VARIABLES).map_err(|flaw| {
-                    Flaw::new(flaw.message, format!("{} (`$$` is a dollar sign)", flaw.help))
-                })?;
+                let name =
+                    variable(name, &[SINGLE_PATH_VARIABLES, HOST_VARIABLES].concat()).map_err(|flaw| {
+                        Flaw::new(flaw.message, format!("{} (`$$` is a dollar sign)", flaw.help))
+                    })?;
                 parts.push((std::mem::take(&mut end), name));
                 rest = after;
             } else {
@@ -40,13 +41,19 @@ impl Template {
         Ok(Self { parts, end: end + rest })
     }
 
-    /// The text with its variables filled in, or the name of one that has no value.
-    pub fn fill(&self, variables: &Variables) -> Result<String, &'static str> {
+    /// The text with its variables filled in, unless one has no value.
+    pub fn fill(&self, variables: &Variables) -> Option<String> {
         let mut text = String::new();
         for (before, name) in &self.parts {
-            text = text + before + &variables.path(name).ok_or(*name)?.to_string_lossy();
+            let url = variables.urls.get(*name).map(Into::into);
+            text = text + before + &url.or_else(|| Some(variables.path(name)?.to_string_lossy()))?;
         }
-        Ok(text + &self.end)
+        Some(text + &self.end)
+    }
+
+    /// The names of its variables.
+    pub fn variables(&self) -> impl Iterator<Item = &'static str> {
+        self.parts.iter().map(|(_, name)| *name)
     }
 }
 

@@ -1,0 +1,127 @@
+//! `ambit policy check`.
+
+use std::path::Path;
+
+use ambit_audit::report::{self, Between, count};
+use ambit_audit::{Change, Finding};
+use ambit_policy::model::{PathExpr, Pattern};
+use ambit_policy::{PathPattern, Policy, printable};
+use anyhow::{Context, ensure};
+use serde_json::json;
+
+use super::choose::as_ceiling;
+use super::files::{self, Revision};
+use super::{print, print_json};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The policies [default: .ambit/policy.toml, or else `workspace`]
+    #[arg(value_name = "POLICY")]
+    policies: Vec<String>,
+    /// Also prove that each stays inside this policy
+    #[arg(long, value_name = "POLICY")]
+    ceiling: Option<String>,
+    /// Read the ceiling from this git revision, so that a change cannot raise its own
+    #[arg(long, value_name = "REVISION", requires = "ceiling")]
+    ceiling_from: Option<String>,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Sarif,
+}
+
+struct Checked {
+    name: String,
+    findings: Vec<Finding>,
+    excess: Vec<Change>,
+}
+
+impl Checked {
+    fn open(&self) -> usize {
+        self.findings.iter().filter(|finding| finding.waived.is_none()).count() + self.excess.len()
+    }
+}
+
+pub fn main(args: Args) -> anyhow::Result<bool> {
+    let ceiling = match (&args.ceiling, &args.ceiling_from) {
+        (Some(name), Some(revision)) => Some(as_ceiling(Revision::find(revision)?.load(name)?)?),
+        (Some(name), None) => Some(as_ceiling(files::load(name)?)?),
+        (None, _) => None,
+    };
+    let path = path_folders()?;
+    // A fault in one file must not hide what there is to say about the others.
+    let (mut all, mut faults) = (Vec::new(), Vec::new());
+    for name in super::or_default(args.policies)? {
+        match check(name, ceiling.as_ref(), &path) {
+            Ok(checked) => all.push(checked),
+            Err(fault) => faults.push(format!("{fault:#}")),
+        }
+    }
+    match args.format {
+        Format::Text => all.iter().try_for_each(|checked| print(&text(checked, ceiling.as_ref())))?,
+        _ if !faults.is_empty() => {}
+        Format::Json => {
+            let each = all.iter().map(|checked| {
+                json!({
+                    "policy": checked.name,
+                    "findings": report::findings_json(&checked.findings),
+                    "above_ceiling": report::changes_json(&checked.excess, Between::CeilingAndPolicy)["widenings"],
+                })
+            });
+            print_json(&json!({ "version": 1, "policies": each.collect::<Vec<_>>() }))?;
+        }
+        Format::Sarif => {
+            let each = all
+                .iter()
+                .map(|c| report::sarif_results(&c.excess, Between::CeilingAndPolicy, &c.findings, &c.name));
+            print_json(&report::sarif(each.flatten().collect()))?;
+        }
+    }
+    ensure!(faults.is_empty(), "{}", faults.join("\n\nerror: "));
+    Ok(all.iter().all(|checked| checked.open() == 0))
+}
+
+fn check(name: String, ceiling: Option<&Policy>, path: &[Pattern]) -> anyhow::Result<Checked> {
+    let policy = files::load(&name)?;
+    let findings = ambit_audit::lint(&policy, path).with_context(|| printable(&name))?;
+    let excess = ceiling
+        .map(|ceiling| ambit_audit::exceeds(&policy, ceiling))
+        .transpose()
+        .with_context(|| printable(&name))?;
+    Ok(Checked { name, findings, excess: excess.unwrap_or_default() })
+}
+
+fn text(checked: &Checked, ceiling: Option<&Policy>) -> String {
+    let mut summary = format!("{}: ", checked.name);
+    summary += &if checked.open() == 0 { "clean".into() } else { count(checked.open(), "finding") };
+    let waived = checked.findings.iter().filter(|finding| finding.waived.is_some()).count();
+    summary.extend((waived > 0).then(|| format!(", {waived} waived")));
+    let relation = if checked.excess.is_empty() { "inside" } else { "not inside" };
+    summary.extend(ceiling.map(|ceiling| format!("; {relation} the ceiling {}", ceiling.name())));
+    report::findings(&checked.findings)
+        + &report::text(&checked.excess, Between::CeilingAndPolicy)
+        + &printable(&summary)
+        + "\n"
+}
+
+/// The folders on the user's `PATH`. One in the workspace or in `/tmp` is there by the user's choice of the day.
+fn path_folders() -> anyhow::Result<Vec<Pattern>> {
+    let (home, workspace) =
+        (std::env::home_dir().filter(|home| home.parent().is_some()), super::workspace()?);
+    let pattern = |folder: &Path| {
+        let below_home = home.as_ref().and_then(|home| folder.strip_prefix(home).ok());
+        let segments = PathPattern::new(below_home.unwrap_or(folder), []).segments().to_vec();
+        let is_passing = below_home.is_none() && folder.starts_with("/tmp");
+        (!is_passing).then(|| Pattern::Path(PathExpr { root: below_home.map(|_| "HOME"), segments }))
+    };
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders =
+        std::env::split_paths(&path).filter(|folder| folder.is_absolute() && !folder.starts_with(&workspace));
+    Ok(folders.filter_map(|folder| pattern(&folder)).collect())
+}

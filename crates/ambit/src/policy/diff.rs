@@ -1,0 +1,68 @@
+//! `ambit policy diff`.
+
+use std::path::Path;
+
+use ambit_audit::report::{self, Between};
+use ambit_policy::{BUILT_IN, Policy};
+use anyhow::{bail, ensure};
+
+use super::choose::DEFAULT;
+use super::files::{self, Revision};
+use super::{print, print_json};
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = "ambit policy diff [OPTIONS] OLD NEW\n       ambit policy diff [OPTIONS] --git BASE [POLICY]"
+)]
+pub struct Args {
+    /// The old policy and the new; with --git, the file to compare [default: .ambit/policy.toml]
+    #[arg(value_name = "POLICY", num_args = 0..=2)]
+    policies: Vec<String>,
+    /// Compare the work tree with this revision, reading `extends` from each
+    #[arg(long, value_name = "BASE")]
+    git: Option<String>,
+    /// How to print the changes
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Markdown,
+    Sarif,
+}
+
+pub fn main(args: Args) -> anyhow::Result<bool> {
+    let (old, new) = match (&args.git, &args.policies[..]) {
+        (None, [old, new]) => (files::load(old)?, files::load(new)?),
+        (Some(base), []) => since(base, &super::repository_policy()?, false)?,
+        (Some(base), [name]) => since(base, name, true)?,
+        _ => bail!("give two policies, the old and the new, or `--git BASE` and at most one"),
+    };
+    let changes = ambit_audit::diff(&old, &new)?;
+    match args.format {
+        Format::Text => {
+            print(&format!("{}{}\n", report::text(&changes, Between::Versions), report::summary(&changes)))
+        }
+        Format::Markdown => print(&report::markdown(&changes)),
+        Format::Json => print_json(&report::changes_json(&changes, Between::Versions)),
+        Format::Sarif => {
+            print_json(&report::sarif(report::sarif_results(&changes, Between::Versions, &[], new.name())))
+        }
+    }?;
+    Ok(!changes.iter().any(|change| change.wider))
+}
+
+/// The file at `base` and in the work tree. Where there is no such file, runs use the default policy.
+fn since(base: &str, name: &str, was_named: bool) -> anyhow::Result<(Policy, Policy)> {
+    let revision = Revision::find(base)?;
+    let is_built_in = BUILT_IN.iter().any(|(known, _)| *known == name);
+    let (existed, exists) =
+        (is_built_in || revision.has(Path::new(name)), is_built_in || files::is_present(Path::new(name)));
+    ensure!(existed || exists || !was_named, "there is no `{name}`, in `{base}` or in the work tree");
+    let old = revision.load(if existed { name } else { DEFAULT });
+    let old = old.map_err(|error| anyhow::Error::new(error).context(format!("in the revision `{base}`")))?;
+    Ok((old, files::load(if exists { name } else { DEFAULT })?))
+}

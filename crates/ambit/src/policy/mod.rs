@@ -1,0 +1,122 @@
+//! `ambit policy`: review, test and write policies.
+
+mod check;
+mod choose;
+mod diff;
+pub mod files;
+mod init;
+
+use std::io::{self, BufRead, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use ambit_policy::{BUILT_IN, Policy};
+
+pub use self::choose::{choose, reference};
+use self::files::REPOSITORY_POLICY;
+use crate::failure::{OrExit, Outcome, USAGE};
+
+/// The arguments of `ambit policy`.
+#[derive(clap::Args)]
+#[command(
+    after_help = "A POLICY is a built-in name or a path. The exit code is 0 for clean, allowed or no wider; \
+                        1 for a finding, refused or wider; and 2 when the input cannot be read."
+)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Find faults and risks in policies, and prove that they stay inside a ceiling
+    Check(check::Args),
+    /// List what one policy allows that another did not, and the reverse
+    Diff(diff::Args),
+    /// List the built-in policies
+    List,
+    /// Write a first .ambit/policy.toml for the toolchains that this workspace uses
+    Init(init::Args),
+    /// Print the JSON Schema of policy files
+    Schema,
+}
+
+/// Runs `ambit policy`.
+pub fn main(Args { action }: Args) -> Outcome {
+    exit_code(match action {
+        Action::Check(args) => check::main(args),
+        Action::Diff(args) => diff::main(args),
+        Action::List => list(),
+        Action::Init(args) => init::main(args),
+        Action::Schema => {
+            print(include_str!("../../../ambit-policy/policies/policy.schema.json")).map(|()| true)
+        }
+    })
+}
+
+/// 0 for a clean answer, 1 for any other, and 2 for no answer.
+pub fn exit_code(is_clean: anyhow::Result<bool>) -> Outcome {
+    Ok(if is_clean.or_exit(USAGE)? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn list() -> anyhow::Result<bool> {
+    let row = |name: &str| {
+        Ok(vec![name.to_owned(), Policy::built_in(name)?.description().unwrap_or("").to_owned()])
+    };
+    let rows: anyhow::Result<Vec<_>> = BUILT_IN.iter().map(|(name, _)| row(name)).collect();
+    print(&ambit_audit::report::table(rows?)).map(|()| true)
+}
+
+/// Writes a report. A reader that has left, as `head` does, must not change the verdict.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn print_json(value: &serde_json::Value) -> anyhow::Result<()> {
+    // JSON allows characters that reorder or hide text in a terminal. Written as escapes, they mean the same.
+    let escaped = |character: char| {
+        let text = character.to_string();
+        if character.is_ascii() && character != '\u{7f}' || ambit_policy::printable(&text) == text {
+            return text;
+        }
+        character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+    };
+    print(&format!("{value:#}\n").chars().map(escaped).collect::<String>())
+}
+
+/// Asks a question, unless `--yes` has answered it. No answer is a no.
+pub fn confirm(question: &str, yes: bool) -> anyhow::Result<bool> {
+    if yes {
+        return Ok(true);
+    }
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    if io::stdin().lock().read_line(&mut answer)? == 0 {
+        writeln!(io::stderr(), "\nThere is no one to answer; `--yes` agrees without asking.")?;
+    }
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// The git root, else the current folder.
+pub fn workspace() -> anyhow::Result<PathBuf> {
+    let cwd = std::env::current_dir()?;
+    Ok(cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&cwd).to_owned())
+}
+
+/// The path of the repository's policy from the current folder. The file need not exist.
+fn repository_policy() -> anyhow::Result<String> {
+    let depth = std::env::current_dir()?.strip_prefix(workspace()?)?.components().count();
+    Ok("../".repeat(depth) + REPOSITORY_POLICY)
+}
+
+/// `names`, or else the repository's policy, or else the default.
+fn or_default(names: Vec<String>) -> anyhow::Result<Vec<String>> {
+    if !names.is_empty() {
+        return Ok(names);
+    }
+    let own = repository_policy()?;
+    Ok(vec![if files::is_present(Path::new(&own)) { own } else { choose::DEFAULT.into() }])
+}
