@@ -1,0 +1,213 @@
+//! The sandbox's first process: it confines itself, then forks a minder for each command.
+
+mod minder;
+pub(crate) mod mounts;
+pub(crate) mod ruleset;
+mod seccomp;
+
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use ambit_policy::{Access, Grant, List};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{chdir, setsid};
+use serde::{Deserialize, Serialize};
+
+use crate::channel::Channel;
+use crate::error::{Error, Result, Step};
+use crate::guard::Mark;
+use crate::limits::Rlimits;
+use crate::{Helper, Spec, Tier, sys};
+use mounts::Mounts;
+
+/// All that init needs to know to confine itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub tier: Tier,
+    pub abi: u8,
+    pub marks: Vec<Mark>,
+    pub private: Vec<Private>,
+    /// Whether any Unix socket of the host is granted. A Landlock rule would not do for one: it holds on
+    /// to an inode, and a server that restarts makes another.
+    pub host_sockets: bool,
+    pub doors: Vec<u16>,
+    pub rlimits: Rlimits,
+}
+
+/// A shared folder of the host, for which the sandbox has its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Private {
+    pub at: PathBuf,
+    pub source: PathBuf,
+    /// What the policy grants beneath the host's folder, and so must still be seen there.
+    pub carried: Vec<PathBuf>,
+}
+
+impl Private {
+    fn new(
+        grant: &Grant,
+        marks: &[Mark],
+        at: &str,
+        source: &Path,
+        wanted_if_writable: &Path,
+    ) -> Option<Self> {
+        let entries =
+            [&grant.fs.read, &grant.fs.write, &grant.net.sockets].into_iter().flat_map(List::entries);
+        let granted = marks.iter().filter(|mark| mark.change.is_grant()).map(|mark| mark.path.clone());
+        let roots =
+            entries.map(|entry| entry.value.split().0).chain(granted.filter(|path| path.to_str().is_some()));
+        let mut carried: Vec<PathBuf> = roots.filter(|root| root.starts_with(at)).collect();
+        // `$DEVICES` names `/dev/shm` and means the run's own. One who names `/tmp` means the host's.
+        carried.retain(|root| root != wanted_if_writable || at == "/tmp");
+        carried.retain(|root| root.canonicalize().is_ok_and(|real| real == *root));
+        // What lies beneath a private folder inherits its Landlock rule, so only mounts guard it there.
+        carried.retain(|root| {
+            [Access::Read(root), Access::Socket(root)].iter().any(|a| grant.check(*a).is_allowed())
+        });
+        carried.sort();
+        carried.dedup_by(|inner, outer| inner.starts_with(outer));
+        let wanted = grant.check(Access::Write(wanted_if_writable)).is_allowed() && Path::new(at).is_dir();
+        (wanted && carried != [Path::new(at)]).then(|| Self { at: at.into(), source: source.into(), carried })
+    }
+
+    /// The host's name for what commands know as `path`, if that is one of the sandbox's own files.
+    pub fn redirect(&self, path: &Path) -> Option<PathBuf> {
+        let rest = path.strip_prefix(&self.at).ok()?;
+        (!self.carried.iter().any(|root| path.starts_with(root)))
+            .then(|| self.source.iter().chain(rest).collect())
+    }
+}
+
+impl Plan {
+    pub fn new(tier: Tier, spec: &Spec, marks: Vec<Mark>) -> Self {
+        let grant = &spec.grant;
+        let shm = Private::new(grant, &marks, "/dev/shm", &spec.shm, Path::new("/dev/shm"));
+        // The supervisor can redirect an `open` but not a `chdir` or an `exec`. That does for shared memory.
+        let tmp = (tier == Tier::Namespaces)
+            .then(|| Private::new(grant, &marks, "/tmp", &spec.tmp, &spec.tmp))
+            .flatten();
+        Self {
+            tier,
+            abi: spec.abi,
+            marks,
+            private: shm.into_iter().chain(tmp).collect(),
+            host_sockets: grant.net.sockets.entries().next().is_some(),
+            doors: spec.doors.clone(),
+            rlimits: Rlimits::new(&grant.limits, tier),
+        }
+    }
+
+    /// Whether the supervisor makes every connection, because Landlock cannot tell which are allowed.
+    pub fn supervises_connections(&self) -> bool {
+        self.tier == Tier::Landlock || self.abi < 9 || self.host_sockets
+    }
+
+    /// Whether the supervisor renames and links files. Landlock's first ABI refuses both across folders.
+    pub fn supervises_renames(&self) -> bool {
+        self.tier == Tier::Landlock || self.abi < 2
+    }
+
+    pub fn is_supervised(&self) -> bool {
+        self.supervises_connections() || self.supervises_renames()
+    }
+}
+
+/// Init's `main`.
+pub(crate) fn main(tier: Tier, helper: Helper, keeper: Channel) -> i32 {
+    let confined = confine(tier, &keeper);
+    let fds: Vec<_> = confined.iter().flatten().map(AsFd::as_fd).collect();
+    if keeper.send(&confined.as_ref().map(drop), &fds).is_err() || confined.is_err() {
+        return 1;
+    }
+    drop(confined);
+    i32::from(serve(&keeper, helper).is_err())
+}
+
+/// Returns the descriptors that the keeper takes over: the mounts', the supervisor's and the doors.
+fn confine(tier: Tier, keeper: &Channel) -> Result<Vec<OwnedFd>> {
+    // SAFETY: the other descriptors belong to the keeper's frames, to which this process never returns.
+    unsafe { sys::close_all_but(Some(keeper.as_fd())) }.step("close the keeper's descriptors")?;
+    prctl::set_pdeathsig(Signal::SIGKILL).step("tie the sandbox to its keeper")?;
+    prctl::set_name(c"ambit-init")
+        .and_then(|()| setsid())
+        .and_then(|_| chdir("/"))
+        .step("leave the caller's session")?;
+    let mounts = match tier {
+        Tier::Namespaces => {
+            Some(enter_network().and_then(|()| Mounts::prepare()).map_err(Error::unavailable)?)
+        }
+        Tier::Landlock => None,
+    };
+
+    let given = keeper.receive::<Plan>().step("read the sandbox's plan")?;
+    let plan = given.value;
+    let (mut handed, mut doors) = (Vec::new(), Vec::new());
+    if let Some(mut mounts) = mounts {
+        mounts.build(&plan)?;
+        handed.extend(mounts.into_fds());
+        doors = open_doors(&plan.doors)?;
+    }
+    let ruleset = ruleset::build(&plan, &given.fds)?;
+    plan.rlimits.apply()?;
+    // `/proc/1/exe` leads to the program's file on a mount that is not read-only. Where the supervisor
+    // handles files it guards that way itself, and must be able to read a helper's memory.
+    prctl::set_dumpable(plan.supervises_renames()).step("close this process to its children")?;
+    sys::drop_capabilities().and_then(|()| prctl::set_no_new_privs()).step("drop privileges")?;
+    ruleset::enforce(ruleset)?;
+    handed.extend(seccomp::install(&plan)?);
+    handed.extend(doors);
+    Ok(handed)
+}
+
+fn enter_network() -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNET).step("make a network namespace")?;
+    sys::loopback_up().step("bring up the sandbox's loopback")
+}
+
+fn open_doors(ports: &[u16]) -> Result<Vec<OwnedFd>> {
+    let mut doors = Vec::new();
+    for &port in ports {
+        let v4 =
+            TcpListener::bind((Ipv4Addr::LOCALHOST, port)).step(format_args!("listen on port {port}"))?;
+        // The kernel may lack IPv6.
+        for door in std::iter::once(v4).chain(TcpListener::bind((Ipv6Addr::LOCALHOST, port))) {
+            door.set_nonblocking(true).step("prepare a listener")?;
+            doors.push(door.into());
+        }
+    }
+    Ok(doors)
+}
+
+/// Tells of children that end. Every signal has been blocked since the keeper started.
+fn watch_children() -> nix::Result<SignalFd> {
+    SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+}
+
+fn serve(requests: &Channel, helper: Helper) -> std::io::Result<()> {
+    prctl::set_child_subreaper(true)?;
+    let children = watch_children()?;
+    loop {
+        let ready = sys::wait_readable(&[requests.as_fd(), children.as_fd()], None)?;
+        if ready[1] {
+            children.read_signal()?;
+            while let Ok(Some((_, status))) = sys::reap(false) {
+                if libc::WIFSIGNALED(status) {
+                    // A command has killed its minder, and no timeout could find it now. This reaches
+                    // the sandbox alone, through its pid namespace or its supervisor.
+                    let _ = sys::kill(-1, libc::SIGKILL);
+                }
+            }
+        }
+        if ready[0]
+            && let Some(caller) = requests.receive::<()>()?.fds.pop()
+        {
+            // A failed fork closes the caller's channel, which tells it so.
+            // SAFETY: init never starts a thread.
+            let _ = unsafe { sys::fork(CloneFlags::empty(), move || minder::main(&caller.into(), helper)) };
+        }
+    }
+}

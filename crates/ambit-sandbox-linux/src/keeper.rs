@@ -1,0 +1,248 @@
+//! The keeper: the unconfined process that sets a sandbox up, keeps it current and takes it down.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Pid, dup2_stdin, getegid, geteuid, getpid};
+
+use crate::channel::Channel;
+use crate::error::{Error, Result, Step};
+use crate::guard::{Guard, Mark, Notices, remove_tree};
+use crate::inside::mounts::Mounts;
+use crate::inside::{self, Plan};
+use crate::limits::Watchdog;
+use crate::messages::Request;
+use crate::supervisor::Supervisor;
+use crate::{Command, Helper, Notice, Process, Spec, Stdio, Tier, sys, tree};
+
+/// How long file events gather before the keeper looks again, and how often it measures the limits.
+const TICK: Duration = Duration::from_millis(25);
+
+struct Keeper {
+    spec: Spec,
+    init: Pid,
+    spawner: Channel,
+    guard: Guard,
+    mounts: Option<Mounts>,
+    supervisor: Option<Arc<Supervisor>>,
+    doors: Vec<TcpListener>,
+    /// Where connections to the doors go.
+    caller: Arc<Channel>,
+    watchdog: Option<Watchdog>,
+    notices: Notices,
+    farewell: Option<Command>,
+    /// Whether a command may be alive.
+    busy: bool,
+}
+
+/// The keeper's `main`. Its standard input is the channel to the caller.
+pub(crate) fn main(tier: Tier, helper: Helper) -> i32 {
+    let Ok(control) = take_control() else { return 1 };
+    match Keeper::start(tier, helper, &control) {
+        Ok(mut keeper) => {
+            let _ = control.send(&Ok::<_, Error>(keeper.notices.take()), &[keeper.spawner.as_fd()]);
+            // A caller that is killed asks for nothing; the sandbox ends all the same.
+            let _ = keeper.serve(&control);
+            let _ = control.send(&keeper.finish(), &[]);
+            // The kernel takes milliseconds to drop watches and mounts. Nobody waits for that.
+            std::mem::forget(keeper);
+            0
+        }
+        Err(error) => {
+            let _ = control.send(&Err::<(), _>(error), &[]);
+            1
+        }
+    }
+}
+
+fn take_control() -> std::io::Result<Channel> {
+    // SAFETY: this process has only just started, so no value owns a descriptor yet.
+    unsafe { sys::close_all_but(None) }?;
+    let control = std::io::stdin().as_fd().try_clone_to_owned()?;
+    dup2_stdin(File::open("/dev/null")?)?;
+    prctl::set_name(c"ambit-keeper")?;
+    // The end of the channel is the keeper's one signal to stop, so that it always cleans up.
+    SigSet::all().thread_block()?;
+    Ok(control.into())
+}
+
+/// Enters a user namespace in which the user has their own ids, and every capability.
+fn enter_user_namespace() -> Result<()> {
+    let (user, group) = (geteuid(), getegid());
+    unshare(CloneFlags::CLONE_NEWUSER).step("make a user namespace")?;
+    fs::write("/proc/self/setgroups", "deny")
+        .and_then(|()| fs::write("/proc/self/uid_map", format!("{user} {user} 1")))
+        .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")))
+        .step("map ids in a user namespace")
+}
+
+fn fork_init(tier: Tier, helper: Helper) -> Result<(Pid, Channel)> {
+    let (ours, theirs) = Channel::pair().step("make a socket")?;
+    let flags = match tier {
+        Tier::Namespaces => {
+            enter_user_namespace()?;
+            CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWIPC
+        }
+        Tier::Landlock => CloneFlags::empty(),
+    };
+    prctl::set_child_subreaper(true).step("adopt orphans")?;
+    // SAFETY: the keeper has started no thread yet.
+    let init = unsafe { sys::fork(flags, move || inside::main(tier, helper, theirs)) };
+    Ok((init.step("start the sandbox's first process")?, ours))
+}
+
+impl Keeper {
+    fn start(tier: Tier, helper: Helper, control: &Channel) -> Result<Self> {
+        // Init makes its namespaces while the keeper walks the files.
+        let (init, spawner) = fork_init(tier, helper).map_err(Error::unavailable)?;
+        // From here on the keeper differs from what commands inherit: it makes files with their masks,
+        // and holds descriptors for all of them.
+        umask(Mode::empty());
+        if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+        }
+        let given = control.receive::<Spec>().step("read the sandbox's settings")?;
+        let (spec, mut fds) = (given.value, given.fds.into_iter());
+        let caller = Arc::new(Channel::from(next(&mut fds)?));
+        let stdio: Vec<OwnedFd> = fds.collect();
+
+        let notices = Notices::default();
+        let guard = Guard::start(spec.grant.clone(), spec.quarantine.clone(), notices.clone())?;
+        let watchdog = Watchdog::start(&spec.grant.limits, init);
+        let plan = Plan::new(tier, &spec, guard.marks().cloned().collect());
+        // If init has failed, its reason is still there to read.
+        let _ = spawner.send(&plan, &stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        let ready = spawner.receive::<Result<()>>().step("hear from the sandbox's first process")?;
+        ready.value?;
+
+        let mut fds = ready.fds.into_iter();
+        let (mut mounts, mut doors, mut supervisor) = (None, Vec::new(), None);
+        if tier == Tier::Namespaces {
+            mounts = Some(Mounts::adopt([next(&mut fds)?, next(&mut fds)?, next(&mut fds)?], &plan));
+        }
+        if plan.is_supervised() {
+            let view = mounts.as_ref().map(Mounts::namespace);
+            let started =
+                Supervisor::new(next(&mut fds)?, &plan, &spec, init, &stdio, caller.clone(), notices.clone());
+            started.protect(&guard);
+            supervisor = Some(started.serve(view)?);
+        }
+        doors.extend(fds.map(TcpListener::from));
+        Ok(Self {
+            spec,
+            init,
+            spawner,
+            guard,
+            mounts,
+            supervisor,
+            doors,
+            caller,
+            watchdog,
+            notices,
+            farewell: None,
+            busy: false,
+        })
+    }
+
+    fn serve(&mut self, control: &Channel) -> std::io::Result<()> {
+        let mut next_tick = Instant::now();
+        loop {
+            let wait = next_tick.saturating_duration_since(Instant::now());
+            let mut fds = vec![control.as_fd()];
+            fds.extend(self.doors.iter().map(AsFd::as_fd));
+            fds.extend(self.guard.events().filter(|_| wait.is_zero()));
+            let measuring = self.busy && self.watchdog.is_some();
+            let ready = sys::wait_readable(&fds, (measuring || !wait.is_zero()).then_some(wait))?;
+
+            for (door, _) in self.doors.iter().zip(&ready[1..]).filter(|(_, ready)| **ready) {
+                if let Ok((connection, _)) = door.accept() {
+                    self.caller.send(&door.local_addr()?.port(), &[connection.as_fd()])?;
+                }
+            }
+            if ready[0] {
+                let done = match control.receive::<Request>()?.value {
+                    Request::Sweep { suspect, busy, excused } => {
+                        self.busy = busy;
+                        self.guard.sweep(suspect, excused.as_deref()).and_then(|fresh| self.enforce(&fresh))
+                    }
+                    Request::Farewell(command) => {
+                        self.farewell = Some(command);
+                        Ok(())
+                    }
+                    Request::Finish => return Ok(()),
+                };
+                control.send(&done.clone().map(|()| self.notices.take()), &[])?;
+                done.map_err(std::io::Error::other)?;
+            }
+            if wait.is_zero() {
+                self.tick().map_err(std::io::Error::other)?;
+                next_tick = Instant::now() + TICK;
+            }
+        }
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        if let Some(limit) = self.watchdog.as_mut().and_then(Watchdog::exceeded) {
+            self.notices.push(Notice::Exceeded(limit));
+            self.kill_commands();
+        }
+        let replaced = self.guard.replaced();
+        self.enforce(&replaced)
+    }
+
+    fn enforce(&mut self, fresh: &[Mark]) -> Result<()> {
+        if let Some(supervisor) = self.supervisor.as_ref().filter(|_| self.guard.take_changed()) {
+            supervisor.protect(&self.guard);
+        }
+        match &mut self.mounts {
+            Some(mounts) if !fresh.is_empty() => mounts.apply_from_outside(fresh),
+            _ => Ok(()),
+        }
+    }
+
+    /// Minders stay, to report how their commands ended.
+    fn kill_commands(&self) {
+        tree::kill_descendants(self.init, |parent| parent == self.init);
+    }
+
+    fn finish(&mut self) -> Result<Vec<Notice>> {
+        if let Some(command) = self.farewell.take() {
+            self.kill_commands();
+            // What commands have planted could get in its way. The last sweep reports any failure.
+            let _ = self.guard.sweep(self.busy, None);
+            if let Ok(farewell) = Process::spawn(&self.spawner, command, Stdio::default()) {
+                farewell.wait(Some(Duration::from_secs(10)));
+            }
+        }
+        if self.mounts.is_some() {
+            // Holding the namespace open keeps its slow removal out of init's exit. The end of a pid
+            // namespace's first process is the end of all in it.
+            let _ = kill(self.init, Signal::SIGKILL);
+            let _ = sys::reap(true);
+        } else {
+            tree::kill_descendants(getpid(), |_| false);
+            while let Ok(Some(_)) = sys::reap(false) {}
+        }
+        let swept = self.guard.sweep(self.busy, None);
+        drop(self.watchdog.take());
+        for folder in self.spec.placeholders.iter().rev() {
+            crate::guard::remove_if_empty(folder);
+        }
+        if let Some(scratch) = &self.spec.scratch {
+            remove_tree(scratch).step(format_args!("remove {}", scratch.display()))?;
+        }
+        swept.map(|_| self.notices.take())
+    }
+}
+
+fn next(fds: &mut impl Iterator<Item = OwnedFd>) -> Result<OwnedFd> {
+    fds.next().ok_or_else(|| Error::failed("a descriptor was lost while the sandbox started"))
+}

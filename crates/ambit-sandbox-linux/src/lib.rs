@@ -1,0 +1,44 @@
+//! The Linux back end of `ambit-sandbox`. Internal: use that crate instead.
+//!
+//! One sandbox is this tree of processes:
+//!
+//! ```text
+//! caller           holds a `Sandbox`; may have threads
+//! └─ keeper        unconfined; watches files, supervises system calls, cleans up after the caller
+//!    └─ init       confines itself once and for all, then forks for each command
+//!       └─ minder  adopts the orphans of one command and reports how it ended
+//!          └─ command
+//! ```
+//!
+//! Invariants:
+//! - The keeper is a fresh copy of the program with an empty environment, so that no key of the caller
+//!   is in any memory that a command inherits.
+//! - Everything from init down has the same rights. A command that subverts them gains nothing.
+//! - Whatever the keeper does to a path that a command can influence, it does with links refused.
+//! - A step of confinement that fails ends the sandbox.
+
+#![cfg(target_os = "linux")]
+#![allow(unsafe_code)]
+
+mod channel;
+mod client;
+mod error;
+mod guard;
+mod inside;
+mod keeper;
+mod limits;
+mod messages;
+mod process;
+mod supervisor;
+mod sys;
+mod tree;
+
+pub use client::{Sandbox, init};
+pub use error::{Error, ErrorKind};
+pub use inside::ruleset::landlock_abi;
+pub use messages::{Command, EXTRA_FD, Exit, Limit, Notice, Spec, Stdio, Tier};
+pub use process::{Process, SpawnError};
+pub use sys::{resize_terminal, terminal_size};
+
+/// Code of the calling program that runs inside a sandbox, given arguments and returning an exit code.
+pub type Helper = fn(&[std::ffi::OsString]) -> i32;

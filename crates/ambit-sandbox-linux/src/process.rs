@@ -1,0 +1,129 @@
+//! The caller's end of one command.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use nix::unistd::Pid;
+
+use crate::channel::Channel;
+use crate::error::Step;
+use crate::messages::{Ended, NotStarted, Order};
+use crate::{Command, Error, Exit, Stdio, sys, tree};
+
+/// Why a command did not start.
+#[derive(Debug)]
+pub enum SpawnError {
+    /// Its working folder cannot be entered.
+    Folder(io::Error),
+    /// Its program cannot be found or run.
+    Program(io::Error),
+    /// The sandbox has failed.
+    Sandbox(Error),
+}
+
+impl From<Error> for SpawnError {
+    fn from(error: Error) -> Self {
+        Self::Sandbox(error)
+    }
+}
+
+/// The link to a minder, which lives as long as any process of its command.
+#[derive(Debug)]
+pub(crate) struct Presence {
+    channel: Channel,
+    /// Set when the minder says that nothing is left, which is a moment before it is gone itself.
+    over: AtomicBool,
+}
+
+impl Presence {
+    pub fn is_alive(&self) -> bool {
+        !self.over.load(Ordering::Relaxed) && !sys::hung_up(self.channel.as_fd())
+    }
+}
+
+/// A command in a sandbox. Its descriptor turns readable when the command has ended.
+#[derive(Debug)]
+pub struct Process {
+    presence: Arc<Presence>,
+    minder: Pid,
+    terminal: Option<OwnedFd>,
+    exit: Mutex<Option<Exit>>,
+}
+
+impl Process {
+    pub(crate) fn spawn(init: &Channel, command: Command, stdio: Stdio) -> Result<Self, SpawnError> {
+        let order = Order {
+            command,
+            streams: stdio.streams.each_ref().map(Option::is_some),
+            terminal: stdio.terminal,
+        };
+        let fds: Vec<BorrowedFd<'_>> =
+            stdio.streams.iter().chain([&stdio.extra]).flatten().map(AsFd::as_fd).collect();
+        let (channel, theirs) = Channel::pair().step("make a socket")?;
+        let exchange = || {
+            channel.learn_senders()?;
+            init.send(&(), &[theirs.as_fd()])?;
+            drop(theirs);
+            channel.send(&order, &fds)?;
+            channel.receive::<Result<(), NotStarted>>()
+        };
+        let mut answer = exchange().step("start a command in the sandbox")?;
+        answer.value.map_err(|failure| match failure {
+            NotStarted::Folder(number) => SpawnError::Folder(io::Error::from_raw_os_error(number)),
+            NotStarted::Program(number) => SpawnError::Program(io::Error::from_raw_os_error(number)),
+        })?;
+        let minder =
+            answer.sender.ok_or_else(|| Error::failed("the sandbox did not say who runs the command"))?;
+        let presence = Arc::new(Presence { channel, over: AtomicBool::new(false) });
+        Ok(Self { presence, minder, terminal: answer.fds.pop(), exit: Mutex::new(None) })
+    }
+
+    pub(crate) fn presence(&self) -> Arc<Presence> {
+        self.presence.clone()
+    }
+
+    /// The master side of the terminal that the command was given.
+    pub fn take_terminal(&mut self) -> Option<OwnedFd> {
+        self.terminal.take()
+    }
+
+    /// Waits for the command to end, for ever if `timeout` is `None`.
+    pub fn wait(&self, timeout: Option<Duration>) -> Option<Exit> {
+        let exit = || self.exit.lock().unwrap_or_else(PoisonError::into_inner);
+        if exit().is_none() && sys::wait_readable(&[self.as_fd()], timeout).is_ok_and(|ready| !ready[0]) {
+            return None;
+        }
+        Some(*exit().get_or_insert_with(|| match self.presence.channel.receive::<Ended>() {
+            Ok(ended) => {
+                self.presence.over.store(!ended.value.leftovers, Ordering::Relaxed);
+                ended.value.exit
+            }
+            // The minder was killed, and its command with it.
+            Err(_) => Exit::Signal(libc::SIGKILL),
+        }))
+    }
+
+    /// Sends a signal to the command's process group.
+    pub fn signal(&self, signal: i32) {
+        let _ = self.presence.channel.send(&signal, &[]);
+    }
+
+    /// Kills the command and every process that it started, wherever they have gone.
+    pub fn kill(&self) {
+        // Once the minder is gone, its pid may be another's.
+        if self.presence.is_alive() {
+            tree::kill_descendants(self.minder, |_| false);
+            // A command may have stopped its minder.
+            let _ = sys::kill(self.minder.as_raw(), libc::SIGCONT);
+        }
+    }
+}
+
+impl AsFd for Process {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.presence.channel.as_fd()
+    }
+}

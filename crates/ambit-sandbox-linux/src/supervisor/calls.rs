@@ -1,0 +1,152 @@
+//! Which system calls go to the supervisor, and what it does with each. The filter is built from this too.
+
+use libc::*;
+
+use super::attributes::TimeUnit;
+use super::notify::Call;
+use super::resolve::Name::{At, Cwd, Fd};
+use super::{Outcome, Supervisor};
+use crate::Tier;
+use crate::inside::Plan;
+
+pub(super) type Handler = fn(&Supervisor, &Call) -> Outcome;
+
+/// A test on the low 32 bits of the argument with some index.
+#[derive(Clone, Copy)]
+pub(crate) enum Test {
+    Is(u8, u32),
+    IsNot(u8, u32),
+    /// The bits of the mask have this value.
+    Masked(u8, u32, u32),
+}
+
+impl Test {
+    pub const fn has(argument: u8, flag: c_int) -> Self {
+        Self::Masked(argument, flag as u32, flag as u32)
+    }
+
+    const fn lacks(argument: u8, flag: c_int) -> Self {
+        Self::Masked(argument, flag as u32, 0)
+    }
+}
+
+pub(crate) struct Supervised {
+    pub number: c_long,
+    /// The call goes to the supervisor if it passes all of these.
+    pub when: &'static [Test],
+    pub(super) handler: Handler,
+}
+
+const fn on(number: c_long, handler: Handler) -> Supervised {
+    Supervised { number, when: &[], handler }
+}
+
+const fn on_some(number: c_long, when: &'static [Test], handler: Handler) -> Supervised {
+    Supervised { number, when, handler }
+}
+
+const NOFOLLOW: c_int = AT_SYMLINK_NOFOLLOW;
+
+/// An `O_PATH` descriptor gives no access, and the kernel lets no supervisor hand one over.
+const FILES: &[Supervised] = &[
+    on_some(SYS_openat, &[Test::lacks(2, O_PATH)], |s, c| s.open(c, At(0, 1), c.int(2), c.int(3))),
+    on(SYS_mkdirat, |s, c| s.make_folder(c, At(0, 1), c.int(2))),
+    on(SYS_mknodat, |s, c| s.make_node(c, At(0, 1), c.int(2))),
+    on(SYS_symlinkat, |s, c| s.make_link(c, At(1, 2))),
+    on(SYS_unlinkat, |s, c| s.remove(c, At(0, 1), c.int(2))),
+    on(SYS_truncate, |s, c| s.truncate(c)),
+];
+
+/// A descriptor that is open for reading is enough for these, and Landlock sees none of them.
+const RENAMES_AND_ATTRIBUTES: &[Supervised] = &[
+    on(SYS_renameat2, |s, c| s.rename(c, At(0, 1), At(2, 3), c.int(4))),
+    on(SYS_linkat, |s, c| s.hard_link(c, At(0, 1), At(2, 3), c.int(4))),
+    on(SYS_fchmod, |s, c| s.set_mode(c, Fd(0), 0, 1)),
+    on(SYS_fchmodat, |s, c| s.set_mode(c, At(0, 1), 0, 2)),
+    // `fchmodat2`, which has one number on every architecture.
+    on(452, |s, c| s.set_mode(c, At(0, 1), c.int(3), 2)),
+    on(SYS_fchown, |s, c| s.set_owner(c, Fd(0), 0, 1)),
+    on(SYS_fchownat, |s, c| s.set_owner(c, At(0, 1), c.int(4), 2)),
+    on(SYS_utimensat, |s, c| {
+        s.set_times(c, if c.arguments[1] == 0 { Fd(0) } else { At(0, 1) }, c.int(3), 2, TimeUnit::Nanos)
+    }),
+    on(SYS_setxattr, |s, c| s.set_attribute(c, Cwd(0), 0)),
+    on(SYS_lsetxattr, |s, c| s.set_attribute(c, Cwd(0), NOFOLLOW)),
+    on(SYS_fsetxattr, |s, c| s.set_attribute(c, Fd(0), 0)),
+    on(SYS_removexattr, |s, c| s.remove_attribute(c, Cwd(0), 0)),
+    on(SYS_lremovexattr, |s, c| s.remove_attribute(c, Cwd(0), NOFOLLOW)),
+    on(SYS_fremovexattr, |s, c| s.remove_attribute(c, Fd(0), 0)),
+];
+
+/// The older forms, which newer architectures lack.
+#[cfg(target_arch = "x86_64")]
+const OLDER: [&[Supervised]; 2] = [
+    &[
+        on_some(SYS_open, &[Test::lacks(1, O_PATH)], |s, c| s.open(c, Cwd(0), c.int(1), c.int(2))),
+        on(SYS_creat, |s, c| s.open(c, Cwd(0), O_CREAT | O_WRONLY | O_TRUNC, c.int(1))),
+        on(SYS_mkdir, |s, c| s.make_folder(c, Cwd(0), c.int(1))),
+        on(SYS_mknod, |s, c| s.make_node(c, Cwd(0), c.int(1))),
+        on(SYS_symlink, |s, c| s.make_link(c, Cwd(1))),
+        on(SYS_unlink, |s, c| s.remove(c, Cwd(0), 0)),
+        on(SYS_rmdir, |s, c| s.remove(c, Cwd(0), AT_REMOVEDIR)),
+    ],
+    &[
+        on(SYS_rename, |s, c| s.rename(c, Cwd(0), Cwd(1), 0)),
+        on(SYS_renameat, |s, c| s.rename(c, At(0, 1), At(2, 3), 0)),
+        on(SYS_link, |s, c| s.hard_link(c, Cwd(0), Cwd(1), 0)),
+        on(SYS_chmod, |s, c| s.set_mode(c, Cwd(0), 0, 1)),
+        on(SYS_chown, |s, c| s.set_owner(c, Cwd(0), 0, 1)),
+        on(SYS_lchown, |s, c| s.set_owner(c, Cwd(0), NOFOLLOW, 1)),
+        on(SYS_utime, |s, c| s.set_times(c, Cwd(0), 0, 1, TimeUnit::Seconds)),
+        on(SYS_utimes, |s, c| s.set_times(c, Cwd(0), 0, 1, TimeUnit::Micros)),
+        on(SYS_futimesat, |s, c| {
+            s.set_times(c, if c.arguments[1] == 0 { Fd(0) } else { At(0, 1) }, 0, 2, TimeUnit::Micros)
+        }),
+    ],
+];
+
+/// `renameat` is number 38 in the generic table, where it exists at all.
+#[cfg(not(target_arch = "x86_64"))]
+const OLDER: [&[Supervised]; 2] = [&[], &[on(38, |s, c| s.rename(c, At(0, 1), At(2, 3), 0))]];
+
+const CONNECTIONS: &[Supervised] =
+    &[on(SYS_connect, |s, c| s.connect(c)), on(SYS_listen, |s, c| s.listen(c))];
+
+/// What a network namespace and a pid namespace would otherwise confine.
+const NEIGHBOURS: &[Supervised] = &[
+    on_some(SYS_socket, &[Test::IsNot(0, AF_UNIX as u32), Test::IsNot(0, AF_NETLINK as u32)], |s, c| {
+        s.socket(c)
+    }),
+    on(SYS_kill, |s, c| s.kill(c)),
+    on_some(SYS_prlimit64, &[Test::IsNot(0, 0)], |s, c| s.aim(c.int(0))),
+    on_some(SYS_sched_setaffinity, &[Test::IsNot(0, 0)], |s, c| s.aim(c.int(0))),
+    on_some(SYS_sched_setscheduler, &[Test::IsNot(0, 0)], |s, c| s.aim(c.int(0))),
+    on_some(SYS_sched_setparam, &[Test::IsNot(0, 0)], |s, c| s.aim(c.int(0))),
+    on_some(SYS_sched_setattr, &[Test::IsNot(0, 0)], |s, c| s.aim(c.int(0))),
+    // The first argument says whether the second is a process, a group or a user.
+    on(SYS_setpriority, |s, c| if c.int(0) == 0 { s.aim(c.int(1)) } else { Err(nix::Error::EPERM) }),
+    on(SYS_ioprio_set, |s, c| if c.int(0) == 1 { s.aim(c.int(1)) } else { Err(nix::Error::EPERM) }),
+];
+
+/// What Landlock confines by itself from ABI 6 on.
+const SIGNALS: &[Supervised] = &[
+    on(SYS_tkill, |s, c| s.aim(c.int(0))),
+    on(SYS_tgkill, |s, c| s.aim(c.int(0))),
+    on(SYS_rt_sigqueueinfo, |s, c| s.aim(c.int(0))),
+    on(SYS_rt_tgsigqueueinfo, |s, c| s.aim(c.int(0))),
+    on_some(SYS_fcntl, &[Test::Is(1, F_SETOWN as u32)], |s, c| s.aim(c.int(2))),
+];
+
+pub(crate) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervised> {
+    let bare = plan.tier == Tier::Landlock;
+    let groups = [
+        (bare, FILES),
+        (bare, OLDER[0]),
+        (plan.supervises_renames(), RENAMES_AND_ATTRIBUTES),
+        (plan.supervises_renames(), OLDER[1]),
+        (plan.supervises_connections(), CONNECTIONS),
+        (bare, NEIGHBOURS),
+        (bare && plan.abi < 6, SIGNALS),
+    ];
+    groups.into_iter().filter(|(wanted, _)| *wanted).flat_map(|(_, calls)| calls)
+}

@@ -1,0 +1,190 @@
+//! Opening, making, removing and renaming files for a caller.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use libc::{AT_EMPTY_PATH, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, openat, renameat2};
+use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
+use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
+
+use super::notify::{Call, Reply};
+use super::resolve::{Name, Place};
+use super::{Outcome, Supervisor, lock};
+use crate::sys;
+use crate::tree::Proc;
+
+/// The device numbers of `/dev/tty` and `/dev/ptmx`.
+const OWN_TERMINAL: u64 = libc::makedev(5, 0);
+const NEW_TERMINAL: u64 = libc::makedev(5, 2);
+
+impl Supervisor {
+    pub(super) fn open(&self, call: &Call, name: Name, flags: i32, mode: i32) -> Outcome {
+        let flags = OFlag::from_bits_retain(flags);
+        match self.open_once(call, name, flags, mode) {
+            // Another process made the file after we found none, so it has yet to be checked.
+            Err(Errno::EEXIST) if !flags.contains(OFlag::O_EXCL) => self.open_once(call, name, flags, mode),
+            outcome => outcome,
+        }
+    }
+
+    fn open_once(&self, call: &Call, name: Name, flags: OFlag, mode: i32) -> Outcome {
+        let exclusive = flags.contains(OFlag::O_CREAT | OFlag::O_EXCL);
+        let follow = !exclusive && !flags.contains(OFlag::O_NOFOLLOW);
+        let mut place = self.resolve(call, name, if follow { 0 } else { AT_SYMLINK_NOFOLLOW })?;
+        if place.slash && place.is(libc::S_IFLNK) && !exclusive {
+            place = self.resolve(call, name, 0)?;
+        }
+        let access = flags & OFlag::O_ACCMODE;
+        let writable = access != OFlag::O_RDONLY || flags.contains(OFlag::O_TRUNC);
+        let close_on_exec = flags.contains(OFlag::O_CLOEXEC);
+        let reply = move |fd| Reply::File { fd, close_on_exec, writable };
+        // The keeper must not gain a terminal.
+        let flags = flags | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
+
+        let Some(&stat) = place.stat() else {
+            if !flags.contains(OFlag::O_CREAT) {
+                return Err(Errno::ENOENT);
+            }
+            let (folder, name) = place.entry()?;
+            self.allow_write(&place)?;
+            return openat(folder, name.as_os_str(), flags | OFlag::O_EXCL, call.masked(mode as u32)?)
+                .map(reply);
+        };
+        match stat.st_mode & libc::S_IFMT {
+            _ if exclusive => return Err(Errno::EEXIST),
+            libc::S_IFLNK => {
+                return Err(if flags.contains(OFlag::O_DIRECTORY) { Errno::ENOTDIR } else { Errno::ELOOP });
+            }
+            libc::S_IFDIR if flags.contains(OFlag::O_CREAT) => return Err(Errno::EISDIR),
+            libc::S_IFDIR => {}
+            _ if place.slash || place.dots => return Err(Errno::ENOTDIR),
+            _ => {}
+        }
+        let is_device = |number| place.is(libc::S_IFCHR) && stat.st_rdev == number;
+        let (own_terminal, new_terminal) = (is_device(OWN_TERMINAL), is_device(NEW_TERMINAL));
+        let given = |(file, mode): &(sys::FileId, OFlag)| {
+            *file == sys::id_of(&stat)
+                && (*mode == OFlag::O_RDWR || (*mode == access && (writable == (access == OFlag::O_WRONLY))))
+        };
+        if !self.given.iter().any(given) {
+            if writable { self.allow_write(&place) } else { self.allow_read(&place) }?;
+        }
+        if own_terminal {
+            place = self.terminal_of(call)?;
+        }
+        let mode = if flags.contains(OFlag::O_TMPFILE) { call.masked(mode as u32)? } else { Mode::empty() };
+        let may_block = place.is(libc::S_IFIFO);
+        let reopen =
+            move || openat(AT_FDCWD, &place.link()?, flags & !(OFlag::O_NOFOLLOW | OFlag::O_CREAT), mode);
+        if may_block {
+            return Ok(Reply::Later(Box::new(move |_| reopen().map(reply))));
+        }
+        let file = reopen()?;
+        if new_terminal {
+            let number = sys::terminal_number(&file)?;
+            lock(&self.terminals).insert(number, sys::handle(format!("/dev/pts/{number}").as_ref())?);
+        }
+        Ok(reply(file))
+    }
+
+    /// What `/dev/tty` means to the caller.
+    fn terminal_of(&self, call: &Call) -> nix::Result<Place> {
+        let device = Proc::HERE
+            .stat(call.thread)
+            .map(|stat| stat.terminal)
+            .filter(|&device| device != 0)
+            .ok_or(Errno::ENXIO)?;
+        let path = format!("/dev/pts/{}", libc::minor(device));
+        let place = self.resolve_text(call, libc::AT_FDCWD, path.as_bytes(), false)?;
+        self.allow_write(&place).map(|()| place)
+    }
+
+    /// A place where nothing is yet, and where the caller may make something.
+    fn vacancy(&self, call: &Call, name: Name) -> nix::Result<(std::os::fd::OwnedFd, std::ffi::OsString)> {
+        let place = self.resolve(call, name, AT_SYMLINK_NOFOLLOW)?;
+        // `mkdir -p` tries every folder on its way, and expects to hear that they exist.
+        if place.found.is_some() {
+            return Err(Errno::EEXIST);
+        }
+        let entry = place.entry()?;
+        self.allow_write(&place).map(|()| entry)
+    }
+
+    pub(super) fn make_folder(&self, call: &Call, name: Name, mode: i32) -> Outcome {
+        let (folder, name) = self.vacancy(call, name)?;
+        mkdirat(folder, name.as_os_str(), call.masked(mode as u32)?).map(|()| Reply::Done)
+    }
+
+    pub(super) fn make_node(&self, call: &Call, name: Name, mode: i32) -> Outcome {
+        let kind = SFlag::from_bits_retain(mode as u32 & libc::S_IFMT);
+        if kind == SFlag::S_IFCHR || kind == SFlag::S_IFBLK {
+            return Err(Errno::EPERM);
+        }
+        let (folder, name) = self.vacancy(call, name)?;
+        mknodat(folder, name.as_os_str(), kind, call.masked(mode as u32)?, 0).map(|()| Reply::Done)
+    }
+
+    pub(super) fn make_link(&self, call: &Call, name: Name) -> Outcome {
+        let target = call.string(0)?;
+        let (folder, name) = self.vacancy(call, name)?;
+        symlinkat(OsStr::from_bytes(&target), folder, name.as_os_str()).map(|()| Reply::Done)
+    }
+
+    pub(super) fn hard_link(&self, call: &Call, from: Name, to: Name, flags: i32) -> Outcome {
+        let follow = if flags & AT_SYMLINK_FOLLOW == 0 { AT_SYMLINK_NOFOLLOW } else { 0 };
+        let source = self.resolve(call, from, follow | (flags & AT_EMPTY_PATH))?;
+        let link = source.link()?;
+        let (folder, name) = self.vacancy(call, to)?;
+        // A second name would make the file writable. As across mounts, EXDEV makes tools copy it.
+        if self.tier == crate::Tier::Landlock && !source.is_unlinked() && !self.gate.may_write(&source) {
+            return self.allow_read(&source).and(Err(Errno::EXDEV));
+        }
+        linkat(AT_FDCWD, &link, folder, name.as_os_str(), AtFlags::AT_SYMLINK_FOLLOW).map(|()| Reply::Done)
+    }
+
+    pub(super) fn remove(&self, call: &Call, name: Name, flags: i32) -> Outcome {
+        let place = self.resolve(call, name, AT_SYMLINK_NOFOLLOW)?;
+        match place.found {
+            None => return Err(Errno::ENOENT),
+            Some(_) if place.dots || flags & !AT_REMOVEDIR != 0 => return Err(Errno::EINVAL),
+            Some(_) => self.allow_removal(&place)?,
+        }
+        let (folder, name) = place.entry()?;
+        let kind = if flags == AT_REMOVEDIR { UnlinkatFlags::RemoveDir } else { UnlinkatFlags::NoRemoveDir };
+        unlinkat(folder, name.as_os_str(), kind).map(|()| Reply::Done)
+    }
+
+    pub(super) fn rename(&self, call: &Call, from: Name, to: Name, flags: i32) -> Outcome {
+        let flags = RenameFlags::from_bits(flags as u32)
+            .filter(|flags| !flags.contains(RenameFlags::RENAME_WHITEOUT))
+            .ok_or(Errno::EINVAL)?;
+        let (from, to) =
+            (self.resolve(call, from, AT_SYMLINK_NOFOLLOW)?, self.resolve(call, to, AT_SYMLINK_NOFOLLOW)?);
+        from.link()?;
+        // `mv a folder` first tries to rename onto the folder, and expects to hear that it exists.
+        if flags.contains(RenameFlags::RENAME_NOREPLACE) && to.found.is_some() {
+            return Err(Errno::EEXIST);
+        }
+        if from.dots || to.dots {
+            return Err(Errno::EBUSY);
+        }
+        self.allow_removal(&from).and_then(|()| self.allow_removal(&to))?;
+        let ((old_folder, old), (new_folder, new)) = (from.entry()?, to.entry()?);
+        renameat2(old_folder, old.as_os_str(), new_folder, new.as_os_str(), flags).map(|()| Reply::Done)
+    }
+
+    pub(super) fn truncate(&self, call: &Call) -> Outcome {
+        let place = self.resolve(call, Name::Cwd(0), 0)?;
+        let link = place.link()?;
+        self.allow_write(&place)?;
+        let length = call.arguments[1] as i64;
+        // The kernel would measure this against the keeper's limit, not the caller's.
+        if self.gate.grant.limits.file_size.as_ref().is_some_and(|limit| length.unsigned_abs() > limit.value)
+        {
+            return Err(Errno::EFBIG);
+        }
+        nix::unistd::truncate(&link, length).map(|()| Reply::Done)
+    }
+}

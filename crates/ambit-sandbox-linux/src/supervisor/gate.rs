@@ -1,0 +1,168 @@
+//! Decides whether a caller may read, change or remove a file.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+
+use ambit_policy::{Access, Grant, List};
+use nix::errno::Errno;
+use nix::sys::stat::{fstat, lstat};
+
+use super::resolve::{Place, process_of};
+use super::{Supervisor, lock};
+use crate::guard::{Change, Mark};
+use crate::sys::{self, FileId};
+use crate::{Notice, Tier};
+
+pub(super) struct Gate {
+    pub grant: Grant,
+    /// The same without `deny_write`.
+    unprotected: Grant,
+    shm: PathBuf,
+    marks: RwLock<Marks>,
+}
+
+#[derive(Default)]
+struct Marks {
+    by_path: HashMap<PathBuf, Change>,
+    /// Catches the other names of a file: hard links, and other spellings where case does not count.
+    by_file: HashMap<FileId, Change>,
+    /// What may not be removed or renamed: each marked path, and the folders above it.
+    held: HashSet<PathBuf>,
+    held_files: HashSet<FileId>,
+}
+
+impl Marks {
+    /// The nearest mark at or above `path`.
+    fn over(&self, path: &Path) -> Option<Change> {
+        path.ancestors().find_map(|path| self.by_path.get(path).copied())
+    }
+
+    fn on(&self, place: &Place) -> Option<Change> {
+        self.by_file.get(&sys::id_of(place.stat()?)).copied()
+    }
+}
+
+impl Gate {
+    pub fn new(grant: &Grant, shm: &Path) -> Self {
+        let mut unprotected = grant.clone();
+        unprotected.fs.deny_write = List::default();
+        unprotected.ceilings.iter_mut().for_each(|ceiling| ceiling.fs.deny_write = List::default());
+        Self { grant: grant.clone(), unprotected, shm: shm.into(), marks: RwLock::default() }
+    }
+
+    pub fn update<'a>(&self, marks: impl Iterator<Item = &'a Mark>) {
+        let mut new = Marks::default();
+        for mark in marks {
+            new.by_path.insert(mark.path.clone(), mark.change);
+            // A file that the user has removed since may have left its inode to another.
+            let current = || lstat(&mark.path).is_ok_and(|stat| sys::id_of(&stat) == mark.identity.file);
+            if !mark.change.is_grant() && current() {
+                new.by_file.insert(mark.identity.file, mark.change);
+            }
+            new.held.insert(mark.path.clone());
+            for folder in mark.movable_parents() {
+                if new.held.insert(folder.into()) {
+                    new.held_files.extend(lstat(folder).ok().as_ref().map(sys::id_of));
+                }
+            }
+        }
+        *self.marks.write().unwrap_or_else(PoisonError::into_inner) = new;
+    }
+
+    fn marks(&self) -> RwLockReadGuard<'_, Marks> {
+        self.marks.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn may_read(&self, place: &Place) -> bool {
+        place.path.starts_with(&self.shm)
+            || (self.marks().on(place) != Some(Change::Hide)
+                && self.grant.check(Access::Read(&place.path)).is_allowed())
+    }
+
+    pub fn may_write(&self, place: &Place) -> bool {
+        let (path, marks) = (place.path.as_path(), self.marks());
+        if path.starts_with(&self.shm) {
+            return true;
+        }
+        if marks.on(place).is_some() || marks.over(path) != Some(Change::Write) {
+            return false;
+        }
+        let may = |grant: &Grant, path: &Path| grant.check(Access::Write(path)).is_allowed();
+        // `git init` must be able to make a config. So a protected path may be made in a folder that holds
+        // none yet, and the sweep after the call judges it. Beside existing ones it is refused outright.
+        let in_fresh_folder =
+            || path.ancestors().find(|up| may(&self.grant, up)).is_some_and(|up| !marks.held.contains(up));
+        may(&self.grant, path) || (may(&self.unprotected, path) && in_fresh_folder())
+    }
+
+    fn is_held(&self, place: &Place) -> bool {
+        let marks = self.marks();
+        marks.held.contains(&place.path)
+            || place.stat().is_some_and(|stat| marks.held_files.contains(&sys::id_of(stat)))
+    }
+}
+
+impl Supervisor {
+    pub(super) fn allow_read(&self, place: &Place) -> nix::Result<()> {
+        self.allow(place, self.gate.may_read(place), Notice::RefusedRead)
+    }
+
+    /// Writing to a file, or making one.
+    pub(super) fn allow_write(&self, place: &Place) -> nix::Result<()> {
+        self.allow(place, self.gate.may_write(place), Notice::RefusedWrite)
+    }
+
+    /// Changing a file's mode, owner, times or attributes.
+    pub(super) fn allow_attributes(&self, place: &Place) -> nix::Result<()> {
+        match place.stat() {
+            None => Err(Errno::ENOENT),
+            // No mount stands between this file and us.
+            Some(_) if place.nameless && !place.is_unlinked() => Err(Errno::EACCES),
+            // Leave to write to `/dev/null` is no leave to take it from others.
+            Some(_) if self.tier == Tier::Landlock && is_of_dev(place) && !self.is_own_terminal(place) => {
+                Err(Errno::EPERM)
+            }
+            Some(_) => self.allow_write(place),
+        }
+    }
+
+    /// Removing a file, moving it or replacing it.
+    pub(super) fn allow_removal(&self, place: &Place) -> nix::Result<()> {
+        self.allow_write(place)?;
+        if self.tier == Tier::Landlock && (self.gate.is_held(place) || place.path == self.gate.shm) {
+            Err(Errno::EBUSY)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn allow(&self, place: &Place, granted: bool, refusal: fn(PathBuf) -> Notice) -> nix::Result<()> {
+        // In the namespaces tier the supervisor's thread is bound by the same mounts as the caller.
+        if self.tier == Tier::Namespaces || place.is_unlinked() {
+            return Ok(());
+        }
+        // `$DEVICES` means the run's own terminals, and `$SYSTEM` its own processes.
+        let foreign_terminal =
+            place.path.starts_with("/dev/pts") && place.is(libc::S_IFCHR) && !self.is_own_terminal(place);
+        let foreign_process = process_of(&place.path).is_some_and(|pid| !self.is_inside(pid));
+        if granted && !foreign_terminal && !foreign_process {
+            return Ok(());
+        }
+        self.notices.push_refusal(refusal(place.path.clone()));
+        Err(Errno::EACCES)
+    }
+
+    fn is_own_terminal(&self, place: &Place) -> bool {
+        let number = place.path.strip_prefix("/dev/pts").ok().and_then(|name| name.to_str()?.parse().ok());
+        // Numbers are used again, so what counts is that the terminal we saw made is still there.
+        let terminals = lock(&self.terminals);
+        let seen = number.and_then(|number| terminals.get(&number));
+        place.path == Path::new("/dev/pts/ptmx")
+            || seen.is_some_and(|terminal| fstat(terminal).is_ok_and(|stat| stat.st_nlink > 0))
+    }
+}
+
+fn is_of_dev(place: &Place) -> bool {
+    place.stat().is_some_and(sys::is_device) || place.path == Path::new("/dev/pts")
+}

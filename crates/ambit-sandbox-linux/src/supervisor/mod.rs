@@ -1,0 +1,148 @@
+//! The supervisor: carries out the system calls that Landlock cannot judge.
+//!
+//! Invariants:
+//! - It acts on its own copy of a call's arguments. A call is let through only for what it holds in
+//!   registers, which cannot change after the check.
+//! - It acts on a path only in its canonical form, and has the kernel refuse every link in that.
+//! - Its threads hold no capabilities.
+
+mod attributes;
+pub(crate) mod calls;
+mod files;
+mod gate;
+mod net;
+mod notify;
+mod resolve;
+mod signals;
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::stat::fstat;
+use nix::unistd::{Pid, fchdir, getpid};
+
+use crate::channel::Channel;
+use crate::error::{Error, Result, Step};
+use crate::guard::{Guard, Notices};
+use crate::inside::{Plan, Private, mounts};
+use crate::sys::{self, FileId};
+use crate::{Spec, Tier};
+use gate::Gate;
+use notify::{Call, Listener, Reply};
+
+type Outcome = nix::Result<Reply>;
+
+pub(crate) struct Supervisor {
+    listener: Listener,
+    handlers: HashMap<libc::c_long, calls::Handler>,
+    tier: Tier,
+    keeper: Pid,
+    init: Pid,
+    gate: Gate,
+    /// The stand-in for `/dev/shm`, where no mount provides it.
+    shm: Option<Private>,
+    /// The caller's streams, and how each is open.
+    given: Vec<(FileId, OFlag)>,
+    /// The terminals that commands have made, by number.
+    terminals: Mutex<HashMap<u32, OwnedFd>>,
+    servers: Mutex<net::Servers>,
+    doors: Vec<u16>,
+    caller: Arc<Channel>,
+    notices: Notices,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Supervisor {
+    pub fn new(
+        listener: OwnedFd,
+        plan: &Plan,
+        spec: &Spec,
+        init: Pid,
+        stdio: &[OwnedFd],
+        caller: Arc<Channel>,
+        notices: Notices,
+    ) -> Self {
+        let describe = |fd: &OwnedFd| {
+            let flags = OFlag::from_bits_truncate(fcntl(fd, FcntlArg::F_GETFL).ok()?);
+            Some((
+                sys::id_of(&fstat(fd).ok().filter(|stat| !sys::is_type(stat, libc::S_IFDIR))?),
+                flags & OFlag::O_ACCMODE,
+            ))
+        };
+        Self {
+            listener: Listener::new(listener),
+            handlers: calls::supervised(plan).map(|call| (call.number, call.handler)).collect(),
+            tier: plan.tier,
+            keeper: getpid(),
+            init,
+            gate: Gate::new(&spec.grant, &spec.shm),
+            shm: plan.private.first().filter(|_| plan.tier == Tier::Landlock).cloned(),
+            given: stdio.iter().filter_map(describe).collect(),
+            terminals: Mutex::default(),
+            servers: Mutex::default(),
+            doors: spec.doors.clone(),
+            caller,
+            notices,
+        }
+    }
+
+    /// Takes over the guard's present marks.
+    pub fn protect(&self, guard: &Guard) {
+        self.gate.update(guard.marks());
+    }
+
+    /// Starts the threads. They see the files as the mount namespace `view` shows them, if there is one.
+    pub fn serve(self, view: Option<BorrowedFd<'_>>) -> Result<Arc<Self>> {
+        let this = Arc::new(self);
+        let view = view.map(|view| view.try_clone_to_owned()).transpose().step("copy a descriptor")?;
+        let (report, reported) = mpsc::channel();
+        let first = this.clone();
+        let settle = move || {
+            // Paths into the host's `/proc` are relative from here on: see `Proc::HERE`.
+            let proc = sys::handle("/proc".as_ref()).step("open /proc")?;
+            view.map_or(Ok(()), |view| mounts::enter(view.as_fd()))?;
+            fchdir(proc).and_then(|()| sys::drop_capabilities()).step("prepare the supervisor")
+        };
+        let work = move || {
+            let settled = settle();
+            if report.send(settled.clone()).is_ok() && settled.is_ok() {
+                first.work();
+            }
+        };
+        thread::Builder::new().spawn(work).step("start the supervisor")?;
+        reported.recv().unwrap_or_else(|_| Err(Error::failed("the supervisor did not start"))).map(|()| this)
+    }
+
+    fn work(self: Arc<Self>) {
+        loop {
+            let call = match self.listener.receive() {
+                Ok(call) => call,
+                // The caller was killed before its call was read, or was the last process under the filter.
+                Err(Errno::ENOENT | Errno::EINTR) if !sys::hung_up(self.listener.as_fd()) => continue,
+                Err(_) => return,
+            };
+            match self.handlers.get(&call.number).map_or(Err(Errno::ENOSYS), |handle| handle(&self, &call)) {
+                Ok(Reply::Later(action)) => {
+                    let this = self.clone();
+                    let later = move || this.listener.answer(&call, action(&this));
+                    if thread::Builder::new().spawn(later).is_err() {
+                        self.listener.answer(&call, Err(Errno::EAGAIN));
+                    }
+                }
+                outcome => self.listener.answer(&call, outcome),
+            }
+        }
+    }
+
+    /// Fails unless the caller still waits, and so its pid has meant the same process all along.
+    fn confirm(&self, call: &Call) -> nix::Result<()> {
+        self.listener.confirm(call)
+    }
+}

@@ -1,0 +1,219 @@
+//! Safe forms of the system calls that `nix` lacks.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::Path;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::CloneFlags;
+use nix::sys::stat::{FileStat, Mode};
+use nix::unistd::{ForkResult, Pid};
+
+/// A file's device and inode.
+pub(crate) type FileId = (u64, u64);
+
+pub(crate) fn id_of(stat: &FileStat) -> FileId {
+    (stat.st_dev, stat.st_ino)
+}
+
+pub(crate) fn is_type(stat: &FileStat, kind: libc::mode_t) -> bool {
+    stat.st_mode & libc::S_IFMT == kind
+}
+
+pub(crate) fn is_device(stat: &FileStat) -> bool {
+    is_type(stat, libc::S_IFCHR) || is_type(stat, libc::S_IFBLK)
+}
+
+/// Repeats a call that a signal interrupted.
+pub(crate) fn retry<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
+    loop {
+        match call() {
+            Err(Errno::EINTR) => {}
+            result => return result,
+        }
+    }
+}
+
+pub(crate) fn errno(error: &io::Error) -> Errno {
+    error.raw_os_error().map_or(Errno::EINVAL, Errno::from_raw)
+}
+
+/// Opens `path` and refuses every link on the way, so that it names the file that it seems to.
+pub(crate) fn open_exact(path: &Path, flags: OFlag, mode: Mode) -> nix::Result<OwnedFd> {
+    let how =
+        OpenHow::new().flags(flags | OFlag::O_CLOEXEC).mode(mode).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    retry(|| openat2(AT_FDCWD, path, how))
+}
+
+/// A descriptor that only stands for the entry at `path`, which may itself be a link.
+pub(crate) fn handle(path: &Path) -> nix::Result<OwnedFd> {
+    open_exact(path, OFlag::O_PATH | OFlag::O_NOFOLLOW, Mode::empty())
+}
+
+/// Waits until some of `fds` can be read or have closed, and says which.
+pub(crate) fn wait_readable(fds: &[BorrowedFd<'_>], timeout: Option<Duration>) -> nix::Result<Vec<bool>> {
+    let mut polled: Vec<PollFd<'_>> = fds.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+    let timeout = timeout.map_or(PollTimeout::NONE, |time| time.try_into().unwrap_or(PollTimeout::MAX));
+    retry(|| poll(&mut polled, timeout))?;
+    Ok(polled.iter().map(|fd| fd.any().unwrap_or(true)).collect())
+}
+
+/// Whether the other end of a socket has closed, whatever is left to read.
+pub(crate) fn hung_up(fd: BorrowedFd<'_>) -> bool {
+    retry(|| poll(&mut [PollFd::new(fd, PollFlags::empty())], PollTimeout::ZERO)) != Ok(0)
+}
+
+/// Takes the result of a system call that returns a new descriptor.
+///
+/// # Safety
+/// `result` is -1 or a descriptor that nothing else owns.
+pub(crate) unsafe fn new_fd(result: libc::c_long) -> nix::Result<OwnedFd> {
+    // SAFETY: the caller vouches that the descriptor is ours alone.
+    Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+}
+
+/// Runs `child` in a copy of this process, within new namespaces if `flags` names any.
+///
+/// # Safety
+/// The process has one thread.
+pub(crate) unsafe fn fork(flags: CloneFlags, child: impl FnOnce() -> i32) -> nix::Result<Pid> {
+    let pid = if flags.is_empty() {
+        // SAFETY: with one thread, the copy inherits no lock that another holds.
+        match unsafe { nix::unistd::fork() }? {
+            ForkResult::Parent { child } => child.as_raw(),
+            ForkResult::Child => 0,
+        }
+    } else {
+        // `unshare` would do, except that its caller can start no threads after a new pid namespace.
+        // SAFETY: without a stack or shared memory this is a fork, and the reason above holds.
+        Errno::result(unsafe {
+            libc::syscall(libc::SYS_clone, flags.bits() | libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize)
+        })? as i32
+    };
+    if pid == 0 {
+        let code = child();
+        // SAFETY: ends the copy without running the original's exit handlers.
+        unsafe { libc::_exit(code) }
+    }
+    Ok(Pid::from_raw(pid))
+}
+
+/// Closes every descriptor above the standard three, but for `keep`.
+///
+/// # Safety
+/// No value that owns one of the closed descriptors is used or dropped afterwards.
+pub(crate) unsafe fn close_all_but(keep: Option<BorrowedFd<'_>>) -> nix::Result<()> {
+    let keep = keep.map_or(2, |fd| fd.as_raw_fd().unsigned_abs());
+    for (first, last) in
+        [(3, keep - 1), (keep + 1, u32::MAX)].into_iter().filter(|(first, last)| first <= last)
+    {
+        // SAFETY: no pointers are passed, and the caller vouches for the descriptors.
+        Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
+    }
+    Ok(())
+}
+
+/// Empties this thread's capabilities. With `no_new_privs` they stay empty over `exec`, even for root.
+pub(crate) fn drop_capabilities() -> nix::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (mut header, sets) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: version 3 takes a header of two words and two sets of three, and both outlive the call.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) }).map(drop)
+}
+
+/// A detached copy of the mounts at `name` in `from`, or at `from` itself if `name` is empty.
+pub(crate) fn clone_mounts(from: impl AsFd, name: &CStr) -> nix::Result<OwnedFd> {
+    let flags =
+        libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | (libc::AT_RECURSIVE | libc::AT_EMPTY_PATH) as u32;
+    // SAFETY: `name` is a C string that outlives the call, which returns a new descriptor.
+    unsafe { new_fd(libc::syscall(libc::SYS_open_tree, from.as_fd().as_raw_fd(), name.as_ptr(), flags)) }
+}
+
+/// Attaches what [`clone_mounts`] made on top of `target`.
+pub(crate) fn attach(mounts: impl AsFd, target: impl AsFd) -> nix::Result<()> {
+    let (from, to) = (mounts.as_fd().as_raw_fd(), target.as_fd().as_raw_fd());
+    let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
+    // SAFETY: both paths are static C strings.
+    Errno::result(unsafe { libc::syscall(libc::SYS_move_mount, from, c"".as_ptr(), to, c"".as_ptr(), flags) })
+        .map(drop)
+}
+
+/// Changes whether a mount is read-only. Unlike a remount, this leaves its locked flags alone.
+pub(crate) fn set_read_only(mount: impl AsFd, read_only: bool, recursive: bool) -> nix::Result<()> {
+    const READ_ONLY: u64 = 1;
+    // `struct mount_attr`: flags to set, flags to clear, propagation, user namespace.
+    let change: [u64; 4] = if read_only { [READ_ONLY, 0, 0, 0] } else { [0, READ_ONLY, 0, 0] };
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let fd = mount.as_fd().as_raw_fd();
+    // SAFETY: the kernel reads the stated number of bytes of `change`, and a static C string.
+    let result = unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, change.as_ptr(), size_of_val(&change))
+    };
+    Errno::result(result).map(drop)
+}
+
+/// Switches on the loopback interface of a new network namespace.
+pub(crate) fn loopback_up() -> io::Result<()> {
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    // SAFETY: `ifreq` is plain data, for which all zeroes are valid.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
+    request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as libc::c_short;
+    // SAFETY: this request reads one `ifreq`.
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) })?;
+    Ok(())
+}
+
+/// A copy of the descriptor `fd` of the process `pid`.
+pub(crate) fn copy_fd_from(pid: Pid, fd: RawFd) -> nix::Result<OwnedFd> {
+    // SAFETY: neither call takes a pointer, and each returns a new descriptor.
+    unsafe {
+        let process = new_fd(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0))?;
+        new_fd(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd, 0))
+    }
+}
+
+/// The `N` of the `/dev/pts/N` that belongs to a terminal's master.
+pub(crate) fn terminal_number(master: impl AsFd) -> nix::Result<u32> {
+    let mut number: libc::c_uint = 0;
+    // SAFETY: this request writes one unsigned integer.
+    Errno::result(unsafe { libc::ioctl(master.as_fd().as_raw_fd(), libc::TIOCGPTN, &mut number) })
+        .map(|_| number)
+}
+
+/// The rows and columns of a terminal.
+pub fn terminal_size(terminal: impl AsFd) -> io::Result<(u16, u16)> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: this request writes one `winsize`.
+    Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) })?;
+    Ok((size.ws_row, size.ws_col))
+}
+
+/// Sets the rows and columns of a terminal.
+pub fn resize_terminal(terminal: impl AsFd, (rows, columns): (u16, u16)) -> io::Result<()> {
+    let size = libc::winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: this request reads one `winsize`.
+    Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) })?;
+    Ok(())
+}
+
+/// Collects one child that has ended, with its raw status. `Ok(None)` means that all still run.
+///
+/// `nix` reaps a child that a real-time signal ended and then reports an error in place of its status.
+pub(crate) fn reap(wait: bool) -> nix::Result<Option<(Pid, i32)>> {
+    let mut status = 0;
+    let flags = libc::__WALL | if wait { 0 } else { libc::WNOHANG };
+    // SAFETY: the call writes one integer.
+    let pid = retry(|| Errno::result(unsafe { libc::waitpid(-1, &mut status, flags) }))?;
+    Ok((pid > 0).then(|| (Pid::from_raw(pid), status)))
+}
+
+/// `kill` with any signal number, the real-time ones included.
+pub(crate) fn kill(target: i32, signal: i32) -> nix::Result<()> {
+    // SAFETY: no pointers are passed.
+    Errno::result(unsafe { libc::kill(target, signal) }).map(drop)
+}
