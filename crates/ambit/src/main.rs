@@ -6,6 +6,7 @@ mod failure;
 mod log;
 mod models;
 mod policy;
+mod run;
 mod settings;
 mod threads;
 mod trust;
@@ -28,6 +29,8 @@ enum Command {
     Policy(policy::Args),
     /// Review this repository's policy and config, and put them in force
     Trust(trust::Args),
+    /// Run any command, or another agent, under a policy
+    Run(run::Args),
     /// List, show, search and verify threads
     Log(log::Args),
     /// Show what the model holds of a thread, and what it was sent
@@ -42,6 +45,7 @@ fn dispatch(command: Command) -> failure::Outcome {
     match command {
         Command::Policy(args) => policy::main(args),
         Command::Trust(args) => trust::main(args),
+        Command::Run(args) => run::main(args),
         Command::Log(args) => log::main(args),
         Command::Context(args) => context::main(args),
         Command::Models(args) => models::main(args),
@@ -50,6 +54,7 @@ fn dispatch(command: Command) -> failure::Outcome {
 }
 
 fn main() -> ExitCode {
+    ambit_sandbox::init(|_| 127);
     Cli::try_parse()
         .map_or_else(|error| error.exit(), |cli| dispatch(cli.command))
         .unwrap_or_else(failure::Failure::report)

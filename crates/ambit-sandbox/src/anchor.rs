@@ -1,0 +1,183 @@
+//! Ties a grant's patterns to the real files, and refuses what the kernel cannot express.
+
+use std::collections::HashMap;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Component, Path, PathBuf};
+
+use ambit_policy::{Access, BoundPolicy, Grant, List, PathPattern, Segment, Sourced};
+
+use crate::{Error, Report};
+
+/// A grant as the kernel gets it.
+pub(crate) struct Anchored {
+    pub grant: Grant,
+    /// Granted folders in the workspace that had to be made, parents first.
+    pub placeholders: Vec<PathBuf>,
+    pub warnings: Vec<Report>,
+}
+
+/// The kernel judges real paths, so each pattern that starts with a link gets a twin that does not.
+///
+/// A link that a command could have made is followed for denies alone.
+pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> Result<Anchored, Error> {
+    let mut links = Links::default();
+    let writable: Vec<PathBuf> =
+        grant.fs.write.entries().map(|entry| links.resolve(&entry.value.split().0).path).collect();
+    let is_suspect = |link: &Path| {
+        let beneath = |root: &Path| link != root && link.starts_with(root);
+        beneath(workspace)
+            || writable.iter().any(|root| beneath(root))
+            || link.parent().is_some_and(|folder| policy.may_be_written(folder))
+    };
+
+    let (mut grant, mut warnings) = (grant.clone(), Vec::new());
+    let mut twins = |entries: &mut Vec<Sourced<PathPattern>>, widens: bool| {
+        let mut added = Vec::new();
+        for Sourced { value, source } in entries.iter() {
+            let (root, rest) = value.split();
+            let Resolved { path, through } = links.resolve(&root);
+            match through.iter().find(|link| widens && is_suspect(link)) {
+                _ if through.is_empty() => {}
+                // Nothing is lost if the target is granted anyway, as with a link within the workspace.
+                Some(_) if policy.base().check(Access::Write(&path)).is_allowed() => {}
+                Some(link) => warnings.push(Report::Warning(format!(
+                    "{source} reaches {} through the link {}, which a command could have made, so it is not followed: name the real path",
+                    path.display(),
+                    link.display()
+                ))),
+                // `~/.bash_history -> /dev/null` is a way to have none.
+                None if !widens && path.starts_with("/dev") => {}
+                None => added.push(Sourced { value: PathPattern::new(&path, rest.to_vec()), source: source.clone() }),
+            }
+        }
+        entries.append(&mut added);
+    };
+    let mut layer = |grant: &mut Grant| {
+        let (fs, net) = (&mut grant.fs, &mut grant.net);
+        let lists = [
+            (&mut fs.read, true),
+            (&mut fs.write, true),
+            (&mut net.sockets, true),
+            (&mut fs.deny, false),
+            (&mut fs.deny_write, false),
+        ];
+        for (list, grants) in lists {
+            for clause in &mut list.clauses {
+                twins(&mut clause.include, grants);
+                twins(&mut clause.except, !grants);
+            }
+        }
+    };
+    grant.ceilings.iter_mut().for_each(&mut layer);
+    layer(&mut grant);
+
+    check_globs(&grant, &grant.fs.write)?;
+    let placeholders = make_missing(&grant, &mut links, &mut warnings);
+    Ok(Anchored {
+        grant,
+        placeholders: placeholders.into_iter().filter(|path| path.starts_with(workspace)).collect(),
+        warnings,
+    })
+}
+
+/// The kernel lets a process make any name in a folder, or none.
+fn check_globs(grant: &Grant, write: &List<PathPattern>) -> Result<(), Error> {
+    for Sourced { value, source } in write.entries() {
+        let (root, rest) = value.split();
+        let names_by_pattern =
+            rest.last().is_some_and(|last| last.as_literal().is_none()) || rest.contains(&Segment::Any);
+        if names_by_pattern
+            && write.find(|pattern| pattern.covers(&root)).is_none()
+            && grant.fs.deny.find(|pattern| pattern.covers(&root)).is_none()
+        {
+            return Err(Error::Unenforceable {
+                clause: format!("fs.write = [\"{value}\"]"),
+                line: source.clone(),
+                remedy: format!(
+                    "the kernel cannot let a command make only the files that match a pattern. Grant the folder {}, and list in `fs.deny_write` what must not change",
+                    root.display()
+                ),
+            });
+        }
+    }
+    Ok(())
+}
+
+/// The kernel can grant only what exists, so a writable folder that does not is made.
+fn make_missing(grant: &Grant, links: &mut Links, warnings: &mut Vec<Report>) -> Vec<PathBuf> {
+    let is_writable = |path: &Path| grant.check(Access::Write(path)).is_allowed();
+    let mut made = Vec::new();
+    for Sourced { value, source } in grant.fs.write.entries() {
+        let (path, rest) = value.split();
+        if !rest.is_empty()
+            || path.exists()
+            || !links.resolve(&path).through.is_empty()
+            || !is_writable(&path)
+        {
+            continue;
+        }
+        let missing: Vec<&Path> = path.ancestors().take_while(|path| !path.exists()).collect();
+        if missing.last().and_then(|top| top.parent()).is_some_and(is_writable) {
+            continue;
+        }
+        let outcome = match path.extension() {
+            Some(_) => Err("its name looks like a file's".to_owned()),
+            None => {
+                DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|error| error.to_string())
+            }
+        };
+        match outcome {
+            Ok(()) => made.extend(missing.into_iter().rev().map(PathBuf::from)),
+            Err(why) => warnings.push(Report::Warning(format!(
+                "{source} grants writing to {}, which does not exist and was not made as a folder ({why}): create it first",
+                path.display()
+            ))),
+        }
+    }
+    made
+}
+
+#[derive(Clone)]
+struct Resolved {
+    path: PathBuf,
+    /// The real places of the links on the way.
+    through: Vec<PathBuf>,
+}
+
+/// Resolves paths, looking at each folder once: a policy's patterns share most of theirs.
+#[derive(Default)]
+struct Links(HashMap<PathBuf, Option<PathBuf>>);
+
+impl Links {
+    fn resolve(&mut self, path: &Path) -> Resolved {
+        const MAX_LINKS: usize = 40;
+        let mut resolved = Resolved { path: PathBuf::from("/"), through: Vec::new() };
+        self.follow(path, &mut resolved, MAX_LINKS);
+        resolved
+    }
+
+    fn follow(&mut self, path: &Path, resolved: &mut Resolved, limit: usize) {
+        for component in path.components() {
+            match component {
+                Component::ParentDir => drop(resolved.path.pop()),
+                Component::CurDir => {}
+                _ => {
+                    resolved.path.push(component);
+                    let here = &resolved.path;
+                    let target = match self.0.get(here) {
+                        Some(known) => known.clone(),
+                        // The links in `/proc` mean something else to each process.
+                        None if here.starts_with("/proc") => None,
+                        None => self.0.entry(here.clone()).or_insert(here.read_link().ok()).clone(),
+                    };
+                    if let Some(target) = target.filter(|_| resolved.through.len() < limit) {
+                        resolved.through.push(resolved.path.clone());
+                        resolved.path.pop();
+                        self.follow(&target, resolved, limit);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! One call: what to run, and the process that it becomes.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ambit_policy::{Grant, Limits, SHELL_TOOL};
+
+use crate::run::Lease;
+use crate::{Exit, backend};
+
+/// What a call runs.
+#[derive(Clone, Debug)]
+pub enum Program {
+    /// A script for `bash -c`, or `sh -c` where there is no bash.
+    Script(String),
+    /// A program, looked for on the sandbox's `PATH`, and its arguments.
+    Words(Vec<OsString>),
+    /// The function given to [`init`](crate::init), with these arguments, in a process of its own.
+    Helper(Vec<OsString>),
+}
+
+/// The standard streams of a call.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Stdio {
+    /// Input, output and errors.
+    Files([OwnedFd; 3]),
+    /// A new terminal for all three. See [`Child::take_terminal`].
+    Terminal {
+        /// Its height.
+        rows: u16,
+        /// Its width.
+        columns: u16,
+    },
+    /// A new terminal for input and output, with errors going elsewhere.
+    TerminalAndErrors {
+        /// Its height.
+        rows: u16,
+        /// Its width.
+        columns: u16,
+        /// Where errors go.
+        errors: OwnedFd,
+    },
+}
+
+impl Stdio {
+    /// This process's own streams.
+    pub fn inherit() -> io::Result<Self> {
+        let copy = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned();
+        Ok(Self::Files([copy(&io::stdin())?, copy(&io::stdout())?, copy(&io::stderr())?]))
+    }
+
+    pub(crate) fn with_extra(self, extra: Option<OwnedFd>) -> backend::Stdio {
+        let (streams, terminal) = match self {
+            Self::Files(files) => (files.map(Some), None),
+            Self::Terminal { rows, columns } => ([None, None, None], Some((rows, columns))),
+            Self::TerminalAndErrors { rows, columns, errors } => {
+                ([None, None, Some(errors)], Some((rows, columns)))
+            }
+        };
+        backend::Stdio { streams, terminal, extra }
+    }
+}
+
+/// A request to run something.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Call {
+    /// The tool's name, by which rules match.
+    pub tool: String,
+    /// What to run.
+    pub program: Program,
+    /// The working folder.
+    pub cwd: PathBuf,
+    /// Its streams.
+    pub stdio: Stdio,
+    /// Variables to set. They override what the policy passes on, and yield to what it sets.
+    pub env: Vec<(OsString, OsString)>,
+    /// Whether a person has agreed to it, so that `ask` rules count as `allow`.
+    pub approved: bool,
+}
+
+impl Call {
+    /// A call of the shell tool.
+    pub fn new(program: Program, cwd: impl Into<PathBuf>, stdio: Stdio) -> Self {
+        Self { tool: SHELL_TOOL.into(), program, cwd: cwd.into(), stdio, env: Vec::new(), approved: false }
+    }
+}
+
+/// A running call. Its descriptor turns readable when it has ended. Dropping it before that kills it.
+pub struct Child {
+    pub(crate) process: backend::Process,
+    pub(crate) grant: Arc<Grant>,
+    pub(crate) rules: Vec<String>,
+    /// The call's own sandbox, if it has one.
+    pub(crate) lease: Option<Lease>,
+}
+
+impl Child {
+    /// Waits for the command to end. What it started may run on, unless it had a sandbox of its own.
+    pub fn wait(&self) -> Exit {
+        loop {
+            if let Some(exit) = self.wait_for(None) {
+                return exit;
+            }
+        }
+    }
+
+    /// The same, for at most `timeout`.
+    pub fn wait_timeout(&self, timeout: Duration) -> Option<Exit> {
+        self.wait_for(Some(timeout))
+    }
+
+    /// How the command ended, if it has.
+    pub fn try_wait(&self) -> Option<Exit> {
+        self.wait_timeout(Duration::ZERO)
+    }
+
+    fn wait_for(&self, timeout: Option<Duration>) -> Option<Exit> {
+        let exit = self.process.wait(timeout)?;
+        self.lease.iter().for_each(Lease::end);
+        Some(exit)
+    }
+
+    /// Sends a signal, by its number, to the command's process group.
+    pub fn signal(&self, signal: i32) {
+        self.process.signal(signal);
+    }
+
+    /// Kills the command and every process that it started.
+    pub fn kill(&self) {
+        self.process.kill();
+    }
+
+    /// The master side of the call's terminal.
+    pub fn take_terminal(&mut self) -> Option<OwnedFd> {
+        self.process.take_terminal()
+    }
+
+    /// What the call may do.
+    pub fn grant(&self) -> &Arc<Grant> {
+        &self.grant
+    }
+
+    /// Its limits. The sandbox enforces all but `timeout` and `output`, which are for whoever waits and reads.
+    pub fn limits(&self) -> &Limits {
+        &self.grant.limits
+    }
+
+    /// The names of the rules that have matched.
+    pub fn rules(&self) -> Vec<String> {
+        self.rules.clone()
+    }
+}
+
+impl AsFd for Child {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.process.as_fd()
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if self.try_wait().is_none() {
+            self.kill();
+            self.wait_timeout(Duration::from_secs(1));
+        }
+    }
+}

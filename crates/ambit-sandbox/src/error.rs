@@ -1,0 +1,73 @@
+//! Why a run or a call did not start.
+
+use std::io;
+use std::path::PathBuf;
+
+use ambit_policy::Source;
+
+use crate::{Denial, backend};
+
+/// Why a run or a call did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The policy cannot be read or bound.
+    #[error(transparent)]
+    Policy(#[from] ambit_policy::Error),
+    /// The folders or settings of this machine do not allow a run.
+    #[error("{0}")]
+    Host(String),
+    /// A clause of the policy cannot be enforced here.
+    #[error("cannot enforce `{clause}` ({line}): {remedy}")]
+    Unenforceable {
+        /// The key and the entry.
+        clause: String,
+        /// Where the policy has it.
+        line: Source,
+        /// Why not, and what to write instead.
+        remedy: String,
+    },
+    /// A step of confinement failed.
+    #[error("{0}")]
+    Sandbox(String),
+    /// A rule forbids the call.
+    #[error("{0}")]
+    Forbidden(Box<Denial>),
+    /// A rule wants a person's approval, which the call does not have.
+    #[error("{denial}")]
+    Ask {
+        /// The rule's `why`.
+        reason: Option<String>,
+        /// The refusal, if nobody approves.
+        denial: Box<Denial>,
+    },
+    /// The call's working folder cannot be entered.
+    #[error("cannot enter {}: {cause}", path.display())]
+    Folder {
+        /// The folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The call's program cannot be found or run.
+    #[error("cannot run {}: {cause}", path.display())]
+    Program {
+        /// The program, as the call names it.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
+
+impl From<backend::Error> for Error {
+    fn from(error: backend::Error) -> Self {
+        Self::Sandbox(error.message)
+    }
+}
+
+impl Error {
+    /// `what` completes "cannot …".
+    pub(crate) fn cannot(what: impl std::fmt::Display, cause: &io::Error) -> Self {
+        Self::Sandbox(format!("cannot {what}: {cause}"))
+    }
+}

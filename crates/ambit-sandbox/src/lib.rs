@@ -1,0 +1,52 @@
+//! Runs commands confined by the kernel to what a policy grants.
+//!
+//! A [`Run`] binds a policy to a [`Host`] and starts [`Call`]s under it. Calls with the base grant share
+//! one sandbox, and with it `$TMP`, loopback and whatever they leave running. A call with another grant
+//! gets a sandbox of its own, which ends with it. If the kernel cannot enforce a clause, nothing runs.
+//!
+//! The program starts itself again to set a sandbox up, so [`init`] must come first in `main`.
+//!
+//! ```no_run
+//! use ambit_sandbox::{Call, Host, Options, Program, Run, Stdio};
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     ambit_sandbox::init(|_| 1);
+//!     let host = Host::detect(&std::env::current_dir()?)?;
+//!     let policy = ambit_sandbox::load_policy("workspace", &host)?;
+//!     let run = Run::start(&policy, &host, Options::default())?;
+//!     let call = Call::new(Program::Script("make test".into()), host.cwd(), Stdio::inherit()?);
+//!     println!("{:?}", run.spawn(call)?.wait());
+//!     run.finish().iter().for_each(|report| eprintln!("{report}"));
+//!     Ok(())
+//! }
+//! ```
+
+mod anchor;
+mod call;
+mod cell;
+mod chores;
+mod error;
+mod explain;
+mod git_secrets;
+mod host;
+mod loader;
+mod report;
+mod rules;
+mod run;
+mod seed;
+
+#[cfg(target_os = "linux")]
+use ambit_sandbox_linux as backend;
+
+pub use backend::{Exit, resize_terminal, terminal_size};
+pub use call::{Call, Child, Program, Stdio};
+pub use error::Error;
+pub use host::Host;
+pub use loader::load_policy;
+pub use report::{Denial, DeniedAccess, Report};
+pub use run::{Options, Run, Tier};
+
+/// Must be the first thing that `main` does. `helper` is what a [`Program::Helper`] runs.
+pub fn init(helper: fn(&[std::ffi::OsString]) -> i32) {
+    backend::init(chores::with_helper(helper));
+}

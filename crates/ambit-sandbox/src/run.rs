@@ -1,0 +1,393 @@
+//! A run: one policy, its shared sandbox, and the sandboxes of calls with other grants.
+
+use std::collections::HashSet;
+use std::fs::DirBuilder;
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::{fmt, io};
+
+use ambit_policy::{Access, BoundPolicy, Grant, Policy};
+
+use crate::cell::Cell;
+use crate::git_secrets::GitSecrets;
+use crate::host::real;
+use crate::{Call, Child, Denial, Error, Host, Report, backend, explain, rules, seed};
+
+/// How a run is enforced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tier {
+    /// Landlock and seccomp inside user, mount, pid, IPC and network namespaces.
+    Namespaces,
+    /// Landlock and seccomp with a supervisor, where user namespaces are off.
+    Landlock,
+}
+
+impl Tier {
+    /// The tiers of this platform, best first.
+    pub const ALL: &[Self] = &[Self::Namespaces, Self::Landlock];
+
+    pub(crate) fn backend(self) -> backend::Tier {
+        match self {
+            Self::Namespaces => backend::Tier::Namespaces,
+            Self::Landlock => backend::Tier::Landlock,
+        }
+    }
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl FromStr for Tier {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Self::ALL.iter().copied().find(|tier| tier.to_string() == name).ok_or_else(|| {
+            let names: Vec<String> = Self::ALL.iter().map(Self::to_string).collect();
+            format!("there is no tier `{}` here: use {}", name.escape_debug(), names.join(" or "))
+        })
+    }
+}
+
+/// Choices about a run that are no part of its policy.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The tier to use. Without one, `$AMBIT_TIER` says, or else the best that works is used.
+    pub tier: Option<Tier>,
+    /// Whether calls may reopen this process's standard streams, as writing to `/dev/stdout` does.
+    pub share_stdio: bool,
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What all the sandboxes of a run have in common.
+pub(crate) struct Setting {
+    pub policy: BoundPolicy,
+    pub host: Host,
+    pub abi: u8,
+    /// Holds `$TMP` and the run's shared memory.
+    pub scratch: PathBuf,
+    pub share_stdio: bool,
+    pub git_secrets: GitSecrets,
+    reports: Mutex<Vec<Report>>,
+    warned: Mutex<HashSet<String>>,
+    /// What has been reported as refused since the latest call began, and so need not be inferred.
+    pub refused: Mutex<HashSet<String>>,
+}
+
+impl Setting {
+    pub fn report(&self, report: Report) {
+        /// A command can cause any number of refusals; the first distinct ones tell the story.
+        const MAX_WAITING: usize = 64;
+        let mut reports = lock(&self.reports);
+        if let Report::Denied(denial) = &report {
+            if reports.len() >= MAX_WAITING || reports.contains(&report) {
+                return;
+            }
+            lock(&self.refused).insert(denial.target.clone());
+        }
+        reports.push(report);
+    }
+
+    pub fn warn_once(&self, warning: Report) {
+        if lock(&self.warned).insert(warning.to_string()) {
+            self.report(warning);
+        }
+    }
+
+    fn report_failure<T>(&self, result: Result<T, Error>) -> Option<T> {
+        result.map_err(|error| self.warn_once(Report::Warning(error.to_string()))).ok()
+    }
+}
+
+pub(crate) struct Inner {
+    pub setting: Arc<Setting>,
+    tier: Tier,
+    /// `None` once the run has finished.
+    base: Mutex<Option<Arc<Cell>>>,
+    others: Mutex<Vec<Weak<Cell>>>,
+}
+
+/// A policy in force. Dropping it ends every process that its calls started.
+pub struct Run {
+    inner: Arc<Inner>,
+    /// The base grant, with the real paths of its patterns added.
+    anchored: Arc<Grant>,
+    /// Why the better tiers could not be used.
+    passed_over: Vec<(Tier, String)>,
+}
+
+impl Run {
+    /// Binds `policy` to `host` and sets up the sandbox for its base grant.
+    pub fn start(policy: &Policy, host: &Host, options: Options) -> Result<Self, Error> {
+        host.check_workspace()?;
+        let from_env = host.var("AMBIT_TIER").map(|name| name.to_string_lossy().parse()).transpose();
+        let forced =
+            options.tier.or(from_env.map_err(|why| Error::Host(format!("AMBIT_TIER is wrong: {why}")))?);
+        let abi = abi(host)?;
+        let scratch = new_scratch(host)?;
+        let started = Self::start_in(policy, host, &options, forced, abi, &scratch);
+        started.inspect_err(|_| drop(std::fs::remove_dir_all(&scratch)))
+    }
+
+    fn start_in(
+        policy: &Policy,
+        host: &Host,
+        options: &Options,
+        forced: Option<Tier>,
+        abi: u8,
+        scratch: &Path,
+    ) -> Result<Self, Error> {
+        let mut host = host.clone();
+        host.variables_mut().paths.insert("TMP".into(), vec![scratch.join("tmp")]);
+        let (git_secrets, reports, warned, refused) = Default::default();
+        let (policy, share_stdio) = (policy.bind(host.variables())?, options.share_stdio);
+        let setting = Arc::new(Setting {
+            policy,
+            host,
+            abi,
+            scratch: scratch.into(),
+            share_stdio,
+            git_secrets,
+            reports,
+            warned,
+            refused,
+        });
+
+        let mut passed_over = Vec::new();
+        for &tier in Tier::ALL.iter().filter(|tier| forced.is_none_or(|forced| forced == **tier)) {
+            match Cell::start(&setting, tier, setting.policy.base(), true) {
+                Ok(base) => {
+                    seed::fill_caches(&setting, &base);
+                    let anchored = base.grant.clone();
+                    let inner = Inner {
+                        setting,
+                        tier,
+                        base: Mutex::new(Some(Arc::new(base))),
+                        others: Mutex::default(),
+                    };
+                    return Ok(Self { inner: Arc::new(inner), anchored, passed_over });
+                }
+                Err(failure) if failure.unavailable => passed_over.push((tier, failure.error.to_string())),
+                Err(failure) => return Err(failure.error),
+            }
+        }
+        let reasons: Vec<String> = passed_over
+            .iter()
+            .map(|(tier, why)| format!("the {tier} tier does not work here: {why}"))
+            .collect();
+        let remedy = if forced.is_some() { "let ambit choose the tier" } else { "`ambit doctor` tells more" };
+        Err(Error::Sandbox(format!("{}; {remedy}", reasons.join("; "))))
+    }
+
+    /// The tier in use.
+    pub fn tier(&self) -> Tier {
+        self.inner.tier
+    }
+
+    /// The better tiers that were tried first, and why each does not work here.
+    pub fn passed_over(&self) -> &[(Tier, String)] {
+        &self.passed_over
+    }
+
+    /// The Landlock ABI in use.
+    pub fn landlock_abi(&self) -> u8 {
+        self.inner.setting.abi
+    }
+
+    /// The policy, with this run's variables.
+    pub fn policy(&self) -> &BoundPolicy {
+        &self.inner.setting.policy
+    }
+
+    /// What a call gets when no rule matches it.
+    pub fn grant(&self) -> &Arc<Grant> {
+        self.policy().base()
+    }
+
+    /// Where the run takes place.
+    pub fn host(&self) -> &Host {
+        &self.inner.setting.host
+    }
+
+    /// Starts a call with what the policy grants it.
+    pub fn spawn(&self, call: Call) -> Result<Child, Error> {
+        lock(&self.inner.setting.refused).clear();
+        rules::spawn(&self.inner, call)
+    }
+
+    /// Starts a call with `grant`, whatever the policy's rules say of it.
+    pub fn spawn_under(&self, grant: &Arc<Grant>, call: Call) -> Result<Child, Error> {
+        self.inner.start(grant, call, None)
+    }
+
+    /// What has happened since this was last asked. Ask after each call: this is also what moves away the
+    /// protected files that the call made.
+    pub fn reports(&self) -> Vec<Report> {
+        self.inner.sweep(None);
+        self.reports_so_far()
+    }
+
+    /// The same without looking at the files, which would disturb a call that is still at work on them.
+    pub fn reports_so_far(&self) -> Vec<Report> {
+        std::mem::take(&mut lock(&self.inner.setting.reports))
+    }
+
+    /// The refusals that a failed command's output shows, and that the evaluator confirms.
+    pub fn explain(&self, output: &str, cwd: &Path) -> Vec<Report> {
+        explain::infer(&self.inner.setting, &self.anchored, self.tier(), output, cwd)
+    }
+
+    /// Why `tool` may not read or write a path, or `None` if it may. Links in the path are followed.
+    pub fn refusal(&self, tool: &str, access: Access<'_>) -> Option<Report> {
+        let setting = &self.inner.setting;
+        let verdict = setting.policy.decide(tool, &[]).ok()?;
+        let grant =
+            crate::anchor::anchor(&verdict.grant, &setting.policy, setting.host.workspace()).ok()?.grant;
+        let (Access::Read(path) | Access::Write(path)) = access else { return None };
+        let path = real(path);
+        if self.tier() == Tier::Namespaces && explain::is_in_private_tmp(&path) {
+            return None;
+        }
+        let access =
+            if matches!(access, Access::Read(_)) { Access::Read(&path) } else { Access::Write(&path) };
+        let denial = Denial::of(&grant, access, setting.policy.variables())?;
+        // The supervisor may have reported it too.
+        self.inner.sweep(None);
+        lock(&setting.reports)
+            .retain(|report| !matches!(report, Report::Denied(told) if told.target == denial.target));
+        Some(Report::Denied(denial))
+    }
+
+    /// Ends every process and removes `$TMP`. Returns the last reports.
+    pub fn finish(&self) -> Vec<Report> {
+        let setting = &self.inner.setting;
+        let others: Vec<_> = lock(&self.inner.others).drain(..).filter_map(|cell| cell.upgrade()).collect();
+        for cell in others.into_iter().chain(lock(&self.inner.base).take()) {
+            setting.report_failure(cell.absorb(cell.sandbox.finish()));
+        }
+        std::mem::take(&mut lock(&setting.reports))
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+impl Inner {
+    /// Starts a call under `grant`: in the shared sandbox if that is the base grant, else in its own.
+    pub fn start(
+        self: &Arc<Self>,
+        grant: &Arc<Grant>,
+        call: Call,
+        extra: Option<OwnedFd>,
+    ) -> Result<Child, Error> {
+        let base = self.base()?;
+        let (cell, lease) = if Arc::ptr_eq(grant, self.setting.policy.base()) {
+            (base.clone(), None)
+        } else {
+            // What has been planted so far must not pass for the user's own in the new sandbox.
+            self.sweep(None);
+            let cell = Arc::new(
+                Cell::start(&self.setting, self.tier, grant, false).map_err(|failure| failure.error)?,
+            );
+            let mut others = lock(&self.others);
+            others.retain(|other| other.strong_count() > 0);
+            others.push(Arc::downgrade(&cell));
+            (cell.clone(), Some(Lease { run: self.clone(), cell }))
+        };
+        let hidden = cell.absorb(cell.sandbox.prepare())?;
+        self.setting.git_secrets.cover(&self.setting, &base, hidden);
+        let command = cell.command(call.program, &call.cwd, call.env);
+        let process = cell.spawn(command, call.stdio.with_extra(extra))?;
+        Ok(Child { process, grant: grant.clone(), rules: Vec::new(), lease })
+    }
+
+    /// The shared sandbox, set up afresh if a command has brought it down.
+    fn base(&self) -> Result<Arc<Cell>, Error> {
+        let mut slot = lock(&self.base);
+        let base = slot.as_mut().ok_or_else(|| Error::Sandbox("the run has ended".into()))?;
+        if !base.sandbox.is_alive() {
+            self.setting.report_failure(base.absorb(base.sandbox.finish()));
+            // If the keeper was killed, the folder is still there.
+            let _ = std::fs::remove_dir_all(&self.setting.scratch);
+            make_scratch(&self.setting.scratch)
+                .map_err(|cause| Error::cannot("make the run's folder again", &cause))?;
+            self.setting.git_secrets.forget();
+            *base = Arc::new(
+                Cell::start(&self.setting, self.tier, self.setting.policy.base(), true)
+                    .map_err(|failure| failure.error)?,
+            );
+            self.setting.report(Report::Warning(
+                "the sandbox had ended and was started again: its processes and $TMP are gone".into(),
+            ));
+        }
+        Ok(base.clone())
+    }
+
+    fn sweep(&self, excused: Option<&Grant>) {
+        let base = lock(&self.base).clone();
+        if let Some(base) = base.filter(|base| base.sandbox.is_alive())
+            && let Some(hidden) = self.setting.report_failure(base.absorb(base.sandbox.sweep(excused)))
+        {
+            self.setting.git_secrets.postpone(hidden);
+        }
+    }
+}
+
+/// A call's hold on a sandbox of its own.
+pub(crate) struct Lease {
+    run: Arc<Inner>,
+    cell: Arc<Cell>,
+}
+
+impl Lease {
+    pub fn end(&self) {
+        if self.cell.sandbox.is_alive() {
+            self.run.setting.report_failure(self.cell.absorb(self.cell.sandbox.finish()));
+            self.run.sweep(Some(&self.cell.grant));
+        }
+    }
+}
+
+/// The kernel's Landlock ABI, or the lower one that tests ask for with `$AMBIT_LANDLOCK_ABI`.
+fn abi(host: &Host) -> Result<u8, Error> {
+    let cap = match host.var("AMBIT_LANDLOCK_ABI").map(|cap| cap.to_string_lossy()).as_deref() {
+        None | Some("latest") => u8::MAX,
+        Some(cap) => cap.parse().ok().filter(|&cap| cap > 0).ok_or_else(|| {
+            Error::Host(format!(
+                "AMBIT_LANDLOCK_ABI is `{}`: use a number from 1 up, or `latest`",
+                cap.escape_debug()
+            ))
+        })?,
+    };
+    Ok(backend::landlock_abi()?.min(cap))
+}
+
+/// Makes the run's own folder. `/var/tmp` comes first: it is on a disk, and no sandbox replaces it.
+fn new_scratch(host: &Host) -> Result<PathBuf, Error> {
+    let name = format!("ambit-{:012x}", RandomState::new().hash_one(std::process::id()) >> 16);
+    let places = [Some("/var/tmp".into()), host.path_var("TMPDIR"), Some("/tmp".into())];
+    let mut attempts = places.into_iter().flatten().map(|place: PathBuf| real(&place).join(&name));
+    attempts
+        .find(|scratch| !scratch.starts_with(host.workspace()) && make_scratch(scratch).is_ok())
+        .ok_or_else(|| Error::Host("cannot make a folder for $TMP in /var/tmp, $TMPDIR or /tmp: set TMPDIR to a writable folder outside the workspace".into()))
+}
+
+fn make_scratch(scratch: &Path) -> io::Result<()> {
+    [scratch.into(), scratch.join("tmp"), scratch.join("shm")]
+        .iter()
+        .try_for_each(|folder: &PathBuf| DirBuilder::new().mode(0o700).create(folder))
+}
