@@ -10,7 +10,7 @@ use crate::layer::{Layer, Setting};
 pub(crate) const UNUSED: &[&str] = &[
     "agents", "analytics", "apps", "bearer_token", "chatgpt_base_url", "check_for_update_on_startup",
     "compact_prompt", "features", "feedback", "file_opener", "hide_agent_reasoning", "history", "hooks",
-    "model_supports_reasoning_summaries", "notice", "notify", "oauth", "otel", "permissions", "personality",
+    "model_supports_reasoning_summaries", "notice", "notify", "otel", "permissions", "personality",
     "plugins", "profiles", "project_root_markers", "projects", "review_model", "sandbox_workspace_write",
     "shell_environment_policy", "show_raw_agent_reasoning", "skills", "startup_timeout_ms", "tools", "tui",
     "type", "web_search",

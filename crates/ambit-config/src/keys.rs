@@ -134,10 +134,19 @@ const MCP_SERVER: &[Key] = &[
     key("env_http_headers", Map(&Text), "Headers whose values come from these variables, where set."),
     key("ca_file", Path, "PEM certificates to trust beside the system's."),
     key("scopes", Texts, "The OAuth scopes that `ambit mcp login` asks for."),
+    key("oauth", Table(OAUTH), "How ambit names itself when logging in, if it cannot just register."),
     key("enabled", Flag, "`false` leaves the server out."),
     key("required", Flag, "`true` stops the run if the server does not start."),
     key("enabled_tools", Texts, "Offer only these tools."),
     key("disabled_tools", Texts, "Do not offer these tools."),
     key("startup_timeout_sec", Number, "How long it may take to start; 30."),
     key("tool_timeout_sec", Number, "How long one call may take; 300."),
+];
+
+#[rustfmt::skip]
+const OAUTH: &[Key] = &[
+    key("client_id", Text, "A client that is already registered."),
+    key("client_secret_env_var", Text, "The variable that holds that client's secret."),
+    key("client_metadata_url", Url, "A client ID metadata document, used where the server takes one."),
+    key("callback_port", Positive, "The loopback port that the browser comes back to; any if absent."),
 ];

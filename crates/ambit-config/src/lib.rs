@@ -8,6 +8,7 @@
 //! - No message quotes a line of a file, since the line may hold a key.
 
 mod codex;
+mod edit;
 mod keys;
 mod layer;
 mod load;
@@ -25,6 +26,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use edit::{add_server, remove_server};
 pub use load::{Places, load};
 pub use origin::{ConfigError, Origin};
 pub use overrides::Overrides;

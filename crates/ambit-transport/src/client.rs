@@ -16,11 +16,7 @@ use rustls_platform_verifier::Verifier;
 /// A client for requests to `url`. It follows no redirect, uses the proxy variables unless `url` is
 /// loopback, and trusts the system's roots and those in `ca_file`.
 pub fn client(url: &Url, ca_file: Option<&Path>) -> Result<Client, String> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time"
-    )]
-    let provider = Arc::new(crypto::ring::default_provider());
+    let provider = Arc::new(crypto_provider());
     let extra = ca_file.map(certificates).transpose()?.unwrap_or_default();
     let verifier = LazyVerifier { provider: Arc::clone(&provider), extra, loaded: OnceLock::new() };
     let tls = ClientConfig::builder_with_provider(provider)
@@ -38,7 +34,19 @@ pub fn client(url: &Url, ca_file: Option<&Path>) -> Result<Client, String> {
     builder.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))
 }
 
-pub(crate) fn is_loopback(url: &Url) -> bool {
+/// Lets clients that other libraries make use TLS.
+pub fn install_crypto() {
+    // It fails only if it has been done before.
+    let _ = crypto_provider().install_default();
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time")]
+fn crypto_provider() -> CryptoProvider {
+    crypto::ring::default_provider()
+}
+
+/// Whether an address names this machine.
+pub fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).trim_end_matches('.');
     match host.parse::<IpAddr>() {
         Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),

@@ -27,12 +27,12 @@ use std::pin::Pin;
 
 use ambit_protocol::{Delta, Item, ModelError, Reply, Request, ToolSpec};
 
-pub use client::{client, root_cause};
+pub use client::{client, install_crypto, is_loopback, root_cause};
 pub use connect::{Model, SetupError, connect, offline};
 pub use detect::{Catalog, catalogs};
 pub use local::{Listed, Progress, pull};
 pub use replay::Replay;
-pub use settings::{Settings, headers};
+pub use settings::{Settings, headers, variable};
 
 /// An attempt under way. Dropping it cancels the request.
 pub type Attempt<'a, T> = Pin<Box<dyn Future<Output = Result<T, ModelError>> + 'a>>;

@@ -63,7 +63,7 @@ pub(crate) struct AuthCommand {
 }
 
 /// A variable's value, less the white space that pasting leaves around it. Empty counts as unset.
-pub(crate) fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     let value = std::env::var(name).ok()?;
     Some(value.trim().to_owned()).filter(|value| !value.is_empty())
 }

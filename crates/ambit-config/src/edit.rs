@@ -1,0 +1,96 @@
+//! Changes the user's config.toml, keeping its comments, layout and line ends.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use serde_json::{Map, Value};
+use toml_edit::{DocumentMut, Item, Table};
+
+use crate::layer::{Layer, Source};
+use crate::{ConfigError, Origin, text};
+
+const SERVERS: &str = "mcp_servers";
+
+/// Adds `[mcp_servers.NAME]` with these keys, whose values are strings, or lists or tables of strings.
+pub fn add_server(state: &Path, name: &str, keys: &Map<String, Value>) -> Result<(), ConfigError> {
+    edit(state, |document| {
+        let mut heading = Table::new();
+        heading.set_implicit(true);
+        let servers = document.entry(SERVERS).or_insert(Item::Table(heading));
+        let servers = servers.as_table_like_mut().ok_or("`mcp_servers` must be a table")?;
+        if servers.contains_key(name) {
+            return Err(format!(
+                "the server {name:?} is already here; remove it first with `ambit mcp remove`"
+            ));
+        }
+        servers.insert(name, Item::Table(keys.iter().map(|(key, value)| (key, toml(value))).collect()));
+        Ok(())
+    })
+}
+
+/// Removes `[mcp_servers.NAME]`.
+pub fn remove_server(state: &Path, name: &str) -> Result<(), ConfigError> {
+    edit(state, |document| {
+        let servers = document.get_mut(SERVERS).and_then(Item::as_table_like_mut);
+        let removed = servers.and_then(|servers| servers.remove(name));
+        removed
+            .map(drop)
+            .ok_or(format!("there is no server {name:?} here; `ambit mcp list` shows where each is set"))
+    })
+}
+
+fn toml(value: &Value) -> toml_edit::Value {
+    match value {
+        Value::Array(list) => list.iter().map(toml).collect(),
+        Value::Object(table) => table.iter().map(|(key, value)| (key, toml(value))).collect(),
+        other => other.as_str().unwrap_or_default().into(),
+    }
+}
+
+fn edit(
+    state: &Path,
+    change: impl FnOnce(&mut DocumentMut) -> Result<(), String>,
+) -> Result<(), ConfigError> {
+    let path = state.join("config.toml");
+    let origin = Origin::File(path.as_path().into());
+    let fail = |message: String| ConfigError::new(origin.clone(), message);
+    let unwritable = |error: io::Error| fail(format!("cannot write this file: {error}"));
+    let check =
+        |text: &str| Layer::parse(text, &Source { origin: origin.clone(), folder: state, home: state });
+
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(state).map_err(unwritable)?;
+    // The file is replaced, so it is the folder that two editors take turns at.
+    let folder = File::open(state).map_err(unwritable)?;
+    folder.lock().map_err(unwritable)?;
+
+    let bytes = text::read(&path)?.unwrap_or_default();
+    let before = text::decode(&path, &bytes)?;
+    // The checker's message has a line and a column, and quotes nothing.
+    let mut document =
+        before.parse().map_err(|_| check(&before).err().unwrap_or(fail("not valid TOML".into())))?;
+    change(&mut document).map_err(fail)?;
+    let mut after = document.to_string();
+    check(&after).map_err(|error| fail(format!("left unchanged, since {}", error.message)))?;
+    if bytes.contains(&b'\r') {
+        after = after.replace('\n', "\r\n");
+    }
+    if bytes.starts_with("\u{FEFF}".as_bytes()) {
+        after.insert(0, '\u{FEFF}');
+    }
+    replace(&path, after.as_bytes()).map_err(unwritable)
+}
+
+/// Replaces a file in one step, through a link if it is one, and keeps its mode.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    if let Ok(metadata) = path.metadata() {
+        draft.as_file().set_permissions(metadata.permissions())?;
+    }
+    draft.write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    draft.persist(&path)?;
+    Ok(())
+}
