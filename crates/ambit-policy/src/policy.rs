@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::load::{Load, Text};
-use crate::model::{File, PathExpr, Pattern, Permissions, Rule, Test};
-use crate::{BoundPolicy, Diagnostic, Error, Loader, Source, Sourced, Variables};
+use crate::model::{File, Key, PathExpr, Pattern, Permissions, Rule, Test};
+use crate::{BoundPolicy, Diagnostic, Error, Loader, PathPattern, Source, Sourced, Variables};
 
 /// A policy file and all that it extends, checked and merged, with its variables still open.
 #[derive(Clone, Debug)]
@@ -59,6 +59,16 @@ impl Policy {
     pub fn within(mut self, mut ceiling: Self) -> Self {
         self.ceilings.append(&mut ceiling.ceilings);
         self.ceilings.push(ceiling);
+        self
+    }
+
+    /// This policy with one more writable folder, which is absolute. Denies and ceilings still bind it.
+    /// `origin` stands for the file in its [`Source`]: the name of a flag, say.
+    #[must_use]
+    pub fn with_writable(mut self, folder: &Path, origin: &str) -> Self {
+        let path = PathExpr { root: None, segments: PathPattern::new(folder, []).segments().to_vec() };
+        let source = Source { file: origin.into(), line: 1, column: 1 };
+        self.base.lists.entry(Key::Write).or_default().push(Pattern::Path(path), source);
         self
     }
 

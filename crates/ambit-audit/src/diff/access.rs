@@ -9,10 +9,39 @@ use std::collections::{HashMap, HashSet};
 
 use ambit_policy::model::Pattern;
 
-use super::{Cause, Comparison, Effect};
-use crate::encode::{Encoder, Part, Right};
+use super::{Cause, Change, Comparison, Effect};
+use crate::encode::{Encoder, Entry, Part, Right};
 use crate::logic::{GaveUp, Node, Solver};
 use crate::witness::describe;
+
+/// Entries of one part, for one of its commands.
+struct Suspects<'p, 'a> {
+    part: &'p Part<'a>,
+    calls: Node,
+    entries: Vec<&'p Entry<'a>>,
+}
+
+/// The entries of `parts`, less those that `others` have for the same command and with the same exceptions.
+fn without<'p, 'a>(parts: &'p [Part<'a>], others: &[Part<'a>]) -> Vec<Suspects<'p, 'a>> {
+    let mut by_command: HashMap<(Node, Node), Vec<usize>> = HashMap::new();
+    let mut known = HashSet::new();
+    for (index, other) in others.iter().enumerate() {
+        other
+            .scope
+            .each
+            .iter()
+            .for_each(|calls| by_command.entry((*calls, other.except)).or_default().push(index));
+        known.extend(other.entries.iter().map(|entry| (index, entry.node)));
+    }
+    let each = parts.iter().flat_map(|part| part.scope.each.iter().map(move |calls| (part, *calls)));
+    let suspects = each.map(|(part, calls)| {
+        let alike = by_command.get(&(calls, part.except)).map_or(&[][..], Vec::as_slice);
+        let is_changed =
+            |entry: &&Entry<'_>| !alike.iter().any(|index| known.contains(&(*index, entry.node)));
+        Suspects { part, calls, entries: part.entries.iter().filter(is_changed).collect() }
+    });
+    suspects.filter(|suspects| !suspects.entries.is_empty()).collect()
+}
 
 impl Comparison<'_> {
     pub(super) fn right(&mut self, right: Right) -> Result<(), GaveUp> {
@@ -27,56 +56,70 @@ impl Comparison<'_> {
             goals.push((encoder.side(self.new, Right::Connect).allowed, true));
         }
         let workspaces = self.workspaces.clone();
+        let first = self.changes.len();
+        let lifts = without(&new.lifts, &old.lifts);
         Solver::new(&encoder.circuit, &workspaces).given(&goals, |solver| {
-            solver.given(&[(old.granted, false)], |solver| {
-                self.ask(solver, right, &new.grants, &old.grants, true)
-            })?;
+            let mut ask = |solver: &mut Solver<'_>, parts, others, in_new| {
+                self.ask(solver, right, without(parts, others), in_new, &lifts)
+            };
+            solver.given(&[(old.granted, false)], |solver| ask(solver, &new.grants, &old.grants, true))?;
             solver.given(&[(old.allowed, false)], |solver| {
-                self.ask(solver, right, &new.lifts, &old.lifts, true)?;
-                self.ask(solver, right, &old.holes, &new.holes, false)
+                ask(solver, &new.lifts, &old.lifts, true)?;
+                ask(solver, &old.holes, &new.holes, false)
             })?;
-            self.ask(solver, right, &old.denies, &new.denies, false)
-        })
+            ask(solver, &old.denies, &new.denies, false)
+        })?;
+        self.drop_far_fetched(first);
+        Ok(())
     }
 
-    /// Looks for a witness in each entry of `parts`, for each command, unless `others` have the very same.
+    /// Looks for a witness in each of `suspects`. One of the new `lifts` may be what lets it through.
     fn ask(
         &mut self,
         solver: &mut Solver<'_>,
         right: Right,
-        parts: &[Part<'_>],
-        others: &[Part<'_>],
+        suspects: Vec<Suspects<'_, '_>>,
         in_new: bool,
+        lifts: &[Suspects<'_, '_>],
     ) -> Result<(), GaveUp> {
-        let mut by_command: HashMap<(Node, Node), Vec<usize>> = HashMap::new();
-        let mut entries = HashSet::new();
-        for (index, other) in others.iter().enumerate() {
-            other
-                .scope
-                .each
-                .iter()
-                .for_each(|calls| by_command.entry((*calls, other.except)).or_default().push(index));
-            entries.extend(other.entries.iter().map(|entry| (index, entry.node)));
-        }
-        for (part, &calls) in
-            parts.iter().flat_map(|part| part.scope.each.iter().map(move |calls| (part, calls)))
-        {
-            let alike = by_command.get(&(calls, part.except)).map_or(&[][..], Vec::as_slice);
-            let is_unchanged = |node| alike.iter().any(|index| entries.contains(&(*index, node)));
+        for Suspects { part, calls, entries } in suspects {
             solver.given(&[(calls, true), (part.except, false)], |solver| {
-                for entry in part.entries.iter().filter(|entry| !is_unchanged(entry.node)) {
+                for entry in entries {
                     let found = solver.given(&[(entry.node, true)], |solver| {
                         solver.find()?.map(|point| describe(solver, point, Some(right))).transpose()
                     })?;
-                    if let Some((call, target, _)) = found {
+                    let Some((call, target, point)) = found else { continue };
+                    let lift =
+                        lifts.iter().filter(|lift| !in_new && point.holds(lift.calls)).find_map(|lift| {
+                            Some((
+                                true,
+                                lift.part,
+                                *lift.entries.iter().find(|entry| point.holds(entry.node))?,
+                            ))
+                        });
+                    for (in_new, part, entry) in lift.into_iter().chain([(in_new, part, entry)]) {
                         let cause = Cause::new(in_new, entry.source, entry.spelling(), part.scope.rule);
-                        self.record(call, effect(right)(target), cause);
+                        self.record(call.clone(), effect(right)(target.clone()), cause);
                     }
                 }
                 Ok(())
             })?;
         }
         Ok(())
+    }
+
+    /// From the changes since `first`, drops each that needs odd values of the variables, if its line is
+    /// also reported with a witness that needs none.
+    fn drop_far_fetched(&mut self, first: usize) {
+        let is_plain =
+            |change: &Change| change.effect.target().is_some_and(|target| target.conditions.is_empty());
+        let line =
+            |change: &Change| (change.call.clone(), change.causes[0].in_new, change.causes[0].source.clone());
+        let latest = self.changes.split_off(first);
+        let plain: HashSet<_> = latest.iter().filter(|change| is_plain(change)).map(line).collect();
+        self.changes
+            .extend(latest.into_iter().filter(|change| is_plain(change) || !plain.contains(&line(change))));
+        self.known.clear();
     }
 
     /// Changes in where a ceiling lets the workspace lie.

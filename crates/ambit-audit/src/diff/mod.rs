@@ -52,6 +52,22 @@ pub enum Effect {
     Workspace(Target),
 }
 
+impl Effect {
+    /// The path, host or variable that it is about.
+    pub fn target(&self) -> Option<&Target> {
+        match self {
+            Self::Read(target)
+            | Self::Write(target)
+            | Self::Connect(target)
+            | Self::ConnectPrivate(target)
+            | Self::Socket(target)
+            | Self::Env(target)
+            | Self::Workspace(target) => Some(target),
+            Self::Set(..) | Self::Decision(..) | Self::Limit(..) => None,
+        }
+    }
+}
+
 /// A line that takes part in a change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cause {

@@ -12,7 +12,7 @@ use crate::logic::{GaveUp, Node, Solver};
 use crate::witness::describe;
 
 /// Programs that run whatever their arguments or input say.
-const INTERPRETERS: &[&str] = &[
+pub const INTERPRETERS: &[&str] = &[
     "sh",
     "bash",
     "dash",

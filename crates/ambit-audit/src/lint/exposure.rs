@@ -1,11 +1,11 @@
 //! Lints on what a call can reach: secrets to read, and files to change that run later.
 
-use ambit_policy::model::{Key, Pattern, Probe};
+use ambit_policy::model::{File, Key, Pattern, Probe};
 use ambit_policy::{Glob, SHELL_TOOL};
 
 use super::{EXAMPLE_HOME, EXAMPLE_WORKSPACE, Linter};
 use crate::command_line;
-use crate::encode::{Encoder, Right, holders};
+use crate::encode::{Encoder, Part, Right, holders};
 use crate::logic::{GaveUp, NEVER, Solver};
 use crate::witness::describe;
 
@@ -163,8 +163,11 @@ impl Linter<'_> {
         ];
 
         // Where an exception lets the access through, the exception is at fault, and not the grant.
-        let suspects =
-            side.lifts.iter().map(|part| (part, NEVER)).chain(side.grants.iter().map(|part| (part, lifted)));
+        // The exceptions of the built-in policies, such as `.env.example`, are not the user's to answer for.
+        let is_own =
+            |part: &&Part<'_>| part.entries.iter().any(|entry| !File::is_built_in(&entry.source.file));
+        let lifts = side.lifts.iter().filter(is_own).map(|part| (part, NEVER));
+        let suspects = lifts.chain(side.grants.iter().map(|part| (part, lifted)));
         Solver::new(&encoder.circuit, &[]).given(&goals, |solver| {
             for (part, excused) in suspects {
                 solver.given(

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use ambit_policy::model::{Key, Pattern, Rule};
 use ambit_policy::{CREDENTIALS, Diagnostic, Policy, Source, Variables};
 
+pub(crate) use self::commands::INTERPRETERS;
 use crate::encode::holders;
 use crate::logic::GaveUp;
 

@@ -52,7 +52,8 @@ enum Move {
 
 impl Search<'_> {
     pub fn run(&self, budget: &mut Budget) -> Result<Option<Sequence>, GaveUp> {
-        if self.style == Style::Apart && self.required.windows(2).any(|pair| pair[0].root != pair[1].root) {
+        let roots = self.required.iter().filter(|shape| shape.root.is_some() || !shape.steps.is_empty());
+        if self.style == Style::Apart && roots.map(|shape| shape.root).collect::<HashSet<_>>().len() > 1 {
             return Ok(None);
         }
         let start = State {

@@ -172,6 +172,12 @@ impl<'a> Solver<'a> {
         let mut culprits = Vec::new();
         self.blame_parts(goal, &point, &mut culprits, budget)?;
 
+        // A pattern that needs no further variable leads to a plainer witness, so those go first.
+        let roots: Vec<_> = self.shapes(Sort::Target).filter_map(|shape| shape.root).collect();
+        culprits.sort_by_key(|(_, atom)| {
+            self.circuit.atoms[*atom].1.root.is_some_and(|root| !roots.contains(&root))
+        });
+
         let before = (self.trail.len(), self.required.len());
         let mut answer = Ok(None);
         for (node, atom) in culprits {

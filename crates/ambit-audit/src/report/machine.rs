@@ -24,15 +24,6 @@ fn change_json(change: &Change, between: Between) -> Value {
         json!({ "old": old, "new": new })
     };
     let mut value = match &change.effect {
-        Effect::Read(target)
-        | Effect::Write(target)
-        | Effect::Connect(target)
-        | Effect::ConnectPrivate(target)
-        | Effect::Socket(target)
-        | Effect::Env(target)
-        | Effect::Workspace(target) => {
-            json!({ "target": target.shown, "when": target.conditions.iter().cloned().collect::<BTreeMap<_, _>>() })
-        }
         Effect::Set(name, value) => json!({ "target": name, "value": value }),
         Effect::Decision(tighter, looser) => ordered(tighter.name().into(), looser.name().into()),
         Effect::Limit(limit, tighter, looser) => {
@@ -41,6 +32,9 @@ fn change_json(change: &Change, between: Between) -> Value {
             value["target"] = limit.name().into();
             value
         }
+        other => other.target().map_or(Value::Null, |target| {
+            json!({ "target": target.shown, "when": target.conditions.iter().cloned().collect::<BTreeMap<_, _>>() })
+        }),
     };
     value["kind"] = kind(&change.effect).into();
     value["message"] = sentence(change, between, plain).into();

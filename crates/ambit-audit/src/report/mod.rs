@@ -1,10 +1,12 @@
 //! Changes and findings for people and for programs.
 
+mod junit;
 mod machine;
 mod sentence;
 
 use ambit_policy::printable;
 
+pub use junit::{TestResult, junit};
 pub use machine::{changes_json, findings_json, sarif, sarif_results};
 pub use sentence::Between;
 

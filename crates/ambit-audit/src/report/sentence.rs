@@ -80,8 +80,8 @@ fn decision(decision: Decision) -> [String; 2] {
 
 fn amount(limit: Limit, amount: Option<u64>) -> [String; 2] {
     match amount.map(|amount| limit.show(amount)) {
-        Some(shown) => [format!("has a {} limit of {shown}", limit.name()), shown],
-        None => [format!("has no {} limit", limit.name()), "none".into()],
+        Some(shown) => [format!("has {} limited to {shown}", limit.name()), shown],
+        None => [format!("has no limit on {}", limit.name()), "none".into()],
     }
 }
 

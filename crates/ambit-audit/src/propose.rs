@@ -1,0 +1,156 @@
+//! The smallest readable rule that would have let a command do what it was refused.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use ambit_policy::model::Key;
+use ambit_policy::{SHELL_TOOL, Variables, printable};
+
+use crate::command_line;
+use crate::lint::INTERPRETERS;
+
+/// This many files of one folder read better as the folder.
+const SIBLINGS: usize = 3;
+
+/// Folders under the home folder that hold the files of many programs, and so are never proposed whole.
+const SHARED: &[&str] = &[".cache", ".config", ".local", ".local/share", ".local/state", "Library"];
+
+/// A rule in the making.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Proposal {
+    tool: String,
+    commands: BTreeSet<String>,
+    paths: BTreeMap<Key, BTreeSet<PathBuf>>,
+    hosts: BTreeMap<Key, BTreeSet<String>>,
+}
+
+impl Proposal {
+    /// A rule for these commands of `tool`; with none, for all its calls. A program's path is absolute.
+    pub fn new(tool: &str, commands: &[Vec<String>], variables: &Variables) -> Self {
+        let commands = commands.iter().map(|words| leading_words(words, variables)).collect();
+        Self { tool: tool.to_owned(), commands, ..Self::default() }
+    }
+
+    /// Whether it grants nothing yet.
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty() && self.hosts.is_empty()
+    }
+
+    /// Whether it is for the same calls as `other`.
+    pub fn is_for_same_calls(&self, other: &Self) -> bool {
+        (&self.tool, &self.commands) == (&other.tool, &other.commands)
+    }
+
+    /// Adds a host to a list of the `net` table.
+    pub fn add_host(&mut self, key: Key, host: &str) {
+        self.hosts.entry(key).or_default().insert(host.to_owned());
+    }
+
+    /// Adds a path, or its folder where that is better. `exists` matters to writes, since the kernel can
+    /// grant only what exists.
+    pub fn add_path(&mut self, key: Key, path: &Path, exists: bool, variables: &Variables) {
+        let folder = path.parent().filter(|folder| key != Key::Sockets && !is_shared(folder, variables));
+        let paths = self.paths.entry(key).or_default();
+        let siblings = 1 + paths.iter().filter(|other| *other != path && other.parent() == folder).count();
+        let path = folder.filter(|_| siblings >= SIBLINGS || (key == Key::Write && !exists)).unwrap_or(path);
+        if !paths.iter().any(|other| path.starts_with(other)) {
+            paths.retain(|other| !other.starts_with(path));
+            paths.insert(path.to_owned());
+        }
+        // Writing implies reading.
+        let written = self.paths.get(&Key::Write).cloned().unwrap_or_default();
+        self.paths
+            .entry(Key::Read)
+            .or_default()
+            .retain(|read| !written.iter().any(|write| read.starts_with(write)));
+        self.paths.retain(|_, paths| !paths.is_empty());
+    }
+
+    /// Every path that it grants.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.paths.values().flatten().map(PathBuf::as_path)
+    }
+
+    /// The rule as TOML.
+    pub fn text(&self, why: &str, variables: &Variables) -> String {
+        let list = |key: &str, values: Vec<String>| {
+            format!("{key} = [{}]\n", values.iter().map(|value| quote(value)).collect::<Vec<_>>().join(", "))
+        };
+        let name = self.commands.first().unwrap_or(&self.tool);
+        let mut text = format!("[[rule]]\nname = {}\nwhy = {}\n", quote(name), quote(why));
+        text.extend((self.tool != SHELL_TOOL).then(|| format!("tool = {}\n", quote(&self.tool))));
+        text.extend(
+            (!self.commands.is_empty()).then(|| list("command", self.commands.iter().cloned().collect())),
+        );
+        for (key, paths) in &self.paths {
+            text += &list(&key.to_string(), paths.iter().map(|path| spell_path(path, variables)).collect());
+        }
+        text.extend(
+            self.hosts.iter().map(|(key, hosts)| list(&key.to_string(), hosts.iter().cloned().collect())),
+        );
+        text
+    }
+}
+
+/// `policy` with `rule` at its end, in its own line endings. No byte of it changes.
+pub fn add_rule(policy: &str, rule: &str) -> String {
+    let gap = if policy.is_empty() || policy.ends_with('\n') { "\n" } else { "\n\n" };
+    let addition = format!("{gap}{rule}");
+    policy.to_owned() + &if policy.contains("\r\n") { addition.replace('\n', "\r\n") } else { addition }
+}
+
+/// A path as a policy would spell it.
+pub fn spell_path(path: &Path, variables: &Variables) -> String {
+    let under = |(name, spelled): (&str, &str)| {
+        let rest = path.strip_prefix(variables.path(name)?).ok()?;
+        Some(Path::new(spelled).iter().chain(rest).collect::<PathBuf>())
+    };
+    let spelled = [("WORKSPACE", "$WORKSPACE"), ("HOME", "~")].into_iter().find_map(under);
+    spelled.as_deref().unwrap_or(path).display().to_string()
+}
+
+fn is_shared(folder: &Path, variables: &Variables) -> bool {
+    let holds = |name| variables.path(name).is_some_and(|inner| inner.starts_with(folder));
+    let below_home = variables.path("HOME").and_then(|home| folder.strip_prefix(home).ok());
+    match below_home {
+        _ if holds("HOME") || holds("WORKSPACE") => true,
+        Some(rest) => SHARED.iter().any(|shared| rest == Path::new(shared)),
+        // `/var/lib` and `/usr/local`, but not `/srv/data`.
+        None => {
+            folder.iter().count()
+                <= if folder.starts_with("/var") || folder.starts_with("/usr") { 3 } else { 2 }
+        }
+    }
+}
+
+/// The program and its subcommands; for an interpreter, all up to what it is to run.
+fn leading_words(words: &[String], variables: &Variables) -> String {
+    let Some((program, rest)) = words.split_first() else { return String::new() };
+    let name = program.rsplit('/').next().unwrap_or(program);
+    let is_subcommand = |word: &&String| {
+        word.starts_with(|c: char| c.is_ascii_lowercase())
+            && word.chars().all(|c| c.is_ascii_lowercase() || c == '-')
+    };
+    let count = if INTERPRETERS.iter().any(|known| ambit_policy::Glob::new(known).matches(name.as_bytes())) {
+        rest.iter().position(|word| !word.starts_with('-')).map_or(rest.len(), |at| at + 1)
+    } else {
+        // After most subcommands comes what they act on; after these, what they run.
+        let has_second = rest
+            .first()
+            .is_some_and(|first| ["run", "exec", "mod", "pip", "compose"].contains(&first.as_str()));
+        rest.iter().take(if has_second { 2 } else { 1 }).take_while(is_subcommand).count()
+    };
+    let program =
+        if program.contains('/') { spell_path(Path::new(program), variables) } else { program.clone() };
+    command_line(&[&[program], &rest[..count]].concat())
+}
+
+/// A TOML string that is also safe to print.
+fn quote(text: &str) -> String {
+    let escaped = |character: char| match character.to_string() {
+        text if text == "\"" || text == "\\" => format!("\\{text}"),
+        text if printable(&text) != text => format!("\\U{:08X}", u32::from(character)),
+        text => text,
+    };
+    format!("\"{}\"", text.chars().map(escaped).collect::<String>())
+}
