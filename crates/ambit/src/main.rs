@@ -54,7 +54,7 @@ fn dispatch(command: Command) -> failure::Outcome {
 }
 
 fn main() -> ExitCode {
-    ambit_sandbox::init(|_| 127);
+    ambit_sandbox::init(ambit_tools::helper);
     Cli::try_parse()
         .map_or_else(|error| error.exit(), |cli| dispatch(cli.command))
         .unwrap_or_else(failure::Failure::report)

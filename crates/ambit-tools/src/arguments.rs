@@ -1,0 +1,103 @@
+//! Reading a call's arguments: forgiving where the meaning is plain, and exact about what to correct.
+
+use ambit_protocol::{CallKind, ToolCall, clip};
+use serde_json::{Map, Value};
+
+/// The error of each method is a message for the model.
+pub(crate) struct Arguments(Map<String, Value>);
+
+impl Arguments {
+    pub fn parse(call: &ToolCall) -> Result<Self, String> {
+        let text = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
+        let name = &call.name;
+        match serde_json::from_str(text) {
+            Ok(Value::Object(fields)) => Ok(Self(fields)),
+            // Some small models encode the object twice.
+            Ok(Value::String(inner)) if inner.starts_with('{') => {
+                Self::parse(&ToolCall { arguments: inner, ..call.clone() })
+            }
+            Ok(_) => Err(format!("The arguments of {name} must be one JSON object. Call it again.")),
+            Err(error) => Err(format!("The arguments of {name} are not valid JSON: {error}. Call it again.")),
+        }
+    }
+
+    /// The value under the first of `names` that has one. Later names are those that other agents use.
+    pub fn get(&self, names: &[&str]) -> Option<&Value> {
+        names.iter().find_map(|name| self.0.get(*name).filter(|value| !value.is_null()))
+    }
+
+    pub fn text(&self, names: &[&str]) -> Result<Option<&str>, String> {
+        self.get(names)
+            .map(|value| value.as_str().ok_or_else(|| wrong(names[0], "a string", value)))
+            .transpose()
+    }
+
+    pub fn required_text(&self, names: &[&str]) -> Result<&str, String> {
+        self.text(names)?.ok_or_else(|| missing(names[0]))
+    }
+
+    /// A number that is not negative, also if it is written as `5.0` or `"5"`.
+    pub fn count(&self, name: &str) -> Result<Option<u64>, String> {
+        let read = |value: &Value| {
+            let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+            number
+                .filter(|number| *number >= 0.0)
+                .map(|number| number as u64)
+                .ok_or_else(|| wrong(name, "a number, 0 or more", value))
+        };
+        self.get(&[name]).map(read).transpose()
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool, String> {
+        self.get(&[name]).map_or(Ok(false), |value| {
+            let flag = value.as_bool().or_else(|| value.as_str()?.to_lowercase().parse().ok());
+            flag.ok_or_else(|| wrong(name, "true or false", value))
+        })
+    }
+
+    /// The script of `exec_command`, also if it comes as a list of words.
+    pub fn script(&self) -> Result<String, String> {
+        let value = self.get(&["cmd", "command"]).ok_or_else(|| missing("cmd"))?;
+        let words: Option<Vec<&str>> = match value {
+            Value::Array(words) => words.iter().map(Value::as_str).collect(),
+            other => other.as_str().map(|script| vec![script]),
+        };
+        let script = match &words.ok_or_else(|| wrong("cmd", "a string", value))?[..] {
+            [script] | ["bash" | "sh", "-c" | "-lc", script] => (*script).to_owned(),
+            words => words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "),
+        };
+        match script.trim() {
+            "" => Err("`cmd` is empty. Give the command to run.".into()),
+            _ if script.contains('\0') => {
+                Err("`cmd` holds a NUL character. Write it as $'\\0' or with printf.".into())
+            }
+            _ => Ok(script),
+        }
+    }
+}
+
+/// The patch of an `apply_patch` call, in whichever form it came.
+pub(crate) fn patch_text(call: &ToolCall) -> Result<String, String> {
+    let start = call.arguments.trim_start();
+    if start.starts_with("***") || (call.form == CallKind::Custom && !start.starts_with('{')) {
+        return Ok(call.arguments.clone());
+    }
+    Arguments::parse(call)?.required_text(&["input", "patch"]).map(String::from)
+}
+
+/// One word for a shell.
+pub(crate) fn quote(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:@+,%".contains(c)) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+pub(crate) fn missing(name: &str) -> String {
+    format!("The argument `{name}` is missing. Call the tool again with it.")
+}
+
+fn wrong(name: &str, kind: &str, found: &Value) -> String {
+    format!("The argument `{name}` must be {kind}, not {}.", clip(&found.to_string(), 80))
+}

@@ -1,0 +1,244 @@
+//! `exec_command` and `write_stdin`.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use ambit_patch::Heredoc;
+use ambit_protocol::{Activity, BYTES_PER_TOKEN, CallContext, Fact, Part, Status, ToolResult, text_of};
+
+use crate::Tools;
+use crate::arguments::{Arguments, missing, quote};
+use crate::facts::{facts_of, granted, not_started};
+use crate::helper::expand;
+use crate::session::{Launch, News, Session};
+
+/// Linux passes no longer argument to a program.
+const MAX_SCRIPT_BYTES: usize = 128_000;
+const MAX_SESSIONS: usize = 64;
+
+const SHORTEST_WAIT_MS: u64 = 250;
+const LONGEST_WAIT_MS: u64 = 300_000;
+
+/// Room for the lines before the output, and the note after it.
+const FRAME_BYTES: usize = 320;
+
+/// The commands that have outlived a call, by session ID.
+#[derive(Default)]
+pub(crate) struct Sessions(Mutex<(u64, BTreeMap<u64, Arc<Session>>)>);
+
+impl Sessions {
+    fn lock(&self) -> MutexGuard<'_, (u64, BTreeMap<u64, Arc<Session>>)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn add(&self, session: Arc<Session>) -> u64 {
+        let (last, sessions) = &mut *self.lock();
+        *last += 1;
+        sessions.insert(*last, session);
+        *last
+    }
+
+    fn make_room(&self) -> Result<(), String> {
+        let sessions = &mut self.lock().1;
+        if sessions.len() >= MAX_SESSIONS {
+            let ended = sessions.iter().find(|(_, session)| !session.is_running()).map(|(id, _)| *id);
+            let full =
+                || format!("{MAX_SESSIONS} commands are still running. End one with write_stdin first.");
+            sessions.remove(&ended.ok_or_else(full)?);
+        }
+        Ok(())
+    }
+
+    fn find(&self, arguments: &Arguments) -> Result<(u64, Arc<Session>), String> {
+        let id = arguments.count("session_id")?.ok_or_else(|| missing("session_id"))?;
+        let sessions = &self.lock().1;
+        sessions.get(&id).map(|session| (id, session.clone())).ok_or_else(|| {
+            let open: Vec<String> = sessions.keys().map(u64::to_string).collect();
+            let open = if open.is_empty() { "none".into() } else { open.join(", ") };
+            format!("There is no session {id}: it has ended, or never began. Open sessions: {open}.")
+        })
+    }
+}
+
+pub(crate) fn preview(arguments: &Arguments) -> Option<Activity> {
+    let script = arguments.script().ok()?;
+    ambit_patch::heredoc(&script).is_none().then(|| activity(&script, "", None, Status::InProgress))
+}
+
+fn activity(script: &str, output: &str, exit_code: Option<i32>, status: Status) -> Activity {
+    let command = format!("bash -c {}", quote(script));
+    Activity::CommandExecution { command, aggregated_output: output.into(), exit_code, status }
+}
+
+/// How long one call waits for a command, and how much of its output it shows.
+#[derive(Clone, Copy)]
+struct Look {
+    start: Instant,
+    wait: Duration,
+    max_bytes: usize,
+}
+
+impl Look {
+    fn new(arguments: &Arguments, default_wait_ms: u64, context: CallContext<'_>) -> Result<Self, String> {
+        let wait = arguments.count("yield_time_ms")?.unwrap_or(default_wait_ms);
+        let asked = arguments.count("max_output_tokens")?.filter(|tokens| *tokens > 0);
+        let asked = asked.and_then(|tokens| usize::try_from(tokens).ok()?.checked_mul(BYTES_PER_TOKEN));
+        let budget = context.max_output_tokens.saturating_mul(BYTES_PER_TOKEN).saturating_sub(FRAME_BYTES);
+        Ok(Self {
+            start: Instant::now(),
+            wait: Duration::from_millis(wait.clamp(SHORTEST_WAIT_MS, LONGEST_WAIT_MS)),
+            max_bytes: asked.map_or(budget, |asked| asked.min(budget)),
+        })
+    }
+}
+
+impl Tools {
+    pub(crate) fn exec_command(
+        &self,
+        arguments: &Arguments,
+        context: CallContext<'_>,
+    ) -> Result<ToolResult, String> {
+        let script = arguments.script()?;
+        let folder = expand(arguments.text(&["workdir", "cwd"])?.unwrap_or_default());
+        let cwd: PathBuf = self.cwd.join(folder).components().collect();
+        let mut result = match ambit_patch::heredoc(&script) {
+            Some(heredoc) => self.patch_then_run(&heredoc, cwd, arguments, context)?,
+            None => self.run_script(&script, &cwd, arguments, context)?,
+        };
+        if arguments.text(&["sandbox_permissions"])? == Some("require_escalated") {
+            let message = "Nothing runs outside the sandbox, so `require_escalated` changed nothing. If the command \
+                           needs more than the policy grants, tell the user which path or host.";
+            result.facts.push(Fact::Warning { message: message.into() });
+        }
+        Ok(result)
+    }
+
+    fn patch_then_run(
+        &self,
+        heredoc: &Heredoc<'_>,
+        cwd: PathBuf,
+        arguments: &Arguments,
+        context: CallContext<'_>,
+    ) -> Result<ToolResult, String> {
+        let cwd = heredoc.folder.map(|folder| cwd.join(folder)).unwrap_or(cwd);
+        let mut patched = self.apply_patch(heredoc.patch, &cwd, context);
+        if patched.is_error || heredoc.rest.is_empty() {
+            return Ok(patched);
+        }
+        // The patch has been applied, so the call cannot be run again after a question.
+        let unapproved = CallContext { approved: false, ..context };
+        let ran =
+            self.run_script(heredoc.rest, &cwd, arguments, unapproved).unwrap_or_else(ToolResult::error);
+        let text = format!(
+            "{}\nThe commands after the patch:\n{}",
+            text_of(&patched.content),
+            text_of(&ran.content)
+        );
+        patched.facts.extend(ran.facts);
+        Ok(ToolResult { content: vec![Part::Text(text)], is_error: ran.is_error, full: ran.full, ..patched })
+    }
+
+    fn run_script(
+        &self,
+        script: &str,
+        cwd: &Path,
+        arguments: &Arguments,
+        context: CallContext<'_>,
+    ) -> Result<ToolResult, String> {
+        if script.len() > MAX_SCRIPT_BYTES {
+            return Err(format!(
+                "`cmd` is too long: the limit is {MAX_SCRIPT_BYTES} bytes. Write files with apply_patch."
+            ));
+        }
+        let timeout_ms = arguments.count("timeout_ms")?.filter(|ms| *ms > 0);
+        // Whoever sets a timeout means to wait for it.
+        let look = Look::new(arguments, timeout_ms.map_or(10_000, |ms| ms.saturating_add(2000)), context)?;
+        self.sessions.make_room()?;
+        let (terminal, timeout) = (arguments.flag("tty")?, timeout_ms.map(Duration::from_millis));
+        let launch = Launch { script, cwd, terminal, timeout, approved: context.approved };
+        let session = match Session::start(&self.run, &launch) {
+            Ok(session) => Arc::new(session),
+            Err(error) => {
+                let result = not_started(error);
+                let status = if result.facts.is_empty() { Status::Failed } else { Status::Declined };
+                return Ok(ToolResult {
+                    activity: Some(activity(script, &text_of(&result.content), None, status)),
+                    ..result
+                });
+            }
+        };
+        let news = session.wait(look.wait, context);
+        let id = news.exit_code.is_none().then(|| self.sessions.add(session.clone()));
+        Ok(self.report(&session, id, news, look))
+    }
+
+    pub(crate) fn write_stdin(
+        &self,
+        arguments: &Arguments,
+        context: CallContext<'_>,
+    ) -> Result<ToolResult, String> {
+        let (id, session) = self.sessions.find(arguments)?;
+        let chars = arguments.text(&["chars"])?.unwrap_or_default();
+        let look = Look::new(arguments, if chars.is_empty() { 5000 } else { SHORTEST_WAIT_MS }, context)?;
+        let mut unread = 0;
+        match chars {
+            "" => {}
+            _ if session.has_terminal => unread = session.type_in(chars.as_bytes(), look.wait, context),
+            "\u{3}" => session.interrupt(),
+            _ => {
+                return Err(
+                    "This command has no input. Start it again with \"tty\": true to type into it.".into()
+                );
+            }
+        }
+        let news = session.wait(look.wait.saturating_sub(look.start.elapsed()), context);
+        if news.exit_code.is_some() {
+            self.sessions.lock().1.remove(&id);
+        }
+        let mut result = self.report(&session, Some(id), news, look);
+        if unread > 0 {
+            result.facts.push(Fact::Warning {
+                message: format!("The command did not take the last {unread} bytes of `chars`."),
+            });
+        }
+        Ok(result)
+    }
+
+    fn report(&self, session: &Session, id: Option<u64>, news: News, look: Look) -> ToolResult {
+        let News { output, exit_code, stopped } = news;
+        let (state, status) = match exit_code {
+            None => (format!("running with session ID {}", id.unwrap_or_default()), Status::InProgress),
+            Some(code) => (
+                format!("exited with code {code}"),
+                if code == 0 { Status::Completed } else { Status::Failed },
+            ),
+        };
+        let (tokens, shown) = (output.tokens(), output.show(look.max_bytes));
+        let mut hasher = DefaultHasher::new();
+        (&session.script, &shown.text).hash(&mut hasher);
+        let text = format!(
+            "Chunk ID: {:06x}\nWall time: {:.4} seconds\nProcess {state}\nOriginal token count: {tokens}\nOutput:\n{}{}",
+            hasher.finish() >> 40,
+            look.start.elapsed().as_secs_f64(),
+            shown.text,
+            stopped.map(|why| format!("\n[{why}]")).unwrap_or_default(),
+        );
+        let mut found = vec![Fact::Command { command: session.script.clone(), session: id, exit_code }];
+        found.extend(granted(session.rules()));
+        found.extend(facts_of(self.run.reports()));
+        if status == Status::Failed {
+            found.extend(facts_of(self.run.explain(&shown.text, &session.cwd)));
+        }
+        ToolResult {
+            content: vec![Part::Text(text)],
+            is_error: status == Status::Failed,
+            activity: Some(activity(&session.script, &shown.text, exit_code, status)),
+            full: shown.full,
+            facts: found,
+            asks: None,
+        }
+    }
+}

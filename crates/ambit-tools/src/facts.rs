@@ -1,0 +1,57 @@
+//! What the sandbox says, in the terms of the journal.
+
+use ambit_protocol::{Denial, Fact, Permission, ToolResult};
+use ambit_sandbox::{Error, Report};
+
+/// The facts that these reports state.
+pub fn facts_of(reports: impl IntoIterator<Item = Report>) -> Vec<Fact> {
+    let mut facts = Vec::new();
+    for report in reports {
+        match report {
+            Report::Denied(denial) | Report::Quarantined { denial, .. } => {
+                facts.push(denied(&denial));
+                facts.extend(
+                    denial.note.map(|note| Fact::Warning { message: format!("{}: {note}", denial.target) }),
+                );
+            }
+            other => facts.push(Fact::Warning { message: other.to_string() }),
+        }
+    }
+    facts
+}
+
+fn denied(denial: &ambit_sandbox::Denial) -> Fact {
+    Fact::Denied(Denial {
+        access: denial.access.name().into(),
+        target: denial.target.clone(),
+        source: denial.source.as_ref().map_or_else(|| "default".into(), ToString::to_string),
+        remedy: denial.remedy.clone(),
+        inferred: denial.inferred,
+    })
+}
+
+pub(crate) fn granted(rules: Vec<String>) -> Option<Fact> {
+    (!rules.is_empty()).then_some(Fact::Grant { rules })
+}
+
+/// The result of a call that the sandbox did not start.
+pub(crate) fn not_started(error: Error) -> ToolResult {
+    let refused = |denial: &ambit_sandbox::Denial| ToolResult {
+        facts: vec![denied(denial)],
+        ..ToolResult::error(format!("Nothing was run. {}", denial.note.as_deref().unwrap_or_default()))
+    };
+    match error {
+        Error::Forbidden(denial) => refused(&denial),
+        Error::Ask { reason, denial } => {
+            let (access, target) = (denial.access.name().into(), denial.target.clone());
+            ToolResult {
+                asks: Some(Permission { access, target, reason: reason.unwrap_or_default() }),
+                ..refused(&denial)
+            }
+        }
+        Error::Folder { .. } => {
+            ToolResult::error(format!("Nothing was run: {error}. Give a folder that exists."))
+        }
+        _ => ToolResult::error(format!("Nothing was run: {error}")),
+    }
+}

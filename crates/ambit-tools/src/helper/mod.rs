@@ -1,0 +1,121 @@
+//! The half of each file tool that runs inside the sandbox.
+//!
+//! It reads one [`Request`] from stdin and writes one [`Answer`] to stdout. It checks no path: whatever the
+//! kernel refuses comes back as an error.
+
+mod commit;
+mod patch;
+mod read;
+mod search;
+
+use std::ffi::OsString;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use ambit_protocol::{FileChange, Part};
+use nix::libc;
+use serde::{Deserialize, Serialize};
+
+use crate::capture::Shown;
+
+/// Paths are as the model gave them; relative ones start at the helper's folder.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    Read { path: String, offset: u64, limit: Option<u64>, max_bytes: usize },
+    Search { pattern: String, path: String, glob: Option<String>, limit: u64, max_bytes: usize },
+    Image { path: String },
+    Patch { text: String },
+}
+
+pub(crate) type Answer = Result<Done, Failure>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Done {
+    pub shown: Shown,
+    pub image: Option<Part>,
+    pub changes: Vec<FileChange>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Failure {
+    /// For the model.
+    pub message: String,
+    /// The access that failed, if the error is one that a sandbox can cause.
+    pub attempt: Option<(Use, OsString)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Use {
+    Read,
+    Write,
+}
+
+impl Failure {
+    fn io(what: Use, path: &Path, error: &io::Error) -> Self {
+        use libc::{EACCES, EBUSY, ENOENT, EPERM, EROFS, EXDEV};
+        let verb = if what == Use::Read { "read" } else { "write" };
+        let suspect = matches!(error.raw_os_error(), Some(EACCES | EBUSY | ENOENT | EPERM | EROFS | EXDEV));
+        let attempt = std::path::absolute(path).ok().filter(|_| suspect).map(|path| (what, path.into()));
+        Self { message: format!("cannot {verb} {}: {error}", path.display()), attempt }
+    }
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self { message, attempt: None }
+    }
+}
+
+/// The entry point to give to `ambit_sandbox::init`. Returns the exit code.
+pub fn helper(_arguments: &[OsString]) -> i32 {
+    let serve = || -> io::Result<()> {
+        let request = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
+        let mut stdout = io::stdout();
+        stdout.write_all(&serde_json::to_vec(&answer(request))?)?;
+        stdout.flush()
+    };
+    i32::from(serve().is_err())
+}
+
+fn answer(request: Request) -> Answer {
+    match request {
+        Request::Read { path, offset, limit, max_bytes } => {
+            read::text(&expand(&path), offset, limit, max_bytes)
+        }
+        Request::Search { pattern, path, glob, limit, max_bytes } => {
+            search::search(&pattern, &expand(&path), glob.as_deref(), limit, max_bytes)
+        }
+        Request::Image { path } => read::image(&expand(&path)),
+        Request::Patch { text } => patch::apply(&text),
+    }
+}
+
+/// A path with a leading `~` filled in, as a shell would.
+pub(crate) fn expand(path: &str) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ if path.is_empty() => ".".into(),
+        _ => path.into(),
+    }
+}
+
+/// Opens a regular file. A pipe or a device could block or never end, so it is refused.
+fn open_regular(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    let file = options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    match file.metadata()?.file_type() {
+        kind if kind.is_file() => Ok(file),
+        kind if kind.is_dir() => Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a folder")),
+        _ => Err(io::Error::other("it is not a regular file")),
+    }
+}
+
+/// The rest of a file of at most `max_mib` MiB.
+fn read_whole(file: &File, max_mib: u64) -> io::Result<Vec<u8>> {
+    let (mut bytes, limit) = (Vec::new(), max_mib << 20);
+    if file.metadata()?.len() > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!("it is larger than this tool's limit of {max_mib} MiB")));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,117 @@
+//! `read_file` and `view_image`.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::path::Path;
+
+use ambit_protocol::Part;
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::{Answer, Done, Failure, Use, open_regular, read_whole};
+use crate::capture::Capture;
+
+/// One call passes over no more text than this, after its offset.
+const MAX_TEXT_MIB: u64 = 64;
+
+/// Providers refuse larger images, and would then refuse every later request of the thread.
+const MAX_IMAGE_MIB: u64 = 5;
+
+/// Room for the advice that follows the text.
+const ADVICE_BYTES: usize = 120;
+
+pub(super) fn text(path: &Path, offset: u64, limit: Option<u64>, max_bytes: usize) -> Answer {
+    let read = || {
+        let source = match open_regular(path, File::options().read(true)) {
+            Err(error) if error.kind() == io::ErrorKind::IsADirectory => Box::new(listing(path)?),
+            opened => decoded(opened?)?,
+        };
+        lines(source, offset.max(1), limit.filter(|limit| *limit > 0).unwrap_or(u64::MAX), max_bytes)
+    };
+    read().map_err(|error| Failure::io(Use::Read, path, &error))
+}
+
+fn listing(folder: &Path) -> io::Result<impl BufRead + use<>> {
+    let line = |entry: fs::DirEntry| {
+        let slash = if entry.file_type().is_ok_and(|kind| kind.is_dir()) { "/" } else { "" };
+        format!("{}{slash}\n", entry.file_name().display())
+    };
+    let mut names = fs::read_dir(folder)?.map(|entry| entry.map(line)).collect::<io::Result<Vec<_>>>()?;
+    names.sort();
+    Ok(io::Cursor::new(names.concat()))
+}
+
+/// The file as UTF-8 with no byte order mark.
+fn decoded(file: File) -> io::Result<Box<dyn BufRead>> {
+    let mut reader = BufReader::with_capacity(64 << 10, file);
+    let start = reader.fill_buf()?;
+    let binary = start.iter().take(8 << 10).any(|byte| *byte == 0);
+    if start.starts_with("\u{feff}".as_bytes()) {
+        reader.consume(3);
+    } else if matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        reader.rewind()?;
+        if let Some(text) = ambit_patch::decode_utf16(&read_whole(reader.get_ref(), MAX_TEXT_MIB)?) {
+            return Ok(Box::new(io::Cursor::new(text.trim_start_matches('\u{feff}').to_owned())));
+        }
+        reader.rewind()?;
+    }
+    if binary {
+        let size = reader.get_ref().metadata()?.len();
+        let advice = "use view_image for a picture, or a command such as od";
+        return Err(io::Error::other(format!("it is a binary file of {size} bytes; {advice}")));
+    }
+    Ok(Box::new(reader))
+}
+
+fn lines(mut source: Box<dyn BufRead>, first: u64, limit: u64, max_bytes: usize) -> io::Result<Done> {
+    let mut passed = 0;
+    while passed + 1 < first && source.skip_until(b'\n')? > 0 {
+        passed += 1;
+    }
+    if first > 1 && source.fill_buf()?.is_empty() {
+        return Err(io::Error::other(format!("offset {first} is past its end; it has {passed} lines")));
+    }
+    let (mut capture, mut piece, mut taken) = (Capture::default(), Vec::new(), 0);
+    let mut bounded = source.take(MAX_TEXT_MIB << 20);
+    // In pieces, because one line may be the whole file.
+    while taken < limit && bounded.by_ref().take(64 << 10).read_until(b'\n', &mut piece)? > 0 {
+        if piece.ends_with(b"\r\n") {
+            piece.remove(piece.len() - 2);
+        }
+        taken += u64::from(piece.ends_with(b"\n"));
+        capture.push(&piece);
+        piece.clear();
+    }
+    let mut shown = capture.show(max_bytes.saturating_sub(ADVICE_BYTES));
+    if let Some((head, _)) = shown.text.split_once(" tokens truncated…").filter(|_| shown.full.is_some()) {
+        // The first line of `head` is the warning.
+        let cut = passed + head.matches('\n').count() as u64;
+        shown.text += &format!("\n[The cut starts in line {cut}. Read the middle with offset and limit.]");
+    } else if !bounded.into_inner().fill_buf()?.is_empty() {
+        shown.text += &format!("[More lines follow. Go on with offset {}.]", first + taken);
+    } else if shown.text.is_empty() {
+        shown.text = "[It is empty.]".into();
+    }
+    Ok(Done { shown, ..Done::default() })
+}
+
+pub(super) fn image(path: &Path) -> Answer {
+    let bytes = open_regular(path, File::options().read(true))
+        .and_then(|file| read_whole(&file, MAX_IMAGE_MIB))
+        .map_err(|error| Failure::io(Use::Read, path, &error))?;
+    let holds = |end: &[u8]| bytes.windows(end.len()).rev().any(|window| window == end);
+    let media_type = match bytes[..] {
+        [0x89, b'P', b'N', b'G', ..] if holds(b"IEND") => "image/png",
+        [0xff, 0xd8, 0xff, ..] if holds(b"\xff\xd9") => "image/jpeg",
+        [b'G', b'I', b'F', b'8', ..] => "image/gif",
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
+        _ => {
+            return Err(format!(
+                "{} is not a whole PNG, JPEG, GIF or WebP image; convert it first",
+                path.display()
+            )
+            .into());
+        }
+    };
+    let image = Part::Image { media_type: media_type.into(), data: BASE64_STANDARD.encode(&bytes) };
+    Ok(Done { image: Some(image), ..Done::default() })
+}

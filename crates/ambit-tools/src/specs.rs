@@ -1,0 +1,125 @@
+//! The tools as a model is told of them. Every request carries these words, so they are few.
+
+use ambit_protocol::ToolSpec;
+use serde_json::{Value, json};
+
+pub(crate) const APPLY_PATCH: &str = "apply_patch";
+pub(crate) const EXEC_COMMAND: &str = "exec_command";
+pub(crate) const READ_FILE: &str = "read_file";
+pub(crate) const SEARCH: &str = "search";
+pub(crate) const UPDATE_PLAN: &str = "update_plan";
+pub(crate) const VIEW_IMAGE: &str = "view_image";
+pub(crate) const WRITE_STDIN: &str = "write_stdin";
+
+const PATCH_FORMAT: &str = "Edits files: all of them or none. Format:
+*** Begin Patch
+*** Add File: PATH
++each line
+*** Update File: PATH
+*** Move to: PATH (optional)
+@@ a line above the change, such as its function (optional)
+ context, about three lines
+-old line
++new line
+*** Delete File: PATH
+*** End Patch
+Start each further chunk with @@, in file order. No line numbers.";
+
+/// The built-in tools, sorted by name.
+pub fn specs() -> Vec<ToolSpec> {
+    let wait = about("number", "How long to wait for the end, in ms");
+    let step = json!({ "step": plain("string"), "status": { "type": "string", "enum": ["pending", "in_progress", "completed"] } });
+    vec![
+        ToolSpec {
+            grammar: Some(ambit_patch::GRAMMAR.to_owned()),
+            ..spec(
+                APPLY_PATCH,
+                PATCH_FORMAT,
+                json!({ "input": about("string", "The whole patch") }),
+                &["input"],
+            )
+        },
+        spec(
+            EXEC_COMMAND,
+            "Runs a bash script in the sandbox. One that outlasts the wait (10 s by default) goes on, and you \
+             get a session ID for write_stdin.",
+            json!({
+                "cmd": plain("string"),
+                "workdir": plain("string"),
+                "tty": about("boolean", "Use a terminal, so that write_stdin can type. Otherwise stdin is empty"),
+                "yield_time_ms": wait,
+                "timeout_ms": about("number", "Stop the command after this long"),
+                "max_output_tokens": plain("number"),
+            }),
+            &["cmd"],
+        ),
+        spec(
+            READ_FILE,
+            "Reads a text file, or lists a folder.",
+            json!({
+                "path": plain("string"),
+                "offset": about("number", "First line, from 1"),
+                "limit": about("number", "Number of lines"),
+            }),
+            &["path"],
+        ),
+        spec(
+            SEARCH,
+            "Finds lines that match a regular expression, in files that git does not ignore.",
+            json!({
+                "pattern": about("string", "Empty lists the files. (?i) ignores case"),
+                "path": about("string", "File or folder"),
+                "glob": about("string", "Such as *.rs"),
+                "limit": about("number", "Most results; 200 by default"),
+            }),
+            &["pattern"],
+        ),
+        spec(
+            UPDATE_PLAN,
+            "Replaces your plan for a task of several steps. At most one step is in_progress.",
+            json!({
+                "plan": { "type": "array", "items": object(step, &["step", "status"]) },
+                "explanation": plain("string"),
+            }),
+            &["plan"],
+        ),
+        spec(
+            VIEW_IMAGE,
+            "Shows you a PNG, JPEG, GIF or WebP file.",
+            json!({ "path": plain("string") }),
+            &["path"],
+        ),
+        spec(
+            WRITE_STDIN,
+            "Types into a running command, and returns its new output.",
+            json!({
+                "session_id": plain("number"),
+                "chars": about("string", "Empty only waits. \\u0003 interrupts"),
+                "yield_time_ms": wait,
+                "max_output_tokens": plain("number"),
+            }),
+            &["session_id"],
+        ),
+    ]
+}
+
+fn spec(name: &str, description: &str, properties: Value, required: &[&str]) -> ToolSpec {
+    ToolSpec {
+        name: name.into(),
+        description: description.into(),
+        parameters: object(properties, required),
+        grammar: None,
+    }
+}
+
+fn object(properties: Value, required: &[&str]) -> Value {
+    json!({ "type": "object", "properties": properties, "required": required })
+}
+
+fn plain(kind: &str) -> Value {
+    json!({ "type": kind })
+}
+
+fn about(kind: &str, description: &str) -> Value {
+    json!({ "type": kind, "description": description })
+}
