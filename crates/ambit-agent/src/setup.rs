@@ -32,7 +32,7 @@ pub struct Setup {
     /// The policy that the toolboxes enforce.
     pub policy: Policy,
     /// Its base grant.
-    pub grant: Grant,
+    pub grant: Arc<Grant>,
     /// Where things are.
     pub folders: Folders,
     /// The guards of each turn.

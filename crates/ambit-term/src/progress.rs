@@ -7,6 +7,7 @@ use ambit_agent::Frontend;
 use ambit_protocol::{Activity, ActivityItem, ChangeKind, Delta, Event, Status, one_line};
 use anstyle::{AnsiColor, Style};
 
+use crate::text::script;
 use crate::{count, harmless, usage_line};
 
 const PLAIN: Style = Style::new();
@@ -36,6 +37,11 @@ impl Progress {
     /// Progress with colours or without.
     pub fn new(color: bool) -> Self {
         Self { color, streaming: None, streamed: false, heading: String::new(), running: HashSet::new() }
+    }
+
+    /// Shows a line that is no event.
+    pub fn note(&mut self, text: &str) {
+        self.line(DIM, text);
     }
 
     fn write(&self, style: Style, text: &str) {
@@ -85,7 +91,7 @@ impl Progress {
                 if *status == Status::InProgress && self.running.contains(id) {
                     return;
                 }
-                self.head(id, &format!("$ {}", one_line(&command.trim().replace('\n', " ⏎ "), LINE_CHARS)));
+                self.head(id, &format!("$ {}", one_line(&script(command).trim().replace('\n', " ⏎ "), LINE_CHARS)));
                 self.tail(aggregated_output);
                 match (status, exit_code) {
                     (Status::InProgress, _) if matches!(event, Event::ItemStarted { .. }) => {}

@@ -23,6 +23,13 @@ pub(crate) fn is_harmful(c: char) -> bool {
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// A command as the model wrote it, without the `bash -c '…'` that events put around it.
+pub(crate) fn script(command: &str) -> String {
+    let Some(word) = command.strip_prefix("bash -c ") else { return command.to_owned() };
+    let quoted = word.strip_prefix('\'').and_then(|word| word.strip_suffix('\''));
+    quoted.map_or_else(|| word.to_owned(), |script| script.replace(r"'\''", "'"))
+}
+
 /// A number with its thousands marked.
 pub fn count(number: u64) -> String {
     match number / 1000 {
@@ -51,6 +58,11 @@ mod tests {
         assert_eq!(harmless("a\x1b[2Jb\rc\u{9b}\u{202e}d\r\n"), "a\\u{1b}[2Jb\\rc\\u{9b}\\u{202e}d\n");
         let honest = "می\u{200c}خواهم\t👩\u{200d}💻\n";
         assert_eq!(harmless(honest), honest);
+    }
+
+    #[test]
+    fn the_shell_wrapper_comes_off() {
+        assert_eq!([r"bash -c 'echo '\''a'\'''", "bash -c ls", "ls"].map(script), ["echo 'a'", "ls", "ls"]);
     }
 
     #[test]
