@@ -91,7 +91,10 @@ impl Progress {
                 if *status == Status::InProgress && self.running.contains(id) {
                     return;
                 }
-                self.head(id, &format!("$ {}", one_line(&script(command).trim().replace('\n', " ⏎ "), LINE_CHARS)));
+                self.head(
+                    id,
+                    &format!("$ {}", one_line(&script(command).trim().replace('\n', " ⏎ "), LINE_CHARS)),
+                );
                 self.tail(aggregated_output);
                 match (status, exit_code) {
                     (Status::InProgress, _) if matches!(event, Event::ItemStarted { .. }) => {}

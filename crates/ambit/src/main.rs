@@ -2,6 +2,7 @@
 
 mod config;
 mod context;
+mod exec;
 mod failure;
 mod log;
 mod models;
@@ -25,6 +26,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Take one turn, with no questions
+    Exec(Box<exec::Args>),
     /// Check, explain, test, compare and write policies
     Policy(policy::Args),
     /// Review this repository's policy and config, and put them in force
@@ -43,6 +46,7 @@ enum Command {
 
 fn dispatch(command: Command) -> failure::Outcome {
     match command {
+        Command::Exec(args) => exec::main(*args),
         Command::Policy(args) => policy::main(args),
         Command::Trust(args) => trust::main(args),
         Command::Run(args) => run::main(args),

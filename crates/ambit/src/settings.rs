@@ -35,7 +35,6 @@ fn trusts(state: &Path, workspace: &Path, content: &[u8]) -> bool {
 }
 
 /// The model that the config names, or else one that is found.
-#[allow(dead_code)]
 pub async fn connect(config: &Config) -> Result<Model, Failure> {
     ambit_transport::connect(&config.read().or_exit(USAGE)?).await.or_else(with_exit_code)
 }

@@ -1,0 +1,107 @@
+//! What the user hands in: the prompt, piped text, pictures and a schema.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use ambit_agent::{Frontend, decode_text, warn};
+use ambit_protocol::Part;
+use anyhow::{Context, Result, bail, ensure};
+use base64::Engine;
+use nix::poll::{PollFd, PollFlags, poll};
+use serde_json::Value;
+
+/// How long a pipe may stay silent before it is taken for one that was left open by accident.
+const SILENCE_MS: u16 = 3_000;
+/// More than any context window holds, and the most that providers take of one picture.
+const MAX_BYTES: u64 = 20 << 20;
+
+/// The prompt: the argument, or standard input, or the one followed by the other.
+pub fn prompt(argument: Option<String>, frontend: &mut dyn Frontend) -> Result<String> {
+    let from_terminal = io::stdin().is_terminal();
+    let text = match argument {
+        None if from_terminal => {
+            bail!("there is no prompt; give one, as in `ambit exec \"fix the failing test\"`")
+        }
+        Some(text) if text != "-" && from_terminal => text,
+        Some(text) if text != "-" => match piped(frontend)? {
+            piped if piped.trim().is_empty() => text,
+            piped => format!("{text}\n\n<stdin>\n{}\n</stdin>", piped.trim_end_matches('\n')),
+        },
+        _ => decode_text(&read_bounded(io::stdin()).context("cannot read the prompt from standard input")?),
+    };
+    ensure!(!text.trim().is_empty(), "the prompt is empty; give one as an argument or on standard input");
+    Ok(text)
+}
+
+fn piped(frontend: &mut dyn Frontend) -> Result<String> {
+    if !has_input() {
+        warn(frontend, "nothing came on standard input within 3 s, so it is passed over".into());
+        return Ok(String::new());
+    }
+    let bytes = read_bounded(Patient { frontend: Some(frontend) }).context("cannot read standard input")?;
+    Ok(decode_text(&bytes))
+}
+
+fn has_input() -> bool {
+    let stdin = io::stdin();
+    // After an error, the read itself will say what is wrong.
+    poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], SILENCE_MS) != Ok(0)
+}
+
+/// Standard input that has begun. A build that pauses will go on, so it is waited for, but not in silence.
+struct Patient<'a> {
+    frontend: Option<&'a mut dyn Frontend>,
+}
+
+impl Read for Patient<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(frontend) = self.frontend.take_if(|_| !has_input()) {
+            warn(frontend, "waiting for the rest of standard input".into());
+        }
+        // Not through `Stdin`, whose buffer `poll` cannot see.
+        Ok(nix::unistd::read(io::stdin(), buffer)?)
+    }
+}
+
+fn read_bounded(source: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over the limit of {} MiB", MAX_BYTES >> 20);
+    Ok(bytes)
+}
+
+/// The pictures that one `--image` names: a file, or several with commas between them.
+pub fn images(argument: &Path) -> Result<Vec<Part>> {
+    match argument.to_str().filter(|_| !argument.exists()) {
+        Some(list) => list.split(',').map(|path| image(Path::new(path))).collect(),
+        None => Ok(vec![image(argument)?]),
+    }
+}
+
+fn image(path: &Path) -> Result<Part> {
+    let read = || {
+        let bytes = read_bounded(File::open(path)?)?;
+        let media_type = match bytes[..] {
+            [0x89, b'P', b'N', b'G', ..] => "image/png",
+            [0xFF, 0xD8, 0xFF, ..] => "image/jpeg",
+            [b'G', b'I', b'F', b'8', ..] => "image/gif",
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
+            _ => bail!("it is not a PNG, JPEG, GIF or WebP file"),
+        };
+        let data = base64::engine::general_purpose::STANDARD.encode(bytes);
+        Ok(Part::Image { media_type: media_type.into(), data })
+    };
+    read().with_context(|| format!("cannot attach the image {}", path.display()))
+}
+
+/// The JSON Schema in a file.
+pub fn schema(path: &Path) -> Result<Value> {
+    let read = || {
+        let schema: Value = serde_json::from_str(&decode_text(&read_bounded(File::open(path)?)?))?;
+        ensure!(schema.is_object(), "a JSON Schema is an object, such as {{\"type\": \"object\"}}");
+        Ok(schema)
+    };
+    read().with_context(|| format!("cannot use {} as the output schema", path.display()))
+}

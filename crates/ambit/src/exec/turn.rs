@@ -1,0 +1,103 @@
+//! Taking one turn in a process that ends with it: signals in, answer and exit code out.
+
+use std::cell::Cell;
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use ambit_agent::{Agent, Control, Error, Frontend, Opening, Setup, Start, Task, describe};
+use ambit_protocol::{Ending, Origin, Role};
+use anyhow::anyhow;
+use clap::ColorChoice;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::failure::{Failure, OrExit, Outcome, USAGE};
+
+/// The exit code of a turn that a guard stopped.
+const GUARDED: u8 = 3;
+
+/// A turn that has ended, well or not.
+pub struct Ended {
+    /// The model's last message, if the turn completed with one.
+    pub answer: Option<String>,
+    ending: Ending,
+    /// The thread, unless it is gone.
+    id: Option<String>,
+    /// 128 plus the number of the signal that interrupted it.
+    signal_code: u8,
+}
+
+/// Whether to colour standard error.
+pub fn colors(choice: ColorChoice) -> bool {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    match choice {
+        ColorChoice::Auto => {
+            io::stderr().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
+        }
+        choice => choice == ColorChoice::Always,
+    }
+}
+
+/// Opens a thread and takes a turn in it. Ctrl+C, SIGTERM and SIGHUP interrupt the turn.
+pub async fn take_turn(
+    setup: Setup,
+    opening: Opening,
+    start: Start,
+    ephemeral: bool,
+    frontend: &mut dyn Frontend,
+) -> Result<Ended, Failure> {
+    let [interrupt, terminate, hang_up] =
+        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
+    let (mut interrupt, mut terminate, mut hang_up) = (interrupt?, terminate?, hang_up?);
+    let (sender, mut controls) = mpsc::unbounded_channel();
+    let signal_code = Cell::new(0);
+    let signals = async {
+        signal_code.set(tokio::select! {
+            _ = interrupt.recv() => 130,
+            _ = terminate.recv() => 143,
+            _ = hang_up.recv() => 129,
+        });
+        let _ = sender.send(Control::Interrupt);
+        std::future::pending().await
+    };
+
+    let wants_answer = matches!(opening.task, Task::Message(_));
+    let agent = Agent::open(setup, start, ephemeral, frontend);
+    let is_mistake = matches!(agent, Err(Error::Journal(ambit_journal::Error::NoSuchTurn { .. })));
+    let mut agent = agent.or_exit(if is_mistake { USAGE } else { 1 })?;
+    let ending = tokio::select! {
+        biased;
+        never = signals => never,
+        ending = agent.turn(opening, frontend, &mut controls) => ending?,
+    };
+    let reply =
+        agent.thread().window().entries().iter().rev().take_while(|entry| entry.origin == Origin::Model);
+    let answer = reply.map(|entry| &entry.item).find(|item| item.role() == Some(Role::Assistant));
+    Ok(Ended {
+        answer: answer
+            .filter(|_| wants_answer && ending == Ending::Completed)
+            .map(|item| item.text().into_owned()),
+        ending,
+        id: (!ephemeral).then(|| agent.id().to_owned()),
+        signal_code: signal_code.get(),
+    })
+}
+
+impl Ended {
+    /// Whether the model came to an answer.
+    pub fn completed(&self) -> bool {
+        self.ending == Ending::Completed
+    }
+
+    /// The exit code, and the message that goes with it.
+    pub fn outcome(&self) -> Outcome {
+        let code = match &self.ending {
+            Ending::Completed => return Ok(ExitCode::SUCCESS),
+            Ending::Failed { message } => return Err(anyhow!("{message}").into()),
+            Ending::Guarded { .. } => GUARDED,
+            Ending::Interrupted => self.signal_code,
+        };
+        let next = self.id.as_ref().map(|id| format!("; go on with `ambit exec resume {id} PROMPT`"));
+        Err(anyhow!("{}{}", describe(&self.ending), next.unwrap_or_default())).or_exit(code)
+    }
+}

@@ -1,0 +1,170 @@
+//! The three ways to compact, and what survives them.
+
+use ambit_testkit::{Reply, Request, Server, call, json, patch, say, shell};
+
+use crate::common::{asks_for_summary, assert_extends, assert_has, assert_well_formed, world};
+
+const SMALL: &str = "model_context_window = 8000";
+
+fn methods(outcome: &ambit_testkit::Outcome) -> Vec<String> {
+    outcome
+        .events_of("context.compacted")
+        .iter()
+        .map(|event| event["method"].as_str().unwrap().into())
+        .collect()
+}
+
+fn too_long() -> Reply {
+    Reply::error(400, "context_length_exceeded", "too long")
+}
+
+/// Works through a plan, then fills the window until it has been compacted.
+fn work(request: &Request) -> Reply {
+    assert_well_formed(request);
+    match request.step {
+        _ if request.text().contains("<ledger>") => say("done").into(),
+        0 => Reply::items(vec![
+            call("update_plan", json!({"plan": [{"step": "tune the cache", "status": "in_progress"}]})),
+            patch("*** Add File: made.txt\n+one"),
+            shell("echo building; echo \"error: no $((6 * 7))\"; exit 7"),
+            call("exec_command", json!({"cmd": "sleep 600", "yield_time_ms": 250})),
+        ]),
+        step => shell(&format!("seq {step}001 {step}500")).into(),
+    }
+}
+
+#[track_caller]
+fn assert_survivors(request: &Request) {
+    for part in [
+        "<permissions>",
+        "house rules",
+        "never touch main",
+        "[in progress] tune the cache",
+        "made.txt",
+        "exit 7 (item",
+        "error: no 42",
+        ": `sleep 600`",
+        "`recall`",
+    ] {
+        assert_has(request.text(), part);
+    }
+    assert!(request.raw.len() / 4 < 6_000 && !request.outputs().is_empty());
+}
+
+#[test]
+fn a_summary_is_asked_for_by_appending() {
+    let server =
+        Server::start(
+            |request| if asks_for_summary(request) { say("All is well.").into() } else { work(request) },
+        );
+    let world = world(&server, SMALL);
+    let outcome =
+        world.write("AGENTS.md", "house rules").run(&["exec", "--json", "never touch main"]).success();
+    assert_eq!(methods(&outcome), ["summary"]);
+    assert_eq!((outcome.events_of("cache.broken").len(), outcome.items("agent_message").len()), (1, 1));
+    let requests = server.requests();
+    let (last, earlier) = requests.split_last().unwrap();
+    earlier.windows(2).for_each(|pair| assert_extends(&pair[0], &pair[1]));
+    assert!(earlier.iter().all(|request| request.raw.len() / 4 < 8_000));
+    assert_has(last.text(), "All is well.");
+    assert_survivors(last);
+}
+
+#[test]
+fn without_a_summary_the_history_is_cut() {
+    for failure in [Reply::error(500, "server_error", "oops"), shell("touch ran").into(), too_long()] {
+        let server = Server::start(
+            move |request| if asks_for_summary(request) { failure.clone() } else { work(request) },
+        );
+        let world = world(&server, SMALL);
+        let outcome =
+            world.write("AGENTS.md", "house rules").run(&["exec", "--json", "never touch main"]).success();
+        assert_eq!(methods(&outcome), ["cut"]);
+        assert_survivors(&server.last());
+        assert!(!world.workspace.join("ran").exists());
+    }
+}
+
+#[test]
+fn the_providers_item_is_sent_back_unchanged_also_after_a_resume() {
+    let item = json!({"type": "compaction", "id": "cmp_1", "encrypted_content": "sealed"});
+    let output = json!({"object": "response.compaction", "output": [item]});
+    let server = Server::any_route(move |request| match request.path.as_str() {
+        "/v1/responses/compact" => Reply::json(output.clone()),
+        _ => work(request),
+    });
+    let world = world(&server, SMALL);
+    let outcome =
+        world.write("AGENTS.md", "house rules").run(&["exec", "--json", "never touch main"]).success();
+    assert_eq!(methods(&outcome), ["endpoint"]);
+    let compacted = server.last();
+    assert!(compacted.input().contains(&item));
+    assert_survivors(&compacted);
+
+    world.run(&["exec", "resume", "--last", "go on"]).success();
+    assert_extends(&compacted, &server.last());
+    assert_has(&server.last().messages("developer").concat(), "ended when ambit last exited:\nsession");
+}
+
+#[test]
+fn a_context_length_error_is_recovered_from() {
+    // The config promises far more than the server has.
+    let server = Server::start(|request| match request {
+        _ if request.raw.len() > 30_000 => too_long(),
+        _ if asks_for_summary(request) => say("All is well.").into(),
+        _ => work(request),
+    });
+    let world = world(&server, "");
+    let outcome =
+        world.write("AGENTS.md", "house rules").run(&["exec", "--json", "never touch main"]).success();
+    assert_eq!(methods(&outcome), ["summary"]);
+    assert_survivors(&server.last());
+}
+
+#[test]
+fn a_server_that_refuses_everything_cannot_make_it_spin() {
+    let server = Server::start(|request| if request.step < 3 { work(request) } else { too_long() });
+    let outcome = world(&server, "").run(&["exec", "go"]).exits(1);
+    assert_has(&outcome.stderr, "no compaction can make the request fit");
+    assert!(server.requests().len() <= 10);
+}
+
+#[test]
+fn a_thread_is_compacted_on_demand() {
+    let server = Server::replies([shell("seq 100 900"), say("done"), say("All is well."), say("again")]);
+    let world = world(&server, "");
+    world.run(&["exec", "count"]).success();
+    let outcome = world.run(&["exec", "compact", "--last"]).success();
+    assert_eq!(outcome.stdout, "");
+    assert_has(&outcome.stderr, "compacted with a summary");
+    world.run(&["exec", "resume", "--last", "more"]).success();
+    assert!(server.last().outputs().is_empty());
+    assert_has(&server.last().messages("user").concat(), "All is well.");
+}
+
+#[test]
+fn recall_finds_and_pages_output_that_was_cut() {
+    let server = Server::start(|request| {
+        let output = request.outputs().pop().unwrap_or_default();
+        let number =
+            |after| output.split_once(after).unwrap().1.split(|c: char| !c.is_ascii_digit()).next().unwrap();
+        match request.step {
+            0 => shell("seq 50000; echo needle-$((6 * 7)); seq 50000"),
+            1 => {
+                assert!(!output.contains("needle-42") && number("full output as item ") == "5", "{output}");
+                call("recall", json!({"query": "NEEDLE-4"}))
+            }
+            2 => call("recall", json!({"item": number("item "), "offset": number("offset ")})),
+            3 => call("recall", json!({"item": 5.0, "offset": number("with offset ")})),
+            _ => say("done"),
+        }
+    });
+    world(&server, "").run(&["exec", "go"]).success();
+    let outputs = server.last().outputs();
+    assert!(outputs[1].starts_with("Matches: 1,"), "{}", outputs[1]);
+    let page =
+        |output: &str| output.split_once(":\n").unwrap().1.rsplit_once("\n[For more").unwrap().0.to_owned();
+    let whole: String = (1..=50_000).map(|n| format!("{n}\n")).collect();
+    let pages = page(&outputs[2]) + &page(&outputs[3]);
+    assert!(pages.len() == 80_000 && format!("needle-42\n{whole}").starts_with(&pages));
+}

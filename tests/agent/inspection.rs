@@ -1,0 +1,66 @@
+//! `ambit log` and `ambit context`.
+
+use ambit_testkit::{Server, World, say, shell};
+
+use crate::common::{asks_for_summary, assert_has, thread_id, world};
+
+/// A thread whose first output was cut and then compacted away.
+fn compacted_thread() -> (Server, World, String) {
+    let server = Server::start(|request| match request.step {
+        _ if asks_for_summary(request) => say("All is well."),
+        _ if request.text().contains("<ledger>") => say("the end\x1b[2J"),
+        0 => shell("seq 5000; echo port-$((6 * 7)); seq 5000"),
+        step => shell(&format!("seq {step}001 {step}500")),
+    });
+    let world = world(&server, "model_context_window = 8000");
+    let id = thread_id(&world.run(&["exec", "--json", "find the port"]).success());
+    (server, world, id)
+}
+
+#[test]
+fn log_lists_shows_searches_and_verifies() {
+    let (_server, world, id) = compacted_thread();
+    let log = |arguments: &[&str]| world.run(&[&["log"], arguments].concat());
+    let listed = log(&[]).success().stdout;
+    assert!(listed.starts_with(&id) && listed.ends_with("find the port\n"), "{listed}");
+    assert_eq!(log(&["list", "--json"]).events()[0]["id"], id);
+    for part in [
+        "[3] user\n    find the port\n",
+        "[4] call exec_command",
+        "-- compacted",
+        "the end\\u{1b}[2J",
+        "ended: completed",
+    ] {
+        assert_has(&log(&["show"]).success().stdout, part);
+    }
+    assert_eq!(log(&["show", &id, "--json"]).events()[1]["record"]["policy"], "workspace");
+    assert_has(&log(&["show", "--last", "--item", "5"]).stdout, "5000\nport-42\n1\n");
+    assert_eq!(log(&["search", "PORT-42"]).success().stdout, format!("{id} [5] output: port-42\n"));
+    log(&["search", "port-43"]).exits(1);
+    assert_has(&log(&["verify"]).success().stdout, ": ok, ");
+    world.write(world.state.join(format!("threads/{id}/5.txt")), "port-43");
+    assert_has(&log(&["verify", &id]).exits(1).stdout, "missing or changed");
+}
+
+#[test]
+fn context_shows_what_the_model_holds_and_was_sent() {
+    let (server, world, id) = compacted_thread();
+    let context = |arguments: &[&str]| world.run(&[&["context"], arguments].concat()).success().stdout;
+    for part in ["[####", "of 8,000 tokens", "find the port", "ledger", "with a summary", "dropped items 4-"]
+    {
+        assert_has(&context(&[]), part);
+    }
+    assert_has(&context(&[&id, "--dropped"]), "seq 5000; echo port");
+    for (text, verdict) in
+        [("Find the port", "in view"), ("port-42", "only in the journal"), ("port-43", "never seen")]
+    {
+        assert!(context(&["--find", text]).starts_with(verdict), "{text}");
+    }
+    assert!(context(&["--step", "1", "--find", "port-42"]).starts_with("never seen"));
+
+    for (step, request) in (1..).zip(server.requests().iter().filter(|request| !asks_for_summary(request))) {
+        assert_eq!(context(&["--request", "--step", &format!("{step}")]), request.text());
+    }
+    assert_eq!(context(&["--request"]), server.last().text());
+    assert_has(&world.run(&["context", "--step", "99"]).exits(2).stderr, "there is no step 99");
+}

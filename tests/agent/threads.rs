@@ -1,0 +1,114 @@
+//! Journals: resuming, forking, and living through damage.
+
+use std::fs;
+
+use ambit_testkit::{Reply, Server, say, shell, wait_until};
+use nix::sys::signal::Signal;
+
+use crate::common::{Live, assert_extends, assert_has, assert_well_formed, journal, thread_id, world};
+
+#[test]
+fn a_call_in_flight_at_a_crash_is_reported_and_not_run_again() {
+    let server = Server::replies([shell("echo ran >> count; sleep 600"), say("done")]);
+    let world = world(&server, "");
+    let mut live = Live::start(world.ambit(&["exec", "--json", "go"]));
+    let id = live.until("thread.started")["thread_id"].as_str().unwrap().to_owned();
+    wait_until("the command runs", || {
+        fs::read(world.workspace.join("count")).is_ok_and(|text| !text.is_empty())
+    });
+
+    assert_has(
+        &world.run(&["exec", "resume", &id, "me too"]).exits(1).stderr,
+        "in use by another ambit process",
+    );
+    live.end_with(Signal::SIGKILL);
+
+    world.run(&["exec", "resume", &id, "go on"]).success();
+    assert_has(&server.last().last_output(), "outcome is unknown");
+    assert_eq!(world.read("count"), "ran\n");
+    assert!(!server.last().text().contains("me too"));
+}
+
+#[test]
+fn a_thread_resumes_whichever_line_is_damaged() {
+    let server = Server::start(|request| match request.step {
+        0 | 1 => vec![shell("echo a"), shell("echo b")],
+        _ => vec![say("done")],
+    });
+    let world = world(&server, "");
+    let id = thread_id(&world.run(&["exec", "--json", "go"]).success());
+    let whole = world.read(journal(&world, &id));
+    for number in 1..=whole.lines().count() {
+        let damage = |(at, line): (usize, &str)| {
+            if at + 1 == number { line.replacen(':', ";", 4) } else { line.into() }
+        };
+        let damaged: String = whole.split_inclusive('\n').enumerate().map(damage).collect();
+        world.write(journal(&world, &id), &damaged);
+        let outcome = world.run(&["exec", "resume", "--last", "go on"]).success();
+        assert_has(&outcome.stderr, &format!("line {number} is damaged"));
+        assert_well_formed(&server.last());
+        assert_has(server.last().text(), "<permissions>");
+        assert!(server.last().tools().contains(&"exec_command"));
+        assert!(server.last().body()["prompt_cache_key"] == id, "line {number}");
+        assert!(world.read(journal(&world, &id)).starts_with(&damaged));
+        assert_eq!(
+            world.run(&["log", "verify", &id]).exits(1).stdout,
+            format!("{id}: line {number} is damaged\n")
+        );
+    }
+}
+
+#[test]
+fn a_full_disk_stops_the_turn_before_anything_runs_unrecorded() {
+    let server = Server::start(|request| match request.text().contains("wrap up") {
+        true => vec![say("done")],
+        false => vec![say(&"long ".repeat(8_000)), shell(&format!("touch ran-{}", request.step))],
+    });
+    let world = world(&server, "");
+    // A limit on file size makes a write fail part-way through, as a full disk does.
+    let script =
+        format!("trap '' XFSZ; ulimit -f 300; exec '{}' exec --json go", env!("CARGO_BIN_EXE_ambit"));
+    let outcome = world.sh(&script).exits(1);
+    assert_has(&outcome.stderr, "ambit exec resume");
+    assert_eq!(outcome.events().last().unwrap()["type"], "turn.failed");
+    let last = server.last();
+    let ran = |step: usize| world.workspace.join(format!("ran-{step}")).exists();
+    assert!(ran(last.step - 1) && !ran(last.step));
+
+    assert_has(&world.run(&["exec", "resume", "--last", "wrap up"]).success().stderr, "is torn");
+    assert_extends(&last, &server.last());
+}
+
+#[test]
+fn a_fork_shares_the_past_and_nothing_else() {
+    let server = Server::start(|request| Reply::from(say(&format!("answer {}", request.step))));
+    let world = world(&server, "");
+    let id = thread_id(&world.run(&["exec", "--json", "one"]).success());
+    world.run(&["exec", "resume", &id[..30], "two"]).success();
+    let before = world.read(journal(&world, &id));
+
+    let fork = thread_id(&world.run(&["exec", "--json", "fork", "--turn", "1", &id, "instead"]).success());
+    assert_ne!(fork, id);
+    assert_extends(&server.requests()[0], &server.last());
+    assert_eq!(server.last().messages("user")[1..], ["one", "instead"]);
+    assert_has(&world.run(&["exec", "fork", "--turn", "3", &id, "go"]).exits(2).stderr, "has 2 turns");
+
+    world.run(&["exec", "--ephemeral", "resume", &id, "aside"]).success();
+    assert_eq!(server.last().messages("user")[1..], ["one", "two", "aside"]);
+    assert_eq!(world.read(journal(&world, &id)), before);
+    assert_eq!(world.sh("cd \"$AMBIT_HOME\" && find . -name '*.jsonl'").stdout.lines().count(), 2);
+    world.run(&["log", "verify"]).success();
+}
+
+#[test]
+fn last_means_the_last_in_this_workspace() {
+    let server = Server::start(|_| say("done"));
+    let world = world(&server, "");
+    world.run(&["exec", "here"]).success();
+    world.run(&["exec", "-C", "../outside", "there"]).success();
+    world.sh("touch -d 2001-01-01 $(grep -l '\"here\"' \"$AMBIT_HOME\"/threads/*)").success();
+    world.run(&["exec", "--ephemeral", "resume", "--last", "--all", "go"]).success();
+    assert_eq!(server.last().messages("user")[1], "there");
+    world.run(&["exec", "resume", "--last", "go"]).success();
+    assert_eq!(server.last().messages("user")[1], "here");
+}
