@@ -26,7 +26,7 @@ fn work(request: &Request) -> Reply {
         0 => Reply::items(vec![
             call("update_plan", json!({"plan": [{"step": "tune the cache", "status": "in_progress"}]})),
             patch("*** Add File: made.txt\n+one"),
-            shell("echo building; echo \"error: no $((6 * 7))\"; exit 7"),
+            shell("seq 900; echo \"error: no $((6 * 7))\"; seq 900; exit 7"),
             call("exec_command", json!({"cmd": "sleep 600", "yield_time_ms": 250})),
         ]),
         step => shell(&format!("seq {step}001 {step}500")).into(),

@@ -102,7 +102,7 @@ impl Agent {
         if !offered.is_empty() && offered != wanted {
             opening.tool_update = model.transport.tool_update(&model.name, offered, wanted);
         }
-        let tools = Arc::new(Tools::new(toolboxes, self.journal.path(), secrets));
+        let tools = Arc::new(Tools::new(toolboxes, self.journal.path(), secrets.clone()));
         let reader = Arc::clone(&tools);
         let settings = Settings {
             capacity: capacity(config, model.context_window),
@@ -116,6 +116,7 @@ impl Agent {
             turn,
             transport: &mut *model.transport,
             journal: &mut self.journal,
+            secrets: &secrets,
             runner: Runner::new(tools),
             narrator: Narrator::new(frontend),
         };

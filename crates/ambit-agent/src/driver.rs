@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ambit_journal::Journal;
+use ambit_journal::{Journal, Secrets};
 use ambit_loop::{Effect, Input, Turn};
 use ambit_protocol::{Delta, Ending, Guard, Part};
 use ambit_transport::Transport;
@@ -10,12 +10,14 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::narrator::Narrator;
 use crate::runner::{Progress, Runner};
+use crate::setup::redact;
 use crate::{Control, Controls, Error};
 
 pub(crate) struct Driver<'a> {
     pub turn: Turn<'a>,
     pub transport: &'a mut dyn Transport,
     pub journal: &'a mut Journal,
+    pub secrets: &'a Secrets,
     pub runner: Runner,
     pub narrator: Narrator<'a>,
 }
@@ -65,7 +67,8 @@ impl Driver<'_> {
                 Next::Reply { after, shown } => self.ask_model(after, Some(shown), &mut outside).await,
                 Next::Endpoint { after } => self.ask_model(after, None, &mut outside).await,
             };
-            for content in outside.steering.drain(..) {
+            for mut content in outside.steering.drain(..) {
+                redact(self.secrets, &mut content);
                 self.turn.step(Input::Steer(content));
             }
             effects = self.turn.step(input);

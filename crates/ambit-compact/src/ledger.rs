@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use ambit_protocol::{BYTES_PER_TOKEN, ChangeKind, Entry, Fact, PlanStatus, PlanStep, one_line};
+use ambit_protocol::{BYTES_PER_TOKEN, ChangeKind, Fact, PlanStatus, PlanStep, one_line};
 
 /// More lines than any budget can show are not worth holding.
 const MAX_LINES: usize = 500;
@@ -15,19 +16,24 @@ pub struct Ledger {
     files: Recent,
     failed: Recent,
     passed: Recent,
-    running: BTreeMap<u64, String>,
+    /// By session: the command, and its first error so far.
+    running: BTreeMap<u64, (String, Option<String>)>,
 }
 
 /// Lines by subject, oldest first. A subject has only its latest line.
 #[derive(Debug, Clone, Default)]
 struct Recent {
-    lines: VecDeque<(String, String)>,
+    lines: VecDeque<(u64, String)>,
     forgotten: usize,
 }
 
 impl Ledger {
-    /// Takes in the facts of the call whose output is `entry`.
-    pub fn note(&mut self, entry: &Entry, facts: &[Fact]) {
+    /// Takes in the facts of the call whose output has the number `item`.
+    pub fn note(&mut self, item: u64, facts: &[Fact]) {
+        let error = facts.iter().find_map(|fact| match fact {
+            Fact::FirstError { line } => Some(line),
+            _ => None,
+        });
         for fact in facts {
             match fact {
                 Fact::Plan { steps } => self.plan.clone_from(steps),
@@ -37,35 +43,43 @@ impl Ledger {
                         ChangeKind::Delete => "deleted",
                         ChangeKind::Update => "updated",
                     };
-                    self.files.set(&change.path, format!("{verb} {}", one_line(&change.path, 300)));
+                    self.files.set(subject(&change.path), format!("{verb} {}", one_line(&change.path, 300)));
                 }
                 Fact::Command { command, session, exit_code } => {
-                    self.command(entry, command, *session, *exit_code);
+                    self.command(item, command, *session, *exit_code, error);
                 }
-                Fact::Grant { .. } | Fact::Denied(_) | Fact::Warning { .. } => {}
+                Fact::FirstError { .. } | Fact::Grant { .. } | Fact::Denied(_) | Fact::Warning { .. } => {}
             }
         }
     }
 
-    fn command(&mut self, entry: &Entry, command: &str, session: Option<u64>, exit_code: Option<i32>) {
-        let short = one_line(command, 120);
+    fn command(
+        &mut self,
+        item: u64,
+        command: &str,
+        session: Option<u64>,
+        exit_code: Option<i32>,
+        error: Option<&String>,
+    ) {
+        let short = one_line(&command.trim().replace('\n', "\\n"), 120);
+        // A command that is polled may tell of its error long before it exits.
+        let error = session.and_then(|session| self.running.remove(&session)?.1).or_else(|| error.cloned());
         let Some(code) = exit_code else {
-            self.running.extend(session.map(|session| (session, short)));
+            self.running.extend(session.map(|session| (session, (short, error))));
             return;
         };
-        session.and_then(|session| self.running.remove(&session));
-        let line = format!("`{short}` exit {code} (item {})", entry.id);
+        let (subject, line) = (subject(command), format!("`{short}` exit {code} (item {item})"));
         if code == 0 {
             // The failure stays listed: what went wrong before is worth knowing.
-            if let Some((_, failure)) = self.failed.lines.iter_mut().find(|line| line.0 == short)
+            if let Some((_, failure)) = self.failed.lines.iter_mut().find(|line| line.0 == subject)
                 && !failure.ends_with(" [passed later]")
             {
                 failure.push_str(" [passed later]");
             }
-            self.passed.set(&short, line);
+            self.passed.set(subject, line);
         } else {
-            self.passed.lines.retain(|line| line.0 != short);
-            self.failed.set(&short, format!("{line}: {}", one_line(first_error(&entry.item.text()), 160)));
+            self.passed.lines.retain(|line| line.0 != subject);
+            self.failed.set(subject, format!("{line}: {}", error.as_deref().unwrap_or("(no output)")));
         }
     }
 
@@ -77,7 +91,7 @@ impl Ledger {
     }
 
     fn sessions(&self) -> Vec<String> {
-        self.running.iter().map(|(session, command)| format!("session {session}: `{command}`")).collect()
+        self.running.iter().map(|(session, (command, _))| format!("session {session}: `{command}`")).collect()
     }
 
     /// The ledger in about this many tokens. Each list keeps its newest lines.
@@ -119,9 +133,9 @@ impl Ledger {
 }
 
 impl Recent {
-    fn set(&mut self, subject: &str, line: String) {
+    fn set(&mut self, subject: u64, line: String) {
         self.lines.retain(|old| old.0 != subject);
-        self.lines.push_back((subject.to_owned(), line));
+        self.lines.push_back((subject, line));
         if self.lines.len() > MAX_LINES {
             self.lines.pop_front();
             self.forgotten += 1;
@@ -133,12 +147,22 @@ impl Recent {
     }
 }
 
-/// The first line of a failed command's output that names an error, or else its first line.
-fn first_error(output: &str) -> &str {
+/// Tells commands and paths apart without holding them, since a script may be of any length.
+fn subject(text: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(text)
+}
+
+/// For a command that has not succeeded, the first line of its output that names an error. For one that has
+/// failed and names none, the first line of all.
+pub fn first_error(facts: &[Fact], output: &str) -> Option<Fact> {
     const STRONG: &[&str] = &["error", "panicked", "fatal", "exception"];
     const WEAK: &[&str] = &["fail", "not ok", "not found", "no such", "cannot", "denied"];
-    let own = output.split_once("Output:\n").map_or(output, |(_, own)| own);
-    let lines = || own.lines().filter(|line| !line.trim().is_empty());
+    let has_failed = facts.iter().find_map(|fact| match fact {
+        Fact::Command { exit_code, .. } if *exit_code != Some(0) => Some(exit_code.is_some()),
+        _ => None,
+    })?;
+    let heading = output.split_once("\nOutput:\n").filter(|_| output.starts_with("Chunk ID: "));
+    let lines = || heading.map_or(output, |(_, own)| own).lines().filter(|line| !line.trim().is_empty());
     let naming = |words: &[&str]| {
         lines().find(|line| {
             let line = line.to_ascii_lowercase();
@@ -147,19 +171,20 @@ fn first_error(output: &str) -> &str {
             !progress && words.iter().any(|word| line.contains(word))
         })
     };
-    naming(STRONG).or_else(|| naming(WEAK)).or_else(|| lines().next()).unwrap_or("(no output)")
+    let line = naming(STRONG).or_else(|| naming(WEAK)).or_else(|| lines().next().filter(|_| has_failed))?;
+    Some(Fact::FirstError { line: one_line(line, 160) })
 }
 
 #[cfg(test)]
 mod tests {
-    use ambit_protocol::{FileChange, Item, Origin, Role};
+    use ambit_protocol::FileChange;
 
     use super::*;
 
     fn run(ledger: &mut Ledger, command: &str, session: Option<u64>, exit_code: Option<i32>, output: &str) {
-        let item = Item::message(Role::User, format!("Wall time: 1 seconds\nOutput:\n{output}")).into();
-        let fact = Fact::Command { command: command.into(), session, exit_code };
-        ledger.note(&Entry { id: 7, origin: Origin::Tool, item }, &[fact]);
+        let mut facts = vec![Fact::Command { command: command.into(), session, exit_code }];
+        facts.extend(first_error(&facts, &format!("Chunk ID: 1\nOutput:\n{output}")));
+        ledger.note(7, &facts);
     }
 
     #[test]
@@ -174,14 +199,16 @@ mod tests {
         );
         run(&mut ledger, "cargo test", None, Some(0), "");
         run(&mut ledger, "npm start", Some(1), None, "");
-        run(&mut ledger, "make", Some(2), None, "");
-        run(&mut ledger, "make", Some(2), Some(2), "\nstopped");
+        run(&mut ledger, "make", Some(2), None, "cc a.c\na.c:1: error: no");
+        run(&mut ledger, "make", Some(2), Some(2), "stopped");
+        run(&mut ledger, "./check", None, Some(1), "\nodd");
         let expected = "
 Commands still running:
 - session 1: `npm start`
 Commands that failed:
 - `cargo test` exit 101 (item 7): error[E0425]: no `x` [passed later]
-- `make` exit 2 (item 7): stopped
+- `make` exit 2 (item 7): a.c:1: error: no
+- `./check` exit 1 (item 7): odd
 Commands that succeeded:
 - `cargo test` exit 0 (item 7)";
         assert_eq!(ledger.text(1000), expected);
@@ -190,8 +217,7 @@ Commands that succeeded:
     #[test]
     fn routine_commands_crowd_out_neither_files_nor_failures() {
         let mut ledger = Ledger::default();
-        let entry = Entry { id: 1, origin: Origin::Tool, item: Item::message(Role::User, "").into() };
-        ledger.note(&entry, &[Fact::File(FileChange { path: "/w/a.rs".into(), kind: ChangeKind::Add })]);
+        ledger.note(1, &[Fact::File(FileChange { path: "/w/a.rs".into(), kind: ChangeKind::Add })]);
         run(&mut ledger, "false", None, Some(1), "");
         (0..2000).for_each(|n| run(&mut ledger, &format!("echo {n}"), None, Some(0), ""));
         let text = ledger.text(200);

@@ -12,5 +12,5 @@ mod ledger;
 mod select;
 
 pub use budget::{Budget, Capacity, TooSmall};
-pub use ledger::Ledger;
+pub use ledger::{Ledger, first_error};
 pub use select::{Summary, can_shorten, select, summary_request};

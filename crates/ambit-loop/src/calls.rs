@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt::Write;
 
+use ambit_compact::first_error;
 use ambit_protocol::{
     BYTES_PER_TOKEN, Body, Denial, Fact, Origin, Part, Record, ToolCall, ToolOutput, ToolResult, clip,
     one_line, text_of,
@@ -140,13 +141,15 @@ impl Turn<'_> {
 
     /// Fits a result to its budget, adds what the model should know about it, and records it.
     pub(crate) fn record_output(&mut self, call: ToolCall, result: ToolResult, max_tokens: usize) {
-        let ToolResult { mut content, is_error, mut full, facts, activity, .. } = result;
+        let ToolResult { mut content, is_error, mut full, mut facts, activity, .. } = result;
         let mut text = text_of(&content).into_owned();
+        facts.extend(first_error(&facts, full.as_ref().unwrap_or(&text)));
         let max_bytes = max_tokens.saturating_mul(BYTES_PER_TOKEN);
         if text.len() > max_bytes.saturating_add(HEADING_BYTES) {
             full = full.or_else(|| Some(clip(&text, ToolResult::MAX_FULL_BYTES).into_owned()));
             text = clip(&text, max_bytes).into_owned();
         }
+        let error = is_error.then(|| text.clone());
         if full.is_some() && self.thread.spilled_bytes >= MAX_SPILLED_BYTES {
             full = None;
             text.push_str(
@@ -158,7 +161,6 @@ impl Turn<'_> {
         for remark in facts.iter().filter_map(remark).take(MAX_REMARKS) {
             let _ = write!(text, "\n{remark}");
         }
-        let error = is_error.then(|| text.clone());
         content.retain(|part| matches!(part, Part::Image { .. }));
         if !text.is_empty() || content.is_empty() {
             content.insert(0, Part::Text(text));

@@ -69,12 +69,13 @@ impl Repetition {
     }
 }
 
-/// Hashes an output less what differs between any two runs: its chunk id, and durations such as `0.03s`.
+/// Hashes an output less what differs between any two runs: its ids, and durations such as `0.03s`.
 fn hash_without_noise(text: &str, hasher: &mut DefaultHasher) {
     let in_number = |c: char| c.is_ascii_digit() || c == '.';
-    for mut line in
-        text.lines().filter(|line| !line.starts_with("Chunk ID: ") && !line.contains("duration_ms"))
-    {
+    let is_noise = |line: &str| {
+        ["Chunk ID: ", "with session ID ", "duration_ms"].iter().any(|noise| line.contains(noise))
+    };
+    for mut line in text.lines().filter(|line| !is_noise(line)) {
         while let Some(start) = line.find(|c: char| c.is_ascii_digit()) {
             let end = line[start..].find(|c| !in_number(c)).map_or(line.len(), |length| start + length);
             let unit = line[end..].trim_start().split(|c: char| !c.is_alphabetic()).next();

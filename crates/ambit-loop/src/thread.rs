@@ -53,7 +53,7 @@ impl Thread {
                 self.usage += usage.unwrap_or_default();
             }
             Record::Output { entry, facts, full_bytes } => {
-                self.ledger.note(entry, facts);
+                self.ledger.note(entry.id, facts);
                 self.window.push(entry.clone());
                 self.spilled_bytes = self.spilled_bytes.saturating_add(full_bytes.unwrap_or(0));
             }

@@ -105,6 +105,11 @@ pub enum Fact {
         /// Absent while it runs.
         exit_code: Option<i32>,
     },
+    /// The first line of a command's uncut output that tells of an error. The loop adds this.
+    FirstError {
+        /// The line.
+        line: String,
+    },
     /// A file was changed.
     File(FileChange),
     /// The plan was replaced.
