@@ -20,25 +20,26 @@
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
-mod channel;
 mod client;
-mod error;
 mod guard;
 mod inside;
 mod keeper;
 mod limits;
 mod messages;
+mod own_program;
 mod process;
 mod supervisor;
 mod sys;
 mod tree;
 
+pub use ambit_sandbox_common::Helper;
+pub use ambit_sandbox_common::channel::Channel;
+pub use ambit_sandbox_common::sys::{resize_terminal, terminal_size};
+pub use ambit_sandbox_common::terms::{Command, EXTRA_FD, Exit, Limit, Notice, SpawnError, Spec, Stdio};
+use ambit_sandbox_common::{channel, error};
 pub use client::{Sandbox, init};
 pub use error::{Error, ErrorKind};
 pub use inside::ruleset::landlock_abi;
-pub use messages::{Command, EXTRA_FD, Exit, Limit, Notice, Spec, Stdio, Tier};
-pub use process::{Process, SpawnError};
-pub use sys::{resize_terminal, terminal_size};
-
-/// Code of the calling program that runs inside a sandbox, given arguments and returning an exit code.
-pub type Helper = fn(&[std::ffi::OsString]) -> i32;
+pub use messages::Tier;
+pub use own_program::OwnProgram;
+pub use process::Process;

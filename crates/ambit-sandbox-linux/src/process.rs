@@ -11,24 +11,7 @@ use nix::unistd::Pid;
 use crate::channel::Channel;
 use crate::error::Step;
 use crate::messages::{Ended, NotStarted, Order};
-use crate::{Command, Error, Exit, Stdio, sys, tree};
-
-/// Why a command did not start.
-#[derive(Debug)]
-pub enum SpawnError {
-    /// Its working folder cannot be entered.
-    Folder(io::Error),
-    /// Its program cannot be found or run.
-    Program(io::Error),
-    /// The sandbox has failed.
-    Sandbox(Error),
-}
-
-impl From<Error> for SpawnError {
-    fn from(error: Error) -> Self {
-        Self::Sandbox(error)
-    }
-}
+use crate::{Command, Error, Exit, SpawnError, Stdio, sys, tree};
 
 /// The link to a minder, which lives as long as any process of its command.
 #[derive(Debug)]
@@ -61,7 +44,7 @@ impl Process {
             terminal: stdio.terminal,
         };
         let fds: Vec<BorrowedFd<'_>> =
-            stdio.streams.iter().chain([&stdio.extra]).flatten().map(AsFd::as_fd).collect();
+            stdio.streams.iter().flatten().chain(&stdio.extra).map(AsFd::as_fd).collect();
         let (channel, theirs) = Channel::pair().step("make a socket")?;
         let exchange = || {
             channel.learn_senders()?;

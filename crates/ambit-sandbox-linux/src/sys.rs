@@ -4,8 +4,8 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
-use std::time::Duration;
 
+pub(crate) use ambit_sandbox_common::sys::{resize_terminal, retry, wait_readable};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -28,16 +28,6 @@ pub(crate) fn is_device(stat: &FileStat) -> bool {
     is_type(stat, libc::S_IFCHR) || is_type(stat, libc::S_IFBLK)
 }
 
-/// Repeats a call that a signal interrupted.
-pub(crate) fn retry<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
-    loop {
-        match call() {
-            Err(Errno::EINTR) => {}
-            result => return result,
-        }
-    }
-}
-
 pub(crate) fn errno(error: &io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EINVAL, Errno::from_raw)
 }
@@ -52,14 +42,6 @@ pub(crate) fn open_exact(path: &Path, flags: OFlag, mode: Mode) -> nix::Result<O
 /// A descriptor that only stands for the entry at `path`, which may itself be a link.
 pub(crate) fn handle(path: &Path) -> nix::Result<OwnedFd> {
     open_exact(path, OFlag::O_PATH | OFlag::O_NOFOLLOW, Mode::empty())
-}
-
-/// Waits until some of `fds` can be read or have closed, and says which.
-pub(crate) fn wait_readable(fds: &[BorrowedFd<'_>], timeout: Option<Duration>) -> nix::Result<Vec<bool>> {
-    let mut polled: Vec<PollFd<'_>> = fds.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
-    let timeout = timeout.map_or(PollTimeout::NONE, |time| time.try_into().unwrap_or(PollTimeout::MAX));
-    retry(|| poll(&mut polled, timeout))?;
-    Ok(polled.iter().map(|fd| fd.any().unwrap_or(true)).collect())
 }
 
 /// Whether the other end of a socket has closed, whatever is left to read.
@@ -183,22 +165,6 @@ pub(crate) fn terminal_number(master: impl AsFd) -> nix::Result<u32> {
     // SAFETY: this request writes one unsigned integer.
     Errno::result(unsafe { libc::ioctl(master.as_fd().as_raw_fd(), libc::TIOCGPTN, &mut number) })
         .map(|_| number)
-}
-
-/// The rows and columns of a terminal.
-pub fn terminal_size(terminal: impl AsFd) -> io::Result<(u16, u16)> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: this request writes one `winsize`.
-    Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) })?;
-    Ok((size.ws_row, size.ws_col))
-}
-
-/// Sets the rows and columns of a terminal.
-pub fn resize_terminal(terminal: impl AsFd, (rows, columns): (u16, u16)) -> io::Result<()> {
-    let size = libc::winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: this request reads one `winsize`.
-    Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) })?;
-    Ok(())
 }
 
 /// Collects one child that has ended, with its raw status. `Ok(None)` means that all still run.

@@ -138,11 +138,16 @@ fn make_missing(grant: &Grant, links: &mut Links, warnings: &mut Vec<Report>) ->
     made
 }
 
+/// Follows the links of an absolute path, as far as it exists.
+pub(crate) fn resolve(path: &Path) -> Resolved {
+    Links::default().resolve(path)
+}
+
 #[derive(Clone)]
-struct Resolved {
-    path: PathBuf,
+pub(crate) struct Resolved {
+    pub path: PathBuf,
     /// The real places of the links on the way.
-    through: Vec<PathBuf>,
+    pub through: Vec<PathBuf>,
 }
 
 /// Resolves paths, looking at each folder once: a policy's patterns share most of theirs.

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use ambit_policy::{Grant, Limits, SHELL_TOOL};
 
+use crate::rules::Dispatcher;
 use crate::run::Lease;
 use crate::{Exit, backend};
 
@@ -54,7 +55,7 @@ impl Stdio {
         Ok(Self::Files([copy(&io::stdin())?, copy(&io::stdout())?, copy(&io::stderr())?]))
     }
 
-    pub(crate) fn with_extra(self, extra: Option<OwnedFd>) -> backend::Stdio {
+    pub(crate) fn with_extra(self, extra: Vec<OwnedFd>) -> backend::Stdio {
         let (streams, terminal) = match self {
             Self::Files(files) => (files.map(Some), None),
             Self::Terminal { rows, columns } => ([None, None, None], Some((rows, columns))),
@@ -96,6 +97,8 @@ pub struct Child {
     pub(crate) process: backend::Process,
     pub(crate) grant: Arc<Grant>,
     pub(crate) rules: Vec<String>,
+    /// Serves the commands of its script that have rules.
+    pub(crate) dispatcher: Option<Dispatcher>,
     /// The call's own sandbox, if it has one.
     pub(crate) lease: Option<Lease>,
 }
@@ -122,6 +125,7 @@ impl Child {
 
     fn wait_for(&self, timeout: Option<Duration>) -> Option<Exit> {
         let exit = self.process.wait(timeout)?;
+        self.dispatcher.iter().for_each(Dispatcher::end);
         self.lease.iter().for_each(Lease::end);
         Some(exit)
     }
@@ -153,7 +157,8 @@ impl Child {
 
     /// The names of the rules that have matched.
     pub fn rules(&self) -> Vec<String> {
-        self.rules.clone()
+        let of_commands = self.dispatcher.iter().flat_map(Dispatcher::rules);
+        self.rules.iter().cloned().chain(of_commands.filter(|name| !self.rules.contains(name))).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::sync::OnceLock;
 
 use crate::backend::Helper;
-use crate::{Program, git_secrets, seed};
+use crate::{Program, git_secrets, rules, seed};
 
 /// Sets a chore apart from the arguments of the program's own helper. No real argument holds a zero byte.
 const MARKER: &str = "\0chore";
@@ -15,6 +15,7 @@ static PROGRAM_HELPER: OnceLock<Helper> = OnceLock::new();
 pub(crate) enum Chore {
     Seed,
     RestoreIndex,
+    Scan,
 }
 
 impl Chore {
@@ -28,7 +29,11 @@ pub(crate) fn with_helper(helper: Helper) -> Helper {
     PROGRAM_HELPER.get_or_init(|| helper);
     |words| match words {
         [marker, chore, rest @ ..] if marker == MARKER => {
-            let done = if chore == "Seed" { seed::chore(rest) } else { git_secrets::restore_chore(rest) };
+            let done = match chore.to_str() {
+                Some("Seed") => seed::chore(rest),
+                Some("Scan") => rules::script::scan_chore(rest),
+                _ => git_secrets::restore_chore(rest),
+            };
             i32::from(done.is_err())
         }
         _ => PROGRAM_HELPER.get().map_or(127, |helper| helper(words)),

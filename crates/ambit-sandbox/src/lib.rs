@@ -48,5 +48,6 @@ pub use run::{Options, Run, Tier};
 
 /// Must be the first thing that `main` does. `helper` is what a [`Program::Helper`] runs.
 pub fn init(helper: fn(&[std::ffi::OsString]) -> i32) {
+    rules::stub::take_over();
     backend::init(chores::with_helper(helper));
 }

@@ -116,6 +116,8 @@ pub(crate) struct Inner {
     /// `None` once the run has finished.
     base: Mutex<Option<Arc<Cell>>>,
     others: Mutex<Vec<Weak<Cell>>>,
+    /// What the stubs of rules run. Made on first use.
+    pub own_program: Mutex<Option<backend::OwnProgram>>,
 }
 
 /// A policy in force. Dropping it ends every process that its calls started.
@@ -175,6 +177,7 @@ impl Run {
                         tier,
                         base: Mutex::new(Some(Arc::new(base))),
                         others: Mutex::default(),
+                        own_program: Mutex::default(),
                     };
                     return Ok(Self { inner: Arc::new(inner), anchored, passed_over });
                 }
@@ -226,9 +229,14 @@ impl Run {
         rules::spawn(&self.inner, call)
     }
 
+    /// Fails unless the rules let `tool` be used. For a tool that starts no process.
+    pub fn admit(&self, tool: &str, approved: bool) -> Result<(), Error> {
+        rules::Ruling::of(&self.inner.setting, tool, &[], self.host().cwd())?.admit(approved)
+    }
+
     /// Starts a call with `grant`, whatever the policy's rules say of it.
     pub fn spawn_under(&self, grant: &Arc<Grant>, call: Call) -> Result<Child, Error> {
-        self.inner.start(grant, call, None)
+        self.inner.start(grant, call, Vec::new())
     }
 
     /// What has happened since this was last asked. Ask after each call: this is also what moves away the
@@ -292,7 +300,7 @@ impl Inner {
         self: &Arc<Self>,
         grant: &Arc<Grant>,
         call: Call,
-        extra: Option<OwnedFd>,
+        extra: Vec<OwnedFd>,
     ) -> Result<Child, Error> {
         let base = self.base()?;
         let (cell, lease) = if Arc::ptr_eq(grant, self.setting.policy.base()) {
@@ -312,7 +320,7 @@ impl Inner {
         self.setting.git_secrets.cover(&self.setting, &base, hidden);
         let command = cell.command(call.program, &call.cwd, call.env);
         let process = cell.spawn(command, call.stdio.with_extra(extra))?;
-        Ok(Child { process, grant: grant.clone(), rules: Vec::new(), lease })
+        Ok(Child { process, grant: grant.clone(), rules: Vec::new(), dispatcher: None, lease })
     }
 
     /// The shared sandbox, set up afresh if a command has brought it down.

@@ -73,3 +73,12 @@ pub fn mentions(text: &str, wanted: impl Fn(&str) -> bool) -> bool {
     let mut words = unquoted.split(|c: char| c.is_whitespace() || ";&|()<>`=/{}".contains(c));
     words.any(|word| !word.is_empty() && wanted(word))
 }
+
+/// One word for a shell.
+pub fn quote(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:@+,%".contains(c)) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}

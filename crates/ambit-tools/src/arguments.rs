@@ -1,6 +1,7 @@
 //! Reading a call's arguments: forgiving where the meaning is plain, and exact about what to correct.
 
 use ambit_protocol::{CallKind, ToolCall, clip};
+use ambit_shell::quote;
 use serde_json::{Map, Value};
 
 /// The error of each method is a message for the model.
@@ -83,15 +84,6 @@ pub(crate) fn patch_text(call: &ToolCall) -> Result<String, String> {
         return Ok(call.arguments.clone());
     }
     Arguments::parse(call)?.required_text(&["input", "patch"]).map(String::from)
-}
-
-/// One word for a shell.
-pub(crate) fn quote(word: &str) -> String {
-    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:@+,%".contains(c)) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
 }
 
 pub(crate) fn missing(name: &str) -> String {

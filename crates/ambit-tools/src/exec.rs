@@ -10,7 +10,7 @@ use ambit_patch::Heredoc;
 use ambit_protocol::{Activity, BYTES_PER_TOKEN, CallContext, Fact, Part, Status, ToolResult, text_of};
 
 use crate::Tools;
-use crate::arguments::{Arguments, missing, quote};
+use crate::arguments::{Arguments, missing};
 use crate::facts::{facts_of, granted, not_started};
 use crate::helper::expand;
 use crate::session::{Launch, News, Session};
@@ -69,7 +69,7 @@ pub(crate) fn preview(arguments: &Arguments) -> Option<Activity> {
 }
 
 fn activity(script: &str, output: &str, exit_code: Option<i32>, status: Status) -> Activity {
-    let command = format!("bash -c {}", quote(script));
+    let command = format!("bash -c {}", ambit_shell::quote(script));
     Activity::CommandExecution { command, aggregated_output: output.into(), exit_code, status }
 }
 

@@ -49,6 +49,12 @@ impl Tools {
             return Ok(self.apply_patch(&patch_text(call)?, &self.cwd, context));
         }
         let arguments = Arguments::parse(call)?;
+        // The sandbox puts the other tools to the rules as it starts their processes.
+        if matches!(call.name.as_str(), UPDATE_PLAN | WRITE_STDIN)
+            && let Err(refusal) = self.run.admit(&call.name, context.approved)
+        {
+            return Ok(facts::not_started(refusal));
+        }
         match call.name.as_str() {
             EXEC_COMMAND => self.exec_command(&arguments, context),
             READ_FILE => self.read_file(&arguments, context),

@@ -83,8 +83,9 @@ fn start(order: &Order, fds: Vec<OwnedFd>, helper: Helper) -> Result<(Pid, Optio
             None => io::stdout().as_fd().try_clone_to_owned(),
         };
         let streams = [stream(0)?, stream(1)?, stream(2)?];
-        // SAFETY: a minder has few descriptors, so nothing owns that number yet.
-        let _extra = fds.next().map(|fd| unsafe { dup2_raw(fd, EXTRA_FD) }).transpose()?;
+        // SAFETY: a minder has few descriptors, so nothing owns those numbers yet.
+        let place = |(fd, number)| unsafe { dup2_raw(fd, number) };
+        let _extra = fds.zip(EXTRA_FD..).map(place).collect::<Result<Vec<_>, _>>()?;
         let pid = if order.command.helper {
             // SAFETY: a minder never starts a thread.
             unsafe {

@@ -1,35 +1,117 @@
 //! Puts a call to the policy's rules, and starts it with what they grant.
+//!
+//! A script runs with the grant of its tool. In front of each command that a rule could match, [`script`]
+//! puts a [`stub`], which asks the call's [`dispatcher`] to run the command in its place. The script and the
+//! stub are not trusted: the dispatcher finds the [`program`] and asks the policy itself.
 
+mod dispatcher;
+mod program;
+pub(crate) mod script;
+pub(crate) mod stub;
+mod watch;
+
+use std::ffi::OsString;
+use std::path::Path;
 use std::sync::Arc;
 
 use ambit_policy::{Decision, Verdict};
 
-use crate::run::Inner;
-use crate::{Call, Child, Denial, DeniedAccess, Error, Program};
+use crate::run::{Inner, Setting};
+use crate::{Call, Child, Denial, DeniedAccess, Error, Program, Report};
+pub(crate) use dispatcher::Dispatcher;
 
-pub(crate) fn spawn(run: &Arc<Inner>, call: Call) -> Result<Child, Error> {
-    let (words, target) = match &call.program {
-        Program::Words(words) => (words.as_slice(), words.join(" ".as_ref()).to_string_lossy().into_owned()),
-        _ => (&[][..], call.tool.clone()),
+pub(crate) fn spawn(run: &Arc<Inner>, mut call: Call) -> Result<Child, Error> {
+    let ruling = match &call.program {
+        Program::Words(words) => Ruling::of(&run.setting, &call.tool, words, &call.cwd)?,
+        _ => Ruling::of(&run.setting, &call.tool, &[], &call.cwd)?,
     };
-    let verdict = run.setting.policy.decide(&call.tool, words)?;
-    admit(&verdict, target, call.approved)?;
-    let mut child = run.start(&verdict.grant, call, None)?;
-    child.rules = verdict.rules.iter().map(|rule| rule.name.to_string()).collect();
+    ruling.admit(call.approved)?;
+    let stubbed = if ruling.names_command() { None } else { script::add_stubs(run, &mut call)? };
+    let (dispatcher, extra) = match stubbed {
+        Some(stubbed) => {
+            let (dispatcher, channel) = Dispatcher::start(run, &call, &ruling.verdict.grant, stubbed.places)?;
+            (Some(dispatcher), [channel].into_iter().chain(stubbed.program).collect())
+        }
+        None => (None, Vec::new()),
+    };
+    ruling.prepare(&run.setting, &mut call);
+    let mut child = run.start(&ruling.verdict.grant, call, extra)?;
+    (child.rules, child.dispatcher) = (ruling.rule_names().collect(), dispatcher);
     Ok(child)
 }
 
-/// Fails unless the verdict lets `target` run.
+/// What the policy says of a tool, or of one command.
+pub(crate) struct Ruling {
+    verdict: Verdict,
+    /// The command, or else the tool.
+    target: String,
+    /// The command's program, if a rule could name it and it exists.
+    found: Option<program::Found>,
+}
+
+impl Ruling {
+    pub fn of(setting: &Setting, tool: &str, words: &[OsString], cwd: &Path) -> Result<Self, Error> {
+        let policy = &setting.policy;
+        let mut verdict = policy.decide(tool, words)?;
+        let named = words.first().filter(|_| policy.could_match(tool, words));
+        let found = named.and_then(|name| program::find(setting, &verdict.grant, name, cwd));
+        if let Some(name) = named {
+            // What cannot be found now may be anything by the time that it runs.
+            let missing = cwd.join("not found").join(name);
+            let (path, writable) =
+                found.as_ref().map_or((&missing, true), |found| (&found.path, found.writable));
+            verdict = policy.decide_program(tool, words, ambit_policy::Program { path, writable })?;
+        }
+        let target =
+            if words.is_empty() { tool.into() } else { words.join(" ".as_ref()).display().to_string() };
+        Ok(Self { verdict, target, found })
+    }
+
+    /// Fails unless the call may run.
+    pub fn admit(&self, approved: bool) -> Result<(), Error> {
+        admit(&self.verdict, self.target.clone(), approved)
+    }
+
+    fn names_command(&self) -> bool {
+        self.verdict.rules.iter().any(|rule| rule.commands.is_some())
+    }
+
+    fn rule_names(&self) -> impl Iterator<Item = String> {
+        self.verdict.rules.iter().map(|rule| rule.name.clone())
+    }
+
+    /// Makes sure that the program which was judged is the one that runs.
+    fn prepare(&self, setting: &Setting, call: &mut Call) {
+        let (Some(found), Program::Words(words)) = (&self.found, &mut call.program) else { return };
+        if let Some(rule) = self.verdict.withheld.first() {
+            setting.report(Report::Warning(format!(
+                "the rule `{}` ({}) grants nothing to {}, because a command could have changed that program. \
+                 Use the installed one, or have the rule spell out this path",
+                rule.name,
+                rule.source,
+                found.path.display()
+            )));
+        } else if self.names_command() {
+            call.env
+                .extend(program::safe_path(setting, &self.verdict.grant).map(|path| ("PATH".into(), path)));
+        }
+        if self.names_command() {
+            words[0] = found.path.clone().into();
+        }
+    }
+}
+
 fn admit(verdict: &Verdict, target: String, approved: bool) -> Result<(), Error> {
     let Some(rule) = verdict.rules.first() else { return Ok(()) };
-    let denial = |note: &str| {
+    let denial = |what: &str| {
+        let why = rule.why.as_ref().map(|why| format!(": {}", why.trim_end_matches('.'))).unwrap_or_default();
         let denial = Denial::new(DeniedAccess::Run, target, Some(rule.decision.source.clone()));
-        Box::new(Denial { note: Some(format!("The rule `{}` {note}.", rule.name)), ..denial })
+        Box::new(Denial { note: Some(format!("The rule `{}` {what}{why}.", rule.name)), ..denial })
     };
     match verdict.decision {
         Decision::Forbid => Err(Error::Forbidden(denial("forbids it"))),
         Decision::Ask if !approved => {
-            Err(Error::Ask { reason: rule.why.clone(), denial: denial("wants a person's approval") })
+            Err(Error::Ask { reason: rule.why.clone(), denial: denial("needs approval from a person") })
         }
         _ => Ok(()),
     }

@@ -4,37 +4,69 @@ use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
-use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags, UnixCredentials};
+use nix::errno::Errno;
+use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags};
 use nix::unistd::Pid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::sys::retry;
+use crate::terms::EXTRA_FD;
 
 /// Far above the longest argument list or policy.
 const MAX_BYTES: usize = 256 << 20;
 /// What the kernel allows in one message.
 const MAX_FDS: usize = 253;
 
-#[derive(Debug)]
-pub(crate) struct Channel(UnixStream);
+/// A sender's pid, user and group.
+type Credentials = [u32; 3];
 
-pub(crate) struct Received<T> {
+#[cfg(target_os = "linux")]
+const CLOSE_ON_EXEC: MsgFlags = MsgFlags::MSG_CMSG_CLOEXEC;
+/// macOS has no such flag. Its back end closes stray descriptors as it starts each command.
+#[cfg(not(target_os = "linux"))]
+const CLOSE_ON_EXEC: MsgFlags = MsgFlags::empty();
+
+/// One end of a connection between two processes.
+#[derive(Debug)]
+pub struct Channel(UnixStream);
+
+/// A message, and what came with it.
+pub struct Received<T> {
+    /// What was said.
     pub value: T,
+    /// The descriptors that were sent along.
     pub fds: Vec<OwnedFd>,
-    /// As the receiver's pid namespace numbers it, after [`Channel::learn_senders`].
+    /// As the receiver's pid namespace numbers it, after `learn_senders`.
     pub sender: Option<Pid>,
 }
 
 impl Channel {
+    /// Both ends of a new connection.
     pub fn pair() -> io::Result<(Self, Self)> {
         UnixStream::pair().map(|(a, b)| (Self(a), Self(b)))
     }
 
+    /// The channel that this process was given as [`EXTRA_FD`].
+    pub fn inherited() -> io::Result<Self> {
+        // SAFETY: the call takes no pointer, and fails if the descriptor is not open.
+        let copy = Errno::result(unsafe { libc::fcntl(EXTRA_FD, libc::F_DUPFD_CLOEXEC, 3) })?;
+        // SAFETY: the kernel has just made this descriptor, and nothing else has it.
+        Ok(unsafe { OwnedFd::from_raw_fd(copy) }.into())
+    }
+
+    /// Ends the connection for all who share it, and wakes whoever waits on it.
+    pub fn shut_down(&self) {
+        let _ = self.0.shutdown(std::net::Shutdown::Both);
+    }
+
+    /// Makes each later message say who sent it.
+    #[cfg(target_os = "linux")]
     pub fn learn_senders(&self) -> io::Result<()> {
         Ok(socket::setsockopt(&self.0, socket::sockopt::PassCred, &true)?)
     }
 
+    /// Sends a message, with copies of `fds`.
     pub fn send(&self, value: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut bytes = vec![0; 4];
         serde_json::to_writer(&mut bytes, value)?;
@@ -56,23 +88,26 @@ impl Channel {
 
     /// Waits for a message. A closed channel is an error.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Received<T>> {
+        self.receive_within(MAX_BYTES)
+    }
+
+    /// The same, from a sender that is not trusted with more than `max_bytes` of memory.
+    pub fn receive_within<T: DeserializeOwned>(&self, max_bytes: usize) -> io::Result<Received<T>> {
         let mut header = [0; 4];
-        let mut space = nix::cmsg_space!([RawFd; MAX_FDS], UnixCredentials);
+        let mut space = nix::cmsg_space!([RawFd; MAX_FDS], Credentials);
+        #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
         let (mut fds, mut sender) = (Vec::new(), None);
         let count = retry(|| {
             let mut data = [IoSliceMut::new(&mut header)];
-            let message = socket::recvmsg::<()>(
-                self.0.as_raw_fd(),
-                &mut data,
-                Some(&mut space),
-                MsgFlags::MSG_CMSG_CLOEXEC,
-            )?;
+            let message =
+                socket::recvmsg::<()>(self.0.as_raw_fd(), &mut data, Some(&mut space), CLOSE_ON_EXEC)?;
             for control in message.cmsgs()? {
                 match control {
                     ControlMessageOwned::ScmRights(raw) => {
                         // SAFETY: the kernel has just made these descriptors for us, and nothing else has them.
                         fds.extend(raw.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
                     }
+                    #[cfg(target_os = "linux")]
                     ControlMessageOwned::ScmCredentials(peer) => sender = Some(Pid::from_raw(peer.pid())),
                     _ => {}
                 }
@@ -81,7 +116,7 @@ impl Channel {
         })?;
         (&self.0).read_exact(&mut header[count..])?;
         let length = u32::from_ne_bytes(header) as usize;
-        if length > MAX_BYTES {
+        if length > max_bytes {
             return Err(io::Error::other("the message is too long"));
         }
         let mut body = vec![0; length];

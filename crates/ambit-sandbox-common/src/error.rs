@@ -22,14 +22,17 @@ pub struct Error {
     pub message: String,
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+/// What a step of a back end returns.
+pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    pub(crate) fn failed(message: impl Into<String>) -> Self {
+    /// A step has failed.
+    pub fn failed(message: impl Into<String>) -> Self {
         Self { kind: ErrorKind::Failed, message: message.into() }
     }
 
-    pub(crate) fn unavailable(self) -> Self {
+    /// The same failure, as one that another tier may not have.
+    pub fn unavailable(self) -> Self {
         Self { kind: ErrorKind::Unavailable, ..self }
     }
 }
@@ -43,7 +46,7 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 /// Names the step that a system error belongs to.
-pub(crate) trait Step<T> {
+pub trait Step<T> {
     /// `what` completes "cannot …".
     fn step(self, what: impl fmt::Display) -> Result<T>;
 }

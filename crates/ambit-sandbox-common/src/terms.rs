@@ -1,0 +1,142 @@
+//! The terms in which a back end is asked for things, and answers.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{OwnedFd, RawFd};
+use std::path::PathBuf;
+
+use ambit_policy::Grant;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+
+/// Where a command finds the first of the extra descriptors that it was given.
+pub const EXTRA_FD: RawFd = 198;
+
+/// All that defines a sandbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    /// What commands may do. The literal start of each path pattern is free of links.
+    pub grant: Grant,
+    /// The Landlock ABI to use, at most the kernel's.
+    pub abi: u8,
+    /// The folder that stands in for `/tmp`.
+    pub tmp: PathBuf,
+    /// The folder that stands in for `/dev/shm`.
+    pub shm: PathBuf,
+    /// Where planted files are moved. Made on first use.
+    pub quarantine: PathBuf,
+    /// Loopback ports whose connections are handed to the caller.
+    pub doors: Vec<u16>,
+    /// A folder to remove, with all in it, when the sandbox ends.
+    pub scratch: Option<PathBuf>,
+    /// Folders to remove when the sandbox ends, if they are empty.
+    pub placeholders: Vec<PathBuf>,
+    /// Whether commands may reopen the caller's standard streams, as `/dev/stdout` does.
+    pub share_stdio: bool,
+}
+
+/// One thing to run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Command {
+    /// The program and its arguments, or the helper's arguments.
+    pub words: Vec<OsString>,
+    /// Whether to call the [`Helper`](crate::Helper) in place of a program.
+    pub helper: bool,
+    /// The working folder.
+    #[serde(with = "any_path")]
+    pub cwd: PathBuf,
+    /// The whole environment.
+    pub env: Vec<(OsString, OsString)>,
+}
+
+/// The descriptors of a command.
+#[derive(Debug, Default)]
+pub struct Stdio {
+    /// Input, output and errors. One that is left out is the terminal, or `/dev/null` without one.
+    pub streams: [Option<OwnedFd>; 3],
+    /// The rows and columns of a new controlling terminal.
+    pub terminal: Option<(u16, u16)>,
+    /// Inherited as [`EXTRA_FD`] and the numbers after it.
+    pub extra: Vec<OwnedFd>,
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    /// It exited with this code.
+    Code(i32),
+    /// This signal ended it.
+    Signal(i32),
+}
+
+/// A limit that the keeper watches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Limit {
+    /// `limits.memory`.
+    Memory,
+    /// `limits.processes`.
+    Processes,
+}
+
+/// Something that the keeper saw or did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Notice {
+    /// The supervisor refused to read this.
+    RefusedRead(#[serde(with = "any_path")] PathBuf),
+    /// The supervisor refused to change this.
+    RefusedWrite(#[serde(with = "any_path")] PathBuf),
+    /// The supervisor refused to connect to this Unix socket.
+    RefusedSocket(#[serde(with = "any_path")] PathBuf),
+    /// The supervisor refused to connect to this address.
+    RefusedConnect(std::net::SocketAddr),
+    /// This denied file or folder exists inside a granted one, and is now out of reach.
+    Hidden(#[serde(with = "any_path")] PathBuf),
+    /// A command made a protected path, and it was moved away.
+    Quarantined {
+        /// Where it was.
+        #[serde(with = "any_path")]
+        from: PathBuf,
+        /// Where it is.
+        #[serde(with = "any_path")]
+        to: PathBuf,
+    },
+    /// The commands passed a limit, and were ended.
+    Exceeded(Limit),
+    /// Anything else that a person should know.
+    Warning(String),
+}
+
+/// Why a command did not start.
+#[derive(Debug)]
+pub enum SpawnError {
+    /// Its working folder cannot be entered.
+    Folder(io::Error),
+    /// Its program cannot be found or run.
+    Program(io::Error),
+    /// The sandbox has failed.
+    Sandbox(Error),
+}
+
+impl From<Error> for SpawnError {
+    fn from(error: Error) -> Self {
+        Self::Sandbox(error)
+    }
+}
+
+/// Serde refuses paths that are not UTF-8, and a command can make those.
+#[expect(missing_docs, reason = "serde fixes the names")]
+pub mod any_path {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(deserializer).map(PathBuf::from)
+    }
+}

@@ -1,0 +1,208 @@
+//! Serves the stubs of one call. Everything that it started ends when the call does.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::thread::{self, JoinHandle};
+
+use ambit_policy::{Decision, Grant};
+
+use super::script::Place;
+use super::stub::{CANNOT_RUN, NOT_FOUND, Reply, Request};
+use super::{Ruling, watch};
+use crate::anchor::resolve;
+use crate::backend::Channel;
+use crate::run::{Inner, lock};
+use crate::{Call, Error, Program, Report, Stdio};
+
+/// Each has a sandbox of its own.
+const MAX_COMMANDS_AT_ONCE: usize = 64;
+
+/// More than the longest argument list, with each byte written as a number.
+const MAX_REQUEST_BYTES: usize = 16 << 20;
+
+pub(crate) struct Dispatcher {
+    shared: Arc<Shared>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+struct Shared {
+    run: Arc<Inner>,
+    channel: Channel,
+    tool: String,
+    env: Vec<(OsString, OsString)>,
+    /// What the script itself may do.
+    grant: Arc<Grant>,
+    places: Vec<Place>,
+    rules: Mutex<Vec<String>>,
+    ended: AtomicBool,
+}
+
+impl Dispatcher {
+    /// Also returns the end of the channel that the script is to inherit.
+    pub(super) fn start(
+        run: &Arc<Inner>,
+        call: &Call,
+        grant: &Arc<Grant>,
+        places: Vec<Place>,
+    ) -> Result<(Self, OwnedFd), Error> {
+        let failed = |cause| Error::cannot("start serving rules", &cause);
+        let (channel, theirs) = Channel::pair().map_err(failed)?;
+        let (tool, env, (rules, ended)) = (call.tool.clone(), call.env.clone(), Default::default());
+        let shared = Arc::new(Shared {
+            run: run.clone(),
+            channel,
+            tool,
+            env,
+            grant: grant.clone(),
+            places,
+            rules,
+            ended,
+        });
+        let serving = shared.clone();
+        let thread = thread::Builder::new().spawn(move || serving.listen()).map_err(failed)?;
+        Ok((Self { shared, thread: Mutex::new(Some(thread)) }, theirs.into()))
+    }
+
+    /// The names of the rules that have matched a command.
+    pub fn rules(&self) -> Vec<String> {
+        lock(&self.shared.rules).clone()
+    }
+
+    /// Kills the commands that still run, and waits until their sandboxes are gone.
+    pub fn end(&self) {
+        self.shared.ended.store(true, Ordering::Relaxed);
+        self.shared.channel.shut_down();
+        let _ = lock(&self.thread).take().map(JoinHandle::join);
+    }
+}
+
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+impl Shared {
+    fn listen(&self) {
+        thread::scope(|scope| {
+            let mut open: Vec<Weak<Channel>> = Vec::new();
+            while let Ok(mut message) = self.channel.receive_within::<()>(64) {
+                let Some(connection) = message.fds.pop().map(Channel::from).map(Arc::new) else { break };
+                open.retain(|connection| connection.strong_count() > 0);
+                if open.len() == 2 * MAX_COMMANDS_AT_ONCE || self.ended.load(Ordering::Relaxed) {
+                    continue;
+                }
+                open.push(Arc::downgrade(&connection));
+                let crowded = open.len() > MAX_COMMANDS_AT_ONCE;
+                // Without a thread the connection closes, which tells the stub.
+                let _ = thread::Builder::new().spawn_scoped(scope, move || self.serve(&connection, crowded));
+            }
+            self.channel.shut_down();
+            open.iter().filter_map(Weak::upgrade).for_each(|connection| connection.shut_down());
+        });
+    }
+
+    fn serve(&self, connection: &Channel, crowded: bool) {
+        let Ok(request) = connection.receive_within::<Request>(MAX_REQUEST_BYTES) else { return };
+        let Ok(streams) = request.fds.try_into() else { return };
+        let outcome = if crowded {
+            Err(Error::Sandbox(format!(
+                "at most {MAX_COMMANDS_AT_ONCE} commands that have rules can run at once"
+            )))
+        } else {
+            self.run(&request.value, streams, connection)
+        };
+        let reply = outcome.unwrap_or_else(|error| {
+            let (code, message) = match error {
+                Error::Forbidden(denial) | Error::Ask { denial, .. } => {
+                    let message = format!(
+                        "not run, by the rule at {}",
+                        denial.source.as_ref().map(ToString::to_string).unwrap_or_default()
+                    );
+                    self.run.setting.report(Report::Denied(*denial));
+                    (CANNOT_RUN, message)
+                }
+                Error::Program { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound => {
+                    (NOT_FOUND, cause.to_string())
+                }
+                other => (CANNOT_RUN, other.to_string()),
+            };
+            Reply::Exit { code, message: Some(message) }
+        });
+        let _ = connection.send(&reply, &[]);
+    }
+
+    fn run(&self, request: &Request, streams: [OwnedFd; 3], connection: &Channel) -> Result<Reply, Error> {
+        let (setting, cwd) = (&self.run.setting, Path::new(&request.cwd));
+        // Any process of the script holds the channel, but it can ask for nothing that the script does not say.
+        let place =
+            self.places.get(request.place).filter(|place| place.fits(&request.words) && cwd.is_absolute());
+        let place = place.ok_or_else(|| Error::Sandbox("the script has no such command".into()))?;
+
+        let ruling = Ruling::of(setting, &self.tool, &request.words, cwd)?;
+        let mut asking = ruling.verdict.rules.iter().filter(|rule| rule.decision.value == Decision::Ask);
+        ruling.admit(asking.all(|rule| place.approved.contains(&rule.name))).map_err(|mut error| {
+            if let Error::Ask { denial, .. } = &mut error {
+                denial.note.get_or_insert_default().push_str(" To be asked, spell out the command's words.");
+            }
+            error
+        })?;
+        let mut rules = lock(&self.rules);
+        let new: Vec<String> = ruling.rule_names().filter(|name| !rules.contains(name)).collect();
+        rules.extend(new);
+        drop(rules);
+
+        let mut call = Call::new(Program::Words(request.words.clone()), cwd, Stdio::Files(streams));
+        call.env = self.env.clone();
+        ruling.prepare(setting, &mut call);
+        let grant = &ruling.verdict.grant;
+        if grant == &self.grant {
+            return Ok(Reply::RunIt);
+        }
+        self.warn_of_differences(place, request, &ruling);
+        // The script's own limit is kept by whoever reads its output.
+        let meter = grant.limits.output.as_ref().filter(|_| grant.limits.output != self.grant.limits.output);
+        let meter = meter.map(|limit| watch::Meter::insert(&mut call.stdio, limit.value)).transpose();
+        let meter = meter.map_err(|cause| Error::cannot("measure the command's output", &cause))?;
+        let child = self.run.start(grant, call, Vec::new())?;
+        Ok(watch::until_over(&child, meter, connection, &self.ended))
+    }
+
+    /// Says where the command will not be what a shell would have made of it.
+    fn warn_of_differences(&self, place: &Place, request: &Request, ruling: &Ruling) {
+        let warn = |text: String| {
+            let name = request.words[0].display();
+            self.run.setting.report(Report::Warning(format!(
+                "`{name}` has a rule, so it runs with the policy's environment: {text}"
+            )));
+        };
+        if !place.command.assigned.is_empty() {
+            warn(format!(
+                "{} did not reach it. Use an option, or the rule's `env.set`",
+                place.command.assigned.join(", ")
+            ));
+        }
+        if let (Some(found), Some(meant)) = (&ruling.found, request.meant.as_ref().map(Path::new))
+            && resolve(&found.path).path != resolve(meant).path
+        {
+            warn(format!(
+                "it is {}, not {}. Give the path to run that one",
+                found.path.display(),
+                meant.display()
+            ));
+        }
+    }
+}
+
+impl Place {
+    fn fits(&self, words: &[OsString]) -> bool {
+        let known = &self.command.words;
+        let length_fits = words.len() == known.len() || (words.len() > known.len() && !self.command.complete);
+        !known.is_empty()
+            && length_fits
+            && known.iter().zip(words).all(|(known, word)| word == known.as_str())
+    }
+}

@@ -1,0 +1,70 @@
+//! Finding a command's program, and whether a call could have tampered with it.
+
+use std::env::{join_paths, split_paths};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use ambit_policy::{Access, Grant};
+
+use crate::anchor::resolve;
+use crate::run::Setting;
+
+/// Where programs are looked for when there is no `PATH`.
+const DEFAULT_PATH: &str = "/bin:/usr/bin";
+
+pub(super) struct Found {
+    /// With its folder resolved. The name is kept, because some programs act on theirs.
+    pub path: PathBuf,
+    pub writable: bool,
+}
+
+/// Looks for `name` as a shell in `cwd` would, but on the `PATH` of the policy.
+pub(super) fn find(setting: &Setting, grant: &Grant, name: &OsStr, cwd: &Path) -> Option<Found> {
+    let spelled = look_up(name, &search_path(setting, grant), cwd)?;
+    let path = resolve(spelled.parent()?).path.join(spelled.file_name()?);
+    Some(Found { writable: is_writable(setting, &path), path })
+}
+
+/// The first program of that name on `search_path`.
+pub(super) fn look_up(name: &OsStr, search_path: &OsStr, cwd: &Path) -> Option<PathBuf> {
+    let is_program = |path: &PathBuf| {
+        path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    };
+    if name.as_encoded_bytes().contains(&b'/') {
+        return Some(cwd.join(name)).filter(is_program);
+    }
+    split_paths(search_path).map(|folder| cwd.join(folder).join(name)).find(is_program)
+}
+
+/// The policy's `PATH` without the folders that a call can write. Through those, a program that starts with
+/// `#!/usr/bin/env node` would hand its grant to a planted `node`.
+pub(super) fn safe_path(setting: &Setting, grant: &Grant) -> Option<OsString> {
+    let folders = search_path(setting, grant);
+    let safe: Vec<PathBuf> = split_paths(&folders)
+        .filter(|folder| folder.is_absolute() && !is_writable(setting, folder))
+        .collect();
+    // An empty `PATH` means the current folder.
+    if safe.is_empty() { Some(DEFAULT_PATH.into()) } else { join_paths(safe).ok() }
+}
+
+fn search_path(setting: &Setting, grant: &Grant) -> OsString {
+    let passed = || setting.host.var("PATH").filter(|_| grant.check(Access::Env("PATH")).is_allowed());
+    let set = grant.env.set.get("PATH").map(|set| OsStr::new(&set.value));
+    set.or_else(passed).unwrap_or(DEFAULT_PATH.as_ref()).into()
+}
+
+fn is_writable(setting: &Setting, path: &Path) -> bool {
+    let resolved = resolve(path);
+    // These lead elsewhere inside a sandbox than they do here, unless the policy grants the real ones.
+    let is_private = |path: &Path| {
+        path.starts_with("/proc")
+            || path.starts_with("/dev")
+            || (path.starts_with("/tmp") && !setting.policy.base().check(Access::Read(path)).is_allowed())
+    };
+    resolved
+        .through
+        .iter()
+        .chain([&resolved.path])
+        .any(|hop| is_private(hop) || setting.policy.may_be_written(hop))
+}

@@ -1,0 +1,162 @@
+//! Putting stubs into a script.
+
+use std::ffi::OsString;
+use std::io::{self, BufReader, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ambit_policy::BoundPolicy;
+use ambit_shell::{Command, Scan, Unknown, mentions};
+
+use super::{admit, stub};
+use crate::chores::Chore;
+use crate::run::{Inner, lock};
+use crate::{Call, Error, Program, Report, Stdio, backend};
+
+const SCAN_TIME: Duration = Duration::from_secs(5);
+const MAX_SCAN_BYTES: u64 = 32 << 20;
+
+/// A command of the script that has a stub in front of it.
+pub(super) struct Place {
+    pub command: Command,
+    /// The `ask` rules that a person has agreed to for it.
+    pub approved: Vec<String>,
+}
+
+pub(super) struct Stubbed {
+    /// A stub names its place by the index in this list.
+    pub places: Vec<Place>,
+    /// The file that the stubs run, if the script must inherit it.
+    pub program: Option<OwnedFd>,
+}
+
+/// Rewrites the call's script if a rule could match a command in it. Fails if one needs approval first.
+pub(super) fn add_stubs(run: &Arc<Inner>, call: &mut Call) -> Result<Option<Stubbed>, Error> {
+    let (policy, tool) = (&run.setting.policy, call.tool.as_str());
+    let is_named = |text: &str| mentions(text, |word| policy.could_match(tool, &[word]));
+    if !policy.could_match(tool, &[""; 0]) {
+        return Ok(None);
+    }
+    let Some(script) = script_of(&call.program).filter(|script| is_named(script)) else { return Ok(None) };
+    let Scan { commands, unknown } = scan(run, &script)?;
+    if let Some(place) = unknown.iter().find(|place| is_named(place.names_in.as_ref().unwrap_or(&script))) {
+        run.setting.report(Report::Warning(format!(
+            "rules cannot see into {}, so what runs there has only the base grant. To get a rule's grant \
+             for a command, write it as a plain command, with its name spelled out",
+            place.what
+        )));
+    }
+    let places = choose(policy, tool, commands, call.approved)?;
+    if places.is_empty() {
+        return Ok(None);
+    }
+    let (path, program) =
+        own_program(run).map_err(|cause| Error::cannot("prepare the stub for rules", &cause))?;
+    let stubs = places
+        .iter()
+        .enumerate()
+        .map(|(index, place)| (place.command.offset, format!("{path} {} {index}", stub::FLAG)));
+    let Some(rewritten) = ambit_shell::insert(&script, stubs.collect()) else { return Ok(None) };
+    match &mut call.program {
+        Program::Words(words) if is_inline_script(words) => words[2] = rewritten.into(),
+        program => *program = Program::Script(rewritten),
+    }
+    Ok(Some(Stubbed { places, program }))
+}
+
+/// Words count as a script too, so that a wrapper means the same in them.
+fn script_of(program: &Program) -> Option<String> {
+    match program {
+        Program::Script(script) => Some(script.clone()),
+        Program::Words(words) if is_inline_script(words) => words[2].to_str().map(String::from),
+        Program::Words(words) => {
+            let quoted: Option<Vec<String>> =
+                words.iter().map(|word| word.to_str().map(ambit_shell::quote)).collect();
+            Some(format!("exec {}", quoted?.join(" ")))
+        }
+        Program::Helper(_) => None,
+    }
+}
+
+fn is_inline_script(words: &[OsString]) -> bool {
+    let text = |index: usize| words.get(index).and_then(|word| word.to_str()).unwrap_or_default();
+    let is_shell = matches!(text(0).rsplit('/').next(), Some("bash" | "sh" | "dash"));
+    is_shell
+        && words.len() > 2
+        && text(1).starts_with('-')
+        && !text(1).starts_with("--")
+        && text(1).ends_with('c')
+}
+
+/// The commands that need a stub.
+fn choose(
+    policy: &BoundPolicy,
+    tool: &str,
+    commands: Vec<Command>,
+    approved: bool,
+) -> Result<Vec<Place>, Error> {
+    let (mut places, mut question) = (Vec::new(), None);
+    // What a ruled wrapper starts has that wrapper's grant, and no channel for a stub.
+    let mut inside_ruled: Vec<bool> = Vec::new();
+    for command in commands {
+        let words: Vec<OsString> = command.words.iter().map(OsString::from).collect();
+        let wrapped = command.wrapper.is_some_and(|wrapper| inside_ruled.get(wrapper) == Some(&true));
+        let verdict = policy.decide(tool, &words)?;
+        let is_ruled = verdict.rules.iter().any(|rule| rule.commands.is_some());
+        inside_ruled.push(wrapped || is_ruled);
+        let target = command.words.join(" ") + if command.complete { "" } else { " …" };
+        match (admit(&verdict, target, approved), &mut question) {
+            // One approval covers the call, so the question names every command that needs it.
+            (Err(Error::Ask { denial, .. }), Some(Error::Ask { denial: first, .. })) => {
+                first.target += &format!("; {}", denial.target)
+            }
+            (Err(ask @ Error::Ask { .. }), _) => question = Some(ask),
+            (Err(forbidden), _) if wrapped => return Err(forbidden),
+            _ => {}
+        }
+        // Which program a path names depends on the folder that the script is in by then.
+        let is_open = !command.complete || command.words.first().is_some_and(|name| name.contains('/'));
+        if !wrapped && (is_ruled || (is_open && policy.could_match(tool, &words))) {
+            let approved = verdict.rules.iter().filter(|_| approved).map(|rule| rule.name.clone()).collect();
+            places.push(Place { command, approved });
+        }
+    }
+    question.map_or(Ok(places), Err)
+}
+
+/// Parses in the sandbox, where a script that crashes or stalls the parser costs only its own rules.
+fn scan(run: &Arc<Inner>, script: &str) -> Result<Scan, Error> {
+    let streams = || -> io::Result<_> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(Some(SCAN_TIME))?;
+        Ok((ours, Stdio::Files([theirs.try_clone()?.into(), theirs.try_clone()?.into(), theirs.into()])))
+    };
+    let (answer, stdio) = streams().map_err(|cause| Error::cannot("make a socket", &cause))?;
+    let call = Call::new(Chore::Scan.with([script.into()]), "/", stdio);
+    let parser = run.start(run.setting.policy.base(), call, Vec::new())?;
+    let scan = serde_json::from_reader(BufReader::new(answer.take(MAX_SCAN_BYTES)));
+    if scan.is_ok() {
+        parser.wait_timeout(SCAN_TIME);
+    }
+    Ok(scan.unwrap_or_else(|_| {
+        let unknown = Unknown { what: "a script that cannot be parsed".into(), names_in: None };
+        Scan { commands: Vec::new(), unknown: vec![unknown] }
+    }))
+}
+
+pub(crate) fn scan_chore(arguments: &[OsString]) -> io::Result<()> {
+    let script = arguments.first().and_then(|script| script.to_str()).unwrap_or_default();
+    Ok(serde_json::to_writer(io::stdout(), &ambit_shell::scan(script))?)
+}
+
+/// The path by which a script runs this program, and the file that it must inherit for that.
+fn own_program(run: &Inner) -> io::Result<(String, Option<OwnedFd>)> {
+    let mut slot = lock(&run.own_program);
+    let program = match &mut *slot {
+        Some(program) => program,
+        empty => empty.insert(backend::OwnProgram::new(&run.setting.scratch)?),
+    };
+    program.for_call()
+}
