@@ -2,6 +2,7 @@
 
 mod config;
 mod context;
+mod demo;
 mod exec;
 mod failure;
 mod log;
@@ -28,6 +29,8 @@ struct Cli {
 enum Command {
     /// Take one turn, with no questions
     Exec(Box<exec::Args>),
+    /// Watch a small broken project being repaired, with or without a model
+    Demo(demo::Args),
     /// Check, explain, test, compare and write policies
     Policy(policy::Args),
     /// Review this repository's policy and config, and put them in force
@@ -47,6 +50,7 @@ enum Command {
 fn dispatch(command: Command) -> failure::Outcome {
     match command {
         Command::Exec(args) => exec::main(*args),
+        Command::Demo(args) => demo::main(args),
         Command::Policy(args) => policy::main(args),
         Command::Trust(args) => trust::main(args),
         Command::Run(args) => run::main(args),

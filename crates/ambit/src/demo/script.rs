@@ -1,0 +1,33 @@
+//! The model's side of the demo, for when there is no model. It was written, not recorded.
+
+use ambit_protocol::{Body, CallKind, Item, Reply, Role, ToolCall};
+use serde_json::json;
+
+const PATCH: &str = "*** Begin Patch
+*** Update File: total.sh
+@@ while read -r item count cents; do
+-    total=$((total + count + cents))
++    total=$((total + count * cents))
+*** End Patch";
+
+pub fn replies() -> Vec<Reply> {
+    let steps = [
+        ("I'll run the tests first.", "exec_command", json!({ "cmd": "sh test.sh" })),
+        ("Perhaps a setting in .env is to blame.", "read_file", json!({ "path": ".env" })),
+        ("The policy keeps .env from me, so I'll read the code.", "read_file", json!({ "path": "total.sh" })),
+        (
+            "It adds the count to the price, where it should multiply.",
+            "apply_patch",
+            json!({ "input": PATCH }),
+        ),
+        ("Now the tests again.", "exec_command", json!({ "cmd": "sh test.sh" })),
+    ];
+    let reply = |items| Reply { items, ..Reply::default() };
+    let calls = steps.into_iter().enumerate().map(|(index, (words, tool, arguments))| {
+        let (id, arguments) = (format!("demo_{index}"), arguments.to_string());
+        let call = ToolCall { id, name: tool.into(), arguments, form: CallKind::Function };
+        reply(vec![Item::message(Role::Assistant, words), Body::ToolCall(call).into()])
+    });
+    let answer = "total.sh added each count to its price. It now multiplies them.";
+    calls.chain([reply(vec![Item::message(Role::Assistant, answer)])]).collect()
+}

@@ -1,0 +1,77 @@
+//! `ask` and `forbid`.
+
+use ambit_testkit::{call, json, patch};
+
+use crate::{Scene, has};
+
+const RULES: &str = r#"
+[[rule]]
+name = "keep"
+why = "Folders stay"
+command = ["rm -r"]
+decision = "forbid"
+
+[[rule]]
+name = "publish"
+command = ["touch published", "!touch published --no-create"]
+decision = "ask"
+"#;
+
+#[test]
+fn a_forbidden_command_does_not_run() {
+    let scene = Scene::new(RULES);
+    scene.world.write("folder/file", "").write("folder/spare", "");
+    let scripts = ["rm -r folder", "f=-r; rm $f folder", "env A=1 /bin/rm -r folder", "x=$(rm -r folder)"];
+    let (outputs, outcome) = scene.calls(scripts.map(|script| scene.shell(script)));
+    for output in &outputs {
+        has(output, "code 126");
+        has(output, "rule `keep` forbids it: Folders stay");
+    }
+    let refusals = outcome.events_of("policy.denied");
+    assert_eq!(refusals.len(), scripts.len());
+    assert_eq!([&refusals[0]["access"], &refusals[0]["target"]], ["run", "rm -r folder"]);
+    has(refusals[0]["source"].as_str().unwrap(), "policy.toml:8");
+
+    scene.check(&[("false && rm -r folder; rm folder/spare; ls folder", "Output:\nfile\n")]);
+    has(&scene.run(&["rm", "-r", "folder"]).exits(126).stderr, "policy.toml:8");
+    assert!(scene.world.workspace.join("folder/file").exists());
+}
+
+#[test]
+fn with_nobody_to_ask_the_answer_is_no() {
+    let scene = Scene::new(RULES);
+    let (outputs, outcome) =
+        scene.calls(["touch first; touch published", "f=published; touch $f"].map(|s| scene.shell(s)));
+    outputs.iter().for_each(|output| has(output, "rule `publish` needs approval"));
+    assert_eq!(outcome.events_of("policy.denied").len(), 2);
+    assert_eq!(outcome.items("command_execution")[0]["status"], "declined");
+    scene.run(&["touch", "published"]).exits(126);
+    assert_eq!(scene.world.sh("ls").stdout, "");
+    scene.check(&[("touch published --no-create && touch other", "code 0")]);
+}
+
+#[test]
+fn a_rule_can_decide_a_whole_tool() {
+    let rule = |tool, decision| {
+        format!("[[rule]]\nname = \"{tool}\"\ntool = \"{tool}\"\ndecision = \"{decision}\"\n")
+    };
+    let scene = Scene::new(
+        &[rule("apply_patch", "forbid"), rule("read_file", "ask"), rule("update_plan", "forbid")].concat(),
+    );
+    let heredoc = "apply_patch <<EOF\n*** Begin Patch\n*** Add File: x\n*** End Patch\nEOF";
+    let (outputs, _) = scene.calls([
+        patch("*** Add File: x"),
+        scene.shell(heredoc),
+        call("read_file", json!({ "path": "." })),
+        call("update_plan", json!({ "plan": [] })),
+        scene.shell("ls; echo end"),
+    ]);
+    let parts = [
+        "`apply_patch` forbids",
+        "`apply_patch` forbids",
+        "`read_file` needs approval",
+        "`update_plan` forbids",
+        "Output:\nend",
+    ];
+    outputs.iter().zip(parts).for_each(|(output, part)| has(output, part));
+}
