@@ -40,7 +40,7 @@ fn a_ruled_command_behaves_like_any_other() {
     let scene = Scene::new(HEAD);
     scene.check(&[
         ("printf 'a\\nb\\n' | head -n 1 | tr a A", "Output:\nA\n"),
-        ("head -n 1 absent 2> errors; echo \"code $?\"; cat errors", "code 1\nhead: "),
+        ("head -n 1 absent 2> errors; echo \"code $?\"; cat errors", "code 1\n/usr/bin/head: "),
         ("name=$'a \\xff\\n'; echo odd > \"$name\"; head -n 1 \"$name\"", "odd"),
         // Its words turn out not to match, so it runs as the script wrote it.
         ("n=2; seq 9 | head -n $n", "Output:\n1\n2\n"),

@@ -245,6 +245,11 @@ fn passed(setting: &Setting, grant: &Grant) -> BTreeMap<OsString, OsString> {
     set(&["all_proxy", "ALL_PROXY"], format!("http://127.0.0.1:{PROXY_PORT}").into());
     set(&["no_proxy", "NO_PROXY"], "localhost,127.0.0.1,::1,0.0.0.0".into());
     set(&["NODE_USE_ENV_PROXY"], "1".into());
+    if setting.host.var("PATH").is_some_and(|path| path.to_string_lossy().contains("pyenv/shims")) {
+        // pyenv rewrites its shims after each `pip install`, and fails the install when it cannot. It has
+        // no setting for that, but it is a bash script, in which a function hides the program.
+        set(&["BASH_FUNC_pyenv-rehash%%"], "() { :; }".into());
+    }
     if !grant.check(Access::Read(&setting.host.home().join(".npmrc"))).is_allowed() {
         // npm would try it on every start, and each try would be reported as a refusal.
         set(&["npm_config_userconfig"], "/dev/null".into());
