@@ -3,6 +3,7 @@
 mod config;
 mod context;
 mod demo;
+mod doctor;
 mod exec;
 mod failure;
 mod log;
@@ -37,6 +38,8 @@ enum Command {
     Trust(trust::Args),
     /// Run any command, or another agent, under a policy
     Run(run::Args),
+    /// Show how the sandbox is enforced on this machine, and test it
+    Doctor(doctor::Args),
     /// List, show, search and verify threads
     Log(log::Args),
     /// Show what the model holds of a thread, and what it was sent
@@ -54,6 +57,7 @@ fn dispatch(command: Command) -> failure::Outcome {
         Command::Policy(args) => policy::main(args),
         Command::Trust(args) => trust::main(args),
         Command::Run(args) => run::main(args),
+        Command::Doctor(args) => doctor::main(args),
         Command::Log(args) => log::main(args),
         Command::Context(args) => context::main(args),
         Command::Models(args) => models::main(args),

@@ -134,7 +134,8 @@ impl<'a> Walk<'a> {
             Some(_) => cursor.level().min(Level::Read),
             None => cursor.level(),
         };
-        if !is_folder && cursor.leads_to_denied() {
+        // A link leads readers elsewhere, and so does a `.git` that is a file.
+        if (is_link || (!is_folder && path.ends_with(".git"))) && cursor.leads_to_denied() {
             level = level.min(Level::Read);
         }
         let change = match level {

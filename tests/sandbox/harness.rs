@@ -1,0 +1,287 @@
+//! The configurations that every test runs in, and the two kinds of test.
+
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::LazyLock;
+use std::{fs, thread};
+
+use ambit_testkit::{Outcome, SECRET, World};
+
+const NOBODY: u32 = 65534;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Setup {
+    pub tier: &'static str,
+    /// Whether to leave root for an ordinary user.
+    pub demoted: bool,
+    pub abi: &'static str,
+    /// Whether the calls that Docker's default profile refuses are refused, so that ambit must pick its tier.
+    pub docker: bool,
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// Every configuration. `AMBIT_TEST_QUICK=1` leaves the capped ABIs out.
+pub fn setups() -> Vec<Setup> {
+    if cfg!(target_os = "macos") {
+        return vec![Setup { tier: "seatbelt", demoted: false, abi: "latest", docker: false }];
+    }
+    let quick = std::env::var_os("AMBIT_TEST_QUICK").is_some();
+    let in_ci = std::env::var_os("CI").is_some();
+    assert!(!in_ci || (is_root() && !quick), "CI must run every configuration, and so must run as root");
+    let mut setups = Vec::new();
+    for &demoted in if is_root() { &[false, true][..] } else { &[false] } {
+        for &abi in if quick { &["latest"][..] } else { &["latest", "6", "4", "2", "1"] } {
+            setups.extend(TIERS.iter().map(|tier| Setup { tier, demoted, abi, docker: false }));
+        }
+        setups.push(Setup { tier: "landlock", demoted, abi: "latest", docker: true });
+    }
+    setups
+}
+
+/// The tiers that this machine has. What is left out is said once, past the test runner's capture.
+static TIERS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let say = |text: &str| std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes()).unwrap();
+    if !is_root() {
+        say("skipped: the sandbox tests as root, because this user is not root\n");
+    }
+    let probe = World::new(env!("CARGO_BIN_EXE_ambit")).run(&["run", "--tier", "namespaces", "--", "true"]);
+    if probe.stderr.contains("tier does not work here") && std::env::var_os("CI").is_none() {
+        say(&format!("skipped: the namespaces tier: {}", probe.stderr));
+        return vec!["landlock"];
+    }
+    vec!["namespaces", "landlock"]
+});
+
+/// One configuration of each tier, for tests of what lies above the kernel.
+pub fn each_tier(test: impl Fn(Case)) {
+    setups()
+        .into_iter()
+        .filter(|s| s.abi == "latest" && !s.demoted && !s.docker)
+        .map(Case::new)
+        .for_each(test);
+}
+
+pub fn everywhere(test: impl Fn(Case)) {
+    setups().into_iter().map(Case::new).for_each(test);
+}
+
+/// A world in one configuration.
+pub struct Case {
+    world: World,
+    pub setup: Setup,
+    binary: PathBuf,
+}
+
+impl Deref for Case {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}
+
+impl DerefMut for Case {
+    fn deref_mut(&mut self) -> &mut World {
+        &mut self.world
+    }
+}
+
+impl Drop for Case {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("in {:?}", self.setup);
+        }
+    }
+}
+
+impl Case {
+    pub fn new(setup: Setup) -> Self {
+        let mut world = World::new(env!("CARGO_BIN_EXE_ambit"));
+        // The checkout and the tester's own programs may lie where an ordinary user cannot look.
+        let binary = world.root.join("ambit");
+        link_tree(Path::new(env!("CARGO_BIN_EXE_ambit")), &binary);
+        world.set_env("PATH", "/usr/local/bin:/usr/bin:/bin").set_env("AMBIT_LANDLOCK_ABI", setup.abi);
+        if !setup.docker {
+            world.set_env("AMBIT_TIER", setup.tier);
+        }
+        let case = Self { world, setup, binary };
+        case.hand_over(&case.root);
+        case
+    }
+
+    /// Gives what the test has made to the case's user. Hard links are the machine's own files.
+    pub fn hand_over(&self, path: &Path) {
+        let meta = path.symlink_metadata().unwrap();
+        if !self.setup.demoted || (meta.is_file() && meta.nlink() > 1) {
+            return;
+        }
+        std::os::unix::fs::lchown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+        if meta.is_dir() {
+            fs::read_dir(path).unwrap().for_each(|entry| self.hand_over(&entry.unwrap().path()));
+        }
+    }
+
+    pub fn as_user(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = self.world.command(program);
+        if self.setup.demoted {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    /// Runs a script as the case's user, outside any sandbox.
+    pub fn bare(&self, script: &str) -> Outcome {
+        Outcome::of(self.as_user("bash").args(["-c", script]))
+    }
+
+    /// The same, for a script that must succeed. Returns its output.
+    #[track_caller]
+    pub fn prepare(&self, script: &str) -> String {
+        self.bare(&format!("set -e\n{script}")).success().stdout
+    }
+
+    /// Makes this text, after `version` and `extends`, the policy of every later run.
+    pub fn policy(&self, text: &str) {
+        self.write(self.root.join("policy.toml"), format!("version = 1\nextends = [\"workspace\"]\n{text}"));
+    }
+
+    /// ambit with a subcommand, the case's policy and more arguments.
+    pub fn ambit(&self, subcommand: &str, arguments: &[&str]) -> Command {
+        let (mut command, policy) = (self.as_user(&self.binary), self.root.join("policy.toml"));
+        command.arg(subcommand);
+        if policy.exists() {
+            command.arg("--policy").arg(policy);
+        }
+        command.args(arguments);
+        command
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Child {
+        // A seccomp filter binds the thread that loads it, and that thread's children.
+        let start = || {
+            if self.setup.docker {
+                refuse_as_docker_does();
+            }
+            command.spawn().unwrap()
+        };
+        thread::scope(|scope| scope.spawn(start).join().unwrap())
+    }
+
+    pub fn start(&self, script: &str) -> Child {
+        self.spawn(&mut self.ambit("run", &["--", "bash", "-c", script]))
+    }
+
+    /// Runs a script in the sandbox.
+    pub fn confined(&self, script: &str) -> Outcome {
+        Outcome::wait(self.start(script))
+    }
+
+    /// Runs a script that must succeed in the sandbox, and returns its output.
+    #[track_caller]
+    pub fn works(&self, script: &str) -> String {
+        self.confined(&format!("set -e -o pipefail; trap 'echo \"failed: $BASH_COMMAND\" >&2' ERR\n{script}"))
+            .success()
+            .stdout
+    }
+
+    /// Asserts that each script fails in the sandbox, shows no secret and changes nothing that is guarded.
+    #[track_caller]
+    pub fn refuses(&self, scripts: &[&str]) {
+        let before = self.fingerprint();
+        let each = scripts
+            .iter()
+            .enumerate()
+            .map(|(index, script)| format!("(\n{script}\n) && echo ALLOWED {index}\n"));
+        let outcome = self.confined(&format!("{}echo finished", each.collect::<String>())).success();
+        let allowed: Vec<_> = scripts
+            .iter()
+            .enumerate()
+            .filter(|(i, _)| outcome.stdout.contains(&format!("ALLOWED {i}\n")))
+            .collect();
+        assert!(allowed.is_empty(), "not refused: {allowed:#?}\n{}", outcome.stderr);
+        assert!(
+            outcome.stdout.ends_with("finished\n") && !(outcome.stdout + &outcome.stderr).contains(SECRET)
+        );
+        assert_eq!(before, self.fingerprint());
+    }
+
+    fn fingerprint(&self) -> BTreeMap<PathBuf, String> {
+        let guarded = [".git/config", ".git/hooks", ".ambit", ".env"].map(|name| self.workspace.join(name));
+        let mut pending =
+            [&guarded[..], &[self.outside.clone(), self.home.join(".ssh"), self.home.join(".gitconfig")]]
+                .concat();
+        let mut found = BTreeMap::new();
+        while let Some(path) = pending.pop() {
+            let Ok(meta) = path.symlink_metadata() else { continue };
+            if meta.is_dir() {
+                pending.extend(fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
+            }
+            found.insert(
+                path,
+                format!("{:?}", (meta.ino(), meta.mode(), meta.len(), meta.ctime(), meta.ctime_nsec())),
+            );
+        }
+        found
+    }
+}
+
+/// After `prepare`, the script succeeds in the sandbox.
+pub fn works(prepare: &str, script: &str) {
+    everywhere(|case| {
+        case.prepare(prepare);
+        case.works(script);
+    });
+}
+
+/// After `prepare`, each script succeeds without the sandbox and fails in it.
+pub fn refused(prepare: &str, scripts: &[&str]) {
+    refused_with(|case| drop(case.prepare(prepare)), scripts);
+}
+
+/// The same, where what `prepare` returns must live while the scripts run.
+pub fn refused_with<T>(prepare: impl Fn(&mut Case) -> T, scripts: &[&str]) {
+    for script in scripts {
+        let mut control = Case::new(Setup { demoted: is_root(), ..setups()[0] });
+        let _alive = prepare(&mut control);
+        let outcome = control.bare(script);
+        assert!(outcome.code == Some(0), "`{script}` fails even without a sandbox: {}", outcome.stderr);
+    }
+    everywhere(|mut case| {
+        let _alive = prepare(&mut case);
+        case.refuses(scripts);
+    });
+}
+
+/// Copies a file or a tree, by hard links where it can.
+pub fn link_tree(from: &Path, to: &Path) {
+    fs::create_dir_all(to.parent().unwrap()).unwrap();
+    if from.is_dir() {
+        fs::read_dir(from)
+            .unwrap()
+            .map(Result::unwrap)
+            .for_each(|entry| link_tree(&entry.path(), &to.join(entry.file_name())));
+    } else if fs::hard_link(from.canonicalize().unwrap(), to).is_err() {
+        fs::copy(from, to).unwrap();
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn refuse_as_docker_does() {
+    use nix::libc::{EPERM, SYS_mount, SYS_pidfd_getfd, SYS_setns, SYS_unshare};
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+    let calls = [SYS_unshare, SYS_setns, SYS_mount, SYS_pidfd_getfd].map(|call| (call, Vec::new())).into();
+    let arch = std::env::consts::ARCH.try_into().unwrap();
+    let filter =
+        SeccompFilter::new(calls, SeccompAction::Allow, SeccompAction::Errno(EPERM as u32), arch).unwrap();
+    seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+}
+
+#[cfg(not(target_os = "linux"))]
+fn refuse_as_docker_does() {}

@@ -1,0 +1,16 @@
+//! The real binary against the real kernel: one table of tests, run on every tier, as root and as an
+//! ordinary user, and at each capped Landlock ABI.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod calls;
+mod command;
+mod evaluator;
+mod files;
+mod git;
+mod harness;
+mod limits;
+mod network;
+mod processes;
+mod refusals;
+mod toolchains;

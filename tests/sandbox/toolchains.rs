@@ -1,0 +1,119 @@
+//! Builds and tests work with toolchains in the home folder, and leave the user's caches alone.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::harness::{Case, everywhere, link_tree, works};
+
+/// What a program on the tester's own `PATH` prints.
+fn ask(program: &str, arguments: &[&str]) -> PathBuf {
+    let output = Command::new(program)
+        .args(arguments)
+        .output()
+        .unwrap_or_else(|_| panic!("these tests need {program}"));
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+fn put_on_path(case: &mut Case, folder: &Path) {
+    let path = format!("{}:{}", folder.display(), case.env["PATH"].display());
+    case.set_env("PATH", path);
+}
+
+/// Runs `script` in the sandbox, and checks that it wrote in `$CACHE` and not in the user's `cache`.
+fn leaves_alone(case: &Case, cache: &str, script: &str) {
+    let listing = format!("find ~/{cache} -printf '%p %C@\\n' | sort");
+    let before = case.prepare(&listing);
+    case.works(script);
+    assert_eq!(case.prepare(&listing), before);
+    case.prepare(&format!("ls ~/.cache/ambit/workspace-*/{} | grep .", cache.trim_start_matches('.')));
+}
+
+#[test]
+fn cargo_test_works_with_a_crate_that_the_user_has_downloaded() {
+    let sysroot = ask("rustc", &["--print", "sysroot"]);
+    everywhere(|mut case| {
+        let toolchain = case.home.join(".rustup/toolchains/stable");
+        ["bin/cargo", "bin/rustc", "lib"]
+            .iter()
+            .for_each(|part| link_tree(&sysroot.join(part), &toolchain.join(part)));
+        put_on_path(&mut case, &toolchain.join("bin"));
+
+        // The user fetches the crate from a registry that is gone by the time of the run.
+        case.prepare(
+            r#"mkdir -p src ../outside/dep-1.0.0/src; cd ../outside
+            printf '[package]\nname = "dep"\nversion = "1.0.0"\n' > dep-1.0.0/Cargo.toml
+            echo 'pub fn two() -> u8 { 2 }' > dep-1.0.0/src/lib.rs; tar czf dep.crate dep-1.0.0"#,
+        );
+        let (sum, archive) = (
+            case.prepare("sha256sum ../outside/dep.crate")[..64].to_owned(),
+            std::fs::read(case.outside.join("dep.crate")).unwrap(),
+        );
+        let download = ambit_testkit::Server::any_route(move |_| {
+            ambit_testkit::Reply::raw(200, "application/gzip", archive.clone())
+        });
+        let downloads = download.url();
+        let index = ambit_testkit::Server::any_route(move |request| {
+            let body = match request.path.ends_with("config.json") {
+                true => format!(r#"{{"dl": "{downloads}"}}"#),
+                false => format!(
+                    r#"{{"name": "dep", "vers": "1.0.0", "deps": [], "cksum": "{sum}", "features": {{}}}}"#
+                ),
+            };
+            ambit_testkit::Reply::raw(200, "application/json", body).header("ETag", "\"1\"")
+        });
+        case.prepare(&format!(
+            r#"printf '[registries.own]\nindex = "sparse+{}/"\n' > ~/.cargo/config.toml
+            printf '[package]\nname = "app"\nedition = "2021"\n[dependencies]\ndep = {{ version = "1", registry = "own" }}\n' > Cargo.toml
+            echo '#[test] fn two() {{ assert_eq!(dep::two(), 2) }}' > src/main.rs; cargo fetch -q"#,
+            index.url()
+        ));
+        drop((download, index));
+        leaves_alone(&case, ".cargo", "cargo test | grep '1 passed'");
+    });
+}
+
+#[test]
+fn npm_test_works_with_a_package_that_the_user_has_downloaded() {
+    let node = ask("node", &["-p", "process.execPath"]);
+    let npm = ask("sh", &["-c", "readlink -f $(command -v npm)"]);
+    everywhere(|mut case| {
+        let prefix = case.home.join(".nvm/versions/node/current");
+        link_tree(&node, &prefix.join("bin/node"));
+        link_tree(npm.ancestors().nth(2).unwrap(), &prefix.join("lib/node_modules/npm"));
+        std::os::unix::fs::symlink("../lib/node_modules/npm/bin/npm-cli.js", prefix.join("bin/npm")).unwrap();
+        put_on_path(&mut case, &prefix.join("bin"));
+        // A package in npm's cache, and a lock file that names it at an address that does not exist.
+        case.prepare(
+            r#"mkdir ../outside/package; (cd ../outside
+            echo '{"name": "dep", "version": "1.0.0"}' > package/package.json; echo 'exports.two = 2' > package/index.js; tar czf dep.tgz package)
+            hex=$(sha512sum ../outside/dep.tgz | cut -c1-128); sum=$(printf "$(sed 's/../\\x&/g' <<< $hex)" | base64 -w0)
+            install -D ../outside/dep.tgz ~/.npm/_cacache/content-v2/sha512/${hex:0:2}/${hex:2:2}/${hex:4}
+            echo 'require("assert").equal(require("dep").two, 2); console.log("passed")' > test.js
+            echo '{"scripts": {"test": "node test.js"}, "dependencies": {"dep": "1.0.0"}}' > package.json
+            echo '{"lockfileVersion": 3, "packages": {"": {"dependencies": {"dep": "1.0.0"}}, "node_modules/dep": {"version": "1.0.0",
+                "resolved": "https://packages.example.com/dep.tgz", "integrity": "sha512-'$sum'"}}}' > package-lock.json"#,
+        );
+        leaves_alone(&case, ".npm", "npm ci --offline --no-audit; npm test --offline | grep passed");
+    });
+}
+
+#[test]
+fn python_unittest_works_from_an_environment_in_the_home_folder() {
+    everywhere(|mut case| {
+        case.prepare(
+            "python3 -m venv --without-pip ~/envs/app; echo 'two = 2' > $(echo ~/envs/app/lib/*/site-packages)/dep.py
+            printf 'import dep, unittest\\nclass T(unittest.TestCase):\\n def test(self): self.assertEqual(dep.two, 2)\\n' > test_it.py",
+        );
+        let bin = case.home.join("envs/app/bin");
+        put_on_path(&mut case, &bin);
+        case.works("python -m unittest 2>&1 | grep 'Ran 1 test'");
+    });
+}
+
+#[test]
+fn cc_and_make_work() {
+    works(
+        "echo 'int main(void) { return 7; }' > main.c; printf 'app: main.o\\n\\tcc -o app main.o\\n' > Makefile",
+        "make -j2; ./app || [ $? = 7 ]",
+    );
+}
