@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ambit_testkit::{Reply, Server, say, shell, wait_until};
+use ambit_testkit::{Outcome, Reply, Server, call, json, say, shell, wait_until};
 use nix::sys::signal::Signal;
 
 use crate::common::{Live, assert_extends, assert_has, assert_well_formed, journal, thread_id, world};
@@ -111,4 +111,20 @@ fn last_means_the_last_in_this_workspace() {
     assert_eq!(server.last().messages("user")[1], "there");
     world.run(&["exec", "resume", "--last", "go"]).success();
     assert_eq!(server.last().messages("user")[1], "here");
+}
+
+/// The sample is frozen: if this fails, change the code and not the sample.
+#[test]
+fn a_journal_of_version_1_still_resumes() {
+    let server = Server::replies([call("recall", json!({"query": "error: 42"})), say("done")]);
+    let world = world(&server, "instructions = 'Be brief.'");
+    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/agent/samples");
+    Outcome::of(world.command("cp").args(["-R", samples]).arg(world.state.join("threads"))).success();
+    assert_has(&world.run(&["log", "verify"]).success().stdout, ": ok, 23 records");
+
+    world.run(&["exec", "resume", "01a2ad4b", "go on"]).success();
+    for part in ["Write the notes.", "the check fails", "[in progress] write the notes", "exit 1 (item 10): error: 42", "sealed"] {
+        assert_has(server.requests()[0].text(), part);
+    }
+    assert_has(&server.last().last_output(), "item 10 (output), offset 292: error: 42");
 }
