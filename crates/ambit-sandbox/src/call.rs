@@ -11,7 +11,7 @@ use ambit_policy::{Grant, Limits, SHELL_TOOL};
 
 use crate::rules::Dispatcher;
 use crate::run::Lease;
-use crate::{Exit, backend};
+use crate::{Error, Exit, backend};
 
 /// What a call runs.
 #[derive(Clone, Debug)]
@@ -128,6 +128,17 @@ impl Child {
         self.dispatcher.iter().for_each(Dispatcher::end);
         self.lease.iter().for_each(Lease::end);
         Some(exit)
+    }
+
+    /// For a long-lived server in a sandbox of its own: call this before handing it work, so that denied
+    /// files which have appeared since it started are covered too.
+    pub fn before_request(&self) -> Result<(), Error> {
+        self.lease.iter().try_for_each(Lease::before_request)
+    }
+
+    /// Call this once that work is done, so that its refusals and quarantines are reported now.
+    pub fn after_request(&self) {
+        self.lease.iter().for_each(Lease::after_request);
     }
 
     /// Sends a signal, by its number, to the command's process group.

@@ -362,6 +362,17 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
+    pub fn before_request(&self) -> Result<(), Error> {
+        self.cell.absorb(self.cell.sandbox.prepare()).map(drop)
+    }
+
+    pub fn after_request(&self) {
+        if self.cell.sandbox.is_alive() {
+            self.run.setting.report_failure(self.cell.absorb(self.cell.sandbox.sweep(None)));
+        }
+        self.run.sweep(Some(&self.cell.grant));
+    }
+
     pub fn end(&self) {
         if self.cell.sandbox.is_alive() {
             self.run.setting.report_failure(self.cell.absorb(self.cell.sandbox.finish()));
