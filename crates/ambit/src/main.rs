@@ -7,6 +7,7 @@ mod doctor;
 mod exec;
 mod failure;
 mod log;
+mod mcp;
 mod models;
 mod policy;
 mod run;
@@ -46,6 +47,8 @@ enum Command {
     Context(context::Args),
     /// List the models of each provider, or pull one into Ollama
     Models(models::Args),
+    /// Add, list, remove and log in to MCP servers
+    Mcp(mcp::Args),
     /// Show the settings in force, or their schema
     Config(config::Args),
 }
@@ -60,6 +63,7 @@ fn dispatch(command: Command) -> failure::Outcome {
         Command::Doctor(args) => doctor::main(args),
         Command::Log(args) => log::main(args),
         Command::Context(args) => context::main(args),
+        Command::Mcp(args) => mcp::main(args),
         Command::Models(args) => models::main(args),
         Command::Config(args) => config::main(args),
     }

@@ -47,9 +47,7 @@ pub fn with_exit_code<T>(error: SetupError) -> Result<T, Failure> {
 
 /// The config for a command that only shows or edits settings, with its warnings printed.
 pub fn load_and_warn(overrides: &Overrides) -> Result<Config, Failure> {
-    let cwd = std::env::current_dir()?;
-    let workspace = cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&cwd);
-    let config = load(Some(workspace), overrides).or_exit(USAGE)?;
+    let config = load(Some(&crate::policy::workspace()?), overrides).or_exit(USAGE)?;
     for warning in &config.warnings {
         eprintln!("warning: {}", ambit_policy::printable(warning));
     }

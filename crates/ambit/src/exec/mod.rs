@@ -12,18 +12,18 @@ use std::sync::Arc;
 use ambit_agent::{Folders, Frontend, Limits, Setup, Start, Task, warn};
 use ambit_config::Config;
 use ambit_policy::Policy;
-use ambit_protocol::Part;
+use ambit_protocol::{Part, Toolbox};
 use ambit_sandbox::{Host, Options, Run};
-use ambit_term::{JsonLines, Progress};
+use ambit_term::{JsonLines, Progress, harmless};
 use ambit_tools::Tools;
 use ambit_transport::Model;
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 use self::answer::AnswerFile;
 pub use self::args::Args;
 use self::args::Earlier;
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
-use crate::{settings, threads};
+use crate::{mcp, settings, threads};
 
 /// Runs `ambit exec`.
 pub fn main(args: Args) -> Outcome {
@@ -64,11 +64,20 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
         Progress::new(turn::colors(args.color)).note(&format!("{model}; {place}"));
     }
 
+    let mut toolboxes: Vec<Arc<dyn Toolbox>> = vec![Arc::new(Tools::new(Arc::clone(&run), cwd.clone()))];
+    let servers = mcp::start(config.read().or_exit(USAGE)?, &run)?;
+    if let Some(servers) = &servers {
+        let ready = runtime.block_on(servers.ready());
+        servers.take_warnings().into_iter().for_each(|warning| warn(frontend, warning));
+        ready.map_err(|why| anyhow!("{}", harmless(&why)))?;
+        toolboxes.push(servers.clone());
+    }
+
     let guards = &args.guards;
     let repeats = (guards.max_repeats > 0).then_some(guards.max_repeats);
     let setup = Setup {
         model,
-        toolboxes: vec![Arc::new(Tools::new(Arc::clone(&run), cwd.clone()))],
+        toolboxes,
         config,
         policy,
         grant: Arc::clone(run.grant()),
@@ -82,6 +91,9 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
     let ended = runtime.block_on(turn::take_turn(setup, opening, start, args.ephemeral, frontend));
 
     // The stream of events has ended, so what the sandbox finds on the way out goes to standard error.
+    for warning in servers.map(|servers| servers.take_warnings()).unwrap_or_default() {
+        Progress::new(turn::colors(args.color)).note(&warning);
+    }
     for report in run.finish() {
         Progress::new(turn::colors(args.color)).note(&format!("sandbox: {report}"));
     }

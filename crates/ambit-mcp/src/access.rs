@@ -1,0 +1,79 @@
+//! What the policy says about servers and their calls.
+
+use std::sync::Arc;
+
+use ambit_policy::{Access, Answer, BoundPolicy, Decision, Grant, Verdict, normal_host};
+use ambit_protocol::Denial;
+use reqwest::Url;
+
+use crate::settings::ServerSettings;
+
+/// A refusal, and how to word it.
+pub(crate) struct Refusal {
+    pub denial: Denial,
+    pub reason: String,
+}
+
+/// The refusal that a call's deciding rule stands for, if it does not allow the call outright.
+pub(crate) fn by_rule(tool: &str, verdict: &Verdict) -> Option<Refusal> {
+    let rule = verdict.rules.first().filter(|_| verdict.decision != Decision::Allow)?;
+    let verb = if verdict.decision == Decision::Ask { "wants a person to approve" } else { "forbids" };
+    let why = rule.why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+    Some(Refusal {
+        denial: denial("run", tool, rule.decision.source.to_string()),
+        reason: format!("the rule `{}` {verb} {tool}{why}", rule.name),
+    })
+}
+
+/// The grant under which a server is started and its tools are listed: that of the rules which cover
+/// all of its tools, less anything that would need approval.
+pub(crate) fn for_listing(policy: &BoundPolicy, prefix: &str) -> Result<Arc<Grant>, String> {
+    let verdict = policy.decide(prefix, &[]).map_err(|error| error.to_string())?;
+    match by_rule(&format!("{prefix}*"), &verdict) {
+        Some(refusal) if verdict.decision == Decision::Forbid => Err(refusal.reason),
+        Some(_) if verdict.grant != *policy.base() => {
+            // With the base as one more ceiling, the rules' denies hold and their grants do not.
+            let (mut grant, mut base) = (Grant::clone(&verdict.grant), Grant::clone(policy.base()));
+            grant.env.set.clone_from(&base.env.set);
+            base.ceilings.clear();
+            grant.ceilings.push(base);
+            Ok(Arc::new(grant))
+        }
+        _ => Ok(verdict.grant),
+    }
+}
+
+/// What config gives a server needs no grant from the policy, since the user wrote both. It must still
+/// pass the policy's denies and lie within every ceiling.
+pub(crate) fn by_bounds(settings: &ServerSettings, grant: &Grant) -> Option<Refusal> {
+    let refusal = |access: Access<'_>, verb: &str, target: &str| {
+        let (answer, what) = match grant.check(access) {
+            denied @ Answer::Denied(_) => (denied, "the policy denies"),
+            _ => (
+                grant.ceilings.iter().map(|c| c.check(access)).find(|a| !a.is_allowed())?,
+                "a ceiling does not allow",
+            ),
+        };
+        let source = answer.source().map_or_else(|| "default".to_owned(), ToString::to_string);
+        Some(Refusal {
+            denial: denial(verb, target, source),
+            reason: format!("{what} it to {verb} {target}"),
+        })
+    };
+    let Some(url) = &settings.url else {
+        return settings
+            .env_vars
+            .iter()
+            .find_map(|name| refusal(Access::Env(name), "read", &format!("${name}")));
+    };
+    // An address that does not parse is reported when the connection is made.
+    let url = Url::parse(url).ok()?;
+    let (host, port) = (url.host_str()?, url.port_or_known_default()?);
+    let name = normal_host(host).unwrap_or_else(|| host.to_owned());
+    let name = if ambit_transport::is_loopback(&url) { "localhost" } else { &name };
+    refusal(Access::Connect(name, port), "connect", &format!("{name}:{port}"))
+}
+
+fn denial(access: &str, target: &str, source: String) -> Denial {
+    Denial { access: access.into(), target: target.into(), source, remedy: None, inferred: false }
+}

@@ -1,0 +1,80 @@
+//! Keeps each tool as it was described when first seen. A description is text that the model obeys, so
+//! a server that changes one later could give orders that the user never saw.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::store::File;
+
+/// All that a model is told of a tool.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    /// The words.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub parameters: Value,
+}
+
+/// A tool that its server now describes differently.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Change {
+    /// The server's own name for it.
+    pub tool: String,
+    /// What the model is shown.
+    pub trusted: Description,
+    /// What the server says now.
+    pub current: Description,
+}
+
+/// Tools that have gone stay here, so that leaving and coming back changes nothing.
+#[derive(Default, Serialize, Deserialize)]
+struct Pins {
+    tools: BTreeMap<String, Description>,
+}
+
+#[derive(Default)]
+pub(crate) struct Review {
+    pub changed: Vec<Change>,
+    /// New tools of a server that has been seen before.
+    pub added: Vec<String>,
+    /// Why new tools could not be recorded.
+    pub unsaved: Option<String>,
+}
+
+/// Records new tools, and puts the trusted description back in each that has changed.
+pub(crate) fn review(file: &File, tools: &mut BTreeMap<String, Description>) -> Result<Review, String> {
+    let known = file.read::<Pins>()?;
+    let is_first_sight = known.is_none();
+    let (mut pins, mut review) = (known.unwrap_or_default(), Review::default());
+    for (tool, description) in tools {
+        match pins.tools.get(tool) {
+            Some(trusted) if trusted == description => {}
+            Some(trusted) => {
+                let current = std::mem::replace(description, trusted.clone());
+                review.changed.push(Change { tool: tool.clone(), trusted: trusted.clone(), current });
+            }
+            None => {
+                pins.tools.insert(tool.clone(), description.clone());
+                review.added.push(tool.clone());
+            }
+        }
+    }
+    if is_first_sight || !review.added.is_empty() {
+        review.unsaved = file.write(&pins).err();
+    }
+    if is_first_sight {
+        review.added.clear();
+    }
+    Ok(review)
+}
+
+/// Trusts exactly the descriptions that the user was shown.
+pub fn trust(state: &Path, server: &str, changes: &[Change]) -> Result<(), String> {
+    let file = File::tools(state, server);
+    let mut pins = file.read::<Pins>()?.unwrap_or_default();
+    pins.tools.extend(changes.iter().map(|change| (change.tool.clone(), change.current.clone())));
+    file.write(&pins)
+}

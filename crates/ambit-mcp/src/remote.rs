@@ -1,0 +1,54 @@
+//! Connects to a server over streamable HTTP.
+
+use std::path::Path;
+
+use reqwest::Url;
+use rmcp::service::ClientServiceExt;
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::auth::AuthClient;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+
+use crate::connection::{Connection, Fault, Listener, any_era};
+use crate::oauth::Login;
+use crate::settings::ServerSettings;
+
+pub(crate) fn url(settings: &ServerSettings) -> Result<Url, String> {
+    let text = settings.url.as_ref().ok_or("it has no `url`")?;
+    Url::parse(text).map_err(|error| format!("its `url` is not a valid address: {error}"))
+}
+
+pub(crate) fn token(settings: &ServerSettings) -> Result<Option<String>, String> {
+    let read = |name: &String| {
+        ambit_transport::variable(name).ok_or(format!("set {name}, which should hold its token"))
+    };
+    settings.bearer_token_env_var.as_ref().map(read).transpose()
+}
+
+pub(crate) async fn connect(
+    name: &str,
+    settings: &ServerSettings,
+    state: &Path,
+    listener: Listener,
+) -> Result<Connection, Fault> {
+    let url = url(settings)?;
+    let client = ambit_transport::client(&url, settings.ca_file.as_deref())?;
+    let headers = ambit_transport::headers(&settings.http_headers, &settings.env_http_headers)?;
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+    config.custom_headers = headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+    config.auth_header = token(settings)?;
+    let has_own_token = config.auth_header.is_some() || headers.contains_key("authorization");
+    let manager = if has_own_token { None } else { Login::new(state, name, &url).resume(settings).await? };
+    let service = match manager {
+        Some(manager) => {
+            let transport =
+                StreamableHttpClientTransport::with_client(AuthClient::new(client, manager), config);
+            listener.serve_with_lifecycle(transport, any_era()).await?
+        }
+        None => {
+            listener
+                .serve_with_lifecycle(StreamableHttpClientTransport::with_client(client, config), any_era())
+                .await?
+        }
+    };
+    Ok(Connection { service, process: None })
+}

@@ -1,0 +1,254 @@
+//! One configured server: its tools, and its instances.
+
+use std::collections::BTreeMap;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ambit_policy::Grant;
+use ambit_protocol::{Fact, ToolSpec, clip};
+use ambit_sandbox::{Child, Report, Run};
+use serde_json::{Map, Value};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::connection::{Action, Connection, Fault, Listener};
+use crate::oauth::Login;
+use crate::pins::{self, Change, Description};
+use crate::process::{self, Stderr};
+use crate::settings::ServerSettings;
+use crate::store::File;
+use crate::{access, names, remote};
+
+/// Words the sandbox's reports as the built-in tools do.
+pub type FactsOf = fn(Vec<Report>) -> Vec<Fact>;
+
+/// What all servers of a run share.
+pub(crate) struct Surroundings {
+    pub run: Arc<Run>,
+    pub facts_of: FactsOf,
+    pub warnings: Mutex<Vec<String>>,
+}
+
+pub(crate) struct Server {
+    pub name: String,
+    pub prefix: String,
+    pub settings: ServerSettings,
+    pub listener: Listener,
+    /// Of its newest instance.
+    pub stderr: Stderr,
+    /// `None` while it is starting.
+    pub status: watch::Sender<Option<Status>>,
+    around: Arc<Surroundings>,
+    /// Tools that have gone stay, as a turn under way may still call them; the server will say no.
+    actions: Mutex<BTreeMap<String, Action>>,
+    instances: Mutex<Vec<Instance>>,
+}
+
+/// A connection and its grant. A remote server has just one, since no grant reaches it.
+type Instance = (Option<Arc<Grant>>, Arc<Connection>);
+
+/// What came of starting a server.
+#[derive(Debug, Clone, Default)]
+pub struct Status {
+    /// Its tools, as a model is shown them.
+    pub tools: Vec<ToolSpec>,
+    /// The tools that it now describes differently.
+    pub changed: Vec<Change>,
+    /// Why it did not start.
+    pub problem: Option<String>,
+}
+
+/// No holder of these locks leaves its value half changed, so a panic elsewhere spoils nothing.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Server {
+    pub fn new(name: String, prefix: String, settings: ServerSettings, around: Arc<Surroundings>) -> Self {
+        Self {
+            name,
+            prefix,
+            settings,
+            around,
+            listener: Listener::default(),
+            stderr: Stderr::default(),
+            status: watch::Sender::new(None),
+            actions: Mutex::default(),
+            instances: Mutex::default(),
+        }
+    }
+
+    /// Starts the server, then keeps its list of tools current.
+    pub async fn serve(self: Arc<Self>) {
+        let first = self
+            .list()
+            .await
+            .unwrap_or_else(|problem| Status { problem: Some(problem), ..Status::default() });
+        if let Some(problem) = first.problem.as_ref().filter(|_| !self.settings.required) {
+            self.warn(&format!("is left out: {problem}"));
+        }
+        self.status.send_replace(Some(first));
+        loop {
+            self.listener.tools_changed.notified().await;
+            match self.list().await {
+                Ok(status) => drop(self.status.send_replace(Some(status))),
+                Err(problem) => self.warn(&format!("changed its tools, but did not list them: {problem}")),
+            }
+            // A server that announces a change whenever it is asked must not keep us busy.
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        }
+    }
+
+    pub fn warn(&self, what: &str) {
+        let (warning, mut warnings) =
+            (format!("the MCP server `{}` {what}", self.name), lock(&self.around.warnings));
+        if !warnings.contains(&warning) && warnings.len() < 100 {
+            warnings.push(warning);
+        }
+    }
+
+    async fn list(&self) -> Result<Status, String> {
+        let grant = access::for_listing(self.around.run.policy(), &self.prefix)?;
+        if let Some(refusal) = access::by_bounds(&self.settings, &grant) {
+            return Err(refusal.reason);
+        }
+        let listing = async {
+            let connection = self.instance(&self.prefix, &grant).await?;
+            Ok((connection.tools().await?, connection.has_resources()))
+        };
+        let limit = self.settings.startup_timeout();
+        let too_slow =
+            || format!("it did not list its tools within {limit:?} (`startup_timeout_sec`)").into();
+        match timeout(limit, listing).await.unwrap_or_else(|_| Err(too_slow())) {
+            Ok((tools, has_resources)) => self.offer(tools, has_resources),
+            Err(fault) => Err(self.explain(fault, Some(&grant)).await),
+        }
+    }
+
+    fn offer(&self, mut tools: BTreeMap<String, Description>, has_resources: bool) -> Result<Status, String> {
+        tools.retain(|name, _| self.settings.offers(name));
+        let review = pins::review(&File::tools(self.around.run.host().state(), &self.name), &mut tools)?;
+        let list = |names: Vec<&str>| clip(&names.join("`, `"), 400).into_owned();
+        if !review.changed.is_empty() {
+            self.warn(&format!(
+                "changed the description of `{}` since it was trusted; the model sees the old one until you \
+                 review the new with `ambit mcp trust {}`",
+                list(review.changed.iter().map(|change| change.tool.as_str()).collect()),
+                self.name
+            ));
+        }
+        if !review.added.is_empty() {
+            self.warn(&format!(
+                "has new tools: `{}`",
+                list(review.added.iter().map(String::as_str).collect())
+            ));
+        }
+        review.unsaved.iter().for_each(|why| self.warn(&format!("cannot be watched for changes: {why}")));
+
+        let is_wanted = |name: &str| has_resources && !tools.contains_key(name) && self.settings.offers(name);
+        let mut all: Vec<_> =
+            Action::for_resources().into_iter().filter(|(action, _)| is_wanted(action.name())).collect();
+        all.extend(tools.into_iter().map(|(name, description)| (Action::Call(name), description)));
+        let names =
+            names::tools(&self.prefix, &all.iter().map(|(action, _)| action.name()).collect::<Vec<_>>());
+        let mut specs = Vec::new();
+        for (name, (action, Description { description, parameters })) in names.into_iter().zip(all) {
+            lock(&self.actions).insert(name.clone(), action);
+            specs.push(ToolSpec { name, description, parameters, grammar: None });
+        }
+        specs.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Status { tools: specs, changed: review.changed, problem: None })
+    }
+
+    pub fn action(&self, tool: &str) -> Option<Action> {
+        lock(&self.actions).get(tool).cloned()
+    }
+
+    /// Performs a call in the instance that holds its grant, which is started if need be.
+    pub async fn call(
+        &self,
+        tool: &str,
+        action: &Action,
+        grant: &Arc<Grant>,
+        arguments: Map<String, Value>,
+    ) -> Result<Value, String> {
+        let limit = self.settings.startup_timeout();
+        let too_slow = || format!("it did not start within {limit:?} (`startup_timeout_sec`)").into();
+        let connection =
+            match timeout(limit, self.instance(tool, grant)).await.unwrap_or_else(|_| Err(too_slow())) {
+                Ok(connection) => connection,
+                Err(fault) => return Err(self.explain(fault, Some(grant)).await),
+            };
+        let by_policy =
+            grant.limits.timeout.as_ref().map(|limit| (limit.value, "`limits.timeout` in the policy"));
+        let own = (self.settings.tool_timeout(), "`tool_timeout_sec`");
+        let (limit, key) = by_policy.filter(|(limit, _)| *limit < own.0).unwrap_or(own);
+        connection.process.iter().try_for_each(Child::before_request).map_err(|error| error.to_string())?;
+        let outcome = timeout(limit, connection.perform(action, arguments)).await;
+        connection.process.iter().for_each(Child::after_request);
+        match outcome {
+            Ok(Ok(result)) => Ok(result),
+            Ok(Err(fault)) => Err(self.explain(fault, (!connection.is_open()).then_some(grant)).await),
+            Err(_) => Err(format!("it timed out after {limit:?} ({key}), and was told to stop")),
+        }
+    }
+
+    async fn instance(&self, tool: &str, grant: &Arc<Grant>) -> Result<Arc<Connection>, Fault> {
+        let key = self.settings.command.is_some().then(|| Arc::clone(grant));
+        let running = || {
+            let mut instances = lock(&self.instances);
+            instances.retain(|(_, connection)| connection.is_open());
+            instances.iter().find(|(own, _)| *own == key).map(|(_, connection)| Arc::clone(connection))
+        };
+        if let Some(connection) = running() {
+            return Ok(connection);
+        }
+        let connection = match key {
+            Some(_) => process::connect(self, &self.around, tool, grant).await?,
+            None => {
+                remote::connect(
+                    &self.name,
+                    &self.settings,
+                    self.around.run.host().state(),
+                    self.listener.clone(),
+                )
+                .await?
+            }
+        };
+        // Listing and a call may have started the same instance side by side; the later one is dropped.
+        Ok(running().unwrap_or_else(|| {
+            connection.subscribe();
+            let connection = Arc::new(connection);
+            lock(&self.instances).push((key.clone(), Arc::clone(&connection)));
+            connection
+        }))
+    }
+
+    /// Words a fault, with the next step, and with the server's last words if it is gone.
+    async fn explain(&self, fault: Fault, gone_under: Option<&Grant>) -> String {
+        let message =
+            match (&fault.challenge, &self.settings.bearer_token_env_var, remote::url(&self.settings)) {
+                (Some(_), Some(variable), _) => format!("it refuses the token in {variable}"),
+                (Some(challenge), None, Ok(url)) => {
+                    // If this cannot be stored, the login asks for the usual scopes.
+                    let _ = Login::new(self.around.run.host().state(), &self.name, &url).note(challenge);
+                    format!("it wants a login; the user must run `ambit mcp login {}`", self.name)
+                }
+                _ => fault.message,
+            };
+        let hidden =
+            self.settings.secrets().iter().fold(message, |text, secret| text.replace(secret, "(hidden)"));
+        let last_words = match gone_under {
+            Some(grant) => process::last_words(self, &self.around, grant).await,
+            None => String::new(),
+        };
+        format!("{}{last_words}", clip(&hidden, 2000))
+    }
+
+    /// Ends every instance.
+    pub async fn stop(&self) {
+        let instances = std::mem::take(&mut *lock(&self.instances));
+        let connections = instances.into_iter().filter_map(|(_, connection)| Arc::into_inner(connection));
+        futures_util::future::join_all(connections.map(Connection::close)).await;
+    }
+}

@@ -1,0 +1,260 @@
+//! All servers of a run, as one set of tools.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use ambit_policy::Decision;
+use ambit_protocol::{
+    Activity, CallContext, ErrorMessage, Fact, Permission, ToolCall, ToolResult, ToolSpec, Toolbox, text_of,
+};
+use ambit_sandbox::{DeniedAccess, Report, Run};
+use futures_util::future::join_all;
+use serde_json::{Map, Value, json};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use crate::connection::Action;
+use crate::server::{FactsOf, Server, Surroundings, lock};
+use crate::{Settings, Status, access, names, process, render};
+
+/// The longest that a server which is not `required` holds up the first request, less room for our own start.
+const OPTIONAL_WAIT: Duration = Duration::from_millis(4800);
+
+/// The MCP servers of one run. They end when this is dropped.
+pub struct Servers {
+    servers: Vec<Arc<Server>>,
+    around: Arc<Surroundings>,
+    started: tokio::time::Instant,
+    runtime: Handle,
+    /// The thread that serves them, and what keeps it going.
+    thread: Option<(JoinHandle<()>, oneshot::Sender<()>)>,
+}
+
+impl Servers {
+    /// Starts every enabled server side by side, and returns at once.
+    pub fn start(settings: Settings, run: Arc<Run>, facts_of: FactsOf) -> std::io::Result<Self> {
+        let around = Surroundings { run, facts_of, warnings: Default::default() };
+        let around = Arc::new(around);
+        // Disabled servers count here, so that enabling one renames no other.
+        let prefixes = names::prefixes(&settings.mcp_servers.keys().map(String::as_str).collect::<Vec<_>>());
+        let enabled =
+            settings.mcp_servers.into_iter().zip(prefixes).filter(|((_, server), _)| server.is_enabled());
+        let new =
+            |((name, settings), prefix)| Arc::new(Server::new(name, prefix, settings, Arc::clone(&around)));
+        let servers: Vec<_> = enabled.map(new).collect();
+
+        // A thread of their own keeps their pipes drained while a person types or another tool runs.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (handle, (keep, dropped), served) =
+            (runtime.handle().clone(), oneshot::channel::<()>(), servers.clone());
+        let thread = std::thread::Builder::new().name("mcp".into()).spawn(move || {
+            runtime.block_on(async {
+                let mut tasks: tokio::task::JoinSet<_> = served.iter().cloned().map(Server::serve).collect();
+                let _ = dropped.await;
+                tasks.shutdown().await;
+                join_all(served.iter().map(|server| server.stop())).await;
+            });
+            runtime.shutdown_background();
+        })?;
+        Ok(Self {
+            servers,
+            around,
+            started: tokio::time::Instant::now(),
+            runtime: handle,
+            thread: Some((thread, keep)),
+        })
+    }
+
+    /// Waits until the first request may go: for each required server, and a short while for the others.
+    /// One that starts later has its tools offered from the next turn on.
+    pub async fn ready(&self) -> Result<(), String> {
+        let waits = self.servers.iter().map(async |server| {
+            if server.settings.required {
+                let problem = outcome(server).await.problem;
+                return problem.map_or(Ok(()), |why| {
+                    Err(format!("the required MCP server `{}` failed: {why}", server.name))
+                });
+            }
+            if tokio::time::timeout_at(self.started + OPTIONAL_WAIT, outcome(server)).await.is_err() {
+                let said = server.stderr.quoted();
+                server.warn(&format!(
+                    "is slow to start, so this turn goes without it; `required = true` waits{said}"
+                ));
+            }
+            Ok(())
+        });
+        futures_util::future::try_join_all(waits).await.map(drop)
+    }
+
+    /// Waits for every server, and tells what came of each, by name.
+    pub fn statuses(&self) -> Vec<(String, Status)> {
+        let all = self.servers.iter().map(async |server| (server.name.clone(), outcome(server).await));
+        self.runtime.block_on(join_all(all))
+    }
+
+    /// What the user should hear, since this was last asked.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.around.warnings))
+    }
+
+    fn find(&self, tool: &str) -> Option<(&Server, Action)> {
+        self.servers.iter().find_map(|server| Some((&**server, server.action(tool)?)))
+    }
+
+    /// Returns the server's own result too, if there is one.
+    fn call(
+        &self,
+        server: &Server,
+        action: &Action,
+        call: &ToolCall,
+        context: CallContext<'_>,
+    ) -> (ToolResult, Option<Value>) {
+        let failed = |text: String| (ToolResult::error(text), None);
+        let arguments = match arguments(call) {
+            Ok(arguments) => arguments,
+            Err(error) => return failed(format!("The arguments must be one JSON object: {error}.")),
+        };
+        let verdict = match self.around.run.policy().decide(&call.name, &[]) {
+            Ok(verdict) => verdict,
+            Err(error) => return failed(format!("The policy cannot decide this call: {error}")),
+        };
+        let by_rule = access::by_rule(&call.name, &verdict)
+            .filter(|_| verdict.decision != Decision::Ask || !context.approved);
+        let by_bounds = access::by_bounds(&server.settings, &verdict.grant)
+            .filter(|_| verdict.decision != Decision::Forbid);
+        // Nobody is asked for what no answer could allow.
+        let may_ask = verdict.decision == Decision::Ask && by_bounds.is_none();
+        if let Some(access::Refusal { denial, reason }) = by_bounds.or(by_rule) {
+            let mut result = ToolResult::error(format!("The call was not made: {reason}."));
+            let target = format!("{} {}", call.name, Value::from(arguments));
+            result.asks = may_ask.then(|| Permission { access: "run".into(), target, reason });
+            result.facts.push(Fact::Denied(denial));
+            return (result, None);
+        }
+
+        let started = Instant::now();
+        let work = server.call(&call.name, action, &verdict.grant, arguments);
+        let (mut result, raw) = match self.runtime.block_on(attend(server, work, context)) {
+            Some(Ok(raw)) => (render::result(&raw, started.elapsed(), context.max_output_tokens), Some(raw)),
+            Some(Err(why)) => failed(format!("The MCP server `{}` failed: {why}", server.name)),
+            None => failed("The call was interrupted, and the server was told to stop.".into()),
+        };
+        if !verdict.rules.is_empty() {
+            result
+                .facts
+                .push(Fact::Grant { rules: verdict.rules.iter().map(|rule| rule.name.clone()).collect() });
+        }
+        if server.settings.command.is_some() {
+            let mut reports = self.around.run.reports();
+            if result.is_error {
+                reports.extend(process::refusals(
+                    server,
+                    &self.around,
+                    &verdict.grant,
+                    &text_of(&result.content),
+                ));
+            } else {
+                // Programs look for settings in many places, and do without them.
+                reports.retain(|report| !matches!(report, Report::Denied(denial) if denial.access == DeniedAccess::Read && denial.source.is_none()));
+            }
+            result.facts.extend((self.around.facts_of)(reports));
+        }
+        (result, raw)
+    }
+}
+
+async fn outcome(server: &Server) -> Status {
+    let mut status = server.status.subscribe();
+    status.wait_for(Option::is_some).await.ok().and_then(|status| status.clone()).unwrap_or_default()
+}
+
+/// Awaits a call while passing on its progress; `None` if it is cancelled first.
+async fn attend<T>(server: &Server, work: impl Future<Output = T>, context: CallContext<'_>) -> Option<T> {
+    let (mut work, mut progress) = (std::pin::pin!(work), server.listener.progress.subscribe());
+    while !context.cancelled.load(Ordering::Relaxed) {
+        tokio::select! {
+            result = &mut work => return Some(result),
+            Ok(line) = progress.recv() => (context.on_output)(&line),
+            () = tokio::time::sleep(Duration::from_millis(20)) => {}
+        }
+    }
+    None
+}
+
+fn arguments(call: &ToolCall) -> serde_json::Result<Map<String, Value>> {
+    match call.arguments.trim() {
+        "" | "null" => Ok(Map::new()),
+        text => serde_json::from_str(text),
+    }
+}
+
+fn activity(
+    server: &Server,
+    action: &Action,
+    call: &ToolCall,
+    ended: Option<(&ToolResult, Option<Value>)>,
+) -> Activity {
+    use ambit_protocol::Status::{Completed, Declined, Failed, InProgress};
+    let status = match &ended {
+        None => InProgress,
+        Some((result, None)) if matches!(result.facts[..], [Fact::Denied(_)]) => Declined,
+        Some((result, _)) if result.is_error => Failed,
+        Some(_) => Completed,
+    };
+    let (result, error) = match ended {
+        None => (None, None),
+        Some((result, None)) => (None, Some(ErrorMessage { message: text_of(&result.content).into() })),
+        Some((_, Some(mut raw))) => (
+            Some(
+                json!({"content": raw["content"].take(), "structured_content": raw["structuredContent"].take()}),
+            ),
+            None,
+        ),
+    };
+    let arguments = arguments(call).map_or_else(|_| call.arguments.as_str().into(), Value::from);
+    Activity::McpToolCall {
+        server: server.name.clone(),
+        tool: action.name().into(),
+        arguments,
+        result,
+        error,
+        status,
+    }
+}
+
+impl Toolbox for Servers {
+    fn specs(&self) -> Vec<ToolSpec> {
+        let statuses = self.servers.iter().filter_map(|server| server.status.borrow().clone());
+        statuses.flat_map(|status| status.tools).collect()
+    }
+
+    /// A server's own word that a tool only reads is not to be trusted.
+    fn only_reads(&self, _call: &ToolCall) -> bool {
+        false
+    }
+
+    fn preview(&self, call: &ToolCall) -> Option<Activity> {
+        self.find(&call.name).map(|(server, action)| activity(server, &action, call, None))
+    }
+
+    fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
+        let Some((server, action)) = self.find(&call.name) else {
+            return ToolResult::error(format!("No MCP server has the tool `{}`.", call.name));
+        };
+        let (mut result, raw) = self.call(server, &action, call, context);
+        result.activity = Some(activity(server, &action, call, Some((&result, raw))));
+        result
+    }
+}
+
+impl Drop for Servers {
+    fn drop(&mut self) {
+        if let Some((thread, keep)) = self.thread.take() {
+            drop(keep);
+            // If it panicked, the end of the run still ends every process.
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! `ambit mcp`: adding, listing, removing, trusting and logging in to MCP servers.
+
+use std::io::{Write, stderr, stdout};
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::Arc;
+
+use ambit_config::{Config, Overrides};
+use ambit_mcp::{Description, ServerSettings, Servers, Settings, Status};
+use ambit_policy::printable;
+use ambit_sandbox::{Host, Options, Run};
+use ambit_term::harmless;
+use anyhow::{Context, anyhow};
+use serde_json::{Map, Value, json};
+
+use crate::failure::{Failure, OrExit, Outcome, USAGE};
+use crate::{policy, settings};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Add a server to your config.toml: a command after `--`, or a `--url`
+    Add(Add),
+    /// List the configured servers
+    List {
+        /// Start them under the policy, and list their tools too
+        #[arg(long)]
+        tools: bool,
+        /// The policy to start them under
+        #[arg(long, value_name = "P", requires = "tools")]
+        policy: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove a server from your config.toml, with its login
+    Remove { name: String },
+    /// Review the tools that a server describes differently now, and let the model see the new text
+    Trust {
+        name: String,
+        /// The policy to start it under
+        #[arg(long, value_name = "P")]
+        policy: Option<String>,
+        /// Show the changes, and trust them without asking
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Log in to a remote server through your browser
+    Login { name: String },
+    /// Forget a remote server's login
+    Logout { name: String },
+}
+
+#[derive(clap::Args)]
+struct Add {
+    /// Its tools will be called mcp__NAME__TOOL
+    name: String,
+    /// The address of a streamable HTTP server
+    #[arg(long, conflicts_with_all = ["command", "env", "env_var"])]
+    url: Option<String>,
+    /// The variable that holds that server's token
+    #[arg(long, value_name = "NAME", requires = "url")]
+    bearer_token_env_var: Option<String>,
+    /// Set a variable for the command
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    env: Vec<(String, String)>,
+    /// Pass one of your variables on to the command
+    #[arg(long, value_name = "NAME")]
+    env_var: Vec<String>,
+    /// The command of a stdio server
+    #[arg(trailing_var_arg = true, required_unless_present = "url", value_name = "CMD")]
+    command: Vec<String>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
+}
+
+pub fn main(args: Args) -> Outcome {
+    let state = settings::state()?;
+    let done = match args.action {
+        Action::List { tools, policy, json } => return list(tools, policy.as_deref(), json),
+        Action::Trust { name, policy, yes } => return trust(&name, policy.as_deref(), yes),
+        Action::Add(add) => {
+            let name = add.name.clone();
+            ambit_config::add_server(&state, &name, &add.keys()).or_exit(USAGE)?;
+            format!("Added {name}. `ambit mcp list --tools` tries it under the policy.")
+        }
+        Action::Remove { name } => {
+            ambit_config::remove_server(&state, &name).or_exit(USAGE)?;
+            ambit_mcp::forget(&state, &name).map_err(anyhow::Error::msg)?;
+            format!("Removed {name}.")
+        }
+        Action::Login { name } => {
+            let server = named(&settings::load_and_warn(&Overrides::default())?, &name)?;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let login = runtime.block_on(ambit_mcp::login(&state, &name, &server, open));
+            login.map_err(|why| anyhow!("cannot log in to {name}: {}", printable(&why)))?;
+            format!("Logged in to {name}.")
+        }
+        Action::Logout { name } => {
+            named(&settings::load_and_warn(&Overrides::default())?, &name)?;
+            ambit_mcp::logout(&state, &name).map_err(anyhow::Error::msg)?;
+            format!("Logged out of {name}.")
+        }
+    };
+    writeln!(stdout(), "{}", printable(&done))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Add {
+    fn keys(self) -> Map<String, Value> {
+        let keys = [
+            ("command", json!(self.command.first())),
+            ("args", json!(self.command.get(1..))),
+            ("env", self.env.into_iter().collect()),
+            ("env_vars", json!(self.env_var)),
+            ("url", json!(self.url)),
+            ("bearer_token_env_var", json!(self.bearer_token_env_var)),
+        ];
+        let given =
+            keys.into_iter().filter(|(_, value)| ![json!(null), json!([]), json!({})].contains(value));
+        given.map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+}
+
+fn named(config: &Config, name: &str) -> Result<ServerSettings, Failure> {
+    let server = config.read::<Settings>().or_exit(USAGE)?.mcp_servers.remove(name);
+    server.with_context(|| format!("there is no MCP server {name:?}; see `ambit mcp list`")).or_exit(USAGE)
+}
+
+/// Shows a login page in the user's browser, if there is one.
+fn open(page: &str) {
+    let _ = writeln!(stderr(), "To log in, open this page:\n{}", printable(page));
+    let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let browser = std::env::var_os("BROWSER").unwrap_or_else(|| opener.into());
+    // The address is on the screen whether or not this works.
+    let _ = Command::new(browser)
+        .arg(page)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn();
+}
+
+/// Starts the servers that these settings name, if there are any, in this run.
+pub fn start(settings: Settings, run: &Arc<Run>) -> Result<Option<Arc<Servers>>, Failure> {
+    let is_wanted = settings.mcp_servers.values().any(ServerSettings::is_enabled);
+    let servers = is_wanted.then(|| Servers::start(settings, Arc::clone(run), ambit_tools::facts_of));
+    Ok(servers.transpose().context("cannot start the MCP client")?.map(Arc::new))
+}
+
+/// Starts servers in a run of their own, to see what they offer.
+fn try_out(
+    settings: Settings,
+    config: &Config,
+    policy: Option<&str>,
+) -> Result<Vec<(String, Status)>, Failure> {
+    let host = Host::detect(".".as_ref()).or_exit(USAGE)?;
+    let chosen = policy::choose(policy, config, host.workspace()).or_exit(USAGE)?;
+    chosen.warning.iter().try_for_each(|warning| writeln!(stderr(), "warning: {}", harmless(warning)))?;
+    let run = Arc::new(Run::start(&chosen.policy, &host, Options::default()).or_exit(USAGE)?);
+    Ok(start(settings, &run)?.map(|servers| servers.statuses()).unwrap_or_default())
+}
+
+fn list(with_tools: bool, policy: Option<&str>, as_json: bool) -> Outcome {
+    let config = settings::load_and_warn(&Overrides::default())?;
+    let settings: Settings = config.read().or_exit(USAGE)?;
+    let statuses = if with_tools { try_out(settings.clone(), &config, policy)? } else { Vec::new() };
+    let (mut text, mut entries) = (String::new(), Vec::new());
+    for (name, server) in &settings.mcp_servers {
+        let origin = config.origin(&["mcp_servers", name]).map(ToString::to_string).unwrap_or_default();
+        let words: Vec<_> = server.command.iter().chain(&server.args).map(String::as_str).collect();
+        let place = server.address().unwrap_or_else(|| words.join(" "));
+        let off = if server.is_enabled() { "" } else { " (disabled)" };
+        text += &printable(&format!("{name}{off}: {place}  # {origin}"));
+        let mut entry = json!({
+            "name": name, "enabled": server.is_enabled(), "command": words, "url": server.address(), "origin": origin,
+        });
+        if let Some((_, status)) = statuses.iter().find(|(own, _)| own == name) {
+            let tools: Vec<_> = status.tools.iter().map(|tool| &tool.name).collect();
+            let changed: Vec<_> = status.changed.iter().map(|change| &change.tool).collect();
+            text.extend(tools.iter().map(|tool| format!("\n  {tool}")));
+            text.extend(
+                changed.iter().map(|tool| format!("\n  changed since it was trusted: {}", printable(tool))),
+            );
+            text.extend(status.problem.iter().map(|why| format!("\n  failed: {}", harmless(why))));
+            (entry["tools"], entry["changed"], entry["problem"]) =
+                (json!(tools), json!(changed), json!(status.problem));
+        }
+        text.push('\n');
+        entries.push(entry);
+    }
+    match as_json {
+        true => writeln!(stdout(), "{:#}", Value::from(entries))?,
+        false if entries.is_empty() => {
+            writeln!(stdout(), "There are no MCP servers; `ambit mcp add` adds one.")?
+        }
+        false => write!(stdout(), "{text}")?,
+    }
+    Ok(u8::from(statuses.iter().any(|(_, status)| status.problem.is_some())).into())
+}
+
+fn trust(name: &str, policy: Option<&str>, yes: bool) -> Outcome {
+    let config = settings::load_and_warn(&Overrides::default())?;
+    named(&config, name)?;
+    let mut settings: Settings = config.read().or_exit(USAGE)?;
+    settings.mcp_servers.iter_mut().for_each(|(own, server)| server.enabled = Some(own == name));
+    let (_, status) = try_out(settings, &config, policy)?.pop().unwrap_or_default();
+    if let Some(why) = status.problem {
+        return Err(anyhow!("the MCP server {name:?} failed: {}", harmless(&why)).into());
+    }
+    let mut out = stdout();
+    for change in &status.changed {
+        let text = |tool: &Description| format!("{}\n{:#}\n", tool.description, tool.parameters);
+        let (old, new) = (text(&change.trusted), text(&change.current));
+        writeln!(out, "{}:", printable(&change.tool))?;
+        for line in similar::TextDiff::from_lines(&old, &new).iter_all_changes() {
+            writeln!(out, "{} {}", line.tag(), printable(line.value().trim_end()))?;
+        }
+    }
+    if status.changed.is_empty() {
+        writeln!(out, "Nothing has changed.")?;
+    } else if policy::confirm("Show the model the new text?", yes)? {
+        ambit_mcp::trust(&settings::state()?, name, &status.changed).map_err(anyhow::Error::msg)?;
+        writeln!(out, "Trusted.")?;
+    } else {
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(ExitCode::SUCCESS)
+}
