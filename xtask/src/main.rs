@@ -1,6 +1,7 @@
 //! Tasks for developing ambit: `cargo xtask TASK`.
 
 mod fuzz;
+mod live;
 
 use std::path::Path;
 use std::process::Command;
@@ -13,6 +14,7 @@ type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
 const TASKS: &[Task] = &[
     ("test", "unit, property and integration tests", test),
     ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
+    ("live", "[llama|ollama|mcp...]: tests against real model and MCP servers", live::main),
 ];
 
 fn main() -> Result<()> {

@@ -1,0 +1,93 @@
+//! Servers over streamable HTTP. OAuth is covered by the protocol's own suite, in `cargo xtask live`.
+
+use ambit_testkit::{Reply, Server, call, json};
+
+use super::play;
+use crate::world;
+
+const TOKEN: &str = "tracker-token";
+
+/// Has one tool, `ping`, and wants [`TOKEN`].
+fn tracker() -> Server {
+    Server::any_route(|request| {
+        if request.header("authorization") != Some(&format!("Bearer {TOKEN}")) {
+            return Reply::error(401, "unauthorized", "no").header("WWW-Authenticate", "Bearer");
+        }
+        if request.method != "POST" {
+            return Reply::raw(405, "text/plain", "");
+        }
+        let id = &request.body()["id"];
+        let result = match request.body()["method"].as_str().unwrap() {
+            _ if id.is_null() => return Reply::raw(202, "text/plain", ""),
+            "initialize" => {
+                json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "t", "version": "1"}})
+            }
+            "tools/list" => json!({"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]}),
+            "tools/call" => json!({"content": [{"type": "text", "text": "pong"}]}),
+            _ => {
+                return Reply::json(
+                    json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}}),
+                );
+            }
+        };
+        Reply::json(json!({"jsonrpc": "2.0", "id": id, "result": result}))
+    })
+}
+
+fn entry(server: &Server, more: &str) -> String {
+    format!("[mcp_servers.t]\nurl = '{}/mcp'\n{more}", server.origin())
+}
+
+#[test]
+fn a_token_comes_from_its_variable_and_each_lack_of_one_is_explained() {
+    let (server, mut world) = (tracker(), world());
+    let config = entry(&server, "bearer_token_env_var = 'TOKEN'");
+    assert!(play(&world, &entry(&server, ""), "", vec![]).warnings().contains("ambit mcp login t"));
+    assert!(play(&world, &config, "", vec![]).warnings().contains("set TOKEN"));
+    assert!(
+        play(world.set_env("TOKEN", "wrong"), &config, "", vec![])
+            .warnings()
+            .contains("refuses the token in TOKEN")
+    );
+    play(world.set_env("TOKEN", TOKEN), &config, "", vec![call("mcp__t__ping", json!({}))]).said(&["pong"]);
+}
+
+#[test]
+fn rules_and_ceilings_bind_a_remote_server() {
+    let mut world = world();
+    world.set_env("TOKEN", TOKEN);
+    let under = |ceiling: &dyn Fn(u16) -> String, policy: &str, calls| {
+        let server = tracker();
+        world.write(
+            world.state.join("org.toml"),
+            format!("version = 1\nextends = ['workspace']\n{}", ceiling(server.port())),
+        );
+        let config = format!("ceiling = 'org.toml'\n{}", entry(&server, "bearer_token_env_var = 'TOKEN'"));
+        let turn = play(&world, &config, policy, calls);
+        (turn, server.requests().iter().map(|request| request.text().to_owned()).collect::<Vec<_>>())
+    };
+    let (allowing, ping) =
+        (|port| format!("net.allow = ['localhost:{port}']"), || vec![call("mcp__t__ping", json!({}))]);
+    under(&allowing, "", ping()).0.said(&["pong"]);
+
+    let (turn, sent) =
+        under(&allowing, "[[rule]]\nname = 'no'\ntool = 'mcp__t__ping'\ndecision = 'forbid'", ping());
+    turn.said(&["forbids"]);
+    assert!(!sent.concat().contains("tools/call"));
+
+    let (turn, sent) = under(&|_| String::new(), "", vec![]);
+    assert!(sent.is_empty() && turn.warnings().contains("a ceiling does not allow"), "{}", turn.warnings());
+    let (turn, sent) = under(&allowing, "net.deny = ['localhost:*']", vec![]);
+    assert!(sent.is_empty() && turn.warnings().contains("the policy denies"), "{}", turn.warnings());
+}
+
+#[test]
+fn a_token_does_not_follow_a_redirect() {
+    let (elsewhere, mut world) = (tracker(), world());
+    let target = format!("{}/mcp", elsewhere.origin());
+    let server = Server::any_route(move |_| Reply::raw(307, "text/plain", "").header("Location", &target));
+    let turn =
+        play(world.set_env("TOKEN", TOKEN), &entry(&server, "bearer_token_env_var = 'TOKEN'"), "", vec![]);
+    assert!(turn.warnings().contains("`t` is left out"), "{}", turn.warnings());
+    assert_eq!(elsewhere.connections(), 0);
+}
