@@ -2,6 +2,7 @@
 
 mod fuzz;
 mod live;
+mod macos;
 
 use std::path::Path;
 use std::process::Command;
@@ -15,6 +16,7 @@ const TASKS: &[Task] = &[
     ("test", "unit, property and integration tests", test),
     ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
     ("live", "[llama|ollama|mcp...]: tests against real model and MCP servers", live::main),
+    ("macos", "type-check and lint the program for macOS", macos::main),
 ];
 
 fn main() -> Result<()> {

@@ -1,7 +1,10 @@
 //! Safe forms of system calls that every back end needs.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -39,4 +42,19 @@ pub fn resize_terminal(terminal: impl AsFd, (rows, columns): (u16, u16)) -> io::
     // SAFETY: this request reads one `winsize`.
     Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) })?;
     Ok(())
+}
+
+/// Where programs are looked for when there is no `PATH`.
+pub const DEFAULT_PATH: &str = "/bin:/usr/bin";
+
+/// The program that a shell in `cwd` would run for `name`.
+pub fn look_up(name: &OsStr, search_path: Option<&OsStr>, cwd: &Path) -> Option<PathBuf> {
+    let is_program = |path: &PathBuf| {
+        path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    };
+    if name.as_encoded_bytes().contains(&b'/') {
+        return Some(cwd.join(name)).filter(is_program);
+    }
+    let folders = std::env::split_paths(search_path.unwrap_or(DEFAULT_PATH.as_ref()));
+    folders.map(|folder| cwd.join(folder).join(name)).find(is_program)
 }

@@ -50,13 +50,22 @@ impl Cell {
             share_stdio: setting.share_stdio,
         };
         let grant = Arc::new(spec.grant.clone());
-        let sandbox =
-            backend::Sandbox::start(tier.backend(), &spec, doorman(setting, &grant)).map_err(|error| {
+        let token = proxy_token().map_err(|cause| Error::cannot("make the proxy's password", &cause))?;
+        let sandbox = backend::Sandbox::start(tier.backend(), &spec, doorman(setting, &grant, token.clone()))
+            .map_err(|error| {
                 spec.placeholders.iter().rev().for_each(|folder| drop(std::fs::remove_dir(folder)));
                 StartError { unavailable: error.kind == backend::ErrorKind::Unavailable, error: error.into() }
             })?;
         anchored.warnings.into_iter().for_each(|warning| setting.warn_once(warning));
-        Ok(Self { sandbox, passed: passed(setting, &grant), grant, setting: setting.clone() })
+        #[cfg(target_os = "linux")]
+        let port = PROXY_PORT;
+        #[cfg(target_os = "macos")]
+        let port = sandbox.proxy_port();
+        let proxy = format!(
+            "http://{}127.0.0.1:{port}",
+            token.map(|token| format!("ambit:{token}@")).unwrap_or_default()
+        );
+        Ok(Self { sandbox, passed: passed(setting, &grant, &proxy), grant, setting: setting.clone() })
     }
 
     /// `env` overrides what the policy passes on, and yields to what it sets.
@@ -177,6 +186,10 @@ fn explain_tmp(mut denial: Denial) -> Denial {
 /// The proxy's port, and those of the host's own services that the grant names.
 fn doors(grant: &Grant) -> Result<Vec<u16>, Error> {
     let mut ports = vec![PROXY_PORT];
+    if cfg!(target_os = "macos") {
+        // There, commands share the host's loopback, and the profile names the ports.
+        return Ok(ports);
+    }
     for entry in grant
         .net
         .allow
@@ -199,8 +212,22 @@ fn doors(grant: &Grant) -> Result<Vec<u16>, Error> {
     Ok(ports)
 }
 
+/// On macOS the proxy listens on the host's own loopback, where other users could borrow its grant.
+fn proxy_token() -> std::io::Result<Option<String>> {
+    if !cfg!(target_os = "macos") {
+        return Ok(None);
+    }
+    let mut bytes = [0; 16];
+    std::io::Read::read_exact(&mut std::fs::File::open("/dev/urandom")?, &mut bytes)?;
+    Ok(Some(format!("{:032x}", u128::from_ne_bytes(bytes))))
+}
+
 /// Serves each connection that leaves the sandbox on a thread of its own.
-fn doorman(setting: &Arc<Setting>, grant: &Arc<Grant>) -> impl Fn(TcpStream, u16) + Send + use<> {
+fn doorman(
+    setting: &Arc<Setting>,
+    grant: &Arc<Grant>,
+    token: Option<String>,
+) -> impl Fn(TcpStream, u16) + Send + use<> {
     let reporter = setting.clone();
     let mut gate = Gate::new(grant.clone(), move |refusal| {
         let denial =
@@ -208,6 +235,7 @@ fn doorman(setting: &Arc<Setting>, grant: &Arc<Grant>) -> impl Fn(TcpStream, u16
         reporter.report(Report::Denied(Denial { remedy: refusal.remedy(), ..denial }));
     });
     gate.upstream = Upstream::from_env(|name| setting.host.var(name)?.to_str().map(String::from));
+    gate.token = token;
     let gate = Arc::new(gate);
     move |connection, port| {
         let gate = gate.clone();
@@ -224,7 +252,7 @@ fn doorman(setting: &Arc<Setting>, grant: &Arc<Grant>) -> impl Fn(TcpStream, u16
 }
 
 /// The user's variables that the grant passes on, and those that tell programs about the sandbox.
-fn passed(setting: &Setting, grant: &Grant) -> BTreeMap<OsString, OsString> {
+fn passed(setting: &Setting, grant: &Grant, proxy: &str) -> BTreeMap<OsString, OsString> {
     let is_passed =
         |name: &OsString| name.to_str().is_some_and(|name| grant.check(Access::Env(name)).is_allowed());
     let mut env: BTreeMap<_, _> = setting
@@ -237,12 +265,9 @@ fn passed(setting: &Setting, grant: &Grant) -> BTreeMap<OsString, OsString> {
     let mut set =
         |names: &[&str], value: OsString| env.extend(names.iter().map(|name| (name.into(), value.clone())));
     set(&["TMPDIR", "TMP", "TEMP"], setting.scratch.join("tmp").into());
-    set(
-        &["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"],
-        format!("http://127.0.0.1:{PROXY_PORT}").into(),
-    );
+    set(&["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"], proxy.into());
     // Not a SOCKS address, for which some Python clients demand another package. The port speaks both.
-    set(&["all_proxy", "ALL_PROXY"], format!("http://127.0.0.1:{PROXY_PORT}").into());
+    set(&["all_proxy", "ALL_PROXY"], proxy.into());
     set(&["no_proxy", "NO_PROXY"], "localhost,127.0.0.1,::1,0.0.0.0".into());
     set(&["NODE_USE_ENV_PROXY"], "1".into());
     if setting.host.var("PATH").is_some_and(|path| path.to_string_lossy().contains("pyenv/shims")) {

@@ -37,6 +37,8 @@ mod seed;
 
 #[cfg(target_os = "linux")]
 use ambit_sandbox_linux as backend;
+#[cfg(target_os = "macos")]
+use ambit_sandbox_macos as backend;
 
 pub use backend::{Exit, resize_terminal, terminal_size};
 pub use call::{Call, Child, Program, Stdio};

@@ -25,17 +25,23 @@ pub enum Tier {
     Namespaces,
     /// Landlock and seccomp with a supervisor, where user namespaces are off.
     Landlock,
+    /// A generated Seatbelt profile, on macOS.
+    Seatbelt,
 }
 
 impl Tier {
     /// The tiers of this platform, best first.
-    pub const ALL: &[Self] = &[Self::Namespaces, Self::Landlock];
+    pub const ALL: &[Self] =
+        if cfg!(target_os = "macos") { &[Self::Seatbelt] } else { &[Self::Namespaces, Self::Landlock] };
 
+    #[cfg(target_os = "linux")]
     pub(crate) fn backend(self) -> backend::Tier {
-        match self {
-            Self::Namespaces => backend::Tier::Namespaces,
-            Self::Landlock => backend::Tier::Landlock,
-        }
+        if self == Self::Namespaces { backend::Tier::Namespaces } else { backend::Tier::Landlock }
+    }
+
+    #[cfg(target_os = "macos")]
+    pub(crate) fn backend(self) -> backend::Tier {
+        backend::Tier::Seatbelt
     }
 }
 
@@ -203,7 +209,7 @@ impl Run {
         &self.passed_over
     }
 
-    /// The Landlock ABI in use.
+    /// The Landlock ABI in use; 0 on macOS.
     pub fn landlock_abi(&self) -> u8 {
         self.inner.setting.abi
     }
@@ -382,6 +388,7 @@ impl Lease {
 }
 
 /// The kernel's Landlock ABI, or the lower one that tests ask for with `$AMBIT_LANDLOCK_ABI`.
+#[cfg(target_os = "linux")]
 fn abi(host: &Host) -> Result<u8, Error> {
     let cap = match host.var("AMBIT_LANDLOCK_ABI").map(|cap| cap.to_string_lossy()).as_deref() {
         None | Some("latest") => u8::MAX,
@@ -393,6 +400,11 @@ fn abi(host: &Host) -> Result<u8, Error> {
         })?,
     };
     Ok(backend::landlock_abi()?.min(cap))
+}
+
+#[cfg(target_os = "macos")]
+fn abi(_: &Host) -> Result<u8, Error> {
+    Ok(0)
 }
 
 /// Makes the run's own folder. `/var/tmp` comes first: it is on a disk, and no sandbox replaces it.

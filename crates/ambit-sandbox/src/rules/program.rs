@@ -2,16 +2,13 @@
 
 use std::env::{join_paths, split_paths};
 use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ambit_policy::{Access, Grant};
+use ambit_sandbox_common::sys::{DEFAULT_PATH, look_up};
 
 use crate::anchor::resolve;
 use crate::run::Setting;
-
-/// Where programs are looked for when there is no `PATH`.
-const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 pub(super) struct Found {
     /// With its folder resolved. The name is kept, because some programs act on theirs.
@@ -21,20 +18,9 @@ pub(super) struct Found {
 
 /// Looks for `name` as a shell in `cwd` would, but on the `PATH` of the policy.
 pub(super) fn find(setting: &Setting, grant: &Grant, name: &OsStr, cwd: &Path) -> Option<Found> {
-    let spelled = look_up(name, &search_path(setting, grant), cwd)?;
+    let spelled = look_up(name, Some(&search_path(setting, grant)), cwd)?;
     let path = resolve(spelled.parent()?).path.join(spelled.file_name()?);
     Some(Found { writable: is_writable(setting, &path), path })
-}
-
-/// The first program of that name on `search_path`.
-pub(super) fn look_up(name: &OsStr, search_path: &OsStr, cwd: &Path) -> Option<PathBuf> {
-    let is_program = |path: &PathBuf| {
-        path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
-    };
-    if name.as_encoded_bytes().contains(&b'/') {
-        return Some(cwd.join(name)).filter(is_program);
-    }
-    split_paths(search_path).map(|folder| cwd.join(folder).join(name)).find(is_program)
 }
 
 /// The policy's `PATH` without the folders that a call can write. Through those, a program that starts with

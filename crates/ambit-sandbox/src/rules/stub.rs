@@ -6,9 +6,9 @@ use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process;
 
+use ambit_sandbox_common::sys::look_up;
 use serde::{Deserialize, Serialize};
 
-use super::program::look_up;
 use crate::backend::Channel;
 
 /// The first argument of a stub. The index of its place and the command's words follow.
@@ -67,7 +67,7 @@ pub(crate) fn take_over() {
 
 fn ask(place: usize, words: &[OsString]) -> io::Result<Reply> {
     let cwd = std::env::current_dir()?;
-    let meant = words.first().and_then(|name| look_up(name, &std::env::var_os("PATH")?, &cwd));
+    let meant = words.first().and_then(|name| look_up(name, std::env::var_os("PATH").as_deref(), &cwd));
     let request = Request { place, words: words.to_vec(), cwd: cwd.into(), meant: meant.map(Into::into) };
     // All the stubs of a call share its channel, so each sends a connection of its own through it.
     let (connection, theirs) = Channel::pair()?;

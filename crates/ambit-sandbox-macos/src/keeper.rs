@@ -1,0 +1,56 @@
+//! The keeper: ends a sandbox's commands and removes its folders once the caller's channel closes.
+
+use std::collections::HashSet;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use crate::{Channel, Command};
+
+const FAREWELL_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    /// This process group belongs to a command.
+    Adopt(i32),
+    /// It is empty, and its number may be given to another.
+    Forget(i32),
+    /// Run this last. Its words start with `sandbox-exec`.
+    Farewell(Command),
+    /// Remove these at the end: the first with all in it, the others if they are empty.
+    Clean(Option<PathBuf>, Vec<PathBuf>),
+}
+
+/// Its standard input is the channel to the caller.
+pub(crate) fn main() -> io::Result<()> {
+    let caller = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let (mut groups, mut farewell, mut folders) = (HashSet::new(), None, (None, Vec::new()));
+    while let Ok(order) = caller.receive() {
+        match order.value {
+            Order::Adopt(group) => drop(groups.insert(group)),
+            Order::Forget(group) => drop(groups.remove(&group)),
+            Order::Farewell(command) => farewell = Some(command),
+            Order::Clean(scratch, placeholders) => folders = (scratch, placeholders),
+        }
+    }
+    for group in groups {
+        let _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
+    }
+    let said = farewell.map_or(Ok(()), run);
+    folders.1.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
+    folders.0.map_or(Ok(()), fs::remove_dir_all).and(said)
+}
+
+fn run(command: Command) -> io::Result<()> {
+    let mut child = crate::process::prepare(&command).stdin(std::process::Stdio::null()).spawn()?;
+    let start = Instant::now();
+    while child.try_wait()?.is_none() && start.elapsed() < FAREWELL_TIME {
+        thread::sleep(Duration::from_millis(5));
+    }
+    child.kill()
+}

@@ -1,0 +1,256 @@
+//! The commands that share one grant.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fs, io, process, thread};
+
+use ambit_policy::{Access, Grant, Level};
+use ambit_sandbox_common::error::{Result, Step};
+use ambit_sandbox_common::sys::look_up;
+
+use crate::keeper::Order;
+use crate::process::Group;
+use crate::{
+    Channel, Command, Error, HELPER, KEEPER, Notice, Process, Profile, SpawnError, Spec, Stdio, Surroundings,
+    own_path, protected,
+};
+
+/// Named in full, because the `PATH` is not to be trusted with this.
+const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+
+/// How a sandbox is enforced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tier {
+    /// A generated profile.
+    Seatbelt,
+}
+
+/// The way to the keeper, until the sandbox ends.
+#[derive(Debug)]
+pub(crate) struct Keeper(Mutex<Option<Channel>>);
+
+impl Keeper {
+    pub fn tell(&self, order: &Order) -> io::Result<()> {
+        lock(&self.0).as_ref().ok_or(io::ErrorKind::BrokenPipe)?.send(order, &[])
+    }
+}
+
+/// A running sandbox. Dropping it ends its commands.
+#[derive(Debug)]
+pub struct Sandbox {
+    launcher: PathBuf,
+    program: PathBuf,
+    spec: Spec,
+    proxy_port: u16,
+    keeper: Arc<Keeper>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    keeper: process::Child,
+    /// `None` until the files have been looked at.
+    protected: Option<BTreeMap<PathBuf, Level>>,
+    /// The commands that may have had a process alive since then.
+    commands: Vec<Arc<Group>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Sandbox {
+    /// Sets a sandbox up. Each connection to its proxy goes to `on_door`, with the first of the spec's doors.
+    pub fn start(_: Tier, spec: &Spec, on_door: impl Fn(TcpStream, u16) + Send + 'static) -> Result<Self> {
+        Self::start_with(SANDBOX_EXEC.as_ref(), spec, on_door)
+    }
+
+    /// The same, with a program that takes the arguments of `sandbox-exec` in its place. For tests.
+    pub fn start_with(
+        launcher: &Path,
+        spec: &Spec,
+        on_door: impl Fn(TcpStream, u16) + Send + 'static,
+    ) -> Result<Self> {
+        let limits = &spec.grant.limits;
+        for (key, limit) in [("memory", &limits.memory), ("processes", &limits.processes)] {
+            if let Some(limit) = limit {
+                let remedy = "macOS cannot limit a tree of processes; take the line out, or use Linux";
+                return Err(Error::failed(format!(
+                    "cannot enforce `limits.{key}` ({}): {remedy}",
+                    limit.source
+                )));
+            }
+        }
+        let program = own_path().step("find this program")?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).step("open the proxy's port")?;
+        let proxy_port = listener.local_addr().step("open the proxy's port")?.port();
+        let (channel, theirs) = Channel::pair().step("make a socket")?;
+        let mut keeper = process::Command::new(&program);
+        keeper.arg(KEEPER).env_clear().stdin(OwnedFd::from(theirs)).stdout(process::Stdio::null());
+        // Out of reach of the terminal's Ctrl+C, which it must survive to clean up.
+        let child = keeper
+            .stderr(process::Stdio::null())
+            .process_group(0)
+            .spawn()
+            .step("start the sandbox's keeper")?;
+        let keeper = Arc::new(Keeper(Mutex::new(Some(channel))));
+        let state = Mutex::new(State { keeper: child, protected: None, commands: Vec::new() });
+        let sandbox = Self {
+            launcher: launcher.into(),
+            program,
+            spec: spec.clone(),
+            proxy_port,
+            keeper: keeper.clone(),
+            state,
+        };
+
+        let door = spec.doors.first().copied().unwrap_or_default();
+        let accept = move || {
+            let open = listener.incoming().take_while(|_| lock(&keeper.0).is_some());
+            open.flatten().for_each(|connection| on_door(connection, door));
+        };
+        thread::Builder::new().spawn(accept).step("start a thread")?;
+        sandbox.self_test()?;
+        let clean = Order::Clean(spec.scratch.clone(), spec.placeholders.clone());
+        sandbox.keeper.tell(&clean).step("reach the sandbox's keeper")?;
+        Ok(sandbox)
+    }
+
+    /// A profile that is refused would otherwise look like the failure of every command.
+    fn self_test(&self) -> Result<()> {
+        let command = Command { helper: true, cwd: "/".into(), ..Command::default() };
+        let mut confined = self.confined(command).step("write a profile")?;
+        // A helper that is given no words exits with 126 before it does anything.
+        confined.words.pop();
+        let output = crate::process::prepare(&confined)
+            .output()
+            .step(format_args!("run {}", self.launcher.display()))?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        let refusal = || {
+            Error::failed(format!(
+                "Seatbelt refuses the profile, as it does inside another sandbox: {}",
+                said.trim()
+            ))
+        };
+        (output.status.code() == Some(126)).then_some(()).ok_or_else(refusal)
+    }
+
+    /// The loopback port at which commands find the proxy. Other users can reach it too.
+    pub fn proxy_port(&self) -> u16 {
+        self.proxy_port
+    }
+
+    /// Brings the protections up to date before a command, and returns the notices so far.
+    pub fn prepare(&self) -> Result<Vec<Notice>> {
+        self.look(None)
+    }
+
+    /// Starts a command, under the protections of the last [`Sandbox::prepare`].
+    pub fn spawn(&self, mut command: Command, stdio: Stdio) -> std::result::Result<Process, SpawnError> {
+        fs::read_dir(&command.cwd).map_err(SpawnError::Folder)?;
+        if let Some(name) = command.words.first_mut().filter(|_| !command.helper) {
+            let search_path = command.env.iter().find(|(name, _)| name == "PATH").map(|(_, value)| &**value);
+            let found = look_up(name, search_path, &command.cwd);
+            *name =
+                found.ok_or_else(|| SpawnError::Program(io::Error::from_raw_os_error(libc::ENOENT)))?.into();
+        }
+        let file_size = self.spec.grant.limits.file_size.as_ref().map(|limit| limit.value);
+        let confined = self.confined(command).step("write a profile")?;
+        let process = Process::spawn(&confined, stdio, file_size, &self.keeper).step("start a command")?;
+        lock(&self.state).commands.push(process.group());
+        Ok(process)
+    }
+
+    fn confined(&self, command: Command) -> io::Result<Command> {
+        let protected: Vec<PathBuf> =
+            lock(&self.state).protected.iter().flat_map(BTreeMap::keys).cloned().collect();
+        let surroundings = Surroundings {
+            proxy: Some(self.proxy_port),
+            tmp: Some(&self.spec.tmp),
+            program: Some(&self.program),
+            protected: &protected,
+        };
+        let mut words = vec![self.launcher.clone().into_os_string()];
+        words
+            .extend(Profile::new(&self.spec.grant, surroundings).arguments().into_iter().map(OsString::from));
+        if command.helper {
+            words.extend([
+                self.program.clone().into(),
+                HELPER.into(),
+                serde_json::to_string(&command.words)?.into(),
+            ]);
+        } else {
+            words.extend(command.words);
+        }
+        Ok(Command { words, helper: false, ..command })
+    }
+
+    /// Moves away what commands have planted, unless `excused` may write it. Returns the notices so far.
+    pub fn sweep(&self, excused: Option<&Grant>) -> Result<Vec<Notice>> {
+        if excused.is_none() && lock(&self.state).commands.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.look(excused)
+        }
+    }
+
+    /// Seatbelt refuses to make a protected path, but one can arrive inside a folder that is moved into place.
+    fn look(&self, excused: Option<&Grant>) -> Result<Vec<Notice>> {
+        let mut state = lock(&self.state);
+        let suspect = !state.commands.is_empty() && state.protected.is_some();
+        state.commands.retain(|group| group.is_alive());
+        let (mut notices, mut kept) = (Vec::new(), BTreeMap::new());
+        for (path, level) in protected::find(&self.spec.grant) {
+            let is_new = !state.protected.as_ref().is_some_and(|known| known.contains_key(&path));
+            let is_excused = excused.is_some_and(|grant| grant.check(Access::Write(&path)).is_allowed());
+            if is_new && level == Level::Read && suspect && !is_excused {
+                let names = (1..).map(|number| path.with_added_extension(format!("quarantined-{number}")));
+                let to = names.into_iter().find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
+                fs::rename(&path, &to)
+                    .step(format_args!("move away {}, which a command planted", path.display()))?;
+                notices.push(Notice::Quarantined { from: path, to });
+                continue;
+            }
+            notices.extend((is_new && level == Level::None).then(|| Notice::Hidden(path.clone())));
+            kept.insert(path, level);
+        }
+        state.protected = Some(kept);
+        Ok(notices)
+    }
+
+    /// Sets the command to run when the sandbox ends, even if this process is killed.
+    pub fn set_farewell(&self, command: Command) -> Result<()> {
+        let told = self.confined(command).and_then(|command| self.keeper.tell(&Order::Farewell(command)));
+        told.step("reach the sandbox's keeper")
+    }
+
+    /// Whether commands can still be started.
+    pub fn is_alive(&self) -> bool {
+        matches!(lock(&self.state).keeper.try_wait(), Ok(None))
+    }
+
+    /// Ends every command, cleans up and sweeps once more.
+    pub fn finish(&self) -> Result<Vec<Notice>> {
+        let Some(channel) = lock(&self.keeper.0).take() else { return Ok(Vec::new()) };
+        channel.shut_down();
+        // Wakes the thread that accepts, so that it closes the port.
+        let _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.proxy_port));
+        let status = lock(&self.state).keeper.wait().step("wait for the sandbox's keeper")?;
+        let mut notices = self.sweep(None)?;
+        notices.extend(
+            (!status.success()).then(|| Notice::Warning("the run's folders could not all be removed".into())),
+        );
+        Ok(notices)
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}
