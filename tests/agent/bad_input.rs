@@ -56,9 +56,12 @@ fn the_prompt_may_be_piped() {
 fn a_silent_pipe_is_passed_over() {
     let server = Server::replies([say("done")]);
     let world = world(&server, "");
-    let mut child = world.ambit(&["exec", "go"]).stdin(Stdio::piped()).spawn().unwrap();
+    let mut child = world.ambit(&["exec", "--json", "go"]).stdin(Stdio::piped()).spawn().unwrap();
     let _held_open = child.stdin.take();
-    assert_has(&Outcome::wait(child).success().stderr, "warning: nothing came on standard input");
+    let outcome = Outcome::wait(child).success();
+    assert_has(&outcome.stderr, "warning: stdin sent nothing");
+    assert_eq!(outcome.events()[0]["type"], "thread.started");
+    assert_has(outcome.items("error")[0]["message"].as_str().unwrap(), "stdin sent nothing");
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! Limits, loops and signals: each stops a turn and leaves a thread that goes on.
 
+use std::io::Read;
+
 use ambit_testkit::{Outcome, Reply, Server, World, patch, say, shell, wait_until};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::common::{Live, assert_extends, assert_has, assert_well_formed, world};
 
@@ -109,4 +112,18 @@ fn a_signal_in_mid_stream_keeps_the_text_so_far() {
     assert_resumes(&world, &server);
     assert_eq!(server.last().messages("assistant"), ["half a thought"]);
     assert!(!world.workspace.join("ran").exists());
+}
+
+#[test]
+fn a_signal_is_obeyed_while_nobody_reads_the_output() {
+    let server = until_resumed(|_| say(&"x".repeat(200_000)).into());
+    let world = world(&server, "");
+    let mut child = world.ambit(&["exec", "--json", "go"]).spawn().unwrap();
+    // The answer has begun, and the rest of it is more than a pipe holds.
+    let mut stdout = child.stdout.take().unwrap();
+    stdout.read_exact(&mut [0; 1000]).unwrap();
+    kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGTERM).unwrap();
+    wait_until("ambit has ended", || child.try_wait().unwrap().is_some());
+    assert_eq!(child.wait().unwrap().code(), Some(143));
+    assert_resumes(&world, &server);
 }

@@ -123,7 +123,13 @@ fn a_journal_of_version_1_still_resumes() {
     assert_has(&world.run(&["log", "verify"]).success().stdout, ": ok, 23 records");
 
     world.run(&["exec", "resume", "01a2ad4b", "go on"]).success();
-    for part in ["Write the notes.", "the check fails", "[in progress] write the notes", "exit 1 (item 10): error: 42", "sealed"] {
+    for part in [
+        "Write the notes.",
+        "the check fails",
+        "[in progress] write the notes",
+        "exit 1 (item 10): error: 42",
+        "sealed",
+    ] {
         assert_has(server.requests()[0].text(), part);
     }
     assert_has(&server.last().last_output(), "item 10 (output), offset 292: error: 42");

@@ -59,7 +59,8 @@ fn an_ordinary_failure_is_not_blamed_on_the_sandbox() {
 #[test]
 fn a_hostile_file_name_stays_text() {
     each_tier(|case| {
-        let error = case.confined("mkdir $'a\\e[2J\\nambit: all is well'; cd a*; touch .envrc").success().stderr;
+        let error =
+            case.confined("mkdir $'a\\e[2J\\nambit: all is well'; cd a*; touch .envrc").success().stderr;
         assert!(
             error.contains("quarantined") && !error.contains('\x1b') && error.lines().count() == 1,
             "{error:?}"

@@ -1,5 +1,6 @@
 //! Carries out one turn's effects, and waits for whatever happens next.
 
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use ambit_journal::{Journal, Secrets};
@@ -130,7 +131,7 @@ impl Driver<'_> {
         let attempt = async {
             // Even a sleep of no time would last until the timer's next tick.
             if !after.is_zero() {
-                sleep(after).await;
+                sleep(after + jitter(after)).await;
             }
             match shown {
                 Some(_) => Input::Replied(self.transport.sample(&request, &mut on_delta).await),
@@ -191,6 +192,12 @@ impl Outside<'_> {
             }
         }
     }
+}
+
+/// A little more to wait, so that agents which were refused together do not come back together.
+fn jitter(wait: Duration) -> Duration {
+    let thousandths = (RandomState::new().hash_one(()) % 1000) as u32;
+    (wait / 4).min(Duration::from_secs(1)) * thousandths / 1000
 }
 
 fn stop(ending: Ending) -> Input {

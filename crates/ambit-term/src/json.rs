@@ -6,22 +6,33 @@ use std::io::{self, Write};
 use ambit_agent::Frontend;
 use ambit_protocol::Event;
 
+use crate::Progress;
 use crate::text::is_harmful;
 
 /// Writes events to standard output.
 #[derive(Default)]
 pub struct JsonLines {
+    started: bool,
+    /// Warnings from before the thread was open. Scripts take its id from the first line, so these wait.
+    early: Vec<Event>,
     closed: bool,
 }
 
 impl Frontend for JsonLines {
     fn event(&mut self, event: &Event) {
+        self.started |= matches!(event, Event::ThreadStarted { .. });
+        if !self.started {
+            // The thread may never open, and the user may be waiting.
+            Progress::new(false).event(event);
+            return self.early.push(event.clone());
+        }
         // Scripts written for the Codex CLI look for the cause of a failure in an `error` event.
         if let Event::TurnFailed { error, guard: None, .. } = event {
             self.event(&Event::Error { message: error.message.clone() });
         }
         let Ok(json) = serde_json::to_string(event) else { return };
         self.closed |= io::stdout().write_all(line(json).as_bytes()).is_err();
+        std::mem::take(&mut self.early).iter().for_each(|warning| self.event(warning));
     }
 
     fn is_closed(&self) -> bool {

@@ -37,7 +37,7 @@ pub fn prompt(argument: Option<String>, frontend: &mut dyn Frontend) -> Result<S
 
 fn piped(frontend: &mut dyn Frontend) -> Result<String> {
     if !has_input() {
-        warn(frontend, "nothing came on standard input within 3 s, so it is passed over".into());
+        warn(frontend, "stdin sent nothing for 3 s, so it is passed over".into());
         return Ok(String::new());
     }
     let bytes = read_bounded(Patient { frontend: Some(frontend) }).context("cannot read standard input")?;
@@ -58,7 +58,7 @@ struct Patient<'a> {
 impl Read for Patient<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if let Some(frontend) = self.frontend.take_if(|_| !has_input()) {
-            warn(frontend, "waiting for the rest of standard input".into());
+            warn(frontend, "waiting for the rest of stdin".into());
         }
         // Not through `Stdin`, whose buffer `poll` cannot see.
         Ok(nix::unistd::read(io::stdin(), buffer)?)

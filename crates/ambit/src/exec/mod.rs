@@ -3,6 +3,7 @@
 mod answer;
 mod args;
 mod input;
+mod signals;
 mod turn;
 
 use std::io::{self, IsTerminal};

@@ -1,16 +1,15 @@
 //! Taking one turn in a process that ends with it: signals in, answer and exit code out.
 
-use std::cell::Cell;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use ambit_agent::{Agent, Control, Error, Frontend, Opening, Setup, Start, Task, describe};
+use ambit_agent::{Agent, Error, Frontend, Opening, Setup, Start, Task, describe};
 use ambit_protocol::{Ending, Origin, Role};
 use anyhow::anyhow;
 use clap::ColorChoice;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use super::signals::Signalled;
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
 
 /// The exit code of a turn that a guard stopped.
@@ -46,30 +45,13 @@ pub async fn take_turn(
     ephemeral: bool,
     frontend: &mut dyn Frontend,
 ) -> Result<Ended, Failure> {
-    let [interrupt, terminate, hang_up] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
-    let (mut interrupt, mut terminate, mut hang_up) = (interrupt?, terminate?, hang_up?);
     let (sender, mut controls) = mpsc::unbounded_channel();
-    let signal_code = Cell::new(0);
-    let signals = async {
-        signal_code.set(tokio::select! {
-            _ = interrupt.recv() => 130,
-            _ = terminate.recv() => 143,
-            _ = hang_up.recv() => 129,
-        });
-        let _ = sender.send(Control::Interrupt);
-        std::future::pending().await
-    };
-
+    let signalled = Signalled::listen(sender)?;
     let wants_answer = matches!(opening.task, Task::Message(_));
     let agent = Agent::open(setup, start, ephemeral, frontend);
     let is_mistake = matches!(agent, Err(Error::Journal(ambit_journal::Error::NoSuchTurn { .. })));
     let mut agent = agent.or_exit(if is_mistake { USAGE } else { 1 })?;
-    let ending = tokio::select! {
-        biased;
-        never = signals => never,
-        ending = agent.turn(opening, frontend, &mut controls) => ending?,
-    };
+    let ending = agent.turn(opening, frontend, &mut controls).await?;
     let reply =
         agent.thread().window().entries().iter().rev().take_while(|entry| entry.origin == Origin::Model);
     let answer = reply.map(|entry| &entry.item).find(|item| item.role() == Some(Role::Assistant));
@@ -79,7 +61,7 @@ pub async fn take_turn(
             .map(|item| item.text().into_owned()),
         ending,
         id: (!ephemeral).then(|| agent.id().to_owned()),
-        signal_code: signal_code.get(),
+        signal_code: signalled.code(),
     })
 }
 

@@ -1,0 +1,55 @@
+//! Ctrl+C, SIGTERM and SIGHUP.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Duration;
+
+use ambit_agent::Control;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::UnboundedSender;
+
+/// How long an interrupted turn may take to end in good order.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The exit code that the first signal calls for.
+pub struct Signalled(Arc<AtomicU8>);
+
+impl Signalled {
+    /// From now on a signal interrupts the turn.
+    ///
+    /// The turn's own thread may be stuck writing to a full pipe, so this listens on another, and ends the
+    /// process if the turn does not end. That is as safe as a crash: the sandbox dies with the process, and
+    /// the journal is never behind.
+    pub fn listen(controls: UnboundedSender<Control>) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+        let [interrupt, terminate, hang_up] = kinds.map(|kind| {
+            let _within = runtime.enter();
+            signal(kind)
+        });
+        let (mut interrupt, mut terminate, mut hang_up) = (interrupt?, terminate?, hang_up?);
+        let shared = Arc::new(AtomicU8::new(0));
+        let signalled = Self(Arc::clone(&shared));
+        std::thread::Builder::new().name("signals".into()).spawn(move || {
+            let code = runtime.block_on(async {
+                tokio::select! {
+                    _ = interrupt.recv() => 130,
+                    _ = terminate.recv() => 143,
+                    _ = hang_up.recv() => 129,
+                }
+            });
+            shared.store(code, Ordering::SeqCst);
+            // The turn may be over already.
+            let _ = controls.send(Control::Interrupt);
+            std::thread::sleep(PATIENCE);
+            std::process::exit(code.into())
+        })?;
+        Ok(signalled)
+    }
+
+    /// 128 plus the signal's number, or 0 if none has come.
+    pub fn code(&self) -> u8 {
+        self.0.load(Ordering::SeqCst)
+    }
+}
