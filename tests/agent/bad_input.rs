@@ -66,7 +66,7 @@ fn a_silent_pipe_is_passed_over() {
 
 #[test]
 fn a_mistake_by_the_user_is_one_message_and_leaves_no_thread() {
-    let server = Server::replies([say(""); 0]);
+    let server = Server::replies(Vec::<Reply>::new());
     let mut world = world(&server, "");
     world.write("bad.toml", "version = 1\n[fs]\nraed = []\n").write("text.png", "text");
     let long = "word ".repeat(20_000);
