@@ -72,6 +72,35 @@ fn env_files_cannot_be_reached_by_another_name() {
 }
 
 #[test]
+fn a_secret_cannot_be_read_through_a_handle_once_the_user_has_replaced_it() {
+    let script = "python3 -c 'import os, time
+held = os.open(\"../home/.ssh/id_ed25519\", os.O_PATH); open(\"started\", \"w\")
+while os.fstat(held).st_nlink: time.sleep(0.01)
+print(open(f\"/proc/self/fd/{held}\").read())'";
+    let replacing = "until [ -e started ]; do sleep 0.01; done; rm started ~/.ssh/id_ed25519";
+    everywhere(|case| {
+        let confined = case.start(script);
+        case.prepare(replacing);
+        assert!(ambit_testkit::Outcome::wait(confined).exits(1).stderr.contains("PermissionError"));
+        assert!(
+            case.prepare(&format!("echo {SECRET} > ~/.ssh/id_ed25519; {script} & {replacing}; wait"))
+                .contains(SECRET)
+        );
+    });
+}
+
+#[test]
+fn root_cannot_change_dev_null_through_its_own_input() {
+    // The mode that it has anyway, in case this is not refused.
+    let script = "chmod 666 /proc/self/fd/0";
+    everywhere(|case| {
+        if case.bare(script).code == Some(0) {
+            case.refuses(&[script, "chmod 666 /dev/null"]);
+        }
+    });
+}
+
+#[test]
 fn a_denied_file_is_a_permission_error_and_its_example_is_readable() {
     works(
         &format!("{}; echo A=1 | tee .env.example a/.env.example", env_files()),

@@ -10,6 +10,7 @@ use nix::pty::openpty;
 use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::fstat;
 use nix::unistd::{Pid, chdir, dup2_raw, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 
 use crate::channel::Channel;
@@ -75,12 +76,13 @@ fn start(order: &Order, fds: Vec<OwnedFd>, helper: Helper) -> Result<(Pid, Optio
     let launch = || -> io::Result<_> {
         let (master, terminal) = order.terminal.map(open_terminal).transpose()?.unzip();
         let mut fds = fds.into_iter();
-        let mut stream = |index: usize| match &terminal {
-            _ if order.streams[index] => fds.next().ok_or(io::Error::from(Errno::EBADF)),
-            Some(terminal) => terminal.try_clone(),
-            // The keeper's own streams, which every process here inherits, are `/dev/null`.
-            None if index == 0 => io::stdin().as_fd().try_clone_to_owned(),
-            None => io::stdout().as_fd().try_clone_to_owned(),
+        let mut stream = |index: usize| match (order.streams[index].then(|| fds.next()).flatten(), &terminal)
+        {
+            (Some(given), _) if !is_null(&given) => Ok(given),
+            (None, Some(terminal)) => terminal.try_clone(),
+            // Our own streams are the sandbox's `/dev/null`. The caller's lies on the host's mounts.
+            _ if index == 0 => io::stdin().as_fd().try_clone_to_owned(),
+            _ => io::stdout().as_fd().try_clone_to_owned(),
         };
         let streams = [stream(0)?, stream(1)?, stream(2)?];
         // SAFETY: a minder has few descriptors, so nothing owns those numbers yet.
@@ -97,6 +99,10 @@ fn start(order: &Order, fds: Vec<OwnedFd>, helper: Helper) -> Result<(Pid, Optio
         Ok((pid, master))
     };
     launch().map_err(|error| NotStarted::Program(sys::errno(&error) as i32))
+}
+
+fn is_null(fd: &OwnedFd) -> bool {
+    fstat(fd).is_ok_and(|stat| sys::is_type(&stat, libc::S_IFCHR) && stat.st_rdev == libc::makedev(1, 3))
 }
 
 fn open_terminal(size: (u16, u16)) -> io::Result<(OwnedFd, OwnedFd)> {

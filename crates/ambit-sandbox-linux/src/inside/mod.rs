@@ -5,6 +5,7 @@ pub(crate) mod mounts;
 pub(crate) mod ruleset;
 mod seccomp;
 
+use std::fs::File;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{chdir, setsid};
+use nix::unistd::{chdir, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
@@ -150,6 +151,7 @@ fn confine(tier: Tier, keeper: &Channel) -> Result<Vec<OwnedFd>> {
         mounts.build(&plan)?;
         handed.extend(mounts.into_fds());
         doors = open_doors(&plan.doors)?;
+        reopen_null().step("open /dev/null")?;
     }
     let ruleset = ruleset::build(&plan, &given.fds)?;
     plan.rlimits.apply()?;
@@ -166,6 +168,12 @@ fn confine(tier: Tier, keeper: &Channel) -> Result<Vec<OwnedFd>> {
 fn enter_network() -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNET).step("make a network namespace")?;
     sys::loopback_up().step("bring up the sandbox's loopback")
+}
+
+/// Replaces the standard streams, which lie on the host's mounts, where root could change their mode.
+fn reopen_null() -> std::io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    Ok(dup2_stdin(&null).and_then(|()| dup2_stdout(&null)).and_then(|()| dup2_stderr(&null))?)
 }
 
 fn open_doors(ports: &[u16]) -> Result<Vec<OwnedFd>> {

@@ -79,6 +79,10 @@ fn forbidden(plan: &Plan) -> Vec<Rule> {
     rules.extend([SYS_socket, SYS_socketpair].map(|call| (call, other_family.to_vec())));
     rules.push((SYS_socket, vec![Test::Is(0, AF_NETLINK as u32), Test::IsNot(2, NETLINK_ROUTE as u32)]));
 
+    if plan.is_supervised() {
+        // Were the keeper killed, a command could become its own supervisor and let every call through.
+        rules.push((SYS_seccomp, vec![Test::has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int)]));
+    }
     if plan.supervises_connections() {
         // A datagram can be sent to any named socket without `connect`. Unix takes RAW to mean DGRAM.
         for (call, kind) in
@@ -203,7 +207,7 @@ pub(super) fn install(plan: &Plan) -> Result<Option<OwnedFd>> {
     // Since Linux 5.19 a signal need not interrupt a call that the supervisor is already carrying out.
     let listener = match load(SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
         Err(Errno::EINVAL) => load(SECCOMP_FILTER_FLAG_NEW_LISTENER),
-        Err(Errno::EBUSY) => {
+        Err(Errno::EBUSY | Errno::EPERM) => {
             return Err(Error::failed(
                 "cannot supervise system calls, because another sandbox around this process already does: run ambit outside it",
             ));

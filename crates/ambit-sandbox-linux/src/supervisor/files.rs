@@ -138,7 +138,7 @@ impl Supervisor {
         let link = source.link()?;
         let (folder, name) = self.vacancy(call, to)?;
         // A second name would make the file writable. As across mounts, EXDEV makes tools copy it.
-        if self.tier == crate::Tier::Landlock && !source.is_unlinked() && !self.gate.may_write(&source) {
+        if self.tier == crate::Tier::Landlock && !source.is_anonymous() && !self.gate.may_write(&source) {
             return self.allow_read(&source).and(Err(Errno::EXDEV));
         }
         linkat(AT_FDCWD, &link, folder, name.as_os_str(), AtFlags::AT_SYMLINK_FOLLOW).map(|()| Reply::Done)

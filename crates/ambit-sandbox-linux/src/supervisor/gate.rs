@@ -117,8 +117,15 @@ impl Supervisor {
     pub(super) fn allow_attributes(&self, place: &Place) -> nix::Result<()> {
         match place.stat() {
             None => Err(Errno::ENOENT),
-            // No mount stands between this file and us.
-            Some(_) if place.nameless && !place.is_unlinked() => Err(Errno::EACCES),
+            // It lies outside the mounts, which would have to guard it.
+            Some(stat)
+                if self.tier == Tier::Namespaces
+                    && place.nameless
+                    && !place.is_anonymous()
+                    && stat.st_nlink > 0 =>
+            {
+                Err(Errno::EACCES)
+            }
             // Leave to write to `/dev/null` is no leave to take it from others.
             Some(_) if self.tier == Tier::Landlock && is_of_dev(place) && !self.is_own_terminal(place) => {
                 Err(Errno::EPERM)
@@ -139,7 +146,7 @@ impl Supervisor {
 
     fn allow(&self, place: &Place, granted: bool, refusal: fn(PathBuf) -> Notice) -> nix::Result<()> {
         // In the namespaces tier the supervisor's thread is bound by the same mounts as the caller.
-        if self.tier == Tier::Namespaces || place.is_unlinked() {
+        if self.tier == Tier::Namespaces || place.is_anonymous() {
             return Ok(());
         }
         // `$DEVICES` means the run's own terminals, and `$SYSTEM` its own processes.

@@ -61,6 +61,13 @@ impl Place {
         let named = path.is_absolute().then(|| Self::at(path.clone()).ok()).flatten();
         let same =
             named.filter(|place| place.stat().is_some_and(|other| sys::id_of(other) == sys::id_of(&stat)));
+        // A removed file is judged by the name that it had: anyone can hold an `O_PATH` descriptor on a key.
+        let had = path
+            .as_os_str()
+            .as_bytes()
+            .strip_suffix(b" (deleted)")
+            .map(|name| OsStr::from_bytes(name).into());
+        let path = had.unwrap_or(path);
         Ok(same.unwrap_or(Self {
             path,
             found: Some((file, stat)),
@@ -78,9 +85,10 @@ impl Place {
         self.stat().is_some_and(|stat| sys::is_type(stat, kind))
     }
 
-    /// Whether the file is in no folder at all, and so is nobody's but its holder's.
-    pub fn is_unlinked(&self) -> bool {
-        self.nameless && (!self.path.is_absolute() || self.stat().is_some_and(|stat| stat.st_nlink == 0))
+    /// Whether the file was never in any folder, as with a pipe, and so is nobody's but its holder's.
+    pub fn is_anonymous(&self) -> bool {
+        self.nameless
+            && (!self.path.is_absolute() || self.path.as_os_str().as_bytes().starts_with(b"/memfd:"))
     }
 
     /// A path, from `/proc`, that leads to the very file that was found, whatever has moved since.
