@@ -3,6 +3,8 @@
 mod fuzz;
 mod live;
 mod macos;
+mod overhead;
+mod programs;
 
 use std::path::Path;
 use std::process::Command;
@@ -14,6 +16,8 @@ type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
 
 const TASKS: &[Task] = &[
     ("test", "unit, property and integration tests", test),
+    ("agree", "10,000 random trees and policies, put to the kernel and to the evaluator", agree),
+    ("overhead", "[true|git|cargo...]: what each tier of the sandbox costs", overhead::main),
     ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
     ("live", "[llama|ollama|mcp...]: tests against real model and MCP servers", live::main),
     ("macos", "type-check and lint the program for macOS", macos::main),
@@ -31,7 +35,13 @@ fn main() -> Result<()> {
 }
 
 fn test(arguments: &[String]) -> Result<()> {
+    programs::install_missing()?;
     run(cargo().args(["test", "--workspace", "--locked"]).args(arguments))
+}
+
+fn agree(_: &[String]) -> Result<()> {
+    let test = ["test", "--locked", "--test", "sandbox", "evaluator", "--", "--nocapture"];
+    run(cargo().args(test).env("AMBIT_TEST_CASES", "10000"))
 }
 
 /// The top of the checkout.
