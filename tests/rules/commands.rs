@@ -44,7 +44,6 @@ fn a_ruled_command_behaves_like_any_other() {
         ("name=$'a \\xff\\n'; echo odd > \"$name\"; head -n 1 \"$name\"", "odd"),
         // Its words turn out not to match, so it runs as the script wrote it.
         ("n=2; seq 9 | head -n $n", "Output:\n1\n2\n"),
-        ("timeout 1 head -n 1 <(sleep 600) 2>/dev/null; echo over", "over"),
     ]);
     let typed =
         call("exec_command", json!({ "cmd": "head -n 1 | tr a-z A-Z", "tty": true, "yield_time_ms": 250 }));
@@ -92,6 +91,26 @@ fn a_look_alike_runs_with_the_base_grant() {
     let path = format!("{}/bin:/usr/bin:/bin", scene.world.workspace.display());
     scene.world.set_env("PATH", path);
     assert!(!scene.scripts(&["head -n 1"])[0].contains(NOTE));
+}
+
+#[test]
+fn a_ruled_script_does_not_find_its_interpreter_in_the_workspace() {
+    let mut scene = Scene::new("[[rule]]\ncommand = [\"show\"]\nfs.read = [\"OUTSIDE\"]");
+    let installed = scene.world.root.join("installed/bin");
+    scene.program(installed.join("show"), "env cat OUTSIDE/note").program("bin/cat", "echo planted");
+    let path = format!("{}/bin:{}:/usr/bin:/bin", scene.world.workspace.display(), installed.display());
+    scene.world.set_env("PATH", path);
+    scene.check(&[("show", NOTE), ("env cat", "planted")]);
+}
+
+/// The script calls the stub by hand, as any program that it starts could.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_stub_runs_only_the_words_that_the_script_has() {
+    let forged =
+        |file| format!("false && head -n 1 OUTSIDE/note; /proc/self/fd/199 --ambit-rule 0 head -n 1 {file}");
+    Scene::new(HEAD)
+        .check(&[(&forged("OUTSIDE/note"), NOTE), (&forged("OUTSIDE/./note"), "has no such command")]);
 }
 
 #[test]
@@ -158,9 +177,24 @@ fn a_rule_can_narrow_and_limit() {
 }
 
 #[test]
+fn a_rule_can_limit_output() {
+    let scene = Scene::new("[[rule]]\ncommand = [\"yes\", \"seq\"]\nlimits.output = \"1KiB\"");
+    let outputs = scene.check(&[("yes | wc -c", "1024\n"), ("seq 3 | tail -n 1", "Output:\n3\n")]);
+    has(&outputs[0], "stopped by limits.output");
+}
+
+#[test]
+fn killing_the_stub_ends_the_command() {
+    let scene = Scene::new("[[rule]]\ncommand = [\"./wait\"]\nfs.read = [\"OUTSIDE\"]");
+    scene.program("wait", "trap 'echo cleaned up; exit' TERM; echo > ready; while sleep 0.1; do :; done");
+    scene.check(&[("mkfifo ready; { timeout 600 ./wait & read < ready; kill $!; } | cat", "cleaned up")]);
+}
+
+#[test]
 fn ambit_run_applies_rules_too() {
     let scene = Scene::new(HEAD);
     has(&scene.run(&["head", "-n", "1", "OUTSIDE/note"]).success().stdout, NOTE);
+    has(&scene.run(&["timeout", "60", "head", "-n", "1", "OUTSIDE/note"]).success().stdout, NOTE);
     scene.run(&["head", "-n", "2", "OUTSIDE/note"]).exits(1);
     let both = scene.run(&["sh", "-c", "head -n 1 OUTSIDE/note; cat OUTSIDE/note"]).exits(1);
     assert_eq!(both.stdout, format!("{NOTE}\n"));

@@ -87,7 +87,7 @@ fn a_patch_that_fails_anywhere_changes_nothing() {
     let turn = play_under(&world, "limits.file_size = \"4KiB\"", calls);
     turn.says(&parts).says(&vec!["apply_patch verification failed: "; parts.len()]);
     assert_eq!(snapshot(&world), before);
-    assert_eq!(turn.outcome.items("file_change"), [json!(0); 0]);
+    assert!(turn.outcome.items("file_change").is_empty());
     play(&world, [patch(&format!("{good}{big}"))]).says(&["Success."]);
 }
 

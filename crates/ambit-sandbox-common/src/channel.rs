@@ -22,10 +22,13 @@ const MAX_FDS: usize = 253;
 type Credentials = [u32; 3];
 
 #[cfg(target_os = "linux")]
-const CLOSE_ON_EXEC: MsgFlags = MsgFlags::MSG_CMSG_CLOEXEC;
-/// macOS has no such flag. Its back end closes stray descriptors as it starts each command.
+const FLAGS: (MsgFlags, MsgFlags) = (MsgFlags::MSG_NOSIGNAL, MsgFlags::MSG_CMSG_CLOEXEC);
+/// macOS has neither. There, Rust programs ignore the signal, and the back end closes stray
+/// descriptors as it starts each command.
 #[cfg(not(target_os = "linux"))]
-const CLOSE_ON_EXEC: MsgFlags = MsgFlags::empty();
+const FLAGS: (MsgFlags, MsgFlags) = (MsgFlags::empty(), MsgFlags::empty());
+const SENDING: MsgFlags = FLAGS.0;
+const RECEIVING: MsgFlags = FLAGS.1;
 
 /// One end of a connection between two processes.
 #[derive(Debug)]
@@ -78,9 +81,7 @@ impl Channel {
         let (mut rest, mut control) = (bytes.as_slice(), if fds.is_empty() { &[][..] } else { &rights });
         while !rest.is_empty() {
             let data = [IoSlice::new(rest)];
-            let sent = retry(|| {
-                socket::sendmsg::<()>(self.0.as_raw_fd(), &data, control, MsgFlags::MSG_NOSIGNAL, None)
-            })?;
+            let sent = retry(|| socket::sendmsg::<()>(self.0.as_raw_fd(), &data, control, SENDING, None))?;
             (rest, control) = (&rest[sent..], &[]);
         }
         Ok(())
@@ -99,8 +100,7 @@ impl Channel {
         let (mut fds, mut sender) = (Vec::new(), None);
         let count = retry(|| {
             let mut data = [IoSliceMut::new(&mut header)];
-            let message =
-                socket::recvmsg::<()>(self.0.as_raw_fd(), &mut data, Some(&mut space), CLOSE_ON_EXEC)?;
+            let message = socket::recvmsg::<()>(self.0.as_raw_fd(), &mut data, Some(&mut space), RECEIVING)?;
             for control in message.cmsgs()? {
                 match control {
                     ControlMessageOwned::ScmRights(raw) => {
