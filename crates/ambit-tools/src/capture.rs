@@ -31,7 +31,7 @@ pub(crate) struct Shown {
 impl Capture {
     pub fn push(&mut self, bytes: &[u8]) {
         self.bytes += bytes.len() as u64;
-        self.newlines += bytes.iter().filter(|byte| **byte == b'\n').count() as u64;
+        self.newlines += memchr::memchr_iter(b'\n', bytes).count() as u64;
         let (head, tail) = bytes.split_at(bytes.len().min(END_BYTES - self.head.len()));
         self.head.extend_from_slice(head);
         let tail = &tail[tail.len().saturating_sub(END_BYTES)..];

@@ -66,7 +66,12 @@ pub(crate) fn take_over() {
 }
 
 fn ask(place: usize, words: &[OsString]) -> io::Result<Reply> {
-    let cwd = std::env::current_dir()?;
+    let Ok(cwd) = std::env::current_dir() else {
+        return Ok(Reply::Exit {
+            code: CANNOT_RUN,
+            message: Some("the current folder no longer exists".into()),
+        });
+    };
     let meant = words.first().and_then(|name| look_up(name, std::env::var_os("PATH").as_deref(), &cwd));
     let request = Request { place, words: words.to_vec(), cwd: cwd.into(), meant: meant.map(Into::into) };
     // All the stubs of a call share its channel, so each sends a connection of its own through it.
