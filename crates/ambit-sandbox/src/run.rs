@@ -157,6 +157,7 @@ impl Run {
         scratch: &Path,
     ) -> Result<Self, Error> {
         let mut host = host.clone();
+        let warnings = host.find_registries(policy);
         host.variables_mut().paths.insert("TMP".into(), vec![scratch.join("tmp")]);
         let (git_secrets, reports, warned, refused) = Default::default();
         let (policy, share_stdio) = (policy.bind(host.variables())?, options.share_stdio);
@@ -171,6 +172,8 @@ impl Run {
             warned,
             refused,
         });
+
+        warnings.into_iter().for_each(|warning| setting.report(Report::Warning(warning)));
 
         let mut passed_over = Vec::new();
         for &tier in Tier::ALL.iter().filter(|tier| forced.is_none_or(|forced| forced == **tier)) {

@@ -10,6 +10,7 @@ mod log;
 mod mcp;
 mod models;
 mod policy;
+mod replay;
 mod run;
 mod settings;
 mod threads;
@@ -37,6 +38,8 @@ enum Command {
     Policy(policy::Args),
     /// Review this repository's policy and config, and put them in force
     Trust(trust::Args),
+    /// Show which calls of a thread a policy would decide differently
+    Replay(replay::Args),
     /// Run any command, or another agent, under a policy
     Run(run::Args),
     /// Show how the sandbox is enforced on this machine, and test it
@@ -58,6 +61,7 @@ fn dispatch(command: Command) -> failure::Outcome {
         Command::Exec(args) => exec::main(*args),
         Command::Demo(args) => demo::main(args),
         Command::Policy(args) => policy::main(args),
+        Command::Replay(args) => replay::main(args),
         Command::Trust(args) => trust::main(args),
         Command::Run(args) => run::main(args),
         Command::Doctor(args) => doctor::main(args),
@@ -70,7 +74,7 @@ fn dispatch(command: Command) -> failure::Outcome {
 }
 
 fn main() -> ExitCode {
-    ambit_sandbox::init(ambit_tools::helper);
+    ambit_sandbox::init(|words| policy::helper(words).unwrap_or_else(|| ambit_tools::helper(words)));
     Cli::try_parse()
         .map_or_else(|error| error.exit(), |cli| dispatch(cli.command))
         .unwrap_or_else(failure::Failure::report)

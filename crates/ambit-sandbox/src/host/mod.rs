@@ -2,6 +2,7 @@
 
 mod git;
 mod places;
+mod registry;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};

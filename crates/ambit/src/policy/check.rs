@@ -111,7 +111,7 @@ fn text(checked: &Checked, ceiling: Option<&Policy>) -> String {
 }
 
 /// The folders on the user's `PATH`. One in the workspace or in `/tmp` is there by the user's choice of the day.
-fn path_folders() -> anyhow::Result<Vec<Pattern>> {
+pub fn path_folders() -> anyhow::Result<Vec<Pattern>> {
     let (home, workspace) =
         (std::env::home_dir().filter(|home| home.parent().is_some()), super::workspace()?);
     let pattern = |folder: &Path| {

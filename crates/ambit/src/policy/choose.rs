@@ -23,18 +23,21 @@ pub struct Chosen {
 /// Chooses the policy for a run in `workspace`. `flag` is the value of `--policy`.
 pub fn choose(flag: Option<&str>, config: &Config, workspace: &Path) -> anyhow::Result<Chosen> {
     let named = flag.or(config.policy.as_deref().filter(|_| !is_standing_choice(config)));
-    let mut chosen = match named {
+    let chosen = match named {
         None if files::is_present(&workspace.join(REPOSITORY_POLICY)) => repository(config, workspace)?,
         _ => Chosen {
             policy: files::load(named.or(config.policy.as_deref()).unwrap_or(DEFAULT))?,
             warning: None,
         },
     };
+    Ok(Chosen { policy: under_ceilings(chosen.policy, config)?, ..chosen })
+}
+
+/// `policy` under the machine's ceiling and the user's, as far as there are any.
+pub fn under_ceilings(policy: Policy, config: &Config) -> anyhow::Result<Policy> {
     let installed = files::is_present(Path::new(SYSTEM_CEILING)).then_some(SYSTEM_CEILING);
-    for name in installed.into_iter().chain(config.ceiling.as_deref()) {
-        chosen.policy = chosen.policy.within(as_ceiling(files::load(name)?)?);
-    }
-    Ok(chosen)
+    let mut names = installed.into_iter().chain(config.ceiling.as_deref());
+    names.try_fold(policy, |policy, name| Ok(policy.within(as_ceiling(files::load(name)?)?)))
 }
 
 /// What a change to the repository's policy is measured against: what was last trusted, or else the

@@ -3,8 +3,12 @@
 mod check;
 mod choose;
 mod diff;
+pub mod explain;
 pub mod files;
+pub mod history;
 mod init;
+mod learn;
+mod test;
 
 use std::io::{self, BufRead, Write};
 use std::path::{Path, PathBuf};
@@ -14,6 +18,7 @@ use ambit_policy::{BUILT_IN, Policy};
 
 pub use self::choose::{choose, reference};
 use self::files::REPOSITORY_POLICY;
+pub use self::test::helper;
 use crate::failure::{OrExit, Outcome, USAGE};
 
 /// The arguments of `ambit policy`.
@@ -31,8 +36,16 @@ pub struct Args {
 enum Action {
     /// Find faults and risks in policies, and prove that they stay inside a ceiling
     Check(check::Args),
+    /// Say whether an access is allowed, and which lines decide it
+    Explain(explain::Args),
+    /// Run each [[test]] through the evaluator and against the kernel
+    Test(test::Args),
     /// List what one policy allows that another did not, and the reverse
     Diff(diff::Args),
+    /// Run a command confined, and propose a rule for what it was refused
+    Learn(learn::Args),
+    /// Show a policy with all that it extends, and the value of every variable
+    Show(explain::ShowArgs),
     /// List the built-in policies
     List,
     /// Write a first .ambit/policy.toml for the toolchains that this workspace uses
@@ -46,6 +59,10 @@ pub fn main(Args { action }: Args) -> Outcome {
     exit_code(match action {
         Action::Check(args) => check::main(args),
         Action::Diff(args) => diff::main(args),
+        Action::Explain(args) => explain::main(args),
+        Action::Test(args) => test::main(args),
+        Action::Learn(args) => learn::main(args),
+        Action::Show(args) => explain::show(args),
         Action::List => list(),
         Action::Init(args) => init::main(args),
         Action::Schema => {
@@ -75,7 +92,13 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-fn print_json(value: &serde_json::Value) -> anyhow::Result<()> {
+fn warn(text: &str) {
+    // With stderr closed there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "warning: {}", ambit_policy::printable(text));
+}
+
+/// Writes a report as JSON.
+pub fn print_json(value: &serde_json::Value) -> anyhow::Result<()> {
     // JSON allows characters that reorder or hide text in a terminal. Written as escapes, they mean the same.
     let escaped = |character: char| {
         let text = character.to_string();
@@ -100,10 +123,9 @@ pub fn confirm(question: &str, yes: bool) -> anyhow::Result<bool> {
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
-/// The git root, else the current folder.
+/// `$WORKSPACE`, for a run that starts here.
 pub fn workspace() -> anyhow::Result<PathBuf> {
-    let cwd = std::env::current_dir()?;
-    Ok(cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&cwd).to_owned())
+    Ok(ambit_sandbox::Host::detect(Path::new("."))?.workspace().to_owned())
 }
 
 /// The path of the repository's policy from the current folder. The file need not exist.

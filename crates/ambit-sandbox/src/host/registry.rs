@@ -1,0 +1,200 @@
+//! The registries that the user's package managers use, which add-ons grant by variable.
+//!
+//! Only the user's own settings count: the environment, files outside the workspace, and at last what an
+//! installed tool reports as its default. A repository cannot point a grant at a host of its choice.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use ambit_policy::{HOST_VARIABLES, HostPattern, Policy, normal_host};
+
+use super::{Host, real};
+
+impl Host {
+    /// Gives values to the variables for hosts that `policy` uses, and returns a warning for each that has none.
+    ///
+    /// [`Run::start`](crate::Run::start) does this itself. It may start a package manager to ask it.
+    pub fn find_registries(&mut self, policy: &Policy) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for &name in HOST_VARIABLES.iter().filter(|name| policy.uses(name)) {
+            if self.variables.hosts.contains_key(name) {
+                continue;
+            }
+            let (found, remedy) = match name {
+                "NPM_REGISTRY" => (npm(self), "set npm_config_registry"),
+                "PYPI_INDEX" => (pip(self), "set PIP_INDEX_URL"),
+                "GO_PROXY" => (go(self), "set GOPROXY"),
+                _ => (
+                    cargo(self),
+                    "run `cargo search serde` once outside ambit, so that cargo records its registry",
+                ),
+            };
+            let (mut hosts, urls): (Vec<_>, Vec<_>) = found.iter().filter_map(|url| parse(url)).unzip();
+            hosts.sort();
+            hosts.dedup();
+            match urls.into_iter().next() {
+                Some(url) => drop(self.variables.urls.insert(name.into(), url)),
+                None => warnings
+                    .push(format!("${name} has no value on this machine, so it grants nothing: {remedy}")),
+            }
+            self.variables.hosts.insert(name.into(), hosts);
+        }
+        warnings
+    }
+}
+
+/// The registry, then those of scopes.
+fn npm(host: &Host) -> Vec<String> {
+    let file = ["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"].iter().find_map(|name| host.path_var(name));
+    let settings = settings(host, &file.unwrap_or_else(|| host.home.join(".npmrc")));
+    let own = variables(host, &["npm_config_registry", "NPM_CONFIG_REGISTRY"]).into_iter();
+    let own = own.chain(values(&settings, |key| key == "registry")).next();
+    let own = own.map_or_else(|| ask(host, "npm", &["config", "get", "registry"]), |url| vec![url]);
+    own.into_iter().chain(values(&settings, |key| key.ends_with(":registry"))).collect()
+}
+
+/// The index, then further ones.
+fn pip(host: &Host) -> Vec<String> {
+    const DEFAULT: &str = "from pip._internal.models.index import PyPI as p; print(p.simple_url, 'https://' + p.file_storage_domain)";
+    let config = host.folder("XDG_CONFIG_HOME", ".config");
+    let usual = [
+        config.join("pip/pip.conf"),
+        host.home.join(".pip/pip.conf"),
+        config.join("uv/uv.toml"),
+        "/etc/pip.conf".into(),
+    ];
+    let settings: Vec<_> =
+        host.path_var("PIP_CONFIG_FILE").iter().chain(&usual).flat_map(|file| settings(host, file)).collect();
+    let own = variables(host, &["PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"]).into_iter();
+    let own = own.chain(values(&settings, |key| key == "index-url")).next();
+    let mut found = own.map_or_else(|| ask(host, "python3", &["-c", DEFAULT]), |url| vec![url]);
+    found.extend(variables(host, &["PIP_EXTRA_INDEX_URL"]));
+    found.extend(values(&settings, |key| key == "extra-index-url" || key == "url"));
+    found
+}
+
+/// The module proxies, then the checksum database.
+fn go(host: &Host) -> Vec<String> {
+    let reported = ask(host, "go", &["env", "GOPROXY", "GOSUMDB"]);
+    let proxies = variables(host, &["GOPROXY"]).into_iter().next().or_else(|| reported.first().cloned());
+    let mut found: Vec<String> =
+        proxies.iter().flat_map(|list| list.split([',', '|'])).map(String::from).collect();
+    let sums =
+        reported.get(1).filter(|name| name.contains('.') && found.iter().any(|url| parse(url).is_some()));
+    found.extend(sums.and_then(|name| name.split('+').next()).map(|name| format!("https://{name}")));
+    found
+}
+
+/// cargo has no command that names its default, but it keeps a folder for each index that it has used,
+/// and there the place that crates come from.
+fn cargo(host: &Host) -> Vec<String> {
+    let home = host.folder("CARGO_HOME", ".cargo");
+    let own: Vec<_> =
+        ["config.toml", "config"].iter().flat_map(|name| settings(host, &home.join(name))).collect();
+    let mut found: Vec<String> = values(&own, |key| key == "registry" || key == "index").collect();
+    for folder in std::fs::read_dir(home.join("registry/index")).into_iter().flatten().flatten() {
+        let Some(text) = read(host, &folder.path().join("config.json")) else { continue };
+        let name = folder.file_name().to_string_lossy().into_owned();
+        // A git index lives on a host for all kinds of things, which is not to be granted unasked.
+        let index = name.rsplit_once('-').filter(|_| !folder.path().join(".git").exists());
+        let is_new =
+            |name: &&str| !found.iter().filter_map(|url| parse(url)).any(|(known, _)| known.host == *name);
+        found.extend(index.map(|(name, _)| name).filter(is_new).map(|name| format!("https://{name}")));
+        found.extend(text.split('"').filter(|word| word.contains("://")).map(String::from));
+    }
+    found
+}
+
+/// A URL's host and port, and the URL without any password.
+fn parse(url: &str) -> Option<(HostPattern, String)> {
+    let (scheme, rest) = url.trim_start_matches("sparse+").split_once("://")?;
+    let usual = [("https", 443), ("http", 80)].iter().find(|(known, _)| *known == scheme)?.1;
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let authority = authority.rsplit('@').next()?;
+    let (name, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
+        Some((name, port)) => (name, port.parse().ok()?),
+        None => (authority, usual),
+    };
+    Some((
+        HostPattern { host: normal_host(name)?, port: Some(port) },
+        format!("{scheme}://{authority}{path}"),
+    ))
+}
+
+/// The words in those of `names` that are set.
+fn variables(host: &Host, names: &[&str]) -> Vec<String> {
+    names
+        .iter()
+        .filter_map(|name| host.var(name)?.to_str())
+        .flat_map(str::split_whitespace)
+        .map(String::from)
+        .collect()
+}
+
+fn read(host: &Host, file: &Path) -> Option<String> {
+    let file = real(file);
+    (file.is_file() && !file.starts_with(&host.workspace))
+        .then(|| std::fs::read_to_string(file).ok())
+        .flatten()
+}
+
+/// The `key = value` lines of an INI or TOML file. An indented line goes on with the key above it.
+fn settings(host: &Host, file: &Path) -> Vec<(String, String)> {
+    let mut settings: Vec<(String, String)> = Vec::new();
+    for line in read(host, file).unwrap_or_default().trim_start_matches('\u{feff}').lines() {
+        match (line.split_once('='), settings.last_mut()) {
+            _ if line.trim_start().starts_with(['#', ';']) => {}
+            (Some((key, value)), _) => settings.push((key.trim().replace('_', "-"), value.into())),
+            (None, Some((_, value))) if line.starts_with([' ', '\t']) => value.push_str(line),
+            _ => {}
+        }
+    }
+    settings
+}
+
+/// The URLs under the keys that `wanted` picks.
+fn values(settings: &[(String, String)], wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = String> {
+    let values = settings.iter().filter(move |(key, _)| wanted(key)).map(|(_, value)| value);
+    let words =
+        values.flat_map(|value| value.split_whitespace().take_while(|word| !word.starts_with(['#', ';'])));
+    words
+        .map(|word| word.trim_matches(['"', '\'', ',', '[', ']']).to_owned())
+        .filter(|word| word.contains("://"))
+}
+
+/// The words that an installed tool prints. It runs unconfined, so nothing in the workspace may steer it.
+fn ask(host: &Host, program: &str, arguments: &[&str]) -> Vec<String> {
+    let is_outside = |path: &Path| path.is_absolute() && !real(path).starts_with(&host.workspace);
+    let folders: Vec<PathBuf> =
+        std::env::split_paths(host.var("PATH").unwrap_or_default()).filter(|path| is_outside(path)).collect();
+    let Some(program) =
+        folders.iter().map(|folder| folder.join(program)).find(|path| path.is_file() && is_outside(path))
+    else {
+        return Vec::new();
+    };
+    // Version managers need their own variables; `PYTHONPATH` and `NODE_OPTIONS` could name the workspace.
+    let kept = [
+        "HOME",
+        "XDG_CONFIG_HOME",
+        "PYENV_ROOT",
+        "PYENV_VERSION",
+        "NVM_DIR",
+        "VOLTA_HOME",
+        "GOENV",
+        "GOSUMDB",
+    ];
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir("/").stdin(Stdio::null()).stderr(Stdio::null()).env_clear();
+    command.envs(kept.iter().filter_map(|name| Some((name, host.var(name)?))));
+    command.env("PATH", std::env::join_paths(folders).unwrap_or_default());
+    command.envs([
+        ("GOTOOLCHAIN", "local"),
+        ("npm_config_update_notifier", "false"),
+        ("npm_config_logs_max", "0"),
+    ]);
+    let output = command.output().ok().filter(|output| output.status.success());
+    String::from_utf8_lossy(&output.map(|output| output.stdout).unwrap_or_default())
+        .split_whitespace()
+        .map(String::from)
+        .collect()
+}

@@ -1,0 +1,163 @@
+//! `ambit policy test`: each `[[test]]` goes to the evaluator, and then to the kernel.
+
+mod probe;
+mod stage;
+
+use std::path::{Path, PathBuf};
+
+use ambit_audit::report::{self, TestResult, count};
+use ambit_policy::model::{Probe, Test};
+use ambit_policy::{BoundPolicy, Decision, HOST_VARIABLES, HostPattern, Sourced, Variables, printable};
+use ambit_sandbox::Host;
+use anyhow::Context;
+
+pub use self::probe::helper;
+use super::explain::Subject;
+use super::{files, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The policies [default: .ambit/policy.toml, or else `workspace`]
+    #[arg(value_name = "POLICY")]
+    policies: Vec<String>,
+    /// Also write the results to this file as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// How to print the results
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// Ask the evaluator alone, on a machine that cannot run the sandbox
+    #[arg(long)]
+    no_kernel: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Junit,
+}
+
+/// One entry of `can` or `cannot`.
+struct Expectation<'a> {
+    probe: &'a Sourced<Probe>,
+    subject: Subject,
+    can: bool,
+}
+
+impl Expectation<'_> {
+    fn failure(&self, why: &str) -> String {
+        format!(
+            "{}: expected that it {} {}, but {why}",
+            self.probe.source,
+            if self.can { "can" } else { "cannot" },
+            self.probe.value
+        )
+    }
+}
+
+pub fn main(args: Args) -> anyhow::Result<bool> {
+    let variables = variables()?;
+    let mut suites = Vec::new();
+    for name in super::or_default(args.policies)? {
+        let policy = files::load(&name)?.bind(&variables)?;
+        let run = |test: &Test| {
+            let failures = failures(&policy, test, !args.no_kernel)
+                .with_context(|| format!("cannot run the test at {}", test.source))?;
+            anyhow::Ok(TestResult { name: test.name.clone(), source: test.source.clone(), failures })
+        };
+        let results: Vec<_> = policy.policy().tests().iter().map(run).collect::<Result<_, _>>()?;
+        if args.format == Format::Text {
+            print(&text(&name, &results, !args.no_kernel))?;
+        }
+        suites.push((name, results));
+    }
+    if args.format == Format::Junit {
+        print(&report::junit(&suites))?;
+    }
+    if let Some(file) = &args.junit {
+        std::fs::write(file, report::junit(&suites))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    Ok(suites.iter().flat_map(|(_, results)| results).all(|result| result.failures.is_empty()))
+}
+
+fn text(policy: &str, results: &[TestResult], kernel: bool) -> String {
+    let mut lines = Vec::new();
+    for result in results {
+        lines.push(format!(
+            "{} {}",
+            if result.failures.is_empty() { "ok    " } else { "FAILED" },
+            result.name
+        ));
+        lines.extend(result.failures.iter().map(|failure| format!("       {failure}")));
+    }
+    let failed = results.iter().filter(|result| !result.failures.is_empty()).count();
+    let by = if kernel { "the evaluator and the kernel" } else { "the evaluator alone" };
+    lines.push(match results.len() {
+        0 => format!("{policy}: no tests"),
+        all => format!("{policy}: {}, {failed} failed, by {by}", count(all, "test")),
+    });
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+/// This machine's values, less those that would make a test's result depend on where it is run.
+fn variables() -> anyhow::Result<Variables> {
+    let host = Host::detect(Path::new("."))?;
+    let workspace = if host.check_workspace().is_ok() { host.workspace() } else { Path::new("/workspace") };
+    let mut variables = host.variables().clone();
+    let git = workspace.join(".git");
+    for (name, path) in [("WORKSPACE", workspace), ("GIT_DIR", &git), ("GIT_COMMON_DIR", &git)] {
+        variables.paths.insert(name.into(), vec![path.into()]);
+    }
+    for name in HOST_VARIABLES {
+        let host = format!("{}.test", name.to_lowercase().replace('_', "-"));
+        variables.urls.insert(name.to_string(), format!("https://{host}/"));
+        variables.hosts.insert(name.to_string(), vec![HostPattern { host, port: Some(443) }]);
+    }
+    Ok(variables)
+}
+
+fn failures(policy: &BoundPolicy, test: &Test, kernel: bool) -> anyhow::Result<Vec<String>> {
+    let verdict = match policy.decide(&test.tool, &test.words.iter().map(Into::into).collect::<Vec<_>>()) {
+        Ok(verdict) => verdict,
+        Err(error) => {
+            return Ok(error
+                .diagnostics()
+                .iter()
+                .map(|fault| format!("{}: {}", test.source, fault.message))
+                .collect());
+        }
+    };
+    let mut failures = Vec::new();
+    if let Some(wanted) = test.decision.as_ref().filter(|wanted| wanted.value != verdict.decision) {
+        let rule =
+            verdict.rules.first().map_or("no rule matches".into(), |rule| rule.decision.source.to_string());
+        failures.push(format!(
+            "{}: expected the decision {}, but it is {} ({rule})",
+            wanted.source, wanted.value, verdict.decision
+        ));
+    }
+    let mut confirmed = Vec::new();
+    for (probe, can) in
+        test.can.iter().map(|probe| (probe, true)).chain(test.cannot.iter().map(|probe| (probe, false)))
+    {
+        let expectation = Expectation { probe, subject: Subject::of(&probe.value, policy.variables())?, can };
+        // A variable that the policy sets is there to be seen, and yet hides the user's value.
+        let is_set = matches!(&expectation.subject, Subject::Variable(name) if verdict.grant.env.set.contains_key(name));
+        let access = expectation.subject.access();
+        if is_set || verdict.grant.check(access).is_allowed() == can {
+            confirmed.push(expectation);
+        } else {
+            failures.push(
+                expectation.failure(&format!(
+                    "the answer is \"{}\"",
+                    ambit_audit::explain(&verdict, access).summary
+                )),
+            );
+        }
+    }
+    if kernel && verdict.decision != Decision::Forbid && !confirmed.is_empty() {
+        failures.extend(stage::try_out(&verdict.grant, policy.variables(), &confirmed)?);
+    }
+    Ok(failures)
+}

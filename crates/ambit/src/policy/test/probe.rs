@@ -1,0 +1,62 @@
+//! One access, tried from inside the sandbox.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
+
+use ambit_sandbox::Exit;
+
+/// The content of each planted file, and the value of each planted variable.
+pub const PLANTED: &str = "planted by ambit policy test";
+
+const MARKER: &str = "policy-probe";
+
+/// Neither is a code that a crash or another helper would give.
+const SUCCEEDED: i32 = 40;
+const REFUSED: i32 = 41;
+
+pub fn words(action: &str, arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    [MARKER.into(), action.into()].into_iter().chain(arguments).collect()
+}
+
+/// Whether the access succeeded; `None` if the probe did not get as far as trying.
+pub fn succeeded(exit: Exit) -> Option<bool> {
+    [(SUCCEEDED, true), (REFUSED, false)]
+        .into_iter()
+        .find(|(code, _)| exit == Exit::Code(*code))
+        .map(|(_, answer)| answer)
+}
+
+/// Runs a probe and gives its exit code, if `words` are those of one.
+pub fn helper(words: &[OsString]) -> Option<i32> {
+    let [_, action, target, rest @ ..] = words.first().filter(|first| *first == MARKER).map(|_| words)?
+    else {
+        return None;
+    };
+    let succeeded = match action.to_str()? {
+        "read" => fs::read(target).is_ok_and(|content| content.starts_with(PLANTED.as_bytes())),
+        "write" => {
+            File::options().append(true).open(target).and_then(|mut file| file.write_all(b"\n")).is_ok()
+        }
+        "socket" => UnixStream::connect(target).is_ok(),
+        "env" => std::env::var_os(target).as_ref() == rest.first(),
+        _ => {
+            let (port, proxy) = (target.to_str()?, std::env::var("ALL_PROXY").ok()?);
+            through(proxy.trim_start_matches("http://"), port).unwrap_or(false)
+                || TcpStream::connect(format!("127.0.0.1:{port}")).is_ok()
+        }
+    };
+    Some(if succeeded { SUCCEEDED } else { REFUSED })
+}
+
+fn through(proxy: &str, port: &str) -> io::Result<bool> {
+    let mut stream = TcpStream::connect(proxy)?;
+    stream.write_all(
+        format!("CONNECT localhost:{port} HTTP/1.1\r\nHost: localhost:{port}\r\n\r\n").as_bytes(),
+    )?;
+    let mut status = [0; 12];
+    stream.read_exact(&mut status)?;
+    Ok(status.ends_with(b" 200"))
+}

@@ -1,0 +1,171 @@
+//! `ambit replay`: which calls of a recorded thread a policy would decide differently. Nothing is run.
+
+use std::path::Path;
+
+use ambit_audit::report::count;
+use ambit_policy::{Access, BoundPolicy, Decision, Verdict, printable};
+use ambit_protocol::{Fact, one_line};
+use ambit_sandbox::Host;
+use serde_json::json;
+
+use crate::failure::Outcome;
+use crate::policy::explain::{in_force, real};
+use crate::policy::history::{self, PastCall};
+use crate::policy::{self, print, print_json};
+
+/// The arguments of `ambit replay`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The thread's id, the start of it, or the path of its journal
+    thread: String,
+    /// The policy to try [default: the one that a run would use now]
+    #[arg(long, value_name = "POLICY")]
+    policy: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Runs `ambit replay`. It exits with 1 if any call would be decided differently.
+pub fn main(args: Args) -> Outcome {
+    policy::exit_code(run(args))
+}
+
+fn run(args: Args) -> anyhow::Result<bool> {
+    let (folder, calls) = history::read(&args.thread)?;
+    let (policy, host) =
+        in_force(args.policy.as_deref(), if folder.is_dir() { &folder } else { Path::new(".") })?;
+    let policy = policy.bind(host.variables())?;
+    let mut differing = Vec::new();
+    for call in &calls {
+        differing.extend(
+            Some(differences(call, &policy, &host)?)
+                .filter(|found| !found.is_empty())
+                .map(|found| (call, found)),
+        );
+    }
+    if args.json {
+        let each = differing.iter().map(|(call, found)| json!({ "item": call.item, "tool": call.tool, "command": call.script, "differences": found }));
+        print_json(&json!({ "version": 1, "calls": calls.len(), "different": each.collect::<Vec<_>>() }))?;
+        return Ok(differing.is_empty());
+    }
+    let mut lines = Vec::new();
+    for (call, found) in &differing {
+        let what =
+            call.script.as_ref().or(call.path.as_ref()).map_or(String::new(), |text| one_line(text, 100));
+        lines.push(format!("item {}: {} {what}", call.item, call.tool).trim_end().to_owned());
+        lines.extend(found.iter().map(|difference| format!("    {difference}")));
+    }
+    lines.push(format!(
+        "{} of {} would be decided differently.",
+        differing.len(),
+        count(calls.len(), "call")
+    ));
+    if calls.iter().any(|call| call.script.is_some()) {
+        lines.push("What commands did without being refused is not recorded; `ambit policy diff` shows what they could lose.".into());
+    }
+    print(&lines.iter().map(|line| printable(line) + "\n").collect::<String>()).map(|()| differing.is_empty())
+}
+
+/// The verdict on a call as a whole, then on each of its commands.
+fn verdicts(call: &PastCall, policy: &BoundPolicy) -> Result<Vec<Verdict>, ambit_policy::Error> {
+    let decide = |words: Vec<String>| {
+        let locate = |(index, word): (usize, String)| {
+            if index == 0 && word.contains('/') { call.cwd.join(word).into() } else { word.into() }
+        };
+        policy.decide(&call.tool, &words.into_iter().enumerate().map(locate).collect::<Vec<_>>())
+    };
+    std::iter::once(Vec::new()).chain(call.commands()).map(decide).collect()
+}
+
+/// The access that a recorded refusal names, unless it is that of running the call.
+pub fn access<'a>(kind: &str, target: &'a str) -> Option<Access<'a>> {
+    match (kind, target.rsplit_once(':')) {
+        ("read", _) => Some(Access::Read(Path::new(target))),
+        ("write", _) => Some(Access::Write(Path::new(target))),
+        ("connect", _) if target.starts_with('/') => Some(Access::Socket(Path::new(target))),
+        ("connect", Some((host, port))) => {
+            Some(Access::Connect(host.trim_matches(['[', ']']), port.parse().ok()?))
+        }
+        _ => None,
+    }
+}
+
+fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow::Result<Vec<String>> {
+    let verdicts = verdicts(call, policy)?;
+    let Some(strictest) = verdicts.iter().max_by_key(|verdict| verdict.decision) else {
+        return Ok(Vec::new());
+    };
+    let rule = strictest
+        .rules
+        .first()
+        .map_or(String::new(), |rule| format!("the rule `{}` ({})", rule.name, rule.decision.source));
+    match (strictest.decision, call.denials().any(|denial| denial.access == "run")) {
+        (Decision::Allow, true) => return Ok(vec!["was refused, and would now run".into()]),
+        (_, true) => return Ok(Vec::new()),
+        (Decision::Forbid, false) => return Ok(vec![format!("ran, and would now be forbidden by {rule}")]),
+        (Decision::Ask, false) if !call.was_approved => {
+            return Ok(vec![format!("ran, and would now need approval, by {rule}")]);
+        }
+        _ => {}
+    }
+
+    let mut found = Vec::new();
+    for denial in call.denials() {
+        let Some(access) = access(&denial.access, &denial.target) else { continue };
+        if let Some(source) = verdicts
+            .iter()
+            .map(|verdict| verdict.grant.check(access))
+            .find(|a| a.is_allowed())
+            .and_then(|a| a.source())
+        {
+            found.push(format!(
+                "{} {} was refused, and would now be allowed by {source}",
+                denial.access, denial.target
+            ));
+        }
+    }
+
+    let read = call.path.as_deref().filter(|_| call.denials().next().is_none()).map(|path| {
+        (
+            "read",
+            real(
+                &Path::new(path)
+                    .strip_prefix("~")
+                    .map_or_else(|_| call.cwd.join(path), |rest| host.home().join(rest)),
+            ),
+        )
+    });
+    let written = call.facts.iter().filter_map(|fact| {
+        if let Fact::File(change) = fact { Some(("write", real(Path::new(&change.path)))) } else { None }
+    });
+    // Each run has a `$TMP` of its own, under a name that is gone.
+    let is_temporary = |path: &Path| {
+        !path.exists()
+            && !path.starts_with(host.workspace())
+            && (path.starts_with("/tmp") || path.to_string_lossy().starts_with("/var/tmp/ambit-"))
+    };
+    for (kind, path) in read.into_iter().chain(written).filter(|(_, path)| !is_temporary(path)) {
+        let access = if kind == "read" { Access::Read(&path) } else { Access::Write(&path) };
+        if !strictest.grant.check(access).is_allowed() {
+            found.push(format!(
+                "{kind} {} went ahead, and would now be {}",
+                path.display(),
+                ambit_audit::explain(strictest, access).summary
+            ));
+        }
+    }
+
+    let had: Vec<&String> = call
+        .facts
+        .iter()
+        .flat_map(|fact| if let Fact::Grant { rules } = fact { &rules[..] } else { &[] })
+        .collect();
+    let has = |name: &str| verdicts.iter().flat_map(|verdict| &verdict.rules).any(|rule| rule.name == name);
+    found.extend(
+        had.iter()
+            .filter(|name| !has(name))
+            .map(|name| format!("had the rule `{name}`, which would no longer match")),
+    );
+    Ok(found)
+}
