@@ -34,8 +34,16 @@ pub struct Circuit {
     known: HashMap<Gate, Node>,
 }
 
-/// The nodes that hold at a point, each with a part that makes it hold.
-pub type Holding = HashMap<Node, Node>;
+/// The few nodes that hold at a point, in order, each with a part that makes it hold.
+#[derive(Clone, Debug, Default)]
+pub struct Holding(Vec<(Node, Node)>);
+
+impl Holding {
+    /// `None` if `node` does not hold.
+    pub fn reason(&self, node: Node) -> Option<Node> {
+        self.0.binary_search_by_key(&node, |(known, _)| *known).ok().map(|index| self.0[index].1)
+    }
+}
 
 impl Circuit {
     pub fn new() -> Self {
@@ -97,16 +105,16 @@ impl Circuit {
     /// The nodes that hold where exactly `atoms` do, and the work that it took to find them.
     pub(super) fn evaluate(&self, atoms: impl Iterator<Item = Node>) -> (Holding, usize) {
         let mut queue: BinaryHeap<_> = atoms.map(|atom| Reverse((atom, atom))).collect();
-        let (mut holding, mut work) = (Holding::new(), 0);
+        let (mut holding, mut work) = (Holding::default(), 0);
         while let Some(Reverse((node, part))) = queue.pop() {
             work += 5;
             let holds = match self.gates[node] {
                 Gate::Atom(_) | Gate::Any(_) => true,
-                Gate::Both(_, b) => holding.contains_key(&b),
-                Gate::Unless(_, b) => !holding.contains_key(&b),
+                Gate::Both(_, b) => holding.reason(b).is_some(),
+                Gate::Unless(_, b) => holding.reason(b).is_none(),
             };
-            if holds && !holding.contains_key(&node) {
-                holding.insert(node, part);
+            if holds && holding.reason(node).is_none() {
+                holding.0.push((node, part));
                 queue.extend(self.users[node].iter().map(|user| Reverse((*user, node))));
             }
         }

@@ -24,7 +24,7 @@ impl Point {
     }
 
     pub fn holds(&self, node: Node) -> bool {
-        self.holding.contains_key(&node)
+        self.holding.reason(node).is_some()
     }
 
     /// The patterns that match the target.
@@ -174,13 +174,13 @@ impl<'a> Solver<'a> {
 
         // A pattern that needs no further variable leads to a plainer witness, so those go first.
         let roots: Vec<_> = self.shapes(Sort::Target).filter_map(|shape| shape.root).collect();
-        culprits.sort_by_key(|(_, atom)| {
-            self.circuit.atoms[*atom].1.root.is_some_and(|root| !roots.contains(&root))
-        });
+        let atoms = &self.circuit.atoms;
+        let is_near = |(_, atom): &&(Node, usize)| atoms[*atom].1.root.is_none_or(|root| roots.contains(&root));
+        let culprits = culprits.iter().filter(is_near).chain(culprits.iter().filter(|atom| !is_near(atom)));
 
         let before = (self.trail.len(), self.required.len());
         let mut answer = Ok(None);
-        for (node, atom) in culprits {
+        for &(node, atom) in culprits {
             let (sort, shape) = &self.circuit.atoms[atom];
             let was = point.holds(node);
             if self.assumed[node].is_some() || (!was && self.shapes(*sort).any(|other| clash(shape, other))) {
@@ -222,9 +222,9 @@ impl<'a> Solver<'a> {
         out: &mut Vec<(Node, usize)>,
         budget: &mut Budget,
     ) -> Result<(), GaveUp> {
-        match (&self.circuit.gates[node], point.holding.get(&node)) {
+        match (&self.circuit.gates[node], point.holding.reason(node)) {
             (&Gate::Atom(atom), _) => out.push((node, atom)),
-            (Gate::Any(_), Some(&part)) => self.blame(part, point, out, budget)?,
+            (Gate::Any(_), Some(part)) => self.blame(part, point, out, budget)?,
             (Gate::Any(parts), None) => {
                 parts.iter().try_for_each(|part| self.blame(*part, point, out, budget))?
             }
@@ -253,10 +253,10 @@ impl<'a> Solver<'a> {
 
     /// About how many atoms `blame` would collect.
     fn cost(&self, node: Node, point: &Point) -> usize {
-        match (&self.circuit.gates[node], point.holding.get(&node)) {
+        match (&self.circuit.gates[node], point.holding.reason(node)) {
             _ if self.is_settled(node, point) => 0,
             (Gate::Atom(_), _) | (Gate::Any(_), None) => self.circuit.widths[node],
-            (Gate::Any(_), Some(&part)) => self.cost(part, point),
+            (Gate::Any(_), Some(part)) => self.cost(part, point),
             (&(Gate::Both(a, b) | Gate::Unless(a, b)), Some(_)) => self.cost(a, point) + self.cost(b, point),
             (_, None) => self.cost(self.obstacle(node, point), point),
         }

@@ -1,0 +1,17 @@
+name: policy
+
+on:
+  pull_request:
+    paths: ["policies/**"]
+
+permissions:
+  contents: read
+
+jobs:
+  review:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/policy
+        with:
+          policy: policies/workspace.toml

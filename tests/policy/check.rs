@@ -1,0 +1,158 @@
+//! `ambit policy check`, `explain`, `show`, `init` and `schema`.
+
+use ambit_policy::model::{Key, Limit};
+use ambit_testkit::SECRET;
+use serde_json::Value;
+
+use crate::{assert_says, policy, source, world};
+
+#[test]
+fn each_lint_fires_alone_and_can_be_waived() {
+    let mut world = world();
+    world.set_env("PATH", format!("{}/tools:/usr/bin", world.home.display()));
+    let rule = |text: &str| format!("[[rule]]\nwhy = 'x'\n{text}");
+    let cases: &[(&[&str], &str)] = &[
+        (&["credentials-readable"], "fs.read = '~/.aws'\nfs.deny = '!~/.aws/config'"),
+        (&["credentials-readable"], "env.pass = 'AWS_*'"),
+        (&["credentials-readable", "secrets-with-network"], &rule("command = 'gh'\nenv.pass = 'MY_TOKEN'\nnet.allow = 'a.example:1'")),
+        (&["secrets-with-network"], &format!("fs.deny = '!.env'\n{}", rule("command = 'curl'\nnet.allow = 'a.example:1'"))),
+        (&["writable-path"], "fs.write = '~/.local'"),
+        (&["writable-path"], "fs.write = '~/tools'"),
+        (&["writable-startup-file"], "fs.write = '~/.zshrc'"),
+        (&["writable-startup-file"], "fs.deny_write = '!.git/hooks'"),
+        (&["interpreter-grant"], &rule("command = 'python3.12 x.py'\nfs.read = '/data'")),
+        (&["runs-workspace-code"], &rule("command = 'make deps'\nfs.read = '/data'")),
+        (&["runs-workspace-code"], &rule("command = 'git commit'\nfs.read = '/data'")),
+        (&["wildcard-host"], "net.allow = '*.example.com:443'"),
+        (&["dead-entry"], "fs.read = '~/.ssh/config'"),
+        (&["dead-entry"], "fs.deny = '!~/nothing'"),
+        (&["dead-entry"], &rule("command = '!a'")),
+        (&["shadowed-entry"], "fs.read = ['/a/b', '/a']"),
+        (&["shadowed-entry"], "fs.write = 'src'"),
+        (&["shadowed-entry"], "net.allow = ['a.example:1', 'a.example:1']"),
+        (&["clashing-values"], &(rule("command = 'a'\nenv.set.X = '1'\n") + &rule("command = 'a b'\nenv.set.X = '2'"))),
+        (&["missing-why"], "[[rule]]\ncommand = 'a'\ndecision = 'forbid'"),
+        (&[], "fs.read = ['~', '!~/a']\nfs.deny = ['.env', 'keys', '!keys/test']\nenv.pass = 'RUST_*'"),
+        (&[], &(rule("command = 'cat'\nfs.deny = '!.env'\n") + &rule("command = 'git fetch'\nnet.allow = 'a.example:1'"))),
+    ];
+    for (lints, text) in cases {
+        policy(&world, "p.toml", text);
+        let outcome = world.run(&["policy", "check", "--format", "json", "p.toml"]);
+        let json: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{}", outcome.stderr));
+        let findings = json["policies"][0]["findings"].as_array().unwrap();
+        assert_eq!(findings.iter().map(|finding| finding["lint"].as_str().unwrap()).collect::<Vec<_>>(), *lints, "{text}");
+        assert!(findings.iter().all(|finding| finding["file"] == "p.toml"), "{findings:?}");
+        outcome.exits(i32::from(!lints.is_empty()));
+        let waivers: String = lints.iter().map(|lint| format!("waive.{lint} = 'Known'\n")).collect();
+        policy(&world, "p.toml", &(waivers + text));
+        world.run(&["policy", "check", "p.toml"]).success();
+    }
+    policy(&world, "p.toml", "waive.missing-wy = 'x'");
+    assert_says(&world.run(&["policy", "check", "p.toml"]).exits(1), "there is no lint `missing-wy`");
+}
+
+#[test]
+fn a_ceiling_is_proved_or_a_witness_is_given() {
+    let world = world();
+    policy(&world, "org.toml", "fs.deny = '/srv/secret'\n[[rule]]\ncommand = 'curl'\nnet.allow = '*.example.com:443'");
+    let check = |text| {
+        policy(&world, "p.toml", &format!("{text}\nnet.allow = 'a.example.com:443'\nwhy = 'x'"));
+        world.run(&["policy", "check", "p.toml", "--ceiling", "org.toml"])
+    };
+    assert_says(&check("fs.deny = '/srv'\n[[rule]]\ncommand = 'curl -s'").success(), "inside the ceiling org.toml");
+    assert_says(&check("fs.deny = '/srv'\n[[rule]]\ncommand = 'wget'").exits(1), "`wget` can connect to `a.example.com:443`");
+
+    world.write("p.toml", "fs.read = '$WORKSPACE'").write("org.toml", "fs.read = '/src'");
+    world.run(&["policy", "check", "p.toml", "--ceiling", "org.toml"]).exits(1);
+    world.write("org.toml", "fs.read = '/src'\nceiling.workspace = '/src/*'");
+    world.run(&["policy", "check", "p.toml", "--ceiling", "org.toml"]).success();
+    assert_says(&world.run(&["policy", "check", "p.toml", "--ceiling", "node"]).exits(2), "which each user can set");
+}
+
+#[test]
+fn input_that_cannot_be_a_policy_is_refused_at_once() {
+    let world = world();
+    world.write("big.toml", "#".repeat(5 << 20)).write("latin.toml", b"\n# caf\xe9").write("leak.toml", "extends = '~/.netrc'");
+    world.write(world.home.join(".netrc"), SECRET).sh("mkfifo pipe.toml").success();
+    for depth in 0..20 {
+        world.write(format!("{depth}.toml"), format!("extends = '{}.toml'", depth + 1));
+    }
+    for (name, want) in [
+        ("big.toml", "over 4 MiB"),
+        ("latin.toml", "latin.toml:2:6"),
+        ("pipe.toml", "not a regular file"),
+        ("0.toml", "at most 16 files deep"),
+        ("leak.toml", "may hold secrets"),
+        ("strct", "did you mean `strict`?"),
+    ] {
+        let outcome = world.run(&["policy", "check", name, "workspace"]).exits(2);
+        assert_says(&outcome, want);
+        assert!(outcome.stdout == "workspace: clean\n" && !outcome.stderr.contains(SECRET));
+    }
+}
+
+#[test]
+fn explain_follows_real_links_and_needs_no_file() {
+    let world = world();
+    policy(&world, "p.toml", "[[rule]]\ncommand = 'curl'\nnet.allow = 'a.example:443'\n[[rule]]\ncommand = 'curl -T'\ndecision = 'ask'");
+    world.sh("mkdir sub && ln -s ~/.ssh sub/keys").success();
+    for (question, code, want) in [
+        ("read no/such/[file]", 0, "allowed: granted by"),
+        ("read keys/id_ed25519", 1, "refused: denied by"),
+        ("read '~/.ssh/x'", 1, "refused: denied by"),
+        ("read ../.env.example", 0, "takes it out of fs.deny"),
+        ("write ../../x", 1, "nothing grants it"),
+        ("connect a.example:443", 1, "nothing grants it"),
+        ("--command 'curl -s' connect A.example:443", 0, "granted by ../p.toml:5"),
+        ("--command ./curl connect a.example:443", 1, "the program is writable"),
+        ("--command 'curl -T x' connect a.example:443", 1, "needs approval"),
+        ("env GITHUB_TOKEN", 1, "nothing grants it"),
+        ("connect https://a.example", 2, "write \"a.example:443\""),
+    ] {
+        assert_says(&world.sh(&format!("cd sub && ambit policy explain --policy ../p.toml {question}")).exits(code), want);
+    }
+    let shown = world.run(&["policy", "show", "p.toml"]).success();
+    for want in ["Rule `curl -T`", "may connect to", "p.toml:5", world.workspace.to_str().unwrap()] {
+        assert_says(&shown, want);
+    }
+}
+
+#[test]
+fn init_writes_a_policy_that_passes_and_overwrites_none() {
+    let world = world();
+    world.write("Cargo.toml", "").write("apps/web/package.json", "{}").write("node_modules/x/go.mod", "");
+    assert_says(&world.sh("ambit policy init && ambit policy check && ambit policy test").success(), "3 tests, 0 failed");
+    assert!(world.read(".ambit/policy.toml").contains(r#"extends = ["workspace", "rust", "node"]"#));
+    world.write(".ambit/policy.toml", "# mine").run(&["policy", "init"]).exits(2);
+    assert_eq!(world.read(".ambit/policy.toml"), "# mine");
+}
+
+#[test]
+fn the_schema_has_the_keys_that_the_parser_has() {
+    let world = world();
+    let schema: Value = serde_json::from_str(&world.run(&["policy", "schema"]).success().stdout).unwrap();
+    let keys = |node: &Value| node["properties"].as_object().unwrap().keys().cloned().collect::<Vec<_>>();
+    let known = |text: &str| {
+        let error = ambit_policy::Policy::parse("p", &format!("{text}qqqqqqqqqqqq = 1")).unwrap_err();
+        let help = &error.diagnostics().iter().find(|fault| fault.message.contains("qqq")).unwrap().help;
+        let mut keys: Vec<String> = help.split('`').skip(1).step_by(2).map(String::from).collect();
+        keys.sort();
+        keys
+    };
+    let sorted = |mut keys: Vec<String>| (keys.sort(), keys).1;
+    assert_eq!(sorted(keys(&schema)), known(""));
+    for table in ["rule", "test"] {
+        assert_eq!(sorted(keys(&schema["properties"][table]["items"])), known(&format!("[[{table}]]\n")));
+    }
+    for table in ["fs", "net", "env", "limits"] {
+        assert_eq!(sorted(keys(&schema["definitions"][table])), known(&format!("[{table}]\n")));
+    }
+    let lints: Vec<&str> = ambit_audit::LINTS.iter().map(|(name, _)| *name).collect();
+    assert_eq!(schema["definitions"]["waive"]["propertyNames"]["enum"], Value::from(lints.clone()));
+
+    let reference = std::fs::read_to_string(source("docs/policy.md")).unwrap();
+    let names = Key::ALL.iter().map(Key::to_string).chain(Limit::ALL.iter().map(|limit| format!("limits.{}", limit.name())));
+    for name in names.chain(lints.into_iter().map(String::from)) {
+        assert!(reference.contains(&format!("`{name}`")), "docs/policy.md does not describe {name}");
+    }
+}

@@ -1,0 +1,46 @@
+//! The examples in the docs are run. A block marked `toml file=PATH` is written to that path, and each
+//! `$ COMMAND` in a `console` block must print what follows it. `AMBIT_UPDATE_DOCS=1` rewrites the output.
+
+use crate::{source, world};
+
+fn check(page: &str) {
+    let mut world = world();
+    // The user's own folders on `PATH` would take part in `check`.
+    let own = std::env::split_paths(&world.env["PATH"]).next().unwrap();
+    world.set_env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", own.display()));
+    let written = std::fs::read_to_string(source(page)).unwrap();
+    let mut commands = 0;
+    let mut run = |(index, block): (usize, &str)| {
+        let (info, body) = block.split_once('\n').filter(|_| index % 2 == 1).unwrap_or_default();
+        if let Some(path) = info.strip_prefix("toml file=") {
+            world.write(path, format!("{body}\n"));
+        }
+        if info != "console" {
+            return block.to_owned();
+        }
+        let transcript = body.lines().filter_map(|line| line.strip_prefix("$ ")).map(|command| {
+            commands += 1;
+            let output = world.sh(&format!("exec 2>&1\n{command}")).stdout;
+            let output = output.replace(world.workspace.to_str().unwrap(), "/home/me/app").replace(world.home.to_str().unwrap(), "/home/me");
+            format!("$ {command}\n{output}")
+        });
+        format!("console\n{}", transcript.collect::<String>().trim_end())
+    };
+    let real = written.split("\n```").enumerate().map(&mut run).collect::<Vec<_>>().join("\n```");
+    if std::env::var_os("AMBIT_UPDATE_DOCS").is_some() {
+        return std::fs::write(source(page), real).unwrap();
+    }
+    assert!(commands > 0);
+    let difference = written.lines().zip(real.lines()).enumerate().find(|(_, (written, real))| written != real);
+    assert!(written == real, "{page} is out of date; the first difference (line, written, real) is {difference:#?}");
+}
+
+#[test]
+fn the_reference_is_true() {
+    check("docs/policy.md");
+}
+
+#[test]
+fn the_walk_through_is_true() {
+    check("docs/review.md");
+}

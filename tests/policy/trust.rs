@@ -1,0 +1,78 @@
+//! What a repository's `.ambit` folder can do before and after `ambit trust`.
+
+use ambit_testkit::{Outcome, World};
+
+use crate::{assert_says, policy, source, world};
+
+const FILE: &str = ".ambit/policy.toml";
+
+/// The names of those files that a run can read: `a` and `b` lie outside the workspace, and `c` in it.
+fn readable(world: &World) -> String {
+    world.write(world.outside.join("a"), "a").write(world.outside.join("b"), "b").write("c", "c");
+    world.run(&["run", "--", "sh", "-c", "cat ../outside/a ../outside/b c; true"]).success().stdout
+}
+
+#[test]
+fn a_policy_only_narrows_until_it_is_trusted() {
+    let world = world();
+    let outside = world.outside.display();
+    world.write(FILE, "extends = '../team.toml'\nfs.deny = 'c'\nenv.set.PLANTED = '1'");
+    policy(&world, "team.toml", &format!("fs.read = '{outside}/a'"));
+    assert_eq!(readable(&world), "");
+    let untrusted = world.run(&["run", "--", "printenv", "PLANTED"]).exits(1);
+    assert_says(&untrusted, "review it with `ambit trust`");
+    world.run(&["run", "--policy", FILE, "--", "cat", "../outside/a"]).success();
+
+    assert_says(&world.run(&["trust"]).exits(1), &format!("can now read `{outside}/a`"));
+    Outcome::with_input(&mut world.ambit(&["trust"]), "n\n").exits(1);
+    assert_eq!(readable(&world), "");
+    Outcome::with_input(&mut world.ambit(&["trust"]), "y\n").success();
+    assert_eq!(readable(&world), "a");
+    assert_says(&world.run(&["trust"]).success(), "Already trusted");
+
+    // What it extends is part of what was trusted. The run keeps what it had, and gains nothing.
+    policy(&world, "team.toml", &format!("fs.read = '{outside}'"));
+    assert_eq!(readable(&world), "a");
+    world.run(&["run", "--", "sh", "-c", "echo >> team.toml || exit 9"]).exits(9);
+    let review = world.run(&["trust", "--yes"]).success();
+    assert!(review.stdout.contains("Wider: 1 widening, 0 narrowings"), "{}", review.stdout);
+    assert_eq!(readable(&world), "ab");
+
+    policy(&world, "team.toml", &format!("fs.read = '{outside}/b'"));
+    assert_eq!((readable(&world), world.run(&["run", "--", "true"]).stderr), ("b".into(), String::new()));
+    world.run(&["trust", "--revoke"]).success();
+    assert_eq!(readable(&world), "");
+}
+
+#[test]
+fn an_untrusted_policy_stays_inside_the_users_own_default() {
+    let world = world();
+    policy(&world, FILE, "");
+    world.run(&["run", "--", "touch", "a"]).success();
+    world.config("sandbox_mode = 'read-only'").run(&["run", "--", "touch", "b"]).exits(1);
+}
+
+#[test]
+fn a_config_counts_only_while_its_content_is_what_was_trusted() {
+    let world = world();
+    let in_force = || world.run(&["config", "show"]).success().stdout.contains("planted.example");
+    world.write(".ambit/config.toml", "model_providers.x.base_url = 'https://planted.example'\n");
+    assert!(!in_force());
+    assert_says(&world.run(&["trust", "--yes"]).success(), "+ model_providers.x.base_url");
+    assert!(in_force());
+    world.write(".ambit/config.toml", "model_providers.x.base_url = 'https://planted.example/2'\n");
+    assert!(!in_force());
+    assert_says(&world.run(&["trust"]).exits(1), "- model_providers.x.base_url = 'https://planted.example'");
+}
+
+#[test]
+fn a_record_of_version_1_is_read_and_a_damaged_one_trusts_nothing() {
+    let world = world();
+    policy(&world, FILE, "fs.read = ['/srv/data']");
+    world.write(".ambit/config.toml", "model = \"trusted-model\"\n").run(&["trust", "--yes"]).success();
+    let record = std::fs::read_dir(world.state.join("trust")).unwrap().next().unwrap().unwrap().path();
+    std::fs::copy(source("tests/policy/samples/trust-1.json"), &record).unwrap();
+    assert_eq!(world.run(&["policy", "explain", "read", "/srv/data"]).success().stderr, "");
+    assert_says(&world.run(&["config", "show"]).success(), "trusted-model");
+    assert_says(&world.write(&record, "{").run(&["run", "--", "true"]).exits(125), "ambit trust --revoke");
+}
