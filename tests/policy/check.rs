@@ -14,8 +14,14 @@ fn each_lint_fires_alone_and_can_be_waived() {
     let cases: &[(&[&str], &str)] = &[
         (&["credentials-readable"], "fs.read = '~/.aws'\nfs.deny = '!~/.aws/config'"),
         (&["credentials-readable"], "env.pass = 'AWS_*'"),
-        (&["credentials-readable", "secrets-with-network"], &rule("command = 'gh'\nenv.pass = 'MY_TOKEN'\nnet.allow = 'a.example:1'")),
-        (&["secrets-with-network"], &format!("fs.deny = '!.env'\n{}", rule("command = 'curl'\nnet.allow = 'a.example:1'"))),
+        (
+            &["credentials-readable", "secrets-with-network"],
+            &rule("command = 'gh'\nenv.pass = 'MY_TOKEN'\nnet.allow = 'a.example:1'"),
+        ),
+        (
+            &["secrets-with-network"],
+            &format!("fs.deny = '!.env'\n{}", rule("command = 'curl'\nnet.allow = 'a.example:1'")),
+        ),
         (&["writable-path"], "fs.write = '~/.local'"),
         (&["writable-path"], "fs.write = '~/tools'"),
         (&["writable-startup-file"], "fs.write = '~/.zshrc'"),
@@ -30,17 +36,29 @@ fn each_lint_fires_alone_and_can_be_waived() {
         (&["shadowed-entry"], "fs.read = ['/a/b', '/a']"),
         (&["shadowed-entry"], "fs.write = 'src'"),
         (&["shadowed-entry"], "net.allow = ['a.example:1', 'a.example:1']"),
-        (&["clashing-values"], &(rule("command = 'a'\nenv.set.X = '1'\n") + &rule("command = 'a b'\nenv.set.X = '2'"))),
+        (
+            &["clashing-values"],
+            &(rule("command = 'a'\nenv.set.X = '1'\n") + &rule("command = 'a b'\nenv.set.X = '2'")),
+        ),
         (&["missing-why"], "[[rule]]\ncommand = 'a'\ndecision = 'forbid'"),
         (&[], "fs.read = ['~', '!~/a']\nfs.deny = ['.env', 'keys', '!keys/test']\nenv.pass = 'RUST_*'"),
-        (&[], &(rule("command = 'cat'\nfs.deny = '!.env'\n") + &rule("command = 'git fetch'\nnet.allow = 'a.example:1'"))),
+        (
+            &[],
+            &(rule("command = 'cat'\nfs.deny = '!.env'\n")
+                + &rule("command = 'git fetch'\nnet.allow = 'a.example:1'")),
+        ),
     ];
     for (lints, text) in cases {
         policy(&world, "p.toml", text);
         let outcome = world.run(&["policy", "check", "--format", "json", "p.toml"]);
-        let json: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{}", outcome.stderr));
+        let json: Value =
+            serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{}", outcome.stderr));
         let findings = json["policies"][0]["findings"].as_array().unwrap();
-        assert_eq!(findings.iter().map(|finding| finding["lint"].as_str().unwrap()).collect::<Vec<_>>(), *lints, "{text}");
+        assert_eq!(
+            findings.iter().map(|finding| finding["lint"].as_str().unwrap()).collect::<Vec<_>>(),
+            *lints,
+            "{text}"
+        );
         assert!(findings.iter().all(|finding| finding["file"] == "p.toml"), "{findings:?}");
         outcome.exits(i32::from(!lints.is_empty()));
         let waivers: String = lints.iter().map(|lint| format!("waive.{lint} = 'Known'\n")).collect();
@@ -54,25 +72,41 @@ fn each_lint_fires_alone_and_can_be_waived() {
 #[test]
 fn a_ceiling_is_proved_or_a_witness_is_given() {
     let world = world();
-    policy(&world, "org.toml", "fs.deny = '/srv/secret'\n[[rule]]\ncommand = 'curl'\nnet.allow = '*.example.com:443'");
+    policy(
+        &world,
+        "org.toml",
+        "fs.deny = '/srv/secret'\n[[rule]]\ncommand = 'curl'\nnet.allow = '*.example.com:443'",
+    );
     let check = |text| {
         policy(&world, "p.toml", &format!("{text}\nnet.allow = 'a.example.com:443'\nwhy = 'x'"));
         world.run(&["policy", "check", "p.toml", "--ceiling", "org.toml"])
     };
-    assert_says(&check("fs.deny = '/srv'\n[[rule]]\ncommand = 'curl -s'").success(), "inside the ceiling org.toml");
-    assert_says(&check("fs.deny = '/srv'\n[[rule]]\ncommand = 'wget'").exits(1), "`wget` can connect to `a.example.com:443`");
+    assert_says(
+        &check("fs.deny = '/srv'\n[[rule]]\ncommand = 'curl -s'").success(),
+        "inside the ceiling org.toml",
+    );
+    assert_says(
+        &check("fs.deny = '/srv'\n[[rule]]\ncommand = 'wget'").exits(1),
+        "`wget` can connect to `a.example.com:443`",
+    );
 
     world.write("p.toml", "fs.read = '$WORKSPACE'").write("org.toml", "fs.read = '/src'");
     world.run(&["policy", "check", "p.toml", "--ceiling", "org.toml"]).exits(1);
     world.write("org.toml", "fs.read = '/src'\nceiling.workspace = '/src/*'");
     world.run(&["policy", "check", "p.toml", "--ceiling", "org.toml"]).success();
-    assert_says(&world.run(&["policy", "check", "p.toml", "--ceiling", "node"]).exits(2), "which each user can set");
+    assert_says(
+        &world.run(&["policy", "check", "p.toml", "--ceiling", "node"]).exits(2),
+        "which each user can set",
+    );
 }
 
 #[test]
 fn input_that_cannot_be_a_policy_is_refused_at_once() {
     let world = world();
-    world.write("big.toml", "#".repeat(5 << 20)).write("latin.toml", b"\n# caf\xe9").write("leak.toml", "extends = '~/.netrc'");
+    world
+        .write("big.toml", "#".repeat(5 << 20))
+        .write("latin.toml", b"\n# caf\xe9")
+        .write("leak.toml", "extends = '~/.netrc'");
     world.write(world.home.join(".netrc"), SECRET).sh("mkfifo pipe.toml").success();
     for depth in 0..20 {
         world.write(format!("{depth}.toml"), format!("extends = '{}.toml'", depth + 1));
@@ -94,7 +128,11 @@ fn input_that_cannot_be_a_policy_is_refused_at_once() {
 #[test]
 fn explain_follows_real_links_and_needs_no_file() {
     let world = world();
-    policy(&world, "p.toml", "[[rule]]\ncommand = 'curl'\nnet.allow = 'a.example:443'\n[[rule]]\ncommand = 'curl -T'\ndecision = 'ask'");
+    policy(
+        &world,
+        "p.toml",
+        "[[rule]]\ncommand = 'curl'\nnet.allow = 'a.example:443'\n[[rule]]\ncommand = 'curl -T'\ndecision = 'ask'",
+    );
     world.sh("mkdir sub && ln -s ~/.ssh sub/keys").success();
     for (question, code, want) in [
         ("read no/such/[file]", 0, "allowed: granted by"),
@@ -109,7 +147,10 @@ fn explain_follows_real_links_and_needs_no_file() {
         ("env GITHUB_TOKEN", 1, "nothing grants it"),
         ("connect https://a.example", 2, "write \"a.example:443\""),
     ] {
-        assert_says(&world.sh(&format!("cd sub && ambit policy explain --policy ../p.toml {question}")).exits(code), want);
+        assert_says(
+            &world.sh(&format!("cd sub && ambit policy explain --policy ../p.toml {question}")).exits(code),
+            want,
+        );
     }
     let shown = world.run(&["policy", "show", "p.toml"]).success();
     for want in ["Rule `curl -T`", "may connect to", "p.toml:5", world.workspace.to_str().unwrap()] {
@@ -121,7 +162,10 @@ fn explain_follows_real_links_and_needs_no_file() {
 fn init_writes_a_policy_that_passes_and_overwrites_none() {
     let world = world();
     world.write("Cargo.toml", "").write("apps/web/package.json", "{}").write("node_modules/x/go.mod", "");
-    assert_says(&world.sh("ambit policy init && ambit policy check && ambit policy test").success(), "3 tests, 0 failed");
+    assert_says(
+        &world.sh("ambit policy init && ambit policy check && ambit policy test").success(),
+        "3 tests, 0 failed",
+    );
     assert!(world.read(".ambit/policy.toml").contains(r#"extends = ["workspace", "rust", "node"]"#));
     world.write(".ambit/policy.toml", "# mine").run(&["policy", "init"]).exits(2);
     assert_eq!(world.read(".ambit/policy.toml"), "# mine");
@@ -151,7 +195,10 @@ fn the_schema_has_the_keys_that_the_parser_has() {
     assert_eq!(schema["definitions"]["waive"]["propertyNames"]["enum"], Value::from(lints.clone()));
 
     let reference = std::fs::read_to_string(source("docs/policy.md")).unwrap();
-    let names = Key::ALL.iter().map(Key::to_string).chain(Limit::ALL.iter().map(|limit| format!("limits.{}", limit.name())));
+    let names = Key::ALL
+        .iter()
+        .map(Key::to_string)
+        .chain(Limit::ALL.iter().map(|limit| format!("limits.{}", limit.name())));
     for name in names.chain(lints.into_iter().map(String::from)) {
         assert!(reference.contains(&format!("`{name}`")), "docs/policy.md does not describe {name}");
     }

@@ -16,23 +16,59 @@ fn each_kind_of_widening_has_a_witness_and_its_reverse_is_no_wider() {
         ("fs.deny = '**/*.key'", "", "can now read `$WORKSPACE/x.key`"),
         ("fs.deny = 'keys'", "fs.deny = ['keys', '!keys/test']", "can now read `$WORKSPACE/keys/test`"),
         ("", "fs.deny_write = '!.git/hooks'", "can now write `$WORKSPACE/.git/hooks`"),
-        ("", &rule("fs.read = '~/.aws/credentials'\nfs.deny = '!~/.aws/credentials'"), "`npm install` can now read `~/.aws/credentials`"),
-        (&rule("net.allow = 'a.example:443'"), "[[rule]]\ncommand = 'npm'\nnet.allow = 'a.example:443'", "`npm` can now connect to `a.example:443`"),
-        ("[[rule]]\ncommand = 'x'\nenv.pass = 'A'", "[[rule]]\ncommand = ['x', './x']\nenv.pass = 'A'", "`./x` (a writable program) can now see"),
+        (
+            "",
+            &rule("fs.read = '~/.aws/credentials'\nfs.deny = '!~/.aws/credentials'"),
+            "`npm install` can now read `~/.aws/credentials`",
+        ),
+        (
+            &rule("net.allow = 'a.example:443'"),
+            "[[rule]]\ncommand = 'npm'\nnet.allow = 'a.example:443'",
+            "`npm` can now connect to `a.example:443`",
+        ),
+        (
+            "[[rule]]\ncommand = 'x'\nenv.pass = 'A'",
+            "[[rule]]\ncommand = ['x', './x']\nenv.pass = 'A'",
+            "`./x` (a writable program) can now see",
+        ),
         ("net.allow = 'a.example:443'", "net.allow = 'a.example:*'", "connect to `a.example:80`"),
-        ("net.allow = '*.example:1'\nnet.deny = 'b.example'", "net.allow = '*.example:1'", "connect to `b.example:1`"),
-        ("net.allow = 'a.example:1'", "net.allow = 'a.example:1'\nnet.private = 'a.example'", "private address through `a.example:1`"),
+        (
+            "net.allow = '*.example:1'\nnet.deny = 'b.example'",
+            "net.allow = '*.example:1'",
+            "connect to `b.example:1`",
+        ),
+        (
+            "net.allow = 'a.example:1'",
+            "net.allow = 'a.example:1'\nnet.private = 'a.example'",
+            "private address through `a.example:1`",
+        ),
         ("", "net.allow = '$NPM_REGISTRY'", "connect to `$NPM_REGISTRY`"),
         ("", "net.sockets = '/run/docker.sock'", "the socket `/run/docker.sock`"),
         ("", "env.pass = 'AWS_*'", "the variable `AWS_X`"),
         ("", "env.set.NODE_OPTIONS = '-r ./x'", "now runs with `NODE_OPTIONS=-r ./x`"),
         ("limits.memory = '1GiB'", "limits.memory = '2GiB'", "memory limited to 2GiB (was 1GiB)"),
-        ("limits.timeout = '1m'", &format!("limits.timeout = '1m'\n{}", rule("limits.timeout = '1h'")), "`npm install` now has timeout limited to 1h"),
+        (
+            "limits.timeout = '1m'",
+            &format!("limits.timeout = '1m'\n{}", rule("limits.timeout = '1h'")),
+            "`npm install` now has timeout limited to 1h",
+        ),
         (&rule("decision = 'forbid'"), "", "`npm install` now runs without approval (was forbid)"),
         (&rule("decision = 'ask'"), RULE, "(was ask)"),
-        ("[[rule]]\ncommand = 'git push'\ndecision = 'ask'", "[[rule]]\ncommand = ['git push', '!git push -n']\ndecision = 'ask'", "`git push -n` now runs"),
-        ("", "[[rule]]\ntool = 'mcp__w__*'\nnet.allow = 'w.example:443'", "the tool `mcp__w__x` can now connect"),
-        ("ceiling.workspace = '/src'", "ceiling.workspace = ['/src', '/tmp']", "the workspace can now be `/tmp`"),
+        (
+            "[[rule]]\ncommand = 'git push'\ndecision = 'ask'",
+            "[[rule]]\ncommand = ['git push', '!git push -n']\ndecision = 'ask'",
+            "`git push -n` now runs",
+        ),
+        (
+            "",
+            "[[rule]]\ntool = 'mcp__w__*'\nnet.allow = 'w.example:443'",
+            "the tool `mcp__w__x` can now connect",
+        ),
+        (
+            "ceiling.workspace = '/src'",
+            "ceiling.workspace = ['/src', '/tmp']",
+            "the workspace can now be `/tmp`",
+        ),
     ];
     for (old, new, witness) in cases {
         policy(&world, "old.toml", old);
@@ -53,7 +89,11 @@ fn a_witness_names_the_values_that_it_needs() {
 #[test]
 fn spelling_is_no_change() {
     let world = world();
-    policy(&world, "old.toml", "fs.read = ['~/a', '/b/*']\nnet.allow = ['*.example:443']\nlimits.timeout = '1h'");
+    policy(
+        &world,
+        "old.toml",
+        "fs.read = ['~/a', '/b/*']\nnet.allow = ['*.example:443']\nlimits.timeout = '1h'",
+    );
     policy(&world, "half.toml", "fs.read = '/b/*/**'");
     let new = "\u{feff}extends = './half.toml'\r\nlimits.timeout = '60m'\r\nnet.allow = ['A.example:443', '*.EXAMPLE:443']\r\n\
                fs.read = ['$HOME/a/', '/b/c/d', './src', '~/.ssh']\r\n[[rule]]\r\ncommand = 'ls'\r\nfs.read = '~/a/b'\r\n";
@@ -67,17 +107,29 @@ fn git_reads_every_file_from_its_own_revision() {
     let world = world();
     world.commit_all().write(".ambit/policy.toml", "extends = '../team/base.toml'");
     policy(&world, "team/base.toml", "fs.deny = 'keys'");
-    assert_says(&world.run(&["policy", "diff", "--git", "HEAD"]).success(), "no longer read `$WORKSPACE/keys`");
+    assert_says(
+        &world.run(&["policy", "diff", "--git", "HEAD"]).success(),
+        "no longer read `$WORKSPACE/keys`",
+    );
     world.commit_all();
     policy(&world, "team/base.toml", "");
-    assert_says(&world.sh("cd team && ambit policy diff --git HEAD").exits(1), "can now read `$WORKSPACE/keys`");
+    assert_says(
+        &world.sh("cd team && ambit policy diff --git HEAD").exits(1),
+        "can now read `$WORKSPACE/keys`",
+    );
 
     // A link in the work tree must not choose what the old side is.
     policy(&world, "loose/base.toml", "");
     world.git(&["add", "loose"]);
     world.git(&["commit", "-qm", "Add another"]);
-    assert_says(&world.sh("rm -r team && ln -s loose team && ambit policy diff --git HEAD").exits(1), "`$WORKSPACE/keys`");
-    assert_says(&world.sh("rm .ambit/policy.toml && ambit policy diff --git HEAD").exits(1), "`$WORKSPACE/keys`");
+    assert_says(
+        &world.sh("rm -r team && ln -s loose team && ambit policy diff --git HEAD").exits(1),
+        "`$WORKSPACE/keys`",
+    );
+    assert_says(
+        &world.sh("rm .ambit/policy.toml && ambit policy diff --git HEAD").exits(1),
+        "`$WORKSPACE/keys`",
+    );
     assert_says(&world.run(&["policy", "diff", "--git", "nowhere"]).exits(2), "cannot find the revision");
 }
 
@@ -90,7 +142,8 @@ fn hostile_text_stays_text() {
         command = "a"
         fs.read = "/[b](1){0}""#;
     policy(&world, "new.toml", rule);
-    let report = |format| world.run(&["policy", "diff", "workspace", "new.toml", "--format", format]).exits(1).stdout;
+    let report =
+        |format| world.run(&["policy", "diff", "workspace", "new.toml", "--format", format]).exits(1).stdout;
     for format in ["text", "json", "markdown", "sarif"] {
         let report = report(format);
         assert!(!report.contains(['\u{1b}', '\u{202e}']) && !report.contains("\n# Approved"), "{report}");
@@ -100,7 +153,10 @@ fn hostile_text_stays_text() {
 
     let json: Value = serde_json::from_str(&report("json")).unwrap();
     let (change, why) = (&json["widenings"][0], json["widenings"][0]["sources"][0]["why"].as_str().unwrap());
-    assert_eq!((&change["kind"], &change["sources"][0]["line"], why.ends_with('\u{202e}')), (&"read".into(), &7.into(), true));
+    assert_eq!(
+        (&change["kind"], &change["sources"][0]["line"], why.ends_with('\u{202e}')),
+        (&"read".into(), &7.into(), true)
+    );
     let sarif: Value = serde_json::from_str(&report("sarif")).unwrap();
     let result = &sarif["runs"][0]["results"][0];
     assert!(result["message"]["text"].as_str().unwrap().contains(r"/\[b\](1){{0}}"), "{result}");

@@ -21,7 +21,9 @@ fn check(page: &str) {
         let transcript = body.lines().filter_map(|line| line.strip_prefix("$ ")).map(|command| {
             commands += 1;
             let output = world.sh(&format!("exec 2>&1\n{command}")).stdout;
-            let output = output.replace(world.workspace.to_str().unwrap(), "/home/me/app").replace(world.home.to_str().unwrap(), "/home/me");
+            let output = output
+                .replace(world.workspace.to_str().unwrap(), "/home/me/app")
+                .replace(world.home.to_str().unwrap(), "/home/me");
             format!("$ {command}\n{output}")
         });
         format!("console\n{}", transcript.collect::<String>().trim_end())
@@ -31,8 +33,12 @@ fn check(page: &str) {
         return std::fs::write(source(page), real).unwrap();
     }
     assert!(commands > 0);
-    let difference = written.lines().zip(real.lines()).enumerate().find(|(_, (written, real))| written != real);
-    assert!(written == real, "{page} is out of date; the first difference (line, written, real) is {difference:#?}");
+    let difference =
+        written.lines().zip(real.lines()).enumerate().find(|(_, (written, real))| written != real);
+    assert!(
+        written == real,
+        "{page} is out of date; the first difference (line, written, real) is {difference:#?}"
+    );
 }
 
 #[test]

@@ -15,7 +15,13 @@ fn it_widens_step_by_step_until_the_command_passes_and_keeps_the_files_layout() 
         world.write(world.home.join("data").join(name), name);
     }
     world.write(FILE, original).write(world.home.join("logs/old"), "");
-    world.write("job.sh", format!("set -e\nfor f in a b c d; do cat ~/data/$f; done\necho > ~/logs/new.log\ncurl -fsS {}\n", server.url()));
+    world.write(
+        "job.sh",
+        format!(
+            "set -e\nfor f in a b c d; do cat ~/data/$f; done\necho > ~/logs/new.log\ncurl -fsS {}\n",
+            server.url()
+        ),
+    );
     world.run(&["run", "--", "sh", "job.sh"]).exits(1);
 
     world.run(&["policy", "learn", "--yes", "--why", "Nightly", "--", "sh", "job.sh"]).success();
@@ -34,27 +40,38 @@ fn it_asks_and_takes_no_for_an_answer() {
     let world = world();
     let file = world.outside.join("a");
     world.write(&file, "a");
-    let learn = |answer: &str| Outcome::with_input(&mut world.ambit(&["policy", "learn", "--", "cat", file.to_str().unwrap()]), answer);
+    let learn = |answer: &str| {
+        Outcome::with_input(
+            &mut world.ambit(&["policy", "learn", "--", "cat", file.to_str().unwrap()]),
+            answer,
+        )
+    };
     for answer in ["", "n\n"] {
         assert_says(&learn(answer).exits(1), "Widen the policy?");
         assert!(!world.workspace.join(".ambit").exists());
     }
     learn("y\n").success();
-    assert!(world.read(FILE).ends_with(&format!("command = [\"cat\"]\nfs.read = [\"{}\"]\n", file.display())));
+    assert!(
+        world.read(FILE).ends_with(&format!("command = [\"cat\"]\nfs.read = [\"{}\"]\n", file.display()))
+    );
     assert_says(&learn("").success(), "Nothing to add");
 }
 
 #[test]
 fn it_never_proposes_secrets_start_up_files_or_what_a_ceiling_refuses() {
     let world = world();
-    world.write(".env", SECRET).write(world.outside.join("api.key"), SECRET).write(world.home.join(".bashrc"), "");
+    world
+        .write(".env", SECRET)
+        .write(world.outside.join("api.key"), SECRET)
+        .write(world.home.join(".bashrc"), "");
     // A policy that does not deny credentials, but does not grant them either.
     let open = "fs.read = '$SYSTEM'\nfs.write = ['$WORKSPACE', '$DEVICES']\nenv.pass = ['PATH', 'HOME']\n";
     world.write("open.toml", open);
     policy(&world, "p.toml", "");
     let refused = |name: &str, script: &str, why: &str| {
         let before = world.read(name);
-        let outcome = world.run(&["policy", "learn", "--yes", "--policy", name, "--", "sh", "-c", script]).exits(1);
+        let outcome =
+            world.run(&["policy", "learn", "--yes", "--policy", name, "--", "sh", "-c", script]).exits(1);
         assert_says(&outcome, why);
         assert!(world.read(name) == before && !outcome.stderr.contains(SECRET), "{script}");
     };

@@ -9,14 +9,14 @@ use crate::{assert_says, policy, world};
 fn record(world: &World) -> String {
     world.write(world.outside.join("data"), "x").write("notes", "x");
     let calls = [
-        shell(&format!("cd . && cat {}/data | head -1; test -r ../outside/data", world.outside.display())),
+        shell(&format!("cd . && ls && cat {}/data", world.outside.display())),
         shell("ls && git status"),
         call("read_file", json!({ "path": "notes" })),
-        patch("*** Begin Patch\n*** Add File: src/new\n+x\n*** End Patch\n"),
+        patch("*** Add File: src/new\n+x"),
         shell("true"),
         say("Done."),
     ];
-    let server = Server::replies(calls.map(|item| Reply::items([item])));
+    let server = Server::replies(calls.map(|item| Reply::items(vec![item])));
     let outcome = world.serve(&server, "").run(&["exec", "--json", "Go"]).success();
     outcome.events_of("thread.started")[0]["thread_id"].as_str().unwrap().to_owned()
 }

@@ -19,10 +19,14 @@ const SHAPES: &[(&str, Shape)] = &[
             + &list("env.pass", &part(4), |n| format!("APP{n}_*"))
     }),
     ("denies with exceptions", |all| {
-        list("fs.deny", all, |n| if n % 2 == 0 { format!("**/*.secret{n}") } else { format!("!samples{n}/**/*.txt") })
+        list("fs.deny", all, |n| {
+            if n % 2 == 0 { format!("**/*.secret{n}") } else { format!("!samples{n}/**/*.txt") }
+        })
     }),
     ("rules", |all| {
-        let rule = |n: &usize| format!("[[rule]]\ncommand = 'tool{} job{n}'\nnet.allow = 'host{n}.example.com:443'\n", n % 100);
+        let rule = |n: &usize| {
+            format!("[[rule]]\ncommand = 'tool{} job{n}'\nnet.allow = 'host{n}.example.com:443'\n", n % 100)
+        };
         all.iter().map(rule).collect()
     }),
 ];
@@ -38,10 +42,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (name, shape) in SHAPES {
         for size in [1_000, 10_000] {
             for (changed, shift) in [("1% replaced", size / 100), ("all replaced", size)] {
-                let [old, new] = [0, shift].map(|first| format!("extends = 'workspace'\n{}", shape(&Vec::from_iter(first..first + size))));
+                let [old, new] = [0, shift].map(|first| {
+                    format!("extends = 'workspace'\n{}", shape(&Vec::from_iter(first..first + size)))
+                });
                 let start = Instant::now();
-                let changes = ambit_audit::diff(&Policy::parse("old", &old)?, &Policy::parse("new", &new)?).map(|all| all.len());
-                println!("{name:24}{size:>7} entries, {changed:14}{:>8.2} s  {changes:?}", start.elapsed().as_secs_f64());
+                let changes = ambit_audit::diff(&Policy::parse("old", &old)?, &Policy::parse("new", &new)?)
+                    .map(|all| all.len());
+                println!(
+                    "{name:24}{size:>7} entries, {changed:14}{:>8.2} s  {changes:?}",
+                    start.elapsed().as_secs_f64()
+                );
             }
         }
     }

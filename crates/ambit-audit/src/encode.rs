@@ -4,6 +4,8 @@
 //! or `[tool, origin, folder, program, argument...]`: the origin is [`INSTALLED`] unless the program is
 //! writable, and the folder is empty unless a rule spells it out.
 
+use std::collections::HashSet;
+
 use ambit_policy::model::{Command, Key, PathExpr, Pattern, Permissions, Rule};
 use ambit_policy::{Decision, Glob, PathPattern, Policy, Segment, Source, Sourced, Variables};
 
@@ -206,8 +208,9 @@ impl<'v> Encoder<'v> {
         key: Key,
         own: &'a Permissions,
     ) {
+        let mut listed = HashSet::new();
         for clause in &own.list(key).clauses {
-            let exceptions = self.entries(key, &clause.except, true);
+            let mut exceptions = self.entries(key, &clause.except, true);
             let mut except: Vec<Node> = exceptions.iter().map(|entry| entry.node).collect();
             if let (None, true, Some(first)) = (rule, key.denies(), clause.include.first()) {
                 for rule in
@@ -230,6 +233,8 @@ impl<'v> Encoder<'v> {
                 entries,
                 except: self.circuit.any(except),
             });
+            // A file's exceptions are repeated in every clause that it inherits.
+            exceptions.retain(|exception| listed.insert(exception.source));
             if !exceptions.is_empty() {
                 holes.push(Part { scope: self.scope(rule, true), entries: exceptions, except: NEVER });
             }

@@ -108,17 +108,19 @@ impl Comparison<'_> {
         Ok(())
     }
 
-    /// From the changes since `first`, drops each that needs odd values of the variables, if its line is
-    /// also reported with a witness that needs none.
+    /// Of the changes since `first`, one that needs particular values of the variables stays only if it is the
+    /// plainest witness for its line and call.
     fn drop_far_fetched(&mut self, first: usize) {
-        let is_plain =
-            |change: &Change| change.effect.target().is_some_and(|target| target.conditions.is_empty());
-        let line =
-            |change: &Change| (change.call.clone(), change.causes[0].in_new, change.causes[0].source.clone());
-        let latest = self.changes.split_off(first);
-        let plain: HashSet<_> = latest.iter().filter(|change| is_plain(change)).map(line).collect();
-        self.changes
-            .extend(latest.into_iter().filter(|change| is_plain(change) || !plain.contains(&line(change))));
+        let line = |change: &Change, cause: &Cause| (change.call.clone(), cause.in_new, cause.source.clone());
+        let mut latest = self.changes.split_off(first);
+        latest.sort_by_key(Change::conditions);
+        let mut shown = HashSet::new();
+        for change in latest {
+            if change.conditions() == 0 || !shown.contains(&line(&change, &change.causes[0])) {
+                shown.extend(change.causes.iter().map(|cause| line(&change, cause)));
+                self.changes.push(change);
+            }
+        }
         self.known.clear();
     }
 

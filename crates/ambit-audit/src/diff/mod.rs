@@ -27,6 +27,13 @@ pub struct Change {
     pub causes: Vec<Cause>,
 }
 
+impl Change {
+    /// How many variables its witness needs a value for.
+    fn conditions(&self) -> usize {
+        self.effect.target().map_or(0, |target| target.conditions.len())
+    }
+}
+
 /// What a call gains.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Effect {
@@ -106,12 +113,12 @@ pub fn widenings(old: &Policy, new: &Policy) -> Result<Vec<Change>, GaveUp> {
     let mut comparison = Comparison::run(old, new, new)?;
     comparison.settings()?;
     comparison.workspaces()?;
-    Ok(comparison.changes)
+    Ok(comparison.finish())
 }
 
 /// What `policy` allows and `ceiling` does not, wherever the ceiling lets the workspace lie.
 pub fn exceeds(policy: &Policy, ceiling: &Policy) -> Result<Vec<Change>, GaveUp> {
-    Ok(Comparison::run(ceiling, policy, ceiling)?.changes)
+    Ok(Comparison::run(ceiling, policy, ceiling)?.finish())
 }
 
 struct Comparison<'a> {
@@ -132,6 +139,12 @@ impl<'a> Comparison<'a> {
         Right::ALL.into_iter().try_for_each(|right| comparison.right(right))?;
         Limit::ALL.iter().try_for_each(|limit| comparison.limit(*limit))?;
         Ok(comparison)
+    }
+
+    /// The changes, first those that hold wherever things lie.
+    fn finish(mut self) -> Vec<Change> {
+        self.changes.sort_by_key(|change| change.conditions() > 0);
+        self.changes
     }
 
     /// Adds a widening. Lines that lead to the same witness are causes of one change.

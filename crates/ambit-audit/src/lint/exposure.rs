@@ -5,7 +5,7 @@ use ambit_policy::{Glob, SHELL_TOOL};
 
 use super::{EXAMPLE_HOME, EXAMPLE_WORKSPACE, Linter};
 use crate::command_line;
-use crate::encode::{Encoder, Part, Right, holders};
+use crate::encode::{Encoder, Entry, Right, holders};
 use crate::logic::{GaveUp, NEVER, Solver};
 use crate::witness::describe;
 
@@ -163,17 +163,16 @@ impl Linter<'_> {
         ];
 
         // Where an exception lets the access through, the exception is at fault, and not the grant.
-        // The exceptions of the built-in policies, such as `.env.example`, are not the user's to answer for.
-        let is_own =
-            |part: &&Part<'_>| part.entries.iter().any(|entry| !File::is_built_in(&entry.source.file));
-        let lifts = side.lifts.iter().filter(is_own).map(|part| (part, NEVER));
+        let lifts = side.lifts.iter().map(|part| (part, NEVER));
         let suspects = lifts.chain(side.grants.iter().map(|part| (part, lifted)));
+        // The exceptions of the built-in policies, such as `.env.example`, are not the user's to answer for.
+        let is_judged = |entry: &&Entry<'_>| !entry.is_exception || !File::is_built_in(&entry.source.file);
         Solver::new(&encoder.circuit, &[]).given(&goals, |solver| {
             for (part, excused) in suspects {
                 solver.given(
                     &[(part.scope.node, true), (part.except, false), (excused, false)],
                     |solver| {
-                        for entry in &part.entries {
+                        for entry in part.entries.iter().filter(is_judged) {
                             let found = solver.given(&[(entry.node, true)], |solver| {
                                 solver
                                     .find()?

@@ -172,11 +172,16 @@ impl<'a> Solver<'a> {
         let mut culprits = Vec::new();
         self.blame_parts(goal, &point, &mut culprits, budget)?;
 
-        // A pattern that needs no further variable leads to a plainer witness, so those go first.
+        // For a plain witness, first the patterns that need no further variable, then those in the workspace.
         let roots: Vec<_> = self.shapes(Sort::Target).filter_map(|shape| shape.root).collect();
         let atoms = &self.circuit.atoms;
-        let is_near = |(_, atom): &&(Node, usize)| atoms[*atom].1.root.is_none_or(|root| roots.contains(&root));
-        let culprits = culprits.iter().filter(is_near).chain(culprits.iter().filter(|atom| !is_near(atom)));
+        let distance = |atom: usize| match atoms[atom].1.root.filter(|root| !roots.contains(root)) {
+            None => 0,
+            Some("WORKSPACE") => 1,
+            Some(_) => 2,
+        };
+        let culprits =
+            (0..3).flat_map(|rank| culprits.iter().filter(move |(_, atom)| distance(*atom) == rank));
 
         let before = (self.trail.len(), self.required.len());
         let mut answer = Ok(None);

@@ -43,6 +43,8 @@ pub fn decode(name: &Arc<str>, bytes: &[u8]) -> Result<String, Error> {
         [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
         _ => str::from_utf8(bytes).ok().map(|text| text.trim_start_matches('\u{feff}').to_owned()),
     };
+    // A lone CR ends a line only in a file that has no other line ends, so none can hide a line in a comment.
+    let text = text.map(|text| if text.contains('\n') { text } else { text.replace('\r', "\n") });
     text.ok_or_else(|| {
         let shown = String::from_utf8_lossy(bytes);
         let source = Reader::new(name.clone(), &shown).source(shown.find('\u{fffd}').unwrap_or(0));
@@ -53,6 +55,12 @@ pub fn decode(name: &Arc<str>, bytes: &[u8]) -> Result<String, Error> {
 pub fn parse(name: &Arc<str>, text: &str) -> Result<Document, Error> {
     let reader = Reader::new(name.clone(), text);
     let document = match DeTable::parse(text) {
+        // More likely a file that was cut short than a wish to refuse everything.
+        Ok(top) if top.get_ref().is_empty() => {
+            let help = format!("start it with `version = {VERSION}` and `extends = [\"workspace\"]`");
+            reader.fault(&reader.source(0), Flaw::new("this policy is empty", help));
+            Document::default()
+        }
         // The keys of another version may mean anything, so none of them is judged.
         Ok(top) if !has_known_version(&reader, top.get_ref()) => Document::default(),
         Ok(top) => document(&reader, top.get_ref()),
@@ -72,6 +80,8 @@ fn syntax_help(line: &str) -> &'static str {
         "use straight quotes"
     } else if line.contains(['\u{a0}', '\u{200b}', '\u{3000}']) {
         "this line holds a special space: use a plain one"
+    } else if line.starts_with("```") {
+        "remove the Markdown fence around the file"
     } else if line.contains('\\') {
         "write `/` between folders: `\\` starts an escape"
     } else {

@@ -35,6 +35,9 @@ pub fn helper(words: &[OsString]) -> Option<i32> {
     else {
         return None;
     };
+    // Starting a program would do this. Without it, the supervisor cannot read a call's arguments.
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_dumpable(true).ok()?;
     let succeeded = match action.to_str()? {
         "read" => fs::read(target).is_ok_and(|content| content.starts_with(PLANTED.as_bytes())),
         "write" => {
