@@ -45,6 +45,16 @@ fn a_policy_only_narrows_until_it_is_trusted() {
 }
 
 #[test]
+fn a_link_that_looks_covered_widens_nothing() {
+    let world = world();
+    policy(&world, FILE, "fs.read = '$TOOLCHAINS/link'");
+    world.sh(&format!("mkdir ~/.rustup && ln -s {} ~/.rustup/link", world.outside.display())).success();
+    assert_eq!(readable(&world), "c");
+    world.run(&["trust", "--yes"]).success();
+    assert_eq!(readable(&world), "abc");
+}
+
+#[test]
 fn an_untrusted_policy_stays_inside_the_users_own_default() {
     let world = world();
     policy(&world, FILE, "");

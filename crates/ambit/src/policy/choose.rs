@@ -1,5 +1,6 @@
 //! Which policy a run uses: the flag, the config, the repository's file as far as it is trusted, and ceilings.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use ambit_config::{Config, Origin, TrustRecord, Trusted};
@@ -84,7 +85,13 @@ fn repository(config: &Config, workspace: &Path) -> anyhow::Result<Chosen> {
     }
     let reference = reference(&trusted, config)?;
     if ambit_audit::widenings(&reference, &policy).is_ok_and(|widenings| widenings.is_empty()) {
-        return Ok(Chosen { policy, warning: None });
+        // A path that looks covered may be a link that leads elsewhere, and the sandbox follows the user's links.
+        let is_plain = paths(&policy, true).is_subset(&paths(&reference, true))
+            && paths(&reference, false).is_subset(&paths(&policy, false));
+        return Ok(Chosen {
+            policy: if is_plain { policy } else { policy.within(reference) },
+            warning: None,
+        });
     }
     let warning = format!(
         "{REPOSITORY_POLICY} allows more than you have trusted, so only what it takes away applies; \
@@ -92,4 +99,20 @@ fn repository(config: &Config, workspace: &Path) -> anyhow::Result<Chosen> {
     );
     // As the ceiling of the reference, the file can take away but has no way to add.
     Ok(Chosen { policy: reference.within(policy), warning: Some(warning) })
+}
+
+/// The path patterns that widen a policy, or those that narrow it, as they are spelled.
+fn paths(policy: &Policy, widening: bool) -> HashSet<(Key, &Pattern)> {
+    let all = std::iter::once(policy.base()).chain(policy.rules().iter().map(|rule| &rule.permissions));
+    let mut paths = HashSet::new();
+    for (&key, list) in all.flat_map(|permissions| &permissions.lists) {
+        let entries =
+            list.clauses.iter().flat_map(|c| if key.denies() == widening { &c.except } else { &c.include });
+        paths.extend(
+            entries
+                .map(|entry| (key, &entry.value))
+                .filter(|(_, pattern)| matches!(pattern, Pattern::Path(_))),
+        );
+    }
+    paths
 }
