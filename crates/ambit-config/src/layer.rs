@@ -42,11 +42,10 @@ impl Layer {
     pub fn parse(text: &str, source: &Source<'_>) -> Result<Self, ConfigError> {
         let lines = Lines::new(text);
         let table = DeTable::parse(text).map_err(|error| {
-            let origin = lines.origin(&source.origin, error.span().map_or(0, |span| span.start));
-            ConfigError::new(
-                origin,
-                format!("not valid TOML: {}", error.message().trim().replace('\n', "; ")),
-            )
+            let at = error.span().map_or(0, |span| span.start);
+            let cause =
+                pasting_fault(lines.line_at(at)).unwrap_or(error.message()).trim().replace('\n', "; ");
+            ConfigError::new(lines.origin(&source.origin, at), format!("not valid TOML: {cause}"))
         })?;
         let mut reader = Reader { source, lines, path: Vec::new(), layer: Self::default() };
         // Before all else: a newer file's other errors would only mislead.
@@ -59,6 +58,22 @@ impl Layer {
         reader.table(table.get_ref(), keys::TOP)?;
         codex::translate(&mut reader.layer);
         Ok(reader.layer)
+    }
+}
+
+/// What copying from a page or a chat left in a line that does not parse. It is hard to see, and the
+/// parser's own words would point elsewhere.
+fn pasting_fault(line: &str) -> Option<&'static str> {
+    if line.trim_start().starts_with("```") {
+        Some("this line is a Markdown code fence; remove it")
+    } else if line.contains(['\u{201C}', '\u{201D}', '\u{2018}', '\u{2019}']) {
+        Some("this line has curly quotes; type straight ones")
+    } else if line
+        .contains(|c: char| !c.is_ascii() && c.is_whitespace() || matches!(c, '\u{200B}' | '\u{FEFF}'))
+    {
+        Some("this line has a no-break or invisible space; type the line again")
+    } else {
+        None
     }
 }
 

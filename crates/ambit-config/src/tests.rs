@@ -51,6 +51,12 @@ fn errors_name_the_place_and_the_fix() {
             "[prices.a]\npolicy = 'x'",
             "2:1: unknown key `prices.a.policy`; move `policy` above the first `[table]` line",
         ),
+        ("```toml", "1:8: not valid TOML: this line is a Markdown code fence; remove it"),
+        (
+            "model =\u{A0}'x'",
+            "1:8: not valid TOML: this line has a no-break or invisible space; type the line again",
+        ),
+        ("model = “x”", "1:9: not valid TOML: this line has curly quotes; type straight ones"),
         ("model = 5", "1:9: `model` must be a string, in quotes"),
         (
             "model_context_window = 0",

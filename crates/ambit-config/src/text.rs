@@ -61,6 +61,12 @@ impl<'a> Lines<'a> {
         Self { text, starts }
     }
 
+    /// The line that holds an offset.
+    pub fn line_at(&self, offset: usize) -> &'a str {
+        let start = self.starts[self.starts.partition_point(|start| *start <= offset) - 1];
+        self.text[start..].lines().next().unwrap_or_default()
+    }
+
     /// Narrows a file to a place in it. Other origins have no places.
     pub fn origin(&self, whole: &Origin, offset: usize) -> Origin {
         let Origin::File(file) = whole else { return whole.clone() };

@@ -63,10 +63,18 @@ impl ClientHandler for Listener {
     }
 }
 
-/// Speaks the current protocol, or an older one if the server does not know it.
-pub(crate) fn any_era() -> ClientLifecycleMode {
-    let legacy_version = Some(ProtocolVersion::LATEST_WITH_INITIALIZE);
-    ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version }
+/// Connects by the older handshake, or else by the current one. In that order because an older server may
+/// meet the current one with silence or a crash, while one that knows only the current says so at once.
+pub(crate) async fn in_either_era<F: Future<Output = Result<Connection, Fault>>>(
+    attempt: impl Fn(ClientLifecycleMode) -> F,
+) -> Result<Connection, Fault> {
+    match attempt(ClientLifecycleMode::Initialize).await {
+        Err(first) if first.was_refused => {
+            let current = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
+            attempt(current).await.map_err(|second| if second.challenge.is_some() { second } else { first })
+        }
+        other => other,
+    }
 }
 
 /// Why an exchange with a server failed.
@@ -74,11 +82,13 @@ pub(crate) struct Fault {
     pub message: String,
     /// A remote server wants a login; this is its `WWW-Authenticate` header, which may be empty.
     pub challenge: Option<String>,
+    /// The server is there, but did not take this handshake.
+    was_refused: bool,
 }
 
 impl From<String> for Fault {
     fn from(message: String) -> Self {
-        Self { message, challenge: None }
+        Self { message, challenge: None, was_refused: false }
     }
 }
 
@@ -92,7 +102,7 @@ impl From<ServiceError> for Fault {
             ServiceError::TransportSend(error) => root_cause(error),
             other => other.to_string(),
         };
-        Self { message, challenge }
+        Self { message, challenge, was_refused: false }
     }
 }
 
@@ -100,13 +110,14 @@ impl From<ClientInitializeError> for Fault {
     fn from(error: ClientInitializeError) -> Self {
         let challenge =
             error.auth_challenge().or(error.is_authorization_required().then_some("")).map(Into::into);
+        let was_refused =
+            Option::is_none(&challenge) && !matches!(error, ClientInitializeError::ConnectionClosed(_));
         let message = match error {
-            ClientInitializeError::LegacyFallbackFailed { fallback, .. } => Self::from(*fallback).message,
             ClientInitializeError::ConnectionClosed(_) => "it closed the connection".into(),
             ClientInitializeError::TransportError { error, .. } => root_cause(&error),
             other => other.to_string(),
         };
-        Self { message, challenge }
+        Self { message, challenge, was_refused }
     }
 }
 

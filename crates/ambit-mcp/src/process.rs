@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use ambit_policy::{Access, Grant};
 use ambit_sandbox::{Call, Child, DeniedAccess, Program, Report, Stdio};
-use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt};
+use rmcp::service::ClientServiceExt;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::SignalKind;
 
-use crate::connection::{Connection, Fault, any_era};
+use crate::connection::{Connection, Fault, in_either_era};
 use crate::server::{Server, Surroundings, lock};
 
 /// How long a server gets to end after its input closes, and then after SIGTERM. Ctrl+C waits for both.
@@ -54,17 +54,12 @@ pub(crate) async fn connect(
     tool: &str,
     grant: &Grant,
 ) -> Result<Connection, Fault> {
-    let attempt = async |mode| {
+    in_either_era(|mode| async move {
         let (child, pipes) = spawn(server, around, tool, grant).await?;
-        let service = server.listener.clone().serve_with_lifecycle(pipes, mode).await;
-        Ok::<_, String>(service.map(|service| Connection { service, process: Some(child) }))
-    };
-    // The older handshake goes first, because older servers may meet the newer one with silence or a
-    // crash, while a server that knows only the newer one says so at once.
-    Ok(match attempt(ClientLifecycleMode::Initialize).await? {
-        Err(ClientInitializeError::JsonRpcError(_)) => attempt(any_era()).await??,
-        other => other?,
+        let service = server.listener.clone().serve_with_lifecycle(pipes, mode).await?;
+        Ok(Connection { service, process: Some(child) })
     })
+    .await
 }
 
 async fn spawn(

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use reqwest::Url;
 use rmcp::service::ClientServiceExt;
-use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::StreamableHttpClientTransport as Http;
 use rmcp::transport::auth::AuthClient;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 
-use crate::connection::{Connection, Fault, Listener, any_era};
+use crate::connection::{Connection, Fault, Listener, in_either_era};
 use crate::oauth::Login;
 use crate::settings::ServerSettings;
 
@@ -38,17 +38,19 @@ pub(crate) async fn connect(
     config.auth_header = token(settings)?;
     let has_own_token = config.auth_header.is_some() || headers.contains_key("authorization");
     let manager = if has_own_token { None } else { Login::new(state, name, &url).resume(settings).await? };
-    let service = match manager {
-        Some(manager) => {
-            let transport =
-                StreamableHttpClientTransport::with_client(AuthClient::new(client, manager), config);
-            listener.serve_with_lifecycle(transport, any_era()).await?
+    let logged_in = manager.map(|manager| AuthClient::new(client.clone(), manager));
+    in_either_era(|mode| {
+        let (listener, client, logged_in, config) =
+            (listener.clone(), client.clone(), logged_in.clone(), config.clone());
+        async move {
+            let service = match logged_in {
+                Some(client) => {
+                    listener.serve_with_lifecycle(Http::with_client(client, config), mode).await?
+                }
+                None => listener.serve_with_lifecycle(Http::with_client(client, config), mode).await?,
+            };
+            Ok(Connection { service, process: None })
         }
-        None => {
-            listener
-                .serve_with_lifecycle(StreamableHttpClientTransport::with_client(client, config), any_era())
-                .await?
-        }
-    };
-    Ok(Connection { service, process: None })
+    })
+    .await
 }

@@ -1,12 +1,10 @@
 //! What a stdio server can reach.
 
-use ambit_testkit::{SECRET, call, json, shell};
+use ambit_testkit::{SECRET, World, call, json, shell};
 
 use super::{entry, play, with_server};
 
-#[test]
-fn a_server_reads_only_what_the_policy_grants() {
-    let world = with_server();
+fn a_server_reads_only_what_the_policy_grants(world: World) {
     let key = world.home.join(".ssh/id_ed25519");
     world.write("notes", "plain").write(".env", SECRET);
     let request =
@@ -29,9 +27,7 @@ fn a_server_reads_only_what_the_policy_grants() {
     );
 }
 
-#[test]
-fn a_servers_variables_are_its_own() {
-    let mut world = with_server();
+fn a_servers_variables_are_its_own(mut world: World) {
     world.set_env("PASSED", "passed-value");
     let config = entry("a", "env = { SET = 'set-value' }\nenv_vars = ['PASSED']") + &entry("b", "");
     let snoop = shell("cat /proc/[0-9]*/environ | tr '\\0' '\\n'");
@@ -47,9 +43,7 @@ fn a_servers_variables_are_its_own() {
     assert!(!turn.outputs.concat().contains(SECRET) && !turn.outputs[0].contains("SCRIPTED_API_KEY"));
 }
 
-#[test]
-fn a_grant_for_one_tool_does_not_serve_the_servers_other_tools() {
-    let world = with_server();
+fn a_grant_for_one_tool_does_not_serve_the_servers_other_tools(world: World) {
     let data = world.outside.join("data");
     world.write(&data, "granted").write("notes", "plain");
     let policy =
@@ -110,9 +104,7 @@ fn a_server_starts_without_grants_that_need_approval_and_says_what_it_lacks() {
     );
 }
 
-#[test]
-fn a_secret_made_while_a_server_runs_is_kept_from_its_next_call() {
-    let world = with_server();
+fn a_secret_made_while_a_server_runs_is_kept_from_its_next_call(world: World) {
     let secret = world.workspace.join(".env");
     let server = ambit_testkit::Server::start(move |request| match request.step {
         0 => call("mcp__t__sum", json!({"a": 1, "b": 1})),
@@ -124,4 +116,28 @@ fn a_secret_made_while_a_server_runs_is_kept_from_its_next_call() {
     });
     world.serve(&server, &entry("t", "")).run(&["exec", "go"]).success();
     assert!(server.last().last_output().contains("EACCES"), "{}", server.last().last_output());
+}
+
+/// Runs each case on the best tier that this machine has, and on the one that containers get.
+macro_rules! on_each_tier {
+    ($($case:ident)*) => {$(
+        mod $case {
+            #[test] fn best() { super::$case(super::with_server()) }
+
+            #[test]
+            #[cfg(target_os = "linux")]
+            fn landlock() {
+                let mut world = super::with_server();
+                world.set_env("AMBIT_TIER", "landlock");
+                super::$case(world);
+            }
+        }
+    )*};
+}
+
+on_each_tier! {
+    a_server_reads_only_what_the_policy_grants
+    a_servers_variables_are_its_own
+    a_grant_for_one_tool_does_not_serve_the_servers_other_tools
+    a_secret_made_while_a_server_runs_is_kept_from_its_next_call
 }
