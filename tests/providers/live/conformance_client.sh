@@ -14,7 +14,7 @@ export CLIENT_SECRET
 } >> "$AMBIT_HOME/config.toml"
 
 for _ in 1 2 3; do
-  said=$("$AMBIT" exec --json go 2>&1)
+  said=$("$AMBIT" exec --json go </dev/null 2>&1)
   echo "$said" >&2
   case $said in
     *"ambit mcp login"*) "$AMBIT" mcp login suite ;;

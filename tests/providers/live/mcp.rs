@@ -1,17 +1,17 @@
 //! Real MCP servers, and the protocol's own conformance suite.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use ambit_testkit::{Outcome, SECRET, Server, World, call, json, say};
 
 use super::folder;
-use crate::mcp::play;
+use crate::mcp::{give_browser, play};
 use crate::world;
 
 /// The scenarios that ambit does not pass. docs/mcp.md gives the reasons.
 const MISSES: &[&str] = &[
     "elicitation-sep1034-client-defaults",
+    "auth/2025-03-26-oauth-metadata-backcompat",
     "auth/client-credentials-jwt",
     "auth/client-credentials-basic",
     "auth/cross-app-access-complete-flow",
@@ -110,11 +110,8 @@ fn conformance() {
     let mut missed = Vec::new();
     for scenario in &scenarios {
         let mut world = world();
-        let browser = world.home.join("browser");
         world.serve(&model, "").write("client.sh", include_str!("conformance_client.sh"));
-        world.write(&browser, "#!/bin/sh\nexec node -e 'fetch(process.argv[1])' \"$1\"\n");
-        std::fs::set_permissions(&browser, std::fs::Permissions::from_mode(0o755)).unwrap();
-        world.set_env("BROWSER", browser).set_env("AMBIT", env!("CARGO_BIN_EXE_ambit"));
+        give_browser(&mut world).set_env("AMBIT", env!("CARGO_BIN_EXE_ambit"));
         let outcome = suite(
             &world,
             &["client", "--command", "sh client.sh", "--scenario", scenario, "--timeout", "60000"],

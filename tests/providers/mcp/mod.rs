@@ -16,6 +16,14 @@ fn with_server() -> World {
     world
 }
 
+/// Makes `$BROWSER` a program that follows redirects, as a person who agrees to everything would.
+pub fn give_browser(world: &mut World) -> &mut World {
+    let browser = world.home.join("browser");
+    world.write(&browser, "#!/bin/sh\nexec node -e 'fetch(process.argv[1])' \"$1\"\n");
+    world.sh("chmod +x ~/browser").success();
+    world.set_env("BROWSER", browser)
+}
+
 /// The config of one instance of the test server. It is required, so that a slow machine waits for it.
 fn entry(name: &str, more: &str) -> String {
     let args = if more.contains("args =") { "" } else { "args = ['server.js']" };

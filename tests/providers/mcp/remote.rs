@@ -1,37 +1,41 @@
-//! Servers over streamable HTTP. OAuth is covered by the protocol's own suite, in `cargo xtask live`.
+//! Servers over streamable HTTP. The protocol's own suite, in `cargo xtask live`, tries OAuth in depth.
 
-use ambit_testkit::{Reply, Server, call, json};
+use std::os::unix::fs::PermissionsExt;
 
-use super::play;
+use ambit_testkit::{Reply, Request, Server, call, json};
+
+use super::{give_browser, play};
 use crate::world;
 
 const TOKEN: &str = "tracker-token";
 
 /// Has one tool, `ping`, and wants [`TOKEN`].
 fn tracker() -> Server {
-    Server::any_route(|request| {
-        if request.header("authorization") != Some(&format!("Bearer {TOKEN}")) {
-            return Reply::error(401, "unauthorized", "no").header("WWW-Authenticate", "Bearer");
+    Server::any_route(track)
+}
+
+fn track(request: &Request) -> Reply {
+    if request.header("authorization") != Some(&format!("Bearer {TOKEN}")) {
+        return Reply::error(401, "unauthorized", "no").header("WWW-Authenticate", "Bearer");
+    }
+    if request.method != "POST" {
+        return Reply::raw(405, "text/plain", "");
+    }
+    let id = &request.body()["id"];
+    let result = match request.body()["method"].as_str().unwrap() {
+        _ if id.is_null() => return Reply::raw(202, "text/plain", ""),
+        "initialize" => {
+            json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "t", "version": "1"}})
         }
-        if request.method != "POST" {
-            return Reply::raw(405, "text/plain", "");
+        "tools/list" => json!({"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]}),
+        "tools/call" => json!({"content": [{"type": "text", "text": "pong"}]}),
+        _ => {
+            return Reply::json(
+                json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}}),
+            );
         }
-        let id = &request.body()["id"];
-        let result = match request.body()["method"].as_str().unwrap() {
-            _ if id.is_null() => return Reply::raw(202, "text/plain", ""),
-            "initialize" => {
-                json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "t", "version": "1"}})
-            }
-            "tools/list" => json!({"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]}),
-            "tools/call" => json!({"content": [{"type": "text", "text": "pong"}]}),
-            _ => {
-                return Reply::json(
-                    json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}}),
-                );
-            }
-        };
-        Reply::json(json!({"jsonrpc": "2.0", "id": id, "result": result}))
-    })
+    };
+    Reply::json(json!({"jsonrpc": "2.0", "id": id, "result": result}))
 }
 
 fn entry(server: &Server, more: &str) -> String {
@@ -90,4 +94,54 @@ fn a_token_does_not_follow_a_redirect() {
         play(world.set_env("TOKEN", TOKEN), &entry(&server, "bearer_token_env_var = 'TOKEN'"), "", vec![]);
     assert!(turn.warnings().contains("`t` is left out"), "{}", turn.warnings());
     assert_eq!(elsewhere.connections(), 0);
+}
+
+/// The tracker with a login page that agrees at once. The first token that it hands out is already spent.
+fn tracker_with_oauth() -> Server {
+    Server::any_route(|request| {
+        let origin = format!("http://{}", request.header("host").unwrap());
+        let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
+        let asked = |name| query.split('&').find_map(|pair| pair.strip_prefix(name)).unwrap();
+        Reply::json(match path {
+            "/.well-known/oauth-protected-resource/mcp" => {
+                json!({"resource": format!("{origin}/mcp"), "authorization_servers": [origin]})
+            }
+            "/.well-known/oauth-authorization-server" => json!({
+                "issuer": origin, "response_types_supported": ["code"], "code_challenge_methods_supported": ["S256"],
+                "authorization_endpoint": format!("{origin}/authorize"), "token_endpoint": format!("{origin}/token"),
+            }),
+            "/authorize" => {
+                let back = asked("redirect_uri=").replace("%3A", ":").replace("%2F", "/");
+                let back = format!("{back}?code=c&state={}", asked("state="));
+                return Reply::raw(302, "text/plain", "").header("Location", &back);
+            }
+            "/token" => {
+                let token = if request.text().contains("refresh_token=renew") { TOKEN } else { "spent" };
+                json!({"access_token": token, "token_type": "Bearer", "refresh_token": "renew"})
+            }
+            "/mcp" => return track(request),
+            _ => return Reply::raw(404, "text/plain", ""),
+        })
+    })
+}
+
+#[test]
+fn a_login_is_kept_privately_refreshed_and_sent_to_no_other_address() {
+    let (server, other, mut world) = (tracker_with_oauth(), tracker_with_oauth(), world());
+    let (config, ping) =
+        (entry(&server, "oauth.client_id = 'ambit'"), || vec![call("mcp__t__ping", json!({}))]);
+    give_browser(&mut world).config(&config).run(&["mcp", "login", "t"]).success();
+    let file = world.state.join("mcp/t-05386614.login.json");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let turn = play(&world, &config, "", ping());
+    assert!(world.read(&file).contains(TOKEN) && !turn.said(&["pong"]).outcome.stdout.contains(TOKEN));
+
+    assert!(play(&world, &entry(&other, ""), "", vec![]).warnings().contains("ambit mcp login t"));
+    assert!(other.requests().iter().all(|request| request.header("authorization").is_none()));
+
+    // A login in the first form of that file.
+    world.write(&file, include_str!("../samples/mcp-login-v1.json").replace("ORIGIN", &server.origin()));
+    play(&world, &config, "", ping()).said(&["pong"]);
+    world.run(&["mcp", "logout", "t"]).success();
+    assert!(play(&world, &config, "", vec![]).warnings().contains("ambit mcp login t"));
 }

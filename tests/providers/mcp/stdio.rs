@@ -42,7 +42,7 @@ fn a_server_that_is_slow_dead_or_missing_costs_only_its_own_tools() {
     let config = [
         entry("good", ""),
         entry("slow", "args = ['server.js', 'silent']\nrequired = false\nstartup_timeout_sec = 600"),
-        entry("dead", "args = ['server.js', 'dies']\nrequired = false"),
+        "[mcp_servers.dead]\ncommand = 'sh'\nargs = ['-c', 'echo out of cheese >&2']\n".to_owned(),
         "[mcp_servers.missing]\ncommand = 'no-such-program'".to_owned(),
     ];
     let turn =
