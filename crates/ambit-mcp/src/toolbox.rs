@@ -1,7 +1,7 @@
 //! All servers of a run, as one set of tools.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -29,7 +29,7 @@ pub struct Servers {
     started: tokio::time::Instant,
     runtime: Handle,
     /// The thread that serves them, and what keeps it going.
-    thread: Option<(JoinHandle<()>, oneshot::Sender<()>)>,
+    thread: Mutex<Option<(JoinHandle<()>, oneshot::Sender<()>)>>,
 }
 
 impl Servers {
@@ -63,7 +63,7 @@ impl Servers {
             around,
             started: tokio::time::Instant::now(),
             runtime: handle,
-            thread: Some((thread, keep)),
+            thread: Mutex::new(Some((thread, keep))),
         })
     }
 
@@ -97,6 +97,17 @@ impl Servers {
     /// What the user should hear, since this was last asked.
     pub fn take_warnings(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.around.warnings))
+    }
+
+    /// Ends every server, and returns the last warnings.
+    pub fn finish(&self) -> Vec<String> {
+        let thread = lock(&self.thread).take();
+        if let Some((thread, keep)) = thread {
+            drop(keep);
+            // If it panicked, the end of the run still ends every process.
+            let _ = thread.join();
+        }
+        self.take_warnings()
     }
 
     fn find(&self, tool: &str) -> Option<(&Server, Action)> {
@@ -251,10 +262,6 @@ impl Toolbox for Servers {
 
 impl Drop for Servers {
     fn drop(&mut self) {
-        if let Some((thread, keep)) = self.thread.take() {
-            drop(keep);
-            // If it panicked, the end of the run still ends every process.
-            let _ = thread.join();
-        }
+        self.finish();
     }
 }

@@ -92,7 +92,7 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
     let ended = runtime.block_on(turn::take_turn(setup, opening, start, args.ephemeral, frontend));
 
     // The stream of events has ended, so what the sandbox finds on the way out goes to standard error.
-    for warning in servers.map(|servers| servers.take_warnings()).unwrap_or_default() {
+    for warning in servers.map(|servers| servers.finish()).unwrap_or_default() {
         Progress::new(turn::colors(args.color)).note(&warning);
     }
     for report in run.finish() {
