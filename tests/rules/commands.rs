@@ -177,6 +177,24 @@ fn a_rule_can_narrow_and_limit() {
 }
 
 #[test]
+fn a_script_can_tighten_the_umask_but_not_loosen_it() {
+    let scene = Scene::new("[[rule]]\ncommand = [\"touch\"]\nfs.read = [\"OUTSIDE\"]");
+    let usual = scene.world.sh("touch plain; ls -l plain | cut -c1-10").stdout;
+    scene
+        .check(&[("umask 077; touch a; ls -l a", "-rw-------"), ("umask 0; touch b; ls -l b", usual.trim())]);
+}
+
+#[test]
+fn a_failure_under_a_rule_is_not_blamed_on_what_the_rule_grants() {
+    let scene = Scene::new("[[rule]]\ncommand = [\"./fail\"]\nfs.read = [\"OUTSIDE\"]");
+    scene.program("fail", "echo 'cat: OUTSIDE/note: Permission denied'; exit 1");
+    for (script, refusals) in [("./fail", 0), ("sh fail", 1), ("cat OUTSIDE/note | wc -l", 1)] {
+        let (outputs, outcome) = scene.calls([scene.shell(script)]);
+        assert_eq!(outcome.events_of("policy.denied").len(), refusals, "{outputs:?}");
+    }
+}
+
+#[test]
 fn a_rule_can_limit_output() {
     let scene = Scene::new("[[rule]]\ncommand = [\"yes\", \"seq\"]\nlimits.output = \"1KiB\"");
     let outputs = scene.check(&[("yes | wc -c", "1024\n"), ("seq 3 | tail -n 1", "Output:\n3\n")]);

@@ -51,6 +51,28 @@ fn with_nobody_to_ask_the_answer_is_no() {
 }
 
 #[test]
+fn the_options_of_git_slip_past_no_decision_and_gain_no_grant() {
+    let scene = Scene::new(
+        r#"rule = [
+            { command = ["git tag"], decision = "forbid" },
+            { command = ["git branch"], decision = "ask" },
+            { command = ["git hash-object"], fs.read = ["OUTSIDE"] },
+        ]"#,
+    );
+    scene.world.commit_all();
+    scene.check(&[
+        ("git -C . -c a.b=c --no-pager tag v1", "code 126"),
+        ("d=.; git -C $d tag v1", "code 126"),
+        ("git -C . branch b", "can ask nobody"),
+        ("d=.; git -C $d status", "code 0"),
+        ("git hash-object OUTSIDE/note", "code 0"),
+        ("git -C . hash-object OUTSIDE/note", "code 128"),
+    ]);
+    scene.run(&["git", "-C", ".", "tag", "v1"]).exits(126);
+    assert_eq!(scene.world.git(&["for-each-ref", "--format=%(refname)"]), "refs/heads/main\n");
+}
+
+#[test]
 fn a_rule_can_decide_a_whole_tool() {
     let rule = |tool, decision| {
         format!("[[rule]]\nname = \"{tool}\"\ntool = \"{tool}\"\ndecision = \"{decision}\"\n")

@@ -23,6 +23,7 @@ fn the_replay_repairs_the_project_with_nothing_but_a_shell() {
     has(&outcome.stdout, "is a replay");
     has(&outcome.stdout, "the tests pass");
     has(&outcome.stderr, "FAILED: one item");
+    assert_eq!(format!("{}{}", outcome.stdout, outcome.stderr).matches("now multiplies").count(), 1);
     has(&outcome.stderr, "read-only.toml:");
     assert!(!outcome.stderr.contains("made-up-for-the-demo"));
     world.set_env("PATH", "/bin:/usr/bin").sh("cd ../outside/ambit-demo-* && sh test.sh").success();

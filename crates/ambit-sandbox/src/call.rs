@@ -3,15 +3,15 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ambit_policy::{Grant, Limits, SHELL_TOOL};
+use ambit_policy::{Access, Grant, Limits, SHELL_TOOL};
 
 use crate::rules::Dispatcher;
 use crate::run::Lease;
-use crate::{Error, Exit, backend};
+use crate::{Denial, DeniedAccess, Error, Exit, Report, backend};
 
 /// What a call runs.
 #[derive(Clone, Debug)]
@@ -164,6 +164,23 @@ impl Child {
     /// Its limits. The sandbox enforces all but `timeout` and `output`, which are for whoever waits and reads.
     pub fn limits(&self) -> &Limits {
         &self.grant.limits
+    }
+
+    /// Whether [`Run::explain`](crate::Run::explain), which knows only the base grant, is mistaken in this
+    /// report: a rule granted that very access to the call, or to a command of it that failed.
+    pub fn had_access(&self, report: &Report) -> bool {
+        let Report::Denied(Denial { access, target, .. }) = report else { return false };
+        let (path, host) = (Path::new(target), ambit_proxy::Target::parse(target, None));
+        let access = match (access, &host) {
+            (DeniedAccess::Read, _) => Access::Read(path),
+            (DeniedAccess::Write, _) => Access::Write(path),
+            (DeniedAccess::Connect, Some(host)) => Access::Connect(host.host(), host.port()),
+            (DeniedAccess::Connect, None) => Access::Socket(path),
+            (DeniedAccess::Run, _) => return false,
+        };
+        let allows = |grant: &Grant| grant.check(access).is_allowed();
+        (self.lease.is_some() && allows(&self.grant))
+            || self.dispatcher.iter().any(|own| own.failed_with(allows))
     }
 
     /// The names of the rules that have matched.

@@ -229,8 +229,10 @@ impl Tools {
         let mut found = vec![Fact::Command { command: session.script.clone(), session: id, exit_code }];
         found.extend(granted(session.rules()));
         found.extend(facts_of(self.run.reports()));
-        if status == Status::Failed {
-            found.extend(facts_of(self.run.explain(&shown.text, &session.cwd)));
+        // A script of several commands can succeed although one of them was refused.
+        let hides_failures = session.script.trim().contains(['|', ';', '\n']);
+        if status == Status::Failed || (status == Status::Completed && hides_failures) {
+            found.extend(facts_of(session.explain(&self.run, &shown.text)));
         }
         ToolResult {
             content: vec![Part::Text(text)],

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use ambit_policy::Limits;
 use ambit_protocol::CallContext;
-use ambit_sandbox::{Call, Child, Error, Exit, Program, Run, Stdio};
+use ambit_sandbox::{Call, Child, Error, Exit, Program, Report, Run, Stdio};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -72,7 +72,7 @@ impl Bounds {
 
 pub(crate) struct Session {
     pub script: String,
-    pub cwd: PathBuf,
+    cwd: PathBuf,
     pub has_terminal: bool,
     shared: Arc<Shared>,
 }
@@ -130,6 +130,13 @@ impl Session {
     /// The names of the rules that have matched so far.
     pub fn rules(&self) -> Vec<String> {
         self.shared.child.rules()
+    }
+
+    /// The refusals that the command's output shows.
+    pub fn explain(&self, run: &Run, output: &str) -> Vec<Report> {
+        let mut reports = run.explain(output, &self.cwd);
+        reports.retain(|report| !self.shared.child.had_access(report));
+        reports
     }
 
     /// Waits until the command ends, the time is up or the call is cancelled.

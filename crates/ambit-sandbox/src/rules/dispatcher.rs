@@ -11,7 +11,7 @@ use ambit_policy::{Decision, Grant};
 
 use super::script::Place;
 use super::stub::{CANNOT_RUN, NOT_FOUND, Reply, Request};
-use super::{Ruling, watch};
+use super::{Ruling, stub, watch};
 use crate::anchor::resolve;
 use crate::backend::Channel;
 use crate::run::{Inner, lock};
@@ -37,6 +37,8 @@ struct Shared {
     grant: Arc<Grant>,
     places: Vec<Place>,
     rules: Mutex<Vec<String>>,
+    /// The grants of the commands that have failed.
+    failed: Mutex<Vec<Arc<Grant>>>,
     ended: AtomicBool,
 }
 
@@ -48,9 +50,9 @@ impl Dispatcher {
         grant: &Arc<Grant>,
         places: Vec<Place>,
     ) -> Result<(Self, OwnedFd), Error> {
-        let failed = |cause| Error::cannot("start serving rules", &cause);
-        let (channel, theirs) = Channel::pair().map_err(failed)?;
-        let (tool, env, (rules, ended)) = (call.tool.clone(), call.env.clone(), Default::default());
+        let cannot = |cause| Error::cannot("start serving rules", &cause);
+        let (channel, theirs) = Channel::pair().map_err(cannot)?;
+        let (tool, env, (rules, failed, ended)) = (call.tool.clone(), call.env.clone(), Default::default());
         let shared = Arc::new(Shared {
             run: run.clone(),
             channel,
@@ -59,16 +61,22 @@ impl Dispatcher {
             grant: grant.clone(),
             places,
             rules,
+            failed,
             ended,
         });
         let serving = shared.clone();
-        let thread = thread::Builder::new().spawn(move || serving.listen()).map_err(failed)?;
+        let thread = thread::Builder::new().spawn(move || serving.listen()).map_err(cannot)?;
         Ok((Self { shared, thread: Mutex::new(Some(thread)) }, theirs.into()))
     }
 
     /// The names of the rules that have matched a command.
     pub fn rules(&self) -> Vec<String> {
         lock(&self.shared.rules).clone()
+    }
+
+    /// Whether a command that failed had a grant that passes `test`.
+    pub fn failed_with(&self, test: impl Fn(&Grant) -> bool) -> bool {
+        lock(&self.shared.failed).iter().any(|grant| test(grant))
     }
 
     /// Kills the commands that still run, and waits until their sandboxes are gone.
@@ -143,7 +151,8 @@ impl Shared {
         let place = place.ok_or_else(|| Error::Sandbox("the script has no such command".into()))?;
 
         let ruling = Ruling::of(setting, &self.tool, &request.words, cwd)?;
-        let mut asking = ruling.verdict.rules.iter().filter(|rule| rule.decision.value == Decision::Ask);
+        let matched = ruling.objection.iter().chain([&ruling.verdict]).flat_map(|verdict| &verdict.rules);
+        let mut asking = matched.filter(|rule| rule.decision.value == Decision::Ask);
         ruling.admit(asking.all(|rule| place.approved.contains(&rule.name))).map_err(|mut error| {
             if let Error::Ask { denial, .. } = &mut error {
                 denial.note.get_or_insert_default().push_str(" To be asked, spell out the command's words.");
@@ -167,8 +176,20 @@ impl Shared {
         let meter = grant.limits.output.as_ref().filter(|_| grant.limits.output != self.grant.limits.output);
         let meter = meter.map(|limit| watch::Meter::insert(&mut call.stdio, limit.value)).transpose();
         let meter = meter.map_err(|cause| Error::cannot("measure the command's output", &cause))?;
+        // A script may make the command's files more private than the user's own mask does, but not less.
+        if let (Some(mask), Program::Words(words)) = (stub::tighter_umask(request.umask), &mut call.program) {
+            words.splice(
+                ..0,
+                ["/bin/sh", "-c", &format!("umask {mask:03o}; exec \"$@\""), "sh"].map(OsString::from),
+            );
+        }
         let child = self.run.start(grant, call, Vec::new())?;
-        Ok(watch::until_over(&child, meter, connection, &self.ended))
+        let reply = watch::until_over(&child, meter, connection, &self.ended);
+        let mut failed = lock(&self.failed);
+        if !matches!(reply, Reply::Exit { code: 0, .. }) && !failed.contains(grant) {
+            failed.push(grant.clone());
+        }
+        Ok(reply)
     }
 
     /// Says where the command will not be what a shell would have made of it.

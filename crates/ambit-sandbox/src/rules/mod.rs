@@ -5,6 +5,7 @@
 //! stub are not trusted: the dispatcher finds the [`program`] and asks the policy itself.
 
 mod dispatcher;
+mod git;
 mod program;
 pub(crate) mod script;
 pub(crate) mod stub;
@@ -43,6 +44,8 @@ pub(crate) fn spawn(run: &Arc<Inner>, mut call: Call) -> Result<Child, Error> {
 /// What the policy says of a tool, or of one command.
 pub(crate) struct Ruling {
     verdict: Verdict,
+    /// What `ask` and `forbid` rules say of the command in a plainer spelling.
+    objection: Option<Verdict>,
     /// The command, or else the tool.
     target: String,
     /// The command's program, if a rule could name it and it exists.
@@ -64,12 +67,12 @@ impl Ruling {
         }
         let target =
             if words.is_empty() { tool.into() } else { words.join(" ".as_ref()).display().to_string() };
-        Ok(Self { verdict, target, found })
+        Ok(Self { verdict, objection: git::objection(policy, tool, words)?, target, found })
     }
 
     /// Fails unless the call may run.
     pub fn admit(&self, approved: bool) -> Result<(), Error> {
-        admit(&self.verdict, self.target.clone(), approved)
+        admit(stricter(&self.verdict, self.objection.as_ref()), self.target.clone(), approved)
     }
 
     fn names_command(&self) -> bool {
@@ -101,6 +104,10 @@ impl Ruling {
     }
 }
 
+fn stricter<'a>(verdict: &'a Verdict, objection: Option<&'a Verdict>) -> &'a Verdict {
+    objection.filter(|objection| objection.decision > verdict.decision).unwrap_or(verdict)
+}
+
 fn admit(verdict: &Verdict, target: String, approved: bool) -> Result<(), Error> {
     let Some(rule) = verdict.rules.first() else { return Ok(()) };
     let denial = |what: &str| {
@@ -110,9 +117,10 @@ fn admit(verdict: &Verdict, target: String, approved: bool) -> Result<(), Error>
     };
     match verdict.decision {
         Decision::Forbid => Err(Error::Forbidden(denial("forbids it"))),
-        Decision::Ask if !approved => {
-            Err(Error::Ask { reason: rule.why.clone(), denial: denial("needs approval from a person") })
-        }
+        Decision::Ask if !approved => Err(Error::Ask {
+            reason: rule.why.clone(),
+            denial: denial("needs approval from a person, and `ambit exec` and `ambit run` can ask nobody"),
+        }),
         _ => Ok(()),
     }
 }

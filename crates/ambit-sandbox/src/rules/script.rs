@@ -10,7 +10,7 @@ use std::time::Duration;
 use ambit_policy::BoundPolicy;
 use ambit_shell::{Command, Scan, Unknown, mentions};
 
-use super::{admit, stub};
+use super::{admit, git, stricter, stub};
 use crate::chores::Chore;
 use crate::run::{Inner, lock};
 use crate::{Call, Error, Program, Report, Stdio, backend};
@@ -104,10 +104,11 @@ fn choose(
         let words: Vec<OsString> = command.words.iter().map(OsString::from).collect();
         let wrapped = command.wrapper.is_some_and(|wrapper| inside_ruled.get(wrapper) == Some(&true));
         let verdict = policy.decide(tool, &words)?;
+        let objection = git::objection(policy, tool, &words)?;
         let is_ruled = verdict.rules.iter().any(|rule| rule.commands.is_some());
         inside_ruled.push(wrapped || is_ruled);
         let target = command.words.join(" ") + if command.complete { "" } else { " …" };
-        match (admit(&verdict, target, approved), &mut question) {
+        match (admit(stricter(&verdict, objection.as_ref()), target, approved), &mut question) {
             // One approval covers the call, so the question names every command that needs it.
             (Err(Error::Ask { denial, .. }), Some(Error::Ask { denial: first, .. })) => {
                 first.target += &format!("; {}", denial.target)
@@ -118,8 +119,11 @@ fn choose(
         }
         // Which program a path names depends on the folder that the script is in by then.
         let is_open = !command.complete || command.words.first().is_some_and(|name| name.contains('/'));
-        if !wrapped && (is_ruled || (is_open && policy.could_match(tool, &words))) {
-            let approved = verdict.rules.iter().filter(|_| approved).map(|rule| rule.name.clone()).collect();
+        let plain = git::without_options(&words);
+        let could_match = plain.iter().chain([&words]).any(|words| policy.could_match(tool, words));
+        if !wrapped && (is_ruled || objection.is_some() || (is_open && could_match)) {
+            let rules = objection.iter().chain([&verdict]).flat_map(|verdict| &verdict.rules);
+            let approved = rules.filter(|_| approved).map(|rule| rule.name.clone()).collect();
             places.push(Place { command, approved });
         }
     }

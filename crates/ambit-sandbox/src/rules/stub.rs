@@ -5,8 +5,10 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process;
+use std::sync::OnceLock;
 
 use ambit_sandbox_common::sys::look_up;
+use nix::sys::stat::{Mode, umask};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Channel;
@@ -24,6 +26,7 @@ pub(super) struct Request {
     pub place: usize,
     pub words: Vec<OsString>,
     pub cwd: OsString,
+    pub umask: u32,
     /// The program that the script's own `PATH` leads to. Only ever used in a warning.
     pub meant: Option<OsString>,
 }
@@ -36,8 +39,25 @@ pub(super) enum Reply {
     Exit { code: i32, message: Option<String> },
 }
 
+/// The mask can only be read by setting it, so the first call must come before any thread starts.
+fn own_umask() -> u32 {
+    static MASK: OnceLock<Mode> = OnceLock::new();
+    let mask = MASK.get_or_init(|| {
+        let mask = umask(Mode::empty());
+        umask(mask);
+        mask
+    });
+    u64::from(mask.bits()) as u32
+}
+
+/// This process's mask with that of a stub added, if that adds anything.
+pub(super) fn tighter_umask(theirs: u32) -> Option<u32> {
+    Some(own_umask() | (theirs & 0o777)).filter(|mask| *mask != own_umask())
+}
+
 /// Returns only if this process is no stub.
 pub(crate) fn take_over() {
+    own_umask();
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_none_or(|first| first != FLAG) {
         return;
@@ -73,7 +93,13 @@ fn ask(place: usize, words: &[OsString]) -> io::Result<Reply> {
         });
     };
     let meant = words.first().and_then(|name| look_up(name, std::env::var_os("PATH").as_deref(), &cwd));
-    let request = Request { place, words: words.to_vec(), cwd: cwd.into(), meant: meant.map(Into::into) };
+    let request = Request {
+        place,
+        words: words.to_vec(),
+        cwd: cwd.into(),
+        umask: own_umask(),
+        meant: meant.map(Into::into),
+    };
     // All the stubs of a call share its channel, so each sends a connection of its own through it.
     let (connection, theirs) = Channel::pair()?;
     Channel::inherited()?.send(&(), &[theirs.as_fd()])?;

@@ -29,6 +29,9 @@ pub struct Args {
     /// Work in this folder
     #[arg(short = 'C', long, global = true, value_name = "DIR")]
     pub cd: Option<PathBuf>,
+    /// The answer is only shown with the progress, and not printed again.
+    #[arg(skip)]
+    pub progress_only: bool,
     /// Keep no journal once the turn is over
     #[arg(long, global = true)]
     pub ephemeral: bool,

@@ -101,7 +101,7 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
     runtime.shutdown_background();
     let ended = ended?;
     // On one terminal, the answer has only just been streamed.
-    let is_on_screen = io::stdout().is_terminal() && io::stderr().is_terminal();
+    let is_on_screen = args.progress_only || (io::stdout().is_terminal() && io::stderr().is_terminal());
     if let Some(answer) = ended.answer.as_ref().filter(|_| !args.json && !is_on_screen) {
         threads::print_exactly(format!("{answer}\n").as_bytes())?;
     }

@@ -86,7 +86,7 @@ pub fn main(args: Args) -> Outcome {
         // Programs look for settings in many places, and do without them.
         reports.retain(|report| !matches!(report, Report::Denied(d) if d.access == DeniedAccess::Read && d.source.is_none()));
     } else {
-        reports.extend(run.explain(&tail, host.cwd()));
+        reports.extend(run.explain(&tail, host.cwd()).into_iter().filter(|report| !child.had_access(report)));
     }
     let passed = [
         ("timeout", limits.timeout.filter(|_| overdue).map(|limit| limit.source)),
