@@ -18,7 +18,11 @@ use crate::{Command, Helper, Notice, Process, SpawnError, Spec, Stdio, Tier, kee
 /// The name under which the program starts itself again as a keeper.
 const KEEPER: &str = "ambit-keeper";
 
+/// A keeper that waits for its settings, and the channel to it.
+type Launched = (Channel, process::Child);
+
 static READY: AtomicBool = AtomicBool::new(false);
+static EARLY: Mutex<Option<(Tier, Launched)>> = Mutex::new(None);
 
 /// Must be the first thing that `main` does. In a keeper it does not return.
 pub fn init(helper: Helper) {
@@ -28,6 +32,34 @@ pub fn init(helper: Helper) {
         process::exit(keeper::main(if namespaces { Tier::Namespaces } else { Tier::Landlock }, helper));
     }
     READY.store(true, Ordering::Relaxed);
+}
+
+/// Starts the keeper for the next sandbox of `tier`, which makes its namespaces while the caller goes on.
+pub fn warm_up(tier: Tier) {
+    let mut early = EARLY.lock().unwrap_or_else(PoisonError::into_inner);
+    if early.is_none() {
+        *early = launch(tier).ok().map(|launched| (tier, launched));
+    }
+}
+
+fn launch(tier: Tier) -> Result<Launched> {
+    if !READY.load(Ordering::Relaxed) {
+        return Err(Error::failed("the program must call `ambit_sandbox::init` at the start of `main`"));
+    }
+    let (keeper, theirs) = Channel::pair().step("make a socket")?;
+    let child = process::Command::new("/proc/self/exe")
+        .arg0(KEEPER)
+        .arg(format!("{tier:?}"))
+        .env_clear()
+        .stdin(OwnedFd::from(theirs))
+        .stdout(process::Stdio::null())
+        .stderr(process::Stdio::null())
+        // Out of reach of the terminal's Ctrl+C, which it must survive to clean up.
+        .process_group(0)
+        .spawn()
+        .step("start the sandbox's keeper")?;
+
+    Ok((keeper, child))
 }
 
 /// A running sandbox. Dropping it ends every process in it.
@@ -49,22 +81,8 @@ struct State {
 impl Sandbox {
     /// Sets a sandbox up. Each connection to one of its doors goes to `on_door`, with the door's port.
     pub fn start(tier: Tier, spec: &Spec, on_door: impl Fn(TcpStream, u16) + Send + 'static) -> Result<Self> {
-        if !READY.load(Ordering::Relaxed) {
-            return Err(Error::failed("the program must call `ambit_sandbox::init` at the start of `main`"));
-        }
-        let (keeper, theirs) = Channel::pair().step("make a socket")?;
-        let mut child = process::Command::new("/proc/self/exe")
-            .arg0(KEEPER)
-            .arg(format!("{tier:?}"))
-            .env_clear()
-            .stdin(OwnedFd::from(theirs))
-            .stdout(process::Stdio::null())
-            .stderr(process::Stdio::null())
-            // Out of reach of the terminal's Ctrl+C, which it must survive to clean up.
-            .process_group(0)
-            .spawn()
-            .step("start the sandbox's keeper")?;
-
+        let early = EARLY.lock().unwrap_or_else(PoisonError::into_inner).take_if(|early| early.0 == tier);
+        let (keeper, mut child) = early.map_or_else(|| launch(tier), |(_, launched)| Ok(launched))?;
         let (doors, their_doors) = Channel::pair().step("make a socket")?;
         let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
         let fds = [their_doors.as_fd(), stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];

@@ -37,7 +37,7 @@ pub use ambit_sandbox_common::channel::Channel;
 pub use ambit_sandbox_common::sys::{resize_terminal, terminal_size};
 pub use ambit_sandbox_common::terms::{Command, EXTRA_FD, Exit, Limit, Notice, SpawnError, Spec, Stdio};
 use ambit_sandbox_common::{channel, error};
-pub use client::{Sandbox, init};
+pub use client::{Sandbox, init, warm_up};
 pub use error::{Error, ErrorKind};
 pub use inside::ruleset::landlock_abi;
 pub use messages::Tier;

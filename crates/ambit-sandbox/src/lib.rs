@@ -53,3 +53,14 @@ pub fn init(helper: fn(&[std::ffi::OsString]) -> i32) {
     rules::stub::take_over();
     backend::init(chores::with_helper(helper));
 }
+
+/// Begins to set a sandbox up in the background, so that the next [`Run::start`] takes less time.
+///
+/// `tier` is what [`Options::tier`] will be.
+pub fn warm_up(tier: Option<Tier>) {
+    let tier = tier.or_else(|| std::env::var("AMBIT_TIER").ok()?.parse().ok()).unwrap_or(Tier::ALL[0]);
+    #[cfg(target_os = "linux")]
+    backend::warm_up(tier.backend());
+    #[cfg(not(target_os = "linux"))]
+    let _ = tier;
+}

@@ -45,6 +45,7 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
 
     // All that the user may have got wrong is checked before anything starts.
     let cwd = folder(args.cd.as_deref().unwrap_or(".".as_ref())).or_exit(USAGE)?;
+    ambit_sandbox::warm_up(args.tier);
     let host = Host::detect(&cwd).or_exit(USAGE)?;
     host.check_workspace().or_exit(USAGE)?;
     let config = settings::load(Some(host.workspace()), &args.overrides).or_exit(USAGE)?;
