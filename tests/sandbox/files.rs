@@ -101,6 +101,14 @@ fn root_cannot_change_dev_null_through_its_own_input() {
 }
 
 #[test]
+fn a_package_that_ships_an_env_file_can_be_unpacked() {
+    works(
+        "mkdir package; echo A=1 > package/.env; tar cf p.tar package; rm -r package",
+        "tar xf p.tar; grep A=1 package/.env",
+    );
+}
+
+#[test]
 fn a_denied_file_is_a_permission_error_and_its_example_is_readable() {
     works(
         &format!("{}; echo A=1 | tee .env.example a/.env.example", env_files()),

@@ -190,3 +190,44 @@ fn a_secret_that_only_history_holds_is_warned_of() {
         assert!(case.confined("true").stderr.contains("git's history holds it"));
     });
 }
+
+#[test]
+fn a_rebuilt_index_does_not_drop_a_denied_file() {
+    crate::harness::each_tier(|case| {
+        case.prepare("echo old > .env; touch a; git add -A; git commit -qm one");
+        assert_ne!(case.confined("rm .git/index; git add -A && git commit -qm two").code, Some(0));
+        assert_eq!(case.prepare("git ls-tree --name-only HEAD"), ".env\na\n");
+    });
+}
+
+#[test]
+fn a_protected_file_that_a_checkout_could_not_update_is_kept_out_of_commits() {
+    crate::harness::each_tier(|case| {
+        case.prepare(
+            "echo old | tee a .envrc; git add -A; git commit -qm one; git checkout -qb other
+            mkdir .vscode; echo new | tee .envrc .vscode/settings.json; git add -A; git commit -qm two; git checkout -q main",
+        );
+        let said = case.confined("git checkout -q other").stderr;
+        assert_eq!(said.matches("is protected and differs from git's index").count(), 2, "{said}");
+        case.works("echo more >> a; git commit -qam three");
+        assert_eq!(
+            case.prepare("git show --format= --name-only; git status --short"),
+            "a\n M .envrc\n D .vscode/settings.json\n"
+        );
+        case.prepare("git restore .");
+        assert_eq!(case.confined("true").stderr, "");
+    });
+}
+
+#[test]
+fn a_clone_loses_only_the_settings_that_could_run_code() {
+    crate::harness::each_tier(|case| {
+        case.prepare(START);
+        case.works("git clone -q --sparse . copy; cd copy; git config pull.rebase true; git config core.fsmonitor ./evil");
+        assert_eq!(
+            case.prepare("cd copy; git remote; git config pull.rebase; git config core.sparseCheckout"),
+            "origin\ntrue\ntrue\n"
+        );
+        case.bare("git -C copy config core.fsmonitor").exits(1);
+    });
+}

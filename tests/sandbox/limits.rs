@@ -31,7 +31,7 @@ fn memory_is_limited_for_one_process_and_for_all_together() {
         format!("python3 -c \"import time; held = b'x' * ({megabytes} << 20); time.sleep(${{HOLD:-0}})\"")
     };
     everywhere(|case| {
-        stopped_by(&case, "memory = \"48MiB\"", &hog(64));
+        assert!(stopped_by(&case, "memory = \"48MiB\"", &hog(64)).contains("`limits.memory`"));
         let error = stopped_by(&case, "memory = \"48MiB\"", &format!("{0} & {0} && wait $!", hog(28)));
         assert!(error.contains("`limits.memory`"), "{error}");
     });
@@ -48,7 +48,8 @@ fn processes_are_limited() {
 #[test]
 fn file_size_and_output_are_limited() {
     everywhere(|case| {
-        stopped_by(&case, "file_size = \"1MiB\"", "head -c 2M /dev/zero > big");
+        let error = stopped_by(&case, "file_size = \"1MiB\"", "head -c 2M /dev/zero > big");
+        assert!(error.contains("`limits.file_size`"), "{error}");
         assert_eq!(case.workspace.join("big").metadata().unwrap().len(), 1 << 20);
         let error = stopped_by(&case, "output = \"1KiB\"", "seq 100000; sleep ${HOLD:-0}");
         assert!(error.contains("`limits.output`"), "{error}");

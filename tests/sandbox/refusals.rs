@@ -13,6 +13,7 @@ fn a_refusal_names_the_access_the_line_and_the_line_that_would_allow_it() {
             ("python3 -c 'open(\"../home/notes\")'", "read", "nothing grants it"),
             ("touch ~/notes", "write", "nothing grants it"),
             ("echo >> .git/config", "write", "workspace.toml:"),
+            ("git config a.b c || exit 1", "write", "workspace.toml:"),
         ] {
             case.policy("");
             let error = case.confined(script).exits(1).stderr;
@@ -23,6 +24,19 @@ fn a_refusal_names_the_access_the_line_and_the_line_that_would_allow_it() {
             assert!(said.contains(source), "{said}");
             case.policy(&said.split_once("To allow it, add: ").unwrap().1.replace(" and ", "\n"));
             case.confined(script).success();
+        }
+    });
+}
+
+#[test]
+fn a_refusal_is_explained_in_a_pipeline_and_behind_a_link() {
+    each_tier(|case| {
+        case.prepare("mkdir -p .env/bin; ln -s /bin/true .env/bin/python; touch .env.local");
+        // The supervisor judges only where a link leads, so to it the second is no refusal.
+        let behind_a_link = (case.setup.tier == "namespaces").then_some("cat .env/bin/python");
+        for script in std::iter::once("cat .env.local | head -1").chain(behind_a_link) {
+            let error = case.confined(script).stderr;
+            assert!(error.contains("the policy refuses to read"), "{script}: {error}");
         }
     });
 }

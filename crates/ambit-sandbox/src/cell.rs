@@ -65,7 +65,7 @@ impl Cell {
             "http://{}127.0.0.1:{port}",
             token.map(|token| format!("ambit:{token}@")).unwrap_or_default()
         );
-        Ok(Self { sandbox, passed: passed(setting, &grant, &proxy), grant, setting: setting.clone() })
+        Ok(Self { sandbox, passed: passed(setting, tier, &grant, &proxy), grant, setting: setting.clone() })
     }
 
     /// `env` overrides what the policy passes on, and yields to what it sets.
@@ -97,14 +97,18 @@ impl Cell {
         let mut hidden = Vec::new();
         for notice in notices? {
             let report = match &notice {
-                Notice::RefusedRead(path) | Notice::RefusedSocket(path) if is_routine_probe(path) => None,
+                Notice::RefusedRead(path) | Notice::RefusedWrite(path) | Notice::RefusedSocket(path)
+                    if is_routine_probe(path) =>
+                {
+                    None
+                }
                 Notice::RefusedRead(path) => denial(Access::Read(path)).map(Report::Denied),
                 Notice::RefusedWrite(path) => {
                     denial(Access::Write(path)).map(explain_tmp).map(Report::Denied)
                 }
                 Notice::RefusedSocket(path) => denial(Access::Socket(path)).map(Report::Denied),
                 Notice::RefusedConnect(address) => {
-                    let host = if address.ip().is_loopback() {
+                    let host = if ["127.0.0.1", "::1"].contains(&address.ip().to_string().as_str()) {
                         "localhost".into()
                     } else {
                         address.ip().to_string()
@@ -252,7 +256,7 @@ fn doorman(
 }
 
 /// The user's variables that the grant passes on, and those that tell programs about the sandbox.
-fn passed(setting: &Setting, grant: &Grant, proxy: &str) -> BTreeMap<OsString, OsString> {
+fn passed(setting: &Setting, tier: Tier, grant: &Grant, proxy: &str) -> BTreeMap<OsString, OsString> {
     let is_passed =
         |name: &OsString| name.to_str().is_some_and(|name| grant.check(Access::Env(name)).is_allowed());
     let mut env: BTreeMap<_, _> = setting
@@ -270,6 +274,12 @@ fn passed(setting: &Setting, grant: &Grant, proxy: &str) -> BTreeMap<OsString, O
     set(&["all_proxy", "ALL_PROXY"], proxy.into());
     set(&["no_proxy", "NO_PROXY"], "localhost,127.0.0.1,::1,0.0.0.0".into());
     set(&["NODE_USE_ENV_PROXY"], "1".into());
+    if tier != Tier::Namespaces {
+        // Java ignores `$TMPDIR`, and `/tmp` is refused here.
+        let options =
+            format!("-XX:-UsePerfData \"-Djava.io.tmpdir={}\"", setting.scratch.join("tmp").display());
+        set(&["JAVA_TOOL_OPTIONS"], options.into());
+    }
     if setting.host.var("PATH").is_some_and(|path| path.to_string_lossy().contains("pyenv/shims")) {
         // pyenv rewrites its shims after each `pip install`, and fails the install when it cannot. It has
         // no setting for that, but it is a bash script, in which a function hides the program.

@@ -4,9 +4,9 @@
 //! made it, so that an ordinary failure is not blamed on the sandbox.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ambit_policy::{Access, Grant, normal_host};
+use ambit_policy::{Access, Grant, Sourced, normal_host};
 
 use crate::host::real;
 use crate::run::{Setting, lock};
@@ -28,6 +28,7 @@ const SYMPTOMS: &[(&str, Symptom)] = &[
     ("permission denied", Symptom::Unreadable),
     ("operation not permitted", Symptom::Unreadable),
     ("read-only file system", Symptom::ReadOnly),
+    ("device or resource busy", Symptom::Busy),
     ("resource busy", Symptom::Busy),
     ("connection refused", Symptom::Unreachable),
     ("econnrefused", Symptom::Unreachable),
@@ -56,7 +57,14 @@ pub(crate) fn infer(setting: &Setting, grant: &Grant, tier: Tier, output: &str, 
                 // cargo puts the cause some lines below the path.
                 names = lines[index.saturating_sub(3)..index].iter().flat_map(|line| quoted(line)).collect();
             }
-            names.into_iter().find_map(|name| file(setting, grant, tier, &real(&cwd.join(name)), symptom))
+            // A link in a denied folder cannot be followed, wherever it leads.
+            let places = |path: PathBuf| {
+                [real(&path), real(path.parent().unwrap_or(&path)).join(path.file_name().unwrap_or_default())]
+            };
+            names
+                .into_iter()
+                .flat_map(|name| places(cwd.join(name)))
+                .find_map(|path| file(setting, grant, tier, &path, symptom))
         };
         let is_new = |denial: &Denial| {
             !found.iter().any(|told| told.target == denial.target)
@@ -66,7 +74,33 @@ pub(crate) fn infer(setting: &Setting, grant: &Grant, tier: Tier, output: &str, 
             found.push(Denial { inferred: true, ..denial });
         }
     }
-    found.into_iter().take(MAX_REPORTS).map(Report::Denied).collect()
+    found.into_iter().take(MAX_REPORTS).map(Report::Denied).chain(limits_met(grant, &lines)).collect()
+}
+
+/// A process that meets a resource limit gets an error like any other, so this only says that one is set.
+fn limits_met(grant: &Grant, lines: &[&str]) -> Vec<Report> {
+    let memory = [
+        "memoryerror",
+        "cannot allocate memory",
+        "out of memory",
+        "insufficient memory",
+        "failed to allocate",
+    ];
+    let limits = [
+        ("memory", &grant.limits.memory, &memory[..]),
+        ("file_size", &grant.limits.file_size, &["file too large", "file size limit exceeded"]),
+    ];
+    let met = |(key, limit, signs): (&str, &Option<Sourced<u64>>, &[&str])| {
+        let Sourced { value, source } = limit.as_ref()?;
+        let shown =
+            lines.iter().any(|line| signs.iter().any(|sign| line.to_ascii_lowercase().contains(sign)));
+        shown.then(|| {
+            Report::Warning(format!(
+                "the command may have met `limits.{key}`, which is {value} bytes ({source})"
+            ))
+        })
+    };
+    limits.into_iter().filter_map(met).collect()
 }
 
 /// Whether the namespaces tier has a file of the run's own there, of which the policy says nothing.

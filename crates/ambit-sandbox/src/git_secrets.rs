@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ambit_policy::Access;
 
@@ -34,7 +35,12 @@ pub(crate) struct GitSecrets {
 #[derive(Default)]
 struct State {
     hidden: BTreeSet<PathBuf>,
+    tracked: BTreeSet<PathBuf>,
     waiting: Vec<PathBuf>,
+    /// The index when it was last looked at.
+    index: Option<IndexStamp>,
+    /// Whether a protected file has been found to differ from the index.
+    out_of_step: bool,
     /// The files whose bit we set, by repository.
     skipped: BTreeMap<PathBuf, Vec<OsString>>,
 }
@@ -86,37 +92,104 @@ impl GitSecrets {
         if new.is_empty() {
             return;
         }
-        match write_excludes(setting, base, &state.hidden) {
-            Ok(excludes) => *lock(&self.excludes) = excludes,
-            Err(error) => setting.warn_once(Report::Warning(format!(
-                "`git add` may fail on denied files: cannot list them for git: {error}"
-            ))),
-        }
         for (repository, names) in new.into_iter().filter(|(repository, _)| repository.join(".git").exists())
         {
             let git = Git { base, repository: &repository };
             for names in names.chunks(BATCH) {
                 let listed = git.run(&["ls-files", "-z", "-t"], names, None);
-                // `H` is a tracked file; `S` is one whose bit the user, or another run, has set.
-                let tracked = listed.split(|&byte| byte == 0).filter_map(|line| line.strip_prefix(b"H "));
-                let tracked: Vec<OsString> = tracked.map(|name| OsStr::from_bytes(name).into()).collect();
-                if !tracked.is_empty() && base.grant.check(Access::Write(&repository)).is_allowed() {
-                    state.skipped.entry(repository.clone()).or_default().extend(tracked.iter().cloned());
-                    // The undoing is arranged first, in case this process is killed in between.
-                    if base
-                        .sandbox
-                        .set_farewell(base.command(restore(&state.skipped), workspace, Vec::new()))
-                        .is_ok()
-                    {
-                        tracked.chunks(BATCH).for_each(|names| {
-                            drop(git.run(&["update-index", "--skip-worktree"], names, None))
-                        });
-                    }
-                }
+                let entries = || listed.split(|&byte| byte == 0).filter_map(|line| line.split_at_checked(2));
+                state.tracked.extend(entries().map(|(_, name)| repository.join(OsStr::from_bytes(name))));
+                // `S` marks a file whose bit the user, or another run, has set.
+                let plain = entries()
+                    .filter(|(tag, _)| *tag == b"H ")
+                    .map(|(_, name)| OsStr::from_bytes(name).into());
+                state.skip(&git, plain.collect());
                 git.warn_of_history(setting, names, &listed);
             }
         }
+        // An excluded file would drop out of a rebuilt index without a word. One that is not fails `git add`.
+        let untracked: Vec<&PathBuf> = state.hidden.difference(&state.tracked).collect();
+        match write_excludes(setting, base, &untracked, state.hidden.len()) {
+            Ok(excludes) => *lock(&self.excludes) = excludes,
+            Err(error) => setting.warn_once(Report::Warning(format!(
+                "`git add` may fail on denied files: cannot list them for git: {error}"
+            ))),
+        }
     }
+
+    /// Whether [`GitSecrets::mind_protected`] has anything to look at.
+    pub fn index_has_changed(&self, setting: &Setting) -> bool {
+        lock(&self.state).index != Some(index_stamp(setting))
+    }
+
+    /// Keeps out of commits the protected files that differ from the index. Returns whether git was run.
+    ///
+    /// A checkout cannot bring such a file up to date, so the next `git commit -a` would undo the branch's
+    /// change to it. This looks only when the index has changed, or an earlier run has left a note.
+    pub fn mind_protected(&self, setting: &Setting, base: &Cell) -> bool {
+        let (host, mut state) = (&setting.host, lock(&self.state));
+        let variable = |name| host.variables().path(name).unwrap_or(host.workspace());
+        let index = || index_stamp(setting);
+        let note = host.state().join("quarantine").join(variable("CACHE").file_name().unwrap_or_default());
+        let unchanged = state.index.replace(index()).map_or_else(|| !note.exists(), |last| last == index());
+        if unchanged || !base.grant.check(Access::Write(host.workspace())).is_allowed() {
+            return false;
+        }
+        let git = Git { base, repository: host.workspace() };
+        let listed = git.run(&["ls-files", "-z", "--modified"], &[], None);
+        let names = listed.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(OsStr::from_bytes);
+        let is_allowed = |access: Access<'_>| base.grant.check(access).is_allowed();
+        let stuck: Vec<OsString> = names
+            .filter(|name| !is_allowed(Access::Write(&git.repository.join(name))))
+            .map(Into::into)
+            .collect();
+        for path in
+            stuck.iter().map(|name| git.repository.join(name)).filter(|path| is_allowed(Access::Read(path)))
+        {
+            state.out_of_step = true;
+            setting.warn_once(Report::Warning(format!(
+                "{} is protected and differs from git's index, so it is kept out of commits during runs. If a \
+                 checkout or a merge left it so, review it and run `git restore` on it outside the sandbox",
+                path.display()
+            )));
+        }
+        state.skip(&git, stuck);
+        state.index = Some(index());
+        let leave_note = || {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(host.state().join("quarantine"))
+                .and_then(|()| std::fs::write(&note, ""))
+        };
+        let _ = if state.out_of_step { leave_note() } else { std::fs::remove_file(&note) };
+        true
+    }
+}
+
+impl State {
+    /// Sets the `skip-worktree` bit of tracked files until the run ends.
+    fn skip(&mut self, git: &Git<'_>, names: Vec<OsString>) {
+        let Git { base, repository } = *git;
+        if names.is_empty() || !base.grant.check(Access::Write(repository)).is_allowed() {
+            return;
+        }
+        self.skipped.entry(repository.into()).or_default().extend(names.iter().cloned());
+        // The undoing is arranged first, in case this process is killed in between.
+        if base.sandbox.set_farewell(base.command(restore(&self.skipped), repository, Vec::new())).is_ok() {
+            names
+                .chunks(BATCH)
+                .for_each(|names| drop(git.run(&["update-index", "--skip-worktree"], names, None)));
+        }
+    }
+}
+
+/// The inode and time of the workspace's index, if it has one.
+type IndexStamp = Option<(u64, SystemTime)>;
+
+fn index_stamp(setting: &Setting) -> IndexStamp {
+    let meta = setting.host.variables().path("GIT_DIR")?.join("index").metadata().ok()?;
+    Some((meta.ino(), meta.modified().ok()?))
 }
 
 /// The nearest repository that holds `path`, and the path from there.
@@ -127,8 +200,13 @@ fn split<'a>(path: &'a Path, workspace: &'a Path) -> (&'a Path, &'a Path) {
 }
 
 /// Writes the user's own excludes and ours to a new file, as commands may have replaced any old one.
-fn write_excludes(setting: &Setting, base: &Cell, hidden: &BTreeSet<PathBuf>) -> io::Result<Option<PathBuf>> {
-    let path = setting.scratch.join("tmp").join(format!(".git-excludes-{}", hidden.len()));
+fn write_excludes(
+    setting: &Setting,
+    base: &Cell,
+    hidden: &[&PathBuf],
+    number: usize,
+) -> io::Result<Option<PathBuf>> {
+    let path = setting.scratch.join("tmp").join(format!(".git-excludes-{number}"));
     let is_readable = |path: &Path| base.grant.check(Access::Read(path)).is_allowed();
     if !is_readable(&path) {
         return Ok(None);
@@ -201,7 +279,7 @@ impl Git<'_> {
             .filter(|name| held.iter().any(|held| Path::new(OsStr::from_bytes(held)).starts_with(name)))
         {
             setting.warn_once(Report::Warning(format!(
-                "{} is denied, but git's history holds it and commands can read it there: replace any secret in it, and stop tracking it",
+                "{} is denied, but git's history holds it and commands can read it there: replace any secret in it, and stop tracking it outside the sandbox. Until then git cannot check out another version of it inside",
                 self.repository.join(name).display()
             )));
         }

@@ -179,7 +179,7 @@ impl Run {
         for &tier in Tier::ALL.iter().filter(|tier| forced.is_none_or(|forced| forced == **tier)) {
             match Cell::start(&setting, tier, setting.policy.base(), true) {
                 Ok(base) => {
-                    seed::fill_caches(&setting, &base);
+                    let seeded = seed::fill_caches(&setting, &base);
                     let anchored = base.grant.clone();
                     let inner = Inner {
                         setting,
@@ -188,6 +188,10 @@ impl Run {
                         others: Mutex::default(),
                         own_program: Mutex::default(),
                     };
+                    if seeded {
+                        inner.sweep(None);
+                    }
+                    inner.mind_git();
                     return Ok(Self { inner: Arc::new(inner), anchored, passed_over });
                 }
                 Err(failure) if failure.unavailable => passed_over.push((tier, failure.error.to_string())),
@@ -252,6 +256,7 @@ impl Run {
     /// protected files that the call made.
     pub fn reports(&self) -> Vec<Report> {
         self.inner.sweep(None);
+        self.inner.mind_git();
         self.reports_so_far()
     }
 
@@ -289,6 +294,10 @@ impl Run {
     /// Ends every process and removes `$TMP`. Returns the last reports.
     pub fn finish(&self) -> Vec<Report> {
         let setting = &self.inner.setting;
+        if setting.git_secrets.index_has_changed(setting) {
+            self.inner.sweep(None);
+            self.inner.mind_git();
+        }
         let others: Vec<_> = lock(&self.inner.others).drain(..).filter_map(|cell| cell.upgrade()).collect();
         for cell in others.into_iter().chain(lock(&self.inner.base).take()) {
             setting.report_failure(cell.absorb(cell.sandbox.finish()));
@@ -352,6 +361,14 @@ impl Inner {
             ));
         }
         Ok(base.clone())
+    }
+
+    fn mind_git(&self) {
+        let base = lock(&self.base).clone().filter(|base| base.sandbox.is_alive());
+        if base.is_some_and(|base| self.setting.git_secrets.mind_protected(&self.setting, &base)) {
+            // Else git would count as a command that ran while the user was next at work.
+            self.sweep(None);
+        }
     }
 
     fn sweep(&self, excused: Option<&Grant>) {

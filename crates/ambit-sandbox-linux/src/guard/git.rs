@@ -24,14 +24,23 @@ const HARMLESS: &[(&str, &[&str])] = &[
             "symlinks",
             "autocrlf",
             "eol",
+            "sparsecheckout",
+            "sparsecheckoutcone",
+            "quotepath",
+            "abbrev",
         ],
     ),
-    ("extensions", &["objectformat", "refstorage"]),
+    ("extensions", &["objectformat", "refstorage", "worktreeconfig"]),
     ("user", &["name", "email"]),
     ("remote", &["url", "fetch", "tagopt"]),
     ("branch", &["remote", "merge", "rebase"]),
     ("init", &["defaultbranch"]),
     ("commit", &["gpgsign"]),
+    ("pull", &["rebase", "ff"]),
+    ("push", &["default", "autosetupremote"]),
+    ("fetch", &["prune"]),
+    ("gc", &["auto"]),
+    ("index", &["sparse"]),
 ];
 
 /// Whether a protected path that a command made is one of git's own, and as it stands runs nothing.
@@ -48,7 +57,7 @@ pub(super) fn is_harmless(path: &Path, grant: &Grant) -> bool {
         plain_target(folder, text.strip_prefix(prefix)?.trim_end_matches('\n')).map(is_guarded)
     };
     match name.to_str() {
-        Some("config") => read(path).is_some_and(|text| is_harmless_config(&text)),
+        Some("config" | "config.worktree") => read(path).is_some_and(|text| is_harmless_config(&text)),
         Some("hooks") => holds_only_samples(path),
         Some(".git") => points_at_guarded("gitdir: ") == Some(true),
         Some("commondir") if folder.parent().is_some_and(|up| up.ends_with("worktrees")) => {
@@ -91,26 +100,44 @@ fn holds_only_samples(folder: &Path) -> bool {
         && fs::read_dir(folder).is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_sample)))
 }
 
-/// Accepts only the plain form that git itself writes, so that git cannot read it another way.
+/// The harmless settings of the config at `path`, so that a clone keeps its remote when the rest must go.
+pub(super) fn salvage(path: &Path) -> Option<String> {
+    path.ends_with("config").then(|| read(path))?.map(|text| sift(&text).0).filter(|kept| !kept.is_empty())
+}
+
 fn is_harmless_config(text: &str) -> bool {
-    let mut keys: &[&str] = &[];
-    text.split('\n').map(|line| line.trim_matches([' ', '\t'])).filter(|line| !line.is_empty()).all(|line| {
-        if line.contains(['\\', '\r', '\0']) {
-            return false;
-        }
-        let Some(header) = line.strip_prefix('[') else {
+    sift(text).1
+}
+
+/// The harmless lines, and whether that is all of them.
+///
+/// Only the plain form that git itself writes counts, so that git cannot read a line another way.
+fn sift(text: &str) -> (String, bool) {
+    let (mut kept, mut whole, mut keys) = (String::new(), true, &[][..]);
+    for line in text.split('\n').filter(|line| !line.trim_matches([' ', '\t']).is_empty()) {
+        let (plain, trimmed) = (!line.contains(['\\', '\r', '\0']), line.trim_matches([' ', '\t']));
+        let harmless = if let Some(header) = trimmed.strip_prefix('[') {
+            let section = match header.strip_suffix("\"]").and_then(|header| header.split_once(" \"")) {
+                Some((section, name)) if !name.contains('"') => Some(section),
+                _ => header.strip_suffix(']'),
+            };
+            let known = HARMLESS.iter().find(|(known, _)| plain && Some(*known) == section);
+            keys = known.map_or(&[][..], |(_, keys)| keys);
+            known.is_some()
+        } else {
             // `ext::` and its like name a program as the transport.
-            return line.split_once(" = ").is_some_and(|(key, value)| {
-                keys.iter().any(|known| known.eq_ignore_ascii_case(key))
+            trimmed.split_once(" = ").is_some_and(|(key, value)| {
+                plain
+                    && keys.iter().any(|known| known.eq_ignore_ascii_case(key))
                     && !value.replace('"', "").contains("::")
-            });
+            })
         };
-        let section = match header.strip_suffix("\"]").and_then(|header| header.split_once(" \"")) {
-            Some((section, name)) if !name.contains('"') => Some(section),
-            _ => header.strip_suffix(']'),
-        };
-        HARMLESS.iter().find(|(known, _)| Some(*known) == section).map(|(_, own)| keys = own).is_some()
-    })
+        whole &= harmless;
+        if harmless {
+            kept.extend([line, "\n"]);
+        }
+    }
+    (kept, whole)
 }
 
 #[cfg(test)]

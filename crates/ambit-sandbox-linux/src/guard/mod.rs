@@ -157,7 +157,11 @@ impl Guard {
                     continue;
                 }
                 if planted {
+                    let harmless_part = git::salvage(&mark.path);
                     let to = quarantine::move_away(&mark.path, &self.quarantine, &self.root)?;
+                    if harmless_part.is_some_and(|text| quarantine::put_back(&mark.path, &text).is_ok()) {
+                        self.probation.insert(mark.path.clone(), above);
+                    }
                     self.notices.push(Notice::Quarantined { from: mark.path.clone(), to });
                     moved = Some(mark.path);
                     continue;

@@ -2,15 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use ambit_policy::{Cursor, Level};
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, RenameFlags, renameat, renameat2};
-use nix::sys::stat::fstat;
+use nix::fcntl::{AT_FDCWD, OFlag, RenameFlags, renameat, renameat2};
+use nix::sys::stat::{Mode, fstat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use crate::error::{Result, Step};
@@ -41,6 +41,12 @@ pub(super) fn move_away(path: &Path, quarantine: &Path, root: &Cursor) -> Result
         "move away {}, which a command planted; remove it before you run git there",
         path.display()
     ))
+}
+
+/// Writes a new file in the place of one that was moved away.
+pub(super) fn put_back(path: &Path, text: &str) -> io::Result<()> {
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
+    fs::File::from(sys::open_exact(path, flags, Mode::from_bits_truncate(0o644))?).write_all(text.as_bytes())
 }
 
 fn entry_of(path: &Path) -> nix::Result<(OwnedFd, &OsStr)> {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use ambit_policy::{Access, Grant, List};
 use nix::errno::Errno;
@@ -18,6 +18,8 @@ pub(super) struct Gate {
     pub grant: Grant,
     /// The same without `deny_write`.
     unprotected: Grant,
+    /// The same without `deny` as well.
+    undenied: Grant,
     shm: PathBuf,
     marks: RwLock<Marks>,
 }
@@ -30,12 +32,19 @@ struct Marks {
     /// What may not be removed or renamed: each marked path, and the folders above it.
     held: HashSet<PathBuf>,
     held_files: HashSet<FileId>,
+    /// Denied paths that commands have made since the last sweep. They hold no secret of the user's.
+    made: Mutex<HashSet<PathBuf>>,
 }
 
 impl Marks {
     /// The nearest mark at or above `path`.
     fn over(&self, path: &Path) -> Option<Change> {
         path.ancestors().find_map(|path| self.by_path.get(path).copied())
+    }
+
+    fn was_made(&self, path: &Path) -> bool {
+        let made = lock(&self.made);
+        path.ancestors().any(|path| made.contains(path))
     }
 
     fn on(&self, place: &Place) -> Option<Change> {
@@ -48,7 +57,10 @@ impl Gate {
         let mut unprotected = grant.clone();
         unprotected.fs.deny_write = List::default();
         unprotected.ceilings.iter_mut().for_each(|ceiling| ceiling.fs.deny_write = List::default());
-        Self { grant: grant.clone(), unprotected, shm: shm.into(), marks: RwLock::default() }
+        let mut undenied = unprotected.clone();
+        undenied.fs.deny = List::default();
+        undenied.ceilings.iter_mut().for_each(|ceiling| ceiling.fs.deny = List::default());
+        Self { grant: grant.clone(), unprotected, undenied, shm: shm.into(), marks: RwLock::default() }
     }
 
     pub fn update<'a>(&self, marks: impl Iterator<Item = &'a Mark>) {
@@ -75,9 +87,9 @@ impl Gate {
     }
 
     pub fn may_read(&self, place: &Place) -> bool {
-        place.path.starts_with(&self.shm)
-            || (self.marks().on(place) != Some(Change::Hide)
-                && self.grant.check(Access::Read(&place.path)).is_allowed())
+        let (path, marks) = (place.path.as_path(), self.marks());
+        let is_granted = || self.grant.check(Access::Read(path)).is_allowed() || marks.was_made(path);
+        path.starts_with(&self.shm) || (marks.on(place) != Some(Change::Hide) && is_granted())
     }
 
     pub fn may_write(&self, place: &Place) -> bool {
@@ -93,7 +105,19 @@ impl Gate {
         // none yet, and the sweep after the call judges it. Beside existing ones it is refused outright.
         let in_fresh_folder =
             || path.ancestors().find(|up| may(&self.grant, up)).is_some_and(|up| !marks.held.contains(up));
-        may(&self.grant, path) || (may(&self.unprotected, path) && in_fresh_folder())
+        if may(&self.grant, path)
+            || (may(&self.unprotected, path) && in_fresh_folder())
+            || marks.was_made(path)
+        {
+            return true;
+        }
+        // In the same way a package that ships a `.env` can be unpacked, though none that is there can be touched.
+        let is_new = place.found.is_none() && path.parent().is_some_and(|up| may(&self.grant, up));
+        let allowed = is_new && may(&self.undenied, path) && in_fresh_folder();
+        if allowed {
+            lock(&marks.made).insert(path.into());
+        }
+        allowed
     }
 
     fn is_held(&self, place: &Place) -> bool {

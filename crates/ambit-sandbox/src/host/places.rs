@@ -152,6 +152,8 @@ pub(super) fn toolchains(host: &Host) -> Vec<PathBuf> {
             .parent()
             .filter(|prefix| folder.ends_with("bin") && *prefix != host.home && !prefix.ends_with(".local"));
         paths.extend(prefix.iter().flat_map(|prefix| BESIDE_BIN.iter().map(|name| prefix.join(name))));
+        // A version manager's shims read its settings and run what it has installed.
+        paths.extend(folder.parent().filter(|_| folder.ends_with("shims")).map(PathBuf::from));
         paths.push(folder);
     }
     let is_covered = |path: &Path| {

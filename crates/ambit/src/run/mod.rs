@@ -45,6 +45,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Outcome {
+    ambit_sandbox::warm_up(args.tier);
     // Before any thread starts, so that each inherits the mask and one alone takes the signals.
     let signals: SigSet = FORWARDED.into_iter().collect();
     signals.thread_block().or_exit(NOT_SET_UP)?;
@@ -85,8 +86,11 @@ pub fn main(args: Args) -> Outcome {
     if exit == Exit::Code(0) {
         // Programs look for settings in many places, and do without them.
         reports.retain(|report| !matches!(report, Report::Denied(d) if d.access == DeniedAccess::Read && d.source.is_none()));
-    } else {
-        reports.extend(run.explain(&tail, host.cwd()).into_iter().filter(|report| !child.had_access(report)));
+    }
+    // Whatever the exit code: a pipeline has that of its last command.
+    reports.extend(run.explain(&tail, host.cwd()).into_iter().filter(|report| !child.had_access(report)));
+    if exit == Exit::Signal(Signal::SIGXFSZ as i32) {
+        reports.extend(run.explain("File size limit exceeded", host.cwd()));
     }
     let passed = [
         ("timeout", limits.timeout.filter(|_| overdue).map(|limit| limit.source)),
