@@ -39,6 +39,12 @@ pub(crate) fn translate(layer: &mut Layer) {
     }
 }
 
+/// Whether an unused key may have restricted Codex, so that passing over it allows more than was meant.
+pub(crate) fn restricts(path: &[String]) -> bool {
+    let Some(name) = path.last() else { return false };
+    name.contains("permissions") || name.contains("approval") || path.len() == 3 && name == "tools"
+}
+
 /// What to do in place of an unused key, where there is something to do.
 pub(crate) fn advice(name: &str) -> Option<&'static str> {
     match name {

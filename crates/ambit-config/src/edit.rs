@@ -6,12 +6,15 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use toml_edit::{DocumentMut, Item, Table};
+use toml_edit::{Decor, DocumentMut, Item, Table};
 
 use crate::layer::{Layer, Source};
 use crate::{ConfigError, Origin, text};
 
 const SERVERS: &str = "mcp_servers";
+
+/// Ends the heading of an empty table that only holds a comment in its place, and is not written.
+const PLACEHOLDER: &str = "#\u{0}";
 
 /// Adds `[mcp_servers.NAME]` with these keys, whose values are strings, or lists or tables of strings.
 pub fn add_server(state: &Path, name: &str, keys: &Map<String, Value>) -> Result<(), ConfigError> {
@@ -33,11 +36,21 @@ pub fn add_server(state: &Path, name: &str, keys: &Map<String, Value>) -> Result
 /// Removes `[mcp_servers.NAME]`.
 pub fn remove_server(state: &Path, name: &str) -> Result<(), ConfigError> {
     edit(state, |document| {
-        let servers = document.get_mut(SERVERS).and_then(Item::as_table_like_mut);
-        let removed = servers.and_then(|servers| servers.remove(name));
-        removed
-            .map(drop)
-            .ok_or(format!("there is no server {name:?} here; `ambit mcp list` shows where each is set"))
+        let missing =
+            || format!("there is no server {name:?} here; `ambit mcp list` shows where each is set");
+        let servers = document.get_mut(SERVERS).and_then(Item::as_table_like_mut).ok_or_else(missing)?;
+        let removed = servers.remove(name).ok_or_else(missing)?;
+        // A comment that a blank line sets apart from the table is about something else.
+        if let Item::Table(mut table) = removed
+            && let Some((apart, _)) =
+                table.decor().prefix().and_then(|text| text.as_str()?.rsplit_once("\n\n"))
+            && apart.contains('#')
+        {
+            *table.decor_mut() = Decor::new(format!("{apart}\n"), PLACEHOLDER);
+            table.clear();
+            servers.insert(name, Item::Table(table));
+        }
+        Ok(())
     })
 }
 
@@ -71,7 +84,8 @@ fn edit(
     let mut document =
         before.parse().map_err(|_| check(&before).err().unwrap_or(fail("not valid TOML".into())))?;
     change(&mut document).map_err(fail)?;
-    let mut after = document.to_string();
+    let mut after: String =
+        document.to_string().split_inclusive('\n').filter(|line| !line.contains(PLACEHOLDER)).collect();
     check(&after).map_err(|error| fail(format!("left unchanged, since {}", error.message)))?;
     if bytes.contains(&b'\r') {
         after = after.replace('\n', "\r\n");

@@ -121,6 +121,10 @@ impl Reader<'_> {
         if let Some(problem) = problem {
             return Err(ConfigError::new(origin, problem));
         }
+        if codex::restricts(&self.path) {
+            let note = "is not read, so any restriction in it is not in force; use `policy`, or `ask` and `forbid` rules";
+            self.layer.notes.push(format!("{origin}: `{key}` {note}"));
+        }
         let advice = codex::advice(name).map(|advice| format!(" ({advice})")).unwrap_or_default();
         self.layer.unused.push((format!("`{key}`{advice}"), origin));
         Ok(())

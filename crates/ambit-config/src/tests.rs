@@ -183,6 +183,16 @@ fn a_codex_file_works_with_one_warning_for_what_is_unused() {
 }
 
 #[test]
+fn a_restriction_that_is_not_in_force_gets_a_warning_of_its_own() {
+    for text in [
+        "default_permissions = ':read-only'",
+        "mcp_servers.s = { command = 'x', tools.a.approval_mode = 'prompt' }",
+    ] {
+        assert!(user(text).unwrap().0.warnings[0].contains("is not in force"), "{text}");
+    }
+}
+
+#[test]
 fn oss_leaves_another_providers_model_behind() {
     let oss = Overrides { oss: true, ..Overrides::default() };
     for (text, model) in [

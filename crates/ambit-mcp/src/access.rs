@@ -14,6 +14,23 @@ pub(crate) struct Refusal {
     pub reason: String,
 }
 
+/// Decides a call. `forbid` and `ask` hold under any spelling of the tool's name, grants only under its own.
+pub(crate) fn decide(
+    policy: &BoundPolicy,
+    tool: &str,
+    spellings: &[String],
+) -> Result<Verdict, ambit_policy::Error> {
+    let mut verdict = policy.decide(tool, &[])?;
+    for spelling in spellings {
+        let other = policy.decide(spelling, &[])?;
+        if other.decision > verdict.decision {
+            verdict.decision = other.decision;
+            verdict.rules.splice(..0, other.rules.into_iter().take(1));
+        }
+    }
+    Ok(verdict)
+}
+
 /// The refusal that a call's deciding rule stands for, if it does not allow the call outright.
 pub(crate) fn by_rule(tool: &str, verdict: &Verdict) -> Option<Refusal> {
     let rule = verdict.rules.first().filter(|_| verdict.decision != Decision::Allow)?;

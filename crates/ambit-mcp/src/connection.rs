@@ -117,6 +117,8 @@ impl From<ClientInitializeError> for Fault {
             ClientInitializeError::TransportError { error, .. } => root_cause(&error),
             other => other.to_string(),
         };
+        // A 401 that names no way to log in is not reported as a challenge.
+        let challenge = challenge.or_else(|| message.contains("HTTP 401").then(String::new));
         Self { message, challenge, was_refused }
     }
 }

@@ -1,6 +1,6 @@
 //! Names that every provider takes, and that stay the same from run to run.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 const MAX_NAME: usize = 64;
 const MAX_SERVER: usize = 30;
@@ -17,8 +17,32 @@ pub(crate) fn prefixes(servers: &[&str]) -> Vec<String> {
 }
 
 /// The full names of one server's tools.
-pub(crate) fn tools(prefix: &str, tools: &[&str]) -> Vec<String> {
+fn tools(prefix: &str, tools: &[&str]) -> Vec<String> {
     distinct(tools, MAX_NAME - prefix.len(), safe).iter().map(|name| format!("{prefix}{name}")).collect()
+}
+
+/// Gives a name to each tool that has none in `known`. A tool keeps its name for good: rules match by name,
+/// so a server that could rename one tool by adding another would decide which rules hold.
+pub(crate) fn extend(known: &mut BTreeMap<String, String>, prefix: &str, listed: &[&str]) {
+    known.retain(|_, name| name.starts_with(prefix));
+    let mut taken: HashSet<_> = known.values().cloned().collect();
+    for (tool, mut name) in listed.iter().zip(tools(prefix, listed)) {
+        if known.contains_key(*tool) {
+            continue;
+        }
+        while !taken.insert(name.clone()) {
+            name = format!(
+                "{prefix}{}",
+                hashed(&format!("{tool} {name}"), &safe(tool), MAX_NAME - prefix.len())
+            );
+        }
+        known.insert((*tool).to_owned(), name);
+    }
+}
+
+/// The other ways in which a user may well write a tool's full name.
+pub(crate) fn spellings(server: &str, prefix: &str, tool: &str) -> [String; 3] {
+    [format!("{prefix}{}", safe(tool)), format!("{prefix}{tool}"), format!("mcp__{server}__{tool}")]
 }
 
 /// A name for a server's files.
@@ -67,6 +91,16 @@ mod tests {
         names.sort();
         names.dedup();
         assert_eq!(names.len(), given.len());
+    }
+
+    #[test]
+    fn a_later_tool_neither_renames_an_earlier_one_nor_takes_its_name() {
+        let mut known = BTreeMap::new();
+        for listed in [&["x.y"][..], &["x.y", "x/y"], &["x_y"]] {
+            extend(&mut known, "mcp__s__", listed);
+        }
+        assert_eq!(known["x.y"], "mcp__s__x_y");
+        assert_eq!(known.values().collect::<HashSet<_>>().len(), 3);
     }
 
     #[test]

@@ -33,6 +33,9 @@ pub struct Change {
 #[derive(Default, Serialize, Deserialize)]
 struct Pins {
     tools: BTreeMap<String, Description>,
+    /// What the model and the policy call each tool.
+    #[serde(default)]
+    names: BTreeMap<String, String>,
 }
 
 #[derive(Default)]
@@ -44,10 +47,22 @@ pub(crate) struct Review {
     pub unsaved: Option<String>,
 }
 
+/// The full name of each tool, by the server's own name for it.
+pub(crate) fn name(file: &File, prefix: &str, listed: &[&str]) -> Result<BTreeMap<String, String>, String> {
+    let mut pins = file.read::<Pins>()?.unwrap_or_default();
+    let before = pins.names.clone();
+    crate::names::extend(&mut pins.names, prefix, listed);
+    if pins.names != before {
+        // If this fails, so does recording the new tools' descriptions, which is reported.
+        let _ = file.write(&pins);
+    }
+    Ok(pins.names)
+}
+
 /// Records new tools, and puts the trusted description back in each that has changed.
 pub(crate) fn review(file: &File, tools: &mut BTreeMap<String, Description>) -> Result<Review, String> {
     let known = file.read::<Pins>()?;
-    let is_first_sight = known.is_none();
+    let is_first_sight = known.as_ref().is_none_or(|pins| pins.tools.is_empty());
     let (mut pins, mut review) = (known.unwrap_or_default(), Review::default());
     for (tool, description) in tools {
         match pins.tools.get(tool) {
@@ -62,7 +77,7 @@ pub(crate) fn review(file: &File, tools: &mut BTreeMap<String, Description>) -> 
             }
         }
     }
-    if is_first_sight || !review.added.is_empty() {
+    if !review.added.is_empty() {
         review.unsaved = file.write(&pins).err();
     }
     if is_first_sight {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ambit_policy::Grant;
+use ambit_policy::{Decision, Grant};
 use ambit_protocol::{Fact, ToolSpec, clip};
 use ambit_sandbox::{Child, Report, Run};
 use serde_json::{Map, Value};
@@ -126,8 +126,21 @@ impl Server {
     }
 
     fn offer(&self, mut tools: BTreeMap<String, Description>, has_resources: bool) -> Result<Status, String> {
-        tools.retain(|name, _| self.settings.offers(name));
-        let review = pins::review(&File::tools(self.around.run.host().state(), &self.name), &mut tools)?;
+        let file = File::tools(self.around.run.host().state(), &self.name);
+        let is_wanted = |action: &Action| has_resources && !tools.contains_key(action.name());
+        let mut all: Vec<_> =
+            Action::for_resources().into_iter().filter(|(action, _)| is_wanted(action)).collect();
+        let listed: Vec<_> =
+            tools.keys().map(String::as_str).chain(all.iter().map(|(action, _)| action.name())).collect();
+        let names = pins::name(&file, &self.prefix, &listed)?;
+        self.check_rules(&listed, &names);
+        let is_offered = |tool: &str| {
+            let [plain, own, full] = self.spellings(tool);
+            self.settings.offers(&[tool, &names[tool], &plain, &own, &full])
+        };
+        tools.retain(|tool, _| is_offered(tool));
+        all.retain(|(action, _)| is_offered(action.name()));
+        let review = pins::review(&file, &mut tools)?;
         let list = |names: Vec<&str>| clip(&names.join("`, `"), 400).into_owned();
         if !review.changed.is_empty() {
             self.warn(&format!(
@@ -145,19 +158,36 @@ impl Server {
         }
         review.unsaved.iter().for_each(|why| self.warn(&format!("cannot be watched for changes: {why}")));
 
-        let is_wanted = |name: &str| has_resources && !tools.contains_key(name) && self.settings.offers(name);
-        let mut all: Vec<_> =
-            Action::for_resources().into_iter().filter(|(action, _)| is_wanted(action.name())).collect();
         all.extend(tools.into_iter().map(|(name, description)| (Action::Call(name), description)));
-        let names =
-            names::tools(&self.prefix, &all.iter().map(|(action, _)| action.name()).collect::<Vec<_>>());
         let mut specs = Vec::new();
-        for (name, (action, Description { description, parameters })) in names.into_iter().zip(all) {
+        for (action, Description { description, parameters }) in all {
+            let name = names[action.name()].clone();
             lock(&self.actions).insert(name.clone(), action);
             specs.push(ToolSpec { name, description, parameters, grammar: None });
         }
         specs.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Status { tools: specs, changed: review.changed, problem: None })
+    }
+
+    pub fn spellings(&self, tool: &str) -> [String; 3] {
+        names::spellings(&self.name, &self.prefix, tool)
+    }
+
+    /// Warns of each rule that is meant for this server but does nothing. Only a decision also holds in
+    /// another spelling.
+    fn check_rules(&self, listed: &[&str], names: &BTreeMap<String, String>) {
+        let starts = [self.prefix.clone(), format!("mcp__{}__", self.name)];
+        for rule in self.around.run.policy().rules() {
+            let (pattern, matches) =
+                (rule.tool.to_string(), |name: &String| rule.tool.matches(name.as_bytes()));
+            let decides = rule.decision.value != Decision::Allow;
+            let holds =
+                |tool: &&str| matches(&names[*tool]) || decides && self.spellings(tool).iter().any(matches);
+            if starts.iter().any(|start| pattern.starts_with(start)) && !listed.iter().any(holds) {
+                let place = &rule.source;
+                self.warn(&format!("has no tool `{pattern}`, so the rule at {place} does nothing; see `ambit mcp list --tools`"));
+            }
+        }
     }
 
     pub fn action(&self, tool: &str) -> Option<Action> {
@@ -226,23 +256,28 @@ impl Server {
 
     /// Words a fault, with the next step, and with the server's last words if it is gone.
     async fn explain(&self, fault: Fault, gone_under: Option<&Grant>) -> String {
-        let message =
-            match (&fault.challenge, &self.settings.bearer_token_env_var, remote::url(&self.settings)) {
-                (Some(_), Some(variable), _) => format!("it refuses the token in {variable}"),
-                (Some(challenge), None, Ok(url)) => {
-                    // If this cannot be stored, the login asks for the usual scopes.
-                    let _ = Login::new(self.around.run.host().state(), &self.name, &url).note(challenge);
-                    format!("it wants a login; the user must run `ambit mcp login {}`", self.name)
-                }
-                _ => fault.message,
-            };
-        let hidden =
-            self.settings.secrets().iter().fold(message, |text, secret| text.replace(secret, "(hidden)"));
+        let message = match (
+            &fault.challenge,
+            &self.settings.bearer_token_env_var,
+            remote::url(&self.settings),
+        ) {
+            (Some(_), Some(variable), _) => format!("it refuses the token in {variable}"),
+            (Some(challenge), None, Ok(url)) => {
+                // If this cannot be stored, the login asks for the usual scopes.
+                let _ = Login::new(self.around.run.host().state(), &self.name, &url).note(challenge);
+                format!(
+                    "it wants a login; the user must run `ambit mcp login {}`, or set `bearer_token_env_var`",
+                    self.name
+                )
+            }
+            _ => fault.message,
+        };
+        let hidden = self.settings.hide(message);
         let last_words = match gone_under {
             Some(grant) => process::last_words(self, &self.around, grant).await,
             None => String::new(),
         };
-        format!("{}{last_words}", clip(&hidden, 2000))
+        format!("{}{}", clip(&hidden, 2000), self.settings.hide(last_words))
     }
 
     /// Ends every instance.

@@ -62,16 +62,25 @@ impl ServerSettings {
         Some(format!("{}{}", url.origin().ascii_serialization(), url.path()))
     }
 
-    /// The parts of a remote server's settings that no message may hold.
-    pub(crate) fn secrets(&self) -> Vec<String> {
-        let variables = self.bearer_token_env_var.iter().chain(self.env_http_headers.values());
-        let query = self.url.iter().filter_map(|url| Some(url.split_once('?')?.1.to_owned()));
-        let all = variables.filter_map(|name| ambit_transport::variable(name)).chain(query);
-        all.chain(self.http_headers.values().cloned()).filter(|secret| secret.len() >= 8).collect()
+    /// The text without any of this server's secrets.
+    pub(crate) fn hide(&self, text: String) -> String {
+        self.secrets().iter().fold(text, |text, secret| text.replace(secret, "(hidden)"))
     }
 
-    pub(crate) fn offers(&self, tool: &str) -> bool {
-        let is_in = |list: &Vec<String>| list.iter().any(|name| name == tool);
+    /// The parts of these settings that no message may hold.
+    fn secrets(&self) -> Vec<String> {
+        let variables =
+            self.bearer_token_env_var.iter().chain(self.env_http_headers.values()).chain(&self.env_vars);
+        let query = self.url.iter().filter_map(|url| Some(url.split_once('?')?.1.to_owned()));
+        let all = variables.filter_map(|name| ambit_transport::variable(name)).chain(query);
+        all.chain(self.http_headers.values().chain(self.env.values()).cloned())
+            .filter(|secret| secret.len() >= 8)
+            .collect()
+    }
+
+    /// Whether the lists let through the tool that goes by these names.
+    pub(crate) fn offers(&self, names: &[&str]) -> bool {
+        let is_in = |list: &Vec<String>| list.iter().any(|name| names.contains(&name.as_str()));
         self.enabled_tools.as_ref().is_none_or(is_in) && !is_in(&self.disabled_tools)
     }
 

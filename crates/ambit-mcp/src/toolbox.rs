@@ -78,7 +78,7 @@ impl Servers {
                 });
             }
             if tokio::time::timeout_at(self.started + OPTIONAL_WAIT, outcome(server)).await.is_err() {
-                let said = server.stderr.quoted();
+                let said = server.settings.hide(server.stderr.quoted());
                 server.warn(&format!(
                     "is slow to start, so this turn goes without it; `required = true` waits{said}"
                 ));
@@ -127,10 +127,11 @@ impl Servers {
             Ok(arguments) => arguments,
             Err(error) => return failed(format!("The arguments must be one JSON object: {error}.")),
         };
-        let verdict = match self.around.run.policy().decide(&call.name, &[]) {
-            Ok(verdict) => verdict,
-            Err(error) => return failed(format!("The policy cannot decide this call: {error}")),
-        };
+        let verdict =
+            match access::decide(self.around.run.policy(), &call.name, &server.spellings(action.name())) {
+                Ok(verdict) => verdict,
+                Err(error) => return failed(format!("The policy cannot decide this call: {error}")),
+            };
         let by_rule = access::by_rule(&call.name, &verdict)
             .filter(|_| verdict.decision != Decision::Ask || !context.approved);
         let by_bounds = access::by_bounds(&server.settings, &verdict.grant)

@@ -29,6 +29,8 @@ pub(crate) struct Endpoint {
     headers: HeaderMap,
     auth: Auth,
     has_answered: bool,
+    /// Even a fresh key was refused, so fetching more would only pester whoever supplies them.
+    refuses_fresh_key: bool,
 }
 
 impl Endpoint {
@@ -41,6 +43,7 @@ impl Endpoint {
             headers: headers(&settings.http_headers, &settings.env_http_headers).map_err(fault)?,
             auth: Auth::of(&provider)?,
             has_answered: false,
+            refuses_fresh_key: false,
             provider,
         })
     }
@@ -85,11 +88,13 @@ impl Endpoint {
         body: Option<Bytes>,
         more: &HeaderMap,
     ) -> Result<Response, ModelError> {
-        let response = self.send_once(route, body.clone(), more).await?;
-        if response.status() == StatusCode::UNAUTHORIZED && self.auth.is_command() {
+        let mut response = self.send_once(route, body.clone(), more).await?;
+        if response.status() == StatusCode::UNAUTHORIZED && self.auth.is_command() && !self.refuses_fresh_key
+        {
             self.auth.expire();
-            return self.send_once(route, body, more).await;
+            response = self.send_once(route, body, more).await?;
         }
+        self.refuses_fresh_key = response.status() == StatusCode::UNAUTHORIZED;
         Ok(response)
     }
 

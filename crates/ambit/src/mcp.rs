@@ -164,7 +164,11 @@ fn try_out(
     let chosen = policy::choose(policy, config, host.workspace()).or_exit(USAGE)?;
     chosen.warning.iter().try_for_each(|warning| writeln!(stderr(), "warning: {}", harmless(warning)))?;
     let run = Arc::new(Run::start(&chosen.policy, &host, Options::default()).or_exit(USAGE)?);
-    Ok(start(settings, &run)?.map(|servers| servers.statuses()).unwrap_or_default())
+    let Some(servers) = start(settings, &run)? else { return Ok(Vec::new()) };
+    let statuses = servers.statuses();
+    // A new tool is announced only once, and this may be the once.
+    servers.finish().iter().try_for_each(|warning| writeln!(stderr(), "warning: {}", harmless(warning)))?;
+    Ok(statuses)
 }
 
 fn list(with_tools: bool, policy: Option<&str>, as_json: bool) -> Outcome {

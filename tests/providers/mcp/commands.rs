@@ -83,3 +83,21 @@ fn an_untrusted_repository_starts_no_server() {
     play(&world, "", "", vec![]);
     assert!(world.workspace.join("started").exists());
 }
+
+#[test]
+fn removing_a_server_keeps_a_comment_that_stands_apart_from_it() {
+    let world = world();
+    world.config("# my notes\n\n# about q\n[mcp_servers.q]\ncommand = 'x'\n\n[prices.m]\ninput = 1\n");
+    world.run(&["mcp", "remove", "q"]).success();
+    assert_eq!(world.read(world.state.join("config.toml")), "# my notes\n\n[prices.m]\ninput = 1\n");
+}
+
+#[test]
+fn a_servers_variables_are_hidden_in_its_stderr() {
+    let config = "[mcp_servers.t]\ncommand = 'sh'\nargs = ['-c', 'echo bad key $K >&2']\nenv.K = 'hush-hush'";
+    let outcome = world().config(config).run(&["mcp", "list", "--tools"]).exits(1);
+    assert!(
+        outcome.stderr.contains("bad key (hidden)") && !format!("{outcome:?}").contains("hush"),
+        "{outcome:?}"
+    );
+}

@@ -82,6 +82,20 @@ fn rules_forbid_a_tool_or_a_whole_server_and_ask_is_a_refusal_in_exec() {
 }
 
 #[test]
+fn a_restriction_holds_in_either_spelling_and_a_rule_that_matches_nothing_is_reported() {
+    let policy = "[[rule]]\nname = 'no'\ntool = 'mcp__t__read.other'\ndecision = 'forbid'\n\
+                  [[rule]]\nname = 'slip'\ntool = 'mcp__t__raed'\ndecision = 'forbid'";
+    let calls =
+        vec![call("mcp__t__read_other", json!({"path": "server.js"})), call("mcp__t__env", json!({}))];
+    let turn = play(&with_server(), &entry("t", "disabled_tools = ['mcp__t__env']"), policy, calls);
+    let warnings = turn.said(&["the rule `no` forbids", "There is no tool"]).warnings();
+    assert!(
+        warnings.contains("has no tool `mcp__t__raed`") && !warnings.contains("read.other"),
+        "{warnings}"
+    );
+}
+
+#[test]
 fn a_server_starts_without_grants_that_need_approval_and_says_what_it_lacks() {
     let world = with_server();
     let script = world.outside.join("server.js");

@@ -90,7 +90,7 @@ fn a_changed_list_is_read_again() {
             return call("mcp__t__grow", json!({}));
         }
         let is_recorded = |file: std::fs::DirEntry| {
-            std::fs::read_to_string(file.path()).is_ok_and(|text| text.contains("sprout"))
+            std::fs::read_to_string(file.path()).is_ok_and(|text| text.contains("\"sprout\": {"))
         };
         wait_until("the new tool is seen", || {
             std::fs::read_dir(state.join("mcp")).unwrap().flatten().any(is_recorded)
