@@ -79,6 +79,27 @@ fn each_kind_of_widening_has_a_witness_and_its_reverse_is_no_wider() {
 }
 
 #[test]
+fn the_hosts_own_services_are_judged_as_the_proxy_judges_them() {
+    let world = world();
+    policy(&world, "any.toml", "net.allow = '*:8443'");
+    policy(&world, "local.toml", "net.allow = 'localhost:8443'");
+    policy(&world, "denied.toml", "net.allow = 'localhost:8443'\nnet.deny = '127.0.0.1'");
+    policy(&world, "flag.toml", "env.set.GIT_SSL_NO_VERIFY = '/dev/null'");
+    for (old, new) in [
+        ("any.toml", "local.toml"),
+        ("denied.toml", "local.toml"),
+        ("workspace", "local.toml"),
+        ("workspace", "flag.toml"),
+    ] {
+        assert_says(&world.run(&["policy", "diff", old, new]).exits(1), "Wider: 1 widening,");
+    }
+    world.run(&["policy", "check", "local.toml", "--ceiling", "any.toml"]).exits(1);
+    for (name, code) in [("any.toml", 1), ("denied.toml", 1), ("local.toml", 0)] {
+        world.run(&["policy", "explain", "--policy", name, "connect", "localhost:8443"]).exits(code);
+    }
+}
+
+#[test]
 fn a_witness_names_the_values_that_it_needs() {
     let world = world();
     world.write("old.toml", "fs.read = '/home'\nfs.deny = '~/.ssh'").write("new.toml", "fs.read = '/home'");

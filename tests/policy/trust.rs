@@ -55,6 +55,38 @@ fn a_link_that_looks_covered_widens_nothing() {
 }
 
 #[test]
+fn a_trusted_precaution_outlasts_its_line_and_its_file() {
+    let world = world();
+    policy(&world, FILE, "fs.deny = 'c'\nenv.set.CAREFUL = '1'");
+    world.run(&["trust", "--yes"]).success();
+    policy(&world, FILE, "fs.deny = 'c'");
+    assert_says(&world.run(&["run", "--", "printenv", "CAREFUL"]).success(), "`ambit trust`");
+    world.sh("rm .ambit/policy.toml").success();
+    assert_eq!(readable(&world), "");
+    assert_says(&world.run(&["trust", "--yes"]).success(), "can now read `$WORKSPACE/c`");
+    assert_eq!(readable(&world), "c");
+}
+
+#[test]
+fn a_repositorys_config_cannot_name_a_file_that_trust_does_not_cover() {
+    let world = world();
+    policy(&world, ".ambit/wide.toml", "");
+    world.write(".ambit/config.toml", "policy = 'wide.toml'").run(&["trust", "--yes"]).success();
+    assert_says(&world.run(&["run", "--", "true"]).exits(125), "only a built-in policy");
+}
+
+#[test]
+fn the_users_own_policy_stays_unwritable_under_an_untrusted_one() {
+    let world = world();
+    policy(&world, "mine.toml", "");
+    policy(&world, FILE, "");
+    let append = || world.run(&["run", "--", "sh", "-c", "echo >> mine.toml || exit 9"]);
+    append().success();
+    world.config(&format!("policy = '{}/mine.toml'", world.workspace.display()));
+    append().exits(9);
+}
+
+#[test]
 fn an_untrusted_policy_stays_inside_the_users_own_default() {
     let world = world();
     policy(&world, FILE, "");

@@ -7,11 +7,22 @@
 use std::collections::HashSet;
 
 use ambit_policy::model::{Command, Key, PathExpr, Pattern, Permissions, Rule};
-use ambit_policy::{Decision, Glob, PathPattern, Policy, Segment, Source, Sourced, Variables};
+use ambit_policy::{Decision, Glob, HostPattern, PathPattern, Policy, Segment, Source, Sourced, Variables};
 
 use crate::logic::{Circuit, NEVER, Node, Shape, Sort};
 
 pub const INSTALLED: &str = "installed";
+
+/// The proxy takes these for one host.
+pub const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
+/// Whether an entry of `net.allow` may name a private address outright, which no wildcard does.
+pub fn names_an_address(pattern: &Pattern) -> bool {
+    match pattern {
+        Pattern::Host(host) => host.host == "localhost" || host.host.parse::<std::net::IpAddr>().is_ok(),
+        _ => matches!(pattern, Pattern::HostVariable(_)),
+    }
+}
 
 /// A kind of access, which some lists grant and others deny.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,7 +45,7 @@ impl Right {
             Self::Read => &[Key::Read, Key::Write, Key::Deny],
             Self::Write => &[Key::Write, Key::Deny, Key::DenyWrite],
             Self::Connect => &[Key::Connect, Key::DenyConnect],
-            Self::Private => &[Key::Private],
+            Self::Private => &[Key::Private, Key::Connect],
             Self::Socket => &[Key::Sockets, Key::Deny],
             Self::Env => &[Key::Pass],
         }
@@ -184,6 +195,11 @@ impl<'v> Encoder<'v> {
                 side.denies.push(Part { scope: self.scope(rule, true), entries, except: NEVER });
             }
         }
+        if right == Right::Private {
+            let counts =
+                |entry: &Entry<'_>| entry.key == Some(Key::Private) || names_an_address(&entry.pattern);
+            side.grants.iter_mut().for_each(|part| part.entries.retain(counts));
+        }
         side.granted = self.union(&side.grants);
         side.denied = self.union(&side.denies);
         side.allowed = self.circuit.unless(side.granted, side.denied);
@@ -248,7 +264,16 @@ impl<'v> Encoder<'v> {
         is_exception: bool,
     ) -> Vec<Entry<'a>> {
         let entry = |Sourced { value, source }: &'a Sourced<Pattern>| Entry {
-            node: self.pattern(value),
+            node: match value {
+                Pattern::Host(own) if !is_exception && LOOPBACK.contains(&own.host.as_str()) => {
+                    let names = [own.host.as_str()].into_iter().chain(LOOPBACK);
+                    let aliases =
+                        names.map(|name| Pattern::Host(HostPattern { host: name.into(), port: own.port }));
+                    let nodes: Vec<Node> = aliases.map(|alias| self.pattern(&alias)).collect();
+                    self.circuit.any(nodes)
+                }
+                _ => self.pattern(value),
+            },
             key: Some(key),
             pattern: value.clone(),
             is_exception,

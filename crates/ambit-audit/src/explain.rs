@@ -5,6 +5,8 @@ use std::fmt::{self, Write};
 use ambit_policy::model::{Key, Rule};
 use ambit_policy::{Access, Answer, Decision, Grant, List, PathPattern, Source, Verdict, printable};
 
+use crate::encode::LOOPBACK;
+
 /// Whether a call may make an access, and every line that has a say.
 #[derive(Clone, Debug)]
 pub struct Explanation {
@@ -16,9 +18,28 @@ pub struct Explanation {
     pub steps: Vec<(Source, String)>,
 }
 
+/// [`Grant::check`], and for the host's own services what the proxy adds: no wildcard reaches them.
+pub fn check<'a>(grant: &'a Grant, access: Access<'_>) -> Answer<'a> {
+    let Access::Connect(host, port) = access else { return grant.check(access) };
+    if !LOOPBACK.contains(&host) {
+        return grant.check(access);
+    }
+    let answers = LOOPBACK.map(|name| (name, grant.check(Access::Connect(name, port))));
+    let is_named = |name: &str| {
+        std::iter::once(grant).chain(&grant.ceilings).all(|layer| {
+            layer.net.allow.find(|allow| allow.host == name && allow.matches(name, port)).is_some()
+                || layer.check(Access::ConnectPrivate(name, port)).is_allowed()
+        })
+    };
+    let denied = answers.iter().find(|(_, answer)| !answer.is_allowed() && answer.source().is_some());
+    let allowed = || answers.iter().find(|(name, answer)| answer.is_allowed() && is_named(name));
+    let capped = || answers.iter().find(|(_, answer)| *answer == Answer::AboveCeiling(None));
+    denied.or_else(allowed).or_else(capped).map_or(Answer::NotGranted, |(_, answer)| *answer)
+}
+
 /// Puts `access` to the grant in `verdict`.
 pub fn explain(verdict: &Verdict, access: Access<'_>) -> Explanation {
-    let answer = verdict.grant.check(access);
+    let answer = check(&verdict.grant, access);
     let deciding = verdict
         .rules
         .first()

@@ -18,7 +18,7 @@ mod show;
 mod witness;
 
 pub use diff::{Cause, Change, Effect, diff, exceeds, widenings};
-pub use explain::{Explanation, explain};
+pub use explain::{Explanation, check, explain};
 pub use lint::{Finding, LINTS, lint};
 pub use logic::GaveUp;
 pub use propose::{Proposal, add_rule, spell_path};

@@ -39,21 +39,19 @@ fn run(args: Args) -> anyhow::Result<bool> {
     }
     let before = record.read()?;
     // What is stored is what was shown, whatever happens to the files while the user reads.
-    let mut now = Trusted { policy: Vec::new(), config: config_snapshot(&workspace)? };
-    if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
-        let (policy, snapshots) = files::load_repository(&workspace)?;
-        now.policy = snapshots;
-        if now.policy != before.policy {
-            let reference = policy::reference(&before, &settings::load(None, &Default::default())?)?;
-            let changes = ambit_audit::diff(&reference, &policy)?;
-            let since = if before.policy.is_empty() {
-                printable(reference.name())
-            } else {
-                "what you last trusted".into()
-            };
-            let (list, summary) = (report::text(&changes, Between::Versions), report::summary(&changes));
-            print(&format!("{REPOSITORY_POLICY}, compared with {since}:\n{list}{summary}\n\n"))?;
-        }
+    let config = settings::load(None, &Default::default())?;
+    let (policy, snapshots) = policy::as_written(&config, &workspace)?;
+    let now = Trusted { policy: snapshots, config: config_snapshot(&workspace)? };
+    if now.policy != before.policy {
+        let reference = policy::reference(&before, &config)?;
+        let changes = ambit_audit::diff(&reference, &policy)?;
+        let since = if before.policy.is_empty() {
+            printable(reference.name())
+        } else {
+            "what you last trusted".into()
+        };
+        let (list, summary) = (report::text(&changes, Between::Versions), report::summary(&changes));
+        print(&format!("{}, compared with {since}:\n{list}{summary}\n\n", printable(policy.name())))?;
     }
     if now == before {
         let is_empty = now == Trusted::default();

@@ -7,7 +7,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ambit_policy::model::Pattern;
+use ambit_policy::model::{Key, Pattern};
 
 use super::{Cause, Change, Comparison, Effect};
 use crate::encode::{Encoder, Entry, Part, Right};
@@ -55,12 +55,13 @@ impl Comparison<'_> {
         if right == Right::Private {
             goals.push((encoder.side(self.new, Right::Connect).allowed, true));
         }
+        let reached = (right == Right::Private).then(|| encoder.side(self.old, Right::Connect).allowed);
         let workspaces = self.workspaces.clone();
         let first = self.changes.len();
         let lifts = without(&new.lifts, &old.lifts);
         Solver::new(&encoder.circuit, &workspaces).given(&goals, |solver| {
             let mut ask = |solver: &mut Solver<'_>, parts, others, in_new| {
-                self.ask(solver, right, without(parts, others), in_new, &lifts)
+                self.ask(solver, right, without(parts, others), in_new, &lifts, reached)
             };
             solver.given(&[(old.granted, false)], |solver| ask(solver, &new.grants, &old.grants, true))?;
             solver.given(&[(old.allowed, false)], |solver| {
@@ -74,6 +75,7 @@ impl Comparison<'_> {
     }
 
     /// Looks for a witness in each of `suspects`. One of the new `lifts` may be what lets it through.
+    /// For private addresses, `reached` is the hosts that the old policy allows.
     fn ask(
         &mut self,
         solver: &mut Solver<'_>,
@@ -81,6 +83,7 @@ impl Comparison<'_> {
         suspects: Vec<Suspects<'_, '_>>,
         in_new: bool,
         lifts: &[Suspects<'_, '_>],
+        reached: Option<Node>,
     ) -> Result<(), GaveUp> {
         for Suspects { part, calls, entries } in suspects {
             solver.given(&[(calls, true), (part.except, false)], |solver| {
@@ -89,6 +92,10 @@ impl Comparison<'_> {
                         solver.find()?.map(|point| describe(solver, point, Some(right))).transpose()
                     })?;
                     let Some((call, target, point)) = found else { continue };
+                    // A new host is reported as that, and not again for being an address.
+                    if entry.key == Some(Key::Connect) && reached.is_some_and(|node| !point.holds(node)) {
+                        continue;
+                    }
                     let lift =
                         lifts.iter().filter(|lift| !in_new && point.holds(lift.calls)).find_map(|lift| {
                             Some((

@@ -103,7 +103,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// A value that is new for some call counts as a widening: it can change what a program loads.
-    /// `/dev/null` is the exception, being the way to make a program load nothing.
+    /// The exception is taking git's user-wide config away, which `strict` needs.
     pub(super) fn settings(&mut self) -> Result<(), GaveUp> {
         let mut encoder = Encoder::new(None);
         let [old, new] = [self.old, self.new].map(|policy| templates(&mut encoder, policy));
@@ -114,7 +114,9 @@ impl<'a> Comparison<'a> {
             let (overridden, was_overridden) =
                 (new.calls(&mut encoder, |_| true), old.calls(&mut encoder, |_| true));
             let mut by_value = HashMap::new();
-            for setting in new.base.iter().chain(&new.rules).filter(|s| s.value.to_string() != "/dev/null") {
+            let is_exempt =
+                |value: &Template| *name == "GIT_CONFIG_GLOBAL" && value.to_string() == "/dev/null";
+            for setting in new.base.iter().chain(&new.rules).filter(|setting| !is_exempt(setting.value)) {
                 let same = *by_value
                     .entry(setting.value)
                     .or_insert_with(|| old.calls(&mut encoder, |v| *v == setting.value));

@@ -6,7 +6,7 @@ use ambit_policy::model::{File, Key, PathExpr, Pattern};
 use ambit_policy::{Clause, Source};
 
 use super::Linter;
-use crate::encode::{Encoder, Entry, Part, Right, holders};
+use crate::encode::{Encoder, Entry, Part, Right, holders, names_an_address};
 use crate::logic::{GaveUp, Node, Point, Solver, Style};
 
 type Owners<'p, 'a> = HashMap<Node, Vec<(&'p Part<'a>, &'p Entry<'a>)>>;
@@ -74,10 +74,17 @@ impl Linter<'_> {
             // Repeating a parent's deny has a use: the parent's rules cannot lift it.
             let is_as_firm =
                 !denies || (other.source.file == entry.source.file && their.except == part.except);
+            let reaches_less =
+                !denies && names_an_address(&entry.pattern) && !names_an_address(&other.pattern);
             let has_gap = || {
                 self.exceptions(other).any(|gap| gap.overlaps(&entry.pattern)) && their.except != part.except
             };
-            same_calls && !is_later_twin && is_as_firm && other.pattern.covers(&entry.pattern) && !has_gap()
+            same_calls
+                && !is_later_twin
+                && !reaches_less
+                && is_as_firm
+                && other.pattern.covers(&entry.pattern)
+                && !has_gap()
         };
         let mut candidates = point.target_atoms().iter().filter_map(|atom| owners.get(atom)).flatten();
         if let Some((_, other)) = candidates.find(makes_idle) {

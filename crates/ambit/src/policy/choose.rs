@@ -1,11 +1,13 @@
 //! Which policy a run uses: the flag, the config, the repository's file as far as it is trusted, and ceilings.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ambit_config::{Config, Origin, TrustRecord, Trusted};
-use ambit_policy::model::{Key, Pattern};
-use ambit_policy::{Error, Policy};
+use ambit_audit::{Change, Effect};
+use ambit_config::{Config, Origin, Snapshot, TrustRecord, Trusted};
+use ambit_policy::model::{File, Key, Pattern};
+use ambit_policy::{BUILT_IN, Error, Policy};
+use anyhow::ensure;
 
 use super::files::{self, REPOSITORY_POLICY};
 use crate::settings;
@@ -23,13 +25,18 @@ pub struct Chosen {
 
 /// Chooses the policy for a run in `workspace`. `flag` is the value of `--policy`.
 pub fn choose(flag: Option<&str>, config: &Config, workspace: &Path) -> anyhow::Result<Chosen> {
-    let named = flag.or(config.policy.as_deref().filter(|_| !is_standing_choice(config)));
-    let chosen = match named {
-        None if files::is_present(&workspace.join(REPOSITORY_POLICY)) => repository(config, workspace)?,
-        _ => Chosen {
-            policy: files::load(named.or(config.policy.as_deref()).unwrap_or(DEFAULT))?,
-            warning: None,
-        },
+    let named = config.policy.as_deref().filter(|_| !is_named_in(config, settings::state().ok()));
+    if let (None, Some(name)) = (flag, named) {
+        // Trust covers the content of one policy, and that is also the one which reviewers compare.
+        ensure!(
+            !is_named_in(config, Some(workspace.join(".ambit")))
+                || BUILT_IN.iter().any(|(known, _)| *known == name),
+            ".ambit/config.toml can name only a built-in policy: remove `policy` there, and let {REPOSITORY_POLICY} extend the file"
+        );
+    }
+    let chosen = match flag.or(named) {
+        Some(name) => Chosen { policy: files::load(name)?, warning: None },
+        None => repository(config, workspace)?,
     };
     Ok(Chosen { policy: under_ceilings(chosen.policy, config)?, ..chosen })
 }
@@ -67,52 +74,62 @@ pub fn as_ceiling(ceiling: Policy) -> Result<Policy, Error> {
     Ok(ceiling)
 }
 
-/// Whether `policy` comes from the user's own config.toml, and so is a default for every repository.
-fn is_standing_choice(config: &Config) -> bool {
-    let (Some(Origin::Line { file, .. } | Origin::File(file)), Ok(state)) =
-        (config.origin(&["policy"]), settings::state())
-    else {
+/// Whether `policy` comes from the config.toml in `folder`. The user's own sets a default for every repository.
+fn is_named_in(config: &Config, folder: Option<PathBuf>) -> bool {
+    let Some(Origin::Line { file, .. } | Origin::File(file)) = config.origin(&["policy"]) else {
         return false;
     };
-    **file == *state.join("config.toml")
+    folder.is_some_and(|folder| **file == *folder.join("config.toml"))
+}
+
+/// What a run would use if the workspace were trusted as it is, and the files that this is made from.
+pub fn as_written(config: &Config, workspace: &Path) -> Result<(Policy, Vec<Snapshot>), Error> {
+    if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
+        return files::load_repository(workspace);
+    }
+    Ok((reference(&Trusted::default(), config)?, Vec::new()))
 }
 
 fn repository(config: &Config, workspace: &Path) -> anyhow::Result<Chosen> {
-    let (policy, snapshots) = files::load_repository(workspace)?;
+    let (policy, snapshots) = as_written(config, workspace)?;
     let trusted = TrustRecord::new(&settings::state()?, workspace).read()?;
     if trusted.policy == snapshots {
         return Ok(Chosen { policy, warning: None });
     }
     let reference = reference(&trusted, config)?;
-    if ambit_audit::widenings(&reference, &policy).is_ok_and(|widenings| widenings.is_empty()) {
-        // A path that looks covered may be a link that leads elsewhere, and the sandbox follows the user's links.
-        let is_plain = paths(&policy, true).is_subset(&paths(&reference, true))
-            && paths(&reference, false).is_subset(&paths(&policy, false));
-        return Ok(Chosen {
-            policy: if is_plain { policy } else { policy.within(reference) },
-            warning: None,
-        });
+    if ambit_audit::diff(&reference, &policy).is_ok_and(|changes| !changes.iter().any(needs_trust)) {
+        // What looks covered may be a link or an address that leads elsewhere. So unless the file only adds
+        // restrictions, the sandbox holds it inside the reference too, whose own files then stay unwritable.
+        let is_loaded = |path| policy.files().iter().any(|file| file.path == path);
+        let is_plain = patterns(&policy, true).is_subset(&patterns(&reference, true))
+            && patterns(&reference, false).is_subset(&patterns(&policy, false))
+            && reference.files().iter().all(|file| file.path.is_none() || is_loaded(file.path.clone()));
+        let policy = if is_plain || snapshots.is_empty() { policy } else { policy.within(reference) };
+        return Ok(Chosen { policy, warning: None });
     }
-    let warning = format!(
-        "{REPOSITORY_POLICY} allows more than you have trusted, so only what it takes away applies; \
-         review it with `ambit trust`"
-    );
+    let problem = match snapshots.is_empty() {
+        true => "is gone, but what it took away when you trusted it still applies",
+        false => "allows more than you have trusted, so only what it takes away applies",
+    };
+    let warning = format!("{REPOSITORY_POLICY} {problem}; review it with `ambit trust`");
     // As the ceiling of the reference, the file can take away but has no way to add.
     Ok(Chosen { policy: reference.within(policy), warning: Some(warning) })
 }
 
-/// The path patterns that widen a policy, or those that narrow it, as they are spelled.
-fn paths(policy: &Policy, widening: bool) -> HashSet<(Key, &Pattern)> {
+/// A fixed value may be a precaution, such as `npm_config_ignore_scripts`, so its going counts too.
+fn needs_trust(change: &Change) -> bool {
+    let is_own = change.causes.iter().any(|cause| !File::is_built_in(&cause.source.file));
+    change.wider || (matches!(change.effect, Effect::Set(..)) && is_own)
+}
+
+/// The patterns that widen a policy, or those that narrow it, as they are spelled.
+fn patterns(policy: &Policy, widening: bool) -> HashSet<(Key, &Pattern)> {
     let all = std::iter::once(policy.base()).chain(policy.rules().iter().map(|rule| &rule.permissions));
-    let mut paths = HashSet::new();
+    let mut patterns = HashSet::new();
     for (&key, list) in all.flat_map(|permissions| &permissions.lists) {
         let entries =
             list.clauses.iter().flat_map(|c| if key.denies() == widening { &c.except } else { &c.include });
-        paths.extend(
-            entries
-                .map(|entry| (key, &entry.value))
-                .filter(|(_, pattern)| matches!(pattern, Pattern::Path(_))),
-        );
+        patterns.extend(entries.map(|entry| (key, &entry.value)));
     }
-    paths
+    patterns
 }

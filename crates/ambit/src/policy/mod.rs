@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use ambit_policy::{BUILT_IN, Policy};
 
-pub use self::choose::{choose, reference};
+pub use self::choose::{as_written, choose, reference};
 use self::files::REPOSITORY_POLICY;
 pub use self::test::helper;
 use crate::failure::{OrExit, Outcome, USAGE};

@@ -145,7 +145,7 @@ fn failures(policy: &BoundPolicy, test: &Test, kernel: bool) -> anyhow::Result<V
         // A variable that the policy sets is there to be seen, and yet hides the user's value.
         let is_set = matches!(&expectation.subject, Subject::Variable(name) if verdict.grant.env.set.contains_key(name));
         let access = expectation.subject.access();
-        if is_set || verdict.grant.check(access).is_allowed() == can {
+        if is_set || ambit_audit::check(&verdict.grant, access).is_allowed() == can {
             confirmed.push(expectation);
         } else {
             failures.push(
