@@ -1,6 +1,6 @@
 //! Each request is the one before it and a suffix, or an event says why not.
 
-use ambit_testkit::{Server, reasoning, say, shell};
+use ambit_testkit::{KEY, Server, reasoning, say, shell};
 
 use crate::common::{assert_extends, assert_has, thread_id, world};
 
@@ -66,4 +66,16 @@ fn new_instructions_wait_for_the_users_word_and_a_new_model_does_not() {
     assert_has(server.last().text(), "Anew");
     assert_has(&resume(&["-m", "gpt-5.4"]).0, "the model changed from gpt-5.5");
     assert_eq!(server.last().body()["model"], "gpt-5.4");
+}
+
+#[test]
+fn a_key_in_a_call_is_redacted_from_the_start_but_runs_as_written() {
+    let server = Server::replies([shell(&format!("printf {KEY} > copy")), say("done"), say("again")]);
+    let world = world(&server, "");
+    world.run(&["exec", "go"]).success();
+    let live = server.last();
+    assert_eq!(world.read("copy"), KEY);
+    assert_eq!(world.run(&["context", "--request"]).success().stdout, live.text());
+    world.run(&["exec", "resume", "--last", "on"]).success();
+    assert_extends(&live, &server.last());
 }

@@ -168,3 +168,31 @@ fn recall_finds_and_pages_output_that_was_cut() {
     let pages = page(&outputs[2]) + &page(&outputs[3]);
     assert!(pages.len() == 80_000 && format!("needle-42\n{whole}").starts_with(&pages));
 }
+
+#[test]
+fn a_limit_that_compaction_cannot_reach_earns_one_warning() {
+    let server = Server::replies((0..6).map(|n| shell(&format!("echo {n}"))).chain([say("done")]));
+    let outcome =
+        world(&server, "model_auto_compact_token_limit = 500").run(&["exec", "--json", "go"]).success();
+    assert_eq!((methods(&outcome).len(), server.requests().len()), (0, 7));
+    assert_eq!(outcome.stdout.matches("would free too little").count(), 1);
+}
+
+#[test]
+fn no_request_is_sent_that_is_known_to_exceed_the_window() {
+    let server = Server::any_route(|request| match request {
+        _ if asks_for_summary(request) => say("All is well."),
+        _ if request.text().contains("<ledger>") => say("done"),
+        _ => shell(&format!(": {}", "word ".repeat(9_000))),
+    });
+    let outcome = world(&server, SMALL).run(&["exec", "--json", "--max-steps", "2", "go"]).success();
+    assert_eq!(methods(&outcome), ["summary"]);
+    assert!(server.requests().iter().all(|request| request.raw.len() / 4 < 8_000));
+}
+
+#[test]
+fn output_past_the_cap_is_not_called_full() {
+    let server = Server::replies([shell("head -c 9000000 /dev/zero | tr '\\0' x"), say("done")]);
+    world(&server, "").run(&["exec", "go"]).success();
+    assert_has(&server.last().last_output(), "only its head and tail, as item 5");
+}

@@ -134,3 +134,50 @@ fn a_journal_of_version_1_still_resumes() {
     }
     assert_has(&server.last().last_output(), "item 10 (output), offset 292: error: 42");
 }
+
+#[test]
+fn the_model_is_told_once_of_history_that_was_lost() {
+    // The user's message, the call, and an answer with nothing after it.
+    for (mark, is_last, lost) in [
+        ("MYTASK", false, "item 3 "),
+        ("touch made", false, "item 4 (`recall` item 5"),
+        ("all over", true, "its last record"),
+    ] {
+        let server = Server::replies([shell("touch made"), say("all over"), say("a"), say("b")]);
+        let world = world(&server, "");
+        let id = thread_id(&world.run(&["exec", "--json", "MYTASK"]).success());
+        let whole = world.read(journal(&world, &id));
+        let end = whole.find(mark).unwrap();
+        let end = if is_last { end + whole[end..].find('\n').unwrap() + 1 } else { whole.len() };
+        world.write(journal(&world, &id), whole[..end].replacen(mark, "?", 1).as_str());
+        assert!(world.run(&["context", "--find", mark]).success().stdout.starts_with("unknown"));
+
+        let outcome = world.run(&["exec", "--json", "resume", &id, "on"]).success();
+        assert_eq!(outcome.events_of("cache.broken").len(), 1, "{mark}");
+        let told = server.last();
+        assert_has(told.text(), &format!("lacks {lost}"));
+        let outcome = world.run(&["exec", "--json", "resume", &id, "on"]).success();
+        assert!(outcome.events_of("cache.broken").is_empty());
+        assert_extends(&told, &server.last());
+    }
+}
+
+#[test]
+fn a_missing_output_file_is_owned_up_to() {
+    let server = Server::replies([
+        shell("seq 30000"),
+        say("done"),
+        call("recall", json!({"query": "15000"})),
+        call("recall", json!({"item": 5, "offset": 70000})),
+        say("done"),
+    ]);
+    let world = world(&server, "");
+    let id = thread_id(&world.run(&["exec", "--json", "go"]).success());
+    fs::remove_file(world.state.join(format!("threads/{id}/5.txt"))).unwrap();
+    assert!(world.run(&["context", "--find", "15000"]).success().stdout.starts_with("unknown"));
+    assert_has(&world.run(&["log", "search", "nowhere at all"]).exits(1).stderr, "could not be read");
+    assert_has(&world.run(&["exec", "resume", &id, "on"]).success().stderr, "missing or changed");
+    let outputs = server.last().outputs();
+    assert_has(&outputs[1], "could not be read");
+    assert_has(&outputs[2], "Only the cut text is left");
+}

@@ -55,6 +55,9 @@ impl Agent {
             Start::Resume(path) => Journal::resume(&path, secrets, apply)?,
             Start::Fork(path, turns) => store.fork(&path, turns, workspace, secrets, apply)?,
         };
+        if journal.lost_its_end() {
+            thread.note_lost_end();
+        }
         // A new thread has no header yet, and one whose header is damaged needs its cache key again.
         let header = thread
             .request()

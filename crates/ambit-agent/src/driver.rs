@@ -58,7 +58,7 @@ impl Driver<'_> {
                     return Err(error);
                 }
             };
-            let input = match next {
+            let mut input = match next {
                 Next::Finished(ending) => return Ok(ending),
                 Next::Known(input) => input,
                 Next::Calls => self.wait_for_calls(&mut outside).await,
@@ -72,7 +72,21 @@ impl Driver<'_> {
                 redact(self.secrets, &mut content);
                 self.turn.step(Input::Steer(content));
             }
+            self.redact_reply(&mut input);
             effects = self.turn.step(input);
+        }
+    }
+
+    /// The history must hold what the journal will, but a call must run as the model wrote it.
+    fn redact_reply(&mut self, input: &mut Input) {
+        match input {
+            Input::Replied(Ok(reply)) => {
+                let calls = reply.items.iter().filter_map(|item| item.as_call());
+                self.runner.arguments = calls.map(|call| call.arguments.clone()).collect();
+                self.secrets.redact_as_stored(&mut reply.items);
+            }
+            Input::Stop { partial, .. } => self.secrets.redact(partial),
+            _ => {}
         }
     }
 

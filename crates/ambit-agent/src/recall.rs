@@ -19,6 +19,10 @@ const USAGE: &str =
 /// A search is for finding the item to read, so it needs less room than a page does.
 const MAX_SEARCH_BYTES: usize = 8_000;
 
+const UNREAD: &str = "\n[Part of the journal is damaged or missing, and could not be read.]";
+const ONLY_CUT: &str =
+    "[The file with this item's full output is missing or changed. Only the cut text is left.]";
+
 pub(crate) fn spec() -> ToolSpec {
     ToolSpec {
         name: NAME.into(),
@@ -98,44 +102,44 @@ impl Recall {
         if matches.total == 0 && text.split_whitespace().nth(1).is_some() {
             matches = self.matches(&Query::words(text), item, skip, room)?;
         }
-        let Matches { mut lines, shown, total } = matches;
+        let Matches { mut lines, shown, total, unread } = matches;
+        let caveat = if unread > 0 { UNREAD } else { "" };
         if total == 0 {
-            return Ok(ToolResult::text("Nothing in this thread matches. Try fewer or other words."));
+            return Ok(ToolResult::text(format!(
+                "Nothing in this thread matches. Try fewer or other words.{caveat}"
+            )));
         }
         if skip + shown < total {
             let _ = write!(lines, "\n[For the next matches, ask again with offset {}.]", skip + shown);
         }
-        Ok(ToolResult::text(format!("Matches: {total}, oldest first.{lines}")))
+        Ok(ToolResult::text(format!("Matches: {total}, oldest first.{lines}{caveat}")))
     }
 
     fn matches(&self, query: &Query, item: Option<u64>, skip: usize, room: usize) -> Result<Matches, Error> {
         let (mut matches, mut echoes) = (Matches::default(), Echoes::default());
         let mut full = false;
-        for stored in Reader::open(&self.journal)?.records() {
-            let stored = stored?;
-            for entry in stored.record.entries() {
-                if echoes.is_echo(entry) || item.is_some_and(|item| item != entry.id) {
-                    continue;
-                }
-                query.each(&stored.full_text(entry, &self.journal), |offset, excerpt| {
-                    matches.total += 1;
-                    if matches.total > skip && !full {
-                        let line = format!(
-                            "\nitem {} ({}), offset {offset}: {}",
-                            entry.id,
-                            entry.label(),
-                            one_line(excerpt, 500)
-                        );
-                        full = matches.shown > 0 && matches.lines.len() + line.len() > room;
-                        if !full {
-                            matches.lines += &line;
-                            matches.shown += 1;
-                        }
-                    }
-                });
+        let unread = Reader::open(&self.journal)?.each_text(|entry, text| {
+            if echoes.is_echo(entry) || item.is_some_and(|item| item != entry.id) {
+                return;
             }
-        }
-        Ok(matches)
+            query.each(text, |offset, excerpt| {
+                matches.total += 1;
+                if matches.total > skip && !full {
+                    let line = format!(
+                        "\nitem {} ({}), offset {offset}: {}",
+                        entry.id,
+                        entry.label(),
+                        one_line(excerpt, 500)
+                    );
+                    full = matches.shown > 0 && matches.lines.len() + line.len() > room;
+                    if !full {
+                        matches.lines += &line;
+                        matches.shown += 1;
+                    }
+                }
+            });
+        })?;
+        Ok(Matches { unread, ..matches })
     }
 
     fn page(&self, id: u64, offset: usize, room: usize) -> Result<ToolResult, Error> {
@@ -145,9 +149,17 @@ impl Recall {
             for entry in stored.record.entries() {
                 last = entry.id;
                 if entry.id == id {
-                    return Ok(page(entry, &stored.full_text(entry, &self.journal), offset, room));
+                    let (text, is_whole) = stored.full_text(entry, &self.journal);
+                    let mut result = page(entry, &text, offset, room);
+                    result.content.extend((!is_whole).then(|| Part::Text(ONLY_CUT.into())));
+                    return Ok(result);
                 }
             }
+        }
+        if (1..last).contains(&id) {
+            return Ok(ToolResult::error(format!(
+                "Item {id} is lost: its record in the journal is damaged."
+            )));
         }
         Ok(ToolResult::error(format!("There is no item {id}. Items are numbered from 1 to {last}.")))
     }
@@ -158,6 +170,7 @@ struct Matches {
     lines: String,
     shown: usize,
     total: usize,
+    unread: u64,
 }
 
 /// Tells apart what only repeats other entries: ledgers, and this tool's own calls and outputs.

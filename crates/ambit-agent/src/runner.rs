@@ -50,6 +50,9 @@ impl Tools {
         };
         let mut result = toolbox.run(call, context);
         redact(&self.secrets, &mut result.content);
+        // The ledger is made from these.
+        result.full.iter_mut().for_each(|full| self.secrets.redact(full));
+        self.secrets.redact_as_stored(&mut result.facts);
         match &mut result.activity {
             Some(Activity::CommandExecution { aggregated_output, .. }) => {
                 self.secrets.redact(aggregated_output)
@@ -69,6 +72,8 @@ pub(crate) enum Progress {
 
 /// The calls in flight. Dropping it cancels them.
 pub(crate) struct Runner {
+    /// The arguments of the latest reply's calls, before any key in them was redacted.
+    pub arguments: Vec<String>,
     tools: Arc<Tools>,
     tasks: JoinSet<ToolResult>,
     indexes: HashMap<Id, usize>,
@@ -80,14 +85,25 @@ pub(crate) struct Runner {
 impl Runner {
     pub fn new(tools: Arc<Tools>) -> Self {
         let (tasks, indexes, cancelled) = Default::default();
-        Self { tools, tasks, indexes, output: mpsc::channel(16), cancelled, give_up: None }
+        Self {
+            arguments: Vec::new(),
+            tools,
+            tasks,
+            indexes,
+            output: mpsc::channel(16),
+            cancelled,
+            give_up: None,
+        }
     }
 
     pub fn preview(&self, call: &ToolCall) -> Option<Activity> {
         self.tools.by_name.get(&call.name)?.preview(call)
     }
 
-    pub fn start(&mut self, index: usize, call: ToolCall, max_output_tokens: usize, approved: bool) {
+    pub fn start(&mut self, index: usize, mut call: ToolCall, max_output_tokens: usize, approved: bool) {
+        if let Some(arguments) = self.arguments.get(index) {
+            call.arguments.clone_from(arguments);
+        }
         let (tools, cancelled, output) =
             (Arc::clone(&self.tools), Arc::clone(&self.cancelled), self.output.0.clone());
         let task = self.tasks.spawn_blocking(move || {

@@ -7,6 +7,9 @@ use ambit_prompt::Window;
 /// The least that must be free, beside the fixed prefix and the task, for any work to be possible.
 const LEAST_ROOM: u64 = 500;
 
+/// Twice the smallest budgets. A history shorter than this would be as long again straight after a compaction.
+const LEAST_WORTH_COMPACTING: u64 = 1_700;
+
 /// How much a model can hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Capacity {
@@ -50,6 +53,12 @@ impl Capacity {
     pub fn threshold(&self) -> u64 {
         let reserve = (self.window / 10).max((self.window / 5).min(4_000));
         (self.window - reserve).min(self.compact_at.unwrap_or(u64::MAX))
+    }
+
+    /// The size below which a compaction would free too little, unless the window leaves no choice.
+    pub fn floor(&self, view: &Window, task: u64) -> u64 {
+        let floor = view.fixed_tokens() + view.scale(task + LEAST_WORTH_COMPACTING);
+        floor.min(self.window.saturating_sub(LEAST_ROOM))
     }
 
     /// The tokens for each output of a reply with this many calls, so that one step cannot fill the window.

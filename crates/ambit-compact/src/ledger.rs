@@ -168,11 +168,22 @@ pub fn first_error(facts: &[Fact], output: &str) -> Option<Fact> {
             let line = line.to_ascii_lowercase();
             // Progress lines name whatever is being built, such as a crate called `thiserror`.
             let progress = line.trim_start().starts_with("compiling ") || line.ends_with("... ok");
-            !progress && words.iter().any(|word| line.contains(word))
+            !progress
+                && words.iter().any(|word| line.match_indices(word).any(|(at, _)| !counts_none(&line, at)))
         })
     };
     let line = naming(STRONG).or_else(|| naming(WEAK)).or_else(|| lines().next().filter(|_| has_failed))?;
     Some(Fact::FirstError { line: one_line(line, 160) })
+}
+
+/// Whether the word at `at` is only said not to apply, as in `0 errors`, `no failures` or `errors: 0`.
+fn counts_none(line: &str, at: usize) -> bool {
+    let before = line[..at].strip_suffix(' ').and_then(|before| before.rsplit([' ', '\t', '(']).next());
+    let after = line[at..].trim_start_matches(char::is_alphabetic).trim_start_matches([':', '=', ' ']);
+    matches!(before, Some("0" | "no" | "without"))
+        || after
+            .strip_prefix('0')
+            .is_some_and(|rest| rest.trim().is_empty() || rest.starts_with([',', ';', ')']))
 }
 
 #[cfg(test)]
@@ -212,6 +223,19 @@ Commands that failed:
 Commands that succeeded:
 - `cargo test` exit 0 (item 7)";
         assert_eq!(ledger.text(1000), expected);
+    }
+
+    #[test]
+    fn a_count_of_none_is_not_the_first_error() {
+        let clean =
+            "test error_handling ... ok\n0 errors\nNo errors found\nFailures: 0, Errors: 0\n3 ok; 0 failed";
+        for line in
+            ["FAILED test_x: assert 1==2", "10 errors", "0 errors, 1 failure", "a.c:1:0: error: 0 is odd"]
+        {
+            let facts = [Fact::Command { command: "t".into(), session: None, exit_code: Some(1) }];
+            let found = first_error(&facts, &format!("{clean}\n{line}"));
+            assert_eq!(found, Some(Fact::FirstError { line: line.into() }));
+        }
     }
 
     #[test]

@@ -60,7 +60,7 @@ pub enum Error {
     #[error("more than one thread's id starts with `{0}`; give more of it")]
     Ambiguous(String),
     /// A fork was asked for at a turn that the thread does not have.
-    #[error("the thread has {turns} turns, so it cannot be forked after turn {turn}")]
+    #[error("the thread has {turns} turn{}, so it cannot be forked after turn {turn}", if *.turns == 1 { "" } else { "s" })]
     NoSuchTurn {
         /// The turn asked for.
         turn: u64,

@@ -11,6 +11,8 @@ use ambit_protocol::{Entry, Record, Reply};
 use crate::line::{self, Fault};
 use crate::{Error, failed, spill_path};
 
+const BAD_FILE: &str = "names a file of full output that is missing or changed";
+
 /// Yields a journal's lines in order, holding only one in memory.
 pub struct Reader {
     path: PathBuf,
@@ -85,6 +87,23 @@ impl Reader {
         })
     }
 
+    /// Calls `visit` with each entry and its whole text. Returns how many lines and files could not be read.
+    pub fn each_text(self, mut visit: impl FnMut(&Entry, &str)) -> Result<u64, Error> {
+        let (path, mut unread) = (self.path.clone(), 0);
+        for line in self {
+            let Line::Record(stored) = line? else {
+                unread += 1;
+                continue;
+            };
+            for entry in stored.record.entries() {
+                let (text, is_whole) = stored.full_text(entry, &path);
+                unread += u64::from(!is_whole);
+                visit(entry, &text);
+            }
+        }
+        Ok(unread)
+    }
+
     /// The model's side of the thread, for playing it again.
     pub fn replies(self) -> Result<Vec<Reply>, Error> {
         let mut replies = Vec::new();
@@ -107,8 +126,7 @@ impl Reader {
                 Line::Record(stored) => {
                     records += 1;
                     if stored.full_hash.is_some() && stored.full_output(&path).is_none() {
-                        let problem = "names a file of full output that is missing or changed";
-                        damage.push(Damage { line: stored.line, problem });
+                        damage.push(Damage { line: stored.line, problem: BAD_FILE });
                     }
                 }
             }
@@ -163,8 +181,18 @@ impl Iterator for Reader {
 
 impl Stored {
     /// The whole text of one of this record's entries: for an output that was cut, the uncut one.
-    pub fn full_text<'a>(&self, entry: &'a Entry, journal: &Path) -> Cow<'a, str> {
-        self.full_output(journal).map_or_else(|| entry.item.text(), Cow::Owned)
+    /// If that is lost, the cut one and `false`.
+    pub fn full_text<'a>(&self, entry: &'a Entry, journal: &Path) -> (Cow<'a, str>, bool) {
+        match self.full_output(journal) {
+            Some(text) => (text.into(), true),
+            None => (entry.item.text(), !matches!(self.record, Record::Output { full_bytes: Some(_), .. })),
+        }
+    }
+
+    /// The fault, if the record's file is gone. Reading every file would make resuming slow.
+    pub(crate) fn missing_file(&self, journal: &Path) -> Option<Damage> {
+        let (Record::Output { entry, .. }, Some(_)) = (&self.record, &self.full_hash) else { return None };
+        (!spill_path(journal, entry.id).exists()).then_some(Damage { line: self.line, problem: BAD_FILE })
     }
 
     pub(crate) fn full_output(&self, journal: &Path) -> Option<String> {

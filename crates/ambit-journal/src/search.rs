@@ -34,16 +34,13 @@ impl Query {
     }
 
     /// Calls `found` for each match in the journal, oldest first. Matches close together count as one.
-    pub fn search(&self, journal: &Path, mut found: impl FnMut(Found<'_>)) -> Result<(), Error> {
-        for stored in Reader::open(journal)?.records() {
-            let stored = stored?;
-            for entry in stored.record.entries() {
-                self.each(&stored.full_text(entry, journal), |offset, excerpt| {
-                    found(Found { entry, offset, excerpt: one_line(excerpt, usize::MAX) });
-                });
-            }
-        }
-        Ok(())
+    /// Returns how many lines and files could not be read.
+    pub fn search(&self, journal: &Path, mut found: impl FnMut(Found<'_>)) -> Result<u64, Error> {
+        Reader::open(journal)?.each_text(|entry, text| {
+            self.each(text, |offset, excerpt| {
+                found(Found { entry, offset, excerpt: one_line(excerpt, usize::MAX) });
+            });
+        })
     }
 
     /// Calls `found` with the offset and the surroundings of each match in `text`.

@@ -1,7 +1,11 @@
 //! Keeping API keys out of the record.
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 /// Shorter keys are placeholders that local servers accept, such as `lm-studio`, and occur in honest text.
 const SHORTEST: usize = 10;
+const REDACTED: &str = "[redacted API key]";
 
 /// Values that must never be stored or shown.
 #[derive(Clone, Default)]
@@ -17,7 +21,7 @@ impl Secrets {
     pub fn redact(&self, text: &mut String) {
         for secret in &self.0 {
             if text.contains(secret) {
-                *text = text.replace(secret, "[redacted API key]");
+                *text = text.replace(secret, REDACTED);
             }
         }
     }
@@ -32,6 +36,20 @@ impl Secrets {
         let mut record = serde_json::from_str(&json)?;
         self.redact_value(&mut record);
         serde_json::to_string(&record)
+    }
+
+    /// Makes of a part of a record what the journal would, so that a resumed thread equals the live one.
+    pub fn redact_as_stored<T: Serialize + DeserializeOwned>(&self, part: &mut T) {
+        if self.0.is_empty() {
+            return;
+        }
+        let json = serde_json::to_string(part).and_then(|json| self.redact_json(json));
+        if let Ok(json) = json
+            && json.contains(REDACTED)
+            && let Ok(redacted) = serde_json::from_str(&json)
+        {
+            *part = redacted;
+        }
     }
 
     /// The same for every string in a JSON value.

@@ -62,7 +62,7 @@ impl Store {
             match line? {
                 Line::Record(Stored { record: Record::Thread(header), .. }) => old = Some(header),
                 Line::Record(Stored { record: Record::TurnStarted, .. }) => found += 1,
-                Line::Record(_) => {}
+                Line::Record(stored) => damage.extend(stored.missing_file(parent)),
                 Line::Damaged(fault) => damage.push(fault),
             }
         }

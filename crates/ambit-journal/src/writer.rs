@@ -19,6 +19,7 @@ pub struct Journal {
     last_hash: String,
     /// The file ends in part of a line, which the next one must not be joined to.
     torn: bool,
+    lost_end: bool,
 }
 
 impl Journal {
@@ -38,21 +39,33 @@ impl Journal {
         let mut journal = Self::lock(path, file, secrets)?;
         let (mut reader, mut damage) = (Reader::open(path)?, Vec::new());
         for line in &mut reader {
-            match line? {
-                Line::Record(stored) => apply(&stored.record),
+            let line = line?;
+            journal.lost_end = matches!(line, Line::Damaged(_));
+            match line {
+                Line::Record(stored) => {
+                    damage.extend(stored.missing_file(path));
+                    apply(&stored.record);
+                }
                 Line::Damaged(found) => damage.push(found),
             }
         }
         (journal.last_hash, journal.torn) = (reader.last_hash, !reader.ends_in_newline);
+        journal.lost_end &= !journal.torn;
         Ok((journal, damage))
     }
 
     fn lock(path: &Path, file: File, secrets: Secrets) -> Result<Self, Error> {
         let id = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         match file.try_lock() {
-            Ok(()) => {
-                Ok(Self { id, path: path.to_owned(), file, secrets, last_hash: String::new(), torn: false })
-            }
+            Ok(()) => Ok(Self {
+                id,
+                path: path.to_owned(),
+                file,
+                secrets,
+                last_hash: String::new(),
+                torn: false,
+                lost_end: false,
+            }),
             Err(TryLockError::WouldBlock) => Err(Error::Busy(id)),
             Err(TryLockError::Error(cause)) => Err(failed("lock", path)(cause)),
         }
@@ -61,6 +74,12 @@ impl Journal {
     /// The thread's id.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// Whether the last line was damaged when the thread was taken up. A torn one does not count: its write
+    /// never finished, so nothing was done on the strength of it.
+    pub fn lost_its_end(&self) -> bool {
+        self.lost_end
     }
 
     /// The journal's file.

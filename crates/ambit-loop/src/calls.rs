@@ -155,6 +155,12 @@ impl Turn<'_> {
             text.push_str(
                 "\n[Cut. The thread's store of full output is used up, so `recall` has only this.]",
             );
+        } else if full.as_deref().is_some_and(lacks_its_middle) {
+            let (item, most) = (self.thread.next_id(), ToolResult::MAX_FULL_BYTES >> 20);
+            let _ = write!(
+                text,
+                "\n[Cut. It was over {most} MiB, so `recall` has only its head and tail, as item {item}.]"
+            );
         } else if full.is_some() {
             let _ = write!(text, "\n[Cut. `recall` has the full output as item {}.]", self.thread.next_id());
         }
@@ -171,6 +177,11 @@ impl Turn<'_> {
         self.record_with(Record::Output { entry, facts: facts.clone(), full_bytes }, full);
         self.effects.push(Effect::Ended { call, activity, facts, error });
     }
+}
+
+/// Whether even the uncut text was cut. What is left of binary output can be as little as a third of the cap.
+fn lacks_its_middle(full: &str) -> bool {
+    full.len() > ToolResult::MAX_FULL_BYTES / 4 && full.contains(" tokens truncated…")
 }
 
 /// What the model is told of a fact that its tool's own output does not explain.

@@ -27,12 +27,26 @@ pub(crate) enum Compaction {
 }
 
 impl Turn<'_> {
-    pub(crate) fn should_compact(&self) -> bool {
-        self.thread.window.tokens() >= self.settings.capacity.threshold()
-            && can_shorten(&self.thread.window, self.thread.task, &self.budget())
+    pub(crate) fn should_compact(&mut self) -> bool {
+        let (tokens, threshold) = (self.thread.window.tokens(), self.settings.capacity.threshold());
+        if tokens < threshold {
+            return false;
+        }
+        let floor = self.settings.capacity.floor(&self.thread.window, self.task_tokens());
+        if floor > threshold && !std::mem::replace(&mut self.told_of_floor, true) {
+            self.effects.push(Effect::Warn(format!(
+                "Compacting at {threshold} tokens would free too little, so it waits until {floor}. Raise \
+                 `model_auto_compact_token_limit` or the window, or shorten the prompt, AGENTS.md or the tool list."
+            )));
+        }
+        tokens >= floor && can_shorten(&self.thread.window, self.thread.task, &self.budget())
     }
 
     pub(crate) fn compact(&mut self) {
+        // The endpoint is sent the whole history, while a request for a summary is trimmed to fit.
+        if self.thread.window.tokens() > self.settings.capacity.window {
+            return self.ask_for_summary();
+        }
         self.retries = 0;
         self.phase = Phase::Compaction(Compaction::Endpoint);
         self.effects.push(Effect::CompactAtEndpoint { after: Duration::ZERO });

@@ -14,6 +14,7 @@ mod calls;
 mod compaction;
 mod effect;
 mod guard;
+mod loss;
 mod opening;
 mod repetition;
 mod thread;

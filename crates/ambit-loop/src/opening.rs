@@ -4,7 +4,7 @@ use ambit_compact::TooSmall;
 use ambit_prompt::{Context, Window, item_tokens};
 use ambit_protocol::{Body, Entry, Event, Item, Origin, Part, Prefix, Record, Role, ToolResult};
 
-use crate::{Effect, Turn};
+use crate::{Effect, Turn, loss};
 
 const UNKNOWN: &str = "ambit stopped before this call's result was recorded, so its outcome is unknown: it may \
     have run in full, in part or not at all. It was not run again. Check before you repeat it.";
@@ -61,6 +61,7 @@ impl Turn<'_> {
         }
         self.record(Record::TurnStarted);
         self.update_prefix(opening.refresh, opening.tool_update);
+        self.report_losses();
         for (origin, item) in opening.context.changes(&self.thread.window) {
             self.say(origin, item);
         }
@@ -72,6 +73,17 @@ impl Turn<'_> {
             self.say(Origin::User, user(content));
         }
         self.emit(Event::TurnStarted);
+    }
+
+    fn report_losses(&mut self) {
+        let end = std::mem::take(&mut self.thread.lost_end).then(|| loss::notice("its last record"));
+        let notices: Vec<_> = self.thread.losses.notice().into_iter().chain(end).collect();
+        notices.iter().for_each(|notice| self.notify(notice));
+        if !notices.is_empty() {
+            self.emit(Event::CacheBroken {
+                cause: "part of the history was lost to damage in the journal".into(),
+            });
+        }
     }
 
     /// A new model or output schema cannot wait. New instructions and tools can, so they spare the cache.

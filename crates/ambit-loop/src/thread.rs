@@ -4,6 +4,8 @@ use ambit_compact::Ledger;
 use ambit_prompt::Window;
 use ambit_protocol::{Origin, Record, Request, ToolSpec, Usage};
 
+use crate::loss::Losses;
+
 /// All that the loop knows of a conversation between turns. It holds only what is in view, so it stays
 /// small however long the journal grows.
 #[derive(Debug, Clone, Default)]
@@ -15,6 +17,9 @@ pub struct Thread {
     /// Commands that died with an earlier process, which the model still takes to be running.
     pub(crate) lost_sessions: Vec<String>,
     pub(crate) spilled_bytes: u64,
+    pub(crate) losses: Losses,
+    /// The journal's last record was lost, which leaves no gap to find.
+    pub(crate) lost_end: bool,
     cache_key: String,
     /// The tool list, when an item has changed it since the prefix.
     appended_tools: Option<Vec<ToolSpec>>,
@@ -26,7 +31,10 @@ pub struct Thread {
 impl Thread {
     /// Takes in the next record.
     pub fn apply(&mut self, record: &Record) {
-        self.last_id = record.entries().iter().map(|entry| entry.id).fold(self.last_id, u64::max);
+        for entry in record.entries() {
+            self.losses.note(self.last_id, entry);
+            self.last_id = self.last_id.max(entry.id);
+        }
         match record {
             Record::Thread(header) => self.cache_key.clone_from(&header.cache_key),
             Record::Opened { .. } => self.lost_sessions.extend(self.ledger.end_sessions()),
@@ -64,6 +72,11 @@ impl Thread {
             }
             Record::Approval { .. } | Record::TurnEnded { .. } => {}
         }
+    }
+
+    /// Has the next turn tell the model that the journal's last record could not be read.
+    pub fn note_lost_end(&mut self) {
+        self.lost_end = true;
     }
 
     /// What the model holds now.

@@ -33,6 +33,8 @@ pub struct Turn<'t> {
     pub(crate) overflows: u32,
     /// The usage so far, with estimates where the server gave no figures.
     pub(crate) spent: Usage,
+    /// The user has been told that compaction is put off.
+    pub(crate) told_of_floor: bool,
     steps: u64,
     steering: Vec<Vec<Part>>,
 }
@@ -59,6 +61,7 @@ impl<'t> Turn<'t> {
             retries: 0,
             overflows: 0,
             spent: Usage::default(),
+            told_of_floor: false,
             steps: 0,
             steering: Vec::new(),
         };
@@ -225,7 +228,7 @@ impl<'t> Turn<'t> {
     pub(crate) fn finish(&mut self, ending: Ending) {
         self.take_steering();
         if ending == Ending::Interrupted {
-            self.notify("The user interrupted this turn.");
+            self.notify("This turn was interrupted, by the user or by a signal.");
         }
         self.record(Record::TurnEnded { ending: ending.clone() });
         self.effects.push(Effect::Finish(ending));

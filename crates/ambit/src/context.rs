@@ -174,8 +174,9 @@ impl Moment {
                 note(place.clone(), excerpt);
             });
         }
+        let mut unread = 0;
         if !in_view {
-            query.search(journal, |found| {
+            unread = query.search(journal, |found| {
                 if found.entry.id <= self.last_item {
                     note(place(found.entry), &found.excerpt);
                 }
@@ -184,6 +185,9 @@ impl Moment {
         print(match (in_view, lines.is_empty()) {
             (true, _) => "in view",
             (false, false) => "only in the journal, where `recall` can find it",
+            (false, true) if unread > 0 => {
+                "unknown: not found, but part of the journal could not be read (`ambit log verify` says which)"
+            }
             (false, true) => "never seen",
         })?;
         Ok(lines.iter().try_for_each(print)?)

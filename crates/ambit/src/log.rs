@@ -1,5 +1,6 @@
 //! `ambit log`: lists, shows, searches and verifies threads.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
@@ -185,7 +186,10 @@ fn item(journal: &Path, id: u64, json: bool) -> Result<(), Failure> {
     for stored in Reader::open(journal)?.records() {
         let stored = stored?;
         if let Some(entry) = stored.record.entries().into_iter().find(|entry| entry.id == id) {
-            let text = stored.full_text(entry, journal);
+            let (text, is_whole) = stored.full_text(entry, journal);
+            if !is_whole {
+                warn_of_unread(journal);
+            }
             let printed = if json {
                 print_json(&json!({"item": id, "kind": entry.label(), "text": text}))
             } else {
@@ -196,6 +200,13 @@ fn item(journal: &Path, id: u64, json: bool) -> Result<(), Failure> {
     }
     Err(anyhow!("the thread has no item {id}; `ambit log show {}` numbers them", id_of(journal)))
         .or_exit(USAGE)
+}
+
+fn warn_of_unread(journal: &Path) {
+    let id = one_line(&id_of(journal), 100);
+    let warning =
+        format!("warning: part of the journal could not be read; `ambit log verify {id}` says which");
+    let _ = writeln!(std::io::stderr(), "{warning}");
 }
 
 fn search(journals: &[PathBuf], text: &str, json: bool) -> Result<bool, Failure> {
@@ -213,8 +224,10 @@ fn search(journals: &[PathBuf], text: &str, json: bool) -> Result<bool, Failure>
         });
         std::mem::replace(&mut printed, Ok(()))?;
         // One unreadable thread must not hide the matches in the others.
-        if let Err(error) = searched {
-            Failure::from(error).report();
+        match searched {
+            Ok(0) => {}
+            Ok(_) => warn_of_unread(journal),
+            Err(error) => _ = Failure::from(error).report(),
         }
     }
     Ok(any)

@@ -36,9 +36,9 @@ fn each_step_reuses_the_last_and_a_compaction_completes() {
     exec(&[&format!("{SUMMARY_EXAMPLE}{}", task("sh check.sh"))]);
     exec(&["resume", "--last", again]);
     exec(&["resume", "--last", again]);
-    let limit =
-        format!("model_auto_compact_token_limit={}", count(records().last().unwrap(), "input_tokens"));
-    let compacted = exec(&["-c", &limit, "resume", "--last", again]).events_of("context.compacted");
+    // A history this short is not worth compacting unasked.
+    let compacted = exec(&["compact", "--last"]).events_of("context.compacted");
+    exec(&["resume", "--last", again]);
 
     let records = records();
     assert!(records.len() >= 8, "the model made too few calls");
