@@ -319,6 +319,9 @@ fn the_policy_in_force_cannot_be_changed() {
             case.run(&["run", "--policy", "mine.toml", "--", "sh", "-c", &format!("{script} || exit 9")])
                 .exits(9);
         }
+        let said =
+            case.run(&["run", "--policy", "mine.toml", "--", "bash", "-c", "echo >> mine.toml"]).stderr;
+        assert!(said.contains("own files are never writable") && !said.contains("To allow it"), "{said}");
         case.works("echo >> mine.toml");
     });
 }

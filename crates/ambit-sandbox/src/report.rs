@@ -106,6 +106,10 @@ impl Denial {
             (Answer::AboveCeiling(_), _) => {
                 denial.note = Some("That is above the ceiling, which nothing lifts.".into())
             }
+            // No entry of a list can stand in the first column, so this is the file's own protection.
+            (Answer::Denied(Source { line: 1, column: 1, .. }), Access::Write(_)) => {
+                denial.note = Some("A policy's own files are never writable.".into())
+            }
             (Answer::Denied(_), Access::Connect(..)) => denial.remedy = Some(line("net.deny", "!")),
             (Answer::Denied(_), Access::Read(path) | Access::Write(path) | Access::Socket(path)) => {
                 let covers = |list: &ambit_policy::List<ambit_policy::PathPattern>| {
