@@ -50,6 +50,9 @@ fn plant(top: &Path, leaves: &[Vec<&str>]) -> BTreeMap<PathBuf, bool> {
 fn probes(grant: &Grant, tree: &BTreeMap<PathBuf, bool>, tier: &str) -> Vec<(String, bool)> {
     let reads = |path: &Path| grant.check(Access::Read(path)).is_allowed();
     let writes = |path: &Path| grant.check(Access::Write(path)).is_allowed();
+    // A run makes the granted folders that do not exist.
+    let made: Vec<PathBuf> =
+        grant.fs.write.entries().map(|entry| entry.value.split().0).filter(|root| root.exists()).collect();
     let mut probes = Vec::new();
     for (path, &is_folder) in tree {
         let (name, new) = (path.display(), path.join("new"));
@@ -57,7 +60,7 @@ fn probes(grant: &Grant, tree: &BTreeMap<PathBuf, bool>, tier: &str) -> Vec<(Str
         let veiled = tier == "namespaces"
             && is_folder
             && path.ancestors().any(reads)
-            && tree.keys().any(|inner| inner.starts_with(path) && reads(inner));
+            && tree.keys().chain(&made).any(|inner| inner.starts_with(path) && reads(inner));
         probes.push((format!(": < {name}"), reads(path) || veiled));
         probes.push((
             format!(": < ~/tree/../../workspace/link{}", &name.to_string().split_once("/home").unwrap().1),
@@ -101,9 +104,10 @@ fn the_kernel_agrees_with_the_evaluator() {
         case.write("../own.toml", &own).write("../base.toml", "version = 1\nfs.read = [\"$SYSTEM\", \"$WORKSPACE\"]\nenv.pass = [\"HOME\"]\n");
         case.write("../policy.toml", "version = 1\nextends = [\"base.toml\", \"own.toml\"]\n");
 
-        let probes = probes(policy.base(), &tree, case.setup.tier);
-        let script: String = probes.iter().map(|(probe, _)| format!("{probe} && echo true || echo false\n")).collect();
+        let list = || probes(policy.base(), &tree, case.setup.tier);
+        let script: String = list().iter().map(|(probe, _)| format!("{probe} && echo true || echo false\n")).collect();
         let outcome = case.confined(&format!("exec 2>&-\n{script}"));
+        let probes = list();
         prop_assert_eq!(outcome.stdout.lines().count(), probes.len(), "{}", outcome.stderr);
         for ((probe, allowed), answer) in probes.iter().zip(outcome.stdout.lines()) {
             prop_assert_eq!(answer, allowed.to_string(), "`{}` in {:?} under\n{}", probe, case.setup, own);
