@@ -17,11 +17,33 @@ pub(crate) struct Anchored {
     pub warnings: Vec<Report>,
 }
 
+/// Readies a grant for the kernel, and makes the granted folders that are missing.
+pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> Result<Anchored, Error> {
+    let mut links = Links::default();
+    let (grant, mut warnings) = add_twins(grant, policy, workspace, &mut links);
+    check_globs(&grant, &grant.fs.write)?;
+    let placeholders = make_missing(&grant, &mut links, &mut warnings);
+    Ok(Anchored {
+        grant,
+        placeholders: placeholders.into_iter().filter(|path| path.starts_with(workspace)).collect(),
+        warnings,
+    })
+}
+
+/// The grant as [`anchor`] would have it, with nothing made on the disk.
+pub(crate) fn with_real_paths(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> Grant {
+    add_twins(grant, policy, workspace, &mut Links::default()).0
+}
+
 /// The kernel judges real paths, so each pattern that starts with a link gets a twin that does not.
 ///
 /// A link that a command could have made is followed for denies alone.
-pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> Result<Anchored, Error> {
-    let mut links = Links::default();
+fn add_twins(
+    grant: &Grant,
+    policy: &BoundPolicy,
+    workspace: &Path,
+    links: &mut Links,
+) -> (Grant, Vec<Report>) {
     let writable: Vec<PathBuf> =
         grant.fs.write.entries().map(|entry| links.resolve(&entry.value.split().0).path).collect();
     let is_suspect = |link: &Path| {
@@ -72,13 +94,7 @@ pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> R
     grant.ceilings.iter_mut().for_each(&mut layer);
     layer(&mut grant);
 
-    check_globs(&grant, &grant.fs.write)?;
-    let placeholders = make_missing(&grant, &mut links, &mut warnings);
-    Ok(Anchored {
-        grant,
-        placeholders: placeholders.into_iter().filter(|path| path.starts_with(workspace)).collect(),
-        warnings,
-    })
+    (grant, warnings)
 }
 
 /// The kernel lets a process make any name in a folder, or none.

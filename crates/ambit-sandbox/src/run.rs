@@ -274,8 +274,7 @@ impl Run {
     pub fn refusal(&self, tool: &str, access: Access<'_>) -> Option<Report> {
         let setting = &self.inner.setting;
         let verdict = setting.policy.decide(tool, &[]).ok()?;
-        let grant =
-            crate::anchor::anchor(&verdict.grant, &setting.policy, setting.host.workspace()).ok()?.grant;
+        let grant = crate::anchor::with_real_paths(&verdict.grant, &setting.policy, setting.host.workspace());
         let (Access::Read(path) | Access::Write(path)) = access else { return None };
         let path = real(path);
         if self.tier() == Tier::Namespaces && explain::is_in_private_tmp(&path) {
