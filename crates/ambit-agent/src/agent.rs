@@ -1,4 +1,4 @@
-//! A thread, its journal, and all that is needed to take a turn in it.
+//! A thread, its journal, and taking a turn in it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,8 +26,6 @@ pub enum Start {
 
 /// An agent with a thread open.
 pub struct Agent {
-    /// What it works with.
-    pub setup: Setup,
     thread: Thread,
     journal: Journal,
     /// A record was lost, so `thread` holds more than the journal does.
@@ -39,7 +37,7 @@ pub struct Agent {
 impl Agent {
     /// Opens a thread for writing. An `ephemeral` one is deleted with the agent, and changes no other.
     pub fn open(
-        setup: Setup,
+        setup: &Setup,
         start: Start,
         ephemeral: bool,
         frontend: &mut dyn Frontend,
@@ -76,7 +74,7 @@ impl Agent {
         }
         frontend.event(&Event::ThreadStarted { thread_id: journal.id().to_owned() });
         report(&damage, frontend);
-        Ok(Self { setup, thread, journal, stale: false, _scratch: scratch })
+        Ok(Self { thread, journal, stale: false, _scratch: scratch })
     }
 
     /// The thread's id.
@@ -92,6 +90,7 @@ impl Agent {
     /// Takes one turn, from an opening that [`Setup::opening`] gave.
     pub async fn turn(
         &mut self,
+        setup: &mut Setup,
         mut opening: Opening,
         frontend: &mut dyn Frontend,
         controls: &mut Controls,
@@ -99,8 +98,8 @@ impl Agent {
         if std::mem::replace(&mut self.stale, true) {
             return Err(Error::Stale);
         }
-        let secrets = self.setup.secrets();
-        let Setup { model, config, toolboxes, limits, max_time, .. } = &mut self.setup;
+        let secrets = setup.secrets();
+        let Setup { model, config, toolboxes, limits, max_time, .. } = setup;
         let (offered, wanted) = (self.thread.tools(), &opening.prefix.tools);
         if !offered.is_empty() && offered != wanted {
             opening.tool_update = model.transport.tool_update(&model.name, offered, wanted);

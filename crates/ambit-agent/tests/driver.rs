@@ -98,7 +98,7 @@ impl Frontend for Person {
     }
 }
 
-fn open(takes_updates: bool) -> (Agent, Sent, TempDir) {
+fn open(takes_updates: bool) -> (Agent, Setup, Sent, TempDir) {
     let (folder, sent) = (TempDir::new().unwrap(), Sent::default());
     let path = folder.path().to_owned();
     let setup = Setup {
@@ -116,33 +116,34 @@ fn open(takes_updates: bool) -> (Agent, Sent, TempDir) {
         output_schema: None,
     };
     let mut person = Person { sender: unbounded_channel().0, answer: Vec::new() };
-    (Agent::open(setup, Start::New, false, &mut person).unwrap(), sent, folder)
+    (Agent::open(&setup, Start::New, false, &mut person).unwrap(), setup, sent, folder)
 }
 
 fn words(text: &str) -> Vec<Part> {
     vec![Part::Text(text.into())]
 }
 
-async fn turn(agent: &mut Agent, task: Task, answer: Vec<Control>) -> Ending {
+async fn turn(agent: &mut Agent, setup: &mut Setup, task: Task, answer: Vec<Control>) -> Ending {
     let (sender, mut controls) = unbounded_channel();
     let mut person = Person { sender, answer };
-    let opening = agent.setup.opening(task, &mut person).unwrap();
-    agent.turn(opening, &mut person, &mut controls).await.unwrap()
+    let opening = setup.opening(task, &mut person).unwrap();
+    agent.turn(setup, opening, &mut person, &mut controls).await.unwrap()
 }
 
 #[tokio::test]
 async fn a_question_is_answered_later_or_interrupted() {
-    let (mut agent, sent, folder) = open(false);
+    let (mut agent, mut setup, sent, folder) = open(false);
     let push = || Task::Message(words("push"));
     let ends_with = |tail: &[&str]| {
         sent.borrow().last().unwrap().1.iter().rev().zip(tail.iter().rev()).all(|(a, b)| a == b)
     };
 
-    turn(&mut agent, push(), vec![Control::Answer(true)]).await;
+    turn(&mut agent, &mut setup, push(), vec![Control::Answer(true)]).await;
     assert!(ends_with(&["ran"]));
-    turn(&mut agent, push(), vec![Control::Steer(words("not yet")), Control::Answer(false)]).await;
+    turn(&mut agent, &mut setup, push(), vec![Control::Steer(words("not yet")), Control::Answer(false)])
+        .await;
     assert!(ends_with(&["refused", "not yet"]));
-    assert_eq!(turn(&mut agent, push(), vec![Control::Interrupt]).await, Ending::Interrupted);
+    assert_eq!(turn(&mut agent, &mut setup, push(), vec![Control::Interrupt]).await, Ending::Interrupted);
     assert!(agent.thread().window().unanswered().is_empty());
 
     let journal =
@@ -153,20 +154,20 @@ async fn a_question_is_answered_later_or_interrupted() {
 #[tokio::test]
 async fn a_new_tool_is_appended_or_waits_for_a_compaction() {
     for takes_updates in [true, false] {
-        let (mut agent, sent, _folder) = open(takes_updates);
+        let (mut agent, mut setup, sent, _folder) = open(takes_updates);
         let hello = || Task::Message(words("hello"));
         let last = || {
             let (tools, texts) = sent.borrow().last().unwrap().clone();
             (tools.join(" "), texts.iter().filter(|text| *text == "new tools").count())
         };
-        turn(&mut agent, hello(), Vec::new()).await;
-        agent.setup.toolboxes.push(Arc::new(Guarded("added")));
+        turn(&mut agent, &mut setup, hello(), Vec::new()).await;
+        setup.toolboxes.push(Arc::new(Guarded("added")));
         for _ in 0..2 {
-            turn(&mut agent, hello(), Vec::new()).await;
+            turn(&mut agent, &mut setup, hello(), Vec::new()).await;
             assert_eq!(last(), ("push recall".into(), usize::from(takes_updates)));
         }
-        turn(&mut agent, Task::Compact, Vec::new()).await;
-        turn(&mut agent, hello(), Vec::new()).await;
+        turn(&mut agent, &mut setup, Task::Compact, Vec::new()).await;
+        turn(&mut agent, &mut setup, hello(), Vec::new()).await;
         assert_eq!(last(), ("added push recall".into(), 0));
     }
 }

@@ -12,6 +12,7 @@ mod models;
 mod policy;
 mod replay;
 mod run;
+mod session;
 mod settings;
 mod threads;
 mod trust;

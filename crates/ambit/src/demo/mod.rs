@@ -57,7 +57,7 @@ pub fn main(args: Args) -> Outcome {
 
     let words = ["exec", "--policy", POLICY, "--max-steps", "30", PROMPT];
     let mut turn = exec::Args::try_parse_from(words)?;
-    (turn.cd, turn.progress_only) = (Some(host.workspace().into()), true);
+    (turn.flags.cd, turn.progress_only) = (Some(host.workspace().into()), true);
     let ended = exec::run(turn, model, false)?;
     if ended != ExitCode::SUCCESS {
         return Ok(ended);

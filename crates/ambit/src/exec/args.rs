@@ -1,12 +1,10 @@
 //! The flags of `ambit exec`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use ambit_config::Overrides;
-use ambit_sandbox::Tier;
-use anyhow::{Result, bail, ensure};
-use clap::{ColorChoice, ValueEnum, value_parser};
+use anyhow::{Result, ensure};
+
+use crate::session::{Flags, Lists};
 
 /// The arguments of `ambit exec`.
 #[derive(clap::Parser)]
@@ -26,56 +24,11 @@ pub struct Args {
     /// A JSON Schema that the final answer must fit
     #[arg(long, global = true, value_name = "FILE")]
     pub output_schema: Option<PathBuf>,
-    /// Work in this folder
-    #[arg(short = 'C', long, global = true, value_name = "DIR")]
-    pub cd: Option<PathBuf>,
     /// The answer is only shown with the progress, and not printed again.
     #[arg(skip)]
     pub progress_only: bool,
-    /// Keep no journal once the turn is over
-    #[arg(long, global = true)]
-    pub ephemeral: bool,
-    /// When to colour progress
-    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
-    pub color: ColorChoice,
     #[command(flatten)]
-    pub lists: Lists,
-
-    /// A built-in policy's name, or a path [default: workspace]
-    #[arg(long, global = true, value_name = "POLICY", help_heading = "Sandbox")]
-    pub policy: Option<String>,
-    /// The Codex CLI's way to name the two basic policies
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_name = "MODE",
-        conflicts_with = "policy",
-        help_heading = "Sandbox"
-    )]
-    pub sandbox: Option<Mode>,
-    /// Enforce the policy on this tier, and not the best that works
-    #[arg(long, global = true, help_heading = "Sandbox")]
-    pub tier: Option<Tier>,
-
-    #[command(flatten)]
-    pub guards: Guards,
-    #[command(flatten)]
-    pub overrides: Overrides,
-    #[command(flatten)]
-    pub codex: CodexFlags,
-}
-
-/// Flags that may be repeated. A global flag would keep only the values after a subcommand, so these are
-/// taken on both sides of it and joined.
-#[derive(clap::Args)]
-pub struct Lists {
-    /// Attach a PNG, JPEG, GIF or WebP picture to the prompt
-    #[arg(short, long, value_name = "FILE")]
-    pub image: Vec<PathBuf>,
-    /// Make this folder writable too
-    #[arg(long, value_name = "DIR", help_heading = "Sandbox")]
-    pub add_dir: Vec<PathBuf>,
+    pub flags: Flags,
 }
 
 /// Ways to work in a thread that exists.
@@ -118,55 +71,6 @@ pub struct Continuation {
     pub assignments: Vec<String>,
 }
 
-/// The values of `--sandbox`.
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Mode {
-    ReadOnly,
-    WorkspaceWrite,
-    #[value(hide = true)]
-    DangerFullAccess,
-}
-
-/// Each of these stops the turn with exit code 3, and leaves a thread that can be resumed.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Guards")]
-pub struct Guards {
-    /// Stop after this many replies from the model
-    #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    pub max_steps: Option<u64>,
-    /// Stop once requests and replies add up to this many tokens
-    #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    pub max_tokens: Option<u64>,
-    /// Stop once the turn has cost this much, by the prices in config
-    #[arg(long, global = true, value_name = "AMOUNT", value_parser = amount)]
-    pub max_cost: Option<f64>,
-    /// Stop after this long, such as 90s, 10m or 1h30m
-    #[arg(long, global = true, value_name = "TIME", value_parser = duration)]
-    pub max_time: Option<Duration>,
-    /// Stop after this many steps that repeat with the same result; 0 never stops
-    #[arg(long, global = true, value_name = "N", default_value_t = 10)]
-    pub max_repeats: usize,
-}
-
-/// Flags of the Codex CLI that ambit needs no counterpart of, or will not have one of.
-#[derive(clap::Args)]
-pub struct CodexFlags {
-    #[arg(long, global = true, hide = true)]
-    skip_git_repo_check: bool,
-    #[arg(long, global = true, hide = true)]
-    ignore_rules: bool,
-    #[arg(long, global = true, hide = true, alias = "disable")]
-    enable: Vec<String>,
-    #[arg(long, global = true, hide = true, alias = "yolo")]
-    dangerously_bypass_approvals_and_sandbox: bool,
-    #[arg(long, global = true, hide = true)]
-    approve_for_me: bool,
-    #[arg(long, global = true, hide = true)]
-    trust: bool,
-    #[arg(long, global = true, hide = true)]
-    worktree: bool,
-}
-
 impl Earlier {
     /// The thread that it names.
     pub fn thread(&self) -> &Continuation {
@@ -193,50 +97,9 @@ impl Args {
         self.prompt = prompts.next();
         ensure!(prompts.next().is_none(), "give either an id or --last, and then one prompt in quotes");
         ensure!(!only_compact || self.prompt.is_none(), "`compact` takes no prompt");
-        self.lists.image.append(&mut thread.lists.image);
-        self.lists.add_dir.append(&mut thread.lists.add_dir);
-        self.overrides.assignments.append(&mut thread.assignments);
+        self.flags.lists.image.append(&mut thread.lists.image);
+        self.flags.lists.add_dir.append(&mut thread.lists.add_dir);
+        self.flags.overrides.assignments.append(&mut thread.assignments);
         Ok(())
     }
-
-    /// Refuses flags that ambit cannot honour, and returns a warning for those that it passes over.
-    pub fn check_codex_flags(&self) -> Result<Option<String>> {
-        const WIDER: &str = "Write a policy that grants what the task needs, and pass it with `--policy FILE`:\n\n    \
-            version = 1\n    extends = [\"workspace\"]\n    fs.write = [\"~/some/folder\"]\n    \
-            net.allow = [\"example.com:443\"]\n\n`ambit policy init` writes one to start from.";
-        let flags = &self.codex;
-        if flags.dangerously_bypass_approvals_and_sandbox || self.sandbox == Some(Mode::DangerFullAccess) {
-            bail!("the sandbox cannot be switched off. {WIDER}");
-        } else if flags.approve_for_me {
-            bail!("--approve-for-me is refused, since only a person can approve. {WIDER}");
-        } else if flags.trust {
-            bail!("--trust is refused; review the repository's settings with `ambit trust`");
-        } else if flags.worktree {
-            bail!("--worktree is not supported; run `git worktree add DIR`, then pass `-C DIR`");
-        }
-        let features = flags.enable.join(", ");
-        Ok((!features.is_empty()).then(|| format!("ambit has no feature switches; ignoring {features}")))
-    }
-
-    /// The policy that the flags name, if they name one.
-    pub fn policy(&self) -> Option<&str> {
-        match self.sandbox {
-            Some(Mode::ReadOnly) => Some("read-only"),
-            Some(Mode::WorkspaceWrite) => Some("workspace"),
-            _ => self.policy.as_deref(),
-        }
-    }
-}
-
-fn amount(text: &str) -> Result<f64, &'static str> {
-    let amount = text.trim().trim_start_matches('$').parse().ok();
-    amount
-        .filter(|amount: &f64| amount.is_finite() && *amount > 0.0)
-        .ok_or("give an amount above zero, such as 2.50")
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
-    time.filter(|time| !time.is_zero()).ok_or("give a time above zero, such as 90s, 10m or 1h30m")
 }

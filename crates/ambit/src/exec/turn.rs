@@ -1,16 +1,15 @@
 //! Taking one turn in a process that ends with it: signals in, answer and exit code out.
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use ambit_agent::{Agent, Error, Frontend, Opening, Setup, Start, Task, describe};
+use ambit_agent::{Frontend, Opening, Start, Task, describe};
 use ambit_protocol::{Ending, Origin, Role};
 use anyhow::anyhow;
-use clap::ColorChoice;
 use tokio::sync::mpsc;
 
 use super::signals::Signalled;
-use crate::failure::{Failure, OrExit, Outcome, USAGE};
+use crate::failure::{Failure, OrExit, Outcome};
+use crate::session::Session;
 
 /// The exit code of a turn that a guard stopped.
 const GUARDED: u8 = 3;
@@ -26,20 +25,9 @@ pub struct Ended {
     signal_code: u8,
 }
 
-/// Whether to colour standard error.
-pub fn colors(choice: ColorChoice) -> bool {
-    let variable = |name| std::env::var_os(name).unwrap_or_default();
-    match choice {
-        ColorChoice::Auto => {
-            io::stderr().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
-        }
-        choice => choice == ColorChoice::Always,
-    }
-}
-
 /// Opens a thread and takes a turn in it. Ctrl+C, SIGTERM and SIGHUP interrupt the turn.
 pub async fn take_turn(
-    setup: Setup,
+    session: &mut Session,
     opening: Opening,
     start: Start,
     ephemeral: bool,
@@ -48,19 +36,18 @@ pub async fn take_turn(
     let (sender, mut controls) = mpsc::unbounded_channel();
     let signalled = Signalled::listen(sender)?;
     let wants_answer = matches!(opening.task, Task::Message(_));
-    let agent = Agent::open(setup, start, ephemeral, frontend);
-    let is_mistake = matches!(agent, Err(Error::Journal(ambit_journal::Error::NoSuchTurn { .. })));
-    let mut agent = agent.or_exit(if is_mistake { USAGE } else { 1 })?;
-    let ending = agent.turn(opening, frontend, &mut controls).await?;
-    let reply =
-        agent.thread().window().entries().iter().rev().take_while(|entry| entry.origin == Origin::Model);
+    session.open(start, frontend)?;
+    let ending = session.turn(opening, frontend, &mut controls).await?;
+    let agent = session.agent.as_ref();
+    let entries = agent.map(|agent| agent.thread().window().entries()).unwrap_or_default();
+    let reply = entries.iter().rev().take_while(|entry| entry.origin == Origin::Model);
     let answer = reply.map(|entry| &entry.item).find(|item| item.role() == Some(Role::Assistant));
     Ok(Ended {
         answer: answer
             .filter(|_| wants_answer && ending == Ending::Completed)
             .map(|item| item.text().into_owned()),
         ending,
-        id: (!ephemeral).then(|| agent.id().to_owned()),
+        id: agent.filter(|_| !ephemeral).map(|agent| agent.id().to_owned()),
         signal_code: signalled.code(),
     })
 }

@@ -1,0 +1,110 @@
+//! A model, a sandbox and tools, wired together for any front end.
+
+mod flags;
+mod plan;
+
+use std::sync::Arc;
+
+use ambit_agent::{Agent, Controls, Error, Folders, Frontend, Opening, Setup, Start, Task, warn};
+use ambit_mcp::Servers;
+use ambit_protocol::{Ending, Toolbox};
+use ambit_sandbox::{Options, Run};
+use ambit_term::harmless;
+use ambit_tools::Tools;
+use ambit_transport::Model;
+use anyhow::anyhow;
+
+pub use self::flags::{Flags, Lists};
+pub use self::plan::Plan;
+use crate::failure::{Failure, OrExit, USAGE};
+use crate::{mcp, settings};
+
+/// All that turns are taken with. It outlives any one thread.
+pub struct Session {
+    pub setup: Setup,
+    pub run: Arc<Run>,
+    pub servers: Option<Arc<Servers>>,
+    /// The thread in use. Without one, the next turn starts one.
+    pub agent: Option<Agent>,
+    ephemeral: bool,
+}
+
+impl Session {
+    /// Starts the sandbox and the MCP servers, for `model` or else the one that the settings name.
+    pub async fn start(
+        plan: Plan,
+        model: Option<Model>,
+        frontend: &mut dyn Frontend,
+    ) -> Result<Self, Failure> {
+        let model = match model {
+            Some(model) => model,
+            None => settings::connect(&plan.config).await?,
+        };
+        model.warnings.iter().for_each(|warning| warn(frontend, warning.clone()));
+        let run = Arc::new(confine(&plan)?);
+        let Plan { cwd, host, config, policy, limits, max_time, ephemeral, .. } = plan;
+
+        let mut toolboxes: Vec<Arc<dyn Toolbox>> = vec![Arc::new(Tools::new(Arc::clone(&run), cwd.clone()))];
+        let servers = mcp::start(config.read().or_exit(USAGE)?, &run)?;
+        if let Some(servers) = &servers {
+            let ready = servers.ready().await;
+            servers.take_warnings().into_iter().for_each(|warning| warn(frontend, warning));
+            ready.map_err(|why| anyhow!("{}", harmless(&why)))?;
+            toolboxes.push(servers.clone());
+        }
+        let setup = Setup {
+            model,
+            toolboxes,
+            config,
+            policy,
+            grant: Arc::clone(run.grant()),
+            folders: Folders { cwd, workspace: host.workspace().into(), state: host.state().into() },
+            limits,
+            max_time,
+            output_schema: None,
+        };
+        Ok(Self { setup, run, servers, agent: None, ephemeral })
+    }
+
+    /// Gathers what the model is told at the start of a turn. Nothing is recorded.
+    pub fn opening(&self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening, Failure> {
+        self.setup.opening(task, frontend).or_exit(USAGE)
+    }
+
+    /// Goes over to another thread. After an error, the one before is still in use.
+    pub fn open(&mut self, start: Start, frontend: &mut dyn Frontend) -> Result<(), Failure> {
+        let agent = Agent::open(&self.setup, start, self.ephemeral, frontend);
+        let is_mistake = matches!(agent, Err(Error::Journal(ambit_journal::Error::NoSuchTurn { .. })));
+        self.agent = Some(agent.or_exit(if is_mistake { USAGE } else { 1 })?);
+        Ok(())
+    }
+
+    /// Takes one turn.
+    pub async fn turn(
+        &mut self,
+        opening: Opening,
+        frontend: &mut dyn Frontend,
+        controls: &mut Controls,
+    ) -> Result<Ending, Failure> {
+        if self.agent.is_none() {
+            self.open(Start::New, frontend)?;
+        }
+        let agent = self.agent.as_mut().ok_or(Error::Stale)?;
+        Ok(agent.turn(&mut self.setup, opening, frontend, controls).await?)
+    }
+
+    /// Ends every process. Returns what the servers and the sandbox have still to tell the user.
+    pub fn finish(&self) -> Vec<String> {
+        let mut notes = self.servers.as_ref().map(|servers| servers.finish()).unwrap_or_default();
+        notes.extend(self.run.finish().iter().map(|report| format!("sandbox: {report}")));
+        notes
+    }
+}
+
+fn confine(plan: &Plan) -> Result<Run, Failure> {
+    let mut options = Options::default();
+    options.tier = plan.tier;
+    let run = Run::start(&plan.policy, &plan.host, options);
+    let is_the_machines_fault = matches!(run, Err(ambit_sandbox::Error::Sandbox(_)));
+    run.or_exit(if is_the_machines_fault { 1 } else { USAGE })
+}

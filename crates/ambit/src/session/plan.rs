@@ -1,0 +1,70 @@
+//! All that the user may have got wrong, checked before anything starts.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ambit_agent::{Frontend, Limits, warn};
+use ambit_config::Config;
+use ambit_policy::Policy;
+use ambit_sandbox::{Host, Tier};
+use anyhow::{Context, Result, ensure};
+
+use super::Flags;
+use crate::settings;
+
+/// What a [`super::Session`] is started from.
+pub struct Plan {
+    pub cwd: PathBuf,
+    pub host: Host,
+    pub config: Config,
+    pub policy: Policy,
+    pub tier: Option<Tier>,
+    pub ephemeral: bool,
+    pub limits: Limits,
+    pub max_time: Option<Duration>,
+}
+
+impl Plan {
+    /// Reads the settings and the policy for work in `cwd`, or else where the flags say. Every error is one
+    /// of usage.
+    pub fn check(flags: &Flags, cwd: Option<&Path>, frontend: &mut dyn Frontend) -> Result<Self> {
+        let ignored = flags.check_codex_flags()?;
+        let cwd = folder(cwd.or(flags.cd.as_deref()).unwrap_or(".".as_ref()))?;
+        ambit_sandbox::warm_up(flags.tier);
+        let host = Host::detect(&cwd)?;
+        host.check_workspace()?;
+        let config = settings::load(Some(host.workspace()), &flags.overrides)?;
+        config.warnings.iter().cloned().chain(ignored).for_each(|warning| warn(frontend, warning));
+        let policy = policy(flags, &config, &host, frontend)?;
+        let guards = &flags.guards;
+        let repeats = (guards.max_repeats > 0).then_some(guards.max_repeats);
+        Ok(Self {
+            cwd,
+            host,
+            config,
+            policy,
+            tier: flags.tier,
+            ephemeral: flags.ephemeral,
+            limits: Limits {
+                steps: guards.max_steps,
+                tokens: guards.max_tokens,
+                cost: guards.max_cost,
+                repeats,
+            },
+            max_time: guards.max_time,
+        })
+    }
+}
+
+fn folder(path: &Path) -> Result<PathBuf> {
+    let real = path.canonicalize().with_context(|| format!("cannot use the folder {}", path.display()))?;
+    ensure!(real.is_dir(), "{} is not a folder", path.display());
+    Ok(real)
+}
+
+fn policy(flags: &Flags, config: &Config, host: &Host, frontend: &mut dyn Frontend) -> Result<Policy> {
+    let chosen = crate::policy::choose(flags.policy(), config, host.workspace())?;
+    chosen.warning.into_iter().for_each(|warning| warn(frontend, warning));
+    let add = |policy: Policy, path: &PathBuf| Ok(policy.with_writable(&folder(path)?, "--add-dir"));
+    flags.lists.add_dir.iter().try_fold(chosen.policy, add)
+}
