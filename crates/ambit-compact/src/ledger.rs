@@ -48,6 +48,7 @@ impl Ledger {
                 Fact::Command { command, session, exit_code } => {
                     self.command(item, command, *session, *exit_code, error);
                 }
+                Fact::Delegated { .. } => {}
                 Fact::FirstError { .. } | Fact::Grant { .. } | Fact::Denied(_) | Fact::Warning { .. } => {}
             }
         }

@@ -70,6 +70,7 @@ impl Turn<'_> {
                 let sessions = self.thread.lost_sessions.join("\n");
                 self.notify(&format!("These commands ended when ambit last exited:\n{sessions}"));
             }
+            self.thread.undone.clone().iter().for_each(|message| self.notify(message));
             self.say(Origin::User, user(content));
         }
         self.emit(Event::TurnStarted);

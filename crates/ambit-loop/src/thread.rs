@@ -2,7 +2,7 @@
 
 use ambit_compact::Ledger;
 use ambit_prompt::Window;
-use ambit_protocol::{Origin, Record, Request, ToolSpec, Usage};
+use ambit_protocol::{Fact, Origin, Record, Request, ToolSpec, Usage};
 
 use crate::loss::Losses;
 
@@ -16,6 +16,8 @@ pub struct Thread {
     pub(crate) task: u64,
     /// Commands that died with an earlier process, which the model still takes to be running.
     pub(crate) lost_sessions: Vec<String>,
+    /// What the user has undone, which the model has yet to be told.
+    pub(crate) undone: Vec<String>,
     pub(crate) spilled_bytes: u64,
     pub(crate) losses: Losses,
     /// The journal's last record was lost, which leaves no gap to find.
@@ -53,6 +55,7 @@ impl Thread {
                 if entry.origin == Origin::User && std::mem::take(&mut self.awaits_task) {
                     self.task = entry.id;
                     self.lost_sessions.clear();
+                    self.undone.clear();
                 }
                 self.window.push(entry.clone());
             }
@@ -62,6 +65,11 @@ impl Thread {
             }
             Record::Output { entry, facts, full_bytes } => {
                 self.ledger.note(entry.id, facts);
+                for fact in facts {
+                    if let Fact::Delegated { usage, .. } = fact {
+                        self.usage += *usage;
+                    }
+                }
                 self.window.push(entry.clone());
                 self.spilled_bytes = self.spilled_bytes.saturating_add(full_bytes.unwrap_or(0));
             }
@@ -70,6 +78,8 @@ impl Thread {
                 self.appended_tools = None;
                 self.usage += *usage;
             }
+            Record::Undone { message } => self.undone.push(message.clone()),
+            Record::Review { .. } => {}
             Record::Approval { .. } | Record::TurnEnded { .. } => {}
         }
     }

@@ -82,6 +82,16 @@ pub enum Record {
         /// How.
         ending: Ending,
     },
+    /// Hooks looked at the model's answer before the turn could end.
+    Review {
+        /// What they were refused, and how they failed.
+        facts: Vec<Fact>,
+    },
+    /// Between turns, the user took changes to files back, or brought them back again.
+    Undone {
+        /// What the model is told at its next turn.
+        message: String,
+    },
 }
 
 /// What identifies a thread.
@@ -96,6 +106,9 @@ pub struct Header {
     /// The thread that it was forked from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
+    /// The thread whose sub-task it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delegated_by: Option<String>,
 }
 
 impl Header {
@@ -106,6 +119,7 @@ impl Header {
             cache_key: id.into(),
             workspace: workspace.to_string_lossy().into(),
             parent: None,
+            delegated_by: None,
         }
     }
 }
@@ -145,6 +159,8 @@ pub enum Origin {
     Developer,
     /// The statement of the policy.
     Policy,
+    /// The list of skills.
+    Skills,
     /// AGENTS.md files.
     Agents,
     /// The folder, shell and date.
@@ -167,7 +183,8 @@ pub enum Origin {
 
 impl Origin {
     /// The kinds of standing context, in prompt order. The latest entry of each replaces earlier ones.
-    pub const CONTEXT: [Self; 4] = [Self::Developer, Self::Policy, Self::Agents, Self::Environment];
+    pub const CONTEXT: [Self; 5] =
+        [Self::Developer, Self::Policy, Self::Skills, Self::Agents, Self::Environment];
 }
 
 /// One entry of the history after a compaction.
@@ -228,6 +245,7 @@ impl Entry {
             (_, crate::Body::Reasoning { .. }) => "reasoning",
             (Origin::Developer, _) => "developer",
             (Origin::Policy, _) => "policy",
+            (Origin::Skills, _) => "skills",
             (Origin::Agents, _) => "AGENTS.md",
             (Origin::Environment, _) => "environment",
             (Origin::Tools, _) => "tool list",

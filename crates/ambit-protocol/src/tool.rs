@@ -129,6 +129,17 @@ pub enum Fact {
         /// The words.
         message: String,
     },
+    /// A sub-task ran in a thread of its own. What it used counts against the turn's limits.
+    Delegated {
+        /// That thread's id.
+        thread: String,
+        /// The name of its policy.
+        policy: String,
+        /// Its replies from the model.
+        steps: u64,
+        /// Its tokens.
+        usage: crate::Usage,
+    },
 }
 
 /// A change to one file.

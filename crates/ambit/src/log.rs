@@ -160,6 +160,8 @@ fn show(journal: &Path, json: bool) -> Result<(), Failure> {
                 Some(format!("compacted to {} items", view.len()))
             }
             Record::TurnEnded { ending } => Some(format!("turn {turns} ended: {}", describe(ending))),
+            Record::Undone { message } => Some(message.clone()),
+            Record::Review { .. } => Some("hooks reviewed the answer".into()),
             Record::Tools { .. } | Record::Message { .. } | Record::Output { .. } => None,
         };
         heading.map(|heading| print(format!("-- {}", one_line(&heading, 1000)))).transpose()?;
@@ -172,6 +174,11 @@ fn show(journal: &Path, json: bool) -> Result<(), Failure> {
             for fact in facts {
                 if let Fact::Grant { rules } = fact {
                     print(format!("-- granted by the rules: {}", one_line(&rules.join(", "), 1000)))?;
+                }
+                if let Fact::Delegated { thread, policy, usage, .. } = fact {
+                    total += *usage;
+                    let line = format!("sub-task {thread} under {policy}; {}", usage_line(*usage, None));
+                    print(format!("-- {}", one_line(&line, 1000)))?;
                 }
             }
         }
