@@ -113,13 +113,14 @@ impl Agent {
             max_retries: model.max_retries,
             only_reads: Box::new(move |call| reader.only_reads(call)),
         };
+        let runner = Runner::new(tools, self.thread.approvals().to_vec());
         let (turn, effects) = Turn::begin(&mut self.thread, settings, opening);
         let driver = Driver {
             turn,
             transport: &mut *model.transport,
             journal: &mut self.journal,
             secrets: &secrets,
-            runner: Runner::new(tools),
+            runner,
             narrator: Narrator::new(frontend),
         };
         let ending = driver.drive(effects, controls, *max_time).await?;

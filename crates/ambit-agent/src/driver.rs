@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ambit_journal::{Journal, Secrets};
 use ambit_loop::{Effect, Input, Turn};
-use ambit_protocol::{Delta, Ending, Guard, Part};
+use ambit_protocol::{Answer, Delta, Ending, Guard, Part};
 use ambit_transport::Transport;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -85,6 +85,7 @@ impl Driver<'_> {
                 self.runner.arguments = calls.map(|call| call.arguments.clone()).collect();
                 self.secrets.redact_as_stored(&mut reply.items);
             }
+            Input::Decided(Answer::No(message)) => self.secrets.redact(message),
             Input::Stop { partial, .. } => self.secrets.redact(partial),
             _ => {}
         }
@@ -102,17 +103,16 @@ impl Driver<'_> {
                 Effect::Warn(message) => self.narrator.warn(message),
                 Effect::Sample { after, shown } => next = Next::Reply { after, shown },
                 Effect::CompactAtEndpoint { after } => next = Next::Endpoint { after },
-                Effect::Run { index, call, max_output_tokens, approved } => {
-                    if !approved {
-                        self.narrator.call_started(&call, self.runner.preview(&call));
-                    }
-                    self.runner.start(index, call, max_output_tokens, approved);
+                Effect::Run { index, call, max_output_tokens } => {
+                    self.narrator.call_started(&call, self.runner.preview(&call));
+                    self.runner.start(index, call, max_output_tokens);
                 }
-                Effect::Ask(permission) => {
-                    if let Some(granted) = self.narrator.frontend.ask(&permission) {
-                        next = Next::Known(Input::Decided { granted });
+                Effect::Ask { call_id, question } => {
+                    if let Some(answer) = self.narrator.frontend.ask(&call_id, &question) {
+                        next = Next::Known(Input::Decided(answer));
                     }
                 }
+                Effect::Tell { index, answer } => self.runner.tell(index, answer),
                 Effect::Cancel => self.runner.cancel(),
                 Effect::Ended { call, activity, facts, error } => {
                     self.narrator.call_ended(call, activity, facts, error);
@@ -172,6 +172,7 @@ impl Driver<'_> {
                 input = outside.next() => return input,
                 progress = self.runner.next() => match progress {
                     Progress::Output(text) => self.narrator.frontend.output(&text),
+                    Progress::Asked(index, question) => return Input::Asked { index, question },
                     Progress::Ended(index, result) => return Input::Ran { index, result },
                 },
             }
@@ -191,7 +192,7 @@ impl Outside<'_> {
                 }
                 Some(control) = self.controls.recv() => match control {
                     Control::Interrupt => return stop(Ending::Interrupted),
-                    Control::Answer(granted) => return Input::Decided { granted },
+                    Control::Answer(answer) => return Input::Decided(answer),
                     Control::Steer(content) => self.steering.push(content),
                 },
             }

@@ -1,6 +1,6 @@
 //! The two-way link between a turn and whoever is watching it.
 
-use ambit_protocol::{Delta, Ending, Event, Guard, Part, Permission};
+use ambit_protocol::{Answer, Delta, Ending, Event, Guard, Part, Question, Record, ToolCall};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 /// Shows what an agent does. It holds no logic of the loop, and should not block.
@@ -14,9 +14,16 @@ pub trait Frontend {
     /// A running command has written this. Pieces are dropped when they come faster than they are taken.
     fn output(&mut self, _text: &str) {}
 
+    /// This is now in the journal. Its events, if it has any, follow.
+    fn recorded(&mut self, _record: &Record) {}
+
+    /// A call of any tool begins to run.
+    fn call_started(&mut self, _call: &ToolCall) {}
+
     /// A call needs a permission. Returns the answer, or `None` to send it later as [`Control::Answer`].
-    fn ask(&mut self, _permission: &Permission) -> Option<bool> {
-        Some(false)
+    /// One question is open at a time, and the end of the turn withdraws it.
+    fn ask(&mut self, _call_id: &str, _question: &Question) -> Option<Answer> {
+        Some(Answer::No(String::new()))
     }
 
     /// Whether nobody can be reached any more, as when a pipe has closed. The turn then stops.
@@ -32,8 +39,8 @@ pub enum Control {
     Interrupt,
     /// Add words, for the model's next step.
     Steer(Vec<Part>),
-    /// Give or refuse the permission that was last asked for.
-    Answer(bool),
+    /// Answer the open question.
+    Answer(Answer),
 }
 
 /// Where a turn gets its [`Control`]s.

@@ -42,6 +42,7 @@ impl<'a> Narrator<'a> {
     }
 
     pub fn recorded(&mut self, record: &Record) {
+        self.frontend.recorded(record);
         let Record::Reply { entries, .. } = record else { return };
         for item in entries.iter().map(|entry| &entry.item).filter(|item| !item.text().trim().is_empty()) {
             match item.body {
@@ -57,6 +58,7 @@ impl<'a> Narrator<'a> {
     }
 
     pub fn call_started(&mut self, call: &ToolCall, preview: Option<Activity>) {
+        self.frontend.call_started(call);
         let Some(item) = preview.map(numbered) else { return };
         self.frontend.event(&Event::ItemStarted { item: item.clone() });
         self.started.insert(call.id.clone(), item);

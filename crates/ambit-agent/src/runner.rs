@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ambit_journal::Secrets;
-use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, Toolbox, one_line};
-use tokio::sync::mpsc;
+use ambit_protocol::{
+    Activity, Answer, CallContext, Permission, Person, Question, Terms, ToolCall, ToolResult, Toolbox,
+    one_line,
+};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{Id, JoinSet};
 use tokio::time::Instant;
 
@@ -19,6 +22,7 @@ use crate::setup::redact;
 /// Tools stop within 50 ms. One that is stuck must not keep the turn from ending.
 const GRACE: Duration = Duration::from_secs(2);
 const UNKNOWN: &str = "The tool did not report back, so the call's outcome is unknown.";
+const NOBODY: &str = "Refused: nobody can be asked in this run. Say in your answer which access you need.";
 
 /// Every tool of a turn, by name.
 pub(crate) struct Tools {
@@ -44,6 +48,9 @@ impl Tools {
 
     fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
         let Some(toolbox) = self.by_name.get(&call.name) else {
+            if call.name == "request_permission" {
+                return ToolResult::error(NOBODY);
+            }
             let names = self.by_name.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
             let name = one_line(&call.name, 80);
             return ToolResult::error(format!("There is no tool `{name}`. Call one of these: {names}."));
@@ -67,8 +74,12 @@ impl Tools {
 /// News of a running call.
 pub(crate) enum Progress {
     Output(String),
+    Asked(usize, Box<Question>),
     Ended(usize, Box<ToolResult>),
 }
+
+/// A question, the call that asks it, and the way back to that call.
+type Asking = (usize, Box<Question>, oneshot::Sender<Answer>);
 
 /// The calls in flight. Dropping it cancels them.
 pub(crate) struct Runner {
@@ -78,12 +89,15 @@ pub(crate) struct Runner {
     tasks: JoinSet<ToolResult>,
     indexes: HashMap<Id, usize>,
     output: (mpsc::Sender<String>, mpsc::Receiver<String>),
+    questions: (mpsc::UnboundedSender<Asking>, mpsc::UnboundedReceiver<Asking>),
+    waiting: HashMap<usize, oneshot::Sender<Answer>>,
+    standing: Arc<Mutex<Vec<(Permission, Terms)>>>,
     cancelled: Arc<AtomicBool>,
     give_up: Option<Instant>,
 }
 
 impl Runner {
-    pub fn new(tools: Arc<Tools>) -> Self {
+    pub fn new(tools: Arc<Tools>, approvals: Vec<(Permission, Terms)>) -> Self {
         let (tasks, indexes, cancelled) = Default::default();
         Self {
             arguments: Vec::new(),
@@ -91,6 +105,9 @@ impl Runner {
             tasks,
             indexes,
             output: mpsc::channel(16),
+            questions: mpsc::unbounded_channel(),
+            waiting: HashMap::new(),
+            standing: Arc::new(Mutex::new(approvals)),
             cancelled,
             give_up: None,
         }
@@ -100,12 +117,13 @@ impl Runner {
         self.tools.by_name.get(&call.name)?.preview(call)
     }
 
-    pub fn start(&mut self, index: usize, mut call: ToolCall, max_output_tokens: usize, approved: bool) {
+    pub fn start(&mut self, index: usize, mut call: ToolCall, max_output_tokens: usize) {
         if let Some(arguments) = self.arguments.get(index) {
             call.arguments.clone_from(arguments);
         }
         let (tools, cancelled, output) =
             (Arc::clone(&self.tools), Arc::clone(&self.cancelled), self.output.0.clone());
+        let (questions, standing) = (self.questions.0.clone(), Arc::clone(&self.standing));
         let task = self.tasks.spawn_blocking(move || {
             let on_output = |text: &str| {
                 if let Ok(room) = output.try_reserve() {
@@ -114,16 +132,33 @@ impl Runner {
                     room.send(text);
                 }
             };
-            tools.run(
-                &call,
-                CallContext { max_output_tokens, approved, cancelled: &cancelled, on_output: &on_output },
-            )
+            let ask = |mut question: Question| {
+                let (sender, answer) = oneshot::channel();
+                tools.secrets.redact_as_stored(&mut question);
+                questions.send((index, Box::new(question), sender)).ok()?;
+                answer.blocking_recv().ok()
+            };
+            let context = CallContext {
+                max_output_tokens,
+                approved: false,
+                given: &[],
+                person: Person { ask: &ask, standing: &standing },
+                cancelled: &cancelled,
+                on_output: &on_output,
+            };
+            tools.run(&call, context)
         });
         self.indexes.insert(task.id(), index);
     }
 
+    pub fn tell(&mut self, index: usize, answer: Answer) {
+        let _ = self.waiting.remove(&index).map(|call| call.send(answer));
+    }
+
+    /// Also lets each call that waits for an answer go on without one.
     pub fn cancel(&mut self) {
         self.cancelled.store(true, Ordering::Relaxed);
+        self.waiting.clear();
         self.give_up = Some(Instant::now() + GRACE);
     }
 
@@ -134,6 +169,13 @@ impl Runner {
             let (id, result) = tokio::select! {
                 biased;
                 Some(text) = self.output.1.recv(), if self.give_up.is_none() => return Progress::Output(text),
+                Some((index, question, call)) = self.questions.1.recv() => {
+                    if self.give_up.is_some() {
+                        continue;
+                    }
+                    self.waiting.insert(index, call);
+                    return Progress::Asked(index, question);
+                }
                 Some(ended) = self.tasks.join_next_with_id() => match ended {
                     Ok((id, result)) => (Some(id), result),
                     Err(panic) => (Some(panic.id()), ToolResult::error(UNKNOWN)),

@@ -9,8 +9,8 @@ use ambit_agent::{Agent, Control, Folders, Frontend, Limits, Setup, Start, Task}
 use ambit_config::Config;
 use ambit_policy::Policy;
 use ambit_protocol::{
-    Activity, Body, CallContext, CallKind, Ending, Event, Item, Part, Permission, Reply, Request, Role,
-    ToolCall, ToolResult, ToolSpec, Toolbox,
+    Activity, Answer, Body, CallContext, CallKind, Ending, Event, Item, Part, Permission, Question, Reply,
+    Request, Role, ToolCall, ToolResult, ToolSpec, Toolbox,
 };
 use ambit_transport::{Attempt, Model, OnDelta, Transport};
 use tempfile::TempDir;
@@ -39,10 +39,9 @@ impl Toolbox for Guarded {
 
     fn run(&self, _: &ToolCall, context: CallContext<'_>) -> ToolResult {
         let permission = Permission { access: "run".into(), target: self.0.into(), reason: String::new() };
-        if context.approved {
-            ToolResult::text("ran")
-        } else {
-            ToolResult { asks: Some(permission), ..ToolResult::error("refused") }
+        match (context.person.ask)(Question { permissions: vec![permission], ..Question::default() }) {
+            Some(answer) if answer.is_yes() => ToolResult::text("ran"),
+            _ => ToolResult::error("refused"),
         }
     }
 }
@@ -92,7 +91,7 @@ struct Person {
 impl Frontend for Person {
     fn event(&mut self, _: &Event) {}
 
-    fn ask(&mut self, _: &Permission) -> Option<bool> {
+    fn ask(&mut self, _: &str, _: &Question) -> Option<Answer> {
         self.answer.drain(..).for_each(|control| self.sender.send(control).unwrap());
         None
     }
@@ -138,9 +137,9 @@ async fn a_question_is_answered_later_or_interrupted() {
         sent.borrow().last().unwrap().1.iter().rev().zip(tail.iter().rev()).all(|(a, b)| a == b)
     };
 
-    turn(&mut agent, &mut setup, push(), vec![Control::Answer(true)]).await;
+    turn(&mut agent, &mut setup, push(), vec![Control::Answer(Answer::Once)]).await;
     assert!(ends_with(&["ran"]));
-    turn(&mut agent, &mut setup, push(), vec![Control::Steer(words("not yet")), Control::Answer(false)])
+    turn(&mut agent, &mut setup, push(), vec![Control::Steer(words("not yet")), Control::Answer(Answer::No(String::new()))])
         .await;
     assert!(ends_with(&["refused", "not yet"]));
     assert_eq!(turn(&mut agent, &mut setup, push(), vec![Control::Interrupt]).await, Ending::Interrupted);

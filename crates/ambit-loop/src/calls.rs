@@ -1,12 +1,12 @@
-//! The calls of one reply: which may run, which must be asked about, and their outputs in order.
+//! The calls of one reply: which may run, what they ask, and their outputs in order.
 
 use std::collections::VecDeque;
 use std::fmt::Write;
 
 use ambit_compact::first_error;
 use ambit_protocol::{
-    BYTES_PER_TOKEN, Body, Denial, Fact, Origin, Part, Record, ToolCall, ToolOutput, ToolResult, clip,
-    one_line, text_of,
+    Answer, BYTES_PER_TOKEN, Body, Denial, Fact, Origin, Part, Question, Record, Terms, ToolCall, ToolOutput,
+    ToolResult, clip, one_line, text_of,
 };
 
 use crate::turn::Phase;
@@ -30,19 +30,34 @@ pub(crate) struct Calls {
     /// The index in the reply of the first slot.
     first: usize,
     max_output_tokens: usize,
+    /// The first has been put to the user, and the others wait their turn.
+    questions: VecDeque<Open>,
+}
+
+/// A question that has no answer yet.
+struct Open {
+    index: usize,
+    call_id: String,
+    question: Box<Question>,
 }
 
 enum State {
     Waiting,
-    Running {
-        approved: bool,
-    },
-    /// Holds the refusal that stands if the answer is no. The question is put once the call is first in line.
-    Asking {
-        refusal: ToolResult,
-        asked: bool,
-    },
-    Done(ToolResult),
+    Running,
+    Done(Box<ToolResult>),
+}
+
+impl Calls {
+    fn running(&mut self, index: usize) -> Option<&mut (ToolCall, State)> {
+        self.slots
+            .get_mut(index.checked_sub(self.first)?)
+            .filter(|(_, state)| matches!(state, State::Running))
+    }
+
+    fn next_question(&self) -> Option<Effect> {
+        let Open { call_id, question, .. } = self.questions.front()?;
+        Some(Effect::Ask { call_id: call_id.clone(), question: question.clone() })
+    }
 }
 
 impl Turn<'_> {
@@ -50,29 +65,31 @@ impl Turn<'_> {
         let calls = self.thread.window.unanswered();
         let max_output_tokens = self.settings.capacity.output_tokens(calls.len());
         let slots = calls.iter().map(|call| (call.clone(), State::Waiting)).collect();
-        self.advance(Calls { slots, first: 0, max_output_tokens });
+        self.advance(Calls { slots, first: 0, max_output_tokens, questions: VecDeque::new() });
     }
 
     pub(crate) fn continue_calls(&mut self, mut calls: Calls, input: Input) {
         match input {
             Input::Ran { index, mut result } => {
-                if let Some((_, state)) =
-                    index.checked_sub(calls.first).and_then(|at| calls.slots.get_mut(at))
-                    && let State::Running { approved } = *state
-                {
+                if let Some((_, state)) = calls.running(index) {
                     if self.ending.is_some() {
                         result.content.push(Part::Text(STOPPED.into()));
                     }
-                    *state = if result.asks.is_some() && !approved {
-                        State::Asking { refusal: *result, asked: false }
-                    } else {
-                        State::Done(*result)
-                    };
+                    *state = State::Done(result);
                 }
             }
-            Input::Decided { granted } => self.decided(&mut calls, granted),
+            Input::Asked { index, question } if self.ending.is_none() => {
+                if let Some(call_id) = calls.running(index).map(|(call, _)| call.id.clone()) {
+                    calls.questions.push_back(Open { index, call_id, question });
+                    if calls.questions.len() == 1 {
+                        self.effects.extend(calls.next_question());
+                    }
+                }
+            }
+            Input::Decided(answer) => self.decided(&mut calls, answer),
             Input::Stop { ending, .. } if self.ending.is_none() => {
                 self.ending = Some(ending);
+                calls.questions.clear();
                 self.effects.push(Effect::Cancel);
             }
             _ => {}
@@ -80,18 +97,16 @@ impl Turn<'_> {
         self.advance(calls);
     }
 
-    fn decided(&mut self, calls: &mut Calls, granted: bool) {
-        let Some((call, state)) = calls.slots.front_mut() else { return };
-        let State::Asking { refusal, asked: true } = state else { return };
-        let Some(permission) = refusal.asks.take() else { return };
-        self.record(Record::Approval { call_id: call.id.clone(), permission, granted });
-        *state = if granted {
-            let (index, max_output_tokens) = (calls.first, calls.max_output_tokens);
-            self.effects.push(Effect::Run { index, call: call.clone(), max_output_tokens, approved: true });
-            State::Running { approved: true }
-        } else {
-            State::Done(std::mem::take(refusal))
-        };
+    fn decided(&mut self, calls: &mut Calls, answer: Answer) {
+        let Some(Open { index, call_id, question }) = calls.questions.pop_front() else { return };
+        let answer = if answer == Answer::Rule && question.rule.is_none() { Answer::Once } else { answer };
+        for permission in question.permissions {
+            let terms = Some(Terms { subject: question.subject.clone(), answer: answer.clone() });
+            let (call_id, granted) = (call_id.clone(), answer.is_yes());
+            self.record(Record::Approval { call_id, permission, granted, terms });
+        }
+        self.effects.push(Effect::Tell { index, answer });
+        self.effects.extend(calls.next_question());
     }
 
     /// Records the outputs that are next in line, then starts whatever may start.
@@ -101,14 +116,9 @@ impl Turn<'_> {
             let result = match state {
                 State::Done(result) => {
                     self.repetition.note(&call, &result);
-                    result
+                    *result
                 }
-                State::Waiting | State::Asking { .. } if stopping => ToolResult::error(NOT_RUN),
-                State::Asking { refusal, asked: false } => {
-                    self.effects.extend(refusal.asks.clone().map(Effect::Ask));
-                    calls.slots.push_front((call, State::Asking { refusal, asked: true }));
-                    break;
-                }
+                State::Waiting if stopping => ToolResult::error(NOT_RUN),
                 state => {
                     calls.slots.push_front((call, state));
                     break;
@@ -123,14 +133,9 @@ impl Turn<'_> {
         for (at, (call, state)) in calls.slots.iter_mut().enumerate().take(MAX_OVERLAP) {
             let reads = (self.settings.only_reads)(call);
             if matches!(state, State::Waiting) && !stopping && (reads || at == 0) {
-                *state = State::Running { approved: false };
+                *state = State::Running;
                 let (index, max_output_tokens) = (calls.first + at, calls.max_output_tokens);
-                self.effects.push(Effect::Run {
-                    index,
-                    call: call.clone(),
-                    max_output_tokens,
-                    approved: false,
-                });
+                self.effects.push(Effect::Run { index, call: call.clone(), max_output_tokens });
             }
             if !reads {
                 break;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ambit_protocol::{
-    Activity, Ending, Event, Fact, ModelError, Part, Permission, Record, Reply, ToolCall, ToolResult,
+    Activity, Answer, Ending, Event, Fact, ModelError, Part, Question, Record, Reply, ToolCall, ToolResult,
 };
 
 /// Something that happened outside the loop. An input that nothing is waiting for is ignored.
@@ -20,11 +20,15 @@ pub enum Input {
         /// What came of it.
         result: Box<ToolResult>,
     },
-    /// The answer to [`Effect::Ask`].
-    Decided {
-        /// Whether the permission was given.
-        granted: bool,
+    /// A running call has a question, and waits for [`Effect::Tell`] or [`Effect::Cancel`].
+    Asked {
+        /// The call's place in the reply.
+        index: usize,
+        /// The question.
+        question: Box<Question>,
     },
+    /// The answer to [`Effect::Ask`].
+    Decided(Answer),
     /// The user adds words, which the model sees at its next step.
     Steer(Vec<Part>),
     /// The turn must end. Any request in flight has been dropped.
@@ -70,11 +74,21 @@ pub enum Effect {
         call: ToolCall,
         /// The most text that its result may hold.
         max_output_tokens: usize,
-        /// The permission that it asked for was given.
-        approved: bool,
     },
     /// Put a question to the user. There is one question at a time.
-    Ask(Permission),
+    Ask {
+        /// The id of the call that waits.
+        call_id: String,
+        /// The question.
+        question: Box<Question>,
+    },
+    /// Hand the answer to the call that waits for it.
+    Tell {
+        /// The call's place in the reply.
+        index: usize,
+        /// The answer.
+        answer: Answer,
+    },
     /// Stop the running calls, and drop any open question. Each call must still be answered.
     Cancel,
     /// Tell the front end that a call's output is on record.

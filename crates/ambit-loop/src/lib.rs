@@ -6,7 +6,8 @@
 //! Invariants:
 //! - Pure: no I/O, clock or async runtime. Waiting, running and asking are [`Effect`]s.
 //! - A [`Thread`] changes only by applying a record, so the journal alone rebuilds it.
-//! - Every call gets exactly one output, in call order, and is run again only after an approval.
+//! - Every call gets exactly one output, in call order, and is started once.
+//! - A call hears the answer to its question only once that is on record.
 //! - Each request extends the one before, unless a `cache.broken` event says why not.
 //! - A record comes before the effects that report it or depend on it.
 

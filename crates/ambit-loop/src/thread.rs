@@ -2,7 +2,7 @@
 
 use ambit_compact::Ledger;
 use ambit_prompt::Window;
-use ambit_protocol::{Fact, Origin, Record, Request, ToolSpec, Usage};
+use ambit_protocol::{Answer, Fact, Origin, Permission, Record, Request, Terms, ToolSpec, Usage};
 
 use crate::loss::Losses;
 
@@ -22,6 +22,7 @@ pub struct Thread {
     pub(crate) losses: Losses,
     /// The journal's last record was lost, which leaves no gap to find.
     pub(crate) lost_end: bool,
+    approvals: Vec<(Permission, Terms)>,
     cache_key: String,
     /// The tool list, when an item has changed it since the prefix.
     appended_tools: Option<Vec<ToolSpec>>,
@@ -80,6 +81,9 @@ impl Thread {
             }
             Record::Undone { message } => self.undone.push(message.clone()),
             Record::Review { .. } => {}
+            Record::Approval { permission, terms: Some(terms), .. } if terms.answer == Answer::Thread => {
+                self.approvals.push((permission.clone(), terms.clone()));
+            }
             Record::Approval { .. } | Record::TurnEnded { .. } => {}
         }
     }
@@ -102,6 +106,11 @@ impl Thread {
     /// The tools that the model has been told of.
     pub fn tools(&self) -> &[ToolSpec] {
         self.appended_tools.as_deref().unwrap_or(&self.window.prefix().tools)
+    }
+
+    /// The permissions that were given for the whole thread.
+    pub fn approvals(&self) -> &[(Permission, Terms)] {
+        &self.approvals
     }
 
     /// The tokens used by all turns so far.

@@ -8,8 +8,8 @@ use ambit_compact::Capacity;
 use ambit_loop::{Effect, Input, Limits, Opening, Settings, Task, Thread, Turn};
 use ambit_prompt::{Context, item_tokens};
 use ambit_protocol::{
-    Body, CallKind, Ending, Event, Item, ModelError, Part, Permission, Prefix, Record, Reply, Request, Role,
-    StopReason, ToolCall, ToolResult, ToolSpec, Usage,
+    Answer, Body, CallKind, Ending, Event, Item, ModelError, Part, Permission, Prefix, Question, Record,
+    Reply, Request, Role, StopReason, ToolCall, ToolResult, ToolSpec, Usage,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -31,6 +31,9 @@ struct World {
     runs_left: HashMap<String, u32>,
     running: Vec<(usize, ToolCall)>,
     asking: bool,
+    /// The running calls that wait for an answer.
+    waiting: Vec<usize>,
+    cancelled: bool,
     model: u8,
     tools: u8,
     context: Context,
@@ -86,7 +89,7 @@ impl World {
         };
         let opening = self.opening();
         let (mut turn, mut effects) = Turn::begin(thread, settings, opening);
-        (self.running, self.asking) = (Vec::new(), false);
+        (self.running, self.waiting, self.asking, self.cancelled) = Default::default();
         loop {
             let (mut input, mut announced) = (None, true);
             for effect in effects {
@@ -104,10 +107,17 @@ impl World {
                     Effect::Sample { shown, .. } => input = Some(self.sample(turn.request(), shown)),
                     Effect::CompactAtEndpoint { .. } => input = Some(self.endpoint(turn.request())),
                     Effect::Run { index, call, .. } => self.start(index, call),
-                    Effect::Ask(_) => {
+                    Effect::Ask { .. } => {
                         assert!(!std::mem::replace(&mut self.asking, true), "two questions at once")
                     }
-                    Effect::Cancel => self.asking = false,
+                    Effect::Tell { index, .. } => {
+                        assert!(
+                            self.journal.last().unwrap().contains("granted"),
+                            "told before it was recorded"
+                        );
+                        self.waiting.remove(self.waiting.iter().position(|other| *other == index).unwrap());
+                    }
+                    Effect::Cancel => (self.asking, self.waiting, self.cancelled) = (false, Vec::new(), true),
                     Effect::Finish(_) => {
                         assert!(self.running.is_empty(), "a call outlived its turn");
                         return true;
@@ -202,20 +212,27 @@ impl World {
     }
 
     fn finish_a_call(&mut self) -> Input {
-        if self.asking && (self.running.is_empty() || self.one_in(2)) {
+        let free: Vec<usize> =
+            (0..self.running.len()).filter(|at| !self.waiting.contains(&self.running[*at].0)).collect();
+        if self.asking && (free.is_empty() || self.one_in(2)) {
             self.asking = false;
-            return Input::Decided { granted: self.one_in(2) };
+            return Input::Decided(if self.one_in(2) { Answer::Thread } else { Answer::No("no".into()) });
         }
-        assert!(!self.running.is_empty(), "the loop waits for nothing");
-        let pick = self.roll(self.running.len() as u8);
-        let (index, call) = self.running.remove(pick.into());
-        let mut result =
+        assert!(!free.is_empty(), "the loop waits for nothing");
+        let pick = free[usize::from(self.roll(free.len() as u8))];
+        if !self.cancelled && self.one_in(8) {
+            let index = self.running[pick].0;
+            self.waiting.push(index);
+            let permissions =
+                vec![Permission { access: "run".into(), target: "x".into(), reason: String::new() }];
+            return Input::Asked {
+                index,
+                question: Box::new(Question { permissions, ..Question::default() }),
+            };
+        }
+        let (index, call) = self.running.remove(pick);
+        let result =
             ToolResult::text(format!("{}:{}", call.arguments, "y".repeat(usize::from(self.roll(255)) * 12)));
-        if self.one_in(8) {
-            result.asks =
-                Some(Permission { access: "run".into(), target: "x".into(), reason: String::new() });
-            self.runs_left.insert(call.arguments, 1);
-        }
         Input::Ran { index, result: Box::new(result) }
     }
 }
@@ -258,6 +275,7 @@ fn play(dice: Vec<u8>) -> Vec<Record> {
                 thread.request().items,
                 "the journal alone rebuilds the thread"
             );
+            assert_eq!(rebuilt.approvals(), thread.approvals());
             assert_eq!(rebuilt.window().tokens(), thread.window().tokens());
         }
         if !survived || world.one_in(2) {

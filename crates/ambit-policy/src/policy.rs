@@ -72,6 +72,13 @@ impl Policy {
         self
     }
 
+    /// This policy with the rules of `other` in place of its own. Its base and its ceilings stay.
+    #[must_use]
+    pub fn with_rules_of(mut self, other: &Self) -> Self {
+        (self.rules, self.files) = (other.rules.clone(), other.files.clone());
+        self
+    }
+
     /// Fills in the variables. Fails if the workspace lies where a ceiling does not allow it.
     pub fn bind(&self, variables: &Variables) -> Result<BoundPolicy, Error> {
         BoundPolicy::new(self, variables)

@@ -8,6 +8,7 @@
 //!   as it is handed the same `Arc`.
 //! - The serialised forms are public: [`Event`] is `exec --json`, and the rest is stored in journals.
 
+mod approval;
 mod event;
 mod item;
 mod model;
@@ -15,12 +16,13 @@ mod record;
 mod text;
 mod tool;
 
+pub use approval::{Answer, Permission, Person, Question, RuleChange, Subject, Terms, Then};
 pub use event::{Activity, ActivityItem, CompactionMethod, ErrorMessage, Event, Guard, Status, Todo};
 pub use item::{Body, Item, Opaque, Part, Role, text_of};
 pub use model::{Delta, ErrorClass, ModelError, Reply, Request, StopReason, Usage};
 pub use record::{Ending, Entry, Header, Kept, Origin, Prefix, Record};
 pub use text::{BYTES_PER_TOKEN, clip, one_line};
 pub use tool::{
-    CallContext, CallKind, ChangeKind, Denial, Fact, FileChange, Permission, PlanStatus, PlanStep, ToolCall,
-    ToolOutput, ToolResult, ToolSpec, Toolbox,
+    CallContext, CallKind, ChangeKind, Denial, Fact, FileChange, PlanStatus, PlanStep, ToolCall, ToolOutput,
+    ToolResult, ToolSpec, Toolbox,
 };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CompactionMethod, Fact, Guard, Item, Permission, ToolSpec, Usage};
+use crate::{CompactionMethod, Fact, Guard, Item, Permission, Terms, ToolSpec, Usage};
 
 /// One thing that happened in a thread. Each is stored whole or not at all.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -56,6 +56,9 @@ pub enum Record {
         permission: Permission,
         /// The answer.
         granted: bool,
+        /// To what, and for how long. Without this, it was for that call.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        terms: Option<Terms>,
     },
     /// The end of one call.
     Output {

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Activity, Part};
+use crate::{Activity, Part, Permission, Person};
 
 /// A tool, as offered to a model.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -207,24 +207,17 @@ impl fmt::Display for Denial {
     }
 }
 
-/// One named permission that a call needs a person to give.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Permission {
-    /// `read`, `write`, `connect` or `run`.
-    pub access: String,
-    /// The path, host or command.
-    pub target: String,
-    /// The rule's or the model's reason.
-    pub reason: String,
-}
-
 /// What a running call may know of its surroundings.
 #[derive(Clone, Copy)]
 pub struct CallContext<'a> {
     /// The most text that the result's `content` may hold, whatever the call asks for.
     pub max_output_tokens: usize,
-    /// A person gave the permission that an earlier run of this call asked for.
+    /// A person has agreed to the call, so that `ask` rules count as `allow`.
     pub approved: bool,
+    /// What a person has let this call read, write or reach, beyond its grant.
+    pub given: &'a [Permission],
+    /// Who answers for the thread.
+    pub person: Person<'a>,
     /// Once set, the call ends its processes and returns what output it has, within 50 ms.
     pub cancelled: &'a AtomicBool,
     /// Takes a command's output as it arrives, for display.

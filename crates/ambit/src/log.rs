@@ -151,9 +151,14 @@ fn show(journal: &Path, json: bool) -> Result<(), Failure> {
                     usage.map(|u| format!("; {}", usage_line(u, None))).unwrap_or_default()
                 ))
             }
-            Record::Approval { permission, granted, .. } => {
-                let answer = if *granted { "approved" } else { "not approved" };
-                Some(format!("{answer}: {} {}", permission.access, permission.target))
+            Record::Approval { permission, granted, terms, .. } => {
+                let answer = match terms.as_ref().map(|terms| &terms.answer) {
+                    Some(ambit_protocol::Answer::Thread) => "approved for the thread",
+                    Some(ambit_protocol::Answer::Rule) => "approved as a rule",
+                    _ if *granted => "approved",
+                    _ => "not approved",
+                };
+                Some(format!("{answer}: {permission}"))
             }
             Record::Compaction { view, usage, .. } => {
                 total += *usage;

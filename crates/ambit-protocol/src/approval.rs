@@ -1,0 +1,132 @@
+//! Questions to a person, and their answers. docs/approvals.md tells when they are asked.
+
+use std::fmt;
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+
+/// One named permission that a call needs a person to give.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Permission {
+    /// `read`, `write`, `connect`, `connect-private` or `run`.
+    pub access: String,
+    /// The path, host or command. A folder ends in `/`, and stands for all that is in it.
+    pub target: String,
+    /// Why the policy does not give it.
+    pub reason: String,
+}
+
+/// The access and its target, as in `connect to example.com:443`.
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.access.as_str() {
+            "connect" => write!(f, "connect to {}", self.target),
+            "connect-private" => write!(f, "connect to {} at a private address", self.target),
+            access => write!(f, "{access} {}", self.target),
+        }
+    }
+}
+
+/// What would get a permission.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    /// The tool.
+    pub tool: String,
+    /// The whole script of `exec_command`, or the arguments of another tool.
+    pub command: String,
+    /// The folder that a script starts in. Empty for another tool.
+    pub folder: String,
+}
+
+/// What a person is asked. Any text in it may have been chosen by the model.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Question {
+    /// One or more, which are given or refused together.
+    pub permissions: Vec<Permission>,
+    /// What would get them.
+    pub subject: Subject,
+    /// The model's own reason, if it gave one.
+    pub reason: Option<String>,
+    /// What a yes leads to. The person must be told.
+    pub then: Then,
+    /// What [`Answer::Rule`] would write. Without this, that answer is not on offer.
+    pub rule: Option<RuleChange>,
+}
+
+/// What a yes leads to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Then {
+    /// The call, which has done nothing yet, runs.
+    #[default]
+    Runs,
+    /// The command, which has run once, runs again.
+    RunsAgain,
+    /// The connection that is being held goes on.
+    GoesOn,
+    /// Nothing runs until the model makes the call.
+    Waits,
+}
+
+/// A sentence for the person who is asked.
+impl fmt::Display for Then {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Runs => "Nothing has run yet. A yes runs it, in the sandbox.",
+            Self::RunsAgain => "It has run once. A yes runs all of it again, in the sandbox.",
+            Self::GoesOn => "The connection is being held. A yes lets it go on.",
+            Self::Waits => "Nothing runs yet. After a yes the model may run it, in the sandbox.",
+        })
+    }
+}
+
+/// A change to a policy file.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RuleChange {
+    /// The file, as a person would look for it.
+    pub file: String,
+    /// The lines that go and come, each behind `-` or `+`.
+    pub lines: String,
+    /// What the change means, as `ambit policy diff` says it.
+    pub meaning: String,
+}
+
+/// What a person says to a [`Question`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    /// Yes, for one run of the subject.
+    Once,
+    /// Yes, for each run of the subject in this thread.
+    Thread,
+    /// Yes, and make the question's [`RuleChange`]. If it has none, this counts as [`Answer::Once`].
+    Rule,
+    /// No, with words for the model, which may be none.
+    No(String),
+}
+
+impl Answer {
+    /// Whether the permissions are given.
+    pub fn is_yes(&self) -> bool {
+        !matches!(self, Self::No(_))
+    }
+}
+
+/// To what a permission was given or refused, and for how long.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// What asked.
+    pub subject: Subject,
+    /// The answer.
+    pub answer: Answer,
+}
+
+/// A running call's link to the person who answers for its thread.
+#[derive(Clone, Copy)]
+pub struct Person<'a> {
+    /// Waits for an answer, which is on record by then. `None` means that the turn is being stopped.
+    pub ask: &'a (dyn Fn(Question) -> Option<Answer> + Sync),
+    /// The answers that still count. Each turn starts with those that were given for the thread, and
+    /// whoever asks adds to them.
+    pub standing: &'a Mutex<Vec<(Permission, Terms)>>,
+}
