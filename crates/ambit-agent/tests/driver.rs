@@ -139,8 +139,13 @@ async fn a_question_is_answered_later_or_interrupted() {
 
     turn(&mut agent, &mut setup, push(), vec![Control::Answer(Answer::Once)]).await;
     assert!(ends_with(&["ran"]));
-    turn(&mut agent, &mut setup, push(), vec![Control::Steer(words("not yet")), Control::Answer(Answer::No(String::new()))])
-        .await;
+    turn(
+        &mut agent,
+        &mut setup,
+        push(),
+        vec![Control::Steer(words("not yet")), Control::Answer(Answer::No(String::new()))],
+    )
+    .await;
     assert!(ends_with(&["refused", "not yet"]));
     assert_eq!(turn(&mut agent, &mut setup, push(), vec![Control::Interrupt]).await, Ending::Interrupted);
     assert!(agent.thread().window().unanswered().is_empty());

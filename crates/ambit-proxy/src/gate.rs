@@ -47,6 +47,8 @@ pub struct Gate {
     pub token: Option<String>,
     /// Hears of each refusal before the client does.
     pub on_refusal: Box<dyn Fn(&Refusal) + Send + Sync>,
+    /// May have a refused connection decided again.
+    pub hold: Option<crate::Hold>,
 }
 
 /// A connection that the grant does not allow. Shown, it explains itself in full.
@@ -130,7 +132,7 @@ impl Gate {
     /// A gate on the system's network, with no upstream proxy and no token.
     pub fn new(grant: Arc<Grant>, on_refusal: impl Fn(&Refusal) + Send + Sync + 'static) -> Self {
         let (network, upstream) = (Arc::new(SystemNetwork), Upstream::default());
-        Self { grant, network, upstream, token: None, on_refusal: Box::new(on_refusal) }
+        Self { grant, network, upstream, token: None, on_refusal: Box::new(on_refusal), hold: None }
     }
 
     /// Compares in a time that does not depend on where the two differ.
@@ -142,20 +144,26 @@ impl Gate {
     }
 
     pub(crate) fn open(&self, target: &Target, scheme: Scheme) -> Result<Route<'_>, Failure> {
-        let refuse = |reason| {
-            let refusal = Refusal { target: target.clone(), reason };
-            (self.on_refusal)(&refusal);
-            Failure::Refused(refusal)
-        };
+        self.open_or_hold(target, scheme, None)
+    }
+
+    /// Tells nobody of a refusal.
+    pub(crate) fn open_under(
+        &self,
+        grant: &Grant,
+        target: &Target,
+        scheme: Scheme,
+    ) -> Result<Route<'_>, Failure> {
+        let refuse = |reason| Failure::Refused(Refusal { target: target.clone(), reason });
         let (host, port) = (target.host(), target.port());
         let direct = |addresses: &[IpAddr]| {
             Ok(Route { stream: connect_any(&*self.network, addresses, port)?, via: None })
         };
         if LOOPBACK_NAMES.contains(&host) {
-            check_loopback(&self.grant, port).map_err(refuse)?;
+            check_loopback(grant, port).map_err(refuse)?;
             return direct(&LOOPBACK);
         }
-        verdict(self.grant.check(Access::Connect(host, port))).map_err(refuse)?;
+        verdict(grant.check(Access::Connect(host, port))).map_err(refuse)?;
         let proxy = self.upstream.for_target(target, scheme)?;
         let addresses = match host.parse() {
             Ok(address) => vec![address],
@@ -167,14 +175,17 @@ impl Gate {
                 Err(error) => return Err(error.into()),
             },
         };
-        addresses.iter().try_for_each(|address| self.vet(target, address.to_canonical())).map_err(refuse)?;
+        addresses
+            .iter()
+            .try_for_each(|address| Self::vet(grant, target, address.to_canonical()))
+            .map_err(refuse)?;
         match proxy.filter(|_| !addresses.iter().any(IpAddr::is_loopback)) {
             Some(proxy) => Ok(proxy.open(&*self.network, target, scheme)?),
             None => direct(&addresses),
         }
     }
 
-    fn vet(&self, target: &Target, address: IpAddr) -> Result<(), Reason> {
+    fn vet(grant: &Grant, target: &Target, address: IpAddr) -> Result<(), Reason> {
         let (spelled, port) = (address.to_string(), target.port());
         // A denied address stays denied under any name.
         let denies = |grant: &Grant| {
@@ -187,16 +198,16 @@ impl Gate {
                     .clone(),
             )
         };
-        if let Some(source) = denies(&self.grant) {
+        if let Some(source) = denies(grant) {
             return Err(Reason::Denied(source));
         }
-        if let Some(source) = self.grant.ceilings.iter().find_map(denies) {
+        if let Some(source) = grant.ceilings.iter().find_map(denies) {
             return Err(Reason::AboveCeiling(Some(source)));
         }
-        if !is_private(address) || (spelled == target.host() && is_spelled_out(&self.grant, &spelled, port)) {
+        if !is_private(address) || (spelled == target.host() && is_spelled_out(grant, &spelled, port)) {
             return Ok(());
         }
-        match self.grant.check(Access::ConnectPrivate(target.host(), port)) {
+        match grant.check(Access::ConnectPrivate(target.host(), port)) {
             Answer::NotGranted => Err(Reason::Private),
             answer => verdict(answer),
         }

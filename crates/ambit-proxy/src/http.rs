@@ -62,12 +62,13 @@ fn open(head: &[u8], gate: &Gate) -> Result<(TcpStream, Forward), Rejection> {
     let (Some(method), Some(url), Some(version)) = (request.method, request.path, request.version) else {
         return Err(bad_request("it is incomplete"));
     };
-    if !gate.admits(password(request.headers).as_deref()) {
+    let (user, password) = login(request.headers).unzip();
+    if !gate.admits(password.as_deref()) {
         let status = "407 Proxy Authentication Required\r\nProxy-Authenticate: Basic realm=\"ambit\"";
         return Err(Rejection(status, "this proxy needs the password that is in $HTTPS_PROXY".into()));
     }
     let reach = |target: &Target, scheme| {
-        gate.open(target, scheme).map_err(|failure| match failure {
+        gate.open_or_hold(target, scheme, user.as_deref()).map_err(|failure| match failure {
             Failure::Refused(refusal) => Rejection("403 Forbidden", refusal.to_string()),
             Failure::Unreachable(error) => Rejection(
                 "502 Bad Gateway",
@@ -104,11 +105,13 @@ fn is(header: &Header, name: &str) -> bool {
     header.name.eq_ignore_ascii_case(name)
 }
 
-fn password(headers: &[Header]) -> Option<Vec<u8>> {
+/// The user name and the password.
+fn login(headers: &[Header]) -> Option<(Vec<u8>, Vec<u8>)> {
     let value = headers.iter().find(|header| is(header, "proxy-authorization"))?.value;
     let (_, encoded) = str::from_utf8(value).ok()?.trim().split_once(' ')?;
     let login = BASE64_STANDARD.decode(encoded.trim()).ok()?;
-    login.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec)
+    let mut parts = login.splitn(2, |byte| *byte == b':').map(<[u8]>::to_vec);
+    parts.next().zip(parts.next())
 }
 
 /// Refuses any request whose end the next hop could see elsewhere than this one does.

@@ -9,6 +9,7 @@
 
 mod address;
 mod gate;
+mod hold;
 mod http;
 mod relay;
 mod socks;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 pub use address::Target;
 pub use gate::{Gate, Network, Reason, Refusal, SystemNetwork, check_loopback};
+pub use hold::Hold;
 pub use upstream::Upstream;
 
 /// How long a client may stay silent before it has said where it wants to go, and a proxy before it answers.

@@ -1,0 +1,40 @@
+//! Holding a refused connection while a person decides.
+
+use std::sync::Arc;
+
+use ambit_policy::Grant;
+
+use crate::gate::{Failure, Route};
+use crate::upstream::Scheme;
+use crate::{Gate, Refusal, Target};
+
+/// Takes the user name that a client gave, its refusal, and the grant that refused. May wait for as long as
+/// it likes, and returns the grant by which to decide again.
+pub type Hold = Box<dyn Fn(&[u8], &Refusal, &Grant) -> Option<Arc<Grant>> + Send + Sync>;
+
+/// A name may need leave twice: to be reached at all, and to lead to a private address.
+const MAX_HOLDS: usize = 2;
+
+impl Gate {
+    /// As [`Gate::open`], but a refusal is put to [`Gate::hold`] before anyone hears of it.
+    pub(crate) fn open_or_hold(
+        &self,
+        target: &Target,
+        scheme: Scheme,
+        user: Option<&[u8]>,
+    ) -> Result<Route<'_>, Failure> {
+        let (mut grant, mut holds) = (self.grant.clone(), 0..MAX_HOLDS);
+        loop {
+            let refusal = match self.open_under(&grant, target, scheme) {
+                Err(Failure::Refused(refusal)) => refusal,
+                outcome => return outcome,
+            };
+            let wider = holds.next().and_then(|_| self.hold.as_ref()?(user?, &refusal, &grant));
+            let Some(wider) = wider else {
+                (self.on_refusal)(&refusal);
+                return Err(Failure::Refused(refusal));
+            };
+            grant = wider;
+        }
+    }
+}
