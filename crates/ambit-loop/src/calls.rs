@@ -101,7 +101,7 @@ impl Turn<'_> {
         let Some(Open { index, call_id, question }) = calls.questions.pop_front() else { return };
         let answer = if answer == Answer::Rule && question.rule.is_none() { Answer::Once } else { answer };
         for permission in question.permissions {
-            let terms = Some(Terms { subject: question.subject.clone(), answer: answer.clone() });
+            let terms = Some(Box::new(Terms { subject: question.subject.clone(), answer: answer.clone() }));
             let (call_id, granted) = (call_id.clone(), answer.is_yes());
             self.record(Record::Approval { call_id, permission, granted, terms });
         }

@@ -82,7 +82,7 @@ impl Thread {
             Record::Undone { message } => self.undone.push(message.clone()),
             Record::Review { .. } => {}
             Record::Approval { permission, terms: Some(terms), .. } if terms.answer == Answer::Thread => {
-                self.approvals.push((permission.clone(), terms.clone()));
+                self.approvals.push((permission.clone(), Terms::clone(terms)));
             }
             Record::Approval { .. } | Record::TurnEnded { .. } => {}
         }

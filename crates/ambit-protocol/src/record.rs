@@ -58,7 +58,7 @@ pub enum Record {
         granted: bool,
         /// To what, and for how long. Without this, it was for that call.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        terms: Option<Terms>,
+        terms: Option<Box<Terms>>,
     },
     /// The end of one call.
     Output {
