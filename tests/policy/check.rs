@@ -22,6 +22,13 @@ fn each_lint_fires_alone_and_can_be_waived() {
             &["secrets-with-network"],
             &format!("fs.deny = '!.env'\n{}", rule("command = 'curl'\nnet.allow = 'a.example:1'")),
         ),
+        (&["secret-without-tls"], "net.http = [{ host = 'http://a.example', secret.env = 'T' }]"),
+        (&["wildcard-host"], "net.http = [{ host = '*.example.com' }]"),
+        (&["wildcard-host"], "ssh.login = '*.example.com'"),
+        (&["shadowed-entry"], "net.allow = 'a.example:443'\nnet.http = [{ host = 'a.example' }]"),
+        (&["dead-entry"], "net.deny = 'db'\nnet.forward = 'db:5432'"),
+        (&["dead-entry"], "net.http = [{ host = 'a.example', paths = ['/a', '!/b'] }]"),
+        (&["secrets-with-network"], "fs.deny = '!.env'\nnet.http = [{ host = 'a.example' }]"),
         (&["writable-path"], "fs.write = '~/.local'"),
         (&["writable-path"], "fs.write = '~/tools'"),
         (&["writable-startup-file"], "fs.write = '~/.zshrc'"),
@@ -188,7 +195,7 @@ fn the_schema_has_the_keys_that_the_parser_has() {
     for table in ["rule", "test"] {
         assert_eq!(sorted(keys(&schema["properties"][table]["items"])), known(&format!("[[{table}]]\n")));
     }
-    for table in ["fs", "net", "env", "limits"] {
+    for table in ["fs", "net", "ssh", "git", "env", "limits"] {
         assert_eq!(sorted(keys(&schema["definitions"][table])), known(&format!("[{table}]\n")));
     }
     let lints: Vec<&str> = ambit_audit::LINTS.iter().map(|(name, _)| *name).collect();

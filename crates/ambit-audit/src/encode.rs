@@ -1,65 +1,22 @@
 //! A policy's meaning as nodes of a circuit.
 //!
-//! A path is its components, a host is `[name, port]`, and a variable is `[name]`. A call is `[tool]`,
+//! A path is its components, a host is `[name, port]`, and a variable is `[name]`. A request is
+//! `[name, port, scheme, method, secret, component...]`, so that a host covers its requests. A call is `[tool]`,
 //! or `[tool, origin, folder, program, argument...]`: the origin is [`INSTALLED`] unless the program is
 //! writable, and the folder is empty unless a rule spells it out.
 
 use std::collections::HashSet;
 
 use ambit_policy::model::{Command, Key, PathExpr, Pattern, Permissions, Rule};
-use ambit_policy::{Decision, Glob, HostPattern, PathPattern, Policy, Segment, Source, Sourced, Variables};
+use ambit_policy::{
+    Decision, Glob, HostPattern, HttpPattern, LOOPBACK_NAMES, PathPattern, Policy, Secret, Segment, Source,
+    Sourced, Variables,
+};
 
 use crate::logic::{Circuit, NEVER, Node, Shape, Sort};
+use crate::right::{Right, names_an_address};
 
 pub const INSTALLED: &str = "installed";
-
-/// The proxy takes these for one host.
-pub const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
-
-/// Whether an entry of `net.allow` may name a private address outright, which no wildcard does.
-pub fn names_an_address(pattern: &Pattern) -> bool {
-    match pattern {
-        Pattern::Host(host) => host.host == "localhost" || host.host.parse::<std::net::IpAddr>().is_ok(),
-        _ => matches!(pattern, Pattern::HostVariable(_)),
-    }
-}
-
-/// A kind of access, which some lists grant and others deny.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Right {
-    Read,
-    Write,
-    Connect,
-    /// Having a name resolve to a private address. It is of use only together with `Connect`.
-    Private,
-    Socket,
-    Env,
-}
-
-impl Right {
-    pub const ALL: [Self; 6] =
-        [Self::Read, Self::Write, Self::Connect, Self::Private, Self::Socket, Self::Env];
-
-    fn keys(self) -> &'static [Key] {
-        match self {
-            Self::Read => &[Key::Read, Key::Write, Key::Deny],
-            Self::Write => &[Key::Write, Key::Deny, Key::DenyWrite],
-            Self::Connect => &[Key::Connect, Key::DenyConnect],
-            Self::Private => &[Key::Private, Key::Connect],
-            Self::Socket => &[Key::Sockets, Key::Deny],
-            Self::Env => &[Key::Pass],
-        }
-    }
-
-    /// How many names a target has at least.
-    fn length(self) -> usize {
-        match self {
-            Self::Read | Self::Write | Self::Socket => 0,
-            Self::Connect | Self::Private => 2,
-            Self::Env => 1,
-        }
-    }
-}
 
 /// The calls to which the base, or a rule, applies.
 #[derive(Clone)]
@@ -106,11 +63,13 @@ pub struct Encoder<'v> {
     pub circuit: Circuit,
     /// Values for the path variables, where one example is meant and not every legal value.
     pub example: Option<&'v Variables>,
+    /// Whether requests that differ in their secret are told apart.
+    by_secret: bool,
 }
 
 impl<'v> Encoder<'v> {
     pub fn new(example: Option<&'v Variables>) -> Self {
-        Self { circuit: Circuit::new(), example }
+        Self { circuit: Circuit::new(), example, by_secret: false }
     }
 
     /// Every call.
@@ -129,7 +88,8 @@ impl<'v> Encoder<'v> {
                 let fixed = |bound: PathPattern| Shape { root: None, steps: bound.segments().to_vec() };
                 path.bind(example).into_iter().map(fixed).collect()
             }
-            _ => pattern.known_forms().iter().map(shape).collect(),
+            (Pattern::Request(request), _) => request_shapes(request, self.by_secret),
+            _ => pattern.known_forms().iter().filter_map(shape).collect(),
         };
         let atoms: Vec<Node> =
             shapes.into_iter().map(|shape| self.circuit.atom(Sort::Target, shape)).collect();
@@ -176,6 +136,7 @@ impl<'v> Encoder<'v> {
 
     pub fn side<'a>(&mut self, policy: &'a Policy, right: Right) -> Side<'a> {
         let mut side = Side::default();
+        self.by_secret = right == Right::Secret;
         for (rule, permissions) in holders(policy) {
             for &key in right.keys() {
                 self.add_list(&mut side, policy, rule, key, permissions);
@@ -195,11 +156,15 @@ impl<'v> Encoder<'v> {
                 side.denies.push(Part { scope: self.scope(rule, true), entries, except: NEVER });
             }
         }
-        if right == Right::Private {
-            let counts =
-                |entry: &Entry<'_>| entry.key == Some(Key::Private) || names_an_address(&entry.pattern);
-            side.grants.iter_mut().for_each(|part| part.entries.retain(counts));
-        }
+        let counts = |entry: &Entry<'_>| match (right, &entry.pattern) {
+            (Right::Private, own) => {
+                matches!(entry.key, Some(Key::Private | Key::Forward | Key::Login)) || names_an_address(own)
+            }
+            (Right::Secret, Pattern::Request(request)) => request.secret.is_some(),
+            _ => true,
+        };
+        side.grants.iter_mut().for_each(|part| part.entries.retain(counts));
+        self.hide_secrets(&mut side, policy, right);
         side.granted = self.union(&side.grants);
         side.denied = self.union(&side.denies);
         side.allowed = self.circuit.unless(side.granted, side.denied);
@@ -214,6 +179,26 @@ impl<'v> Encoder<'v> {
             nodes.push(if part.scope.rule.is_some() { self.circuit.both(part.scope.node, set) } else { set });
         }
         self.circuit.any(nodes)
+    }
+
+    /// Denies the files and variables that secrets come from.
+    fn hide_secrets<'a>(&mut self, side: &mut Side<'a>, policy: &'a Policy, right: Right) {
+        for (pattern, source) in policy.hidden() {
+            let applies = match pattern {
+                Pattern::Path(_) => right.keys().contains(&Key::Deny),
+                _ => right == Right::Env,
+            };
+            if applies {
+                let entry = Entry {
+                    node: self.pattern(&pattern),
+                    key: Some(Key::Http),
+                    pattern,
+                    is_exception: false,
+                    source,
+                };
+                side.denies.push(Part { scope: self.scope(None, true), entries: vec![entry], except: NEVER });
+            }
+        }
     }
 
     fn add_list<'a>(
@@ -265,11 +250,9 @@ impl<'v> Encoder<'v> {
     ) -> Vec<Entry<'a>> {
         let entry = |Sourced { value, source }: &'a Sourced<Pattern>| Entry {
             node: match value {
-                Pattern::Host(own) if !is_exception && LOOPBACK.contains(&own.host.as_str()) => {
-                    let names = [own.host.as_str()].into_iter().chain(LOOPBACK);
-                    let aliases =
-                        names.map(|name| Pattern::Host(HostPattern { host: name.into(), port: own.port }));
-                    let nodes: Vec<Node> = aliases.map(|alias| self.pattern(&alias)).collect();
+                Pattern::Host(own) if !is_exception => {
+                    let nodes: Vec<Node> =
+                        aliases(own).map(|alias| self.pattern(&Pattern::Host(alias))).collect();
                     self.circuit.any(nodes)
                 }
                 _ => self.pattern(value),
@@ -301,16 +284,45 @@ pub fn path_shape(path: &PathExpr) -> Shape {
     Shape { root: path.root, steps: path.segments.clone() }
 }
 
-fn shape(pattern: &Pattern) -> Shape {
-    match pattern {
+/// `None` for a request, which has several.
+fn shape(pattern: &Pattern) -> Option<Shape> {
+    Some(match pattern {
         Pattern::Path(path) => path_shape(path),
-        Pattern::Host(host) => {
-            let port = host.port.map_or("*".into(), |port| port.to_string());
-            Shape { root: None, steps: vec![name(&host.host), name(&port)] }
-        }
+        Pattern::Host(host) => Shape { root: None, steps: host_steps(host).into() },
         Pattern::HostVariable(variable) => Shape { root: Some(variable), steps: Vec::new() },
         Pattern::Name(glob) => Shape { root: None, steps: vec![Segment::Name(glob.clone())] },
-    }
+        Pattern::Request(_) => return None,
+    })
+}
+
+fn request_shapes(request: &HttpPattern, by_secret: bool) -> Vec<Shape> {
+    let scheme = name(if request.tls { "https" } else { "http" });
+    let secret = request.secret.as_ref().filter(|_| by_secret);
+    let secret = secret.map_or(name("*"), |secret| Segment::Name(Glob::literal(&secret_name(secret))));
+    let shape = |host: &HostPattern, method: &str| {
+        let middle = [scheme.clone(), name(method), secret.clone()];
+        Shape { root: None, steps: [&host_steps(host)[..], &middle, request.path.segments()].concat() }
+    };
+    let hosts: Vec<HostPattern> = aliases(&request.host).collect();
+    hosts.iter().flat_map(|host| request.methods.iter().map(|method| shape(host, method))).collect()
+}
+
+/// A name that no other secret has.
+pub fn secret_name(secret: &Secret) -> String {
+    format!("{secret:?}")
+}
+
+fn host_steps(host: &HostPattern) -> [Segment; 2] {
+    [name(&host.host), name(&host.port.map_or("*".into(), |port| port.to_string()))]
+}
+
+/// `host`, and its other names if it is loopback.
+fn aliases(host: &HostPattern) -> impl Iterator<Item = HostPattern> {
+    let others = LOOPBACK_NAMES.into_iter().filter(|_| LOOPBACK_NAMES.contains(&host.host.as_str()));
+    [host.host.as_str()]
+        .into_iter()
+        .chain(others)
+        .map(|name| HostPattern { host: name.into(), port: host.port })
 }
 
 fn name(glob: &str) -> Segment {
@@ -321,6 +333,12 @@ impl Entry<'_> {
     /// The line as a policy would spell it: `fs.deny = "!~/.npmrc"`.
     pub fn spelling(&self) -> String {
         match self.key {
+            Some(Key::Http) if matches!(self.pattern, Pattern::Path(_)) => {
+                format!("secret.file = \"{}\"", self.pattern)
+            }
+            Some(Key::Http) if matches!(self.pattern, Pattern::Name(_)) => {
+                format!("secret.env = \"{}\"", self.pattern)
+            }
             Some(key) => format!("{key} = \"{}{}\"", if self.is_exception { "!" } else { "" }, self.pattern),
             None => format!("env.set.{}", self.pattern),
         }

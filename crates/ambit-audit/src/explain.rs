@@ -3,9 +3,10 @@
 use std::fmt::{self, Write};
 
 use ambit_policy::model::{Key, Rule};
-use ambit_policy::{Access, Answer, Decision, Grant, List, PathPattern, Source, Verdict, printable};
-
-use crate::encode::LOOPBACK;
+use ambit_policy::{
+    Access, Answer, Decision, Glob, Grant, HostPattern, LOOPBACK_NAMES, List, PathPattern, Source, Verdict,
+    printable, readings,
+};
 
 /// Whether a call may make an access, and every line that has a say.
 #[derive(Clone, Debug)]
@@ -21,13 +22,16 @@ pub struct Explanation {
 /// [`Grant::check`], and for the host's own services what the proxy adds: no wildcard reaches them.
 pub fn check<'a>(grant: &'a Grant, access: Access<'_>) -> Answer<'a> {
     let Access::Connect(host, port) = access else { return grant.check(access) };
-    if !LOOPBACK.contains(&host) {
+    if !LOOPBACK_NAMES.contains(&host) {
         return grant.check(access);
     }
-    let answers = LOOPBACK.map(|name| (name, grant.check(Access::Connect(name, port))));
+    let answers = LOOPBACK_NAMES.map(|name| (name, grant.check(Access::Connect(name, port))));
     let is_named = |name: &str| {
-        std::iter::once(grant).chain(&grant.ceilings).all(|layer| {
-            layer.net.allow.find(|allow| allow.host == name && allow.matches(name, port)).is_some()
+        grant.layers().all(|layer| {
+            layer
+                .connectable()
+                .iter()
+                .any(|list| list.find(|own| own.host == name && own.matches(name, port)).is_some())
                 || layer.check(Access::ConnectPrivate(name, port)).is_allowed()
         })
     };
@@ -69,11 +73,21 @@ pub fn explain(verdict: &Verdict, access: Access<'_>) -> Explanation {
 }
 
 fn chain(
-    Grant { fs, net, env, .. }: &Grant,
+    Grant { fs, net, env, ssh, git, .. }: &Grant,
     access: Access<'_>,
     prefix: &str,
     steps: &mut Vec<(Source, String)>,
 ) {
+    let (allow, deny) = ((Key::Connect, &net.allow), (Key::DenyConnect, &net.deny));
+    let (forward, login) = ((Key::Forward, &net.forward), (Key::Login, &ssh.login));
+    let hosts = |lists: &[(Key, &List<HostPattern>)], host: &str, port, steps: &mut Vec<_>| {
+        lists
+            .iter()
+            .for_each(|(key, list)| matches(list, *key, |own| own.matches(host, port), prefix, steps));
+    };
+    let names = |key, list: &List<Glob>, name: &str, steps: &mut Vec<_>| {
+        matches(list, key, |glob| glob.matches(name.as_bytes()), prefix, steps);
+    };
     let mut paths = |path, lists: &[(Key, &List<PathPattern>)]| {
         lists.iter().for_each(|(key, list)| matches(list, *key, |p| p.covers(path), prefix, steps));
     };
@@ -86,15 +100,25 @@ fn chain(
         }
         Access::Socket(path) => paths(path, &[(Key::Sockets, &net.sockets), (Key::Deny, &fs.deny)]),
         Access::Connect(host, port) | Access::ConnectPrivate(host, port) => {
-            for (key, list) in
-                [(Key::Connect, &net.allow), (Key::Private, &net.private), (Key::DenyConnect, &net.deny)]
-            {
-                matches(list, key, |pattern| pattern.matches(host, port), prefix, steps);
-            }
+            hosts(&[allow, forward, login, (Key::Private, &net.private), deny], host, port, steps);
         }
-        Access::Env(name) => {
-            matches(&env.pass, Key::Pass, |glob| glob.matches(name.as_bytes()), prefix, steps)
+        Access::Forward(host, port) => hosts(&[forward, deny], host, port, steps),
+        Access::Login(host, port) => hosts(&[login, deny], host, port, steps),
+        Access::Request(request) | Access::RequestPrivate(request) | Access::Secret(request) => {
+            let readings = readings(&request.path).unwrap_or_default();
+            matches(
+                &net.http,
+                Key::Http,
+                |own| readings.iter().any(|path| own.matches(request, path)),
+                prefix,
+                steps,
+            );
+            hosts(&[allow, forward, login, deny], &request.host, request.port, steps);
         }
+        Access::Env(name) => names(Key::Pass, &env.pass, name, steps),
+        Access::Publish(port) => names(Key::Publish, &net.publish, &port.to_string(), steps),
+        Access::Sign(namespace) => names(Key::Sign, &ssh.sign, namespace, steps),
+        Access::GitSetting(name) => names(Key::GitSettings, &git.settings, name, steps),
         _ => {}
     }
 }

@@ -14,6 +14,7 @@ mod lint;
 mod logic;
 mod propose;
 pub mod report;
+mod right;
 mod show;
 mod witness;
 

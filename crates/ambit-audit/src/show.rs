@@ -89,6 +89,12 @@ fn entries(permissions: &Permissions) -> Vec<Row<'_>> {
             Key::DenyConnect => "may not connect to",
             Key::Private => "may resolve privately",
             Key::Sockets => "may use the socket",
+            Key::Forward => "may connect directly to",
+            Key::Publish => "may publish the port",
+            Key::Http => "may request",
+            Key::Sign => "may sign for",
+            Key::Login => "may log in to",
+            Key::GitSettings => "may configure",
             _ => "gets the variable",
         };
         // An exception applies to the lines above it, as parents come first. It stands at its last place.

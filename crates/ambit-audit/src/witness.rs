@@ -1,9 +1,10 @@
 //! A solver's point as a call and a target that a person can read and try.
 
-use ambit_policy::SHELL_TOOL;
+use ambit_policy::{Request, SHELL_TOOL};
 
-use crate::encode::{INSTALLED, Right};
+use crate::encode::INSTALLED;
 use crate::logic::{FRESH, GaveUp, Point, Sequence, Solver, Sort};
+use crate::right::Right;
 
 /// One call.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,7 +17,7 @@ pub struct Call {
     pub writable: bool,
 }
 
-/// One path, host or environment variable.
+/// One path, host, request or name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Target {
     /// As a policy would spell it: `~/.aws/credentials`.
@@ -67,20 +68,25 @@ pub fn describe(
 
 /// Names to try for `name`: the most natural first, and in the end more than a policy is likely to mention.
 fn stand_ins(sort: Sort, right: Option<Right>, index: usize, name: &str) -> impl Iterator<Item = String> {
-    let is_host = sort == Sort::Target && matches!(right, Some(Right::Connect | Right::Private));
+    let right = right.filter(|_| sort == Sort::Target);
+    let is_host = right.is_some_and(|right| right.length() > 1);
+    let is_port = (is_host && index == 1) || right == Some(Right::Publish);
     let natural: &[&str] = match (sort, index) {
         _ if name != FRESH => &[],
         (Sort::Call, 0) => &[SHELL_TOOL],
         (Sort::Call, 1) => &[INSTALLED],
         (Sort::Call, 2) => &[""],
         (_, 0) if is_host => &["example.com"],
+        (_, 1) if right == Some(Right::Login) => &["22"],
         (_, 1) if is_host => &["443", "80"],
+        (_, 3) if is_host => &["GET", "POST", "PUT", "DELETE"],
+        _ if is_port => &["8080"],
         _ => &[],
     };
-    let letters = if sort == Sort::Target && right == Some(Right::Env) { "XYZQ" } else { "xyzq" };
+    let letters = if right == Some(Right::Env) || (is_host && index == 3) { "XYZQ" } else { "xyzq" };
     let fillers = (1..=u16::MAX).map(move |number| {
-        match (is_host, index, letters.chars().nth(usize::from(number) - 1)) {
-            (true, 1, _) => number.to_string(),
+        match (is_host, is_port, letters.chars().nth(usize::from(number) - 1)) {
+            (_, true, _) => number.to_string(),
             (_, _, Some(letter)) => letter.to_string(),
             (true, _, None) => format!("x{number}"),
             // Globs such as `*x*` rule out whole letters, so go on through another script.
@@ -105,7 +111,14 @@ fn call(names: &[String]) -> Call {
 
 fn target(Sequence { names, marks }: &Sequence, is_open: &[bool], right: Option<Right>) -> Target {
     let spelled = |variable: &str| if variable == "HOME" { "~".to_owned() } else { format!("${variable}") };
-    if let (Some(Right::Connect | Right::Private), [host, port, ..]) = (right, &names[..]) {
+    let length = right.map_or(0, Right::length);
+    if let (5, [host, port, scheme, method, _, path @ ..]) = (length, &names[..]) {
+        let (tls, port, path) =
+            (scheme == "https", port.parse().unwrap_or_default(), format!("/{}", path.join("/")));
+        let literal = Request { tls, host: host.clone(), port, method: method.clone(), path }.to_string();
+        return Target { shown: literal.clone(), literal, ..Target::default() };
+    }
+    if let (2, [host, port, ..]) = (length, &names[..]) {
         let literal = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let variables = marks.iter().map(|(variable, _)| (*variable, literal.clone())).collect();
         let (shown, placed) = match &marks[..] {
@@ -115,7 +128,7 @@ fn target(Sequence { names, marks }: &Sequence, is_open: &[bool], right: Option<
         let conditions = placed.iter().map(|(variable, _)| (spelled(variable), shown.clone())).collect();
         return Target { shown, conditions, literal, variables };
     }
-    if right == Some(Right::Env) {
+    if length == 1 {
         return Target { shown: names.concat(), literal: names.concat(), ..Target::default() };
     }
     let below =

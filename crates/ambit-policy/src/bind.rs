@@ -5,7 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::model::{Key, Limit, PathExpr, Pattern, Rule};
-use crate::{Clause, Error, Glob, Grant, HostPattern, Limits, List, PathPattern, Policy, Sourced, Variables};
+use crate::{
+    Clause, Error, Glob, Grant, HostPattern, HttpPattern, Limits, List, PathPattern, Policy, Sourced,
+    Variables,
+};
 
 /// A rule that matches a call.
 #[derive(Clone, Copy)]
@@ -27,6 +30,12 @@ impl Layer<'_> {
     pub fn grant(&self) -> Grant {
         let paths = |key| self.list(key, |pattern| self.paths(pattern));
         let hosts = |key| self.list(key, |pattern| self.hosts(pattern));
+        let names = |key| {
+            self.list(key, |pattern| match pattern {
+                Pattern::Name(glob) => vec![Glob::clone(glob)],
+                _ => Vec::new(),
+            })
+        };
         let mut grant = Grant::default();
         grant.fs.read = paths(Key::Read);
         grant.fs.write = paths(Key::Write);
@@ -36,10 +45,24 @@ impl Layer<'_> {
         grant.net.deny = hosts(Key::DenyConnect);
         grant.net.private = hosts(Key::Private);
         grant.net.sockets = paths(Key::Sockets);
-        grant.env.pass = self.list(Key::Pass, |pattern| match pattern {
-            Pattern::Name(glob) => vec![Glob::clone(glob)],
+        grant.net.forward = hosts(Key::Forward);
+        grant.net.publish = names(Key::Publish);
+        grant.net.http = self.list(Key::Http, |pattern| match pattern {
+            Pattern::Request(request) => vec![HttpPattern::clone(request)],
             _ => Vec::new(),
         });
+        grant.ssh.sign = names(Key::Sign);
+        grant.ssh.login = hosts(Key::Login);
+        grant.git.settings = names(Key::GitSettings);
+        grant.env.pass = names(Key::Pass);
+        // Added last, so that no exception reaches them.
+        for (value, source) in self.policy.hidden() {
+            self.paths(&value).into_iter().for_each(|file| grant.fs.deny.push(file, source.clone()));
+            if let Pattern::Name(value) = value {
+                let withheld = Sourced { value, source: source.clone() };
+                grant.env.pass.clauses.iter_mut().for_each(|clause| clause.except.push(withheld.clone()));
+            }
+        }
         grant
     }
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::network::{host_source, server_source};
 use crate::path::names;
-use crate::{Cursor, Glob, HostPattern, List, PathPattern, Source, Sourced};
+use crate::{Cursor, Glob, LOOPBACK_NAMES, List, Net, PathPattern, Request, Source, Sourced, Ssh};
 
 /// Everything that a call may do. All else is refused.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -19,6 +20,12 @@ pub struct Grant {
     pub net: Net,
     /// Environment variables.
     pub env: Env,
+    /// The user's SSH keys.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ssh: Ssh,
+    /// The repository's settings.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub git: Git,
     /// The lowest of all limits that apply, those of the ceilings included.
     pub limits: Limits,
     /// Grants that must each allow an access too. They have no ceilings of their own.
@@ -39,18 +46,12 @@ pub struct Fs {
     pub deny_write: List<PathPattern>,
 }
 
-/// The `[net]` table.
+/// The `[git]` table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Net {
-    /// May be reached.
-    pub allow: List<HostPattern>,
-    /// May not be reached, whatever is allowed.
-    pub deny: List<HostPattern>,
-    /// Names that may resolve to private addresses.
-    pub private: List<HostPattern>,
-    /// Unix sockets outside the sandbox that may be reached.
-    pub sockets: List<PathPattern>,
+pub struct Git {
+    /// Names of the repository's settings that may be changed, as far as they run no code.
+    pub settings: List<Glob>,
 }
 
 /// The `[env]` table.
@@ -95,6 +96,22 @@ pub enum Access<'a> {
     Socket(&'a Path),
     /// Seeing the user's value of an environment variable.
     Env(&'a str),
+    /// Connecting to a host at a port without knowing of the proxy.
+    Forward(&'a str, u16),
+    /// Serving the host's loopback at a port.
+    Publish(u16),
+    /// Signing with an SSH key in a namespace, such as `git`.
+    Sign(&'a str),
+    /// Logging in to a host at a port with an SSH key.
+    Login(&'a str, u16),
+    /// Changing a setting of the repository.
+    GitSetting(&'a str),
+    /// Making an HTTP request.
+    Request(&'a Request),
+    /// The same, where the name resolves to a private address.
+    RequestPrivate(&'a Request),
+    /// Having a secret added to a request. [`Grant::secrets`] says which.
+    Secret(&'a Request),
 }
 
 /// The evaluator's answer, and the line behind it.
@@ -135,7 +152,17 @@ impl Grant {
         }
         let refusal =
             self.ceilings.iter().map(|ceiling| ceiling.check_alone(access)).find(|a| !a.is_allowed());
-        refusal.map_or(own, |refusal| Answer::AboveCeiling(refusal.source()))
+        match (refusal, access) {
+            (Some(refusal), _) => Answer::AboveCeiling(refusal.source()),
+            // The ceilings would each add a secret, but another.
+            (None, Access::Secret(request)) if self.secrets(request).is_empty() => Answer::AboveCeiling(None),
+            (None, _) => own,
+        }
+    }
+
+    /// Itself, then its ceilings.
+    pub fn layers(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.ceilings)
     }
 
     /// The same evaluator for files, standing at `/`, for walking a tree one name at a time.
@@ -144,21 +171,38 @@ impl Grant {
     }
 
     fn check_alone(&self, access: Access<'_>) -> Answer<'_> {
-        let Self { fs, net, env, .. } = self;
+        let Self { fs, net, env, ssh, git, .. } = self;
+        let reached =
+            |host, port| self.connectable().into_iter().find_map(|list| host_source(list, host, port));
         let (denied, granted) = match access {
             Access::Read(path) => path_sources(path, &[&fs.deny], &[&fs.write, &fs.read]),
             Access::Write(path) => path_sources(path, &[&fs.deny, &fs.deny_write], &[&fs.write]),
             Access::Socket(path) => path_sources(path, &[&fs.deny], &[&net.sockets]),
-            Access::Connect(host, port) => {
-                (host_source(&net.deny, host, port), host_source(&net.allow, host, port))
+            Access::Connect(host, port) => (host_source(&net.deny, host, port), reached(host, port)),
+            Access::ConnectPrivate(host, port) => {
+                let listed = reached(host, port).and(host_source(&net.private, host, port));
+                (
+                    host_source(&net.deny, host, port),
+                    listed.or(host_source(&net.forward, host, port)).or(host_source(&ssh.login, host, port)),
+                )
             }
-            Access::ConnectPrivate(host, port) => (
-                host_source(&net.deny, host, port),
-                host_source(&net.allow, host, port).and(host_source(&net.private, host, port)),
-            ),
-            Access::Env(name) => {
-                (None, env.pass.find(|glob| glob.matches(name.as_bytes())).map(|e| &e.source))
+            Access::Forward(host, port) => {
+                (host_source(&net.deny, host, port), host_source(&net.forward, host, port))
             }
+            Access::Login(host, port) => {
+                (host_source(&net.deny, host, port), host_source(&ssh.login, host, port))
+            }
+            Access::Request(request) if !LOOPBACK_NAMES.contains(&request.host.as_str()) => {
+                (server_source(&net.deny, request), self.request_source(request))
+            }
+            Access::Request(request) | Access::RequestPrivate(request) => {
+                (server_source(&net.deny, request), self.private_source(request))
+            }
+            Access::Secret(request) => (server_source(&net.deny, request), self.secret_source(request)),
+            Access::Publish(port) => (None, name_source(&net.publish, &port.to_string())),
+            Access::Sign(namespace) => (None, name_source(&ssh.sign, namespace)),
+            Access::GitSetting(name) => (None, name_source(&git.settings, name)),
+            Access::Env(name) => (None, name_source(&env.pass, name)),
         };
         denied.map(Answer::Denied).or(granted.map(Answer::Allowed)).unwrap_or(Answer::NotGranted)
     }
@@ -179,6 +223,10 @@ fn path_sources<'a>(
     (first(denies), first(grants))
 }
 
-fn host_source<'a>(list: &'a List<HostPattern>, host: &str, port: u16) -> Option<&'a Source> {
-    list.find(|pattern| pattern.matches(host, port)).map(|entry| &entry.source)
+fn name_source<'a>(list: &'a List<Glob>, name: &str) -> Option<&'a Source> {
+    list.find(|glob| glob.matches(name.as_bytes())).map(|entry| &entry.source)
+}
+
+fn is_default<T: Default + PartialEq>(table: &T) -> bool {
+    *table == T::default()
 }

@@ -7,6 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Flaw;
 
+/// The names of the machine's own loopback, which count as one host.
+pub const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
+pub(crate) fn same_host(a: &str, b: &str) -> bool {
+    a == b || (LOOPBACK_NAMES.contains(&a) && LOOPBACK_NAMES.contains(&b))
+}
+
 /// `HOST:PORT`, where the host may be `*` or start with `*.`, and the port may be `*`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct HostPattern {
@@ -24,6 +31,12 @@ impl HostPattern {
                 Some(suffix) => host.len() > suffix.len() && host.ends_with(suffix),
                 None => self.host == host,
             }
+    }
+
+    /// Reads a pattern in which a bare host means the port `usual`.
+    pub(crate) fn parse_or(text: &str, usual: u16) -> Result<Self, Flaw> {
+        let pattern = Self::parse(text, false)?;
+        Ok(if split_port(text).1.is_some() { pattern } else { Self { port: Some(usual), ..pattern } })
     }
 
     /// Reads a pattern as a policy spells it. Unless `needs_port`, a bare host means every port.

@@ -35,26 +35,32 @@ mod error;
 mod glob;
 mod grant;
 mod host;
+mod http;
 mod list;
 mod load;
 mod merge;
 pub mod model;
+mod network;
 mod parse;
 mod path;
 mod policy;
+mod secret;
 mod variables;
 
 pub use cursor::{Cursor, Level};
 pub use decide::{BoundPolicy, Program, Verdict};
 pub use error::{Diagnostic, Error, printable};
 pub use glob::Glob;
-pub use grant::{Access, Answer, Env, Fs, Grant, Limits, Net};
-pub use host::{HostPattern, normal_host};
+pub use grant::{Access, Answer, Env, Fs, Git, Grant, Limits};
+pub use host::{HostPattern, LOOPBACK_NAMES, normal_host};
+pub use http::{HttpPattern, Request, readings};
 pub use list::{Clause, List, Source, Sourced};
 pub use load::{BUILT_IN, Loader, MAX_FILE_SIZE};
 pub use model::Decision;
+pub use network::{Net, Ssh};
 pub use path::{PathPattern, Segment};
 pub use policy::Policy;
+pub use secret::{Form, PLACEHOLDER, Secret, Store};
 pub use variables::{CREDENTIALS, HOST_VARIABLES, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES, Variables};
 
 /// The tool that runs commands, to which a rule applies unless it names another.

@@ -63,6 +63,11 @@ impl<P> List<P> {
         })
     }
 
+    /// Whether it has no pattern.
+    pub fn is_empty(&self) -> bool {
+        self.entries().next().is_none()
+    }
+
     /// Every pattern but the exceptions.
     pub fn entries(&self) -> impl Iterator<Item = &Sourced<P>> {
         self.clauses.iter().flat_map(|clause| &clause.include)

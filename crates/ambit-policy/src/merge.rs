@@ -26,7 +26,9 @@ pub fn merge(files: &[File], parents: &[Parent<'_>], mut own: Permissions) -> Re
         let list = merge_list(key, parents, own.lists.remove(&key).unwrap_or_default())
             .ok_or_else(|| (last.entry.clone(), too_large(key)))?;
         for (first, second) in parents.iter().flat_map(|a| parents.iter().map(move |b| (a, b))) {
-            check_restored(key, first, second)?;
+            if key != Key::Http {
+                check_restored(key, first, second)?;
+            }
         }
         if !list.clauses.is_empty() {
             own.lists.insert(key, list);
@@ -53,7 +55,8 @@ pub fn merge(files: &[File], parents: &[Parent<'_>], mut own: Permissions) -> Re
 
 /// The union of the parents' lists and the file's own patterns, less its own exceptions; `None` if too large.
 fn merge_list(key: Key, parents: &[Parent<'_>], own: List<Pattern>) -> Option<List<Pattern>> {
-    let except = own.clauses.first().map_or(&[][..], |clause| &clause.except);
+    // The exceptions of a `[[net.http]]` table stay in that table.
+    let except = own.clauses.first().filter(|_| key != Key::Http).map_or(&[][..], |clause| &clause.except);
     let mut inherited: Vec<&Clause<Pattern>> = Vec::new();
     let mut size = 0;
     for clause in parents.iter().flat_map(|parent| &parent.base.list(key).clauses) {

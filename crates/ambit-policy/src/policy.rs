@@ -137,6 +137,19 @@ impl Policy {
         })
     }
 
+    /// The files and variables that its secrets come from, in the base or in any rule. No call may see them.
+    pub fn hidden(&self) -> Vec<(Pattern, &Source)> {
+        let all = std::iter::once(&self.base).chain(self.rules.iter().map(|rule| &rule.permissions));
+        let tables = all.flat_map(|permissions| &permissions.list(Key::Http).clauses);
+        let hidden = tables.filter_map(|table| {
+            let Sourced { value: Pattern::Request(request), source } = table.include.first()? else {
+                return None;
+            };
+            Some((request.secret.as_ref()?.store.hidden()?, source))
+        });
+        hidden.collect()
+    }
+
     /// A diagnostic that quotes the line at `source`.
     pub fn diagnostic(
         &self,

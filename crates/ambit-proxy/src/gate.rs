@@ -234,7 +234,10 @@ pub fn check_loopback(grant: &Grant, port: u16) -> Result<(), Reason> {
 /// A wildcard never reaches a private address by itself, but a line that names the address means it.
 fn is_spelled_out(grant: &Grant, host: &str, port: u16) -> bool {
     let names_it = |grant: &Grant| {
-        grant.net.allow.find(|allow| allow.host == host && allow.matches(host, port)).is_some()
+        grant
+            .connectable()
+            .iter()
+            .any(|list| list.find(|own| own.host == host && own.matches(host, port)).is_some())
             || grant.check(Access::ConnectPrivate(host, port)).is_allowed()
     };
     names_it(grant) && grant.ceilings.iter().all(names_it)

@@ -1,4 +1,4 @@
-//! Changes in files, hosts and variables.
+//! Changes in files, hosts, requests and names.
 //!
 //! An access is newly allowed either because the old policy did not grant it, and then some grant of
 //! the new one matches it, or because some deny of the old one matched it. So asking one question for
@@ -8,10 +8,13 @@
 use std::collections::{HashMap, HashSet};
 
 use ambit_policy::model::{Key, Pattern};
+use ambit_policy::{HttpPattern, Policy};
 
 use super::{Cause, Change, Comparison, Effect};
-use crate::encode::{Encoder, Entry, Part, Right};
-use crate::logic::{GaveUp, Node, Solver};
+use crate::Target;
+use crate::encode::{Encoder, Entry, Part, holders, secret_name};
+use crate::logic::{GaveUp, Node, Point, Solver, Sort};
+use crate::right::Right;
 use crate::witness::describe;
 
 /// Entries of one part, for one of its commands.
@@ -45,6 +48,9 @@ fn without<'p, 'a>(parts: &'p [Part<'a>], others: &[Part<'a>]) -> Vec<Suspects<'
 
 impl Comparison<'_> {
     pub(super) fn right(&mut self, right: Right) -> Result<(), GaveUp> {
+        if matches!(right, Right::Request | Right::Secret) && requests(self.new).next().is_none() {
+            return Ok(());
+        }
         let mut encoder = Encoder::new(None);
         let (old, new) = (encoder.side(self.old, right), encoder.side(self.new, right));
         if old.allowed == new.allowed {
@@ -52,10 +58,13 @@ impl Comparison<'_> {
         }
         let mut goals = vec![(encoder.calls(), true), (encoder.targets(right), true), (new.allowed, true)];
         goals.push((encoder.forbidden(self.new), false));
-        if right == Right::Private {
-            goals.push((encoder.side(self.new, Right::Connect).allowed, true));
+        match right {
+            Right::Private => goals.push((encoder.side(self.new, Right::Request).allowed, true)),
+            // A whole host is reported as that, and not again for its requests.
+            Right::Request => goals.push((encoder.side(self.new, Right::Connect).allowed, false)),
+            _ => {}
         }
-        let reached = (right == Right::Private).then(|| encoder.side(self.old, Right::Connect).allowed);
+        let reached = (right == Right::Private).then(|| encoder.side(self.old, Right::Request).allowed);
         let workspaces = self.workspaces.clone();
         let first = self.changes.len();
         let lifts = without(&new.lifts, &old.lifts);
@@ -93,9 +102,10 @@ impl Comparison<'_> {
                     })?;
                     let Some((call, target, point)) = found else { continue };
                     // A new host is reported as that, and not again for being an address.
-                    if entry.key == Some(Key::Connect) && reached.is_some_and(|node| !point.holds(node)) {
+                    if entry.key != Some(Key::Private) && reached.is_some_and(|node| !point.holds(node)) {
                         continue;
                     }
+                    let effect = effect(right, target, &point, self.new).ok_or(GaveUp)?;
                     let lift =
                         lifts.iter().filter(|lift| !in_new && point.holds(lift.calls)).find_map(|lift| {
                             Some((
@@ -106,7 +116,7 @@ impl Comparison<'_> {
                         });
                     for (in_new, part, entry) in lift.into_iter().chain([(in_new, part, entry)]) {
                         let cause = Cause::new(in_new, entry.source, entry.spelling(), part.scope.rule);
-                        self.record(call.clone(), effect(right)(target.clone()), cause);
+                        self.record(call.clone(), effect.clone(), cause);
                     }
                 }
                 Ok(())
@@ -162,13 +172,32 @@ impl Comparison<'_> {
     }
 }
 
-fn effect(right: Right) -> fn(crate::Target) -> Effect {
-    match right {
-        Right::Read => Effect::Read,
-        Right::Write => Effect::Write,
-        Right::Connect => Effect::Connect,
-        Right::Private => Effect::ConnectPrivate,
-        Right::Socket => Effect::Socket,
-        Right::Env => Effect::Env,
-    }
+fn requests(policy: &Policy) -> impl Iterator<Item = &HttpPattern> {
+    let entries = holders(policy).flat_map(|(_, own)| own.list(Key::Http).entries());
+    entries.filter_map(
+        |entry| if let Pattern::Request(request) = &entry.value { Some(&**request) } else { None },
+    )
+}
+
+/// What `policy` gains at `point`.
+fn effect(right: Right, target: Target, point: &Point, policy: &Policy) -> Option<Effect> {
+    Some(match right {
+        Right::Read => Effect::Read(target),
+        Right::Write => Effect::Write(target),
+        Right::Connect => Effect::Connect(target),
+        Right::Private => Effect::ConnectPrivate(target),
+        Right::Socket => Effect::Socket(target),
+        Right::Env => Effect::Env(target),
+        Right::Forward => Effect::Forward(target),
+        Right::Publish => Effect::Publish(target),
+        Right::Sign => Effect::Sign(target),
+        Right::Login => Effect::Login(target),
+        Right::GitSetting => Effect::GitSetting(target),
+        Right::Request => Effect::Request(target),
+        Right::Secret => {
+            let name = point.sequence(Sort::Target).names.get(4)?;
+            let mut secrets = requests(policy).filter_map(|request| request.secret.as_ref());
+            Effect::Secret(target, secrets.find(|secret| secret_name(secret) == *name)?.clone())
+        }
+    })
 }

@@ -6,10 +6,11 @@ mod calls;
 use std::collections::HashMap;
 
 use ambit_policy::model::{Limit, Rule};
-use ambit_policy::{Decision, Policy, Source};
+use ambit_policy::{Decision, Policy, Secret, Source};
 
-use crate::encode::{Right, path_shape};
+use crate::encode::path_shape;
 use crate::logic::{GaveUp, Shape};
+use crate::right::Right;
 use crate::{Call, Target};
 
 /// One way in which two policies differ, shown on one call.
@@ -49,6 +50,20 @@ pub enum Effect {
     Socket(Target),
     /// Seeing the user's value of a variable.
     Env(Target),
+    /// Reaching a host without the proxy.
+    Forward(Target),
+    /// Serving the host's loopback at a port.
+    Publish(Target),
+    /// Signing with an SSH key in a namespace.
+    Sign(Target),
+    /// Logging in to a host with an SSH key.
+    Login(Target),
+    /// Changing a setting of the repository.
+    GitSetting(Target),
+    /// Making an HTTP request: `GET https://example.com/path`.
+    Request(Target),
+    /// Having a secret added to one.
+    Secret(Target, Secret),
     /// Running with a variable set to a value.
     Set(String, String),
     /// A looser decision: the tighter, then the looser.
@@ -60,7 +75,7 @@ pub enum Effect {
 }
 
 impl Effect {
-    /// The path, host or variable that it is about.
+    /// The path, host, request or name that it is about.
     pub fn target(&self) -> Option<&Target> {
         match self {
             Self::Read(target)
@@ -69,6 +84,13 @@ impl Effect {
             | Self::ConnectPrivate(target)
             | Self::Socket(target)
             | Self::Env(target)
+            | Self::Forward(target)
+            | Self::Publish(target)
+            | Self::Sign(target)
+            | Self::Login(target)
+            | Self::GitSetting(target)
+            | Self::Request(target)
+            | Self::Secret(target, _)
             | Self::Workspace(target) => Some(target),
             Self::Set(..) | Self::Decision(..) | Self::Limit(..) => None,
         }

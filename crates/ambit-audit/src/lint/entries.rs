@@ -6,8 +6,9 @@ use ambit_policy::model::{File, Key, PathExpr, Pattern};
 use ambit_policy::{Clause, Source};
 
 use super::Linter;
-use crate::encode::{Encoder, Entry, Part, Right, holders, names_an_address};
+use crate::encode::{Encoder, Entry, Part, holders};
 use crate::logic::{GaveUp, Node, Point, Solver, Style};
+use crate::right::{Right, names_an_address};
 
 type Owners<'p, 'a> = HashMap<Node, Vec<(&'p Part<'a>, &'p Entry<'a>)>>;
 
@@ -18,6 +19,14 @@ impl Linter<'_> {
         self.idle(Right::Connect, &[Key::Connect, Key::DenyConnect])?;
         self.idle(Right::Socket, &[Key::Sockets])?;
         self.idle(Right::Env, &[Key::Pass])?;
+        for right in
+            [Right::Forward, Right::Publish, Right::Request, Right::Sign, Right::Login, Right::GitSetting]
+        {
+            let own = &right.keys()[..1];
+            if holders(self.policy).any(|(_, permissions)| !permissions.list(own[0]).is_empty()) {
+                self.idle(right, own)?;
+            }
+        }
         Key::ALL.iter().for_each(|key| self.idle_exceptions(*key));
         Ok(())
     }
@@ -90,7 +99,13 @@ impl Linter<'_> {
         if let Some((_, other)) = candidates.find(makes_idle) {
             let message =
                 format!("`{}` is already covered by `{}` ({})", entry.pattern, other.pattern, other.source);
-            self.report("shadowed-entry", entry.source, part.scope.rule, message, "remove it");
+            let fix = match entry.pattern {
+                Pattern::Request(_) => {
+                    "that entry allows every request: remove it, or this table limits nothing"
+                }
+                _ => "remove it",
+            };
+            self.report("shadowed-entry", entry.source, part.scope.rule, message, fix);
         }
     }
 
@@ -105,7 +120,11 @@ impl Linter<'_> {
         for (rule, permissions) in holders(self.policy) {
             let clauses = &permissions.list(key).clauses;
             // A file's own clause comes last, and holds its own exceptions alone.
-            let own = clauses.last().into_iter().flat_map(|clause| &clause.except);
+            let own = clauses
+                .iter()
+                .rev()
+                .take(if key == Key::Http { usize::MAX } else { 1 })
+                .flat_map(|clause| &clause.except);
             let is_lifted = |clause: &&Clause<Pattern>| {
                 let file = clause.include.first().map(|first| &first.source.file);
                 rule.zip(file).is_some_and(|(rule, file)| !rule.lifts(key, file).is_empty())

@@ -1,12 +1,13 @@
 //! Lints on what a call can reach: secrets to read, and files to change that run later.
 
-use ambit_policy::model::{File, Key, Pattern, Probe};
+use ambit_policy::model::{File, Key, Pattern, Permissions, Probe};
 use ambit_policy::{Glob, SHELL_TOOL};
 
 use super::{EXAMPLE_HOME, EXAMPLE_WORKSPACE, Linter};
 use crate::command_line;
-use crate::encode::{Encoder, Entry, Right, holders};
+use crate::encode::{Encoder, Entry, holders};
 use crate::logic::{GaveUp, NEVER, Solver};
+use crate::right::Right;
 use crate::witness::describe;
 
 const CREDENTIAL_FILES: &[&str] = &["$CREDENTIALS", "$AMBIT_HOME"];
@@ -146,9 +147,13 @@ impl Linter<'_> {
     fn hazard(&mut self, hazard: &Hazard) -> Result<(), GaveUp> {
         let (policy, example) = (self.policy, self.example.clone());
         let mut encoder = Encoder::new(Some(&example));
-        let has_network = |list: &ambit_policy::List<Pattern>| list.entries().next().is_some();
-        let calls = if hazard.with_network && !has_network(policy.base().list(Key::Connect)) {
-            encoder.matching(policy, true, |rule| has_network(rule.permissions.list(Key::Connect)))
+        let has_network = |own: &Permissions| {
+            [Key::Connect, Key::Forward, Key::Publish, Key::Http, Key::Login]
+                .iter()
+                .any(|key| !own.list(*key).is_empty())
+        };
+        let calls = if hazard.with_network && !has_network(policy.base()) {
+            encoder.matching(policy, true, |rule| has_network(&rule.permissions))
         } else {
             encoder.calls()
         };

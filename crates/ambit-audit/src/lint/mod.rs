@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use ambit_policy::model::{Key, Pattern, Rule};
-use ambit_policy::{CREDENTIALS, Diagnostic, Policy, Source, Variables};
+use ambit_policy::{CREDENTIALS, Diagnostic, LOOPBACK_NAMES, Policy, Source, Variables};
 
 pub(crate) use self::commands::INTERPRETERS;
 use crate::encode::holders;
@@ -23,6 +23,7 @@ pub const LINTS: &[(&str, &str)] = &[
     ("interpreter-grant", "A rule grants to a shell, an interpreter or a wrapper, which can run anything"),
     ("runs-workspace-code", "A rule grants to a command that runs code from the workspace"),
     ("wildcard-host", "A grant names hosts by a wildcard"),
+    ("secret-without-tls", "A secret is sent to another machine over plain HTTP"),
     ("dead-entry", "An entry, an exception or a rule has no effect"),
     ("shadowed-entry", "Another entry already covers this one"),
     ("clashing-values", "Two rules set one variable differently for the same call, which then fails"),
@@ -50,7 +51,7 @@ pub fn lint(policy: &Policy, path: &[Pattern]) -> Result<Vec<Finding>, GaveUp> {
     linter.entries()?;
     linter.clashes()?;
     policy.rules().iter().for_each(|rule| linter.rule(rule));
-    linter.wildcard_hosts();
+    linter.hosts();
     linter.waivers();
     linter.findings.sort_by(|a, b| a.source.cmp(&b.source));
     Ok(linter.findings)
@@ -113,13 +114,23 @@ impl Linter<'_> {
         self.findings.push(Finding { lint, source: source.clone(), diagnostic, waived });
     }
 
-    fn wildcard_hosts(&mut self) {
+    fn hosts(&mut self) {
         for (rule, permissions) in holders(self.policy) {
-            for entry in permissions.list(Key::Connect).entries() {
-                if matches!(&entry.value, Pattern::Host(host) if host.host.starts_with('*')) {
-                    let message =
-                        format!("`{}` lets data go to anyone who can get a name that matches", entry.value);
+            let lists = [Key::Connect, Key::Forward, Key::Login, Key::Http].map(|key| permissions.list(key));
+            for entry in lists.into_iter().flat_map(|list| list.entries()) {
+                let (host, is_exposed) = match &entry.value {
+                    Pattern::Host(host) => (host, false),
+                    Pattern::Request(request) => (&request.host, request.secret.is_some() && !request.tls),
+                    _ => continue,
+                };
+                if host.host.starts_with('*') {
+                    let message = format!("`{host}` lets data go to anyone who can get a name that matches");
                     self.report("wildcard-host", &entry.source, rule, message, "name each host");
+                }
+                if is_exposed && !LOOPBACK_NAMES.contains(&host.host.as_str()) {
+                    let message =
+                        format!("a secret goes to `{host}` without TLS, for anyone on the way to read");
+                    self.report("secret-without-tls", &entry.source, rule, message, "use https");
                 }
             }
         }

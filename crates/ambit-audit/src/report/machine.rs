@@ -36,6 +36,9 @@ fn change_json(change: &Change, between: Between) -> Value {
             json!({ "target": target.shown, "when": target.conditions.iter().cloned().collect::<BTreeMap<_, _>>() })
         }),
     };
+    if let Effect::Secret(_, secret) = &change.effect {
+        value["secret"] = secret.to_string().into();
+    }
     value["kind"] = kind(&change.effect).into();
     value["message"] = sentence(change, between, plain).into();
     value["tool"] = (!change.in_base).then_some(&*change.call.tool).into();
@@ -78,6 +81,13 @@ fn kind(effect: &Effect) -> &'static str {
         Effect::ConnectPrivate(_) => "private",
         Effect::Socket(_) => "socket",
         Effect::Env(_) => "env",
+        Effect::Forward(_) => "forward",
+        Effect::Publish(_) => "publish",
+        Effect::Sign(_) => "sign",
+        Effect::Login(_) => "login",
+        Effect::GitSetting(_) => "configure",
+        Effect::Request(_) => "request",
+        Effect::Secret(..) => "secret",
         Effect::Set(..) => "set",
         Effect::Decision(..) => "decision",
         Effect::Limit(..) => "limit",

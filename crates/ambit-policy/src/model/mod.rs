@@ -15,7 +15,7 @@ pub use command::{Command, split_words};
 pub use limit::Limit;
 pub use pattern::{PathExpr, Pattern};
 pub use template::Template;
-pub(crate) use {command::words, pattern::check_size, pattern::word_glob};
+pub(crate) use {command::words, pattern::check_size, pattern::steps, pattern::word_glob};
 
 use crate::{Glob, List, Source, Sourced};
 
@@ -73,6 +73,18 @@ pub enum Key {
     Sockets,
     /// `env.pass`
     Pass,
+    /// `net.forward`
+    Forward,
+    /// `net.publish`
+    Publish,
+    /// `[[net.http]]`, with one clause for each table
+    Http,
+    /// `ssh.sign`
+    Sign,
+    /// `ssh.login`
+    Login,
+    /// `git.settings`
+    GitSettings,
 }
 
 impl Key {
@@ -86,6 +98,12 @@ impl Key {
         Self::DenyConnect,
         Self::Private,
         Self::Sockets,
+        Self::Forward,
+        Self::Publish,
+        Self::Http,
+        Self::Sign,
+        Self::Login,
+        Self::GitSettings,
         Self::Pass,
     ];
 
@@ -101,6 +119,12 @@ impl Key {
             Self::Private => ("net", "private"),
             Self::Sockets => ("net", "sockets"),
             Self::Pass => ("env", "pass"),
+            Self::Forward => ("net", "forward"),
+            Self::Publish => ("net", "publish"),
+            Self::Http => ("net", "http"),
+            Self::Sign => ("ssh", "sign"),
+            Self::Login => ("ssh", "login"),
+            Self::GitSettings => ("git", "settings"),
         }
     }
 
@@ -117,7 +141,7 @@ impl fmt::Display for Key {
     }
 }
 
-/// The tables `fs`, `net`, `env` and `limits`, of the base or of one rule.
+/// The tables `fs`, `net`, `ssh`, `git`, `env` and `limits`, of the base or of one rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Permissions {
@@ -162,7 +186,7 @@ pub struct Rule {
     pub commands: Option<List<Command>>,
     /// What becomes of a call that it matches, and the line that says so.
     pub decision: Sourced<Decision>,
-    /// What it adds to the base. Each list has one clause.
+    /// What it adds to the base. Each list but `net.http` has one clause.
     pub permissions: Permissions,
     /// Reasons for waiving lints, by lint.
     pub waivers: BTreeMap<String, Sourced<String>>,
@@ -203,19 +227,36 @@ pub struct Test {
 /// One access, as a test or a question names it: `read ~/.ssh/id_ed25519`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
-    /// The list that would grant it: `Read`, `Write`, `Connect`, `Sockets` or `Pass`.
+    /// The list that would grant it.
     pub key: Key,
     /// What is accessed. It has no wildcard.
     pub target: Pattern,
+    /// For a request: whether the question is if a secret is added to it.
+    pub of_secret: bool,
+}
+
+impl Probe {
+    /// The word for each kind of access, and the list that would grant it.
+    pub const VERBS: [(&str, Key); 11] = [
+        ("read", Key::Read),
+        ("write", Key::Write),
+        ("connect", Key::Connect),
+        ("env", Key::Pass),
+        ("request", Key::Http),
+        ("secret", Key::Http),
+        ("forward", Key::Forward),
+        ("publish", Key::Publish),
+        ("sign", Key::Sign),
+        ("login", Key::Login),
+        ("configure", Key::GitSettings),
+    ];
 }
 
 impl fmt::Display for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = match self.key {
-            Key::Read => "read",
-            Key::Write => "write",
-            Key::Pass => "env",
-            _ => "connect",
+            Key::Http if self.of_secret => "secret",
+            key => Self::VERBS.iter().find(|(_, own)| *own == key).map_or("connect", |(verb, _)| verb),
         };
         write!(f, "{verb} {}", self.target)
     }

@@ -7,7 +7,8 @@ use crate::error::{Flaw, suggestion};
 use crate::path::leads;
 use crate::variables::{split_variable, variable};
 use crate::{
-    CREDENTIALS, Glob, HOST_VARIABLES, HostPattern, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES, Segment,
+    CREDENTIALS, Glob, HOST_VARIABLES, HostPattern, HttpPattern, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES,
+    Segment,
 };
 
 const MAX_BYTES: usize = 1024;
@@ -23,8 +24,10 @@ pub enum Pattern {
     Host(HostPattern),
     /// The hosts that a variable stands for.
     HostVariable(&'static str),
-    /// Environment variables.
+    /// Environment variables, ports, namespaces or settings.
     Name(Glob),
+    /// HTTP requests.
+    Request(Box<HttpPattern>),
 }
 
 /// A pattern over paths that may start at a variable.
@@ -54,6 +57,25 @@ impl Pattern {
                 "write one bare name for each entry, such as \"RUST_LOG\"; values go in `env.set`",
             )),
             Key::Pass => Ok(Self::Name(word_glob(text))),
+            Key::Forward => HostPattern::parse(text, true).map(Self::Host),
+            Key::Login => match text.split_once('@') {
+                Some((_, host)) => Err(Flaw::new("a host takes no user", format!("write \"{host}\""))),
+                None => HostPattern::parse_or(text, 22).map(Self::Host),
+            },
+            Key::Publish => match text.parse::<u16>() {
+                Ok(port @ 1..) => Ok(Self::Name(Glob::literal(&port.to_string()))),
+                _ if text == "*" => Ok(Self::Name(Glob::new(text))),
+                _ => Err(Flaw::new(
+                    format!("`{text}` is not a port"),
+                    "write a number from 1 to 65535, or `*`",
+                )),
+            },
+            Key::Sign if text.contains(['/', ' ']) || text.starts_with("SHA256:") => Err(Flaw::new(
+                "`ssh.sign` lists what signatures are for, and not keys",
+                "write \"git\" for commits and tags",
+            )),
+            Key::Sign | Key::GitSettings => Ok(Self::Name(word_glob(text))),
+            Key::Http => HttpPattern::parse_request(text).map(|request| Self::Request(Box::new(request))),
             _ => PathExpr::parse(text).map(Self::Path),
         }
     }
@@ -84,6 +106,9 @@ impl Pattern {
                     && glob_covers(&Glob::new(&own.host), &Glob::new(&other.host))
             }
             (Self::Host(own), Self::HostVariable(_)) => own.host == "*" && own.port.is_none(),
+            (Self::Host(_), Self::Request(other)) => {
+                other.secret.is_none() && self.covers(&Self::Host(other.host.clone()))
+            }
             (Self::Name(own), Self::Name(other)) => glob_covers(own, other),
             _ => self == other,
         }
@@ -103,6 +128,13 @@ impl Pattern {
             (Self::Host(own), Self::Host(other)) => {
                 own.port.zip(other.port).is_none_or(|(a, b)| a == b)
                     && globs_overlap(&Glob::new(&own.host), &Glob::new(&other.host))
+            }
+            (Self::Request(own), Self::Request(other)) => {
+                let path = |of: &HttpPattern| {
+                    Self::Path(PathExpr { root: None, segments: of.path.segments().to_vec() })
+                };
+                Self::Host(own.host.clone()).overlaps(&Self::Host(other.host.clone()))
+                    && path(own).overlaps(&path(other))
             }
             (Self::Name(own), Self::Name(other)) => globs_overlap(own, other),
             _ => self.covers(other) || other.covers(self),
@@ -151,7 +183,7 @@ fn check_component(name: &str) -> Result<&str, Flaw> {
 }
 
 /// The steps that the components of a path, or the words of a command, stand for.
-pub(super) fn steps<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Segment>, Flaw> {
+pub(crate) fn steps<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Segment>, Flaw> {
     let step = |name| if name == "**" { Segment::Any } else { Segment::Name(word_glob(name)) };
     let mut steps: Vec<Segment> = names.into_iter().map(step).collect();
     if steps.len() > MAX_STEPS {
@@ -209,22 +241,19 @@ impl Probe {
         let target = target.trim();
         let is_path =
             target.starts_with(['/', '~', '.']) || (target.starts_with('$') && target.contains('/'));
-        let key = match verb {
-            "read" => Key::Read,
-            "write" => Key::Write,
-            "connect" if is_path => Key::Sockets,
-            "connect" => Key::Connect,
-            "env" => Key::Pass,
-            _ => {
-                let help = suggestion(verb, &["read", "write", "connect", "env"]);
+        let key = match Self::VERBS.iter().find(|(known, _)| *known == verb) {
+            Some((_, Key::Connect)) if is_path => Key::Sockets,
+            Some((_, key)) => *key,
+            None => {
+                let help = suggestion(verb, &Self::VERBS.map(|(verb, _)| verb));
                 return Err(Flaw::new(format!("unknown access `{verb}`"), help));
             }
         };
         if target.is_empty() || target.contains('*') {
-            let help = "write `read PATH`, `write PATH`, `connect HOST:PORT` or `env NAME`, with no wildcard";
+            let help = "write, say, `read PATH`, `connect HOST:PORT` or `request GET URL`, with no wildcard";
             return Err(Flaw::new(format!("`{text}` does not name one access"), help));
         }
-        Ok(Self { key, target: Pattern::parse(key, target)? })
+        Ok(Self { key, target: Pattern::parse(key, target)?, of_secret: verb == "secret" })
     }
 }
 
@@ -253,6 +282,7 @@ impl fmt::Display for Pattern {
         match self {
             Self::Path(path) => path.fmt(f),
             Self::Host(host) => host.fmt(f),
+            Self::Request(request) => request.fmt(f),
             Self::HostVariable(name) => write!(f, "${name}"),
             Self::Name(glob) => f.write_str(&glob.pieces().join("*")),
         }

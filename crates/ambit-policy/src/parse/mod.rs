@@ -1,5 +1,6 @@
 //! One policy file, read without regard to the files that it extends.
 
+mod http;
 mod reader;
 
 use std::collections::BTreeMap;
@@ -15,10 +16,23 @@ use crate::model::{
 use crate::{Diagnostic, Error, List, SHELL_TOOL, Source, Sourced};
 
 const VERSION: u64 = 1;
-const TOP_KEYS: &[&str] =
-    &["version", "description", "extends", "fs", "net", "env", "limits", "rule", "test", "waive", "ceiling"];
+const TOP_KEYS: &[&str] = &[
+    "version",
+    "description",
+    "extends",
+    "fs",
+    "net",
+    "ssh",
+    "git",
+    "env",
+    "limits",
+    "rule",
+    "test",
+    "waive",
+    "ceiling",
+];
 const RULE_KEYS: &[&str] =
-    &["name", "why", "tool", "command", "decision", "fs", "net", "env", "limits", "waive"];
+    &["name", "why", "tool", "command", "decision", "fs", "net", "ssh", "git", "env", "limits", "waive"];
 const TEST_KEYS: &[&str] = &["name", "tool", "command", "can", "cannot", "decision"];
 
 /// What one file says.
@@ -109,8 +123,16 @@ fn document(reader: &Reader<'_>, top: &DeTable<'_>) -> Document {
         description: reader.text(top, "description"),
         extends: reader.list(top, "extends", |name| Ok(name.to_owned())),
         permissions: permissions(reader, top),
-        rules: reader.tables(top, "rule").into_iter().map(|(table, at)| rule(reader, table, at)).collect(),
-        tests: reader.tables(top, "test").into_iter().map(|(table, at)| test(reader, table, at)).collect(),
+        rules: reader
+            .tables(top, "rule", "rule")
+            .into_iter()
+            .map(|(table, at)| rule(reader, table, at))
+            .collect(),
+        tests: reader
+            .tables(top, "test", "test")
+            .into_iter()
+            .map(|(table, at)| test(reader, table, at))
+            .collect(),
         waivers: waivers(reader, top),
         workspaces: reader.table(top, "ceiling").map_or_else(Vec::new, |table| {
             reader.check_keys(table, "in `ceiling`", &["workspace"]);
@@ -139,16 +161,20 @@ fn workspace_place(text: &str) -> Result<PathExpr, Flaw> {
 
 fn permissions(reader: &Reader<'_>, parent: &DeTable<'_>) -> Permissions {
     let mut permissions = Permissions::default();
-    for name in ["fs", "net", "env"] {
+    for name in ["fs", "net", "ssh", "git", "env"] {
         let Some(table) = reader.table(parent, name) else { continue };
         let keys = Key::ALL.iter().filter(|key| key.name().0 == name);
         let known: Vec<&str> =
             keys.clone().map(|key| key.name().1).chain((name == "env").then_some("set")).collect();
         reader.check_keys(table, &format!("in `{name}`"), &known);
         for &key in keys {
-            let clause = reader.clause(table, key.name().1, |text| Pattern::parse(key, text));
-            if !clause.include.is_empty() || !clause.except.is_empty() {
-                permissions.lists.insert(key, List { clauses: vec![clause] });
+            let mut clauses = match key {
+                Key::Http => http::clauses(reader, table),
+                _ => vec![reader.clause(table, key.name().1, |text| Pattern::parse(key, text))],
+            };
+            clauses.retain(|clause| !clause.include.is_empty() || !clause.except.is_empty());
+            if !clauses.is_empty() {
+                permissions.lists.insert(key, List { clauses });
             }
         }
         if name == "env" {

@@ -88,12 +88,17 @@ impl<'a> Reader<'a> {
         table
     }
 
-    /// The tables that `[[key]]` makes.
-    pub fn tables<'v, 'i>(&self, parent: &'v DeTable<'i>, key: &str) -> Vec<(&'v DeTable<'i>, Source)> {
+    /// The tables that `[[header]]` makes under `key`.
+    pub fn tables<'v, 'i>(
+        &self,
+        parent: &'v DeTable<'i>,
+        key: &str,
+        header: &str,
+    ) -> Vec<(&'v DeTable<'i>, Source)> {
         let table = |value: &'v Value<'i>| {
             let table = value.get_ref().as_table();
             if table.is_none() {
-                self.mistyped(value, "a table", &format!("start each with a line `[[{key}]]`"));
+                self.mistyped(value, "a table", &format!("start each with a line `[[{header}]]`"));
             }
             Some((table?, self.place(value)))
         };
@@ -132,7 +137,12 @@ impl<'a> Reader<'a> {
         key: &str,
         parse: impl Fn(&str) -> Result<T, Flaw>,
     ) -> Vec<Sourced<T>> {
-        items(table, key).iter().filter_map(|item| self.parsed(item, &parse)).collect()
+        let read = |item: &Value<'_>| match scalar(item) {
+            // The one list of ports.
+            Some(port) if key == "publish" => self.placed(item, parse(port.trim())),
+            _ => self.parsed(item, &parse),
+        };
+        items(table, key).iter().filter_map(read).collect()
     }
 
     /// The patterns and `!patterns` under `key`.

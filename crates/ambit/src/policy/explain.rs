@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use ambit_policy::model::{Key, Pattern, Probe, split_words};
-use ambit_policy::{Access, Decision, HostPattern, Policy, SHELL_TOOL, Variables, printable};
+use ambit_policy::{Access, Decision, HostPattern, Policy, Request, SHELL_TOOL, Variables, printable};
 use ambit_sandbox::Host;
 use anyhow::{Context, bail, ensure};
 
@@ -23,10 +23,12 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = SHELL_TOOL)]
     tool: String,
     /// Leave it out to learn the call's decision alone
-    #[arg(value_parser = ["read", "write", "connect", "env"], requires = "target")]
+    #[arg(value_parser = Probe::VERBS.map(|(verb, _)| verb), requires = "target")]
     access: Option<String>,
-    /// A path, HOST:PORT or a variable's name
+    /// A path, HOST:PORT, a name, or for a request a method
     target: Option<String>,
+    /// The URL of a request
+    url: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -72,6 +74,13 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
             .collect();
         return print(&lines).map(|()| verdict.decision == Decision::Allow);
     };
+    let target = &match &args.url {
+        Some(url) if verb == "request" || verb == "secret" => format!("{target} {url}"),
+        Some(extra) => {
+            bail!("`{verb}` takes one argument: leave `{}` out, or quote the two as one", printable(extra))
+        }
+        None => target.clone(),
+    };
     let subject = match verb.as_str() {
         // A path on a command line is one file, whatever characters it has, and starts where the user stands.
         "read" if !target.starts_with('$') => Subject::Path(Key::Read, from_shell(target, &host)),
@@ -111,6 +120,13 @@ pub enum Subject {
     Path(Key, PathBuf),
     Host(String, u16),
     Variable(String),
+    /// A host under `net.forward` or `ssh.login`.
+    Service(Key, String, u16),
+    Port(u16),
+    /// A namespace for signatures, or a setting of git's.
+    Name(Key, String),
+    Request(Request),
+    Secret(Request),
 }
 
 impl Subject {
@@ -124,14 +140,29 @@ impl Subject {
                     path.bind(variables).first().with_context(missing)?.split().0,
                 ));
             }
-            Pattern::Name(name) => return Ok(Self::Variable(name.pieces().concat())),
+            Pattern::Name(name) => {
+                let name = name.pieces().concat();
+                return Ok(match probe.key {
+                    Key::Pass => Self::Variable(name),
+                    Key::Publish => Self::Port(name.parse()?),
+                    key => Self::Name(key, name),
+                });
+            }
+            Pattern::Request(request) => {
+                let request =
+                    request.as_request().with_context(|| format!("`{request}` is not one request"))?;
+                return Ok(if probe.of_secret { Self::Secret(request) } else { Self::Request(request) });
+            }
             Pattern::Host(host) => host,
             Pattern::HostVariable(name) => {
                 variables.hosts.get(*name).and_then(|hosts| hosts.first()).with_context(missing)?
             }
         };
         let Some(port) = host.port else { bail!("`{host}` has no port") };
-        Ok(Self::Host(host.host.clone(), port))
+        Ok(match probe.key {
+            Key::Connect => Self::Host(host.host.clone(), port),
+            key => Self::Service(key, host.host.clone(), port),
+        })
     }
 
     pub fn access(&self) -> Access<'_> {
@@ -141,6 +172,13 @@ impl Subject {
             Self::Path(_, path) => Access::Socket(path),
             Self::Host(host, port) => Access::Connect(host, *port),
             Self::Variable(name) => Access::Env(name),
+            Self::Service(Key::Login, host, port) => Access::Login(host, *port),
+            Self::Service(_, host, port) => Access::Forward(host, *port),
+            Self::Port(port) => Access::Publish(*port),
+            Self::Name(Key::Sign, name) => Access::Sign(name),
+            Self::Name(_, name) => Access::GitSetting(name),
+            Self::Request(request) => Access::Request(request),
+            Self::Secret(request) => Access::Secret(request),
         }
     }
 }
@@ -149,8 +187,12 @@ impl std::fmt::Display for Subject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Path(_, path) => path.display().fmt(f),
-            Self::Host(host, port) => HostPattern { host: host.clone(), port: Some(*port) }.fmt(f),
-            Self::Variable(name) => name.fmt(f),
+            Self::Host(host, port) | Self::Service(_, host, port) => {
+                HostPattern { host: host.clone(), port: Some(*port) }.fmt(f)
+            }
+            Self::Variable(name) | Self::Name(_, name) => name.fmt(f),
+            Self::Port(port) => port.fmt(f),
+            Self::Request(request) | Self::Secret(request) => request.fmt(f),
         }
     }
 }

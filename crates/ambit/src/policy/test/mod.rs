@@ -146,7 +146,10 @@ fn failures(policy: &BoundPolicy, test: &Test, kernel: bool) -> anyhow::Result<V
         let is_set = matches!(&expectation.subject, Subject::Variable(name) if verdict.grant.env.set.contains_key(name));
         let access = expectation.subject.access();
         if is_set || ambit_audit::check(&verdict.grant, access).is_allowed() == can {
-            confirmed.push(expectation);
+            // The others are carried out by ambit itself, on the evaluator's answer.
+            if matches!(expectation.subject, Subject::Path(..) | Subject::Host(..) | Subject::Variable(_)) {
+                confirmed.push(expectation);
+            }
         } else {
             failures.push(
                 expectation.failure(&format!(

@@ -128,6 +128,7 @@ impl Stage {
                 let set = grant.env.set.get(name).filter(|_| expectation.can);
                 probe::words("env", [name.into(), set.map_or(users, |set| set.value.clone().into())])
             }
+            other => anyhow::bail!("the kernel has no say in `{other}`"),
         })
     }
 
@@ -135,6 +136,10 @@ impl Stage {
     fn grant(&self, grant: &Grant) -> Grant {
         let mut grant = grant.clone();
         let (fs, net) = (&mut grant.fs, &mut grant.net);
+        // These let a call connect too. Nothing else of them is tried, so no real key or port is touched.
+        net.allow.clauses.append(&mut net.forward.clauses);
+        net.allow.clauses.append(&mut std::mem::take(&mut grant.ssh).login.clauses);
+        (net.publish, net.http, grant.git) = Default::default();
         for list in [&mut fs.read, &mut fs.write, &mut fs.deny, &mut fs.deny_write, &mut net.sockets] {
             replace(list, |pattern| vec![PathPattern::new(&self.root, pattern.segments().to_vec())]);
         }

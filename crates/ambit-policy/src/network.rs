@@ -1,0 +1,152 @@
+//! What a grant says of the network.
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::{LOOPBACK_NAMES, same_host};
+use crate::{
+    Access, Glob, Grant, HostPattern, HttpPattern, List, PathPattern, Request, Secret, Source, Sourced,
+    readings,
+};
+
+/// The `[net]` table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Net {
+    /// May be reached.
+    pub allow: List<HostPattern>,
+    /// May not be reached, whatever is allowed.
+    pub deny: List<HostPattern>,
+    /// Names that may resolve to private addresses.
+    pub private: List<HostPattern>,
+    /// Unix sockets outside the sandbox that may be reached.
+    pub sockets: List<PathPattern>,
+    /// May be reached without the proxy as well, and at a private address.
+    #[serde(default, skip_serializing_if = "List::is_empty")]
+    pub forward: List<HostPattern>,
+    /// Ports of the sandbox that the host's loopback may reach.
+    #[serde(default, skip_serializing_if = "List::is_empty")]
+    pub publish: List<Glob>,
+    /// Requests that may be made, and the secrets that are added to them.
+    #[serde(default, skip_serializing_if = "List::is_empty")]
+    pub http: List<HttpPattern>,
+}
+
+/// The `[ssh]` table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ssh {
+    /// Namespaces in which the user's keys may sign.
+    pub sign: List<Glob>,
+    /// Hosts that may be reached, at a private address too, and at which the user's keys may log in.
+    pub login: List<HostPattern>,
+}
+
+pub(crate) fn host_source<'a>(list: &'a List<HostPattern>, host: &str, port: u16) -> Option<&'a Source> {
+    list.find(|pattern| pattern.matches(host, port)).map(|entry| &entry.source)
+}
+
+/// The same, under any name of the server.
+pub(crate) fn server_source<'a>(list: &'a List<HostPattern>, request: &Request) -> Option<&'a Source> {
+    let aliases = LOOPBACK_NAMES.into_iter().filter(|name| same_host(name, &request.host));
+    [request.host.as_str()].into_iter().chain(aliases).find_map(|name| host_source(list, name, request.port))
+}
+
+impl Grant {
+    /// The lists that each let a call connect.
+    pub fn connectable(&self) -> [&List<HostPattern>; 3] {
+        [&self.net.allow, &self.net.forward, &self.ssh.login]
+    }
+
+    /// The entries of `net.forward` that name one service and are allowed.
+    pub fn forwards(&self) -> Vec<Sourced<HostPattern>> {
+        exact(&self.net.forward, |host, port| self.check(Access::Forward(host, port)).is_allowed())
+    }
+
+    /// The same for `ssh.login`.
+    pub fn logins(&self) -> Vec<Sourced<HostPattern>> {
+        exact(&self.ssh.login, |host, port| self.check(Access::Login(host, port)).is_allowed())
+    }
+
+    /// The entries of `net.publish` that name one port and are allowed.
+    pub fn published(&self) -> Vec<Sourced<u16>> {
+        let ports = self.net.publish.entries().filter_map(|Sourced { value, source }| {
+            Some(Sourced { value: value.as_literal()?.parse().ok()?, source: source.clone() })
+        });
+        distinct(ports.filter(|port| self.check(Access::Publish(port.value)).is_allowed()))
+    }
+
+    /// Whether this grant or a ceiling has HTTP rules for a server, so that its requests must be read.
+    pub fn inspects(&self, host: &str, port: u16, tls: bool) -> bool {
+        let mut patterns = self.layers().flat_map(|layer| layer.net.http.entries());
+        patterns.any(|entry| entry.value.tls == tls && entry.value.is_for(host, port))
+    }
+
+    /// The secrets that go with `request`: those that this grant adds and that every ceiling would add too.
+    pub fn secrets(&self, request: &Request) -> Vec<Sourced<&Secret>> {
+        let is_sent = |layer: &Self, secret: &Secret| {
+            server_source(&layer.net.deny, request).is_none()
+                && layer.http_source(request, |pattern| pattern.secret.as_ref() == Some(secret)).is_some()
+        };
+        let mut secrets = self.own_secrets(request);
+        secrets.retain(|secret| self.layers().all(|layer| is_sent(layer, secret.value)));
+        secrets
+    }
+
+    /// A line of this grant that adds a secret to `request`.
+    pub(crate) fn secret_source(&self, request: &Request) -> Option<&Source> {
+        let secret = self.own_secrets(request).first()?.value;
+        self.http_source(request, |pattern| pattern.secret.as_ref() == Some(secret))
+    }
+
+    fn own_secrets(&self, request: &Request) -> Vec<Sourced<&Secret>> {
+        let named = self.net.http.entries().filter(|entry| entry.value.is_for(&request.host, request.port));
+        distinct(named.filter_map(|entry| {
+            let secret = entry.value.secret.as_ref()?;
+            let source = self.http_source(request, |pattern| pattern.secret.as_ref() == Some(secret))?;
+            Some(Sourced { value: secret, source: source.clone() })
+        }))
+    }
+
+    /// The line that grants `request`, as a request or with its whole server.
+    pub(crate) fn request_source(&self, request: &Request) -> Option<&Source> {
+        let whole = || self.connectable().into_iter().find_map(|list| server_source(list, request));
+        self.http_source(request, |_| true).or_else(whole)
+    }
+
+    /// The line that lets `request` go to a private address.
+    pub(crate) fn private_source(&self, request: &Request) -> Option<&Source> {
+        let is_address = request.host == "localhost" || request.host.parse::<std::net::IpAddr>().is_ok();
+        let names = |own: &HostPattern| is_address && same_host(&own.host, &request.host);
+        let whole = self.connectable().into_iter().find_map(|list| {
+            Some(&list.find(|own| names(own) && own.matches(&own.host, request.port))?.source)
+        });
+        let listed = [&self.net.private, &self.net.forward, &self.ssh.login]
+            .into_iter()
+            .find_map(|list| server_source(list, request));
+        self.request_source(request)?;
+        listed.or(whole).or_else(|| self.http_source(request, |pattern| names(&pattern.host)))
+    }
+
+    /// A line of `net.http`, among those that `pick` chooses, if they match every reading of the path.
+    fn http_source(&self, request: &Request, pick: impl Fn(&HttpPattern) -> bool) -> Option<&Source> {
+        let readings = readings(&request.path).ok()?;
+        let find = |reading: &String| {
+            self.net.http.find(|pattern| pick(pattern) && pattern.matches(request, reading))
+        };
+        Some(&readings.iter().map(find).collect::<Option<Vec<_>>>()?.first()?.source)
+    }
+}
+
+fn exact(list: &List<HostPattern>, is_allowed: impl Fn(&str, u16) -> bool) -> Vec<Sourced<HostPattern>> {
+    let counts = |HostPattern { host, port }: &HostPattern| {
+        !host.starts_with('*') && port.is_some_and(|port| is_allowed(host, port))
+    };
+    distinct(list.entries().filter(|entry| counts(&entry.value)).cloned())
+}
+
+fn distinct<T: Ord>(entries: impl Iterator<Item = Sourced<T>>) -> Vec<Sourced<T>> {
+    let mut entries: Vec<_> = entries.collect();
+    entries.sort_by(|a, b| a.value.cmp(&b.value));
+    entries.dedup_by(|a, b| a.value == b.value);
+    entries
+}

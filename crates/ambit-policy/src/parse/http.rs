@@ -1,0 +1,97 @@
+//! The tables of `[[net.http]]`. Each is one clause, so its exceptions reach no other.
+
+use toml::de::DeTable;
+
+use super::reader::Reader;
+use crate::error::Flaw;
+use crate::model::Pattern;
+use crate::{Clause, HttpPattern, PathPattern, Secret, Source, Sourced, Store, http, secret};
+
+const KEYS: &[&str] = &["host", "methods", "paths", "secret", "header", "user"];
+
+/// What only asks, and so is allowed where a table lists no methods.
+const READING: [&str; 2] = ["GET", "HEAD"];
+
+pub fn clauses(reader: &Reader<'_>, net: &DeTable<'_>) -> Vec<Clause<Pattern>> {
+    let tables = reader.tables(net, "http", "net.http");
+    tables.into_iter().filter_map(|(table, source)| clause(reader, table, &source)).collect()
+}
+
+fn clause(reader: &Reader<'_>, table: &DeTable<'_>, source: &Source) -> Option<Clause<Pattern>> {
+    reader.check_keys(table, "in `net.http`", KEYS);
+    let mut methods: Vec<String> =
+        reader.list(table, "methods", http::method).into_iter().map(|m| m.value).collect();
+    let mut paths = reader.clause(table, "paths", http::paths);
+    let secret = secret(reader, table);
+    for key in ["methods", "paths"] {
+        // Taking it for the default would grant what the author meant to leave out.
+        if let Some(list) =
+            table.get(key).filter(|list| list.get_ref().as_array().is_some_and(|all| all.is_empty()))
+        {
+            reader.fault(
+                &reader.place(list),
+                Flaw::new(format!("`{key}` is empty"), "list some, or remove the table"),
+            );
+        }
+    }
+    let Some(host) = table.get("host") else {
+        reader.fault(source, Flaw::new("this table names no host", "add `host = \"example.com\"`"));
+        return None;
+    };
+    let Sourced { value: (tls, host), source } = reader.parsed(host, http::server)?;
+    if methods.is_empty() {
+        methods = READING.map(String::from).into();
+    }
+    methods.sort();
+    methods.dedup();
+    if paths.include.is_empty() {
+        paths.include.push(Sourced { value: vec![PathPattern::from("/".to_owned())], source });
+    }
+    let entries = |paths: Vec<Sourced<Vec<PathPattern>>>| {
+        let mut entries = Vec::new();
+        for Sourced { value: readings, source } in paths {
+            entries.extend(readings.into_iter().map(|path| {
+                let pattern = HttpPattern {
+                    tls,
+                    host: host.clone(),
+                    methods: methods.clone(),
+                    path,
+                    secret: secret.clone(),
+                };
+                Sourced { value: Pattern::Request(Box::new(pattern)), source: source.clone() }
+            }));
+        }
+        entries
+    };
+    Some(Clause { include: entries(paths.include), except: entries(paths.except) })
+}
+
+fn secret(reader: &Reader<'_>, table: &DeTable<'_>) -> Option<Secret> {
+    let fault =
+        |value, message: &str, help: &str| reader.fault(&reader.place(value), Flaw::new(message, help));
+    let help = "say where it is, with one of `secret.env`, `secret.file` and `secret.command`";
+    let Some(value) = table.get("secret") else {
+        fault(table.get("header").or(table.get("user"))?, "this needs a secret", help);
+        return None;
+    };
+    let Some(stores) = value.get_ref().as_table().filter(|stores| stores.len() == 1) else {
+        fault(value, "a policy names one place for a secret, and never holds it", help);
+        return None;
+    };
+    reader.check_keys(stores, "in `secret`", &["env", "file", "command"]);
+    let store = match (stores.get("env"), stores.get("file")) {
+        (Some(name), _) => reader.parsed(name, Store::env),
+        (_, Some(path)) => reader.parsed(path, Store::file),
+        _ => reader.parsed(stores.get("command")?, Store::command),
+    };
+    let (header, form) = match (table.get("header"), table.get("user")) {
+        (None, None) => secret::bearer(),
+        (Some(header), None) => reader.parsed(header, secret::header)?.value,
+        (None, Some(user)) => reader.parsed(user, secret::basic)?.value,
+        (Some(_), Some(user)) => {
+            fault(user, "`user` and `header` both say how the secret is sent", "keep one");
+            return None;
+        }
+    };
+    Some(Secret { store: store?.value, header, form })
+}

@@ -1,0 +1,176 @@
+//! Secrets that are added to requests outside the sandbox. A policy says where one is, never what.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Flaw;
+use crate::model::{PathExpr, Pattern, check_size, words};
+use crate::{Glob, Variables};
+
+/// What a command finds in the variable that a secret comes from.
+pub const PLACEHOLDER: &str = "ambit-placeholder";
+
+const SLOT: &str = "{secret}";
+
+/// Headers that say where a request goes or where it ends.
+const RESERVED: &[&str] =
+    &["connection", "content-length", "expect", "host", "te", "trailer", "transfer-encoding", "upgrade"];
+
+/// A header that is filled from one of the user's secrets.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Secret {
+    /// Where the value comes from.
+    pub store: Store,
+    /// The header's name, in lower case.
+    pub header: String,
+    /// How the value is written there.
+    pub form: Form,
+}
+
+/// Where a secret is kept.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Store {
+    /// In this variable of the user's.
+    Env(String),
+    /// In this file, as a policy spells it.
+    File(String),
+    /// In what this command prints.
+    Command(Vec<String>),
+}
+
+/// The value of a header, given the secret.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Form {
+    /// The secret between these two texts.
+    Between(String, String),
+    /// Basic authentication as this user, with the secret for a password.
+    Basic(String),
+}
+
+impl Store {
+    pub(crate) fn env(name: &str) -> Result<Self, Flaw> {
+        check_size(name)?;
+        if name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_') {
+            return Ok(Self::Env(name.into()));
+        }
+        Err(Flaw::new("this is not the name of a variable", "write the bare name, such as \"NPM_TOKEN\""))
+    }
+
+    pub(crate) fn file(text: &str) -> Result<Self, Flaw> {
+        check_size(text)?;
+        let path = PathExpr::parse(text)?;
+        if !matches!(path.root, None | Some("HOME" | "AMBIT_HOME")) {
+            let help = "keep it where no call can change it, and start at `/`, `~` or `$AMBIT_HOME`";
+            return Err(Flaw::new("a secret's file cannot lie here", help));
+        }
+        if path.segments.is_empty() || text.contains('*') {
+            return Err(Flaw::new("a secret is in one file", "name it, with no wildcard"));
+        }
+        Ok(Self::File(path.to_string()))
+    }
+
+    pub(crate) fn command(text: &str) -> Result<Self, Flaw> {
+        check_size(text)?;
+        let words = words(text)?;
+        match words.first() {
+            Some(first) if first.starts_with('/') || first.starts_with("~/") => Ok(Self::Command(words)),
+            Some(first) if !first.is_empty() && !first.contains('/') => Ok(Self::Command(words)),
+            _ => Err(Flaw::new(
+                "a secret's command must be an installed program",
+                "start with its name, or with its path from `/` or `~`",
+            )),
+        }
+    }
+
+    /// The file or the variable that no call may see.
+    pub fn hidden(&self) -> Option<Pattern> {
+        match self {
+            Self::Env(name) => Some(Pattern::Name(Glob::literal(name))),
+            Self::File(path) => PathExpr::parse(path).ok().map(Pattern::Path),
+            Self::Command(_) => None,
+        }
+    }
+
+    /// Its file in one run, if it is a file.
+    pub fn path(&self, variables: &Variables) -> Option<PathBuf> {
+        let Some(Pattern::Path(path)) = self.hidden() else { return None };
+        Some(path.bind(variables).first()?.split().0)
+    }
+}
+
+/// Reads `NAME: TEXT`, where the text holds `{secret}` once.
+pub(crate) fn header(text: &str) -> Result<(String, Form), Flaw> {
+    check_size(text)?;
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+    };
+    let parts =
+        text.split_once(':').and_then(|(name, value)| Some((name.trim(), value.trim().split_once(SLOT)?)));
+    let Some((name, (before, after))) =
+        parts.filter(|(name, (_, after))| is_name(name) && !after.contains(SLOT))
+    else {
+        let help = format!(
+            "write, say, \"Authorization: Bearer {SLOT}\"; the secret itself stays out of the policy"
+        );
+        return Err(Flaw::new(
+            format!("a header is a name, a colon, and a value that holds `{SLOT}` once"),
+            help,
+        ));
+    };
+    let name = name.to_ascii_lowercase();
+    if RESERVED.contains(&name.as_str()) {
+        return Err(Flaw::new(
+            format!("`{name}` cannot carry a secret"),
+            "use the header that the server asks for",
+        ));
+    }
+    Ok((name, Form::Between(before.into(), after.into())))
+}
+
+/// Reads the `user` of Basic authentication.
+pub(crate) fn basic(user: &str) -> Result<(String, Form), Flaw> {
+    if user.len() > 256 || user.contains(|c: char| c == ':' || c.is_control()) {
+        return Err(Flaw::new(
+            "this is not a user's name",
+            "write the name alone; `secret` gives the password",
+        ));
+    }
+    Ok(("authorization".into(), Form::Basic(user.into())))
+}
+
+/// What is sent if a table says nothing.
+pub(crate) fn bearer() -> (String, Form) {
+    ("authorization".into(), Form::Between("Bearer ".into(), String::new()))
+}
+
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Env(name) => write!(f, "the variable {name}"),
+            Self::File(path) => write!(f, "the file {path}"),
+            Self::Command(words) => {
+                write!(
+                    f,
+                    "the output of {}",
+                    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+                )
+            }
+        }
+    }
+}
+
+impl fmt::Display for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.form {
+            Form::Between(before, after) => {
+                write!(f, "{} as \"{}: {before}{SLOT}{after}\"", self.store, self.header)
+            }
+            Form::Basic(user) => write!(f, "{} as the password of \"{user}\"", self.store),
+        }
+    }
+}
