@@ -22,6 +22,6 @@ pub use diff::{Cause, Change, Effect, diff, exceeds, widenings};
 pub use explain::{Explanation, check, explain};
 pub use lint::{Finding, LINTS, lint};
 pub use logic::GaveUp;
-pub use propose::{Proposal, add_rule, spell_path};
+pub use propose::{Proposal, add_rule, quote, spell_path};
 pub use show::show;
 pub use witness::{Call, Target, command_line};

@@ -146,7 +146,7 @@ fn leading_words(words: &[String], variables: &Variables) -> String {
 }
 
 /// A TOML string that is also safe to print.
-fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     let escaped = |character: char| match character.to_string() {
         text if text == "\"" || text == "\\" => format!("\\{text}"),
         text if printable(&text) != text => format!("\\U{:08X}", u32::from(character)),

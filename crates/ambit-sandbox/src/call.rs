@@ -11,7 +11,7 @@ use ambit_policy::{Access, Grant, Limits, SHELL_TOOL};
 
 use crate::rules::Dispatcher;
 use crate::run::Lease;
-use crate::{Denial, DeniedAccess, Error, Exit, Report, backend};
+use crate::{Denial, DeniedAccess, Error, Exit, Report, Ticket, Widening, backend};
 
 /// What a call runs.
 #[derive(Clone, Debug)]
@@ -83,12 +83,25 @@ pub struct Call {
     pub env: Vec<(OsString, OsString)>,
     /// Whether a person has agreed to it, so that `ask` rules count as `allow`.
     pub approved: bool,
+    /// What a person has let it do besides. Ceilings still bind it.
+    pub widenings: Vec<Widening>,
+    /// Has its refused connections held and decided again.
+    pub ticket: Option<Ticket>,
 }
 
 impl Call {
     /// A call of the shell tool.
     pub fn new(program: Program, cwd: impl Into<PathBuf>, stdio: Stdio) -> Self {
-        Self { tool: SHELL_TOOL.into(), program, cwd: cwd.into(), stdio, env: Vec::new(), approved: false }
+        Self {
+            tool: SHELL_TOOL.into(),
+            program,
+            cwd: cwd.into(),
+            stdio,
+            env: Vec::new(),
+            approved: false,
+            widenings: Vec::new(),
+            ticket: None,
+        }
     }
 }
 
@@ -101,6 +114,7 @@ pub struct Child {
     pub(crate) dispatcher: Option<Dispatcher>,
     /// The call's own sandbox, if it has one.
     pub(crate) lease: Option<Lease>,
+    pub(crate) _ticket: Option<Ticket>,
 }
 
 impl Child {

@@ -33,7 +33,7 @@ impl Cell {
         grant: &Grant,
         owns_scratch: bool,
     ) -> Result<Self, StartError> {
-        let anchored = anchor(grant, &setting.policy, setting.host.workspace())?;
+        let anchored = anchor(grant, &setting.rules(), setting.host.workspace())?;
         let spec = backend::Spec {
             doors: doors(&anchored.grant)?,
             grant: anchored.grant,
@@ -240,6 +240,8 @@ fn doorman(
     });
     gate.upstream = Upstream::from_env(|name| setting.host.var(name)?.to_str().map(String::from));
     gate.token = token;
+    let holder = setting.clone();
+    gate.hold = Some(Box::new(move |name, refusal, grant| holder.tickets.hold(name, refusal, grant)));
     let gate = Arc::new(gate);
     move |connection, port| {
         let gate = gate.clone();

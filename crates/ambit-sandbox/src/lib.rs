@@ -21,6 +21,7 @@
 //! }
 //! ```
 
+mod amend;
 mod anchor;
 mod call;
 mod cell;
@@ -34,6 +35,8 @@ mod report;
 mod rules;
 mod run;
 mod seed;
+mod ticket;
+mod widening;
 
 #[cfg(target_os = "linux")]
 use ambit_sandbox_linux as backend;
@@ -47,6 +50,8 @@ pub use host::Host;
 pub use loader::load_policy;
 pub use report::{Denial, DeniedAccess, Report};
 pub use run::{Options, Run, Tier};
+pub use ticket::Ticket;
+pub use widening::{Prospect, Widening};
 
 /// Must be the first thing that `main` does. `helper` is what a [`Program::Helper`] runs.
 pub fn init(helper: fn(&[std::ffi::OsString]) -> i32) {

@@ -15,7 +15,9 @@ use ambit_policy::{Access, BoundPolicy, Grant, Policy};
 use crate::cell::Cell;
 use crate::git_secrets::GitSecrets;
 use crate::host::real;
-use crate::{Call, Child, Denial, Error, Host, Report, backend, explain, rules, seed};
+use crate::ticket::Tickets;
+use crate::widening::widen;
+use crate::{Call, Child, Denial, Error, Host, Report, Widening, backend, explain, rules, seed};
 
 /// How a run is enforced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +81,9 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// What all the sandboxes of a run have in common.
 pub(crate) struct Setting {
     pub policy: BoundPolicy,
+    /// `policy` with other rules, once they have been changed.
+    pub adopted: Mutex<Option<BoundPolicy>>,
+    pub tickets: Tickets,
     pub host: Host,
     pub abi: u8,
     /// Holds `$TMP` and the run's shared memory.
@@ -92,6 +97,11 @@ pub(crate) struct Setting {
 }
 
 impl Setting {
+    /// What decides calls now.
+    pub fn rules(&self) -> BoundPolicy {
+        lock(&self.adopted).as_ref().unwrap_or(&self.policy).clone()
+    }
+
     pub fn report(&self, report: Report) {
         /// A command can cause any number of refusals; the first distinct ones tell the story.
         const MAX_WAITING: usize = 64;
@@ -111,7 +121,7 @@ impl Setting {
         }
     }
 
-    fn report_failure<T>(&self, result: Result<T, Error>) -> Option<T> {
+    pub fn report_failure<T>(&self, result: Result<T, Error>) -> Option<T> {
         result.map_err(|error| self.warn_once(Report::Warning(error.to_string()))).ok()
     }
 }
@@ -121,14 +131,14 @@ pub(crate) struct Inner {
     tier: Tier,
     /// `None` once the run has finished.
     base: Mutex<Option<Arc<Cell>>>,
-    others: Mutex<Vec<Weak<Cell>>>,
+    pub others: Mutex<Vec<Weak<Cell>>>,
     /// What the stubs of rules run. Made on first use.
     pub own_program: Mutex<Option<backend::OwnProgram>>,
 }
 
 /// A policy in force. Dropping it ends every process that its calls started.
 pub struct Run {
-    inner: Arc<Inner>,
+    pub(crate) inner: Arc<Inner>,
     /// The base grant, with the real paths of its patterns added.
     anchored: Arc<Grant>,
     /// Why the better tiers could not be used.
@@ -163,6 +173,8 @@ impl Run {
         let (policy, share_stdio) = (policy.bind(host.variables())?, options.share_stdio);
         let setting = Arc::new(Setting {
             policy,
+            adopted: Mutex::default(),
+            tickets: Tickets::default(),
             host,
             abi,
             scratch: scratch.into(),
@@ -272,9 +284,18 @@ impl Run {
 
     /// Why `tool` may not read or write a path, or `None` if it may. Links in the path are followed.
     pub fn refusal(&self, tool: &str, access: Access<'_>) -> Option<Report> {
+        self.refusal_beyond(tool, &[], access)
+    }
+
+    /// The same for a call with these [`Call::widenings`].
+    pub fn refusal_beyond(&self, tool: &str, given: &[Widening], access: Access<'_>) -> Option<Report> {
         let setting = &self.inner.setting;
-        let verdict = setting.policy.decide(tool, &[]).ok()?;
-        let grant = crate::anchor::with_real_paths(&verdict.grant, &setting.policy, setting.host.workspace());
+        let verdict = setting.rules().decide(tool, &[]).ok()?;
+        let grant = crate::anchor::with_real_paths(
+            &widen(&verdict.grant, given),
+            &setting.policy,
+            setting.host.workspace(),
+        );
         let (Access::Read(path) | Access::Write(path)) = access else { return None };
         let path = real(path);
         if self.tier() == Tier::Namespaces && explain::is_in_private_tmp(&path) {
@@ -320,7 +341,8 @@ impl Inner {
         extra: Vec<OwnedFd>,
     ) -> Result<Child, Error> {
         let base = self.base()?;
-        let (cell, lease) = if Arc::ptr_eq(grant, self.setting.policy.base()) {
+        let is_base = |policy: &BoundPolicy| Arc::ptr_eq(grant, policy.base());
+        let (cell, lease) = if is_base(&self.setting.policy) || is_base(&self.setting.rules()) {
             (base.clone(), None)
         } else {
             // What has been planted so far must not pass for the user's own in the new sandbox.
@@ -335,9 +357,20 @@ impl Inner {
         };
         let hidden = cell.absorb(cell.sandbox.prepare())?;
         self.setting.git_secrets.cover(&self.setting, &base, hidden);
-        let command = cell.command(call.program, &call.cwd, call.env);
+        let mut command = cell.command(call.program, &call.cwd, call.env);
+        if let Some(ticket) = &call.ticket {
+            self.setting.tickets.add(ticket);
+            ticket.stamp(&mut command.env);
+        }
         let process = cell.spawn(command, call.stdio.with_extra(extra))?;
-        Ok(Child { process, grant: grant.clone(), rules: Vec::new(), dispatcher: None, lease })
+        Ok(Child {
+            process,
+            grant: grant.clone(),
+            rules: Vec::new(),
+            dispatcher: None,
+            lease,
+            _ticket: call.ticket,
+        })
     }
 
     /// The shared sandbox, set up afresh if a command has brought it down.
@@ -370,7 +403,7 @@ impl Inner {
         }
     }
 
-    fn sweep(&self, excused: Option<&Grant>) {
+    pub fn sweep(&self, excused: Option<&Grant>) {
         let base = lock(&self.base).clone();
         if let Some(base) = base.filter(|base| base.sandbox.is_alive())
             && let Some(hidden) = self.setting.report_failure(base.absorb(base.sandbox.sweep(excused)))

@@ -1,8 +1,12 @@
 //! Reading a call's arguments: forgiving where the meaning is plain, and exact about what to correct.
 
+use std::path::{Path, PathBuf};
+
 use ambit_protocol::{CallKind, ToolCall, clip};
 use ambit_shell::quote;
 use serde_json::{Map, Value};
+
+use crate::helper::expand;
 
 /// The error of each method is a message for the model.
 pub(crate) struct Arguments(Map<String, Value>);
@@ -54,6 +58,11 @@ impl Arguments {
             let flag = value.as_bool().or_else(|| value.as_str()?.to_lowercase().parse().ok());
             flag.ok_or_else(|| wrong(name, "true or false", value))
         })
+    }
+
+    /// The folder that a script starts in.
+    pub fn folder(&self, cwd: &Path) -> Result<PathBuf, String> {
+        Ok(cwd.join(expand(self.text(&["workdir", "cwd"])?.unwrap_or_default())).components().collect())
     }
 
     /// The script of `exec_command`, also if it comes as a list of words.

@@ -12,7 +12,6 @@ use ambit_protocol::{Activity, BYTES_PER_TOKEN, CallContext, Fact, Part, Status,
 use crate::Tools;
 use crate::arguments::{Arguments, missing};
 use crate::facts::{facts_of, granted, not_started};
-use crate::helper::expand;
 use crate::session::{Launch, News, Session};
 
 /// Linux passes no longer argument to a program.
@@ -102,18 +101,11 @@ impl Tools {
         context: CallContext<'_>,
     ) -> Result<ToolResult, String> {
         let script = arguments.script()?;
-        let folder = expand(arguments.text(&["workdir", "cwd"])?.unwrap_or_default());
-        let cwd: PathBuf = self.cwd.join(folder).components().collect();
-        let mut result = match ambit_patch::heredoc(&script) {
-            Some(heredoc) => self.patch_then_run(&heredoc, cwd, arguments, context)?,
-            None => self.run_script(&script, &cwd, arguments, context)?,
-        };
-        if arguments.text(&["sandbox_permissions"])? == Some("require_escalated") {
-            let message = "Nothing runs outside the sandbox, so `require_escalated` changed nothing. If the command \
-                           needs more than the policy grants, tell the user which path or host.";
-            result.facts.push(Fact::Warning { message: message.into() });
+        let cwd = arguments.folder(&self.cwd)?;
+        match ambit_patch::heredoc(&script) {
+            Some(heredoc) => self.patch_then_run(&heredoc, cwd, arguments, context),
+            None => self.run_script(&script, &cwd, arguments, context),
         }
-        Ok(result)
     }
 
     fn patch_then_run(
@@ -158,7 +150,8 @@ impl Tools {
         let look = Look::new(arguments, timeout_ms.map_or(10_000, |ms| ms.saturating_add(2000)), context)?;
         self.sessions.make_room()?;
         let (terminal, timeout) = (arguments.flag("tty")?, timeout_ms.map(Duration::from_millis));
-        let launch = Launch { script, cwd, terminal, timeout, approved: context.approved };
+        let launch =
+            Launch { script, cwd, terminal, timeout, context, holds_connections: self.holds_connections };
         let session = match Session::start(&self.run, &launch) {
             Ok(session) => Arc::new(session),
             Err(error) => {

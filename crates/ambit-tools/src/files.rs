@@ -13,6 +13,7 @@ use ambit_protocol::{Activity, BYTES_PER_TOKEN, CallContext, Fact, Part, Status,
 use ambit_sandbox::{Call, Child, Error, Program, Report, Stdio};
 
 use crate::Tools;
+use crate::approvals::widenings;
 use crate::arguments::Arguments;
 use crate::facts::{facts_of, granted, not_started};
 use crate::helper::{Answer, Done, Failure, Request, Use, expand};
@@ -74,7 +75,7 @@ impl Tools {
 
     pub(crate) fn apply_patch(&self, text: &str, cwd: &Path, context: CallContext<'_>) -> ToolResult {
         let start = Instant::now();
-        let mut result = match self.protected_new_file(text, cwd) {
+        let mut result = match self.protected_new_file(text, cwd, context) {
             Some((path, refusal)) => ToolResult {
                 facts: facts_of([refusal]),
                 ..ToolResult::error(format!("cannot write {path}: the policy protects it"))
@@ -97,14 +98,21 @@ impl Tools {
 
     /// The sandbox deals with a new protected file only once it exists, by moving it away. That would leave
     /// the rest of the patch applied, so such a patch is turned back before it starts.
-    fn protected_new_file(&self, text: &str, cwd: &Path) -> Option<(String, Report)> {
+    fn protected_new_file(
+        &self,
+        text: &str,
+        cwd: &Path,
+        context: CallContext<'_>,
+    ) -> Option<(String, Report)> {
+        let given = widenings(context.given);
         ambit_patch::parse(text).ok()?.into_iter().find_map(|operation| {
             let (Operation::Add { path, .. } | Operation::Update { move_to: Some(path), .. }) = operation
             else {
                 return None;
             };
             let file = cwd.join(expand(&path));
-            let refusal = (!file.exists()).then(|| self.run.refusal(APPLY_PATCH, Access::Write(&file)))??;
+            let refusal = (!file.exists())
+                .then(|| self.run.refusal_beyond(APPLY_PATCH, &given, Access::Write(&file)))??;
             matches!(&refusal, Report::Denied(denial) if denial.source.is_some()).then_some((path, refusal))
         })
     }
@@ -131,8 +139,9 @@ impl Tools {
             Err(Failure { message, attempt }) => {
                 let refusal = attempt.and_then(|(what, path)| {
                     let path = Path::new(&path);
-                    self.run.refusal(
+                    self.run.refusal_beyond(
                         tool,
+                        &widenings(context.given),
                         if what == Use::Read { Access::Read(path) } else { Access::Write(path) },
                     )
                 });
@@ -159,6 +168,7 @@ impl Tools {
             streams().map_err(|error| Error::Host(format!("cannot make a socket: {error}")))?;
         let mut call = Call::new(Program::Helper(Vec::new()), cwd, stdio);
         (call.tool, call.approved) = (tool.into(), context.approved);
+        call.widenings = widenings(context.given);
         Ok((socket, self.run.spawn(call)?))
     }
 }

@@ -7,11 +7,13 @@
 //! - No output, however long, takes more than a fixed amount of memory, and no command can make a call wait
 //!   for longer than the call asked.
 
+mod approvals;
 mod arguments;
 mod capture;
 mod exec;
 mod facts;
 mod files;
+mod held;
 mod helper;
 mod plan;
 mod session;
@@ -23,6 +25,7 @@ use std::sync::Arc;
 use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, ToolSpec, Toolbox, clip};
 use ambit_sandbox::Run;
 
+pub use crate::approvals::{Approvals, Draft, Drafter, widening_of};
 use crate::arguments::{Arguments, patch_text};
 use crate::exec::Sessions;
 pub use crate::facts::facts_of;
@@ -35,12 +38,14 @@ pub struct Tools {
     run: Arc<Run>,
     cwd: PathBuf,
     sessions: Sessions,
+    /// Whether someone can be asked about a connection, so that it is worth holding.
+    holds_connections: bool,
 }
 
 impl Tools {
     /// Tools that work in `run`, with relative paths starting at `cwd`.
     pub fn new(run: Arc<Run>, cwd: PathBuf) -> Self {
-        Self { run, cwd, sessions: Sessions::default() }
+        Self { run, cwd, sessions: Sessions::default(), holds_connections: false }
     }
 
     /// The error is a message about the call's arguments.

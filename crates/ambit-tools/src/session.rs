@@ -18,7 +18,9 @@ use ambit_sandbox::{Call, Child, Error, Exit, Program, Report, Run, Stdio};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use crate::approvals::widenings;
 use crate::capture::{Capture, whole_characters};
+use crate::held::Held;
 
 /// How often a waiting call looks for cancellation and passes output on for display.
 pub(crate) const TICK: Duration = Duration::from_millis(20);
@@ -32,6 +34,8 @@ const PIPE_BYTES: usize = 1 << 20;
 /// The exit code of a command that ran out of time, as `timeout` gives it.
 const TIMED_OUT: i32 = 124;
 
+const TOO_LATE: &str = "The command ended while the user was deciding on its connection.";
+
 /// Keeps programs from paging, colouring and drawing for a person who is not there.
 const ENVIRONMENT: [(&str, &str); 5] =
     [("TERM", "dumb"), ("NO_COLOR", "1"), ("PAGER", "cat"), ("GIT_PAGER", "cat"), ("GH_PAGER", "cat")];
@@ -42,12 +46,14 @@ pub(crate) struct Launch<'a> {
     pub cwd: &'a Path,
     pub terminal: bool,
     pub timeout: Option<Duration>,
-    pub approved: bool,
+    pub context: CallContext<'a>,
+    pub holds_connections: bool,
 }
 
 /// When a command is stopped, and the words that say why.
 struct Bounds {
-    time: Option<(Duration, String)>,
+    /// The call's own limit, which stands still while a person is asked, and the policy's, which does not.
+    times: [Option<(Duration, String)>; 2],
     bytes: Option<(u64, String)>,
 }
 
@@ -66,7 +72,14 @@ impl Bounds {
                 format!("Stopped after {} bytes of output, by limits.output at {}.", set.value, set.source),
             )
         });
-        Self { time: asked.into_iter().chain(set).min(), bytes }
+        Self { times: [asked, set], bytes }
+    }
+
+    fn time(&self, held: &Held) -> Option<(Duration, &String)> {
+        let limits = self.times.iter().zip([held.time_asking(), Duration::ZERO]);
+        limits
+            .filter_map(|(limit, more)| limit.as_ref().map(|(time, why)| (time.saturating_add(more), why)))
+            .min()
     }
 }
 
@@ -79,6 +92,7 @@ pub(crate) struct Session {
 
 struct Shared {
     child: Child,
+    held: Arc<Held>,
     /// The reading end of a pipe, or the master of a terminal. Never blocks.
     stream: File,
     state: Mutex<State>,
@@ -107,7 +121,9 @@ impl Session {
         let (pipe, stdio) = streams(launch.terminal).map_err(failed)?;
         let mut call = Call::new(Program::Script(launch.script.into()), launch.cwd, stdio);
         call.env = ENVIRONMENT.map(|(name, value)| (name.into(), value.into())).into();
-        call.approved = launch.approved;
+        (call.approved, call.widenings) = (launch.context.approved, widenings(launch.context.given));
+        let held = Arc::new(Held::default());
+        call.ticket = launch.holds_connections.then(|| held.ticket());
         let mut child = run.spawn(call)?;
 
         let bounds = Bounds::new(child.limits(), launch.timeout);
@@ -115,8 +131,13 @@ impl Session {
             .or_else(|| child.take_terminal())
             .ok_or_else(|| failed(io::ErrorKind::NotConnected.into()))?;
         fcntl(&stream, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(|errno| failed(errno.into()))?;
-        let shared =
-            Arc::new(Shared { child, stream: stream.into(), state: Mutex::default(), ended: Condvar::new() });
+        let shared = Arc::new(Shared {
+            child,
+            held,
+            stream: stream.into(),
+            state: Mutex::default(),
+            ended: Condvar::new(),
+        });
         let pump = shared.clone();
         thread::Builder::new().spawn(move || pump.pump(bounds)).map_err(failed)?;
         Ok(Self {
@@ -168,6 +189,11 @@ impl Session {
                 self.shared.stop("The user interrupted the command.".into());
                 time = start.elapsed() + Duration::from_secs(1);
             }
+            let asked = Instant::now();
+            if self.shared.held.ask(context) {
+                self.shared.state().news.stopped.get_or_insert(TOO_LATE.into());
+            }
+            time += asked.elapsed();
             let waited = self.shared.ended.wait_timeout_while(self.shared.state(), left.min(TICK), |state| {
                 state.news.exit_code.is_none()
             });
@@ -233,7 +259,7 @@ impl Shared {
         let (start, mut buffer) = (Instant::now(), vec![0; 64 << 10]);
         let (mut open, mut total, mut timed_out) = (true, 0, false);
         let exit = loop {
-            let left = bounds.time.as_ref().map(|(time, _)| time.saturating_sub(start.elapsed()));
+            let left = bounds.time(&self.held).map(|(time, _)| time.saturating_sub(start.elapsed()));
             let mut fds =
                 [self.child.as_fd(), self.stream.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             let timeout = left.map_or(PollTimeout::NONE, |left| {
@@ -253,15 +279,20 @@ impl Shared {
             }
             let too_much =
                 bounds.bytes.as_ref().filter(|(bytes, _)| total > *bytes).map(|(_, why)| why.clone());
-            let too_long = bounds.time.take_if(|(time, _)| exit.is_none() && start.elapsed() >= *time);
-            timed_out |= too_long.is_some();
-            if let Some(why) = too_much.or(too_long.map(|(_, why)| why)) {
+            let too_long =
+                bounds.time(&self.held).filter(|(time, _)| exit.is_none() && start.elapsed() >= *time);
+            let too_long = too_long.map(|(_, why)| why.clone());
+            if too_long.is_some() {
+                (timed_out, bounds.times) = (true, [None, None]);
+            }
+            if let Some(why) = too_much.or(too_long) {
                 self.stop(why);
             }
             if let Some(exit) = exit {
                 break exit;
             }
         };
+        self.held.end();
         self.state().news.exit_code = Some(match exit {
             _ if timed_out => TIMED_OUT,
             Exit::Code(code) => code,

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 pub(crate) const APPLY_PATCH: &str = "apply_patch";
 pub(crate) const EXEC_COMMAND: &str = "exec_command";
 pub(crate) const READ_FILE: &str = "read_file";
+pub(crate) const REQUEST_PERMISSION: &str = "request_permission";
 pub(crate) const SEARCH: &str = "search";
 pub(crate) const UPDATE_PLAN: &str = "update_plan";
 pub(crate) const VIEW_IMAGE: &str = "view_image";
@@ -101,6 +102,22 @@ pub fn specs() -> Vec<ToolSpec> {
             &["session_id"],
         ),
     ]
+}
+
+/// Offered only where someone can answer.
+pub(crate) fn request_permission() -> ToolSpec {
+    spec(
+        REQUEST_PERMISSION,
+        "Asks the user for one access that the policy lacks, for one command. Most refusals ask by themselves.",
+        json!({
+            "access": { "type": "string", "enum": ["read", "write", "connect"] },
+            "target": about("string", "File, folder/ or HOST:PORT"),
+            "cmd": about("string", "Exactly as you will run it. Omit for the file tools"),
+            "workdir": plain("string"),
+            "reason": plain("string"),
+        }),
+        &["access", "target", "reason"],
+    )
 }
 
 fn spec(name: &str, description: &str, properties: Value, required: &[&str]) -> ToolSpec {

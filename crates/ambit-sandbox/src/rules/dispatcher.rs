@@ -15,7 +15,8 @@ use super::{Ruling, stub, watch};
 use crate::anchor::resolve;
 use crate::backend::Channel;
 use crate::run::{Inner, lock};
-use crate::{Call, Error, Program, Report, Stdio};
+use crate::widening::widen;
+use crate::{Call, Error, Program, Report, Stdio, Ticket, Widening};
 
 /// Each has a sandbox of its own.
 const MAX_COMMANDS_AT_ONCE: usize = 64;
@@ -35,6 +36,9 @@ struct Shared {
     env: Vec<(OsString, OsString)>,
     /// What the script itself may do.
     grant: Arc<Grant>,
+    /// What a person has approved is for the whole script.
+    widenings: Vec<Widening>,
+    ticket: Option<Ticket>,
     places: Vec<Place>,
     rules: Mutex<Vec<String>>,
     /// The grants of the commands that have failed.
@@ -59,6 +63,8 @@ impl Dispatcher {
             tool,
             env,
             grant: grant.clone(),
+            widenings: call.widenings.clone(),
+            ticket: call.ticket.clone(),
             places,
             rules,
             failed,
@@ -165,9 +171,9 @@ impl Shared {
         drop(rules);
 
         let mut call = Call::new(Program::Words(request.words.clone()), cwd, Stdio::Files(streams));
-        call.env = self.env.clone();
+        (call.env, call.ticket) = (self.env.clone(), self.ticket.clone());
         ruling.prepare(setting, &mut call);
-        let grant = &ruling.verdict.grant;
+        let grant = &widen(&ruling.verdict.grant, &self.widenings);
         if grant == &self.grant {
             return Ok(Reply::RunIt);
         }

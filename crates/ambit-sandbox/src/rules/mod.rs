@@ -18,6 +18,7 @@ use std::sync::Arc;
 use ambit_policy::{Decision, Verdict};
 
 use crate::run::{Inner, Setting};
+use crate::widening::widen;
 use crate::{Call, Child, Denial, DeniedAccess, Error, Program, Report};
 pub(crate) use dispatcher::Dispatcher;
 
@@ -27,16 +28,17 @@ pub(crate) fn spawn(run: &Arc<Inner>, mut call: Call) -> Result<Child, Error> {
         _ => Ruling::of(&run.setting, &call.tool, &[], &call.cwd)?,
     };
     ruling.admit(call.approved)?;
+    let grant = widen(&ruling.verdict.grant, &call.widenings);
     let stubbed = if ruling.names_command() { None } else { script::add_stubs(run, &mut call)? };
     let (dispatcher, extra) = match stubbed {
         Some(stubbed) => {
-            let (dispatcher, channel) = Dispatcher::start(run, &call, &ruling.verdict.grant, stubbed.places)?;
+            let (dispatcher, channel) = Dispatcher::start(run, &call, &grant, stubbed.places)?;
             (Some(dispatcher), [channel].into_iter().chain(stubbed.program).collect())
         }
         None => (None, Vec::new()),
     };
     ruling.prepare(&run.setting, &mut call);
-    let mut child = run.start(&ruling.verdict.grant, call, extra)?;
+    let mut child = run.start(&grant, call, extra)?;
     (child.rules, child.dispatcher) = (ruling.rule_names().collect(), dispatcher);
     Ok(child)
 }
@@ -54,7 +56,7 @@ pub(crate) struct Ruling {
 
 impl Ruling {
     pub fn of(setting: &Setting, tool: &str, words: &[OsString], cwd: &Path) -> Result<Self, Error> {
-        let policy = &setting.policy;
+        let policy = &setting.rules();
         let mut verdict = policy.decide(tool, words)?;
         let named = words.first().filter(|_| policy.could_match(tool, words));
         let found = named.and_then(|name| program::find(setting, &verdict.grant, name, cwd));

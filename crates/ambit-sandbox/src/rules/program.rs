@@ -52,5 +52,5 @@ fn is_writable(setting: &Setting, path: &Path) -> bool {
         .through
         .iter()
         .chain([&resolved.path])
-        .any(|hop| is_private(hop) || setting.policy.may_be_written(hop))
+        .any(|hop| is_private(hop) || setting.rules().may_be_written(hop))
 }

@@ -34,7 +34,7 @@ pub(super) struct Stubbed {
 
 /// Rewrites the call's script if a rule could match a command in it. Fails if one needs approval first.
 pub(super) fn add_stubs(run: &Arc<Inner>, call: &mut Call) -> Result<Option<Stubbed>, Error> {
-    let (policy, tool) = (&run.setting.policy, call.tool.as_str());
+    let (policy, tool) = (&run.setting.rules(), call.tool.as_str());
     let is_named = |text: &str| mentions(text, |word| policy.could_match(tool, &[word]));
     if !policy.could_match(tool, &[""; 0]) {
         return Ok(None);
@@ -131,7 +131,7 @@ fn choose(
 }
 
 /// Parses in the sandbox, where a script that crashes or stalls the parser costs only its own rules.
-fn scan(run: &Arc<Inner>, script: &str) -> Result<Scan, Error> {
+pub(crate) fn scan(run: &Arc<Inner>, script: &str) -> Result<Scan, Error> {
     let streams = || -> io::Result<_> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(SCAN_TIME))?;

@@ -25,7 +25,7 @@ pub struct Chosen {
 
 /// Chooses the policy for a run in `workspace`. `flag` is the value of `--policy`.
 pub fn choose(flag: Option<&str>, config: &Config, workspace: &Path) -> anyhow::Result<Chosen> {
-    let named = config.policy.as_deref().filter(|_| !is_named_in(config, settings::state().ok()));
+    let named = named(config);
     if let (None, Some(name)) = (flag, named) {
         // Trust covers the content of one policy, and that is also the one which reviewers compare.
         ensure!(
@@ -39,6 +39,11 @@ pub fn choose(flag: Option<&str>, config: &Config, workspace: &Path) -> anyhow::
         None => repository(config, workspace)?,
     };
     Ok(Chosen { policy: under_ceilings(chosen.policy, config)?, ..chosen })
+}
+
+/// The policy that a setting puts in the place of the repository's file. The user's own default does not.
+pub fn named(config: &Config) -> Option<&str> {
+    config.policy.as_deref().filter(|_| !is_named_in(config, settings::state().ok()))
 }
 
 /// `policy` under the machine's ceiling and the user's, as far as there are any.

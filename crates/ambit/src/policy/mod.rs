@@ -16,8 +16,10 @@ use std::process::ExitCode;
 
 use ambit_policy::{BUILT_IN, Policy};
 
-pub use self::choose::{as_written, choose, reference};
+pub use self::check::path_folders;
+pub use self::choose::{as_written, choose, named, reference};
 use self::files::REPOSITORY_POLICY;
+pub use self::learn::suspects;
 pub use self::test::helper;
 use crate::failure::{OrExit, Outcome, USAGE};
 

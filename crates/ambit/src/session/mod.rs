@@ -1,5 +1,6 @@
 //! A model, a sandbox and tools, wired together for any front end.
 
+mod approvals;
 mod flags;
 mod plan;
 
@@ -10,7 +11,7 @@ use ambit_mcp::Servers;
 use ambit_protocol::{Ending, Toolbox};
 use ambit_sandbox::{Options, Run};
 use ambit_term::harmless;
-use ambit_tools::Tools;
+use ambit_tools::Approvals;
 use ambit_transport::Model;
 use anyhow::anyhow;
 
@@ -42,15 +43,18 @@ impl Session {
         };
         model.warnings.iter().for_each(|warning| warn(frontend, warning.clone()));
         let run = Arc::new(confine(&plan)?);
+        let can_ask = plan.can_ask && plan.config.approval_policy != ambit_config::Approvals::Never;
+        let drafter = can_ask.then(|| approvals::drafter(&run, plan.policy_is_named));
+        let approvals = Approvals::new(Arc::clone(&run), plan.cwd.clone(), drafter);
         let Plan { cwd, host, config, policy, limits, max_time, ephemeral, .. } = plan;
 
-        let mut toolboxes: Vec<Arc<dyn Toolbox>> = vec![Arc::new(Tools::new(Arc::clone(&run), cwd.clone()))];
+        let mut toolboxes: Vec<Arc<dyn Toolbox>> = vec![approvals.built_in()];
         let servers = mcp::start(config.read().or_exit(USAGE)?, &run)?;
         if let Some(servers) = &servers {
             let ready = servers.ready().await;
             servers.take_warnings().into_iter().for_each(|warning| warn(frontend, warning));
             ready.map_err(|why| anyhow!("{}", harmless(&why)))?;
-            toolboxes.push(servers.clone());
+            toolboxes.push(approvals.around(servers.clone()));
         }
         let setup = Setup {
             model,

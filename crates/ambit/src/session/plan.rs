@@ -18,6 +18,10 @@ pub struct Plan {
     pub host: Host,
     pub config: Config,
     pub policy: Policy,
+    /// A flag or a setting chose the policy, so the repository's file is not read.
+    pub policy_is_named: bool,
+    /// Whether the front end has a person to answer questions. It sets this itself.
+    pub can_ask: bool,
     pub tier: Option<Tier>,
     pub ephemeral: bool,
     pub limits: Limits,
@@ -39,6 +43,8 @@ impl Plan {
         let guards = &flags.guards;
         let repeats = (guards.max_repeats > 0).then_some(guards.max_repeats);
         Ok(Self {
+            policy_is_named: flags.policy().or(crate::policy::named(&config)).is_some(),
+            can_ask: false,
             cwd,
             host,
             config,

@@ -13,7 +13,7 @@ use anyhow::Context;
 
 use self::draft::Draft;
 use super::explain::{located, real};
-use super::history::{self, PastCall};
+use super::history;
 use super::{print, warn};
 use crate::replay;
 
@@ -150,7 +150,7 @@ fn from_thread(draft: &mut Draft, thread: &str) -> anyhow::Result<bool> {
     draft.host.find_registries(&policy);
     for call in history::read(thread)?.1 {
         for denial in call.denials() {
-            let commands = suspects(&call, &denial.target);
+            let commands = suspects(call.commands(), &call.cwd, &denial.target);
             if call.script.is_some() && commands.is_empty() {
                 warn(&format!("{denial}, but no command of item {} can be named for it", call.item));
                 is_solved = false;
@@ -168,9 +168,8 @@ fn from_thread(draft: &mut Draft, thread: &str) -> anyhow::Result<bool> {
 }
 
 /// A refusal does not say which command of a script met it: those that name its target, or else all but filters.
-fn suspects(call: &PastCall, target: &str) -> Vec<Vec<String>> {
+pub fn suspects(mut commands: Vec<Vec<String>>, cwd: &std::path::Path, target: &str) -> Vec<Vec<String>> {
     let name = target.rsplit('/').next().and_then(|last| last.split(':').next()).unwrap_or(target);
-    let mut commands = call.commands();
     commands.retain(|words| {
         !FILTERS.contains(&words[0].as_str()) || words[1..].iter().any(|word| word.contains(name))
     });
@@ -179,8 +178,7 @@ fn suspects(call: &PastCall, target: &str) -> Vec<Vec<String>> {
         commands.retain(|words| words[1..].iter().any(|word| word.contains(name)));
     }
     for program in commands.iter_mut().map(|words| &mut words[0]).filter(|program| program.contains('/')) {
-        *program =
-            call.cwd.join(&*program).components().collect::<std::path::PathBuf>().display().to_string();
+        *program = cwd.join(&*program).components().collect::<std::path::PathBuf>().display().to_string();
     }
     commands
 }

@@ -1,0 +1,307 @@
+//! One call, from its first try to the result that the model gets.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+
+use ambit_protocol::{
+    Answer, CallContext, Fact, Part, Permission, Person, Question, Subject, Terms, Then, ToolCall,
+    ToolResult, Toolbox, text_of,
+};
+use ambit_sandbox::{Prospect, Widening};
+
+use super::target::{self, Placeholder, covers, is_named_in, objection};
+use super::{Approvals, lock, permission_for, request, widening_of, widenings};
+use crate::arguments::Arguments;
+use crate::specs::{EXEC_COMMAND, WRITE_STDIN};
+
+/// Each try may get one step further. After this many, the model is told what is still refused.
+const MAX_TRIES: usize = 6;
+/// The most permissions in one question.
+const MAX_PERMISSIONS: usize = 5;
+
+pub(super) struct Attempt<'a> {
+    pub approvals: &'a Approvals,
+    pub context: CallContext<'a>,
+    pub subject: Subject,
+    /// The model's own reason.
+    pub reason: Option<String>,
+    /// Whether a refusal can be lifted for one call. A server's grant is fixed when it starts.
+    pub can_widen: bool,
+    /// What the model is to be told of the answers.
+    pub told: Mutex<Told>,
+}
+
+#[derive(Default)]
+pub(super) struct Told {
+    pub lines: Vec<String>,
+    pub warnings: Vec<Fact>,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn of_call(
+        approvals: &'a Approvals,
+        call: &ToolCall,
+        can_widen: bool,
+        context: CallContext<'a>,
+    ) -> Self {
+        let arguments = Arguments::parse(call).ok().filter(|_| can_widen);
+        let subject = arguments.as_ref().and_then(|arguments| match call.name.as_str() {
+            EXEC_COMMAND => request::script(approvals, arguments).ok(),
+            WRITE_STDIN => lock(&approvals.sessions).get(&arguments.count("session_id").ok()??).cloned(),
+            _ => None,
+        });
+        let reason = arguments.as_ref().and_then(|arguments| arguments.text(&["justification"]).ok()?);
+        let (subject, reason) = (subject.unwrap_or_else(|| whole(call)), reason.map(String::from));
+        Self { approvals, context, subject, reason, can_widen, told: Mutex::default() }
+    }
+
+    pub fn run(mut self, tools: &dyn Toolbox, call: &ToolCall) -> ToolResult {
+        let is_start = call.name == EXEC_COMMAND;
+        // A file tool changes nothing when it is refused, so it is tried in the shared sandbox first.
+        let mut given = if is_start { self.take_standing(|_| true) } else { Vec::new() };
+        let mut result = self.try_with(tools, call, &given);
+        for _ in 1..MAX_TRIES {
+            let then = match (&result.asks, ending(&result)) {
+                (Some(_), _) | (None, None) => Then::Runs,
+                (None, Some(None)) => break,
+                // A patch cannot be applied twice, and a poll has no command to start.
+                _ if !is_start || result.facts.iter().any(|fact| matches!(fact, Fact::File(_))) => {
+                    Then::Waits
+                }
+                _ => Then::RunsAgain,
+            };
+            // A rule on `write_stdin` asks about the typing, and not about the command that is typed into.
+            let is_typing = result.asks.is_some() && !is_start;
+            let script = is_typing.then(|| std::mem::replace(&mut self.subject, whole(call)));
+            let more = self.obtain(&result, &given, then, request::is_escalated(call));
+            script.into_iter().for_each(|script| self.subject = script);
+            let Some(more) = more else { break };
+            // What the first run was refused is over. What else the sandbox said of it is said only once.
+            let is_news = |fact: &Fact| matches!(fact, Fact::Warning { message } if !more.iter().any(|one| message.starts_with(&one.target)));
+            lock(&self.told).warnings.extend(result.facts.into_iter().filter(is_news));
+            given.extend(more);
+            result = self.try_with(tools, call, &given);
+        }
+        self.note_session(&result);
+        let result = if self.approvals.can_ask() { result } else { request::unanswered(call, result) };
+        self.finish(result)
+    }
+
+    fn try_with(&self, tools: &dyn Toolbox, call: &ToolCall, given: &[Permission]) -> ToolResult {
+        let can_write =
+            |folder: &Path| self.prospect(given, &Widening::Write(folder.into())) == Prospect::Allowed;
+        // An approval of an earlier run may lie above this run's ceiling.
+        let is_possible = |permission: &&Permission| {
+            widening_of(permission)
+                .is_none_or(|wanted| !matches!(self.prospect(&[], &wanted), Prospect::Never(_)))
+        };
+        let given: Vec<Permission> = given.iter().filter(is_possible).cloned().collect();
+        let made: Vec<_> = given.iter().filter_map(|one| Placeholder::make(one, can_write)).collect();
+        let held = |question: Question| self.ask(question.permissions, question.then);
+        let context = CallContext {
+            approved: given.iter().any(|permission| permission.access == "run"),
+            given: &given,
+            person: Person { ask: &held, ..self.context.person },
+            ..self.context
+        };
+        let result = tools.run(call, context);
+        if result.is_error {
+            made.into_iter().for_each(Placeholder::take_back);
+        }
+        result
+    }
+
+    /// The permissions with which to try again, if there are any.
+    fn obtain(
+        &self,
+        result: &ToolResult,
+        given: &[Permission],
+        then: Then,
+        is_eager: bool,
+    ) -> Option<Vec<Permission>> {
+        let wanted = match &result.asks {
+            Some(ask) if self.subject.folder.is_empty() => {
+                vec![Permission { target: self.subject.tool.clone(), ..ask.clone() }]
+            }
+            Some(ask) => vec![ask.clone()],
+            None if self.can_widen => self.worth_asking(result, given, is_eager),
+            None => Vec::new(),
+        };
+        if wanted.iter().all(|one| given.contains(one)) {
+            return None;
+        }
+        let _floor = lock(&self.approvals.floor);
+        if self.subject.folder.is_empty() {
+            let helps =
+                |one: &Permission| !given.contains(one) && wanted.iter().any(|wanted| includes(one, wanted));
+            let known = self.take_standing(helps);
+            if !known.is_empty() {
+                return Some(known);
+            }
+        }
+        let is_yes = self.ask(wanted.clone(), then)?.is_yes();
+        (is_yes && then != Then::Waits).then_some(wanted)
+    }
+
+    /// The refusals that seem to have stood in the call's way, as far as a person could lift them.
+    fn worth_asking(&self, result: &ToolResult, given: &[Permission], is_eager: bool) -> Vec<Permission> {
+        let (output, mut wanted) = (text_of(&result.content), Vec::<Permission>::new());
+        let is_script = ending(result).is_some();
+        for (index, fact) in result.facts.iter().enumerate() {
+            let Fact::Denied(denial) = fact else { continue };
+            let Some(refused) = target::refused(denial) else { continue };
+            let is_named = is_named_in(&refused, &self.subject.command);
+            // Programs look at many files that they can do without, and a search meets every secret.
+            let explains_failure =
+                result.is_error && (is_eager || denial.source == "default") && is_named_in(&refused, &output);
+            // A file tool gives its own refusal first, and a link may have hidden that file's name.
+            let is_own = !is_script && index == 0 && output.contains("ermission denied");
+            if !(is_named && (is_script || result.is_error) || explains_failure || is_own) {
+                continue;
+            }
+            let (widening, is_folder) = match refused {
+                Widening::Write(path) => {
+                    let (path, is_folder) =
+                        target::writable(&path, is_named, &output, self.approvals.run.host());
+                    (Widening::Write(path), is_folder)
+                }
+                other => match other.path().map(Path::metadata) {
+                    Some(Err(_)) => continue,
+                    Some(Ok(found)) => (other, found.is_dir()),
+                    None => (other, false),
+                },
+            };
+            if let Prospect::Possible(denied_by) = self.prospect(&[given, &wanted].concat(), &widening) {
+                wanted.push(permission_for(&widening, is_folder, objection(denied_by.as_ref())));
+            }
+            if wanted.len() == MAX_PERMISSIONS {
+                break;
+            }
+        }
+        wanted.retain(|permission| !self.was_refused(permission));
+        wanted
+    }
+
+    pub fn prospect(&self, given: &[Permission], wanted: &Widening) -> Prospect {
+        self.approvals.run.prospect(&self.subject.tool, &widenings(given), wanted)
+    }
+
+    /// What was given earlier for this subject. What was given once is used up by this.
+    fn take_standing(&self, helps: impl Fn(&Permission) -> bool) -> Vec<Permission> {
+        let mut taken = Vec::new();
+        lock(self.context.person.standing).retain(|(permission, terms)| {
+            let counts = terms.answer.is_yes() && self.is_subject(&terms.subject) && helps(permission);
+            taken.extend(counts.then(|| permission.clone()));
+            !counts || terms.answer == Answer::Thread
+        });
+        taken
+    }
+
+    /// A script must be the same to the letter. The file tools run nothing, and count as one.
+    pub fn is_subject(&self, other: &Subject) -> bool {
+        if self.subject.folder.is_empty() { other.folder.is_empty() } else { self.subject == *other }
+    }
+
+    /// A no holds until the turn ends, whichever call wants the access next.
+    fn was_refused(&self, wanted: &Permission) -> bool {
+        let mut standing = lock(self.context.person.standing).clone().into_iter();
+        standing.any(|(permission, terms)| {
+            !terms.answer.is_yes()
+                && (&permission.access, &permission.target) == (&wanted.access, &wanted.target)
+                && (wanted.access != "run"
+                    || !self.subject.folder.is_empty()
+                    || terms.subject == self.subject)
+        })
+    }
+
+    /// Puts a question, and acts on the answer. `None` if it was not put, or not answered.
+    pub fn ask(&self, permissions: Vec<Permission>, then: Then) -> Option<Answer> {
+        let drafter = self.approvals.drafter.as_ref()?;
+        let list = permissions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        if self.context.cancelled.load(Ordering::Relaxed) {
+            return None;
+        } else if permissions.iter().any(|permission| self.was_refused(permission)) {
+            lock(&self.told).lines.push(format!("[The user has already refused this in this turn: {list}.]"));
+            return None;
+        }
+        let (subject, reason) = (self.subject.clone(), self.reason.clone());
+        let mut question = Question { permissions, subject, reason, then, rule: None };
+        let draft = drafter(&question);
+        question.rule = draft.as_ref().map(|draft| draft.change.clone());
+        let mut answer = (self.context.person.ask)(question.clone())?;
+        if let Some(Err(why)) = draft.filter(|_| answer == Answer::Rule).map(|draft| (draft.write)()) {
+            let message =
+                format!("The rule is not in force, so the approval holds for this call alone: {why}");
+            lock(&self.told).warnings.push(Fact::Warning { message });
+            answer = Answer::Once;
+        }
+        lock(&self.told).lines.push(match (&answer, then) {
+            (Answer::No(words), _) if words.trim().is_empty() => {
+                format!("[The user refused: {list}. Do not try to get round that.]")
+            }
+            (Answer::No(words), _) => format!("[The user refused: {list}. They say: {words}]"),
+            (_, Then::RunsAgain) => {
+                format!("[The user allowed: {list}. The command was then run a second time.]")
+            }
+            (_, Then::Waits) => {
+                format!("[The user allowed: {list}. Make the call now, exactly as it was shown.]")
+            }
+            _ => format!("[The user allowed: {list}.]"),
+        });
+        if then == Then::Waits || matches!(answer, Answer::Thread | Answer::No(_)) {
+            let terms = Terms { subject: question.subject, answer: answer.clone() };
+            lock(self.context.person.standing)
+                .extend(question.permissions.into_iter().map(|one| (one, terms.clone())));
+        }
+        Some(answer)
+    }
+
+    fn note_session(&self, result: &ToolResult) {
+        for fact in &result.facts {
+            if let Fact::Command { session: Some(id), exit_code, .. } = fact {
+                let mut sessions = lock(&self.approvals.sessions);
+                match exit_code {
+                    None => drop(sessions.entry(*id).or_insert_with(|| self.subject.clone())),
+                    Some(_) => drop(sessions.remove(id)),
+                }
+            }
+        }
+    }
+
+    pub fn finish(self, mut result: ToolResult) -> ToolResult {
+        let Told { lines, warnings } = std::mem::take(&mut *lock(&self.told));
+        if result.asks.take().is_some() && !lines.is_empty() {
+            // Its own words are for a run in which nobody can be asked.
+            result.content = vec![Part::Text("Nothing was run.".into())];
+            if let Some(ambit_protocol::Activity::CommandExecution { aggregated_output, .. }) =
+                &mut result.activity
+            {
+                aggregated_output.clear();
+            }
+        }
+        result.content.extend(lines.into_iter().map(Part::Text));
+        let new: Vec<Fact> = warnings.into_iter().filter(|warning| !result.facts.contains(warning)).collect();
+        result.facts.extend(new);
+        result
+    }
+}
+
+fn whole(call: &ToolCall) -> Subject {
+    Subject { tool: call.name.clone(), command: call.arguments.clone(), folder: String::new() }
+}
+
+/// If a command was started: its exit code, once it has one.
+fn ending(result: &ToolResult) -> Option<Option<i32>> {
+    result.facts.iter().find_map(|fact| match fact {
+        Fact::Command { exit_code, .. } => Some(*exit_code),
+        _ => None,
+    })
+}
+
+fn includes(given: &Permission, wanted: &Permission) -> bool {
+    match (widening_of(given), widening_of(wanted)) {
+        (Some(given), Some(wanted)) => covers(&given, &wanted),
+        _ => (&given.access, &given.target) == (&wanted.access, &wanted.target),
+    }
+}

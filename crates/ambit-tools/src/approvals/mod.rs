@@ -1,0 +1,102 @@
+//! Approvals: turns what a call was refused into a question, and a yes into that access for that call.
+//!
+//! docs/approvals.md gives the rules. [`attempt`] follows one call through them.
+
+mod attempt;
+mod request;
+mod target;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ambit_protocol::{
+    Activity, CallContext, Question, RuleChange, Subject, ToolCall, ToolResult, ToolSpec, Toolbox,
+};
+use ambit_sandbox::Run;
+
+use self::attempt::Attempt;
+pub use self::target::widening_of;
+pub(crate) use self::target::{NOT_GRANTED, permission_for, widenings};
+use crate::specs::REQUEST_PERMISSION;
+
+/// Works out the change to the policy that would settle a question for good, if there is one.
+pub type Drafter = Box<dyn Fn(&Question) -> Option<Draft> + Send + Sync>;
+
+/// A change to the policy that has not been made.
+pub struct Draft {
+    /// What the person is shown.
+    pub change: RuleChange,
+    /// Makes that very change, and puts it in force. The error says why not.
+    pub write: Box<dyn FnOnce() -> Result<(), String>>,
+}
+
+/// The approvals of one run.
+pub struct Approvals {
+    run: Arc<Run>,
+    cwd: PathBuf,
+    /// Absent where nobody can be asked. Only what was given for the thread counts then.
+    drafter: Option<Drafter>,
+    /// The commands that have outlived a call, by session ID.
+    sessions: Mutex<HashMap<u64, Subject>>,
+    /// Held while a question is open, so that a call which runs beside it can learn from the answer.
+    floor: Mutex<()>,
+}
+
+impl Approvals {
+    /// For tools that work in `run`, from `cwd`. Without a `drafter`, no question is ever asked.
+    pub fn new(run: Arc<Run>, cwd: PathBuf, drafter: Option<Drafter>) -> Arc<Self> {
+        Arc::new(Self { run, cwd, drafter, sessions: Mutex::default(), floor: Mutex::default() })
+    }
+
+    /// The built-in tools, with `request_permission` if someone can answer it.
+    pub fn built_in(self: &Arc<Self>) -> Arc<dyn Toolbox> {
+        let mut tools = crate::Tools::new(Arc::clone(&self.run), self.cwd.clone());
+        tools.holds_connections = self.can_ask();
+        Arc::new(Asking { approvals: Arc::clone(self), inner: Arc::new(tools), is_built_in: true })
+    }
+
+    /// Other tools, whose calls are asked about where a rule says `ask`.
+    pub fn around(self: &Arc<Self>, inner: Arc<dyn Toolbox>) -> Arc<dyn Toolbox> {
+        Arc::new(Asking { approvals: Arc::clone(self), inner, is_built_in: false })
+    }
+
+    fn can_ask(&self) -> bool {
+        self.drafter.is_some()
+    }
+}
+
+struct Asking {
+    approvals: Arc<Approvals>,
+    inner: Arc<dyn Toolbox>,
+    is_built_in: bool,
+}
+
+impl Toolbox for Asking {
+    fn specs(&self) -> Vec<ToolSpec> {
+        let request = (self.is_built_in && self.approvals.can_ask()).then(crate::specs::request_permission);
+        self.inner.specs().into_iter().chain(request).collect()
+    }
+
+    fn only_reads(&self, call: &ToolCall) -> bool {
+        self.inner.only_reads(call)
+    }
+
+    fn preview(&self, call: &ToolCall) -> Option<Activity> {
+        self.inner.preview(call)
+    }
+
+    fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
+        if self.is_built_in && call.name == REQUEST_PERMISSION {
+            return request::permission(&self.approvals, call, context).unwrap_or_else(ToolResult::error);
+        }
+        if !self.approvals.can_ask() && lock(context.person.standing).is_empty() {
+            return request::unanswered(call, self.inner.run(call, context));
+        }
+        Attempt::of_call(&self.approvals, call, self.is_built_in, context).run(&*self.inner, call)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,163 @@
+//! From a refusal to the permission that would lift it, and from a permission to the sandbox's terms.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use ambit_policy::{HostPattern, Source, normal_host};
+use ambit_protocol::{Denial, Permission};
+use ambit_sandbox::{Host, Widening};
+
+pub(crate) const NOT_GRANTED: &str = "nothing in the policy grants it";
+
+/// Why the policy refuses, given the line that denies.
+pub(super) fn objection(denied_by: Option<&Source>) -> String {
+    denied_by.map_or_else(|| NOT_GRANTED.into(), |source| format!("{source} denies it"))
+}
+
+pub(crate) fn permission_for(widening: &Widening, is_folder: bool, reason: String) -> Permission {
+    let path = |path: &Path| match path.display().to_string() {
+        path if is_folder && !path.ends_with('/') => path + "/",
+        path => path,
+    };
+    let host = |host: &str, port| HostPattern { host: host.into(), port: Some(port) }.to_string();
+    let (access, target) = match widening {
+        Widening::Read(file) => ("read", path(file)),
+        Widening::Write(file) => ("write", path(file)),
+        Widening::Socket(file) => ("connect", path(file)),
+        Widening::Connect(name, port) => ("connect", host(name, *port)),
+        Widening::ConnectPrivate(name, port) => ("connect-private", host(name, *port)),
+    };
+    Permission { access: access.into(), target, reason }
+}
+
+/// What the sandbox makes of a permission. That to `run` is none of its business.
+pub fn widening_of(permission: &Permission) -> Option<Widening> {
+    parse(&permission.access, &permission.target)
+}
+
+pub(super) fn parse(access: &str, target: &str) -> Option<Widening> {
+    let path = target.starts_with('/').then(|| Path::new(target).components().collect::<PathBuf>());
+    let host = || {
+        let (host, port) = target.rsplit_once(':')?;
+        Some((normal_host(host)?, port.parse().ok().filter(|port| *port != 0)?))
+    };
+    match (access, path) {
+        ("read", path) => path.map(Widening::Read),
+        ("write", path) => path.map(Widening::Write),
+        ("connect", Some(path)) => Some(Widening::Socket(path)),
+        ("connect", None) => host().map(|(host, port)| Widening::Connect(host, port)),
+        ("connect-private", _) => host().map(|(host, port)| Widening::ConnectPrivate(host, port)),
+        _ => None,
+    }
+}
+
+pub(crate) fn widenings(permissions: &[Permission]) -> Vec<Widening> {
+    permissions.iter().filter_map(widening_of).collect()
+}
+
+/// The access that was refused. The proxy calls a private address a `connect` too; its remedy tells.
+pub(super) fn refused(denial: &Denial) -> Option<Widening> {
+    let is_private = denial.remedy.as_ref().is_some_and(|line| line.starts_with("net.private"));
+    let refused = parse(if is_private { "connect-private" } else { &denial.access }, &denial.target)?;
+    // A program that does not use the proxy can reach the host's own services, and nothing else.
+    let is_direct = denial.inferred && matches!(&refused, Widening::Connect(host, _) if host != "localhost");
+    (!is_direct).then_some(refused)
+}
+
+/// Whether someone who has `given` has `wanted` too, denies aside.
+pub(super) fn covers(given: &Widening, wanted: &Widening) -> bool {
+    match (given, wanted) {
+        (Widening::Write(top), Widening::Write(path) | Widening::Read(path))
+        | (Widening::Read(top), Widening::Read(path)) => path.starts_with(top),
+        _ => given == wanted,
+    }
+}
+
+/// Whether `text` holds the file's name or the host, as a word of its own.
+pub(super) fn is_named_in(wanted: &Widening, text: &str) -> bool {
+    let name = match wanted {
+        Widening::Connect(host, port) if host == "localhost" => &port.to_string(),
+        Widening::Connect(host, _) | Widening::ConnectPrivate(host, _) => host.as_str(),
+        _ => wanted.path().and_then(|path| path.file_name()?.to_str()).unwrap_or("/"),
+    };
+    let goes_on = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
+    text.match_indices(name)
+        .any(|(at, _)| !text[..at].ends_with(goes_on) && !text[at + name.len()..].starts_with(goes_on))
+}
+
+/// The least that the kernel can grant so that `path` can be written, and whether that is a folder.
+///
+/// A missing file whose name the call does not give, such as a temporary one, will have another next time.
+pub(super) fn writable(path: &Path, is_named: bool, output: &str, host: &Host) -> (PathBuf, bool) {
+    let top = path.ancestors().take_while(|up| !up.exists()).last();
+    let Some(top) = top else { return (path.into(), path.is_dir()) };
+    let this = Widening::Write(path.into());
+    let is_folder =
+        |line: &str| is_named_in(&this, line) && (line.contains("mkdir") || line.contains(" directory"));
+    if top != path || output.lines().any(is_folder) {
+        return (top.into(), true);
+    }
+    let is_shared = |folder: &Path| {
+        host.home().starts_with(folder) || host.workspace().starts_with(folder) || folder.iter().count() <= 2
+    };
+    match path.parent().filter(|folder| !is_named && !is_shared(folder)) {
+        Some(folder) => (folder.into(), true),
+        None => (path.into(), false),
+    }
+}
+
+/// The kernel can grant only what exists. So an approved file or folder that does not is made, empty.
+pub(super) struct Placeholder(PathBuf);
+
+impl Placeholder {
+    /// `can_write` says whether the call could make the path's entry in its folder by itself.
+    pub fn make(permission: &Permission, can_write: impl Fn(&Path) -> bool) -> Option<Self> {
+        let Some(Widening::Write(path)) = widening_of(permission) else { return None };
+        let folder = path.parent()?;
+        if path.symlink_metadata().is_ok() || folder.canonicalize().ok()? != folder || can_write(folder) {
+            return None;
+        }
+        let made = match permission.target.ends_with('/') {
+            true => fs::create_dir(&path),
+            false => File::create_new(&path).map(drop),
+        };
+        made.ok().map(|()| Self(path))
+    }
+
+    /// Removes it, unless something has been put in it.
+    pub fn take_back(self) {
+        let _ = match self.0.symlink_metadata() {
+            Ok(found) if found.is_file() && found.len() == 0 => fs::remove_file(&self.0),
+            _ => fs::remove_dir(&self.0),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_permission_reads_back_as_what_it_was_made_from() {
+        for (widening, is_folder, shown) in [
+            (Widening::Read("/a/b c".into()), false, "read /a/b c"),
+            (Widening::Write("/a".into()), true, "write /a/"),
+            (Widening::Socket("/run/a:1".into()), false, "connect to /run/a:1"),
+            (Widening::Connect("::1".into(), 80), false, "connect to [::1]:80"),
+            (Widening::ConnectPrivate("db".into(), 1), false, "connect to db:1 at a private address"),
+        ] {
+            let permission = permission_for(&widening, is_folder, String::new());
+            assert_eq!((permission.to_string().as_str(), widening_of(&permission)), (shown, Some(widening)));
+        }
+        for (access, target) in [("connect", "*:443"), ("connect", "a.com:0"), ("read", "a"), ("run", "/a")] {
+            assert_eq!(parse(access, target), None, "{target}");
+        }
+    }
+
+    #[test]
+    fn a_name_counts_only_as_a_whole_word() {
+        let file = Widening::Read("/work/.env".into());
+        assert!(is_named_in(&file, "cat ./.env | wc"));
+        assert!(!is_named_in(&file, "grep -r process.env .") && !is_named_in(&file, "cat .envrc"));
+    }
+}
