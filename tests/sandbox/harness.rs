@@ -1,5 +1,8 @@
 //! The configurations that every test runs in, and the two kinds of test.
 
+#[path = "docker.rs"]
+mod docker;
+
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::os::unix::fs::MetadataExt;
@@ -167,7 +170,7 @@ impl Case {
         // A seccomp filter binds the thread that loads it, and that thread's children.
         let start = || {
             if self.setup.docker {
-                refuse_as_docker_does();
+                docker::refuse_as_docker_does();
             }
             command.spawn().unwrap()
         };
@@ -271,17 +274,3 @@ pub fn link_tree(from: &Path, to: &Path) {
         fs::copy(from, to).unwrap();
     }
 }
-
-#[cfg(target_os = "linux")]
-fn refuse_as_docker_does() {
-    use nix::libc::{EPERM, SYS_mount, SYS_pidfd_getfd, SYS_setns, SYS_unshare};
-    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-    let calls = [SYS_unshare, SYS_setns, SYS_mount, SYS_pidfd_getfd].map(|call| (call, Vec::new())).into();
-    let arch = std::env::consts::ARCH.try_into().unwrap();
-    let filter =
-        SeccompFilter::new(calls, SeccompAction::Allow, SeccompAction::Errno(EPERM as u32), arch).unwrap();
-    seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
-}
-
-#[cfg(not(target_os = "linux"))]
-fn refuse_as_docker_does() {}

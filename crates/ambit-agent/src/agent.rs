@@ -95,6 +95,7 @@ impl Agent {
         frontend: &mut dyn Frontend,
         controls: &mut Controls,
     ) -> Result<Ending, Error> {
+        let watcher = setup.watcher(self.journal.id(), frontend)?;
         if std::mem::replace(&mut self.stale, true) {
             return Err(Error::Stale);
         }
@@ -120,6 +121,7 @@ impl Agent {
             transport: &mut *model.transport,
             journal: &mut self.journal,
             secrets: &secrets,
+            watcher,
             runner,
             narrator: Narrator::new(frontend),
         };

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ambit_journal::{Journal, Secrets};
 use ambit_loop::{Effect, Input, Turn};
 use ambit_protocol::{Answer, Delta, Ending, Guard, Part};
+use ambit_telemetry::Watcher;
 use ambit_transport::Transport;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -19,6 +20,7 @@ pub(crate) struct Driver<'a> {
     pub transport: &'a mut dyn Transport,
     pub journal: &'a mut Journal,
     pub secrets: &'a Secrets,
+    pub watcher: Option<Watcher>,
     pub runner: Runner,
     pub narrator: Narrator<'a>,
 }
@@ -52,7 +54,7 @@ impl Driver<'_> {
             let next = match self.carry_out(effects) {
                 Ok(next) => next,
                 Err(cause) => {
-                    let error = Error::Unrecorded { id: self.journal.id().to_owned(), cause };
+                    let error = Error::Unrecorded { id: self.journal.id().to_owned(), cause: cause.into() };
                     let ending = Ending::Failed { message: error.to_string() };
                     self.narrator.turn_ended(&ending, self.turn.usage(), self.turn.cost());
                     return Err(error);
@@ -91,12 +93,13 @@ impl Driver<'_> {
         }
     }
 
-    fn carry_out(&mut self, effects: Vec<Effect>) -> Result<Next, ambit_journal::Error> {
+    fn carry_out(&mut self, effects: Vec<Effect>) -> Result<Next, Error> {
         let mut next = Next::Calls;
         for effect in effects {
             match effect {
                 Effect::Record { record, full } => {
                     self.journal.append(&record, full)?;
+                    self.watcher.iter_mut().try_for_each(|watcher| watcher.recorded(&record))?;
                     self.narrator.recorded(&record);
                 }
                 Effect::Emit(event) => self.narrator.frontend.event(&event),

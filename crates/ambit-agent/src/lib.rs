@@ -38,8 +38,14 @@ pub enum Error {
         /// The thread.
         id: String,
         /// Why.
-        cause: ambit_journal::Error,
+        cause: Box<Error>,
     },
+    /// The machine's settings ask for decisions to be exported, and they cannot be.
+    #[error(transparent)]
+    Export(#[from] ambit_telemetry::Error),
+    /// A setting cannot be used.
+    #[error(transparent)]
+    Config(#[from] ambit_config::ConfigError),
     /// The agent was used again after [`Error::Unrecorded`].
     #[error("the thread has got ahead of its journal; resume it")]
     Stale,

@@ -11,6 +11,7 @@ use ambit_loop::{Limits, Opening, Prices, Task};
 use ambit_policy::{Grant, Policy};
 use ambit_prompt::{Context, Environment, instructions};
 use ambit_protocol::{Part, Prefix, Toolbox};
+use ambit_telemetry::{Subject, Watcher};
 use ambit_transport::Model;
 use serde_json::Value;
 
@@ -116,6 +117,19 @@ impl Setup {
         let opening = Opening { task, prefix, refresh: false, tool_update: None, context };
         opening.check(&capacity(config, model.context_window))?;
         Ok(opening)
+    }
+
+    /// What exports a turn's trace and decisions, if the settings name a place for either.
+    pub(crate) fn watcher(
+        &self,
+        thread: &str,
+        frontend: &mut dyn Frontend,
+    ) -> Result<Option<Watcher>, Error> {
+        let subject =
+            Subject { thread: Some(thread), workspace: &self.folders.workspace, policy: &self.policy };
+        let watcher = Watcher::new(&self.config.read()?, subject, &self.model.provider, &self.model.name)?;
+        ambit_telemetry::take_warnings().into_iter().for_each(|warning| warn(frontend, warning));
+        Ok(watcher)
     }
 
     pub(crate) fn secrets(&self) -> Secrets {

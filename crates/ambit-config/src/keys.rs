@@ -3,6 +3,7 @@
 use Kind::{Choice, Count, Flag, Map, Number, Path, Policy, Positive, Secret, Table, Text, Texts, Url};
 
 /// A key of a table.
+#[derive(Clone, Copy)]
 pub(crate) struct Key {
     pub name: &'static str,
     pub kind: Kind,
@@ -81,6 +82,33 @@ pub(crate) const TOP: &[Key] = &[
     key("prices", Map(&Table(PRICES)), "The cost of a million tokens, by model."),
     key("model_providers", Map(&Table(PROVIDER)), "New providers, and changes to built-in ones."),
     key("mcp_servers", Map(&Table(MCP_SERVER)), "MCP servers, by name."),
+    key("traces", Table(&COLLECTOR), "An OpenTelemetry collector, which gets a trace of each turn."),
+];
+
+/// What the managed file may hold besides.
+#[rustfmt::skip]
+pub(crate) const MANAGED: &[Key] = &[
+    key("defaults", Table(TOP), "Settings that users may change."),
+    key("other_providers", Flag, "Whether providers beyond this file's may be used; `false` if it has `model_providers`."),
+    key("other_mcp_servers", Flag, "The same for MCP servers; `false` if it has `mcp_servers`."),
+    key("proxy", Url, "The proxy for ambit's own requests, in place of the one that variables name."),
+    key("no_proxy", Texts, "Hosts that are reached without that proxy."),
+    key("keep_threads_days", Positive, "A thread is deleted once it has not been written for this long."),
+    key("decisions", Table(DECISIONS), "Where each decision of the policy is exported."),
+];
+
+#[rustfmt::skip]
+const COLLECTOR: [Key; 4] = [
+    key("endpoint", Url, "The collector's address for OTLP over HTTP, such as `http://localhost:4318`."),
+    key("http_headers", Map(&Secret), "Added to every request."),
+    key("env_http_headers", Map(&Text), "Headers whose values come from these variables, where set."),
+    key("ca_file", Path, "PEM certificates to trust beside the system's."),
+];
+
+#[rustfmt::skip]
+const DECISIONS: &[Key] = &[
+    key("folder", Path, "A folder in which each user appends to UID.jsonl."),
+    COLLECTOR[0], COLLECTOR[1], COLLECTOR[2], COLLECTOR[3],
 ];
 
 const PRICES: &[Key] = &[

@@ -28,6 +28,8 @@ pub(crate) struct Layer {
     /// Keys that mean nothing here, each with any advice.
     pub unused: Vec<(String, Origin)>,
     pub notes: Vec<String>,
+    /// The top-level keys, with those of empty tables.
+    pub names: Vec<String>,
 }
 
 /// Where a layer's text comes from.
@@ -40,6 +42,10 @@ pub(crate) struct Source<'a> {
 
 impl Layer {
     pub fn parse(text: &str, source: &Source<'_>) -> Result<Self, ConfigError> {
+        Self::parse_keys(text, source, keys::TOP)
+    }
+
+    pub fn parse_keys(text: &str, source: &Source<'_>, top: &[Key]) -> Result<Self, ConfigError> {
         let lines = Lines::new(text);
         let table = DeTable::parse(text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
@@ -55,7 +61,8 @@ impl Layer {
             let origin = reader.origin(version);
             return Err(ConfigError::new(origin, "this file is for a newer ambit; upgrade to read it"));
         }
-        reader.table(table.get_ref(), keys::TOP)?;
+        reader.table(table.get_ref(), top)?;
+        reader.layer.names = table.get_ref().keys().map(|name| name.get_ref().to_string()).collect();
         codex::translate(&mut reader.layer);
         Ok(reader.layer)
     }

@@ -5,6 +5,7 @@
 //! - Each layer is checked alone, so an error names its own file and line. Every value keeps its origin.
 //! - A repository's file counts only if the caller trusts the very bytes that were read.
 //! - Only the user's own file names a ceiling, and no flag or layer removes it.
+//! - The managed file is read strictly, and no flag or layer changes what it pins.
 //! - No message quotes a line of a file, since the line may hold a key.
 
 mod codex;
@@ -12,6 +13,7 @@ mod edit;
 mod keys;
 mod layer;
 mod load;
+mod managed;
 mod origin;
 mod overrides;
 mod schema;
@@ -56,6 +58,13 @@ pub struct Config {
     pub approval_policy: Approvals,
     /// By model name.
     pub prices: BTreeMap<String, Prices>,
+    /// From the managed file, like the next four.
+    pub keep_threads_days: Option<u64>,
+    pub other_providers: Option<bool>,
+    /// If `false`, no server may be started that is not in these settings: not an editor's either.
+    pub other_mcp_servers: Option<bool>,
+    pub proxy: Option<String>,
+    pub no_proxy: Vec<String>,
     /// What was ignored, for the user to see once.
     #[serde(skip)]
     pub warnings: Vec<String>,

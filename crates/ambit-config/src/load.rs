@@ -1,14 +1,17 @@
-//! Stacks the layers: defaults, user, trusted project, profile, `-c`, other flags.
+//! Stacks the layers: defaults, user, trusted project, profile, `-c`, other flags, managed.
 
 use std::path::Path;
 
 use crate::layer::{Layer, Setting, Source};
+use crate::managed::Managed;
 use crate::origin::dotted;
 use crate::{Config, ConfigError, Origin, Overrides, keys, overrides, text};
 
 /// Where config files are, and whom to ask about a repository's.
 #[derive(Clone, Copy)]
 pub struct Places<'a> {
+    /// The managed file, which need not exist.
+    pub managed: &'a Path,
     /// `$AMBIT_HOME`.
     pub state: &'a Path,
     /// What `~` means.
@@ -25,6 +28,10 @@ pub struct Places<'a> {
 pub fn load(places: Places<'_>, overrides: &Overrides) -> Result<Config, ConfigError> {
     let mut stack = Stack { places, config: Config::default(), unused: Vec::new() };
     stack.push(stack.parse(keys::DEFAULTS, Origin::Default)?)?;
+    let mut managed = Managed::read(places.managed, places.home)?;
+    if let Some(managed) = &mut managed {
+        stack.push(std::mem::take(&mut managed.defaults))?;
+    }
     stack.user(overrides.ignore_user_config)?;
     stack.project()?;
     if let Some(name) = &overrides.profile {
@@ -41,6 +48,10 @@ pub fn load(places: Places<'_>, overrides: &Overrides) -> Result<Config, ConfigE
         stack.push(layer?)?;
     }
     stack.flags(overrides);
+    if let Some(managed) = managed {
+        stack.config.files.push(places.managed.to_owned());
+        stack.config.warnings.extend(managed.pin(&mut stack.config.settings)?);
+    }
     stack.finish(overrides.strict_config)
 }
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::Config;
-use crate::keys::{self, Kind};
+use crate::keys::{self, Key, Kind};
 use crate::origin::dotted;
 
 /// One setting, with any secret in it hidden.
@@ -37,7 +37,11 @@ impl Config {
 }
 
 fn kind_of(path: &[String]) -> Option<Kind> {
-    path.iter().try_fold(Kind::Table(keys::TOP), |kind, name| match kind {
+    [keys::TOP, keys::MANAGED].into_iter().find_map(|top| kind_under(top, path))
+}
+
+fn kind_under(top: &'static [Key], path: &[String]) -> Option<Kind> {
+    path.iter().try_fold(Kind::Table(top), |kind, name| match kind {
         Kind::Table(keys) => keys.iter().find(|key| key.name == name).map(|key| key.kind),
         Kind::Map(inner) => Some(*inner),
         _ => None,

@@ -17,8 +17,15 @@ fn load_with(
         fs::write(home.join(name), bytes).unwrap();
     }
     let workspace = home.join("work");
-    let places =
-        Places { state: home, home, cwd: &workspace, workspace: Some(&workspace), trusts: &|_, _| trusted };
+    let managed = &home.join("managed.toml");
+    let places = Places {
+        managed,
+        state: home,
+        home,
+        cwd: &workspace,
+        workspace: Some(&workspace),
+        trusts: &|_, _| trusted,
+    };
     let short = |text: String| text.replace(home.to_str().unwrap(), "~");
     let mut config = load(places, overrides).map_err(|error| short(error.to_string()))?;
     config.warnings = config.warnings.into_iter().map(short).collect();

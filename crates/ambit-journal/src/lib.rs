@@ -5,6 +5,7 @@
 //!
 //! Invariants:
 //! - Bytes are only ever appended. A damaged line is reported and passed over, and stays in the file.
+//!   Only [`Store::prune`] deletes, and then a whole thread.
 //! - Each record is one line and one write, which has reached the kernel when `append` returns.
 //! - Each line holds its own hash and the hash of the line before it.
 //! - One process at a time writes a thread. Any number may read it.

@@ -1,9 +1,9 @@
 //! The folder of threads.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ambit_protocol::{Header, Origin, Record, one_line};
 use tempfile::TempDir;
@@ -121,6 +121,22 @@ impl Store {
         }))
     }
 
+    /// Deletes each thread that was last written before `cutoff` and that no process holds. It goes on past
+    /// one that it cannot delete, and returns the first such fault.
+    pub fn prune(&self, cutoff: SystemTime) -> Result<(), Error> {
+        // An id holds the time at which its thread began, which spares a look at most files.
+        let began =
+            |id: &str| Some(Duration::from_secs(id.parse::<uuid::Uuid>().ok()?.get_timestamp()?.to_unix().0));
+        let may_be_old =
+            |(id, _): &(String, PathBuf)| began(id).is_none_or(|began| UNIX_EPOCH + began < cutoff);
+        let delete = |(_, path): (String, PathBuf)| match delete_if_older(&path, cutoff) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => Some(failed("delete", &path)(cause)),
+            _ => None,
+        };
+        let faults: Vec<_> = self.files()?.into_iter().filter(may_be_old).filter_map(delete).collect();
+        faults.into_iter().next().map_or(Ok(()), Err)
+    }
+
     fn files(&self) -> Result<Vec<(String, PathBuf)>, Error> {
         let entries = match fs::read_dir(&self.folder) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
@@ -130,6 +146,25 @@ impl Store {
             Some((entry.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned(), entry.path()))
         };
         Ok(entries.flatten().filter_map(journal).collect())
+    }
+}
+
+fn delete_if_older(journal: &Path, cutoff: SystemTime) -> io::Result<()> {
+    // The output folder of `...jsonl` would be `..`.
+    let is_hidden = journal.file_name().is_none_or(|name| name.as_encoded_bytes().starts_with(b"."));
+    let is_old =
+        || fs::symlink_metadata(journal).and_then(|found| Ok(found.is_file() && found.modified()? < cutoff));
+    if is_hidden || !is_old()? {
+        return Ok(());
+    }
+    let file = fs::File::open(journal)?;
+    if file.try_lock().is_err() || !is_old()? {
+        return Ok(());
+    }
+    // The journal goes last, so that what a crash leaves is found again.
+    match fs::remove_dir_all(journal.with_extension("")) {
+        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cause),
+        _ => fs::remove_file(journal),
     }
 }
 

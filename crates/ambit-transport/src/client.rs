@@ -5,13 +5,23 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use reqwest::{Client, Url};
+use reqwest::{Client, NoProxy, Proxy, Url};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, CryptoProvider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
 use rustls_platform_verifier::Verifier;
+
+/// Once set, it stands in for the proxy variables.
+static PINNED_PROXY: OnceLock<Option<Proxy>> = OnceLock::new();
+
+/// Makes every later [`client`] pass over the proxy variables, and use this proxy or none.
+pub fn pin_proxy(url: Option<&str>, except: &[String]) -> Result<(), String> {
+    let proxy = url.map(Proxy::all).transpose().map_err(|_| "`proxy` is not a valid address")?;
+    PINNED_PROXY.get_or_init(|| proxy.map(|proxy| proxy.no_proxy(NoProxy::from_string(&except.join(",")))));
+    Ok(())
+}
 
 /// A client for requests to `url`. It follows no redirect, uses the proxy variables unless `url` is
 /// loopback, and trusts the system's roots and those in `ca_file`.
@@ -30,7 +40,12 @@ pub fn client(url: &Url, ca_file: Option<&Path>) -> Result<Client, String> {
         .user_agent(concat!("ambit/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(15));
-    let builder = if is_loopback(url) { builder.no_proxy() } else { builder };
+    let builder = match PINNED_PROXY.get() {
+        _ if is_loopback(url) => builder.no_proxy(),
+        Some(Some(proxy)) => builder.proxy(proxy.clone()),
+        Some(None) => builder.no_proxy(),
+        None => builder,
+    };
     builder.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))
 }
 

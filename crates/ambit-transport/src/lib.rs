@@ -27,7 +27,7 @@ use std::pin::Pin;
 
 use ambit_protocol::{Delta, Item, ModelError, Reply, Request, ToolSpec};
 
-pub use client::{client, install_crypto, is_loopback, root_cause};
+pub use client::{client, install_crypto, is_loopback, pin_proxy, root_cause};
 pub use connect::{Model, SetupError, connect, offline};
 pub use detect::{Catalog, catalogs};
 pub use local::{Listed, Progress, pull};

@@ -92,6 +92,12 @@ impl Provider {
         let built_in =
             BUILT_IN.iter().find(|known| known.id == if configured.is_some() { id } else { &plain });
         let id = built_in.map_or(id, |known| known.id);
+        if all.other_providers == Some(false) && !all.model_providers.contains_key(id) {
+            return Err(SetupError::Config(format!(
+                "this machine's managed settings do not allow the provider {id:?}; set `model_provider` to one of {}",
+                ids(all).join(", ")
+            )));
+        }
         let Some(settings) = all.model_providers.get(id).cloned().or(built_in.map(|_| Default::default()))
         else {
             return Err(SetupError::Config(format!(
@@ -137,6 +143,9 @@ impl Provider {
 
 /// Every provider's id: the built-in ones, then the user's.
 pub(crate) fn ids(settings: &Settings) -> Vec<&str> {
+    if settings.other_providers == Some(false) {
+        return settings.model_providers.keys().map(String::as_str).collect();
+    }
     let own = settings.model_providers.keys().filter(|id| BUILT_IN.iter().all(|known| known.id != *id));
     BUILT_IN.iter().map(|known| known.id).chain(own.map(String::as_str)).collect()
 }

@@ -20,6 +20,8 @@ pub struct Settings {
     pub(crate) model_context_window: Option<u64>,
     pub(crate) model_max_output_tokens: Option<u64>,
     pub(crate) model_providers: BTreeMap<String, ProviderSettings>,
+    /// `Some(false)` if managed settings rule out every provider but those.
+    pub(crate) other_providers: Option<bool>,
 }
 
 #[derive(Clone, Default, Deserialize)]

@@ -1,5 +1,6 @@
 //! The `ambit` command: parses arguments, hands over to one module per subcommand, and exits.
 
+mod completions;
 mod config;
 mod context;
 mod demo;
@@ -55,6 +56,10 @@ enum Command {
     Mcp(mcp::Args),
     /// Show the settings in force, or their schema
     Config(config::Args),
+    /// Print a script that makes a shell complete ambit's commands and flags
+    Completions(completions::Args),
+    /// Write a man page for each command
+    Man(completions::ManArgs),
 }
 
 fn dispatch(command: Command) -> failure::Outcome {
@@ -71,12 +76,15 @@ fn dispatch(command: Command) -> failure::Outcome {
         Command::Mcp(args) => mcp::main(args),
         Command::Models(args) => models::main(args),
         Command::Config(args) => config::main(args),
+        Command::Completions(args) => completions::main(args),
+        Command::Man(args) => completions::man(args),
     }
 }
 
 fn main() -> ExitCode {
     ambit_sandbox::init(|words| policy::helper(words).unwrap_or_else(|| ambit_tools::helper(words)));
-    Cli::try_parse()
-        .map_or_else(|error| error.exit(), |cli| dispatch(cli.command))
-        .unwrap_or_else(failure::Failure::report)
+    let outcome = Cli::try_parse().map_or_else(|error| error.exit(), |cli| dispatch(cli.command));
+    let code = outcome.unwrap_or_else(failure::Failure::report);
+    ambit_telemetry::finish().iter().for_each(|loss| policy::warn(loss));
+    code
 }

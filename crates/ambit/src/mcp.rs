@@ -87,6 +87,11 @@ pub fn main(args: Args) -> Outcome {
         Action::Trust { name, policy, yes } => return trust(&name, policy.as_deref(), yes),
         Action::Add(add) => {
             let name = add.name.clone();
+            if settings::load(None, &Overrides::default())
+                .is_ok_and(|config| config.other_mcp_servers == Some(false))
+            {
+                return Err(anyhow!("this machine's managed settings allow no other MCP servers; ask whoever keeps {} to add it", settings::MANAGED)).or_exit(USAGE);
+            }
             ambit_config::add_server(&state, &name, &add.keys()).or_exit(USAGE)?;
             format!("Added {name}. `ambit mcp list --tools` tries it under the policy.")
         }

@@ -1,12 +1,16 @@
 //! The config and the model, as every subcommand gets them.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use ambit_config::{Config, Overrides, Places, TrustRecord};
 use ambit_transport::{Model, SetupError};
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 
 use crate::failure::{Failure, OrExit, USAGE};
+
+/// No flag or variable moves it.
+pub const MANAGED: &str = "/etc/ambit/managed.toml";
 
 /// `$AMBIT_HOME`, else `~/.ambit`.
 pub fn state() -> anyhow::Result<PathBuf> {
@@ -22,10 +26,28 @@ pub fn load(workspace: Option<&Path>, overrides: &Overrides) -> anyhow::Result<C
     let home = std::env::home_dir().unwrap_or_else(|| "/".into());
     let trusts =
         |_: &Path, content: &[u8]| workspace.is_some_and(|workspace| trusts(&state, workspace, content));
-    Ok(ambit_config::load(
-        Places { state: &state, home: &home, cwd: &cwd, workspace, trusts: &trusts },
-        overrides,
-    )?)
+    let places = Places {
+        managed: MANAGED.as_ref(),
+        state: &state,
+        home: &home,
+        cwd: &cwd,
+        workspace,
+        trusts: &trusts,
+    };
+    let config = ambit_config::load(places, overrides)?;
+    // A proxy of the user's choosing could answer in place of a pinned endpoint.
+    if config.proxy.is_some() || config.other_providers == Some(false) {
+        ambit_transport::pin_proxy(config.proxy.as_deref(), &config.no_proxy)
+            .map_err(|why| anyhow!("{MANAGED}: {why}"))?;
+    }
+    Ok(config)
+}
+
+/// Deletes the threads that the managed settings keep no longer. Returns a warning if one is left.
+pub fn prune_threads(config: &Config, state: &Path) -> Option<String> {
+    let age = Duration::from_secs(config.keep_threads_days?.saturating_mul(24 * 60 * 60));
+    let fault = ambit_journal::Store::new(state).prune(SystemTime::now().checked_sub(age)?).err()?;
+    Some(format!("a thread is past `keep_threads_days`: {fault}"))
 }
 
 /// Whether the user has trusted this content of a project's config file.

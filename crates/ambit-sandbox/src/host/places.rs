@@ -114,6 +114,7 @@ const CREDENTIAL_VARIABLES: &[&str] = &[
 
 /// Root owns these, and so can read them even without capabilities.
 const SYSTEM_CREDENTIALS: &[&str] = &[
+    "/etc/ambit/managed.toml",
     "/etc/apt/auth.conf",
     "/etc/apt/auth.conf.d",
     "/etc/krb5.keytab",

@@ -48,6 +48,11 @@ enum Action {
     Learn(learn::Args),
     /// Show a policy with all that it extends, and the value of every variable
     Show(explain::ShowArgs),
+    /// Print the hash by which exported decisions name the policy of a run here
+    Hash {
+        /// A built-in name or a path; else the policy that a run would choose
+        policy: Option<String>,
+    },
     /// List the built-in policies
     List,
     /// Write a first .ambit/policy.toml for the toolchains that this workspace uses
@@ -65,6 +70,7 @@ pub fn main(Args { action }: Args) -> Outcome {
         Action::Test(args) => test::main(args),
         Action::Learn(args) => learn::main(args),
         Action::Show(args) => explain::show(args),
+        Action::Hash { policy } => hash(policy.as_deref()),
         Action::List => list(),
         Action::Init(args) => init::main(args),
         Action::Schema => {
@@ -76,6 +82,13 @@ pub fn main(Args { action }: Args) -> Outcome {
 /// 0 for a clean answer, 1 for any other, and 2 for no answer.
 pub fn exit_code(is_clean: anyhow::Result<bool>) -> Outcome {
     Ok(if is_clean.or_exit(USAGE)? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn hash(name: Option<&str>) -> anyhow::Result<bool> {
+    let workspace = workspace()?;
+    let chosen = choose(name, &crate::settings::load(Some(&workspace), &Default::default())?, &workspace)?;
+    chosen.warning.iter().for_each(|warning| warn(warning));
+    print(&(ambit_telemetry::policy_hash(&chosen.policy) + "\n")).map(|()| true)
 }
 
 fn list() -> anyhow::Result<bool> {
@@ -94,7 +107,8 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-fn warn(text: &str) {
+/// Tells the user of something that is no failure.
+pub fn warn(text: &str) {
     // With stderr closed there is nobody left to tell.
     let _ = writeln!(io::stderr(), "warning: {}", ambit_policy::printable(text));
 }

@@ -1,5 +1,6 @@
 //! `ambit run`: any command under a policy, with its terminal, signals and exit code passed through.
 
+mod export;
 mod streams;
 
 use std::ffi::OsString;
@@ -13,6 +14,7 @@ use ambit_term::harmless;
 use nix::sys::signal::{SigSet, Signal, raise};
 
 use crate::failure::{OrExit, Outcome};
+use export::Export;
 use streams::{Relay, Streams};
 
 /// The exit codes that `env` and `timeout` use for their own failures.
@@ -55,6 +57,7 @@ pub fn main(args: Args) -> Outcome {
     let chosen =
         crate::policy::choose(args.policy.as_deref(), &config, host.workspace()).or_exit(NOT_SET_UP)?;
     chosen.warning.into_iter().for_each(|warning| say(&Report::Warning(warning)));
+    let mut export = Export::open(&config, &chosen.policy, &host).or_exit(NOT_SET_UP)?;
     let mut options = Options::default();
     (options.tier, options.share_stdio) = (args.tier, true);
     let run = Run::start(&chosen.policy, &host, options).or_exit(NOT_SET_UP)?;
@@ -68,11 +71,14 @@ pub fn main(args: Args) -> Outcome {
         .clone();
     let (streams, stdio) =
         Streams::new(limits.output.as_ref().map(|limit| limit.value)).or_exit(NOT_SET_UP)?;
-    let mut child = match run.spawn(Call::new(Program::Words(args.command), host.cwd(), stdio)) {
+    let mut child = match run.spawn(Call::new(Program::Words(args.command.clone()), host.cwd(), stdio)) {
         Ok(child) => child,
-        Err(error) => return not_started(&run, error),
+        Err(error) => return not_started(&run, error, &mut export),
     };
-    run.reports_so_far().iter().for_each(say);
+    export.allowed(&args.command, &child.rules()).or_exit(NOT_SET_UP)?;
+    let early = run.reports_so_far();
+    export.refused(&early);
+    early.iter().for_each(say);
     let terminal = child.take_terminal();
     let child = Arc::new(child);
     let relay = Arc::new(streams.relay(terminal, &child).or_exit(NOT_SET_UP)?);
@@ -83,12 +89,16 @@ pub fn main(args: Args) -> Outcome {
     // Finishing ends what the command left running, and with that the streams.
     let mut reports = run.finish();
     let (tail, overflowed) = relay.close();
+    export.refused(&reports);
     if exit == Exit::Code(0) {
         // Programs look for settings in many places, and do without them.
         reports.retain(|report| !matches!(report, Report::Denied(d) if d.access == DeniedAccess::Read && d.source.is_none()));
     }
     // Whatever the exit code: a pipeline has that of its last command.
-    reports.extend(run.explain(&tail, host.cwd()).into_iter().filter(|report| !child.had_access(report)));
+    let mut inferred = run.explain(&tail, host.cwd());
+    inferred.retain(|report| !child.had_access(report));
+    export.refused(&inferred);
+    reports.extend(inferred);
     if exit == Exit::Signal(Signal::SIGXFSZ as i32) {
         reports.extend(run.explain("File size limit exceeded", host.cwd()));
     }
@@ -132,7 +142,10 @@ fn forward(signals: SigSet, child: &Child, relay: &Relay) {
     }
 }
 
-fn not_started(run: &Run, error: Error) -> Outcome {
+fn not_started(run: &Run, error: Error, export: &mut Export) -> Outcome {
+    if let Error::Forbidden(denial) | Error::Ask { denial, .. } = &error {
+        export.refused(&[Report::Denied((**denial).clone())]);
+    }
     let code = match &error {
         Error::Program { cause, .. } if cause.kind() == io::ErrorKind::NotFound => NOT_FOUND,
         Error::Program { .. } | Error::Forbidden(_) | Error::Ask { .. } => REFUSED,

@@ -80,6 +80,8 @@ impl Session {
         let agent = Agent::open(&self.setup, start, self.ephemeral, frontend);
         let is_mistake = matches!(agent, Err(Error::Journal(ambit_journal::Error::NoSuchTurn { .. })));
         self.agent = Some(agent.or_exit(if is_mistake { USAGE } else { 1 })?);
+        let left = settings::prune_threads(&self.setup.config, &self.setup.folders.state);
+        left.into_iter().for_each(|warning| warn(frontend, warning));
         Ok(())
     }
 

@@ -1,0 +1,139 @@
+//! The machine's managed settings, which no other layer changes.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::keys::{MANAGED, TOP};
+use crate::layer::{Layer, Setting, Settings, Source};
+use crate::origin::dotted;
+use crate::{ConfigError, Origin, codex, text};
+
+/// Each table of named entries, with the key that lets other layers add to it.
+const LISTS: [(&str, &str); 2] =
+    [("model_providers", "other_providers"), ("mcp_servers", "other_mcp_servers")];
+
+/// What the managed file says.
+pub(crate) struct Managed {
+    file: Origin,
+    /// The lowest layer but for the built-in one.
+    pub defaults: Layer,
+    pinned: Settings,
+}
+
+impl Managed {
+    /// Reads the file, if anything is at its path. Whatever is not understood is an error, since passing
+    /// over it would lift a restriction.
+    pub fn read(path: &Path, home: &Path) -> Result<Option<Self>, ConfigError> {
+        let file = Origin::File(path.into());
+        let Some(bytes) = text::read(path)? else {
+            let is_link = path.ancestors().take(2).any(|path| path.is_symlink() && !path.exists());
+            return if is_link {
+                Err(ConfigError::new(file, "this is a link that leads nowhere"))
+            } else {
+                Ok(None)
+            };
+        };
+        let source = Source { origin: file.clone(), folder: path.parent().unwrap_or(path), home };
+        let layer = Layer::parse_keys(&text::decode(path, &bytes)?, &source, &[TOP, MANAGED].concat())?;
+        if let Some((key, origin)) = layer.unused.first() {
+            return Err(ConfigError::new(origin.clone(), format!("ambit does not use {key}; remove it")));
+        }
+        let mut managed = Self { file, defaults: Layer::default(), pinned: Settings::new() };
+        for (key, setting) in layer.settings {
+            let (settings, key) = match key.split_first() {
+                Some((first, rest)) if first == "defaults" => (&mut managed.defaults.settings, rest),
+                _ => (&mut managed.pinned, &key[..]),
+            };
+            if key.first().is_some_and(|name| ["policy", "ceiling", "sandbox_mode"].contains(&name.as_str()))
+            {
+                let message =
+                    "managed settings name no policy; bound every run with ceiling.toml, beside this file";
+                return Err(ConfigError::new(setting.origin, message));
+            }
+            settings.insert(key.to_vec(), setting);
+        }
+        codex::translate(&mut managed.defaults);
+        for (list, others) in LISTS {
+            let is_listed =
+                layer.names.iter().any(|name| name == list) || managed.entries(list).next().is_some();
+            let origin = managed.file.clone();
+            managed
+                .pinned
+                .entry(vec![others.into()])
+                .or_insert(Setting { value: (!is_listed).into(), origin });
+        }
+        managed.check()?;
+        Ok(Some(managed))
+    }
+
+    fn check(&self) -> Result<(), ConfigError> {
+        let fail = |message: String| Err(ConfigError::new(self.file.clone(), message));
+        // Without one, a variable such as OPENAI_BASE_URL would give the address.
+        let has_address = |id: &&str| self.get(&["model_providers", id, "base_url"]).is_some();
+        if let Some(id) = self.entries("model_providers").find(|id| !has_address(id)) {
+            return fail(format!("the provider {id:?} needs a `base_url`"));
+        }
+        if self.is_closed("model_providers") && self.entries("model_providers").next().is_none() {
+            return fail("this leaves no provider to use; add one under `model_providers`".into());
+        }
+        Ok(())
+    }
+
+    fn get(&self, key: &[&str]) -> Option<&Value> {
+        let key: Vec<_> = key.iter().map(ToString::to_string).collect();
+        self.pinned.get(&key).map(|setting| &setting.value)
+    }
+
+    /// The names in one of the [`LISTS`], each as often as it has keys.
+    fn entries<'a>(&'a self, list: &'a str) -> impl Iterator<Item = &'a str> {
+        self.pinned.keys().filter(move |key| key[0] == list).filter_map(|key| Some(key.get(1)?.as_str()))
+    }
+
+    fn is_closed(&self, list: &str) -> bool {
+        LISTS.iter().any(|(name, others)| *name == list && self.get(&[others]) == Some(&Value::Bool(false)))
+    }
+
+    /// Whether another layer has no say on this key. A provider, a server or the collector is taken whole,
+    /// since a header or a certificate could redirect it as well as an address.
+    fn governs(&self, key: &[String]) -> bool {
+        match &key.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            _ if self.pinned.contains_key(key) => true,
+            ["mcp_servers", name, "enabled"] if self.entries("mcp_servers").any(|own| own == *name) => false,
+            [list @ ("model_providers" | "mcp_servers"), name, ..] => {
+                self.is_closed(list) || self.entries(list).any(|own| own == *name)
+            }
+            ["traces", ..] => self.entries("traces").next().is_some(),
+            ["model_instructions_file"] => self.get(&["instructions"]).is_some(),
+            _ => false,
+        }
+    }
+
+    /// Lays the pinned settings over all others. A flag that says otherwise is an error; of files, which
+    /// may be shared with other machines, there is a warning.
+    pub fn pin(&self, settings: &mut Settings) -> Result<Option<String>, ConfigError> {
+        let mut ignored = Vec::new();
+        for (key, setting) in settings.extract_if(.., |key, _| self.governs(key)) {
+            let name = format!("`{}`", dotted(&key[..key.len().min(2)]));
+            match setting.origin {
+                _ if self.pinned.get(&key).is_some_and(|pinned| pinned.value == setting.value) => {}
+                Origin::Default => {}
+                Origin::Flag(_) => {
+                    let message = format!("{} decides {name}; leave this flag out", self.file);
+                    return Err(ConfigError::new(setting.origin, message));
+                }
+                _ => ignored.push(name),
+            }
+        }
+        settings.extend(self.pinned.clone());
+        // Left open, the choice would fall to whichever key or local server is found.
+        if let Some(first) =
+            self.entries("model_providers").next().filter(|_| self.is_closed("model_providers"))
+        {
+            let first = Setting { value: first.into(), origin: self.file.clone() };
+            settings.entry(vec!["model_provider".into()]).or_insert(first);
+        }
+        ignored.dedup();
+        Ok((!ignored.is_empty()).then(|| format!("{} overrules your {}", self.file, ignored.join(", "))))
+    }
+}

@@ -1,0 +1,172 @@
+//! Each decision of the policy, with the user and the policy's hash.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ambit_policy::{Policy, SHELL_TOOL};
+use ambit_protocol::{Fact, Record, ToolCall, clip};
+use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
+use nix::unistd::{Uid, User};
+use serde_json::{Map, Value, json};
+
+use crate::otlp::{DECISIONS, attributes, nanos};
+use crate::sender::Sender;
+use crate::{Error, Settings, Subject};
+
+/// The form of a decision.
+const VERSION: u64 = 1;
+/// The most of a command or a path that one decision holds.
+const MAX_TEXT_BYTES: usize = 4096;
+const INFO: u8 = 9;
+const WARN: u8 = 13;
+
+/// Where decisions go, and what they all share.
+pub struct Decisions {
+    file: Option<(PathBuf, File)>,
+    sender: Option<Arc<Sender>>,
+    shared: Value,
+}
+
+impl Decisions {
+    /// Opens the destinations that the settings name, if they name any.
+    pub fn open(settings: &Settings, subject: Subject<'_>) -> Result<Option<Self>, Error> {
+        let (folder, collector) = (&settings.decisions.folder, &settings.decisions.collector);
+        if folder.is_none() && collector.endpoint.is_none() {
+            return Ok(None);
+        }
+        // From the system's own records: `$USER` is anybody's to set.
+        let uid = Uid::current();
+        let user = User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+        let file = folder.as_ref().map(|folder| {
+            let path = folder.join(format!("{uid}.jsonl"));
+            own_file(&path).map_err(unwritable(&path)).map(|file| (path.clone(), file))
+        });
+        let sender = collector.endpoint.as_ref().map(|_| Sender::to(collector, DECISIONS));
+        let sender =
+            sender.transpose().map_err(|cause| Error { place: "`decisions.endpoint`".into(), cause })?;
+        let shared = json!({
+            "version": VERSION, "user": user, "uid": uid.as_raw(),
+            "host": nix::sys::utsname::uname().ok().map(|names| names.nodename().to_string_lossy().into_owned()),
+            "workspace": subject.workspace.to_string_lossy(), "thread": subject.thread,
+            "policy": subject.policy.name(), "policy_hash": policy_hash(subject.policy),
+        });
+        Ok(Some(Self { file: file.transpose()?, sender, shared }))
+    }
+
+    pub(crate) fn recorded(&mut self, record: &Record, call: &ToolCall) -> Result<(), Error> {
+        match record {
+            Record::Approval { permission, granted, .. } => {
+                let decision = if *granted { "approve" } else { "decline" };
+                self.export(
+                    &call.name,
+                    decision,
+                    json!({"access": permission.access, "target": permission.target}),
+                )
+            }
+            Record::Output { entry, facts, .. } => {
+                let failed = entry.item.as_output().is_some_and(|output| output.is_error);
+                let target = target(call, facts);
+                let has_run = facts.iter().any(|fact| matches!(fact, Fact::Command { .. }));
+                // A script runs even if a rule then refuses its only command.
+                let is_refused = facts.iter().any(|fact| match fact {
+                    Fact::Denied(denial) if has_run => Some(&denial.target) == target.as_ref(),
+                    Fact::Denied(_) => failed,
+                    _ => false,
+                });
+                if !is_refused {
+                    let rules = facts.iter().flat_map(|fact| match fact {
+                        Fact::Grant { rules } => &rules[..],
+                        _ => &[],
+                    });
+                    let what =
+                        json!({"target": target, "rules": rules.collect::<Vec<_>>(), "failed": failed});
+                    self.export(&call.name, "allow", what)?;
+                }
+                self.refusals(&call.name, facts)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Exports that a command was let run, outside any turn, with the grants of these rules.
+    pub fn command(&mut self, command: &str, rules: &[String]) -> Result<(), Error> {
+        self.export(SHELL_TOOL, "allow", json!({"target": command, "rules": rules}))
+    }
+
+    /// Exports the refusals among the facts of a call.
+    pub fn refusals(&mut self, tool: &str, facts: &[Fact]) -> Result<(), Error> {
+        facts.iter().try_for_each(|fact| match fact {
+            Fact::Denied(denial) => {
+                let what = json!({"access": denial.access, "target": denial.target, "source": denial.source});
+                self.export(tool, "deny", what)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    fn export(&mut self, tool: &str, decision: &str, what: Value) -> Result<(), Error> {
+        let now = SystemTime::now();
+        let time = humantime::format_rfc3339_millis(now).to_string();
+        let parts = [&self.shared, &json!({"time": time, "tool": tool, "decision": decision}), &what];
+        let members =
+            parts.into_iter().filter_map(Value::as_object).flatten().filter(|(_, value)| !value.is_null());
+        let clipped =
+            |value: &Value| value.as_str().map_or(value.clone(), |text| clip(text, MAX_TEXT_BYTES).into());
+        let whole: Map<_, _> = members.map(|(key, value)| (key.clone(), clipped(value))).collect();
+        if let Some(sender) = &self.sender {
+            let named = whole.iter().map(|(key, value)| (format!("ambit.{key}"), value.clone())).collect();
+            sender.send(json!({
+                "timeUnixNano": nanos(now), "eventName": "ambit.decision", "body": {"stringValue": decision},
+                "severityNumber": if decision == "deny" { WARN } else { INFO }, "attributes": attributes(&named),
+            }));
+        }
+        let Some((path, file)) = &mut self.file else { return Ok(()) };
+        // One write, so that the lines of processes that share the file do not mix.
+        file.write_all(format!("{}\n", Value::from(whole)).as_bytes()).map_err(unwritable(path))
+    }
+}
+
+/// What an allowed call acted on: its command, the files that it changed, or the path that it names.
+fn target(call: &ToolCall, facts: &[Fact]) -> Option<String> {
+    let targets = facts.iter().filter_map(|fact| match fact {
+        Fact::Command { command, .. } => Some(command.as_str()),
+        Fact::File(change) => Some(change.path.as_str()),
+        _ => None,
+    });
+    match targets.collect::<Vec<_>>() {
+        targets if targets.is_empty() => {
+            Some(serde_json::from_str::<Value>(&call.arguments).ok()?["path"].as_str()?.into())
+        }
+        targets => Some(targets.join("\n")),
+    }
+}
+
+/// Every user may make files in the folder, so one of this name may be another's, a link or a pipe.
+fn own_file(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    let file =
+        options.append(true).create(true).mode(0o640).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path)?;
+    let found = file.metadata()?;
+    let is_own =
+        found.is_file() && found.nlink() == 1 && [0, Uid::effective().as_raw()].contains(&found.uid());
+    if is_own { Ok(file) } else { Err(io::Error::other("it is not a plain file of yours or of root's")) }
+}
+
+fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error { place: path.display().to_string(), cause: cause.to_string() }
+}
+
+/// Names what a policy says: the text of its files and of its ceilings', and what flags have added. Where
+/// the files lie makes no difference.
+pub fn policy_hash(policy: &Policy) -> String {
+    let layers = std::iter::once(policy).chain(policy.ceilings()).map(|layer| {
+        let added = layer.base().grants().filter(|(_, entry)| layer.text_of(&entry.source).is_empty());
+        let added = added.map(|(key, entry)| format!("{key} {}", entry.value));
+        layer.files().iter().map(|file| file.text.to_string()).chain(added).collect::<Value>()
+    });
+    format!("blake3:{}", blake3::hash(layers.collect::<Value>().to_string().as_bytes()))
+}

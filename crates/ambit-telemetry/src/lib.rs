@@ -1,0 +1,94 @@
+//! Exports traces and policy decisions. Internal to ambit: no stability is promised.
+//!
+//! Both are made from a journal's records, as they are written. docs/fleet.md describes the output.
+//!
+//! Invariants:
+//! - With no destination set, no thread is started, no file is opened and nothing is sent.
+//! - A trace holds names, counts and times: no prompt, command, path, output or error text.
+//! - No turn waits for a collector. Only [`finish`] does, for a bounded time.
+
+mod decisions;
+mod otlp;
+mod sender;
+mod settings;
+mod trace;
+
+use std::collections::VecDeque;
+use std::path::Path;
+
+use ambit_policy::Policy;
+use ambit_protocol::{Record, ToolCall};
+
+pub use decisions::{Decisions, policy_hash};
+pub use sender::{finish, take_warnings};
+pub use settings::Settings;
+use trace::Trace;
+
+/// Why decisions cannot be exported as the settings demand.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot export decisions to {place}: {cause}; ask whoever manages this machine's settings")]
+pub struct Error {
+    place: String,
+    cause: String,
+}
+
+/// What is being watched.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    /// The thread's id, if there is a thread.
+    pub thread: Option<&'a str>,
+    /// `$WORKSPACE`.
+    pub workspace: &'a Path,
+    /// The policy, under its ceilings.
+    pub policy: &'a Policy,
+}
+
+/// Follows one turn.
+pub struct Watcher {
+    trace: Option<Trace>,
+    decisions: Option<Decisions>,
+    /// The latest reply's calls that have no output yet, in order.
+    calls: VecDeque<ToolCall>,
+}
+
+impl Watcher {
+    /// A watcher for a turn with this provider and model, unless the settings name no destination.
+    pub fn new(
+        settings: &Settings,
+        subject: Subject<'_>,
+        provider: &str,
+        model: &str,
+    ) -> Result<Option<Self>, Error> {
+        let decisions = Decisions::open(settings, subject)?;
+        let trace = Trace::begin(settings, subject, provider, model);
+        Ok((trace.is_some() || decisions.is_some()).then(|| Self {
+            trace,
+            decisions,
+            calls: VecDeque::new(),
+        }))
+    }
+
+    /// Takes a record that has just been written.
+    pub fn recorded(&mut self, record: &Record) -> Result<(), Error> {
+        let call = match record {
+            Record::Reply { entries, .. } => {
+                self.calls = entries.iter().filter_map(|entry| entry.item.as_call()).cloned().collect();
+                None
+            }
+            // An output with no call here closes one that an earlier process left open.
+            Record::Output { entry, .. } => {
+                let id = entry.item.as_output().map(|output| &output.call_id);
+                self.calls.iter().position(|call| Some(&call.id) == id).and_then(|at| self.calls.remove(at))
+            }
+            Record::Approval { call_id, .. } => self.calls.iter().find(|call| call.id == *call_id).cloned(),
+            _ => None,
+        };
+        if let Some(trace) = &mut self.trace {
+            trace.recorded(record, call.as_ref());
+        }
+        match (&mut self.decisions, call) {
+            (Some(decisions), Some(call)) => decisions.recorded(record, &call),
+            _ => Ok(()),
+        }
+    }
+}

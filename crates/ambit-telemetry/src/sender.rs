@@ -1,0 +1,191 @@
+//! Sending in the background: one thread for each collector, shared by the whole process.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use ambit_transport::root_cause;
+use reqwest::{RequestBuilder, Url};
+use serde_json::Value;
+
+use crate::otlp::Signal;
+use crate::settings::Collector;
+
+/// The most items that wait for one collector. Later ones are dropped, and counted.
+const MAX_WAITING: usize = 4096;
+const MAX_BATCH: usize = 512;
+/// How long an item waits for company, and a failed request before its next try.
+const LINGER: Duration = Duration::from_secs(1);
+const TRIES: usize = 5;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the end of the process waits for all collectors together.
+const LAST_WAIT: Duration = Duration::from_secs(2);
+
+static SENDERS: Mutex<Vec<(Arc<Sender>, JoinHandle<()>)>> = Mutex::new(Vec::new());
+static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The way to one collector.
+pub(crate) struct Sender {
+    collector: Collector,
+    signal: Signal,
+    /// The address without the parts that may hold a key.
+    origin: String,
+    queue: SyncSender<Value>,
+    /// Items that were handed over and that the collector has not taken.
+    unsent: AtomicUsize,
+    last_fault: Mutex<Option<String>>,
+    closing: AtomicBool,
+}
+
+impl Sender {
+    /// The sender for this collector, which is started if it is the first use.
+    pub fn to(collector: &Collector, signal: Signal) -> Result<Arc<Self>, String> {
+        let mut senders = lock(&SENDERS);
+        if let Some((sender, _)) =
+            senders.iter().find(|(own, _)| own.collector == *collector && own.signal == signal)
+        {
+            return Ok(Arc::clone(sender));
+        }
+        let url = address(collector, signal)?;
+        let (queue, items) = mpsc::sync_channel(MAX_WAITING);
+        let (origin, (unsent, last_fault, closing)) =
+            (url.origin().ascii_serialization(), Default::default());
+        let sender = Arc::new(Self {
+            collector: collector.clone(),
+            signal,
+            origin,
+            queue,
+            unsent,
+            last_fault,
+            closing,
+        });
+        let request = ambit_transport::client(&url, collector.ca_file.as_deref())?
+            .post(url)
+            .headers(ambit_transport::headers(&collector.http_headers, &collector.env_http_headers)?)
+            .header("content-type", "application/json")
+            // Nothing tends a connection while the thread waits, so a kept one could have gone stale.
+            .header("connection", "close")
+            .timeout(REQUEST_TIMEOUT);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let (runtime, own) = (runtime.map_err(|error| error.to_string())?, Arc::clone(&sender));
+        let thread = thread::Builder::new().spawn(move || runtime.block_on(own.serve(&items, &request)));
+        senders.push((Arc::clone(&sender), thread.map_err(|error| error.to_string())?));
+        Ok(sender)
+    }
+
+    /// Hands an item over, without waiting.
+    pub fn send(&self, item: Value) {
+        self.unsent.fetch_add(1, Relaxed);
+        // An item that finds no room stays counted as unsent.
+        let _ = self.queue.try_send(item);
+    }
+
+    /// The thread has nothing else to do, so it may block between requests.
+    async fn serve(&self, items: &Receiver<Value>, request: &RequestBuilder) {
+        let mut is_behind = false;
+        loop {
+            if !is_behind {
+                self.pause();
+            }
+            let is_last = self.closing.load(Relaxed);
+            let batch: Vec<_> = items.try_iter().take(MAX_BATCH).collect();
+            is_behind = batch.len() == MAX_BATCH;
+            if !batch.is_empty() {
+                self.deliver(batch, request).await;
+            }
+            if is_last && !is_behind {
+                return;
+            }
+        }
+    }
+
+    fn pause(&self) {
+        if !self.closing.load(Relaxed) {
+            thread::park_timeout(LINGER);
+        }
+    }
+
+    async fn deliver(&self, batch: Vec<Value>, request: &RequestBuilder) {
+        let (count, body) = (batch.len(), self.signal.request(batch));
+        for _ in 0..TRIES {
+            let is_last = self.closing.load(Relaxed);
+            let Some(request) = request.try_clone() else { return };
+            let (fault, may_pass) = match request.body(body.clone()).send().await.map(|reply| reply.status())
+            {
+                Ok(status) if status.is_success() => {
+                    self.unsent.fetch_sub(count, Relaxed);
+                    return;
+                }
+                Ok(status) => (format!("it answered {status}"), matches!(status.as_u16(), 429 | 502..=504)),
+                Err(error) => (root_cause(&error), true),
+            };
+            *lock(&self.last_fault) = Some(fault);
+            if is_last || !may_pass {
+                return;
+            }
+            self.pause();
+        }
+    }
+}
+
+fn address(collector: &Collector, signal: Signal) -> Result<Url, String> {
+    let url = Url::parse(collector.endpoint.as_deref().unwrap_or_default()).ok();
+    let mut url = url
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or("the endpoint must be an address that starts with http:// or https://")?;
+    if !collector.is_whole {
+        let given = url.path().trim_end_matches('/');
+        url.set_path(&format!("{}{}", given.strip_suffix(signal.path).unwrap_or(given), signal.path));
+    }
+    Ok(url)
+}
+
+pub(crate) fn warn(warning: String) {
+    lock(&WARNINGS).push(warning);
+}
+
+/// What the user should know of exports that could not start, since this was last asked.
+pub fn take_warnings() -> Vec<String> {
+    std::mem::take(&mut lock(&WARNINGS))
+}
+
+/// Sends what is left, for at most two seconds, and says what never arrived. Call it as the process ends.
+pub fn finish() -> Vec<String> {
+    let senders = std::mem::take(&mut *lock(&SENDERS));
+    for (sender, thread) in &senders {
+        sender.closing.store(true, Relaxed);
+        thread.thread().unpark();
+    }
+    let deadline = Instant::now() + LAST_WAIT;
+    while senders.iter().any(|(_, thread)| !thread.is_finished()) && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+    let losses = senders.iter().filter_map(|(sender, _)| {
+        let (unsent, Sender { signal, origin, .. }) = (sender.unsent.load(Relaxed), &**sender);
+        let fault = lock(&sender.last_fault).take().unwrap_or_else(|| "it did not answer in time".into());
+        (unsent > 0)
+            .then(|| format!("{unsent} {} did not reach the collector at {origin}: {fault}", signal.noun))
+    });
+    losses.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_backlog_of_a_silent_collector_is_bounded() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let endpoint = Some(format!("http://{}", silent.local_addr().unwrap()));
+        let sender = Sender::to(&Collector { endpoint, ..Collector::default() }, crate::otlp::SPANS).unwrap();
+        let taken = (0..20_000).filter(|_| sender.queue.try_send(Value::Null).is_ok()).count();
+        assert!((MAX_WAITING..=MAX_WAITING + MAX_BATCH).contains(&taken), "{taken}");
+        sender.send(Value::Null);
+    }
+}

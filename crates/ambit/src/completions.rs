@@ -1,0 +1,55 @@
+//! `ambit completions` and `ambit man`: shell completions and man pages, made from the arguments' own help.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+
+use crate::failure::Outcome;
+use crate::{Cli, threads};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The shell that will read them
+    shell: Shell,
+}
+
+#[derive(clap::Args)]
+pub struct ManArgs {
+    /// Where to write them, such as ~/.local/share/man/man1
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+}
+
+pub fn main(Args { shell }: Args) -> Outcome {
+    // The generator panics if a write fails, as one to a closed pipe does.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut offered(&Cli::command()), "ambit", &mut script);
+    threads::print_exactly(&script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn man(ManArgs { folder }: ManArgs) -> Outcome {
+    std::fs::create_dir_all(&folder)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+        .with_context(|| format!("cannot write man pages in {}", folder.display()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A command without what its help hides. The generators would offer flags that exist only to be refused.
+fn offered(command: &Command) -> Command {
+    let name = command.get_name().to_owned().leak();
+    let (shown, hidden): (Vec<_>, Vec<_>) =
+        command.get_arguments().partition(|argument| !argument.is_hide_set());
+    // A shown argument may name a hidden one as its conflict, and an empty group answers to that name.
+    let stand_ins = hidden.iter().map(|argument| clap::ArgGroup::new(argument.get_id()));
+    Command::new(&*name)
+        .about(command.get_about().cloned().unwrap_or_default())
+        .version(command.get_version().map(|_| env!("CARGO_PKG_VERSION")))
+        .disable_help_subcommand(true)
+        .args(shown)
+        .groups(stand_ins)
+        .subcommands(command.get_subcommands().filter(|inner| !inner.is_hide_set()).map(offered))
+}

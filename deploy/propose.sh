@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# Lets the agent do one task in a clone of its own, and leaves the change as a bundle. It needs no right to push.
+# Arguments go to `ambit exec`. docs/unattended.md describes the variables and the files that it writes.
+set -euo pipefail
+: "${REPOSITORY:?set it to the path or address of the repository}" "${OUT:?set it to the folder for the results}"
+base=${BASE:-HEAD}
+policy=${POLICY:-.ambit/policy.toml}
+
+fail() { echo "error: $*" >&2; exit 2; }
+
+if [ -n "${TASKS:-}" ]; then
+    index=${JOB_COMPLETION_INDEX:?TASKS needs it, to pick a file}
+    [ -f "$TASKS/$index" ] || fail "there is no task $TASKS/$index; give one file for each completion"
+    TASK=$(cat "$TASKS/$index")
+    OUT=$OUT/$index
+fi
+: "${TASK:?set it to what the agent is to do, or set TASKS}"
+[ ! -e "$REPOSITORY" ] || REPOSITORY=$(realpath "$REPOSITORY")
+mkdir -p "$OUT"
+OUT=$(realpath "$OUT")
+# An earlier attempt's results must not pass for this one's.
+rm -f "$OUT"/{change.bundle,summary.md,events.jsonl}
+
+scratch=$(mktemp -d "${RUNNER_TEMP:-${TMPDIR:-/tmp}}/ambit-task.XXXXXX")
+trap 'cd / && chmod -R u+w "$scratch" && rm -rf "$scratch"' EXIT
+
+# Fetched by address, so that no remote, and no credential in one, is left where the agent reads.
+git init --quiet --initial-branch=task "$scratch/work"
+cd "$scratch/work"
+git fetch --quiet --no-tags --no-write-fetch-head --update-shallow -- "$REPOSITORY" \
+    "$base:refs/ambit/base" "${START:-$base}:refs/ambit/start"
+git reset --quiet --hard refs/ambit/start
+git config user.name "${GIT_AUTHOR_NAME:-ambit}"
+git config user.email "${GIT_AUTHOR_EMAIL:-ambit@example.com}"
+
+# The policy and all that it extends come from the base, and lie outside the workspace.
+GIT_INDEX_FILE=$scratch/index git read-tree refs/ambit/base
+GIT_INDEX_FILE=$scratch/index git checkout-index --all --prefix="$scratch/base/"
+[ -f "$scratch/base/$policy" ] || fail "$base has no $policy; commit one that \`ambit policy init\` writes, or set POLICY"
+
+# In the background, so that a pod's SIGTERM is passed on and the turn ends on record.
+ambit exec --json --policy "$scratch/base/$policy" --output-last-message "$OUT/summary.md" "$@" - \
+    <<< "$TASK" > "$OUT/events.jsonl" &
+agent=$!
+trap 'kill -TERM "$agent"; wait "$agent" || exit' TERM INT
+wait "$agent"
+trap - TERM INT
+
+# The agent has written to this repository, so from here on git runs in the sandbox too.
+ambit run --policy workspace -- sh -ec '
+    git add --all
+    git diff --cached --quiet refs/ambit/start && exit
+    git diff --cached --quiet || git commit --quiet --no-verify --no-gpg-sign --message "Do the task"
+    git bundle create --quiet - refs/ambit/start..HEAD
+' < /dev/null | cat > "$scratch/change.bundle"
+
+if [ -s "$scratch/change.bundle" ]; then
+    mv "$scratch/change.bundle" "$OUT/"
+    echo "The change is in $OUT/change.bundle."
+else
+    echo "The agent changed nothing."
+fi
