@@ -19,6 +19,8 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt --target aarch64-apple-darwin
       - run: rustup default 1.95
       - run: cargo xtask macos
+      - name: Get micromamba, with which the checks install their linters
+        uses: mamba-org/setup-micromamba@v2
       - name: Allow user namespaces, so that both tiers are tested
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - name: Run every check, as root, which also tests as an ordinary user

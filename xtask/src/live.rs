@@ -79,7 +79,7 @@ fn mcp_servers(folder: &Path) -> Result<()> {
     })
 }
 
-fn conda(folder: &Path, name: &str, packages: &[&str]) -> Result<()> {
+pub fn conda(folder: &Path, name: &str, packages: &[&str]) -> Result<()> {
     once(folder, name, |to| {
         let mut create = Command::new("micromamba");
         create.args([
@@ -97,7 +97,7 @@ fn conda(folder: &Path, name: &str, packages: &[&str]) -> Result<()> {
 }
 
 /// Runs `install` for the folder `name`, unless it has run to its end before.
-fn once(folder: &Path, name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+pub fn once(folder: &Path, name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let mark = folder.join(format!("{name}.installed"));
     if !mark.exists() {
         eprintln!("installing {name} in {}", folder.display());

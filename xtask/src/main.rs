@@ -1,12 +1,16 @@
 //! Tasks for developing ambit: `cargo xtask TASK`.
 
+mod dist;
 mod fuzz;
+mod installs;
+mod layers;
+mod lint;
 mod live;
 mod macos;
 mod overhead;
 mod programs;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -21,6 +25,15 @@ const TASKS: &[Task] = &[
     ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
     ("live", "[llama|ollama|mcp...]: tests against real model and MCP servers", live::main),
     ("macos", "type-check and lint the program for macOS", macos::main),
+    ("layers", "hold the crates to the table in docs/architecture.md", layers::main),
+    ("lint", "check licences, bans, sources, workflows, scripts and manifests", lint::main),
+    ("package", "package the public crates, and build each from its package", lint::package),
+    ("dist", "[--binary PATH]: the archive, the .deb and their checksums", dist::main),
+    (
+        "installs",
+        "[--debug | --binary PATH]: make those, then install and run ambit in each way",
+        installs::main,
+    ),
 ];
 
 fn main() -> Result<()> {
@@ -50,6 +63,18 @@ fn root() -> &'static Path {
     xtask.parent().unwrap_or(xtask)
 }
 
+/// Where cargo builds.
+fn target() -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// What cargo knows of the packages.
+fn metadata(flags: &[&str]) -> Result<serde_json::Value> {
+    Ok(serde_json::from_str(&output(
+        cargo().args(["metadata", "--locked", "--format-version=1"]).args(flags),
+    )?)?)
+}
+
 fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(root());
@@ -71,4 +96,16 @@ fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start {command:?}"))?;
     ensure!(status.success(), "{command:?} ended with {status}");
     Ok(())
+}
+
+/// The same, and returns what it printed.
+fn output(command: &mut Command) -> Result<String> {
+    let ended = command.output().with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(
+        ended.status.success(),
+        "{command:?} ended with {}: {}",
+        ended.status,
+        String::from_utf8_lossy(&ended.stderr)
+    );
+    Ok(String::from_utf8(ended.stdout)?)
 }

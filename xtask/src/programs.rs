@@ -13,6 +13,7 @@ const NEEDED: &[(&str, &str)] = &[
     ("make --version", "make"),
     ("command -v openssl", "openssl"),
     ("command -v ps", "procps"),
+    ("[ $(uname) != Linux ] || { unshare --version && setpriv --version; }", "util-linux"),
     ("cc --version", "gcc"),
     ("node --version", "nodejs"),
     ("command -v npm", "npm"),

@@ -7,18 +7,7 @@
 //! The program starts itself again to set a sandbox up, so [`init`] must come first in `main`.
 //!
 //! ```no_run
-//! use ambit_sandbox::{Call, Host, Options, Program, Run, Stdio};
-//!
-//! fn main() -> Result<(), Box<dyn std::error::Error>> {
-//!     ambit_sandbox::init(|_| 1);
-//!     let host = Host::detect(&std::env::current_dir()?)?;
-//!     let policy = ambit_sandbox::load_policy("workspace", &host)?;
-//!     let run = Run::start(&policy, &host, Options::default())?;
-//!     let call = Call::new(Program::Script("make test".into()), host.cwd(), Stdio::inherit()?);
-//!     println!("{:?}", run.spawn(call)?.wait());
-//!     run.finish().iter().for_each(|report| eprintln!("{report}"));
-//!     Ok(())
-//! }
+#![doc = include_str!("../examples/confine.rs")]
 //! ```
 
 mod amend;

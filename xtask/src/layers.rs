@@ -1,0 +1,212 @@
+//! `cargo xtask layers`: holds the crates to the table in docs/architecture.md.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use proc_macro2::{TokenStream, TokenTree};
+
+use crate::{metadata, root};
+
+/// The libraries that a pure crate may use. None of them reaches outside the process unless it is asked to.
+const PURE_LIBRARIES: &str =
+    "annotate-snippets base64 blake3 brush-parser idna serde serde_json shlex strsim thiserror toml";
+/// The modules of `std` that reach outside.
+const IMPURE_MODULES: &str = "env fs process thread";
+/// Types, functions and macros that do, from modules that also have pure parts.
+const IMPURE_NAMES: &str = "Instant SystemTime TcpListener TcpStream ToSocketAddrs UdpSocket UnixListener UnixStream \
+    async eprint eprintln println";
+const IMPURE_CALLS: &str = "canonicalize exists is_dir is_file is_symlink metadata read_dir read_link stderr stdin \
+    stdout symlink_metadata try_exists";
+
+/// A crate's place in the table.
+struct Row {
+    name: String,
+    is_pure: bool,
+    may_be_unsafe: bool,
+}
+
+/// A crate as it is.
+struct Crate {
+    name: String,
+    dependencies: Vec<String>,
+    /// Each file of `src`, with its text.
+    sources: Vec<(PathBuf, String)>,
+}
+
+pub fn main(_: &[String]) -> Result<()> {
+    let rows = table(&fs::read_to_string(root().join("docs/architecture.md"))?);
+    let mut crates = Vec::new();
+    for package in metadata(&["--no-deps"])?["packages"].as_array().into_iter().flatten() {
+        let manifest = Path::new(package["manifest_path"].as_str().context("a package has no manifest")?);
+        if !manifest.starts_with(root().join("crates")) {
+            continue;
+        }
+        let name = |of: &serde_json::Value| of["name"].as_str().unwrap_or_default().to_owned();
+        let dependencies = package["dependencies"].as_array().into_iter().flatten();
+        let dependencies = dependencies.filter(|dependency| dependency["kind"] != "dev").map(name).collect();
+        crates.push(Crate {
+            name: name(package),
+            dependencies,
+            sources: sources(&manifest.with_file_name("src"))?,
+        });
+    }
+    let faults = faults(&rows, &crates)?;
+    ensure!(faults.is_empty(), "the crates do not match docs/architecture.md:\n  {}", faults.join("\n  "));
+    println!("{} crates match docs/architecture.md", crates.len());
+    Ok(())
+}
+
+/// The crates of the table, in reading order.
+fn table(page: &str) -> Vec<Row> {
+    let lines = page
+        .lines()
+        .skip_while(|line| !line.starts_with("| crate |"))
+        .take_while(|line| line.starts_with('|'));
+    let cells = lines.filter_map(|line| line[1..].split_once('|'));
+    let rows = cells.flat_map(|(names, job)| {
+        names.split('`').skip(1).step_by(2).map(move |name| Row {
+            name: name.into(),
+            is_pure: names.contains("(pure)"),
+            may_be_unsafe: job.contains("`unsafe`"),
+        })
+    });
+    rows.collect()
+}
+
+fn sources(folder: &Path) -> Result<Vec<(PathBuf, String)>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            found.extend(sources(&path)?);
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            found.push((path.strip_prefix(root())?.to_owned(), fs::read_to_string(&path)?));
+        }
+    }
+    Ok(found)
+}
+
+fn faults(rows: &[Row], crates: &[Crate]) -> Result<Vec<String>> {
+    let place = |name: &str| rows.iter().position(|row| row.name == name);
+    let absent = rows.iter().filter(|row| crates.iter().all(|found| found.name != row.name));
+    let mut faults: Vec<_> =
+        absent.map(|row| format!("{} is in the table, but not in crates/", row.name)).collect();
+    for Crate { name, dependencies, sources } in crates {
+        let Some(own) = place(name) else {
+            faults.push(format!("{name} has no row in the table"));
+            continue;
+        };
+        let row = &rows[own];
+        for dependency in dependencies {
+            let problem = match place(dependency) {
+                Some(other) if other < own => "which stands above it",
+                Some(other) if row.is_pure && !rows[other].is_pure => "which is not pure",
+                None if row.is_pure && !lists(PURE_LIBRARIES, dependency) => "which is not in PURE_LIBRARIES",
+                _ => continue,
+            };
+            faults.push(format!("{name} depends on {dependency}, {problem}"));
+        }
+        for (path, text) in sources {
+            let path = path.display();
+            let tokens: TokenStream = text.parse().map_err(|error| anyhow!("{path}: {error}"))?;
+            let words = words(tokens);
+            if !row.may_be_unsafe && words.iter().any(|word| word == "unsafe" || word == "unsafe_code") {
+                faults.push(format!("{path} has `unsafe`, which belongs in the enforcement crates"));
+            }
+            if row.is_pure {
+                faults
+                    .extend(impurity(&words).map(|word| format!("{path} uses `{word}`, but {name} is pure")));
+            }
+        }
+    }
+    Ok(faults)
+}
+
+fn lists(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|listed| listed == word)
+}
+
+/// The names and signs of some code, without its comments, literals and test modules. A group's opening
+/// bracket counts as one.
+fn words(tokens: TokenStream) -> Vec<String> {
+    let (mut found, mut is_test) = (Vec::new(), false);
+    for token in tokens {
+        match token {
+            TokenTree::Group(group) if group.to_string().replace(' ', "") == "[cfg(test)]" => is_test = true,
+            TokenTree::Group(_) if is_test => is_test = false,
+            TokenTree::Group(group) => {
+                found.push(format!("{:?}", group.delimiter()));
+                found.extend(words(group.stream()));
+            }
+            TokenTree::Literal(_) => {}
+            word => {
+                let word = word.to_string();
+                is_test &= word != ";";
+                found.push(word);
+            }
+        }
+    }
+    found
+}
+
+/// The first thing in this code that reaches outside the process.
+fn impurity(words: &[String]) -> Option<&String> {
+    words.iter().enumerate().find_map(|(at, word)| {
+        let after = &words[at + 1..];
+        if word == "std" {
+            // In `use std::{a, b};` each name counts, and otherwise the one after `std::`.
+            let is_group = after.get(2).is_some_and(|next| next == "Brace");
+            let names =
+                after.iter().take_while(|word| *word != ";").take(if is_group { usize::MAX } else { 3 });
+            return names.into_iter().find(|name| lists(IMPURE_MODULES, name));
+        }
+        let is_call = after.first().is_some_and(|next| next == "Parenthesis");
+        (lists(IMPURE_NAMES, word) || is_call && lists(IMPURE_CALLS, word)).then_some(word)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PAGE: &str = "| crate | job |\n|---|---|\n| `top` | x |\n| `wall` | the home of `unsafe` |\n\
+        | `left`, `right` (pure) | x |\n| `base` | x |\n\n| `other` | table |";
+
+    /// The faults if `name` has this dependency and this code.
+    fn check(name: &str, dependency: &str, code: &str) -> String {
+        let plain = |name: &str| Crate { name: name.into(), dependencies: Vec::new(), sources: Vec::new() };
+        let mut crates: Vec<_> = ["top", "wall", "left", "right", "base"].map(plain).into();
+        crates.retain(|other| other.name != name);
+        let sources = vec![("a.rs".into(), code.into())];
+        crates.push(Crate { name: name.into(), dependencies: vec![dependency.into()], sources });
+        faults(&table(PAGE), &crates).unwrap().join("; ")
+    }
+
+    #[test]
+    fn edges_point_down_and_pure_crates_use_only_pure_ones() {
+        assert_eq!(check("left", "right", ""), "");
+        assert_eq!(check("top", "tokio", ""), "");
+        assert_eq!(check("right", "left", ""), "right depends on left, which stands above it");
+        assert_eq!(check("left", "base", ""), "left depends on base, which is not pure");
+        assert_eq!(check("left", "tokio", ""), "left depends on tokio, which is not in PURE_LIBRARIES");
+        assert_eq!(check("other", "serde", ""), "other has no row in the table");
+    }
+
+    #[test]
+    fn code_is_judged_and_comments_strings_and_tests_are_not() {
+        for (code, word) in [
+            ("use std::{fmt, fs};", "fs"),
+            ("fn f() { std::env::var(\"A\"); }", "env"),
+            ("fn f(path: &Path) { path.exists() }", "exists"),
+            ("#[cfg(test)] mod tests; use std::time::Instant;", "Instant"),
+        ] {
+            assert_eq!(check("left", "serde", code), format!("a.rs uses `{word}`, but left is pure"));
+            assert_eq!(check("top", "serde", code), "");
+        }
+        let harmless = "/// std::fs\nfn f() { std::mem::take(&mut grant.fs); \"unsafe\" } #[cfg(test)] mod t { use std::fs; }";
+        assert_eq!(check("left", "serde", harmless), "");
+        assert_eq!(check("wall", "serde", "fn f() { unsafe {} }"), "");
+        assert!(check("top", "serde", "#![allow(unsafe_code)]").contains("a.rs has `unsafe`"));
+    }
+}
