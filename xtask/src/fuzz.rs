@@ -41,13 +41,17 @@ pub fn main(arguments: &[String]) -> Result<()> {
     for target in targets {
         let corpus = out.join("corpus").join(&target);
         fs::create_dir_all(&corpus)?;
-        let seeds =
-            if target == "policy" { root().join("policies") } else { source.join("seeds").join(&target) };
+        let (seeds, longest) = match target.as_str() {
+            "policy" => (root().join("policies"), 4096),
+            "journal" => (root().join("tests/agent/samples"), 32768),
+            "stream" => (root().join("tests/providers/captures"), 32768),
+            _ => (source.join("seeds").join(&target), 4096),
+        };
         let mut fuzzer = Command::new(out.join(platform.trim()).join("debug").join(&target));
         // An input that fails is saved in the current folder.
         fuzzer.current_dir(&out).arg(corpus).args(seeds.is_dir().then_some(seeds));
         run(fuzzer.arg(format!("-max_total_time={seconds}")).args([
-            "-max_len=4096",
+            &format!("-max_len={longest}"),
             "-timeout=120",
             "-print_final_stats=1",
         ]))?;

@@ -6,6 +6,7 @@ mod installs;
 mod layers;
 mod lint;
 mod live;
+mod load;
 mod macos;
 mod overhead;
 mod programs;
@@ -21,6 +22,8 @@ type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
 const TASKS: &[Task] = &[
     ("test", "unit, property and integration tests", test),
     ("agree", "10,000 random trees and policies, put to the kernel and to the evaluator", agree),
+    ("bench", "[--binary FILE] [JOB...]: ambit beside other agents and sandboxes", load::bench),
+    ("stress", "[--binary FILE] [JOB...]: long, crowded and starved runs", load::stress),
     ("overhead", "[true|git|cargo...]: what each tier of the sandbox costs", overhead::main),
     ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
     ("live", "[llama|ollama|mcp...]: tests against real model and MCP servers", live::main),

@@ -33,10 +33,15 @@ fn succeeds(script: &str) -> bool {
         .is_ok_and(|status| status.success())
 }
 
-/// Installs what is missing with apt, or else says what to install.
+/// Installs what the tests lack.
 pub fn install_missing() -> Result<()> {
+    install(NEEDED)
+}
+
+/// Installs what is missing with apt, or else says what to install.
+pub fn install(needed: &[(&str, &str)]) -> Result<()> {
     let missing: Vec<&str> =
-        NEEDED.iter().filter(|(check, _)| !succeeds(check)).map(|(_, package)| *package).collect();
+        needed.iter().filter(|(check, _)| !succeeds(check)).map(|(_, package)| *package).collect();
     if missing.is_empty() {
         return Ok(());
     }

@@ -30,6 +30,8 @@ use ambit_protocol::{Delta, Item, ModelError, Reply, Request, ToolSpec};
 pub use client::{client, install_crypto, is_loopback, pin_proxy, root_cause};
 pub use connect::{Model, SetupError, connect, offline};
 pub use detect::{Catalog, catalogs};
+#[doc(hidden)]
+pub use dialect::decode_in_every_dialect;
 pub use local::{Listed, Progress, pull};
 pub use replay::Replay;
 pub use settings::{Settings, headers, variable};

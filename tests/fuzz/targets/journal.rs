@@ -1,0 +1,33 @@
+//! Any bytes as a journal that is verified and resumed.
+#![no_main]
+
+use ambit_journal::{Journal, Reader, Secrets};
+use ambit_loop::Thread;
+
+const HASH_KEY: &[u8] = b",\"hash\":\"";
+
+/// Gives a line its right hash, without which no change would get as far as the record.
+fn seal(line: &[u8]) -> Vec<u8> {
+    match line.windows(HASH_KEY.len()).rposition(|window| window == HASH_KEY) {
+        Some(end) if line.ends_with(b"\n") => {
+            [&line[..end], HASH_KEY, blake3::hash(&line[..end]).to_hex()[..32].as_bytes(), b"\"}\n"].concat()
+        }
+        _ => line.into(),
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let sealed: Vec<u8> = bytes.split_inclusive(|byte| *byte == b'\n').flat_map(seal).collect();
+    // The fuzzer runs in a folder of its own.
+    let path = std::path::Path::new("fuzzed.jsonl");
+    std::fs::write(path, &sealed).unwrap();
+    let (mut thread, mut applied) = (Thread::default(), 0);
+    let resumed = Journal::resume(path, Secrets::new([]), |record| {
+        thread.apply(record);
+        applied += 1;
+    });
+    let _ = (thread.request(), thread.window().unanswered());
+    let verified = Reader::open(path).unwrap().verify();
+    assert_eq!(resumed.ok().map(|_| applied), verified.ok().map(|(records, _)| records));
+    assert_eq!(std::fs::read(path).unwrap(), sealed);
+});
