@@ -32,6 +32,29 @@ fn output_has_the_form_that_models_know() {
 }
 
 #[test]
+fn a_minder_serves_again_and_passes_nothing_on() {
+    let state = "echo $PPID $PWD $({ : <&7; } 2>&- && echo open) $(umask) $(trap -p); yes | head -1";
+    let turn = play(
+        &world(),
+        [
+            shell(state),
+            exec(
+                json!({"cmd": "umask 077; trap '' PIPE; exec 7< /dev/null", "workdir": "/usr", "tty": true}),
+            ),
+            shell(state),
+            // What is left running keeps its minder.
+            shell("sleep 60 &"),
+            shell(state),
+        ],
+    );
+    let printed =
+        |call: usize| turn.outputs[call].split_once("Output:\n").unwrap().1.split_once(' ').unwrap();
+    assert_eq!(printed(0), printed(2));
+    assert!(printed(4).0 != printed(0).0 && printed(4).1 == printed(0).1);
+    assert!(printed(0).1.ends_with("\ny\n") && !printed(0).1.contains("PIPE"), "{:?}", printed(0));
+}
+
+#[test]
 fn common_ways_to_ask_all_work() {
     let world = world();
     world.write("a b/é.txt", "inside");

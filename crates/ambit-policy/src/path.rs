@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +39,8 @@ impl Segment {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct PathPattern {
-    segments: Vec<Segment>,
+    /// Shared, because each sandbox starts from several copies of a grant.
+    segments: Arc<[Segment]>,
 }
 
 impl PathPattern {
@@ -49,7 +51,7 @@ impl PathPattern {
         segments.dedup_by(|a, b| *a == Segment::Any && *b == Segment::Any);
         // What lies beneath is covered anyway.
         segments.pop_if(|last| *last == Segment::Any);
-        Self { segments }
+        Self { segments: segments.into() }
     }
 
     /// The steps from `/`.
@@ -59,8 +61,13 @@ impl PathPattern {
 
     /// The path before the first wildcard, and the steps from there on.
     pub fn split(&self) -> (PathBuf, &[Segment]) {
-        let literal: Vec<&str> = self.segments.iter().map_while(Segment::as_literal).collect();
-        (PathBuf::from(format!("/{}", literal.join("/"))), &self.segments[literal.len()..])
+        let (mut root, mut steps) = (PathBuf::with_capacity(128), 0);
+        root.push("/");
+        for name in self.segments.iter().map_while(Segment::as_literal) {
+            root.push(name);
+            steps += 1;
+        }
+        (root, &self.segments[steps..])
     }
 
     /// Whether this covers `path`, which is absolute and free of links and `..`.

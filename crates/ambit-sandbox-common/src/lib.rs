@@ -8,6 +8,7 @@
 
 pub mod channel;
 pub mod error;
+mod os_text;
 pub mod sys;
 pub mod terms;
 

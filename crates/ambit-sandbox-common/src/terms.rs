@@ -9,6 +9,8 @@ use ambit_policy::Grant;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
+pub use crate::os_text::any_path;
+use crate::os_text::{pairs, words};
 
 /// Where a command finds the first of the extra descriptors that it was given.
 pub const EXTRA_FD: RawFd = 198;
@@ -40,6 +42,7 @@ pub struct Spec {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Command {
     /// The program and its arguments, or the helper's arguments.
+    #[serde(with = "words")]
     pub words: Vec<OsString>,
     /// Whether to call the [`Helper`](crate::Helper) in place of a program.
     pub helper: bool,
@@ -47,6 +50,7 @@ pub struct Command {
     #[serde(with = "any_path")]
     pub cwd: PathBuf,
     /// The whole environment.
+    #[serde(with = "pairs")]
     pub env: Vec<(OsString, OsString)>,
 }
 
@@ -121,22 +125,5 @@ pub enum SpawnError {
 impl From<Error> for SpawnError {
     fn from(error: Error) -> Self {
         Self::Sandbox(error)
-    }
-}
-
-/// Serde refuses paths that are not UTF-8, and a command can make those.
-#[expect(missing_docs, reason = "serde fixes the names")]
-pub mod any_path {
-    use std::ffi::OsString;
-    use std::path::{Path, PathBuf};
-
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-        path.as_os_str().serialize(serializer)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-        OsString::deserialize(deserializer).map(PathBuf::from)
     }
 }

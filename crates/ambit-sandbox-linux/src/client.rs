@@ -12,7 +12,7 @@ use ambit_policy::Grant;
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::messages::Request;
-use crate::process::Presence;
+use crate::process::{Idle, Presence};
 use crate::{Command, Helper, Notice, Process, SpawnError, Spec, Stdio, Tier, keeper, sys};
 
 /// The name under which the program starts itself again as a keeper.
@@ -72,6 +72,7 @@ pub struct Sandbox {
 struct State {
     keeper: Channel,
     init: Channel,
+    idle: Arc<Idle>,
     /// The commands that may have had a process alive since the last sweep.
     commands: Vec<Arc<Presence>>,
     notices: Vec<Notice>,
@@ -103,7 +104,16 @@ impl Sandbox {
         let notices = answer.value?;
         let init =
             answer.fds.pop().ok_or_else(|| Error::failed("the sandbox's keeper sent no channel"))?.into();
-        Ok(Self { state: Mutex::new(State { keeper, init, commands: Vec::new(), notices, finished: false }) })
+        Ok(Self {
+            state: Mutex::new(State {
+                keeper,
+                init,
+                idle: Arc::default(),
+                commands: Vec::new(),
+                notices,
+                finished: false,
+            }),
+        })
     }
 
     /// Brings the protections up to date before a command, and returns the notices so far.
@@ -114,7 +124,7 @@ impl Sandbox {
     /// Starts a command, under the protections of the last [`Sandbox::prepare`].
     pub fn spawn(&self, command: Command, stdio: Stdio) -> std::result::Result<Process, SpawnError> {
         let mut state = self.state();
-        let process = Process::spawn(&state.init, command, stdio)?;
+        let process = Process::spawn(&state.init, state.idle.clone(), command, stdio)?;
         state.commands.push(process.presence());
         Ok(process)
     }

@@ -218,7 +218,7 @@ impl Keeper {
             self.kill_commands();
             // What commands have planted could get in its way. The last sweep reports any failure.
             let _ = self.guard.sweep(self.busy, None);
-            if let Ok(farewell) = Process::spawn(&self.spawner, command, Stdio::default()) {
+            if let Ok(farewell) = Process::spawn(&self.spawner, Arc::default(), command, Stdio::default()) {
                 farewell.wait(Some(Duration::from_secs(10)));
             }
         }

@@ -48,7 +48,7 @@ pub(crate) enum NotStarted {
     Program(i32),
 }
 
-/// A minder's last word.
+/// A minder's last word on a command. Unless there are leftovers, it comes with a channel for the next order.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Ended {
     pub exit: Exit,

@@ -13,17 +13,40 @@ use crate::error::Step;
 use crate::messages::{Ended, NotStarted, Order};
 use crate::{Command, Error, Exit, SpawnError, Stdio, sys, tree};
 
-/// The link to a minder, which lives as long as any process of its command.
+/// The link to a minder, which lasts as long as any process of its command.
 #[derive(Debug)]
 pub(crate) struct Presence {
     channel: Channel,
-    /// Set when the minder says that nothing is left, which is a moment before it is gone itself.
+    /// Set when the minder says that nothing is left, and so may go on to another command.
     over: AtomicBool,
 }
 
 impl Presence {
     pub fn is_alive(&self) -> bool {
-        !self.over.load(Ordering::Relaxed) && !sys::hung_up(self.channel.as_fd())
+        !self.over.load(Ordering::SeqCst) && !sys::hung_up(self.channel.as_fd())
+    }
+}
+
+/// A minder that has nothing left to mind. Using it again saves a fork; dropping it ends it.
+#[derive(Debug, Default)]
+pub(crate) struct Idle(Mutex<Option<(Channel, Pid)>>);
+
+impl Idle {
+    fn replace(&self, minder: Option<(Channel, Pid)>) -> Option<(Channel, Pid)> {
+        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), minder)
+    }
+
+    /// A channel to this minder, or else to a new one.
+    fn or_new(&self, init: &Channel) -> io::Result<Channel> {
+        if let Some((channel, minder)) =
+            self.replace(None).filter(|(channel, _)| !sys::hung_up(channel.as_fd()))
+        {
+            // A command may have stopped it.
+            let _ = sys::kill(minder.as_raw(), libc::SIGCONT);
+            return Ok(channel);
+        }
+        let (channel, theirs) = Channel::pair()?;
+        init.send(&(), &[theirs.as_fd()]).map(|()| channel)
     }
 }
 
@@ -34,10 +57,18 @@ pub struct Process {
     minder: Pid,
     terminal: Option<OwnedFd>,
     exit: Mutex<Option<Exit>>,
+    idle: Arc<Idle>,
+    /// Whoever kills this command may still be at it when the minder starts the next, so it gets no next.
+    killed: AtomicBool,
 }
 
 impl Process {
-    pub(crate) fn spawn(init: &Channel, command: Command, stdio: Stdio) -> Result<Self, SpawnError> {
+    pub(crate) fn spawn(
+        init: &Channel,
+        idle: Arc<Idle>,
+        command: Command,
+        stdio: Stdio,
+    ) -> Result<Self, SpawnError> {
         let order = Order {
             command,
             streams: stdio.streams.each_ref().map(Option::is_some),
@@ -45,11 +76,9 @@ impl Process {
         };
         let fds: Vec<BorrowedFd<'_>> =
             stdio.streams.iter().flatten().chain(&stdio.extra).map(AsFd::as_fd).collect();
-        let (channel, theirs) = Channel::pair().step("make a socket")?;
+        let channel = idle.or_new(init).step("reach the sandbox")?;
         let exchange = || {
             channel.learn_senders()?;
-            init.send(&(), &[theirs.as_fd()])?;
-            drop(theirs);
             channel.send(&order, &fds)?;
             channel.receive::<Result<(), NotStarted>>()
         };
@@ -61,7 +90,14 @@ impl Process {
         let minder =
             answer.sender.ok_or_else(|| Error::failed("the sandbox did not say who runs the command"))?;
         let presence = Arc::new(Presence { channel, over: AtomicBool::new(false) });
-        Ok(Self { presence, minder, terminal: answer.fds.pop(), exit: Mutex::new(None) })
+        Ok(Self {
+            presence,
+            minder,
+            terminal: answer.fds.pop(),
+            exit: Mutex::new(None),
+            idle,
+            killed: false.into(),
+        })
     }
 
     pub(crate) fn presence(&self) -> Arc<Presence> {
@@ -80,8 +116,11 @@ impl Process {
             return None;
         }
         Some(*exit().get_or_insert_with(|| match self.presence.channel.receive::<Ended>() {
-            Ok(ended) => {
-                self.presence.over.store(!ended.value.leftovers, Ordering::Relaxed);
+            Ok(mut ended) => {
+                self.presence.over.store(!ended.value.leftovers, Ordering::SeqCst);
+                if let Some(next) = ended.fds.pop().filter(|_| !self.killed.load(Ordering::SeqCst)) {
+                    self.idle.replace(Some((next.into(), self.minder)));
+                }
                 ended.value.exit
             }
             // The minder was killed, and its command with it.
@@ -96,7 +135,8 @@ impl Process {
 
     /// Kills the command and every process that it started, wherever they have gone.
     pub fn kill(&self) {
-        // Once the minder is gone, its pid may be another's.
+        self.killed.store(true, Ordering::SeqCst);
+        // Once the minder is done, it or its pid may be another's.
         if self.presence.is_alive() {
             tree::kill_descendants(self.minder, |_| false);
             // A command may have stopped its minder.

@@ -1,6 +1,7 @@
 //! Ties a grant's patterns to the real files, and refuses what the kernel cannot express.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
@@ -168,7 +169,7 @@ pub(crate) struct Resolved {
 
 /// Resolves paths, looking at each folder once: a policy's patterns share most of theirs.
 #[derive(Default)]
-struct Links(HashMap<PathBuf, Option<PathBuf>>);
+struct Links(HashMap<OsString, Option<PathBuf>>);
 
 impl Links {
     fn resolve(&mut self, path: &Path) -> Resolved {
@@ -186,11 +187,11 @@ impl Links {
                 _ => {
                     resolved.path.push(component);
                     let here = &resolved.path;
-                    let target = match self.0.get(here) {
+                    let target = match self.0.get(here.as_os_str()) {
                         Some(known) => known.clone(),
                         // The links in `/proc` mean something else to each process.
                         None if here.starts_with("/proc") => None,
-                        None => self.0.entry(here.clone()).or_insert(here.read_link().ok()).clone(),
+                        None => self.0.entry(here.into()).or_insert(here.read_link().ok()).clone(),
                     };
                     if let Some(target) = target.filter(|_| resolved.through.len() < limit) {
                         resolved.through.push(resolved.path.clone());

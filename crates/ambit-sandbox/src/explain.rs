@@ -42,7 +42,10 @@ pub(crate) fn infer(setting: &Setting, grant: &Grant, tier: Tier, output: &str, 
         output.lines().rev().take(MAX_LINES).filter(|line| line.len() <= MAX_LINE_BYTES).collect();
     lines.reverse();
     let mut found: Vec<Denial> = Vec::new();
-    for (index, line) in lines.iter().enumerate() {
+    // Most output has no symptom, and one search of it all shows that far sooner than one for each line.
+    let all = lines.join("\n").to_ascii_lowercase();
+    let has_symptom = SYMPTOMS.iter().any(|(text, _)| all.contains(text));
+    for (index, line) in lines.iter().enumerate().take_while(|_| has_symptom) {
         let lower = line.to_ascii_lowercase();
         let Some((at, symptom)) =
             SYMPTOMS.iter().find_map(|(text, symptom)| Some((lower.find(text)?, *symptom)))

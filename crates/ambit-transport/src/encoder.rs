@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ambit_protocol::{Item, Request};
+use ambit_protocol::{Item, Request, ToolSpec};
 use bytes::{BufMut, Bytes, BytesMut};
 use serde_json::Value;
 
@@ -14,12 +14,37 @@ const CLOSING: &[u8] = b"]}";
 /// nor copied again, so the cost of a step does not grow with the thread.
 #[derive(Default)]
 pub(crate) struct Encoder {
-    head: Value,
+    head: Option<Head>,
     items: Vec<Arc<Item>>,
     body: Bytes,
     /// Before the last group of items, which a new item may yet join.
     last_group: Mark,
     end: Mark,
+}
+
+/// All of a request but its history. Comparing these costs a fraction of writing them.
+struct Head {
+    texts: [String; 3],
+    tools: Vec<ToolSpec>,
+    output_schema: Option<Value>,
+}
+
+impl Head {
+    fn of(request: &Request<'_>) -> Self {
+        let texts = Self::texts(request).map(String::from);
+        Self { texts, tools: request.tools.into(), output_schema: request.output_schema.cloned() }
+    }
+
+    fn is_that_of(&self, request: &Request<'_>) -> bool {
+        self.texts == Self::texts(request)
+            && self.tools == request.tools
+            && self.output_schema.as_ref() == request.output_schema
+    }
+
+    fn texts<'a>(request: &Request<'a>) -> [&'a str; 3] {
+        let Request { model, instructions, cache_key, tools: _, items: _, output_schema: _ } = *request;
+        [model, instructions, cache_key]
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -37,10 +62,11 @@ pub(crate) struct List {
 
 impl Encoder {
     pub fn encode(&mut self, dialect: &dyn Dialect, request: &Request<'_>) -> Bytes {
-        let (head, items) = (dialect.head(request), request.items);
+        let items = request.items;
         let mut list;
         let mut next = 0;
-        if head == self.head && starts_with(items, &self.items) {
+        if self.head.as_ref().is_some_and(|head| head.is_that_of(request)) && starts_with(items, &self.items)
+        {
             let joins =
                 self.items.last().zip(items.get(self.items.len())).is_some_and(|(a, b)| dialect.joins(a, b));
             let mark = if joins { self.last_group } else { self.end };
@@ -50,8 +76,8 @@ impl Encoder {
             next = mark.items;
         } else {
             self.body = Bytes::new();
-            list = List::open(&head, dialect.history_key());
-            self.head = head;
+            list = List::open(&dialect.head(request), dialect.history_key());
+            self.head = Some(Head::of(request));
         }
         self.items.truncate(next);
         for group in items[next..].chunk_by(|a, b| dialect.joins(a, b)) {

@@ -1,38 +1,46 @@
-//! A minder: starts one command, adopts its orphans and reports how it ended.
+//! A minder: starts a command, adopts its orphans and reports how it ended.
 
-use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 
-use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::pty::openpty;
-use nix::sched::CloneFlags;
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::SignalFd;
 use nix::sys::stat::fstat;
-use nix::unistd::{Pid, chdir, dup2_raw, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+use nix::unistd::{Pid, chdir, dup2_raw};
 
+use super::launch;
 use crate::channel::Channel;
 use crate::messages::{Ended, NotStarted, Order};
-use crate::{Command, EXTRA_FD, Exit, Helper, sys};
+use crate::{EXTRA_FD, Exit, Helper, sys};
 
-pub(super) fn main(caller: &Channel, helper: Helper) -> i32 {
-    i32::from(mind(caller, helper).is_err())
+pub(super) fn main(caller: Channel, helper: Helper) -> i32 {
+    i32::from(serve(caller, helper).is_err())
 }
 
-fn mind(caller: &Channel, helper: Helper) -> io::Result<()> {
+fn serve(mut caller: Channel, helper: Helper) -> io::Result<()> {
     // SAFETY: the other descriptors belong to init's frames, to which this process never returns.
     unsafe { sys::close_all_but(Some(caller.as_fd())) }?;
     prctl::set_child_subreaper(true)?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     let children = super::watch_children()?;
+    while let Some(next) = mind(&caller, &children, helper)? {
+        caller = next;
+    }
+    Ok(())
+}
 
+/// Sees one command through. If that leaves nothing behind, returns the channel on which to expect another.
+fn mind(caller: &Channel, children: &SignalFd, helper: Helper) -> io::Result<Option<Channel>> {
     let order = caller.receive::<Order>()?;
     let started = start(&order.value, order.fds, helper);
     let terminal: Vec<_> = started.iter().flat_map(|(_, terminal)| terminal).map(AsFd::as_fd).collect();
     caller.send(&started.as_ref().map(drop), &terminal)?;
-    let Ok(command) = started.map(|(command, _)| command) else { return Ok(()) };
+    let Ok(command) = started.map(|(command, _)| command) else { return Ok(None) };
+    // No folder is to stay in use for the minder's sake.
+    chdir("/")?;
 
     let mut listening = true;
     loop {
@@ -53,11 +61,12 @@ fn mind(caller: &Channel, helper: Helper) -> io::Result<()> {
                 result => break result.is_ok(),
             }
         };
+        let (next, theirs) = exit.filter(|_| !leftovers).and_then(|_| Channel::pair().ok()).unzip();
         if let Some(exit) = exit {
-            let _ = caller.send(&Ended { exit, leftovers }, &[]);
+            let _ = caller.send(&Ended { exit, leftovers }, theirs.as_ref().map(AsFd::as_fd).as_slice());
         }
         if !leftovers {
-            return Ok(());
+            return Ok(next);
         }
     }
 }
@@ -73,7 +82,7 @@ fn exit_of(status: i32) -> Exit {
 /// Returns the command's pid, which is also its process group's, and the master of its terminal.
 fn start(order: &Order, fds: Vec<OwnedFd>, helper: Helper) -> Result<(Pid, Option<OwnedFd>), NotStarted> {
     chdir(&order.command.cwd).map_err(|errno| NotStarted::Folder(errno as i32))?;
-    let launch = || -> io::Result<_> {
+    let attempt = || -> io::Result<_> {
         let (master, terminal) = order.terminal.map(open_terminal).transpose()?.unzip();
         let mut fds = fds.into_iter();
         let mut stream = |index: usize| match (order.streams[index].then(|| fds.next()).flatten(), &terminal)
@@ -88,17 +97,13 @@ fn start(order: &Order, fds: Vec<OwnedFd>, helper: Helper) -> Result<(Pid, Optio
         // SAFETY: a minder has few descriptors, so nothing owns those numbers yet.
         let place = |(fd, number)| unsafe { dup2_raw(fd, number) };
         let _extra = fds.zip(EXTRA_FD..).map(place).collect::<Result<Vec<_>, _>>()?;
-        let pid = if order.command.helper {
-            // SAFETY: a minder never starts a thread.
-            unsafe {
-                sys::fork(CloneFlags::empty(), || run_helper(&order.command, streams, helper).unwrap_or(126))
-            }?
-        } else {
-            run_program(&order.command, streams, terminal)?
+        let pid = match order.command.helper {
+            true => launch::helper(&order.command, streams, helper),
+            false => launch::program(&order.command, streams, terminal),
         };
-        Ok((pid, master))
+        Ok((pid?, master))
     };
-    launch().map_err(|error| NotStarted::Program(sys::errno(&error) as i32))
+    attempt().map_err(|error| NotStarted::Program(sys::errno(&error) as i32))
 }
 
 fn is_null(fd: &OwnedFd) -> bool {
@@ -112,47 +117,4 @@ fn open_terminal(size: (u16, u16)) -> io::Result<(OwnedFd, OwnedFd)> {
     }
     sys::resize_terminal(&pair.master, size)?;
     Ok((pair.master, pair.slave))
-}
-
-fn run_program(
-    command: &Command,
-    [stdin, stdout, stderr]: [OwnedFd; 3],
-    terminal: Option<OwnedFd>,
-) -> io::Result<Pid> {
-    let (program, arguments) = command.words.split_first().ok_or(Errno::ENOENT)?;
-    let mut child = std::process::Command::new(program);
-    child
-        .args(arguments)
-        .env_clear()
-        .envs(command.env.iter().cloned())
-        .stdin(stdin)
-        .stdout(stdout)
-        .stderr(stderr);
-    let detach = move || {
-        setsid()?;
-        prctl::set_pdeathsig(Signal::SIGKILL)?;
-        if let Some(terminal) = &terminal {
-            // SAFETY: this request takes no pointer.
-            Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY, 0) })?;
-        }
-        Ok(SigSet::empty().thread_set_mask()?)
-    };
-    // SAFETY: the closure makes only system calls, and allocates nothing.
-    let spawned = unsafe { child.pre_exec(detach) }.spawn()?;
-    Ok(Pid::from_raw(spawned.id() as i32))
-}
-
-fn run_helper(command: &Command, [stdin, stdout, stderr]: [OwnedFd; 3], helper: Helper) -> io::Result<i32> {
-    setsid()?;
-    dup2_stdin(stdin).and_then(|()| dup2_stdout(stdout)).and_then(|()| dup2_stderr(stderr))?;
-    // SAFETY: the other descriptors belong to the minder's frames, to which this process never returns.
-    unsafe { sys::close_all_but(None) }?;
-    for (name, value) in &command.env {
-        // SAFETY: this process has one thread.
-        unsafe { std::env::set_var(name, value) };
-    }
-    SigSet::empty().thread_set_mask()?;
-    let code = helper(&command.words);
-    io::stdout().flush()?;
-    Ok(code)
 }

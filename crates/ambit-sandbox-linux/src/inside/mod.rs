@@ -1,5 +1,6 @@
-//! The sandbox's first process: it confines itself, then forks a minder for each command.
+//! The sandbox's first process: it confines itself, then forks minders for commands.
 
+mod launch;
 mod minder;
 pub(crate) mod mounts;
 pub(crate) mod ruleset;
@@ -215,7 +216,7 @@ fn serve(requests: &Channel, helper: Helper) -> std::io::Result<()> {
         {
             // A failed fork closes the caller's channel, which tells it so.
             // SAFETY: init never starts a thread.
-            let _ = unsafe { sys::fork(CloneFlags::empty(), move || minder::main(&caller.into(), helper)) };
+            let _ = unsafe { sys::fork(CloneFlags::empty(), move || minder::main(caller.into(), helper)) };
         }
     }
 }
