@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use crate::driver::Driver;
 use crate::narrator::{Narrator, warn};
 use crate::runner::{Runner, Tools};
+use crate::wrapper::wrap;
 use crate::{Controls, Error, Frontend, Setup, capacity, prices};
 
 /// Which thread to work in.
@@ -87,6 +88,14 @@ impl Agent {
         &self.thread
     }
 
+    /// Records that the user has taken changes back. The model is told `message` at its next turn.
+    pub fn note_undo(&mut self, message: String) -> Result<(), Error> {
+        let record = Record::Undone { message };
+        self.journal.append(&record, None)?;
+        self.thread.apply(&record);
+        Ok(())
+    }
+
     /// Takes one turn, from an opening that [`Setup::opening`] gave.
     pub async fn turn(
         &mut self,
@@ -100,12 +109,12 @@ impl Agent {
             return Err(Error::Stale);
         }
         let secrets = setup.secrets();
-        let Setup { model, config, toolboxes, limits, max_time, .. } = setup;
+        let Setup { model, config, toolboxes, wrappers, limits, max_time, .. } = setup;
         let (offered, wanted) = (self.thread.tools(), &opening.prefix.tools);
         if !offered.is_empty() && offered != wanted {
             opening.tool_update = model.transport.tool_update(&model.name, offered, wanted);
         }
-        let tools = Arc::new(Tools::new(toolboxes, self.journal.path(), secrets.clone()));
+        let tools = Arc::new(Tools::new(&wrap(toolboxes, wrappers), self.journal.path(), secrets.clone()));
         let reader = Arc::clone(&tools);
         let settings = Settings {
             capacity: capacity(config, model.context_window),

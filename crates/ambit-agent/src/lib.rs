@@ -16,6 +16,7 @@ mod recall;
 mod runner;
 mod setup;
 mod statement;
+mod wrapper;
 
 pub use agent::{Agent, Start};
 pub use agents_md::decode_text;
@@ -23,6 +24,7 @@ pub use ambit_loop::{Limits, Opening, Task, Thread};
 pub use frontend::{Control, Controls, Frontend, describe};
 pub use narrator::warn;
 pub use setup::{Folders, Setup, capacity, prices};
+pub use wrapper::Wrapper;
 
 /// Why a turn could not begin, or could not be recorded.
 #[derive(Debug, thiserror::Error)]

@@ -16,7 +16,7 @@ use ambit_transport::Model;
 use serde_json::Value;
 
 use crate::narrator::warn;
-use crate::{Error, Frontend, agents_md, recall, statement};
+use crate::{Error, Frontend, Wrapper, agents_md, recall, statement};
 
 /// Assumed of a model that nothing is known of. A server that has less says so, and is believed.
 const UNKNOWN_WINDOW: u64 = 128_000;
@@ -28,6 +28,8 @@ pub struct Setup {
     pub model: Model,
     /// The tools, less `recall`. If two offer one name, the first has it.
     pub toolboxes: Vec<Arc<dyn Toolbox>>,
+    /// What each of their calls passes through, innermost first.
+    pub wrappers: Vec<Arc<dyn Wrapper>>,
     /// The user's settings.
     pub config: Config,
     /// The policy that the toolboxes enforce.

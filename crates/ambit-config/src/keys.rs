@@ -79,6 +79,7 @@ pub(crate) const TOP: &[Key] = &[
         "Codex's way to pick the `read-only` or `workspace` policy. Full access is not given."),
     key("approval_policy", Choice(&["on-request", "never", "untrusted", "on-failure", "granular"]),
         "`never` refuses without asking. The other values mean `on-request`."),
+    key("checkpoints", Flag, "`false` takes no checkpoints, so no turn can be undone."),
     key("prices", Map(&Table(PRICES)), "The cost of a million tokens, by model."),
     key("model_providers", Map(&Table(PROVIDER)), "New providers, and changes to built-in ones."),
     key("mcp_servers", Map(&Table(MCP_SERVER)), "MCP servers, by name."),

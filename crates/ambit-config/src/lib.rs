@@ -56,6 +56,7 @@ pub struct Config {
     /// A built-in name or an absolute path.
     pub ceiling: Option<String>,
     pub approval_policy: Approvals,
+    pub checkpoints: Option<bool>,
     /// By model name.
     pub prices: BTreeMap<String, Prices>,
     /// From the managed file, like the next four.

@@ -31,8 +31,8 @@ pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> R
     })
 }
 
-/// The grant as [`anchor`] would have it, with nothing made on the disk.
-pub(crate) fn with_real_paths(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> Grant {
+/// The grant as the kernel gets it: each pattern that starts with a link also names the real path.
+pub fn with_real_paths(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> Grant {
     add_twins(grant, policy, workspace, &mut Links::default()).0
 }
 

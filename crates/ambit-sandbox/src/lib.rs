@@ -32,6 +32,7 @@ use ambit_sandbox_linux as backend;
 #[cfg(target_os = "macos")]
 use ambit_sandbox_macos as backend;
 
+pub use anchor::with_real_paths;
 pub use backend::{Exit, resize_terminal, terminal_size};
 pub use call::{Call, Child, Program, Stdio};
 pub use error::Error;

@@ -17,6 +17,7 @@ mod session;
 mod settings;
 mod threads;
 mod trust;
+mod undo;
 
 use std::process::ExitCode;
 
@@ -46,6 +47,8 @@ enum Command {
     Run(run::Args),
     /// Show how the sandbox is enforced on this machine, and test it
     Doctor(doctor::Args),
+    /// Take back what the latest turn did to the workspace's files
+    Undo(undo::Args),
     /// List, show, search and verify threads
     Log(log::Args),
     /// Show what the model holds of a thread, and what it was sent
@@ -71,6 +74,7 @@ fn dispatch(command: Command) -> failure::Outcome {
         Command::Trust(args) => trust::main(args),
         Command::Run(args) => run::main(args),
         Command::Doctor(args) => doctor::main(args),
+        Command::Undo(args) => undo::main(args),
         Command::Log(args) => log::main(args),
         Command::Context(args) => context::main(args),
         Command::Mcp(args) => mcp::main(args),

@@ -1,6 +1,7 @@
 //! A model, a sandbox and tools, wired together for any front end.
 
 mod approvals;
+mod checkpoint;
 mod flags;
 mod plan;
 
@@ -59,6 +60,7 @@ impl Session {
         let setup = Setup {
             model,
             toolboxes,
+            wrappers: Vec::new(),
             config,
             policy,
             grant: Arc::clone(run.grant()),
@@ -95,8 +97,14 @@ impl Session {
         if self.agent.is_none() {
             self.open(Start::New, frontend)?;
         }
+        let gate = self.checkpoint(&opening);
+        self.setup.wrappers = gate.iter().map(|gate| Arc::clone(gate) as _).collect();
         let agent = self.agent.as_mut().ok_or(Error::Stale)?;
-        Ok(agent.turn(&mut self.setup, opening, frontend, controls).await?)
+        let ending = agent.turn(&mut self.setup, opening, frontend, controls).await;
+        if let Some(gate) = gate {
+            gate.close(frontend).await;
+        }
+        Ok(ending?)
     }
 
     /// Ends every process. Returns what the servers and the sandbox have still to tell the user.

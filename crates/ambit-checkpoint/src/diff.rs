@@ -1,0 +1,78 @@
+//! A thread's changes as a unified diff.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use crate::Error;
+use crate::compare::{Lookup, differences};
+use crate::history::{Root, Step};
+use crate::listing::name;
+use crate::pack::Pack;
+use crate::tree::{Entry, alike};
+
+/// Past this many bytes, the other files are only counted.
+const MAX_BYTES: usize = 8 << 20;
+/// After this long, diffs are still right but no longer the shortest.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Each path that a step changed, from before the first such step to the present.
+pub(crate) fn unified(pack: &mut Pack, steps: &[Step], present: Root) -> Result<String, Error> {
+    let mut firsts = BTreeMap::new();
+    for step in steps {
+        for found in differences(pack, step.before, step.after.unwrap_or(present))? {
+            firsts.entry(found.path).or_insert(found.old);
+        }
+    }
+    let (mut text, mut lookup, mut more) = (String::new(), Lookup::new(present), 0);
+    let deadline = Instant::now() + PATIENCE;
+    for (path, old) in firsts {
+        let Ok(new) = lookup.get(pack, &path)? else { continue };
+        let [old, new] = [old, new].map(|entry| entry.filter(|entry| !entry.stat.is_folder()));
+        if alike(old.as_ref(), new.as_ref()) {
+            continue;
+        }
+        if text.len() > MAX_BYTES {
+            more += 1;
+        } else {
+            text += &file(pack, &path, old, new, deadline)?;
+        }
+    }
+    if more > 0 {
+        let _ = writeln!(text, "{more} more files differ");
+    }
+    Ok(text)
+}
+
+fn file(
+    pack: &mut Pack,
+    path: &Path,
+    old: Option<Entry>,
+    new: Option<Entry>,
+    deadline: Instant,
+) -> Result<String, Error> {
+    let name = name(path);
+    let mut text = format!("diff --git a/{name} b/{name}\n");
+    let _ = match [&old, &new].map(|entry| entry.as_ref().map(|entry| entry.stat.mode)) {
+        [None, Some(mode)] => writeln!(text, "new file mode {mode:o}"),
+        [Some(mode), None] => writeln!(text, "deleted file mode {mode:o}"),
+        [Some(old), Some(new)] if old != new => writeln!(text, "old mode {old:o}\nnew mode {new:o}"),
+        _ => Ok(()),
+    };
+    let mut sides = Vec::new();
+    for (entry, prefix) in [(old, "a"), (new, "b")] {
+        let (label, bytes) = match entry.map(|entry| entry.content) {
+            None => ("/dev/null".to_owned(), Vec::new()),
+            Some(Ok(hash)) => (format!("{prefix}/{name}"), pack.read(&hash)?),
+            Some(Err(_)) => return Ok(text + "Checkpoints do not cover this file\n"),
+        };
+        match String::from_utf8(bytes) {
+            Ok(content) if !content.contains('\0') => sides.push((label, content)),
+            _ => return Ok(text + "Binary files differ\n"),
+        }
+    }
+    let diff = similar::TextDiff::configure().deadline(deadline).diff_lines(&sides[0].1, &sides[1].1);
+    let _ = write!(text, "{}", diff.unified_diff().header(&sides[0].0, &sides[1].0));
+    Ok(text)
+}

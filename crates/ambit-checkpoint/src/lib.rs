@@ -1,0 +1,89 @@
+//! Checkpoints of a workspace, and the way back to them. Internal to ambit: no stability is promised.
+//!
+//! A *snapshot* is a tree of folders whose entries name contents by hash. A *step* is a turn, an undo or a
+//! redo, with a snapshot from before it and one from after. Any step is taken back in the same way: each
+//! path on which its two snapshots differ gets its old state, unless it has changed again since.
+//! docs/undo.md describes the store.
+//!
+//! Invariants:
+//! - This runs outside the sandbox, in a tree that commands control. So every path is reached from the
+//!   workspace's descriptor one name at a time, no link is followed, and no existing file is written to.
+//! - Nothing that the policy hides is kept, and nothing that it protects is changed.
+//! - What a snapshot does not cover, it still lists. So nothing is deleted for having been left out.
+//! - git's own files are neither copied nor changed, and git is never run.
+//! - One process at a time uses a workspace's store, and may be killed at any point.
+
+mod compare;
+mod diff;
+mod history;
+mod listing;
+mod pack;
+mod plan;
+mod prune;
+mod restore;
+mod scope;
+mod snapshot;
+mod stat;
+mod store;
+mod thread;
+mod tree;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use plan::{Conflicts, Direction, Plan};
+pub use scope::{Limits, Scope};
+pub use thread::{Checkpoint, Checkpoints, Reverted};
+
+/// Why a checkpoint could not be taken or used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The file system refused.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        /// What was being done.
+        action: &'static str,
+        /// To what.
+        path: PathBuf,
+        /// Why it failed.
+        cause: io::Error,
+    },
+    /// The store's format is from a later release.
+    #[error("{} is in checkpoint format {version}, and this ambit reads {}; upgrade ambit", path.display(), store::VERSION)]
+    Newer {
+        /// The store.
+        path: PathBuf,
+        /// Its format.
+        version: u64,
+    },
+    /// Something that was stored does not match its hash.
+    #[error("the checkpoints in {} are damaged, so nothing was changed; remove that folder to start afresh", .0.display())]
+    Damaged(PathBuf),
+    /// Another process has held the store for too long.
+    #[error("another ambit process is still using {}; if it is suspended, resume or end it", .0.display())]
+    Busy(PathBuf),
+    /// The workspace is past the limit on entries.
+    #[error(
+        "the workspace has over {0} files and folders that git does not ignore; list some in .gitignore (they are counted again in an hour), or set `checkpoints = false`"
+    )]
+    TooMany(u64),
+    /// The caller no longer wants the snapshot.
+    #[error("the checkpoint was cancelled")]
+    Cancelled,
+    /// There is no step to take back.
+    #[error("there is nothing to {0} in this thread")]
+    Nothing(Direction),
+    /// The step's snapshots are gone.
+    #[error("the checkpoint of that turn has been pruned, so it cannot be taken back")]
+    Pruned,
+    /// The plan has conflicts, and the caller did not say what to do with them.
+    #[error("nothing was changed, because edits that the turn may not have made would be lost")]
+    Conflicts,
+    /// The plan is no longer what would happen.
+    #[error("files have changed since the list was shown, so nothing was done; try again")]
+    Outdated,
+}
+
+fn failed<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Error {
+    move |cause| Error::Io { action, path: path.to_owned(), cause: cause.into() }
+}

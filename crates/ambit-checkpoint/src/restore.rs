@@ -1,0 +1,186 @@
+//! Carries a plan out, in a tree that commands may be changing at the same time.
+//!
+//! A file is never opened for writing, or given a mode, under a name that existed. It is made under a new
+//! name and renamed into place, so a link or a hard link that stands there is only replaced.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, CWD, Gid, OFlags, Uid};
+
+use crate::history::Root;
+use crate::pack::{self, Pack};
+use crate::plan::Change;
+use crate::stat::{Stat, open_file, open_folder, permissions};
+use crate::tree::{Entry, Hash};
+use crate::{Error, Scope, failed};
+
+/// Makes the changes, which lead back to the snapshot `target`. Returns the paths that failed.
+pub(crate) fn restore(
+    pack: &mut Pack,
+    scope: &Scope,
+    changes: &BTreeMap<PathBuf, Change>,
+    target: Root,
+) -> Result<BTreeMap<PathBuf, io::Error>, Error> {
+    let workspace = &scope.workspace;
+    let top = open_folder(CWD, workspace.as_os_str()).map_err(failed("open", workspace))?;
+    let wanted = || changes.iter().filter_map(|(path, change)| Some((path, change.wanted.as_ref()?)));
+    let mut twins = HashMap::new();
+    if wanted().any(|(_, entry)| entry.stat.shared) {
+        find_twins(pack, Path::new(""), target.0, &mut twins)?;
+    }
+    let draft = format!(".ambit-undo-{:016x}", RandomState::new().hash_one(())).into();
+    let mut tree = Tree { top, scope, twins, draft };
+
+    let mut failures = BTreeMap::new();
+    let mut note = |path: &PathBuf, outcome: io::Result<()>| {
+        if let Err(error) = outcome {
+            failures.entry(path.clone()).or_insert(error);
+        }
+    };
+    for (path, change) in changes.iter().rev().filter(|(_, change)| change.clears_the_way()) {
+        let is_folder = change.now.as_ref().is_some_and(|now| now.stat.is_folder());
+        let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        note(path, tree.within(path, false, |folder, name| Ok(fs::unlinkat(folder, name, flags)?)));
+    }
+    for (path, entry) in wanted() {
+        note(path, tree.put(pack, path, entry));
+    }
+    for (path, entry) in wanted().rev().filter(|(_, entry)| entry.stat.is_folder()) {
+        note(path, tree.open(path, false).and_then(|folder| own(&folder, &entry.stat)));
+    }
+    Ok(failures)
+}
+
+/// The paths of a snapshot's files that have several, by inode and content.
+type Twins = HashMap<(u64, Hash), Vec<PathBuf>>;
+
+fn find_twins(pack: &mut Pack, folder: &Path, tree: Hash, twins: &mut Twins) -> Result<(), Error> {
+    for entry in pack.entries(Some(tree))? {
+        match entry.content {
+            Ok(tree) if entry.stat.is_folder() => find_twins(pack, &folder.join(entry.name), tree, twins)?,
+            Ok(hash) if entry.stat.is_file() && entry.stat.shared => {
+                twins.entry((entry.stat.inode, hash)).or_default().push(folder.join(entry.name));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+struct Tree<'a> {
+    top: OwnedFd,
+    scope: &'a Scope,
+    twins: Twins,
+    /// The name of a file until it is whole.
+    draft: OsString,
+}
+
+impl Tree<'_> {
+    /// Opens a folder by way of no link. With `make`, those that are missing are made.
+    fn open(&self, path: &Path, make: bool) -> io::Result<OwnedFd> {
+        path.iter().try_fold(self.top.try_clone()?, |above, name| match open_folder(&above, name) {
+            Err(error) if make && error.kind() == io::ErrorKind::NotFound => {
+                fs::mkdirat(&above, name, permissions(0o777))?;
+                open_folder(&above, name)
+            }
+            folder => folder,
+        })
+    }
+
+    /// Acts on an entry in its folder, which is writable for so long.
+    fn within(
+        &self,
+        path: &Path,
+        make: bool,
+        act: impl FnOnce(&OwnedFd, &OsStr) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (folder, name) = self.entry(path, make)?;
+        let mode = Stat::of(&folder)?.0.mode;
+        let unlocked = mode & 0o200 == 0 && fs::fchmod(&folder, permissions(mode | 0o200)).is_ok();
+        let outcome = act(&folder, name);
+        if unlocked {
+            fs::fchmod(&folder, permissions(mode))?;
+        }
+        outcome
+    }
+
+    fn entry<'p>(&self, path: &'p Path, make: bool) -> io::Result<(OwnedFd, &'p OsStr)> {
+        let (above, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        Ok((self.open(above, make)?, name))
+    }
+
+    fn put(&mut self, pack: &mut Pack, path: &Path, entry: &Entry) -> io::Result<()> {
+        let (stat, hash) = (&entry.stat, entry.content.map_err(|_| io::ErrorKind::InvalidInput)?);
+        if stat.is_folder() {
+            return self.within(path, true, |folder, name| {
+                match fs::mkdirat(folder, name, permissions(0o700)) {
+                    Err(rustix::io::Errno::EXIST) => Ok(()),
+                    made => Ok(made?),
+                }
+            });
+        }
+        let bytes = pack.read(&hash).map_err(io::Error::other)?;
+        let twins = self.twins.remove(&(stat.inode, hash)).unwrap_or_default();
+        let draft = self.draft.as_os_str();
+        self.within(path, true, |folder, name| {
+            let make = || {
+                if stat.is_link() {
+                    fs::symlinkat(bytes.as_slice(), folder, draft)?;
+                    let _ = fs::chownat(folder, draft, user(stat), group(stat), AtFlags::SYMLINK_NOFOLLOW);
+                } else if !twins.iter().any(|twin| twin != path && self.link(twin, entry, folder).is_ok()) {
+                    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                    let mut file = File::from(fs::openat(folder, draft, flags, permissions(0o600))?);
+                    file.write_all(&bytes)?;
+                    own(&file.into(), stat)?;
+                }
+                io::Result::Ok(fs::renameat(folder, draft, folder, name)?)
+            };
+            let outcome = make();
+            // A rename onto another name of the same file succeeds, and leaves both.
+            let _ = fs::unlinkat(folder, draft, AtFlags::empty());
+            outcome
+        })?;
+        if !twins.is_empty() {
+            self.twins.insert((stat.inode, hash), vec![path.to_owned()]);
+        }
+        Ok(())
+    }
+
+    /// Makes the draft a hard link to `twin`, if that is still just what `entry` was.
+    fn link(&self, twin: &Path, entry: &Entry, folder: &OwnedFd) -> io::Result<()> {
+        let ((from, name), draft) = (self.entry(twin, false)?, self.draft.as_os_str());
+        let (file, stat, identity) = open_file(&from, name)?;
+        let mut hasher = blake3::Hasher::new();
+        let is_alike = !self.scope.protects(twin)
+            && (stat.mode, stat.size) == (entry.stat.mode, entry.stat.size)
+            && Ok(pack::hash(hasher.update_reader(file.take(stat.size))?)) == entry.content;
+        if is_alike {
+            fs::linkat(&from, name, folder, draft, AtFlags::empty())?;
+            if Stat::at(folder, draft)?.1 == identity {
+                return Ok(());
+            }
+            fs::unlinkat(folder, draft, AtFlags::empty())?;
+        }
+        Err(io::ErrorKind::InvalidData.into())
+    }
+}
+
+fn user(stat: &Stat) -> Option<Uid> {
+    Some(Uid::from_raw_unchecked(stat.user))
+}
+
+fn group(stat: &Stat) -> Option<Gid> {
+    Some(Gid::from_raw_unchecked(stat.group))
+}
+
+/// Gives a file its owner, as far as the user may, and its mode. Under another owner it is not set-id.
+fn own(file: &OwnedFd, stat: &Stat) -> io::Result<()> {
+    let is_owned = fs::fchown(file, user(stat), group(stat)).is_ok() || stat.is_folder();
+    Ok(fs::fchmod(file, permissions(if is_owned { stat.mode } else { stat.mode & !0o6000 }))?)
+}

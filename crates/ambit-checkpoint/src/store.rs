@@ -1,0 +1,126 @@
+//! The folder that holds one workspace's checkpoints, and the lock on it.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::history::Root;
+use crate::pack::Pack;
+use crate::stat::{Identity, Time};
+use crate::{Error, failed};
+
+/// The format that this release writes.
+pub(crate) const VERSION: u64 = 1;
+pub(crate) const HEAD: &str = "head.json";
+pub(crate) const PACK: &str = "pack";
+/// A pruned copy of the pack. It is whole once the pack itself has been moved away.
+pub(crate) const NEXT_PACK: &str = "pack.next";
+
+/// How long another process is waited for.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// What one snapshot hands to the next. Losing it only costs time.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Head {
+    version: u64,
+    /// For a person who looks through the folder.
+    workspace: String,
+    /// The latest snapshot, whose statuses say which files need not be read again.
+    pub latest: Option<Root>,
+    /// Hidden files and folders that have other names.
+    pub aliased: Vec<Identity>,
+    /// When the workspace was last found to have too many entries.
+    pub overflowed: Time,
+    /// When the pack was last pruned, and its size then.
+    pub pruned: Option<(Time, u64)>,
+}
+
+/// A store that this process alone may use, until it is dropped.
+pub(crate) struct Store {
+    pub folder: PathBuf,
+    pub head: Head,
+    pub pack: Pack,
+    lock: Lock,
+}
+
+pub(crate) struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing is not enough while a child that is being started still has the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+impl Lock {
+    /// `None` if another process has the store, or has just removed it.
+    pub fn try_take(folder: &Path) -> io::Result<Option<Self>> {
+        let file = match private_file().read(true).write(true).open(folder.join(HEAD)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file?,
+        };
+        match file.try_lock() {
+            Ok(()) => Ok((file.metadata()?.nlink() > 0).then(|| Self(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+/// The store of `workspace`, which is a real path.
+pub(crate) fn folder(state: &Path, workspace: &Path) -> PathBuf {
+    state.join("checkpoints").join(&blake3::hash(workspace.as_os_str().as_encoded_bytes()).to_hex()[..32])
+}
+
+impl Store {
+    pub fn open(folder: &Path, workspace: &Path, cancelled: &AtomicBool) -> Result<Self, Error> {
+        let started = Instant::now();
+        let lock = loop {
+            match private_folder(folder).and_then(|()| Lock::try_take(folder)) {
+                Ok(Some(lock)) => break lock,
+                Ok(None) if cancelled.load(Ordering::Relaxed) => return Err(Error::Cancelled),
+                Ok(None) if started.elapsed() > PATIENCE => return Err(Error::Busy(folder.to_owned())),
+                Ok(None) => std::thread::sleep((started.elapsed() / 8).min(Duration::from_millis(10))),
+                Err(cause) => return Err(failed("lock", folder)(cause)),
+            }
+        };
+        let mut bytes = Vec::new();
+        (&lock.0).read_to_end(&mut bytes).map_err(failed("read", folder))?;
+        let value: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        if let Some(version) = value["version"].as_u64().filter(|version| *version > VERSION) {
+            return Err(Error::Newer { path: folder.to_owned(), version });
+        }
+        let workspace = workspace.to_string_lossy().into();
+        let head = Head { version: VERSION, workspace, ..Head::deserialize(value).unwrap_or_default() };
+        // Finishes a pruning that was cut short. While the pack is in place, this fails.
+        let _ = fs::rename(folder.join(NEXT_PACK), folder.join(PACK));
+        Ok(Self { folder: folder.to_owned(), head, pack: Pack::open(&folder.join(PACK))?, lock })
+    }
+
+    /// Writes the pack's end and the head. The head is written in place: a rename would wait for the disk.
+    pub fn save(&mut self) -> Result<(), Error> {
+        self.pack.flush()?;
+        let write = || {
+            let bytes = serde_json::to_vec(&self.head)?;
+            self.lock.0.write_all_at(&bytes, 0).and_then(|()| self.lock.0.set_len(bytes.len() as u64))
+        };
+        write().map_err(failed("write", &self.folder))
+    }
+}
+
+/// Options that make a missing file, which only the user can read.
+pub(crate) fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).mode(0o600);
+    options
+}
+
+pub(crate) fn private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}

@@ -1,0 +1,183 @@
+//! A checkpoint around each turn, and going back to one between turns.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ambit_agent::{Frontend, Opening, Task, Wrapper, warn};
+use ambit_checkpoint::{Checkpoint, Checkpoints, Conflicts, Direction, Plan};
+use ambit_policy::BoundPolicy;
+use ambit_policy::model::Key;
+use ambit_protocol::{CallContext, Fact, ToolCall, ToolResult, Toolbox, one_line, text_of};
+use ambit_sandbox::Host;
+use anyhow::{Context, Result, ensure};
+
+use super::Session;
+use crate::undo::checkpoints;
+
+const PARTIAL: &str = "The workspace holds over 1 GiB that git does not ignore, so undo covers only part of it. \
+    List data and build folders in .gitignore.";
+
+/// Holds back a turn's first call that may write until the checkpoint has been taken.
+#[derive(Default)]
+pub struct Gate {
+    state: Mutex<State>,
+    opened: Condvar,
+    cancelled: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    is_open: bool,
+    taken: Option<(Checkpoints, Checkpoint)>,
+    warning: Option<String>,
+    running: usize,
+    /// Commands that have outlived their calls.
+    lingering: BTreeSet<u64>,
+}
+
+impl Gate {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn open(&self, taken: Result<(Checkpoints, Checkpoint)>) {
+        let mut state = self.state();
+        state.warning = match &taken {
+            Ok((_, checkpoint)) => checkpoint.partial.then(|| PARTIAL.into()),
+            Err(error) => Some(format!("This turn cannot be undone: {error}")),
+        };
+        (state.taken, state.is_open) = (taken.ok(), true);
+        self.opened.notify_all();
+    }
+
+    /// Does something that may write, once the checkpoint is there.
+    pub fn pass(&self, cancelled: &AtomicBool, write: impl FnOnce() -> ToolResult) -> ToolResult {
+        let mut state = self.state();
+        while !state.is_open {
+            if cancelled.load(Ordering::Relaxed) {
+                self.cancelled.store(true, Ordering::Relaxed);
+                return ToolResult::error("Nothing was run.");
+            }
+            let waited = self.opened.wait_timeout(state, Duration::from_millis(20));
+            state = waited.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        if let Some(Err(error)) = state.taken.as_mut().map(|(all, checkpoint)| all.work(checkpoint)) {
+            (state.taken, state.warning) = (None, Some(format!("This turn cannot be undone: {error}")));
+        }
+        state.running += 1;
+        drop(state);
+
+        let mut result = write();
+        let state = &mut *self.state();
+        state.running -= 1;
+        for fact in &result.facts {
+            match fact {
+                Fact::Command { session: Some(id), exit_code: None, .. } => state.lingering.insert(*id),
+                Fact::Command { session: Some(id), .. } => state.lingering.remove(id),
+                _ => false,
+            };
+        }
+        if let Some((_, checkpoint)) = &mut state.taken
+            && state.running == 0
+            && state.lingering.is_empty()
+        {
+            checkpoint.rest();
+        }
+        result.facts.extend(state.warning.take().map(|message| Fact::Warning { message }));
+        result
+    }
+
+    /// Takes the snapshot after the turn. If nothing may have written, one from before that is still being
+    /// taken is not waited for: it goes on, and spares the next turn the work.
+    pub(super) async fn close(&self, frontend: &mut dyn Frontend) {
+        let taken = self.state().taken.take();
+        let Some((all, checkpoint)) = taken.filter(|(_, checkpoint)| checkpoint.is_used()) else { return };
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || all.end(checkpoint)).await {
+            warn(frontend, format!("the checkpoint after the turn failed: {error}"));
+        }
+    }
+}
+
+impl Wrapper for Gate {
+    fn run(&self, inner: &dyn Toolbox, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
+        if inner.only_reads(call) || call.name == "update_plan" {
+            return inner.run(call, context);
+        }
+        self.pass(context.cancelled, || inner.run(call, context))
+    }
+}
+
+impl Session {
+    /// Begins the checkpoint for a turn in the background, if the turn could change the workspace.
+    pub(super) fn checkpoint(&self, opening: &Opening) -> Option<Arc<Gate>> {
+        let (Task::Message(content), Some(agent)) = (&opening.task, &self.agent) else { return None };
+        let can_ask = opening.prefix.tools.iter().any(|tool| tool.name == "request_permission");
+        if self.why_no_undo().is_some() || !can_ask && !may_write(self.run.policy(), self.run.host()) {
+            return None;
+        }
+        let mut label = text_of(content).into_owned();
+        ambit_journal::Secrets::new(self.setup.model.secrets.iter().cloned()).redact(&mut label);
+        let (policy, host) = (self.run.policy().clone(), self.run.host().clone());
+        let (gate, thread) = (Arc::new(Gate::default()), agent.id().to_owned());
+        let opener = Arc::clone(&gate);
+        let started = std::thread::Builder::new().spawn(move || {
+            let all = checkpoints(&thread, &policy, &host, None);
+            let taken = all.begin(&one_line(&label, 60), &opener.cancelled);
+            opener.open(taken.map(|checkpoint| (all, checkpoint)).map_err(Into::into));
+        });
+        if let Err(error) = started {
+            gate.open(Err(error.into()));
+        }
+        Some(gate)
+    }
+
+    fn why_no_undo(&self) -> Option<&'static str> {
+        let is_off = self.setup.config.checkpoints == Some(false);
+        (self.ephemeral.then_some("--ephemeral keeps no checkpoints"))
+            .or(is_off.then_some("checkpoints are switched off by `checkpoints = false` in config.toml"))
+    }
+}
+
+#[allow(dead_code, reason = "for the interactive front end")]
+impl Session {
+    fn checkpoints(&self) -> Result<Checkpoints> {
+        self.why_no_undo().map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))?;
+        let agent = self.agent.as_ref().context("no turn has been taken yet")?;
+        Ok(checkpoints(agent.id(), self.run.policy(), self.run.host(), None))
+    }
+
+    /// What an undo or a redo would change. The error says why there is nothing to do.
+    pub fn plan_undo(&self, direction: Direction) -> Result<Plan> {
+        Ok(self.checkpoints()?.plan(direction)?)
+    }
+
+    /// Carries a plan out, and has the model told at its next turn. Returns a line for the user.
+    pub fn undo(&mut self, plan: &Plan, conflicts: Conflicts) -> Result<String> {
+        let reverted = self.checkpoints()?.apply(plan, conflicts)?;
+        self.agent.iter_mut().try_for_each(|agent| agent.note_undo(reverted.notice.clone()))?;
+        ensure!(reverted.complete, reverted.summary);
+        Ok(reverted.summary)
+    }
+
+    /// A unified diff of what the thread has changed.
+    pub fn diff(&self) -> Result<String> {
+        if self.agent.is_none() {
+            return Ok(String::new());
+        }
+        Ok(self.checkpoints()?.diff()?)
+    }
+}
+
+/// Whether a call might write anywhere in the workspace without an approval.
+fn may_write(policy: &BoundPolicy, host: &Host) -> bool {
+    let overlaps =
+        |root: &std::path::Path| root.starts_with(host.workspace()) || host.workspace().starts_with(root);
+    policy.base().fs.write.entries().any(|entry| overlaps(&entry.value.split().0))
+        || policy
+            .policy()
+            .rules()
+            .iter()
+            .any(|rule| rule.permissions.grants().any(|(key, _)| key == Key::Write))
+}

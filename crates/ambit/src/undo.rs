@@ -1,0 +1,130 @@
+//! `ambit undo`: takes back what a thread's latest turn did to the workspace's files.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use ambit_checkpoint::{Checkpoints, Conflicts, Direction, Limits, Scope};
+use ambit_config::Overrides;
+use ambit_journal::{Journal, Secrets};
+use ambit_policy::{BoundPolicy, Grant};
+use ambit_protocol::Record;
+use ambit_sandbox::{Host, with_real_paths};
+use anyhow::anyhow;
+
+use crate::failure::{OrExit, Outcome, USAGE};
+use crate::threads::{self, Choice, print};
+use crate::{policy, settings};
+
+/// The arguments of `ambit undo`.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    thread: Choice,
+    /// Take back the latest undo
+    #[arg(long)]
+    redo: bool,
+    /// Show the changes, and make them without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Overwrite files that were edited later, too
+    #[arg(long, short)]
+    force: bool,
+    /// Leave files that were edited later, and take back the rest
+    #[arg(long, conflicts_with = "force")]
+    keep_edits: bool,
+    /// Only show what would change
+    #[arg(long, short = 'n', conflicts_with = "yes")]
+    dry_run: bool,
+    /// Only print a diff of all that the thread has changed
+    #[arg(long, conflicts_with_all = ["redo", "yes", "force", "keep_edits", "dry_run"])]
+    diff: bool,
+    /// Leave alone what this policy hides or protects, beside the thread's own [default: as for a new run]
+    #[arg(long, value_name = "POLICY")]
+    policy: Option<String>,
+}
+
+/// A thread's checkpoints, bounded by `policy` and by the grant that the thread had earlier.
+pub fn checkpoints(thread: &str, policy: &BoundPolicy, host: &Host, earlier: Option<&Grant>) -> Checkpoints {
+    let (workspace, paths) = (host.workspace(), &host.variables().paths);
+    let grants = earlier.into_iter().chain([&**policy.base()]);
+    let git = ["GIT_DIR", "GIT_COMMON_DIR"].into_iter().filter_map(|name| paths.get(name)).flatten();
+    let scope = Scope {
+        workspace: workspace.to_owned(),
+        grants: grants.map(|grant| with_real_paths(grant, policy, workspace)).collect(),
+        apart: git.cloned().collect(),
+        limits: Limits::default(),
+    };
+    Checkpoints::new(host.state(), thread, scope)
+}
+
+/// Runs `ambit undo`. It exits with 1 if nothing was done, or not all.
+pub fn main(args: Args) -> Outcome {
+    let host = Host::detect(Path::new(".")).or_exit(USAGE)?;
+    let config = settings::load_and_warn(&Overrides::default())?;
+    let chosen = policy::choose(args.policy.as_deref(), &config, host.workspace()).or_exit(USAGE)?;
+    let policy = chosen.policy.bind(host.variables()).or_exit(USAGE)?;
+    let path = match &args.thread.id {
+        Some(id) => threads::named(id)?,
+        None => threads::latest(Some(host.workspace()))?,
+    };
+    // Holding the journal keeps a turn from starting meanwhile.
+    let (mut earlier, mut began_in) = (None, String::new());
+    let resumed = Journal::resume(&path, Secrets::new([]), |record| match record {
+        Record::Thread(header) => began_in.clone_from(&header.workspace),
+        Record::Opened { grant, .. } => earlier = serde_json::from_value::<Grant>(grant.clone()).ok(),
+        _ => {}
+    });
+    let (mut journal, _) = resumed.map_err(|error| match error {
+        ambit_journal::Error::Busy(id) => {
+            anyhow!("thread {id} is in use by another ambit process; wait for it, or type /undo there")
+        }
+        other => other.into(),
+    })?;
+    let checkpoints = checkpoints(journal.id(), &policy, &host, earlier.as_ref());
+    if args.diff {
+        threads::print_exactly(checkpoints.diff()?.as_bytes())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let direction = if args.redo { Direction::Redo } else { Direction::Undo };
+    let plan = checkpoints.plan(direction).map_err(|error| match error {
+        ambit_checkpoint::Error::Nothing(_)
+            if !began_in.is_empty() && Path::new(&began_in) != host.workspace() =>
+        {
+            anyhow!("{error} here; it began in {began_in}, so run `ambit undo` there")
+        }
+        ambit_checkpoint::Error::Nothing(_) if config.checkpoints == Some(false) => {
+            anyhow!("{error}; `checkpoints = false` in config.toml switches checkpoints off")
+        }
+        ambit_checkpoint::Error::Nothing(_) => {
+            anyhow!("{error} ({}); `ambit log` lists the others, and `ambit undo ID` takes one", journal.id())
+        }
+        other => other.into(),
+    })?;
+    print(&plan)?;
+    let conflicts = match (args.force, args.keep_edits) {
+        _ if args.dry_run => return Ok(ExitCode::SUCCESS),
+        (true, _) => Conflicts::Overwrite,
+        (_, true) => Conflicts::Keep,
+        _ if plan.has_conflicts() => {
+            let choices =
+                "`--keep-edits` leaves those files and does the rest, and `--force` overwrites them";
+            return Err(anyhow!("{}; {choices}", ambit_checkpoint::Error::Conflicts).into());
+        }
+        _ => Conflicts::Refuse,
+    };
+    if !policy::confirm("Go ahead?", args.yes)? {
+        print("Nothing was changed.")?;
+        return Ok(ExitCode::FAILURE);
+    }
+    let reverted = checkpoints.apply(&plan, conflicts)?;
+    journal.append(&Record::Undone { message: reverted.notice }, None).and_then(|()| journal.sync())?;
+    if !reverted.complete {
+        return Err(
+            anyhow!("{}\nPut that right, and run this again to do the rest.", reverted.summary).into()
+        );
+    }
+    let (flag, id) = (if args.redo { "" } else { " --redo" }, args.thread.id.map(|id| format!(" {id}")));
+    print(format!("{} `ambit undo{flag}{}` takes that back.", reverted.summary, id.unwrap_or_default()))?;
+    Ok(ExitCode::SUCCESS)
+}
