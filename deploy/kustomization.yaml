@@ -12,5 +12,5 @@ configMapGenerator:
   # One task for each completion of the Job, by its index.
   - name: ambit-tasks
     literals:
-      - 0=Find a failing test and fix the code that it tests.
-      - 1=Bring the README up to date with the command line.
+      - task-0=Find a failing test and fix the code that it tests.
+      - task-1=Bring the README up to date with the command line.

@@ -10,8 +10,8 @@ fail() { echo "error: $*" >&2; exit 2; }
 
 if [ -n "${TASKS:-}" ]; then
     index=${JOB_COMPLETION_INDEX:?TASKS needs it, to pick a file}
-    [ -f "$TASKS/$index" ] || fail "there is no task $TASKS/$index; give one file for each completion"
-    TASK=$(cat "$TASKS/$index")
+    [ -f "$TASKS/task-$index" ] || fail "there is no file $TASKS/task-$index; give one for each completion"
+    TASK=$(cat "$TASKS/task-$index")
     OUT=$OUT/$index
 fi
 : "${TASK:?set it to what the agent is to do, or set TASKS}"

@@ -46,7 +46,7 @@ fn a_task_is_done_without_root_capabilities_or_user_namespaces_and_under_the_cei
     let policy =
         "version = 1\nextends = ['workspace']\nfs.write = ['~/wide']\nenv.pass = ['MODEL_API_KEY']\n";
     world.write(".ambit/policy.toml", policy).commit_all().write("../home/wide/file", "kept");
-    world.write("../tasks/0", "The first task").write("../tasks/1", "The second task");
+    world.write("../tasks/task-0", "The first task").write("../tasks/task-1", "The second task");
     let install = "mkdir ../bin && cp \"$1\" ../bin/ambit-propose && (ln \"$0\" ../bin/ || cp \"$0\" ../bin/)
         chown -R 10001:10001 ../home ../outside . && chmod 755 ..";
     Outcome::of(world.command("sh").args(["-ec", install, AMBIT]).arg(source("deploy/propose.sh"))).success();

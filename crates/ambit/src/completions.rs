@@ -1,11 +1,12 @@
 //! `ambit completions` and `ambit man`: shell completions and man pages, made from the arguments' own help.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
+use clap_mangen::Man;
 
 use crate::failure::Outcome;
 use crate::{Cli, threads};
@@ -32,10 +33,20 @@ pub fn main(Args { shell }: Args) -> Outcome {
 }
 
 pub fn man(ManArgs { folder }: ManArgs) -> Outcome {
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
     std::fs::create_dir_all(&folder)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+        .and_then(|()| write_pages(&command, &folder))
         .with_context(|| format!("cannot write man pages in {}", folder.display()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn write_pages(command: &Command, folder: &Path) -> std::io::Result<()> {
+    Man::new(command.clone()).source(concat!("ambit ", env!("CARGO_PKG_VERSION"))).generate_to(folder)?;
+    command
+        .get_subcommands()
+        .filter(|inner| !inner.is_hide_set())
+        .try_for_each(|inner| write_pages(inner, folder))
 }
 
 /// A command without what its help hides. The generators would offer flags that exist only to be refused.
