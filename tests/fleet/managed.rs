@@ -123,6 +123,7 @@ fn a_file_that_cannot_be_understood_stops_every_run() {
         ("other_providers = ", "1:19: not valid TOML"),
         ("other_provider = false", "did you mean `other_providers`?"),
         ("pin_everything = true", "ambit does not use `pin_everything`"),
+        ("", "is empty"),
         ("version = 2", "for a newer ambit"),
         ("keep_threads_days = 0", "a whole number from 1"),
         ("model_providers.openai.env_key = 'KEY'", "needs a `base_url`"),

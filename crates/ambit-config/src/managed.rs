@@ -39,6 +39,12 @@ impl Managed {
         if let Some((key, origin)) = layer.unused.first() {
             return Err(ConfigError::new(origin.clone(), format!("ambit does not use {key}; remove it")));
         }
+        if layer.names.is_empty() {
+            return Err(ConfigError::new(
+                file,
+                "this file is empty, as a failed copy would be; restore or remove it",
+            ));
+        }
         let mut managed = Self { file, defaults: Layer::default(), pinned: Settings::new() };
         for (key, setting) in layer.settings {
             let (settings, key) = match key.split_first() {

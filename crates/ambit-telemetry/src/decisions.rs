@@ -170,3 +170,34 @@ pub fn policy_hash(policy: &Policy) -> String {
     });
     format!("blake3:{}", blake3::hash(layers.collect::<Value>().to_string().as_bytes()))
 }
+
+#[cfg(test)]
+mod tests {
+    use ambit_protocol::CallKind;
+
+    use super::*;
+
+    #[test]
+    fn a_persons_answer_is_a_decision() {
+        let (folder, policy) = (tempfile::tempdir().unwrap(), Policy::built_in("workspace").unwrap());
+        let settings = serde_json::from_value(json!({"decisions": {"folder": folder.path()}})).unwrap();
+        let subject = Subject { thread: None, workspace: "/src".as_ref(), policy: &policy };
+        let mut decisions = Decisions::open(&settings, subject).unwrap().unwrap();
+        let call = ToolCall {
+            id: "1".into(),
+            name: SHELL_TOOL.into(),
+            arguments: String::new(),
+            form: CallKind::Function,
+        };
+        for granted in [true, false] {
+            let permission = json!({"access": "connect", "target": "example.com:443", "reason": ""});
+            let record =
+                json!({"type": "approval", "call_id": "1", "permission": permission, "granted": granted});
+            decisions.recorded(&serde_json::from_value(record).unwrap(), &call).unwrap();
+        }
+        let text = std::fs::read_to_string(decisions.file.unwrap().0).unwrap();
+        let lines = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let said: Value = lines.map(|line| json!([line["decision"], line["target"]])).collect();
+        assert_eq!(said, json!([["approve", "example.com:443"], ["decline", "example.com:443"]]));
+    }
+}
