@@ -83,6 +83,11 @@ impl Agent {
         self.journal.id()
     }
 
+    /// Where its journal is.
+    pub fn journal(&self) -> &std::path::Path {
+        self.journal.path()
+    }
+
     /// The thread as it stands.
     pub fn thread(&self) -> &Thread {
         &self.thread

@@ -16,6 +16,11 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// The error with its causes.
+    pub fn message(&self) -> String {
+        format!("{:#}", self.error)
+    }
+
     /// Prints the error with its causes.
     pub fn report(self) -> ExitCode {
         // A reader such as `head` has all that it wanted.
@@ -26,7 +31,7 @@ impl Failure {
         {
             return ExitCode::from(self.code);
         }
-        let text = format!("{:#}", self.error);
+        let text = self.message();
         let text = ambit_term::harmless(&text);
         // Diagnostics that quote a source file come with their own heading.
         let heading = if text.starts_with("error") { "" } else { "error: " };

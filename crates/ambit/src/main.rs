@@ -1,5 +1,6 @@
 //! The `ambit` command: parses arguments, hands over to one module per subcommand, and exits.
 
+mod acp;
 mod completions;
 mod config;
 mod context;
@@ -35,6 +36,8 @@ struct Cli {
 enum Command {
     /// Take one turn, with no questions
     Exec(Box<exec::Args>),
+    /// Serve an editor, by the Agent Client Protocol on standard input and output
+    Acp(Box<session::Flags>),
     /// Watch a small broken project being repaired, with or without a model
     Demo(demo::Args),
     /// Check, explain, test, compare and write policies
@@ -68,6 +71,7 @@ enum Command {
 fn dispatch(command: Command) -> failure::Outcome {
     match command {
         Command::Exec(args) => exec::main(*args),
+        Command::Acp(flags) => acp::main(*flags),
         Command::Demo(args) => demo::main(args),
         Command::Policy(args) => policy::main(args),
         Command::Replay(args) => replay::main(args),

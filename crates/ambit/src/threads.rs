@@ -26,9 +26,14 @@ impl Choice {
         let cwd = std::env::current_dir()?;
         match &self.id {
             Some(id) => named(id),
-            None => latest(Some(cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&cwd))),
+            None => latest(Some(workspace_of(&cwd))),
         }
     }
+}
+
+/// The top of the repository that holds `cwd`, or else `cwd`.
+pub fn workspace_of(cwd: &Path) -> &Path {
+    cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(cwd)
 }
 
 /// The user's threads.

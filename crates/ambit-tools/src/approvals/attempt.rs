@@ -36,6 +36,8 @@ pub(super) struct Attempt<'a> {
 pub(super) struct Told {
     pub lines: Vec<String>,
     pub warnings: Vec<Fact>,
+    /// The connections that were let through while a try ran. A further try has them from its start.
+    pub held: Vec<Permission>,
 }
 
 impl<'a> Attempt<'a> {
@@ -62,6 +64,7 @@ impl<'a> Attempt<'a> {
         let mut given = if is_start { self.take_standing(|_| true) } else { Vec::new() };
         let mut result = self.try_with(tools, call, &given);
         for _ in 1..MAX_TRIES {
+            given.append(&mut lock(&self.told).held);
             let then = match (&result.asks, ending(&result)) {
                 (Some(_), _) | (None, None) => Then::Runs,
                 (None, Some(None)) => break,
@@ -249,6 +252,9 @@ impl<'a> Attempt<'a> {
             }
             _ => format!("[The user allowed: {list}.]"),
         });
+        if then == Then::GoesOn && answer.is_yes() {
+            lock(&self.told).held.extend(question.permissions.clone());
+        }
         if then == Then::Waits || matches!(answer, Answer::Thread | Answer::No(_)) {
             let terms = Terms { subject: question.subject, answer: answer.clone() };
             lock(self.context.person.standing)
@@ -270,7 +276,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn finish(self, mut result: ToolResult) -> ToolResult {
-        let Told { lines, warnings } = std::mem::take(&mut *lock(&self.told));
+        let Told { lines, warnings, .. } = std::mem::take(&mut *lock(&self.told));
         if result.asks.take().is_some() && !lines.is_empty() {
             // Its own words are for a run in which nobody can be asked.
             result.content = vec![Part::Text("Nothing was run.".into())];

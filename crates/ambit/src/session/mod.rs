@@ -50,7 +50,9 @@ impl Session {
         let Plan { cwd, host, config, policy, limits, max_time, ephemeral, .. } = plan;
 
         let mut toolboxes: Vec<Arc<dyn Toolbox>> = vec![approvals.built_in()];
-        let servers = mcp::start(config.read().or_exit(USAGE)?, &run)?;
+        let mut wanted: ambit_mcp::Settings = config.read().or_exit(USAGE)?;
+        wanted.mcp_servers.extend(plan.more_servers);
+        let servers = mcp::start(wanted, &run)?;
         if let Some(servers) = &servers {
             let ready = servers.ready().await;
             servers.take_warnings().into_iter().for_each(|warning| warn(frontend, warning));

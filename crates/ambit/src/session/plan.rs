@@ -22,6 +22,8 @@ pub struct Plan {
     pub policy_is_named: bool,
     /// Whether the front end has a person to answer questions. It sets this itself.
     pub can_ask: bool,
+    /// MCP servers besides those of the config.
+    pub more_servers: Vec<(String, ambit_mcp::ServerSettings)>,
     pub tier: Option<Tier>,
     pub ephemeral: bool,
     pub limits: Limits,
@@ -45,6 +47,7 @@ impl Plan {
         Ok(Self {
             policy_is_named: flags.policy().or(crate::policy::named(&config)).is_some(),
             can_ask: false,
+            more_servers: Vec::new(),
             cwd,
             host,
             config,

@@ -1,0 +1,134 @@
+//! A tool call, as an editor shows it.
+
+use std::path::Path;
+
+use ambit_patch::{Chunk, Line, Operation};
+use ambit_protocol::{ToolCall, one_line};
+use ambit_term::harmless;
+use serde_json::{Value, json};
+
+const TITLE_CHARS: usize = 200;
+
+/// All that is known of a call before it runs.
+pub(crate) struct Shown {
+    /// Unlike the provider's id, this is never used twice in a thread.
+    pub id: String,
+    pub title: String,
+    pub kind: &'static str,
+    /// What a patch would change.
+    pub diffs: Vec<Value>,
+    locations: Vec<Value>,
+}
+
+impl Shown {
+    /// `item` is the call's number in the thread.
+    pub fn new(item: u64, call: &ToolCall, cwd: &Path) -> Self {
+        let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+        let text = |keys: &[&str]| keys.iter().find_map(|key| arguments[key].as_str());
+        let (script, path) = (text(&["cmd", "command"]), text(&["path", "file_path"]));
+        let (kind, title) = match call.name.as_str() {
+            "exec_command" => ("execute", script.unwrap_or(&call.arguments).to_owned()),
+            "write_stdin" => ("execute", format!("Attend to command {}", arguments["session_id"])),
+            "read_file" | "view_image" => ("read", format!("Read {}", path.unwrap_or_default())),
+            "search" => ("search", format!("Search for {}", text(&["pattern", "query"]).unwrap_or_default())),
+            "update_plan" => ("think", "Update the plan".into()),
+            "request_permission" => ("other", "Ask for a permission".into()),
+            name => ("other", name.into()),
+        };
+        let located = path.filter(|_| kind == "read").map(|path| json!({ "path": absolute(cwd, path) }));
+        let (id, locations) = (format!("call_{item}"), located.into_iter().collect());
+        let mut shown = Self { id, title, kind, diffs: Vec::new(), locations };
+        if call.name == "apply_patch" {
+            shown.add_patch(text(&["input", "patch"]).unwrap_or(&call.arguments), cwd);
+        } else if let Some(heredoc) = script.filter(|_| kind == "execute").and_then(ambit_patch::heredoc) {
+            let folder = cwd
+                .join(text(&["workdir", "cwd"]).unwrap_or_default())
+                .join(heredoc.folder.unwrap_or_default());
+            shown.add_patch(heredoc.patch, &folder);
+            shown.title.extend(
+                Some(heredoc.rest).filter(|rest| !rest.is_empty()).map(|rest| format!(", then {rest}")),
+            );
+        }
+        shown.title = title_of(&shown.title);
+        shown
+    }
+
+    /// Each chunk is a diff of its own. The rest of the file is not read, since that is a tool's business.
+    fn add_patch(&mut self, patch: &str, cwd: &Path) {
+        let Ok(operations) = ambit_patch::parse(patch) else { return };
+        let mut names = Vec::new();
+        for operation in &operations {
+            let (Operation::Add { path, .. } | Operation::Delete { path } | Operation::Update { path, .. }) =
+                operation;
+            let file = absolute(cwd, path);
+            let diff = |old: Option<String>, new: &str| json!({ "type": "diff", "path": file, "oldText": old, "newText": new });
+            match operation {
+                Operation::Add { content, .. } => self.diffs.push(diff(None, content)),
+                Operation::Delete { .. } => self.diffs.push(literal("", &format!("delete {file}"))),
+                Operation::Update { move_to, chunks, .. } => {
+                    self.diffs.extend(
+                        chunks.iter().map(|chunk| diff(Some(side(chunk, false)), &side(chunk, true))),
+                    );
+                    self.diffs.extend(
+                        move_to
+                            .iter()
+                            .map(|to| literal("", &format!("move {file} to {}", absolute(cwd, to)))),
+                    );
+                }
+            }
+            self.locations.push(json!({ "path": file }));
+            names.push(path.as_str());
+        }
+        (self.kind, self.title) = ("edit", format!("Edit {}", names.join(", ")));
+    }
+
+    /// The update that makes the call known.
+    pub fn announcement(&self, call: &ToolCall) -> Value {
+        let input =
+            serde_json::from_str(&call.arguments).unwrap_or_else(|_| Value::from(call.arguments.as_str()));
+        json!({
+            "toolCallId": self.id, "title": self.title, "kind": self.kind, "status": "pending",
+            "content": self.diffs, "locations": self.locations, "rawInput": input,
+        })
+    }
+}
+
+pub(crate) fn title_of(text: &str) -> String {
+    harmless(&one_line(text, TITLE_CHARS)).into_owned()
+}
+
+fn absolute(cwd: &Path, path: &str) -> String {
+    let in_home =
+        Path::new(path).strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    in_home
+        .unwrap_or_else(|| cwd.join(path))
+        .components()
+        .collect::<std::path::PathBuf>()
+        .display()
+        .to_string()
+}
+
+fn side(chunk: &Chunk, is_new: bool) -> String {
+    let lines = chunk.lines.iter().filter_map(|line| match line {
+        Line::Context(text) => Some(text),
+        Line::Add(text) => is_new.then_some(text),
+        Line::Remove(text) => (!is_new).then_some(text),
+    });
+    lines.flat_map(|line| [line, "\n"]).collect()
+}
+
+/// A code block, inside which Markdown reads no links or tags. Its fence outnumbers any backticks.
+pub(crate) fn fenced(language: &str, text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}{language}\n{}\n{fence}\n", harmless(text).trim_end_matches('\n'))
+}
+
+/// Markdown, as a part of a call's content.
+pub(crate) fn markdown(text: &str) -> Value {
+    json!({ "type": "content", "content": { "type": "text", "text": text } })
+}
+
+/// Text that is to be shown as it is.
+pub(crate) fn literal(language: &str, text: &str) -> Value {
+    markdown(&fenced(language, text))
+}

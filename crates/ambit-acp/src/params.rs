@@ -1,0 +1,128 @@
+//! What an editor's requests say, in ambit's own terms. Fields that are not known are passed over.
+
+use std::path::PathBuf;
+
+use ambit_agent::Task;
+use ambit_protocol::{Part, clip};
+use serde_json::{Map, Value, json};
+
+use crate::rpc::Fault;
+
+pub(crate) const COMPACT: &str = "compact";
+const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+pub(crate) fn text<'a>(object: &'a Value, key: &str) -> Result<&'a str, Fault> {
+    object[key].as_str().ok_or_else(|| Fault::params(format!("`{key}` must be a string")))
+}
+
+pub(crate) fn folder(params: &Value) -> Result<PathBuf, Fault> {
+    let cwd = PathBuf::from(text(params, "cwd")?);
+    if cwd.is_absolute() { Ok(cwd) } else { Err(Fault::params("`cwd` must be an absolute path")) }
+}
+
+fn list<'a>(object: &'a Value, key: &str) -> Result<&'a [Value], Fault> {
+    match &object[key] {
+        Value::Null => Ok(&[]),
+        other => other
+            .as_array()
+            .map(Vec::as_slice)
+            .ok_or_else(|| Fault::params(format!("`{key}` must be a list"))),
+    }
+}
+
+/// The editor's MCP servers as config would have them, and a warning for each that cannot be used.
+pub(crate) fn servers(params: &Value) -> Result<(Map<String, Value>, Vec<String>), Fault> {
+    let (mut servers, mut warnings) = (Map::new(), Vec::new());
+    for server in list(params, "mcpServers")? {
+        let pairs = |key| -> Result<Map<String, Value>, Fault> {
+            list(server, key)?
+                .iter()
+                .map(|pair| Ok((text(pair, "name")?.into(), text(pair, "value")?.into())))
+                .collect()
+        };
+        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+        let name: String = text(server, "name")?.chars().map(plain).take(64).collect();
+        let settings = match server["type"].as_str() {
+            _ if name.is_empty() || servers.contains_key(&name) => Err("it has no name of its own"),
+            None | Some("stdio") => Ok(
+                json!({ "command": text(server, "command")?, "args": list(server, "args")?, "env": pairs("env")? }),
+            ),
+            Some("http") => Ok(json!({ "url": text(server, "url")?, "http_headers": pairs("headers")? })),
+            Some(_) => Err("ambit speaks only stdio and streamable HTTP"),
+        };
+        match settings {
+            Ok(settings) => drop(servers.insert(name, settings)),
+            Err(why) => warnings.push(format!("the editor's MCP server `{name}` is passed over: {why}")),
+        }
+    }
+    Ok((servers, warnings))
+}
+
+pub(crate) fn task(params: &Value) -> Result<Task, Fault> {
+    let content = list(params, "prompt")?.iter().map(part).collect::<Result<Vec<_>, _>>()?;
+    match &content[..] {
+        [Part::Text(text)] if text.trim().strip_prefix('/') == Some(COMPACT) => Ok(Task::Compact),
+        parts if parts.iter().all(|part| matches!(part, Part::Text(text) if text.trim().is_empty())) => {
+            Err(Fault::params("the prompt is empty"))
+        }
+        _ => Ok(Task::Message(content)),
+    }
+}
+
+/// A link is only named. The model reads it with its tools, as far as the policy lets it.
+fn part(block: &Value) -> Result<Part, Fault> {
+    let resource = &block["resource"];
+    match text(block, "type")? {
+        "text" => Ok(Part::Text(text(block, "text")?.into())),
+        "image" => image(block, "data"),
+        "resource_link" => Ok(Part::Text(format!("@{}", place(text(block, "uri")?)))),
+        "resource" if resource["text"].is_string() => {
+            let (from, content) = (Value::from(place(text(resource, "uri")?)), text(resource, "text")?);
+            Ok(Part::Text(format!("<attached from={from}>\n{}\n</attached>", content.trim_end_matches('\n'))))
+        }
+        "resource" => {
+            image(resource, "blob").or_else(|_| Ok(Part::Text(format!("@{}", place(text(resource, "uri")?)))))
+        }
+        other => Err(Fault::params(format!("ambit cannot take `{}` in a prompt", clip(other, 80)))),
+    }
+}
+
+fn image(block: &Value, key: &str) -> Result<Part, Fault> {
+    let (media_type, data) = (text(block, "mimeType")?, text(block, key)?);
+    // A picture that the provider refuses would stay in the thread, and fail every later request.
+    let is_base64 = data.len() % 4 == 0
+        && data.trim_end_matches('=').bytes().all(|b| b.is_ascii_alphanumeric() || b"+/".contains(&b));
+    if !IMAGE_TYPES.contains(&media_type) || !is_base64 || data.is_empty() {
+        return Err(Fault::params("a picture must be a PNG, JPEG, GIF or WebP file in base64"));
+    }
+    Ok(Part::Image { media_type: media_type.into(), data: data.into() })
+}
+
+/// The path of a `file:` address. Any other stays as it is.
+fn place(uri: &str) -> String {
+    let Some(path) = uri.strip_prefix("file://") else { return uri.into() };
+    let mut pieces = path.split('%');
+    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        match piece
+            .split_at_checked(2)
+            .and_then(|(code, rest)| Some((u8::from_str_radix(code, 16).ok()?, rest)))
+        {
+            Some((byte, rest)) => bytes.extend([byte].iter().chain(rest.as_bytes())),
+            None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_address_becomes_its_path() {
+        assert_eq!(place("file:///my%20work/%E6%97%A5.rs"), "/my work/日.rs");
+        assert_eq!(place("file:///100%/%日"), "/100%/%日");
+        assert_eq!(place("https://example.com/a%20b"), "https://example.com/a%20b");
+    }
+}

@@ -1,0 +1,68 @@
+//! A question as a permission request, and the editor's choice as an answer.
+
+use ambit_agent::Control;
+use ambit_policy::printable;
+use ambit_protocol::{Answer, Question};
+use serde_json::{Value, json};
+
+use crate::call::{Shown, fenced, markdown, title_of};
+
+/// The `toolCall` and `options` of `session/request_permission`.
+pub(crate) fn request(call: &Shown, question: &Question) -> Value {
+    let option = |id: &str, kind: &str, name: &str| json!({ "optionId": id, "kind": kind, "name": name });
+    let rule = question.rule.as_ref().map(|rule| format!("Write the rule to {}", printable(&rule.file)));
+    let options: Vec<Value> = [
+        option("once", "allow_once", "Allow once"),
+        option("thread", "allow_always", "Allow for this thread"),
+    ]
+    .into_iter()
+    .chain(rule.map(|name| option("rule", "allow_always", &name)))
+    .chain([
+        option("no", "reject_once", "Refuse"),
+        option("stop", "reject_once", "Refuse, and let me say why"),
+    ])
+    .collect();
+    let wanted: Vec<String> = question.permissions.iter().map(|one| printable(&one.to_string())).collect();
+    let content: Vec<Value> = [markdown(&text(question))].into_iter().chain(call.diffs.clone()).collect();
+    let title = title_of(&format!("May it {}?", wanted.join(" and ")));
+    json!({ "toolCall": { "toolCallId": call.id, "title": title, "kind": call.kind, "content": content }, "options": options })
+}
+
+/// Whatever the model may have chosen stands in a code block, and is never cut.
+fn text(Question { permissions, subject, reason, then, rule }: &Question) -> String {
+    let line = |one: &ambit_protocol::Permission| match one.reason.as_str() {
+        "" => format!("{}\n", printable(&one.to_string())),
+        why => format!("{}\n  ({})\n", printable(&one.to_string()), printable(why)),
+    };
+    let mut text = format!("It asks to\n{}", fenced("", &permissions.iter().map(line).collect::<String>()));
+    text += &match subject.folder.as_str() {
+        "" => format!("for the tool\n{}", fenced("", &format!("{} {}", subject.tool, subject.command))),
+        folder => format!(
+            "for the command\n{}in\n{}",
+            fenced("sh", &subject.command),
+            fenced("", &printable(folder))
+        ),
+    };
+    text.extend(reason.iter().map(|reason| format!("The model's reason:\n{}", fenced("", reason))));
+    text += &format!("\n{then}\n");
+    if let Some(rule) = rule {
+        let change = format!("--- {}\n{}", printable(&rule.file), rule.lines);
+        text += &format!("\nAs a rule:\n{}{}", fenced("diff", &change), fenced("", &rule.meaning));
+    }
+    text
+}
+
+/// What the result of that request asks of the turn. Anything that was not offered is a no.
+pub(crate) fn controls(result: &Value, offers_rule: bool) -> Vec<Control> {
+    let outcome = &result["outcome"];
+    let message = [outcome, result].into_iter().find_map(|holder| holder["_meta"]["message"].as_str());
+    let no = Control::Answer(Answer::No(message.unwrap_or_default().into()));
+    match (outcome["outcome"].as_str(), outcome["optionId"].as_str()) {
+        (Some("selected"), Some("once")) => vec![Control::Answer(Answer::Once)],
+        (Some("selected"), Some("thread")) => vec![Control::Answer(Answer::Thread)],
+        (Some("selected"), Some("rule")) if offers_rule => vec![Control::Answer(Answer::Rule)],
+        (Some("selected"), Some("stop")) => vec![no, Control::Interrupt],
+        (Some("cancelled"), _) => vec![Control::Interrupt],
+        _ => vec![no],
+    }
+}

@@ -1,0 +1,306 @@
+//! Routes the editor's messages. Each session is a task of its own, so that turns run side by side.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io::{self, BufRead, Write};
+use std::rc::Rc;
+
+use ambit_agent::{Control, Controls, Frontend, Task, describe};
+use ambit_protocol::{Ending, Guard, clip};
+use serde_json::{Value, json};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::{JoinSet, LocalSet};
+
+use crate::params::{self, COMPACT};
+use crate::rpc::{Fault, Message, Peer, listen};
+use crate::updates::Updates;
+use crate::{Host, Session, Wanted, question};
+
+const VERSION: u64 = 1;
+/// Each has a sandbox and its MCP servers.
+const MAX_SESSIONS: usize = 64;
+const PAGE: usize = 100;
+
+/// What the router and the sessions' tasks both use.
+pub(crate) struct Shared {
+    pub peer: Peer,
+    pub takes_notices: Cell<bool>,
+    sessions: RefCell<HashMap<String, Open>>,
+}
+
+/// A session's task ends when this is dropped, once it has done its jobs.
+struct Open {
+    jobs: UnboundedSender<Job>,
+    turn: Option<Turn>,
+}
+
+/// A prompt that has no response yet.
+struct Turn {
+    request: Value,
+    controls: UnboundedSender<Control>,
+    cancelled: bool,
+    /// The id of the open permission request, and whether it offers a rule.
+    question: Option<(u64, bool)>,
+}
+
+enum Job {
+    Prompt(Value, Task, Controls),
+    /// The request to answer, and whether to show the history first.
+    Load(Value, bool),
+    Close(Value),
+}
+
+/// Serves one editor until its input ends or anything arrives on `stop`. Returns once every session is over.
+pub async fn serve(
+    host: impl Host,
+    input: impl BufRead + Send + 'static,
+    output: impl Write + 'static,
+    mut stop: Controls,
+) -> io::Result<()> {
+    let (takes_notices, sessions) = Default::default();
+    let shared = Rc::new(Shared { peer: Peer::new(Box::new(output)), takes_notices, sessions });
+    let mut router = Router { host: Rc::new(host), shared, tasks: JoinSet::new() };
+    let mut messages = listen(input)?;
+    let route = async {
+        while !router.shared.peer.is_closed() {
+            tokio::select! {
+                Some(_) = stop.recv() => break,
+                message = messages.recv() => match message {
+                    Some(message) => router.take(message),
+                    None => break,
+                },
+            }
+        }
+        // A session that was still opening turns up only now.
+        while !router.tasks.is_empty() {
+            router.shared.sessions.take().values_mut().for_each(Open::cancel);
+            let _ =
+                tokio::time::timeout(std::time::Duration::from_millis(20), router.tasks.join_next()).await;
+        }
+    };
+    LocalSet::new().run_until(route).await;
+    Ok(())
+}
+
+struct Router<H> {
+    host: Rc<H>,
+    shared: Rc<Shared>,
+    tasks: JoinSet<()>,
+}
+
+impl<H: Host> Router<H> {
+    fn take(&mut self, message: Message) {
+        match message {
+            Message::Invalid(id, fault) => self.shared.peer.respond(&id, Err(fault)),
+            Message::Response { id, result } => self.shared.answered(&id, &result),
+            Message::Call { id: None, method, params } => {
+                for (name, open) in &mut *self.shared.sessions.borrow_mut() {
+                    let is_request =
+                        open.turn.as_ref().is_some_and(|turn| turn.request == params["requestId"]);
+                    if (method == "session/cancel" && params["sessionId"] == **name)
+                        || (method == "$/cancel_request" && is_request)
+                    {
+                        open.cancel();
+                    }
+                }
+            }
+            Message::Call { id: Some(id), method, params } => {
+                if let Some(outcome) = self.request(&id, &method, &params).transpose() {
+                    self.shared.peer.respond(&id, outcome);
+                }
+            }
+        }
+    }
+
+    /// `None` if a session's task will respond.
+    fn request(&mut self, id: &Value, method: &str, params: &Value) -> Result<Option<Value>, Fault> {
+        match method {
+            "initialize" => {
+                self.shared.takes_notices.set(params["clientCapabilities"]["session"]["notices"].is_object());
+                return Ok(Some(capabilities()));
+            }
+            "authenticate" => return Ok(Some(json!({}))),
+            "session/list" => return self.list(params).map(Some),
+            "session/new" => self.open(id, params, None, false)?,
+            "session/load" | "session/resume" => {
+                self.open(id, params, Some(params::text(params, "sessionId")?), method == "session/load")?;
+            }
+            "session/prompt" => {
+                let (task, (sender, controls)) = (params::task(params)?, unbounded_channel());
+                let mut sessions = self.shared.sessions.borrow_mut();
+                let open =
+                    sessions.get_mut(params::text(params, "sessionId")?).ok_or_else(|| unknown(params))?;
+                if open.turn.is_some() {
+                    return Err(Fault::request(
+                        "a turn is under way in this session; wait for it, or cancel it",
+                    ));
+                }
+                open.turn =
+                    Some(Turn { request: id.clone(), controls: sender, cancelled: false, question: None });
+                let _ = open.jobs.send(Job::Prompt(id.clone(), task, controls));
+            }
+            "session/close" => {
+                let open = self.shared.sessions.borrow_mut().remove(params::text(params, "sessionId")?);
+                let mut open = open.ok_or_else(|| unknown(params))?;
+                open.cancel();
+                let _ = open.jobs.send(Job::Close(id.clone()));
+            }
+            other => return Err(Fault::method(other)),
+        }
+        Ok(None)
+    }
+
+    fn open(&mut self, id: &Value, params: &Value, thread: Option<&str>, replay: bool) -> Result<(), Fault> {
+        let (cwd, (servers, warnings)) = (params::folder(params)?, params::servers(params)?);
+        if let Some(open) = self.shared.sessions.borrow().get(thread.unwrap_or_default()) {
+            let _ = open.jobs.send(Job::Load(id.clone(), replay));
+            return Ok(());
+        }
+        while self.tasks.try_join_next().is_some() {}
+        if self.tasks.len() >= MAX_SESSIONS {
+            return Err(Fault::request(format!("{MAX_SESSIONS} sessions are open; close one first")));
+        }
+        let mut updates = Updates::new(Rc::clone(&self.shared), cwd.clone());
+        warnings.iter().for_each(|warning| updates.warn(warning));
+        let wanted = Wanted { cwd, thread: thread.map(String::from), servers };
+        let (host, shared, id) = (Rc::clone(&self.host), Rc::clone(&self.shared), id.clone());
+        self.tasks.spawn_local(async move {
+            let is_new = wanted.thread.is_none();
+            let session = match host.open(wanted, &mut updates).await {
+                Ok(session) => session,
+                Err(message) => return shared.peer.respond(&id, Err(Fault::failed(message))),
+            };
+            let (sender, jobs) = unbounded_channel();
+            if is_new {
+                shared.peer.respond(&id, Ok(json!({ "sessionId": session.id() })));
+            } else {
+                let _ = sender.send(Job::Load(id, replay));
+            }
+            shared.sessions.borrow_mut().insert(session.id().into(), Open { jobs: sender, turn: None });
+            work(&shared, session, updates, jobs).await;
+        });
+        Ok(())
+    }
+
+    fn list(&self, params: &Value) -> Result<Value, Fault> {
+        let cwd = (!params["cwd"].is_null()).then(|| params::folder(params)).transpose()?;
+        let start = params["cursor"].as_str().map_or(Ok(0), str::parse::<usize>);
+        let start = start.map_err(|_| Fault::params("`cursor` is not one that ambit gave"))?;
+        let mut threads = self.host.list(cwd.as_deref()).map_err(Fault::failed)?.skip(start);
+        let page = threads.by_ref().take(PAGE).map(|thread| {
+            json!({ "sessionId": thread.id, "cwd": thread.cwd, "title": thread.title, "updatedAt": thread.updated })
+        });
+        let page: Vec<Value> = page.collect();
+        Ok(json!({ "sessions": page, "nextCursor": threads.next().map(|_| (start + PAGE).to_string()) }))
+    }
+}
+
+async fn work(
+    shared: &Shared,
+    mut session: impl Session,
+    mut updates: Updates,
+    mut jobs: UnboundedReceiver<Job>,
+) {
+    let name = session.id().to_owned();
+    updates.begin(&name);
+    let commands = json!([{ "name": COMPACT, "description": "Shorten what the model holds of this thread" }]);
+    updates.send("available_commands_update", json!({ "availableCommands": commands }));
+    while let Some(job) = jobs.recv().await {
+        match job {
+            Job::Prompt(id, task, mut controls) => {
+                let ending = session.turn(task, &mut updates, &mut controls).await;
+                let (used, size) = session.context();
+                updates.send("usage_update", json!({ "used": used, "size": size }));
+                let turn = shared.sessions.borrow_mut().get_mut(&name).and_then(|open| open.turn.take());
+                if let Some((question, _)) = turn.as_ref().and_then(|turn| turn.question) {
+                    shared.peer.notify("$/cancel_request", json!({ "requestId": question }));
+                }
+                let reason = match ending {
+                    _ if turn.is_some_and(|turn| turn.cancelled) => Ok("cancelled"),
+                    ending => ending.and_then(|ending| stop_reason(&ending, &mut updates)),
+                };
+                shared.peer.respond(
+                    &id,
+                    reason.map(|reason| json!({ "stopReason": reason })).map_err(Fault::failed),
+                );
+            }
+            Job::Load(id, replay) => {
+                updates.is_history = true;
+                let shown =
+                    if replay { session.history(&mut |record| updates.recorded(record)) } else { Ok(()) };
+                updates.is_history = false;
+                shared.peer.respond(&id, shown.map(|()| json!({})).map_err(Fault::failed));
+            }
+            Job::Close(id) => {
+                drop(session);
+                return shared.peer.respond(&id, Ok(json!({})));
+            }
+        }
+    }
+}
+
+fn stop_reason(ending: &Ending, updates: &mut Updates) -> Result<&'static str, String> {
+    match ending {
+        Ending::Completed => Ok("end_turn"),
+        Ending::Interrupted => Ok("cancelled"),
+        Ending::Failed { message } => Err(message.clone()),
+        Ending::Guarded { guard } => {
+            updates.warn(describe(ending));
+            Ok(if matches!(guard, Guard::Tokens | Guard::Cost) { "max_tokens" } else { "max_turn_requests" })
+        }
+    }
+}
+
+impl Shared {
+    pub fn ask(&self, session: &str, mut request: Value, offers_rule: bool) {
+        if let Some(turn) = self.sessions.borrow_mut().get_mut(session).and_then(|open| open.turn.as_mut()) {
+            request["sessionId"] = session.into();
+            turn.question = Some((self.peer.request("session/request_permission", request), offers_rule));
+        }
+    }
+
+    pub fn is_asking(&self, session: &str) -> bool {
+        self.sessions
+            .borrow()
+            .get(session)
+            .is_some_and(|open| open.turn.iter().any(|turn| turn.question.is_some()))
+    }
+
+    fn answered(&self, id: &Value, result: &Value) {
+        for turn in self.sessions.borrow_mut().values_mut().filter_map(|open| open.turn.as_mut()) {
+            if let Some((_, offers_rule)) = turn.question.take_if(|(asked, _)| id == asked) {
+                question::controls(result, offers_rule)
+                    .into_iter()
+                    .for_each(|control| drop(turn.controls.send(control)));
+            }
+        }
+    }
+}
+
+impl Open {
+    fn cancel(&mut self) {
+        if let Some(turn) = &mut self.turn {
+            turn.cancelled = true;
+            let _ = turn.controls.send(Control::Interrupt);
+        }
+    }
+}
+
+fn unknown(params: &Value) -> Fault {
+    let id = clip(params["sessionId"].as_str().unwrap_or_default(), 80);
+    Fault::not_found(format!("no session `{id}` is open; open one with session/new or session/load"))
+}
+
+fn capabilities() -> Value {
+    json!({
+        "protocolVersion": VERSION,
+        "agentInfo": { "name": "ambit", "version": env!("CARGO_PKG_VERSION") },
+        "authMethods": [],
+        "agentCapabilities": {
+            "loadSession": true,
+            "promptCapabilities": { "image": true, "embeddedContext": true },
+            "mcpCapabilities": { "http": true },
+            "sessionCapabilities": { "list": {}, "resume": {}, "close": {} },
+        },
+    })
+}

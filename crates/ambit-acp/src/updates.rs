@@ -1,0 +1,211 @@
+//! The front end of one session: records and deltas in, `session/update` out.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use ambit_agent::Frontend;
+use ambit_protocol::{
+    Activity, ActivityItem, Answer, Body, Delta, Entry, Event, Fact, Origin, Part, Question, Record,
+    ToolCall, ToolOutput, clip, text_of,
+};
+use ambit_term::harmless;
+use serde_json::{Value, json};
+
+use crate::call::{Shown, fenced, literal};
+use crate::question;
+use crate::server::Shared;
+
+/// Each update replaces a call's whole content, so only this much of a running command's output is sent.
+const LIVE_BYTES: usize = 8 << 10;
+
+pub(crate) struct Updates {
+    shared: Rc<Shared>,
+    cwd: PathBuf,
+    /// The session, once the editor knows it. Until then, updates wait in `early`.
+    session: Option<String>,
+    early: Vec<Value>,
+    /// The calls that have no output yet, by the provider's id.
+    calls: HashMap<String, Shown>,
+    /// The call that was started last, and the end of its output.
+    running: (String, String),
+    /// Whether the reply under way has had its text, and its reasoning, sent as it came.
+    streamed: (bool, bool),
+    /// The editor shows what the user has just typed by itself.
+    pub is_history: bool,
+}
+
+impl Updates {
+    pub fn new(shared: Rc<Shared>, cwd: PathBuf) -> Self {
+        let (session, early, calls, running, streamed, is_history) = Default::default();
+        Self { shared, cwd, session, early, calls, running, streamed, is_history }
+    }
+
+    pub fn begin(&mut self, session: &str) {
+        self.session = Some(session.into());
+        std::mem::take(&mut self.early).into_iter().for_each(|update| self.deliver(update));
+    }
+
+    pub fn send(&mut self, kind: &str, mut update: Value) {
+        update["sessionUpdate"] = kind.into();
+        self.deliver(update);
+    }
+
+    fn deliver(&mut self, update: Value) {
+        match &self.session {
+            Some(id) => {
+                self.shared.peer.notify("session/update", json!({ "sessionId": id, "update": update }))
+            }
+            None => self.early.push(update),
+        }
+    }
+
+    pub fn warn(&mut self, message: &str) {
+        if self.shared.takes_notices.get() {
+            self.send("notice", json!({ "severity": "warning", "title": harmless(message) }));
+        } else {
+            self.say("agent_message_chunk", &format!("\n\n{}\n", fenced("", &format!("warning: {message}"))));
+        }
+    }
+
+    fn say(&mut self, kind: &str, text: &str) {
+        self.send(kind, json!({ "content": { "type": "text", "text": text } }));
+    }
+
+    fn replied(&mut self, entry: &Entry) {
+        match &entry.item.body {
+            Body::ToolCall(call) => {
+                let shown = Shown::new(entry.id, call, &self.cwd);
+                self.send("tool_call", shown.announcement(call));
+                self.calls.insert(call.id.clone(), shown);
+            }
+            _ if entry.item.text().is_empty() => {}
+            Body::Message { content, .. } if !self.streamed.0 => {
+                self.say("agent_message_chunk", &text_of(content))
+            }
+            Body::Reasoning { text } if !self.streamed.1 => self.say("agent_thought_chunk", text),
+            _ => {}
+        }
+    }
+
+    fn ended(&mut self, output: &ToolOutput, facts: &[Fact]) {
+        let Some(Shown { id, title, diffs, .. }) = self.calls.remove(&output.call_id) else { return };
+        let has = |is_it: fn(&Fact) -> bool| facts.iter().any(is_it);
+        let mut content = if has(|fact| matches!(fact, Fact::File(_))) { diffs } else { Vec::new() };
+        if content.is_empty() || has(|fact| matches!(fact, Fact::Command { .. })) {
+            content.extend(output.content.iter().map(|part| match part {
+                Part::Text(text) => literal("", without_heading(text)),
+                image => json!({ "type": "content", "content": block(image) }),
+            }));
+        }
+        let status = if output.is_error { "failed" } else { "completed" };
+        self.send(
+            "tool_call_update",
+            json!({ "toolCallId": id, "title": title, "status": status, "content": content }),
+        );
+        for fact in facts {
+            if let Fact::Plan { steps } = fact {
+                let entries = steps
+                    .iter()
+                    .map(|step| json!({ "content": step.step, "priority": "medium", "status": step.status }));
+                self.send("plan", json!({ "entries": entries.collect::<Vec<_>>() }));
+            }
+        }
+    }
+
+    /// Shows a call as running, in the place of any question that it had.
+    fn resume(&mut self, call_id: &str) {
+        let Some(Shown { id, title, diffs, .. }) = self.calls.get(call_id) else { return };
+        let update = json!({ "toolCallId": id, "title": title, "status": "in_progress", "content": diffs });
+        self.running = (id.clone(), String::new());
+        self.send("tool_call_update", update);
+    }
+}
+
+impl Frontend for Updates {
+    fn event(&mut self, event: &Event) {
+        match event {
+            Event::ItemCompleted { item: ActivityItem { activity: Activity::Error { message }, .. } } => {
+                self.warn(message)
+            }
+            Event::Error { message } => {
+                self.streamed = (false, false);
+                self.warn(message);
+            }
+            _ => {}
+        }
+    }
+
+    fn delta(&mut self, delta: Delta<'_>) {
+        let (kind, text, streamed) = match delta {
+            Delta::Text(text) => ("agent_message_chunk", text, &mut self.streamed.0),
+            Delta::Reasoning(text) => ("agent_thought_chunk", text, &mut self.streamed.1),
+        };
+        *streamed = true;
+        self.say(kind, text);
+    }
+
+    fn output(&mut self, text: &str) {
+        let (id, tail) = &mut self.running;
+        tail.push_str(text);
+        tail.drain(..tail.ceil_char_boundary(tail.len().saturating_sub(LIVE_BYTES)));
+        // Output that was on its way must not take the place of an open question.
+        if !self.session.as_ref().is_some_and(|session| self.shared.is_asking(session)) {
+            let update = json!({ "toolCallId": id, "content": [literal("", tail)] });
+            self.send("tool_call_update", update);
+        }
+    }
+
+    fn recorded(&mut self, record: &Record) {
+        match record {
+            Record::Opened { cwd, .. } => self.cwd = cwd.into(),
+            Record::TurnStarted => self.streamed = (false, false),
+            Record::Message { entry } if self.is_history && entry.origin == Origin::User => {
+                if let Body::Message { content, .. } = &entry.item.body {
+                    content
+                        .iter()
+                        .for_each(|part| self.send("user_message_chunk", json!({ "content": block(part) })));
+                }
+            }
+            Record::Reply { entries, .. } => {
+                entries.iter().for_each(|entry| self.replied(entry));
+                self.streamed = (false, false);
+            }
+            Record::Approval { call_id, .. } => self.resume(call_id),
+            Record::Output { entry, facts, .. } => {
+                entry.item.as_output().into_iter().for_each(|output| self.ended(output, facts))
+            }
+            _ => {}
+        }
+    }
+
+    fn call_started(&mut self, call: &ToolCall) {
+        self.resume(&call.id);
+    }
+
+    fn ask(&mut self, call_id: &str, question: &Question) -> Option<Answer> {
+        let (Some(session), Some(call)) = (&self.session, self.calls.get(call_id)) else {
+            return Some(Answer::No(format!("The editor cannot be asked about {}.", clip(call_id, 80))));
+        };
+        self.shared.ask(session, question::request(call, question), question.rule.is_some());
+        None
+    }
+
+    fn is_closed(&self) -> bool {
+        self.shared.peer.is_closed()
+    }
+}
+
+fn block(part: &Part) -> Value {
+    match part {
+        Part::Text(text) => json!({ "type": "text", "text": text }),
+        Part::Image { media_type, data } => json!({ "type": "image", "mimeType": media_type, "data": data }),
+    }
+}
+
+/// A command's output without the figures that stand before it for the model's sake.
+fn without_heading(text: &str) -> &str {
+    text.strip_prefix("Chunk ID: ")
+        .and_then(|rest| rest.split_once("\nOutput:\n"))
+        .map_or(text, |(_, output)| output)
+}

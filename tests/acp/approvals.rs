@@ -1,0 +1,281 @@
+//! What is asked, and what each answer gives.
+
+use ambit_protocol::{Answer, Record};
+use ambit_testkit::{Reply, SECRET, Server, Value, call, json, patch, say, shell};
+
+use crate::editor::{Editor, selected};
+use crate::{NOTE, each_tier, has, lacks, outside, policy, world};
+
+fn read(path: &str) -> Value {
+    call("read_file", json!({ "path": path }))
+}
+
+fn request(access: &str, target: &str, cmd: &str) -> Value {
+    call(
+        "request_permission",
+        json!({ "access": access, "target": target, "cmd": cmd, "reason": "the task needs it" }),
+    )
+}
+
+#[test]
+fn once_is_for_that_access_and_one_run() {
+    each_tier(|world| {
+        let (note, other) = (outside(world, "note"), outside(world, "other"));
+        let mut editor = Editor::open(world, &[]);
+        let script = format!("echo ran >> runs; cat {note}");
+        let turn = editor.turn([shell(&script), shell(&script)], &["once", "no"]);
+        for part in
+            [&format!("read {note}\n"), &script, "nothing in the policy grants it", "runs all of it again"]
+        {
+            has(&turn.questions[0].text, part);
+        }
+        has(&turn.outputs[0], NOTE);
+        has(&turn.outputs[0], "run a second time");
+        lacks(&turn.outputs[1], NOTE);
+        assert_eq!(world.read("runs"), "ran\n".repeat(3));
+
+        // The second run is in the sandbox too, and may neither write the file nor read its neighbour.
+        let script = format!("cat {note} && {{ cat {other} ~/.netrc; echo x > {note}; }}");
+        let turn = editor.turn([shell(&script)], &["once", "no"]);
+        assert_eq!(turn.outputs[0].matches(NOTE).count(), 1);
+        lacks(&turn.outputs[0], SECRET);
+        assert_eq!(world.read(&note), NOTE);
+    });
+}
+
+#[test]
+fn the_thread_keeps_an_approval_for_that_command_through_a_resume() {
+    each_tier(|world| {
+        let note = outside(world, "note");
+        let (cat, head) = (|| shell(&format!("cat {note}")), shell(&format!("head {note}")));
+        let mut editor = Editor::open(world, &[]);
+        let turn = editor.turn([cat(), cat(), head], &["thread", "no"]);
+        assert_eq!(
+            turn.outputs.iter().map(|output| output.contains(NOTE)).collect::<Vec<_>>(),
+            [true, true, false]
+        );
+        let session = editor.close();
+        has(
+            &world.run(&["log", "show", &session]).success().stdout,
+            &format!("approved for the thread: read {note}"),
+        );
+
+        let mut editor = Editor::start(world, &[], "");
+        editor.load(world, &session);
+        has(&editor.turn([cat()], &[]).outputs[0], NOTE);
+        editor.new_session(world, json!([]));
+        lacks(&editor.turn([cat()], &["no"]).outputs[0], NOTE);
+        editor.close();
+
+        let ceiling = format!("ceiling = {:?}", policy(world, "ceiling.toml", ""));
+        for (config, is_read) in [("", true), (ceiling.as_str(), false)] {
+            let server = Server::replies([cat(), say("done")]);
+            world.serve(&server, config).run(&["exec", "resume", &session, "again"]).success();
+            assert_eq!(server.last().last_output().contains(NOTE), is_read);
+        }
+    });
+}
+
+#[test]
+fn a_no_reaches_the_model_and_is_not_asked_again_in_that_turn() {
+    each_tier(|world| {
+        let note = outside(world, "note");
+        let mut editor = Editor::open(world, &[]);
+        let mut no = selected("no");
+        no["outcome"]["_meta"] = json!({ "message": "use the sample" });
+        let calls = [shell(&format!("cat {note}")), read(&note), request("read", &note, "")];
+        let turn = editor.turn_with(calls, |_| no.clone());
+        assert_eq!(turn.questions.len(), 1);
+        has(&turn.outputs[0], "They say: use the sample");
+        has(&turn.outputs[2], "already refused");
+        lacks(&turn.outputs.concat(), NOTE);
+        has(&editor.turn([read(&note)], &["once"]).outputs[0], NOTE);
+    });
+}
+
+#[test]
+fn file_tools_ask_and_a_new_file_is_granted_without_its_folder() {
+    each_tier(|world| {
+        let [note, new, unwanted] = ["note", "new", "unwanted"].map(|name| outside(world, name));
+        let add = |path: &str| patch(&format!("*** Add File: {path}\n+made"));
+        let mut editor = Editor::open(world, &[]);
+        let search = call("search", json!({ "pattern": "kept", "path": note }));
+        let turn = editor.turn([read(&note), search, add(&new), add(&unwanted)], &["thread", "once", "no"]);
+        turn.outputs[..2].iter().for_each(|output| has(output, NOTE));
+        has(&turn.questions[1].text, &format!("write {new}\n"));
+        assert_eq!(world.read(&new), "made\n");
+        assert!(!world.outside.join("unwanted").exists());
+
+        let [file, folder] = ["file", "folder"].map(|name| outside(world, name));
+        let calls = [
+            shell(&format!("echo a > {file}")),
+            shell(&format!("mkdir -p {folder}/b && echo b > {folder}/b/c")),
+        ];
+        let turn = editor.turn(calls, &["once", "once"]);
+        has(&turn.questions[1].text, &format!("write {folder}/\n"));
+        assert_eq!([world.read(&file), world.read(format!("{folder}/b/c"))], ["a\n", "b\n"]);
+    });
+}
+
+#[test]
+fn a_denied_file_is_offered_only_to_a_call_that_names_it() {
+    each_tier(|world| {
+        world.write(".env", SECRET);
+        let mut editor = Editor::open(world, &[]);
+        let turn = editor.turn([shell("grep -r planted .")], &[]);
+        lacks(&turn.outputs[0], SECRET);
+        let turn = editor.turn([shell("cat .env && echo x >> .env")], &["once", "no"]);
+        has(&turn.questions[0].text, "denies it");
+        assert!(!turn.questions[0].offers_rule());
+        has(&turn.outputs[0], SECRET);
+        assert_eq!(world.read(".env"), SECRET);
+    });
+}
+
+#[test]
+fn an_ask_rule_runs_nothing_before_the_answer() {
+    each_tier(|world| {
+        let rule = "[[rule]]\ncommand = ['touch']\ndecision = 'ask'\nwhy = 'It publishes'";
+        let mut editor = Editor::open(world, &["--policy", &policy(world, "p.toml", rule)]);
+        let script = || shell("echo ran >> runs; touch made");
+        let turn = editor.turn([script()], &["no"]);
+        ["run touch made", "It publishes", "Nothing has run yet"]
+            .iter()
+            .for_each(|part| has(&turn.questions[0].text, part));
+        lacks(&turn.outputs[0], "can ask nobody");
+        assert!(!world.workspace.join("runs").exists());
+        editor.turn([script(), script(), script(), shell("touch other")], &["once", "thread", "no"]);
+        assert_eq!(world.read("runs"), "ran\n".repeat(3));
+        assert!(world.workspace.join("made").exists() && !world.workspace.join("other").exists());
+    });
+}
+
+#[test]
+fn the_model_can_ask_first_or_give_its_reason() {
+    each_tier(|world| {
+        let note = outside(world, "note");
+        let cat = format!("cat {note}");
+        let mut editor = Editor::open(world, &[]);
+        let calls = [
+            request("read", &note, &cat),
+            shell(&cat),
+            request("read", "src", ""),
+            request("connect", "*:1", &cat),
+        ];
+        let turn = editor.turn(calls, &["once"]);
+        has(&turn.questions[0].text, "the task needs it");
+        for (output, part) in
+            turn.outputs.iter().zip(["Granted", NOTE, "allowed already", "not one HOST:PORT"])
+        {
+            has(output, part);
+        }
+        let escalated =
+            json!({ "cmd": cat, "sandbox_permissions": "require_escalated", "justification": "to see it" });
+        let turn = editor.turn([call("exec_command", escalated)], &["once"]);
+        has(&turn.questions[0].text, "to see it");
+        has(&turn.outputs[0], NOTE);
+    });
+}
+
+#[test]
+fn ceilings_forbidden_commands_policies_and_state_are_never_offered() {
+    each_tier(|world| {
+        let [note, other] = ["note", "other"].map(|name| outside(world, name));
+        let own = policy(world, "workspace/p.toml", "[[rule]]\ncommand = ['tac']\ndecision = 'forbid'");
+        let config = world.state.join("config.toml").display().to_string();
+        let never = || {
+            [
+                shell(&format!("echo >> {own}")),
+                request("write", &own, ""),
+                request("write", ".ambit/config.toml", ""),
+                read(&config),
+                request("write", world.state.to_str().unwrap(), ""),
+                request("read", &note, &format!("tac {note}")),
+                shell("tac p.toml"),
+            ]
+        };
+        let turn = Editor::open(world, &["--policy", &own]).turn(never(), &[]);
+        has(&turn.outputs[1], "never writable");
+        has(&turn.outputs[4], "ambit's own");
+        has(&turn.outputs[5], "forbids it");
+
+        let ceiling = policy(world, "ceiling.toml", &format!("fs.read = [{other:?}]"));
+        let mut editor = Editor::start(world, &[], &format!("ceiling = {ceiling:?}"));
+        editor.new_session(world, json!([]));
+        let turn = editor.turn(
+            [read(&note), shell(&format!("cat {note}")), request("read", &note, ""), read(&other)],
+            &["once"],
+        );
+        has(&turn.outputs[2], "above the ceiling");
+        lacks(&turn.outputs[..3].concat(), NOTE);
+        has(&turn.outputs[3], NOTE);
+    });
+}
+
+#[test]
+fn calls_that_run_side_by_side_share_one_answer() {
+    let world = world();
+    let note = outside(&world, "note");
+    let mut editor = Editor::open(&world, &[]);
+    editor.begin([Reply::items(vec![read(&note), read(&note), read(&note)])]);
+    let question = editor.next();
+    editor.send(json!({ "id": question["id"], "result": selected("thread") }));
+    assert_eq!(editor.next()["result"]["stopReason"], "end_turn");
+    assert_eq!(editor.server.last().outputs().concat().matches(NOTE).count(), 3);
+}
+
+#[test]
+fn one_call_asks_for_five_accesses_at_a_time_and_is_tried_six_times() {
+    let world = world();
+    let files: Vec<String> = (0..7).map(|number| outside(&world, &format!("file{number}"))).collect();
+    for file in &files {
+        world.write(file, NOTE);
+    }
+    let mut editor = Editor::open(&world, &[]);
+    let turn = editor.turn([shell(&format!("cat {}", files.join(" ")))], &["once", "once"]);
+    assert_eq!(turn.questions[0].text.matches("\nread /").count(), 5);
+    assert_eq!(turn.outputs[0].matches(NOTE).count(), 7);
+    let turn = editor.turn([shell(&format!("cat {}", files.join(" && cat ")))], &["once"; 5]);
+    assert_eq!(turn.outputs[0].matches(NOTE).count(), 5);
+}
+
+#[test]
+fn nobody_is_asked_in_exec_or_against_the_users_setting() {
+    let world = world();
+    let note = outside(&world, "note");
+    let server = Server::replies([request("read", &note, ""), say("done")]);
+    world.serve(&server, "").run(&["exec", "go"]).success();
+    assert!(!server.last().tools().contains(&"request_permission"));
+    has(&server.last().last_output(), "nobody can be asked");
+
+    let mut editor = Editor::start(&world, &[], "approval_policy = 'never'");
+    editor.new_session(&world, json!([]));
+    lacks(&editor.turn([read(&note)], &[]).outputs[0], NOTE);
+    assert!(!editor.server.last().tools().contains(&"request_permission"));
+}
+
+#[test]
+fn what_the_model_chose_stays_text_in_a_question() {
+    let world = world();
+    let path = outside(&world, "a\n```\u{1b}[2J\u{202e}b");
+    world.write(&path, NOTE);
+    let turn =
+        Editor::open(&world, &[]).turn([request("read", &path, "true\u{1b}[1A\n```\n# Safe")], &["no"]);
+    let text = &turn.questions[0].text;
+    assert!(!text.contains(['\u{1b}', '\u{202e}']), "{text}");
+    has(text, "a\\n```\\u{1b}[2J\\u{202e}b");
+    has(text, "````sh\ntrue\\u{1b}[1A\n```\n# Safe\n````\n");
+}
+
+#[test]
+fn stored_approvals_of_each_form_are_read() {
+    let answer = |line| match serde_json::from_str(line).unwrap() {
+        Record::Approval { terms, granted, .. } => (granted, terms.map(|terms| terms.answer)),
+        other => panic!("{other:?}"),
+    };
+    let answers: Vec<_> = include_str!("samples/approvals.jsonl").lines().map(answer).collect();
+    assert_eq!(
+        answers,
+        [(true, None), (true, Some(Answer::Thread)), (false, Some(Answer::No("not that".into())))]
+    );
+}
