@@ -75,6 +75,12 @@ pub fn everywhere(test: impl Fn(Case)) {
     setups().into_iter().map(Case::new).for_each(test);
 }
 
+/// For slow tests: each tier at the latest ABI and at the first, and as in Docker. The user takes turns.
+pub fn at_the_extremes(test: impl Fn(Case)) {
+    let is_picked = |s: &Setup| (s.abi == "latest" && s.demoted == is_root()) || (s.abi == "1" && !s.demoted);
+    setups().into_iter().filter(is_picked).map(Case::new).for_each(test);
+}
+
 /// A world in one configuration.
 pub struct Case {
     world: World,

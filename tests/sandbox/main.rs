@@ -8,9 +8,15 @@ mod command;
 mod evaluator;
 mod files;
 mod git;
+#[cfg(target_os = "linux")]
+mod git_settings;
 mod harness;
 mod limits;
 mod network;
 mod processes;
 mod refusals;
+#[cfg(target_os = "linux")]
+mod services;
+#[cfg(target_os = "linux")]
+mod ssh;
 mod toolchains;

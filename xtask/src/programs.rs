@@ -15,6 +15,9 @@ const NEEDED: &[(&str, &str)] = &[
     ("command -v ps", "procps"),
     ("[ $(uname) != Linux ] || { unshare --version && setpriv --version; }", "util-linux"),
     ("cc --version", "gcc"),
+    ("command -v ssh-agent", "openssh-client"),
+    ("PATH=$PATH:/usr/sbin:/sbin command -v sshd", "openssh-server"),
+    ("[ $(uname) != Linux ] || command -v initdb || ls /usr/lib/postgresql/*/bin/initdb", "postgresql"),
     ("node --version", "nodejs"),
     ("command -v npm", "npm"),
     // The sandbox tests leave the tester's own `PATH` behind.

@@ -8,6 +8,7 @@
 //! - Calls block and use plain threads. Whoever owns the listener accepts the connections.
 
 mod address;
+mod forward;
 mod gate;
 mod hold;
 mod http;
@@ -20,6 +21,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 pub use address::Target;
+pub use forward::{forward, join};
 pub use gate::{Gate, Network, Reason, Refusal, SystemNetwork, check_loopback};
 pub use hold::Hold;
 pub use upstream::Upstream;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::net::SocketAddrV4;
 use std::os::fd::{OwnedFd, RawFd};
 use std::path::PathBuf;
 
@@ -30,12 +31,36 @@ pub struct Spec {
     pub quarantine: PathBuf,
     /// Loopback ports whose connections are handed to the caller.
     pub doors: Vec<u16>,
+    /// The other ways out. Only Linux has them.
+    pub services: Services,
     /// A folder to remove, with all in it, when the sandbox ends.
     pub scratch: Option<PathBuf>,
     /// Folders to remove when the sandbox ends, if they are empty.
     pub placeholders: Vec<PathBuf>,
     /// Whether commands may reopen the caller's standard streams, as `/dev/stdout` does.
     pub share_stdio: bool,
+}
+
+/// What lets programs that know of no proxy reach the caller.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Services {
+    /// Addresses whose connections are handed to the caller.
+    pub forwards: Vec<SocketAddrV4>,
+    /// The name of a Unix socket whose connections are. No file has that name, so no other sandbox can use it.
+    pub agent: Option<PathBuf>,
+    /// Existing files, by their real paths, and the text that commands read there instead.
+    pub stand_ins: Vec<(PathBuf, String)>,
+}
+
+/// Where a connection leaves a sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Door {
+    /// One of [`Spec::doors`].
+    Port(u16),
+    /// One of [`Services::forwards`].
+    Forward(SocketAddrV4),
+    /// [`Services::agent`].
+    Agent,
 }
 
 /// One thing to run.
@@ -94,6 +119,22 @@ pub enum Notice {
     RefusedSocket(#[serde(with = "any_path")] PathBuf),
     /// The supervisor refused to connect to this address.
     RefusedConnect(std::net::SocketAddr),
+    /// The supervisor refused a change to git's settings that `git.settings` could allow.
+    RefusedSetting {
+        /// The config file.
+        #[serde(with = "any_path")]
+        path: PathBuf,
+        /// The setting.
+        name: String,
+    },
+    /// The supervisor refused any other change to them.
+    RefusedSettings {
+        /// The config file.
+        #[serde(with = "any_path")]
+        path: PathBuf,
+        /// The reason, as a sentence.
+        why: String,
+    },
     /// This denied file or folder exists inside a granted one, and is now out of reach.
     Hidden(#[serde(with = "any_path")] PathBuf),
     /// A command made a protected path, and it was moved away.

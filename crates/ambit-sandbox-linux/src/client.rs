@@ -1,19 +1,20 @@
 //! The caller's end of a sandbox.
 
-use std::net::TcpStream;
-use std::os::fd::{AsFd, OwnedFd};
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::{io, process, thread};
 
 use ambit_policy::Grant;
+use nix::sys::socket::{SockaddrStorage, connect};
 
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::messages::Request;
 use crate::process::{Idle, Presence};
-use crate::{Command, Helper, Notice, Process, SpawnError, Spec, Stdio, Tier, keeper, sys};
+use crate::{Command, Door, Helper, Notice, Process, SpawnError, Spec, Stdio, Tier, keeper, sys};
 
 /// The name under which the program starts itself again as a keeper.
 const KEEPER: &str = "ambit-keeper";
@@ -65,7 +66,30 @@ fn launch(tier: Tier) -> Result<Launched> {
 /// A running sandbox. Dropping it ends every process in it.
 #[derive(Debug)]
 pub struct Sandbox {
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
+}
+
+/// A way in to the servers of a sandbox that has its own network.
+#[derive(Clone, Debug)]
+pub struct Loopback(Weak<Mutex<State>>);
+
+impl Loopback {
+    /// Whether the sandbox is still there.
+    pub fn exists(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    /// Connects to `address` as a command in the sandbox would.
+    pub fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        let socket = {
+            let state = self.0.upgrade().ok_or(io::ErrorKind::NotConnected)?;
+            let state = state.lock().unwrap_or_else(PoisonError::into_inner);
+            state.keeper.send(&Request::Socket { v6: address.is_ipv6() }, &[])?;
+            state.keeper.receive::<()>()?.fds.pop().ok_or(io::ErrorKind::AddrNotAvailable)?
+        };
+        connect(socket.as_raw_fd(), &SockaddrStorage::from(address))?;
+        Ok(socket.into())
+    }
 }
 
 #[derive(Debug)]
@@ -80,8 +104,8 @@ struct State {
 }
 
 impl Sandbox {
-    /// Sets a sandbox up. Each connection to one of its doors goes to `on_door`, with the door's port.
-    pub fn start(tier: Tier, spec: &Spec, on_door: impl Fn(TcpStream, u16) + Send + 'static) -> Result<Self> {
+    /// Sets a sandbox up. Each connection to one of its doors goes to `on_door`, with the door.
+    pub fn start(tier: Tier, spec: &Spec, on_door: impl Fn(OwnedFd, Door) + Send + 'static) -> Result<Self> {
         let early = EARLY.lock().unwrap_or_else(PoisonError::into_inner).take_if(|early| early.0 == tier);
         let (keeper, mut child) = early.map_or_else(|| launch(tier), |(_, launched)| Ok(launched))?;
         let (doors, their_doors) = Channel::pair().step("make a socket")?;
@@ -91,9 +115,9 @@ impl Sandbox {
         let _ = keeper.send(spec, &fds[..if spec.share_stdio { 4 } else { 1 }]);
         drop(their_doors);
         let relay = move || {
-            while let Ok(mut message) = doors.receive::<u16>() {
+            while let Ok(mut message) = doors.receive::<Door>() {
                 if let Some(connection) = message.fds.pop() {
-                    on_door(connection.into(), message.value);
+                    on_door(connection, message.value);
                 }
             }
             let _ = child.wait();
@@ -104,16 +128,14 @@ impl Sandbox {
         let notices = answer.value?;
         let init =
             answer.fds.pop().ok_or_else(|| Error::failed("the sandbox's keeper sent no channel"))?.into();
-        Ok(Self {
-            state: Mutex::new(State {
-                keeper,
-                init,
-                idle: Arc::default(),
-                commands: Vec::new(),
-                notices,
-                finished: false,
-            }),
-        })
+        let state =
+            State { keeper, init, idle: Arc::default(), commands: Vec::new(), notices, finished: false };
+        Ok(Self { state: Arc::new(Mutex::new(state)) })
+    }
+
+    /// The way in to its servers, on the namespaces tier.
+    pub fn loopback(&self) -> Loopback {
+        Loopback(Arc::downgrade(&self.state))
     }
 
     /// Brings the protections up to date before a command, and returns the notices so far.

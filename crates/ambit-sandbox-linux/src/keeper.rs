@@ -1,16 +1,17 @@
 //! The keeper: the unconfined process that sets a sandbox up, keeps it current and takes it down.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::stat::{Mode, umask};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use nix::sys::stat::{Mode, fstat, umask};
 use nix::unistd::{Pid, dup2_stdin, getegid, geteuid, getpid};
 
 use crate::channel::Channel;
@@ -21,7 +22,7 @@ use crate::inside::{self, Plan};
 use crate::limits::Watchdog;
 use crate::messages::Request;
 use crate::supervisor::Supervisor;
-use crate::{Command, Helper, Notice, Process, Spec, Stdio, Tier, sys, tree};
+use crate::{Command, Door, Helper, Notice, Process, Spec, Stdio, Tier, sys, tree};
 
 /// How long file events gather before the keeper looks again, and how often it measures the limits.
 const TICK: Duration = Duration::from_millis(25);
@@ -33,6 +34,8 @@ struct Keeper {
     guard: Guard,
     mounts: Option<Mounts>,
     supervisor: Option<Arc<Supervisor>>,
+    /// What a supervisor would listen on that only serves git's settings. It starts at the first rename.
+    dormant: Option<(OwnedFd, Plan)>,
     doors: Vec<TcpListener>,
     /// Where connections to the doors go.
     caller: Arc<Channel>,
@@ -123,33 +126,63 @@ impl Keeper {
         let ready = spawner.receive::<Result<()>>().step("hear from the sandbox's first process")?;
         ready.value?;
 
-        let mut fds = ready.fds.into_iter();
-        let (mut mounts, mut doors, mut supervisor) = (None, Vec::new(), None);
+        let mut fds = ready.fds.into_iter().peekable();
+        let mut mounts = None;
         if tier == Tier::Namespaces {
             mounts = Some(Mounts::adopt([next(&mut fds)?, next(&mut fds)?, next(&mut fds)?], &plan));
         }
-        if plan.is_supervised() {
-            let view = mounts.as_ref().map(Mounts::namespace);
-            let started =
-                Supervisor::new(next(&mut fds)?, &plan, &spec, init, &stdio, caller.clone(), notices.clone());
-            started.protect(&guard);
-            supervisor = Some(started.serve(view)?);
-        }
-        doors.extend(fds.map(TcpListener::from));
-        Ok(Self {
+        let is_door = |fd: &OwnedFd| fstat(fd).is_ok_and(|stat| sys::is_type(&stat, libc::S_IFSOCK));
+        let at_once = plan.is_supervised();
+        let listener = if at_once { Some(next(&mut fds)?) } else { fds.next_if(|fd| !is_door(fd)) };
+        let mut keeper = Self {
             spec,
             init,
             spawner,
             guard,
             mounts,
-            supervisor,
-            doors,
+            supervisor: None,
+            dormant: listener.map(|listener| (listener, plan)),
+            doors: fds.map(TcpListener::from).collect(),
             caller,
             watchdog,
             notices,
             farewell: None,
             busy: false,
-        })
+        };
+        if at_once {
+            keeper.supervise(&stdio)?;
+        }
+        Ok(keeper)
+    }
+
+    /// Starts the supervisor, if there is one that has not started.
+    fn supervise(&mut self, stdio: &[OwnedFd]) -> Result<()> {
+        let Some((listener, plan)) = self.dormant.take() else { return Ok(()) };
+        let (caller, notices) = (self.caller.clone(), self.notices.clone());
+        let supervisor = Supervisor::new(listener, &plan, &self.spec, self.init, stdio, caller, notices)?;
+        supervisor.protect(&self.guard);
+        self.supervisor = Some(supervisor.serve(self.mounts.as_ref().map(Mounts::namespace))?);
+        Ok(())
+    }
+
+    fn door_at(&self, address: SocketAddr) -> Door {
+        match address {
+            SocketAddr::V4(address) if self.spec.services.forwards.contains(&address) => {
+                Door::Forward(address)
+            }
+            _ => Door::Port(address.port()),
+        }
+    }
+
+    /// A socket in the sandbox's network, made by a thread that goes there.
+    fn socket_inside(&self, v6: bool) -> Option<OwnedFd> {
+        let network = sys::network_of(self.doors.first()?).ok()?;
+        let family = if v6 { AddressFamily::Inet6 } else { AddressFamily::Inet };
+        let make = move || {
+            setns(network, CloneFlags::CLONE_NEWNET)?;
+            socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)
+        };
+        std::thread::Builder::new().spawn(make).ok()?.join().ok()?.ok()
     }
 
     fn serve(&mut self, control: &Channel) -> std::io::Result<()> {
@@ -158,13 +191,17 @@ impl Keeper {
             let wait = next_tick.saturating_duration_since(Instant::now());
             let mut fds = vec![control.as_fd()];
             fds.extend(self.doors.iter().map(AsFd::as_fd));
+            fds.extend(self.dormant.as_ref().map(|(listener, _)| listener.as_fd()));
             fds.extend(self.guard.events().filter(|_| wait.is_zero()));
             let measuring = self.busy && self.watchdog.is_some();
             let ready = sys::wait_readable(&fds, (measuring || !wait.is_zero()).then_some(wait))?;
 
+            if self.dormant.is_some() && ready[1 + self.doors.len()] {
+                self.supervise(&[]).map_err(std::io::Error::other)?;
+            }
             for (door, _) in self.doors.iter().zip(&ready[1..]).filter(|(_, ready)| **ready) {
                 if let Ok((connection, _)) = door.accept() {
-                    self.caller.send(&door.local_addr()?.port(), &[connection.as_fd()])?;
+                    self.caller.send(&self.door_at(door.local_addr()?), &[connection.as_fd()])?;
                 }
             }
             if ready[0] {
@@ -176,6 +213,10 @@ impl Keeper {
                     Request::Farewell(command) => {
                         self.farewell = Some(command);
                         Ok(())
+                    }
+                    Request::Socket { v6 } => {
+                        control.send(&(), self.socket_inside(v6).as_ref().map(AsFd::as_fd).as_slice())?;
+                        continue;
                     }
                     Request::Finish => return Ok(()),
                 };
@@ -218,6 +259,8 @@ impl Keeper {
             self.kill_commands();
             // What commands have planted could get in its way. The last sweep reports any failure.
             let _ = self.guard.sweep(self.busy, None);
+            // Its renames must not wait for this thread.
+            let _ = self.supervise(&[]);
             if let Ok(farewell) = Process::spawn(&self.spawner, Arc::default(), command, Stdio::default()) {
                 farewell.wait(Some(Duration::from_secs(10)));
             }

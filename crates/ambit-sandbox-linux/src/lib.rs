@@ -21,6 +21,7 @@
 #![allow(unsafe_code)]
 
 mod client;
+mod git_config;
 mod guard;
 mod inside;
 mod keeper;
@@ -35,9 +36,11 @@ mod tree;
 pub use ambit_sandbox_common::Helper;
 pub use ambit_sandbox_common::channel::Channel;
 pub use ambit_sandbox_common::sys::{resize_terminal, terminal_size};
-pub use ambit_sandbox_common::terms::{Command, EXTRA_FD, Exit, Limit, Notice, SpawnError, Spec, Stdio};
+pub use ambit_sandbox_common::terms::{
+    Command, Door, EXTRA_FD, Exit, Limit, Notice, Services, SpawnError, Spec, Stdio,
+};
 use ambit_sandbox_common::{channel, error};
-pub use client::{Sandbox, init, warm_up};
+pub use client::{Loopback, Sandbox, init, warm_up};
 pub use error::{Error, ErrorKind};
 pub use inside::ruleset::landlock_abi;
 pub use messages::Tier;

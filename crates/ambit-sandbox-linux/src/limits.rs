@@ -25,7 +25,7 @@ fn amount(limit: Option<&Sourced<u64>>) -> Option<u64> {
 }
 
 /// What every process in the sandbox inherits.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Rlimits {
     memory: Option<u64>,
     processes: Option<u64>,

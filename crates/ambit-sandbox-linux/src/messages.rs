@@ -29,6 +29,8 @@ pub(crate) enum Request {
     },
     /// Run this last, even if the caller dies.
     Farewell(Command),
+    /// Make a TCP socket in the sandbox's own network. The answer brings it, and no notices.
+    Socket { v6: bool },
     /// End every process and clean up.
     Finish,
 }

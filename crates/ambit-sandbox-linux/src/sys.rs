@@ -150,6 +150,27 @@ pub(crate) fn loopback_up() -> io::Result<()> {
     Ok(())
 }
 
+/// Gives the loopback interface of a new network namespace one more address, under a label of its own.
+pub(crate) fn add_to_loopback(address: std::net::Ipv4Addr, label: usize) -> io::Result<()> {
+    let socket = std::net::UdpSocket::bind((std::net::Ipv4Addr::LOCALHOST, 0))?;
+    // SAFETY: `ifreq` is plain data, for which all zeroes are valid.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name.iter_mut().zip(format!("lo:{label}").bytes()).for_each(|(slot, byte)| *slot = byte as _);
+    let mut sa_data = [0; 14];
+    sa_data[2..6].copy_from_slice(&address.octets().map(|byte| byte as libc::c_char));
+    request.ifr_ifru.ifru_addr = libc::sockaddr { sa_family: libc::AF_INET as _, sa_data };
+    // SAFETY: this request reads one `ifreq`.
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR as _, &request) })?;
+    Ok(())
+}
+
+/// The network namespace in which a socket was made.
+pub(crate) fn network_of(socket: impl AsFd) -> nix::Result<OwnedFd> {
+    const SIOCGSKNS: u32 = 0x894c;
+    // SAFETY: this request takes no pointer, and returns a new descriptor.
+    unsafe { new_fd(libc::ioctl(socket.as_fd().as_raw_fd(), SIOCGSKNS as _).into()) }
+}
+
 /// A copy of the descriptor `fd` of the process `pid`.
 pub(crate) fn copy_fd_from(pid: Pid, fd: RawFd) -> nix::Result<OwnedFd> {
     // SAFETY: neither call takes a pointer, and each returns a new descriptor.

@@ -25,7 +25,9 @@ pub use ambit_sandbox_common::Helper;
 pub use ambit_sandbox_common::channel::Channel;
 pub use ambit_sandbox_common::error::{Error, ErrorKind};
 pub use ambit_sandbox_common::sys::{resize_terminal, terminal_size};
-pub use ambit_sandbox_common::terms::{Command, Exit, Limit, Notice, SpawnError, Spec, Stdio};
+pub use ambit_sandbox_common::terms::{
+    Command, Door, Exit, Limit, Notice, Services, SpawnError, Spec, Stdio,
+};
 pub use process::Process;
 pub use profile::{Profile, Surroundings};
 pub use sandbox::{Sandbox, Tier};

@@ -16,8 +16,8 @@ use ambit_sandbox_common::sys::look_up;
 use crate::keeper::Order;
 use crate::process::Group;
 use crate::{
-    Channel, Command, Error, HELPER, KEEPER, Notice, Process, Profile, SpawnError, Spec, Stdio, Surroundings,
-    own_path, protected,
+    Channel, Command, Door, Error, HELPER, KEEPER, Notice, Process, Profile, SpawnError, Spec, Stdio,
+    Surroundings, own_path, protected,
 };
 
 /// Named in full, because the `PATH` is not to be trusted with this.
@@ -66,7 +66,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Sandbox {
     /// Sets a sandbox up. Each connection to its proxy goes to `on_door`, with the first of the spec's doors.
-    pub fn start(_: Tier, spec: &Spec, on_door: impl Fn(TcpStream, u16) + Send + 'static) -> Result<Self> {
+    pub fn start(_: Tier, spec: &Spec, on_door: impl Fn(OwnedFd, Door) + Send + 'static) -> Result<Self> {
         Self::start_with(SANDBOX_EXEC.as_ref(), spec, on_door)
     }
 
@@ -74,7 +74,7 @@ impl Sandbox {
     pub fn start_with(
         launcher: &Path,
         spec: &Spec,
-        on_door: impl Fn(TcpStream, u16) + Send + 'static,
+        on_door: impl Fn(OwnedFd, Door) + Send + 'static,
     ) -> Result<Self> {
         let limits = &spec.grant.limits;
         for (key, limit) in [("memory", &limits.memory), ("processes", &limits.processes)] {
@@ -112,7 +112,7 @@ impl Sandbox {
         let door = spec.doors.first().copied().unwrap_or_default();
         let accept = move || {
             let open = listener.incoming().take_while(|_| lock(&keeper.0).is_some());
-            open.flatten().for_each(|connection| on_door(connection, door));
+            open.flatten().for_each(|connection| on_door(connection.into(), Door::Port(door)));
         };
         thread::Builder::new().spawn(accept).step("start a thread")?;
         sandbox.self_test()?;

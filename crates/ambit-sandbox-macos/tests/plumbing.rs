@@ -43,11 +43,14 @@ impl Scene {
             shm: scratch.join("shm"),
             quarantine: self.root.join("quarantine"),
             doors: vec![7],
+            services: Default::default(),
             scratch: Some(scratch),
             placeholders: Vec::new(),
             share_stdio: false,
         };
-        Sandbox::start_with(&path, &spec, |mut connection, door| write!(connection, "door {door}").unwrap())
+        Sandbox::start_with(&path, &spec, |connection, door| {
+            write!(std::fs::File::from(connection), "{door:?}").unwrap()
+        })
     }
 
     fn script(&self, script: &str) -> Command {
@@ -95,7 +98,7 @@ fn commands_helpers_and_terminals_work() {
     let absent = Command { words: vec!["no-such-program".into()], ..scene.script("") };
     assert!(matches!(sandbox.spawn(absent, Stdio::default()), Err(SpawnError::Program(_))));
     let proxy = TcpStream::connect(("127.0.0.1", sandbox.proxy_port())).unwrap();
-    assert_eq!(io::read_to_string(proxy).unwrap(), "door 7");
+    assert_eq!(io::read_to_string(proxy).unwrap(), "Port(7)");
 }
 
 fn finishing_ends_leftovers_and_cleans_up() {

@@ -6,21 +6,23 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ambit_policy::{Access, Grant};
+use ambit_policy::{Access, Answer, Grant};
 use ambit_proxy::{Gate, Upstream};
 
 use crate::anchor::anchor;
 use crate::backend::{self, Limit, Notice, SpawnError};
 use crate::run::Setting;
+use crate::services::Services;
 use crate::{Denial, DeniedAccess, Error, Program, Report, Tier};
 
 /// Where commands find the proxy. It lies above the range from which the kernel picks free ports.
-const PROXY_PORT: u16 = 61080;
+pub(crate) const PROXY_PORT: u16 = 61080;
 
 pub(crate) struct Cell {
     pub sandbox: backend::Sandbox,
     /// With the real paths of its patterns added.
     pub grant: Arc<Grant>,
+    pub services: Services,
     passed: BTreeMap<OsString, OsString>,
     setting: Arc<Setting>,
 }
@@ -34,8 +36,9 @@ impl Cell {
         owns_scratch: bool,
     ) -> Result<Self, StartError> {
         let anchored = anchor(grant, &setting.rules(), setting.host.workspace())?;
-        let spec = backend::Spec {
+        let mut spec = backend::Spec {
             doors: doors(&anchored.grant)?,
+            services: backend::Services::default(),
             grant: anchored.grant,
             abi: setting.abi,
             tmp: setting.scratch.join("tmp"),
@@ -50,12 +53,18 @@ impl Cell {
             share_stdio: setting.share_stdio,
         };
         let grant = Arc::new(spec.grant.clone());
+        let mut services = Services::plan(setting, &grant, &mut spec)?;
         let token = proxy_token().map_err(|cause| Error::cannot("make the proxy's password", &cause))?;
-        let sandbox = backend::Sandbox::start(tier.backend(), &spec, doorman(setting, &grant, token.clone()))
-            .map_err(|error| {
-                spec.placeholders.iter().rev().for_each(|folder| drop(std::fs::remove_dir(folder)));
-                StartError { unavailable: error.kind == backend::ErrorKind::Unavailable, error: error.into() }
-            })?;
+        let sandbox = backend::Sandbox::start(
+            tier.backend(),
+            &spec,
+            services.doorman(doorman(setting, &grant, token.clone())),
+        )
+        .map_err(|error| {
+            spec.placeholders.iter().rev().for_each(|folder| drop(std::fs::remove_dir(folder)));
+            StartError { unavailable: error.kind == backend::ErrorKind::Unavailable, error: error.into() }
+        })?;
+        services.publish(setting, tier, &spec, &sandbox);
         anchored.warnings.into_iter().for_each(|warning| setting.warn_once(warning));
         #[cfg(target_os = "linux")]
         let port = PROXY_PORT;
@@ -65,7 +74,13 @@ impl Cell {
             "http://{}127.0.0.1:{port}",
             token.map(|token| format!("ambit:{token}@")).unwrap_or_default()
         );
-        Ok(Self { sandbox, passed: passed(setting, tier, &grant, &proxy), grant, setting: setting.clone() })
+        Ok(Self {
+            sandbox,
+            services,
+            passed: passed(setting, tier, &grant, &proxy),
+            grant,
+            setting: setting.clone(),
+        })
     }
 
     /// `env` overrides what the policy passes on, and yields to what it sets.
@@ -74,6 +89,7 @@ impl Cell {
         all.extend(env);
         all.extend(self.grant.env.set.iter().map(|(name, set)| (name.into(), set.value.clone().into())));
         self.setting.git_secrets.configure(&mut all);
+        self.services.configure(&self.setting, &self.grant, &mut all);
         let (words, helper) = match program {
             Program::Script(script) => (vec![shell().into(), "-c".into(), script.into()], false),
             Program::Words(words) => (words, false),
@@ -102,11 +118,22 @@ impl Cell {
                 {
                     None
                 }
+                // ssh looks for its user's settings on every start, and does without.
+                Notice::RefusedRead(path)
+                    if path.ends_with(".ssh/config") && !self.grant.ssh.login.is_empty() =>
+                {
+                    None
+                }
                 Notice::RefusedRead(path) => denial(Access::Read(path)).map(Report::Denied),
                 Notice::RefusedWrite(path) => {
                     denial(Access::Write(path)).map(explain_tmp).map(Report::Denied)
                 }
                 Notice::RefusedSocket(path) => denial(Access::Socket(path)).map(Report::Denied),
+                Notice::RefusedSetting { path, name } => denial(Access::Write(path))
+                    .map(|denial| self.refused_setting(denial, name))
+                    .map(Report::Denied),
+                Notice::RefusedSettings { path, why } => denial(Access::Write(path))
+                    .map(|denial| Report::Denied(Denial { note: Some(why.clone()), ..denial })),
                 Notice::RefusedConnect(address) => {
                     let host = if ["127.0.0.1", "::1"].contains(&address.ip().to_string().as_str()) {
                         "localhost".into()
@@ -126,6 +153,19 @@ impl Cell {
             report.into_iter().for_each(|report| self.setting.report(report));
         }
         Ok(hidden)
+    }
+
+    fn refused_setting(&self, of_file: Denial, name: &str) -> Denial {
+        let (note, remedy) = match self.grant.check(Access::GitSetting(name)) {
+            Answer::AboveCeiling(_) => {
+                (format!("Changing `{name}` is above the ceiling, which nothing lifts."), None)
+            }
+            _ => (
+                format!("`{name}` runs no code."),
+                Some(format!("git.settings = [{}]", crate::report::quote(name))),
+            ),
+        };
+        Denial { note: Some(note), remedy, ..of_file }
     }
 
     fn quarantined(&self, from: &Path, to: &Path) -> Report {
@@ -226,12 +266,8 @@ fn proxy_token() -> std::io::Result<Option<String>> {
     Ok(Some(format!("{:032x}", u128::from_ne_bytes(bytes))))
 }
 
-/// Serves each connection that leaves the sandbox on a thread of its own.
-fn doorman(
-    setting: &Arc<Setting>,
-    grant: &Arc<Grant>,
-    token: Option<String>,
-) -> impl Fn(TcpStream, u16) + Send + use<> {
+/// Decides by `grant`, reports what it refuses, and goes on through the user's own proxy.
+pub(crate) fn gate(setting: &Arc<Setting>, grant: &Arc<Grant>) -> Gate {
     let reporter = setting.clone();
     let mut gate = Gate::new(grant.clone(), move |refusal| {
         let denial =
@@ -239,6 +275,16 @@ fn doorman(
         reporter.report(Report::Denied(Denial { remedy: refusal.remedy(), ..denial }));
     });
     gate.upstream = Upstream::from_env(|name| setting.host.var(name)?.to_str().map(String::from));
+    gate
+}
+
+/// Serves each connection that leaves the sandbox on a thread of its own.
+fn doorman(
+    setting: &Arc<Setting>,
+    grant: &Arc<Grant>,
+    token: Option<String>,
+) -> impl Fn(TcpStream, u16) + Send + use<> {
+    let mut gate = gate(setting, grant);
     gate.token = token;
     let holder = setting.clone();
     gate.hold = Some(Box::new(move |name, refusal, grant| holder.tickets.hold(name, refusal, grant)));

@@ -69,14 +69,9 @@ impl GitSecrets {
 
     /// Adds git's settings to a command's environment, after any that the policy puts there.
     pub fn configure(&self, env: &mut BTreeMap<OsString, OsString>) {
-        let Some(excludes) = lock(&self.excludes).clone() else { return };
-        let count: usize = env
-            .get(OsStr::new("GIT_CONFIG_COUNT"))
-            .and_then(|count| count.to_str()?.parse().ok())
-            .unwrap_or(0);
-        env.insert(format!("GIT_CONFIG_KEY_{count}").into(), "core.excludesFile".into());
-        env.insert(format!("GIT_CONFIG_VALUE_{count}").into(), excludes.into());
-        env.insert("GIT_CONFIG_COUNT".into(), count.saturating_add(1).to_string().into());
+        if let Some(excludes) = lock(&self.excludes).clone() {
+            add_git_setting(env, "core.excludesFile", excludes.into());
+        }
     }
 
     /// Deals with denied files that have been found. `base` is the run's shared sandbox.
@@ -184,6 +179,15 @@ impl State {
     }
 }
 
+/// Adds a setting of git's to an environment, after those that it holds.
+pub(crate) fn add_git_setting(env: &mut BTreeMap<OsString, OsString>, name: &str, value: OsString) {
+    let count: usize =
+        env.get(OsStr::new("GIT_CONFIG_COUNT")).and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0);
+    env.insert(format!("GIT_CONFIG_KEY_{count}").into(), name.into());
+    env.insert(format!("GIT_CONFIG_VALUE_{count}").into(), value);
+    env.insert("GIT_CONFIG_COUNT".into(), count.saturating_add(1).to_string().into());
+}
+
 /// The inode and time of the workspace's index, if it has one.
 type IndexStamp = Option<(u64, SystemTime)>;
 
@@ -239,14 +243,14 @@ const GIT: [&str; 7] = [
     "core.hooksPath=/dev/null",
 ];
 
-struct Git<'a> {
-    base: &'a Cell,
-    repository: &'a Path,
+pub(crate) struct Git<'a> {
+    pub base: &'a Cell,
+    pub repository: &'a Path,
 }
 
 impl Git<'_> {
     /// What git prints: nothing if it is missing or fails, and what it had so far if it runs out of time.
-    fn run(&self, arguments: &[&str], names: &[OsString], timeout: Option<Duration>) -> Vec<u8> {
+    pub fn run(&self, arguments: &[&str], names: &[OsString], timeout: Option<Duration>) -> Vec<u8> {
         let words =
             GIT.iter().chain(arguments).chain(&["--"]).map(OsString::from).chain(names.iter().cloned());
         let command = self.base.command(Program::Words(words.collect()), self.repository, Vec::new());

@@ -24,6 +24,7 @@ mod report;
 mod rules;
 mod run;
 mod seed;
+mod services;
 mod ticket;
 mod widening;
 

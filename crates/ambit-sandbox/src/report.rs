@@ -149,7 +149,7 @@ fn spell(path: &Path, variables: &Variables) -> String {
 }
 
 /// A TOML string.
-fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
         _ if c.is_control() => format!("\\u{:04X}", c as u32),

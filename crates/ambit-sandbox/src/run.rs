@@ -90,6 +90,7 @@ pub(crate) struct Setting {
     pub scratch: PathBuf,
     pub share_stdio: bool,
     pub git_secrets: GitSecrets,
+    pub services: crate::services::Shared,
     reports: Mutex<Vec<Report>>,
     warned: Mutex<HashSet<String>>,
     /// What has been reported as refused since the latest call began, and so need not be inferred.
@@ -180,6 +181,7 @@ impl Run {
             scratch: scratch.into(),
             share_stdio,
             git_secrets,
+            services: Default::default(),
             reports,
             warned,
             refused,
@@ -357,6 +359,7 @@ impl Inner {
         };
         let hidden = cell.absorb(cell.sandbox.prepare())?;
         self.setting.git_secrets.cover(&self.setting, &base, hidden);
+        cell.services.prepare(&self.setting, &cell);
         let mut command = cell.command(call.program, &call.cwd, call.env);
         if let Some(ticket) = &call.ticket {
             self.setting.tickets.add(ticket);

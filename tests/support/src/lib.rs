@@ -22,6 +22,7 @@ mod outcome;
 mod reply;
 mod request;
 mod server;
+mod ssh;
 mod websocket;
 mod world;
 
@@ -31,4 +32,5 @@ pub use reply::{Reply, events, sse};
 pub use request::Request;
 pub use serde_json::{Value, json};
 pub use server::Server;
+pub use ssh::{Daemon, Sshd};
 pub use world::{HOME_SECRETS, KEY, SECRET, SECRET_VARIABLES, World};

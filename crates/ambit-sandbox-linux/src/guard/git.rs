@@ -47,11 +47,7 @@ const HARMLESS: &[(&str, &[&str])] = &[
 pub(super) fn is_harmless(path: &Path, grant: &Grant) -> bool {
     let Some((folder, name)) = path.parent().zip(path.file_name()) else { return false };
     // A pointer to another folder is as safe as that folder's settings, which must be guarded in turn.
-    let is_guarded = |target: PathBuf| {
-        ["config", "hooks", "commondir"]
-            .iter()
-            .all(|name| !grant.check(Access::Write(&target.join(name))).is_allowed())
-    };
+    let is_guarded = |target: PathBuf| is_guarded_repository(&target, grant);
     let points_at_guarded = |prefix: &str| {
         let text = read(path)?;
         plain_target(folder, text.strip_prefix(prefix)?.trim_end_matches('\n')).map(is_guarded)
@@ -65,6 +61,13 @@ pub(super) fn is_harmless(path: &Path, grant: &Grant) -> bool {
         }
         _ => false,
     }
+}
+
+/// Whether the grant protects all by which git's own `folder` could name code.
+pub(crate) fn is_guarded_repository(folder: &Path, grant: &Grant) -> bool {
+    ["config", "hooks", "commondir"]
+        .iter()
+        .all(|name| !grant.check(Access::Write(&folder.join(name))).is_allowed())
 }
 
 /// A small file that has no other name through which it could be changed.

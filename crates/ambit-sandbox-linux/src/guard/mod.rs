@@ -16,6 +16,7 @@ use ambit_policy::{Access, Cursor, Grant, PathPattern};
 
 use crate::Notice;
 use crate::error::Result;
+pub(crate) use git::is_guarded_repository;
 pub(crate) use quarantine::{remove_if_empty, remove_tree};
 use walk::{Above, Found, Identity, Walk};
 pub(crate) use walk::{Change, Mark};

@@ -23,11 +23,11 @@ use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::guard::Mark;
 use crate::limits::Rlimits;
-use crate::{Helper, Spec, Tier, sys};
+use crate::{Helper, Services, Spec, Tier, sys};
 use mounts::Mounts;
 
 /// All that init needs to know to confine itself.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub tier: Tier,
     pub abi: u8,
@@ -37,6 +37,9 @@ pub(crate) struct Plan {
     /// to an inode, and a server that restarts makes another.
     pub host_sockets: bool,
     pub doors: Vec<u16>,
+    pub services: Services,
+    /// Whether some of git's settings may change, which the supervisor must then see to.
+    pub git_settings: bool,
     pub rlimits: Rlimits,
 }
 
@@ -99,13 +102,15 @@ impl Plan {
             private: shm.into_iter().chain(tmp).collect(),
             host_sockets: grant.net.sockets.entries().next().is_some(),
             doors: spec.doors.clone(),
+            services: spec.services.clone(),
+            git_settings: grant.git.settings.entries().next().is_some(),
             rlimits: Rlimits::new(&grant.limits, tier),
         }
     }
 
     /// Whether the supervisor makes every connection, because Landlock cannot tell which are allowed.
     pub fn supervises_connections(&self) -> bool {
-        self.tier == Tier::Landlock || self.abi < 9 || self.host_sockets
+        self.tier == Tier::Landlock || self.abi < 9 || self.host_sockets || self.services.agent.is_some()
     }
 
     /// Whether the supervisor renames and links files. Landlock's first ABI refuses both across folders.
@@ -151,7 +156,7 @@ fn confine(tier: Tier, keeper: &Channel) -> Result<Vec<OwnedFd>> {
     if let Some(mut mounts) = mounts {
         mounts.build(&plan)?;
         handed.extend(mounts.into_fds());
-        doors = open_doors(&plan.doors)?;
+        doors = open_doors(&plan)?;
         reopen_null().step("open /dev/null")?;
     }
     let ruleset = ruleset::build(&plan, &given.fds)?;
@@ -177,9 +182,19 @@ fn reopen_null() -> std::io::Result<()> {
     Ok(dup2_stdin(&null).and_then(|()| dup2_stdout(&null)).and_then(|()| dup2_stderr(&null))?)
 }
 
-fn open_doors(ports: &[u16]) -> Result<Vec<OwnedFd>> {
+fn open_doors(plan: &Plan) -> Result<Vec<OwnedFd>> {
     let mut doors = Vec::new();
-    for &port in ports {
+    for (index, &address) in plan.services.forwards.iter().enumerate() {
+        let listen = || {
+            let mut earlier = plan.services.forwards[..index].iter();
+            if !address.ip().is_loopback() && earlier.all(|other| other.ip() != address.ip()) {
+                sys::add_to_loopback(*address.ip(), index)?;
+            }
+            TcpListener::bind(address).and_then(|door| door.set_nonblocking(true).map(|()| door))
+        };
+        doors.push(listen().step(format_args!("listen on {address}"))?.into());
+    }
+    for &port in &plan.doors {
         let v4 =
             TcpListener::bind((Ipv4Addr::LOCALHOST, port)).step(format_args!("listen on port {port}"))?;
         // The kernel may lack IPv6.

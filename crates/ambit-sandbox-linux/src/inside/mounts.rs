@@ -4,8 +4,9 @@
 //! stop changes to modes and times.
 
 use std::collections::HashSet;
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -22,7 +23,8 @@ use crate::sys::{self, FileId, attach, clone_mounts, handle, set_read_only};
 
 pub(crate) struct Mounts {
     namespace: OwnedFd,
-    /// A small file system, out of sight beneath `/proc`, with a file and a folder that nobody may open.
+    /// A small file system, out of sight beneath `/proc`, with a file and a folder that nobody may open,
+    /// and the stand-ins.
     store: OwnedFd,
     /// The top of a stack of mounts in the store. See [`Mounts::pin`].
     last_pin: OwnedFd,
@@ -68,7 +70,7 @@ impl Mounts {
         let namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?.into();
         mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
             .step("detach the sandbox's mounts from the host's")?;
-        mount_new("tmpfs", proc, MsFlags::MS_NODEV, "size=4k")?;
+        mount_new("tmpfs", proc, MsFlags::MS_NODEV, "size=64m")?;
         let stock = || -> nix::Result<_> {
             let store = handle(proc)?;
             make_entry(&store, Path::new("file"), false, Mode::empty())?;
@@ -83,6 +85,8 @@ impl Mounts {
     }
 
     pub fn build(&mut self, plan: &Plan) -> Result<()> {
+        let stand_ins =
+            self.write_stand_ins(&plan.services.stand_ins).step("write the sandbox's own settings")?;
         let all_writable =
             plan.marks.iter().any(|mark| mark.change == Change::Write && mark.path == Path::new("/"));
         // Root owns the kernel's settings even without capabilities.
@@ -104,7 +108,26 @@ impl Mounts {
             cover(private, &own, &carried)?;
         }
         self.private.clone_from(&plan.private);
-        self.apply(&plan.marks)
+        self.apply(&plan.marks)?;
+        for ((path, _), file) in plan.services.stand_ins.iter().zip(stand_ins) {
+            let covered = handle(path).and_then(|target| attach(file, target));
+            unless_gone(covered).step(format_args!("mount over {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    /// A read-only mount of each text.
+    fn write_stand_ins(&self, stand_ins: &[(PathBuf, String)]) -> io::Result<Vec<OwnedFd>> {
+        let write = |(index, (_, text)): (usize, &(PathBuf, String))| {
+            let (name, flags) =
+                (CString::new(index.to_string())?, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC);
+            set_read_only(&self.store, false, false)?;
+            File::from(openat(&self.store, name.as_c_str(), flags, Mode::S_IRUSR)?)
+                .write_all(text.as_bytes())?;
+            set_read_only(&self.store, true, false)?;
+            Ok(self.mask(&name)?)
+        };
+        stand_ins.iter().enumerate().map(write).collect()
     }
 
     pub fn into_fds(self) -> [OwnedFd; 3] {

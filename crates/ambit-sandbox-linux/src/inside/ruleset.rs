@@ -98,6 +98,9 @@ pub(super) fn build(plan: &Plan, stdio: &[OwnedFd]) -> Result<RulesetCreated> {
             _ => {}
         }
     }
+    for (path, _) in plan.services.stand_ins.iter().filter(|_| plan.tier == Tier::Namespaces) {
+        rules.add_path(path, AccessFs::ReadFile.into())?;
+    }
     for own in &plan.private {
         rules.add_path(if plan.tier == Tier::Namespaces { &own.at } else { &own.source }, write)?;
     }

@@ -109,6 +109,12 @@ const OLDER: [&[Supervised]; 2] = [
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER: [&[Supervised]; 2] = [&[], &[on(38, |s, c| s.rename(c, At(0, 1), At(2, 3), 0))]];
 
+/// What the C library's `rename` calls, and so how git replaces its config.
+#[cfg(target_arch = "x86_64")]
+const PLAIN_RENAME: &[Supervised] = &[on(SYS_rename, |s, c| s.watch_rename(c, Cwd(0), Cwd(1)))];
+#[cfg(not(target_arch = "x86_64"))]
+const PLAIN_RENAME: &[Supervised] = &[on(38, |s, c| s.watch_rename(c, At(0, 1), At(2, 3)))];
+
 const CONNECTIONS: &[Supervised] =
     &[on(SYS_connect, |s, c| s.connect(c)), on(SYS_listen, |s, c| s.listen(c))];
 
@@ -144,6 +150,7 @@ pub(crate) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervise
         (bare, OLDER[0]),
         (plan.supervises_renames(), RENAMES_AND_ATTRIBUTES),
         (plan.supervises_renames(), OLDER[1]),
+        (plan.git_settings && !plan.supervises_renames(), PLAIN_RENAME),
         (plan.supervises_connections(), CONNECTIONS),
         (bare, NEIGHBOURS),
         (bare && plan.abi < 6, SIGNALS),

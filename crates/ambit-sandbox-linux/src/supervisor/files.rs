@@ -2,10 +2,12 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 
 use libc::{AT_EMPTY_PATH, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, openat, renameat2};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
@@ -61,6 +63,11 @@ impl Supervisor {
             libc::S_IFDIR => {}
             _ if place.slash || place.dots => return Err(Errno::ENOTDIR),
             _ => {}
+        }
+        if let Some((_, text)) =
+            self.services.stand_ins.iter().find(|(path, _)| *path == place.path && !writable)
+        {
+            return file_holding(text).map(reply);
         }
         let is_device = |number| place.is(libc::S_IFCHR) && stat.st_rdev == number;
         let (own_terminal, new_terminal) = (is_device(OWN_TERMINAL), is_device(NEW_TERMINAL));
@@ -170,6 +177,9 @@ impl Supervisor {
         if from.dots || to.dots {
             return Err(Errno::EBUSY);
         }
+        if flags.is_empty() && self.is_change_of_settings(&from, &to) {
+            return Ok(super::git::change_settings(from, to));
+        }
         self.allow_removal(&from).and_then(|()| self.allow_removal(&to))?;
         let ((old_folder, old), (new_folder, new)) = (from.entry()?, to.entry()?);
         renameat2(old_folder, old.as_os_str(), new_folder, new.as_os_str(), flags).map(|()| Reply::Done)
@@ -187,4 +197,11 @@ impl Supervisor {
         }
         nix::unistd::truncate(&link, length).map(|()| Reply::Done)
     }
+}
+
+/// A file of the caller's own, in memory.
+fn file_holding(text: &str) -> nix::Result<std::os::fd::OwnedFd> {
+    let file = std::fs::File::from(memfd_create(c"stand-in", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all_at(text.as_bytes(), 0).map_err(|error| sys::errno(&error))?;
+    Ok(file.into())
 }

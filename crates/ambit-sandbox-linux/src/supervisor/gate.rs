@@ -120,6 +120,11 @@ impl Gate {
         allowed
     }
 
+    /// Whether this very file may only be read, in a folder that may be written.
+    pub fn is_protected(&self, place: &Place) -> bool {
+        self.marks().by_path.get(&place.path) == Some(&Change::Protect)
+    }
+
     fn is_held(&self, place: &Place) -> bool {
         let marks = self.marks();
         marks.held.contains(&place.path)

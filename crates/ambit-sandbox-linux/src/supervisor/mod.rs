@@ -2,7 +2,7 @@
 //!
 //! Invariants:
 //! - It acts on its own copy of a call's arguments. A call is let through only for what it holds in
-//!   registers, which cannot change after the check.
+//!   registers, which cannot change after the check, or where the mounts judge it anyway.
 //! - It acts on a path only in its canonical form, and has the kernel refuse every link in that.
 //! - Its threads hold no capabilities.
 
@@ -10,6 +10,7 @@ mod attributes;
 pub(crate) mod calls;
 mod files;
 mod gate;
+mod git;
 mod net;
 mod notify;
 mod resolve;
@@ -30,7 +31,7 @@ use crate::error::{Error, Result, Step};
 use crate::guard::{Guard, Notices};
 use crate::inside::{Plan, Private, mounts};
 use crate::sys::{self, FileId};
-use crate::{Spec, Tier};
+use crate::{Services, Spec, Tier};
 use gate::Gate;
 use notify::{Call, Listener, Reply};
 
@@ -51,6 +52,9 @@ pub(crate) struct Supervisor {
     terminals: Mutex<HashMap<u32, OwnedFd>>,
     servers: Mutex<net::Servers>,
     doors: Vec<u16>,
+    services: Services,
+    /// Leads to the files as the host sees them, past the sandbox's mounts.
+    host_root: OwnedFd,
     caller: Arc<Channel>,
     notices: Notices,
 }
@@ -68,7 +72,7 @@ impl Supervisor {
         stdio: &[OwnedFd],
         caller: Arc<Channel>,
         notices: Notices,
-    ) -> Self {
+    ) -> Result<Self> {
         let describe = |fd: &OwnedFd| {
             let flags = OFlag::from_bits_truncate(fcntl(fd, FcntlArg::F_GETFL).ok()?);
             Some((
@@ -76,7 +80,7 @@ impl Supervisor {
                 flags & OFlag::O_ACCMODE,
             ))
         };
-        Self {
+        Ok(Self {
             listener: Listener::new(listener),
             handlers: calls::supervised(plan).map(|call| (call.number, call.handler)).collect(),
             tier: plan.tier,
@@ -88,9 +92,11 @@ impl Supervisor {
             terminals: Mutex::default(),
             servers: Mutex::default(),
             doors: spec.doors.clone(),
+            services: spec.services.clone(),
+            host_root: sys::handle("/".as_ref()).step("open /")?,
             caller,
             notices,
-        }
+        })
     }
 
     /// Takes over the guard's present marks.

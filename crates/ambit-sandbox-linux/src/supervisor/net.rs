@@ -15,7 +15,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{
     AddressFamily, SockFlag, SockType, SockaddrStorage, UnixAddr, connect, getsockopt, setsockopt, socket,
-    sockopt,
+    socketpair, sockopt,
 };
 use nix::sys::stat::stat;
 use nix::unistd::Pid;
@@ -23,7 +23,7 @@ use nix::unistd::Pid;
 use super::notify::{Call, Reply};
 use super::{Outcome, Supervisor, lock};
 use crate::tree::Proc;
-use crate::{Notice, Tier, sys};
+use crate::{Door, Notice, Tier, sys};
 
 /// What has listened inside the sandbox.
 #[derive(Default)]
@@ -110,8 +110,13 @@ impl Supervisor {
     fn connect_tcp(&self, call: &Call, address: SocketAddr) -> nix::Result<()> {
         let (ip, port) = (address.ip().to_canonical(), address.port());
         let local = ip.is_loopback() || ip.is_unspecified();
-        let is_door = local && self.doors.contains(&port);
-        if !is_door {
+        let forward =
+            self.services.forwards.iter().find(|forward| SocketAddr::from(**forward) == (ip, port).into());
+        let door = match forward {
+            Some(forward) => Some((Door::Forward(*forward), loopback_like(address))),
+            None => (local && self.doors.contains(&port)).then_some((Door::Port(port), address.ip())),
+        };
+        if door.is_none() {
             let listeners = if local { listeners_on(port) } else { Vec::new() };
             // Programs wait for their own server by trying its port.
             if local && listeners.is_empty() {
@@ -122,9 +127,9 @@ impl Supervisor {
                 return Err(Errno::EACCES);
             }
         }
-        let reach = |socket: &OwnedFd| match is_door {
-            true => self.connect_door(socket, address),
-            false => connect(socket.as_raw_fd(), &SockaddrStorage::from(address)),
+        let reach = |socket: &OwnedFd| match door {
+            Some((door, at)) => self.connect_door(socket, door, at),
+            None => connect(socket.as_raw_fd(), &SockaddrStorage::from(address)),
         };
         match self.socket_of(call) {
             // Docker refuses to copy a descriptor. A new socket does instead, less the caller's options.
@@ -140,12 +145,12 @@ impl Supervisor {
 
     /// Connects `socket` to a listener that exists for it alone, and gives the caller of the sandbox the
     /// other end. A standing listener would be open to every user of the machine.
-    fn connect_door(&self, socket: &OwnedFd, door: SocketAddr) -> nix::Result<()> {
+    fn connect_door(&self, socket: &OwnedFd, door: Door, at: IpAddr) -> nix::Result<()> {
         let connect_and_pass = || -> std::io::Result<()> {
-            let listener = TcpListener::bind((door.ip().to_canonical(), 0))?;
+            let listener = TcpListener::bind((at.to_canonical(), 0))?;
             match connect(
                 socket.as_raw_fd(),
-                &SockaddrStorage::from(SocketAddr::new(door.ip(), listener.local_addr()?.port())),
+                &SockaddrStorage::from(SocketAddr::new(at, listener.local_addr()?.port())),
             ) {
                 Err(Errno::EINPROGRESS) | Ok(()) => {}
                 Err(errno) => return Err(errno.into()),
@@ -156,7 +161,7 @@ impl Supervisor {
                 if peer.port() == own_port
                     && [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].contains(&peer.ip())
                 {
-                    return self.caller.send(&door.port(), &[connection.as_fd()]);
+                    return self.caller.send(&door, &[connection.as_fd()]);
                 }
             }
             Err(Errno::ETIMEDOUT.into())
@@ -166,6 +171,12 @@ impl Supervisor {
 
     fn connect_path(&self, call: &Call, name: &[u8]) -> nix::Result<()> {
         let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+        if self.services.agent.as_deref() == Some(Path::new(OsStr::from_bytes(name))) {
+            let (theirs, ours) =
+                socketpair(AddressFamily::Unix, SockType::Stream, None, SockFlag::SOCK_CLOEXEC)?;
+            self.caller.send(&Door::Agent, &[ours.as_fd()]).map_err(|error| sys::errno(&error))?;
+            return self.hand_over(call, &theirs);
+        }
         let place = self.resolve_text(call, libc::AT_FDCWD, name, true)?;
         let address = UnixAddr::new(&place.link()?)?;
         if !place.is(libc::S_IFSOCK) {
@@ -218,6 +229,11 @@ impl Supervisor {
             inode.is_some_and(|inode| servers.inodes.contains(&inode)) && named(OsStr::from_bytes(&name[1..]))
         })
     }
+}
+
+/// 127.0.0.1, as a socket that can reach `address` spells it.
+fn loopback_like(address: SocketAddr) -> IpAddr {
+    if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.to_ipv6_mapped().into() }
 }
 
 fn connect_as_given(socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {

@@ -1,0 +1,127 @@
+//! Lets git change the harmless settings of a protected `config`.
+//!
+//! git writes the new version to `config.lock` and renames that. The rename is not carried out: the new text
+//! is checked, and copied into the old file. Replacing that file would take its mount away in every sandbox.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use ambit_policy::Access;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::unistd::{UnlinkatFlags, unlinkat};
+
+use super::notify::{Call, Reply};
+use super::resolve::{Name, Place};
+use super::{Outcome, Supervisor};
+use crate::git_config::{self, Objection};
+use crate::{Notice, guard, sys};
+
+/// Room for ten thousand branches.
+const MAX_BYTES: usize = 1 << 20;
+/// What a reader takes in at once.
+const PAGE: usize = 4096;
+/// How long other programs may keep the file open before the change fails.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+impl Supervisor {
+    /// For renames that the mounts judge, whatever is read here.
+    pub(super) fn watch_rename(&self, call: &Call, from: Name, to: Name) -> Outcome {
+        let (Name::Cwd(argument) | Name::At(_, argument) | Name::Fd(argument)) = to;
+        let place = |name| self.resolve(call, name, libc::AT_SYMLINK_NOFOLLOW);
+        if call.string(argument).is_ok_and(|path| path.ends_with(b"config"))
+            && let (Ok(from), Ok(to)) = (place(from), place(to))
+            && self.is_change_of_settings(&from, &to)
+        {
+            return Ok(change_settings(from, to));
+        }
+        Ok(Reply::Continue)
+    }
+
+    pub(super) fn is_change_of_settings(&self, lock: &Place, config: &Place) -> bool {
+        let grant = &self.gate.grant;
+        config.path.ends_with("config")
+            && lock.path == config.path.with_extension("lock")
+            && [lock, config].iter().all(|place| place.is(libc::S_IFREG) && !place.slash)
+            && grant.git.settings.entries().next().is_some()
+            && self.gate.is_protected(config)
+            && self.gate.may_write(lock)
+            && config.path.parent().is_some_and(|folder| guard::is_guarded_repository(folder, grant))
+    }
+
+    fn copy_settings(&self, lock: &Place, config: &Place) -> io::Result<Result<(), Objection>> {
+        let new = read(&File::open(lock.link()?)?)?;
+        let (file, alone) = self.open_alone(config)?;
+        let old = read(&file)?;
+        let is_granted = |name: &str| self.gate.grant.check(Access::GitSetting(name)).is_allowed();
+        if let Err(objection) = git_config::check(&old, &new, is_granted) {
+            return Ok(Err(objection));
+        }
+        if !alone && old.len().max(new.len()) > PAGE {
+            return Err(io::Error::other("its disk or its owner cannot keep readers out while it changes"));
+        }
+        if old != new {
+            overwrite(&file, &new, old.len()).inspect_err(|_| drop(overwrite(&file, &old, old.len())))?;
+        }
+        let (folder, name) = lock.entry()?;
+        Ok(Ok(unlinkat(folder, name.as_os_str(), UnlinkatFlags::NoRemoveDir)?))
+    }
+
+    /// Opens the file as the host sees it. Until it is closed, a lease keeps others from reading half of each
+    /// version; the second value says whether there is one.
+    fn open_alone(&self, config: &Place) -> io::Result<(File, bool)> {
+        let how =
+            OpenHow::new().flags(OFlag::O_RDWR | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let (path, started) =
+            (Path::new(".").join(config.path.strip_prefix("/").unwrap_or(&config.path)), Instant::now());
+        while started.elapsed() < PATIENCE {
+            let file = File::from(openat2(&self.host_root, &path, how)?);
+            let meta = file.metadata()?;
+            if config.stat().map(sys::id_of) != Some((meta.dev(), meta.ino())) || meta.nlink() != 1 {
+                return Err(io::Error::other("it was replaced, or has another name"));
+            }
+            // SAFETY: the call takes no pointer. The signal that tells of a waiting reader is blocked.
+            match Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) }) {
+                Err(Errno::EAGAIN) => drop(file),
+                leased => return Ok((file, leased.is_ok())),
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        Err(io::Error::other("another program keeps it open"))
+    }
+}
+
+pub(super) fn change_settings(lock: Place, config: Place) -> Reply {
+    Reply::Later(Box::new(move |this| {
+        let path = config.path.clone();
+        this.notices.push_refusal(match this.copy_settings(&lock, &config) {
+            Ok(Ok(())) => return Ok(Reply::Done),
+            Ok(Err(Objection::NotGranted(name))) => Notice::RefusedSetting { path, name },
+            Ok(Err(Objection::Unsafe(why))) => Notice::RefusedSettings { path, why },
+            Err(error) => {
+                Notice::RefusedSettings { path, why: format!("Its settings cannot change: {error}.") }
+            }
+        });
+        Err(Errno::EACCES)
+    }))
+}
+
+fn read(file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
+        return Err(io::Error::other("it would be larger than 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+/// Empty lines cover what is left of the old text, so that the file is whole even before it is cut short.
+fn overwrite(file: &File, text: &[u8], old_length: usize) -> io::Result<()> {
+    let mut padded = text.to_vec();
+    padded.resize(old_length.max(text.len()), b'\n');
+    file.write_all_at(&padded, 0)?;
+    file.set_len(text.len() as u64)
+}

@@ -1,0 +1,149 @@
+//! The doors for programs that know of no proxy: forwarded names, published ports and the SSH agent.
+//!
+//! All of it belongs to one sandbox and leaves by descriptor, so a rule's grant reaches its command alone.
+
+mod forward;
+#[cfg(target_os = "linux")]
+mod publish;
+mod ssh;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::TcpStream;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
+
+use ambit_policy::{Grant, HostPattern, List, Source};
+
+use crate::backend::{self, Door};
+use crate::cell::Cell;
+use crate::git_secrets::add_git_setting;
+use crate::run::Setting;
+use crate::{Error, Tier};
+use forward::Forwards;
+
+/// What the sandboxes of a run have in common.
+#[derive(Default)]
+pub(crate) struct Shared {
+    #[cfg(target_os = "linux")]
+    ports: publish::Ports,
+    /// The public half of the user's key for commits.
+    signing_key: OnceLock<Option<String>>,
+}
+
+/// The services of one sandbox.
+#[derive(Default)]
+pub(crate) struct Services {
+    forwards: Option<Arc<Forwards>>,
+    agent: Option<Arc<ambit_ssh::Filter>>,
+    #[cfg(target_os = "linux")]
+    published: Vec<Arc<publish::Port>>,
+}
+
+impl Services {
+    /// Adds to `spec` what its grant calls for.
+    pub fn plan(setting: &Arc<Setting>, grant: &Arc<Grant>, spec: &mut backend::Spec) -> Result<Self, Error> {
+        check(grant)?;
+        let forwards = Forwards::plan(setting, grant, spec)?.map(Arc::new);
+        let agent = ssh::plan(setting, grant, &mut spec.services)?.map(Arc::new);
+        Ok(Self {
+            forwards,
+            agent,
+            #[cfg(target_os = "linux")]
+            published: Vec::new(),
+        })
+    }
+
+    /// Serves each connection on a thread of its own, and leaves those to loopback ports to `on_port`.
+    pub fn doorman<F: Fn(TcpStream, u16) + Send>(
+        &self,
+        on_port: F,
+    ) -> impl Fn(OwnedFd, Door) + Send + use<F> {
+        let (forwards, agent) = (self.forwards.clone(), self.agent.clone());
+        // Without a thread the connection closes, which tells the client.
+        let thread = std::thread::Builder::new;
+        move |connection, door| match (door, forwards.clone(), agent.clone()) {
+            (Door::Port(port), ..) => on_port(connection.into(), port),
+            (Door::Forward(address), Some(forwards), _) => {
+                drop(thread().spawn(move || forwards.serve(&connection.into(), address)))
+            }
+            (Door::Agent, _, Some(agent)) => drop(thread().spawn(move || agent.serve(&connection.into()))),
+            _ => {}
+        }
+    }
+
+    /// Opens the published ports. On the other tiers, commands listen on the host's own loopback.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub fn publish(
+        &mut self,
+        setting: &Setting,
+        tier: Tier,
+        spec: &backend::Spec,
+        sandbox: &backend::Sandbox,
+    ) {
+        #[cfg(target_os = "linux")]
+        if tier == Tier::Namespaces {
+            self.published = setting.services.ports.open(setting, spec, &sandbox.loopback());
+        }
+    }
+
+    /// Before a command of `cell`: asks git, once in a run, with which key the user signs.
+    pub fn prepare(&self, setting: &Setting, cell: &Cell) {
+        if ssh::signs_commits(&cell.grant) {
+            setting.services.signing_key.get_or_init(|| ssh::signing_key(setting, cell));
+        }
+    }
+
+    /// Tells a command's programs where the agent is, and git what to ask of it.
+    pub fn configure(&self, setting: &Setting, grant: &Grant, env: &mut BTreeMap<OsString, OsString>) {
+        if self.agent.is_none() {
+            return;
+        }
+        env.insert("SSH_AUTH_SOCK".into(), ssh::socket(setting).into());
+        if let Some(Some(key)) = setting.services.signing_key.get().filter(|_| ssh::signs_commits(grant)) {
+            add_git_setting(env, "user.signingKey", key.into());
+            // A password manager's own signer would have to leave the sandbox. Its agent serves as well.
+            add_git_setting(env, "gpg.ssh.program", "ssh-keygen".into());
+        }
+    }
+}
+
+fn unenforceable(key: &str, entry: impl std::fmt::Display, line: &Source, remedy: &str) -> Error {
+    Error::Unenforceable {
+        clause: format!("{key} = [\"{entry}\"]"),
+        line: line.clone(),
+        remedy: remedy.into(),
+    }
+}
+
+/// Refuses by name what cannot be given a door.
+fn check(grant: &Grant) -> Result<(), Error> {
+    const NO_MAC: &str =
+        "macOS cannot give one sandbox its own names and sockets; take the line out, or use Linux";
+    let hosts = |key, list: &List<HostPattern>| {
+        list.entries().try_for_each(|entry| {
+            let HostPattern { host, port } = &entry.value;
+            let remedy = match port {
+                _ if cfg!(target_os = "macos") => NO_MAC,
+                _ if host.contains(':') && host != "::1" => {
+                    "an IPv6 address cannot be forwarded: give the host's name"
+                }
+                Some(_) if !host.starts_with('*') => return Ok(()),
+                _ => "each service gets an address of its own: list the hosts and their ports",
+            };
+            Err(unenforceable(key, &entry.value, &entry.source, remedy))
+        })
+    };
+    hosts("net.forward", &grant.net.forward)?;
+    hosts("ssh.login", &grant.ssh.login)?;
+    if let Some(entry) = grant.ssh.sign.entries().next().filter(|_| cfg!(target_os = "macos")) {
+        return Err(unenforceable("ssh.sign", &entry.value, &entry.source, NO_MAC));
+    }
+    match grant.net.publish.entries().find(|entry| entry.value.as_literal().is_none()) {
+        Some(entry) => {
+            let remedy = "ports are published one at a time: list them";
+            Err(unenforceable("net.publish", &entry.value, &entry.source, remedy))
+        }
+        None => Ok(()),
+    }
+}

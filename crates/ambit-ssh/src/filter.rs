@@ -1,0 +1,144 @@
+//! Decides each request of one connection. Pure.
+
+use crate::wire::Reader;
+use crate::{Filter, key};
+
+const LIST_KEYS: u8 = 11;
+const SIGN: u8 = 13;
+const EXTENSION: u8 = 27;
+const USERAUTH_REQUEST: u8 = 50;
+/// The longest hash that a key exchange makes is half of this.
+const MAX_SESSION_BYTES: usize = 128;
+
+/// A request that does not reach the agent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// A signature in this namespace, which is not granted.
+    Namespace(String),
+    /// A login to a host whose key is not known for any granted host.
+    UnknownHost,
+    /// A login to a session that no host has signed, or a signature over anything else.
+    Unbound,
+    /// Any use of an agent that is forwarded to another host.
+    Forwarded,
+    /// Adding, removing or locking keys, and all other requests.
+    Management,
+    /// The user's agent cannot be reached.
+    NoAgent,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Pass,
+    /// The connection now belongs to a session.
+    Bound,
+    /// No, to something that clients try as a matter of course.
+    Decline,
+    Refuse(Refusal),
+}
+
+/// What a connection has shown of the session that it serves.
+#[derive(Default)]
+pub(crate) enum Connection {
+    #[default]
+    Fresh,
+    Bound {
+        session: Vec<u8>,
+        host_key: Vec<u8>,
+    },
+    /// Bound to something that can never be granted.
+    Spoiled(Refusal),
+}
+
+impl Connection {
+    /// `now` is in seconds since 1970.
+    pub fn judge(&mut self, filter: &Filter, request: &[u8], now: u64) -> Verdict {
+        let mut fields = Reader(request);
+        match (fields.byte(), &*self) {
+            (Some(LIST_KEYS | SIGN), Self::Spoiled(Refusal::Forwarded)) => {
+                Verdict::Refuse(Refusal::Forwarded)
+            }
+            (Some(LIST_KEYS), _) if fields.end().is_some() => Verdict::Pass,
+            (Some(SIGN), _) => {
+                self.judge_signature(filter, fields).map_or_else(Verdict::Refuse, |()| Verdict::Pass)
+            }
+            (Some(EXTENSION), _) if fields.string() == Some(b"session-bind@openssh.com") => {
+                *self = match self {
+                    Self::Fresh => bind(filter, fields, now).unwrap_or(Self::Spoiled(Refusal::Unbound)),
+                    // Only a chain of hosts binds twice.
+                    _ => Self::Spoiled(Refusal::Forwarded),
+                };
+                if matches!(self, Self::Bound { .. }) { Verdict::Bound } else { Verdict::Decline }
+            }
+            (Some(EXTENSION), _) => Verdict::Decline,
+            _ => Verdict::Refuse(Refusal::Management),
+        }
+    }
+
+    fn judge_signature(&self, filter: &Filter, mut fields: Reader<'_>) -> Result<(), Refusal> {
+        let (Some(key), Some(data), Some(_flags), Some(())) =
+            (fields.string(), fields.string(), fields.u32(), fields.end())
+        else {
+            return Err(Refusal::Unbound);
+        };
+        if let Some(signed) = data.strip_prefix(b"SSHSIG") {
+            let namespace = namespace(Reader(signed)).ok_or(Refusal::Unbound)?;
+            return if (filter.may_sign)(namespace) {
+                Ok(())
+            } else {
+                Err(Refusal::Namespace(namespace.into()))
+            };
+        }
+        match self {
+            Self::Bound { session, host_key }
+                if is_login(Reader(data), session, host_key, key) == Some(true) =>
+            {
+                Ok(())
+            }
+            Self::Spoiled(refusal) => Err(refusal.clone()),
+            _ => Err(Refusal::Unbound),
+        }
+    }
+}
+
+/// A session's identifier is a hash over its host's key, so a host that signs it vouches for that session alone.
+fn bind(filter: &Filter, mut fields: Reader<'_>, now: u64) -> Option<Connection> {
+    let (host_key, session, signature, forwarded) =
+        (fields.string()?, fields.string()?, fields.string()?, fields.byte()?);
+    fields.end().filter(|()| session.len() <= MAX_SESSION_BYTES)?;
+    let host = key::HostKey::parse(host_key);
+    Some(match host.filter(|key| filter.hosts.iter().any(|known| known.has(key, now))) {
+        _ if forwarded != 0 => Connection::Spoiled(Refusal::Forwarded),
+        None => Connection::Spoiled(Refusal::UnknownHost),
+        Some(host) if key::verify(&host.plain, session, signature) => {
+            Connection::Bound { session: session.into(), host_key: host_key.into() }
+        }
+        Some(_) => return None,
+    })
+}
+
+/// The namespace of what `ssh-keygen -Y sign` signs.
+fn namespace(mut fields: Reader<'_>) -> Option<&str> {
+    let (namespace, _reserved, _algorithm, _hash) =
+        (fields.string()?, fields.string()?, fields.string()?, fields.string()?);
+    fields.end().and(str::from_utf8(namespace).ok())
+}
+
+/// Whether this is the request with which `key` logs in to the session (RFC 4252, section 7).
+fn is_login(mut fields: Reader<'_>, session: &[u8], host_key: &[u8], key: &[u8]) -> Option<bool> {
+    let (its_session, kind, _user, service) =
+        (fields.string()?, fields.byte()?, fields.string()?, fields.string()?);
+    let (method, signed, _algorithm, its_key) =
+        (fields.string()?, fields.byte()?, fields.string()?, fields.string()?);
+    let names_the_host = match method {
+        b"publickey" => true,
+        b"publickey-hostbound-v00@openssh.com" => fields.string()? == host_key,
+        _ => false,
+    };
+    fields.end()?;
+    Some(
+        names_the_host
+            && (its_session, kind, service, signed, its_key)
+                == (session, USERAUTH_REQUEST, b"ssh-connection", 1, key),
+    )
+}

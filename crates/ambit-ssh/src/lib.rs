@@ -1,0 +1,92 @@
+//! Stands between a sandbox and the user's SSH agent. Internal to ambit.
+//!
+//! Invariants:
+//! - It holds no private key, and reads none. The user's agent signs.
+//! - The agent sees a request only after all of it has been understood: a listing of the public keys, a
+//!   signature in a granted namespace, or a login to a session that a granted host has signed.
+//! - Calls block. Whoever owns the connections gives each a thread.
+
+mod filter;
+mod key;
+mod known_hosts;
+mod wire;
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use filter::Refusal;
+use filter::{Connection, Verdict};
+pub use key::public_key;
+pub use known_hosts::KnownHost;
+
+/// OpenSSH's own limit.
+const MAX_MESSAGE_BYTES: usize = 256 << 10;
+const FAILURE: &[u8] = &[5];
+const SUCCESS: &[u8] = &[6];
+
+/// What the commands of one sandbox may ask of the agent.
+pub struct Filter {
+    /// The socket of the user's agent, if there is one.
+    pub agent: Option<PathBuf>,
+    /// Whether signatures may be made in a namespace, such as `git`.
+    pub may_sign: Box<dyn Fn(&str) -> bool + Send + Sync>,
+    /// The hosts that may be logged in to.
+    pub hosts: Vec<KnownHost>,
+    /// Hears of each refusal before the client does.
+    pub on_refusal: Box<dyn Fn(Refusal) + Send + Sync>,
+}
+
+impl Filter {
+    /// Serves one connection to its end.
+    pub fn serve(&self, client: &UnixStream) {
+        let (mut connection, mut agent) = (Connection::default(), None);
+        while let Ok(request) = receive(client) {
+            let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
+            let answer = match connection.judge(self, &request, now) {
+                Verdict::Pass => self.ask(&mut agent, &request).map_err(|_| Refusal::NoAgent),
+                // Keys that the user has tied to hosts need it too. An agent that does not know it says no.
+                Verdict::Bound => {
+                    let _ = self.ask(&mut agent, &request);
+                    Ok(SUCCESS.into())
+                }
+                Verdict::Decline => Ok(FAILURE.into()),
+                Verdict::Refuse(refusal) => Err(refusal),
+            };
+            let answer = answer.unwrap_or_else(|refusal| {
+                (self.on_refusal)(refusal);
+                FAILURE.into()
+            });
+            if send(client, &answer).is_err() {
+                return;
+            }
+        }
+    }
+
+    fn ask(&self, agent: &mut Option<UnixStream>, request: &[u8]) -> io::Result<Vec<u8>> {
+        let agent = match agent {
+            Some(agent) => agent,
+            None => agent.insert(UnixStream::connect(self.agent.as_ref().ok_or(io::ErrorKind::NotFound)?)?),
+        };
+        send(agent, request).and_then(|()| receive(agent))
+    }
+}
+
+fn receive(mut from: &UnixStream) -> io::Result<Vec<u8>> {
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    let length = u32::from_be_bytes(length) as usize;
+    if length > MAX_MESSAGE_BYTES {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut message = vec![0; length];
+    from.read_exact(&mut message).map(|()| message)
+}
+
+fn send(mut to: &UnixStream, message: &[u8]) -> io::Result<()> {
+    to.write_all(&wire::string(message))
+}
+
+#[cfg(test)]
+mod tests;

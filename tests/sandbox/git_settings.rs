@@ -1,0 +1,114 @@
+//! git can change the settings that run no code, and no others.
+
+use crate::harness::{Case, at_the_extremes, each_tier, refused};
+
+/// A remote with the branches `main` and `theirs`. Commands may push to it.
+fn with_remote(case: &Case, policy: &str) {
+    case.prepare(
+        "git commit -q --allow-empty -m one; git init -q --bare ../outside/remote
+        git remote add origin $PWD/../outside/remote; git push -q origin main main:theirs",
+    );
+    case.policy(&format!("fs.write = [\"{}\"]\n{policy}", case.outside.display()));
+}
+
+fn branches(case: &Case) -> String {
+    case.bare("git config --get-regexp ^branch").stdout
+}
+
+#[test]
+fn branches_get_keep_and_lose_their_upstream() {
+    at_the_extremes(|case| {
+        with_remote(&case, "");
+        case.prepare("git branch mine; git config branch.mine.description 'two\nlines'");
+        case.write("steps.sh", "git checkout -qb 'fix/#1'; git push -qu origin HEAD");
+        let outcome = case.confined(
+            "set -e; sh -e steps.sh
+            git checkout -qb x origin/main; git switch -q theirs; git branch -q --set-upstream-to origin/main main
+            git branch -m x renamed; git branch -m mine ours; git branch -qd renamed
+            git remote set-branches --add origin theirs
+            [ $(git rev-parse --abbrev-ref @{u}) = origin/theirs ]; [ ! -e .git/config.lock ]",
+        );
+        assert_eq!(outcome.success().stderr, "");
+        assert_eq!(
+            branches(&case),
+            "branch.ours.description two\nlines\nbranch.fix/#1.remote origin\nbranch.fix/#1.merge refs/heads/fix/#1\n\
+             branch.theirs.remote origin\nbranch.theirs.merge refs/heads/theirs\nbranch.main.remote origin\nbranch.main.merge refs/heads/main\n"
+        );
+    });
+}
+
+#[test]
+fn settings_that_lead_to_code_cannot_be_changed() {
+    let replace = |edit: &str| format!("{edit} > .git/config.lock && mv -T .git/config.lock .git/config");
+    let rename = |edit: &str| {
+        format!(
+            "{edit} > .git/config.lock && python3 -c 'import os; os.rename(\".git/config.lock\", \".git/config\")'"
+        )
+    };
+    refused(
+        "git remote add origin https://example.com/a.git; git config core.hooksPath /dev/null",
+        &[
+            "git config core.fsmonitor ./x",
+            "git config --unset core.hooksPath",
+            "git config --rename-section core branch.core",
+            "git config branch.main.remote ./planted",
+            "git config branch.main.mergeOptions '-s planted'",
+            "git config remote.origin.fetch '+refs/heads/*:refs/heads/*'",
+            "git remote set-url origin https://example.org/b.git",
+            "git remote add other https://example.org/b.git",
+            &replace("(cat .git/config; echo '[alias] st = !./x')"),
+            &rename(
+                "(cat .git/config; printf '[branch \"a\"]\\n\\tremote = origin\\r[core]\\rpager = ./x\\n')",
+            ),
+            &rename("(cat .git/config; head -c 1048576 /dev/zero | tr '\\0' '\\n')"),
+        ],
+    );
+}
+
+#[test]
+fn the_config_stays_protected_after_a_change() {
+    at_the_extremes(|case| {
+        with_remote(&case, "[[rule]]\ncommand = [\"git push\"]\nenv.set.OWN_SANDBOX = \"1\"");
+        case.works(
+            "(while [ ! -e done ]; do echo '[core] pager = ./x' >> .git/config || :; done) 2> /dev/null &
+            git push -qu origin main; git checkout -q theirs; touch done; wait",
+        );
+        assert_eq!(branches(&case).lines().count(), 4);
+        assert!(!case.read(".git/config").contains("pager"));
+    });
+}
+
+#[test]
+fn a_linked_worktree_and_a_config_saved_on_windows_work() {
+    each_tier(|mut case| {
+        with_remote(&case, "");
+        case.prepare(
+            "git worktree add -q --detach ../linked; sed -i '1s/^/\\xef\\xbb\\xbf/; s/$/\\r/' .git/config",
+        );
+        case.workspace = case.root.join("linked");
+        case.works("git switch -q theirs; git branch -m ours");
+        assert_eq!(branches(&case), "branch.ours.remote origin\nbranch.ours.merge refs/heads/theirs\n");
+    });
+}
+
+#[test]
+fn the_policy_says_which_harmless_settings_may_change() {
+    each_tier(|case| {
+        with_remote(&case, "");
+        let said = case.confined("git remote add fork git@example.com:me/app.git").stderr;
+        assert!(said.contains("To allow it, add: git.settings = [\"remote.fork.url\"]"), "{said}");
+        let said = case.confined("git config core.pager ./x").stderr;
+        assert!(
+            said.contains("`core.pager` is not among the settings that are known to run no code"),
+            "{said}"
+        );
+
+        case.policy("git.settings = [\"*\", \"!branch.*\"]");
+        case.works("git remote add fork git@example.com:me/app.git; git config user.email a@example.com");
+        case.refuses(&[
+            "git config core.pager ./x",
+            "git remote add near ./x",
+            "git config branch.main.remote origin",
+        ]);
+    });
+}
