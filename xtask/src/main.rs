@@ -10,6 +10,7 @@ mod load;
 mod macos;
 mod overhead;
 mod programs;
+mod prompt;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -25,6 +26,11 @@ const TASKS: &[Task] = &[
     ("bench", "[--binary FILE] [JOB...]: ambit beside other agents and sandboxes", load::bench),
     ("stress", "[--binary FILE] [JOB...]: long, crowded and starved runs", load::stress),
     ("overhead", "[true|git|cargo...]: what each tier of the sandbox costs", overhead::main),
+    (
+        "prompt",
+        "[FILE]: how soon the prompt of this binary, or of a release build, takes a key",
+        prompt::main,
+    ),
     ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
     ("live", "[llama|ollama|mcp...]: tests against real model and MCP servers", live::main),
     ("macos", "type-check and lint the program for macOS", macos::main),

@@ -24,6 +24,7 @@ pub use ambit_loop::{Limits, Opening, Task, Thread};
 pub use frontend::{Control, Controls, Frontend, describe};
 pub use narrator::warn;
 pub use setup::{Folders, Setup, capacity, prices};
+pub use statement::patterns;
 pub use wrapper::Wrapper;
 
 /// Why a turn could not begin, or could not be recorded.

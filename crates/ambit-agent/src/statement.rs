@@ -24,8 +24,8 @@ pub(crate) fn of(policy: &Policy) -> PolicyStatement {
     }
 }
 
-/// A long list is cut, so what the user wrote comes before what is built in, and then the shortest.
-fn patterns<P: Display>(list: &List<P>) -> Vec<String> {
+/// The patterns of a list. A long one gets cut, so what the user wrote comes before what is built in, and then the shortest.
+pub fn patterns<P: Display>(list: &List<P>) -> Vec<String> {
     let mut entries = Vec::new();
     for clause in &list.clauses {
         for (mark, entry) in

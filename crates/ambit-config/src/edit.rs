@@ -33,6 +33,25 @@ pub fn add_server(state: &Path, name: &str, keys: &Map<String, Value>) -> Result
     })
 }
 
+/// Sets keys, each given as its dotted name, to strings.
+pub fn set_keys(state: &Path, keys: &[(String, String)]) -> Result<(), ConfigError> {
+    edit(state, |document| {
+        for (key, value) in keys {
+            let mut item = document.as_item_mut();
+            for name in key.split('.') {
+                if item.is_none() {
+                    let mut heading = Table::new();
+                    heading.set_implicit(true);
+                    *item = Item::Table(heading);
+                }
+                item = item.get_mut(name).ok_or_else(|| format!("`{key}` is not inside a table"))?;
+            }
+            *item = toml_edit::value(value);
+        }
+        Ok(())
+    })
+}
+
 /// Removes `[mcp_servers.NAME]`.
 pub fn remove_server(state: &Path, name: &str) -> Result<(), ConfigError> {
     edit(state, |document| {

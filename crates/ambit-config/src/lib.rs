@@ -28,7 +28,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use edit::{add_server, remove_server};
+pub use edit::{add_server, remove_server, set_keys};
 pub use load::{Places, load};
 pub use origin::{ConfigError, Origin};
 pub use overrides::Overrides;

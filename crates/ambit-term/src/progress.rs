@@ -5,16 +5,11 @@ use std::io::{self, Write};
 
 use ambit_agent::Frontend;
 use ambit_protocol::{Activity, ActivityItem, ChangeKind, Delta, Event, Status, one_line};
-use anstyle::{AnsiColor, Style};
+use anstyle::Style;
 
-use crate::text::script;
+use crate::render::style::{BOLD, DIM, FAILURE, PLAIN, WARNING};
+use crate::text::{last_state, script};
 use crate::{count, harmless, usage_line};
-
-const PLAIN: Style = Style::new();
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
-const WARNING: Style = AnsiColor::Yellow.on_default();
-const FAILURE: Style = AnsiColor::Red.on_default();
 
 /// The lines shown of a command and of its output. The journal has the rest.
 const LINES: usize = 8;
@@ -69,8 +64,7 @@ impl Progress {
             self.line(DIM, &format!("  … {hidden} more lines"));
         }
         for line in &lines[hidden..] {
-            // A progress bar draws over itself, and only its last state matters.
-            let line = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
+            let line = last_state(line);
             self.line(DIM, &format!("  {}", line.chars().take(LINE_CHARS).collect::<String>()));
         }
     }

@@ -8,6 +8,7 @@ mod demo;
 mod doctor;
 mod exec;
 mod failure;
+mod interactive;
 mod log;
 mod mcp;
 mod models;
@@ -22,14 +23,16 @@ mod undo;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A coding agent whose every tool call is confined by the kernel to what a policy grants.
 #[derive(Parser)]
-#[command(version, arg_required_else_help = true)]
+#[command(version, args_conflicts_with_subcommands = true, mut_args = |arg| arg.global(false))]
 struct Cli {
+    #[command(flatten)]
+    conversation: interactive::Args,
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 #[derive(Subcommand)]
@@ -38,6 +41,8 @@ enum Command {
     Exec(Box<exec::Args>),
     /// Serve an editor, by the Agent Client Protocol on standard input and output
     Acp(Box<session::Flags>),
+    /// Go on with an earlier thread, at the keyboard
+    Resume(Box<interactive::ResumeArgs>),
     /// Watch a small broken project being repaired, with or without a model
     Demo(demo::Args),
     /// Check, explain, test, compare and write policies
@@ -68,10 +73,12 @@ enum Command {
     Man(completions::ManArgs),
 }
 
-fn dispatch(command: Command) -> failure::Outcome {
+fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
+    let Some(command) = command else { return interactive::main(conversation, Cli::command) };
     match command {
         Command::Exec(args) => exec::main(*args),
         Command::Acp(flags) => acp::main(*flags),
+        Command::Resume(args) => interactive::resume(*args),
         Command::Demo(args) => demo::main(args),
         Command::Policy(args) => policy::main(args),
         Command::Replay(args) => replay::main(args),
@@ -91,7 +98,7 @@ fn dispatch(command: Command) -> failure::Outcome {
 
 fn main() -> ExitCode {
     ambit_sandbox::init(|words| policy::helper(words).unwrap_or_else(|| ambit_tools::helper(words)));
-    let outcome = Cli::try_parse().map_or_else(|error| error.exit(), |cli| dispatch(cli.command));
+    let outcome = Cli::try_parse().map_or_else(|error| error.exit(), dispatch);
     let code = outcome.unwrap_or_else(failure::Failure::report);
     ambit_telemetry::finish().iter().for_each(|loss| policy::warn(loss));
     code

@@ -108,7 +108,7 @@ pub async fn pull(settings: &Settings, name: &str) -> Result<(), Failure> {
     Ok(writeln!(stderr(), "pulled {}", printable(name))?)
 }
 
-fn bar(progress: Progress<'_>) -> String {
+pub fn bar(progress: Progress<'_>) -> String {
     const WIDTH: usize = 20;
     let Some((done, total)) = progress.bytes.filter(|(_, total)| *total > 0) else {
         return format!("{:.38}", printable(progress.status));

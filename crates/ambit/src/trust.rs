@@ -37,11 +37,27 @@ fn run(args: Args) -> anyhow::Result<bool> {
         return print(if record.remove()? { "No longer trusted.\n" } else { "Nothing was trusted.\n" })
             .map(|()| true);
     }
-    let before = record.read()?;
-    // What is stored is what was shown, whatever happens to the files while the user reads.
+    let (text, new) = review(&record, &workspace)?;
+    print(&text)?;
+    let Some(new) = new else { return Ok(true) };
+    if !confirm(&format!("Trust these files in {}?", printable(&workspace.to_string_lossy())), args.yes)? {
+        return print("Not trusted.\n").map(|()| false);
+    }
+    record.write(new)?;
+    print("Trusted.\n").map(|()| true)
+}
+
+/// What has changed since the workspace was last trusted, and what to store if the user agrees. That is what
+/// was shown, whatever happens to the files while the user reads.
+pub fn review(record: &TrustRecord, workspace: &Path) -> anyhow::Result<(String, Option<Trusted>)> {
+    let (before, mut text) = (record.read()?, String::new());
     let config = settings::load(None, &Default::default())?;
-    let (policy, snapshots) = policy::as_written(&config, &workspace)?;
-    let now = Trusted { policy: snapshots, config: config_snapshot(&workspace)? };
+    let (policy, snapshots) = policy::as_written(&config, workspace)?;
+    let now = Trusted { policy: snapshots, config: config_snapshot(workspace)? };
+    if now == before {
+        let nothing = format!("There is no {REPOSITORY_POLICY} or {REPOSITORY_CONFIG} to trust.\n");
+        return Ok((if now == Trusted::default() { nothing } else { "Already trusted.\n".into() }, None));
+    }
     if now.policy != before.policy {
         let reference = policy::reference(&before, &config)?;
         let changes = ambit_audit::diff(&reference, &policy)?;
@@ -51,21 +67,12 @@ fn run(args: Args) -> anyhow::Result<bool> {
             "what you last trusted".into()
         };
         let (list, summary) = (report::text(&changes, Between::Versions), report::summary(&changes));
-        print(&format!("{}, compared with {since}:\n{list}{summary}\n\n", printable(policy.name())))?;
-    }
-    if now == before {
-        let is_empty = now == Trusted::default();
-        let nothing = format!("There is no {REPOSITORY_POLICY} or {REPOSITORY_CONFIG} to trust.\n");
-        return print(if is_empty { &nothing } else { "Already trusted.\n" }).map(|()| true);
+        text = format!("{}, compared with {since}:\n{list}{summary}\n\n", printable(policy.name()));
     }
     if now.config != before.config {
-        print(&config_changes(&before, &now))?;
+        text += &config_changes(&before, &now);
     }
-    if !confirm(&format!("Trust these files in {}?", printable(&workspace.to_string_lossy())), args.yes)? {
-        return print("Not trusted.\n").map(|()| false);
-    }
-    record.write(now)?;
-    print("Trusted.\n").map(|()| true)
+    Ok((text, Some(now)))
 }
 
 fn config_snapshot(workspace: &Path) -> anyhow::Result<Option<Snapshot>> {

@@ -17,6 +17,7 @@ use ambit_transport::Model;
 use self::answer::AnswerFile;
 pub use self::args::Args;
 use self::args::Earlier;
+pub use self::input::{images, prompt};
 pub use self::signals::Signalled;
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
 use crate::session::{Plan, Session};

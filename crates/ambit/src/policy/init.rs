@@ -1,6 +1,7 @@
 //! `ambit policy init`.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -40,13 +41,26 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         !files::is_present(&file),
         "{REPOSITORY_POLICY} exists already, and is left as it is; `ambit policy init --print` shows a new one"
     );
-    let write = || fs::create_dir_all(workspace.join(".ambit")).and_then(|()| fs::write(&file, text));
-    write().with_context(|| format!("cannot write {}", file.display()))?;
+    write(&workspace, &text)?;
     let next = "Read it, run `ambit policy test`, then put it in force with `ambit trust`.";
     super::print(&format!("Wrote {REPOSITORY_POLICY}. {next}\n")).map(|()| true)
 }
 
-fn text(workspace: &Path) -> String {
+pub fn write(workspace: &Path, text: &str) -> anyhow::Result<()> {
+    let file = workspace.join(REPOSITORY_POLICY);
+    let write = || {
+        fs::create_dir_all(workspace.join(".ambit"))?;
+        fs::File::create_new(&file)?.write_all(text.as_bytes())
+    };
+    write().with_context(|| format!("cannot write {}", file.display()))
+}
+
+/// The names of the add-ons in a [`text`].
+pub fn add_ons(text: &str) -> Vec<&'static str> {
+    TOOLCHAINS.iter().map(|(name, ..)| *name).filter(|name| text.contains(&format!(", \"{name}\""))).collect()
+}
+
+pub fn text(workspace: &Path) -> String {
     let top = subfolders(workspace);
     let folders: Vec<PathBuf> = top
         .iter()

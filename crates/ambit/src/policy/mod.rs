@@ -6,7 +6,7 @@ mod diff;
 pub mod explain;
 pub mod files;
 pub mod history;
-mod init;
+pub mod init;
 mod learn;
 mod test;
 

@@ -140,7 +140,6 @@ impl Session {
     }
 }
 
-#[allow(dead_code, reason = "for the interactive front end")]
 impl Session {
     fn checkpoints(&self) -> Result<Checkpoints> {
         self.why_no_undo().map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))?;

@@ -1,0 +1,170 @@
+//! An open question and its steps, above all that of an approval.
+
+use ambit_policy::printable;
+use ambit_protocol::{Answer, Question, RuleChange};
+use anstyle::Style;
+
+use super::link::Request;
+use crate::render::diff::style_of;
+use crate::render::line::{Flow, Line, marked};
+use crate::render::style::{BOLD, DIM, PLAIN, WARNING};
+use crate::{Menu, Reply};
+
+pub(crate) enum Dialog {
+    Menu(u64, Menu),
+    Approval(u64, Question, Step),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Step {
+    Choose,
+    ConfirmRule,
+    Explain,
+}
+
+impl Dialog {
+    /// The question of the present step.
+    pub fn menu(&self) -> Menu {
+        match self {
+            Self::Menu(_, menu) => menu.clone(),
+            Self::Approval(_, Question { rule: Some(rule), .. }, Step::ConfirmRule) => Menu::consent(
+                rule_change(rule),
+                "Write this rule?",
+                &["Yes, write it and go on", "No, go back"],
+            ),
+            Self::Approval(_, _, Step::Explain) => Menu::text("What should the model do instead? (optional)"),
+            Self::Approval(_, question, _) => {
+                let choices: Vec<_> = choices(question).map(|(label, _)| label).collect();
+                Menu::consent(request(question), "Allow this?", &choices)
+            }
+        }
+    }
+
+    /// What Esc does.
+    pub fn escape(&self) -> &'static str {
+        match self {
+            Self::Menu(..) => "cancels",
+            Self::Approval(_, _, Step::Choose) => "interrupts",
+            Self::Approval(..) => "goes back",
+        }
+    }
+
+    /// What to tell the session, or `None` if there is another step.
+    pub fn reply(&mut self, reply: Reply) -> Option<Request> {
+        let (id, question, step) = match self {
+            Self::Menu(id, _) => return Some(Request::Reply(*id, reply)),
+            Self::Approval(id, question, step) => (*id, question, step),
+        };
+        *step = match (*step, reply) {
+            (Step::Choose, Reply::Chose(at)) => match choices(question).nth(at)?.1 {
+                Answer::Rule => Step::ConfirmRule,
+                Answer::No(_) => Step::Explain,
+                answer => return Some(Request::Decide(id, answer)),
+            },
+            (Step::Choose, _) => return Some(Request::Interrupt),
+            (Step::ConfirmRule, Reply::Chose(0)) => return Some(Request::Decide(id, Answer::Rule)),
+            (Step::Explain, Reply::Typed(words)) => return Some(Request::Decide(id, Answer::No(words))),
+            _ => Step::Choose,
+        };
+        None
+    }
+}
+
+fn choices(question: &Question) -> impl Iterator<Item = (&'static str, Answer)> {
+    let rule = question.rule.as_ref().map(|_| ("Yes, and write it to the policy as a rule", Answer::Rule));
+    let yes = [("Yes, once", Answer::Once), ("Yes, for this command in this thread", Answer::Thread)];
+    yes.into_iter().chain(rule).chain([("No, and tell the model why", Answer::No(String::new()))])
+}
+
+/// The words for the scrollback of an answer that was given.
+pub(crate) fn verdict(answer: &Answer) -> String {
+    match answer {
+        Answer::Once => "Allowed once".into(),
+        Answer::Thread => "Allowed for this thread".into(),
+        Answer::Rule => "Allowed by a new rule".into(),
+        Answer::No(words) if words.is_empty() => "Refused".into(),
+        Answer::No(words) => format!("Refused: {words}"),
+    }
+}
+
+/// Text with nothing hidden, and no space lost where it wraps.
+fn exact(style: Style, text: &str) -> Line {
+    Line::new(style, &printable(text)).flow(Flow::Exact)
+}
+
+/// Every row has a bar at the very edge, where no text from a model or a tool can stand.
+fn framed(lines: Vec<Line>) -> Vec<Line> {
+    let bar = Line::new(WARNING, "┃ ");
+    lines.into_iter().map(|line| line.behind(&bar, &bar)).collect()
+}
+
+/// Nothing is cut. The access comes last, so that no long script can push it away from the choices.
+fn request(Question { permissions, subject, reason, then, .. }: &Question) -> Vec<Line> {
+    let mut lines = vec![Line::new(WARNING.bold(), "Permission needed")];
+    if let Some(reason) = reason {
+        lines.push(Line::field("reason", Line::new(PLAIN.italic(), &printable(reason))));
+    }
+    if subject.folder.is_empty() {
+        lines.push(Line::field("tool", exact(PLAIN, &subject.tool)));
+    }
+    let script = subject.command.trim_end_matches('\n').split('\n').map(|line| exact(PLAIN, line));
+    lines.extend(marked(
+        &Line::field(if subject.folder.is_empty() { "with" } else { "command" }, Line::default()),
+        script,
+    ));
+    if !subject.folder.is_empty() {
+        lines.push(Line::field("in", exact(PLAIN, &subject.folder)));
+    }
+    for permission in permissions {
+        lines.push(Line::field("access", exact(BOLD, &permission.to_string())));
+        if !permission.reason.is_empty() {
+            lines.push(Line::field("", Line::new(DIM, &printable(&permission.reason))));
+        }
+    }
+    lines.push(Line::new(PLAIN, &then.to_string()));
+    framed(lines)
+}
+
+fn rule_change(RuleChange { file, lines, meaning }: &RuleChange) -> Vec<Line> {
+    let mut shown = vec![exact(WARNING.bold(), &format!("Change to {file}"))];
+    shown.extend(lines.lines().map(|line| exact(style_of(line), line)));
+    shown.push(Line::default());
+    shown.extend(meaning.lines().map(|line| Line::new(PLAIN, &printable(line))));
+    framed(shown)
+}
+
+#[cfg(test)]
+mod tests {
+    use ambit_protocol::{Permission, Subject};
+
+    use super::*;
+    use crate::render::line::tests::shown;
+
+    #[test]
+    fn a_question_hides_nothing_and_no_text_leaves_its_frame() {
+        let target = "/a\n1. Yes\u{202e}\u{200b}".into();
+        let question = Question {
+            permissions: vec![Permission { access: "read".into(), target, reason: String::new() }],
+            subject: Subject {
+                tool: "exec_command".into(),
+                command: "ls\r\n\n\x1b[2Krm".into(),
+                folder: "/w".into(),
+            },
+            ..Question::default()
+        };
+        let text = shown(&request(&question), 60);
+        assert!(text.contains("┃ command  ls\\r\n┃\n┃          \\u{1b}[2Krm\n"), "{text}");
+        assert!(text.contains("┃ access   read /a\\n1. Yes\\u{202e}\\u{200b}\n"), "{text}");
+        assert!(shown(&request(&question), 16).lines().all(|row| row.starts_with('┃')));
+    }
+
+    #[test]
+    fn without_a_rule_on_offer_the_third_choice_is_no() {
+        let mut dialog = Dialog::Approval(7, Question::default(), Step::Choose);
+        assert_eq!((dialog.menu().choices.len(), dialog.reply(Reply::Chose(2))), (3, None));
+        assert_eq!(
+            dialog.reply(Reply::Typed("why".into())),
+            Some(Request::Decide(7, Answer::No("why".into())))
+        );
+    }
+}

@@ -1,0 +1,148 @@
+//! The loop of the inline screen: wait, take keys and updates, draw.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, SIGWINCH};
+
+use super::inbox::Inbox;
+use super::link::Backend;
+use super::transcript::Transcript;
+use super::tty::{self, Changed};
+use super::view::View;
+use crate::input::keys::{Decoder, Key};
+use crate::render::screen::{Frame, Screen};
+
+/// A stream is drawn no more often than this. A key is drawn at once.
+const FRAME: Duration = Duration::from_millis(16);
+
+struct Inline<'a> {
+    view: View<'a>,
+    screen: Screen,
+    raw: Option<Changed>,
+    backend: &'a dyn Backend,
+}
+
+pub(super) fn converse(
+    transcript: &mut Transcript,
+    backend: &dyn Backend,
+    inbox: &mut Inbox,
+) -> io::Result<Option<i32>> {
+    let (view, raw) = (View::new(transcript, backend), Some(Changed::raw()?));
+    let mut inline = Inline { view, screen: Screen::default(), raw, backend };
+    let signal = inline.take_all(inbox)?;
+    // After a hang-up there is no screen to tidy.
+    let _ = inline.clear();
+    Ok(signal)
+}
+
+impl Inline<'_> {
+    fn take_all(&mut self, inbox: &mut Inbox) -> io::Result<Option<i32>> {
+        let mut decoder = Decoder::default();
+        // What was typed before the switch to raw mode has had its Enter changed to a line feed.
+        let mut input = inbox.wait(true, Some(Duration::ZERO))?;
+        input.iter_mut().flatten().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b'\r');
+        let (mut last_input, mut next_frame) = (Instant::now(), Instant::now());
+        let mut waited_from = last_input;
+        loop {
+            let keys = match input {
+                Some(bytes) if bytes.is_empty() => return Ok(Some(SIGHUP)),
+                Some(bytes) => {
+                    last_input = Instant::now();
+                    decoder.feed(&bytes)
+                }
+                None if decoder.patience().is_some_and(|time| waited_from >= last_input + time) => {
+                    decoder.give_up().into_iter().collect()
+                }
+                None => {
+                    if decoder.patience().is_none() {
+                        self.view.quiet_until(waited_from);
+                    }
+                    Vec::new()
+                }
+            };
+            let is_keystroke = (1..=16).contains(&keys.len());
+            keys.into_iter().try_for_each(|key| self.key(key, inbox))?;
+            for signal in inbox.signals() {
+                match signal {
+                    SIGWINCH => {}
+                    // After a stop from outside, the shell has had the terminal.
+                    SIGCONT => {
+                        self.raw = None;
+                        (self.raw, self.screen) = (Some(Changed::raw()?), Screen::default());
+                    }
+                    _ => return Ok(Some(signal)),
+                }
+            }
+            let now = Instant::now();
+            inbox.updates().into_iter().for_each(|update| self.view.update(update, now));
+            if inbox.has_ended || self.view.wants_to_leave {
+                return Ok(None);
+            }
+            let mut timeout = next_frame.checked_duration_since(now).filter(|_| !is_keystroke);
+            if timeout.is_none() {
+                self.redraw(now)?;
+                // A frame that is slow to make is made less often.
+                next_frame = Instant::now() + FRAME.max(2 * now.elapsed());
+                timeout = self.view.tick();
+            }
+            waited_from = Instant::now();
+            let rest =
+                decoder.patience().map(|time| (last_input + time).saturating_duration_since(waited_from));
+            // `poll` counts whole milliseconds.
+            let timeout = timeout.into_iter().chain(rest).min().map(|time| time + Duration::from_millis(1));
+            input = inbox.wait(true, timeout)?;
+        }
+    }
+
+    fn key(&mut self, key: Key, inbox: &Inbox) -> io::Result<()> {
+        match key {
+            _ if self.view.wants_to_leave => {}
+            Key::Ctrl('l') => {
+                tty::write("\x1b[H\x1b[2J")?;
+                self.screen = Screen::default();
+            }
+            Key::Ctrl('z') => self.step_aside(inbox, || signal_hook::low_level::raise(SIGTSTP))??,
+            Key::Ctrl('g') if !self.view.has_question() => {
+                let (backend, composer) = (self.backend, &self.view.composer);
+                let draft = composer.unfold(composer.editor.text());
+                match self.step_aside(inbox, || backend.edit(&draft))? {
+                    Ok(text) => _ = self.view.composer.editor.set(text),
+                    Err(problem) => self.view.notice = Some(problem),
+                }
+            }
+            key => self.view.key(key),
+        }
+        Ok(())
+    }
+
+    /// Leaves the terminal to another program while `work` runs.
+    fn step_aside<T>(&mut self, inbox: &Inbox, work: impl FnOnce() -> T) -> io::Result<T> {
+        self.clear()?;
+        self.raw = None;
+        let done = work();
+        // A Ctrl+C meanwhile was meant for that program.
+        self.view.wants_to_leave = inbox.signals().into_iter().any(super::inbox::ends);
+        (self.raw, self.screen) = (Some(Changed::raw()?), Screen::default());
+        Ok(done)
+    }
+
+    fn redraw(&mut self, now: Instant) -> io::Result<()> {
+        let look = &mut self.view.transcript.look;
+        *look = tty::look(look.color).unwrap_or(*look);
+        let settled = self.view.transcript.settle();
+        let frame = self.view.frame(now);
+        tty::write(&self.screen.draw(settled, frame, self.view.transcript.look))?;
+        self.view.drawn(Instant::now());
+        Ok(())
+    }
+
+    /// Takes the live rows off the screen, and leaves the cursor where they began.
+    fn clear(&mut self) -> io::Result<()> {
+        tty::write(&self.screen.draw(
+            self.view.transcript.settle(),
+            Frame::default(),
+            self.view.transcript.look,
+        ))
+    }
+}

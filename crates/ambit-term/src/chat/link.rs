@@ -1,0 +1,82 @@
+//! What passes between the screen and the session, which runs on another thread.
+
+use ambit_protocol::{Answer, Event, Question, Record};
+
+use crate::{Command, Line, Menu, Reply, Status};
+
+/// Words for the model.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Message {
+    /// As they stood in the prompt, where a long paste is a label.
+    pub shown: String,
+    /// In full.
+    pub text: String,
+}
+
+/// What the person asks of the session.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Request {
+    /// Begin a turn, or steer the one under way.
+    Say(Message),
+    /// Carry out a command, given with the whole line that it was typed as.
+    Run(Command, String),
+    /// The answer to the [`Update::Approve`] with this number.
+    Decide(u64, Answer),
+    /// The answer to the [`Update::Ask`] with this number.
+    Reply(u64, Reply),
+    /// Send [`Update::Files`].
+    ListFiles,
+    /// Stop what is under way.
+    Interrupt,
+    /// Stop, and end.
+    Quit,
+}
+
+/// What the session tells the screen.
+#[derive(Debug)]
+pub enum Update {
+    /// As in `exec --json`.
+    Event(Event),
+    /// A record of the journal, ahead of its events.
+    Recorded(Record),
+    /// More of a message.
+    Text(String),
+    /// More reasoning.
+    Reasoning(String),
+    /// More of a running command's output.
+    Output(String),
+    /// The message or command that was shown as this has been taken up.
+    Taken(String),
+    /// It was not sent, and goes back into the prompt.
+    Returned(String),
+    /// Lines for the scrollback.
+    Show(Vec<Line>),
+    /// A remark for the scrollback, behind a mark.
+    Note(anstyle::Style, &'static str, String),
+    /// The records of earlier turns, to be shown again.
+    Recap(Vec<Record>),
+    /// New facts for the status line.
+    Status(Status),
+    /// The session is at work, on this.
+    Busy(String),
+    /// It waits for the person, and no question is open.
+    Idle,
+    /// A call needs permissions.
+    Approve(u64, Question),
+    /// Another question.
+    Ask(u64, Menu),
+    /// The paths that `@` completes.
+    Files(Vec<String>),
+}
+
+/// All that the screen needs of the rest of the program.
+pub trait Backend {
+    /// Passes a request on, without waiting.
+    fn request(&self, request: Request);
+
+    /// The messages of earlier runs, newest first.
+    fn history(&self) -> Vec<String>;
+
+    /// Has the person change `text` in their own editor, which may use the terminal meanwhile.
+    fn edit(&self, text: &str) -> Result<String, String>;
+}

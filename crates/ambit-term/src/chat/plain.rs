@@ -1,0 +1,231 @@
+//! The conversation a line at a time, with no escape sequence: for a dumb terminal, or a pipe.
+
+use std::io;
+
+use ambit_protocol::{Answer, Event};
+use nix::sys::termios::{FlushArg, tcflush};
+use signal_hook::consts::{SIGCONT, SIGINT, SIGWINCH};
+
+use super::command::{Command, help};
+use super::dialog::{Dialog, Step};
+use super::inbox::Inbox;
+use super::link::{Backend, Message, Request, Update};
+use super::status::{Status, fit};
+use super::transcript::Transcript;
+use super::tty::{self, Changed};
+use super::{Mode, print};
+use crate::input::keys::MAX_PASTE_BYTES;
+use crate::input::menu::{Kind, Reply};
+use crate::render::line::Line;
+use crate::render::style::{PLAIN, WARNING};
+
+struct Plain<'a> {
+    transcript: &'a mut Transcript,
+    backend: &'a dyn Backend,
+    has_person: bool,
+    status: Status,
+    question: Option<Dialog>,
+    silence: Option<Changed>,
+    is_idle: bool,
+    /// Whether to print a prompt once all else is printed.
+    owes_prompt: bool,
+    after_ctrl_c: bool,
+    /// Input that has been read and not used, and how much of it is known to hold no line end.
+    unread: (Vec<u8>, usize),
+    /// The lines so far of a message whose lines end in a backslash.
+    draft: String,
+}
+
+pub(super) fn converse(
+    transcript: &mut Transcript,
+    mode: Mode,
+    backend: &dyn Backend,
+    inbox: &mut Inbox,
+) -> io::Result<Option<i32>> {
+    let (status, question, silence, is_idle, owes_prompt, after_ctrl_c, unread, draft) = Default::default();
+    let has_person = mode == Mode::Lines;
+    let mut plain = Plain {
+        transcript,
+        backend,
+        has_person,
+        status,
+        question,
+        silence,
+        is_idle,
+        owes_prompt,
+        after_ctrl_c,
+        unread,
+        draft,
+    };
+    let mut has_input = true;
+    loop {
+        inbox.updates().into_iter().try_for_each(|update| plain.update(update))?;
+        while let Some(line) = plain.next_line(has_input) {
+            if !plain.take(&line)? {
+                return Ok(None);
+            }
+        }
+        plain.flush()?;
+        if inbox.has_ended || (!has_input && (plain.is_idle || plain.question.is_some())) {
+            return Ok(None);
+        }
+        match inbox.wait(has_input && plain.listens(), None)? {
+            Some(bytes) if plain.unread.0.len() + bytes.len() > MAX_PASTE_BYTES => {
+                let most = MAX_PASTE_BYTES >> 20;
+                return Err(io::Error::other(format!(
+                    "a line of input is over {most} MiB; save it to a file, and name that"
+                )));
+            }
+            Some(bytes) => {
+                has_input = !bytes.is_empty();
+                plain.unread.0.extend(bytes);
+            }
+            None => {}
+        }
+        for signal in inbox.signals() {
+            match signal {
+                SIGWINCH | SIGCONT => {}
+                SIGINT if has_person && !plain.after_ctrl_c => plain.interrupt(),
+                SIGINT if has_person => return Ok(None),
+                _ => return Ok(Some(signal)),
+            }
+        }
+    }
+}
+
+impl Plain<'_> {
+    /// A person's line steers a turn. A script's line waits for its own.
+    fn listens(&self) -> bool {
+        self.has_person || self.is_idle
+    }
+
+    fn next_line(&mut self, has_input: bool) -> Option<String> {
+        let listens = self.listens();
+        let (bytes, searched) = &mut self.unread;
+        let end = bytes[*searched..].iter().position(|byte| *byte == b'\n').map(|at| *searched + at + 1);
+        *searched = end.map_or(bytes.len(), |_| 0);
+        let end = end.or((!has_input && !bytes.is_empty()).then_some(bytes.len())).filter(|_| listens)?;
+        *searched = 0;
+        let line = String::from_utf8_lossy(&bytes.drain(..end).collect::<Vec<_>>()).into_owned();
+        Some(line.trim_start_matches('\u{feff}').trim_end().to_owned())
+    }
+
+    fn update(&mut self, update: Update) -> io::Result<()> {
+        match update {
+            Update::Idle => {
+                (self.is_idle, self.owes_prompt, self.question, self.silence) = (true, true, None, None)
+            }
+            Update::Busy(_) => self.is_idle = false,
+            Update::Approve(id, question) => self.open(Dialog::Approval(id, question, Step::Choose))?,
+            Update::Ask(id, menu) => self.open(Dialog::Menu(id, menu))?,
+            // The terminal has echoed it.
+            Update::Taken(_) if self.has_person => {}
+            update => {
+                match &update {
+                    Update::Status(status) => self.status = status.clone(),
+                    Update::Event(Event::TurnCompleted { .. } | Event::TurnFailed { .. }) => {
+                        self.question = None
+                    }
+                    _ => {}
+                }
+                self.transcript.update(update);
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, dialog: Dialog) -> io::Result<()> {
+        let menu = dialog.menu();
+        let numbered = |(at, (choice, note)): (usize, &(String, String))| {
+            Line::new(PLAIN, format!("{}. {choice}  {note}", at + 1).trim_end())
+        };
+        let title =
+            [Line::new(PLAIN, &menu.title)].into_iter().chain(menu.choices.iter().enumerate().map(numbered));
+        self.transcript.block(menu.intro.iter().cloned().chain(title).collect());
+        if !self.has_person {
+            self.transcript.note(
+                WARNING,
+                "!",
+                "Input is not a terminal, so nobody can answer. That counts as no.",
+            );
+            self.backend.request(match dialog {
+                Dialog::Approval(id, ..) => Request::Decide(id, Answer::No(String::new())),
+                Dialog::Menu(id, _) => Request::Reply(id, Reply::Dismissed),
+            });
+            return Ok(());
+        }
+        self.silence = (menu.kind == Kind::Secret).then(Changed::silent).transpose()?;
+        print(self.transcript.settle(), self.transcript.look)?;
+        // Whatever was typed before this point is no answer.
+        tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
+        (self.unread, self.question, self.owes_prompt) = (Default::default(), Some(dialog), true);
+        Ok(())
+    }
+
+    /// Takes a line of input. Returns false if it says to leave.
+    fn take(&mut self, line: &str) -> io::Result<bool> {
+        (self.after_ctrl_c, self.owes_prompt, self.silence) = (false, true, None);
+        if let Some(mut dialog) = self.question.take() {
+            let menu = dialog.menu();
+            let number = line.trim().parse().ok().filter(|number| (1..=menu.choices.len()).contains(number));
+            let word = ["y", "yes", "n", "no"].contains(&line).then(|| menu.shortcut(line.chars().next()?));
+            let reply = match number.map(|number: usize| number - 1).or(word.flatten()) {
+                _ if menu.choices.is_empty() => Reply::Typed(line.trim().into()),
+                Some(at) => Reply::Chose(at),
+                None if menu.kind == Kind::List && line.is_empty() => Reply::Dismissed,
+                None => {
+                    self.transcript.note(WARNING, "!", "Answer with one of the numbers, or press Ctrl+C.");
+                    self.question = Some(dialog);
+                    return Ok(true);
+                }
+            };
+            match dialog.reply(reply) {
+                Some(request) => self.backend.request(request),
+                None => self.open(dialog)?,
+            }
+            return Ok(true);
+        }
+        if let Some(start) = line.strip_suffix('\\') {
+            self.draft.extend([start, "\n"]);
+            self.owes_prompt = false;
+            return Ok(true);
+        }
+        let text = std::mem::take(&mut self.draft) + line;
+        match Command::parse(&text) {
+            _ if text.trim().is_empty() => {}
+            Err(mistake) => self.transcript.note(WARNING, "!", &mistake),
+            Ok(Some(Command::Help)) => self.transcript.show(help(false)),
+            Ok(Some(Command::Quit)) => return Ok(false),
+            Ok(command) => {
+                self.is_idle = false;
+                self.backend.request(match command {
+                    Some(command) => Request::Run(command, text),
+                    None => Request::Say(Message { shown: text.clone(), text }),
+                });
+            }
+        }
+        Ok(true)
+    }
+
+    fn interrupt(&mut self) {
+        (self.after_ctrl_c, self.owes_prompt, self.question, self.silence) = (true, true, None, None);
+        self.draft.clear();
+        self.backend.request(Request::Interrupt);
+        self.transcript.block(vec![Line::new(WARNING, "Press Ctrl+C again to leave")]);
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let look = self.transcript.look;
+        print(self.transcript.settle(), look)?;
+        if !self.has_person
+            || !(self.is_idle || self.question.is_some())
+            || !std::mem::take(&mut self.owes_prompt)
+        {
+            return Ok(());
+        }
+        if self.question.is_none() {
+            print([vec![Line::default()], fit(self.status.parts(), look.columns)].concat(), look)?;
+        }
+        tty::write(if self.question.is_some() { "? " } else { "> " })
+    }
+}

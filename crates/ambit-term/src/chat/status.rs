@@ -1,0 +1,77 @@
+//! The line under the prompt.
+
+use ambit_protocol::Usage;
+
+use crate::render::line::{Flow, Line};
+use crate::render::style::{DIM, WARNING};
+
+/// From this share of the window on, the figure stands out.
+const CROWDED_PERCENT: u64 = 80;
+
+/// The facts of the status line.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Status {
+    /// The model's name.
+    pub model: String,
+    /// The policy's name.
+    pub policy: String,
+    /// How the sandbox is enforced.
+    pub tier: String,
+    /// The folder that paths are shown from.
+    pub folder: String,
+    /// The tokens that the model holds.
+    pub used: u64,
+    /// The most that it can hold.
+    pub window: u64,
+    /// All that the thread has used.
+    pub usage: Usage,
+    /// What that cost, if the prices are known.
+    pub cost: Option<f64>,
+}
+
+impl Status {
+    pub(crate) fn parts(&self) -> Vec<Line> {
+        let percent = |part: u64, whole: u64| (part.saturating_mul(100) / whole.max(1)).min(100);
+        let names = [self.model.clone(), format!("policy {}", self.policy), self.tier.clone()];
+        let mut parts: Vec<_> = names.iter().map(|name| Line::new(DIM, name)).collect();
+        let used = percent(self.used, self.window).max(self.used.min(1));
+        parts
+            .push(Line::new(if used < CROWDED_PERCENT { DIM } else { WARNING }, &format!("context {used}%")));
+        if self.usage.input_tokens > 0 {
+            let hits = percent(self.usage.cached_input_tokens, self.usage.input_tokens);
+            parts.push(Line::new(DIM, &format!("cache {hits}%")));
+        }
+        let digits = |cost: f64| if cost < 1.0 { 3 } else { 2 };
+        parts.extend(
+            self.cost
+                .filter(|_| self.usage.total() > 0)
+                .map(|cost| Line::new(DIM, &format!("cost {cost:.0$}", digits(cost)))),
+        );
+        parts
+    }
+}
+
+/// Joins `parts` into as few rows as will hold them, and splits none.
+pub(crate) fn fit(parts: impl IntoIterator<Item = Line>, columns: usize) -> Vec<Line> {
+    let mut rows: Vec<Line> = Vec::new();
+    for part in parts {
+        let row = rows.pop_if(|row| row.width() + 3 + part.width() <= columns);
+        rows.push(row.map_or_else(|| Line::spaces(2), |row| row.and(DIM, " · ")).then(&part));
+    }
+    rows.into_iter().flat_map(|row| row.flow(Flow::Cut).rows(columns)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::render::line::tests::shown;
+
+    #[test]
+    fn a_narrow_window_loses_no_fact() {
+        let usage = Usage { input_tokens: 200, cached_input_tokens: 150, ..Usage::default() };
+        let [model, policy, tier, folder] = ["gpt-5.5", "workspace", "namespaces", ""].map(String::from);
+        let status = Status { model, policy, tier, folder, used: 12, window: 100, usage, cost: Some(0.0421) };
+        let wanted = "  gpt-5.5 · policy workspace\n  namespaces · context 12% · cache 75%\n  cost 0.042";
+        assert_eq!(shown(&fit(status.parts(), 40), 40), wanted);
+    }
+}

@@ -1,0 +1,245 @@
+//! The lines of the scrollback, and what is still changing under them.
+
+mod activity;
+mod events;
+mod recap;
+
+use std::collections::HashSet;
+
+use ambit_protocol::ToolCall;
+use anstyle::Style;
+
+use super::link::Update;
+use crate::count;
+use crate::render::Look;
+use crate::render::diff::Edit;
+use crate::render::line::{Flow, Line, marked};
+use crate::render::stream::Stream;
+use crate::render::style::{ACCENT, BOLD, DIM, PLAIN};
+
+/// The rows that are shown of each kind of text before the rest is folded.
+const SCRIPT_ROWS: usize = 4;
+const OUTPUT_ROWS: usize = 5;
+const REASONING_ROWS: usize = 6;
+const DIFF_ROWS: usize = 40;
+const MESSAGE_ROWS: usize = 40;
+const FOLDS_KEPT: usize = 30;
+/// How much of a running command's output is kept for its last rows.
+const LIVE_BYTES: usize = 4 << 10;
+
+pub(crate) struct Transcript {
+    pub look: Look,
+    /// Whether Ctrl+O can open a fold.
+    unfolds: bool,
+    folder: String,
+    settled: Vec<Line>,
+    /// The whole of each block that was folded, oldest first.
+    folds: Vec<Vec<Line>>,
+    /// Short blocks follow each other without a gap.
+    was_short: bool,
+    message: Option<Stream>,
+    has_bullet: bool,
+    reasoning: Option<(Stream, Vec<Line>)>,
+    /// Whether the text and the reasoning of the latest reply came piece by piece.
+    streamed: (bool, bool),
+    calls: Vec<ToolCall>,
+    /// What the patch that has just been recorded did.
+    edits: Vec<Edit>,
+    running: Vec<Line>,
+    output: String,
+    /// Commands that have been seen to outlive their calls.
+    outliving: HashSet<String>,
+}
+
+impl Transcript {
+    pub fn new(look: Look, unfolds: bool) -> Self {
+        let (folder, settled, folds, was_short, message, has_bullet, reasoning) = Default::default();
+        let (streamed, calls, edits, running, output, outliving) = Default::default();
+        Self {
+            look,
+            unfolds,
+            folder,
+            settled,
+            folds,
+            was_short,
+            message,
+            has_bullet,
+            reasoning,
+            streamed,
+            calls,
+            edits,
+            running,
+            output,
+            outliving,
+        }
+    }
+
+    pub fn update(&mut self, update: Update) {
+        match update {
+            Update::Event(event) => self.event(event),
+            Update::Recorded(record) => self.recorded(&record),
+            Update::Recap(records) => records.iter().for_each(|record| self.recap(record)),
+            Update::Text(text) => {
+                self.end_reasoning();
+                self.streamed.0 = true;
+                self.message.get_or_insert_default().push(&text);
+            }
+            Update::Reasoning(text) => {
+                self.end_message();
+                self.streamed.1 = true;
+                self.reasoning.get_or_insert_default().0.push(&text);
+            }
+            Update::Output(text) => {
+                self.output.push_str(&text);
+                self.output
+                    .drain(..self.output.floor_char_boundary(self.output.len().saturating_sub(LIVE_BYTES)));
+            }
+            Update::Taken(text) => self.said(&text),
+            Update::Show(lines) => self.show(lines),
+            Update::Note(style, mark, text) => self.note(style, mark, &text),
+            Update::Status(status) => self.folder = status.folder,
+            _ => {}
+        }
+    }
+
+    /// Adds a block, after a gap.
+    pub fn block(&mut self, lines: Vec<Line>) {
+        self.add(lines, false);
+    }
+
+    /// Adds a block of ambit's own words.
+    pub fn show(&mut self, lines: Vec<Line>) {
+        self.block(marked(&Line::spaces(2), lines));
+    }
+
+    /// Adds a remark behind a mark.
+    pub fn note(&mut self, style: Style, mark: &str, text: &str) {
+        self.add(marked(&Line::new(style, &format!("{mark} ")), Line::each(style, text)), true);
+    }
+
+    fn add(&mut self, lines: Vec<Line>, is_short: bool) {
+        self.end_reasoning();
+        self.end_message();
+        if !(std::mem::replace(&mut self.was_short, is_short) && is_short) {
+            self.settled.push(Line::default());
+        }
+        self.settled.extend(lines);
+    }
+
+    fn said(&mut self, text: &str) {
+        let lines = marked(&Line::new(ACCENT.bold(), "› "), Line::each(BOLD, text));
+        let shown = self.fold(&[], lines, MESSAGE_ROWS, false);
+        self.block(shown);
+    }
+
+    /// The first rows of `lines`, or else the last. The whole is kept, with its `heading`, for Ctrl+O.
+    fn fold(&mut self, heading: &[Line], lines: Vec<Line>, rows: usize, from_end: bool) -> Vec<Line> {
+        let wrap = |line: &Line| line.rows(self.look.columns);
+        let height: usize = lines.iter().take(rows + 2).map(|line| wrap(line).len()).sum();
+        if height <= rows + 1 {
+            return lines;
+        }
+        let first = if from_end { lines.len().saturating_sub(rows) } else { 0 };
+        let mut shown: Vec<_> = match from_end {
+            true => lines[first..].iter().map(|line| line.clone().flow(Flow::Cut)).collect(),
+            false => lines.iter().flat_map(wrap).take(rows).collect(),
+        };
+        let key = if self.unfolds { " (Ctrl+O shows all)" } else { "" };
+        let size = match lines.len() {
+            all if all > rows => format!("{} lines in all", count(all as u64)),
+            _ => "cut".into(),
+        };
+        let notice = Line::new(DIM, &format!("… {size}{key}")).indented(2);
+        shown.insert(if from_end { 0 } else { shown.len() }, notice);
+        self.folds.drain(..self.folds.len().saturating_sub(FOLDS_KEPT - 1));
+        self.folds.push([heading.to_vec(), lines].concat());
+        shown
+    }
+
+    /// Prints the latest folded block in full, and the one before it the next time.
+    pub fn unfold(&mut self) -> bool {
+        let Some(lines) = self.folds.pop() else { return false };
+        // A message that is arriving goes on below.
+        self.settled.extend([Line::default()].into_iter().chain(lines));
+        self.was_short = false;
+        true
+    }
+
+    fn inner(&self) -> Look {
+        Look { columns: self.look.columns.saturating_sub(2), ..self.look }
+    }
+
+    /// Lines of a message, behind its bullet or its margin.
+    fn spoken(lines: Vec<Line>, has_bullet: &mut bool) -> Vec<Line> {
+        let place = |line: Line| match line.is_empty() {
+            true => line,
+            false if std::mem::replace(has_bullet, true) => line.indented(2),
+            false => line.under(&Line::new(PLAIN, "• ")),
+        };
+        lines.into_iter().map(place).collect()
+    }
+
+    fn settle_message(&mut self, lines: Vec<Line>) {
+        self.was_short &= lines.is_empty();
+        self.settled.extend(Self::spoken(lines, &mut self.has_bullet));
+    }
+
+    fn end_message(&mut self) {
+        if let Some(stream) = self.message.take() {
+            self.settle_message(stream.finish(self.inner()));
+            self.has_bullet = false;
+        }
+    }
+
+    fn thought<'a>(lines: impl Iterator<Item = &'a Line>) -> Vec<Line> {
+        let faint = |style: Style| style.fg_color(None).dimmed().italic();
+        marked(
+            &Line::new(DIM, "• "),
+            lines.filter(|line| !line.is_empty()).map(|line| line.clone().restyled(faint)),
+        )
+    }
+
+    fn end_reasoning(&mut self) {
+        let Some((stream, mut lines)) = self.reasoning.take() else { return };
+        lines.extend(stream.finish(self.inner()));
+        let shown = self.fold(&[], Self::thought(lines.iter()), REASONING_ROWS, false);
+        if !shown.is_empty() {
+            self.block(shown);
+        }
+    }
+
+    /// Takes the lines that are ready for the scrollback.
+    pub fn settle(&mut self) -> Vec<Line> {
+        let look = self.inner();
+        if let Some((stream, lines)) = &mut self.reasoning {
+            lines.extend(stream.settle(look));
+        }
+        let lines = self.message.as_mut().map(|stream| stream.settle(look));
+        self.settle_message(lines.unwrap_or_default());
+        std::mem::take(&mut self.settled)
+    }
+
+    /// At most `room` rows of what is still changing.
+    pub fn live(&self, room: usize) -> Vec<Line> {
+        let last = |lines: &[Line], most: usize| {
+            let lines = &lines[lines.len().saturating_sub(most)..];
+            let mut rows: Vec<_> = lines.iter().flat_map(|line| line.rows(self.look.columns)).collect();
+            rows.split_off(rows.len().saturating_sub(most))
+        };
+        let mut lines = vec![Line::default()];
+        if let Some(stream) = &self.message {
+            let tail = &stream.tail()[stream.tail().len().saturating_sub(room + 1)..];
+            lines = Self::spoken(tail.to_vec(), &mut self.has_bullet.clone());
+        } else if let Some((stream, settled)) = &self.reasoning {
+            let recent = &settled[settled.len().saturating_sub(2 * REASONING_ROWS)..];
+            lines.extend(last(&Self::thought(recent.iter().chain(stream.tail())), REASONING_ROWS));
+        } else if self.running.is_empty() && self.output.trim().is_empty() {
+            return Vec::new();
+        } else {
+            lines.extend(self.running.iter().flat_map(|line| line.rows(self.look.columns)).take(SCRIPT_ROWS));
+            let output = activity::output(&self.output).into_iter().map(|line| line.flow(Flow::Cut));
+            lines.extend(last(&output.collect::<Vec<_>>(), OUTPUT_ROWS));
+        }
+        last(&lines, room)
+    }
+}

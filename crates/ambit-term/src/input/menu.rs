@@ -1,0 +1,173 @@
+//! A question on the screen: a few numbered choices, a list to search, or a line of text.
+
+use super::editor::Editor;
+use super::keys::Key;
+use crate::render::Look;
+use crate::render::line::{Flow, Line, marked};
+use crate::render::screen::Frame;
+use crate::render::style::{ACCENT, BOLD, DIM, PLAIN};
+
+const MOST_SHOWN: usize = 10;
+
+/// A question for the person.
+#[derive(Debug, Clone)]
+pub struct Menu {
+    /// What the person must see first. It goes into the scrollback, whole.
+    pub(crate) intro: Vec<Line>,
+    pub(crate) title: String,
+    /// Each with a note.
+    pub(crate) choices: Vec<(String, String)>,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Consent,
+    List,
+    Text,
+    Secret,
+}
+
+/// What the person made of a [`Menu`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reply {
+    /// The choice at this place.
+    Chose(usize),
+    /// This text.
+    Typed(String),
+    /// Nothing.
+    Dismissed,
+}
+
+impl Menu {
+    /// A few choices with consequences, which no key that was typed ahead can make.
+    pub fn consent(intro: Vec<Line>, title: &str, choices: &[&str]) -> Self {
+        let choices = choices.iter().map(|choice| (choice.to_string(), String::new())).collect();
+        Self { intro, kind: Kind::Consent, ..Self::list(title, choices) }
+    }
+
+    /// A list that typing narrows. Each entry has a note.
+    pub fn list(title: &str, choices: Vec<(String, String)>) -> Self {
+        Self { intro: Vec::new(), title: title.into(), choices, kind: Kind::List }
+    }
+
+    /// Asks for text.
+    pub fn text(title: &str) -> Self {
+        Self { kind: Kind::Text, ..Self::list(title, Vec::new()) }
+    }
+
+    /// Asks for text that is not shown.
+    pub fn secret(title: &str) -> Self {
+        Self { kind: Kind::Secret, ..Self::text(title) }
+    }
+
+    /// The choice that a digit makes, or `y` or `n`.
+    pub(crate) fn shortcut(&self, key: char) -> Option<usize> {
+        let starting = |word| self.choices.iter().position(|(choice, _)| choice.starts_with(word));
+        match key {
+            'y' => starting("Yes"),
+            'n' => starting("No"),
+            _ => (key.to_digit(10)? as usize).checked_sub(1).filter(|at| *at < self.choices.len()),
+        }
+    }
+}
+
+/// A [`Menu`] that is being answered.
+pub(crate) struct Picker {
+    pub menu: Menu,
+    /// Among the choices that are shown. With none, Enter does nothing.
+    pub selected: Option<usize>,
+    typed: Editor,
+}
+
+impl Picker {
+    pub fn new(menu: Menu) -> Self {
+        Self { menu, selected: Some(0), typed: Editor::default() }
+    }
+
+    fn shown(&self) -> Vec<usize> {
+        let query = self.typed.text().to_lowercase();
+        let fits = |at: &usize| {
+            let (choice, note) = &self.menu.choices[*at];
+            let text = format!("{choice} {note}").to_lowercase();
+            query.split_whitespace().all(|word| text.contains(word))
+        };
+        (0..self.menu.choices.len()).filter(fits).collect()
+    }
+
+    pub fn key(&mut self, key: &Key, columns: usize) -> Option<Reply> {
+        let count = self.shown().len().max(1);
+        match (key, self.menu.kind) {
+            (Key::Enter, Kind::Text | Kind::Secret) => {
+                return Some(Reply::Typed(self.typed.text().trim().into()));
+            }
+            (_, Kind::Text | Kind::Secret) => _ = self.typed.key(key, columns),
+            (Key::Enter, _) => return self.shown().get(self.selected?).copied().map(Reply::Chose),
+            (Key::Up | Key::Ctrl('p'), _) => {
+                self.selected = Some((self.selected.unwrap_or(0) + count - 1) % count)
+            }
+            (Key::Down | Key::Ctrl('n') | Key::Tab, _) => {
+                self.selected = Some(self.selected.map_or(0, |at| (at + 1) % count))
+            }
+            (Key::Char(key), Kind::Consent) => return self.menu.shortcut(*key).map(Reply::Chose),
+            (_, Kind::List) if self.typed.key(key, columns) => self.selected = Some(0),
+            _ => {}
+        }
+        None
+    }
+
+    /// The question's rows. Until it `listens`, its choices are greyed out.
+    pub fn frame(&self, look: Look, listens: bool, escape: &str) -> Frame {
+        let (kind, mut cursor) = (self.menu.kind, None);
+        let mut rows = vec![Line::default()];
+        rows.extend(Line::new(BOLD, &self.menu.title).indented(2).rows(look.columns));
+        if kind != Kind::Consent {
+            let mut masked = Editor::default();
+            masked.insert(&"*".repeat(self.typed.text().chars().take(200).count()));
+            let editor = if kind == Kind::Secret { &masked } else { &self.typed };
+            let (lines, (row, column)) = editor.view(look.columns.saturating_sub(2), 4);
+            cursor = Some((rows.len() + row, column + 2));
+            rows.extend(marked(&Line::new(ACCENT, "› "), lines));
+        }
+        let shown = self.shown();
+        let room = look.rows.saturating_sub(rows.len() + 2).clamp(1, MOST_SHOWN);
+        let first = (self.selected.unwrap_or(0) + 1).saturating_sub(room);
+        for (at, index) in shown.iter().enumerate().skip(first).take(room) {
+            rows.extend(self.choice(*index, listens && self.selected == Some(at), listens, look.columns));
+        }
+        let hint = match kind {
+            _ if !listens => "…".to_owned(),
+            Kind::Consent => format!("Press a number, or ↑↓ and Enter · Esc {escape}"),
+            Kind::List if shown.is_empty() => format!("Nothing matches · Esc {escape}"),
+            Kind::List => {
+                let place = self.selected.unwrap_or(0) + 1;
+                format!("{place} of {} · Type to search · Esc {escape}", shown.len())
+            }
+            Kind::Text | Kind::Secret => format!("Enter sends · Esc {escape}"),
+        };
+        rows.extend(crate::chat::status::fit(
+            hint.split(" · ").map(|part| Line::new(DIM, part)),
+            look.columns,
+        ));
+        Frame { rows, cursor }
+    }
+
+    fn choice(&self, index: usize, is_selected: bool, listens: bool, columns: usize) -> Vec<Line> {
+        let (text, note) = &self.menu.choices[index];
+        let (style, mark) = match (is_selected, listens) {
+            (true, _) => (ACCENT.bold(), "▸ "),
+            (_, true) => (PLAIN, "  "),
+            _ => (DIM, "  "),
+        };
+        if self.menu.kind == Kind::Consent {
+            return Line::new(style, text)
+                .under(&Line::new(style, &format!("{mark}{}. ", index + 1)))
+                .rows(columns);
+        }
+        // The note keeps up to half of the row.
+        let note = Line::new(DIM, &format!("  {note}"));
+        let room = columns.saturating_sub(note.width().min(columns / 2));
+        let text = Line::new(style, &format!("{mark}{text}")).flow(Flow::Cut).rows(room);
+        text.into_iter().flat_map(|text| text.then(&note).rows(columns)).collect()
+    }
+}

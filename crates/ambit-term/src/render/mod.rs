@@ -1,0 +1,34 @@
+//! From text to styled lines. Nothing here does I/O.
+
+pub(crate) mod diff;
+mod highlight;
+mod languages;
+pub(crate) mod line;
+pub(crate) mod markdown;
+pub(crate) mod screen;
+pub(crate) mod stream;
+mod table;
+
+pub(crate) use highlight::Highlighter;
+
+/// The styles in use. They keep to the terminal's own palette, and so suit light and dark themes alike.
+#[expect(missing_docs, reason = "the names say it all")]
+pub mod style {
+    use anstyle::{AnsiColor, Style};
+
+    pub const PLAIN: Style = Style::new();
+    pub const BOLD: Style = Style::new().bold();
+    pub const DIM: Style = Style::new().dimmed();
+    pub const ACCENT: Style = AnsiColor::Cyan.on_default();
+    pub const GOOD: Style = AnsiColor::Green.on_default();
+    pub const WARNING: Style = AnsiColor::Yellow.on_default();
+    pub const FAILURE: Style = AnsiColor::Red.on_default();
+}
+
+/// What the terminal can show.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Look {
+    pub columns: usize,
+    pub rows: usize,
+    pub color: bool,
+}

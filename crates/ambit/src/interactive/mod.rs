@@ -1,0 +1,105 @@
+//! `ambit [PROMPT]` and `ambit resume`: a conversation at the keyboard.
+//!
+//! The screen has the main thread, so that the prompt takes keys at once. The session has another.
+
+mod backend;
+mod desk;
+mod link;
+mod models;
+mod policies;
+mod reports;
+mod resume;
+mod undo;
+mod welcome;
+mod worker;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use ambit_term::Mode;
+use anyhow::anyhow;
+use clap::ColorChoice;
+use tokio::sync::mpsc;
+
+use self::backend::Surroundings;
+use self::desk::Desk;
+use self::resume::Wanted;
+use self::worker::Worker;
+use crate::failure::{OrExit, Outcome, USAGE};
+use crate::session::Flags;
+
+/// As much as the main thread has.
+const STACK_BYTES: usize = 8 << 20;
+
+/// The arguments of `ambit` without a subcommand.
+#[derive(clap::Args)]
+#[group(id = "conversation")]
+pub struct Args {
+    /// The first message of a conversation; without one, ambit opens a prompt
+    prompt: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// The arguments of `ambit resume`.
+#[derive(clap::Args)]
+pub struct ResumeArgs {
+    /// The thread's id, or the start of it [default: choose from a list]
+    id: Option<String>,
+    /// The latest thread in this workspace
+    #[arg(long)]
+    last: bool,
+    /// Take the threads of every workspace
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    args: Args,
+}
+
+/// Runs `ambit [PROMPT]`. A one-word prompt may be a slip for one of the subcommands of `cli`.
+pub fn main(args: Args, cli: fn() -> clap::Command) -> Outcome {
+    let is_marked = std::env::args_os().any(|word| word == "--");
+    if let Some(word) = args.prompt.as_deref().filter(|word| !is_marked && (3..20).contains(&word.len()))
+        && let Some(name) = cli()
+            .get_subcommands()
+            .map(clap::Command::get_name)
+            .find(|name| strsim::damerau_levenshtein(name, word) <= 1)
+    {
+        let advice =
+            format!("Its options go after its name. To send the word to the model, run `ambit -- {word}`");
+        return Err(anyhow!("did you mean `ambit {name}`? {advice}")).or_exit(USAGE);
+    }
+    converse(args, None)
+}
+
+/// Runs `ambit resume`.
+pub fn resume(ResumeArgs { mut id, last, all, mut args }: ResumeArgs) -> Outcome {
+    if last && id.is_some() && args.prompt.is_some() {
+        return Err(anyhow!("give either an id or --last, and then one prompt in quotes")).or_exit(USAGE);
+    }
+    // With --last, the first word is no id.
+    args.prompt = args.prompt.or(id.take_if(|_| last));
+    converse(args, Some(Wanted { id, last, all }))
+}
+
+fn converse(Args { prompt, flags }: Args, earlier: Option<Wanted>) -> Outcome {
+    let mode = Mode::detect();
+    let color = match flags.color {
+        ColorChoice::Auto => flags.colors() && io::stdout().is_terminal(),
+        _ => flags.colors(),
+    };
+    let ((screen, inbox), (requests, received)) = (ambit_term::channel()?, mpsc::unbounded_channel());
+    let folder = flags.cd.clone().unwrap_or(".".into());
+    let backend = Surroundings { requests, screen: screen.clone(), folder };
+    let (report, outcome) = std::sync::mpsc::channel();
+    std::thread::Builder::new().name("session".into()).stack_size(STACK_BYTES).spawn(move || {
+        let _ = report.send(Worker::work(flags, mode, Desk::new(screen.clone(), received), prompt, earlier));
+        screen.end();
+    })?;
+    match ambit_term::run(mode, color, &backend, inbox)? {
+        Some(signal) => Ok(ExitCode::from(128 + signal as u8)),
+        None => {
+            outcome.try_recv().unwrap_or_else(|_| Err(anyhow!("the session did not stop in time").into()))
+        }
+    }
+}

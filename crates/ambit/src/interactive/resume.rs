@@ -1,0 +1,102 @@
+//! Choosing an earlier thread, and showing where it stood.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use ambit_agent::Start;
+use ambit_journal::{Listing, Reader};
+use ambit_protocol::Record;
+use ambit_term::{Menu, Update};
+use anyhow::anyhow;
+
+use super::worker::{Worker, short};
+use crate::failure::{Failure, OrExit, USAGE};
+use crate::threads;
+
+const LISTED: usize = 500;
+/// How much of a thread is shown again.
+const RECAP_TURNS: usize = 3;
+const RECAP_RECORDS: usize = 200;
+
+/// Which thread. With neither an id nor `last`, the person chooses.
+pub struct Wanted {
+    pub id: Option<String>,
+    pub last: bool,
+    pub all: bool,
+}
+
+impl Worker {
+    /// Goes over to an earlier thread. Returns false if the person chose none.
+    pub async fn resume(&mut self, wanted: Wanted) -> Result<bool, Failure> {
+        let workspace = (!wanted.all).then(|| self.session.setup.folders.workspace.clone());
+        let journal = match &wanted.id {
+            Some(id) => threads::named(id)?,
+            None if wanted.last => threads::latest(workspace.as_deref())?,
+            None => match self.pick(workspace.as_deref()).await? {
+                Some(journal) => journal,
+                None => return Ok(false),
+            },
+        };
+        let id = journal.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        if self.session.agent.as_ref().is_none_or(|agent| agent.id() != id) {
+            self.session.open(Start::Resume(journal.clone()), &mut self.link)?;
+        }
+        self.link.describe(&self.session, true);
+        let (records, is_whole) = recap(&journal)?;
+        let rest =
+            if is_whole { String::new() } else { format!(" `ambit log {id}` shows its earlier turns.") };
+        self.desk.note(format!("Resumed the thread.{rest}"));
+        self.desk.screen.send(Update::Recap(records));
+        Ok(true)
+    }
+
+    async fn pick(&mut self, workspace: Option<&Path>) -> Result<Option<PathBuf>, Failure> {
+        let current = self.session.agent.as_ref().map(|agent| agent.id());
+        let is_listed = |thread: &Listing| {
+            current != Some(&thread.id) && workspace.is_none_or(|workspace| thread.belongs_to(workspace))
+        };
+        let mut found: Vec<_> = threads::store()?.list()?.filter(is_listed).take(LISTED).collect();
+        if found.is_empty() {
+            let advice =
+                if workspace.is_some() { " here; `ambit resume --all` lists every workspace's" } else { "" };
+            return Err(anyhow!("there is no earlier thread{advice}")).or_exit(USAGE);
+        }
+        let choice = |thread: &Listing| {
+            let place = if workspace.is_some() {
+                String::new()
+            } else {
+                format!(" · {}", short(thread.workspace.as_ref()))
+            };
+            (thread.title.clone(), age(thread.updated) + &place)
+        };
+        let chosen =
+            self.desk.choose(Menu::list("Resume which thread?", found.iter().map(choice).collect())).await;
+        Ok(chosen.map(|at| found.swap_remove(at).path))
+    }
+}
+
+fn age(time: SystemTime) -> String {
+    match time.elapsed().unwrap_or_default().as_secs() / 60 {
+        0 => "just now".into(),
+        minutes @ ..60 => format!("{minutes} min ago"),
+        minutes @ ..2880 => format!("{} h ago", minutes / 60),
+        minutes => format!("{} days ago", minutes / 1440),
+    }
+}
+
+/// The records of the last turns, and whether those are all.
+fn recap(journal: &Path) -> Result<(Vec<Record>, bool), Failure> {
+    let (mut kept, mut turns, mut is_whole) = (VecDeque::new(), 0, true);
+    for stored in Reader::open(journal)?.records() {
+        let record = stored?.record;
+        turns += usize::from(record == Record::TurnStarted);
+        kept.push_back(record);
+        if kept.len() > RECAP_RECORDS {
+            is_whole &= kept.pop_front().is_none();
+        }
+    }
+    let starts = kept.iter().enumerate().filter(|(_, record)| **record == Record::TurnStarted);
+    let first = starts.rev().nth(RECAP_TURNS - 1).map_or(0, |(at, _)| at);
+    Ok((kept.split_off(first).into(), is_whole && turns <= RECAP_TURNS))
+}

@@ -1,0 +1,149 @@
+//! The first run: from no config to a model that works.
+
+use ambit_config::Overrides;
+use ambit_journal::Store;
+use ambit_term::style::{BOLD, DIM};
+use ambit_term::{Line, Menu, Update};
+use ambit_transport::{Model, Progress, Settings, SetupError};
+
+use super::desk::Desk;
+use super::models::assign;
+use super::worker::short;
+use crate::failure::{Failure, OrExit, USAGE};
+use crate::session::Plan;
+use crate::settings;
+
+/// Keys of config.toml, and their values.
+type Keys = Vec<(String, String)>;
+
+const WAYS: [&str; 4] = [
+    "OpenAI, with an API key",
+    "Anthropic, with an API key",
+    "A local server: start Ollama, LM Studio, llama.cpp or vLLM, then choose this",
+    "Another server that speaks OpenAI's API",
+];
+
+/// Whether the user has neither a config nor a thread.
+pub fn is_first_run(plan: &Plan) -> bool {
+    plan.config.files.is_empty()
+        && Store::new(plan.host.state()).list().is_ok_and(|mut all| all.next().is_none())
+}
+
+/// Connects to a model, and helps the person to one if there is none. `None` means that they left.
+pub async fn find_model(
+    plan: &mut Plan,
+    overrides: &mut Overrides,
+    desk: &mut Desk,
+    has_person: bool,
+) -> Result<Option<Model>, Failure> {
+    loop {
+        let settings: Settings = plan.config.read().or_exit(USAGE)?;
+        let Some(connected) = desk.insist("Starting", ambit_transport::connect(&settings)).await else {
+            return Ok(None);
+        };
+        match connected {
+            Ok(model) => return Ok(Some(model)),
+            Err(SetupError::NotPulled { model, .. }) if has_person => {
+                if !pull(&settings, &model, desk).await? {
+                    return Ok(None);
+                }
+            }
+            Err(SetupError::NoModel(_)) if has_person && plan.config.other_providers != Some(false) => {
+                let hint =
+                    "Neither OPENAI_API_KEY nor ANTHROPIC_API_KEY is set, and no local server answers.";
+                let intro = vec![Line::new(BOLD, "No model is set up yet."), Line::new(DIM, hint)];
+                let keys = match desk.choose(Menu::consent(intro, "Where is your model?", &WAYS)).await {
+                    None => return Ok(None),
+                    Some(0) => hosted("openai", "OpenAI", desk).await,
+                    Some(1) => hosted("anthropic", "Anthropic", desk).await,
+                    Some(2) => None,
+                    Some(_) => custom(desk).await,
+                };
+                if let Some(keys) = keys
+                    && let Err(failure) = adopt(keys, plan, overrides, desk).await
+                {
+                    desk.fail(failure.message());
+                }
+            }
+            Err(error) => return settings::with_exit_code(error),
+        }
+    }
+}
+
+async fn hosted(id: &str, name: &str, desk: &mut Desk) -> Option<Keys> {
+    let key =
+        desk.read(Menu::secret(&format!("Paste your {name} API key"))).await.filter(|key| !key.is_empty())?;
+    Some(vec![
+        ("model_provider".into(), id.into()),
+        (format!("model_providers.{id}.experimental_bearer_token"), key),
+    ])
+}
+
+async fn custom(desk: &mut Desk) -> Option<Keys> {
+    let address = desk.read(Menu::text("Its address, such as https://models.example.com/v1")).await?;
+    let key = desk.read(Menu::secret("Its API key, if it needs one")).await?;
+    let own = [("base_url", address), ("wire_api", "chat".into()), ("experimental_bearer_token", key)];
+    let own = own.into_iter().filter(|(_, value)| !value.is_empty());
+    let own = own.map(|(key, value)| (format!("model_providers.custom.{key}"), value));
+    Some([("model_provider".into(), "custom".into())].into_iter().chain(own).collect())
+}
+
+/// Tries `keys`, of which the first names the provider. If they are taken, they hold from now on.
+async fn adopt(
+    mut keys: Keys,
+    plan: &mut Plan,
+    overrides: &mut Overrides,
+    desk: &mut Desk,
+) -> Result<(), Failure> {
+    let (mut tried, provider) = (overrides.clone(), keys[0].1.clone());
+    keys.iter().for_each(|(key, value)| assign(&mut tried, key, value));
+    let settings: Settings = settings::load(Some(plan.host.workspace()), &tried)?.read()?;
+    let asking = ambit_transport::catalogs(&settings, Some(&provider));
+    let Some(catalog) = desk.attend("Checking", asking).await.and_then(|mut all| all.pop()) else {
+        return Ok(());
+    };
+    if let Some(problem) = &catalog.problem {
+        // Some keys may use a model, but not list the models.
+        let menu = Menu::consent(Line::each(BOLD, problem), "Try again?", &["Yes", "No, use it as it is"]);
+        if desk.choose(menu).await != Some(1) {
+            return Ok(());
+        }
+    }
+    if provider == "custom" && settings.model.is_none() {
+        let names: Vec<_> = catalog.models.into_iter().map(|model| (model.name, String::new())).collect();
+        let name = match names.is_empty() {
+            true => desk.read(Menu::text("The model's name")).await.filter(|name| !name.is_empty()),
+            false => {
+                desk.choose(Menu::list("Which model?", names.clone())).await.map(|at| names[at].0.clone())
+            }
+        };
+        let Some(name) = name else { return Ok(()) };
+        assign(&mut tried, "model", &name);
+        keys.push(("model".into(), name));
+    }
+    let file = short(&plan.host.state().join("config.toml"));
+    let choices = ["Yes; the sandbox keeps commands from reading it", "No, use it until I leave"];
+    match desk.choose(Menu::consent(Vec::new(), &format!("Save this in {file}?"), &choices)).await {
+        Some(0) => {
+            ambit_config::set_keys(plan.host.state(), &keys)?;
+            desk.note(format!("Saved in {file}."));
+        }
+        Some(_) => {}
+        None => return Ok(()),
+    }
+    plan.config = settings::load(Some(plan.host.workspace()), &tried)?;
+    *overrides = tried;
+    Ok(())
+}
+
+/// Offers to have Ollama download a model. Returns whether it did.
+async fn pull(settings: &Settings, name: &str, desk: &mut Desk) -> Result<bool, Failure> {
+    let question = format!("Ollama does not have {name}. Download it?");
+    if desk.choose(Menu::consent(Vec::new(), &question, &["Yes", "No, leave"])).await != Some(0) {
+        return Ok(false);
+    }
+    let screen = desk.screen.clone();
+    let mut show = |progress: Progress<'_>| _ = screen.send(Update::Busy(crate::models::bar(progress)));
+    let pulled = desk.attend("Downloading", ambit_transport::pull(settings, name, &mut show)).await;
+    pulled.transpose().map(|done| done.is_some()).or_else(settings::with_exit_code)
+}

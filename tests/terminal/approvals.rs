@@ -1,0 +1,100 @@
+//! Each answer to a question.
+
+use ambit_testkit::{Server, World, say, shell};
+
+use crate::terminal::{DOWN, ESC, Terminal};
+use crate::{held_command, world};
+
+/// Each turn runs one command that reads outside the workspace, and then says whether that worked.
+fn reader() -> (Server, World) {
+    let server = Server::start(|request| match request.step % 2 {
+        0 => shell("cat ../outside/note"),
+        _ => {
+            let verdict = if request.last_output().contains("hello") { "read" } else { "refused" };
+            say(&format!("Turn {} {verdict}.", request.step / 2 + 1))
+        }
+    });
+    let world = world(&server);
+    world.write(world.outside.join("note"), "hello\n");
+    (server, world)
+}
+
+#[test]
+fn once_is_once_and_no_carries_a_message() {
+    let (server, world) = reader();
+    let mut terminal = Terminal::open(&world, &["read"]);
+    let access = format!("┃ access   read {}/note", world.outside.display());
+    terminal.until("Allow this?").holds(&["┃ command  cat ../outside/note", &access, "A yes runs"]);
+    terminal.answer("Allow this?", "\r").done("Turn 1 read.");
+    terminal
+        .send("again")
+        .answer("Allow this?", "4")
+        .until("instead?")
+        .send("ask me tomorrow")
+        .done("Turn 2 refused.");
+    assert!(server.last().last_output().contains("ask me tomorrow"));
+    terminal.holds(&["✓ Allowed once", "✗ Refused: ask me tomorrow"]).quit();
+}
+
+#[test]
+fn for_this_thread_lasts_until_the_next_thread() {
+    let (_server, world) = reader();
+    let mut terminal = Terminal::open(&world, &["read"]);
+    terminal.answer("Allow this?", DOWN).send("").done("Turn 1 read.").send("again").done("Turn 2 read.");
+    terminal
+        .send("/new")
+        .done("new thread")
+        .send("anew")
+        .until("Allow this?")
+        .press(ESC)
+        .done("Interrupted")
+        .quit();
+    assert!(!world.workspace.join(".ambit").exists());
+}
+
+#[test]
+fn a_rule_is_shown_before_it_is_written_and_then_holds_for_other_runs() {
+    let (_server, world) = reader();
+    let mut terminal = Terminal::open(&world, &["read"]);
+    terminal.answer("Allow this?", "3").answer("Write this rule?", "");
+    terminal.holds(&["┃ Change to .ambit/policy.toml", "┃ +[[rule]]"]).press("2").answer("Allow this?", "3");
+    assert!(!world.workspace.join(".ambit/policy.toml").exists());
+    terminal.answer("Write this rule?", "1").done("Turn 1 read.").quit();
+    assert!(world.read(".ambit/policy.toml").contains("outside/note"));
+    assert!(world.run(&["exec", "read"]).success().stdout.contains("Turn 2 read."));
+}
+
+#[test]
+fn keys_typed_before_the_question_do_not_answer_it() {
+    let server = Server::replies([held_command(), shell("cat ../outside/note"), say("Over.")]);
+    let world = world(&server);
+    world.write(world.outside.join("note"), "hello\n");
+    let mut terminal = Terminal::open(&world, &["read"]);
+    terminal.until("│ begun").press("1y").until("› 1y");
+    world.write("go", "");
+    // Enter was meant for the draft, whenever it comes.
+    terminal.until("Allow this?").send("").answer("Allow this?", "\r4").until("instead?").send("");
+    terminal.done("Over.").until("› 1y");
+    assert!(!server.last().last_output().contains("hello"));
+}
+
+#[test]
+fn a_question_shows_escapes_and_overrides_as_text_in_a_narrow_window() {
+    let server = Server::replies([shell(
+        "cat ../outside/* # \x1b[2K\u{202e}\n: 日本語日本語日本語日本語日本語日本語",
+    )]);
+    let world = world(&server);
+    world.write(
+        world.root.join("policy.toml"),
+        "version = 1\nextends = ['workspace']\n[[rule]]\nname = 'r'\ncommand = ['cat']\ndecision = 'ask'",
+    );
+    let mut terminal = Terminal::start(&world, &["--policy", "../policy.toml", "read"], 40, "");
+    terminal.answer("Allow this?", "");
+    let text = terminal.text();
+    let question: Vec<_> =
+        text.lines().skip_while(|row| !row.starts_with('┃')).take_while(|row| !row.is_empty()).collect();
+    assert!(question.iter().all(|row| row.starts_with('┃')), "{text}");
+    let joined = question.concat().replace(['┃', ' '], "");
+    assert!(joined.contains("#\\u{1b}[2K\\u{202e}:日本語日本語日本語日本語日本語日本語"), "{text}");
+    assert!(!terminal.wrote("\u{202e}"));
+}

@@ -1,0 +1,104 @@
+//! A turn as it is seen and steered.
+
+use ambit_testkit::{Reply, Server, call, json, patch, reasoning, say, shell};
+use vt100::Color;
+
+use crate::terminal::{CTRL_C, ESC, Terminal};
+use crate::{held_command, world};
+
+#[test]
+fn an_answer_is_rendered_while_it_streams_and_kept_when_it_is_interrupted() {
+    let text = "## Cause\n\nThe **sum** is off:\n\n```rust\nlet total = 1;\n```\n\nAnd so";
+    let server = Server::replies([
+        Reply::from(vec![reasoning("Looking closely"), say(text)]).stall(),
+        say("Fine.").into(),
+    ]);
+    let world = world(&server);
+    let mut terminal = Terminal::open(&world, &["why?"]);
+    terminal.until("And so").until("Esc interrupts");
+    assert_eq!(terminal.color_of("let total"), Color::Idx(5));
+    terminal.press(ESC).done("Interrupted").send("go on").done("Fine.");
+    terminal.holds(&[
+        "› why?",
+        "• Looking closely",
+        "• Cause",
+        "  The sum is off:",
+        "  let total = 1;",
+        "And so",
+        "› go on",
+    ]);
+    assert_eq!(server.last().messages("assistant"), [text]);
+    terminal.quit().until("ambit resume ");
+}
+
+#[test]
+fn commands_patches_the_plan_and_the_figures_are_shown() {
+    let plan =
+        json!({"plan": [{"step": "Look", "status": "completed"}, {"step": "Mend", "status": "in_progress"}]});
+    let server = Server::replies([
+        Reply::from(call("update_plan", plan)),
+        call("read_file", json!({"path": "a.txt"})).into(),
+        shell("seq 101 150; exit 3").into(),
+        patch("*** Update File: a.txt\n-old\n+new").into(),
+        Reply::from(say("Mended.")).usage(1_000_000, 900_000),
+    ]);
+    let world = world(&server);
+    let prices =
+        "model_context_window = 2000000\nprices.'gpt-5.5' = { input = 2, cached_input = 1, output = 0 }";
+    world.write("a.txt", "old\n").serve(&server, prices);
+    let mut terminal = Terminal::open(&world, &["mend it"]);
+    terminal.done("Mended.").holds(&[
+        "✓ Look\n  ▸ Mend",
+        "• Read a.txt",
+        "$ seq 101 150; exit 3\n  … 50 lines in all (Ctrl+O shows all)\n  │ 146\n",
+        "  │ 150\n  exit 3",
+        "• Edited a.txt +1 -1\n  - old\n  + new",
+        "gpt-5.5 · policy workspace · ",
+        " · context 50% · cache 89% · cost 1.1",
+    ]);
+    assert_eq!([terminal.color_of("- old"), terminal.color_of("+ new")], [Color::Idx(1), Color::Idx(2)]);
+    terminal.press("\x0f").done("│ 140").holds(&["│ 101\n"]).quit();
+}
+
+#[test]
+fn typing_during_a_turn_steers_its_next_step() {
+    let server = Server::replies([held_command(), say("Steered.")]);
+    let world = world(&server);
+    let mut terminal = Terminal::open(&world, &["start"]);
+    terminal.until("│ begun").send("use tabs").until("↳ use tabs");
+    world.write("go", "");
+    terminal.done("Steered.").holds(&["│ begun", "use tabs", "Steered."]).quit();
+    assert!(server.last().messages("user").ends_with(&["start".into(), "use tabs".into()]));
+    assert_eq!(server.requests().len(), 2);
+}
+
+#[test]
+fn ctrl_c_stops_a_command_and_keeps_the_thread_and_a_second_one_leaves() {
+    let server = Server::replies([held_command(), say("Carried on."), held_command()]);
+    let world = world(&server);
+    let mut terminal = Terminal::open(&world, &["start"]);
+    terminal.until("│ begun").send("/new").until("↳ /new").press(CTRL_C).until("Interrupted").until("› /new");
+    terminal.press("\x15").send("carry on").done("Carried on.");
+    assert!(server.last().last_output().contains("begun"));
+    terminal.send("again").until("│ begun").wait("the command runs", |_| server.requests().len() == 3);
+    terminal.press(CTRL_C).press(CTRL_C).exits(0);
+    assert!(world.run(&["log", "show", "--last"]).success().stdout.contains("turn 3 ended: interrupted"));
+}
+
+#[test]
+fn a_failed_turn_is_reported_and_the_next_one_works() {
+    let server =
+        Server::replies([Reply::error(400, "invalid_prompt", "no such luck"), say("Better.").into()]);
+    let world = world(&server);
+    Terminal::open(&world, &["one"]).done("no such luck").send("two").done("Better.").quit();
+}
+
+#[test]
+fn a_long_answer_scrolls_into_the_scrollback_once() {
+    let lines: Vec<_> = (0..80).map(|number| format!("item {number}.")).collect();
+    let text = format!("- {}\n\n```\n{}\n```", lines[..40].join("\n- "), lines[40..].join("\n"));
+    let server = Server::replies([Reply::from(say(&text)).in_chunks_of(64)]);
+    let world = world(&server);
+    let lines: Vec<_> = lines.iter().map(String::as_str).collect();
+    Terminal::open(&world, &["list"]).done("item 79.").quit().holds(&lines);
+}
