@@ -67,6 +67,12 @@ impl Decisions {
                     json!({"access": permission.access, "target": permission.target}),
                 )
             }
+            // The sub-task's own turn has exported the refusals that these repeat.
+            Record::Output { facts, .. }
+                if facts.iter().any(|fact| matches!(fact, Fact::Delegated { .. })) =>
+            {
+                self.export(&call.name, "allow", json!({}))
+            }
             Record::Output { entry, facts, .. } => {
                 let failed = entry.item.as_output().is_some_and(|output| output.is_error);
                 let target = target(call, facts);

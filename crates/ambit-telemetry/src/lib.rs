@@ -86,8 +86,9 @@ impl Watcher {
         if let Some(trace) = &mut self.trace {
             trace.recorded(record, call.as_ref());
         }
-        match (&mut self.decisions, call) {
-            (Some(decisions), Some(call)) => decisions.recorded(record, &call),
+        match (&mut self.decisions, record, call) {
+            (Some(decisions), Record::Review { facts }, _) => decisions.refusals("hook", facts),
+            (Some(decisions), _, Some(call)) => decisions.recorded(record, &call),
             _ => Ok(()),
         }
     }
