@@ -135,13 +135,18 @@ fn a_denied_file_is_offered_only_to_a_call_that_names_it() {
 #[test]
 fn an_ask_rule_runs_nothing_before_the_answer() {
     each_tier(|world| {
-        let rule = "[[rule]]\ncommand = ['touch']\ndecision = 'ask'\nwhy = 'It publishes'";
+        let rule = "[[rule]]\ncommand = ['touch']\ndecision = 'ask'\nwhy = 'It publishes'\nnet.allow = ['example.com:443']";
         let mut editor = Editor::open(world, &["--policy", &policy(world, "p.toml", rule)]);
         let script = || shell("echo ran >> runs; touch made");
         let turn = editor.turn([script()], &["no"]);
-        ["run touch made", "It publishes", "Nothing has run yet"]
-            .iter()
-            .for_each(|part| has(&turn.questions[0].text, part));
+        [
+            "run touch made",
+            "p.toml:5 asks first: It publishes",
+            "grants net.allow example.com:443",
+            "Nothing has run yet",
+        ]
+        .iter()
+        .for_each(|part| has(&turn.questions[0].text, part));
         lacks(&turn.outputs[0], "can ask nobody");
         assert!(!world.workspace.join("runs").exists());
         editor.turn([script(), script(), script(), shell("touch other")], &["once", "thread", "no"]);
@@ -209,6 +214,41 @@ fn ceilings_forbidden_commands_policies_and_state_are_never_offered() {
         has(&turn.outputs[2], "above the ceiling");
         lacks(&turn.outputs[..3].concat(), NOTE);
         has(&turn.outputs[3], NOTE);
+    });
+}
+
+#[test]
+fn a_read_only_run_is_not_opened_up_whole_and_an_unused_file_is_taken_back() {
+    each_tier(|world| {
+        let mut editor = Editor::open(world, &["--sandbox", "read-only"]);
+        let failing = "echo 'no room' >&2; exit 1";
+        let calls = [
+            request("write", ".", ""),
+            patch("*** Add File: src/a\n+b"),
+            request("write", "log", failing),
+            shell(failing),
+        ];
+        let turn = editor.turn(calls, &["once", "once"]);
+        has(&turn.outputs[0], "ask for less");
+        has(&turn.questions[0].text, "/src/\n");
+        assert_eq!(world.read("src/a"), "b\n");
+        assert!(!world.workspace.join("log").exists());
+    });
+}
+
+#[test]
+fn a_command_that_outlived_its_call_is_run_again_only_by_the_model() {
+    each_tier(|world| {
+        let script =
+            format!("echo ran >> runs; until [ -e go ]; do sleep 0.02; done; cat {}", outside(world, "note"));
+        let mut editor = Editor::open(world, &[]);
+        editor.turn([call("exec_command", json!({ "cmd": script, "yield_time_ms": 1 }))], &[]);
+        world.write("go", "");
+        let poll = call("write_stdin", json!({ "session_id": 1, "yield_time_ms": 60_000 }));
+        let turn = editor.turn([poll, shell(&script)], &["once"]);
+        has(&turn.outputs[0], "Make the call now");
+        has(&turn.outputs[1], NOTE);
+        assert_eq!(world.read("runs"), "ran\n".repeat(2));
     });
 }
 

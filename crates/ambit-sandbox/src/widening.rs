@@ -160,10 +160,11 @@ impl Run {
                 .deny_write
                 .entries()
                 .any(|deny| protects_policy(&deny.source) && deny.value.covers(path));
-            if matches!(wanted, Widening::Write(_))
-                && (is_policy || path.starts_with(&settings) || opens(Access::Write(&settings)))
-            {
+            if matches!(wanted, Widening::Write(_)) && (is_policy || path.starts_with(&settings)) {
                 return Prospect::Never("a policy's own files are never writable");
+            }
+            if opens(Access::Write(&settings)) {
+                return Prospect::Never("this policy would then leave `.ambit` writable; ask for less");
             }
             if ["/proc", "/sys"].iter().any(|top| path.starts_with(top)) || path.to_str().is_none() {
                 return Prospect::Never("the sandbox cannot grant that path");
@@ -219,6 +220,26 @@ mod tests {
         assert_eq!(rights(&grant, "/none/home/note"), (true, true));
         assert_eq!(rights(&grant, "/none/home/.ssh/key"), (false, false));
         assert_eq!(rights(&grant, "/none/work/hooks/commit"), (true, false));
+    }
+
+    #[test]
+    fn nothing_outside_the_target_changes_and_a_read_lets_nothing_be_written() {
+        let paths =
+            ["home", "home/.ssh", "home/.ssh/key", "home/a*", "home/ab", "work", "work/.env", "work/hooks/a"]
+                .map(|path| format!("/none/{path}"));
+        let before = widened(None, &[]);
+        for (target, probe) in paths.iter().flat_map(|target| paths.iter().map(move |probe| (target, probe)))
+        {
+            let [read, write] = [Widening::Read, Widening::Write]
+                .map(|kind| rights(&widened(None, &[kind(target.into())]), probe));
+            let was = rights(&before, probe);
+            assert_eq!(read.1, was.1, "{target} {probe}");
+            if target == probe {
+                assert!(read.0 && write == (true, true), "{target}");
+            } else if !Path::new(probe).starts_with(target) {
+                assert_eq!([read, write], [was, was], "{target} {probe}");
+            }
+        }
     }
 
     #[test]

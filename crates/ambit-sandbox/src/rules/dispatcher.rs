@@ -11,7 +11,7 @@ use ambit_policy::{Decision, Grant};
 
 use super::script::Place;
 use super::stub::{CANNOT_RUN, NOT_FOUND, Reply, Request};
-use super::{Ruling, stub, watch};
+use super::{NOBODY, Ruling, stub, watch};
 use crate::anchor::resolve;
 use crate::backend::Channel;
 use crate::run::{Inner, lock};
@@ -161,7 +161,8 @@ impl Shared {
         let mut asking = matched.filter(|rule| rule.decision.value == Decision::Ask);
         ruling.admit(asking.all(|rule| place.approved.contains(&rule.name))).map_err(|mut error| {
             if let Error::Ask { denial, .. } = &mut error {
-                denial.note.get_or_insert_default().push_str(" To be asked, spell out the command's words.");
+                let note = denial.note.take().unwrap_or_default().replace(NOBODY, "");
+                denial.note = Some(note + " To be asked, spell out the command's words.");
             }
             error
         })?;

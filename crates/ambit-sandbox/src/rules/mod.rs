@@ -22,6 +22,8 @@ use crate::widening::widen;
 use crate::{Call, Child, Denial, DeniedAccess, Error, Program, Report};
 pub(crate) use dispatcher::Dispatcher;
 
+const NOBODY: &str = ", and `ambit exec` and `ambit run` can ask nobody";
+
 pub(crate) fn spawn(run: &Arc<Inner>, mut call: Call) -> Result<Child, Error> {
     let ruling = match &call.program {
         Program::Words(words) => Ruling::of(&run.setting, &call.tool, words, &call.cwd)?,
@@ -121,7 +123,7 @@ fn admit(verdict: &Verdict, target: String, approved: bool) -> Result<(), Error>
         Decision::Forbid => Err(Error::Forbidden(denial("forbids it"))),
         Decision::Ask if !approved => Err(Error::Ask {
             reason: rule.why.clone(),
-            denial: denial("needs approval from a person, and `ambit exec` and `ambit run` can ask nobody"),
+            denial: denial(&format!("needs approval from a person{NOBODY}")),
         }),
         _ => Ok(()),
     }

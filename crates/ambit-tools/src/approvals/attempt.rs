@@ -124,10 +124,7 @@ impl<'a> Attempt<'a> {
         is_eager: bool,
     ) -> Option<Vec<Permission>> {
         let wanted = match &result.asks {
-            Some(ask) if self.subject.folder.is_empty() => {
-                vec![Permission { target: self.subject.tool.clone(), ..ask.clone() }]
-            }
-            Some(ask) => vec![ask.clone()],
+            Some(ask) => vec![target::to_run(&self.approvals.run, &self.subject, ask)],
             None if self.can_widen => self.worth_asking(result, given, is_eager),
             None => Vec::new(),
         };

@@ -3,9 +3,9 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use ambit_policy::{HostPattern, Source, normal_host};
-use ambit_protocol::{Denial, Permission};
-use ambit_sandbox::{Host, Widening};
+use ambit_policy::{Decision, HostPattern, Source, normal_host};
+use ambit_protocol::{Denial, Permission, Subject};
+use ambit_sandbox::{Host, Run, Widening};
 
 pub(crate) const NOT_GRANTED: &str = "nothing in the policy grants it";
 
@@ -28,6 +28,32 @@ pub(crate) fn permission_for(widening: &Widening, is_folder: bool, reason: Strin
         Widening::ConnectPrivate(name, port) => ("connect-private", host(name, *port)),
     };
     Permission { access: access.into(), target, reason }
+}
+
+/// A tool's own request to run, with the rules that ask for it and all that they would grant.
+pub(super) fn to_run(run: &Run, subject: &Subject, ask: &Permission) -> Permission {
+    let is_script = !subject.folder.is_empty();
+    let (policy, mut reasons) = (run.rules(), Vec::new());
+    let commands = if is_script { run.commands(&subject.command) } else { Vec::new() };
+    for words in [Vec::new()].into_iter().chain(commands) {
+        let verdict = policy.decide(&subject.tool, &words.into_iter().map(Into::into).collect::<Vec<_>>());
+        let rules = verdict.map(|verdict| verdict.rules).unwrap_or_default();
+        for rule in rules.iter().filter(|rule| rule.decision.value == Decision::Ask) {
+            let mut reason = format!("the rule at {} asks first", rule.decision.source);
+            reason.extend(rule.why.iter().map(|why| format!(": {}", why.trim_end_matches('.'))));
+            reason.extend(rule.permissions.grants().map(|(key, entry)| {
+                format!("; it {} {key} {}", if key.denies() { "lifts" } else { "grants" }, entry.value)
+            }));
+            if !reasons.contains(&reason) {
+                reasons.push(reason);
+            }
+        }
+    }
+    Permission {
+        access: ask.access.clone(),
+        target: if is_script { ask.target.clone() } else { subject.tool.clone() },
+        reason: if reasons.is_empty() { ask.reason.clone() } else { reasons.join("; ") },
+    }
 }
 
 /// What the sandbox makes of a permission. That to `run` is none of its business.
@@ -92,8 +118,10 @@ pub(super) fn writable(path: &Path, is_named: bool, output: &str, host: &Host) -
     let top = path.ancestors().take_while(|up| !up.exists()).last();
     let Some(top) = top else { return (path.into(), path.is_dir()) };
     let this = Widening::Write(path.into());
-    let is_folder =
-        |line: &str| is_named_in(&this, line) && (line.contains("mkdir") || line.contains(" directory"));
+    let is_folder = |line: &str| {
+        line.contains("mkdir")
+            || (is_named_in(&this, line) && line.contains(" directory") && !line.contains("No such file"))
+    };
     if top != path || output.lines().any(is_folder) {
         return (top.into(), true);
     }
