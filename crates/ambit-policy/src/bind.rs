@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::model::{Key, Limit, PathExpr, Pattern, Rule};
 use crate::{
-    Clause, Error, Glob, Grant, HostPattern, HttpPattern, Limits, List, PathPattern, Policy, Sourced,
+    Clause, Error, Glob, Grant, HostPattern, HttpPattern, Limits, List, PathPattern, Policy, Source, Sourced,
     Variables,
 };
 
@@ -57,9 +57,10 @@ impl Layer<'_> {
         grant.env.pass = names(Key::Pass);
         // Added last, so that no exception reaches them.
         for (value, source) in self.policy.hidden() {
+            let source = Source { column: 0, ..source.clone() };
             self.paths(&value).into_iter().for_each(|file| grant.fs.deny.push(file, source.clone()));
             if let Pattern::Name(value) = value {
-                let withheld = Sourced { value, source: source.clone() };
+                let withheld = Sourced { value, source };
                 grant.env.pass.clauses.iter_mut().for_each(|clause| clause.except.push(withheld.clone()));
             }
         }

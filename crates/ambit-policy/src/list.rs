@@ -12,8 +12,16 @@ pub struct Source {
     pub file: Arc<str>,
     /// Counted from 1.
     pub line: u32,
-    /// Counted from 1, in characters.
+    /// Counted from 1, in characters, but see [`Source::hides_secret`].
     pub column: u32,
+}
+
+impl Source {
+    /// Whether this is the source of a deny that hides a secret's file, which nothing lifts. Such a deny follows
+    /// from a line and is written nowhere in it, so its column is 0.
+    pub fn hides_secret(&self) -> bool {
+        self.column == 0
+    }
 }
 
 impl fmt::Display for Source {

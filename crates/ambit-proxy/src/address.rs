@@ -3,11 +3,10 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+pub(crate) use ambit_policy::LOOPBACK_NAMES;
+
 /// Where `localhost` is, whatever a resolver would say.
 pub(crate) const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-
-/// The three usual spellings of [`LOOPBACK`]. A grant or a deny of one covers all.
-pub(crate) const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// A host in normal form, and a port.
 #[derive(Debug, Clone, PartialEq, Eq)]

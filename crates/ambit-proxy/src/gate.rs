@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use ambit_policy::{Access, Answer, Grant, Source};
+use ambit_policy::{Access, Answer, Grant, Request, Source};
 
 use crate::address::{LOOPBACK, LOOPBACK_NAMES, is_private};
 use crate::upstream::{Proxy, Scheme};
@@ -49,6 +49,8 @@ pub struct Gate {
     pub on_refusal: Box<dyn Fn(&Refusal) + Send + Sync>,
     /// May have a refused connection decided again.
     pub hold: Option<crate::Hold>,
+    /// Applies the HTTP rules of the grant.
+    pub inspection: Option<crate::Inspection>,
 }
 
 /// A connection that the grant does not allow. Shown, it explains itself in full.
@@ -58,6 +60,8 @@ pub struct Refusal {
     pub target: Target,
     /// Why it may not.
     pub reason: Reason,
+    /// What it asked for, where HTTP rules decide.
+    pub request: Option<Box<Request>>,
 }
 
 /// Why a connection is refused.
@@ -87,7 +91,21 @@ impl Refusal {
     pub fn remedy(&self) -> Option<String> {
         let target = &self.target;
         match self.reason {
-            Reason::NotGranted => Some(format!("net.allow = [\"{target}\"]")),
+            Reason::NotGranted => Some(match &self.request {
+                Some(request) => {
+                    let (host, method, path) = (request.origin(), &request.method, &request.path);
+                    // In a pattern a star is a wildcard, which would grant more than was asked for.
+                    let path = if path.contains('*') {
+                        return None;
+                    } else {
+                        path.replace('"', "%22").replace('\\', "%5C")
+                    };
+                    format!(
+                        "net.http = [{{ host = \"{host}\", methods = [\"{method}\"], paths = [\"{path}\"] }}]"
+                    )
+                }
+                None => format!("net.allow = [\"{target}\"]"),
+            }),
             Reason::Denied(_) => Some(format!("net.deny = [\"!{target}\"]")),
             Reason::Private => Some(format!("net.private = [\"{target}\"]")),
             Reason::AboveCeiling(_) => None,
@@ -97,7 +115,10 @@ impl Refusal {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the policy refuses to connect to {}: ", self.target)?;
+        match &self.request {
+            Some(request) => write!(f, "the policy refuses {request}: "),
+            None => write!(f, "the policy refuses to connect to {}: ", self.target),
+        }?;
         match &self.reason {
             Reason::NotGranted => write!(f, "nothing grants it."),
             Reason::Denied(source) => write!(f, "{source} denies it."),
@@ -132,7 +153,15 @@ impl Gate {
     /// A gate on the system's network, with no upstream proxy and no token.
     pub fn new(grant: Arc<Grant>, on_refusal: impl Fn(&Refusal) + Send + Sync + 'static) -> Self {
         let (network, upstream) = (Arc::new(SystemNetwork), Upstream::default());
-        Self { grant, network, upstream, token: None, on_refusal: Box::new(on_refusal), hold: None }
+        Self {
+            grant,
+            network,
+            upstream,
+            token: None,
+            on_refusal: Box::new(on_refusal),
+            hold: None,
+            inspection: None,
+        }
     }
 
     /// Compares in a time that does not depend on where the two differ.
@@ -154,16 +183,64 @@ impl Gate {
         target: &Target,
         scheme: Scheme,
     ) -> Result<Route<'_>, Failure> {
-        let refuse = |reason| Failure::Refused(Refusal { target: target.clone(), reason });
+        let refuse = |reason| Failure::Refused(Refusal { target: target.clone(), reason, request: None });
+        let (host, port) = (target.host(), target.port());
+        match LOOPBACK_NAMES.contains(&host) {
+            true => check_loopback(grant, port),
+            false => verdict(grant.check(Access::Connect(host, port))),
+        }
+        .map_err(refuse)?;
+        let is_named = host.parse::<IpAddr>().is_ok() && is_spelled_out(grant, host, port);
+        let private =
+            if is_named { Ok(()) } else { private_verdict(grant.check(Access::ConnectPrivate(host, port))) };
+        self.reach(grant, target, scheme, private)
+    }
+
+    /// Decides one request to a server with HTTP rules, and tells of a refusal.
+    pub(crate) fn admit(&self, request: &Request, target: &Target) -> Result<(), Failure> {
+        let mut answer = verdict(self.grant.check(Access::Request(request)));
+        // Whether a line names the address differs from request to request, and a connection serves many.
+        if answer.is_ok() && request.host.parse().is_ok_and(is_private) {
+            answer = private_verdict(self.grant.check(Access::RequestPrivate(request)));
+        }
+        answer.map_err(|reason| {
+            let refusal =
+                Refusal { target: target.clone(), reason, request: Some(Box::new(request.clone())) };
+            (self.on_refusal)(&refusal);
+            Failure::Refused(refusal)
+        })
+    }
+
+    /// Connects for a request that has been admitted.
+    pub(crate) fn open_for(
+        &self,
+        request: &Request,
+        target: &Target,
+        scheme: Scheme,
+    ) -> Result<Route<'_>, Failure> {
+        let private = private_verdict(self.grant.check(Access::RequestPrivate(request)));
+        self.reach(&self.grant, target, scheme, private).inspect_err(|failure| {
+            if let Failure::Refused(refusal) = failure {
+                (self.on_refusal)(refusal);
+            }
+        })
+    }
+
+    /// Connects to a target that is allowed. `private` is the answer if it turns out to have a private address.
+    fn reach(
+        &self,
+        grant: &Grant,
+        target: &Target,
+        scheme: Scheme,
+        private: Result<(), Reason>,
+    ) -> Result<Route<'_>, Failure> {
         let (host, port) = (target.host(), target.port());
         let direct = |addresses: &[IpAddr]| {
             Ok(Route { stream: connect_any(&*self.network, addresses, port)?, via: None })
         };
         if LOOPBACK_NAMES.contains(&host) {
-            check_loopback(grant, port).map_err(refuse)?;
             return direct(&LOOPBACK);
         }
-        verdict(grant.check(Access::Connect(host, port))).map_err(refuse)?;
         let proxy = self.upstream.for_target(target, scheme)?;
         let addresses = match host.parse() {
             Ok(address) => vec![address],
@@ -175,19 +252,21 @@ impl Gate {
                 Err(error) => return Err(error.into()),
             },
         };
-        addresses
-            .iter()
-            .try_for_each(|address| Self::vet(grant, target, address.to_canonical()))
-            .map_err(refuse)?;
+        for address in addresses.iter().map(IpAddr::to_canonical) {
+            let answer = if is_private(address) { private.clone() } else { Ok(()) };
+            Self::vet(grant, address, port).and(answer).map_err(|reason| {
+                Failure::Refused(Refusal { target: target.clone(), reason, request: None })
+            })?;
+        }
         match proxy.filter(|_| !addresses.iter().any(IpAddr::is_loopback)) {
             Some(proxy) => Ok(proxy.open(&*self.network, target, scheme)?),
             None => direct(&addresses),
         }
     }
 
-    fn vet(grant: &Grant, target: &Target, address: IpAddr) -> Result<(), Reason> {
-        let (spelled, port) = (address.to_string(), target.port());
-        // A denied address stays denied under any name.
+    /// A denied address stays denied under any name.
+    fn vet(grant: &Grant, address: IpAddr, port: u16) -> Result<(), Reason> {
+        let spelled = address.to_string();
         let denies = |grant: &Grant| {
             Some(
                 grant
@@ -204,13 +283,7 @@ impl Gate {
         if let Some(source) = grant.ceilings.iter().find_map(denies) {
             return Err(Reason::AboveCeiling(Some(source)));
         }
-        if !is_private(address) || (spelled == target.host() && is_spelled_out(grant, &spelled, port)) {
-            return Ok(());
-        }
-        match grant.check(Access::ConnectPrivate(target.host(), port)) {
-            Answer::NotGranted => Err(Reason::Private),
-            answer => verdict(answer),
-        }
+        Ok(())
     }
 }
 
@@ -241,6 +314,10 @@ fn is_spelled_out(grant: &Grant, host: &str, port: u16) -> bool {
             || grant.check(Access::ConnectPrivate(host, port)).is_allowed()
     };
     names_it(grant) && grant.ceilings.iter().all(names_it)
+}
+
+fn private_verdict(answer: Answer<'_>) -> Result<(), Reason> {
+    if answer == Answer::NotGranted { Err(Reason::Private) } else { verdict(answer) }
 }
 
 fn verdict(answer: Answer<'_>) -> Result<(), Reason> {

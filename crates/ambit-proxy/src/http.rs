@@ -1,6 +1,6 @@
 //! HTTP proxying: CONNECT tunnels, and plain requests at one to a connection.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
 
@@ -8,54 +8,72 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use httparse::{EMPTY_HEADER, Header, Status};
 
 use crate::gate::{Failure, Route};
+use crate::inspect::Session;
+use crate::message::{Body, MAX_HEADERS, body_of, copy_body, finish_head, is, read_head};
 use crate::relay::{self, Client};
 use crate::upstream::Scheme;
 use crate::{Gate, Target, invalid};
 
-const MAX_HEAD_BYTES: usize = 64 << 10;
-const MAX_HEADERS: usize = 256;
-
-/// Headers about one hop, which the next hop must not see.
-const HOP_HEADERS: [&str; 5] =
-    ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "upgrade"];
-
 /// An answer of the proxy's own: a status line with any headers, and a body.
-struct Rejection(&'static str, String);
+pub(crate) struct Rejection(pub &'static str, pub String);
 
-fn bad_request(problem: impl ToString) -> Rejection {
+impl Rejection {
+    pub fn of(target: &Target, failure: Failure) -> Self {
+        match failure {
+            Failure::Refused(refusal) => Self("403 Forbidden", refusal.to_string()),
+            Failure::Unreachable(error) => Self(
+                "502 Bad Gateway",
+                format!("the policy allows {target}, but it cannot be reached: {error}"),
+            ),
+        }
+    }
+
+    pub fn message(&self) -> String {
+        let body = format!("ambit: {}\n", self.1);
+        let headers = format!("Content-Type: text/plain; charset=utf-8\r\nContent-Length: {}", body.len());
+        format!("HTTP/1.1 {}\r\n{headers}\r\nConnection: close\r\n\r\n{body}", self.0)
+    }
+}
+
+pub(crate) fn bad_request(problem: impl ToString) -> Rejection {
     Rejection("400 Bad Request", format!("the proxy cannot read this request: {}", problem.to_string()))
 }
 
-/// How the end of a request's body is found.
-enum Body {
-    Length(u64),
-    Chunked,
+/// What becomes of a connection.
+enum Opened<'a> {
+    Tunnel(TcpStream),
+    /// The head to send on, and the kind of body that follows.
+    Request(TcpStream, Vec<u8>, Body),
+    InspectedTunnel(Session<'a>),
+    InspectedRequest(Session<'a>, Vec<u8>),
 }
+
+const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 
 pub(crate) fn serve(mut client: Client, gate: &Gate) -> io::Result<()> {
     let mut stream = *client.get_ref();
     match read_head(&mut client).map_err(bad_request).and_then(|head| open(&head, gate)) {
-        Ok((server, None)) => {
-            stream.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
-            relay::both_ways(client, &server)
+        Ok(Opened::Tunnel(server)) => {
+            stream.write_all(ESTABLISHED).and_then(|()| relay::both_ways(client, &server))
         }
-        Ok((server, Some((head, body)))) => {
+        Ok(Opened::InspectedTunnel(session)) => {
+            stream.write_all(ESTABLISHED).and_then(|()| session.serve(client))
+        }
+        Ok(Opened::InspectedRequest(session, head)) => session.serve_one(client, &head),
+        Ok(Opened::Request(server, head, body)) => {
             let upload = || {
                 (&server).write_all(&head)?;
-                copy_body(&mut client, &server, body)?;
+                copy_body(&mut client, &mut &server, body)?;
                 // An upstream proxy would take further bytes for a second request, which nobody has checked.
                 io::copy(&mut client, &mut io::sink()).map(drop)
             };
             relay::duplex(stream, &server, upload, || copy_response(&server, stream))
         }
-        Err(rejection) => reject(client, rejection),
+        Err(rejection) => stream.write_all(rejection.message().as_bytes()).and_then(|()| linger(stream)),
     }
 }
 
-/// The head to send on, and the kind of body that follows. A tunnel has none.
-type Forward = Option<(Vec<u8>, Body)>;
-
-fn open(head: &[u8], gate: &Gate) -> Result<(TcpStream, Forward), Rejection> {
+fn open<'a>(head: &[u8], gate: &'a Gate) -> Result<Opened<'a>, Rejection> {
     let mut headers = [EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     request.parse(head).map_err(bad_request)?;
@@ -68,21 +86,21 @@ fn open(head: &[u8], gate: &Gate) -> Result<(TcpStream, Forward), Rejection> {
         return Err(Rejection(status, "this proxy needs the password that is in $HTTPS_PROXY".into()));
     }
     let reach = |target: &Target, scheme| {
-        gate.open_or_hold(target, scheme, user.as_deref()).map_err(|failure| match failure {
-            Failure::Refused(refusal) => Rejection("403 Forbidden", refusal.to_string()),
-            Failure::Unreachable(error) => Rejection(
-                "502 Bad Gateway",
-                format!("the policy allows {target}, but it cannot be reached: {error}"),
-            ),
-        })
+        gate.open_or_hold(target, scheme, user.as_deref()).map_err(|failure| Rejection::of(target, failure))
     };
     if method == "CONNECT" {
         let target = Target::parse(url, None).ok_or_else(|| bad_request("CONNECT needs HOST:PORT"))?;
-        return Ok((reach(&target, Scheme::Tunnel)?.stream, None));
+        return Ok(match Session::new(gate, &target) {
+            Some(session) => Opened::InspectedTunnel(session),
+            None => Opened::Tunnel(reach(&target, Scheme::Tunnel)?.stream),
+        });
     }
     let (target, path) =
         split_url(url).ok_or_else(|| bad_request("it needs an address like http://HOST/PATH, or CONNECT"))?;
-    let body = body_of(request.headers)?;
+    if let Some(session) = Session::new(gate, &target) {
+        return Ok(Opened::InspectedRequest(session, head.into()));
+    }
+    let body = request_body(request.headers)?;
     let Route { stream, via } = reach(&target, Scheme::Http)?;
     let host = target.host_header();
     let (origin, login) =
@@ -90,19 +108,15 @@ fn open(head: &[u8], gate: &Gate) -> Result<(TcpStream, Forward), Rejection> {
     // The client's own `Host` could name another site on the same server.
     let mut head =
         format!("{method} {origin}{path} HTTP/1.{version}\r\nHost: {host}\r\n{login}").into_bytes();
-    finish_head(&mut head, request.headers.iter().filter(|header| !is(header, "host")));
-    Ok((stream, Some((head, body))))
+    finish_head(&mut head, request.headers.iter().filter(|header| !is(header, "host")), false);
+    Ok(Opened::Request(stream, head, body))
 }
 
-fn split_url(url: &str) -> Option<(Target, String)> {
+pub(crate) fn split_url(url: &str) -> Option<(Target, String)> {
     let (_, rest) = url.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("http"))?;
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     let host = authority.rsplit_once('@').map_or(authority, |(_, host)| host);
     Some((Target::parse(host, Some(80))?, format!("{}{path}", if path.starts_with('/') { "" } else { "/" })))
-}
-
-fn is(header: &Header, name: &str) -> bool {
-    header.name.eq_ignore_ascii_case(name)
 }
 
 /// The user name and the password.
@@ -114,70 +128,10 @@ fn login(headers: &[Header]) -> Option<(Vec<u8>, Vec<u8>)> {
     parts.next().zip(parts.next())
 }
 
-/// Refuses any request whose end the next hop could see elsewhere than this one does.
-fn body_of(headers: &[Header]) -> Result<Body, Rejection> {
-    let mut framing =
-        headers.iter().filter(|header| is(header, "content-length") || is(header, "transfer-encoding"));
-    let body = match (framing.next(), framing.next()) {
-        (None, _) => Some(Body::Length(0)),
-        (Some(header), None) if is(header, "content-length") => number(header.value, 10).map(Body::Length),
-        (Some(header), None) if header.value.eq_ignore_ascii_case(b"chunked") => Some(Body::Chunked),
-        _ => None,
-    };
-    body.ok_or_else(|| bad_request("give one Content-Length, or Transfer-Encoding: chunked"))
-}
-
-fn number(digits: &[u8], radix: u32) -> Option<u64> {
-    u64::from_str_radix(str::from_utf8(digits).ok().filter(|digits| !digits.starts_with('+'))?, radix).ok()
-}
-
-fn finish_head<'a>(head: &mut Vec<u8>, headers: impl Iterator<Item = &'a Header<'a>>) {
-    for header in headers.filter(|header| !HOP_HEADERS.iter().any(|name| is(header, name))) {
-        head.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
-    }
-    head.extend(b"Connection: close\r\n\r\n");
-}
-
-/// Reads up to and including an empty line.
-fn read_head(from: &mut impl BufRead) -> io::Result<Vec<u8>> {
-    let mut head = Vec::new();
-    while !(head.ends_with(b"\n\r\n") || head.ends_with(b"\n\n")) {
-        read_line(from, &mut head)?;
-    }
-    Ok(head)
-}
-
-fn read_line(from: &mut impl BufRead, into: &mut Vec<u8>) -> io::Result<()> {
-    let length = from.take((MAX_HEAD_BYTES - into.len()) as u64).read_until(b'\n', into)?;
-    if length > 0 && into.ends_with(b"\n") {
-        Ok(())
-    } else {
-        Err(invalid(format!("the head ends early or is longer than {MAX_HEAD_BYTES} bytes")))
-    }
-}
-
-fn copy_body(client: &mut Client, mut server: &TcpStream, body: Body) -> io::Result<()> {
-    let copy = |client: &mut Client, length| match io::copy(&mut client.take(length), &mut { server })? {
-        copied if copied == length => Ok(()),
-        _ => Err(invalid("the body ends early")),
-    };
-    if let Body::Length(length) = body {
-        return copy(client, length);
-    }
-    // The framing is written afresh, without extensions or trailers.
-    loop {
-        let mut line = Vec::new();
-        read_line(client, &mut line)?;
-        let digits = line.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
-        let length = number(digits, 16).ok_or_else(|| invalid("a chunk has no size"))?;
-        { server }.write_all(format!("{length:x}\r\n").as_bytes())?;
-        if length == 0 {
-            return server.write_all(b"\r\n");
-        }
-        copy(client, length)?;
-        read_line(client, &mut line)?;
-        { server }.write_all(b"\r\n")?;
-    }
+pub(crate) fn request_body(headers: &[Header]) -> Result<Body, Rejection> {
+    let body = body_of(headers)
+        .ok_or_else(|| bad_request("give one Content-Length, or Transfer-Encoding: chunked"))?;
+    Ok(if body == Body::Unsaid { Body::Length(0) } else { body })
 }
 
 /// Passes the response on, saying that the connection will not be kept.
@@ -195,22 +149,17 @@ fn copy_response(server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
             continue;
         }
         let mut rewritten = head.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default().to_vec();
-        finish_head(&mut rewritten, response.headers.iter());
+        finish_head(&mut rewritten, response.headers.iter(), false);
         rewritten.extend(reader.buffer());
         client.write_all(&rewritten)?;
         return relay::copy(server, client);
     }
 }
 
-fn reject(client: Client, Rejection(status, message): Rejection) -> io::Result<()> {
-    let mut stream = *client.get_ref();
-    let body = format!("ambit: {message}\n");
-    let headers = format!("Content-Type: text/plain; charset=utf-8\r\nContent-Length: {}", body.len());
-    stream
-        .write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\nConnection: close\r\n\r\n{body}").as_bytes())?;
-    // Closing with unread input would reset the connection, and the client might never see the answer.
-    stream.shutdown(Shutdown::Write)?;
-    stream.set_read_timeout(Some(Duration::from_secs(1)))?;
+/// Closing with unread input would reset the connection, and the client might never see the answer.
+pub(crate) fn linger(client: &TcpStream) -> io::Result<()> {
+    client.shutdown(Shutdown::Write)?;
+    client.set_read_timeout(Some(Duration::from_secs(1)))?;
     io::copy(&mut client.take(16 << 20), &mut io::sink()).map(drop)
 }
 

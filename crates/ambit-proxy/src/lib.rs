@@ -4,7 +4,8 @@
 //! - The [`Grant`](ambit_policy::Grant) decides, on the normal form of a name, before the name is resolved:
 //!   a refused name never reaches DNS.
 //! - A name is resolved once. Every address is vetted, and the connection goes to one of those.
-//! - One connection serves one decision. Nothing that follows an HTTP request is passed on.
+//! - One connection serves one decision, and nothing that follows an HTTP request is passed on. Where a server
+//!   has HTTP rules, each request is decided instead, by whichever way it comes.
 //! - Calls block and use plain threads. Whoever owns the listener accepts the connections.
 
 mod address;
@@ -12,6 +13,8 @@ mod forward;
 mod gate;
 mod hold;
 mod http;
+mod inspect;
+mod message;
 mod relay;
 mod socks;
 mod upstream;
@@ -24,6 +27,7 @@ pub use address::Target;
 pub use forward::{forward, join};
 pub use gate::{Gate, Network, Reason, Refusal, SystemNetwork, check_loopback};
 pub use hold::Hold;
+pub use inspect::{Authority, Fetch, Inspection, Vault};
 pub use upstream::Upstream;
 
 /// How long a client may stay silent before it has said where it wants to go, and a proxy before it answers.
@@ -42,6 +46,18 @@ fn handshake(client: &TcpStream, gate: &Gate) -> io::Result<()> {
         None => Ok(()),
         Some(&socks::VERSION) => socks::serve(client, gate),
         Some(_) => http::serve(client, gate),
+    }
+}
+
+/// Serves an accepted connection that was meant for the host's own loopback service at `port`.
+pub fn serve_local(client: TcpStream, port: u16, gate: &Gate) {
+    match Target::new("localhost", port).and_then(|target| inspect::Session::new(gate, &target)) {
+        Some(session) => {
+            let ready = prepare(&client).and_then(|()| client.set_read_timeout(Some(HANDSHAKE_TIMEOUT)));
+            let _ = ready.and_then(|()| session.serve(BufReader::new(&client)));
+        }
+        None if check_loopback(&gate.grant, port).is_ok() => bridge(client, port),
+        None => {}
     }
 }
 

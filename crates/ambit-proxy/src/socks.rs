@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::{IpAddr, TcpStream};
 
 use crate::gate::Failure;
+use crate::inspect::Session;
 use crate::relay::{self, Client};
 use crate::upstream::Scheme;
 use crate::{Gate, Target, invalid};
@@ -39,6 +40,9 @@ pub(crate) fn serve(mut client: Client, gate: &Gate) -> io::Result<()> {
         return reply(COMMAND_NOT_SUPPORTED);
     }
     let Some(target) = Target::new(&host, port) else { return reply(FAILED) };
+    if let Some(session) = Session::new(gate, &target) {
+        return reply(SUCCEEDED).and_then(|()| session.serve(client));
+    }
     match gate.open(&target, Scheme::Tunnel) {
         Ok(route) => reply(SUCCEEDED).and_then(|()| relay::both_ways(client, &route.stream)),
         Err(Failure::Refused(_)) => reply(NOT_ALLOWED),

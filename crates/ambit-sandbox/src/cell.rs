@@ -13,7 +13,7 @@ use crate::anchor::anchor;
 use crate::backend::{self, Limit, Notice, SpawnError};
 use crate::run::Setting;
 use crate::services::Services;
-use crate::{Denial, DeniedAccess, Error, Program, Report, Tier};
+use crate::{Denial, DeniedAccess, Error, Program, Report, Tier, http_rules};
 
 /// Where commands find the proxy. It lies above the range from which the kernel picks free ports.
 pub(crate) const PROXY_PORT: u16 = 61080;
@@ -35,7 +35,8 @@ impl Cell {
         grant: &Grant,
         owns_scratch: bool,
     ) -> Result<Self, StartError> {
-        let anchored = anchor(grant, &setting.rules(), setting.host.workspace())?;
+        let mut anchored = anchor(grant, &setting.rules(), setting.host.workspace())?;
+        http_rules::prepare(setting, &mut anchored.grant)?;
         let mut spec = backend::Spec {
             doors: doors(&anchored.grant)?,
             services: backend::Services::default(),
@@ -251,6 +252,7 @@ fn doors(grant: &Grant) -> Result<Vec<u16>, Error> {
         let clause = format!("net.allow = [\"{}\"]", entry.value);
         return Err(Error::Unenforceable { clause, line: entry.source.clone(), remedy: remedy.into() });
     }
+    ports.extend(http_rules::doors(grant));
     ports.sort_unstable();
     ports.dedup();
     Ok(ports)
@@ -270,8 +272,8 @@ fn proxy_token() -> std::io::Result<Option<String>> {
 pub(crate) fn gate(setting: &Arc<Setting>, grant: &Arc<Grant>) -> Gate {
     let reporter = setting.clone();
     let mut gate = Gate::new(grant.clone(), move |refusal| {
-        let denial =
-            Denial::new(DeniedAccess::Connect, refusal.target.to_string(), refusal.source().cloned());
+        let target = refusal.request.as_ref().map_or_else(|| refusal.target.to_string(), ToString::to_string);
+        let denial = Denial::new(DeniedAccess::Connect, target, refusal.source().cloned());
         reporter.report(Report::Denied(Denial { remedy: refusal.remedy(), ..denial }));
     });
     gate.upstream = Upstream::from_env(|name| setting.host.var(name)?.to_str().map(String::from));
@@ -288,6 +290,7 @@ fn doorman(
     gate.token = token;
     let holder = setting.clone();
     gate.hold = Some(Box::new(move |name, refusal, grant| holder.tickets.hold(name, refusal, grant)));
+    gate.inspection = http_rules::inspection(setting, grant);
     let gate = Arc::new(gate);
     move |connection, port| {
         let gate = gate.clone();
@@ -295,7 +298,7 @@ fn doorman(
             if port == PROXY_PORT {
                 ambit_proxy::serve(connection, &gate)
             } else {
-                ambit_proxy::bridge(connection, port)
+                ambit_proxy::serve_local(connection, port, &gate)
             }
         };
         // Without a thread the connection closes, which tells the client.
@@ -337,5 +340,6 @@ fn passed(setting: &Setting, tier: Tier, grant: &Grant, proxy: &str) -> BTreeMap
         // npm would try it on every start, and each try would be reported as a refusal.
         set(&["npm_config_userconfig"], "/dev/null".into());
     }
+    http_rules::configure(setting, grant, &mut env);
     env
 }

@@ -54,7 +54,7 @@ impl DeniedAccess {
 pub struct Denial {
     /// What was tried.
     pub access: DeniedAccess,
-    /// The path, `HOST:PORT` or command.
+    /// The path, `HOST:PORT`, `METHOD URL` or command.
     pub target: String,
     /// The line that refuses it. `None` if nothing grants it.
     pub source: Option<Source>,
@@ -69,6 +69,11 @@ pub struct Denial {
 impl Denial {
     pub(crate) fn new(access: DeniedAccess, target: String, source: Option<Source>) -> Self {
         Self { access, target, source, remedy: None, note: None, inferred: false }
+    }
+
+    /// Whether it is one HTTP request that was refused, and not the whole connection.
+    pub fn is_request(&self) -> bool {
+        self.access == DeniedAccess::Connect && !self.target.starts_with('/') && self.target.contains("://")
     }
 
     /// The refusal of a connection that did not go through the proxy.
@@ -109,6 +114,10 @@ impl Denial {
             // No entry of a list can stand in the first column, so this is the file's own protection.
             (Answer::Denied(Source { line: 1, column: 1, .. }), Access::Write(_)) => {
                 denial.note = Some("A policy's own files are never writable.".into())
+            }
+            (Answer::Denied(source), _) if source.hides_secret() => {
+                denial.note =
+                    Some("It holds a secret that ambit adds to requests, and that no call may see.".into())
             }
             (Answer::Denied(_), Access::Connect(..)) => denial.remedy = Some(line("net.deny", "!")),
             (Answer::Denied(_), Access::Read(path) | Access::Write(path) | Access::Socket(path)) => {
@@ -160,8 +169,12 @@ pub(crate) fn quote(text: &str) -> String {
 
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let to = if self.access == DeniedAccess::Connect { " to" } else { "" };
-        write!(f, "the policy refuses to {}{to} {}: ", self.access.name(), self.target)?;
+        let verb = match self.access {
+            DeniedAccess::Connect if self.is_request() => "request",
+            DeniedAccess::Connect => "connect to",
+            other => other.name(),
+        };
+        write!(f, "the policy refuses to {verb} {}: ", self.target)?;
         match &self.source {
             Some(source) => write!(f, "{source} says so.")?,
             None => write!(f, "nothing grants it.")?,

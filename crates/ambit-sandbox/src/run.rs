@@ -91,6 +91,7 @@ pub(crate) struct Setting {
     pub share_stdio: bool,
     pub git_secrets: GitSecrets,
     pub services: crate::services::Shared,
+    pub http: crate::http_rules::HttpRules,
     reports: Mutex<Vec<Report>>,
     warned: Mutex<HashSet<String>>,
     /// What has been reported as refused since the latest call began, and so need not be inferred.
@@ -182,6 +183,7 @@ impl Run {
             share_stdio,
             git_secrets,
             services: Default::default(),
+            http: Default::default(),
             reports,
             warned,
             refused,

@@ -112,7 +112,8 @@ fn protects_policy(source: &Source) -> bool {
 fn lift<P: Clone>(denies: &mut List<P>, target: &P, covers: impl Fn(&P) -> bool) -> bool {
     let was_denied = denies.find(&covers).is_some();
     for clause in &mut denies.clauses {
-        if clause.include.iter().any(|deny| covers(&deny.value) && !protects_policy(&deny.source)) {
+        let is_firm = |source: &Source| protects_policy(source) || source.hides_secret();
+        if clause.include.iter().any(|deny| covers(&deny.value) && !is_firm(&deny.source)) {
             clause.except.push(Sourced { value: target.clone(), source: source() });
         }
     }
@@ -173,6 +174,9 @@ impl Run {
         match then.check(access) {
             Answer::Allowed(_) => Prospect::Possible(now.check(access).source().cloned()),
             Answer::AboveCeiling(_) => Prospect::Never("it is above the ceiling, which nothing lifts"),
+            Answer::Denied(source) if source.hides_secret() => {
+                Prospect::Never("it holds a secret for `net.http`")
+            }
             Answer::Denied(_) | Answer::NotGranted => {
                 Prospect::Never("only a change to the policy can allow it")
             }

@@ -84,6 +84,8 @@ pub fn access<'a>(kind: &str, target: &'a str) -> Option<Access<'a>> {
         ("read", _) => Some(Access::Read(Path::new(target))),
         ("write", _) => Some(Access::Write(Path::new(target))),
         ("connect", _) if target.starts_with('/') => Some(Access::Socket(Path::new(target))),
+        // One request was refused, and not its whole host.
+        ("connect", _) if target.contains("://") => None,
         ("connect", Some((host, port))) => {
             Some(Access::Connect(host.trim_matches(['[', ']']), port.parse().ok()?))
         }

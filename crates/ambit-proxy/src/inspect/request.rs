@@ -1,0 +1,179 @@
+//! Deciding one request, and writing the head that the server gets.
+
+use ambit_policy::{Access, Request, Secret, Sourced, Store, readings};
+use httparse::{EMPTY_HEADER, Header};
+
+use super::Session;
+use crate::Target;
+use crate::address::LOOPBACK_NAMES;
+use crate::http::{Rejection, bad_request, request_body, split_url};
+use crate::message::{Body, MAX_HEADERS, finish_head, is, is_kept};
+use crate::upstream::Proxy;
+
+/// With these, some servers act on another method or path than the request has.
+const OVERRIDES: &[&str] = &[
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+    "x-original-method",
+    "x-original-uri",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+/// The proxy writes these itself, or they would name another site on the same server.
+const DROPPED: &[&str] = &["expect", "forwarded", "host", "te", "trailer", "x-host", "x-http-host-override"];
+
+/// With these, an answer could hold a secret in a form that is not recognised: packed, or in parts.
+const DISGUISES: &[&str] = &["accept-encoding", "if-range", "range", "request-range"];
+
+/// A request that may go ahead.
+pub(super) struct Checked {
+    pub request: Request,
+    /// The server, by the name that the request gives it.
+    pub target: Target,
+    pub body: Body,
+    /// Whether the connections may serve another request.
+    pub keep: bool,
+    /// Whether the client waits to be asked for the body.
+    pub waits: bool,
+    /// Whether the server is given secrets, so that its answers are searched for them.
+    pub guarded: bool,
+    /// Where the secrets of this request came from.
+    pub stores: Vec<Store>,
+    /// The head from the path on.
+    rest: Vec<u8>,
+}
+
+impl Checked {
+    pub fn head(&self, via: Option<&Proxy>) -> Vec<u8> {
+        let origin = via.map(|_| self.request.origin()).unwrap_or_default();
+        let line = self.rest.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+        let login = via.map(Proxy::authorization).unwrap_or_default();
+        let start = format!("{} {origin}", self.request.method);
+        [start.as_bytes(), &self.rest[..line], login.as_bytes(), &self.rest[line..]].concat()
+    }
+}
+
+impl Session<'_> {
+    pub(super) fn check(&self, head: &[u8]) -> Result<Checked, Rejection> {
+        let mut headers = [EMPTY_HEADER; MAX_HEADERS];
+        let mut parsed = httparse::Request::new(&mut headers);
+        parsed.parse(head).map_err(bad_request)?;
+        let (Some(method), Some(url), Some(version)) = (parsed.method, parsed.path, parsed.version) else {
+            return Err(bad_request("it is incomplete"));
+        };
+        let headers = &*parsed.headers;
+        let body = request_body(headers)?;
+        let (target, url) = self.address(url, headers)?;
+        let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+        if method.eq_ignore_ascii_case("CONNECT")
+            || url.contains('#')
+            || (version == 0 && body == Body::Chunked)
+        {
+            return Err(bad_request("it is not a plain request for a path"));
+        }
+        if headers.iter().any(|header| is_among(header, OVERRIDES)) || overrides_method(query) {
+            return Err(bad_request(
+                "it overrides its own method or path, by which this server's rules decide",
+            ));
+        }
+        let mut steps: Vec<char> = path.chars().collect();
+        steps.dedup_by(|a, b| (*a, *b) == ('/', '/'));
+        let (host, port, path) = (target.host().to_owned(), target.port(), String::from_iter(steps));
+        let request = Request { tls: self.tls, host, port, method: method.into(), path };
+        let grant = &self.gate.grant;
+        if let (Err(why), false) =
+            (readings(&request.path), grant.check(Access::Request(&request)).is_allowed())
+        {
+            return Err(bad_request(format!("its path {why}")));
+        }
+        self.gate.admit(&request, &target).map_err(|failure| Rejection::of(&target, failure))?;
+
+        let secrets = grant.secrets(&request);
+        let mut own = grant.net.http.entries().map(|entry| &entry.value);
+        let guarded = own.any(|pattern| pattern.secret.is_some() && pattern.is_for(&request.host, port));
+        let origin = request.origin();
+        let host = origin.split_once("://").map_or("", |(_, host)| host);
+        let mut rest = format!("{}{query} HTTP/1.{version}\r\nHost: {host}\r\n", request.path).into_bytes();
+        rest.extend(self.secret_headers(&secrets)?.bytes());
+        if guarded {
+            rest.extend(b"Accept-Encoding: identity\r\n");
+        }
+        let is_sent = |header: &&Header| {
+            !(is_among(header, DROPPED)
+                || plain_name(header.name).starts_with("x-forwarded-")
+                || (guarded && is_among(header, DISGUISES))
+                || secrets.iter().any(|secret| plain_name(&secret.value.header) == plain_name(header.name)))
+        };
+        let keep = is_kept(version, headers);
+        finish_head(&mut rest, headers.iter().filter(is_sent), keep);
+        let stores = secrets.iter().map(|secret| secret.value.store.clone()).collect();
+        let waits = headers.iter().any(|header| is(header, "expect"));
+        Ok(Checked { request, target, body, keep, waits, guarded, stores, rest })
+    }
+
+    /// The server that a request names, which must be that of the connection, and its path and query.
+    fn address(&self, url: &str, headers: &[Header]) -> Result<(Target, String), Rejection> {
+        let mut hosts = headers.iter().filter(|header| is(header, "host"));
+        let named = match (hosts.next(), hosts.next()) {
+            (Some(host), None) => str::from_utf8(host.value).ok(),
+            _ => None,
+        };
+        let named = named.and_then(|host| Target::parse(host.trim(), Some(if self.tls { 443 } else { 80 })));
+        let named = named.ok_or_else(|| bad_request("it needs one Host header"))?;
+        let (spelled, path) = match split_url(url).filter(|_| !self.tls) {
+            Some(both) => both,
+            None if url.starts_with('/') => (named.clone(), url.to_owned()),
+            None => return Err(bad_request("it is not a plain request for a path")),
+        };
+        let is_own = |other: &Target| {
+            let is_loopback = |target: &Target| LOOPBACK_NAMES.contains(&target.host());
+            *other == self.target
+                || (other.port() == self.target.port() && is_loopback(other) && is_loopback(&self.target))
+        };
+        match [&named, &spelled].into_iter().find(|other| !is_own(other)) {
+            Some(other) => {
+                let message =
+                    format!("this connection is for {}, and the request is for {other}", self.target);
+                Err(Rejection("421 Misdirected Request", message))
+            }
+            None => Ok((named.clone(), path)),
+        }
+    }
+
+    fn secret_headers(&self, secrets: &[Sourced<&Secret>]) -> Result<String, Rejection> {
+        let fail = |message| Rejection("502 Bad Gateway", message);
+        let mut lines = String::new();
+        for (index, Sourced { value: secret, source }) in secrets.iter().enumerate() {
+            if let Some(other) = secrets[..index].iter().find(|other| other.value.header == secret.header) {
+                let (header, other) = (&secret.header, &other.source);
+                return Err(fail(format!(
+                    "{other} and {source} both fill `{header}`: keep their paths apart"
+                )));
+            }
+            let value = self.inspection.vault.header_value(secret, &self.inspection.fetch);
+            let value = value.map_err(|why| fail(format!("{source} needs {}, but {why}", secret.store)))?;
+            lines += &format!("{}: {value}\r\n", secret.header);
+        }
+        Ok(lines)
+    }
+}
+
+/// Many servers do not tell `_` from `-`.
+fn plain_name(name: &str) -> String {
+    name.to_ascii_lowercase().replace('_', "-")
+}
+
+fn is_among(header: &Header, names: &[&str]) -> bool {
+    names.contains(&plain_name(header.name).as_str())
+}
+
+/// Frameworks that let a form choose its method read it from the query too.
+fn overrides_method(query: &str) -> bool {
+    query.split(['?', '&', ';']).any(|pair| {
+        let name = percent_encoding::percent_decode_str(pair.split('=').next().unwrap_or(pair));
+        let name = plain_name(&name.decode_utf8_lossy());
+        name == "-method" || name == "$httpmethod" || OVERRIDES.contains(&name.as_str())
+    })
+}

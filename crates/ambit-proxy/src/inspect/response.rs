@@ -1,0 +1,86 @@
+//! Passing a server's answer on, without the secrets that it may repeat.
+
+use std::io::{self, Write};
+
+use httparse::{EMPTY_HEADER, Header, Status};
+
+use super::mask::Mask;
+use super::request::Checked;
+use super::{Stream, Vault, reject};
+use crate::http::Rejection;
+use crate::message::{
+    Body, MAX_HEADERS, body_of, end_body, finish_head, is, is_kept, read_body, read_head, write_piece,
+};
+
+/// The head that the client gets, and what follows it.
+struct Answer {
+    head: Vec<u8>,
+    body: Body,
+    keep: bool,
+}
+
+/// Returns whether both connections can serve another request.
+pub(super) fn relay(
+    server: &mut Stream,
+    client: &mut Stream,
+    checked: &Checked,
+    vault: &Vault,
+) -> io::Result<bool> {
+    let Answer { mut head, body, keep } = match answer(server, checked, vault) {
+        Ok(answer) => answer,
+        Err(why) => {
+            let message = format!("the answer of {} cannot be passed on: {why}", checked.target);
+            return reject(client, &Rejection("502 Bad Gateway", message));
+        }
+    };
+    let mut mask = Mask::new(if checked.guarded { vault.spellings() } else { Vec::new() });
+    mask.cover(&mut head);
+    let to = client.get_mut();
+    to.write_all(&head)?;
+    to.flush()?;
+    read_body(server, body, &mut |piece| write_piece(to, body, &mask.pass(piece)))?;
+    write_piece(to, body, &mask.finish())?;
+    end_body(to, body).map(|()| keep)
+}
+
+/// No error quotes the server.
+fn answer(server: &mut Stream, checked: &Checked, vault: &Vault) -> Result<Answer, String> {
+    loop {
+        let head = read_head(server).map_err(|error| error.to_string())?;
+        let mut headers = [EMPTY_HEADER; MAX_HEADERS];
+        let mut response = httparse::Response::new(&mut headers);
+        let (Ok(Status::Complete(_)), Some(code), Some(version)) =
+            (response.parse(&head), response.code, response.version)
+        else {
+            return Err("it is not HTTP".into());
+        };
+        let headers = &*response.headers;
+        let body = match code {
+            101 => return Err("it leaves HTTP, after which no rule could apply".into()),
+            ..200 => continue,
+            204 | 304 => Body::Length(0),
+            _ if checked.request.method == "HEAD" => Body::Length(0),
+            _ => body_of(headers).ok_or("it gives its length in more than one way")?,
+        };
+        if code == 401 {
+            checked.stores.iter().for_each(|store| vault.expire(store));
+        }
+        let is_packed = |header: &Header| {
+            is(header, "content-encoding") && !header.value.eq_ignore_ascii_case(b"identity")
+        };
+        if checked.guarded && body != Body::Length(0) && headers.iter().any(is_packed) {
+            return Err(
+                "it is compressed though asked not to be, so it cannot be searched for secrets".into()
+            );
+        }
+        let keep = checked.keep && body != Body::Unsaid && is_kept(version, headers);
+        let mut head =
+            format!("HTTP/1.{version} {code} {}\r\n", response.reason.unwrap_or_default()).into_bytes();
+        finish_head(
+            &mut head,
+            headers.iter().filter(|header| !(checked.guarded && is(header, "accept-ranges"))),
+            keep,
+        );
+        return Ok(Answer { head, body, keep });
+    }
+}
