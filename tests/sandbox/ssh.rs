@@ -132,6 +132,11 @@ fn what_is_missing_is_named() {
     let server = Sshd::start("ed25519", "");
     each_tier(|mut case| {
         let agent = with_agent(&mut case);
+        let said = case.confined(SIGN).stderr;
+        assert!(said.contains("add: ssh.sign = [\"git\"]"), "{said}");
+        let said = case.confined(&login(&server)).stderr;
+        assert!(said.contains("add: ssh.login = [\"git.localhost:22\"]"), "{said}");
+
         case.policy(&format!("ssh.login = [\"{HOST}:{}\"]", server.port));
         let said = case
             .confined(&format!("{} true; echo | ssh-keygen -Y sign -n git -f key.pub", login(&server)))

@@ -21,6 +21,7 @@ pub enum Program {
     /// A program, looked for on the sandbox's `PATH`, and its arguments.
     Words(Vec<OsString>),
     /// The function given to [`init`](crate::init), with these arguments, in a process of its own.
+    /// On Linux it must set `PR_SET_DUMPABLE` before it connects anywhere, or the supervisor cannot see where.
     Helper(Vec<OsString>),
 }
 

@@ -77,7 +77,8 @@ pub(crate) fn infer(setting: &Setting, grant: &Grant, tier: Tier, output: &str, 
             found.push(Denial { inferred: true, ..denial });
         }
     }
-    found.into_iter().take(MAX_REPORTS).map(Report::Denied).chain(limits_met(grant, &lines)).collect()
+    let hints = limits_met(grant, &lines).into_iter().chain(crate::services::missing_door(grant, &lines));
+    found.into_iter().take(MAX_REPORTS).map(Report::Denied).chain(hints).collect()
 }
 
 /// A process that meets a resource limit gets an error like any other, so this only says that one is set.

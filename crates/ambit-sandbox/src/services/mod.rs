@@ -3,6 +3,7 @@
 //! All of it belongs to one sandbox and leaves by descriptor, so a rule's grant reaches its command alone.
 
 mod forward;
+mod hints;
 #[cfg(target_os = "linux")]
 mod publish;
 mod ssh;
@@ -21,6 +22,7 @@ use crate::git_secrets::add_git_setting;
 use crate::run::Setting;
 use crate::{Error, Tier};
 use forward::Forwards;
+pub(crate) use hints::missing_door;
 
 /// What the sandboxes of a run have in common.
 #[derive(Default)]
@@ -72,7 +74,7 @@ impl Services {
         }
     }
 
-    /// Opens the published ports. On the other tiers, commands listen on the host's own loopback.
+    /// Opens the published ports. On the `landlock` tier, commands listen on the host's own loopback.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub fn publish(
         &mut self,
@@ -139,11 +141,14 @@ fn check(grant: &Grant) -> Result<(), Error> {
     if let Some(entry) = grant.ssh.sign.entries().next().filter(|_| cfg!(target_os = "macos")) {
         return Err(unenforceable("ssh.sign", &entry.value, &entry.source, NO_MAC));
     }
-    match grant.net.publish.entries().find(|entry| entry.value.as_literal().is_none()) {
-        Some(entry) => {
-            let remedy = "ports are published one at a time: list them";
-            Err(unenforceable("net.publish", &entry.value, &entry.source, remedy))
-        }
-        None => Ok(()),
-    }
+    grant.net.publish.entries().try_for_each(|entry| {
+        let remedy = match entry.value.as_literal() {
+            _ if cfg!(target_os = "macos") => {
+                "on macOS commands share your loopback: grant `localhost:PORT` in `net.allow` instead"
+            }
+            Some(_) => return Ok(()),
+            None => "ports are published one at a time: list them",
+        };
+        Err(unenforceable("net.publish", &entry.value, &entry.source, remedy))
+    })
 }

@@ -1,0 +1,31 @@
+//! Names the door that a failed command lacked. Without one, its own error speaks only of a name or a key.
+
+use ambit_policy::{Access, Answer, Grant, normal_host};
+
+use crate::Report;
+
+/// What a program says when it finds no address, the character after the name, and the key and port that it needs.
+const UNRESOLVED: [(&str, char, &str, u16); 2] = [
+    ("ssh: Could not resolve hostname ", ':', "ssh.login", 22),
+    ("could not translate host name \"", '"', "net.forward", 5432),
+];
+/// What git says when it cannot sign with a key in a file.
+const NO_KEY: [&str; 2] = ["error: Couldn't load public key ", "error: Load key "];
+
+/// A hint for the first line of a command's output that calls for one.
+pub(crate) fn missing_door(grant: &Grant, lines: &[&str]) -> Option<Report> {
+    let is_missing = |access| grant.check(access) == Answer::NotGranted;
+    let hint = |line: &&str| {
+        if NO_KEY.iter().any(|start| line.starts_with(start)) && is_missing(Access::Sign("git")) {
+            return Some("git can sign through your SSH agent, with no key in the sandbox. To allow it, add: ssh.sign = [\"git\"]".into());
+        }
+        UNRESOLVED.iter().find_map(|&(before, after, key, port)| {
+            let host = normal_host(line.split_once(before)?.1.split_once(after)?.0)?;
+            let lacks = [Access::Login(&host, port), Access::Forward(&host, port)].map(|a| grant.check(a) == Answer::NotGranted);
+            (lacks == [true; 2]).then(|| {
+                format!("the sandbox knows only the names that the policy lists. To reach {host} at its usual port, add: {key} = [\"{host}:{port}\"]")
+            })
+        })
+    };
+    lines.iter().find_map(hint).filter(|_| cfg!(target_os = "linux")).map(Report::Warning)
+}
