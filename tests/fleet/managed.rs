@@ -182,5 +182,6 @@ fn old_threads_are_deleted_unless_they_are_in_use() {
     assert_eq!(left("keep_threads_days = 9223372036854775807"), [[true; 2]; 3]);
     assert_eq!(left("keep_threads_days = 30"), [[false; 2], [true; 2], [true; 2]]);
     files[2].unlock().unwrap();
-    assert_eq!(left("keep_threads_days = 30"), [[false; 2], [true; 2], [false; 2]]);
+    machine.run(&["run", "--", "true"]).success();
+    assert_eq!(left(""), [[false; 2], [true; 2], [false; 2]]);
 }

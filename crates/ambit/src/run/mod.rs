@@ -57,6 +57,9 @@ pub fn main(args: Args) -> Outcome {
     let chosen =
         crate::policy::choose(args.policy.as_deref(), &config, host.workspace()).or_exit(NOT_SET_UP)?;
     chosen.warning.into_iter().for_each(|warning| say(&Report::Warning(warning)));
+    crate::settings::prune_threads(&config, host.state())
+        .into_iter()
+        .for_each(|left| say(&Report::Warning(left)));
     let mut export = Export::open(&config, &chosen.policy, &host).or_exit(NOT_SET_UP)?;
     let mut options = Options::default();
     (options.tier, options.share_stdio) = (args.tier, true);
