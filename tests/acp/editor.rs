@@ -186,6 +186,16 @@ impl Editor {
         self.of_kind(kind).iter().filter_map(|update| update["content"]["text"].as_str()).collect()
     }
 
+    /// Sends ambit SIGTERM, and waits until it has ended with the code for that.
+    #[track_caller]
+    pub fn terminate(&mut self) {
+        let mut child = self.child.take().unwrap();
+        let _input = child.stdin.take();
+        let pid = nix::unistd::Pid::from_raw(child.id() as i32);
+        nix::sys::signal::kill(pid, nix::sys::signal::SIGTERM).unwrap();
+        Outcome::wait(child).exits(143);
+    }
+
     /// Closes ambit's input, waits until it has ended well, and returns the session.
     #[track_caller]
     pub fn close(mut self) -> String {

@@ -109,6 +109,17 @@ fn a_cancel_ends_a_command_a_reply_or_a_question_and_the_thread_goes_on() {
 }
 
 #[test]
+fn a_signal_ends_the_turn_in_good_order() {
+    let world = world();
+    let mut editor = Editor::open(&world, &[]);
+    editor.begin([shell(&format!("cat {}", outside(&world, "note")))]);
+    editor.next();
+    editor.terminate();
+    assert_eq!(editor.next()["result"]["stopReason"], "cancelled");
+    has(&world.read(world.state.join(format!("threads/{}.jsonl", editor.session))), "turn_ended");
+}
+
+#[test]
 fn sessions_run_side_by_side_and_can_be_closed() {
     let world = world();
     let mut editor = Editor::open(&world, &[]);
