@@ -1,9 +1,11 @@
 //! HTTP rules, secrets and other agents, through the real binary and the real kernel.
 #![cfg(test)]
 
+mod agents;
 mod clients;
 mod mirror;
 mod requests;
+mod review;
 mod secrets;
 
 use std::path::{Path, PathBuf};

@@ -30,6 +30,16 @@ struct Log {
 
 impl Mirror {
     pub fn start(address: &str, tls: bool, folder: PathBuf) -> Self {
+        Self::scripted(address, tls, move |request| answer(request, &folder))
+    }
+
+    /// Answers each request with the bytes that `script` gives for it.
+    pub fn scripted(
+        address: &str,
+        tls: bool,
+        script: impl Fn(&str) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Self {
+        let script = Arc::new(script);
         let listener = TcpListener::bind((address, 0)).unwrap();
         let host = listener.local_addr().unwrap().to_string();
         let ((root, config), log) = (certificates(address), Arc::new(Log::default()));
@@ -37,12 +47,14 @@ impl Mirror {
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 shared.connections.fetch_add(1, SeqCst);
-                let (log, config, folder) = (shared.clone(), config.clone(), folder.clone());
+                let (log, config, script) = (shared.clone(), config.clone(), script.clone());
                 thread::spawn(move || match tls {
-                    true => {
-                        serve(StreamOwned::new(ServerConnection::new(config).unwrap(), stream), &folder, &log)
-                    }
-                    false => serve(stream, &folder, &log),
+                    true => serve(
+                        StreamOwned::new(ServerConnection::new(config).unwrap(), stream),
+                        &*script,
+                        &log,
+                    ),
+                    false => serve(stream, &*script, &log),
                 });
             }
         });
@@ -76,7 +88,7 @@ fn certificates(address: &str) -> (String, Arc<ServerConfig>) {
     (format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n"), config.unwrap().into())
 }
 
-fn serve(stream: impl Read + Write, folder: &Path, log: &Log) -> io::Result<()> {
+fn serve(stream: impl Read + Write, script: &dyn Fn(&str) -> Vec<u8>, log: &Log) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     loop {
         let mut request = String::new();
@@ -95,8 +107,8 @@ fn serve(stream: impl Read + Write, folder: &Path, log: &Log) -> io::Result<()> 
         }
         let length = header(&head, "content-length").map_or(0, |length| length.parse().unwrap());
         (&mut stream).take(length).read_to_string(&mut request)?;
-        log.requests.lock().unwrap().push(request);
-        stream.get_mut().write_all(&answer(&head, folder))?;
+        log.requests.lock().unwrap().push(request.clone());
+        stream.get_mut().write_all(&script(&request))?;
         stream.get_mut().flush()?;
         if header(&head, "connection") == Some("close") || head.contains("/last ") {
             return Ok(());

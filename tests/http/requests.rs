@@ -101,6 +101,7 @@ fn nothing_gets_round_the_rules() {
         (get("/pub/file", "Transfer-Encoding : chunked|"), 400),
         (get("/pub/file", &format!("X: {}|", "x".repeat(64 << 10))), 400),
         (get("/pub/file", "").replace("<host>", "other.example"), 421),
+        (get("/pub/file", "Upgrade: websocket|"), 426),
         (get("/pub/file", "").replace("GET", "get"), 403),
         ("CONNECT other.example:443 HTTP/1.1|Host: <host>||".into(), 400),
     ];
@@ -119,7 +120,7 @@ fn a_request_is_written_afresh() {
     let scene = Scene::new(&format!("{RULE}\nmethods = ['get', 'PUT']")).with_files();
     let requests = "PUT /pub/file HTTP/1.1|Host: <host>|Transfer-Encoding: chunked|Expect: 100-continue|\
                     X-Forwarded-Host: other.example|AUTHORIZATION: mine||2;x=y|ab|0|Smuggled: 1||\
-                    GET /pub/switch HTTP/1.1|Host: <host>|Connection: Upgrade|Upgrade: websocket||";
+                    GET /pub/switch HTTP/1.1|Host: <host>|Connection: Upgrade|Upgrade: h2c||";
     let (statuses, text) = scene.raw("connect-tls", requests);
     assert!(statuses == [100, 200, 502] && !text.contains("raw bytes"), "{text}");
     let start = format!(

@@ -47,6 +47,12 @@ fn the_reference_is_true() {
 }
 
 #[test]
+fn the_pages_on_secrets_and_other_agents_are_true() {
+    check("docs/secrets.md");
+    check("docs/other-agents.md");
+}
+
+#[test]
 fn the_walk_through_is_true() {
     check("docs/review.md");
 }

@@ -32,7 +32,7 @@ const TASKS: &[Task] = &[
         prompt::main,
     ),
     ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
-    ("live", "[llama|ollama|mcp...]: tests against real model and MCP servers", live::main),
+    ("live", "[llama|ollama|mcp|agents...]: tests against real servers and other agents", live::main),
     ("macos", "type-check and lint the program for macOS", macos::main),
     ("layers", "hold the crates to the table in docs/architecture.md", layers::main),
     ("lint", "check licences, bans, sources, workflows, scripts and manifests", lint::main),

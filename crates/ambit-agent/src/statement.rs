@@ -18,7 +18,7 @@ pub(crate) fn of(policy: &Policy) -> PolicyStatement {
         write,
         deny: list(Key::Deny),
         deny_write: list(Key::DenyWrite),
-        hosts: list(Key::Connect),
+        hosts: [Key::Connect, Key::Forward, Key::Login, Key::Http].map(list).concat(),
         rules: policy.rules().iter().map(|rule| describe(rule)).collect(),
         ceilings: ceilings.into_iter().map(str::to_owned).collect(),
     }
@@ -56,8 +56,9 @@ fn grants(permissions: &Permissions) -> String {
         let patterns = patterns(permissions.list(key));
         (!patterns.is_empty()).then(|| format!("{verb} {}", patterns.join(", ")))
     };
-    let parts =
-        [(Key::Read, "read"), (Key::Write, "write"), (Key::Connect, "reach")].into_iter().filter_map(part);
+    let parts = [(Key::Read, "read"), (Key::Write, "write"), (Key::Connect, "reach"), (Key::Http, "request")]
+        .into_iter()
+        .filter_map(part);
     match parts.collect::<Vec<_>>().join("; ") {
         parts if parts.is_empty() => "has settings of its own".to_owned(),
         parts => format!("may also {parts}"),

@@ -27,6 +27,8 @@ pub const BUILT_IN: &[(&str, &str)] = &[
     ("node", include_str!("../policies/node.toml")),
     ("python", include_str!("../policies/python.toml")),
     ("go", include_str!("../policies/go.toml")),
+    ("codex", include_str!("../policies/codex.toml")),
+    ("claude-code", include_str!("../policies/claude-code.toml")),
 ];
 
 /// Reads policy files for [`Policy::load`].

@@ -23,7 +23,7 @@ pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> R
     let mut links = Links::default();
     let (grant, mut warnings) = add_twins(grant, policy, workspace, &mut links);
     check_globs(&grant, &grant.fs.write)?;
-    let placeholders = make_missing(&grant, &mut links, &mut warnings);
+    let placeholders = make_missing(&grant, policy.variables().path("CACHE"), &mut links, &mut warnings);
     Ok(Anchored {
         grant,
         placeholders: placeholders.into_iter().filter(|path| path.starts_with(workspace)).collect(),
@@ -122,7 +122,12 @@ fn check_globs(grant: &Grant, write: &List<PathPattern>) -> Result<(), Error> {
 }
 
 /// The kernel can grant only what exists, so a writable folder that does not is made.
-fn make_missing(grant: &Grant, links: &mut Links, warnings: &mut Vec<Report>) -> Vec<PathBuf> {
+fn make_missing(
+    grant: &Grant,
+    cache: Option<&Path>,
+    links: &mut Links,
+    warnings: &mut Vec<Report>,
+) -> Vec<PathBuf> {
     let is_writable = |path: &Path| grant.check(Access::Write(path)).is_allowed();
     let mut made = Vec::new();
     for Sourced { value, source } in grant.fs.write.entries() {
@@ -135,7 +140,8 @@ fn make_missing(grant: &Grant, links: &mut Links, warnings: &mut Vec<Report>) ->
             continue;
         }
         let missing: Vec<&Path> = path.ancestors().take_while(|path| !path.exists()).collect();
-        if missing.last().and_then(|top| top.parent()).is_some_and(is_writable) {
+        // A command could make it. But programs that are told to keep their files in the cache expect it there.
+        if missing.last().and_then(|top| top.parent()).is_some_and(is_writable) && path.parent() != cache {
             continue;
         }
         let outcome = match path.extension() {

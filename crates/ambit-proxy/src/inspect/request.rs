@@ -78,6 +78,14 @@ impl Session<'_> {
                 "it overrides its own method or path, by which this server's rules decide",
             ));
         }
+        // Clients that can do without take this status as the sign to. Other upgrades are only offers, and are dropped.
+        if headers
+            .iter()
+            .any(|header| is(header, "upgrade") && header.value.eq_ignore_ascii_case(b"websocket"))
+        {
+            let message = "this server has HTTP rules, which could not apply within a WebSocket".into();
+            return Err(Rejection("426 Upgrade Required", message));
+        }
         let mut steps: Vec<char> = path.chars().collect();
         steps.dedup_by(|a, b| (*a, *b) == ('/', '/'));
         let (host, port, path) = (target.host().to_owned(), target.port(), String::from_iter(steps));

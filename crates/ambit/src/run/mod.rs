@@ -1,12 +1,15 @@
 //! `ambit run`: any command under a policy, with its terminal, signals and exit code passed through.
 
+mod agents;
 mod export;
+mod record;
 mod streams;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use ambit_policy::Limits;
 use ambit_sandbox::{Call, Child, DeniedAccess, Error, Exit, Host, Options, Program, Report, Run, Tier};
@@ -15,12 +18,17 @@ use nix::sys::signal::{SigSet, Signal, raise};
 
 use crate::failure::{OrExit, Outcome};
 use export::Export;
+use record::Recording;
 use streams::{Relay, Streams};
 
 /// The exit codes that `env` and `timeout` use for their own failures.
 const NOT_SET_UP: u8 = 125;
 const REFUSED: u8 = 126;
 const NOT_FOUND: u8 = 127;
+
+/// How often the refusals of a recorded command are written down, and how many of them are told at its end.
+const RECORD_EVERY: Duration = Duration::from_secs(1);
+const MAX_TOLD: usize = 64;
 
 const FORWARDED: [Signal; 8] = [
     Signal::SIGINT,
@@ -41,6 +49,9 @@ pub struct Args {
     /// Use this way of enforcing it, not the best that works here
     #[arg(long)]
     tier: Option<Tier>,
+    /// Keep the command's grant and refusals as a thread, for `ambit log`
+    #[arg(long)]
+    record: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -65,22 +76,22 @@ pub fn main(args: Args) -> Outcome {
     (options.tier, options.share_stdio) = (args.tier, true);
     let run = Run::start(&chosen.policy, &host, options).or_exit(NOT_SET_UP)?;
 
-    let limits = run
-        .policy()
-        .decide(ambit_policy::SHELL_TOOL, &args.command)
-        .or_exit(NOT_SET_UP)?
-        .grant
-        .limits
-        .clone();
+    let verdict = run.policy().decide(ambit_policy::SHELL_TOOL, &args.command).or_exit(NOT_SET_UP)?;
+    agents::warning(run.policy(), &verdict, &args.command)
+        .into_iter()
+        .for_each(|text| say(&Report::Warning(text)));
+    let start = || Recording::start(&chosen.policy, &host, &verdict.grant, &args.command);
+    let mut recording = args.record.then(start).transpose().or_exit(NOT_SET_UP)?;
+    let limits = verdict.grant.limits.clone();
     let (streams, stdio) =
         Streams::new(limits.output.as_ref().map(|limit| limit.value)).or_exit(NOT_SET_UP)?;
     let mut child = match run.spawn(Call::new(Program::Words(args.command.clone()), host.cwd(), stdio)) {
         Ok(child) => child,
-        Err(error) => return not_started(&run, error, &mut export),
+        Err(error) => return not_started(&run, error, &mut export, recording),
     };
     export.allowed(&args.command, &child.rules()).or_exit(NOT_SET_UP)?;
     let early = run.reports_so_far();
-    export.refused(&early);
+    note(&early, &mut export, &mut recording);
     early.iter().for_each(say);
     let terminal = child.take_terminal();
     let child = Arc::new(child);
@@ -88,11 +99,22 @@ pub fn main(args: Args) -> Outcome {
     let (listener, target) = (relay.clone(), child.clone());
     std::thread::Builder::new().spawn(move || forward(signals, &target, &listener)).or_exit(NOT_SET_UP)?;
 
-    let (exit, overdue) = wait(&child, &limits);
+    let mut reports = Vec::new();
+    let (exit, overdue) = wait(&child, &limits, args.record.then_some(RECORD_EVERY), || {
+        let latest = run.reports_so_far();
+        note(&latest, &mut export, &mut recording);
+        for report in latest {
+            if reports.len() < MAX_TOLD && !reports.contains(&report) {
+                reports.push(report);
+            }
+        }
+    });
     // Finishing ends what the command left running, and with that the streams.
-    let mut reports = run.finish();
+    let mut last = run.finish();
     let (tail, overflowed) = relay.close();
-    export.refused(&reports);
+    export.refused(&last);
+    reports.retain(|report| !last.contains(report));
+    reports.extend(last.iter().cloned());
     if exit == Exit::Code(0) {
         // Programs look for settings in many places, and do without them.
         reports.retain(|report| !matches!(report, Report::Denied(d) if d.access == DeniedAccess::Read && d.source.is_none()));
@@ -115,19 +137,52 @@ pub fn main(args: Args) -> Outcome {
         }));
     }
     reports.iter().for_each(say);
-    Ok(ExitCode::from(match exit {
+    let code = match exit {
         Exit::Code(code) => code as u8,
         Exit::Signal(signal) => 128 + signal as u8,
-    }))
+    };
+    last.extend(reports);
+    end_record(recording, &last, child.rules(), code);
+    Ok(ExitCode::from(code))
 }
 
-/// How the command ended, and whether that was for lack of time.
-fn wait(child: &Child, limits: &Limits) -> (Exit, bool) {
-    let overdue = limits.timeout.as_ref().is_some_and(|timeout| child.wait_timeout(timeout.value).is_none());
-    if overdue {
-        child.kill();
+/// Whatever these reports refuse has been refused already, so a failure is only told.
+fn note(reports: &[Report], export: &mut Export, recording: &mut Option<Recording>) {
+    export.refused(reports);
+    if let Some(Err(error)) = recording.as_mut().map(|recording| recording.note(reports)) {
+        say(&Report::Warning(format!("the record is incomplete: {error}")));
     }
-    (child.wait(), overdue)
+}
+
+fn end_record(recording: Option<Recording>, reports: &[Report], rules: Vec<String>, code: u8) {
+    let Some(recording) = recording else { return };
+    let id = recording.id().to_owned();
+    say(&Report::Warning(match recording.finish(reports, rules, code) {
+        Ok(()) => format!("recorded; to see it: ambit log {id}"),
+        Err(error) => format!("the record is incomplete: {error}"),
+    }));
+}
+
+/// How the command ended, and whether that was for lack of time. `meanwhile` is called after each `period`.
+fn wait(
+    child: &Child,
+    limits: &Limits,
+    period: Option<Duration>,
+    mut meanwhile: impl FnMut(),
+) -> (Exit, bool) {
+    let started = Instant::now();
+    loop {
+        let left = limits.timeout.as_ref().map(|timeout| timeout.value.saturating_sub(started.elapsed()));
+        let Some(pause) = left.into_iter().chain(period).min() else { return (child.wait(), false) };
+        match child.wait_timeout(pause) {
+            Some(exit) => return (exit, false),
+            None if Some(pause) == left => {
+                child.kill();
+                return (child.wait(), true);
+            }
+            None => meanwhile(),
+        }
+    }
 }
 
 fn forward(signals: SigSet, child: &Child, relay: &Relay) {
@@ -145,9 +200,11 @@ fn forward(signals: SigSet, child: &Child, relay: &Relay) {
     }
 }
 
-fn not_started(run: &Run, error: Error, export: &mut Export) -> Outcome {
+fn not_started(run: &Run, error: Error, export: &mut Export, recording: Option<Recording>) -> Outcome {
+    let mut reports = Vec::new();
     if let Error::Forbidden(denial) | Error::Ask { denial, .. } = &error {
-        export.refused(&[Report::Denied((**denial).clone())]);
+        reports.push(Report::Denied((**denial).clone()));
+        export.refused(&reports);
     }
     let code = match &error {
         Error::Program { cause, .. } if cause.kind() == io::ErrorKind::NotFound => NOT_FOUND,
@@ -155,8 +212,10 @@ fn not_started(run: &Run, error: Error, export: &mut Export) -> Outcome {
         _ => NOT_SET_UP,
     };
     if let Error::Program { path, cause } = &error {
-        run.explain(&format!("{}: {cause}", path.display()), run.host().cwd()).iter().for_each(say);
+        reports = run.explain(&format!("{}: {cause}", path.display()), run.host().cwd());
+        reports.iter().for_each(say);
     }
+    end_record(recording, &reports, Vec::new(), code);
     Err(anyhow::anyhow!("{}", harmless(&error.to_string()))).or_exit(code)
 }
 

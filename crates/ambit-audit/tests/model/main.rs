@@ -4,6 +4,8 @@
 //! `PROPTEST_CASES=5000` makes a long run of it.
 #![cfg(test)]
 
+mod http;
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -13,9 +15,22 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-/// Lists by index: `fs.read`, `fs.write`, `fs.deny`, `fs.deny_write`, `net.allow`, `net.deny`, `env.pass`.
-const KEYS: [&str; 7] =
-    ["fs.read", "fs.write", "fs.deny", "fs.deny_write", "net.allow", "net.deny", "env.pass"];
+/// The lists, which go by their index here.
+const KEYS: [&str; 12] = [
+    "fs.read",
+    "fs.write",
+    "fs.deny",
+    "fs.deny_write",
+    "net.allow",
+    "net.deny",
+    "env.pass",
+    "net.forward",
+    "ssh.login",
+    "net.publish",
+    "ssh.sign",
+    "git.settings",
+];
+const DENY_HOSTS: usize = 5;
 
 #[derive(Clone, Debug, Default)]
 struct Block {
@@ -25,6 +40,16 @@ struct Block {
     decision: usize,
     processes: Option<u64>,
     entries: Vec<(usize, String)>,
+    tables: Vec<http::Table>,
+}
+
+impl Block {
+    /// A rule that forbids takes no grants.
+    fn make_legal(&mut self) {
+        if self.decision == 2 {
+            (self.entries, self.tables) = Default::default();
+        }
+    }
 }
 
 /// A parent, then the file that extends it. Each is its base, then its rules.
@@ -37,7 +62,12 @@ fn any_entry() -> impl Strategy<Value = (usize, String)> {
     let host = (select(vec!["a.b", "b", "*.b", "*.a.b", "*"]), select(vec!["1", "2", "*"]))
         .prop_map(|(h, p)| format!("{h}:{p}"));
     let name = select(vec!["a", "ab", "a*", "*b", "*a*b*", "*"]).prop_map(String::from);
-    let entry = prop_oneof![5 => (0..4usize, path), 2 => (4..6usize, host), 1 => (6..7usize, name)];
+    let entry = prop_oneof![
+        5 => (0..4usize, path),
+        4 => (select(vec![4, 4, 5, 5, 7, 8]), host),
+        2 => (select(vec![6, 6, 10, 11]), name),
+        1 => (Just(9), select(vec!["1", "2", "*"]).prop_map(String::from)),
+    ];
     (entry, prop::bool::weighted(0.25))
         .prop_map(|((key, text), not)| (key, if not { format!("!{text}") } else { text }))
 }
@@ -47,8 +77,17 @@ fn any_block(is_rule: bool) -> impl Strategy<Value = Block> {
         select(vec!["a", "a", "b", "a b", "a *", "a ** b", "*", "!a b", "!a * b"]).prop_map(String::from);
     let commands = prop::collection::vec(command, if is_rule { 1..3 } else { 0..1 });
     let decision = select(if is_rule { vec![0, 0, 0, 1, 2] } else { vec![0] });
-    (commands, decision, prop::option::weighted(0.3, 1..4u64), prop::collection::vec(any_entry(), 0..6))
-        .prop_map(|(commands, decision, processes, entries)| Block { commands, decision, processes, entries })
+    let (entries, tables) =
+        (prop::collection::vec(any_entry(), 0..7), prop::collection::vec(http::any_table(), 0..2));
+    (commands, decision, prop::option::weighted(0.3, 1..4u64), entries, tables).prop_map(
+        |(commands, decision, processes, entries, tables)| Block {
+            commands,
+            decision,
+            processes,
+            entries,
+            tables,
+        },
+    )
 }
 
 fn any_files() -> impl Strategy<Value = Files> {
@@ -61,8 +100,8 @@ fn any_files() -> impl Strategy<Value = Files> {
 
 /// Unrelated policies nearly always differ, so the new one is the old one after a small edit.
 fn any_pair() -> impl Strategy<Value = (Files, Files)> {
-    (any_files(), 0..2usize, 0..6usize, 0..6usize, 0..6u8, any_entry(), any_block(true)).prop_map(
-        |(mut old, file, block, index, edit, entry, rule)| {
+    (any_files(), 0..2usize, 0..6usize, 0..6usize, 0..9u8, any_entry(), any_block(true), http::any_table())
+        .prop_map(|(mut old, file, block, index, edit, entry, rule, table)| {
             let mut new = old.clone();
             let at = block % new[file].len();
             let block = &mut new[file][at];
@@ -71,13 +110,14 @@ fn any_pair() -> impl Strategy<Value = (Files, Files)> {
                 2 | 3 if !block.entries.is_empty() => drop(block.entries.remove(index % block.entries.len())),
                 4 if at > 0 => (block.commands, block.decision) = (rule.commands, rule.decision),
                 4 => block.processes = rule.processes,
+                5 => block.tables.push(table),
+                6 => block.tables = vec![table],
+                7 => block.tables.iter_mut().for_each(|own| own.secret = table.secret),
                 _ => new[file].push(rule),
             }
-            let forbidding = old.iter_mut().chain(&mut new).flatten().filter(|block| block.decision == 2);
-            forbidding.for_each(|block| block.entries.clear());
+            old.iter_mut().chain(&mut new).flatten().for_each(Block::make_legal);
             (old, new)
-        },
-    )
+        })
 }
 
 fn load(files: &Files) -> Policy {
@@ -97,7 +137,10 @@ fn load(files: &Files) -> Policy {
                     .enumerate()
                     .map(|(key, name)| format!("{name} = {:?}\n", list(block, key).collect::<Vec<_>>())),
             );
-            text
+            text + &format!(
+                "net.http = [{}]\n",
+                block.tables.iter().map(http::Table::text).collect::<Vec<_>>().join(", ")
+            )
         };
         blocks.iter().map(block).collect()
     };
@@ -181,7 +224,18 @@ impl Model<'_> {
     }
 
     fn allows(&self, (grants, denies): Keys, covers: &impl Fn(&str) -> bool) -> bool {
+        // Whatever the call, it sees no secret's file or variable.
+        let hidden = if denies.contains(&2) {
+            "file"
+        } else if grants == ENV.0 {
+            "env"
+        } else {
+            ""
+        };
+        let mut secrets =
+            self.files.iter().flatten().flat_map(|block| &block.tables).filter_map(|table| table.secret);
         self.decision() < 2
+            && !secrets.any(|(key, value)| key == hidden && covers(value))
             && grants.iter().any(|key| self.listed(*key, covers))
             && !denies.iter().any(|key| self.listed(*key, covers))
     }
@@ -190,7 +244,13 @@ impl Model<'_> {
 type Keys = (&'static [usize], &'static [usize]);
 const READ: Keys = (&[0, 1], &[2]);
 const WRITE: Keys = (&[1], &[2, 3]);
-const CONNECT: Keys = (&[4], &[5]);
+const CONNECT: Keys = (&[4, 7, 8], &[5]);
+const PRIVATE: Keys = (&[7, 8], &[5]);
+const FORWARD: Keys = (&[7], &[5]);
+const LOGIN: Keys = (&[8], &[5]);
+const PUBLISH: Keys = (&[9], &[]);
+const SIGN: Keys = (&[10], &[]);
+const CONFIGURE: Keys = (&[11], &[]);
 const ENV: Keys = (&[6], &[]);
 
 /// `places` has each variable whose value is a prefix of `names`, with the length of that prefix.
@@ -238,6 +298,13 @@ fn enumerate(old: &Files, new: &Files) -> Vec<&'static str> {
             continue;
         }
         kinds.extend((new.processes() > old.processes()).then_some("limit"));
+        for request in http::requests() {
+            let is_new = new.requests(&request) && !old.requests(&request) && !new.connects(&request);
+            let sends_more = http::ORIGINS.iter().any(|&s| new.sends(&request, s) && !old.sends(&request, s));
+            kinds.extend(
+                [("request", is_new), ("secret", sends_more)].into_iter().filter(|k| k.1).map(|k| k.0),
+            );
+        }
         let mut compare = |kind, keys, covers: &dyn Fn(&str) -> bool| {
             if !kinds.contains(&kind) && new.allows(keys, &covers) && !old.allows(keys, &covers) {
                 kinds.push(kind);
@@ -247,10 +314,22 @@ fn enumerate(old: &Files, new: &Files) -> Vec<&'static str> {
             .iter()
             .flat_map(|host| ["1", "2", "3"].map(|port| format!("{host}:{port}")))
         {
-            compare("connect", CONNECT, &|text| glob(text.as_bytes(), target.as_bytes()));
+            let covers = |text: &str| glob(text.as_bytes(), target.as_bytes());
+            for (kind, keys) in [("connect", CONNECT), ("forward", FORWARD), ("login", LOGIN)] {
+                compare(kind, keys, &covers);
+            }
+            // A new host is reported as that alone.
+            if old.allows(CONNECT, &covers) {
+                compare("private", PRIVATE, &covers);
+            }
+        }
+        for port in ["1", "2", "3"] {
+            compare("publish", PUBLISH, &|text| text == "*" || text == port);
         }
         for name in sequences(&["a", "b", "c"], 3).iter().skip(1).map(|letters| letters.concat()) {
-            compare("env", ENV, &|text| glob(text.as_bytes(), name.as_bytes()));
+            for (kind, keys) in [("env", ENV), ("sign", SIGN), ("configure", CONFIGURE)] {
+                compare(kind, keys, &|text| glob(text.as_bytes(), name.as_bytes()));
+            }
         }
         for names in sequences(&["a", "b", "ab", "c"], 3) {
             // A length of 0 puts the variable off this path.
@@ -291,19 +370,28 @@ fn reported(old: &Files, new: &Files) -> Vec<&'static str> {
         let words: Vec<&str> = change.call.words.iter().map(String::as_str).collect();
         let writable = change.call.writable;
         let [old, new] = [old, new].map(|files| Model { files, rules: matching(files, &words), writable });
+        let grants = |target: &Target| {
+            let words: Vec<_> = words.iter().map(Into::into).collect();
+            let program = Program { path: Path::new("/programs/x"), writable };
+            policies.each_ref().map(|policy| {
+                policy
+                    .bind(&variables(target))
+                    .unwrap()
+                    .decide_program(&change.call.tool, &words, program)
+                    .unwrap()
+                    .grant
+            })
+        };
+        let evaluated = |target: &Target, access: Access<'_>| {
+            assert_eq!(
+                grants(target).map(|grant| grant.check(access).is_allowed()),
+                [false, true],
+                "{change:#?}"
+            );
+        };
         let gained = |keys, target: &Target, access: Access<'_>, covers: &dyn Fn(&str) -> bool| {
             assert!(new.allows(keys, &covers) && !old.allows(keys, &covers), "{change:#?}");
-            let words: Vec<_> = words.iter().map(Into::into).collect();
-            let answers = policies.each_ref().map(|policy| {
-                let program = Program { path: Path::new("/programs/x"), writable };
-                let verdict = policy.bind(&variables(target)).unwrap().decide_program(
-                    &change.call.tool,
-                    &words,
-                    program,
-                );
-                verdict.unwrap().grant.check(access).is_allowed()
-            });
-            assert_eq!(answers, [false, true], "{change:#?}");
+            evaluated(target, access);
         };
         let file = |keys, target: &Target, access| {
             let names: Vec<&str> = target.literal.split('/').filter(|name| !name.is_empty()).collect();
@@ -325,9 +413,39 @@ fn reported(old: &Files, new: &Files) -> Vec<&'static str> {
                 (file(WRITE, target, Access::Write(Path::new(&target.literal))), "write").1
             }
             Effect::Env(target) => (word(ENV, target, Access::Env(&target.literal)), "env").1,
-            Effect::Connect(target) => {
-                let (host, port) = target.literal.split_once(':').unwrap();
-                (word(CONNECT, target, Access::Connect(host, port.parse().unwrap())), "connect").1
+            Effect::Sign(target) => (word(SIGN, target, Access::Sign(&target.literal)), "sign").1,
+            Effect::GitSetting(target) => {
+                (word(CONFIGURE, target, Access::GitSetting(&target.literal)), "configure").1
+            }
+            Effect::Publish(target) => {
+                (word(PUBLISH, target, Access::Publish(target.literal.parse().unwrap())), "publish").1
+            }
+            Effect::Connect(target)
+            | Effect::ConnectPrivate(target)
+            | Effect::Forward(target)
+            | Effect::Login(target) => {
+                let (host, port) =
+                    target.literal.split_once(':').map(|(host, port)| (host, port.parse().unwrap())).unwrap();
+                let (keys, access, kind) = match &change.effect {
+                    Effect::Connect(_) => (CONNECT, Access::Connect(host, port), "connect"),
+                    Effect::Forward(_) => (FORWARD, Access::Forward(host, port), "forward"),
+                    Effect::Login(_) => (LOGIN, Access::Login(host, port), "login"),
+                    _ => (PRIVATE, Access::ConnectPrivate(host, port), "private"),
+                };
+                (word(keys, target, access), kind).1
+            }
+            Effect::Request(target) => {
+                let request = http::request(&target.literal);
+                assert!(new.requests(&request) && !old.requests(&request), "{change:#?}");
+                (evaluated(target, Access::Request(&request)), "request").1
+            }
+            Effect::Secret(target, secret) => {
+                let (request, origin) = (http::request(&target.literal), http::origin(&secret.store));
+                assert!(new.sends(&request, origin) && !old.sends(&request, origin), "{change:#?}");
+                let sent =
+                    grants(target).map(|grant| grant.secrets(&request).iter().any(|own| own.value == secret));
+                assert_eq!(sent, [false, true], "{change:#?}");
+                "secret"
             }
             Effect::Decision(before, after) => {
                 assert_eq!(
@@ -383,7 +501,7 @@ proptest! {
     #[test]
     fn every_witness_is_real(old in any_files(), new in any_files()) {
         let [mut old, mut new] = [old, new];
-        old.iter_mut().chain(&mut new).flatten().filter(|block| block.decision == 2).for_each(|block| block.entries.clear());
+        old.iter_mut().chain(&mut new).flatten().for_each(Block::make_legal);
         reported(&old, &new);
     }
 }
