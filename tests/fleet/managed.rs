@@ -99,6 +99,11 @@ fn only_the_listed_mcp_servers_start() {
     assert_eq!(started(&approved, &user), "approved");
     assert_eq!(started(&format!("other_mcp_servers = true\n{approved}"), &user), "approved own");
     assert_eq!(started(&approved, "mcp_servers.tickets.enabled = false"), "");
+    assert_eq!(
+        started(&approved.replace("{ ", "{ enabled = false, "), "mcp_servers.tickets.enabled = true"),
+        ""
+    );
+    has(&machine.run(&["mcp", "trust", "tickets"]).exits(2).stderr, "disabled by /etc/ambit/managed.toml");
     assert_eq!(started("[mcp_servers]", &user), "");
     has(
         &machine.run(&["exec", "-c", "mcp_servers.x.command=true", "hi"]).exits(2).stderr,

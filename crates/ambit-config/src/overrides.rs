@@ -5,7 +5,8 @@ use toml::de::DeValue;
 
 use crate::{ConfigError, Origin};
 
-/// Flags that every command which reads the config shares.
+// Flags that every command which reads the config shares.
+#[expect(missing_docs, reason = "clap would show the comment in place of a subcommand's own")]
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Model and config")]
 pub struct Overrides {

@@ -27,18 +27,23 @@ pub struct ManArgs {
 pub fn main(Args { shell }: Args) -> Outcome {
     // The generator panics if a write fails, as one to a closed pipe does.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut offered(&Cli::command()), "ambit", &mut script);
+    clap_complete::generate(shell, &mut offered(&whole()), "ambit", &mut script);
     threads::print_exactly(&script)?;
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn man(ManArgs { folder }: ManArgs) -> Outcome {
-    let mut command = Cli::command().disable_help_subcommand(true);
-    command.build();
     std::fs::create_dir_all(&folder)
-        .and_then(|()| write_pages(&command, &folder))
+        .and_then(|()| write_pages(&whole(), &folder))
         .with_context(|| format!("cannot write man pages in {}", folder.display()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The command line with the flags of every subcommand.
+fn whole() -> Command {
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
+    command
 }
 
 fn write_pages(command: &Command, folder: &Path) -> std::io::Result<()> {
@@ -59,6 +64,8 @@ fn offered(command: &Command) -> Command {
     Command::new(&*name)
         .about(command.get_about().cloned().unwrap_or_default())
         .version(command.get_version().map(|_| env!("CARGO_PKG_VERSION")))
+        .disable_help_flag(true)
+        .disable_version_flag(true)
         .disable_help_subcommand(true)
         .args(shown)
         .groups(stand_ins)

@@ -19,7 +19,6 @@ use crate::threads::{Choice, print, print_exactly};
 const BAR_WIDTH: u64 = 40;
 const MATCHES_SHOWN: usize = 10;
 
-/// The arguments of `ambit context`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -15,7 +15,6 @@ use serde_json::json;
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
 use crate::threads::{self, Choice, print, print_exactly};
 
-/// The arguments of `ambit log`.
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Args {

@@ -35,7 +35,9 @@ struct Cli {
     command: Option<Command>,
 }
 
+// Only the chosen subcommand's flags are built. A doc comment on their struct would then replace the one here.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Take one turn, with no questions
     Exec(Box<exec::Args>),
@@ -102,4 +104,18 @@ fn main() -> ExitCode {
     let code = outcome.unwrap_or_else(failure::Failure::report);
     ambit_telemetry::finish().iter().for_each(|loss| policy::warn(loss));
     code
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subcommand_keeps_its_description_once_it_is_built() {
+        let (listed, mut built) = (Cli::command(), Cli::command());
+        built.build();
+        for (listed, built) in listed.get_subcommands().zip(built.get_subcommands()) {
+            assert_eq!((listed.get_about(), None), (built.get_about(), built.get_long_about()));
+        }
+    }
 }

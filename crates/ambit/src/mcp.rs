@@ -216,7 +216,12 @@ fn list(with_tools: bool, policy: Option<&str>, as_json: bool) -> Outcome {
 
 fn trust(name: &str, policy: Option<&str>, yes: bool) -> Outcome {
     let config = settings::load_and_warn(&Overrides::default())?;
-    named(&config, name)?;
+    if !named(&config, name)?.is_enabled() {
+        let origin =
+            config.origin(&["mcp_servers", name, "enabled"]).map(ToString::to_string).unwrap_or_default();
+        return Err(anyhow!("the MCP server {name:?} is disabled by {origin}; enable it first"))
+            .or_exit(USAGE);
+    }
     let mut settings: Settings = config.read().or_exit(USAGE)?;
     settings.mcp_servers.iter_mut().for_each(|(own, server)| server.enabled = Some(own == name));
     let (_, status) = try_out(settings, &config, policy)?.pop().unwrap_or_default();

@@ -13,7 +13,6 @@ use crate::policy::explain::{in_force, real};
 use crate::policy::history::{self, PastCall};
 use crate::policy::{self, print, print_json};
 
-/// The arguments of `ambit replay`.
 #[derive(clap::Args)]
 pub struct Args {
     /// The thread's id, the start of it, or the path of its journal

@@ -10,7 +10,7 @@ use anyhow::anyhow;
 use crate::failure::{Failure, OrExit, USAGE};
 use crate::settings;
 
-/// Names a thread to look at.
+// Names a thread to look at.
 #[derive(clap::Args, Default)]
 pub struct Choice {
     /// The thread's id, or the start of it [default: the latest in this workspace]

@@ -14,7 +14,6 @@ use crate::settings;
 
 const REPOSITORY_CONFIG: &str = ".ambit/config.toml";
 
-/// The arguments of `ambit trust`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Show the changes, and trust them without asking

@@ -15,7 +15,6 @@ use crate::failure::{OrExit, Outcome, USAGE};
 use crate::threads::{self, Choice, print};
 use crate::{policy, settings};
 
-/// The arguments of `ambit undo`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 
 use crate::session::{Flags, Lists};
 
-/// The arguments of `ambit exec`.
 #[derive(clap::Parser)]
 #[command(disable_help_subcommand = true)]
 pub struct Args {
@@ -31,7 +30,7 @@ pub struct Args {
     pub flags: Flags,
 }
 
-/// Ways to work in a thread that exists.
+// Ways to work in a thread that exists.
 #[derive(clap::Subcommand)]
 pub enum Earlier {
     /// Take another turn in a thread
@@ -48,7 +47,7 @@ pub enum Earlier {
     Compact(Continuation),
 }
 
-/// Which thread, and what to say in it.
+// Which thread, and what to say in it.
 #[derive(clap::Args)]
 pub struct Continuation {
     /// The thread's id, or the start of it; left out with --last

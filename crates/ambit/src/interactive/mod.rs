@@ -31,7 +31,6 @@ use crate::session::Flags;
 /// As much as the main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
-/// The arguments of `ambit` without a subcommand.
 #[derive(clap::Args)]
 #[group(id = "conversation")]
 pub struct Args {
@@ -41,7 +40,6 @@ pub struct Args {
     flags: Flags,
 }
 
-/// The arguments of `ambit resume`.
 #[derive(clap::Args)]
 pub struct ResumeArgs {
     /// The thread's id, or the start of it [default: choose from a list]

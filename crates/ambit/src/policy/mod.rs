@@ -23,7 +23,6 @@ pub use self::learn::suspects;
 pub use self::test::helper;
 use crate::failure::{OrExit, Outcome, USAGE};
 
-/// The arguments of `ambit policy`.
 #[derive(clap::Args)]
 #[command(
     after_help = "A POLICY is a built-in name or a path. The exit code is 0 for clean, allowed or no wider; \

@@ -48,8 +48,8 @@ pub struct Flags {
     pub codex: CodexFlags,
 }
 
-/// Flags that may be repeated. A global flag would keep only the values after a subcommand, so these are
-/// taken on both sides of it and joined.
+// Flags that may be repeated. A global flag would keep only the values after a subcommand, so these are
+// taken on both sides of it and joined.
 #[derive(clap::Args)]
 pub struct Lists {
     /// Attach a PNG, JPEG, GIF or WebP picture to the prompt
@@ -69,7 +69,7 @@ pub enum Mode {
     DangerFullAccess,
 }
 
-/// Each of these stops the turn with exit code 3, and leaves a thread that can be resumed.
+// Each of these stops the turn with exit code 3, and leaves a thread that can be resumed.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Guards")]
 pub struct Guards {
@@ -90,7 +90,7 @@ pub struct Guards {
     pub max_repeats: usize,
 }
 
-/// Flags of the Codex CLI that ambit needs no counterpart of, or will not have one of.
+// Flags of the Codex CLI that ambit needs no counterpart of, or will not have one of.
 #[derive(clap::Args)]
 pub struct CodexFlags {
     #[arg(long, global = true, hide = true)]
