@@ -35,6 +35,7 @@ fn the_first_request_is_ordered_small_and_deterministic() {
     assert!(!first.text().contains("overridden") && !first.text().contains("elsewhere"));
     let tools = [
         "apply_patch",
+        "delegate",
         "exec_command",
         "read_file",
         "recall",

@@ -9,9 +9,9 @@ use ambit_protocol::{Ending, Event, Header, Record};
 use tempfile::TempDir;
 
 use crate::driver::Driver;
+use crate::escort::{Position, wrap};
 use crate::narrator::{Narrator, warn};
 use crate::runner::{Runner, Tools};
-use crate::wrapper::wrap;
 use crate::{Controls, Error, Frontend, Setup, capacity, prices};
 
 /// Which thread to work in.
@@ -19,6 +19,8 @@ use crate::{Controls, Error, Frontend, Setup, capacity, prices};
 pub enum Start {
     /// A new one.
     New,
+    /// A new one, for a sub-task of the thread with this id.
+    Delegated(String),
     /// The one with this journal.
     Resume(PathBuf),
     /// A new one that begins as a copy of this journal's first turns, or of all of them.
@@ -48,8 +50,9 @@ impl Agent {
         let store = Store::new(scratch.as_ref().map_or(state, TempDir::path));
         let mut thread = Thread::default();
         let apply = |record: &Record| thread.apply(record);
+        let delegated_by = if let Start::Delegated(parent) = &start { Some(parent.clone()) } else { None };
         let (mut journal, damage) = match start {
-            Start::New => (store.create(secrets)?, Vec::new()),
+            Start::New | Start::Delegated(_) => (store.create(secrets)?, Vec::new()),
             Start::Resume(path) if ephemeral => store.fork(&path, None, workspace, secrets, apply)?,
             Start::Resume(path) => Journal::resume(&path, secrets, apply)?,
             Start::Fork(path, turns) => store.fork(&path, turns, workspace, secrets, apply)?,
@@ -62,7 +65,7 @@ impl Agent {
             .request()
             .cache_key
             .is_empty()
-            .then(|| Record::Thread(Header::new(journal.id(), workspace)));
+            .then(|| Record::Thread(Header { delegated_by, ..Header::new(journal.id(), workspace) }));
         let opened = Record::Opened {
             cwd: setup.folders.cwd.to_string_lossy().into(),
             context_window: setup.model.context_window,
@@ -114,18 +117,27 @@ impl Agent {
             return Err(Error::Stale);
         }
         let secrets = setup.secrets();
-        let Setup { model, config, toolboxes, wrappers, limits, max_time, .. } = setup;
+        let Setup { model, config, toolboxes, escort, limits, max_time, .. } = setup;
         let (offered, wanted) = (self.thread.tools(), &opening.prefix.tools);
         if !offered.is_empty() && offered != wanted {
             opening.tool_update = model.transport.tool_update(&model.name, offered, wanted);
         }
-        let tools = Arc::new(Tools::new(&wrap(toolboxes, wrappers), self.journal.path(), secrets.clone()));
+        *escort.standing.lock() = Position {
+            thread: self.journal.id().to_owned(),
+            model: model.name.clone(),
+            provider: model.provider.clone(),
+            secrets: model.secrets.clone(),
+            left: *limits,
+        };
+        let tools =
+            Arc::new(Tools::new(&wrap(toolboxes, &escort.wrappers), self.journal.path(), secrets.clone()));
         let reader = Arc::clone(&tools);
         let settings = Settings {
             capacity: capacity(config, model.context_window),
             limits: *limits,
             prices: prices(config, &model.name),
             max_retries: model.max_retries,
+            reviewed: escort.reviewer.is_some(),
             only_reads: Box::new(move |call| reader.only_reads(call)),
         };
         let runner = Runner::new(tools, self.thread.approvals().to_vec());
@@ -136,6 +148,7 @@ impl Agent {
             journal: &mut self.journal,
             secrets: &secrets,
             watcher,
+            escort,
             runner,
             narrator: Narrator::new(frontend),
         };

@@ -12,6 +12,8 @@ use ambit_prompt::AgentsFile;
 use crate::Setup;
 
 const NAMES: [&str; 2] = ["AGENTS.override.md", "AGENTS.md"];
+/// Read in a project's folder that has no other file of instructions.
+const LAST_RESORT: &str = "CLAUDE.md";
 /// The user's own file is outside `project_doc_max_bytes`, but not without a bound.
 const MAX_OWN_BYTES: usize = 256 << 10;
 
@@ -40,10 +42,13 @@ fn first_in(
     max_bytes: usize,
     warn: &mut dyn FnMut(String),
 ) -> Option<AgentsFile> {
-    for name in NAMES.into_iter().chain(fallbacks.iter().map(String::as_str)) {
+    let may_read = |real: &Path| grant.is_none_or(|grant| grant.check(Access::Read(real)).is_allowed());
+    for name in
+        NAMES.into_iter().chain(fallbacks.iter().map(String::as_str)).chain(grant.map(|_| LAST_RESORT))
+    {
         let path = folder.join(name);
         // UTF-16 with CRLF may take four bytes for each one that counts.
-        let mut text = match read(&path, grant, (max_bytes as u64).saturating_mul(4).saturating_add(64)) {
+        let mut text = match read(&path, &may_read, (max_bytes as u64).saturating_mul(4).saturating_add(64)) {
             Ok(bytes) => decode_text(&bytes).trim().to_owned(),
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             Err(error) => {
@@ -66,7 +71,7 @@ fn first_in(
 
 /// Reads outside the sandbox, so a file that the model could have planted must not lead anywhere that the
 /// model cannot go itself.
-fn read(path: &Path, grant: Option<&Grant>, max_bytes: u64) -> io::Result<Vec<u8>> {
+pub(crate) fn read(path: &Path, may_read: &dyn Fn(&Path) -> bool, max_bytes: u64) -> io::Result<Vec<u8>> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
@@ -74,7 +79,7 @@ fn read(path: &Path, grant: Option<&Grant>, max_bytes: u64) -> io::Result<Vec<u8
     // Where the kernel can say what was opened, no link can be swapped between the check and the read.
     let real =
         fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).or_else(|_| path.canonicalize())?;
-    if grant.is_some_and(|grant| !grant.check(Access::Read(&real)).is_allowed()) {
+    if !may_read(&real) {
         return Err(io::Error::other(format!("the policy does not allow reading {}", real.display())));
     }
     let mut bytes = Vec::new();

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::narrator::Narrator;
 use crate::runner::{Progress, Runner};
 use crate::setup::redact;
-use crate::{Control, Controls, Error};
+use crate::{Control, Controls, Error, Escort};
 
 pub(crate) struct Driver<'a> {
     pub turn: Turn<'a>,
@@ -21,6 +21,7 @@ pub(crate) struct Driver<'a> {
     pub journal: &'a mut Journal,
     pub secrets: &'a Secrets,
     pub watcher: Option<Watcher>,
+    pub escort: &'a Escort,
     pub runner: Runner,
     pub narrator: Narrator<'a>,
 }
@@ -108,7 +109,11 @@ impl Driver<'_> {
                 Effect::CompactAtEndpoint { after } => next = Next::Endpoint { after },
                 Effect::Run { index, call, max_output_tokens } => {
                     self.narrator.call_started(&call, self.runner.preview(&call));
+                    self.escort.standing.lock().left = self.turn.left();
                     self.runner.start(index, call, max_output_tokens);
+                }
+                Effect::Review { answer, again } => {
+                    self.runner.review(self.escort.reviewer.clone(), answer, again)
                 }
                 Effect::Ask { call_id, question } => {
                     if let Some(answer) = self.narrator.frontend.ask(&call_id, &question) {

@@ -10,22 +10,25 @@
 mod agent;
 mod agents_md;
 mod driver;
+mod escort;
+mod front_matter;
 mod frontend;
 mod narrator;
 mod recall;
 mod runner;
 mod setup;
+mod skills;
 mod statement;
-mod wrapper;
 
 pub use agent::{Agent, Start};
 pub use agents_md::decode_text;
 pub use ambit_loop::{Limits, Opening, Task, Thread};
+pub use escort::{Escort, Position, Reviewer, Standing, Wrapper};
 pub use frontend::{Control, Controls, Frontend, describe};
 pub use narrator::warn;
 pub use setup::{Folders, Setup, capacity, prices};
+pub use skills::OwnSkills;
 pub use statement::patterns;
-pub use wrapper::Wrapper;
 
 /// Why a turn could not begin, or could not be recorded.
 #[derive(Debug, thiserror::Error)]

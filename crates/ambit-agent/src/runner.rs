@@ -151,6 +151,17 @@ impl Runner {
         self.indexes.insert(task.id(), index);
     }
 
+    pub fn review(&mut self, reviewer: Option<crate::Reviewer>, answer: String, again: bool) {
+        let (tools, cancelled) = (Arc::clone(&self.tools), Arc::clone(&self.cancelled));
+        let task = self.tasks.spawn_blocking(move || {
+            let mut result = reviewer.map(|review| review(&answer, again, &cancelled)).unwrap_or_default();
+            redact(&tools.secrets, &mut result.content);
+            tools.secrets.redact_as_stored(&mut result.facts);
+            result
+        });
+        self.indexes.insert(task.id(), 0);
+    }
+
     pub fn tell(&mut self, index: usize, answer: Answer) {
         let _ = self.waiting.remove(&index).map(|call| call.send(answer));
     }

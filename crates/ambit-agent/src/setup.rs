@@ -16,7 +16,7 @@ use ambit_transport::Model;
 use serde_json::Value;
 
 use crate::narrator::warn;
-use crate::{Error, Frontend, Wrapper, agents_md, recall, statement};
+use crate::{Error, Escort, Frontend, agents_md, recall, skills, statement};
 
 /// Assumed of a model that nothing is known of. A server that has less says so, and is believed.
 const UNKNOWN_WINDOW: u64 = 128_000;
@@ -28,8 +28,8 @@ pub struct Setup {
     pub model: Model,
     /// The tools, less `recall`. If two offer one name, the first has it.
     pub toolboxes: Vec<Arc<dyn Toolbox>>,
-    /// What each of their calls passes through, innermost first.
-    pub wrappers: Vec<Arc<dyn Wrapper>>,
+    /// What goes along with each turn.
+    pub escort: Escort,
     /// The user's settings.
     pub config: Config,
     /// The policy that the toolboxes enforce.
@@ -102,6 +102,7 @@ impl Setup {
         let mut context = Context {
             developer: config.developer_instructions.clone().filter(|text| !text.trim().is_empty()),
             policy: statement::of(&self.policy),
+            skills: skills::gather(self, &prefix.tools, &mut |warning| warn(frontend, warning)),
             agents: agents_md::gather(self, &mut |warning| warn(frontend, warning)),
             environment: Environment {
                 cwd: folders.cwd.to_string_lossy().into(),
@@ -113,6 +114,7 @@ impl Setup {
         // The journal would redact these anyway, and a resumed request must match the original.
         let secrets = self.secrets();
         context.agents.iter_mut().for_each(|file| secrets.redact(&mut file.text));
+        context.skills.iter_mut().for_each(|skill| secrets.redact(&mut skill.description));
         if let Task::Message(content) = &mut task {
             redact(&secrets, content);
         }

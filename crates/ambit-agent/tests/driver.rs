@@ -113,7 +113,7 @@ fn open(takes_updates: bool) -> (Agent, Setup, Sent, TempDir) {
         limits: Limits::default(),
         max_time: None,
         output_schema: None,
-        wrappers: Vec::new(),
+        escort: Default::default(),
     };
     let mut person = Person { sender: unbounded_channel().0, answer: Vec::new() };
     (Agent::open(&setup, Start::New, false, &mut person).unwrap(), setup, sent, folder)

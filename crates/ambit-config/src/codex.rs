@@ -9,7 +9,7 @@ use crate::layer::{Layer, Setting};
 #[rustfmt::skip]
 pub(crate) const UNUSED: &[&str] = &[
     "agents", "analytics", "apps", "bearer_token", "chatgpt_base_url", "check_for_update_on_startup",
-    "compact_prompt", "features", "feedback", "file_opener", "hide_agent_reasoning", "history", "hooks",
+    "compact_prompt", "features", "feedback", "file_opener", "hide_agent_reasoning", "history",
     "model_supports_reasoning_summaries", "notice", "notify", "otel", "permissions", "personality",
     "plugins", "profiles", "project_root_markers", "projects", "review_model", "sandbox_workspace_write",
     "shell_environment_policy", "show_raw_agent_reasoning", "skills", "startup_timeout_ms", "tools", "tui",

@@ -1,6 +1,6 @@
 //! Every key that config.toml may hold.
 
-use Kind::{Choice, Count, Flag, Map, Number, Path, Policy, Positive, Secret, Table, Text, Texts, Url};
+use Kind::{Choice, Count, Flag, List, Map, Number, Path, Policy, Positive, Secret, Table, Text, Texts, Url};
 
 /// A key of a table.
 #[derive(Clone, Copy)]
@@ -36,6 +36,8 @@ pub(crate) enum Kind {
     Table(&'static [Key]),
     /// A table whose keys the user chooses.
     Map(&'static Kind),
+    /// A list of tables. Each is kept under its number, from 1, and a higher layer's come after a lower one's.
+    List(&'static Kind),
 }
 
 const fn key(name: &'static str, kind: Kind, about: &'static str) -> Key {
@@ -80,6 +82,8 @@ pub(crate) const TOP: &[Key] = &[
     key("approval_policy", Choice(&["on-request", "never", "untrusted", "on-failure", "granular"]),
         "`never` refuses without asking. The other values mean `on-request`."),
     key("checkpoints", Flag, "`false` takes no checkpoints, so no turn can be undone."),
+    key("hooks", Table(HOOKS), "Commands that run, in the sandbox, around calls and at the end of a turn."),
+    key("delegate", Table(DELEGATE), "Bounds on sub-tasks."),
     key("prices", Map(&Table(PRICES)), "The cost of a million tokens, by model."),
     key("model_providers", Map(&Table(PROVIDER)), "New providers, and changes to built-in ones."),
     key("mcp_servers", Map(&Table(MCP_SERVER)), "MCP servers, by name."),
@@ -110,6 +114,30 @@ const COLLECTOR: [Key; 4] = [
 const DECISIONS: &[Key] = &[
     key("folder", Path, "A folder in which each user appends to UID.jsonl."),
     COLLECTOR[0], COLLECTOR[1], COLLECTOR[2], COLLECTOR[3],
+];
+
+#[rustfmt::skip]
+const HOOKS: &[Key] = &[
+    key("PreToolUse", List(&Table(HOOK_GROUP)), "Before a call, which they can block."),
+    key("PostToolUse", List(&Table(HOOK_GROUP)), "After a call."),
+    key("Stop", List(&Table(HOOK_GROUP)), "After the model's answer; they can send it back to work."),
+];
+
+const HOOK_COMMAND: Key = key("command", Text, "A script for bash, which gets JSON on standard input.");
+const HOOK_TIMEOUT: Key = key("timeout", Positive, "How many seconds it may take; 60.");
+
+const HOOK_GROUP: &[Key] = &[
+    key("matcher", Text, "A regular expression for the whole name of a tool; every tool if absent."),
+    key("hooks", List(&Table(HOOK)), "Several commands for one matcher."),
+    HOOK_COMMAND,
+    HOOK_TIMEOUT,
+];
+
+const HOOK: &[Key] = &[key("type", Text, "Only `command` is run."), HOOK_COMMAND, HOOK_TIMEOUT];
+
+const DELEGATE: &[Key] = &[
+    key("max_depth", Count, "How deep sub-tasks may nest; 1. With 0 there is no `delegate` tool."),
+    key("policies", Map(&Policy), "Policies that a sub-task can be narrowed to, by name."),
 ];
 
 const PRICES: &[Key] = &[

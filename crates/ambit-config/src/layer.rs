@@ -148,6 +148,14 @@ impl Reader<'_> {
                     self.path.pop();
                 }
             }
+            (Kind::List(inner), DeValue::Array(_) | DeValue::Table(_)) => {
+                let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |list| &list[..]);
+                for (index, item) in items.iter().enumerate() {
+                    self.path.push((index + 1).to_string());
+                    self.value(item, *inner)?;
+                    self.path.pop();
+                }
+            }
             (_, DeValue::Table(_)) if self.path == ["approval_policy"] => {
                 self.layer
                     .unused
@@ -188,6 +196,7 @@ impl Reader<'_> {
                 whole(value).filter(|n| *n > 0).ok_or("a whole number from 1, without quotes")?.into()
             }
             Kind::Number => number(value).ok_or("a number from 0 to a billion, without quotes")?.into(),
+            Kind::List(_) => return Err("a list of tables".into()),
             Kind::Table(_) | Kind::Map(_) => return Err("a table".into()),
         })
     }
@@ -244,6 +253,7 @@ fn choice(text: &str, choices: &[&'static str]) -> Result<&'static str, String> 
 fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.trim().to_lowercase().replace(['-', ' '], "_");
     let names = names.filter(|name| name.len().abs_diff(typed.len()) <= 2);
-    let (distance, name) = names.map(|name| (strsim::osa_distance(&typed, name), name)).min()?;
+    let (distance, name) =
+        names.map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name)).min()?;
     (distance <= if name.len() < 6 { 1 } else { 2 }).then_some(name)
 }

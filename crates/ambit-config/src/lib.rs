@@ -57,6 +57,7 @@ pub struct Config {
     pub ceiling: Option<String>,
     pub approval_policy: Approvals,
     pub checkpoints: Option<bool>,
+    pub delegate: Delegation,
     /// By model name.
     pub prices: BTreeMap<String, Prices>,
     /// From the managed file, like the next four.
@@ -85,6 +86,16 @@ pub enum Approvals {
     OnRequest,
     /// Refuse without asking.
     Never,
+}
+
+/// Bounds on sub-tasks.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Delegation {
+    /// How deep they may nest.
+    pub max_depth: Option<u64>,
+    /// Built-in names or absolute paths, by the names that the model knows.
+    pub policies: BTreeMap<String, String>,
 }
 
 /// What a million tokens cost, in the user's own currency.

@@ -89,7 +89,13 @@ impl Stack<'_> {
         if layer.settings.contains_key(&key("instructions")) {
             self.config.settings.remove(&key("model_instructions_file"));
         }
-        self.config.settings.extend(layer.settings);
+        let taken = self.config.settings.keys().filter_map(|path| hook_number(path)).max().unwrap_or(0);
+        for (mut path, setting) in layer.settings {
+            if let Some(number) = hook_number(&path) {
+                path[2] = (taken + number).to_string();
+            }
+            self.config.settings.insert(path, setting);
+        }
         self.config.warnings.append(&mut layer.notes);
         self.unused.append(&mut layer.unused);
         Ok(())
@@ -185,6 +191,11 @@ impl Stack<'_> {
         }
         Ok(config)
     }
+}
+
+/// The place in its list of the hook that a key belongs to. Hooks add up, so no layer drops another's.
+fn hook_number(path: &[String]) -> Option<usize> {
+    path.get(2).filter(|_| path[0] == "hooks")?.parse().ok()
 }
 
 fn is_hosted(model: &str) -> bool {

@@ -24,6 +24,7 @@ fn describe(kind: Kind) -> Value {
         Kind::Positive => json!({"type": "integer", "minimum": 1}),
         Kind::Number => json!({"type": "number", "minimum": 0}),
         Kind::Map(inner) => json!({"type": "object", "additionalProperties": describe(*inner)}),
+        Kind::List(inner) => json!({"type": "array", "items": describe(*inner)}),
         Kind::Table(keys) => {
             let properties = keys.iter().map(|key| {
                 let mut property = describe(key.kind);

@@ -43,7 +43,7 @@ fn kind_of(path: &[String]) -> Option<Kind> {
 fn kind_under(top: &'static [Key], path: &[String]) -> Option<Kind> {
     path.iter().try_fold(Kind::Table(top), |kind, name| match kind {
         Kind::Table(keys) => keys.iter().find(|key| key.name == name).map(|key| key.kind),
-        Kind::Map(inner) => Some(*inner),
+        Kind::Map(inner) | Kind::List(inner) => Some(*inner),
         _ => None,
     })
 }

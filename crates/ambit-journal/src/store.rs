@@ -28,6 +28,8 @@ pub struct Listing {
     pub workspace: String,
     /// The start of its first message.
     pub title: String,
+    /// Whether it is a sub-task of another thread.
+    pub delegated: bool,
 }
 
 impl Store {
@@ -112,7 +114,14 @@ impl Store {
         let mut files: Vec<_> = self.files()?.into_iter().filter_map(dated).collect();
         files.sort();
         Ok(files.into_iter().rev().map(|(updated, id, path)| {
-            let mut listing = Listing { id, path, updated, workspace: String::new(), title: String::new() };
+            let mut listing = Listing {
+                id,
+                path,
+                updated,
+                workspace: String::new(),
+                title: String::new(),
+                delegated: false,
+            };
             // One unreadable thread must not hide the others.
             if let Err(error) = listing.read() {
                 listing.title = format!("({error})");
@@ -172,7 +181,9 @@ impl Listing {
     fn read(&mut self) -> Result<(), Error> {
         for stored in Reader::open(&self.path)?.records() {
             match stored?.record {
-                Record::Thread(header) => self.workspace = header.workspace,
+                Record::Thread(header) => {
+                    (self.workspace, self.delegated) = (header.workspace, header.delegated_by.is_some())
+                }
                 Record::Message { entry } if entry.origin == Origin::User => {
                     self.title = one_line(&entry.item.text(), 60);
                     break;
@@ -183,8 +194,8 @@ impl Listing {
         Ok(())
     }
 
-    /// Whether the thread began in this workspace, or may have.
+    /// Whether the user began the thread in this workspace, or may have.
     pub fn belongs_to(&self, workspace: &Path) -> bool {
-        self.workspace.is_empty() || self.workspace == workspace.to_string_lossy()
+        !self.delegated && (self.workspace.is_empty() || self.workspace == workspace.to_string_lossy())
     }
 }

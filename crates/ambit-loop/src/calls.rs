@@ -147,6 +147,12 @@ impl Turn<'_> {
     /// Fits a result to its budget, adds what the model should know about it, and records it.
     pub(crate) fn record_output(&mut self, call: ToolCall, result: ToolResult, max_tokens: usize) {
         let ToolResult { mut content, is_error, mut full, mut facts, activity, .. } = result;
+        for fact in &facts {
+            if let Fact::Delegated { steps, usage, .. } = fact {
+                self.steps += steps;
+                self.spent += *usage;
+            }
+        }
         let mut text = text_of(&content).into_owned();
         facts.extend(first_error(&facts, full.as_ref().unwrap_or(&text)));
         let max_bytes = max_tokens.saturating_mul(BYTES_PER_TOKEN);

@@ -13,7 +13,7 @@ pub enum Input {
     Replied(Result<Reply, ModelError>),
     /// The answer to [`Effect::CompactAtEndpoint`] from a provider that has no such endpoint.
     NoEndpoint,
-    /// The answer to [`Effect::Run`].
+    /// The answer to [`Effect::Run`] or [`Effect::Review`].
     Ran {
         /// As given in the effect.
         index: usize,
@@ -74,6 +74,13 @@ pub enum Effect {
         call: ToolCall,
         /// The most text that its result may hold.
         max_output_tokens: usize,
+    },
+    /// Have the model's answer reviewed. A result that is an error sends the model back to work.
+    Review {
+        /// The model's last message.
+        answer: String,
+        /// An earlier answer of this turn was objected to.
+        again: bool,
     },
     /// Put a question to the user. There is one question at a time.
     Ask {

@@ -15,6 +15,8 @@ pub struct Settings {
     pub prices: Option<Prices>,
     /// How often one request is tried again.
     pub max_retries: u32,
+    /// Whether an answer must pass a review before the turn ends.
+    pub reviewed: bool,
     /// Whether a call changes nothing, so that it may overlap with others like it.
     pub only_reads: Box<dyn Fn(&ToolCall) -> bool>,
 }

@@ -18,6 +18,7 @@ mod guard;
 mod loss;
 mod opening;
 mod repetition;
+mod review;
 mod thread;
 mod turn;
 

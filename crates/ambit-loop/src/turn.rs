@@ -14,7 +14,7 @@ use crate::compaction::Compaction;
 use crate::guard::{LONGEST_WAIT, backoff};
 use crate::opening::user;
 use crate::repetition::{Repetition, Verdict, WARNING};
-use crate::{Effect, Input, Opening, Settings, Task, Thread};
+use crate::{Effect, Input, Limits, Opening, Settings, Task, Thread};
 
 /// A turn in progress. Dropping one is as safe as a crash: the next turn mends what it left.
 pub struct Turn<'t> {
@@ -35,8 +35,10 @@ pub struct Turn<'t> {
     pub(crate) spent: Usage,
     /// The user has been told that compaction is put off.
     pub(crate) told_of_floor: bool,
-    steps: u64,
-    steering: Vec<Vec<Part>>,
+    /// How often a review has sent the model back to work.
+    pub(crate) objections: u32,
+    pub(crate) steps: u64,
+    pub(crate) steering: Vec<Vec<Part>>,
 }
 
 /// What the turn is waiting for.
@@ -44,6 +46,7 @@ pub(crate) enum Phase {
     Reply,
     Calls(Calls),
     Compaction(Compaction),
+    Review,
     Nothing,
 }
 
@@ -62,6 +65,7 @@ impl<'t> Turn<'t> {
             overflows: 0,
             spent: Usage::default(),
             told_of_floor: false,
+            objections: 0,
             steps: 0,
             steering: Vec::new(),
         };
@@ -86,6 +90,7 @@ impl<'t> Turn<'t> {
                 self.phase = phase;
             }
             (Phase::Calls(calls), input) => self.continue_calls(calls, input),
+            (Phase::Review, input) => self.continue_review(input),
             (Phase::Reply, Input::Replied(Ok(reply))) => self.replied(reply),
             (Phase::Reply, Input::Replied(Err(error))) => self.request_failed(error),
             (Phase::Reply, Input::Stop { ending, partial }) => {
@@ -123,7 +128,18 @@ impl<'t> Turn<'t> {
         self.settings.prices.map(|prices| prices.cost(self.spent))
     }
 
-    fn next_step(&mut self) {
+    /// What is left of its limits.
+    pub fn left(&self) -> Limits {
+        let Limits { steps, tokens, cost, repeats } = self.settings.limits;
+        Limits {
+            steps: steps.map(|most| most.saturating_sub(self.steps)),
+            tokens: tokens.map(|most| most.saturating_sub(self.spent.total())),
+            cost: cost.map(|most| (most - self.cost().unwrap_or(0.0)).max(0.0)),
+            repeats,
+        }
+    }
+
+    pub(crate) fn next_step(&mut self) {
         self.take_steering();
         if self.settings.reached(self.steps, self.spent).is_none() && self.should_compact() {
             self.compact();
@@ -168,6 +184,8 @@ impl<'t> Turn<'t> {
             self.begin_calls();
         } else if self.ending.is_none() && !self.steering.is_empty() {
             self.next_step();
+        } else if self.ending.is_none() && self.settings.reviewed {
+            self.begin_review();
         } else {
             let ending = self.ending.take();
             self.finish(ending.unwrap_or(Ending::Completed));

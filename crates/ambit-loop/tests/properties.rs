@@ -85,11 +85,13 @@ impl World {
             limits: Limits { steps: Some(30), repeats: Some(10), ..Limits::default() },
             prices: None,
             max_retries: 2,
+            reviewed: self.one_in(3),
             only_reads: Box::new(|call| call.name == "read"),
         };
         let opening = self.opening();
         let (mut turn, mut effects) = Turn::begin(thread, settings, opening);
         (self.running, self.waiting, self.asking, self.cancelled) = Default::default();
+        let mut review = None;
         loop {
             let (mut input, mut announced) = (None, true);
             for effect in effects {
@@ -107,6 +109,10 @@ impl World {
                     Effect::Sample { shown, .. } => input = Some(self.sample(turn.request(), shown)),
                     Effect::CompactAtEndpoint { .. } => input = Some(self.endpoint(turn.request())),
                     Effect::Run { index, call, .. } => self.start(index, call),
+                    Effect::Review { .. } => {
+                        let result = ToolResult { is_error: self.one_in(2), ..ToolResult::text("not yet") };
+                        review = Some(Input::Ran { index: 0, result: Box::new(result) });
+                    }
                     Effect::Ask { .. } => {
                         assert!(!std::mem::replace(&mut self.asking, true), "two questions at once")
                     }
@@ -131,7 +137,7 @@ impl World {
             effects = turn.step(if self.one_in(30) {
                 Input::Stop { ending: Ending::Interrupted, partial: "x".repeat(self.roll(2).into()) }
             } else {
-                input.unwrap_or_else(|| self.finish_a_call())
+                input.or_else(|| review.take()).unwrap_or_else(|| self.finish_a_call())
             });
         }
     }

@@ -8,6 +8,7 @@ use crate::Window;
 
 const REPLACES: &str = "This replaces the earlier block of the same kind.\n";
 const NO_AGENTS: &str = "The earlier AGENTS.md instructions no longer apply.";
+const NO_SKILLS: &str = "The skills that were listed earlier are gone.";
 const NO_DEVELOPER: &str = "The earlier standing instructions from the user's config no longer apply.";
 
 /// What holds at the start of a turn.
@@ -17,6 +18,8 @@ pub struct Context {
     pub developer: Option<String>,
     /// What the policy allows.
     pub policy: PolicyStatement,
+    /// Sorted by name.
+    pub skills: Vec<Skill>,
     /// The user's own file first, then from the repository's root down.
     pub agents: Vec<AgentsFile>,
     /// Where and when.
@@ -53,6 +56,17 @@ pub struct AgentsFile {
     pub text: String,
 }
 
+/// Instructions that the model reads when it needs them.
+#[derive(Debug, Clone)]
+pub struct Skill {
+    /// The name of its folder.
+    pub name: String,
+    /// What it is for.
+    pub description: String,
+    /// Its file, unless only the `skill` tool can read that.
+    pub path: Option<String>,
+}
+
 /// The facts of the machine.
 #[derive(Debug, Clone, Default)]
 pub struct Environment {
@@ -72,6 +86,7 @@ impl Context {
         let blocks = [
             (Origin::Developer, Role::Developer, self.developer.clone(), NO_DEVELOPER),
             (Origin::Policy, Role::Developer, Some(self.policy.text()), ""),
+            (Origin::Skills, Role::User, self.skills_text(), NO_SKILLS),
             (Origin::Agents, Role::User, self.agents_text(), NO_AGENTS),
             (Origin::Environment, Role::User, Some(self.environment.text()), ""),
         ];
@@ -86,6 +101,17 @@ impl Context {
             Some((origin, Item::message(role, text)))
         };
         blocks.into_iter().filter_map(change).collect()
+    }
+
+    /// The more skills there are, the less is said of each.
+    fn skills_text(&self) -> Option<String> {
+        let room = 6000usize.checked_div(self.skills.len())?.clamp(100, 500);
+        let mut text = "<skills>\nBefore a task that one of these fits, read it and follow it.\n".to_owned();
+        for Skill { name, description, path } in &self.skills {
+            let path = path.as_ref().map(|path| format!(" ({path})")).unwrap_or_default();
+            let _ = writeln!(text, "{}", escape(&format!("- {name}{path}: {}", one_line(description, room))));
+        }
+        Some(text + "</skills>")
     }
 
     fn agents_text(&self) -> Option<String> {

@@ -10,7 +10,7 @@ mod instructions;
 mod tokens;
 mod window;
 
-pub use context::{AgentsFile, Context, Environment, PolicyStatement};
+pub use context::{AgentsFile, Context, Environment, PolicyStatement, Skill};
 pub use instructions::instructions;
 pub use tokens::{item_tokens, text_tokens, tools_tokens};
 pub use window::Window;

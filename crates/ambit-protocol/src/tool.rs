@@ -139,6 +139,9 @@ pub enum Fact {
         steps: u64,
         /// Its tokens.
         usage: crate::Usage,
+        /// What they cost, if prices are known.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cost: Option<serde_json::Number>,
     },
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::helper::expand;
 
 /// The error of each method is a message for the model.
-pub(crate) struct Arguments(Map<String, Value>);
+pub(crate) struct Arguments(pub Map<String, Value>);
 
 impl Arguments {
     pub fn parse(call: &ToolCall) -> Result<Self, String> {

@@ -15,6 +15,7 @@ mod facts;
 mod files;
 mod held;
 mod helper;
+mod neighbours;
 mod plan;
 mod session;
 mod specs;
@@ -30,6 +31,7 @@ use crate::arguments::{Arguments, patch_text};
 use crate::exec::Sessions;
 pub use crate::facts::facts_of;
 pub use crate::helper::helper;
+pub use crate::neighbours::{arguments_of, ruled};
 pub use crate::specs::specs;
 use crate::specs::{APPLY_PATCH, EXEC_COMMAND, READ_FILE, SEARCH, UPDATE_PLAN, VIEW_IMAGE, WRITE_STDIN};
 

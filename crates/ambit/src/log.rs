@@ -133,6 +133,8 @@ fn show(journal: &Path, json: bool) -> Result<(), Failure> {
         let heading = match &stored.record {
             Record::Thread(header) => {
                 let parent = header.parent.iter().map(|parent| format!(", forked from {parent}"));
+                let parent =
+                    parent.chain(header.delegated_by.iter().map(|id| format!(", a sub-task of {id}")));
                 Some(format!("thread {} in {}{}", header.id, header.workspace, parent.collect::<String>()))
             }
             Record::Opened { cwd, policy, .. } => Some(format!("opened in {cwd} under the policy {policy}")),
@@ -179,9 +181,12 @@ fn show(journal: &Path, json: bool) -> Result<(), Failure> {
                 if let Fact::Grant { rules } = fact {
                     print(format!("-- granted by the rules: {}", one_line(&rules.join(", "), 1000)))?;
                 }
-                if let Fact::Delegated { thread, policy, usage, .. } = fact {
+                if let Fact::Delegated { thread, policy, usage, cost, .. } = fact {
                     total += *usage;
-                    let line = format!("sub-task {thread} under {policy}; {}", usage_line(*usage, None));
+                    let line = format!(
+                        "sub-task {thread} under {policy}; {}",
+                        usage_line(*usage, cost.as_ref().and_then(serde_json::Number::as_f64))
+                    );
                     print(format!("-- {}", one_line(&line, 1000)))?;
                 }
             }

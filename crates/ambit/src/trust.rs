@@ -91,6 +91,7 @@ fn config_changes(before: &Trusted, now: &Trusted) -> String {
     let lines = diff
         .iter_all_changes()
         .map(|line| format!("{} {}\n", line.tag(), printable(line.value().trim_end())));
-    let title = "can start MCP servers, choose the policy, and send your prompts and keys to any endpoint";
+    let title =
+        "can start MCP servers and hooks, choose the policy, and send your prompts and keys to any endpoint";
     format!("{REPOSITORY_CONFIG}, which {title}:\n{}\n", lines.collect::<String>())
 }

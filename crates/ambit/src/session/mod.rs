@@ -2,7 +2,9 @@
 
 mod approvals;
 mod checkpoint;
+mod delegate;
 mod flags;
+mod hooks;
 mod plan;
 
 use std::sync::Arc;
@@ -16,7 +18,9 @@ use ambit_tools::Approvals;
 use ambit_transport::Model;
 use anyhow::anyhow;
 
+use self::delegate::Lineage;
 pub use self::flags::{Flags, Lists};
+use self::hooks::{Hook, Hooks};
 pub use self::plan::Plan;
 use crate::failure::{Failure, OrExit, USAGE};
 use crate::{mcp, settings};
@@ -29,6 +33,7 @@ pub struct Session {
     /// The thread in use. Without one, the next turn starts one.
     pub agent: Option<Agent>,
     ephemeral: bool,
+    hooks: Arc<[Hook]>,
 }
 
 impl Session {
@@ -38,6 +43,7 @@ impl Session {
         model: Option<Model>,
         frontend: &mut dyn Frontend,
     ) -> Result<Self, Failure> {
+        let hooks: Arc<[Hook]> = Hook::all(&plan.config, frontend).or_exit(USAGE)?.into();
         let model = match model {
             Some(model) => model,
             None => settings::connect(&plan.config).await?,
@@ -59,10 +65,10 @@ impl Session {
             ready.map_err(|why| anyhow!("{}", harmless(&why)))?;
             toolboxes.push(approvals.around(servers.clone()));
         }
-        let setup = Setup {
+        let mut setup = Setup {
             model,
             toolboxes,
-            wrappers: Vec::new(),
+            escort: Default::default(),
             config,
             policy,
             grant: Arc::clone(run.grant()),
@@ -71,7 +77,10 @@ impl Session {
             max_time,
             output_schema: None,
         };
-        Ok(Self { setup, run, servers, agent: None, ephemeral })
+        let mcp = servers.clone().map(|servers| servers as _);
+        Lineage { run: Arc::clone(&run), servers: mcp, hooks: Arc::clone(&hooks), ephemeral, depth: 0 }
+            .equip(&mut setup, &approvals);
+        Ok(Self { setup, run, servers, agent: None, hooks, ephemeral })
     }
 
     /// Gathers what the model is told at the start of a turn. Nothing is recorded.
@@ -100,7 +109,10 @@ impl Session {
             self.open(Start::New, frontend)?;
         }
         let gate = self.checkpoint(&opening);
-        self.setup.wrappers = gate.iter().map(|gate| Arc::clone(gate) as _).collect();
+        let (escort, cwd) = (&mut self.setup.escort, self.setup.folders.cwd.clone());
+        escort.wrappers = gate.iter().map(|gate| Arc::clone(gate) as _).collect();
+        let (all, run, standing) = (Arc::clone(&self.hooks), Arc::clone(&self.run), escort.standing.clone());
+        Hooks { all, run, cwd, gate: gate.clone(), standing }.join(escort, true);
         let agent = self.agent.as_mut().ok_or(Error::Stale)?;
         let ending = agent.turn(&mut self.setup, opening, frontend, controls).await;
         if let Some(gate) = gate {

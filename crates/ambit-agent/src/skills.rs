@@ -1,0 +1,188 @@
+//! Skills: folders of instructions that are listed briefly, and read when a task calls for one.
+//!
+//! The model reads a project's skills with its own tools. The user's lie in `$AMBIT_HOME`, which no sandbox
+//! can read, so the `skill` tool hands out those files and no others.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use ambit_policy::{Access, Answer, Grant};
+use ambit_prompt::Skill;
+use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, ToolSpec, Toolbox, one_line};
+use serde_json::{Value, json};
+
+use crate::agents_md::{decode_text, read};
+use crate::front_matter::FrontMatter;
+use crate::{Folders, Setup};
+
+const TOOL: &str = "skill";
+const MAIN_FILE: &str = "SKILL.md";
+/// How much of a skill is read for its description.
+const HEAD_BYTES: u64 = 32 << 10;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_SKILLS: usize = 100;
+
+/// The skills in force, by name. Of two with one name, the nearer to the current folder counts.
+pub(crate) fn gather(setup: &Setup, tools: &[ToolSpec], warn: &mut dyn FnMut(String)) -> Vec<Skill> {
+    let Setup { folders, grant, .. } = setup;
+    let project = folders.cwd.ancestors().take_while(|up| up.starts_with(&folders.workspace));
+    let own = tools.iter().any(|tool| tool.name == TOOL).then(|| OwnSkills::new(folders, grant));
+    let places = project.map(|folder| (folder.join(".agents/skills"), None));
+    let mut skills = BTreeMap::new();
+    for (place, own) in places.chain(own.as_ref().map(|own| (own.folder.clone(), Some(own)))) {
+        for name in names(&place) {
+            let path = place.join(&name).join(MAIN_FILE);
+            if skills.contains_key(&name) || !path.exists() {
+                continue;
+            } else if skills.len() == MAX_SKILLS {
+                warn(format!(
+                    "only {MAX_SKILLS} skills are listed; {} and those after it are not",
+                    path.display()
+                ));
+                return skills.into_values().collect();
+            }
+            let bytes = match own {
+                Some(own) => own.read(&name, MAIN_FILE.as_ref(), HEAD_BYTES),
+                None => read(&path, &|real| grant.check(Access::Read(real)).is_allowed(), HEAD_BYTES),
+            };
+            match bytes.and_then(|bytes| description(&decode_text(&bytes))) {
+                Ok(Some(description)) => {
+                    let path = path.strip_prefix(&folders.cwd).unwrap_or(&path).to_string_lossy().into();
+                    skills.insert(
+                        name.clone(),
+                        Skill { name, description, path: own.is_none().then_some(path) },
+                    );
+                }
+                Ok(None) => {}
+                Err(error) => warn(format!("{} is left out: {error}", path.display())),
+            }
+        }
+    }
+    skills.into_values().collect()
+}
+
+/// The entries of a folder that are not hidden, sorted.
+fn names(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.retain(|name| !name.starts_with('.'));
+    names.sort();
+    names
+}
+
+/// What a skill is for, unless it is not for the model to choose.
+fn description(text: &str) -> io::Result<Option<String>> {
+    let matter = FrontMatter::of(text)
+        .ok_or_else(|| io::Error::other("its front matter does not end; close it with a line of `---`"))?;
+    if matter.get("disable-model-invocation").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        return Ok(None);
+    }
+    let first_line =
+        || matter.body.lines().map(|line| line.trim_matches(['#', ' ', '\t'])).find(|line| !line.is_empty());
+    let description = matter.get("description").or_else(|| first_line().map(str::to_owned));
+    description.map(Some).ok_or_else(|| io::Error::other("it says nothing; give it a `description`"))
+}
+
+/// The `skill` tool.
+pub struct OwnSkills {
+    folder: PathBuf,
+    grant: Arc<Grant>,
+}
+
+impl OwnSkills {
+    fn new(folders: &Folders, grant: &Arc<Grant>) -> Self {
+        Self { folder: folders.state.join("skills"), grant: Arc::clone(grant) }
+    }
+
+    /// The tool, if the user has a folder of skills.
+    pub fn find(folders: &Folders, grant: &Arc<Grant>) -> Option<Self> {
+        Some(Self::new(folders, grant)).filter(|own| own.folder.is_dir())
+    }
+
+    fn read(&self, name: &str, file: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+        let skill = self.folder.join(name);
+        let (root, store) = (skill.canonicalize()?, self.folder.parent().unwrap_or(&self.folder));
+        let is_writable = |path: &Path| {
+            path.canonicalize().is_ok_and(|real| self.grant.check(Access::Write(&real)).is_allowed())
+        };
+        // The user may keep skills elsewhere and link to them. If commands can change where such a link leads,
+        // it opens nothing that they could not read themselves.
+        let is_exposed = [&self.folder, &skill].into_iter().any(|link| {
+            link.read_link().is_ok_and(|target| link.with_file_name(target).ancestors().any(is_writable))
+        });
+        let may_read = |real: &Path| {
+            let is_its_own = real.strip_prefix(&root).is_ok_and(is_plain) && !is_exposed;
+            match self.grant.check(Access::Read(real)) {
+                Answer::Allowed(_) => true,
+                Answer::NotGranted => is_its_own,
+                Answer::Denied(_) | Answer::AboveCeiling(_) => {
+                    is_its_own && root.starts_with(store.join("skills"))
+                }
+            }
+        };
+        read(&skill.join(file), &may_read, max_bytes)
+    }
+
+    fn answer(&self, arguments: &Value) -> Result<String, String> {
+        let mut known = names(&self.folder);
+        known.retain(|name| self.folder.join(name).join(MAIN_FILE).exists());
+        let name = arguments["name"].as_str().filter(|name| known.iter().any(|known| known == name));
+        let name = name.ok_or_else(|| {
+            let known = one_line(&known.join(", "), 2000);
+            format!(
+                "Give as `name` one of: {known}. A skill that is listed with a path is read with read_file."
+            )
+        })?;
+        let file = Path::new(arguments["file"].as_str().filter(|file| !file.is_empty()).unwrap_or(MAIN_FILE));
+        let file = file.strip_prefix(".").unwrap_or(file);
+        if !is_plain(file) {
+            return Err("`file` is a path within the skill's folder, with no `..` and no hidden name.".into());
+        }
+        match self.read(name, file, MAX_FILE_BYTES + 1) {
+            Ok(bytes) if bytes.len() as u64 > MAX_FILE_BYTES => {
+                Err("That file is over 1 MiB, which is the limit.".into())
+            }
+            Ok(bytes) => Ok(decode_text(&bytes)),
+            Err(error) => Err(format!("Cannot read {} of the skill {name}: {error}.", file.display())),
+        }
+    }
+}
+
+/// Whether a path stays beneath its start, and names nothing hidden, such as `.env`.
+fn is_plain(path: &Path) -> bool {
+    path.components()
+        .all(|part| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b".")))
+}
+
+impl Toolbox for OwnSkills {
+    fn specs(&self) -> Vec<ToolSpec> {
+        vec![ToolSpec {
+            name: TOOL.into(),
+            description:
+                "Reads a skill that is listed without a path, or a file that it refers to. To run one \
+                          of its scripts, write that to $TMPDIR first."
+                    .into(),
+            parameters: json!({
+                "type": "object",
+                "properties": {"name": {"type": "string"}, "file": {"type": "string", "description": "Default SKILL.md"}},
+                "required": ["name"],
+            }),
+            grammar: None,
+        }]
+    }
+
+    fn only_reads(&self, _call: &ToolCall) -> bool {
+        true
+    }
+
+    fn preview(&self, _call: &ToolCall) -> Option<Activity> {
+        None
+    }
+
+    fn run(&self, call: &ToolCall, _context: CallContext<'_>) -> ToolResult {
+        let arguments = serde_json::from_str(&call.arguments).unwrap_or_default();
+        self.answer(&arguments).map_or_else(ToolResult::error, ToolResult::text)
+    }
+}

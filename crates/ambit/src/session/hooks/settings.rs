@@ -1,0 +1,98 @@
+//! The `[hooks]` table of config.toml.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ambit_agent::{Frontend, warn};
+use ambit_config::Config;
+use anyhow::{Context, Result, anyhow};
+use regex::Regex;
+use serde::Deserialize;
+
+const DEFAULT_TIMEOUT: u64 = 60;
+
+/// When a hook runs. The names are those that other agents use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub enum Moment {
+    PreToolUse,
+    PostToolUse,
+    Stop,
+}
+
+/// A command, and the calls that it is for.
+pub struct Hook {
+    pub moment: Moment,
+    pub command: String,
+    pub timeout: Duration,
+    /// Where it is set.
+    pub origin: String,
+    matcher: Option<Regex>,
+}
+
+#[derive(Deserialize)]
+struct Settings {
+    hooks: BTreeMap<Moment, BTreeMap<usize, Group>>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    matcher: Option<String>,
+    #[serde(default)]
+    hooks: BTreeMap<usize, Handler>,
+    /// A group with one command may be written without the inner list.
+    command: Option<String>,
+    timeout: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Handler {
+    r#type: Option<String>,
+    command: Option<String>,
+    timeout: Option<u64>,
+}
+
+impl Hook {
+    /// The hooks of every layer, in the order in which they run.
+    pub fn all(config: &Config, frontend: &mut dyn Frontend) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        if config.origin(&["hooks"]).is_none() {
+            return Ok(all);
+        }
+        for (moment, groups) in config.read::<Settings>()?.hooks {
+            for (number, Group { matcher, hooks, command, timeout }) in groups {
+                let origin = |rest: &[&str]| {
+                    let group = ["hooks", &format!("{moment:?}"), &number.to_string()];
+                    config.origin(&[&group, rest].concat()).map(ToString::to_string).unwrap_or_default()
+                };
+                let matcher = matcher.filter(|pattern| !matches!(pattern.trim(), "" | "*"));
+                let matcher =
+                    matcher.map(|pattern| Regex::new(&format!("^(?:{})$", pattern.trim()))).transpose();
+                let matcher = matcher.map_err(|error| {
+                    let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+                    anyhow!("{}: `matcher` must be a regular expression: {cause}", origin(&["matcher"]))
+                })?;
+                let short = (command.is_some() || hooks.is_empty())
+                    .then(|| (origin(&[]), Handler { r#type: None, command, timeout }));
+                let listed =
+                    hooks.into_iter().map(|(at, handler)| (origin(&["hooks", &at.to_string()]), handler));
+                for (origin, Handler { r#type, command, timeout }) in short.into_iter().chain(listed) {
+                    if r#type.is_some_and(|kind| kind != "command") {
+                        warn(frontend, format!("{origin}: only hooks of the type \"command\" are run"));
+                        continue;
+                    }
+                    let command =
+                        command.with_context(|| format!("{origin}: this hook needs a `command`"))?;
+                    let timeout = Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT));
+                    all.push(Self { moment, command, timeout, origin, matcher: matcher.clone() });
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// Whether it is for a tool that goes by one of these names. With no names, there is no tool to match.
+    pub fn matches(&self, moment: Moment, names: &[&str]) -> bool {
+        let is_named = |matcher: &Regex| names.is_empty() || names.iter().any(|name| matcher.is_match(name));
+        self.moment == moment && self.matcher.as_ref().is_none_or(is_named)
+    }
+}
