@@ -9,7 +9,10 @@ use crate::common::{assert_has, assert_well_formed, world};
 #[test]
 fn a_bad_call_goes_back_to_the_model_and_the_turn_goes_on() {
     let cases = [
-        (call("bash", json!({})), "There is no tool `bash`. Call one of these: apply_patch, exec_command"),
+        (
+            call("bash", json!({})),
+            "There is no tool `bash`. Call one of these: apply_patch, delegate, exec_command",
+        ),
         (raw_call("exec_command", "{\"cmd\": "), "JSON"),
         (patch("*** Update File: a.txt\n@@\n-absent\n+new"), "absent"),
         (call("exec_command", json!({"cmd": "true", "workdir": "nowhere"})), "nowhere"),

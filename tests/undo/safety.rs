@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ambit_testkit::SECRET;
+use ambit_testkit::{KEY, SECRET};
 
 use crate::Desk;
 use crate::common::assert_has;
@@ -16,7 +16,7 @@ fn what_the_policy_hides_is_not_copied_under_any_name() {
     for name in [".env", "a-target", "keys/one", "dotfiles/aws/credentials"] {
         world.write(name, format!("{SECRET} in {name}"));
     }
-    world.write("plain", "an ordinary file").write(".gitignore", ".env*");
+    world.write("settings", KEY).write("plain", "an ordinary file").write(".gitignore", ".env*");
     let links =
         "ln .env .a-hard-link; ln -s a-target .env.local; rm -r ~/.aws; ln -s $PWD/dotfiles/aws ~/.aws";
     world.sh(links).success();
@@ -27,7 +27,7 @@ fn what_the_policy_hides_is_not_copied_under_any_name() {
 
     let stored = String::from_utf8_lossy(&fs::read(desk.store().join("pack/data")).unwrap()).into_owned();
     assert_has(&stored, "an ordinary file");
-    assert!(!stored.contains(SECRET), "{stored}");
+    assert!(!stored.contains(SECRET) && !stored.contains(KEY), "{stored}");
     assert!(desk.has(".a-hard-link") && desk.has("keys/two"));
 }
 

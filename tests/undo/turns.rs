@@ -161,7 +161,7 @@ fn the_first_format_can_still_be_undone() {
     let (sample, store) =
         (Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/undo/samples/store-1"), desk.store());
     let thread = fs::read_dir(store.join("threads")).unwrap().next().unwrap().unwrap().path();
-    fs::copy(sample.join("thread.jsonl"), thread).unwrap();
+    fs::copy(sample.join("thread.steps"), thread).unwrap();
     for name in ["head.json", "pack/data", "pack/index"] {
         fs::copy(sample.join(name), store.join(name)).unwrap();
     }

@@ -136,7 +136,8 @@ impl Setup {
         Ok(watcher)
     }
 
-    pub(crate) fn secrets(&self) -> Secrets {
+    /// What must not be stored or shown.
+    pub fn secrets(&self) -> Secrets {
         Secrets::new(self.model.secrets.iter().cloned())
     }
 }

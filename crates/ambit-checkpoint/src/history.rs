@@ -74,7 +74,7 @@ pub(crate) struct History(pub PathBuf);
 
 impl History {
     pub fn new(store: &Path, thread: &str) -> Self {
-        Self(store.join(THREADS).join(format!("{thread}.jsonl")))
+        Self(store.join(THREADS).join(format!("{thread}.steps")))
     }
 
     pub fn append(&self, line: &Line) -> Result<(), Error> {

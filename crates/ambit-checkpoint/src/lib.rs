@@ -22,6 +22,7 @@ mod plan;
 mod prune;
 mod restore;
 mod scope;
+mod screen;
 mod snapshot;
 mod stat;
 mod store;

@@ -104,6 +104,7 @@ fn reason(why: Left) -> &'static str {
         Left::Uncovered(Gap::Special) => "a pipe, socket or device",
         Left::Uncovered(Gap::Deep) => "nested too deeply",
         Left::Uncovered(Gap::Apart) => "git's or ambit's own",
+        Left::Uncovered(Gap::Key) => "holds an API key",
         Left::Protected => "the policy protects it",
         Left::MovedIn => "moved here from a place that is not covered",
         Left::InUse => "holds other files",

@@ -199,7 +199,7 @@ fn judge(
     let (old, new) = (old.as_ref(), new.as_ref());
     let is_off_limits = |gap: &Gap| {
         old.is_none()
-            || matches!(gap, Gap::Hidden | Gap::Apart)
+            || matches!(gap, Gap::Hidden | Gap::Key | Gap::Apart)
             || now.is_some_and(|now| now.stat.is_folder())
     };
     if let Some(gap) = gap(old).or(gap(new).or(gap(now)).filter(is_off_limits)) {

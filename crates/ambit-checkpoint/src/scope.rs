@@ -13,6 +13,8 @@ pub struct Scope {
     pub grants: Vec<Grant>,
     /// Real paths to leave alone, beside every `.git`.
     pub apart: Vec<PathBuf>,
+    /// A file that holds one of these is not copied.
+    pub keys: Vec<String>,
     /// How much is covered and kept.
     pub limits: Limits,
 }

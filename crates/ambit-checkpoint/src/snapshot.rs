@@ -16,6 +16,7 @@ use rustix::fs::{CWD, Dir, readlinkat};
 
 use crate::history::Root;
 use crate::pack::Pack;
+use crate::screen::{HOLDS_KEY, Screened};
 use crate::stat::{Identity, SECOND, Stat, now, open_file, open_folder};
 use crate::store::Store;
 use crate::tree::{self, Entry, Gap, Hash};
@@ -236,7 +237,9 @@ impl Walk<'_> {
             }
         } else {
             match open_file(folder, &name) {
-                Ok((file, opened, _)) if opened.inode == stat.inode => self.pack.add(file, stat.size)?,
+                Ok((file, opened, _)) if opened.inode == stat.inode => {
+                    self.pack.add(Screened::new(file, &self.scope.keys), stat.size)?
+                }
                 Ok(_) => Err(io::Error::other("it was replaced")),
                 Err(error) => Err(error),
             }
@@ -249,6 +252,7 @@ impl Walk<'_> {
                 Some(Entry { settled, ..Entry::new(name, stat, Ok(hash)) })
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) if error.kind() == HOLDS_KEY => Some(Entry::new(name, stat, Err(Gap::Key))),
             Err(_) => Some(Entry::new(name, stat, Err(Gap::Unreadable))),
         })
     }
@@ -263,6 +267,9 @@ impl Walk<'_> {
             Some(Gap::Apart)
         } else if known.hidden && !stat.is_folder() || !known.hidden && !was_covered && was(Gap::Hidden) {
             Some(Gap::Hidden)
+        } else if was(Gap::Key) && stat.is_file() && self.scope.keys.is_empty() {
+            // Who does not know the key cannot tell that it has gone.
+            Some(Gap::Key)
         } else if !known.hidden && !was_covered && (was(Gap::Ignored) || self.ignores(stat.is_folder())) {
             Some(Gap::Ignored)
         } else if stat.is_folder() {

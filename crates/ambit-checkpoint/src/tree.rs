@@ -19,10 +19,12 @@ pub(crate) enum Gap {
     Deep = 6,
     /// git's own files, and ambit's.
     Apart = 7,
+    /// It holds an API key.
+    Key = 8,
 }
 
-const GAPS: [Gap; 7] =
-    [Gap::Ignored, Gap::Hidden, Gap::Large, Gap::Unreadable, Gap::Special, Gap::Deep, Gap::Apart];
+const GAPS: [Gap; 8] =
+    [Gap::Ignored, Gap::Hidden, Gap::Large, Gap::Unreadable, Gap::Special, Gap::Deep, Gap::Apart, Gap::Key];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {

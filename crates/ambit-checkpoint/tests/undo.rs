@@ -35,8 +35,13 @@ impl Place {
         variables.paths.insert("WORKSPACE".into(), vec![self.workspace.clone()]);
         let policy = Policy::parse("test", "version = 1\nfs.write = ['$WORKSPACE']").unwrap();
         let grants = vec![(**policy.bind(&variables).unwrap().base()).clone()];
-        let scope =
-            Scope { workspace: self.workspace.clone(), grants, apart: Vec::new(), limits: self.limits };
+        let scope = Scope {
+            workspace: self.workspace.clone(),
+            grants,
+            apart: Vec::new(),
+            keys: Vec::new(),
+            limits: self.limits,
+        };
         Checkpoints::new(&self.folder.path().join("state"), id, scope)
     }
 

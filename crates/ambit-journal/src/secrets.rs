@@ -17,6 +17,11 @@ impl Secrets {
         Self(values.into_iter().filter(|value| value.len() >= SHORTEST).collect())
     }
 
+    /// The values that are guarded.
+    pub fn values(&self) -> &[String] {
+        &self.0
+    }
+
     /// Replaces each of them in `text`.
     pub fn redact(&self, text: &mut String) {
         for secret in &self.0 {

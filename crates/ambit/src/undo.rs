@@ -43,7 +43,13 @@ pub struct Args {
 }
 
 /// A thread's checkpoints, bounded by `policy` and by the grant that the thread had earlier.
-pub fn checkpoints(thread: &str, policy: &BoundPolicy, host: &Host, earlier: Option<&Grant>) -> Checkpoints {
+pub fn checkpoints(
+    thread: &str,
+    policy: &BoundPolicy,
+    host: &Host,
+    earlier: Option<&Grant>,
+    keys: &Secrets,
+) -> Checkpoints {
     let (workspace, paths) = (host.workspace(), &host.variables().paths);
     let grants = earlier.into_iter().chain([&**policy.base()]);
     let git = ["GIT_DIR", "GIT_COMMON_DIR"].into_iter().filter_map(|name| paths.get(name)).flatten();
@@ -51,6 +57,7 @@ pub fn checkpoints(thread: &str, policy: &BoundPolicy, host: &Host, earlier: Opt
         workspace: workspace.to_owned(),
         grants: grants.map(|grant| with_real_paths(grant, policy, workspace)).collect(),
         apart: git.cloned().collect(),
+        keys: keys.values().to_vec(),
         limits: Limits::default(),
     };
     Checkpoints::new(host.state(), thread, scope)
@@ -79,7 +86,7 @@ pub fn main(args: Args) -> Outcome {
         }
         other => other.into(),
     })?;
-    let checkpoints = checkpoints(journal.id(), &policy, &host, earlier.as_ref());
+    let checkpoints = checkpoints(journal.id(), &policy, &host, earlier.as_ref(), &Secrets::default());
     if args.diff {
         threads::print_exactly(checkpoints.diff()?.as_bytes())?;
         return Ok(ExitCode::SUCCESS);

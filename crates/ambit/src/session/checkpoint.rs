@@ -117,14 +117,13 @@ impl Session {
         if self.why_no_undo().is_some() || !can_ask && !may_write(self.run.policy(), self.run.host()) {
             return None;
         }
-        let mut label = text_of(content).into_owned();
-        ambit_journal::Secrets::new(self.setup.model.secrets.iter().cloned()).redact(&mut label);
+        let (label, keys) = (one_line(&text_of(content), 60), self.setup.secrets());
         let (policy, host) = (self.run.policy().clone(), self.run.host().clone());
         let (gate, thread) = (Arc::new(Gate::default()), agent.id().to_owned());
         let opener = Arc::clone(&gate);
         let started = std::thread::Builder::new().spawn(move || {
-            let all = checkpoints(&thread, &policy, &host, None);
-            let taken = all.begin(&one_line(&label, 60), &opener.cancelled);
+            let all = checkpoints(&thread, &policy, &host, None, &keys);
+            let taken = all.begin(&label, &opener.cancelled);
             opener.open(taken.map(|checkpoint| (all, checkpoint)).map_err(Into::into));
         });
         if let Err(error) = started {
@@ -144,7 +143,7 @@ impl Session {
     fn checkpoints(&self) -> Result<Checkpoints> {
         self.why_no_undo().map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))?;
         let agent = self.agent.as_ref().context("no turn has been taken yet")?;
-        Ok(checkpoints(agent.id(), self.run.policy(), self.run.host(), None))
+        Ok(checkpoints(agent.id(), self.run.policy(), self.run.host(), None, &self.setup.secrets()))
     }
 
     /// What an undo or a redo would change. The error says why there is nothing to do.

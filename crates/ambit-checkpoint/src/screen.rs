@@ -1,0 +1,50 @@
+//! Reading a file up to the first key in it.
+
+use std::io::{self, Read};
+
+use memchr::memmem;
+
+/// The kind of the error with which a key stops the reading.
+pub(crate) const HOLDS_KEY: io::ErrorKind = io::ErrorKind::InvalidData;
+
+pub(crate) struct Screened<'a, R> {
+    source: R,
+    keys: &'a [String],
+    /// The end of what has been read, in which a key may have begun.
+    seam: Vec<u8>,
+}
+
+impl<'a, R> Screened<'a, R> {
+    pub fn new(source: R, keys: &'a [String]) -> Self {
+        Self { source, keys, seam: Vec::new() }
+    }
+}
+
+impl<R: Read> Read for Screened<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.read(buffer)?;
+        let Some(longest) = self.keys.iter().map(String::len).max() else { return Ok(count) };
+        self.seam.extend(&buffer[..count]);
+        if self.keys.iter().any(|key| memmem::find(&self.seam, key.as_bytes()).is_some()) {
+            return Err(HOLDS_KEY.into());
+        }
+        self.seam.drain(..self.seam.len().saturating_sub(longest));
+        Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_found_wherever_the_reads_divide_it() {
+        let keys = ["other".to_owned(), "the-long-key".to_owned()];
+        for (text, is_clean) in [("before the-long-key after", false), ("before the-long-ke after", true)] {
+            for (first, second) in (0..text.len()).map(|at| text.as_bytes().split_at(at)) {
+                let read = Screened::new(first.chain(second), &keys).read_to_end(&mut Vec::new());
+                assert_eq!(read.is_ok(), is_clean);
+            }
+        }
+    }
+}
