@@ -250,11 +250,10 @@ fn assert_paired(items: &[Arc<Item>]) {
         if let Some(output) = item.as_output() {
             let call = open.pop_front().unwrap_or_else(|| panic!("{output:?} has no call"));
             assert_eq!(call.id, output.call_id);
-            let text = item.text();
-            assert!(
-                output.is_error || text.starts_with(&format!("{}:", call.arguments)),
-                "{call:?} got {text}"
-            );
+            let (text, own) = (item.text(), format!("{}:", call.arguments));
+            // Compaction may cut an output within its first few bytes.
+            let is_cut_short = text.split_once('…').is_some_and(|(head, _)| own.starts_with(head));
+            assert!(output.is_error || text.starts_with(&own) || is_cut_short, "{call:?} got {text}");
             assert!(!text.contains("damaged"), "a sound journal needed mending");
             answering = !open.is_empty();
         } else {
