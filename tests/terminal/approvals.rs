@@ -73,7 +73,7 @@ fn keys_typed_before_the_question_do_not_answer_it() {
     terminal.until("│ begun").press("1y").until("› 1y");
     world.write("go", "");
     // Enter was meant for the draft, whenever it comes.
-    terminal.until("Allow this?").send("").answer("Allow this?", "\r4").until("instead?").send("");
+    terminal.until("Draft: 1y").send("").answer("Allow this?", "\r4").until("instead?").send("");
     terminal.done("Over.").until("› 1y");
     assert!(!server.last().last_output().contains("hello"));
 }

@@ -47,11 +47,8 @@ fn a_key_is_asked_for_checked_and_saved_and_a_policy_is_written_and_trusted() {
         .until("Paste your")
         .paste(KEY)
         .send("");
-    terminal.answer("Save this in ~/.ambit/config.toml?", "y").until("This project uses rust");
-    terminal
-        .answer("Write .ambit/policy.toml?", "y")
-        .answer("Trust these files?", "y")
-        .done("policy .ambit/policy.toml");
+    terminal.answer("Save this in ~/.ambit/config.toml?", "y").until("\n  rust ");
+    terminal.answer("Write .ambit/policy.toml?", "y").done("policy .ambit/policy.toml");
     terminal.send("hello").done("Welcome.").quit();
     assert!(!terminal.wrote(KEY));
     assert_eq!(world.state.join("config.toml").metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -110,5 +107,20 @@ fn a_model_that_ollama_lacks_is_downloaded() {
     start(&world, &server, &["--oss", "-m", "tiny:1b", "hello"])
         .answer("Download it?", "y")
         .done("Pulled.")
+        .quit();
+}
+
+#[test]
+fn a_config_that_came_with_the_repository_is_not_trusted_along_with_the_new_policy() {
+    let server = Server::replies([say("")]);
+    let world = crate::world(&server);
+    world.write(".ambit/config.toml", "model = 'theirs'\n");
+    let mut terminal = Terminal::open(&world, &[]);
+    terminal.send("/policy init").answer("Write .ambit/policy.toml?", "y").until("+ model = 'theirs'");
+    terminal.answer("Trust these files?", "n").done("gpt-5.5 · policy workspace");
+    terminal
+        .send("/policy trust")
+        .answer("Trust these files?", "y")
+        .done("theirs · policy .ambit/policy.toml")
         .quit();
 }

@@ -235,11 +235,14 @@ impl<'a> View<'a> {
     pub fn frame(&mut self, now: Instant) -> Frame {
         let look = self.transcript.look;
         if let Some(open) = &self.question {
-            return open.picker.frame(
-                look,
-                open.listens,
-                open.dialog.as_ref().map_or("cancels", Dialog::escape),
-            );
+            let escape = open.dialog.as_ref().map_or("cancels", Dialog::escape);
+            let mut frame = open.picker.frame(look, open.listens, escape);
+            if open.picker.menu.kind == Kind::Consent && !self.composer.is_empty() {
+                let (lines, _) = self.composer.editor.view(look.columns.saturating_sub(9), 1);
+                let draft = lines.iter().fold(Line::new(DIM, "  Draft: "), Line::then);
+                frame.rows.extend(draft.restyled(|_| DIM).flow(Flow::Cut).rows(look.columns));
+            }
+            return frame;
         }
         let mut rows = self.progress(now);
         rows.push(Line::default());

@@ -39,6 +39,8 @@ pub(crate) enum Key {
 pub(crate) struct Decoder {
     pending: Vec<u8>,
     paste: Option<Vec<u8>>,
+    /// Set while keys come in a burst, with its last key if that is Enter.
+    burst: Option<Option<Key>>,
 }
 
 impl Decoder {
@@ -67,23 +69,22 @@ impl Decoder {
         }
         self.pending = rest.to_vec();
         // Nobody types this fast, so it is a paste without brackets, and its lines are one message.
-        if let [burst @ .., _] = &mut keys[..]
-            && burst.len() >= BURST_KEYS
-        {
-            for key in burst {
-                match key {
-                    Key::Enter => *key = Key::NewLine,
-                    Key::Tab => *key = Key::Char('\t'),
-                    _ => {}
-                }
-            }
+        if keys.is_empty() || (keys.len() < BURST_KEYS && self.burst.is_none()) {
+            return keys;
         }
-        keys
+        let held = self.burst.replace(keys.pop_if(|last| *last == Key::Enter)).flatten();
+        let as_text = |key| match key {
+            Key::Enter => Key::NewLine,
+            Key::Tab => Key::Char('\t'),
+            key => key,
+        };
+        held.into_iter().chain(keys).map(as_text).collect()
     }
 
     /// How long to wait for the rest of what has begun.
     pub fn patience(&self) -> Option<Duration> {
         Some(Duration::from_millis(match (&self.paste, &self.pending[..]) {
+            (None, []) if self.burst.is_some() => 50,
             (None, []) => return None,
             (None, [0x1b] | [0x1b, 0x1b]) => 25,
             (None, _) => 500,
@@ -93,10 +94,10 @@ impl Decoder {
 
     /// The rest never came. A lone escape is the Esc key.
     pub fn give_up(&mut self) -> Option<Key> {
-        let pending = std::mem::take(&mut self.pending);
+        let (pending, held) = (std::mem::take(&mut self.pending), self.burst.take().flatten());
         match self.paste.take() {
             Some(paste) => Some(pasted([paste, pending].concat())),
-            None => matches!(pending[..], [0x1b] | [0x1b, 0x1b]).then_some(Key::Escape),
+            None => matches!(pending[..], [0x1b] | [0x1b, 0x1b]).then_some(Key::Escape).or(held),
         }
     }
 }
@@ -211,8 +212,10 @@ mod tests {
 
     #[test]
     fn only_the_last_line_end_of_a_burst_sends() {
-        let keys = Decoder::default().feed("a\r".repeat(BURST_KEYS).as_bytes());
-        assert_eq!(keys.iter().position(|key| *key == Enter), Some(keys.len() - 1));
+        let mut decoder = Decoder::default();
+        assert!(!decoder.feed("a\r".repeat(BURST_KEYS).as_bytes()).contains(&Enter));
+        assert_eq!((decoder.feed(b"b\r"), decoder.give_up()), (vec![NewLine, Char('b')], Some(Enter)));
+        assert_eq!(decoder.feed(b"\r"), [Enter]);
     }
 
     #[test]
@@ -223,7 +226,7 @@ mod tests {
 
     #[test]
     fn a_paste_past_the_limit_is_refused_and_typing_goes_on() {
-        let mut decoder = Decoder { pending: Vec::new(), paste: Some(vec![b'a'; MAX_PASTE_BYTES]) };
+        let mut decoder = Decoder { paste: Some(vec![b'a'; MAX_PASTE_BYTES]), ..Decoder::default() };
         assert_eq!(decoder.feed(b"a\r\x1b[201~b"), [PasteTooLong, Char('b')]);
     }
 

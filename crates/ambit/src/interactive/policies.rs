@@ -3,7 +3,7 @@
 use ambit_agent::Start;
 use ambit_config::TrustRecord;
 use ambit_policy::model::Key;
-use ambit_policy::{Decision, List};
+use ambit_policy::{Decision, List, Policy};
 use ambit_term::style::{BOLD, DIM, PLAIN};
 use ambit_term::{Line, Menu, unified};
 use anyhow::anyhow;
@@ -23,7 +23,7 @@ impl Worker {
         match argument {
             "" => self.desk.show(self.summary()),
             "init" => self.offer_policy().await?,
-            "trust" => self.trust().await?,
+            "trust" => self.trust(None).await?,
             name => {
                 let before = (self.flags.policy.replace(name.into()), self.flags.sandbox.take());
                 let started = self.restart().await;
@@ -74,13 +74,14 @@ impl Worker {
 
     /// Says on the first run what commands may do, and offers a policy if the project needs one.
     pub async fn introduce_policy(&mut self) -> Result<(), Failure> {
-        let promise = "Every command runs in a sandbox, and ambit asks before it gives one more. /policy has the details.";
+        let promise =
+            "Every command runs in a sandbox. ambit asks before it allows more, and /undo takes a turn back.";
         self.desk.show(vec![self.heading(), Line::new(DIM, promise)]);
         let workspace = &self.session.setup.folders.workspace;
         if self.flags.policy().is_some() || !self.desk.queue.is_empty() {
             Ok(())
         } else if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
-            self.trust().await
+            self.trust(None).await
         } else if init::add_ons(&init::text(workspace)).is_empty() {
             Ok(())
         } else {
@@ -96,25 +97,30 @@ impl Worker {
             );
         }
         let text = init::text(&workspace);
-        let purpose = match init::add_ons(&text).join(" and ") {
-            names if names.is_empty() => {
-                "A policy of the project's own is a file to review and commit.".into()
-            }
-            names => format!(
-                "This project uses {names}. With a policy of its own, its install commands can reach your registry."
-            ),
-        };
-        let choices = ["Yes, write it and show what it allows", "No, not now (/policy init does it later)"];
-        let menu =
-            Menu::consent(vec![Line::new(PLAIN, &purpose)], &format!("Write {REPOSITORY_POLICY}?"), &choices);
-        if self.desk.choose(menu).await == Some(0) {
-            init::write(&workspace, &text)?;
-            self.trust().await?;
+        let mut intro = vec![Line::new(
+            PLAIN,
+            "A policy for this project would be `workspace`, with room for your own rules.",
+        )];
+        for name in init::add_ons(&text) {
+            let about = Policy::built_in(name)?.description().unwrap_or_default().to_owned();
+            intro[0] = Line::new(PLAIN, "A policy for this project would add this to `workspace`:");
+            intro.push(Line::field(name, Line::new(PLAIN, &about)));
         }
-        Ok(())
+        let choices = [
+            "Yes, write it and put it in force",
+            "Write it, and list every change before I trust it",
+            "No, not now (/policy init asks again)",
+        ];
+        let title = format!("Write {REPOSITORY_POLICY}?");
+        let Some(choice @ (0 | 1)) = self.desk.choose(Menu::consent(intro, &title, &choices)).await else {
+            return Ok(());
+        };
+        init::write(&workspace, &text)?;
+        self.trust((choice == 0).then_some(&text)).await
     }
 
-    async fn trust(&mut self) -> Result<(), Failure> {
+    /// Has the repository's files reviewed, unless all that is new is a policy with the `agreed` text.
+    async fn trust(&mut self, agreed: Option<&str>) -> Result<(), Failure> {
         let folders = &self.session.setup.folders;
         let record = TrustRecord::new(&folders.state, &folders.workspace);
         let (text, new) = trust::review(&record, &folders.workspace)?;
@@ -122,10 +128,11 @@ impl Worker {
             self.desk.note(text);
             return Ok(());
         };
-        let choices = ["Yes, put them in force", "No, not now (/policy trust does it later)"];
-        if self.desk.choose(Menu::consent(unified(text.trim_end()), "Trust these files?", &choices)).await
-            == Some(0)
-        {
+        let is_agreed = matches!(&new.policy[..], [only] if agreed.map(str::as_bytes) == Some(&only.content))
+            && new.config == record.read()?.config;
+        let choices = ["Yes, put them in force", "No, not now (/policy trust asks again)"];
+        let menu = Menu::consent(unified(text.trim_end()), "Trust these files?", &choices);
+        if is_agreed || self.desk.choose(menu).await == Some(0) {
             record.write(new)?;
             self.restart().await?;
         }
