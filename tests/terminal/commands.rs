@@ -89,13 +89,19 @@ fn the_model_and_the_policy_change_and_the_thread_stays() {
 
 #[test]
 fn help_context_compact_mcp_and_new() {
-    let server = Server::start(|request| say(&format!("Reply {}. {}", request.step + 1, "word ".repeat(40))));
+    let server = Server::start(|request| {
+        say(&format!(
+            "Reply {}. {}",
+            request.step + 1,
+            "word ".repeat(if request.step == 0 { 400 } else { 1 })
+        ))
+    });
     let world = world(&server);
     world.serve(&server, "mcp_servers.broken.command = 'false'");
     let mut terminal = Terminal::open(&world, &["first"]);
     terminal.done("Reply 1.").send("/he").done("Write the message in $EDITOR");
     terminal.send("/nwe").until("There is no /nwe").press("\x15").send("/context").done("your messages");
-    terminal.send("/mcp").done("broken failed").send("/compact").done("ompact");
+    terminal.send("/mcp").done("broken failed").send("/compact").done("Compacted with a summary");
     terminal.send("/new").done("new thread").send("second").done("› second").quit();
     assert!(!server.last().text().contains("Reply 1."));
     assert!(world.run(&["log"]).success().stdout.lines().count() == 2);

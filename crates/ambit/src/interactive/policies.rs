@@ -104,7 +104,7 @@ impl Worker {
         for name in init::add_ons(&text) {
             let about = Policy::built_in(name)?.description().unwrap_or_default().to_owned();
             intro[0] = Line::new(PLAIN, "A policy for this project would add this to `workspace`:");
-            intro.push(Line::field(name, Line::new(PLAIN, &about)));
+            intro.push(Line::field(name, Line::new(PLAIN, about.trim_start_matches("Add-on: "))));
         }
         let choices = [
             "Yes, write it and put it in force",
