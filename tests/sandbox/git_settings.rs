@@ -1,6 +1,8 @@
 //! git can change the settings that run no code, and no others.
 
-use crate::harness::{Case, at_the_extremes, each_tier, refused};
+use ambit_testkit::Outcome;
+
+use crate::harness::{Case, at_the_extremes, each_tier, refused, setups};
 
 /// A remote with the branches `main` and `theirs`. Commands may push to it.
 fn with_remote(case: &Case, policy: &str) {
@@ -111,4 +113,57 @@ fn the_policy_says_which_harmless_settings_may_change() {
             "git config branch.main.remote origin",
         ]);
     });
+}
+
+#[test]
+fn a_config_changes_only_while_nobody_could_read_half_of_it() {
+    const CHANGE: &str = "git config branch.main.remote origin";
+    each_tier(|case| {
+        with_remote(&case, "");
+        // The reader closes the file only after git has written its new version.
+        let reader = "until [ -s .git/config.lock ]; do sleep .01; done; sleep .2; cat";
+        let read = case.works(&format!("exec 3< .git/config; ({reader}) <&3 & exec 3<&-; {CHANGE}; wait"));
+        assert!(read.contains("[remote") && !read.contains("[branch") && !branches(&case).is_empty());
+    });
+    // A file of another's cannot be leased, as on some disks.
+    for setup in setups().into_iter().filter(|setup| setup.demoted && setup.abi == "latest") {
+        let case = Case::new(setup);
+        with_remote(&case, "");
+        case.sh("chown 0 .git/config; chmod 666 .git/config").success();
+        case.works(CHANGE);
+        case.prepare("printf '#%04096d\\n' >> .git/config");
+        let said = case.confined("git config --unset branch.main.remote").stderr;
+        assert!(said.contains("cannot keep readers out") && !branches(&case).is_empty(), "{said}");
+    }
+}
+
+/// The kernel allows one supervisor, and some machines have their own.
+#[test]
+fn beneath_another_supervisor_the_run_goes_on_and_no_setting_changes() {
+    const SUPERVISE: &str = "import ctypes as c, os, platform, struct, subprocess, sys
+libc, allow = c.CDLL(None), c.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))
+libc.prctl(38, 1, 0, 0, 0)
+assert libc.syscall({'x86_64': 317, 'aarch64': 277}[platform.machine()], 1, 8, struct.pack('HP', 1, c.addressof(allow))) > 0
+sys.exit(subprocess.call(sys.argv[1:]))";
+    each_tier(|case| {
+        with_remote(&case, "");
+        let script = "git config branch.main.remote origin || echo refused";
+        let outcome = Outcome::of(
+            case.command("python3").args(["-c", SUPERVISE, "../ambit", "run", "--", "sh", "-c", script]),
+        );
+        // Where enforcement itself needs the supervisor, nothing runs.
+        let needs_it = case.setup.tier == "landlock" || landlock_abi() < 9;
+        assert_eq!(outcome.stdout, if needs_it { "" } else { "refused\n" }, "{}", outcome.stderr);
+        assert_eq!(outcome.stderr.contains("another sandbox around this process"), needs_it);
+    });
+}
+
+fn landlock_abi() -> u8 {
+    let script = "import ctypes; print(ctypes.CDLL(None).syscall(444, None, 0, 1))";
+    Outcome::of(std::process::Command::new("python3").args(["-c", script]))
+        .success()
+        .stdout
+        .trim()
+        .parse()
+        .unwrap()
 }
