@@ -76,6 +76,7 @@ pub fn everywhere(test: impl Fn(Case)) {
 }
 
 /// For slow tests: each tier at the latest ABI and at the first, and as in Docker. The user takes turns.
+#[cfg(target_os = "linux")]
 pub fn at_the_extremes(test: impl Fn(Case)) {
     let is_picked = |s: &Setup| (s.abi == "latest" && s.demoted == is_root()) || (s.abi == "1" && !s.demoted);
     setups().into_iter().filter(is_picked).map(Case::new).for_each(test);

@@ -1,0 +1,43 @@
+//! The team guide's policies: their own tests, their place in the guide, and a working day under one of them.
+#![cfg(test)]
+
+#[cfg(target_os = "linux")]
+mod company;
+#[cfg(target_os = "linux")]
+mod day;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ambit_testkit::World;
+
+const POLICIES: [&str; 3] = ["team/laptop.toml", "team/ci.toml", "team/agent.toml"];
+
+fn in_docs(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(name).canonicalize().unwrap()
+}
+
+#[test]
+fn the_guide_shows_each_policy_as_it_is() {
+    let guide = fs::read_to_string(in_docs("team.md")).unwrap();
+    for name in POLICIES {
+        let block = format!("```toml\n{}```\n", fs::read_to_string(in_docs(name)).unwrap());
+        assert!(
+            guide.contains(&block) && guide.contains(&format!("]({name})")),
+            "docs/team.md differs from {name}"
+        );
+    }
+}
+
+#[test]
+fn each_policy_passes_its_tests_and_the_lints() {
+    let mut world = World::new(env!("CARGO_BIN_EXE_ambit"));
+    world.set_env("PATH", "/usr/local/bin:/usr/bin:/bin");
+    for name in POLICIES {
+        let path = in_docs(name);
+        assert!(fs::read_to_string(&path).unwrap().contains("\n[[test]]\n"), "{name} has no tests");
+        for subcommand in ["test", "check"] {
+            world.run(&["policy", subcommand, path.to_str().unwrap()]).success();
+        }
+    }
+}
