@@ -128,8 +128,8 @@ impl Sandbox {
         let notices = answer.value?;
         let init =
             answer.fds.pop().ok_or_else(|| Error::failed("the sandbox's keeper sent no channel"))?.into();
-        let state =
-            State { keeper, init, idle: Arc::default(), commands: Vec::new(), notices, finished: false };
+        let idle = Arc::new(Idle::first(&init));
+        let state = State { keeper, init, idle, commands: Vec::new(), notices, finished: false };
         Ok(Self { state: Arc::new(Mutex::new(state)) })
     }
 
@@ -175,6 +175,8 @@ impl Sandbox {
         if std::mem::replace(&mut state.finished, true) {
             Ok(Vec::new())
         } else {
+            // It can leave while the keeper ends the rest.
+            state.idle.replace(None);
             state.ask(&Request::Finish)
         }
     }

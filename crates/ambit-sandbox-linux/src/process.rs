@@ -27,12 +27,20 @@ impl Presence {
     }
 }
 
-/// A minder that has nothing left to mind. Using it again saves a fork; dropping it ends it.
+/// A minder that waits for a command, which saves that command a fork. Dropping it ends it.
 #[derive(Debug, Default)]
-pub(crate) struct Idle(Mutex<Option<(Channel, Pid)>>);
+pub(crate) struct Idle(Mutex<Option<Waiting>>);
+
+/// The channel to a minder, and its pid if it has minded a command before.
+type Waiting = (Channel, Option<Pid>);
 
 impl Idle {
-    fn replace(&self, minder: Option<(Channel, Pid)>) -> Option<(Channel, Pid)> {
+    /// Has a minder forked while the caller gets ready for the first command.
+    pub fn first(init: &Channel) -> Self {
+        Self(Mutex::new(Self::default().or_new(init).ok().map(|channel| (channel, None))))
+    }
+
+    pub fn replace(&self, minder: Option<Waiting>) -> Option<Waiting> {
         std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), minder)
     }
 
@@ -42,7 +50,7 @@ impl Idle {
             self.replace(None).filter(|(channel, _)| !sys::hung_up(channel.as_fd()))
         {
             // A command may have stopped it.
-            let _ = sys::kill(minder.as_raw(), libc::SIGCONT);
+            let _ = minder.map(|minder| sys::kill(minder.as_raw(), libc::SIGCONT));
             return Ok(channel);
         }
         let (channel, theirs) = Channel::pair()?;
@@ -119,7 +127,7 @@ impl Process {
             Ok(mut ended) => {
                 self.presence.over.store(!ended.value.leftovers, Ordering::SeqCst);
                 if let Some(next) = ended.fds.pop().filter(|_| !self.killed.load(Ordering::SeqCst)) {
-                    self.idle.replace(Some((next.into(), self.minder)));
+                    self.idle.replace(Some((next.into(), Some(self.minder))));
                 }
                 ended.value.exit
             }
