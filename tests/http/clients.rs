@@ -65,13 +65,6 @@ fn uv() {
 
 #[test]
 fn cargo() {
-    let publish = r#"mkdir -p answer-1.0.0/src an/sw; echo 'pub const A: u8 = 42;' > answer-1.0.0/src/lib.rs
-        printf '[package]\nname = "answer"\nversion = "1.0.0"\n' > answer-1.0.0/Cargo.toml
-        tar czf answer.crate answer-1.0.0; sum=$(shasum -a 256 answer.crate | cut -c1-64)
-        echo '{"dl": "<url>/{crate}.crate"}' > config.json
-        echo '{"name":"answer","vers":"1.0.0","deps":[],"features":{},"cksum":"'$sum'"}' > an/sw/answer
-        cd ../workspace; mkdir src .cargo; : > src/lib.rs
-        printf '[package]\nname = "app"\n[dependencies]\nanswer = { version = "1", registry = "own" }\n' > Cargo.toml
-        printf '[registries.own]\nindex = "sparse+<url>/"\n' > .cargo/config.toml"#;
+    let publish = &include_str!("../rules/publish_crate.sh").replace("URL", "<url>");
     installs("", publish, "cargo fetch && cargo tree --offline", "── answer v1.0.0");
 }

@@ -78,7 +78,7 @@ fn certificates(address: &str) -> (String, Arc<ServerConfig>) {
     root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     root.distinguished_name.push(DnType::CommonName, "The company");
     let encoded = BASE64_STANDARD.encode(root.self_signed(&root_key).unwrap().der());
-    let own = CertificateParams::new([address.into(), "localhost".into()]).unwrap();
+    let own = CertificateParams::new([address.into(), "mirror.localhost".into()]).unwrap();
     let own = own.signed_by(&key, &Issuer::new(root, root_key)).unwrap();
     let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
         .with_safe_default_protocol_versions()

@@ -154,6 +154,21 @@ fn a_secret_that_the_server_repeats_is_overwritten() {
 }
 
 #[test]
+fn a_server_is_vouched_for_by_name() {
+    let scene = Scene::at("127.0.0.1", true, "").with_files();
+    let port = scene.mirror.host.rsplit(':').next().unwrap();
+    scene.policy(&format!(
+        "net.private = '*.localhost'\n{}",
+        RULE.replace("<url>", &format!("*.localhost:{port}"))
+    ));
+    let fetch =
+        |name: &str| scene.sh(&format!("curl -sS --noproxy '' https://{name}.localhost:{port}/pub/file"));
+    has(&fetch("other"), "certificate not valid for name");
+    assert_eq!(scene.mirror.take(), [""; 0]);
+    has(&fetch("mirror"), "content of pub/file");
+}
+
+#[test]
 fn a_server_must_prove_itself_to_the_users_roots() {
     let mut scene = Scene::new(RULE).with_files();
     scene.world.env.remove("SSL_CERT_FILE");

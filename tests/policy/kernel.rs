@@ -17,7 +17,9 @@ fn everything_in_policies_is_built_in_clean_and_passes_its_tests_on_each_tier() 
         files.iter().all(|file| BUILT_IN.iter().any(|(name, _)| file.file_stem().unwrap() == *name)),
         "{files:?}"
     );
-    files.push(source("tests/policy/samples/policy-1.toml"));
+    files.extend(
+        ["policy-1", "policy-1-services"].map(|name| source(&format!("tests/policy/samples/{name}.toml"))),
+    );
     let files: Vec<&str> = files.iter().map(|file| file.to_str().unwrap()).collect();
     world.run(&[&["policy", "check"], &files[..]].concat()).success();
     // The best tier that this machine has, then the one that every machine has.

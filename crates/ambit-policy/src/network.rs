@@ -1,5 +1,7 @@
 //! What a grant says of the network.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::host::{LOOPBACK_NAMES, same_host};
@@ -100,11 +102,12 @@ impl Grant {
 
     fn own_secrets(&self, request: &Request) -> Vec<Sourced<&Secret>> {
         let named = self.net.http.entries().filter(|entry| entry.value.is_for(&request.host, request.port));
-        distinct(named.filter_map(|entry| {
-            let secret = entry.value.secret.as_ref()?;
+        let secrets: BTreeSet<&Secret> = named.filter_map(|entry| entry.value.secret.as_ref()).collect();
+        let sent = secrets.into_iter().filter_map(|secret| {
             let source = self.http_source(request, |pattern| pattern.secret.as_ref() == Some(secret))?;
             Some(Sourced { value: secret, source: source.clone() })
-        }))
+        });
+        sent.collect()
     }
 
     /// The line that grants `request`, as a request or with its whole server.

@@ -6,8 +6,8 @@ use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use ambit_policy::{Grant, HostPattern, List, Source};
-use ambit_proxy::{Gate, Network, Upstream, bridge, serve};
+use ambit_policy::{Grant, HostPattern, List, Policy, Source, Variables};
+use ambit_proxy::{Gate, Inspection, Network, Upstream, bridge, serve};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -251,6 +251,53 @@ fn allowed_connections_go_through_the_users_own_proxy() {
         has(&proxy.tunnel("inside.example:443"), "HTTP/1.1 403 ");
         has(&proxy.tunnel("unknown.example:443"), "upstream proxy 203.0.113.9:3128: it answered");
         has(&upstream.log(), "connect 203.0.113.1:80, resolve unknown.example");
+    }
+}
+
+#[test]
+fn a_request_under_http_rules_is_vetted_and_routed_like_a_connection() {
+    let answers_with_head = listen(|stream| {
+        let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+        let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+        let _ = write!(&stream, "HTTP/1.1 200 OK\r\n\r\n{}", head.join("|"));
+    });
+    let get = |lines: &str, proxy: Option<&str>, host: &str| {
+        let text = format!("{lines}\nnet.http = {{ host = 'http://*.example', secret.env = 'T' }}");
+        let policy = Policy::parse("p", &text).unwrap().bind(&Variables::default()).unwrap();
+        let proxy = Proxy::with(Grant::clone(policy.base()), answers_with_head, |gate| {
+            let fetch = Box::new(|_: &_| Ok("12345678".into()));
+            gate.inspection = Some(Inspection { authority: None, vault: Arc::default(), fetch });
+            gate.upstream =
+                Upstream::from_env(|name| proxy.filter(|_| name == "http_proxy").map(String::from));
+        });
+        (proxy.send(format!("GET http://{host}/x HTTP/1.1\r\nHost: {host}\r\n\r\n")), proxy.log())
+    };
+    for (lines, proxy, host, answer, log) in [
+        (
+            "",
+            None,
+            "a.example",
+            "GET /x HTTP/1.1|Host: a.example|authorization: Bearer ********|",
+            "connect 203.0.113.1:80",
+        ),
+        ("", None, "inside.example", "it leads to a private address", "refuse inside.example:80"),
+        ("net.private = 'inside.example'", None, "inside.example", " 200 OK", "connect 10.0.0.7:80"),
+        ("net.deny = 'a.example'", None, "a.example", "p:1 denies it", "refuse a.example:80"),
+        ("net.deny = '203.0.113.1'", None, "a.example", "p:1 denies it", "refuse a.example:80"),
+        (
+            "",
+            Some("me:x@203.0.113.9:1"),
+            "a.example",
+            "GET http://a.example/x HTTP/1.1|Proxy-Authorization: Basic bWU6eA==|",
+            "connect 203.0.113.9:1",
+        ),
+    ] {
+        let (answered, logged) = get(lines, proxy, host);
+        has(&answered, answer);
+        assert!(
+            logged.ends_with(log) && logged.matches("connect").count() == log.matches("connect").count(),
+            "{logged}"
+        );
     }
 }
 

@@ -111,7 +111,9 @@ fn is_absolute_and_writable(setting: &Setting, value: &OsStr) -> bool {
 fn is_writable(setting: &Setting, path: &Path) -> bool {
     let resolved = resolve(path);
     let mut hops = resolved.through.iter().chain([&resolved.path]);
-    hops.any(|hop| !hop.starts_with("/dev") && setting.rules().may_be_written(hop))
+    // `/dev/null` and the like keep nothing.
+    let is_device = |hop: &Path| hop.parent() == Some(Path::new("/dev")) && !hop.ends_with("shm");
+    hops.any(|hop| !is_device(hop) && setting.rules().may_be_written(hop))
 }
 
 /// Its errors are not passed on, since they could hold the secret.

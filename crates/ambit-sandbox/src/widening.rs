@@ -190,6 +190,19 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn no_approval_uncovers_a_secrets_file() {
+        let file = PathBuf::from("/nowhere/token");
+        for (line, is_lifted) in [
+            ("fs.deny = '/nowhere/token'", true),
+            ("net.http = { host = 'a', secret.file = '/nowhere/token' }", false),
+        ] {
+            let policy = Policy::parse("p", line).unwrap().bind(&Variables::default()).unwrap();
+            let wider = widen(policy.base(), &[Widening::Read(file.clone()), Widening::Write(file.clone())]);
+            assert_eq!(wider.check(Access::Read(&file)).is_allowed(), is_lifted);
+        }
+    }
+
     fn widened(ceiling: Option<&str>, widenings: &[Widening]) -> Arc<Grant> {
         let parse = |text: &str| Policy::parse("p.toml", &format!("version = 1\n{text}")).unwrap();
         let policy = parse(

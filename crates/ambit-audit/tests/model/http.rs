@@ -50,12 +50,13 @@ impl Table {
     }
 
     fn matches(&self, request: &Request) -> bool {
+        if (self.scheme == "https") != request.tls || !is_at(self.host, request) {
+            return false;
+        }
         let names: Vec<&str> = request.path.split('/').filter(|name| !name.is_empty()).collect();
         let (listed, excepted) = hits(self.paths.iter().copied(), &|text| path_covers(text, &names, &[]));
         let methods = if self.methods.is_empty() { &["GET", "HEAD"][..] } else { &self.methods };
-        (self.scheme == "https") == request.tls
-            && is_at(self.host, request)
-            && methods.iter().any(|method| glob(method.as_bytes(), request.method.as_bytes()))
+        methods.iter().any(|method| glob(method.as_bytes(), request.method.as_bytes()))
             && (listed || self.paths.iter().all(|path| path.starts_with('!')))
             && !excepted
     }
@@ -67,13 +68,13 @@ fn is_at(host: &str, request: &Request) -> bool {
 
 impl Model<'_> {
     /// Whether a table allows `request`, with `secret` if one is given.
-    fn has_table(&self, request: &Request, secret: Option<Origin>) -> bool {
+    pub fn has_table(&self, request: &Request, secret: Option<Origin>) -> bool {
         let granting = self.rules.iter().filter(|_| !self.writable).map(|(_, rule)| *rule);
         let mut tables =
             self.files.iter().map(|file| &file[0]).chain(granting).flat_map(|block| &block.tables);
         self.decision() < 2
-            && !self.listed(DENY_HOSTS, &|text| is_at(text, request))
             && tables.any(|table| table.matches(request) && secret.is_none_or(|_| table.secret == secret))
+            && !self.listed(DENY_HOSTS, &|text| is_at(text, request))
     }
 
     pub fn connects(&self, request: &Request) -> bool {

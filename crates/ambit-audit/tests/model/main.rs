@@ -298,9 +298,9 @@ fn enumerate(old: &Files, new: &Files) -> Vec<&'static str> {
             continue;
         }
         kinds.extend((new.processes() > old.processes()).then_some("limit"));
-        for request in http::requests() {
-            let is_new = new.requests(&request) && !old.requests(&request) && !new.connects(&request);
-            let sends_more = http::ORIGINS.iter().any(|&s| new.sends(&request, s) && !old.sends(&request, s));
+        for request in http::requests().iter().filter(|request| new.has_table(request, None)) {
+            let is_new = !old.requests(request) && !new.connects(request);
+            let sends_more = http::ORIGINS.iter().any(|&s| new.sends(request, s) && !old.sends(request, s));
             kinds.extend(
                 [("request", is_new), ("secret", sends_more)].into_iter().filter(|k| k.1).map(|k| k.0),
             );
