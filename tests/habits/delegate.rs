@@ -99,6 +99,28 @@ fn a_named_policy_only_ever_narrows() {
 }
 
 #[test]
+fn a_read_only_sub_task_has_none_of_its_parents_doors() {
+    let mirror = Server::any_route(|_| Reply::raw(200, "text/plain", "served"));
+    let fetch = format!("curl -sS --noproxy '' -x \"$http_proxy\" http://localhost:{}/file", mirror.port());
+    let server = Server::start(move |request| match (is_child(request), request.outputs().len()) {
+        (false, 0) => delegate("Try", request.messages("user").pop().unwrap().replace("same", "").into()),
+        (true, 0) => shell(&fetch),
+        _ => say(&request.last_output()),
+    });
+    let world = world(&server, "");
+    let doors = format!(
+        "version = 1\nextends = ['workspace']\ngit.settings = ['branch.*.remote']\nnet.allow = ['localhost:{}']
+        [[net.http]]\nhost = 'packages.example.com'\nsecret.env = 'GITHUB_TOKEN'",
+        mirror.port()
+    );
+    world.write("doors.toml", doors);
+    for (policy, told) in [("same", "served"), ("read-only", "[sandbox] connect localhost")] {
+        assert_has(&world.run(&["exec", "--policy", "doors.toml", policy]).success().stdout, told);
+    }
+    assert_eq!(mirror.requests().len(), 1);
+}
+
+#[test]
 fn a_sub_task_has_only_what_is_left_of_its_parents_budget() {
     for limit in [["--max-steps", "5"], ["--max-tokens", "4500"], ["--max-cost", "4.5"]] {
         let server = Server::start(|request| {

@@ -1,6 +1,7 @@
 //! What checkpoints may read and change.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ambit_policy::{Access, Answer, Grant};
 
@@ -10,7 +11,7 @@ pub struct Scope {
     /// A real path.
     pub workspace: PathBuf,
     /// A file is copied only if each of these may read it, and put back only if none protects it.
-    pub grants: Vec<Grant>,
+    pub grants: Vec<Arc<Grant>>,
     /// Real paths to leave alone, beside every `.git`.
     pub apart: Vec<PathBuf>,
     /// A file that holds one of these is not copied.

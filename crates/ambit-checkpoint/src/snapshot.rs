@@ -210,9 +210,7 @@ impl Walk<'_> {
         if let Some(gap) = self.gap(&name, known) {
             return Ok(Some(Entry::new(name, stat, Err(gap))));
         }
-        let is_current =
-            |old: &&Entry| old.stat == stat && old.content.is_ok_and(|hash| self.pack.has(&hash));
-        if let Some(old) = cached.filter(|old| old.settled).filter(is_current) {
+        if let Some(old) = cached.filter(|old| old.settled && old.stat == stat) {
             self.bytes += stat.size;
             return Ok(Some(Entry { name, ..*old }));
         }

@@ -34,7 +34,7 @@ impl Place {
         let mut variables = Variables::default();
         variables.paths.insert("WORKSPACE".into(), vec![self.workspace.clone()]);
         let policy = Policy::parse("test", "version = 1\nfs.write = ['$WORKSPACE']").unwrap();
-        let grants = vec![(**policy.bind(&variables).unwrap().base()).clone()];
+        let grants = vec![policy.bind(&variables).unwrap().base().clone()];
         let scope = Scope {
             workspace: self.workspace.clone(),
             grants,

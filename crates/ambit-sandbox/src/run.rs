@@ -247,6 +247,11 @@ impl Run {
         self.policy().base()
     }
 
+    /// The same as the kernel has it: each pattern that starts with a link also names the real path.
+    pub fn real_grant(&self) -> &Arc<Grant> {
+        &self.anchored
+    }
+
     /// Where the run takes place.
     pub fn host(&self) -> &Host {
         &self.inner.setting.host

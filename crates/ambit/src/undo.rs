@@ -2,11 +2,12 @@
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use ambit_checkpoint::{Checkpoints, Conflicts, Direction, Limits, Scope};
 use ambit_config::Overrides;
 use ambit_journal::{Journal, Secrets};
-use ambit_policy::{BoundPolicy, Grant};
+use ambit_policy::Grant;
 use ambit_protocol::Record;
 use ambit_sandbox::{Host, with_real_paths};
 use anyhow::anyhow;
@@ -42,21 +43,13 @@ pub struct Args {
     policy: Option<String>,
 }
 
-/// A thread's checkpoints, bounded by `policy` and by the grant that the thread had earlier.
-pub fn checkpoints(
-    thread: &str,
-    policy: &BoundPolicy,
-    host: &Host,
-    earlier: Option<&Grant>,
-    keys: &Secrets,
-) -> Checkpoints {
-    let (workspace, paths) = (host.workspace(), &host.variables().paths);
-    let grants = earlier.into_iter().chain([&**policy.base()]);
-    let git = ["GIT_DIR", "GIT_COMMON_DIR"].into_iter().filter_map(|name| paths.get(name)).flatten();
+/// A thread's checkpoints, bounded by grants that name real paths.
+pub fn checkpoints(thread: &str, host: &Host, grants: Vec<Arc<Grant>>, keys: &Secrets) -> Checkpoints {
+    let git = ["GIT_DIR", "GIT_COMMON_DIR"].into_iter().filter_map(|name| host.variables().paths.get(name));
     let scope = Scope {
-        workspace: workspace.to_owned(),
-        grants: grants.map(|grant| with_real_paths(grant, policy, workspace)).collect(),
-        apart: git.cloned().collect(),
+        workspace: host.workspace().to_owned(),
+        grants,
+        apart: git.flatten().cloned().collect(),
         keys: keys.values().to_vec(),
         limits: Limits::default(),
     };
@@ -86,7 +79,9 @@ pub fn main(args: Args) -> Outcome {
         }
         other => other.into(),
     })?;
-    let checkpoints = checkpoints(journal.id(), &policy, &host, earlier.as_ref(), &Secrets::default());
+    let grants = earlier.iter().chain([&**policy.base()]);
+    let grants = grants.map(|grant| Arc::new(with_real_paths(grant, &policy, host.workspace()))).collect();
+    let checkpoints = checkpoints(journal.id(), &host, grants, &Secrets::default());
     if args.diff {
         threads::print_exactly(checkpoints.diff()?.as_bytes())?;
         return Ok(ExitCode::SUCCESS);

@@ -112,17 +112,14 @@ impl Wrapper for Gate {
 impl Session {
     /// Begins the checkpoint for a turn in the background, if the turn could change the workspace.
     pub(super) fn checkpoint(&self, opening: &Opening) -> Option<Arc<Gate>> {
-        let (Task::Message(content), Some(agent)) = (&opening.task, &self.agent) else { return None };
+        let (Task::Message(content), Ok(all)) = (&opening.task, self.checkpoints()) else { return None };
         let can_ask = opening.prefix.tools.iter().any(|tool| tool.name == "request_permission");
-        if self.why_no_undo().is_some() || !can_ask && !may_write(self.run.policy(), self.run.host()) {
+        if !can_ask && !may_write(self.run.policy(), self.run.host()) {
             return None;
         }
-        let (label, keys) = (one_line(&text_of(content), 60), self.setup.secrets());
-        let (policy, host) = (self.run.policy().clone(), self.run.host().clone());
-        let (gate, thread) = (Arc::new(Gate::default()), agent.id().to_owned());
+        let (label, gate) = (one_line(&text_of(content), 60), Arc::new(Gate::default()));
         let opener = Arc::clone(&gate);
         let started = std::thread::Builder::new().spawn(move || {
-            let all = checkpoints(&thread, &policy, &host, None, &keys);
             let taken = all.begin(&label, &opener.cancelled);
             opener.open(taken.map(|checkpoint| (all, checkpoint)).map_err(Into::into));
         });
@@ -132,18 +129,13 @@ impl Session {
         Some(gate)
     }
 
-    fn why_no_undo(&self) -> Option<&'static str> {
-        let is_off = self.setup.config.checkpoints == Some(false);
-        (self.ephemeral.then_some("--ephemeral keeps no checkpoints"))
-            .or(is_off.then_some("checkpoints are switched off by `checkpoints = false` in config.toml"))
-    }
-}
-
-impl Session {
     fn checkpoints(&self) -> Result<Checkpoints> {
-        self.why_no_undo().map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))?;
+        ensure!(!self.ephemeral, "--ephemeral keeps no checkpoints");
+        let is_on = self.setup.config.checkpoints != Some(false);
+        ensure!(is_on, "checkpoints are switched off by `checkpoints = false` in config.toml");
         let agent = self.agent.as_ref().context("no turn has been taken yet")?;
-        Ok(checkpoints(agent.id(), self.run.policy(), self.run.host(), None, &self.setup.secrets()))
+        let grants = vec![Arc::clone(self.run.real_grant())];
+        Ok(checkpoints(agent.id(), self.run.host(), grants, &self.setup.secrets()))
     }
 
     /// What an undo or a redo would change. The error says why there is nothing to do.
