@@ -43,6 +43,22 @@ fn a_rule_is_shown_written_trusted_and_in_force_at_once() {
 }
 
 #[test]
+fn the_next_turn_is_told_of_the_rule_at_the_end_of_its_prompt() {
+    let world = world();
+    let note = outside(&world, "note");
+    let mut editor = Editor::open(&world, &[]);
+    editor.turn([shell(&format!("cat {note}"))], &["rule"]);
+    let (before, rule) = (editor.server.last(), format!("Rule: `cat` may also read {note}"));
+    lacks(before.text(), &rule);
+    for _ in 0..2 {
+        editor.turn([shell("true")], &[]);
+        let after = editor.server.last();
+        assert!(after.input().starts_with(before.input()));
+        assert_eq!(after.text().matches(&rule).count(), 1);
+    }
+}
+
+#[test]
 fn the_file_keeps_its_comments_mark_and_line_endings() {
     let world = world();
     let before =

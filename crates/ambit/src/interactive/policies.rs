@@ -43,9 +43,7 @@ impl Worker {
     }
 
     fn summary(&self) -> Vec<Line> {
-        // Unlike the setup's, this has any rule that an approval has written.
-        let rules = self.session.run.rules();
-        let policy = rules.policy();
+        let policy = &self.session.setup.policy;
         let mut lines = vec![self.heading(), Line::field("tier", Line::new(PLAIN, &self.link.status.tier))];
         for (label, key) in
             [("write", Key::Write), ("read", Key::Read), ("never", Key::Deny), ("network", Key::Connect)]

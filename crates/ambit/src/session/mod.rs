@@ -115,6 +115,8 @@ impl Session {
         Hooks { all, run, cwd, gate: gate.clone(), standing }.join(escort, true);
         let agent = self.agent.as_mut().ok_or(Error::Stale)?;
         let ending = agent.turn(&mut self.setup, opening, frontend, controls).await;
+        // An answer may have written a rule.
+        self.setup.policy = self.run.rules().policy().clone();
         if let Some(gate) = gate {
             gate.close(frontend).await;
         }
