@@ -10,7 +10,7 @@ fn read(path: &str) -> Value {
     call("read_file", json!({ "path": path }))
 }
 
-fn request(access: &str, target: &str, cmd: &str) -> Value {
+pub fn request(access: &str, target: &str, cmd: &str) -> Value {
     call(
         "request_permission",
         json!({ "access": access, "target": target, "cmd": cmd, "reason": "the task needs it" }),

@@ -1,11 +1,19 @@
 //! Connections that are held while a person decides.
 
-use ambit_testkit::{Reply, Server, call, json, shell, wait_until};
+use ambit_testkit::{Reply, Server, Value, call, json, shell, wait_until};
 
+use crate::approvals::request;
 use crate::editor::{Editor, selected};
-use crate::{each_tier, has, lacks, policy};
+use crate::{NOTE, each_tier, has, lacks, outside, policy};
 
 const PAGE: &str = "the page";
+#[cfg(target_os = "linux")]
+const SOCKS: &str = "--proxy socks5h://${http_proxy#http://}";
+
+/// A call that waits until its command has ended.
+fn patient(script: &str) -> Value {
+    call("exec_command", json!({ "cmd": script, "yield_time_ms": 60_000 }))
+}
 
 /// A web server on the host, and a command that fetches its page from `host` through the proxy.
 fn site(host: &str) -> (Server, String) {
@@ -46,19 +54,110 @@ fn a_rule_is_written_while_its_command_waits() {
     });
 }
 
+/// It starts in an earlier call, and has the approved command's very proxy variables.
 #[test]
-fn another_command_in_the_same_sandbox_gains_nothing() {
+#[cfg(target_os = "linux")]
+fn a_process_that_copies_the_approved_commands_variables_gains_nothing() {
     each_tier(|world| {
         let (site, fetch) = site("localhost");
         let wait_for = |file| format!("until [ -e {file} ]; do sleep 0.02; done");
-        let bystander =
-            format!("({}; {fetch} > got; echo $? > tried) > /dev/null 2>&1 &", wait_for("approved"));
-        let approved = format!("{fetch}; echo > approved; {}", wait_for("tried"));
-        let approved = call("exec_command", json!({ "cmd": approved, "yield_time_ms": 60_000 }));
-        let turn = Editor::open(world, &[]).turn([shell(&bystander), approved], &["once"]);
-        has(&turn.outputs[1], PAGE);
-        assert_eq!((world.read("got").as_str(), site.requests().len()), ("", 1));
+        let copy = format!(". ./variables; {fetch}; {fetch} --proxytunnel; {fetch} {SOCKS}");
+        let bystander = format!("({}; {copy}; echo > tried) > got 2>&1 &", wait_for("approved"));
+        let publish = "export -p | grep -i _proxy= > variables; echo > approved";
+        let approved = format!("{fetch}; {publish}; {}; {copy}", wait_for("tried"));
+        let turn = Editor::open(world, &[]).turn([shell(&bystander), patient(&approved)], &["once"]);
+        has(&world.read("variables"), "http_proxy=");
+        assert_eq!(world.read("got").matches("curl: (").count(), 3);
+        assert_eq!((turn.outputs[1].matches(PAGE).count(), site.requests().len()), (4, 4));
     });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn socks_is_held_and_so_is_a_process_that_has_left_its_parent_and_session() {
+    each_tier(|world| {
+        let (_site, fetch) = site("localhost");
+        let script = format!("(setsid {fetch} {SOCKS} &) | cat");
+        let turn = Editor::open(world, &[]).turn([shell("true"), patient(&script)], &["once"]);
+        has(&turn.questions[0].text, "being held");
+        has(&turn.outputs[1], PAGE);
+    });
+}
+
+#[test]
+fn a_host_with_http_rules_is_never_offered_whole() {
+    each_tier(|world| {
+        let (site, fetch) = site("localhost");
+        let port = site.port();
+        let table = format!("net.http = [{{ host = 'http://localhost:{port}', methods = ['GET'] }}]");
+        let post = format!("{fetch} -d x");
+        let mut posts = vec![
+            shell(&post),
+            shell(&format!("{post} --proxytunnel")),
+            shell(&format!("curl -sSf -d x http://127.0.0.1:{port}/")),
+            shell(&post.replace("localhost", "app.localhost")),
+        ];
+        posts.extend(
+            ["localhost", "127.0.0.1"].map(|host| request("connect", &format!("{host}:{port}"), &post)),
+        );
+        // The last is the rule of another command.
+        for (lines, gets) in [
+            (table.clone(), true),
+            (format!("[[rule]]\ncommand = 'curl'\n{table}"), true),
+            (format!("[[rule]]\ncommand = 'make'\n{table}"), false),
+        ] {
+            let mut editor = Editor::open(world, &["--policy", &policy(world, "p.toml", &lines)]);
+            assert_eq!(editor.turn([patient(&fetch)], &[]).outputs[0].contains(PAGE), gets);
+            let turn = editor.turn(posts.clone(), &[]);
+            lacks(&turn.outputs.concat(), PAGE);
+            turn.outputs[4..].iter().for_each(|output| has(output, "without asking: `net.http`"));
+        }
+        assert_eq!(site.requests().len(), 2);
+
+        // Without the rule it is offered, and that answer is void once there is one.
+        let mut editor = Editor::open(world, &[]);
+        has(&editor.turn([patient(&post)], &["thread"]).outputs[0], PAGE);
+        let session = editor.close();
+        let mut editor = Editor::start(world, &["--policy", &policy(world, "p.toml", &table)], "");
+        editor.load(world, &session);
+        has(&editor.turn([patient(&post)], &[]).outputs[0], "403");
+    });
+}
+
+#[test]
+fn no_secret_of_an_http_rule_and_no_ssh_key_is_offered() {
+    const TOKEN: &str = "a-token-for-the-mirror";
+    let mut world = crate::world();
+    let [link, file, agent] = ["keys/link", "keys/token", "agent"].map(|name| outside(&world, name));
+    world.set_env("MIRROR_TOKEN", TOKEN).set_env("SSH_AUTH_SOCK", &agent);
+    world.write(&file, TOKEN).write(outside(&world, "keys/note"), NOTE);
+    std::os::unix::fs::symlink("token", &link).unwrap();
+    let script = format!("cat {link} {file} {}; echo $MIRROR_TOKEN", outside(&world, "keys/note"));
+    let folder = || [request("read", &outside(&world, "keys"), &script), patient(&script)];
+    let open = |lines: &str| Editor::open(&world, &["--policy", &policy(&world, "p.toml", lines)]);
+    let pass = "env.pass = 'MIRROR_*'";
+    assert_eq!(open(pass).turn(folder(), &["once"]).outputs[1].matches(TOKEN).count(), 3);
+
+    let mut editor = open(&format!(
+        "{pass}\nssh.login = 'git.example:22'\nnet.deny = 'git.example:22'\n\
+         [[net.http]]\nhost = 'a.example'\nsecret.file = {link:?}\n\
+         [[net.http]]\nhost = 'b.example'\nsecret.env = 'MIRROR_TOKEN'"
+    ));
+    for (access, target, why) in [
+        ("read", link.as_str(), "it holds a secret"),
+        ("read", &file, "it holds a secret"),
+        ("write", &file, "it holds a secret"),
+        ("env", "MIRROR_TOKEN", "must be read, write or connect"),
+        ("connect", &agent, "SSH keys"),
+        ("connect", "git.example:22", "SSH keys"),
+    ] {
+        has(&editor.turn([request(access, target, &script)], &[]).outputs[0], why);
+    }
+    let calls = [shell(&format!("cat {link} {file}")), call("read_file", json!({ "path": file }))];
+    lacks(&editor.turn(calls, &[]).outputs.concat(), TOKEN);
+    let turn = editor.turn(folder(), &["once"]);
+    has(&turn.outputs[1], NOTE);
+    lacks(&turn.outputs[1], TOKEN);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Holding a refused connection while a person decides.
 
+use std::net::TcpStream;
 use std::sync::Arc;
 
 use ambit_policy::Grant;
@@ -8,9 +9,18 @@ use crate::gate::{Failure, Route};
 use crate::upstream::Scheme;
 use crate::{Gate, Refusal, Target};
 
-/// Takes the user name that a client gave, its refusal, and the grant that refused. May wait for as long as
-/// it likes, and returns the grant by which to decide again.
-pub type Hold = Box<dyn Fn(&[u8], &Refusal, &Grant) -> Option<Arc<Grant>> + Send + Sync>;
+/// What there is to tell a client by.
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    /// The proxy's end of its connection.
+    pub connection: &'a TcpStream,
+    /// The user name that it gave in an HTTP request.
+    pub user: Option<&'a [u8]>,
+}
+
+/// Takes a client, its refusal, and the grant that refused. May wait for as long as it likes, and returns the
+/// grant by which to decide again.
+pub type Hold = Box<dyn Fn(Caller<'_>, &Refusal, &Grant) -> Option<Arc<Grant>> + Send + Sync>;
 
 /// A name may need leave twice: to be reached at all, and to lead to a private address.
 const MAX_HOLDS: usize = 2;
@@ -21,7 +31,7 @@ impl Gate {
         &self,
         target: &Target,
         scheme: Scheme,
-        user: Option<&[u8]>,
+        caller: Option<Caller<'_>>,
     ) -> Result<Route<'_>, Failure> {
         let (mut grant, mut holds) = (self.grant.clone(), 0..MAX_HOLDS);
         loop {
@@ -29,7 +39,7 @@ impl Gate {
                 Err(Failure::Refused(refusal)) => refusal,
                 outcome => return outcome,
             };
-            let wider = holds.next().and_then(|_| self.hold.as_ref()?(user?, &refusal, &grant));
+            let wider = holds.next().and_then(|_| self.hold.as_ref()?(caller?, &refusal, &grant));
             let Some(wider) = wider else {
                 (self.on_refusal)(&refusal);
                 return Err(Failure::Refused(refusal));

@@ -12,7 +12,7 @@ use crate::inspect::Session;
 use crate::message::{Body, MAX_HEADERS, body_of, copy_body, finish_head, is, read_head};
 use crate::relay::{self, Client};
 use crate::upstream::Scheme;
-use crate::{Gate, Target, invalid};
+use crate::{Caller, Gate, Target, invalid};
 
 /// An answer of the proxy's own: a status line with any headers, and a body.
 pub(crate) struct Rejection(pub &'static str, pub String);
@@ -52,7 +52,7 @@ const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 
 pub(crate) fn serve(mut client: Client, gate: &Gate) -> io::Result<()> {
     let mut stream = *client.get_ref();
-    match read_head(&mut client).map_err(bad_request).and_then(|head| open(&head, gate)) {
+    match read_head(&mut client).map_err(bad_request).and_then(|head| open(&head, stream, gate)) {
         Ok(Opened::Tunnel(server)) => {
             stream.write_all(ESTABLISHED).and_then(|()| relay::both_ways(client, &server))
         }
@@ -73,7 +73,7 @@ pub(crate) fn serve(mut client: Client, gate: &Gate) -> io::Result<()> {
     }
 }
 
-fn open<'a>(head: &[u8], gate: &'a Gate) -> Result<Opened<'a>, Rejection> {
+fn open<'a>(head: &[u8], connection: &TcpStream, gate: &'a Gate) -> Result<Opened<'a>, Rejection> {
     let mut headers = [EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     request.parse(head).map_err(bad_request)?;
@@ -85,8 +85,9 @@ fn open<'a>(head: &[u8], gate: &'a Gate) -> Result<Opened<'a>, Rejection> {
         let status = "407 Proxy Authentication Required\r\nProxy-Authenticate: Basic realm=\"ambit\"";
         return Err(Rejection(status, "this proxy needs the password that is in $HTTPS_PROXY".into()));
     }
+    let caller = Some(Caller { connection, user: user.as_deref() });
     let reach = |target: &Target, scheme| {
-        gate.open_or_hold(target, scheme, user.as_deref()).map_err(|failure| Rejection::of(target, failure))
+        gate.open_or_hold(target, scheme, caller).map_err(|failure| Rejection::of(target, failure))
     };
     if method == "CONNECT" {
         let target = Target::parse(url, None).ok_or_else(|| bad_request("CONNECT needs HOST:PORT"))?;

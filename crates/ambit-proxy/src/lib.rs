@@ -26,7 +26,7 @@ use std::time::Duration;
 pub use address::Target;
 pub use forward::{forward, join};
 pub use gate::{Gate, Network, Reason, Refusal, SystemNetwork, check_loopback};
-pub use hold::Hold;
+pub use hold::{Caller, Hold};
 pub use inspect::{Authority, Fetch, Inspection, Vault};
 pub use upstream::Upstream;
 

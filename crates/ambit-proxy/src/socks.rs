@@ -7,7 +7,7 @@ use crate::gate::Failure;
 use crate::inspect::Session;
 use crate::relay::{self, Client};
 use crate::upstream::Scheme;
-use crate::{Gate, Target, invalid};
+use crate::{Caller, Gate, Target, invalid};
 
 pub(crate) const VERSION: u8 = 5;
 const LOGIN_VERSION: u8 = 1;
@@ -35,6 +35,7 @@ pub(crate) fn serve(mut client: Client, gate: &Gate) -> io::Result<()> {
     }
     let [_, command, _] = array(&mut client)?;
     let (host, port) = address(&mut client)?;
+    let caller = Caller { connection: stream, user: None };
     let mut reply = |code| stream.write_all(&[VERSION, code, 0, IPV4, 0, 0, 0, 0, 0, 0]);
     if command != CONNECT {
         return reply(COMMAND_NOT_SUPPORTED);
@@ -43,7 +44,7 @@ pub(crate) fn serve(mut client: Client, gate: &Gate) -> io::Result<()> {
     if let Some(session) = Session::new(gate, &target) {
         return reply(SUCCEEDED).and_then(|()| session.serve(client));
     }
-    match gate.open(&target, Scheme::Tunnel) {
+    match gate.open_or_hold(&target, Scheme::Tunnel, Some(caller)) {
         Ok(route) => reply(SUCCEEDED).and_then(|()| relay::both_ways(client, &route.stream)),
         Err(Failure::Refused(_)) => reply(NOT_ALLOWED),
         Err(Failure::Unreachable(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {

@@ -1,17 +1,20 @@
 //! The caller's end of one command.
 
 use std::io;
+use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
 use crate::channel::Channel;
 use crate::error::Step;
 use crate::messages::{Ended, NotStarted, Order};
-use crate::{Command, Error, Exit, SpawnError, Stdio, sys, tree};
+use crate::tree::{self, Proc};
+use crate::{Command, Error, Exit, SpawnError, Stdio, sockets, sys};
 
 /// The link to a minder, which lasts as long as any process of its command.
 #[derive(Debug)]
@@ -24,6 +27,30 @@ pub(crate) struct Presence {
 impl Presence {
     pub fn is_alive(&self) -> bool {
         !self.over.load(Ordering::SeqCst) && !sys::hung_up(self.channel.as_fd())
+    }
+}
+
+/// The processes of one command, wherever they have gone.
+#[derive(Debug)]
+pub struct Family {
+    presence: Arc<Presence>,
+    minder: Pid,
+}
+
+impl Family {
+    /// The kernel's lists of sockets and of children may each lack a line if they change while they are read.
+    const LOOKS: usize = 3;
+
+    /// Whether one of them has the other end of `connection`. If the kernel does not say so, none has.
+    pub fn made(&self, connection: &TcpStream) -> bool {
+        let Ok(ours) = fstat(connection) else { return false };
+        let look = || {
+            sockets::peer_of(&format!("/proc/{}", self.minder), ours.st_ino).is_some_and(|theirs| {
+                Proc::HOST.descendants(self.minder).iter().any(|(pid, _)| Proc::HOST.has_socket(*pid, theirs))
+            })
+        };
+        // Once the minder is done, it or its pid may be another command's. So that is also asked last.
+        self.presence.is_alive() && (0..Self::LOOKS).any(|_| look()) && self.presence.is_alive()
     }
 }
 
@@ -110,6 +137,11 @@ impl Process {
 
     pub(crate) fn presence(&self) -> Arc<Presence> {
         self.presence.clone()
+    }
+
+    /// The command and all that it starts.
+    pub fn family(&self) -> Family {
+        Family { presence: self.presence(), minder: self.minder }
     }
 
     /// The master side of the terminal that the command was given.

@@ -58,6 +58,13 @@ impl Proc {
         })
     }
 
+    /// Whether a descriptor of `pid` is the socket with this inode.
+    pub fn has_socket(self, pid: Pid, inode: u64) -> bool {
+        let wanted = format!("socket:[{inode}]");
+        let mut fds = fs::read_dir(format!("{}/{pid}/fd", self.0)).into_iter().flatten().flatten();
+        fds.any(|fd| fs::read_link(fd.path()).is_ok_and(|target| target.as_os_str() == wanted.as_str()))
+    }
+
     pub fn pids(self) -> Vec<Pid> {
         numbered(Path::new(self.0))
     }

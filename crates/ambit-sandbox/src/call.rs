@@ -11,6 +11,7 @@ use ambit_policy::{Access, Grant, Limits, SHELL_TOOL};
 
 use crate::rules::Dispatcher;
 use crate::run::Lease;
+use crate::ticket::Bearer;
 use crate::{Denial, DeniedAccess, Error, Exit, Report, Ticket, Widening, backend};
 
 /// What a call runs.
@@ -115,7 +116,7 @@ pub struct Child {
     pub(crate) dispatcher: Option<Dispatcher>,
     /// The call's own sandbox, if it has one.
     pub(crate) lease: Option<Lease>,
-    pub(crate) _ticket: Option<Ticket>,
+    pub(crate) _bearer: Option<Arc<Bearer>>,
 }
 
 impl Child {

@@ -289,7 +289,9 @@ fn doorman(
     let mut gate = gate(setting, grant);
     gate.token = token;
     let holder = setting.clone();
-    gate.hold = Some(Box::new(move |name, refusal, grant| holder.tickets.hold(name, refusal, grant)));
+    gate.hold = Some(Box::new(move |caller, refusal, grant| {
+        holder.tickets.hold(holder.rules().policy(), caller, refusal, grant)
+    }));
     gate.inspection = http_rules::inspection(setting, grant);
     let gate = Arc::new(gate);
     move |connection, port| {

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use ambit_policy::{Access, Grant, Sourced, normal_host};
 
+#[cfg(target_os = "linux")]
+use crate::backend::is_listened_on;
 use crate::host::real;
 use crate::run::{Setting, lock};
 use crate::{Denial, DeniedAccess, Report, Tier};
@@ -149,19 +151,14 @@ fn is_socket(path: &Path) -> bool {
 fn connection(grant: &Grant, tier: Tier, host: &str, port: u16) -> Option<Denial> {
     let is_local = ["localhost", "127.0.0.1", "::1"].contains(&host);
     // A port on which nothing listens refuses everyone.
-    let would_work =
-        !is_local || (host_listens_on(port) && ambit_proxy::check_loopback(grant, port).is_err());
+    let would_work = !is_local || (is_listened_on(port) && ambit_proxy::check_loopback(grant, port).is_err());
     (tier == Tier::Namespaces && would_work)
         .then(|| Denial::of_direct_connection(grant, if is_local { "localhost" } else { host }, port))
 }
 
-fn host_listens_on(port: u16) -> bool {
-    let lists =
-        ["/proc/net/tcp", "/proc/net/tcp6"].map(|list| std::fs::read_to_string(list).unwrap_or_default());
-    lists.iter().flat_map(|list| list.lines()).any(|row| {
-        let fields: Vec<&str> = row.split_whitespace().take(4).collect();
-        matches!(fields[..], [_, local, _, "0A"] if local.ends_with(&format!(":{port:04X}")))
-    })
+#[cfg(not(target_os = "linux"))]
+fn is_listened_on(_: u16) -> bool {
+    false
 }
 
 /// The file names that an error, whose cause starts at byte `at`, may be about.

@@ -367,20 +367,10 @@ impl Inner {
         let hidden = cell.absorb(cell.sandbox.prepare())?;
         self.setting.git_secrets.cover(&self.setting, &base, hidden);
         cell.services.prepare(&self.setting, &cell);
-        let mut command = cell.command(call.program, &call.cwd, call.env);
-        if let Some(ticket) = &call.ticket {
-            self.setting.tickets.add(ticket);
-            ticket.stamp(&mut command.env);
-        }
-        let process = cell.spawn(command, call.stdio.with_extra(extra))?;
-        Ok(Child {
-            process,
-            grant: grant.clone(),
-            rules: Vec::new(),
-            dispatcher: None,
-            lease,
-            _ticket: call.ticket,
-        })
+        let command = cell.command(call.program, &call.cwd, call.env);
+        let spawn = |command| cell.spawn(command, call.stdio.with_extra(extra));
+        let (process, _bearer) = self.setting.tickets.start(call.ticket, command, spawn)?;
+        Ok(Child { process, grant: grant.clone(), rules: Vec::new(), dispatcher: None, lease, _bearer })
     }
 
     /// The shared sandbox, set up afresh if a command has brought it down.

@@ -1,53 +1,30 @@
 //! Tells which call a connection comes from, so that it can be held while a person decides.
 //!
-//! Calls share a sandbox, and with it a proxy. So a call that wants its connections held gets a random user
-//! name in its proxy variables. A connection without that name is refused as ever.
+//! Calls share a sandbox, and with it a proxy. A connection that cannot be traced to a call with a ticket is
+//! refused as ever.
 
-use std::collections::HashMap;
-use std::ffi::OsString;
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, Weak};
 
-use ambit_policy::Grant;
-use ambit_proxy::{Reason, Refusal};
+use ambit_policy::{Grant, Policy};
+use ambit_proxy::{Caller, Reason, Refusal};
 
-use crate::Widening;
+use self::mark::Mark;
+use crate::backend::{Command, Process};
 use crate::run::lock;
-use crate::widening::widen;
-
-type Decide = dyn Fn(&Widening) -> bool + Send + Sync;
+use crate::widening::{has_http_rules, widen};
+use crate::{Error, Widening};
 
 /// Decides the connections of one call that nothing grants, denies or caps.
 #[derive(Clone)]
-pub struct Ticket {
-    name: String,
-    decide: Arc<Decide>,
-}
+pub struct Ticket(Arc<Decide>);
+
+type Decide = dyn Fn(&Widening) -> bool + Send + Sync;
 
 impl Ticket {
     /// `decide` is called on the connection's own thread, which waits for it.
     pub fn new(decide: impl Fn(&Widening) -> bool + Send + Sync + 'static) -> Self {
-        // The hasher's keys are random, and no sandbox can read them.
-        let [high, low] = [0, 1].map(|half| RandomState::new().hash_one(half));
-        Self { name: format!("{high:016x}{low:016x}"), decide: Arc::new(decide) }
-    }
-
-    /// Puts the ticket into the variables that lead to the sandbox's proxy.
-    pub(crate) fn stamp(&self, env: &mut Vec<(OsString, OsString)>) {
-        for (_, value) in env
-            .iter_mut()
-            .filter(|(name, _)| name.to_ascii_lowercase().as_encoded_bytes().ends_with(b"_proxy"))
-        {
-            let text = value.to_str().unwrap_or_default();
-            if let Some(port) = text.strip_prefix("http://127.0.0.1:") {
-                *value = format!("http://{}:x@127.0.0.1:{port}", self.name).into();
-            } else if let Some(rest) = text.strip_prefix("http://ambit:") {
-                *value = format!("http://{}:{rest}", self.name).into();
-            }
-        }
-        // Else git keeps the name to itself until a proxy demands one.
-        env.push(("GIT_HTTP_PROXY_AUTHMETHOD".into(), "basic".into()));
+        Self(Arc::new(decide))
     }
 }
 
@@ -57,27 +34,116 @@ impl fmt::Debug for Ticket {
     }
 }
 
-/// The tickets of a run. Each is good for as long as its call's [`Child`](crate::Child) is kept.
+/// A command that was started with a ticket. The ticket is good for as long as this is kept.
+pub(crate) struct Bearer {
+    ticket: Ticket,
+    mark: Mark,
+}
+
+/// The tickets of a run.
 #[derive(Default)]
-pub(crate) struct Tickets(Mutex<HashMap<Vec<u8>, Weak<Decide>>>);
+pub(crate) struct Tickets(Mutex<Vec<Weak<Bearer>>>);
 
 impl Tickets {
-    pub fn add(&self, ticket: &Ticket) {
-        let mut tickets = lock(&self.0);
-        tickets.retain(|_, decide| decide.strong_count() > 0);
-        tickets.insert(ticket.name.clone().into(), Arc::downgrade(&ticket.decide));
+    /// Has `spawn` start a command, whose connections `ticket` is to decide.
+    pub fn start(
+        &self,
+        ticket: Option<Ticket>,
+        mut command: Command,
+        spawn: impl FnOnce(Command) -> Result<Process, Error>,
+    ) -> Result<(Process, Option<Arc<Bearer>>), Error> {
+        let Some(ticket) = ticket else { return Ok((spawn(command)?, None)) };
+        let bearer = Arc::new(Bearer { ticket, mark: Mark::new(&mut command) });
+        let mut bearers = lock(&self.0);
+        bearers.retain(|bearer| bearer.strong_count() > 0);
+        bearers.push(Arc::downgrade(&bearer));
+        drop(bearers);
+        let process = spawn(command);
+        bearer.mark.started(process.as_ref().ok());
+        Ok((process?, Some(bearer)))
     }
 
     /// The proxy's [`Hold`](ambit_proxy::Hold).
-    pub fn hold(&self, name: &[u8], refusal: &Refusal, grant: &Grant) -> Option<Arc<Grant>> {
-        let decide = lock(&self.0).get(name)?.upgrade()?;
+    pub fn hold(
+        &self,
+        policy: &Policy,
+        caller: Caller<'_>,
+        refusal: &Refusal,
+        grant: &Grant,
+    ) -> Option<Arc<Grant>> {
+        let bearers: Vec<_> = lock(&self.0).iter().filter_map(Weak::upgrade).collect();
         let (host, port) = (refusal.target.host().to_owned(), refusal.target.port());
         let wanted = match refusal.reason {
             Reason::NotGranted => Widening::Connect(host, port),
             Reason::Private => Widening::ConnectPrivate(host, port),
             _ => return None,
         };
+        if bearers.is_empty() || has_http_rules(policy, &wanted) {
+            return None;
+        }
         let wider = widen(&Arc::new(grant.clone()), std::slice::from_ref(&wanted));
-        (wider.check(wanted.access()).is_allowed() && decide(&wanted)).then_some(wider)
+        wider.check(wanted.access()).is_allowed().then_some(())?;
+        let bearer = bearers.into_iter().find(|bearer| bearer.mark.is_on(caller))?;
+        (bearer.ticket.0)(&wanted).then_some(wider)
+    }
+}
+
+/// The kernel says which processes have the client's socket, so there is nothing to copy.
+#[cfg(target_os = "linux")]
+mod mark {
+    use std::sync::OnceLock;
+
+    use super::{Caller, Command, Process};
+    use crate::backend::Family;
+
+    pub struct Mark(OnceLock<Option<Family>>);
+
+    impl Mark {
+        pub fn new(_: &mut Command) -> Self {
+            Self(OnceLock::new())
+        }
+
+        pub fn started(&self, process: Option<&Process>) {
+            self.0.get_or_init(|| process.map(Process::family));
+        }
+
+        pub fn is_on(&self, caller: Caller<'_>) -> bool {
+            // A command may connect before word of its start has come back.
+            self.0.wait().as_ref().is_some_and(|family| family.made(caller.connection))
+        }
+    }
+}
+
+/// A random user name in the variables that lead to the proxy.
+#[cfg(not(target_os = "linux"))]
+mod mark {
+    use std::hash::{BuildHasher, RandomState};
+
+    use super::{Caller, Command, Process};
+
+    pub struct Mark(String);
+
+    impl Mark {
+        pub fn new(command: &mut Command) -> Self {
+            // The hasher's keys are random, and no sandbox can read them.
+            let [high, low] = [0, 1].map(|half| RandomState::new().hash_one(half));
+            let user = format!("{high:016x}{low:016x}");
+            for (name, value) in &mut command.env {
+                if name.to_ascii_lowercase().as_encoded_bytes().ends_with(b"_proxy")
+                    && let Some(rest) = value.to_str().and_then(|text| text.strip_prefix("http://ambit:"))
+                {
+                    *value = format!("http://{user}:{rest}").into();
+                }
+            }
+            // Else git keeps the name to itself until a proxy demands one.
+            command.env.push(("GIT_HTTP_PROXY_AUTHMETHOD".into(), "basic".into()));
+            Self(user)
+        }
+
+        pub fn started(&self, _: Option<&Process>) {}
+
+        pub fn is_on(&self, caller: Caller<'_>) -> bool {
+            caller.user == Some(self.0.as_bytes())
+        }
     }
 }

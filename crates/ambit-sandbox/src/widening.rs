@@ -1,9 +1,13 @@
 //! What a person lets one call do beyond its grant.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ambit_policy::{Access, Answer, Decision, Grant, HostPattern, List, PathPattern, Source, Sourced};
+use ambit_policy::model::{Key, Pattern};
+use ambit_policy::{
+    Access, Answer, Decision, Grant, HostPattern, List, PathPattern, Policy, Source, Sourced,
+};
 
 use crate::host::real;
 use crate::{Run, anchor};
@@ -134,6 +138,23 @@ pub(crate) fn widen(grant: &Arc<Grant>, widenings: &[Widening]) -> Arc<Grant> {
     wider
 }
 
+/// Whether `wanted` is a server for which the policy has HTTP rules, in its base or in any rule. Leave to
+/// connect is leave for every request, so it would make those rules void.
+pub(crate) fn has_http_rules(policy: &Policy, wanted: &Widening) -> bool {
+    let (Widening::Connect(host, port) | Widening::ConnectPrivate(host, port)) = wanted else { return false };
+    let is_local = |host: &str| {
+        host.rsplit('.').next() == Some("localhost")
+            || host.parse().is_ok_and(|address: IpAddr| address.is_loopback() || address.is_unspecified())
+    };
+    let is_for_it = |own: &HostPattern| {
+        own.matches(host, *port)
+            || (is_local(&own.host) && is_local(host) && own.port.is_none_or(|own| own == *port))
+    };
+    let all = std::iter::once(policy.base()).chain(policy.rules().iter().map(|rule| &rule.permissions));
+    all.flat_map(|permissions| permissions.list(Key::Http).entries())
+        .any(|entry| matches!(&entry.value, Pattern::Request(request) if is_for_it(&request.host)))
+}
+
 impl Run {
     /// What a person could do about `wanted`, for a call of `tool` that already has `given`.
     pub fn prospect(&self, tool: &str, given: &[Widening], wanted: &Widening) -> Prospect {
@@ -149,9 +170,22 @@ impl Run {
         if now.check(access).is_allowed() {
             return Prospect::Allowed;
         }
+        let opens = |access: Access<'_>| !now.check(access).is_allowed() && then.check(access).is_allowed();
+        if has_http_rules(policy.policy(), wanted) {
+            return Prospect::Never("`net.http` says which requests that host may get");
+        }
+        let opens_keys = match wanted {
+            // Lifting a deny would bring a line of `ssh.login` into force.
+            Widening::Connect(name, port) | Widening::ConnectPrivate(name, port) => {
+                opens(Access::Login(name, *port))
+            }
+            _ => host.path_var("SSH_AUTH_SOCK").is_some_and(|agent| opens(Access::Socket(&real(&agent)))),
+        };
+        if opens_keys {
+            return Prospect::Never("it would bring the user's SSH keys with it");
+        }
         if let Some(path) = wanted.path() {
             let state = real(host.state());
-            let opens = |access| !now.check(access).is_allowed() && then.check(access).is_allowed();
             if path.starts_with(&state) || opens(Access::Read(&state)) || opens(Access::Write(&state)) {
                 return Prospect::Never("it holds ambit's own settings and threads");
             }

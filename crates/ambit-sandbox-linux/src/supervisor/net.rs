@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -22,6 +20,7 @@ use nix::unistd::Pid;
 
 use super::notify::{Call, Reply};
 use super::{Outcome, Supervisor, lock};
+use crate::sockets::listeners_on;
 use crate::tree::Proc;
 use crate::{Door, Notice, Tier, sys};
 
@@ -117,7 +116,7 @@ impl Supervisor {
             None => (local && self.doors.contains(&port)).then_some((Door::Port(port), address.ip())),
         };
         if door.is_none() {
-            let listeners = if local { listeners_on(port) } else { Vec::new() };
+            let listeners = if local { listeners_on("self", port) } else { Vec::new() };
             // Programs wait for their own server by trying its port.
             if local && listeners.is_empty() {
                 return Err(Errno::ECONNREFUSED);
@@ -250,20 +249,4 @@ fn parse_address(bytes: &[u8]) -> Option<SocketAddr> {
         _ => return None,
     };
     Some(SocketAddr::new(ip, port))
-}
-
-/// The inodes of all TCP sockets that listen on `port`, at any address.
-fn listeners_on(port: u16) -> Vec<u64> {
-    let suffix = format!(":{port:04X}");
-    let lists = ["self/net/tcp", "self/net/tcp6"].into_iter().filter_map(|list| File::open(list).ok());
-    lists
-        .flat_map(|list| {
-            let rows = BufReader::new(list).lines().skip(1).map_while(Result::ok);
-            let rows = rows.map(|row| row.split_whitespace().map(String::from).collect::<Vec<_>>());
-            // The kernel lists listeners (state 0A) first.
-            rows.take_while(|row| row.len() > 9 && row[3] == "0A")
-        })
-        .filter(|row| row[1].ends_with(&suffix))
-        .filter_map(|row| row[9].parse().ok())
-        .collect()
 }
