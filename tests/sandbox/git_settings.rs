@@ -167,3 +167,27 @@ fn landlock_abi() -> u8 {
         .parse()
         .unwrap()
 }
+
+/// Tries to add a setting to a config of `bytes`, and returns what ambit says.
+fn grow_from(case: &Case, bytes: usize, branch: &str) -> String {
+    case.prepare(&format!("printf '#%{}s\\n' '' > .git/config", bytes - 2));
+    case.confined(&format!("git config branch.{branch}.merge refs/heads/main")).stderr
+}
+
+#[test]
+fn settings_change_only_in_a_config_of_bounded_size() {
+    each_tier(|case| {
+        let added = "[branch \"b\"]\n\tmerge = refs/heads/main\n".len();
+        assert_eq!(grow_from(&case, (1 << 20) - added, "b"), "");
+        assert!(grow_from(&case, (1 << 20) - added + 1, "b").contains("larger than 1 MiB"));
+        assert_eq!(grow_from(&case, 2, &"b".repeat(1000)), "");
+        assert!(grow_from(&case, 2, &"b".repeat(1024)).contains("ambit: "));
+    });
+}
+
+#[test]
+fn a_config_that_another_program_keeps_open_is_given_up_on() {
+    let case = Case::new(setups()[0]);
+    let _open = std::fs::File::open(case.workspace.join(".git/config")).unwrap();
+    assert!(grow_from(&case, 2, "b").contains("another program keeps it open"));
+}

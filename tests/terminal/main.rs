@@ -7,6 +7,7 @@ mod approvals;
 mod bad_input;
 mod commands;
 mod first_run;
+mod limits;
 mod lines;
 mod prompt;
 mod terminal;

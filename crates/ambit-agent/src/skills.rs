@@ -74,8 +74,12 @@ fn names(folder: &Path) -> Vec<String> {
 
 /// What a skill is for, unless it is not for the model to choose.
 fn description(text: &str) -> io::Result<Option<String>> {
-    let matter = FrontMatter::of(text)
-        .ok_or_else(|| io::Error::other("its front matter does not end; close it with a line of `---`"))?;
+    let matter = FrontMatter::of(text).ok_or_else(|| {
+        io::Error::other(format!(
+            "its front matter does not end within {} KiB; close it with a line of `---`",
+            HEAD_BYTES >> 10
+        ))
+    })?;
     if matter.get("disable-model-invocation").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
         return Ok(None);
     }

@@ -40,7 +40,7 @@ pub(crate) fn unified(pack: &mut Pack, steps: &[Step], present: Root) -> Result<
         }
     }
     if more > 0 {
-        let _ = writeln!(text, "{more} more files differ");
+        let _ = writeln!(text, "{more} more files differ, past the limit of {} MiB", MAX_BYTES >> 20);
     }
     Ok(text)
 }

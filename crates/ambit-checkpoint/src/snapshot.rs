@@ -291,6 +291,10 @@ impl Walk<'_> {
     fn patterns(&self, folder: BorrowedFd<'_>, name: &str) -> Option<Gitignore> {
         let mut bytes = Vec::new();
         open_file(folder, name.as_ref()).ok()?.0.take(MAX_IGNORE_BYTES).read_to_end(&mut bytes).ok()?;
+        if bytes.len() as u64 == MAX_IGNORE_BYTES {
+            // Half a pattern could leave out files that the whole does not.
+            bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
+        }
         let mut builder = GitignoreBuilder::new(&self.path);
         for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
             let _ = builder.add_line(None, line);

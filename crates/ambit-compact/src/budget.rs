@@ -109,3 +109,29 @@ impl fmt::Display for TooSmall {
 }
 
 impl std::error::Error for TooSmall {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(window: u64) -> Capacity {
+        Capacity { window, compact_at: None, tool_output: 10_000 }
+    }
+
+    #[test]
+    fn a_prompt_must_leave_room_to_work() {
+        assert!(of(4_000).check(1_500, 2_000).is_ok() && of(4_000).check(1_500, 2_001).is_err());
+    }
+
+    #[test]
+    fn outputs_share_the_window() {
+        let each = [(1_000_000, 1), (16_000, 1), (16_000, 8), (16_000, 1_000)];
+        assert_eq!(each.map(|(window, calls)| of(window).output_tokens(calls)), [10_000, 2_000, 500, 100]);
+    }
+
+    #[test]
+    fn what_a_compaction_keeps_stops_growing_with_the_window() {
+        let most = Budget { messages: 20_000, summary: 6_000, ledger: 4_000, steps: 20_000 };
+        assert_eq!(of(1_000_000).budget(&Window::default(), 0, 0), most);
+    }
+}

@@ -24,7 +24,10 @@ pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>, ConfigError> {
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(unreadable)?;
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(fail(format!("this file is over the limit of {} MiB", MAX_BYTES >> 20)));
+        return Err(fail(format!(
+            "check that this is the right file: it is over the limit of {} MiB",
+            MAX_BYTES >> 20
+        )));
     }
     Ok(Some(bytes))
 }

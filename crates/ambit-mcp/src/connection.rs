@@ -198,7 +198,10 @@ impl Connection {
             tools => tools?.items,
         };
         if tools.len() > MAX_TOOLS {
-            return Err(format!("it has {} tools, over the limit of {MAX_TOOLS}", tools.len()).into());
+            let advice = "start it with fewer, since `enabled_tools` applies only after this count";
+            return Err(
+                format!("it has {} tools, over the limit of {MAX_TOOLS}; {advice}", tools.len()).into()
+            );
         }
         let described = tools.into_iter().map(|tool| {
             // Providers refuse the whole request for one schema that lacks these.

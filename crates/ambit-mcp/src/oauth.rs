@@ -149,9 +149,7 @@ pub async fn login(
         return Err("its login page is not a web address".into());
     }
     open(&page);
-    let target = timeout(BROWSER_PATIENCE, callback(&listener))
-        .await
-        .map_err(|_| "no browser came back; try again")?;
+    let target = callback_within(BROWSER_PATIENCE, &listener).await?;
     let returned = Url::parse(&format!("{origin}{target}")).map_err(|error| error.to_string())?;
     if let Some((_, error)) = returned.query_pairs().find(|(key, _)| key == "error") {
         return Err(format!("the login was refused: {error}"));
@@ -166,6 +164,11 @@ pub fn logout(state: &Path, name: &str) -> Result<(), String> {
 
 fn demanded_scopes(challenge: &str) -> Option<&str> {
     challenge.split_once("scope=\"")?.1.split('"').next()
+}
+
+async fn callback_within(patience: Duration, listener: &TcpListener) -> Result<String, String> {
+    let late = |_| format!("no browser came back within {patience:?}; try again");
+    timeout(patience, callback(listener)).await.map_err(late)
 }
 
 /// Waits for the browser to come back, and returns the path and query that it asked for.
@@ -193,4 +196,18 @@ async fn answer(mut stream: TcpStream) -> Option<String> {
     // The code has arrived, whether or not the browser stays for the answer.
     let _ = stream.write_all(format!("{head}\r\n\r\n{text}").as_bytes()).await;
     is_callback.then_some(target)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_ends_if_no_browser_comes_back() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let outcome = runtime.block_on(async {
+            callback_within(Duration::from_millis(10), &TcpListener::bind("127.0.0.1:0").await.unwrap()).await
+        });
+        assert_eq!(outcome.unwrap_err(), "no browser came back within 10ms; try again");
+    }
 }

@@ -28,9 +28,10 @@ pub(crate) fn result(result: &Value, elapsed: Duration, max_tokens: usize) -> To
             (_, _, Some(data)) => match image(data).filter(|_| images.len() < MAX_IMAGES) {
                 Some(image) => images.push(image),
                 None => lines.push(format!(
-                    "[not shown: {} bytes of {}]",
+                    "[not shown: {} bytes of {}{}]",
                     data.len() / 4 * 3,
-                    [media_type, uri].join(" ").trim_end()
+                    [media_type, uri].join(" ").trim_end(),
+                    limit_passed(data, images.len())
                 )),
             },
             _ => lines.push(block.to_string()),
@@ -45,6 +46,17 @@ pub(crate) fn result(result: &Value, elapsed: Duration, max_tokens: usize) -> To
         is_error,
         full,
         ..ToolResult::default()
+    }
+}
+
+/// The end of the note about `data`, if a limit keeps it out of a result that has `shown` images.
+fn limit_passed(data: &str, shown: usize) -> String {
+    if data.len() > MAX_IMAGE_BYTES {
+        format!(", over the limit of {}", MAX_IMAGE_BYTES / 4 * 3)
+    } else if shown == MAX_IMAGES {
+        format!(", past the limit of {MAX_IMAGES} images")
+    } else {
+        String::new()
     }
 }
 
@@ -93,6 +105,22 @@ mod tests {
         check(picture("UklGRiQAAABXRUJQ"), "", 1);
         check(picture("UklGRiQAAABXQVZF"), "[not shown: 12 bytes of image/png]", 0);
         check(picture("iVBORw0KGg!!"), "[not shown: 9 bytes of image/png]", 0);
+    }
+
+    #[test]
+    fn images_past_the_limits_are_named_instead() {
+        let pictures = |count: usize, length: usize| {
+            let data = format!("R0lGOD{}", "A".repeat(length - 6));
+            json!({"content": vec![json!({"type": "image", "mimeType": "image/gif", "data": data}); count]})
+        };
+        check(pictures(8, 8), "", 8);
+        check(pictures(9, 8), "[not shown: 6 bytes of image/gif, past the limit of 8 images]", 8);
+        check(pictures(1, 5_000_000), "", 1);
+        check(
+            pictures(1, 5_000_004),
+            "[not shown: 3750003 bytes of image/gif, over the limit of 3750000]",
+            0,
+        );
     }
 
     #[test]

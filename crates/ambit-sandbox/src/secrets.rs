@@ -33,7 +33,7 @@ pub(crate) fn fetch(setting: &Setting, store: &Store) -> Result<String, String> 
         Store::File(_) => {
             file(setting, &store.path(setting.policy.variables()).ok_or("it has no path here")?)?
         }
-        Store::Command(words) => output(command(setting, words)?)?,
+        Store::Command(words) => output(command(setting, words)?, PATIENCE)?,
     };
     Vault::clean(&text)
 }
@@ -117,13 +117,13 @@ fn is_writable(setting: &Setting, path: &Path) -> bool {
 }
 
 /// Its errors are not passed on, since they could hold the secret.
-fn output(mut command: Command) -> Result<String, String> {
+fn output(mut command: Command, patience: Duration) -> Result<String, String> {
     let command = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
     let mut child = command.spawn().map_err(|error| format!("it cannot be started: {error}"))?;
     let (group, (done, outcome)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
     let wait = move || done.send((child.stdout.take().map(read), child.wait()));
     let waiting = std::thread::Builder::new().spawn(wait);
-    match waiting.ok().and_then(|_| outcome.recv_timeout(PATIENCE).ok()) {
+    match waiting.ok().and_then(|_| outcome.recv_timeout(patience).ok()) {
         Some((Some(Ok(text)), Ok(status))) if status.success() => Ok(text),
         Some((_, Ok(status))) if !status.success() => {
             Err(format!("it failed ({status}): run it yourself to see why"))
@@ -131,7 +131,19 @@ fn output(mut command: Command) -> Result<String, String> {
         Some(_) => Err("it did not print text".into()),
         None => {
             let _ = killpg(group, Signal::SIGKILL);
-            Err(format!("it did not end within {} seconds", PATIENCE.as_secs()))
+            Err(format!("it did not end within {} seconds", patience.as_secs()))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secrets_command_that_hangs_is_given_up_on() {
+        let mut command = Command::new("sleep");
+        command.arg("30");
+        assert_eq!(output(command, Duration::from_secs(1)).unwrap_err(), "it did not end within 1 seconds");
     }
 }

@@ -77,6 +77,23 @@ fn words_end_at_the_first_expansion() {
 }
 
 #[test]
+fn a_script_is_followed_up_to_each_limit_and_reported_past_it() {
+    let nested = |open: &str, close: &str, n| format!("{}npm i{}", open.repeat(n), close.repeat(n));
+    let cases: [(usize, &dyn Fn(usize) -> String); 5] = [
+        (10, &|n| nested("{ ", "; }", n)),
+        (9, &|n| nested("env ", "", n)),
+        (5, &|n| nested("echo $(", ")", n)),
+        (64, &|n| format!("npm i; cat <<'EOF'\n{}\nEOF\n", "(".repeat(n))),
+        (1 << 20, &|n| format!("npm i #{}", "x".repeat(n - 7))),
+    ];
+    for (limit, script) in cases {
+        let (within, past) = (script(limit), script(limit + 1));
+        assert!(marked(&within, "@").contains("@ npm") && scan(&within).unknown.is_empty(), "{limit}");
+        assert!(marked(&past, "@") == past && !scan(&past).unknown.is_empty(), "{limit} + 1");
+    }
+}
+
+#[test]
 fn what_cannot_be_followed_is_reported() {
     let nested = |open: &str, close: &str, n| format!("{}npm i{}", open.repeat(n), close.repeat(n));
     for script in [

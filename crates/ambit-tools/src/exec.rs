@@ -81,11 +81,11 @@ struct Look {
 }
 
 impl Look {
-    fn new(arguments: &Arguments, default_wait_ms: u64, context: CallContext<'_>) -> Result<Self, String> {
+    fn new(arguments: &Arguments, default_wait_ms: u64, max_tokens: usize) -> Result<Self, String> {
         let wait = arguments.count("yield_time_ms")?.unwrap_or(default_wait_ms);
         let asked = arguments.count("max_output_tokens")?.filter(|tokens| *tokens > 0);
         let asked = asked.and_then(|tokens| usize::try_from(tokens).ok()?.checked_mul(BYTES_PER_TOKEN));
-        let budget = context.max_output_tokens.saturating_mul(BYTES_PER_TOKEN).saturating_sub(FRAME_BYTES);
+        let budget = max_tokens.saturating_mul(BYTES_PER_TOKEN).saturating_sub(FRAME_BYTES);
         Ok(Self {
             start: Instant::now(),
             wait: Duration::from_millis(wait.clamp(SHORTEST_WAIT_MS, LONGEST_WAIT_MS)),
@@ -147,7 +147,8 @@ impl Tools {
         }
         let timeout_ms = arguments.count("timeout_ms")?.filter(|ms| *ms > 0);
         // Whoever sets a timeout means to wait for it.
-        let look = Look::new(arguments, timeout_ms.map_or(10_000, |ms| ms.saturating_add(2000)), context)?;
+        let wait_ms = timeout_ms.map_or(10_000, |ms| ms.saturating_add(2000));
+        let look = Look::new(arguments, wait_ms, context.max_output_tokens)?;
         self.sessions.make_room()?;
         let (terminal, timeout) = (arguments.flag("tty")?, timeout_ms.map(Duration::from_millis));
         let launch =
@@ -175,7 +176,8 @@ impl Tools {
     ) -> Result<ToolResult, String> {
         let (id, session) = self.sessions.find(arguments)?;
         let chars = arguments.text(&["chars"])?.unwrap_or_default();
-        let look = Look::new(arguments, if chars.is_empty() { 5000 } else { SHORTEST_WAIT_MS }, context)?;
+        let wait_ms = if chars.is_empty() { 5000 } else { SHORTEST_WAIT_MS };
+        let look = Look::new(arguments, wait_ms, context.max_output_tokens)?;
         let mut unread = 0;
         match chars {
             "" => {}
@@ -234,6 +236,23 @@ impl Tools {
             full: shown.full,
             facts: found,
             asks: None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ambit_protocol::{CallKind, ToolCall};
+
+    use super::*;
+
+    #[test]
+    fn a_wait_is_brought_within_its_bounds() {
+        for (asked, given) in [(0, 250), (251, 251), (299_999, 299_999), (u64::MAX, 300_000)] {
+            let arguments = format!(r#"{{"yield_time_ms": {asked}}}"#);
+            let call = ToolCall { id: "c".into(), name: "c".into(), arguments, form: CallKind::Function };
+            let look = Look::new(&Arguments::parse(&call).unwrap(), 10_000, 100).unwrap();
+            assert_eq!(look.wait, Duration::from_millis(given));
         }
     }
 }

@@ -45,17 +45,17 @@ impl Held {
 
     pub fn ticket(self: &Arc<Self>) -> Ticket {
         let held = Arc::clone(self);
-        Ticket::new(move |wanted| held.wait_for(wanted))
+        Ticket::new(move |wanted| held.wait_for(wanted, PATIENCE))
     }
 
-    fn wait_for(&self, wanted: &Widening) -> bool {
+    fn wait_for(&self, wanted: &Widening, patience: Duration) -> bool {
         let mut state = self.state();
         if state.hosts.len() < MAX_HOSTS {
             state.hosts.entry(wanted.clone()).or_insert(Stage::Waiting);
         }
         let is_open = |state: &mut State| !state.ended && state.hosts.get(wanted) == Some(&Stage::Waiting);
         while is_open(&mut state) {
-            let waited = self.answered.wait_timeout_while(state, PATIENCE, is_open);
+            let waited = self.answered.wait_timeout_while(state, patience, is_open);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
             if is_open(&mut state) && state.asking.is_none() {
                 state.hosts.remove(wanted);
@@ -125,8 +125,8 @@ mod tests {
         };
         let connect = |port: usize| {
             std::thread::scope(|scope| {
-                let connection =
-                    scope.spawn(|| held.wait_for(&Widening::Connect("example.com".into(), port as u16)));
+                let connection = scope
+                    .spawn(|| held.wait_for(&Widening::Connect("example.com".into(), port as u16), PATIENCE));
                 while !connection.is_finished() {
                     held.ask(context);
                     std::thread::yield_now();
@@ -139,5 +139,12 @@ mod tests {
         assert_eq!(asked.load(Ordering::Relaxed), MAX_HOSTS);
         held.end();
         assert!(!connect(1));
+    }
+
+    #[test]
+    fn a_connection_that_no_call_attends_to_is_refused_and_forgotten() {
+        let held = Held::default();
+        assert!(!held.wait_for(&Widening::Connect("example.com".into(), 443), Duration::from_millis(10)));
+        assert!(held.state().hosts.is_empty());
     }
 }

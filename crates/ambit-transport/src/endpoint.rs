@@ -239,7 +239,10 @@ impl Endpoint {
 }
 
 pub(crate) fn too_large(limit: usize) -> ModelError {
-    ModelError::fatal(format!("the reply is over the limit of {} MiB", limit >> 20))
+    ModelError::fatal(format!(
+        "the reply is over the limit of {} MiB; check `base_url`, or set `model_max_output_tokens`",
+        limit >> 20
+    ))
 }
 
 /// A body that is not JSON, in a few words: a web page by its title.

@@ -12,7 +12,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{Message, Utf8Bytes};
+use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 
 use crate::OnDelta;
 use crate::classify::malformed;
@@ -186,6 +186,7 @@ impl Connection {
                     return Err(lost(cut("the server closed the connection")));
                 }
                 Some(Ok(_)) => continue,
+                Some(Err(Error::Capacity(_))) => return Err(Failure::Refused(too_large(MAX_EVENT_BYTES))),
                 Some(Err(error)) => return Err(lost(cut(error))),
             };
             received += data.len();

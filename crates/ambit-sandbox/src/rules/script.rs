@@ -134,20 +134,28 @@ fn choose(
 pub(crate) fn scan(run: &Arc<Inner>, script: &str) -> Result<Scan, Error> {
     let streams = || -> io::Result<_> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(SCAN_TIME))?;
         Ok((ours, Stdio::Files([theirs.try_clone()?.into(), theirs.try_clone()?.into(), theirs.into()])))
     };
     let (answer, stdio) = streams().map_err(|cause| Error::cannot("make a socket", &cause))?;
     let call = Call::new(Chore::Scan.with([script.into()]), "/", stdio);
     let parser = run.start(run.setting.policy.base(), call, Vec::new())?;
-    let scan = serde_json::from_reader(BufReader::new(answer.take(MAX_SCAN_BYTES)));
-    if scan.is_ok() {
-        parser.wait_timeout(SCAN_TIME);
-    }
-    Ok(scan.unwrap_or_else(|_| {
-        let unknown = Unknown { what: "a script that cannot be parsed".into(), names_in: None };
-        Scan { commands: Vec::new(), unknown: vec![unknown] }
+    let scan = read_scan(answer, SCAN_TIME).inspect(|_| _ = parser.wait_timeout(SCAN_TIME));
+    Ok(scan.unwrap_or_else(|what| Scan {
+        commands: Vec::new(),
+        unknown: vec![Unknown { what, names_in: None }],
     }))
+}
+
+/// The parser's answer, or what kind of script gets none.
+fn read_scan(answer: UnixStream, patience: Duration) -> Result<Scan, String> {
+    const UNREADABLE: &str = "a script that cannot be parsed";
+    answer.set_read_timeout(Some(patience)).map_err(|_| UNREADABLE)?;
+    serde_json::from_reader(BufReader::new(answer.take(MAX_SCAN_BYTES))).map_err(|error| {
+        match error.io_error_kind() {
+            Some(io::ErrorKind::WouldBlock) => format!("a script that takes over {patience:?} to parse"),
+            _ => UNREADABLE.into(),
+        }
+    })
 }
 
 pub(crate) fn scan_chore(arguments: &[OsString]) -> io::Result<()> {
@@ -163,4 +171,16 @@ fn own_program(run: &Inner) -> io::Result<(String, Option<OwnedFd>)> {
         empty => empty.insert(backend::OwnProgram::new(&run.setting.scratch)?),
     };
     program.for_call()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parser_that_stalls_is_given_up_on() {
+        let (answer, _silent) = UnixStream::pair().unwrap();
+        let outcome = read_scan(answer, Duration::from_millis(10));
+        assert_eq!(outcome.err().unwrap(), "a script that takes over 10ms to parse");
+    }
 }

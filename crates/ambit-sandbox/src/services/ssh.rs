@@ -91,7 +91,19 @@ fn known_hosts(setting: &Setting) -> String {
         let resolved = crate::anchor::resolve(file);
         !resolved.through.iter().chain([&resolved.path]).any(|hop| setting.policy.may_be_written(hop))
     });
-    trusted.filter_map(|file| read(&file, MAX_FILE_BYTES)).collect::<Vec<_>>().join("\n")
+    let trusted: Vec<_> = trusted.collect();
+    // What is not read could revoke a key that is.
+    if let Some(file) =
+        trusted.iter().find(|file| file.metadata().is_ok_and(|meta| meta.len() > MAX_FILE_BYTES))
+    {
+        setting.warn_once(Report::Warning(format!(
+            "{} is over the limit of {} MiB, so no host's key is known: remove the lines that you do not need",
+            file.display(),
+            MAX_FILE_BYTES >> 20
+        )));
+        return String::new();
+    }
+    trusted.iter().filter_map(|file| read(file, MAX_FILE_BYTES)).collect::<Vec<_>>().join("\n")
 }
 
 fn read(file: &Path, max_bytes: u64) -> Option<String> {

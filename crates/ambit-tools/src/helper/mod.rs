@@ -111,11 +111,13 @@ fn open_regular(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     }
 }
 
-/// The rest of a file of at most `max_mib` MiB.
-fn read_whole(file: &File, max_mib: u64) -> io::Result<Vec<u8>> {
+/// The rest of a file of at most `max_mib` MiB. `advice` says what to do with a larger one.
+fn read_whole(file: &File, max_mib: u64, advice: &str) -> io::Result<Vec<u8>> {
     let (mut bytes, limit) = (Vec::new(), max_mib << 20);
     if file.metadata()?.len() > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::other(format!("it is larger than this tool's limit of {max_mib} MiB")));
+        return Err(io::Error::other(format!(
+            "it is larger than this tool's limit of {max_mib} MiB; {advice}"
+        )));
     }
     Ok(bytes)
 }

@@ -118,7 +118,7 @@ fn change(spelled: &str, kind: ChangeKind) -> FileChange {
 
 fn read(path: &Path) -> io::Result<(Vec<u8>, fs::Permissions)> {
     let file = open_regular(path, File::options().read(true))?;
-    Ok((read_whole(&file, MAX_FILE_MIB)?, file.metadata()?.permissions()))
+    Ok((read_whole(&file, MAX_FILE_MIB, "use a command such as sed")?, file.metadata()?.permissions()))
 }
 
 /// The path with its links resolved, as far as it exists.

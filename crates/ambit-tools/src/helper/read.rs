@@ -17,7 +17,7 @@ const MAX_TEXT_MIB: u64 = 64;
 const MAX_IMAGE_MIB: u64 = 5;
 
 /// Room for the advice that follows the text.
-const ADVICE_BYTES: usize = 120;
+const ADVICE_BYTES: usize = 200;
 
 pub(super) fn text(path: &Path, offset: u64, limit: Option<u64>, max_bytes: usize) -> Answer {
     let read = || {
@@ -49,7 +49,8 @@ fn decoded(file: File) -> io::Result<Box<dyn BufRead>> {
         reader.consume(3);
     } else if matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
         reader.rewind()?;
-        if let Some(text) = ambit_patch::decode_utf16(&read_whole(reader.get_ref(), MAX_TEXT_MIB)?) {
+        let bytes = read_whole(reader.get_ref(), MAX_TEXT_MIB, "convert it from UTF-16 with iconv")?;
+        if let Some(text) = ambit_patch::decode_utf16(&bytes) {
             return Ok(Box::new(io::Cursor::new(text.trim_start_matches('\u{feff}').to_owned())));
         }
         reader.rewind()?;
@@ -81,22 +82,32 @@ fn lines(mut source: Box<dyn BufRead>, first: u64, limit: u64, max_bytes: usize)
         capture.push(&piece);
         piece.clear();
     }
+    let is_spent = bounded.limit() == 0;
+    let has_more = !bounded.into_inner().fill_buf()?.is_empty();
     let mut shown = capture.show(max_bytes.saturating_sub(ADVICE_BYTES));
     if let Some((head, _)) = shown.text.split_once(" tokens truncated…").filter(|_| shown.full.is_some()) {
         // The first line of `head` is the warning.
         let cut = passed + head.matches('\n').count() as u64;
         shown.text += &format!("\n[The cut starts in line {cut}. Read the middle with offset and limit.]");
-    } else if !bounded.into_inner().fill_buf()?.is_empty() {
+    } else if has_more && !is_spent {
         shown.text += &format!("[More lines follow. Go on with offset {}.]", first + taken);
     } else if shown.text.is_empty() {
         shown.text = "[It is empty.]".into();
+    }
+    if has_more && is_spent {
+        // The same offset would stop at the same place.
+        let advice = match taken {
+            0 => "Read so long a line with a command.".into(),
+            _ => format!("Go on with offset {}.", first + taken),
+        };
+        shown.text += &format!("\n[This is not the end: one call reads {MAX_TEXT_MIB} MiB. {advice}]");
     }
     Ok(Done { shown, ..Done::default() })
 }
 
 pub(super) fn image(path: &Path) -> Answer {
     let bytes = open_regular(path, File::options().read(true))
-        .and_then(|file| read_whole(&file, MAX_IMAGE_MIB))
+        .and_then(|file| read_whole(&file, MAX_IMAGE_MIB, "scale it down first"))
         .map_err(|error| Failure::io(Use::Read, path, &error))?;
     let holds = |end: &[u8]| bytes.windows(end.len()).rev().any(|window| window == end);
     let media_type = match bytes[..] {

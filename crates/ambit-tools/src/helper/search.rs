@@ -120,8 +120,12 @@ impl Search {
         if !skipped.is_empty() {
             let names = skipped[..skipped.len().min(NAMED_SKIPS)].join(", ");
             self.results.push(
-                format!("[Not searched, because they cannot be read ({}): {names}]\n", skipped.len())
-                    .as_bytes(),
+                format!(
+                    "[Not searched, because they cannot be read or have a line over {} MiB ({}): {names}]\n",
+                    MAX_LINE_BYTES >> 20,
+                    skipped.len()
+                )
+                .as_bytes(),
             );
         }
         Done { shown: self.results.show(max_bytes), ..Done::default() }

@@ -16,6 +16,7 @@ use serde_json::Value;
 const SILENCE_MS: u16 = 3_000;
 /// More than any context window holds, and the most that providers take of one picture.
 const MAX_BYTES: u64 = 20 << 20;
+const USE_A_FILE: &str = "put the text in a file, and name that in the prompt";
 
 /// The prompt: the argument, or standard input, or the one followed by the other.
 pub fn prompt(argument: Option<String>, frontend: &mut dyn Frontend) -> Result<String> {
@@ -29,7 +30,9 @@ pub fn prompt(argument: Option<String>, frontend: &mut dyn Frontend) -> Result<S
             piped if piped.trim().is_empty() => text,
             piped => format!("{text}\n\n<stdin>\n{}\n</stdin>", piped.trim_end_matches('\n')),
         },
-        _ => decode_text(&read_bounded(io::stdin()).context("cannot read the prompt from standard input")?),
+        _ => decode_text(
+            &read_bounded(io::stdin(), USE_A_FILE).context("cannot read the prompt from standard input")?,
+        ),
     };
     ensure!(!text.trim().is_empty(), "the prompt is empty; give one as an argument or on standard input");
     Ok(text)
@@ -40,7 +43,8 @@ fn piped(frontend: &mut dyn Frontend) -> Result<String> {
         warn(frontend, "stdin sent nothing for 3 s, so it is passed over".into());
         return Ok(String::new());
     }
-    let bytes = read_bounded(Patient { frontend: Some(frontend) }).context("cannot read standard input")?;
+    let bytes = read_bounded(Patient { frontend: Some(frontend) }, USE_A_FILE)
+        .context("cannot read standard input")?;
     Ok(decode_text(&bytes))
 }
 
@@ -65,10 +69,10 @@ impl Read for Patient<'_> {
     }
 }
 
-fn read_bounded(source: impl Read) -> Result<Vec<u8>> {
+fn read_bounded(source: impl Read, advice: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over the limit of {} MiB", MAX_BYTES >> 20);
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over the limit of {} MiB; {advice}", MAX_BYTES >> 20);
     Ok(bytes)
 }
 
@@ -82,7 +86,7 @@ pub fn images(argument: &Path) -> Result<Vec<Part>> {
 
 fn image(path: &Path) -> Result<Part> {
     let read = || {
-        let bytes = read_bounded(File::open(path)?)?;
+        let bytes = read_bounded(File::open(path)?, "scale it down")?;
         let media_type = match bytes[..] {
             [0x89, b'P', b'N', b'G', ..] => "image/png",
             [0xFF, 0xD8, 0xFF, ..] => "image/jpeg",
@@ -99,7 +103,10 @@ fn image(path: &Path) -> Result<Part> {
 /// The JSON Schema in a file.
 pub fn schema(path: &Path) -> Result<Value> {
     let read = || {
-        let schema: Value = serde_json::from_str(&decode_text(&read_bounded(File::open(path)?)?))?;
+        let schema: Value = serde_json::from_str(&decode_text(&read_bounded(
+            File::open(path)?,
+            "check that this is the right file",
+        )?))?;
         ensure!(schema.is_object(), "a JSON Schema is an object, such as {{\"type\": \"object\"}}");
         Ok(schema)
     };

@@ -4,7 +4,9 @@ mod crowd;
 mod disk;
 mod flaky;
 mod hogs;
+mod limits;
 mod long;
+mod waits;
 
 use ambit_testkit::{Outcome, Request};
 
@@ -17,6 +19,10 @@ pub const JOBS: &[Job] = &[
     ("runaway", hogs::runaways),
     ("disk", disk::full_disk),
     ("flaky", flaky::a_third_of_replies_fail),
+    ("endless", limits::a_reply_that_never_ends_is_stopped),
+    ("sessions", limits::sixty_four_sessions_run_and_no_more),
+    ("ruled", limits::sixty_four_ruled_commands_run_and_no_more),
+    ("waits", waits::side_by_side),
 ];
 
 const TIERS: [&str; 2] = ["namespaces", "landlock"];

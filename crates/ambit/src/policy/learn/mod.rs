@@ -101,9 +101,12 @@ fn by_running(draft: &mut Draft, command: &[String]) -> anyhow::Result<bool> {
         }
         if !has_grown {
             warn("the command fails, and there is no further refusal that a rule would lift");
-            break;
+            return Ok(false);
         }
     }
+    warn(&format!(
+        "the command still wants more after {MAX_RUNS} runs; grant it a wider folder, or learn again"
+    ));
     Ok(false)
 }
 

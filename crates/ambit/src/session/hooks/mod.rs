@@ -91,6 +91,11 @@ impl Hooks {
         }
         let is_guard = hook.moment == Moment::PreToolUse;
         let verdict = match ran {
+            // Half an answer cannot be read, and might have been a no.
+            Ok(Ran { code: 0, stdout, is_cut: true, .. }) if stdout.starts_with('{') => {
+                let most = process::MAX_KEPT >> 20;
+                Verdict::failure(format!("its JSON must be under {most} MiB; have it print less"), is_guard)
+            }
             Ok(Ran { code: 0, stdout, .. }) => {
                 Verdict::of(&serde_json::from_str(&stdout).unwrap_or_default())
             }

@@ -16,12 +16,14 @@ use super::settings::Hook;
 /// The name by which a policy's rules know hooks.
 const TOOL: &str = "hook";
 /// The most that is kept of each stream.
-const MAX_KEPT: usize = 1 << 20;
+pub const MAX_KEPT: usize = 1 << 20;
 
 /// A hook that ran to its end.
 pub struct Ran {
     pub code: i32,
     pub stdout: String,
+    /// Whether `stdout` may lack its end.
+    pub is_cut: bool,
     pub stderr: String,
     /// The rules that matched.
     pub rules: Vec<String>,
@@ -80,9 +82,10 @@ pub fn run(run: &Run, hook: &Hook, cwd: &Path, mut input: &[u8], cancelled: &Ato
         waits.extend(feed.as_ref().map(|feed| PollFd::new(feed.as_fd(), PollFlags::POLLOUT)));
         let _ = poll(&mut waits, 20u8);
     };
+    let is_cut = streams[0].kept.len() == MAX_KEPT;
     let [stdout, stderr] = streams.map(|stream| String::from_utf8_lossy(&stream.kept).trim().to_owned());
     match exit {
-        Exit::Code(code) => Ok(Ran { code, stdout, stderr, rules: child.rules() }),
+        Exit::Code(code) => Ok(Ran { code, stdout, is_cut, stderr, rules: child.rules() }),
         Exit::Signal(signal) => bail!("it was ended by signal {signal}"),
     }
 }

@@ -1,0 +1,54 @@
+//! The limits of docs/limits.md, each tried at its edge through the real binary.
+#![cfg(test)]
+
+mod git;
+mod habits;
+mod input;
+mod mcp;
+mod models;
+mod network;
+mod policy;
+mod ssh;
+mod table;
+mod tools;
+mod undo;
+
+use std::fs::File;
+
+use ambit_testkit::{Outcome, Server, Value, World, say};
+
+const MIB: usize = 1 << 20;
+
+fn world() -> World {
+    World::new(env!("CARGO_BIN_EXE_ambit"))
+}
+
+/// Has a model make these calls one after the other, with more config.
+fn play(world: &World, config: &str, calls: impl IntoIterator<Item = Value>) -> (Outcome, Server) {
+    let server = Server::replies(calls.into_iter().chain([say("done")]));
+    (world.serve(&server, config).run(&["exec", "go"]), server)
+}
+
+/// What the model is told of each of these calls.
+#[track_caller]
+fn outputs<const N: usize>(world: &World, calls: [Value; N]) -> [String; N] {
+    let (outcome, server) = play(world, "checkpoints = false", calls);
+    outcome.success();
+    server.last().outputs().try_into().unwrap()
+}
+
+/// Writes `start`, and lengthens the file with zeros that take no room on the disk.
+fn sparse(world: &World, name: &str, start: impl AsRef<[u8]>, length: usize) {
+    world.write(name, start);
+    File::options().write(true).open(world.workspace.join(name)).unwrap().set_len(length as u64).unwrap();
+}
+
+/// `text`, and then a comment line that brings it to `length` bytes.
+fn padded(text: &str, length: usize) -> String {
+    format!("{text}\n#{}\n", "x".repeat(length - text.len() - 3))
+}
+
+#[track_caller]
+fn has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text:.2000}");
+}
