@@ -173,6 +173,6 @@ fn an_interrupt_reaches_the_sub_task() {
 
     // However late a sub-task's journal was written, it is not the user's latest thread.
     std::fs::File::open(journal(&world, &child)).unwrap().set_modified(std::time::SystemTime::now()).unwrap();
-    world.run(&["exec", "resume", "--last", "Go on"]).success();
+    world.run(&["exec", "resume", "--last", "--all", "Go on"]).success();
     assert_has(server.last().text(), "The parent's words");
 }

@@ -106,6 +106,7 @@ impl Host for Sessions {
         let is_wanted = move |thread: &ambit_journal::Listing| {
             !thread.title.is_empty()
                 && !thread.workspace.is_empty()
+                && !thread.delegated
                 && workspace.iter().all(|top| thread.belongs_to(top))
         };
         Ok(all.filter(is_wanted).map(move |thread| Listed {

@@ -48,8 +48,10 @@ pub fn named(id: &str) -> Result<PathBuf, Failure> {
 
 /// The journal that was written last, of the threads of one workspace or of all.
 pub fn latest(workspace: Option<&Path>) -> Result<PathBuf, Failure> {
-    let found =
-        store()?.list()?.find(|thread| workspace.is_none_or(|workspace| thread.belongs_to(workspace)));
+    let found = store()?
+        .list()?
+        .filter(|thread| !thread.delegated)
+        .find(|thread| workspace.is_none_or(|workspace| thread.belongs_to(workspace)));
     let place = workspace.map(|workspace| format!(" in {}", workspace.display())).unwrap_or_default();
     let missing = || {
         anyhow!("there is no thread{place} yet; `ambit log` lists all threads, and `ambit exec` starts one")

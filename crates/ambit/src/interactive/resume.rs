@@ -54,7 +54,9 @@ impl Worker {
     async fn pick(&mut self, workspace: Option<&Path>) -> Result<Option<PathBuf>, Failure> {
         let current = self.session.agent.as_ref().map(|agent| agent.id());
         let is_listed = |thread: &Listing| {
-            current != Some(&thread.id) && workspace.is_none_or(|workspace| thread.belongs_to(workspace))
+            current != Some(&thread.id)
+                && !thread.delegated
+                && workspace.is_none_or(|workspace| thread.belongs_to(workspace))
         };
         let mut found: Vec<_> = threads::store()?.list()?.filter(is_listed).take(LISTED).collect();
         if found.is_empty() {
