@@ -224,20 +224,17 @@ impl Model<'_> {
     }
 
     fn allows(&self, (grants, denies): Keys, covers: &impl Fn(&str) -> bool) -> bool {
-        // Whatever the call, it sees no secret's file or variable.
-        let hidden = if denies.contains(&2) {
-            "file"
-        } else if grants == ENV.0 {
-            "env"
-        } else {
-            ""
-        };
-        let mut secrets =
-            self.files.iter().flatten().flat_map(|block| &block.tables).filter_map(|table| table.secret);
         self.decision() < 2
-            && !secrets.any(|(key, value)| key == hidden && covers(value))
             && grants.iter().any(|key| self.listed(*key, covers))
             && !denies.iter().any(|key| self.listed(*key, covers))
+            && !(denies.contains(&2) && self.hides("file", covers))
+            && !(grants == ENV.0 && self.hides("env", covers))
+    }
+
+    /// Whatever the call, it sees no secret's file or variable.
+    fn hides(&self, kind: &str, covers: &impl Fn(&str) -> bool) -> bool {
+        let tables = self.files.iter().flatten().flat_map(|block| &block.tables);
+        tables.filter_map(|table| table.secret).any(|(key, value)| key == kind && covers(value))
     }
 }
 
