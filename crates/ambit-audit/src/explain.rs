@@ -19,26 +19,12 @@ pub struct Explanation {
     pub steps: Vec<(Source, String)>,
 }
 
-/// [`Grant::check`], and for the host's own services what the proxy adds: no wildcard reaches them.
+/// [`Grant::check`], or for the host's own services [`Grant::check_loopback`], as the proxy has it.
 pub fn check<'a>(grant: &'a Grant, access: Access<'_>) -> Answer<'a> {
-    let Access::Connect(host, port) = access else { return grant.check(access) };
-    if !LOOPBACK_NAMES.contains(&host) {
-        return grant.check(access);
+    match access {
+        Access::Connect(host, port) if LOOPBACK_NAMES.contains(&host) => grant.check_loopback(port),
+        _ => grant.check(access),
     }
-    let answers = LOOPBACK_NAMES.map(|name| (name, grant.check(Access::Connect(name, port))));
-    let is_named = |name: &str| {
-        grant.layers().all(|layer| {
-            layer
-                .connectable()
-                .iter()
-                .any(|list| list.find(|own| own.host == name && own.matches(name, port)).is_some())
-                || layer.check(Access::ConnectPrivate(name, port)).is_allowed()
-        })
-    };
-    let denied = answers.iter().find(|(_, answer)| !answer.is_allowed() && answer.source().is_some());
-    let allowed = || answers.iter().find(|(name, answer)| answer.is_allowed() && is_named(name));
-    let capped = || answers.iter().find(|(_, answer)| *answer == Answer::AboveCeiling(None));
-    denied.or_else(allowed).or_else(capped).map_or(Answer::NotGranted, |(_, answer)| *answer)
 }
 
 /// Puts `access` to the grant in `verdict`.

@@ -22,6 +22,12 @@ impl Source {
     pub fn hides_secret(&self) -> bool {
         self.column == 0
     }
+
+    /// Whether this is the source of the deny by which a policy's file protects itself. No entry of a list can
+    /// stand in the first column.
+    pub fn protects_policy(&self) -> bool {
+        (self.line, self.column) == (1, 1)
+    }
 }
 
 impl fmt::Display for Source {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::{LOOPBACK_NAMES, same_host};
 use crate::{
-    Access, Glob, Grant, HostPattern, HttpPattern, List, PathPattern, Request, Secret, Source, Sourced,
-    readings,
+    Access, Answer, Glob, Grant, HostPattern, HttpPattern, List, PathPattern, Request, Secret, Source,
+    Sourced, readings,
 };
 
 /// The `[net]` table.
@@ -57,6 +57,25 @@ impl Grant {
     /// The lists that each let a call connect.
     pub fn connectable(&self) -> [&List<HostPattern>; 3] {
         [&self.net.allow, &self.net.forward, &self.ssh.login]
+    }
+
+    /// Decides the host's own service at `port`, under any name of loopback. No wildcard reaches it.
+    pub fn check_loopback(&self, port: u16) -> Answer<'_> {
+        let answers = LOOPBACK_NAMES.map(|name| (name, self.check(Access::Connect(name, port))));
+        let denied = answers.iter().find(|(_, answer)| !answer.is_allowed() && answer.source().is_some());
+        let allowed =
+            || answers.iter().find(|(name, answer)| answer.is_allowed() && self.spells_out(name, port));
+        let capped = || answers.iter().find(|(_, answer)| *answer == Answer::AboveCeiling(None));
+        denied.or_else(allowed).or_else(capped).map_or(Answer::NotGranted, |(_, answer)| *answer)
+    }
+
+    /// Whether this grant and each ceiling name `host` itself, or else allow it a private address.
+    pub fn spells_out(&self, host: &str, port: u16) -> bool {
+        let is_host = |own: &HostPattern| own.host == host && own.matches(host, port);
+        self.layers().all(|layer| {
+            layer.connectable().iter().any(|list| list.find(is_host).is_some())
+                || layer.check(Access::ConnectPrivate(host, port)).is_allowed()
+        })
     }
 
     /// The entries of `net.forward` that name one service and are allowed.

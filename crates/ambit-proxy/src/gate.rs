@@ -190,7 +190,7 @@ impl Gate {
             false => verdict(grant.check(Access::Connect(host, port))),
         }
         .map_err(refuse)?;
-        let is_named = host.parse::<IpAddr>().is_ok() && is_spelled_out(grant, host, port);
+        let is_named = host.parse::<IpAddr>().is_ok() && grant.spells_out(host, port);
         let private =
             if is_named { Ok(()) } else { private_verdict(grant.check(Access::ConnectPrivate(host, port))) };
         self.reach(grant, target, scheme, private)
@@ -289,31 +289,7 @@ impl Gate {
 
 /// Decides the host's own loopback service at `port`, under any of its names.
 pub fn check_loopback(grant: &Grant, port: u16) -> Result<(), Reason> {
-    let answers = LOOPBACK_NAMES.map(|name| grant.check(Access::Connect(name, port)));
-    if let Some(&denied) = answers.iter().find(|a| !a.is_allowed() && a.source().is_some()) {
-        return verdict(denied);
-    }
-    let mut allowed = LOOPBACK_NAMES.iter().zip(answers).filter(|(_, answer)| answer.is_allowed());
-    let private = |name| grant.check(Access::ConnectPrivate(name, port)).is_allowed();
-    if allowed.any(|(name, _)| is_spelled_out(grant, name, port) || private(name)) {
-        Ok(())
-    } else if answers.contains(&Answer::AboveCeiling(None)) {
-        Err(Reason::AboveCeiling(None))
-    } else {
-        Err(Reason::NotGranted)
-    }
-}
-
-/// A wildcard never reaches a private address by itself, but a line that names the address means it.
-fn is_spelled_out(grant: &Grant, host: &str, port: u16) -> bool {
-    let names_it = |grant: &Grant| {
-        grant
-            .connectable()
-            .iter()
-            .any(|list| list.find(|own| own.host == host && own.matches(host, port)).is_some())
-            || grant.check(Access::ConnectPrivate(host, port)).is_allowed()
-    };
-    names_it(grant) && grant.ceilings.iter().all(names_it)
+    verdict(grant.check_loopback(port))
 }
 
 fn private_verdict(answer: Answer<'_>) -> Result<(), Reason> {

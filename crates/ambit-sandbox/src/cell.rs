@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ambit_policy::{Access, Answer, Grant};
+use ambit_policy::{Access, Answer, Grant, LOOPBACK_NAMES};
 use ambit_proxy::{Gate, Upstream};
 
 use crate::anchor::anchor;
@@ -235,11 +235,7 @@ fn doors(grant: &Grant) -> Result<Vec<u16>, Error> {
         // There, commands share the host's loopback, and the profile names the ports.
         return Ok(ports);
     }
-    for entry in grant
-        .net
-        .allow
-        .entries()
-        .filter(|entry| ["localhost", "127.0.0.1", "::1"].contains(&entry.value.host.as_str()))
+    for entry in grant.net.allow.entries().filter(|entry| LOOPBACK_NAMES.contains(&entry.value.host.as_str()))
     {
         let remedy = match entry.value.port {
             None => "a sandbox reaches the host's services one port at a time: list the ports",

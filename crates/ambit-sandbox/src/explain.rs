@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use ambit_policy::{Access, Grant, Sourced, normal_host};
+use ambit_policy::{Access, Grant, LOOPBACK_NAMES, Sourced, normal_host};
 
 #[cfg(target_os = "linux")]
 use crate::backend::is_listened_on;
@@ -149,7 +149,7 @@ fn is_socket(path: &Path) -> bool {
 }
 
 fn connection(grant: &Grant, tier: Tier, host: &str, port: u16) -> Option<Denial> {
-    let is_local = ["localhost", "127.0.0.1", "::1"].contains(&host);
+    let is_local = LOOPBACK_NAMES.contains(&host);
     // A port on which nothing listens refuses everyone.
     let would_work = !is_local || (is_listened_on(port) && ambit_proxy::check_loopback(grant, port).is_err());
     (tier == Tier::Namespaces && would_work)

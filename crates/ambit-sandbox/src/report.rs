@@ -111,8 +111,7 @@ impl Denial {
             (Answer::AboveCeiling(_), _) => {
                 denial.note = Some("That is above the ceiling, which nothing lifts.".into())
             }
-            // No entry of a list can stand in the first column, so this is the file's own protection.
-            (Answer::Denied(Source { line: 1, column: 1, .. }), Access::Write(_)) => {
+            (Answer::Denied(source), Access::Write(_)) if source.protects_policy() => {
                 denial.note = Some("A policy's own files are never writable.".into())
             }
             (Answer::Denied(source), _) if source.hides_secret() => {

@@ -107,16 +107,11 @@ fn source() -> Source {
     Source { file: "approval".into(), line: 1, column: 2 }
 }
 
-/// No entry of a list can stand in the first column, so that is a policy file's own protection.
-fn protects_policy(source: &Source) -> bool {
-    (source.line, source.column) == (1, 1)
-}
-
 /// Makes `target` an exception to each clause that denies it. Returns whether one did.
 fn lift<P: Clone>(denies: &mut List<P>, target: &P, covers: impl Fn(&P) -> bool) -> bool {
     let was_denied = denies.find(&covers).is_some();
     for clause in &mut denies.clauses {
-        let is_firm = |source: &Source| protects_policy(source) || source.hides_secret();
+        let is_firm = |source: &Source| source.protects_policy() || source.hides_secret();
         if clause.include.iter().any(|deny| covers(&deny.value) && !is_firm(&deny.source)) {
             clause.except.push(Sourced { value: target.clone(), source: source() });
         }
@@ -194,7 +189,7 @@ impl Run {
                 .fs
                 .deny_write
                 .entries()
-                .any(|deny| protects_policy(&deny.source) && deny.value.covers(path));
+                .any(|deny| deny.source.protects_policy() && deny.value.covers(path));
             if matches!(wanted, Widening::Write(_)) && (is_policy || path.starts_with(&settings)) {
                 return Prospect::Never("a policy's own files are never writable");
             }
