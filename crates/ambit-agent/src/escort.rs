@@ -1,10 +1,10 @@
 //! What goes along with a turn without being part of the loop: checkpoints, hooks and sub-tasks.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use ambit_loop::Limits;
-use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, ToolSpec, Toolbox};
+use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, ToolSpec, Toolbox, lock};
 
 /// All that goes along with a turn.
 #[derive(Default)]
@@ -46,7 +46,7 @@ impl Standing {
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Position> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

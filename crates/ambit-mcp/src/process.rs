@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ambit_policy::{Access, Grant};
+use ambit_protocol::lock;
 use ambit_sandbox::{Call, Child, DeniedAccess, Program, Report, Stdio};
 use rmcp::service::ClientServiceExt;
 use tokio::io::AsyncReadExt;
@@ -14,7 +15,7 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::SignalKind;
 
 use crate::connection::{Connection, Fault, in_either_era};
-use crate::server::{Server, Surroundings, lock};
+use crate::server::{Server, Surroundings};
 
 /// How long a server gets to end after its input closes, and then after SIGTERM. Ctrl+C waits for both.
 const GRACE: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(50)];

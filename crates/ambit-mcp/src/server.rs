@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use ambit_policy::{Decision, Grant};
-use ambit_protocol::{Fact, ToolSpec, clip};
+use ambit_protocol::{Fact, ToolSpec, clip, lock};
 use ambit_sandbox::{Child, Report, Run};
 use serde_json::{Map, Value};
 use tokio::sync::watch;
@@ -56,11 +56,6 @@ pub struct Status {
     pub changed: Vec<Change>,
     /// Why it did not start.
     pub problem: Option<String>,
-}
-
-/// No holder of these locks leaves its value half changed, so a panic elsewhere spoils nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Server {

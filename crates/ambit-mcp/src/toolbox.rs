@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use ambit_policy::Decision;
 use ambit_protocol::{
-    Activity, CallContext, ErrorMessage, Fact, Permission, ToolCall, ToolResult, ToolSpec, Toolbox, text_of,
+    Activity, CallContext, ErrorMessage, Fact, Permission, ToolCall, ToolResult, ToolSpec, Toolbox, lock,
+    text_of,
 };
 use ambit_sandbox::{DeniedAccess, Report, Run};
 use futures_util::future::join_all;
@@ -16,7 +17,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use crate::connection::Action;
-use crate::server::{FactsOf, Server, Surroundings, lock};
+use crate::server::{FactsOf, Server, Surroundings};
 use crate::{Settings, Status, access, names, process, render};
 
 /// The longest that a server which is not `required` holds up the first request, less room for our own start.

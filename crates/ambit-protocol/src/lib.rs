@@ -16,6 +16,8 @@ mod record;
 mod text;
 mod tool;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use approval::{Answer, Permission, Person, Question, RuleChange, Subject, Terms, Then};
 pub use event::{Activity, ActivityItem, CompactionMethod, ErrorMessage, Event, Guard, Status, Todo};
 pub use item::{Body, Item, Opaque, Part, Role, text_of};
@@ -26,3 +28,8 @@ pub use tool::{
     CallContext, CallKind, ChangeKind, Denial, Fact, FileChange, PlanStatus, PlanStep, ToolCall, ToolOutput,
     ToolResult, ToolSpec, Toolbox,
 };
+
+/// Locks a mutex, even if a thread panicked while it held it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

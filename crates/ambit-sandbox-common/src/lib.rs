@@ -12,5 +12,12 @@ mod os_text;
 pub mod sys;
 pub mod terms;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 /// Code of the calling program that runs inside a sandbox, given arguments and returning an exit code.
 pub type Helper = fn(&[std::ffi::OsString]) -> i32;
+
+/// Locks a mutex, even if a thread panicked while it held it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -4,10 +4,11 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::{io, process, thread};
 
 use ambit_policy::Grant;
+use ambit_sandbox_common::lock;
 use nix::sys::socket::{SockaddrStorage, connect};
 
 use crate::channel::Channel;
@@ -37,7 +38,7 @@ pub fn init(helper: Helper) {
 
 /// Starts the keeper for the next sandbox of `tier`, which makes its namespaces while the caller goes on.
 pub fn warm_up(tier: Tier) {
-    let mut early = EARLY.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut early = lock(&EARLY);
     if early.is_none() {
         *early = launch(tier).ok().map(|launched| (tier, launched));
     }
@@ -83,7 +84,7 @@ impl Loopback {
     pub fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
         let socket = {
             let state = self.0.upgrade().ok_or(io::ErrorKind::NotConnected)?;
-            let state = state.lock().unwrap_or_else(PoisonError::into_inner);
+            let state = lock(&state);
             state.keeper.send(&Request::Socket { v6: address.is_ipv6() }, &[])?;
             state.keeper.receive::<()>()?.fds.pop().ok_or(io::ErrorKind::AddrNotAvailable)?
         };
@@ -106,7 +107,7 @@ struct State {
 impl Sandbox {
     /// Sets a sandbox up. Each connection to one of its doors goes to `on_door`, with the door.
     pub fn start(tier: Tier, spec: &Spec, on_door: impl Fn(OwnedFd, Door) + Send + 'static) -> Result<Self> {
-        let early = EARLY.lock().unwrap_or_else(PoisonError::into_inner).take_if(|early| early.0 == tier);
+        let early = lock(&EARLY).take_if(|early| early.0 == tier);
         let (keeper, mut child) = early.map_or_else(|| launch(tier), |(_, launched)| Ok(launched))?;
         let (doors, their_doors) = Channel::pair().step("make a socket")?;
         let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
@@ -182,7 +183,7 @@ impl Sandbox {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

@@ -4,9 +4,10 @@ use std::io;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ambit_sandbox_common::lock;
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
@@ -68,7 +69,7 @@ impl Idle {
     }
 
     pub fn replace(&self, minder: Option<Waiting>) -> Option<Waiting> {
-        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), minder)
+        std::mem::replace(&mut lock(&self.0), minder)
     }
 
     /// A channel to this minder, or else to a new one.
@@ -151,7 +152,7 @@ impl Process {
 
     /// Waits for the command to end, for ever if `timeout` is `None`.
     pub fn wait(&self, timeout: Option<Duration>) -> Option<Exit> {
-        let exit = || self.exit.lock().unwrap_or_else(PoisonError::into_inner);
+        let exit = || lock(&self.exit);
         if exit().is_none() && sys::wait_readable(&[self.as_fd()], timeout).is_ok_and(|ready| !ready[0]) {
             return None;
         }

@@ -6,11 +6,12 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::{fs, io, process, thread};
 
 use ambit_policy::{Access, Grant, Level};
 use ambit_sandbox_common::error::{Result, Step};
+use ambit_sandbox_common::lock;
 use ambit_sandbox_common::sys::look_up;
 
 use crate::keeper::Order;
@@ -58,10 +59,6 @@ struct State {
     protected: Option<BTreeMap<PathBuf, Level>>,
     /// The commands that may have had a process alive since then.
     commands: Vec<Arc<Group>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Sandbox {

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Weak;
 
 use ambit_policy::{BoundPolicy, Grant, PathPattern, Policy, SHELL_TOOL, Source};
+use ambit_sandbox_common::lock;
 
-use crate::run::lock;
 use crate::{Error, Run, rules};
 
 impl Run {

@@ -7,11 +7,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use ambit_policy::{Access, Grant, LOOPBACK_NAMES, Sourced, normal_host};
+use ambit_sandbox_common::lock;
 
 #[cfg(target_os = "linux")]
 use crate::backend::is_listened_on;
 use crate::host::real;
-use crate::run::{Setting, lock};
+use crate::run::Setting;
 use crate::{Denial, DeniedAccess, Report, Tier};
 
 const MAX_LINES: usize = 400;

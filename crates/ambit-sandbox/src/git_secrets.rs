@@ -14,10 +14,11 @@ use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use ambit_policy::Access;
+use ambit_sandbox_common::lock;
 
 use crate::cell::Cell;
 use crate::chores::Chore;
-use crate::run::{Setting, lock};
+use crate::run::Setting;
 use crate::{Program, Report, backend};
 
 /// How long the search of history may hold a run up.

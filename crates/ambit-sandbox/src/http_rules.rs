@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use ambit_policy::{Grant, HttpPattern, LOOPBACK_NAMES, PLACEHOLDER, PathPattern, Sourced, Store};
 use ambit_proxy::{Authority, Inspection, Vault};
+use ambit_sandbox_common::lock;
 
-use crate::run::{Setting, lock};
+use crate::run::Setting;
 use crate::{Error, Report, secrets};
 
 /// The variables by which programs are told whom to trust.

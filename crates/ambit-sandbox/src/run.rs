@@ -7,10 +7,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, io};
 
 use ambit_policy::{Access, BoundPolicy, Grant, Policy};
+use ambit_sandbox_common::lock;
 
 use crate::cell::Cell;
 use crate::git_secrets::GitSecrets;
@@ -72,10 +73,6 @@ pub struct Options {
     pub tier: Option<Tier>,
     /// Whether calls may reopen this process's standard streams, as writing to `/dev/stdout` does.
     pub share_stdio: bool,
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// What all the sandboxes of a run have in common.

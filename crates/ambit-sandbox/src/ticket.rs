@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex, Weak};
 
 use ambit_policy::{Grant, Policy};
 use ambit_proxy::{Caller, Reason, Refusal};
+use ambit_sandbox_common::lock;
 
 use self::mark::Mark;
 use crate::backend::{Command, Process};
-use crate::run::lock;
 use crate::widening::{has_http_rules, widen};
 use crate::{Error, Widening};
 

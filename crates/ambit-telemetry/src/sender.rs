@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use ambit_protocol::lock;
 use ambit_transport::root_cause;
 use reqwest::{RequestBuilder, Url};
 use serde_json::Value;
@@ -25,10 +26,6 @@ const LAST_WAIT: Duration = Duration::from_secs(2);
 
 static SENDERS: Mutex<Vec<(Arc<Sender>, JoinHandle<()>)>> = Mutex::new(Vec::new());
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The way to one collector.
 pub(crate) struct Sender {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use ambit_patch::Heredoc;
-use ambit_protocol::{Activity, BYTES_PER_TOKEN, CallContext, Fact, Part, Status, ToolResult, text_of};
+use ambit_protocol::{Activity, BYTES_PER_TOKEN, CallContext, Fact, Part, Status, ToolResult, lock, text_of};
 
 use crate::Tools;
 use crate::arguments::{Arguments, missing};
@@ -30,7 +30,7 @@ pub(crate) struct Sessions(Mutex<(u64, BTreeMap<u64, Arc<Session>>)>);
 
 impl Sessions {
     fn lock(&self) -> MutexGuard<'_, (u64, BTreeMap<u64, Arc<Session>>)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     fn add(&self, session: Arc<Session>) -> u64 {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ambit_protocol::{CallContext, Question, Then};
+use ambit_protocol::{CallContext, Question, Then, lock};
 use ambit_sandbox::{Ticket, Widening};
 
 use crate::approvals::{NOT_GRANTED, permission_for};
@@ -40,7 +40,7 @@ enum Stage {
 
 impl Held {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub fn ticket(self: &Arc<Self>) -> Ticket {

@@ -13,7 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ambit_policy::Limits;
-use ambit_protocol::CallContext;
+use ambit_protocol::{CallContext, lock};
 use ambit_sandbox::{Call, Child, Error, Exit, Program, Report, Run, Stdio};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -247,7 +247,7 @@ impl Drop for Session {
 
 impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn stop(&self, why: String) {

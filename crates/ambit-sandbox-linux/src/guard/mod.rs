@@ -10,9 +10,10 @@ mod watch;
 use std::collections::{BTreeMap, HashSet};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use ambit_policy::{Access, Cursor, Grant, PathPattern};
+use ambit_sandbox_common::lock;
 
 use crate::Notice;
 use crate::error::Result;
@@ -28,19 +29,19 @@ pub(crate) struct Notices(Arc<Mutex<Vec<Notice>>>);
 
 impl Notices {
     pub fn push(&self, notice: Notice) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(notice);
+        lock(&self.0).push(notice);
     }
 
     /// A command can cause any number of refusals; the first distinct ones tell the story.
     pub fn push_refusal(&self, notice: Notice) {
-        let mut waiting = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut waiting = lock(&self.0);
         if waiting.len() < 64 && !waiting.contains(&notice) {
             waiting.push(notice);
         }
     }
 
     pub fn take(&self) -> Vec<Notice> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.0))
     }
 }
 

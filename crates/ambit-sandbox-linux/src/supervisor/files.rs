@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
+use ambit_sandbox_common::lock;
 use libc::{AT_EMPTY_PATH, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, openat, renameat2};
@@ -13,7 +14,7 @@ use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::notify::{Call, Reply};
 use super::resolve::{Name, Place};
-use super::{Outcome, Supervisor, lock};
+use super::{Outcome, Supervisor};
 use crate::sys;
 use crate::tree::Proc;
 

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use ambit_policy::{Access, Grant, List};
+use ambit_sandbox_common::lock;
 use nix::errno::Errno;
 use nix::sys::stat::{fstat, lstat};
 
+use super::Supervisor;
 use super::resolve::{Place, process_of};
-use super::{Supervisor, lock};
 use crate::guard::{Change, Mark};
 use crate::sys::{self, FileId};
 use crate::{Notice, Tier};

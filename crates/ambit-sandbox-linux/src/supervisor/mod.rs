@@ -18,7 +18,7 @@ mod signals;
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 use nix::errno::Errno;
@@ -57,10 +57,6 @@ pub(crate) struct Supervisor {
     host_root: OwnedFd,
     caller: Arc<Channel>,
     notices: Notices,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Supervisor {

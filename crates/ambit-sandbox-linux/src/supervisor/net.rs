@@ -9,6 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use ambit_policy::Access;
+use ambit_sandbox_common::lock;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{
@@ -19,7 +20,7 @@ use nix::sys::stat::stat;
 use nix::unistd::Pid;
 
 use super::notify::{Call, Reply};
-use super::{Outcome, Supervisor, lock};
+use super::{Outcome, Supervisor};
 use crate::sockets::listeners_on;
 use crate::tree::Proc;
 use crate::{Door, Notice, Tier, sys};

@@ -8,13 +8,14 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, JoinHandle};
 
 use ambit_policy::{Decision, Grant};
+use ambit_sandbox_common::lock;
 
 use super::script::Place;
 use super::stub::{CANNOT_RUN, NOT_FOUND, Reply, Request};
 use super::{NOBODY, Ruling, stub, watch};
 use crate::anchor::resolve;
 use crate::backend::Channel;
-use crate::run::{Inner, lock};
+use crate::run::Inner;
 use crate::widening::widen;
 use crate::{Call, Error, Program, Report, Stdio, Ticket, Widening};
 

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ambit_policy::BoundPolicy;
+use ambit_sandbox_common::lock;
 use ambit_shell::{Command, Scan, Unknown, mentions};
 
 use super::{admit, git, stricter, stub};
 use crate::chores::Chore;
-use crate::run::{Inner, lock};
+use crate::run::Inner;
 use crate::{Call, Error, Program, Report, Stdio, backend};
 
 const SCAN_TIME: Duration = Duration::from_secs(5);

@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
 use ambit_policy::Sourced;
+use ambit_sandbox_common::lock;
 use nix::sys::socket::{Shutdown, shutdown};
 
 use crate::Report;
 use crate::backend::{Loopback, Spec};
-use crate::run::{Setting, lock};
+use crate::run::Setting;
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 

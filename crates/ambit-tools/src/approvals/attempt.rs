@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering;
 
 use ambit_protocol::{
     Answer, CallContext, Fact, Part, Permission, Person, Question, Subject, Terms, Then, ToolCall,
-    ToolResult, Toolbox, text_of,
+    ToolResult, Toolbox, lock, text_of,
 };
 use ambit_sandbox::{Prospect, Widening};
 
 use super::target::{self, Placeholder, covers, is_named_in, objection};
-use super::{Approvals, lock, permission_for, request, widening_of, widenings};
+use super::{Approvals, permission_for, request, widening_of, widenings};
 use crate::arguments::Arguments;
 use crate::specs::{EXEC_COMMAND, WRITE_STDIN};
 

@@ -8,10 +8,10 @@ mod target;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use ambit_protocol::{
-    Activity, CallContext, Question, RuleChange, Subject, ToolCall, ToolResult, ToolSpec, Toolbox,
+    Activity, CallContext, Question, RuleChange, Subject, ToolCall, ToolResult, ToolSpec, Toolbox, lock,
 };
 use ambit_sandbox::Run;
 
@@ -95,8 +95,4 @@ impl Toolbox for Asking {
         }
         Attempt::of_call(&self.approvals, call, self.is_built_in, context).run(&*self.inner, call)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use ambit_protocol::{CallContext, Fact, Subject, Then, ToolCall, ToolResult, clip};
+use ambit_protocol::{CallContext, Fact, Subject, Then, ToolCall, ToolResult, clip, lock};
 use ambit_sandbox::{Prospect, Widening};
 
 use super::attempt::Attempt;
 use super::target::{self, objection};
-use super::{Approvals, lock, permission_for};
+use super::{Approvals, permission_for};
 use crate::arguments::Arguments;
 use crate::helper::expand;
 use crate::specs::{APPLY_PATCH, EXEC_COMMAND, READ_FILE};

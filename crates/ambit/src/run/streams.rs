@@ -8,9 +8,10 @@ use std::fs::File;
 use std::io::{self, IsTerminal, PipeReader, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
+use ambit_protocol::lock;
 use ambit_sandbox::{Child, Stdio, resize_terminal, terminal_size};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::termios::{
@@ -116,10 +117,6 @@ pub struct Relay {
     terminal: Option<Terminal>,
     copiers: Mutex<Vec<JoinHandle<()>>>,
     seen: Arc<Mutex<Seen>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Relay {

@@ -9,7 +9,7 @@ use ambit_agent::{Frontend, Opening, Task, Wrapper, warn};
 use ambit_checkpoint::{Checkpoint, Checkpoints, Conflicts, Direction, Plan};
 use ambit_policy::BoundPolicy;
 use ambit_policy::model::Key;
-use ambit_protocol::{CallContext, Fact, ToolCall, ToolResult, Toolbox, one_line, text_of};
+use ambit_protocol::{CallContext, Fact, ToolCall, ToolResult, Toolbox, lock, one_line, text_of};
 use ambit_sandbox::Host;
 use anyhow::{Context, Result, ensure};
 
@@ -39,7 +39,7 @@ struct State {
 
 impl Gate {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn open(&self, taken: Result<(Checkpoints, Checkpoint)>) {
