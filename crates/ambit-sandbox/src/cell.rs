@@ -11,8 +11,8 @@ use ambit_proxy::{Gate, Upstream};
 
 use crate::anchor::anchor;
 use crate::backend::{self, Limit, Notice, SpawnError};
-use crate::run::Setting;
 use crate::services::Services;
+use crate::setting::Setting;
 use crate::{Denial, DeniedAccess, Error, Program, Report, Tier, http_rules};
 
 /// Where commands find the proxy. It lies above the range from which the kernel picks free ports.

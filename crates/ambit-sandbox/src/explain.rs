@@ -12,7 +12,7 @@ use ambit_sandbox_common::lock;
 #[cfg(target_os = "linux")]
 use crate::backend::is_listened_on;
 use crate::host::real;
-use crate::run::Setting;
+use crate::setting::Setting;
 use crate::{Denial, DeniedAccess, Report, Tier};
 
 const MAX_LINES: usize = 400;

@@ -18,7 +18,7 @@ use ambit_sandbox_common::lock;
 
 use crate::cell::Cell;
 use crate::chores::Chore;
-use crate::run::Setting;
+use crate::setting::Setting;
 use crate::{Program, Report, backend};
 
 /// How long the search of history may hold a run up.

@@ -9,7 +9,7 @@ use ambit_policy::{Grant, HttpPattern, LOOPBACK_NAMES, PLACEHOLDER, PathPattern,
 use ambit_proxy::{Authority, Inspection, Vault};
 use ambit_sandbox_common::lock;
 
-use crate::run::Setting;
+use crate::setting::Setting;
 use crate::{Error, Report, secrets};
 
 /// The variables by which programs are told whom to trust.

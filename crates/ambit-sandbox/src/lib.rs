@@ -24,10 +24,13 @@ mod loader;
 mod report;
 mod rules;
 mod run;
+mod scratch;
 mod secrets;
 mod seed;
 mod services;
+mod setting;
 mod ticket;
+mod tier;
 mod widening;
 
 #[cfg(target_os = "linux")]
@@ -42,8 +45,9 @@ pub use error::Error;
 pub use host::Host;
 pub use loader::load_policy;
 pub use report::{Denial, DeniedAccess, Report};
-pub use run::{Options, Run, Tier};
+pub use run::{Options, Run};
 pub use ticket::Ticket;
+pub use tier::Tier;
 pub use widening::{Prospect, Widening};
 
 /// Must be the first thing that `main` does. `helper` is what a [`Program::Helper`] runs.

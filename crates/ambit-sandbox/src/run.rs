@@ -1,69 +1,19 @@
 //! A run: one policy, its shared sandbox, and the sandboxes of calls with other grants.
 
-use std::collections::HashSet;
-use std::fs::DirBuilder;
-use std::hash::{BuildHasher, RandomState};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
-use std::{fmt, io};
 
 use ambit_policy::{Access, BoundPolicy, Grant, Policy};
 use ambit_sandbox_common::lock;
 
 use crate::cell::Cell;
-use crate::git_secrets::GitSecrets;
 use crate::host::real;
-use crate::ticket::Tickets;
+use crate::scratch::{make_scratch, new_scratch};
+use crate::setting::Setting;
+use crate::tier::{Tier, abi};
 use crate::widening::widen;
 use crate::{Call, Child, Denial, Error, Host, Report, Widening, backend, explain, rules, seed};
-
-/// How a run is enforced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Tier {
-    /// Landlock and seccomp inside user, mount, pid, IPC and network namespaces.
-    Namespaces,
-    /// Landlock and seccomp with a supervisor, where user namespaces are off.
-    Landlock,
-    /// A generated Seatbelt profile, on macOS.
-    Seatbelt,
-}
-
-impl Tier {
-    /// The tiers of this platform, best first.
-    pub const ALL: &[Self] =
-        if cfg!(target_os = "macos") { &[Self::Seatbelt] } else { &[Self::Namespaces, Self::Landlock] };
-
-    #[cfg(target_os = "linux")]
-    pub(crate) fn backend(self) -> backend::Tier {
-        if self == Self::Namespaces { backend::Tier::Namespaces } else { backend::Tier::Landlock }
-    }
-
-    #[cfg(target_os = "macos")]
-    pub(crate) fn backend(self) -> backend::Tier {
-        backend::Tier::Seatbelt
-    }
-}
-
-impl fmt::Display for Tier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
-impl FromStr for Tier {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        Self::ALL.iter().copied().find(|tier| tier.to_string() == name).ok_or_else(|| {
-            let names: Vec<String> = Self::ALL.iter().map(Self::to_string).collect();
-            format!("there is no tier `{}` here: use {}", name.escape_debug(), names.join(" or "))
-        })
-    }
-}
 
 /// Choices about a run that are no part of its policy.
 #[derive(Clone, Debug, Default)]
@@ -73,56 +23,6 @@ pub struct Options {
     pub tier: Option<Tier>,
     /// Whether calls may reopen this process's standard streams, as writing to `/dev/stdout` does.
     pub share_stdio: bool,
-}
-
-/// What all the sandboxes of a run have in common.
-pub(crate) struct Setting {
-    pub policy: BoundPolicy,
-    /// `policy` with other rules, once they have been changed.
-    pub adopted: Mutex<Option<BoundPolicy>>,
-    pub tickets: Tickets,
-    pub host: Host,
-    pub abi: u8,
-    /// Holds `$TMP` and the run's shared memory.
-    pub scratch: PathBuf,
-    pub share_stdio: bool,
-    pub git_secrets: GitSecrets,
-    pub services: crate::services::Shared,
-    pub http: crate::http_rules::HttpRules,
-    reports: Mutex<Vec<Report>>,
-    warned: Mutex<HashSet<String>>,
-    /// What has been reported as refused since the latest call began, and so need not be inferred.
-    pub refused: Mutex<HashSet<String>>,
-}
-
-impl Setting {
-    /// What decides calls now.
-    pub fn rules(&self) -> BoundPolicy {
-        lock(&self.adopted).as_ref().unwrap_or(&self.policy).clone()
-    }
-
-    pub fn report(&self, report: Report) {
-        /// A command can cause any number of refusals; the first distinct ones tell the story.
-        const MAX_WAITING: usize = 64;
-        let mut reports = lock(&self.reports);
-        if let Report::Denied(denial) = &report {
-            if reports.len() >= MAX_WAITING || reports.contains(&report) {
-                return;
-            }
-            lock(&self.refused).insert(denial.target.clone());
-        }
-        reports.push(report);
-    }
-
-    pub fn warn_once(&self, warning: Report) {
-        if lock(&self.warned).insert(warning.to_string()) {
-            self.report(warning);
-        }
-    }
-
-    pub fn report_failure<T>(&self, result: Result<T, Error>) -> Option<T> {
-        result.map_err(|error| self.warn_once(Report::Warning(error.to_string()))).ok()
-    }
 }
 
 pub(crate) struct Inner {
@@ -168,23 +68,8 @@ impl Run {
         let mut host = host.clone();
         let warnings = host.find_registries(policy);
         host.variables_mut().paths.insert("TMP".into(), vec![scratch.join("tmp")]);
-        let (git_secrets, reports, warned, refused) = Default::default();
-        let (policy, share_stdio) = (policy.bind(host.variables())?, options.share_stdio);
-        let setting = Arc::new(Setting {
-            policy,
-            adopted: Mutex::default(),
-            tickets: Tickets::default(),
-            host,
-            abi,
-            scratch: scratch.into(),
-            share_stdio,
-            git_secrets,
-            services: Default::default(),
-            http: Default::default(),
-            reports,
-            warned,
-            refused,
-        });
+        let policy = policy.bind(host.variables())?;
+        let setting = Arc::new(Setting::new(policy, host, abi, scratch, options.share_stdio));
 
         warnings.into_iter().for_each(|warning| setting.report(Report::Warning(warning)));
 
@@ -434,40 +319,4 @@ impl Lease {
             self.run.sweep(Some(&self.cell.grant));
         }
     }
-}
-
-/// The kernel's Landlock ABI, or the lower one that tests ask for with `$AMBIT_LANDLOCK_ABI`.
-#[cfg(target_os = "linux")]
-fn abi(host: &Host) -> Result<u8, Error> {
-    let cap = match host.var("AMBIT_LANDLOCK_ABI").map(|cap| cap.to_string_lossy()).as_deref() {
-        None | Some("latest") => u8::MAX,
-        Some(cap) => cap.parse().ok().filter(|&cap| cap > 0).ok_or_else(|| {
-            Error::Host(format!(
-                "AMBIT_LANDLOCK_ABI is `{}`: use a number from 1 up, or `latest`",
-                cap.escape_debug()
-            ))
-        })?,
-    };
-    Ok(backend::landlock_abi()?.min(cap))
-}
-
-#[cfg(target_os = "macos")]
-fn abi(_: &Host) -> Result<u8, Error> {
-    Ok(0)
-}
-
-/// Makes the run's own folder. `/var/tmp` comes first: it is on a disk, and no sandbox replaces it.
-fn new_scratch(host: &Host) -> Result<PathBuf, Error> {
-    let name = format!("ambit-{:012x}", RandomState::new().hash_one(std::process::id()) >> 16);
-    let places = [Some("/var/tmp".into()), host.path_var("TMPDIR"), Some("/tmp".into())];
-    let mut attempts = places.into_iter().flatten().map(|place: PathBuf| real(&place).join(&name));
-    attempts
-        .find(|scratch| !scratch.starts_with(host.workspace()) && make_scratch(scratch).is_ok())
-        .ok_or_else(|| Error::Host("cannot make a folder for $TMP in /var/tmp, $TMPDIR or /tmp: set TMPDIR to a writable folder outside the workspace".into()))
-}
-
-fn make_scratch(scratch: &Path) -> io::Result<()> {
-    [scratch.into(), scratch.join("tmp"), scratch.join("shm")]
-        .iter()
-        .try_for_each(|folder: &PathBuf| DirBuilder::new().mode(0o700).create(folder))
 }

@@ -19,7 +19,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use crate::anchor::resolve;
-use crate::run::Setting;
+use crate::setting::Setting;
 
 /// Long enough for a person to unlock a password manager.
 const PATIENCE: Duration = Duration::from_secs(120);

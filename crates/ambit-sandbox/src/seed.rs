@@ -15,7 +15,7 @@ use crate::backend;
 use crate::cell::Cell;
 use crate::chores::Chore;
 use crate::host::real;
-use crate::run::Setting;
+use crate::setting::Setting;
 
 struct Cache {
     /// A file by which a workspace shows that it uses the tool.

@@ -17,7 +17,8 @@ use std::sync::Arc;
 
 use ambit_policy::{Decision, Verdict};
 
-use crate::run::{Inner, Setting};
+use crate::run::Inner;
+use crate::setting::Setting;
 use crate::widening::widen;
 use crate::{Call, Child, Denial, DeniedAccess, Error, Program, Report};
 pub(crate) use dispatcher::Dispatcher;

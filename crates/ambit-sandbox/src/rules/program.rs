@@ -8,7 +8,7 @@ use ambit_policy::{Access, Grant};
 use ambit_sandbox_common::sys::{DEFAULT_PATH, look_up};
 
 use crate::anchor::resolve;
-use crate::run::Setting;
+use crate::setting::Setting;
 
 pub(super) struct Found {
     /// With its folder resolved. The name is kept, because some programs act on theirs.

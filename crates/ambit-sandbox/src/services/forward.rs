@@ -11,7 +11,7 @@ use ambit_proxy::{Gate, Target, Upstream};
 use super::unenforceable;
 use crate::cell::{PROXY_PORT, gate};
 use crate::host::real;
-use crate::run::Setting;
+use crate::setting::Setting;
 use crate::{Error, Report, backend};
 
 /// The names get the addresses after this one.

@@ -19,7 +19,7 @@ use ambit_policy::{Grant, HostPattern, List, Source};
 use crate::backend::{self, Door};
 use crate::cell::Cell;
 use crate::git_secrets::add_git_setting;
-use crate::run::Setting;
+use crate::setting::Setting;
 use crate::{Error, Tier};
 use forward::Forwards;
 pub(crate) use hints::missing_door;

@@ -13,7 +13,7 @@ use nix::sys::socket::{Shutdown, shutdown};
 
 use crate::Report;
 use crate::backend::{Loopback, Spec};
-use crate::run::Setting;
+use crate::setting::Setting;
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 

@@ -10,7 +10,7 @@ use ambit_ssh::{Filter, KnownHost, Refusal};
 use crate::cell::Cell;
 use crate::git_secrets::Git;
 use crate::host::real;
-use crate::run::Setting;
+use crate::setting::Setting;
 use crate::{Denial, DeniedAccess, Error, Report, backend};
 
 /// Of each `known_hosts` file. That is some hundred thousand keys.

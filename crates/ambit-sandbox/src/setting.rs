@@ -1,0 +1,81 @@
+//! What all the sandboxes of a run have in common, and the reports that they gather.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use ambit_policy::BoundPolicy;
+use ambit_sandbox_common::lock;
+
+use crate::git_secrets::GitSecrets;
+use crate::http_rules::HttpRules;
+use crate::ticket::Tickets;
+use crate::{Error, Host, Report, services};
+
+/// What all the sandboxes of a run have in common.
+pub(crate) struct Setting {
+    pub policy: BoundPolicy,
+    /// `policy` with other rules, once they have been changed.
+    pub adopted: Mutex<Option<BoundPolicy>>,
+    pub tickets: Tickets,
+    pub host: Host,
+    pub abi: u8,
+    /// Holds `$TMP` and the run's shared memory.
+    pub scratch: PathBuf,
+    pub share_stdio: bool,
+    pub git_secrets: GitSecrets,
+    pub services: services::Shared,
+    pub http: HttpRules,
+    pub reports: Mutex<Vec<Report>>,
+    warned: Mutex<HashSet<String>>,
+    /// What has been reported as refused since the latest call began, and so need not be inferred.
+    pub refused: Mutex<HashSet<String>>,
+}
+
+impl Setting {
+    pub fn new(policy: BoundPolicy, host: Host, abi: u8, scratch: &Path, share_stdio: bool) -> Self {
+        Self {
+            policy,
+            adopted: Mutex::default(),
+            tickets: Tickets::default(),
+            host,
+            abi,
+            scratch: scratch.into(),
+            share_stdio,
+            git_secrets: GitSecrets::default(),
+            services: services::Shared::default(),
+            http: HttpRules::default(),
+            reports: Mutex::default(),
+            warned: Mutex::default(),
+            refused: Mutex::default(),
+        }
+    }
+
+    /// What decides calls now.
+    pub fn rules(&self) -> BoundPolicy {
+        lock(&self.adopted).as_ref().unwrap_or(&self.policy).clone()
+    }
+
+    pub fn report(&self, report: Report) {
+        /// A command can cause any number of refusals; the first distinct ones tell the story.
+        const MAX_WAITING: usize = 64;
+        let mut reports = lock(&self.reports);
+        if let Report::Denied(denial) = &report {
+            if reports.len() >= MAX_WAITING || reports.contains(&report) {
+                return;
+            }
+            lock(&self.refused).insert(denial.target.clone());
+        }
+        reports.push(report);
+    }
+
+    pub fn warn_once(&self, warning: Report) {
+        if lock(&self.warned).insert(warning.to_string()) {
+            self.report(warning);
+        }
+    }
+
+    pub fn report_failure<T>(&self, result: Result<T, Error>) -> Option<T> {
+        result.map_err(|error| self.warn_once(Report::Warning(error.to_string()))).ok()
+    }
+}
