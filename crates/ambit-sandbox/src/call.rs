@@ -1,6 +1,7 @@
 //! One call: what to run, and the process that it becomes.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -55,6 +56,12 @@ impl Stdio {
     pub fn inherit() -> io::Result<Self> {
         let copy = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned();
         Ok(Self::Files([copy(&io::stdin())?, copy(&io::stdout())?, copy(&io::stderr())?]))
+    }
+
+    /// No input, and output that goes nowhere.
+    pub fn null() -> io::Result<Self> {
+        let null = || File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from);
+        Ok(Self::Files([null()?, null()?, null()?]))
     }
 
     pub(crate) fn with_extra(self, extra: Vec<OwnedFd>) -> backend::Stdio {

@@ -38,17 +38,22 @@ use ambit_sandbox_linux as backend;
 #[cfg(target_os = "macos")]
 use ambit_sandbox_macos as backend;
 
-pub use anchor::with_real_paths;
 pub use backend::{Exit, resize_terminal, terminal_size};
 pub use call::{Call, Child, Program, Stdio};
 pub use error::Error;
 pub use host::Host;
-pub use loader::load_policy;
 pub use report::{Denial, DeniedAccess, Report};
 pub use run::{Options, Run};
-pub use ticket::Ticket;
 pub use tier::Tier;
-pub use widening::{Prospect, Widening};
+
+#[doc(hidden)]
+pub use self::{
+    anchor::with_real_paths,
+    host::real,
+    loader::read_regular,
+    ticket::Ticket,
+    widening::{Prospect, Widening},
+};
 
 /// Must be the first thing that `main` does. `helper` is what a [`Program::Helper`] runs.
 pub fn init(helper: fn(&[std::ffi::OsString]) -> i32) {

@@ -28,7 +28,7 @@ pub fn main(flags: Flags) -> Outcome {
     }
     let (sender, stop) = tokio::sync::mpsc::unbounded_channel();
     let signalled = Signalled::listen(sender)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::runtime()?;
     let served = runtime.block_on(ambit_acp::serve(
         Sessions(flags),
         io::BufReader::new(io::stdin()),

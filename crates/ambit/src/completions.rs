@@ -9,7 +9,7 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 
 use crate::failure::Outcome;
-use crate::{Cli, threads};
+use crate::{Cli, console};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +28,7 @@ pub fn main(Args { shell }: Args) -> Outcome {
     // The generator panics if a write fails, as one to a closed pipe does.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut offered(&whole()), "ambit", &mut script);
-    threads::print_exactly(&script)?;
+    console::print_exactly(&script)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -12,9 +12,10 @@ use ambit_protocol::{CompactionMethod, Entry, Record, one_line};
 use ambit_term::{count, usage_line};
 use anyhow::anyhow;
 
+use crate::console::{print, print_exactly};
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
 use crate::settings;
-use crate::threads::{Choice, print, print_exactly};
+use crate::threads::Choice;
 
 const BAR_WIDTH: u64 = 40;
 const MATCHES_SHOWN: usize = 10;

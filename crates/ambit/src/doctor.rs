@@ -1,6 +1,6 @@
 //! `ambit doctor`: which tier this machine gets, what enforces each clause, and a live self-test.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::net::TcpListener;
 use std::path::Path;
@@ -92,9 +92,7 @@ pub fn main(args: Args) -> Outcome {
 }
 
 fn succeeds(run: &Run, script: &str, workspace: &Path) -> anyhow::Result<bool> {
-    let null = || File::options().read(true).write(true).open("/dev/null").map(Into::into);
-    let call =
-        Call::new(Program::Script(script.into()), workspace, Stdio::Files([null()?, null()?, null()?]));
+    let call = Call::new(Program::Script(script.into()), workspace, Stdio::null()?);
     Ok(run.spawn(call)?.wait() == Exit::Code(0))
 }
 

@@ -12,8 +12,9 @@ use ambit_term::usage_line;
 use anyhow::anyhow;
 use serde_json::json;
 
+use crate::console::{print, print_exactly};
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
-use crate::threads::{self, Choice, print, print_exactly};
+use crate::threads::{self, Choice};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

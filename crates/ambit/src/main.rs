@@ -3,6 +3,7 @@
 mod acp;
 mod completions;
 mod config;
+mod console;
 mod context;
 mod demo;
 mod doctor;
@@ -98,11 +99,16 @@ fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
     }
 }
 
+/// A runtime on the calling thread. It starts no other until a task blocks.
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
 fn main() -> ExitCode {
     ambit_sandbox::init(|words| policy::helper(words).unwrap_or_else(|| ambit_tools::helper(words)));
     let outcome = Cli::try_parse().map_or_else(|error| error.exit(), dispatch);
     let code = outcome.unwrap_or_else(failure::Failure::report);
-    ambit_telemetry::finish().iter().for_each(|loss| policy::warn(loss));
+    ambit_telemetry::finish().iter().for_each(|loss| console::warn(loss));
     code
 }
 

@@ -13,7 +13,7 @@ use anyhow::{Context, anyhow};
 use serde_json::{Map, Value, json};
 
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
-use crate::{policy, settings};
+use crate::{console, policy, settings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -102,7 +102,7 @@ pub fn main(args: Args) -> Outcome {
         }
         Action::Login { name } => {
             let server = named(&settings::load_and_warn(&Overrides::default())?, &name)?;
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = crate::runtime()?;
             let login = runtime.block_on(ambit_mcp::login(&state, &name, &server, open));
             login.map_err(|why| anyhow!("cannot log in to {name}: {}", printable(&why)))?;
             format!("Logged in to {name}.")
@@ -239,7 +239,7 @@ fn trust(name: &str, policy: Option<&str>, yes: bool) -> Outcome {
     }
     if status.changed.is_empty() {
         writeln!(out, "Nothing has changed.")?;
-    } else if policy::confirm("Show the model the new text?", yes)? {
+    } else if console::confirm("Show the model the new text?", yes)? {
         ambit_mcp::trust(&settings::state()?, name, &status.changed).map_err(anyhow::Error::msg)?;
         writeln!(out, "Trusted.")?;
     } else {

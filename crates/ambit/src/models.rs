@@ -8,7 +8,7 @@ use ambit_policy::printable;
 use ambit_transport::{Catalog, Progress, Settings};
 
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
-use crate::settings;
+use crate::{console, settings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +36,7 @@ enum Action {
 pub fn main(args: Args) -> Outcome {
     let config = settings::load_and_warn(&args.overrides)?;
     let settings: Settings = config.read().or_exit(USAGE)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::runtime()?;
     if let Some(Action::Pull { name }) = &args.action {
         runtime.block_on(pull(&settings, name))?;
         return Ok(ExitCode::SUCCESS);
@@ -84,7 +84,7 @@ fn agrees(question: &str) -> std::io::Result<bool> {
     write!(stderr(), "{} [y/N] ", printable(question))?;
     let mut answer = String::new();
     stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+    Ok(console::is_yes(&answer))
 }
 
 /// Downloads a model, with a bar on a terminal and a line for each stage elsewhere.

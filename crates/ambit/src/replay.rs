@@ -5,11 +5,11 @@ use std::path::Path;
 use ambit_audit::report::count;
 use ambit_policy::{Access, BoundPolicy, Decision, Verdict, printable};
 use ambit_protocol::{Fact, one_line};
-use ambit_sandbox::Host;
+use ambit_sandbox::{Host, real};
 use serde_json::json;
 
 use crate::failure::Outcome;
-use crate::policy::explain::{in_force, real};
+use crate::policy::explain::in_force;
 use crate::policy::history::{self, PastCall};
 use crate::policy::{self, print, print_json};
 

@@ -7,6 +7,7 @@ use ambit_config::{Config, Overrides, Places, TrustRecord};
 use ambit_transport::{Model, SetupError};
 use anyhow::{Context, anyhow};
 
+use crate::console;
 use crate::failure::{Failure, OrExit, USAGE};
 
 /// No flag or variable moves it.
@@ -70,8 +71,6 @@ pub fn with_exit_code<T>(error: SetupError) -> Result<T, Failure> {
 /// The config for a command that only shows or edits settings, with its warnings printed.
 pub fn load_and_warn(overrides: &Overrides) -> Result<Config, Failure> {
     let config = load(Some(&crate::policy::workspace()?), overrides).or_exit(USAGE)?;
-    for warning in &config.warnings {
-        eprintln!("warning: {}", ambit_policy::printable(warning));
-    }
+    config.warnings.iter().for_each(|warning| console::warn(warning));
     Ok(config)
 }

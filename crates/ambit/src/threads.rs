@@ -1,7 +1,5 @@
-//! Finding the thread that a command means, and printing what it holds.
+//! Finding the thread that a command means.
 
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use ambit_journal::Store;
@@ -57,17 +55,4 @@ pub fn latest(workspace: Option<&Path>) -> Result<PathBuf, Failure> {
         anyhow!("there is no thread{place} yet; `ambit log` lists all threads, and `ambit exec` starts one")
     };
     found.map(|thread| thread.path).ok_or_else(missing).or_exit(USAGE)
-}
-
-/// Prints a line that may hold text from a model or a tool.
-pub fn print(line: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", ambit_term::harmless(&line.to_string()))
-}
-
-/// Prints bytes exactly, unless they would reach a terminal.
-pub fn print_exactly(bytes: &[u8]) -> io::Result<()> {
-    if io::IsTerminal::is_terminal(&io::stdout()) {
-        return print(String::from_utf8_lossy(bytes).trim_end());
-    }
-    io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
 }

@@ -7,9 +7,10 @@ use ambit_config::{Snapshot, TrustRecord, Trusted};
 use ambit_policy::printable;
 use anyhow::Context;
 
+use crate::console::confirm;
 use crate::failure::Outcome;
 use crate::policy::files::{self, REPOSITORY_POLICY};
-use crate::policy::{self, confirm, print};
+use crate::policy::{self, print};
 use crate::settings;
 
 const REPOSITORY_CONFIG: &str = ".ambit/config.toml";

@@ -12,8 +12,9 @@ use ambit_protocol::Record;
 use ambit_sandbox::{Host, with_real_paths};
 use anyhow::anyhow;
 
+use crate::console::{self, print};
 use crate::failure::{OrExit, Outcome, USAGE};
-use crate::threads::{self, Choice, print};
+use crate::threads::{self, Choice};
 use crate::{policy, settings};
 
 #[derive(clap::Args)]
@@ -83,7 +84,7 @@ pub fn main(args: Args) -> Outcome {
     let grants = grants.map(|grant| Arc::new(with_real_paths(grant, &policy, host.workspace()))).collect();
     let checkpoints = checkpoints(journal.id(), &host, grants, &Secrets::default());
     if args.diff {
-        threads::print_exactly(checkpoints.diff()?.as_bytes())?;
+        console::print_exactly(checkpoints.diff()?.as_bytes())?;
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -114,7 +115,7 @@ pub fn main(args: Args) -> Outcome {
         }
         _ => Conflicts::Refuse,
     };
-    if !policy::confirm("Go ahead?", args.yes)? {
+    if !console::confirm("Go ahead?", args.yes)? {
         print("Nothing was changed.")?;
         return Ok(ExitCode::FAILURE);
     }

@@ -154,7 +154,7 @@ impl std::fmt::Debug for Host {
 }
 
 /// `path` without links or `..`, as far as it exists.
-pub(crate) fn real(path: &Path) -> PathBuf {
+pub fn real(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => real(parent).join(name),
         (Some(parent), None) => real(parent).parent().unwrap_or(parent).into(),

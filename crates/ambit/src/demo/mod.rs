@@ -3,7 +3,7 @@
 mod script;
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use anyhow::{Context, ensure};
 use clap::Parser;
 
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
-use crate::{exec, settings, threads};
+use crate::{console, exec, settings, threads};
 
 const TESTS: &str = include_str!("project/test.sh");
 const FILES: [(&str, &str); 3] = [
@@ -91,7 +91,7 @@ fn scripted(subject: &str) -> (Option<Model>, String) {
 /// The name of the model that `exec` would use, if there is one.
 fn configured() -> Result<Option<String>, Failure> {
     let config = settings::load(None, &Default::default()).or_exit(USAGE)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::runtime()?;
     match runtime.block_on(ambit_transport::connect(&config.read().or_exit(USAGE)?)) {
         Ok(model) => Ok(Some(model.name)),
         Err(SetupError::NoModel(_)) => Ok(None),
@@ -121,16 +121,11 @@ fn copy_project() -> anyhow::Result<Host> {
 }
 
 fn succeeds(run: &Run, script: &str) -> anyhow::Result<bool> {
-    let null = || fs::File::options().read(true).write(true).open("/dev/null").map(Into::into);
-    let call = Call::new(
-        Program::Script(script.into()),
-        run.host().cwd(),
-        Stdio::Files([null()?, null()?, null()?]),
-    );
+    let call = Call::new(Program::Script(script.into()), run.host().cwd(), Stdio::null()?);
     Ok(run.spawn(call)?.wait_timeout(Duration::from_secs(30)) == Some(Exit::Code(0)))
 }
 
 fn say(text: &str) {
     // With stdout closed there is nobody left to tell.
-    let _ = writeln!(io::stdout(), "{}", ambit_term::harmless(text));
+    let _ = console::print(text);
 }

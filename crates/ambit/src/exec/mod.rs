@@ -21,7 +21,7 @@ pub use self::input::{images, prompt};
 pub use self::signals::Signalled;
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
 use crate::session::{Plan, Session};
-use crate::threads;
+use crate::{console, threads};
 
 /// Runs `ambit exec`.
 pub fn main(args: Args) -> Outcome {
@@ -41,7 +41,7 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
     let answer_file = args.output_last_message.as_deref().map(AnswerFile::new).transpose().or_exit(USAGE)?;
     let task = task(&mut args, reads_input, frontend).or_exit(USAGE)?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::runtime()?;
     let mut session = runtime.block_on(Session::start(plan, model, frontend))?;
     session.setup.output_schema = output_schema;
     let note = |text: &str| Progress::new(args.flags.colors()).note(text);
@@ -62,7 +62,7 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
     // On one terminal, the answer has only just been streamed.
     let is_on_screen = args.progress_only || (io::stdout().is_terminal() && io::stderr().is_terminal());
     if let Some(answer) = ended.answer.as_ref().filter(|_| !args.json && !is_on_screen) {
-        threads::print_exactly(format!("{answer}\n").as_bytes())?;
+        console::print_exactly(format!("{answer}\n").as_bytes())?;
     }
     if let Some(file) = answer_file.filter(|_| ended.completed()) {
         file.write(ended.answer.as_deref().unwrap_or_default(), session.run.grant())?;

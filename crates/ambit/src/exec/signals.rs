@@ -22,7 +22,7 @@ impl Signalled {
     /// process if the turn does not end. That is as safe as a crash: the sandbox dies with the process, and
     /// the journal is never behind.
     pub fn listen(controls: UnboundedSender<Control>) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = crate::runtime()?;
         let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
         let [interrupt, terminate, hang_up] = kinds.map(|kind| {
             let _within = runtime.enter();

@@ -53,7 +53,7 @@ impl Worker {
                 exec::prompt(Some(shown.clone()), &mut Link::new(desk.screen.clone())).or_exit(USAGE)?;
             desk.queue.push_back(Request::Say(Message { shown, text }));
         }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = crate::runtime()?;
         let outcome = runtime.block_on(async {
             let Some(mut worker) = Self::start(flags, mode, desk, earlier.is_none()).await? else {
                 return Ok(ExitCode::SUCCESS);

@@ -10,8 +10,8 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::choose::as_ceiling;
-use super::files::{self, Revision};
-use super::{print, print_json};
+use super::revision::Revision;
+use super::{files, print, print_json};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use ambit_audit::{Change, Effect};
 use ambit_config::{Config, Origin, Snapshot, TrustRecord, Trusted};
 use ambit_policy::model::{File, Key, Pattern};
-use ambit_policy::{BUILT_IN, Error, Policy};
+use ambit_policy::{Error, Policy};
 use anyhow::ensure;
 
 use super::files::{self, REPOSITORY_POLICY};
@@ -29,8 +29,7 @@ pub fn choose(flag: Option<&str>, config: &Config, workspace: &Path) -> anyhow::
     if let (None, Some(name)) = (flag, named) {
         // Trust covers the content of one policy, and that is also the one which reviewers compare.
         ensure!(
-            !is_named_in(config, Some(workspace.join(".ambit")))
-                || BUILT_IN.iter().any(|(known, _)| *known == name),
+            !is_named_in(config, Some(workspace.join(".ambit"))) || files::is_built_in(name),
             ".ambit/config.toml can name only a built-in policy: remove `policy` there, and let {REPOSITORY_POLICY} extend the file"
         );
     }

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use ambit_audit::report::{self, Between};
-use ambit_policy::{BUILT_IN, Policy};
+use ambit_policy::Policy;
 use anyhow::{bail, ensure};
 
 use super::choose::DEFAULT;
-use super::files::{self, Revision};
-use super::{print, print_json};
+use super::revision::Revision;
+use super::{files, print, print_json};
 
 #[derive(clap::Args)]
 #[command(
@@ -58,7 +58,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
 /// The file at `base` and in the work tree. Where there is no such file, runs use the default policy.
 fn since(base: &str, name: &str, was_named: bool) -> anyhow::Result<(Policy, Policy)> {
     let revision = Revision::find(base)?;
-    let is_built_in = BUILT_IN.iter().any(|(known, _)| *known == name);
+    let is_built_in = files::is_built_in(name);
     let (existed, exists) =
         (is_built_in || revision.has(Path::new(name)), is_built_in || files::is_present(Path::new(name)));
     ensure!(existed || exists || !was_named, "there is no `{name}`, in `{base}` or in the work tree");

@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ambit_policy::model::{Key, Pattern, Probe, split_words};
-use ambit_policy::{Access, Decision, HostPattern, Policy, Request, SHELL_TOOL, Variables, printable};
-use ambit_sandbox::Host;
-use anyhow::{Context, bail, ensure};
+use ambit_policy::model::{Key, Probe, split_words};
+use ambit_policy::{Decision, Policy, SHELL_TOOL, printable};
+use ambit_sandbox::{Host, real};
+use anyhow::{bail, ensure};
 
-use super::{choose, print, warn};
+use super::subject::Subject;
+use super::{choose, print};
+use crate::console::warn;
 use crate::settings;
 
 #[derive(clap::Args)]
@@ -104,95 +106,4 @@ pub fn located(words: &[String], host: &Host) -> Vec<OsString> {
 
 pub fn from_shell(path: &str, host: &Host) -> PathBuf {
     Path::new(path).strip_prefix("~").map_or_else(|_| host.cwd().join(path), |rest| host.home().join(rest))
-}
-
-/// `path` without links or `..`, as far as it exists.
-pub fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match (path.parent().map(real), path.file_name()) {
-        (Some(parent), Some(name)) => parent.join(name),
-        (Some(parent), None) => parent.parent().unwrap_or(&parent).into(),
-        (None, _) => path.into(),
-    })
-}
-
-/// What a [`Probe`] is about, with its variable filled in.
-pub enum Subject {
-    Path(Key, PathBuf),
-    Host(String, u16),
-    Variable(String),
-    /// A host under `net.forward` or `ssh.login`.
-    Service(Key, String, u16),
-    Port(u16),
-    /// A namespace for signatures, or a setting of git's.
-    Name(Key, String),
-    Request(Request),
-    Secret(Request),
-}
-
-impl Subject {
-    /// A variable with many values stands for its first.
-    pub fn of(probe: &Probe, variables: &Variables) -> anyhow::Result<Self> {
-        let missing = || format!("`{}` has no value here", probe.target);
-        let host = match &probe.target {
-            Pattern::Path(path) => {
-                return Ok(Self::Path(
-                    probe.key,
-                    path.bind(variables).first().with_context(missing)?.split().0,
-                ));
-            }
-            Pattern::Name(name) => {
-                let name = name.pieces().concat();
-                return Ok(match probe.key {
-                    Key::Pass => Self::Variable(name),
-                    Key::Publish => Self::Port(name.parse()?),
-                    key => Self::Name(key, name),
-                });
-            }
-            Pattern::Request(request) => {
-                let request =
-                    request.as_request().with_context(|| format!("`{request}` is not one request"))?;
-                return Ok(if probe.of_secret { Self::Secret(request) } else { Self::Request(request) });
-            }
-            Pattern::Host(host) => host,
-            Pattern::HostVariable(name) => {
-                variables.hosts.get(*name).and_then(|hosts| hosts.first()).with_context(missing)?
-            }
-        };
-        let Some(port) = host.port else { bail!("`{host}` has no port") };
-        Ok(match probe.key {
-            Key::Connect => Self::Host(host.host.clone(), port),
-            key => Self::Service(key, host.host.clone(), port),
-        })
-    }
-
-    pub fn access(&self) -> Access<'_> {
-        match self {
-            Self::Path(Key::Read, path) => Access::Read(path),
-            Self::Path(Key::Write, path) => Access::Write(path),
-            Self::Path(_, path) => Access::Socket(path),
-            Self::Host(host, port) => Access::Connect(host, *port),
-            Self::Variable(name) => Access::Env(name),
-            Self::Service(Key::Login, host, port) => Access::Login(host, *port),
-            Self::Service(_, host, port) => Access::Forward(host, *port),
-            Self::Port(port) => Access::Publish(*port),
-            Self::Name(Key::Sign, name) => Access::Sign(name),
-            Self::Name(_, name) => Access::GitSetting(name),
-            Self::Request(request) => Access::Request(request),
-            Self::Secret(request) => Access::Secret(request),
-        }
-    }
-}
-
-impl std::fmt::Display for Subject {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Path(_, path) => path.display().fmt(f),
-            Self::Host(host, port) | Self::Service(_, host, port) => {
-                HostPattern { host: host.clone(), port: Some(*port) }.fmt(f)
-            }
-            Self::Variable(name) | Self::Name(_, name) => name.fmt(f),
-            Self::Port(port) => port.fmt(f),
-            Self::Request(request) | Self::Secret(request) => request.fmt(f),
-        }
-    }
 }

@@ -8,9 +8,11 @@ pub mod files;
 pub mod history;
 pub mod init;
 mod learn;
+mod revision;
+mod subject;
 mod test;
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -21,6 +23,7 @@ pub use self::choose::{as_written, choose, named, reference};
 use self::files::REPOSITORY_POLICY;
 pub use self::learn::suspects;
 pub use self::test::helper;
+use crate::console;
 use crate::failure::{OrExit, Outcome, USAGE};
 
 #[derive(clap::Args)]
@@ -86,7 +89,7 @@ pub fn exit_code(is_clean: anyhow::Result<bool>) -> Outcome {
 fn hash(name: Option<&str>) -> anyhow::Result<bool> {
     let workspace = workspace()?;
     let chosen = choose(name, &crate::settings::load(Some(&workspace), &Default::default())?, &workspace)?;
-    chosen.warning.iter().for_each(|warning| warn(warning));
+    chosen.warning.iter().for_each(|warning| console::warn(warning));
     print(&(ambit_telemetry::policy_hash(&chosen.policy) + "\n")).map(|()| true)
 }
 
@@ -106,12 +109,6 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-/// Tells the user of something that is no failure.
-pub fn warn(text: &str) {
-    // With stderr closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "warning: {}", ambit_policy::printable(text));
-}
-
 /// Writes a report as JSON.
 pub fn print_json(value: &serde_json::Value) -> anyhow::Result<()> {
     // JSON allows characters that reorder or hide text in a terminal. Written as escapes, they mean the same.
@@ -123,19 +120,6 @@ pub fn print_json(value: &serde_json::Value) -> anyhow::Result<()> {
         character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
     };
     print(&format!("{value:#}\n").chars().map(escaped).collect::<String>())
-}
-
-/// Asks a question, unless `--yes` has answered it. No answer is a no.
-pub fn confirm(question: &str, yes: bool) -> anyhow::Result<bool> {
-    if yes {
-        return Ok(true);
-    }
-    write!(io::stderr(), "{question} [y/N] ")?;
-    let mut answer = String::new();
-    if io::stdin().lock().read_line(&mut answer)? == 0 {
-        writeln!(io::stderr(), "\nThere is no one to answer; `--yes` agrees without asking.")?;
-    }
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// `$WORKSPACE`, for a run that starts here.

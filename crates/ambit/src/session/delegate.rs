@@ -141,7 +141,7 @@ impl Delegate {
             name = format!("{name} within {}", policy.as_str().unwrap_or_default());
         }
         let (run, mut report) = (Arc::clone(&lineage.run), Report::new(context.on_output));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = crate::runtime()?;
         let ended = runtime.block_on(self.take_turn(lineage, task, &mut report, context.cancelled));
         runtime.shutdown_background();
         report.facts.extend(facts_of(if is_narrowed { run.finish() } else { run.reports() }));

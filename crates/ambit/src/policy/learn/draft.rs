@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use ambit_audit::{Proposal, add_rule, spell_path};
 use ambit_config::{Config, TrustRecord};
 use ambit_policy::model::Key;
-use ambit_policy::{Access, Answer, BUILT_IN, Grant, Policy, printable};
-use ambit_sandbox::Host;
+use ambit_policy::{Access, Answer, Grant, Policy, printable};
+use ambit_sandbox::{Host, real};
 use anyhow::{Context, ensure};
 
+use crate::console::{confirm, warn};
 use crate::policy::choose::{DEFAULT, choose, under_ceilings};
-use crate::policy::explain::real;
 use crate::policy::files::{self, REPOSITORY_POLICY};
-use crate::policy::{confirm, print, warn};
+use crate::policy::print;
 use crate::settings;
 
 /// A grant that draws one of these is for a person to write.
@@ -42,7 +42,7 @@ impl Draft {
     pub fn open(flag: Option<&str>, why: String, yes: bool) -> anyhow::Result<Self> {
         let host = Host::detect(Path::new("."))?;
         let config = settings::load(Some(host.workspace()), &Default::default())?;
-        let named = flag.filter(|name| !BUILT_IN.iter().any(|(known, _)| known == name));
+        let named = flag.filter(|name| !files::is_built_in(name));
         let file = real(
             &named.map_or_else(|| host.workspace().join(REPOSITORY_POLICY), |name| host.cwd().join(name)),
         );

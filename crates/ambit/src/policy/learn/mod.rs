@@ -8,13 +8,14 @@ use std::os::fd::OwnedFd;
 
 use ambit_audit::{Proposal, command_line};
 use ambit_policy::{Access, Grant, SHELL_TOOL};
-use ambit_sandbox::{Call, Exit, Options, Program, Report, Run, Stdio};
+use ambit_sandbox::{Call, Exit, Options, Program, Report, Run, Stdio, real};
 use anyhow::Context;
 
 use self::draft::Draft;
-use super::explain::{located, real};
+use super::explain::located;
 use super::history;
-use super::{print, warn};
+use super::print;
+use crate::console::warn;
 use crate::replay;
 
 /// Each run may get one step further. This many are for a command that wants something new every time.

@@ -12,7 +12,7 @@ use ambit_sandbox::Host;
 use anyhow::Context;
 
 pub use self::probe::helper;
-use super::explain::Subject;
+use super::subject::Subject;
 use super::{files, print};
 
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ use anyhow::Context;
 
 use super::Expectation;
 use super::probe::{self, PLANTED};
-use crate::policy::explain::Subject;
+use crate::policy::subject::Subject;
 
 /// A probe takes milliseconds; this is for one that hangs.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -69,8 +69,7 @@ pub fn try_out(
     let grant = Arc::new(stage.grant(grant));
     let mut failures = Vec::new();
     for (expectation, words) in expectations.iter().zip(probes) {
-        let null = || File::options().read(true).write(true).open("/dev/null").map(Into::into);
-        let call = Call::new(Program::Helper(words), "/", Stdio::Files([null()?, null()?, null()?]));
+        let call = Call::new(Program::Helper(words), "/", Stdio::null()?);
         let exit = match run.spawn_under(&grant, call) {
             Err(error @ Error::Unenforceable { .. }) => {
                 return Ok(vec![error.to_string().replace(&*stage.root.to_string_lossy(), "")]);
