@@ -99,7 +99,8 @@ fn the_kernel_agrees_with_the_evaluator() {
         let tree = plant(&top, &leaves);
         case.hand_over(&top);
         let own = format!("version = 1\n[fs]\nread = {read:?}\nwrite = {write:?}\ndeny = {deny:?}\ndeny_write = {deny_write:?}\n");
-        let variables = Variables { paths: [("HOME".into(), vec![case.home.clone()])].into(), ..Variables::default() };
+        let mut variables = Variables::default();
+        variables.paths.insert("HOME".into(), vec![case.home.clone()]);
         let policy = Policy::parse("own.toml", &own).unwrap().bind(&variables).unwrap();
         case.write("../own.toml", &own).write("../base.toml", "version = 1\nfs.read = [\"$SYSTEM\", \"$WORKSPACE\"]\nenv.pass = [\"HOME\"]\n");
         case.write("../policy.toml", "version = 1\nextends = [\"base.toml\", \"own.toml\"]\n");

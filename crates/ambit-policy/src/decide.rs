@@ -103,6 +103,7 @@ impl BoundPolicy {
     }
 
     /// Whether a command that starts with the words `known` could match a rule that names commands.
+    #[doc(hidden)]
     pub fn could_match(&self, tool: &str, known: &[impl AsRef<OsStr>]) -> bool {
         let rules = self.rules().filter(|rule| rule.tool.matches(tool.as_bytes()));
         let mut commands = rules.filter_map(|rule| rule.commands.as_ref()).flat_map(|list| list.entries());

@@ -166,6 +166,7 @@ impl Grant {
     }
 
     /// The same evaluator for files, standing at `/`, for walking a tree one name at a time.
+    #[doc(hidden)]
     pub fn cursor(&self) -> Cursor {
         Cursor::new(self)
     }

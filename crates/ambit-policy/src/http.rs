@@ -20,7 +20,7 @@ pub struct HttpPattern {
     pub host: HostPattern,
     /// In upper case. `*` stands for every method.
     pub methods: Vec<String>,
-    /// Matched against each of the [`readings`] of a request's path.
+    /// Matched against each way in which a server may read a request's path.
     pub path: PathPattern,
     /// What is added to a request that matches.
     pub secret: Option<Secret>,
@@ -57,6 +57,7 @@ impl HttpPattern {
     }
 
     /// The one request that it names, if it has no wildcard.
+    #[doc(hidden)]
     pub fn as_request(&self) -> Option<Request> {
         let ([method], (path, [])) = (&self.methods[..], self.path.split()) else { return None };
         let (host, path) = (self.host.host.clone(), path.to_str()?.into());

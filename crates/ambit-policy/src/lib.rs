@@ -5,6 +5,8 @@
 //! each call and hands out its [`Grant`]. A grant is the one evaluator: the sandbox enforces its
 //! answers, and every report about a policy quotes them.
 //!
+//! Items that this documentation hides are internal to ambit, and may change in any release.
+//!
 //! ```
 //! use std::path::Path;
 //! use ambit_policy::{Access, Policy, SHELL_TOOL, Variables};
@@ -39,6 +41,7 @@ mod http;
 mod list;
 mod load;
 mod merge;
+#[doc(hidden)]
 pub mod model;
 mod network;
 mod parse;
@@ -47,21 +50,30 @@ mod policy;
 mod secret;
 mod variables;
 
-pub use cursor::{Cursor, Level};
 pub use decide::{BoundPolicy, Program, Verdict};
-pub use error::{Diagnostic, Error, printable};
+pub use error::{Diagnostic, Error};
 pub use glob::Glob;
 pub use grant::{Access, Answer, Env, Fs, Git, Grant, Limits};
-pub use host::{HostPattern, LOOPBACK_NAMES, normal_host};
-pub use http::{HttpPattern, Request, readings};
+pub use host::{HostPattern, normal_host};
+pub use http::{HttpPattern, Request};
 pub use list::{Clause, List, Source, Sourced};
 pub use load::{BUILT_IN, Loader, MAX_FILE_SIZE};
-pub use model::Decision;
+pub use model::{Decision, Rule};
 pub use network::{Net, Ssh};
 pub use path::{PathPattern, Segment};
 pub use policy::Policy;
-pub use secret::{Form, PLACEHOLDER, Secret, Store};
-pub use variables::{CREDENTIALS, HOST_VARIABLES, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES, Variables};
+pub use secret::Secret;
+pub use variables::{HOST_VARIABLES, Variables};
+
+#[doc(hidden)]
+pub use self::{
+    cursor::{Cursor, Level},
+    error::printable,
+    host::LOOPBACK_NAMES,
+    http::readings,
+    secret::{Form, PLACEHOLDER, Store},
+    variables::{CREDENTIALS, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES},
+};
 
 /// The tool that runs commands, to which a rule applies unless it names another.
 pub const SHELL_TOOL: &str = "exec_command";

@@ -12,19 +12,21 @@ pub struct Source {
     pub file: Arc<str>,
     /// Counted from 1.
     pub line: u32,
-    /// Counted from 1, in characters, but see [`Source::hides_secret`].
+    /// Counted from 1, in characters. It is 0 for the deny that hides the file of a secret.
     pub column: u32,
 }
 
 impl Source {
     /// Whether this is the source of a deny that hides a secret's file, which nothing lifts. Such a deny follows
     /// from a line and is written nowhere in it, so its column is 0.
+    #[doc(hidden)]
     pub fn hides_secret(&self) -> bool {
         self.column == 0
     }
 
     /// Whether this is the source of the deny by which a policy's file protects itself. No entry of a list can
     /// stand in the first column.
+    #[doc(hidden)]
     pub fn protects_policy(&self) -> bool {
         (self.line, self.column) == (1, 1)
     }

@@ -55,6 +55,7 @@ pub(crate) fn server_source<'a>(list: &'a List<HostPattern>, request: &Request) 
 
 impl Grant {
     /// The lists that each let a call connect.
+    #[doc(hidden)]
     pub fn connectable(&self) -> [&List<HostPattern>; 3] {
         [&self.net.allow, &self.net.forward, &self.ssh.login]
     }
@@ -70,6 +71,7 @@ impl Grant {
     }
 
     /// Whether this grant and each ceiling name `host` itself, or else allow it a private address.
+    #[doc(hidden)]
     pub fn spells_out(&self, host: &str, port: u16) -> bool {
         let is_host = |own: &HostPattern| own.host == host && own.matches(host, port);
         self.layers().all(|layer| {
@@ -79,16 +81,19 @@ impl Grant {
     }
 
     /// The entries of `net.forward` that name one service and are allowed.
+    #[doc(hidden)]
     pub fn forwards(&self) -> Vec<Sourced<HostPattern>> {
         exact(&self.net.forward, |host, port| self.check(Access::Forward(host, port)).is_allowed())
     }
 
     /// The same for `ssh.login`.
+    #[doc(hidden)]
     pub fn logins(&self) -> Vec<Sourced<HostPattern>> {
         exact(&self.ssh.login, |host, port| self.check(Access::Login(host, port)).is_allowed())
     }
 
     /// The entries of `net.publish` that name one port and are allowed.
+    #[doc(hidden)]
     pub fn published(&self) -> Vec<Sourced<u16>> {
         let ports = self.net.publish.entries().filter_map(|Sourced { value, source }| {
             Some(Sourced { value: value.as_literal()?.parse().ok()?, source: source.clone() })
@@ -97,6 +102,7 @@ impl Grant {
     }
 
     /// Whether this grant or a ceiling has HTTP rules for a server, so that its requests must be read.
+    #[doc(hidden)]
     pub fn inspects(&self, host: &str, port: u16, tls: bool) -> bool {
         let mut patterns = self.layers().flat_map(|layer| layer.net.http.entries());
         patterns.any(|entry| entry.value.tls == tls && entry.value.is_for(host, port))

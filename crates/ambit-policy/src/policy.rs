@@ -74,6 +74,7 @@ impl Policy {
 
     /// This policy with the rules of `other` in place of its own. Its base and its ceilings stay.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_rules_of(mut self, other: &Self) -> Self {
         (self.rules, self.files) = (other.rules.clone(), other.files.clone());
         self
@@ -95,11 +96,13 @@ impl Policy {
     }
 
     /// Its files, each after its parents, so that its own comes last.
+    #[doc(hidden)]
     pub fn files(&self) -> &[File] {
         &self.files
     }
 
     /// What every call gets.
+    #[doc(hidden)]
     pub fn base(&self) -> &Permissions {
         &self.base
     }
@@ -110,11 +113,13 @@ impl Policy {
     }
 
     /// The tests in its own file. Those of its parents describe the parents.
+    #[doc(hidden)]
     pub fn tests(&self) -> &[Test] {
         &self.tests
     }
 
     /// The places that `ceiling.workspace` allows a workspace to lie in. With none, it may lie anywhere.
+    #[doc(hidden)]
     pub fn workspaces(&self) -> &[Sourced<PathExpr>] {
         &self.workspaces
     }
@@ -125,6 +130,7 @@ impl Policy {
     }
 
     /// Whether it names one of the [`HOST_VARIABLES`](crate::HOST_VARIABLES), whose values can be slow to find.
+    #[doc(hidden)]
     pub fn uses(&self, variable: &str) -> bool {
         let all = self
             .layers()
@@ -138,6 +144,7 @@ impl Policy {
     }
 
     /// The files and variables that its secrets come from, in the base or in any rule. No call may see them.
+    #[doc(hidden)]
     pub fn hidden(&self) -> Vec<(Pattern, &Source)> {
         let all = std::iter::once(&self.base).chain(self.rules.iter().map(|rule| &rule.permissions));
         let tables = all.flat_map(|permissions| &permissions.list(Key::Http).clauses);
@@ -151,6 +158,7 @@ impl Policy {
     }
 
     /// A diagnostic that quotes the line at `source`.
+    #[doc(hidden)]
     pub fn diagnostic(
         &self,
         source: &Source,
@@ -161,6 +169,7 @@ impl Policy {
     }
 
     /// The text of the file that `source` points into, or nothing if that is no file of this policy.
+    #[doc(hidden)]
     pub fn text_of(&self, source: &Source) -> &str {
         let mut files = self.layers().flat_map(|layer| &layer.files);
         files.find(|file| file.name == source.file).map_or("", |file| &file.text)

@@ -23,10 +23,12 @@ const RESERVED: &[&str] =
 #[non_exhaustive]
 pub struct Secret {
     /// Where the value comes from.
+    #[doc(hidden)]
     pub store: Store,
     /// The header's name, in lower case.
     pub header: String,
     /// How the value is written there.
+    #[doc(hidden)]
     pub form: Form,
 }
 

@@ -11,6 +11,7 @@ use crate::error::{Flaw, suggestion};
 /// The path variables are `HOME` (also `~`), `WORKSPACE`, `GIT_DIR`, `GIT_COMMON_DIR`, `GIT_SETTINGS`,
 /// `TMP`, `CACHE`, `AMBIT_HOME`, `SYSTEM`, `DEVICES`, `TOOLCHAINS` and `CREDENTIALS`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Variables {
     /// Absolute paths.
     pub paths: BTreeMap<String, Vec<PathBuf>>,

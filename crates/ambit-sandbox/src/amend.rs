@@ -9,6 +9,7 @@ use ambit_sandbox_common::lock;
 
 use crate::{Error, Run, rules};
 
+#[doc(hidden)]
 impl Run {
     /// The policy with the rules that are now in force.
     pub fn rules(&self) -> BoundPolicy {

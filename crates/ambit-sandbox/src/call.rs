@@ -17,6 +17,7 @@ use crate::{Denial, DeniedAccess, Error, Exit, Report, Ticket, Widening, backend
 
 /// What a call runs.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Program {
     /// A script for `bash -c`, or `sh -c` where there is no bash.
     Script(String),
@@ -93,8 +94,10 @@ pub struct Call {
     /// Whether a person has agreed to it, so that `ask` rules count as `allow`.
     pub approved: bool,
     /// What a person has let it do besides. Ceilings still bind it.
+    #[doc(hidden)]
     pub widenings: Vec<Widening>,
     /// Has its refused connections held and decided again.
+    #[doc(hidden)]
     pub ticket: Option<Ticket>,
 }
 
@@ -191,6 +194,7 @@ impl Child {
 
     /// Whether [`Run::explain`](crate::Run::explain), which knows only the base grant, is mistaken in this
     /// report: a rule granted that very access to the call, or to a command of it that failed.
+    #[doc(hidden)]
     pub fn had_access(&self, report: &Report) -> bool {
         let Report::Denied(Denial { access, target, .. }) = report else { return false };
         let (path, host) = (Path::new(target), ambit_proxy::Target::parse(target, None));

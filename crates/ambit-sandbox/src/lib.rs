@@ -6,6 +6,8 @@
 //!
 //! The program starts itself again to set a sandbox up, so [`init`] must come first in `main`.
 //!
+//! Items that this documentation hides are internal to ambit, and may change in any release.
+//!
 //! ```no_run
 #![doc = include_str!("../examples/confine.rs")]
 //! ```

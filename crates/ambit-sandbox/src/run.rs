@@ -130,6 +130,7 @@ impl Run {
     }
 
     /// The same as the kernel has it: each pattern that starts with a link also names the real path.
+    #[doc(hidden)]
     pub fn real_grant(&self) -> &Arc<Grant> {
         &self.anchored
     }
@@ -179,6 +180,7 @@ impl Run {
     }
 
     /// The same for a call with these [`Call::widenings`].
+    #[doc(hidden)]
     pub fn refusal_beyond(&self, tool: &str, given: &[Widening], access: Access<'_>) -> Option<Report> {
         let setting = &self.inner.setting;
         let verdict = setting.rules().decide(tool, &[]).ok()?;

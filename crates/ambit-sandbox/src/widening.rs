@@ -150,6 +150,7 @@ pub(crate) fn has_http_rules(policy: &Policy, wanted: &Widening) -> bool {
         .any(|entry| matches!(&entry.value, Pattern::Request(request) if is_for_it(&request.host)))
 }
 
+#[doc(hidden)]
 impl Run {
     /// What a person could do about `wanted`, for a call of `tool` that already has `given`.
     pub fn prospect(&self, tool: &str, given: &[Widening], wanted: &Widening) -> Prospect {

@@ -86,10 +86,9 @@ fn example() -> Variables {
     ];
     let values =
         |paths: &[&str]| paths.iter().map(|path| PathBuf::from(path.replace('~', EXAMPLE_HOME))).collect();
-    Variables {
-        paths: paths.iter().map(|(name, paths)| (name.to_string(), values(paths))).collect(),
-        ..Variables::default()
-    }
+    let mut variables = Variables::default();
+    variables.paths = paths.iter().map(|(name, paths)| (name.to_string(), values(paths))).collect();
+    variables
 }
 
 impl Linter<'_> {

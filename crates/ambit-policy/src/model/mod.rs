@@ -1,5 +1,5 @@
-//! A policy as it is written, with its variables open. This is for programs that analyse policies;
-//! to enforce one, [`BoundPolicy`](crate::BoundPolicy) is enough.
+//! A policy as it is written, with its variables open. Internal: it is for ambit's own analyses, whose
+//! matches must stop compiling when the language grows.
 
 mod command;
 mod limit;
@@ -183,19 +183,24 @@ pub struct Rule {
     /// The tools that it applies to.
     pub tool: Glob,
     /// The commands that it applies to; `None` for every call of its tools.
+    #[doc(hidden)]
     pub commands: Option<List<Command>>,
     /// What becomes of a call that it matches, and the line that says so.
     pub decision: Sourced<Decision>,
     /// What it adds to the base. Each list but `net.http` has one clause.
+    #[doc(hidden)]
     pub permissions: Permissions,
     /// Reasons for waiving lints, by lint.
+    #[doc(hidden)]
     pub waivers: BTreeMap<String, Sourced<String>>,
     /// Its own file and that file's ancestors: the files whose denies its `!` lifts.
+    #[doc(hidden)]
     pub lineage: Arc<[Arc<str>]>,
 }
 
 impl Rule {
     /// The exceptions by which this rule lifts denies that `file` states in the base under `key`.
+    #[doc(hidden)]
     pub fn lifts(&self, key: Key, file: &str) -> &[Sourced<Pattern>] {
         match self.permissions.list(key).clauses.first() {
             Some(own) if key.denies() && self.lineage.iter().any(|name| **name == *file) => &own.except,
