@@ -23,7 +23,7 @@ pub struct Flags {
     #[command(flatten)]
     pub lists: Lists,
 
-    /// A built-in policy's name, or a path [default: workspace]
+    /// A built-in policy's name, or a path [default: .ambit/policy.toml, or else `workspace`]
     #[arg(long, global = true, value_name = "POLICY", help_heading = "Sandbox")]
     pub policy: Option<String>,
     /// The Codex CLI's way to name the two basic policies
