@@ -139,3 +139,29 @@ fn a_named_file_takes_the_rule_and_no_rule_is_offered_that_would_not_work() {
         Editor::open(&world, &["--policy", "workspace"]).turn([shell(&format!("cat {note}"))], &["once"]);
     assert!(!turn.questions[0].offers_rule() && !world.workspace.join(".ambit").exists());
 }
+
+#[test]
+fn a_rule_is_for_the_command_that_names_the_file_even_in_a_word_that_the_shell_expands() {
+    let world = world();
+    let note = outside(&world, "note");
+    let expanded = format!("$NOTHING{note}");
+    let scripts = [
+        format!("head {expanded}"),
+        format!("head {expanded}; seq 3"),
+        format!("ls; seq 1 $(head -n \"$#\"1 {expanded})"),
+    ];
+    let mut editor = Editor::open(&world, &[]);
+    for script in scripts {
+        let turn = editor.turn([shell(&script)], &["no"]);
+        has(&turn.questions[0].text, "+command = [\"head\"]\n");
+    }
+}
+
+#[test]
+fn no_exception_is_offered_for_a_command_whose_words_are_not_all_known() {
+    let world = world();
+    world.write(FILE, format!("{START}[[rule]]\ncommand = [\"touch\"]\ndecision = \"ask\"\n"));
+    world.run(&["trust", "--yes"]).success();
+    let turn = Editor::open(&world, &[]).turn([shell("touch a"), shell("touch $PWD/a")], &["no", "no"]);
+    assert_eq!([turn.questions[0].offers_rule(), turn.questions[1].offers_rule()], [true, false]);
+}

@@ -43,8 +43,13 @@ impl Run {
 
     /// The leading words of each command that a script spells out. It is parsed in the sandbox.
     pub fn commands(&self, script: &str) -> Vec<Vec<String>> {
-        let scan = rules::script::scan(&self.inner, script).unwrap_or_default();
-        scan.commands.into_iter().map(|command| command.words).collect()
+        self.scan(script).into_iter().map(|command| command.words).collect()
+    }
+
+    /// The same, with where each stands in the script.
+    #[doc(hidden)]
+    pub fn scan(&self, script: &str) -> Vec<ambit_shell::Command> {
+        rules::script::scan(&self.inner, script).unwrap_or_default().commands
     }
 
     /// The refusal of the first command in a script that a rule forbids.

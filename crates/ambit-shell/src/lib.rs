@@ -14,6 +14,8 @@ mod walk;
 mod word;
 mod wrapper;
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 /// What a script runs, as far as that can be told from its text.
@@ -34,6 +36,8 @@ pub struct Command {
     pub words: Vec<String>,
     /// There are no other words.
     pub complete: bool,
+    /// The bytes of the script that hold the other words.
+    pub rest: Range<usize>,
     /// Variables that are set for this command alone, as in `CI=1 make` or `env CI=1 make`.
     pub assigned: Vec<String>,
     /// The index of the command that starts this one, such as `timeout`.

@@ -249,11 +249,16 @@ impl<'a> Walk<'_, 'a> {
             if !wrapper::is_builtin(name) {
                 let literal: Vec<String> = words.iter().map_while(|word| word.literal.clone()).collect();
                 let (offset, complete) = (first.span.offset, literal.len() == words.len());
+                let others = words[literal.len()..].iter().map(|word| word.span);
+                let mut others = others.filter(|span| !span.text.is_empty());
+                let start = others.clone().next().map_or(offset, |span| span.offset);
+                let end = others.next_back().map_or(offset, |span| span.offset + span.text.len());
                 let commands = &mut self.found.scan.commands;
                 commands.push(Command {
                     offset,
                     words: literal,
                     complete,
+                    rest: start..end,
                     assigned: assigned.clone(),
                     wrapper,
                 });

@@ -13,6 +13,7 @@ use ambit_policy::model::Key;
 use ambit_policy::{Access, Answer, BoundPolicy, Decision, Policy, SHELL_TOOL};
 use ambit_protocol::{Question, RuleChange, Subject};
 use ambit_sandbox::{Run, Widening};
+use ambit_shell::Command;
 use ambit_tools::{Draft, Drafter, widening_of};
 use anyhow::{Context, ensure};
 
@@ -46,7 +47,7 @@ fn draft(run: &Arc<Run>, is_named: bool, question: &Question) -> Option<Draft> {
     if !is_named && target.name == REPOSITORY_POLICY {
         exact_trust(run).ok()??;
     }
-    let commands = if subject.folder.is_empty() { Vec::new() } else { run.commands(&subject.command) };
+    let commands = if subject.folder.is_empty() { Vec::new() } else { run.scan(&subject.command) };
     let wanted: Vec<Widening> = question.permissions.iter().filter_map(widening_of).collect();
     let (text, commands) = match wanted.is_empty() {
         true => with_exceptions(&bound, &target, commands)?,
@@ -83,7 +84,7 @@ fn with_rule(
     policy: &BoundPolicy,
     target: &Target,
     subject: &Subject,
-    commands: Vec<Vec<String>>,
+    commands: Vec<Command>,
     wanted: &[Widening],
 ) -> Option<(String, Vec<Vec<String>>)> {
     let mut named = Vec::new();
@@ -100,7 +101,7 @@ fn with_rule(
             return None;
         }
         named.extend(
-            Some(suspects(commands.clone(), Path::new(&subject.folder), &name))
+            Some(suspects(&subject.command, &commands, Path::new(&subject.folder), &name))
                 .filter(|all| !all.is_empty())?,
         );
     }
@@ -135,17 +136,18 @@ fn with_rule(
 fn with_exceptions(
     policy: &BoundPolicy,
     target: &Target,
-    commands: Vec<Vec<String>>,
+    commands: Vec<Command>,
 ) -> Option<(String, Vec<Vec<String>>)> {
     let (mut insertions, mut asked) = (Vec::new(), Vec::new());
-    for words in commands {
+    for Command { words, complete, .. } in commands {
         let verdict = policy.decide(SHELL_TOOL, &words.iter().map(Into::into).collect::<Vec<_>>()).ok()?;
         for rule in verdict.rules.iter().filter(|rule| rule.decision.value == Decision::Ask) {
             // An exception would also take the command out of what the rule grants, denies and limits.
             let is_plain = *rule.source.file == target.name && rule.permissions == Default::default();
             let first = &rule.commands.as_ref().filter(|_| is_plain)?.entries().next()?.source;
             let line = command_line(&words);
-            (!line.contains('*')).then_some(())?;
+            // Of `rm $FILE` only `rm` is known, and that exception would hold for every file.
+            (complete && !line.contains('*')).then_some(())?;
             insertions
                 .push((offset(&target.text, first.line, first.column)?, quote(&format!("!{line}")) + ", "));
             asked.push(words.clone());

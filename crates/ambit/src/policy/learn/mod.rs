@@ -153,8 +153,9 @@ fn from_thread(draft: &mut Draft, thread: &str) -> anyhow::Result<bool> {
     let policy = draft.policy()?;
     draft.host.find_registries(&policy);
     for call in history::read(thread)?.1 {
+        let script = call.script.as_deref().unwrap_or_default();
         for denial in call.denials() {
-            let commands = suspects(call.commands(), &call.cwd, &denial.target);
+            let commands = suspects(script, &ambit_shell::scan(script).commands, &call.cwd, &denial.target);
             if call.script.is_some() && commands.is_empty() {
                 warn(&format!("{denial}, but no command of item {} can be named for it", call.item));
                 is_solved = false;
@@ -172,15 +173,31 @@ fn from_thread(draft: &mut Draft, thread: &str) -> anyhow::Result<bool> {
 }
 
 /// A refusal does not say which command of a script met it: those that name its target, or else all but filters.
-pub fn suspects(mut commands: Vec<Vec<String>>, cwd: &std::path::Path, target: &str) -> Vec<Vec<String>> {
+pub fn suspects(
+    script: &str,
+    all: &[ambit_shell::Command],
+    cwd: &std::path::Path,
+    target: &str,
+) -> Vec<Vec<String>> {
     let name = target.rsplit('/').next().and_then(|last| last.split(':').next()).unwrap_or(target);
-    commands.retain(|words| {
-        !FILTERS.contains(&words[0].as_str()) || words[1..].iter().any(|word| word.contains(name))
-    });
-    commands.retain(|words| !["timeout", "env"].contains(&words[0].as_str()));
-    if commands.iter().any(|words| words[1..].iter().any(|word| word.contains(name))) {
-        commands.retain(|words| words[1..].iter().any(|word| word.contains(name)));
-    }
+    let spells = |command: &ambit_shell::Command| command.words[1..].iter().any(|word| word.contains(name));
+    let mentions = |command: &ambit_shell::Command| {
+        spells(command) || script.get(command.rest.clone()).is_some_and(|rest| rest.contains(name))
+    };
+    let starts: std::collections::BTreeSet<_> =
+        all.iter().filter(|command| mentions(command)).map(|command| command.offset).collect();
+    // In `echo $(cat ~/notes)`, the name is the inner command's.
+    let names = |command: &ambit_shell::Command| {
+        spells(command) || (mentions(command) && starts.range(command.rest.clone()).next().is_none())
+    };
+    let candidates = all.iter().filter(|command| !["timeout", "env"].contains(&command.words[0].as_str()));
+    let is_named = candidates.clone().any(names);
+    let mut commands: Vec<_> = candidates
+        .filter(
+            |command| if is_named { names(command) } else { !FILTERS.contains(&command.words[0].as_str()) },
+        )
+        .map(|command| command.words.clone())
+        .collect();
     for program in commands.iter_mut().map(|words| &mut words[0]).filter(|program| program.contains('/')) {
         *program = cwd.join(&*program).components().collect::<std::path::PathBuf>().display().to_string();
     }
