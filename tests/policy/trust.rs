@@ -118,3 +118,29 @@ fn a_record_of_version_1_is_read_and_a_damaged_one_trusts_nothing() {
     assert_says(&world.run(&["config", "show"]).success(), "trusted-model");
     assert_says(&world.write(&record, "{").run(&["run", "--", "true"]).exits(125), "ambit trust --revoke");
 }
+
+#[test]
+fn a_review_names_each_rule_command_and_access_once() {
+    let world = world();
+    world.write("Cargo.toml", "").write("package.json", "{}").run(&["policy", "init"]).success();
+    let review = world.run(&["trust", "--yes"]).success().stdout;
+    for part in [
+        "`rust-dependencies`",
+        "`node-dependencies`",
+        "`cargo fetch`",
+        "`npm ci`",
+        "connect to `$NPM_REGISTRY`",
+    ] {
+        assert_eq!(review.matches(part).count(), 1, "{part} in {review}");
+    }
+    assert!(review.lines().count() < 25, "{review}");
+
+    // A command that gains less than the others of its rule is not listed with them.
+    let rule = |commands, grants| format!("[[rule]]\nname = 'r'\ncommand = [{commands}]\n{grants}\n");
+    policy(&world, FILE, &rule("'a'", "fs.read = '/opt/one'"));
+    world.run(&["trust", "--yes"]).success();
+    policy(&world, FILE, &rule("'a', 'b'", "fs.read = ['/opt/one', '/opt/two']"));
+    let review = world.run(&["trust"]).exits(1);
+    assert_says(&review, "wider: `b` can now read `/opt/one`\n");
+    assert_says(&review, "wider: by the rule `r`, each of\n    `a`, `b`\n  can now read `/opt/two`\n");
+}

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ambit_audit::report::{self, Between};
+use ambit_audit::report;
 use ambit_config::{Snapshot, TrustRecord, Trusted};
 use ambit_policy::printable;
 use anyhow::Context;
@@ -66,7 +66,7 @@ pub fn review(record: &TrustRecord, workspace: &Path) -> anyhow::Result<(String,
         } else {
             "what you last trusted".into()
         };
-        let (list, summary) = (report::text(&changes, Between::Versions), report::summary(&changes));
+        let (list, summary) = (report::by_rule(&changes), report::summary(&changes));
         text = format!("{}, compared with {since}:\n{list}{summary}\n\n", printable(policy.name()));
     }
     if now.config != before.config {

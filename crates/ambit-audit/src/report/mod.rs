@@ -1,11 +1,13 @@
 //! Changes and findings for people and for programs.
 
+mod grouped;
 mod junit;
 mod machine;
 mod sentence;
 
 use ambit_policy::printable;
 
+pub use grouped::by_rule;
 pub use junit::{TestResult, junit};
 pub use machine::{changes_json, findings_json, sarif, sarif_results};
 pub use sentence::Between;

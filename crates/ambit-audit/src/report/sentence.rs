@@ -63,7 +63,7 @@ pub fn sentence(change: &Change, between: Between, code: Code) -> String {
     }
 }
 
-fn subject(Change { call, in_base, .. }: &Change, code: Code) -> String {
+pub fn subject(Change { call, in_base, .. }: &Change, code: Code) -> String {
     let tool = format!("the tool {}", code(&call.tool));
     let command = code(&command_line(&call.words)) + if call.writable { " (a writable program)" } else { "" };
     match (call.words.is_empty(), call.tool == SHELL_TOOL) {
