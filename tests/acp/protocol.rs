@@ -226,3 +226,15 @@ fn the_editors_mcp_servers_run_in_the_sandbox_and_under_ask_rules() {
         [SECRET, NOTE].iter().for_each(|part| lacks(&turn.outputs.concat(), part));
     });
 }
+
+#[test]
+fn escapes_and_overrides_in_an_answer_reach_the_editor_as_text() {
+    let world = world();
+    let mut editor = Editor::open(&world, &[]);
+    editor.begin([Reply::items(vec![reasoning("a\x1b[2J"), say("b\u{202e}c\r\n\t👨\u{200d}👧")])]);
+    assert_eq!(editor.next()["result"]["stopReason"], "end_turn");
+    assert_eq!(
+        [editor.chunks("agent_thought_chunk"), editor.chunks("agent_message_chunk")],
+        ["a\\u{1b}[2J", "b\\u{202e}c\n\t👨\u{200d}👧"]
+    );
+}

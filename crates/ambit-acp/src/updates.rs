@@ -69,6 +69,8 @@ impl Updates {
     }
 
     fn say(&mut self, kind: &str, text: &str) {
+        // A piece may end in the middle of a CRLF.
+        let text = harmless(text.strip_suffix('\r').unwrap_or(text));
         self.send(kind, json!({ "content": { "type": "text", "text": text } }));
     }
 
