@@ -81,10 +81,15 @@ fn another_server_is_set_up_by_its_address_for_one_run() {
         _ => Reply::error(404, "not_found", "no such route"),
     });
     let mut terminal = start(&world, &elsewhere, &["hello"]);
+    terminal.answer("Where is your model?", "3").until("No local server offers a model");
     terminal
         .answer("Where is your model?", "4")
         .until("Its address")
-        .send(&server.url())
+        .send("models.example.com")
+        .until("does not start with http")
+        .until("Its address")
+        .holds(&["No model is set up yet."])
+        .send(&format!("{}/chat/completions", server.url()))
         .until("Its API key")
         .send("");
     terminal.until("Which model?").send("sm").answer("Save this", "n").done("I am small.").quit();
@@ -123,4 +128,13 @@ fn a_config_that_came_with_the_repository_is_not_trusted_along_with_the_new_poli
         .answer("Trust these files?", "y")
         .done("theirs · policy .ambit/policy.toml")
         .quit();
+}
+
+#[test]
+fn an_unknown_thread_is_refused_before_any_question() {
+    let (server, world) = (vendor(), World::new(AMBIT));
+    let flags = flags(&server);
+    let all: Vec<_> = ["resume", "zzz"].into_iter().chain(flags.iter().map(String::as_str)).collect();
+    Terminal::start(&world, &all, 100, "").exits(2).holds(&["there is no thread `zzz`"]);
+    assert!(server.requests().is_empty());
 }

@@ -77,6 +77,10 @@ pub fn resume(ResumeArgs { mut id, last, all, mut args }: ResumeArgs) -> Outcome
     }
     // With --last, the first word is no id.
     args.prompt = args.prompt.or(id.take_if(|_| last));
+    // A slip is told before a model is looked for and a sandbox started.
+    if let Some(id) = &id {
+        crate::threads::named(id)?;
+    }
     converse(args, Some(Wanted { id, last, all }))
 }
 

@@ -23,6 +23,9 @@ const WAYS: [&str; 4] = [
     "Another server that speaks OpenAI's API",
 ];
 
+const NO_LOCAL_SERVER: &str =
+    "No local server offers a model yet. For one that is not at its usual port, choose 4.";
+
 /// Whether the user has neither a config nor a thread.
 pub fn is_first_run(plan: &Plan) -> bool {
     plan.config.files.is_empty()
@@ -36,6 +39,8 @@ pub async fn find_model(
     desk: &mut Desk,
     has_person: bool,
 ) -> Result<Option<Model>, Failure> {
+    let hint = "Neither OPENAI_API_KEY nor ANTHROPIC_API_KEY is set, and no local server answers.";
+    let mut intro = vec![Line::new(BOLD, "No model is set up yet."), Line::new(DIM, hint)];
     loop {
         let settings: Settings = plan.config.read().or_exit(USAGE)?;
         let Some(connected) = desk.insist("Starting", ambit_transport::connect(&settings)).await else {
@@ -49,14 +54,15 @@ pub async fn find_model(
                 }
             }
             Err(SetupError::NoModel(_)) if has_person && plan.config.other_providers != Some(false) => {
-                let hint =
-                    "Neither OPENAI_API_KEY nor ANTHROPIC_API_KEY is set, and no local server answers.";
-                let intro = vec![Line::new(BOLD, "No model is set up yet."), Line::new(DIM, hint)];
-                let keys = match desk.choose(Menu::consent(intro, "Where is your model?", &WAYS)).await {
+                let menu = Menu::consent(std::mem::take(&mut intro), "Where is your model?", &WAYS);
+                let keys = match desk.choose(menu).await {
                     None => return Ok(None),
                     Some(0) => hosted("openai", "OpenAI", desk).await,
                     Some(1) => hosted("anthropic", "Anthropic", desk).await,
-                    Some(2) => None,
+                    Some(2) => {
+                        intro = Line::each(DIM, NO_LOCAL_SERVER);
+                        None
+                    }
                     Some(_) => custom(desk).await,
                 };
                 if let Some(keys) = keys
@@ -80,7 +86,14 @@ async fn hosted(id: &str, name: &str, desk: &mut Desk) -> Option<Keys> {
 }
 
 async fn custom(desk: &mut Desk) -> Option<Keys> {
-    let address = desk.read(Menu::text("Its address, such as https://models.example.com/v1")).await?;
+    let address = loop {
+        let address = desk.read(Menu::text("Its address, such as https://models.example.com/v1")).await?;
+        if ["http://", "https://"].iter().any(|scheme| address.starts_with(scheme)) {
+            // Manuals often give the address of the request itself.
+            break address.trim_end_matches('/').trim_end_matches("/chat/completions").to_owned();
+        }
+        desk.fail(format!("`{address}` does not start with http:// or https://"));
+    };
     let key = desk.read(Menu::secret("Its API key, if it needs one")).await?;
     let own = [("base_url", address), ("wire_api", "chat".into()), ("experimental_bearer_token", key)];
     let own = own.into_iter().filter(|(_, value)| !value.is_empty());
