@@ -34,6 +34,7 @@ fn once_is_once_and_no_carries_a_message() {
         .done("Turn 2 refused.");
     assert!(server.last().last_output().contains("ask me tomorrow"));
     terminal.holds(&["✓ Allowed once", "✗ Refused: ask me tomorrow"]).quit();
+    assert!(!terminal.wrote("To allow it"), "the person has just said no");
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn ctrl_c_stops_a_command_and_keeps_the_thread_and_a_second_one_leaves() {
     let world = world(&server);
     let mut terminal = Terminal::open(&world, &["start"]);
     terminal.until("│ begun").send("/new").until("↳ /new").press(CTRL_C).until("Interrupted").until("› /new");
-    terminal.press("\x15").send("carry on").done("Carried on.");
+    terminal.holds(&["│ begun\n  stopped\n"]).press("\x15").send("carry on").done("Carried on.");
     assert!(server.last().last_output().contains("begun"));
     terminal.send("again").until("│ begun").wait("the command runs", |_| server.requests().len() == 3);
     terminal.press(CTRL_C).press(CTRL_C).exits(0);

@@ -1,8 +1,9 @@
 //! An open question and its steps, above all that of an approval.
 
 use ambit_policy::printable;
-use ambit_protocol::{Answer, Question, RuleChange};
+use ambit_protocol::{Answer, Question, RuleChange, Subject};
 use anstyle::Style;
+use serde_json::Value;
 
 use super::link::Request;
 use crate::render::diff::style_of;
@@ -107,7 +108,9 @@ fn request(Question { permissions, subject, reason, then, .. }: &Question) -> Ve
     if subject.folder.is_empty() {
         lines.push(Line::field("tool", exact(PLAIN, &subject.tool)));
     }
-    let script = subject.command.trim_end_matches('\n').split('\n').map(|line| exact(PLAIN, line));
+    let patch = patch_of(subject);
+    let script = patch.as_ref().unwrap_or(&subject.command).trim_end_matches('\n').split('\n');
+    let script = script.map(|line| exact(if patch.is_some() { style_of(line) } else { PLAIN }, line));
     lines.extend(marked(
         &Line::field(if subject.folder.is_empty() { "with" } else { "command" }, Line::default()),
         script,
@@ -125,6 +128,15 @@ fn request(Question { permissions, subject, reason, then, .. }: &Question) -> Ve
     framed(lines)
 }
 
+/// The text of a patch, unless the call has other arguments that showing it alone would hide.
+fn patch_of(subject: &Subject) -> Option<String> {
+    (subject.tool == "apply_patch").then_some(())?;
+    let Ok(Value::Object(arguments)) = serde_json::from_str(&subject.command) else {
+        return Some(subject.command.clone());
+    };
+    arguments.get("input")?.as_str().filter(|_| arguments.len() == 1).map(str::to_owned)
+}
+
 fn rule_change(RuleChange { file, lines, meaning }: &RuleChange) -> Vec<Line> {
     let mut shown = vec![exact(WARNING.bold(), &format!("Change to {file}"))];
     shown.extend(lines.lines().map(|line| exact(style_of(line), line)));
@@ -135,7 +147,7 @@ fn rule_change(RuleChange { file, lines, meaning }: &RuleChange) -> Vec<Line> {
 
 #[cfg(test)]
 mod tests {
-    use ambit_protocol::{Permission, Subject};
+    use ambit_protocol::Permission;
 
     use super::*;
     use crate::render::line::tests::shown;
@@ -156,6 +168,18 @@ mod tests {
         assert!(text.contains("┃ command  ls\\r\n┃\n┃          \\u{1b}[2Krm\n"), "{text}");
         assert!(text.contains("┃ access   read /a\\n1. Yes\\u{202e}\\u{200b}\n"), "{text}");
         assert!(shown(&request(&question), 16).lines().all(|row| row.starts_with('┃')));
+    }
+
+    #[test]
+    fn a_patch_is_shown_line_by_line_unless_that_would_hide_an_argument() {
+        let asked = |arguments: &str| {
+            let subject =
+                Subject { tool: "apply_patch".into(), command: arguments.into(), folder: "".into() };
+            shown(&request(&Question { subject, ..Question::default() }), 80)
+        };
+        let text = asked(r#"{"input": "*** Add File: y\n+z\u001b"}"#);
+        assert!(text.contains("┃ with     *** Add File: y\n┃          +z\\u{1b}\n"), "{text}");
+        assert!(asked(r#"{"input": "+z", "workdir": "elsewhere"}"#).contains("elsewhere"));
     }
 
     #[test]

@@ -211,6 +211,7 @@ impl Plain<'_> {
         (self.after_ctrl_c, self.owes_prompt, self.question, self.silence) = (true, true, None, None);
         self.draft.clear();
         self.backend.request(Request::Interrupt);
+        self.transcript.is_stopping = true;
         self.transcript.block(vec![Line::new(WARNING, "Press Ctrl+C again to leave")]);
     }
 

@@ -89,7 +89,10 @@ impl<'a> View<'a> {
                 self.busy = Some((label, self.busy.take().map_or(now, |(_, since)| since)))
             }
             Update::Idle => self.busy = None,
-            Update::Approve(id, question) => self.open(Dialog::Approval(id, question, Step::Choose)),
+            Update::Approve(id, question) => {
+                self.transcript.asks(&question);
+                self.open(Dialog::Approval(id, question, Step::Choose));
+            }
             Update::Ask(id, menu) => self.open(Dialog::Menu(id, menu)),
             Update::Files(files) => self.composer.set_files(files),
             update => self.transcript.update(update),
@@ -171,6 +174,7 @@ impl<'a> View<'a> {
 
     fn interrupt(&mut self) {
         self.backend.request(Request::Interrupt);
+        self.transcript.is_stopping = true;
         self.busy.iter_mut().for_each(|(label, _)| *label = "Stopping".into());
     }
 
@@ -218,7 +222,9 @@ impl<'a> View<'a> {
                     if let Request::Decide(_, answer) = &request {
                         let (style, mark) = if answer.is_yes() { (GOOD, "✓") } else { (FAILURE, "✗") };
                         self.transcript.note(style, mark, &verdict(answer));
+                        self.transcript.answered(answer);
                     }
+                    self.transcript.is_stopping |= request == Request::Interrupt;
                     self.backend.request(request);
                 }
                 None => self.open(dialog),

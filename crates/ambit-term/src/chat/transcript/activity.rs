@@ -36,7 +36,7 @@ pub(super) fn call(tool: &str, arguments: &str, name: impl Fn(&str) -> String) -
         ("search", Some(path), Some(pattern)) => ("Searched", format!("{path} for {pattern}")),
         ("search", None, Some(pattern)) => ("Searched", format!("for {pattern}")),
         ("recall", _, Some(query)) => ("Recalled", query.into()),
-        ("apply_patch", ..) => ("Patch", String::new()),
+        ("apply_patch", ..) => return Line::new(BOLD, "Patch"),
         ("request_permission", ..) => ("Asked", "for a permission".into()),
         _ => (tool, arguments.into()),
     };

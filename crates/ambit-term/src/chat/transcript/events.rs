@@ -1,8 +1,8 @@
 //! What each event adds to the transcript.
 
 use ambit_protocol::{
-    Activity, ActivityItem, ChangeKind, Entry, ErrorMessage, Event, Fact, FileChange, Record, Status,
-    ToolCall, one_line,
+    Activity, ActivityItem, ChangeKind, Entry, ErrorMessage, Event, Fact, FileChange, Permission, Record,
+    Status, ToolCall, one_line,
 };
 
 use super::{DIFF_ROWS, OUTPUT_ROWS, SCRIPT_ROWS, Transcript, activity};
@@ -11,6 +11,9 @@ use crate::render::diff::{self, Edit};
 use crate::render::line::Line;
 use crate::render::style::{BOLD, DIM, FAILURE, GOOD, PLAIN, WARNING};
 use crate::text::script;
+
+/// The exit code of a command that SIGKILL ended.
+const KILLED: i32 = 137;
 
 impl Transcript {
     pub(super) fn recorded(&mut self, record: &Record) {
@@ -43,7 +46,8 @@ impl Transcript {
 
     pub(super) fn event(&mut self, event: Event) {
         match event {
-            Event::ThreadStarted { .. } | Event::TurnStarted => {}
+            Event::ThreadStarted { .. } => {}
+            Event::TurnStarted => (self.is_stopping, self.asked) = Default::default(),
             Event::ItemCompleted { item: ActivityItem { activity: Activity::TodoList { .. }, .. } } => {}
             Event::ItemStarted { item } => self.started(item),
             Event::ItemUpdated { item } | Event::ItemCompleted { item } => self.item(item),
@@ -51,7 +55,7 @@ impl Transcript {
             Event::TurnCompleted { .. } | Event::TurnFailed { .. } => {
                 self.end_reasoning();
                 self.end_message();
-                (self.running, self.output) = Default::default();
+                (self.running, self.output, self.is_stopping) = Default::default();
             }
             Event::Error { message } => {
                 // The reply is taken back, as far as it is not in the scrollback yet.
@@ -59,6 +63,11 @@ impl Transcript {
                 self.note(WARNING, "!", &message);
             }
             Event::PolicyDenied(denial) => {
+                let is_same =
+                    |asked: &Permission| asked.access == denial.access && asked.target == denial.target;
+                if let Some(at) = self.asked.iter().position(is_same) {
+                    return drop(self.asked.remove(at));
+                }
                 let text = ambit_policy::printable(&format!("Sandbox: {denial}"));
                 self.note(WARNING, "⊘", &text);
                 let remedy = denial.remedy.map(|remedy| format!("To allow it: {}", one_line(&remedy, 1_000)));
@@ -113,6 +122,7 @@ impl Transcript {
                     (Status::Completed, _) => (GOOD, None),
                     (Status::InProgress, _) => (DIM, Some("still running".into())),
                     (Status::Declined, _) => (FAILURE, Some("not run".into())),
+                    (Status::Failed, Some(KILLED)) if self.is_stopping => (WARNING, Some("stopped".into())),
                     (Status::Failed, code) => {
                         (FAILURE, Some(code.map_or("failed".into(), |code| format!("exit {code}"))))
                     }

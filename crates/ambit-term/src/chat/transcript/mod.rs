@@ -6,7 +6,7 @@ mod recap;
 
 use std::collections::HashSet;
 
-use ambit_protocol::ToolCall;
+use ambit_protocol::{Answer, Permission, Question, ToolCall};
 use anstyle::Style;
 
 use super::link::Update;
@@ -49,6 +49,10 @@ pub(crate) struct Transcript {
     output: String,
     /// Commands that have been seen to outlive their calls.
     outliving: HashSet<String>,
+    /// The person has interrupted this turn.
+    pub is_stopping: bool,
+    /// What the open question is about. Its refusal needs no second telling.
+    asked: Vec<Permission>,
 }
 
 impl Transcript {
@@ -71,6 +75,8 @@ impl Transcript {
             running,
             output,
             outliving,
+            is_stopping: false,
+            asked: Vec::new(),
         }
     }
 
@@ -100,6 +106,15 @@ impl Transcript {
             Update::Status(status) => self.folder = status.folder,
             _ => {}
         }
+    }
+
+    pub fn asks(&mut self, question: &Question) {
+        self.asked.clone_from(&question.permissions);
+    }
+
+    pub fn answered(&mut self, answer: &Answer) {
+        // What is refused in spite of a yes is news.
+        self.asked.retain(|_| !answer.is_yes());
     }
 
     /// Adds a block, after a gap.
