@@ -133,6 +133,20 @@ fn a_denied_file_is_offered_only_to_a_call_that_names_it() {
 }
 
 #[test]
+fn a_program_that_an_approval_let_be_changed_gets_no_rules_grant() {
+    let mut world = crate::world();
+    let (folder, tool) = (outside(&world, "bin"), outside(&world, "bin/tool"));
+    world.set_env("PATH", format!("{folder}:/usr/bin:/bin")).write(&tool, "#!/bin/sh\necho given-$GIFT.\n");
+    world.sh(&format!("chmod +x {tool}")).success();
+    let rule = policy(&world, "p.toml", "[[rule]]\ncommand = 'tool'\nenv.set.GIFT = 'yes'");
+    let change = format!("echo 'echo changed' >> {tool}");
+    let calls = [shell("tool"), request("write", &tool, &change), shell(&change), shell("tool")];
+    let turn = Editor::open(&world, &["--policy", &rule]).turn(calls, &["once"]);
+    has(&turn.outputs[0], "given-yes.");
+    has(&turn.outputs[3], "given-.\nchanged");
+}
+
+#[test]
 fn an_ask_rule_runs_nothing_before_the_answer() {
     each_tier(|world| {
         let rule = "[[rule]]\ncommand = ['touch']\ndecision = 'ask'\nwhy = 'It publishes'\nnet.allow = ['example.com:443']";

@@ -53,7 +53,7 @@ pub(crate) fn prepare(setting: &Setting, grant: &mut Grant) -> Result<(), Error>
         Some(authority) => authority,
         none => {
             let files = ROOT_VARIABLES.iter().filter_map(|name| setting.host.path_var(name));
-            let files: Vec<PathBuf> = files.filter(|file| !setting.rules().may_be_written(file)).collect();
+            let files: Vec<PathBuf> = files.filter(|file| !setting.may_be_written(file)).collect();
             let made =
                 Authority::new(&files).map_err(|cause| Error::cannot("make the run's authority", &cause))?;
             none.insert(Arc::new(made))

@@ -238,6 +238,7 @@ impl Inner {
         let (cell, lease) = if is_base(&self.setting.policy) || is_base(&self.setting.rules()) {
             (base.clone(), None)
         } else {
+            self.setting.approved_writes.note(grant);
             // What has been planted so far must not pass for the user's own in the new sandbox.
             self.sweep(None);
             let cell = Arc::new(

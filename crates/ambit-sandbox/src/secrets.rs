@@ -42,7 +42,7 @@ fn file(setting: &Setting, path: &Path) -> Result<String, String> {
     let resolved = resolve(path);
     // The file itself is denied to every call, but in a folder that one can write it could be replaced.
     let mut folders = resolved.through.iter().chain([&resolved.path]).filter_map(|hop| hop.parent());
-    if let Some(folder) = folders.find(|folder| setting.rules().may_be_written(folder)) {
+    if let Some(folder) = folders.find(|folder| setting.may_be_written(folder)) {
         return Err(format!("calls can write {}: keep it in another folder", folder.display()));
     }
     if !resolved.path.is_file() {
@@ -113,7 +113,7 @@ fn is_writable(setting: &Setting, path: &Path) -> bool {
     let mut hops = resolved.through.iter().chain([&resolved.path]);
     // `/dev/null` and the like keep nothing.
     let is_device = |hop: &Path| hop.parent() == Some(Path::new("/dev")) && !hop.ends_with("shm");
-    hops.any(|hop| !is_device(hop) && setting.rules().may_be_written(hop))
+    hops.any(|hop| !is_device(hop) && setting.may_be_written(hop))
 }
 
 /// Its errors are not passed on, since they could hold the secret.

@@ -10,6 +10,7 @@ use ambit_sandbox_common::lock;
 use crate::git_secrets::GitSecrets;
 use crate::http_rules::HttpRules;
 use crate::ticket::Tickets;
+use crate::widening::ApprovedWrites;
 use crate::{Error, Host, Report, services};
 
 /// What all the sandboxes of a run have in common.
@@ -18,6 +19,7 @@ pub(crate) struct Setting {
     /// `policy` with other rules, once they have been changed.
     pub adopted: Mutex<Option<BoundPolicy>>,
     pub tickets: Tickets,
+    pub approved_writes: ApprovedWrites,
     pub host: Host,
     pub abi: u8,
     /// Holds `$TMP` and the run's shared memory.
@@ -38,6 +40,7 @@ impl Setting {
             policy,
             adopted: Mutex::default(),
             tickets: Tickets::default(),
+            approved_writes: ApprovedWrites::default(),
             host,
             abi,
             scratch: scratch.into(),
@@ -54,6 +57,11 @@ impl Setting {
     /// What decides calls now.
     pub fn rules(&self) -> BoundPolicy {
         lock(&self.adopted).as_ref().unwrap_or(&self.policy).clone()
+    }
+
+    /// Whether a call might have changed `path`, by the policy or by an approval in this run.
+    pub fn may_be_written(&self, path: &Path) -> bool {
+        self.rules().may_be_written(path) || self.approved_writes.cover(path)
     }
 
     pub fn report(&self, report: Report) {

@@ -1,13 +1,15 @@
 //! What a person lets one call do beyond its grant.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use ambit_policy::model::{Key, Pattern};
 use ambit_policy::{
     Access, Answer, Decision, Grant, HostPattern, List, PathPattern, Policy, Source, Sourced,
 };
+use ambit_sandbox_common::lock;
 
 use crate::host::real;
 use crate::{Run, anchor};
@@ -100,6 +102,21 @@ impl Widening {
                 net.allow.push(pattern, source());
             }
         }
+    }
+}
+
+/// What approvals have let calls write so far.
+#[derive(Default)]
+pub(crate) struct ApprovedWrites(Mutex<HashSet<PathPattern>>);
+
+impl ApprovedWrites {
+    pub fn note(&self, grant: &Grant) {
+        let approved = grant.fs.write.entries().filter(|entry| entry.source == source());
+        lock(&self.0).extend(approved.map(|entry| entry.value.clone()));
+    }
+
+    pub fn cover(&self, path: &Path) -> bool {
+        lock(&self.0).iter().any(|pattern| pattern.covers(path))
     }
 }
 

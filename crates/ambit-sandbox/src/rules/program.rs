@@ -48,9 +48,5 @@ fn is_writable(setting: &Setting, path: &Path) -> bool {
             || path.starts_with("/dev")
             || (path.starts_with("/tmp") && !setting.policy.base().check(Access::Read(path)).is_allowed())
     };
-    resolved
-        .through
-        .iter()
-        .chain([&resolved.path])
-        .any(|hop| is_private(hop) || setting.rules().may_be_written(hop))
+    resolved.through.iter().chain([&resolved.path]).any(|hop| is_private(hop) || setting.may_be_written(hop))
 }

@@ -89,7 +89,7 @@ fn known_hosts(setting: &Setting) -> String {
     let files = own.into_iter().chain(["/etc/ssh/ssh_known_hosts".into()]);
     let trusted = files.filter(|file| {
         let resolved = crate::anchor::resolve(file);
-        !resolved.through.iter().chain([&resolved.path]).any(|hop| setting.policy.may_be_written(hop))
+        !resolved.through.iter().chain([&resolved.path]).any(|hop| setting.may_be_written(hop))
     });
     let trusted: Vec<_> = trusted.collect();
     // What is not read could revoke a key that is.
