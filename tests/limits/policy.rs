@@ -72,7 +72,7 @@ fn what_a_list_inherits_is_bounded() {
         world.write(format!("{side}{level}.toml"), text);
     }
     show(&world, &both(5)).success();
-    has(&show(&world, &both(7)).exits(2).stderr, "256 sets of exceptions");
+    has(&show(&world, &both(7)).exits(2).stderr, "256 or more sets of exceptions");
 }
 
 #[test]

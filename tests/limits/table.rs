@@ -18,11 +18,29 @@ fn gather(path: &Path, names: &mut Vec<String>) {
     }
 }
 
-#[test]
-fn every_limit_names_a_test_that_exists() {
+/// A page of the manual, and the name of every test.
+fn page_and_tests(page: &str) -> (String, Vec<String>) {
     let (root, mut known) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), Vec::new());
     ["crates", "tests"].iter().for_each(|folder| gather(&root.join(folder), &mut known));
-    let page = fs::read_to_string(root.join("docs/limits.md")).unwrap();
+    (fs::read_to_string(root.join(page)).unwrap(), known)
+}
+
+#[test]
+fn every_guarantee_names_a_test_that_exists() {
+    let (page, known) = page_and_tests("SECURITY.md");
+    let cells = page.lines().filter_map(|line| line.strip_suffix('|')?.rsplit('|').next());
+    let quoted = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
+    let (found, missing): (Vec<_>, Vec<_>) =
+        quoted.filter(|name| !name.contains('/')).partition(|name| known.iter().any(|known| known == name));
+    assert!(
+        found.len() > 50 && missing.is_empty(),
+        "SECURITY.md names tests that do not exist: {missing:#?}"
+    );
+}
+
+#[test]
+fn every_limit_names_a_test_that_exists() {
+    let (page, known) = page_and_tests("docs/limits.md");
     let rows: Vec<_> = page.lines().filter(|line| line.starts_with('|')).skip(2).collect();
     assert!(rows.len() > 50);
     let mut faults = Vec::new();

@@ -80,7 +80,7 @@ fn merge_list(key: Key, parents: &[Parent<'_>], own: List<Pattern>) -> Option<Li
 
 fn too_large(key: Key) -> Flaw {
     let message =
-        format!("`{key}` inherits over {MAX_ENTRIES} entries, or over {MAX_CLAUSES} sets of exceptions");
+        format!("`{key}` inherits over {MAX_ENTRIES} entries, or {MAX_CLAUSES} or more sets of exceptions");
     Flaw::new(message, "extend fewer files, or use wildcards to shorten them")
 }
 
