@@ -83,11 +83,13 @@ fn the_policy_is_stated_with_its_rules() {
     let world = world(&server, "");
     let policy = "version = 1\nextends = ['workspace']\nfs.deny = ['deploy/keys']\n\
                   [[rule]]\ncommand = ['npm ci']\nnet.allow = ['packages.example.com:443']\n\
+                  [[rule]]\ncommand = ['git pull']\nssh = { sign = 'git', login = 'git.example.com' }\n\
                   [[rule]]\ncommand = ['git push']\ndecision = 'forbid'\n";
     world.write("p.toml", policy).run(&["exec", "--policy", "p.toml", "go"]).success();
     for part in [
         "Never readable: deploy/keys",
         "`npm ci` may also reach packages.example.com:443",
+        "`git pull` may also sign for git; log in to git.example.com:22",
         "`git push` is forbidden",
     ] {
         assert_has(&server.last().messages("developer").concat(), part);

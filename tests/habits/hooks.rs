@@ -161,3 +161,15 @@ fn a_mistake_in_a_hook_names_its_line() {
         "{warnings}"
     );
 }
+
+#[test]
+fn a_matcher_that_fits_no_tool_is_warned_of() {
+    let server = Server::start(|_| say("Done."));
+    for (matcher, is_idle) in
+        [("bash", true), ("Bash, Edit", true), ("Edit|MultiEdit", false), ("mcp__a__b", false)]
+    {
+        let said =
+            world(&server, &hook("PreToolUse", matcher, "exit 2")).run(&["exec", "Go"]).success().stderr;
+        assert_eq!(said.contains("config.toml:6:11: this hook never runs"), is_idle, "{matcher}: {said}");
+    }
+}

@@ -207,7 +207,9 @@ fn a_ceiling_bounds_requests_and_secrets() {
         (RULE, "content of pub/file"),
         ("", "the ceiling does not grant it"),
         (&RULE.replace("/pub'", "/other'"), "the ceiling does not grant it"),
+        ("", "That is above the ceiling"),
         ("net.allow = '<host>'", "who are you?"),
+        ("net.allow = '<host>'", "sends no secret: the ceiling has no `net.http` table"),
         (&RULE.replace("MIRROR_TOKEN", "OTHER_TOKEN"), "who are you?"),
     ] {
         scene.world.write("../ceiling.toml", scene.fill(&format!("extends = 'workspace'\n{ceiling}")));

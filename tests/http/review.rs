@@ -131,6 +131,7 @@ fn a_faulty_table_is_explained() {
         ("host = 'a', secret.env = '$A'", "bare name"),
         ("host = 'a', secret.file = '.env'", "cannot lie here"),
         ("host = 'a', secret.command = './token.sh'", "installed program"),
+        ("host = 'a', secret.command = 'pass show a | head -1'", "put the steps in a script"),
         ("host = 'a', secret.env = 'A', header = 'A: b'", "holds `{secret}` once"),
         ("host = 'a', secret.env = 'A', header = 'Host: {secret}'", "cannot carry a secret"),
         ("host = 'a', secret.env = 'A', header = \"A: {secret}\\r\\nB: c\"", "control character"),
@@ -152,5 +153,35 @@ fn a_base_may_inherit_255_tables() {
             (0..count).map(|n| TABLE.replace("a.example", &format!("h{n}.example"))).collect::<String>(),
         );
         world.run(&["policy", "diff", "read-only", "p.toml"]).exits(code);
+    }
+}
+
+#[test]
+fn a_faulty_door_is_explained() {
+    let world = world();
+    for (line, expected) in
+        [("net.forward = 'db'", "such as \"db:5432\""), ("ssh.sign = 'commit'", "write \"git\" for commits")]
+    {
+        world.write("p.toml", line);
+        has(&world.run(&["policy", "check", "p.toml"]).exits(2).stderr, expected);
+    }
+}
+
+#[test]
+fn a_setting_is_named_as_git_names_it() {
+    let world = world();
+    world.write(
+        "p.toml",
+        "git.settings = ['*', '!Push.autoSetupRemote', '!branch.Main.pushRemote', '!branch.Fix*']",
+    );
+    for (name, code) in [
+        ("push.autosetupremote", 1),
+        ("PUSH.AutoSetupRemote", 1),
+        ("branch.Main.pushremote", 1),
+        ("branch.main.pushremote", 0),
+        ("branch.Fix-1.remote", 1),
+        ("branch.fix-1.remote", 0),
+    ] {
+        world.run(&["policy", "explain", "--policy", "p.toml", "configure", name]).exits(code);
     }
 }

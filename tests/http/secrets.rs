@@ -77,6 +77,8 @@ fn a_missing_variable_is_named() {
     let scene = scene();
     let text = scene.secret("", "env = 'UNSET_TOKEN'").sh(FETCH);
     has(&text, "ambit: a request needs the variable UNSET_TOKEN, but it is not set");
+    // Clients would try a 5xx again.
+    has(&scene.sh(&format!("{FETCH} -w 'status %{{http_code}}'")), "status 403");
     assert_eq!(scene.mirror.take(), [""; 0]);
 }
 

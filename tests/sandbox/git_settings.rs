@@ -105,6 +105,11 @@ fn the_policy_says_which_harmless_settings_may_change() {
             "{said}"
         );
 
+        case.policy("git.settings = [\"push.autoSetupRemote\"]");
+        case.works("git config push.autoSetupRemote true");
+        case.policy("git.settings = [\"*\", \"!push.autoSetupRemote\"]");
+        case.refuses(&["git config push.autoSetupRemote false"]);
+
         case.policy("git.settings = [\"*\", \"!branch.*\"]");
         case.works("git remote add fork git@example.com:me/app.git; git config user.email a@example.com");
         case.refuses(&[

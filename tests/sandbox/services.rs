@@ -158,3 +158,45 @@ fn what_cannot_have_a_door_stops_the_run_by_name() {
         assert!(case.confined("true").exits(125).stderr.contains("at most 128 services"));
     });
 }
+
+#[test]
+fn the_line_offered_to_a_client_without_a_proxy_lets_it_through() {
+    let listener = TcpListener::bind("127.0.0.2:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let connect = |host: &str, port: u16| {
+        format!(
+            "exec 3<> /dev/tcp/{host}/{port} || {{ echo {host}:{port}: connection refused >&2; exit 1; }}"
+        )
+    };
+    each_tier(|case| {
+        let line = format!("net.forward = [\"127.0.0.2:{port}\"]");
+        let said = case.confined(&connect("127.0.0.2", port)).exits(1).stderr;
+        assert!(said.contains(&format!("add: {line}")), "{said}");
+        case.policy(&line);
+        case.works(&connect("127.0.0.2", port));
+
+        case.policy("net.forward = [\"db.localhost:5432\"]");
+        let said = case.confined(&connect("127.77.0.1", port)).exits(1).stderr;
+        assert!(said.contains("stands for a forwarded name") && !said.contains("add: net."), "{said}");
+    });
+}
+
+#[test]
+fn a_door_that_the_ceiling_takes_away_is_named() {
+    let lines = [
+        "net.forward = [\"db.localhost:5432\"]",
+        "net.publish = [3000]",
+        "ssh.sign = [\"git\"]",
+        "ssh.login = [\"git.localhost:22\"]",
+    ];
+    each_tier(|case| {
+        case.policy(&lines.join("\n"));
+        case.prepare(
+            "mkdir -p ${AMBIT_HOME:=~/.ambit}; echo 'ceiling = \"workspace\"' >> $AMBIT_HOME/config.toml",
+        );
+        let said = case.confined("true").success().stderr;
+        for line in lines {
+            assert!(said.contains(&format!("has no effect: the ceiling does not allow {line}")), "{said}");
+        }
+    });
+}

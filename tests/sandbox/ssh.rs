@@ -145,8 +145,25 @@ fn what_is_missing_is_named() {
             said.contains("known_hosts has no key for it") && said.contains("add: ssh.sign = [\"git\"]"),
             "{said}"
         );
+        case.prepare("ssh-add -qD");
+        let said = case.confined("ssh-add -l").exits(1).stderr;
+        assert!(said.contains("your SSH agent holds no key"), "{said}");
         drop(agent);
         let said = case.confined("ssh-add -l").exits(1).stderr;
         assert!(said.contains("your agent, which cannot be reached"), "{said}");
+    });
+}
+
+#[test]
+fn a_commit_that_misses_its_rule_is_told_of_the_rule() {
+    each_tier(|mut case| {
+        let _agent = with_agent(&mut case);
+        case.policy("[[rule]]\ncommand = [\"git commit\"]\nssh.sign = [\"git\"]");
+        case.works(SIGN);
+        let said = case.confined(&SIGN.replace("git", "git -C .")).exits(128).stderr;
+        assert!(
+            said.contains("only the commands of the rule at") && !said.contains("add: ssh.sign"),
+            "{said}"
+        );
     });
 }

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use ambit_testkit::World;
 
 const POLICIES: [&str; 3] = ["team/laptop.toml", "team/ci.toml", "team/agent.toml"];
+const CEILING: &str = "team/ceiling.toml";
 
 fn in_docs(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(name).canonicalize().unwrap()
@@ -20,7 +21,7 @@ fn in_docs(name: &str) -> PathBuf {
 #[test]
 fn the_guide_shows_each_policy_as_it_is() {
     let guide = fs::read_to_string(in_docs("team.md")).unwrap();
-    for name in POLICIES {
+    for name in POLICIES.into_iter().chain([CEILING]) {
         let block = format!("```toml\n{}```\n", fs::read_to_string(in_docs(name)).unwrap());
         assert!(
             guide.contains(&block) && guide.contains(&format!("]({name})")),
@@ -36,8 +37,8 @@ fn each_policy_passes_its_tests_and_the_lints() {
     for name in POLICIES {
         let path = in_docs(name);
         assert!(fs::read_to_string(&path).unwrap().contains("\n[[test]]\n"), "{name} has no tests");
-        for subcommand in ["test", "check"] {
-            world.run(&["policy", subcommand, path.to_str().unwrap()]).success();
-        }
+        let (path, ceiling) = (path.to_str().unwrap(), in_docs(CEILING));
+        world.run(&["policy", "test", path]).success();
+        world.run(&["policy", "check", "--ceiling", ceiling.to_str().unwrap(), path]).success();
     }
 }

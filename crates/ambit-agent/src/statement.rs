@@ -56,9 +56,19 @@ fn grants(permissions: &Permissions) -> String {
         let patterns = patterns(permissions.list(key));
         (!patterns.is_empty()).then(|| format!("{verb} {}", patterns.join(", ")))
     };
-    let parts = [(Key::Read, "read"), (Key::Write, "write"), (Key::Connect, "reach"), (Key::Http, "request")]
-        .into_iter()
-        .filter_map(part);
+    let parts = [
+        (Key::Read, "read"),
+        (Key::Write, "write"),
+        (Key::Connect, "reach"),
+        (Key::Http, "request"),
+        (Key::Forward, "connect to"),
+        (Key::Publish, "serve the user at port"),
+        (Key::Sign, "sign for"),
+        (Key::Login, "log in to"),
+        (Key::GitSettings, "set git's"),
+    ]
+    .into_iter()
+    .filter_map(part);
     match parts.collect::<Vec<_>>().join("; ") {
         parts if parts.is_empty() => "has settings of its own".to_owned(),
         parts => format!("may also {parts}"),

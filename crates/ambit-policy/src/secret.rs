@@ -78,7 +78,8 @@ impl Store {
 
     pub(crate) fn command(text: &str) -> Result<Self, Flaw> {
         check_size(text)?;
-        let words = words(text)?;
+        let help = "no shell reads it: name one program, or put the steps in a script under your home folder";
+        let words = words(text).map_err(|flaw| Flaw { help: help.into(), ..flaw })?;
         match words.first() {
             Some(first) if first.starts_with('/') || first.starts_with("~/") => Ok(Self::Command(words)),
             Some(first) if !first.is_empty() && !first.contains('/') => Ok(Self::Command(words)),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ambit_policy::{Access, Answer, Grant, LOOPBACK_NAMES};
-use ambit_proxy::{Gate, Upstream};
+use ambit_proxy::{Gate, Reason, Upstream};
 
 use crate::anchor::anchor;
 use crate::backend::{self, Limit, Notice, SpawnError};
@@ -66,7 +66,8 @@ impl Cell {
             StartError { unavailable: error.kind == backend::ErrorKind::Unavailable, error: error.into() }
         })?;
         services.publish(setting, tier, &spec, &sandbox);
-        anchored.warnings.into_iter().for_each(|warning| setting.warn_once(warning));
+        let warnings = anchored.warnings.into_iter().chain(crate::withheld::warnings(&grant));
+        warnings.for_each(|warning| setting.warn_once(warning));
         #[cfg(target_os = "linux")]
         let port = PROXY_PORT;
         #[cfg(target_os = "macos")]
@@ -270,7 +271,12 @@ pub(crate) fn gate(setting: &Arc<Setting>, grant: &Arc<Grant>) -> Gate {
     let mut gate = Gate::new(grant.clone(), move |refusal| {
         let target = refusal.request.as_ref().map_or_else(|| refusal.target.to_string(), ToString::to_string);
         let denial = Denial::new(DeniedAccess::Connect, target, refusal.source().cloned());
-        reporter.report(Report::Denied(Denial { remedy: refusal.remedy(), ..denial }));
+        let note = match refusal.reason {
+            Reason::AboveCeiling(_) => Some(crate::report::ABOVE_CEILING.into()),
+            Reason::Private => Some("The name is allowed, but it leads to a private address.".into()),
+            Reason::NotGranted | Reason::Denied(_) => None,
+        };
+        reporter.report(Report::Denied(Denial { remedy: refusal.remedy(), note, ..denial }));
     });
     gate.upstream = Upstream::from_env(|name| setting.host.var(name)?.to_str().map(String::from));
     gate

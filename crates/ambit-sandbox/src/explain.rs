@@ -80,7 +80,8 @@ pub(crate) fn infer(setting: &Setting, grant: &Grant, tier: Tier, output: &str, 
             found.push(Denial { inferred: true, ..denial });
         }
     }
-    let hints = limits_met(grant, &lines).into_iter().chain(crate::services::missing_door(grant, &lines));
+    let door = crate::services::missing_door(setting.policy.policy(), grant, &lines);
+    let hints = limits_met(grant, &lines).into_iter().chain(door);
     found.into_iter().take(MAX_REPORTS).map(Report::Denied).chain(hints).collect()
 }
 

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use ambit_policy::{Grant, HttpPattern, LOOPBACK_NAMES, PLACEHOLDER, PathPattern, Sourced, Store};
+use ambit_policy::{Grant, HttpPattern, LOOPBACK_NAMES, PLACEHOLDER, PathPattern, Secret, Sourced, Store};
 use ambit_proxy::{Authority, Inspection, Vault};
 use ambit_sandbox_common::lock;
 
@@ -88,15 +88,20 @@ pub(crate) fn doors(grant: &Grant) -> impl Iterator<Item = u16> {
     hosts.filter(|own| LOOPBACK_NAMES.contains(&own.host.as_str())).filter_map(|own| own.port)
 }
 
+/// Whether each ceiling of `grant` sends `secret` with some request.
+pub(crate) fn is_sent(grant: &Grant, secret: &Secret) -> bool {
+    let adds_it =
+        |layer: &Grant| layer.net.http.entries().any(|own| own.value.secret.as_ref() == Some(secret));
+    grant.ceilings.iter().all(adds_it)
+}
+
 /// Tells programs whom to trust, and gives those that insist on a token something to send.
 pub(crate) fn configure(setting: &Setting, grant: &Grant, env: &mut BTreeMap<OsString, OsString>) {
     if patterns(grant).any(|entry| entry.value.tls) {
         env.extend(ROOT_VARIABLES.iter().map(|name| (name.into(), bundle(setting).into())));
     }
     for secret in grant.net.http.entries().filter_map(|entry| entry.value.secret.as_ref()) {
-        let adds_it =
-            |layer: &Grant| layer.net.http.entries().any(|own| own.value.secret.as_ref() == Some(secret));
-        if let (Store::Env(name), true) = (&secret.store, grant.ceilings.iter().all(adds_it)) {
+        if let (Store::Env(name), true) = (&secret.store, is_sent(grant, secret)) {
             env.insert(name.into(), PLACEHOLDER.into());
         }
     }

@@ -34,6 +34,7 @@ mod setting;
 mod ticket;
 mod tier;
 mod widening;
+mod withheld;
 
 #[cfg(target_os = "linux")]
 use ambit_sandbox_linux as backend;

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ambit_policy::{Access, Answer, Grant, Source, Variables};
 
+pub(crate) const ABOVE_CEILING: &str = "That is above the ceiling, which nothing lifts.";
+
 /// Something that the model and the user should learn. Its text may hold anything that a command chose.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -79,10 +81,24 @@ impl Denial {
     /// The refusal of a connection that did not go through the proxy.
     pub(crate) fn of_direct_connection(grant: &Grant, host: &str, port: u16) -> Self {
         let note = "It is allowed only through the proxy in $HTTPS_PROXY, which this program did not use.";
-        Self::of(grant, Access::Connect(host, port), &Variables::default()).unwrap_or_else(|| Self {
-            note: Some(note.into()),
-            ..Self::new(DeniedAccess::Connect, format!("{host}:{port}"), None)
-        })
+        let denial =
+            Self::of(grant, Access::Connect(host, port), &Variables::default()).unwrap_or_else(|| Self {
+                note: Some(note.into()),
+                ..Self::new(DeniedAccess::Connect, format!("{host}:{port}"), None)
+            });
+        // `net.allow` opens the proxy, which does nothing for this program. Only `localhost` needs no more.
+        let is_open =
+            matches!(grant.check(Access::Connect(host, port)), Answer::NotGranted | Answer::Allowed(_));
+        if !is_open || !cfg!(target_os = "linux") || host == "localhost" || host.contains(':') {
+            return denial;
+        }
+        if crate::services::is_stand_in(host) {
+            let note =
+                "That address stands for a forwarded name: add the name with this port to `net.forward`.";
+            return Self { note: Some(note.into()), remedy: None, ..denial };
+        }
+        let key = if port == 22 { "ssh.login" } else { "net.forward" };
+        Self { remedy: Some(format!("{key} = [{}]", quote(&denial.target))), ..denial }
     }
 
     /// The refusal of `access`, unless `grant` allows it.
@@ -108,9 +124,7 @@ impl Denial {
         let mut denial = Self::new(kind, target, answer.source().cloned());
         let line = |key: &str, prefix: &str| format!("{key} = [{}]", quote(&format!("{prefix}{spelled}")));
         match (answer, access) {
-            (Answer::AboveCeiling(_), _) => {
-                denial.note = Some("That is above the ceiling, which nothing lifts.".into())
-            }
+            (Answer::AboveCeiling(_), _) => denial.note = Some(ABOVE_CEILING.into()),
             (Answer::Denied(source), Access::Write(_)) if source.protects_policy() => {
                 denial.note = Some("A policy's own files are never writable.".into())
             }

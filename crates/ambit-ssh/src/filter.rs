@@ -25,6 +25,8 @@ pub enum Refusal {
     Management,
     /// The user's agent cannot be reached.
     NoAgent,
+    /// The user's agent holds no key. The client is given that answer as it is.
+    NoKeys,
 }
 
 #[derive(Debug, PartialEq, Eq)]

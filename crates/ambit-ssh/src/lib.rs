@@ -25,6 +25,7 @@ pub use known_hosts::KnownHost;
 const MAX_MESSAGE_BYTES: usize = 256 << 10;
 const FAILURE: &[u8] = &[5];
 const SUCCESS: &[u8] = &[6];
+const NO_KEYS: &[u8] = &[12, 0, 0, 0, 0];
 
 /// What the commands of one sandbox may ask of the agent.
 pub struct Filter {
@@ -58,6 +59,9 @@ impl Filter {
                 (self.on_refusal)(refusal);
                 FAILURE.into()
             });
+            if answer == NO_KEYS {
+                (self.on_refusal)(Refusal::NoKeys);
+            }
             if send(client, &answer).is_err() {
                 return;
             }

@@ -39,6 +39,18 @@ pub struct PathExpr {
     pub segments: Vec<Segment>,
 }
 
+/// git ignores the case of a setting's section and key, but not of the branch or remote between them.
+fn setting_name(text: &str) -> String {
+    let Some((section, rest)) = text.split_once('.') else { return text.to_owned() };
+    let (name, key) = rest.split_at(rest.rfind('.').map_or(0, |dot| dot + 1));
+    // A star may stand for dots, so `branch.Fix*` can end in a name.
+    let has_names = section.contains('*') || ["branch", "remote"].contains(&&*section.to_ascii_lowercase());
+    let fold = |part: &str| {
+        if has_names && part.contains('*') { part.to_owned() } else { part.to_ascii_lowercase() }
+    };
+    format!("{}.{name}{}", fold(section), fold(key))
+}
+
 impl Pattern {
     pub(crate) fn parse(key: Key, text: &str) -> Result<Self, Flaw> {
         check_size(text)?;
@@ -57,6 +69,10 @@ impl Pattern {
                 "write one bare name for each entry, such as \"RUST_LOG\"; values go in `env.set`",
             )),
             Key::Pass => Ok(Self::Name(word_glob(text))),
+            Key::Forward if !text.contains(':') && HostPattern::parse(text, false).is_ok() => Err(Flaw::new(
+                format!("`{text}` is not a host with a port"),
+                "write the name and the port that clients use, such as \"db:5432\"",
+            )),
             Key::Forward => HostPattern::parse(text, true).map(Self::Host),
             Key::Login => match text.split_once('@') {
                 Some((_, host)) => Err(Flaw::new("a host takes no user", format!("write \"{host}\""))),
@@ -74,7 +90,12 @@ impl Pattern {
                 "`ssh.sign` lists what signatures are for, and not keys",
                 "write \"git\" for commits and tags",
             )),
-            Key::Sign | Key::GitSettings => Ok(Self::Name(word_glob(text))),
+            Key::Sign if ["commit", "commits", "tag", "tags"].contains(&text) => Err(Flaw::new(
+                format!("git makes no signature for `{text}`"),
+                "write \"git\" for commits and tags",
+            )),
+            Key::Sign => Ok(Self::Name(word_glob(text))),
+            Key::GitSettings => Ok(Self::Name(word_glob(&setting_name(text)))),
             Key::Http => HttpPattern::parse_request(text).map(|request| Self::Request(Box::new(request))),
             _ => PathExpr::parse(text).map(Self::Path),
         }

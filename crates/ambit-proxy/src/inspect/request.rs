@@ -151,7 +151,8 @@ impl Session<'_> {
     }
 
     fn secret_headers(&self, secrets: &[Sourced<&Secret>]) -> Result<String, Rejection> {
-        let fail = |message| Rejection("502 Bad Gateway", message);
+        // Package managers try a 5xx again for minutes, and only the user can mend these.
+        let fail = |message| Rejection("403 Forbidden", message);
         let mut lines = String::new();
         for (index, Sourced { value: secret, source }) in secrets.iter().enumerate() {
             if let Some(other) = secrets[..index].iter().find(|other| other.value.header == secret.header) {

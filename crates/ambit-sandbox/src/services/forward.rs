@@ -19,6 +19,11 @@ const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
 /// Each takes a listener, and all the listeners of a sandbox travel in one message.
 const MAX_SERVICES: usize = 128;
 
+/// Whether `host` is an address of the kind that forwarded names get.
+pub(crate) fn is_stand_in(host: &str) -> bool {
+    host.parse::<Ipv4Addr>().is_ok_and(|address| address.octets()[..2] == FIRST_ADDRESS.octets()[..2])
+}
+
 pub(super) struct Forwards {
     setting: Arc<Setting>,
     targets: BTreeMap<SocketAddrV4, Target>,
@@ -53,7 +58,7 @@ impl Forwards {
                     spec.doors.extend((is_new && is_allowed).then_some(target.port()));
                     continue;
                 }
-                Ok(address) if matches!(address.octets(), [0 | 224.., ..] | [127, 77, ..]) => {
+                Ok(address) if matches!(address.octets(), [0 | 224.., ..]) || is_stand_in(&value.host) => {
                     return Err(refuse("that address cannot be forwarded: give the host's name"));
                 }
                 Ok(address) => address,

@@ -1,6 +1,7 @@
 //! Names the door that a failed command lacked. Without one, its own error speaks only of a name or a key.
 
-use ambit_policy::{Access, Answer, Grant, normal_host};
+use ambit_policy::model::Key;
+use ambit_policy::{Access, Answer, Grant, Policy, normal_host};
 
 use crate::Report;
 
@@ -13,10 +14,18 @@ const UNRESOLVED: [(&str, char, &str, u16); 2] = [
 const NO_KEY: [&str; 2] = ["error: Couldn't load public key ", "error: Load key "];
 
 /// A hint for the first line of a command's output that calls for one.
-pub(crate) fn missing_door(grant: &Grant, lines: &[&str]) -> Option<Report> {
+pub(crate) fn missing_door(policy: &Policy, grant: &Grant, lines: &[&str]) -> Option<Report> {
     let is_missing = |access| grant.check(access) == Answer::NotGranted;
     let hint = |line: &&str| {
         if NO_KEY.iter().any(|start| line.starts_with(start)) && is_missing(Access::Sign("git")) {
+            if let Some(rule) =
+                policy.rules().iter().find(|rule| !rule.permissions.list(Key::Sign).is_empty())
+            {
+                return Some(format!(
+                    "only the commands of the rule at {} can sign, by their first words: `git -C DIR commit` is not `git commit`, and neither is a git that another program starts",
+                    rule.source
+                ));
+            }
             return Some("git can sign through your SSH agent, with no key in the sandbox. To allow it, add: ssh.sign = [\"git\"]".into());
         }
         UNRESOLVED.iter().find_map(|&(before, after, key, port)| {

@@ -22,6 +22,7 @@ use crate::git_secrets::add_git_setting;
 use crate::setting::Setting;
 use crate::{Error, Tier};
 use forward::Forwards;
+pub(crate) use forward::is_stand_in;
 pub(crate) use hints::missing_door;
 
 /// What the sandboxes of a run have in common.

@@ -119,6 +119,7 @@ fn denial(refusal: Refusal) -> Result<Denial, &'static str> {
                 "SSH keys are used through your agent, which cannot be reached: start ssh-agent, run `ssh-add`, and start ambit with its SSH_AUTH_SOCK",
             );
         }
+        Refusal::NoKeys => return Err("your SSH agent holds no key: run `ssh-add` outside ambit"),
         Refusal::Namespace(name) => {
             let name: String = name.chars().take(64).collect();
             ("It was asked for a signature.", Some(format!("ssh.sign = [{}]", crate::report::quote(&name))))

@@ -137,6 +137,8 @@ impl Delegate {
             let mut options = Options::default();
             options.tier = Some(lineage.run.tier());
             let run = Run::start(&self.narrowed(rules.policy(), policy)?, lineage.run.host(), options)?;
+            // The parent has had the same warnings, but for those about what the narrowing is meant to take away.
+            drop(run.reports_so_far());
             (lineage.run, lineage.servers) = (Arc::new(run), None);
             name = format!("{name} within {}", policy.as_str().unwrap_or_default());
         }

@@ -10,6 +10,8 @@ use regex::Regex;
 use serde::Deserialize;
 
 const DEFAULT_TIMEOUT: u64 = 60;
+/// All that a matcher can be compared with, but for the tools of MCP servers.
+const NAMES: &str = "Bash Edit Write Read Grep exec_command write_stdin apply_patch read_file search view_image update_plan delegate skill";
 
 /// When a hook runs. The names are those that other agents use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -71,6 +73,15 @@ impl Hook {
                     let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
                     anyhow!("{}: `matcher` must be a regular expression: {cause}", origin(&["matcher"]))
                 })?;
+                if moment != Moment::Stop && matcher.as_ref().is_some_and(fits_no_tool) {
+                    let (place, names) = (origin(&["matcher"]), NAMES.replace(' ', ", "));
+                    warn(
+                        frontend,
+                        format!(
+                            "{place}: this hook never runs, since `matcher` fits no tool; the names are {names} and mcp__SERVER__TOOL"
+                        ),
+                    );
+                }
                 let short = (command.is_some() || hooks.is_empty())
                     .then(|| (origin(&[]), Handler { r#type: None, command, timeout }));
                 let listed =
@@ -95,4 +106,10 @@ impl Hook {
         let is_named = |matcher: &Regex| names.is_empty() || names.iter().any(|name| matcher.is_match(name));
         self.moment == moment && self.matcher.as_ref().is_none_or(is_named)
     }
+}
+
+/// The tools of MCP servers are not known yet, so a pattern that may be meant for one passes.
+fn fits_no_tool(matcher: &Regex) -> bool {
+    let may_be_for_mcp = ["mcp", "*", "+", "{"].iter().any(|sign| matcher.as_str().contains(sign));
+    !may_be_for_mcp && !NAMES.split(' ').any(|name| matcher.is_match(name))
 }
