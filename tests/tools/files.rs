@@ -122,7 +122,7 @@ fn the_kernel_confines_each_tool_that_reads() {
     assert!(!turn.server.last().text().contains(SECRET));
 
     let turn = play(&world, [search(json!({ "pattern": "planted|KEY" }))]);
-    turn.says(&[".env.example:1:KEY=\n[Not searched, because they cannot be read (1): api/.env]\n"]);
+    turn.says(&[".env.example:1:KEY=\n[Not searched, because they cannot be read or have a line over 64 MiB (1): api/.env]\n"]);
     assert!(!turn.outputs[0].contains(SECRET));
 
     let granted = format!("fs.read = [\"{}\"]", world.outside.display());

@@ -53,7 +53,7 @@ pub use tier::Tier;
 pub use self::{
     anchor::with_real_paths,
     host::real,
-    loader::read_regular,
+    loader::read_policy,
     ticket::Ticket,
     widening::{Prospect, Widening},
 };

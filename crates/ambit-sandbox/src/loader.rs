@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use ambit_policy::{Loader, MAX_FILE_SIZE};
+use ambit_policy::{CREDENTIALS, Loader, MAX_FILE_SIZE};
 
 use crate::Host;
 
@@ -15,17 +15,42 @@ impl Loader for Host {
             Ok(rest) => self.home().join(rest),
             Err(_) => self.cwd().join(path),
         };
-        let real = path.canonicalize()?;
-        read_regular(&real).map(|bytes| (real, bytes))
+        read_policy(&path, Some(self.home()), Some(self.state()))
     }
 }
 
-/// The start of a file that is not a pipe or a device, which could block or never end.
-pub fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
-    if !fs::metadata(path)?.is_file() {
+/// The real path and the start of a policy file. `state` is `$AMBIT_HOME`.
+pub fn read_policy(path: &Path, home: Option<&Path>, state: Option<&Path>) -> io::Result<(PathBuf, Vec<u8>)> {
+    let real = path.canonicalize()?;
+    // An error quotes its line, and a stranger's `extends` may name any file.
+    let is_in = |home: &Path, secret: &str| real.starts_with(home.join(secret.trim_start_matches("~/")));
+    if home.is_some_and(|home| CREDENTIALS.iter().any(|secret| is_in(home, secret)))
+        || real.starts_with("/proc")
+        || real.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"))
+        || state.is_some_and(|state| real == state.join("config.toml"))
+    {
+        return Err(io::Error::other("it may hold secrets, and is never read as a policy"));
+    }
+    // A pipe or a device could block or never end.
+    if !fs::metadata(&real)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_SIZE as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    File::open(&real)?.take(MAX_FILE_SIZE as u64 + 1).read_to_end(&mut bytes)?;
+    Ok((real, bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_reads_no_secret_as_a_policy() {
+        let home = tempfile::tempdir().unwrap();
+        let host = Host::with_env(home.path(), [("HOME".into(), home.path().into())]).unwrap();
+        for (name, is_read) in [("policy.toml", true), (".netrc", false), (".env", false)] {
+            fs::write(home.path().join(name), "version = 1").unwrap();
+            assert_eq!(host.read(Path::new(name)).is_ok(), is_read, "{name}");
+        }
+    }
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use ambit_config::Snapshot;
-use ambit_policy::{BUILT_IN, CREDENTIALS, Error, Policy};
-use ambit_sandbox::read_regular;
+use ambit_policy::{BUILT_IN, Error, Policy};
+use ambit_sandbox::read_policy;
 
 /// The repository's own policy, from the top of the workspace.
 pub const REPOSITORY_POLICY: &str = ".ambit/policy.toml";
@@ -23,16 +23,7 @@ pub fn is_built_in(name: &str) -> bool {
 
 /// The real path and the content of a policy file.
 pub fn read(path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
-    let real = expand_home(path).canonicalize()?;
-    // An error quotes its line, and a stranger's `extends` may name any file.
-    let is_secret = CREDENTIALS.iter().any(|secret| real.starts_with(expand_home(Path::new(secret))))
-        || real.starts_with("/proc")
-        || real.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"))
-        || crate::settings::state().is_ok_and(|state| real == state.join("config.toml"));
-    if is_secret {
-        return Err(io::Error::other("it may hold secrets, and is never read as a policy"));
-    }
-    Ok((real.clone(), read_regular(&real)?))
+    read_policy(&expand_home(path), std::env::home_dir().as_deref(), crate::settings::state().ok().as_deref())
 }
 
 pub(super) fn expand_home(path: &Path) -> PathBuf {
