@@ -8,7 +8,7 @@ use std::process::Command;
 use ambit_testkit::{SECRET, Server, World, patch, say, shell};
 use anyhow::{Result, bail, ensure};
 
-use crate::{cargo, dist, output, root, run, target};
+use crate::{cargo, dist, output, root, run};
 
 /// The packages hold the very binary that `cargo install` made, so one build serves all three.
 pub fn main(arguments: &[String]) -> Result<()> {
@@ -35,7 +35,8 @@ fn from_git(prefix: &Path, flags: &[String]) -> Result<PathBuf> {
     let url = format!("file://{}", root().display());
     let mut install = cargo();
     install.args(["install", "--locked", "--git", &url, "--rev", commit.trim(), "ambit"]).args(flags);
-    run(install.arg("--root").arg(prefix).arg("--target-dir").arg(target()))?;
+    // In a shared target folder, cargo would take an earlier build of these crates for this commit's.
+    run(install.arg("--root").arg(prefix).arg("--target-dir").arg(prefix.join("target")))?;
     let binary = prefix.join("bin/ambit");
     put_to_work("cargo install --git", &binary).map(|()| binary)
 }
