@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-use crate::{cargo, metadata, output, root, run, target};
+use crate::{cargo, metadata, output, release_binary, root, run, target};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -29,13 +29,7 @@ pub struct Release {
 }
 
 pub fn main(arguments: &[String]) -> Result<()> {
-    let binary = match arguments {
-        [] => {
-            run(cargo().args(["build", "--release", "--locked"])).map(|()| target().join("release/ambit"))?
-        }
-        [flag, path] if flag == "--binary" => std::path::absolute(path)?,
-        _ => bail!("usage: cargo xtask dist [--binary PATH]"),
-    };
+    let (binary, []) = release_binary(arguments)? else { bail!("usage: cargo xtask dist [--binary PATH]") };
     build(&binary).map(drop)
 }
 

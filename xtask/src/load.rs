@@ -1,11 +1,11 @@
 //! `cargo xtask bench` and `cargo xtask stress`: builds tests/load, and runs it where only loopback exists.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::{cargo, programs, root, run};
+use crate::{cargo, programs, release_binary, run, target};
 
 const RIVALS: [&str; 2] = ["@openai/codex@0.177.3", "@anthropic-ai/sandbox-runtime@0.0.78"];
 
@@ -28,21 +28,16 @@ pub fn stress(arguments: &[String]) -> Result<()> {
 }
 
 fn rivals() -> PathBuf {
-    root().join("target/rivals")
+    target().join("rivals")
 }
 
 fn load(kind: &str, arguments: &[String]) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "`{kind}` needs Linux");
-    let built = root().join("target/release");
-    let build = |package| run(cargo().args(["build", "--release", "--locked", "--package", package]));
-    let (ambit, jobs) = match arguments {
-        [flag, path, jobs @ ..] if flag == "--binary" => (Path::new(path).canonicalize()?, jobs),
-        jobs => (build("ambit").map(|()| built.join("ambit"))?, jobs),
-    };
-    build("ambit-load")?;
+    let (ambit, jobs) = release_binary(arguments)?;
+    run(cargo().args(["build", "--release", "--locked", "--package", "ambit-load"]))?;
     let isolate = r#"[ "$(id -u)" = 0 ] || user=--map-root-user
         exec unshare $user --net --mount sh -c 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"' sh "$@""#;
     let mut command = Command::new("sh");
-    command.args(["-c", isolate, "sh"]).arg(built.join("ambit-load")).arg(kind);
+    command.args(["-c", isolate, "sh"]).arg(target().join("release/ambit-load")).arg(kind);
     run(command.arg(ambit).arg(rivals().join("node_modules")).args(jobs))
 }

@@ -23,14 +23,10 @@ type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
 const TASKS: &[Task] = &[
     ("test", "unit, property and integration tests", test),
     ("agree", "10,000 random trees and policies, put to the kernel and to the evaluator", agree),
-    ("bench", "[--binary FILE] [JOB...]: ambit beside other agents and sandboxes", load::bench),
-    ("stress", "[--binary FILE] [JOB...]: long, crowded and starved runs", load::stress),
-    ("overhead", "[true|git|cargo...]: what each tier of the sandbox costs", overhead::main),
-    (
-        "prompt",
-        "[FILE]: how soon the prompt of this binary, or of a release build, takes a key",
-        prompt::main,
-    ),
+    ("bench", "[--binary PATH] [JOB...]: ambit beside other agents and sandboxes", load::bench),
+    ("stress", "[--binary PATH] [JOB...]: long, crowded and starved runs", load::stress),
+    ("overhead", "[--binary PATH] [true|git|cargo...]: what each tier of the sandbox costs", overhead::main),
+    ("prompt", "[--binary PATH]: how soon the prompt takes a key", prompt::main),
     ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
     ("live", "[llama|ollama|mcp|agents...]: tests against real servers and other agents", live::main),
     ("macos", "type-check and lint the program for macOS", macos::main),
@@ -82,6 +78,17 @@ fn metadata(flags: &[&str]) -> Result<serde_json::Value> {
     Ok(serde_json::from_str(&output(
         cargo().args(["metadata", "--locked", "--format-version=1"]).args(flags),
     )?)?)
+}
+
+/// The binary that `--binary PATH` names, or else a release build; and the arguments that are left.
+fn release_binary(arguments: &[String]) -> Result<(PathBuf, &[String])> {
+    match arguments {
+        [flag, path, rest @ ..] if flag == "--binary" => Ok((std::path::absolute(path)?, rest)),
+        rest => {
+            run(cargo().args(["build", "--release", "--locked"]))?;
+            Ok((target().join("release/ambit"), rest))
+        }
+    }
 }
 
 fn cargo() -> Command {

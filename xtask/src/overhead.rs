@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{cargo, root, run};
+use crate::{release_binary, run};
 
 /// `None` is no sandbox.
 const WAYS: [Option<&str>; 3] = [None, Some("namespaces"), Some("landlock")];
@@ -18,10 +18,9 @@ struct Stage {
 }
 
 /// With arguments, measures only the rows whose names hold one of them.
-pub fn main(only: &[String]) -> Result<()> {
-    run(cargo().args(["build", "--release", "--locked"]))?;
-    let stage =
-        Stage { ambit: root().join("target/release/ambit"), folder: tempfile::tempdir_in("/var/tmp")? };
+pub fn main(arguments: &[String]) -> Result<()> {
+    let (ambit, only) = release_binary(arguments)?;
+    let stage = Stage { ambit, folder: tempfile::tempdir_in("/var/tmp")? };
     let wanted = |name: &str| only.is_empty() || only.iter().any(|word| name.contains(word));
     println!("{:36}{:>10}{:>22}{:>22}", "median, ms", "bare", "namespaces", "landlock");
     if wanted("true") {

@@ -8,23 +8,16 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 
-use crate::{cargo, root, run};
+use crate::release_binary;
 
 const ROUNDS: usize = 51;
 const PATIENCE_MS: u16 = 10_000;
 
-/// Measures the binary at the given path, or else a release build.
 pub fn main(arguments: &[String]) -> Result<()> {
-    let ambit = match arguments.first() {
-        Some(path) => fs::canonicalize(path)?,
-        None => {
-            run(cargo().args(["build", "--release", "--locked"]))?;
-            root().join("target/release/ambit")
-        }
-    };
+    let (ambit, []) = release_binary(arguments)? else { bail!("usage: cargo xtask prompt [--binary PATH]") };
     let folder = tempfile::tempdir_in("/var/tmp")?;
     let [home, workspace] = ["home", "workspace"].map(|name| folder.path().join(name));
     fs::create_dir_all(home.join(".ambit"))?;
