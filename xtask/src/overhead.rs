@@ -68,6 +68,8 @@ impl Stage {
         let own = |name| self.folder.path().join(name);
         command
             .current_dir(cwd)
+            // Only the bare build would see it, and would not start from clean.
+            .env_remove("CARGO_TARGET_DIR")
             .env("AMBIT_HOME", own("state"))
             .env("XDG_CACHE_HOME", own("cache"))
             .stdin(Stdio::null());
