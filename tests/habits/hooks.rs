@@ -173,3 +173,18 @@ fn a_matcher_that_fits_no_tool_is_warned_of() {
         assert_eq!(said.contains("config.toml:6:11: this hook never runs"), is_idle, "{matcher}: {said}");
     }
 }
+
+#[test]
+fn the_manuals_guard_runs_from_a_subfolder_too() {
+    let manual = include_str!("../../docs/skills.md");
+    let sample =
+        &manual[manual.find("[[hooks.PreToolUse]]").unwrap()..manual.find("[[hooks.PostToolUse]]").unwrap()];
+    let server = Server::replies([shell("touch made"), say("Done.")]);
+    let world = world(&server, sample);
+    world
+        .write(".ambit/hooks/check-command", "#!/bin/sh\necho Checked >&2; exit 2")
+        .write("a folder/file", "");
+    world.sh("chmod +x .ambit/hooks/*").success();
+    world.run(&["exec", "-C", "a folder", "Go"]).success();
+    assert_has(&server.last().last_output(), "blocked this call: Checked");
+}

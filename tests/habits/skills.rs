@@ -113,3 +113,74 @@ fn claude_md_stands_in_where_there_is_no_agents_md() {
     let text = &server.last().messages("user")[0];
     assert!(text.contains("From agents") && text.contains("From claude") && !text.contains("Passed over"));
 }
+
+#[test]
+fn skills_in_lower_case_and_under_dot_claude_are_found() {
+    let server = Server::replies([call("skill", json!({"name": "mine", "file": "SKILL.md"})), say("Done.")]);
+    let world = world(&server, "");
+    world.write(".agents/skills/both/skill.md", skill("Lower case"));
+    world.write(".claude/skills/both/SKILL.md", skill("Hidden"));
+    world.write(".claude/skills/theirs/SKILL.md", skill("From claude"));
+    world.write(world.home.join(".claude/skills/mine/skill.md"), skill("My own"));
+    world.sh("cp -RL ~/.claude/skills $AMBIT_HOME/skills").success();
+    world.run(&["exec", "Go"]).success();
+    assert_has(
+        &server.last().messages("user")[0],
+        "- both (.agents/skills/both/skill.md): Lower case\n- mine: My own\n\
+         - theirs (.claude/skills/theirs/SKILL.md): From claude\n",
+    );
+    assert_has(&server.last().last_output(), "The body of: My own");
+}
+
+#[test]
+fn claude_md_imports_files_of_the_workspace_that_the_policy_lets_it_read() {
+    let server = Server::replies([say("Done.")]);
+    let world = world(&server, "");
+    let text = "Ask @alice. @../docs/style.md, `@../quoted.md`, @../.env @../logo.png @../docs @~/.gitconfig";
+    world.write(".claude/CLAUDE.md", text).write("quoted.md", "Not wanted").write(".env", SECRET);
+    world.write("docs/style.md", "\u{feff}Use tabs.\r\n@more.md\r\n").write("logo.png", b"PNG\0picture");
+    world.write("docs/more.md", "Be brief. @style.md @../.claude/CLAUDE.md");
+    world.write("sub/AGENTS.md", "Nearest. @../quoted.md");
+    let said = world.run(&["exec", "-C", "sub", "Go"]).success().stderr;
+    let text = &server.last().messages("user")[0];
+    let places = ["Ask @alice", "Use tabs.", "Be brief.", "Nearest."].map(|part| {
+        assert_eq!(text.matches(part).count(), 1, "{part} in {text}");
+        text.find(part)
+    });
+    assert!(places.is_sorted(), "{text}");
+    assert!(
+        [SECRET, "Not wanted", "picture", "test@example.com"].iter().all(|part| !text.contains(part)),
+        "{text}"
+    );
+    assert_has(&said, ".env is left out: the policy does not allow");
+    assert_has(&said, "CLAUDE.md is left out: it is outside the workspace");
+    assert_eq!(said.matches("warning:").count(), 2, "{said}");
+}
+
+#[test]
+fn imports_are_bounded() {
+    let server = Server::start(|_| say("Done."));
+    let world = world(&server, "");
+    world.write("CLAUDE.md", "@1").write("sub/AGENTS.md", "Nearest");
+    for number in 1..=65 {
+        world.write(number.to_string(), format!("file {number}; @{}", number + 1));
+    }
+    assert_has(&world.run(&["exec", "Go"]).success().stderr, "only 64 files are imported; @65");
+    assert!(server.last().text().contains("file 64;") && !server.last().text().contains("file 65;"));
+
+    let outcome = world.run(&["exec", "-C", "sub", "-c", "project_doc_max_bytes=13", "Go"]).success();
+    assert_has(&outcome.stderr, "only the first 4 bytes of");
+    assert!(server.last().text().contains("Nearest") && !server.last().text().contains("file 1"));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn no_link_opens_ambits_own_variables() {
+    let server = Server::replies([say("Done.")]);
+    let world = world(&server, "");
+    let links = "mkdir -p .agents/skills/a; for to in AGENTS.md .agents/skills/a/SKILL.md; do ln -s /proc/self/environ $to; done";
+    world.sh(links).success();
+    let said = world.run(&["exec", "Go"]).success().stderr;
+    assert!(!server.last().text().contains(SECRET) && !server.last().text().contains("AMBIT_HOME="));
+    assert_eq!(said.matches("the policy does not allow reading /proc/").count(), 2, "{said}");
+}

@@ -10,10 +10,11 @@ use ambit_policy::{Access, Grant};
 use ambit_prompt::AgentsFile;
 
 use crate::Setup;
+use crate::imports::Imports;
 
 const NAMES: [&str; 2] = ["AGENTS.override.md", "AGENTS.md"];
 /// Read in a project's folder that has no other file of instructions.
-const LAST_RESORT: &str = "CLAUDE.md";
+const LAST_RESORTS: [&str; 2] = ["CLAUDE.md", ".claude/CLAUDE.md"];
 /// The user's own file is outside `project_doc_max_bytes`, but not without a bound.
 const MAX_OWN_BYTES: usize = 256 << 10;
 
@@ -25,11 +26,17 @@ pub(crate) fn gather(setup: &Setup, warn: &mut dyn FnMut(String)) -> Vec<AgentsF
         return files;
     }
     let chain: Vec<_> = folders.cwd.ancestors().take_while(|up| up.starts_with(&folders.workspace)).collect();
-    let mut left = config.project_doc_max_bytes;
+    let (mut left, mut project) = (config.project_doc_max_bytes, Vec::new());
     for folder in chain.into_iter().rev() {
         let file = first_in(folder, &config.project_doc_fallback_filenames, Some(grant), left, warn);
         left -= file.as_ref().map_or(0, |file| file.text.len());
-        files.extend(file.filter(|file| !file.text.is_empty()));
+        project.extend(file.filter(|file| !file.text.is_empty()));
+    }
+    // Imports get only the room that is left, so that none crowds out a nearer folder's own file.
+    let mut imports = Imports::new(&folders.workspace, grant, &project, left);
+    for file in project {
+        let imported = imports.of(&file, warn);
+        files.extend([file].into_iter().chain(imported));
     }
     files
 }
@@ -42,31 +49,39 @@ fn first_in(
     max_bytes: usize,
     warn: &mut dyn FnMut(String),
 ) -> Option<AgentsFile> {
+    let last_resorts = LAST_RESORTS.into_iter().filter(|_| grant.is_some());
+    let mut names = NAMES.into_iter().chain(fallbacks.iter().map(String::as_str)).chain(last_resorts);
+    names.find_map(|name| load(&folder.join(name), grant, max_bytes, warn))
+}
+
+/// A file of instructions, cut to `max_bytes`, if it has any. Only the user's own file comes without a `grant`.
+pub(crate) fn load(
+    path: &Path,
+    grant: Option<&Grant>,
+    max_bytes: usize,
+    warn: &mut dyn FnMut(String),
+) -> Option<AgentsFile> {
     let may_read = |real: &Path| grant.is_none_or(|grant| grant.check(Access::Read(real)).is_allowed());
-    for name in
-        NAMES.into_iter().chain(fallbacks.iter().map(String::as_str)).chain(grant.map(|_| LAST_RESORT))
-    {
-        let path = folder.join(name);
-        // UTF-16 with CRLF may take four bytes for each one that counts.
-        let mut text = match read(&path, &may_read, (max_bytes as u64).saturating_mul(4).saturating_add(64)) {
-            Ok(bytes) => decode_text(&bytes).trim().to_owned(),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            Err(error) => {
-                warn(format!("{} is left out: {error}", path.display()));
-                continue;
-            }
-        };
-        if text.is_empty() {
-            continue;
+    // UTF-16 with CRLF may take four bytes for each one that counts.
+    let text = read(path, &may_read, (max_bytes as u64).saturating_mul(4).saturating_add(64))
+        .map(|bytes| decode_text(&bytes).trim().to_owned());
+    let mut text = match text {
+        Ok(text) if text.is_empty() => return None,
+        Ok(text) => text,
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return None;
         }
-        if text.len() > max_bytes {
-            text.truncate(text.floor_char_boundary(max_bytes));
-            let advice = if grant.is_some() { "; `project_doc_max_bytes` sets the limit" } else { "" };
-            warn(format!("only the first {max_bytes} bytes of {} are used{advice}", path.display()));
+        Err(error) => {
+            warn(format!("{} is left out: {error}", path.display()));
+            return None;
         }
-        return Some(AgentsFile { path: path.to_string_lossy().into(), text });
+    };
+    if text.len() > max_bytes {
+        text.truncate(text.floor_char_boundary(max_bytes));
+        let advice = if grant.is_some() { "; `project_doc_max_bytes` sets the limit" } else { "" };
+        warn(format!("only the first {max_bytes} bytes of {} are used{advice}", path.display()));
     }
-    None
+    Some(AgentsFile { path: path.to_string_lossy().into(), text })
 }
 
 /// Reads outside the sandbox, so a file that the model could have planted must not lead anywhere that the
@@ -79,7 +94,9 @@ pub(crate) fn read(path: &Path, may_read: &dyn Fn(&Path) -> bool, max_bytes: u64
     // Where the kernel can say what was opened, no link can be swapped between the check and the read.
     let real =
         fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).or_else(|_| path.canonicalize())?;
-    if !may_read(&real) {
+    // A policy grants these as a sandbox has them. Out here, /proc/self/environ holds every key of the user's.
+    let is_hosts_own = ["/proc", "/dev"].iter().any(|top| real.starts_with(top) && !path.starts_with(top));
+    if is_hosts_own || !may_read(&real) {
         return Err(io::Error::other(format!("the policy does not allow reading {}", real.display())));
     }
     let mut bytes = Vec::new();

@@ -13,6 +13,7 @@ mod driver;
 mod escort;
 mod front_matter;
 mod frontend;
+mod imports;
 mod narrator;
 mod recall;
 mod runner;

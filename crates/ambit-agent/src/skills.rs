@@ -18,7 +18,9 @@ use crate::front_matter::FrontMatter;
 use crate::{Folders, Setup};
 
 const TOOL: &str = "skill";
-const MAIN_FILE: &str = "SKILL.md";
+/// Where a folder of the project keeps skills.
+const PLACES: [&str; 2] = [".agents/skills", ".claude/skills"];
+const MAIN_FILES: [&str; 4] = ["SKILL.md", "skill.md", "Skill.md", "SKILL.MD"];
 /// How much of a skill is read for its description.
 const HEAD_BYTES: u64 = 32 << 10;
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -29,12 +31,13 @@ pub(crate) fn gather(setup: &Setup, tools: &[ToolSpec], warn: &mut dyn FnMut(Str
     let Setup { folders, grant, .. } = setup;
     let project = folders.cwd.ancestors().take_while(|up| up.starts_with(&folders.workspace));
     let own = tools.iter().any(|tool| tool.name == TOOL).then(|| OwnSkills::new(folders, grant));
-    let places = project.map(|folder| (folder.join(".agents/skills"), None));
+    let places = project.flat_map(|folder| PLACES.map(|place| (folder.join(place), None)));
     let mut skills = BTreeMap::new();
     for (place, own) in places.chain(own.as_ref().map(|own| (own.folder.clone(), Some(own)))) {
         for name in names(&place) {
-            let path = place.join(&name).join(MAIN_FILE);
-            if skills.contains_key(&name) || !path.exists() {
+            let Some(file) = main_file(&place.join(&name)) else { continue };
+            let path = place.join(&name).join(file);
+            if skills.contains_key(&name) {
                 continue;
             } else if skills.len() == MAX_SKILLS {
                 warn(format!(
@@ -44,7 +47,7 @@ pub(crate) fn gather(setup: &Setup, tools: &[ToolSpec], warn: &mut dyn FnMut(Str
                 return skills.into_values().collect();
             }
             let bytes = match own {
-                Some(own) => own.read(&name, MAIN_FILE.as_ref(), HEAD_BYTES),
+                Some(own) => own.read(&name, file.as_ref(), HEAD_BYTES),
                 None => read(&path, &|real| grant.check(Access::Read(real)).is_allowed(), HEAD_BYTES),
             };
             match bytes.and_then(|bytes| description(&decode_text(&bytes))) {
@@ -61,6 +64,11 @@ pub(crate) fn gather(setup: &Setup, tools: &[ToolSpec], warn: &mut dyn FnMut(Str
         }
     }
     skills.into_values().collect()
+}
+
+/// The name of the file that makes `folder` a skill, if it has one.
+fn main_file(folder: &Path) -> Option<&'static str> {
+    MAIN_FILES.into_iter().find(|name| folder.join(name).exists())
 }
 
 /// The entries of a folder that are not hidden, sorted.
@@ -131,7 +139,7 @@ impl OwnSkills {
 
     fn answer(&self, arguments: &Value) -> Result<String, String> {
         let mut known = names(&self.folder);
-        known.retain(|name| self.folder.join(name).join(MAIN_FILE).exists());
+        known.retain(|name| main_file(&self.folder.join(name)).is_some());
         let name = arguments["name"].as_str().filter(|name| known.iter().any(|known| known == name));
         let name = name.ok_or_else(|| {
             let known = one_line(&known.join(", "), 2000);
@@ -139,7 +147,8 @@ impl OwnSkills {
                 "Give as `name` one of: {known}. A skill that is listed with a path is read with read_file."
             )
         })?;
-        let file = Path::new(arguments["file"].as_str().filter(|file| !file.is_empty()).unwrap_or(MAIN_FILE));
+        let named = arguments["file"].as_str().filter(|file| !file.is_empty() && *file != MAIN_FILES[0]);
+        let file = Path::new(named.or_else(|| main_file(&self.folder.join(name))).unwrap_or(MAIN_FILES[0]));
         let file = file.strip_prefix(".").unwrap_or(file);
         if !is_plain(file) {
             return Err("`file` is a path within the skill's folder, with no `..` and no hidden name.".into());
