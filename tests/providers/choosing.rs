@@ -220,3 +220,31 @@ fn models_lists_what_is_there_and_pulls_what_is_not() {
         assert_eq!(server.last().body()["model"], "new");
     }
 }
+
+#[test]
+fn a_silent_server_is_asked_once() {
+    let silent = || Server::any_route(|_| Reply::stream("").stall());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (machine, server) = (Machine::new(), silent());
+            machine.config(
+                &format!("model_provider = 'p'\nmodel_providers.p.base_url = '{}'", server.url()),
+                None,
+            );
+            let said = machine.world.run(&["exec", "hi"]).exits(1).stderr;
+            assert!(said.contains("did not answer within 3s; check it, or name its model"), "{said}");
+            assert_eq!(server.requests().len(), 1);
+        });
+        for (arguments, code, words) in
+            [(&["exec", "hi"][..], 2, "no model is set up"), (&["models"], 1, "did not answer within 3s")]
+        {
+            scope.spawn(move || {
+                let (machine, server) = (Machine::new(), silent());
+                machine.config("", Some(("lmstudio", &server)));
+                let outcome = machine.world.run(arguments).exits(code);
+                assert!(outcome.stdout.contains(words) || outcome.stderr.contains(words), "{outcome:?}");
+                assert_eq!(server.requests().len(), 1);
+            });
+        }
+    });
+}

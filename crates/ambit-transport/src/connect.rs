@@ -5,7 +5,7 @@ use ambit_protocol::{ModelError, Reply, Request};
 use crate::client::is_loopback;
 use crate::endpoint::Endpoint;
 use crate::http::Http;
-use crate::local::{self, Loaded, Software};
+use crate::local::{self, Loaded, PROBE_PATIENCE, Software};
 use crate::provider::Provider;
 use crate::{Replay, Settings, Transport, detect, dialect, encoder, known};
 
@@ -98,7 +98,12 @@ pub async fn connect(settings: &Settings) -> Result<Model, SetupError> {
     let may_be_local =
         is_loopback(&endpoint.provider.base_url) && wanted.and_then(known::context_window).is_none();
     let software = match endpoint.provider.software.is_some() || may_be_local {
-        true => identify(&mut endpoint).await?,
+        true => match identify(&mut endpoint).await {
+            Some(software) => software?,
+            // It may know only the route that it was named for.
+            None if wanted.is_some() => None,
+            None => return Err(silent(&endpoint, "check it, or name its model with `--model`")),
+        },
         false => None,
     };
     endpoint.provider.software = software.or(endpoint.provider.software);
@@ -143,8 +148,19 @@ pub fn offline(
     Ok(encoder::body(&*dialect, &dialect.head(request), request.items).into())
 }
 
-/// Which local software answers at the endpoint, if any.
-pub(crate) async fn identify(endpoint: &mut Endpoint) -> Result<Option<Software>, SetupError> {
+/// Which local software answers at the endpoint, if any. `None` if the server does not answer in time.
+pub(crate) async fn identify(endpoint: &mut Endpoint) -> Option<Result<Option<Software>, SetupError>> {
+    tokio::time::timeout(PROBE_PATIENCE, try_each_software(endpoint)).await.ok()
+}
+
+/// The error for a server of which [`identify`] heard nothing.
+pub(crate) fn silent(endpoint: &Endpoint, advice: &str) -> SetupError {
+    let message =
+        format!("{} did not answer within {PROBE_PATIENCE:?}; {advice}", endpoint.provider.address());
+    SetupError::server(endpoint, ModelError::fatal(message))
+}
+
+async fn try_each_software(endpoint: &mut Endpoint) -> Result<Option<Software>, SetupError> {
     let expected = endpoint.provider.software;
     for software in Software::ALL.into_iter().filter(|software| expected.is_none_or(|only| only == *software))
     {

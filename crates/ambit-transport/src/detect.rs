@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::Serialize;
 
+use crate::connect::{identify, silent};
 use crate::endpoint::Endpoint;
 use crate::local::{self, Listed};
 use crate::provider::{BUILT_IN, Provider, ids};
@@ -54,9 +55,7 @@ pub(crate) async fn choose(settings: &Settings) -> Result<(Endpoint, String), Se
 /// A built-in local provider with its models, if it is running.
 async fn running(id: &str, settings: &Settings) -> Option<(Endpoint, Vec<Listed>)> {
     let mut endpoint = Endpoint::new(Provider::resolve(id, settings).ok()?).ok()?;
-    if !endpoint.provider.software?.answers(&mut endpoint).await.ok()? {
-        return None;
-    }
+    identify(&mut endpoint).await?.ok()??;
     let models = local::list(&mut endpoint).await.unwrap_or_default();
     Some((endpoint, models))
 }
@@ -93,7 +92,8 @@ async fn fill(catalog: &mut Catalog, settings: &Settings) -> Result<(), SetupErr
     let mut endpoint = Endpoint::new(provider)?;
     endpoint.patience = endpoint.patience.min(Duration::from_secs(10));
     if endpoint.provider.software.is_some() || crate::client::is_loopback(&endpoint.provider.base_url) {
-        endpoint.provider.software = crate::connect::identify(&mut endpoint).await?;
+        let found = identify(&mut endpoint).await;
+        endpoint.provider.software = found.ok_or_else(|| silent(&endpoint, "check what listens there"))??;
     }
     catalog.models =
         local::list(&mut endpoint).await.map_err(|error| SetupError::server(&endpoint, error))?;

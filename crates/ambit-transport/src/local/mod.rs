@@ -14,7 +14,7 @@ use crate::SetupError;
 use crate::endpoint::Endpoint;
 
 /// A running server answers these questions from memory.
-const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The programs that serve models locally.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,14 +46,16 @@ pub(crate) struct Loaded {
     pub warnings: Vec<String>,
 }
 
-/// Asks a question that the server may not know. An error means that it did not answer at all.
+/// Asks a question that the server may not know. An error means that it could not be reached.
+async fn ask(endpoint: &mut Endpoint, route: &str) -> Result<Value, ModelError> {
+    let mut response = endpoint.send(route, None, &Default::default()).await?;
+    let body = endpoint.read(&mut response).await?;
+    Ok(serde_json::from_slice(&body).ok().filter(|_| response.status().is_success()).unwrap_or_default())
+}
+
+/// The same, where silence means that it does not know.
 async fn probe(endpoint: &mut Endpoint, route: &str) -> Result<Value, ModelError> {
-    let ask = async {
-        let mut response = endpoint.send(route, None, &Default::default()).await?;
-        let body = endpoint.read(&mut response).await?;
-        Ok(serde_json::from_slice(&body).ok().filter(|_| response.status().is_success()).unwrap_or_default())
-    };
-    tokio::time::timeout(PROBE_PATIENCE, ask).await.unwrap_or(Ok(Value::Null))
+    tokio::time::timeout(PROBE_PATIENCE, ask(endpoint, route)).await.unwrap_or(Ok(Value::Null))
 }
 
 fn entries(list: &Value) -> impl Iterator<Item = &Value> {
@@ -66,15 +68,15 @@ impl Software {
     /// Whether this is what answers there. Their ports are popular, so an answer alone proves nothing.
     pub async fn answers(self, endpoint: &mut Endpoint) -> Result<bool, ModelError> {
         Ok(match self {
-            Self::Ollama => probe(endpoint, "/api/tags").await?["models"].is_array(),
+            Self::Ollama => ask(endpoint, "/api/tags").await?["models"].is_array(),
             Self::LmStudio => {
-                probe(endpoint, "/api/v1/models").await?["models"].is_array()
+                ask(endpoint, "/api/v1/models").await?["models"].is_array()
                     || endpoint.provider.software == Some(self)
-                        && probe(endpoint, "models").await?["data"].is_array()
+                        && ask(endpoint, "models").await?["data"].is_array()
             }
-            Self::LlamaCpp => probe(endpoint, "/props").await?["default_generation_settings"].is_object(),
+            Self::LlamaCpp => ask(endpoint, "/props").await?["default_generation_settings"].is_object(),
             Self::Vllm => {
-                entries(&probe(endpoint, "models").await?["data"]).any(|m| m["max_model_len"].is_u64())
+                entries(&ask(endpoint, "models").await?["data"]).any(|m| m["max_model_len"].is_u64())
             }
         })
     }

@@ -11,7 +11,7 @@ use ambit_testkit::{Outcome, Reply, Server, World, json, say, shell, wait_until}
 use crate::Programs;
 
 /// A server on loopback is asked four questions about itself, for 3 s each.
-const PROBING: u64 = 4 * 3;
+const PROBING: u64 = 3;
 
 pub fn side_by_side(programs: &Programs) {
     thread::scope(|scope| {
