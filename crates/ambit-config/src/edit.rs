@@ -115,8 +115,8 @@ fn edit(
     replace(&path, after.as_bytes()).map_err(unwritable)
 }
 
-/// Replaces a file in one step, through a link if it is one, and keeps its mode.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// Replaces a file in one step, through a link if it is one, and keeps its mode. A new one is private.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     if let Ok(metadata) = path.metadata() {

@@ -2,9 +2,9 @@
 //!
 //! A record keeps the whole content, not a hash: the next review starts from it, and a run falls back on it.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -77,19 +77,11 @@ impl TrustRecord {
     /// Replaces the record in one step.
     pub fn write(&self, trusted: Trusted) -> Result<(), ConfigError> {
         let record = Record { version: VERSION, workspace: self.workspace.clone(), trusted };
-        let draft = self.file.with_extension(format!("{}.new", std::process::id()));
         let write = || {
             DirBuilder::new().recursive(true).mode(0o700).create(self.file.parent().unwrap_or(&self.file))?;
-            let mut file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            file.write_all(&serde_json::to_vec_pretty(&record)?)?;
-            file.sync_all()?;
-            fs::rename(&draft, &self.file)
+            crate::edit::replace(&self.file, &serde_json::to_vec_pretty(&record)?)
         };
-        write().map_err(|error| {
-            let _ = fs::remove_file(&draft);
-            self.fault(format!("cannot write it: {error}"))
-        })
+        write().map_err(|error| self.fault(format!("cannot write it: {error}")))
     }
 
     /// Removes the record, and says whether there was one.
