@@ -85,7 +85,7 @@ fn a_mistake_by_the_user_is_one_message_and_leaves_no_thread() {
         (&["--dangerously-bypass-approvals-and-sandbox", "go"], "cannot be switched off"),
         (&["--max-cost", "1", "go"], "needs the model's prices"),
         (&["--max-time", "soon", "go"], "such as 90s"),
-        (&["-i", "text.png", "go"], "not a PNG"),
+        (&["-i", "text.png", "go"], "not a whole PNG"),
         (&["--output-schema", "bad.toml", "go"], "line 1 column 1"),
         (&["-o", "nowhere/out", "go"], "cannot write the answer"),
         (&["resume", "--last", "go"], "there is no thread in"),

@@ -64,3 +64,34 @@ fn context_shows_what_the_model_holds_and_was_sent() {
     assert_eq!(context(&["--request"]), server.last().text());
     assert_has(&world.run(&["context", "--step", "99"]).exits(2).stderr, "there is no step 99");
 }
+
+#[test]
+fn a_stray_git_folder_does_not_hide_the_latest_thread() {
+    let server = Server::replies([say("Found.")]);
+    let world = world(&server, "");
+    world.write("sub/.git/left-over", "").run(&["exec", "-C", "sub", "go"]).success();
+    let shown =
+        ambit_testkit::Outcome::of(world.ambit(&["log", "show"]).current_dir(world.workspace.join("sub")));
+    assert_has(&shown.success().stdout, "Found.");
+}
+
+#[test]
+fn a_recorded_run_can_be_looked_at_and_resumed() {
+    let server = Server::replies([say("Done.")]);
+    let world = world(&server, "");
+    world.run(&["run", "--record", "--", "true"]).success();
+    assert!(world.run(&["context"]).success().stdout.starts_with("no model after 1 step\n"));
+    let said = world.run(&["exec", "resume", "--last", "go"]).success().stderr;
+    assert!(said.contains("no earlier request") && !said.contains("damaged"), "{said}");
+}
+
+#[test]
+fn json_holds_nothing_raw_that_could_upset_a_terminal() {
+    let (odd, escaped) = ("a\u{9b}2J\u{202e}é", r"a\u009b2J\u202eé");
+    let server = Server::replies([say(odd)]);
+    let world = world(&server, &format!("mcp_servers.s = {{ command = '{odd}', enabled = false }}"));
+    world.run(&["exec", "go"]).success();
+    for command in [["log", "show"], ["config", "show"], ["mcp", "list"]] {
+        assert_has(&world.run(&[&command[..], &["--json"]].concat()).success().stdout, escaped);
+    }
+}

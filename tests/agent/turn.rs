@@ -159,12 +159,12 @@ fn pictures_and_a_schema_go_in_and_the_answer_goes_to_a_file() {
     let server = Server::replies([say("{}")]);
     let world = world(&server, "");
     world
-        .write("my shot.png", b"\x89PNG\r\n\x1a\n")
+        .write("my shot.png", b"\x89PNG\r\n\x1a\nIEND")
         .write("schema.json", "\u{feff}{\"type\": \"object\"}\r\n");
     world
         .run(&["exec", "-i", "my shot.png", "--output-schema", "schema.json", "-o", "out.json", "go"])
         .success();
-    assert_has(server.last().text(), "data:image/png;base64,iVBORw0KGgo=");
+    assert_has(server.last().text(), "data:image/png;base64,iVBORw0KGgpJRU5E");
     assert_eq!(server.last().body()["text"]["format"]["schema"], json!({"type": "object"}));
     assert_eq!(world.read("out.json"), "{}");
 }
@@ -203,4 +203,13 @@ fn a_closed_pipe_ends_the_turn() {
     let outcome =
         world.sh(&format!("'{}' exec --json go | head -1; exit $PIPESTATUS", env!("CARGO_BIN_EXE_ambit")));
     assert_eq!(outcome.exits(1).stderr, "error: the output was closed\n");
+}
+
+#[test]
+fn the_answer_file_is_written_though_nobody_reads_the_output() {
+    let server = Server::replies([say("answer")]);
+    let (world, (reader, writer)) = (world(&server, ""), std::io::pipe().unwrap());
+    drop(reader);
+    let outcome = world.ambit(&["exec", "-o", "out.txt", "go"]).stdout(writer).output().unwrap();
+    assert_eq!((outcome.status.code(), world.read("out.txt").as_str()), (Some(1), "answer"));
 }

@@ -49,5 +49,14 @@ fn every_command_has_a_man_page() {
         has(&world.read(format!("my pages/man1/{name}.1")), ".SH SYNOPSIS");
     }
     has(&world.read("my pages/man1/ambit-exec.1"), r"\-\-max\-steps");
+    let synopsis = |name: &str| {
+        let page = world.read(format!("my pages/man1/{name}.1")).replace('\\', "");
+        page.lines().skip_while(|line| *line != ".SH SYNOPSIS").nth(1).unwrap().to_owned()
+    };
+    for part in ["fBambit execfR [--json] ", " [--max-steps <N>] ", " [PROMPT] [COMMAND]"] {
+        has(&synopsis("ambit-exec"), part);
+    }
+    has(&synopsis("ambit-policy-diff"), "OLD NEW");
+    assert!(synopsis("ambit-exec-compact").ends_with(" [ID]") && !synopsis("ambit-exec").contains("danger"));
     has(&world.run(&["man", "my pages/man1/ambit.1"]).exits(1).stderr, "cannot write man pages in my pages");
 }

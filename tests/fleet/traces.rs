@@ -1,6 +1,10 @@
 //! Traces of turns.
 
-use ambit_testkit::{KEY, Reply, Server, call, json, say, shell, wait_until};
+use std::io::Read;
+
+use ambit_testkit::{KEY, Outcome, Reply, Server, call, json, say, shell, wait_until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::otlp::{collector, received};
 use crate::{has, world};
@@ -100,4 +104,23 @@ fn a_busy_collector_is_tried_again_and_a_failed_turn_is_marked() {
     assert!(
         turn["failed"] == true && turn["error.type"] == "failed" && !turn.to_string().contains("private")
     );
+}
+
+#[test]
+fn a_forced_exit_still_waits_for_the_collector_and_tells_of_losses() {
+    let stuck = |arguments: &[&str]| {
+        let (world, silent) = (world(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let model = Server::replies([shell("true"), say(&"word ".repeat(40_000))]);
+        let config = format!("traces.endpoint = 'http://{}'", silent.local_addr().unwrap());
+        let mut child = world.serve(&model, &config).ambit(arguments).spawn().unwrap();
+        // The answer has begun, and the rest of it is more than a pipe holds.
+        let mut stdout = child.stdout.take().unwrap();
+        stdout.read_exact(&mut [0; 5000]).unwrap();
+        kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGTERM).unwrap();
+        has(&Outcome::wait(child).exits(143).stderr, "spans did not reach the collector");
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| stuck(&["exec", "--json", "go"]));
+        stuck(&["go"]);
+    });
 }

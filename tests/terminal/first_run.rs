@@ -138,3 +138,14 @@ fn an_unknown_thread_is_refused_before_any_question() {
     Terminal::start(&world, &all, 100, "").exits(2).holds(&["there is no thread `zzz`"]);
     assert!(server.requests().is_empty());
 }
+
+#[test]
+fn a_config_that_was_written_beforehand_does_not_cost_the_introduction() {
+    let server = Server::replies([say("Hello.")]);
+    let world = crate::world(&server);
+    world.write("Cargo.toml", "").write(world.home.join(".claude/skills/mine/SKILL.md"), "Mine");
+    let mut terminal = Terminal::start(&world, &[], 120, "");
+    terminal.until("cp -RL ~/.claude/skills ~/.ambit/skills").answer("Write .ambit/policy.toml?", "n");
+    terminal.done("").send("hi").done("Hello.").quit();
+    assert!(!Terminal::open(&world, &[]).done("").quit().wrote("skills"));
+}

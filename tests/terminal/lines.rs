@@ -78,3 +78,26 @@ fn a_closed_pipe_ends_it_quietly() {
     stdin.write_all(b"go\n").unwrap();
     assert_eq!(Outcome::wait(child).exits(1).stderr, "");
 }
+
+#[test]
+fn undo_and_redo_take_a_yes_beforehand() {
+    let server =
+        Server::start(|request| if request.step % 2 == 0 { shell("touch made") } else { say("Made.") });
+    for (lines, is_there) in [("go\n/undo --yes\n", false), ("go\n/undo --yes\n/redo --yes\n", true)] {
+        let world = world(&server);
+        let shown = Outcome::with_input(&mut world.ambit(&[]), lines).success().stdout;
+        assert!(
+            world.workspace.join("made").exists() == is_there && !shown.contains("Nothing may"),
+            "{shown}"
+        );
+    }
+}
+
+#[test]
+fn joined_lines_have_the_limit_of_one() {
+    let server = Server::replies([say("Never.")]);
+    let lines = format!("{}\\\n", "a".repeat(1 << 20)).repeat(17);
+    assert!(
+        Outcome::with_input(&mut world(&server).ambit(&[]), lines).exits(1).stderr.contains("over 16 MiB")
+    );
+}

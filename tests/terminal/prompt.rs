@@ -58,14 +58,17 @@ fn a_message_has_many_lines_and_comes_back_from_the_history() {
 fn files_are_completed_and_pictures_attached() {
     let server = counting();
     let world = world(&server);
-    world.write("src/parser.rs", "").write("a shot.png", b"\x89PNG picture").write("bad.png", "text");
+    world
+        .write("src/parser.rs", "")
+        .write("a shot.png", b"\x89PNG picture IEND")
+        .write("bad.png", b"\x89PNG cut");
     let mut terminal = Terminal::open(&world, &[]);
     terminal.press("see @prs").until("@src/parser.rs").press("\t");
     terminal.paste(&format!("'{}/a shot.png'", world.workspace.display())).send("").done("Reply 1.");
     assert!(said(&server).contains("see @src/parser.rs @\"/"));
     assert!(server.last().text().contains("data:image/png;base64,"));
     // A message that cannot be sent is not lost.
-    terminal.send("and @bad.png too").done("it is not a PNG").until("› and @bad.png too");
+    terminal.send("and @bad.png too").done("it is not a whole PNG").until("› and @bad.png too");
     assert_eq!(server.requests().len(), 1);
 }
 
@@ -89,6 +92,17 @@ fn a_slip_for_a_subcommand_is_not_sent() {
     let world = world(&server);
     for arguments in [&["doctr"][..], &["-m", "gpt-5.5", "doctor"]] {
         assert!(world.run(arguments).exits(2).stderr.contains("did you mean `ambit doctor`?"));
+    }
+    for (line, advice) in [
+        ("-m large exec hi", "did you mean `ambit exec`? Its options go after its name"),
+        ("--policy read-only run -- true", "did you mean `ambit run`? Its options"),
+        ("exce --json hi", "did you mean `ambit exec`?"),
+        ("fix the test", "put the prompt in quotes"),
+        ("hello --bogus", "unexpected argument '--bogus'"),
+        ("exec --bogus hi", "unexpected argument '--bogus'"),
+    ] {
+        let said = world.run(&line.split(' ').collect::<Vec<_>>()).exits(2).stderr;
+        assert!(said.contains(advice), "{line}: {said}");
     }
     assert!(world.run(&["--", "doctr"]).success().stdout.contains("Reply 1."));
 }

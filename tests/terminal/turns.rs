@@ -102,3 +102,23 @@ fn a_long_answer_scrolls_into_the_scrollback_once() {
     let lines: Vec<_> = lines.iter().map(String::as_str).collect();
     Terminal::open(&world, &["list"]).done("item 79.").quit().holds(&lines);
 }
+
+#[test]
+fn warnings_come_when_they_are_known_and_only_once() {
+    let server = Server::replies([call("mcp__t__grow", json!({})), say("One."), say("Two.")]);
+    let world = world(&server);
+    world.serve(&server, "mcp_servers.t = { command = 'node', args = ['server.js'], required = true }");
+    world
+        .write("server.js", include_str!("../providers/mcp/server.js"))
+        .write(".agents/skills/a/SKILL.md", "");
+    world
+        .write("../p.toml", "extends = ['workspace']\nfs.read = ['link']")
+        .sh("ln -s ../outside link")
+        .success();
+    let mut terminal = Terminal::start(&world, &["--policy", "../p.toml"], 300, "");
+    terminal.done("name the real path").send("first").done("One.");
+    let pins = || world.sh("cat $AMBIT_HOME/mcp/*").stdout;
+    terminal.wait("the new tool is listed", |_| pins().matches("sprout").count() > 2);
+    terminal.send("second").done("has new tools: `sprout`").done("Two.").quit();
+    terminal.holds(&["name the real path", "SKILL.md is left out", "has new tools"]);
+}

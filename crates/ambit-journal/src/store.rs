@@ -44,6 +44,11 @@ impl Store {
         TempDir::with_prefix_in("ephemeral-", state).map_err(failed("write in", state))
     }
 
+    /// Whether there is no thread. It takes as little time with many as with one.
+    pub fn is_empty(&self) -> bool {
+        !fs::read_dir(&self.folder).is_ok_and(|mut all| all.next().is_some())
+    }
+
     /// Makes an empty journal with a new id.
     pub fn create(&self, secrets: Secrets) -> Result<Journal, Error> {
         Journal::create(&self.folder.join(format!("{}.jsonl", uuid::Uuid::now_v7())), secrets)

@@ -119,8 +119,11 @@ impl Turn<'_> {
             return;
         };
         let is_first = self.thread.window.entries().is_empty();
-        let cause =
-            if old.model.is_empty() { "the journal's record of the prefix is damaged".into() } else { cause };
+        let cause = if old.model.is_empty() {
+            "no earlier request of this thread is on record".into()
+        } else {
+            cause
+        };
         self.record(Record::Prefix(self.wanted.clone()));
         if !is_first {
             self.emit(Event::CacheBroken { cause });

@@ -1,7 +1,6 @@
 //! One configured server: its tools, and its instances.
 
 use std::collections::BTreeMap;
-
 use std::sync::{Arc, Mutex};
 
 use ambit_policy::{Decision, Grant};

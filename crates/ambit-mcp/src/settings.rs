@@ -34,7 +34,8 @@ pub struct ServerSettings {
     pub(crate) oauth: OAuthSettings,
     /// Absent means `true`.
     pub enabled: Option<bool>,
-    pub(crate) required: bool,
+    /// Whoever starts it fails with it, so its failure gets no warning.
+    pub required: bool,
     enabled_tools: Option<Vec<String>>,
     disabled_tools: Vec<String>,
     startup_timeout_sec: Option<f64>,

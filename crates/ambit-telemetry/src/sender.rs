@@ -154,7 +154,9 @@ pub fn take_warnings() -> Vec<String> {
 
 /// Sends what is left, for at most two seconds, and says what never arrived. Call it as the process ends.
 pub fn finish() -> Vec<String> {
-    let senders = std::mem::take(&mut *lock(&SENDERS));
+    // The lock is kept, so that a second thread on its way out waits for the first.
+    let mut all = lock(&SENDERS);
+    let senders = std::mem::take(&mut *all);
     for (sender, thread) in &senders {
         sender.closing.store(true, Relaxed);
         thread.thread().unpark();

@@ -16,6 +16,7 @@ mod files;
 mod held;
 mod helper;
 mod neighbours;
+mod picture;
 mod plan;
 mod session;
 mod specs;
@@ -32,11 +33,11 @@ use crate::exec::Sessions;
 pub use crate::facts::facts_of;
 pub use crate::helper::helper;
 pub use crate::neighbours::{arguments_of, ruled};
-pub use crate::specs::specs;
+pub use crate::picture::picture;
 use crate::specs::{APPLY_PATCH, EXEC_COMMAND, READ_FILE, SEARCH, UPDATE_PLAN, VIEW_IMAGE, WRITE_STDIN};
 
 /// The built-in tools of one run. Dropping them ends the commands that are still running.
-pub struct Tools {
+struct Tools {
     run: Arc<Run>,
     cwd: PathBuf,
     sessions: Sessions,
@@ -46,8 +47,8 @@ pub struct Tools {
 
 impl Tools {
     /// Tools that work in `run`, with relative paths starting at `cwd`.
-    pub fn new(run: Arc<Run>, cwd: PathBuf) -> Self {
-        Self { run, cwd, sessions: Sessions::default(), holds_connections: false }
+    fn new(run: Arc<Run>, cwd: PathBuf, holds_connections: bool) -> Self {
+        Self { run, cwd, sessions: Sessions::default(), holds_connections }
     }
 
     /// The error is a message about the call's arguments.
@@ -76,7 +77,7 @@ impl Tools {
 
 impl Toolbox for Tools {
     fn specs(&self) -> Vec<ToolSpec> {
-        specs()
+        specs::specs()
     }
 
     fn only_reads(&self, call: &ToolCall) -> bool {

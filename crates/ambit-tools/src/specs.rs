@@ -27,7 +27,7 @@ const PATCH_FORMAT: &str = "Edits files: all of them or none. Format:
 Start each further chunk with @@, in file order. No line numbers.";
 
 /// The built-in tools, sorted by name.
-pub fn specs() -> Vec<ToolSpec> {
+pub(crate) fn specs() -> Vec<ToolSpec> {
     let wait = about("number", "How long to wait for the end, in ms");
     let step = json!({ "step": plain("string"), "status": { "type": "string", "enum": ["pending", "in_progress", "completed"] } });
     vec![

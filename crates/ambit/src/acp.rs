@@ -12,9 +12,9 @@ use anyhow::anyhow;
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Map, Value};
 
-use crate::exec::Signalled;
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
 use crate::session::{Flags, Plan, Session};
+use crate::signals::Signalled;
 use crate::threads;
 
 /// Runs `ambit acp` until the editor closes its input.
@@ -51,10 +51,7 @@ struct Open {
 impl Sessions {
     async fn start(&self, wanted: Wanted, frontend: &mut dyn Frontend) -> Result<Open, Failure> {
         let journal = wanted.thread.as_deref().map(threads::named).transpose()?;
-        if journal
-            .as_ref()
-            .is_some_and(|path| path.file_stem().and_then(|id| id.to_str()) != wanted.thread.as_deref())
-        {
+        if journal.as_deref().map(threads::id_of) != wanted.thread {
             return Err(anyhow!("a session is named by the whole of its thread's id").into());
         }
         let mut plan = Plan::check(&self.0, Some(&wanted.cwd), frontend)?;
@@ -97,8 +94,9 @@ impl Host for Sessions {
     }
 
     fn list(&self, cwd: Option<&Path>) -> Result<impl Iterator<Item = Listed>, String> {
-        let real = cwd.map(|cwd| cwd.canonicalize().unwrap_or_else(|_| cwd.into()));
-        let workspace = real.as_deref().map(threads::workspace_of).map(PathBuf::from);
+        let workspace = cwd.map(|cwd| {
+            ambit_sandbox::Host::detect(cwd).map_or_else(|_| cwd.into(), |host| host.workspace().to_owned())
+        });
         let all = threads::store()
             .map_err(|failure| failure.message())?
             .list()
@@ -138,9 +136,7 @@ impl ambit_acp::Session for Open {
     ) -> Result<Ending, String> {
         let opening = self.session.opening(task, frontend).map_err(|failure| failure.message())?;
         let ending = self.session.turn(opening, frontend, controls).await;
-        for warning in self.session.servers.iter().flat_map(|servers| servers.take_warnings()) {
-            warn(frontend, warning);
-        }
+        self.session.warn_of_servers(frontend);
         ending.map_err(|failure| failure.message())
     }
 

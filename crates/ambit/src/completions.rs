@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Command, CommandFactory};
+use clap::{Arg, Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
@@ -47,11 +47,29 @@ fn whole() -> Command {
 }
 
 fn write_pages(command: &Command, folder: &Path) -> std::io::Result<()> {
-    Man::new(command.clone()).source(concat!("ambit ", env!("CARGO_PKG_VERSION"))).generate_to(folder)?;
+    let page = match command.get_overridden_usage() {
+        Some(_) => command.clone(),
+        None => command.clone().override_usage(synopsis(command)),
+    };
+    Man::new(page).source(concat!("ambit ", env!("CARGO_PKG_VERSION"))).generate_to(folder)?;
     command
         .get_subcommands()
         .filter(|inner| !inner.is_hide_set())
         .try_for_each(|inner| write_pages(inner, folder))
+}
+
+/// Each argument with its value, which the generator's own synopsis leaves out.
+fn synopsis(command: &Command) -> String {
+    let word = |argument: &Arg| match argument.is_required_set() || argument.is_positional() {
+        true => argument.to_string(),
+        false => format!("[{argument}]"),
+    };
+    let options = command.get_arguments().filter(|argument| !argument.is_positional());
+    let arguments = options.chain(command.get_positionals()).filter(|argument| !argument.is_hide_set());
+    let inner = if command.is_subcommand_required_set() { "<COMMAND>" } else { "[COMMAND]" };
+    let mut words = vec![command.get_bin_name().unwrap_or(command.get_name()).to_owned()];
+    words.extend(arguments.map(word).chain(command.has_subcommands().then(|| inner.into())));
+    words.join(" ")
 }
 
 /// A command without what its help hides. The generators would offer flags that exist only to be refused.

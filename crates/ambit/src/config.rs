@@ -7,7 +7,7 @@ use ambit_config::Overrides;
 use ambit_policy::printable;
 
 use crate::failure::Outcome;
-use crate::settings;
+use crate::{console, settings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +34,7 @@ pub fn main(args: Args) -> Outcome {
     match args.action {
         Action::Schema => writeln!(out, "{:#}", ambit_config::json_schema())?,
         Action::Show { json: true, overrides } => {
-            writeln!(out, "{:#}", serde_json::json!(settings::load_and_warn(&overrides)?.show()))?;
+            console::print_json(&serde_json::json!(settings::load_and_warn(&overrides)?.show()))?;
         }
         Action::Show { json: false, overrides } => {
             for shown in settings::load_and_warn(&overrides)?.show() {

@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::io::{self, BufRead, IsTerminal, Write};
 
+use ambit_policy::printable;
+use serde_json::Value;
+
 /// Prints a line that may hold text from a model or a tool.
 pub fn print(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", ambit_term::harmless(&line.to_string()))
@@ -16,10 +19,42 @@ pub fn print_exactly(bytes: &[u8]) -> io::Result<()> {
     io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
 }
 
+/// Prints a report whose text is harmless already. A reader that has left, as `head` does, must not change
+/// the verdict.
+pub fn print_report(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Prints a report as JSON.
+pub fn print_json(value: &Value) -> anyhow::Result<()> {
+    print_report(&escaped(&format!("{value:#}\n")))
+}
+
+/// Prints one line of JSON Lines.
+pub fn print_json_line(value: &Value) -> io::Result<()> {
+    io::stdout().write_all(escaped(&format!("{value}\n")).as_bytes())
+}
+
+/// JSON allows characters that restyle a terminal, or reorder or hide text. As escapes, they mean the same.
+fn escaped(json: &str) -> String {
+    let mut text = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c < '\u{7f}' || printable(c.encode_utf8(&mut [0; 4])).starts_with(c) {
+            text.push(c);
+        } else {
+            text.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        }
+    }
+    text
+}
+
 /// Tells the user of something that is no failure.
 pub fn warn(text: &str) {
     // With stderr closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "warning: {}", ambit_policy::printable(text));
+    let _ = writeln!(io::stderr(), "warning: {}", printable(text));
 }
 
 /// Asks a question, unless `--yes` has answered it. No answer is a no.
@@ -32,9 +67,5 @@ pub fn confirm(question: &str, yes: bool) -> anyhow::Result<bool> {
     if io::stdin().lock().read_line(&mut answer)? == 0 {
         writeln!(io::stderr(), "\nThere is no one to answer; `--yes` agrees without asking.")?;
     }
-    Ok(is_yes(&answer))
-}
-
-pub fn is_yes(answer: &str) -> bool {
-    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use ambit_agent::{Thread, capacity, prices};
+use ambit_audit::report;
 use ambit_config::{Config, Overrides};
 use ambit_journal::{Query, Reader};
 use ambit_prompt::{item_tokens, text_tokens, tools_tokens};
@@ -137,7 +138,9 @@ impl Moment {
         let filled = (used.min(size).saturating_mul(BAR_WIDTH).div_ceil(size)) as usize;
         let bar = "#".repeat(filled) + &".".repeat(BAR_WIDTH as usize - filled);
         let (percent, limit) = (used.saturating_mul(100) / size, count(capacity.threshold()));
-        print(format!("{} after {} steps", one_line(&prefix.model, 100), self.steps))?;
+        // A thread that `ambit run --record` began has asked none.
+        let model = if prefix.model.is_empty() { "no model" } else { &prefix.model };
+        print(format!("{} after {}", one_line(model, 100), report::count(self.steps as usize, "step")))?;
         print(format!(
             "[{bar}] {} of {} tokens ({percent}%); compacts at {limit}\n",
             count(used),

@@ -13,18 +13,21 @@ mod interactive;
 mod log;
 mod mcp;
 mod models;
+mod paths;
 mod policy;
 mod replay;
 mod run;
 mod session;
 mod settings;
+mod signals;
+mod slips;
 mod threads;
 mod trust;
 mod undo;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
 /// A coding agent whose every tool call is confined by the kernel to what a policy grants.
 #[derive(Parser)]
@@ -77,7 +80,7 @@ enum Command {
 }
 
 fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
-    let Some(command) = command else { return interactive::main(conversation, Cli::command) };
+    let Some(command) = command else { return interactive::main(conversation) };
     match command {
         Command::Exec(args) => exec::main(*args),
         Command::Acp(flags) => acp::main(*flags),
@@ -106,7 +109,7 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 
 fn main() -> ExitCode {
     ambit_sandbox::init(|words| policy::helper(words).unwrap_or_else(|| ambit_tools::helper(words)));
-    let outcome = Cli::try_parse().map_or_else(|error| error.exit(), dispatch);
+    let outcome = Cli::try_parse().map_or_else(slips::explain, dispatch);
     let code = outcome.unwrap_or_else(failure::Failure::report);
     ambit_telemetry::finish().iter().for_each(|loss| console::warn(loss));
     code
@@ -114,6 +117,8 @@ fn main() -> ExitCode {
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
 
     #[test]

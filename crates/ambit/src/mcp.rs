@@ -1,6 +1,7 @@
 //! `ambit mcp`: adding, listing, removing, trusting and logging in to MCP servers.
 
 use std::io::{Write, stderr, stdout};
+use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use ambit_mcp::{Description, ServerSettings, Servers, Settings, Status};
 use ambit_policy::printable;
 use ambit_sandbox::{Host, Options, Run};
 use ambit_term::harmless;
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
@@ -85,16 +86,7 @@ pub fn main(args: Args) -> Outcome {
     let done = match args.action {
         Action::List { tools, policy, json } => return list(tools, policy.as_deref(), json),
         Action::Trust { name, policy, yes } => return trust(&name, policy.as_deref(), yes),
-        Action::Add(add) => {
-            let name = add.name.clone();
-            if settings::load(None, &Overrides::default())
-                .is_ok_and(|config| config.other_mcp_servers == Some(false))
-            {
-                return Err(anyhow!("this machine's managed settings allow no other MCP servers; ask whoever keeps {} to add it", settings::MANAGED)).or_exit(USAGE);
-            }
-            ambit_config::add_server(&state, &name, &add.keys()).or_exit(USAGE)?;
-            format!("Added {name}. `ambit mcp list --tools` tries it under the policy.")
-        }
+        Action::Add(server) => add(server, &state).or_exit(USAGE)?,
         Action::Remove { name } => {
             ambit_config::remove_server(&state, &name).or_exit(USAGE)?;
             ambit_mcp::forget(&state, &name).map_err(anyhow::Error::msg)?;
@@ -115,6 +107,23 @@ pub fn main(args: Args) -> Outcome {
     };
     writeln!(stdout(), "{}", printable(&done))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Returns a line for the user.
+fn add(server: Add, state: &Path) -> anyhow::Result<String> {
+    let name = server.name.clone();
+    ensure!(
+        !settings::load(None, &Overrides::default())
+            .is_ok_and(|config| config.other_mcp_servers == Some(false)),
+        "this machine's managed settings allow no other MCP servers; ask whoever keeps {} to add it",
+        settings::MANAGED
+    );
+    ensure!(
+        server.command.first().is_none_or(|program| !program.contains("://")),
+        "an address is no command; put `--url` before it"
+    );
+    ambit_config::add_server(state, &name, &server.keys())?;
+    Ok(format!("Added {name}. `ambit mcp list --tools` tries it under the policy."))
 }
 
 impl Add {
@@ -161,18 +170,20 @@ pub fn start(settings: Settings, run: &Arc<Run>) -> Result<Option<Arc<Servers>>,
 
 /// Starts servers in a run of their own, to see what they offer.
 fn try_out(
-    settings: Settings,
+    mut settings: Settings,
     config: &Config,
     policy: Option<&str>,
 ) -> Result<Vec<(String, Status)>, Failure> {
+    // A failure is then only in the server's status, and no warning as well.
+    settings.mcp_servers.values_mut().for_each(|server| server.required = true);
     let host = Host::detect(".".as_ref()).or_exit(USAGE)?;
     let chosen = policy::choose(policy, config, host.workspace()).or_exit(USAGE)?;
-    chosen.warning.iter().try_for_each(|warning| writeln!(stderr(), "warning: {}", harmless(warning)))?;
+    chosen.warning.iter().for_each(|warning| console::warn(warning));
     let run = Arc::new(Run::start(&chosen.policy, &host, Options::default()).or_exit(USAGE)?);
     let Some(servers) = start(settings, &run)? else { return Ok(Vec::new()) };
     let statuses = servers.statuses();
     // A new tool is announced only once, and this may be the once.
-    servers.finish().iter().try_for_each(|warning| writeln!(stderr(), "warning: {}", harmless(warning)))?;
+    servers.finish().iter().for_each(|warning| console::warn(warning));
     Ok(statuses)
 }
 
@@ -205,7 +216,7 @@ fn list(with_tools: bool, policy: Option<&str>, as_json: bool) -> Outcome {
         entries.push(entry);
     }
     match as_json {
-        true => writeln!(stdout(), "{:#}", Value::from(entries))?,
+        true => console::print_json(&entries.into())?,
         false if entries.is_empty() => {
             writeln!(stdout(), "There are no MCP servers; `ambit mcp add` adds one.")?
         }

@@ -45,12 +45,13 @@ pub fn main(args: Args) -> Outcome {
     let only = settings.model_provider.as_deref().filter(|_| by_flag);
     let catalogs = runtime.block_on(ambit_transport::catalogs(&settings, only));
     if args.json {
-        writeln!(stdout(), "{:#}", serde_json::json!(catalogs))?;
+        console::print_json(&serde_json::json!(catalogs))?;
     } else {
         catalogs.iter().try_for_each(print)?;
     }
     if let Some(name) = catalogs.iter().find_map(|catalog| catalog.pullable.as_deref())
-        && (args.yes || agrees(&format!("Ollama does not have {name}. Download it?"))?)
+        && (args.yes || stdin().is_terminal() && stderr().is_terminal())
+        && console::confirm(&format!("Ollama does not have {}. Download it?", printable(name)), args.yes)?
     {
         runtime.block_on(pull(&settings, name))?;
     }
@@ -76,19 +77,8 @@ fn print(catalog: &Catalog) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Asks, if there is someone to ask.
-fn agrees(question: &str) -> std::io::Result<bool> {
-    if !(stdin().is_terminal() && stderr().is_terminal()) {
-        return Ok(false);
-    }
-    write!(stderr(), "{} [y/N] ", printable(question))?;
-    let mut answer = String::new();
-    stdin().read_line(&mut answer)?;
-    Ok(console::is_yes(&answer))
-}
-
 /// Downloads a model, with a bar on a terminal and a line for each stage elsewhere.
-pub async fn pull(settings: &Settings, name: &str) -> Result<(), Failure> {
+async fn pull(settings: &Settings, name: &str) -> Result<(), Failure> {
     let redraws = stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let mut stage = String::new();
     let mut show = |progress: Progress<'_>| {

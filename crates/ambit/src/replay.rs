@@ -8,10 +8,12 @@ use ambit_protocol::{Fact, one_line};
 use ambit_sandbox::{Host, real};
 use serde_json::json;
 
+use crate::console::{print_json, print_report};
 use crate::failure::Outcome;
+use crate::paths::{from_shell, located};
 use crate::policy::explain::in_force;
 use crate::policy::history::{self, PastCall};
-use crate::policy::{self, print, print_json};
+use crate::policy::{self, refusal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,33 +65,14 @@ fn run(args: Args) -> anyhow::Result<bool> {
     if calls.iter().any(|call| call.script.is_some()) {
         lines.push("What commands did without being refused is not recorded; `ambit policy diff` shows what they could lose.".into());
     }
-    print(&lines.iter().map(|line| printable(line) + "\n").collect::<String>()).map(|()| differing.is_empty())
+    print_report(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
+        .map(|()| differing.is_empty())
 }
 
 /// The verdict on a call as a whole, then on each of its commands.
 fn verdicts(call: &PastCall, policy: &BoundPolicy) -> Result<Vec<Verdict>, ambit_policy::Error> {
-    let decide = |words: Vec<String>| {
-        let locate = |(index, word): (usize, String)| {
-            if index == 0 && word.contains('/') { call.cwd.join(word).into() } else { word.into() }
-        };
-        policy.decide(&call.tool, &words.into_iter().enumerate().map(locate).collect::<Vec<_>>())
-    };
+    let decide = |words: Vec<String>| policy.decide(&call.tool, &located(&words, &call.cwd));
     std::iter::once(Vec::new()).chain(call.commands()).map(decide).collect()
-}
-
-/// The access that a recorded refusal names, unless it is that of running the call.
-pub fn access<'a>(kind: &str, target: &'a str) -> Option<Access<'a>> {
-    match (kind, target.rsplit_once(':')) {
-        ("read", _) => Some(Access::Read(Path::new(target))),
-        ("write", _) => Some(Access::Write(Path::new(target))),
-        ("connect", _) if target.starts_with('/') => Some(Access::Socket(Path::new(target))),
-        // One request was refused, and not its whole host.
-        ("connect", _) if target.contains("://") => None,
-        ("connect", Some((host, port))) => {
-            Some(Access::Connect(host.trim_matches(['[', ']']), port.parse().ok()?))
-        }
-        _ => None,
-    }
 }
 
 fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow::Result<Vec<String>> {
@@ -113,7 +96,7 @@ fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow::Re
 
     let mut found = Vec::new();
     for denial in call.denials() {
-        let Some(access) = access(&denial.access, &denial.target) else { continue };
+        let Some(access) = refusal::access(&denial.access, &denial.target) else { continue };
         if let Some(source) = verdicts
             .iter()
             .map(|verdict| verdict.grant.check(access))
@@ -127,16 +110,8 @@ fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow::Re
         }
     }
 
-    let read = call.path.as_deref().filter(|_| call.denials().next().is_none()).map(|path| {
-        (
-            "read",
-            real(
-                &Path::new(path)
-                    .strip_prefix("~")
-                    .map_or_else(|_| call.cwd.join(path), |rest| host.home().join(rest)),
-            ),
-        )
-    });
+    let read = call.path.as_deref().filter(|_| call.denials().next().is_none());
+    let read = read.map(|path| ("read", real(&from_shell(path, &call.cwd))));
     let written = call.facts.iter().filter_map(|fact| {
         if let Fact::File(change) = fact { Some(("write", real(Path::new(&change.path)))) } else { None }
     });

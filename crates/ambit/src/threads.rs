@@ -9,7 +9,7 @@ use crate::failure::{Failure, OrExit, USAGE};
 use crate::settings;
 
 // Names a thread to look at.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Choice {
     /// The thread's id, or the start of it [default: the latest in this workspace]
     pub id: Option<String>,
@@ -21,17 +21,16 @@ pub struct Choice {
 impl Choice {
     /// The thread's journal.
     pub fn journal(&self) -> Result<PathBuf, Failure> {
-        let cwd = std::env::current_dir()?;
         match &self.id {
             Some(id) => named(id),
-            None => latest(Some(workspace_of(&cwd))),
+            None => latest(Some(&crate::policy::workspace().or_exit(USAGE)?)),
         }
     }
 }
 
-/// The top of the repository that holds `cwd`, or else `cwd`.
-pub fn workspace_of(cwd: &Path) -> &Path {
-    cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(cwd)
+/// The id of the thread whose journal this is.
+pub fn id_of(journal: &Path) -> String {
+    journal.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
 /// The user's threads.

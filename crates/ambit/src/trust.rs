@@ -7,11 +7,10 @@ use ambit_config::{Snapshot, TrustRecord, Trusted};
 use ambit_policy::printable;
 use anyhow::Context;
 
-use crate::console::confirm;
+use crate::console::{confirm, print_report};
 use crate::failure::Outcome;
 use crate::policy::files::{self, REPOSITORY_POLICY};
-use crate::policy::{self, print};
-use crate::settings;
+use crate::{policy, settings};
 
 const REPOSITORY_CONFIG: &str = ".ambit/config.toml";
 
@@ -34,17 +33,21 @@ fn run(args: Args) -> anyhow::Result<bool> {
     let workspace = policy::workspace()?;
     let record = TrustRecord::new(&settings::state()?, &workspace);
     if args.revoke {
-        return print(if record.remove()? { "No longer trusted.\n" } else { "Nothing was trusted.\n" })
-            .map(|()| true);
+        return print_report(if record.remove()? {
+            "No longer trusted.\n"
+        } else {
+            "Nothing was trusted.\n"
+        })
+        .map(|()| true);
     }
     let (text, new) = review(&record, &workspace)?;
-    print(&text)?;
+    print_report(&text)?;
     let Some(new) = new else { return Ok(true) };
     if !confirm(&format!("Trust these files in {}?", printable(&workspace.to_string_lossy())), args.yes)? {
-        return print("Not trusted.\n").map(|()| false);
+        return print_report("Not trusted.\n").map(|()| false);
     }
     record.write(new)?;
-    print("Trusted.\n").map(|()| true)
+    print_report("Trusted.\n").map(|()| true)
 }
 
 /// What has changed since the workspace was last trusted, and what to store if the user agrees. That is what

@@ -14,7 +14,7 @@ use anyhow::anyhow;
 
 use crate::console::{self, print};
 use crate::failure::{OrExit, Outcome, USAGE};
-use crate::threads::{self, Choice};
+use crate::threads::Choice;
 use crate::{policy, settings};
 
 #[derive(clap::Args)]
@@ -63,10 +63,7 @@ pub fn main(args: Args) -> Outcome {
     let config = settings::load_and_warn(&Overrides::default())?;
     let chosen = policy::choose(args.policy.as_deref(), &config, host.workspace()).or_exit(USAGE)?;
     let policy = chosen.policy.bind(host.variables()).or_exit(USAGE)?;
-    let path = match &args.thread.id {
-        Some(id) => threads::named(id)?,
-        None => threads::latest(Some(host.workspace()))?,
-    };
+    let path = args.thread.journal()?;
     // Holding the journal keeps a turn from starting meanwhile.
     let (mut earlier, mut began_in) = (None, String::new());
     let resumed = Journal::resume(&path, Secrets::new([]), |record| match record {

@@ -31,6 +31,8 @@ fn adding_and_removing_a_server_leaves_the_file_as_it_was() {
         world.run(&["mcp", "add", "bad", "--url", "example.com"]).exits(2).stderr.contains("left unchanged")
     );
 
+    assert!(world.run(&["mcp", "add", "bad", "https://example.com/mcp"]).exits(2).stderr.contains("`--url`"));
+
     world.run(&["mcp", "remove", "web"]).success();
     world.run(&["mcp", "remove", "my.files"]).success();
     assert!(world.run(&["mcp", "remove", "web"]).exits(2).stderr.contains("no server"));
@@ -97,7 +99,9 @@ fn a_servers_variables_are_hidden_in_its_stderr() {
     let config = "[mcp_servers.t]\ncommand = 'sh'\nargs = ['-c', 'echo bad key $K >&2']\nenv.K = 'hush-hush'";
     let outcome = world().config(config).run(&["mcp", "list", "--tools"]).exits(1);
     assert!(
-        outcome.stderr.contains("bad key (hidden)") && !format!("{outcome:?}").contains("hush"),
+        format!("{outcome:?}").matches("bad key (hidden)").count() == 1
+            && outcome.stdout.contains("failed: ")
+            && !format!("{outcome:?}").contains("hush"),
         "{outcome:?}"
     );
 }

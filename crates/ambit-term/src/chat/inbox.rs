@@ -48,8 +48,8 @@ fn ring(mut bell: &UnixStream) {
     let _ = bell.write(&[0]);
 }
 
-/// Makes both ends. From now on, signals go to the inbox.
-pub fn channel() -> io::Result<(Sender, Inbox)> {
+/// Makes both ends. From now on, signals go to the inbox. `exit` ends the process if one is not obeyed in time.
+pub fn channel(exit: fn(u8) -> !) -> io::Result<(Sender, Inbox)> {
     let (bell, listener) = UnixStream::pair()?;
     bell.set_nonblocking(true)?;
     listener.set_nonblocking(true)?;
@@ -65,7 +65,7 @@ pub fn channel() -> io::Result<(Sender, Inbox)> {
             if ends(signal) {
                 std::thread::sleep(PATIENCE + Duration::from_secs(1));
                 tty::restore();
-                std::process::exit(128 + signal);
+                exit(128 + signal as u8);
             }
         }
     })?;

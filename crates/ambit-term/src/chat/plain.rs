@@ -30,10 +30,17 @@ struct Plain<'a> {
     /// Whether to print a prompt once all else is printed.
     owes_prompt: bool,
     after_ctrl_c: bool,
-    /// Input that has been read and not used, and how much of it is known to hold no line end.
-    unread: (Vec<u8>, usize),
+    unread: Unread,
     /// The lines so far of a message whose lines end in a backslash.
     draft: String,
+}
+
+/// Input that has been read and not used.
+#[derive(Default)]
+struct Unread {
+    bytes: Vec<u8>,
+    /// How much of it is known to hold no line end.
+    searched: usize,
 }
 
 pub(super) fn converse(
@@ -70,7 +77,7 @@ pub(super) fn converse(
             return Ok(None);
         }
         match inbox.wait(has_input && plain.listens(), None)? {
-            Some(bytes) if plain.unread.0.len() + bytes.len() > MAX_PASTE_BYTES => {
+            Some(bytes) if plain.draft.len() + plain.unread.bytes.len() + bytes.len() > MAX_PASTE_BYTES => {
                 let most = MAX_PASTE_BYTES >> 20;
                 return Err(io::Error::other(format!(
                     "a line of input is over {most} MiB; save it to a file, and name that"
@@ -78,7 +85,7 @@ pub(super) fn converse(
             }
             Some(bytes) => {
                 has_input = !bytes.is_empty();
-                plain.unread.0.extend(bytes);
+                plain.unread.bytes.extend(bytes);
             }
             None => {}
         }
@@ -101,7 +108,7 @@ impl Plain<'_> {
 
     fn next_line(&mut self, has_input: bool) -> Option<String> {
         let listens = self.listens();
-        let (bytes, searched) = &mut self.unread;
+        let Unread { bytes, searched } = &mut self.unread;
         let end = bytes[*searched..].iter().position(|byte| *byte == b'\n').map(|at| *searched + at + 1);
         *searched = end.map_or(bytes.len(), |_| 0);
         let end = end.or((!has_input && !bytes.is_empty()).then_some(bytes.len())).filter(|_| listens)?;

@@ -26,7 +26,7 @@ pub mod style {
 }
 
 /// What the terminal can show.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Look {
     pub columns: usize,
     pub rows: usize,

@@ -51,8 +51,7 @@ impl Approvals {
 
     /// The built-in tools, with `request_permission` if someone can answer it.
     pub fn built_in(self: &Arc<Self>) -> Arc<dyn Toolbox> {
-        let mut tools = crate::Tools::new(Arc::clone(&self.run), self.cwd.clone());
-        tools.holds_connections = self.can_ask();
+        let tools = crate::Tools::new(Arc::clone(&self.run), self.cwd.clone(), self.can_ask());
         Arc::new(Asking { approvals: Arc::clone(self), inner: Arc::new(tools), is_built_in: true })
     }
 

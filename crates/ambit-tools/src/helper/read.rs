@@ -4,9 +4,6 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
-use ambit_protocol::Part;
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use super::{Answer, Done, Failure, Use, open_regular, read_whole};
 use crate::capture::Capture;
 
@@ -109,20 +106,8 @@ pub(super) fn image(path: &Path) -> Answer {
     let bytes = open_regular(path, File::options().read(true))
         .and_then(|file| read_whole(&file, MAX_IMAGE_MIB, "scale it down first"))
         .map_err(|error| Failure::io(Use::Read, path, &error))?;
-    let holds = |end: &[u8]| bytes.windows(end.len()).rev().any(|window| window == end);
-    let media_type = match bytes[..] {
-        [0x89, b'P', b'N', b'G', ..] if holds(b"IEND") => "image/png",
-        [0xff, 0xd8, 0xff, ..] if holds(b"\xff\xd9") => "image/jpeg",
-        [b'G', b'I', b'F', b'8', ..] => "image/gif",
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
-        _ => {
-            return Err(format!(
-                "{} is not a whole PNG, JPEG, GIF or WebP image; convert it first",
-                path.display()
-            )
-            .into());
-        }
-    };
-    let image = Part::Image { media_type: media_type.into(), data: BASE64_STANDARD.encode(&bytes) };
+    let image = crate::picture(&bytes).ok_or_else(|| {
+        format!("{} is not a whole PNG, JPEG, GIF or WebP image; convert it first", path.display())
+    })?;
     Ok(Done { image: Some(image), ..Done::default() })
 }

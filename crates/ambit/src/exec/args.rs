@@ -44,6 +44,7 @@ pub enum Earlier {
         continuation: Continuation,
     },
     /// Compact a thread now, and do nothing else
+    #[command(mut_arg("prompt", |prompt| prompt.hide(true)))]
     Compact(Continuation),
 }
 

@@ -8,7 +8,6 @@ use std::path::Path;
 use ambit_agent::{Frontend, decode_text, warn};
 use ambit_protocol::Part;
 use anyhow::{Context, Result, bail, ensure};
-use base64::Engine;
 use nix::poll::{PollFd, PollFlags, poll};
 use serde_json::Value;
 
@@ -87,15 +86,7 @@ pub fn images(argument: &Path) -> Result<Vec<Part>> {
 fn image(path: &Path) -> Result<Part> {
     let read = || {
         let bytes = read_bounded(File::open(path)?, "scale it down")?;
-        let media_type = match bytes[..] {
-            [0x89, b'P', b'N', b'G', ..] => "image/png",
-            [0xFF, 0xD8, 0xFF, ..] => "image/jpeg",
-            [b'G', b'I', b'F', b'8', ..] => "image/gif",
-            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
-            _ => bail!("it is not a PNG, JPEG, GIF or WebP file"),
-        };
-        let data = base64::engine::general_purpose::STANDARD.encode(bytes);
-        Ok(Part::Image { media_type: media_type.into(), data })
+        ambit_tools::picture(&bytes).context("it is not a whole PNG, JPEG, GIF or WebP file")
     };
     read().with_context(|| format!("cannot attach the image {}", path.display()))
 }

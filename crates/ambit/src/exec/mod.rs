@@ -3,7 +3,6 @@
 mod answer;
 mod args;
 mod input;
-mod signals;
 mod turn;
 
 use std::io::{self, IsTerminal};
@@ -18,7 +17,6 @@ use self::answer::AnswerFile;
 pub use self::args::Args;
 use self::args::Earlier;
 pub use self::input::{images, prompt};
-pub use self::signals::Signalled;
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
 use crate::session::{Plan, Session};
 use crate::{console, threads};
@@ -61,12 +59,13 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
     let ended = ended?;
     // On one terminal, the answer has only just been streamed.
     let is_on_screen = args.progress_only || (io::stdout().is_terminal() && io::stderr().is_terminal());
-    if let Some(answer) = ended.answer.as_ref().filter(|_| !args.json && !is_on_screen) {
-        console::print_exactly(format!("{answer}\n").as_bytes())?;
-    }
+    let answer = ended.answer.as_ref().filter(|_| !args.json && !is_on_screen);
+    let printed = answer.map(|answer| console::print_exactly(format!("{answer}\n").as_bytes()));
+    // The file is written even if the reader of the output has left.
     if let Some(file) = answer_file.filter(|_| ended.completed()) {
         file.write(ended.answer.as_deref().unwrap_or_default(), session.run.grant())?;
     }
+    printed.transpose()?;
     ended.outcome()
 }
 

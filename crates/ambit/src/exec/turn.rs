@@ -7,9 +7,9 @@ use ambit_protocol::{Ending, Origin, Role};
 use anyhow::anyhow;
 use tokio::sync::mpsc;
 
-use super::signals::Signalled;
 use crate::failure::{Failure, OrExit, Outcome};
 use crate::session::Session;
+use crate::signals::Signalled;
 
 /// The exit code of a turn that a guard stopped.
 const GUARDED: u8 = 3;

@@ -27,6 +27,7 @@ use self::resume::Wanted;
 use self::worker::Worker;
 use crate::failure::{OrExit, Outcome, USAGE};
 use crate::session::Flags;
+use crate::signals::force_exit;
 
 /// As much as the main thread has.
 const STACK_BYTES: usize = 8 << 20;
@@ -54,19 +55,9 @@ pub struct ResumeArgs {
     args: Args,
 }
 
-/// Runs `ambit [PROMPT]`. A one-word prompt may be a slip for one of the subcommands of `cli`.
-pub fn main(args: Args, cli: fn() -> clap::Command) -> Outcome {
-    let is_marked = std::env::args_os().any(|word| word == "--");
-    if let Some(word) = args.prompt.as_deref().filter(|word| !is_marked && (3..20).contains(&word.len()))
-        && let Some(name) = cli()
-            .get_subcommands()
-            .map(clap::Command::get_name)
-            .find(|name| strsim::damerau_levenshtein(name, word) <= 1)
-    {
-        let advice =
-            format!("Its options go after its name. To send the word to the model, run `ambit -- {word}`");
-        return Err(anyhow!("did you mean `ambit {name}`? {advice}")).or_exit(USAGE);
-    }
+/// Runs `ambit [PROMPT]`.
+pub fn main(args: Args) -> Outcome {
+    args.prompt.as_deref().map(crate::slips::check_prompt).transpose()?;
     converse(args, None)
 }
 
@@ -90,7 +81,8 @@ fn converse(Args { prompt, flags }: Args, earlier: Option<Wanted>) -> Outcome {
         ColorChoice::Auto => flags.colors() && io::stdout().is_terminal(),
         _ => flags.colors(),
     };
-    let ((screen, inbox), (requests, received)) = (ambit_term::channel()?, mpsc::unbounded_channel());
+    let ((screen, inbox), (requests, received)) =
+        (ambit_term::channel(force_exit)?, mpsc::unbounded_channel());
     let folder = flags.cd.clone().unwrap_or(".".into());
     let backend = Surroundings { requests, screen: screen.clone(), folder };
     let (report, outcome) = std::sync::mpsc::channel();

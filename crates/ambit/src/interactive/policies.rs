@@ -1,6 +1,6 @@
 //! `/policy`: showing the policy, going over to another, and writing and trusting the repository's own.
 
-use ambit_agent::Start;
+use ambit_agent::{Setup, Start};
 use ambit_config::TrustRecord;
 use ambit_policy::model::Key;
 use ambit_policy::{Decision, List, Policy};
@@ -75,8 +75,9 @@ impl Worker {
         let promise =
             "Every command runs in a sandbox. ambit asks before it allows more, and /undo takes a turn back.";
         self.desk.show(vec![self.heading(), Line::new(DIM, promise)]);
-        let workspace = &self.session.setup.folders.workspace;
-        if self.flags.policy().is_some() || !self.desk.queue.is_empty() {
+        let Setup { folders, config, .. } = &self.session.setup;
+        let workspace = &folders.workspace;
+        if self.flags.policy().is_some() || config.policy.is_some() || !self.desk.queue.is_empty() {
             Ok(())
         } else if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
             self.trust(None).await

@@ -10,8 +10,9 @@ use ambit_protocol::Record;
 use ambit_term::{Menu, Update};
 use anyhow::anyhow;
 
-use super::worker::{Worker, short};
+use super::worker::Worker;
 use crate::failure::{Failure, OrExit, USAGE};
+use crate::paths::short;
 use crate::threads;
 
 const LISTED: usize = 500;
@@ -38,7 +39,7 @@ impl Worker {
                 None => return Ok(false),
             },
         };
-        let id = journal.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let id = threads::id_of(&journal);
         if self.session.agent.as_ref().is_none_or(|agent| agent.id() != id) {
             self.session.open(Start::Resume(journal.clone()), &mut self.link)?;
         }

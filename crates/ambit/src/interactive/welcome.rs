@@ -1,5 +1,7 @@
 //! The first run: from no config to a model that works.
 
+use std::path::Path;
+
 use ambit_config::Overrides;
 use ambit_journal::Store;
 use ambit_term::style::{BOLD, DIM};
@@ -8,8 +10,8 @@ use ambit_transport::{Model, Progress, Settings, SetupError};
 
 use super::desk::Desk;
 use super::models::assign;
-use super::worker::short;
 use crate::failure::{Failure, OrExit, USAGE};
+use crate::paths::{expand_home, short};
 use crate::session::Plan;
 use crate::settings;
 
@@ -26,10 +28,20 @@ const WAYS: [&str; 4] = [
 const NO_LOCAL_SERVER: &str =
     "No local server offers a model yet. For one that is not at its usual port, choose 4.";
 
-/// Whether the user has neither a config nor a thread.
+/// Whether the user has no thread yet.
 pub fn is_first_run(plan: &Plan) -> bool {
-    plan.config.files.is_empty()
-        && Store::new(plan.host.state()).list().is_ok_and(|mut all| all.next().is_none())
+    Store::new(plan.host.state()).is_empty()
+}
+
+/// How to get at skills that the user keeps for another agent, which no sandbox may read.
+pub fn skills_elsewhere(state: &Path) -> Option<String> {
+    let (theirs, ours) = (expand_home("~/.claude/skills".as_ref()), state.join("skills"));
+    (theirs.is_dir() && !ours.exists()).then(|| {
+        format!(
+            "The skills in ~/.claude/skills are not read. To use them: cp -RL ~/.claude/skills {}",
+            short(&ours)
+        )
+    })
 }
 
 /// Connects to a model, and helps the person to one if there is none. `None` means that they left.

@@ -18,6 +18,7 @@ use super::resume::Wanted;
 use super::{reports, welcome};
 use crate::exec::{self, images};
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
+use crate::paths::{from_shell, short};
 use crate::session::{Flags, Plan, Session};
 
 pub struct Worker {
@@ -29,13 +30,6 @@ pub struct Worker {
     pub has_person: bool,
     /// The pictures of `--image`, which go with the first message.
     pictures: Vec<Part>,
-}
-
-/// `path`, from `~` if it is in the home folder.
-pub fn short(path: &Path) -> String {
-    let inside =
-        std::env::home_dir().and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
-    inside.as_deref().unwrap_or(path).display().to_string()
 }
 
 impl Worker {
@@ -100,8 +94,10 @@ impl Worker {
         };
         let mut worker = Self { flags, desk, link, session: session?, has_person, pictures };
         worker.link.describe(&worker.session, true);
-        if is_first_run && let Err(failure) = worker.introduce_policy().await {
-            worker.desk.fail(failure.message());
+        if is_first_run {
+            let advice = welcome::skills_elsewhere(&worker.session.setup.folders.state);
+            advice.into_iter().for_each(|advice| worker.desk.note(advice));
+            worker.introduce_policy().await.unwrap_or_else(|failure| worker.desk.fail(failure.message()));
         }
         Ok(Some(worker))
     }
@@ -125,6 +121,7 @@ impl Worker {
             };
             (had_work, has_failed) = (true, has_failed || done.is_err());
             done.unwrap_or_else(|failure| self.desk.fail(reports::sentence(&failure.message())));
+            self.session.warn_of_servers(&mut self.link);
             self.link.describe(&self.session, false);
         }
         if mode == Mode::Script && !had_work {
@@ -246,8 +243,7 @@ impl Worker {
 fn content(message: &Message, cwd: &Path) -> Result<Vec<Part>, Failure> {
     let mut content = Vec::new();
     for name in mentions(&message.shown).into_iter().filter(|name| is_image(name)) {
-        let home = name.strip_prefix("~/").zip(std::env::home_dir());
-        let path = home.map_or_else(|| cwd.join(name), |(rest, home)| home.join(rest));
+        let path = from_shell(name, cwd);
         if !path.is_file() {
             return Err(anyhow!("there is no picture {name}; mend the path, or leave out the @").into());
         }

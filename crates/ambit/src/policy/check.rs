@@ -10,8 +10,9 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::choose::as_ceiling;
+use super::files;
 use super::revision::Revision;
-use super::{files, print, print_json};
+use crate::console::{print_json, print_report};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,7 +65,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         }
     }
     match args.format {
-        Format::Text => all.iter().try_for_each(|checked| print(&text(checked, ceiling.as_ref())))?,
+        Format::Text => all.iter().try_for_each(|checked| print_report(&text(checked, ceiling.as_ref())))?,
         _ if !faults.is_empty() => {}
         Format::Json => {
             let each = all.iter().map(|checked| {

@@ -7,8 +7,9 @@ use ambit_policy::Policy;
 use anyhow::{bail, ensure};
 
 use super::choose::DEFAULT;
+use super::files;
 use super::revision::Revision;
-use super::{files, print, print_json};
+use crate::console::{print_json, print_report};
 
 #[derive(clap::Args)]
 #[command(
@@ -43,10 +44,12 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     };
     let changes = ambit_audit::diff(&old, &new)?;
     match args.format {
-        Format::Text => {
-            print(&format!("{}{}\n", report::text(&changes, Between::Versions), report::summary(&changes)))
-        }
-        Format::Markdown => print(&report::markdown(&changes)),
+        Format::Text => print_report(&format!(
+            "{}{}\n",
+            report::text(&changes, Between::Versions),
+            report::summary(&changes)
+        )),
+        Format::Markdown => print_report(&report::markdown(&changes)),
         Format::Json => print_json(&report::changes_json(&changes, Between::Versions)),
         Format::Sarif => {
             print_json(&report::sarif(report::sarif_results(&changes, Between::Versions, &[], new.name())))

@@ -1,16 +1,16 @@
 //! `ambit policy explain` and `ambit policy show`: the policy as a run here would have it.
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ambit_policy::model::{Key, Probe, split_words};
 use ambit_policy::{Decision, Policy, SHELL_TOOL, printable};
 use ambit_sandbox::{Host, real};
 use anyhow::{bail, ensure};
 
+use super::choose;
 use super::subject::Subject;
-use super::{choose, print};
-use crate::console::warn;
+use crate::console::{print_report, warn};
+use crate::paths::{from_shell, located};
 use crate::settings;
 
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ pub fn in_force(flag: Option<&str>, folder: &Path) -> anyhow::Result<(Policy, Ho
 
 pub fn show(args: ShowArgs) -> anyhow::Result<bool> {
     let (policy, host) = in_force(args.name.or(args.policy).as_deref(), Path::new("."))?;
-    print(&ambit_audit::show(&policy, host.variables())).map(|()| true)
+    print_report(&ambit_audit::show(&policy, host.variables())).map(|()| true)
 }
 
 pub fn main(args: Args) -> anyhow::Result<bool> {
@@ -64,7 +64,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     let (policy, host) = in_force(args.policy.as_deref(), Path::new("."))?;
     host.check_workspace().unwrap_or_else(|error| warn(&error.to_string()));
     let words = args.command.as_deref().map(split_words).transpose()?.unwrap_or_default();
-    let verdict = policy.bind(host.variables())?.decide(&args.tool, &located(&words, &host))?;
+    let verdict = policy.bind(host.variables())?.decide(&args.tool, &located(&words, host.cwd()))?;
     let (Some(verb), Some(target)) = (&args.access, &args.target) else {
         let rules = verdict
             .rules
@@ -74,7 +74,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
             .chain(rules)
             .map(|line| printable(&line) + "\n")
             .collect();
-        return print(&lines).map(|()| verdict.decision == Decision::Allow);
+        return print_report(&lines).map(|()| verdict.decision == Decision::Allow);
     };
     let target = &match &args.url {
         Some(url) if verb == "request" || verb == "secret" => format!("{target} {url}"),
@@ -85,25 +85,13 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     };
     let subject = match verb.as_str() {
         // A path on a command line is one file, whatever characters it has, and starts where the user stands.
-        "read" if !target.starts_with('$') => Subject::Path(Key::Read, from_shell(target, &host)),
-        "write" if !target.starts_with('$') => Subject::Path(Key::Write, from_shell(target, &host)),
+        "read" if !target.starts_with('$') => Subject::Path(Key::Read, from_shell(target, host.cwd())),
+        "write" if !target.starts_with('$') => Subject::Path(Key::Write, from_shell(target, host.cwd())),
         _ => Subject::of(&format!("{verb} {target}").parse()?, host.variables())?,
     };
     let subject =
         if let Subject::Path(key, path) = subject { Subject::Path(key, real(&path)) } else { subject };
     let explanation = ambit_audit::explain(&verdict, subject.access());
-    print(&format!("{verb} {}\n{explanation}", printable(&subject.to_string()))).map(|()| explanation.allowed)
-}
-
-/// A command's words, with a program's path made absolute.
-pub fn located(words: &[String], host: &Host) -> Vec<OsString> {
-    let locate = |(index, word): (usize, &String)| match index == 0 && word.contains('/') {
-        true => from_shell(word, host).into(),
-        false => word.into(),
-    };
-    words.iter().enumerate().map(locate).collect()
-}
-
-pub fn from_shell(path: &str, host: &Host) -> PathBuf {
-    Path::new(path).strip_prefix("~").map_or_else(|_| host.cwd().join(path), |rest| host.home().join(rest))
+    print_report(&format!("{verb} {}\n{explanation}", printable(&subject.to_string())))
+        .map(|()| explanation.allowed)
 }

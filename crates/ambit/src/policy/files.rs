@@ -8,6 +8,8 @@ use ambit_config::Snapshot;
 use ambit_policy::{BUILT_IN, Error, Policy};
 use ambit_sandbox::read_policy;
 
+use crate::paths::expand_home;
+
 /// The repository's own policy, from the top of the workspace.
 pub const REPOSITORY_POLICY: &str = ".ambit/policy.toml";
 
@@ -24,11 +26,6 @@ pub fn is_built_in(name: &str) -> bool {
 /// The real path and the content of a policy file.
 pub fn read(path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
     read_policy(&expand_home(path), std::env::home_dir().as_deref(), crate::settings::state().ok().as_deref())
-}
-
-pub(super) fn expand_home(path: &Path) -> PathBuf {
-    let expanded = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    expanded.unwrap_or_else(|| path.to_owned())
 }
 
 /// Whether anything is at `path`. A broken link counts, and so does a path that cannot be looked at.

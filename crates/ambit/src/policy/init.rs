@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use super::files::{self, REPOSITORY_POLICY};
+use crate::console::print_report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +36,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     let workspace = super::workspace()?;
     let (text, file) = (text(&workspace), workspace.join(REPOSITORY_POLICY));
     if args.print {
-        return super::print(&text).map(|()| true);
+        return print_report(&text).map(|()| true);
     }
     ensure!(
         !files::is_present(&file),
@@ -43,7 +44,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     );
     write(&workspace, &text)?;
     let next = "Read it, run `ambit policy test`, then put it in force with `ambit trust`.";
-    super::print(&format!("Wrote {REPOSITORY_POLICY}. {next}\n")).map(|()| true)
+    print_report(&format!("Wrote {REPOSITORY_POLICY}. {next}\n")).map(|()| true)
 }
 
 pub fn write(workspace: &Path, text: &str) -> anyhow::Result<()> {

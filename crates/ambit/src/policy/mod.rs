@@ -8,11 +8,11 @@ pub mod files;
 pub mod history;
 pub mod init;
 mod learn;
+pub mod refusal;
 mod revision;
 mod subject;
 mod test;
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -21,9 +21,8 @@ use ambit_policy::{BUILT_IN, Policy};
 pub use self::check::path_folders;
 pub use self::choose::{as_written, choose, named, reference};
 use self::files::REPOSITORY_POLICY;
-pub use self::learn::suspects;
 pub use self::test::helper;
-use crate::console;
+use crate::console::{self, print_report};
 use crate::failure::{OrExit, Outcome, USAGE};
 
 #[derive(clap::Args)]
@@ -76,7 +75,7 @@ pub fn main(Args { action }: Args) -> Outcome {
         Action::List => list(),
         Action::Init(args) => init::main(args),
         Action::Schema => {
-            print(include_str!("../../../ambit-policy/policies/policy.schema.json")).map(|()| true)
+            print_report(include_str!("../../../ambit-policy/policies/policy.schema.json")).map(|()| true)
         }
     })
 }
@@ -90,7 +89,7 @@ fn hash(name: Option<&str>) -> anyhow::Result<bool> {
     let workspace = workspace()?;
     let chosen = choose(name, &crate::settings::load(Some(&workspace), &Default::default())?, &workspace)?;
     chosen.warning.iter().for_each(|warning| console::warn(warning));
-    print(&(ambit_telemetry::policy_hash(&chosen.policy) + "\n")).map(|()| true)
+    print_report(&(ambit_telemetry::policy_hash(&chosen.policy) + "\n")).map(|()| true)
 }
 
 fn list() -> anyhow::Result<bool> {
@@ -98,28 +97,7 @@ fn list() -> anyhow::Result<bool> {
         Ok(vec![name.to_owned(), Policy::built_in(name)?.description().unwrap_or("").to_owned()])
     };
     let rows: anyhow::Result<Vec<_>> = BUILT_IN.iter().map(|(name, _)| row(name)).collect();
-    print(&ambit_audit::report::table(rows?)).map(|()| true)
-}
-
-/// Writes a report. A reader that has left, as `head` does, must not change the verdict.
-pub fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-/// Writes a report as JSON.
-pub fn print_json(value: &serde_json::Value) -> anyhow::Result<()> {
-    // JSON allows characters that reorder or hide text in a terminal. Written as escapes, they mean the same.
-    let escaped = |character: char| {
-        let text = character.to_string();
-        if character.is_ascii() && character != '\u{7f}' || ambit_policy::printable(&text) == text {
-            return text;
-        }
-        character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
-    };
-    print(&format!("{value:#}\n").chars().map(escaped).collect::<String>())
+    print_report(&ambit_audit::report::table(rows?)).map(|()| true)
 }
 
 /// `$WORKSPACE`, for a run that starts here.

@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 use ambit_policy::{Error, MAX_FILE_SIZE, Policy};
 use anyhow::{Context, ensure};
 
-use super::files::{expand_home, read};
+use super::files::read;
+use crate::paths::expand_home;
 
 /// The files of one commit.
 pub struct Revision {

@@ -18,7 +18,8 @@ use ambit_tools::{Draft, Drafter, widening_of};
 use anyhow::{Context, ensure};
 
 use crate::policy::files::{self, REPOSITORY_POLICY};
-use crate::policy::{path_folders, suspects};
+use crate::policy::path_folders;
+use crate::policy::refusal::suspects;
 
 const WHY: &str = "Approved when the agent asked";
 const MARK: &str = "\u{feff}";

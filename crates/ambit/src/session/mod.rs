@@ -7,11 +7,12 @@ mod flags;
 mod hooks;
 mod plan;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ambit_agent::{Agent, Controls, Error, Folders, Frontend, Opening, Setup, Start, Task, warn};
 use ambit_mcp::Servers;
-use ambit_protocol::{Ending, Toolbox};
+use ambit_protocol::{Activity, ActivityItem, Ending, Event, Toolbox};
 use ambit_sandbox::{Options, Run};
 use ambit_term::harmless;
 use ambit_tools::Approvals;
@@ -34,6 +35,8 @@ pub struct Session {
     pub agent: Option<Agent>,
     ephemeral: bool,
     hooks: Arc<[Hook]>,
+    /// What openings have warned of. Each finds the same faults in the same files.
+    warned: HashSet<String>,
 }
 
 impl Session {
@@ -50,6 +53,10 @@ impl Session {
         };
         model.warnings.iter().for_each(|warning| warn(frontend, warning.clone()));
         let run = Arc::new(confine(&plan)?);
+        if plan.can_ask {
+            // A person should not have to wait for a call's output to bring these.
+            run.reports_so_far().iter().for_each(|report| warn(frontend, format!("sandbox: {report}")));
+        }
         let can_ask = plan.can_ask && plan.config.approval_policy != ambit_config::Approvals::Never;
         let drafter = can_ask.then(|| approvals::drafter(&run, plan.policy_is_named));
         let approvals = Approvals::new(Arc::clone(&run), plan.cwd.clone(), drafter);
@@ -80,12 +87,12 @@ impl Session {
         let mcp = servers.clone().map(|servers| servers as _);
         Lineage { run: Arc::clone(&run), servers: mcp, hooks: Arc::clone(&hooks), ephemeral, depth: 0 }
             .equip(&mut setup, &approvals);
-        Ok(Self { setup, run, servers, agent: None, hooks, ephemeral })
+        Ok(Self { setup, run, servers, agent: None, hooks, ephemeral, warned: HashSet::new() })
     }
 
     /// Gathers what the model is told at the start of a turn. Nothing is recorded.
-    pub fn opening(&self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening, Failure> {
-        self.setup.opening(task, frontend).or_exit(USAGE)
+    pub fn opening(&mut self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening, Failure> {
+        self.setup.opening(task, &mut NewWarnings { frontend, warned: &mut self.warned }).or_exit(USAGE)
     }
 
     /// Goes over to another thread. After an error, the one before is still in use.
@@ -123,11 +130,32 @@ impl Session {
         Ok(ending?)
     }
 
+    /// Passes on what MCP servers have done since the last turn that the user should know of.
+    pub fn warn_of_servers(&self, frontend: &mut dyn Frontend) {
+        self.servers.iter().flat_map(|servers| servers.take_warnings()).for_each(|text| warn(frontend, text));
+    }
+
     /// Ends every process. Returns what the servers and the sandbox have still to tell the user.
     pub fn finish(&self) -> Vec<String> {
         let mut notes = self.servers.as_ref().map(|servers| servers.finish()).unwrap_or_default();
         notes.extend(self.run.finish().iter().map(|report| format!("sandbox: {report}")));
         notes
+    }
+}
+
+/// A front end that is spared the warnings which it has had.
+struct NewWarnings<'a> {
+    frontend: &'a mut dyn Frontend,
+    warned: &'a mut HashSet<String>,
+}
+
+impl Frontend for NewWarnings<'_> {
+    fn event(&mut self, event: &Event) {
+        match event {
+            Event::ItemCompleted { item: ActivityItem { activity: Activity::Error { message }, .. } }
+                if !self.warned.insert(message.clone()) => {}
+            _ => self.frontend.event(event),
+        }
     }
 }
 

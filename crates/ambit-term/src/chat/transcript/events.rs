@@ -5,7 +5,7 @@ use ambit_protocol::{
     Status, ToolCall, one_line,
 };
 
-use super::{DIFF_ROWS, OUTPUT_ROWS, SCRIPT_ROWS, Transcript, activity};
+use super::{DIFF_ROWS, OUTPUT_ROWS, SCRIPT_ROWS, Streamed, Transcript, activity};
 use crate::count;
 use crate::render::diff::{self, Edit};
 use crate::render::line::Line;
@@ -31,7 +31,7 @@ impl Transcript {
         }
         // The items of a reply follow its record at once, so any other record is past them.
         if !matches!(record, Record::Reply { .. }) {
-            self.streamed = (false, false);
+            self.streamed = Streamed::default();
         }
     }
 
@@ -105,13 +105,13 @@ impl Transcript {
         match activity {
             Activity::AgentMessage { text } => {
                 self.end_reasoning();
-                if !self.streamed.0 {
+                if !self.streamed.text {
                     self.message.get_or_insert_default().push(&text);
                 }
                 self.end_message();
             }
             Activity::Reasoning { text } => {
-                if !self.streamed.1 {
+                if !self.streamed.reasoning {
                     self.reasoning.get_or_insert_default().0.push(&text);
                 }
                 self.end_reasoning();

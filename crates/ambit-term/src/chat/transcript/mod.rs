@@ -27,6 +27,7 @@ const FOLDS_KEPT: usize = 30;
 /// How much of a running command's output is kept for its last rows.
 const LIVE_BYTES: usize = 4 << 10;
 
+#[derive(Default)]
 pub(crate) struct Transcript {
     pub look: Look,
     /// Whether Ctrl+O can open a fold.
@@ -40,8 +41,7 @@ pub(crate) struct Transcript {
     message: Option<Stream>,
     has_bullet: bool,
     reasoning: Option<(Stream, Vec<Line>)>,
-    /// Whether the text and the reasoning of the latest reply came piece by piece.
-    streamed: (bool, bool),
+    streamed: Streamed,
     calls: Vec<ToolCall>,
     /// What the patch that has just been recorded did.
     edits: Vec<Edit>,
@@ -55,29 +55,16 @@ pub(crate) struct Transcript {
     asked: Vec<Permission>,
 }
 
+/// Which parts of the latest reply came piece by piece.
+#[derive(Default)]
+struct Streamed {
+    text: bool,
+    reasoning: bool,
+}
+
 impl Transcript {
     pub fn new(look: Look, unfolds: bool) -> Self {
-        let (folder, settled, folds, was_short, message, has_bullet, reasoning) = Default::default();
-        let (streamed, calls, edits, running, output, outliving) = Default::default();
-        Self {
-            look,
-            unfolds,
-            folder,
-            settled,
-            folds,
-            was_short,
-            message,
-            has_bullet,
-            reasoning,
-            streamed,
-            calls,
-            edits,
-            running,
-            output,
-            outliving,
-            is_stopping: false,
-            asked: Vec::new(),
-        }
+        Self { look, unfolds, ..Self::default() }
     }
 
     pub fn update(&mut self, update: Update) {
@@ -87,12 +74,12 @@ impl Transcript {
             Update::Recap(records) => records.iter().for_each(|record| self.recap(record)),
             Update::Text(text) => {
                 self.end_reasoning();
-                self.streamed.0 = true;
+                self.streamed.text = true;
                 self.message.get_or_insert_default().push(&text);
             }
             Update::Reasoning(text) => {
                 self.end_message();
-                self.streamed.1 = true;
+                self.streamed.reasoning = true;
                 self.reasoning.get_or_insert_default().0.push(&text);
             }
             Update::Output(text) => {

@@ -15,11 +15,11 @@ impl Transcript {
             Record::Message { entry } if entry.origin == Origin::User => self.said(&entry.item.text()),
             Record::Reply { entries, .. } => {
                 for entry in entries.iter().filter(|entry| matches!(entry.item.body, Body::Message { .. })) {
-                    self.again(entry, Activity::AgentMessage { text: entry.item.text().into() });
+                    self.again(Activity::AgentMessage { text: entry.item.text().into() });
                 }
             }
             Record::Output { entry, facts, .. } => {
-                self.outcome(entry, facts).into_iter().for_each(|activity| self.again(entry, activity));
+                self.outcome(entry, facts).into_iter().for_each(|activity| self.again(activity));
             }
             Record::TurnEnded { ending } if *ending != Ending::Completed => {
                 self.note(DIM, "■", ambit_agent::describe(ending))
@@ -28,8 +28,10 @@ impl Transcript {
         }
     }
 
-    fn again(&mut self, entry: &Entry, activity: Activity) {
-        self.event(Event::ItemUpdated { item: ActivityItem { id: format!("{:p}", entry.item), activity } });
+    /// An earlier item has no id, so none is kept to pass over its later updates.
+    fn again(&mut self, activity: Activity) {
+        self.event(Event::ItemUpdated { item: ActivityItem { id: String::new(), activity } });
+        self.outliving.remove("");
     }
 
     /// What a call did, as far as its record tells.

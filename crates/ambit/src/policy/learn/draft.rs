@@ -11,10 +11,9 @@ use ambit_policy::{Access, Answer, Grant, Policy, printable};
 use ambit_sandbox::{Host, real};
 use anyhow::{Context, ensure};
 
-use crate::console::{confirm, warn};
+use crate::console::{confirm, print_report, warn};
 use crate::policy::choose::{DEFAULT, choose, under_ceilings};
 use crate::policy::files::{self, REPOSITORY_POLICY};
-use crate::policy::print;
 use crate::settings;
 
 /// A grant that draws one of these is for a person to write.
@@ -212,7 +211,7 @@ impl Draft {
             trusted.policy = files::load_repository(self.host.workspace())?.1;
             record.write(trusted)?;
         }
-        print(&format!("Added to {}:\n\n{}", printable(&self.name), self.rules()))
+        print_report(&format!("Added to {}:\n\n{}", printable(&self.name), self.rules()))
     }
 
     fn text(&self, rules: &[Proposal]) -> String {

@@ -7,27 +7,20 @@ use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 
 use ambit_audit::{Proposal, command_line};
-use ambit_policy::{Access, Grant, SHELL_TOOL};
+use ambit_policy::SHELL_TOOL;
 use ambit_sandbox::{Call, Exit, Options, Program, Report, Run, Stdio, real};
 use anyhow::Context;
 
 use self::draft::Draft;
-use super::explain::located;
 use super::history;
-use super::print;
-use crate::console::warn;
-use crate::replay;
+use super::refusal::{exact_access, suspects};
+use crate::console::{print_report, warn};
+use crate::paths::located;
 
 /// Each run may get one step further. This many are for a command that wants something new every time.
 const MAX_RUNS: usize = 50;
 /// How much of the end of a command's output is searched for refusals.
 const OUTPUT_KEPT: usize = 256 << 10;
-
-/// Commands that only shape another's output, and so are not what needed the grant.
-const FILTERS: &[&str] = &[
-    "echo", "printf", "true", "false", "head", "tail", "grep", "sort", "uniq", "wc", "tr", "cut", "sleep",
-    "timeout", "env",
-];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,10 +48,10 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         None => by_running(&mut draft, &args.command)?,
     };
     match (draft.rules().is_empty(), is_solved || args.from.is_some()) {
-        (true, _) if is_solved => print("Nothing to add: the policy allows all that was needed.\n")?,
-        (true, _) => print("Nothing was added.\n")?,
+        (true, _) if is_solved => print_report("Nothing to add: the policy allows all that was needed.\n")?,
+        (true, _) => print_report("Nothing was added.\n")?,
         (false, true) => draft.save()?,
-        (false, false) => print(&format!(
+        (false, false) => print_report(&format!(
             "The command still fails, so nothing was added. The rule so far:\n\n{}",
             draft.rules()
         ))?,
@@ -84,20 +77,16 @@ fn by_running(draft: &mut Draft, command: &[String]) -> anyhow::Result<bool> {
         if exit == Exit::Code(0) {
             return Ok(true);
         }
-        let grant = run.policy().decide(SHELL_TOOL, &located(&words, &draft.host))?.grant;
+        let grant = run.policy().decide(SHELL_TOOL, &located(&words, draft.host.cwd()))?.grant;
         let mut has_grown = false;
         for report in reports {
-            match &report {
-                Report::Denied(denial) => {
-                    has_grown |= offer(
-                        draft,
-                        &rule,
-                        &grant,
-                        (denial.access.name(), &denial.target),
-                        denial.remedy.as_deref(),
-                    )?
-                }
-                other => warn(&other.to_string()),
+            let Report::Denied(denial) = &report else {
+                warn(&report.to_string());
+                continue;
+            };
+            if let Some(access) = exact_access(denial.access.name(), &denial.target, denial.remedy.as_deref())
+            {
+                has_grown |= draft.offer(&rule, &grant, access)?;
             }
         }
         if !has_grown {
@@ -161,65 +150,14 @@ fn from_thread(draft: &mut Draft, thread: &str) -> anyhow::Result<bool> {
                 is_solved = false;
                 continue;
             }
-            let words = commands.first().map_or_else(Vec::new, |words| located(words, &draft.host));
+            let words = commands.first().map_or_else(Vec::new, |words| located(words, draft.host.cwd()));
             let grant = draft.policy()?.bind(draft.host.variables())?.decide(&call.tool, &words)?.grant;
             let rule = Proposal::new(&call.tool, &commands, draft.host.variables());
-            let access = refused_access((&denial.access, &denial.target), denial.remedy.as_deref());
-            is_solved &= access.is_some_and(|access| grant.check(access).is_allowed())
-                || offer(draft, &rule, &grant, (&denial.access, &denial.target), denial.remedy.as_deref())?;
+            is_solved &= match exact_access(&denial.access, &denial.target, denial.remedy.as_deref()) {
+                Some(access) => grant.check(access).is_allowed() || draft.offer(&rule, &grant, access)?,
+                None => false,
+            };
         }
     }
     Ok(is_solved)
-}
-
-/// A refusal does not say which command of a script met it: those that name its target, or else all but filters.
-pub fn suspects(
-    script: &str,
-    all: &[ambit_shell::Command],
-    cwd: &std::path::Path,
-    target: &str,
-) -> Vec<Vec<String>> {
-    let name = target.rsplit('/').next().and_then(|last| last.split(':').next()).unwrap_or(target);
-    let spells = |command: &ambit_shell::Command| command.words[1..].iter().any(|word| word.contains(name));
-    let mentions = |command: &ambit_shell::Command| {
-        spells(command) || script.get(command.rest.clone()).is_some_and(|rest| rest.contains(name))
-    };
-    let starts: std::collections::BTreeSet<_> =
-        all.iter().filter(|command| mentions(command)).map(|command| command.offset).collect();
-    // In `echo $(cat ~/notes)`, the name is the inner command's.
-    let names = |command: &ambit_shell::Command| {
-        spells(command) || (mentions(command) && starts.range(command.rest.clone()).next().is_none())
-    };
-    let candidates = all.iter().filter(|command| !["timeout", "env"].contains(&command.words[0].as_str()));
-    let is_named = candidates.clone().any(names);
-    let mut commands: Vec<_> = candidates
-        .filter(
-            |command| if is_named { names(command) } else { !FILTERS.contains(&command.words[0].as_str()) },
-        )
-        .map(|command| command.words.clone())
-        .collect();
-    for program in commands.iter_mut().map(|words| &mut words[0]).filter(|program| program.contains('/')) {
-        *program = cwd.join(&*program).components().collect::<std::path::PathBuf>().display().to_string();
-    }
-    commands
-}
-
-/// The proxy refuses a private address as a `connect` too; its remedy tells the two apart.
-fn refused_access<'a>((kind, target): (&str, &'a str), remedy: Option<&str>) -> Option<Access<'a>> {
-    Some(match replay::access(kind, target)? {
-        Access::Connect(host, port) if remedy.is_some_and(|line| line.starts_with("net.private")) => {
-            Access::ConnectPrivate(host, port)
-        }
-        other => other,
-    })
-}
-
-fn offer(
-    draft: &mut Draft,
-    rule: &Proposal,
-    grant: &Grant,
-    refusal: (&str, &str),
-    remedy: Option<&str>,
-) -> anyhow::Result<bool> {
-    refused_access(refusal, remedy).map_or(Ok(false), |access| draft.offer(rule, grant, access))
 }

@@ -12,8 +12,9 @@ use ambit_sandbox::Host;
 use anyhow::Context;
 
 pub use self::probe::helper;
+use super::files;
 use super::subject::Subject;
-use super::{files, print};
+use crate::console::print_report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,12 +68,12 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         };
         let results: Vec<_> = policy.policy().tests().iter().map(run).collect::<Result<_, _>>()?;
         if args.format == Format::Text {
-            print(&text(&name, &results, !args.no_kernel))?;
+            print_report(&text(&name, &results, !args.no_kernel))?;
         }
         suites.push((name, results));
     }
     if args.format == Format::Junit {
-        print(&report::junit(&suites))?;
+        print_report(&report::junit(&suites))?;
     }
     if let Some(file) = &args.junit {
         std::fs::write(file, report::junit(&suites))

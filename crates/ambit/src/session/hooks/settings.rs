@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 const DEFAULT_TIMEOUT: u64 = 60;
 /// All that a matcher can be compared with, but for the tools of MCP servers.
-const NAMES: &str = "Bash Edit Write Read Grep exec_command write_stdin apply_patch read_file search view_image update_plan delegate skill";
+const NAMES: &str = "Bash Edit Write Read Grep exec_command write_stdin apply_patch read_file search view_image update_plan request_permission delegate skill";
 
 /// When a hook runs. The names are those that other agents use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]

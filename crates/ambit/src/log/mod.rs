@@ -1,20 +1,20 @@
 //! `ambit log`: lists, shows, searches and verifies threads.
 
-use std::io::Write;
+mod show;
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use ambit_agent::describe;
-use ambit_journal::{Line, Query, Reader};
-use ambit_protocol::{Fact, Record, Usage, one_line};
-use ambit_term::usage_line;
+use ambit_journal::{Query, Reader};
+use ambit_protocol::one_line;
 use anyhow::anyhow;
 use serde_json::json;
 
-use crate::console::{print, print_exactly};
+use self::show::show;
+use crate::console::{print, print_exactly, print_json_line, warn};
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
-use crate::threads::{self, Choice};
+use crate::threads::{self, Choice, id_of};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -81,17 +81,9 @@ fn one_or_all(choice: &Choice) -> Result<Vec<PathBuf>, Failure> {
     Ok(threads::store()?.list()?.map(|thread| thread.path).collect())
 }
 
-fn id_of(journal: &Path) -> String {
-    journal.file_stem().unwrap_or_default().to_string_lossy().into()
-}
-
 fn local(time: SystemTime) -> chrono::DateTime<chrono::Local> {
     let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
     chrono::DateTime::from_timestamp(seconds.try_into().unwrap_or(0), 0).unwrap_or_default().into()
-}
-
-fn print_json(value: &serde_json::Value) -> std::io::Result<()> {
-    print_exactly(format!("{value}\n").as_bytes())
 }
 
 fn list(json: bool) -> Result<(), Failure> {
@@ -103,98 +95,12 @@ fn list(json: bool) -> Result<(), Failure> {
         let (id, updated, workspace, title) =
             (thread.id, local(thread.updated), thread.workspace, thread.title);
         if json {
-            print_json(
+            print_json_line(
                 &json!({"id": id, "updated": updated.to_rfc3339(), "workspace": workspace, "title": title}),
             )?;
         } else {
             print(format!("{id}  {}  {}  {title}", updated.format("%F %R"), one_line(&workspace, 200)))?;
         }
-    }
-    Ok(())
-}
-
-fn show(journal: &Path, json: bool) -> Result<(), Failure> {
-    let (mut turns, mut steps, mut total) = (0, 0, Usage::default());
-    for line in Reader::open(journal)? {
-        let stored = match line? {
-            Line::Record(stored) if json => {
-                print_json(&json!({"line": stored.line, "time": stored.time, "record": stored.record}))?;
-                continue;
-            }
-            Line::Damaged(fault) if json => {
-                print_json(&json!({"line": fault.line, "fault": fault.problem}))?;
-                continue;
-            }
-            Line::Damaged(fault) => {
-                print(format!("!! {fault}"))?;
-                continue;
-            }
-            Line::Record(stored) => stored,
-        };
-        let heading = match &stored.record {
-            Record::Thread(header) => {
-                let parent = header.parent.iter().map(|parent| format!(", forked from {parent}"));
-                let parent =
-                    parent.chain(header.delegated_by.iter().map(|id| format!(", a sub-task of {id}")));
-                Some(format!("thread {} in {}{}", header.id, header.workspace, parent.collect::<String>()))
-            }
-            Record::Opened { cwd, policy, .. } => Some(format!("opened in {cwd} under the policy {policy}")),
-            Record::Prefix(prefix) => Some(format!("model {} from {}", prefix.model, prefix.provider)),
-            Record::TurnStarted => {
-                turns += 1;
-                let time = local(SystemTime::UNIX_EPOCH + Duration::from_millis(stored.time));
-                Some(format!("turn {turns}, {}", time.format("%F %T")))
-            }
-            Record::Reply { usage, .. } => {
-                steps += 1;
-                total += usage.unwrap_or_default();
-                Some(format!(
-                    "step {steps}{}",
-                    usage.map(|u| format!("; {}", usage_line(u, None))).unwrap_or_default()
-                ))
-            }
-            Record::Approval { permission, granted, terms, .. } => {
-                let answer = match terms.as_ref().map(|terms| &terms.answer) {
-                    Some(ambit_protocol::Answer::Thread) => "approved for the thread",
-                    Some(ambit_protocol::Answer::Rule) => "approved as a rule",
-                    _ if *granted => "approved",
-                    _ => "not approved",
-                };
-                Some(format!("{answer}: {permission}"))
-            }
-            Record::Compaction { view, usage, .. } => {
-                total += *usage;
-                Some(format!("compacted to {} items", view.len()))
-            }
-            Record::TurnEnded { ending } => Some(format!("turn {turns} ended: {}", describe(ending))),
-            Record::Undone { message } => Some(message.clone()),
-            Record::Review { .. } => Some("hooks reviewed the answer".into()),
-            Record::Tools { .. } | Record::Message { .. } | Record::Output { .. } => None,
-        };
-        heading.map(|heading| print(format!("-- {}", one_line(&heading, 1000)))).transpose()?;
-        for entry in stored.record.entries() {
-            // Indented, so that no output can pass for a heading.
-            let text = entry.item.text().trim_end().replace('\n', "\n    ");
-            print(format!("[{}] {}\n    {text}", entry.id, one_line(&entry.label(), 100)))?;
-        }
-        if let Record::Output { facts, .. } = &stored.record {
-            for fact in facts {
-                if let Fact::Grant { rules } = fact {
-                    print(format!("-- granted by the rules: {}", one_line(&rules.join(", "), 1000)))?;
-                }
-                if let Fact::Delegated { thread, policy, usage, cost, .. } = fact {
-                    total += *usage;
-                    let line = format!(
-                        "sub-task {thread} under {policy}; {}",
-                        usage_line(*usage, cost.as_ref().and_then(serde_json::Number::as_f64))
-                    );
-                    print(format!("-- {}", one_line(&line, 1000)))?;
-                }
-            }
-        }
-    }
-    if !json {
-        print(format!("-- in all, {}", usage_line(total, None)))?;
     }
     Ok(())
 }
@@ -208,7 +114,7 @@ fn item(journal: &Path, id: u64, json: bool) -> Result<(), Failure> {
                 warn_of_unread(journal);
             }
             let printed = if json {
-                print_json(&json!({"item": id, "kind": entry.label(), "text": text}))
+                print_json_line(&json!({"item": id, "kind": entry.label(), "text": text}))
             } else {
                 print_exactly(text.as_bytes())
             };
@@ -221,9 +127,7 @@ fn item(journal: &Path, id: u64, json: bool) -> Result<(), Failure> {
 
 fn warn_of_unread(journal: &Path) {
     let id = one_line(&id_of(journal), 100);
-    let warning =
-        format!("warning: part of the journal could not be read; `ambit log verify {id}` says which");
-    let _ = writeln!(std::io::stderr(), "{warning}");
+    warn(&format!("part of the journal could not be read; `ambit log verify {id}` says which"));
 }
 
 fn search(journals: &[PathBuf], text: &str, json: bool) -> Result<bool, Failure> {
@@ -234,7 +138,7 @@ fn search(journals: &[PathBuf], text: &str, json: bool) -> Result<bool, Failure>
             let (item, kind, offset, excerpt) = (found.entry.id, found.entry.label(), found.offset, found.excerpt);
             any = true;
             printed = if json {
-                print_json(&json!({"thread": thread, "item": item, "kind": kind, "offset": offset, "excerpt": excerpt}))
+                print_json_line(&json!({"thread": thread, "item": item, "kind": kind, "offset": offset, "excerpt": excerpt}))
             } else {
                 print(format!("{thread} [{item}] {}: {excerpt}", one_line(&kind, 100)))
             };
@@ -260,7 +164,7 @@ fn verify(journals: &[PathBuf], json: bool) -> Result<bool, Failure> {
         let thread = id_of(journal);
         clean &= faults.is_empty();
         if json {
-            print_json(&json!({"thread": thread, "records": records, "faults": faults}))?;
+            print_json_line(&json!({"thread": thread, "records": records, "faults": faults}))?;
         } else if faults.is_empty() {
             print(format!("{thread}: ok, {records} records"))?;
         } else {

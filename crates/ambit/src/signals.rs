@@ -43,7 +43,7 @@ impl Signalled {
             // The turn may be over already.
             let _ = controls.send(Control::Interrupt);
             std::thread::sleep(PATIENCE);
-            std::process::exit(code.into())
+            force_exit(code)
         })?;
         Ok(signalled)
     }
@@ -52,4 +52,16 @@ impl Signalled {
     pub fn code(&self) -> u8 {
         self.0.load(Ordering::SeqCst)
     }
+}
+
+/// Ends the process from a thread that is not the main one. What waits for a collector is still sent.
+pub fn force_exit(code: u8) -> ! {
+    let (losses, (telling, told)) = (ambit_telemetry::finish(), std::sync::mpsc::channel::<()>());
+    // Standard error may be the very stream that is stuck.
+    let _ = std::thread::Builder::new().spawn(move || {
+        losses.iter().for_each(|loss| crate::console::warn(loss));
+        drop(telling);
+    });
+    let _ = told.recv_timeout(Duration::from_secs(1));
+    std::process::exit(code.into())
 }
