@@ -95,3 +95,16 @@ fn the_policy_is_stated_with_its_rules() {
         assert_has(&server.last().messages("developer").concat(), part);
     }
 }
+
+#[test]
+fn a_link_in_the_workspace_makes_no_secret_the_instructions() {
+    let server = Server::start(|_| say("done"));
+    let world = world(&server, "model_instructions_file = '../../workspace/prompt.md'");
+    world.write("real.md", "Linked instructions").write(".env", SECRET);
+    for (target, code) in [("real.md", 0), (".env", 2), ("~/.ssh/id_ed25519", 2)] {
+        world.sh(&format!("ln -sf {target} prompt.md")).success();
+        let said = world.run(&["exec", "go"]).exits(code).stderr;
+        assert_eq!(said.contains("leads through the link"), code == 2, "{said}");
+    }
+    assert!(server.requests().len() == 1 && server.last().text().contains("Linked instructions"));
+}

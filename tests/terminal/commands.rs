@@ -1,6 +1,6 @@
 //! The commands that start with `/`, and `ambit resume`.
 
-use ambit_testkit::{Reply, Server, json, patch, say, shell};
+use ambit_testkit::{KEY, Reply, Server, json, patch, say, shell};
 
 use crate::terminal::{ESC, Terminal};
 use crate::{providers_at, world};
@@ -105,4 +105,21 @@ fn help_context_compact_mcp_and_new() {
     terminal.send("/new").done("new thread").send("second").done("› second").quit();
     assert!(!server.last().text().contains("Reply 1."));
     assert!(world.run(&["log"]).success().stdout.lines().count() == 2);
+}
+
+#[test]
+fn an_earlier_models_key_stays_hidden_under_another_policy() {
+    let server = Server::any_route(|request| match request.path.as_str() {
+        "/other/v1/models" => Reply::json(json!({"data": [{"id": "gpt-5.4"}]})),
+        "/other/v1/responses" => say("Heard.").into(),
+        _ => Reply::error(404, "not_found", "no such route"),
+    });
+    let (world, other) =
+        (world(&server), format!("model_providers.other.base_url = '{}/other/v1'", server.origin()));
+    world.serve(&server, &format!("{other}\n{}", providers_at(&server).join("\n")));
+    let mut terminal = Terminal::open(&world, &[]);
+    terminal.send("/model").until("Which model?").send("").done("gpt-5.4 · policy");
+    terminal.send("/policy read-only").done("· policy read-only");
+    terminal.send(&format!("my key is {KEY}")).done("Heard.").quit();
+    assert!(server.last().text().contains("my key is") && !server.last().text().contains(KEY));
 }

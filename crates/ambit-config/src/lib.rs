@@ -47,6 +47,7 @@ pub struct Config {
     pub model_auto_compact_token_limit: Option<u64>,
     /// Also holds the text of `model_instructions_file`.
     pub instructions: Option<String>,
+    pub model_instructions_file: Option<PathBuf>,
     pub developer_instructions: Option<String>,
     pub tool_output_token_limit: Option<usize>,
     pub project_doc_max_bytes: usize,

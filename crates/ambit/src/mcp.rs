@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode, Stdio};
 use std::sync::Arc;
 
 use ambit_config::{Config, Overrides};
-use ambit_mcp::{Description, ServerSettings, Servers, Settings, Status};
+use ambit_mcp::{Description, ServerSettings, Settings, Status};
 use ambit_policy::printable;
 use ambit_sandbox::{Host, Options, Run};
 use ambit_term::harmless;
@@ -14,6 +14,7 @@ use anyhow::{Context, anyhow, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
+use crate::session::start_servers;
 use crate::{console, policy, settings};
 
 #[derive(clap::Args)]
@@ -161,13 +162,6 @@ fn open(page: &str) {
         .spawn();
 }
 
-/// Starts the servers that these settings name, if there are any, in this run.
-pub fn start(settings: Settings, run: &Arc<Run>) -> Result<Option<Arc<Servers>>, Failure> {
-    let is_wanted = settings.mcp_servers.values().any(ServerSettings::is_enabled);
-    let servers = is_wanted.then(|| Servers::start(settings, Arc::clone(run), ambit_tools::facts_of));
-    Ok(servers.transpose().context("cannot start the MCP client")?.map(Arc::new))
-}
-
 /// Starts servers in a run of their own, to see what they offer.
 fn try_out(
     mut settings: Settings,
@@ -180,7 +174,7 @@ fn try_out(
     let chosen = policy::choose(policy, config, host.workspace()).or_exit(USAGE)?;
     chosen.warning.iter().for_each(|warning| console::warn(warning));
     let run = Arc::new(Run::start(&chosen.policy, &host, Options::default()).or_exit(USAGE)?);
-    let Some(servers) = start(settings, &run)? else { return Ok(Vec::new()) };
+    let Some(servers) = start_servers(settings, &run)? else { return Ok(Vec::new()) };
     let statuses = servers.statuses();
     // A new tool is announced only once, and this may be the once.
     servers.finish().iter().for_each(|warning| console::warn(warning));

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use ambit_checkpoint::{Checkpoints, Conflicts, Direction, Limits, Scope};
+use ambit_checkpoint::{Conflicts, Direction};
 use ambit_config::Overrides;
 use ambit_journal::{Journal, Secrets};
 use ambit_policy::Grant;
@@ -14,6 +14,7 @@ use anyhow::anyhow;
 
 use crate::console::{self, print};
 use crate::failure::{OrExit, Outcome, USAGE};
+use crate::session::checkpoints;
 use crate::threads::Choice;
 use crate::{policy, settings};
 
@@ -42,19 +43,6 @@ pub struct Args {
     /// Leave alone what this policy hides or protects, beside the thread's own [default: as for a new run]
     #[arg(long, value_name = "POLICY")]
     policy: Option<String>,
-}
-
-/// A thread's checkpoints, bounded by grants that name real paths.
-pub fn checkpoints(thread: &str, host: &Host, grants: Vec<Arc<Grant>>, keys: &Secrets) -> Checkpoints {
-    let git = ["GIT_DIR", "GIT_COMMON_DIR"].into_iter().filter_map(|name| host.variables().paths.get(name));
-    let scope = Scope {
-        workspace: host.workspace().to_owned(),
-        grants,
-        apart: git.flatten().cloned().collect(),
-        keys: keys.values().to_vec(),
-        limits: Limits::default(),
-    };
-    Checkpoints::new(host.state(), thread, scope)
 }
 
 /// Runs `ambit undo`. It exits with 1 if nothing was done, or not all.

@@ -6,15 +6,15 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ambit_agent::{Frontend, Opening, Task, Wrapper, warn};
-use ambit_checkpoint::{Checkpoint, Checkpoints, Conflicts, Direction, Plan};
-use ambit_policy::BoundPolicy;
+use ambit_checkpoint::{Checkpoint, Checkpoints, Conflicts, Direction, Limits, Plan, Scope};
+use ambit_journal::Secrets;
 use ambit_policy::model::Key;
+use ambit_policy::{BoundPolicy, Grant};
 use ambit_protocol::{CallContext, Fact, ToolCall, ToolResult, Toolbox, lock, one_line, text_of};
 use ambit_sandbox::Host;
 use anyhow::{Context, Result, ensure};
 
 use super::Session;
-use crate::undo::checkpoints;
 
 const PARTIAL: &str = "The workspace holds over 1 GiB that git does not ignore, so undo covers only part of it. \
     List data and build folders in .gitignore.";
@@ -158,6 +158,19 @@ impl Session {
         }
         Ok(self.checkpoints()?.diff()?)
     }
+}
+
+/// A thread's checkpoints, bounded by grants that name real paths.
+pub fn checkpoints(thread: &str, host: &Host, grants: Vec<Arc<Grant>>, keys: &Secrets) -> Checkpoints {
+    let git = ["GIT_DIR", "GIT_COMMON_DIR"].into_iter().filter_map(|name| host.variables().paths.get(name));
+    let scope = Scope {
+        workspace: host.workspace().to_owned(),
+        grants,
+        apart: git.flatten().cloned().collect(),
+        keys: keys.values().to_vec(),
+        limits: Limits::default(),
+    };
+    Checkpoints::new(host.state(), thread, scope)
 }
 
 /// Whether a call might write anywhere in the workspace without an approval.

@@ -11,20 +11,21 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ambit_agent::{Agent, Controls, Error, Folders, Frontend, Opening, Setup, Start, Task, warn};
-use ambit_mcp::Servers;
+use ambit_mcp::{ServerSettings, Servers};
 use ambit_protocol::{Activity, ActivityItem, Ending, Event, Toolbox};
 use ambit_sandbox::{Options, Run};
 use ambit_term::harmless;
 use ambit_tools::Approvals;
 use ambit_transport::Model;
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 
+pub use self::checkpoint::checkpoints;
 use self::delegate::Lineage;
 pub use self::flags::{Flags, Lists};
 use self::hooks::{Hook, Hooks};
 pub use self::plan::Plan;
 use crate::failure::{Failure, OrExit, USAGE};
-use crate::{mcp, settings};
+use crate::settings;
 
 /// All that turns are taken with. It outlives any one thread.
 pub struct Session {
@@ -65,7 +66,7 @@ impl Session {
         let mut toolboxes: Vec<Arc<dyn Toolbox>> = vec![approvals.built_in()];
         let mut wanted: ambit_mcp::Settings = config.read().or_exit(USAGE)?;
         wanted.mcp_servers.extend(plan.more_servers);
-        let servers = mcp::start(wanted, &run)?;
+        let servers = start_servers(wanted, &run)?;
         if let Some(servers) = &servers {
             let ready = servers.ready().await;
             servers.take_warnings().into_iter().for_each(|warning| warn(frontend, warning));
@@ -157,6 +158,13 @@ impl Frontend for NewWarnings<'_> {
             _ => self.frontend.event(event),
         }
     }
+}
+
+/// Starts the servers that these settings name, if there are any, in this run.
+pub fn start_servers(settings: ambit_mcp::Settings, run: &Arc<Run>) -> Result<Option<Arc<Servers>>, Failure> {
+    let is_wanted = settings.mcp_servers.values().any(ServerSettings::is_enabled);
+    let servers = is_wanted.then(|| Servers::start(settings, Arc::clone(run), ambit_tools::facts_of));
+    Ok(servers.transpose().context("cannot start the MCP client")?.map(Arc::new))
 }
 
 fn confine(plan: &Plan) -> Result<Run, Failure> {
