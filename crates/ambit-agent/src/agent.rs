@@ -9,7 +9,7 @@ use ambit_protocol::{Ending, Event, Header, Record};
 use tempfile::TempDir;
 
 use crate::driver::Driver;
-use crate::escort::{Position, wrap};
+use crate::escort::Position;
 use crate::narrator::{Narrator, warn};
 use crate::runner::{Runner, Tools};
 use crate::{Controls, Error, Frontend, Setup, capacity, prices};
@@ -129,8 +129,7 @@ impl Agent {
             secrets: model.secrets.clone(),
             left: *limits,
         };
-        let tools =
-            Arc::new(Tools::new(&wrap(toolboxes, &escort.wrappers), self.journal.path(), secrets.clone()));
+        let tools = Arc::new(Tools::new(&escort.around(toolboxes), self.journal.path(), secrets.clone()));
         let reader = Arc::clone(&tools);
         let settings = Settings {
             capacity: capacity(config, model.context_window),

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use ambit_loop::Limits;
-use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, ToolSpec, Toolbox, lock};
+use ambit_protocol::{ToolResult, Toolbox, Wrapper, lock, wrap};
 
 /// All that goes along with a turn.
 #[derive(Default)]
@@ -15,6 +15,14 @@ pub struct Escort {
     pub reviewer: Option<Reviewer>,
     /// Kept up to date by the turn.
     pub standing: Standing,
+}
+
+impl Escort {
+    /// Each toolbox within all the wrappers.
+    pub(crate) fn around(&self, toolboxes: &[Arc<dyn Toolbox>]) -> Vec<Arc<dyn Toolbox>> {
+        let around = |toolbox| self.wrappers.iter().cloned().fold(toolbox, wrap);
+        toolboxes.iter().cloned().map(around).collect()
+    }
 }
 
 /// Takes an answer, whether an earlier one was objected to, and a flag that cancels. An error objects.
@@ -47,42 +55,5 @@ impl Standing {
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Position> {
         lock(&self.0)
-    }
-}
-
-/// Has a say in each call of any toolbox.
-pub trait Wrapper: Send + Sync {
-    /// Runs the call by way of `inner`, or answers it in its place.
-    fn run(&self, inner: &dyn Toolbox, call: &ToolCall, context: CallContext<'_>) -> ToolResult;
-}
-
-struct Wrapped {
-    wrapper: Arc<dyn Wrapper>,
-    inner: Arc<dyn Toolbox>,
-}
-
-/// Each toolbox within all the wrappers, of which the first is the innermost.
-pub(crate) fn wrap(toolboxes: &[Arc<dyn Toolbox>], wrappers: &[Arc<dyn Wrapper>]) -> Vec<Arc<dyn Toolbox>> {
-    let around = |inner, wrapper: &Arc<dyn Wrapper>| -> Arc<dyn Toolbox> {
-        Arc::new(Wrapped { wrapper: Arc::clone(wrapper), inner })
-    };
-    toolboxes.iter().map(|toolbox| wrappers.iter().fold(Arc::clone(toolbox), around)).collect()
-}
-
-impl Toolbox for Wrapped {
-    fn specs(&self) -> Vec<ToolSpec> {
-        self.inner.specs()
-    }
-
-    fn only_reads(&self, call: &ToolCall) -> bool {
-        self.inner.only_reads(call)
-    }
-
-    fn preview(&self, call: &ToolCall) -> Option<Activity> {
-        self.inner.preview(call)
-    }
-
-    fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
-        self.wrapper.run(&*self.inner, call, context)
     }
 }

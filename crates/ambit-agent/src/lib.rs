@@ -24,7 +24,7 @@ mod statement;
 pub use agent::{Agent, Start};
 pub use agents_md::decode_text;
 pub use ambit_loop::{Limits, Opening, Task, Thread};
-pub use escort::{Escort, Position, Reviewer, Standing, Wrapper};
+pub use escort::{Escort, Position, Reviewer, Standing};
 pub use frontend::{Control, Controls, Frontend, describe};
 pub use narrator::warn;
 pub use setup::{Folders, Setup, capacity, prices};

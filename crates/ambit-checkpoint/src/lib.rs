@@ -32,6 +32,7 @@ mod tree;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use ambit_protocol::FileError;
 pub use plan::{Conflicts, Direction, Plan};
 pub use scope::{Limits, Scope};
 pub use thread::{Checkpoint, Checkpoints, Reverted};
@@ -40,15 +41,8 @@ pub use thread::{Checkpoint, Checkpoints, Reverted};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The file system refused.
-    #[error("cannot {action} {}: {cause}", path.display())]
-    Io {
-        /// What was being done.
-        action: &'static str,
-        /// To what.
-        path: PathBuf,
-        /// Why it failed.
-        cause: io::Error,
-    },
+    #[error(transparent)]
+    Io(FileError),
     /// The store's format is from a later release.
     #[error("{} is in checkpoint format {version}, and this ambit reads {}; upgrade ambit", path.display(), store::VERSION)]
     Newer {
@@ -86,5 +80,5 @@ pub enum Error {
 }
 
 fn failed<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Error {
-    move |cause| Error::Io { action, path: path.to_owned(), cause: cause.into() }
+    move |cause| Error::Io(FileError { action, path: path.to_owned(), cause: cause.into() })
 }

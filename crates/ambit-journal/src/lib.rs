@@ -21,6 +21,7 @@ mod writer;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use ambit_protocol::FileError;
 pub use line::VERSION;
 pub use reader::{Damage, Line, Reader, Stored};
 pub use search::{Found, Query};
@@ -32,15 +33,8 @@ pub use writer::Journal;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The file system refused.
-    #[error("cannot {action} {}: {cause}", path.display())]
-    Io {
-        /// What was being done.
-        action: &'static str,
-        /// To what.
-        path: PathBuf,
-        /// Why it failed.
-        cause: io::Error,
-    },
+    #[error(transparent)]
+    Io(FileError),
     /// Another process holds the thread.
     #[error(
         "thread {0} is in use by another ambit process; wait for it, or go on in a copy with `ambit exec fork {0}`"
@@ -71,7 +65,7 @@ pub enum Error {
 }
 
 fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |cause| Error::Io { action, path: path.to_owned(), cause }
+    move |cause| Error::Io(FileError { action, path: path.to_owned(), cause })
 }
 
 /// Where the uncut output of an item is kept.

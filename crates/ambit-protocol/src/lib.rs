@@ -10,16 +10,19 @@
 
 mod approval;
 mod event;
+mod file_error;
 mod item;
 mod model;
 mod record;
 mod text;
 mod tool;
+mod wrapper;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use approval::{Answer, Permission, Person, Question, RuleChange, Subject, Terms, Then};
 pub use event::{Activity, ActivityItem, CompactionMethod, ErrorMessage, Event, Guard, Status, Todo};
+pub use file_error::FileError;
 pub use item::{Body, Item, Opaque, Part, Role, text_of};
 pub use model::{Delta, ErrorClass, ModelError, Reply, Request, StopReason, Usage};
 pub use record::{Ending, Entry, Header, Kept, Origin, Prefix, Record};
@@ -28,6 +31,7 @@ pub use tool::{
     CallContext, CallKind, ChangeKind, Denial, Fact, FileChange, PlanStatus, PlanStep, ToolCall, ToolOutput,
     ToolResult, ToolSpec, Toolbox,
 };
+pub use wrapper::{Wrapper, wrap};
 
 /// Locks a mutex, even if a thread panicked while it held it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

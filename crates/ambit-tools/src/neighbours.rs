@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, ToolSpec, Toolbox};
+use ambit_protocol::{CallContext, ToolCall, ToolResult, Toolbox, Wrapper, wrap};
 use ambit_sandbox::Run;
 use serde_json::{Map, Value};
 
@@ -25,30 +25,13 @@ pub fn arguments_of(call: &ToolCall) -> Result<Map<String, Value>, String> {
 
 /// Tools that start no process of their own, under the policy's `ask` and `forbid` rules all the same.
 pub fn ruled(run: &Arc<Run>, inner: Arc<dyn Toolbox>) -> Arc<dyn Toolbox> {
-    Arc::new(Ruled { run: Arc::clone(run), inner })
+    wrap(inner, Arc::new(Ruled(Arc::clone(run))))
 }
 
-struct Ruled {
-    run: Arc<Run>,
-    inner: Arc<dyn Toolbox>,
-}
+struct Ruled(Arc<Run>);
 
-impl Toolbox for Ruled {
-    fn specs(&self) -> Vec<ToolSpec> {
-        self.inner.specs()
-    }
-
-    fn only_reads(&self, call: &ToolCall) -> bool {
-        self.inner.only_reads(call)
-    }
-
-    fn preview(&self, call: &ToolCall) -> Option<Activity> {
-        self.inner.preview(call)
-    }
-
-    fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
-        self.run
-            .admit(&call.name, context.approved)
-            .map_or_else(not_started, |()| self.inner.run(call, context))
+impl Wrapper for Ruled {
+    fn run(&self, inner: &dyn Toolbox, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
+        self.0.admit(&call.name, context.approved).map_or_else(not_started, |()| inner.run(call, context))
     }
 }

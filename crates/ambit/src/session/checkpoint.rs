@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ambit_agent::{Frontend, Opening, Task, Wrapper, warn};
+use ambit_agent::{Frontend, Opening, Task, warn};
 use ambit_checkpoint::{Checkpoint, Checkpoints, Conflicts, Direction, Limits, Plan, Scope};
 use ambit_journal::Secrets;
 use ambit_policy::model::Key;
 use ambit_policy::{BoundPolicy, Grant};
-use ambit_protocol::{CallContext, Fact, ToolCall, ToolResult, Toolbox, lock, one_line, text_of};
+use ambit_protocol::{CallContext, Fact, ToolCall, ToolResult, Toolbox, Wrapper, lock, one_line, text_of};
 use ambit_sandbox::Host;
 use anyhow::{Context, Result, ensure};
 

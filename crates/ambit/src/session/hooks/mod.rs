@@ -7,8 +7,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ambit_agent::{Escort, Standing, Wrapper};
-use ambit_protocol::{CallContext, Fact, Part, ToolCall, ToolResult, Toolbox, clip, one_line, text_of};
+use ambit_agent::{Escort, Standing};
+use ambit_protocol::{
+    CallContext, Fact, Part, ToolCall, ToolResult, Toolbox, Wrapper, clip, one_line, text_of,
+};
 use ambit_sandbox::Run;
 use ambit_tools::{arguments_of, facts_of};
 use serde_json::{Value, json};

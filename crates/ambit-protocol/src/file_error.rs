@@ -1,0 +1,16 @@
+//! How a store says that the file system refused.
+
+use std::io;
+use std::path::PathBuf;
+
+/// Something that could not be done to a file.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}: {cause}", path.display())]
+pub struct FileError {
+    /// What was being done.
+    pub action: &'static str,
+    /// To what.
+    pub path: PathBuf,
+    /// Why it failed.
+    pub cause: io::Error,
+}
