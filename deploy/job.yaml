@@ -52,6 +52,9 @@ spec:
             - name: MODEL_API_KEY
               valueFrom:
                 secretKeyRef: { name: ambit-model, key: key }
+            - name: MIRROR_TOKEN
+              valueFrom:
+                secretKeyRef: { name: ambit-mirror, key: token, optional: true }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

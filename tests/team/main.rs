@@ -42,3 +42,17 @@ fn each_policy_passes_its_tests_and_the_lints() {
         world.run(&["policy", "check", "--ceiling", ceiling.to_str().unwrap(), path]).success();
     }
 }
+
+#[test]
+fn the_policy_for_ci_fits_inside_the_ceiling_of_the_job() {
+    let mut world = World::new(env!("CARGO_BIN_EXE_ambit"));
+    world.set_env("PATH", "/usr/local/bin:/usr/bin:/bin");
+    let [ceiling, ci, laptop] = ["../deploy/ceiling.toml", "team/ci.toml", "team/laptop.toml"].map(in_docs);
+    let check = |policy: &Path| {
+        world.run(&["policy", "check", "--ceiling", ceiling.to_str().unwrap(), policy.to_str().unwrap()])
+    };
+    check(&ci).success();
+    check(&ceiling).success();
+    // A pod is given no SSH key.
+    check(&laptop).exits(1);
+}
