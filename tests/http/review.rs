@@ -55,14 +55,14 @@ fn a_secret_with_another_source_or_destination_is_a_widening() {
 fn every_new_access_can_be_explained_tested_shown_and_bounded() {
     let world = world();
     let lines = format!(
-        "net.forward = 'db:5432'\nnet.publish = 3000\nssh.sign = 'git'\nssh.login = 'git.example'\ngit.settings = 'a.*'\n{TABLE}"
+        "net.forward = 'db:5432'\nnet.publish = 3000\nssh.sign = 'git'\nssh.login = 'git.example'\ngit.settings = 'user.*'\n{TABLE}"
     );
     let pairs = [
         ("forward db:5432", "forward db:5433"),
         ("publish 3000", "publish 3001"),
         ("sign git", "sign file"),
         ("login git.example", "login git.example:2222"),
-        ("configure a.b", "configure b.a"),
+        ("configure user.name", "configure pull.ff"),
         ("request HEAD https://a.example/npm/x", "request PUT https://a.example/npm/x"),
         ("secret GET https://a.example/npm", "secret GET https://a.example/npmx"),
         ("connect db:5432", "connect a.example:443"),
@@ -97,7 +97,7 @@ fn every_new_access_can_be_explained_tested_shown_and_bounded() {
         "port `3000`",
         "sign with",
         "log in with",
-        "setting `a.x`",
+        "setting `user.",
         "can send",
     ] {
         has(&above, verb);

@@ -1,7 +1,7 @@
 //! `ambit policy check`, `explain`, `show`, `init` and `schema`.
 
 use ambit_policy::model::{Key, Limit};
-use ambit_testkit::SECRET;
+use ambit_testkit::{SECRET, Server, say};
 use serde_json::Value;
 
 use crate::{assert_says, policy, source, world};
@@ -47,6 +47,19 @@ fn each_lint_fires_alone_and_can_be_waived() {
             &["clashing-values"],
             &(rule("command = 'a'\nenv.set.X = '1'\n") + &rule("command = 'a b'\nenv.set.X = '2'")),
         ),
+        (&["dead-entry"], "git.settings = 'core.hooksPath'"),
+        (&["dead-entry"], &rule("command = 'gh'\ngit.settings = ['user.name', 'alias.*']")),
+        (&["dead-entry"], "git.settings = 'user.emial'"),
+        (&["unknown-method"], "net.http = [{ host = 'a.example', methods = ['GTE'], paths = ['/a', '/b'] }]"),
+        (&["unknown-method"], "[[test]]\ncannot = 'request PSOT https://a.example/'"),
+        (&["unknown-tool"], &rule("tool = 'aply_patch'\ndecision = 'forbid'")),
+        (&["unknown-tool"], &rule("tool = 'mcp_weather_*'\ndecision = 'ask'")),
+        (&["unknown-tool"], "[[test]]\ntool = 'shell'\ncannot = 'env A'"),
+        (
+            &[],
+            "git.settings = ['user.*', 'Pull.FF']\nnet.http = [{ host = 'a.example', methods = ['propfind'] }]",
+        ),
+        (&[], &(rule("tool = '*__send'\ndecision = 'ask'\n") + &rule("tool = 'hook'\ndecision = 'ask'"))),
         (&["missing-why"], "[[rule]]\ncommand = 'a'\ndecision = 'forbid'"),
         (&[], "fs.read = ['~', '!~/a']\nfs.deny = ['.env', 'keys', '!keys/test']\nenv.pass = 'RUST_*'"),
         (
@@ -74,6 +87,59 @@ fn each_lint_fires_alone_and_can_be_waived() {
     }
     policy(&world, "p.toml", "waive.missing-wy = 'x'");
     assert_says(&world.run(&["policy", "check", "p.toml"]).exits(1), "there is no lint `missing-wy`");
+}
+
+#[test]
+fn a_misspelt_method_or_tool_gets_a_suggestion() {
+    let world = world();
+    let table = "net.http = [{ host = 'a.example', methods = 'GTE' }]";
+    policy(&world, "p.toml", &format!("{table}\n[[rule]]\nwhy = 'x'\ntool = 'aply_patch'\ndecision = 'ask'"));
+    let outcome = world.run(&["policy", "check", "p.toml"]).exits(1);
+    assert_says(&outcome, "did you mean `GET`? To accept it");
+    assert_says(&outcome, "did you mean `apply_patch`?");
+}
+
+#[test]
+fn no_report_says_that_a_setting_which_runs_code_is_granted() {
+    let world = world();
+    policy(&world, "p.toml", "git.settings = 'core.hooksPath'");
+    assert_says(&world.run(&["policy", "diff", "workspace", "p.toml"]).success(), "No change in meaning");
+    policy(&world, "p.toml", "git.settings = '*'\n[[test]]\ncannot = 'configure core.hooksPath'");
+    world.run(&["policy", "test", "--no-kernel", "p.toml"]).success();
+    let explain = |name| world.run(&["policy", "explain", "--policy", "p.toml", "configure", name]);
+    assert_says(&explain("core.hooksPath").exits(1), "no policy can grant it");
+    explain("user.name").success();
+}
+
+#[test]
+fn a_policy_under_which_nothing_can_run_says_what_it_lacks() {
+    let (world, server) = (world(), Server::replies([say("done")]));
+    world.serve(&server, "");
+    let hint = "put `extends = [\"workspace\"]` at its top";
+    world.write("p.toml", "version = 1\nfs.write = '~/data'");
+    assert_says(&world.run(&["policy", "check", "p.toml"]).success(), hint);
+    assert_says(&world.run(&["run", "--policy", "p.toml", "ls"]), hint);
+    assert_says(&world.run(&["exec", "--policy", "rust", "go"]), "`extends = [\"workspace\", \"rust\"]`");
+    // Untrusted, it still takes everything away.
+    world.write(".ambit/policy.toml", world.read("p.toml"));
+    assert_says(&world.run(&["run", "ls"]), hint);
+
+    world.write("p.toml", "fs.read = ['/usr', '/lib']");
+    let quiet = world.run(&["policy", "check", "p.toml", "rust", "strict"]).success();
+    assert_eq!(quiet.stdout, "p.toml: clean\nrust: clean\nstrict: clean\n");
+}
+
+#[test]
+fn rules_may_name_each_tool_that_a_model_is_offered() {
+    let (world, server) = (world(), Server::replies([say("done")]));
+    world.serve(&server, "").write(world.state.join("skills/a/SKILL.md"), "A skill");
+    world.run(&["exec", "go"]).success();
+    let request = server.last();
+    assert!(request.tools().contains(&"skill"));
+    for tool in request.tools() {
+        policy(&world, "p.toml", &format!("[[rule]]\nwhy = 'x'\ntool = '{tool}'\ndecision = 'forbid'"));
+        world.run(&["policy", "check", "p.toml"]).exits(i32::from(tool == "recall"));
+    }
 }
 
 #[test]

@@ -56,3 +56,33 @@ fn the_pages_on_secrets_and_other_agents_are_true() {
 fn the_walk_through_is_true() {
     check("docs/review.md");
 }
+
+#[test]
+fn every_policy_in_the_manual_is_whole_and_checks_clean() {
+    let mut world = world();
+    world.set_env("PATH", "/usr/local/bin:/usr/bin:/bin");
+    let pages = std::fs::read_dir(source("docs")).unwrap().map(|entry| entry.unwrap().path());
+    // The walk-through shows a policy for the sake of its findings.
+    let pages = pages.filter(|page| page.extension() == Some("md".as_ref()) && !page.ends_with("review.md"));
+    let marks = ["extends", "[[rule", "[[net.", "[net]", "[fs]", "fs.", "net."];
+    let mut checked = 0;
+    for page in pages.chain([source("README.md")]) {
+        let text = std::fs::read_to_string(&page).unwrap();
+        let blocks =
+            text.split("\n```toml").skip(1).filter_map(|rest| rest.split_once("\n```")?.0.split_once('\n'));
+        for (_, body) in blocks {
+            if body.lines().any(|line| marks.iter().any(|mark| line.starts_with(mark))) {
+                let said = world.write("p.toml", body).run(&["policy", "check", "p.toml"]);
+                assert!(
+                    said.stdout.starts_with("p.toml: clean"),
+                    "{}: {}{}",
+                    page.display(),
+                    said.stdout,
+                    said.stderr
+                );
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked >= 10);
+}

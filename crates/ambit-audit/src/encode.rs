@@ -9,8 +9,8 @@ use std::collections::HashSet;
 
 use ambit_policy::model::{Command, Key, PathExpr, Pattern, Permissions, Rule};
 use ambit_policy::{
-    Decision, Glob, HostPattern, HttpPattern, LOOPBACK_NAMES, PathPattern, Policy, Secret, Segment, Source,
-    Sourced, Variables,
+    Decision, Glob, HARMLESS_GIT_SETTINGS, HostPattern, HttpPattern, LOOPBACK_NAMES, PathPattern, Policy,
+    Secret, Segment, Source, Sourced, Variables,
 };
 
 use crate::logic::{Circuit, NEVER, Node, Shape, Sort};
@@ -77,8 +77,14 @@ impl<'v> Encoder<'v> {
         self.circuit.atom(Sort::Call, Shape { root: None, steps: vec![name("*")] })
     }
 
-    /// Every well-formed target of `right`.
+    /// Every target of `right` that a policy could grant.
     pub fn targets(&mut self, right: Right) -> Node {
+        if right == Right::GitSetting {
+            let each =
+                HARMLESS_GIT_SETTINGS.iter().map(|known| self.pattern(&Pattern::Name(Glob::new(known))));
+            let each: Vec<Node> = each.collect();
+            return self.circuit.any(each);
+        }
         self.circuit.atom(Sort::Target, Shape { root: None, steps: vec![name("*"); right.length()] })
     }
 

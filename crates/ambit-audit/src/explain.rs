@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use ambit_policy::model::{Key, Rule};
 use ambit_policy::{
     Access, Answer, Decision, Glob, Grant, HostPattern, LOOPBACK_NAMES, List, PathPattern, Source, Verdict,
-    printable, readings,
+    is_harmless_git_setting, printable, readings,
 };
 
 /// Whether a call may make an access, and every line that has a say.
@@ -41,6 +41,10 @@ pub fn explain(verdict: &Verdict, access: Access<'_>) -> Explanation {
         }
         (_, Answer::Allowed(source)) => format!("allowed: granted by {source}"),
         (_, Answer::Denied(source)) => format!("refused: denied by {source}"),
+        _ if matches!(access, Access::GitSetting(name) if !is_harmless_git_setting(name)) => {
+            "refused: no policy can grant it, as it is not among the settings that are known to run no code"
+                .into()
+        }
         (_, Answer::NotGranted) => "refused: nothing grants it".into(),
         (_, Answer::AboveCeiling(Some(source))) => format!("refused: a ceiling denies it at {source}"),
         (_, Answer::AboveCeiling(None)) => "refused: a ceiling does not grant it".into(),

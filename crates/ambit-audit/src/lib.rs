@@ -15,6 +15,7 @@ mod logic;
 mod propose;
 pub mod report;
 mod right;
+mod runnable;
 mod show;
 mod witness;
 
@@ -23,5 +24,6 @@ pub use explain::{Explanation, check, explain};
 pub use lint::{Finding, LINTS, lint};
 pub use logic::GaveUp;
 pub use propose::{Proposal, add_rule, quote, spell_path};
+pub use runnable::runs_no_program;
 pub use show::show;
 pub use witness::{Call, Target, command_line};

@@ -95,7 +95,7 @@ fn entries(permissions: &Permissions) -> Vec<Row<'_>> {
             Key::Sign => "may sign for",
             Key::Login => "may log in to",
             Key::GitSettings => "may configure",
-            _ => "gets the variable",
+            Key::Pass => "gets the variable",
         };
         // An exception applies to the lines above it, as parents come first. It stands at its last place.
         let lines = list.clauses.iter().flat_map(|clause| {

@@ -3,7 +3,7 @@
 use ambit_policy::{Request, SHELL_TOOL};
 
 use crate::encode::INSTALLED;
-use crate::logic::{FRESH, GaveUp, Point, Sequence, Solver, Sort};
+use crate::logic::{FRESH, GaveUp, Node, Point, Sequence, Solver, Sort};
 use crate::right::Right;
 
 /// One call.
@@ -44,12 +44,24 @@ pub fn command_line(words: &[String]) -> String {
     words.iter().map(quoted).collect::<Vec<_>>().join(" ")
 }
 
-/// Gives real names to the parts of `point` that the patterns left open, keeping the solver's goals met.
-pub fn describe(
-    solver: &Solver<'_>,
-    mut point: Point,
+/// A call and a target that meet some goals, and the point that they stand for.
+pub struct Witness {
+    pub call: Call,
+    pub target: Target,
+    pub point: Point,
+}
+
+/// A witness that meets `goals` besides those that the solver has, if there is one.
+pub fn witness(
+    solver: &mut Solver<'_>,
+    goals: &[(Node, bool)],
     right: Option<Right>,
-) -> Result<(Call, Target, Point), GaveUp> {
+) -> Result<Option<Witness>, GaveUp> {
+    solver.given(goals, |solver| solver.find()?.map(|point| describe(solver, point, right)).transpose())
+}
+
+/// Gives real names to the parts of `point` that the patterns left open, keeping the solver's goals met.
+fn describe(solver: &Solver<'_>, mut point: Point, right: Option<Right>) -> Result<Witness, GaveUp> {
     let is_open: Vec<bool> = point.sequence(Sort::Target).names.iter().map(|name| name == FRESH).collect();
     for sort in [Sort::Call, Sort::Target] {
         for (index, name) in point.sequence(sort).names.clone().iter().enumerate() {
@@ -59,11 +71,8 @@ pub fn describe(
             }
         }
     }
-    Ok((
-        call(&point.sequence(Sort::Call).names),
-        target(point.sequence(Sort::Target), &is_open, right),
-        point,
-    ))
+    let target = target(point.sequence(Sort::Target), &is_open, right);
+    Ok(Witness { call: call(&point.sequence(Sort::Call).names), target, point })
 }
 
 /// Names to try for `name`: the most natural first, and in the end more than a policy is likely to mention.
@@ -115,7 +124,7 @@ fn target(Sequence { names, marks }: &Sequence, is_open: &[bool], right: Option<
     if let (5, [host, port, scheme, method, _, path @ ..]) = (length, &names[..]) {
         let (tls, port, path) =
             (scheme == "https", port.parse().unwrap_or_default(), format!("/{}", path.join("/")));
-        let literal = Request { tls, host: host.clone(), port, method: method.clone(), path }.to_string();
+        let literal = Request::new(tls, host, port, method, &path).to_string();
         return Target { shown: literal.clone(), literal, ..Target::default() };
     }
     if let (2, [host, port, ..]) = (length, &names[..]) {

@@ -20,12 +20,20 @@ pub struct BoundPolicy {
 
 /// Where a command's program was found.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Program<'a> {
     /// Absolute, with no links or `..` in its folder.
     pub path: &'a Path,
     /// Whether a call could have changed it, or a link on the way to it.
     /// See [`BoundPolicy::may_be_written`].
     pub writable: bool,
+}
+
+impl<'a> Program<'a> {
+    /// The program at `path`, which a call could have changed or not.
+    pub fn new(path: &'a Path, writable: bool) -> Self {
+        Self { path, writable }
+    }
 }
 
 /// What a policy says about one call.

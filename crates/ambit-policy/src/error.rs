@@ -144,7 +144,7 @@ impl From<Flaw> for Diagnostic {
 }
 
 /// Help for a word that is none of `known`: the nearest of them, or else all.
-pub(crate) fn suggestion(word: &str, known: &[impl AsRef<str>]) -> String {
+pub fn suggestion(word: &str, known: &[impl AsRef<str>]) -> String {
     let word: String = word.to_lowercase().chars().take(64).collect();
     let known = known.iter().map(AsRef::as_ref);
     let nearest = known.clone().map(|name| (strsim::osa_distance(&word, &name.to_lowercase()), name)).min();

@@ -54,6 +54,24 @@ pub struct Git {
     pub settings: List<Glob>,
 }
 
+/// The settings that `git.settings` picks from. Any other could make git run a program, so nothing grants it.
+pub const HARMLESS_GIT_SETTINGS: &[&str] = &[
+    "branch.*.*",
+    "fetch.prune",
+    "pull.ff",
+    "pull.rebase",
+    "push.autosetupremote",
+    "remote.*.fetch",
+    "remote.*.url",
+    "user.email",
+    "user.name",
+];
+
+/// Whether `name` is one of [`HARMLESS_GIT_SETTINGS`].
+pub fn is_harmless_git_setting(name: &str) -> bool {
+    HARMLESS_GIT_SETTINGS.iter().any(|known| Glob::new(known).matches(name.as_bytes()))
+}
+
 /// The `[env]` table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -104,7 +122,8 @@ pub enum Access<'a> {
     Sign(&'a str),
     /// Logging in to a host at a port with an SSH key.
     Login(&'a str, u16),
-    /// Changing a setting of the repository.
+    /// Changing a setting of the repository, whose section and key are in lower case. Only those that are known
+    /// to run no code can be granted.
     GitSetting(&'a str),
     /// Making an HTTP request.
     Request(&'a Request),
@@ -114,7 +133,7 @@ pub enum Access<'a> {
     Secret(&'a Request),
 }
 
-/// The evaluator's answer, and the line behind it.
+/// The evaluator's answer, and the line behind it. There will be no fifth, so match them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer<'a> {
     /// This line grants it.
@@ -202,6 +221,7 @@ impl Grant {
             Access::Secret(request) => (server_source(&net.deny, request), self.secret_source(request)),
             Access::Publish(port) => (None, name_source(&net.publish, &port.to_string())),
             Access::Sign(namespace) => (None, name_source(&ssh.sign, namespace)),
+            Access::GitSetting(name) if !is_harmless_git_setting(name) => (None, None),
             Access::GitSetting(name) => (None, name_source(&git.settings, name)),
             Access::Env(name) => (None, name_source(&env.pass, name)),
         };

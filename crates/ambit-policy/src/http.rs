@@ -28,6 +28,7 @@ pub struct HttpPattern {
 
 /// One HTTP request, as far as a policy looks at it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Request {
     /// Whether it goes over TLS.
     pub tls: bool,
@@ -60,8 +61,7 @@ impl HttpPattern {
     #[doc(hidden)]
     pub fn as_request(&self) -> Option<Request> {
         let ([method], (path, [])) = (&self.methods[..], self.path.split()) else { return None };
-        let (host, path) = (self.host.host.clone(), path.to_str()?.into());
-        Some(Request { tls: self.tls, host, port: self.host.port?, method: method.clone(), path })
+        Some(Request::new(self.tls, &self.host.host, self.host.port?, method, path.to_str()?))
     }
 
     /// Reads `METHOD URL`.
@@ -182,6 +182,11 @@ fn origin(tls: bool, host: &HostPattern) -> String {
 }
 
 impl Request {
+    /// A request to `host`, which is in [normal form](crate::normal_host), for a `path` that has no query.
+    pub fn new(tls: bool, host: &str, port: u16, method: &str, path: &str) -> Self {
+        Self { tls, host: host.into(), port, method: method.into(), path: path.into() }
+    }
+
     /// Its scheme, host and port, as the `host` of a table would have them.
     pub fn origin(&self) -> String {
         origin(self.tls, &HostPattern { host: self.host.clone(), port: Some(self.port) })

@@ -5,7 +5,8 @@
 //! each call and hands out its [`Grant`]. A grant is the one evaluator: the sandbox enforces its
 //! answers, and every report about a policy quotes them.
 //!
-//! Items that this documentation hides are internal to ambit, and may change in any release.
+//! Items that this documentation hides are internal to ambit, and may change in any release. A type that
+//! can grow is `#[non_exhaustive]`; the others have all the fields and variants that they will ever have.
 //!
 //! ```
 //! use std::path::Path;
@@ -58,6 +59,7 @@ pub use host::{HostPattern, normal_host};
 pub use http::{HttpPattern, Request};
 pub use list::{Clause, List, Source, Sourced};
 pub use load::{BUILT_IN, Loader, MAX_FILE_SIZE};
+#[doc(inline)]
 pub use model::{Decision, Rule};
 pub use network::{Net, Ssh};
 pub use path::{PathPattern, Segment};
@@ -68,7 +70,8 @@ pub use variables::{HOST_VARIABLES, Variables};
 #[doc(hidden)]
 pub use self::{
     cursor::{Cursor, Level},
-    error::printable,
+    error::{printable, suggestion},
+    grant::{HARMLESS_GIT_SETTINGS, is_harmless_git_setting},
     host::LOOPBACK_NAMES,
     http::readings,
     secret::{Form, PLACEHOLDER, Store},

@@ -186,6 +186,18 @@ fn untidy_spellings_read_as_the_clean_form() {
 }
 
 #[test]
+fn a_line_that_is_added_in_the_wrong_place_is_told_where_to_go() {
+    let help = |text: &str| Policy::parse("p", text).map(drop).map_err(|e| e.diagnostics()[0].help.clone());
+    for table in ["[[test]]\ncan = 'env A'", "[net]", "[limits]", "[env.set]", "[[net.http]]\nhost = 'a'"] {
+        let help = help(&format!("{table}\nfs.read = ['/a']"));
+        assert!(help.as_ref().is_err_and(|help| help.starts_with("move `fs` above the first")), "{help:?}");
+    }
+    for text in ["fs.read = ['/a']\nfs.read = ['/b']", "fs.read = ['/a']\n[fs]\nwrite = ['/b']"] {
+        assert!(help(text).is_err_and(|help| help.ends_with("where it already is")), "{text}");
+    }
+}
+
+#[test]
 fn a_fault_shows_its_line_and_its_fix() {
     let error =
         load(&[("p.toml", "version = 1\n[fs]\nwirte = []\n")]).map(drop).map_err(|error| error.to_string());
@@ -205,7 +217,7 @@ fn each_fault_names_its_fix() {
         ("fs.deny = '**.key'", "`**/*.key`"),
         ("fs.read = '../a'", "`..` cannot"),
         ("read = 'a'", "`fs.read`"),
-        ("[fs]\nextends = 'a'", "top of the file"),
+        ("[fs]\nextends = 'a'", "move `extends` above the first"),
         ("extends = 'p.toml'", "cycle: p.toml -> p.toml"),
         ("extends = 'workspce'", "did you mean `workspace`?"),
         ("# nothing", "is empty"),

@@ -19,6 +19,7 @@ pub enum Error {
     Host(String),
     /// A clause of the policy cannot be enforced here.
     #[error("cannot enforce `{clause}` ({line}): {remedy}")]
+    #[non_exhaustive]
     Unenforceable {
         /// The key and the entry.
         clause: String,
@@ -35,6 +36,7 @@ pub enum Error {
     Forbidden(Box<Denial>),
     /// A rule wants a person's approval, which the call does not have.
     #[error("{denial}")]
+    #[non_exhaustive]
     Ask {
         /// The rule's `why`.
         reason: Option<String>,
@@ -43,6 +45,7 @@ pub enum Error {
     },
     /// The call's working folder cannot be entered.
     #[error("cannot enter {}: {cause}", path.display())]
+    #[non_exhaustive]
     Folder {
         /// The folder.
         path: PathBuf,
@@ -51,6 +54,7 @@ pub enum Error {
     },
     /// The call's program cannot be found or run.
     #[error("cannot run {}: {cause}", path.display())]
+    #[non_exhaustive]
     Program {
         /// The program, as the call names it.
         path: PathBuf,

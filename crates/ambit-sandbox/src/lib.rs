@@ -41,7 +41,7 @@ use ambit_sandbox_linux as backend;
 #[cfg(target_os = "macos")]
 use ambit_sandbox_macos as backend;
 
-pub use backend::{Exit, resize_terminal, terminal_size};
+pub use backend::{Exit, resize_terminal};
 pub use call::{Call, Child, Program, Stdio};
 pub use error::Error;
 pub use host::Host;
@@ -52,6 +52,7 @@ pub use tier::Tier;
 #[doc(hidden)]
 pub use self::{
     anchor::with_real_paths,
+    backend::terminal_size,
     host::real,
     loader::read_policy,
     ticket::Ticket,
@@ -67,6 +68,7 @@ pub fn init(helper: fn(&[std::ffi::OsString]) -> i32) {
 /// Begins to set a sandbox up in the background, so that the next [`Run::start`] takes less time.
 ///
 /// `tier` is what [`Options::tier`] will be.
+#[doc(hidden)]
 pub fn warm_up(tier: Option<Tier>) {
     let tier = tier.or_else(|| std::env::var("AMBIT_TIER").ok()?.parse().ok()).unwrap_or(Tier::ALL[0]);
     #[cfg(target_os = "linux")]

@@ -14,6 +14,7 @@ pub enum Report {
     /// The policy refused an access.
     Denied(Denial),
     /// A command made a protected path, which has been moved away.
+    #[non_exhaustive]
     Quarantined {
         /// The refusal of the path.
         denial: Denial,

@@ -175,6 +175,7 @@ impl Run {
     }
 
     /// Why `tool` may not read or write a path, or `None` if it may. Links in the path are followed.
+    #[doc(hidden)]
     pub fn refusal(&self, tool: &str, access: Access<'_>) -> Option<Report> {
         self.refusal_beyond(tool, &[], access)
     }

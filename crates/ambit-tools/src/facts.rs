@@ -42,7 +42,7 @@ pub(crate) fn not_started(error: Error) -> ToolResult {
     };
     match error {
         Error::Forbidden(denial) => refused(&denial),
-        Error::Ask { reason, denial } => {
+        Error::Ask { reason, denial, .. } => {
             let (access, target) = (denial.access.name().into(), denial.target.clone());
             ToolResult {
                 asks: Some(Permission { access, target, reason: reason.unwrap_or_default() }),

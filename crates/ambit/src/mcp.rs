@@ -172,7 +172,7 @@ fn try_out(
     settings.mcp_servers.values_mut().for_each(|server| server.required = true);
     let host = Host::detect(".".as_ref()).or_exit(USAGE)?;
     let chosen = policy::choose(policy, config, host.workspace()).or_exit(USAGE)?;
-    chosen.warning.iter().for_each(|warning| console::warn(warning));
+    chosen.warnings().iter().for_each(|warning| console::warn(warning));
     let run = Arc::new(Run::start(&chosen.policy, &host, Options::default()).or_exit(USAGE)?);
     let Some(servers) = start_servers(settings, &run)? else { return Ok(Vec::new()) };
     let statuses = servers.statuses();

@@ -15,7 +15,7 @@ use crate::Target;
 use crate::encode::{Encoder, Entry, Part, holders, secret_name};
 use crate::logic::{GaveUp, Node, Point, Solver, Sort};
 use crate::right::Right;
-use crate::witness::describe;
+use crate::witness::{Witness, witness};
 
 /// Entries of one part, for one of its commands.
 struct Suspects<'p, 'a> {
@@ -97,10 +97,8 @@ impl Comparison<'_> {
         for Suspects { part, calls, entries } in suspects {
             solver.given(&[(calls, true), (part.except, false)], |solver| {
                 for entry in entries {
-                    let found = solver.given(&[(entry.node, true)], |solver| {
-                        solver.find()?.map(|point| describe(solver, point, Some(right))).transpose()
-                    })?;
-                    let Some((call, target, point)) = found else { continue };
+                    let found = witness(solver, &[(entry.node, true)], Some(right))?;
+                    let Some(Witness { call, target, point }) = found else { continue };
                     // A new host is reported as that, and not again for being an address.
                     if entry.key != Some(Key::Private) && reached.is_some_and(|node| !point.holds(node)) {
                         continue;
@@ -160,10 +158,8 @@ impl Comparison<'_> {
             [(encoder.calls(), true), (encoder.circuit.any(old.iter().map(|(node, _)| *node)), false)];
         let mut solver = Solver::new(&encoder.circuit, &[]);
         for (node, place) in new {
-            let found = solver.given(&[&goals[..], &[(node, true)]].concat(), |solver| {
-                solver.find()?.map(|point| describe(solver, point, None)).transpose()
-            })?;
-            if let Some((call, target, _)) = found {
+            let found = witness(&mut solver, &[&goals[..], &[(node, true)]].concat(), None)?;
+            if let Some(Witness { call, target, .. }) = found {
                 let text = format!("ceiling.workspace = \"{}\"", place.value);
                 self.record(call, Effect::Workspace(target), Cause::new(in_new, &place.source, text, None));
             }

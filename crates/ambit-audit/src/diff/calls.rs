@@ -9,7 +9,7 @@ use super::{Cause, Comparison, Effect};
 use crate::Call;
 use crate::encode::{Encoder, Scope, holders};
 use crate::logic::{GaveUp, NEVER, Node, Point, Solver};
-use crate::witness::describe;
+use crate::witness::{Witness, witness};
 
 /// A line that gives some calls a value.
 struct Setting<'a, T> {
@@ -154,15 +154,12 @@ impl<'a> Comparison<'a> {
         }
         let always = [(encoder.calls(), true), (encoder.forbidden(self.new), false)];
         Solver::new(&encoder.circuit, &[]).given(&always, |solver| {
-            questions.into_iter().try_for_each(|(goals, about)| {
-                solver.given(&goals, |solver| {
-                    if let Some(point) = solver.find()? {
-                        let (call, _, point) = describe(solver, point, None)?;
-                        found(self, call, &point, about);
-                    }
-                    Ok(())
-                })
-            })
+            for (goals, about) in questions {
+                if let Some(Witness { call, point, .. }) = witness(solver, &goals, None)? {
+                    found(self, call, &point, about);
+                }
+            }
+            Ok(())
         })
     }
 }

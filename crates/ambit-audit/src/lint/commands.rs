@@ -9,7 +9,7 @@ use super::Linter;
 use crate::command_line;
 use crate::encode::Encoder;
 use crate::logic::{GaveUp, Node, Solver};
-use crate::witness::describe;
+use crate::witness::{Witness, witness};
 
 /// Programs that run whatever their arguments or input say.
 pub const INTERPRETERS: &[&str] = &[
@@ -150,9 +150,7 @@ impl Linter<'_> {
         }
         let mut solver = Solver::new(&encoder.circuit, &[]);
         for (goals, rule, name, source) in questions {
-            let found = solver
-                .given(&goals, |solver| solver.find()?.map(|at| describe(solver, at, None)).transpose())?;
-            if let Some((call, ..)) = found {
+            if let Some(Witness { call, .. }) = witness(&mut solver, &goals, None)? {
                 let call = if call.words.is_empty() { call.tool } else { command_line(&call.words) };
                 let message = format!("`{call}` also matches an earlier rule that sets `{name}` otherwise");
                 self.report(

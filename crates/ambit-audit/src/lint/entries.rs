@@ -7,7 +7,7 @@ use ambit_policy::{Clause, Source};
 
 use super::Linter;
 use crate::encode::{Encoder, Entry, Part, holders};
-use crate::logic::{GaveUp, Node, Point, Solver, Style};
+use crate::logic::{GaveUp, Node, Point, Solver, Sort, Style};
 use crate::right::{Right, names_an_address};
 
 type Owners<'p, 'a> = HashMap<Node, Vec<(&'p Part<'a>, &'p Entry<'a>)>>;
@@ -173,5 +173,5 @@ fn is_built_in(source: &Source) -> bool {
 
 /// Whether a point does without having the workspace inside something else, such as `~/.ssh`.
 fn is_plausible(point: &Point) -> bool {
-    point.sequence(crate::logic::Sort::Target).marks.iter().all(|(variable, _)| *variable != "WORKSPACE")
+    point.sequence(Sort::Target).marks.iter().all(|(variable, _)| *variable != "WORKSPACE")
 }

@@ -8,7 +8,7 @@ use crate::command_line;
 use crate::encode::{Encoder, Entry, holders};
 use crate::logic::{GaveUp, NEVER, Solver};
 use crate::right::Right;
-use crate::witness::describe;
+use crate::witness::{Witness, witness};
 
 const CREDENTIAL_FILES: &[&str] = &["$CREDENTIALS", "$AMBIT_HOME"];
 const SECRET_FILES: &[&str] = &["$CREDENTIALS", "$AMBIT_HOME", ".env", ".env.local"];
@@ -87,6 +87,19 @@ struct Hazard {
     with_network: bool,
     /// What follows "X can read Y".
     consequence: &'static str,
+}
+
+impl Hazard {
+    fn message(&self, Witness { call, target, .. }: &Witness) -> String {
+        let who = match &call.words[..] {
+            [] if call.tool == SHELL_TOOL => "every command".into(),
+            [] => format!("the tool `{}`", call.tool),
+            words => format!("`{}`", command_line(words)),
+        };
+        let verb = if self.right == Right::Write { "write" } else { "read" };
+        let target = target.shown.replace(EXAMPLE_HOME, "~").replace(EXAMPLE_WORKSPACE, "$WORKSPACE");
+        format!("{who} can {verb} `{target}`{}", self.consequence)
+    }
 }
 
 impl Linter<'_> {
@@ -174,39 +187,16 @@ impl Linter<'_> {
         let is_judged = |entry: &&Entry<'_>| !entry.is_exception || !File::is_built_in(&entry.source.file);
         Solver::new(&encoder.circuit, &[]).given(&goals, |solver| {
             for (part, excused) in suspects {
-                solver.given(
-                    &[(part.scope.node, true), (part.except, false), (excused, false)],
-                    |solver| {
-                        for entry in part.entries.iter().filter(is_judged) {
-                            let found = solver.given(&[(entry.node, true)], |solver| {
-                                solver
-                                    .find()?
-                                    .map(|point| describe(solver, point, Some(hazard.right)))
-                                    .transpose()
-                            })?;
-                            let Some((call, target, _)) = found else { continue };
-                            let who = match &call.words[..] {
-                                [] if call.tool == SHELL_TOOL => "every command".into(),
-                                [] => format!("the tool `{}`", call.tool),
-                                words => format!("`{}`", command_line(words)),
-                            };
-                            let verb = if hazard.right == Right::Write { "write" } else { "read" };
-                            let target = target
-                                .shown
-                                .replace(EXAMPLE_HOME, "~")
-                                .replace(EXAMPLE_WORKSPACE, "$WORKSPACE");
-                            let message = format!("{who} can {verb} `{target}`{}", hazard.consequence);
-                            self.report(
-                                hazard.lint,
-                                entry.source,
-                                part.scope.rule,
-                                message,
-                                "narrow this entry, or deny that",
-                            );
+                let goals = [(part.scope.node, true), (part.except, false), (excused, false)];
+                solver.given(&goals, |solver| {
+                    for entry in part.entries.iter().filter(is_judged) {
+                        if let Some(found) = witness(solver, &[(entry.node, true)], Some(hazard.right))? {
+                            let (message, fix) = (hazard.message(&found), "narrow this entry, or deny that");
+                            self.report(hazard.lint, entry.source, part.scope.rule, message, fix);
                         }
-                        Ok(())
-                    },
-                )?;
+                    }
+                    Ok(())
+                })?;
             }
             Ok(())
         })

@@ -3,6 +3,7 @@
 mod commands;
 mod entries;
 mod exposure;
+mod names;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -28,6 +29,8 @@ pub const LINTS: &[(&str, &str)] = &[
     ("shadowed-entry", "Another entry already covers this one"),
     ("clashing-values", "Two rules set one variable differently for the same call, which then fails"),
     ("missing-why", "A rule gives no reason"),
+    ("unknown-method", "A table or a test names an HTTP method that does not exist"),
+    ("unknown-tool", "A rule or a test names a tool that rules do not apply to"),
     ("unknown-lint", "A waiver names no lint"),
 ];
 
@@ -48,6 +51,8 @@ pub struct Finding {
 pub fn lint(policy: &Policy, path: &[Pattern]) -> Result<Vec<Finding>, GaveUp> {
     let mut linter = Linter { policy, example: example(), findings: Vec::new(), seen: HashSet::new() };
     linter.exposure(path)?;
+    // Before `entries`, which has a vaguer word for some of the same places.
+    linter.names();
     linter.entries()?;
     linter.clashes()?;
     policy.rules().iter().for_each(|rule| linter.rule(rule));
@@ -108,7 +113,8 @@ impl Linter<'_> {
         let mut waivers = rule.map(|rule| &rule.waivers).into_iter().chain(files.map(|file| &file.waivers));
         let waived = waivers.find_map(|waivers| waivers.get(lint)).map(|reason| reason.value.clone());
         let place = if rule.is_some() { "to the rule" } else { "at the top of the file" };
-        let help = format!("{fix}; to accept it, add `waive.{lint} = \"REASON\"` {place}");
+        let joint = if fix.ends_with('?') { " To" } else { "; to" };
+        let help = format!("{fix}{joint} accept it, add `waive.{lint} = \"REASON\"` {place}");
         let diagnostic = self.policy.diagnostic(source, message, help);
         self.findings.push(Finding { lint, source: source.clone(), diagnostic, waived });
     }

@@ -10,6 +10,9 @@ const QUESTION_WORK: usize = 30_000_000;
 const POLISH_WORK: usize = 30_000;
 const MAX_DEPTH: usize = 400;
 
+/// Atoms of which one must change: the node of each, and its index among the atoms.
+type Culprits = Vec<(Node, usize)>;
+
 /// A call and a target, indexed by [`Sort`], and what holds there.
 #[derive(Clone, Debug, Default)]
 pub struct Point {
@@ -213,7 +216,7 @@ impl<'a> Solver<'a> {
         &self,
         node: Node,
         point: &Point,
-        out: &mut Vec<(Node, usize)>,
+        out: &mut Culprits,
         budget: &mut Budget,
     ) -> Result<(), GaveUp> {
         budget.spend(1)?;
@@ -224,7 +227,7 @@ impl<'a> Solver<'a> {
         &self,
         node: Node,
         point: &Point,
-        out: &mut Vec<(Node, usize)>,
+        out: &mut Culprits,
         budget: &mut Budget,
     ) -> Result<(), GaveUp> {
         match (&self.circuit.gates[node], point.holding.reason(node)) {

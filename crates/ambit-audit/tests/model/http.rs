@@ -99,13 +99,7 @@ pub fn requests() -> Vec<Request> {
         {
             let paths =
                 sequences(&["a", "b", "ab", "c"], 2).into_iter().map(|names| format!("/{}", names.join("/")));
-            all.extend(paths.map(|path| Request {
-                tls,
-                host: host.into(),
-                port,
-                method: method.into(),
-                path,
-            }));
+            all.extend(paths.map(|path| Request::new(tls, host, port, method, &path)));
         }
     }
     all
@@ -118,7 +112,7 @@ pub fn request(text: &str) -> Request {
     let (authority, path) = rest.split_at(rest.find('/').unwrap());
     let tls = scheme == "https";
     let (host, port) = authority.split_once(':').unwrap_or((authority, if tls { "443" } else { "80" }));
-    Request { tls, host: host.into(), port: port.parse().unwrap(), method: method.into(), path: path.into() }
+    Request::new(tls, host, port.parse().unwrap(), method, path)
 }
 
 pub fn origin(store: &Store) -> Origin {

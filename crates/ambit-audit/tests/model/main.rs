@@ -62,10 +62,12 @@ fn any_entry() -> impl Strategy<Value = (usize, String)> {
     let host = (select(vec!["a.b", "b", "*.b", "*.a.b", "*"]), select(vec!["1", "2", "*"]))
         .prop_map(|(h, p)| format!("{h}:{p}"));
     let name = select(vec!["a", "ab", "a*", "*b", "*a*b*", "*"]).prop_map(String::from);
+    let setting = select(vec!["user.name", "user.*", "*.name", "branch.a*", "core.*", "*"]);
     let entry = prop_oneof![
         5 => (0..4usize, path),
         4 => (select(vec![4, 4, 5, 5, 7, 8]), host),
-        2 => (select(vec![6, 6, 10, 11]), name),
+        2 => (select(vec![6, 6, 10]), name),
+        1 => (Just(11), setting.prop_map(String::from)),
         1 => (Just(9), select(vec!["1", "2", "*"]).prop_map(String::from)),
     ];
     (entry, prop::bool::weighted(0.25))
@@ -324,9 +326,12 @@ fn enumerate(old: &Files, new: &Files) -> Vec<&'static str> {
             compare("publish", PUBLISH, &|text| text == "*" || text == port);
         }
         for name in sequences(&["a", "b", "c"], 3).iter().skip(1).map(|letters| letters.concat()) {
-            for (kind, keys) in [("env", ENV), ("sign", SIGN), ("configure", CONFIGURE)] {
+            for (kind, keys) in [("env", ENV), ("sign", SIGN)] {
                 compare(kind, keys, &|text| glob(text.as_bytes(), name.as_bytes()));
             }
+        }
+        for name in ["user.name", "user.email", "pull.ff", "branch.a.merge", "branch.b.name"] {
+            compare("configure", CONFIGURE, &|text| glob(text.as_bytes(), name.as_bytes()));
         }
         for names in sequences(&["a", "b", "ab", "c"], 3) {
             // A length of 0 puts the variable off this path.
@@ -369,7 +374,7 @@ fn reported(old: &Files, new: &Files) -> Vec<&'static str> {
         let [old, new] = [old, new].map(|files| Model { files, rules: matching(files, &words), writable });
         let grants = |target: &Target| {
             let words: Vec<_> = words.iter().map(Into::into).collect();
-            let program = Program { path: Path::new("/programs/x"), writable };
+            let program = Program::new(Path::new("/programs/x"), writable);
             policies.each_ref().map(|policy| {
                 policy
                     .bind(&variables(target))

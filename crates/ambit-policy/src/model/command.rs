@@ -11,7 +11,6 @@ use crate::{Glob, LIST_PATH_VARIABLES, Segment};
 
 /// One entry of a rule's `command`, without its `!`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub struct Command {
     /// The folder that the program must be in, if the rule spells its path out. It has no wildcard.
     pub folder: Option<PathExpr>,

@@ -4,7 +4,6 @@ use crate::error::Flaw;
 
 /// A key of `[limits]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Limit {
     /// In milliseconds.
     Timeout,

@@ -53,7 +53,6 @@ impl fmt::Display for Decision {
 
 /// A key whose value is a list of patterns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Key {
     /// `fs.read`
     Read,
@@ -143,7 +142,6 @@ impl fmt::Display for Key {
 
 /// The tables `fs`, `net`, `ssh`, `git`, `env` and `limits`, of the base or of one rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Permissions {
     /// The entries of each clause come from one file.
     pub lists: BTreeMap<Key, List<Pattern>>,
@@ -211,7 +209,6 @@ impl Rule {
 
 /// A `[[test]]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Test {
     /// What it shows.
     pub name: String,
@@ -269,7 +266,6 @@ impl fmt::Display for Probe {
 
 /// One of the files that a policy is made of.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct File {
     /// Its name in each [`Source`]. No two files of a policy share one.
     pub name: Arc<str>,

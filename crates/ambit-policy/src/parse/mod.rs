@@ -81,8 +81,11 @@ pub fn parse(name: &Arc<str>, text: &str) -> Result<Document, Error> {
         Err(error) => {
             let source = reader.source(error.span().map_or(0, |span| span.start));
             let line = text.lines().nth(source.line as usize - 1).unwrap_or("");
-            reader
-                .fault(&source, Flaw::new(format!("not valid TOML: {}", error.message()), syntax_help(line)));
+            let help = match error.message().starts_with("duplicate key") {
+                true => "each key and table is given once: add the entries where it already is",
+                false => syntax_help(line),
+            };
+            reader.fault(&source, Flaw::new(format!("not valid TOML: {}", error.message()), help));
             Document::default()
         }
     };
@@ -99,7 +102,7 @@ fn syntax_help(line: &str) -> &'static str {
     } else if line.contains('\\') {
         "write `/` between folders: `\\` starts an escape"
     } else {
-        "strings take quotes, a list is `[\"a\", \"b\"]`, and each key and table is given once"
+        "strings take quotes, and a list is `[\"a\", \"b\"]`"
     }
 }
 
@@ -146,10 +149,14 @@ fn home_of(name: &str) -> Option<String> {
     let lists = Key::ALL.iter().filter(|key| key.name().1 == name).map(|key| format!("`{key}`"));
     let limits = Limit::ALL.iter().filter(|limit| limit.name() == name).map(|_| format!("`limits.{name}`"));
     let homes: Vec<String> = lists.chain(limits).collect();
-    if ["version", "description", "extends"].contains(&name) {
-        return Some(format!("move `{name}` to the top of the file, above every `[table]`"));
+    if TOP_KEYS.contains(&name) {
+        return Some(move_up(name));
     }
     (!homes.is_empty()).then(|| format!("did you mean {}?", homes.join(" or ")))
+}
+
+fn move_up(name: &str) -> String {
+    format!("move `{name}` above the first `[table]` line, as a line belongs to the table before it")
 }
 
 fn workspace_place(text: &str) -> Result<PathExpr, Flaw> {
@@ -211,6 +218,8 @@ fn settings(reader: &Reader<'_>, table: &DeTable<'_>) -> BTreeMap<String, Source
             reader.fault(&reader.place(key), flaw);
         } else if let Some(text) = scalar(value) {
             set.extend(reader.placed(value, Template::parse(&text)).map(|value| (name.to_string(), value)));
+        } else if TOP_KEYS.contains(&name.as_ref()) {
+            reader.mistyped(value, "a string", &move_up(name));
         } else {
             reader.mistyped(value, "a string", "put the value in quotes");
         }

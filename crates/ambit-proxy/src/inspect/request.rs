@@ -88,8 +88,8 @@ impl Session<'_> {
         }
         let mut steps: Vec<char> = path.chars().collect();
         steps.dedup_by(|a, b| (*a, *b) == ('/', '/'));
-        let (host, port, path) = (target.host().to_owned(), target.port(), String::from_iter(steps));
-        let request = Request { tls: self.tls, host, port, method: method.into(), path };
+        let port = target.port();
+        let request = Request::new(self.tls, target.host(), port, method, &String::from_iter(steps));
         let grant = &self.gate.grant;
         if let (Err(why), false) =
             (readings(&request.path), grant.check(Access::Request(&request)).is_allowed())

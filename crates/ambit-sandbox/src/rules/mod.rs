@@ -68,7 +68,7 @@ impl Ruling {
             let missing = cwd.join("not found").join(name);
             let (path, writable) =
                 found.as_ref().map_or((&missing, true), |found| (&found.path, found.writable));
-            verdict = policy.decide_program(tool, words, ambit_policy::Program { path, writable })?;
+            verdict = policy.decide_program(tool, words, ambit_policy::Program::new(path, writable))?;
         }
         let target =
             if words.is_empty() { tool.into() } else { words.join(" ".as_ref()).display().to_string() };

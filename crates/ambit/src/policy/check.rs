@@ -41,6 +41,8 @@ struct Checked {
     name: String,
     findings: Vec<Finding>,
     excess: Vec<Change>,
+    /// Worth knowing, but no fault in an add-on.
+    note: Option<String>,
 }
 
 impl Checked {
@@ -95,7 +97,8 @@ fn check(name: String, ceiling: Option<&Policy>, path: &[Pattern]) -> anyhow::Re
         .map(|ceiling| ambit_audit::exceeds(&policy, ceiling))
         .transpose()
         .with_context(|| printable(&name))?;
-    Ok(Checked { name, findings, excess: excess.unwrap_or_default() })
+    let note = ambit_audit::runs_no_program(&policy).filter(|_| !files::is_built_in(&name));
+    Ok(Checked { name, findings, excess: excess.unwrap_or_default(), note })
 }
 
 fn text(checked: &Checked, ceiling: Option<&Policy>) -> String {
@@ -107,6 +110,7 @@ fn text(checked: &Checked, ceiling: Option<&Policy>) -> String {
     summary.extend(ceiling.map(|ceiling| format!("; {relation} the ceiling {}", ceiling.name())));
     report::findings(&checked.findings)
         + &report::text(&checked.excess, Between::CeilingAndPolicy)
+        + &checked.note.as_ref().map_or(String::new(), |note| format!("note: {note}\n"))
         + &printable(&summary)
         + "\n"
 }

@@ -23,6 +23,14 @@ pub struct Chosen {
     pub warning: Option<String>,
 }
 
+impl Chosen {
+    /// What to tell the user before a run begins.
+    pub fn warnings(&self) -> Vec<String> {
+        let layers = std::iter::once(&self.policy).chain(self.policy.ceilings());
+        self.warning.iter().cloned().chain(layers.filter_map(ambit_audit::runs_no_program)).collect()
+    }
+}
+
 /// Chooses the policy for a run in `workspace`. `flag` is the value of `--policy`.
 pub fn choose(flag: Option<&str>, config: &Config, workspace: &Path) -> anyhow::Result<Chosen> {
     let named = named(config);

@@ -67,7 +67,7 @@ pub fn main(args: Args) -> Outcome {
     let config = crate::settings::load(Some(host.workspace()), &Default::default()).or_exit(NOT_SET_UP)?;
     let chosen =
         crate::policy::choose(args.policy.as_deref(), &config, host.workspace()).or_exit(NOT_SET_UP)?;
-    chosen.warning.into_iter().for_each(|warning| say(&Report::Warning(warning)));
+    chosen.warnings().into_iter().for_each(|warning| say(&Report::Warning(warning)));
     crate::settings::prune_threads(&config, host.state())
         .into_iter()
         .for_each(|left| say(&Report::Warning(left)));
@@ -211,7 +211,7 @@ fn not_started(run: &Run, error: Error, export: &mut Export, recording: Option<R
         Error::Program { .. } | Error::Forbidden(_) | Error::Ask { .. } => REFUSED,
         _ => NOT_SET_UP,
     };
-    if let Error::Program { path, cause } = &error {
+    if let Error::Program { path, cause, .. } = &error {
         reports = run.explain(&format!("{}: {cause}", path.display()), run.host().cwd());
         reports.iter().for_each(say);
     }

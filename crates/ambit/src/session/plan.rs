@@ -94,7 +94,7 @@ fn check_links(file: &Path, policy: &Policy, host: &Host) -> Result<()> {
 
 fn policy(flags: &Flags, config: &Config, host: &Host, frontend: &mut dyn Frontend) -> Result<Policy> {
     let chosen = crate::policy::choose(flags.policy(), config, host.workspace())?;
-    chosen.warning.into_iter().for_each(|warning| warn(frontend, warning));
+    chosen.warnings().into_iter().for_each(|warning| warn(frontend, warning));
     let add = |policy: Policy, path: &PathBuf| Ok(policy.with_writable(&folder(path)?, "--add-dir"));
     flags.lists.add_dir.iter().try_fold(chosen.policy, add)
 }

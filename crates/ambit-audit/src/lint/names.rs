@@ -1,0 +1,87 @@
+//! Lints on words that the language takes freely, though only a few of them mean anything.
+
+use ambit_policy::model::{Key, Pattern, Rule};
+use ambit_policy::{Glob, HARMLESS_GIT_SETTINGS, Source, suggestion};
+
+use super::Linter;
+use crate::encode::holders;
+
+const METHODS: &[&str] = &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+
+/// The other registered methods that the proxy passes on. Most are WebDAV's.
+const RARE_METHODS: &str = "ACL BASELINE-CONTROL BIND CHECKIN CHECKOUT COPY LABEL LINK LOCK MERGE MKACTIVITY \
+    MKCALENDAR MKCOL MKREDIRECTREF MKWORKSPACE MOVE ORDERPATCH PROPFIND PROPPATCH QUERY REBIND REPORT SEARCH TRACE \
+    UNBIND UNCHECKOUT UNLINK UNLOCK UPDATE UPDATEREDIRECTREF VERSION-CONTROL";
+
+/// The tools that are put to a policy's rules.
+const TOOLS: &[&str] = &[
+    "apply_patch",
+    "delegate",
+    "exec_command",
+    "hook",
+    "read_file",
+    "search",
+    "skill",
+    "update_plan",
+    "view_image",
+    "write_stdin",
+    "mcp__*",
+];
+
+impl Linter<'_> {
+    pub(super) fn names(&mut self) {
+        for (rule, permissions) in holders(self.policy) {
+            // Each entry of a table has all its methods.
+            for entry in permissions.list(Key::Http).clauses.iter().filter_map(|table| table.include.first())
+            {
+                self.methods(&entry.value, &entry.source, rule);
+            }
+            for entry in permissions.list(Key::GitSettings).entries() {
+                self.git_setting(&entry.value, &entry.source, rule);
+            }
+            // With commands, any tool but the shell's is a dead entry.
+            if let Some(rule) = rule.filter(|rule| rule.commands.is_none()) {
+                self.tool(&rule.tool, &rule.source, Some(rule));
+            }
+        }
+        // What does not exist is refused, so a misspelt test passes and shows nothing.
+        for test in self.policy.tests() {
+            self.tool(&Glob::literal(&test.tool), &test.source, None);
+            for probe in test.can.iter().chain(&test.cannot) {
+                self.methods(&probe.value.target, &probe.source, None);
+            }
+        }
+    }
+
+    fn methods(&mut self, pattern: &Pattern, source: &Source, rule: Option<&Rule>) {
+        let Pattern::Request(request) = pattern else { return };
+        let known = || METHODS.iter().copied().chain(RARE_METHODS.split(' ')).chain(["*"]);
+        if let Some(method) = request.methods.iter().find(|method| !known().any(|known| known == *method)) {
+            let message =
+                format!("`{method}` is no HTTP method that a request to {} would have", request.host);
+            self.report("unknown-method", source, rule, message, &suggestion(method, METHODS));
+        }
+    }
+
+    fn git_setting(&mut self, pattern: &Pattern, source: &Source, rule: Option<&Rule>) {
+        if !names_any(pattern, HARMLESS_GIT_SETTINGS) {
+            let message = format!(
+                "`{pattern}` has no effect: only settings that are known to run no code can be granted"
+            );
+            let fix = format!("remove it, or pick from {}", HARMLESS_GIT_SETTINGS.join(", "));
+            self.report("dead-entry", source, rule, message, &fix);
+        }
+    }
+
+    fn tool(&mut self, tool: &Glob, source: &Source, rule: Option<&Rule>) {
+        let pattern = Pattern::Name(tool.clone());
+        if !names_any(&pattern, TOOLS) {
+            let message = format!("`{pattern}` is no tool that rules apply to");
+            self.report("unknown-tool", source, rule, message, &suggestion(&pattern.to_string(), TOOLS));
+        }
+    }
+}
+
+fn names_any(pattern: &Pattern, known: &[&str]) -> bool {
+    known.iter().any(|name| pattern.overlaps(&Pattern::Name(Glob::new(name))))
+}
