@@ -11,7 +11,8 @@ use tempfile::TempDir;
 use crate::driver::Driver;
 use crate::escort::Position;
 use crate::narrator::{Narrator, warn};
-use crate::runner::{Runner, Tools};
+use crate::runner::Runner;
+use crate::tools::Tools;
 use crate::{Controls, Error, Frontend, Setup, capacity, prices};
 
 /// Which thread to work in.

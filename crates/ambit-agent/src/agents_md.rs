@@ -1,9 +1,6 @@
 //! Finding and reading AGENTS.md files.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Read};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::Path;
 
 use ambit_policy::{Access, Grant};
@@ -11,6 +8,7 @@ use ambit_prompt::AgentsFile;
 
 use crate::Setup;
 use crate::imports::Imports;
+use crate::prose::{decode_text, read};
 
 const NAMES: [&str; 2] = ["AGENTS.override.md", "AGENTS.md"];
 /// Read in a project's folder that has no other file of instructions.
@@ -82,63 +80,4 @@ pub(crate) fn load(
         warn(format!("only the first {max_bytes} bytes of {} are used{advice}", path.display()));
     }
     Some(AgentsFile { path: path.to_string_lossy().into(), text })
-}
-
-/// Reads outside the sandbox, so a file that the model could have planted must not lead anywhere that the
-/// model cannot go itself.
-pub(crate) fn read(path: &Path, may_read: &dyn Fn(&Path) -> bool, max_bytes: u64) -> io::Result<Vec<u8>> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
-    // Where the kernel can say what was opened, no link can be swapped between the check and the read.
-    let real =
-        fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).or_else(|_| path.canonicalize())?;
-    // A policy grants these as a sandbox has them. Out here, /proc/self/environ holds every key of the user's.
-    let is_hosts_own = ["/proc", "/dev"].iter().any(|top| real.starts_with(top) && !path.starts_with(top));
-    if is_hosts_own || !may_read(&real) {
-        return Err(io::Error::other(format!("the policy does not allow reading {}", real.display())));
-    }
-    let mut bytes = Vec::new();
-    file.take(max_bytes).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-/// Prose as people save it: UTF-8 or UTF-16, with or without a byte order mark, with any line ends. Stray
-/// bytes are taken for Latin-1, so no text is refused.
-pub fn decode_text(bytes: &[u8]) -> String {
-    let wide = |units: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&units.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, units @ ..] => wide(units, u16::from_le_bytes),
-        [0xFE, 0xFF, units @ ..] => wide(units, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, bytes @ ..] | bytes => {
-            bytes.utf8_chunks().fold(String::new(), |mut text, chunk| {
-                text.push_str(chunk.valid());
-                text.extend(chunk.invalid().iter().copied().map(char::from));
-                text
-            })
-        }
-    };
-    text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::decode_text;
-
-    #[test]
-    fn every_way_of_saving_reads_the_same() {
-        let saved: [&[u8]; 5] = [
-            b"\xC3\xA9\nb",
-            b"\xEF\xBB\xBF\xC3\xA9\r\nb",
-            b"\xE9\rb",
-            b"\xFF\xFE\xE9\0\n\0b\0",
-            b"\xFE\xFF\0\xE9\0\n\0b",
-        ];
-        for bytes in saved {
-            assert_eq!(decode_text(bytes), "é\nb");
-        }
-    }
 }

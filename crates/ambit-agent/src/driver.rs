@@ -12,7 +12,6 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::narrator::Narrator;
 use crate::runner::{Progress, Runner};
-use crate::setup::redact;
 use crate::{Control, Controls, Error, Escort};
 
 pub(crate) struct Driver<'a> {
@@ -28,11 +27,20 @@ pub(crate) struct Driver<'a> {
 
 /// Where the loop's next input comes from, once its effects are carried out.
 enum Next {
-    Reply { after: Duration, shown: bool },
-    Endpoint { after: Duration },
+    Model { after: Duration, wanted: Wanted },
     Calls,
     Known(Input),
     Finished(Ending),
+}
+
+/// What the turn's request is sent for.
+#[derive(Clone, Copy, PartialEq)]
+enum Wanted {
+    /// A reply that the user sees as it arrives.
+    Reply,
+    Summary,
+    /// A shorter history, from the provider's own endpoint.
+    Compaction,
 }
 
 /// What may break into any wait: the user and the clock.
@@ -65,14 +73,13 @@ impl Driver<'_> {
                 Next::Finished(ending) => return Ok(ending),
                 Next::Known(input) => input,
                 Next::Calls => self.wait_for_calls(&mut outside).await,
-                _ if self.narrator.frontend.is_closed() => {
+                Next::Model { .. } if self.narrator.frontend.is_closed() => {
                     stop(Ending::Failed { message: "the output was closed".into() })
                 }
-                Next::Reply { after, shown } => self.ask_model(after, Some(shown), &mut outside).await,
-                Next::Endpoint { after } => self.ask_model(after, None, &mut outside).await,
+                Next::Model { after, wanted } => self.ask_model(after, wanted, &mut outside).await,
             };
             for mut content in outside.steering.drain(..) {
-                redact(self.secrets, &mut content);
+                self.secrets.redact_parts(&mut content);
                 self.turn.step(Input::Steer(content));
             }
             self.redact_reply(&mut input);
@@ -105,8 +112,12 @@ impl Driver<'_> {
                 }
                 Effect::Emit(event) => self.narrator.frontend.event(&event),
                 Effect::Warn(message) => self.narrator.warn(message),
-                Effect::Sample { after, shown } => next = Next::Reply { after, shown },
-                Effect::CompactAtEndpoint { after } => next = Next::Endpoint { after },
+                Effect::Sample { after, shown } => {
+                    next = Next::Model { after, wanted: if shown { Wanted::Reply } else { Wanted::Summary } }
+                }
+                Effect::CompactAtEndpoint { after } => {
+                    next = Next::Model { after, wanted: Wanted::Compaction }
+                }
                 Effect::Run { index, call, max_output_tokens } => {
                     self.narrator.call_started(&call, self.runner.preview(&call));
                     self.escort.standing.lock().left = self.turn.left();
@@ -138,12 +149,11 @@ impl Driver<'_> {
         Ok(next)
     }
 
-    /// Sends the turn's request: for a reply that is `shown` or not, or else to the compaction endpoint.
-    async fn ask_model(&mut self, after: Duration, shown: Option<bool>, outside: &mut Outside<'_>) -> Input {
+    async fn ask_model(&mut self, after: Duration, wanted: Wanted, outside: &mut Outside<'_>) -> Input {
         let request = self.turn.request();
         let mut partial = String::new();
         let mut on_delta = |delta: Delta<'_>| {
-            if shown == Some(true) {
+            if wanted == Wanted::Reply {
                 self.narrator.frontend.delta(delta);
                 if let Delta::Text(text) = delta {
                     partial.push_str(text);
@@ -155,15 +165,15 @@ impl Driver<'_> {
             if !after.is_zero() {
                 sleep(after + jitter(after)).await;
             }
-            match shown {
-                Some(_) => Input::Replied(self.transport.sample(&request, &mut on_delta).await),
-                None => self
+            if wanted == Wanted::Compaction {
+                return self
                     .transport
                     .compact(&request)
                     .await
                     .transpose()
-                    .map_or(Input::NoEndpoint, Input::Replied),
+                    .map_or(Input::NoEndpoint, Input::Replied);
             }
+            Input::Replied(self.transport.sample(&request, &mut on_delta).await)
         };
         let ending = tokio::select! {
             biased;

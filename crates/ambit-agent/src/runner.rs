@@ -1,75 +1,23 @@
 //! Running calls, each on a thread that may block.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ambit_journal::Secrets;
 use ambit_protocol::{
-    Activity, Answer, CallContext, Permission, Person, Question, Terms, ToolCall, ToolResult, Toolbox,
-    one_line,
+    Activity, Answer, CallContext, Permission, Person, Question, Terms, ToolCall, ToolResult,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{Id, JoinSet};
 use tokio::time::Instant;
 
 use crate::driver::until;
-use crate::recall::Recall;
-use crate::setup::redact;
+use crate::tools::Tools;
 
 /// Tools stop within 50 ms. One that is stuck must not keep the turn from ending.
 const GRACE: Duration = Duration::from_secs(2);
 const UNKNOWN: &str = "The tool did not report back, so the call's outcome is unknown.";
-const NOBODY: &str = "Refused: nobody can be asked in this run. Say in your answer which access you need.";
-
-/// Every tool of a turn, by name.
-pub(crate) struct Tools {
-    by_name: BTreeMap<String, Arc<dyn Toolbox>>,
-    secrets: Secrets,
-}
-
-impl Tools {
-    pub fn new(toolboxes: &[Arc<dyn Toolbox>], journal: &Path, secrets: Secrets) -> Self {
-        let recall: Arc<dyn Toolbox> = Arc::new(Recall { journal: journal.to_owned() });
-        let mut by_name = BTreeMap::new();
-        for toolbox in [&recall].into_iter().chain(toolboxes) {
-            for spec in toolbox.specs() {
-                by_name.entry(spec.name).or_insert_with(|| Arc::clone(toolbox));
-            }
-        }
-        Self { by_name, secrets }
-    }
-
-    pub fn only_reads(&self, call: &ToolCall) -> bool {
-        self.by_name.get(&call.name).is_none_or(|toolbox| toolbox.only_reads(call))
-    }
-
-    fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
-        let Some(toolbox) = self.by_name.get(&call.name) else {
-            if call.name == "request_permission" {
-                return ToolResult::error(NOBODY);
-            }
-            let names = self.by_name.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-            let name = one_line(&call.name, 80);
-            return ToolResult::error(format!("There is no tool `{name}`. Call one of these: {names}."));
-        };
-        let mut result = toolbox.run(call, context);
-        redact(&self.secrets, &mut result.content);
-        // The ledger is made from these.
-        result.full.iter_mut().for_each(|full| self.secrets.redact(full));
-        self.secrets.redact_as_stored(&mut result.facts);
-        match &mut result.activity {
-            Some(Activity::CommandExecution { aggregated_output, .. }) => {
-                self.secrets.redact(aggregated_output)
-            }
-            Some(Activity::McpToolCall { result: Some(value), .. }) => self.secrets.redact_value(value),
-            _ => {}
-        }
-        result
-    }
-}
 
 /// News of a running call.
 pub(crate) enum Progress {
@@ -114,7 +62,7 @@ impl Runner {
     }
 
     pub fn preview(&self, call: &ToolCall) -> Option<Activity> {
-        self.tools.by_name.get(&call.name)?.preview(call)
+        self.tools.preview(call)
     }
 
     pub fn start(&mut self, index: usize, mut call: ToolCall, max_output_tokens: usize) {
@@ -155,7 +103,7 @@ impl Runner {
         let (tools, cancelled) = (Arc::clone(&self.tools), Arc::clone(&self.cancelled));
         let task = self.tasks.spawn_blocking(move || {
             let mut result = reviewer.map(|review| review(&answer, again, &cancelled)).unwrap_or_default();
-            redact(&tools.secrets, &mut result.content);
+            tools.secrets.redact_parts(&mut result.content);
             tools.secrets.redact_as_stored(&mut result.facts);
             result
         });

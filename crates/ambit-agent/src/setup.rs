@@ -10,7 +10,7 @@ use ambit_journal::Secrets;
 use ambit_loop::{Limits, Opening, Prices, Task};
 use ambit_policy::{Grant, Policy};
 use ambit_prompt::{Context, Environment, instructions};
-use ambit_protocol::{Part, Prefix, Toolbox};
+use ambit_protocol::{Prefix, Toolbox};
 use ambit_telemetry::{Subject, Watcher};
 use ambit_transport::Model;
 use serde_json::Value;
@@ -116,7 +116,7 @@ impl Setup {
         context.agents.iter_mut().for_each(|file| secrets.redact(&mut file.text));
         context.skills.iter_mut().for_each(|skill| secrets.redact(&mut skill.description));
         if let Task::Message(content) = &mut task {
-            redact(&secrets, content);
+            secrets.redact_parts(content);
         }
         let opening = Opening { task, prefix, refresh: false, tool_update: None, context };
         opening.check(&capacity(config, model.context_window))?;
@@ -139,13 +139,5 @@ impl Setup {
     /// What must not be stored or shown.
     pub fn secrets(&self) -> Secrets {
         Secrets::new(self.model.secrets.iter().cloned())
-    }
-}
-
-pub(crate) fn redact(secrets: &Secrets, content: &mut [Part]) {
-    for part in content {
-        if let Part::Text(text) = part {
-            secrets.redact(text);
-        }
     }
 }

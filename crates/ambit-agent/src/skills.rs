@@ -13,8 +13,8 @@ use ambit_prompt::Skill;
 use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, ToolSpec, Toolbox, one_line};
 use serde_json::{Value, json};
 
-use crate::agents_md::{decode_text, read};
 use crate::front_matter::FrontMatter;
+use crate::prose::{decode_text, read};
 use crate::{Folders, Setup};
 
 const TOOL: &str = "skill";

@@ -1,5 +1,6 @@
 //! Keeping API keys out of the record.
 
+use ambit_protocol::Part;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -27,6 +28,15 @@ impl Secrets {
         for secret in &self.0 {
             if text.contains(secret) {
                 *text = text.replace(secret, REDACTED);
+            }
+        }
+    }
+
+    /// The same for each text of a message or an output.
+    pub fn redact_parts(&self, content: &mut [Part]) {
+        for part in content {
+            if let Part::Text(text) = part {
+                self.redact(text);
             }
         }
     }

@@ -161,19 +161,10 @@ impl Turn<'_> {
             text = clip(&text, max_bytes).into_owned();
         }
         let error = is_error.then(|| text.clone());
-        if full.is_some() && self.thread.spilled_bytes >= MAX_SPILLED_BYTES {
-            full = None;
-            text.push_str(
-                "\n[Cut. The thread's store of full output is used up, so `recall` has only this.]",
-            );
-        } else if full.as_deref().is_some_and(lacks_its_middle) {
-            let (item, most) = (self.thread.next_id(), ToolResult::MAX_FULL_BYTES >> 20);
-            let _ = write!(
-                text,
-                "\n[Cut. It was over {most} MiB, so `recall` has only its head and tail, as item {item}.]"
-            );
-        } else if full.is_some() {
-            let _ = write!(text, "\n[Cut. `recall` has the full output as item {}.]", self.thread.next_id());
+        if let Some(whole) = &full {
+            let is_kept = self.thread.spilled_bytes < MAX_SPILLED_BYTES;
+            text += &note_of_cut(whole, is_kept.then(|| self.thread.next_id()));
+            full = full.filter(|_| is_kept);
         }
         for remark in facts.iter().filter_map(remark).take(MAX_REMARKS) {
             let _ = write!(text, "\n{remark}");
@@ -187,6 +178,20 @@ impl Turn<'_> {
         let full_bytes = full.as_ref().map(|full| full.len() as u64);
         self.record_with(Record::Output { entry, facts: facts.clone(), full_bytes }, full);
         self.effects.push(Effect::Ended { call, activity, facts, error });
+    }
+}
+
+/// Tells the model where the rest of a cut output is. `item` is its number, if it is kept.
+fn note_of_cut(full: &str, item: Option<u64>) -> String {
+    match item {
+        None => "\n[Cut. The thread's store of full output is used up, so `recall` has only this.]".into(),
+        Some(item) if lacks_its_middle(full) => {
+            let most = ToolResult::MAX_FULL_BYTES >> 20;
+            format!(
+                "\n[Cut. It was over {most} MiB, so `recall` has only its head and tail, as item {item}.]"
+            )
+        }
+        Some(item) => format!("\n[Cut. `recall` has the full output as item {item}.]"),
     }
 }
 

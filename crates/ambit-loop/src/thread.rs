@@ -80,11 +80,10 @@ impl Thread {
                 self.usage += *usage;
             }
             Record::Undone { message } => self.undone.push(message.clone()),
-            Record::Review { .. } => {}
             Record::Approval { permission, terms: Some(terms), .. } if terms.answer == Answer::Thread => {
                 self.approvals.push((permission.clone(), Terms::clone(terms)));
             }
-            Record::Approval { .. } | Record::TurnEnded { .. } => {}
+            Record::Approval { .. } | Record::Review { .. } | Record::TurnEnded { .. } => {}
         }
     }
 

@@ -1,15 +1,15 @@
 //! Deciding whether a target may be reached, and reaching it.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
-use ambit_policy::{Access, Answer, Grant, Request, Source};
+use ambit_policy::{Access, Answer, Grant, Request};
 
 use crate::address::{LOOPBACK, LOOPBACK_NAMES, is_private};
 use crate::upstream::{Proxy, Scheme};
-use crate::{Target, Upstream};
+use crate::{Hold, Inspection, Reason, Refusal, Target, Upstream};
 
 /// How long one address may take to answer before the next is tried.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,7 +23,7 @@ pub trait Network: Send + Sync {
 }
 
 /// The system's resolver and sockets.
-pub struct SystemNetwork;
+pub(crate) struct SystemNetwork;
 
 impl Network for SystemNetwork {
     fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
@@ -48,86 +48,9 @@ pub struct Gate {
     /// Hears of each refusal before the client does.
     pub on_refusal: Box<dyn Fn(&Refusal) + Send + Sync>,
     /// May have a refused connection decided again.
-    pub hold: Option<crate::Hold>,
+    pub hold: Option<Hold>,
     /// Applies the HTTP rules of the grant.
-    pub inspection: Option<crate::Inspection>,
-}
-
-/// A connection that the grant does not allow. Shown, it explains itself in full.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Refusal {
-    /// Where the client wanted to go.
-    pub target: Target,
-    /// Why it may not.
-    pub reason: Reason,
-    /// What it asked for, where HTTP rules decide.
-    pub request: Option<Box<Request>>,
-}
-
-/// Why a connection is refused.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Reason {
-    /// No line allows it.
-    NotGranted,
-    /// This line denies it.
-    Denied(Source),
-    /// A ceiling stands in the way, perhaps by this line.
-    AboveCeiling(Option<Source>),
-    /// The name is allowed, but it leads to a private address and `net.private` does not list it.
-    Private,
-}
-
-impl Refusal {
-    /// The line that refused, if one did.
-    pub fn source(&self) -> Option<&Source> {
-        match &self.reason {
-            Reason::Denied(source) => Some(source),
-            Reason::AboveCeiling(source) => source.as_ref(),
-            Reason::NotGranted | Reason::Private => None,
-        }
-    }
-
-    /// The policy line that would allow it. Nothing lifts a ceiling.
-    pub fn remedy(&self) -> Option<String> {
-        let target = &self.target;
-        match self.reason {
-            Reason::NotGranted => Some(match &self.request {
-                Some(request) => {
-                    let (host, method, path) = (request.origin(), &request.method, &request.path);
-                    // In a pattern a star is a wildcard, which would grant more than was asked for.
-                    let path = if path.contains('*') {
-                        return None;
-                    } else {
-                        path.replace('"', "%22").replace('\\', "%5C")
-                    };
-                    format!(
-                        "net.http = [{{ host = \"{host}\", methods = [\"{method}\"], paths = [\"{path}\"] }}]"
-                    )
-                }
-                None => format!("net.allow = [\"{target}\"]"),
-            }),
-            Reason::Denied(_) => Some(format!("net.deny = [\"!{target}\"]")),
-            Reason::Private => Some(format!("net.private = [\"{target}\"]")),
-            Reason::AboveCeiling(_) => None,
-        }
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.request {
-            Some(request) => write!(f, "the policy refuses {request}: "),
-            None => write!(f, "the policy refuses to connect to {}: ", self.target),
-        }?;
-        match &self.reason {
-            Reason::NotGranted => write!(f, "nothing grants it."),
-            Reason::Denied(source) => write!(f, "{source} denies it."),
-            Reason::AboveCeiling(Some(source)) => write!(f, "the ceiling denies it at {source}."),
-            Reason::AboveCeiling(None) => write!(f, "the ceiling does not grant it."),
-            Reason::Private => write!(f, "it leads to a private address."),
-        }?;
-        self.remedy().map_or(Ok(()), |line| write!(f, " This line in the policy would allow it: {line}"))
-    }
+    pub inspection: Option<Inspection>,
 }
 
 /// Why a client gets no connection.
@@ -164,8 +87,8 @@ impl Gate {
         }
     }
 
-    /// Compares in a time that does not depend on where the two differ.
-    pub(crate) fn admits(&self, password: Option<&[u8]>) -> bool {
+    /// Whether a client with this password may use the proxy. Compares in a time that does not depend on where the two differ.
+    pub(crate) fn accepts(&self, password: Option<&[u8]>) -> bool {
         self.token.as_ref().is_none_or(|token| {
             let given = password.unwrap_or_default();
             given.len() == token.len() && token.bytes().zip(given).fold(0, |sum, (a, b)| sum | (a ^ b)) == 0
@@ -268,14 +191,8 @@ impl Gate {
     fn vet(grant: &Grant, address: IpAddr, port: u16) -> Result<(), Reason> {
         let spelled = address.to_string();
         let denies = |grant: &Grant| {
-            Some(
-                grant
-                    .net
-                    .deny
-                    .find(|deny| deny.host == spelled && deny.matches(&spelled, port))?
-                    .source
-                    .clone(),
-            )
+            let entry = grant.net.deny.find(|deny| deny.host == spelled && deny.matches(&spelled, port))?;
+            Some(entry.source.clone())
         };
         if let Some(source) = denies(grant) {
             return Err(Reason::Denied(source));

@@ -81,7 +81,7 @@ fn open<'a>(head: &[u8], connection: &TcpStream, gate: &'a Gate) -> Result<Opene
         return Err(bad_request("it is incomplete"));
     };
     let (user, password) = login(request.headers).unzip();
-    if !gate.admits(password.as_deref()) {
+    if !gate.accepts(password.as_deref()) {
         let status = "407 Proxy Authentication Required\r\nProxy-Authenticate: Basic realm=\"ambit\"";
         return Err(Rejection(status, "this proxy needs the password that is in $HTTPS_PROXY".into()));
     }

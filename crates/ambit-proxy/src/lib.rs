@@ -15,6 +15,7 @@ mod hold;
 mod http;
 mod inspect;
 mod message;
+mod refusal;
 mod relay;
 mod socks;
 mod upstream;
@@ -25,9 +26,10 @@ use std::time::Duration;
 
 pub use address::Target;
 pub use forward::{forward, join};
-pub use gate::{Gate, Network, Reason, Refusal, SystemNetwork, check_loopback};
+pub use gate::{Gate, Network, check_loopback};
 pub use hold::{Caller, Hold};
 pub use inspect::{Authority, Fetch, Inspection, Vault};
+pub use refusal::{Reason, Refusal};
 pub use upstream::Upstream;
 
 /// How long a client may stay silent before it has said where it wants to go, and a proxy before it answers.
@@ -66,7 +68,7 @@ pub fn serve_local(client: TcpStream, port: u16, gate: &Gate) {
 /// The caller has already decided that the grant allows this.
 pub fn bridge(client: TcpStream, port: u16) {
     if prepare(&client).is_ok()
-        && let Ok(server) = gate::connect_any(&SystemNetwork, &address::LOOPBACK, port)
+        && let Ok(server) = gate::connect_any(&gate::SystemNetwork, &address::LOOPBACK, port)
     {
         let _ = relay::both_ways(BufReader::new(&client), &server);
     }

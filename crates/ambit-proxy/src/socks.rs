@@ -58,7 +58,7 @@ fn log_in(client: &mut Client, gate: &Gate) -> io::Result<bool> {
     let mut stream = *client.get_ref();
     let [_version] = array(client)?;
     let offered = counted(client)?;
-    let usable = |method: &u8| offered.contains(method) && (*method == PASSWORD || gate.admits(None));
+    let usable = |method: &u8| offered.contains(method) && (*method == PASSWORD || gate.accepts(None));
     let method = [NO_LOGIN, PASSWORD].into_iter().find(usable).unwrap_or(NO_METHOD);
     stream.write_all(&[VERSION, method])?;
     if method != PASSWORD {
@@ -66,7 +66,7 @@ fn log_in(client: &mut Client, gate: &Gate) -> io::Result<bool> {
     }
     let [_version] = array(client)?;
     let (_user, password) = (counted(client)?, counted(client)?);
-    let admitted = gate.admits(Some(&password));
+    let admitted = gate.accepts(Some(&password));
     stream.write_all(&[LOGIN_VERSION, if admitted { SUCCEEDED } else { FAILED }])?;
     Ok(admitted)
 }

@@ -11,7 +11,7 @@ mod vault;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ambit_policy::{Access, Answer, Store};
 
@@ -190,6 +190,10 @@ impl<'a> Session<'a> {
         };
         Ok(Server { stream, socket, via })
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn buffered<'a>(stream: impl Duplex + 'a) -> Stream<'a> {

@@ -73,19 +73,7 @@ impl Session<'_> {
         {
             return Err(bad_request("it is not a plain request for a path"));
         }
-        if headers.iter().any(|header| is_among(header, OVERRIDES)) || overrides_method(query) {
-            return Err(bad_request(
-                "it overrides its own method or path, by which this server's rules decide",
-            ));
-        }
-        // Clients that can do without take this status as the sign to. Other upgrades are only offers, and are dropped.
-        if headers
-            .iter()
-            .any(|header| is(header, "upgrade") && header.value.eq_ignore_ascii_case(b"websocket"))
-        {
-            let message = "this server has HTTP rules, which could not apply within a WebSocket".into();
-            return Err(Rejection("426 Upgrade Required", message));
-        }
+        refuse_evasion(headers, query)?;
         let mut steps: Vec<char> = path.chars().collect();
         steps.dedup_by(|a, b| (*a, *b) == ('/', '/'));
         let port = target.port();
@@ -167,6 +155,19 @@ impl Session<'_> {
         }
         Ok(lines)
     }
+}
+
+/// Refuses a request that would have the server do something other than what the rules judge.
+fn refuse_evasion(headers: &[Header], query: &str) -> Result<(), Rejection> {
+    if headers.iter().any(|header| is_among(header, OVERRIDES)) || overrides_method(query) {
+        return Err(bad_request("it overrides its own method or path, by which this server's rules decide"));
+    }
+    // Clients that can do without take this status as the sign to. Other upgrades are only offers, and are dropped.
+    if headers.iter().any(|header| is(header, "upgrade") && header.value.eq_ignore_ascii_case(b"websocket")) {
+        let message = "this server has HTTP rules, which could not apply within a WebSocket".into();
+        return Err(Rejection("426 Upgrade Required", message));
+    }
+    Ok(())
 }
 
 /// Many servers do not tell `_` from `-`.

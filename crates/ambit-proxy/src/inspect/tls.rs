@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, TcpStream};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,6 +17,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 
+use super::lock;
 use crate::address::LOOPBACK_NAMES;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -71,7 +72,7 @@ impl Authority {
         host: &str,
         client: S,
     ) -> io::Result<StreamOwned<ServerConnection, S>> {
-        let mut servers = self.servers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut servers = lock(&self.servers);
         let config = match servers.get(host) {
             Some(config) => config.clone(),
             None => Arc::new(self.server(host)?),

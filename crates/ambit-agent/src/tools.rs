@@ -1,0 +1,63 @@
+//! Finding a call's tool, and keeping keys out of what it returns.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use ambit_journal::Secrets;
+use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, Toolbox, one_line};
+
+use crate::recall::Recall;
+
+const NOBODY: &str = "Refused: nobody can be asked in this run. Say in your answer which access you need.";
+
+/// Every tool of a turn, by name.
+pub(crate) struct Tools {
+    by_name: BTreeMap<String, Arc<dyn Toolbox>>,
+    pub secrets: Secrets,
+}
+
+impl Tools {
+    pub fn new(toolboxes: &[Arc<dyn Toolbox>], journal: &Path, secrets: Secrets) -> Self {
+        let recall: Arc<dyn Toolbox> = Arc::new(Recall { journal: journal.to_owned() });
+        let mut by_name = BTreeMap::new();
+        for toolbox in [&recall].into_iter().chain(toolboxes) {
+            for spec in toolbox.specs() {
+                by_name.entry(spec.name).or_insert_with(|| Arc::clone(toolbox));
+            }
+        }
+        Self { by_name, secrets }
+    }
+
+    pub fn only_reads(&self, call: &ToolCall) -> bool {
+        self.by_name.get(&call.name).is_none_or(|toolbox| toolbox.only_reads(call))
+    }
+
+    pub fn preview(&self, call: &ToolCall) -> Option<Activity> {
+        self.by_name.get(&call.name)?.preview(call)
+    }
+
+    pub fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
+        let Some(toolbox) = self.by_name.get(&call.name) else {
+            if call.name == "request_permission" {
+                return ToolResult::error(NOBODY);
+            }
+            let names = self.by_name.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            let name = one_line(&call.name, 80);
+            return ToolResult::error(format!("There is no tool `{name}`. Call one of these: {names}."));
+        };
+        let mut result = toolbox.run(call, context);
+        self.secrets.redact_parts(&mut result.content);
+        // The ledger is made from these.
+        result.full.iter_mut().for_each(|full| self.secrets.redact(full));
+        self.secrets.redact_as_stored(&mut result.facts);
+        match &mut result.activity {
+            Some(Activity::CommandExecution { aggregated_output, .. }) => {
+                self.secrets.redact(aggregated_output)
+            }
+            Some(Activity::McpToolCall { result: Some(value), .. }) => self.secrets.redact_value(value),
+            _ => {}
+        }
+        result
+    }
+}
