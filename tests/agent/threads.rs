@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use ambit_testkit::{Outcome, Reply, Server, call, json, say, shell, wait_until};
+use ambit_policy::Grant;
+use ambit_protocol::Record;
+use ambit_testkit::{Outcome, Reply, Server, Value, call, json, say, shell, wait_until};
 use nix::sys::signal::Signal;
 
 use crate::common::{Live, assert_extends, assert_has, assert_well_formed, journal, thread_id, world};
@@ -133,6 +135,26 @@ fn a_journal_of_version_1_still_resumes() {
         assert_has(server.requests()[0].text(), part);
     }
     assert_has(&server.last().last_output(), "item 10 (output), offset 292: error: 42");
+}
+
+/// Frozen too. One real thread cannot hold every record, field and word of the format, so this does.
+#[test]
+fn every_record_of_version_1_is_read_and_written_as_it_was() {
+    for line in include_str!("records/records-1.jsonl").lines() {
+        let record: Record = serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"));
+        assert_eq!(json!(record), serde_json::from_str::<Value>(line).unwrap());
+    }
+}
+
+/// `ambit undo` reads the grant back, to protect what the thread's own policy protected.
+#[test]
+fn the_grant_in_a_journal_of_version_1_is_still_read() {
+    let journal = include_str!("samples/01a2ad4b-8932-74fc-a841-55ce60963ac3.jsonl");
+    let opened = journal.lines().find(|line| line.contains(r#""type":"opened""#)).unwrap();
+    let stored = &serde_json::from_str::<Value>(opened).unwrap()["record"]["grant"];
+    let grant: Grant = serde_json::from_value(stored.clone()).unwrap();
+    assert!(!grant.fs.write.is_empty());
+    assert_eq!(json!(grant), *stored);
 }
 
 #[test]
