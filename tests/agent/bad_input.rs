@@ -112,7 +112,7 @@ fn a_server_that_cannot_help_ends_the_turn_with_one_message() {
     for (reply, attempts, part) in [
         (Reply::error(401, "invalid_api_key", "bad key"), 1, "bad key"),
         (Reply::error(429, "insufficient_quota", "no credit"), 1, "no credit"),
-        (Reply::error(429, "rate_limit_exceeded", "wait").header("Retry-After", "3600"), 1, "wait"),
+        (Reply::error(429, "rate_limit_exceeded", "no").header("Retry-After", "121"), 1, "a wait of 121 s"),
         (page(), 2, "502"),
         (Reply::hang_up(), 2, "tried 2 times"),
     ] {

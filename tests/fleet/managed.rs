@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
-use ambit_testkit::{Server, Value, say, shell};
+use ambit_testkit::{Reply, Server, Value, say, shell};
 
 use crate::has;
 use crate::machine::{Machine, gateway};
@@ -189,4 +189,16 @@ fn old_threads_are_deleted_unless_they_are_in_use() {
     files[2].unlock().unwrap();
     machine.run(&["run", "--", "true"]).success();
     assert_eq!(left(""), [[false; 2], [true; 2], [false; 2]]);
+}
+
+#[test]
+fn a_managed_provider_that_is_ollama_can_pull() {
+    let Some(machine) = Machine::new() else { return };
+    let ollama = Server::any_route(|request| match request.path.as_str() {
+        "/api/pull" => Reply::raw(200, "application/json", r#"{"status":"success"}"#),
+        _ => Reply::raw(200, "application/json", r#"{"models":[]}"#),
+    });
+    machine.manage(gateway(&ollama, ""));
+    machine.run(&["models", "pull", "new"]).success();
+    assert_eq!(ollama.last().body()["model"], "new");
 }

@@ -37,6 +37,15 @@ fn a_key_from_a_command_is_fetched_again_when_it_expires() {
 }
 
 #[test]
+fn a_key_from_a_command_is_redacted_like_any_other() {
+    let (server, world) = (Server::replies([shell("cat note"), say("done")]), world());
+    world.serve(&server, "model_providers.scripted.auth = { command = 'echo', args = ['fetched-key-1'] }");
+    world.write("note", "found fetched-key-1").run(&["exec", "try fetched-key-1"]).success();
+    assert!(server.last().last_output().contains("found [redacted API key]"));
+    assert!(!journals(&world).contains("fetched-key"));
+}
+
+#[test]
 fn a_key_command_that_fails_is_reported_in_its_own_words() {
     let (server, world) = (Server::start(|_| say("")), world());
     world.serve(

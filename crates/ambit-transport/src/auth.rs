@@ -15,6 +15,8 @@ pub(crate) struct Auth {
     key: Option<String>,
     command: Option<AuthCommand>,
     fetched: Option<Instant>,
+    /// Why the command failed ahead of any request. The first request tells of it.
+    early_failure: Option<String>,
 }
 
 impl Auth {
@@ -33,7 +35,7 @@ impl Auth {
                 "the key for {name} is not one line of ASCII; copy it again"
             )));
         }
-        Ok(Self { key, command: settings.auth.clone(), fetched: None })
+        Ok(Self { key, command: settings.auth.clone(), fetched: None, early_failure: None })
     }
 
     /// The key last used.
@@ -50,8 +52,14 @@ impl Auth {
         self.fetched = None;
     }
 
+    /// Runs the command ahead of the first request, so that its key is known before anything is stored.
+    pub async fn fetch_early(&mut self) {
+        self.early_failure = self.refresh().await.err();
+    }
+
     /// Runs the command, if there is one and its key is too old.
     pub async fn refresh(&mut self) -> Result<(), String> {
+        self.early_failure.take().map_or(Ok(()), Err)?;
         let Some(command) = &self.command else { return Ok(()) };
         let lifetime = Duration::from_millis(command.refresh_interval_ms.unwrap_or(300_000));
         if self.fetched.is_some_and(|at| lifetime.is_zero() || at.elapsed() < lifetime) {

@@ -5,9 +5,6 @@ use std::time::{Duration, SystemTime};
 use ambit_protocol::{ModelError, clip};
 use serde_json::Value;
 
-/// A longer wait is a stop: nobody wants a command that seems to hang.
-const LONGEST_WAIT: Duration = Duration::from_secs(120);
-
 const SPENT: &[&str] = &[
     "insufficient_quota",
     "credit_balance_exhausted",
@@ -91,14 +88,7 @@ impl Complaint<'_> {
             (_, Some(status)) => matches!(status, 408 | 409 | 429 | 500 | 502..),
             (_, None) => !is(REFUSED) || codes[0] == "rate_limit_exceeded",
         };
-        match self.wait(&words) {
-            _ if !retry => ModelError::fatal(message),
-            Some(wait) if wait > LONGEST_WAIT => ModelError::fatal(format!(
-                "{message}; it asks for a wait of {} s, so resume later",
-                wait.as_secs()
-            )),
-            wait => ModelError::retry(message, wait),
-        }
+        if retry { ModelError::retry(message, self.wait(&words)) } else { ModelError::fatal(message) }
     }
 
     fn describe(&self, words: &str, codes: [&str; 2]) -> String {
@@ -179,7 +169,7 @@ mod tests {
             (None, says("Please try again in 1.5s."), retry(Some(1500))),
             (None, says("Try again in 20ms"), retry(Some(20))),
             (None, says("try again in 1m30s"), retry(Some(90_000))),
-            (None, says("try again in 6m0s"), Fatal),
+            (None, says("try again in 6m0s"), retry(Some(360_000))),
         ] {
             assert_eq!(
                 Complaint { status, document: &document, header: &|_| None }.classify().class,
@@ -195,8 +185,8 @@ mod tests {
             ("Retry-After", "0.25", retry(Some(250))),
             ("retry-after-ms", "40", retry(Some(40))),
             ("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT", retry(Some(0))),
-            ("retry-after", "121", Fatal),
-            ("retry-after", "inf", Fatal),
+            ("retry-after", "121", retry(Some(121_000))),
+            ("retry-after", "inf", retry(Some(1_000_000_000_000))),
             ("retry-after", "NaN", retry(None)),
             ("retry-after", "-1", retry(None)),
             ("x-should-retry", "false", Fatal),

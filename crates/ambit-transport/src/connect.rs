@@ -82,7 +82,7 @@ impl SetupError {
     }
 
     pub(crate) fn server(endpoint: &Endpoint, error: ModelError) -> Self {
-        Self::Server(endpoint.sign(error).message)
+        Self::Server(endpoint.for_the_user(error).message)
     }
 }
 
@@ -115,6 +115,7 @@ pub async fn connect(settings: &Settings) -> Result<Model, SetupError> {
         (None, None) => Loaded { name: only_model(&mut endpoint).await?, ..Loaded::default() },
     };
     let context_window = window(settings, software, &mut loaded);
+    endpoint.auth.fetch_early().await;
     let mut settings = settings.clone();
     if loaded.reasons == Some(false) {
         (settings.model_reasoning_effort, settings.model_reasoning_summary) = (None, None);

@@ -40,7 +40,7 @@ pub(crate) async fn choose(settings: &Settings) -> Result<(Endpoint, String), Se
         BUILT_IN.iter().filter(|known| known.software.is_some()).map(|known| running(known.id, settings));
     let mut locals: Vec<_> = join_all(locals).await.into_iter().flatten().collect();
     let serves =
-        |models: &[Listed]| models.iter().any(|listed| model.is_none_or(|name| local::names(listed, name)));
+        |models: &[Listed]| models.iter().any(|listed| model.is_none_or(|name| listed.is_called(name)));
     let place = match (locals.iter().position(|(_, models)| serves(models)), keyed) {
         (Some(place), _) => place,
         (None, Some(keyed)) => return keyed,
@@ -100,7 +100,7 @@ async fn fill(catalog: &mut Catalog, settings: &Settings) -> Result<(), SetupErr
     let is_chosen = settings.model_provider.as_ref().is_none_or(|id| *id == catalog.provider);
     if is_chosen && endpoint.provider.software == Some(local::Software::Ollama) {
         let is_hosted = |name: &str| known::is_openai(name) || known::is_claude(name);
-        let is_here = |name: &str| catalog.models.iter().any(|listed| local::names(listed, name));
+        let is_here = |name: &str| catalog.models.iter().any(|listed| listed.is_called(name));
         catalog.pullable = settings.model.clone().filter(|name| !is_hosted(name) && !is_here(name));
     }
     catalog.models.sort_by(|a, b| a.name.cmp(&b.name));

@@ -27,7 +27,7 @@ pub(crate) struct Endpoint {
     pub patience: Duration,
     client: Client,
     headers: HeaderMap,
-    auth: Auth,
+    pub auth: Auth,
     has_answered: bool,
     /// Even a fresh key was refused, so fetching more would only pester whoever supplies them.
     refuses_fresh_key: bool,
@@ -65,7 +65,7 @@ impl Endpoint {
     }
 
     /// Names the provider in an error, and takes out any key that the server echoed.
-    pub fn sign(&self, error: ModelError) -> ModelError {
+    pub fn for_the_user(&self, error: ModelError) -> ModelError {
         let message = self.secrets().iter().fold(error.message, |text, key| text.replace(key, "(hidden)"));
         ModelError { message: format!("{}: {}", self.provider.name, clip(&message, 1500)), ..error }
     }

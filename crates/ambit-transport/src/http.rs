@@ -1,24 +1,18 @@
 //! The transport for real servers: any dialect, as a POST and a stream of server-sent events.
 
-use std::cell::Cell;
-use std::pin::pin;
 use std::time::Duration;
 
 use ambit_protocol::{Item, ModelError, Reply, Request, ToolSpec};
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
 use reqwest::Response;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
-use serde_json::Value;
-use sse_stream::SseByteStream;
+use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
 use tokio::task::JoinHandle;
 
-use crate::classify::{self, malformed};
-use crate::dialect::{Decoder, Dialect, ResponsesDecoder};
+use crate::dialect::{Dialect, ResponsesDecoder};
 use crate::encoder::{self, Encoder};
-use crate::endpoint::{Endpoint, MAX_EVENT_BYTES, MAX_REPLY_BYTES, gist, too_large};
+use crate::endpoint::Endpoint;
 use crate::websocket::Socket;
-use crate::{Attempt, OnDelta, Transport};
+use crate::{Attempt, OnDelta, Transport, events};
 
 /// How long after its last event a body may take to end, for its connection to be used again.
 const LINGER: Duration = Duration::from_millis(250);
@@ -38,13 +32,15 @@ pub(crate) struct Http {
 
 impl Transport for Http {
     fn sample<'a>(&'a mut self, request: &'a Request<'a>, on_delta: OnDelta<'a>) -> Attempt<'a, Reply> {
-        Box::pin(
-            async move { self.exchange(request, on_delta).await.map_err(|error| self.endpoint.sign(error)) },
-        )
+        Box::pin(async move {
+            self.exchange(request, on_delta).await.map_err(|error| self.endpoint.for_the_user(error))
+        })
     }
 
     fn compact<'a>(&'a mut self, request: &'a Request<'a>) -> Attempt<'a, Option<Reply>> {
-        Box::pin(async move { self.shorten(request).await.map_err(|error| self.endpoint.sign(error)) })
+        Box::pin(
+            async move { self.shorten(request).await.map_err(|error| self.endpoint.for_the_user(error)) },
+        )
     }
 
     fn tool_update(&self, model: &str, old: &[ToolSpec], new: &[ToolSpec]) -> Option<Item> {
@@ -81,7 +77,7 @@ impl Http {
             return Err(self.endpoint.refusal(response).await);
         }
         let mut decoder = self.dialect.decoder(self.encoder.fingerprint());
-        let reply = self.read_events(&mut response, &mut *decoder, on_delta).await?;
+        let reply = events::read_reply(&self.endpoint, &mut response, &mut *decoder, on_delta).await?;
         self.draining = Some(tokio::spawn(async move {
             let drain = async { while let Ok(Some(_)) = response.chunk().await {} };
             tokio::time::timeout(LINGER, drain).await.is_ok()
@@ -96,69 +92,6 @@ impl Http {
         }
         let headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(accept))]);
         self.endpoint.send(route, Some(body), &headers).await
-    }
-
-    async fn read_events(
-        &self,
-        response: &mut Response,
-        decoder: &mut dyn Decoder,
-        on_delta: OnDelta<'_>,
-    ) -> Result<Reply, ModelError> {
-        let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let says_stream = content_type.is_some_and(|text| text.contains("event-stream"));
-        let (total, since_event, failure) = (Cell::new(0), Cell::new(0), Cell::new(None));
-        // Kept to explain a body that turns out not to be a stream.
-        let start = Cell::new(Vec::new());
-        let chunks = stream::unfold(Some(response), async |response| {
-            let response = response?;
-            let chunk = match self.endpoint.chunk(response).await {
-                _ if total.get() > MAX_REPLY_BYTES => Err(too_large(MAX_REPLY_BYTES)),
-                _ if since_event.get() > MAX_EVENT_BYTES => Err(too_large(MAX_EVENT_BYTES)),
-                chunk => chunk,
-            };
-            match chunk {
-                Ok(Some(chunk)) => {
-                    if total.get() < 1 << 16 && !says_stream {
-                        let mut bytes = start.take();
-                        bytes.extend_from_slice(&chunk);
-                        start.set(bytes);
-                    }
-                    total.set(total.get() + chunk.len());
-                    since_event.set(since_event.get() + chunk.len());
-                    Some((Ok::<_, ModelError>(chunk), Some(response)))
-                }
-                // Some servers leave out the blank line after their last event.
-                Ok(None) => Some((Ok(Bytes::from_static(b"\n\n")), None)),
-                Err(error) => {
-                    failure.set(Some(error));
-                    None
-                }
-            }
-        });
-        let mut events = pin!(SseByteStream::new(chunks));
-        let mut is_stream = says_stream;
-        while let Some(event) = events.next().await {
-            since_event.set(0);
-            let Some(data) = event.map_err(malformed)?.data.filter(|data| !data.trim().is_empty()) else {
-                continue;
-            };
-            is_stream = true;
-            if let Some(reply) = decoder.event(&data, on_delta)? {
-                return Ok(reply);
-            }
-        }
-        let start = start.take();
-        match failure.take() {
-            Some(error) => Err(error),
-            None if !is_stream && !start.is_empty() => Err(match serde_json::from_slice::<Value>(&start) {
-                Ok(document) if !document["error"].is_null() => classify::event(&document),
-                Ok(_) => self.endpoint.not_an_api("JSON in place of a stream"),
-                Err(_) => self.endpoint.not_an_api(&gist(&String::from_utf8_lossy(&start))),
-            }),
-            None => {
-                decoder.end().ok_or_else(|| ModelError::retry("the reply was cut off before its end", None))
-            }
-        }
     }
 
     async fn shorten(&mut self, request: &Request<'_>) -> Result<Option<Reply>, ModelError> {

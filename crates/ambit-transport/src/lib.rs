@@ -15,6 +15,7 @@ mod detect;
 mod dialect;
 mod encoder;
 mod endpoint;
+mod events;
 mod http;
 mod known;
 mod local;

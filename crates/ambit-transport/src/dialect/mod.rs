@@ -2,6 +2,7 @@
 
 mod chat;
 mod chat_stream;
+mod fuzz;
 mod messages;
 mod messages_stream;
 mod responses;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use ambit_protocol::{Body, CallKind, Item, ModelError, Part, Reply, Request, ToolCall};
 use serde_json::{Value, json};
 
+pub use fuzz::decode_in_every_dialect;
 pub(crate) use responses::Responses;
 pub(crate) use responses_stream::ResponsesDecoder;
 
@@ -102,27 +104,6 @@ impl Options {
             schema => (request.instructions.into(), schema),
         }
     }
-}
-
-/// Reads the same bytes as a stream of each format, for the fuzzer. Returns the replies that come out whole.
-pub fn decode_in_every_dialect(bytes: &[u8], chunk: usize) -> Vec<Reply> {
-    use futures_util::{FutureExt, StreamExt, stream};
-
-    let chunks = bytes.chunks(chunk).map(|chunk| Ok::<_, ModelError>(bytes::Bytes::copy_from_slice(chunk)));
-    let events = sse_stream::SseByteStream::new(stream::iter(chunks))
-        .take_while(|event| std::future::ready(event.is_ok()));
-    let events: Vec<_> = events.collect().now_or_never().unwrap_or_default();
-    let decoders: [Box<dyn Decoder>; 3] = [
-        Box::new(ResponsesDecoder::new("any", 0)),
-        Box::new(chat_stream::ChatDecoder::new("any", 0)),
-        Box::new(messages_stream::MessagesDecoder::new("any".into(), 0)),
-    ];
-    let decode = |mut decoder: Box<dyn Decoder>| {
-        let mut data = events.iter().flatten().filter_map(|event| event.data.as_deref());
-        let ended = data.find_map(|data| decoder.event(data, &mut |_| {}).transpose());
-        ended.map_or_else(|| decoder.end(), Result::ok)
-    };
-    decoders.into_iter().filter_map(decode).collect()
 }
 
 /// Leaves out the fields that are null.

@@ -36,6 +36,13 @@ pub struct Listed {
     pub tools: Option<bool>,
 }
 
+impl Listed {
+    /// Whether `name` means this model. Ollama lets the tag `latest` go unsaid.
+    pub(crate) fn is_called(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name) || self.name.eq_ignore_ascii_case(&format!("{name}:latest"))
+    }
+}
+
 /// What was learned of the model that will be used.
 #[derive(Default)]
 pub(crate) struct Loaded {
@@ -141,11 +148,6 @@ async fn llama_window(endpoint: &mut Endpoint) -> Result<Option<u64>, ModelError
         .filter(|tokens| *tokens > 0))
 }
 
-/// Whether `name` means the listed model. Ollama lets the tag `latest` go unsaid.
-pub(crate) fn names(listed: &Listed, name: &str) -> bool {
-    listed.name.eq_ignore_ascii_case(name) || listed.name.eq_ignore_ascii_case(&format!("{name}:latest"))
-}
-
 /// The model to use when none is named: one that can call tools, and best of all one already loaded.
 fn best(models: &[Listed]) -> Option<&Listed> {
     models.iter().min_by_key(|model| (model.tools == Some(false), model.context_window.is_none()))
@@ -165,7 +167,7 @@ pub(crate) async fn load(
     let found = match wanted {
         // llama.cpp serves its one model under any name.
         Some(_) if software == Software::LlamaCpp && models.len() == 1 => models.first(),
-        Some(name) => models.iter().find(|model| names(model, name)),
+        Some(name) => models.iter().find(|model| model.is_called(name)),
         None => best(&models),
     };
     let Some(name) = wanted.or(found.map(|model| model.name.as_str())) else {
@@ -181,7 +183,7 @@ pub(crate) async fn load(
         if endpoint.json("/api/v1/models/load", Some(order)).await.is_ok() {
             let models = list(endpoint).await.unwrap_or_default();
             context_window =
-                models.iter().find(|model| names(model, name)).and_then(|model| model.context_window);
+                models.iter().find(|model| model.is_called(name)).and_then(|model| model.context_window);
         }
     }
     Ok(Loaded { name: name.to_owned(), context_window, ..Loaded::default() })

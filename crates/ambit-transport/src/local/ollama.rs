@@ -3,11 +3,11 @@
 use ambit_protocol::ModelError;
 use serde_json::{Value, json};
 
-use super::{Listed, Loaded, Software, best, entries, names, probe};
+use super::{Listed, Loaded, Software, best, entries, probe};
 use crate::endpoint::{Endpoint, MAX_EVENT_BYTES, too_large};
 use crate::provider::Provider;
 use crate::settings::Wire;
-use crate::{Settings, SetupError};
+use crate::{Settings, SetupError, is_loopback};
 
 /// Offered when the server has no model at all.
 const SUGGESTED: &str = "gpt-oss:20b";
@@ -56,7 +56,8 @@ pub(super) async fn load(
 ) -> Result<Loaded, SetupError> {
     let models = if wanted.is_some() { installed(endpoint).await } else { list(endpoint).await };
     let models = models.map_err(|error| SetupError::server(endpoint, error))?;
-    let found = wanted.map_or_else(|| best(&models), |name| models.iter().find(|model| names(model, name)));
+    let found =
+        wanted.map_or_else(|| best(&models), |name| models.iter().find(|model| model.is_called(name)));
     let Some(found) = found else {
         let (provider, model) = (endpoint.provider.id.clone(), wanted.unwrap_or(SUGGESTED).to_owned());
         return Err(SetupError::NotPulled { provider, model });
@@ -123,13 +124,14 @@ pub async fn pull(
     on_progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<(), SetupError> {
     let named = settings.model_provider.as_deref().and_then(|id| Provider::resolve(id, settings).ok());
-    let mut endpoint = Endpoint::new(Provider::resolve("ollama", settings)?)?;
-    if let Some(Ok(mut named)) =
-        named.filter(|named| crate::client::is_loopback(&named.base_url)).map(Endpoint::new)
+    let mut endpoint = if let Some(Ok(mut named)) =
+        named.filter(|named| is_loopback(&named.base_url)).map(Endpoint::new)
         && Software::Ollama.answers(&mut named).await == Ok(true)
     {
-        endpoint = named;
-    }
+        named
+    } else {
+        Endpoint::new(Provider::resolve("ollama", settings)?)?
+    };
     download(&mut endpoint, model, on_progress).await.map_err(|error| SetupError::server(&endpoint, error))
 }
 
