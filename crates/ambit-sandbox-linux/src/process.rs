@@ -164,8 +164,12 @@ impl Process {
                 }
                 ended.value.exit
             }
-            // The minder was killed, and its command with it.
-            Err(_) => Exit::Signal(libc::SIGKILL),
+            // The minder was killed, and its command with it. Init kills all else once it has collected the
+            // minder, so the next command must not start before that.
+            Err(_) => {
+                sys::wait_briefly(|| sys::kill(self.minder.as_raw(), 0).is_err());
+                Exit::Signal(libc::SIGKILL)
+            }
         }))
     }
 

@@ -24,6 +24,13 @@ pub(crate) fn is_type(stat: &FileStat, kind: libc::mode_t) -> bool {
     stat.st_mode & libc::S_IFMT == kind
 }
 
+/// Asks again and again until `is_done`, or for about a second: a killed process may be stuck in the kernel.
+pub(crate) fn wait_briefly(is_done: impl Fn() -> bool) {
+    for _ in (0..1000).take_while(|_| !is_done()) {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
+
 pub(crate) fn is_device(stat: &FileStat) -> bool {
     is_type(stat, libc::S_IFCHR) || is_type(stat, libc::S_IFBLK)
 }

@@ -211,6 +211,17 @@ fn watch_children() -> nix::Result<SignalFd> {
     SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
+/// Kills every process and collects it. One collected later would pass for a killed minder, and so end the
+/// next command.
+fn end_all() {
+    sys::wait_briefly(|| {
+        // This reaches the sandbox alone, through its pid namespace or its supervisor.
+        let _ = sys::kill(-1, libc::SIGKILL);
+        while let Ok(Some(_)) = sys::reap(false) {}
+        sys::reap(false).is_err()
+    });
+}
+
 fn serve(requests: &Channel, helper: Helper) -> std::io::Result<()> {
     prctl::set_child_subreaper(true)?;
     let children = watch_children()?;
@@ -220,9 +231,8 @@ fn serve(requests: &Channel, helper: Helper) -> std::io::Result<()> {
             children.read_signal()?;
             while let Ok(Some((_, status))) = sys::reap(false) {
                 if libc::WIFSIGNALED(status) {
-                    // A command has killed its minder, and no timeout could find it now. This reaches
-                    // the sandbox alone, through its pid namespace or its supervisor.
-                    let _ = sys::kill(-1, libc::SIGKILL);
+                    // A command has killed its minder, and no timeout could find it now.
+                    end_all();
                 }
             }
         }
