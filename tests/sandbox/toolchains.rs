@@ -3,7 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::harness::{Case, everywhere, link_tree, works};
+use crate::harness::{Case, everywhere, link_tree, setups, works};
+
+/// For the slowest: every tier and user, at the first ABI and the latest. The quick builds try those between.
+fn at_both_ends(test: impl Fn(Case)) {
+    setups().into_iter().filter(|setup| ["1", "latest"].contains(&setup.abi)).map(Case::new).for_each(test);
+}
 
 /// What a program on the tester's own `PATH` prints.
 fn ask(program: &str, arguments: &[&str]) -> PathBuf {
@@ -31,7 +36,7 @@ fn leaves_alone(case: &Case, cache: &str, script: &str) {
 #[test]
 fn cargo_test_works_with_a_crate_that_the_user_has_downloaded() {
     let sysroot = ask("rustc", &["--print", "sysroot"]);
-    everywhere(|mut case| {
+    at_both_ends(|mut case| {
         let toolchain = case.home.join(".rustup/toolchains/stable");
         ["bin/cargo", "bin/rustc", "lib"]
             .iter()
@@ -76,7 +81,7 @@ fn cargo_test_works_with_a_crate_that_the_user_has_downloaded() {
 fn npm_test_works_with_a_package_that_the_user_has_downloaded() {
     let node = ask("node", &["-p", "process.execPath"]);
     let npm = ask("sh", &["-c", "readlink -f $(command -v npm)"]);
-    everywhere(|mut case| {
+    at_both_ends(|mut case| {
         let prefix = case.home.join(".nvm/versions/node/current");
         link_tree(&node, &prefix.join("bin/node"));
         link_tree(npm.ancestors().nth(2).unwrap(), &prefix.join("lib/node_modules/npm"));

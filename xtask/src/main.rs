@@ -22,6 +22,7 @@ type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
 
 const TASKS: &[Task] = &[
     ("test", "unit, property and integration tests", test),
+    ("programs", "install the outside programs that those drive", |_| programs::install_missing()),
     ("agree", "10,000 random trees and policies, put to the kernel and to the evaluator", agree),
     ("bench", "[--binary PATH] [JOB...]: ambit beside other agents and sandboxes", load::bench),
     ("stress", "[--binary PATH] [JOB...]: long, crowded and starved runs", load::stress),
@@ -54,7 +55,10 @@ fn main() -> Result<()> {
 
 fn test(arguments: &[String]) -> Result<()> {
     programs::install_missing()?;
-    run(cargo().args(["test", "--workspace", "--locked"]).args(arguments))
+    // Many tests wait for a process or a timer, so one thread for each core would leave cores idle.
+    let threads = std::thread::available_parallelism().map_or(1, usize::from) + 2;
+    let threads = std::env::var_os("RUST_TEST_THREADS").unwrap_or_else(|| threads.to_string().into());
+    run(cargo().args(["test", "--workspace", "--locked"]).args(arguments).env("RUST_TEST_THREADS", threads))
 }
 
 fn agree(_: &[String]) -> Result<()> {
