@@ -97,6 +97,8 @@ fn a_misspelt_method_or_tool_gets_a_suggestion() {
     let outcome = world.run(&["policy", "check", "p.toml"]).exits(1);
     assert_says(&outcome, "did you mean `GET`? To accept it");
     assert_says(&outcome, "did you mean `apply_patch`?");
+    policy(&world, "p.toml", "[[rule]]\nwhy = 'x'\ntool = 'shell'\ndecision = 'forbid'");
+    assert_says(&world.run(&["policy", "check", "p.toml"]).exits(1), "did you mean `exec_command`?");
 }
 
 #[test]

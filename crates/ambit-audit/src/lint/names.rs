@@ -1,7 +1,7 @@
 //! Lints on words that the language takes freely, though only a few of them mean anything.
 
 use ambit_policy::model::{Key, Pattern, Rule};
-use ambit_policy::{Glob, HARMLESS_GIT_SETTINGS, Source, suggestion};
+use ambit_policy::{Glob, HARMLESS_GIT_SETTINGS, SHELL_TOOL, Source, suggestion};
 
 use super::Linter;
 use crate::encode::holders;
@@ -58,7 +58,7 @@ impl Linter<'_> {
         let known = || METHODS.iter().copied().chain(RARE_METHODS.split(' ')).chain(["*"]);
         if let Some(method) = request.methods.iter().find(|method| !known().any(|known| known == *method)) {
             let message =
-                format!("`{method}` is no HTTP method that a request to {} would have", request.host);
+                format!("the methods for {} include `{method}`, which HTTP does not have", request.host);
             self.report("unknown-method", source, rule, message, &suggestion(method, METHODS));
         }
     }
@@ -77,7 +77,10 @@ impl Linter<'_> {
         let pattern = Pattern::Name(tool.clone());
         if !names_any(&pattern, TOOLS) {
             let message = format!("`{pattern}` is no tool that rules apply to");
-            self.report("unknown-tool", source, rule, message, &suggestion(&pattern.to_string(), TOOLS));
+            // Other agents call the shell's tool by these names.
+            let is_shell = ["bash", "shell"].contains(&pattern.to_string().to_lowercase().as_str());
+            let meant = if is_shell { SHELL_TOOL.into() } else { pattern.to_string() };
+            self.report("unknown-tool", source, rule, message, &suggestion(&meant, TOOLS));
         }
     }
 }
