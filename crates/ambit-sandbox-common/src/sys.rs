@@ -23,9 +23,13 @@ pub fn retry<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
 /// Waits until some of `fds` can be read or have closed, and says which.
 pub fn wait_readable(fds: &[BorrowedFd<'_>], timeout: Option<Duration>) -> nix::Result<Vec<bool>> {
     let mut polled: Vec<PollFd<'_>> = fds.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
-    let timeout = timeout.map_or(PollTimeout::NONE, |time| time.try_into().unwrap_or(PollTimeout::MAX));
-    retry(|| poll(&mut polled, timeout))?;
+    retry(|| poll(&mut polled, timeout.map_or(PollTimeout::NONE, whole_milliseconds)))?;
     Ok(polled.iter().map(|fd| fd.any().unwrap_or(true)).collect())
+}
+
+/// Rounded up, or a wait for a deadline would spin through its last millisecond.
+fn whole_milliseconds(time: Duration) -> PollTimeout {
+    time.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(PollTimeout::MAX)
 }
 
 /// The rows and columns of a terminal.
@@ -57,4 +61,16 @@ pub fn look_up(name: &OsStr, search_path: Option<&OsStr>, cwd: &Path) -> Option<
     }
     let folders = std::env::split_paths(search_path.unwrap_or(DEFAULT_PATH.as_ref()));
     folders.map(|folder| cwd.join(folder).join(name)).find(is_program)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_never_shorter_than_asked() {
+        for (microseconds, given) in [(0, 0), (1, 1), (1000, 1), (1001, 2), (u64::MAX, i32::MAX)] {
+            assert_eq!(i32::from(whole_milliseconds(Duration::from_micros(microseconds))), given);
+        }
+    }
 }
