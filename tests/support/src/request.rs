@@ -1,6 +1,6 @@
 //! A request as the server received it.
 
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -108,8 +108,11 @@ impl Request {
             body: OnceLock::new(),
         };
         if let Some(length) = request.header("content-length") {
-            request.raw = vec![0; length.parse().ok()?];
-            from.read_exact(&mut request.raw).ok()?;
+            // The allocator maps fresh pages for each size larger than any before, and a thread's requests
+            // only grow. Without spare room, a benchmark would count those faults against the client.
+            let length: usize = length.parse().ok()?;
+            request.raw = Vec::with_capacity(length.next_power_of_two());
+            from.take(length as u64).read_to_end(&mut request.raw).ok().filter(|read| *read == length)?;
         } else if request.header("transfer-encoding").is_some() {
             request.raw = read_chunks(from)?;
         }
