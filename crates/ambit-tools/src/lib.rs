@@ -18,6 +18,7 @@ mod helper;
 mod neighbours;
 mod picture;
 mod plan;
+mod pump;
 mod session;
 mod specs;
 

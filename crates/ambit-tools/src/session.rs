@@ -1,38 +1,31 @@
 //! A command and its output, from its start until somebody has seen it end.
 //!
-//! A thread of its own reads the output, so the command never blocks on a full pipe and its limits hold
-//! between calls too.
+//! A command that outlasts its first tick gets a thread for its [`Pump`], so that it never blocks on a full pipe
+//! and its limits hold between calls too.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ambit_policy::Limits;
 use ambit_protocol::{CallContext, lock};
-use ambit_sandbox::{Call, Child, Error, Exit, Program, Report, Run, Stdio};
+use ambit_sandbox::{Call, Child, Error, Program, Report, Run, Stdio};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::approvals::widenings;
 use crate::capture::{Capture, whole_characters};
 use crate::held::Held;
+use crate::pump::Pump;
 
 /// How often a waiting call looks for cancellation and passes output on for display.
 pub(crate) const TICK: Duration = Duration::from_millis(20);
 
 /// The most output that is passed on for display in one tick.
 const LIVE_BYTES: usize = 16 << 10;
-
-/// After a command has ended, a pipe can hold no more than this of its output.
-const PIPE_BYTES: usize = 1 << 20;
-
-/// The exit code of a command that ran out of time, as `timeout` gives it.
-const TIMED_OUT: i32 = 124;
 
 const TOO_LATE: &str = "The command ended while the user was deciding on its connection.";
 
@@ -50,39 +43,6 @@ pub(crate) struct Launch<'a> {
     pub holds_connections: bool,
 }
 
-/// When a command is stopped, and the words that say why.
-struct Bounds {
-    /// The call's own limit, which stands still while a person is asked, and the policy's, which does not.
-    times: [Option<(Duration, String)>; 2],
-    bytes: Option<(u64, String)>,
-}
-
-impl Bounds {
-    fn new(limits: &Limits, asked: Option<Duration>) -> Self {
-        let after =
-            |time: Duration, why: String| (time, format!("Stopped after {} s, {why}.", time.as_secs_f64()));
-        let asked = asked.map(|time| after(time, "as timeout_ms asked".into()));
-        let set = limits
-            .timeout
-            .as_ref()
-            .map(|set| after(set.value, format!("by limits.timeout at {}", set.source)));
-        let bytes = limits.output.as_ref().map(|set| {
-            (
-                set.value,
-                format!("Stopped after {} bytes of output, by limits.output at {}.", set.value, set.source),
-            )
-        });
-        Self { times: [asked, set], bytes }
-    }
-
-    fn time(&self, held: &Held) -> Option<(Duration, &String)> {
-        let limits = self.times.iter().zip([held.time_asking(), Duration::ZERO]);
-        limits
-            .filter_map(|(limit, more)| limit.as_ref().map(|(time, why)| (time.saturating_add(more), why)))
-            .min()
-    }
-}
-
 pub(crate) struct Session {
     pub script: String,
     cwd: PathBuf,
@@ -90,11 +50,12 @@ pub(crate) struct Session {
     shared: Arc<Shared>,
 }
 
-struct Shared {
-    child: Child,
-    held: Arc<Held>,
+/// What a session has in common with its pump.
+pub(crate) struct Shared {
+    pub child: Child,
+    pub held: Arc<Held>,
     /// The reading end of a pipe, or the master of a terminal. Never blocks.
-    stream: File,
+    pub stream: File,
     state: Mutex<State>,
     ended: Condvar,
 }
@@ -126,7 +87,6 @@ impl Session {
         call.ticket = launch.holds_connections.then(|| held.ticket());
         let mut child = run.spawn(call)?;
 
-        let bounds = Bounds::new(child.limits(), launch.timeout);
         let stream = pipe
             .or_else(|| child.take_terminal())
             .ok_or_else(|| failed(io::ErrorKind::NotConnected.into()))?;
@@ -138,8 +98,10 @@ impl Session {
             state: Mutex::default(),
             ended: Condvar::new(),
         });
-        let pump = shared.clone();
-        thread::Builder::new().spawn(move || pump.pump(bounds)).map_err(failed)?;
+        let mut pump = Pump::new(shared.clone(), launch.timeout);
+        if !pump.run_for(TICK) {
+            thread::Builder::new().spawn(move || pump.run()).map_err(failed)?;
+        }
         Ok(Self {
             script: launch.script.into(),
             cwd: launch.cwd.into(),
@@ -250,74 +212,18 @@ impl Shared {
         lock(&self.state)
     }
 
-    fn stop(&self, why: String) {
+    pub fn stop(&self, why: String) {
         self.state().news.stopped.get_or_insert(why);
         self.child.kill();
     }
 
-    fn pump(&self, mut bounds: Bounds) {
-        let (start, mut buffer) = (Instant::now(), vec![0; 64 << 10]);
-        let (mut open, mut total, mut timed_out) = (true, 0, false);
-        let exit = loop {
-            let left = bounds.time(&self.held).map(|(time, _)| time.saturating_sub(start.elapsed()));
-            let mut fds =
-                [self.child.as_fd(), self.stream.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            let timeout = left.map_or(PollTimeout::NONE, |left| {
-                (left + Duration::from_millis(1)).try_into().unwrap_or(PollTimeout::MAX)
-            });
-            let _ = poll(&mut fds[..1 + usize::from(open)], timeout);
-            let exit = if fds[0].any() == Some(false) { None } else { self.child.try_wait() };
-
-            // What the command wrote before it ended is in the pipe by now. More can only come from a child.
-            let mut wanted = if exit.is_some() { PIPE_BYTES } else { 1 };
-            while open && wanted > 0 {
-                let count = self.read(&mut buffer, &mut open);
-                let room = bounds.bytes.as_ref().map_or(u64::MAX, |(bytes, _)| bytes.saturating_sub(total));
-                self.keep(&buffer[..count.min(room.try_into().unwrap_or(usize::MAX))]);
-                total += count as u64;
-                wanted = if count == 0 { 0 } else { wanted.saturating_sub(count) };
-            }
-            let too_much =
-                bounds.bytes.as_ref().filter(|(bytes, _)| total > *bytes).map(|(_, why)| why.clone());
-            let too_long =
-                bounds.time(&self.held).filter(|(time, _)| exit.is_none() && start.elapsed() >= *time);
-            let too_long = too_long.map(|(_, why)| why.clone());
-            if too_long.is_some() {
-                (timed_out, bounds.times) = (true, [None, None]);
-            }
-            if let Some(why) = too_much.or(too_long) {
-                self.stop(why);
-            }
-            if let Some(exit) = exit {
-                break exit;
-            }
-        };
+    pub fn end(&self, exit_code: i32) {
         self.held.end();
-        self.state().news.exit_code = Some(match exit {
-            _ if timed_out => TIMED_OUT,
-            Exit::Code(code) => code,
-            Exit::Signal(signal) => 128 + signal,
-        });
+        self.state().news.exit_code = Some(exit_code);
         self.ended.notify_all();
-
-        // A server that the command left behind would die of a closed pipe at its next line of output.
-        while open {
-            let _ = poll(&mut [PollFd::new(self.stream.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
-            self.read(&mut buffer, &mut open);
-        }
     }
 
-    /// Reads what is there. A terminal reports its end as an error.
-    fn read(&self, buffer: &mut [u8], open: &mut bool) -> usize {
-        let result = (&self.stream).read(buffer);
-        *open = match &result {
-            Ok(count) => *count > 0,
-            Err(error) => matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted),
-        };
-        result.unwrap_or(0)
-    }
-
-    fn keep(&self, bytes: &[u8]) {
+    pub fn keep(&self, bytes: &[u8]) {
         let mut state = self.state();
         state.news.output.push(bytes);
         state.live.extend_from_slice(&bytes[bytes.len().saturating_sub(LIVE_BYTES)..]);
