@@ -77,6 +77,20 @@ fn a_secret_that_the_user_creates_or_replaces_between_calls_is_covered_by_the_ne
     });
 }
 
+/// The keeper takes file events in between calls too. What it has taken in must still reach the next sweep.
+#[test]
+fn a_secret_made_long_before_the_next_call_is_covered_too() {
+    fn write_and_pause(workspace: &Path) {
+        fs::write(workspace.join(".env"), SECRET).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(150));
+    }
+    each_tier(|case| {
+        case.prepare("echo visible > plain");
+        let (_, outputs) = turn(&case, &[(IDLE, "cat plain"), (write_and_pause, "cat .env")]);
+        assert!(outputs[0].contains("visible") && outputs[1].contains("Permission denied"), "{outputs:#?}");
+    });
+}
+
 #[test]
 fn a_planted_file_is_gone_before_the_call_returns_and_the_users_own_stays() {
     everywhere(|case| {

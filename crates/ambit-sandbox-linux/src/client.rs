@@ -2,67 +2,19 @@
 
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::{io, process, thread};
+use std::{io, thread};
 
 use ambit_policy::Grant;
 use ambit_sandbox_common::lock;
 use nix::sys::socket::{SockaddrStorage, connect};
 
+use crate::board::Board;
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::messages::Request;
 use crate::process::{Idle, Presence};
-use crate::{Command, Door, Helper, Notice, Process, SpawnError, Spec, Stdio, Tier, keeper, sys};
-
-/// The name under which the program starts itself again as a keeper.
-const KEEPER: &str = "ambit-keeper";
-
-/// A keeper that waits for its settings, and the channel to it.
-type Launched = (Channel, process::Child);
-
-static READY: AtomicBool = AtomicBool::new(false);
-static EARLY: Mutex<Option<(Tier, Launched)>> = Mutex::new(None);
-
-/// Must be the first thing that `main` does. In a keeper it does not return.
-pub fn init(helper: Helper) {
-    let mut words = std::env::args_os();
-    if words.next().is_some_and(|name| name == KEEPER) {
-        let namespaces = words.next().is_some_and(|tier| tier == "Namespaces");
-        process::exit(keeper::main(if namespaces { Tier::Namespaces } else { Tier::Landlock }, helper));
-    }
-    READY.store(true, Ordering::Relaxed);
-}
-
-/// Starts the keeper for the next sandbox of `tier`, which makes its namespaces while the caller goes on.
-pub fn warm_up(tier: Tier) {
-    let mut early = lock(&EARLY);
-    if early.is_none() {
-        *early = launch(tier).ok().map(|launched| (tier, launched));
-    }
-}
-
-fn launch(tier: Tier) -> Result<Launched> {
-    if !READY.load(Ordering::Relaxed) {
-        return Err(Error::failed("the program must call `ambit_sandbox::init` at the start of `main`"));
-    }
-    let (keeper, theirs) = Channel::pair().step("make a socket")?;
-    let child = process::Command::new("/proc/self/exe")
-        .arg0(KEEPER)
-        .arg(format!("{tier:?}"))
-        .env_clear()
-        .stdin(OwnedFd::from(theirs))
-        .stdout(process::Stdio::null())
-        .stderr(process::Stdio::null())
-        // Out of reach of the terminal's Ctrl+C, which it must survive to clean up.
-        .process_group(0)
-        .spawn()
-        .step("start the sandbox's keeper")?;
-
-    Ok((keeper, child))
-}
+use crate::{Command, Door, Notice, Process, SpawnError, Spec, Stdio, Tier, respawn, sys};
 
 /// A running sandbox. Dropping it ends every process in it.
 #[derive(Debug)]
@@ -97,6 +49,7 @@ impl Loopback {
 struct State {
     keeper: Channel,
     init: Channel,
+    board: Board,
     idle: Arc<Idle>,
     /// The commands that may have had a process alive since the last sweep.
     commands: Vec<Arc<Presence>>,
@@ -107,8 +60,7 @@ struct State {
 impl Sandbox {
     /// Sets a sandbox up. Each connection to one of its doors goes to `on_door`, with the door.
     pub fn start(tier: Tier, spec: &Spec, on_door: impl Fn(OwnedFd, Door) + Send + 'static) -> Result<Self> {
-        let early = lock(&EARLY).take_if(|early| early.0 == tier);
-        let (keeper, mut child) = early.map_or_else(|| launch(tier), |(_, launched)| Ok(launched))?;
+        let (keeper, mut child) = respawn::keeper_for(tier)?;
         let (doors, their_doors) = Channel::pair().step("make a socket")?;
         let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
         let fds = [their_doors.as_fd(), stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
@@ -125,12 +77,14 @@ impl Sandbox {
         };
         thread::Builder::new().spawn(relay).step("start a thread")?;
 
-        let mut answer = keeper.receive::<Result<Vec<Notice>>>().step("hear from the sandbox's keeper")?;
+        let answer = keeper.receive::<Result<Vec<Notice>>>().step("hear from the sandbox's keeper")?;
         let notices = answer.value?;
-        let init =
-            answer.fds.pop().ok_or_else(|| Error::failed("the sandbox's keeper sent no channel"))?.into();
+        let Ok([board @ .., init]) = <[OwnedFd; 4]>::try_from(answer.fds) else {
+            return Err(Error::failed("the sandbox's keeper sent no channel"));
+        };
+        let (board, init) = (Board::adopt(board), init.into());
         let idle = Arc::new(Idle::first(&init));
-        let state = State { keeper, init, idle, commands: Vec::new(), notices, finished: false };
+        let state = State { keeper, init, board, idle, commands: Vec::new(), notices, finished: false };
         Ok(Self { state: Arc::new(Mutex::new(state)) })
     }
 
@@ -198,6 +152,10 @@ impl State {
         let suspect = !self.commands.is_empty();
         self.commands.retain(|command| command.is_alive());
         let busy = starting || !self.commands.is_empty();
+        if self.board.is_clear() && !sys::hung_up(self.keeper.as_fd()) {
+            self.board.busy.set(busy);
+            return Ok(std::mem::take(&mut self.notices));
+        }
         self.ask(&Request::Sweep { suspect, busy, excused: excused.cloned().map(Box::new) })
     }
 

@@ -14,13 +14,15 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::sys::stat::{Mode, fstat, umask};
 use nix::unistd::{Pid, dup2_stdin, getegid, geteuid, getpid};
 
+use crate::board::Board;
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
-use crate::guard::{Guard, Mark, Notices, remove_tree};
+use crate::guard::{Guard, Mark, remove_tree};
 use crate::inside::mounts::Mounts;
 use crate::inside::{self, Plan};
 use crate::limits::Watchdog;
 use crate::messages::Request;
+use crate::notices::Notices;
 use crate::supervisor::Supervisor;
 use crate::{Command, Door, Helper, Notice, Process, Spec, Stdio, Tier, sys, tree};
 
@@ -42,8 +44,7 @@ struct Keeper {
     watchdog: Option<Watchdog>,
     notices: Notices,
     farewell: Option<Command>,
-    /// Whether a command may be alive.
-    busy: bool,
+    board: Arc<Board>,
 }
 
 /// The keeper's `main`. Its standard input is the channel to the caller.
@@ -51,7 +52,8 @@ pub(crate) fn main(tier: Tier, helper: Helper) -> i32 {
     let Ok(control) = take_control() else { return 1 };
     match Keeper::start(tier, helper, &control) {
         Ok(mut keeper) => {
-            let _ = control.send(&Ok::<_, Error>(keeper.notices.take()), &[keeper.spawner.as_fd()]);
+            let fds = [&keeper.board.fds()[..], &[keeper.spawner.as_fd()]].concat();
+            let _ = control.send(&Ok::<_, Error>(keeper.answer()), &fds);
             // A caller that is killed asks for nothing; the sandbox ends all the same.
             let _ = keeper.serve(&control);
             let _ = control.send(&keeper.finish(), &[]);
@@ -112,17 +114,19 @@ impl Keeper {
         if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
         }
+        let board = Arc::new(Board::new().step("make the keeper's flags")?);
         let given = control.receive::<Spec>().step("read the sandbox's settings")?;
         let (spec, mut fds) = (given.value, given.fds.into_iter());
         let caller = Arc::new(Channel::from(next(&mut fds)?));
         let stdio: Vec<OwnedFd> = fds.collect();
 
-        let notices = Notices::default();
+        let notices = Notices::new(board.clone());
         let guard = Guard::start(spec.grant.clone(), spec.quarantine.clone(), notices.clone())?;
         let watchdog = Watchdog::start(&spec.grant.limits, init);
         let plan = Plan::new(tier, &spec, guard.marks().cloned().collect());
         // If init has failed, its reason is still there to read.
         let _ = spawner.send(&plan, &stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        guard.events().map_or(Ok(()), |events| board.show(events)).step("share the file events")?;
         let ready = spawner.receive::<Result<()>>().step("hear from the sandbox's first process")?;
         ready.value?;
 
@@ -147,7 +151,7 @@ impl Keeper {
             watchdog,
             notices,
             farewell: None,
-            busy: false,
+            board,
         };
         if at_once {
             keeper.supervise(&stdio)?;
@@ -160,6 +164,7 @@ impl Keeper {
         let Some((listener, plan)) = self.dormant.take() else { return Ok(()) };
         let (caller, notices) = (self.caller.clone(), self.notices.clone());
         let supervisor = Supervisor::new(listener, &plan, &self.spec, self.init, stdio, caller, notices)?;
+        self.guard.take_changed();
         supervisor.protect(&self.guard);
         self.supervisor = Some(supervisor.serve(self.mounts.as_ref().map(Mounts::namespace))?);
         Ok(())
@@ -193,7 +198,7 @@ impl Keeper {
             fds.extend(self.doors.iter().map(AsFd::as_fd));
             fds.extend(self.dormant.as_ref().map(|(listener, _)| listener.as_fd()));
             fds.extend(self.guard.events().filter(|_| wait.is_zero()));
-            let measuring = self.busy && self.watchdog.is_some();
+            let measuring = self.watchdog.is_some() && self.board.busy.is_raised();
             let ready = sys::wait_readable(&fds, (measuring || !wait.is_zero()).then_some(wait))?;
 
             if self.dormant.is_some() && ready[1 + self.doors.len()] {
@@ -207,7 +212,7 @@ impl Keeper {
             if ready[0] {
                 let done = match control.receive::<Request>()?.value {
                     Request::Sweep { suspect, busy, excused } => {
-                        self.busy = busy;
+                        self.board.busy.set(busy);
                         self.guard.sweep(suspect, excused.as_deref()).and_then(|fresh| self.enforce(&fresh))
                     }
                     Request::Farewell(command) => {
@@ -220,7 +225,7 @@ impl Keeper {
                     }
                     Request::Finish => return Ok(()),
                 };
-                control.send(&done.clone().map(|()| self.notices.take()), &[])?;
+                control.send(&done.clone().map(|()| self.answer()), &[])?;
                 done.map_err(std::io::Error::other)?;
             }
             if wait.is_zero() {
@@ -235,8 +240,17 @@ impl Keeper {
             self.notices.push(Notice::Exceeded(limit));
             self.kill_commands();
         }
+        if !self.guard.events().is_some_and(sys::is_readable) {
+            return Ok(());
+        }
+        self.board.pending.set(true);
         let replaced = self.guard.replaced();
         self.enforce(&replaced)
+    }
+
+    /// The notices so far. A watchdog must be woken for each command, so with one the board is never clear.
+    fn answer(&self) -> Vec<Notice> {
+        self.notices.take(self.watchdog.is_some() || !self.guard.is_settled())
     }
 
     fn enforce(&mut self, fresh: &[Mark]) -> Result<()> {
@@ -255,10 +269,11 @@ impl Keeper {
     }
 
     fn finish(&mut self) -> Result<Vec<Notice>> {
+        let suspect = self.board.busy.is_raised();
         if let Some(command) = self.farewell.take() {
             self.kill_commands();
             // What commands have planted could get in its way. The last sweep reports any failure.
-            let _ = self.guard.sweep(self.busy, None);
+            let _ = self.guard.sweep(suspect, None);
             // Its renames must not wait for this thread.
             let _ = self.supervise(&[]);
             if let Ok(farewell) = Process::spawn(&self.spawner, Arc::default(), command, Stdio::default()) {
@@ -274,7 +289,7 @@ impl Keeper {
             tree::kill_descendants(getpid(), |_| false);
             while let Ok(Some(_)) = sys::reap(false) {}
         }
-        let swept = self.guard.sweep(self.busy, None);
+        let swept = self.guard.sweep(suspect, None);
         drop(self.watchdog.take());
         for folder in self.spec.placeholders.iter().rev() {
             crate::guard::remove_if_empty(folder);
@@ -282,7 +297,7 @@ impl Keeper {
         if let Some(scratch) = &self.spec.scratch {
             remove_tree(scratch).step(format_args!("remove {}", scratch.display()))?;
         }
-        swept.map(|_| self.notices.take())
+        swept.map(|_| self.answer())
     }
 }
 

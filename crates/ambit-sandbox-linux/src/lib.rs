@@ -5,7 +5,7 @@
 //! ```text
 //! caller           holds a `Sandbox`; may have threads
 //! └─ keeper        unconfined; watches files, supervises system calls, cleans up after the caller
-//!    └─ init       confines itself once and for all, then forks for each command
+//!    └─ init       confines itself once and for all, then forks minders
 //!       └─ minder  adopts the orphans of one command and reports how it ended
 //!          └─ command
 //! ```
@@ -20,6 +20,7 @@
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
+mod board;
 mod client;
 mod git_config;
 mod guard;
@@ -27,8 +28,10 @@ mod inside;
 mod keeper;
 mod limits;
 mod messages;
+mod notices;
 mod own_program;
 mod process;
+mod respawn;
 mod sockets;
 mod supervisor;
 mod sys;
@@ -41,10 +44,11 @@ pub use ambit_sandbox_common::terms::{
     Command, Door, EXTRA_FD, Exit, Limit, Notice, Services, SpawnError, Spec, Stdio,
 };
 use ambit_sandbox_common::{channel, error};
-pub use client::{Loopback, Sandbox, init, warm_up};
+pub use client::{Loopback, Sandbox};
 pub use error::{Error, ErrorKind};
 pub use inside::ruleset::landlock_abi;
 pub use messages::Tier;
 pub use own_program::OwnProgram;
 pub use process::{Family, Process};
+pub use respawn::{init, warm_up};
 pub use sockets::is_listened_on;

@@ -56,6 +56,11 @@ pub(crate) fn hung_up(fd: BorrowedFd<'_>) -> bool {
     retry(|| poll(&mut [PollFd::new(fd, PollFlags::empty())], PollTimeout::ZERO)) != Ok(0)
 }
 
+/// Whether `fd` can be read or has closed. If that cannot be told, it is taken to be so.
+pub(crate) fn is_readable(fd: BorrowedFd<'_>) -> bool {
+    retry(|| poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO)) != Ok(0)
+}
+
 /// Takes the result of a system call that returns a new descriptor.
 ///
 /// # Safety

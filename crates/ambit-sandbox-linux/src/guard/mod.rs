@@ -10,40 +10,17 @@ mod watch;
 use std::collections::{BTreeMap, HashSet};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
 
 use ambit_policy::{Access, Cursor, Grant, PathPattern};
-use ambit_sandbox_common::lock;
 
 use crate::Notice;
 use crate::error::Result;
+use crate::notices::Notices;
 pub(crate) use git::is_guarded_repository;
 pub(crate) use quarantine::{remove_if_empty, remove_tree};
 use walk::{Above, Found, Identity, Walk};
 pub(crate) use walk::{Change, Mark};
 use watch::Watch;
-
-/// Notices that wait for the caller to ask.
-#[derive(Clone, Default)]
-pub(crate) struct Notices(Arc<Mutex<Vec<Notice>>>);
-
-impl Notices {
-    pub fn push(&self, notice: Notice) {
-        lock(&self.0).push(notice);
-    }
-
-    /// A command can cause any number of refusals; the first distinct ones tell the story.
-    pub fn push_refusal(&self, notice: Notice) {
-        let mut waiting = lock(&self.0);
-        if waiting.len() < 64 && !waiting.contains(&notice) {
-            waiting.push(notice);
-        }
-    }
-
-    pub fn take(&self) -> Vec<Notice> {
-        std::mem::take(&mut lock(&self.0))
-    }
-}
 
 pub(crate) struct Guard {
     grant: Grant,
@@ -112,6 +89,11 @@ impl Guard {
     /// Readable when files have come or gone.
     pub fn events(&self) -> Option<BorrowedFd<'_>> {
         self.watch.events()
+    }
+
+    /// Whether a sweep would have nothing to look at but new [`Guard::events`].
+    pub fn is_settled(&self) -> bool {
+        self.probation.is_empty() && self.watch.is_settled()
     }
 
     /// The marks of protected files that the user has replaced, which takes their mounts away.

@@ -78,6 +78,11 @@ impl Watch {
         self.new.extract_if(.., |path, _| pick(path)).collect()
     }
 
+    /// Whether nothing is new, and whatever turns up will cause an event.
+    pub fn is_settled(&self) -> bool {
+        self.new.is_empty() && !self.overflowed && self.inotify.is_some()
+    }
+
     /// Whether events may have been missed since this was last asked.
     pub fn take_lost_track(&mut self) -> bool {
         std::mem::take(&mut self.overflowed) || self.inotify.is_none()

@@ -28,8 +28,9 @@ use nix::unistd::{Pid, fchdir, getpid};
 
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
-use crate::guard::{Guard, Notices};
+use crate::guard::Guard;
 use crate::inside::{Plan, Private, mounts};
+use crate::notices::Notices;
 use crate::sys::{self, FileId};
 use crate::{Services, Spec, Tier};
 use gate::Gate;

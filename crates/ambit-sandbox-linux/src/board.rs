@@ -1,0 +1,91 @@
+//! What the keeper and its caller both see, so that a sweep which would find nothing needs no message.
+//!
+//! Invariant: whatever a sweep would act on or tell is either still a waiting file event, or has `pending`
+//! raised. The keeper raises it before it reads events, and lowers it only while the caller waits for an answer.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::unistd::{read, write};
+
+use crate::sys::is_readable;
+
+/// One bit that two processes share.
+#[derive(Debug)]
+pub(crate) struct Flag(OwnedFd);
+
+impl Flag {
+    fn new() -> nix::Result<Self> {
+        Ok(Self(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?.into()))
+    }
+
+    pub fn set(&self, raised: bool) {
+        // Each fails only if the flag already stands so.
+        let _ = if raised { write(&self.0, &1u64.to_ne_bytes()) } else { read(&self.0, &mut [0; 8]) };
+    }
+
+    pub fn is_raised(&self) -> bool {
+        is_readable(self.0.as_fd())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Board {
+    /// Readable while file events wait. Unlike a copy of their source, it keeps no watch alive.
+    events: Epoll,
+    /// Whether the keeper holds something for the next sweep.
+    pub pending: Flag,
+    /// Whether a command may be alive.
+    pub busy: Flag,
+}
+
+impl Board {
+    pub fn new() -> nix::Result<Self> {
+        let events = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        Ok(Self { events, pending: Flag::new()?, busy: Flag::new()? })
+    }
+
+    /// Makes the board show the file events that wait on `source`.
+    pub fn show(&self, source: BorrowedFd<'_>) -> nix::Result<()> {
+        self.events.add(source, EpollEvent::new(EpollFlags::EPOLLIN, 0))
+    }
+
+    pub fn fds(&self) -> [BorrowedFd<'_>; 3] {
+        [self.events.0.as_fd(), self.pending.0.as_fd(), self.busy.0.as_fd()]
+    }
+
+    /// The caller's side of [`Board::fds`].
+    pub fn adopt([events, pending, busy]: [OwnedFd; 3]) -> Self {
+        Self { events: Epoll(events), pending: Flag(pending), busy: Flag(busy) }
+    }
+
+    /// Whether a sweep would find nothing.
+    pub fn is_clear(&self) -> bool {
+        // In this order, an event that the keeper takes in between the two looks is seen by the second.
+        !is_readable(self.events.0.as_fd()) && !self.pending.is_raised()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+
+    use super::*;
+
+    #[test]
+    fn a_copy_is_clear_only_without_events_and_pending_work() {
+        let (board, (mut source, mut cause)) = (Board::new().unwrap(), std::io::pipe().unwrap());
+        board.show(source.as_fd()).unwrap();
+        let copy = Board::adopt(board.fds().map(|fd| fd.try_clone_to_owned().unwrap()));
+        assert!(copy.is_clear());
+        cause.write_all(b"!").unwrap();
+        assert!(!copy.is_clear());
+        (0..2).for_each(|_| board.pending.set(true));
+        source.read_exact(&mut [0]).unwrap();
+        assert!(!copy.is_clear());
+        board.pending.set(false);
+        copy.busy.set(true);
+        assert!(copy.is_clear() && board.busy.is_raised());
+    }
+}

@@ -1,0 +1,107 @@
+//! What the keeper works out for init.
+
+use std::path::{Path, PathBuf};
+
+use ambit_policy::{Access, Grant, List};
+use serde::{Deserialize, Serialize};
+
+use crate::guard::Mark;
+use crate::limits::Rlimits;
+use crate::{Services, Spec, Tier};
+
+/// All that init needs to know to confine itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub tier: Tier,
+    pub abi: u8,
+    pub marks: Vec<Mark>,
+    pub private: Vec<Private>,
+    /// Whether any Unix socket of the host is granted. A Landlock rule would not do for one: it holds on
+    /// to an inode, and a server that restarts makes another.
+    pub host_sockets: bool,
+    pub doors: Vec<u16>,
+    pub services: Services,
+    /// Whether some of git's settings may change, which the supervisor must then see to.
+    pub git_settings: bool,
+    pub rlimits: Rlimits,
+}
+
+/// A shared folder of the host, for which the sandbox has its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Private {
+    pub at: PathBuf,
+    pub source: PathBuf,
+    /// What the policy grants beneath the host's folder, and so must still be seen there.
+    pub carried: Vec<PathBuf>,
+}
+
+impl Private {
+    fn new(
+        grant: &Grant,
+        marks: &[Mark],
+        at: &str,
+        source: &Path,
+        wanted_if_writable: &Path,
+    ) -> Option<Self> {
+        let entries =
+            [&grant.fs.read, &grant.fs.write, &grant.net.sockets].into_iter().flat_map(List::entries);
+        let granted = marks.iter().filter(|mark| mark.change.is_grant()).map(|mark| mark.path.clone());
+        let roots =
+            entries.map(|entry| entry.value.split().0).chain(granted.filter(|path| path.to_str().is_some()));
+        let mut carried: Vec<PathBuf> = roots.filter(|root| root.starts_with(at)).collect();
+        // `$DEVICES` names `/dev/shm` and means the run's own. One who names `/tmp` means the host's.
+        carried.retain(|root| root != wanted_if_writable || at == "/tmp");
+        carried.retain(|root| root.canonicalize().is_ok_and(|real| real == *root));
+        // What lies beneath a private folder inherits its Landlock rule, so only mounts guard it there.
+        carried.retain(|root| {
+            [Access::Read(root), Access::Socket(root)].iter().any(|a| grant.check(*a).is_allowed())
+        });
+        carried.sort();
+        carried.dedup_by(|inner, outer| inner.starts_with(outer));
+        let wanted = grant.check(Access::Write(wanted_if_writable)).is_allowed() && Path::new(at).is_dir();
+        (wanted && carried != [Path::new(at)]).then(|| Self { at: at.into(), source: source.into(), carried })
+    }
+
+    /// The host's name for what commands know as `path`, if that is one of the sandbox's own files.
+    pub fn redirect(&self, path: &Path) -> Option<PathBuf> {
+        let rest = path.strip_prefix(&self.at).ok()?;
+        (!self.carried.iter().any(|root| path.starts_with(root)))
+            .then(|| self.source.iter().chain(rest).collect())
+    }
+}
+
+impl Plan {
+    pub fn new(tier: Tier, spec: &Spec, marks: Vec<Mark>) -> Self {
+        let grant = &spec.grant;
+        let shm = Private::new(grant, &marks, "/dev/shm", &spec.shm, Path::new("/dev/shm"));
+        // The supervisor can redirect an `open` but not a `chdir` or an `exec`. That does for shared memory.
+        let tmp = (tier == Tier::Namespaces)
+            .then(|| Private::new(grant, &marks, "/tmp", &spec.tmp, &spec.tmp))
+            .flatten();
+        Self {
+            tier,
+            abi: spec.abi,
+            marks,
+            private: shm.into_iter().chain(tmp).collect(),
+            host_sockets: grant.net.sockets.entries().next().is_some(),
+            doors: spec.doors.clone(),
+            services: spec.services.clone(),
+            git_settings: grant.git.settings.entries().next().is_some(),
+            rlimits: Rlimits::new(&grant.limits, tier),
+        }
+    }
+
+    /// Whether the supervisor makes every connection, because Landlock cannot tell which are allowed.
+    pub fn supervises_connections(&self) -> bool {
+        self.tier == Tier::Landlock || self.abi < 9 || self.host_sockets || self.services.agent.is_some()
+    }
+
+    /// Whether the supervisor renames and links files. Landlock's first ABI refuses both across folders.
+    pub fn supervises_renames(&self) -> bool {
+        self.tier == Tier::Landlock || self.abi < 2
+    }
+
+    pub fn is_supervised(&self) -> bool {
+        self.supervises_connections() || self.supervises_renames()
+    }
+}
