@@ -1,13 +1,12 @@
 //! Ties a grant's patterns to the real files, and refuses what the kernel cannot express.
 
-use std::collections::HashMap;
-use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use ambit_policy::{Access, BoundPolicy, Grant, List, PathPattern, Segment, Sourced};
 
+use crate::links::{Links, Resolved};
 use crate::{Error, Report};
 
 /// A grant as the kernel gets it.
@@ -159,53 +158,4 @@ fn make_missing(
         }
     }
     made
-}
-
-/// Follows the links of an absolute path, as far as it exists.
-pub(crate) fn resolve(path: &Path) -> Resolved {
-    Links::default().resolve(path)
-}
-
-#[derive(Clone)]
-pub(crate) struct Resolved {
-    pub path: PathBuf,
-    /// The real places of the links on the way.
-    pub through: Vec<PathBuf>,
-}
-
-/// Resolves paths, looking at each folder once: a policy's patterns share most of theirs.
-#[derive(Default)]
-struct Links(HashMap<OsString, Option<PathBuf>>);
-
-impl Links {
-    fn resolve(&mut self, path: &Path) -> Resolved {
-        const MAX_LINKS: usize = 40;
-        let mut resolved = Resolved { path: PathBuf::from("/"), through: Vec::new() };
-        self.follow(path, &mut resolved, MAX_LINKS);
-        resolved
-    }
-
-    fn follow(&mut self, path: &Path, resolved: &mut Resolved, limit: usize) {
-        for component in path.components() {
-            match component {
-                Component::ParentDir => drop(resolved.path.pop()),
-                Component::CurDir => {}
-                _ => {
-                    resolved.path.push(component);
-                    let here = &resolved.path;
-                    let target = match self.0.get(here.as_os_str()) {
-                        Some(known) => known.clone(),
-                        // The links in `/proc` mean something else to each process.
-                        None if here.starts_with("/proc") => None,
-                        None => self.0.entry(here.into()).or_insert(here.read_link().ok()).clone(),
-                    };
-                    if let Some(target) = target.filter(|_| resolved.through.len() < limit) {
-                        resolved.through.push(resolved.path.clone());
-                        resolved.path.pop();
-                        self.follow(&target, resolved, limit);
-                    }
-                }
-            }
-        }
-    }
 }

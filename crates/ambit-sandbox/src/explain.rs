@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use ambit_policy::{Access, Grant, LOOPBACK_NAMES, Sourced, normal_host};
 use ambit_sandbox_common::lock;
+use memchr::memmem;
 
 #[cfg(target_os = "linux")]
 use crate::backend::is_listened_on;
@@ -47,7 +48,8 @@ pub(crate) fn infer(setting: &Setting, grant: &Grant, tier: Tier, output: &str, 
     let mut found: Vec<Denial> = Vec::new();
     // Most output has no symptom, and one search of it all shows that far sooner than one for each line.
     let all = lines.join("\n").to_ascii_lowercase();
-    let has_symptom = SYMPTOMS.iter().any(|(text, _)| all.contains(text));
+    let has_symptom =
+        SYMPTOMS.iter().any(|(text, _)| memmem::find(all.as_bytes(), text.as_bytes()).is_some());
     for (index, line) in lines.iter().enumerate().take_while(|_| has_symptom) {
         let lower = line.to_ascii_lowercase();
         let Some((at, symptom)) =

@@ -18,7 +18,7 @@ use ambit_sandbox_common::sys::{DEFAULT_PATH, look_up};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use crate::anchor::resolve;
+use crate::links::resolve;
 use crate::setting::Setting;
 
 /// Long enough for a person to unlock a password manager.

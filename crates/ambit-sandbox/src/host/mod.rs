@@ -138,8 +138,8 @@ impl Host {
 
     /// Whether granting `path` would grant far more than a tool's own files.
     fn is_too_wide(&self, path: &Path) -> bool {
-        let path = real(path);
-        self.home.starts_with(&path) || self.workspace.starts_with(&path)
+        let is_above = |path: PathBuf| self.home.starts_with(&path) || self.workspace.starts_with(&path);
+        path.is_dir() && is_above(real(path))
     }
 }
 
@@ -155,9 +155,12 @@ impl std::fmt::Debug for Host {
 
 /// `path` without links or `..`, as far as it exists.
 pub fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => real(parent).join(name),
-        (Some(parent), None) => real(parent).parent().unwrap_or(parent).into(),
-        _ => path.into(),
+    // One call tells that it is missing, where resolving it would take one for each name.
+    path.metadata().and_then(|_| path.canonicalize()).unwrap_or_else(|_| {
+        match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) => real(parent).join(name),
+            (Some(parent), None) => real(parent).parent().unwrap_or(parent).into(),
+            _ => path.into(),
+        }
     })
 }

@@ -161,7 +161,7 @@ pub(super) fn toolchains(host: &Host) -> Vec<PathBuf> {
         SYSTEM.iter().any(|system| path.starts_with(system))
             || paths[..known].iter().any(|own| path != own && path.starts_with(own))
     };
-    let named = |path: &&PathBuf| !is_covered(path) && !path.starts_with(&host.workspace);
+    let named = |path: &&PathBuf| path.exists() && !is_covered(path) && !path.starts_with(&host.workspace);
     let mut paths = existing(
         paths
             .iter()

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use ambit_policy::{Access, Grant};
 use ambit_sandbox_common::sys::{DEFAULT_PATH, look_up};
 
-use crate::anchor::resolve;
+use crate::links::resolve;
 use crate::setting::Setting;
 
 pub(super) struct Found {

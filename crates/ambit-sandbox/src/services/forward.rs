@@ -9,7 +9,7 @@ use ambit_policy::{Access, Grant, LOOPBACK_NAMES, Sourced};
 use ambit_proxy::{Gate, Target, Upstream};
 
 use super::unenforceable;
-use crate::cell::{PROXY_PORT, gate};
+use crate::doors::{PROXY_PORT, gate};
 use crate::host::real;
 use crate::setting::Setting;
 use crate::{Error, Report, backend};

@@ -88,7 +88,7 @@ fn known_hosts(setting: &Setting) -> String {
     let own = ["known_hosts", "known_hosts2"].map(|name| setting.host.home().join(".ssh").join(name));
     let files = own.into_iter().chain(["/etc/ssh/ssh_known_hosts".into()]);
     let trusted = files.filter(|file| {
-        let resolved = crate::anchor::resolve(file);
+        let resolved = crate::links::resolve(file);
         !resolved.through.iter().chain([&resolved.path]).any(|hop| setting.may_be_written(hop))
     });
     let trusted: Vec<_> = trusted.collect();
