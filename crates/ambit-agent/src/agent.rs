@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ambit_journal::{Damage, Journal, Store};
 use ambit_loop::{Opening, Settings, Thread, Turn};
-use ambit_protocol::{Ending, Event, Header, Record};
+use ambit_protocol::{Ending, Event, Header, Json, Record};
 use tempfile::TempDir;
 
 use crate::driver::Driver;
@@ -71,7 +71,7 @@ impl Agent {
             cwd: setup.folders.cwd.to_string_lossy().into(),
             context_window: setup.model.context_window,
             policy: setup.policy.name().to_owned(),
-            grant: serde_json::to_value(&setup.grant).unwrap_or_default(),
+            grant: Json::of(&setup.grant),
         };
         for record in header.iter().chain([&opened]) {
             journal.append(record, None)?;

@@ -12,6 +12,7 @@ mod approval;
 mod event;
 mod file_error;
 mod item;
+mod json;
 mod model;
 mod record;
 mod text;
@@ -24,6 +25,7 @@ pub use approval::{Answer, Permission, Person, Question, RuleChange, Subject, Te
 pub use event::{Activity, ActivityItem, CompactionMethod, ErrorMessage, Event, Guard, Status, Todo};
 pub use file_error::FileError;
 pub use item::{Body, Item, Opaque, Part, Role, text_of};
+pub use json::Json;
 pub use model::{Delta, ErrorClass, ModelError, Reply, Request, StopReason, Usage};
 pub use record::{Ending, Entry, Header, Kept, Origin, Prefix, Record};
 pub use text::{BYTES_PER_TOKEN, clip, one_line};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CompactionMethod, Fact, Guard, Item, Permission, Terms, ToolSpec, Usage};
+use crate::{CompactionMethod, Fact, Guard, Item, Json, Permission, Terms, ToolSpec, Usage};
 
 /// One thing that happened in a thread. Each is stored whole or not at all.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub enum Record {
         /// The policy's name or path.
         policy: String,
         /// The base grant, which every call has.
-        grant: Value,
+        grant: Json,
     },
     /// What stands before the history in each request from here on.
     Prefix(Prefix),

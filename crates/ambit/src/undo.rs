@@ -56,7 +56,7 @@ pub fn main(args: Args) -> Outcome {
     let (mut earlier, mut began_in) = (None, String::new());
     let resumed = Journal::resume(&path, Secrets::new([]), |record| match record {
         Record::Thread(header) => began_in.clone_from(&header.workspace),
-        Record::Opened { grant, .. } => earlier = serde_json::from_value::<Grant>(grant.clone()).ok(),
+        Record::Opened { grant, .. } => earlier = grant.read::<Grant>(),
         _ => {}
     });
     let (mut journal, _) = resumed.map_err(|error| match error {

@@ -9,7 +9,7 @@ use ambit_journal::{Journal, Secrets, Store};
 use ambit_policy::model::Pattern;
 use ambit_policy::{Grant, Policy, SHELL_TOOL};
 use ambit_protocol::{
-    Body, CallKind, Ending, Entry, Fact, Header, Item, Origin, Part, Record, Role, ToolCall, ToolOutput,
+    Body, CallKind, Ending, Entry, Fact, Header, Item, Json, Origin, Part, Record, Role, ToolCall, ToolOutput,
 };
 use ambit_sandbox::{Host, Report};
 
@@ -39,7 +39,7 @@ impl Recording {
             cwd: host.cwd().to_string_lossy().into(),
             context_window: None,
             policy: policy.name().into(),
-            grant: serde_json::to_value(grant)?,
+            grant: Json::of(grant),
         };
         let header = Record::Thread(Header::new(this.journal.id(), host.workspace()));
         let entry =
