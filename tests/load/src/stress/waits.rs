@@ -10,7 +10,7 @@ use ambit_testkit::{Outcome, Reply, Server, World, json, say, shell, wait_until}
 
 use crate::Programs;
 
-/// A server on loopback is asked four questions about itself, for 3 s each.
+/// How many seconds a server on loopback has to say what it is.
 const PROBING: u64 = 3;
 
 pub fn side_by_side(programs: &Programs) {
