@@ -181,6 +181,20 @@ fn a_denied_file_is_never_committed_as_emptied_or_deleted() {
     });
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_list_of_ignored_files_that_is_a_link_opens_none_of_ambits_variables() {
+    crate::harness::each_tier(|case| {
+        let copy = || case.works("cat \"$(git config core.excludesFile)\"");
+        case.prepare(
+            "git config --global core.excludesFile .gitignore; touch .env; echo '*.log' > .gitignore",
+        );
+        assert_eq!(copy(), "*.log\n\n/.env\n");
+        assert!(case.prepare("ln -sf /proc/self/environ .gitignore; cat .gitignore").contains(SECRET));
+        assert_eq!(copy(), "\n/.env\n");
+    });
+}
+
 #[test]
 fn a_secret_that_only_history_holds_is_warned_of() {
     crate::harness::each_tier(|case| {

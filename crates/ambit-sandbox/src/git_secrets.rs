@@ -216,9 +216,11 @@ fn write_excludes(
     if !is_readable(&path) {
         return Ok(None);
     }
-    let users =
-        Some(crate::host::real(&setting.host.git_ignore)).filter(|file| file.is_file() && is_readable(file));
-    let mut text = users.and_then(|file| std::fs::read(file).ok()).unwrap_or_default();
+    let users = crate::host::real(&setting.host.git_ignore);
+    // A policy grants these as a sandbox has them. Out here, /proc/self/environ holds every key of the user's.
+    let is_hosts_own = ["/proc", "/dev"].iter().any(|top| users.starts_with(top));
+    let is_copied = !is_hosts_own && users.is_file() && is_readable(&users);
+    let mut text = is_copied.then(|| std::fs::read(users).ok()).flatten().unwrap_or_default();
     for path in hidden {
         text.extend(b"\n/");
         for &byte in split(path, setting.host.workspace()).1.as_os_str().as_bytes() {
