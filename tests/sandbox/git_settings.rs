@@ -101,7 +101,8 @@ fn the_policy_says_which_harmless_settings_may_change() {
         assert!(said.contains("To allow it, add: git.settings = [\"remote.fork.url\"]"), "{said}");
         let said = case.confined("git config core.pager ./x").stderr;
         assert!(
-            said.contains("`core.pager` is not among the settings that are known to run no code"),
+            said.contains("`core.pager` is not among the settings that are known to run no code")
+                && said.contains("can make your git run its code"),
             "{said}"
         );
 

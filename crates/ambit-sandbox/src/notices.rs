@@ -8,6 +8,8 @@ use crate::backend::{self, Limit, Notice};
 use crate::cell::Cell;
 use crate::{Denial, DeniedAccess, Error, Report};
 
+const RISK_OF_SETTINGS: &str = "Make this change outside the sandbox: a command that may write this file can make your git run its code.";
+
 impl Cell {
     /// Reports the notices. Returns the denied files that have newly been found.
     pub fn absorb(&self, notices: Result<Vec<Notice>, backend::Error>) -> Result<Vec<PathBuf>, Error> {
@@ -34,8 +36,9 @@ impl Cell {
                 Notice::RefusedSetting { path, name } => denial(Access::Write(path))
                     .map(|denial| self.refused_setting(denial, name))
                     .map(Report::Denied),
-                Notice::RefusedSettings { path, why } => denial(Access::Write(path))
-                    .map(|denial| Report::Denied(Denial { note: Some(why.clone()), ..denial })),
+                Notice::RefusedSettings { path, why } => denial(Access::Write(path)).map(|denial| {
+                    Report::Denied(Denial { note: Some(format!("{why} {RISK_OF_SETTINGS}")), ..denial })
+                }),
                 Notice::RefusedConnect(address) => {
                     let host = if ["127.0.0.1", "::1"].contains(&address.ip().to_string().as_str()) {
                         "localhost".into()
