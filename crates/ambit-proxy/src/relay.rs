@@ -76,6 +76,7 @@ fn splice(
         }
     };
     stop_pacing(to);
+    stop_preempting();
     // A smaller pipe is only slower.
     let _ = fcntl::fcntl(&pipe.1, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES as i32));
     loop {
@@ -103,4 +104,14 @@ fn stop_pacing(stream: &TcpStream) {
         // Every kernel has this one, and lets every user choose it.
         let _ = setsockopt(stream, sockopt::TcpCongestion, &"reno".into());
     }
+}
+
+/// Lets the two ends run on when this thread wakes, so that it moves fewer and larger batches.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn stop_preempting() {
+    use nix::libc::{SCHED_BATCH, sched_param, sched_setscheduler};
+
+    // SAFETY: `sched_param` is plain data, for which all zeroes are valid, and the call only reads it.
+    unsafe { sched_setscheduler(0, SCHED_BATCH, &std::mem::zeroed::<sched_param>()) };
 }

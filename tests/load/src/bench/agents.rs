@@ -185,4 +185,6 @@ pub fn large_workspace(programs: &Programs) {
     figure("step with 100,000 files, ms", Some(Target::AtMost(1.5)), |turn| median(steps_ms(&turn.requests)));
     figure("start with 100,000 files, ms", None, |turn| turn.start_ms);
     figure("first step with 100,000 files, ms", None, |turn| steps_ms(&turn.requests)[0]);
+    let [large, small] = rounds[0].each_ref().map(|turn| steps_ms(&turn.requests)[0]);
+    row("the same, with no earlier checkpoint", large, ("100 files", small), large / small, None);
 }

@@ -1,5 +1,6 @@
 //! Single commands under `ambit run`.
 
+use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
@@ -56,7 +57,19 @@ fn send_zeros(mut client: TcpStream, mebibyte: &[u8]) -> io::Result<()> {
     (0..DOWNLOAD_MIB).try_for_each(|_| client.write_all(mebibyte))
 }
 
+/// With the machine's own congestion control at the server, and with one that does not pace it. Pacing slows a
+/// direct download, which flatters the proxy.
 pub fn download(programs: &Programs) {
+    // The setting is that of the benchmark's own network namespace.
+    let setting = "/proc/sys/net/ipv4/tcp_congestion_control";
+    let own = fs::read_to_string(setting).unwrap();
+    for algorithm in ["reno", own.trim()] {
+        fs::write(setting, algorithm).unwrap();
+        download_with(programs, algorithm);
+    }
+}
+
+fn download_with(programs: &Programs, algorithm: &str) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
@@ -87,7 +100,7 @@ pub fn download(programs: &Programs) {
     });
     let (own, direct) = (median(rounds.map(|round| round.0)), median(rounds.map(|round| round.1)));
     row(
-        "download through the proxy, MB/s",
+        &format!("download through the proxy ({algorithm}), MB/s"),
         own,
         ("direct", direct),
         own / direct,
