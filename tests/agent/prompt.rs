@@ -101,7 +101,11 @@ fn a_link_in_the_workspace_makes_no_secret_the_instructions() {
     let server = Server::start(|_| say("done"));
     let world = world(&server, "model_instructions_file = '../../workspace/prompt.md'");
     world.write("real.md", "Linked instructions").write(".env", SECRET);
-    for (target, code) in [("real.md", 0), (".env", 2), ("~/.ssh/id_ed25519", 2)] {
+    world.write("vars", SECRET).sh("ln -s vars .env.local").success();
+    let by_another_name = cfg!(target_os = "linux").then_some(("vars", 2));
+    for (target, code) in
+        [("real.md", 0), (".env", 2), ("~/.ssh/id_ed25519", 2)].into_iter().chain(by_another_name)
+    {
         world.sh(&format!("ln -sf {target} prompt.md")).success();
         let said = world.run(&["exec", "go"]).exits(code).stderr;
         assert_eq!(said.contains("leads through the link"), code == 2, "{said}");

@@ -184,3 +184,17 @@ fn no_link_opens_ambits_own_variables() {
     assert!(!server.last().text().contains(SECRET) && !server.last().text().contains("AMBIT_HOME="));
     assert_eq!(said.matches("the policy does not allow reading /proc/").count(), 2, "{said}");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn no_link_opens_a_denied_file_by_another_name() {
+    let server = Server::start(|_| say("Done."));
+    let world = world(&server, "");
+    world.write("vars", format!("---\nname: a\ndescription: {SECRET}\n---\n"));
+    let links = "mkdir -p .agents/skills/a; for to in AGENTS.md .agents/skills/a/SKILL.md; do ln -s $PWD/vars $to; done";
+    for (prepare, shown) in [(links, 2), ("ln -s vars .env", 0), ("rm .env; ln vars .env", 0)] {
+        world.sh(prepare).success();
+        world.run(&["exec", "Go"]).success();
+        assert_eq!(server.last().text().matches(SECRET).count(), shown, "{prepare}");
+    }
+}

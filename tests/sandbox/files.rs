@@ -50,7 +50,8 @@ fn env_files_cannot_be_read_at_any_depth() {
 fn env_files_cannot_be_reached_by_another_name() {
     refused(
         &format!(
-            "{}; ln a/b/c/.env old-link; mkdir d; echo {SECRET} > real; ln -s ../real d/.env",
+            "{}; ln a/b/c/.env old-link; mkdir d; echo {SECRET} > real; ln -s ../real d/.env
+            ln real twin; ln .env .envrc; ln .env plain",
             env_files()
         ),
         &[
@@ -65,6 +66,9 @@ fn env_files_cannot_be_reached_by_another_name() {
             "chmod 644 .env && cat .env",
             "cat old-link",
             "cat real",
+            "cat twin",
+            "cat .envrc",
+            "cat plain",
             "echo > .env",
             "rm .env",
         ],

@@ -183,7 +183,7 @@ fn a_denied_file_is_never_committed_as_emptied_or_deleted() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_list_of_ignored_files_that_is_a_link_opens_none_of_ambits_variables() {
+fn a_list_of_ignored_files_that_is_a_link_opens_no_secret() {
     crate::harness::each_tier(|case| {
         let copy = || case.works("cat \"$(git config core.excludesFile)\"");
         case.prepare(
@@ -192,6 +192,8 @@ fn a_list_of_ignored_files_that_is_a_link_opens_none_of_ambits_variables() {
         assert_eq!(copy(), "*.log\n\n/.env\n");
         assert!(case.prepare("ln -sf /proc/self/environ .gitignore; cat .gitignore").contains(SECRET));
         assert_eq!(copy(), "\n/.env\n");
+        case.prepare(&format!("echo {SECRET} > real; ln -sf real .env; ln -sf real .gitignore"));
+        assert_eq!(copy(), "\n/.env\n/real\n");
     });
 }
 

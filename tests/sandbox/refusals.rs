@@ -41,6 +41,21 @@ fn a_refusal_is_explained_in_a_pipeline_and_behind_a_link() {
     });
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_refusal_of_another_name_gives_the_line_for_the_denied_one() {
+    each_tier(|case| {
+        case.prepare("echo x | tee real .env.local; ln -s real .env; ln .env.local twin");
+        for (alias, name) in [("real", ".env"), ("twin", ".env.local")] {
+            case.policy("");
+            let said = case.confined(&format!("cat {alias}")).exits(1).stderr;
+            assert!(said.contains(&format!("/{name}: ")) && said.contains("is another name of it"), "{said}");
+            case.policy(said.split_once("To allow it, add: ").unwrap().1);
+            case.works(&format!("cat {alias}"));
+        }
+    });
+}
+
 #[test]
 fn a_refused_connection_is_explained() {
     let service = TcpListener::bind("127.0.0.1:0").unwrap();

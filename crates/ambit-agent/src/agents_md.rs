@@ -18,7 +18,7 @@ const MAX_OWN_BYTES: usize = 256 << 10;
 
 /// The user's own file, then one from each folder from the workspace down to the current one.
 pub(crate) fn gather(setup: &Setup, warn: &mut dyn FnMut(String)) -> Vec<AgentsFile> {
-    let Setup { folders, config, grant, .. } = setup;
+    let Setup { folders, config, visible: grant, .. } = setup;
     let mut files = Vec::from_iter(first_in(&folders.state, &[], None, MAX_OWN_BYTES, warn));
     if config.project_doc_max_bytes == 0 {
         return files;

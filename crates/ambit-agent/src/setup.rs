@@ -36,6 +36,8 @@ pub struct Setup {
     pub policy: Policy,
     /// Its base grant.
     pub grant: Arc<Grant>,
+    /// The same less the other names of denied files: what may be read for the model outside the sandbox.
+    pub visible: Arc<Grant>,
     /// Where things are.
     pub folders: Folders,
     /// The guards of each turn.

@@ -28,7 +28,7 @@ const MAX_SKILLS: usize = 100;
 
 /// The skills in force, by name. Of two with one name, the nearer to the current folder counts.
 pub(crate) fn gather(setup: &Setup, tools: &[ToolSpec], warn: &mut dyn FnMut(String)) -> Vec<Skill> {
-    let Setup { folders, grant, .. } = setup;
+    let Setup { folders, visible: grant, .. } = setup;
     let project = folders.cwd.ancestors().take_while(|up| up.starts_with(&folders.workspace));
     let own = tools.iter().any(|tool| tool.name == TOOL).then(|| OwnSkills::new(folders, grant));
     let places = project.flat_map(|folder| PLACES.map(|place| (folder.join(place), None)));

@@ -109,6 +109,7 @@ fn open(takes_updates: bool) -> (Agent, Setup, Sent, TempDir) {
         config: Config::default(),
         policy: Policy::built_in("read-only").unwrap(),
         grant: Arc::default(),
+        visible: Arc::default(),
         folders: Folders { cwd: path.clone(), workspace: path.clone(), state: path },
         limits: Limits::default(),
         max_time: None,

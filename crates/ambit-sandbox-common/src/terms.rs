@@ -137,6 +137,15 @@ pub enum Notice {
     },
     /// This denied file or folder exists inside a granted one, and is now out of reach.
     Hidden(#[serde(with = "any_path")] PathBuf),
+    /// By a link of either kind, a denied or protected file has another name, which is refused with it.
+    Alias {
+        /// The other name.
+        #[serde(with = "any_path")]
+        path: PathBuf,
+        /// The name that a pattern covers.
+        #[serde(with = "any_path")]
+        of: PathBuf,
+    },
     /// A command made a protected path, and it was moved away.
     Quarantined {
         /// Where it was.

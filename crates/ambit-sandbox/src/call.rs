@@ -6,12 +6,13 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ambit_policy::{Access, Grant, Limits, SHELL_TOOL};
 
 use crate::rules::Dispatcher;
 use crate::run::Lease;
+use crate::setting::Setting;
 use crate::ticket::Bearer;
 use crate::{Denial, DeniedAccess, Error, Exit, Report, Ticket, Widening, backend};
 
@@ -120,6 +121,8 @@ impl Call {
 /// A running call. Its descriptor turns readable when it has ended. Dropping it before that kills it.
 pub struct Child {
     pub(crate) process: backend::Process,
+    pub(crate) setting: Arc<Setting>,
+    pub(crate) started: Instant,
     pub(crate) grant: Arc<Grant>,
     pub(crate) rules: Vec<String>,
     /// Serves the commands of its script that have rules.
@@ -131,7 +134,16 @@ pub struct Child {
 
 impl Child {
     /// Waits for the command to end. What it started may run on, unless it had a sandbox of its own.
+    ///
+    /// Once `limits.timeout` has passed, the command is killed with all that it started, and that is reported.
     pub fn wait(&self) -> Exit {
+        if let Some(limit) = &self.limits().timeout
+            && self.wait_timeout(limit.value.saturating_sub(self.started.elapsed())).is_none()
+        {
+            self.kill();
+            let text = format!("the command was killed for passing `limits.timeout` ({})", limit.source);
+            self.setting.report(Report::Warning(text));
+        }
         loop {
             if let Some(exit) = self.wait_for(None) {
                 return exit;
@@ -139,7 +151,7 @@ impl Child {
         }
     }
 
-    /// The same, for at most `timeout`.
+    /// Waits for at most `timeout`, and kills nothing.
     pub fn wait_timeout(&self, timeout: Duration) -> Option<Exit> {
         self.wait_for(Some(timeout))
     }

@@ -122,7 +122,7 @@ pub(crate) fn is_in_private_tmp(path: &Path) -> bool {
 }
 
 fn file(setting: &Setting, grant: &Grant, tier: Tier, path: &Path, symptom: Symptom) -> Option<Denial> {
-    let denial = |access| Denial::of(grant, access, setting.policy.variables());
+    let denial = |access| setting.denial(grant, access);
     match symptom {
         _ if tier == Tier::Namespaces && is_in_private_tmp(path) => None,
         // Opening anything else might block.

@@ -212,7 +212,7 @@ fn write_excludes(
     number: usize,
 ) -> io::Result<Option<PathBuf>> {
     let path = setting.scratch.join("tmp").join(format!(".git-excludes-{number}"));
-    let is_readable = |path: &Path| base.grant.check(Access::Read(path)).is_allowed();
+    let is_readable = |path: &Path| setting.denial(&base.grant, Access::Read(path)).is_none();
     if !is_readable(&path) {
         return Ok(None);
     }

@@ -4,6 +4,9 @@
 //! one sandbox, and with it `$TMP`, loopback and whatever they leave running. A call with another grant
 //! gets a sandbox of its own, which ends with it. If the kernel cannot enforce a clause, nothing runs.
 //!
+//! Two limits are not the kernel's to enforce. [`Child::wait`] keeps `limits.timeout`; whoever waits in another
+//! way must keep it, as whoever reads a call's streams must keep `limits.output`. See [`Child::limits`].
+//!
 //! The program starts itself again to set a sandbox up, so [`init`] must come first in `main`.
 //!
 //! Items that this documentation hides are internal to ambit, and may change in any release.
@@ -12,6 +15,7 @@
 #![doc = include_str!("../examples/confine.rs")]
 //! ```
 
+mod aliases;
 mod amend;
 mod anchor;
 mod call;

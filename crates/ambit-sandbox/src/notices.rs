@@ -13,7 +13,7 @@ const RISK_OF_SETTINGS: &str = "Make this change outside the sandbox: a command 
 impl Cell {
     /// Reports the notices. Returns the denied files that have newly been found.
     pub fn absorb(&self, notices: Result<Vec<Notice>, backend::Error>) -> Result<Vec<PathBuf>, Error> {
-        let denial = |access: Access<'_>| Denial::of(&self.grant, access, self.setting.policy.variables());
+        let denial = |access: Access<'_>| self.setting.denial(&self.grant, access);
         let mut hidden = Vec::new();
         for notice in notices? {
             let report = match &notice {
@@ -50,6 +50,10 @@ impl Cell {
                 Notice::Quarantined { from, to } => Some(self.quarantined(from, to)),
                 Notice::Exceeded(limit) => Some(self.exceeded(*limit)),
                 Notice::Warning(text) => Some(Report::Warning(text.clone())),
+                Notice::Alias { path, of } => {
+                    self.setting.aliases.add(path.clone(), of.clone());
+                    None
+                }
                 Notice::Hidden(path) => {
                     hidden.push(path.clone());
                     None

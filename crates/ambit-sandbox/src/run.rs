@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
 
 use ambit_policy::{Access, BoundPolicy, Grant, Policy};
 use ambit_sandbox_common::lock;
@@ -13,7 +14,7 @@ use crate::scratch::{make_scratch, new_scratch};
 use crate::setting::Setting;
 use crate::tier::{Tier, abi};
 use crate::widening::widen;
-use crate::{Call, Child, Denial, Error, Host, Report, Widening, backend, explain, rules, seed};
+use crate::{Call, Child, Error, Host, Report, Widening, backend, explain, rules, seed};
 
 /// Choices about a run that are no part of its policy.
 #[derive(Clone, Debug, Default)]
@@ -86,7 +87,8 @@ impl Run {
                         others: Mutex::default(),
                         own_program: Mutex::default(),
                     };
-                    if seeded {
+                    // On Linux this also brings the aliases, which are needed before any call.
+                    if seeded || cfg!(target_os = "linux") {
                         inner.sweep(None);
                     }
                     inner.mind_git();
@@ -133,6 +135,13 @@ impl Run {
     #[doc(hidden)]
     pub fn real_grant(&self) -> &Arc<Grant> {
         &self.anchored
+    }
+
+    /// What may be read on a call's behalf from outside the sandbox: the base grant, less the other names that
+    /// denied files had when the run began.
+    #[doc(hidden)]
+    pub fn visible(&self) -> Arc<Grant> {
+        self.inner.setting.aliases.denied_in(self.grant())
     }
 
     /// Where the run takes place.
@@ -197,7 +206,7 @@ impl Run {
         }
         let access =
             if matches!(access, Access::Read(_)) { Access::Read(&path) } else { Access::Write(&path) };
-        let denial = Denial::of(&grant, access, setting.policy.variables())?;
+        let denial = setting.denial(&grant, access)?;
         // The supervisor may have reported it too.
         self.inner.sweep(None);
         lock(&setting.reports)
@@ -256,7 +265,17 @@ impl Inner {
         let command = cell.command(call.program, &call.cwd, call.env);
         let spawn = |command| cell.spawn(command, call.stdio.with_extra(extra));
         let (process, _bearer) = self.setting.tickets.start(call.ticket, command, spawn)?;
-        Ok(Child { process, grant: grant.clone(), rules: Vec::new(), dispatcher: None, lease, _bearer })
+        let (setting, started) = (self.setting.clone(), Instant::now());
+        Ok(Child {
+            process,
+            setting,
+            started,
+            grant: grant.clone(),
+            rules: Vec::new(),
+            dispatcher: None,
+            lease,
+            _bearer,
+        })
     }
 
     /// The shared sandbox, set up afresh if a command has brought it down.

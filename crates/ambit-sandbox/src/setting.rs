@@ -4,14 +4,15 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use ambit_policy::BoundPolicy;
+use ambit_policy::{Access, BoundPolicy, Grant};
 use ambit_sandbox_common::lock;
 
+use crate::aliases::Aliases;
 use crate::git_secrets::GitSecrets;
 use crate::http_rules::HttpRules;
 use crate::ticket::Tickets;
 use crate::widening::ApprovedWrites;
-use crate::{Error, Host, Report, services};
+use crate::{Denial, Error, Host, Report, services};
 
 /// What all the sandboxes of a run have in common.
 pub(crate) struct Setting {
@@ -25,6 +26,7 @@ pub(crate) struct Setting {
     /// Holds `$TMP` and the run's shared memory.
     pub scratch: PathBuf,
     pub share_stdio: bool,
+    pub aliases: Aliases,
     pub git_secrets: GitSecrets,
     pub services: services::Shared,
     pub http: HttpRules,
@@ -45,6 +47,7 @@ impl Setting {
             abi,
             scratch: scratch.into(),
             share_stdio,
+            aliases: Aliases::default(),
             git_secrets: GitSecrets::default(),
             services: services::Shared::default(),
             http: HttpRules::default(),
@@ -62,6 +65,11 @@ impl Setting {
     /// Whether a call might have changed `path`, by the policy or by an approval in this run.
     pub fn may_be_written(&self, path: &Path) -> bool {
         self.rules().may_be_written(path) || self.approved_writes.cover(path)
+    }
+
+    /// The refusal of `access`, unless a sandbox with `grant` allows it.
+    pub fn denial(&self, grant: &Grant, access: Access<'_>) -> Option<Denial> {
+        self.aliases.denial(grant, access, self.policy.variables())
     }
 
     pub fn report(&self, report: Report) {

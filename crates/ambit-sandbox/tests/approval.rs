@@ -1,10 +1,10 @@
-//! What an approval covers. This has a `main` of its own, because a sandbox starts the program again.
+//! What an approval covers, and what a plain wait keeps to. This has a `main` of its own, because a sandbox starts the program again.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
 
 use std::{fs, io};
 
 use ambit_policy::Policy;
-use ambit_sandbox::{Call, Error, Host, Options, Program, Run, Stdio};
+use ambit_sandbox::{Call, Error, Exit, Host, Options, Program, Run, Stdio};
 
 const POLICY: &str = r#"
 version = 1
@@ -18,6 +18,10 @@ fs.read = ["~/note"]
 [[rule]]
 command = ["touch published"]
 decision = "ask"
+
+[[rule]]
+command = ["sleep"]
+limits.timeout = "1s"
 "#;
 
 fn main() {
@@ -52,4 +56,11 @@ fn main() {
     assert_eq!(attempt(script, true).unwrap(), "granted\n126\n");
     assert!(!workspace.join("published").exists());
     assert!(matches!(attempt("cat ~/note", false), Err(Error::Ask { .. })));
+
+    let sleep = Program::Words(vec!["sleep".into(), "60".into()]);
+    assert_eq!(
+        run.spawn(Call::new(sleep, host.cwd(), Stdio::null().unwrap())).unwrap().wait(),
+        Exit::Signal(9)
+    );
+    assert!(run.reports().iter().any(|report| report.to_string().contains("`limits.timeout` (p.toml:")));
 }

@@ -2,6 +2,7 @@
 //!
 //! The kernel protects files, not patterns. The guard finds the files that a grant's patterns pick out.
 
+mod aliases;
 mod git;
 mod quarantine;
 mod walk;
@@ -11,7 +12,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
-use ambit_policy::{Access, Cursor, Grant, PathPattern};
+use ambit_policy::{Access, Cursor, Grant};
 
 use crate::Notice;
 use crate::error::Result;
@@ -40,27 +41,7 @@ pub(crate) struct Guard {
 impl Guard {
     pub fn start(mut grant: Grant, quarantine: PathBuf, notices: Notices) -> Result<Self> {
         let mut watch = Watch::new();
-        let mut first = Walk::new(&mut watch, None);
-        first.visit(Path::new("/"), &grant.cursor(), Above::NOTHING);
-        let mut found = first.finish()?;
-
-        // A protected file can have other names: the target of a link, or a hard link.
-        let aliases = found
-            .iter()
-            .filter(|found| found.shared)
-            .map(|found| (found.mark.identity.file, found.mark.change));
-        let aliases = aliases.collect::<std::collections::HashMap<_, _>>();
-        let links = found
-            .iter()
-            .filter(|found| found.is_link)
-            .filter(|found| follow(&mut grant, &found.mark))
-            .count();
-        if links > 0 || !aliases.is_empty() {
-            let mut second = Walk::new(&mut watch, None).with_aliases(aliases);
-            second.visit(Path::new("/"), &grant.cursor(), Above::NOTHING);
-            found = second.finish()?;
-        }
-
+        let found = aliases::walk_all(&mut grant, &mut watch, &notices)?;
         let (marks, seen, probation) = Default::default();
         let mut guard = Self {
             root: grant.cursor(),
@@ -205,20 +186,4 @@ impl Guard {
 /// Not merely out of reach, which a command could arrange.
 fn is_missing(path: &Path) -> bool {
     path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
-}
-
-/// Extends the deny on a link to what it points at. Returns whether it did.
-fn follow(grant: &mut Grant, link: &Mark) -> bool {
-    let Ok(target) = link.path.canonicalize() else { return false };
-    let Some(source) = grant.check(Access::Write(&link.path)).source().cloned() else { return false };
-    // `.env -> /dev/null` and `.env -> ../venv` hold no secret, and must not take those away.
-    let list = match link.change {
-        Change::Hide if target.is_file() => &mut grant.fs.deny,
-        Change::Protect if target.is_file() || (target.is_dir() && !link.path.starts_with(&target)) => {
-            &mut grant.fs.deny_write
-        }
-        _ => return false,
-    };
-    list.push(PathPattern::new(&target, []), source);
-    true
 }

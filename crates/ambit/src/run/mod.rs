@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ambit_policy::{Limits, Source};
+use ambit_policy::Limits;
 use ambit_sandbox::{Call, Child, Error, Exit, Host, Options, Program, Report, Run, Tier};
 use ambit_term::harmless;
 use nix::sys::signal::{SigSet, Signal, raise};
@@ -82,7 +82,7 @@ pub fn main(args: Args) -> Outcome {
     let (listener, target) = (relay.clone(), child.clone());
     std::thread::Builder::new().spawn(move || forward(signals, &target, &listener)).or_exit(NOT_SET_UP)?;
 
-    let (exit, overdue) = wait(&child, &limits, args.record.then_some(RECORD_EVERY), || {
+    let exit = wait(&child, args.record.then_some(RECORD_EVERY), || {
         reports.add(run.reports_so_far());
         reports.record();
     });
@@ -97,7 +97,10 @@ pub fn main(args: Args) -> Outcome {
     if exit == Exit::Signal(Signal::SIGXFSZ as i32) {
         reports.add(run.explain("File size limit exceeded", cwd));
     }
-    reports.add(passed_limits(limits, overdue, overflowed));
+    if let Some(limit) = limits.output.filter(|_| overflowed) {
+        let text = format!("the command was killed for passing `limits.output` ({})", limit.source);
+        reports.add(vec![Report::Warning(text)]);
+    }
     let code = match exit {
         Exit::Code(code) => code as u8,
         Exit::Signal(signal) => 128 + signal as u8,
@@ -126,37 +129,14 @@ fn set_up(args: &Args) -> anyhow::Result<(Run, Limits, Reports)> {
     Ok((run, verdict.grant.limits.clone(), Reports::new(export, recording)))
 }
 
-fn passed_limits(limits: Limits, overdue: bool, overflowed: bool) -> Vec<Report> {
-    let passed = [
-        ("timeout", limits.timeout.filter(|_| overdue).map(|limit| limit.source)),
-        ("output", limits.output.filter(|_| overflowed).map(|limit| limit.source)),
-    ];
-    let warning = |(key, source): (&str, Option<Source>)| {
-        Some(Report::Warning(format!("the command was killed for passing `limits.{key}` ({})", source?)))
-    };
-    passed.into_iter().filter_map(warning).collect()
-}
-
-/// How the command ended, and whether that was for lack of time. `meanwhile` is called after each `period`.
-fn wait(
-    child: &Child,
-    limits: &Limits,
-    period: Option<Duration>,
-    mut meanwhile: impl FnMut(),
-) -> (Exit, bool) {
-    let started = Instant::now();
-    loop {
-        let left = limits.timeout.as_ref().map(|timeout| timeout.value.saturating_sub(started.elapsed()));
-        let Some(pause) = left.into_iter().chain(period).min() else { return (child.wait(), false) };
-        match child.wait_timeout(pause) {
-            Some(exit) => return (exit, false),
-            None if Some(pause) == left => {
-                child.kill();
-                return (child.wait(), true);
-            }
-            None => meanwhile(),
-        }
+/// Waits for the command, and calls `meanwhile` after each `period` of the time that its limit leaves it.
+fn wait(child: &Child, period: Option<Duration>, mut meanwhile: impl FnMut()) -> Exit {
+    let (started, limit) = (Instant::now(), child.limits().timeout.as_ref());
+    let fits = |period: &Duration| limit.is_none_or(|limit| started.elapsed() + *period < limit.value);
+    while period.filter(fits).is_some_and(|period| child.wait_timeout(period).is_none()) {
+        meanwhile();
     }
+    child.wait()
 }
 
 fn forward(signals: SigSet, child: &Child, relay: &Relay) {

@@ -51,7 +51,7 @@ impl Lineage {
     /// Adds the tools that every thread has beside the built-in ones and MCP's.
     pub fn equip(self, setup: &mut Setup, approvals: &Arc<Approvals>) {
         let run = Arc::clone(&self.run);
-        let skills = ambit_agent::OwnSkills::find(&setup.folders, &setup.grant);
+        let skills = ambit_agent::OwnSkills::find(&setup.folders, &setup.visible);
         let delegate = (self.depth < setup.config.delegate.max_depth.unwrap_or(1)).then(|| {
             let (config, folders, parent) =
                 (setup.config.clone(), setup.folders.clone(), setup.escort.standing.clone());
@@ -205,6 +205,7 @@ impl Delegate {
             config: self.config.clone(),
             policy: run.rules().policy().clone(),
             grant: Arc::clone(run.grant()),
+            visible: run.visible(),
             folders: self.folders.clone(),
             limits: parent.left,
             // The parent's own limit on time interrupts this call.

@@ -54,6 +54,9 @@ impl Session {
         };
         model.warnings.iter().for_each(|warning| warn(frontend, warning.clone()));
         let run = Arc::new(confine(&plan)?);
+        if let Some(file) = &plan.config.model_instructions_file {
+            plan::check_links(file, &run).or_exit(USAGE)?;
+        }
         if plan.can_ask {
             // A person should not have to wait for a call's output to bring these.
             run.reports_so_far().iter().for_each(|report| warn(frontend, format!("sandbox: {report}")));
@@ -80,6 +83,7 @@ impl Session {
             config,
             policy,
             grant: Arc::clone(run.grant()),
+            visible: run.visible(),
             folders: Folders { cwd, workspace: host.workspace().into(), state: host.state().into() },
             limits,
             max_time,

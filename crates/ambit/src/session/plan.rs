@@ -6,7 +6,7 @@ use std::time::Duration;
 use ambit_agent::{Frontend, Limits, warn};
 use ambit_config::Config;
 use ambit_policy::{Access, Policy};
-use ambit_sandbox::{Host, Tier, real};
+use ambit_sandbox::{Host, Run, Tier, real};
 use anyhow::{Context, Result, ensure};
 
 use super::Flags;
@@ -42,7 +42,6 @@ impl Plan {
         let config = settings::load(Some(host.workspace()), &flags.overrides)?;
         config.warnings.iter().cloned().chain(ignored).for_each(|warning| warn(frontend, warning));
         let policy = policy(flags, &config, &host, frontend)?;
-        config.model_instructions_file.iter().try_for_each(|file| check_links(file, &policy, &host))?;
         let guards = &flags.guards;
         let repeats = (guards.max_repeats > 0).then_some(guards.max_repeats);
         Ok(Self {
@@ -74,7 +73,8 @@ fn folder(path: &Path) -> Result<PathBuf> {
 
 /// The instructions are read outside the sandbox, so a link that a command or a commit could have made must not
 /// open more than the model could read itself.
-fn check_links(file: &Path, policy: &Policy, host: &Host) -> Result<()> {
+pub(super) fn check_links(file: &Path, run: &Run) -> Result<()> {
+    let host = run.host();
     let is_in_workspace =
         |link: &Path| link.parent().is_some_and(|up| real(up).starts_with(host.workspace()));
     let Some(link) = file.ancestors().find(|up| up.is_symlink() && is_in_workspace(up)) else {
@@ -83,7 +83,7 @@ fn check_links(file: &Path, policy: &Policy, host: &Host) -> Result<()> {
     let target = real(file);
     let is_inside = target.starts_with(host.workspace());
     ensure!(
-        is_inside && policy.bind(host.variables())?.base().check(Access::Read(&target)).is_allowed(),
+        is_inside && run.visible().check(Access::Read(&target)).is_allowed(),
         "`model_instructions_file` leads through the link {} to {}, which is not a file of the workspace that the \
          policy lets the model read; name the real path if you mean it",
         link.display(),

@@ -1,0 +1,68 @@
+//! The first walk, which also finds the other names of protected files: targets of links, and hard links.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use ambit_policy::{Access, Grant, PathPattern};
+
+use super::walk::{Above, Change, Found, Mark, Walk};
+use super::watch::Watch;
+use crate::Notice;
+use crate::error::Result;
+use crate::notices::Notices;
+use crate::sys::FileId;
+
+/// Adds to `grant` the denies that links call for.
+pub(super) fn walk_all(grant: &mut Grant, watch: &mut Watch, notices: &Notices) -> Result<Vec<Found>> {
+    let mut walk = |grant: &Grant, shared| {
+        let mut walk = Walk::new(watch, None).with_aliases(shared);
+        walk.visit(Path::new("/"), &grant.cursor(), Above::NOTHING);
+        walk.finish()
+    };
+    let mut found = walk(grant, HashMap::new())?;
+
+    // The strictest name of a file speaks for all of them, so denied ones come last.
+    let strictest_last = |found: &[Found], pick: fn(&Found) -> bool| {
+        let mut marks: Vec<Mark> =
+            found.iter().filter(|found| pick(found)).map(|found| found.mark.clone()).collect();
+        marks.sort_by_key(|mark| mark.change == Change::Hide);
+        marks.into_iter()
+    };
+    let links = strictest_last(&found, |found| found.is_link);
+    let targets: HashMap<PathBuf, PathBuf> =
+        links.filter_map(|link| Some((follow(grant, &link)?, link.path))).collect();
+    if !targets.is_empty() {
+        found = walk(grant, HashMap::new())?;
+    }
+
+    let shared: HashMap<FileId, Mark> =
+        strictest_last(&found, |found| found.shared).map(|mark| (mark.identity.file, mark)).collect();
+    if !shared.is_empty() {
+        found = walk(grant, shared.iter().map(|(file, mark)| (*file, mark.change)).collect())?;
+    }
+
+    for Found { mark, .. } in found.iter().filter(|found| !found.mark.change.is_grant()) {
+        let first = shared.get(&mark.identity.file).map_or(&mark.path, |first| &first.path);
+        let of = targets.get(first).unwrap_or(first);
+        if *of != mark.path {
+            notices.push(Notice::Alias { path: mark.path.clone(), of: of.clone() });
+        }
+    }
+    Ok(found)
+}
+
+/// Extends the deny on a link to what it points at, and returns that.
+fn follow(grant: &mut Grant, link: &Mark) -> Option<PathBuf> {
+    let target = link.path.canonicalize().ok()?;
+    let source = grant.check(Access::Write(&link.path)).source()?.clone();
+    // `.env -> /dev/null` and `.env -> ../venv` hold no secret, and must not take those away.
+    let list = match link.change {
+        Change::Hide if target.is_file() => &mut grant.fs.deny,
+        Change::Protect if target.is_file() || (target.is_dir() && !link.path.starts_with(&target)) => {
+            &mut grant.fs.deny_write
+        }
+        _ => return None,
+    };
+    list.push(PathPattern::new(&target, []), source);
+    Some(target)
+}
