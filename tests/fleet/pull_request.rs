@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
-use ambit_testkit::{Outcome, SECRET, Server, World, say, shell, wait_until};
+use ambit_testkit::{Outcome, Reply, SECRET, Server, World, say, shell, wait_until};
 
 use crate::{AMBIT, has, source, world};
 
@@ -122,10 +122,38 @@ fn the_policy_comes_from_the_base_and_no_change_means_no_pull_request() {
 }
 
 #[test]
+fn a_mistake_in_the_settings_is_told_from_a_failure_that_may_pass() {
+    let (forge, model) = (Forge::new(), Server::start(|_| say("Hello.")));
+    let hosts = [404, 401, 503].map(|code| Server::any_route(move |_| Reply::raw(code, "text/plain", "")));
+    let [missing, private, busy] = hosts.each_ref().map(|host| format!("{}/app.git", host.origin()));
+    let silent = Server::any_route(|_| Reply::hang_up());
+    for (name, value, code, message) in [
+        ("BASE", "mian", 2, "lacks BASE (mian);"),
+        ("BASE", "main~1", 2, "lacks BASE (main~1);"),
+        ("BASE", &"1".repeat(40), 2, "lacks BASE (1111"),
+        ("START", "mian", 2, "or START (mian);"),
+        ("REPOSITORY", "../remoet", 2, "names no repository"),
+        ("REPOSITORY", "app.txt", 2, "names no repository"),
+        ("REPOSITORY", &missing, 2, "names no repository"),
+        ("REPOSITORY", &missing.replace("http", "htp"), 2, "names no repository"),
+        ("REPOSITORY", &private, 2, "may not read REPOSITORY"),
+        ("REPOSITORY", "", 2, "set REPOSITORY"),
+        ("OUT", "", 2, "set OUT"),
+        ("TASK", "", 2, "set TASK"),
+        ("TASKS", ".", 2, "set JOB_COMPLETION_INDEX"),
+        ("REPOSITORY", &busy, 1, "try again"),
+        ("REPOSITORY", &silent.origin(), 1, "try again"),
+    ] {
+        let mut propose = forge.propose(&model, &[(name, value), ("GIT_TERMINAL_PROMPT", "0")]);
+        has(&Outcome::of(&mut propose).exits(code).stderr, message);
+    }
+    assert!(model.requests().is_empty());
+}
+
+#[test]
 fn a_turn_that_is_stopped_leaves_no_bundle() {
     let forge = Forge::new();
-    let model =
-        Server::replies([shell("echo new > app.txt").into(), ambit_testkit::Reply::stream("").stall()]);
+    let model = Server::replies([shell("echo new > app.txt").into(), Reply::stream("").stall()]);
     let child = forge.propose(&model, &[]).spawn().unwrap();
     wait_until("the model is asked again", || model.requests().len() == 2);
     forge.world.sh(&format!("kill -TERM {}", child.id())).success();
