@@ -6,9 +6,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::{cargo, metadata, output, release_binary, root, run, target};
+use crate::{cargo, links, metadata, output, release_binary, root, run, target};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -18,7 +18,21 @@ pub const COMPLETIONS: [(&str, &str); 3] = [
     ("fish", "share/fish/vendor_completions.d/ambit.fish"),
     ("zsh", "share/zsh/site-functions/_ambit"),
 ];
-const DOCUMENTS: [&str; 4] = ["LICENSE-APACHE", "LICENSE-MIT", "README.md", "SECURITY.md"];
+/// The manual and all that it links to. They keep their places, so that the links hold.
+const DOCUMENTS: &[&str] = &[
+    ".github/actions",
+    ".github/workflows/task.yml",
+    ".pre-commit-hooks.yaml",
+    "LICENSE-APACHE",
+    "LICENSE-MIT",
+    "README.md",
+    "SECURITY.md",
+    "crates/ambit-sandbox/examples/confine.rs",
+    "deny.toml",
+    "deploy",
+    "docs",
+    "policies",
+];
 
 /// What was made.
 pub struct Release {
@@ -73,14 +87,20 @@ fn fill(prefix: &Path, binary: &Path) -> Result<()> {
         put(path, output(Command::new(binary).args(["completions", shell]))?.as_bytes())?;
     }
     run(Command::new(binary).arg("man").arg(prefix.join("share/man/man1")))?;
+    let manual = prefix.join("share/doc/ambit");
     for name in DOCUMENTS {
-        put(&format!("share/doc/ambit/{name}"), &fs::read(root().join(name))?)?;
+        let copy = manual.join(name);
+        copy.parent().map(fs::create_dir_all).transpose()?;
+        run(Command::new("cp").arg("-R").arg(root().join(name)).arg(copy))?;
     }
     put("share/doc/ambit/THIRD-PARTY-LICENSES", notices()?.as_bytes())?;
-    run(Command::new("cp")
-        .arg("-R")
-        .args(["docs", "policies"].map(|name| root().join(name)))
-        .arg(prefix.join("share/doc/ambit")))?;
+    let dead = links::dead(&manual)?;
+    ensure!(
+        dead.is_empty(),
+        "the packaged manual has dead links. Mend each, or add its file to DOCUMENTS in {}:\n{}",
+        file!(),
+        dead.join("\n")
+    );
     run(Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(prefix))
 }
 

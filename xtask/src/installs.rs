@@ -46,6 +46,7 @@ fn from_archive(archive: &Path, prefix: &Path) -> Result<()> {
     run(Command::new("tar").arg("-xzf").arg(archive).arg("--strip-components=1").arg("-C").arg(prefix))?;
     has(prefix, &dist::COMPLETIONS.map(|(_, path)| path))?;
     has(prefix, &["share/man/man1/ambit-exec.1", "share/doc/ambit/THIRD-PARTY-LICENSES"])?;
+    has_the_script(prefix)?;
     put_to_work("the archive", &prefix.join("bin/ambit"))
 }
 
@@ -72,6 +73,7 @@ fn from_deb(deb: &Path, top: &Path) -> Result<()> {
             "share/doc/ambit/copyright",
         ],
     )?;
+    has_the_script(&prefix)?;
     put_to_work("the .deb", &prefix.join("bin/ambit"))?;
     output(dpkg().args(["--purge", "ambit"]))?;
     ensure!(!prefix.exists(), "removing the package left files in {}", prefix.display());
@@ -82,6 +84,18 @@ fn has(prefix: &Path, files: &[&str]) -> Result<()> {
     for path in files.iter().map(|file| prefix.join(file)) {
         ensure!(path.metadata().is_ok_and(|found| found.len() > 0), "{} is missing or empty", path.display());
     }
+    Ok(())
+}
+
+/// The script for unattended work starts, and asks for its settings.
+fn has_the_script(prefix: &Path) -> Result<()> {
+    let script = prefix.join("share/doc/ambit/deploy/propose.sh");
+    let ended = Command::new(&script).env_remove("REPOSITORY").output();
+    ensure!(
+        ended.as_ref().is_ok_and(|ended| ended.status.code() == Some(2)),
+        "{} does not run: {ended:?}",
+        script.display()
+    );
     Ok(())
 }
 

@@ -4,6 +4,7 @@ mod dist;
 mod fuzz;
 mod installs;
 mod layers;
+mod links;
 mod lint;
 mod live;
 mod load;
