@@ -238,3 +238,15 @@ fn escapes_and_overrides_in_an_answer_reach_the_editor_as_text() {
         ["a\\u{1b}[2J", "b\\u{202e}c\n\t👨\u{200d}👧"]
     );
 }
+
+#[test]
+fn an_editor_is_sent_the_end_of_a_running_commands_output() {
+    let world = world();
+    let mut editor = Editor::open(&world, &[]);
+    let cmd = "printf '%9000s@' '' | tr ' ' '^'; sleep 300";
+    editor.begin([call("exec_command", json!({ "cmd": cmd, "yield_time_ms": 300_000 }))]);
+    let mut updates = std::iter::repeat_with(|| editor.receive().to_string());
+    let update = updates.find(|update| update.contains("^@")).unwrap();
+    assert_eq!(update.matches('^').count(), (8 << 10) - 1);
+    editor.terminate();
+}

@@ -8,6 +8,8 @@ mod mcp;
 mod models;
 mod network;
 mod policy;
+mod refusals;
+mod reports;
 mod ssh;
 mod table;
 mod tools;

@@ -23,15 +23,20 @@ fn the_head_of_a_request_is_bounded() {
     assert_eq!(server.connections(), 0);
 }
 
+/// A script for bash that asks the proxy for each of these, and fails.
+pub fn ask_for(services: &[std::net::TcpListener]) -> String {
+    let ports = services.iter().map(|service| format!("{} ", service.local_addr().unwrap().port()));
+    let ports: String = ports.collect();
+    format!(
+        r"for port in {ports}; do exec 3<>/dev/tcp/127.0.0.1/${{HTTP_PROXY##*:}}
+          printf 'CONNECT localhost:%s HTTP/1.1\r\n\r\n' $port >&3; read <&3; echo $REPLY; done; exit 1"
+    )
+}
+
 #[test]
 fn only_the_first_refusals_of_a_command_are_reported() {
     let services = [(); 65].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let ports = services.each_ref().map(|service| service.local_addr().unwrap().port().to_string()).join(" ");
-    let script = format!(
-        r"for port in {ports}; do exec 3<>/dev/tcp/127.0.0.1/${{HTTP_PROXY##*:}}
-          printf 'CONNECT localhost:%s HTTP/1.1\r\n\r\n' $port >&3; read <&3; echo $REPLY; done; exit 1"
-    );
-    let outcome = world().run(&["run", "--", "bash", "-c", &script]).exits(1);
+    let outcome = world().run(&["run", "--", "bash", "-c", &ask_for(&services)]).exits(1);
     assert_eq!(outcome.stdout.matches("403 Forbidden").count(), 65);
     assert_eq!(outcome.stderr.matches("the policy refuses").count(), 64, "{}", outcome.stderr);
 }

@@ -1,10 +1,10 @@
-//! How far back the prompt's history and the list of threads reach.
+//! How far back the prompt's history, the list of threads and the transcript reach.
 
 use std::fs::{self, File};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use ambit_testkit::{Server, World, say};
+use ambit_testkit::{Server, World, say, shell};
 
 use crate::terminal::Terminal;
 use crate::world;
@@ -37,4 +37,28 @@ fn history_and_resume_reach_back_only_so_far() {
     history_has(1);
     copy(&newer, 201..501);
     Terminal::start(&world, &["resume"], 100, "").until("1 of 500");
+}
+
+#[test]
+fn a_resumed_thread_shows_its_last_three_turns() {
+    let server = Server::replies((1..=4).map(|n| say(&format!("Reply {n}."))));
+    let world = world(&server);
+    thread(&world, "go");
+    (2..=4).for_each(|_| _ = world.run(&["exec", "resume", "--last", "go on"]).success());
+    let text = Terminal::start(&world, &["resume", "--last"], 100, "").until("Reply 4.").text();
+    assert!(
+        text.contains("Reply 2.") && !text.contains("Reply 1.") && text.contains("`ambit log "),
+        "{text}"
+    );
+}
+
+#[test]
+fn the_last_thirty_folds_can_be_opened() {
+    let calls = (0..31).map(|n| shell(&format!("seq -f 'call {n}, line %g.' 9")));
+    let server = Server::replies(calls.chain([say("Folded."), say("Opened.")]));
+    let world = world(&server);
+    let mut terminal = Terminal::open(&world, &[]);
+    let text =
+        terminal.send("go").done("Folded.").press(&"\x0f".repeat(31)).send("on").done("Opened.").text();
+    assert!(text.contains("call 1, line 1.") && !text.contains("call 0, line 1."), "{text}");
 }
