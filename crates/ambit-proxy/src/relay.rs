@@ -75,7 +75,6 @@ fn splice(
             result => return result,
         }
     };
-    stop_pacing(to);
     stop_preempting();
     // A smaller pipe is only slower.
     let _ = fcntl::fcntl(&pipe.1, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES as i32));
@@ -92,17 +91,6 @@ fn splice(
                 Err(errno) => return Some(Err(errno.into())),
             }
         }
-    }
-}
-
-/// Nothing congests a connection within this machine, and a default such as BBR would still pace it by timers.
-#[cfg(target_os = "linux")]
-fn stop_pacing(stream: &TcpStream) {
-    use nix::sys::socket::{setsockopt, sockopt};
-
-    if stream.peer_addr().is_ok_and(|peer| peer.ip().is_loopback()) {
-        // Every kernel has this one, and lets every user choose it.
-        let _ = setsockopt(stream, sockopt::TcpCongestion, &"reno".into());
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
+use std::net::{TcpListener, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
 
@@ -10,6 +11,7 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::CloneFlags;
+use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::stat::{FileStat, Mode};
 use nix::unistd::{ForkResult, Pid};
 
@@ -176,6 +178,15 @@ pub(crate) fn add_to_loopback(address: std::net::Ipv4Addr, label: usize) -> io::
     Ok(())
 }
 
+/// Listens for connections from within this machine. Nothing congests those, but a default such as BBR would pace
+/// them by timers, and a connection that has started so stays so.
+pub(crate) fn listen_unpaced(address: impl ToSocketAddrs) -> io::Result<TcpListener> {
+    let listener = TcpListener::bind(address)?;
+    // Every kernel has this one, and lets every user choose it. Without it, downloads are only slower.
+    let _ = setsockopt(&listener, sockopt::TcpCongestion, &"reno".into());
+    Ok(listener)
+}
+
 /// The network namespace in which a socket was made.
 pub(crate) fn network_of(socket: impl AsFd) -> nix::Result<OwnedFd> {
     const SIOCGSKNS: u32 = 0x894c;
@@ -215,4 +226,18 @@ pub(crate) fn reap(wait: bool) -> nix::Result<Option<(Pid, i32)>> {
 pub(crate) fn kill(target: i32, signal: i32) -> nix::Result<()> {
     // SAFETY: no pointers are passed.
     Errno::result(unsafe { libc::kill(target, signal) }).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_takes_its_congestion_control_from_the_listener() {
+        let listener = listen_unpaced("127.0.0.1:0").unwrap();
+        let _client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let name =
+            nix::sys::socket::getsockopt(&listener.accept().unwrap().0, sockopt::TcpCongestion).unwrap();
+        assert!(name.as_encoded_bytes().starts_with(b"reno"), "{name:?}");
+    }
 }

@@ -8,7 +8,7 @@ pub(crate) mod ruleset;
 mod seccomp;
 
 use std::fs::File;
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sched::{CloneFlags, unshare};
@@ -90,15 +90,15 @@ fn open_doors(plan: &Plan) -> Result<Vec<OwnedFd>> {
             if !address.ip().is_loopback() && earlier.all(|other| other.ip() != address.ip()) {
                 sys::add_to_loopback(*address.ip(), index)?;
             }
-            TcpListener::bind(address).and_then(|door| door.set_nonblocking(true).map(|()| door))
+            sys::listen_unpaced(address).and_then(|door| door.set_nonblocking(true).map(|()| door))
         };
         doors.push(listen().step(format_args!("listen on {address}"))?.into());
     }
     for &port in &plan.doors {
         let v4 =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, port)).step(format_args!("listen on port {port}"))?;
+            sys::listen_unpaced((Ipv4Addr::LOCALHOST, port)).step(format_args!("listen on port {port}"))?;
         // The kernel may lack IPv6.
-        for door in std::iter::once(v4).chain(TcpListener::bind((Ipv6Addr::LOCALHOST, port))) {
+        for door in std::iter::once(v4).chain(sys::listen_unpaced((Ipv6Addr::LOCALHOST, port))) {
             door.set_nonblocking(true).step("prepare a listener")?;
             doors.push(door.into());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -147,7 +147,7 @@ impl Supervisor {
     /// other end. A standing listener would be open to every user of the machine.
     fn connect_door(&self, socket: &OwnedFd, door: Door, at: IpAddr) -> nix::Result<()> {
         let connect_and_pass = || -> std::io::Result<()> {
-            let listener = TcpListener::bind((at.to_canonical(), 0))?;
+            let listener = sys::listen_unpaced((at.to_canonical(), 0))?;
             match connect(
                 socket.as_raw_fd(),
                 &SockaddrStorage::from(SocketAddr::new(at, listener.local_addr()?.port())),
