@@ -84,11 +84,13 @@ pub(crate) struct Fault {
     pub challenge: Option<String>,
     /// The server is there, but did not take this handshake.
     was_refused: bool,
+    /// The server has hung up, or a message did not get through. A stdio server is then gone.
+    pub is_cut_off: bool,
 }
 
 impl From<String> for Fault {
     fn from(message: String) -> Self {
-        Self { message, challenge: None, was_refused: false }
+        Self { message, challenge: None, was_refused: false, is_cut_off: false }
     }
 }
 
@@ -102,7 +104,8 @@ impl From<ServiceError> for Fault {
             ServiceError::TransportSend(error) => root_cause(error),
             other => other.to_string(),
         };
-        Self { message, challenge, was_refused: false }
+        let is_cut_off = matches!(error, ServiceError::TransportClosed | ServiceError::TransportSend(_));
+        Self { message, challenge, was_refused: false, is_cut_off }
     }
 }
 
@@ -112,14 +115,14 @@ impl From<ClientInitializeError> for Fault {
             error.auth_challenge().or(error.is_authorization_required().then_some("")).map(Into::into);
         let was_refused =
             Option::is_none(&challenge) && !matches!(error, ClientInitializeError::ConnectionClosed(_));
-        let message = match error {
-            ClientInitializeError::ConnectionClosed(_) => "it closed the connection".into(),
-            ClientInitializeError::TransportError { error, .. } => root_cause(&error),
-            other => other.to_string(),
+        let (message, is_cut_off) = match error {
+            ClientInitializeError::ConnectionClosed(_) => ("it closed the connection".into(), true),
+            ClientInitializeError::TransportError { error, .. } => (root_cause(&error), true),
+            other => (other.to_string(), false),
         };
         // A 401 that names no way to log in is not reported as a challenge.
         let challenge = challenge.or_else(|| message.contains("HTTP 401").then(String::new));
-        Self { message, challenge, was_refused }
+        Self { message, challenge, was_refused, is_cut_off }
     }
 }
 

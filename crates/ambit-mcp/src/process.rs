@@ -13,21 +13,27 @@ use rmcp::service::ClientServiceExt;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::SignalKind;
+use tokio::task::JoinHandle;
 
 use crate::connection::{Connection, Fault, in_either_era};
 use crate::server::{Server, Surroundings};
 
 /// How long a server gets to end after its input closes, and then after SIGTERM. Ctrl+C waits for both.
 const GRACE: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(50)];
+/// How long a server that has hung up gets to say why.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 const STDERR_BYTES: usize = 4000;
 
 /// The end of what a server wrote to stderr. It is shown only when something goes wrong.
-#[derive(Clone, Default)]
-pub(crate) struct Stderr(Arc<Mutex<Vec<u8>>>);
+#[derive(Default)]
+pub(crate) struct Stderr {
+    tail: Arc<Mutex<Vec<u8>>>,
+    reader: Mutex<Option<JoinHandle<()>>>,
+}
 
 impl Stderr {
     pub fn text(&self) -> String {
-        String::from_utf8_lossy(&lock(&self.0)).trim().to_owned()
+        String::from_utf8_lossy(&lock(&self.tail)).trim().to_owned()
     }
 
     /// The text as the end of a message, or nothing.
@@ -38,13 +44,26 @@ impl Stderr {
             .unwrap_or_default()
     }
 
-    async fn follow(self, mut pipe: pipe::Receiver) {
-        let mut buffer = [0; STDERR_BYTES];
-        while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
-            let mut tail = lock(&self.0);
-            tail.extend_from_slice(&buffer[..length]);
-            let excess = tail.len().saturating_sub(STDERR_BYTES);
-            tail.drain(..excess);
+    /// Starts over with the pipe of a new instance.
+    fn follow(&self, mut pipe: pipe::Receiver) {
+        lock(&self.tail).clear();
+        let tail = Arc::clone(&self.tail);
+        *lock(&self.reader) = Some(tokio::spawn(async move {
+            let mut buffer = [0; STDERR_BYTES];
+            while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
+                let mut tail = lock(&tail);
+                tail.extend_from_slice(&buffer[..length]);
+                let excess = tail.len().saturating_sub(STDERR_BYTES);
+                tail.drain(..excess);
+            }
+        }));
+    }
+
+    async fn wait_for_end(&self, limit: Duration) {
+        let reader = lock(&self.reader).take();
+        if let Some(reader) = reader {
+            // Past the limit, what has come so far must do.
+            let _ = tokio::time::timeout(limit, reader).await;
         }
     }
 }
@@ -57,8 +76,16 @@ pub(crate) async fn connect(
 ) -> Result<Connection, Fault> {
     in_either_era(|mode| async move {
         let (child, pipes) = spawn(server, around, tool, grant).await?;
-        let service = server.listener.clone().serve_with_lifecycle(pipes, mode).await?;
-        Ok(Connection { service, process: Some(child) })
+        match server.listener.clone().serve_with_lifecycle(pipes, mode).await.map_err(Fault::from) {
+            Ok(service) => Ok(Connection { service, process: Some(child) }),
+            Err(fault) => {
+                // Dropping the child would cut it short.
+                if fault.is_cut_off {
+                    server.stderr.wait_for_end(LAST_WORDS).await;
+                }
+                Err(fault)
+            }
+        }
     })
     .await
 }
@@ -78,8 +105,7 @@ async fn spawn(
         Ok((Stdio::Files([its_input.into(), its_output.into(), its_errors.into()]), ours, errors))
     };
     let (stdio, ours, errors) = pipes().map_err(|error| format!("cannot make its pipes: {error}"))?;
-    lock(&server.stderr.0).clear();
-    tokio::spawn(server.stderr.clone().follow(errors));
+    server.stderr.follow(errors);
 
     let settings = &server.settings;
     let words = settings.command.iter().chain(&settings.args).map(OsString::from).collect();
@@ -127,12 +153,17 @@ pub(crate) fn refusals(server: &Server, around: &Surroundings, grant: &Grant, fa
 }
 
 /// The end of a message about a server that is gone: its stderr, and what the policy had to do with it.
-pub(crate) async fn last_words(server: &Server, around: &Surroundings, grant: &Grant) -> String {
+pub(crate) async fn last_words(
+    server: &Server,
+    around: &Surroundings,
+    grant: &Grant,
+    is_cut_off: bool,
+) -> String {
     if server.settings.command.is_none() {
         return String::new();
     }
-    // Its stdout may close before the last of its stderr has been read.
-    tokio::time::sleep(Duration::from_millis(50)).await;
+    // Stderr is read apart from stdout, and may lag. It has no end if the server is still running.
+    server.stderr.wait_for_end(if is_cut_off { LAST_WORDS } else { Duration::from_millis(50) }).await;
     // A runtime that cannot see a script reports it as missing, so the command's own words are checked.
     let named = server
         .settings

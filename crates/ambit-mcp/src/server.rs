@@ -212,7 +212,12 @@ impl Server {
         connection.process.iter().for_each(Child::after_request);
         match outcome {
             Ok(Ok(result)) => Ok(result),
-            Ok(Err(fault)) => Err(self.explain(fault, (!connection.is_open()).then_some(grant)).await),
+            // The fault can arrive before the connection counts as closed.
+            Ok(Err(fault)) if fault.is_cut_off && connection.process.is_some() => {
+                lock(&self.instances).retain(|(_, other)| !Arc::ptr_eq(other, &connection));
+                Err(self.explain(fault, Some(grant)).await)
+            }
+            Ok(Err(fault)) => Err(self.explain(fault, None).await),
             Err(_) => Err(format!("it timed out after {limit:?} ({key}), and was told to stop")),
         }
     }
@@ -268,7 +273,7 @@ impl Server {
         };
         let hidden = self.settings.hide(message);
         let last_words = match gone_under {
-            Some(grant) => process::last_words(self, &self.around, grant).await,
+            Some(grant) => process::last_words(self, &self.around, grant, fault.is_cut_off).await,
             None => String::new(),
         };
         format!("{}{}", clip(&hidden, 2000), self.settings.hide(last_words))

@@ -16,6 +16,10 @@ const tools = {
   hang: (_, progressToken) => void send({ method: "notifications/progress", params: { progressToken, progress: 1 } }),
   cancelled: () => text(`cancelled ${cancelled}`),
   crash: () => {
+    if (has("lingers")) {
+      fs.closeSync(1);
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
+    }
     console.error("out of cheese");
     process.exit(3);
   },

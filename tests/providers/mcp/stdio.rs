@@ -64,6 +64,7 @@ fn a_server_that_is_slow_dead_or_missing_costs_only_its_own_tools() {
 fn a_required_server_that_fails_stops_the_run() {
     for (settings, words) in [
         ("args = ['server.js', 'dies']", "out of cheese"),
+        ("args = ['server.js', 'dies', 'lingers']", "out of cheese"),
         ("args = ['server.js', 'silent']\nstartup_timeout_sec = 0.2", "`startup_timeout_sec`"),
     ] {
         let (server, world) = (Server::start(|_| say("")), with_server());
@@ -79,6 +80,13 @@ fn a_call_that_times_out_is_cancelled_and_a_server_that_crashes_is_started_again
         ["hang", "cancelled", "crash", "cancelled"].map(|tool| call(&format!("mcp__t__{tool}"), json!({})));
     let turn = play(&with_server(), &entry("t", "tool_timeout_sec = 3"), "", calls.into());
     turn.said(&["timed out after 3s", "cancelled 1", "out of cheese", "cancelled 0"]);
+}
+
+#[test]
+fn a_server_that_hangs_up_before_it_says_why_is_heard_out_and_started_again() {
+    let calls = ["crash", "crash", "cancelled"].map(|tool| call(&format!("mcp__t__{tool}"), json!({})));
+    let turn = play(&with_server(), &entry("t", "args = ['server.js', 'lingers']"), "", calls.into());
+    turn.said(&["out of cheese", "out of cheese", "cancelled 0"]);
 }
 
 #[test]
