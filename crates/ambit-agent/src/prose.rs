@@ -6,6 +6,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use ambit_policy::PER_SANDBOX_FOLDERS;
+
 /// Reads outside the sandbox, so a file that the model could have planted must not lead anywhere that the
 /// model cannot go itself.
 pub(crate) fn read(path: &Path, may_read: &dyn Fn(&Path) -> bool, max_bytes: u64) -> io::Result<Vec<u8>> {
@@ -16,8 +18,7 @@ pub(crate) fn read(path: &Path, may_read: &dyn Fn(&Path) -> bool, max_bytes: u64
     // Where the kernel can say what was opened, no link can be swapped between the check and the read.
     let real =
         fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).or_else(|_| path.canonicalize())?;
-    // A policy grants these as a sandbox has them. Out here, /proc/self/environ holds every key of the user's.
-    let is_hosts_own = ["/proc", "/dev"].iter().any(|top| real.starts_with(top) && !path.starts_with(top));
+    let is_hosts_own = PER_SANDBOX_FOLDERS.iter().any(|top| real.starts_with(top) && !path.starts_with(top));
     if is_hosts_own || !may_read(&real) {
         return Err(io::Error::other(format!("the policy does not allow reading {}", real.display())));
     }

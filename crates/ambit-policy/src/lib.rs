@@ -78,5 +78,10 @@ pub use self::{
     variables::{CREDENTIALS, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES},
 };
 
+/// A policy grants these as a sandbox has them, so no grant covers a read of them from outside. There,
+/// `/proc/self/environ` holds every key of the user's.
+#[doc(hidden)]
+pub const PER_SANDBOX_FOLDERS: [&str; 2] = ["/proc", "/dev"];
+
 /// The tool that runs commands, to which a rule applies unless it names another.
 pub const SHELL_TOOL: &str = "exec_command";

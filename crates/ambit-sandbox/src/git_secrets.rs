@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use ambit_policy::Access;
+use ambit_policy::{Access, PER_SANDBOX_FOLDERS};
 use ambit_sandbox_common::lock;
 
 use crate::cell::Cell;
@@ -217,8 +217,7 @@ fn write_excludes(
         return Ok(None);
     }
     let users = crate::host::real(&setting.host.git_ignore);
-    // A policy grants these as a sandbox has them. Out here, /proc/self/environ holds every key of the user's.
-    let is_hosts_own = ["/proc", "/dev"].iter().any(|top| users.starts_with(top));
+    let is_hosts_own = PER_SANDBOX_FOLDERS.iter().any(|top| users.starts_with(top));
     let is_copied = !is_hosts_own && users.is_file() && is_readable(&users);
     let mut text = is_copied.then(|| std::fs::read(users).ok()).flatten().unwrap_or_default();
     for path in hidden {
