@@ -99,6 +99,17 @@ pub enum Exit {
     Signal(i32),
 }
 
+impl Exit {
+    /// What a shell gives as `$?`.
+    #[doc(hidden)]
+    pub fn status(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+}
+
 /// A limit that the keeper watches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limit {

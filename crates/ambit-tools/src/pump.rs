@@ -101,11 +101,7 @@ impl Pump {
         }
         if let Some(exit) = exit {
             self.ended = true;
-            self.shared.end(match exit {
-                _ if self.timed_out => TIMED_OUT,
-                Exit::Code(code) => code,
-                Exit::Signal(signal) => 128 + signal,
-            });
+            self.shared.end(if self.timed_out { TIMED_OUT } else { exit.status() });
         }
     }
 

@@ -92,9 +92,8 @@ pub(super) fn until_over(
         timed_out.map(|set| ("timeout", &set.source)).or(too_much.map(|set| ("output", &set.source)));
     let code = match exit {
         _ if timed_out.is_some() => TIMED_OUT,
-        _ if too_much.is_some() => 128 + Signal::SIGKILL as i32,
-        Exit::Code(code) => code,
-        Exit::Signal(signal) => 128 + signal,
+        _ if too_much.is_some() => Exit::Signal(Signal::SIGKILL as i32).status(),
+        _ => exit.status(),
     };
     Reply::Exit { code, message: passed.map(|(key, source)| format!("stopped by limits.{key} at {source}")) }
 }

@@ -101,10 +101,7 @@ pub fn main(args: Args) -> Outcome {
         let text = format!("the command was killed for passing `limits.output` ({})", limit.source);
         reports.add(vec![Report::Warning(text)]);
     }
-    let code = match exit {
-        Exit::Code(code) => code as u8,
-        Exit::Signal(signal) => 128 + signal as u8,
-    };
+    let code = exit.status() as u8;
     reports.end(child.rules(), code);
     Ok(ExitCode::from(code))
 }
