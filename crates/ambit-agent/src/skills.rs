@@ -35,11 +35,12 @@ pub(crate) fn gather(setup: &Setup, tools: &[ToolSpec], warn: &mut dyn FnMut(Str
     let mut skills = BTreeMap::new();
     for (place, own) in places.chain(own.as_ref().map(|own| (own.folder.clone(), Some(own)))) {
         for name in names(&place) {
-            let Some(file) = main_file(&place.join(&name)) else { continue };
-            let path = place.join(&name).join(file);
             if skills.contains_key(&name) {
                 continue;
-            } else if skills.len() == MAX_SKILLS {
+            }
+            let Some(file) = main_file(&place.join(&name)) else { continue };
+            let path = place.join(&name).join(file);
+            if skills.len() == MAX_SKILLS {
                 warn(format!(
                     "only {MAX_SKILLS} skills are listed; {} and those after it are not",
                     path.display()

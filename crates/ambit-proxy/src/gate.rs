@@ -87,7 +87,8 @@ impl Gate {
         }
     }
 
-    /// Whether a client with this password may use the proxy. Compares in a time that does not depend on where the two differ.
+    /// Whether a client with this password may use the proxy. Compares in a time that does not depend on
+    /// where the two differ.
     pub(crate) fn accepts(&self, password: Option<&[u8]>) -> bool {
         self.token.as_ref().is_none_or(|token| {
             let given = password.unwrap_or_default();
