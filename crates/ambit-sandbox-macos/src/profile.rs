@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use ambit_policy::{Grant, List, PathPattern, Segment};
+use ambit_policy::{Access, Grant, List, PathPattern, Segment};
 use ambit_proxy::check_loopback;
 
 use crate::filter::{Case, Filters, all, any};
@@ -15,6 +15,9 @@ const READ: &str = "file-read* file-map-executable process-exec";
 /// A hard link would give a protected file a second, unprotected name, so linking counts as writing.
 const WRITE: &str = "file-write* file-link";
 const MAKE_OR_MOVE: &str = "file-write-create file-write-unlink";
+/// The system's certificate checker fetches the URLs that a certificate names, past the proxy. So a policy must
+/// grant it like any other service of the host. A Mach service has no path, and its program's stands for it.
+const TRUSTD: &str = "/usr/libexec/trustd";
 
 /// What a profile needs besides the grant.
 #[derive(Debug, Clone, Copy, Default)]
@@ -62,6 +65,9 @@ impl Profile {
         let own = surroundings.tmp.map(|tmp| writer.filters.with("subpath", text_of(tmp)));
         writer.rule("allow", "network-bind network-inbound network-outbound", own);
         writer.paths("network-outbound", &layers, |g| vec![&g.net.sockets], |g| vec![&g.fs.deny]);
+        if grant.check(Access::Socket(Path::new(TRUSTD))).is_allowed() {
+            writer.rule("allow", "mach-lookup", Some("(global-name \"com.apple.trustd.agent\")".into()));
+        }
 
         Self { text: writer.text, parameters: writer.filters.values }
     }

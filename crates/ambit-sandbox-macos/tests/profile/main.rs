@@ -110,6 +110,20 @@ fn loopback_is_the_proxy_and_the_ports_that_are_named() {
     }
 }
 
+#[test]
+fn trustd_is_reached_only_where_the_policy_and_its_ceilings_grant_it() {
+    let reaches = |profile: &Profile| Seatbelt::new(profile).allows("mach-lookup", "com.apple.trustd.agent");
+    let granted = "net.sockets = ['/usr/libexec/trustd']";
+    for policy in ["extends = ['strict']", "extends = ['workspace']", "net.allow = ['*:*']", granted] {
+        assert_eq!(reaches(&profile(policy)), policy == granted, "{policy}");
+    }
+    let parse = |text| Policy::parse("test.toml", text).unwrap();
+    for ceiling in ["version = 1", granted] {
+        let bound = parse(granted).within(parse(ceiling)).bind(&Variables::default()).unwrap();
+        assert_eq!(reaches(&Profile::new(bound.base(), Surroundings::default())), ceiling == granted);
+    }
+}
+
 const NAMES: [&str; 5] = ["a", "b", "a.b", "axb", "(é\"+"];
 
 fn steps(names: Vec<&'static str>) -> impl Strategy<Value = String> {

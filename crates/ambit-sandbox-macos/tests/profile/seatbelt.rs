@@ -39,8 +39,8 @@ impl Seatbelt {
         Self { rules: open.remove(0), parameters: profile.parameters.clone(), regexes: Default::default() }
     }
 
-    /// `target` is a path, or `localhost:PORT`. The most exact name of the operation that has a matching
-    /// rule decides, and among its rules the last.
+    /// `target` is a path, a Mach service or `localhost:PORT`. The most exact name of the operation that has a
+    /// matching rule decides, and among its rules the last.
     pub fn allows(&self, operation: &str, target: &str) -> bool {
         let matching = self.rules.iter().filter_map(|rule| {
             let Form::List(parts) = rule else { panic!("not a rule: {rule:?}") };
@@ -69,6 +69,7 @@ impl Seatbelt {
             "require-all" => parts[1..].iter().all(inner),
             "require-not" => !inner(&parts[1]),
             "literal" => target == value(),
+            "global-name" => parts[1..].iter().any(|name| name.atom() == Some(target)),
             "subpath" => std::path::Path::new(target).starts_with(value()),
             "regex" => {
                 assert!(!value().contains("(?"), "Seatbelt never matches such a group");
