@@ -4,8 +4,10 @@
 //! - Pure: nothing is read or run.
 //! - Time is linear in the input, and no input causes a panic.
 
+mod files;
 mod placeholder;
 mod shapes;
 
+pub use files::{Kind, MASK, Masked, has_secret_name, is_example_name, is_shared_dotenv_name, mask, values};
 pub use placeholder::{is_distinctive, is_placeholder};
 pub use shapes::{find_secrets, url_credentials};

@@ -1,0 +1,131 @@
+//! Files that hold secrets: which they are, and the masked copy that a program gets in the place of one.
+
+mod json;
+mod names;
+mod pairs;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+use std::path::Path;
+
+pub use names::{Kind, has_secret_name, is_example_name, is_shared_dotenv_name};
+
+use crate::{find_secrets, is_distinctive};
+
+/// What stands in a masked copy where a value had no type to keep.
+pub const MASK: &str = "ambit-masked";
+
+/// A file with placeholders for its secrets.
+#[derive(Debug, Default)]
+pub struct Masked {
+    /// What a program reads.
+    pub text: String,
+    /// The secrets that were taken out.
+    pub values: Vec<String>,
+    /// Each line of `text` that differs from the file, with what the file has in its place.
+    changed: Vec<(String, String)>,
+}
+
+/// The changes that turn a file into its masked copy.
+#[derive(Default)]
+struct Edits {
+    replacements: Vec<(Range<usize>, String)>,
+    values: Vec<String>,
+}
+
+impl Edits {
+    fn replace(&mut self, range: Range<usize>, with: impl Into<String>) {
+        self.replacements.push((range, with.into()));
+    }
+}
+
+/// Masks a file of the given kind. `example` is the file's tracked example, whose values are no secrets.
+pub fn mask(kind: Kind, content: &[u8], example: &[u8]) -> Masked {
+    let (text, example) = (encoding_rs::UTF_8.decode(content).0, encoding_rs::UTF_8.decode(example).0);
+    let is_json = text.trim_start().starts_with('{');
+    let mut edits = Edits::default();
+    match kind {
+        Kind::Key if is_public(&text) => {}
+        Kind::Key => whole(&text, &mut edits),
+        Kind::Dotenv | Kind::Credentials if is_json => json::mask(&text, &mut edits),
+        Kind::Dotenv | Kind::Credentials => pairs::mask(&text, &example, &mut edits),
+        Kind::Settings => settings::mask(&text, settings::Search::AnyValue, &mut edits),
+        Kind::Other => settings::mask(&text, settings::Search::LikelyValues, &mut edits),
+    }
+    apply(&text, edits)
+}
+
+/// The secret values in a file that is hidden, whatever its name.
+pub fn values(path: &Path, content: &[u8]) -> Vec<String> {
+    let mut values = mask(Kind::of(path).unwrap_or(Kind::Other), content, b"").values;
+    values.retain(|value| is_distinctive(value));
+    values
+}
+
+/// Whether this is a certificate or a public key, with no private key beside it.
+fn is_public(text: &str) -> bool {
+    let is_armoured = text.contains("-----BEGIN ") || text.starts_with("ssh-") || text.starts_with("ecdsa-");
+    text.trim().is_empty() || (is_armoured && !text.contains("PRIVATE KEY") && !text.contains("Static key"))
+}
+
+fn whole(text: &str, edits: &mut Edits) {
+    edits.replace(0..text.len(), format!("{MASK}\n"));
+    // A key in armour is known by its shape, and a binary one is no text that could turn up elsewhere.
+    if !text.contains("-----BEGIN ") && !text.contains(['\0', '\u{fffd}']) {
+        let fields = text.lines().filter_map(|line| line.split_whitespace().last()?.rsplit(':').next());
+        edits.values.extend(fields.map(String::from));
+        edits.values.extend(find_secrets(text).into_iter().map(|range| text[range].to_owned()));
+    }
+}
+
+/// Makes the replacements. Of two that overlap, the one that starts first takes in the other.
+fn apply(text: &str, Edits { mut replacements, values }: Edits) -> Masked {
+    replacements.retain(|(range, with)| text[range.clone()] != *with);
+    replacements.sort_by_key(|(range, _)| (range.start, std::cmp::Reverse(range.end)));
+    let mut masked = Masked { values, ..Masked::default() };
+    let (mut replacements, mut done) = (replacements.into_iter().peekable(), 0);
+    while let Some((first, _)) = replacements.peek() {
+        let start = text[done..first.start].rfind('\n').map_or(done, |at| done + at + 1);
+        masked.text += &text[done..start];
+        let line_end = |from: usize| text[from..].find('\n').map_or(text.len(), |at| from + at);
+        let (mut line, mut end) = (String::new(), line_end(start));
+        done = start;
+        while let Some((range, with)) = replacements.next_if(|(range, _)| range.start <= end) {
+            if range.start >= done {
+                line.extend([&text[done..range.start], &with]);
+            }
+            done = done.max(range.end);
+            if done > end {
+                end = line_end(done);
+            }
+        }
+        line += &text[done..end];
+        masked.text += &line;
+        masked.changed.push((line, text[start..end].to_owned()));
+        done = end;
+    }
+    masked.text += &text[done..];
+    masked
+}
+
+impl Masked {
+    /// Whether anything was taken out.
+    pub fn hides_anything(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
+    /// `edited`, a changed version of the masked copy, with the real text for each masked line that it still has.
+    pub fn unmask(&self, edited: &[u8]) -> Vec<u8> {
+        let mut real: HashMap<&[u8], VecDeque<&[u8]>> = HashMap::new();
+        for (masked, line) in &self.changed {
+            real.entry(masked.trim_end_matches('\n').as_bytes()).or_default().push_back(line.as_bytes());
+        }
+        let lines = edited.split(|&byte| byte == b'\n');
+        let lines = lines.map(|line| real.get_mut(line).and_then(VecDeque::pop_front).unwrap_or(line));
+        lines.collect::<Vec<_>>().join(&b'\n')
+    }
+}

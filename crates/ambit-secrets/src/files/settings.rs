@@ -1,0 +1,116 @@
+//! Masking the credentials in a tool's settings, and nothing else, so that the tool goes on working.
+//!
+//! One search serves git's config, INI, TOML, YAML, JSON and XML: in each, a value follows its name and a sign.
+
+use std::ops::Range;
+
+use super::json::closing_quote;
+use super::value::{is_boolean, names_credential};
+use super::{Edits, MASK};
+use crate::{find_secrets, is_distinctive, is_placeholder, url_credentials};
+
+/// Which values count as credentials, under a name such as `password`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Search {
+    AnyValue,
+    /// In a file of unknown purpose, such a name may as well stand for a label or a type.
+    LikelyValues,
+}
+
+pub(super) fn mask(text: &str, search: Search, edits: &mut Edits) {
+    // Without a login, a public server still answers. With a false one it would refuse.
+    for range in url_credentials(text) {
+        let login = text[range.clone()].trim_end_matches('@');
+        let password = login.split_once(':').map_or(login, |(_, password)| password);
+        if search == Search::AnyValue && !password.starts_with('$') || !is_placeholder(password) {
+            edits.values.push(password.into());
+            edits.replace(range, "");
+        } else if let Some((user, _)) = login.split_once(':').filter(|(user, _)| is_distinctive(user)) {
+            edits.values.push(user.into());
+            edits.replace(range, "");
+        }
+    }
+    let mut start = 0;
+    for line in text.split_inclusive('\n') {
+        named_values(text, start..start + line.trim_end().len(), search, edits);
+        start += line.len();
+    }
+    for range in find_secrets(text) {
+        edits.values.push(text[range.clone()].into());
+        edits.replace(range, MASK);
+    }
+}
+
+fn named_values(text: &str, line: Range<usize>, search: Search, edits: &mut Edits) {
+    let mut at = line.start;
+    while let Some(sign) = text[at..line.end].find(['=', ':', '>']).map(|found| at + found) {
+        let before = text[at..sign].trim_end_matches([' ', '\t', '"', '\'']);
+        let key = before
+            .rsplit(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c))
+            .next()
+            .unwrap_or_default();
+        at = sign + 1;
+        // To git, an empty value means that no header is added.
+        if key.eq_ignore_ascii_case("extraheader") && text[sign..].starts_with('=') {
+            let header = text[at..line.end].trim_end_matches('"');
+            edits.values.extend(header.rsplit([' ', ':']).next().map(String::from));
+            return edits.replace(at..continued(text, line.end), "");
+        }
+        if !names_credential(key) && !key.starts_with("BUNDLE_") {
+            continue;
+        }
+        let Some(range) = value(text, sign, line.end) else { continue };
+        let found = &text[range.clone()];
+        let is_credential = match search {
+            // Bundler names a login after its server.
+            _ if !names_credential(key) => key.contains("__") && found.contains(':') && !found.contains("//"),
+            Search::AnyValue => !(found.starts_with(['$', '{', '[']) && is_placeholder(found)),
+            Search::LikelyValues => {
+                is_distinctive(found)
+                    && found.contains(|c: char| !c.is_alphabetic())
+                    && !found.contains([' ', '('])
+            }
+        };
+        at = range.end;
+        if is_credential && !matches!(found, "" | "{" | "[") && !is_boolean(found) && !found.starts_with("~/")
+        {
+            edits.values.push(found.into());
+            edits.replace(range, MASK);
+        }
+    }
+}
+
+/// The value that follows the sign at `sign`, without its quotes.
+fn value(text: &str, sign: usize, end: usize) -> Option<Range<usize>> {
+    let after = text[sign + 1..end].strip_prefix('>').unwrap_or(&text[sign + 1..end]);
+    let (from, rest) = (end - after.trim_start().len(), after.trim_start());
+    let length = match (text.as_bytes()[sign], rest.chars().next()?) {
+        (b'>', _) => rest.find(['<', '>']).filter(|&at| rest[at..].starts_with("</"))?,
+        (_, quote @ ('"' | '\'')) => {
+            return Some(from + 1..closing_quote(&text[..end], from + 1, quote).unwrap_or(end));
+        }
+        // A colon with no space after it is part of a URL or a refspec.
+        (b':', _) if rest.len() == after.len() => return None,
+        // Within a line, as in a script or a query, a value ends where the next word begins.
+        _ if is_within_line(text, sign) => {
+            rest.find([' ', '"', '\'', ';', '&', ',', '\\']).unwrap_or(rest.len())
+        }
+        _ => rest.trim_end_matches(',').len(),
+    };
+    Some(from..from + length)
+}
+
+fn is_within_line(text: &str, sign: usize) -> bool {
+    let nearest = text[..sign].rfind(['\n', '=', '{']);
+    nearest.is_some_and(|at| !text[at..].starts_with('\n'))
+}
+
+/// The end of the last line that a backslash joins to the one which ends at `end`.
+fn continued(text: &str, mut end: usize) -> usize {
+    while text[..end].ends_with('\\')
+        && let Some(next) = text[end..].find('\n').map(|at| end + at + 1)
+    {
+        end = next + text[next..].lines().next().unwrap_or_default().len();
+    }
+    end
+}
