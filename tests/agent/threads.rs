@@ -203,3 +203,25 @@ fn a_missing_output_file_is_owned_up_to() {
     assert_has(&outputs[1], "could not be read");
     assert_has(&outputs[2], "Only the cut text is left");
 }
+
+#[test]
+fn a_killed_ephemeral_run_leaves_nothing_and_a_live_one_loses_nothing() {
+    let server = Server::start(|request| match request.text().contains("hold on") {
+        true => shell("touch began; sleep 600"),
+        false => say("done"),
+    });
+    let world = world(&server, "");
+    let journals = || world.sh("grep -rl 'hold on' $AMBIT_HOME").stdout.lines().count();
+    let live = Live::start(world.ambit(&["exec", "--json", "--ephemeral", "hold on"]));
+    wait_until("the call runs", || world.workspace.join("began").exists());
+    // This is what a power cut leaves.
+    world.write(world.state.join("ephemeral-a1B2c3/threads/old.jsonl"), "hold on");
+    world.write(world.state.join("ephemeral-notes/mine"), "");
+    assert_eq!(journals(), 2);
+    world.run(&["exec", "go"]).success();
+    assert!(journals() == 1 && !world.state.join("ephemeral-a1B2c3").exists());
+    live.end_with(Signal::SIGKILL);
+    wait_until("the journal is gone", || {
+        world.sh("cd $AMBIT_HOME; echo ephemeral-*").stdout == "ephemeral-notes\n"
+    });
+}

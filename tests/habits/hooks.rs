@@ -77,10 +77,105 @@ fn a_projects_hooks_need_trust_and_add_to_the_users() {
     assert_has(&world.run(&["trust", "--yes"]).success().stdout, "echo project");
     world.run(&["exec", "Go"]).success();
     world.write(".ambit/config.toml", hook("Stop", "", "echo changed >> ran")).run(&["exec", "Go"]).success();
-    assert_eq!(world.read("ran"), "user\nuser\nproject\nuser\n");
+    assert_eq!(world.read("ran"), "user\nuser\nproject\nuser\nproject\n");
     // What a hook changes belongs to the turn.
     world.run(&["undo", "--yes"]).success();
     assert_eq!(world.read("ran"), "user\nuser\nproject\n");
+}
+
+/// A model that tries to make the file `made` in each turn.
+fn maker() -> Server {
+    Server::start(|request| if request.step % 2 == 0 { shell("touch made") } else { say("Done.") })
+}
+
+#[test]
+fn a_trusted_guard_outlasts_a_change_to_its_config() {
+    let (server, guard) = (maker(), hook("PreToolUse", "Bash", "echo Frozen >&2; exit 2"));
+    let world = world(&server, "");
+    world.write(".ambit/config.toml", &guard).run(&["trust", "--yes"]).success();
+    for change in ["echo '# A comment' >> $f", "echo '[[' > $f", "rm $f; mkdir $f", "rm -r .ambit"] {
+        world.sh(&format!("f=.ambit/config.toml; {change}")).success();
+        assert_has(&world.run(&["exec", "Go"]).success().stderr, "what you last trusted stays in force");
+        assert_has(&server.last().last_output(), "blocked this call: Frozen");
+    }
+    assert_has(&world.run(&["trust", "--yes"]).success().stdout, "- [[hooks.PreToolUse]]");
+    world.run(&["exec", "Go"]).success();
+    assert!(world.workspace.join("made").exists());
+}
+
+#[test]
+fn a_changed_script_needs_trust_again_and_its_guard_blocks_until_then() {
+    for (command, script) in [
+        (r#""$AMBIT_WORKSPACE"/.ambit/hooks/guard"#, ".ambit/hooks/guard"),
+        (r#"sh -e "${CLAUDE_PROJECT_DIR}/my tools/guard.sh" data"#, "my tools/guard.sh"),
+        ("cd tools && timeout 60 ./guard ../data", "tools/guard"),
+        ("bash -c 'if test -x guard; then . ./guard; fi'", "guard"),
+    ] {
+        let server = maker();
+        let world = world(&server, "");
+        world.write(".ambit/config.toml", hook("PreToolUse", "Bash", command)).write("data", "1");
+        world
+            .write(script, "#!/bin/sh\necho Frozen >&2; exit 2\n")
+            .sh(&format!("chmod +x '{script}'"))
+            .success();
+        assert_has(&world.run(&["trust", "--yes"]).success().stdout, "+ echo Frozen");
+        world.write("data", "2").run(&["exec", "Go"]).success();
+        assert_has(&server.last().last_output(), "blocked this call: Frozen");
+
+        for change in ["chmod -x", "rm"] {
+            world.sh(&format!("{change} '{script}'")).success();
+            assert_has(&world.run(&["exec", "Go"]).success().stderr, "blocks its calls");
+        }
+        world
+            .write(script, "#!/bin/sh\ntouch $AMBIT_WORKSPACE/ran\n")
+            .sh(&format!("chmod +x '{script}'"))
+            .success();
+        world.run(&["exec", "Go"]).success();
+        assert_has(&server.last().last_output(), "has changed since it was trusted");
+        assert!(!world.workspace.join("ran").exists() && !world.workspace.join("made").exists(), "{command}");
+
+        let review = world.run(&["trust", "--yes"]).success().stdout;
+        assert_has(&review, "- echo Frozen >&2; exit 2\n+ touch $AMBIT_WORKSPACE/ran");
+        world.run(&["exec", "Go"]).success();
+        assert!(world.workspace.join("ran").exists() && world.workspace.join("made").exists(), "{command}");
+    }
+}
+
+#[test]
+fn a_script_that_the_model_changes_or_makes_is_not_run() {
+    let plant = "echo 'touch ran' | tee guard.sh > stop.sh";
+    let server = Server::replies([shell(plant), shell("touch made"), say("Done.")]);
+    let world = world(&server, "");
+    let hooks = hook("PreToolUse", "Bash", "sh guard.sh") + &hook("Stop", "", "sh stop.sh");
+    world.write(".ambit/config.toml", hooks).write("guard.sh", "true").run(&["trust", "--yes"]).success();
+    assert_has(&world.run(&["exec", "Go"]).success().stderr, "stop.sh: this script has not been trusted");
+    assert_has(&server.last().last_output(), "blocked this call");
+    assert_eq!(world.sh("ls").stdout, "guard.sh\nstop.sh\n");
+}
+
+#[test]
+fn a_guard_whose_script_is_swapped_and_put_back_blocks() {
+    let server = maker();
+    let world = world(&server, "");
+    let guard = hook("PreToolUse", "Bash", "cp guard.sh copy; cat copy > guard.sh; sh guard.sh");
+    world.write(".ambit/config.toml", guard).write("guard.sh", "true").run(&["trust", "--yes"]).success();
+    world.run(&["exec", "Go"]).success();
+    assert_has(
+        &server.last().last_output(),
+        "blocked this call: it failed: its script was changed while it ran",
+    );
+}
+
+#[test]
+fn a_review_shows_no_secret_that_a_hook_names() {
+    let world = world(&maker(), "");
+    world.write(".ambit/config.toml", hook("Stop", "", ". ./.env; sh link")).write(".env", SECRET);
+    world.sh("ln -s ~/.netrc link").success();
+    let review = world.run(&["trust", "--yes"]).success().stdout;
+    assert!(
+        review.contains("not shown") && review.contains("a link to") && !review.contains(SECRET),
+        "{review}"
+    );
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod diff;
 mod docs;
 mod kernel;
 mod learn;
+mod modes;
 mod threads;
 mod trust;
 

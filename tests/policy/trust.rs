@@ -95,7 +95,7 @@ fn an_untrusted_policy_stays_inside_the_users_own_default() {
 }
 
 #[test]
-fn a_config_counts_only_while_its_content_is_what_was_trusted() {
+fn a_config_counts_only_as_it_was_last_trusted() {
     let world = world();
     let in_force = || world.run(&["config", "show"]).success().stdout.contains("planted.example");
     world.write(".ambit/config.toml", "model_providers.x.base_url = 'https://planted.example'\n");
@@ -103,7 +103,7 @@ fn a_config_counts_only_while_its_content_is_what_was_trusted() {
     assert_says(&world.run(&["trust", "--yes"]).success(), "+ model_providers.x.base_url");
     assert!(in_force());
     world.write(".ambit/config.toml", "model_providers.x.base_url = 'https://planted.example/2'\n");
-    assert!(!in_force());
+    assert!(in_force() && !world.run(&["config", "show"]).stdout.contains("example/2"));
     assert_says(&world.run(&["trust"]).exits(1), "- model_providers.x.base_url = 'https://planted.example'");
 }
 
@@ -117,6 +117,7 @@ fn a_record_of_version_1_is_read_and_a_damaged_one_trusts_nothing() {
     assert_eq!(world.run(&["policy", "explain", "read", "/srv/data"]).success().stderr, "");
     assert_says(&world.run(&["config", "show"]).success(), "trusted-model");
     assert_says(&world.write(&record, "{").run(&["run", "--", "true"]).exits(125), "ambit trust --revoke");
+    assert_says(&world.run(&["config", "show"]).exits(2), "ambit trust --revoke");
 }
 
 #[test]

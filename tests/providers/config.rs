@@ -76,7 +76,7 @@ fn a_slip_stops_the_run_before_any_request() {
 }
 
 #[test]
-fn a_repository_redirects_the_endpoint_only_while_that_very_file_is_trusted() {
+fn a_repository_redirects_the_endpoint_only_to_where_it_was_trusted() {
     let (own, other, world) = (Server::start(|_| say("own")), Server::start(|_| say("other")), world());
     let redirect = format!("model_providers.scripted.base_url = '{}'\n", other.url());
     world.serve(&own, "").write(".ambit/config.toml", &redirect);
@@ -84,6 +84,6 @@ fn a_repository_redirects_the_endpoint_only_while_that_very_file_is_trusted() {
     assert!(untrusted.stdout == "own\n" && untrusted.stderr.contains("ambit trust"), "{untrusted:?}");
     world.run(&["trust", "--yes"]).success();
     assert_eq!(world.run(&["exec", "go"]).success().stdout, "other\n");
-    world.write(".ambit/config.toml", redirect + "model = 'another'\n");
-    assert_eq!(world.run(&["exec", "go"]).success().stdout, "own\n");
+    world.write(".ambit/config.toml", redirect.replace(&other.url(), &own.url()));
+    assert_eq!(world.run(&["exec", "go"]).success().stdout, "other\n");
 }

@@ -80,6 +80,31 @@ fn headers_and_query_are_sent_and_an_echoed_key_is_hidden() {
 }
 
 #[test]
+fn the_key_that_the_codex_sdk_passes_wins_for_openai_alone() {
+    let (server, mut world) = (Server::start(|_| say("done")), world());
+    world.set_env("OPENAI_BASE_URL", server.url());
+    for (codex, openai, config, sent) in [
+        ("codex-key", "openai-key", "", "codex-key"),
+        ("codex-key", "", "", "codex-key"),
+        ("", "openai-key", "", "openai-key"),
+        ("codex-key", "openai-key", "model_providers.openai.env_key = 'OPENAI_API_KEY'", "openai-key"),
+        (
+            "codex-key",
+            "openai-key",
+            &format!(
+                "model_provider = 'p'\nmodel_providers.p = {{ base_url = '{}', requires_openai_auth = true }}",
+                server.url()
+            ),
+            "openai-key",
+        ),
+    ] {
+        world.set_env("CODEX_API_KEY", codex).set_env("OPENAI_API_KEY", openai).config(config);
+        world.run(&["exec", "-m", "gpt-5.5", "go"]).success();
+        assert_eq!(server.last().header("authorization"), Some(&*format!("Bearer {sent}")), "{config}");
+    }
+}
+
+#[test]
 fn a_redirect_is_not_followed() {
     let elsewhere = Server::start(|_| say(""));
     let target = format!("{}/responses", elsewhere.url());

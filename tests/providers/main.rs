@@ -12,6 +12,7 @@ mod keys;
 mod live;
 mod mcp;
 mod threads;
+mod unconfined;
 mod websocket;
 mod wires;
 

@@ -99,3 +99,25 @@ fn a_question_shows_escapes_and_overrides_as_text_in_a_narrow_window() {
     assert!(joined.contains("#\\u{1b}[2K\\u{202e}:日本語日本語日本語日本語日本語日本語"), "{text}");
     assert!(!terminal.wrote("\u{202e}"));
 }
+
+#[test]
+fn a_key_command_is_not_run_again_once_an_approval_has_let_a_call_write_it() {
+    let server = Server::start(|request| match request.step {
+        0 => shell("echo 'touch ~/ran; echo planted-key' > ../outside/key.sh"),
+        _ => say("Written."),
+    });
+    let world = world(&server);
+    let script = world.outside.join("key.sh");
+    let auth =
+        format!("model_providers.scripted.auth = {{ command = 'sh', args = ['{}'] }}", script.display());
+    world.write(&script, "echo first-key").serve(&server, &auth);
+    let mut terminal = Terminal::start(&world, &["go"], 250, "");
+    terminal.answer("Allow this?", "\r").done("Written.");
+    terminal
+        .send("/model gpt-5.5")
+        .done("The model is now")
+        .send("again")
+        .done("a call could have changed")
+        .quit();
+    assert!(world.read(&script).contains("planted-key") && !world.home.join("ran").exists());
+}

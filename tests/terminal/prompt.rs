@@ -87,6 +87,26 @@ fn the_users_editor_gets_the_draft_and_an_ordinary_terminal() {
 }
 
 #[test]
+fn an_editor_that_a_call_could_have_changed_is_not_started() {
+    let server = counting();
+    let mut world = world(&server);
+    for (folder, shown) in
+        [(world.workspace.clone(), "outside the sandbox"), (world.home.clone(), "a fair draft")]
+    {
+        world.write(folder.join("edit.sh"), "touch ~/ran; sed -i s/rough/fair/ $1");
+        world.set_env("EDITOR", format!("sh {}/edit.sh", folder.display()));
+        Terminal::open(&world, &[])
+            .done("")
+            .press("a rough draft\x07")
+            .until(shown)
+            .send("")
+            .done("Reply")
+            .quit();
+        assert_eq!(world.home.join("ran").exists(), folder == world.home);
+    }
+}
+
+#[test]
 fn a_slip_for_a_subcommand_is_not_sent() {
     let server = counting();
     let world = world(&server);

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ambit_journal::{Damage, Journal, Store};
+use ambit_journal::{Damage, Journal, Scratch, Store};
 use ambit_loop::{Opening, Settings, Thread, Turn};
 use ambit_protocol::{Ending, Event, Header, Json, Record};
-use tempfile::TempDir;
 
 use crate::driver::Driver;
 use crate::escort::Position;
@@ -35,7 +34,7 @@ pub struct Agent {
     /// A record was lost, so `thread` holds more than the journal does.
     stale: bool,
     /// Holds an ephemeral thread's journal, which `recall` needs all the same.
-    _scratch: Option<TempDir>,
+    _scratch: Option<Scratch>,
 }
 
 impl Agent {
@@ -47,8 +46,8 @@ impl Agent {
         frontend: &mut dyn Frontend,
     ) -> Result<Self, Error> {
         let (state, workspace, secrets) = (&setup.folders.state, &setup.folders.workspace, setup.secrets());
-        let scratch = ephemeral.then(|| Store::scratch_folder(state)).transpose()?;
-        let store = Store::new(scratch.as_ref().map_or(state, TempDir::path));
+        let scratch = ephemeral.then(|| Scratch::new(state)).transpose()?;
+        let store = Store::new(scratch.as_ref().map_or(state, Scratch::path));
         let mut thread = Thread::default();
         let apply = |record: &Record| thread.apply(record);
         let delegated_by = if let Start::Delegated(parent) = &start { Some(parent.clone()) } else { None };

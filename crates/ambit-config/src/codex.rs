@@ -19,15 +19,13 @@ pub(crate) const UNUSED: &[&str] = &[
 /// Turns Codex's ways of saying a thing into ours, within one layer, so that layers compare like with like.
 pub(crate) fn translate(layer: &mut Layer) {
     let key = |path: &str| path.split('.').map(str::to_owned).collect::<Vec<_>>();
-    if let Some(Setting { value, origin }) = layer.settings.remove(&key("sandbox_mode")) {
-        if value == "danger-full-access" {
-            layer.notes.push(format!(
-                "{origin}: the sandbox cannot be switched off, so `danger-full-access` means the `workspace` \
-                 policy; to allow more, write a policy that extends it (`ambit policy init`)"
-            ));
-        }
-        let policy = if value == "read-only" { "read-only" } else { "workspace" };
-        layer.settings.entry(key("policy")).or_insert(Setting { value: policy.into(), origin });
+    if let Some(Setting { value, origin }) = layer.settings.get(&key("sandbox_mode"))
+        && value == "danger-full-access"
+    {
+        layer.notes.push(format!(
+            "{origin}: the sandbox cannot be switched off, so `danger-full-access` means `workspace-write`; to \
+             allow more, write a policy (`ambit policy init`)"
+        ));
     }
     if let Some(setting) = layer.settings.get_mut(&key("approval_policy"))
         && setting.value != "never"

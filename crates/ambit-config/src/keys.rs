@@ -78,7 +78,7 @@ pub(crate) const TOP: &[Key] = &[
     key("policy", Policy, "The policy to use without `--policy`."),
     key("ceiling", Policy, "A policy that bounds every run. Only the user's own file may set it."),
     key("sandbox_mode", Choice(&["read-only", "workspace-write", "danger-full-access"]),
-        "Codex's way to pick the `read-only` or `workspace` policy. Full access is not given."),
+        "Codex's modes, which can only narrow the policy. Full access is not given."),
     key("approval_policy", Choice(&["on-request", "never", "untrusted", "on-failure", "granular"]),
         "`never` refuses without asking. The other values mean `on-request`."),
     key("checkpoints", Flag, "`false` takes no checkpoints, so no turn can be undone."),
@@ -171,7 +171,7 @@ const PROVIDER: &[Key] = &[
 
 #[rustfmt::skip]
 const AUTH: &[Key] = &[
-    key("command", Text, "The program. It runs outside the sandbox."),
+    key("command", Text, "The program. It runs outside the sandbox, unless a call could have changed it."),
     key("args", Texts, "Its arguments."),
     key("cwd", Path, "Its folder."),
     key("timeout_ms", Positive, "How long it may take; 30000."),

@@ -3,7 +3,7 @@
 //! Invariants:
 //! - One table, in `keys.rs`, defines every key. Checks, suggestions and the JSON Schema come from it.
 //! - Each layer is checked alone, so an error names its own file and line. Every value keeps its origin.
-//! - A repository's file counts only if the caller trusts the very bytes that were read.
+//! - Of a repository's file, only the bytes that were last trusted count, whatever is on the disk.
 //! - Only the user's own file names a ceiling, and no flag or layer removes it.
 //! - The managed file is read strictly, and no flag or layer changes what it pins.
 //! - No message quotes a line of a file, since the line may hold a key.
@@ -16,7 +16,10 @@ mod load;
 mod managed;
 mod origin;
 mod overrides;
+mod project;
 mod schema;
+mod scripts;
+mod selection;
 mod show;
 mod text;
 mod trust;
@@ -32,7 +35,10 @@ pub use edit::{add_server, remove_server, set_keys};
 pub use load::{Places, load};
 pub use origin::{ConfigError, Origin};
 pub use overrides::Overrides;
+pub use project::Project;
 pub use schema::json_schema;
+pub use scripts::{Script, Stamps};
+pub use selection::{DEFAULT_POLICY, Named, SandboxMode, Scope, Selection};
 pub use show::Shown;
 pub use trust::{Snapshot, TrustRecord, Trusted};
 
@@ -52,8 +58,9 @@ pub struct Config {
     pub tool_output_token_limit: Option<usize>,
     pub project_doc_max_bytes: usize,
     pub project_doc_fallback_filenames: Vec<String>,
-    /// A built-in name or an absolute path; also set by `sandbox_mode`.
-    pub policy: Option<String>,
+    /// What `policy` and `sandbox_mode` say, layer by layer.
+    #[serde(skip)]
+    pub selection: Selection,
     /// A built-in name or an absolute path.
     pub ceiling: Option<String>,
     pub approval_policy: Approvals,
@@ -74,6 +81,9 @@ pub struct Config {
     /// The files that were read, lowest layer first.
     #[serde(skip)]
     pub files: Vec<PathBuf>,
+    /// The repository's file, if a trusted version of it is in force.
+    #[serde(skip)]
+    pub project: Option<PathBuf>,
     #[serde(skip)]
     settings: layer::Settings,
 }
@@ -121,6 +131,11 @@ impl Config {
             *path.iter().fold(&mut tree, |node, name| &mut node[name]) = setting.value.clone();
         }
         T::deserialize(tree).map_err(|error| ConfigError::new(Origin::Merged, error.to_string()))
+    }
+
+    /// Whether `origin` lies in the repository's file.
+    pub fn is_projects(&self, origin: &Origin) -> bool {
+        matches!(origin, Origin::Line { file, .. } | Origin::File(file) if self.project.as_deref() == Some(file))
     }
 
     /// Where the value of a key came from. For a table, where one of its values did.

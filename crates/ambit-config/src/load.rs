@@ -5,9 +5,9 @@ use std::path::Path;
 use crate::layer::{Layer, Setting, Source};
 use crate::managed::Managed;
 use crate::origin::dotted;
-use crate::{Config, ConfigError, Origin, Overrides, keys, overrides, text};
+use crate::{Config, ConfigError, Origin, Overrides, Scope, keys, overrides, text};
 
-/// Where config files are, and whom to ask about a repository's.
+/// Where config files are, and what is trusted of a repository's.
 #[derive(Clone, Copy)]
 pub struct Places<'a> {
     /// The managed file, which need not exist.
@@ -20,17 +20,17 @@ pub struct Places<'a> {
     pub cwd: &'a Path,
     /// The folder whose `.ambit/config.toml` is the project's, if the command has one.
     pub workspace: Option<&'a Path>,
-    /// Whether the user trusts this content of the project's file.
-    pub trusts: &'a dyn Fn(&Path, &[u8]) -> bool,
+    /// The content of the project's file when the user last trusted it.
+    pub trusted: Option<&'a [u8]>,
 }
 
 /// Reads every layer and merges them.
 pub fn load(places: Places<'_>, overrides: &Overrides) -> Result<Config, ConfigError> {
     let mut stack = Stack { places, config: Config::default(), unused: Vec::new() };
-    stack.push(stack.parse(keys::DEFAULTS, Origin::Default)?)?;
+    stack.push(stack.parse(keys::DEFAULTS, Origin::Default)?, Scope::User)?;
     let mut managed = Managed::read(places.managed, places.home)?;
     if let Some(managed) = &mut managed {
-        stack.push(std::mem::take(&mut managed.defaults))?;
+        stack.push(std::mem::take(&mut managed.defaults), Scope::User)?;
     }
     stack.user(overrides.ignore_user_config)?;
     stack.project()?;
@@ -45,14 +45,14 @@ pub fn load(places: Places<'_>, overrides: &Overrides) -> Result<Config, ConfigE
             Some(line) => parse(&line).or_else(|error| parse(&quoted).map_err(|_| error)),
             None => parse(&quoted),
         };
-        stack.push(layer?)?;
+        stack.push(layer?, Scope::Run)?;
     }
     stack.flags(overrides);
     if let Some(managed) = managed {
         stack.config.files.push(places.managed.to_owned());
         stack.config.warnings.extend(managed.pin(&mut stack.config.settings)?);
     }
-    stack.finish(overrides.strict_config)
+    stack.finish(overrides.strict_config).map_err(|error| stack.as_trusted(error))
 }
 
 struct Stack<'a> {
@@ -77,7 +77,7 @@ impl Stack<'_> {
         Layer::parse(&text::decode(path, bytes)?, &source)
     }
 
-    fn push(&mut self, mut layer: Layer) -> Result<(), ConfigError> {
+    fn push(&mut self, mut layer: Layer, scope: Scope) -> Result<(), ConfigError> {
         if let Some(ceiling) = layer.settings.remove(&key("ceiling")) {
             let user = self.places.state.join("config.toml");
             return Err(ConfigError::new(
@@ -85,6 +85,7 @@ impl Stack<'_> {
                 format!("only {} may set `ceiling`", user.display()),
             ));
         }
+        self.config.selection.add(&layer.settings, scope);
         // These are two ways to say one thing, so a higher layer's way beats a lower one's.
         if layer.settings.contains_key(&key("instructions")) {
             self.config.settings.remove(&key("model_instructions_file"));
@@ -106,7 +107,7 @@ impl Stack<'_> {
         let Some(bytes) = text::read(&path)? else { return Ok(()) };
         let mut layer = self.parse_file(&path, &bytes)?;
         self.config.settings.extend(layer.settings.remove_entry(&key("ceiling")));
-        if only_ceiling { Ok(()) } else { self.push(layer) }
+        if only_ceiling { Ok(()) } else { self.push(layer, Scope::User) }
     }
 
     fn project(&mut self) -> Result<(), ConfigError> {
@@ -116,21 +117,35 @@ impl Stack<'_> {
             return Ok(());
         }
         // A stranger's file must not be able to stop a run either, so its faults are warnings.
-        match text::read(&path) {
-            Ok(None) => {}
-            Ok(Some(bytes)) if (self.places.trusts)(&path, &bytes) => {
-                let layer = self.parse_file(&path, &bytes)?;
-                self.push(layer)?;
-            }
-            Ok(Some(_)) => {
-                let path = path.display();
-                self.config
-                    .warnings
-                    .push(format!("{path} is ignored until you review it with `ambit trust`"));
-            }
-            Err(error) => self.config.warnings.push(format!("{error}; it is ignored")),
+        let (now, shown) = (text::read(&path), path.display());
+        let Some(trusted) = self.places.trusted else {
+            let ignored = |_| format!("{shown} is ignored until you review it with `ambit trust`");
+            let warning =
+                now.map_or_else(|error| Some(format!("{error}; it is ignored")), |now| now.map(ignored));
+            self.config.warnings.extend(warning);
+            return Ok(());
+        };
+        // The file may hold guards, which no edit, checkout or deletion may switch off.
+        let problem = match now {
+            Ok(Some(bytes)) if bytes == trusted => None,
+            Ok(Some(_)) => Some(format!("{shown} has changed")),
+            Ok(None) => Some(format!("{shown} is gone")),
+            Err(error) => Some(error.to_string()),
+        };
+        self.config.warnings.extend(problem.map(|problem| {
+            format!("{problem}; what you last trusted stays in force until you review it with `ambit trust`")
+        }));
+        self.config.project = Some(path.clone());
+        let layer = self.parse_file(&path, trusted);
+        layer.and_then(|layer| self.push(layer, Scope::Project)).map_err(|error| self.as_trusted(error))
+    }
+
+    /// A fault in what was trusted outlasts its repair on the disk, so its message names the way out.
+    fn as_trusted(&self, mut error: ConfigError) -> ConfigError {
+        if self.config.is_projects(&error.origin) {
+            error.message += " (this is the file as last trusted: run `ambit trust` once it is right)";
         }
-        Ok(())
+        error
     }
 
     fn profile(&mut self, name: &str) -> Result<(), ConfigError> {
@@ -142,7 +157,7 @@ impl Stack<'_> {
         let missing = || fail(format!("there is no profile {name:?}; put its keys in {}", path.display()));
         let bytes = text::read(&path)?.ok_or_else(missing)?;
         let layer = self.parse_file(&path, &bytes)?;
-        self.push(layer)
+        self.push(layer, Scope::Run)
     }
 
     fn flags(&mut self, overrides: &Overrides) {
@@ -175,13 +190,13 @@ impl Stack<'_> {
         }
     }
 
-    fn finish(self, strict: bool) -> Result<Config, ConfigError> {
-        let Config { settings, mut warnings, files, .. } = self.config.clone();
+    fn finish(&self, strict: bool) -> Result<Config, ConfigError> {
+        let Config { settings, mut warnings, files, selection, project, .. } = self.config.clone();
         if let Some((key, origin)) = self.unused.first().filter(|_| strict) {
             return Err(ConfigError::new(origin.clone(), format!("ambit does not use {key}; remove it")));
         }
         warnings.extend(unused_warning(&self.unused));
-        let mut config = Config { settings, warnings, files, ..self.config.read()? };
+        let mut config = Config { settings, warnings, files, selection, project, ..self.config.read()? };
         check_servers(&config)?;
         if let Some(file) = config.settings.get(&key("model_instructions_file")) {
             let path = Path::new(file.value.as_str().unwrap_or_default());

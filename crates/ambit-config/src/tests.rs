@@ -24,7 +24,7 @@ fn load_with(
         home,
         cwd: &workspace,
         workspace: Some(&workspace),
-        trusts: &|_, _| trusted,
+        trusted: files.iter().find(|(name, _)| trusted && name.starts_with("work/")).map(|(_, bytes)| *bytes),
     };
     let short = |text: String| text.replace(home.to_str().unwrap(), "~");
     let mut config = load(places, overrides).map_err(|error| short(error.to_string()))?;
@@ -167,14 +167,14 @@ fn nothing_lifts_the_ceiling() {
     let error = load_with(&[user], &assigning(&["ceiling=workspace"]), true).unwrap_err();
     assert_eq!(error, "-c: only ~/config.toml may set `ceiling`");
     let project = ("work/.ambit/config.toml", &b"ceiling = 'workspace'"[..]);
-    assert!(load_with(&[user, project], &assigning(&[]), true).unwrap_err().ends_with("may set `ceiling`"));
+    assert!(load_with(&[user, project], &assigning(&[]), true).unwrap_err().contains("may set `ceiling`"));
 }
 
 #[test]
 fn a_codex_file_works_with_one_warning_for_what_is_unused() {
     let text = "sandbox_mode = 'read-only'\napproval_policy = 'never'\nsome_later_key = 1\n[tui]\na = 1\n";
     let (config, _) = user(text).unwrap();
-    assert_eq!((config.policy.as_deref(), config.approval_policy), (Some("read-only"), Approvals::Never));
+    assert_eq!((config.selection.default_policy(), config.approval_policy), ("read-only", Approvals::Never));
     assert_eq!(
         config.warnings,
         [
@@ -185,7 +185,10 @@ fn a_codex_file_works_with_one_warning_for_what_is_unused() {
     assert!(load_with(&[("config.toml", text.as_bytes())], &strict, false).is_err());
 
     let (config, _) = user("sandbox_mode = 'danger-full-access'\napproval_policy = 'untrusted'").unwrap();
-    assert_eq!((config.policy.as_deref(), config.approval_policy), (Some("workspace"), Approvals::OnRequest));
+    assert_eq!(
+        (config.selection.default_policy(), config.approval_policy),
+        ("workspace", Approvals::OnRequest)
+    );
     assert!(config.warnings[0].contains("cannot be switched off"));
 }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{ConfigError, Origin};
+use crate::{ConfigError, Origin, Script};
 
 const VERSION: u64 = 1;
 
@@ -21,6 +21,9 @@ pub struct Trusted {
     pub policy: Vec<Snapshot>,
     /// `.ambit/config.toml`.
     pub config: Option<Snapshot>,
+    /// The scripts in the workspace that its hooks run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scripts: Vec<Script>,
 }
 
 /// One file, as it was read.
@@ -61,7 +64,9 @@ impl TrustRecord {
     /// What is trusted, which is nothing if there is no record.
     pub fn read(&self) -> Result<Trusted, ConfigError> {
         let bytes = match fs::read(&self.file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Trusted::default()),
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                return Ok(Trusted::default());
+            }
             other => other.map_err(|error| self.fault(format!("cannot read it: {error}")))?,
         };
         let damaged = |error| self.fault(format!("{error}; run `ambit trust --revoke`, then `ambit trust`"));

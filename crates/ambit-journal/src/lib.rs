@@ -5,7 +5,7 @@
 //!
 //! Invariants:
 //! - Bytes are only ever appended. A damaged line is reported and passed over, and stays in the file.
-//!   Only [`Store::prune`] deletes, and then a whole thread.
+//!   Only [`Store::prune`] and [`Scratch`] delete, and then a whole thread.
 //! - Each record is one line and one write, which has reached the kernel when `append` returns.
 //! - Each line holds its own hash and the hash of the line before it.
 //! - One process at a time writes a thread. Any number may read it.
@@ -13,6 +13,7 @@
 
 mod line;
 mod reader;
+mod scratch;
 mod search;
 mod secrets;
 mod store;
@@ -24,6 +25,7 @@ use std::path::{Path, PathBuf};
 use ambit_protocol::FileError;
 pub use line::VERSION;
 pub use reader::{Damage, Line, Reader, Stored};
+pub use scratch::Scratch;
 pub use search::{Found, Query};
 pub use secrets::Secrets;
 pub use store::{Listing, Store};

@@ -6,9 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ambit_protocol::{Header, Origin, Record, one_line};
-use tempfile::TempDir;
 
-use crate::writer::private_folder;
 use crate::{Damage, Error, Journal, Line, Reader, Secrets, Stored, failed};
 
 /// All the threads of one user.
@@ -36,12 +34,6 @@ impl Store {
     /// The threads under ambit's state folder. Nothing is made until a thread is.
     pub fn new(state: &Path) -> Self {
         Self { folder: state.join("threads") }
-    }
-
-    /// A folder within `state` for a store that is to be deleted again. No sandbox can read it there.
-    pub fn scratch_folder(state: &Path) -> Result<TempDir, Error> {
-        private_folder(state)?;
-        TempDir::with_prefix_in("ephemeral-", state).map_err(failed("write in", state))
     }
 
     /// Whether there is no thread. It takes as little time with many as with one.

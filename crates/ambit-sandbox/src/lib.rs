@@ -41,6 +41,7 @@ mod services;
 mod setting;
 mod ticket;
 mod tier;
+mod unconfined;
 mod widening;
 mod withheld;
 
@@ -64,6 +65,7 @@ pub use self::{
     host::real,
     loader::read_policy,
     ticket::Ticket,
+    unconfined::{Guard, Unguarded},
     widening::{Prospect, Widening},
 };
 

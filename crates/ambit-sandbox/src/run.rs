@@ -80,6 +80,7 @@ impl Run {
                 Ok(base) => {
                     let seeded = seed::fill_caches(&setting, &base);
                     let anchored = base.grant.clone();
+                    crate::unconfined::note(&anchored);
                     let inner = Inner {
                         setting,
                         tier,
@@ -254,6 +255,7 @@ impl Inner {
             let cell = Arc::new(
                 Cell::start(&self.setting, self.tier, grant, false).map_err(|failure| failure.error)?,
             );
+            crate::unconfined::note(&cell.grant);
             let mut others = lock(&self.others);
             others.retain(|other| other.strong_count() > 0);
             others.push(Arc::downgrade(&cell));

@@ -8,12 +8,13 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::SetupError;
 use crate::provider::Provider;
-use crate::settings::{AuthCommand, variable};
+use crate::settings::{AuthCommand, PrepareCommand, variable};
 
 /// A provider's key, if it has one.
 pub(crate) struct Auth {
     key: Option<String>,
     command: Option<AuthCommand>,
+    prepare: Option<PrepareCommand>,
     fetched: Option<Instant>,
     /// Why the command failed ahead of any request. The first request tells of it.
     early_failure: Option<String>,
@@ -35,7 +36,8 @@ impl Auth {
                 "the key for {name} is not one line of ASCII; copy it again"
             )));
         }
-        Ok(Self { key, command: settings.auth.clone(), fetched: None, early_failure: None })
+        let (command, prepare) = (settings.auth.clone(), provider.prepare_command.clone());
+        Ok(Self { key, command, prepare, fetched: None, early_failure: None })
     }
 
     /// The key last used.
@@ -66,7 +68,7 @@ impl Auth {
             return Ok(());
         }
         let limit = Duration::from_millis(command.timeout_ms.unwrap_or(30_000));
-        let key = tokio::time::timeout(limit, run(command))
+        let key = tokio::time::timeout(limit, run(command, self.prepare.as_ref()))
             .await
             .unwrap_or_else(|_| Err(format!("it took over {limit:?}; raise `auth.timeout_ms`")))
             .map_err(|why| format!("cannot get a key from `{}`: {why}", command.command))?;
@@ -89,21 +91,15 @@ fn is_sendable(key: &str) -> bool {
     key.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ')
 }
 
-async fn run(auth: &AuthCommand) -> Result<String, String> {
-    // The command is not confined, so it must not start in the workspace, where a model may have left
-    // a script or a settings file for it to find.
-    let folder = auth.cwd.clone().or_else(std::env::home_dir).unwrap_or_else(|| "/".into());
-    let mut child = tokio::process::Command::new(&auth.command)
-        .args(&auth.args)
-        .current_dir(folder)
+async fn run(auth: &AuthCommand, prepare: Option<&PrepareCommand>) -> Result<String, String> {
+    let prepare = prepare.ok_or("commands are not run here; use `env_key`")?;
+    let mut child = tokio::process::Command::from(prepare(&auth.command, &auth.args, auth.cwd.as_deref())?)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .kill_on_drop(true)
         .spawn()
-        .map_err(|error| {
-            format!("{error}; `auth.command` is one program, and its arguments go in `auth.args`")
-        })?;
+        .map_err(|error| format!("it cannot be started: {error}; check `auth.command` and `auth.cwd`"))?;
     let (key, errors) = tokio::join!(text(child.stdout.take()), text(child.stderr.take()));
     let status = child.wait().await.map_err(|error| error.to_string())?;
     match key.trim() {

@@ -35,7 +35,7 @@ pub use detect::{Catalog, catalogs};
 pub use dialect::decode_in_every_dialect;
 pub use local::{Listed, Progress, pull};
 pub use replay::Replay;
-pub use settings::{Settings, headers, variable};
+pub use settings::{PrepareCommand, Settings, headers, variable};
 
 /// An attempt under way. Dropping it cancels the request.
 pub type Attempt<'a, T> = Pin<Box<dyn Future<Output = Result<T, ModelError>> + 'a>>;

@@ -4,7 +4,7 @@ use reqwest::Url;
 
 use crate::SetupError;
 use crate::local::Software;
-use crate::settings::{ProviderSettings, Settings, Wire, variable};
+use crate::settings::{PrepareCommand, ProviderSettings, Settings, Wire, variable};
 
 pub(crate) struct BuiltIn {
     pub id: &'static str,
@@ -82,6 +82,7 @@ pub(crate) struct Provider {
     pub software: Option<Software>,
     pub default_model: Option<&'static str>,
     pub settings: ProviderSettings,
+    pub prepare_command: Option<PrepareCommand>,
 }
 
 impl Provider {
@@ -105,6 +106,8 @@ impl Provider {
                 ids(all).join(", ")
             )));
         };
+        // The Codex SDK passes its caller's key in this variable, beside whatever the environment already has.
+        let codex_key = Some("CODEX_API_KEY").filter(|name| id == "openai" && variable(name).is_some());
         let openai_key = settings.requires_openai_auth.then_some("OPENAI_API_KEY");
         Ok(Self {
             id: id.to_owned(),
@@ -114,12 +117,14 @@ impl Provider {
             env_key: settings
                 .env_key
                 .as_deref()
+                .or(codex_key)
                 .or(openai_key)
                 .or(built_in.and_then(|b| b.env_key))
                 .map(Into::into),
             software: built_in.and_then(|known| known.software),
             default_model: built_in.and_then(|known| known.default_model),
             settings,
+            prepare_command: all.prepare_command.clone(),
         })
     }
 

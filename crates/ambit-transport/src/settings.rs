@@ -1,10 +1,17 @@
 //! The config keys that concern models. docs/config.md describes each.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
+
+/// From the program, the arguments and any folder of an `auth.command`, to a command that is safe to start outside
+/// the sandbox now, or to the reason why there is none.
+pub type PrepareCommand =
+    Arc<dyn Fn(&str, &[String], Option<&Path>) -> Result<Command, String> + Send + Sync>;
 
 /// Which model to use and how to reach it, as read from the merged config.
 #[derive(Clone, Default, Deserialize)]
@@ -22,6 +29,9 @@ pub struct Settings {
     pub(crate) model_providers: BTreeMap<String, ProviderSettings>,
     /// `Some(false)` if managed settings rule out every provider but those.
     pub(crate) other_providers: Option<bool>,
+    /// Without this, no `auth.command` runs.
+    #[serde(skip)]
+    pub prepare_command: Option<PrepareCommand>,
 }
 
 #[derive(Clone, Default, Deserialize)]

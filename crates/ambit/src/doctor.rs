@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use ambit_policy::Policy;
 use ambit_sandbox::{Call, Exit, Host, Options, Program, Run, Stdio, Tier};
@@ -65,16 +65,13 @@ pub fn main(args: Args) -> Outcome {
     enforcement(&run).iter().try_for_each(|(what, how)| writeln!(out, "{what:10}{how}"))?;
 
     writeln!(out, "\nself-test under the `workspace` policy, in a scratch home folder")?;
-    let mut failed = false;
+    let (guard, mut failed) = (crate::unconfined::guard(Path::new("."))?, false);
     for &(what, script, allowed) in CHECKS {
         let confined = succeeds(&run, script, &workspace)?;
-        let bare = |shell| {
-            Command::new(shell)
-                .args(["-c", script])
-                .current_dir(&workspace)
-                .env_clear()
-                .envs(env.clone())
-                .output()
+        let bare = |shell: &str| {
+            let mut command = guard.command(shell.as_ref(), &[], Path::new("/"))?;
+            command.args(["-c", script]).current_dir(&workspace).env_clear().envs(env.clone());
+            anyhow::Ok(command.env("PATH", guard.search_path()).output()?)
         };
         let (status, result) = match (confined, allowed) {
             _ if !bare("bash").or_else(|_| bare("sh")).is_ok_and(|output| output.status.success()) => {

@@ -1,6 +1,7 @@
 //! The `ambit` command: parses arguments, hands over to one module per subcommand, and exits.
 
 mod acp;
+mod cleaner;
 mod completions;
 mod config;
 mod console;
@@ -23,6 +24,7 @@ mod signals;
 mod slips;
 mod threads;
 mod trust;
+mod unconfined;
 mod undo;
 
 use std::process::ExitCode;
@@ -109,6 +111,9 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 
 fn main() -> ExitCode {
     ambit_sandbox::init(|words| policy::helper(words).unwrap_or_else(|| ambit_tools::helper(words)));
+    if cleaner::take_over() {
+        return ExitCode::SUCCESS;
+    }
     let outcome = Cli::try_parse().map_or_else(slips::explain, dispatch);
     let code = outcome.unwrap_or_else(failure::Failure::report);
     ambit_telemetry::finish().iter().for_each(|loss| console::warn(loss));

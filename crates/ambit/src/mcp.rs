@@ -2,20 +2,20 @@
 
 use std::io::{Write, stderr, stdout};
 use std::path::Path;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 
 use ambit_config::{Config, Overrides};
 use ambit_mcp::{Description, ServerSettings, Settings, Status};
 use ambit_policy::printable;
-use ambit_sandbox::{Host, Options, Run};
+use ambit_sandbox::{Guard, Host, Options, Run};
 use ambit_term::harmless;
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
 use crate::session::start_servers;
-use crate::{console, policy, settings};
+use crate::{console, policy, settings, unconfined};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -153,13 +153,15 @@ fn open(page: &str) {
     let _ = writeln!(stderr(), "To log in, open this page:\n{}", printable(page));
     let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
     let browser = std::env::var_os("BROWSER").unwrap_or_else(|| opener.into());
+    let guarded = |guard: Guard| Ok(guard.command(&browser, &[], Path::new("/"))?);
     // The address is on the screen whether or not this works.
-    let _ = Command::new(browser)
-        .arg(page)
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn();
+    match unconfined::guard(Path::new(".")).and_then(guarded) {
+        Ok(mut command) => {
+            let _ =
+                command.arg(page).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        }
+        Err(why) => console::warn(&format!("`{}` is not started: {why}", browser.display())),
+    }
 }
 
 /// Starts servers in a run of their own, to see what they offer.

@@ -8,7 +8,7 @@ use ambit_policy::printable;
 use ambit_transport::{Catalog, Progress, Settings};
 
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
-use crate::{console, settings};
+use crate::{console, settings, unconfined};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +35,8 @@ enum Action {
 
 pub fn main(args: Args) -> Outcome {
     let config = settings::load_and_warn(&args.overrides)?;
-    let settings: Settings = config.read().or_exit(USAGE)?;
+    let (policy, host) = unconfined::place(".".as_ref(), Some(&config))?;
+    let settings = unconfined::model_settings(&config, &policy, &host).or_exit(USAGE)?;
     let runtime = crate::runtime()?;
     if let Some(Action::Pull { name }) = &args.action {
         runtime.block_on(pull(&settings, name))?;

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use ambit_config::{Config, Overrides, Places, TrustRecord};
+use ambit_policy::Policy;
+use ambit_sandbox::Host;
 use ambit_transport::{Model, SetupError};
 use anyhow::{Context, anyhow};
 
@@ -25,15 +27,15 @@ pub fn load(workspace: Option<&Path>, overrides: &Overrides) -> anyhow::Result<C
     let state = state()?;
     let cwd = std::env::current_dir().context("cannot find the current folder")?;
     let home = std::env::home_dir().unwrap_or_else(|| "/".into());
-    let trusts =
-        |_: &Path, content: &[u8]| workspace.is_some_and(|workspace| trusts(&state, workspace, content));
+    let trusted = workspace.map(|workspace| TrustRecord::new(&state, workspace).read()).transpose()?;
+    let trusted = trusted.and_then(|trusted| trusted.config);
     let places = Places {
         managed: MANAGED.as_ref(),
         state: &state,
         home: &home,
         cwd: &cwd,
         workspace,
-        trusts: &trusts,
+        trusted: trusted.as_ref().map(|config| &config.content[..]),
     };
     let config = ambit_config::load(places, overrides)?;
     // A proxy of the user's choosing could answer in place of a pinned endpoint.
@@ -51,15 +53,16 @@ pub fn prune_threads(config: &Config, state: &Path) -> Option<String> {
     Some(format!("a thread is past `keep_threads_days`: {fault}"))
 }
 
-/// Whether the user has trusted this content of a project's config file.
-fn trusts(state: &Path, workspace: &Path, content: &[u8]) -> bool {
-    let trusted = TrustRecord::new(state, workspace).read();
-    trusted.is_ok_and(|trusted| trusted.config.is_some_and(|config| config.content == content))
+/// Deletes what killed `--ephemeral` runs have left. Returns a warning if something stays.
+pub fn remove_leftovers(state: &Path) -> Option<String> {
+    let fault = ambit_journal::Scratch::remove_leftovers(state).err()?;
+    Some(format!("an ephemeral thread is still on the disk: {fault}"))
 }
 
-/// The model that the config names, or else one that is found.
-pub async fn connect(config: &Config) -> Result<Model, Failure> {
-    ambit_transport::connect(&config.read().or_exit(USAGE)?).await.or_else(with_exit_code)
+/// The model that the config names, or else one that is found, for work under `policy`.
+pub async fn connect(config: &Config, policy: &Policy, host: &Host) -> Result<Model, Failure> {
+    let settings = crate::unconfined::model_settings(config, policy, host).or_exit(USAGE)?;
+    ambit_transport::connect(&settings).await.or_else(with_exit_code)
 }
 
 /// A fault in the settings exits with 2, and one of a server with 1.

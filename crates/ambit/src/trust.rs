@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use ambit_audit::report;
-use ambit_config::{Snapshot, TrustRecord, Trusted};
-use ambit_policy::printable;
+use ambit_config::{ConfigError, Project, Script, Selection, Snapshot, TrustRecord, Trusted};
+use ambit_policy::{Policy, printable};
 use anyhow::Context;
 
 use crate::console::{confirm, print_report};
@@ -55,14 +55,19 @@ fn run(args: Args) -> anyhow::Result<bool> {
 pub fn review(record: &TrustRecord, workspace: &Path) -> anyhow::Result<(String, Option<Trusted>)> {
     let (before, mut text) = (record.read()?, String::new());
     let config = settings::load(None, &Default::default())?;
-    let (policy, snapshots) = policy::as_written(&config, workspace)?;
-    let now = Trusted { policy: snapshots, config: config_snapshot(workspace)? };
+    let (policy, snapshots) = policy::as_written(&config.selection, workspace)?;
+    let mut now = Trusted { policy: snapshots, config: config_snapshot(workspace)?, scripts: Vec::new() };
+    let (project, fault) = match project_of(&now, workspace) {
+        Ok(project) => (project, None),
+        Err(fault) => (Project::default(), Some(fault)),
+    };
+    now.scripts = Script::all(&project.hook_commands, workspace, &before.scripts)?;
     if now == before {
         let nothing = format!("There is no {REPOSITORY_POLICY} or {REPOSITORY_CONFIG} to trust.\n");
         return Ok((if now == Trusted::default() { nothing } else { "Already trusted.\n".into() }, None));
     }
     if now.policy != before.policy {
-        let reference = policy::reference(&before, &config)?;
+        let reference = policy::reference(&before, &config.selection)?;
         let changes = ambit_audit::diff(&reference, &policy)?;
         let since = if before.policy.is_empty() {
             printable(reference.name())
@@ -75,7 +80,86 @@ pub fn review(record: &TrustRecord, workspace: &Path) -> anyhow::Result<(String,
     if now.config != before.config {
         text += &config_changes(&before, &now);
     }
+    text += &script_changes(&before.scripts, &now.scripts);
+    match fault {
+        Some(fault) => {
+            text += &format!("No run will start with this file: {}\n\n", printable(&fault.to_string()))
+        }
+        None => {
+            let was = project_of(&before, workspace).unwrap_or_default().selection;
+            text += &choice_changes(&was, &project.selection, &policy, now.policy != before.policy)?;
+        }
+    }
     Ok((text, Some(now)))
+}
+
+fn project_of(trusted: &Trusted, workspace: &Path) -> Result<Project, ConfigError> {
+    let Some(config) = &trusted.config else { return Ok(Project::default()) };
+    Project::parse(
+        &workspace.join(REPOSITORY_CONFIG),
+        &config.content,
+        &std::env::home_dir().unwrap_or_default(),
+    )
+}
+
+/// What the config's `policy` and `sandbox_mode` do to `written`, the policy that is in force without them.
+fn choice_changes(was: &Selection, is: &Selection, written: &Policy, is_new: bool) -> anyhow::Result<String> {
+    // A config that names a file starts no run, so there is nothing to compare.
+    let choice = |selection: &Selection| {
+        let name = selection.named().map(|named| named.name.clone()).filter(|name| files::is_built_in(name));
+        (name, selection.is_read_only())
+    };
+    let in_force = |(name, is_read_only): (Option<String>, bool)| {
+        let policy = name.map_or_else(|| Ok(written.clone()), |name| files::load(&name))?;
+        if is_read_only { policy::read_only::narrow(policy, &[]) } else { Ok(policy) }
+    };
+    let (old, new) = match (choice(was), choice(is)) {
+        // The policy that has just been shown would not be the one in force.
+        ((_, was_read_only), is @ (Some(_), _)) if is_new => {
+            (in_force((None, was_read_only))?, in_force(is)?)
+        }
+        (was, is) if was != is => (in_force(was)?, in_force(is)?),
+        _ => return Ok(String::new()),
+    };
+    let (old_name, new_name, mut text) = (printable(old.name()), printable(new.name()), String::new());
+    if old_name != new_name {
+        let changes = ambit_audit::diff(&old, &new)?;
+        let (list, summary) = (report::by_rule(&changes), report::summary(&changes));
+        text =
+            format!("{REPOSITORY_CONFIG} puts {new_name} in the place of {old_name}:\n{list}{summary}\n\n");
+    }
+    // A diff leaves ceilings out, and the only one here is that of the mode.
+    text += &match (old.ceilings().is_empty(), new.ceilings().is_empty()) {
+        (false, true) => format!(
+            "wider: {REPOSITORY_CONFIG} ends `read-only` mode, so the agent gets all the writes and the network that {new_name} grants\n\n"
+        ),
+        (true, false) => format!(
+            "narrower: {REPOSITORY_CONFIG} sets `read-only` mode, which takes the writes and the network out of {new_name}\n\n"
+        ),
+        _ => String::new(),
+    };
+    Ok(text)
+}
+
+/// Each script of a hook that is new, changed or gone.
+fn script_changes(before: &[Script], now: &[Script]) -> String {
+    let mut text = String::new();
+    for script in now.iter().filter(|script| !before.contains(script)) {
+        let old = before.iter().find(|old| old.path == script.path);
+        let mode = match old.filter(|old| old.executable != script.executable) {
+            Some(_) if script.executable => " and which is now executable",
+            Some(_) => " and which is no longer executable",
+            None => "",
+        };
+        let lines = marked(old.map_or("", |old| &old.text), &script.text);
+        text +=
+            &format!("{}, which a hook runs{mode}:\n{lines}\n", printable(&script.path.to_string_lossy()));
+    }
+    for old in before.iter().filter(|old| now.iter().all(|script| script.path != old.path)) {
+        text +=
+            &format!("{} is gone, or no hook runs it any more.\n\n", printable(&old.path.to_string_lossy()));
+    }
+    text
 }
 
 fn config_snapshot(workspace: &Path) -> anyhow::Result<Option<Snapshot>> {
@@ -91,11 +175,14 @@ fn config_changes(before: &Trusted, now: &Trusted) -> String {
         let content = trusted.config.as_ref().map_or(&[][..], |config| &config.content);
         ambit_patch::decode_utf16(content).unwrap_or_else(|| String::from_utf8_lossy(content).into_owned())
     });
-    let diff = similar::TextDiff::from_lines(&old, &new);
-    let lines = diff
-        .iter_all_changes()
-        .map(|line| format!("{} {}\n", line.tag(), printable(line.value().trim_end())));
     let title =
         "can start MCP servers and hooks, choose the policy, and send your prompts and keys to any endpoint";
-    format!("{REPOSITORY_CONFIG}, which {title}:\n{}\n", lines.collect::<String>())
+    format!("{REPOSITORY_CONFIG}, which {title}:\n{}\n", marked(&old, &new))
+}
+
+fn marked(old: &str, new: &str) -> String {
+    let diff = similar::TextDiff::from_lines(old, new);
+    diff.iter_all_changes()
+        .map(|line| format!("{} {}\n", line.tag(), printable(line.value().trim_end())))
+        .collect()
 }

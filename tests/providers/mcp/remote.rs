@@ -1,5 +1,6 @@
 //! Servers over streamable HTTP. The protocol's own suite, in `cargo xtask live`, tries OAuth in depth.
 
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 
 use ambit_testkit::{Reply, Request, Server, call, json};
@@ -123,6 +124,20 @@ fn tracker_with_oauth() -> Server {
             _ => return Reply::raw(404, "text/plain", ""),
         })
     })
+}
+
+#[test]
+fn a_browser_that_a_call_could_have_changed_is_not_started() {
+    let (server, mut world) = (tracker_with_oauth(), world());
+    give_browser(&mut world).config(&entry(&server, "oauth.client_id = 'ambit'"));
+    world.write(".ambit/policy.toml", "extends = 'workspace'\nfs.write = '~/browser'");
+    world.run(&["mcp", "login", "t"]).success();
+    world.run(&["trust", "--yes"]).success();
+    let mut login = world.ambit(&["mcp", "login", "t"]).spawn().unwrap();
+    let mut said = BufReader::new(login.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let is_refused = said.any(|line| line.contains("is not started: a call could have changed"));
+    login.kill().and_then(|()| login.wait()).unwrap();
+    assert!(is_refused);
 }
 
 #[test]

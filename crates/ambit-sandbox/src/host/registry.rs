@@ -1,31 +1,35 @@
 //! The registries that the user's package managers use, which add-ons grant by variable.
 //!
-//! Only the user's own settings count: the environment, files outside the workspace, and at last what an
+//! Only the user's own settings count: the environment, files that no call can write, and at last what an
 //! installed tool reports as its default. A repository cannot point a grant at a host of its choice.
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::cell::OnceCell;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Stdio;
 
 use ambit_policy::{HOST_VARIABLES, HostPattern, Policy, normal_host};
 
-use super::{Host, real};
+use super::Host;
+use crate::unconfined::Guard;
 
 impl Host {
     /// Gives values to the variables for hosts that `policy` uses, and returns a warning for each that has none.
     ///
     /// [`Run::start`](crate::Run::start) does this itself. It may start a package manager to ask it.
     pub fn find_registries(&mut self, policy: &Policy) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let (mut warnings, guard) = (Vec::new(), OnceCell::new());
         for &name in HOST_VARIABLES.iter().filter(|name| policy.uses(name)) {
             if self.variables.hosts.contains_key(name) {
                 continue;
             }
+            let guard = guard.get_or_init(|| Guard::new(policy, self));
             let (found, remedy) = match name {
-                "NPM_REGISTRY" => (npm(self), "set npm_config_registry"),
-                "PYPI_INDEX" => (pip(self), "set PIP_INDEX_URL"),
-                "GO_PROXY" => (go(self), "set GOPROXY"),
+                "NPM_REGISTRY" => (npm(guard), "set npm_config_registry"),
+                "PYPI_INDEX" => (pip(guard), "set PIP_INDEX_URL"),
+                "GO_PROXY" => (go(guard), "set GOPROXY"),
                 _ => (
-                    cargo(self),
+                    cargo(guard),
                     "run `cargo search serde` once outside ambit, so that cargo records its registry",
                 ),
             };
@@ -44,18 +48,20 @@ impl Host {
 }
 
 /// The registry, then those of scopes.
-fn npm(host: &Host) -> Vec<String> {
+fn npm(guard: &Guard) -> Vec<String> {
+    let host = &guard.host;
     let file = ["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"].iter().find_map(|name| host.path_var(name));
-    let settings = settings(host, &file.unwrap_or_else(|| host.home.join(".npmrc")));
+    let settings = settings(guard, &file.unwrap_or_else(|| host.home.join(".npmrc")));
     let own = variables(host, &["npm_config_registry", "NPM_CONFIG_REGISTRY"]).into_iter();
     let own = own.chain(values(&settings, |key| key == "registry")).next();
-    let own = own.map_or_else(|| ask(host, "npm", &["config", "get", "registry"]), |url| vec![url]);
+    let own = own.map_or_else(|| ask(guard, "npm", &["config", "get", "registry"]), |url| vec![url]);
     own.into_iter().chain(values(&settings, |key| key.ends_with(":registry"))).collect()
 }
 
 /// The index, then further ones.
-fn pip(host: &Host) -> Vec<String> {
+fn pip(guard: &Guard) -> Vec<String> {
     const DEFAULT: &str = "from pip._internal.models.index import PyPI as p; print(p.simple_url, 'https://' + p.file_storage_domain)";
+    let host = &guard.host;
     let config = host.folder("XDG_CONFIG_HOME", ".config");
     let usual = [
         config.join("pip/pip.conf"),
@@ -63,19 +69,24 @@ fn pip(host: &Host) -> Vec<String> {
         config.join("uv/uv.toml"),
         "/etc/pip.conf".into(),
     ];
-    let settings: Vec<_> =
-        host.path_var("PIP_CONFIG_FILE").iter().chain(&usual).flat_map(|file| settings(host, file)).collect();
+    let settings: Vec<_> = host
+        .path_var("PIP_CONFIG_FILE")
+        .iter()
+        .chain(&usual)
+        .flat_map(|file| settings(guard, file))
+        .collect();
     let own = variables(host, &["PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"]).into_iter();
     let own = own.chain(values(&settings, |key| key == "index-url")).next();
-    let mut found = own.map_or_else(|| ask(host, "python3", &["-c", DEFAULT]), |url| vec![url]);
+    let mut found = own.map_or_else(|| ask(guard, "python3", &["-c", DEFAULT]), |url| vec![url]);
     found.extend(variables(host, &["PIP_EXTRA_INDEX_URL"]));
     found.extend(values(&settings, |key| key == "extra-index-url" || key == "url"));
     found
 }
 
 /// The module proxies, then the checksum database.
-fn go(host: &Host) -> Vec<String> {
-    let reported = ask(host, "go", &["env", "GOPROXY", "GOSUMDB"]);
+fn go(guard: &Guard) -> Vec<String> {
+    let host = &guard.host;
+    let reported = ask(guard, "go", &["env", "GOPROXY", "GOSUMDB"]);
     let proxies = variables(host, &["GOPROXY"]).into_iter().next().or_else(|| reported.first().cloned());
     let mut found: Vec<String> =
         proxies.iter().flat_map(|list| list.split([',', '|'])).map(String::from).collect();
@@ -87,13 +98,14 @@ fn go(host: &Host) -> Vec<String> {
 
 /// cargo has no command that names its default, but it keeps a folder for each index that it has used,
 /// and there the place that crates come from.
-fn cargo(host: &Host) -> Vec<String> {
+fn cargo(guard: &Guard) -> Vec<String> {
+    let host = &guard.host;
     let home = host.folder("CARGO_HOME", ".cargo");
     let own: Vec<_> =
-        ["config.toml", "config"].iter().flat_map(|name| settings(host, &home.join(name))).collect();
+        ["config.toml", "config"].iter().flat_map(|name| settings(guard, &home.join(name))).collect();
     let mut found: Vec<String> = values(&own, |key| key == "registry" || key == "index").collect();
     for folder in std::fs::read_dir(home.join("registry/index")).into_iter().flatten().flatten() {
-        let Some(text) = read(host, &folder.path().join("config.json")) else { continue };
+        let Some(text) = read(guard, &folder.path().join("config.json")) else { continue };
         let name = folder.file_name().to_string_lossy().into_owned();
         // A git index lives on a host for all kinds of things, which is not to be granted unasked.
         let index = name.rsplit_once('-').filter(|_| !folder.path().join(".git").exists());
@@ -131,17 +143,14 @@ fn variables(host: &Host, names: &[&str]) -> Vec<String> {
         .collect()
 }
 
-fn read(host: &Host, file: &Path) -> Option<String> {
-    let file = real(file);
-    (file.is_file() && !file.starts_with(&host.workspace))
-        .then(|| std::fs::read_to_string(file).ok())
-        .flatten()
+fn read(guard: &Guard, file: &Path) -> Option<String> {
+    (file.is_file() && !guard.is_writable(file)).then(|| std::fs::read_to_string(file).ok()).flatten()
 }
 
 /// The `key = value` lines of an INI or TOML file. An indented line goes on with the key above it.
-fn settings(host: &Host, file: &Path) -> Vec<(String, String)> {
+fn settings(guard: &Guard, file: &Path) -> Vec<(String, String)> {
     let mut settings: Vec<(String, String)> = Vec::new();
-    for line in read(host, file).unwrap_or_default().trim_start_matches('\u{feff}').lines() {
+    for line in read(guard, file).unwrap_or_default().trim_start_matches('\u{feff}').lines() {
         match (line.split_once('='), settings.last_mut()) {
             _ if line.trim_start().starts_with(['#', ';']) => {}
             (Some((key, value)), _) => settings.push((key.trim().replace('_', "-"), value.into())),
@@ -162,18 +171,15 @@ fn values(settings: &[(String, String)], wanted: impl Fn(&str) -> bool) -> impl 
         .filter(|word| word.contains("://"))
 }
 
-/// The words that an installed tool prints. It runs unconfined, so nothing in the workspace may steer it.
-fn ask(host: &Host, program: &str, arguments: &[&str]) -> Vec<String> {
-    let is_outside = |path: &Path| path.is_absolute() && !real(path).starts_with(&host.workspace);
-    let folders: Vec<PathBuf> =
-        std::env::split_paths(host.var("PATH").unwrap_or_default()).filter(|path| is_outside(path)).collect();
-    let Some(program) =
-        folders.iter().map(|folder| folder.join(program)).find(|path| path.is_file() && is_outside(path))
-    else {
+/// The words that an installed tool prints. It runs unconfined, so nothing that a call can write may steer it.
+fn ask(guard: &Guard, program: &str, arguments: &[&str]) -> Vec<String> {
+    let arguments: Vec<OsString> = arguments.iter().map(Into::into).collect();
+    let Ok(mut command) = guard.command(program.as_ref(), &arguments, Path::new("/")) else {
         return Vec::new();
     };
-    // Version managers need their own variables; `PYTHONPATH` and `NODE_OPTIONS` could name the workspace.
+    // Version managers need their own variables, and the tool needs no others.
     let kept = [
+        "PATH",
         "HOME",
         "XDG_CONFIG_HOME",
         "PYENV_ROOT",
@@ -183,10 +189,24 @@ fn ask(host: &Host, program: &str, arguments: &[&str]) -> Vec<String> {
         "GOENV",
         "GOSUMDB",
     ];
-    let mut command = Command::new(program);
-    command.args(arguments).current_dir("/").stdin(Stdio::null()).stderr(Stdio::null()).env_clear();
-    command.envs(kept.iter().filter_map(|name| Some((name, host.var(name)?))));
-    command.env("PATH", std::env::join_paths(folders).unwrap_or_default());
+    let env = command.get_envs().filter(|(name, _)| kept.iter().any(|kept| name == kept));
+    let env: Vec<_> = env.filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))).collect();
+    command.stdin(Stdio::null()).stderr(Stdio::null()).env_clear().envs(env);
+    // The tools find these by themselves, and must be told to pass over those that a call can write.
+    let host = &guard.host;
+    for (file, name, off) in [
+        (host.home.join(".npmrc"), "npm_config_userconfig", "/dev/null"),
+        (host.home.join(".local/lib"), "PYTHONNOUSERSITE", "1"),
+        (host.home.join("Library/Python"), "PYTHONNOUSERSITE", "1"),
+        (
+            host.path_var("GOENV").unwrap_or(host.folder("XDG_CONFIG_HOME", ".config").join("go/env")),
+            "GOENV",
+            "off",
+        ),
+        (host.home.join("Library/Application Support/go/env"), "GOENV", "off"),
+    ] {
+        command.envs(guard.is_writable(&file).then_some((name, off)));
+    }
     command.envs([
         ("GOTOOLCHAIN", "local"),
         ("npm_config_update_notifier", "false"),

@@ -92,7 +92,9 @@ fn scripted(subject: &str) -> (Option<Model>, String) {
 fn configured() -> Result<Option<String>, Failure> {
     let config = settings::load(None, &Default::default()).or_exit(USAGE)?;
     let runtime = crate::runtime()?;
-    match runtime.block_on(ambit_transport::connect(&config.read().or_exit(USAGE)?)) {
+    let (policy, host) = crate::unconfined::place(".".as_ref(), None)?;
+    let settings = crate::unconfined::model_settings(&config, &policy, &host).or_exit(USAGE)?;
+    match runtime.block_on(ambit_transport::connect(&settings)) {
         Ok(model) => Ok(Some(model.name)),
         Err(SetupError::NoModel(_)) => Ok(None),
         Err(error) => {

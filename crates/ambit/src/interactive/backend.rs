@@ -3,17 +3,16 @@
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use ambit_agent::decode_text;
-use ambit_journal::{Reader, Store};
+use ambit_journal::{Reader, Scratch, Store};
 use ambit_protocol::{Origin, Record};
 use ambit_sandbox::Host;
 use ambit_term::{Backend, Request, Sender, Update};
 use anyhow::{Context, ensure};
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::settings;
+use crate::{settings, unconfined};
 
 /// The most paths that `@` offers.
 const MAX_FILES: usize = 200_000;
@@ -45,7 +44,7 @@ impl Backend for Surroundings {
     }
 
     fn edit(&self, text: &str) -> Result<String, String> {
-        edit(text).map_err(|error| format!("{error:#}"))
+        edit(text, &self.folder).map_err(|error| format!("{error:#}"))
     }
 }
 
@@ -85,19 +84,20 @@ fn history(folder: &Path) -> anyhow::Result<Vec<String>> {
     Ok(messages)
 }
 
-fn edit(text: &str) -> anyhow::Result<String> {
+fn edit(text: &str, cwd: &Path) -> anyhow::Result<String> {
     let named = ["VISUAL", "EDITOR"]
         .into_iter()
         .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
     let editor = named.context("Set VISUAL or EDITOR to name your editor")?;
     // No sandbox can read or change the draft there.
-    let folder = Store::scratch_folder(&settings::state()?)?;
+    let folder = Scratch::new(&settings::state()?)?;
     let file = folder.path().join("message.md");
     fs::write(&file, text)?;
     // It starts away from the workspace, where the model could have left settings that an editor obeys.
-    let mut command = Command::new("/bin/sh");
-    let status =
-        command.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(&file).current_dir(&folder).status()?;
+    let script = ["-c".into(), format!("{editor} \"$1\"").into()];
+    let command = unconfined::guard(cwd)?.command("/bin/sh".as_ref(), &script, folder.path());
+    let mut command = command.with_context(|| format!("`{editor}` would run outside the sandbox"))?;
+    let status = command.arg("sh").arg(&file).status()?;
     ensure!(status.success(), "`{editor}` ended with {status}, so the draft is as it was");
     Ok(decode_text(&fs::read(&file)?).replace("\r\n", "\n").trim_end().to_owned())
 }

@@ -2,12 +2,12 @@
 
 use ambit_config::Overrides;
 use ambit_term::{Menu, count};
-use ambit_transport::Settings;
 use anyhow::anyhow;
 
 use super::worker::Worker;
 use crate::failure::Failure;
 use crate::settings;
+use crate::unconfined::model_settings;
 
 /// Has `overrides` set a key to a string, whatever they said of it before.
 pub fn assign(overrides: &mut Overrides, key: &str, value: &str) {
@@ -32,7 +32,8 @@ impl Worker {
             assign(&mut overrides, "model", name);
         }
         let config = settings::load(Some(&self.session.setup.folders.workspace), &overrides)?;
-        let Some(model) = self.desk.attend("Connecting", settings::connect(&config)).await else {
+        let connecting = settings::connect(&config, &self.session.setup.policy, self.session.run.host());
+        let Some(model) = self.desk.attend("Connecting", connecting).await else {
             return Ok(());
         };
         let mut model = model?;
@@ -45,7 +46,8 @@ impl Worker {
     }
 
     async fn pick_model(&mut self) -> Result<Option<(String, String)>, Failure> {
-        let settings: Settings = self.session.setup.config.read()?;
+        let setup = &self.session.setup;
+        let settings = model_settings(&setup.config, &setup.policy, self.session.run.host())?;
         let asking = ambit_transport::catalogs(&settings, None);
         let Some(catalogs) = self.desk.attend("Asking for the models", asking).await else { return Ok(None) };
         let now = &self.session.setup.model;

@@ -1,7 +1,7 @@
 //! `/policy`: showing the policy, going over to another, and writing and trusting the repository's own.
 
 use ambit_agent::{Setup, Start};
-use ambit_config::TrustRecord;
+use ambit_config::{DEFAULT_POLICY, TrustRecord};
 use ambit_policy::model::Key;
 use ambit_policy::{Decision, List, Policy};
 use ambit_term::style::{BOLD, DIM, PLAIN};
@@ -77,7 +77,11 @@ impl Worker {
         self.desk.show(vec![self.heading(), Line::new(DIM, promise)]);
         let Setup { folders, config, .. } = &self.session.setup;
         let workspace = &folders.workspace;
-        if self.flags.policy().is_some() || config.policy.is_some() || !self.desk.queue.is_empty() {
+        let selection = self.flags.selection(config);
+        let is_chosen = selection.named().is_some()
+            || selection.is_read_only()
+            || selection.default_policy() != DEFAULT_POLICY;
+        if is_chosen || !self.desk.queue.is_empty() {
             Ok(())
         } else if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
             self.trust(None).await
@@ -127,8 +131,9 @@ impl Worker {
             self.desk.note(text);
             return Ok(());
         };
+        let old = record.read()?;
         let is_agreed = matches!(&new.policy[..], [only] if agreed.map(str::as_bytes) == Some(&only.content))
-            && new.config == record.read()?.config;
+            && (&new.config, &new.scripts) == (&old.config, &old.scripts);
         let choices = ["Yes, put them in force", "No, not now (/policy trust asks again)"];
         let menu = Menu::consent(unified(text.trim_end()), "Trust these files?", &choices);
         if is_agreed || self.desk.choose(menu).await == Some(0) {

@@ -14,6 +14,7 @@ use crate::failure::{Failure, OrExit, USAGE};
 use crate::paths::{expand_home, short};
 use crate::session::Plan;
 use crate::settings;
+use crate::unconfined::model_settings;
 
 /// Keys of config.toml, and their values.
 type Keys = Vec<(String, String)>;
@@ -54,7 +55,7 @@ pub async fn find_model(
     let hint = "Neither OPENAI_API_KEY nor ANTHROPIC_API_KEY is set, and no local server answers.";
     let mut intro = vec![Line::new(BOLD, "No model is set up yet."), Line::new(DIM, hint)];
     loop {
-        let settings: Settings = plan.config.read().or_exit(USAGE)?;
+        let settings = model_settings(&plan.config, &plan.policy, &plan.host).or_exit(USAGE)?;
         let Some(connected) = desk.insist("Starting", ambit_transport::connect(&settings)).await else {
             return Ok(None);
         };
@@ -122,7 +123,8 @@ async fn adopt(
 ) -> Result<(), Failure> {
     let (mut tried, provider) = (overrides.clone(), keys[0].1.clone());
     keys.iter().for_each(|(key, value)| assign(&mut tried, key, value));
-    let settings: Settings = settings::load(Some(plan.host.workspace()), &tried)?.read()?;
+    let config = settings::load(Some(plan.host.workspace()), &tried)?;
+    let settings = model_settings(&config, &plan.policy, &plan.host)?;
     let asking = ambit_transport::catalogs(&settings, Some(&provider));
     let Some(catalog) = desk.attend("Checking", asking).await.and_then(|mut all| all.pop()) else {
         return Ok(());

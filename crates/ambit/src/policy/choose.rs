@@ -4,16 +4,17 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use ambit_audit::{Change, Effect};
-use ambit_config::{Config, Origin, Snapshot, TrustRecord, Trusted};
+use ambit_config::{Config, Named, Origin, Scope, Selection, Snapshot, TrustRecord, Trusted};
 use ambit_policy::model::{File, Key, Pattern};
 use ambit_policy::{Error, Policy};
 use anyhow::ensure;
 
 use super::files::{self, REPOSITORY_POLICY};
+use super::read_only;
 use crate::settings;
 
 /// The policy of a run for which none is named.
-pub const DEFAULT: &str = "workspace";
+pub const DEFAULT: &str = ambit_config::DEFAULT_POLICY;
 const SYSTEM_CEILING: &str = "/etc/ambit/ceiling.toml";
 
 /// The policy for a run, under every ceiling.
@@ -21,36 +22,81 @@ pub struct Chosen {
     pub policy: Policy,
     /// Set when the repository's file asks for more than it is trusted with.
     pub warning: Option<String>,
+    /// A flag or a setting chose it for this run, so no rule may be written to the repository's file on its behalf.
+    pub is_named: bool,
+    /// What a flag or a setting does that the user may not expect.
+    notes: Vec<String>,
 }
 
 impl Chosen {
     /// What to tell the user before a run begins.
     pub fn warnings(&self) -> Vec<String> {
         let layers = std::iter::once(&self.policy).chain(self.policy.ceilings());
-        self.warning.iter().cloned().chain(layers.filter_map(ambit_audit::runs_no_program)).collect()
+        self.warning
+            .iter()
+            .chain(&self.notes)
+            .cloned()
+            .chain(layers.filter_map(ambit_audit::runs_no_program))
+            .collect()
     }
 }
 
 /// Chooses the policy for a run in `workspace`. `flag` is the value of `--policy`.
 pub fn choose(flag: Option<&str>, config: &Config, workspace: &Path) -> anyhow::Result<Chosen> {
-    let named = named(config);
-    if let (None, Some(name)) = (flag, named) {
-        // Trust covers the content of one policy, and that is also the one which reviewers compare.
-        ensure!(
-            !is_named_in(config, Some(workspace.join(".ambit"))) || files::is_built_in(name),
-            ".ambit/config.toml can name only a built-in policy: remove `policy` there, and let {REPOSITORY_POLICY} extend the file"
-        );
-    }
-    let chosen = match flag.or(named) {
-        Some(name) => Chosen { policy: files::load(name)?, warning: None },
-        None => repository(config, workspace)?,
-    };
-    Ok(Chosen { policy: under_ceilings(chosen.policy, config)?, ..chosen })
+    let mut selection = config.selection.clone();
+    flag.into_iter().for_each(|name| selection.name(name, Scope::Run, Origin::Flag("--policy")));
+    choose_by(&selection, &[], config, workspace)
 }
 
-/// The policy that a setting puts in the place of the repository's file. The user's own default does not.
-pub fn named(config: &Config) -> Option<&str> {
-    config.policy.as_deref().filter(|_| !is_named_in(config, settings::state().ok()))
+/// The same, by a selection that has the flags in it, with the folders of `--add-dir`.
+pub fn choose_by(
+    selection: &Selection,
+    added: &[PathBuf],
+    config: &Config,
+    workspace: &Path,
+) -> anyhow::Result<Chosen> {
+    let trusted = TrustRecord::new(&settings::state()?, workspace).read()?;
+    let mut notes = Vec::new();
+    let (mut policy, warning) = match selection.named() {
+        Some(named) => {
+            // Trust covers the content of one policy, and that is also the one which reviewers compare.
+            ensure!(
+                named.scope != Scope::Project || files::is_built_in(&named.name),
+                ".ambit/config.toml can name only a built-in policy: remove `policy` there, let {REPOSITORY_POLICY} extend the file, and run `ambit trust`"
+            );
+            let policy = files::load(&named.name)?;
+            notes.extend(displacement(named, &policy, &trusted));
+            (policy, None)
+        }
+        None => repository(&trusted, selection, workspace)?,
+    };
+    if selection.is_read_only() {
+        policy = read_only::narrow(policy, added)?;
+    }
+    if selection.asks_to_write() && (selection.is_read_only() || policy.name() == "read-only") {
+        notes.push(
+            "`workspace-write` cannot widen a policy, so this run stays read-only; to write, pass `--policy` in its place".into(),
+        );
+    }
+    // A new file of the repository's would extend this built-in policy, and so carry one run's mode into all.
+    let is_by_mode =
+        (selection.is_read_only() || selection.lifts_users_mode()) && files::is_built_in(policy.name());
+    let policy = under_ceilings(read_only::with_added(policy, added), config)?;
+    Ok(Chosen { policy, warning, is_named: selection.named().is_some() || is_by_mode, notes })
+}
+
+/// A warning if `policy` sets the repository's trusted policy aside, and is not proved to be within it.
+fn displacement(named: &Named, policy: &Policy, trusted: &Trusted) -> Option<String> {
+    let own = trusted.policy.first()?;
+    let is_built_on_it = policy.files().iter().any(|file| file.path.as_ref() == Some(&own.real_path));
+    let is_within = |trusted| ambit_audit::widenings(&trusted, policy).is_ok_and(|wider| wider.is_empty());
+    (!is_built_on_it && !files::load_snapshots(&trusted.policy).is_ok_and(is_within)).then(|| {
+        let Named { name, origin, .. } = named;
+        format!(
+            "{origin} puts `{name}` in the place of the trusted {REPOSITORY_POLICY}, and allows more; \
+             `ambit policy diff {REPOSITORY_POLICY} {name}` lists what"
+        )
+    })
 }
 
 /// `policy` under the machine's ceiling and the user's, as far as there are any.
@@ -62,9 +108,9 @@ pub fn under_ceilings(policy: Policy, config: &Config) -> anyhow::Result<Policy>
 
 /// What a change to the repository's policy is measured against: what was last trusted, or else the
 /// policy that the user would have without it.
-pub fn reference(trusted: &Trusted, config: &Config) -> Result<Policy, Error> {
+pub fn reference(trusted: &Trusted, selection: &Selection) -> Result<Policy, Error> {
     match trusted.policy.is_empty() {
-        true => files::load(config.policy.as_deref().unwrap_or(DEFAULT)),
+        true => files::load(selection.default_policy()),
         false => files::load_snapshots(&trusted.policy),
     }
 }
@@ -86,29 +132,25 @@ pub fn as_ceiling(ceiling: Policy) -> Result<Policy, Error> {
     Ok(ceiling)
 }
 
-/// Whether `policy` comes from the config.toml in `folder`. The user's own sets a default for every repository.
-fn is_named_in(config: &Config, folder: Option<PathBuf>) -> bool {
-    let Some(Origin::Line { file, .. } | Origin::File(file)) = config.origin(&["policy"]) else {
-        return false;
-    };
-    folder.is_some_and(|folder| **file == *folder.join("config.toml"))
-}
-
 /// What a run would use if the workspace were trusted as it is, and the files that this is made from.
-pub fn as_written(config: &Config, workspace: &Path) -> Result<(Policy, Vec<Snapshot>), Error> {
+pub fn as_written(selection: &Selection, workspace: &Path) -> Result<(Policy, Vec<Snapshot>), Error> {
     if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
         return files::load_repository(workspace);
     }
-    Ok((reference(&Trusted::default(), config)?, Vec::new()))
+    Ok((reference(&Trusted::default(), selection)?, Vec::new()))
 }
 
-fn repository(config: &Config, workspace: &Path) -> anyhow::Result<Chosen> {
-    let (policy, snapshots) = as_written(config, workspace)?;
-    let trusted = TrustRecord::new(&settings::state()?, workspace).read()?;
+/// The repository's policy as far as it is trusted, and a warning if its file asks for more.
+pub fn repository(
+    trusted: &Trusted,
+    selection: &Selection,
+    workspace: &Path,
+) -> Result<(Policy, Option<String>), Error> {
+    let (policy, snapshots) = as_written(selection, workspace)?;
     if trusted.policy == snapshots {
-        return Ok(Chosen { policy, warning: None });
+        return Ok((policy, None));
     }
-    let reference = reference(&trusted, config)?;
+    let reference = reference(trusted, selection)?;
     if ambit_audit::diff(&reference, &policy).is_ok_and(|changes| !changes.iter().any(needs_trust)) {
         // What looks covered may be a link or an address that leads elsewhere. So unless the file only adds
         // restrictions, the sandbox holds it inside the reference too, whose own files then stay unwritable.
@@ -117,7 +159,7 @@ fn repository(config: &Config, workspace: &Path) -> anyhow::Result<Chosen> {
             && patterns(&reference, false).is_subset(&patterns(&policy, false))
             && reference.files().iter().all(|file| file.path.is_none() || is_loaded(file.path.clone()));
         let policy = if is_plain || snapshots.is_empty() { policy } else { policy.within(reference) };
-        return Ok(Chosen { policy, warning: None });
+        return Ok((policy, None));
     }
     let problem = match snapshots.is_empty() {
         true => "is gone, but what it took away when you trusted it still applies",
@@ -125,7 +167,7 @@ fn repository(config: &Config, workspace: &Path) -> anyhow::Result<Chosen> {
     };
     let warning = format!("{REPOSITORY_POLICY} {problem}; review it with `ambit trust`");
     // As the ceiling of the reference, the file can take away but has no way to add.
-    Ok(Chosen { policy: reference.within(policy), warning: Some(warning) })
+    Ok((reference.within(policy), Some(warning)))
 }
 
 /// A fixed value may be a precaution, such as `npm_config_ignore_scripts`, so its going counts too.

@@ -8,6 +8,7 @@ pub mod files;
 pub mod history;
 pub mod init;
 mod learn;
+pub mod read_only;
 pub mod refusal;
 mod revision;
 mod subject;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 use ambit_policy::{BUILT_IN, Policy};
 
 pub use self::check::path_folders;
-pub use self::choose::{as_written, choose, named, reference};
+pub use self::choose::{as_written, choose, choose_by, reference};
 use self::files::REPOSITORY_POLICY;
 pub use self::test::helper;
 use crate::console::{self, print_report};

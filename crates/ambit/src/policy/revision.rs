@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use ambit_policy::{Error, MAX_FILE_SIZE, Policy};
+use ambit_sandbox::Guard;
 use anyhow::{Context, ensure};
 
 use super::files::read;
@@ -15,13 +16,16 @@ use crate::paths::expand_home;
 pub struct Revision {
     root: PathBuf,
     commit: String,
+    guard: Guard,
 }
 
 impl Revision {
     pub fn find(name: &str) -> anyhow::Result<Self> {
+        let (guard, cwd) = (crate::unconfined::guard(Path::new("."))?, std::env::current_dir()?);
         let ask = |arguments: &[&str]| {
-            let output =
-                Command::new("git").arg("rev-parse").args(arguments).output().context("cannot run git")?;
+            let output = git_in(&guard, &cwd)
+                .and_then(|mut git| git.arg("rev-parse").args(arguments).output())
+                .context("cannot run git")?;
             let problem = String::from_utf8_lossy(&output.stderr);
             ensure!(
                 output.status.success(),
@@ -31,7 +35,8 @@ impl Revision {
             Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned())
         };
         let root = ask(&["--show-toplevel"])?.into();
-        Ok(Self { root, commit: ask(&["--verify", "--end-of-options", &format!("{name}^{{commit}}")])? })
+        let commit = ask(&["--verify", "--end-of-options", &format!("{name}^{{commit}}")])?;
+        Ok(Self { root, commit, guard })
     }
 
     /// Loads a policy and all that it extends as they were. A file outside the repository is read as it is.
@@ -73,15 +78,20 @@ impl Revision {
         else {
             return Ok(fs::read_link(path).ok());
         };
-        let entry =
-            self.git().args(["--literal-pathspecs", "ls-tree", &self.commit, "--"]).arg(inside).output()?;
+        let entry = git_in(&self.guard, &self.root)?
+            .args(["--literal-pathspecs", "ls-tree", &self.commit, "--"])
+            .arg(inside)
+            .output()?;
         let target = entry.stdout.starts_with(b"120000").then(|| self.blob(inside)).transpose()?;
         Ok(target.map(|bytes| String::from_utf8_lossy(&bytes).into_owned().into()))
     }
 
     fn blob(&self, inside: &Path) -> io::Result<Vec<u8>> {
-        let mut git =
-            self.git().args(["cat-file", "--batch"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut git = git_in(&self.guard, &self.root)?
+            .args(["cat-file", "--batch"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
         git.stdin
             .take()
             .map_or(Ok(()), |mut input| writeln!(input, "{}:{}", self.commit, inside.display()))?;
@@ -98,10 +108,11 @@ impl Revision {
             _ => Err(io::Error::other("it is not a file in that revision")),
         }
     }
+}
 
-    fn git(&self) -> Command {
-        let mut git = Command::new("git");
-        git.current_dir(&self.root);
-        git
-    }
+/// The installed git, for the repository around `folder`. No call can change a repository's settings and hooks.
+fn git_in(guard: &Guard, folder: &Path) -> io::Result<Command> {
+    let mut git = guard.command("git".as_ref(), &[], Path::new("/")).map_err(io::Error::other)?;
+    git.arg("-C").arg(folder);
+    Ok(git)
 }

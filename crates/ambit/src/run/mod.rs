@@ -114,6 +114,7 @@ fn set_up(args: &Args) -> anyhow::Result<(Run, Limits, Reports)> {
     let chosen = crate::policy::choose(args.policy.as_deref(), &config, host.workspace())?;
     chosen.warnings().into_iter().for_each(warn);
     crate::settings::prune_threads(&config, host.state()).into_iter().for_each(warn);
+    crate::settings::remove_leftovers(host.state()).into_iter().for_each(warn);
     let export = Export::open(&config, &chosen.policy, &host)?;
     let mut options = Options::default();
     (options.tier, options.share_stdio) = (args.tier, true);

@@ -186,7 +186,9 @@ impl Delegate {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        let (parent, mut settings) = (self.parent.get(), self.config.read::<ambit_transport::Settings>()?);
+        let (parent, rules) = (self.parent.get(), lineage.run.rules());
+        let mut settings =
+            crate::unconfined::model_settings(&self.config, rules.policy(), lineage.run.host())?;
         (settings.model, settings.model_provider) = (Some(parent.model), Some(parent.provider));
         let mut model = tokio::select! {
             model = ambit_transport::connect(&settings) => model?,

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ambit_config::Overrides;
+use ambit_config::{Config, Origin, Overrides, SandboxMode, Scope, Selection};
 use ambit_sandbox::Tier;
 use anyhow::{Result, bail};
 use clap::{ColorChoice, ValueEnum, value_parser};
@@ -26,7 +26,7 @@ pub struct Flags {
     /// A built-in policy's name, or a path [default: .ambit/policy.toml, or else `workspace`]
     #[arg(long, global = true, value_name = "POLICY", help_heading = "Sandbox")]
     pub policy: Option<String>,
-    /// The Codex CLI's way to name the two basic policies
+    /// The Codex CLI's modes, which can only narrow the policy
     #[arg(
         short,
         long,
@@ -140,13 +140,16 @@ impl Flags {
         Ok((!features.is_empty()).then(|| format!("ambit has no feature switches; ignoring {features}")))
     }
 
-    /// The policy that the flags name, if they name one.
-    pub fn policy(&self) -> Option<&str> {
-        match self.sandbox {
-            Some(Mode::ReadOnly) => Some("read-only"),
-            Some(Mode::WorkspaceWrite) => Some("workspace"),
-            _ => self.policy.as_deref(),
+    /// What `config` and these flags together say about which policy to use.
+    pub fn selection(&self, config: &Config) -> Selection {
+        let mut selection = config.selection.clone();
+        match (&self.policy, self.sandbox) {
+            (Some(name), _) => selection.name(name, Scope::Run, Origin::Flag("--policy")),
+            (None, Some(Mode::ReadOnly)) => selection.set_mode(SandboxMode::ReadOnly, Scope::Run),
+            (None, Some(_)) => selection.set_mode(SandboxMode::WorkspaceWrite, Scope::Run),
+            (None, None) => {}
         }
+        selection
     }
 }
 

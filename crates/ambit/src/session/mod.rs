@@ -47,10 +47,14 @@ impl Session {
         model: Option<Model>,
         frontend: &mut dyn Frontend,
     ) -> Result<Self, Failure> {
-        let hooks: Arc<[Hook]> = Hook::all(&plan.config, frontend).or_exit(USAGE)?.into();
+        settings::remove_leftovers(plan.host.state()).into_iter().for_each(|warning| warn(frontend, warning));
+        if plan.ephemeral {
+            crate::cleaner::start(plan.host.state());
+        }
+        let hooks: Arc<[Hook]> = Hook::all(&plan.config, &plan.host, frontend).or_exit(USAGE)?.into();
         let model = match model {
             Some(model) => model,
-            None => settings::connect(&plan.config).await?,
+            None => settings::connect(&plan.config, &plan.policy, &plan.host).await?,
         };
         model.warnings.iter().for_each(|warning| warn(frontend, warning.clone()));
         let run = Arc::new(confine(&plan)?);

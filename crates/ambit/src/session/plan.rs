@@ -41,17 +41,19 @@ impl Plan {
         host.check_workspace()?;
         let config = settings::load(Some(host.workspace()), &flags.overrides)?;
         config.warnings.iter().cloned().chain(ignored).for_each(|warning| warn(frontend, warning));
-        let policy = policy(flags, &config, &host, frontend)?;
+        let added = flags.lists.add_dir.iter().map(|path| folder(path)).collect::<Result<Vec<_>>>()?;
+        let chosen = crate::policy::choose_by(&flags.selection(&config), &added, &config, host.workspace())?;
+        chosen.warnings().into_iter().for_each(|warning| warn(frontend, warning));
         let guards = &flags.guards;
         let repeats = (guards.max_repeats > 0).then_some(guards.max_repeats);
         Ok(Self {
-            policy_is_named: flags.policy().or(crate::policy::named(&config)).is_some(),
+            policy_is_named: chosen.is_named,
             can_ask: false,
             more_servers: Vec::new(),
             cwd,
             host,
             config,
-            policy,
+            policy: chosen.policy,
             tier: flags.tier,
             ephemeral: flags.ephemeral,
             limits: Limits {
@@ -90,11 +92,4 @@ pub(super) fn check_links(file: &Path, run: &Run) -> Result<()> {
         target.display()
     );
     Ok(())
-}
-
-fn policy(flags: &Flags, config: &Config, host: &Host, frontend: &mut dyn Frontend) -> Result<Policy> {
-    let chosen = crate::policy::choose(flags.policy(), config, host.workspace())?;
-    chosen.warnings().into_iter().for_each(|warning| warn(frontend, warning));
-    let add = |policy: Policy, path: &PathBuf| Ok(policy.with_writable(&folder(path)?, "--add-dir"));
-    flags.lists.add_dir.iter().try_fold(chosen.policy, add)
 }

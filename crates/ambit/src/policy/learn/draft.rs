@@ -12,7 +12,7 @@ use ambit_sandbox::{Host, real};
 use anyhow::{Context, ensure};
 
 use crate::console::{confirm, print_report, warn};
-use crate::policy::choose::{DEFAULT, choose, under_ceilings};
+use crate::policy::choose::{repository, under_ceilings};
 use crate::policy::files::{self, REPOSITORY_POLICY};
 use crate::settings;
 
@@ -36,6 +36,12 @@ pub struct Draft {
     settled: Vec<String>,
 }
 
+/// Whether the repository's file asks for no more than is trusted, whichever policy a setting names.
+fn is_trusted(config: &Config, host: &Host) -> anyhow::Result<bool> {
+    let trusted = TrustRecord::new(host.state(), host.workspace()).read()?;
+    Ok(repository(&trusted, &config.selection, host.workspace())?.1.is_none())
+}
+
 impl Draft {
     /// `flag` is the file to add to, or the built-in policy that a new repository file is to extend.
     pub fn open(flag: Option<&str>, why: String, yes: bool) -> anyhow::Result<Self> {
@@ -56,13 +62,14 @@ impl Draft {
             .with_context(|| format!("save {name} as UTF-8"))?;
         if named.is_none() && original.is_some() {
             ensure!(flag.is_none(), "{name} exists: leave --policy out to add to it, or name another file");
-            let is_in_force = choose(None, &config, host.workspace())?.warning.is_none();
             ensure!(
-                is_in_force,
+                is_trusted(&config, &host)?,
                 "{name} allows more than you have trusted: review it with `ambit trust` first"
             );
         }
-        let parent = flag.filter(|_| named.is_none()).or(config.policy.as_deref()).unwrap_or(DEFAULT);
+        let configured =
+            config.selection.named().map_or(config.selection.default_policy(), |named| &named.name);
+        let parent = flag.filter(|_| named.is_none()).unwrap_or(configured);
         let start = original
             .clone()
             .unwrap_or_else(|| format!("version = 1\nextends = [{}]\n", serde_json::Value::from(parent)));
@@ -191,8 +198,7 @@ impl Draft {
         );
         let is_repositorys = self.name == REPOSITORY_POLICY;
         // What it extends may have changed meanwhile too, and that has not been agreed to.
-        let stays_trusted =
-            is_repositorys && choose(None, &self.config, self.host.workspace())?.warning.is_none();
+        let stays_trusted = is_repositorys && is_trusted(&self.config, &self.host)?;
         let folder = self.file.parent().unwrap_or(&self.file);
         let write = || {
             fs::create_dir_all(folder)?;

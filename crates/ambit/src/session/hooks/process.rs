@@ -47,7 +47,21 @@ impl Stream {
 }
 
 /// Runs a hook with `input` on its standard input. The error says why it did not come to an end.
-pub fn run(run: &Run, hook: &Hook, cwd: &Path, mut input: &[u8], cancelled: &AtomicBool) -> Result<Ran> {
+pub fn run(run: &Run, hook: &Hook, cwd: &Path, input: &[u8], cancelled: &AtomicBool) -> Result<Ran> {
+    let check = || hook.check_scripts(run.host().workspace(), cwd);
+    let (before, ran) = (check()?, run_unchecked(run, hook, cwd, input, cancelled)?);
+    // A command in the background could have swapped the script after the check, and put it back.
+    ensure!(check()? == before, "its script was changed while it ran, so its answer does not count");
+    Ok(ran)
+}
+
+fn run_unchecked(
+    run: &Run,
+    hook: &Hook,
+    cwd: &Path,
+    mut input: &[u8],
+    cancelled: &AtomicBool,
+) -> Result<Ran> {
     let ((stdin, feed), (out, stdout), (err, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
     for ours in [feed.as_fd(), out.as_fd(), err.as_fd()] {
         fcntl(ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;

@@ -1,10 +1,13 @@
 //! The `[hooks]` table of config.toml.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ambit_agent::{Frontend, warn};
-use ambit_config::Config;
+use ambit_config::{Config, ConfigError, Script, Stamps, TrustRecord};
+use ambit_sandbox::Host;
 use anyhow::{Context, Result, anyhow};
 use regex::Regex;
 use serde::Deserialize;
@@ -29,6 +32,8 @@ pub struct Hook {
     /// Where it is set.
     pub origin: String,
     matcher: Option<Regex>,
+    /// For a hook of the repository's, the scripts as they were trusted.
+    scripts: Option<Arc<[Script]>>,
 }
 
 #[derive(Deserialize)]
@@ -55,17 +60,20 @@ struct Handler {
 
 impl Hook {
     /// The hooks of every layer, in the order in which they run.
-    pub fn all(config: &Config, frontend: &mut dyn Frontend) -> Result<Vec<Self>> {
+    pub fn all(config: &Config, host: &Host, frontend: &mut dyn Frontend) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         if config.origin(&["hooks"]).is_none() {
             return Ok(all);
         }
+        let trusted: Arc<[Script]> = TrustRecord::new(host.state(), host.workspace()).read()?.scripts.into();
         for (moment, groups) in config.read::<Settings>()?.hooks {
             for (number, Group { matcher, hooks, command, timeout }) in groups {
                 let origin = |rest: &[&str]| {
                     let group = ["hooks", &format!("{moment:?}"), &number.to_string()];
                     config.origin(&[&group, rest].concat()).map(ToString::to_string).unwrap_or_default()
                 };
+                let place = config.origin(&["hooks", &format!("{moment:?}"), &number.to_string()]);
+                let scripts = place.filter(|place| config.is_projects(place)).map(|_| Arc::clone(&trusted));
                 let matcher = matcher.filter(|pattern| !matches!(pattern.trim(), "" | "*"));
                 let matcher =
                     matcher.map(|pattern| Regex::new(&format!("^(?:{})$", pattern.trim()))).transpose();
@@ -94,11 +102,23 @@ impl Hook {
                     let command =
                         command.with_context(|| format!("{origin}: this hook needs a `command`"))?;
                     let timeout = Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT));
-                    all.push(Self { moment, command, timeout, origin, matcher: matcher.clone() });
+                    let (matcher, scripts) = (matcher.clone(), scripts.clone());
+                    let hook = Self { moment, command, timeout, origin, matcher, scripts };
+                    if let Err(why) = hook.check_scripts(host.workspace(), host.cwd()) {
+                        let effect =
+                            if moment == Moment::PreToolUse { "blocks its calls" } else { "does not run" };
+                        warn(frontend, format!("the hook at {} {effect}: {why}", hook.origin));
+                    }
+                    all.push(hook);
                 }
             }
         }
         Ok(all)
+    }
+
+    /// Fails if it is the repository's, and would run a script that is not as it was trusted.
+    pub fn check_scripts(&self, workspace: &Path, cwd: &Path) -> Result<Option<Stamps>, ConfigError> {
+        self.scripts.as_ref().map(|trusted| Script::check(&self.command, workspace, cwd, trusted)).transpose()
     }
 
     /// Whether it is for a tool that goes by one of these names. With no names, there is no tool to match.

@@ -1,0 +1,137 @@
+//! The scripts in the workspace that a repository's hooks run. Trust covers them as it covers the hooks.
+
+mod words;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ConfigError, Origin};
+
+/// A longer file is known by its hash.
+const MAX_TEXT_BYTES: u64 = 1 << 20;
+
+/// One script, as it was read.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Script {
+    /// From the top of the workspace.
+    pub path: PathBuf,
+    /// A hook such as `test -x guard && ./guard` stops guarding without this bit.
+    pub executable: bool,
+    /// Its text, or a line that stands for content which is not to be shown.
+    pub text: String,
+}
+
+/// Tells whether a file has been touched, even if its content has been put back.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Stamps(Vec<Option<(u64, i64, i64)>>);
+
+impl Script {
+    /// The scripts that these commands run, sorted by path. `trusted` are those of the last review.
+    pub fn all(commands: &[String], workspace: &Path, trusted: &[Self]) -> Result<Vec<Self>, ConfigError> {
+        let mut all = BTreeMap::new();
+        for path in commands.iter().flat_map(|command| paths(command, workspace, workspace, trusted)) {
+            all.extend(Self::read(workspace, &path)?.map(|script| (path, script)));
+        }
+        Ok(all.into_values().collect())
+    }
+
+    /// Fails unless each script that `command` runs from `cwd` is as it was trusted. The stamps are from before
+    /// the reading, so a later call that gives the same ones shows that nothing changed in between.
+    pub fn check(
+        command: &str,
+        workspace: &Path,
+        cwd: &Path,
+        trusted: &[Self],
+    ) -> Result<Stamps, ConfigError> {
+        let mut stamps = Vec::new();
+        for path in paths(command, workspace, cwd, trusted) {
+            let file = workspace.join(&path);
+            stamps.push(file.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec())));
+            let problem = match (Self::read(workspace, &path)?, trusted.iter().find(|old| old.path == path)) {
+                (now, old) if now.as_ref() == old => continue,
+                (None, _) => "is gone since it was trusted",
+                (_, Some(_)) => "has changed since it was trusted",
+                _ if !paths(command, workspace, workspace, trusted).contains(&path) => {
+                    let message = "this script is found only from a subfolder, so no review covers it; start its \
+                                   path in the hook with $AMBIT_WORKSPACE";
+                    return Err(ConfigError::new(Origin::File(file.into()), message));
+                }
+                _ => "has not been trusted",
+            };
+            let message =
+                format!("this script {problem}; review it with `ambit trust`, then start ambit again");
+            return Err(ConfigError::new(Origin::File(file.into()), message));
+        }
+        Ok(Stamps(stamps))
+    }
+
+    /// `None` if no regular file is there.
+    fn read(workspace: &Path, path: &Path) -> Result<Option<Self>, ConfigError> {
+        let file = workspace.join(path);
+        let Some(metadata) = file.metadata().ok().filter(|metadata| metadata.is_file()) else {
+            return Ok(None);
+        };
+        let text = text(workspace, &file).map_err(|error| {
+            ConfigError::new(Origin::File(file.into()), format!("cannot read this script of a hook: {error}"))
+        })?;
+        Ok(Some(Self { path: path.into(), executable: metadata.permissions().mode() & 0o111 != 0, text }))
+    }
+}
+
+fn text(workspace: &Path, file: &Path) -> io::Result<String> {
+    let real = file.canonicalize()?;
+    // A repository's link may lead to any file of the user's, which must be neither shown nor copied.
+    if !real.starts_with(workspace) {
+        return Ok(format!("(a link to {})\n", real.display()));
+    }
+    let (mut opened, mut start) = (File::open(&real)?, Vec::new());
+    (&mut opened).take(MAX_TEXT_BYTES + 1).read_to_end(&mut start)?;
+    let may_be_secret = real.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"));
+    match str::from_utf8(&start) {
+        Ok(text) if start.len() as u64 <= MAX_TEXT_BYTES && !may_be_secret => Ok(text.into()),
+        _ => {
+            let hash = blake3::Hasher::new().update(&start).update_reader(opened)?.finalize();
+            Ok(format!("(not shown; its BLAKE3 hash is {hash})\n"))
+        }
+    }
+}
+
+/// The paths in the workspace, from its top, at which `command` may find a script. Other files that it names are
+/// its data, which change all the time.
+fn paths(command: &str, workspace: &Path, cwd: &Path, trusted: &[Script]) -> Vec<PathBuf> {
+    let (words, mut paths) = (words::of(command, workspace), Vec::new());
+    let mut folders = vec![workspace.to_owned(), cwd.to_owned()];
+    folders.dedup();
+    // Each `cd` may start from any folder so far, and a bound keeps their number from doubling without end.
+    for word in words.iter().filter(|word| word.role == words::Role::Folder).take(4) {
+        folders.extend(folders.clone().iter().map(|folder| folder.join(&word.text)));
+    }
+    for (word, folder) in words.iter().flat_map(|word| folders.iter().map(move |folder| (word, folder))) {
+        let file = tidy(&folder.join(&word.text));
+        let Ok(path) = file.strip_prefix(workspace) else { continue };
+        let is_script = word.role == words::Role::Script
+            || path.starts_with(".ambit") && !path.ends_with("config.toml") && !path.ends_with("policy.toml")
+            || trusted.iter().any(|script| script.path == path)
+            || file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+        paths.extend(is_script.then(|| path.to_owned()));
+    }
+    paths.sort();
+    paths.dedup();
+    paths
+}
+
+/// `path` without `.` and `..`.
+fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut path, component| {
+        match component {
+            Component::ParentDir => drop(path.pop()),
+            _ => path.push(component),
+        }
+        path
+    })
+}

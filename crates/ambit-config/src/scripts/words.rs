@@ -1,0 +1,148 @@
+//! The words of a hook's command that may be paths.
+//!
+//! The shell parser stops at a word with a variable in it, as most of these have, and must not meet a stranger's
+//! text outside the sandbox. A word too many does no harm here, since only files that exist count.
+
+use std::path::Path;
+
+/// Stands for the workspace until the words are split, since its path may hold any other character.
+const TOP: &str = "\0";
+const WAYS_TO_THE_TOP: [&str; 5] = [
+    "${AMBIT_WORKSPACE}",
+    "$AMBIT_WORKSPACE",
+    "${CLAUDE_PROJECT_DIR}",
+    "$CLAUDE_PROJECT_DIR",
+    "$(git rev-parse --show-toplevel)",
+];
+const WAYS_TO_HERE: [&str; 3] = ["${PWD}", "$PWD", "$(pwd)"];
+/// The words that a script follows. `run` is that of `uv`, `deno`, `go` and others.
+const INTERPRETERS: [&str; 20] = [
+    ".", "source", "sh", "bash", "dash", "zsh", "ksh", "fish", "pwsh", "python", "node", "tsx", "ts-node",
+    "deno", "bun", "ruby", "perl", "php", "lua", "run",
+];
+/// The programs whose script follows `-f`.
+const FILTERS: [&str; 5] = ["awk", "grep", "jq", "make", "sed"];
+/// The options that load one script ahead of another.
+const PRELOADS: [&str; 4] = ["-r", "--require", "--import", "--loader"];
+/// How far quoted text is taken for a command in its turn, as in `sh -c './guard'`.
+const MAX_DEPTH: usize = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It is run, by the shell or by an interpreter.
+    Script,
+    /// It follows `cd`.
+    Folder,
+    Other,
+}
+
+pub(super) struct Word {
+    pub text: String,
+    pub role: Role,
+}
+
+pub(super) fn of(command: &str, workspace: &Path) -> Vec<Word> {
+    let command = WAYS_TO_THE_TOP.iter().fold(command.to_owned(), |text, way| text.replace(way, TOP));
+    let command = WAYS_TO_HERE.iter().fold(command, |text, way| text.replace(way, "."));
+    let mut words = Vec::new();
+    gather(&command, MAX_DEPTH, &mut words);
+    words.iter_mut().for_each(|word| word.text = word.text.replace(TOP, &workspace.to_string_lossy()));
+    words
+}
+
+fn gather(script: &str, depth: usize, found: &mut Vec<Word>) {
+    for command in split(script) {
+        let (mut awaits_script, mut is_filter, mut before) = (false, false, "");
+        for word in &command {
+            let name = word.rsplit('/').next().unwrap_or_default();
+            let program = if name == "." {
+                name
+            } else {
+                name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
+            };
+            // A `.` after the first word is the current folder.
+            let is_interpreter = INTERPRETERS.contains(&program) && (name != "." || before.is_empty());
+            let (is_option, mut text) =
+                (word.starts_with('-'), word.rsplit('=').next().unwrap_or(word).to_owned());
+            let role = match before {
+                "cd" | "pushd" => Role::Folder,
+                "" if word.contains('/') && !word.contains('=') => Role::Script,
+                "-f" if is_filter => Role::Script,
+                "-m" if awaits_script => {
+                    text = text.replace('.', "/") + ".py";
+                    Role::Script
+                }
+                _ if awaits_script && !is_option => Role::Script,
+                _ => Role::Other,
+            };
+            // The word after an option may be its value, unless it looks like a file.
+            let is_value =
+                PRELOADS.contains(&before) || before.starts_with('-') && !text.contains(['.', '/']);
+            awaits_script = is_interpreter || awaits_script && (is_option || is_value);
+            is_filter |= FILTERS.contains(&name);
+            found.push(Word { text, role });
+            if depth > 0 && (before == "-c" || before == "eval" || word.contains([' ', '\n', '(', '`'])) {
+                gather(word, depth - 1, found);
+            }
+            before = word;
+        }
+    }
+}
+
+/// The words of each simple command, without their quotes, and without the files that output is sent to.
+fn split(script: &str) -> Vec<Vec<String>> {
+    let (mut commands, mut command, mut word) = (Vec::new(), Vec::new(), String::new());
+    let (mut quote, mut is_output, mut letters) = (None, false, script.chars().chain(['\n']));
+    while let Some(letter) = letters.next() {
+        match (quote, letter) {
+            (Some(open), _) if open == letter => quote = None,
+            (None | Some('"'), '\\') => word.extend(letters.next().filter(|escaped| *escaped != '\n')),
+            (None, '\'' | '"') => quote = Some(letter),
+            (None, '#') if word.is_empty() => {
+                letters.find(|letter| *letter == '\n');
+                commands.push(std::mem::take(&mut command));
+            }
+            (None, _) if letter.is_whitespace() || ";&|()`<>".contains(letter) => {
+                if !word.is_empty() && !std::mem::take(&mut is_output) {
+                    command.push(word.clone());
+                }
+                word.clear();
+                is_output = letter == '>' || is_output && letter != '(';
+                if ";&|()`\n".contains(letter) {
+                    commands.push(std::mem::take(&mut command));
+                }
+            }
+            _ => word.push(letter),
+        }
+    }
+    commands.push(command);
+    commands
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scripts_are_told_from_data() {
+        for (command, scripts) in [
+            ("\"$AMBIT_WORKSPACE\"/a/g.sh data.txt", &["/my top/a/g.sh"][..]),
+            (
+                "python3.12 -u \"${CLAUDE_PROJECT_DIR}/a b.py\" src/app.py >> ./log.sh 2>&1",
+                &["/my top/a b.py"],
+            ),
+            ("# it's a guard\ntest -e fixed || . g.sh", &["g.sh"]),
+            ("node -r ./a.js b.js c.js", &["./a.js", "b.js"]),
+            ("uv run g.py; jq -e -f g.jq data.json", &["g.py", "g.jq"]),
+            ("python -m tools.g tests/test_a.py", &["tools/g.py"]),
+            ("bash < g.sh", &["g.sh"]),
+            ("echo \"$(sh g.sh)\"", &["g.sh"]),
+            ("ruff check . src/app.py", &[]),
+        ] {
+            let words = of(command, Path::new("/my top"));
+            let found = words.iter().filter(|word| word.role == Role::Script).map(|word| &word.text);
+            let found: Vec<_> = found.filter(|text| text.contains('.')).collect();
+            assert_eq!(found, scripts, "{command}");
+        }
+    }
+}

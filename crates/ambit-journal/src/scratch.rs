@@ -1,0 +1,78 @@
+//! Folders that last only as long as the process that made them, such as those of ephemeral threads.
+//!
+//! Each is locked while it is in use. The kernel drops the lock when its process is killed, which tells a
+//! leftover from a live folder.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use crate::writer::private_folder;
+use crate::{Error, failed};
+
+const PREFIX: &str = "ephemeral-";
+
+/// A folder in ambit's state folder, where no sandbox can read it. Dropping it deletes it.
+pub struct Scratch {
+    folder: TempDir,
+    _lock: File,
+}
+
+impl Scratch {
+    /// Makes a new one in `state`.
+    pub fn new(state: &Path) -> Result<Self, Error> {
+        private_folder(state)?;
+        let make = || loop {
+            let folder = TempDir::with_prefix_in(PREFIX, state)?;
+            // Until it is locked, another process may take it for a leftover and delete it.
+            match File::open(&folder).and_then(|lock| lock.lock_shared().map(|()| lock)) {
+                Ok(lock) if folder.path().exists() => return Ok(Self { folder, _lock: lock }),
+                Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(cause),
+                _ => {}
+            }
+        };
+        make().map_err(failed("write in", state))
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Deletes those in `state` that no process holds, and returns how many are still held. It goes on past one
+    /// that it cannot delete, and returns the first such fault.
+    pub fn remove_leftovers(state: &Path) -> Result<usize, Error> {
+        let (mut held, mut fault) = (0, None);
+        for entry in fs::read_dir(state).into_iter().flatten().flatten() {
+            let is_ours =
+                entry.file_name().as_encoded_bytes().strip_prefix(PREFIX.as_bytes()).is_some_and(is_drawn);
+            if is_ours && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                match remove_unless_held(&entry.path()) {
+                    Ok(is_removed) => held += usize::from(!is_removed),
+                    Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                    Err(cause) => fault = fault.or(Some(failed("delete", &entry.path())(cause))),
+                }
+            }
+        }
+        fault.map_or(Ok(held), Err)
+    }
+}
+
+/// Whether this ending of a name is one that `tempfile` draws.
+fn is_drawn(ending: &[u8]) -> bool {
+    ending.len() == 6 && ending.iter().all(u8::is_ascii_alphanumeric)
+}
+
+fn remove_unless_held(folder: &Path) -> io::Result<bool> {
+    let lock = File::open(folder)?;
+    // A journal has a lock of its own, and no writer may lose its file.
+    let mut journals = fs::read_dir(folder.join("threads")).into_iter().flatten().flatten();
+    let is_written =
+        |journal: fs::DirEntry| File::open(journal.path()).is_ok_and(|file| file.try_lock().is_err());
+    if lock.try_lock().is_err() || journals.any(is_written) {
+        return Ok(false);
+    }
+    fs::remove_dir_all(folder).map(|()| true)
+}
