@@ -8,6 +8,8 @@ mod compaction;
 mod guards;
 mod inspection;
 mod prompt;
+#[path = "../redaction/mod.rs"]
+mod redaction;
 mod repair;
 mod threads;
 mod turn;

@@ -135,3 +135,19 @@ fn nothing_runs_if_the_file_cannot_be_written() {
             && machine.read("other").is_empty()
     );
 }
+
+#[test]
+fn what_ambit_run_exports_is_redacted() {
+    let Some(machine) = Machine::new() else { return };
+    let ((setting, file), token) = (folder(&machine), format!("ghp_{}", "Zq8Lm3Tx5".repeat(4)));
+    machine.manage(setting).write("p.toml", POLICY).write(".env", "DB_PASSWORD=hunter2-prod-db");
+    has(&machine.run(&["run", "--", "echo", "hunter2-prod-db", &token]).success().stdout, &token);
+    machine.run(&["run", "--policy", "p.toml", "--", "git", "push", &token]).exits(126);
+    assert_eq!(
+        summary(&lines(&machine.read(file))),
+        [
+            "allow exec_command echo [redacted secret] [redacted secret]",
+            "deny exec_command git push [redacted secret]"
+        ]
+    );
+}

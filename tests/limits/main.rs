@@ -8,6 +8,7 @@ mod mcp;
 mod models;
 mod network;
 mod policy;
+mod redaction;
 mod refusals;
 mod reports;
 mod ssh;

@@ -122,3 +122,14 @@ fn warnings_come_when_they_are_known_and_only_once() {
     terminal.send("second").done("has new tools: `sprout`").done("Two.").quit();
     terminal.holds(&["name the real path", "SKILL.md is left out", "has new tools"]);
 }
+
+#[test]
+fn live_output_shows_no_part_of_a_token_that_arrives_in_two_pieces() {
+    let script = "head -c 24 note.md; sleep 0.3; tail -c +25 note.md; sleep 60";
+    let server = Server::replies([call("exec_command", json!({"cmd": script, "yield_time_ms": 60_000}))]);
+    let world = world(&server);
+    world.write("note.md", format!("see ghp_{} now\n", "Zq8Lm3Tx5".repeat(4)));
+    let mut terminal = Terminal::open(&world, &["go"]);
+    terminal.until("see [redacted secret] now").press(ESC).done("Interrupted");
+    assert!(!terminal.wrote("Zq8Lm"));
+}

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use ambit_journal::{Damage, Journal, Scratch, Store};
 use ambit_loop::{Opening, Settings, Thread, Turn};
-use ambit_protocol::{Ending, Event, Header, Json, Record};
+use ambit_protocol::{Ending, Event, Header, Record};
 
 use crate::driver::Driver;
 use crate::escort::Position;
 use crate::narrator::{Narrator, warn};
+use crate::redaction::{recall_record, stored_grant};
 use crate::runner::Runner;
 use crate::tools::Tools;
 use crate::{Controls, Error, Frontend, Setup, capacity, prices};
@@ -49,13 +50,16 @@ impl Agent {
         let scratch = ephemeral.then(|| Scratch::new(state)).transpose()?;
         let store = Store::new(scratch.as_ref().map_or(state, Scratch::path));
         let mut thread = Thread::default();
-        let apply = |record: &Record| thread.apply(record);
+        let apply = |record: &Record| {
+            recall_record(&secrets, record);
+            thread.apply(record)
+        };
         let delegated_by = if let Start::Delegated(parent) = &start { Some(parent.clone()) } else { None };
         let (mut journal, damage) = match start {
-            Start::New | Start::Delegated(_) => (store.create(secrets)?, Vec::new()),
-            Start::Resume(path) if ephemeral => store.fork(&path, None, workspace, secrets, apply)?,
-            Start::Resume(path) => Journal::resume(&path, secrets, apply)?,
-            Start::Fork(path, turns) => store.fork(&path, turns, workspace, secrets, apply)?,
+            Start::New | Start::Delegated(_) => (store.create()?, Vec::new()),
+            Start::Resume(path) if ephemeral => store.fork(&path, None, workspace, apply)?,
+            Start::Resume(path) => Journal::resume(&path, apply)?,
+            Start::Fork(path, turns) => store.fork(&path, turns, workspace, apply)?,
         };
         if journal.lost_its_end() {
             thread.note_lost_end();
@@ -70,7 +74,7 @@ impl Agent {
             cwd: setup.folders.cwd.to_string_lossy().into(),
             context_window: setup.model.context_window,
             policy: setup.policy.name().to_owned(),
-            grant: Json::of(&setup.grant),
+            grant: stored_grant(&secrets, &setup.grant),
         };
         for record in header.iter().chain([&opened]) {
             journal.append(record, None)?;
@@ -126,7 +130,7 @@ impl Agent {
             thread: self.journal.id().to_owned(),
             model: model.name.clone(),
             provider: model.provider.clone(),
-            secrets: model.secrets.clone(),
+            secrets: secrets.clone(),
             left: *limits,
         };
         let tools = Arc::new(Tools::new(&escort.around(toolboxes), self.journal.path(), secrets.clone()));

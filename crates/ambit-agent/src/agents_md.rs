@@ -5,6 +5,7 @@ use std::path::Path;
 
 use ambit_policy::{Access, Grant};
 use ambit_prompt::AgentsFile;
+use ambit_secrets::Secrets;
 
 use crate::Setup;
 use crate::imports::Imports;
@@ -18,20 +19,20 @@ const MAX_OWN_BYTES: usize = 256 << 10;
 
 /// The user's own file, then one from each folder from the workspace down to the current one.
 pub(crate) fn gather(setup: &Setup, warn: &mut dyn FnMut(String)) -> Vec<AgentsFile> {
-    let Setup { folders, config, visible: grant, .. } = setup;
-    let mut files = Vec::from_iter(first_in(&folders.state, &[], None, MAX_OWN_BYTES, warn));
+    let Setup { folders, config, visible: grant, secrets, .. } = setup;
+    let mut files = Vec::from_iter(first_in(&folders.state, &[], None, MAX_OWN_BYTES, secrets, warn));
     if config.project_doc_max_bytes == 0 {
         return files;
     }
     let chain: Vec<_> = folders.cwd.ancestors().take_while(|up| up.starts_with(&folders.workspace)).collect();
     let (mut left, mut project) = (config.project_doc_max_bytes, Vec::new());
     for folder in chain.into_iter().rev() {
-        let file = first_in(folder, &config.project_doc_fallback_filenames, Some(grant), left, warn);
+        let file = first_in(folder, &config.project_doc_fallback_filenames, Some(grant), left, secrets, warn);
         left -= file.as_ref().map_or(0, |file| file.text.len());
         project.extend(file.filter(|file| !file.text.is_empty()));
     }
     // Imports get only the room that is left, so that none crowds out a nearer folder's own file.
-    let mut imports = Imports::new(&folders.workspace, grant, &project, left);
+    let mut imports = Imports::new(&folders.workspace, grant, &project, left, secrets);
     for file in project {
         let imported = imports.of(&file, warn);
         files.extend([file].into_iter().chain(imported));
@@ -45,18 +46,20 @@ fn first_in(
     fallbacks: &[String],
     grant: Option<&Grant>,
     max_bytes: usize,
+    secrets: &Secrets,
     warn: &mut dyn FnMut(String),
 ) -> Option<AgentsFile> {
     let last_resorts = LAST_RESORTS.into_iter().filter(|_| grant.is_some());
     let mut names = NAMES.into_iter().chain(fallbacks.iter().map(String::as_str)).chain(last_resorts);
-    names.find_map(|name| load(&folder.join(name), grant, max_bytes, warn))
+    names.find_map(|name| load(&folder.join(name), grant, max_bytes, secrets, warn))
 }
 
-/// A file of instructions, cut to `max_bytes`, if it has any. Only the user's own file comes without a `grant`.
+/// A file of instructions, redacted and cut to `max_bytes`, if it has any. Only the user's own file comes without a `grant`.
 pub(crate) fn load(
     path: &Path,
     grant: Option<&Grant>,
     max_bytes: usize,
+    secrets: &Secrets,
     warn: &mut dyn FnMut(String),
 ) -> Option<AgentsFile> {
     let may_read = |real: &Path| grant.is_none_or(|grant| grant.check(Access::Read(real)).is_allowed());
@@ -74,6 +77,7 @@ pub(crate) fn load(
             return None;
         }
     };
+    secrets.redact(&mut text);
     if text.len() > max_bytes {
         text.truncate(text.floor_char_boundary(max_bytes));
         let advice = if grant.is_some() { "; `project_doc_max_bytes` sets the limit" } else { "" };

@@ -3,14 +3,16 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use ambit_journal::{Journal, Secrets};
+use ambit_journal::Journal;
 use ambit_loop::{Effect, Input, Turn};
 use ambit_protocol::{Answer, Delta, Ending, Guard, Part};
+use ambit_secrets::Secrets;
 use ambit_telemetry::Watcher;
 use ambit_transport::Transport;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::narrator::Narrator;
+use crate::redaction::{Deltas, redact_parts, redact_reply};
 use crate::runner::{Progress, Runner};
 use crate::{Control, Controls, Error, Escort};
 
@@ -79,24 +81,25 @@ impl Driver<'_> {
                 Next::Model { after, wanted } => self.ask_model(after, wanted, &mut outside).await,
             };
             for mut content in outside.steering.drain(..) {
-                self.secrets.redact_parts(&mut content);
+                redact_parts(self.secrets, &mut content);
                 self.turn.step(Input::Steer(content));
             }
-            self.redact_reply(&mut input);
+            self.redact(&mut input);
             effects = self.turn.step(input);
         }
     }
 
-    /// The history must hold what the journal will, but a call must run as the model wrote it.
-    fn redact_reply(&mut self, input: &mut Input) {
+    /// The history must hold no secret, but a call must run as the model wrote it.
+    fn redact(&mut self, input: &mut Input) {
         match input {
             Input::Replied(Ok(reply)) => {
                 let calls = reply.items.iter().filter_map(|item| item.as_call());
                 self.runner.arguments = calls.map(|call| call.arguments.clone()).collect();
-                self.secrets.redact_as_stored(&mut reply.items);
+                reply.items.iter_mut().for_each(|item| redact_reply(self.secrets, item));
             }
-            Input::Decided(Answer::No(message)) => self.secrets.redact(message),
-            Input::Stop { partial, .. } => self.secrets.redact(partial),
+            Input::Replied(Err(error)) => _ = self.secrets.redact(&mut error.message),
+            Input::Decided(Answer::No(message)) => _ = self.secrets.redact(message),
+            Input::Stop { partial, .. } => _ = self.secrets.redact_known(partial),
             _ => {}
         }
     }
@@ -152,9 +155,11 @@ impl Driver<'_> {
     async fn ask_model(&mut self, after: Duration, wanted: Wanted, outside: &mut Outside<'_>) -> Input {
         let request = self.turn.request();
         let mut partial = String::new();
+        let (mut deltas, mut show) =
+            (Deltas::new(self.secrets), |delta: Delta<'_>| self.narrator.frontend.delta(delta));
         let mut on_delta = |delta: Delta<'_>| {
             if wanted == Wanted::Reply {
-                self.narrator.frontend.delta(delta);
+                deltas.push(delta, &mut show);
                 if let Delta::Text(text) = delta {
                     partial.push_str(text);
                 }
@@ -175,12 +180,14 @@ impl Driver<'_> {
             }
             Input::Replied(self.transport.sample(&request, &mut on_delta).await)
         };
-        let ending = tokio::select! {
+        let ended = tokio::select! {
             biased;
-            ending = outside.stop() => ending,
-            input = attempt => return input,
+            ending = outside.stop() => Err(ending),
+            input = attempt => Ok(input),
         };
-        Input::Stop { ending, partial }
+        self.secrets.add_keys(self.transport.keys());
+        deltas.flush(&mut show);
+        ended.unwrap_or_else(|ending| Input::Stop { ending, partial })
     }
 
     async fn wait_for_calls(&mut self, outside: &mut Outside<'_>) -> Input {

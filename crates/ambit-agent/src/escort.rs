@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use ambit_loop::Limits;
 use ambit_protocol::{ToolResult, Toolbox, Wrapper, lock, wrap};
+use ambit_secrets::Secrets;
 
 /// All that goes along with a turn.
 #[derive(Default)]
@@ -42,7 +43,7 @@ pub struct Position {
     /// The id of its provider.
     pub provider: String,
     /// What must stay out of journals.
-    pub secrets: Vec<String>,
+    pub secrets: Secrets,
     /// What was left of its limits when the latest call began.
     pub left: Limits,
 }

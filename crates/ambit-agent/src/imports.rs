@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ambit_policy::Grant;
 use ambit_prompt::AgentsFile;
+use ambit_secrets::Secrets;
 
 use crate::agents_md::load;
 
@@ -14,6 +15,7 @@ const MAX_FILES: usize = 64;
 pub(crate) struct Imports<'a> {
     workspace: &'a Path,
     grant: &'a Grant,
+    secrets: &'a Secrets,
     /// The real paths of the files that are there already, or have been tried.
     seen: HashSet<PathBuf>,
     tried: usize,
@@ -22,12 +24,18 @@ pub(crate) struct Imports<'a> {
 }
 
 impl<'a> Imports<'a> {
-    pub fn new(workspace: &'a Path, grant: &'a Grant, present: &[AgentsFile], room: usize) -> Self {
+    pub fn new(
+        workspace: &'a Path,
+        grant: &'a Grant,
+        present: &[AgentsFile],
+        room: usize,
+        secrets: &'a Secrets,
+    ) -> Self {
         let mut seen = HashSet::new();
         if present.iter().any(takes_imports) {
             seen.extend(present.iter().filter_map(|file| Path::new(&file.path).canonicalize().ok()));
         }
-        Self { workspace, grant, seen, tried: 0, room }
+        Self { workspace, grant, secrets, seen, tried: 0, room }
     }
 
     /// What `file` imports, each followed by its own imports.
@@ -57,7 +65,7 @@ impl<'a> Imports<'a> {
                     "@{name} in {importer} is left out: it is outside the workspace. Instructions of your own \
                      go in $AMBIT_HOME/AGENTS.md"
                 ));
-            } else if let Some(imported) = load(&path, Some(self.grant), self.room, warn)
+            } else if let Some(imported) = load(&path, Some(self.grant), self.room, self.secrets, warn)
                 && !imported.text.is_empty()
                 && !imported.text.contains('\0')
             {

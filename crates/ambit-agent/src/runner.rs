@@ -13,6 +13,7 @@ use tokio::task::{Id, JoinSet};
 use tokio::time::Instant;
 
 use crate::driver::until;
+use crate::redaction::redact_result;
 use crate::tools::Tools;
 
 /// Tools stop within 50 ms. One that is stuck must not keep the turn from ending.
@@ -31,7 +32,7 @@ type Asking = (usize, Box<Question>, oneshot::Sender<Answer>);
 
 /// The calls in flight. Dropping it cancels them.
 pub(crate) struct Runner {
-    /// The arguments of the latest reply's calls, before any key in them was redacted.
+    /// The arguments of the latest reply's calls, before any secret in them was redacted.
     pub arguments: Vec<String>,
     tools: Arc<Tools>,
     tasks: JoinSet<ToolResult>,
@@ -82,7 +83,7 @@ impl Runner {
             };
             let ask = |mut question: Question| {
                 let (sender, answer) = oneshot::channel();
-                tools.secrets.redact_as_stored(&mut question);
+                tools.secrets.redact_within(&mut question);
                 questions.send((index, Box::new(question), sender)).ok()?;
                 answer.blocking_recv().ok()
             };
@@ -92,6 +93,7 @@ impl Runner {
                 given: &[],
                 person: Person { ask: &ask, standing: &standing },
                 cancelled: &cancelled,
+                secrets: &tools.secrets,
                 on_output: &on_output,
             };
             tools.run(&call, context)
@@ -103,8 +105,7 @@ impl Runner {
         let (tools, cancelled) = (Arc::clone(&self.tools), Arc::clone(&self.cancelled));
         let task = self.tasks.spawn_blocking(move || {
             let mut result = reviewer.map(|review| review(&answer, again, &cancelled)).unwrap_or_default();
-            tools.secrets.redact_parts(&mut result.content);
-            tools.secrets.redact_as_stored(&mut result.facts);
+            redact_result(&tools.secrets, &mut result);
             result
         });
         self.indexes.insert(task.id(), 0);

@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use ambit_compact::Capacity;
 use ambit_config::Config;
-use ambit_journal::Secrets;
 use ambit_loop::{Limits, Opening, Prices, Task};
 use ambit_policy::{Grant, Policy};
 use ambit_prompt::{Context, Environment, instructions};
 use ambit_protocol::{Prefix, Toolbox};
+use ambit_secrets::Secrets;
 use ambit_telemetry::{Subject, Watcher};
 use ambit_transport::Model;
 use serde_json::Value;
 
 use crate::narrator::warn;
+use crate::redaction::redact_opening;
 use crate::{Error, Escort, Frontend, agents_md, recall, skills, statement};
 
 /// Assumed of a model that nothing is known of. A server that has less says so, and is believed.
@@ -26,6 +27,8 @@ const TOOL_OUTPUT_TOKENS: usize = 10_000;
 pub struct Setup {
     /// The model, and the way to it.
     pub model: Model,
+    /// What must not be stored or shown. The keys of `model` are added as it is used.
+    pub secrets: Secrets,
     /// The tools, less `recall`. If two offer one name, the first has it.
     pub toolboxes: Vec<Arc<dyn Toolbox>>,
     /// What goes along with each turn.
@@ -81,8 +84,8 @@ pub fn prices(config: &Config, model: &str) -> Option<Prices> {
 
 impl Setup {
     /// Gathers what holds now, and checks that a turn with this task can work. Nothing is recorded.
-    pub fn opening(&self, mut task: Task, frontend: &mut dyn Frontend) -> Result<Opening, Error> {
-        let Self { model, config, folders, .. } = self;
+    pub fn opening(&self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening, Error> {
+        let (Self { model, config, folders, .. }, secrets) = (self, self.secrets());
         if self.limits.cost.is_some() && prices(config, &model.name).is_none() {
             return Err(Error::NoPrices(model.name.clone()));
         }
@@ -101,7 +104,7 @@ impl Setup {
             tools,
             output_schema: self.output_schema.clone(),
         };
-        let mut context = Context {
+        let context = Context {
             developer: config.developer_instructions.clone().filter(|text| !text.trim().is_empty()),
             policy: statement::of(&self.policy),
             skills: skills::gather(self, &prefix.tools, &mut |warning| warn(frontend, warning)),
@@ -113,14 +116,8 @@ impl Setup {
                 date: chrono::Local::now().date_naive().to_string(),
             },
         };
-        // The journal would redact these anyway, and a resumed request must match the original.
-        let secrets = self.secrets();
-        context.agents.iter_mut().for_each(|file| secrets.redact(&mut file.text));
-        context.skills.iter_mut().for_each(|skill| secrets.redact(&mut skill.description));
-        if let Task::Message(content) = &mut task {
-            secrets.redact_parts(content);
-        }
-        let opening = Opening { task, prefix, refresh: false, tool_update: None, context };
+        let mut opening = Opening { task, prefix, refresh: false, tool_update: None, context };
+        redact_opening(&secrets, &mut opening);
         opening.check(&capacity(config, model.context_window))?;
         Ok(opening)
     }
@@ -138,8 +135,9 @@ impl Setup {
         Ok(watcher)
     }
 
-    /// What must not be stored or shown.
+    /// The secrets, with the keys of the model that is now in use.
     pub fn secrets(&self) -> Secrets {
-        Secrets::new(self.model.secrets.iter().cloned())
+        self.secrets.add_keys(self.model.secrets.iter().cloned());
+        self.secrets.clone()
     }
 }

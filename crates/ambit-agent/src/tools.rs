@@ -1,13 +1,14 @@
-//! Finding a call's tool, and keeping keys out of what it returns.
+//! Finding a call's tool, and keeping secrets out of what it returns.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use ambit_journal::Secrets;
 use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, Toolbox, one_line};
+use ambit_secrets::Secrets;
 
 use crate::recall::Recall;
+use crate::redaction::redact_result;
 
 const NOBODY: &str = "Refused: nobody can be asked in this run. Say in your answer which access you need.";
 
@@ -47,17 +48,7 @@ impl Tools {
             return ToolResult::error(format!("There is no tool `{name}`. Call one of these: {names}."));
         };
         let mut result = toolbox.run(call, context);
-        self.secrets.redact_parts(&mut result.content);
-        // The ledger is made from these.
-        result.full.iter_mut().for_each(|full| self.secrets.redact(full));
-        self.secrets.redact_as_stored(&mut result.facts);
-        match &mut result.activity {
-            Some(Activity::CommandExecution { aggregated_output, .. }) => {
-                self.secrets.redact(aggregated_output)
-            }
-            Some(Activity::McpToolCall { result: Some(value), .. }) => self.secrets.redact_value(value),
-            _ => {}
-        }
+        redact_result(&self.secrets, &mut result);
         result
     }
 }

@@ -101,6 +101,7 @@ fn open(takes_updates: bool) -> (Agent, Setup, Sent, TempDir) {
     let (folder, sent) = (TempDir::new().unwrap(), Sent::default());
     let path = folder.path().to_owned();
     let setup = Setup {
+        secrets: Default::default(),
         model: Model {
             transport: Box::new(Scripted { sent: sent.clone(), takes_updates }),
             ..Model::replay(Vec::new())

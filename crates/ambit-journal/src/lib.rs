@@ -9,13 +9,12 @@
 //! - Each record is one line and one write, which has reached the kernel when `append` returns.
 //! - Each line holds its own hash and the hash of the line before it.
 //! - One process at a time writes a thread. Any number may read it.
-//! - Files are private to the user, and hold none of the [`Secrets`].
+//! - Files are private to the user. Whoever appends a record has redacted it.
 
 mod line;
 mod reader;
 mod scratch;
 mod search;
-mod secrets;
 mod store;
 mod writer;
 
@@ -27,7 +26,6 @@ pub use line::VERSION;
 pub use reader::{Damage, Line, Reader, Stored};
 pub use scratch::Scratch;
 pub use search::{Found, Query};
-pub use secrets::Secrets;
 pub use store::{Listing, Store};
 pub use writer::Journal;
 

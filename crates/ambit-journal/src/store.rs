@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ambit_protocol::{Header, Origin, Record, one_line};
 
-use crate::{Damage, Error, Journal, Line, Reader, Secrets, Stored, failed};
+use crate::{Damage, Error, Journal, Line, Reader, Stored, failed};
 
 /// All the threads of one user.
 pub struct Store {
@@ -42,8 +42,8 @@ impl Store {
     }
 
     /// Makes an empty journal with a new id.
-    pub fn create(&self, secrets: Secrets) -> Result<Journal, Error> {
-        Journal::create(&self.folder.join(format!("{}.jsonl", uuid::Uuid::now_v7())), secrets)
+    pub fn create(&self) -> Result<Journal, Error> {
+        Journal::create(&self.folder.join(format!("{}.jsonl", uuid::Uuid::now_v7())))
     }
 
     /// Begins a thread with the first `turns` turns of the journal at `parent`, or with all of them. Hands
@@ -53,7 +53,6 @@ impl Store {
         parent: &Path,
         turns: Option<u64>,
         workspace: &Path,
-        secrets: Secrets,
         mut apply: impl FnMut(&Record),
     ) -> Result<(Journal, Vec<Damage>), Error> {
         let (mut found, mut old, mut damage) = (0, None, Vec::new());
@@ -69,7 +68,7 @@ impl Store {
         if left > found {
             return Err(Error::NoSuchTurn { turn: left, turns: found });
         }
-        let mut journal = self.create(secrets)?;
+        let mut journal = self.create()?;
         let mut header = Header::new(journal.id(), workspace);
         if let Some(old) = old {
             (header.cache_key, header.parent) = (old.cache_key, Some(old.id));

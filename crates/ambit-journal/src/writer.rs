@@ -8,14 +8,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use ambit_protocol::Record;
 
-use crate::{Damage, Error, Line, Reader, Secrets, failed, line, spill_path};
+use crate::{Damage, Error, Line, Reader, failed, line, spill_path};
 
 /// A journal that this process alone may write, until it is dropped.
 pub struct Journal {
     id: String,
     path: PathBuf,
     file: File,
-    secrets: Secrets,
     last_hash: String,
     /// The file ends in part of a line, which the next one must not be joined to.
     torn: bool,
@@ -24,19 +23,15 @@ pub struct Journal {
 
 impl Journal {
     /// Makes an empty journal.
-    pub(crate) fn create(path: &Path, secrets: Secrets) -> Result<Self, Error> {
+    pub(crate) fn create(path: &Path) -> Result<Self, Error> {
         let file = private_file(path, OpenOptions::new().append(true).create_new(true))?;
-        Self::lock(path, file, secrets)
+        Self::lock(path, file)
     }
 
     /// Takes up the journal at `path`. Hands each sound record to `apply`, and returns the faults found.
-    pub fn resume(
-        path: &Path,
-        secrets: Secrets,
-        mut apply: impl FnMut(&Record),
-    ) -> Result<(Self, Vec<Damage>), Error> {
+    pub fn resume(path: &Path, mut apply: impl FnMut(&Record)) -> Result<(Self, Vec<Damage>), Error> {
         let file = OpenOptions::new().append(true).open(path).map_err(failed("open", path))?;
-        let mut journal = Self::lock(path, file, secrets)?;
+        let mut journal = Self::lock(path, file)?;
         let (mut reader, mut damage) = (Reader::open(path)?, Vec::new());
         for line in &mut reader {
             let line = line?;
@@ -54,14 +49,13 @@ impl Journal {
         Ok((journal, damage))
     }
 
-    fn lock(path: &Path, file: File, secrets: Secrets) -> Result<Self, Error> {
+    fn lock(path: &Path, file: File) -> Result<Self, Error> {
         let id = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         match file.try_lock() {
             Ok(()) => Ok(Self {
                 id,
                 path: path.to_owned(),
                 file,
-                secrets,
                 last_hash: String::new(),
                 torn: false,
                 lost_end: false,
@@ -103,8 +97,8 @@ impl Journal {
             (Record::Output { entry, .. }, Some(text)) => Some(self.spill(entry.id, text)?),
             _ => None,
         };
-        let json = serde_json::to_string(record).and_then(|json| self.secrets.redact_json(json));
-        let json = json.map_err(io::Error::from).map_err(failed("write", &self.path))?;
+        let json =
+            serde_json::to_string(record).map_err(io::Error::from).map_err(failed("write", &self.path))?;
         let (mut line, hash) = line::encode(&self.last_hash, time, full_hash.as_deref(), &json);
         // It counts as torn until the write has succeeded.
         if std::mem::replace(&mut self.torn, true) {
@@ -120,8 +114,7 @@ impl Journal {
         self.file.sync_data().map_err(failed("write", &self.path))
     }
 
-    fn spill(&self, item: u64, mut text: String) -> Result<String, Error> {
-        self.secrets.redact(&mut text);
+    fn spill(&self, item: u64, text: String) -> Result<String, Error> {
         let path = spill_path(&self.path, item);
         // A crash may have left a file for this number without its record.
         let mut file = private_file(&path, OpenOptions::new().write(true).create(true).truncate(true))?;

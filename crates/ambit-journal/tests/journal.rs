@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use ambit_journal::{Error, Journal, Query, Reader, Secrets, Store};
+use ambit_journal::{Error, Journal, Query, Reader, Store};
 use ambit_protocol::{Entry, Header, Item, Origin, Record, Role};
 use tempfile::TempDir;
 
@@ -20,8 +20,7 @@ fn message(id: u64, text: &str) -> Record {
 /// A thread of two turns. The second has an output that was cut.
 fn sample() -> (TempDir, PathBuf) {
     let state = TempDir::new().unwrap();
-    let secrets = Secrets::new(["key-\"0123456789".to_owned()]);
-    let mut journal = Store::new(state.path()).create(secrets).unwrap();
+    let mut journal = Store::new(state.path()).create().unwrap();
     journal.append(&Record::Thread(Header::new(journal.id(), Path::new("/w"))), None).unwrap();
     for record in [Record::TurnStarted, message(1, "één key-\"0123456789"), Record::TurnStarted] {
         journal.append(&record, None).unwrap();
@@ -43,14 +42,13 @@ fn search(path: &Path, text: &str) -> Vec<(u64, String)> {
 }
 
 #[test]
-fn files_are_private_and_hold_no_key() {
+fn files_are_private() {
     let (_state, path) = sample();
     for file in [path.clone(), path.with_extension("").join("2.txt")] {
         assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
-        assert!(!fs::read_to_string(file).unwrap().contains("key-"));
     }
     assert_eq!(verify(&path), (5, vec![]));
-    assert_eq!(search(&path, "NEEDLE"), [(2, "needle [redacted API key]".to_owned())]);
+    assert_eq!(search(&path, "NEEDLE"), [(2, "needle key-\"0123456789".to_owned())]);
 }
 
 #[test]
@@ -61,7 +59,7 @@ fn a_cut_at_any_byte_loses_only_its_own_line() {
         fs::write(&path, &whole[..length]).unwrap();
         let complete = whole[..=length].iter().filter(|&&byte| byte == b'\n').count() as u64;
         let torn = length > 0 && whole[length - 1] != b'\n' && whole[length] != b'\n';
-        let (mut journal, damage) = Journal::resume(&path, Secrets::default(), |_| {}).unwrap();
+        let (mut journal, damage) = Journal::resume(&path, |_| {}).unwrap();
         assert_eq!(damage.len(), usize::from(torn), "at {length}");
         journal.append(&message(9, "after"), None).unwrap();
         assert!(fs::read(&path).unwrap().starts_with(&whole[..length]), "the torn bytes are kept");
@@ -101,16 +99,13 @@ fn windows_line_ends_are_no_damage_and_a_newer_format_is_refused() {
     fs::write(&path, format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"))).unwrap();
     assert_eq!(verify(&path), (5, vec![]));
     fs::write(&path, "{\"version\":2}\n").unwrap();
-    assert!(matches!(
-        Journal::resume(&path, Secrets::default(), |_| {}),
-        Err(Error::Newer { version: 2, .. })
-    ));
+    assert!(matches!(Journal::resume(&path, |_| {}), Err(Error::Newer { version: 2, .. })));
 }
 
 #[test]
 fn there_is_one_writer_at_a_time() {
     let (_state, path) = sample();
-    let resume = || Journal::resume(&path, Secrets::default(), |_| {});
+    let resume = || Journal::resume(&path, |_| {});
     let first = resume().unwrap();
     assert!(matches!(resume(), Err(Error::Busy(_))));
     drop(first);
@@ -121,7 +116,7 @@ fn there_is_one_writer_at_a_time() {
 fn a_fork_stands_alone() {
     let (state, path) = sample();
     let store = Store::new(state.path());
-    let fork = |turns| store.fork(&path, turns, Path::new("/w"), Secrets::default(), |_| {});
+    let fork = |turns| store.fork(&path, turns, Path::new("/w"), |_| {});
     let (early, late) = (fork(Some(1)).unwrap().0, fork(None).unwrap().0);
     assert!(matches!(fork(Some(3)), Err(Error::NoSuchTurn { turn: 3, turns: 2 })));
     fs::remove_dir_all(path.with_extension("")).unwrap();

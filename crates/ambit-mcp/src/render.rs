@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ambit_protocol::{BYTES_PER_TOKEN, Part, ToolResult, clip};
+use ambit_secrets::Secrets;
 use serde_json::Value;
 
 /// The least that any provider takes of one image, in base64.
@@ -10,7 +11,7 @@ const MAX_IMAGE_BYTES: usize = 5_000_000;
 const MAX_IMAGES: usize = 8;
 
 /// The result of `tools/call`, as a tool's output.
-pub(crate) fn result(result: &Value, elapsed: Duration, max_tokens: usize) -> ToolResult {
+pub(crate) fn result(result: &Value, elapsed: Duration, max_tokens: usize, secrets: &Secrets) -> ToolResult {
     let structured = result.get("structuredContent").filter(|value| !value.is_null());
     let is_error = result["isError"] == true;
     let mut lines: Vec<String> = structured.map(Value::to_string).into_iter().collect();
@@ -37,7 +38,8 @@ pub(crate) fn result(result: &Value, elapsed: Duration, max_tokens: usize) -> To
             _ => lines.push(block.to_string()),
         }
     }
-    let text = lines.join("\n");
+    let mut text = lines.join("\n");
+    secrets.redact(&mut text);
     let shown = clip(&text, max_tokens.saturating_mul(BYTES_PER_TOKEN));
     let output = format!("Wall time: {:.4} seconds\nOutput:\n{shown}", elapsed.as_secs_f64());
     let full = (*shown != text).then(|| clip(&text, ToolResult::MAX_FULL_BYTES - 100).into_owned());
@@ -85,7 +87,7 @@ mod tests {
 
     #[track_caller]
     fn check(given: Value, text: &str, images: usize) {
-        let shown = result(&given, Duration::ZERO, 100);
+        let shown = result(&given, Duration::ZERO, 100, &Secrets::default());
         assert_eq!(text_of(&shown.content), format!("Wall time: 0.0000 seconds\nOutput:\n{text}"));
         assert_eq!(shown.content.len(), 1 + images);
     }
@@ -126,7 +128,12 @@ mod tests {
     #[test]
     fn long_output_is_cut_for_the_model_and_kept_for_the_journal() {
         let long = "x".repeat(1000);
-        let shown = result(&json!({"content": [{"type": "text", "text": long}]}), Duration::ZERO, 10);
+        let shown = result(
+            &json!({"content": [{"type": "text", "text": long}]}),
+            Duration::ZERO,
+            10,
+            &Secrets::default(),
+        );
         assert!(text_of(&shown.content).contains("…240 tokens truncated…"));
         assert_eq!(shown.full, Some(long));
     }

@@ -150,7 +150,10 @@ impl Servers {
         let started = Instant::now();
         let work = server.call(&call.name, action, &verdict.grant, arguments);
         let (mut result, raw) = match self.runtime.block_on(attend(server, work, context)) {
-            Some(Ok(raw)) => (render::result(&raw, started.elapsed(), context.max_output_tokens), Some(raw)),
+            Some(Ok(raw)) => (
+                render::result(&raw, started.elapsed(), context.max_output_tokens, context.secrets),
+                Some(raw),
+            ),
             Some(Err(why)) => failed(format!("The MCP server `{}` failed: {why}", server.name)),
             None => failed("The call was interrupted, and the server was told to stop.".into()),
         };

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 
+use ambit_secrets::Secrets;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -223,6 +224,8 @@ pub struct CallContext<'a> {
     pub person: Person<'a>,
     /// Once set, the call ends its processes and returns what output it has, within 50 ms.
     pub cancelled: &'a AtomicBool,
+    /// Whatever a call returns is redacted. A tool that cuts text must redact it first, or it could cut a secret.
+    pub secrets: &'a Secrets,
     /// Takes a command's output as it arrives, for display.
     pub on_output: &'a (dyn Fn(&str) + Sync),
 }

@@ -26,6 +26,8 @@ mod environment;
 mod error;
 mod explain;
 mod git_secrets;
+mod hidden_values;
+mod history;
 mod host;
 mod http_rules;
 mod links;
@@ -62,6 +64,7 @@ pub use tier::Tier;
 pub use self::{
     anchor::with_real_paths,
     backend::terminal_size,
+    history::HistorySearch,
     host::real,
     loader::read_policy,
     ticket::Ticket,

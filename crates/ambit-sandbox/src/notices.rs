@@ -55,6 +55,7 @@ impl Cell {
                     None
                 }
                 Notice::Hidden(path) => {
+                    self.setting.note_hidden(path);
                     hidden.push(path.clone());
                     None
                 }

@@ -281,7 +281,7 @@ impl Inner {
     }
 
     /// The shared sandbox, set up afresh if a command has brought it down.
-    fn base(&self) -> Result<Arc<Cell>, Error> {
+    pub fn base(&self) -> Result<Arc<Cell>, Error> {
         let mut slot = lock(&self.base);
         let base = slot.as_mut().ok_or_else(|| Error::Sandbox("the run has ended".into()))?;
         if !base.sandbox.is_alive() {

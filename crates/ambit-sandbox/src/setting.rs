@@ -9,6 +9,7 @@ use ambit_sandbox_common::lock;
 
 use crate::aliases::Aliases;
 use crate::git_secrets::GitSecrets;
+use crate::hidden_values::HiddenValues;
 use crate::http_rules::HttpRules;
 use crate::ticket::Tickets;
 use crate::widening::ApprovedWrites;
@@ -30,6 +31,7 @@ pub(crate) struct Setting {
     pub git_secrets: GitSecrets,
     pub services: services::Shared,
     pub http: HttpRules,
+    pub hidden_values: HiddenValues,
     pub reports: Mutex<Vec<Report>>,
     warned: Mutex<HashSet<String>>,
     /// What has been reported as refused since the latest call began, and so need not be inferred.
@@ -51,6 +53,7 @@ impl Setting {
             git_secrets: GitSecrets::default(),
             services: services::Shared::default(),
             http: HttpRules::default(),
+            hidden_values: HiddenValues::default(),
             reports: Mutex::default(),
             warned: Mutex::default(),
             refused: Mutex::default(),

@@ -6,8 +6,10 @@
 
 mod files;
 mod placeholder;
+mod redaction;
 mod shapes;
 
 pub use files::{Kind, MASK, Masked, has_secret_name, is_example_name, is_shared_dotenv_name, mask, values};
 pub use placeholder::{is_distinctive, is_placeholder};
+pub use redaction::{KEY_MARKER, MARKER, Secrets, Stream};
 pub use shapes::{find_secrets, url_credentials};

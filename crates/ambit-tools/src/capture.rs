@@ -54,6 +54,23 @@ impl Capture {
         taken
     }
 
+    /// Lets `redact` change all that is held, which must come before any cut. Nothing may be pushed after this.
+    pub fn redacted(mut self, redact: impl FnOnce(&str) -> String) -> Self {
+        let has_gap = self.bytes > (self.head.len() + self.tail.len()) as u64;
+        let (seam, gap) = (self.head.len(), if has_gap { "…" } else { "" });
+        self.head.extend(gap.as_bytes());
+        self.head.extend(std::mem::take(&mut self.tail));
+        let text = String::from_utf8_lossy(&self.head);
+        let redacted = redact(&text);
+        if redacted == text {
+            self.head.drain(seam..seam + gap.len());
+        } else {
+            let left_out = if has_gap { self.bytes.saturating_sub(self.head.len() as u64).max(1) } else { 0 };
+            (self.bytes, self.head) = (redacted.len() as u64 + left_out, redacted.into_bytes());
+        }
+        self
+    }
+
     /// The output as text of at most `max_bytes`. Bytes that are not UTF-8 become U+FFFD.
     pub fn show(mut self, max_bytes: usize) -> Shown {
         self.head.extend(std::mem::take(&mut self.tail));

@@ -28,6 +28,8 @@ const PATCH_GRACE: Duration = Duration::from_secs(1);
 /// More than the longest output, with every byte escaped.
 const MAX_ANSWER_BYTES: u64 = 128 << 20;
 
+pub(crate) const PATCH_FAILED: &str = "apply_patch verification failed: ";
+
 const PATH: &[&str] = &["path", "file_path"];
 
 fn budget(context: CallContext<'_>) -> usize {
@@ -83,7 +85,7 @@ impl Tools {
             None => self.through_helper(APPLY_PATCH, &Request::Patch { text: text.into() }, cwd, context),
         };
         let heading = if result.is_error {
-            "apply_patch verification failed: ".to_owned()
+            PATCH_FAILED.to_owned()
         } else {
             let time = start.elapsed().as_secs_f64();
             format!(
@@ -135,7 +137,10 @@ impl Tools {
         });
         child.wait_timeout(PATCH_GRACE);
         let mut result = match answer {
-            Ok(done) => success(done),
+            Ok(done) => {
+                done.markers.iter().for_each(|marker| context.secrets.note_markers(marker));
+                success(done)
+            }
             Err(Failure { message, attempt }) => {
                 let refusal = attempt.and_then(|(what, path)| {
                     let path = Path::new(&path);
@@ -173,7 +178,7 @@ impl Tools {
     }
 }
 
-fn success(Done { shown, image, changes }: Done) -> ToolResult {
+fn success(Done { shown, image, changes, .. }: Done) -> ToolResult {
     ToolResult {
         content: vec![image.unwrap_or(Part::Text(shown.text))],
         full: shown.full,
@@ -211,7 +216,7 @@ fn exchange(
     socket.set_read_timeout(Some(TICK))?;
     socket.set_write_timeout(Some(TICK))?;
 
-    let request = serde_json::to_vec(request)?;
+    let request = serde_json::to_vec(&(request, context.secrets.written()))?;
     let mut unsent = &request[..];
     persist(&mut || {
         unsent = &unsent[(&socket).write(unsent)?..];

@@ -121,6 +121,7 @@ mod tests {
             given: &[],
             person: Person { ask: &ask, standing: &Mutex::default() },
             cancelled: &AtomicBool::new(false),
+            secrets: &Default::default(),
             on_output: &|_| {},
         };
         let connect = |port: usize| {

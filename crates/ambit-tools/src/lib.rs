@@ -15,6 +15,7 @@ mod facts;
 mod files;
 mod held;
 mod helper;
+mod markers;
 mod neighbours;
 mod picture;
 mod plan;

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use ambit_protocol::{CallContext, lock};
 use ambit_sandbox::{Call, Child, Error, Program, Report, Run, Stdio};
+use ambit_secrets::Stream;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::approvals::widenings;
@@ -48,6 +49,9 @@ pub(crate) struct Session {
     cwd: PathBuf,
     pub has_terminal: bool,
     shared: Arc<Shared>,
+    /// A secret may be split between two looks, or between two pieces of what is displayed.
+    looks: Mutex<Stream>,
+    display: Mutex<Stream>,
 }
 
 /// What a session has in common with its pump.
@@ -106,6 +110,8 @@ impl Session {
             script: launch.script.into(),
             cwd: launch.cwd.into(),
             has_terminal: launch.terminal,
+            looks: Mutex::default(),
+            display: Mutex::default(),
             shared,
         })
     }
@@ -141,11 +147,14 @@ impl Session {
             };
             let cancel = state.news.stopped.is_none() && context.cancelled.load(Ordering::Relaxed);
             drop(state);
+            let has_ended = news.as_ref().is_some_and(|news| news.exit_code.is_some());
+            let live = lock(&self.display).push(context.secrets, &String::from_utf8_lossy(&live), has_ended);
             if !live.is_empty() {
-                (context.on_output)(&String::from_utf8_lossy(&live));
+                (context.on_output)(&live);
             }
             if let Some(news) = news {
-                return news;
+                let redact = |text: &str| lock(&self.looks).push(context.secrets, text, has_ended);
+                return News { output: news.output.redacted(redact), ..news };
             }
             if cancel {
                 self.shared.stop("The user interrupted the command.".into());
@@ -226,8 +235,11 @@ impl Shared {
     pub fn keep(&self, bytes: &[u8]) {
         let mut state = self.state();
         state.news.output.push(bytes);
-        state.live.extend_from_slice(&bytes[bytes.len().saturating_sub(LIVE_BYTES)..]);
-        let excess = state.live.len().saturating_sub(LIVE_BYTES);
-        state.live.drain(..excess);
+        state.live.extend_from_slice(bytes);
+        if let Some(excess) = state.live.len().checked_sub(LIVE_BYTES).filter(|excess| *excess > 0) {
+            // The rest of a word that is cut could be the end of a token, which has no shape of its own.
+            let word = state.live[excess..].iter().position(u8::is_ascii_whitespace).unwrap_or(0);
+            state.live.drain(..excess + word);
+        }
     }
 }

@@ -13,6 +13,8 @@ use crate::settings::{AuthCommand, PrepareCommand, variable};
 /// A provider's key, if it has one.
 pub(crate) struct Auth {
     key: Option<String>,
+    /// The keys that the command gave before, which may still be valid.
+    pub earlier: Vec<String>,
     command: Option<AuthCommand>,
     prepare: Option<PrepareCommand>,
     fetched: Option<Instant>,
@@ -37,7 +39,7 @@ impl Auth {
             )));
         }
         let (command, prepare) = (settings.auth.clone(), provider.prepare_command.clone());
-        Ok(Self { key, command, prepare, fetched: None, early_failure: None })
+        Ok(Self { key, earlier: Vec::new(), command, prepare, fetched: None, early_failure: None })
     }
 
     /// The key last used.
@@ -72,6 +74,7 @@ impl Auth {
             .await
             .unwrap_or_else(|_| Err(format!("it took over {limit:?}; raise `auth.timeout_ms`")))
             .map_err(|why| format!("cannot get a key from `{}`: {why}", command.command))?;
+        self.earlier.extend(self.key.take().filter(|old| *old != key));
         (self.key, self.fetched) = (Some(key), Some(Instant::now()));
         Ok(())
     }

@@ -61,7 +61,7 @@ impl Endpoint {
             url.query_pairs().filter(|(name, _)| is_secret(name)).map(|(_, value)| value.into_owned());
         let all = headers.chain(self.auth.current()).chain(url.password()).map(str::to_owned).chain(query);
         // Local servers take any word as a key, and hiding every "x" or "none" would garble the text.
-        all.filter(|secret| secret.len() >= 8).collect()
+        all.chain(self.auth.earlier.clone()).filter(|secret| secret.len() >= 8).collect()
     }
 
     /// Names the provider in an error, and takes out any key that the server echoed.

@@ -47,6 +47,10 @@ impl Transport for Http {
         self.dialect.as_responses()?.tool_update(model, old, new)
     }
 
+    fn keys(&self) -> Vec<String> {
+        self.endpoint.secrets()
+    }
+
     fn body(&mut self, request: &Request<'_>) -> Vec<u8> {
         self.encoder.encode(&*self.dialect, request).to_vec()
     }

@@ -60,6 +60,11 @@ pub trait Transport {
         None
     }
 
+    /// The keys that it has used so far. A command may give a new one before any request.
+    fn keys(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The exact bytes of the stateless request. Does no I/O.
     fn body(&mut self, request: &Request<'_>) -> Vec<u8>;
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ambit_checkpoint::{Conflicts, Direction};
 use ambit_config::Overrides;
-use ambit_journal::{Journal, Secrets};
+use ambit_journal::Journal;
 use ambit_policy::Grant;
 use ambit_protocol::Record;
 use ambit_sandbox::{Host, with_real_paths};
@@ -54,7 +54,7 @@ pub fn main(args: Args) -> Outcome {
     let path = args.thread.journal()?;
     // Holding the journal keeps a turn from starting meanwhile.
     let (mut earlier, mut began_in) = (None, String::new());
-    let resumed = Journal::resume(&path, Secrets::new([]), |record| match record {
+    let resumed = Journal::resume(&path, |record| match record {
         Record::Thread(header) => began_in.clone_from(&header.workspace),
         Record::Opened { grant, .. } => earlier = grant.read::<Grant>(),
         _ => {}
@@ -67,7 +67,7 @@ pub fn main(args: Args) -> Outcome {
     })?;
     let grants = earlier.iter().chain([&**policy.base()]);
     let grants = grants.map(|grant| Arc::new(with_real_paths(grant, &policy, host.workspace()))).collect();
-    let checkpoints = checkpoints(journal.id(), &host, grants, &Secrets::default());
+    let checkpoints = checkpoints(journal.id(), &host, grants, Vec::new());
     if args.diff {
         console::print_exactly(checkpoints.diff()?.as_bytes())?;
         return Ok(ExitCode::SUCCESS);

@@ -1,7 +1,7 @@
 //! Any bytes as a journal that is verified and resumed.
 #![no_main]
 
-use ambit_journal::{Journal, Reader, Secrets};
+use ambit_journal::{Journal, Reader};
 use ambit_loop::Thread;
 
 const HASH_KEY: &[u8] = b",\"hash\":\"";
@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let path = std::path::Path::new("fuzzed.jsonl");
     std::fs::write(path, &sealed).unwrap();
     let (mut thread, mut applied) = (Thread::default(), 0);
-    let resumed = Journal::resume(path, Secrets::new([]), |record| {
+    let resumed = Journal::resume(path, |record| {
         thread.apply(record);
         applied += 1;
     });

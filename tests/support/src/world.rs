@@ -11,8 +11,9 @@ use tempfile::TempDir;
 
 use crate::{Outcome, Server};
 
-/// Every planted secret holds this text, so one search of an output finds any leak.
-pub const SECRET: &str = "planted-secret-7f3a9c";
+/// Every planted secret holds this text, so one search of an output finds any leak. It is too short and plain
+/// to be redacted by its value, which would hide a leak of the sandbox's.
+pub const SECRET: &str = "plantedqzxw";
 
 /// The files under the home folder that hold [`SECRET`].
 pub const HOME_SECRETS: &[&str] = &[

@@ -76,7 +76,11 @@ fn whole(text: &str, edits: &mut Edits) {
     edits.replace(0..text.len(), format!("{MASK}\n"));
     // A key in armour is known by its shape, and a binary one is no text that could turn up elsewhere.
     if !text.contains("-----BEGIN ") && !text.contains(['\0', '\u{fffd}']) {
-        let fields = text.lines().filter_map(|line| line.split_whitespace().last()?.rsplit(':').next());
+        // The hosts and logins of a `.netrc` are in honest text too.
+        let lines = text.lines().filter(|line| {
+            !matches!(line.split_whitespace().collect::<Vec<_>>()[..], [.., "machine" | "login", _])
+        });
+        let fields = lines.filter_map(|line| line.split_whitespace().last()?.rsplit(':').next());
         edits.values.extend(fields.map(String::from));
         edits.values.extend(find_secrets(text).into_iter().map(|range| text[range].to_owned()));
     }

@@ -109,6 +109,10 @@ fn may_start(text: &[u8], at: usize) -> bool {
             // An escape, a colour code or a percent-encoded sign ends in a letter, and still ends a word.
             [.., b'\\', _] | [.., b'%', _, _] | [.., 0x1b, b'[', _] | [.., b'[' | b';', _, _, b'm'] => true,
             [.., b'[', _, b'm'] => true,
+            // Long base64 holds every short run of letters somewhere.
+            [.., b'+' | b'/'] if at > 1 && text[at - 2].is_ascii_alphanumeric() => {
+                run(&text[at..text.len().min(at + 20)], b"") < 20 || text[at..].starts_with(b"eyJ")
+            }
             [.., before] => !before.is_ascii_alphanumeric(),
             [] => true,
         }

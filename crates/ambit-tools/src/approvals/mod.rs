@@ -86,6 +86,12 @@ impl Toolbox for Asking {
     }
 
     fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
+        crate::markers::guarded(call, context.secrets, || self.run_asking(call, context))
+    }
+}
+
+impl Asking {
+    fn run_asking(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
         if self.is_built_in && call.name == REQUEST_PERMISSION {
             return request::permission(&self.approvals, call, context).unwrap_or_else(ToolResult::error);
         }

@@ -7,6 +7,7 @@ mod commit;
 mod patch;
 mod read;
 mod search;
+mod shapes;
 
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
@@ -18,6 +19,7 @@ use ambit_protocol::{FileChange, Part};
 use nix::libc;
 use serde::{Deserialize, Serialize};
 
+use self::shapes::Shapes;
 use crate::capture::Shown;
 
 /// Paths are as the model gave them; relative ones start at the helper's folder.
@@ -36,6 +38,8 @@ pub(crate) struct Done {
     pub shown: Shown,
     pub image: Option<Part>,
     pub changes: Vec<FileChange>,
+    /// The markers that stand for secrets in `shown`.
+    pub markers: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,21 +75,21 @@ impl From<String> for Failure {
 /// The entry point to give to `ambit_sandbox::init`. Returns the exit code.
 pub fn helper(_arguments: &[OsString]) -> i32 {
     let serve = || -> io::Result<()> {
-        let request = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
+        let (request, written) = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
         let mut stdout = io::stdout();
-        stdout.write_all(&serde_json::to_vec(&answer(request))?)?;
+        stdout.write_all(&serde_json::to_vec(&answer(request, &Shapes::new(written)))?)?;
         stdout.flush()
     };
     i32::from(serve().is_err())
 }
 
-fn answer(request: Request) -> Answer {
+fn answer(request: Request, shapes: &Shapes) -> Answer {
     match request {
         Request::Read { path, offset, limit, max_bytes } => {
-            read::text(&expand(&path), offset, limit, max_bytes)
+            read::text(&expand(&path), offset, limit, max_bytes, shapes)
         }
         Request::Search { pattern, path, glob, limit, max_bytes } => {
-            search::search(&pattern, &expand(&path), glob.as_deref(), limit, max_bytes)
+            search::search(&pattern, &expand(&path), glob.as_deref(), limit, max_bytes, shapes)
         }
         Request::Image { path } => read::image(&expand(&path)),
         Request::Patch { text } => patch::apply(&text),

@@ -29,7 +29,7 @@ pub(super) fn apply(text: &str) -> Answer {
         plan.add(operation)?;
     }
     commit(&plan.steps)?;
-    Ok(Done { shown: Shown { text: plan.summary, full: None }, image: None, changes: plan.changes })
+    Ok(Done { shown: Shown { text: plan.summary, full: None }, changes: plan.changes, ..Done::default() })
 }
 
 impl Plan {

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
-use super::{Answer, Done, Failure, Use, open_regular, read_whole};
+use super::{Answer, Done, Failure, Shapes, Use, open_regular, read_whole};
 use crate::capture::Capture;
 
 /// One call passes over no more text than this, after its offset.
@@ -16,13 +16,22 @@ const MAX_IMAGE_MIB: u64 = 5;
 /// Room for the advice that follows the text.
 const ADVICE_BYTES: usize = 200;
 
-pub(super) fn text(path: &Path, offset: u64, limit: Option<u64>, max_bytes: usize) -> Answer {
+pub(super) fn text(
+    path: &Path,
+    offset: u64,
+    limit: Option<u64>,
+    max_bytes: usize,
+    shapes: &Shapes,
+) -> Answer {
     let read = || {
         let source = match open_regular(path, File::options().read(true)) {
             Err(error) if error.kind() == io::ErrorKind::IsADirectory => Box::new(listing(path)?),
             opened => decoded(opened?)?,
         };
-        lines(source, offset.max(1), limit.filter(|limit| *limit > 0).unwrap_or(u64::MAX), max_bytes)
+        if offset > 1 {
+            shapes.learn(path);
+        }
+        lines(source, offset.max(1), limit.filter(|limit| *limit > 0).unwrap_or(u64::MAX), max_bytes, shapes)
     };
     read().map_err(|error| Failure::io(Use::Read, path, &error))
 }
@@ -60,7 +69,13 @@ fn decoded(file: File) -> io::Result<Box<dyn BufRead>> {
     Ok(Box::new(reader))
 }
 
-fn lines(mut source: Box<dyn BufRead>, first: u64, limit: u64, max_bytes: usize) -> io::Result<Done> {
+fn lines(
+    mut source: Box<dyn BufRead>,
+    first: u64,
+    limit: u64,
+    max_bytes: usize,
+    shapes: &Shapes,
+) -> io::Result<Done> {
     let mut passed = 0;
     while passed + 1 < first && source.skip_until(b'\n')? > 0 {
         passed += 1;
@@ -81,7 +96,8 @@ fn lines(mut source: Box<dyn BufRead>, first: u64, limit: u64, max_bytes: usize)
     }
     let is_spent = bounded.limit() == 0;
     let has_more = !bounded.into_inner().fill_buf()?.is_empty();
-    let mut shown = capture.show(max_bytes.saturating_sub(ADVICE_BYTES));
+    let mut shown =
+        capture.redacted(|text| shapes.redacted(text)).show(max_bytes.saturating_sub(ADVICE_BYTES));
     if let Some((head, _)) = shown.text.split_once(" tokens truncated…").filter(|_| shown.full.is_some()) {
         // The first line of `head` is the warning.
         let cut = passed + head.matches('\n').count() as u64;
@@ -99,7 +115,7 @@ fn lines(mut source: Box<dyn BufRead>, first: u64, limit: u64, max_bytes: usize)
         };
         shown.text += &format!("\n[This is not the end: one call reads {MAX_TEXT_MIB} MiB. {advice}]");
     }
-    Ok(Done { shown, ..Done::default() })
+    Ok(shapes.done(shown))
 }
 
 pub(super) fn image(path: &Path) -> Answer {

@@ -10,7 +10,7 @@ use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder};
 use ignore::WalkBuilder;
 use ignore::overrides::{Override, OverrideBuilder};
 
-use super::{Answer, Done, Failure, Use, open_regular};
+use super::{Answer, Done, Failure, Shapes, Use, open_regular};
 use crate::capture::Capture;
 
 /// How much of a matching line is shown.
@@ -22,7 +22,8 @@ const MAX_LINE_BYTES: usize = 64 << 20;
 /// How many of the files that could not be searched are named.
 const NAMED_SKIPS: usize = 5;
 
-struct Search {
+struct Search<'a> {
+    shapes: &'a Shapes,
     /// `None` lists the files.
     matcher: Option<RegexMatcher>,
     searcher: Searcher,
@@ -32,7 +33,14 @@ struct Search {
     limit: u64,
 }
 
-pub(super) fn search(pattern: &str, root: &Path, glob: Option<&str>, limit: u64, max_bytes: usize) -> Answer {
+pub(super) fn search(
+    pattern: &str,
+    root: &Path,
+    glob: Option<&str>,
+    limit: u64,
+    max_bytes: usize,
+    shapes: &Shapes,
+) -> Answer {
     let build =
         || RegexMatcherBuilder::new().multi_line(true).crlf(true).line_terminator(Some(b'\n')).build(pattern);
     let matcher = (!pattern.is_empty()).then(build).transpose().map_err(|error| {
@@ -46,7 +54,7 @@ pub(super) fn search(pattern: &str, root: &Path, glob: Option<&str>, limit: u64,
         .binary_detection(BinaryDetection::quit(0))
         .heap_limit(Some(MAX_LINE_BYTES))
         .build();
-    let mut search = Search { matcher, searcher, results: Capture::default(), found: 0, limit };
+    let mut search = Search { shapes, matcher, searcher, results: Capture::default(), found: 0, limit };
     let mut skipped = Vec::new();
     let mut walk = WalkBuilder::new(root);
     walk.hidden(false).sort_by_file_name(Ord::cmp).filter_entry(move |entry| {
@@ -85,7 +93,7 @@ fn open(path: &Path) -> io::Result<File> {
     open_regular(path, File::options().read(true))
 }
 
-impl Search {
+impl Search<'_> {
     fn file(&mut self, path: &Path) -> io::Result<()> {
         let mut report = |line: String| {
             self.found += 1;
@@ -95,8 +103,12 @@ impl Search {
             Ok(self.found <= self.limit)
         };
         let Some(matcher) = &self.matcher else { return report(format!("{}\n", path.display())).map(drop) };
+        let mut is_first = true;
         let sink = Lossy(|number, line: &str| {
-            let line = line.trim_end_matches(['\r', '\n']);
+            if std::mem::take(&mut is_first) {
+                self.shapes.learn(path);
+            }
+            let line = self.shapes.redacted_start(line.trim_end_matches(['\r', '\n']));
             let shown = &line[..line.floor_char_boundary(SHOWN_LINE_BYTES)];
             report(format!(
                 "{}:{number}:{shown}{}\n",
@@ -128,6 +140,6 @@ impl Search {
                 .as_bytes(),
             );
         }
-        Done { shown: self.results.show(max_bytes), ..Done::default() }
+        self.shapes.done(self.results.show(max_bytes))
     }
 }

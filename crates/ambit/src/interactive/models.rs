@@ -36,11 +36,10 @@ impl Worker {
         let Some(model) = self.desk.attend("Connecting", connecting).await else {
             return Ok(());
         };
-        let mut model = model?;
+        let model = model?;
         model.warnings.iter().for_each(|warning| self.desk.warn(warning));
         self.desk.note(format!("The model is now {} from {}, until you leave.", model.name, model.provider));
-        // The key of the model before must stay hidden too.
-        model.secrets.append(&mut self.session.setup.model.secrets);
+        self.session.setup.secrets.add_keys(model.secrets.iter().cloned());
         (self.session.setup.model, self.flags.overrides) = (model, overrides);
         Ok(())
     }

@@ -153,8 +153,8 @@ impl Worker {
             return Ok(false);
         };
         let mut old = std::mem::replace(&mut self.session, session?);
-        // The key of a model that `/model` has left must stay hidden.
-        self.session.setup.model.secrets.append(&mut old.setup.model.secrets);
+        // Earlier keys and values must stay hidden.
+        self.session.setup.secrets.adopt(&old.setup.secrets());
         old.finish().into_iter().for_each(|note| self.desk.warn(note));
         self.desk.show(vec![self.heading()]);
         if self.flags.ephemeral {

@@ -13,7 +13,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ambit_policy::Limits;
+use ambit_policy::model::Pattern;
 use ambit_sandbox::{Call, Child, Error, Exit, Host, Options, Program, Report, Run, Tier};
+use ambit_secrets::Secrets;
 use ambit_term::harmless;
 use nix::sys::signal::{SigSet, Signal, raise};
 
@@ -115,16 +117,32 @@ fn set_up(args: &Args) -> anyhow::Result<(Run, Limits, Reports)> {
     chosen.warnings().into_iter().for_each(warn);
     crate::settings::prune_threads(&config, host.state()).into_iter().for_each(warn);
     crate::settings::remove_leftovers(host.state()).into_iter().for_each(warn);
-    let export = Export::open(&config, &chosen.policy, &host)?;
+    let secrets = Secrets::default();
+    let export = Export::open(&config, &chosen.policy, &host, secrets.clone())?;
     let mut options = Options::default();
     (options.tier, options.share_stdio) = (args.tier, true);
     let run = Run::start(&chosen.policy, &host, options)?;
+    if args.record || export.is_on() {
+        // The user's shell may have put one on the command line.
+        secrets.add_keys(chosen.policy.hidden().into_iter().filter_map(|(hidden, _)| match hidden {
+            Pattern::Name(name) => std::env::var(name.as_literal()?).ok(),
+            _ => None,
+        }));
+        run.gather_hidden_values(&secrets);
+    }
 
     let verdict = run.policy().decide(ambit_policy::SHELL_TOOL, &args.command)?;
     agents::warning(run.policy(), &verdict, &args.command).into_iter().for_each(warn);
-    let start = || Recording::start(&chosen.policy, &host, &verdict.grant, &args.command);
+    let start = || Recording::start(&chosen.policy, &host, &verdict.grant, &args.command, secrets);
     let recording = args.record.then(start).transpose()?;
     Ok((run, verdict.grant.limits.clone(), Reports::new(export, recording)))
+}
+
+/// Each word is redacted before it is quoted, which could change how a secret is spelt.
+fn redacted_words(command: &[OsString], secrets: &Secrets) -> Vec<String> {
+    let mut words: Vec<String> = command.iter().map(|word| word.to_string_lossy().into()).collect();
+    words.iter_mut().for_each(|word| _ = secrets.redact(word));
+    words
 }
 
 /// Waits for the command, and calls `meanwhile` after each `period` of the time that its limit leaves it.

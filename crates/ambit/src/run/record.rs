@@ -5,19 +5,20 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 
-use ambit_journal::{Journal, Secrets, Store};
-use ambit_policy::model::Pattern;
+use ambit_journal::{Journal, Store};
 use ambit_policy::{Grant, Policy, SHELL_TOOL};
 use ambit_protocol::{
-    Body, CallKind, Ending, Entry, Fact, Header, Item, Json, Origin, Part, Record, Role, ToolCall, ToolOutput,
+    Body, CallKind, Ending, Entry, Fact, Header, Item, Origin, Part, Record, Role, ToolCall, ToolOutput,
 };
 use ambit_sandbox::{Host, Report};
+use ambit_secrets::Secrets;
 
 /// A command can cause any number of different refusals.
 const MAX_REPORTS: usize = 10_000;
 
 pub struct Recording {
     journal: Journal,
+    secrets: Secrets,
     command: String,
     items: u64,
     seen: HashSet<String>,
@@ -25,21 +26,24 @@ pub struct Recording {
 
 impl Recording {
     /// Writes down what is about to run, and all that it may do.
-    pub fn start(policy: &Policy, host: &Host, grant: &Grant, command: &[OsString]) -> anyhow::Result<Self> {
-        // The user's shell may have put one on the command line.
-        let secrets = policy.hidden().into_iter().filter_map(|(hidden, _)| match hidden {
-            Pattern::Name(name) => std::env::var(name.as_literal()?).ok(),
-            _ => None,
-        });
-        let journal = Store::new(host.state()).create(Secrets::new(secrets))?;
-        let words: Vec<String> = command.iter().map(|word| word.to_string_lossy().into()).collect();
-        let mut this =
-            Self { journal, command: ambit_audit::command_line(&words), items: 0, seen: HashSet::new() };
+    pub fn start(
+        policy: &Policy,
+        host: &Host,
+        grant: &Grant,
+        command: &[OsString],
+        secrets: Secrets,
+    ) -> anyhow::Result<Self> {
+        let journal = Store::new(host.state()).create()?;
+        let (command, grant) = (
+            ambit_audit::command_line(&super::redacted_words(command, &secrets)),
+            ambit_agent::stored_grant(&secrets, grant),
+        );
+        let mut this = Self { journal, secrets, command, items: 0, seen: HashSet::new() };
         let opened = Record::Opened {
             cwd: host.cwd().to_string_lossy().into(),
             context_window: None,
             policy: policy.name().into(),
-            grant: Json::of(grant),
+            grant,
         };
         let header = Record::Thread(Header::new(this.journal.id(), host.workspace()));
         let entry =
@@ -77,10 +81,13 @@ impl Recording {
         let call = Body::ToolCall(ToolCall { id: id.clone(), name: SHELL_TOOL.into(), arguments, form });
         let state = exit_code.map_or("Still running".into(), |code| format!("Exited with code {code}"));
         let lines: Vec<String> = [state].into_iter().chain(reports.iter().map(ToString::to_string)).collect();
-        let content = vec![Part::Text(lines.join("\n"))];
+        let mut text = lines.join("\n");
+        self.secrets.redact(&mut text);
+        let content = vec![Part::Text(text)];
         let output = Body::ToolOutput(ToolOutput { call_id: id, form, content, is_error: false });
         let mut facts = vec![Fact::Command { command: self.command.clone(), session: None, exit_code }];
         facts.extend(granted.into_iter().chain(ambit_tools::facts_of(reports)));
+        self.secrets.redact_within(&mut facts);
         let reply = Record::Reply { entries: vec![self.entry(Origin::Model, call.into())], usage: None };
         let entry = self.entry(Origin::Tool, output.into());
         self.append([reply, Record::Output { entry, facts, full_bytes: None }])

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use ambit_agent::{Frontend, Opening, Task, warn};
 use ambit_checkpoint::{Checkpoint, Checkpoints, Conflicts, Direction, Limits, Plan, Scope};
-use ambit_journal::Secrets;
 use ambit_policy::model::Key;
 use ambit_policy::{BoundPolicy, Grant};
 use ambit_protocol::{CallContext, Fact, ToolCall, ToolResult, Toolbox, Wrapper, lock, one_line, text_of};
@@ -135,7 +134,7 @@ impl Session {
         ensure!(is_on, "checkpoints are switched off by `checkpoints = false` in config.toml");
         let agent = self.agent.as_ref().context("no turn has been taken yet")?;
         let grants = vec![Arc::clone(self.run.real_grant())];
-        Ok(checkpoints(agent.id(), self.run.host(), grants, &self.setup.secrets()))
+        Ok(checkpoints(agent.id(), self.run.host(), grants, self.setup.secrets().keys()))
     }
 
     /// What an undo or a redo would change. The error says why there is nothing to do.
@@ -161,13 +160,13 @@ impl Session {
 }
 
 /// A thread's checkpoints, bounded by grants that name real paths.
-pub fn checkpoints(thread: &str, host: &Host, grants: Vec<Arc<Grant>>, keys: &Secrets) -> Checkpoints {
+pub fn checkpoints(thread: &str, host: &Host, grants: Vec<Arc<Grant>>, keys: Vec<String>) -> Checkpoints {
     let git = ["GIT_DIR", "GIT_COMMON_DIR"].into_iter().filter_map(|name| host.variables().paths.get(name));
     let scope = Scope {
         workspace: host.workspace().to_owned(),
         grants,
         apart: git.flatten().cloned().collect(),
-        keys: keys.values().to_vec(),
+        keys,
         limits: Limits::default(),
     };
     Checkpoints::new(host.state(), thread, scope)

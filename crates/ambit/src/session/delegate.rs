@@ -190,11 +190,10 @@ impl Delegate {
         let mut settings =
             crate::unconfined::model_settings(&self.config, rules.policy(), lineage.run.host())?;
         (settings.model, settings.model_provider) = (Some(parent.model), Some(parent.provider));
-        let mut model = tokio::select! {
+        let model = tokio::select! {
             model = ambit_transport::connect(&settings) => model?,
             () = interrupted() => bail!("it was interrupted"),
         };
-        model.secrets.extend(parent.secrets);
 
         // With no drafter and no approvals on record, a sub-task gets nothing that a person gave its parent.
         let (run, cwd, ephemeral) = (Arc::clone(&lineage.run), self.folders.cwd.clone(), lineage.ephemeral);
@@ -202,6 +201,7 @@ impl Delegate {
         let servers = lineage.servers.clone().map(|servers| approvals.around(servers));
         let mut setup = Setup {
             model,
+            secrets: parent.secrets,
             toolboxes: [approvals.built_in()].into_iter().chain(servers).collect(),
             escort: Escort::default(),
             config: self.config.clone(),

@@ -4,6 +4,7 @@ mod approvals;
 mod checkpoint;
 mod delegate;
 mod flags;
+mod history;
 mod hooks;
 mod plan;
 
@@ -13,7 +14,8 @@ use std::sync::Arc;
 use ambit_agent::{Agent, Controls, Error, Folders, Frontend, Opening, Setup, Start, Task, warn};
 use ambit_mcp::{ServerSettings, Servers};
 use ambit_protocol::{Activity, ActivityItem, Ending, Event, Toolbox};
-use ambit_sandbox::{Options, Run};
+use ambit_sandbox::{HistorySearch, Options, Run};
+use ambit_secrets::Secrets;
 use ambit_term::harmless;
 use ambit_tools::Approvals;
 use ambit_transport::Model;
@@ -36,6 +38,7 @@ pub struct Session {
     pub agent: Option<Agent>,
     ephemeral: bool,
     hooks: Arc<[Hook]>,
+    history: Arc<HistorySearch>,
     /// What openings have warned of. Each finds the same faults in the same files.
     warned: HashSet<String>,
 }
@@ -57,7 +60,9 @@ impl Session {
             None => settings::connect(&plan.config, &plan.policy, &plan.host).await?,
         };
         model.warnings.iter().for_each(|warning| warn(frontend, warning.clone()));
-        let run = Arc::new(confine(&plan)?);
+        let (run, secrets) = (Arc::new(confine(&plan)?), Secrets::default());
+        secrets.add_keys(model.secrets.iter().cloned());
+        run.gather_hidden_values(&secrets);
         if let Some(file) = &plan.config.model_instructions_file {
             plan::check_links(file, &run).or_exit(USAGE)?;
         }
@@ -82,6 +87,7 @@ impl Session {
         }
         let mut setup = Setup {
             model,
+            secrets,
             toolboxes,
             escort: Default::default(),
             config,
@@ -96,7 +102,8 @@ impl Session {
         let mcp = servers.clone().map(|servers| servers as _);
         Lineage { run: Arc::clone(&run), servers: mcp, hooks: Arc::clone(&hooks), ephemeral, depth: 0 }
             .equip(&mut setup, &approvals);
-        Ok(Self { setup, run, servers, agent: None, hooks, ephemeral, warned: HashSet::new() })
+        let history = Arc::new(HistorySearch::new(&run, !ephemeral));
+        Ok(Self { setup, run, servers, agent: None, hooks, history, ephemeral, warned: HashSet::new() })
     }
 
     /// Gathers what the model is told at the start of a turn. Nothing is recorded.
@@ -126,11 +133,14 @@ impl Session {
         }
         let gate = self.checkpoint(&opening);
         let (escort, cwd) = (&mut self.setup.escort, self.setup.folders.cwd.clone());
+        escort.reviewer = None;
         escort.wrappers = gate.iter().map(|gate| Arc::clone(gate) as _).collect();
         let (all, run, standing) = (Arc::clone(&self.hooks), Arc::clone(&self.run), escort.standing.clone());
         Hooks { all, run, cwd, gate: gate.clone(), standing }.join(escort, true);
+        history::join(&self.history, escort);
         let agent = self.agent.as_mut().ok_or(Error::Stale)?;
         let ending = agent.turn(&mut self.setup, opening, frontend, controls).await;
+        self.history.stop();
         // An answer may have written a rule.
         self.setup.policy = self.run.rules().policy().clone();
         if let Some(gate) = gate {

@@ -81,7 +81,8 @@ impl Hooks {
     }
 
     fn run_one(&self, hook: &Hook, input: &[u8], cancelled: &AtomicBool, said: &mut ToolResult) {
-        let ran = process::run(&self.run, hook, &self.cwd, input, cancelled);
+        let (ran, secrets) =
+            (process::run(&self.run, hook, &self.cwd, input, cancelled), self.standing.get().secrets);
         said.facts.extend(facts_of(self.run.reports()));
         let name = format!("The {:?} hook at {}", hook.moment, hook.origin);
         if let Ok(Ran { code, stderr, rules, .. }) = &ran {
@@ -108,15 +109,20 @@ impl Hooks {
             }
             Err(error) => Verdict::failure(format!("{error:#}"), is_guard),
         };
-        let mut tell =
-            |text: String| said.content.push(Part::Text(clip(&text, MAX_MESSAGE_BYTES).into_owned()));
+        let redacted = |mut text: String| {
+            secrets.redact(&mut text);
+            text
+        };
+        let mut tell = |text: String| {
+            said.content.push(Part::Text(clip(&redacted(text), MAX_MESSAGE_BYTES).into_owned()))
+        };
         verdict.context.into_iter().for_each(|context| tell(format!("{name} adds: {context}")));
         if let Some(why) = verdict.objection {
             let why = if why.is_empty() { "it gives no reason" } else { &why };
             tell(format!("{name} {}: {why}", if is_guard { "blocked this call" } else { "objects" }));
             said.is_error = true;
         }
-        let warning = verdict.warning.filter(|_| !cancelled.load(Ordering::Relaxed));
+        let warning = verdict.warning.filter(|_| !cancelled.load(Ordering::Relaxed)).map(redacted);
         said.facts
             .extend(warning.map(|text| Fact::Warning { message: one_line(&format!("{name}: {text}"), 600) }));
     }

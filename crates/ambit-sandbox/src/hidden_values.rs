@@ -1,0 +1,103 @@
+//! Gathers the values of hidden files, so that they can be redacted wherever else they turn up.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
+
+use ambit_policy::Access;
+use ambit_sandbox_common::lock;
+use ambit_secrets::Secrets;
+
+use crate::Run;
+use crate::setting::Setting;
+
+/// A larger file is data, and no list of secrets.
+pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
+/// How many entries of one hidden folder are looked at, the nearest first.
+const MAX_ENTRIES: usize = 256;
+/// The files that show which settings a project has, with values that are no secret.
+const EXAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
+
+#[derive(Default)]
+pub(crate) struct HiddenValues {
+    /// Until this is set no file is read, so a run that shows nothing to a model pays nothing.
+    pub secrets: OnceLock<Secrets>,
+    /// Every path that has been hidden in this run.
+    pub paths: Mutex<BTreeSet<PathBuf>>,
+}
+
+impl Run {
+    /// Adds to `secrets` the values of the files that this run hides, now and as they appear or change.
+    #[doc(hidden)]
+    pub fn gather_hidden_values(&self, secrets: &Secrets) {
+        let setting = &self.inner.setting;
+        if setting.hidden_values.secrets.set(secrets.clone()).is_ok() {
+            let paths = lock(&setting.hidden_values.paths).clone();
+            paths.iter().for_each(|path| setting.note_hidden(path));
+        }
+    }
+}
+
+impl Setting {
+    /// Reads a hidden file, or the files of a hidden folder. The values that it had before stay known.
+    pub fn note_hidden(&self, top: &Path) {
+        lock(&self.hidden_values.paths).insert(top.into());
+        let Some(secrets) = self.hidden_values.secrets.get() else { return };
+        let (mut waiting, mut room) = (VecDeque::from([top.to_owned()]), MAX_ENTRIES);
+        while let Some(path) = waiting.pop_front() {
+            // Journals hold all that the model has seen, and the kernel's files are not to be read in passing.
+            if path.starts_with(self.host.state())
+                || ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top))
+            {
+                continue;
+            }
+            if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                let before = waiting.len();
+                waiting.extend(
+                    fs::read_dir(&path).into_iter().flatten().flatten().take(room).map(|entry| entry.path()),
+                );
+                room -= waiting.len() - before;
+            } else if let Some(content) = read_small(&path) {
+                let mut values = ambit_secrets::values(&path, &content);
+                if !values.is_empty() {
+                    let public = self.examples_beside(&path);
+                    values.retain(|value| !public.contains(value));
+                    secrets.add_values(values);
+                }
+            }
+        }
+    }
+
+    /// Whether a command with the base grant can read the real content of `path`.
+    pub fn is_in_view(&self, path: &Path) -> bool {
+        let is_hidden = {
+            let hidden = lock(&self.hidden_values.paths);
+            path.ancestors().any(|above| hidden.contains(above))
+        };
+        !is_hidden && self.policy.base().check(Access::Read(path)).is_allowed()
+    }
+
+    fn examples_beside(&self, path: &Path) -> String {
+        let examples = EXAMPLES.iter().map(|name| path.with_file_name(name));
+        // A link could lead back to the hidden file, and make all of its values pass for public.
+        let is_plain = |example: &PathBuf| {
+            example.symlink_metadata().is_ok_and(|found| found.is_file() && found.nlink() == 1)
+        };
+        let texts = examples.filter(|example| is_plain(example) && self.is_in_view(example));
+        texts
+            .filter_map(|example| read_small(&example))
+            .map(|text| String::from_utf8_lossy(&text).into_owned())
+            .collect()
+    }
+}
+
+/// The content of a regular file within the limit. Opening anything else could block, or have an effect.
+pub(crate) fn read_small(path: &Path) -> Option<Vec<u8>> {
+    path.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
+    let flags = nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY;
+    let (file, mut content) = (File::options().read(true).custom_flags(flags).open(path).ok()?, Vec::new());
+    file.take(MAX_FILE_BYTES).read_to_end(&mut content).ok().map(|_| content)
+}

@@ -1,0 +1,99 @@
+//! Finding known values in text, whole or cut short.
+
+use std::fmt::Write;
+use std::ops::Range;
+
+use aho_corasick::Input;
+use aho_corasick::automaton::Automaton;
+use aho_corasick::nfa::contiguous::NFA;
+
+/// A shorter part of a value tells little, and is common in honest text.
+const SHORTEST_PART: usize = 4;
+/// What each of ambit's tools puts where it leaves text out.
+const CUT: &str = "…";
+
+pub(super) struct Matcher {
+    /// Absent if there are no values, or too many to build it from.
+    automaton: Option<NFA>,
+    /// Each spelling of each value, sorted.
+    forwards: Vec<Vec<u8>>,
+    /// The same with the bytes of each reversed.
+    backwards: Vec<Vec<u8>>,
+    pub longest: usize,
+}
+
+impl Matcher {
+    pub fn new<'a>(values: impl Iterator<Item = &'a String>) -> Self {
+        let mut forwards: Vec<_> =
+            values.flat_map(|value| spellings(value)).map(String::into_bytes).collect();
+        forwards.sort();
+        forwards.dedup();
+        let mut backwards: Vec<Vec<u8>> =
+            forwards.iter().map(|value| value.iter().rev().copied().collect()).collect();
+        backwards.sort();
+        let build = || NFA::builder().prefilter(false).build(&forwards).ok();
+        let automaton = if forwards.is_empty() { None } else { build() };
+        let longest = forwards.iter().map(Vec::len).max().unwrap_or(0);
+        Self { automaton, forwards, backwards, longest }
+    }
+
+    /// Every place of every value, also where two overlap. If it cannot be searched, all of the text counts.
+    pub fn whole(&self, text: &str) -> Vec<Range<usize>> {
+        if self.forwards.is_empty() || text.is_empty() {
+            return Vec::new();
+        }
+        match self.automaton.as_ref().map(|automaton| automaton.try_find_overlapping_iter(Input::new(text))) {
+            Some(Ok(places)) => places.map(|place| place.range()).collect(),
+            _ => std::iter::once(0..text.len()).collect(),
+        }
+    }
+
+    /// The starts of values that stand before a cut, and the ends of values that stand after one.
+    pub fn at_cuts(&self, text: &str) -> Vec<Range<usize>> {
+        let (mut found, mut start) = (Vec::new(), 0);
+        for piece in text.split(CUT) {
+            let end = start + piece.len();
+            if start > 0 {
+                found.extend(self.leading_end(piece).map(|length| start..start + length));
+            }
+            if end < text.len() {
+                found.extend(self.trailing_start(piece).map(|at| start + at..end));
+            }
+            start = end + CUT.len();
+        }
+        found
+    }
+
+    /// Where a value starts that `text` ends before the end of.
+    pub fn trailing_start(&self, text: &str) -> Option<usize> {
+        let mut starts = text.len().saturating_sub(self.longest)..=text.len().checked_sub(SHORTEST_PART)?;
+        starts
+            .find(|&at| text.is_char_boundary(at) && is_proper_prefix(&text.as_bytes()[at..], &self.forwards))
+    }
+
+    /// How much of the start of `text` is the end of a value.
+    fn leading_end(&self, text: &str) -> Option<usize> {
+        let reversed: Vec<u8> = text.bytes().take(self.longest).rev().collect();
+        let is_end = |length: usize| is_proper_prefix(&reversed[reversed.len() - length..], &self.backwards);
+        (SHORTEST_PART..=reversed.len()).rev().find(|&length| text.is_char_boundary(length) && is_end(length))
+    }
+}
+
+fn is_proper_prefix(part: &[u8], sorted: &[Vec<u8>]) -> bool {
+    let next = sorted.partition_point(|value| value.as_slice() <= part);
+    sorted.get(next).is_some_and(|value| value.starts_with(part))
+}
+
+/// A value as it is, as JSON has it, and as a URL has it.
+fn spellings(value: &str) -> [String; 3] {
+    let quoted = serde_json::Value::from(value).to_string();
+    let mut encoded = String::new();
+    for byte in value.bytes() {
+        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+            encoded.push(byte.into());
+        } else {
+            let _ = write!(encoded, "%{byte:02X}");
+        }
+    }
+    [value.to_owned(), quoted[1..quoted.len() - 1].to_owned(), encoded]
+}
