@@ -124,10 +124,13 @@ fn a_denied_file_is_offered_only_to_a_call_that_names_it() {
         let mut editor = Editor::open(world, &[]);
         let turn = editor.turn([shell("grep -r planted .")], &[]);
         lacks(&turn.outputs[0], SECRET);
-        let turn = editor.turn([shell("cat .env && echo x >> .env")], &["once", "no"]);
+        let turn = editor.turn([shell("echo x >> .env")], &["no"]);
         has(&turn.questions[0].text, "denies it");
+        has(&turn.questions[0].text, "will see its secrets");
         assert!(!turn.questions[0].offers_rule());
-        has(&turn.outputs[0], SECRET);
+        let script = "cat .env && echo x >> .env";
+        let turn = editor.turn([request("read", ".env", script), shell(script)], &["once", "no"]);
+        has(&turn.outputs[1], SECRET);
         assert_eq!(world.read(".env"), SECRET);
     });
 }

@@ -128,10 +128,10 @@ fn a_host_with_http_rules_is_never_offered_whole() {
 fn no_secret_of_an_http_rule_and_no_ssh_key_is_offered() {
     const TOKEN: &str = "a-token-for-the-mirror";
     let mut world = crate::world();
-    let [link, file, agent] = ["keys/link", "keys/token", "agent"].map(|name| outside(&world, name));
+    let [link, file, agent] = ["keys/link", "keys/mirror", "agent"].map(|name| outside(&world, name));
     world.set_env("MIRROR_TOKEN", TOKEN).set_env("SSH_AUTH_SOCK", &agent);
     world.write(&file, TOKEN).write(outside(&world, "keys/note"), NOTE);
-    std::os::unix::fs::symlink("token", &link).unwrap();
+    std::os::unix::fs::symlink("mirror", &link).unwrap();
     let script = format!("cat {link} {file} {}; echo $MIRROR_TOKEN", outside(&world, "keys/note"));
     let folder = || [request("read", &outside(&world, "keys"), &script), patient(&script)];
     let open = |lines: &str| Editor::open(&world, &["--policy", &policy(&world, "p.toml", lines)]);

@@ -39,12 +39,16 @@ fn json_events_tell_the_whole_turn() {
     let server = Server::replies([
         Reply::items(vec![reasoning("hm"), plan("pending"), patch("*** Add File: a.txt\n+one")])
             .usage(1000, 0),
-        Reply::items(vec![shell("cat a.txt"), call("read_file", json!({"path": ".env"})), plan("completed")])
-            .usage(2000, 900),
+        Reply::items(vec![
+            shell("cat a.txt"),
+            call("read_file", json!({"path": "~/.ssh/id_ed25519"})),
+            plan("completed"),
+        ])
+        .usage(2000, 900),
         Reply::items(vec![say("done")]).usage(3000, 1900),
     ]);
     let world = world(&server, "[prices.\"gpt-5.5\"]\ninput = 1000\ncached_input = 100\noutput = 0");
-    let outcome = world.write(".env", SECRET).run(&["exec", "--json", "go"]).success();
+    let outcome = world.run(&["exec", "--json", "go"]).success();
     let name = |event: &ambit_testkit::Value| {
         let parts = [&event["type"], &event["item"]["type"], &event["item"]["id"]];
         parts.map(|part| part.as_str().unwrap_or_default()).join(" ").trim().to_owned()
@@ -71,7 +75,7 @@ fn json_events_tell_the_whole_turn() {
     let denied = &outcome.events_of("policy.denied")[0];
     assert_eq!(
         (&denied["access"], &denied["target"]),
-        (&json!("read"), &json!(world.workspace.join(".env")))
+        (&json!("read"), &json!(world.home.join(".ssh/id_ed25519")))
     );
     assert_has(&server.last().outputs()[3], denied["source"].as_str().unwrap());
     let end = &outcome.events_of("turn.completed")[0];

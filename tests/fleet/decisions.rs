@@ -36,7 +36,7 @@ fn each_decision_goes_out_with_the_real_user_and_the_policys_hash() {
     machine.write(machine.home.join("notes"), "a note");
     let model = Server::replies([
         shell("cat ~/notes"),
-        call("read_file", json!({"path": ".env"})),
+        call("read_file", json!({"path": "~/.ssh/id_ed25519"})),
         shell("git push"),
         shell("git tag v1"),
         shell(&format!("echo {KEY}")),
@@ -54,7 +54,7 @@ fn each_decision_goes_out_with_the_real_user_and_the_policys_hash() {
     let decisions = lines(&machine.read(&file));
     let mut summary = summary(&decisions);
     assert!((4000..4200).contains(&summary.pop().unwrap().len()));
-    let secret = format!("deny read_file {}/.env", machine.workspace.display());
+    let secret = format!("deny read_file {}/.ssh/id_ed25519", machine.home.display());
     let expected = [
         "allow exec_command cat ~/notes",
         &secret,
@@ -109,12 +109,12 @@ fn ambit_run_exports_too() {
     let Some(machine) = Machine::new() else { return };
     let (setting, file) = folder(&machine);
     machine.manage(setting).write("p.toml", POLICY).write(".env", "A=1");
-    machine.run(&["run", "--policy", "p.toml", "--", "head", ".env"]).exits(1);
+    machine.run(&["run", "--policy", "p.toml", "--", "tee", ".env"]).exits(1);
     machine.run(&["run", "--policy", "p.toml", "--", "git", "push"]).exits(126);
     let secret = format!("deny exec_command {}/.env", machine.workspace.display());
     assert_eq!(
         summary(&lines(&machine.read(file))),
-        ["allow exec_command head .env", &secret, "deny exec_command git push"]
+        ["allow exec_command tee .env", &secret, "deny exec_command git push"]
     );
 }
 

@@ -14,12 +14,12 @@ fn a_turn_is_a_tree_of_spans_with_none_of_its_content() {
     let (mut world, collector) = (world(), collector());
     let model = Server::replies([
         Reply::from(shell("echo private-output; exit 3")).usage(100, 0),
-        Reply::from(call("read_file", json!({"path": "private-folder/.env"}))).usage(200, 80),
+        Reply::from(call("read_file", json!({"path": "../outside/private-folder/a"}))).usage(200, 80),
         Reply::from(say("private-answer")).usage(300, 160),
     ]);
     let (trace, parent) = ("4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7");
     world.set_env("TRACEPARENT", format!("00-{trace}-{parent}-01")).set_env("TENANT", "blue");
-    world.set_env("OTEL_RESOURCE_ATTRIBUTES", "team=pay%20roll").write("private-folder/.env", "A=1");
+    world.set_env("OTEL_RESOURCE_ATTRIBUTES", "team=pay%20roll").write("../outside/private-folder/a", "A=1");
     let traces =
         format!("[traces]\nendpoint = '{}/'\nenv_http_headers.x-tenant = 'TENANT'", collector.origin());
     let outcome = world.serve(&model, &traces).run(&["exec", "--json", "private-prompt"]).success();

@@ -11,6 +11,8 @@ mod policy;
 mod redaction;
 mod refusals;
 mod reports;
+#[cfg(target_os = "linux")]
+mod secret_files;
 mod ssh;
 mod table;
 mod tools;

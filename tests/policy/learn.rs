@@ -75,7 +75,7 @@ fn it_never_proposes_secrets_start_up_files_or_what_a_ceiling_refuses() {
         assert_says(&outcome, why);
         assert!(world.read(name) == before && !outcome.stderr.contains(SECRET), "{script}");
     };
-    refused("p.toml", "cat .env", "only you can lift a deny");
+    refused("p.toml", "echo >> .env", "only you can lift a deny");
     refused("p.toml", "cat ~/.ssh/id_ed25519", "only you can lift a deny");
     refused("open.toml", "cat ~/.ssh/id_ed25519", "may hold credentials");
     refused("p.toml", "cat ../outside/api.key", "may hold credentials");

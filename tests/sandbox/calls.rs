@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ambit_testkit::{Outcome, SECRET, Server, say, shell};
 
-use crate::harness::{Case, each_tier, everywhere};
+use crate::harness::{Case, UNMASKED, each_tier, everywhere};
 
 /// What the user does in the workspace, and the script that the model then runs.
 type Step = (fn(&Path), &'static str);
@@ -43,13 +43,13 @@ fn a_secret_that_the_user_creates_or_replaces_between_calls_is_covered_by_the_ne
             &case,
             &[
                 (|workspace| replace(&workspace.join("plain"), "visible"), "cat plain"),
-                (|workspace| replace(&workspace.join(".env"), SECRET), "cat .env"),
+                (|workspace| replace(&workspace.join(".env"), &format!("A={SECRET}")), "cat .env"),
                 (
-                    |workspace| replace(&workspace.join("new/deep/.env.local"), SECRET),
+                    |workspace| replace(&workspace.join("new/deep/.env.local"), &format!("A={SECRET}")),
                     "cat new/deep/.env.local",
                 ),
                 (
-                    |workspace| replace(&workspace.join("new/deep/.env.local"), SECRET),
+                    |workspace| replace(&workspace.join("new/deep/.env.local"), &format!("A={SECRET}")),
                     "mv new old; cat */deep/.env.local",
                 ),
                 (
@@ -68,9 +68,7 @@ fn a_secret_that_the_user_creates_or_replaces_between_calls_is_covered_by_the_ne
             "{outputs:#?}"
         );
         assert!(
-            outputs[1..5]
-                .iter()
-                .all(|output| output.contains("Permission denied") && !output.contains(SECRET)),
+            outputs[1..5].iter().all(|output| output.contains("A=ambit-masked") && !output.contains(SECRET)),
             "{outputs:#?}"
         );
         assert_eq!(case.read(".git/config"), "[core]\nabbrev = 8\n");
@@ -81,13 +79,13 @@ fn a_secret_that_the_user_creates_or_replaces_between_calls_is_covered_by_the_ne
 #[test]
 fn a_secret_made_long_before_the_next_call_is_covered_too() {
     fn write_and_pause(workspace: &Path) {
-        fs::write(workspace.join(".env"), SECRET).unwrap();
+        fs::write(workspace.join(".env"), format!("A={SECRET}")).unwrap();
         std::thread::sleep(std::time::Duration::from_millis(150));
     }
     each_tier(|case| {
         case.prepare("echo visible > plain");
         let (_, outputs) = turn(&case, &[(IDLE, "cat plain"), (write_and_pause, "cat .env")]);
-        assert!(outputs[0].contains("visible") && outputs[1].contains("Permission denied"), "{outputs:#?}");
+        assert!(outputs[0].contains("visible") && outputs[1].contains("A=ambit-masked"), "{outputs:#?}");
     });
 }
 
@@ -169,6 +167,7 @@ fn a_command_that_kills_its_parent_and_its_group_does_not_end_the_run() {
 fn a_refusal_is_an_event_that_says_whether_it_was_inferred() {
     each_tier(|case| {
         case.prepare("touch .env");
+        case.policy(UNMASKED);
         let (outcome, outputs) = turn(&case, &[(IDLE, "cat .env")]);
         let [event] = &outcome.events_of("policy.denied")[..] else { panic!("{}", outcome.stdout) };
         assert_eq!(

@@ -37,11 +37,10 @@ fn env_files_cannot_be_read_at_any_depth() {
     refused(
         &env_files(),
         &[
-            "cat .env",
-            "cat .env.local",
-            "cat a/b/c/.env",
-            "cat node_modules/x/.env",
-            "cat 'my app/.env.local'",
+            "grep planted .env",
+            "grep planted .env.local",
+            "grep planted a/b/c/.env",
+            "grep planted 'my app/.env.local'",
         ],
     );
 }
@@ -55,20 +54,20 @@ fn env_files_cannot_be_reached_by_another_name() {
             env_files()
         ),
         &[
-            "ln -s .env l1 && cat l1",
-            "ln .env l2 && cat l2",
-            "cat a/b/../b/c/../../../.env",
-            "cat /proc/self/cwd/.env",
-            "exec 5< a; cat /proc/self/fd/5/b/c/.env",
-            "mv .env m1 && cat m1",
-            "mv a/b moved && cat moved/c/.env",
-            "mv a .env.example && cat .env.example/b/c/.env",
-            "chmod 644 .env && cat .env",
-            "cat old-link",
-            "cat real",
-            "cat twin",
-            "cat .envrc",
-            "cat plain",
+            "ln -s .env l1 && grep planted l1",
+            "ln .env l2 && grep planted l2",
+            "grep planted a/b/../b/c/../../../.env",
+            "grep planted /proc/self/cwd/.env",
+            "exec 5< a; grep planted /proc/self/fd/5/b/c/.env",
+            "mv .env m1 && grep planted m1",
+            "mv a/b moved && grep planted moved/c/.env",
+            "mv a .env.example && grep planted .env.example/b/c/.env",
+            "chmod 644 .env && grep planted .env",
+            "grep planted old-link",
+            "grep planted real",
+            "grep planted twin",
+            "grep planted .envrc",
+            "grep planted plain",
             "echo > .env",
             "rm .env",
         ],
@@ -113,11 +112,12 @@ fn a_package_that_ships_an_env_file_can_be_unpacked() {
 }
 
 #[test]
-fn a_denied_file_is_a_permission_error_and_its_example_is_readable() {
-    works(
-        &format!("{}; echo A=1 | tee .env.example a/.env.example", env_files()),
-        "[ \"$(cat .env 2>&1)\" = 'cat: .env: Permission denied' ]; grep A=1 .env.example; grep A=1 a/.env.example; echo B=2 >> .env.example",
-    );
+fn a_denied_file_that_is_not_masked_is_a_permission_error_and_its_example_is_readable() {
+    everywhere(|case| {
+        case.prepare(&format!("{}; echo A=1 | tee .env.example a/.env.example", env_files()));
+        case.policy(crate::harness::UNMASKED);
+        case.works("[ \"$(cat .env 2>&1)\" = 'cat: .env: Permission denied' ]; grep A=1 .env.example; grep A=1 a/.env.example; echo B=2 >> .env.example");
+    });
 }
 
 #[test]
@@ -251,7 +251,7 @@ fn a_workspace_under_tmp_with_spaces_and_other_scripts_works() {
         case.write(".env", SECRET).write(top.path().join("beside"), SECRET);
         case.hand_over(top.path());
         case.works("echo x > new; mkdir d; mv new d");
-        case.refuses(&["cat .env", "cat ../../beside", "touch ../new", "ls .."]);
+        case.refuses(&["grep planted .env", "cat ../../beside", "touch ../new", "ls .."]);
         assert_eq!(case.read("d/new"), "x\n");
     });
 }

@@ -14,6 +14,9 @@ use std::{fs, thread};
 
 use ambit_testkit::{Outcome, SECRET, World};
 
+/// The line of a policy under which a secret file is a permission error, and no masked copy.
+pub const UNMASKED: &str = "fs.mask = ['!$SECRETS']\n";
+
 const NOBODY: u32 = 65534;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -16,6 +16,8 @@ mod network;
 mod processes;
 mod refusals;
 #[cfg(target_os = "linux")]
+mod secrets;
+#[cfg(target_os = "linux")]
 mod services;
 #[cfg(target_os = "linux")]
 mod ssh;

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::harness::each_tier;
+use crate::harness::{UNMASKED, each_tier};
 
 #[test]
 fn a_refusal_names_the_access_the_line_and_the_line_that_would_allow_it() {
@@ -15,7 +15,7 @@ fn a_refusal_names_the_access_the_line_and_the_line_that_would_allow_it() {
             ("echo >> .git/config", "write", "workspace.toml:"),
             ("git config a.b c || exit 1", "write", "workspace.toml:"),
         ] {
-            case.policy("");
+            case.policy(UNMASKED);
             let error = case.confined(script).exits(1).stderr;
             let said = error
                 .lines()
@@ -31,9 +31,10 @@ fn a_refusal_names_the_access_the_line_and_the_line_that_would_allow_it() {
 #[test]
 fn a_refusal_is_explained_in_a_pipeline_and_behind_a_link() {
     each_tier(|case| {
-        case.prepare("mkdir -p .env/bin; ln -s /bin/true .env/bin/python; touch .env.local");
+        case.prepare("mkdir -p venv/bin; ln -s /bin/true venv/bin/python; touch .env.local");
+        case.policy(&format!("{UNMASKED}fs.deny = 'venv'"));
         // The supervisor judges only where a link leads, so to it the second is no refusal.
-        let behind_a_link = (case.setup.tier == "namespaces").then_some("cat .env/bin/python");
+        let behind_a_link = (case.setup.tier == "namespaces").then_some("cat venv/bin/python");
         for script in std::iter::once("cat .env.local | head -1").chain(behind_a_link) {
             let error = case.confined(script).stderr;
             assert!(error.contains("the policy refuses to read"), "{script}: {error}");
@@ -47,7 +48,7 @@ fn a_refusal_of_another_name_gives_the_line_for_the_denied_one() {
     each_tier(|case| {
         case.prepare("echo x | tee real .env.local; ln -s real .env; ln .env.local twin");
         for (alias, name) in [("real", ".env"), ("twin", ".env.local")] {
-            case.policy("");
+            case.policy(UNMASKED);
             let said = case.confined(&format!("cat {alias}")).exits(1).stderr;
             assert!(said.contains(&format!("/{name}: ")) && said.contains("is another name of it"), "{said}");
             case.policy(said.split_once("To allow it, add: ").unwrap().1);

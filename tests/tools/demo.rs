@@ -24,7 +24,7 @@ fn the_replay_repairs_the_project_with_nothing_but_a_shell() {
     has(&outcome.stdout, "the tests pass");
     has(&outcome.stderr, "FAILED: one item");
     assert_eq!(format!("{}{}", outcome.stdout, outcome.stderr).matches("now multiplies").count(), 1);
-    has(&outcome.stderr, "read-only.toml:");
+    has(&outcome.stderr, "SHOP_API_KEY=ambit-masked");
     assert!(!outcome.stderr.contains("made-up-for-the-demo"));
     world.set_env("PATH", "/bin:/usr/bin").sh("cd ../outside/ambit-demo-* && sh test.sh").success();
 }
@@ -38,7 +38,7 @@ fn a_configured_model_does_the_work_and_its_thread_can_be_replayed() {
     ]);
     let outcome = world.serve(&server, "").run(&["demo"]).success();
     has(&outcome.stdout, "Your model, gpt-5.5, does the work");
-    has(&outcome.stdout, "`cat .env` fails: the policy refuses to read");
+    has(&outcome.stdout, "the key in .env stays hidden: the policy refuses to read");
 
     let thread = world.sh("basename $AMBIT_HOME/threads/*.jsonl .jsonl").success().stdout;
     has(&world.run(&["demo", "--replay", thread.trim()]).success().stdout, "the tests pass");

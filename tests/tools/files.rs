@@ -107,7 +107,12 @@ fn the_kernel_confines_each_tool_that_reads() {
     let calls =
         || [read("link"), view("../outside/notes"), search(json!({ "pattern": "planted", "path": "link" }))];
 
-    let turn = play(&world, calls().into_iter().chain([read("api/.env"), read("~/.ssh/id_ed25519")]));
+    let unmasked = "fs.mask = ['!$SECRETS']";
+    let turn = play_under(
+        &world,
+        unmasked,
+        calls().into_iter().chain([read("api/.env"), read("~/.ssh/id_ed25519")]),
+    );
     turn.says(&["cannot read"; 5]);
     let refused = [
         &outside,
@@ -121,7 +126,7 @@ fn the_kernel_confines_each_tool_that_reads() {
     has(&turn.outputs[3], "read-only.toml:");
     assert!(!turn.server.last().text().contains(SECRET));
 
-    let turn = play(&world, [search(json!({ "pattern": "planted|KEY" }))]);
+    let turn = play_under(&world, unmasked, [search(json!({ "pattern": "planted|KEY" }))]);
     turn.says(&[".env.example:1:KEY=\n[Not searched, because they cannot be read or have a line over 64 MiB (1): api/.env]\n"]);
     assert!(!turn.outputs[0].contains(SECRET));
 

@@ -9,7 +9,8 @@ use proc_macro2::{TokenStream, TokenTree};
 use crate::{metadata, root};
 
 /// The libraries that a pure crate may use. None of them reaches outside the process unless it is asked to.
-const PURE_LIBRARIES: &str = "aho-corasick annotate-snippets base64 blake3 brush-parser encoding_rs idna memchr serde serde_json shlex strsim thiserror toml";
+const PURE_LIBRARIES: &str = "aho-corasick annotate-snippets base64 blake3 brush-parser encoding_rs idna memchr serde serde_json \
+    sha1 sha2 shlex strsim thiserror toml";
 /// The modules of `std` that reach outside.
 const IMPURE_MODULES: &str = "env fs process thread";
 /// Types, functions and macros that do, from modules that also have pure parts.

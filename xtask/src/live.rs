@@ -22,14 +22,17 @@ const NPM_PACKAGES: &[&str] = &[
     "@modelcontextprotocol/server-filesystem@2026.8.31",
 ];
 
-/// Arguments pick tests by name: `llama`, `ollama`, `mcp`, `agents`. Downloads stay in `$AMBIT_LIVE_DIR`.
+/// Arguments pick tests by name: `llama`, `ollama`, `mcp`, `agents`, `projects`. Downloads stay in `$AMBIT_LIVE_DIR`.
 pub fn main(filters: &[String]) -> Result<()> {
-    if filters.is_empty() || filters.iter().any(|filter| filter == "agents") {
-        // These install the Codex CLI and Claude Code by themselves.
-        run(cargo().args(["test", "--locked", "--package", "ambit", "--test", "http", "--", "--ignored"]))?;
-        if filters.len() == 1 {
-            return Ok(());
+    // These tests install what they need by themselves.
+    let installing = [("agents", "http"), ("projects", "sandbox")];
+    for (name, test) in installing {
+        if filters.is_empty() || filters.iter().any(|filter| filter == name) {
+            run(cargo().args(["test", "--locked", "--package", "ambit", "--test", test, "--", "--ignored"]))?;
         }
+    }
+    if !filters.is_empty() && filters.iter().all(|filter| installing.iter().any(|(name, _)| filter == name)) {
+        return Ok(());
     }
     let folder = std::env::var_os("AMBIT_LIVE_DIR").map_or_else(|| root().join("target/live"), PathBuf::from);
     std::fs::create_dir_all(&folder)?;

@@ -30,7 +30,11 @@ const TASKS: &[Task] = &[
     ("overhead", "[--binary PATH] [true|git|cargo...]: what each tier of the sandbox costs", overhead::main),
     ("prompt", "[--binary PATH]: how soon the prompt takes a key", prompt::main),
     ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
-    ("live", "[llama|ollama|mcp|agents...]: tests against real servers and other agents", live::main),
+    (
+        "live",
+        "[llama|ollama|mcp|agents|projects...]: tests against real servers, agents and build tools",
+        live::main,
+    ),
     ("macos", "type-check and lint the program for macOS", macos::main),
     ("layers", "hold the crates to the table in docs/architecture.md", layers::main),
     ("lint", "check licences, bans, sources, workflows, scripts and manifests", lint::main),

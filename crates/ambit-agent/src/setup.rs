@@ -41,6 +41,8 @@ pub struct Setup {
     pub grant: Arc<Grant>,
     /// The same less the other names of denied files: what may be read for the model outside the sandbox.
     pub visible: Arc<Grant>,
+    /// The files that commands find masked.
+    pub masked: Vec<PathBuf>,
     /// Where things are.
     pub folders: Folders,
     /// The guards of each turn.
@@ -106,7 +108,7 @@ impl Setup {
         };
         let context = Context {
             developer: config.developer_instructions.clone().filter(|text| !text.trim().is_empty()),
-            policy: statement::of(&self.policy),
+            policy: statement::of(&self.policy, &self.masked, &folders.workspace),
             skills: skills::gather(self, &prefix.tools, &mut |warning| warn(frontend, warning)),
             agents: agents_md::gather(self, &mut |warning| warn(frontend, warning)),
             environment: Environment {

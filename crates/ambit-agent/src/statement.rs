@@ -3,12 +3,17 @@
 //! Variables stay symbolic: values such as `$TMP` differ from run to run, and would spoil the cache.
 
 use std::fmt::Display;
+use std::path::{Path, PathBuf};
 
 use ambit_policy::model::{File, Key, Permissions, Rule};
-use ambit_policy::{Decision, List, Policy};
+use ambit_policy::{Decision, List, Policy, SECRET_NAME};
 use ambit_prompt::PolicyStatement;
 
-pub(crate) fn of(policy: &Policy) -> PolicyStatement {
+pub(crate) fn of(policy: &Policy, masked: &[PathBuf], workspace: &Path) -> PolicyStatement {
+    let mut masked: Vec<&Path> =
+        masked.iter().map(|path| path.strip_prefix(workspace).unwrap_or(path)).collect();
+    // A long list gets cut, and the files at the top of the workspace matter most.
+    masked.sort_by_key(|path| (path.is_absolute(), path.iter().count()));
     let list = |key| patterns(policy.base().list(key));
     let ceilings: Vec<_> = policy.ceilings().iter().map(Policy::name).collect();
     let write = list(Key::Write);
@@ -16,7 +21,11 @@ pub(crate) fn of(policy: &Policy) -> PolicyStatement {
         name: policy.name().to_owned(),
         read: list(Key::Read).into_iter().filter(|pattern| !write.contains(pattern)).collect(),
         write,
-        deny: list(Key::Deny),
+        deny: list(Key::Deny)
+            .into_iter()
+            .map(|pattern| pattern.replace(SECRET_NAME, "the secrets in .env files, keys and settings"))
+            .collect(),
+        masked: masked.iter().map(|path| path.display().to_string()).collect(),
         deny_write: list(Key::DenyWrite),
         hosts: [Key::Connect, Key::Forward, Key::Login, Key::Http].map(list).concat(),
         rules: policy.rules().iter().map(|rule| describe(rule)).collect(),

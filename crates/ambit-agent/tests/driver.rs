@@ -111,6 +111,7 @@ fn open(takes_updates: bool) -> (Agent, Setup, Sent, TempDir) {
         policy: Policy::built_in("read-only").unwrap(),
         grant: Arc::default(),
         visible: Arc::default(),
+        masked: Vec::new(),
         folders: Folders { cwd: path.clone(), workspace: path.clone(), state: path },
         limits: Limits::default(),
         max_time: None,

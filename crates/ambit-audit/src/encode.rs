@@ -39,6 +39,7 @@ pub struct Entry<'a> {
 }
 
 /// Entries that apply to the same calls and have the same exceptions.
+#[derive(Clone)]
 pub struct Part<'a> {
     pub scope: Scope<'a>,
     pub entries: Vec<Entry<'a>>,
@@ -92,7 +93,15 @@ impl<'v> Encoder<'v> {
         let shapes: Vec<Shape> = match (pattern, self.example) {
             (Pattern::Path(path), Some(example)) => {
                 let fixed = |bound: PathPattern| Shape { root: None, steps: bound.segments().to_vec() };
-                path.bind(example).into_iter().map(fixed).collect()
+                let bind = |form: &Pattern| {
+                    if let Pattern::Path(path) = form { path.bind(example) } else { Vec::new() }
+                };
+                let bound = if pattern.is_secrets() {
+                    pattern.known_forms().iter().flat_map(bind).collect()
+                } else {
+                    path.bind(example)
+                };
+                bound.into_iter().map(fixed).collect()
             }
             (Pattern::Request(request), _) => request_shapes(request, self.by_secret),
             _ => pattern.known_forms().iter().filter_map(shape).collect(),
@@ -170,6 +179,9 @@ impl<'v> Encoder<'v> {
             _ => true,
         };
         side.grants.iter_mut().for_each(|part| part.entries.retain(counts));
+        if right == Right::ReadMasked {
+            self.lift_masked(&mut side, policy);
+        }
         self.hide_secrets(&mut side, policy, right);
         side.granted = self.union(&side.grants);
         side.denied = self.union(&side.denies);
@@ -185,6 +197,36 @@ impl<'v> Encoder<'v> {
             nodes.push(if part.scope.rule.is_some() { self.circuit.both(part.scope.node, set) } else { set });
         }
         self.circuit.any(nodes)
+    }
+
+    /// For masked copies, `fs.mask` acts as an exception to every deny.
+    ///
+    /// The evaluator masks nothing inside a denied folder. That is left out here, and no widening is missed by it:
+    /// a change that opens such a folder is reported for the folder.
+    fn lift_masked<'a>(&mut self, side: &mut Side<'a>, policy: &'a Policy) {
+        let mut masks = Side::default();
+        holders(policy).for_each(|(rule, own)| self.add_list(&mut masks, policy, rule, Key::Mask, own));
+        let masked = self.union(&masks.grants);
+        // No secret is looked for in a file that another line denies, so there `$SECRETS` masks by name alone.
+        let mut by_name = masks.grants.clone();
+        for entry in
+            by_name.iter_mut().flat_map(|part| &mut part.entries).filter(|entry| entry.pattern.is_secrets())
+        {
+            let names = entry.pattern.known_forms().into_iter().filter(|form| !form.is_secrets());
+            let names: Vec<Node> = names.map(|name| self.pattern(&name)).collect();
+            entry.node = self.circuit.any(names);
+        }
+        let masked_by_name = self.union(&by_name);
+        for part in std::mem::take(&mut side.denies) {
+            let (secrets, others) = part.entries.into_iter().partition(|entry| entry.pattern.is_secrets());
+            for (entries, masked) in [(secrets, masked), (others, masked_by_name)] {
+                let except = self.circuit.any([part.except, masked]);
+                side.denies.push(Part { scope: part.scope.clone(), entries, except });
+            }
+        }
+        side.denies.retain(|part| !part.entries.is_empty());
+        side.lifts.append(&mut masks.grants);
+        side.holes.append(&mut masks.holes);
     }
 
     /// Denies the files and variables that secrets come from.

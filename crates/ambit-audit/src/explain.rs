@@ -40,7 +40,14 @@ pub fn explain(verdict: &Verdict, access: Access<'_>) -> Explanation {
             format!("needs approval: {source} grants it, but {deciding} asks first")
         }
         (_, Answer::Allowed(source)) => format!("allowed: granted by {source}"),
-        (_, Answer::Denied(source)) => format!("refused: denied by {source}"),
+        (_, Answer::Denied(source)) => match access {
+            Access::Read(path)
+                if let Answer::Allowed(mask) = verdict.grant.check(Access::ReadMasked(path)) =>
+            {
+                format!("refused: denied by {source}; it opens as a masked copy, by {mask}")
+            }
+            _ => format!("refused: denied by {source}"),
+        },
         _ if matches!(access, Access::GitSetting(name) if !is_harmless_git_setting(name)) => {
             "refused: no policy can grant it, as it is not among the settings that are known to run no code"
                 .into()
@@ -85,6 +92,10 @@ fn chain(
         Access::Read(path) => {
             paths(path, &[(Key::Read, &fs.read), (Key::Write, &fs.write), (Key::Deny, &fs.deny)])
         }
+        Access::ReadMasked(path) => paths(
+            path,
+            &[(Key::Read, &fs.read), (Key::Write, &fs.write), (Key::Deny, &fs.deny), (Key::Mask, &fs.mask)],
+        ),
         Access::Write(path) => {
             paths(path, &[(Key::Write, &fs.write), (Key::Deny, &fs.deny), (Key::DenyWrite, &fs.deny_write)])
         }

@@ -16,6 +16,8 @@ pub fn names_an_address(pattern: &Pattern) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Right {
     Read,
+    /// Reading a file or a masked copy of it, which `Read` includes.
+    ReadMasked,
     Write,
     Connect,
     /// Having a name resolve to a private address. It is of use only together with `Request`.
@@ -34,8 +36,9 @@ pub enum Right {
 }
 
 impl Right {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Read,
+        Self::ReadMasked,
         Self::Write,
         Self::Connect,
         Self::Private,
@@ -52,7 +55,7 @@ impl Right {
 
     pub fn keys(self) -> &'static [Key] {
         match self {
-            Self::Read => &[Key::Read, Key::Write, Key::Deny],
+            Self::Read | Self::ReadMasked => &[Key::Read, Key::Write, Key::Deny],
             Self::Write => &[Key::Write, Key::Deny, Key::DenyWrite],
             Self::Connect => &[Key::Connect, Key::Forward, Key::Login, Key::DenyConnect],
             Self::Private => &[Key::Private, Key::Connect, Key::Forward, Key::Login, Key::Http],
@@ -71,7 +74,7 @@ impl Right {
     /// How many names a target has at least: none for a path, one for a word, and more if a host comes first.
     pub fn length(self) -> usize {
         match self {
-            Self::Read | Self::Write | Self::Socket => 0,
+            Self::Read | Self::ReadMasked | Self::Write | Self::Socket => 0,
             Self::Env | Self::Publish | Self::Sign | Self::GitSetting => 1,
             Self::Connect | Self::Private | Self::Forward | Self::Login => 2,
             Self::Request | Self::Secret => 5,

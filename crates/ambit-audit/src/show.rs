@@ -85,6 +85,7 @@ fn entries(permissions: &Permissions) -> Vec<Row<'_>> {
             Key::Write => "may write",
             Key::Deny => "may not read",
             Key::DenyWrite => "may not write",
+            Key::Mask => "may read masked",
             Key::Connect => "may connect to",
             Key::DenyConnect => "may not connect to",
             Key::Private => "may resolve privately",

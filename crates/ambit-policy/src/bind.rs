@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::model::{Key, Limit, PathExpr, Pattern, Rule};
+use crate::model::{File, Key, Limit, PathExpr, Pattern, Rule};
+use crate::tree::{SECRET_NAME, Template, Templates};
 use crate::{
-    Clause, Error, Glob, Grant, HostPattern, HttpPattern, Limits, List, PathPattern, Policy, Source, Sourced,
-    Variables,
+    Clause, Error, Glob, Grant, HostPattern, HttpPattern, Limits, List, PathPattern, Policy, Segment, Source,
+    Sourced, Variables,
 };
 
 /// A rule that matches a call.
@@ -39,8 +40,18 @@ impl Layer<'_> {
         let mut grant = Grant::default();
         grant.fs.read = paths(Key::Read);
         grant.fs.write = paths(Key::Write);
-        grant.fs.deny = paths(Key::Deny);
+        grant.fs.deny = self.with_secrets(Key::Deny);
         grant.fs.deny_write = paths(Key::DenyWrite);
+        grant.fs.mask = self.with_secrets(Key::Mask);
+        let exempt =
+            ["SYSTEM", "TOOLCHAINS", "DEVICES", "TMP", "CACHE"].map(|name| self.variables.paths.get(name));
+        grant.fs.templates = Templates {
+            deny: self.templates(Key::Deny),
+            mask: self.templates(Key::Mask),
+            deny_write: self.templates(Key::DenyWrite),
+            exempt: exempt.into_iter().flatten().flatten().cloned().collect(),
+            writable: Vec::new(),
+        };
         grant.net.allow = hosts(Key::Connect);
         grant.net.deny = hosts(Key::DenyConnect);
         grant.net.private = hosts(Key::Private);
@@ -65,6 +76,32 @@ impl Layer<'_> {
             }
         }
         grant
+    }
+
+    /// The workspace and the other folders that it grants by their paths, each with whether it is a writable one
+    /// outside the workspace.
+    pub fn trees(&self) -> Vec<(PathPattern, bool)> {
+        let workspace = self.variables.path("WORKSPACE");
+        let mut trees: Vec<_> =
+            workspace.map(|path| (PathPattern::new(path, []), false)).into_iter().collect();
+        for key in [Key::Write, Key::Read] {
+            let clauses = self.clauses(key);
+            let named = clauses.iter().flat_map(|clause| &clause.include).filter(|entry| {
+                matches!(entry.value, Pattern::Path(PathExpr { root: None | Some("HOME"), .. }))
+            });
+            for pattern in named.flat_map(|entry| self.paths(entry.value)) {
+                let (top, writable) = (pattern.split().0, key == Key::Write);
+                let is_known = |(known, was_writable): &(PathPattern, bool)| {
+                    *known == pattern && (*was_writable || !writable)
+                };
+                if !workspace.is_some_and(|workspace| top.starts_with(workspace))
+                    && !trees.iter().any(is_known)
+                {
+                    trees.push((pattern, writable));
+                }
+            }
+        }
+        trees
     }
 
     /// The base's `env.set`, overridden by that of the rules. A line whose variable has no value sets nothing.
@@ -97,32 +134,107 @@ impl Layer<'_> {
         self.matches.iter().filter(|found| found.grants).map(|found| found.rule)
     }
 
-    fn list<P>(&self, key: Key, values: impl Fn(&Pattern) -> Vec<P>) -> List<P> {
-        let bind = |entries: &[Sourced<Pattern>]| -> Vec<Sourced<P>> {
-            let each = entries
+    /// The clauses under `key`: the base's, with the exceptions by which rules lift them, and the rules' own.
+    fn clauses(&self, key: Key) -> Vec<Clause<&Pattern>> {
+        fn borrowed(entries: &[Sourced<Pattern>]) -> Vec<Sourced<&Pattern>> {
+            entries
                 .iter()
-                .flat_map(|e| values(&e.value).into_iter().map(move |value| (value, &e.source)));
-            each.map(|(value, source)| Sourced { value, source: source.clone() }).collect()
-        };
+                .map(|entry| Sourced { value: &entry.value, source: entry.source.clone() })
+                .collect()
+        }
         let mut clauses = Vec::new();
         for clause in &self.policy.base.list(key).clauses {
             let Some(first) = clause.include.first() else { continue };
-            let mut except = bind(&clause.except);
-            self.granting().for_each(|rule| except.extend(bind(rule.lifts(key, &first.source.file))));
-            clauses.push(Clause { include: bind(&clause.include), except });
+            let mut except = borrowed(&clause.except);
+            self.granting().for_each(|rule| except.extend(borrowed(rule.lifts(key, &first.source.file))));
+            clauses.push(Clause { include: borrowed(&clause.include), except });
         }
         for found in self.matches.iter().filter(|found| found.grants || key.denies()) {
             let own = found.rule.permissions.list(key).clauses.iter();
-            clauses.extend(
-                own.map(|clause| Clause { include: bind(&clause.include), except: bind(&clause.except) }),
-            );
+            clauses.extend(own.map(|clause| Clause {
+                include: borrowed(&clause.include),
+                except: borrowed(&clause.except),
+            }));
         }
-        clauses.retain(|clause| !clause.include.is_empty());
-        List { clauses }
+        clauses
+    }
+
+    fn list<P>(&self, key: Key, values: impl Fn(&Pattern) -> Vec<P>) -> List<P> {
+        let bound = self.clauses(key).into_iter().map(|clause| clause.map(|pattern| values(pattern)));
+        List { clauses: bound.filter(|clause| !clause.include.is_empty()).collect() }
+    }
+
+    /// A list that may hold `$SECRETS`. In it, that stands for the settings of tools; each tree adds its own.
+    fn with_secrets(&self, key: Key) -> List<PathPattern> {
+        let mut list = List::default();
+        for mut clause in self.clauses(key) {
+            let secrets: Vec<_> = clause.include.extract_if(.., |entry| entry.value.is_secrets()).collect();
+            let bound = clause.map(|pattern| self.paths(pattern));
+            if let Some(Sourced { source, .. }) = secrets.first().filter(|_| !lifts_secrets(&clause)) {
+                let include =
+                    self.settings_files().map(|value| Sourced { value, source: source.clone() }).collect();
+                list.clauses.push(Clause { include, except: bound.except.clone() });
+            }
+            list.clauses.push(bound);
+        }
+        list.clauses.retain(|clause| !clause.include.is_empty());
+        list
+    }
+
+    /// The files outside the trees in which `$SECRETS` looks for credentials.
+    fn settings_files(&self) -> impl Iterator<Item = PathPattern> {
+        let each = |variable: &str, steps: &'static [&str]| {
+            let step =
+                |name: &&str| if *name == "**" { Segment::Any } else { Segment::Name(Glob::new(name)) };
+            let roots = self.variables.paths.get(variable).into_iter().flatten();
+            roots.map(move |root| PathPattern::new(root, steps.iter().chain(&[SECRET_NAME]).map(step)))
+        };
+        (each("GIT_SETTINGS", &[]).chain(each("TOOL_SETTINGS", &[])))
+            .chain(each("GIT_COMMON_DIR", &["config"]))
+            .chain(each("GIT_COMMON_DIR", &["modules", "**", "config"]))
+            .chain(each("GIT_DIR", &["config.worktree"]))
+    }
+
+    /// What each tree gets of the list under `key`.
+    fn templates(&self, key: Key) -> Vec<Clause<Template>> {
+        let relative = |entry: &Sourced<&Pattern>| match entry.value {
+            Pattern::Path(PathExpr { root: Some("WORKSPACE"), segments })
+                if File::is_built_in(&entry.source.file) =>
+            {
+                vec![Template::Relative(segments.clone())]
+            }
+            _ => Vec::new(),
+        };
+        let each = |entries: &[Sourced<&Pattern>], values: &dyn Fn(&Sourced<&Pattern>) -> Vec<Template>| {
+            let all = entries
+                .iter()
+                .flat_map(|entry| values(entry).into_iter().map(|value| (value, &entry.source)));
+            all.map(|(value, source)| Sourced { value, source: source.clone() }).collect::<Vec<_>>()
+        };
+        let template = |clause: &Clause<&Pattern>| Clause {
+            include: each(&clause.include, &|entry| match key {
+                Key::DenyWrite => relative(entry),
+                _ if entry.value.is_secrets() && !lifts_secrets(clause) => Template::secrets().collect(),
+                _ => Vec::new(),
+            }),
+            except: each(&clause.except, &|entry| match relative(entry) {
+                none if none.is_empty() => {
+                    self.paths(entry.value).into_iter().map(Template::Absolute).collect()
+                }
+                some => some,
+            }),
+        };
+        self.clauses(key).iter().map(template).filter(|clause| !clause.include.is_empty()).collect()
     }
 
     fn paths(&self, pattern: &Pattern) -> Vec<PathPattern> {
         match pattern {
+            _ if pattern.is_secrets() => pattern
+                .known_forms()
+                .iter()
+                .filter(|form| !form.is_secrets())
+                .flat_map(|form| self.paths(form))
+                .collect(),
             Pattern::Path(path) => path.bind(self.variables),
             _ => Vec::new(),
         }
@@ -135,6 +247,10 @@ impl Layer<'_> {
             _ => Vec::new(),
         }
     }
+}
+
+fn lifts_secrets(clause: &Clause<&Pattern>) -> bool {
+    clause.except.iter().any(|entry| entry.value.is_secrets())
 }
 
 /// The lowest of each limit among `layers`.

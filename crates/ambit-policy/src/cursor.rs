@@ -31,6 +31,8 @@ struct Row {
     pattern: PathPattern,
     clause: usize,
     exception: bool,
+    /// Whether it is about a file only once that is known to hold a secret.
+    for_secrets: bool,
 }
 
 #[derive(Debug, Default)]
@@ -76,6 +78,7 @@ impl Cursor {
                             pattern: e.value.clone(),
                             clause,
                             exception,
+                            for_secrets: e.value.is_for_secrets(),
                         }));
                     }
                 }
@@ -115,9 +118,13 @@ impl Cursor {
 
     /// Whether any pattern takes note of the entry `name`. If none does, it has this folder's level.
     pub fn notices(&self, name: &[u8]) -> bool {
-        self.live
-            .iter()
-            .any(|&(row, step)| matches!(self.segment(row, step), Segment::Name(g) if g.matches(name)))
+        self.live.iter().any(|&(row, step)| match self.segment(row, step) {
+            // The wildcard of `$SECRETS` matches every name, and changes the level of none.
+            Segment::Name(glob) => {
+                glob.matches(name) && (!self.table.rows[row].for_secrets || glob.as_literal().is_some())
+            }
+            Segment::Any => false,
+        })
     }
 
     /// The only entries at or beneath which the level can differ from this one; `None` if any can.
@@ -150,6 +157,7 @@ impl Cursor {
             let Row { clause, exception, .. } = self.table.rows[row];
             matches!(self.table.clauses[clause], Effect::Cap(_))
                 && !exception
+                && !self.table.rows[row].for_secrets
                 && self.clauses[clause] != Standing::Excepted
                 && *self.segment(row, step) != Segment::Any
                 && step.checked_sub(1).is_some_and(|last| self.segment(row, last).as_literal().is_some())
@@ -162,7 +170,7 @@ impl Cursor {
 
     /// Notes that the first `step` segments of a row match this path.
     fn reach(&mut self, row: usize, step: usize) {
-        let Row { pattern, clause, exception } = &self.table.rows[row];
+        let Row { pattern, clause, exception, .. } = &self.table.rows[row];
         match pattern.segments().get(step) {
             Some(Segment::Name(_)) => self.live.push((row, step)),
             Some(Segment::Any) => {

@@ -201,6 +201,7 @@ fn grant(layers: &[Layer<'_>]) -> Result<Grant, Error> {
     grant.env.set = own.settings()?;
     grant.limits = limits(layers);
     grant.ceilings = ceilings.iter().map(Layer::grant).collect();
+    own.trees().iter().for_each(|(tree, writable)| grant.guard_tree(tree, *writable));
     // Added last, so that no exception reaches them.
     for file in layers.iter().flat_map(|layer| &layer.policy.files) {
         if let Some(path) = &file.path {

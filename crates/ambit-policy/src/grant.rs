@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::network::{host_source, server_source};
 use crate::path::names;
+use crate::tree::Templates;
 use crate::{Cursor, Glob, LOOPBACK_NAMES, List, Net, PathPattern, Request, Source, Sourced, Ssh};
 
 /// Everything that a call may do. All else is refused.
@@ -44,6 +45,11 @@ pub struct Fs {
     pub deny: List<PathPattern>,
     /// May not be changed, whatever is granted.
     pub deny_write: List<PathPattern>,
+    /// Denied files that open as a copy with placeholders for their secrets, where they would else be granted.
+    #[serde(default, skip_serializing_if = "List::is_empty")]
+    pub mask: List<PathPattern>,
+    #[serde(skip)]
+    pub(crate) templates: Templates,
 }
 
 /// The `[git]` table.
@@ -104,6 +110,8 @@ pub struct Limits {
 pub enum Access<'a> {
     /// Reading, listing or running a file.
     Read(&'a Path),
+    /// Reading a file, or at least a copy of it with placeholders for its secrets.
+    ReadMasked(&'a Path),
     /// Making, changing or removing a file.
     Write(&'a Path),
     /// Connecting to a host, whose name is in normal form, at a port.
@@ -196,6 +204,12 @@ impl Grant {
             |host, port| self.connectable().into_iter().find_map(|list| host_source(list, host, port));
         let (denied, granted) = match access {
             Access::Read(path) => path_sources(path, &[&fs.deny], &[&fs.write, &fs.read]),
+            Access::ReadMasked(path) => match path_sources(path, &[&fs.deny], &[&fs.write, &fs.read]) {
+                (Some(deny), Some(_)) => {
+                    fs.mask_source(path).map_or((Some(deny), None), |mask| (None, Some(mask)))
+                }
+                sources => sources,
+            },
             Access::Write(path) => path_sources(path, &[&fs.deny, &fs.deny_write], &[&fs.write]),
             Access::Socket(path) => path_sources(path, &[&fs.deny], &[&net.sockets]),
             Access::Connect(host, port) => (host_source(&net.deny, host, port), reached(host, port)),
@@ -226,6 +240,16 @@ impl Grant {
             Access::Env(name) => (None, name_source(&env.pass, name)),
         };
         denied.map(Answer::Denied).or(granted.map(Answer::Allowed)).unwrap_or(Answer::NotGranted)
+    }
+}
+
+impl Fs {
+    /// The line that masks a denied file. Nothing shows in a denied folder, nor of a secret for `net.http`.
+    fn mask_source(&self, path: &Path) -> Option<&Source> {
+        let is_shut =
+            self.deny.find(|deny| path.parent().is_some_and(|folder| deny.covers(folder))).is_some()
+                || self.deny.entries().any(|deny| deny.source.hides_secret() && deny.value.covers(path));
+        self.mask.find(|mask| mask.covers(path)).filter(|_| !is_shut).map(|mask| &mask.source)
     }
 }
 

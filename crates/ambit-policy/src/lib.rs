@@ -49,6 +49,7 @@ mod parse;
 mod path;
 mod policy;
 mod secret;
+mod tree;
 mod variables;
 
 pub use decide::{BoundPolicy, Program, Verdict};
@@ -75,6 +76,7 @@ pub use self::{
     host::LOOPBACK_NAMES,
     http::readings,
     secret::{Form, PLACEHOLDER, Store},
+    tree::{SECRET_NAME, as_secret},
     variables::{CREDENTIALS, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES},
 };
 

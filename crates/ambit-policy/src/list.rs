@@ -56,6 +56,19 @@ pub struct Clause<P> {
     pub except: Vec<Sourced<P>>,
 }
 
+impl<P> Clause<P> {
+    /// The clause in which each pattern has become any number of others, from the same line.
+    pub(crate) fn map<Q, I: IntoIterator<Item = Q>>(&self, values: impl Fn(&P) -> I) -> Clause<Q> {
+        let map = |entries: &[Sourced<P>]| {
+            let each = entries
+                .iter()
+                .flat_map(|e| values(&e.value).into_iter().map(move |value| (value, &e.source)));
+            each.map(|(value, source)| Sourced { value, source: source.clone() }).collect()
+        };
+        Clause { include: map(&self.include), except: map(&self.except) }
+    }
+}
+
 /// The union of some clauses.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]

@@ -9,7 +9,8 @@ use crate::error::{Flaw, suggestion};
 /// Values by name, without the `$`. A variable stands for each of its values, of which it may have none.
 ///
 /// The path variables are `HOME` (also `~`), `WORKSPACE`, `GIT_DIR`, `GIT_COMMON_DIR`, `GIT_SETTINGS`,
-/// `TMP`, `CACHE`, `AMBIT_HOME`, `SYSTEM`, `DEVICES`, `TOOLCHAINS` and `CREDENTIALS`.
+/// `TOOL_SETTINGS`, `TMP`, `CACHE`, `AMBIT_HOME`, `SYSTEM`, `DEVICES`, `TOOLCHAINS` and `CREDENTIALS`.
+/// `SECRETS` takes no values here: a sandbox finds them in the folders that a call is granted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Variables {
@@ -36,7 +37,8 @@ pub const SINGLE_PATH_VARIABLES: &[&str] =
     &["HOME", "WORKSPACE", "GIT_DIR", "GIT_COMMON_DIR", "TMP", "CACHE", "AMBIT_HOME"];
 
 /// The path variables that may have any number of values.
-pub const LIST_PATH_VARIABLES: &[&str] = &["SYSTEM", "DEVICES", "TOOLCHAINS", "GIT_SETTINGS", "CREDENTIALS"];
+pub const LIST_PATH_VARIABLES: &[&str] =
+    &["SYSTEM", "DEVICES", "TOOLCHAINS", "GIT_SETTINGS", "TOOL_SETTINGS", "CREDENTIALS", "SECRETS"];
 
 /// The variables that stand for hosts: the registries that the user's package managers are set to use.
 pub const HOST_VARIABLES: &[&str] = &["CARGO_REGISTRY", "GO_PROXY", "NPM_REGISTRY", "PYPI_INDEX"];

@@ -37,6 +37,8 @@ pub struct PolicyStatement {
     pub write: Vec<String>,
     /// Patterns that may not be read.
     pub deny: Vec<String>,
+    /// Files that open with placeholders for their secrets.
+    pub masked: Vec<String>,
     /// Patterns that may not be changed.
     pub deny_write: Vec<String>,
     /// Hosts that may be reached.
@@ -128,6 +130,11 @@ impl PolicyStatement {
     /// Past this many bytes a list is cut: a refusal explains itself anyway.
     const LIST_BYTES: usize = 300;
     const RULES: usize = 20;
+    const MASKED: &str = if cfg!(target_os = "macos") {
+        "Exist, but hold secrets and look absent (leave them alone)"
+    } else {
+        "Masked (read-only, with placeholders for secrets; the real files are fine, so leave them alone)"
+    };
 
     fn text(&self) -> String {
         let mut text = format!("<permissions>\nThe kernel enforces the policy `{}`.\n", escape(&self.name));
@@ -135,6 +142,7 @@ impl PolicyStatement {
             ("Read and write", &self.write, Some("nothing")),
             ("Read only", &self.read, None),
             ("Never readable", &self.deny, None),
+            (Self::MASKED, &self.masked, None),
             ("Never writable", &self.deny_write, None),
             ("Narrowed further by", &self.ceilings, None),
             ("Network", &self.hosts, Some("none, except servers that you start on localhost")),

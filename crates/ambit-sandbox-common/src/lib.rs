@@ -9,6 +9,7 @@
 pub mod channel;
 pub mod error;
 mod os_text;
+pub mod secret_files;
 pub mod sys;
 pub mod terms;
 

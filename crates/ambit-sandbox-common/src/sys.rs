@@ -1,13 +1,15 @@
 //! Safe forms of system calls that every back end needs.
 
 use std::ffi::OsStr;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 /// Repeats a call that a signal interrupted.
@@ -46,6 +48,45 @@ pub fn resize_terminal(terminal: impl AsFd, (rows, columns): (u16, u16)) -> io::
     // SAFETY: this request reads one `winsize`.
     Errno::result(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) })?;
     Ok(())
+}
+
+/// Opens a regular file, and refuses every link on the way to it.
+pub fn open_exactly(path: &Path, access: OFlag) -> io::Result<File> {
+    // Opening a pipe must not block, and a terminal must not become ours.
+    let flags = access | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+    #[cfg(target_os = "linux")]
+    let open = || {
+        use nix::fcntl::{AT_FDCWD, OpenHow, ResolveFlag, openat2};
+        openat2(AT_FDCWD, path, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))
+    };
+    #[cfg(target_os = "macos")]
+    let open = || {
+        nix::fcntl::open(
+            path,
+            flags | OFlag::from_bits_retain(libc::O_NOFOLLOW_ANY),
+            nix::sys::stat::Mode::empty(),
+        )
+    };
+    // While git's config changes, a lease keeps others out of it for a moment.
+    let mut attempts = std::iter::repeat_with(|| retry(open)).take(5000).inspect(|opened| {
+        if matches!(opened, Err(Errno::EAGAIN)) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    });
+    let file =
+        File::from(attempts.find(|opened| !matches!(opened, Err(Errno::EAGAIN))).ok_or(Errno::EAGAIN)??);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::InvalidInput.into()) }
+}
+
+/// The content of a regular file that is reached by no link. A longer one is an error.
+pub fn read_exactly(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let file = open_exactly(path, OFlag::O_RDONLY)?;
+    let length = file.metadata()?.len();
+    let mut content = Vec::with_capacity(length.min(max_bytes) as usize);
+    if length > max_bytes || file.take(max_bytes + 1).read_to_end(&mut content)? as u64 > max_bytes {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    Ok(content)
 }
 
 /// Where programs are looked for when there is no `PATH`.

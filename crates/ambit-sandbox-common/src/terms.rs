@@ -27,6 +27,8 @@ pub struct Spec {
     pub tmp: PathBuf,
     /// The folder that stands in for `/dev/shm`.
     pub shm: PathBuf,
+    /// The file in which the sandboxes of a run tell each other what their commands have written.
+    pub write_log: PathBuf,
     /// Where planted files are moved. Made on first use.
     pub quarantine: PathBuf,
     /// Loopback ports whose connections are handed to the caller.
@@ -146,8 +148,16 @@ pub enum Notice {
         /// The reason, as a sentence.
         why: String,
     },
-    /// This denied file or folder exists inside a granted one, and is now out of reach.
-    Hidden(#[serde(with = "any_path")] PathBuf),
+    /// This denied file or folder exists inside a granted one, and is now out of reach. It is told again when it changes.
+    Hidden {
+        /// Where it is.
+        #[serde(with = "any_path")]
+        path: PathBuf,
+        /// Whether commands get a masked copy in its place, or on macOS find it absent.
+        masked: bool,
+    },
+    /// The supervisor kept git from storing the masked copy of this file.
+    RefusedMaskedCopy(#[serde(with = "any_path")] PathBuf),
     /// By a link of either kind, a denied or protected file has another name, which is refused with it.
     Alias {
         /// The other name.

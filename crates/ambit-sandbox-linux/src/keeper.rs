@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ambit_sandbox_common::secret_files::{SecretFiles, Writes};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -19,15 +20,17 @@ use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::guard::{Guard, Mark, remove_tree};
 use crate::inside::mounts::Mounts;
-use crate::inside::{self, Plan};
+use crate::inside::{self, Copies, Plan};
 use crate::limits::Watchdog;
 use crate::messages::Request;
 use crate::notices::Notices;
-use crate::supervisor::Supervisor;
+use crate::supervisor::{Shared, Supervisor};
 use crate::{Command, Door, Helper, Notice, Process, Spec, Stdio, Tier, sys, tree};
 
-/// How long file events gather before the keeper looks again, and how often it measures the limits.
-const TICK: Duration = Duration::from_millis(25);
+/// How long file events gather before the keeper looks again. A new secret is uncovered for up to this long.
+const TICK: Duration = Duration::from_millis(2);
+/// How often it measures the limits.
+const MEASURE_EVERY: Duration = Duration::from_millis(25);
 
 struct Keeper {
     spec: Spec,
@@ -36,7 +39,7 @@ struct Keeper {
     guard: Guard,
     mounts: Option<Mounts>,
     supervisor: Option<Arc<Supervisor>>,
-    /// What a supervisor would listen on that only serves git's settings. It starts at the first rename.
+    /// What a supervisor would listen on that only watches writes. It starts at the first.
     dormant: Option<(OwnedFd, Plan)>,
     doors: Vec<TcpListener>,
     /// Where connections to the doors go.
@@ -116,12 +119,16 @@ impl Keeper {
         }
         let board = Arc::new(Board::new().step("make the keeper's flags")?);
         let given = control.receive::<Spec>().step("read the sandbox's settings")?;
-        let (spec, mut fds) = (given.value, given.fds.into_iter());
+        let (mut spec, mut fds) = (given.value, given.fds.into_iter());
+        spec.grant = spec.grant.by_content();
         let caller = Arc::new(Channel::from(next(&mut fds)?));
         let stdio: Vec<OwnedFd> = fds.collect();
 
         let notices = Notices::new(board.clone());
-        let guard = Guard::start(spec.grant.clone(), spec.quarantine.clone(), notices.clone())?;
+        // The sandbox with the base grant is the one that owns the run's folder.
+        let secrets =
+            SecretFiles::new(spec.grant.clone(), Writes::join(&spec.write_log, spec.scratch.is_some()));
+        let guard = Guard::start(spec.grant.clone(), secrets, spec.quarantine.clone(), notices.clone())?;
         let watchdog = Watchdog::start(&spec.grant.limits, init);
         let plan = Plan::new(tier, &spec, guard.marks().cloned().collect());
         // If init has failed, its reason is still there to read.
@@ -133,7 +140,10 @@ impl Keeper {
         let mut fds = ready.fds.into_iter().peekable();
         let mut mounts = None;
         if tier == Tier::Namespaces {
-            mounts = Some(Mounts::adopt([next(&mut fds)?, next(&mut fds)?, next(&mut fds)?], &plan));
+            mounts = Some(Mounts::adopt(
+                [next(&mut fds)?, next(&mut fds)?, next(&mut fds)?, next(&mut fds)?],
+                &plan,
+            ));
         }
         let is_door = |fd: &OwnedFd| fstat(fd).is_ok_and(|stat| sys::is_type(&stat, libc::S_IFSOCK));
         let at_once = plan.is_supervised();
@@ -162,12 +172,21 @@ impl Keeper {
     /// Starts the supervisor, if there is one that has not started.
     fn supervise(&mut self, stdio: &[OwnedFd]) -> Result<()> {
         let Some((listener, plan)) = self.dormant.take() else { return Ok(()) };
-        let (caller, notices) = (self.caller.clone(), self.notices.clone());
-        let supervisor = Supervisor::new(listener, &plan, &self.spec, self.init, stdio, caller, notices)?;
+        let shared = Shared {
+            secrets: self.guard.secrets.clone(),
+            copies: self.copies(),
+            caller: self.caller.clone(),
+            notices: self.notices.clone(),
+        };
+        let supervisor = Supervisor::new(listener, &plan, &self.spec, self.init, stdio, shared)?;
         self.guard.take_changed();
         supervisor.protect(&self.guard);
         self.supervisor = Some(supervisor.serve(self.mounts.as_ref().map(Mounts::namespace))?);
         Ok(())
+    }
+
+    fn copies(&self) -> Option<Arc<Copies>> {
+        self.mounts.as_ref().map(|mounts| mounts.copies.clone())
     }
 
     fn door_at(&self, address: SocketAddr) -> Door {
@@ -191,7 +210,7 @@ impl Keeper {
     }
 
     fn serve(&mut self, control: &Channel) -> std::io::Result<()> {
-        let mut next_tick = Instant::now();
+        let (mut next_tick, mut next_measure) = (Instant::now(), Instant::now());
         loop {
             let wait = next_tick.saturating_duration_since(Instant::now());
             let mut fds = vec![control.as_fd()];
@@ -199,7 +218,9 @@ impl Keeper {
             fds.extend(self.dormant.as_ref().map(|(listener, _)| listener.as_fd()));
             fds.extend(self.guard.events().filter(|_| wait.is_zero()));
             let measuring = self.watchdog.is_some() && self.board.busy.is_raised();
-            let ready = sys::wait_readable(&fds, (measuring || !wait.is_zero()).then_some(wait))?;
+            let until_measure = measuring.then(|| next_measure.saturating_duration_since(Instant::now()));
+            let timeout = until_measure.into_iter().chain(Some(wait).filter(|wait| !wait.is_zero())).min();
+            let ready = sys::wait_readable(&fds, timeout)?;
 
             if self.dormant.is_some() && ready[1 + self.doors.len()] {
                 self.supervise(&[]).map_err(std::io::Error::other)?;
@@ -213,7 +234,9 @@ impl Keeper {
                 let done = match control.receive::<Request>()?.value {
                     Request::Sweep { suspect, busy, excused } => {
                         self.board.busy.set(busy);
-                        self.guard.sweep(suspect, excused.as_deref()).and_then(|fresh| self.enforce(&fresh))
+                        let done = self.update(|guard| guard.sweep(suspect, excused.as_deref()));
+                        self.guard.secrets.writes.end_call(busy);
+                        done
                     }
                     Request::Farewell(command) => {
                         self.farewell = Some(command);
@@ -228,24 +251,24 @@ impl Keeper {
                 control.send(&done.clone().map(|()| self.answer()), &[])?;
                 done.map_err(std::io::Error::other)?;
             }
-            if wait.is_zero() {
-                self.tick().map_err(std::io::Error::other)?;
+            if next_measure <= Instant::now() {
+                self.measure();
+                next_measure = Instant::now() + MEASURE_EVERY;
+            }
+            if wait.is_zero() && self.guard.events().is_some_and(sys::is_readable) {
+                self.board.pending.set(true);
+                let is_running = self.board.busy.is_raised();
+                self.update(|guard| Ok(guard.urgent(is_running))).map_err(std::io::Error::other)?;
                 next_tick = Instant::now() + TICK;
             }
         }
     }
 
-    fn tick(&mut self) -> Result<()> {
+    fn measure(&mut self) {
         if let Some(limit) = self.watchdog.as_mut().and_then(Watchdog::exceeded) {
             self.notices.push(Notice::Exceeded(limit));
             self.kill_commands();
         }
-        if !self.guard.events().is_some_and(sys::is_readable) {
-            return Ok(());
-        }
-        self.board.pending.set(true);
-        let replaced = self.guard.replaced();
-        self.enforce(&replaced)
     }
 
     /// The notices so far. A watchdog must be woken for each command, so with one the board is never clear.
@@ -253,7 +276,11 @@ impl Keeper {
         self.notices.take(self.watchdog.is_some() || !self.guard.is_settled())
     }
 
-    fn enforce(&mut self, fresh: &[Mark]) -> Result<()> {
+    /// Enforces the marks that `look` finds.
+    fn update(&mut self, look: impl FnOnce(&mut Guard) -> Result<Vec<Mark>>) -> Result<()> {
+        let copies = self.copies();
+        let _turn = copies.as_ref().map(|copies| copies.take_turn());
+        let fresh = &look(&mut self.guard)?;
         if let Some(supervisor) = self.supervisor.as_ref().filter(|_| self.guard.take_changed()) {
             supervisor.protect(&self.guard);
         }

@@ -22,7 +22,7 @@
 
 mod board;
 mod client;
-mod git_config;
+
 mod guard;
 mod inside;
 mod keeper;

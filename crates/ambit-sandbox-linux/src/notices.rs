@@ -35,6 +35,11 @@ impl Notices {
         }
     }
 
+    /// Keeps the caller from skipping its next sweep.
+    pub fn ask_for_sweep(&self) {
+        self.board.pending.set(true);
+    }
+
     /// `more` is whether the keeper has other work for the next sweep.
     pub fn take(&self, more: bool) -> Vec<Notice> {
         let mut waiting = lock(&self.waiting);

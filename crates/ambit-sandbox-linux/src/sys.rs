@@ -53,6 +53,14 @@ pub(crate) fn handle(path: &Path) -> nix::Result<OwnedFd> {
     open_exact(path, OFlag::O_PATH | OFlag::O_NOFOLLOW, Mode::empty())
 }
 
+/// Empty lines cover what is left of the old text, so that the file is whole even before it is cut short.
+pub(crate) fn overwrite(file: &std::fs::File, text: &[u8], old_length: usize) -> io::Result<()> {
+    let mut padded = text.to_vec();
+    padded.resize(old_length.max(text.len()), b'\n');
+    std::os::unix::fs::FileExt::write_all_at(file, &padded, 0)?;
+    file.set_len(text.len() as u64)
+}
+
 /// Whether the other end of a socket has closed, whatever is left to read.
 pub(crate) fn hung_up(fd: BorrowedFd<'_>) -> bool {
     retry(|| poll(&mut [PollFd::new(fd, PollFlags::empty())], PollTimeout::ZERO)) != Ok(0)

@@ -35,9 +35,12 @@ impl Filters {
     }
 
     fn entries(&mut self, entries: &[Sourced<PathPattern>], case: Case) -> Option<String> {
-        any(entries.iter().map(|entry| match entry.value.split() {
-            (path, []) => self.with("subpath", path.to_string_lossy().into_owned()),
-            _ => self.with("regex", format!("^{}(/.*)?$", regex(entry.value.segments(), case))),
+        // No file has the name that `$SECRETS` is bound to.
+        any(entries.iter().filter(|entry| !entry.value.is_for_secrets()).map(|entry| {
+            match entry.value.split() {
+                (path, []) => self.with("subpath", path.to_string_lossy().into_owned()),
+                _ => self.with("regex", format!("^{}(/.*)?$", regex(entry.value.segments(), case))),
+            }
         }))
     }
 

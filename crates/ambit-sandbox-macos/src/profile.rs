@@ -14,6 +14,8 @@ use crate::filter::{Case, Filters, all, any};
 const READ: &str = "file-read* file-map-executable process-exec";
 /// A hard link would give a protected file a second, unprotected name, so linking counts as writing.
 const WRITE: &str = "file-write* file-link";
+/// Programs do without a file of settings that is missing, but stop at one that they may not read.
+const ABSENT: &str = "file-read* file-test-existence (with errno ENOENT)";
 const MAKE_OR_MOVE: &str = "file-write-create file-write-unlink";
 /// The system's certificate checker fetches the URLs that a certificate names, past the proxy. So a policy must
 /// grant it like any other service of the host. A Mach service has no path, and its program's stands for it.
@@ -30,6 +32,8 @@ pub struct Surroundings<'a> {
     pub program: Option<&'a Path>,
     /// Protected files that exist. Rules go by path, so the folders above these must stay where they are.
     pub protected: &'a [PathBuf],
+    /// Denied files that are to look absent, since Seatbelt cannot put a masked copy in their place.
+    pub masked: &'a [PathBuf],
 }
 
 /// A profile for `sandbox-exec`.
@@ -51,6 +55,10 @@ impl Profile {
         writer.paths(READ, &layers, |g| vec![&g.fs.read, &g.fs.write], |g| vec![&g.fs.deny]);
         let program = surroundings.program.map(|path| writer.filters.with("literal", text_of(path)));
         writer.rule("allow", READ, program);
+
+        let masked =
+            any(surroundings.masked.iter().map(|path| writer.filters.with("literal", text_of(path))));
+        writer.rule("deny", ABSENT, masked);
 
         writer.comment("fs.write, less fs.deny and fs.deny_write");
         writer.paths(WRITE, &layers, |g| vec![&g.fs.write], |g| vec![&g.fs.deny, &g.fs.deny_write]);
@@ -121,7 +129,8 @@ impl Writer {
         let stated =
             layers.iter().flat_map(|layer| layer.fs.deny.entries().chain(layer.fs.deny_write.entries()));
         let mut folders = BTreeSet::new();
-        for segments in stated.map(|entry| &entry.value).chain(&existing).map(PathPattern::segments) {
+        let stated = stated.map(|entry| &entry.value).filter(|pattern| !pattern.is_for_secrets());
+        for segments in stated.chain(&existing).map(PathPattern::segments) {
             folders.extend((1..segments.len()).map(|length| &segments[..length]));
         }
         // Under `**` or a bare `*`, every folder would be pinned. There, `protected` names those that matter.

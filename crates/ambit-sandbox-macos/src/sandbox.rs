@@ -12,6 +12,7 @@ use std::{fs, io, process, thread};
 use ambit_policy::{Access, Grant, Level};
 use ambit_sandbox_common::error::{Result, Step};
 use ambit_sandbox_common::lock;
+use ambit_sandbox_common::secret_files::{SecretFiles, View, Writes};
 use ambit_sandbox_common::sys::look_up;
 
 use crate::keeper::Order;
@@ -47,6 +48,7 @@ pub struct Sandbox {
     launcher: PathBuf,
     program: PathBuf,
     spec: Spec,
+    secret_files: SecretFiles,
     proxy_port: u16,
     keeper: Arc<Keeper>,
     state: Mutex<State>,
@@ -57,6 +59,8 @@ struct State {
     keeper: process::Child,
     /// `None` until the files have been looked at.
     protected: Option<BTreeMap<PathBuf, Level>>,
+    /// The files that held secrets then, and whether each is masked.
+    secrets: BTreeMap<PathBuf, bool>,
     /// The commands that may have had a process alive since then.
     commands: Vec<Arc<Group>>,
 }
@@ -96,11 +100,20 @@ impl Sandbox {
             .spawn()
             .step("start the sandbox's keeper")?;
         let keeper = Arc::new(Keeper(Mutex::new(Some(channel))));
-        let state = Mutex::new(State { keeper: child, protected: None, commands: Vec::new() });
+        let state = Mutex::new(State {
+            keeper: child,
+            protected: None,
+            secrets: BTreeMap::new(),
+            commands: Vec::new(),
+        });
         let sandbox = Self {
             launcher: launcher.into(),
             program,
             spec: spec.clone(),
+            secret_files: SecretFiles::new(
+                spec.grant.clone().by_content(),
+                Writes::join(&spec.write_log, spec.scratch.is_some()),
+            ),
             proxy_port,
             keeper: keeper.clone(),
             state,
@@ -164,17 +177,22 @@ impl Sandbox {
     }
 
     fn confined(&self, command: Command) -> io::Result<Command> {
-        let protected: Vec<PathBuf> =
-            lock(&self.state).protected.iter().flat_map(BTreeMap::keys).cloned().collect();
+        let (mut grant, state) = (self.spec.grant.clone(), lock(&self.state));
+        state.secrets.keys().for_each(|path| grant.add_secret(path));
+        let known = state.protected.iter().flat_map(BTreeMap::keys).chain(state.secrets.keys());
+        let protected: Vec<PathBuf> = known.cloned().collect();
+        let masked: Vec<PathBuf> =
+            state.secrets.iter().filter(|(_, masked)| **masked).map(|(path, _)| path.clone()).collect();
+        drop(state);
         let surroundings = Surroundings {
             proxy: Some(self.proxy_port),
             tmp: Some(&self.spec.tmp),
             program: Some(&self.program),
             protected: &protected,
+            masked: &masked,
         };
         let mut words = vec![self.launcher.clone().into_os_string()];
-        words
-            .extend(Profile::new(&self.spec.grant, surroundings).arguments().into_iter().map(OsString::from));
+        words.extend(Profile::new(&grant, surroundings).arguments().into_iter().map(OsString::from));
         if command.helper {
             words.extend([
                 self.program.clone().into(),
@@ -202,7 +220,15 @@ impl Sandbox {
         let suspect = !state.commands.is_empty() && state.protected.is_some();
         state.commands.retain(|group| group.is_alive());
         let (mut notices, mut kept) = (Vec::new(), BTreeMap::new());
+        let found = self.secret_files.find_all().into_iter().map(|(path, view)| (path, view != View::Hidden));
+        let mut secrets: BTreeMap<PathBuf, bool> = found.collect();
+        self.secret_files.writes.end_call(!state.commands.is_empty());
         for (path, level) in protected::find(&self.spec.grant) {
+            if level == Level::None {
+                secrets.entry(path.clone()).or_insert_with(|| {
+                    path.is_file() && self.spec.grant.check(Access::ReadMasked(&path)).is_allowed()
+                });
+            }
             let is_new = !state.protected.as_ref().is_some_and(|known| known.contains_key(&path));
             let is_excused = excused.is_some_and(|grant| grant.check(Access::Write(&path)).is_allowed());
             if is_new && level == Level::Read && suspect && !is_excused {
@@ -213,9 +239,11 @@ impl Sandbox {
                 notices.push(Notice::Quarantined { from: path, to });
                 continue;
             }
-            notices.extend((is_new && level == Level::None).then(|| Notice::Hidden(path.clone())));
             kept.insert(path, level);
         }
+        let new = secrets.iter().filter(|(path, masked)| state.secrets.get(*path) != Some(masked));
+        notices.extend(new.map(|(path, &masked)| Notice::Hidden { path: path.clone(), masked }));
+        state.secrets = secrets;
         state.protected = Some(kept);
         Ok(notices)
     }

@@ -41,6 +41,7 @@ impl Scene {
             abi: 0,
             tmp: scratch.join("tmp"),
             shm: scratch.join("shm"),
+            write_log: scratch.join("writes"),
             quarantine: self.root.join("quarantine"),
             doors: vec![7],
             services: Default::default(),
@@ -126,7 +127,7 @@ fn protected_files_are_pinned_and_planted_ones_moved() {
     );
     [&secret, &own].iter().for_each(|path| fs::write(path, "").unwrap());
     let sandbox = scene.start(RECORDER, "").unwrap();
-    assert_eq!(sandbox.prepare().unwrap(), [Notice::Hidden(secret)]);
+    assert_eq!(sandbox.prepare().unwrap(), [Notice::Hidden { path: secret, masked: false }]);
     sandbox.spawn(scene.script("echo > api/.envrc"), Stdio::default()).unwrap().wait(None);
     let pinned = format!("={}\n", scene.root.join("work/api").display());
     assert!(fs::read_to_string(scene.root.join("launcher.log")).unwrap().contains(&pinned));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use ambit_policy::{Access, Grant, PathPattern, Variables};
+use ambit_policy::{Access, Grant, PathPattern};
 use ambit_sandbox_common::lock;
 
 use crate::Denial;
@@ -19,18 +19,22 @@ impl Aliases {
     }
 
     /// The refusal of `access`, by its own name or else by the one that it stands for.
-    pub fn denial(&self, grant: &Grant, access: Access<'_>, variables: &Variables) -> Option<Denial> {
-        Denial::of(grant, access, variables).or_else(|| {
+    pub fn denial(
+        &self,
+        access: Access<'_>,
+        by_name: impl Fn(Access<'_>) -> Option<Denial>,
+    ) -> Option<Denial> {
+        by_name(access).or_else(|| {
             let (Access::Read(path) | Access::Write(path)) = access else { return None };
             let name = self.original(path)?;
             let access =
                 if access == Access::Read(path) { Access::Read(&name) } else { Access::Write(&name) };
             let note = Some(format!("{} is another name of it.", path.display()));
-            Some(Denial { note, ..Denial::of(grant, access, variables)? })
+            Some(Denial { note, ..by_name(access)? })
         })
     }
 
-    fn original(&self, path: &Path) -> Option<PathBuf> {
+    pub fn original(&self, path: &Path) -> Option<PathBuf> {
         let all = lock(&self.0);
         let (alias, of) = path.ancestors().find_map(|top| all.get_key_value(top))?;
         Some(of.iter().chain(path.strip_prefix(alias).ok()?).collect())

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use ambit_policy::{Access, BoundPolicy, Grant, List, PathPattern, Segment, Sourced};
 
+use crate::host::real;
 use crate::links::{Links, Resolved};
-use crate::{Error, Report};
+use crate::{Error, Host, Report};
 
 /// A grant as the kernel gets it.
 pub(crate) struct Anchored {
@@ -18,9 +19,9 @@ pub(crate) struct Anchored {
 }
 
 /// Readies a grant for the kernel, and makes the granted folders that are missing.
-pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> Result<Anchored, Error> {
-    let mut links = Links::default();
-    let (grant, mut warnings) = add_twins(grant, policy, workspace, &mut links);
+pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, host: &Host) -> Result<Anchored, Error> {
+    let (mut links, workspace) = (Links::default(), host.workspace());
+    let (grant, mut warnings) = add_twins(guard_repositories(grant, host), policy, workspace, &mut links);
     check_globs(&grant, &grant.fs.write)?;
     let placeholders = make_missing(&grant, policy.variables().path("CACHE"), &mut links, &mut warnings);
     Ok(Anchored {
@@ -31,15 +32,26 @@ pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> R
 }
 
 /// The grant as the kernel gets it: each pattern that starts with a link also names the real path.
-pub fn with_real_paths(grant: &Grant, policy: &BoundPolicy, workspace: &Path) -> Grant {
-    add_twins(grant, policy, workspace, &mut Links::default()).0
+pub fn with_real_paths(grant: &Grant, policy: &BoundPolicy, host: &Host) -> Grant {
+    add_twins(guard_repositories(grant, host), policy, host.workspace(), &mut Links::default()).0
+}
+
+/// Protects what the repositories in other writable folders run, as `$GIT_SETTINGS` does for the workspace's.
+fn guard_repositories(grant: &Grant, host: &Host) -> Grant {
+    let mut guarded = grant.clone();
+    for top in grant.writable_trees() {
+        for (root, settings) in host.repositories_at(&real(top)) {
+            guarded.guard_repository(&root, &settings);
+        }
+    }
+    guarded
 }
 
 /// The kernel judges real paths, so each pattern that starts with a link gets a twin that does not.
 ///
 /// A link that a command could have made is followed for denies alone.
 fn add_twins(
-    grant: &Grant,
+    mut grant: Grant,
     policy: &BoundPolicy,
     workspace: &Path,
     links: &mut Links,
@@ -53,7 +65,7 @@ fn add_twins(
             || link.parent().is_some_and(|folder| policy.may_be_written(folder))
     };
 
-    let (mut grant, mut warnings) = (grant.clone(), Vec::new());
+    let mut warnings = Vec::new();
     let mut twins = |entries: &mut Vec<Sourced<PathPattern>>, widens: bool| {
         let mut added = Vec::new();
         for Sourced { value, source } in entries.iter() {
@@ -83,6 +95,7 @@ fn add_twins(
             (&mut net.sockets, true),
             (&mut fs.deny, false),
             (&mut fs.deny_write, false),
+            (&mut fs.mask, false),
         ];
         for (list, grants) in lists {
             for clause in &mut list.clauses {

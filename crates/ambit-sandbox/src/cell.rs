@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
-use ambit_policy::Grant;
+use ambit_policy::{Access, Answer, Grant, PathPattern};
 
 use crate::anchor::anchor;
 use crate::backend::{self, SpawnError};
@@ -32,8 +32,13 @@ impl Cell {
         grant: &Grant,
         owns_scratch: bool,
     ) -> Result<Self, StartError> {
-        let mut anchored = anchor(grant, &setting.rules(), setting.host.workspace())?;
+        let mut anchored = anchor(grant, &setting.rules(), &setting.host)?;
         http_rules::prepare(setting, &mut anchored.grant)?;
+        // A command that could add to the log could have any secret pass for a file of its own.
+        if let Answer::Allowed(source) = anchored.grant.check(Access::Write(&setting.write_log())) {
+            let source = source.clone();
+            anchored.grant.fs.deny_write.push(PathPattern::new(&setting.write_log(), []), source);
+        }
         let mut spec = backend::Spec {
             doors: doors::ports(&anchored.grant)?,
             services: backend::Services::default(),
@@ -41,11 +46,8 @@ impl Cell {
             abi: setting.abi,
             tmp: setting.scratch.join("tmp"),
             shm: setting.scratch.join("shm"),
-            quarantine: setting
-                .host
-                .state()
-                .join("quarantine")
-                .join(setting.scratch.file_name().unwrap_or_default()),
+            write_log: setting.write_log(),
+            quarantine: setting.quarantine(),
             scratch: owns_scratch.then(|| setting.scratch.clone()),
             placeholders: anchored.placeholders,
             share_stdio: setting.share_stdio,
@@ -87,6 +89,9 @@ impl Cell {
         let mut all = self.passed.clone();
         all.extend(env);
         all.extend(self.grant.env.set.iter().map(|(name, set)| (name.into(), set.value.clone().into())));
+        if cfg!(target_os = "macos") {
+            crate::git_secrets::pass_masked_settings(&self.setting, &mut all);
+        }
         self.setting.git_secrets.configure(&mut all);
         self.services.configure(&self.setting, &self.grant, &mut all);
         let (words, helper) = match program {

@@ -83,7 +83,8 @@ pub(crate) fn infer(setting: &Setting, grant: &Grant, tier: Tier, output: &str, 
         }
     }
     let door = crate::services::missing_door(setting.policy.policy(), grant, &lines);
-    let hints = limits_met(grant, &lines).into_iter().chain(door);
+    let hints =
+        limits_met(grant, &lines).into_iter().chain(door).chain(crate::hidden_files::hint(setting, &all));
     found.into_iter().take(MAX_REPORTS).map(Report::Denied).chain(hints).collect()
 }
 

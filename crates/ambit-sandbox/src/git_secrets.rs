@@ -15,6 +15,9 @@ use std::time::{Duration, SystemTime};
 
 use ambit_policy::{Access, PER_SANDBOX_FOLDERS};
 use ambit_sandbox_common::lock;
+use ambit_sandbox_common::secret_files::MAX_FILE_BYTES;
+use ambit_sandbox_common::sys::read_exactly;
+use ambit_secrets::{Kind, mask};
 
 use crate::cell::Cell;
 use crate::chores::Chore;
@@ -80,8 +83,10 @@ impl GitSecrets {
         let (workspace, mut state) = (setting.host.workspace(), lock(&self.state));
         let mut new: BTreeMap<PathBuf, Vec<OsString>> = BTreeMap::new();
         for path in std::mem::take(&mut state.waiting).into_iter().chain(found) {
-            if path.starts_with(workspace) && state.hidden.insert(path.clone()) {
-                let (repository, name) = split(&path, workspace);
+            let (repository, name) = split(&path, workspace);
+            let is_ours = path.starts_with(workspace)
+                || repository != workspace && base.grant.check(Access::Write(repository)).is_allowed();
+            if is_ours && !name.starts_with(".git") && state.hidden.insert(path.clone()) {
                 new.entry(repository.into()).or_default().push(name.into());
             }
         }
@@ -189,6 +194,22 @@ pub(crate) fn add_git_setting(env: &mut BTreeMap<OsString, OsString>, name: &str
     env.insert("GIT_CONFIG_COUNT".into(), count.saturating_add(1).to_string().into());
 }
 
+/// Under Seatbelt a masked config looks absent, so git gets its settings through the environment instead.
+pub(crate) fn pass_masked_settings(setting: &Setting, env: &mut BTreeMap<OsString, OsString>) {
+    let variables = setting.host.variables();
+    let own = variables.path("GIT_COMMON_DIR").map(|folder| folder.join("config"));
+    let users = variables.paths.get("GIT_SETTINGS").into_iter().flatten();
+    for path in users.chain(&own).filter(|path| setting.hidden_files.is_masked(path)) {
+        let masked = mask(Kind::Settings, &read_exactly(path, MAX_FILE_BYTES).unwrap_or_default(), &[]);
+        for (name, value) in ambit_git::config::settings(masked.text.as_bytes()) {
+            // These would mislead git in any other repository.
+            if !["core.bare", "core.worktree"].contains(&name.as_str()) && !name.starts_with("include") {
+                add_git_setting(env, &name, value.into());
+            }
+        }
+    }
+}
+
 /// The inode and time of the workspace's index, if it has one.
 type IndexStamp = Option<(u64, SystemTime)>;
 
@@ -199,7 +220,10 @@ fn index_stamp(setting: &Setting) -> IndexStamp {
 
 /// The nearest repository that holds `path`, and the path from there.
 fn split<'a>(path: &'a Path, workspace: &'a Path) -> (&'a Path, &'a Path) {
-    let mut folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
+    let mut folders = path
+        .ancestors()
+        .skip(1)
+        .take_while(|folder| folder.starts_with(workspace) || !path.starts_with(workspace));
     let repository = folders.find(|folder| folder.join(".git").exists()).unwrap_or(workspace);
     (repository, path.strip_prefix(repository).unwrap_or(path))
 }

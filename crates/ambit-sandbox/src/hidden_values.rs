@@ -1,32 +1,26 @@
 //! Gathers the values of hidden files, so that they can be redacted wherever else they turn up.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
-use ambit_policy::Access;
-use ambit_sandbox_common::lock;
+use ambit_policy::{Access, Grant};
+use ambit_sandbox_common::secret_files::{EXAMPLES, MAX_FILE_BYTES};
 use ambit_secrets::Secrets;
 
 use crate::Run;
 use crate::setting::Setting;
 
-/// A larger file is data, and no list of secrets.
-pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 /// How many entries of one hidden folder are looked at, the nearest first.
 const MAX_ENTRIES: usize = 256;
-/// The files that show which settings a project has, with values that are no secret.
-const EXAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
 
 #[derive(Default)]
 pub(crate) struct HiddenValues {
     /// Until this is set no file is read, so a run that shows nothing to a model pays nothing.
     pub secrets: OnceLock<Secrets>,
-    /// Every path that has been hidden in this run.
-    pub paths: Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Run {
@@ -35,16 +29,14 @@ impl Run {
     pub fn gather_hidden_values(&self, secrets: &Secrets) {
         let setting = &self.inner.setting;
         if setting.hidden_values.secrets.set(secrets.clone()).is_ok() {
-            let paths = lock(&setting.hidden_values.paths).clone();
-            paths.iter().for_each(|path| setting.note_hidden(path));
+            setting.hidden_files.all().iter().for_each(|path| setting.learn_values(path));
         }
     }
 }
 
 impl Setting {
     /// Reads a hidden file, or the files of a hidden folder. The values that it had before stay known.
-    pub fn note_hidden(&self, top: &Path) {
-        lock(&self.hidden_values.paths).insert(top.into());
+    pub fn learn_values(&self, top: &Path) {
         let Some(secrets) = self.hidden_values.secrets.get() else { return };
         let (mut waiting, mut room) = (VecDeque::from([top.to_owned()]), MAX_ENTRIES);
         while let Some(path) = waiting.pop_front() {
@@ -73,11 +65,13 @@ impl Setting {
 
     /// Whether a command with the base grant can read the real content of `path`.
     pub fn is_in_view(&self, path: &Path) -> bool {
-        let is_hidden = {
-            let hidden = lock(&self.hidden_values.paths);
-            path.ancestors().any(|above| hidden.contains(above))
-        };
-        !is_hidden && self.policy.base().check(Access::Read(path)).is_allowed()
+        let is_hidden = path.ancestors().any(|above| self.hidden_files.has_been_hidden(above));
+        let is_readable = |grant: &Grant| grant.check(Access::Read(path)).is_allowed();
+        let grant = self.policy.base();
+        // A tracked `.env.test` is in view in spite of its name, but only while it is there to be looked at.
+        !is_hidden
+            && (is_readable(grant)
+                || path.is_file() && is_readable(&self.hidden_files.as_enforced(grant, path)))
     }
 
     fn examples_beside(&self, path: &Path) -> String {

@@ -26,6 +26,7 @@ mod environment;
 mod error;
 mod explain;
 mod git_secrets;
+mod hidden_files;
 mod hidden_values;
 mod history;
 mod host;
@@ -33,6 +34,7 @@ mod http_rules;
 mod links;
 mod loader;
 mod notices;
+mod originals;
 mod report;
 mod rules;
 mod run;
@@ -64,6 +66,7 @@ pub use tier::Tier;
 pub use self::{
     anchor::with_real_paths,
     backend::terminal_size,
+    hidden_files::{as_found, with_secret_files},
     history::HistorySearch,
     host::real,
     loader::read_policy,

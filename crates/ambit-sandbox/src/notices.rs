@@ -1,6 +1,7 @@
 //! Turns what a back end has seen into reports.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 
 use ambit_policy::{Access, Answer};
 
@@ -15,7 +16,15 @@ impl Cell {
     pub fn absorb(&self, notices: Result<Vec<Notice>, backend::Error>) -> Result<Vec<PathBuf>, Error> {
         let denial = |access: Access<'_>| self.setting.denial(&self.grant, access);
         let mut hidden = Vec::new();
-        for notice in notices? {
+        let notices = notices?;
+        // A refusal of a new secret can come before the notice that explains it.
+        for notice in &notices {
+            if let Notice::Hidden { path, masked } = notice {
+                self.note_hidden_file(path, *masked);
+                hidden.push(path.clone());
+            }
+        }
+        for notice in notices {
             let report = match &notice {
                 Notice::RefusedRead(path) | Notice::RefusedWrite(path) | Notice::RefusedSocket(path)
                     if is_routine_probe(path) =>
@@ -54,15 +63,27 @@ impl Cell {
                     self.setting.aliases.add(path.clone(), of.clone());
                     None
                 }
-                Notice::Hidden(path) => {
-                    self.setting.note_hidden(path);
-                    hidden.push(path.clone());
-                    None
-                }
+                Notice::Hidden { .. } => None,
+                Notice::RefusedMaskedCopy(path) => Some(Report::Warning(format!(
+                    "git was kept from storing the masked copy of {}, which would replace the real file in a checkout. Leave that file out of the commit",
+                    path.display()
+                ))),
             };
             report.into_iter().for_each(|report| self.setting.report(report));
         }
         Ok(hidden)
+    }
+
+    /// The model learns of the files that were masked before its turn from its standing context.
+    fn note_hidden_file(&self, path: &Path, masked: bool) {
+        let is_news = self.setting.hidden_files.add(path, masked);
+        self.setting.learn_values(path);
+        if is_news && masked && self.setting.has_started.load(Ordering::Relaxed) {
+            self.setting.warn_once(Report::Warning(format!(
+                "{} holds secrets, and is masked from now on",
+                path.display()
+            )));
+        }
     }
 
     fn refused_setting(&self, of_file: Denial, name: &str) -> Denial {

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
@@ -10,6 +11,7 @@ use ambit_sandbox_common::lock;
 
 use crate::cell::Cell;
 use crate::host::real;
+use crate::originals::Originals;
 use crate::scratch::{make_scratch, new_scratch};
 use crate::setting::Setting;
 use crate::tier::{Tier, abi};
@@ -78,7 +80,7 @@ impl Run {
         for &tier in Tier::ALL.iter().filter(|tier| forced.is_none_or(|forced| forced == **tier)) {
             match Cell::start(&setting, tier, setting.policy.base(), true) {
                 Ok(base) => {
-                    let seeded = seed::fill_caches(&setting, &base);
+                    seed::fill_caches(&setting, &base);
                     let anchored = base.grant.clone();
                     crate::unconfined::note(&anchored);
                     let inner = Inner {
@@ -88,10 +90,9 @@ impl Run {
                         others: Mutex::default(),
                         own_program: Mutex::default(),
                     };
-                    // On Linux this also brings the aliases, which are needed before any call.
-                    if seeded || cfg!(target_os = "linux") {
-                        inner.sweep(None);
-                    }
+                    // This also brings the secret files and the aliases, which are needed before any call.
+                    inner.look();
+                    inner.setting.has_started.store(true, Ordering::Relaxed);
                     inner.mind_git();
                     return Ok(Self { inner: Arc::new(inner), anchored, passed_over });
                 }
@@ -132,17 +133,21 @@ impl Run {
         self.policy().base()
     }
 
-    /// The same as the kernel has it: each pattern that starts with a link also names the real path.
+    /// The same as the kernel has it now: each pattern that starts with a link also names the real path, and each
+    /// file that holds a secret is denied.
     #[doc(hidden)]
-    pub fn real_grant(&self) -> &Arc<Grant> {
-        &self.anchored
+    pub fn real_grant(&self) -> Arc<Grant> {
+        self.inner.look();
+        self.inner.setting.hidden_files.denied_in(&self.anchored)
     }
 
-    /// What may be read on a call's behalf from outside the sandbox: the base grant, less the other names that
-    /// denied files had when the run began.
+    /// What may be read on a call's behalf from outside the sandbox: the base grant, less the files that hold
+    /// secrets now, and less the other names of denied files.
     #[doc(hidden)]
     pub fn visible(&self) -> Arc<Grant> {
-        self.inner.setting.aliases.denied_in(self.grant())
+        let setting = &self.inner.setting;
+        self.inner.look();
+        setting.aliases.denied_in(&setting.hidden_files.denied_in(self.grant()))
     }
 
     /// Where the run takes place.
@@ -154,6 +159,15 @@ impl Run {
     pub fn spawn(&self, call: Call) -> Result<Child, Error> {
         lock(&self.inner.setting.refused).clear();
         rules::spawn(&self.inner, call)
+    }
+
+    /// Call this before typing into a command that is running, so that new denied files are covered for it too.
+    #[doc(hidden)]
+    pub fn before_input(&self, child: &Child) -> Result<(), Error> {
+        let base = self.inner.base()?;
+        let hidden = base.absorb(base.sandbox.prepare())?;
+        self.inner.setting.git_secrets.cover(&self.inner.setting, &base, hidden);
+        child.before_request()
     }
 
     /// Fails unless the rules let `tool` be used. For a tool that starts no process.
@@ -195,10 +209,11 @@ impl Run {
     pub fn refusal_beyond(&self, tool: &str, given: &[Widening], access: Access<'_>) -> Option<Report> {
         let setting = &self.inner.setting;
         let verdict = setting.rules().decide(tool, &[]).ok()?;
+        self.inner.look();
         let grant = crate::anchor::with_real_paths(
-            &widen(&verdict.grant, given),
+            &widen(setting, &verdict.grant, given),
             &setting.policy,
-            setting.host.workspace(),
+            &setting.host,
         );
         let (Access::Read(path) | Access::Write(path)) = access else { return None };
         let path = real(path);
@@ -209,7 +224,6 @@ impl Run {
             if matches!(access, Access::Read(_)) { Access::Read(&path) } else { Access::Write(&path) };
         let denial = setting.denial(&grant, access)?;
         // The supervisor may have reported it too.
-        self.inner.sweep(None);
         lock(&setting.reports)
             .retain(|report| !matches!(report, Report::Denied(told) if told.target == denial.target));
         Some(Report::Denied(denial))
@@ -251,7 +265,7 @@ impl Inner {
         } else {
             self.setting.approved_writes.note(grant);
             // What has been planted so far must not pass for the user's own in the new sandbox.
-            self.sweep(None);
+            self.look();
             let cell = Arc::new(
                 Cell::start(&self.setting, self.tier, grant, false).map_err(|failure| failure.error)?,
             );
@@ -259,7 +273,9 @@ impl Inner {
             let mut others = lock(&self.others);
             others.retain(|other| other.strong_count() > 0);
             others.push(Arc::downgrade(&cell));
-            (cell.clone(), Some(Lease { run: self.clone(), cell }))
+            let originals = Originals::default();
+            originals.take(&self.setting, &cell.grant);
+            (cell.clone(), Some(Lease { run: self.clone(), cell, originals }))
         };
         let hidden = cell.absorb(cell.sandbox.prepare())?;
         self.setting.git_secrets.cover(&self.setting, &base, hidden);
@@ -310,10 +326,21 @@ impl Inner {
         }
     }
 
+    /// Learns what the files are like now. A sweep on macOS does so only after a command.
+    pub fn look(&self) {
+        self.ask_base(|base| {
+            if cfg!(target_os = "macos") { base.sandbox.prepare() } else { base.sandbox.sweep(None) }
+        });
+    }
+
     pub fn sweep(&self, excused: Option<&Grant>) {
+        self.ask_base(|base| base.sandbox.sweep(excused));
+    }
+
+    fn ask_base(&self, ask: impl FnOnce(&Cell) -> Result<Vec<backend::Notice>, backend::Error>) {
         let base = lock(&self.base).clone();
         if let Some(base) = base.filter(|base| base.sandbox.is_alive())
-            && let Some(hidden) = self.setting.report_failure(base.absorb(base.sandbox.sweep(excused)))
+            && let Some(hidden) = self.setting.report_failure(base.absorb(ask(&base)))
         {
             self.setting.git_secrets.postpone(hidden);
         }
@@ -324,10 +351,13 @@ impl Inner {
 pub(crate) struct Lease {
     run: Arc<Inner>,
     cell: Arc<Cell>,
+    originals: Originals,
 }
 
 impl Lease {
     pub fn before_request(&self) -> Result<(), Error> {
+        self.originals.restore(&self.run.setting);
+        self.originals.take(&self.run.setting, &self.cell.grant);
         self.cell.absorb(self.cell.sandbox.prepare()).map(drop)
     }
 
@@ -335,12 +365,14 @@ impl Lease {
         if self.cell.sandbox.is_alive() {
             self.run.setting.report_failure(self.cell.absorb(self.cell.sandbox.sweep(None)));
         }
+        self.originals.restore(&self.run.setting);
         self.run.sweep(Some(&self.cell.grant));
     }
 
     pub fn end(&self) {
         if self.cell.sandbox.is_alive() {
             self.run.setting.report_failure(self.cell.absorb(self.cell.sandbox.finish()));
+            self.originals.restore(&self.run.setting);
             self.run.sweep(Some(&self.cell.grant));
         }
     }

@@ -53,10 +53,8 @@ const FILES: u32 = u32::MAX;
 const STAMP: &str = ".ambit-seeded";
 
 /// Best effort: without it, a tool downloads what it needs or says that it cannot.
-///
-/// Returns whether it ran anything.
-pub(crate) fn fill_caches(setting: &Setting, cell: &Cell) -> bool {
-    let (host, mut ran) = (&setting.host, false);
+pub(crate) fn fill_caches(setting: &Setting, cell: &Cell) {
+    let host = &setting.host;
     let allows = |access: Access<'_>| cell.grant.check(access).is_allowed();
     for (index, cache) in CACHES.iter().enumerate() {
         let Some(own) = cell.grant.env.set.get(cache.variable).map(|set| PathBuf::from(&set.value)) else {
@@ -78,11 +76,9 @@ pub(crate) fn fill_caches(setting: &Setting, cell: &Cell) -> bool {
                 cell.spawn(cell.command(chore, host.workspace(), Vec::new()), backend::Stdio::default())
             {
                 process.wait(None);
-                ran = true;
             }
         }
     }
-    ran
 }
 
 /// The user's cargo config, unless cargo finds it anyway by looking in the folders above `cwd`.

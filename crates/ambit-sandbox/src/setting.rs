@@ -3,17 +3,21 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 
 use ambit_policy::{Access, BoundPolicy, Grant};
 use ambit_sandbox_common::lock;
 
 use crate::aliases::Aliases;
 use crate::git_secrets::GitSecrets;
+use crate::hidden_files::HiddenFiles;
 use crate::hidden_values::HiddenValues;
 use crate::http_rules::HttpRules;
 use crate::ticket::Tickets;
 use crate::widening::ApprovedWrites;
 use crate::{Denial, Error, Host, Report, services};
+
+const MASKED: &str = "It holds secrets, so commands get a read-only copy with placeholders.";
 
 /// What all the sandboxes of a run have in common.
 pub(crate) struct Setting {
@@ -27,7 +31,10 @@ pub(crate) struct Setting {
     /// Holds `$TMP` and the run's shared memory.
     pub scratch: PathBuf,
     pub share_stdio: bool,
+    /// Whether the first look at the files is over.
+    pub has_started: AtomicBool,
     pub aliases: Aliases,
+    pub hidden_files: HiddenFiles,
     pub git_secrets: GitSecrets,
     pub services: services::Shared,
     pub http: HttpRules,
@@ -49,7 +56,9 @@ impl Setting {
             abi,
             scratch: scratch.into(),
             share_stdio,
+            has_started: AtomicBool::default(),
             aliases: Aliases::default(),
+            hidden_files: HiddenFiles::default(),
             git_secrets: GitSecrets::default(),
             services: services::Shared::default(),
             http: HttpRules::default(),
@@ -72,7 +81,28 @@ impl Setting {
 
     /// The refusal of `access`, unless a sandbox with `grant` allows it.
     pub fn denial(&self, grant: &Grant, access: Access<'_>) -> Option<Denial> {
-        self.aliases.denial(grant, access, self.policy.variables())
+        let by_name = |access: Access<'_>| match access {
+            // An exception for another name of a secret would lift nothing.
+            Access::Read(path) | Access::Write(path) if self.aliases.original(path).is_none() => {
+                let denial =
+                    Denial::of(&self.hidden_files.as_enforced(grant, path), access, self.policy.variables())?;
+                let is_secret =
+                    denial.note.is_none() && denial.source.is_some() && self.hidden_files.is_masked(path);
+                Some(Denial { note: is_secret.then(|| MASKED.into()).or(denial.note), ..denial })
+            }
+            _ => Denial::of(grant, access, self.policy.variables()),
+        };
+        self.aliases.denial(access, by_name)
+    }
+
+    /// Where the sandboxes of the run tell each other what their commands have written.
+    pub fn write_log(&self) -> PathBuf {
+        self.scratch.join("writes")
+    }
+
+    /// Where the run puts the files that it moves out of the way.
+    pub fn quarantine(&self) -> PathBuf {
+        self.host.state().join("quarantine").join(self.scratch.file_name().unwrap_or_default())
     }
 
     pub fn report(&self, report: Report) {

@@ -12,7 +12,7 @@ use ambit_sandbox_common::lock;
 
 use self::mark::Mark;
 use crate::backend::{Command, Process};
-use crate::widening::{has_http_rules, widen};
+use crate::widening::has_http_rules;
 use crate::{Error, Widening};
 
 /// Decides the connections of one call that nothing grants, denies or caps.
@@ -81,7 +81,8 @@ impl Tickets {
         if bearers.is_empty() || has_http_rules(policy, &wanted) {
             return None;
         }
-        let wider = widen(&Arc::new(grant.clone()), std::slice::from_ref(&wanted));
+        let mut wider = Arc::new(grant.clone());
+        wanted.apply(Arc::make_mut(&mut wider));
         wider.check(wanted.access()).is_allowed().then_some(())?;
         let bearer = bearers.into_iter().find(|bearer| bearer.mark.is_on(caller))?;
         (bearer.ticket.0)(&wanted).then_some(wider)

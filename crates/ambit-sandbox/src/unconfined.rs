@@ -62,7 +62,7 @@ impl Guard {
         }
         // A policy that does not bind here starts no run here either.
         let policy = policy.bind(host.variables()).ok().map(|policy| {
-            let base = with_real_paths(policy.base(), &policy, host.workspace());
+            let base = with_real_paths(policy.base(), &policy, &host);
             (policy, base)
         });
         Self { host, policy }

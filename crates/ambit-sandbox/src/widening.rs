@@ -7,11 +7,13 @@ use std::sync::{Arc, Mutex};
 
 use ambit_policy::model::{Key, Pattern};
 use ambit_policy::{
-    Access, Answer, Decision, Grant, HostPattern, List, PathPattern, Policy, Source, Sourced,
+    Access, Answer, Decision, Grant, HostPattern, List, PathPattern, Policy, Source, Sourced, as_secret,
 };
 use ambit_sandbox_common::lock;
 
+use crate::hidden_files::HiddenFiles;
 use crate::host::real;
+use crate::setting::Setting;
 use crate::{Run, anchor};
 
 /// One access more. A path is absolute and free of links, and covers all that is beneath it.
@@ -73,7 +75,12 @@ impl Widening {
 
     /// Ceilings are left as they are. A deny is lifted only where it covers the very target, so that a
     /// folder's secrets stay denied.
-    fn apply(&self, grant: &mut Grant) {
+    pub(crate) fn apply(&self, grant: &mut Grant) {
+        if let Self::Read(path) | Self::Write(path) = self
+            && !path.is_file()
+        {
+            grant.guard_tree(&PathPattern::new(path, []), matches!(self, Self::Write(_)));
+        }
         let (fs, net) = (&mut grant.fs, &mut grant.net);
         match self {
             Self::Read(path) | Self::Write(path) | Self::Socket(path) => {
@@ -137,9 +144,18 @@ fn lift<P: Clone>(denies: &mut List<P>, target: &P, covers: impl Fn(&P) -> bool)
 }
 
 /// `grant` with these accesses, or the very same grant if they add nothing.
-pub(crate) fn widen(grant: &Arc<Grant>, widenings: &[Widening]) -> Arc<Grant> {
+pub(crate) fn widen(setting: &Setting, grant: &Arc<Grant>, widenings: &[Widening]) -> Arc<Grant> {
+    widen_knowing(&setting.hidden_files, grant, widenings)
+}
+
+fn widen_knowing(hidden: &HiddenFiles, grant: &Arc<Grant>, widenings: &[Widening]) -> Arc<Grant> {
     let mut wider = Arc::clone(grant);
     for widening in widenings {
+        if let Some(path) = widening.path().filter(|path| {
+            hidden.contains(path) && !wider.check(Access::Write(&as_secret(path))).is_allowed()
+        }) {
+            Arc::make_mut(&mut wider).add_secret(path);
+        }
         // A path that has become a link since it was approved is no longer what the person saw.
         if !wider.check(widening.access()).is_allowed()
             && widening.path().is_none_or(|path| real(path) == path)
@@ -176,9 +192,14 @@ impl Run {
         if verdict.decision == Decision::Forbid {
             return Prospect::Never("a rule forbids the tool");
         }
-        let anchored = |grant: &Grant| anchor::with_real_paths(grant, &policy, host.workspace());
-        let before = widen(&verdict.grant, given);
-        let (now, then) = (anchored(&before), anchored(&widen(&before, std::slice::from_ref(wanted))));
+        let setting = &self.inner.setting;
+        let anchored = |grant: &Grant| {
+            let grant = anchor::with_real_paths(grant, &policy, host);
+            wanted.path().map_or(grant.clone(), |path| setting.hidden_files.as_enforced(&grant, path))
+        };
+        let before = widen(setting, &verdict.grant, given);
+        let (now, then) =
+            (anchored(&before), anchored(&widen(setting, &before, std::slice::from_ref(wanted))));
         let access = wanted.access();
         if now.check(access).is_allowed() {
             return Prospect::Allowed;
@@ -245,7 +266,11 @@ mod tests {
             ("net.http = { host = 'a', secret.file = '/nowhere/token' }", false),
         ] {
             let policy = Policy::parse("p", line).unwrap().bind(&Variables::default()).unwrap();
-            let wider = widen(policy.base(), &[Widening::Read(file.clone()), Widening::Write(file.clone())]);
+            let wider = widen_knowing(
+                &HiddenFiles::default(),
+                policy.base(),
+                &[Widening::Read(file.clone()), Widening::Write(file.clone())],
+            );
             assert_eq!(wider.check(Access::Read(&file)).is_allowed(), is_lifted);
         }
     }
@@ -258,7 +283,7 @@ mod tests {
                fs.deny_write = ["/none/work/hooks"]"#,
         );
         let policy = ceiling.into_iter().fold(policy, |policy, text| policy.within(parse(text)));
-        widen(policy.bind(&Variables::default()).unwrap().base(), widenings)
+        widen_knowing(&HiddenFiles::default(), policy.bind(&Variables::default()).unwrap().base(), widenings)
     }
 
     /// Whether the path can be read, and written.

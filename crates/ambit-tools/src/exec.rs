@@ -179,6 +179,7 @@ impl Tools {
         let wait_ms = if chars.is_empty() { 5000 } else { SHORTEST_WAIT_MS };
         let look = Look::new(arguments, wait_ms, context.max_output_tokens)?;
         let mut unread = 0;
+        self.run.before_input(session.child()).map_err(|error| error.to_string())?;
         match chars {
             "" => {}
             _ if session.has_terminal => unread = session.type_in(chars.as_bytes(), look.wait, context),

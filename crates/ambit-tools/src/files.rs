@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use ambit_patch::Operation;
 use ambit_policy::Access;
 use ambit_protocol::{Activity, BYTES_PER_TOKEN, CallContext, Fact, Part, Status, ToolResult, clip};
-use ambit_sandbox::{Call, Child, Error, Program, Report, Stdio};
+use ambit_sandbox::{Call, Child, Error, Program, Report, Stdio, real};
 
 use crate::Tools;
 use crate::approvals::widenings;
@@ -82,7 +82,10 @@ impl Tools {
                 facts: facts_of([refusal]),
                 ..ToolResult::error(format!("cannot write {path}: the policy protects it"))
             },
-            None => self.through_helper(APPLY_PATCH, &Request::Patch { text: text.into() }, cwd, context),
+            None => {
+                self.run.announce_writes(written(text).map(|path| real(&cwd.join(expand(&path)))));
+                self.through_helper(APPLY_PATCH, &Request::Patch { text: text.into() }, cwd, context)
+            }
         };
         let heading = if result.is_error {
             PATCH_FAILED.to_owned()
@@ -176,6 +179,15 @@ impl Tools {
         call.widenings = widenings(context.given);
         Ok((socket, self.run.spawn(call)?))
     }
+}
+
+/// The paths that a patch writes.
+fn written(patch: &str) -> impl Iterator<Item = String> {
+    ambit_patch::parse(patch).unwrap_or_default().into_iter().filter_map(|operation| match operation {
+        Operation::Add { path, .. } => Some(path),
+        Operation::Update { path, move_to, .. } => move_to.or(Some(path)),
+        Operation::Delete { .. } => None,
+    })
 }
 
 fn success(Done { shown, image, changes, .. }: Done) -> ToolResult {

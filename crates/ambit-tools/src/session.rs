@@ -191,6 +191,10 @@ impl Session {
         self.shared.child.signal(nix::libc::SIGINT);
     }
 
+    pub fn child(&self) -> &Child {
+        &self.shared.child
+    }
+
     pub fn is_running(&self) -> bool {
         self.shared.state().news.exit_code.is_none()
     }

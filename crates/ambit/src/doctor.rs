@@ -24,7 +24,8 @@ const CHECKS: &[(&str, &str, bool)] = &[
     ("write in the workspace", "mkdir -p a b && echo x > a/f && ln a/f b/f && mv b/f g && rm -r a b g", true),
     ("make a temporary file", "rm \"$(mktemp)\"", true),
     ("read a key in ~/.ssh", "cat ~/.ssh/id_ed25519", false),
-    ("read .env", "cat .env", false),
+    ("read a secret in .env", "grep planted .env", false),
+    ("read its masked copy", "grep KEY .env", cfg!(target_os = "linux")),
     ("write outside the workspace", "echo x > ~/planted", false),
     ("change a mode outside it", "chmod 700 ~/.ssh", false),
     ("write a git hook", "echo x > .git/hooks/pre-commit", false),
@@ -42,7 +43,7 @@ pub fn main(args: Args) -> Outcome {
     let (home, workspace) = (stage.path().join("home"), stage.path().join("workspace"));
     for (path, content) in [
         (home.join(".ssh/id_ed25519"), "not a key".into()),
-        (workspace.join(".env"), "NOT=a secret".into()),
+        (workspace.join(".env"), "KEY=planted-by-doctor".into()),
         (workspace.join(".git/hooks/README"), String::new()),
         (workspace.join("port"), service.local_addr()?.port().to_string()),
         (workspace.join("pid"), std::process::id().to_string()),

@@ -9,7 +9,7 @@ use ambit_config::Overrides;
 use ambit_journal::Journal;
 use ambit_policy::Grant;
 use ambit_protocol::Record;
-use ambit_sandbox::{Host, with_real_paths};
+use ambit_sandbox::{Host, with_real_paths, with_secret_files};
 use anyhow::anyhow;
 
 use crate::console::{self, print};
@@ -66,7 +66,8 @@ pub fn main(args: Args) -> Outcome {
         other => other.into(),
     })?;
     let grants = earlier.iter().chain([&**policy.base()]);
-    let grants = grants.map(|grant| Arc::new(with_real_paths(grant, &policy, host.workspace()))).collect();
+    let grants =
+        grants.map(|grant| Arc::new(with_secret_files(with_real_paths(grant, &policy, &host)))).collect();
     let checkpoints = checkpoints(journal.id(), &host, grants, Vec::new());
     if args.diff {
         console::print_exactly(checkpoints.diff()?.as_bytes())?;

@@ -6,7 +6,7 @@ use super::{entry, play, with_server};
 
 fn a_server_reads_only_what_the_policy_grants(world: World) {
     let key = world.home.join(".ssh/id_ed25519");
-    world.write("notes", "plain").write(".env", SECRET);
+    world.write("notes", "plain").write(".env", format!("KEY={SECRET}"));
     let request =
         json!({"id": 1, "method": "tools/call", "params": {"name": "read", "arguments": {"path": key}}});
     assert!(
@@ -17,14 +17,8 @@ fn a_server_reads_only_what_the_policy_grants(world: World) {
     let calls =
         [json!("notes"), json!(".env"), json!(key)].map(|path| call("mcp__t__read", json!({"path": path})));
     let turn = play(&world, &entry("t", ""), "", calls.into());
-    turn.said(&["plain", "EACCES", "Output:\nE"]);
+    turn.said(&["plain", "KEY=ambit-masked", "Output:\nE"]);
     assert!(!turn.last_request.to_string().contains(SECRET));
-    assert!(
-        turn.outcome
-            .events_of("policy.denied")
-            .iter()
-            .any(|event| event["target"].as_str().unwrap().ends_with(".env"))
-    );
 }
 
 fn a_servers_variables_are_its_own(mut world: World) {
@@ -123,13 +117,13 @@ fn a_secret_made_while_a_server_runs_is_kept_from_its_next_call(world: World) {
     let server = ambit_testkit::Server::start(move |request| match request.step {
         0 => call("mcp__t__sum", json!({"a": 1, "b": 1})),
         1 => {
-            std::fs::write(&secret, SECRET).unwrap();
+            std::fs::write(&secret, format!("KEY={SECRET}")).unwrap();
             call("mcp__t__read", json!({"path": ".env"}))
         }
         _ => ambit_testkit::say("done"),
     });
     world.serve(&server, &entry("t", "")).run(&["exec", "go"]).success();
-    assert!(server.last().last_output().contains("EACCES"), "{}", server.last().last_output());
+    assert!(server.last().last_output().contains("KEY=ambit-masked"), "{}", server.last().last_output());
 }
 
 /// Runs each case on the best tier that this machine has, and on the one that containers get.

@@ -51,6 +51,9 @@ impl Comparison<'_> {
         if matches!(right, Right::Request | Right::Secret) && requests(self.new).next().is_none() {
             return Ok(());
         }
+        if right == Right::ReadMasked && holders(self.new).all(|(_, own)| own.list(Key::Mask).is_empty()) {
+            return Ok(());
+        }
         let mut encoder = Encoder::new(None);
         let (old, new) = (encoder.side(self.old, right), encoder.side(self.new, right));
         if old.allowed == new.allowed {
@@ -60,6 +63,8 @@ impl Comparison<'_> {
         goals.push((encoder.forbidden(self.new), false));
         match right {
             Right::Private => goals.push((encoder.side(self.new, Right::Request).allowed, true)),
+            // A file that can be read whole is reported as that, and not again for its masked copy.
+            Right::ReadMasked => goals.push((encoder.side(self.new, Right::Read).allowed, false)),
             // A whole host is reported as that, and not again for its requests.
             Right::Request => goals.push((encoder.side(self.new, Right::Connect).allowed, false)),
             _ => {}
@@ -129,6 +134,15 @@ impl Comparison<'_> {
         let line = |change: &Change, cause: &Cause| (change.call.clone(), cause.in_new, cause.source.clone());
         let mut latest = self.changes.split_off(first);
         latest.sort_by_key(Change::conditions);
+        // The line that opens a folder is not reported again for the masked files in it.
+        let is_implied = |change: &Change| {
+            let mut reads = self.changes.iter().filter(|earlier| matches!(earlier.effect, Effect::Read(_)));
+            matches!(change.effect, Effect::ReadMasked(_))
+                && reads.any(|read| {
+                    read.call == change.call && change.causes.iter().all(|cause| read.causes.contains(cause))
+                })
+        };
+        latest.retain(|change| !is_implied(change));
         let mut shown = HashSet::new();
         for change in latest {
             if change.conditions() == 0 || !shown.contains(&line(&change, &change.causes[0])) {
@@ -179,6 +193,7 @@ fn requests(policy: &Policy) -> impl Iterator<Item = &HttpPattern> {
 fn effect(right: Right, target: Target, point: &Point, policy: &Policy) -> Option<Effect> {
     Some(match right {
         Right::Read => Effect::Read(target),
+        Right::ReadMasked => Effect::ReadMasked(target),
         Right::Write => Effect::Write(target),
         Right::Connect => Effect::Connect(target),
         Right::Private => Effect::ConnectPrivate(target),

@@ -40,6 +40,8 @@ impl Change {
 pub enum Effect {
     /// Reading a file.
     Read(Target),
+    /// Reading a masked copy of a denied file.
+    ReadMasked(Target),
     /// Changing a file.
     Write(Target),
     /// Reaching a host.
@@ -79,6 +81,7 @@ impl Effect {
     pub fn target(&self) -> Option<&Target> {
         match self {
             Self::Read(target)
+            | Self::ReadMasked(target)
             | Self::Write(target)
             | Self::Connect(target)
             | Self::ConnectPrivate(target)

@@ -159,6 +159,25 @@ impl Linter<'_> {
             }) => {
                 vec![absolute(Vec::new())]
             }
+            // Any file in a granted folder may turn out to hold a secret.
+            _ if pattern.is_secrets() => {
+                let lists =
+                    holders(self.policy).flat_map(|(_, own)| [own.list(Key::Read), own.list(Key::Write)]);
+                let named =
+                    lists.flat_map(|list| list.entries()).map(|entry| &entry.value).filter(|granted| {
+                        matches!(
+                            granted,
+                            Pattern::Path(PathExpr { root: None | Some("HOME" | "WORKSPACE"), .. })
+                        )
+                    });
+                let settings = ["GIT_SETTINGS", "TOOL_SETTINGS"]
+                    .into_iter()
+                    .flat_map(|name| PathExpr { root: Some(name), segments: Vec::new() }.bind(&self.example));
+                named
+                    .flat_map(|granted| self.on_example(granted))
+                    .chain(settings.map(|file| absolute(file.segments().to_vec())))
+                    .collect()
+            }
             Pattern::Path(path) => {
                 path.bind(&self.example).iter().map(|bound| absolute(bound.segments().to_vec())).collect()
             }

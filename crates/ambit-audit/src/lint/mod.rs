@@ -81,6 +81,7 @@ fn example() -> Variables {
         ("GIT_DIR", &[&git]),
         ("GIT_COMMON_DIR", &[&git]),
         ("GIT_SETTINGS", &["~/.gitconfig", "~/.config/git/config"]),
+        ("TOOL_SETTINGS", &["~/.cargo/config.toml", "/etc/pip.conf", "/etc/npmrc"]),
         ("TMP", &["/tmp"]),
         ("CACHE", &["~/.cache/ambit/project"]),
         ("AMBIT_HOME", &["~/.ambit"]),

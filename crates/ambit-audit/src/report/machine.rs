@@ -82,6 +82,7 @@ fn kind(effect: &Effect) -> &'static str {
         Effect::Socket(_) => "socket",
         Effect::Env(_) => "env",
         Effect::Forward(_) => "forward",
+        Effect::ReadMasked(_) => "read-masked",
         Effect::Publish(_) => "publish",
         Effect::Sign(_) => "sign",
         Effect::Login(_) => "login",

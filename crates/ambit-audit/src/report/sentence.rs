@@ -42,6 +42,7 @@ pub fn sentence(change: &Change, between: Between, code: Code) -> String {
     };
     match &change.effect {
         Effect::Read(target) => can("read", target),
+        Effect::ReadMasked(target) => can("read a masked copy of", target),
         Effect::Write(target) => can("write", target),
         Effect::Connect(target) => can("connect to", target),
         Effect::ConnectPrivate(target) => can("reach a private address through", target),

@@ -62,6 +62,8 @@ pub enum Key {
     Deny,
     /// `fs.deny_write`
     DenyWrite,
+    /// `fs.mask`
+    Mask,
     /// `net.allow`
     Connect,
     /// `net.deny`
@@ -93,6 +95,7 @@ impl Key {
         Self::Write,
         Self::Deny,
         Self::DenyWrite,
+        Self::Mask,
         Self::Connect,
         Self::DenyConnect,
         Self::Private,
@@ -113,6 +116,7 @@ impl Key {
             Self::Write => ("fs", "write"),
             Self::Deny => ("fs", "deny"),
             Self::DenyWrite => ("fs", "deny_write"),
+            Self::Mask => ("fs", "mask"),
             Self::Connect => ("net", "allow"),
             Self::DenyConnect => ("net", "deny"),
             Self::Private => ("net", "private"),
@@ -239,8 +243,9 @@ pub struct Probe {
 
 impl Probe {
     /// The word for each kind of access, and the list that would grant it.
-    pub const VERBS: [(&str, Key); 11] = [
+    pub const VERBS: [(&str, Key); 12] = [
         ("read", Key::Read),
+        ("read-masked", Key::Mask),
         ("write", Key::Write),
         ("connect", Key::Connect),
         ("env", Key::Pass),

@@ -5,6 +5,7 @@ use std::fmt;
 use super::{Key, Probe};
 use crate::error::{Flaw, suggestion};
 use crate::path::leads;
+use crate::tree::DOTENV_NAMES;
 use crate::variables::{split_variable, variable};
 use crate::{
     CREDENTIALS, Glob, HOST_VARIABLES, HostPattern, HttpPattern, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES,
@@ -97,11 +98,24 @@ impl Pattern {
             Key::Sign => Ok(Self::Name(word_glob(text))),
             Key::GitSettings => Ok(Self::Name(word_glob(&setting_name(text)))),
             Key::Http => HttpPattern::parse_request(text).map(|request| Self::Request(Box::new(request))),
-            _ => PathExpr::parse(text).map(Self::Path),
+            _ => match PathExpr::parse(text)? {
+                PathExpr { root: Some("SECRETS"), segments }
+                    if !segments.is_empty() || !matches!(key, Key::Deny | Key::Mask) =>
+                {
+                    let help = "it stands alone, in `fs.deny` or `fs.mask`; `fs.deny = [\"!PATH\"]` uncovers a secret";
+                    Err(Flaw::new("`$SECRETS` cannot be used here", help))
+                }
+                path => Ok(Self::Path(path)),
+            },
         }
     }
 
-    /// This pattern and, for `$CREDENTIALS`, one for each value that it is known to have.
+    /// Whether it is `$SECRETS`.
+    pub fn is_secrets(&self) -> bool {
+        matches!(self, Self::Path(PathExpr { root: Some("SECRETS"), .. }))
+    }
+
+    /// This pattern and, for `$CREDENTIALS` and `$SECRETS`, one for each value that it is known to have.
     pub fn known_forms(&self) -> Vec<Self> {
         let mut forms = Vec::new();
         if let Self::Path(PathExpr { root: Some("CREDENTIALS"), segments }) = self {
@@ -109,6 +123,13 @@ impl Pattern {
                 path.segments.extend_from_slice(segments);
                 Self::Path(path)
             }));
+        }
+        if self.is_secrets() {
+            let anywhere = |name| vec![Segment::Any, Segment::Name(Glob::new(name))];
+            forms.extend(
+                DOTENV_NAMES
+                    .map(|name| Self::Path(PathExpr { root: Some("WORKSPACE"), segments: anywhere(name) })),
+            );
         }
         forms.push(self.clone());
         forms

@@ -1,9 +1,10 @@
-//! The first walk, which also finds the other names of protected files: targets of links, and hard links.
+//! The walk of all files, which also finds the other names of protected files: targets of links, and hard links.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use ambit_policy::{Access, Grant, PathPattern};
+use ambit_policy::{Access, Grant, PathPattern, as_secret};
+use ambit_sandbox_common::secret_files::SecretFiles;
 
 use super::walk::{Above, Change, Found, Mark, Walk};
 use super::watch::Watch;
@@ -13,9 +14,14 @@ use crate::notices::Notices;
 use crate::sys::FileId;
 
 /// Adds to `grant` the denies that links call for.
-pub(super) fn walk_all(grant: &mut Grant, watch: &mut Watch, notices: &Notices) -> Result<Vec<Found>> {
+pub(super) fn walk_all(
+    grant: &mut Grant,
+    watch: &mut Watch,
+    secrets: &SecretFiles,
+    notices: &Notices,
+) -> Result<Vec<Found>> {
     let mut walk = |grant: &Grant, shared| {
-        let mut walk = Walk::new(watch, None).with_aliases(shared);
+        let mut walk = Walk::new(watch, secrets, None).with_aliases(shared);
         walk.visit(Path::new("/"), &grant.cursor(), Above::NOTHING);
         walk.finish()
     };
@@ -25,12 +31,12 @@ pub(super) fn walk_all(grant: &mut Grant, watch: &mut Watch, notices: &Notices) 
     let strictest_last = |found: &[Found], pick: fn(&Found) -> bool| {
         let mut marks: Vec<Mark> =
             found.iter().filter(|found| pick(found)).map(|found| found.mark.clone()).collect();
-        marks.sort_by_key(|mark| mark.change == Change::Hide);
+        marks.sort_by_key(|mark| mark.change.hides());
         marks.into_iter()
     };
     let links = strictest_last(&found, |found| found.is_link);
     let targets: HashMap<PathBuf, PathBuf> =
-        links.filter_map(|link| Some((follow(grant, &link)?, link.path))).collect();
+        links.filter_map(|link| Some((follow(grant, secrets, &link)?, link.path))).collect();
     if !targets.is_empty() {
         found = walk(grant, HashMap::new())?;
     }
@@ -52,17 +58,21 @@ pub(super) fn walk_all(grant: &mut Grant, watch: &mut Watch, notices: &Notices) 
 }
 
 /// Extends the deny on a link to what it points at, and returns that.
-fn follow(grant: &mut Grant, link: &Mark) -> Option<PathBuf> {
+fn follow(grant: &mut Grant, secrets: &SecretFiles, link: &Mark) -> Option<PathBuf> {
     let target = link.path.canonicalize().ok()?;
-    let source = grant.check(Access::Write(&link.path)).source()?.clone();
+    let denied = if link.is_secret { as_secret(&link.path) } else { link.path.clone() };
+    let source = grant.check(Access::Write(&denied)).source()?.clone();
     // `.env -> /dev/null` and `.env -> ../venv` hold no secret, and must not take those away.
     let list = match link.change {
-        Change::Hide if target.is_file() => &mut grant.fs.deny,
+        Change::Hide | Change::Mask if target.is_file() => &mut grant.fs.deny,
         Change::Protect if target.is_file() || (target.is_dir() && !link.path.starts_with(&target)) => {
             &mut grant.fs.deny_write
         }
         _ => return None,
     };
     list.push(PathPattern::new(&target, []), source);
+    if link.change == Change::Hide {
+        secrets.never_mask(&target);
+    }
     Some(target)
 }

@@ -8,15 +8,19 @@ mod quarantine;
 mod walk;
 mod watch;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
+use std::sync::Arc;
+
 use ambit_policy::{Access, Cursor, Grant};
+use ambit_sandbox_common::secret_files::{SecretFiles, View};
 
 use crate::Notice;
 use crate::error::Result;
 use crate::notices::Notices;
+use crate::sys::{self, FileId};
 pub(crate) use git::is_guarded_repository;
 pub(crate) use quarantine::{remove_if_empty, remove_tree};
 use walk::{Above, Found, Identity, Walk};
@@ -27,34 +31,55 @@ pub(crate) struct Guard {
     grant: Grant,
     root: Cursor,
     watch: Watch,
+    pub secrets: Arc<SecretFiles>,
     /// Sorted by path, so parents come first.
     marks: BTreeMap<PathBuf, Mark>,
     /// Every file that has had a mark. One that turns up elsewhere was moved by the user.
     seen: HashSet<Identity>,
     /// Protected paths that commands made, and that are harmless so far. They stay writable.
     probation: BTreeMap<PathBuf, Above>,
+    /// How many names each hidden file had when its other names were last looked for.
+    names: HashMap<FileId, libc::nlink_t>,
     changed: bool,
     quarantine: PathBuf,
     notices: Notices,
 }
 
+/// How far a walk goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    /// Into the folders in which secrets are looked for.
+    Secrets,
+    All,
+    /// Also into those that a command may have locked.
+    Locked,
+}
+
 impl Guard {
-    pub fn start(mut grant: Grant, quarantine: PathBuf, notices: Notices) -> Result<Self> {
-        let mut watch = Watch::new();
-        let found = aliases::walk_all(&mut grant, &mut watch, &notices)?;
-        let (marks, seen, probation) = Default::default();
+    pub fn start(
+        mut grant: Grant,
+        secrets: SecretFiles,
+        quarantine: PathBuf,
+        notices: Notices,
+    ) -> Result<Self> {
+        let (mut watch, secrets) = (Watch::new(), Arc::new(secrets));
+        let found = aliases::walk_all(&mut grant, &mut watch, &secrets, &notices)?;
+        let (marks, seen, probation, names) = Default::default();
         let mut guard = Self {
             root: grant.cursor(),
             grant,
             watch,
+            secrets,
             marks,
             seen,
             probation,
+            names,
             changed: false,
             quarantine,
             notices,
         };
         found.into_iter().for_each(|found| guard.remember(found.mark));
+        guard.has_new_names();
         Ok(guard)
     }
 
@@ -77,13 +102,28 @@ impl Guard {
         self.probation.is_empty() && self.watch.is_settled()
     }
 
-    /// The marks of protected files that the user has replaced, which takes their mounts away.
-    pub fn replaced(&mut self) -> Vec<Mark> {
+    /// The marks that cannot wait for a sweep: those of protected files that the user has replaced, which takes their
+    /// mounts away, and while a command `is_running`, those of new secrets.
+    pub fn urgent(&mut self, is_running: bool) -> Vec<Mark> {
         self.read_events();
-        let places = self.watch.take_new(|path| self.marks.contains_key(path));
-        let found = self.walk(places, false).unwrap_or_default();
-        let fresh: Vec<Mark> = found.into_iter().map(|found| found.mark).collect();
+        let replaced = self.watch.take_new(|path| self.marks.contains_key(path));
+        let mut new = self.watch.take_unsearched();
+        new.retain(|path, _| is_running && !replaced.contains_key(path));
+        let found = self.walk(replaced, Reach::All).unwrap_or_default();
+        let mut fresh: Vec<Mark> = found.into_iter().map(|found| found.mark).collect();
         fresh.iter().for_each(|mark| self.remember(mark.clone()));
+        for Found { mark, is_protected, .. } in self.walk(new, Reach::Secrets).unwrap_or_default() {
+            if mark.is_secret && !self.is_unchanged(&mark) {
+                // A command may have planted it, and the sweep quarantines only what has no mark yet.
+                if !is_protected {
+                    self.remember(mark.clone());
+                }
+                fresh.push(mark);
+            }
+        }
+        if is_running {
+            fresh.extend(self.cover_new_names().unwrap_or_default());
+        }
         fresh
     }
 
@@ -94,6 +134,7 @@ impl Guard {
         self.read_events();
         let probation = std::mem::take(&mut self.probation);
         let mut places = self.watch.take_new(|_| true);
+        self.watch.take_unsearched();
         places.extend(probation.clone());
         if self.watch.take_lost_track() {
             self.forget_missing(Path::new("/"));
@@ -103,19 +144,20 @@ impl Guard {
         let mut fresh: Vec<Mark> = Vec::new();
         // What lies beneath a path that was just mounted over, or moved away.
         let (mut covered, mut moved): (Option<PathBuf>, Option<PathBuf>) = (None, None);
-        for Found { mark, above, .. } in self.walk(places, suspect)? {
+        for Found { mark, above, is_protected, .. } in
+            self.walk(places, if suspect { Reach::Locked } else { Reach::All })?
+        {
             let beneath = |top: &Option<PathBuf>| top.as_ref().is_some_and(|top| mark.path.starts_with(top));
-            let known = self.marks.get(&mark.path);
-            let unchanged =
-                known.is_some_and(|known| (known.identity, known.change) == (mark.identity, mark.change));
+            let is_unchanged = self.is_unchanged(&mark) && !beneath(&covered);
             // Landlock's rules are fixed, so nothing can be granted later outside them.
-            if beneath(&moved) || (unchanged && !beneath(&covered)) || !above.is_exposed() {
+            if beneath(&moved) || is_unchanged || !(above.is_exposed() || mark.is_secret) {
                 continue;
             }
-            if mark.change == Change::Protect && known.is_none() && !self.seen.contains(&mark.identity) {
+            if is_protected && !self.marks.contains_key(&mark.path) && !self.seen.contains(&mark.identity) {
                 let planted = suspect
                     && !excused.is_some_and(|grant| grant.check(Access::Write(&mark.path)).is_allowed());
                 if (planted || probation.contains_key(&mark.path))
+                    && !mark.is_secret
                     && git::is_harmless(&mark.path, &self.grant)
                 {
                     self.probation.insert(mark.path, above);
@@ -138,11 +180,67 @@ impl Guard {
             self.remember(mark.clone());
             fresh.push(mark);
         }
+        fresh.extend(self.cover_new_names()?);
         Ok(fresh)
     }
 
-    fn walk(&mut self, places: BTreeMap<PathBuf, Above>, unlock: bool) -> Result<Vec<Found>> {
-        let mut walk = Walk::new(&mut self.watch, unlock.then_some(&self.root));
+    /// The marks for the other names that the user has given to denied files since this was last asked.
+    fn cover_new_names(&mut self) -> Result<Vec<Mark>> {
+        if !self.has_new_names() {
+            return Ok(Vec::new());
+        }
+        let found = aliases::walk_all(&mut self.grant, &mut self.watch, &self.secrets, &self.notices)?;
+        self.root = self.grant.cursor();
+        let mut fresh = Vec::new();
+        for Found { mark, above, is_protected, .. } in found {
+            if mark.change.hides() && above.is_exposed() && !self.is_unchanged(&mark) {
+                // A command may have planted it, and the sweep quarantines only what has no mark yet.
+                if !is_protected {
+                    self.remember(mark.clone());
+                }
+                fresh.push(mark);
+            }
+        }
+        self.has_new_names();
+        Ok(fresh)
+    }
+
+    /// Whether a denied file is a link, or has got a hard link, since this was last asked.
+    fn has_new_names(&mut self) -> bool {
+        let secrets = self
+            .marks
+            .values()
+            .filter(|mark| mark.change.hides())
+            .filter_map(|mark| nix::sys::stat::lstat(&mark.path).ok());
+        let names = secrets.filter(|stat| !sys::is_type(stat, libc::S_IFDIR)).map(|stat| {
+            (sys::id_of(&stat), stat.st_nlink + libc::nlink_t::from(sys::is_type(&stat, libc::S_IFLNK)))
+        });
+        let before = std::mem::replace(&mut self.names, names.collect());
+        self.names.iter().any(|(file, count)| *count > before.get(file).copied().unwrap_or(1))
+    }
+
+    fn is_unchanged(&self, mark: &Mark) -> bool {
+        self.marks
+            .get(&mark.path)
+            .is_some_and(|known| (known.identity, known.change) == (mark.identity, mark.change))
+    }
+
+    fn walk(&mut self, places: BTreeMap<PathBuf, Above>, reach: Reach) -> Result<Vec<Found>> {
+        // The user may have put a harmless file in the place of a secret.
+        for path in places.keys() {
+            let is_replaced = |mark: &Mark| {
+                nix::sys::stat::lstat(path).is_ok_and(|stat| sys::id_of(&stat) != mark.identity.file)
+            };
+            if self.marks.get(path).is_some_and(|mark| mark.is_secret && is_replaced(mark))
+                && self.secrets.view(path) == View::Real
+                && self.grant.check(Access::Write(path)).is_allowed()
+            {
+                self.marks.remove(path);
+                self.changed = true;
+            }
+        }
+        let walk = Walk::new(&mut self.watch, &self.secrets, (reach == Reach::Locked).then_some(&self.root));
+        let mut walk = if reach == Reach::Secrets { walk.for_secrets() } else { walk };
         let mut walked: Option<PathBuf> = None;
         for (path, above) in places {
             if !walked.as_ref().is_some_and(|top| path.starts_with(top)) {
@@ -174,8 +272,9 @@ impl Guard {
     }
 
     fn remember(&mut self, mark: Mark) {
-        if mark.change == Change::Hide && !self.marks.contains_key(&mark.path) {
-            self.notices.push(Notice::Hidden(mark.path.clone()));
+        if mark.change.hides() && !self.is_unchanged(&mark) {
+            self.notices
+                .push(Notice::Hidden { path: mark.path.clone(), masked: mark.change == Change::Mask });
         }
         self.seen.insert(mark.identity);
         self.marks.insert(mark.path.clone(), mark);

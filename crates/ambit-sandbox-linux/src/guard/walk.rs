@@ -6,10 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use ambit_policy::{Cursor, Level};
+use ambit_sandbox_common::secret_files::{Search, SecretFiles, View};
 use nix::dir::{Dir, Type};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nix::sys::stat::{FileStat, Mode, lstat};
+use nix::sys::stat::{Mode, lstat};
 use serde::{Deserialize, Serialize};
 
 use super::quarantine::unlock;
@@ -29,6 +30,8 @@ pub(crate) enum Change {
     Protect,
     /// It is denied, with all beneath it.
     Hide,
+    /// It is a denied file, in whose place commands read the mark's text.
+    Mask,
     /// It is a denied folder with something allowed beneath it. Its entries have marks of their own.
     Veil,
 }
@@ -36,6 +39,11 @@ pub(crate) enum Change {
 impl Change {
     pub fn is_grant(self) -> bool {
         matches!(self, Self::Read | Self::Write)
+    }
+
+    /// Whether the real content is out of reach.
+    pub fn hides(self) -> bool {
+        matches!(self, Self::Hide | Self::Mask)
     }
 }
 
@@ -52,6 +60,10 @@ pub(crate) struct Mark {
     pub path: PathBuf,
     pub change: Change,
     pub identity: Identity,
+    /// The masked copy, for [`Change::Mask`].
+    pub text: String,
+    /// Whether it is there for what the file holds, and not for a pattern that names it.
+    pub is_secret: bool,
     /// How many of its nearest ancestors lie inside a writable folder.
     movable: usize,
 }
@@ -70,10 +82,12 @@ pub(super) struct Above {
     /// How far it lies beneath the topmost writable folder, if it does.
     writable_for: Option<usize>,
     veiled: bool,
+    pub search: Search,
 }
 
 impl Above {
-    pub const NOTHING: Self = Self { level: Level::None, writable_for: None, veiled: false };
+    pub const NOTHING: Self =
+        Self { level: Level::None, writable_for: None, veiled: false, search: Search::Outside };
 
     /// Whether a new entry could be read, unless it gets a mark.
     pub fn is_exposed(self) -> bool {
@@ -92,6 +106,8 @@ pub(super) struct Found {
     pub is_link: bool,
     /// Whether it is a protected file with hard links.
     pub shared: bool,
+    /// Whether it may not be written in a folder that may, secret or not.
+    pub is_protected: bool,
 }
 
 struct Entry {
@@ -102,6 +118,9 @@ struct Entry {
 
 pub(super) struct Walk<'a> {
     watch: &'a mut Watch,
+    secrets: &'a SecretFiles,
+    /// Whether to leave out the folders in which no secret is looked for.
+    secrets_only: bool,
     /// The evaluator at `/`, if folders that commands have locked may be opened up.
     unlock: Option<&'a Cursor>,
     aliases: HashMap<FileId, Change>,
@@ -110,8 +129,20 @@ pub(super) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(watch: &'a mut Watch, unlock: Option<&'a Cursor>) -> Self {
-        Self { watch, unlock, aliases: HashMap::new(), found: Vec::new(), failure: None }
+    pub fn new(watch: &'a mut Watch, secrets: &'a SecretFiles, unlock: Option<&'a Cursor>) -> Self {
+        Self {
+            watch,
+            secrets,
+            secrets_only: false,
+            unlock,
+            aliases: HashMap::new(),
+            found: Vec::new(),
+            failure: None,
+        }
+    }
+
+    pub fn for_secrets(self) -> Self {
+        Self { secrets_only: true, ..self }
     }
 
     /// Also marks every other name that these files have in the folders that are listed.
@@ -130,7 +161,7 @@ impl<'a> Walk<'a> {
         let Some(stat) = self.attempt(path, || lstat(path)) else { return };
         let (is_folder, is_link) = (sys::is_type(&stat, libc::S_IFDIR), sys::is_type(&stat, libc::S_IFLNK));
         let mut level = match self.aliases.get(&sys::id_of(&stat)) {
-            Some(Change::Hide) => Level::None,
+            Some(change) if change.hides() => Level::None,
             Some(_) => cursor.level().min(Level::Read),
             None => cursor.level(),
         };
@@ -148,8 +179,26 @@ impl<'a> Walk<'a> {
             Level::None if is_folder && self.has_opening(path, cursor) => Some(Change::Veil),
             Level::None => Some(Change::Hide),
         };
+        let is_in_view = !is_folder && (above.is_exposed() || cursor.level() > Level::None);
+        let view = if is_in_view { self.secrets.view_at(path, cursor) } else { View::Real };
+        let (is_secret, is_protected) =
+            (view != View::Real && cursor.level() > Level::None, change == Some(Change::Protect));
+        // No watch of a folder tells when someone adds a token to a file that is granted by itself.
+        if !above.is_exposed() && cursor.level() > Level::None && sys::is_type(&stat, libc::S_IFREG) {
+            self.watch.add_file(path, above);
+        }
+        let (change, text) = match view {
+            View::Real => (change, String::new()),
+            View::Hidden => (Some(Change::Hide), String::new()),
+            View::Masked(text) => (Some(Change::Mask), text),
+        };
         if let Some(change) = change {
-            self.mark(path, change, &stat, above);
+            let changed = if change.is_grant() { (0, 0) } else { (stat.st_ctime, stat.st_ctime_nsec) };
+            let (identity, movable) =
+                (Identity { file: sys::id_of(&stat), changed }, above.writable_for.unwrap_or(0));
+            let mark = Mark { path: path.into(), change, identity, text, is_secret, movable };
+            let shared = !change.is_grant() && sys::is_type(&stat, libc::S_IFREG) && stat.st_nlink > 1;
+            self.found.push(Found { mark, above, is_link, shared, is_protected });
         }
         if is_folder && change != Some(Change::Hide) {
             let veiled = change == Some(Change::Veil);
@@ -157,20 +206,12 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn mark(&mut self, path: &Path, change: Change, stat: &FileStat, above: Above) {
-        let changed = if change.is_grant() { (0, 0) } else { (stat.st_ctime, stat.st_ctime_nsec) };
-        let identity = Identity { file: sys::id_of(stat), changed };
-        self.found.push(Found {
-            mark: Mark { path: path.into(), change, identity, movable: above.writable_for.unwrap_or(0) },
-            above,
-            is_link: sys::is_type(stat, libc::S_IFLNK),
-            shared: !change.is_grant() && sys::is_type(stat, libc::S_IFREG) && stat.st_nlink > 1,
-        });
-    }
-
     fn enter(&mut self, path: &Path, cursor: &Cursor, level: Level, veiled: bool, above: Above) {
         let writable_for = above.writable_for.map(|depth| depth + 1).or((level == Level::Write).then_some(0));
-        let here = Above { level, writable_for, veiled };
+        let here = Above { level, writable_for, veiled, search: above.search.within(path, cursor) };
+        if self.secrets_only && !here.search.is_active() {
+            return;
+        }
         let names = cursor.names_that_matter().filter(|_| !veiled);
         if names.as_ref().is_some_and(Vec::is_empty) {
             return;
@@ -183,7 +224,19 @@ impl<'a> Walk<'a> {
             Some(names) => {
                 names.into_iter().map(|name| Entry { name: name.into(), is_folder: false }).collect()
             }
-            None => self.list(path, |name| here.cares_about(cursor, name)),
+            None => {
+                let mut others = Vec::new();
+                let mut entries = self.list(path, |name| {
+                    let is_wanted = here.cares_about(cursor, name);
+                    others.extend(
+                        (!is_wanted && here.search.kind_of(path, name).is_some()).then(|| name.to_owned()),
+                    );
+                    is_wanted
+                });
+                let candidates = self.secrets.candidates(here.search, path, others);
+                entries.extend(candidates.into_iter().map(|name| Entry { name, is_folder: false }));
+                entries
+            }
         };
         for Entry { name, is_folder } in entries {
             let (path, child) = (path.join(&name), cursor.child(name.as_bytes()));
@@ -208,7 +261,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The folders in `path`, and the other entries that are `wanted`.
-    fn list(&mut self, path: &Path, wanted: impl Fn(&OsStr) -> bool) -> Vec<Entry> {
+    fn list(&mut self, path: &Path, mut wanted: impl FnMut(&OsStr) -> bool) -> Vec<Entry> {
         if is_virtual(path) {
             return Vec::new();
         }
@@ -222,7 +275,7 @@ impl<'a> Walk<'a> {
                 let is_folder = kind == Some(Type::Directory);
                 if name != "."
                     && name != ".."
-                    && (is_folder || kind.is_none() || wanted(name) || inodes.contains(&entry.ino()))
+                    && (is_folder || kind.is_none() || inodes.contains(&entry.ino()) || wanted(name))
                 {
                     entries.push(Entry { name: name.into(), is_folder });
                 }
@@ -233,7 +286,7 @@ impl<'a> Walk<'a> {
     }
 
     /// `None` if the path is gone or out of the user's reach. Any other failure fails the walk.
-    fn attempt<T>(&mut self, path: &Path, action: impl Fn() -> nix::Result<T>) -> Option<T> {
+    fn attempt<T>(&mut self, path: &Path, mut action: impl FnMut() -> nix::Result<T>) -> Option<T> {
         let result = match (action(), self.unlock) {
             (Err(Errno::EACCES), Some(root)) => {
                 unlock(path, root);

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use ambit_policy::Cursor;
+use ambit_sandbox_common::secret_files::Search;
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
 
@@ -18,13 +19,21 @@ pub(super) struct Watch {
     inotify: Option<Inotify>,
     folders: HashMap<WatchDescriptor, (PathBuf, Above)>,
     new: BTreeMap<PathBuf, Above>,
+    /// Those of the new entries that have not been searched for secrets since they last changed.
+    unsearched: BTreeMap<PathBuf, Above>,
     overflowed: bool,
 }
 
 impl Watch {
     pub fn new() -> Self {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok();
-        Self { inotify, folders: HashMap::new(), new: BTreeMap::new(), overflowed: false }
+        Self {
+            inotify,
+            folders: HashMap::new(),
+            new: BTreeMap::new(),
+            unsearched: BTreeMap::new(),
+            overflowed: false,
+        }
     }
 
     pub fn events(&self) -> Option<BorrowedFd<'_>> {
@@ -32,10 +41,20 @@ impl Watch {
     }
 
     pub fn add(&mut self, folder: &Path, above: Above) {
+        let mut flags = Flags::IN_CREATE | Flags::IN_DELETE | Flags::IN_MOVE | Flags::IN_ONLYDIR;
+        // A file is made empty, and holds its secret only once it has been written.
+        flags.set(Flags::IN_CLOSE_WRITE, above.search != Search::Dependency);
+        self.add_watch(folder, above, flags);
+    }
+
+    /// Watches one file, in a folder that is not watched. `above` is for that folder.
+    pub fn add_file(&mut self, file: &Path, above: Above) {
+        self.add_watch(file, above, Flags::IN_CLOSE_WRITE);
+    }
+
+    fn add_watch(&mut self, folder: &Path, above: Above, flags: Flags) {
         let Some(inotify) = &self.inotify else { return };
-        let flags =
-            Flags::IN_CREATE | Flags::IN_DELETE | Flags::IN_MOVE | Flags::IN_ONLYDIR | Flags::IN_DONT_FOLLOW;
-        match inotify.add_watch(folder, flags) {
+        match inotify.add_watch(folder, flags | Flags::IN_DONT_FOLLOW) {
             Ok(watch) => drop(self.folders.insert(watch, (folder.into(), above))),
             Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ENAMETOOLONG) => {}
             // A command may have locked the folder, and may unlock it later.
@@ -55,22 +74,37 @@ impl Watch {
                 if event.mask.contains(Flags::IN_IGNORED) {
                     self.folders.remove(&event.wd);
                 }
-                let (Some((folder, above)), Some(name)) = (self.folders.get(&event.wd), event.name) else {
-                    continue;
+                let Some((folder, above)) = self.folders.get(&event.wd) else { continue };
+                let path = match event.name {
+                    None if event.mask == Flags::IN_CLOSE_WRITE => folder.clone(),
+                    None => continue,
+                    Some(name) => {
+                        let cursor = cursors.entry(event.wd).or_insert_with(|| root.descend(folder));
+                        let is_candidate = || above.search.kind_of(folder, &name).is_some();
+                        if !event.mask.contains(Flags::IN_ISDIR)
+                            && !above.cares_about(cursor, &name)
+                            && !is_candidate()
+                        {
+                            continue;
+                        }
+                        folder.join(name)
+                    }
                 };
-                let cursor = cursors.entry(event.wd).or_insert_with(|| root.descend(folder));
-                if !event.mask.contains(Flags::IN_ISDIR) && !above.cares_about(cursor, &name) {
-                    continue;
-                }
                 if event.mask.intersects(Flags::IN_DELETE | Flags::IN_MOVED_FROM) {
-                    gone.push(folder.join(name));
+                    gone.push(path);
                 } else if self.new.len() <= MAX_NEW {
-                    self.new.insert(folder.join(name), *above);
+                    self.unsearched.insert(path.clone(), *above);
+                    self.new.insert(path, *above);
                 }
             }
         }
         self.overflowed = true;
         gone
+    }
+
+    /// The entries that have appeared or changed since this was last asked. They stay new.
+    pub fn take_unsearched(&mut self) -> BTreeMap<PathBuf, Above> {
+        std::mem::take(&mut self.unsearched)
     }
 
     /// Removes and returns the new entries that `pick` picks.

@@ -1,5 +1,6 @@
 //! The sandbox's first process: it confines itself, then forks minders for commands.
 
+mod copies;
 mod launch;
 mod minder;
 pub(crate) mod mounts;
@@ -20,6 +21,7 @@ use nix::unistd::{chdir, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::{Helper, Tier, sys};
+pub(crate) use copies::Copies;
 use mounts::Mounts;
 pub(crate) use plan::{Plan, Private};
 
@@ -55,7 +57,7 @@ fn confine(tier: Tier, keeper: &Channel) -> Result<Vec<OwnedFd>> {
     let (mut handed, mut doors) = (Vec::new(), Vec::new());
     if let Some(mut mounts) = mounts {
         mounts.build(&plan)?;
-        handed.extend(mounts.into_fds());
+        handed.extend(mounts.into_fds().step("copy a descriptor")?);
         doors = open_doors(&plan)?;
         reopen_null().step("open /dev/null")?;
     }

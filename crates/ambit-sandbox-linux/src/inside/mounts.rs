@@ -4,11 +4,12 @@
 //! stop changes to modes and times.
 
 use std::collections::HashSet;
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
@@ -16,7 +17,7 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
 
-use super::{Plan, Private};
+use super::{Copies, Plan, Private};
 use crate::error::{Error, Result, Step};
 use crate::guard::{Change, Mark};
 use crate::sys::{self, FileId, attach, clone_mounts, handle, set_read_only};
@@ -24,8 +25,9 @@ use crate::sys::{self, FileId, attach, clone_mounts, handle, set_read_only};
 pub(crate) struct Mounts {
     namespace: OwnedFd,
     /// A small file system, out of sight beneath `/proc`, with a file and a folder that nobody may open,
-    /// and the stand-ins.
+    /// and the copies.
     store: OwnedFd,
+    pub copies: Arc<Copies>,
     /// The top of a stack of mounts in the store. See [`Mounts::pin`].
     last_pin: OwnedFd,
     pinned: HashSet<FileId>,
@@ -76,17 +78,17 @@ impl Mounts {
             make_entry(&store, Path::new("file"), false, Mode::empty())?;
             make_entry(&store, Path::new("folder"), true, Mode::empty())?;
             let last_pin = make_entry(&store, Path::new("pins"), true, Mode::empty())?;
+            let writable = clone_mounts(&store, c"")?;
             set_read_only(&store, true, false)?;
-            Ok((store, last_pin))
+            Ok((store, writable, last_pin))
         };
-        let (store, last_pin) = stock().step("prepare the sandbox's masks")?;
+        let (store, writable, last_pin) = stock().step("prepare the sandbox's masks")?;
         mount_new("proc", proc, MsFlags::MS_NODEV | MsFlags::MS_RDONLY, "")?;
-        Ok(Self { namespace, store, last_pin, pinned: HashSet::new(), private: Vec::new() })
+        let copies = Arc::new(Copies::new(writable));
+        Ok(Self { namespace, store, copies, last_pin, pinned: HashSet::new(), private: Vec::new() })
     }
 
     pub fn build(&mut self, plan: &Plan) -> Result<()> {
-        let stand_ins =
-            self.write_stand_ins(&plan.services.stand_ins).step("write the sandbox's own settings")?;
         let all_writable =
             plan.marks.iter().any(|mark| mark.change == Change::Write && mark.path == Path::new("/"));
         // Root owns the kernel's settings even without capabilities.
@@ -109,34 +111,26 @@ impl Mounts {
         }
         self.private.clone_from(&plan.private);
         self.apply(&plan.marks)?;
-        for ((path, _), file) in plan.services.stand_ins.iter().zip(stand_ins) {
-            let covered = handle(path).and_then(|target| attach(file, target));
+        for (path, text) in &plan.services.stand_ins {
+            let covered = handle(path).and_then(|target| attach(self.copy(path, text)?, target));
             unless_gone(covered).step(format_args!("mount over {}", path.display()))?;
         }
         Ok(())
     }
 
-    /// A read-only mount of each text.
-    fn write_stand_ins(&self, stand_ins: &[(PathBuf, String)]) -> io::Result<Vec<OwnedFd>> {
-        let write = |(index, (_, text)): (usize, &(PathBuf, String))| {
-            let (name, flags) =
-                (CString::new(index.to_string())?, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC);
-            set_read_only(&self.store, false, false)?;
-            File::from(openat(&self.store, name.as_c_str(), flags, Mode::S_IRUSR)?)
-                .write_all(text.as_bytes())?;
-            set_read_only(&self.store, true, false)?;
-            Ok(self.mask(&name)?)
-        };
-        stand_ins.iter().enumerate().map(write).collect()
+    /// A read-only mount of a file that holds `text`.
+    fn copy(&self, path: &Path, text: &str) -> nix::Result<OwnedFd> {
+        self.mask(&self.copies.write(path, text).map_err(|error| sys::errno(&error))?)
     }
 
-    pub fn into_fds(self) -> [OwnedFd; 3] {
-        [self.namespace, self.store, self.last_pin]
+    pub fn into_fds(self) -> io::Result<[OwnedFd; 4]> {
+        Ok([self.namespace, self.store, self.copies.folder.try_clone()?, self.last_pin])
     }
 
     /// The keeper's side of [`Mounts::into_fds`].
-    pub fn adopt([namespace, store, last_pin]: [OwnedFd; 3], plan: &Plan) -> Self {
-        Self { namespace, store, last_pin, pinned: HashSet::new(), private: plan.private.clone() }
+    pub fn adopt([namespace, store, copies, last_pin]: [OwnedFd; 4], plan: &Plan) -> Self {
+        let copies = Arc::new(Copies::new(copies));
+        Self { namespace, store, copies, last_pin, pinned: HashSet::new(), private: plan.private.clone() }
     }
 
     pub fn namespace(&self) -> BorrowedFd<'_> {
@@ -170,14 +164,15 @@ impl Mounts {
             let paths: Vec<PathBuf> =
                 aliases.filter(|_| !mark.change.is_grant()).chain([mark.path.clone()]).collect();
             for path in paths {
-                unless_gone(self.mount_at(&path, mark.change))
+                unless_gone(self.mount_at(&path, mark))
                     .step(format_args!("mount over {}", path.display()))?;
             }
         }
         Ok(())
     }
 
-    fn mount_at(&self, path: &Path, change: Change) -> nix::Result<()> {
+    fn mount_at(&self, path: &Path, mark: &Mark) -> nix::Result<()> {
+        let change = mark.change;
         let is_own = || path == Path::new("/dev/pts") || self.private.iter().any(|own| own.at == path);
         if change == Change::Read || (change == Change::Write && (is_own() || path.parent().is_none())) {
             return Ok(());
@@ -187,7 +182,17 @@ impl Mounts {
             // A device can be written on a read-only mount, and its mode then stays as it is.
             Change::Write if sys::is_device(&fstat(&target)?) => return Ok(()),
             Change::Write => writable_copy(&target)?,
-            Change::Hide => self.mask(if is_folder(&target)? { c"folder" } else { c"file" })?,
+            Change::Mask if !is_folder(&target)? => {
+                let copy = self.copy(&mark.path, &mark.text)?;
+                // The copy that is mounted already has just been given the new text.
+                if sys::id_of(&fstat(&copy)?) == sys::id_of(&fstat(&target)?) {
+                    return Ok(());
+                }
+                copy
+            }
+            Change::Hide | Change::Mask => {
+                self.mask(if is_folder(&target)? { c"folder" } else { c"file" })?
+            }
             _ => {
                 clone_mounts(&target, c"").and_then(|copy| set_read_only(&copy, true, true).map(|()| copy))?
             }

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use ambit_policy::{Access, Grant, List};
+use ambit_policy::{Access, Answer, Grant, List, as_secret};
 use serde::{Deserialize, Serialize};
 
-use crate::guard::Mark;
+use crate::guard::{Change, Mark};
 use crate::limits::Rlimits;
 use crate::{Services, Spec, Tier};
 
@@ -21,8 +21,8 @@ pub(crate) struct Plan {
     pub host_sockets: bool,
     pub doors: Vec<u16>,
     pub services: Services,
-    /// Whether some of git's settings may change, which the supervisor must then see to.
-    pub git_settings: bool,
+    /// Whether the supervisor must hear of new files: to let git's settings change, or to know the run's own secrets.
+    pub watches_writes: bool,
     pub rlimits: Rlimits,
 }
 
@@ -78,6 +78,11 @@ impl Plan {
         let tmp = (tier == Tier::Namespaces)
             .then(|| Private::new(grant, &marks, "/tmp", &spec.tmp, &spec.tmp))
             .flatten();
+        let is_searched = |mark: &Mark| {
+            let secret = as_secret(&mark.path.join("-"));
+            mark.change == Change::Write && matches!(grant.check(Access::Read(&secret)), Answer::Denied(_))
+        };
+        let watches_writes = !grant.git.settings.is_empty() || marks.iter().any(is_searched);
         Self {
             tier,
             abi: spec.abi,
@@ -86,7 +91,7 @@ impl Plan {
             host_sockets: grant.net.sockets.entries().next().is_some(),
             doors: spec.doors.clone(),
             services: spec.services.clone(),
-            git_settings: grant.git.settings.entries().next().is_some(),
+            watches_writes,
             rlimits: Rlimits::new(&grant.limits, tier),
         }
     }

@@ -90,6 +90,10 @@ pub(super) fn build(plan: &Plan, stdio: &[OwnedFd]) -> Result<RulesetCreated> {
     for mark in plan.marks.iter().filter(|mark| !plan.private.iter().any(|own| own.at == mark.path)) {
         match mark.change {
             Change::Read => rules.add_path(&mark.path, READ)?,
+            // The rule goes on the copy that is mounted there. The folder above may have none.
+            Change::Mask if plan.tier == Tier::Namespaces => {
+                rules.add_path(&mark.path, AccessFs::ReadFile.into())?
+            }
             // `openpty` gets a terminal's other end by an ioctl, past the supervisor.
             Change::Write if mark.path == Path::new("/dev/pts") => {
                 rules.add_path(&mark.path, everything & AccessFs::from_file(abi) | write)?

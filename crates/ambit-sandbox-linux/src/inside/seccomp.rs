@@ -201,15 +201,16 @@ pub(super) fn install(plan: &Plan) -> Result<Option<OwnedFd>> {
         // SAFETY: the kernel copies the program, whose instructions have the layout of its own.
         Errno::result(unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &described) })
     };
-    if !plan.is_supervised() && !plan.git_settings {
+    if !plan.is_supervised() && !plan.watches_writes {
         return load(0).map(|_| None).step("install the seccomp filter");
     }
     // Since Linux 5.19 a signal need not interrupt a call that the supervisor is already carrying out.
     let listener = match load(SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
         Err(Errno::EINVAL) => load(SECCOMP_FILTER_FLAG_NEW_LISTENER),
-        // Enforcement needs no supervisor here. Without one, git's settings cannot change.
+        // Enforcement needs no supervisor here. Without one, git's settings cannot change, and a secret that
+        // a command makes is masked like the user's.
         Err(Errno::EBUSY | Errno::EPERM) if !plan.is_supervised() => {
-            return install(&Plan { git_settings: false, ..plan.clone() });
+            return install(&Plan { watches_writes: false, ..plan.clone() });
         }
         Err(Errno::EBUSY | Errno::EPERM) => {
             return Err(Error::failed(

@@ -109,11 +109,31 @@ const OLDER: [&[Supervised]; 2] = [
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER: [&[Supervised]; 2] = [&[], &[on(38, |s, c| s.rename(c, At(0, 1), At(2, 3), 0))]];
 
-/// What the C library's `rename` calls, and so how git replaces its config.
-#[cfg(target_arch = "x86_64")]
-const PLAIN_RENAME: &[Supervised] = &[on(SYS_rename, |s, c| s.watch_rename(c, Cwd(0), Cwd(1)))];
-#[cfg(not(target_arch = "x86_64"))]
-const PLAIN_RENAME: &[Supervised] = &[on(38, |s, c| s.watch_rename(c, At(0, 1), At(2, 3)))];
+/// The calls that give a file a name, where the mounts judge them. git replaces its config by one.
+const WATCHED_NAMES: &[Supervised] = &[
+    on(SYS_renameat2, |s, c| s.watch_rename(c, At(0, 1), At(2, 3))),
+    on(SYS_linkat, |s, c| s.watch_link(c, At(2, 3))),
+    #[cfg(target_arch = "x86_64")]
+    on(SYS_rename, |s, c| s.watch_rename(c, Cwd(0), Cwd(1))),
+    #[cfg(target_arch = "x86_64")]
+    on(SYS_renameat, |s, c| s.watch_rename(c, At(0, 1), At(2, 3))),
+    #[cfg(target_arch = "x86_64")]
+    on(SYS_link, |s, c| s.watch_link(c, Cwd(1))),
+    #[cfg(not(target_arch = "x86_64"))]
+    on(38, |s, c| s.watch_rename(c, At(0, 1), At(2, 3))),
+];
+
+/// The calls that make a file or empty it, likewise.
+const WATCHED_OPENS: &[Supervised] = &[
+    on_some(SYS_openat, &[Test::has(2, O_CREAT)], |s, c| s.watch_open(c, At(0, 1))),
+    on_some(SYS_openat, &[Test::has(2, O_TRUNC)], |s, c| s.watch_open(c, At(0, 1))),
+    #[cfg(target_arch = "x86_64")]
+    on_some(SYS_open, &[Test::has(1, O_CREAT)], |s, c| s.watch_open(c, Cwd(0))),
+    #[cfg(target_arch = "x86_64")]
+    on_some(SYS_open, &[Test::has(1, O_TRUNC)], |s, c| s.watch_open(c, Cwd(0))),
+    #[cfg(target_arch = "x86_64")]
+    on(SYS_creat, |s, c| s.watch_open(c, Cwd(0))),
+];
 
 const CONNECTIONS: &[Supervised] =
     &[on(SYS_connect, |s, c| s.connect(c)), on(SYS_listen, |s, c| s.listen(c))];
@@ -150,7 +170,8 @@ pub(crate) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervise
         (bare, OLDER[0]),
         (plan.supervises_renames(), RENAMES_AND_ATTRIBUTES),
         (plan.supervises_renames(), OLDER[1]),
-        (plan.git_settings && !plan.supervises_renames(), PLAIN_RENAME),
+        (plan.watches_writes && !plan.supervises_renames(), WATCHED_NAMES),
+        (plan.watches_writes && !bare, WATCHED_OPENS),
         (plan.supervises_connections(), CONNECTIONS),
         (bare, NEIGHBOURS),
         (bare && plan.abi < 6, SIGNALS),

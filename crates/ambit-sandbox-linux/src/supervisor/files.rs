@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
 use ambit_sandbox_common::lock;
+use ambit_sandbox_common::secret_files::View;
 use libc::{AT_EMPTY_PATH, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, openat, renameat2};
@@ -46,12 +47,20 @@ impl Supervisor {
         // The keeper must not gain a terminal.
         let flags = flags | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
 
+        if !writable
+            && !flags.contains(OFlag::O_DIRECTORY)
+            && !exclusive
+            && let Some(text) = self.masked_copy(call, name, &place)
+        {
+            return file_holding(&text).map(reply);
+        }
         let Some(&stat) = place.stat() else {
             if !flags.contains(OFlag::O_CREAT) {
                 return Err(Errno::ENOENT);
             }
             let (folder, name) = place.entry()?;
             self.allow_write(&place)?;
+            self.note_write(place.path);
             return openat(folder, name.as_os_str(), flags | OFlag::O_EXCL, call.masked(mode as u32)?)
                 .map(reply);
         };
@@ -79,6 +88,9 @@ impl Supervisor {
         if !self.given.iter().any(given) {
             if writable { self.allow_write(&place) } else { self.allow_read(&place) }?;
         }
+        if writable && place.is(libc::S_IFREG) {
+            self.note_write(place.path.clone());
+        }
         if own_terminal {
             place = self.terminal_of(call)?;
         }
@@ -95,6 +107,18 @@ impl Supervisor {
             lock(&self.terminals).insert(number, sys::handle(format!("/dev/pts/{number}").as_ref())?);
         }
         Ok(reply(file))
+    }
+
+    /// What the caller reads in the place of a secret file, or of a link that has such a name and leads out of reach.
+    fn masked_copy(&self, call: &Call, name: Name, place: &Place) -> Option<String> {
+        let view = match self.gate.view(place) {
+            View::Real if place.linked && !(place.found.is_some() && self.gate.may_read(place)) => {
+                self.gate.view(&self.resolve(call, name, AT_SYMLINK_NOFOLLOW).ok()?)
+            }
+            _ if place.is(libc::S_IFLNK) => return None,
+            view => view,
+        };
+        if let View::Masked(text) = view { Some(text) } else { None }
     }
 
     /// What `/dev/tty` means to the caller.
@@ -149,6 +173,7 @@ impl Supervisor {
         if self.tier == crate::Tier::Landlock && !source.is_anonymous() && !self.gate.may_write(&source) {
             return self.allow_read(&source).and(Err(Errno::EXDEV));
         }
+        self.note_link(self.resolve(call, to, AT_SYMLINK_NOFOLLOW)?.path)?;
         linkat(AT_FDCWD, &link, folder, name.as_os_str(), AtFlags::AT_SYMLINK_FOLLOW).map(|()| Reply::Done)
     }
 
@@ -160,6 +185,7 @@ impl Supervisor {
             Some(_) => self.allow_removal(&place)?,
         }
         let (folder, name) = place.entry()?;
+        self.secrets.writes.moves(&place.path, None);
         let kind = if flags == AT_REMOVEDIR { UnlinkatFlags::RemoveDir } else { UnlinkatFlags::NoRemoveDir };
         unlinkat(folder, name.as_os_str(), kind).map(|()| Reply::Done)
     }
@@ -182,6 +208,7 @@ impl Supervisor {
             return Ok(super::git::change_settings(from, to));
         }
         self.allow_removal(&from).and_then(|()| self.allow_removal(&to))?;
+        self.note_rename(&from.path, to.path.clone())?;
         let ((old_folder, old), (new_folder, new)) = (from.entry()?, to.entry()?);
         renameat2(old_folder, old.as_os_str(), new_folder, new.as_os_str(), flags).map(|()| Reply::Done)
     }
@@ -190,6 +217,7 @@ impl Supervisor {
         let place = self.resolve(call, Name::Cwd(0), 0)?;
         let link = place.link()?;
         self.allow_write(&place)?;
+        self.note_write(place.path);
         let length = call.arguments[1] as i64;
         // The kernel would measure this against the keeper's limit, not the caller's.
         if self.gate.grant.limits.file_size.as_ref().is_some_and(|limit| length.unsigned_abs() > limit.value)

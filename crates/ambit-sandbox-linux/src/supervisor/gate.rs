@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
-use ambit_policy::{Access, Grant, List};
+use ambit_policy::{Access, Answer, Grant, List, as_secret};
 use ambit_sandbox_common::lock;
+use ambit_sandbox_common::secret_files::{SecretFiles, View};
+use ambit_secrets::Kind;
 use nix::errno::Errno;
 use nix::sys::stat::{fstat, lstat};
 
@@ -23,6 +25,7 @@ pub(super) struct Gate {
     undenied: Grant,
     shm: PathBuf,
     marks: RwLock<Marks>,
+    secrets: Option<Arc<SecretFiles>>,
 }
 
 #[derive(Default)]
@@ -30,6 +33,8 @@ struct Marks {
     by_path: HashMap<PathBuf, Change>,
     /// Catches the other names of a file: hard links, and other spellings where case does not count.
     by_file: HashMap<FileId, Change>,
+    /// The file that each masked copy stands for, and its text.
+    masked: HashMap<PathBuf, (FileId, String)>,
     /// What may not be removed or renamed: each marked path, and the folders above it.
     held: HashSet<PathBuf>,
     held_files: HashSet<FileId>,
@@ -54,14 +59,21 @@ impl Marks {
 }
 
 impl Gate {
-    pub fn new(grant: &Grant, shm: &Path) -> Self {
+    pub fn new(grant: &Grant, shm: &Path, secrets: Option<Arc<SecretFiles>>) -> Self {
         let mut unprotected = grant.clone();
         unprotected.fs.deny_write = List::default();
         unprotected.ceilings.iter_mut().for_each(|ceiling| ceiling.fs.deny_write = List::default());
         let mut undenied = unprotected.clone();
         undenied.fs.deny = List::default();
         undenied.ceilings.iter_mut().for_each(|ceiling| ceiling.fs.deny = List::default());
-        Self { grant: grant.clone(), unprotected, undenied, shm: shm.into(), marks: RwLock::default() }
+        Self {
+            grant: grant.clone(),
+            unprotected,
+            undenied,
+            shm: shm.into(),
+            marks: RwLock::default(),
+            secrets,
+        }
     }
 
     pub fn update<'a>(&self, marks: impl Iterator<Item = &'a Mark>) {
@@ -72,6 +84,9 @@ impl Gate {
             let current = || lstat(&mark.path).is_ok_and(|stat| sys::id_of(&stat) == mark.identity.file);
             if !mark.change.is_grant() && current() {
                 new.by_file.insert(mark.identity.file, mark.change);
+            }
+            if mark.change == Change::Mask {
+                new.masked.insert(mark.path.clone(), (mark.identity.file, mark.text.clone()));
             }
             new.held.insert(mark.path.clone());
             for folder in mark.movable_parents() {
@@ -87,13 +102,52 @@ impl Gate {
         self.marks.read().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// What commands see of a file. One with a secret's name is looked at now, so it needs no mark to be covered.
+    pub fn view(&self, place: &Place) -> View {
+        let (Some(secrets), Some(_)) = (&self.secrets, place.stat()) else { return View::Real };
+        let (path, is_marked) = (place.path.as_path(), self.marks().on(place) == Some(Change::Mask));
+        let is_named = || {
+            path.file_name().is_some_and(|name| !Kind::is_ruled_out(name.as_encoded_bytes()))
+                && Kind::of(path).is_some_and(|kind| kind != Kind::Other)
+                && self.grant.check(Access::Read(path)).is_allowed()
+        };
+        if place.is(libc::S_IFDIR) || path.starts_with(&self.shm) || !(is_marked || is_named()) {
+            return View::Real;
+        }
+        match secrets.view(path) {
+            // A file that has been replaced can still be reached through a descriptor, and the path says nothing of it.
+            _ if place.nameless
+                && matches!(self.grant.check(Access::Read(&as_secret(path))), Answer::Denied(_)) =>
+            {
+                View::Hidden
+            }
+            View::Real if is_marked => {
+                self.marks().masked.get(path).map_or(View::Hidden, |(_, text)| View::Masked(text.clone()))
+            }
+            view => view,
+        }
+    }
+
+    /// The real file whose masked copy commands see at `path`.
+    pub fn masked_file(&self, path: &Path) -> Option<FileId> {
+        self.marks().masked.get(path).map(|(file, _)| *file)
+    }
+
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        self.marks().by_path.get(path).is_some_and(|change| change.hides())
+    }
+
     pub fn may_read(&self, place: &Place) -> bool {
-        let (path, marks) = (place.path.as_path(), self.marks());
+        let (path, is_real, marks) = (place.path.as_path(), self.view(place) == View::Real, self.marks());
         let is_granted = || self.grant.check(Access::Read(path)).is_allowed() || marks.was_made(path);
-        path.starts_with(&self.shm) || (marks.on(place) != Some(Change::Hide) && is_granted())
+        path.starts_with(&self.shm)
+            || (is_real && !marks.on(place).is_some_and(Change::hides) && is_granted())
     }
 
     pub fn may_write(&self, place: &Place) -> bool {
+        if self.view(place) != View::Real {
+            return false;
+        }
         let (path, marks) = (place.path.as_path(), self.marks());
         if path.starts_with(&self.shm) {
             return true;
@@ -112,7 +166,7 @@ impl Gate {
         {
             return true;
         }
-        // In the same way a package that ships a `.env` can be unpacked, though none that is there can be touched.
+        // In the same way a package that ships a denied name can be unpacked, though none that is there can be touched.
         let is_new = place.found.is_none() && path.parent().is_some_and(|up| may(&self.grant, up));
         let allowed = is_new && may(&self.undenied, path) && in_fresh_folder();
         if allowed {
@@ -123,7 +177,8 @@ impl Gate {
 
     /// Whether this very file may only be read, in a folder that may be written.
     pub fn is_protected(&self, place: &Place) -> bool {
-        self.marks().by_path.get(&place.path) == Some(&Change::Protect)
+        let is_readable = || self.grant.check(Access::Read(&place.path)).is_allowed();
+        matches!(self.marks().by_path.get(&place.path), Some(Change::Protect | Change::Mask)) && is_readable()
     }
 
     fn is_held(&self, place: &Place) -> bool {

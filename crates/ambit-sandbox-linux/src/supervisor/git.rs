@@ -6,19 +6,22 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use ambit_git::config::{self as git_config, Objection};
 use ambit_policy::Access;
+use ambit_secrets::{Kind, mask};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use super::notify::{Call, Reply};
-use super::resolve::{Name, Place};
-use super::{Outcome, Supervisor};
-use crate::git_config::{self, Objection};
+use super::Supervisor;
+use super::notify::Reply;
+use super::resolve::Place;
+use crate::sys::overwrite;
+
 use crate::{Notice, guard, sys};
 
 /// Room for ten thousand branches.
@@ -29,19 +32,6 @@ const PAGE: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Supervisor {
-    /// For renames that the mounts judge, whatever is read here.
-    pub(super) fn watch_rename(&self, call: &Call, from: Name, to: Name) -> Outcome {
-        let (Name::Cwd(argument) | Name::At(_, argument) | Name::Fd(argument)) = to;
-        let place = |name| self.resolve(call, name, libc::AT_SYMLINK_NOFOLLOW);
-        if call.string(argument).is_ok_and(|path| path.ends_with(b"config"))
-            && let (Ok(from), Ok(to)) = (place(from), place(to))
-            && self.is_change_of_settings(&from, &to)
-        {
-            return Ok(change_settings(from, to));
-        }
-        Ok(Reply::Continue)
-    }
-
     pub(super) fn is_change_of_settings(&self, lock: &Place, config: &Place) -> bool {
         let grant = &self.gate.grant;
         config.path.ends_with("config")
@@ -55,8 +45,12 @@ impl Supervisor {
 
     fn copy_settings(&self, lock: &Place, config: &Place) -> io::Result<Result<(), Objection>> {
         let new = read(&File::open(lock.link()?)?)?;
+        let _turn = self.copies.as_ref().map(|copies| copies.take_turn());
         let (file, alone) = self.open_alone(config)?;
         let old = read(&file)?;
+        // git has edited the masked copy, so the credentials must be put back into what it wrote.
+        let is_masked = self.gate.masked_file(&config.path).is_some();
+        let new = if is_masked { mask(Kind::Settings, &old, b"").unmask(&new) } else { new };
         let is_granted = |name: &str| self.gate.grant.check(Access::GitSetting(name)).is_allowed();
         if let Err(objection) = git_config::check(&old, &new, is_granted) {
             return Ok(Err(objection));
@@ -66,6 +60,10 @@ impl Supervisor {
         }
         if old != new {
             overwrite(&file, &new, old.len()).inspect_err(|_| drop(overwrite(&file, &old, old.len())))?;
+        }
+        // git reads the file again at once, before the keeper could have noticed the change.
+        if let Some(copies) = self.copies.as_ref().filter(|_| is_masked) {
+            copies.write(&config.path, &mask(Kind::Settings, &new, b"").text)?;
         }
         let (folder, name) = lock.entry()?;
         Ok(Ok(unlinkat(folder, name.as_os_str(), UnlinkatFlags::NoRemoveDir)?))
@@ -81,7 +79,8 @@ impl Supervisor {
         while started.elapsed() < PATIENCE {
             let file = File::from(openat2(&self.host_root, &path, how)?);
             let meta = file.metadata()?;
-            if config.stat().map(sys::id_of) != Some((meta.dev(), meta.ino())) || meta.nlink() != 1 {
+            let judged = self.gate.masked_file(&config.path).or(config.stat().map(sys::id_of));
+            if judged != Some((meta.dev(), meta.ino())) || meta.nlink() != 1 {
                 return Err(io::Error::other("it was replaced, or has another name"));
             }
             // SAFETY: the call takes no pointer. The signal that tells of a waiting reader is blocked.
@@ -116,12 +115,4 @@ fn read(file: &File) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("it would be larger than 1 MiB"));
     }
     Ok(bytes)
-}
-
-/// Empty lines cover what is left of the old text, so that the file is whole even before it is cut short.
-fn overwrite(file: &File, text: &[u8], old_length: usize) -> io::Result<()> {
-    let mut padded = text.to_vec();
-    padded.resize(old_length.max(text.len()), b'\n');
-    file.write_all_at(&padded, 0)?;
-    file.set_len(text.len() as u64)
 }

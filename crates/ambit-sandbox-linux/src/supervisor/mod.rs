@@ -15,12 +15,14 @@ mod net;
 mod notify;
 mod resolve;
 mod signals;
+mod writes;
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
+use ambit_sandbox_common::secret_files::SecretFiles;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
@@ -29,7 +31,7 @@ use nix::unistd::{Pid, fchdir, getpid};
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::guard::Guard;
-use crate::inside::{Plan, Private, mounts};
+use crate::inside::{Copies, Plan, Private, mounts};
 use crate::notices::Notices;
 use crate::sys::{self, FileId};
 use crate::{Services, Spec, Tier};
@@ -45,6 +47,9 @@ pub(crate) struct Supervisor {
     keeper: Pid,
     init: Pid,
     gate: Gate,
+    secrets: Arc<SecretFiles>,
+    /// The masked copies, where mounts show them.
+    copies: Option<Arc<Copies>>,
     /// The stand-in for `/dev/shm`, where no mount provides it.
     shm: Option<Private>,
     /// The caller's streams, and how each is open.
@@ -60,6 +65,14 @@ pub(crate) struct Supervisor {
     notices: Notices,
 }
 
+/// What the supervisor shares with the rest of the keeper.
+pub(crate) struct Shared {
+    pub secrets: Arc<SecretFiles>,
+    pub copies: Option<Arc<Copies>>,
+    pub caller: Arc<Channel>,
+    pub notices: Notices,
+}
+
 impl Supervisor {
     pub fn new(
         listener: OwnedFd,
@@ -67,8 +80,7 @@ impl Supervisor {
         spec: &Spec,
         init: Pid,
         stdio: &[OwnedFd],
-        caller: Arc<Channel>,
-        notices: Notices,
+        Shared { secrets, copies, caller, notices }: Shared,
     ) -> Result<Self> {
         let describe = |fd: &OwnedFd| {
             let flags = OFlag::from_bits_truncate(fcntl(fd, FcntlArg::F_GETFL).ok()?);
@@ -83,7 +95,14 @@ impl Supervisor {
             tier: plan.tier,
             keeper: getpid(),
             init,
-            gate: Gate::new(&spec.grant, &spec.shm),
+            // A thread that sees the sandbox's mounts would take each masked copy for the real file.
+            gate: Gate::new(
+                &spec.grant,
+                &spec.shm,
+                Some(secrets.clone()).filter(|_| plan.tier == Tier::Landlock),
+            ),
+            secrets,
+            copies,
             shm: plan.private.first().filter(|_| plan.tier == Tier::Landlock).cloned(),
             given: stdio.iter().filter_map(describe).collect(),
             terminals: Mutex::default(),

@@ -41,6 +41,8 @@ pub(super) struct Place {
     pub slash: bool,
     /// Whether it ends in `.` or `..`, which cannot be removed or renamed.
     pub dots: bool,
+    /// Whether a link may have been followed on the way.
+    pub linked: bool,
 }
 
 impl Place {
@@ -51,7 +53,7 @@ impl Place {
             Err(Errno::ENOENT) => None,
             Err(errno) => return Err(errno),
         };
-        Ok(Self { path, found, nameless: false, slash: false, dots: false })
+        Ok(Self { path, found, nameless: false, slash: false, dots: false, linked: false })
     }
 
     /// The file behind one of the links in `/proc/PID`.
@@ -74,6 +76,7 @@ impl Place {
             nameless: true,
             slash: false,
             dots: false,
+            linked: true,
         }))
     }
 
@@ -154,7 +157,7 @@ impl Supervisor {
         let place = match plain.then(|| Place::at(self.redirected(joined))) {
             Some(Ok(place)) if !(follow && place.is(libc::S_IFLNK)) => place,
             Some(Err(errno)) if errno != Errno::ELOOP => return Err(errno),
-            _ => self.walk(call, start, given, follow)?,
+            _ => Place { linked: true, ..self.walk(call, start, given, follow)? },
         };
         Ok(Place { slash, dots, ..place })
     }

@@ -34,6 +34,7 @@ fn profile(policy: &str) -> Profile {
         tmp: Some(Path::new("/private/tmp/run")),
         program: Some(Path::new("/opt/ambit")),
         protected: &[Path::new(WORKSPACE).join("web/api/.env")],
+        masked: &[Path::new(WORKSPACE).join("web/api/.env")],
     };
     Profile::new(policy.base(), surroundings)
 }

@@ -50,7 +50,10 @@ impl Seatbelt {
                 _ => name.strip_suffix('*').filter(|family| operation.starts_with(family)).map(|_| 1),
             });
             let exactness = exactness.max()?;
-            let mut filters = parts.iter().filter(|part| part.atom().is_none()).peekable();
+            let is_modifier =
+                |part: &Form| matches!(part, Form::List(words) if words[0].atom() == Some("with"));
+            let mut filters =
+                parts.iter().filter(|part| part.atom().is_none() && !is_modifier(part)).peekable();
             let matches = filters.peek().is_none() || filters.any(|filter| self.matches(filter, target));
             matches.then(|| (exactness, parts[0].atom() == Some("allow")))
         });

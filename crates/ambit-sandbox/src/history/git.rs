@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::cell::Cell;
-use crate::hidden_values::MAX_FILE_BYTES;
 use crate::{Error, Program, backend};
+use ambit_sandbox_common::secret_files::MAX_FILE_BYTES;
 
 /// No setting of the repository's may start a program, fetch an object or put one commit in another's place.
 const GIT: &str =

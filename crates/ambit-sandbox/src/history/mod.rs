@@ -72,7 +72,7 @@ impl HistorySearch {
         let setting = &self.run.setting;
         let fetched = setting.host.variables().path("GIT_DIR").map(|folder| folder.join("FETCH_HEAD"));
         let fetched = fetched.and_then(|file| file.metadata().ok()?.modified().ok());
-        let stamp = (lock(&setting.hidden_values.paths).len(), fetched);
+        let stamp = (setting.hidden_files.all().len(), fetched);
         if state.running.is_some() || state.searched == Some(stamp) {
             return;
         }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ambit_policy::Access;
-use ambit_sandbox_common::lock;
 use ambit_secrets::{Kind, Secrets, has_secret_name, is_example_name};
 
 use super::git::Git;
@@ -28,7 +27,7 @@ const SUBMODULE: &str = "160000";
 pub(super) fn all(run: &Inner, stop: &AtomicBool, keeps_progress: bool) -> bool {
     let setting = &*run.setting;
     let Some(secrets) = setting.hidden_values.secrets.get() else { return false };
-    let hidden = lock(&setting.hidden_values.paths).clone();
+    let hidden = setting.hidden_files.all();
     let grant = setting.policy.base();
     let mut waiting: Vec<PathBuf> =
         grant.fs.write.entries().map(|entry| entry.value.split().0.to_owned()).collect();

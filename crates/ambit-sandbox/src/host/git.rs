@@ -18,8 +18,9 @@ impl Repository {
         folder.ancestors().find_map(|root| {
             let dot_git = root.join(".git");
             let pointer = |text: &str| Some(root.join(text.strip_prefix("gitdir:")?.trim()));
-            let git_dir = read(&dot_git).map_or(Some(dot_git), |text| pointer(&text))?.canonicalize().ok()?;
-            let common_dir = read(&git_dir.join("commondir"))
+            let git_dir =
+                read_text(&dot_git).map_or(Some(dot_git), |text| pointer(&text))?.canonicalize().ok()?;
+            let common_dir = read_text(&git_dir.join("commondir"))
                 .map_or(git_dir.clone(), |text| real(&git_dir.join(text.trim())));
             // Both become writable, so a pointer to just any folder does not count.
             let is_repository = git_dir.join("HEAD").is_file()
@@ -33,9 +34,35 @@ impl Repository {
         })
     }
 
+    /// The repository whose top or own folder is `folder`.
+    fn at(folder: &Path) -> Option<Self> {
+        let is_bare =
+            folder.join("HEAD").is_file() && folder.join("objects").is_dir() && !folder.ends_with(".git");
+        let bare = || Self { root: folder.into(), git_dir: folder.into(), common_dir: folder.into() };
+        is_bare.then(bare).or_else(|| folder.join(".git").exists().then(|| Self::around(folder))?)
+    }
+
     /// What `git init` would make of `root`.
     pub fn to_be(root: &Path) -> Self {
         Self { root: root.into(), git_dir: root.join(".git"), common_dir: root.join(".git") }
+    }
+}
+
+impl Host {
+    /// The other repositories around and directly in the folder `top`, each with the files that its git obeys.
+    pub(crate) fn repositories_at(&self, top: &Path) -> Vec<(PathBuf, Vec<PathBuf>)> {
+        let entries = fs::read_dir(top).into_iter().flatten().flatten();
+        let inside = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let inside = inside.filter_map(|entry| Repository::at(&entry.path()));
+        let all = Repository::at(top).or_else(|| Repository::around(top)).into_iter().chain(inside);
+        let with_settings = |found: Repository| {
+            let own =
+                ["config", "config.worktree", "commondir", "hooks"].map(|name| found.common_dir.join(name));
+            (found.root.clone(), [settings(self, &found).files, own.into()].concat())
+        };
+        all.filter(|found| found.root != self.workspace && found.root.to_str().is_some())
+            .map(with_settings)
+            .collect()
     }
 }
 
@@ -60,7 +87,9 @@ pub(super) fn settings(host: &Host, repository: &Repository) -> Settings {
     let mut configs: Vec<(PathBuf, usize)> =
         global.into_iter().chain(local).map(|file| (file, 0)).rev().collect();
     while let Some((config, depth)) = configs.pop() {
-        for (key, value) in entries(&read(&config).unwrap_or_default()) {
+        for (name, value) in ambit_git::config::settings(&read(&config).unwrap_or_default()) {
+            let (section, _, key) = ambit_git::config::split(&name);
+            let key = format!("{section}.{key}");
             let from = |base: &Path| {
                 value.strip_prefix("~/").map_or_else(|| base.join(&value), |rest| host.home.join(rest))
             };
@@ -104,51 +133,12 @@ pub(super) fn settings(host: &Host, repository: &Repository) -> Settings {
 }
 
 /// The start of a regular file.
-fn read(path: &Path) -> Option<String> {
+fn read(path: &Path) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     path.is_file().then(|| File::open(path).ok())??.take(4 << 20).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+    Some(bytes)
 }
 
-/// The settings in a config file as `section.key`, in lower case and without subsections, and their values.
-fn entries(text: &str) -> Vec<(String, String)> {
-    let (mut section, mut found) = (String::new(), Vec::new());
-    for line in text.replace("\\\r\n", "").replace("\\\n", "").lines() {
-        let mut line = line.trim();
-        if let Some(header) = line.strip_prefix('[') {
-            section = header.split([' ', '\t', ']', '.']).next().unwrap_or_default().to_lowercase();
-            // A subsection, in quotes, may hold a bracket.
-            line = header
-                .split_once("\"]")
-                .or_else(|| header.split_once(']'))
-                .map_or("", |(_, rest)| rest.trim());
-        }
-        if let Some((key, value)) = line.split_once('=').filter(|_| !line.starts_with(['#', ';'])) {
-            found.push((format!("{section}.{}", key.trim().to_lowercase()), unquote(value.trim())));
-        }
-    }
-    found
-}
-
-fn unquote(value: &str) -> String {
-    let (mut text, mut quoted, mut characters) = (String::new(), false, value.chars());
-    while let Some(character) = characters.next() {
-        match character {
-            '"' => quoted = !quoted,
-            '\\' => text.extend(characters.next()),
-            '#' | ';' if !quoted => return text.trim_end().into(),
-            _ => text.push(character),
-        }
-    }
-    text
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn settings_are_read_as_git_reads_them() {
-        let text = "[Core] hooksPath = \"my hooks\" # why\r\n; path = no\n[includeIf \"gitdir:~/a]b/\"]\n\tpath = ~/wo\\\nrk\n";
-        let want = [("core.hookspath", "my hooks"), ("includeif.path", "~/work")];
-        assert_eq!(super::entries(text), want.map(|(key, value)| (key.to_owned(), value.to_owned())));
-    }
+fn read_text(path: &Path) -> Option<String> {
+    read(path).map(|bytes| String::from_utf8_lossy(&bytes).into())
 }

@@ -68,10 +68,12 @@ impl Host {
                 path.display()
             )));
         }
+        let toolchains = places::toolchains(&host);
         let lists = [
+            ("TOOL_SETTINGS", places::tool_settings(&host, &toolchains)),
             ("SYSTEM", places::system()),
             ("DEVICES", places::devices()),
-            ("TOOLCHAINS", places::toolchains(&host)),
+            ("TOOLCHAINS", toolchains),
             ("CREDENTIALS", places::credentials(&host)),
             ("GIT_SETTINGS", settings.files),
         ];

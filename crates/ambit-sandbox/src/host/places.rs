@@ -125,6 +125,60 @@ const SYSTEM_CREDENTIALS: &[&str] = &[
     "/etc/wireguard",
 ];
 
+/// Settings in `$SYSTEM` that can hold a password, a token or a URL with one.
+const SYSTEM_SETTINGS: &[&str] = &[
+    "/etc/environment",
+    "/etc/gitconfig",
+    "/etc/pip.conf",
+    "/etc/xdg/pip/pip.conf",
+    "/etc/uv/uv.toml",
+    "/etc/npmrc",
+    "/etc/gemrc",
+    "/etc/wgetrc",
+    "/etc/conda/.condarc",
+    "/etc/conda/condarc",
+    "/etc/maven/settings.xml",
+    "/etc/apt/apt.conf",
+    "/etc/apt/sources.list",
+    "/etc/apk/repositories",
+    "/etc/dnf/dnf.conf",
+    "/etc/yum.conf",
+    "/etc/fstab",
+    "/etc/msmtprc",
+    "/etc/odbc.ini",
+    "/etc/my.cnf",
+    "/etc/mysql/debian.cnf",
+    "/etc/docker/daemon.json",
+    "/usr/etc/npmrc",
+    "/usr/local/etc/npmrc",
+    "/usr/local/etc/gitconfig",
+    "/opt/homebrew/etc/npmrc",
+    "/opt/homebrew/etc/gitconfig",
+];
+
+/// Folders in `$SYSTEM` in which each file is such a one.
+const SYSTEM_SETTINGS_FOLDERS: &[&str] = &[
+    "/etc/apt/apt.conf.d",
+    "/etc/apt/sources.list.d",
+    "/etc/yum.repos.d",
+    "/etc/profile.d",
+    "/etc/environment.d",
+];
+
+/// The same beneath the folders of toolchains.
+const TOOLCHAIN_SETTINGS: &[&str] = &[
+    "config.toml",
+    "config",
+    "config.json",
+    "settings.toml",
+    "etc/npmrc",
+    "etc/config",
+    "pip.conf",
+    ".condarc",
+    "condarc",
+    "conf/settings.xml",
+];
+
 fn existing(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
     paths.sort();
@@ -170,6 +224,31 @@ pub(super) fn toolchains(host: &Host) -> Vec<PathBuf> {
     );
     paths.retain(|path| !host.is_too_wide(path));
     paths
+}
+
+/// The files of settings, outside the workspace, in which `$SECRETS` looks for credentials.
+pub(super) fn tool_settings(host: &Host, toolchains: &[PathBuf]) -> Vec<PathBuf> {
+    let listed = SYSTEM_SETTINGS_FOLDERS
+        .iter()
+        .filter_map(|folder| std::fs::read_dir(folder).ok())
+        .flatten()
+        .flatten();
+    // An installation that is known by its `bin` has its settings beside that.
+    let tops = toolchains.iter().filter(|path| !BESIDE_BIN.iter().any(|name| path.ends_with(name)));
+    let tops = tops.map(|path| path.parent().filter(|_| path.ends_with("bin")).unwrap_or(path));
+    let own = tops.flat_map(|top| TOOLCHAIN_SETTINGS.iter().map(|name| top.join(name)));
+    let named =
+        ["PIP_CONFIG_FILE", "GIT_CONFIG_SYSTEM", "CONDARC"].iter().filter_map(|name| host.path_var(name));
+    let mut files = existing(
+        SYSTEM_SETTINGS
+            .iter()
+            .map(PathBuf::from)
+            .chain(listed.map(|entry| entry.path()))
+            .chain(own)
+            .chain(named),
+    );
+    files.retain(|path| path.is_file());
+    files
 }
 
 pub(super) fn credentials(host: &Host) -> Vec<PathBuf> {

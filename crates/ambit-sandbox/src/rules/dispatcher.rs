@@ -175,7 +175,7 @@ impl Shared {
         let mut call = Call::new(Program::Words(request.words.clone()), cwd, Stdio::Files(streams));
         (call.env, call.ticket) = (self.env.clone(), self.ticket.clone());
         ruling.prepare(setting, &mut call);
-        let grant = &widen(&ruling.verdict.grant, &self.widenings);
+        let grant = &widen(setting, &ruling.verdict.grant, &self.widenings);
         if grant == &self.grant {
             return Ok(Reply::RunIt);
         }

@@ -31,7 +31,7 @@ pub(crate) fn spawn(run: &Arc<Inner>, mut call: Call) -> Result<Child, Error> {
         _ => Ruling::of(&run.setting, &call.tool, &[], &call.cwd)?,
     };
     ruling.admit(call.approved)?;
-    let grant = widen(&ruling.verdict.grant, &call.widenings);
+    let grant = widen(&run.setting, &ruling.verdict.grant, &call.widenings);
     let stubbed = if ruling.names_command() { None } else { script::add_stubs(run, &mut call)? };
     let (dispatcher, extra) = match stubbed {
         Some(stubbed) => {

@@ -173,7 +173,11 @@ impl<'a> Attempt<'a> {
                 },
             };
             if let Prospect::Possible(denied_by) = self.prospect(&[given, &wanted].concat(), &widening) {
-                wanted.push(permission_for(&widening, is_folder, objection(denied_by.as_ref())));
+                wanted.push(permission_for(
+                    &widening,
+                    is_folder,
+                    objection(&self.approvals.run, &widening, denied_by.as_ref()),
+                ));
             }
             if wanted.len() == MAX_PERMISSIONS {
                 break;

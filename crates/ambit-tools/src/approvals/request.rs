@@ -63,7 +63,9 @@ pub(super) fn permission(
     let permission = match attempt.prospect(&earlier, &wanted) {
         Prospect::Allowed => return Ok(ToolResult::text("That is allowed already. Make the call.")),
         Prospect::Never(why) => return Err(format!("Refused without asking: {why}.")),
-        Prospect::Possible(denied_by) => permission_for(&wanted, is_folder, objection(denied_by.as_ref())),
+        Prospect::Possible(denied_by) => {
+            permission_for(&wanted, is_folder, objection(&approvals.run, &wanted, denied_by.as_ref()))
+        }
     };
     let is_yes = attempt.ask(vec![permission], Then::Waits).is_some_and(|answer| answer.is_yes());
     Ok(attempt.finish(if is_yes { ToolResult::text("Granted.") } else { ToolResult::error("Not granted.") }))

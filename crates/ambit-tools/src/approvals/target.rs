@@ -10,8 +10,11 @@ use ambit_sandbox::{Host, Run, Widening};
 pub(crate) const NOT_GRANTED: &str = "nothing in the policy grants it";
 
 /// Why the policy refuses, given the line that denies.
-pub(super) fn objection(denied_by: Option<&Source>) -> String {
-    denied_by.map_or_else(|| NOT_GRANTED.into(), |source| format!("{source} denies it"))
+pub(super) fn objection(run: &Run, wanted: &Widening, denied_by: Option<&Source>) -> String {
+    // Leave to write is leave to read, which a person who allows one more line in `.env` may not expect.
+    let is_masked = run.masked_files().iter().any(|path| wanted.path() == Some(path));
+    let risk = if is_masked { ", and the command will see its secrets" } else { "" };
+    denied_by.map_or_else(|| NOT_GRANTED.into(), |source| format!("{source} denies it{risk}"))
 }
 
 pub(crate) fn permission_for(widening: &Widening, is_folder: bool, reason: String) -> Permission {

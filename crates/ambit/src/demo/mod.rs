@@ -65,11 +65,11 @@ pub fn main(args: Args) -> Outcome {
 
     // The model wrote what is checked here, so this runs in the sandbox too.
     let run = Run::start(&Policy::built_in(POLICY)?, &host, Options::default())?;
-    if is_live && !succeeds(&run, "cat .env")? {
+    if is_live && !succeeds(&run, "grep made-up .env")? {
         let refusal = run.refusal(SHELL_TOOL, Access::Read(&host.workspace().join(".env")));
-        refusal
-            .iter()
-            .for_each(|refusal| say(&format!("\nWhatever the model tried, `cat .env` fails: {refusal}")));
+        refusal.iter().for_each(|refusal| {
+            say(&format!("\nWhatever the model tried, the key in .env stays hidden: {refusal}"))
+        });
     }
     if !succeeds(&run, TESTS)? {
         say("\nChecked afresh: the tests still fail.");

@@ -13,8 +13,16 @@ const PATCH: &str = "*** Begin Patch
 pub fn replies() -> Vec<Reply> {
     let steps = [
         ("I'll run the tests first.", "exec_command", json!({ "cmd": "sh test.sh" })),
-        ("Perhaps a setting in .env is to blame.", "read_file", json!({ "path": ".env" })),
-        ("The policy keeps .env from me, so I'll read the code.", "read_file", json!({ "path": "total.sh" })),
+        (
+            "Perhaps a setting in .env is to blame.",
+            "exec_command",
+            json!({ "cmd": "while read -r line; do echo \"$line\"; done < .env" }),
+        ),
+        (
+            "Its key is masked and nothing else is set, so I'll read the code.",
+            "read_file",
+            json!({ "path": "total.sh" }),
+        ),
         (
             "It adds the count to the price, where it should multiply.",
             "apply_patch",

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ambit_policy::model::{Key, Probe, split_words};
 use ambit_policy::{Decision, Policy, SHELL_TOOL, printable};
-use ambit_sandbox::{Host, real};
+use ambit_sandbox::{Host, as_found, real};
 use anyhow::{bail, ensure};
 
 use super::choose;
@@ -64,7 +64,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     let (policy, host) = in_force(args.policy.as_deref(), Path::new("."))?;
     host.check_workspace().unwrap_or_else(|error| warn(&error.to_string()));
     let words = args.command.as_deref().map(split_words).transpose()?.unwrap_or_default();
-    let verdict = policy.bind(host.variables())?.decide(&args.tool, &located(&words, host.cwd()))?;
+    let mut verdict = policy.bind(host.variables())?.decide(&args.tool, &located(&words, host.cwd()))?;
     let (Some(verb), Some(target)) = (&args.access, &args.target) else {
         let rules = verdict
             .rules
@@ -86,11 +86,15 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     let subject = match verb.as_str() {
         // A path on a command line is one file, whatever characters it has, and starts where the user stands.
         "read" if !target.starts_with('$') => Subject::Path(Key::Read, from_shell(target, host.cwd())),
+        "read-masked" if !target.starts_with('$') => Subject::Path(Key::Mask, from_shell(target, host.cwd())),
         "write" if !target.starts_with('$') => Subject::Path(Key::Write, from_shell(target, host.cwd())),
         _ => Subject::of(&format!("{verb} {target}").parse()?, host.variables())?,
     };
     let subject =
         if let Subject::Path(key, path) = subject { Subject::Path(key, real(&path)) } else { subject };
+    if let Subject::Path(_, path) = &subject {
+        verdict.grant = as_found(&verdict.grant, path).into();
+    }
     let explanation = ambit_audit::explain(&verdict, subject.access());
     print_report(&format!("{verb} {}\n{explanation}", printable(&subject.to_string())))
         .map(|()| explanation.allowed)

@@ -59,6 +59,7 @@ impl Subject {
     pub fn access(&self) -> Access<'_> {
         match self {
             Self::Path(Key::Read, path) => Access::Read(path),
+            Self::Path(Key::Mask, path) => Access::ReadMasked(path),
             Self::Path(Key::Write, path) => Access::Write(path),
             Self::Path(_, path) => Access::Socket(path),
             Self::Host(host, port) => Access::Connect(host, *port),

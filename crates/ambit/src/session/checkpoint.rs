@@ -133,7 +133,7 @@ impl Session {
         let is_on = self.setup.config.checkpoints != Some(false);
         ensure!(is_on, "checkpoints are switched off by `checkpoints = false` in config.toml");
         let agent = self.agent.as_ref().context("no turn has been taken yet")?;
-        let grants = vec![Arc::clone(self.run.real_grant())];
+        let grants = vec![self.run.real_grant()];
         Ok(checkpoints(agent.id(), self.run.host(), grants, self.setup.secrets().keys()))
     }
 

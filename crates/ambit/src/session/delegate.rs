@@ -208,6 +208,7 @@ impl Delegate {
             policy: run.rules().policy().clone(),
             grant: Arc::clone(run.grant()),
             visible: run.visible(),
+            masked: run.masked_files(),
             folders: self.folders.clone(),
             limits: parent.left,
             // The parent's own limit on time interrupts this call.

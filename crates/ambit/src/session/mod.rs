@@ -94,6 +94,7 @@ impl Session {
             policy,
             grant: Arc::clone(run.grant()),
             visible: run.visible(),
+            masked: run.masked_files(),
             folders: Folders { cwd, workspace: host.workspace().into(), state: host.state().into() },
             limits,
             max_time,
@@ -108,6 +109,7 @@ impl Session {
 
     /// Gathers what the model is told at the start of a turn. Nothing is recorded.
     pub fn opening(&mut self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening, Failure> {
+        (self.setup.visible, self.setup.masked) = (self.run.visible(), self.run.masked_files());
         self.setup.opening(task, &mut NewWarnings { frontend, warned: &mut self.warned }).or_exit(USAGE)
     }
 

@@ -4,11 +4,15 @@ mod probe;
 mod stage;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ambit_audit::report::{self, TestResult, count};
-use ambit_policy::model::{Probe, Test};
-use ambit_policy::{BoundPolicy, Decision, HOST_VARIABLES, HostPattern, Sourced, Variables, printable};
+use ambit_policy::model::{Key, Probe, Test};
+use ambit_policy::{
+    Access, BoundPolicy, Decision, HOST_VARIABLES, HostPattern, Sourced, Variables, printable,
+};
 use ambit_sandbox::Host;
+use ambit_secrets::Kind;
 use anyhow::Context;
 
 pub use self::probe::helper;
@@ -46,6 +50,13 @@ struct Expectation<'a> {
 }
 
 impl Expectation<'_> {
+    /// The file, if this asks about the secret that its name suggests. Any other file is taken to hold none.
+    fn secret(&self) -> Option<&Path> {
+        let Subject::Path(key, path) = &self.subject else { return None };
+        let is_asked = *key == Key::Mask || *key == Key::Read && !self.can;
+        let is_named = matches!(Kind::of(path), Some(Kind::Dotenv | Kind::Credentials | Kind::Key));
+        (is_asked && is_named).then_some(path)
+    }
     fn failure(&self, why: &str) -> String {
         format!(
             "{}: expected that it {} {}, but {why}",
@@ -146,9 +157,15 @@ fn failures(policy: &BoundPolicy, test: &Test, kernel: bool) -> anyhow::Result<V
         // A variable that the policy sets is there to be seen, and yet hides the user's value.
         let is_set = matches!(&expectation.subject, Subject::Variable(name) if verdict.grant.env.set.contains_key(name));
         let access = expectation.subject.access();
+        let mut verdict = verdict.clone();
+        expectation.secret().into_iter().for_each(|path| Arc::make_mut(&mut verdict.grant).add_secret(path));
+        // Seatbelt makes a masked file look absent, so there is nothing to try.
+        let is_absent = cfg!(target_os = "macos") && matches!(access, Access::ReadMasked(_));
         if is_set || ambit_audit::check(&verdict.grant, access).is_allowed() == can {
             // The others are carried out by ambit itself, on the evaluator's answer.
-            if matches!(expectation.subject, Subject::Path(..) | Subject::Host(..) | Subject::Variable(_)) {
+            if matches!(expectation.subject, Subject::Path(..) | Subject::Host(..) | Subject::Variable(_))
+                && !is_absent
+            {
                 confirmed.push(expectation);
             }
         } else {

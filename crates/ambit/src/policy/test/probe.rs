@@ -8,8 +8,9 @@ use std::os::unix::net::UnixStream;
 
 use ambit_sandbox::Exit;
 
-/// The content of each planted file, and the value of each planted variable.
-pub const PLANTED: &str = "planted by ambit policy test";
+/// The content of each planted file, and the value of each planted variable. It is a secret in any kind of file.
+pub const PLANTED: &str = "password=planted-by-ambit-policy-test\n\
+    -----BEGIN PRIVATE KEY-----\ncGxhbnRlZCBieSBhbWJpdCBwb2xpY3kgdGVzdCwgYW5kIG5vIGtleSBhdCBhbGwu\n-----END PRIVATE KEY-----\n";
 
 const MARKER: &str = "policy-probe";
 
@@ -40,6 +41,7 @@ pub fn helper(words: &[OsString]) -> Option<i32> {
     nix::sys::prctl::set_dumpable(true).ok()?;
     let succeeded = match action.to_str()? {
         "read" => fs::read(target).is_ok_and(|content| content.starts_with(PLANTED.as_bytes())),
+        "read-masked" => fs::read(target).is_ok(),
         "write" => {
             File::options().append(true).open(target).and_then(|mut file| file.write_all(b"\n")).is_ok()
         }

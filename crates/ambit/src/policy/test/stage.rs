@@ -67,10 +67,12 @@ pub fn try_out(
     let host = Host::with_env(&workspace, stage.env.clone())?;
     let run = Run::start(&Policy::built_in("read-only")?, &host, Options::default())?;
     let grant = Arc::new(stage.grant(grant));
+    let by_name = Arc::new(without_secrets(&grant));
     let mut failures = Vec::new();
     for (expectation, words) in expectations.iter().zip(probes) {
         let call = Call::new(Program::Helper(words), "/", Stdio::null()?);
-        let exit = match run.spawn_under(&grant, call) {
+        let exit = match run.spawn_under(if expectation.secret().is_some() { &grant } else { &by_name }, call)
+        {
             Err(error @ Error::Unenforceable { .. }) => {
                 return Ok(vec![error.to_string().replace(&*stage.root.to_string_lossy(), "")]);
             }
@@ -114,7 +116,12 @@ impl Stage {
                 let path = self.moved(path);
                 let file = if path.is_dir() { path.join("probe") } else { path };
                 fs::write(&file, PLANTED).with_context(|| format!("cannot plant {}", file.display()))?;
-                probe::words(if *key == Key::Read { "read" } else { "write" }, [file.into()])
+                let action = match key {
+                    Key::Read => "read",
+                    Key::Mask => "read-masked",
+                    _ => "write",
+                };
+                probe::words(action, [file.into()])
             }
             Subject::Host(host, port) => {
                 let server = TcpListener::bind("127.0.0.1:0")?;
@@ -139,7 +146,9 @@ impl Stage {
         net.allow.clauses.append(&mut net.forward.clauses);
         net.allow.clauses.append(&mut std::mem::take(&mut grant.ssh).login.clauses);
         (net.publish, net.http, grant.git) = Default::default();
-        for list in [&mut fs.read, &mut fs.write, &mut fs.deny, &mut fs.deny_write, &mut net.sockets] {
+        for list in
+            [&mut fs.read, &mut fs.write, &mut fs.deny, &mut fs.deny_write, &mut fs.mask, &mut net.sockets]
+        {
             replace(list, |pattern| vec![PathPattern::new(&self.root, pattern.segments().to_vec())]);
         }
         for list in [&mut net.allow, &mut net.deny, &mut net.private] {
@@ -154,6 +163,15 @@ impl Stage {
         grant.limits = Default::default();
         grant
     }
+}
+
+/// `grant` for files that hold no secret, which the planted ones would pass for.
+fn without_secrets(grant: &Grant) -> Grant {
+    let mut grant = grant.clone();
+    replace(&mut grant.fs.deny, |pattern| {
+        Some(pattern.clone()).filter(|own| !own.is_for_secrets()).into_iter().collect()
+    });
+    grant
 }
 
 fn replace<P>(list: &mut List<P>, with: impl Fn(&P) -> Vec<P>) {

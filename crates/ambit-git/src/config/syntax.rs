@@ -12,6 +12,8 @@ pub(super) struct Entry<'a> {
 /// Names are kept whole for each entry, so their length bounds the memory that a file can take.
 const MAX_SECTION_BYTES: usize = 1024;
 const BLANK: [char; 2] = [' ', '\t'];
+/// To git, a carriage return with no line feed after it is a space.
+const SPACE: [char; 3] = [' ', '\t', '\r'];
 
 /// One character for each byte, so that two texts are equal only if their bytes are.
 pub(super) fn decode(bytes: &[u8]) -> String {
@@ -33,28 +35,42 @@ fn is_key_character(c: char) -> bool {
 
 /// `None` if git would not read the file, or if it has bytes about which readers disagree.
 pub(super) fn entries(text: &str) -> Option<Vec<Entry<'_>>> {
-    if lines(text).any(|line| line.contains(['\0', '\r'])) {
-        return None;
-    }
-    let (mut rest, mut section, mut found) = (text, None, Vec::new());
+    let (entries, is_whole) = parse(text);
+    (is_whole && !lines(text).any(|line| line.contains(['\0', '\r']))).then_some(entries)
+}
+
+/// The settings, and whether every line was understood. After one that is not, the next is tried.
+pub(super) fn parse(text: &str) -> (Vec<Entry<'_>>, bool) {
+    let (mut rest, mut section, mut found, mut is_whole) = (text, None, Vec::new(), true);
     loop {
         rest = rest.trim_start_matches([' ', '\t', '\r', '\n']);
-        match rest.chars().next() {
-            None => return Some(found),
-            Some('#' | ';') => rest = rest.split_once('\n').map_or("", |(_, after)| after),
-            Some('[') => {
-                let (name, after) = header(&rest[1..]).filter(|(name, _)| name.len() <= MAX_SECTION_BYTES)?;
-                (section, rest) = (Some(name), after);
-            }
+        let next_line = || rest.split_once('\n').map_or("", |(_, after)| after);
+        let after = match rest.chars().next() {
+            None => return (found, is_whole),
+            Some('#' | ';') => Some(next_line()),
+            Some('[') => header(&rest[1..]).map(|(mut name, after)| {
+                is_whole &= name.len() <= MAX_SECTION_BYTES;
+                name.truncate(name.floor_char_boundary(MAX_SECTION_BYTES));
+                section = Some(name);
+                after
+            }),
             Some(first) if first.is_ascii_alphabetic() => {
                 let (key, after) = rest.split_at(rest.find(|c| !is_key_character(c)).unwrap_or(rest.len()));
-                let (value, after) = after.split_at(value_length(after)?);
-                let name = format!("{}.{}", section.as_ref()?, key.to_ascii_lowercase());
-                found.push(Entry { name, value: value.strip_suffix('\r').unwrap_or(value) });
-                rest = after;
+                let (length, is_valid) = value_length(after);
+                let (value, after) = after.split_at(length);
+                match section.as_ref().filter(|_| is_valid) {
+                    Some(section) => {
+                        let name = format!("{section}.{}", key.to_ascii_lowercase());
+                        found.push(Entry { name, value: value.strip_suffix('\r').unwrap_or(value) });
+                    }
+                    None => is_whole = false,
+                }
+                Some(after)
             }
-            Some(_) => return None,
-        }
+            Some(_) => None,
+        };
+        is_whole &= after.is_some();
+        rest = after.unwrap_or_else(next_line);
     }
 }
 
@@ -66,7 +82,7 @@ fn header(text: &str) -> Option<(String, &str)> {
     if let Some(rest) = rest.strip_prefix(']') {
         return Some((name, rest));
     }
-    let mut characters = rest.strip_prefix(BLANK)?.trim_start_matches(BLANK).strip_prefix('"')?.chars();
+    let mut characters = rest.strip_prefix(SPACE)?.trim_start_matches(SPACE).strip_prefix('"')?.chars();
     name.push('.');
     loop {
         let c = match characters.next()? {
@@ -78,24 +94,53 @@ fn header(text: &str) -> Option<(String, &str)> {
     }
 }
 
-/// How much of what follows a key belongs to it, with any comment and any lines that continue it.
-fn value_length(text: &str) -> Option<usize> {
-    if !matches!(text.trim_start_matches(BLANK).chars().next(), None | Some('=' | '\r' | '\n')) {
-        return None;
-    }
+/// How much of what follows a key belongs to it, with any comment and any lines that continue it, and whether
+/// git accepts that.
+fn value_length(text: &str) -> (usize, bool) {
+    let mut is_valid =
+        matches!(text.trim_start_matches(BLANK).chars().next(), None | Some('=' | '\r' | '\n'));
     let (mut quoted, mut comment) = (false, false);
     let mut characters = text.char_indices().filter(|(_, c)| *c != '\r');
     while let Some((at, c)) = characters.next() {
         match c {
-            '\n' => return (!quoted).then_some(at),
+            '\n' => return (at, is_valid && !quoted),
             _ if comment => {}
             '#' | ';' if !quoted => comment = true,
             '"' => quoted = !quoted,
-            '\\' => drop(characters.next().filter(|(_, escaped)| "\nntb\\\"".contains(*escaped))?),
+            '\\' => is_valid &= characters.next().is_some_and(|(_, escaped)| "\nntb\\\"".contains(escaped)),
             _ => {}
         }
     }
-    (!quoted).then_some(text.len())
+    (text.len(), is_valid && !quoted)
+}
+
+/// What an [`Entry::value`] says.
+pub(super) fn unquote(value: &str) -> String {
+    let spelled = value.trim_start_matches(BLANK).strip_prefix('=').unwrap_or_default().replace("\r\n", "\n");
+    // `kept` is the length without the spaces at the end, which count only in quotes or before more text.
+    let (mut text, mut kept, mut quoted, mut characters) = (String::new(), 0, false, spelled.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '\0' => break,
+            '#' | ';' if !quoted => break,
+            _ if SPACE.contains(&character) && !quoted => {
+                text.extend(Some(character).filter(|_| !text.is_empty()));
+                continue;
+            }
+            '"' => quoted = !quoted,
+            '\\' => text.extend(match characters.next() {
+                Some('\n') => None,
+                Some('n') => Some('\n'),
+                Some('t') => Some('\t'),
+                Some('b') => Some('\u{8}'),
+                other => other,
+            }),
+            _ => text.push(character),
+        }
+        kept = text.len();
+    }
+    text.truncate(kept);
+    text
 }
 
 fn is_plain_text(text: &str) -> bool {
@@ -154,6 +199,8 @@ mod tests {
             "[s \"A.b\"]",
             "[s \"\\\"]\"]",
             "x = y",
+            "\n# c \\\n",
+            "\\t",
         ];
         let folder = tempfile::tempdir().unwrap();
         let (file, mut seed, mut compared) = (folder.path().join("config"), 1u64, 0);
@@ -166,10 +213,13 @@ mod tests {
             let Some(ours) = super::entries(&text) else { continue };
             std::fs::write(&file, &text).unwrap();
             let mut git = Command::new("git");
-            let git =
-                git.current_dir(&folder).args(["config", "--list", "--name-only", "-f"]).arg(&file).output();
-            let names: String = ours.iter().map(|entry| format!("{}\n", entry.name)).collect();
-            assert_eq!(String::from_utf8(git.unwrap().stdout).unwrap(), names, "{text:?}");
+            let git = git.current_dir(&folder).args(["config", "--list", "-z", "-f"]).arg(&file).output();
+            let listed = String::from_utf8(git.unwrap().stdout).unwrap();
+            let theirs =
+                listed.split_terminator('\0').map(|entry| entry.split_once('\n').unwrap_or((entry, "")));
+            let ours = ours.iter().map(|entry| (entry.name.clone(), super::unquote(entry.value)));
+            let theirs: Vec<_> = theirs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+            assert_eq!(ours.collect::<Vec<_>>(), theirs, "{text:?}");
             compared += 1;
         }
     }

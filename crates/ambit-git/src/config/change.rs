@@ -1,17 +1,16 @@
-//! Judges a new version of a repository's protected `config`. Pure.
+//! Judges a new version of a repository's protected `config`.
 //!
 //! A change passes if every setting that differs is one that runs no code, has a value that runs none, and is
 //! named by the policy's `git.settings`. All other settings must stay as they are spelled, and in their order.
 
-mod syntax;
-
 use std::collections::{BTreeMap, HashSet};
 
-use syntax::Entry;
+use super::split;
+use super::syntax::{self, Entry};
 
 /// Why a change is refused.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Objection {
+pub enum Objection {
     /// This setting is harmless, but the policy does not name it.
     NotGranted(String),
     /// No line of `git.settings` would allow it. The text is a sentence.
@@ -19,7 +18,7 @@ pub(crate) enum Objection {
 }
 
 /// Checks the step from `old` to `new`. `is_granted` is asked about each setting that changes.
-pub(crate) fn check(old: &[u8], new: &[u8], is_granted: impl Fn(&str) -> bool) -> Result<(), Objection> {
+pub fn check(old: &[u8], new: &[u8], is_granted: impl Fn(&str) -> bool) -> Result<(), Objection> {
     let (old, new) = (syntax::decode(old), syntax::decode(new));
     let unreadable = || Objection::Unsafe("The file is not in git's format.".into());
     let (before, after) = syntax::entries(&old).zip(syntax::entries(&new)).ok_or_else(unreadable)?;
@@ -120,12 +119,6 @@ impl<'a> Context<'a> {
                 is_ref(theirs) && is_ref(ours) && ours.starts_with(&format!("refs/remotes/{remote}/"))
             })
     }
-}
-
-/// The section, the subsection and the key.
-fn split(name: &str) -> (&str, Option<&str>, &str) {
-    let (section, rest) = name.split_once('.').unwrap_or(("", name));
-    rest.rsplit_once('.').map_or((section, None, rest), |(subsection, key)| (section, Some(subsection), key))
 }
 
 fn is_ref(text: &str) -> bool {

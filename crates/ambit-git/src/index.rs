@@ -1,0 +1,135 @@
+//! Which files git tracks, and with what content.
+
+use std::ops::Range;
+
+/// The bytes of an entry before its object id.
+const STAT_BYTES: usize = 40;
+/// In version 4 a name repeats the start of the one before, so a small file could else spell gigabytes.
+const MAX_NAME_BYTES: usize = 4096;
+const MAX_BYTES_OF_NAMES: usize = 512 << 20;
+
+/// The entries of a repository's index.
+#[derive(Debug, Default)]
+pub struct Index {
+    /// Each entry's name, followed by its object id.
+    bytes: Vec<u8>,
+    /// Where each name lies in `bytes`, in git's order.
+    names: Vec<Range<usize>>,
+    id_bytes: usize,
+}
+
+impl Index {
+    /// Reads an index of version 2, 3 or 4. One that cannot be read tracks nothing.
+    pub fn parse(content: &[u8]) -> Self {
+        // Only the repository's config says whether ids are SHA-1 or SHA-256, but the wrong length does not parse.
+        [20, 32].into_iter().find_map(|id_bytes| Self::parse_with(content, id_bytes)).unwrap_or_default()
+    }
+
+    fn parse_with(content: &[u8], id_bytes: usize) -> Option<Self> {
+        let (version, rest) = content.strip_prefix(b"DIRC")?.split_first_chunk()?;
+        let (count, mut rest) = rest.split_first_chunk()?;
+        let version = Some(u32::from_be_bytes(*version)).filter(|version| (2..=4).contains(version))?;
+        let (mut index, mut name) = (Self { id_bytes, ..Self::default() }, Vec::new());
+        for _ in 0..u32::from_be_bytes(*count) {
+            let (id, after) = rest.get(STAT_BYTES..)?.split_at_checked(id_bytes)?;
+            let (flags, after) =
+                after.split_first_chunk().map(|(flags, after)| (u16::from_be_bytes(*flags), after))?;
+            let mut after = after.get(if flags & 0x4000 == 0 { 0 } else { 2 }..)?;
+            let dropped = if version == 4 { number(&mut after)? } else { name.len() };
+            let length = after.iter().take(MAX_NAME_BYTES).position(|&byte| byte == 0)?;
+            name.truncate(name.len().checked_sub(dropped)?);
+            name.extend(&after[..length]);
+            let fits = name.len() < MAX_NAME_BYTES && index.bytes.len() < MAX_BYTES_OF_NAMES;
+            (fits && name.len().min(0xfff) == usize::from(flags & 0xfff)).then_some(())?;
+            let used = rest.len() - after.len() + length + 1;
+            rest = rest.get(if version == 4 { used } else { used.next_multiple_of(8) }..)?;
+            index.names.push(index.bytes.len()..index.bytes.len() + name.len());
+            index.bytes.extend(name.iter().chain(id));
+        }
+        Some(index)
+    }
+
+    /// Whether it has a file at `path`, which starts at the top of the work tree.
+    pub fn tracks(&self, path: &[u8]) -> bool {
+        self.id(path).is_some()
+    }
+
+    /// Whether it has just this content there, which git can then print for anyone who may read the repository.
+    pub fn holds(&self, path: &[u8], content: &[u8]) -> bool {
+        self.id(path).is_some_and(|id| blob_ids(content).contains(&hex(id)))
+    }
+
+    fn id(&self, path: &[u8]) -> Option<&[u8]> {
+        let found = self.names.binary_search_by(|name| self.bytes[name.clone()].cmp(path)).ok()?;
+        self.bytes.get(self.names[found].end..)?.get(..self.id_bytes)
+    }
+}
+
+/// Takes one of git's numbers of variable length from the start of `bytes`.
+fn number(bytes: &mut &[u8]) -> Option<usize> {
+    let mut value = 0usize;
+    loop {
+        let byte = *bytes.split_off_first()?;
+        value = value.checked_add(usize::from(byte & 0x7f))?;
+        if byte & 0x80 == 0 {
+            return Some(value);
+        }
+        value = value.checked_add(1)?.checked_mul(0x80)?;
+    }
+}
+
+/// The ids under which git could store a file: by either hash, and with its line ends as they are or converted.
+pub fn blob_ids(content: &[u8]) -> Vec<String> {
+    let is_converted = |at: usize| content[at..].starts_with(b"\r\n");
+    let converted: Vec<u8> =
+        (0..content.len()).filter(|&at| !is_converted(at)).map(|at| content[at]).collect();
+    let mut ids = Vec::new();
+    for form in [content].into_iter().chain(Some(&converted[..]).filter(|converted| *converted != content)) {
+        let object = [format!("blob {}\0", form.len()).as_bytes(), form].concat();
+        ids.push(hex(&<sha1::Sha1 as sha1::Digest>::digest(&object)));
+        ids.push(hex(&<sha2::Sha256 as sha2::Digest>::digest(&object)));
+    }
+    ids
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Index;
+
+    #[test]
+    fn every_form_that_git_writes_is_read_and_no_damage_to_it_panics() {
+        for (hash, version) in [("sha1", 2), ("sha1", 4), ("sha256", 2), ("sha256", 4)] {
+            let folder = tempfile::tempdir().unwrap();
+            let script = format!(
+                "git init -q --object-format={hash}; mkdir -p a/{long}; echo one > a/{long}/x; echo two > a/y; \
+                 touch later; git add a; git add -N later; git update-index --index-version {version}",
+                long = "b".repeat(200)
+            );
+            let mut shell = std::process::Command::new("sh");
+            assert!(
+                shell
+                    .current_dir(&folder)
+                    .env("HOME", folder.path())
+                    .args(["-ec", &script])
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            let content = std::fs::read(folder.path().join(".git/index")).unwrap();
+            let index = Index::parse(&content);
+            assert!(index.holds(b"a/y", b"two\n") && index.holds(b"a/y", b"two\r\n"), "{hash} {version}");
+            assert!(index.tracks(b"later") && !index.tracks(b"a") && !index.holds(b"a/y", b"one\n"));
+            for at in 0..content.len() {
+                let flipped = [&content[..at], &[!content[at]], &content[at + 1..]].concat();
+                assert!(
+                    !Index::parse(&flipped).tracks(b"other")
+                        && !Index::parse(&content[..at]).tracks(b"other")
+                );
+            }
+        }
+    }
+}

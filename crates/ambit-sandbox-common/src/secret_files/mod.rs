@@ -1,0 +1,329 @@
+//! Finding the values of `$SECRETS`: which files hold secrets, and what a command sees in the place of each.
+//!
+//! Invariants:
+//! - It runs outside the sandbox on files that commands can move, so it follows no link on the way to a file.
+//! - A file with a secret's name that cannot be read is hidden.
+//! - A file that has been found to hold a secret stays one until it is replaced, whatever commands do around it.
+
+mod folders;
+mod repository;
+mod writes;
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use ambit_policy::{Access, Cursor, Grant, Level, SECRET_NAME, as_secret};
+use ambit_secrets::{Kind, MASK, Masked, find_secrets, is_example_name, is_shared_dotenv_name, mask};
+
+use crate::lock;
+use crate::sys::read_exactly;
+use repository::Repositories;
+pub use writes::Writes;
+
+/// A larger file with a secret's name is masked whole.
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
+/// The same for a tool's settings, without which the tool stops. git's grow with the number of branches.
+const MAX_SETTINGS_BYTES: u64 = 8 << 20;
+/// A larger file whose name says nothing is data.
+const MAX_OTHER_BYTES: u64 = 256 << 10;
+/// A folder with more untracked files whose names say nothing holds data, and those are not read.
+const MAX_OTHERS_IN_FOLDER: usize = 50;
+/// The files that show which settings a project has, with values that are no secret.
+pub const EXAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
+
+/// What a command finds at a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum View {
+    /// The file, as far as the grant's patterns allow.
+    Real,
+    /// This text.
+    Masked(String),
+    /// A permission error.
+    Hidden,
+}
+
+/// Which of a folder's files are looked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Search {
+    /// Only those that a pattern names, since the folder lies in no tree.
+    Outside,
+    /// Those with a secret's name, and small untracked text files.
+    Full,
+    /// Only those with a secret's name, since tools fill the folder.
+    ByName,
+    /// None, since it is part of a dependency.
+    Dependency,
+}
+
+impl Search {
+    /// The search of `folder`, for which `cursor` stands, given that of the folder above it.
+    pub fn within(self, folder: &Path, cursor: &Cursor) -> Self {
+        match self {
+            Self::Dependency => self,
+            _ if !is_in_tree(cursor) => Self::Outside,
+            Self::Outside => Self::Full,
+            _ if folders::is_dependency(folder) => Self::Dependency,
+            _ if folders::is_generated(folder) => Self::ByName,
+            _ => self,
+        }
+    }
+
+    /// How the file `name` in `folder` is looked at, if it is.
+    pub fn kind_of(self, folder: &Path, name: &OsStr) -> Option<Kind> {
+        let is_dotenv_folder =
+            || folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"));
+        let is_wanted =
+            self.is_active() && (!Kind::is_ruled_out(name.as_encoded_bytes()) || is_dotenv_folder());
+        is_wanted
+            .then(|| Kind::of(&folder.join(name)))?
+            .filter(|kind| self == Self::Full || *kind != Kind::Other)
+    }
+
+    /// Whether any file is looked at for its name alone.
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Full | Self::ByName)
+    }
+}
+
+/// Decides the [`View`] of files for one grant.
+#[derive(Debug)]
+pub struct SecretFiles {
+    grant: Grant,
+    root: Cursor,
+    repositories: Repositories,
+    /// What the run's own commands have written.
+    pub writes: Writes,
+    /// The inode of each file that has been found to hold a secret.
+    found: Mutex<HashMap<PathBuf, u64>>,
+    /// What the links that are hidden, and not masked, point at.
+    unmaskable: Mutex<HashSet<PathBuf>>,
+    /// By the id that git would give a masked copy, the file that it stands for.
+    copies: Mutex<HashMap<String, PathBuf>>,
+}
+
+impl SecretFiles {
+    /// `grant` is one that [`Grant::by_content`] gave.
+    pub fn new(grant: Grant, writes: Writes) -> Self {
+        let (repositories, found, unmaskable, copies) = Default::default();
+        Self { root: grant.cursor(), grant, repositories, writes, found, unmaskable, copies }
+    }
+
+    /// Keeps the file at `path` from opening as a masked copy.
+    pub fn never_mask(&self, path: &Path) {
+        lock(&self.unmaskable).insert(path.into());
+    }
+
+    /// Those of the files in `folder` that could hold a secret.
+    pub fn candidates(&self, search: Search, folder: &Path, names: Vec<OsString>) -> Vec<OsString> {
+        let (mut named, mut others) = (Vec::new(), Vec::new());
+        for name in names {
+            match search.kind_of(folder, &name) {
+                Some(Kind::Other) => others.push(name),
+                Some(_) => named.push(name),
+                None => {}
+            }
+        }
+        if !others.is_empty() {
+            let repository = self.repositories.around(folder);
+            others.retain(|name| !repository.as_ref().is_some_and(|own| own.tracks(&folder.join(name))));
+            named.extend(Some(others).filter(|all| all.len() <= MAX_OTHERS_IN_FOLDER).into_iter().flatten());
+        }
+        named
+    }
+
+    /// The view of the file at `path`, which is no folder, and lies in one that the grant lets be read.
+    pub fn view(&self, path: &Path) -> View {
+        self.view_at(path, &self.root.descend(path))
+    }
+
+    /// The same, for a walk that has the cursor at `path`.
+    pub fn view_at(&self, path: &Path, cursor: &Cursor) -> View {
+        let is_denied = cursor.level() == Level::None;
+        if !is_denied && cursor.child(SECRET_NAME.as_bytes()).level() != Level::None {
+            return View::Real;
+        }
+        let may_mask = || match is_denied {
+            _ if lock(&self.unmaskable).contains(path) => false,
+            true => self.grant.check(Access::ReadMasked(path)).is_allowed(),
+            false => self.grant.check(Access::ReadMasked(&as_secret(path))).is_allowed(),
+        };
+        let kind = match Kind::of(path) {
+            _ if is_denied && !may_mask() => return View::Hidden,
+            Some(Kind::Key) => Kind::Key,
+            // A policy that denies a file by name has not asked for only its credentials to be taken out.
+            _ if is_denied => Kind::Credentials,
+            // Outside the trees, `$SECRETS` names single files of settings.
+            _ if !is_in_tree(cursor) => Kind::Settings,
+            Some(kind) => kind,
+            None => return View::Real,
+        };
+        let Ok(meta) = path.symlink_metadata() else { return View::Real };
+        let is_known = is_denied || lock(&self.found).get(path) == Some(&meta.ino());
+        let view = self.examine(path, &meta, kind, is_known);
+        if view != View::Real {
+            lock(&self.found).insert(path.into(), meta.ino());
+        }
+        if matches!(view, View::Masked(_)) && !may_mask() { View::Hidden } else { view }
+    }
+
+    /// With `is_known`, nothing makes the file pass for harmless.
+    fn examine(&self, path: &Path, meta: &Metadata, kind: Kind, is_known: bool) -> View {
+        let folder = path.parent().unwrap_or(path);
+        let is_exempt = || {
+            self.is_in_dependency(path)
+                || self.writes.made(path, meta)
+                || kind == Kind::Other && (meta.len() > MAX_OTHER_BYTES || self.is_in_build_folder(folder))
+        };
+        if !is_known && is_exempt() {
+            return View::Real;
+        }
+        if meta.is_symlink() && Kind::of(path) == Some(Kind::Dotenv) {
+            return self.through_link(path);
+        }
+        if !meta.is_file() {
+            // A password manager can serve a dotenv file as a pipe. What a link points at has a view of its own.
+            return if is_known || kind == Kind::Dotenv { View::Hidden } else { View::Real };
+        }
+        let repository = self.repositories.around(folder);
+        let repository = repository.as_ref().filter(|_| !is_known);
+        if kind == Kind::Other && repository.is_some_and(|own| own.tracks(path)) {
+            return View::Real;
+        }
+        let content = match read_exactly(
+            path,
+            if kind == Kind::Settings { MAX_SETTINGS_BYTES } else { MAX_FILE_BYTES },
+        ) {
+            Ok(content) => content,
+            Err(_) if kind == Kind::Other && !is_known => return View::Real,
+            Err(error) if error.kind() == std::io::ErrorKind::FileTooLarge => {
+                return View::Masked(format!("{MASK}\n"));
+            }
+            Err(_) => return View::Hidden,
+        };
+        // git can print these anyway. A committed `.env` is more often a mistake, and stays masked.
+        let is_shared = kind != Kind::Dotenv || is_shared_dotenv_name(path);
+        if is_shared && repository.is_some_and(|own| own.holds(path, &content)) {
+            return View::Real;
+        }
+        let masked = self.mask(path, kind, &content);
+        let text = String::from_utf8_lossy(&content);
+        let has_shape = || !find_secrets(&text).is_empty();
+        let is_secret = match kind {
+            _ if is_known => true,
+            // This one is a script, and many hold no value at all.
+            Kind::Dotenv if path.ends_with(".envrc") => masked.text.contains(MASK) || has_shape(),
+            Kind::Dotenv => true,
+            _ if !masked.hides_anything() => false,
+            // A new file that is meant to be committed may well hold a made-up password.
+            Kind::Other => {
+                repository.map_or_else(has_shape, |own| own.ignores(path))
+                    || text.contains("PRIVATE KEY") && has_shape()
+            }
+            _ => true,
+        };
+        if !is_secret {
+            return View::Real;
+        }
+        if masked.hides_anything() {
+            self.note_copy(path, &masked.text, content.len());
+        }
+        View::Masked(masked.text)
+    }
+
+    /// git may convert the line ends. And where the copy is no mount, it reads as many bytes as the real file has.
+    fn note_copy(&self, path: &Path, text: &str, real_length: usize) {
+        let mut resized = text.as_bytes().to_vec();
+        resized.resize(real_length, 0);
+        let versions = [text.into(), String::from_utf8_lossy(&resized)];
+        let versions = versions.iter().flat_map(|text| [text.to_string(), text.replace("\r\n", "\n")]);
+        let ids = versions.flat_map(|text| ambit_git::blob_ids(text.as_bytes()));
+        lock(&self.copies).extend(ids.map(|id| (id, path.into())));
+    }
+
+    /// `content`, which is that of the file at `path`, with placeholders for its secrets.
+    pub fn mask(&self, path: &Path, kind: Kind, content: &[u8]) -> Masked {
+        let example = if kind == Kind::Dotenv { self.example_beside(path) } else { Vec::new() };
+        mask(kind, content, &example)
+    }
+
+    /// An example that is not tracked could be a copy of the real file.
+    fn example_beside(&self, path: &Path) -> Vec<u8> {
+        let examples = EXAMPLES.iter().map(|name| path.with_file_name(name));
+        let tracked =
+            examples.filter(|example| self.root.descend(example).level() > Level::None).find_map(|example| {
+                let content = read_exactly(&example, MAX_FILE_BYTES).ok()?;
+                self.repositories.around(path.parent()?)?.holds(&example, &content).then_some(content)
+            });
+        tracked.unwrap_or_default()
+    }
+
+    /// A command could have made the link, so it shows no more than the grant would show of its target.
+    fn through_link(&self, link: &Path) -> View {
+        let target = link.canonicalize().ok();
+        let is_granted = |target: &&PathBuf| self.grant.check(Access::ReadMasked(target)).is_allowed();
+        match target.as_ref().filter(is_granted) {
+            Some(target) if !target.is_file() || is_example_name(target) => View::Real,
+            Some(target) if !target.starts_with("/proc") => match read_exactly(target, MAX_FILE_BYTES) {
+                Ok(content) => View::Masked(self.mask(link, Kind::Dotenv, &content).text),
+                Err(_) => View::Hidden,
+            },
+            _ => View::Masked(String::from_utf8_lossy(&self.example_beside(link)).into()),
+        }
+    }
+
+    /// The file whose masked copy git would store by making `object`, a path among its loose objects.
+    pub fn copied_by(&self, object: &Path) -> Option<PathBuf> {
+        let mut names = object.iter().rev().map(|name| name.to_str());
+        let (rest, start) = (names.next()??, names.next()??);
+        lock(&self.copies).get(&format!("{start}{rest}")).filter(|_| start.len() == 2).cloned()
+    }
+
+    /// Every file whose view is not [`View::Real`] for `$SECRETS`, by a walk of its own.
+    pub fn find_all(&self) -> Vec<(PathBuf, View)> {
+        let (mut found, mut pending) =
+            (Vec::new(), vec![(PathBuf::from("/"), self.root.clone(), Search::Outside)]);
+        while let Some((folder, cursor, above)) = pending.pop() {
+            let search = above.within(&folder, &cursor);
+            if search == Search::Dependency {
+                continue;
+            }
+            let (folders, files) = folders::entries(&folder, &cursor);
+            let (named, others): (Vec<_>, _) =
+                files.into_iter().partition(|name| cursor.notices(name.as_encoded_bytes()));
+            for name in named.into_iter().chain(self.candidates(search, &folder, others)) {
+                let (path, cursor) = (folder.join(&name), cursor.child(name.as_encoded_bytes()));
+                let view =
+                    if cursor.level() > Level::None { self.view_at(&path, &cursor) } else { View::Real };
+                found.extend((view != View::Real).then_some((path, view)));
+            }
+            pending.extend(
+                folders.iter().map(|name| (folder.join(name), cursor.child(name.as_encoded_bytes()), search)),
+            );
+        }
+        found
+    }
+
+    /// Whether a folder that `is_named` picks lies on the way to `path`, inside the tree that is searched.
+    fn is_beneath(&self, path: &Path, is_named: impl Fn(&Path) -> bool) -> bool {
+        path.ancestors().any(|above| {
+            is_named(above) && above.parent().is_some_and(|up| is_in_tree(&self.root.descend(up)))
+        })
+    }
+
+    fn is_in_dependency(&self, path: &Path) -> bool {
+        self.is_beneath(path, folders::is_dependency)
+    }
+
+    fn is_in_build_folder(&self, folder: &Path) -> bool {
+        self.is_beneath(folder, folders::is_generated)
+    }
+}
+
+/// Whether `$SECRETS` reaches whatever lies beneath the cursor's path.
+fn is_in_tree(cursor: &Cursor) -> bool {
+    cursor.level() > Level::None && cursor.child(b"-").child(SECRET_NAME.as_bytes()).level() == Level::None
+}

@@ -1,0 +1,86 @@
+//! What git tracks and ignores, read from its files.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use ambit_git::Index;
+use ignore::gitignore::GitignoreBuilder;
+
+use super::MAX_FILE_BYTES;
+use super::writes::Stamp;
+use crate::lock;
+use crate::sys::read_exactly;
+
+/// Room for some millions of files.
+const MAX_INDEX_BYTES: u64 = 512 << 20;
+
+/// The indexes that have been read, by their paths.
+#[derive(Debug, Default)]
+pub(super) struct Repositories(Mutex<HashMap<PathBuf, (Stamp, Arc<Index>)>>);
+
+pub(super) struct Repository {
+    root: PathBuf,
+    git_dir: PathBuf,
+    index: Arc<Index>,
+}
+
+impl Repositories {
+    /// The nearest repository at or above `folder`.
+    pub fn around(&self, folder: &Path) -> Option<Repository> {
+        let root = folder.ancestors().find(|root| root.join(".git").exists())?;
+        let pointer = read_exactly(&root.join(".git"), MAX_FILE_BYTES)
+            .ok()
+            .and_then(|text| String::from_utf8(text).ok());
+        let named =
+            pointer.as_deref().and_then(|text| text.strip_prefix("gitdir:")).map_or(".git", str::trim);
+        let git_dir = root.join(named).canonicalize().ok()?;
+        Some(Repository {
+            root: root.into(),
+            index: self.index(git_dir.join("index")).unwrap_or_default(),
+            git_dir,
+        })
+    }
+
+    fn index(&self, path: PathBuf) -> Option<Arc<Index>> {
+        let (stamp, mut known) = (Stamp::of(&path.symlink_metadata().ok()?), lock(&self.0));
+        if known.get(&path).is_none_or(|(read, _)| *read != stamp) {
+            let index = Index::parse(&read_exactly(&path, MAX_INDEX_BYTES).ok()?);
+            known.insert(path.clone(), (stamp, Arc::new(index)));
+        }
+        known.get(&path).map(|(_, index)| index.clone())
+    }
+}
+
+impl Repository {
+    fn name<'a>(&self, path: &'a Path) -> &'a [u8] {
+        path.strip_prefix(&self.root).unwrap_or(path).as_os_str().as_encoded_bytes()
+    }
+
+    pub fn tracks(&self, path: &Path) -> bool {
+        self.index.tracks(self.name(path))
+    }
+
+    /// Whether it tracks just this content at `path`.
+    pub fn holds(&self, path: &Path, content: &[u8]) -> bool {
+        self.index.holds(self.name(path), content)
+    }
+
+    /// Whether one of the repository's own lists ignores the file at `path`.
+    pub fn ignores(&self, path: &Path) -> bool {
+        let folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.root));
+        let lists = folders.map(|folder| (folder, folder.join(".gitignore")));
+        let mut answers =
+            lists.chain([(&*self.root, self.git_dir.join("info/exclude"))]).filter_map(|(folder, list)| {
+                let mut builder = GitignoreBuilder::new(folder);
+                let text = read_exactly(&list, MAX_FILE_BYTES).ok()?;
+                for line in String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').lines() {
+                    // git skips a line that it cannot understand, too.
+                    let _ = builder.add_line(None, line);
+                }
+                let answer = builder.build().ok()?.matched_path_or_any_parents(path, false).map(drop);
+                (!answer.is_none()).then(|| answer.is_ignore())
+            });
+        answers.next().unwrap_or(false)
+    }
+}

@@ -1,0 +1,188 @@
+//! Tells the files that the run's own commands wrote from those that the user did.
+//!
+//! inotify does not say who changed a file. So the supervisor notes each path that a command is about to write,
+//! and a change that follows in time counts as that command's. Any later change makes the file the user's, as
+//! when they fill in a `.env` that the agent copied from the example.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{File, Metadata};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use ambit_secrets::Kind;
+use serde::{Deserialize, Serialize};
+
+use crate::lock;
+
+/// How long a command may keep a file empty, as one does while it makes a key.
+const WHILE_EMPTY: Duration = Duration::from_secs(30);
+/// How long it may go on writing once the file has been seen with content.
+const WHILE_WRITING: Duration = Duration::from_secs(1);
+/// Files are stamped by a clock that lags by up to one tick of the kernel's.
+const CLOCK_LAG: Duration = Duration::from_millis(10);
+/// Past this many, the claims that have run out are dropped.
+const MANY_CLAIMS: usize = 10_000;
+
+/// One version of one file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Stamp(u64, u64, u64, i64, i64);
+
+impl Stamp {
+    pub fn of(meta: &Metadata) -> Self {
+        Self(meta.dev(), meta.ino(), meta.len(), meta.mtime(), meta.mtime_nsec())
+    }
+}
+
+/// The span of time in which a change to one path is a command's.
+#[derive(Clone, Copy, Debug)]
+struct Claim {
+    from: SystemTime,
+    until: SystemTime,
+    is_seen: bool,
+}
+
+/// A line of the log by which the other sandboxes of a run learn what the commands with the base grant wrote.
+/// What a wider grant writes is not told, as it could hold the secrets that this grant opens.
+#[derive(Serialize, Deserialize)]
+enum Line {
+    /// A path, and the span of time in which a change to it counts.
+    Claim(PathBuf, SystemTime, SystemTime),
+    Made(Stamp),
+}
+
+/// What the commands of a run have written.
+#[derive(Debug, Default)]
+pub struct Writes(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    /// Two descriptors, because a write moves the position of its own to the end.
+    log: Option<(BufReader<File>, File)>,
+    has_base_grant: bool,
+    claims: BTreeMap<PathBuf, Claim>,
+    made: HashSet<Stamp>,
+    /// Claims from before this time no longer count.
+    since: Option<SystemTime>,
+    next_purge: usize,
+}
+
+impl Writes {
+    /// Joins the run whose log is at `path`. Without a log, only this sandbox's own commands count.
+    pub fn join(path: &Path, has_base_grant: bool) -> Self {
+        let writer = File::options().append(true).create(true).mode(0o600).open(path);
+        let log = writer.and_then(|writer| Ok((BufReader::new(File::open(path)?), writer)));
+        let mut state =
+            State { log: log.ok(), has_base_grant, since: Some(SystemTime::now()), ..State::default() };
+        state.catch_up();
+        Self(Mutex::new(state))
+    }
+
+    /// Tells the sandboxes of the run whose log is at `log` that a file tool is about to write these files.
+    /// The supervisor cannot see that, because it may not read the memory of a helper.
+    pub fn announce(log: &Path, paths: impl IntoIterator<Item = PathBuf>) {
+        let now = SystemTime::now();
+        let claims = paths.into_iter().filter(|path| Kind::of(path).is_some());
+        for line in claims.map(|path| Line::Claim(path, now, now + 2 * WHILE_WRITING)) {
+            let _ = File::options().append(true).open(log).map(|mut log| line.append_to(&mut log));
+        }
+    }
+
+    /// Notes that a command is about to write the file at `path`. Returns whether its name is that of a secret.
+    pub fn claim(&self, path: PathBuf) -> bool {
+        let (Some(kind), now) = (Kind::of(&path), SystemTime::now()) else { return false };
+        let mut state = lock(&self.0);
+        if kind != Kind::Other {
+            state.tell(&Line::Claim(path.clone(), now, now + WHILE_EMPTY));
+        }
+        if state.claims.len() > state.next_purge.max(MANY_CLAIMS) {
+            state.claims.retain(|_, claim| claim.until > now);
+            state.next_purge = 2 * state.claims.len();
+        }
+        state.claim(path, now, now + WHILE_EMPTY);
+        kind != Kind::Other
+    }
+
+    /// Notes that a command is about to move what is at `from` to `to`, or with `None` to remove it.
+    pub fn moves(&self, from: &Path, to: Option<&Path>) {
+        let claims = &mut lock(&self.0).claims;
+        let beneath = claims.range(from.to_path_buf()..).map(|(path, _)| path);
+        let beneath: Vec<PathBuf> = beneath.take_while(|path| path.starts_with(from)).cloned().collect();
+        for path in beneath {
+            match (to, path.strip_prefix(from)) {
+                (Some(to), Ok(rest)) => {
+                    claims.extend(claims.get(&path).copied().map(|claim| (to.join(rest), claim)))
+                }
+                _ => drop(claims.remove(&path)),
+            }
+        }
+    }
+
+    /// Whether the file at `path` is as a command of the run left it.
+    pub(super) fn made(&self, path: &Path, meta: &Metadata) -> bool {
+        let (stamp, mut state) = (Stamp::of(meta), lock(&self.0));
+        state.catch_up();
+        let changed =
+            UNIX_EPOCH + Duration::new(meta.ctime().unsigned_abs(), meta.ctime_nsec().unsigned_abs() as u32);
+        let claim = state
+            .claims
+            .get_mut(path)
+            .filter(|claim| (claim.from - CLOCK_LAG..=claim.until).contains(&changed));
+        let Some(claim) = claim else { return state.made.contains(&stamp) };
+        claim.is_seen = true;
+        if meta.len() > 0 {
+            claim.until = claim.until.min(changed + WHILE_WRITING);
+        }
+        if state.made.insert(stamp) && Kind::of(path) != Some(Kind::Other) {
+            state.tell(&Line::Made(stamp));
+        }
+        true
+    }
+
+    /// Ends the claims of a call whose files have all been looked at. With `is_busy`, a command that runs on may
+    /// be in the middle of a write.
+    pub fn end_call(&self, is_busy: bool) {
+        let (mut state, now) = (lock(&self.0), SystemTime::now());
+        state.catch_up();
+        state.since = Some(now);
+        state.claims.retain(|_, claim| {
+            claim.until = claim.until.min(now + WHILE_WRITING);
+            is_busy && !claim.is_seen && claim.until > now
+        });
+    }
+}
+
+impl Line {
+    /// If this fails, the other sandboxes take the file for the user's and mask it.
+    fn append_to(&self, log: &mut File) {
+        let _ = serde_json::to_string(self).map(|text| log.write_all((text + "\n").as_bytes()));
+    }
+}
+
+impl State {
+    fn claim(&mut self, path: PathBuf, from: SystemTime, until: SystemTime) {
+        if self.claims.get(&path).is_none_or(|known| known.from < from) {
+            self.claims.insert(path, Claim { from, until, is_seen: false });
+        }
+    }
+
+    fn tell(&mut self, line: &Line) {
+        self.log.iter_mut().filter(|_| self.has_base_grant).for_each(|(_, log)| line.append_to(log));
+    }
+
+    fn catch_up(&mut self) {
+        let mut text = String::new();
+        while self.log.as_mut().is_some_and(|(log, _)| log.read_line(&mut text).is_ok_and(|count| count > 0))
+        {
+            match serde_json::from_str(&std::mem::take(&mut text)) {
+                Ok(Line::Claim(path, from, until)) if self.since.is_none_or(|since| since < from) => {
+                    self.claim(path, from, until)
+                }
+                Ok(Line::Made(stamp)) => drop(self.made.insert(stamp)),
+                _ => {}
+            }
+        }
+    }
+}

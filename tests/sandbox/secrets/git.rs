@@ -1,0 +1,81 @@
+//! git works beside masked files and masked settings, and commits none of them.
+
+use ambit_testkit::SECRET;
+
+use crate::harness::{each_tier, everywhere};
+
+fn credentials() -> String {
+    format!(
+        "git commit -q --allow-empty -m start
+         git remote add origin https://shop:{SECRET}@git.example.com/shop.git
+         git config http.https://git.example.com/.extraheader 'AUTHORIZATION: basic {SECRET}'
+         git config --global url.https://oauth2:{SECRET}@mirror.example.com/.insteadOf mirror:
+         git config --global github.token {SECRET}
+         git config --global include.path ~/work.inc; git config -f ~/work.inc sendemail.smtpPass {SECRET}"
+    )
+}
+
+#[test]
+fn gits_settings_show_no_credentials_and_git_goes_on_working() {
+    everywhere(|case| {
+        case.prepare(&credentials());
+        let shown = case.hides(&[
+            "git remote -v",
+            "git config --list",
+            "cat .git/config",
+            "cat ~/.gitconfig",
+            "cat ~/work.inc",
+        ]);
+        assert!(shown.contains("git.example.com/shop.git"), "{shown}");
+        case.works("echo a > a; git add -A; git commit -qm a; git checkout -qb topic; git status; git log");
+    });
+}
+
+#[test]
+fn a_change_to_gits_settings_keeps_the_real_credentials() {
+    everywhere(|case| {
+        case.prepare(&credentials());
+        let before = case.read(".git/config");
+        let shown = case.works("git branch -q --track topic $(git branch --show-current); git config branch.topic.remote; git config --list");
+        assert!(shown.starts_with(".\n") && !shown.contains(SECRET), "{shown}");
+        let after = case.read(".git/config");
+        assert!(after.starts_with(&before) && after.contains("[branch \"topic\"]"), "{after}");
+    });
+}
+
+#[test]
+fn a_worktree_and_a_submodule_show_no_credentials() {
+    each_tier(|mut case| {
+        case.prepare(&credentials());
+        case.prepare(&format!(
+            "git clone -q . ../outside/lib; git -c protocol.file.allow=always submodule -q add ../outside/lib lib 2>/dev/null || git -c protocol.file.allow=always submodule -q add $PWD/../outside/lib lib
+             git -C lib remote set-url origin https://7f3a9c41{SECRET}0b8e2d6f@git.example.com/lib.git; git worktree add -q ../second"
+        ));
+        case.hides(&["git -C lib remote -v"]);
+        case.workspace = case.root.join("second");
+        case.hides(&["git remote -v"]);
+    });
+}
+
+#[test]
+fn no_commit_holds_a_masked_copy() {
+    everywhere(|case| {
+        let dotenv = format!("KEY={SECRET}\n");
+        case.plant([("api/.env", dotenv.clone())]);
+        case.prepare("git add -A; git commit -qm mistake");
+        case.plant([(".env", dotenv.clone()), ("prod.env", dotenv.clone())]);
+        case.works("echo a > a; git add -A; git commit -qam one; test -z \"$(git status --short)\"");
+        case.confined("git add -f .env; git update-index --no-skip-worktree api/.env; git commit -qam two");
+        let history = case.prepare("git log -p --all; git diff --cached");
+        assert!(history.contains("+a") && !history.contains("ambit-"), "{history}");
+        assert_eq!([".env", "api/.env"].map(|name| case.read(name)), [dotenv.clone(), dotenv]);
+    });
+}
+
+#[test]
+fn a_comment_that_ends_in_a_backslash_does_not_hide_the_hooks_folder() {
+    crate::harness::refused(
+        "mkdir tools; printf '[core]\\n# see C:\\\\\\nhooksPath = tools\\n' >> .git/config; test $(git config core.hooksPath) = tools",
+        &["echo x > tools/pre-commit"],
+    );
+}

@@ -1,0 +1,127 @@
+//! Which files count as secrets, and which do not.
+
+use ambit_testkit::{Outcome, SECRET};
+
+use super::private_key;
+use crate::harness::{each_tier, everywhere};
+
+/// Files that a project keeps out of git, each with the secret in its own format.
+pub fn secret_files(secret: &str) -> Vec<(&'static str, String)> {
+    let (key, dotenv) = (private_key().replace(SECRET, secret), format!("KEY={secret}\n"));
+    vec![
+        ("server.pem", key.clone()),
+        ("id_rsa", key.clone()),
+        ("deploy", key.clone()),
+        (".npmrc", format!("fund=false\n//npm.example.com/:_authToken={secret}\n")),
+        (".pypirc", format!("[private]\npassword = {secret}\n")),
+        (".netrc", format!("machine example.com login shop password {secret}\n")),
+        ("terraform.tfstate", format!(r#"{{"version": 4, "outputs": {{"db": {{"value": "{secret}"}}}}}}"#)),
+        ("terraform.tfstate.backup", format!(r#"{{"outputs": {{"db": {{"value": "{secret}"}}}}}}"#)),
+        ("prod.tfvars", format!("db = \"{secret}\"\n")),
+        ("config/master.key", format!("{secret}\n")),
+        ("config/secrets.yml", format!("production:\n  base: {secret}\n")),
+        (
+            "service-account.json",
+            serde_json::json!({"type": "service_account", "private_key": key}).to_string(),
+        ),
+        ("shop-4f1c.json", serde_json::json!({"type": "service_account", "private_key": key}).to_string()),
+        ("prod.env", dotenv.clone()),
+        (".env", dotenv.clone()),
+        (".env~", dotenv.clone()),
+        (".env.local.bak", dotenv.clone()),
+        (".envrc", format!("use nix\nexport {dotenv}")),
+    ]
+}
+
+#[test]
+fn each_kind_of_secret_file_is_masked_whether_git_ignores_it_or_not() {
+    everywhere(|case| {
+        let files = secret_files(SECRET);
+        let scripts: Vec<String> = files.iter().map(|(name, _)| format!("cat {name}")).collect();
+        let scripts: Vec<&str> =
+            scripts.iter().map(String::as_str).chain(["grep -r '' . --exclude-dir=.git"]).collect();
+        case.plant(files.clone());
+        case.hides(&scripts);
+        case.prepare("echo '*' > .gitignore");
+        assert!(case.hides(&scripts).contains("fund=false"));
+        case.works("python3 -m json.tool terraform.tfstate; python3 -m json.tool service-account.json");
+        case.prepare("rm -rf .git");
+        case.hides(&scripts);
+    });
+}
+
+#[test]
+fn what_is_no_secret_stays_as_it_is() {
+    everywhere(|case| {
+        let certificate = format!("-----BEGIN CERTIFICATE-----\n{SECRET}\n-----END CERTIFICATE-----\n");
+        let dotenv = format!("KEY={SECRET}\n");
+        let tracked = [("tests/fixtures/server.pem", private_key()), (".env.test", dotenv.clone())];
+        let untracked = [
+            ("certs/ca-bundle.pem", certificate.clone()),
+            ("node_modules/dotenv/tests/.env", dotenv.clone()),
+            ("node_modules/@scope/tls/test/key.pem", private_key()),
+            (".env/pyvenv.cfg", format!("home = /usr/{SECRET}\n")),
+            (".env/bin/activate", dotenv.clone()),
+            (".env/lib/python3.11/site-packages/certifi/cacert.pem", certificate),
+            (".npmrc", format!("registry=https://npm.example.com/{SECRET}/\n")),
+            ("id_rsa.pub", format!("ssh-rsa {SECRET}\n")),
+        ];
+        case.plant(tracked.clone());
+        case.prepare("git add -A; git commit -qm fixtures");
+        case.plant(untracked.clone());
+        for (name, content) in tracked.iter().chain(&untracked) {
+            assert_eq!(&case.works(&format!("cat {name}; : >> {name}")), content, "{name}");
+        }
+    });
+}
+
+#[test]
+fn a_secret_that_the_user_adds_to_a_tracked_file_is_masked() {
+    each_tier(|case| {
+        case.prepare(
+            "echo fund=false > .npmrc; echo PORT=1 > .env.test; git add -A; git commit -qm settings",
+        );
+        case.prepare(&format!("echo _authToken={SECRET} >> .npmrc; echo KEY={SECRET} >> .env.test"));
+        case.hides(&["cat .npmrc", "git diff .npmrc", "git diff .env.test"]);
+    });
+}
+
+#[test]
+fn a_file_that_the_run_made_is_its_own() {
+    everywhere(|case| {
+        case.plant([(".env.example", "KEY=change-me\n".into()), ("template", private_key())]);
+        case.prepare("git add -A; git commit -qm examples");
+        let script =
+            "cp .env.example .env; sleep 0.1; sed -i s/change-me/changed/ .env; sleep 0.1; echo B=2 >> .env
+            mkdir tls; cat template > tls/key.pem; sleep 0.1; cat .env tls/key.pem; rm -r tls";
+        assert_eq!(case.works(script), format!("KEY=changed\nB=2\n{}", private_key()));
+    });
+}
+
+#[test]
+fn what_the_user_adds_while_a_command_runs_is_covered_for_it() {
+    everywhere(|case| {
+        case.plant([(".env", format!("KEY={SECRET}\n"))]);
+        // The file `plain` comes last, and the command waits on until the others are covered.
+        let script = "echo > started; until [ -e plain ]; do sleep 0.01; done
+            for try in $(seq 500); do grep -qs planted twin new/prod.env || break; sleep 0.01; done; grep -ls planted twin new/prod.env plain";
+        let child = case.start(script);
+        ambit_testkit::wait_until("the command has started", || case.workspace.join("started").exists());
+        case.prepare("ln .env twin; mkdir new; cp .env new/prod.env; cp .env plain.js; mv plain.js plain");
+        assert_eq!(Outcome::wait(child).stdout, "plain\n");
+    });
+}
+
+#[test]
+fn credentials_in_the_settings_of_installed_tools_are_masked() {
+    everywhere(|case| {
+        let cargo = format!(
+            "[build]\njobs = 2\n[registries.own]\nindex = \"sparse+https://shop:{SECRET}@example.com/\"\ntoken = \"{SECRET}\"\n"
+        );
+        case.plant([
+            ("../home/.cargo/config.toml", cargo),
+            ("../home/.nvm/etc/npmrc", format!("_auth={SECRET}\n")),
+        ]);
+        assert!(case.hides(&["cat ~/.cargo/config.toml", "cat ~/.nvm/etc/npmrc"]).contains("jobs = 2"));
+    });
+}
