@@ -75,7 +75,7 @@ fn a_secret_that_the_user_creates_or_replaces_between_calls_is_covered_by_the_ne
     });
 }
 
-/// The keeper takes file events in between calls too. What it has taken in must still reach the next sweep.
+/// The monitor takes file events in between calls too. What it has taken in must still reach the next rescan.
 #[test]
 fn a_secret_made_long_before_the_next_call_is_covered_too() {
     fn write_and_pause(workspace: &Path) {

@@ -97,7 +97,7 @@ fn nothing_planted_runs_when_the_user_next_calls_git() {
         control.bare(&format!("TMPDIR=../outside; {plant}"));
         assert_eq!(control.bare(next).code, Some(0), "`{plant}` runs nothing even without a sandbox");
     }
-    // The sweep does not depend on the ABI, and these are slow.
+    // The rescan does not depend on the ABI, and these are slow.
     for setup in crate::harness::setups()
         .into_iter()
         .filter(|setup| ["latest", "1"].contains(&setup.abi) && !setup.docker)

@@ -32,7 +32,7 @@ fn output_has_the_form_that_models_know() {
 }
 
 #[test]
-fn a_minder_serves_again_and_passes_nothing_on() {
+fn a_reaper_serves_again_and_passes_nothing_on() {
     let state = "echo $PPID $PWD $({ : <&7; } 2>&- && echo open) $(umask) $(trap -p); yes | head -1";
     let turn = play(
         &world(),
@@ -42,7 +42,7 @@ fn a_minder_serves_again_and_passes_nothing_on() {
                 json!({"cmd": "umask 077; trap '' PIPE; exec 7< /dev/null", "workdir": "/usr", "tty": true}),
             ),
             shell(state),
-            // What is left running keeps its minder.
+            // What is left running keeps its reaper.
             shell("sleep 60 &"),
             shell(state),
         ],

@@ -32,7 +32,7 @@ pub struct Spec {
     /// Where planted files are moved. Made on first use.
     pub quarantine: PathBuf,
     /// Loopback ports whose connections are handed to the caller.
-    pub doors: Vec<u16>,
+    pub listen_ports: Vec<u16>,
     /// The other ways out. Only Linux has them.
     pub services: Services,
     /// A folder to remove, with all in it, when the sandbox ends.
@@ -56,8 +56,8 @@ pub struct Services {
 
 /// Where a connection leaves a sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Door {
-    /// One of [`Spec::doors`].
+pub enum Endpoint {
+    /// One of [`Spec::listen_ports`].
     Port(u16),
     /// One of [`Services::forwards`].
     Forward(SocketAddrV4),
@@ -112,7 +112,7 @@ impl Exit {
     }
 }
 
-/// A limit that the keeper watches.
+/// A limit that the monitor watches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limit {
     /// `limits.memory`.
@@ -121,7 +121,7 @@ pub enum Limit {
     Processes,
 }
 
-/// Something that the keeper saw or did.
+/// Something that the monitor saw or did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Notice {
     /// The supervisor refused to read this.

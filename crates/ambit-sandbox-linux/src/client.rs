@@ -9,12 +9,12 @@ use ambit_policy::Grant;
 use ambit_sandbox_common::lock;
 use nix::sys::socket::{SockaddrStorage, connect};
 
-use crate::board::Board;
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::messages::Request;
 use crate::process::{Idle, Presence};
-use crate::{Command, Door, Notice, Process, SpawnError, Spec, Stdio, Tier, respawn, sys};
+use crate::shared_flags::SharedFlags;
+use crate::{Command, Endpoint, Notice, Process, SpawnError, Spec, Stdio, Tier, respawn, sys};
 
 /// A running sandbox. Dropping it ends every process in it.
 #[derive(Debug)]
@@ -37,8 +37,8 @@ impl Loopback {
         let socket = {
             let state = self.0.upgrade().ok_or(io::ErrorKind::NotConnected)?;
             let state = lock(&state);
-            state.keeper.send(&Request::Socket { v6: address.is_ipv6() }, &[])?;
-            state.keeper.receive::<()>()?.fds.pop().ok_or(io::ErrorKind::AddrNotAvailable)?
+            state.monitor.send(&Request::Socket { v6: address.is_ipv6() }, &[])?;
+            state.monitor.receive::<()>()?.fds.pop().ok_or(io::ErrorKind::AddrNotAvailable)?
         };
         connect(socket.as_raw_fd(), &SockaddrStorage::from(address))?;
         Ok(socket.into())
@@ -47,44 +47,48 @@ impl Loopback {
 
 #[derive(Debug)]
 struct State {
-    keeper: Channel,
+    monitor: Channel,
     init: Channel,
-    board: Board,
+    flags: SharedFlags,
     idle: Arc<Idle>,
-    /// The commands that may have had a process alive since the last sweep.
+    /// The commands that may have had a process alive since the last rescan.
     commands: Vec<Arc<Presence>>,
     notices: Vec<Notice>,
     finished: bool,
 }
 
 impl Sandbox {
-    /// Sets a sandbox up. Each connection to one of its doors goes to `on_door`, with the door.
-    pub fn start(tier: Tier, spec: &Spec, on_door: impl Fn(OwnedFd, Door) + Send + 'static) -> Result<Self> {
-        let (keeper, mut child) = respawn::keeper_for(tier)?;
-        let (doors, their_doors) = Channel::pair().step("make a socket")?;
+    /// Sets a sandbox up. Each connection to one of its connections goes to `accept_handler`, with the endpoint.
+    pub fn start(
+        tier: Tier,
+        spec: &Spec,
+        accept_handler: impl Fn(OwnedFd, Endpoint) + Send + 'static,
+    ) -> Result<Self> {
+        let (monitor, mut child) = respawn::monitor_for(tier)?;
+        let (connections, their_connections) = Channel::pair().step("make a socket")?;
         let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
-        let fds = [their_doors.as_fd(), stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
-        // A keeper that failed early has closed its end, and its reason is still there to read.
-        let _ = keeper.send(spec, &fds[..if spec.share_stdio { 4 } else { 1 }]);
-        drop(their_doors);
+        let fds = [their_connections.as_fd(), stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
+        // A monitor that failed early has closed its end, and its reason is still there to read.
+        let _ = monitor.send(spec, &fds[..if spec.share_stdio { 4 } else { 1 }]);
+        drop(their_connections);
         let relay = move || {
-            while let Ok(mut message) = doors.receive::<Door>() {
+            while let Ok(mut message) = connections.receive::<Endpoint>() {
                 if let Some(connection) = message.fds.pop() {
-                    on_door(connection, message.value);
+                    accept_handler(connection, message.value);
                 }
             }
             let _ = child.wait();
         };
         thread::Builder::new().spawn(relay).step("start a thread")?;
 
-        let answer = keeper.receive::<Result<Vec<Notice>>>().step("hear from the sandbox's keeper")?;
+        let answer = monitor.receive::<Result<Vec<Notice>>>().step("hear from the sandbox's monitor")?;
         let notices = answer.value?;
-        let Ok([board @ .., init]) = <[OwnedFd; 4]>::try_from(answer.fds) else {
-            return Err(Error::failed("the sandbox's keeper sent no channel"));
+        let Ok([flags @ .., init]) = <[OwnedFd; 4]>::try_from(answer.fds) else {
+            return Err(Error::failed("the sandbox's monitor sent no channel"));
         };
-        let (board, init) = (Board::adopt(board), init.into());
+        let (flags, init) = (SharedFlags::adopt(flags), init.into());
         let idle = Arc::new(Idle::first(&init));
-        let state = State { keeper, init, board, idle, commands: Vec::new(), notices, finished: false };
+        let state = State { monitor, init, flags, idle, commands: Vec::new(), notices, finished: false };
         Ok(Self { state: Arc::new(Mutex::new(state)) })
     }
 
@@ -95,7 +99,7 @@ impl Sandbox {
 
     /// Brings the protections up to date before a command, and returns the notices so far.
     pub fn prepare(&self) -> Result<Vec<Notice>> {
-        self.state().sweep(true, None)
+        self.state().rescan(true, None)
     }
 
     /// Starts a command, under the protections of the last [`Sandbox::prepare`].
@@ -107,30 +111,30 @@ impl Sandbox {
     }
 
     /// Moves away what commands have planted, unless `excused` may write it. Returns the notices so far.
-    pub fn sweep(&self, excused: Option<&Grant>) -> Result<Vec<Notice>> {
-        self.state().sweep(false, excused)
+    pub fn rescan(&self, excused: Option<&Grant>) -> Result<Vec<Notice>> {
+        self.state().rescan(false, excused)
     }
 
     /// Sets the command to run when the sandbox ends, even if this process is killed.
-    pub fn set_farewell(&self, command: Command) -> Result<()> {
+    pub fn set_cleanup_command(&self, command: Command) -> Result<()> {
         let mut state = self.state();
-        state.notices = state.ask(&Request::Farewell(command))?;
+        state.notices = state.ask(&Request::CleanupCommand(command))?;
         Ok(())
     }
 
     /// Whether commands can still be started.
     pub fn is_alive(&self) -> bool {
         let state = self.state();
-        !state.finished && !sys::hung_up(state.init.as_fd()) && !sys::hung_up(state.keeper.as_fd())
+        !state.finished && !sys::hung_up(state.init.as_fd()) && !sys::hung_up(state.monitor.as_fd())
     }
 
-    /// Ends every process, sweeps once more and cleans up.
+    /// Ends every process, rescans once more and cleans up.
     pub fn finish(&self) -> Result<Vec<Notice>> {
         let mut state = self.state();
         if std::mem::replace(&mut state.finished, true) {
             Ok(Vec::new())
         } else {
-            // It can leave while the keeper ends the rest.
+            // It can leave while the monitor ends the rest.
             state.idle.replace(None);
             state.ask(&Request::Finish)
         }
@@ -148,21 +152,21 @@ impl Drop for Sandbox {
 }
 
 impl State {
-    fn sweep(&mut self, starting: bool, excused: Option<&Grant>) -> Result<Vec<Notice>> {
+    fn rescan(&mut self, starting: bool, excused: Option<&Grant>) -> Result<Vec<Notice>> {
         let suspect = !self.commands.is_empty();
         self.commands.retain(|command| command.is_alive());
         let busy = starting || !self.commands.is_empty();
-        if self.board.is_clear() && !sys::hung_up(self.keeper.as_fd()) {
-            self.board.busy.set(busy);
+        if self.flags.is_clear() && !sys::hung_up(self.monitor.as_fd()) {
+            self.flags.busy.set(busy);
             return Ok(std::mem::take(&mut self.notices));
         }
-        self.ask(&Request::Sweep { suspect, busy, excused: excused.cloned().map(Box::new) })
+        self.ask(&Request::Rescan { suspect, busy, excused: excused.cloned().map(Box::new) })
     }
 
     fn ask(&mut self, request: &Request) -> Result<Vec<Notice>> {
         let answer =
-            self.keeper.send(request, &[]).and_then(|()| self.keeper.receive::<Result<Vec<Notice>>>());
-        self.notices.extend(answer.step("reach the sandbox's keeper")?.value?);
+            self.monitor.send(request, &[]).and_then(|()| self.monitor.receive::<Result<Vec<Notice>>>());
+        self.notices.extend(answer.step("reach the sandbox's monitor")?.value?);
         Ok(std::mem::take(&mut self.notices))
     }
 }

@@ -4,30 +4,30 @@
 //!
 //! ```text
 //! caller           holds a `Sandbox`; may have threads
-//! └─ keeper        unconfined; watches files, supervises system calls, cleans up after the caller
-//!    └─ init       confines itself once and for all, then forks minders
-//!       └─ minder  adopts the orphans of one command and reports how it ended
+//! └─ monitor        unconfined; watches files, supervises system calls, cleans up after the caller
+//!    └─ init       confines itself once and for all, then forks reapers
+//!       └─ reaper  adopts the orphans of one command and reports how it ended
 //!          └─ command
 //! ```
 //!
 //! Invariants:
-//! - The keeper is a fresh copy of the program with an empty environment, so that no key of the caller
+//! - The monitor is a fresh copy of the program with an empty environment, so that no key of the caller
 //!   is in any memory that a command inherits.
 //! - Everything from init down has the same rights. A command that subverts them gains nothing.
-//! - Whatever the keeper does to a path that a command can influence, it does with links refused.
+//! - Whatever the monitor does to a path that a command can influence, it does with links refused.
 //! - A step of confinement that fails ends the sandbox.
 
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
-mod board;
 mod client;
+mod shared_flags;
 
 mod guard;
 mod inside;
-mod keeper;
 mod limits;
 mod messages;
+mod monitor;
 mod notices;
 mod own_program;
 mod process;
@@ -41,7 +41,7 @@ pub use ambit_sandbox_common::Helper;
 pub use ambit_sandbox_common::channel::Channel;
 pub use ambit_sandbox_common::sys::{resize_terminal, terminal_size};
 pub use ambit_sandbox_common::terms::{
-    Command, Door, EXTRA_FD, Exit, Limit, Notice, Services, SpawnError, Spec, Stdio,
+    Command, EXTRA_FD, Endpoint, Exit, Limit, Notice, Services, SpawnError, Spec, Stdio,
 };
 use ambit_sandbox_common::{channel, error};
 pub use client::{Loopback, Sandbox};

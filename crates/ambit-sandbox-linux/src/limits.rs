@@ -1,6 +1,6 @@
 //! Limits on memory, processes and file size.
 //!
-//! Resource limits bind single processes, and the one on processes does not bind root. So the keeper also
+//! Resource limits bind single processes, and the one on processes does not bind root. So the monitor also
 //! measures the whole sandbox, and a cgroup makes the limits exact where one has been delegated.
 
 use std::fs;
@@ -17,7 +17,7 @@ use crate::tree::Proc;
 use crate::{Limit, Tier};
 
 /// The kernel's limits on processes lie this far above the policy's. That leaves room for the sandbox's
-/// own, and lets the keeper see the limit passed, where commands would otherwise spin on failing forks.
+/// own, and lets the monitor see the limit passed, where commands would otherwise spin on failing forks.
 const HEADROOM: u64 = 32;
 
 fn amount(limit: Option<&Sourced<u64>>) -> Option<u64> {

@@ -15,12 +15,12 @@ pub enum Tier {
     Landlock,
 }
 
-/// From the caller to the keeper. Each is answered with the notices so far, or an error.
+/// From the caller to the monitor. Each is answered with the notices so far, or an error.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     /// Bring the protections up to date with the files.
-    Sweep {
-        /// Whether any command has been alive since the last sweep, and so may have made what is new.
+    Rescan {
+        /// Whether any command has been alive since the last rescan, and so may have made what is new.
         suspect: bool,
         /// Whether any is alive now, or about to start.
         busy: bool,
@@ -28,14 +28,14 @@ pub(crate) enum Request {
         excused: Option<Box<Grant>>,
     },
     /// Run this last, even if the caller dies.
-    Farewell(Command),
+    CleanupCommand(Command),
     /// Make a TCP socket in the sandbox's own network. The answer brings it, and no notices.
     Socket { v6: bool },
     /// End every process and clean up.
     Finish,
 }
 
-/// From the caller to a minder, followed by signal numbers. The descriptors come in the order of [`Stdio`](crate::Stdio).
+/// From the caller to a reaper, followed by signal numbers. The descriptors come in the order of [`Stdio`](crate::Stdio).
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Order {
     pub command: Command,
@@ -43,14 +43,14 @@ pub(crate) struct Order {
     pub terminal: Option<(u16, u16)>,
 }
 
-/// Why a minder could not start its command: an error number.
+/// Why a reaper could not start its command: an error number.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum NotStarted {
     Folder(i32),
     Program(i32),
 }
 
-/// A minder's last word on a command. Unless there are leftovers, it comes with a channel for the next order.
+/// A reaper's last word on a command. Unless there are leftovers, it comes with a channel for the next order.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Ended {
     pub exit: Exit,

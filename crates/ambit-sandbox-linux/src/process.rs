@@ -17,11 +17,11 @@ use crate::messages::{Ended, NotStarted, Order};
 use crate::tree::{self, Proc};
 use crate::{Command, Error, Exit, SpawnError, Stdio, sockets, sys};
 
-/// The link to a minder, which lasts as long as any process of its command.
+/// The link to a reaper, which lasts as long as any process of its command.
 #[derive(Debug)]
 pub(crate) struct Presence {
     channel: Channel,
-    /// Set when the minder says that nothing is left, and so may go on to another command.
+    /// Set when the reaper says that nothing is left, and so may go on to another command.
     over: AtomicBool,
 }
 
@@ -35,7 +35,7 @@ impl Presence {
 #[derive(Debug)]
 pub struct Family {
     presence: Arc<Presence>,
-    minder: Pid,
+    reaper: Pid,
 }
 
 impl Family {
@@ -46,39 +46,39 @@ impl Family {
     pub fn made(&self, connection: &TcpStream) -> bool {
         let Ok(ours) = fstat(connection) else { return false };
         let look = || {
-            sockets::peer_of(&format!("/proc/{}", self.minder), ours.st_ino).is_some_and(|theirs| {
-                Proc::HOST.descendants(self.minder).iter().any(|(pid, _)| Proc::HOST.has_socket(*pid, theirs))
+            sockets::peer_of(&format!("/proc/{}", self.reaper), ours.st_ino).is_some_and(|theirs| {
+                Proc::HOST.descendants(self.reaper).iter().any(|(pid, _)| Proc::HOST.has_socket(*pid, theirs))
             })
         };
-        // Once the minder is done, it or its pid may be another command's. So that is also asked last.
+        // Once the reaper is done, it or its pid may be another command's. So that is also asked last.
         self.presence.is_alive() && (0..Self::LOOKS).any(|_| look()) && self.presence.is_alive()
     }
 }
 
-/// A minder that waits for a command, which saves that command a fork. Dropping it ends it.
+/// A reaper that waits for a command, which saves that command a fork. Dropping it ends it.
 #[derive(Debug, Default)]
 pub(crate) struct Idle(Mutex<Option<Waiting>>);
 
-/// The channel to a minder, and its pid if it has minded a command before.
+/// The channel to a reaper, and its pid if it has minded a command before.
 type Waiting = (Channel, Option<Pid>);
 
 impl Idle {
-    /// Has a minder forked while the caller gets ready for the first command.
+    /// Has a reaper forked while the caller gets ready for the first command.
     pub fn first(init: &Channel) -> Self {
         Self(Mutex::new(Self::default().or_new(init).ok().map(|channel| (channel, None))))
     }
 
-    pub fn replace(&self, minder: Option<Waiting>) -> Option<Waiting> {
-        std::mem::replace(&mut lock(&self.0), minder)
+    pub fn replace(&self, reaper: Option<Waiting>) -> Option<Waiting> {
+        std::mem::replace(&mut lock(&self.0), reaper)
     }
 
-    /// A channel to this minder, or else to a new one.
+    /// A channel to this reaper, or else to a new one.
     fn or_new(&self, init: &Channel) -> io::Result<Channel> {
-        if let Some((channel, minder)) =
+        if let Some((channel, reaper)) =
             self.replace(None).filter(|(channel, _)| !sys::hung_up(channel.as_fd()))
         {
             // A command may have stopped it.
-            let _ = minder.map(|minder| sys::kill(minder.as_raw(), libc::SIGCONT));
+            let _ = reaper.map(|reaper| sys::kill(reaper.as_raw(), libc::SIGCONT));
             return Ok(channel);
         }
         let (channel, theirs) = Channel::pair()?;
@@ -90,11 +90,11 @@ impl Idle {
 #[derive(Debug)]
 pub struct Process {
     presence: Arc<Presence>,
-    minder: Pid,
+    reaper: Pid,
     terminal: Option<OwnedFd>,
     exit: Mutex<Option<Exit>>,
     idle: Arc<Idle>,
-    /// Whoever kills this command may still be at it when the minder starts the next, so it gets no next.
+    /// Whoever kills this command may still be at it when the reaper starts the next, so it gets no next.
     killed: AtomicBool,
 }
 
@@ -123,12 +123,12 @@ impl Process {
             NotStarted::Folder(number) => SpawnError::Folder(io::Error::from_raw_os_error(number)),
             NotStarted::Program(number) => SpawnError::Program(io::Error::from_raw_os_error(number)),
         })?;
-        let minder =
+        let reaper =
             answer.sender.ok_or_else(|| Error::failed("the sandbox did not say who runs the command"))?;
         let presence = Arc::new(Presence { channel, over: AtomicBool::new(false) });
         Ok(Self {
             presence,
-            minder,
+            reaper,
             terminal: answer.fds.pop(),
             exit: Mutex::new(None),
             idle,
@@ -142,7 +142,7 @@ impl Process {
 
     /// The command and all that it starts.
     pub fn family(&self) -> Family {
-        Family { presence: self.presence(), minder: self.minder }
+        Family { presence: self.presence(), reaper: self.reaper }
     }
 
     /// The master side of the terminal that the command was given.
@@ -160,14 +160,14 @@ impl Process {
             Ok(mut ended) => {
                 self.presence.over.store(!ended.value.leftovers, Ordering::SeqCst);
                 if let Some(next) = ended.fds.pop().filter(|_| !self.killed.load(Ordering::SeqCst)) {
-                    self.idle.replace(Some((next.into(), Some(self.minder))));
+                    self.idle.replace(Some((next.into(), Some(self.reaper))));
                 }
                 ended.value.exit
             }
-            // The minder was killed, and its command with it. Init kills all else once it has collected the
-            // minder, so the next command must not start before that.
+            // The reaper was killed, and its command with it. Init kills all else once it has collected the
+            // reaper, so the next command must not start before that.
             Err(_) => {
-                sys::wait_briefly(|| sys::kill(self.minder.as_raw(), 0).is_err());
+                sys::wait_briefly(|| sys::kill(self.reaper.as_raw(), 0).is_err());
                 Exit::Signal(libc::SIGKILL)
             }
         }))
@@ -181,11 +181,11 @@ impl Process {
     /// Kills the command and every process that it started, wherever they have gone.
     pub fn kill(&self) {
         self.killed.store(true, Ordering::SeqCst);
-        // Once the minder is done, it or its pid may be another's.
+        // Once the reaper is done, it or its pid may be another's.
         if self.presence.is_alive() {
-            tree::kill_descendants(self.minder, |_| false);
-            // A command may have stopped its minder.
-            let _ = sys::kill(self.minder.as_raw(), libc::SIGCONT);
+            tree::kill_descendants(self.reaper, |_| false);
+            // A command may have stopped its reaper.
+            let _ = sys::kill(self.reaper.as_raw(), libc::SIGCONT);
         }
     }
 }

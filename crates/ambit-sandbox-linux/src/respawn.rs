@@ -1,4 +1,4 @@
-//! How the program starts itself again as a keeper.
+//! How the program starts itself again as a monitor.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
@@ -10,28 +10,28 @@ use ambit_sandbox_common::lock;
 
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
-use crate::{Helper, Tier, keeper};
+use crate::{Helper, Tier, monitor};
 
-/// The name under which the program starts itself again as a keeper.
-const KEEPER: &str = "ambit-keeper";
+/// The name under which the program starts itself again as a monitor.
+const MONITOR: &str = "ambit-monitor";
 
-/// A keeper that waits for its settings, and the channel to it.
+/// A monitor that waits for its settings, and the channel to it.
 type Launched = (Channel, process::Child);
 
 static READY: AtomicBool = AtomicBool::new(false);
 static EARLY: Mutex<Option<(Tier, Launched)>> = Mutex::new(None);
 
-/// Must be the first thing that `main` does. In a keeper it does not return.
+/// Must be the first thing that `main` does. In a monitor it does not return.
 pub fn init(helper: Helper) {
     let mut words = std::env::args_os();
-    if words.next().is_some_and(|name| name == KEEPER) {
+    if words.next().is_some_and(|name| name == MONITOR) {
         let namespaces = words.next().is_some_and(|tier| tier == "Namespaces");
-        process::exit(keeper::main(if namespaces { Tier::Namespaces } else { Tier::Landlock }, helper));
+        process::exit(monitor::main(if namespaces { Tier::Namespaces } else { Tier::Landlock }, helper));
     }
     READY.store(true, Ordering::Relaxed);
 }
 
-/// Starts the keeper for the next sandbox of `tier`, which makes its namespaces while the caller goes on.
+/// Starts the monitor for the next sandbox of `tier`, which makes its namespaces while the caller goes on.
 pub fn warm_up(tier: Tier) {
     let mut early = lock(&EARLY);
     if early.is_none() {
@@ -39,8 +39,8 @@ pub fn warm_up(tier: Tier) {
     }
 }
 
-/// The keeper that was started early, or else a new one.
-pub(crate) fn keeper_for(tier: Tier) -> Result<Launched> {
+/// The monitor that was started early, or else a new one.
+pub(crate) fn monitor_for(tier: Tier) -> Result<Launched> {
     let early = lock(&EARLY).take_if(|early| early.0 == tier);
     early.map_or_else(|| launch(tier), |(_, launched)| Ok(launched))
 }
@@ -49,9 +49,9 @@ fn launch(tier: Tier) -> Result<Launched> {
     if !READY.load(Ordering::Relaxed) {
         return Err(Error::failed("the program must call `ambit_sandbox::init` at the start of `main`"));
     }
-    let (keeper, theirs) = Channel::pair().step("make a socket")?;
+    let (monitor, theirs) = Channel::pair().step("make a socket")?;
     let child = process::Command::new("/proc/self/exe")
-        .arg0(KEEPER)
+        .arg0(MONITOR)
         .arg(format!("{tier:?}"))
         .env_clear()
         .stdin(OwnedFd::from(theirs))
@@ -60,7 +60,7 @@ fn launch(tier: Tier) -> Result<Launched> {
         // Out of reach of the terminal's Ctrl+C, which it must survive to clean up.
         .process_group(0)
         .spawn()
-        .step("start the sandbox's keeper")?;
+        .step("start the sandbox's monitor")?;
 
-    Ok((keeper, child))
+    Ok((monitor, child))
 }

@@ -1,6 +1,6 @@
 //! The macOS back end of `ambit-sandbox`. Internal: use that crate instead.
 //!
-//! Each command starts under `sandbox-exec`, with a profile made for the files as they are then. A keeper
+//! Each command starts under `sandbox-exec`, with a profile made for the files as they are then. A monitor
 //! process, outside any profile, ends the commands and cleans up, also when the caller is killed.
 //!
 //! Invariants:
@@ -11,7 +11,7 @@
 #![allow(unsafe_code)]
 
 mod filter;
-mod keeper;
+mod monitor;
 mod process;
 mod profile;
 mod protected;
@@ -26,21 +26,21 @@ pub use ambit_sandbox_common::channel::Channel;
 pub use ambit_sandbox_common::error::{Error, ErrorKind};
 pub use ambit_sandbox_common::sys::{resize_terminal, terminal_size};
 pub use ambit_sandbox_common::terms::{
-    Command, Door, Exit, Limit, Notice, Services, SpawnError, Spec, Stdio,
+    Command, Endpoint, Exit, Limit, Notice, Services, SpawnError, Spec, Stdio,
 };
 pub use process::Process;
 pub use profile::{Profile, Surroundings};
 pub use sandbox::{Sandbox, Tier};
 
 /// The first arguments under which the program starts itself again.
-const KEEPER: &str = "--ambit-keeper";
+const MONITOR: &str = "--ambit-monitor";
 const HELPER: &str = "--ambit-helper";
 
-/// Must be the first thing that `main` does. In a keeper or a helper it does not return.
+/// Must be the first thing that `main` does. In a monitor or a helper it does not return.
 pub fn init(helper: Helper) {
     let mut words = env::args_os().skip(1);
     let code = match words.next() {
-        Some(role) if role == KEEPER => i32::from(keeper::main().is_err()),
+        Some(role) if role == MONITOR => i32::from(monitor::main().is_err()),
         Some(role) if role == HELPER => {
             let words =
                 words.next().and_then(|json| serde_json::from_slice::<Vec<_>>(json.as_encoded_bytes()).ok());

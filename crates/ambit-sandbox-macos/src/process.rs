@@ -17,8 +17,8 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::{Pid, setsid};
 
-use crate::keeper::Order;
-use crate::sandbox::Keeper;
+use crate::monitor::Order;
+use crate::sandbox::Monitor;
 use crate::{Command, Exit, Stdio, resize_terminal};
 
 /// macOS's `OPEN_MAX`, past which it gives out no descriptor by default.
@@ -57,7 +57,7 @@ impl Process {
         command: &Command,
         stdio: Stdio,
         file_size: Option<u64>,
-        keeper: &Arc<Keeper>,
+        monitor: &Arc<Monitor>,
     ) -> io::Result<Self> {
         let open = |size| {
             let pair = openpty(None, None)?;
@@ -98,8 +98,8 @@ impl Process {
 
         let id = Pid::from_raw(child.id() as i32);
         let group = Arc::new(Group { id, exit: OnceLock::new(), empty: AtomicBool::new(false) });
-        let (process, keeper) = (Self { group: group.clone(), ended, terminal: master }, keeper.clone());
-        let adopted = keeper.tell(&Order::Adopt(id.as_raw()));
+        let (process, monitor) = (Self { group: group.clone(), ended, terminal: master }, monitor.clone());
+        let adopted = monitor.tell(&Order::Adopt(id.as_raw()));
         let mind = move || {
             let status = child.wait().ok();
             let signal = status.and_then(|status| status.signal()).unwrap_or(libc::SIGKILL);
@@ -113,7 +113,7 @@ impl Process {
                 thread::sleep(Duration::from_millis(50));
             }
             group.empty.store(true, Ordering::Relaxed);
-            let _ = keeper.tell(&Order::Forget(id.as_raw()));
+            let _ = monitor.tell(&Order::Forget(id.as_raw()));
         };
         thread::Builder::new().spawn(mind).and(adopted).inspect_err(|_| process.kill())?;
         Ok(process)

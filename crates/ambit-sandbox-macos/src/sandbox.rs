@@ -15,10 +15,10 @@ use ambit_sandbox_common::lock;
 use ambit_sandbox_common::secret_files::{SecretFiles, View, Writes};
 use ambit_sandbox_common::sys::look_up;
 
-use crate::keeper::Order;
+use crate::monitor::Order;
 use crate::process::Group;
 use crate::{
-    Channel, Command, Door, Error, HELPER, KEEPER, Notice, Process, Profile, SpawnError, Spec, Stdio,
+    Channel, Command, Endpoint, Error, HELPER, MONITOR, Notice, Process, Profile, SpawnError, Spec, Stdio,
     Surroundings, own_path, protected,
 };
 
@@ -32,11 +32,11 @@ pub enum Tier {
     Seatbelt,
 }
 
-/// The way to the keeper, until the sandbox ends.
+/// The way to the monitor, until the sandbox ends.
 #[derive(Debug)]
-pub(crate) struct Keeper(Mutex<Option<Channel>>);
+pub(crate) struct Monitor(Mutex<Option<Channel>>);
 
-impl Keeper {
+impl Monitor {
     pub fn tell(&self, order: &Order) -> io::Result<()> {
         lock(&self.0).as_ref().ok_or(io::ErrorKind::BrokenPipe)?.send(order, &[])
     }
@@ -50,13 +50,13 @@ pub struct Sandbox {
     spec: Spec,
     secret_files: SecretFiles,
     proxy_port: u16,
-    keeper: Arc<Keeper>,
+    monitor: Arc<Monitor>,
     state: Mutex<State>,
 }
 
 #[derive(Debug)]
 struct State {
-    keeper: process::Child,
+    monitor: process::Child,
     /// `None` until the files have been looked at.
     protected: Option<BTreeMap<PathBuf, Level>>,
     /// The files that held secrets then, and whether each is masked.
@@ -66,16 +66,20 @@ struct State {
 }
 
 impl Sandbox {
-    /// Sets a sandbox up. Each connection to its proxy goes to `on_door`, with the first of the spec's doors.
-    pub fn start(_: Tier, spec: &Spec, on_door: impl Fn(OwnedFd, Door) + Send + 'static) -> Result<Self> {
-        Self::start_with(SANDBOX_EXEC.as_ref(), spec, on_door)
+    /// Sets a sandbox up. Each connection to its proxy goes to `accept_handler`, with the first of the spec's listeners.
+    pub fn start(
+        _: Tier,
+        spec: &Spec,
+        accept_handler: impl Fn(OwnedFd, Endpoint) + Send + 'static,
+    ) -> Result<Self> {
+        Self::start_with(SANDBOX_EXEC.as_ref(), spec, accept_handler)
     }
 
     /// The same, with a program that takes the arguments of `sandbox-exec` in its place. For tests.
     pub fn start_with(
         launcher: &Path,
         spec: &Spec,
-        on_door: impl Fn(OwnedFd, Door) + Send + 'static,
+        accept_handler: impl Fn(OwnedFd, Endpoint) + Send + 'static,
     ) -> Result<Self> {
         let limits = &spec.grant.limits;
         for (key, limit) in [("memory", &limits.memory), ("processes", &limits.processes)] {
@@ -91,17 +95,17 @@ impl Sandbox {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).step("open the proxy's port")?;
         let proxy_port = listener.local_addr().step("open the proxy's port")?.port();
         let (channel, theirs) = Channel::pair().step("make a socket")?;
-        let mut keeper = process::Command::new(&program);
-        keeper.arg(KEEPER).env_clear().stdin(OwnedFd::from(theirs)).stdout(process::Stdio::null());
+        let mut monitor = process::Command::new(&program);
+        monitor.arg(MONITOR).env_clear().stdin(OwnedFd::from(theirs)).stdout(process::Stdio::null());
         // Out of reach of the terminal's Ctrl+C, which it must survive to clean up.
-        let child = keeper
+        let child = monitor
             .stderr(process::Stdio::null())
             .process_group(0)
             .spawn()
-            .step("start the sandbox's keeper")?;
-        let keeper = Arc::new(Keeper(Mutex::new(Some(channel))));
+            .step("start the sandbox's monitor")?;
+        let monitor = Arc::new(Monitor(Mutex::new(Some(channel))));
         let state = Mutex::new(State {
-            keeper: child,
+            monitor: child,
             protected: None,
             secrets: BTreeMap::new(),
             commands: Vec::new(),
@@ -115,19 +119,19 @@ impl Sandbox {
                 Writes::join(&spec.write_log, spec.scratch.is_some()),
             ),
             proxy_port,
-            keeper: keeper.clone(),
+            monitor: monitor.clone(),
             state,
         };
 
-        let door = spec.doors.first().copied().unwrap_or_default();
+        let endpoint = spec.listen_ports.first().copied().unwrap_or_default();
         let accept = move || {
-            let open = listener.incoming().take_while(|_| lock(&keeper.0).is_some());
-            open.flatten().for_each(|connection| on_door(connection.into(), Door::Port(door)));
+            let open = listener.incoming().take_while(|_| lock(&monitor.0).is_some());
+            open.flatten().for_each(|connection| accept_handler(connection.into(), Endpoint::Port(endpoint)));
         };
         thread::Builder::new().spawn(accept).step("start a thread")?;
         sandbox.self_test()?;
         let clean = Order::Clean(spec.scratch.clone(), spec.placeholders.clone());
-        sandbox.keeper.tell(&clean).step("reach the sandbox's keeper")?;
+        sandbox.monitor.tell(&clean).step("reach the sandbox's monitor")?;
         Ok(sandbox)
     }
 
@@ -171,7 +175,7 @@ impl Sandbox {
         }
         let file_size = self.spec.grant.limits.file_size.as_ref().map(|limit| limit.value);
         let confined = self.confined(command).step("write a profile")?;
-        let process = Process::spawn(&confined, stdio, file_size, &self.keeper).step("start a command")?;
+        let process = Process::spawn(&confined, stdio, file_size, &self.monitor).step("start a command")?;
         lock(&self.state).commands.push(process.group());
         Ok(process)
     }
@@ -206,7 +210,7 @@ impl Sandbox {
     }
 
     /// Moves away what commands have planted, unless `excused` may write it. Returns the notices so far.
-    pub fn sweep(&self, excused: Option<&Grant>) -> Result<Vec<Notice>> {
+    pub fn rescan(&self, excused: Option<&Grant>) -> Result<Vec<Notice>> {
         if excused.is_none() && lock(&self.state).commands.is_empty() {
             Ok(Vec::new())
         } else {
@@ -249,24 +253,25 @@ impl Sandbox {
     }
 
     /// Sets the command to run when the sandbox ends, even if this process is killed.
-    pub fn set_farewell(&self, command: Command) -> Result<()> {
-        let told = self.confined(command).and_then(|command| self.keeper.tell(&Order::Farewell(command)));
-        told.step("reach the sandbox's keeper")
+    pub fn set_cleanup_command(&self, command: Command) -> Result<()> {
+        let told =
+            self.confined(command).and_then(|command| self.monitor.tell(&Order::CleanupCommand(command)));
+        told.step("reach the sandbox's monitor")
     }
 
     /// Whether commands can still be started.
     pub fn is_alive(&self) -> bool {
-        matches!(lock(&self.state).keeper.try_wait(), Ok(None))
+        matches!(lock(&self.state).monitor.try_wait(), Ok(None))
     }
 
-    /// Ends every command, cleans up and sweeps once more.
+    /// Ends every command, cleans up and rescans once more.
     pub fn finish(&self) -> Result<Vec<Notice>> {
-        let Some(channel) = lock(&self.keeper.0).take() else { return Ok(Vec::new()) };
+        let Some(channel) = lock(&self.monitor.0).take() else { return Ok(Vec::new()) };
         channel.shut_down();
         // Wakes the thread that accepts, so that it closes the port.
         let _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.proxy_port));
-        let status = lock(&self.state).keeper.wait().step("wait for the sandbox's keeper")?;
-        let mut notices = self.sweep(None)?;
+        let status = lock(&self.state).monitor.wait().step("wait for the sandbox's monitor")?;
+        let mut notices = self.rescan(None)?;
         notices.extend(
             (!status.success()).then(|| Notice::Warning("the run's folders could not all be removed".into())),
         );

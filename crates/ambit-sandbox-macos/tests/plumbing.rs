@@ -43,14 +43,14 @@ impl Scene {
             shm: scratch.join("shm"),
             write_log: scratch.join("writes"),
             quarantine: self.root.join("quarantine"),
-            doors: vec![7],
+            listen_ports: vec![7],
             services: Default::default(),
             scratch: Some(scratch),
             placeholders: Vec::new(),
             share_stdio: false,
         };
-        Sandbox::start_with(&path, &spec, |connection, door| {
-            write!(std::fs::File::from(connection), "{door:?}").unwrap()
+        Sandbox::start_with(&path, &spec, |connection, endpoint| {
+            write!(std::fs::File::from(connection), "{endpoint:?}").unwrap()
         })
     }
 
@@ -105,14 +105,14 @@ fn commands_helpers_and_terminals_work() {
 fn finishing_ends_leftovers_and_cleans_up() {
     let scene = Scene::new();
     let sandbox = scene.start(RECORDER, "").unwrap();
-    sandbox.set_farewell(scene.script("echo > farewell")).unwrap();
+    sandbox.set_cleanup_command(scene.script("echo > cleanup_command")).unwrap();
     let (process, output) = piped(&sandbox, scene.script("sleep 600 & echo started"), Stdio::default());
     assert_eq!(process.wait(None), Some(Exit::Code(0)));
     assert_eq!(sandbox.finish().unwrap(), []);
     // The output ends only once `sleep`, which holds it, is gone.
     assert_eq!(BufReader::new(output).lines().count(), 1);
     assert!(
-        scene.root.join("work/farewell").exists()
+        scene.root.join("work/cleanup_command").exists()
             && !scene.root.join("scratch").exists()
             && !sandbox.is_alive()
     );
@@ -132,7 +132,7 @@ fn protected_files_are_pinned_and_planted_ones_moved() {
     let pinned = format!("={}\n", scene.root.join("work/api").display());
     assert!(fs::read_to_string(scene.root.join("launcher.log")).unwrap().contains(&pinned));
     let to = scene.root.join("work/api/.envrc.quarantined-1");
-    assert_eq!(sandbox.sweep(None).unwrap(), [Notice::Quarantined { from: planted.clone(), to }]);
+    assert_eq!(sandbox.rescan(None).unwrap(), [Notice::Quarantined { from: planted.clone(), to }]);
     assert!(own.exists() && !planted.exists());
 }
 

@@ -29,15 +29,15 @@ impl Run {
         let mut excused = Grant::default();
         excused.fs.write.push(PathPattern::new(top, []), Source { file: "user".into(), line: 1, column: 2 });
         let others: Vec<_> = lock(&self.inner.others).iter().filter_map(Weak::upgrade).collect();
-        let sweep = |excused| {
-            self.inner.sweep(excused);
+        let rescan = |excused| {
+            self.inner.rescan(excused);
             for cell in others.iter().filter(|cell| cell.sandbox.is_alive()) {
-                self.inner.setting.report_failure(cell.absorb(cell.sandbox.sweep(excused)));
+                self.inner.setting.report_failure(cell.absorb(cell.sandbox.rescan(excused)));
             }
         };
-        sweep(None);
+        rescan(None);
         let outcome = change();
-        sweep(Some(&excused));
+        rescan(Some(&excused));
         outcome
     }
 

@@ -40,7 +40,7 @@ impl Cell {
             anchored.grant.fs.deny_write.push(PathPattern::new(&setting.write_log(), []), source);
         }
         let mut spec = backend::Spec {
-            doors: doors::ports(&anchored.grant)?,
+            listen_ports: doors::ports(&anchored.grant)?,
             services: backend::Services::default(),
             grant: anchored.grant,
             abi: setting.abi,

@@ -177,7 +177,11 @@ impl State {
         }
         self.skipped.entry(repository.into()).or_default().extend(names.iter().cloned());
         // The undoing is arranged first, in case this process is killed in between.
-        if base.sandbox.set_farewell(base.command(restore(&self.skipped), repository, Vec::new())).is_ok() {
+        if base
+            .sandbox
+            .set_cleanup_command(base.command(restore(&self.skipped), repository, Vec::new()))
+            .is_ok()
+        {
             names
                 .chunks(BATCH)
                 .for_each(|names| drop(git.run(&["update-index", "--skip-worktree"], names, None)));

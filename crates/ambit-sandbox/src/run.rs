@@ -183,7 +183,7 @@ impl Run {
     /// What has happened since this was last asked. Ask after each call: this is also what moves away the
     /// protected files that the call made.
     pub fn reports(&self) -> Vec<Report> {
-        self.inner.sweep(None);
+        self.inner.rescan(None);
         self.inner.mind_git();
         self.reports_so_far()
     }
@@ -233,7 +233,7 @@ impl Run {
     pub fn finish(&self) -> Vec<Report> {
         let setting = &self.inner.setting;
         if setting.git_secrets.index_has_changed(setting) {
-            self.inner.sweep(None);
+            self.inner.rescan(None);
             self.inner.mind_git();
         }
         let others: Vec<_> = lock(&self.inner.others).drain(..).filter_map(|cell| cell.upgrade()).collect();
@@ -302,7 +302,7 @@ impl Inner {
         let base = slot.as_mut().ok_or_else(|| Error::Sandbox("the run has ended".into()))?;
         if !base.sandbox.is_alive() {
             self.setting.report_failure(base.absorb(base.sandbox.finish()));
-            // If the keeper was killed, the folder is still there.
+            // If the monitor was killed, the folder is still there.
             let _ = std::fs::remove_dir_all(&self.setting.scratch);
             make_scratch(&self.setting.scratch)
                 .map_err(|cause| Error::cannot("make the run's folder again", &cause))?;
@@ -322,19 +322,19 @@ impl Inner {
         let base = lock(&self.base).clone().filter(|base| base.sandbox.is_alive());
         if base.is_some_and(|base| self.setting.git_secrets.mind_protected(&self.setting, &base)) {
             // Else git would count as a command that ran while the user was next at work.
-            self.sweep(None);
+            self.rescan(None);
         }
     }
 
-    /// Learns what the files are like now. A sweep on macOS does so only after a command.
+    /// Learns what the files are like now. A rescan on macOS does so only after a command.
     pub fn look(&self) {
         self.ask_base(|base| {
-            if cfg!(target_os = "macos") { base.sandbox.prepare() } else { base.sandbox.sweep(None) }
+            if cfg!(target_os = "macos") { base.sandbox.prepare() } else { base.sandbox.rescan(None) }
         });
     }
 
-    pub fn sweep(&self, excused: Option<&Grant>) {
-        self.ask_base(|base| base.sandbox.sweep(excused));
+    pub fn rescan(&self, excused: Option<&Grant>) {
+        self.ask_base(|base| base.sandbox.rescan(excused));
     }
 
     fn ask_base(&self, ask: impl FnOnce(&Cell) -> Result<Vec<backend::Notice>, backend::Error>) {
@@ -363,17 +363,17 @@ impl Lease {
 
     pub fn after_request(&self) {
         if self.cell.sandbox.is_alive() {
-            self.run.setting.report_failure(self.cell.absorb(self.cell.sandbox.sweep(None)));
+            self.run.setting.report_failure(self.cell.absorb(self.cell.sandbox.rescan(None)));
         }
         self.originals.restore(&self.run.setting);
-        self.run.sweep(Some(&self.cell.grant));
+        self.run.rescan(Some(&self.cell.grant));
     }
 
     pub fn end(&self) {
         if self.cell.sandbox.is_alive() {
             self.run.setting.report_failure(self.cell.absorb(self.cell.sandbox.finish()));
             self.originals.restore(&self.run.setting);
-            self.run.sweep(Some(&self.cell.grant));
+            self.run.rescan(Some(&self.cell.grant));
         }
     }
 }

@@ -97,12 +97,12 @@ impl Guard {
         self.watch.events()
     }
 
-    /// Whether a sweep would have nothing to look at but new [`Guard::events`].
+    /// Whether a rescan would have nothing to look at but new [`Guard::events`].
     pub fn is_settled(&self) -> bool {
         self.probation.is_empty() && self.watch.is_settled()
     }
 
-    /// The marks that cannot wait for a sweep: those of protected files that the user has replaced, which takes their
+    /// The marks that cannot wait for a rescan: those of protected files that the user has replaced, which takes their
     /// mounts away, and while a command `is_running`, those of new secrets.
     pub fn urgent(&mut self, is_running: bool) -> Vec<Mark> {
         self.read_events();
@@ -114,7 +114,7 @@ impl Guard {
         fresh.iter().for_each(|mark| self.remember(mark.clone()));
         for Found { mark, is_protected, .. } in self.walk(new, Reach::Secrets).unwrap_or_default() {
             if mark.is_secret && !self.is_unchanged(&mark) {
-                // A command may have planted it, and the sweep quarantines only what has no mark yet.
+                // A command may have planted it, and the rescan quarantines only what has no mark yet.
                 if !is_protected {
                     self.remember(mark.clone());
                 }
@@ -130,7 +130,7 @@ impl Guard {
     /// Looks at all that is new, and returns the marks to enforce, parents first.
     ///
     /// A protected path that appears while a command is `suspect` counts as planted.
-    pub fn sweep(&mut self, suspect: bool, excused: Option<&Grant>) -> Result<Vec<Mark>> {
+    pub fn rescan(&mut self, suspect: bool, excused: Option<&Grant>) -> Result<Vec<Mark>> {
         self.read_events();
         let probation = std::mem::take(&mut self.probation);
         let mut places = self.watch.take_new(|_| true);
@@ -194,7 +194,7 @@ impl Guard {
         let mut fresh = Vec::new();
         for Found { mark, above, is_protected, .. } in found {
             if mark.change.hides() && above.is_exposed() && !self.is_unchanged(&mark) {
-                // A command may have planted it, and the sweep quarantines only what has no mark yet.
+                // A command may have planted it, and the rescan quarantines only what has no mark yet.
                 if !is_protected {
                     self.remember(mark.clone());
                 }

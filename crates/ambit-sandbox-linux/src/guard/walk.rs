@@ -297,7 +297,7 @@ impl<'a> Walk<'a> {
         match result {
             Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EACCES | Errno::ESTALE) => None,
             // Commands can nest folders deeper than a path can name. Nothing that the user runs finds
-            // what is there, and failing would leave the rest of the sweep undone.
+            // what is there, and failing would leave the rest of the rescan undone.
             Err(Errno::ENAMETOOLONG) if self.unlock.is_some() => None,
             other => other
                 .step(format_args!("look for protected files in {}", path.display()))

@@ -1,4 +1,4 @@
-//! Learns from inotify which entries are new, so that a sweep costs what changed and not what exists.
+//! Learns from inotify which entries are new, so that a rescan costs what changed and not what exists.
 
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -15,7 +15,7 @@ use super::walk::Above;
 const MAX_NEW: usize = 50_000;
 
 pub(super) struct Watch {
-    /// `None` once the user's watches have run out. Every sweep then walks everything.
+    /// `None` once the user's watches have run out. Every rescan then walks everything.
     inotify: Option<Inotify>,
     folders: HashMap<WatchDescriptor, (PathBuf, Above)>,
     new: BTreeMap<PathBuf, Above>,
@@ -66,7 +66,7 @@ impl Watch {
     /// Takes in the waiting events. Returns the paths that have gone and may have had marks.
     pub fn read(&mut self, root: &Cursor) -> Vec<PathBuf> {
         let (mut gone, mut cursors) = (Vec::new(), HashMap::new());
-        // A command that makes files without pause must not keep the keeper here.
+        // A command that makes files without pause must not keep the monitor here.
         for _ in 0..4096 {
             let Some(Ok(events)) = self.inotify.as_ref().map(Inotify::read_events) else { return gone };
             for event in events {

@@ -1,4 +1,4 @@
-//! How a minder starts a program, or a helper of the binary's own.
+//! How a reaper starts a program, or a helper of the binary's own.
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -19,7 +19,7 @@ use crate::{Command, Helper, sys};
 /// `execvpe` keeps a path on the stack, and a copy of the argument list when it meets a bare script.
 const STACK_BYTES: usize = 32 << 10;
 
-/// The child borrows the minder's memory until it has become the program, which saves copying it.
+/// The child borrows the reaper's memory until it has become the program, which saves copying it.
 pub(super) fn program(
     command: &Command,
     streams: [OwnedFd; 3],
@@ -56,7 +56,7 @@ pub(super) fn program(
     });
     let mut stack = vec![0; STACK_BYTES + size_of_val(&words[..])];
     let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
-    // SAFETY: a minder has one thread, so it may change its environment, in which `execvpe` looks for `PATH`.
+    // SAFETY: a reaper has one thread, so it may change its environment, in which `execvpe` looks for `PATH`.
     // That thread waits until the child has left its memory, and the child only makes system calls.
     let pid = unsafe {
         if let Some((name, path)) = command.env.iter().find(|(name, _)| name == "PATH") {
@@ -72,7 +72,7 @@ pub(super) fn program(
 pub(super) fn helper(command: &Command, streams: [OwnedFd; 3], helper: Helper) -> io::Result<Pid> {
     let run = || -> io::Result<i32> {
         detach(&streams)?;
-        // SAFETY: the other descriptors belong to the minder's frames, to which this process never returns.
+        // SAFETY: the other descriptors belong to the reaper's frames, to which this process never returns.
         unsafe { sys::close_all_but(None) }?;
         for (name, value) in &command.env {
             // SAFETY: this process has one thread.
@@ -82,7 +82,7 @@ pub(super) fn helper(command: &Command, streams: [OwnedFd; 3], helper: Helper) -
         let code = helper(&command.words);
         io::stdout().flush().map(|()| code)
     };
-    // SAFETY: a minder never starts a thread.
+    // SAFETY: a reaper never starts a thread.
     Ok(unsafe { sys::fork(CloneFlags::empty(), || run().unwrap_or(126)) }?)
 }
 

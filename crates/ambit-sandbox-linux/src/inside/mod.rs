@@ -1,10 +1,10 @@
-//! The sandbox's first process: it confines itself, then forks minders for commands.
+//! The sandbox's first process: it confines itself, then forks reapers for commands.
 
 mod copies;
 mod launch;
-mod minder;
 pub(crate) mod mounts;
 mod plan;
+mod reaper;
 pub(crate) mod ruleset;
 mod seccomp;
 
@@ -26,21 +26,21 @@ use mounts::Mounts;
 pub(crate) use plan::{Plan, Private};
 
 /// Init's `main`.
-pub(crate) fn main(tier: Tier, helper: Helper, keeper: Channel) -> i32 {
-    let confined = confine(tier, &keeper);
+pub(crate) fn main(tier: Tier, helper: Helper, monitor: Channel) -> i32 {
+    let confined = confine(tier, &monitor);
     let fds: Vec<_> = confined.iter().flatten().map(AsFd::as_fd).collect();
-    if keeper.send(&confined.as_ref().map(drop), &fds).is_err() || confined.is_err() {
+    if monitor.send(&confined.as_ref().map(drop), &fds).is_err() || confined.is_err() {
         return 1;
     }
     drop(confined);
-    i32::from(serve(&keeper, helper).is_err())
+    i32::from(serve(&monitor, helper).is_err())
 }
 
-/// Returns the descriptors that the keeper takes over: the mounts', the supervisor's and the doors.
-fn confine(tier: Tier, keeper: &Channel) -> Result<Vec<OwnedFd>> {
-    // SAFETY: the other descriptors belong to the keeper's frames, to which this process never returns.
-    unsafe { sys::close_all_but(Some(keeper.as_fd())) }.step("close the keeper's descriptors")?;
-    prctl::set_pdeathsig(Signal::SIGKILL).step("tie the sandbox to its keeper")?;
+/// Returns the descriptors that the monitor takes over: the mounts', the supervisor's and the listeners.
+fn confine(tier: Tier, monitor: &Channel) -> Result<Vec<OwnedFd>> {
+    // SAFETY: the other descriptors belong to the monitor's frames, to which this process never returns.
+    unsafe { sys::close_all_but(Some(monitor.as_fd())) }.step("close the monitor's descriptors")?;
+    prctl::set_pdeathsig(Signal::SIGKILL).step("tie the sandbox to its monitor")?;
     prctl::set_name(c"ambit-init")
         .and_then(|()| setsid())
         .and_then(|_| chdir("/"))
@@ -52,13 +52,13 @@ fn confine(tier: Tier, keeper: &Channel) -> Result<Vec<OwnedFd>> {
         Tier::Landlock => None,
     };
 
-    let given = keeper.receive::<Plan>().step("read the sandbox's plan")?;
+    let given = monitor.receive::<Plan>().step("read the sandbox's plan")?;
     let plan = given.value;
-    let (mut handed, mut doors) = (Vec::new(), Vec::new());
+    let (mut handed, mut listeners) = (Vec::new(), Vec::new());
     if let Some(mut mounts) = mounts {
         mounts.build(&plan)?;
         handed.extend(mounts.into_fds().step("copy a descriptor")?);
-        doors = open_doors(&plan)?;
+        listeners = open_listeners(&plan)?;
         reopen_null().step("open /dev/null")?;
     }
     let ruleset = ruleset::build(&plan, &given.fds)?;
@@ -69,7 +69,7 @@ fn confine(tier: Tier, keeper: &Channel) -> Result<Vec<OwnedFd>> {
     sys::drop_capabilities().and_then(|()| prctl::set_no_new_privs()).step("drop privileges")?;
     ruleset::enforce(ruleset)?;
     handed.extend(seccomp::install(&plan)?);
-    handed.extend(doors);
+    handed.extend(listeners);
     Ok(handed)
 }
 
@@ -84,36 +84,37 @@ fn reopen_null() -> std::io::Result<()> {
     Ok(dup2_stdin(&null).and_then(|()| dup2_stdout(&null)).and_then(|()| dup2_stderr(&null))?)
 }
 
-fn open_doors(plan: &Plan) -> Result<Vec<OwnedFd>> {
-    let mut doors = Vec::new();
+fn open_listeners(plan: &Plan) -> Result<Vec<OwnedFd>> {
+    let mut listeners = Vec::new();
     for (index, &address) in plan.services.forwards.iter().enumerate() {
         let listen = || {
             let mut earlier = plan.services.forwards[..index].iter();
             if !address.ip().is_loopback() && earlier.all(|other| other.ip() != address.ip()) {
                 sys::add_to_loopback(*address.ip(), index)?;
             }
-            sys::listen_unpaced(address).and_then(|door| door.set_nonblocking(true).map(|()| door))
+            sys::listen_unpaced(address)
+                .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
         };
-        doors.push(listen().step(format_args!("listen on {address}"))?.into());
+        listeners.push(listen().step(format_args!("listen on {address}"))?.into());
     }
-    for &port in &plan.doors {
+    for &port in &plan.listen_ports {
         let v4 =
             sys::listen_unpaced((Ipv4Addr::LOCALHOST, port)).step(format_args!("listen on port {port}"))?;
         // The kernel may lack IPv6.
-        for door in std::iter::once(v4).chain(sys::listen_unpaced((Ipv6Addr::LOCALHOST, port))) {
-            door.set_nonblocking(true).step("prepare a listener")?;
-            doors.push(door.into());
+        for listener in std::iter::once(v4).chain(sys::listen_unpaced((Ipv6Addr::LOCALHOST, port))) {
+            listener.set_nonblocking(true).step("prepare a listener")?;
+            listeners.push(listener.into());
         }
     }
-    Ok(doors)
+    Ok(listeners)
 }
 
-/// Tells of children that end. Every signal has been blocked since the keeper started.
+/// Tells of children that end. Every signal has been blocked since the monitor started.
 fn watch_children() -> nix::Result<SignalFd> {
     SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
-/// Kills every process and collects it. One collected later would pass for a killed minder, and so end the
+/// Kills every process and collects it. One collected later would pass for a killed reaper, and so end the
 /// next command.
 fn end_all() {
     sys::wait_briefly(|| {
@@ -133,7 +134,7 @@ fn serve(requests: &Channel, helper: Helper) -> std::io::Result<()> {
             children.read_signal()?;
             while let Ok(Some((_, status))) = sys::reap(false) {
                 if libc::WIFSIGNALED(status) {
-                    // A command has killed its minder, and no timeout could find it now.
+                    // A command has killed its reaper, and no timeout could find it now.
                     end_all();
                 }
             }
@@ -143,7 +144,7 @@ fn serve(requests: &Channel, helper: Helper) -> std::io::Result<()> {
         {
             // A failed fork closes the caller's channel, which tells it so.
             // SAFETY: init never starts a thread.
-            let _ = unsafe { sys::fork(CloneFlags::empty(), move || minder::main(caller.into(), helper)) };
+            let _ = unsafe { sys::fork(CloneFlags::empty(), move || reaper::main(caller.into(), helper)) };
         }
     }
 }

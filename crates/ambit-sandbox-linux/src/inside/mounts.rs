@@ -127,7 +127,7 @@ impl Mounts {
         Ok([self.namespace, self.store, self.copies.folder.try_clone()?, self.last_pin])
     }
 
-    /// The keeper's side of [`Mounts::into_fds`].
+    /// The monitor's side of [`Mounts::into_fds`].
     pub fn adopt([namespace, store, copies, last_pin]: [OwnedFd; 4], plan: &Plan) -> Self {
         let copies = Arc::new(Copies::new(copies));
         Self { namespace, store, copies, last_pin, pinned: HashSet::new(), private: plan.private.clone() }
@@ -137,12 +137,12 @@ impl Mounts {
         self.namespace.as_fd()
     }
 
-    /// Applies marks from a thread that enters the namespace, while the keeper keeps the host's view.
+    /// Applies marks from a thread that enters the namespace, while the monitor keeps the host's view.
     pub fn apply_from_outside(&mut self, marks: &[Mark]) -> Result<()> {
         std::thread::scope(|scope| {
             let work = || enter(self.namespace.as_fd()).and_then(|()| self.apply(marks));
             let thread = std::thread::Builder::new().spawn_scoped(scope, work).step("start a thread")?;
-            thread.join().unwrap_or_else(|_| Err(Error::failed("a thread of the keeper failed")))
+            thread.join().unwrap_or_else(|_| Err(Error::failed("a thread of the monitor failed")))
         })
     }
 

@@ -1,4 +1,4 @@
-//! What the keeper works out for init.
+//! What the monitor works out for init.
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +19,7 @@ pub(crate) struct Plan {
     /// Whether any Unix socket of the host is granted. A Landlock rule would not do for one: it holds on
     /// to an inode, and a server that restarts makes another.
     pub host_sockets: bool,
-    pub doors: Vec<u16>,
+    pub listen_ports: Vec<u16>,
     pub services: Services,
     /// Whether the supervisor must hear of new files: to let git's settings change, or to know the run's own secrets.
     pub watches_writes: bool,
@@ -89,7 +89,7 @@ impl Plan {
             marks,
             private: shm.into_iter().chain(tmp).collect(),
             host_sockets: grant.net.sockets.entries().next().is_some(),
-            doors: spec.doors.clone(),
+            listen_ports: spec.listen_ports.clone(),
             services: spec.services.clone(),
             watches_writes,
             rlimits: Rlimits::new(&grant.limits, tier),

@@ -80,7 +80,7 @@ fn forbidden(plan: &Plan) -> Vec<Rule> {
     rules.push((SYS_socket, vec![Test::Is(0, AF_NETLINK as u32), Test::IsNot(2, NETLINK_ROUTE as u32)]));
 
     if plan.is_supervised() {
-        // Were the keeper killed, a command could become its own supervisor and let every call through.
+        // Were the monitor killed, a command could become its own supervisor and let every call through.
         rules.push((SYS_seccomp, vec![Test::has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int)]));
     }
     if plan.supervises_connections() {

@@ -44,7 +44,7 @@ impl Supervisor {
         let writable = access != OFlag::O_RDONLY || flags.contains(OFlag::O_TRUNC);
         let close_on_exec = flags.contains(OFlag::O_CLOEXEC);
         let reply = move |fd| Reply::File { fd, close_on_exec, writable };
-        // The keeper must not gain a terminal.
+        // The monitor must not gain a terminal.
         let flags = flags | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
 
         if !writable
@@ -219,7 +219,7 @@ impl Supervisor {
         self.allow_write(&place)?;
         self.note_write(place.path);
         let length = call.arguments[1] as i64;
-        // The kernel would measure this against the keeper's limit, not the caller's.
+        // The kernel would measure this against the monitor's limit, not the caller's.
         if self.gate.grant.limits.file_size.as_ref().is_some_and(|limit| length.unsigned_abs() > limit.value)
         {
             return Err(Errno::EFBIG);

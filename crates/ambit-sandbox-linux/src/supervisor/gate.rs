@@ -38,7 +38,7 @@ struct Marks {
     /// What may not be removed or renamed: each marked path, and the folders above it.
     held: HashSet<PathBuf>,
     held_files: HashSet<FileId>,
-    /// Denied paths that commands have made since the last sweep. They hold no secret of the user's.
+    /// Denied paths that commands have made since the last rescan. They hold no secret of the user's.
     made: Mutex<HashSet<PathBuf>>,
 }
 
@@ -157,7 +157,7 @@ impl Gate {
         }
         let may = |grant: &Grant, path: &Path| grant.check(Access::Write(path)).is_allowed();
         // `git init` must be able to make a config. So a protected path may be made in a folder that holds
-        // none yet, and the sweep after the call judges it. Beside existing ones it is refused outright.
+        // none yet, and the rescan after the call judges it. Beside existing ones it is refused outright.
         let in_fresh_folder =
             || path.ancestors().find(|up| may(&self.grant, up)).is_some_and(|up| !marks.held.contains(up));
         if may(&self.grant, path)

@@ -61,7 +61,7 @@ impl Supervisor {
         if old != new {
             overwrite(&file, &new, old.len()).inspect_err(|_| drop(overwrite(&file, &old, old.len())))?;
         }
-        // git reads the file again at once, before the keeper could have noticed the change.
+        // git reads the file again at once, before the monitor could have noticed the change.
         if let Some(copies) = self.copies.as_ref().filter(|_| is_masked) {
             copies.write(&config.path, &mask(Kind::Settings, &new, b"").text)?;
         }

@@ -44,7 +44,7 @@ pub(crate) struct Supervisor {
     listener: Listener,
     handlers: HashMap<libc::c_long, calls::Handler>,
     tier: Tier,
-    keeper: Pid,
+    monitor: Pid,
     init: Pid,
     gate: Gate,
     secrets: Arc<SecretFiles>,
@@ -57,7 +57,7 @@ pub(crate) struct Supervisor {
     /// The terminals that commands have made, by number.
     terminals: Mutex<HashMap<u32, OwnedFd>>,
     servers: Mutex<net::Servers>,
-    doors: Vec<u16>,
+    listen_ports: Vec<u16>,
     services: Services,
     /// Leads to the files as the host sees them, past the sandbox's mounts.
     host_root: OwnedFd,
@@ -65,7 +65,7 @@ pub(crate) struct Supervisor {
     notices: Notices,
 }
 
-/// What the supervisor shares with the rest of the keeper.
+/// What the supervisor shares with the rest of the monitor.
 pub(crate) struct Shared {
     pub secrets: Arc<SecretFiles>,
     pub copies: Option<Arc<Copies>>,
@@ -93,7 +93,7 @@ impl Supervisor {
             listener: Listener::new(listener),
             handlers: calls::supervised(plan).map(|call| (call.number, call.handler)).collect(),
             tier: plan.tier,
-            keeper: getpid(),
+            monitor: getpid(),
             init,
             // A thread that sees the sandbox's mounts would take each masked copy for the real file.
             gate: Gate::new(
@@ -107,7 +107,7 @@ impl Supervisor {
             given: stdio.iter().filter_map(describe).collect(),
             terminals: Mutex::default(),
             servers: Mutex::default(),
-            doors: spec.doors.clone(),
+            listen_ports: spec.listen_ports.clone(),
             services: spec.services.clone(),
             host_root: sys::handle("/".as_ref()).step("open /")?,
             caller,

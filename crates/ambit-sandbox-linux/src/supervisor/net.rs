@@ -1,4 +1,4 @@
-//! Connections for a caller: to the sandbox's own servers, its doors and granted Unix sockets, and no other.
+//! Connections for a caller: to the sandbox's own servers, its listeners and granted Unix sockets, and no other.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -23,7 +23,7 @@ use super::notify::{Call, Reply};
 use super::{Outcome, Supervisor};
 use crate::sockets::listeners_on;
 use crate::tree::Proc;
-use crate::{Door, Notice, Tier, sys};
+use crate::{Endpoint, Notice, Tier, sys};
 
 /// What has listened inside the sandbox.
 #[derive(Default)]
@@ -112,11 +112,13 @@ impl Supervisor {
         let local = ip.is_loopback() || ip.is_unspecified();
         let forward =
             self.services.forwards.iter().find(|forward| SocketAddr::from(**forward) == (ip, port).into());
-        let door = match forward {
-            Some(forward) => Some((Door::Forward(*forward), loopback_like(address))),
-            None => (local && self.doors.contains(&port)).then_some((Door::Port(port), address.ip())),
+        let endpoint = match forward {
+            Some(forward) => Some((Endpoint::Forward(*forward), loopback_like(address))),
+            None => {
+                (local && self.listen_ports.contains(&port)).then_some((Endpoint::Port(port), address.ip()))
+            }
         };
-        if door.is_none() {
+        if endpoint.is_none() {
             let listeners = if local { listeners_on("self", port) } else { Vec::new() };
             // Programs wait for their own server by trying its port.
             if local && listeners.is_empty() {
@@ -127,8 +129,8 @@ impl Supervisor {
                 return Err(Errno::EACCES);
             }
         }
-        let reach = |socket: &OwnedFd| match door {
-            Some((door, at)) => self.connect_door(socket, door, at),
+        let reach = |socket: &OwnedFd| match endpoint {
+            Some((endpoint, at)) => self.connect_endpoint(socket, endpoint, at),
             None => connect(socket.as_raw_fd(), &SockaddrStorage::from(address)),
         };
         match self.socket_of(call) {
@@ -145,7 +147,7 @@ impl Supervisor {
 
     /// Connects `socket` to a listener that exists for it alone, and gives the caller of the sandbox the
     /// other end. A standing listener would be open to every user of the machine.
-    fn connect_door(&self, socket: &OwnedFd, door: Door, at: IpAddr) -> nix::Result<()> {
+    fn connect_endpoint(&self, socket: &OwnedFd, endpoint: Endpoint, at: IpAddr) -> nix::Result<()> {
         let connect_and_pass = || -> std::io::Result<()> {
             let listener = sys::listen_unpaced((at.to_canonical(), 0))?;
             match connect(
@@ -161,7 +163,7 @@ impl Supervisor {
                 if peer.port() == own_port
                     && [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].contains(&peer.ip())
                 {
-                    return self.caller.send(&door, &[connection.as_fd()]);
+                    return self.caller.send(&endpoint, &[connection.as_fd()]);
                 }
             }
             Err(Errno::ETIMEDOUT.into())
@@ -174,7 +176,7 @@ impl Supervisor {
         if self.services.agent.as_deref() == Some(Path::new(OsStr::from_bytes(name))) {
             let (theirs, ours) =
                 socketpair(AddressFamily::Unix, SockType::Stream, None, SockFlag::SOCK_CLOEXEC)?;
-            self.caller.send(&Door::Agent, &[ours.as_fd()]).map_err(|error| sys::errno(&error))?;
+            self.caller.send(&Endpoint::Agent, &[ours.as_fd()]).map_err(|error| sys::errno(&error))?;
             return self.hand_over(call, &theirs);
         }
         let place = self.resolve_text(call, libc::AT_FDCWD, name, true)?;

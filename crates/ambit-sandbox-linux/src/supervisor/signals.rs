@@ -10,7 +10,7 @@ use crate::tree::Proc;
 
 impl Supervisor {
     pub(super) fn is_inside(&self, pid: Pid) -> bool {
-        Proc::HERE.depth_below(self.keeper, pid).is_some()
+        Proc::HERE.depth_below(self.monitor, pid).is_some()
     }
 
     /// Lets a call through if `target` is the caller (0), or a process or group (negative) of a command.
@@ -18,7 +18,7 @@ impl Supervisor {
         let pid = Pid::from_raw(target.wrapping_abs());
         let allowed = match target {
             0 => true,
-            // Init's children are the minders, which share its group.
+            // Init's children are the reapers, which share its group.
             1.. => Proc::HERE.depth_below(self.init, pid).is_some_and(|depth| depth > 1),
             _ => {
                 pid != self.init

@@ -40,7 +40,7 @@ impl Supervisor {
     pub(super) fn note_write(&self, path: PathBuf) {
         // The write to a secret fails. Were it noted, the user's own next save would pass for the command's.
         if !self.gate.is_hidden(&path) && self.secrets.writes.claim(path) {
-            self.notices.ask_for_sweep();
+            self.notices.ask_for_rescan();
         }
     }
 

@@ -53,7 +53,7 @@ struct Running {
 #[derive(Default)]
 struct Flags {
     stop: AtomicBool,
-    /// Calls may be at work, which a sweep would disturb. They sweep for themselves.
+    /// Calls may be at work, which a rescan would disturb. They rescan for themselves.
     beside_calls: AtomicBool,
 }
 
@@ -83,7 +83,7 @@ impl HistorySearch {
             let has_run_git = scan::all(&run, &shared.stop, keeps_progress);
             let is_whole = !shared.stop.load(Ordering::Relaxed);
             if has_run_git && !shared.beside_calls.load(Ordering::Relaxed) {
-                run.sweep(None);
+                run.rescan(None);
             }
             let _ = sender.send(is_whole);
         };
@@ -122,7 +122,7 @@ impl HistorySearch {
             *state = State { searched: Some(stamp), ..State::default() };
         }
         if flags.beside_calls.load(Ordering::Relaxed) {
-            self.run.sweep(None);
+            self.run.rescan(None);
         }
     }
 }

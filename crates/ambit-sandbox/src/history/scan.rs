@@ -44,7 +44,7 @@ pub(super) fn all(run: &Inner, stop: &AtomicBool, keeps_progress: bool) -> bool 
         }
         // What the user has made so far must not pass for git's work.
         if searched.len() == 1 {
-            run.sweep(None);
+            run.rescan(None);
         }
         let found = run.base().map_err(io::Error::other).and_then(|base| {
             let git = Git { base: &base, repository: &repository, stop };

@@ -53,9 +53,9 @@ impl Forwards {
                             "that port is the sandbox's own proxy: move the service to another",
                         ));
                     }
-                    let is_new = !spec.doors.contains(&target.port());
+                    let is_new = !spec.listen_ports.contains(&target.port());
                     let is_allowed = ambit_proxy::check_loopback(grant, target.port()).is_ok();
-                    spec.doors.extend((is_new && is_allowed).then_some(target.port()));
+                    spec.listen_ports.extend((is_new && is_allowed).then_some(target.port()));
                     continue;
                 }
                 Ok(address) if matches!(address.octets(), [0 | 224.., ..]) || is_stand_in(&value.host) => {

@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 
 use ambit_policy::{Grant, HostPattern, List, Source};
 
-use crate::backend::{self, Door};
+use crate::backend::{self, Endpoint};
 use crate::cell::Cell;
 use crate::git_secrets::add_git_setting;
 use crate::setting::Setting;
@@ -61,16 +61,18 @@ impl Services {
     pub fn doorman<F: Fn(TcpStream, u16) + Send>(
         &self,
         on_port: F,
-    ) -> impl Fn(OwnedFd, Door) + Send + use<F> {
+    ) -> impl Fn(OwnedFd, Endpoint) + Send + use<F> {
         let (forwards, agent) = (self.forwards.clone(), self.agent.clone());
         // Without a thread the connection closes, which tells the client.
         let thread = std::thread::Builder::new;
         move |connection, door| match (door, forwards.clone(), agent.clone()) {
-            (Door::Port(port), ..) => on_port(connection.into(), port),
-            (Door::Forward(address), Some(forwards), _) => {
+            (Endpoint::Port(port), ..) => on_port(connection.into(), port),
+            (Endpoint::Forward(address), Some(forwards), _) => {
                 drop(thread().spawn(move || forwards.serve(&connection.into(), address)))
             }
-            (Door::Agent, _, Some(agent)) => drop(thread().spawn(move || agent.serve(&connection.into()))),
+            (Endpoint::Agent, _, Some(agent)) => {
+                drop(thread().spawn(move || agent.serve(&connection.into())))
+            }
             _ => {}
         }
     }

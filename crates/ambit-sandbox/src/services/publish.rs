@@ -34,7 +34,7 @@ impl Ports {
             let mut ports = lock(&self.0);
             let port = match ports.get(&number).and_then(Weak::upgrade) {
                 // A connection would come straight out again.
-                _ if spec.doors.contains(&number) => {
+                _ if spec.listen_ports.contains(&number) => {
                     Err(io::Error::other("in the sandbox it leads to the host"))
                 }
                 Some(port) => Ok(port),

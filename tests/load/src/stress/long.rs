@@ -27,7 +27,7 @@ struct Held {
 }
 
 fn held(process: &Watched) -> Held {
-    // The last command's minder may be on its way out.
+    // The last command's reaper may be on its way out.
     std::thread::sleep(Duration::from_millis(500));
     let processes = process.tree();
     let sum = |of: &dyn Fn(u32) -> usize| processes.iter().copied().map(of).sum();

@@ -1,4 +1,4 @@
-//! The keeper: ends a sandbox's commands and removes its folders once the caller's channel closes.
+//! The monitor: ends a sandbox's commands and removes its folders once the caller's channel closes.
 
 use std::collections::HashSet;
 use std::os::fd::AsFd;
@@ -21,7 +21,7 @@ pub(crate) enum Order {
     /// It is empty, and its number may be given to another.
     Forget(i32),
     /// Run this last. Its words start with `sandbox-exec`.
-    Farewell(Command),
+    CleanupCommand(Command),
     /// Remove these at the end: the first with all in it, the others if they are empty.
     Clean(Option<PathBuf>, Vec<PathBuf>),
 }
@@ -29,19 +29,19 @@ pub(crate) enum Order {
 /// Its standard input is the channel to the caller.
 pub(crate) fn main() -> io::Result<()> {
     let caller = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (mut groups, mut farewell, mut folders) = (HashSet::new(), None, (None, Vec::new()));
+    let (mut groups, mut cleanup_command, mut folders) = (HashSet::new(), None, (None, Vec::new()));
     while let Ok(order) = caller.receive() {
         match order.value {
             Order::Adopt(group) => drop(groups.insert(group)),
             Order::Forget(group) => drop(groups.remove(&group)),
-            Order::Farewell(command) => farewell = Some(command),
+            Order::CleanupCommand(command) => cleanup_command = Some(command),
             Order::Clean(scratch, placeholders) => folders = (scratch, placeholders),
         }
     }
     for group in groups {
         let _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
     }
-    let said = farewell.map_or(Ok(()), run);
+    let said = cleanup_command.map_or(Ok(()), run);
     folders.1.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
     folders.0.map_or(Ok(()), fs::remove_dir_all).and(said)
 }

@@ -1,4 +1,4 @@
-//! A minder: starts a command, adopts its orphans and reports how it ended.
+//! A reaper: starts a command, adopts its orphans and reports how it ended.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -39,7 +39,7 @@ fn mind(caller: &Channel, children: &SignalFd, helper: Helper) -> io::Result<Opt
     let terminal: Vec<_> = started.iter().flat_map(|(_, terminal)| terminal).map(AsFd::as_fd).collect();
     caller.send(&started.as_ref().map(drop), &terminal)?;
     let Ok(command) = started.map(|(command, _)| command) else { return Ok(None) };
-    // No folder is to stay in use for the minder's sake.
+    // No folder is to stay in use for the reaper's sake.
     chdir("/")?;
 
     let mut listening = true;
@@ -94,7 +94,7 @@ fn start(order: &Order, fds: Vec<OwnedFd>, helper: Helper) -> Result<(Pid, Optio
             _ => io::stdout().as_fd().try_clone_to_owned(),
         };
         let streams = [stream(0)?, stream(1)?, stream(2)?];
-        // SAFETY: a minder has few descriptors, so nothing owns those numbers yet.
+        // SAFETY: a reaper has few descriptors, so nothing owns those numbers yet.
         let place = |(fd, number)| unsafe { dup2_raw(fd, number) };
         let _extra = fds.zip(EXTRA_FD..).map(place).collect::<Result<Vec<_>, _>>()?;
         let pid = match order.command.helper {

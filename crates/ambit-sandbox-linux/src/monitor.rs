@@ -1,4 +1,4 @@
-//! The keeper: the unconfined process that sets a sandbox up, keeps it current and takes it down.
+//! The monitor: the unconfined process that sets a sandbox up, keeps it current and takes it down.
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
@@ -15,7 +15,6 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::sys::stat::{Mode, fstat, umask};
 use nix::unistd::{Pid, dup2_stdin, getegid, geteuid, getpid};
 
-use crate::board::Board;
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::guard::{Guard, Mark, remove_tree};
@@ -24,15 +23,16 @@ use crate::inside::{self, Copies, Plan};
 use crate::limits::Watchdog;
 use crate::messages::Request;
 use crate::notices::Notices;
+use crate::shared_flags::SharedFlags;
 use crate::supervisor::{Shared, Supervisor};
-use crate::{Command, Door, Helper, Notice, Process, Spec, Stdio, Tier, sys, tree};
+use crate::{Command, Endpoint, Helper, Notice, Process, Spec, Stdio, Tier, sys, tree};
 
-/// How long file events gather before the keeper looks again. A new secret is uncovered for up to this long.
+/// How long file events gather before the monitor looks again. A new secret is uncovered for up to this long.
 const TICK: Duration = Duration::from_millis(2);
 /// How often it measures the limits.
 const MEASURE_EVERY: Duration = Duration::from_millis(25);
 
-struct Keeper {
+struct Monitor {
     spec: Spec,
     init: Pid,
     spawner: Channel,
@@ -41,27 +41,27 @@ struct Keeper {
     supervisor: Option<Arc<Supervisor>>,
     /// What a supervisor would listen on that only watches writes. It starts at the first.
     dormant: Option<(OwnedFd, Plan)>,
-    doors: Vec<TcpListener>,
-    /// Where connections to the doors go.
+    listeners: Vec<TcpListener>,
+    /// Where connections to the listeners go.
     caller: Arc<Channel>,
     watchdog: Option<Watchdog>,
     notices: Notices,
-    farewell: Option<Command>,
-    board: Arc<Board>,
+    cleanup_command: Option<Command>,
+    flags: Arc<SharedFlags>,
 }
 
-/// The keeper's `main`. Its standard input is the channel to the caller.
+/// The monitor's `main`. Its standard input is the channel to the caller.
 pub(crate) fn main(tier: Tier, helper: Helper) -> i32 {
     let Ok(control) = take_control() else { return 1 };
-    match Keeper::start(tier, helper, &control) {
-        Ok(mut keeper) => {
-            let fds = [&keeper.board.fds()[..], &[keeper.spawner.as_fd()]].concat();
-            let _ = control.send(&Ok::<_, Error>(keeper.answer()), &fds);
+    match Monitor::start(tier, helper, &control) {
+        Ok(mut monitor) => {
+            let fds = [&monitor.flags.fds()[..], &[monitor.spawner.as_fd()]].concat();
+            let _ = control.send(&Ok::<_, Error>(monitor.answer()), &fds);
             // A caller that is killed asks for nothing; the sandbox ends all the same.
-            let _ = keeper.serve(&control);
-            let _ = control.send(&keeper.finish(), &[]);
+            let _ = monitor.serve(&control);
+            let _ = control.send(&monitor.finish(), &[]);
             // The kernel takes milliseconds to drop watches and mounts. Nobody waits for that.
-            std::mem::forget(keeper);
+            std::mem::forget(monitor);
             0
         }
         Err(error) => {
@@ -76,8 +76,8 @@ fn take_control() -> std::io::Result<Channel> {
     unsafe { sys::close_all_but(None) }?;
     let control = std::io::stdin().as_fd().try_clone_to_owned()?;
     dup2_stdin(File::open("/dev/null")?)?;
-    prctl::set_name(c"ambit-keeper")?;
-    // The end of the channel is the keeper's one signal to stop, so that it always cleans up.
+    prctl::set_name(c"ambit-monitor")?;
+    // The end of the channel is the monitor's one signal to stop, so that it always cleans up.
     SigSet::all().thread_block()?;
     Ok(control.into())
 }
@@ -102,29 +102,29 @@ fn fork_init(tier: Tier, helper: Helper) -> Result<(Pid, Channel)> {
         Tier::Landlock => CloneFlags::empty(),
     };
     prctl::set_child_subreaper(true).step("adopt orphans")?;
-    // SAFETY: the keeper has started no thread yet.
+    // SAFETY: the monitor has started no thread yet.
     let init = unsafe { sys::fork(flags, move || inside::main(tier, helper, theirs)) };
     Ok((init.step("start the sandbox's first process")?, ours))
 }
 
-impl Keeper {
+impl Monitor {
     fn start(tier: Tier, helper: Helper, control: &Channel) -> Result<Self> {
-        // Init makes its namespaces while the keeper walks the files.
+        // Init makes its namespaces while the monitor walks the files.
         let (init, spawner) = fork_init(tier, helper).map_err(Error::unavailable)?;
-        // From here on the keeper differs from what commands inherit: it makes files with their masks,
+        // From here on the monitor differs from what commands inherit: it makes files with their masks,
         // and holds descriptors for all of them.
         umask(Mode::empty());
         if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
         }
-        let board = Arc::new(Board::new().step("make the keeper's flags")?);
+        let flags = Arc::new(SharedFlags::new().step("make the monitor's flags")?);
         let given = control.receive::<Spec>().step("read the sandbox's settings")?;
         let (mut spec, mut fds) = (given.value, given.fds.into_iter());
         spec.grant = spec.grant.by_content();
         let caller = Arc::new(Channel::from(next(&mut fds)?));
         let stdio: Vec<OwnedFd> = fds.collect();
 
-        let notices = Notices::new(board.clone());
+        let notices = Notices::new(flags.clone());
         // The sandbox with the base grant is the one that owns the run's folder.
         let secrets =
             SecretFiles::new(spec.grant.clone(), Writes::join(&spec.write_log, spec.scratch.is_some()));
@@ -133,7 +133,7 @@ impl Keeper {
         let plan = Plan::new(tier, &spec, guard.marks().cloned().collect());
         // If init has failed, its reason is still there to read.
         let _ = spawner.send(&plan, &stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>());
-        guard.events().map_or(Ok(()), |events| board.show(events)).step("share the file events")?;
+        guard.events().map_or(Ok(()), |events| flags.show(events)).step("share the file events")?;
         let ready = spawner.receive::<Result<()>>().step("hear from the sandbox's first process")?;
         ready.value?;
 
@@ -145,10 +145,10 @@ impl Keeper {
                 &plan,
             ));
         }
-        let is_door = |fd: &OwnedFd| fstat(fd).is_ok_and(|stat| sys::is_type(&stat, libc::S_IFSOCK));
+        let is_socket = |fd: &OwnedFd| fstat(fd).is_ok_and(|stat| sys::is_type(&stat, libc::S_IFSOCK));
         let at_once = plan.is_supervised();
-        let listener = if at_once { Some(next(&mut fds)?) } else { fds.next_if(|fd| !is_door(fd)) };
-        let mut keeper = Self {
+        let listener = if at_once { Some(next(&mut fds)?) } else { fds.next_if(|fd| !is_socket(fd)) };
+        let mut monitor = Self {
             spec,
             init,
             spawner,
@@ -156,17 +156,17 @@ impl Keeper {
             mounts,
             supervisor: None,
             dormant: listener.map(|listener| (listener, plan)),
-            doors: fds.map(TcpListener::from).collect(),
+            listeners: fds.map(TcpListener::from).collect(),
             caller,
             watchdog,
             notices,
-            farewell: None,
-            board,
+            cleanup_command: None,
+            flags,
         };
         if at_once {
-            keeper.supervise(&stdio)?;
+            monitor.supervise(&stdio)?;
         }
-        Ok(keeper)
+        Ok(monitor)
     }
 
     /// Starts the supervisor, if there is one that has not started.
@@ -189,18 +189,18 @@ impl Keeper {
         self.mounts.as_ref().map(|mounts| mounts.copies.clone())
     }
 
-    fn door_at(&self, address: SocketAddr) -> Door {
+    fn endpoint_at(&self, address: SocketAddr) -> Endpoint {
         match address {
             SocketAddr::V4(address) if self.spec.services.forwards.contains(&address) => {
-                Door::Forward(address)
+                Endpoint::Forward(address)
             }
-            _ => Door::Port(address.port()),
+            _ => Endpoint::Port(address.port()),
         }
     }
 
     /// A socket in the sandbox's network, made by a thread that goes there.
     fn socket_inside(&self, v6: bool) -> Option<OwnedFd> {
-        let network = sys::network_of(self.doors.first()?).ok()?;
+        let network = sys::network_of(self.listeners.first()?).ok()?;
         let family = if v6 { AddressFamily::Inet6 } else { AddressFamily::Inet };
         let make = move || {
             setns(network, CloneFlags::CLONE_NEWNET)?;
@@ -214,32 +214,32 @@ impl Keeper {
         loop {
             let wait = next_tick.saturating_duration_since(Instant::now());
             let mut fds = vec![control.as_fd()];
-            fds.extend(self.doors.iter().map(AsFd::as_fd));
+            fds.extend(self.listeners.iter().map(AsFd::as_fd));
             fds.extend(self.dormant.as_ref().map(|(listener, _)| listener.as_fd()));
             fds.extend(self.guard.events().filter(|_| wait.is_zero()));
-            let measuring = self.watchdog.is_some() && self.board.busy.is_raised();
+            let measuring = self.watchdog.is_some() && self.flags.busy.is_raised();
             let until_measure = measuring.then(|| next_measure.saturating_duration_since(Instant::now()));
             let timeout = until_measure.into_iter().chain(Some(wait).filter(|wait| !wait.is_zero())).min();
             let ready = sys::wait_readable(&fds, timeout)?;
 
-            if self.dormant.is_some() && ready[1 + self.doors.len()] {
+            if self.dormant.is_some() && ready[1 + self.listeners.len()] {
                 self.supervise(&[]).map_err(std::io::Error::other)?;
             }
-            for (door, _) in self.doors.iter().zip(&ready[1..]).filter(|(_, ready)| **ready) {
-                if let Ok((connection, _)) = door.accept() {
-                    self.caller.send(&self.door_at(door.local_addr()?), &[connection.as_fd()])?;
+            for (listener, _) in self.listeners.iter().zip(&ready[1..]).filter(|(_, ready)| **ready) {
+                if let Ok((connection, _)) = listener.accept() {
+                    self.caller.send(&self.endpoint_at(listener.local_addr()?), &[connection.as_fd()])?;
                 }
             }
             if ready[0] {
                 let done = match control.receive::<Request>()?.value {
-                    Request::Sweep { suspect, busy, excused } => {
-                        self.board.busy.set(busy);
-                        let done = self.update(|guard| guard.sweep(suspect, excused.as_deref()));
+                    Request::Rescan { suspect, busy, excused } => {
+                        self.flags.busy.set(busy);
+                        let done = self.update(|guard| guard.rescan(suspect, excused.as_deref()));
                         self.guard.secrets.writes.end_call(busy);
                         done
                     }
-                    Request::Farewell(command) => {
-                        self.farewell = Some(command);
+                    Request::CleanupCommand(command) => {
+                        self.cleanup_command = Some(command);
                         Ok(())
                     }
                     Request::Socket { v6 } => {
@@ -256,8 +256,8 @@ impl Keeper {
                 next_measure = Instant::now() + MEASURE_EVERY;
             }
             if wait.is_zero() && self.guard.events().is_some_and(sys::is_readable) {
-                self.board.pending.set(true);
-                let is_running = self.board.busy.is_raised();
+                self.flags.pending.set(true);
+                let is_running = self.flags.busy.is_raised();
                 self.update(|guard| Ok(guard.urgent(is_running))).map_err(std::io::Error::other)?;
                 next_tick = Instant::now() + TICK;
             }
@@ -271,7 +271,7 @@ impl Keeper {
         }
     }
 
-    /// The notices so far. A watchdog must be woken for each command, so with one the board is never clear.
+    /// The notices so far. A watchdog must be woken for each command, so with one the flags is never clear.
     fn answer(&self) -> Vec<Notice> {
         self.notices.take(self.watchdog.is_some() || !self.guard.is_settled())
     }
@@ -290,21 +290,23 @@ impl Keeper {
         }
     }
 
-    /// Minders stay, to report how their commands ended.
+    /// Reapers stay, to report how their commands ended.
     fn kill_commands(&self) {
         tree::kill_descendants(self.init, |parent| parent == self.init);
     }
 
     fn finish(&mut self) -> Result<Vec<Notice>> {
-        let suspect = self.board.busy.is_raised();
-        if let Some(command) = self.farewell.take() {
+        let suspect = self.flags.busy.is_raised();
+        if let Some(command) = self.cleanup_command.take() {
             self.kill_commands();
-            // What commands have planted could get in its way. The last sweep reports any failure.
-            let _ = self.guard.sweep(suspect, None);
+            // What commands have planted could get in its way. The last rescan reports any failure.
+            let _ = self.guard.rescan(suspect, None);
             // Its renames must not wait for this thread.
             let _ = self.supervise(&[]);
-            if let Ok(farewell) = Process::spawn(&self.spawner, Arc::default(), command, Stdio::default()) {
-                farewell.wait(Some(Duration::from_secs(10)));
+            if let Ok(cleanup_command) =
+                Process::spawn(&self.spawner, Arc::default(), command, Stdio::default())
+            {
+                cleanup_command.wait(Some(Duration::from_secs(10)));
             }
         }
         if self.mounts.is_some() {
@@ -316,7 +318,7 @@ impl Keeper {
             tree::kill_descendants(getpid(), |_| false);
             while let Ok(Some(_)) = sys::reap(false) {}
         }
-        let swept = self.guard.sweep(suspect, None);
+        let swept = self.guard.rescan(suspect, None);
         drop(self.watchdog.take());
         for folder in self.spec.placeholders.iter().rev() {
             crate::guard::remove_if_empty(folder);

@@ -1,7 +1,7 @@
-//! What the keeper and its caller both see, so that a sweep which would find nothing needs no message.
+//! What the monitor and its caller both see, so that a rescan which would find nothing needs no message.
 //!
-//! Invariant: whatever a sweep would act on or tell is either still a waiting file event, or has `pending`
-//! raised. The keeper raises it before it reads events, and lowers it only while the caller waits for an answer.
+//! Invariant: whatever a rescan would act on or tell is either still a waiting file event, or has `pending`
+//! raised. The monitor raises it before it reads events, and lowers it only while the caller waits for an answer.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -31,22 +31,22 @@ impl Flag {
 }
 
 #[derive(Debug)]
-pub(crate) struct Board {
+pub(crate) struct SharedFlags {
     /// Readable while file events wait. Unlike a copy of their source, it keeps no watch alive.
     events: Epoll,
-    /// Whether the keeper holds something for the next sweep.
+    /// Whether the monitor holds something for the next rescan.
     pub pending: Flag,
     /// Whether a command may be alive.
     pub busy: Flag,
 }
 
-impl Board {
+impl SharedFlags {
     pub fn new() -> nix::Result<Self> {
         let events = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         Ok(Self { events, pending: Flag::new()?, busy: Flag::new()? })
     }
 
-    /// Makes the board show the file events that wait on `source`.
+    /// Makes the flags show the file events that wait on `source`.
     pub fn show(&self, source: BorrowedFd<'_>) -> nix::Result<()> {
         self.events.add(source, EpollEvent::new(EpollFlags::EPOLLIN, 0))
     }
@@ -55,14 +55,14 @@ impl Board {
         [self.events.0.as_fd(), self.pending.0.as_fd(), self.busy.0.as_fd()]
     }
 
-    /// The caller's side of [`Board::fds`].
+    /// The caller's side of [`SharedFlags::fds`].
     pub fn adopt([events, pending, busy]: [OwnedFd; 3]) -> Self {
         Self { events: Epoll(events), pending: Flag(pending), busy: Flag(busy) }
     }
 
-    /// Whether a sweep would find nothing.
+    /// Whether a rescan would find nothing.
     pub fn is_clear(&self) -> bool {
-        // In this order, an event that the keeper takes in between the two looks is seen by the second.
+        // In this order, an event that the monitor takes in between the two looks is seen by the second.
         !is_readable(self.events.0.as_fd()) && !self.pending.is_raised()
     }
 }
@@ -75,17 +75,17 @@ mod tests {
 
     #[test]
     fn a_copy_is_clear_only_without_events_and_pending_work() {
-        let (board, (mut source, mut cause)) = (Board::new().unwrap(), std::io::pipe().unwrap());
-        board.show(source.as_fd()).unwrap();
-        let copy = Board::adopt(board.fds().map(|fd| fd.try_clone_to_owned().unwrap()));
+        let (flags, (mut source, mut cause)) = (SharedFlags::new().unwrap(), std::io::pipe().unwrap());
+        flags.show(source.as_fd()).unwrap();
+        let copy = SharedFlags::adopt(flags.fds().map(|fd| fd.try_clone_to_owned().unwrap()));
         assert!(copy.is_clear());
         cause.write_all(b"!").unwrap();
         assert!(!copy.is_clear());
-        (0..2).for_each(|_| board.pending.set(true));
+        (0..2).for_each(|_| flags.pending.set(true));
         source.read_exact(&mut [0]).unwrap();
         assert!(!copy.is_clear());
-        board.pending.set(false);
+        flags.pending.set(false);
         copy.busy.set(true);
-        assert!(copy.is_clear() && board.busy.is_raised());
+        assert!(copy.is_clear() && flags.busy.is_raised());
     }
 }
