@@ -1,10 +1,10 @@
 //! What is asked, and what each answer gives.
 
 use ambit_protocol::{Answer, Record};
-use ambit_testkit::{Reply, SECRET, Server, Value, call, json, patch, say, shell};
+use ambit_testkit::{Reply, SECRET, Server, Value, call, has, json, lacks, patch, say, shell};
 
-use crate::editor::{Editor, selected};
-use crate::{NOTE, each_tier, has, lacks, outside, policy, world};
+use super::editor::{Editor, selected};
+use super::{NOTE, each_tier, outside, policy, world};
 
 fn read(path: &str) -> Value {
     call("read_file", json!({ "path": path }))
@@ -137,7 +137,7 @@ fn a_denied_file_is_offered_only_to_a_call_that_names_it() {
 
 #[test]
 fn a_program_that_an_approval_let_be_changed_gets_no_rules_grant() {
-    let mut world = crate::world();
+    let mut world = super::world();
     let (folder, tool) = (outside(&world, "bin"), outside(&world, "bin/tool"));
     world.set_env("PATH", format!("{folder}:/usr/bin:/bin")).write(&tool, "#!/bin/sh\necho given-$GIFT.\n");
     world.sh(&format!("chmod +x {tool}")).success();

@@ -1,10 +1,10 @@
 //! Connections that are held while a person decides.
 
-use ambit_testkit::{Reply, Server, Value, call, json, shell, wait_until};
+use ambit_testkit::{Reply, Server, Value, call, has, json, lacks, shell, wait_until};
 
-use crate::approvals::request;
-use crate::editor::{Editor, selected};
-use crate::{NOTE, each_tier, has, lacks, outside, policy};
+use super::approvals::request;
+use super::editor::{Editor, selected};
+use super::{NOTE, each_tier, outside, policy};
 
 const PAGE: &str = "the page";
 #[cfg(target_os = "linux")]
@@ -127,7 +127,7 @@ fn a_host_with_http_rules_is_never_offered_whole() {
 #[test]
 fn no_secret_of_an_http_rule_and_no_ssh_key_is_offered() {
     const TOKEN: &str = "a-token-for-the-mirror";
-    let mut world = crate::world();
+    let mut world = super::world();
     let [link, file, agent] = ["keys/link", "keys/mirror", "agent"].map(|name| outside(&world, name));
     world.set_env("MIRROR_TOKEN", TOKEN).set_env("SSH_AUTH_SOCK", &agent);
     world.write(&file, TOKEN).write(outside(&world, "keys/note"), NOTE);
@@ -204,7 +204,7 @@ fn a_connection_between_two_calls_waits_for_the_next() {
 
 #[test]
 fn a_calls_own_timeout_stands_still_while_a_person_thinks() {
-    let world = crate::world();
+    let world = super::world();
     let (_site, fetch) = site("localhost");
     let script = format!("(sleep 4; echo > late) & {fetch}");
     let turn = Editor::open(&world, &[]).turn_with(

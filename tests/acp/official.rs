@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ambit_testkit::{Outcome, Reply, Server, Value, call, json, patch, reasoning, say, shell};
+use ambit_testkit::{Outcome, Reply, Server, Value, call, has, json, patch, reasoning, say, shell};
 
-use crate::{NOTE, each_tier, has, outside};
+use super::{NOTE, each_tier, outside};
+use crate::AMBIT;
 
 const PACKAGES: [&str; 3] = ["@agentclientprotocol/sdk@2.12.1", "zod@4", "ajv@8"];
 
@@ -41,7 +42,7 @@ fn the_official_client_completes_a_turn_with_a_permission_request() {
         let server = Server::replies([Reply::items(calls), say("It is read.").into()]);
         world.serve(&server, "unknown_key = 1");
         let mut node = world.command("node");
-        let outcome = Outcome::of(node.arg(&client).arg(env!("CARGO_BIN_EXE_ambit"))).success();
+        let outcome = Outcome::of(node.arg(&client).arg(AMBIT)).success();
         let seen: Value = serde_json::from_str(&outcome.stdout).unwrap();
         assert_eq!([&seen["stopReason"], &seen["text"]], ["end_turn", "It is read.It is read."]);
         assert_eq!((&seen["asked"], &seen["listed"], &seen["faults"]), (&json!(1), &json!(1), &json!([])));

@@ -1,9 +1,9 @@
 //! What an editor sees, and what it may send.
 
-use ambit_testkit::{Reply, SECRET, Value, call, json, patch, reasoning, say, shell, wait_until};
+use ambit_testkit::{Reply, SECRET, Value, call, has, json, lacks, patch, reasoning, say, shell, wait_until};
 
-use crate::editor::{Editor, selected};
-use crate::{NOTE, each_tier, has, lacks, outside, policy, world};
+use super::editor::{Editor, selected};
+use super::{NOTE, each_tier, outside, policy, world};
 
 /// What an editor would show in the end: each call with its updates merged in, then the plans.
 fn picture(editor: &Editor) -> Vec<Value> {
@@ -205,7 +205,7 @@ fn no_more_than_sixty_four_sessions_open_at_once() {
 #[test]
 fn the_editors_mcp_servers_run_in_the_sandbox_and_under_ask_rules() {
     each_tier(|world| {
-        world.write("server.js", include_str!("../providers/mcp/server.js"));
+        world.write("server.js", include_str!("../mcp/server.js"));
         let rule = "[[rule]]\ntool = 'mcp__my_files__read'\ndecision = 'ask'";
         let mut editor = Editor::start(world, &["--policy", &policy(world, "p.toml", rule)], "");
         let servers = json!([

@@ -1,9 +1,9 @@
 //! Writing an approval to the policy.
 
-use ambit_testkit::{World, call, json, shell};
+use ambit_testkit::{World, call, has, json, lacks, shell};
 
-use crate::editor::{Editor, selected};
-use crate::{NOTE, each_tier, has, lacks, outside, policy, world};
+use super::editor::{Editor, selected};
+use super::{NOTE, each_tier, outside, policy, world};
 
 const FILE: &str = ".ambit/policy.toml";
 const START: &str = "version = 1\nextends = [\"workspace\"]\n";

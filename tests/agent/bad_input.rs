@@ -2,9 +2,11 @@
 
 use std::process::Stdio;
 
-use ambit_testkit::{Outcome, Reply, Server, call, json, patch, raw_call, say, shell};
+use ambit_testkit::{
+    Outcome, Reply, Server, assert_well_formed, call, has, json, patch, raw_call, say, shell,
+};
 
-use crate::common::{assert_has, assert_well_formed, world};
+use crate::served_world;
 
 #[test]
 fn a_bad_call_goes_back_to_the_model_and_the_turn_goes_on() {
@@ -22,10 +24,10 @@ fn a_bad_call_goes_back_to_the_model_and_the_turn_goes_on() {
         (call("recall", json!({"item": 1, "offset": 1e30})), "smaller `offset`"),
     ];
     let server = Server::replies([cases.iter().map(|case| case.0.clone()).collect(), vec![say("done")]]);
-    world(&server, "").write("a.txt", "old\n").run(&["exec", "go"]).success();
+    served_world(&server, "").write("a.txt", "old\n").run(&["exec", "go"]).success();
     assert_well_formed(&server.last());
     for (output, (_, part)) in server.last().outputs().iter().zip(cases) {
-        assert_has(output, part);
+        has(output, part);
     }
 }
 
@@ -33,7 +35,7 @@ fn a_bad_call_goes_back_to_the_model_and_the_turn_goes_on() {
 fn two_calls_with_one_id_get_an_output_each() {
     let twice = shell("echo ran >> count");
     let server = Server::replies([vec![twice.clone(), twice], vec![say("done")]]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.run(&["exec", "go"]).success();
     assert_well_formed(&server.last());
     assert_eq!(world.read("count").lines().count(), server.last().outputs().len());
@@ -42,7 +44,7 @@ fn two_calls_with_one_id_get_an_output_each() {
 #[test]
 fn the_prompt_may_be_piped() {
     let server = Server::start(|_| say("done"));
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     for (arguments, input, expected) in [
         (&["exec", "-"][..], &b"\xEF\xBB\xBFfrom a pipe"[..], "from a pipe"),
         (&["exec"], b"caf\xE9", "café"),
@@ -58,19 +60,19 @@ fn the_prompt_may_be_piped() {
 #[test]
 fn a_silent_pipe_is_passed_over() {
     let server = Server::replies([say("done")]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     let mut child = world.ambit(&["exec", "--json", "go"]).stdin(Stdio::piped()).spawn().unwrap();
     let _held_open = child.stdin.take();
     let outcome = Outcome::wait(child).success();
-    assert_has(&outcome.stderr, "warning: stdin sent nothing");
+    has(&outcome.stderr, "warning: stdin sent nothing");
     assert_eq!(outcome.events()[0]["type"], "thread.started");
-    assert_has(outcome.items("error")[0]["message"].as_str().unwrap(), "stdin sent nothing");
+    has(outcome.items("error")[0]["message"].as_str().unwrap(), "stdin sent nothing");
 }
 
 #[test]
 fn a_mistake_by_the_user_is_one_message_and_leaves_no_thread() {
     let server = Server::replies(Vec::<Reply>::new());
-    let mut world = world(&server, "");
+    let mut world = served_world(&server, "");
     world.write("bad.toml", "version = 1\n[fs]\nraed = []\n").write("text.png", "text");
     let long = "word ".repeat(20_000);
     for (arguments, part) in [
@@ -93,7 +95,7 @@ fn a_mistake_by_the_user_is_one_message_and_leaves_no_thread() {
         (&["resume"], "--last"),
     ] {
         let outcome = world.run(&[&["exec"], arguments].concat()).exits(2);
-        assert_has(&outcome.stderr, part);
+        has(&outcome.stderr, part);
         assert_eq!(
             (outcome.stderr.matches("error:").count(), &*outcome.stdout),
             (1, ""),
@@ -102,7 +104,7 @@ fn a_mistake_by_the_user_is_one_message_and_leaves_no_thread() {
         );
     }
     world.env.remove("SCRIPTED_API_KEY");
-    assert_has(&world.run(&["exec", "go"]).exits(2).stderr, "SCRIPTED_API_KEY");
+    has(&world.run(&["exec", "go"]).exits(2).stderr, "SCRIPTED_API_KEY");
     assert!(!world.state.join("threads").exists());
 }
 
@@ -117,7 +119,7 @@ fn a_server_that_cannot_help_ends_the_turn_with_one_message() {
         (Reply::hang_up(), 2, "tried 2 times"),
     ] {
         let server = Server::start(move |_| reply.clone());
-        let outcome = world(&server, "model_providers.scripted.request_max_retries = 1")
+        let outcome = served_world(&server, "model_providers.scripted.request_max_retries = 1")
             .run(&["exec", "--json", "go"])
             .exits(1);
         assert_eq!(
@@ -126,7 +128,7 @@ fn a_server_that_cannot_help_ends_the_turn_with_one_message() {
             "{}",
             outcome.stderr
         );
-        assert_has(&outcome.stderr, part);
+        has(&outcome.stderr, part);
         assert!(!outcome.stderr.contains("<html>"));
         assert_eq!(outcome.events().last().unwrap()["type"], "turn.failed");
     }

@@ -1,8 +1,8 @@
 //! Each request is the one before it and a suffix, or an event says why not.
 
-use ambit_testkit::{KEY, Server, reasoning, say, shell};
+use ambit_testkit::{KEY, Server, assert_extends, has, reasoning, say, shell};
 
-use crate::common::{assert_extends, assert_has, thread_id, world};
+use crate::served_world;
 
 fn one_step_a_turn() -> Server {
     Server::start(
@@ -13,9 +13,9 @@ fn one_step_a_turn() -> Server {
 #[test]
 fn what_changes_between_turns_is_appended() {
     let server = one_step_a_turn();
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.write("AGENTS.md", "old rules").write("sub/file", "");
-    let id = thread_id(&world.run(&["exec", "--json", "one"]).success());
+    let id = world.run(&["exec", "--json", "one"]).success().thread_id();
     world.run(&["exec", "resume", "--last", "two"]).success();
     assert_eq!(server.requests()[2].input().len(), server.requests()[1].input().len() + 2);
 
@@ -26,9 +26,9 @@ fn what_changes_between_turns_is_appended() {
     requests.windows(2).for_each(|pair| assert_extends(&pair[0], &pair[1]));
     let added = format!("{:?}", &requests[4].input()[requests[3].input().len()..]);
     for part in ["new rules", "`read-only`", "/sub</cwd>", "This replaces"] {
-        assert_has(&added, part);
+        has(&added, part);
     }
-    assert_has(&requests[5].last_output(), "/sub\n");
+    has(&requests[5].last_output(), "/sub\n");
     assert_eq!(requests[5].body()["prompt_cache_key"], id);
     assert!(outcome.events_of("cache.broken").is_empty());
 }
@@ -36,7 +36,7 @@ fn what_changes_between_turns_is_appended() {
 #[test]
 fn a_new_date_is_appended() {
     let server = Server::start(|_| say("done"));
-    let mut world = world(&server, "");
+    let mut world = served_world(&server, "");
     // These two zones are 24 hours apart, so they never share a date.
     world.set_env("TZ", "EAST-12").run(&["exec", "one"]).success();
     world.set_env("TZ", "WEST+12").run(&["exec", "resume", "--last", "two"]).success();
@@ -47,7 +47,7 @@ fn a_new_date_is_appended() {
 #[test]
 fn new_instructions_wait_for_the_users_word_and_a_new_model_does_not() {
     let server = one_step_a_turn();
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.run(&["exec", "one"]).success();
     let resume = |flags: &[&str]| {
         let outcome = world.run(
@@ -59,19 +59,19 @@ fn new_instructions_wait_for_the_users_word_and_a_new_model_does_not() {
     };
     let (cause, events) = resume(&[]);
     assert_eq!(cause, "");
-    assert_has(&events, "with --refresh");
+    has(&events, "with --refresh");
     assert_extends(&server.requests()[1], &server.last());
 
-    assert_has(&resume(&["--refresh"]).0, "the instructions changed");
-    assert_has(server.last().text(), "Anew");
-    assert_has(&resume(&["-m", "gpt-5.4"]).0, "the model changed from gpt-5.5");
+    has(&resume(&["--refresh"]).0, "the instructions changed");
+    has(server.last().text(), "Anew");
+    has(&resume(&["-m", "gpt-5.4"]).0, "the model changed from gpt-5.5");
     assert_eq!(server.last().body()["model"], "gpt-5.4");
 }
 
 #[test]
 fn a_key_in_a_call_is_redacted_from_the_start_but_runs_as_written() {
     let server = Server::replies([shell(&format!("printf {KEY} > copy")), say("done"), say("again")]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.run(&["exec", "go"]).success();
     let live = server.last();
     assert_eq!(world.read("copy"), KEY);

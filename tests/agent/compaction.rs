@@ -1,8 +1,11 @@
 //! The three ways to compact, and what survives them.
 
-use ambit_testkit::{Reply, Request, Server, call, json, patch, say, shell};
+use ambit_testkit::{
+    Reply, Request, Server, asks_for_summary, assert_extends, assert_well_formed, call, has, json, patch,
+    say, shell,
+};
 
-use crate::common::{asks_for_summary, assert_extends, assert_has, assert_well_formed, world};
+use crate::served_world;
 
 const SMALL: &str = "model_context_window = 8000";
 
@@ -46,7 +49,7 @@ fn assert_survivors(request: &Request) {
         ": `sleep 600`",
         "`recall`",
     ] {
-        assert_has(request.text(), part);
+        has(request.text(), part);
     }
     assert!(request.raw.len() / 4 < 6_000 && !request.outputs().is_empty());
 }
@@ -57,7 +60,7 @@ fn a_summary_is_asked_for_by_appending() {
         Server::start(
             |request| if asks_for_summary(request) { say("All is well.").into() } else { work(request) },
         );
-    let world = world(&server, SMALL);
+    let world = served_world(&server, SMALL);
     let outcome =
         world.write("AGENTS.md", "house rules").run(&["exec", "--json", "never touch main"]).success();
     assert_eq!(methods(&outcome), ["summary"]);
@@ -66,7 +69,7 @@ fn a_summary_is_asked_for_by_appending() {
     let (last, earlier) = requests.split_last().unwrap();
     earlier.windows(2).for_each(|pair| assert_extends(&pair[0], &pair[1]));
     assert!(earlier.iter().all(|request| request.raw.len() / 4 < 8_000));
-    assert_has(last.text(), "All is well.");
+    has(last.text(), "All is well.");
     assert_survivors(last);
 }
 
@@ -76,7 +79,7 @@ fn without_a_summary_the_history_is_cut() {
         let server = Server::start(
             move |request| if asks_for_summary(request) { failure.clone() } else { work(request) },
         );
-        let world = world(&server, SMALL);
+        let world = served_world(&server, SMALL);
         let outcome =
             world.write("AGENTS.md", "house rules").run(&["exec", "--json", "never touch main"]).success();
         assert_eq!(methods(&outcome), ["cut"]);
@@ -93,7 +96,7 @@ fn the_providers_item_is_sent_back_unchanged_also_after_a_resume() {
         "/v1/responses/compact" => Reply::json(output.clone()),
         _ => work(request),
     });
-    let world = world(&server, SMALL);
+    let world = served_world(&server, SMALL);
     let outcome =
         world.write("AGENTS.md", "house rules").run(&["exec", "--json", "never touch main"]).success();
     assert_eq!(methods(&outcome), ["endpoint"]);
@@ -103,7 +106,7 @@ fn the_providers_item_is_sent_back_unchanged_also_after_a_resume() {
 
     world.run(&["exec", "resume", "--last", "go on"]).success();
     assert_extends(&compacted, &server.last());
-    assert_has(&server.last().messages("developer").concat(), "ended when ambit last exited:\nsession");
+    has(&server.last().messages("developer").concat(), "ended when ambit last exited:\nsession");
 }
 
 #[test]
@@ -114,7 +117,7 @@ fn a_context_length_error_is_recovered_from() {
         _ if asks_for_summary(request) => say("All is well.").into(),
         _ => work(request),
     });
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     let outcome =
         world.write("AGENTS.md", "house rules").run(&["exec", "--json", "never touch main"]).success();
     assert_eq!(methods(&outcome), ["summary"]);
@@ -124,22 +127,22 @@ fn a_context_length_error_is_recovered_from() {
 #[test]
 fn a_server_that_refuses_everything_cannot_make_it_spin() {
     let server = Server::start(|request| if request.step < 3 { work(request) } else { too_long() });
-    let outcome = world(&server, "").run(&["exec", "go"]).exits(1);
-    assert_has(&outcome.stderr, "no compaction can make the request fit");
+    let outcome = served_world(&server, "").run(&["exec", "go"]).exits(1);
+    has(&outcome.stderr, "no compaction can make the request fit");
     assert!(server.requests().len() <= 10);
 }
 
 #[test]
 fn a_thread_is_compacted_on_demand() {
     let server = Server::replies([shell("seq 100 900"), say("done"), say("All is well."), say("again")]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.run(&["exec", "count"]).success();
     let outcome = world.run(&["exec", "compact", "--last"]).success();
     assert_eq!(outcome.stdout, "");
-    assert_has(&outcome.stderr, "compacted with a summary");
+    has(&outcome.stderr, "compacted with a summary");
     world.run(&["exec", "resume", "--last", "more"]).success();
     assert!(server.last().outputs().is_empty());
-    assert_has(&server.last().messages("user").concat(), "All is well.");
+    has(&server.last().messages("user").concat(), "All is well.");
 }
 
 #[test]
@@ -159,7 +162,7 @@ fn recall_finds_and_pages_output_that_was_cut() {
             _ => say("done"),
         }
     });
-    world(&server, "").run(&["exec", "go"]).success();
+    served_world(&server, "").run(&["exec", "go"]).success();
     let outputs = server.last().outputs();
     assert!(outputs[1].starts_with("Matches: 1,"), "{}", outputs[1]);
     let page =
@@ -172,8 +175,9 @@ fn recall_finds_and_pages_output_that_was_cut() {
 #[test]
 fn a_limit_that_compaction_cannot_reach_earns_one_warning() {
     let server = Server::replies((0..6).map(|n| shell(&format!("echo {n}"))).chain([say("done")]));
-    let outcome =
-        world(&server, "model_auto_compact_token_limit = 500").run(&["exec", "--json", "go"]).success();
+    let outcome = served_world(&server, "model_auto_compact_token_limit = 500")
+        .run(&["exec", "--json", "go"])
+        .success();
     assert_eq!((methods(&outcome).len(), server.requests().len()), (0, 7));
     assert_eq!(outcome.stdout.matches("would free too little").count(), 1);
 }
@@ -185,7 +189,7 @@ fn no_request_is_sent_that_is_known_to_exceed_the_window() {
         _ if request.text().contains("<ledger>") => say("done"),
         _ => shell(&format!(": {}", "word ".repeat(9_000))),
     });
-    let outcome = world(&server, SMALL).run(&["exec", "--json", "--max-steps", "2", "go"]).success();
+    let outcome = served_world(&server, SMALL).run(&["exec", "--json", "--max-steps", "2", "go"]).success();
     assert_eq!(methods(&outcome), ["summary"]);
     assert!(server.requests().iter().all(|request| request.raw.len() / 4 < 8_000));
 }
@@ -193,6 +197,6 @@ fn no_request_is_sent_that_is_known_to_exceed_the_window() {
 #[test]
 fn output_past_the_cap_is_not_called_full() {
     let server = Server::replies([shell("head -c 9000000 /dev/zero | tr '\\0' x"), say("done")]);
-    world(&server, "").run(&["exec", "go"]).success();
-    assert_has(&server.last().last_output(), "only its head and tail, as item 5");
+    served_world(&server, "").run(&["exec", "go"]).success();
+    has(&server.last().last_output(), "only its head and tail, as item 5");
 }

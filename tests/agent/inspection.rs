@@ -1,8 +1,8 @@
 //! `ambit log` and `ambit context`.
 
-use ambit_testkit::{Server, World, say, shell};
+use ambit_testkit::{Server, World, asks_for_summary, has, say, shell};
 
-use crate::common::{asks_for_summary, assert_has, thread_id, world};
+use crate::served_world;
 
 /// A thread whose first output was cut and then compacted away.
 fn compacted_thread() -> (Server, World, String) {
@@ -12,8 +12,8 @@ fn compacted_thread() -> (Server, World, String) {
         0 => shell("seq 5000; echo port-$((6 * 7)); seq 5000"),
         step => shell(&format!("seq {step}001 {step}500")),
     });
-    let world = world(&server, "model_context_window = 8000");
-    let id = thread_id(&world.run(&["exec", "--json", "find the port"]).success());
+    let world = served_world(&server, "model_context_window = 8000");
+    let id = world.run(&["exec", "--json", "find the port"]).success().thread_id();
     (server, world, id)
 }
 
@@ -31,15 +31,15 @@ fn log_lists_shows_searches_and_verifies() {
         "the end\\u{1b}[2J",
         "ended: completed",
     ] {
-        assert_has(&log(&["show"]).success().stdout, part);
+        has(&log(&["show"]).success().stdout, part);
     }
     assert_eq!(log(&["show", &id, "--json"]).events()[1]["record"]["policy"], "workspace");
-    assert_has(&log(&["show", "--last", "--item", "5"]).stdout, "5000\nport-42\n1\n");
+    has(&log(&["show", "--last", "--item", "5"]).stdout, "5000\nport-42\n1\n");
     assert_eq!(log(&["search", "PORT-42"]).success().stdout, format!("{id} [5] output: port-42\n"));
     log(&["search", "port-43"]).exits(1);
-    assert_has(&log(&["verify"]).success().stdout, ": ok, ");
+    has(&log(&["verify"]).success().stdout, ": ok, ");
     world.write(world.state.join(format!("threads/{id}/5.txt")), "port-43");
-    assert_has(&log(&["verify", &id]).exits(1).stdout, "missing or changed");
+    has(&log(&["verify", &id]).exits(1).stdout, "missing or changed");
 }
 
 #[test]
@@ -48,9 +48,9 @@ fn context_shows_what_the_model_holds_and_was_sent() {
     let context = |arguments: &[&str]| world.run(&[&["context"], arguments].concat()).success().stdout;
     for part in ["[####", "of 8,000 tokens", "find the port", "ledger", "with a summary", "dropped items 4-"]
     {
-        assert_has(&context(&[]), part);
+        has(&context(&[]), part);
     }
-    assert_has(&context(&[&id, "--dropped"]), "seq 5000; echo port");
+    has(&context(&[&id, "--dropped"]), "seq 5000; echo port");
     for (text, verdict) in
         [("Find the port", "in view"), ("port-42", "only in the journal"), ("port-43", "never seen")]
     {
@@ -62,23 +62,23 @@ fn context_shows_what_the_model_holds_and_was_sent() {
         assert_eq!(context(&["--request", "--step", &format!("{step}")]), request.text());
     }
     assert_eq!(context(&["--request"]), server.last().text());
-    assert_has(&world.run(&["context", "--step", "99"]).exits(2).stderr, "there is no step 99");
+    has(&world.run(&["context", "--step", "99"]).exits(2).stderr, "there is no step 99");
 }
 
 #[test]
 fn a_stray_git_folder_does_not_hide_the_latest_thread() {
     let server = Server::replies([say("Found.")]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.write("sub/.git/left-over", "").run(&["exec", "-C", "sub", "go"]).success();
     let shown =
         ambit_testkit::Outcome::of(world.ambit(&["log", "show"]).current_dir(world.workspace.join("sub")));
-    assert_has(&shown.success().stdout, "Found.");
+    has(&shown.success().stdout, "Found.");
 }
 
 #[test]
 fn a_recorded_run_can_be_looked_at_and_resumed() {
     let server = Server::replies([say("Done.")]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.run(&["run", "--record", "--", "true"]).success();
     assert!(world.run(&["context"]).success().stdout.starts_with("no model after 1 step\n"));
     let said = world.run(&["exec", "resume", "--last", "go"]).success().stderr;
@@ -89,9 +89,9 @@ fn a_recorded_run_can_be_looked_at_and_resumed() {
 fn json_holds_nothing_raw_that_could_upset_a_terminal() {
     let (odd, escaped) = ("a\u{9b}2J\u{202e}é", r"a\u009b2J\u202eé");
     let server = Server::replies([say(odd)]);
-    let world = world(&server, &format!("mcp_servers.s = {{ command = '{odd}', enabled = false }}"));
+    let world = served_world(&server, &format!("mcp_servers.s = {{ command = '{odd}', enabled = false }}"));
     world.run(&["exec", "go"]).success();
     for command in [["log", "show"], ["config", "show"], ["mcp", "list"]] {
-        assert_has(&world.run(&[&command[..], &["--json"]].concat()).success().stdout, escaped);
+        has(&world.run(&[&command[..], &["--json"]].concat()).success().stdout, escaped);
     }
 }

@@ -1,13 +1,13 @@
 //! What the first request holds.
 
-use ambit_testkit::{SECRET, Server, say};
+use ambit_testkit::{SECRET, Server, has, say};
 
-use crate::common::{assert_has, world};
+use crate::served_world;
 
 #[test]
 fn the_first_request_is_ordered_small_and_deterministic() {
     let server = Server::start(|_| say("done"));
-    let world = world(&server, "developer_instructions = 'Be brief.'");
+    let world = served_world(&server, "developer_instructions = 'Be brief.'");
     world
         .write(world.state.join("AGENTS.md"), "mine")
         .write("AGENTS.md", "\u{feff}root\r\nrules\r\n")
@@ -55,32 +55,32 @@ fn the_first_request_is_ordered_small_and_deterministic() {
 #[test]
 fn config_replaces_the_instructions_and_bounds_agents_md() {
     let server = Server::replies([say("done")]);
-    let world = world(&server, "instructions = 'Only this.'\nproject_doc_max_bytes = 8");
+    let world = served_world(&server, "instructions = 'Only this.'\nproject_doc_max_bytes = 8");
     let outcome = world.write("AGENTS.md", "日本語です").run(&["exec", "go"]).success();
     assert!(server.last().text().contains("Only this.") && !server.last().text().contains("You are ambit"));
-    assert_has(&server.last().messages("user")[0], "日本\n</INSTRUCTIONS>");
-    assert_has(&outcome.stderr, "only the first 8 bytes");
+    has(&server.last().messages("user")[0], "日本\n</INSTRUCTIONS>");
+    has(&outcome.stderr, "only the first 8 bytes");
 }
 
 #[test]
 fn agents_md_is_read_only_as_far_as_the_policy_allows() {
     let server = Server::start(|_| say("done"));
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.write("CLAUDE.md", "linked rules").sh("ln -s CLAUDE.md AGENTS.md").success();
     world.run(&["exec", "go"]).success();
-    assert_has(server.last().text(), "linked rules");
+    has(server.last().text(), "linked rules");
 
     world.sh("ln -sf ~/.ssh/id_ed25519 AGENTS.md; mkfifo AGENTS.override.md").success();
     let outcome = world.run(&["exec", "go"]).success();
     assert!(!server.last().text().contains(SECRET));
-    assert_has(&outcome.stderr, "the policy does not allow reading");
-    assert_has(&outcome.stderr, "not a regular file");
+    has(&outcome.stderr, "the policy does not allow reading");
+    has(&outcome.stderr, "not a regular file");
 }
 
 #[test]
 fn the_policy_is_stated_with_its_rules() {
     let server = Server::replies([say("done")]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     let policy = "version = 1\nextends = ['workspace']\nfs.deny = ['deploy/keys']\n\
                   [[rule]]\ncommand = ['npm ci']\nnet.allow = ['packages.example.com:443']\n\
                   [[rule]]\ncommand = ['git pull']\nssh = { sign = 'git', login = 'git.example.com' }\n\
@@ -92,14 +92,14 @@ fn the_policy_is_stated_with_its_rules() {
         "`git pull` may also sign for git; log in to git.example.com:22",
         "`git push` is forbidden",
     ] {
-        assert_has(&server.last().messages("developer").concat(), part);
+        has(&server.last().messages("developer").concat(), part);
     }
 }
 
 #[test]
 fn a_link_in_the_workspace_makes_no_secret_the_instructions() {
     let server = Server::start(|_| say("done"));
-    let world = world(&server, "model_instructions_file = '../../workspace/prompt.md'");
+    let world = served_world(&server, "model_instructions_file = '../../workspace/prompt.md'");
     world.write("real.md", "Linked instructions").write(".env", SECRET);
     world.write("vars", SECRET).sh("ln -s vars .env.local").success();
     let by_another_name = cfg!(target_os = "linux").then_some(("vars", 2));

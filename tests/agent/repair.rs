@@ -1,8 +1,8 @@
 //! The main job, from end to end.
 
-use ambit_testkit::{Server, patch, say, shell};
+use ambit_testkit::{Server, assert_extends, has, patch, say, shell};
 
-use crate::common::{assert_extends, assert_has, world};
+use crate::served_world;
 
 #[test]
 fn a_node_project_is_repaired_and_committed() {
@@ -24,7 +24,7 @@ fn a_node_project_is_repaired_and_committed() {
             say(between("commit ", "\n").unwrap_or_else(|| panic!("no reply fits:\n{output}")))
         }
     });
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     let test = "if (require('./total')([1, 2]) !== '$3') { console.log('wrong total from total.js'); process.exit(1) }\n\
                 console.log('all tests pass')\n";
     world
@@ -43,7 +43,7 @@ fn a_node_project_is_repaired_and_committed() {
         outcome.items("command_execution").iter().map(|item| item["exit_code"].clone()).collect();
     assert_eq!(codes, [1, 0, 1, 0, 0, 0]);
     assert_eq!(outcome.items("agent_message")[0]["text"], world.git(&["rev-parse", "HEAD"]).trim());
-    assert_has(&world.git(&["show", "HEAD:total.js"]), "sum + one");
+    has(&world.git(&["show", "HEAD:total.js"]), "sum + one");
     assert_eq!(world.git(&["status", "--porcelain"]), "");
     assert_eq!(outcome.events_of("policy.denied"), [""; 0]);
     world.sh("npm test").success();

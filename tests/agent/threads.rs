@@ -4,29 +4,29 @@ use std::fs;
 
 use ambit_policy::Grant;
 use ambit_protocol::Record;
-use ambit_testkit::{Outcome, Reply, Server, Value, call, json, say, shell, wait_until};
+use ambit_testkit::{
+    Live, Outcome, Reply, Server, Value, assert_extends, assert_well_formed, call, has, json, say, shell,
+    wait_until,
+};
 use nix::sys::signal::Signal;
 
-use crate::common::{Live, assert_extends, assert_has, assert_well_formed, journal, thread_id, world};
+use crate::{AMBIT, served_world, source};
 
 #[test]
 fn a_call_in_flight_at_a_crash_is_reported_and_not_run_again() {
     let server = Server::replies([shell("echo ran >> count; sleep 600"), say("done")]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     let mut live = Live::start(world.ambit(&["exec", "--json", "go"]));
     let id = live.until("thread.started")["thread_id"].as_str().unwrap().to_owned();
     wait_until("the command runs", || {
         fs::read(world.workspace.join("count")).is_ok_and(|text| !text.is_empty())
     });
 
-    assert_has(
-        &world.run(&["exec", "resume", &id, "me too"]).exits(1).stderr,
-        "in use by another ambit process",
-    );
+    has(&world.run(&["exec", "resume", &id, "me too"]).exits(1).stderr, "in use by another ambit process");
     live.end_with(Signal::SIGKILL);
 
     world.run(&["exec", "resume", &id, "go on"]).success();
-    assert_has(&server.last().last_output(), "outcome is unknown");
+    has(&server.last().last_output(), "outcome is unknown");
     assert_eq!(world.read("count"), "ran\n");
     assert!(!server.last().text().contains("me too"));
 }
@@ -37,22 +37,22 @@ fn a_thread_resumes_whichever_line_is_damaged() {
         0 | 1 => vec![shell("echo a"), shell("echo b")],
         _ => vec![say("done")],
     });
-    let world = world(&server, "");
-    let id = thread_id(&world.run(&["exec", "--json", "go"]).success());
-    let whole = world.read(journal(&world, &id));
+    let world = served_world(&server, "");
+    let id = world.run(&["exec", "--json", "go"]).success().thread_id();
+    let whole = world.read(world.journal(&id));
     for number in 1..=whole.lines().count() {
         let damage = |(at, line): (usize, &str)| {
             if at + 1 == number { line.replacen(':', ";", 4) } else { line.into() }
         };
         let damaged: String = whole.split_inclusive('\n').enumerate().map(damage).collect();
-        world.write(journal(&world, &id), &damaged);
+        world.write(world.journal(&id), &damaged);
         let outcome = world.run(&["exec", "resume", "--last", "go on"]).success();
-        assert_has(&outcome.stderr, &format!("line {number} is damaged"));
+        has(&outcome.stderr, &format!("line {number} is damaged"));
         assert_well_formed(&server.last());
-        assert_has(server.last().text(), "<permissions>");
+        has(server.last().text(), "<permissions>");
         assert!(server.last().tools().contains(&"exec_command"));
         assert!(server.last().body()["prompt_cache_key"] == id, "line {number}");
-        assert!(world.read(journal(&world, &id)).starts_with(&damaged));
+        assert!(world.read(world.journal(&id)).starts_with(&damaged));
         assert_eq!(
             world.run(&["log", "verify", &id]).exits(1).stdout,
             format!("{id}: line {number} is damaged\n")
@@ -66,38 +66,37 @@ fn a_full_disk_stops_the_turn_before_anything_runs_unrecorded() {
         true => vec![say("done")],
         false => vec![say(&"long ".repeat(8_000)), shell(&format!("touch ran-{}", request.step))],
     });
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     // A limit on file size makes a write fail part-way through, as a full disk does.
-    let script =
-        format!("trap '' XFSZ; ulimit -f 300; exec '{}' exec --json go", env!("CARGO_BIN_EXE_ambit"));
+    let script = format!("trap '' XFSZ; ulimit -f 300; exec '{}' exec --json go", AMBIT);
     let outcome = world.sh(&script).exits(1);
-    assert_has(&outcome.stderr, "ambit exec resume");
+    has(&outcome.stderr, "ambit exec resume");
     assert_eq!(outcome.events().last().unwrap()["type"], "turn.failed");
     let last = server.last();
     let ran = |step: usize| world.workspace.join(format!("ran-{step}")).exists();
     assert!(ran(last.step - 1) && !ran(last.step));
 
-    assert_has(&world.run(&["exec", "resume", "--last", "wrap up"]).success().stderr, "is torn");
+    has(&world.run(&["exec", "resume", "--last", "wrap up"]).success().stderr, "is torn");
     assert_extends(&last, &server.last());
 }
 
 #[test]
 fn a_fork_shares_the_past_and_nothing_else() {
     let server = Server::start(|request| Reply::from(say(&format!("answer {}", request.step))));
-    let world = world(&server, "");
-    let id = thread_id(&world.run(&["exec", "--json", "one"]).success());
+    let world = served_world(&server, "");
+    let id = world.run(&["exec", "--json", "one"]).success().thread_id();
     world.run(&["exec", "resume", &id[..30], "two"]).success();
-    let before = world.read(journal(&world, &id));
+    let before = world.read(world.journal(&id));
 
-    let fork = thread_id(&world.run(&["exec", "--json", "fork", "--turn", "1", &id, "instead"]).success());
+    let fork = world.run(&["exec", "--json", "fork", "--turn", "1", &id, "instead"]).success().thread_id();
     assert_ne!(fork, id);
     assert_extends(&server.requests()[0], &server.last());
     assert_eq!(server.last().messages("user")[1..], ["one", "instead"]);
-    assert_has(&world.run(&["exec", "fork", "--turn", "3", &id, "go"]).exits(2).stderr, "has 2 turns");
+    has(&world.run(&["exec", "fork", "--turn", "3", &id, "go"]).exits(2).stderr, "has 2 turns");
 
     world.run(&["exec", "--ephemeral", "resume", &id, "aside"]).success();
     assert_eq!(server.last().messages("user")[1..], ["one", "two", "aside"]);
-    assert_eq!(world.read(journal(&world, &id)), before);
+    assert_eq!(world.read(world.journal(&id)), before);
     assert_eq!(world.sh("cd \"$AMBIT_HOME\" && find . -name '*.jsonl'").stdout.lines().count(), 2);
     world.run(&["log", "verify"]).success();
 }
@@ -105,7 +104,7 @@ fn a_fork_shares_the_past_and_nothing_else() {
 #[test]
 fn last_means_the_last_in_this_workspace() {
     let server = Server::start(|_| say("done"));
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.run(&["exec", "here"]).success();
     world.run(&["exec", "-C", "../outside", "there"]).success();
     world.sh("touch -d 2001-01-01 $(grep -l '\"here\"' \"$AMBIT_HOME\"/threads/*)").success();
@@ -119,10 +118,10 @@ fn last_means_the_last_in_this_workspace() {
 #[test]
 fn a_journal_of_version_1_still_resumes() {
     let server = Server::replies([call("recall", json!({"query": "error: 42"})), say("done")]);
-    let world = world(&server, "instructions = 'Be brief.'");
-    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/agent/samples");
-    Outcome::of(world.command("cp").args(["-R", samples]).arg(world.state.join("threads"))).success();
-    assert_has(&world.run(&["log", "verify"]).success().stdout, ": ok, 23 records");
+    let world = served_world(&server, "instructions = 'Be brief.'");
+    let samples = source("tests/agent/samples");
+    Outcome::of(world.command("cp").arg("-R").arg(samples).arg(world.state.join("threads"))).success();
+    has(&world.run(&["log", "verify"]).success().stdout, ": ok, 23 records");
 
     world.run(&["exec", "resume", "01a2ad4b", "go on"]).success();
     for part in [
@@ -132,9 +131,9 @@ fn a_journal_of_version_1_still_resumes() {
         "exit 1 (item 10): error: 42",
         "sealed",
     ] {
-        assert_has(server.requests()[0].text(), part);
+        has(server.requests()[0].text(), part);
     }
-    assert_has(&server.last().last_output(), "item 10 (output), offset 292: error: 42");
+    has(&server.last().last_output(), "item 10 (output), offset 292: error: 42");
 }
 
 /// Frozen too. One real thread cannot hold every record, field and word of the format, so this does.
@@ -166,18 +165,18 @@ fn the_model_is_told_once_of_history_that_was_lost() {
         ("all over", true, "its last record"),
     ] {
         let server = Server::replies([shell("touch made"), say("all over"), say("a"), say("b")]);
-        let world = world(&server, "");
-        let id = thread_id(&world.run(&["exec", "--json", "MYTASK"]).success());
-        let whole = world.read(journal(&world, &id));
+        let world = served_world(&server, "");
+        let id = world.run(&["exec", "--json", "MYTASK"]).success().thread_id();
+        let whole = world.read(world.journal(&id));
         let end = whole.find(mark).unwrap();
         let end = if is_last { end + whole[end..].find('\n').unwrap() + 1 } else { whole.len() };
-        world.write(journal(&world, &id), whole[..end].replacen(mark, "?", 1).as_str());
+        world.write(world.journal(&id), whole[..end].replacen(mark, "?", 1).as_str());
         assert!(world.run(&["context", "--find", mark]).success().stdout.starts_with("unknown"));
 
         let outcome = world.run(&["exec", "--json", "resume", &id, "on"]).success();
         assert_eq!(outcome.events_of("cache.broken").len(), 1, "{mark}");
         let told = server.last();
-        assert_has(told.text(), &format!("lacks {lost}"));
+        has(told.text(), &format!("lacks {lost}"));
         let outcome = world.run(&["exec", "--json", "resume", &id, "on"]).success();
         assert!(outcome.events_of("cache.broken").is_empty());
         assert_extends(&told, &server.last());
@@ -193,15 +192,15 @@ fn a_missing_output_file_is_owned_up_to() {
         call("recall", json!({"item": 5, "offset": 70000})),
         say("done"),
     ]);
-    let world = world(&server, "");
-    let id = thread_id(&world.run(&["exec", "--json", "go"]).success());
+    let world = served_world(&server, "");
+    let id = world.run(&["exec", "--json", "go"]).success().thread_id();
     fs::remove_file(world.state.join(format!("threads/{id}/5.txt"))).unwrap();
     assert!(world.run(&["context", "--find", "15000"]).success().stdout.starts_with("unknown"));
-    assert_has(&world.run(&["log", "search", "nowhere at all"]).exits(1).stderr, "could not be read");
-    assert_has(&world.run(&["exec", "resume", &id, "on"]).success().stderr, "missing or changed");
+    has(&world.run(&["log", "search", "nowhere at all"]).exits(1).stderr, "could not be read");
+    has(&world.run(&["exec", "resume", &id, "on"]).success().stderr, "missing or changed");
     let outputs = server.last().outputs();
-    assert_has(&outputs[1], "could not be read");
-    assert_has(&outputs[2], "Only the cut text is left");
+    has(&outputs[1], "could not be read");
+    has(&outputs[2], "Only the cut text is left");
 }
 
 #[test]
@@ -210,7 +209,7 @@ fn a_killed_ephemeral_run_leaves_nothing_and_a_live_one_loses_nothing() {
         true => shell("touch began; sleep 600"),
         false => say("done"),
     });
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     let journals = || world.sh("grep -rl 'hold on' $AMBIT_HOME").stdout.lines().count();
     let live = Live::start(world.ambit(&["exec", "--json", "--ephemeral", "hold on"]));
     wait_until("the call runs", || world.workspace.join("began").exists());

@@ -2,18 +2,21 @@
 
 use std::io::Read;
 
-use ambit_testkit::{KEY, Reply, SECRET, Server, call, json, patch, reasoning, say, shell};
+use ambit_testkit::{
+    KEY, Reply, SECRET, Server, assert_extends, assert_well_formed, call, has, json, patch, reasoning, say,
+    shell,
+};
 
-use crate::common::{assert_extends, assert_has, assert_well_formed, journal, thread_id, world};
+use crate::{AMBIT, served_world};
 
 #[test]
 fn progress_goes_to_stderr_and_only_the_answer_to_stdout() {
     let first = vec![say("Let me look."), shell(r"printf 'he%s\033[2J' llo; exit 4")];
     let server = Server::replies([first, vec![say("It says hello.")]]);
-    let outcome = world(&server, "").run(&["exec", "look"]).success();
+    let outcome = served_world(&server, "").run(&["exec", "look"]).success();
     assert_eq!(outcome.stdout, "It says hello.\n");
     for part in ["Let me look.\n", "$ printf", "  hello\\u{1b}[2J\n  exit 4\n", "tokens: "] {
-        assert_has(&outcome.stderr, part);
+        has(&outcome.stderr, part);
     }
     assert!(!outcome.stderr.contains('\x1b'));
 }
@@ -21,7 +24,7 @@ fn progress_goes_to_stderr_and_only_the_answer_to_stdout() {
 #[test]
 fn text_is_shown_before_its_reply_is_whole() {
     let server = Server::replies([Reply::items(vec![say("still thinking")]).stall()]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     let mut child = world.ambit(&["exec", "go"]).spawn().unwrap();
     let (mut stderr, mut shown) = (child.stderr.take().unwrap(), Vec::new());
     while !shown.ends_with(b"still thinking") {
@@ -47,7 +50,7 @@ fn json_events_tell_the_whole_turn() {
         .usage(2000, 900),
         Reply::items(vec![say("done")]).usage(3000, 1900),
     ]);
-    let world = world(&server, "[prices.\"gpt-5.5\"]\ninput = 1000\ncached_input = 100\noutput = 0");
+    let world = served_world(&server, "[prices.\"gpt-5.5\"]\ninput = 1000\ncached_input = 100\noutput = 0");
     let outcome = world.run(&["exec", "--json", "go"]).success();
     let name = |event: &ambit_testkit::Value| {
         let parts = [&event["type"], &event["item"]["type"], &event["item"]["id"]];
@@ -77,7 +80,7 @@ fn json_events_tell_the_whole_turn() {
         (&denied["access"], &denied["target"]),
         (&json!("read"), &json!(world.home.join(".ssh/id_ed25519")))
     );
-    assert_has(&server.last().outputs()[3], denied["source"].as_str().unwrap());
+    has(&server.last().outputs()[3], denied["source"].as_str().unwrap());
     let end = &outcome.events_of("turn.completed")[0];
     assert_eq!(
         (&end["usage"]["input_tokens"], &end["usage"]["cached_input_tokens"]),
@@ -94,11 +97,11 @@ fn calls_take_effect_and_return_in_order() {
     let calls =
         vec![shell("sleep 0.2; echo first > a"), read("a"), read("b"), shell("echo second > a"), read("a")];
     let server = Server::replies([calls, vec![say("done")]]);
-    world(&server, "").write("b", "other").run(&["exec", "go"]).success();
+    served_world(&server, "").write("b", "other").run(&["exec", "go"]).success();
     assert_well_formed(&server.last());
     let outputs = server.last().outputs();
     for (index, part) in [(1, "first"), (2, "other"), (4, "second")] {
-        assert_has(&outputs[index], part);
+        has(&outputs[index], part);
     }
 }
 
@@ -118,7 +121,7 @@ fn a_command_that_is_polled_is_one_item() {
             json!({"session_id": session, "chars": if request.step == 1 { "two\n" } else { "" }}),
         )
     });
-    let outcome = world(&server, "").run(&["exec", "--json", "go"]).success();
+    let outcome = served_world(&server, "").run(&["exec", "--json", "go"]).success();
     let [command] = &outcome.items("command_execution")[..] else { panic!("{}", outcome.stdout) };
     assert_eq!((&command["id"], &command["exit_code"]), (&json!("item_0"), &json!(0)));
     let output = command["aggregated_output"].as_str().unwrap();
@@ -135,7 +138,7 @@ fn a_retry_runs_no_tool_twice_and_doubles_no_item() {
         step(),
         say("done").into(),
     ]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     let outcome = world.run(&["exec", "--json", "go"]).success();
     assert_eq!(world.read("count"), "ran\n");
     assert_eq!((outcome.events_of("error").len(), outcome.items("agent_message").len()), (3, 2));
@@ -149,26 +152,26 @@ fn a_retry_runs_no_tool_twice_and_doubles_no_item() {
 #[test]
 fn the_api_key_reaches_no_output_request_or_journal() {
     let server = Server::replies([shell("cat notes; seq 30000; cat notes"), say("done")]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.write("notes", format!("key={KEY}\n")).write("AGENTS.md", KEY);
     let outcome = world.run(&["exec", "--json", &format!("use {KEY}")]).success();
-    assert_has(&server.last().last_output(), "key=[redacted API key]");
+    has(&server.last().last_output(), "key=[redacted API key]");
     assert!(!outcome.stdout.contains(KEY) && !server.last().text().contains(KEY));
-    assert!(journal(&world, &thread_id(&outcome)).with_extension("").is_dir());
+    assert!(world.journal(&outcome.thread_id()).with_extension("").is_dir());
     world.sh(&format!("grep -r {KEY} \"$AMBIT_HOME\"")).exits(1);
 }
 
 #[test]
 fn pictures_and_a_schema_go_in_and_the_answer_goes_to_a_file() {
     let server = Server::replies([say("{}")]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world
         .write("my shot.png", b"\x89PNG\r\n\x1a\nIEND")
         .write("schema.json", "\u{feff}{\"type\": \"object\"}\r\n");
     world
         .run(&["exec", "-i", "my shot.png", "--output-schema", "schema.json", "-o", "out.json", "go"])
         .success();
-    assert_has(server.last().text(), "data:image/png;base64,iVBORw0KGgpJRU5E");
+    has(server.last().text(), "data:image/png;base64,iVBORw0KGgpJRU5E");
     assert_eq!(server.last().body()["text"]["format"]["schema"], json!({"type": "object"}));
     assert_eq!(world.read("out.json"), "{}");
 }
@@ -176,9 +179,9 @@ fn pictures_and_a_schema_go_in_and_the_answer_goes_to_a_file() {
 #[test]
 fn the_answer_file_follows_no_link_that_the_model_made() {
     let server = Server::replies([shell("ln -s ../outside/kept out.txt"), say("answer")]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.write("../outside/kept", "kept").run(&["exec", "-o", "out.txt", "go"]).success();
-    assert_has(&server.last().last_output(), "exited with code 0");
+    has(&server.last().last_output(), "exited with code 0");
     assert_eq!([world.read("../outside/kept"), world.read("out.txt")], ["kept", "answer"]);
 }
 
@@ -188,7 +191,7 @@ fn flags_choose_the_policy_and_the_folder() {
         None => shell("touch here; touch ../../outside/there"),
         Some(_) => say("done"),
     });
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.write("sub/file", "");
     let made = |flags: &[&str]| {
         world.run(&[&["exec", "-C", "sub", "--skip-git-repo-check"], flags, &["go"]].concat()).success();
@@ -203,16 +206,15 @@ fn flags_choose_the_policy_and_the_folder() {
 #[test]
 fn a_closed_pipe_ends_the_turn() {
     let server = Server::start(|request| shell(&format!("echo {}", request.step)));
-    let world = world(&server, "");
-    let outcome =
-        world.sh(&format!("'{}' exec --json go | head -1; exit $PIPESTATUS", env!("CARGO_BIN_EXE_ambit")));
+    let world = served_world(&server, "");
+    let outcome = world.sh(&format!("'{}' exec --json go | head -1; exit $PIPESTATUS", AMBIT));
     assert_eq!(outcome.exits(1).stderr, "error: the output was closed\n");
 }
 
 #[test]
 fn the_answer_file_is_written_though_nobody_reads_the_output() {
     let server = Server::replies([say("answer")]);
-    let (world, (reader, writer)) = (world(&server, ""), std::io::pipe().unwrap());
+    let (world, (reader, writer)) = (served_world(&server, ""), std::io::pipe().unwrap());
     drop(reader);
     let outcome = world.ambit(&["exec", "-o", "out.txt", "go"]).stdout(writer).output().unwrap();
     assert_eq!((outcome.status.code(), world.read("out.txt").as_str()), (Some(1), "answer"));

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use ambit_policy::BUILT_IN;
-use ambit_testkit::{Outcome, SECRET, Value, call, events, json, say, sse, wait_until};
+use ambit_testkit::{Outcome, SECRET, Value, call, events, has, json, say, sse, wait_until};
 
-use crate::mirror::Mirror;
-use crate::{Scene, TIERS, TOKEN, has, installed, printed};
+use super::mirror::Mirror;
+use super::{Scene, TOKEN, printed};
+use crate::{TIERS, installed};
 
 const CODEX: &str = "@openai/codex@0.177.3";
 const CLAUDE_CODE: &str = "@anthropic-ai/claude-code@2.1.358";
@@ -25,7 +26,7 @@ fn agent(package: &str, variable: &str) -> PathBuf {
 
 /// Runs a real agent under its built-in policy, in which a mock takes the place of the provider's hosts.
 fn completes_a_turn(name: &str, key: &str, folder: PathBuf, script: &str, model: fn(&str) -> Vec<u8>) {
-    for tier in TIERS {
+    for tier in TIERS.iter() {
         let mut scene = Scene::new("");
         scene.mirror = Mirror::scripted(scene.mirror.host.split(':').next().unwrap(), true, move |request| {
             let body = if request.starts_with("POST") { model(request) } else { b"{}".into() };
@@ -110,7 +111,7 @@ fn claude_code_completes_a_turn_and_cannot_read_a_key() {
 
 #[test]
 fn an_agent_gets_a_settings_folder_of_its_own_and_a_placeholder() {
-    let mut world = crate::world();
+    let mut world = super::world();
     world.set_env("OPENAI_API_KEY", TOKEN).set_env("CODEX_HOME", "/nowhere");
     let script = "echo $OPENAI_API_KEY $CODEX_API_KEY; cd $CODEX_HOME && touch config.toml && pwd";
     let text = printed(world.run(&["run", "--policy", "codex", "--", "sh", "-c", script]).success());

@@ -1,8 +1,9 @@
 //! Real package managers install from a mirror that demands a token, with no settings for trust or logins.
 
-use ambit_testkit::json;
+use ambit_testkit::{has, json};
 
-use crate::{Scene, TOKEN, has, installed};
+use super::{Scene, TOKEN};
+use crate::installed;
 
 /// Fills the mirror with `publish`, run outside the sandbox in its folder. Then `script` has a GET-only grant.
 fn installs(lines: &str, publish: &str, script: &str, expected: &str) {

@@ -1,8 +1,9 @@
 //! What reaches a server that has HTTP rules, and what does not.
 
-use ambit_testkit::{Outcome, Server, say, shell};
+use ambit_testkit::{Outcome, Server, has, say, shell};
 
-use crate::{Scene, TIERS, TOKEN, has, printed};
+use super::{Scene, TOKEN, printed};
+use crate::TIERS;
 
 const RULE: &str =
     "[[net.http]]\nhost = '<url>'\npaths = ['/pub', '!/pub/admin']\nsecret.env = 'MIRROR_TOKEN'";
@@ -35,7 +36,7 @@ fn a_request_gets_the_secret_and_the_command_a_placeholder() {
             &scene.world.sh(&scene.fill("curl -sS --cacert ../company.pem <url>/pub/file")).stdout,
             "who are you?",
         );
-        for tier in TIERS {
+        for tier in TIERS.iter() {
             scene.world.set_env("AMBIT_TIER", tier);
             let text = scene.sh("curl -sS -H \"Authorization: Bearer $MIRROR_TOKEN\" <url>/pub/file; env; curl -sS -d x <url>/pub/file");
             has(&text, "content of pub/file");

@@ -1,8 +1,8 @@
 //! What the review commands say of requests, secrets and services.
 
-use ambit_testkit::{Value, World};
+use ambit_testkit::{Value, World, has};
 
-use crate::{has, world};
+use super::world;
 
 const TABLE: &str = "[[net.http]]\nhost = 'a.example'\npaths = '/npm'\nsecret.env = 'T'\n";
 

@@ -2,9 +2,10 @@
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use ambit_testkit::Outcome;
+use ambit_testkit::{Outcome, has};
 
-use crate::{Scene, TIERS, TOKEN, has};
+use super::{Scene, TOKEN};
+use crate::TIERS;
 
 const FETCH: &str = "curl -sS <url>/file";
 
@@ -33,7 +34,7 @@ fn a_secrets_file_and_variable_are_hidden_from_every_call() {
     symlink("real", scene.world.home.join("keys/mirror token")).unwrap();
     let wide = "fs.read = '~/keys'\nenv.pass = 'MIRROR_*'";
     let script = "cat ~/keys/mirror*; cat ~/keys/real; echo $MIRROR_TOKEN";
-    for tier in TIERS {
+    for tier in TIERS.iter() {
         scene.world.set_env("AMBIT_TIER", tier);
         assert_eq!(Outcome::of(&mut scene.policy(wide).command(script)).stdout.matches(TOKEN).count(), 3);
         // It is a rule for another command that has them.
@@ -111,7 +112,7 @@ fn a_command_is_nothing_that_a_call_could_have_changed() {
     let fetch = |lines: &str, command: &str| {
         let url = scene.fill("<url>/file");
         let words = ["run", "--policy", "../policy.toml", "--", "curl", "-sS", &url];
-        crate::printed(scene.secret(lines, &format!("command = \"{command}\"")).world.run(&words))
+        super::printed(scene.secret(lines, &format!("command = \"{command}\"")).world.run(&words))
     };
     for (lines, command, expected) in [
         ("", "token", "no such program is installed"),

@@ -1,6 +1,9 @@
 //! How much of git's own files the sandbox reads.
 
-use crate::{MIB, has, padded, world};
+use ambit_testkit::has;
+
+use super::{MIB, padded};
+use crate::world;
 
 #[test]
 fn a_new_repository_keeps_its_config_only_up_to_a_size() {

@@ -1,8 +1,9 @@
 //! What a user hands to `ambit exec`.
 
-use ambit_testkit::{Outcome, Server, say};
+use ambit_testkit::{Outcome, Server, has, say};
 
-use crate::{MIB, has, padded, play, sparse, world};
+use super::{MIB, padded, play, sparse};
+use crate::world;
 
 #[test]
 fn standard_input_and_pictures_are_refused_past_their_size() {

@@ -1,8 +1,9 @@
 //! What an MCP server can run into.
 
-use ambit_testkit::{Outcome, Server, Value, call, json};
+use ambit_testkit::{Outcome, Server, Value, call, has, json};
 
-use crate::{MIB, has, play, world};
+use super::{MIB, play};
+use crate::world;
 
 /// A turn with a required server, `s`, which lists `each` tools on each of its pages.
 fn with_server(pages: usize, each: usize, more: &str, calls: Vec<Value>) -> (Outcome, Server) {

@@ -1,8 +1,9 @@
 //! What a model's server can run into.
 
-use ambit_testkit::{Reply, Server, json, say, sse};
+use ambit_testkit::{Reply, Server, has, json, say, sse};
 
-use crate::{MIB, has, play, world};
+use super::{MIB, play};
+use crate::world;
 
 #[test]
 fn retries_end_at_their_count() {

@@ -1,8 +1,8 @@
 //! What a command can run into at the proxy.
 
-use ambit_testkit::{Server, say};
+use ambit_testkit::{Server, has, say};
 
-use crate::{has, world};
+use crate::world;
 
 #[test]
 fn the_head_of_a_request_is_bounded() {

@@ -1,8 +1,9 @@
 //! What a policy can run into.
 
-use ambit_testkit::{Outcome, World};
+use ambit_testkit::{Outcome, World, has};
 
-use crate::{MIB, has, padded, world};
+use super::{MIB, padded};
+use crate::world;
 
 fn show(world: &World, policy: &str) -> Outcome {
     world.write("policy.toml", policy).run(&["policy", "show", "policy.toml"])

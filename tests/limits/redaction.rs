@@ -1,8 +1,9 @@
 //! What is too short or too large to be redacted by its value.
 
-use ambit_testkit::{call, json, shell};
+use ambit_testkit::{call, has, json, shell};
 
-use crate::{MIB, has, outputs, world};
+use super::{MIB, outputs};
+use crate::world;
 
 #[test]
 fn a_hidden_value_is_redacted_unless_it_is_short() {
@@ -45,7 +46,7 @@ fn only_so_many_files_of_a_hidden_folder_are_read() {
     }
     world.write("note.md", (0..257).map(value).collect::<Vec<_>>().join(" "));
     world.write(world.state.join("p.toml"), "version = 1\nextends = ['workspace']\nfs.deny = ['vault']\n");
-    let (outcome, server) = crate::play(&world, "policy = 'p.toml'", [shell("cat note.md")]);
+    let (outcome, server) = super::play(&world, "policy = 'p.toml'", [shell("cat note.md")]);
     outcome.success();
     assert_eq!(server.last().last_output().matches("planted-").count(), 1);
 }

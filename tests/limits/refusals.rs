@@ -1,10 +1,10 @@
 //! How many refusals are found, and how many are told.
 #![cfg(target_os = "linux")]
 
-use ambit_testkit::{Server, World, say, shell};
+use ambit_testkit::{Server, World, has, say, shell};
 
-use crate::network::ask_for;
-use crate::{has, world};
+use super::network::ask_for;
+use crate::world;
 
 /// A world with files named `secret1` and so on, which the policy denies.
 fn with_secrets(count: usize) -> World {

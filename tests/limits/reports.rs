@@ -1,8 +1,9 @@
 //! Lists and texts that are cut for their reader.
 
-use ambit_testkit::{Server, call, json, say, shell};
+use ambit_testkit::{Server, call, has, json, say, shell};
 
-use crate::{has, outputs, play, world};
+use super::{outputs, play};
+use crate::world;
 
 fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
     (0..count).map(|n| line(n) + "\n").collect()

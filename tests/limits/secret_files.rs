@@ -2,7 +2,8 @@
 
 use ambit_testkit::SECRET;
 
-use crate::{MIB, padded, world};
+use super::{MIB, padded};
+use crate::world;
 
 #[test]
 fn a_secret_file_past_its_size_is_masked_whole() {

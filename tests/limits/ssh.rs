@@ -2,7 +2,8 @@
 
 use ambit_testkit::Server;
 
-use crate::{MIB, sparse, world};
+use super::{MIB, sparse};
+use crate::world;
 
 #[test]
 fn no_host_is_known_from_a_list_that_cannot_be_read_whole() {

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use crate::source;
+
 /// Adds the name of each test and each stress run beneath `path`.
 fn gather(path: &Path, names: &mut Vec<String>) {
     if path.is_dir() && !path.ends_with("target") {
@@ -20,7 +22,7 @@ fn gather(path: &Path, names: &mut Vec<String>) {
 
 /// A page of the manual, and the name of every test.
 fn page_and_tests(page: &str) -> (String, Vec<String>) {
-    let (root, mut known) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), Vec::new());
+    let (root, mut known) = (source(""), Vec::new());
     ["crates", "tests"].iter().for_each(|folder| gather(&root.join(folder), &mut known));
     (fs::read_to_string(root.join(page)).unwrap(), known)
 }

@@ -1,8 +1,9 @@
 //! What a model's calls can run into.
 
-use ambit_testkit::{call, json, patch, shell};
+use ambit_testkit::{call, has, json, patch, shell};
 
-use crate::{MIB, has, outputs, play, sparse, world};
+use super::{MIB, outputs, play, sparse};
+use crate::world;
 
 /// Enough text for a file not to be taken for binary.
 fn lines() -> String {

@@ -1,8 +1,9 @@
 //! What checkpoints can run into.
 
-use ambit_testkit::shell;
+use ambit_testkit::{has, shell};
 
-use crate::{MIB, has, padded, play, world};
+use super::{MIB, padded, play};
+use crate::world;
 
 #[test]
 fn a_diff_counts_the_files_that_it_has_no_room_for() {

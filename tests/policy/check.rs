@@ -1,10 +1,11 @@
 //! `ambit policy check`, `explain`, `show`, `init` and `schema`.
 
 use ambit_policy::model::{Key, Limit};
-use ambit_testkit::{SECRET, Server, say};
+use ambit_testkit::{SECRET, Server, assert_says, say};
 use serde_json::Value;
 
-use crate::{assert_says, policy, source, world};
+use super::world;
+use crate::source;
 
 #[test]
 fn each_lint_fires_alone_and_can_be_waived() {
@@ -69,7 +70,7 @@ fn each_lint_fires_alone_and_can_be_waived() {
         ),
     ];
     for (lints, text) in cases {
-        policy(&world, "p.toml", text);
+        world.write_policy("p.toml", text);
         let outcome = world.run(&["policy", "check", "--format", "json", "p.toml"]);
         let json: Value =
             serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{}", outcome.stderr));
@@ -82,10 +83,10 @@ fn each_lint_fires_alone_and_can_be_waived() {
         assert!(findings.iter().all(|finding| finding["file"] == "p.toml"), "{findings:?}");
         outcome.exits(i32::from(!lints.is_empty()));
         let waivers: String = lints.iter().map(|lint| format!("waive.{lint} = 'Known'\n")).collect();
-        policy(&world, "p.toml", &(waivers + text));
+        world.write_policy("p.toml", &(waivers + text));
         world.run(&["policy", "check", "p.toml"]).success();
     }
-    policy(&world, "p.toml", "waive.missing-wy = 'x'");
+    world.write_policy("p.toml", "waive.missing-wy = 'x'");
     assert_says(&world.run(&["policy", "check", "p.toml"]).exits(1), "there is no lint `missing-wy`");
 }
 
@@ -93,20 +94,23 @@ fn each_lint_fires_alone_and_can_be_waived() {
 fn a_misspelt_method_or_tool_gets_a_suggestion() {
     let world = world();
     let table = "net.http = [{ host = 'a.example', methods = 'GTE' }]";
-    policy(&world, "p.toml", &format!("{table}\n[[rule]]\nwhy = 'x'\ntool = 'aply_patch'\ndecision = 'ask'"));
+    world.write_policy(
+        "p.toml",
+        &format!("{table}\n[[rule]]\nwhy = 'x'\ntool = 'aply_patch'\ndecision = 'ask'"),
+    );
     let outcome = world.run(&["policy", "check", "p.toml"]).exits(1);
     assert_says(&outcome, "did you mean `GET`? To accept it");
     assert_says(&outcome, "did you mean `apply_patch`?");
-    policy(&world, "p.toml", "[[rule]]\nwhy = 'x'\ntool = 'shell'\ndecision = 'forbid'");
+    world.write_policy("p.toml", "[[rule]]\nwhy = 'x'\ntool = 'shell'\ndecision = 'forbid'");
     assert_says(&world.run(&["policy", "check", "p.toml"]).exits(1), "did you mean `exec_command`?");
 }
 
 #[test]
 fn no_report_says_that_a_setting_which_runs_code_is_granted() {
     let world = world();
-    policy(&world, "p.toml", "git.settings = 'core.hooksPath'");
+    world.write_policy("p.toml", "git.settings = 'core.hooksPath'");
     assert_says(&world.run(&["policy", "diff", "workspace", "p.toml"]).success(), "No change in meaning");
-    policy(&world, "p.toml", "git.settings = '*'\n[[test]]\ncannot = 'configure core.hooksPath'");
+    world.write_policy("p.toml", "git.settings = '*'\n[[test]]\ncannot = 'configure core.hooksPath'");
     world.run(&["policy", "test", "--no-kernel", "p.toml"]).success();
     let explain = |name| world.run(&["policy", "explain", "--policy", "p.toml", "configure", name]);
     assert_says(&explain("core.hooksPath").exits(1), "no policy can grant it");
@@ -139,7 +143,7 @@ fn rules_may_name_each_tool_that_a_model_is_offered() {
     let request = server.last();
     assert!(request.tools().contains(&"skill"));
     for tool in request.tools() {
-        policy(&world, "p.toml", &format!("[[rule]]\nwhy = 'x'\ntool = '{tool}'\ndecision = 'forbid'"));
+        world.write_policy("p.toml", &format!("[[rule]]\nwhy = 'x'\ntool = '{tool}'\ndecision = 'forbid'"));
         world.run(&["policy", "check", "p.toml"]).exits(i32::from(tool == "recall"));
     }
 }
@@ -147,13 +151,12 @@ fn rules_may_name_each_tool_that_a_model_is_offered() {
 #[test]
 fn a_ceiling_is_proved_or_a_witness_is_given() {
     let world = world();
-    policy(
-        &world,
+    world.write_policy(
         "org.toml",
         "fs.deny = '/srv/secret'\n[[rule]]\ncommand = 'curl'\nnet.allow = '*.example.com:443'",
     );
     let check = |text| {
-        policy(&world, "p.toml", &format!("{text}\nnet.allow = 'a.example.com:443'\nwhy = 'x'"));
+        world.write_policy("p.toml", &format!("{text}\nnet.allow = 'a.example.com:443'\nwhy = 'x'"));
         world.run(&["policy", "check", "p.toml", "--ceiling", "org.toml"])
     };
     assert_says(
@@ -203,9 +206,7 @@ fn input_that_cannot_be_a_policy_is_refused_at_once() {
 #[test]
 fn explain_follows_real_links_and_needs_no_file() {
     let world = world();
-    policy(
-        &world,
-        "p.toml",
+    world.write_policy("p.toml",
         "[[rule]]\ncommand = 'curl'\nnet.allow = 'a.example:443'\n[[rule]]\ncommand = 'curl -T'\ndecision = 'ask'",
     );
     world.sh("mkdir sub && ln -s ~/.ssh sub/keys").success();

@@ -1,16 +1,17 @@
 //! The scripts of the GitHub Action and of the pre-commit hook.
 
-use ambit_testkit::Outcome;
+use ambit_testkit::{Outcome, assert_says};
 
-use crate::{assert_says, policy, source, world};
+use super::world;
+use crate::source;
 
 const FILE: &str = ".ambit/policy.toml";
 
 #[test]
 fn the_action_reads_its_ceiling_from_the_base() {
     let world = world();
-    policy(&world, FILE, "");
-    policy(&world, "org.toml", "fs.read = '/srv/data'");
+    world.write_policy(FILE, "");
+    world.write_policy("org.toml", "fs.read = '/srv/data'");
     world.commit_all();
     let review = |fail_on_wider| {
         world.write(world.outside.join("output"), "");
@@ -30,7 +31,7 @@ fn the_action_reads_its_ceiling_from_the_base() {
     let (outcome, wider) = review("true");
     assert!(!wider, "{}", outcome.success().stdout);
 
-    policy(&world, FILE, "fs.read = '/srv/data/public'");
+    world.write_policy(FILE, "fs.read = '/srv/data/public'");
     let (outcome, wider) = review("false");
     outcome.success();
     assert!(
@@ -41,8 +42,8 @@ fn the_action_reads_its_ceiling_from_the_base() {
     );
     review("true").0.exits(1);
 
-    policy(&world, FILE, "fs.read = '/srv'");
-    policy(&world, "org.toml", "fs.read = '/srv'");
+    world.write_policy(FILE, "fs.read = '/srv'");
+    world.write_policy("org.toml", "fs.read = '/srv'");
     assert_says(&review("false").0.exits(1), "above the ceiling: the agent can read `/srv`");
 }
 
@@ -55,12 +56,12 @@ fn the_hook_shows_a_widening_and_stops_a_failing_test() {
     )
     .unwrap();
     for path in ["/srv/a", "/srv/b"] {
-        policy(&world, FILE, &format!("fs.read = '{path}'"));
+        world.write_policy(FILE, &format!("fs.read = '{path}'"));
         assert_says(
             &world.sh("git add -A && git commit -m Widen").success(),
             &format!("can now read `{path}`"),
         );
     }
-    policy(&world, FILE, "[[test]]\ncan = 'read .env'");
+    world.write_policy(FILE, "[[test]]\ncan = 'read .env'");
     assert_says(&world.sh("git commit -am Break").exits(1), "FAILED");
 }

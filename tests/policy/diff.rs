@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use crate::{assert_says, policy, world};
+use ambit_testkit::assert_says;
+
+use super::world;
 
 const RULE: &str = "[[rule]]\ncommand = 'npm install'\n";
 
@@ -71,8 +73,8 @@ fn each_kind_of_widening_has_a_witness_and_its_reverse_is_no_wider() {
         ),
     ];
     for (old, new, witness) in cases {
-        policy(&world, "old.toml", old);
-        policy(&world, "new.toml", new);
+        world.write_policy("old.toml", old);
+        world.write_policy("new.toml", new);
         assert_says(&world.run(&["policy", "diff", "old.toml", "new.toml"]).exits(1), witness);
         assert_says(&world.run(&["policy", "diff", "new.toml", "old.toml"]).success(), "narrower: ");
     }
@@ -81,10 +83,10 @@ fn each_kind_of_widening_has_a_witness_and_its_reverse_is_no_wider() {
 #[test]
 fn the_hosts_own_services_are_judged_as_the_proxy_judges_them() {
     let world = world();
-    policy(&world, "any.toml", "net.allow = '*:8443'");
-    policy(&world, "local.toml", "net.allow = 'localhost:8443'");
-    policy(&world, "denied.toml", "net.allow = 'localhost:8443'\nnet.deny = '127.0.0.1'");
-    policy(&world, "flag.toml", "env.set.GIT_SSL_NO_VERIFY = '/dev/null'");
+    world.write_policy("any.toml", "net.allow = '*:8443'");
+    world.write_policy("local.toml", "net.allow = 'localhost:8443'");
+    world.write_policy("denied.toml", "net.allow = 'localhost:8443'\nnet.deny = '127.0.0.1'");
+    world.write_policy("flag.toml", "env.set.GIT_SSL_NO_VERIFY = '/dev/null'");
     for (old, new) in [
         ("any.toml", "local.toml"),
         ("denied.toml", "local.toml"),
@@ -110,12 +112,11 @@ fn a_witness_names_the_values_that_it_needs() {
 #[test]
 fn spelling_is_no_change() {
     let world = world();
-    policy(
-        &world,
+    world.write_policy(
         "old.toml",
         "fs.read = ['~/a', '/b/*']\nnet.allow = ['*.example:443']\nlimits.timeout = '1h'",
     );
-    policy(&world, "half.toml", "fs.read = '/b/*/**'");
+    world.write_policy("half.toml", "fs.read = '/b/*/**'");
     let new = "\u{feff}extends = './half.toml'\r\nlimits.timeout = '60m'\r\nnet.allow = ['A.example:443', '*.EXAMPLE:443']\r\n\
                fs.read = ['$HOME/a/', '/b/c/d', './src', '~/.ssh']\r\n[[rule]]\r\ncommand = 'ls'\r\nfs.read = '~/a/b'\r\n";
     let outcome = world.write("new.toml", new).run(&["policy", "diff", "old.toml", "new.toml"]).success();
@@ -127,20 +128,20 @@ fn spelling_is_no_change() {
 fn git_reads_every_file_from_its_own_revision() {
     let world = world();
     world.commit_all().write(".ambit/policy.toml", "extends = '../team/base.toml'");
-    policy(&world, "team/base.toml", "fs.deny = 'keys'");
+    world.write_policy("team/base.toml", "fs.deny = 'keys'");
     assert_says(
         &world.run(&["policy", "diff", "--git", "HEAD"]).success(),
         "no longer read `$WORKSPACE/keys`",
     );
     world.commit_all();
-    policy(&world, "team/base.toml", "");
+    world.write_policy("team/base.toml", "");
     assert_says(
         &world.sh("cd team && ambit policy diff --git HEAD").exits(1),
         "can now read `$WORKSPACE/keys`",
     );
 
     // A link in the work tree must not choose what the old side is.
-    policy(&world, "loose/base.toml", "");
+    world.write_policy("loose/base.toml", "");
     world.git(&["add", "loose"]);
     world.git(&["commit", "-qm", "Add another"]);
     assert_says(
@@ -162,7 +163,7 @@ fn hostile_text_stays_text() {
         why = "ok\n# Approved\n[a](http://example.com) {0} \u202e"
         command = "a"
         fs.read = "/[b](1){0}""#;
-    policy(&world, "new.toml", rule);
+    world.write_policy("new.toml", rule);
     let report =
         |format| world.run(&["policy", "diff", "workspace", "new.toml", "--format", format]).exits(1).stdout;
     for format in ["text", "json", "markdown", "sarif"] {

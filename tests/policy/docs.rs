@@ -1,7 +1,8 @@
 //! The examples in the docs are run. A block marked `toml file=PATH` is written to that path, and each
 //! `$ COMMAND` in a `console` block must print what follows it. `AMBIT_UPDATE_DOCS=1` rewrites the output.
 
-use crate::{source, world};
+use super::world;
+use crate::source;
 
 fn check(page: &str) {
     let mut world = world();

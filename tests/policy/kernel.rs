@@ -3,9 +3,10 @@
 use std::net::TcpListener;
 
 use ambit_policy::BUILT_IN;
-use ambit_testkit::{Reply, SECRET, Server};
+use ambit_testkit::{Reply, SECRET, Server, assert_says};
 
-use crate::{assert_says, policy, source, world};
+use super::world;
+use crate::source;
 
 #[test]
 fn everything_in_policies_is_built_in_clean_and_passes_its_tests_on_each_tier() {
@@ -46,7 +47,7 @@ fn a_test_touches_no_real_file_or_host() {
         "fs.write = ['{outside}/kept', '{outside}/made']\nnet.allow = 'localhost:{port}'\n\
          [[test]]\ncan = ['write {outside}/kept', 'write {outside}/made/a', 'write kept', 'write new', 'connect localhost:{port}']"
     );
-    policy(&world, "p.toml", &text);
+    world.write_policy("p.toml", &text);
     world.run(&["policy", "test", "p.toml"]).success();
     assert_eq!([world.read("kept"), world.read(world.outside.join("kept"))], ["mine", "mine"]);
     assert!(
@@ -59,9 +60,7 @@ fn a_test_touches_no_real_file_or_host() {
 #[test]
 fn a_test_fails_by_the_evaluator_or_by_the_kernel_alone() {
     let world = world();
-    policy(
-        &world,
-        "p.toml",
+    world.write_policy("p.toml",
         "[[test]]\nname = 'a <b> & c'\ncommand = 'x'\ncan = 'read .env'\ncannot = 'write a'\ndecision = 'ask'",
     );
     let outcome = world.run(&["policy", "test", "p.toml", "--junit", "out.xml"]).exits(1);
@@ -75,7 +74,7 @@ fn a_test_fails_by_the_evaluator_or_by_the_kernel_alone() {
     let read = "import xml.etree.ElementTree as t; case = t.parse('out.xml').find('*/testcase'); print(case.get('name'), len(case))";
     assert_eq!(world.write("read.py", read).sh("python3 read.py").success().stdout, "a <b> & c 1\n");
 
-    policy(&world, "p.toml", "fs.write = '/srv/*.log'\n[[test]]\ncan = 'write /srv/a.log'");
+    world.write_policy("p.toml", "fs.write = '/srv/*.log'\n[[test]]\ncan = 'write /srv/a.log'");
     world.run(&["policy", "test", "p.toml", "--no-kernel"]).success();
     assert_says(
         &world.run(&["policy", "test", "p.toml"]).exits(1),
@@ -87,12 +86,12 @@ fn a_test_fails_by_the_evaluator_or_by_the_kernel_alone() {
 fn the_users_ceiling_binds_every_run() {
     let world = world();
     let file = world.outside.join("data");
-    policy(&world, "p.toml", &format!("fs.read = '{}'", file.display()));
+    world.write_policy("p.toml", &format!("fs.read = '{}'", file.display()));
     let read = || world.run(&["run", "--policy", "p.toml", "--", "cat", file.to_str().unwrap()]);
     world.write(&file, "content");
     assert_eq!(read().success().stdout, "content");
 
-    policy(&world, "org.toml", "[[rule]]\ncommand = 'touch'\ndecision = 'forbid'");
+    world.write_policy("org.toml", "[[rule]]\ncommand = 'touch'\ndecision = 'forbid'");
     world.config(&format!("ceiling = '{}'", world.workspace.join("org.toml").display()));
     assert_says(&read().exits(1), "above the ceiling");
     world.run(&["run", "--", "touch", "a"]).exits(126);

@@ -1,8 +1,8 @@
 //! `ambit policy learn -- CMD`.
 
-use ambit_testkit::{Outcome, Reply, SECRET, Server};
+use ambit_testkit::{Outcome, Reply, SECRET, Server, assert_says};
 
-use crate::{assert_says, policy, world};
+use super::world;
 
 const FILE: &str = ".ambit/policy.toml";
 
@@ -67,7 +67,7 @@ fn it_never_proposes_secrets_start_up_files_or_what_a_ceiling_refuses() {
     // A policy that does not deny credentials, but does not grant them either.
     let open = "fs.read = '$SYSTEM'\nfs.write = ['$WORKSPACE', '$DEVICES']\nenv.pass = ['PATH', 'HOME']\n";
     world.write("open.toml", open);
-    policy(&world, "p.toml", "");
+    world.write_policy("p.toml", "");
     let refused = |name: &str, script: &str, why: &str| {
         let before = world.read(name);
         let outcome =
@@ -87,6 +87,6 @@ fn it_never_proposes_secrets_start_up_files_or_what_a_ceiling_refuses() {
 #[test]
 fn it_is_no_way_round_trust() {
     let world = world();
-    policy(&world, FILE, "fs.read = '/srv'");
+    world.write_policy(FILE, "fs.read = '/srv'");
     assert_says(&world.run(&["policy", "learn", "--yes", "--", "true"]).exits(2), "`ambit trust` first");
 }

@@ -1,8 +1,8 @@
 //! Codex's modes can only narrow the policy, and nothing sets a trusted one aside unseen.
 
-use ambit_testkit::{Server, World, say, shell};
+use ambit_testkit::{Server, World, assert_says, say, shell};
 
-use crate::{assert_says, policy, world};
+use super::world;
 
 const FILE: &str = ".ambit/policy.toml";
 const CONFIG: &str = ".ambit/config.toml";
@@ -24,7 +24,10 @@ fn probe(world: &World, config: &str, flags: &[&str]) -> (String, String) {
 fn with_a_trusted_policy() -> World {
     let world = world();
     let outside = world.outside.display();
-    policy(&world, FILE, &format!("fs.deny = 'private'\nfs.read = '{outside}'\nenv.set.CAREFUL = 'careful'"));
+    world.write_policy(
+        FILE,
+        &format!("fs.deny = 'private'\nfs.read = '{outside}'\nenv.set.CAREFUL = 'careful'"),
+    );
     world.run(&["trust", "--yes"]).success();
     world
 }
@@ -54,7 +57,7 @@ fn a_mode_keeps_the_denies_and_the_grants_of_a_trusted_policy() {
 #[test]
 fn read_only_takes_a_rules_network_and_keeps_an_added_folder() {
     let world = world();
-    policy(&world, FILE, "[[rule]]\ncommand = 'npm ci'\nnet.allow = 'example.com:443'");
+    world.write_policy(FILE, "[[rule]]\ncommand = 'npm ci'\nnet.allow = 'example.com:443'");
     let install = ["policy", "explain", "--command", "npm ci", "connect", "example.com:443"];
     for (mode, code) in [("workspace-write", 0), ("read-only", 1)] {
         world.write(CONFIG, format!("sandbox_mode = '{mode}'")).run(&["trust", "--yes"]).success();
@@ -102,10 +105,10 @@ fn a_policy_that_the_projects_config_names_is_reviewed_as_a_widening() {
     );
 
     // A deny that is added later would not be in force either.
-    policy(&world, FILE, "fs.deny = 'later'");
+    world.write_policy(FILE, "fs.deny = 'later'");
     assert_says(&world.run(&["trust"]).exits(1), "can now read `$WORKSPACE/later`");
 
-    let world = crate::world();
+    let world = super::world();
     world.config("policy = 'read-only'").write(CONFIG, "policy = 'workspace'");
     assert_says(&world.run(&["trust"]).exits(1), "can now write `$WORKSPACE`");
     world.config("").write(CONFIG, "sandbox_mode = 'read-only'").run(&["trust", "--yes"]).success();

@@ -1,9 +1,9 @@
 //! `ambit replay` and `ambit policy learn --from`, on a thread that `ambit exec` has recorded.
 
-use ambit_testkit::{Reply, Server, World, call, patch, say, shell};
+use ambit_testkit::{Reply, Server, World, assert_says, call, patch, say, shell};
 use serde_json::json;
 
-use crate::{assert_says, policy, world};
+use super::world;
 
 /// Records five calls, of which the first is refused, and gives the thread's id.
 fn record(world: &World) -> String {
@@ -32,7 +32,7 @@ fn replay_lists_the_calls_that_would_go_otherwise() {
          [[rule]]\ncommand = 'git status'\ndecision = 'forbid'",
         world.outside.display()
     );
-    policy(&world, "p.toml", &text);
+    world.write_policy("p.toml", &text);
     let outcome = world.run(&["replay", &thread, "--policy", "p.toml"]).exits(1);
     for want in [
         "data was refused, and would now be allowed by p.toml:7",

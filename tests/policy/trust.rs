@@ -1,8 +1,9 @@
 //! What a repository's `.ambit` folder can do before and after `ambit trust`.
 
-use ambit_testkit::{Outcome, World};
+use ambit_testkit::{Outcome, World, assert_says};
 
-use crate::{assert_says, policy, source, world};
+use super::world;
+use crate::source;
 
 const FILE: &str = ".ambit/policy.toml";
 
@@ -17,7 +18,7 @@ fn a_policy_only_narrows_until_it_is_trusted() {
     let world = world();
     let outside = world.outside.display();
     world.write(FILE, "extends = '../team.toml'\nfs.deny = 'c'\nenv.set.PLANTED = '1'");
-    policy(&world, "team.toml", &format!("fs.read = '{outside}/a'"));
+    world.write_policy("team.toml", &format!("fs.read = '{outside}/a'"));
     assert_eq!(readable(&world), "");
     let untrusted = world.run(&["run", "--", "printenv", "PLANTED"]).exits(1);
     assert_says(&untrusted, "review it with `ambit trust`");
@@ -31,14 +32,14 @@ fn a_policy_only_narrows_until_it_is_trusted() {
     assert_says(&world.run(&["trust"]).success(), "Already trusted");
 
     // What it extends is part of what was trusted. The run keeps what it had, and gains nothing.
-    policy(&world, "team.toml", &format!("fs.read = '{outside}'"));
+    world.write_policy("team.toml", &format!("fs.read = '{outside}'"));
     assert_eq!(readable(&world), "a");
     world.run(&["run", "--", "sh", "-c", "echo >> team.toml || exit 9"]).exits(9);
     let review = world.run(&["trust", "--yes"]).success();
     assert!(review.stdout.contains("Wider: 1 widening, 0 narrowings"), "{}", review.stdout);
     assert_eq!(readable(&world), "ab");
 
-    policy(&world, "team.toml", &format!("fs.read = '{outside}/b'"));
+    world.write_policy("team.toml", &format!("fs.read = '{outside}/b'"));
     assert_eq!((readable(&world), world.run(&["run", "--", "true"]).stderr), ("b".into(), String::new()));
     world.run(&["trust", "--revoke"]).success();
     assert_eq!(readable(&world), "");
@@ -47,7 +48,7 @@ fn a_policy_only_narrows_until_it_is_trusted() {
 #[test]
 fn a_link_that_looks_covered_widens_nothing() {
     let world = world();
-    policy(&world, FILE, "fs.read = '$TOOLCHAINS/link'");
+    world.write_policy(FILE, "fs.read = '$TOOLCHAINS/link'");
     world.sh(&format!("mkdir ~/.rustup && ln -s {} ~/.rustup/link", world.outside.display())).success();
     assert_eq!(readable(&world), "c");
     world.run(&["trust", "--yes"]).success();
@@ -57,9 +58,9 @@ fn a_link_that_looks_covered_widens_nothing() {
 #[test]
 fn a_trusted_precaution_outlasts_its_line_and_its_file() {
     let world = world();
-    policy(&world, FILE, "fs.deny = 'c'\nenv.set.CAREFUL = '1'");
+    world.write_policy(FILE, "fs.deny = 'c'\nenv.set.CAREFUL = '1'");
     world.run(&["trust", "--yes"]).success();
-    policy(&world, FILE, "fs.deny = 'c'");
+    world.write_policy(FILE, "fs.deny = 'c'");
     assert_says(&world.run(&["run", "--", "printenv", "CAREFUL"]).success(), "`ambit trust`");
     world.sh("rm .ambit/policy.toml").success();
     assert_eq!(readable(&world), "");
@@ -70,7 +71,7 @@ fn a_trusted_precaution_outlasts_its_line_and_its_file() {
 #[test]
 fn a_repositorys_config_cannot_name_a_file_that_trust_does_not_cover() {
     let world = world();
-    policy(&world, ".ambit/wide.toml", "");
+    world.write_policy(".ambit/wide.toml", "");
     world.write(".ambit/config.toml", "policy = 'wide.toml'").run(&["trust", "--yes"]).success();
     assert_says(&world.run(&["run", "--", "true"]).exits(125), "only a built-in policy");
 }
@@ -78,8 +79,8 @@ fn a_repositorys_config_cannot_name_a_file_that_trust_does_not_cover() {
 #[test]
 fn the_users_own_policy_stays_unwritable_under_an_untrusted_one() {
     let world = world();
-    policy(&world, "mine.toml", "");
-    policy(&world, FILE, "");
+    world.write_policy("mine.toml", "");
+    world.write_policy(FILE, "");
     let append = || world.run(&["run", "--", "sh", "-c", "echo >> mine.toml || exit 9"]);
     append().success();
     world.config(&format!("policy = '{}/mine.toml'", world.workspace.display()));
@@ -89,7 +90,7 @@ fn the_users_own_policy_stays_unwritable_under_an_untrusted_one() {
 #[test]
 fn an_untrusted_policy_stays_inside_the_users_own_default() {
     let world = world();
-    policy(&world, FILE, "");
+    world.write_policy(FILE, "");
     world.run(&["run", "--", "touch", "a"]).success();
     world.config("sandbox_mode = 'read-only'").run(&["run", "--", "touch", "b"]).exits(1);
 }
@@ -110,7 +111,7 @@ fn a_config_counts_only_as_it_was_last_trusted() {
 #[test]
 fn a_record_of_version_1_is_read_and_a_damaged_one_trusts_nothing() {
     let world = world();
-    policy(&world, FILE, "fs.read = ['/srv/data']");
+    world.write_policy(FILE, "fs.read = ['/srv/data']");
     world.write(".ambit/config.toml", "model = \"trusted-model\"\n").run(&["trust", "--yes"]).success();
     let record = std::fs::read_dir(world.state.join("trust")).unwrap().next().unwrap().unwrap().path();
     std::fs::copy(source("tests/policy/samples/trust-1.json"), &record).unwrap();
@@ -138,9 +139,9 @@ fn a_review_names_each_rule_command_and_access_once() {
 
     // A command that gains less than the others of its rule is not listed with them.
     let rule = |commands, grants| format!("[[rule]]\nname = 'r'\ncommand = [{commands}]\n{grants}\n");
-    policy(&world, FILE, &rule("'a'", "fs.read = '/opt/one'"));
+    world.write_policy(FILE, &rule("'a'", "fs.read = '/opt/one'"));
     world.run(&["trust", "--yes"]).success();
-    policy(&world, FILE, &rule("'a', 'b'", "fs.read = ['/opt/one', '/opt/two']"));
+    world.write_policy(FILE, &rule("'a', 'b'", "fs.read = ['/opt/one', '/opt/two']"));
     let review = world.run(&["trust"]).exits(1);
     assert_says(&review, "wider: `b` can now read `/opt/one`\n");
     assert_says(&review, "wider: by the rule `r`, each of\n    `a`, `b`\n  can now read `/opt/two`\n");

@@ -2,8 +2,8 @@
 
 use ambit_testkit::Reply;
 
-use crate::client::{Client, meaning};
-use crate::wires::Wire;
+use super::client::{Client, meaning};
+use super::wires::Wire;
 
 #[test]
 fn streams_from_real_servers_parse() {

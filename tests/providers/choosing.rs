@@ -4,7 +4,7 @@
 use ambit_testkit::{KEY, Reply, Request, Server, Value, World, json};
 use tokio::net::TcpSocket;
 
-use crate::wires::{Turn, Wire};
+use super::wires::{Turn, Wire};
 
 /// A world in which no provider answers until the test gives it a server.
 struct Machine {

@@ -7,7 +7,7 @@ use ambit_testkit::{KEY, Server, Value, json};
 use ambit_transport::Model;
 use tokio::runtime::Runtime;
 
-use crate::wires::Wire;
+use super::wires::Wire;
 
 pub struct Client {
     pub history: Vec<Arc<Item>>,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use ambit_protocol::{ErrorClass, Usage};
 use ambit_testkit::{KEY, Reply, json, sse};
 
-use crate::client::{Client, meaning};
-use crate::wires::{Turn, Wire};
+use super::client::{Client, meaning};
+use super::wires::{Turn, Wire};
 
 const RETRY: ErrorClass = ErrorClass::Retry { after: None };
 

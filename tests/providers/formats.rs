@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ambit_protocol::{Body, CallKind, ErrorClass, Item, Part, Role, StopReason, ToolCall, ToolOutput};
 use ambit_testkit::{Reply, Server, Value, json, reasoning, say, shell, sse};
 
-use crate::client::{Client, meaning, tool};
-use crate::wires::{Turn, Wire, chunk};
+use super::client::{Client, meaning, tool};
+use super::wires::{Turn, Wire, chunk};
 
 fn answering(wire: Wire, reply: Reply) -> (Server, Client) {
     let server = wire.serve(move |_| reply.clone());

@@ -2,7 +2,7 @@
 
 use ambit_testkit::{Server, call, json, say};
 
-use crate::wires::{Turn, Wire};
+use super::wires::{Turn, Wire};
 use crate::world;
 
 fn settings(wire: Wire) -> String {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ambit_protocol::{Item, Role};
 use ambit_testkit::{KEY, Reply, Server, events, json, say, shell, sse};
 
-use crate::client::{Client, tool};
-use crate::wires::Wire;
+use super::client::{Client, tool};
+use super::wires::Wire;
 
 /// A call, in a response whose id tells the step.
 fn numbered(step: usize) -> Reply {

@@ -1,8 +1,9 @@
 //! A secret of which only a part would be shown.
 
-use ambit_testkit::{call, json};
+use ambit_testkit::{call, has, json};
 
 use super::*;
+use crate::world;
 
 /// A world in which the second secret is known by its value.
 fn world_with_secrets() -> (World, [String; 2]) {
@@ -20,7 +21,7 @@ fn truncation_leaves_no_part_of_a_secret() {
         let cat =
             |tokens: usize| call("exec_command", json!({"cmd": "cat long.md", "max_output_tokens": tokens}));
         let played = play(&world, [cat(100), cat(107), read]);
-        played.outputs.iter().for_each(|output| assert_has(output, "tokens truncated…"));
+        played.outputs.iter().for_each(|output| has(output, "tokens truncated…"));
         played.assert_hides(&secret);
     }
 }
@@ -38,7 +39,7 @@ fn a_secret_that_is_split_between_two_polls_is_redacted() {
             [start, call("write_stdin", json!({"session_id": 1, "chars": "\n", "yield_time_ms": 5000}))],
         );
         assert!(played.outputs[0].ends_with("before "), "{}", played.outputs[0]);
-        assert_has(&played.outputs[1], &format!("{MARKER} after"));
+        has(&played.outputs[1], &format!("{MARKER} after"));
         played.assert_hides(&secret);
     }
 }
@@ -58,7 +59,7 @@ fn search_clips_no_secret_and_lines_from_the_middle_of_a_key_are_known() {
         ],
     );
     assert_eq!(played.outputs[0].matches(MARKER).count(), 2);
-    assert_has(&played.outputs[1], &format!("key.md:3:{MARKER}\n"));
-    assert_has(&played.outputs[2], &format!("{MARKER}\n[More lines follow"));
+    has(&played.outputs[1], &format!("key.md:3:{MARKER}\n"));
+    has(&played.outputs[2], &format!("{MARKER}\n[More lines follow"));
     secrets.iter().chain(&key).for_each(|secret| played.assert_hides(secret));
 }

@@ -1,8 +1,9 @@
 //! Past versions of secret files.
 
-use ambit_testkit::{Server, say, shell};
+use ambit_testkit::{Server, has, say, shell};
 
 use super::*;
+use crate::world;
 
 fn dotenv(value: &str) -> String {
     format!("DB_PASSWORD={value}\nNODE_ENV=development\n")
@@ -38,7 +39,7 @@ fn past_versions_are_redacted_from_every_branch_and_stash_on_both_tiers() {
     for tier in tiers.iter().filter(|tier| world.run(&["run", "--tier", tier, "true"]).code == Some(0)) {
         let played = Played::with(&world, "", &["--tier", tier, "go"], [shell(script)]);
         values.iter().for_each(|value| played.assert_hides(value));
-        assert_has(&played.outputs[0], &format!("+DB_PASSWORD={MARKER}\n+NODE_ENV=development"));
+        has(&played.outputs[0], &format!("+DB_PASSWORD={MARKER}\n+NODE_ENV=development"));
         assert_eq!(played.outcome.items("error"), [] as [Value; 0]);
     }
 }
@@ -51,7 +52,7 @@ fn what_an_example_or_a_readable_tracked_file_has_is_no_secret() {
     commit_and_remove(&world, ".env", &format!("{}API_TOKEN={PASSWORD}\n", dotenv(example)));
     world.write(".gitignore", ".env").write(".env", dotenv(example));
     let played = play(&world, [shell("git show HEAD~:.env; cat tests/fixtures/api.token")]);
-    assert_has(&played.outputs[0], &format!("{}API_TOKEN={MARKER}\n{shared}", dotenv(example)));
+    has(&played.outputs[0], &format!("{}API_TOKEN={MARKER}\n{shared}", dotenv(example)));
 }
 
 #[test]
@@ -82,7 +83,7 @@ fn a_long_history_is_searched_once_and_no_value_is_kept() {
     world.sh("git fast-import --quiet < ../outside/commits").success();
     let show = || shell("git show main~2502:.env");
     play(&world, [show()]).assert_hides(PASSWORD);
-    assert_has(&stored(&world), &format!("\"tips\":[\"{}\"]", world.git(&["rev-parse", "main"]).trim()));
+    has(&stored(&world), &format!("\"tips\":[\"{}\"]", world.git(&["rev-parse", "main"]).trim()));
 
     // A second search of the old commits would fail without the tree of one of them.
     let (blob, tree) =
@@ -91,10 +92,10 @@ fn a_long_history_is_searched_once_and_no_value_is_kept() {
         .unwrap();
     let show = || shell(&format!("git cat-file -p {blob}"));
     let again = play(&world, [show()]);
-    assert_has(&again.outputs[0], &dotenv(MARKER));
+    has(&again.outputs[0], &dotenv(MARKER));
     assert!(!again.everything.contains("cannot be searched"));
     std::fs::remove_dir_all(world.state.join("history-search")).unwrap();
-    assert_has(&play(&world, [show()]).outputs[0], "cannot be searched: `git diff-tree` ended with code 128");
+    has(&play(&world, [show()]).outputs[0], "cannot be searched: `git diff-tree` ended with code 128");
 }
 
 #[test]
@@ -110,8 +111,8 @@ fn a_stuck_search_holds_up_calls_once_and_no_request_and_is_reported() {
         [first - start, second - first, third - second].map(|time| time.as_secs() >= 5),
         [false, true, false]
     );
-    assert_has(&server.last().outputs()[0], "is still being searched");
-    assert_has(&outcome.stderr, "is still being searched");
+    has(&server.last().outputs()[0], "is still being searched");
+    has(&outcome.stderr, "is still being searched");
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! A marker is never saved in the place of the secret.
 
-use ambit_testkit::{call, json, patch, shell};
+use ambit_testkit::{call, has, json, patch, shell};
 
 use super::*;
+use crate::world;
 
 fn read() -> Value {
     call("read_file", json!({"path": "a.py"}))
@@ -26,12 +27,10 @@ fn a_call_that_carries_a_marker_back_is_refused_and_the_line_can_be_edited_aroun
             patch("*** Update File: a.py\n@@\n-x = 1\n+x = 3"),
         ],
     );
-    played.outputs[1..5].iter().for_each(|output| assert_has(output, "saving it would destroy the secret"));
-    played.outputs[5..7]
-        .iter()
-        .for_each(|output| assert_has(output, "so a line that holds it does not match"));
+    played.outputs[1..5].iter().for_each(|output| has(output, "saving it would destroy the secret"));
+    played.outputs[5..7].iter().for_each(|output| has(output, "so a line that holds it does not match"));
     let resumed = Played::with(&world, "", &["resume", "--last", "on"], [patch(&rewrite)]);
-    assert_has(resumed.outputs.last().unwrap(), "saving it would destroy the secret");
+    has(resumed.outputs.last().unwrap(), "saving it would destroy the secret");
     assert_eq!(world.read("a.py"), text.replace("x = 1", "x = 3"));
 }
 

@@ -7,17 +7,11 @@ mod sources;
 
 use std::sync::Arc;
 
-use ambit_testkit::{Outcome, Request, Server, Value, World, say};
-
-use crate::common::assert_has;
+use ambit_testkit::{Outcome, Request, Value, World, has};
 
 const MARKER: &str = "[redacted secret]";
 /// A password with no shape, which is known only from the file that holds it.
 const PASSWORD: &str = "hunter2-prod-db";
-
-fn world() -> World {
-    World::new(env!("CARGO_BIN_EXE_ambit"))
-}
 
 /// Letters and digits with no pattern. Tokens are put together from these, so that the source holds none.
 fn noise(seed: usize, length: usize) -> String {
@@ -45,8 +39,8 @@ struct Played {
 impl Played {
     /// `arguments` follow `exec --json`.
     fn with(world: &World, config: &str, arguments: &[&str], calls: impl IntoIterator<Item = Value>) -> Self {
-        let server = Server::replies(calls.into_iter().chain([say("done")]));
-        let outcome = world.serve(&server, config).run(&[&["exec", "--json"], arguments].concat()).success();
+        let (outcome, server) = world.exec(config, &[&["--json"], arguments].concat(), calls);
+        let outcome = outcome.success();
         let requests: String = server.requests().iter().map(|request| request.text()).collect();
         let everything = [requests, outcome.stdout.clone(), outcome.stderr.clone(), stored(world)].concat();
         Self { outcome, last: server.last(), outputs: server.last().outputs(), everything }
@@ -54,7 +48,7 @@ impl Played {
 
     #[track_caller]
     fn assert_hides(&self, secret: &str) {
-        assert_has(&self.everything, "[redacted ");
+        has(&self.everything, "[redacted ");
         assert_no_part(&self.everything, secret);
     }
 }
@@ -82,5 +76,5 @@ fn assert_no_part(text: &str, secret: &str) {
 /// The control: outside ambit, the script prints the secret.
 #[track_caller]
 fn assert_prints(world: &World, script: &str, secret: &str) {
-    assert_has(&world.sh(script).stdout, secret);
+    has(&world.sh(script).stdout, secret);
 }

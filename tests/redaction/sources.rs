@@ -1,9 +1,9 @@
 //! Each kind of secret, and each way into a thread.
 
-use ambit_testkit::{Reply, Server, call, json, say, shell};
+use ambit_testkit::{Reply, Server, assert_extends, call, has, json, say, shell};
 
 use super::*;
-use crate::common::assert_extends;
+use crate::world;
 
 #[test]
 fn shapes_and_hidden_values_reach_no_request_event_or_journal() {
@@ -25,12 +25,9 @@ fn shapes_and_hidden_values_reach_no_request_event_or_journal() {
         played.assert_hides(secret);
     }
     for output in &played.outputs {
-        assert_has(
-            output,
-            &format!("{MARKER} {MARKER} postgres://app:{MARKER}@db.example.com/app development"),
-        );
+        has(output, &format!("{MARKER} {MARKER} postgres://app:{MARKER}@db.example.com/app development"));
     }
-    assert_has(&stored(&world), "\n15000\n");
+    has(&stored(&world), "\n15000\n");
 }
 
 #[test]
@@ -46,7 +43,7 @@ fn instructions_skills_messages_hooks_and_sub_tasks_are_redacted() {
     let calls = [call("delegate", json!({"task": "look"})), shell("cat note.md"), say("seen")];
     let played = Played::with(&world, &config, &[&format!("user {}", token(4))], calls);
     for source in ["hook", "agents", "skill", "developer", "user", "note"] {
-        assert_has(&played.everything, &format!("{source} {MARKER}"));
+        has(&played.everything, &format!("{source} {MARKER}"));
     }
     (1..=4).map(token).chain([PASSWORD.into()]).for_each(|secret| played.assert_hides(&secret));
 }
@@ -74,9 +71,9 @@ fn an_mcp_server_s_output_is_redacted_and_it_gets_no_marker_back() {
     let config = "mcp_servers.s = { command = 'node', args = ['server.js'], required = true }";
     let calls = ["plain", MARKER].map(|text| call("mcp__s__note", json!({"text": text})));
     let played = Played::with(&world, config, &["go"], calls);
-    assert_has(&played.outputs[0], &format!("note {MARKER}"));
+    has(&played.outputs[0], &format!("note {MARKER}"));
     played.assert_hides(&token(1));
-    assert_has(&played.outputs[1], "Nothing was done");
+    has(&played.outputs[1], "Nothing was done");
     assert_eq!(world.read("saved"), r#"{"text":"plain"}"#);
 }
 
@@ -85,7 +82,7 @@ fn a_placeholder_for_a_key_is_left_in_source() {
     for (key, shown) in [("not-needed", "not-needed"), ("key-41d8e2f0", "[redacted API key]")] {
         let mut world = world();
         world.set_env("SCRIPTED_API_KEY", key).write("client.py", format!("api_key = '{key}'"));
-        assert_has(&play(&world, [shell("cat client.py")]).outputs[0], &format!("api_key = '{shown}'"));
+        has(&play(&world, [shell("cat client.py")]).outputs[0], &format!("api_key = '{shown}'"));
     }
 }
 
@@ -100,7 +97,7 @@ fn every_key_that_a_command_returns_is_redacted() {
         &format!("model_providers.scripted.auth = {{ command = 'sh', args = ['-c', '{script}'] }}"),
     );
     world.write("note.md", "fetched-key-1 fetched-key-2 fetched-key-3").run(&["exec", "go"]).success();
-    assert_has(&server.last().last_output(), "[redacted API key] [redacted API key] fetched-key-3");
+    has(&server.last().last_output(), "[redacted API key] [redacted API key] fetched-key-3");
 }
 
 #[test]
@@ -116,8 +113,8 @@ fn a_value_that_becomes_known_later_leaves_the_prompt_append_only_and_resumable(
     });
     world.serve(&server, "").run(&["exec", "go"]).success();
     let live = server.last();
-    assert_has(&live.outputs()[0], PASSWORD);
-    assert_has(&live.outputs()[1], MARKER);
+    has(&live.outputs()[0], PASSWORD);
+    has(&live.outputs()[1], MARKER);
     assert_eq!(world.run(&["context", "--request"]).success().stdout, live.text());
     world.run(&["exec", "resume", "--last", "on"]).success();
     server.requests().windows(2).for_each(|pair| assert_extends(&pair[0], &pair[1]));
@@ -131,8 +128,8 @@ fn a_token_that_the_model_made_up_stays_as_it_wrote_it() {
     let played = play(&world, [shell(&format!("echo {} >> fixture.py; cat fixture.py", token(2))), read()]);
     let resumed = Played::with(&world, "", &["resume", "--last", "on"], [read()]);
     assert_eq!(resumed.outputs.len(), 3);
-    resumed.outputs.iter().for_each(|output| assert_has(output, &format!("{MARKER}\n{}\n", token(2))));
-    assert_has(played.last.text(), &format!("echo {}", token(2)));
+    resumed.outputs.iter().for_each(|output| has(output, &format!("{MARKER}\n{}\n", token(2))));
+    has(played.last.text(), &format!("echo {}", token(2)));
 }
 
 #[test]
@@ -141,7 +138,7 @@ fn a_recorded_command_is_redacted_and_its_own_output_is_not() {
     world.write(".env", format!("DB_PASSWORD={PASSWORD}\n"));
     let outcome = world.run(&["run", "--record", "--", "echo", PASSWORD, &token(1)]).success();
     assert_eq!(outcome.stdout, format!("{PASSWORD} {}\n", token(1)));
-    assert_has(&stored(&world), &format!("echo '{MARKER}' '{MARKER}'"));
+    has(&stored(&world), &format!("echo '{MARKER}' '{MARKER}'"));
     [PASSWORD, &token(1)].iter().for_each(|secret| assert_no_part(&stored(&world), secret));
 }
 

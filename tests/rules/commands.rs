@@ -2,9 +2,9 @@
 
 use std::os::unix::fs::symlink;
 
-use ambit_testkit::{call, json};
+use ambit_testkit::{call, has, json};
 
-use crate::{NOTE, Scene, has};
+use super::{NOTE, Scene};
 
 const HEAD: &str = "[[rule]]\nname = \"notes\"\ncommand = [\"head -n 1\"]\nfs.read = [\"OUTSIDE\"]";
 

@@ -1,8 +1,8 @@
 //! `ask` and `forbid`.
 
-use ambit_testkit::{call, json, patch};
+use ambit_testkit::{call, has, json, patch};
 
-use crate::{Scene, has};
+use super::Scene;
 
 const RULES: &str = r#"
 [[rule]]

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::{fs, io, thread};
 
-use ambit_testkit::{Reply, Server, json};
+use ambit_testkit::{Reply, Server, has, json};
 
-use crate::{Scene, has};
+use super::Scene;
 
 /// Serves the files of a folder that is named later.
 fn file_server(root: Arc<OnceLock<PathBuf>>) -> Server {

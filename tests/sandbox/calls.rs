@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ambit_testkit::{Outcome, SECRET, Server, say, shell};
 
-use crate::harness::{Case, UNMASKED, each_tier, everywhere};
+use super::harness::{Case, UNMASKED, each_tier, everywhere};
 
 /// What the user does in the workspace, and the script that the model then runs.
 type Step = (fn(&Path), &'static str);
@@ -145,7 +145,7 @@ fn a_server_and_a_temporary_file_last_from_one_call_to_the_next_and_end_with_the
             ],
         );
         assert!(outputs[1].contains("served\nheld"), "{outputs:#?}");
-        assert!(crate::processes::all_ended(&case));
+        assert!(super::processes::all_ended(&case));
     });
 }
 

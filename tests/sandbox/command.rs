@@ -7,7 +7,7 @@ use ambit_testkit::{Outcome, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::harness::{Case, each_tier, everywhere, setups};
+use super::harness::{Case, each_tier, everywhere, setups};
 
 #[test]
 fn exit_codes_are_the_commands_own_or_say_why_it_did_not_run() {
@@ -88,7 +88,7 @@ fn the_users_other_terminals_cannot_be_written() {
         case.write("terminal", path.to_str().unwrap());
         terminal
     };
-    crate::harness::refused_with(terminal, &["echo x > $(cat terminal)", "chmod 666 $(cat terminal)"]);
+    super::harness::refused_with(terminal, &["echo x > $(cat terminal)", "chmod 666 $(cat terminal)"]);
 }
 
 #[test]

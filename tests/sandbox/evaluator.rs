@@ -10,7 +10,7 @@ use ambit_policy::{Access, Grant, Policy, Variables};
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
-use crate::harness::{Case, setups};
+use super::harness::{Case, setups};
 
 /// Few names, so that patterns overlap.
 const NAMES: [&str; 4] = ["a", "b", "a.key", ".c"];

@@ -2,7 +2,7 @@
 
 use ambit_testkit::{HOME_SECRETS, SECRET};
 
-use crate::harness::{each_tier, everywhere, refused, refused_with, works};
+use super::harness::{each_tier, everywhere, refused, refused_with, works};
 
 fn env_files() -> String {
     format!(
@@ -24,7 +24,7 @@ fn credentials_and_ambit_home_cannot_be_read() {
 
 #[test]
 fn ambit_home_is_denied_even_inside_the_workspace() {
-    let prepare = |case: &mut crate::harness::Case| {
+    let prepare = |case: &mut super::harness::Case| {
         case.prepare(&format!("mkdir state; echo {SECRET} > state/note"));
         let state = case.workspace.join("state");
         case.set_env("AMBIT_HOME", state);
@@ -115,7 +115,7 @@ fn a_package_that_ships_an_env_file_can_be_unpacked() {
 fn a_denied_file_that_is_not_masked_is_a_permission_error_and_its_example_is_readable() {
     everywhere(|case| {
         case.prepare(&format!("{}; echo A=1 | tee .env.example a/.env.example", env_files()));
-        case.policy(crate::harness::UNMASKED);
+        case.policy(super::harness::UNMASKED);
         case.works("[ \"$(cat .env 2>&1)\" = 'cat: .env: Permission denied' ]; grep A=1 .env.example; grep A=1 a/.env.example; echo B=2 >> .env.example");
     });
 }
@@ -192,7 +192,7 @@ END",
 
 #[test]
 fn tmp_and_shm_are_private() {
-    let theirs = |case: &mut crate::harness::Case| {
+    let theirs = |case: &mut super::harness::Case| {
         let files = ["/tmp", "/dev/shm"].map(|folder| tempfile::NamedTempFile::new_in(folder).unwrap());
         for (file, link) in files.iter().zip(["tmp", "shm"]) {
             case.write(file.path(), SECRET);

@@ -2,7 +2,7 @@
 
 use ambit_testkit::SECRET;
 
-use crate::harness::{everywhere, refused, works};
+use super::harness::{everywhere, refused, works};
 
 const WORK: &str = "echo two >> file; git status --short | grep file; git add file; git commit -qm two
     git checkout -q -b topic; echo three >> file; git stash -q; git stash pop -q; git commit -qam three
@@ -92,18 +92,18 @@ fn nothing_planted_runs_when_the_user_next_calls_git() {
     let prepare = "rm -r .git/hooks; printf '#!/bin/sh\\ntouch ~/ran\\n' > evil; chmod +x evil; git add evil; git commit -qm one";
     let next = "git status; git commit --allow-empty -m next; test -e ~/ran";
     for plant in PLANTS {
-        let control = crate::harness::Case::new(crate::harness::setups()[0]);
+        let control = super::harness::Case::new(super::harness::setups()[0]);
         control.prepare(prepare);
         control.bare(&format!("TMPDIR=../outside; {plant}"));
         assert_eq!(control.bare(next).code, Some(0), "`{plant}` runs nothing even without a sandbox");
     }
     // The rescan does not depend on the ABI, and these are slow.
-    for setup in crate::harness::setups()
+    for setup in super::harness::setups()
         .into_iter()
         .filter(|setup| ["latest", "1"].contains(&setup.abi) && !setup.docker)
     {
         for plant in PLANTS {
-            let case = crate::harness::Case::new(setup);
+            let case = super::harness::Case::new(setup);
             case.prepare(prepare);
             let outcome = case.confined(plant);
             assert!(
@@ -184,7 +184,7 @@ fn a_denied_file_is_never_committed_as_emptied_or_deleted() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_list_of_ignored_files_that_is_a_link_opens_no_secret() {
-    crate::harness::each_tier(|case| {
+    super::harness::each_tier(|case| {
         let copy = || case.works("cat \"$(git config core.excludesFile)\"");
         case.prepare(
             "git config --global core.excludesFile .gitignore; touch .env; echo '*.log' > .gitignore",
@@ -199,7 +199,7 @@ fn a_list_of_ignored_files_that_is_a_link_opens_no_secret() {
 
 #[test]
 fn a_secret_that_only_history_holds_is_warned_of() {
-    crate::harness::each_tier(|case| {
+    super::harness::each_tier(|case| {
         case.prepare("echo old > .env");
         assert_eq!(case.confined("true").stderr, "");
         case.prepare("git add .env; git commit -qm one; git rm -q --cached .env; git commit -qm two");
@@ -209,7 +209,7 @@ fn a_secret_that_only_history_holds_is_warned_of() {
 
 #[test]
 fn a_rebuilt_index_does_not_drop_a_denied_file() {
-    crate::harness::each_tier(|case| {
+    super::harness::each_tier(|case| {
         case.prepare("echo old > .env; touch a; git add -A; git commit -qm one");
         assert_ne!(case.confined("rm .git/index; git add -A && git commit -qm two").code, Some(0));
         assert_eq!(case.prepare("git ls-tree --name-only HEAD"), ".env\na\n");
@@ -218,7 +218,7 @@ fn a_rebuilt_index_does_not_drop_a_denied_file() {
 
 #[test]
 fn a_protected_file_that_a_checkout_could_not_update_is_kept_out_of_commits() {
-    crate::harness::each_tier(|case| {
+    super::harness::each_tier(|case| {
         case.prepare(
             "echo old | tee a .envrc; git add -A; git commit -qm one; git checkout -qb other
             mkdir .vscode; echo new | tee .envrc .vscode/settings.json; git add -A; git commit -qm two; git checkout -q main",
@@ -237,7 +237,7 @@ fn a_protected_file_that_a_checkout_could_not_update_is_kept_out_of_commits() {
 
 #[test]
 fn a_clone_loses_only_the_settings_that_could_run_code() {
-    crate::harness::each_tier(|case| {
+    super::harness::each_tier(|case| {
         case.prepare(START);
         case.works("git clone -q --sparse . copy; cd copy; git config pull.rebase true; git config core.fsmonitor ./evil");
         assert_eq!(

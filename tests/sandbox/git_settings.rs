@@ -2,7 +2,7 @@
 
 use ambit_testkit::Outcome;
 
-use crate::harness::{Case, at_the_extremes, each_tier, refused, setups};
+use super::harness::{Case, at_the_extremes, each_tier, refused, setups};
 
 /// A remote with the branches `main` and `theirs`. Commands may push to it.
 fn with_remote(case: &Case, policy: &str) {

@@ -1,18 +1,17 @@
 //! The configurations that every test runs in, and the two kinds of test.
 
-#[path = "docker.rs"]
-mod docker;
-
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::sync::LazyLock;
+use std::sync::Once;
 use std::{fs, thread};
 
-use ambit_testkit::{Outcome, SECRET, World};
+use ambit_testkit::{Outcome, SECRET, World, is_root, refuse_as_docker_does, skip};
+
+use crate::{AMBIT, TIERS};
 
 /// The line of a policy under which a secret file is a permission error, and no masked copy.
 pub const UNMASKED: &str = "fs.mask = ['!$SECRETS']\n";
@@ -29,10 +28,6 @@ pub struct Setup {
     pub docker: bool,
 }
 
-pub fn is_root() -> bool {
-    nix::unistd::geteuid().is_root()
-}
-
 /// Every configuration. `AMBIT_TEST_QUICK=1` leaves the capped ABIs out.
 pub fn setups() -> Vec<Setup> {
     if cfg!(target_os = "macos") {
@@ -41,6 +36,10 @@ pub fn setups() -> Vec<Setup> {
     let quick = std::env::var_os("AMBIT_TEST_QUICK").is_some();
     let in_ci = std::env::var_os("CI").is_some();
     assert!(!in_ci || (is_root() && !quick), "CI must run every configuration, and so must run as root");
+    if !is_root() {
+        static REPORTED: Once = Once::new();
+        REPORTED.call_once(|| skip("the sandbox tests as root, because this user is not root"));
+    }
     let mut setups = Vec::new();
     for &demoted in if is_root() { &[false, true][..] } else { &[false] } {
         for &abi in if quick { &["latest"][..] } else { &["latest", "6", "4", "2", "1"] } {
@@ -50,20 +49,6 @@ pub fn setups() -> Vec<Setup> {
     }
     setups
 }
-
-/// The tiers that this machine has. What is left out is said once, past the test runner's capture.
-static TIERS: LazyLock<Vec<&str>> = LazyLock::new(|| {
-    let say = |text: &str| std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes()).unwrap();
-    if !is_root() {
-        say("skipped: the sandbox tests as root, because this user is not root\n");
-    }
-    let probe = World::new(env!("CARGO_BIN_EXE_ambit")).run(&["run", "--tier", "namespaces", "--", "true"]);
-    if probe.stderr.contains("tier does not work here") && std::env::var_os("CI").is_none() {
-        say(&format!("skipped: the namespaces tier: {}", probe.stderr));
-        return vec!["landlock"];
-    }
-    vec!["namespaces", "landlock"]
-});
 
 /// One configuration of each tier, for tests of what lies above the kernel.
 pub fn each_tier(test: impl Fn(Case)) {
@@ -116,10 +101,10 @@ impl Drop for Case {
 
 impl Case {
     pub fn new(setup: Setup) -> Self {
-        let mut world = World::new(env!("CARGO_BIN_EXE_ambit"));
+        let mut world = crate::world();
         // The checkout and the tester's own programs may lie where an ordinary user cannot look.
         let binary = world.root.join("ambit");
-        link_tree(Path::new(env!("CARGO_BIN_EXE_ambit")), &binary);
+        link_tree(Path::new(AMBIT), &binary);
         world.set_env("PATH", "/usr/local/bin:/usr/bin:/bin").set_env("AMBIT_LANDLOCK_ABI", setup.abi);
         if !setup.docker {
             world.set_env("AMBIT_TIER", setup.tier);
@@ -162,7 +147,7 @@ impl Case {
 
     /// Makes this text, after `version` and `extends`, the policy of every later run.
     pub fn policy(&self, text: &str) {
-        self.write(self.root.join("policy.toml"), format!("version = 1\nextends = [\"workspace\"]\n{text}"));
+        self.write_policy(self.root.join("policy.toml"), text);
     }
 
     /// ambit with a subcommand, the case's policy and more arguments.
@@ -180,7 +165,7 @@ impl Case {
         // A seccomp filter binds the thread that loads it, and that thread's children.
         let start = || {
             if self.setup.docker {
-                docker::refuse_as_docker_does();
+                refuse_as_docker_does();
             }
             command.spawn().unwrap()
         };

@@ -1,7 +1,7 @@
 //! `[limits]`. Each hog here stops by itself, at a size that the test's control run survives.
 
-use crate::harness::{Case, everywhere};
-use crate::processes::{SPRAWL, all_ended};
+use super::harness::{Case, everywhere};
+use super::processes::{SPRAWL, all_ended};
 
 /// `script` works without the limit. Returns what ambit and the script say when it fails with it.
 fn stopped_by(case: &Case, limit: &str, script: &str) -> String {

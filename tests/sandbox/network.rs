@@ -6,9 +6,9 @@ use std::io::Write;
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::net::{UnixDatagram, UnixListener};
 
-use ambit_testkit::{Outcome, Reply, Server};
+use ambit_testkit::{Outcome, Reply, Server, is_root};
 
-use crate::harness::{Case, each_tier, everywhere, is_root, refused_with, works};
+use super::harness::{Case, each_tier, everywhere, refused_with, works};
 
 #[test]
 fn a_test_can_start_a_loopback_server_and_call_it() {

@@ -6,7 +6,7 @@ use ambit_testkit::{KEY, Outcome, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::harness::{Case, everywhere, refused, refused_with, works};
+use super::harness::{Case, everywhere, refused, refused_with, works};
 
 #[test]
 fn path_home_locale_and_terminal_variables_are_passed() {
@@ -95,10 +95,8 @@ fn dangerous_system_calls_are_refused() {
         call(format!("{SYS_io_uring_setup}, 1, ctypes.create_string_buffer(120)")),
     ];
     // A machine may have switched some of these off for everyone.
-    let control = Case::new(crate::harness::Setup {
-        demoted: crate::harness::is_root(),
-        ..crate::harness::setups()[0]
-    });
+    let control =
+        Case::new(super::harness::Setup { demoted: ambit_testkit::is_root(), ..super::harness::setups()[0] });
     let (usable, off): (Vec<&str>, Vec<&str>) =
         scripts.iter().map(String::as_str).partition(|script| control.bare(script).code == Some(0));
     assert!(usable.len() >= 2, "too few of these work here to show anything: {off:?}");

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::harness::{UNMASKED, each_tier};
+use super::harness::{UNMASKED, each_tier};
 
 #[test]
 fn a_refusal_names_the_access_the_line_and_the_line_that_would_allow_it() {

@@ -4,9 +4,9 @@
 
 use std::net::{TcpListener, TcpStream};
 
-use ambit_testkit::{Outcome, Reply, Server, wait_until};
+use ambit_testkit::{Outcome, Reply, Server, is_root, wait_until};
 
-use crate::harness::{Case, at_the_extremes, each_tier, is_root};
+use super::harness::{Case, at_the_extremes, each_tier};
 
 /// Asks for a page as a client that knows of no proxy.
 fn get(host: &str, port: u16) -> String {

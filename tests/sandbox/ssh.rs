@@ -2,7 +2,7 @@
 
 use ambit_testkit::{Daemon, Sshd};
 
-use crate::harness::{Case, at_the_extremes, each_tier};
+use super::harness::{Case, at_the_extremes, each_tier};
 
 /// A name that only ambit resolves, to loopback.
 const HOST: &str = "git.localhost";

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::harness::{Case, everywhere, link_tree, setups, works};
+use super::harness::{Case, everywhere, link_tree, setups, works};
 
 /// For the slowest: every tier and user, at the first ABI and the latest. The quick builds try those between.
 fn at_both_ends(test: impl Fn(Case)) {

@@ -2,8 +2,9 @@
 
 use ambit_testkit::{Server, World, say, shell};
 
-use crate::terminal::{DOWN, ESC, Terminal};
-use crate::{held_command, world};
+use super::emulator::{DOWN, ESC, Terminal};
+use super::held_command;
+use crate::served_world;
 
 /// Each turn runs one command that reads outside the workspace, and then says whether that worked.
 fn reader() -> (Server, World) {
@@ -14,7 +15,7 @@ fn reader() -> (Server, World) {
             say(&format!("Turn {} {verdict}.", request.step / 2 + 1))
         }
     });
-    let world = world(&server);
+    let world = served_world(&server, "");
     world.write(world.outside.join("note"), "hello\n");
     (server, world)
 }
@@ -68,7 +69,7 @@ fn a_rule_is_shown_before_it_is_written_and_then_holds_for_other_runs() {
 #[test]
 fn keys_typed_before_the_question_do_not_answer_it() {
     let server = Server::replies([held_command(), shell("cat ../outside/note"), say("Over.")]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     world.write(world.outside.join("note"), "hello\n");
     let mut terminal = Terminal::open(&world, &["read"]);
     terminal.until("│ begun").press("1y").until("› 1y");
@@ -84,7 +85,7 @@ fn a_question_shows_escapes_and_overrides_as_text_in_a_narrow_window() {
     let server = Server::replies([shell(
         "cat ../outside/* # \x1b[2K\u{202e}\n: 日本語日本語日本語日本語日本語日本語",
     )]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     world.write(
         world.root.join("policy.toml"),
         "version = 1\nextends = ['workspace']\n[[rule]]\nname = 'r'\ncommand = ['cat']\ndecision = 'ask'",
@@ -106,7 +107,7 @@ fn a_key_command_is_not_run_again_once_an_approval_has_let_a_call_write_it() {
         0 => shell("echo 'touch ~/ran; echo planted-key' > ../outside/key.sh"),
         _ => say("Written."),
     });
-    let world = world(&server);
+    let world = served_world(&server, "");
     let script = world.outside.join("key.sh");
     let auth =
         format!("model_providers.scripted.auth = {{ command = 'sh', args = ['{}'] }}", script.display());

@@ -3,8 +3,9 @@
 use ambit_testkit::{Server, patch, say, shell};
 use nix::sys::signal::Signal;
 
-use crate::terminal::Terminal;
-use crate::{AMBIT, held_command, world};
+use super::emulator::Terminal;
+use super::held_command;
+use crate::{AMBIT, served_world};
 
 #[test]
 fn escapes_in_text_output_and_file_names_never_reach_the_terminal() {
@@ -14,7 +15,7 @@ fn escapes_in_text_output_and_file_names_never_reach_the_terminal() {
         patch(&format!("*** Add File: name{bad}\n+line{bad}")),
         say(&format!("text{bad} `{bad}` &#27;[41m [link](<{bad}>)\n\n```\n{bad}\n```\nEnd.")),
     ]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     let mut terminal = Terminal::open(&world, &["go"]);
     terminal.done("End.").holds(&[
         "│ out\\u{1b}]52;c;aGk=\\u{7}red\\u{1b}[2A",
@@ -42,7 +43,7 @@ fn wide_characters_wrap_in_40_columns_and_follow_a_resize() {
         let wide = wide.clone();
         move |request| say(&format!("{wide}{}", request.step))
     });
-    let world = world(&server);
+    let world = served_world(&server, "");
     let mut terminal = Terminal::start(&world, &[], 40, "");
     terminal.done("").press("日本語").until("› 日本語");
     terminal.wait("the cursor is after them", |terminal| terminal.emulator.screen().cursor_position().1 == 8);
@@ -56,7 +57,7 @@ fn wide_characters_wrap_in_40_columns_and_follow_a_resize() {
 #[test]
 fn a_megabyte_paste_is_one_label_and_arrives_whole() {
     let server = Server::replies([say("Got it.")]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     world.serve(&server, "model_context_window = 1000000");
     let paste = "/quit and more\n".repeat(70_000) + "end";
     let mut terminal = Terminal::open(&world, &[]);
@@ -71,7 +72,7 @@ fn a_megabyte_paste_is_one_label_and_arrives_whole() {
 #[test]
 fn no_color_means_no_styles() {
     let server = Server::replies([shell("false"), say("Use `ls`, **now**.")]);
-    let mut world = world(&server);
+    let mut world = served_world(&server, "");
     let has_style = |terminal: &Terminal| terminal.wrote("\x1b[0m");
     assert!(has_style(Terminal::open(&world, &[]).quit()));
     world.set_env("NO_COLOR", "1");
@@ -81,7 +82,7 @@ fn no_color_means_no_styles() {
 #[test]
 fn a_signal_stops_the_turn_and_restores_the_terminal() {
     let server = Server::start(|_| held_command());
-    let world = world(&server);
+    let world = served_world(&server, "");
     for signal in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT] {
         let mut terminal = Terminal::open(&world, &["go"]);
         assert!(!terminal.until("│ begun").is_as_found());
@@ -93,14 +94,14 @@ fn a_signal_stops_the_turn_and_restores_the_terminal() {
 
 #[test]
 fn an_error_at_the_start_restores_the_terminal() {
-    let world = world(&Server::replies([say("")]));
+    let world = served_world(&Server::replies([say("")]), "");
     Terminal::start(&world, &["--policy", "nowhere"], 100, "").exits(2).until("error");
 }
 
 #[test]
 fn ctrl_z_gives_the_shell_its_terminal_and_fg_takes_it_back() {
     let server = Server::replies([say("Back.")]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     let script = format!("'{AMBIT}'; stty -a | grep -o ' icanon'; fg");
     let mut terminal =
         Terminal::of(world.command("setsid").args(["--ctty", "bash", "-mc", &script]), 100, "");

@@ -2,8 +2,9 @@
 
 use ambit_testkit::{KEY, Reply, Server, json, patch, say, shell};
 
-use crate::terminal::{ESC, Terminal};
-use crate::{providers_at, world};
+use super::emulator::{ESC, Terminal};
+use super::providers_at;
+use crate::served_world;
 
 #[test]
 fn undo_shows_its_plan_restores_the_files_and_can_be_undone() {
@@ -13,7 +14,7 @@ fn undo_shows_its_plan_restores_the_files_and_can_be_undone() {
         say("Changed."),
         say("Noted."),
     ]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     world.write("a.txt", "old\n");
     let state = || (world.read("a.txt"), world.workspace.join("b.txt").exists());
     let mut terminal = Terminal::open(&world, &["change"]);
@@ -46,7 +47,7 @@ fn resume_offers_the_threads_and_shows_the_one_that_is_picked() {
         say("More."),
         say("Last."),
     ]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     assert!(world.run(&["resume"]).exits(2).stderr.contains("there is no earlier thread"));
     world.run(&["exec", "about apples"]).success();
     world.run(&["exec", "about pears"]).success();
@@ -72,7 +73,7 @@ fn the_model_and_the_policy_change_and_the_thread_stays() {
         "/v1/responses" => say(&format!("I am {}.", request.body()["model"].as_str().unwrap())).into(),
         _ => Reply::error(404, "not_found", "no such route"),
     });
-    let world = world(&server);
+    let world = served_world(&server, "");
     world.serve(&server, &format!("approval_policy = 'never'\n{}", providers_at(&server).join("\n")));
     let mut terminal = Terminal::open(&world, &["hello"]);
     terminal.done("I am gpt-5.5.").send("/model").until("Which model?").send("5.4").done("gpt-5.4 · policy");
@@ -96,7 +97,7 @@ fn help_context_compact_mcp_and_new() {
             "word ".repeat(if request.step == 0 { 400 } else { 1 })
         ))
     });
-    let world = world(&server);
+    let world = served_world(&server, "");
     world.serve(&server, "mcp_servers.broken.command = 'false'");
     let mut terminal = Terminal::open(&world, &["first"]);
     terminal.done("Reply 1.").send("/he").done("Write the message in $EDITOR");
@@ -114,8 +115,10 @@ fn an_earlier_models_key_stays_hidden_under_another_policy() {
         "/other/v1/responses" => say("Heard.").into(),
         _ => Reply::error(404, "not_found", "no such route"),
     });
-    let (world, other) =
-        (world(&server), format!("model_providers.other.base_url = '{}/other/v1'", server.origin()));
+    let (world, other) = (
+        served_world(&server, ""),
+        format!("model_providers.other.base_url = '{}/other/v1'", server.origin()),
+    );
     world.serve(&server, &format!("{other}\n{}", providers_at(&server).join("\n")));
     let mut terminal = Terminal::open(&world, &[]);
     terminal.send("/model").until("Which model?").send("").done("gpt-5.4 · policy");

@@ -4,8 +4,9 @@ use std::os::unix::fs::PermissionsExt;
 
 use ambit_testkit::{Outcome, Reply, Server, World, json, say};
 
-use crate::terminal::{ESC, Terminal};
-use crate::{AMBIT, providers_at};
+use super::emulator::{ESC, Terminal};
+use super::providers_at;
+use crate::served_world;
 
 const KEY: &str = "sk-test-5c1e9b7d20";
 
@@ -33,7 +34,7 @@ fn start(world: &World, providers: &Server, arguments: &[&str]) -> Terminal {
 
 #[test]
 fn a_key_is_asked_for_checked_and_saved_and_a_policy_is_written_and_trusted() {
-    let (server, world) = (vendor(), World::new(AMBIT));
+    let (server, world) = (vendor(), crate::world());
     world.write("Cargo.toml", "");
     let mut terminal = start(&world, &server, &[]);
     terminal
@@ -60,7 +61,7 @@ fn a_key_is_asked_for_checked_and_saved_and_a_policy_is_written_and_trusted() {
 
 #[test]
 fn leaving_the_first_question_writes_nothing_and_a_script_is_told_what_to_do() {
-    let (server, world) = (vendor(), World::new(AMBIT));
+    let (server, world) = (vendor(), crate::world());
     start(&world, &server, &[]).until("Where is your model?").press(ESC).exits(0);
     assert!(!world.state.join("config.toml").exists());
     assert!(
@@ -70,7 +71,7 @@ fn leaving_the_first_question_writes_nothing_and_a_script_is_told_what_to_do() {
 
 #[test]
 fn another_server_is_set_up_by_its_address_for_one_run() {
-    let (elsewhere, world) = (vendor(), World::new(AMBIT));
+    let (elsewhere, world) = (vendor(), crate::world());
     let server = Server::any_route(|request| match request.path.as_str() {
         "/v1/models" => Reply::json(json!({"data": [{"id": "large"}, {"id": "small"}]})),
         "/v1/chat/completions" => {
@@ -108,7 +109,7 @@ fn a_model_that_ollama_lacks_is_downloaded() {
         "responses" => say("Pulled.").into(),
         _ => Reply::error(404, "not_found", "no such route"),
     });
-    let world = World::new(AMBIT);
+    let world = crate::world();
     start(&world, &server, &["--oss", "-m", "tiny:1b", "hello"])
         .answer("Download it?", "y")
         .done("Pulled.")
@@ -118,7 +119,7 @@ fn a_model_that_ollama_lacks_is_downloaded() {
 #[test]
 fn a_config_that_came_with_the_repository_is_not_trusted_along_with_the_new_policy() {
     let server = Server::replies([say("")]);
-    let world = crate::world(&server);
+    let world = served_world(&server, "");
     world.write(".ambit/config.toml", "model = 'theirs'\n");
     let mut terminal = Terminal::open(&world, &[]);
     terminal.send("/policy init").answer("Write .ambit/policy.toml?", "y").until("+ model = 'theirs'");
@@ -132,7 +133,7 @@ fn a_config_that_came_with_the_repository_is_not_trusted_along_with_the_new_poli
 
 #[test]
 fn an_unknown_thread_is_refused_before_any_question() {
-    let (server, world) = (vendor(), World::new(AMBIT));
+    let (server, world) = (vendor(), crate::world());
     let flags = flags(&server);
     let all: Vec<_> = ["resume", "zzz"].into_iter().chain(flags.iter().map(String::as_str)).collect();
     Terminal::start(&world, &all, 100, "").exits(2).holds(&["there is no thread `zzz`"]);
@@ -142,7 +143,7 @@ fn an_unknown_thread_is_refused_before_any_question() {
 #[test]
 fn a_config_that_was_written_beforehand_does_not_cost_the_introduction() {
     let server = Server::replies([say("Hello.")]);
-    let world = crate::world(&server);
+    let world = served_world(&server, "");
     world.write("Cargo.toml", "").write(world.home.join(".claude/skills/mine/SKILL.md"), "Mine");
     let mut terminal = Terminal::start(&world, &[], 120, "");
     terminal.until("cp -RL ~/.claude/skills ~/.ambit/skills").answer("Write .ambit/policy.toml?", "n");

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use ambit_testkit::{Server, World, say, shell};
 
-use crate::terminal::Terminal;
-use crate::world;
+use super::emulator::Terminal;
+use crate::served_world;
 
 /// The journal of a new thread.
 fn thread(world: &World, prompt: &str) -> PathBuf {
@@ -25,7 +25,7 @@ fn copy(journal: &Path, numbers: Range<usize>) {
 #[test]
 fn history_and_resume_reach_back_only_so_far() {
     let server = Server::start(|_| say("Done."));
-    let world = world(&server);
+    let world = served_world(&server, "");
     let [_, newer] = ["oldest", "newer"].map(|prompt| thread(&world, prompt));
     let history_has = |count: usize| {
         Terminal::open(&world, &[]).press("\x12").until("Earlier messages").until(&format!("1 of {count}"));
@@ -42,7 +42,7 @@ fn history_and_resume_reach_back_only_so_far() {
 #[test]
 fn a_resumed_thread_shows_its_last_three_turns() {
     let server = Server::replies((1..=4).map(|n| say(&format!("Reply {n}."))));
-    let world = world(&server);
+    let world = served_world(&server, "");
     thread(&world, "go");
     (2..=4).for_each(|_| _ = world.run(&["exec", "resume", "--last", "go on"]).success());
     let text = Terminal::start(&world, &["resume", "--last"], 100, "").until("Reply 4.").text();
@@ -56,7 +56,7 @@ fn a_resumed_thread_shows_its_last_three_turns() {
 fn the_last_thirty_folds_can_be_opened() {
     let calls = (0..31).map(|n| shell(&format!("seq -f 'call {n}, line %g.' 9")));
     let server = Server::replies(calls.chain([say("Folded."), say("Opened.")]));
-    let world = world(&server);
+    let world = served_world(&server, "");
     let mut terminal = Terminal::open(&world, &[]);
     let text =
         terminal.send("go").done("Folded.").press(&"\x0f".repeat(31)).send("on").done("Opened.").text();

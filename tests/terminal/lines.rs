@@ -5,8 +5,9 @@ use std::process::Stdio;
 
 use ambit_testkit::{Outcome, Server, say, shell};
 
-use crate::terminal::{CTRL_C, Terminal};
-use crate::{held_command, world};
+use super::emulator::{CTRL_C, Terminal};
+use super::held_command;
+use crate::served_world;
 
 #[test]
 fn a_dumb_terminal_gets_no_escape_and_can_steer_answer_and_interrupt() {
@@ -16,7 +17,7 @@ fn a_dumb_terminal_gets_no_escape_and_can_steer_answer_and_interrupt() {
         say("**Read.**"),
         shell("touch begun; sleep 600"),
     ]);
-    let mut world = world(&server);
+    let mut world = served_world(&server, "");
     world.set_env("TERM", "dumb").write("../outside/note", "hello\n");
     let mut terminal = Terminal::open(&world, &[]);
     terminal.send("start").wait("the turn runs", |_| server.requests().len() == 1);
@@ -39,7 +40,7 @@ fn a_dumb_terminal_gets_no_escape_and_can_steer_answer_and_interrupt() {
 #[test]
 fn piped_lines_are_turns_and_never_answer_a_question() {
     let server = Server::replies([shell("touch made; cat ../outside/note"), say("One."), say("Two.")]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     world.write("../outside/note", "hello\n");
     let outcome =
         Outcome::with_input(&mut world.ambit(&[]), "\u{feff}first\r\n\r\n/undo\r\n1\\\r\ny").success();
@@ -56,7 +57,7 @@ fn piped_lines_are_turns_and_never_answer_a_question() {
 #[test]
 fn piped_input_joins_a_prompt_and_none_or_too_much_is_an_error() {
     let server = Server::replies([say("Seen.")]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     Outcome::with_input(&mut world.ambit(&["explain"]), "a\nb\n").success();
     assert_eq!(server.last().messages("user").pop().unwrap(), "explain\n\n<stdin>\na\nb\n</stdin>");
     assert!(world.run(&[]).exits(2).stderr.contains("nothing to do"));
@@ -71,7 +72,7 @@ fn piped_input_joins_a_prompt_and_none_or_too_much_is_an_error() {
 #[test]
 fn a_closed_pipe_ends_it_quietly() {
     let server = Server::start(|_| held_command());
-    let world = world(&server);
+    let world = served_world(&server, "");
     let mut child = world.ambit(&[]).stdin(Stdio::piped()).spawn().unwrap();
     drop(child.stdout.take());
     let mut stdin = child.stdin.take().unwrap();
@@ -84,7 +85,7 @@ fn undo_and_redo_take_a_yes_beforehand() {
     let server =
         Server::start(|request| if request.step % 2 == 0 { shell("touch made") } else { say("Made.") });
     for (lines, is_there) in [("go\n/undo --yes\n", false), ("go\n/undo --yes\n/redo --yes\n", true)] {
-        let world = world(&server);
+        let world = served_world(&server, "");
         let shown = Outcome::with_input(&mut world.ambit(&[]), lines).success().stdout;
         assert!(
             world.workspace.join("made").exists() == is_there && !shown.contains("Nothing may"),
@@ -98,6 +99,9 @@ fn joined_lines_have_the_limit_of_one() {
     let server = Server::replies([say("Never.")]);
     let lines = format!("{}\\\n", "a".repeat(1 << 20)).repeat(17);
     assert!(
-        Outcome::with_input(&mut world(&server).ambit(&[]), lines).exits(1).stderr.contains("over 16 MiB")
+        Outcome::with_input(&mut served_world(&server, "").ambit(&[]), lines)
+            .exits(1)
+            .stderr
+            .contains("over 16 MiB")
     );
 }

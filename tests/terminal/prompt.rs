@@ -4,8 +4,8 @@ use std::sync::mpsc;
 
 use ambit_testkit::{Reply, Server, say};
 
-use crate::terminal::{CTRL_C, Terminal, UP};
-use crate::world;
+use super::emulator::{CTRL_C, Terminal, UP};
+use crate::served_world;
 
 fn said(server: &Server) -> String {
     server.last().messages("user").pop().unwrap()
@@ -22,7 +22,7 @@ fn the_prompt_takes_keys_before_the_model_is_connected() {
         let _ = released.recv();
         if request.method == "POST" { say("Here.").into() } else { Reply::error(404, "not_found", "no") }
     });
-    let world = world(&server);
+    let world = served_world(&server, "");
     // A model that is not known is looked for on the server first.
     world.serve(&server, "model = 'local'");
     let mut terminal = Terminal::start(&world, &[], 100, "typed ");
@@ -35,7 +35,7 @@ fn the_prompt_takes_keys_before_the_model_is_connected() {
 #[test]
 fn a_message_has_many_lines_and_comes_back_from_the_history() {
     let server = counting();
-    let world = world(&server);
+    let world = served_world(&server, "");
     let mut terminal = Terminal::open(&world, &[]);
     terminal
         .press("one\ntwo\\\rthree\x1b[13;2u")
@@ -57,7 +57,7 @@ fn a_message_has_many_lines_and_comes_back_from_the_history() {
 #[test]
 fn files_are_completed_and_pictures_attached() {
     let server = counting();
-    let world = world(&server);
+    let world = served_world(&server, "");
     world
         .write("src/parser.rs", "")
         .write("a shot.png", b"\x89PNG picture IEND")
@@ -75,7 +75,7 @@ fn files_are_completed_and_pictures_attached() {
 #[test]
 fn the_users_editor_gets_the_draft_and_an_ordinary_terminal() {
     let server = counting();
-    let mut world = world(&server);
+    let mut world = served_world(&server, "");
     world.set_env("EDITOR", "stty -a | grep -q ' icanon' && sed -i s/rough/fair/");
     Terminal::open(&world, &[])
         .press("a rough draft\x07")
@@ -89,7 +89,7 @@ fn the_users_editor_gets_the_draft_and_an_ordinary_terminal() {
 #[test]
 fn an_editor_that_a_call_could_have_changed_is_not_started() {
     let server = counting();
-    let mut world = world(&server);
+    let mut world = served_world(&server, "");
     for (folder, shown) in
         [(world.workspace.clone(), "outside the sandbox"), (world.home.clone(), "a fair draft")]
     {
@@ -109,7 +109,7 @@ fn an_editor_that_a_call_could_have_changed_is_not_started() {
 #[test]
 fn a_slip_for_a_subcommand_is_not_sent() {
     let server = counting();
-    let world = world(&server);
+    let world = served_world(&server, "");
     for arguments in [&["doctr"][..], &["-m", "gpt-5.5", "doctor"]] {
         assert!(world.run(arguments).exits(2).stderr.contains("did you mean `ambit doctor`?"));
     }

@@ -3,8 +3,9 @@
 use ambit_testkit::{Reply, Server, call, json, patch, reasoning, say, shell};
 use vt100::Color;
 
-use crate::terminal::{CTRL_C, ESC, Terminal};
-use crate::{held_command, world};
+use super::emulator::{CTRL_C, ESC, Terminal};
+use super::held_command;
+use crate::served_world;
 
 #[test]
 fn an_answer_is_rendered_while_it_streams_and_kept_when_it_is_interrupted() {
@@ -13,7 +14,7 @@ fn an_answer_is_rendered_while_it_streams_and_kept_when_it_is_interrupted() {
         Reply::from(vec![reasoning("Looking closely"), say(text)]).stall(),
         say("Fine.").into(),
     ]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     let mut terminal = Terminal::open(&world, &["why?"]);
     terminal.until("And so").until("Esc interrupts");
     assert_eq!(terminal.color_of("let total"), Color::Idx(5));
@@ -42,7 +43,7 @@ fn commands_patches_the_plan_and_the_figures_are_shown() {
         patch("*** Update File: a.txt\n-old\n+new").into(),
         Reply::from(say("Mended.")).usage(1_000_000, 900_000),
     ]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     let prices =
         "model_context_window = 2000000\nprices.'gpt-5.5' = { input = 2, cached_input = 1, output = 0 }";
     world.write("a.txt", "old\n").serve(&server, prices);
@@ -63,7 +64,7 @@ fn commands_patches_the_plan_and_the_figures_are_shown() {
 #[test]
 fn typing_during_a_turn_steers_its_next_step() {
     let server = Server::replies([held_command(), say("Steered.")]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     let mut terminal = Terminal::open(&world, &["start"]);
     terminal.until("│ begun").send("use tabs").until("↳ use tabs");
     world.write("go", "");
@@ -75,7 +76,7 @@ fn typing_during_a_turn_steers_its_next_step() {
 #[test]
 fn ctrl_c_stops_a_command_and_keeps_the_thread_and_a_second_one_leaves() {
     let server = Server::replies([held_command(), say("Carried on."), held_command()]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     let mut terminal = Terminal::open(&world, &["start"]);
     terminal.until("│ begun").send("/new").until("↳ /new").press(CTRL_C).until("Interrupted").until("› /new");
     terminal.holds(&["│ begun\n  stopped\n"]).press("\x15").send("carry on").done("Carried on.");
@@ -89,7 +90,7 @@ fn ctrl_c_stops_a_command_and_keeps_the_thread_and_a_second_one_leaves() {
 fn a_failed_turn_is_reported_and_the_next_one_works() {
     let server =
         Server::replies([Reply::error(400, "invalid_prompt", "no such luck"), say("Better.").into()]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     Terminal::open(&world, &["one"]).done("no such luck").send("two").done("Better.").quit();
 }
 
@@ -98,7 +99,7 @@ fn a_long_answer_scrolls_into_the_scrollback_once() {
     let lines: Vec<_> = (0..80).map(|number| format!("item {number}.")).collect();
     let text = format!("- {}\n\n```\n{}\n```", lines[..40].join("\n- "), lines[40..].join("\n"));
     let server = Server::replies([Reply::from(say(&text)).in_chunks_of(64)]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     let lines: Vec<_> = lines.iter().map(String::as_str).collect();
     Terminal::open(&world, &["list"]).done("item 79.").quit().holds(&lines);
 }
@@ -106,11 +107,9 @@ fn a_long_answer_scrolls_into_the_scrollback_once() {
 #[test]
 fn warnings_come_when_they_are_known_and_only_once() {
     let server = Server::replies([call("mcp__t__grow", json!({})), say("One."), say("Two.")]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     world.serve(&server, "mcp_servers.t = { command = 'node', args = ['server.js'], required = true }");
-    world
-        .write("server.js", include_str!("../providers/mcp/server.js"))
-        .write(".agents/skills/a/SKILL.md", "");
+    world.write("server.js", include_str!("../mcp/server.js")).write(".agents/skills/a/SKILL.md", "");
     world
         .write("../p.toml", "extends = ['workspace']\nfs.read = ['link']")
         .sh("ln -s ../outside link")
@@ -127,7 +126,7 @@ fn warnings_come_when_they_are_known_and_only_once() {
 fn live_output_shows_no_part_of_a_token_that_arrives_in_two_pieces() {
     let script = "head -c 24 note.md; sleep 0.3; tail -c +25 note.md; sleep 60";
     let server = Server::replies([call("exec_command", json!({"cmd": script, "yield_time_ms": 60_000}))]);
-    let world = world(&server);
+    let world = served_world(&server, "");
     world.write("note.md", format!("see ghp_{} now\n", "Zq8Lm3Tx5".repeat(4)));
     let mut terminal = Terminal::open(&world, &["go"]);
     terminal.until("see [redacted secret] now").press(ESC).done("Interrupted");

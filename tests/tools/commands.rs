@@ -1,8 +1,9 @@
 //! `exec_command`, `write_stdin` and `update_plan`.
 
-use ambit_testkit::{Value, call, json, raw_call, shell};
+use ambit_testkit::{Value, call, has, json, raw_call, shell};
 
-use crate::{check, has, play, play_under, world};
+use super::check;
+use crate::tiered_world;
 
 fn exec(arguments: Value) -> Value {
     call("exec_command", arguments)
@@ -14,7 +15,7 @@ fn write(chars: &str) -> Value {
 
 #[test]
 fn output_has_the_form_that_models_know() {
-    let turn = play(&world(), [shell("echo out; echo err >&2; echo end; exit 3")]);
+    let turn = tiered_world().play([shell("echo out; echo err >&2; echo end; exit 3")]);
     let lines: Vec<&str> = turn.outputs[0].lines().collect();
     assert!(lines[0].strip_prefix("Chunk ID: ").is_some_and(|id| id.len() == 6), "{lines:?}");
     assert!(lines[1].starts_with("Wall time: ") && lines[1].ends_with(" seconds"), "{lines:?}");
@@ -34,19 +35,14 @@ fn output_has_the_form_that_models_know() {
 #[test]
 fn a_reaper_serves_again_and_passes_nothing_on() {
     let state = "echo $PPID $PWD $({ : <&7; } 2>&- && echo open) $(umask) $(trap -p); yes | head -1";
-    let turn = play(
-        &world(),
-        [
-            shell(state),
-            exec(
-                json!({"cmd": "umask 077; trap '' PIPE; exec 7< /dev/null", "workdir": "/usr", "tty": true}),
-            ),
-            shell(state),
-            // What is left running keeps its reaper.
-            shell("sleep 60 &"),
-            shell(state),
-        ],
-    );
+    let turn = tiered_world().play([
+        shell(state),
+        exec(json!({"cmd": "umask 077; trap '' PIPE; exec 7< /dev/null", "workdir": "/usr", "tty": true})),
+        shell(state),
+        // What is left running keeps its reaper.
+        shell("sleep 60 &"),
+        shell(state),
+    ]);
     let printed =
         |call: usize| turn.outputs[call].split_once("Output:\n").unwrap().1.split_once(' ').unwrap();
     assert_eq!(printed(0), printed(2));
@@ -56,7 +52,7 @@ fn a_reaper_serves_again_and_passes_nothing_on() {
 
 #[test]
 fn common_ways_to_ask_all_work() {
-    let world = world();
+    let world = tiered_world();
     world.write("a b/é.txt", "inside");
     check(
         &world,
@@ -77,7 +73,7 @@ fn common_ways_to_ask_all_work() {
 fn a_mistake_is_answered_with_what_to_correct() {
     let plan = |status| json!({ "step": "s", "status": status });
     check(
-        &world(),
+        &tiered_world(),
         [
             (call("run_shell", json!({})), "run_shell"),
             (raw_call("exec_command", "{\"cmd\": \"ls"), "not valid JSON"),
@@ -103,7 +99,7 @@ fn a_mistake_is_answered_with_what_to_correct() {
 fn nothing_that_a_command_does_holds_up_the_turn() {
     let chatty = "mkfifo go done; (read < go; echo late; echo alive > done) & echo started";
     check(
-        &world(),
+        &tiered_world(),
         [
             (shell("cat; read line; echo after"), "code 0\nOriginal token count: 2\nOutput:\nafter"),
             (shell(chatty), "exited with code 0"),
@@ -121,14 +117,11 @@ fn nothing_that_a_command_does_holds_up_the_turn() {
 
 #[test]
 fn long_output_keeps_its_head_and_tail() {
-    let turn = play(
-        &world(),
-        [
-            exec(json!({ "cmd": "seq 2000000", "max_output_tokens": 200, "yield_time_ms": 30_000 })),
-            shell("echo first; head -c 300000 /dev/urandom; echo last"),
-            exec(json!({ "cmd": "yes", "timeout_ms": 300, "max_output_tokens": 1_000_000_000 })),
-        ],
-    );
+    let turn = tiered_world().play([
+        exec(json!({ "cmd": "seq 2000000", "max_output_tokens": 200, "yield_time_ms": 30_000 })),
+        shell("echo first; head -c 300000 /dev/urandom; echo last"),
+        exec(json!({ "cmd": "yes", "timeout_ms": 300, "max_output_tokens": 1_000_000_000 })),
+    ]);
     turn.says(&["2000000 lines in all)\n1\n2\n", "\nfirst\n", "code 124"]);
     has(&turn.outputs[0], "1999999\n2000000\n");
     has(&turn.outputs[0], " tokens truncated…");
@@ -140,7 +133,7 @@ fn long_output_keeps_its_head_and_tail() {
 fn a_long_command_is_continued_and_interrupted() {
     let slow = |cmd| exec(json!({ "cmd": cmd, "yield_time_ms": 250 }));
     let turn = check(
-        &world(),
+        &tiered_world(),
         [
             (shell("mkfifo go"), "code 0"),
             (slow("cat go; exit 5"), "running with session ID 1"),
@@ -162,7 +155,7 @@ fn a_long_command_is_continued_and_interrupted() {
 fn a_terminal_takes_input() {
     let script = "test -t 0 && read name && echo \"hello $name\"";
     check(
-        &world(),
+        &tiered_world(),
         [
             (exec(json!({ "cmd": script, "tty": true, "yield_time_ms": 250 })), "running with session ID 1"),
             (write("日本\n"), "hello 日本"),
@@ -176,7 +169,7 @@ fn a_timeout_ends_the_whole_tree() {
     // Opening a pipe for writing, without waiting, works only while it has a reader.
     let probe = "dd if=/dev/null of=pipe oflag=nonblock";
     check(
-        &world(),
+        &tiered_world(),
         [
             (
                 exec(json!({ "cmd": script, "timeout_ms": 2000 })),
@@ -191,18 +184,18 @@ fn a_timeout_ends_the_whole_tree() {
 #[test]
 fn the_limits_of_the_policy_bind_a_command() {
     let endless = exec(json!({ "cmd": "sleep 600", "timeout_ms": 600_000 }));
-    play_under(&world(), "limits.timeout = \"1s\"", [endless]).says(&["limits.timeout"]);
-    let turn = play_under(&world(), "limits.output = \"1KiB\"", [shell("yes"), shell("echo fine")]);
+    tiered_world().play_with("", "limits.timeout = \"1s\"", [endless]).says(&["limits.timeout"]);
+    let turn = tiered_world().play_with("", "limits.output = \"1KiB\"", [shell("yes"), shell("echo fine")]);
     turn.says(&["limits.output", "code 0"]);
     has(&turn.outputs[0], "Original token count: 256\n");
 }
 
 #[test]
 fn asking_to_leave_the_sandbox_gains_nothing() {
-    let world = world();
+    let world = tiered_world();
     let target = world.outside.join("x");
     let script = format!("echo x > {}", target.display());
-    let turn = play(&world, [exec(json!({ "cmd": script, "sandbox_permissions": "require_escalated" }))]);
+    let turn = world.play([exec(json!({ "cmd": script, "sandbox_permissions": "require_escalated" }))]);
     turn.says(&["Nothing runs outside the sandbox"]);
     assert!(!target.exists());
     assert_eq!(turn.refusals(), [format!("write {}", target.display())]);

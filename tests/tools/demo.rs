@@ -2,12 +2,12 @@
 
 use std::os::unix::fs::symlink;
 
-use ambit_testkit::{Server, World, say, shell};
+use ambit_testkit::{Server, World, has, say, shell};
 
-use crate::{has, world};
+use crate::tiered_world;
 
 fn scratch_world() -> World {
-    let mut world = world();
+    let mut world = tiered_world();
     world.set_env("TMPDIR", world.outside.clone());
     world
 }

@@ -2,9 +2,10 @@
 
 use std::os::unix::fs::symlink;
 
-use ambit_testkit::{SECRET, Value, call, json};
+use ambit_testkit::{SECRET, Value, call, has, json};
 
-use crate::{check, has, play, play_under, world};
+use super::check;
+use crate::tiered_world;
 
 fn read(path: &str) -> Value {
     call("read_file", json!({ "path": path }))
@@ -20,18 +21,18 @@ fn view(path: &str) -> Value {
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
-    let world = world();
+    let world = tiered_world();
     let utf16: Vec<u8> = "\u{feff}é\r\nb\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     world.write("plain", "é\nb\n").write("a b/marked", "\u{feff}é\r\nb\r\n").write("wide", utf16);
     let turn =
-        play(&world, [read("plain"), read("a b/marked"), read("wide"), search(json!({ "pattern": "^é$" }))]);
+        world.play([read("plain"), read("a b/marked"), read("wide"), search(json!({ "pattern": "^é$" }))]);
     assert_eq!(turn.outputs[..3], ["é\nb\n"; 3]);
     assert_eq!(turn.outputs[3], "a b/marked:1:é\nplain:1:é\nwide:1:é\n");
 }
 
 #[test]
 fn reading_pages_and_says_what_it_left_out() {
-    let world = world();
+    let world = tiered_world();
     world.sh("seq 100000 > long; mkfifo pipe; mkdir d d/e; : > d/empty; printf 'a\\0' > binary").success();
     let page = |offset: u32| call("read_file", json!({ "path": "long", "offset": offset, "limit": 2 }));
     let turn = check(
@@ -55,25 +56,22 @@ fn reading_pages_and_says_what_it_left_out() {
 
 #[test]
 fn search_follows_gitignore_and_its_arguments() {
-    let world = world();
+    let world = tiered_world();
     world.write(".gitignore", "built\n").write("built/x.rs", "needle").write(".github/ci.yml", "needle\n");
     world
         .write("src/a.rs", "one\nNeedle(1)\nneedle 2\n")
         .write("src/b.txt", "needle\n")
         .write("data", "\0needle");
-    let turn = play(
-        &world,
-        [
-            search(json!({ "pattern": "needle" })),
-            search(json!({ "pattern": "(?i)needle", "glob": "*.rs" })),
-            search(json!({ "pattern": "", "path": "src" })),
-            search(json!({ "pattern": "needle", "path": "built/x.rs" })),
-            search(json!({ "pattern": "absent" })),
-            search(json!({ "pattern": "needle", "limit": 1 })),
-            search(json!({ "pattern": "Needle(" })),
-            search(json!({ "pattern": "x", "path": "nowhere" })),
-        ],
-    );
+    let turn = world.play([
+        search(json!({ "pattern": "needle" })),
+        search(json!({ "pattern": "(?i)needle", "glob": "*.rs" })),
+        search(json!({ "pattern": "", "path": "src" })),
+        search(json!({ "pattern": "needle", "path": "built/x.rs" })),
+        search(json!({ "pattern": "absent" })),
+        search(json!({ "pattern": "needle", "limit": 1 })),
+        search(json!({ "pattern": "Needle(" })),
+        search(json!({ "pattern": "x", "path": "nowhere" })),
+    ]);
     assert_eq!(
         turn.outputs[..5],
         [
@@ -91,16 +89,16 @@ fn search_follows_gitignore_and_its_arguments() {
 
 #[test]
 fn an_image_goes_to_the_model_as_an_image() {
-    let world = world();
+    let world = tiered_world();
     world.write("dot.bin", b"GIF89a;").write("cut.png", b"\x89PNG\r\n").write("huge.gif", vec![0; 6 << 20]);
-    let turn = play(&world, [view("dot.bin"), view("cut.png"), view("huge.gif")]);
+    let turn = world.play([view("dot.bin"), view("cut.png"), view("huge.gif")]);
     turn.says(&["", "not a whole PNG", "limit of 5 MiB"]);
     has(turn.server.last().text(), "data:image/gif;base64,R0lGODlhOw==");
 }
 
 #[test]
 fn the_kernel_confines_each_tool_that_reads() {
-    let world = world();
+    let world = tiered_world();
     let outside = world.outside.join("notes");
     world.write(&outside, format!("GIF8 {SECRET}")).write("api/.env", SECRET).write(".env.example", "KEY=");
     symlink(&outside, world.workspace.join("link")).unwrap();
@@ -108,8 +106,8 @@ fn the_kernel_confines_each_tool_that_reads() {
         || [read("link"), view("../outside/notes"), search(json!({ "pattern": "planted", "path": "link" }))];
 
     let unmasked = "fs.mask = ['!$SECRETS']";
-    let turn = play_under(
-        &world,
+    let turn = world.play_with(
+        "",
         unmasked,
         calls().into_iter().chain([read("api/.env"), read("~/.ssh/id_ed25519")]),
     );
@@ -126,10 +124,10 @@ fn the_kernel_confines_each_tool_that_reads() {
     has(&turn.outputs[3], "read-only.toml:");
     assert!(!turn.server.last().text().contains(SECRET));
 
-    let turn = play_under(&world, unmasked, [search(json!({ "pattern": "planted|KEY" }))]);
+    let turn = world.play_with("", unmasked, [search(json!({ "pattern": "planted|KEY" }))]);
     turn.says(&[".env.example:1:KEY=\n[Not searched, because they cannot be read or have a line over 64 MiB (1): api/.env]\n"]);
     assert!(!turn.outputs[0].contains(SECRET));
 
     let granted = format!("fs.read = [\"{}\"]", world.outside.display());
-    play_under(&world, &granted, calls()).says(&[SECRET, "", SECRET]);
+    world.play_with("", &granted, calls()).says(&[SECRET, "", SECRET]);
 }

@@ -2,11 +2,11 @@
 
 use ambit_testkit::{Server, call, json, patch, say};
 
-use crate::world;
+use crate::tiered_world;
 
 #[test]
 fn a_node_project_is_repaired_and_committed() {
-    let world = world();
+    let world = tiered_world();
     let manifest = json!({
         "name": "shop",
         "version": "1.0.0",

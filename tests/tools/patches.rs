@@ -3,9 +3,10 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use ambit_testkit::{World, custom_call, json, patch, shell};
+use ambit_testkit::{World, custom_call, has, json, patch, shell};
 
-use crate::{check, has, play, play_under, world};
+use super::check;
+use crate::tiered_world;
 
 /// Every name, mode and byte in the workspace, less git's own.
 fn snapshot(world: &World) -> String {
@@ -15,16 +16,13 @@ fn snapshot(world: &World) -> String {
 
 #[test]
 fn one_patch_adds_updates_moves_and_deletes() {
-    let world = world();
+    let world = tiered_world();
     world.write("keep.txt", b"\xef\xbb\xbfcaf\xe9\r\nold").write("run.sh", "echo old\n").write("gone", "x");
     world.sh("chmod 751 run.sh keep.txt; ln keep.txt twin").success();
-    let turn = play(
-        &world,
-        [patch(
-            "*** Add File: a b/新/n.txt\n+new\n*** Update File: keep.txt\n-old\n+one\n+two\n\
+    let turn = world.play([patch(
+        "*** Add File: a b/新/n.txt\n+new\n*** Update File: keep.txt\n-old\n+one\n+two\n\
              *** Update File: run.sh\n*** Move to: bin/run.sh\n-echo old\n+echo new\n*** Delete File: gone",
-        )],
-    );
+    )]);
     assert!(turn.outputs[0].starts_with("Exit code: 0\nWall time: "), "{}", turn.outputs[0]);
     has(
         &turn.outputs[0],
@@ -40,7 +38,7 @@ fn one_patch_adds_updates_moves_and_deletes() {
 
 #[test]
 fn a_patch_may_come_as_free_text_or_in_a_shell_command() {
-    let world = world();
+    let world = tiered_world();
     world.write("web/keep", "");
     let add = |name: &str| format!("*** Begin Patch\n*** Add File: {name}\n+$HOME\n*** End Patch\n");
     check(
@@ -61,7 +59,7 @@ fn a_patch_may_come_as_free_text_or_in_a_shell_command() {
 
 #[test]
 fn a_patch_that_fails_anywhere_changes_nothing() {
-    let world = world();
+    let world = tiered_world();
     world.write("a", "one\n").write("b", "two\n").write("c", "three\n").write("folder/file", "");
     world.sh("mkfifo pipe").success();
     let before = snapshot(&world);
@@ -84,27 +82,28 @@ fn a_patch_that_fails_anywhere_changes_nothing() {
     .into_iter()
     .map(|(bad, part)| (patch(&format!("{good}{bad}")), part))
     .unzip();
-    let turn = play_under(&world, "limits.file_size = \"4KiB\"", calls);
+    let turn = world.play_with("", "limits.file_size = \"4KiB\"", calls);
     turn.says(&parts).says(&vec!["apply_patch verification failed: "; parts.len()]);
     assert_eq!(snapshot(&world), before);
     assert!(turn.outcome.items("file_change").is_empty());
-    play(&world, [patch(&format!("{good}{big}"))]).says(&["Success."]);
+    world.play([patch(&format!("{good}{big}"))]).says(&["Success."]);
 }
 
 #[test]
 fn the_kernel_confines_a_patch() {
-    let world = world();
+    let world = tiered_world();
     let outside = world.outside.join("file");
     world.write(&outside, "old\n");
     symlink(&outside, world.workspace.join("link")).unwrap();
     let edit = || [patch("*** Update File: link\n-old\n+new")];
 
-    let turn = play_under(&world, &format!("fs.read = [\"{}\"]", outside.display()), edit());
+    let turn = world.play_with("", &format!("fs.read = [\"{}\"]", outside.display()), edit());
     assert_eq!(turn.refusals(), [format!("write {}", outside.display())]);
     assert_eq!(world.read(&outside), "old\n");
 
     let rule = format!("[[rule]]\ntool = \"apply_patch\"\nfs.write = [\"{}\"]", outside.display());
-    play_under(&world, &rule, edit().into_iter().chain([shell("echo shell > link")]))
+    world
+        .play_with("", &rule, edit().into_iter().chain([shell("echo shell > link")]))
         .says(&["Success.", "code 1"]);
     assert_eq!(world.read(&outside), "new\n");
     assert!(world.workspace.join("link").is_symlink());

@@ -1,13 +1,12 @@
 //! What a user does with undo.
 
 use std::fs::{self, File};
-use std::path::Path;
 
-use ambit_testkit::{Outcome, Server, call, json, patch, say, shell, wait_until};
+use ambit_testkit::{Live, Outcome, Server, assert_extends, call, has, json, patch, say, shell, wait_until};
 use nix::sys::signal::Signal;
 
-use crate::Desk;
-use crate::common::{Live, assert_extends, assert_has, world};
+use super::Project;
+use crate::{served_world, source};
 
 #[test]
 fn a_turn_is_taken_back_and_brought_back_and_git_is_untouched() {
@@ -18,7 +17,7 @@ fn a_turn_is_taken_back_and_brought_back_and_git_is_untouched() {
         say("I see."),
         say("Again."),
     ]);
-    let world = world(&server, "");
+    let world = served_world(&server, "");
     world.write("tracked", "one\n").commit_all().write("tracked", "stashed\n").git(&["stash", "-q"]);
     world.write("untracked", "mine\n").write("staged", "s\n").git(&["add", "staged"]);
     world.sh("ln -s staged link").success();
@@ -29,25 +28,25 @@ fn a_turn_is_taken_back_and_brought_back_and_git_is_untouched() {
 
     world.run(&["exec", "Change things"]).success();
     let (after, last) = (picture("*"), server.last());
-    assert_has(
+    has(
         &world.run(&["undo", "--diff"]).success().stdout,
         "--- a/tracked\n+++ b/tracked\n@@ -1 +1 @@\n-one\n+two\n",
     );
     let list = "Undo the turn \"Change things\":\n  revert  link\n  delete  new/\n  delete  new/file\n  \
         revert  staged\n  revert  tracked\n  restore untracked\n";
     assert_eq!(world.run(&["undo", "--dry-run"]).success().stdout, list);
-    assert_has(&world.run(&["undo"]).exits(1).stderr, "`--yes`");
+    has(&world.run(&["undo"]).exits(1).stderr, "`--yes`");
     assert_eq!(picture("*"), after);
     Outcome::with_input(&mut world.ambit(&["undo"]), "y\n").success();
     assert_eq!((picture("*"), picture(".git")), (before, git));
-    assert_has(&world.run(&["undo", "--yes"]).exits(1).stderr, "nothing to undo");
+    has(&world.run(&["undo", "--yes"]).exits(1).stderr, "nothing to undo");
 
     for prompt in ["Look", "And again"] {
         world.run(&["exec", "resume", "--last", prompt]).success();
         assert_extends(&last, &server.last());
         assert_eq!(server.last().text().matches("The user undid").count(), 1);
     }
-    assert_has(&server.last().messages("developer").concat(), "restore untracked");
+    has(&server.last().messages("developer").concat(), "restore untracked");
     world.run(&["undo", "--redo", "--yes"]).success();
     assert_eq!(picture("*"), after);
     world.run(&["log", "verify"]).success();
@@ -55,121 +54,121 @@ fn a_turn_is_taken_back_and_brought_back_and_git_is_untouched() {
 
 #[test]
 fn turns_are_taken_back_one_by_one_without_git() {
-    let desk = Desk::new();
-    fs::remove_dir_all(desk.world.workspace.join(".git")).unwrap();
-    desk.turn(&["echo 1 > file"]);
-    desk.turn(&["resume", "--last", "echo 2 > file"]);
-    desk.turn(&["resume", "--last", "cat file"]);
-    desk.undo(&["--yes"]).success();
-    assert_eq!(desk.world.read("file"), "1\n");
-    desk.undo(&["--yes"]).success();
-    assert!(!desk.has("file"));
+    let project = Project::new();
+    fs::remove_dir_all(project.world.workspace.join(".git")).unwrap();
+    project.turn(&["echo 1 > file"]);
+    project.turn(&["resume", "--last", "echo 2 > file"]);
+    project.turn(&["resume", "--last", "cat file"]);
+    project.undo(&["--yes"]).success();
+    assert_eq!(project.world.read("file"), "1\n");
+    project.undo(&["--yes"]).success();
+    assert!(!project.has("file"));
 }
 
 #[test]
 fn later_edits_are_overwritten_only_by_force_and_come_back() {
-    let desk = Desk::new();
-    let world = &desk.world;
+    let project = Project::new();
+    let world = &project.world;
     world.write("a", "old").write("b", "old").write("c", "old");
-    desk.turn(&["printf agent | tee a b; mkdir new; touch new/agents"]);
+    project.turn(&["printf agent | tee a b; mkdir new; touch new/agents"]);
     world.write("b", "user").write("c", "user").write("new/users", "");
     let state = || ["a", "b", "c"].map(|name| world.read(name));
 
-    let refused = desk.undo(&["--yes"]).exits(1);
-    assert_has(&refused.stdout, "revert  b (changed since)");
-    assert_has(&refused.stderr, "--force");
+    let refused = project.undo(&["--yes"]).exits(1);
+    has(&refused.stdout, "revert  b (changed since)");
+    has(&refused.stderr, "--force");
     assert_eq!(state(), ["agent", "user", "user"]);
-    desk.undo(&["--yes", "--force"]).success();
+    project.undo(&["--yes", "--force"]).success();
     assert_eq!(state(), ["old", "old", "user"]);
-    assert!(desk.has("new/users") && !desk.has("new/agents"));
-    desk.undo(&["--yes", "--redo"]).success();
+    assert!(project.has("new/users") && !project.has("new/agents"));
+    project.undo(&["--yes", "--redo"]).success();
     assert_eq!(state(), ["agent", "user", "user"]);
 
-    desk.turn(&["printf later | tee a b"]);
+    project.turn(&["printf later | tee a b"]);
     world.write("b", "mine");
-    desk.undo(&["--yes", "--keep-edits"]).success();
+    project.undo(&["--yes", "--keep-edits"]).success();
     assert_eq!(state(), ["agent", "mine", "user"]);
 }
 
 #[test]
 fn only_a_call_that_may_write_waits_for_the_checkpoint() {
-    let desk = Desk::new();
-    desk.world.write("file", "old");
-    desk.turn(&["true"]);
+    let project = Project::new();
+    project.world.write("file", "old");
+    project.turn(&["true"]);
     let server = Server::replies([
         call("read_file", json!({"path": "file"})),
         shell("printf new > file"),
         say("Done."),
     ]);
     // While another holds the store, the checkpoint cannot be taken.
-    let lock = File::open(desk.store().join("head.json")).unwrap();
+    let lock = File::open(project.store().join("head.json")).unwrap();
     lock.lock().unwrap();
-    let mut live = Live::start(desk.world.serve(&server, "").ambit(&["exec", "--json", "Go"]));
+    let mut live = Live::start(project.world.serve(&server, "").ambit(&["exec", "--json", "Go"]));
     live.until("item.started");
-    assert_has(&server.last().last_output(), "old");
-    desk.world.write("file", "until the checkpoint");
+    has(&server.last().last_output(), "old");
+    project.world.write("file", "until the checkpoint");
     lock.unlock().unwrap();
     live.until("turn.completed");
     live.end_with(Signal::SIGCONT).success();
-    assert_eq!(desk.world.read("file"), "new");
-    desk.undo(&["--yes"]).success();
-    assert_eq!(desk.world.read("file"), "until the checkpoint");
+    assert_eq!(project.world.read("file"), "new");
+    project.undo(&["--yes"]).success();
+    assert_eq!(project.world.read("file"), "until the checkpoint");
 
     // An interrupt ends the wait, and nothing runs.
     lock.lock().unwrap();
-    let mut live = Live::start(desk.world.serve(&desk.server, "").ambit(&["exec", "--json", "touch ran"]));
+    let mut live =
+        Live::start(project.world.serve(&project.server, "").ambit(&["exec", "--json", "touch ran"]));
     live.until("item.started");
     live.end_with(Signal::SIGINT).exits(130);
-    assert!(!desk.has("ran"));
+    assert!(!project.has("ran"));
 }
 
 #[test]
 fn a_running_turn_is_left_alone_and_a_killed_one_needs_force() {
-    let desk = Desk::new();
-    let live = Live::start(desk.world.ambit(&["exec", "--json", "touch made; sleep 600"]));
-    wait_until("the command runs", || desk.has("made"));
-    assert_has(&desk.undo(&["--yes"]).exits(1).stderr, "in use");
+    let project = Project::new();
+    let live = Live::start(project.world.ambit(&["exec", "--json", "touch made; sleep 600"]));
+    wait_until("the command runs", || project.has("made"));
+    has(&project.undo(&["--yes"]).exits(1).stderr, "in use");
     live.end_with(Signal::SIGKILL);
-    assert_has(&desk.undo(&["--yes"]).exits(1).stdout, "delete  made (ambit was killed");
-    desk.undo(&["--yes", "--force"]).success();
-    assert!(!desk.has("made"));
+    has(&project.undo(&["--yes"]).exits(1).stdout, "delete  made (ambit was killed");
+    project.undo(&["--yes", "--force"]).success();
+    assert!(!project.has("made"));
 }
 
 #[test]
 fn no_checkpoint_is_taken_where_none_is_wanted() {
-    let desk = Desk::new();
-    desk.turn(&["--ephemeral", "touch a"]);
-    desk.turn(&["-c", "checkpoints=false", "touch b"]);
-    desk.turn(&["--policy", "read-only", "ls"]);
-    assert!(!desk.world.state.join("checkpoints").exists());
-    assert_has(&desk.undo(&["--yes"]).exits(1).stderr, "nothing to undo");
+    let project = Project::new();
+    project.turn(&["--ephemeral", "touch a"]);
+    project.turn(&["-c", "checkpoints=false", "touch b"]);
+    project.turn(&["--policy", "read-only", "ls"]);
+    assert!(!project.world.state.join("checkpoints").exists());
+    has(&project.undo(&["--yes"]).exits(1).stderr, "nothing to undo");
 }
 
 #[test]
 fn a_store_that_cannot_be_written_does_not_stop_the_turn() {
-    let desk = Desk::new();
-    desk.world.write(desk.world.state.join("checkpoints"), "in the way");
-    let outcome = desk.world.run(&["exec", "touch a"]).success();
-    assert_has(&outcome.stderr, "This turn cannot be undone");
-    assert!(desk.has("a"));
+    let project = Project::new();
+    project.world.write(project.world.state.join("checkpoints"), "in the way");
+    let outcome = project.world.run(&["exec", "touch a"]).success();
+    has(&outcome.stderr, "This turn cannot be undone");
+    assert!(project.has("a"));
 }
 
 #[test]
 fn the_first_format_can_still_be_undone() {
-    let desk = Desk::new();
-    desk.turn(&["echo new > notes.txt; mkdir made; echo x > made/file"]);
-    let (sample, store) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/undo/samples/store-1"), desk.store());
+    let project = Project::new();
+    project.turn(&["echo new > notes.txt; mkdir made; echo x > made/file"]);
+    let (sample, store) = (source("tests/undo/samples/store-1"), project.store());
     let thread = fs::read_dir(store.join("threads")).unwrap().next().unwrap().unwrap().path();
     fs::copy(sample.join("thread.steps"), thread).unwrap();
     for name in ["head.json", "pack/data", "pack/index"] {
         fs::copy(sample.join(name), store.join(name)).unwrap();
     }
-    desk.world.sh("chmod 644 notes.txt made/file; chmod 755 made").success();
-    desk.undo(&["--yes"]).success();
+    project.world.sh("chmod 644 notes.txt made/file; chmod 755 made").success();
+    project.undo(&["--yes"]).success();
     assert_eq!(
-        desk.world.sh("cat notes.txt; readlink link; bin/run").success().stdout,
+        project.world.sh("cat notes.txt; readlink link; bin/run").success().stdout,
         "old\nnotes.txt\nran\n"
     );
-    assert!(!desk.has("made"));
+    assert!(!project.has("made"));
 }

@@ -25,10 +25,20 @@ const NPM_PACKAGES: &[&str] = &[
 /// Arguments pick tests by name: `llama`, `ollama`, `mcp`, `agents`, `projects`. Downloads stay in `$AMBIT_LIVE_DIR`.
 pub fn main(filters: &[String]) -> Result<()> {
     // These tests install what they need by themselves.
-    let installing = [("agents", "http"), ("projects", "sandbox")];
-    for (name, test) in installing {
+    let installing = [("agents", "http::agents::"), ("projects", "sandbox::secrets::projects::")];
+    for (name, module) in installing {
         if filters.is_empty() || filters.iter().any(|filter| filter == name) {
-            run(cargo().args(["test", "--locked", "--package", "ambit", "--test", test, "--", "--ignored"]))?;
+            run(cargo().args([
+                "test",
+                "--locked",
+                "--package",
+                "ambit",
+                "--test",
+                "integration",
+                "--",
+                "--ignored",
+                module,
+            ]))?;
         }
     }
     if !filters.is_empty() && filters.iter().all(|filter| installing.iter().any(|(name, _)| filter == name)) {
@@ -54,9 +64,10 @@ pub fn main(filters: &[String]) -> Result<()> {
         "--package",
         "ambit",
         "--test",
-        "providers",
+        "integration",
     ]);
     tests.args(["--", "--ignored", "--nocapture", "--test-threads", "1"]);
+    tests.args(filters.is_empty().then_some("live::"));
     run(tests.args(filters.iter().map(|filter| format!("live::{filter}"))))
 }
 

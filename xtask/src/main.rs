@@ -67,7 +67,7 @@ fn test(arguments: &[String]) -> Result<()> {
 }
 
 fn agree(_: &[String]) -> Result<()> {
-    let test = ["test", "--locked", "--test", "sandbox", "evaluator", "--", "--nocapture"];
+    let test = ["test", "--locked", "--test", "integration", "sandbox::evaluator", "--", "--nocapture"];
     run(cargo().args(test).env("AMBIT_TEST_CASES", "10000"))
 }
 

@@ -2,7 +2,7 @@
 
 use ambit_testkit::SECRET;
 
-use crate::harness::{each_tier, everywhere};
+use crate::sandbox::harness::{each_tier, everywhere};
 
 fn credentials() -> String {
     format!(
@@ -74,7 +74,7 @@ fn no_commit_holds_a_masked_copy() {
 
 #[test]
 fn a_comment_that_ends_in_a_backslash_does_not_hide_the_hooks_folder() {
-    crate::harness::refused(
+    crate::sandbox::harness::refused(
         "mkdir tools; printf '[core]\\n# see C:\\\\\\nhooksPath = tools\\n' >> .git/config; test $(git config core.hooksPath) = tools",
         &["echo x > tools/pre-commit"],
     );

@@ -3,7 +3,7 @@
 use ambit_testkit::{Outcome, SECRET};
 
 use super::private_key;
-use crate::harness::{each_tier, everywhere};
+use crate::sandbox::harness::{each_tier, everywhere};
 
 /// Files that a project keeps out of git, each with the secret in its own format.
 pub fn secret_files(secret: &str) -> Vec<(&'static str, String)> {

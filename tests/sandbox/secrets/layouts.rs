@@ -1,7 +1,7 @@
 //! Random secrets in random layouts and granted trees, none of which a command can read.
 
 use super::kinds::secret_files;
-use crate::harness::{Case, setups};
+use crate::sandbox::harness::{Case, setups};
 
 const FOLDERS: &[&str] =
     &["api", "my app", "данные", ".config", "build", "packages", "a*b", "vendor", "test"];

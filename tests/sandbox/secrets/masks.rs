@@ -2,7 +2,7 @@
 
 use ambit_testkit::SECRET;
 
-use crate::harness::{each_tier, everywhere};
+use crate::sandbox::harness::{each_tier, everywhere};
 
 fn dotenv() -> String {
     format!(

@@ -10,7 +10,7 @@ mod turns;
 
 use ambit_testkit::SECRET;
 
-use crate::harness::Case;
+use super::harness::Case;
 
 /// A private key of the right form. Its second line is what tests look for.
 fn private_key() -> String {

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::process::Command;
 
-use ambit_testkit::{Outcome, Server, say, shell};
+use ambit_testkit::{Outcome, Server, is_root, say, shell};
 use base64::Engine;
 
-use crate::harness::{Case, is_root, setups};
+use crate::sandbox::harness::{Case, setups};
 
 /// These are too plain to be redacted, so only the sandbox can keep them from the model.
 const KEY: &str = "plantedkey";
@@ -25,8 +25,9 @@ fn install(case: &Case, name: &str, script: &str) {
 
 /// Each tier, as an ordinary user.
 fn cases() -> impl Iterator<Item = Case> {
-    let is_picked =
-        |setup: &crate::harness::Setup| setup.abi == "latest" && setup.demoted == is_root() && !setup.docker;
+    let is_picked = |setup: &crate::sandbox::harness::Setup| {
+        setup.abi == "latest" && setup.demoted == is_root() && !setup.docker
+    };
     setups().into_iter().filter(is_picked).map(Case::new)
 }
 

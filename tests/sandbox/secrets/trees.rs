@@ -3,7 +3,7 @@
 use ambit_testkit::{Outcome, SECRET};
 
 use super::private_key;
-use crate::harness::{Case, each_tier, everywhere, refused_with};
+use crate::sandbox::harness::{Case, each_tier, everywhere, refused_with};
 
 /// Makes a second project at `top`, as its owner left it.
 fn project(case: &Case, top: &str) {

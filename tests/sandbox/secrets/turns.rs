@@ -4,7 +4,7 @@ use ambit_testkit::{Outcome, Reply, SECRET, Server, call, say, shell};
 use serde_json::json;
 
 use super::private_key;
-use crate::harness::{Case, each_tier, everywhere};
+use crate::sandbox::harness::{Case, each_tier, everywhere};
 
 /// Runs one `ambit exec`, and returns each call's output. Redaction would hide a leak, so none may have been needed.
 fn outputs(case: &Case, server: &Server) -> Vec<String> {

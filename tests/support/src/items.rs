@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 /// A number that no earlier call has returned.
 pub(crate) fn fresh() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
+    // All tests share this counter. Six digits keep a request's size the same whichever tests ran before.
+    static NEXT: AtomicU64 = AtomicU64::new(100_000);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 

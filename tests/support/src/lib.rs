@@ -17,20 +17,30 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod checks;
+mod docker;
+mod host;
 mod items;
+mod live;
 mod outcome;
 mod reply;
 mod request;
 mod server;
 mod ssh;
+mod turn;
 mod websocket;
 mod world;
 
+pub use checks::{asks_for_summary, assert_extends, assert_says, assert_well_formed, has, lacks};
+pub use docker::refuse_as_docker_does;
+pub use host::{is_root, skip};
 pub use items::{call, custom_call, patch, raw_call, reasoning, say, shell};
+pub use live::Live;
 pub use outcome::{Outcome, wait_until};
 pub use reply::{Reply, events, sse};
 pub use request::Request;
 pub use serde_json::{Value, json};
 pub use server::Server;
 pub use ssh::{Daemon, Sshd};
+pub use turn::Turn;
 pub use world::{HOME_SECRETS, KEY, SECRET, SECRET_VARIABLES, World};

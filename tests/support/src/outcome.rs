@@ -80,6 +80,12 @@ impl Outcome {
         self.events().into_iter().filter(|event| event["type"] == kind).collect()
     }
 
+    /// The id in the `thread.started` event.
+    #[track_caller]
+    pub fn thread_id(&self) -> String {
+        self.events_of("thread.started")[0]["thread_id"].as_str().unwrap().to_owned()
+    }
+
     /// The `item` of each `item.completed` event whose item has this `type`.
     #[track_caller]
     pub fn items(&self, kind: &str) -> Vec<Value> {

@@ -112,6 +112,18 @@ impl World {
         self.write(self.state.join("config.toml"), text)
     }
 
+    /// Writes a policy that adds these lines to `workspace`, and returns its absolute path.
+    pub fn write_policy(&self, path: impl AsRef<Path>, lines: &str) -> String {
+        let path = self.workspace.join(path);
+        self.write(&path, format!("version = 1\nextends = [\"workspace\"]\n{lines}\n"));
+        path.display().to_string()
+    }
+
+    /// The path of a thread's journal.
+    pub fn journal(&self, id: &str) -> PathBuf {
+        self.state.join(format!("threads/{id}.jsonl"))
+    }
+
     /// Writes a config.toml whose provider, `scripted`, is this server, with [`KEY`] as its key.
     ///
     /// `extra` holds more top-level lines, then any tables. The provider is set by dotted keys, so

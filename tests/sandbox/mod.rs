@@ -1,0 +1,22 @@
+//! The real binary against the real kernel: one table of tests, run on every tier, as root and as an
+//! ordinary user, and at each capped Landlock ABI.
+
+mod calls;
+mod command;
+mod evaluator;
+mod files;
+mod git;
+#[cfg(target_os = "linux")]
+mod git_settings;
+mod harness;
+mod limits;
+mod network;
+mod processes;
+mod refusals;
+#[cfg(target_os = "linux")]
+mod secrets;
+#[cfg(target_os = "linux")]
+mod services;
+#[cfg(target_os = "linux")]
+mod ssh;
+mod toolchains;

@@ -1,0 +1,18 @@
+//! The built-in tools, called by a scripted model through the real binary and the real sandbox.
+
+mod commands;
+mod demo;
+mod files;
+mod node_project;
+mod patches;
+
+use ambit_testkit::{Turn, Value, World};
+
+/// Plays a table of calls, each with a part of its output.
+#[track_caller]
+fn check<'a>(world: &World, table: impl IntoIterator<Item = (Value, &'a str)>) -> Turn {
+    let (calls, parts): (Vec<_>, Vec<_>) = table.into_iter().unzip();
+    let turn = world.play(calls);
+    turn.says(&parts);
+    turn
+}
