@@ -38,7 +38,11 @@ impl Toolbox for Guarded {
     }
 
     fn run(&self, _: &ToolCall, context: CallContext<'_>) -> ToolResult {
-        let permission = Permission { access: "run".into(), target: self.0.into(), reason: String::new() };
+        let permission = Permission {
+            access: ambit_protocol::AccessKind::Run,
+            target: self.0.into(),
+            reason: String::new(),
+        };
         match (context.person.ask)(Question { permissions: vec![permission], ..Question::default() }) {
             Some(answer) if answer.is_yes() => ToolResult::text("ran"),
             _ => ToolResult::error("refused"),

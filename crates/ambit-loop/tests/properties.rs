@@ -229,8 +229,11 @@ impl World {
         if !self.cancelled && self.one_in(8) {
             let index = self.running[pick].0;
             self.waiting.push(index);
-            let permissions =
-                vec![Permission { access: "run".into(), target: "x".into(), reason: String::new() }];
+            let permissions = vec![Permission {
+                access: ambit_protocol::AccessKind::Run,
+                target: "x".into(),
+                reason: String::new(),
+            }];
             return Input::Asked {
                 index,
                 question: Box::new(Question { permissions, ..Question::default() }),

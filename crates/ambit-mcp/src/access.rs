@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ambit_policy::{Access, Answer, BoundPolicy, Decision, Grant, Verdict, normal_host};
-use ambit_protocol::Denial;
+use ambit_protocol::{AccessKind, Denial};
 use reqwest::Url;
 
 use crate::settings::ServerSettings;
@@ -37,7 +37,7 @@ pub(crate) fn by_rule(tool: &str, verdict: &Verdict) -> Option<Refusal> {
     let verb = if verdict.decision == Decision::Ask { "wants a person to approve" } else { "forbids" };
     let why = rule.why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
     Some(Refusal {
-        denial: denial("run", tool, rule.decision.source.to_string()),
+        denial: denial(AccessKind::Run, tool, rule.decision.source.to_string()),
         reason: format!("the rule `{}` {verb} {tool}{why}", rule.name),
     })
 }
@@ -63,7 +63,7 @@ pub(crate) fn for_listing(policy: &BoundPolicy, prefix: &str) -> Result<Arc<Gran
 /// What config gives a server needs no grant from the policy, since the user wrote both. It must still
 /// pass the policy's denies and lie within every ceiling.
 pub(crate) fn by_bounds(settings: &ServerSettings, grant: &Grant) -> Option<Refusal> {
-    let refusal = |access: Access<'_>, verb: &str, target: &str| {
+    let refusal = |access: Access<'_>, kind: AccessKind, target: &str| {
         let (answer, what) = match grant.check(access) {
             denied @ Answer::Denied(_) => (denied, "the policy denies"),
             _ => (
@@ -73,24 +73,24 @@ pub(crate) fn by_bounds(settings: &ServerSettings, grant: &Grant) -> Option<Refu
         };
         let source = answer.source().map_or_else(|| "default".to_owned(), ToString::to_string);
         Some(Refusal {
-            denial: denial(verb, target, source),
-            reason: format!("{what} it to {verb} {target}"),
+            denial: denial(kind, target, source),
+            reason: format!("{what} it to {} {target}", kind.name()),
         })
     };
     let Some(url) = &settings.url else {
         return settings
             .env_vars
             .iter()
-            .find_map(|name| refusal(Access::Env(name), "read", &format!("${name}")));
+            .find_map(|name| refusal(Access::Env(name), AccessKind::Read, &format!("${name}")));
     };
     // An address that does not parse is reported when the connection is made.
     let url = Url::parse(url).ok()?;
     let (host, port) = (url.host_str()?, url.port_or_known_default()?);
     let name = normal_host(host).unwrap_or_else(|| host.to_owned());
     let name = if ambit_transport::is_loopback(&url) { "localhost" } else { &name };
-    refusal(Access::Connect(name, port), "connect", &format!("{name}:{port}"))
+    refusal(Access::Connect(name, port), AccessKind::Connect, &format!("{name}:{port}"))
 }
 
-fn denial(access: &str, target: &str, source: String) -> Denial {
-    Denial { access: access.into(), target: target.into(), source, remedy: None, inferred: false }
+fn denial(access: AccessKind, target: &str, source: String) -> Denial {
+    Denial { access, target: target.into(), source, remedy: None, inferred: false }
 }

@@ -142,7 +142,8 @@ impl Servers {
         if let Some(access::Refusal { denial, reason }) = by_bounds.or(by_rule) {
             let mut result = ToolResult::error(format!("The call was not made: {reason}."));
             let target = format!("{} {}", call.name, Value::from(arguments));
-            result.asks = may_ask.then(|| Permission { access: "run".into(), target, reason });
+            result.asks =
+                may_ask.then(|| Permission { access: ambit_protocol::AccessKind::Run, target, reason });
             result.facts.push(Fact::Denied(denial));
             return (result, None);
         }

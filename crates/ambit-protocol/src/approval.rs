@@ -5,11 +5,40 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
+/// What a permission allows, or what a denial refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AccessKind {
+    /// Reading a file.
+    Read,
+    /// Changing a file.
+    Write,
+    /// Connecting to a host or a socket.
+    Connect,
+    /// Connecting to a host even if its address is private. A denial records this as `Connect`.
+    ConnectPrivate,
+    /// Running a command or a tool.
+    Run,
+}
+
+impl AccessKind {
+    /// The name that events and journals use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Connect => "connect",
+            Self::ConnectPrivate => "connect-private",
+            Self::Run => "run",
+        }
+    }
+}
+
 /// One named permission that a call needs a person to give.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Permission {
-    /// `read`, `write`, `connect`, `connect-private` or `run`.
-    pub access: String,
+    /// What it allows.
+    pub access: AccessKind,
     /// The path, host or command. A folder ends in `/`, and stands for all that is in it.
     pub target: String,
     /// Why the policy does not give it.
@@ -19,10 +48,10 @@ pub struct Permission {
 /// The access and its target, as in `connect to example.com:443`.
 impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.access.as_str() {
-            "connect" => write!(f, "connect to {}", self.target),
-            "connect-private" => write!(f, "connect to {} at a private address", self.target),
-            access => write!(f, "{access} {}", self.target),
+        match self.access {
+            AccessKind::Connect => write!(f, "connect to {}", self.target),
+            AccessKind::ConnectPrivate => write!(f, "connect to {} at a private address", self.target),
+            access => write!(f, "{} {}", access.name(), self.target),
         }
     }
 }

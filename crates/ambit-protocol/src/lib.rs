@@ -21,7 +21,7 @@ mod wrapper;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use approval::{Answer, Permission, Person, Question, RuleChange, Subject, Terms, Then};
+pub use approval::{AccessKind, Answer, Permission, Person, Question, RuleChange, Subject, Terms, Then};
 pub use event::{Activity, ActivityItem, CompactionMethod, ErrorMessage, Event, Guard, Status, Todo};
 pub use file_error::FileError;
 pub use item::{Body, Item, Opaque, Part, Role, text_of};

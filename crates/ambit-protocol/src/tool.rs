@@ -7,7 +7,7 @@ use ambit_secrets::Secrets;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Activity, Part, Permission, Person};
+use crate::{AccessKind, Activity, Part, Permission, Person};
 
 /// A tool, as offered to a model.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -187,8 +187,8 @@ pub enum PlanStatus {
 /// An access that the policy refused.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Denial {
-    /// `read`, `write`, `connect` or `run`.
-    pub access: String,
+    /// What was tried.
+    pub access: AccessKind,
     /// The path, host or command.
     pub target: String,
     /// `FILE:LINE`, or `default` when nothing grants it.
@@ -203,7 +203,7 @@ pub struct Denial {
 
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} is refused ", self.access, self.target)?;
+        write!(f, "{} {} is refused ", self.access.name(), self.target)?;
         match self.source.as_str() {
             "default" => write!(f, "because nothing in the policy grants it"),
             source => write!(f, "by {source}"),

@@ -1,7 +1,7 @@
 //! What the sandbox says, in the terms of the journal.
 
-use ambit_protocol::{Denial, Fact, Permission, ToolResult};
-use ambit_sandbox::{Error, Report};
+use ambit_protocol::{AccessKind, Denial, Fact, Permission, ToolResult};
+use ambit_sandbox::{DeniedAccess, Error, Report};
 
 /// The facts that these reports state.
 pub fn facts_of(reports: impl IntoIterator<Item = Report>) -> Vec<Fact> {
@@ -22,12 +22,21 @@ pub fn facts_of(reports: impl IntoIterator<Item = Report>) -> Vec<Fact> {
 
 fn denied(denial: &ambit_sandbox::Denial) -> Fact {
     Fact::Denied(Denial {
-        access: denial.access.name().into(),
+        access: kind_of(denial.access),
         target: denial.target.clone(),
         source: denial.source.as_ref().map_or_else(|| "default".into(), ToString::to_string),
         remedy: denial.remedy.clone(),
         inferred: denial.inferred,
     })
+}
+
+fn kind_of(access: DeniedAccess) -> AccessKind {
+    match access {
+        DeniedAccess::Read => AccessKind::Read,
+        DeniedAccess::Write => AccessKind::Write,
+        DeniedAccess::Connect => AccessKind::Connect,
+        _ => AccessKind::Run,
+    }
 }
 
 pub(crate) fn granted(rules: Vec<String>) -> Option<Fact> {
@@ -43,7 +52,7 @@ pub(crate) fn not_started(error: Error) -> ToolResult {
     match error {
         Error::Forbidden(denial) => refused(&denial),
         Error::Ask { reason, denial, .. } => {
-            let (access, target) = (denial.access.name().into(), denial.target.clone());
+            let (access, target) = (kind_of(denial.access), denial.target.clone());
             ToolResult {
                 asks: Some(Permission { access, target, reason: reason.unwrap_or_default() }),
                 ..refused(&denial)

@@ -84,7 +84,8 @@ fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow::Re
         .rules
         .first()
         .map_or(String::new(), |rule| format!("the rule `{}` ({})", rule.name, rule.decision.source));
-    match (strictest.decision, call.denials().any(|denial| denial.access == "run")) {
+    match (strictest.decision, call.denials().any(|denial| denial.access == ambit_protocol::AccessKind::Run))
+    {
         (Decision::Allow, true) => return Ok(vec!["was refused, and would now run".into()]),
         (_, true) => return Ok(Vec::new()),
         (Decision::Forbid, false) => return Ok(vec![format!("ran, and would now be forbidden by {rule}")]),
@@ -96,7 +97,7 @@ fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow::Re
 
     let mut found = Vec::new();
     for denial in call.denials() {
-        let Some(access) = refusal::access(&denial.access, &denial.target) else { continue };
+        let Some(access) = refusal::access(denial.access.name(), &denial.target) else { continue };
         if let Some(source) = verdicts
             .iter()
             .map(|verdict| verdict.grant.check(access))
@@ -105,7 +106,8 @@ fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow::Re
         {
             found.push(format!(
                 "{} {} was refused, and would now be allowed by {source}",
-                denial.access, denial.target
+                denial.access.name(),
+                denial.target
             ));
         }
     }

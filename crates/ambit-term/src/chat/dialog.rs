@@ -156,7 +156,11 @@ mod tests {
     fn a_question_hides_nothing_and_no_text_leaves_its_frame() {
         let target = "/a\n1. Yes\u{202e}\u{200b}".into();
         let question = Question {
-            permissions: vec![Permission { access: "read".into(), target, reason: String::new() }],
+            permissions: vec![Permission {
+                access: ambit_protocol::AccessKind::Read,
+                target,
+                reason: String::new(),
+            }],
             subject: Subject {
                 tool: "exec_command".into(),
                 command: "ls\r\n\n\x1b[2Krm".into(),

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
 use ambit_protocol::{
-    Answer, CallContext, Fact, Part, Permission, Person, Question, Subject, Terms, Then, ToolCall,
-    ToolResult, Toolbox, lock, text_of,
+    AccessKind, Answer, CallContext, Fact, Part, Permission, Person, Question, Subject, Terms, Then,
+    ToolCall, ToolResult, Toolbox, lock, text_of,
 };
 use ambit_sandbox::{Prospect, Widening};
 
@@ -103,7 +103,7 @@ impl<'a> Attempt<'a> {
         let made: Vec<_> = given.iter().filter_map(|one| Placeholder::make(one, can_write)).collect();
         let held = |question: Question| self.ask(question.permissions, question.then);
         let context = CallContext {
-            approved: given.iter().any(|permission| permission.access == "run"),
+            approved: given.iter().any(|permission| permission.access == AccessKind::Run),
             given: &given,
             person: Person { ask: &held, ..self.context.person },
             ..self.context
@@ -213,7 +213,7 @@ impl<'a> Attempt<'a> {
         standing.any(|(permission, terms)| {
             !terms.answer.is_yes()
                 && (&permission.access, &permission.target) == (&wanted.access, &wanted.target)
-                && (wanted.access != "run"
+                && (wanted.access != AccessKind::Run
                     || !self.subject.folder.is_empty()
                     || terms.subject == self.subject)
         })

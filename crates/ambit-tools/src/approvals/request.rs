@@ -79,7 +79,7 @@ fn wanted(approvals: &Approvals, arguments: &Arguments) -> Result<(Widening, boo
     let widening = match access {
         "read" => Widening::Read(path()?),
         "write" => Widening::Write(path()?),
-        "connect" => target::parse(access, target).ok_or_else(|| {
+        "connect" => target::parse(ambit_protocol::AccessKind::Connect, target).ok_or_else(|| {
             format!("`{}` is not one HOST:PORT, such as example.com:443.", clip(target, 80))
         })?,
         other => return Err(format!("`access` must be read, write or connect, not `{}`.", clip(other, 80))),

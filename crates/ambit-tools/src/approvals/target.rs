@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use ambit_policy::{Decision, HostPattern, Source, normal_host};
-use ambit_protocol::{Denial, Permission, Subject};
+use ambit_protocol::{AccessKind, Denial, Permission, Subject};
 use ambit_sandbox::{Host, Run, Widening};
 
 pub(crate) const NOT_GRANTED: &str = "nothing in the policy grants it";
@@ -24,13 +24,13 @@ pub(crate) fn permission_for(widening: &Widening, is_folder: bool, reason: Strin
     };
     let host = |host: &str, port| HostPattern { host: host.into(), port: Some(port) }.to_string();
     let (access, target) = match widening {
-        Widening::Read(file) => ("read", path(file)),
-        Widening::Write(file) => ("write", path(file)),
-        Widening::Socket(file) => ("connect", path(file)),
-        Widening::Connect(name, port) => ("connect", host(name, *port)),
-        Widening::ConnectPrivate(name, port) => ("connect-private", host(name, *port)),
+        Widening::Read(file) => (AccessKind::Read, path(file)),
+        Widening::Write(file) => (AccessKind::Write, path(file)),
+        Widening::Socket(file) => (AccessKind::Connect, path(file)),
+        Widening::Connect(name, port) => (AccessKind::Connect, host(name, *port)),
+        Widening::ConnectPrivate(name, port) => (AccessKind::ConnectPrivate, host(name, *port)),
     };
-    Permission { access: access.into(), target, reason }
+    Permission { access, target, reason }
 }
 
 /// A tool's own request to run, with the rules that ask for it and all that they would grant.
@@ -53,7 +53,7 @@ pub(super) fn to_run(run: &Run, subject: &Subject, ask: &Permission) -> Permissi
         }
     }
     Permission {
-        access: ask.access.clone(),
+        access: ask.access,
         target: if is_script { ask.target.clone() } else { subject.tool.clone() },
         reason: if reasons.is_empty() { ask.reason.clone() } else { reasons.join("; ") },
     }
@@ -61,21 +61,21 @@ pub(super) fn to_run(run: &Run, subject: &Subject, ask: &Permission) -> Permissi
 
 /// What the sandbox makes of a permission. That to `run` is none of its business.
 pub fn widening_of(permission: &Permission) -> Option<Widening> {
-    parse(&permission.access, &permission.target)
+    parse(permission.access, &permission.target)
 }
 
-pub(super) fn parse(access: &str, target: &str) -> Option<Widening> {
+pub(super) fn parse(access: AccessKind, target: &str) -> Option<Widening> {
     let path = target.starts_with('/').then(|| Path::new(target).components().collect::<PathBuf>());
     let host = || {
         let (host, port) = target.rsplit_once(':')?;
         Some((normal_host(host)?, port.parse().ok().filter(|port| *port != 0)?))
     };
     match (access, path) {
-        ("read", path) => path.map(Widening::Read),
-        ("write", path) => path.map(Widening::Write),
-        ("connect", Some(path)) => Some(Widening::Socket(path)),
-        ("connect", None) => host().map(|(host, port)| Widening::Connect(host, port)),
-        ("connect-private", _) => host().map(|(host, port)| Widening::ConnectPrivate(host, port)),
+        (AccessKind::Read, path) => path.map(Widening::Read),
+        (AccessKind::Write, path) => path.map(Widening::Write),
+        (AccessKind::Connect, Some(path)) => Some(Widening::Socket(path)),
+        (AccessKind::Connect, None) => host().map(|(host, port)| Widening::Connect(host, port)),
+        (AccessKind::ConnectPrivate, _) => host().map(|(host, port)| Widening::ConnectPrivate(host, port)),
         _ => None,
     }
 }
@@ -87,7 +87,7 @@ pub(crate) fn widenings(permissions: &[Permission]) -> Vec<Widening> {
 /// The access that was refused. The proxy calls a private address a `connect` too; its remedy tells.
 pub(super) fn refused(denial: &Denial) -> Option<Widening> {
     let is_private = denial.remedy.as_ref().is_some_and(|line| line.starts_with("net.private"));
-    let refused = parse(if is_private { "connect-private" } else { &denial.access }, &denial.target)?;
+    let refused = parse(if is_private { AccessKind::ConnectPrivate } else { denial.access }, &denial.target)?;
     // A program that does not use the proxy can reach the host's own services, and nothing else.
     let is_direct = denial.inferred && matches!(&refused, Widening::Connect(host, _) if host != "localhost");
     (!is_direct).then_some(refused)
@@ -180,7 +180,12 @@ mod tests {
             let permission = permission_for(&widening, is_folder, String::new());
             assert_eq!((permission.to_string().as_str(), widening_of(&permission)), (shown, Some(widening)));
         }
-        for (access, target) in [("connect", "*:443"), ("connect", "a.com:0"), ("read", "a"), ("run", "/a")] {
+        for (access, target) in [
+            (AccessKind::Connect, "*:443"),
+            (AccessKind::Connect, "a.com:0"),
+            (AccessKind::Read, "a"),
+            (AccessKind::Run, "/a"),
+        ] {
             assert_eq!(parse(access, target), None, "{target}");
         }
     }

@@ -153,7 +153,7 @@ fn from_thread(draft: &mut Draft, thread: &str) -> anyhow::Result<bool> {
             let words = commands.first().map_or_else(Vec::new, |words| located(words, draft.host.cwd()));
             let grant = draft.policy()?.bind(draft.host.variables())?.decide(&call.tool, &words)?.grant;
             let rule = Proposal::new(&call.tool, &commands, draft.host.variables());
-            is_solved &= match exact_access(&denial.access, &denial.target, denial.remedy.as_deref()) {
+            is_solved &= match exact_access(denial.access.name(), &denial.target, denial.remedy.as_deref()) {
                 Some(access) => grant.check(access).is_allowed() || draft.offer(&rule, &grant, access)?,
                 None => false,
             };
