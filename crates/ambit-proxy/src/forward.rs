@@ -3,17 +3,17 @@
 use std::io::{self, BufReader};
 use std::net::TcpStream;
 
-use crate::gate::Failure;
+use crate::filter::Failure;
 use crate::upstream::Scheme;
-use crate::{Gate, Target, prepare, relay};
+use crate::{EgressFilter, Target, prepare, relay};
 
-/// Joins `client` to `target` through the first gate that reaches it, until both ends are done.
+/// Joins `client` to `target` through the first filter that reaches it, until both ends are done.
 ///
-/// A refusal is told by its gate, and is no error.
-pub fn forward(client: &TcpStream, target: &Target, gates: &[Gate]) -> io::Result<()> {
+/// A refusal is told by its filter, and is no error.
+pub fn forward(client: &TcpStream, target: &Target, filters: &[EgressFilter]) -> io::Result<()> {
     let mut failure = None;
-    for gate in gates {
-        match gate.open(target, Scheme::Tunnel) {
+    for filter in filters {
+        match filter.open(target, Scheme::Tunnel) {
             Ok(route) => return join(client, &route.stream),
             Err(Failure::Refused(_)) => return Ok(()),
             Err(Failure::Unreachable(error)) => failure = failure.or(Some(error)),

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use ambit_policy::Grant;
 
-use crate::gate::{Failure, Route};
+use crate::filter::{Failure, Route};
 use crate::upstream::Scheme;
-use crate::{Gate, Refusal, Target};
+use crate::{EgressFilter, Refusal, Target};
 
 /// What there is to tell a client by.
 #[derive(Clone, Copy)]
@@ -25,8 +25,8 @@ pub type Hold = Box<dyn Fn(Caller<'_>, &Refusal, &Grant) -> Option<Arc<Grant>> +
 /// A name may need leave twice: to be reached at all, and to lead to a private address.
 const MAX_HOLDS: usize = 2;
 
-impl Gate {
-    /// As [`Gate::open`], but a refusal is put to [`Gate::hold`] before anyone hears of it.
+impl EgressFilter {
+    /// As [`EgressFilter::open`], but a refusal is put to [`EgressFilter::hold`] before anyone hears of it.
     pub(crate) fn open_or_hold(
         &self,
         target: &Target,

@@ -7,12 +7,12 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use httparse::{EMPTY_HEADER, Header, Status};
 
-use crate::gate::{Failure, Route};
-use crate::inspect::Session;
+use crate::filter::{Failure, Route};
+use crate::inspect::InspectedConnection;
 use crate::message::{Body, MAX_HEADERS, body_of, copy_body, finish_head, is, read_head};
 use crate::relay::{self, Client};
 use crate::upstream::Scheme;
-use crate::{Caller, Gate, Target, invalid};
+use crate::{Caller, EgressFilter, Target, invalid};
 
 /// An answer of the proxy's own: a status line with any headers, and a body.
 pub(crate) struct Rejection(pub &'static str, pub String);
@@ -44,22 +44,22 @@ enum Opened<'a> {
     Tunnel(TcpStream),
     /// The head to send on, and the kind of body that follows.
     Request(TcpStream, Vec<u8>, Body),
-    InspectedTunnel(Session<'a>),
-    InspectedRequest(Session<'a>, Vec<u8>),
+    InspectedTunnel(InspectedConnection<'a>),
+    InspectedRequest(InspectedConnection<'a>, Vec<u8>),
 }
 
 const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 
-pub(crate) fn serve(mut client: Client, gate: &Gate) -> io::Result<()> {
+pub(crate) fn serve(mut client: Client, filter: &EgressFilter) -> io::Result<()> {
     let mut stream = *client.get_ref();
-    match read_head(&mut client).map_err(bad_request).and_then(|head| open(&head, stream, gate)) {
+    match read_head(&mut client).map_err(bad_request).and_then(|head| open(&head, stream, filter)) {
         Ok(Opened::Tunnel(server)) => {
             stream.write_all(ESTABLISHED).and_then(|()| relay::both_ways(client, &server))
         }
-        Ok(Opened::InspectedTunnel(session)) => {
-            stream.write_all(ESTABLISHED).and_then(|()| session.serve(client))
+        Ok(Opened::InspectedTunnel(inspected)) => {
+            stream.write_all(ESTABLISHED).and_then(|()| inspected.serve(client))
         }
-        Ok(Opened::InspectedRequest(session, head)) => session.serve_one(client, &head),
+        Ok(Opened::InspectedRequest(inspected, head)) => inspected.serve_one(client, &head),
         Ok(Opened::Request(server, head, body)) => {
             let upload = || {
                 (&server).write_all(&head)?;
@@ -73,7 +73,7 @@ pub(crate) fn serve(mut client: Client, gate: &Gate) -> io::Result<()> {
     }
 }
 
-fn open<'a>(head: &[u8], connection: &TcpStream, gate: &'a Gate) -> Result<Opened<'a>, Rejection> {
+fn open<'a>(head: &[u8], connection: &TcpStream, filter: &'a EgressFilter) -> Result<Opened<'a>, Rejection> {
     let mut headers = [EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     request.parse(head).map_err(bad_request)?;
@@ -81,25 +81,25 @@ fn open<'a>(head: &[u8], connection: &TcpStream, gate: &'a Gate) -> Result<Opene
         return Err(bad_request("it is incomplete"));
     };
     let (user, password) = login(request.headers).unzip();
-    if !gate.accepts(password.as_deref()) {
+    if !filter.accepts(password.as_deref()) {
         let status = "407 Proxy Authentication Required\r\nProxy-Authenticate: Basic realm=\"ambit\"";
         return Err(Rejection(status, "this proxy needs the password that is in $HTTPS_PROXY".into()));
     }
     let caller = Some(Caller { connection, user: user.as_deref() });
     let reach = |target: &Target, scheme| {
-        gate.open_or_hold(target, scheme, caller).map_err(|failure| Rejection::of(target, failure))
+        filter.open_or_hold(target, scheme, caller).map_err(|failure| Rejection::of(target, failure))
     };
     if method == "CONNECT" {
         let target = Target::parse(url, None).ok_or_else(|| bad_request("CONNECT needs HOST:PORT"))?;
-        return Ok(match Session::new(gate, &target) {
-            Some(session) => Opened::InspectedTunnel(session),
+        return Ok(match InspectedConnection::new(filter, &target) {
+            Some(inspected) => Opened::InspectedTunnel(inspected),
             None => Opened::Tunnel(reach(&target, Scheme::Tunnel)?.stream),
         });
     }
     let (target, path) =
         split_url(url).ok_or_else(|| bad_request("it needs an address like http://HOST/PATH, or CONNECT"))?;
-    if let Some(session) = Session::new(gate, &target) {
-        return Ok(Opened::InspectedRequest(session, head.into()));
+    if let Some(inspected) = InspectedConnection::new(filter, &target) {
+        return Ok(Opened::InspectedRequest(inspected, head.into()));
     }
     let body = request_body(request.headers)?;
     let Route { stream, via } = reach(&target, Scheme::Http)?;

@@ -9,8 +9,8 @@
 //! - Calls block and use plain threads. Whoever owns the listener accepts the connections.
 
 mod address;
+mod filter;
 mod forward;
-mod gate;
 mod hold;
 mod http;
 mod inspect;
@@ -25,8 +25,8 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 pub use address::Target;
+pub use filter::{EgressFilter, Network, check_loopback};
 pub use forward::{forward, join};
-pub use gate::{Gate, Network, check_loopback};
 pub use hold::{Caller, Hold};
 pub use inspect::{Authority, Fetch, Inspection, Vault};
 pub use refusal::{Reason, Refusal};
@@ -36,29 +36,30 @@ pub use upstream::Upstream;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Serves one accepted connection to its end. Failures are told to the client, as far as it listens.
-pub fn serve(client: TcpStream, gate: &Gate) {
-    let _ = handshake(&client, gate);
+pub fn serve(client: TcpStream, filter: &EgressFilter) {
+    let _ = handshake(&client, filter);
 }
 
-fn handshake(client: &TcpStream, gate: &Gate) -> io::Result<()> {
+fn handshake(client: &TcpStream, filter: &EgressFilter) -> io::Result<()> {
     prepare(client)?;
     client.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
     let mut client = BufReader::new(client);
     match client.fill_buf()?.first() {
         None => Ok(()),
-        Some(&socks::VERSION) => socks::serve(client, gate),
-        Some(_) => http::serve(client, gate),
+        Some(&socks::VERSION) => socks::serve(client, filter),
+        Some(_) => http::serve(client, filter),
     }
 }
 
 /// Serves an accepted connection that was meant for the host's own loopback service at `port`.
-pub fn serve_local(client: TcpStream, port: u16, gate: &Gate) {
-    match Target::new("localhost", port).and_then(|target| inspect::Session::new(gate, &target)) {
-        Some(session) => {
+pub fn serve_local(client: TcpStream, port: u16, filter: &EgressFilter) {
+    match Target::new("localhost", port).and_then(|target| inspect::InspectedConnection::new(filter, &target))
+    {
+        Some(inspected) => {
             let ready = prepare(&client).and_then(|()| client.set_read_timeout(Some(HANDSHAKE_TIMEOUT)));
-            let _ = ready.and_then(|()| session.serve(BufReader::new(&client)));
+            let _ = ready.and_then(|()| inspected.serve(BufReader::new(&client)));
         }
-        None if check_loopback(&gate.grant, port).is_ok() => bridge(client, port),
+        None if check_loopback(&filter.grant, port).is_ok() => bridge(client, port),
         None => {}
     }
 }
@@ -68,7 +69,7 @@ pub fn serve_local(client: TcpStream, port: u16, gate: &Gate) {
 /// The caller has already decided that the grant allows this.
 pub fn bridge(client: TcpStream, port: u16) {
     if prepare(&client).is_ok()
-        && let Ok(server) = gate::connect_any(&gate::SystemNetwork, &address::LOOPBACK, port)
+        && let Ok(server) = filter::connect_any(&filter::SystemNetwork, &address::LOOPBACK, port)
     {
         let _ = relay::both_ways(BufReader::new(&client), &server);
     }

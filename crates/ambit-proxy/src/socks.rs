@@ -3,11 +3,11 @@
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, TcpStream};
 
-use crate::gate::Failure;
-use crate::inspect::Session;
+use crate::filter::Failure;
+use crate::inspect::InspectedConnection;
 use crate::relay::{self, Client};
 use crate::upstream::Scheme;
-use crate::{Caller, Gate, Target, invalid};
+use crate::{Caller, EgressFilter, Target, invalid};
 
 pub(crate) const VERSION: u8 = 5;
 const LOGIN_VERSION: u8 = 1;
@@ -28,9 +28,9 @@ const HOST_UNREACHABLE: u8 = 4;
 const CONNECTION_REFUSED: u8 = 5;
 const COMMAND_NOT_SUPPORTED: u8 = 7;
 
-pub(crate) fn serve(mut client: Client, gate: &Gate) -> io::Result<()> {
+pub(crate) fn serve(mut client: Client, filter: &EgressFilter) -> io::Result<()> {
     let mut stream = *client.get_ref();
-    if !log_in(&mut client, gate)? {
+    if !log_in(&mut client, filter)? {
         return Ok(());
     }
     let [_, command, _] = array(&mut client)?;
@@ -41,10 +41,10 @@ pub(crate) fn serve(mut client: Client, gate: &Gate) -> io::Result<()> {
         return reply(COMMAND_NOT_SUPPORTED);
     }
     let Some(target) = Target::new(&host, port) else { return reply(FAILED) };
-    if let Some(session) = Session::new(gate, &target) {
-        return reply(SUCCEEDED).and_then(|()| session.serve(client));
+    if let Some(inspected) = InspectedConnection::new(filter, &target) {
+        return reply(SUCCEEDED).and_then(|()| inspected.serve(client));
     }
-    match gate.open_or_hold(&target, Scheme::Tunnel, Some(caller)) {
+    match filter.open_or_hold(&target, Scheme::Tunnel, Some(caller)) {
         Ok(route) => reply(SUCCEEDED).and_then(|()| relay::both_ways(client, &route.stream)),
         Err(Failure::Refused(_)) => reply(NOT_ALLOWED),
         Err(Failure::Unreachable(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
@@ -54,11 +54,11 @@ pub(crate) fn serve(mut client: Client, gate: &Gate) -> io::Result<()> {
     }
 }
 
-fn log_in(client: &mut Client, gate: &Gate) -> io::Result<bool> {
+fn log_in(client: &mut Client, filter: &EgressFilter) -> io::Result<bool> {
     let mut stream = *client.get_ref();
     let [_version] = array(client)?;
     let offered = counted(client)?;
-    let usable = |method: &u8| offered.contains(method) && (*method == PASSWORD || gate.accepts(None));
+    let usable = |method: &u8| offered.contains(method) && (*method == PASSWORD || filter.accepts(None));
     let method = [NO_LOGIN, PASSWORD].into_iter().find(usable).unwrap_or(NO_METHOD);
     stream.write_all(&[VERSION, method])?;
     if method != PASSWORD {
@@ -66,7 +66,7 @@ fn log_in(client: &mut Client, gate: &Gate) -> io::Result<bool> {
     }
     let [_version] = array(client)?;
     let (_user, password) = (counted(client)?, counted(client)?);
-    let admitted = gate.accepts(Some(&password));
+    let admitted = filter.accepts(Some(&password));
     stream.write_all(&[LOGIN_VERSION, if admitted { SUCCEEDED } else { FAILED }])?;
     Ok(admitted)
 }

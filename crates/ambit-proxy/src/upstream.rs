@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
-use crate::gate::{Route, connect_any};
+use crate::filter::{Route, connect_any};
 use crate::{HANDSHAKE_TIMEOUT, Network, Target, http, invalid, socks};
 
 /// What a client asked for.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use ambit_policy::{Grant, HostPattern, List, Policy, Source, Variables};
-use ambit_proxy::{Gate, Inspection, Network, Upstream, bridge, serve};
+use ambit_proxy::{EgressFilter, Inspection, Network, Upstream, bridge, serve};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -82,19 +82,20 @@ impl Proxy {
         Self::with(grant(entries), echo(), |_| {})
     }
 
-    fn with(grant: Grant, behind: SocketAddr, adjust: impl FnOnce(&mut Gate)) -> Self {
+    fn with(grant: Grant, behind: SocketAddr, adjust: impl FnOnce(&mut EgressFilter)) -> Self {
         let log = Log::default();
         let sink = log.clone();
-        let mut gate =
-            Gate::new(grant.into(), move |r| sink.lock().unwrap().push(format!("refuse {}", r.target)));
-        gate.network = Arc::new(Mock(behind, log.clone()));
-        adjust(&mut gate);
-        Self(listen(move |stream| serve(stream, &gate)), log)
+        let mut filter = EgressFilter::new(grant.into(), move |r| {
+            sink.lock().unwrap().push(format!("refuse {}", r.target))
+        });
+        filter.network = Arc::new(Mock(behind, log.clone()));
+        adjust(&mut filter);
+        Self(listen(move |stream| serve(stream, &filter)), log)
     }
 
     fn chained(entries: &str, behind: SocketAddr, variables: &[(&str, &str)]) -> Self {
         let lookup = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
-        Self::with(grant(entries), behind, |gate| gate.upstream = Upstream::from_env(lookup))
+        Self::with(grant(entries), behind, |filter| filter.upstream = Upstream::from_env(lookup))
     }
 
     fn send(&self, bytes: impl AsRef<[u8]>) -> String {
@@ -227,7 +228,7 @@ fn socks_is_served_on_the_same_port() {
 
 #[test]
 fn a_token_keeps_other_clients_out() {
-    let proxy = Proxy::with(grant("allow=a.example:1"), echo(), |gate| gate.token = Some("pw".into()));
+    let proxy = Proxy::with(grant("allow=a.example:1"), echo(), |filter| filter.token = Some("pw".into()));
     let connect = |login| proxy.send(format!("CONNECT a.example:1 HTTP/1.1\r\n{login}\r\nping"));
     has(&connect(""), "HTTP/1.1 407 ");
     has(&connect("Proxy-Authorization: Basic dTpubw==\r\n"), "HTTP/1.1 407 ");
@@ -239,7 +240,8 @@ fn a_token_keeps_other_clients_out() {
 
 #[test]
 fn allowed_connections_go_through_the_users_own_proxy() {
-    let upstream = Proxy::with(grant("allow=*.example:*"), echo(), |gate| gate.token = Some("p@ss".into()));
+    let upstream =
+        Proxy::with(grant("allow=*.example:*"), echo(), |filter| filter.token = Some("p@ss".into()));
     for url in ["http://me:p%40ss@203.0.113.9:3128/", "socks5h://me:p%40ss@203.0.113.9:3128"] {
         let proxy = Proxy::chained("allow=*:*", upstream.0, &[("ALL_PROXY", url)]);
         has(&proxy.tunnel("a.example:443"), "ping");
@@ -264,10 +266,10 @@ fn a_request_under_http_rules_is_vetted_and_routed_like_a_connection() {
     let get = |lines: &str, proxy: Option<&str>, host: &str| {
         let text = format!("{lines}\nnet.http = {{ host = 'http://*.example', secret.env = 'T' }}");
         let policy = Policy::parse("p", &text).unwrap().bind(&Variables::default()).unwrap();
-        let proxy = Proxy::with(Grant::clone(policy.base()), answers_with_head, |gate| {
+        let proxy = Proxy::with(Grant::clone(policy.base()), answers_with_head, |filter| {
             let fetch = Box::new(|_: &_| Ok("12345678".into()));
-            gate.inspection = Some(Inspection { authority: None, vault: Arc::default(), fetch });
-            gate.upstream =
+            filter.inspection = Some(Inspection { authority: None, vault: Arc::default(), fetch });
+            filter.upstream =
                 Upstream::from_env(|name| proxy.filter(|_| name == "http_proxy").map(String::from));
         });
         (proxy.send(format!("GET http://{host}/x HTTP/1.1\r\nHost: {host}\r\n\r\n")), proxy.log())
@@ -354,8 +356,8 @@ proptest! {
         let mut client = TcpStream::connect(address).unwrap();
         client.write_all(&[start, &middle, b" HTTP/1.1\r\n\r\n"].concat()).unwrap();
         client.shutdown(Shutdown::Write).unwrap();
-        let gate = Gate { network: Arc::new(Mock(address, log.clone())), ..Gate::new(Arc::default(), |_| {}) };
-        serve(listener.accept().unwrap().0, &gate);
+        let filter = EgressFilter { network: Arc::new(Mock(address, log.clone())), ..EgressFilter::new(Arc::default(), |_| {}) };
+        serve(listener.accept().unwrap().0, &filter);
         prop_assert!(log.lock().unwrap().is_empty());
     }
 }

@@ -69,7 +69,30 @@ impl From<backend::Error> for Error {
     }
 }
 
+impl From<ambit_host::Error> for Error {
+    fn from(error: ambit_host::Error) -> Self {
+        match error {
+            ambit_host::Error::Folder(path, cause) => Self::Folder { path, cause },
+            ambit_host::Error::Unusable(why) => Self::Host(why),
+        }
+    }
+}
+
 impl Error {
+    /// The entry `entry` of the list `key` cannot be enforced.
+    pub(crate) fn unenforceable(
+        key: &str,
+        entry: impl std::fmt::Display,
+        line: &Source,
+        remedy: &str,
+    ) -> Self {
+        Self::Unenforceable {
+            clause: format!("{key} = [\"{entry}\"]"),
+            line: line.clone(),
+            remedy: remedy.into(),
+        }
+    }
+
     /// `what` completes "cannot …".
     pub(crate) fn cannot(what: impl std::fmt::Display, cause: &io::Error) -> Self {
         Self::Sandbox(format!("cannot {what}: {cause}"))

@@ -14,81 +14,43 @@
 //! ```no_run
 #![doc = include_str!("../examples/confine.rs")]
 //! ```
+#![forbid(unsafe_code)]
 
-mod aliases;
-mod amend;
-mod anchor;
-mod call;
-mod cell;
-mod chores;
-mod doors;
-mod environment;
-mod error;
-mod explain;
-mod git_secrets;
-mod hidden_files;
-mod hidden_values;
-mod history;
-mod host;
-mod http_rules;
-mod links;
-mod loader;
-mod notices;
-mod originals;
-mod report;
-mod rules;
+// A module imports only from the groups below its own, and from its own group without a cycle.
+mod helper_tasks;
 mod run;
-mod scratch;
+
+mod rules;
+mod sandbox;
+
+mod call;
+mod diagnose;
+
+mod git;
+mod net;
 mod secrets;
-mod seed;
-mod services;
-mod setting;
-mod ticket;
+
+mod backend;
+mod context;
+mod error;
+mod host;
+mod program;
+mod report;
 mod tier;
-mod unconfined;
 mod widening;
-mod withheld;
 
-#[cfg(target_os = "linux")]
-use ambit_sandbox_linux as backend;
-#[cfg(target_os = "macos")]
-use ambit_sandbox_macos as backend;
-
-pub use backend::{Exit, resize_terminal};
-pub use call::{Call, Child, Program, Stdio};
+pub use ambit_host::{Guard, Unguarded, read_policy, real, with_real_paths};
+pub use backend::{Exit, resize_terminal, terminal_size};
+pub use call::Call;
 pub use error::Error;
+pub use helper_tasks::init;
 pub use host::Host;
+pub use net::ConnectApprover;
+pub use program::{Program, Stdio};
 pub use report::{Denial, DeniedAccess, Report};
-pub use run::{Options, Run};
-pub use tier::Tier;
-
 #[doc(hidden)]
-pub use self::{
-    anchor::with_real_paths,
-    backend::terminal_size,
-    hidden_files::{as_found, with_secret_files},
-    history::HistorySearch,
-    host::real,
-    loader::read_policy,
-    ticket::Ticket,
-    unconfined::{Guard, Unguarded},
-    widening::{Prospect, Widening},
-};
-
-/// Must be the first thing that `main` does. `helper` is what a [`Program::Helper`] runs.
-pub fn init(helper: fn(&[std::ffi::OsString]) -> i32) {
-    rules::stub::take_over();
-    backend::init(chores::with_helper(helper));
-}
-
-/// Begins to set a sandbox up in the background, so that the next [`Run::start`] takes less time.
-///
-/// `tier` is what [`Options::tier`] will be.
-#[doc(hidden)]
-pub fn warm_up(tier: Option<Tier>) {
-    let tier = tier.or_else(|| std::env::var("AMBIT_TIER").ok()?.parse().ok()).unwrap_or(Tier::ALL[0]);
-    #[cfg(target_os = "linux")]
-    backend::warm_up(tier.backend());
-    #[cfg(not(target_os = "linux"))]
-    let _ = tier;
-}
+pub use run::HistorySearch;
+pub use run::{Child, Options, Prospect, Run};
+pub use secrets::{as_found, with_secret_files};
+pub use tier::{Tier, warm_up};
+pub use widening::Widening;

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use ambit_policy::{Access, Answer, Grant, Source, Variables};
+use ambit_policy::{Access, Answer, Grant, HostPattern, List, PathPattern, Source, Variables};
+
+use crate::widening::Widening;
 
 pub(crate) const ABOVE_CEILING: &str = "That is above the ceiling, which nothing lifts.";
 
@@ -67,11 +69,31 @@ pub struct Denial {
     pub note: Option<String>,
     /// Whether it was read from a command's output and confirmed by the evaluator, and not seen to happen.
     pub inferred: bool,
+    /// See [`Denial::widening`].
+    pub(crate) widening: Option<Widening>,
 }
 
 impl Denial {
     pub(crate) fn new(access: DeniedAccess, target: String, source: Option<Source>) -> Self {
-        Self { access, target, source, remedy: None, note: None, inferred: false }
+        Self { access, target, source, remedy: None, note: None, inferred: false, widening: None }
+    }
+
+    /// The refusal of one access to a path or a host.
+    pub(crate) fn of_access(refused: Widening, source: Option<Source>) -> Self {
+        let (access, target) = match &refused {
+            Widening::Read(path) => (DeniedAccess::Read, path.display().to_string()),
+            Widening::Write(path) => (DeniedAccess::Write, path.display().to_string()),
+            Widening::Socket(path) => (DeniedAccess::Connect, path.display().to_string()),
+            Widening::Connect(host, port) | Widening::ConnectPrivate(host, port) => {
+                (DeniedAccess::Connect, HostPattern { host: host.clone(), port: Some(*port) }.to_string())
+            }
+        };
+        Self { widening: Some(refused), ..Self::new(access, target, source) }
+    }
+
+    /// The access that was refused, as it could be asked for. `None` for a command, an HTTP request or the SSH agent.
+    pub fn widening(&self) -> Option<&Widening> {
+        self.widening.as_ref()
     }
 
     /// Whether it is one HTTP request that was refused, and not the whole connection.
@@ -79,50 +101,20 @@ impl Denial {
         self.access == DeniedAccess::Connect && !self.target.starts_with('/') && self.target.contains("://")
     }
 
-    /// The refusal of a connection that did not go through the proxy.
-    pub(crate) fn of_direct_connection(grant: &Grant, host: &str, port: u16) -> Self {
-        let note = "It is allowed only through the proxy in $HTTPS_PROXY, which this program did not use.";
-        let denial =
-            Self::of(grant, Access::Connect(host, port), &Variables::default()).unwrap_or_else(|| Self {
-                note: Some(note.into()),
-                ..Self::new(DeniedAccess::Connect, format!("{host}:{port}"), None)
-            });
-        // `net.allow` opens the proxy, which does nothing for this program. Only `localhost` needs no more.
-        let is_open =
-            matches!(grant.check(Access::Connect(host, port)), Answer::NotGranted | Answer::Allowed(_));
-        if !is_open || !cfg!(target_os = "linux") || host == "localhost" || host.contains(':') {
-            return denial;
-        }
-        if crate::services::is_stand_in(host) {
-            let note =
-                "That address stands for a forwarded name: add the name with this port to `net.forward`.";
-            return Self { note: Some(note.into()), remedy: None, ..denial };
-        }
-        let key = if port == 22 { "ssh.login" } else { "net.forward" };
-        Self { remedy: Some(format!("{key} = [{}]", quote(&denial.target))), ..denial }
-    }
-
     /// The refusal of `access`, unless `grant` allows it.
     pub(crate) fn of(grant: &Grant, access: Access<'_>, variables: &Variables) -> Option<Self> {
         let answer = grant.check(access);
-        let (kind, target, spelled, granting) = match access {
+        let (refused, granting) = match access {
             _ if answer.is_allowed() => return None,
-            Access::Read(path) => {
-                (DeniedAccess::Read, path.display().to_string(), spell(path, variables), "fs.read")
-            }
-            Access::Write(path) => {
-                (DeniedAccess::Write, path.display().to_string(), spell(path, variables), "fs.write")
-            }
-            Access::Socket(path) => {
-                (DeniedAccess::Connect, path.display().to_string(), spell(path, variables), "net.sockets")
-            }
-            Access::Connect(host, port) => {
-                let target = ambit_policy::HostPattern { host: host.into(), port: Some(port) }.to_string();
-                (DeniedAccess::Connect, target.clone(), target, "net.allow")
-            }
+            Access::Read(path) => (Widening::Read(path.into()), "fs.read"),
+            Access::Write(path) => (Widening::Write(path.into()), "fs.write"),
+            Access::Socket(path) => (Widening::Socket(path.into()), "net.sockets"),
+            Access::Connect(host, port) => (Widening::Connect(host.into(), port), "net.allow"),
             _ => return None,
         };
-        let mut denial = Self::new(kind, target, answer.source().cloned());
+        let spelled = refused.path().map(|path| spell(path, variables));
+        let mut denial = Self::of_access(refused, answer.source().cloned());
+        let (kind, spelled) = (denial.access, spelled.unwrap_or_else(|| denial.target.clone()));
         let line = |key: &str, prefix: &str| format!("{key} = [{}]", quote(&format!("{prefix}{spelled}")));
         match (answer, access) {
             (Answer::AboveCeiling(_), _) => denial.note = Some(ABOVE_CEILING.into()),
@@ -135,9 +127,7 @@ impl Denial {
             }
             (Answer::Denied(_), Access::Connect(..)) => denial.remedy = Some(line("net.deny", "!")),
             (Answer::Denied(_), Access::Read(path) | Access::Write(path) | Access::Socket(path)) => {
-                let covers = |list: &ambit_policy::List<ambit_policy::PathPattern>| {
-                    list.find(|pattern| pattern.covers(path)).is_some()
-                };
+                let covers = |list: &List<PathPattern>| list.find(|pattern| pattern.covers(path)).is_some();
                 let granted = match access {
                     Access::Socket(_) => covers(&grant.net.sockets),
                     _ => covers(&grant.fs.write) || (kind == DeniedAccess::Read && covers(&grant.fs.read)),

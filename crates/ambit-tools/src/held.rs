@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ambit_protocol::{CallContext, Question, Then, lock};
-use ambit_sandbox::{Ticket, Widening};
+use ambit_sandbox::{ConnectApprover, Widening};
 
 use crate::approvals::{NOT_GRANTED, permission_for};
 
@@ -43,9 +43,9 @@ impl Held {
         lock(&self.state)
     }
 
-    pub fn ticket(self: &Arc<Self>) -> Ticket {
+    pub fn approver(self: &Arc<Self>) -> ConnectApprover {
         let held = Arc::clone(self);
-        Ticket::new(move |wanted| held.wait_for(wanted, PATIENCE))
+        ConnectApprover::new(move |wanted| held.wait_for(wanted, PATIENCE))
     }
 
     fn wait_for(&self, wanted: &Widening, patience: Duration) -> bool {

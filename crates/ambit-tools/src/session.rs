@@ -88,7 +88,7 @@ impl Session {
         call.env = ENVIRONMENT.map(|(name, value)| (name.into(), value.into())).into();
         (call.approved, call.widenings) = (launch.context.approved, widenings(launch.context.given));
         let held = Arc::new(Held::default());
-        call.ticket = launch.holds_connections.then(|| held.ticket());
+        call.connect_approver = launch.holds_connections.then(|| held.approver());
         let mut child = run.spawn(call)?;
 
         let stream = pipe

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, LazyLock};
 
 use ambit_policy::{Grant, HostPattern, Source};
-use ambit_proxy::{Gate, Network};
+use ambit_proxy::{EgressFilter, Network};
 
 const HOST: &str = "open.example";
 const ADDRESS: [u8; 4] = [203, 0, 113, 1];
@@ -26,25 +26,25 @@ impl Network for Mock {
     }
 }
 
-static PROXY: LazyLock<(TcpListener, Gate)> = LazyLock::new(|| {
+static PROXY: LazyLock<(TcpListener, EgressFilter)> = LazyLock::new(|| {
     let [door, server] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let mut grant = Grant::default();
     let source = Source { file: "fuzz".into(), line: 1, column: 1 };
     grant.net.allow.push(HostPattern { host: HOST.into(), port: Some(80) }, source);
-    let mut gate = Gate::new(grant.into(), |refusal| drop(refusal.to_string()));
-    gate.network = Arc::new(Mock(server.local_addr().unwrap()));
+    let mut filter = EgressFilter::new(grant.into(), |refusal| drop(refusal.to_string()));
+    filter.network = Arc::new(Mock(server.local_addr().unwrap()));
     std::thread::spawn(move || {
         for mut stream in server.incoming().flatten() {
             let _ = stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok");
             let _ = stream.shutdown(Shutdown::Write).and_then(|()| io::copy(&mut stream, &mut io::sink()));
         }
     });
-    (door, gate)
+    (door, filter)
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let (door, gate) = &*PROXY;
+    let (door, filter) = &*PROXY;
     let mut client = TcpStream::connect(door.local_addr().unwrap()).unwrap();
     client.write_all(bytes).and_then(|()| client.shutdown(Shutdown::Write)).unwrap();
-    ambit_proxy::serve(door.accept().unwrap().0, gate);
+    ambit_proxy::serve(door.accept().unwrap().0, filter);
 });

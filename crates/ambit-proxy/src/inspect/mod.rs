@@ -18,12 +18,12 @@ use ambit_policy::{Access, Answer, Store};
 use self::request::Checked;
 pub use self::tls::Authority;
 pub use self::vault::Vault;
-use crate::gate::{Failure, Route};
+use crate::filter::{Failure, Route};
 use crate::http::{Rejection, bad_request, linger};
 use crate::message::{Body, copy_body, read_head};
 use crate::relay::Client;
 use crate::upstream::{Proxy, Scheme};
-use crate::{Gate, HANDSHAKE_TIMEOUT, Target};
+use crate::{EgressFilter, HANDSHAKE_TIMEOUT, Target};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -33,7 +33,7 @@ const TLS_HANDSHAKE: u8 = 0x16;
 /// Gets a secret from where the user keeps it, or says why it cannot.
 pub type Fetch = Box<dyn Fn(&Store) -> Result<String, String> + Send + Sync>;
 
-/// What a gate needs for `net.http`. Without it, those rules allow nothing.
+/// What a filter needs for `net.http`. Without it, those rules allow nothing.
 pub struct Inspection {
     /// Stands in for the servers, and knows whom to trust. `None` where no rule has TLS.
     pub authority: Option<Arc<Authority>>,
@@ -86,21 +86,21 @@ impl Server<'_> {
 }
 
 /// One connection of a client, to one server.
-pub(crate) struct Session<'a> {
-    gate: &'a Gate,
+pub(crate) struct InspectedConnection<'a> {
+    filter: &'a EgressFilter,
     inspection: &'a Inspection,
     target: Target,
     tls: bool,
     server: Option<Server<'a>>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> InspectedConnection<'a> {
     /// `None` unless requests to `target` must be read. A denied server is refused like any other.
-    pub fn new(gate: &'a Gate, target: &Target) -> Option<Self> {
-        let (inspection, host, port) = (gate.inspection.as_ref()?, target.host(), target.port());
-        let has_rules = [true, false].into_iter().any(|tls| gate.grant.inspects(host, port, tls));
-        (has_rules && !matches!(gate.grant.check(Access::Connect(host, port)), Answer::Denied(_)))
-            .then(|| Self { gate, inspection, target: target.clone(), tls: false, server: None })
+    pub fn new(filter: &'a EgressFilter, target: &Target) -> Option<Self> {
+        let (inspection, host, port) = (filter.inspection.as_ref()?, target.host(), target.port());
+        let has_rules = [true, false].into_iter().any(|tls| filter.grant.inspects(host, port, tls));
+        (has_rules && !matches!(filter.grant.check(Access::Connect(host, port)), Answer::Denied(_)))
+            .then(|| Self { filter, inspection, target: target.clone(), tls: false, server: None })
     }
 
     /// Serves a client that believes it has reached the server.
@@ -177,7 +177,7 @@ impl<'a> Session<'a> {
 
     fn connect(&self, checked: &Checked) -> Result<Server<'a>, Failure> {
         let scheme = if self.tls { Scheme::Tunnel } else { Scheme::Http };
-        let Route { stream, via } = self.gate.open_for(&checked.request, &checked.target, scheme)?;
+        let Route { stream, via } = self.filter.open_for(&checked.request, &checked.target, scheme)?;
         let socket = stream.try_clone()?;
         let stream = match self.inspection.authority.as_ref().filter(|_| self.tls) {
             Some(authority) => {

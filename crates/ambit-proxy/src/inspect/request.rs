@@ -3,7 +3,7 @@
 use ambit_policy::{Access, Request, Secret, Sourced, Store, readings};
 use httparse::{EMPTY_HEADER, Header};
 
-use super::Session;
+use super::InspectedConnection;
 use crate::Target;
 use crate::address::LOOPBACK_NAMES;
 use crate::http::{Rejection, bad_request, request_body, split_url};
@@ -55,7 +55,7 @@ impl Checked {
     }
 }
 
-impl Session<'_> {
+impl InspectedConnection<'_> {
     pub(super) fn check(&self, head: &[u8]) -> Result<Checked, Rejection> {
         let mut headers = [EMPTY_HEADER; MAX_HEADERS];
         let mut parsed = httparse::Request::new(&mut headers);
@@ -78,13 +78,13 @@ impl Session<'_> {
         steps.dedup_by(|a, b| (*a, *b) == ('/', '/'));
         let port = target.port();
         let request = Request::new(self.tls, target.host(), port, method, &String::from_iter(steps));
-        let grant = &self.gate.grant;
+        let grant = &self.filter.grant;
         if let (Err(why), false) =
             (readings(&request.path), grant.check(Access::Request(&request)).is_allowed())
         {
             return Err(bad_request(format!("its path {why}")));
         }
-        self.gate.admit(&request, &target).map_err(|failure| Rejection::of(&target, failure))?;
+        self.filter.admit(&request, &target).map_err(|failure| Rejection::of(&target, failure))?;
 
         let secrets = grant.secrets(&request);
         let mut own = grant.net.http.entries().map(|entry| &entry.value);

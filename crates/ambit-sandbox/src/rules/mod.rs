@@ -1,68 +1,43 @@
 //! Puts a call to the policy's rules, and starts it with what they grant.
 //!
 //! A script runs with the grant of its tool. In front of each command that a rule could match, [`script`]
-//! puts a [`stub`], which asks the call's [`dispatcher`] to run the command in its place. The script and the
+//! puts a [`stub`], which asks the call's dispatcher to run the command in its place. The script and the
 //! stub are not trusted: the dispatcher finds the [`program`] and asks the policy itself.
 
-mod dispatcher;
 mod git;
 mod program;
 pub(crate) mod script;
 pub(crate) mod stub;
-mod watch;
+mod widen;
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::Arc;
 
 use ambit_policy::{Decision, Verdict};
 
-use crate::run::Inner;
-use crate::setting::Setting;
-use crate::widening::widen;
-use crate::{Call, Child, Denial, DeniedAccess, Error, Program, Report};
-pub(crate) use dispatcher::Dispatcher;
+use crate::context::RunContext;
+use crate::{Call, Denial, DeniedAccess, Error, Program};
+pub(crate) use widen::widen;
 
-const NOBODY: &str = ", and `ambit exec` and `ambit run` can ask nobody";
-
-pub(crate) fn spawn(run: &Arc<Inner>, mut call: Call) -> Result<Child, Error> {
-    let ruling = match &call.program {
-        Program::Words(words) => Ruling::of(&run.setting, &call.tool, words, &call.cwd)?,
-        _ => Ruling::of(&run.setting, &call.tool, &[], &call.cwd)?,
-    };
-    ruling.admit(call.approved)?;
-    let grant = widen(&run.setting, &ruling.verdict.grant, &call.widenings);
-    let stubbed = if ruling.names_command() { None } else { script::add_stubs(run, &mut call)? };
-    let (dispatcher, extra) = match stubbed {
-        Some(stubbed) => {
-            let (dispatcher, channel) = Dispatcher::start(run, &call, &grant, stubbed.places)?;
-            (Some(dispatcher), [channel].into_iter().chain(stubbed.program).collect())
-        }
-        None => (None, Vec::new()),
-    };
-    ruling.prepare(&run.setting, &mut call);
-    let mut child = run.start(&grant, call, extra)?;
-    (child.rules, child.dispatcher) = (ruling.rule_names().collect(), dispatcher);
-    Ok(child)
-}
+pub(crate) const NOBODY: &str = ", and `ambit exec` and `ambit run` can ask nobody";
 
 /// What the policy says of a tool, or of one command.
 pub(crate) struct Ruling {
-    verdict: Verdict,
+    pub verdict: Verdict,
     /// What `ask` and `forbid` rules say of the command in a plainer spelling.
-    objection: Option<Verdict>,
+    pub objection: Option<Verdict>,
     /// The command, or else the tool.
     target: String,
     /// The command's program, if a rule could name it and it exists.
-    found: Option<program::Found>,
+    pub found: Option<program::Found>,
 }
 
 impl Ruling {
-    pub fn of(setting: &Setting, tool: &str, words: &[OsString], cwd: &Path) -> Result<Self, Error> {
-        let policy = &setting.rules();
+    pub fn of(context: &RunContext, tool: &str, words: &[OsString], cwd: &Path) -> Result<Self, Error> {
+        let policy = &context.rules();
         let mut verdict = policy.decide(tool, words)?;
         let named = words.first().filter(|_| policy.could_match(tool, words));
-        let found = named.and_then(|name| program::find(setting, &verdict.grant, name, cwd));
+        let found = named.and_then(|name| program::find(context, &verdict.grant, name, cwd));
         if let Some(name) = named {
             // What cannot be found now may be anything by the time that it runs.
             let missing = cwd.join("not found").join(name);
@@ -80,28 +55,28 @@ impl Ruling {
         admit(stricter(&self.verdict, self.objection.as_ref()), self.target.clone(), approved)
     }
 
-    fn names_command(&self) -> bool {
+    pub fn names_command(&self) -> bool {
         self.verdict.rules.iter().any(|rule| rule.commands.is_some())
     }
 
-    fn rule_names(&self) -> impl Iterator<Item = String> {
+    pub fn rule_names(&self) -> impl Iterator<Item = String> {
         self.verdict.rules.iter().map(|rule| rule.name.clone())
     }
 
     /// Makes sure that the program which was judged is the one that runs.
-    fn prepare(&self, setting: &Setting, call: &mut Call) {
+    pub fn prepare(&self, context: &RunContext, call: &mut Call) {
         let (Some(found), Program::Words(words)) = (&self.found, &mut call.program) else { return };
         if let Some(rule) = self.verdict.withheld.first() {
-            setting.report(Report::Warning(format!(
+            context.warn(format!(
                 "the rule `{}` ({}) grants nothing to {}, because a command could have changed that program. \
                  Use the installed one, or have the rule spell out this path",
                 rule.name,
                 rule.source,
                 found.path.display()
-            )));
+            ));
         } else if self.names_command() {
             call.env
-                .extend(program::safe_path(setting, &self.verdict.grant).map(|path| ("PATH".into(), path)));
+                .extend(program::safe_path(context, &self.verdict.grant).map(|path| ("PATH".into(), path)));
         }
         if self.names_command() {
             words[0] = found.path.clone().into();

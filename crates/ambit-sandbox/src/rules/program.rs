@@ -4,49 +4,49 @@ use std::env::{join_paths, split_paths};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use ambit_host::resolve;
 use ambit_policy::{Access, Grant};
 use ambit_sandbox_common::sys::{DEFAULT_PATH, look_up};
 
-use crate::links::resolve;
-use crate::setting::Setting;
+use crate::context::RunContext;
 
-pub(super) struct Found {
+pub(crate) struct Found {
     /// With its folder resolved. The name is kept, because some programs act on theirs.
     pub path: PathBuf,
     pub writable: bool,
 }
 
 /// Looks for `name` as a shell in `cwd` would, but on the `PATH` of the policy.
-pub(super) fn find(setting: &Setting, grant: &Grant, name: &OsStr, cwd: &Path) -> Option<Found> {
-    let spelled = look_up(name, Some(&search_path(setting, grant)), cwd)?;
+pub(super) fn find(context: &RunContext, grant: &Grant, name: &OsStr, cwd: &Path) -> Option<Found> {
+    let spelled = look_up(name, Some(&search_path(context, grant)), cwd)?;
     let path = resolve(spelled.parent()?).path.join(spelled.file_name()?);
-    Some(Found { writable: is_writable(setting, &path), path })
+    Some(Found { writable: is_writable(context, &path), path })
 }
 
 /// The policy's `PATH` without the folders that a call can write. Through those, a program that starts with
 /// `#!/usr/bin/env node` would hand its grant to a planted `node`.
-pub(super) fn safe_path(setting: &Setting, grant: &Grant) -> Option<OsString> {
-    let folders = search_path(setting, grant);
+pub(super) fn safe_path(context: &RunContext, grant: &Grant) -> Option<OsString> {
+    let folders = search_path(context, grant);
     let safe: Vec<PathBuf> = split_paths(&folders)
-        .filter(|folder| folder.is_absolute() && !is_writable(setting, folder))
+        .filter(|folder| folder.is_absolute() && !is_writable(context, folder))
         .collect();
     // An empty `PATH` means the current folder.
     if safe.is_empty() { Some(DEFAULT_PATH.into()) } else { join_paths(safe).ok() }
 }
 
-fn search_path(setting: &Setting, grant: &Grant) -> OsString {
-    let passed = || setting.host.var("PATH").filter(|_| grant.check(Access::Env("PATH")).is_allowed());
+fn search_path(context: &RunContext, grant: &Grant) -> OsString {
+    let passed = || context.host.var("PATH").filter(|_| grant.check(Access::Env("PATH")).is_allowed());
     let set = grant.env.set.get("PATH").map(|set| OsStr::new(&set.value));
     set.or_else(passed).unwrap_or(DEFAULT_PATH.as_ref()).into()
 }
 
-fn is_writable(setting: &Setting, path: &Path) -> bool {
+fn is_writable(context: &RunContext, path: &Path) -> bool {
     let resolved = resolve(path);
     // These lead elsewhere inside a sandbox than they do here, unless the policy grants the real ones.
     let is_private = |path: &Path| {
         path.starts_with("/proc")
             || path.starts_with("/dev")
-            || (path.starts_with("/tmp") && !setting.policy.base().check(Access::Read(path)).is_allowed())
+            || (path.starts_with("/tmp") && !context.policy.base().check(Access::Read(path)).is_allowed())
     };
-    resolved.through.iter().chain([&resolved.path]).any(|hop| is_private(hop) || setting.may_be_written(hop))
+    resolved.through.iter().chain([&resolved.path]).any(|hop| is_private(hop) || context.may_be_written(hop))
 }

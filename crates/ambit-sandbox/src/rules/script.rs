@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::io::{self, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use ambit_policy::BoundPolicy;
@@ -12,21 +13,32 @@ use ambit_sandbox_common::lock;
 use ambit_shell::{Command, Scan, Unknown, mentions};
 
 use super::{admit, git, stricter, stub};
-use crate::chores::Chore;
-use crate::run::Inner;
-use crate::{Call, Error, Program, Report, Stdio, backend};
+use crate::context::RunContext;
+use crate::program::HelperTask;
+use crate::{Call, Error, Program, Stdio, backend};
 
 const SCAN_TIME: Duration = Duration::from_secs(5);
 const MAX_SCAN_BYTES: u64 = 32 << 20;
 
 /// A command of the script that has a stub in front of it.
-pub(super) struct Place {
+pub(crate) struct Place {
     pub command: Command,
     /// The `ask` rules that a person has agreed to for it.
     pub approved: Vec<String>,
 }
 
-pub(super) struct Stubbed {
+impl Place {
+    /// Whether `words` could be what this command of the script expands to.
+    pub fn fits(&self, words: &[OsString]) -> bool {
+        let known = &self.command.words;
+        let length_fits = words.len() == known.len() || (words.len() > known.len() && !self.command.complete);
+        !known.is_empty()
+            && length_fits
+            && known.iter().zip(words).all(|(known, word)| word == known.as_str())
+    }
+}
+
+pub(crate) struct Stubbed {
     /// A stub names its place by the index in this list.
     pub places: Vec<Place>,
     /// The file that the stubs run, if the script must inherit it.
@@ -34,27 +46,33 @@ pub(super) struct Stubbed {
 }
 
 /// Rewrites the call's script if a rule could match a command in it. Fails if one needs approval first.
-pub(super) fn add_stubs(run: &Arc<Inner>, call: &mut Call) -> Result<Option<Stubbed>, Error> {
-    let (policy, tool) = (&run.setting.rules(), call.tool.as_str());
+pub(crate) fn add_stubs(
+    context: &RunContext,
+    stub_program: &StubProgram,
+    call: &mut Call,
+    scan: impl FnOnce(&str) -> Result<Scan, Error>,
+) -> Result<Option<Stubbed>, Error> {
+    let (policy, tool) = (&context.rules(), call.tool.as_str());
     let is_named = |text: &str| mentions(text, |word| policy.could_match(tool, &[word]));
     if !policy.could_match(tool, &[""; 0]) {
         return Ok(None);
     }
     let Some(script) = script_of(&call.program).filter(|script| is_named(script)) else { return Ok(None) };
-    let Scan { commands, unknown } = scan(run, &script)?;
+    let Scan { commands, unknown } = scan(&script)?;
     if let Some(place) = unknown.iter().find(|place| is_named(place.names_in.as_ref().unwrap_or(&script))) {
-        run.setting.report(Report::Warning(format!(
+        context.warn(format!(
             "rules cannot see into {}, so what runs there has only the base grant. To get a rule's grant \
              for a command, write it as a plain command, with its name spelled out",
             place.what
-        )));
+        ));
     }
     let places = choose(policy, tool, commands, call.approved)?;
     if places.is_empty() {
         return Ok(None);
     }
-    let (path, program) =
-        own_program(run).map_err(|cause| Error::cannot("prepare the stub for rules", &cause))?;
+    let (path, program) = stub_program
+        .for_call(&context.scratch)
+        .map_err(|cause| Error::cannot("prepare the stub for rules", &cause))?;
     let stubs = places
         .iter()
         .enumerate()
@@ -132,15 +150,20 @@ fn choose(
 }
 
 /// Parses in the sandbox, where a script that crashes or stalls the parser costs only its own rules.
-pub(crate) fn scan(run: &Arc<Inner>, script: &str) -> Result<Scan, Error> {
+///
+/// `start` starts the parser, and returns a function that waits for it for a given time.
+pub(crate) fn scan<W: FnOnce(Duration)>(
+    script: &str,
+    start: impl FnOnce(Call) -> Result<W, Error>,
+) -> Result<Scan, Error> {
     let streams = || -> io::Result<_> {
         let (ours, theirs) = UnixStream::pair()?;
         Ok((ours, Stdio::Files([theirs.try_clone()?.into(), theirs.try_clone()?.into(), theirs.into()])))
     };
     let (answer, stdio) = streams().map_err(|cause| Error::cannot("make a socket", &cause))?;
-    let call = Call::new(Chore::Scan.with([script.into()]), "/", stdio);
-    let parser = run.start(run.setting.policy.base(), call, Vec::new())?;
-    let scan = read_scan(answer, SCAN_TIME).inspect(|_| _ = parser.wait_timeout(SCAN_TIME));
+    let call = Call::new(HelperTask::Scan.with([script.into()]), "/", stdio);
+    let wait = start(call)?;
+    let scan = read_scan(answer, SCAN_TIME).inspect(|_| wait(SCAN_TIME));
     Ok(scan.unwrap_or_else(|what| Scan {
         commands: Vec::new(),
         unknown: vec![Unknown { what, names_in: None }],
@@ -159,19 +182,25 @@ fn read_scan(answer: UnixStream, patience: Duration) -> Result<Scan, String> {
     })
 }
 
-pub(crate) fn scan_chore(arguments: &[OsString]) -> io::Result<()> {
+pub(crate) fn scan_task(arguments: &[OsString]) -> io::Result<()> {
     let script = arguments.first().and_then(|script| script.to_str()).unwrap_or_default();
     Ok(serde_json::to_writer(io::stdout(), &ambit_shell::scan(script))?)
 }
 
-/// The path by which a script runs this program, and the file that it must inherit for that.
-fn own_program(run: &Inner) -> io::Result<(String, Option<OwnedFd>)> {
-    let mut slot = lock(&run.own_program);
-    let program = match &mut *slot {
-        Some(program) => program,
-        empty => empty.insert(backend::OwnProgram::new(&run.setting.scratch)?),
-    };
-    program.for_call()
+/// The copy of this program that the stubs of a run execute. It is made on first use.
+#[derive(Default)]
+pub(crate) struct StubProgram(Mutex<Option<backend::OwnProgram>>);
+
+impl StubProgram {
+    /// The path by which a script runs it, and the file that the script must inherit for that.
+    fn for_call(&self, scratch: &Path) -> io::Result<(String, Option<OwnedFd>)> {
+        let mut slot = lock(&self.0);
+        let program = match &mut *slot {
+            Some(program) => program,
+            empty => empty.insert(backend::OwnProgram::new(scratch)?),
+        };
+        program.for_call()
+    }
 }
 
 #[cfg(test)]

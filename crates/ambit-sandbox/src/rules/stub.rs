@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process;
 use std::sync::OnceLock;
 
+use ambit_log::OrLog;
 use ambit_sandbox_common::sys::look_up;
 use nix::sys::stat::{Mode, umask};
 use serde::{Deserialize, Serialize};
@@ -14,15 +15,15 @@ use serde::{Deserialize, Serialize};
 use crate::backend::Channel;
 
 /// The first argument of a stub. The index of its place and the command's words follow.
-pub(super) const FLAG: &str = "--ambit-rule";
+pub(crate) const FLAG: &str = "--ambit-rule";
 
 /// The exit codes of a shell.
-pub(super) const CANNOT_RUN: i32 = 126;
-pub(super) const NOT_FOUND: i32 = 127;
+pub(crate) const CANNOT_RUN: i32 = 126;
+pub(crate) const NOT_FOUND: i32 = 127;
 
 /// Sent with the stub's three streams.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Request {
+pub(crate) struct Request {
     pub place: usize,
     pub words: Vec<OsString>,
     pub cwd: OsString,
@@ -32,7 +33,7 @@ pub(super) struct Request {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Reply {
+pub(crate) enum Reply {
     /// No rule changes anything: the stub is to become the command.
     RunIt,
     /// The command is over, or did not start.
@@ -51,7 +52,7 @@ fn own_umask() -> u32 {
 }
 
 /// This process's mask with that of a stub added, if that adds anything.
-pub(super) fn tighter_umask(theirs: u32) -> Option<u32> {
+pub(crate) fn tighter_umask(theirs: u32) -> Option<u32> {
     Some(own_umask() | (theirs & 0o777)).filter(|mask| *mask != own_umask())
 }
 
@@ -80,7 +81,8 @@ pub(crate) fn take_over() {
         }
     };
     if let Some(message) = message {
-        let _ = writeln!(io::stderr(), "ambit: {}: {message}", name.display());
+        writeln!(io::stderr(), "ambit: {}: {message}", name.display())
+            .or_log("print why the command did not run");
     }
     process::exit(code)
 }

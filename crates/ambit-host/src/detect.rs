@@ -1,0 +1,63 @@
+//! Builds a [`Host`] by looking at the machine.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::error::Error;
+use crate::host::Host;
+use crate::links::real;
+use crate::{git, places};
+
+impl Host {
+    /// Looks at the machine from the folder `cwd`. `env` says where the home folder is. Changes nothing.
+    pub fn with_env(cwd: &Path, env: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Self, Error> {
+        let cwd = cwd.canonicalize().map_err(|cause| Error::Folder(cwd.into(), cause))?;
+        let (home, workspace, state, git_ignore, variables) = Default::default();
+        let mut host =
+            Self { cwd, home, workspace, state, env: env.into_iter().collect(), git_ignore, variables };
+        let home = host.path_var("HOME").or_else(std::env::home_dir).filter(|home| home.is_absolute());
+        host.home = real(
+            &home.ok_or_else(|| Error::Unusable("cannot tell where the home folder is: set HOME".into()))?,
+        );
+        host.state = real(
+            &host.var("AMBIT_HOME").map_or_else(|| host.home.join(".ambit"), |path| host.cwd.join(path)),
+        );
+
+        // A home folder that is itself a repository does not make all of it the workspace.
+        let repository =
+            git::Repository::around(&host.cwd).filter(|found| !host.home.starts_with(&found.root));
+        let repository = repository.unwrap_or_else(|| git::Repository::to_be(&host.cwd));
+        host.workspace.clone_from(&repository.root);
+        let settings = git::settings(&host, &repository);
+        host.git_ignore = settings.ignore;
+
+        let single = [
+            ("HOME", host.home.clone()),
+            ("WORKSPACE", repository.root),
+            ("GIT_DIR", repository.git_dir),
+            ("GIT_COMMON_DIR", repository.common_dir),
+            ("AMBIT_HOME", host.state.clone()),
+            ("CACHE", places::cache(&host)),
+            // Each run draws a name of its own.
+            ("TMP", PathBuf::from("/var/tmp/ambit-RUN/tmp")),
+        ];
+        if let Some((name, path)) = single.iter().find(|(_, path)| path.to_str().is_none()) {
+            return Err(Error::Unusable(format!(
+                "${name} is {}, which is not UTF-8: rename the folder",
+                path.display()
+            )));
+        }
+        let toolchains = places::toolchains(&host);
+        let lists = [
+            ("TOOL_SETTINGS", places::tool_settings(&host, &toolchains)),
+            ("SYSTEM", places::system()),
+            ("DEVICES", places::devices()),
+            ("TOOLCHAINS", toolchains),
+            ("CREDENTIALS", places::credentials(&host)),
+            ("GIT_SETTINGS", settings.files),
+        ];
+        let values = single.into_iter().map(|(name, path)| (name, vec![path])).chain(lists);
+        host.variables.paths = values.map(|(name, paths)| (name.to_owned(), paths)).collect();
+        Ok(host)
+    }
+}

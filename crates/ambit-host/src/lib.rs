@@ -1,0 +1,24 @@
+//! Looks at the machine: its folders, repositories, registries and symlinks. Internal: use `ambit-sandbox`.
+//!
+//! Invariants:
+//! - It changes no file and starts no sandbox.
+//! - Every program that ambit runs unconfined gets its `Command` from [`Guard`].
+#![forbid(unsafe_code)]
+
+mod detect;
+mod error;
+mod git;
+mod guard;
+mod host;
+mod links;
+mod loader;
+mod places;
+mod real_paths;
+mod registry;
+
+pub use error::Error;
+pub use guard::{Guard, Unguarded, record_sandbox};
+pub use host::Host;
+pub use links::{Links, Resolved, real, resolve};
+pub use loader::read_policy;
+pub use real_paths::{add_real_paths, with_real_paths};

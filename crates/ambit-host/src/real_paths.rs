@@ -1,0 +1,88 @@
+//! Adds to a grant what only the disk can tell: where its symlinks lead, and which repositories it can write.
+
+use std::path::{Path, PathBuf};
+
+use ambit_policy::{Access, BoundPolicy, Grant, PathPattern, Sourced};
+
+use crate::host::Host;
+use crate::links::{Links, Resolved, real};
+
+/// The grant as the kernel gets it: each pattern that starts with a link also names the real path.
+pub fn with_real_paths(grant: &Grant, policy: &BoundPolicy, host: &Host) -> Grant {
+    add_real_paths(grant, policy, host, &mut Links::default()).0
+}
+
+/// Protects what the repositories in other writable folders run, as `$GIT_SETTINGS` does for the workspace's.
+fn guard_repositories(grant: &Grant, host: &Host) -> Grant {
+    let mut guarded = grant.clone();
+    for top in grant.writable_trees() {
+        for (root, settings) in host.repositories_at(&real(top)) {
+            guarded.guard_repository(&root, &settings);
+        }
+    }
+    guarded
+}
+
+/// The kernel judges real paths, so each pattern that starts with a link gets a twin that does not.
+///
+/// A link that a command could have made is followed for denies alone.
+pub fn add_real_paths(
+    grant: &Grant,
+    policy: &BoundPolicy,
+    host: &Host,
+    links: &mut Links,
+) -> (Grant, Vec<String>) {
+    let (mut grant, workspace) = (guard_repositories(grant, host), host.workspace());
+    let writable: Vec<PathBuf> =
+        grant.fs.write.entries().map(|entry| links.resolve(&entry.value.split().0).path).collect();
+    let is_suspect = |link: &Path| {
+        let beneath = |root: &Path| link != root && link.starts_with(root);
+        beneath(workspace)
+            || writable.iter().any(|root| beneath(root))
+            || link.parent().is_some_and(|folder| policy.may_be_written(folder))
+    };
+
+    let mut warnings = Vec::new();
+    let mut resolve_entries = |entries: &mut Vec<Sourced<PathPattern>>, widens: bool| {
+        let mut added = Vec::new();
+        for Sourced { value, source } in entries.iter() {
+            let (root, rest) = value.split();
+            let Resolved { path, through } = links.resolve(&root);
+            match through.iter().find(|link| widens && is_suspect(link)) {
+                _ if through.is_empty() => {}
+                // Nothing is lost if the target is granted anyway, as with a link within the workspace.
+                Some(_) if policy.base().check(Access::Write(&path)).is_allowed() => {}
+                Some(link) => warnings.push(format!(
+                    "{source} reaches {} through the link {}, which a command could have made, so it is not followed: name the real path",
+                    path.display(),
+                    link.display()
+                )),
+                // `~/.bash_history -> /dev/null` is a way to have none.
+                None if !widens && path.starts_with("/dev") => {}
+                None => added.push(Sourced { value: PathPattern::new(&path, rest.to_vec()), source: source.clone() }),
+            }
+        }
+        entries.append(&mut added);
+    };
+    let mut layer = |grant: &mut Grant| {
+        let (fs, net) = (&mut grant.fs, &mut grant.net);
+        let lists = [
+            (&mut fs.read, true),
+            (&mut fs.write, true),
+            (&mut net.sockets, true),
+            (&mut fs.deny, false),
+            (&mut fs.deny_write, false),
+            (&mut fs.mask, false),
+        ];
+        for (list, grants) in lists {
+            for clause in &mut list.clauses {
+                resolve_entries(&mut clause.include, grants);
+                resolve_entries(&mut clause.except, !grants);
+            }
+        }
+    };
+    grant.ceilings.iter_mut().for_each(&mut layer);
+    layer(&mut grant);
+
+    (grant, warnings)
+}

@@ -1,0 +1,236 @@
+//! Deciding whether a target may be reached, and reaching it.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ambit_policy::{Access, Answer, Grant, Request};
+
+use crate::address::{LOOPBACK, LOOPBACK_NAMES, is_private};
+use crate::upstream::{Proxy, Scheme};
+use crate::{Hold, Inspection, Reason, Refusal, Target, Upstream};
+
+/// How long one address may take to answer before the next is tried.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The host's side of the network.
+pub trait Network: Send + Sync {
+    /// The addresses of a name.
+    fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>>;
+    /// A connection to an address.
+    fn connect(&self, address: SocketAddr) -> io::Result<TcpStream>;
+}
+
+/// The system's resolver and sockets.
+pub(crate) struct SystemNetwork;
+
+impl Network for SystemNetwork {
+    fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+        Ok((name, 0).to_socket_addrs()?.map(|address| address.ip()).collect())
+    }
+
+    fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)
+    }
+}
+
+/// What the connections of one sandbox may do.
+pub struct EgressFilter {
+    /// Decides each connection.
+    pub grant: Arc<Grant>,
+    /// Resolves and connects.
+    pub network: Arc<dyn Network>,
+    /// The user's own proxy, through which allowed connections go on.
+    pub upstream: Upstream,
+    /// The password that clients must give, under any user name. Needed where others can reach the port.
+    pub token: Option<String>,
+    /// Hears of each refusal before the client does.
+    pub on_refusal: Box<dyn Fn(&Refusal) + Send + Sync>,
+    /// May have a refused connection decided again.
+    pub hold: Option<Hold>,
+    /// Applies the HTTP rules of the grant.
+    pub inspection: Option<Inspection>,
+}
+
+/// Why a client gets no connection.
+pub(crate) enum Failure {
+    Refused(Refusal),
+    Unreachable(io::Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Unreachable(error)
+    }
+}
+
+/// An open connection that leads to a target.
+pub(crate) struct Route<'a> {
+    pub stream: TcpStream,
+    /// Set when the stream ends at an HTTP proxy that expects a whole request, not at the target.
+    pub via: Option<&'a Proxy>,
+}
+
+impl EgressFilter {
+    /// A filter on the system's network, with no upstream proxy and no token.
+    pub fn new(grant: Arc<Grant>, on_refusal: impl Fn(&Refusal) + Send + Sync + 'static) -> Self {
+        let (network, upstream) = (Arc::new(SystemNetwork), Upstream::default());
+        Self {
+            grant,
+            network,
+            upstream,
+            token: None,
+            on_refusal: Box::new(on_refusal),
+            hold: None,
+            inspection: None,
+        }
+    }
+
+    /// Whether a client with this password may use the proxy. Compares in a time that does not depend on
+    /// where the two differ.
+    pub(crate) fn accepts(&self, password: Option<&[u8]>) -> bool {
+        self.token.as_ref().is_none_or(|token| {
+            let given = password.unwrap_or_default();
+            given.len() == token.len() && token.bytes().zip(given).fold(0, |sum, (a, b)| sum | (a ^ b)) == 0
+        })
+    }
+
+    pub(crate) fn open(&self, target: &Target, scheme: Scheme) -> Result<Route<'_>, Failure> {
+        self.open_or_hold(target, scheme, None)
+    }
+
+    /// Tells nobody of a refusal.
+    pub(crate) fn open_under(
+        &self,
+        grant: &Grant,
+        target: &Target,
+        scheme: Scheme,
+    ) -> Result<Route<'_>, Failure> {
+        let refuse = |reason| Failure::Refused(Refusal { target: target.clone(), reason, request: None });
+        let (host, port) = (target.host(), target.port());
+        match LOOPBACK_NAMES.contains(&host) {
+            true => check_loopback(grant, port),
+            false => verdict(grant.check(Access::Connect(host, port))),
+        }
+        .map_err(refuse)?;
+        let is_named = host.parse::<IpAddr>().is_ok() && grant.spells_out(host, port);
+        let private =
+            if is_named { Ok(()) } else { private_verdict(grant.check(Access::ConnectPrivate(host, port))) };
+        self.reach(grant, target, scheme, private)
+    }
+
+    /// Decides one request to a server with HTTP rules, and tells of a refusal.
+    pub(crate) fn admit(&self, request: &Request, target: &Target) -> Result<(), Failure> {
+        let mut answer = verdict(self.grant.check(Access::Request(request)));
+        // Whether a line names the address differs from request to request, and a connection serves many.
+        if answer.is_ok() && request.host.parse().is_ok_and(is_private) {
+            answer = private_verdict(self.grant.check(Access::RequestPrivate(request)));
+        }
+        answer.map_err(|reason| {
+            let refusal =
+                Refusal { target: target.clone(), reason, request: Some(Box::new(request.clone())) };
+            (self.on_refusal)(&refusal);
+            Failure::Refused(refusal)
+        })
+    }
+
+    /// Connects for a request that has been admitted.
+    pub(crate) fn open_for(
+        &self,
+        request: &Request,
+        target: &Target,
+        scheme: Scheme,
+    ) -> Result<Route<'_>, Failure> {
+        let private = private_verdict(self.grant.check(Access::RequestPrivate(request)));
+        self.reach(&self.grant, target, scheme, private).inspect_err(|failure| {
+            if let Failure::Refused(refusal) = failure {
+                (self.on_refusal)(refusal);
+            }
+        })
+    }
+
+    /// Connects to a target that is allowed. `private` is the answer if it turns out to have a private address.
+    fn reach(
+        &self,
+        grant: &Grant,
+        target: &Target,
+        scheme: Scheme,
+        private: Result<(), Reason>,
+    ) -> Result<Route<'_>, Failure> {
+        let (host, port) = (target.host(), target.port());
+        let direct = |addresses: &[IpAddr]| {
+            Ok(Route { stream: connect_any(&*self.network, addresses, port)?, via: None })
+        };
+        if LOOPBACK_NAMES.contains(&host) {
+            return direct(&LOOPBACK);
+        }
+        let proxy = self.upstream.for_target(target, scheme)?;
+        let addresses = match host.parse() {
+            Ok(address) => vec![address],
+            Err(_) if host.ends_with(".localhost") => LOOPBACK.to_vec(),
+            Err(_) => match self.network.resolve(host) {
+                Ok(addresses) => addresses,
+                // Behind a company's proxy, often only that proxy can resolve outside names.
+                Err(_) if proxy.is_some() => Vec::new(),
+                Err(error) => return Err(error.into()),
+            },
+        };
+        for address in addresses.iter().map(IpAddr::to_canonical) {
+            let answer = if is_private(address) { private.clone() } else { Ok(()) };
+            Self::vet(grant, address, port).and(answer).map_err(|reason| {
+                Failure::Refused(Refusal { target: target.clone(), reason, request: None })
+            })?;
+        }
+        match proxy.filter(|_| !addresses.iter().any(IpAddr::is_loopback)) {
+            Some(proxy) => Ok(proxy.open(&*self.network, target, scheme)?),
+            None => direct(&addresses),
+        }
+    }
+
+    /// A denied address stays denied under any name.
+    fn vet(grant: &Grant, address: IpAddr, port: u16) -> Result<(), Reason> {
+        let spelled = address.to_string();
+        let denies = |grant: &Grant| {
+            let entry = grant.net.deny.find(|deny| deny.host == spelled && deny.matches(&spelled, port))?;
+            Some(entry.source.clone())
+        };
+        if let Some(source) = denies(grant) {
+            return Err(Reason::Denied(source));
+        }
+        if let Some(source) = grant.ceilings.iter().find_map(denies) {
+            return Err(Reason::AboveCeiling(Some(source)));
+        }
+        Ok(())
+    }
+}
+
+/// Decides the host's own loopback service at `port`, under any of its names.
+pub fn check_loopback(grant: &Grant, port: u16) -> Result<(), Reason> {
+    verdict(grant.check_loopback(port))
+}
+
+fn private_verdict(answer: Answer<'_>) -> Result<(), Reason> {
+    if answer == Answer::NotGranted { Err(Reason::Private) } else { verdict(answer) }
+}
+
+fn verdict(answer: Answer<'_>) -> Result<(), Reason> {
+    match answer {
+        Answer::Allowed(_) => Ok(()),
+        Answer::Denied(source) => Err(Reason::Denied(source.clone())),
+        Answer::NotGranted => Err(Reason::NotGranted),
+        Answer::AboveCeiling(source) => Err(Reason::AboveCeiling(source.cloned())),
+    }
+}
+
+/// Connects to the first address that answers. Of several failures, the first says most.
+pub(crate) fn connect_any(network: &dyn Network, addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
+    let mut failure = None;
+    for &address in addresses {
+        match network.connect(SocketAddr::new(address, port)) {
+            Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    Err(failure.unwrap_or_else(|| io::Error::new(io::ErrorKind::NotFound, "the name has no address")))
+}

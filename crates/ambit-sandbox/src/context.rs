@@ -1,0 +1,81 @@
+//! What every feature of a run may use: the policy, the machine, and the queue of reports.
+//!
+//! A feature's own state does not belong here.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use ambit_policy::BoundPolicy;
+use ambit_sandbox_common::lock;
+
+use crate::widening::ApprovedWrites;
+use crate::{Error, Host, Report};
+
+pub(crate) struct RunContext {
+    pub policy: BoundPolicy,
+    /// `policy` with the rules that were adopted during the run, if any were.
+    pub adopted: Mutex<Option<BoundPolicy>>,
+    pub approved_writes: ApprovedWrites,
+    pub host: Host,
+    /// The folder that holds `$TMP` and the run's shared memory.
+    pub scratch: PathBuf,
+    pub reports: Mutex<Vec<Report>>,
+    warned: Mutex<HashSet<String>>,
+    /// The targets reported as refused since the latest call began, which need not be inferred from its output.
+    pub refused: Mutex<HashSet<String>>,
+}
+
+impl RunContext {
+    pub fn new(policy: BoundPolicy, host: Host, scratch: &Path) -> Self {
+        let (adopted, approved_writes, reports, warned, refused) = Default::default();
+        Self { policy, adopted, approved_writes, host, scratch: scratch.into(), reports, warned, refused }
+    }
+
+    /// What decides calls now.
+    pub fn rules(&self) -> BoundPolicy {
+        lock(&self.adopted).as_ref().unwrap_or(&self.policy).clone()
+    }
+
+    /// Whether a call might have changed `path`, by the policy or by an approval in this run.
+    pub fn may_be_written(&self, path: &Path) -> bool {
+        self.rules().may_be_written(path) || self.approved_writes.cover(path)
+    }
+
+    /// Where the sandboxes of the run tell each other what their commands have written.
+    pub fn write_log(&self) -> PathBuf {
+        self.scratch.join("writes")
+    }
+
+    /// Where the run puts the files that it moves out of the way.
+    pub fn quarantine(&self) -> PathBuf {
+        self.host.state().join("quarantine").join(self.scratch.file_name().unwrap_or_default())
+    }
+
+    pub fn report(&self, report: Report) {
+        /// A command can cause any number of refusals; the first distinct ones tell the story.
+        const MAX_WAITING: usize = 64;
+        let mut reports = lock(&self.reports);
+        if let Report::Denied(denial) = &report {
+            if reports.len() >= MAX_WAITING || reports.contains(&report) {
+                return;
+            }
+            lock(&self.refused).insert(denial.target.clone());
+        }
+        reports.push(report);
+    }
+
+    pub fn warn(&self, warning: String) {
+        self.report(Report::Warning(warning));
+    }
+
+    pub fn warn_once(&self, warning: String) {
+        if lock(&self.warned).insert(warning.clone()) {
+            self.warn(warning);
+        }
+    }
+
+    pub fn report_failure<T>(&self, result: Result<T, Error>) -> Option<T> {
+        result.map_err(|error| self.warn_once(error.to_string())).ok()
+    }
+}

@@ -1,0 +1,135 @@
+//! Turns what a back end has seen into reports.
+
+use std::path::{Path, PathBuf};
+
+use ambit_policy::{Access, Answer, Grant};
+
+use super::connection::direct_connection;
+use crate::backend::{Limit, Notice};
+use crate::context::RunContext;
+use crate::secrets::FileSecrets;
+use crate::{Denial, Report, Widening};
+
+const RISK_OF_SETTINGS: &str = "Make this change outside the sandbox: a command that may write this file can make your git run its code.";
+
+/// Reports the notices of one sandbox, which has `grant`.
+pub(crate) struct NoticeReporter<'a> {
+    pub context: &'a RunContext,
+    pub secrets: &'a FileSecrets,
+    pub grant: &'a Grant,
+}
+
+impl NoticeReporter<'_> {
+    /// Reports the notices. Returns the denied files that have newly been found.
+    pub fn report(&self, notices: Vec<Notice>) -> Vec<PathBuf> {
+        let denial = |access: Access<'_>| self.secrets.denial(self.grant, access);
+        let mut hidden = Vec::new();
+        // A refusal of a new secret can come before the notice that explains it.
+        for notice in &notices {
+            if let Notice::Hidden { path, masked } = notice {
+                self.secrets.add(path, *masked);
+                hidden.push(path.clone());
+            }
+        }
+        for notice in notices {
+            let report = match &notice {
+                Notice::RefusedRead(path) | Notice::RefusedWrite(path) | Notice::RefusedSocket(path)
+                    if is_routine_probe(path) =>
+                {
+                    None
+                }
+                // ssh looks for its user's settings on every start, and does without.
+                Notice::RefusedRead(path)
+                    if path.ends_with(".ssh/config") && !self.grant.ssh.login.is_empty() =>
+                {
+                    None
+                }
+                Notice::RefusedRead(path) => denial(Access::Read(path)).map(Report::Denied),
+                Notice::RefusedWrite(path) => {
+                    denial(Access::Write(path)).map(explain_tmp).map(Report::Denied)
+                }
+                Notice::RefusedSocket(path) => denial(Access::Socket(path)).map(Report::Denied),
+                Notice::RefusedSetting { path, name } => denial(Access::Write(path))
+                    .map(|denial| self.refused_setting(denial, name))
+                    .map(Report::Denied),
+                Notice::RefusedSettings { path, why } => denial(Access::Write(path)).map(|denial| {
+                    Report::Denied(Denial { note: Some(format!("{why} {RISK_OF_SETTINGS}")), ..denial })
+                }),
+                Notice::RefusedConnect(address) => {
+                    let host = if ["127.0.0.1", "::1"].contains(&address.ip().to_string().as_str()) {
+                        "localhost".into()
+                    } else {
+                        address.ip().to_string()
+                    };
+                    Some(Report::Denied(direct_connection(self.grant, &host, address.port())))
+                }
+                Notice::Quarantined { from, to } => Some(self.quarantined(from, to)),
+                Notice::Exceeded(limit) => Some(self.exceeded(*limit)),
+                Notice::Warning(text) => Some(Report::Warning(text.clone())),
+                Notice::Alias { path, of } => {
+                    self.secrets.aliases.add(path.clone(), of.clone());
+                    None
+                }
+                Notice::Hidden { .. } => None,
+                Notice::RefusedMaskedCopy(path) => Some(Report::Warning(format!(
+                    "git was kept from storing the masked copy of {}, which would replace the real file in a checkout. Leave that file out of the commit",
+                    path.display()
+                ))),
+            };
+            report.into_iter().for_each(|report| self.context.report(report));
+        }
+        hidden
+    }
+
+    fn refused_setting(&self, of_file: Denial, name: &str) -> Denial {
+        let (note, remedy) = match self.grant.check(Access::GitSetting(name)) {
+            Answer::AboveCeiling(_) => {
+                (format!("Changing `{name}` is above the ceiling, which nothing lifts."), None)
+            }
+            _ => (
+                format!("`{name}` runs no code."),
+                Some(format!("git.settings = [{}]", crate::report::quote(name))),
+            ),
+        };
+        Denial { note: Some(note), remedy, ..of_file }
+    }
+
+    fn quarantined(&self, from: &Path, to: &Path) -> Report {
+        let variables = self.context.policy.variables();
+        // A link or a file in the place of `.git` is refused for the sake of what would lie beneath it.
+        let beneath = || self.grant.check(Access::Write(&from.join("config"))).source().cloned();
+        let mut denial = Denial::of(self.grant, Access::Write(from), variables)
+            .unwrap_or_else(|| Denial::of_access(Widening::Write(from.into()), beneath()));
+        denial.note =
+            Some(format!("It appeared while a command ran, and was quarantined as {}.", to.display()));
+        Report::Quarantined { denial, moved_to: to.into() }
+    }
+
+    fn exceeded(&self, limit: Limit) -> Report {
+        let (key, set) = match limit {
+            Limit::Memory => ("memory", &self.grant.limits.memory),
+            Limit::Processes => ("processes", &self.grant.limits.processes),
+        };
+        let place = set.as_ref().map(|set| format!(" ({})", set.source)).unwrap_or_default();
+        Report::Warning(format!("the sandbox's processes were killed for passing `limits.{key}`{place}"))
+    }
+}
+
+/// Runtimes ask about the machine, and do without the answer. Reporting that would blame the sandbox for
+/// every failure that follows. If a command does fail over one of these, its output says so.
+fn is_routine_probe(path: &Path) -> bool {
+    ["/sys", "/proc", "/run/nscd", "/run/systemd", "/var/cache", "/var/lib/sss"]
+        .iter()
+        .any(|top| path.starts_with(top))
+}
+
+fn explain_tmp(mut denial: Denial) -> Denial {
+    if denial.source.is_none() && Path::new(&denial.target).parent() == Some(Path::new("/tmp")) {
+        denial.note = Some(
+            "Without user namespaces /tmp is shared with other programs: use $TMPDIR, as `mktemp` does."
+                .into(),
+        );
+        denial.remedy = None;
+    }
+    denial
+}

@@ -1,0 +1,107 @@
+//! Listens on the host's loopback for the sandboxes that have a network of their own.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex, Weak};
+use std::thread;
+
+use ambit_log::OrLog;
+use ambit_policy::Sourced;
+use ambit_sandbox_common::lock;
+use nix::sys::socket::{Shutdown, shutdown};
+
+use crate::backend::{Loopback, Spec};
+use crate::context::RunContext;
+
+const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// The open ports of a run. Its sandboxes share each, since a rule's grant holds the base's too.
+#[derive(Default)]
+pub(super) struct Ports(Mutex<HashMap<u16, Weak<Port>>>);
+
+/// Open as long as a sandbox holds it.
+pub(super) struct Port {
+    listeners: Vec<Arc<TcpListener>>,
+    sandboxes: Arc<Mutex<Vec<Loopback>>>,
+}
+
+impl Ports {
+    /// A port that cannot be opened is only warned of: the run has less than it was granted.
+    pub fn open(&self, context: &RunContext, spec: &Spec, sandbox: &Loopback) -> Vec<Arc<Port>> {
+        let open = |Sourced { value: number, source }| {
+            let mut ports = lock(&self.0);
+            let port = match ports.get(&number).and_then(Weak::upgrade) {
+                // A connection would come straight out again.
+                _ if spec.listen_ports.contains(&number) => {
+                    Err(io::Error::other("in the sandbox it leads to the host"))
+                }
+                Some(port) => Ok(port),
+                None => Port::listen(number).map(Arc::new),
+            };
+            let warn =
+                |error| context.warn_once(format!("port {number} is not published ({source}): {error}"));
+            let port = port.map_err(warn).ok()?;
+            ports.insert(number, Arc::downgrade(&port));
+            lock(&port.sandboxes).retain(Loopback::exists);
+            lock(&port.sandboxes).push(sandbox.clone());
+            Some(port)
+        };
+        spec.grant.published().into_iter().filter_map(open).collect()
+    }
+}
+
+impl Port {
+    fn listen(number: u16) -> io::Result<Self> {
+        let [v4, v6] = LOOPBACK.map(|address| TcpListener::bind((address, number)));
+        // The kernel may lack IPv6. But if another program has the port there, `localhost` would lead to both.
+        let v6 = match v6 {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
+            other => other.ok(),
+        };
+        let port = Self {
+            listeners: [v4?].into_iter().chain(v6).map(Arc::new).collect(),
+            sandboxes: Arc::default(),
+        };
+        for listener in &port.listeners {
+            let (listener, sandboxes) = (listener.clone(), port.sandboxes.clone());
+            thread::Builder::new().spawn(move || accept(&listener, number, &sandboxes))?;
+        }
+        Ok(port)
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        for listener in &self.listeners {
+            shutdown(listener.as_raw_fd(), Shutdown::Both).or_log("close a published port");
+        }
+    }
+}
+
+fn accept(listener: &TcpListener, number: u16, sandboxes: &Mutex<Vec<Loopback>>) {
+    loop {
+        match listener.accept() {
+            Ok((client, _)) => {
+                let sandboxes = lock(sandboxes).clone();
+                thread::Builder::new()
+                    .spawn(move || serve(&client, number, &sandboxes))
+                    .or_log("start a thread for a connection");
+            }
+            // The listener has been shut down.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
+            // Descriptors have run out, and may come free.
+            Err(_) => thread::sleep(std::time::Duration::from_millis(10)),
+        }
+    }
+}
+
+/// The newest sandbox with a server at that port gets the connection.
+fn serve(client: &TcpStream, number: u16, sandboxes: &[Loopback]) {
+    let mut places = sandboxes.iter().rev().flat_map(|sandbox| LOOPBACK.map(|address| (sandbox, address)));
+    if let Some(server) = places.find_map(|(sandbox, address)| sandbox.connect((address, number).into()).ok())
+    {
+        ambit_proxy::join(client, &server).or_log("relay a connection to a published port");
+    }
+}

@@ -1,0 +1,158 @@
+//! The doors for programs that know of no proxy: forwarded names, published ports and the SSH agent.
+//!
+//! All of it belongs to one sandbox and leaves by descriptor, so a rule's grant reaches its command alone.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::TcpStream;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
+
+use ambit_log::OrLog;
+use ambit_policy::{Grant, HostPattern, List};
+
+use super::forward::Forwards;
+use super::ssh;
+use crate::backend::{self, Endpoint};
+use crate::context::RunContext;
+use crate::git::add_git_setting;
+use crate::program::Launcher;
+use crate::{Error, Tier};
+
+/// What the sandboxes of a run have in common.
+#[derive(Default)]
+pub(crate) struct SharedServices {
+    #[cfg(target_os = "linux")]
+    ports: super::publish::Ports,
+    /// The public half of the user's key for commits.
+    signing_key: OnceLock<Option<String>>,
+}
+
+/// The services of one sandbox.
+#[derive(Default)]
+pub(crate) struct Services {
+    forwards: Option<Arc<Forwards>>,
+    agent: Option<Arc<ambit_ssh::Filter>>,
+    #[cfg(target_os = "linux")]
+    published: Vec<Arc<super::publish::Port>>,
+}
+
+impl Services {
+    /// Adds to `spec` what its grant calls for.
+    pub fn plan(
+        context: &Arc<RunContext>,
+        grant: &Arc<Grant>,
+        spec: &mut backend::Spec,
+    ) -> Result<Self, Error> {
+        check(grant)?;
+        let forwards = Forwards::plan(context, grant, spec)?.map(Arc::new);
+        let agent = ssh::plan(context, grant, &mut spec.services)?.map(Arc::new);
+        Ok(Self {
+            forwards,
+            agent,
+            #[cfg(target_os = "linux")]
+            published: Vec::new(),
+        })
+    }
+
+    /// Serves each connection on a thread of its own, and leaves those to loopback ports to `on_port`.
+    pub fn accept_handler<F: Fn(TcpStream, u16) + Send>(
+        &self,
+        on_port: F,
+    ) -> impl Fn(OwnedFd, Endpoint) + Send + use<F> {
+        let (forwards, agent) = (self.forwards.clone(), self.agent.clone());
+        // Without a thread the connection closes, which tells the client.
+        let thread = std::thread::Builder::new;
+        move |connection, endpoint| match (endpoint, forwards.clone(), agent.clone()) {
+            (Endpoint::Port(port), ..) => on_port(connection.into(), port),
+            (Endpoint::Forward(address), Some(forwards), _) => {
+                thread()
+                    .spawn(move || forwards.serve(&connection.into(), address))
+                    .or_log("start a thread for a connection");
+            }
+            (Endpoint::Agent, _, Some(agent)) => {
+                thread()
+                    .spawn(move || agent.serve(&connection.into()))
+                    .or_log("start a thread for a connection");
+            }
+            _ => {}
+        }
+    }
+
+    /// Opens the published ports. On the `landlock` tier, commands listen on the host's own loopback.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub fn publish(
+        &mut self,
+        context: &RunContext,
+        shared: &SharedServices,
+        tier: Tier,
+        spec: &backend::Spec,
+        sandbox: &backend::Sandbox,
+    ) {
+        #[cfg(target_os = "linux")]
+        if tier == Tier::Namespaces {
+            self.published = shared.ports.open(context, spec, &sandbox.loopback());
+        }
+    }
+
+    /// Before a command of `cell`: asks git, once in a run, with which key the user signs.
+    pub fn prepare(&self, context: &RunContext, shared: &SharedServices, sandbox: &dyn Launcher) {
+        if ssh::signs_commits(sandbox.grant()) {
+            shared.signing_key.get_or_init(|| ssh::signing_key(context, sandbox));
+        }
+    }
+
+    /// Tells a command's programs where the agent is, and git what to ask of it.
+    pub fn configure(
+        &self,
+        context: &RunContext,
+        shared: &SharedServices,
+        grant: &Grant,
+        env: &mut BTreeMap<OsString, OsString>,
+    ) {
+        if self.agent.is_none() {
+            return;
+        }
+        env.insert("SSH_AUTH_SOCK".into(), ssh::socket(context).into());
+        if let Some(Some(key)) = shared.signing_key.get().filter(|_| ssh::signs_commits(grant)) {
+            add_git_setting(env, "user.signingKey", key.into());
+            // A password manager's own signer would have to leave the sandbox. Its agent serves as well.
+            add_git_setting(env, "gpg.ssh.program", "ssh-keygen".into());
+        }
+    }
+}
+
+/// Refuses by name what cannot be given a door.
+fn check(grant: &Grant) -> Result<(), Error> {
+    const NO_MAC: &str =
+        "macOS cannot give one sandbox its own names and sockets; take the line out, or use Linux";
+    let hosts = |key, list: &List<HostPattern>| {
+        list.entries().try_for_each(|entry| {
+            let HostPattern { host, port } = &entry.value;
+            let remedy = match port {
+                _ if cfg!(target_os = "macos") => NO_MAC,
+                _ if host.contains(':') && host != "::1" => {
+                    "an IPv6 address cannot be forwarded: give the host's name"
+                }
+                Some(_) if !host.starts_with('*') => return Ok(()),
+                _ => "each service gets an address of its own: list the hosts and their ports",
+            };
+            Err(Error::unenforceable(key, &entry.value, &entry.source, remedy))
+        })
+    };
+    hosts("net.forward", &grant.net.forward)?;
+    hosts("ssh.login", &grant.ssh.login)?;
+    if let Some(entry) = grant.ssh.sign.entries().next().filter(|_| cfg!(target_os = "macos")) {
+        return Err(Error::unenforceable("ssh.sign", &entry.value, &entry.source, NO_MAC));
+    }
+    grant.net.publish.entries().try_for_each(|entry| {
+        let remedy = match entry.value.as_literal() {
+            _ if cfg!(target_os = "macos") => {
+                "on macOS commands share your loopback: grant `localhost:PORT` in `net.allow` instead"
+            }
+            Some(_) => return Ok(()),
+            None => "ports are published one at a time: list them",
+        };
+        Err(Error::unenforceable("net.publish", &entry.value, &entry.source, remedy))
+    })
+}

@@ -1,0 +1,65 @@
+//! Changing a run's rules while it lasts.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Weak;
+
+use ambit_policy::{BoundPolicy, Grant, PathPattern, Policy, SHELL_TOOL, Source};
+use ambit_sandbox_common::lock;
+
+use super::Run;
+use crate::Error;
+use crate::rules::Ruling;
+
+impl Run {
+    /// The policy with the rules that are now in force.
+    pub fn rules(&self) -> BoundPolicy {
+        self.sandboxes.context.rules()
+    }
+
+    /// Decides later calls by the rules of `policy`. The base grant and the ceilings stay as they are.
+    pub fn adopt_rules(&self, policy: &Policy) -> Result<(), Error> {
+        let old = self.policy();
+        let new = old.policy().clone().with_rules_of(policy).bind(old.variables())?;
+        *lock(&self.sandboxes.context.adopted) = Some(new);
+        Ok(())
+    }
+
+    /// Runs `change`, which makes the protected path `top`, so that no command is taken to have planted it.
+    pub fn as_the_user<T>(&self, top: &Path, change: impl FnOnce() -> T) -> T {
+        let mut excused = Grant::default();
+        excused.fs.write.push(PathPattern::new(top, []), Source { file: "user".into(), line: 1, column: 2 });
+        let others: Vec<_> = lock(&self.sandboxes.others).iter().filter_map(Weak::upgrade).collect();
+        let rescan = |excused| {
+            self.sandboxes.rescan(excused);
+            for sandbox in others.iter().filter(|sandbox| sandbox.backend.is_alive()) {
+                self.sandboxes
+                    .context
+                    .report_failure(sandbox.report_notices(sandbox.backend.rescan(excused)));
+            }
+        };
+        rescan(None);
+        let outcome = change();
+        rescan(Some(&excused));
+        outcome
+    }
+
+    /// The leading words of each command that a script spells out. It is parsed in the sandbox.
+    pub fn commands(&self, script: &str) -> Vec<Vec<String>> {
+        self.scan(script).into_iter().map(|command| command.words).collect()
+    }
+
+    /// The same, with where each stands in the script.
+    #[doc(hidden)] // `Command` belongs to an internal crate.
+    pub fn scan(&self, script: &str) -> Vec<ambit_shell::Command> {
+        self.sandboxes.scan(script).unwrap_or_default().commands
+    }
+
+    /// The refusal of the first command in a script that a rule forbids.
+    pub fn forbidden_in(&self, script: &str) -> Option<Error> {
+        self.commands(script).into_iter().find_map(|words| {
+            let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
+            Ruling::of(&self.sandboxes.context, SHELL_TOOL, &words, self.host().cwd()).ok()?.admit(true).err()
+        })
+    }
+}

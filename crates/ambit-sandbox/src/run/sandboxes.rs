@@ -1,0 +1,206 @@
+//! The sandboxes of a run: which one a call gets, and when each is rescanned.
+//!
+//! The order of the rescans matters. A protected file that appears between two of them is blamed on whatever ran
+//! in between, and is quarantined.
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
+
+use ambit_host::record_sandbox;
+use ambit_log::OrLog;
+use ambit_policy::{BoundPolicy, Grant};
+use ambit_sandbox_common::lock;
+use ambit_shell::Scan;
+
+use super::child::Child;
+use super::dispatcher::Dispatcher;
+use super::scratch::make_scratch;
+use crate::context::RunContext;
+use crate::rules::script::{self, StubProgram};
+use crate::rules::{Ruling, widen};
+use crate::sandbox::{RunState, Sandbox};
+use crate::secrets::Originals;
+use crate::{Call, Error, Program, Tier, backend};
+
+pub(super) struct Sandboxes {
+    pub context: Arc<RunContext>,
+    pub state: Arc<RunState>,
+    pub tier: Tier,
+    /// `None` once the run has finished.
+    pub base: Mutex<Option<Arc<Sandbox>>>,
+    pub others: Mutex<Vec<Weak<Sandbox>>>,
+    stub_program: StubProgram,
+}
+
+impl Sandboxes {
+    pub fn new(state: Arc<RunState>, tier: Tier, base: Sandbox) -> Self {
+        let (context, base) = (state.context.clone(), Mutex::new(Some(Arc::new(base))));
+        Self { context, state, tier, base, others: Mutex::default(), stub_program: StubProgram::default() }
+    }
+
+    /// Checks a call against the rules, and starts it with what they grant.
+    pub fn spawn(self: &Arc<Self>, mut call: Call) -> Result<Child, Error> {
+        let ruling = match &call.program {
+            Program::Words(words) => Ruling::of(&self.context, &call.tool, words, &call.cwd)?,
+            _ => Ruling::of(&self.context, &call.tool, &[], &call.cwd)?,
+        };
+        ruling.admit(call.approved)?;
+        let grant = widen(&self.state.secrets.files, &ruling.verdict.grant, &call.widenings);
+        let stubbed = if ruling.names_command() {
+            None
+        } else {
+            script::add_stubs(&self.context, &self.stub_program, &mut call, |script| self.scan(script))?
+        };
+        let (dispatcher, extra) = match stubbed {
+            Some(stubbed) => {
+                let (dispatcher, channel) = Dispatcher::start(self, &call, &grant, stubbed.places)?;
+                (Some(dispatcher), [channel].into_iter().chain(stubbed.program).collect())
+            }
+            None => (None, Vec::new()),
+        };
+        ruling.prepare(&self.context, &mut call);
+        let mut child = self.start(&grant, call, extra)?;
+        (child.rules, child.dispatcher) = (ruling.rule_names().collect(), dispatcher);
+        Ok(child)
+    }
+
+    /// Parses a script in the shared sandbox.
+    pub fn scan(self: &Arc<Self>, text: &str) -> Result<Scan, Error> {
+        script::scan(text, |call| {
+            let parser = self.start(self.context.policy.base(), call, Vec::new())?;
+            Ok(move |time| _ = parser.wait_timeout(time))
+        })
+    }
+
+    /// Starts a call under `grant`: in the shared sandbox if that is the base grant, else in its own.
+    pub fn start(
+        self: &Arc<Self>,
+        grant: &Arc<Grant>,
+        call: Call,
+        extra: Vec<OwnedFd>,
+    ) -> Result<Child, Error> {
+        let base = self.base()?;
+        let is_base = |policy: &BoundPolicy| Arc::ptr_eq(grant, policy.base());
+        let (sandbox, lease) = if is_base(&self.context.policy) || is_base(&self.context.rules()) {
+            (base.clone(), None)
+        } else {
+            self.context.approved_writes.note(grant);
+            // What has been planted so far must not pass for the user's own in the new sandbox.
+            self.refresh();
+            let sandbox = Arc::new(
+                Sandbox::start(&self.state, self.tier, grant, false).map_err(|failure| failure.error)?,
+            );
+            record_sandbox(&sandbox.grant);
+            let mut others = lock(&self.others);
+            others.retain(|other| other.strong_count() > 0);
+            others.push(Arc::downgrade(&sandbox));
+            let originals = Originals::default();
+            originals.take(&self.state.secrets.files, &sandbox.grant);
+            (sandbox.clone(), Some(Lease { run: self.clone(), sandbox, originals }))
+        };
+        let hidden = sandbox.report_notices(sandbox.backend.prepare())?;
+        self.state.git.cover(&*base, hidden);
+        sandbox.services.prepare(&self.context, &self.state.services, &*sandbox);
+        let command = sandbox.command(call.program, &call.cwd, call.env);
+        let spawn = |command| sandbox.spawn(command, call.stdio.with_extra(extra));
+        let (process, _approver) = self.state.approvers.start(call.connect_approver, command, spawn)?;
+        let (context, started) = (self.context.clone(), Instant::now());
+        Ok(Child {
+            process,
+            context,
+            started,
+            grant: grant.clone(),
+            rules: Vec::new(),
+            dispatcher: None,
+            lease,
+            _approver,
+        })
+    }
+
+    /// The shared sandbox, set up afresh if a command has brought it down.
+    pub fn base(&self) -> Result<Arc<Sandbox>, Error> {
+        let mut slot = lock(&self.base);
+        let base = slot.as_mut().ok_or_else(|| Error::Sandbox("the run has ended".into()))?;
+        if !base.backend.is_alive() {
+            self.context.report_failure(base.report_notices(base.backend.finish()));
+            // If the monitor was killed, the folder is still there.
+            std::fs::remove_dir_all(&self.context.scratch).or_log("remove the run's folder");
+            make_scratch(&self.context.scratch)
+                .map_err(|cause| Error::cannot("make the run's folder again", &cause))?;
+            self.state.git.forget();
+            *base = Arc::new(
+                Sandbox::start(&self.state, self.tier, self.context.policy.base(), true)
+                    .map_err(|failure| failure.error)?,
+            );
+            self.context
+                .warn("the sandbox had ended and was started again: its processes and $TMP are gone".into());
+        }
+        Ok(base.clone())
+    }
+
+    /// Moves away the protected files that commands have created, and keeps changed ones out of commits.
+    pub fn quarantine_planted_files(&self) {
+        self.rescan(None);
+        self.sync_git_index();
+    }
+
+    pub fn sync_git_index(&self) {
+        let base = lock(&self.base).clone().filter(|base| base.backend.is_alive());
+        if base.is_some_and(|base| self.state.git.skip_protected(&*base)) {
+            // Else git would count as a command that ran while the user was next at work.
+            self.rescan(None);
+        }
+    }
+
+    /// Learns what the files are like now. A rescan on macOS does so only after a command.
+    pub fn refresh(&self) {
+        self.ask_base(|base| {
+            if cfg!(target_os = "macos") { base.backend.prepare() } else { base.backend.rescan(None) }
+        });
+    }
+
+    pub fn rescan(&self, excused: Option<&Grant>) {
+        self.ask_base(|base| base.backend.rescan(excused));
+    }
+
+    fn ask_base(&self, ask: impl FnOnce(&Sandbox) -> Result<Vec<backend::Notice>, backend::Error>) {
+        let base = lock(&self.base).clone();
+        if let Some(base) = base.filter(|base| base.backend.is_alive())
+            && let Some(hidden) = self.context.report_failure(base.report_notices(ask(&base)))
+        {
+            self.state.git.postpone(hidden);
+        }
+    }
+}
+
+/// A call's hold on a sandbox of its own.
+pub(super) struct Lease {
+    run: Arc<Sandboxes>,
+    sandbox: Arc<Sandbox>,
+    originals: Originals,
+}
+
+impl Lease {
+    pub fn before_request(&self) -> Result<(), Error> {
+        self.originals.restore(&self.run.context);
+        self.originals.take(&self.run.state.secrets.files, &self.sandbox.grant);
+        self.sandbox.report_notices(self.sandbox.backend.prepare()).map(drop)
+    }
+
+    pub fn after_request(&self) {
+        if self.sandbox.backend.is_alive() {
+            self.run.context.report_failure(self.sandbox.report_notices(self.sandbox.backend.rescan(None)));
+        }
+        self.originals.restore(&self.run.context);
+        self.run.rescan(Some(&self.sandbox.grant));
+    }
+
+    pub fn end(&self) {
+        if self.sandbox.backend.is_alive() {
+            self.run.context.report_failure(self.sandbox.report_notices(self.sandbox.backend.finish()));
+            self.originals.restore(&self.run.context);
+            self.run.rescan(Some(&self.sandbox.grant));
+        }
+    }
+}

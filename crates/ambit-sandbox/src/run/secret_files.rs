@@ -1,0 +1,43 @@
+//! What a run tells its owner about the files that hold secrets.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ambit_policy::Grant;
+use ambit_sandbox_common::secret_files::Writes;
+use ambit_secrets::Secrets;
+
+use super::Run;
+
+impl Run {
+    /// The same as the kernel has it now: each pattern that starts with a link also names the real path, and each
+    /// file that holds a secret is denied.
+    pub fn real_grant(&self) -> Arc<Grant> {
+        self.sandboxes.refresh();
+        self.sandboxes.state.secrets.files.denied_in(&self.anchored)
+    }
+
+    /// What may be read on a call's behalf from outside the sandbox: the base grant, less the files that hold
+    /// secrets now, and less the other names of denied files.
+    pub fn visible(&self) -> Arc<Grant> {
+        let secrets = &self.sandboxes.state.secrets;
+        self.sandboxes.refresh();
+        secrets.aliases.denied_in(&secrets.files.denied_in(self.grant()))
+    }
+
+    /// The files that open as a masked copy, or on macOS look absent.
+    pub fn masked_files(&self) -> Vec<PathBuf> {
+        self.sandboxes.state.secrets.files.masked()
+    }
+
+    /// Says that a file tool is about to write these files, so that they do not pass for the user's secrets.
+    pub fn announce_writes(&self, paths: impl IntoIterator<Item = PathBuf>) {
+        Writes::announce(&self.sandboxes.context.write_log(), paths);
+    }
+
+    /// Adds to `secrets` the values of the files that this run hides, now and as they appear or change.
+    #[doc(hidden)] // `Secrets` belongs to an internal crate.
+    pub fn gather_hidden_values(&self, secrets: &Secrets) {
+        self.sandboxes.state.secrets.gather_values(secrets);
+    }
+}

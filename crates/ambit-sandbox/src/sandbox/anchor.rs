@@ -1,0 +1,94 @@
+//! Ties a grant's patterns to the real files, and refuses what the kernel cannot express.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use ambit_host::{Links, add_real_paths};
+use ambit_policy::{Access, BoundPolicy, Grant, List, PathPattern, Segment, Sourced};
+
+use crate::{Error, Host};
+
+/// A grant as the kernel gets it.
+pub(crate) struct Anchored {
+    pub grant: Grant,
+    /// Granted folders in the workspace that had to be made, parents first.
+    pub placeholders: Vec<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+/// Readies a grant for the kernel, and makes the granted folders that are missing.
+pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, host: &Host) -> Result<Anchored, Error> {
+    let (mut links, workspace) = (Links::default(), host.workspace());
+    let (grant, mut warnings) = add_real_paths(grant, policy, host, &mut links);
+    check_globs(&grant, &grant.fs.write)?;
+    let placeholders = make_missing(&grant, policy.variables().path("CACHE"), &mut links, &mut warnings);
+    Ok(Anchored {
+        grant,
+        placeholders: placeholders.into_iter().filter(|path| path.starts_with(workspace)).collect(),
+        warnings,
+    })
+}
+
+/// The kernel lets a process make any name in a folder, or none.
+fn check_globs(grant: &Grant, write: &List<PathPattern>) -> Result<(), Error> {
+    for Sourced { value, source } in write.entries() {
+        let (root, rest) = value.split();
+        let names_by_pattern =
+            rest.last().is_some_and(|last| last.as_literal().is_none()) || rest.contains(&Segment::Any);
+        if names_by_pattern
+            && write.find(|pattern| pattern.covers(&root)).is_none()
+            && grant.fs.deny.find(|pattern| pattern.covers(&root)).is_none()
+        {
+            return Err(Error::Unenforceable {
+                clause: format!("fs.write = [\"{value}\"]"),
+                line: source.clone(),
+                remedy: format!(
+                    "the kernel cannot let a command make only the files that match a pattern. Grant the folder {}, and list in `fs.deny_write` what must not change",
+                    root.display()
+                ),
+            });
+        }
+    }
+    Ok(())
+}
+
+/// The kernel can grant only what exists, so a writable folder that does not is made.
+fn make_missing(
+    grant: &Grant,
+    cache: Option<&Path>,
+    links: &mut Links,
+    warnings: &mut Vec<String>,
+) -> Vec<PathBuf> {
+    let is_writable = |path: &Path| grant.check(Access::Write(path)).is_allowed();
+    let mut made = Vec::new();
+    for Sourced { value, source } in grant.fs.write.entries() {
+        let (path, rest) = value.split();
+        if !rest.is_empty()
+            || path.exists()
+            || !links.resolve(&path).through.is_empty()
+            || !is_writable(&path)
+        {
+            continue;
+        }
+        let missing: Vec<&Path> = path.ancestors().take_while(|path| !path.exists()).collect();
+        // A command could make it. But programs that are told to keep their files in the cache expect it there.
+        if missing.last().and_then(|top| top.parent()).is_some_and(is_writable) && path.parent() != cache {
+            continue;
+        }
+        let outcome = match path.extension() {
+            Some(_) => Err("its name looks like a file's".to_owned()),
+            None => {
+                DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|error| error.to_string())
+            }
+        };
+        match outcome {
+            Ok(()) => made.extend(missing.into_iter().rev().map(PathBuf::from)),
+            Err(why) => warnings.push(format!(
+                "{source} grants writing to {}, which does not exist and was not made as a folder ({why}): create it first",
+                path.display()
+            )),
+        }
+    }
+    made
+}

@@ -1,0 +1,53 @@
+//! The variables that every command of a sandbox starts with.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use ambit_policy::{Access, Grant};
+
+use crate::Tier;
+use crate::context::RunContext;
+use crate::net::http_rules;
+
+/// The user's variables that the grant passes on, and those that tell programs about the sandbox.
+pub(crate) fn passed(
+    context: &RunContext,
+    tier: Tier,
+    grant: &Grant,
+    proxy: &str,
+) -> BTreeMap<OsString, OsString> {
+    let is_passed =
+        |name: &OsString| name.to_str().is_some_and(|name| grant.check(Access::Env(name)).is_allowed());
+    let mut env: BTreeMap<_, _> = context
+        .host
+        .env()
+        .iter()
+        .filter(|(name, _)| is_passed(name))
+        .map(|(n, v)| (n.clone(), v.clone()))
+        .collect();
+    let mut set =
+        |names: &[&str], value: OsString| env.extend(names.iter().map(|name| (name.into(), value.clone())));
+    set(&["TMPDIR", "TMP", "TEMP"], context.scratch.join("tmp").into());
+    set(&["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"], proxy.into());
+    // Not a SOCKS address, for which some Python clients demand another package. The port speaks both.
+    set(&["all_proxy", "ALL_PROXY"], proxy.into());
+    set(&["no_proxy", "NO_PROXY"], "localhost,127.0.0.1,::1,0.0.0.0".into());
+    set(&["NODE_USE_ENV_PROXY"], "1".into());
+    if tier != Tier::Namespaces {
+        // Java ignores `$TMPDIR`, and `/tmp` is refused here.
+        let options =
+            format!("-XX:-UsePerfData \"-Djava.io.tmpdir={}\"", context.scratch.join("tmp").display());
+        set(&["JAVA_TOOL_OPTIONS"], options.into());
+    }
+    if context.host.var("PATH").is_some_and(|path| path.to_string_lossy().contains("pyenv/shims")) {
+        // pyenv rewrites its shims after each `pip install`, and fails the install when it cannot. It has
+        // no setting for that, but it is a bash script, in which a function hides the program.
+        set(&["BASH_FUNC_pyenv-rehash%%"], "() { :; }".into());
+    }
+    if !grant.check(Access::Read(&context.host.home().join(".npmrc"))).is_allowed() {
+        // npm would try it on every start, and each try would be reported as a refusal.
+        set(&["npm_config_userconfig"], "/dev/null".into());
+    }
+    http_rules::configure(context, grant, &mut env);
+    env
+}

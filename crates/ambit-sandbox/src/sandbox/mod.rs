@@ -1,0 +1,169 @@
+//! One sandbox of a run, and the commands that it starts.
+
+mod anchor;
+mod environment;
+mod seed;
+mod state;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ambit_log::OrLog;
+use ambit_policy::{Access, Answer, Grant, PathPattern};
+
+use self::anchor::anchor;
+use self::environment::passed;
+pub(crate) use self::seed::{fill_caches, seed_task};
+pub(crate) use self::state::RunState;
+use crate::backend::{self, Notice, SpawnError};
+use crate::diagnose::{NoticeReporter, ceiling_warnings};
+use crate::net::{Services, http_rules, listeners};
+use crate::program::Launcher;
+use crate::{Error, Program, Tier};
+
+pub(crate) struct Sandbox {
+    pub backend: backend::Sandbox,
+    /// With the real paths of its patterns added.
+    pub grant: Arc<Grant>,
+    pub services: Services,
+    passed: BTreeMap<OsString, OsString>,
+    state: Arc<RunState>,
+}
+
+impl Sandbox {
+    /// The sandbox that `owns_scratch` removes the run's folders when it ends.
+    pub fn start(
+        state: &Arc<RunState>,
+        tier: Tier,
+        grant: &Grant,
+        owns_scratch: bool,
+    ) -> Result<Self, StartError> {
+        let context = &state.context;
+        let mut anchored = anchor(grant, &context.rules(), &context.host)?;
+        http_rules::prepare(&state.http, context, &mut anchored.grant)?;
+        // A command that could add to the log could have any secret pass for a file of its own.
+        if let Answer::Allowed(source) = anchored.grant.check(Access::Write(&context.write_log())) {
+            let source = source.clone();
+            anchored.grant.fs.deny_write.push(PathPattern::new(&context.write_log(), []), source);
+        }
+        let mut spec = backend::Spec {
+            listen_ports: listeners::ports(&anchored.grant)?,
+            services: backend::Services::default(),
+            grant: anchored.grant,
+            abi: state.abi,
+            tmp: context.scratch.join("tmp"),
+            shm: context.scratch.join("shm"),
+            write_log: context.write_log(),
+            quarantine: context.quarantine(),
+            scratch: owns_scratch.then(|| context.scratch.clone()),
+            placeholders: anchored.placeholders,
+            share_stdio: state.share_stdio,
+        };
+        let grant = Arc::new(spec.grant.clone());
+        let mut services = Services::plan(context, &grant, &mut spec)?;
+        let token =
+            listeners::proxy_token().map_err(|cause| Error::cannot("make the proxy's password", &cause))?;
+        let inspection = http_rules::inspection(&state.http, context, &grant);
+        let to_proxy =
+            listeners::accept_handler(context, &grant, &state.approvers, inspection, token.clone());
+        let sandbox = backend::Sandbox::start(tier.backend(), &spec, services.accept_handler(to_proxy))
+            .map_err(|error| {
+                for folder in spec.placeholders.iter().rev() {
+                    std::fs::remove_dir(folder).or_log("remove a granted folder that was made");
+                }
+                StartError { unavailable: error.kind == backend::ErrorKind::Unavailable, error: error.into() }
+            })?;
+        services.publish(context, &state.services, tier, &spec, &sandbox);
+        let warnings = anchored.warnings.into_iter().chain(ceiling_warnings(&grant));
+        warnings.for_each(|warning| context.warn_once(warning));
+        #[cfg(target_os = "linux")]
+        let port = listeners::PROXY_PORT;
+        #[cfg(target_os = "macos")]
+        let port = sandbox.proxy_port();
+        let proxy = format!(
+            "http://{}127.0.0.1:{port}",
+            token.map(|token| format!("ambit:{token}@")).unwrap_or_default()
+        );
+        Ok(Self {
+            backend: sandbox,
+            services,
+            passed: passed(context, tier, &grant, &proxy),
+            grant,
+            state: state.clone(),
+        })
+    }
+
+    /// `env` overrides what the policy passes on, and yields to what it sets.
+    pub fn command(&self, program: Program, cwd: &Path, env: Vec<(OsString, OsString)>) -> backend::Command {
+        let mut all = self.passed.clone();
+        all.extend(env);
+        all.extend(self.grant.env.set.iter().map(|(name, set)| (name.into(), set.value.clone().into())));
+        self.state.git.configure(&mut all);
+        self.services.configure(&self.state.context, &self.state.services, &self.grant, &mut all);
+        let (words, helper) = match program {
+            Program::Script(script) => (vec![shell().into(), "-c".into(), script.into()], false),
+            Program::Words(words) => (words, false),
+            Program::Helper(words) => (words, true),
+        };
+        backend::Command { words, helper, cwd: cwd.into(), env: all.into_iter().collect() }
+    }
+
+    pub fn spawn(&self, command: backend::Command, stdio: backend::Stdio) -> Result<backend::Process, Error> {
+        let (cwd, program) = (command.cwd.clone(), command.words.first().cloned().unwrap_or_default());
+        self.backend.spawn(command, stdio).map_err(|error| match error {
+            SpawnError::Folder(cause) => Error::Folder { path: cwd, cause },
+            SpawnError::Program(cause) => Error::Program { path: program.into(), cause },
+            SpawnError::Sandbox(error) => error.into(),
+        })
+    }
+
+    /// Reports what the back end has seen, and returns the denied files that it has newly found.
+    pub fn report_notices(
+        &self,
+        notices: Result<Vec<Notice>, backend::Error>,
+    ) -> Result<Vec<PathBuf>, Error> {
+        let RunState { context, secrets, .. } = &*self.state;
+        Ok(NoticeReporter { context, secrets, grant: &self.grant }.report(notices?))
+    }
+}
+
+impl Launcher for Sandbox {
+    fn grant(&self) -> &Grant {
+        &self.grant
+    }
+
+    fn launch(
+        &self,
+        program: Program,
+        cwd: &Path,
+        env: Vec<(OsString, OsString)>,
+        stdio: backend::Stdio,
+    ) -> Result<backend::Process, Error> {
+        self.spawn(self.command(program, cwd, env), stdio)
+    }
+
+    fn set_cleanup_command(&self, program: Program, cwd: &Path) -> Result<(), Error> {
+        Ok(self.backend.set_cleanup_command(self.command(program, cwd, Vec::new()))?)
+    }
+}
+
+/// Why a sandbox did not start, and whether another tier might.
+pub(crate) struct StartError {
+    pub error: Error,
+    pub unavailable: bool,
+}
+
+impl From<Error> for StartError {
+    fn from(error: Error) -> Self {
+        Self { error, unavailable: false }
+    }
+}
+
+fn shell() -> &'static str {
+    ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"]
+        .into_iter()
+        .find(|shell| Path::new(shell).exists())
+        .unwrap_or("/bin/sh")
+}

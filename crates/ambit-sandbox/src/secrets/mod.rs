@@ -1,0 +1,69 @@
+//! The files that hold secrets: which are hidden or masked, their other names, and their values.
+
+mod aliases;
+mod hidden_files;
+mod originals;
+mod values;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use ambit_policy::{Access, Grant};
+use ambit_secrets::Secrets;
+
+use self::aliases::Aliases;
+pub(crate) use self::hidden_files::HiddenFiles;
+pub use self::hidden_files::{as_found, with_secret_files};
+pub(crate) use self::originals::Originals;
+pub(crate) use self::values::read_small;
+use crate::Denial;
+use crate::context::RunContext;
+
+const MASKED: &str = "It holds secrets, so commands get a read-only copy with placeholders.";
+
+/// What the sandboxes of a run have learned about secret files.
+pub(crate) struct FileSecrets {
+    context: Arc<RunContext>,
+    pub files: HiddenFiles,
+    pub aliases: Aliases,
+    /// Until this is set no file is read, so a run that shows nothing to a model pays nothing.
+    pub values: OnceLock<Secrets>,
+    /// Whether the first scan is over. The model's context already lists the files that it masked.
+    pub is_scanned: AtomicBool,
+}
+
+impl FileSecrets {
+    pub fn new(context: Arc<RunContext>) -> Self {
+        let (files, aliases, values, is_scanned) = Default::default();
+        Self { context, files, aliases, values, is_scanned }
+    }
+
+    /// Records a file that a sandbox has hidden or masked.
+    pub fn add(&self, path: &Path, masked: bool) {
+        let is_new = self.files.add(path, masked);
+        self.learn_values(path);
+        if is_new && masked && self.is_scanned.load(Ordering::Relaxed) {
+            self.context.warn_once(format!("{} holds secrets, and is masked from now on", path.display()));
+        }
+    }
+
+    /// The refusal of `access`, unless a sandbox with `grant` allows it.
+    pub fn denial(&self, grant: &Grant, access: Access<'_>) -> Option<Denial> {
+        let by_name = |access: Access<'_>| match access {
+            // An exception for another name of a secret would lift nothing.
+            Access::Read(path) | Access::Write(path) if self.aliases.original(path).is_none() => {
+                let denial = Denial::of(
+                    &self.files.as_enforced(grant, path),
+                    access,
+                    self.context.policy.variables(),
+                )?;
+                let is_secret =
+                    denial.note.is_none() && denial.source.is_some() && self.files.is_masked(path);
+                Some(Denial { note: is_secret.then(|| MASKED.into()).or(denial.note), ..denial })
+            }
+            _ => Denial::of(grant, access, self.context.policy.variables()),
+        };
+        self.aliases.denial(access, by_name)
+    }
+}

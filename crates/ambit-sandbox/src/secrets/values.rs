@@ -1,0 +1,84 @@
+//! Gathers the values of hidden files, so that they can be redacted wherever else they turn up.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use ambit_policy::{Access, Grant};
+use ambit_sandbox_common::secret_files::{EXAMPLES, MAX_FILE_BYTES};
+use ambit_secrets::Secrets;
+
+use super::FileSecrets;
+
+/// How many entries of one hidden folder are looked at, the nearest first.
+const MAX_ENTRIES: usize = 256;
+
+impl FileSecrets {
+    /// Adds to `secrets` the values of the hidden files, now and whenever one appears or changes.
+    pub fn gather_values(&self, secrets: &Secrets) {
+        if self.values.set(secrets.clone()).is_ok() {
+            self.files.all().iter().for_each(|path| self.learn_values(path));
+        }
+    }
+
+    /// Reads a hidden file, or the files of a hidden folder. The values that it had before stay known.
+    pub fn learn_values(&self, top: &Path) {
+        let Some(secrets) = self.values.get() else { return };
+        let (mut waiting, mut room) = (VecDeque::from([top.to_owned()]), MAX_ENTRIES);
+        while let Some(path) = waiting.pop_front() {
+            // Journals hold all that the model has seen, and the kernel's files are not to be read in passing.
+            if path.starts_with(self.context.host.state())
+                || ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top))
+            {
+                continue;
+            }
+            if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                let before = waiting.len();
+                waiting.extend(
+                    fs::read_dir(&path).into_iter().flatten().flatten().take(room).map(|entry| entry.path()),
+                );
+                room -= waiting.len() - before;
+            } else if let Some(content) = read_small(&path) {
+                let mut values = ambit_secrets::values(&path, &content);
+                if !values.is_empty() {
+                    let public = self.examples_beside(&path);
+                    values.retain(|value| !public.contains(value));
+                    secrets.add_values(values);
+                }
+            }
+        }
+    }
+
+    /// Whether a command with the base grant can read the real content of `path`.
+    pub fn is_in_view(&self, path: &Path) -> bool {
+        let is_hidden = path.ancestors().any(|above| self.files.has_been_hidden(above));
+        let is_readable = |grant: &Grant| grant.check(Access::Read(path)).is_allowed();
+        let grant = self.context.policy.base();
+        // A tracked `.env.test` is in view in spite of its name, but only while it is there to be looked at.
+        !is_hidden
+            && (is_readable(grant) || path.is_file() && is_readable(&self.files.as_enforced(grant, path)))
+    }
+
+    fn examples_beside(&self, path: &Path) -> String {
+        let examples = EXAMPLES.iter().map(|name| path.with_file_name(name));
+        // A link could lead back to the hidden file, and make all of its values pass for public.
+        let is_plain = |example: &PathBuf| {
+            example.symlink_metadata().is_ok_and(|found| found.is_file() && found.nlink() == 1)
+        };
+        let texts = examples.filter(|example| is_plain(example) && self.is_in_view(example));
+        texts
+            .filter_map(|example| read_small(&example))
+            .map(|text| String::from_utf8_lossy(&text).into_owned())
+            .collect()
+    }
+}
+
+/// The content of a regular file within the limit. Opening anything else could block, or have an effect.
+pub(crate) fn read_small(path: &Path) -> Option<Vec<u8>> {
+    path.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
+    let flags = nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY;
+    let (file, mut content) = (File::options().read(true).custom_flags(flags).open(path).ok()?, Vec::new());
+    file.take(MAX_FILE_BYTES).read_to_end(&mut content).ok().map(|_| content)
+}
