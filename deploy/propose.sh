@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Lets the agent do one task in a clone of its own, and leaves the change as a bundle. It needs no right to push.
-# Arguments go to `ambit exec`. docs/unattended.md describes the variables and the files that it writes.
+# Arguments go to `ambit exec`. docs/guide/ci.md describes the variables and the files that it writes.
 set -euo pipefail
 base=${BASE:-HEAD}
 policy=${POLICY:-.ambit/policy.toml}

@@ -42,8 +42,8 @@ fn every_key_is_in_the_sample_the_manual_and_the_published_schema() {
     for name in names(&schema) {
         assert!(SAMPLE.contains(name), "{name} is not in the sample");
         assert!(
-            include_str!("../../docs/config.md").contains(&format!("{name}`")),
-            "{name} is not in docs/config.md"
+            include_str!("../../docs/reference/config.md").contains(&format!("{name}`")),
+            "{name} is not in docs/reference/config.md"
         );
     }
 }

@@ -18,14 +18,10 @@ fn in_docs(name: &str) -> PathBuf {
 }
 
 #[test]
-fn the_guide_shows_each_policy_as_it_is() {
-    let guide = fs::read_to_string(in_docs("team.md")).unwrap();
+fn the_guide_links_to_each_policy() {
+    let guide = fs::read_to_string(in_docs("guide/teams.md")).unwrap();
     for name in POLICIES.into_iter().chain([CEILING]) {
-        let block = format!("```toml\n{}```\n", fs::read_to_string(in_docs(name)).unwrap());
-        assert!(
-            guide.contains(&block) && guide.contains(&format!("]({name})")),
-            "docs/team.md differs from {name}"
-        );
+        assert!(guide.contains(&format!("](../{name})")), "docs/guide/teams.md does not link to {name}");
     }
 }
 

@@ -273,7 +273,7 @@ fn a_matcher_that_fits_no_tool_is_warned_of() {
 
 #[test]
 fn the_manuals_guard_runs_from_a_subfolder_too() {
-    let manual = include_str!("../../docs/skills.md");
+    let manual = include_str!("../../docs/reference/hooks.md");
     let sample =
         &manual[manual.find("[[hooks.PreToolUse]]").unwrap()..manual.find("[[hooks.PostToolUse]]").unwrap()];
     let server = Server::replies([shell("touch made"), say("Done.")]);

@@ -1,4 +1,4 @@
-//! The limits of docs/limits.md, each tried at its edge through the real binary.
+//! The limits of docs/reference/limits.md, each tried at its edge through the real binary.
 
 mod extensions;
 mod git;

@@ -40,17 +40,29 @@ fn every_guarantee_names_a_test_that_exists() {
     );
 }
 
+/// The rows of every table on `page`, without the headers. Each must have `N` cells that are not empty.
+fn rows<const N: usize>(page: &str) -> Vec<[&str; N]> {
+    let lines = page.lines().filter(|line| line.starts_with("| ") && !line.starts_with("| what |"));
+    let rows = lines.map(|row| {
+        let cells: Vec<_> = row.trim_matches('|').split('|').map(str::trim).collect();
+        assert!(cells.len() == N && !cells.contains(&""), "not {N} full cells: {row}");
+        cells.try_into().unwrap()
+    });
+    rows.collect()
+}
+
 #[test]
 fn every_limit_names_a_test_that_exists() {
-    let (page, known) = page_and_tests("docs/limits.md");
-    let rows: Vec<_> = page.lines().filter(|line| line.starts_with('|')).skip(2).collect();
-    assert!(rows.len() > 50);
-    let mut faults = Vec::new();
-    for row in rows.iter().filter(|row| !row.starts_with("| **")) {
-        let cells: Vec<_> = row.trim_matches('|').split('|').map(str::trim).collect();
-        assert!(cells.len() == 4 && !cells.contains(&""), "not four full cells: {row}");
-        let names = cells[3].split(", ").map(|name| name.trim_end_matches(" (stress)").trim_matches('`'));
-        faults.extend(names.filter(|name| !known.iter().any(|known| known == name)));
+    let manual = fs::read_to_string(crate::source("docs/reference/limits.md")).unwrap();
+    let (page, known) = page_and_tests("tests/limits/README.md");
+    let (limits, tested) = (rows::<3>(&manual), rows::<2>(&page));
+    assert!(limits.len() > 50);
+    for ([limit, ..], [row, _]) in limits.iter().zip(&tested) {
+        assert_eq!(limit, row, "tests/limits/README.md must list the manual's limits, in the same order");
     }
-    assert!(faults.is_empty(), "docs/limits.md names tests that do not exist: {faults:#?}");
+    assert_eq!(limits.len(), tested.len(), "tests/limits/README.md must have one row for each limit");
+    let names = tested.iter().flat_map(|[_, tests]| tests.split(", "));
+    let names = names.map(|name| name.trim_end_matches(" (stress)").trim_matches('`'));
+    let faults: Vec<_> = names.filter(|name| !known.iter().any(|known| known == name)).collect();
+    assert!(faults.is_empty(), "tests/limits/README.md names tests that do not exist: {faults:#?}");
 }

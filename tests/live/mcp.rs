@@ -8,7 +8,7 @@ use super::folder;
 use crate::mcp::give_browser;
 use crate::{AMBIT, world};
 
-/// The scenarios that ambit does not pass. docs/mcp.md gives the reasons.
+/// The scenarios that ambit does not pass. docs/reference/mcp.md gives the reasons.
 const MISSES: &[&str] = &[
     "elicitation-sep1034-client-defaults",
     "auth/2025-03-26-oauth-metadata-backcompat",

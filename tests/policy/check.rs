@@ -270,12 +270,13 @@ fn the_schema_has_the_keys_that_the_parser_has() {
     let lints: Vec<&str> = ambit_audit::LINTS.iter().map(|(name, _)| *name).collect();
     assert_eq!(schema["definitions"]["waive"]["propertyNames"]["enum"], Value::from(lints.clone()));
 
-    let reference = std::fs::read_to_string(source("docs/policy.md")).unwrap();
+    let pages = ["docs/reference/policy.md", "docs/reference/policy-commands.md"];
+    let reference = pages.map(|page| std::fs::read_to_string(source(page)).unwrap()).concat();
     let names = Key::ALL
         .iter()
         .map(Key::to_string)
         .chain(Limit::ALL.iter().map(|limit| format!("limits.{}", limit.name())));
     for name in names.chain(lints.into_iter().map(String::from)) {
-        assert!(reference.contains(&format!("`{name}`")), "docs/policy.md does not describe {name}");
+        assert!(reference.contains(&format!("`{name}`")), "{pages:?} do not describe {name}");
     }
 }

@@ -44,27 +44,29 @@ fn check(page: &str) {
 
 #[test]
 fn the_reference_is_true() {
-    check("docs/policy.md");
+    check("docs/reference/policy.md");
 }
 
 #[test]
 fn the_pages_on_secrets_and_other_agents_are_true() {
-    check("docs/secrets.md");
-    check("docs/other-agents.md");
+    check("docs/reference/http-rules.md");
+    check("docs/reference/other-agents.md");
 }
 
 #[test]
 fn the_walk_through_is_true() {
-    check("docs/review.md");
+    check("docs/guide/write-a-policy.md");
+    check("docs/guide/review-a-policy.md");
 }
 
 #[test]
 fn every_policy_in_the_manual_is_whole_and_checks_clean() {
     let mut world = world();
     world.set_env("PATH", "/usr/local/bin:/usr/bin:/bin");
-    let pages = std::fs::read_dir(source("docs")).unwrap().map(|entry| entry.unwrap().path());
-    // The walk-through shows a policy for the sake of its findings.
-    let pages = pages.filter(|page| page.extension() == Some("md".as_ref()) && !page.ends_with("review.md"));
+    let entries =
+        ["docs", "docs/guide", "docs/reference"].map(|folder| std::fs::read_dir(source(folder)).unwrap());
+    let pages = entries.into_iter().flatten().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|page| page.extension() == Some("md".as_ref()));
     let marks = ["extends", "[[rule", "[[net.", "[net]", "[fs]", "fs.", "net."];
     let mut checked = 0;
     for page in pages.chain([source("README.md")]) {

@@ -19,7 +19,7 @@ fn any_tree() -> impl Strategy<Value = Vec<Vec<&'static str>>> {
     prop::collection::vec(prop::collection::vec(prop::sample::select(&NAMES[..]), 1..5), 2..10)
 }
 
-/// A list's entries. Only exceptions, denies and reads may use any glob: see `fs.write` in docs/sandbox.md.
+/// A list's entries. Only exceptions, denies and reads may use any glob: see `fs.write` in docs/reference/sandbox.md.
 fn any_list(globs: bool) -> impl Strategy<Value = Vec<String>> {
     let pattern = |globs: bool, least| {
         let steps = [&NAMES[..], if globs { &["*", "**", "*.key", "a*"] } else { &[] }].concat();

@@ -3,7 +3,7 @@
 //! A *snapshot* is a tree of folders whose entries name contents by hash. A *step* is a turn, an undo or a
 //! redo, with a snapshot from before it and one from after. Any step is taken back in the same way: each
 //! path on which its two snapshots differ gets its old state, unless it has changed again since.
-//! docs/undo.md describes the store.
+//! docs/reference/undo.md describes the store.
 //!
 //! Invariants:
 //! - This runs outside the sandbox, in a tree that commands control. So every path is reached from the

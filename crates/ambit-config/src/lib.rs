@@ -43,7 +43,7 @@ pub use show::Shown;
 pub use trust::{Snapshot, TrustRecord, Trusted};
 
 /// The settings in force. The fields are those of the agent itself; providers and MCP servers take
-/// theirs through [`Config::read`]. docs/config.md describes each.
+/// theirs through [`Config::read`]. docs/reference/config.md describes each.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 #[expect(missing_docs, reason = "keys are described once, in the key table")]

@@ -1,7 +1,7 @@
 //! The append-only record of a thread. Internal to ambit: no stability is promised.
 //!
 //! A journal is `threads/ID.jsonl`; uncut tool output lies beside it as `threads/ID/ITEM.txt`.
-//! docs/threads.md describes the format.
+//! docs/reference/threads.md describes the format.
 //!
 //! Invariants:
 //! - Bytes are only ever appended. A damaged line is reported and passed over, and stays in the file.

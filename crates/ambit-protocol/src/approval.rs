@@ -1,4 +1,4 @@
-//! Questions to a person, and their answers. docs/approvals.md tells when they are asked.
+//! Questions to a person, and their answers. docs/reference/approvals.md tells when they are asked.
 
 use std::fmt;
 use std::sync::Mutex;

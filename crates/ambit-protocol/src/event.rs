@@ -1,6 +1,6 @@
 //! What front ends are told. Serialised one to a line, these are the output of `exec --json`.
 //!
-//! docs/exec.md describes each field.
+//! docs/reference/exec.md describes each field.
 #![expect(missing_docs, reason = "fields are described once, in the manual")]
 
 use std::fmt;

@@ -1,6 +1,6 @@
 //! Exports traces and policy decisions. Internal to ambit: no stability is promised.
 //!
-//! Both are made from a journal's records, as they are written. docs/fleet.md describes the output.
+//! Both are made from a journal's records, as they are written. docs/reference/telemetry.md describes the output.
 //!
 //! Invariants:
 //! - With no destination set, no thread is started, no file is opened and nothing is sent.

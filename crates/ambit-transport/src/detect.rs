@@ -14,7 +14,7 @@ use crate::{Settings, SetupError, known};
 const NOTHING_FOUND: &str = "no model is set up. Do one of these:
   set OPENAI_API_KEY or ANTHROPIC_API_KEY
   start Ollama (`ollama serve`), LM Studio, llama.cpp or vLLM on its usual port
-  name your own provider in $AMBIT_HOME/config.toml (docs/providers.md)";
+  name your own provider in $AMBIT_HOME/config.toml (docs/reference/providers.md)";
 
 /// A provider to use, and the reason for it.
 pub(crate) async fn choose(settings: &Settings) -> Result<(Endpoint, String), SetupError> {

@@ -1,4 +1,4 @@
-//! The config keys that concern models. docs/config.md describes each.
+//! The config keys that concern models. docs/reference/config.md describes each.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

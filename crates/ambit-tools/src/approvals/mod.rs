@@ -1,6 +1,6 @@
 //! Approvals: turns what a call was refused into a question, and a yes into that access for that call.
 //!
-//! docs/approvals.md gives the rules. [`attempt`] follows one call through them.
+//! docs/reference/approvals.md gives the rules. [`attempt`] follows one call through them.
 
 mod attempt;
 mod request;

@@ -1,4 +1,4 @@
-//! Hooks: the user's commands before and after a call and at the end of a turn. docs/skills.md has the rules.
+//! Hooks: the user's commands before and after a call and at the end of a turn. docs/reference/hooks.md has the rules.
 
 mod process;
 mod settings;
