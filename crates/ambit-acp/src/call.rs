@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use ambit_patch::{Chunk, Line, Operation};
+use ambit_protocol::harmless;
 use ambit_protocol::{ToolCall, one_line};
-use ambit_term::harmless;
 use serde_json::{Value, json};
 
 const TITLE_CHARS: usize = 200;

@@ -113,7 +113,7 @@ impl Peer {
         self.send(match outcome {
             Ok(result) => json!({ "id": id, "result": result }),
             Err(Fault(code, message)) => {
-                json!({ "id": id, "error": { "code": code, "message": ambit_term::harmless(&message) } })
+                json!({ "id": id, "error": { "code": code, "message": ambit_protocol::harmless(&message) } })
             }
         });
     }

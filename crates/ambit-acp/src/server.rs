@@ -7,14 +7,16 @@ use std::rc::Rc;
 
 use ambit_agent::{Control, Controls, Frontend, Task, describe};
 use ambit_protocol::{Ending, Guard, clip};
+use ambit_session::Builder;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinSet, LocalSet};
 
 use crate::params::{self, COMPACT};
+use crate::question;
 use crate::rpc::{Fault, Message, Peer, listen};
+use crate::sessions::{self, EditorSession, Wanted};
 use crate::updates::Updates;
-use crate::{Host, Session, Wanted, question};
 
 const VERSION: u64 = 1;
 /// Each has a sandbox and its MCP servers.
@@ -52,14 +54,14 @@ enum Job {
 
 /// Serves one editor until its input ends or anything arrives on `stop`. Returns once every session is over.
 pub async fn serve(
-    host: impl Host,
+    options: Builder,
     input: impl BufRead + Send + 'static,
     output: impl Write + 'static,
     mut stop: Controls,
 ) -> io::Result<()> {
     let (takes_notices, sessions) = Default::default();
     let shared = Rc::new(Shared { peer: Peer::new(Box::new(output)), takes_notices, sessions });
-    let mut router = Router { host: Rc::new(host), shared, tasks: JoinSet::new() };
+    let mut router = Router { options, shared, tasks: JoinSet::new() };
     let mut messages = listen(input)?;
     let route = async {
         while !router.shared.peer.is_closed() {
@@ -82,13 +84,13 @@ pub async fn serve(
     Ok(())
 }
 
-struct Router<H> {
-    host: Rc<H>,
+struct Router {
+    options: Builder,
     shared: Rc<Shared>,
     tasks: JoinSet<()>,
 }
 
-impl<H: Host> Router<H> {
+impl Router {
     fn take(&mut self, message: Message) {
         match message {
             Message::Invalid(id, fault) => self.shared.peer.respond(&id, Err(fault)),
@@ -163,12 +165,12 @@ impl<H: Host> Router<H> {
         let mut updates = Updates::new(Rc::clone(&self.shared), cwd.clone());
         warnings.iter().for_each(|warning| updates.warn(warning));
         let wanted = Wanted { cwd, thread: thread.map(String::from), servers };
-        let (host, shared, id) = (Rc::clone(&self.host), Rc::clone(&self.shared), id.clone());
+        let (options, shared, id) = (self.options.clone(), Rc::clone(&self.shared), id.clone());
         self.tasks.spawn_local(async move {
             let is_new = wanted.thread.is_none();
-            let session = match host.open(wanted, &mut updates).await {
+            let session = match EditorSession::open(options, wanted, &mut updates).await {
                 Ok(session) => session,
-                Err(message) => return shared.peer.respond(&id, Err(Fault::failed(message))),
+                Err(error) => return shared.peer.respond(&id, Err(Fault::failed(format!("{error:#}")))),
             };
             let (sender, jobs) = unbounded_channel();
             if is_new {
@@ -186,18 +188,16 @@ impl<H: Host> Router<H> {
         let cwd = (!params["cwd"].is_null()).then(|| params::folder(params)).transpose()?;
         let start = params["cursor"].as_str().map_or(Ok(0), str::parse::<usize>);
         let start = start.map_err(|_| Fault::params("`cursor` is not one that ambit gave"))?;
-        let mut threads = self.host.list(cwd.as_deref()).map_err(Fault::failed)?.skip(start);
-        let page = threads.by_ref().take(PAGE).map(|thread| {
-            json!({ "sessionId": thread.id, "cwd": thread.cwd, "title": thread.title, "updatedAt": thread.updated })
-        });
-        let page: Vec<Value> = page.collect();
+        let threads = sessions::list(cwd.as_deref()).map_err(|error| Fault::failed(format!("{error:#}")));
+        let mut threads = threads?.skip(start);
+        let page: Vec<Value> = threads.by_ref().take(PAGE).collect();
         Ok(json!({ "sessions": page, "nextCursor": threads.next().map(|_| (start + PAGE).to_string()) }))
     }
 }
 
 async fn work(
     shared: &Shared,
-    mut session: impl Session,
+    mut session: EditorSession,
     mut updates: Updates,
     mut jobs: UnboundedReceiver<Job>,
 ) {
@@ -217,7 +217,8 @@ async fn work(
                 }
                 let reason = match ending {
                     _ if turn.is_some_and(|turn| turn.cancelled) => Ok("cancelled"),
-                    ending => ending.and_then(|ending| stop_reason(&ending, &mut updates)),
+                    Ok(ending) => stop_reason(&ending, &mut updates),
+                    Err(error) => Err(format!("{error:#}")),
                 };
                 shared.peer.respond(
                     &id,

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use ambit_agent::Frontend;
+use ambit_protocol::harmless;
 use ambit_protocol::{
     Activity, ActivityItem, Answer, Body, Delta, Entry, Event, Fact, Origin, Part, Question, Record,
     ToolCall, ToolOutput, clip, text_of,
 };
-use ambit_term::harmless;
 use serde_json::{Value, json};
 
 use crate::call::{Shown, fenced, literal};

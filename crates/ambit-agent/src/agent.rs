@@ -6,10 +6,11 @@ use std::sync::Arc;
 use ambit_journal::{Damage, Journal, Scratch, Store};
 use ambit_loop::{Opening, Settings, Thread, Turn};
 use ambit_protocol::{Ending, Event, Header, Record};
+use tracing::{Instrument, info_span};
 
 use crate::driver::Driver;
-use crate::escort::Position;
-use crate::narrator::{Narrator, warn};
+use crate::event_mapper::{EventMapper, warn};
+use crate::extensions::TurnInfo;
 use crate::redaction::{recall_record, stored_grant};
 use crate::runner::Runner;
 use crate::tools::Tools;
@@ -121,41 +122,42 @@ impl Agent {
             return Err(Error::Stale);
         }
         let secrets = setup.secrets();
-        let Setup { model, config, toolboxes, escort, limits, max_time, .. } = setup;
+        let Setup { model, config, toolboxes, extensions, limits, max_time, .. } = setup;
         let (offered, wanted) = (self.thread.tools(), &opening.prefix.tools);
         if !offered.is_empty() && offered != wanted {
             opening.tool_update = model.transport.tool_update(&model.name, offered, wanted);
         }
-        *escort.standing.lock() = Position {
+        *extensions.info.lock() = TurnInfo {
             thread: self.journal.id().to_owned(),
             model: model.name.clone(),
             provider: model.provider.clone(),
             secrets: secrets.clone(),
             left: *limits,
         };
-        let tools = Arc::new(Tools::new(&escort.around(toolboxes), self.journal.path(), secrets.clone()));
+        let tools = Arc::new(Tools::new(toolboxes, self.journal.path(), secrets.clone()));
         let reader = Arc::clone(&tools);
         let settings = Settings {
             capacity: capacity(config, model.context_window),
             limits: *limits,
             prices: prices(config, &model.name),
             max_retries: model.max_retries,
-            reviewed: escort.reviewer.is_some(),
+            reviewed: extensions.reviewer.is_some(),
             only_reads: Box::new(move |call| reader.only_reads(call)),
         };
         let runner = Runner::new(tools, self.thread.approvals().to_vec());
         let (turn, effects) = Turn::begin(&mut self.thread, settings, opening);
+        let span = info_span!("turn", thread = self.journal.id(), model = model.name);
         let driver = Driver {
             turn,
             transport: &mut *model.transport,
             journal: &mut self.journal,
             secrets: &secrets,
             watcher,
-            escort,
+            extensions,
             runner,
-            narrator: Narrator::new(frontend),
+            events: EventMapper::new(frontend),
         };
-        let ending = driver.drive(effects, controls, *max_time).await?;
+        let ending = driver.drive(effects, controls, *max_time).instrument(span).await?;
         self.stale = false;
         Ok(ending)
     }

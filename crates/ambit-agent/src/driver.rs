@@ -10,11 +10,12 @@ use ambit_secrets::Secrets;
 use ambit_telemetry::Watcher;
 use ambit_transport::Transport;
 use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{Instrument, info, info_span};
 
-use crate::narrator::Narrator;
+use crate::event_mapper::EventMapper;
 use crate::redaction::{Deltas, redact_parts, redact_reply};
 use crate::runner::{Progress, Runner};
-use crate::{Control, Controls, Error, Escort};
+use crate::{Control, Controls, Error, TurnExtensions};
 
 pub(crate) struct Driver<'a> {
     pub turn: Turn<'a>,
@@ -22,9 +23,9 @@ pub(crate) struct Driver<'a> {
     pub journal: &'a mut Journal,
     pub secrets: &'a Secrets,
     pub watcher: Option<Watcher>,
-    pub escort: &'a Escort,
+    pub extensions: &'a TurnExtensions,
     pub runner: Runner,
-    pub narrator: Narrator<'a>,
+    pub events: EventMapper<'a>,
 }
 
 /// Where the loop's next input comes from, once its effects are carried out.
@@ -36,7 +37,7 @@ enum Next {
 }
 
 /// What the turn's request is sent for.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 enum Wanted {
     /// A reply that the user sees as it arrives.
     Reply,
@@ -67,18 +68,24 @@ impl Driver<'_> {
                 Err(cause) => {
                     let error = Error::Unrecorded { id: self.journal.id().to_owned(), cause: cause.into() };
                     let ending = Ending::Failed { message: error.to_string() };
-                    self.narrator.turn_ended(&ending, self.turn.usage(), self.turn.cost());
+                    self.events.turn_ended(&ending, self.turn.usage(), self.turn.cost());
                     return Err(error);
                 }
             };
             let mut input = match next {
-                Next::Finished(ending) => return Ok(ending),
+                Next::Finished(ending) => {
+                    info!(completed = ending == Ending::Completed, "ended");
+                    return Ok(ending);
+                }
                 Next::Known(input) => input,
                 Next::Calls => self.wait_for_calls(&mut outside).await,
-                Next::Model { .. } if self.narrator.frontend.is_closed() => {
+                Next::Model { .. } if self.events.frontend.is_closed() => {
                     stop(Ending::Failed { message: "the output was closed".into() })
                 }
-                Next::Model { after, wanted } => self.ask_model(after, wanted, &mut outside).await,
+                Next::Model { after, wanted } => {
+                    let span = info_span!("request", ?wanted, ?after);
+                    self.ask_model(after, wanted, &mut outside).instrument(span).await
+                }
             };
             for mut content in outside.steering.drain(..) {
                 redact_parts(self.secrets, &mut content);
@@ -111,10 +118,10 @@ impl Driver<'_> {
                 Effect::Record { record, full } => {
                     self.journal.append(&record, full)?;
                     self.watcher.iter_mut().try_for_each(|watcher| watcher.recorded(&record))?;
-                    self.narrator.recorded(&record);
+                    self.events.recorded(&record);
                 }
-                Effect::Emit(event) => self.narrator.frontend.event(&event),
-                Effect::Warn(message) => self.narrator.warn(message),
+                Effect::Emit(event) => self.events.frontend.event(&event),
+                Effect::Warn(message) => self.events.warn(message),
                 Effect::Sample { after, shown } => {
                     next = Next::Model { after, wanted: if shown { Wanted::Reply } else { Wanted::Summary } }
                 }
@@ -122,29 +129,30 @@ impl Driver<'_> {
                     next = Next::Model { after, wanted: Wanted::Compaction }
                 }
                 Effect::Run { index, call, max_output_tokens } => {
-                    self.narrator.call_started(&call, self.runner.preview(&call));
-                    self.escort.standing.lock().left = self.turn.left();
+                    self.events.call_started(&call, self.runner.preview(&call));
+                    self.extensions.info.lock().left = self.turn.left();
                     self.runner.start(index, call, max_output_tokens);
                 }
                 Effect::Review { answer, again } => {
-                    self.runner.review(self.escort.reviewer.clone(), answer, again)
+                    self.runner.review(self.extensions.reviewer.clone(), answer, again)
                 }
                 Effect::Ask { call_id, question } => {
-                    if let Some(answer) = self.narrator.frontend.ask(&call_id, &question) {
+                    let answer = self.extensions.approver.as_ref().map(|approver| approver(&question));
+                    if let Some(answer) = answer.or_else(|| self.events.frontend.ask(&call_id, &question)) {
                         next = Next::Known(Input::Decided(answer));
                     }
                 }
                 Effect::Tell { index, answer } => self.runner.tell(index, answer),
                 Effect::Cancel => self.runner.cancel(),
                 Effect::Ended { call, activity, facts, error } => {
-                    self.narrator.call_ended(call, activity, facts, error);
+                    self.events.call_ended(call, activity, facts, error);
                 }
                 Effect::Finish(ending) => {
                     // A busy disk can take longer to flush than someone who pressed Ctrl+C should wait.
                     if ending != Ending::Interrupted {
                         self.journal.sync()?;
                     }
-                    self.narrator.turn_ended(&ending, self.turn.usage(), self.turn.cost());
+                    self.events.turn_ended(&ending, self.turn.usage(), self.turn.cost());
                     next = Next::Finished(ending);
                 }
             }
@@ -156,7 +164,7 @@ impl Driver<'_> {
         let request = self.turn.request();
         let mut partial = String::new();
         let (mut deltas, mut show) =
-            (Deltas::new(self.secrets), |delta: Delta<'_>| self.narrator.frontend.delta(delta));
+            (Deltas::new(self.secrets), |delta: Delta<'_>| self.events.frontend.delta(delta));
         let mut on_delta = |delta: Delta<'_>| {
             if wanted == Wanted::Reply {
                 deltas.push(delta, &mut show);
@@ -187,6 +195,14 @@ impl Driver<'_> {
         };
         self.secrets.add_keys(self.transport.keys());
         deltas.flush(&mut show);
+        // An error's message is left out, because it has not been redacted yet.
+        match &ended {
+            Ok(Input::Replied(Ok(reply))) => {
+                info!(items = reply.items.len(), usage = ?reply.usage, "replied")
+            }
+            Ok(Input::Replied(Err(error))) => info!(class = ?error.class, "failed"),
+            _ => info!("ended without a reply"),
+        }
         ended.unwrap_or_else(|ending| Input::Stop { ending, partial })
     }
 
@@ -196,7 +212,7 @@ impl Driver<'_> {
                 biased;
                 input = outside.next() => return input,
                 progress = self.runner.next() => match progress {
-                    Progress::Output(text) => self.narrator.frontend.output(&text),
+                    Progress::Output(text) => self.events.frontend.output(&text),
                     Progress::Asked(index, question) => return Input::Asked { index, question },
                     Progress::Ended(index, result) => return Input::Ran { index, result },
                 },

@@ -32,6 +32,13 @@ pub trait Frontend {
     }
 }
 
+/// A closure is a front end that takes events only.
+impl<F: FnMut(&Event)> Frontend for F {
+    fn event(&mut self, event: &Event) {
+        self(event);
+    }
+}
+
 /// What a user can do to a turn that is under way.
 #[derive(Debug)]
 pub enum Control {

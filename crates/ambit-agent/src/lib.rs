@@ -10,11 +10,11 @@
 mod agent;
 mod agents_md;
 mod driver;
-mod escort;
+mod event_mapper;
+mod extensions;
 mod front_matter;
 mod frontend;
 mod imports;
-mod narrator;
 mod prose;
 mod recall;
 mod redaction;
@@ -26,9 +26,9 @@ mod tools;
 
 pub use agent::{Agent, Start};
 pub use ambit_loop::{Limits, Opening, Task, Thread};
-pub use escort::{Escort, Position, Reviewer, Standing};
+pub use event_mapper::warn;
+pub use extensions::{Approver, Reviewer, SharedTurnInfo, TurnExtensions, TurnInfo};
 pub use frontend::{Control, Controls, Frontend, describe};
-pub use narrator::warn;
 pub use prose::decode_text;
 pub use redaction::stored_grant;
 pub use setup::{Folders, Setup, capacity, prices};

@@ -3,13 +3,13 @@
 //! It reads this thread's own journal and nothing else; no argument names a file.
 
 use std::collections::HashSet;
-use std::fmt::Write;
+
 use std::path::PathBuf;
 
 use ambit_journal::{Error, Query, Reader};
 use ambit_protocol::{
-    Activity, BYTES_PER_TOKEN, Body, CallContext, Entry, Origin, Part, ToolCall, ToolOutput, ToolResult,
-    ToolSpec, Toolbox, one_line,
+    BYTES_PER_TOKEN, Body, CallContext, Entry, Origin, Part, ToolCall, ToolOutput, ToolResult, ToolSpec,
+    Toolbox, one_line,
 };
 use serde_json::{Value, json};
 
@@ -53,10 +53,6 @@ impl Toolbox for Recall {
 
     fn only_reads(&self, _call: &ToolCall) -> bool {
         true
-    }
-
-    fn preview(&self, _call: &ToolCall) -> Option<Activity> {
-        None
     }
 
     fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
@@ -110,7 +106,7 @@ impl Recall {
             )));
         }
         if skip + shown < total {
-            let _ = write!(lines, "\n[For the next matches, ask again with offset {}.]", skip + shown);
+            lines += &format!("\n[For the next matches, ask again with offset {}.]", skip + shown);
         }
         Ok(ToolResult::text(format!("Matches: {total}, oldest first.{lines}{caveat}")))
     }
@@ -202,7 +198,7 @@ fn page(entry: &Entry, text: &str, offset: usize, room: usize) -> ToolResult {
     let mut page =
         format!("item {id} ({}), bytes {start} to {end} of {length}:\n{}", entry.label(), &text[start..end]);
     if end < length {
-        let _ = write!(page, "\n[For more, call `recall` with offset {end}.]");
+        page += &format!("\n[For more, call `recall` with offset {end}.]");
     }
     let mut result = ToolResult::text(page);
     if let Body::Message { content, .. } | Body::ToolOutput(ToolOutput { content, .. }) = &entry.item.body {

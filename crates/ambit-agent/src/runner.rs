@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ambit_log::OrLog;
 use ambit_protocol::{
-    Activity, Answer, CallContext, Permission, Person, Question, Terms, ToolCall, ToolResult,
+    Activity, Answer, CallContext, Permission, Person, Question, Terms, ToolCall, ToolResult, one_line,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{Id, JoinSet};
 use tokio::time::Instant;
+use tracing::{info, info_span};
 
 use crate::driver::until;
 use crate::redaction::redact_result;
@@ -73,7 +75,9 @@ impl Runner {
         let (tools, cancelled, output) =
             (Arc::clone(&self.tools), Arc::clone(&self.cancelled), self.output.0.clone());
         let (questions, standing) = (self.questions.0.clone(), Arc::clone(&self.standing));
+        let span = info_span!("call", tool = one_line(&call.name, 64), index);
         let task = self.tasks.spawn_blocking(move || {
+            let _entered = span.enter();
             let on_output = |text: &str| {
                 if let Ok(room) = output.try_reserve() {
                     let mut text = text.to_owned();
@@ -96,7 +100,9 @@ impl Runner {
                 secrets: &tools.secrets,
                 on_output: &on_output,
             };
-            tools.run(&call, context)
+            let result = tools.run(&call, context);
+            info!(is_error = result.is_error, "ended");
+            result
         });
         self.indexes.insert(task.id(), index);
     }
@@ -112,7 +118,9 @@ impl Runner {
     }
 
     pub fn tell(&mut self, index: usize, answer: Answer) {
-        let _ = self.waiting.remove(&index).map(|call| call.send(answer));
+        if let Some(call) = self.waiting.remove(&index) {
+            call.send(answer).map_err(|_| "it has stopped waiting").or_log("pass an answer to its call");
+        }
     }
 
     /// Also lets each call that waits for an answer go on without one.

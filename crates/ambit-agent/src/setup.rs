@@ -11,13 +11,13 @@ use ambit_policy::{Grant, Policy};
 use ambit_prompt::{Context, Environment, instructions};
 use ambit_protocol::{Prefix, Toolbox};
 use ambit_secrets::Secrets;
-use ambit_telemetry::{Subject, Watcher};
+use ambit_telemetry::{Exporter, Subject, Watcher};
 use ambit_transport::Model;
 use serde_json::Value;
 
-use crate::narrator::warn;
+use crate::event_mapper::warn;
 use crate::redaction::redact_opening;
-use crate::{Error, Escort, Frontend, agents_md, recall, skills, statement};
+use crate::{Error, Frontend, TurnExtensions, agents_md, recall, skills, statement};
 
 /// Assumed of a model that nothing is known of. A server that has less says so, and is believed.
 const UNKNOWN_WINDOW: u64 = 128_000;
@@ -32,7 +32,9 @@ pub struct Setup {
     /// The tools, less `recall`. If two offer one name, the first has it.
     pub toolboxes: Vec<Arc<dyn Toolbox>>,
     /// What goes along with each turn.
-    pub escort: Escort,
+    pub extensions: TurnExtensions,
+    /// Sends traces and decisions, if the settings name a collector.
+    pub exporter: Exporter,
     /// The user's settings.
     pub config: Config,
     /// The policy that the toolboxes enforce.
@@ -130,11 +132,10 @@ impl Setup {
         thread: &str,
         frontend: &mut dyn Frontend,
     ) -> Result<Option<Watcher>, Error> {
-        let subject =
-            Subject { thread: Some(thread), workspace: &self.folders.workspace, policy: &self.policy };
-        let watcher = Watcher::new(&self.config.read()?, subject, &self.model.provider, &self.model.name)?;
-        ambit_telemetry::take_warnings().into_iter().for_each(|warning| warn(frontend, warning));
-        Ok(watcher)
+        let Self { folders, policy, exporter, model, .. } = self;
+        let subject = Subject { thread: Some(thread), workspace: &folders.workspace, policy, exporter };
+        let mut warn = |warning| warn(frontend, warning);
+        Ok(Watcher::new(&self.config.read()?, subject, &model.provider, &model.name, &mut warn)?)
     }
 
     /// The secrets, with the keys of the model that is now in use.

@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use ambit_policy::{Access, Answer, Grant};
 use ambit_prompt::Skill;
-use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, ToolSpec, Toolbox, one_line};
+use ambit_protocol::{CallContext, ToolCall, ToolResult, ToolSpec, Toolbox, one_line};
 use serde_json::{Value, json};
 
 use crate::front_matter::FrontMatter;
@@ -189,10 +189,6 @@ impl Toolbox for OwnSkills {
 
     fn only_reads(&self, _call: &ToolCall) -> bool {
         true
-    }
-
-    fn preview(&self, _call: &ToolCall) -> Option<Activity> {
-        None
     }
 
     fn run(&self, call: &ToolCall, _context: CallContext<'_>) -> ToolResult {

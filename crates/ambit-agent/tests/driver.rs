@@ -120,7 +120,8 @@ fn open(takes_updates: bool) -> (Agent, Setup, Sent, TempDir) {
         limits: Limits::default(),
         max_time: None,
         output_schema: None,
-        escort: Default::default(),
+        extensions: Default::default(),
+        exporter: Default::default(),
     };
     let mut person = Person { sender: unbounded_channel().0, answer: Vec::new() };
     (Agent::open(&setup, Start::New, false, &mut person).unwrap(), setup, sent, folder)

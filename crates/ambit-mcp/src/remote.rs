@@ -31,7 +31,7 @@ pub(crate) async fn connect(
     listener: Listener,
 ) -> Result<Connection, Fault> {
     let url = url(settings)?;
-    let client = ambit_transport::client(&url, settings.ca_file.as_deref())?;
+    let client = ambit_transport::client(&url, settings.ca_file.as_deref(), &settings.proxy)?;
     let headers = ambit_transport::headers(&settings.http_headers, &settings.env_http_headers)?;
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
     config.custom_headers = headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();

@@ -36,6 +36,9 @@ pub struct ServerSettings {
     pub enabled: Option<bool>,
     /// Whoever starts it fails with it, so its failure gets no warning.
     pub required: bool,
+    /// The proxy for a remote server. It comes from the managed settings, so a server's own entry cannot set it.
+    #[serde(skip)]
+    pub proxy: ambit_transport::ProxyChoice,
     enabled_tools: Option<Vec<String>>,
     disabled_tools: Vec<String>,
     startup_timeout_sec: Option<f64>,

@@ -13,11 +13,11 @@ mod event;
 mod file_error;
 mod item;
 mod json;
+mod middleware;
 mod model;
 mod record;
 mod text;
 mod tool;
-mod wrapper;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -26,14 +26,14 @@ pub use event::{Activity, ActivityItem, CompactionMethod, ErrorMessage, Event, G
 pub use file_error::FileError;
 pub use item::{Body, Item, Opaque, Part, Role, text_of};
 pub use json::Json;
+pub use middleware::{Middleware, wrap};
 pub use model::{Delta, ErrorClass, ModelError, Reply, Request, StopReason, Usage};
 pub use record::{Ending, Entry, Header, Kept, Origin, Prefix, Record};
-pub use text::{BYTES_PER_TOKEN, clip, one_line};
+pub use text::{BYTES_PER_TOKEN, clip, count, harmless, is_harmful, one_line, usage_line};
 pub use tool::{
     CallContext, CallKind, ChangeKind, Denial, Fact, FileChange, PlanStatus, PlanStep, ToolCall, ToolOutput,
     ToolResult, ToolSpec, Toolbox,
 };
-pub use wrapper::{Wrapper, wrap};
 
 /// Locks a mutex, even if a thread panicked while it held it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -211,6 +211,13 @@ impl fmt::Display for Denial {
     }
 }
 
+impl ToolSpec {
+    /// A tool that takes JSON arguments which fit the schema `parameters`.
+    pub fn new(name: &str, description: &str, parameters: Value) -> Self {
+        Self { name: name.into(), description: description.into(), parameters, grammar: None }
+    }
+}
+
 /// What a running call may know of its surroundings.
 #[derive(Clone, Copy)]
 pub struct CallContext<'a> {
@@ -236,10 +243,14 @@ pub trait Toolbox: Send + Sync {
     fn specs(&self) -> Vec<ToolSpec>;
 
     /// Whether the call changes nothing, so that it may overlap with others like it.
-    fn only_reads(&self, call: &ToolCall) -> bool;
+    fn only_reads(&self, _call: &ToolCall) -> bool {
+        false
+    }
 
     /// What to show while the call runs, if anything.
-    fn preview(&self, call: &ToolCall) -> Option<Activity>;
+    fn preview(&self, _call: &ToolCall) -> Option<Activity> {
+        None
+    }
 
     /// Runs a call to one of [`Toolbox::specs`]. Every failure is a result that the model can act on.
     fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult;

@@ -45,7 +45,7 @@ impl Decisions {
             let path = folder.join(format!("{uid}.jsonl"));
             own_file(&path).map_err(unwritable(&path)).map(|file| (path.clone(), file))
         });
-        let sender = collector.endpoint.as_ref().map(|_| Sender::to(collector, DECISIONS));
+        let sender = collector.endpoint.as_ref().map(|_| subject.exporter.sender(collector, DECISIONS));
         let sender =
             sender.transpose().map_err(|cause| Error { place: "`decisions.endpoint`".into(), cause })?;
         let shared = json!({
@@ -187,7 +187,8 @@ mod tests {
     fn a_persons_answer_is_a_decision() {
         let (folder, policy) = (tempfile::tempdir().unwrap(), Policy::built_in("workspace").unwrap());
         let settings = serde_json::from_value(json!({"decisions": {"folder": folder.path()}})).unwrap();
-        let subject = Subject { thread: None, workspace: "/src".as_ref(), policy: &policy };
+        let exporter = &crate::Exporter::default();
+        let subject = Subject { exporter, thread: None, workspace: "/src".as_ref(), policy: &policy };
         let mut decisions = Decisions::open(&settings, subject).unwrap().unwrap();
         let call = ToolCall {
             id: "1".into(),

@@ -5,7 +5,7 @@
 //! Invariants:
 //! - With no destination set, no thread is started, no file is opened and nothing is sent.
 //! - A trace holds names, counts and times: no prompt, command, path, output or error text.
-//! - No turn waits for a collector. Only [`finish`] does, for a bounded time.
+//! - No turn waits for a collector. Only [`Exporter::finish`] does, for a bounded time.
 
 mod decisions;
 mod otlp;
@@ -20,7 +20,7 @@ use ambit_policy::Policy;
 use ambit_protocol::{Record, ToolCall};
 
 pub use decisions::{Decisions, policy_hash};
-pub use sender::{finish, take_warnings};
+pub use sender::Exporter;
 pub use settings::Settings;
 use trace::Trace;
 
@@ -41,6 +41,8 @@ pub struct Subject<'a> {
     pub workspace: &'a Path,
     /// The policy, under its ceilings.
     pub policy: &'a Policy,
+    /// What sends to collectors.
+    pub exporter: &'a Exporter,
 }
 
 /// Follows one turn.
@@ -58,9 +60,10 @@ impl Watcher {
         subject: Subject<'_>,
         provider: &str,
         model: &str,
+        warn: &mut dyn FnMut(String),
     ) -> Result<Option<Self>, Error> {
         let decisions = Decisions::open(settings, subject)?;
-        let trace = Trace::begin(settings, subject, provider, model);
+        let trace = Trace::begin(settings, subject, provider, model, warn);
         Ok((trace.is_some() || decisions.is_some()).then(|| Self {
             trace,
             decisions,

@@ -1,4 +1,4 @@
-//! Sending in the background: one thread for each collector, shared by the whole process.
+//! Sending in the background: one thread for each collector.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ambit_protocol::lock;
-use ambit_transport::root_cause;
+use ambit_transport::{ProxyChoice, root_cause};
 use reqwest::{RequestBuilder, Url};
 use serde_json::Value;
 
@@ -24,8 +24,28 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the end of the process waits for all collectors together.
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
-static SENDERS: Mutex<Vec<(Arc<Sender>, JoinHandle<()>)>> = Mutex::new(Vec::new());
-static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+/// Sends traces and decisions to collectors. Its clones share one thread for each collector.
+#[derive(Clone, Default)]
+pub struct Exporter {
+    senders: Arc<Mutex<Vec<SenderThread>>>,
+    proxy: ProxyChoice,
+}
+
+struct SenderThread(Arc<Sender>, JoinHandle<()>);
+
+impl SenderThread {
+    /// Has the thread send what is queued, and then exit.
+    fn close(&self) {
+        self.0.closing.store(true, Relaxed);
+        self.1.thread().unpark();
+    }
+}
+
+impl Drop for SenderThread {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
 
 /// The way to one collector.
 pub(crate) struct Sender {
@@ -40,12 +60,37 @@ pub(crate) struct Sender {
     closing: AtomicBool,
 }
 
-impl Sender {
+impl Exporter {
+    /// The same exporter, but reaching new collectors through `proxy`.
+    pub fn with_proxy(self, proxy: ProxyChoice) -> Self {
+        Self { proxy, ..self }
+    }
+
+    /// Sends what is left, for at most two seconds. Returns a warning for each collector that missed something.
+    pub fn finish(&self) -> Vec<String> {
+        // The lock is held to the end, so that a second thread on its way out waits for the first.
+        let mut all = lock(&self.senders);
+        let senders = std::mem::take(&mut *all);
+        senders.iter().for_each(SenderThread::close);
+        let deadline = Instant::now() + LAST_WAIT;
+        while senders.iter().any(|SenderThread(_, thread)| !thread.is_finished()) && Instant::now() < deadline
+        {
+            thread::sleep(Duration::from_millis(1));
+        }
+        let losses = senders.iter().filter_map(|SenderThread(sender, _)| {
+            let (unsent, Sender { signal, origin, .. }) = (sender.unsent.load(Relaxed), &**sender);
+            let fault = lock(&sender.last_fault).take().unwrap_or_else(|| "it did not answer in time".into());
+            (unsent > 0)
+                .then(|| format!("{unsent} {} did not reach the collector at {origin}: {fault}", signal.noun))
+        });
+        losses.collect()
+    }
+
     /// The sender for this collector, which is started if it is the first use.
-    pub fn to(collector: &Collector, signal: Signal) -> Result<Arc<Self>, String> {
-        let mut senders = lock(&SENDERS);
-        if let Some((sender, _)) =
-            senders.iter().find(|(own, _)| own.collector == *collector && own.signal == signal)
+    pub(crate) fn sender(&self, collector: &Collector, signal: Signal) -> Result<Arc<Sender>, String> {
+        let mut senders = lock(&self.senders);
+        if let Some(SenderThread(sender, _)) =
+            senders.iter().find(|SenderThread(own, _)| own.collector == *collector && own.signal == signal)
         {
             return Ok(Arc::clone(sender));
         }
@@ -53,7 +98,7 @@ impl Sender {
         let (queue, items) = mpsc::sync_channel(MAX_WAITING);
         let (origin, (unsent, last_fault, closing)) =
             (url.origin().ascii_serialization(), Default::default());
-        let sender = Arc::new(Self {
+        let sender = Arc::new(Sender {
             collector: collector.clone(),
             signal,
             origin,
@@ -62,7 +107,7 @@ impl Sender {
             last_fault,
             closing,
         });
-        let request = ambit_transport::client(&url, collector.ca_file.as_deref())?
+        let request = ambit_transport::client(&url, collector.ca_file.as_deref(), &self.proxy)?
             .post(url)
             .headers(ambit_transport::headers(&collector.http_headers, &collector.env_http_headers)?)
             .header("content-type", "application/json")
@@ -72,10 +117,12 @@ impl Sender {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let (runtime, own) = (runtime.map_err(|error| error.to_string())?, Arc::clone(&sender));
         let thread = thread::Builder::new().spawn(move || runtime.block_on(own.serve(&items, &request)));
-        senders.push((Arc::clone(&sender), thread.map_err(|error| error.to_string())?));
+        senders.push(SenderThread(Arc::clone(&sender), thread.map_err(|error| error.to_string())?));
         Ok(sender)
     }
+}
 
+impl Sender {
     /// Hands an item over, without waiting.
     pub fn send(&self, item: Value) {
         self.unsent.fetch_add(1, Relaxed);
@@ -143,37 +190,6 @@ fn address(collector: &Collector, signal: Signal) -> Result<Url, String> {
     Ok(url)
 }
 
-pub(crate) fn warn(warning: String) {
-    lock(&WARNINGS).push(warning);
-}
-
-/// What the user should know of exports that could not start, since this was last asked.
-pub fn take_warnings() -> Vec<String> {
-    std::mem::take(&mut lock(&WARNINGS))
-}
-
-/// Sends what is left, for at most two seconds, and says what never arrived. Call it as the process ends.
-pub fn finish() -> Vec<String> {
-    // The lock is kept, so that a second thread on its way out waits for the first.
-    let mut all = lock(&SENDERS);
-    let senders = std::mem::take(&mut *all);
-    for (sender, thread) in &senders {
-        sender.closing.store(true, Relaxed);
-        thread.thread().unpark();
-    }
-    let deadline = Instant::now() + LAST_WAIT;
-    while senders.iter().any(|(_, thread)| !thread.is_finished()) && Instant::now() < deadline {
-        thread::sleep(Duration::from_millis(1));
-    }
-    let losses = senders.iter().filter_map(|(sender, _)| {
-        let (unsent, Sender { signal, origin, .. }) = (sender.unsent.load(Relaxed), &**sender);
-        let fault = lock(&sender.last_fault).take().unwrap_or_else(|| "it did not answer in time".into());
-        (unsent > 0)
-            .then(|| format!("{unsent} {} did not reach the collector at {origin}: {fault}", signal.noun))
-    });
-    losses.collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -182,7 +198,9 @@ mod tests {
     fn the_backlog_of_a_silent_collector_is_bounded() {
         let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let endpoint = Some(format!("http://{}", silent.local_addr().unwrap()));
-        let sender = Sender::to(&Collector { endpoint, ..Collector::default() }, crate::otlp::SPANS).unwrap();
+        let exporter = Exporter::default();
+        let sender =
+            exporter.sender(&Collector { endpoint, ..Collector::default() }, crate::otlp::SPANS).unwrap();
         let taken = (0..20_000).filter(|_| sender.queue.try_send(Value::Null).is_ok()).count();
         assert!((MAX_WAITING..=MAX_WAITING + MAX_BATCH).contains(&taken), "{taken}");
         sender.send(Value::Null);

@@ -7,7 +7,7 @@ use ambit_protocol::{Ending, Fact, Record, ToolCall, Usage, one_line};
 use serde_json::{Value, json};
 
 use crate::otlp::{SPANS, attributes, nanos};
-use crate::sender::{Sender, warn};
+use crate::sender::Sender;
 use crate::{Settings, Subject, policy_hash};
 
 const INTERNAL: u8 = 1;
@@ -32,8 +32,15 @@ pub(crate) struct Trace {
 
 impl Trace {
     /// Traces are an aid, so a fault in their settings is a warning.
-    pub fn begin(settings: &Settings, subject: Subject<'_>, provider: &str, model: &str) -> Option<Self> {
-        let sender = settings.traces().transpose()?.and_then(|collector| Sender::to(&collector, SPANS));
+    pub fn begin(
+        settings: &Settings,
+        subject: Subject<'_>,
+        provider: &str,
+        model: &str,
+        warn: &mut dyn FnMut(String),
+    ) -> Option<Self> {
+        let sender =
+            settings.traces().transpose()?.and_then(|collector| subject.exporter.sender(&collector, SPANS));
         let sender = sender.map_err(|why| warn(format!("no traces are sent: {why}"))).ok()?;
         let outer = ambit_transport::variable("TRACEPARENT");
         let outer = outer.as_deref().and_then(trace_parent);

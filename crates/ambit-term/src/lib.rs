@@ -8,21 +8,24 @@
 
 mod chat;
 mod input;
+mod interactive;
 mod json;
 mod progress;
 mod render;
 mod text;
+pub mod user_input;
 
-pub use chat::command::Command;
-pub use chat::inbox::{Inbox, Sender, channel};
-pub use chat::link::{Backend, Message, Request, Update};
-pub use chat::status::Status;
-pub use chat::{Mode, run};
-pub use input::complete::{is_image, mentions};
-pub use input::menu::{Menu, Reply};
+use chat::command::Command;
+use chat::inbox::{Sender, channel};
+use chat::link::{Backend, Message, Request, Update};
+use chat::status::Status;
+use chat::{Mode, run};
+use input::complete::{is_image, mentions};
+use input::menu::{Menu, Reply};
+pub use interactive::{Conversation, Exit, Wanted, converse};
 pub use json::JsonLines;
-pub use progress::Progress;
-pub use render::diff::unified;
-pub use render::line::Line;
-pub use render::style;
-pub use text::{count, harmless, usage_line};
+pub use progress::{Progress, download_bar};
+use render::diff::unified;
+use render::line::Line;
+use render::style;
+use text::{count, harmless, usage_line};

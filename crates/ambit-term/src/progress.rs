@@ -135,6 +135,17 @@ impl Progress {
     }
 }
 
+/// One line that shows how far the download of a model has come.
+pub fn download_bar(progress: ambit_transport::Progress<'_>) -> String {
+    const WIDTH: usize = 20;
+    let Some((done, total)) = progress.bytes.filter(|(_, total)| *total > 0) else {
+        return format!("{:.38}", ambit_policy::printable(progress.status));
+    };
+    let share = done.min(total) as f64 / total as f64;
+    let filled = "#".repeat((share * WIDTH as f64) as usize);
+    format!("[{filled:WIDTH$}] {:3.0}% of {} MB", 100.0 * share, total / 1_000_000)
+}
+
 impl Frontend for Progress {
     fn event(&mut self, event: &Event) {
         match event {

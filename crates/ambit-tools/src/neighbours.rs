@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ambit_protocol::{CallContext, ToolCall, ToolResult, Toolbox, Wrapper, wrap};
+use ambit_protocol::{CallContext, Middleware, ToolCall, ToolResult, Toolbox, wrap};
 use ambit_sandbox::Run;
 use serde_json::{Map, Value};
 
@@ -30,7 +30,7 @@ pub fn ruled(run: &Arc<Run>, inner: Arc<dyn Toolbox>) -> Arc<dyn Toolbox> {
 
 struct Ruled(Arc<Run>);
 
-impl Wrapper for Ruled {
+impl Middleware for Ruled {
     fn run(&self, inner: &dyn Toolbox, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
         self.0.admit(&call.name, context.approved).map_or_else(not_started, |()| inner.run(call, context))
     }

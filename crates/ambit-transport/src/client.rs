@@ -13,19 +13,29 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
 use rustls_platform_verifier::Verifier;
 
-/// Once set, it stands in for the proxy variables.
-static PINNED_PROXY: OnceLock<Option<Proxy>> = OnceLock::new();
-
-/// Makes every later [`client`] pass over the proxy variables, and use this proxy or none.
-pub fn pin_proxy(url: Option<&str>, except: &[String]) -> Result<(), String> {
-    let proxy = url.map(Proxy::all).transpose().map_err(|_| "`proxy` is not a valid address")?;
-    PINNED_PROXY.get_or_init(|| proxy.map(|proxy| proxy.no_proxy(NoProxy::from_string(&except.join(",")))));
-    Ok(())
+/// Which proxy a [`client`] uses.
+#[derive(Clone, Default)]
+pub enum ProxyChoice {
+    /// The one that `HTTPS_PROXY` and the related variables name.
+    #[default]
+    FromEnvironment,
+    /// None, whatever the variables say.
+    Direct,
+    /// This one, whatever the variables say.
+    Pinned(Arc<Proxy>),
 }
 
-/// A client for requests to `url`. It follows no redirect, uses the proxy variables unless `url` is
-/// loopback, and trusts the system's roots and those in `ca_file`.
-pub fn client(url: &Url, ca_file: Option<&Path>) -> Result<Client, String> {
+impl ProxyChoice {
+    /// The proxy at `url`, for every host but those in `except`.
+    pub fn pinned(url: &str, except: &[String]) -> Result<Self, String> {
+        let proxy = Proxy::all(url).map_err(|_| "`proxy` is not a valid address")?;
+        Ok(Self::Pinned(proxy.no_proxy(NoProxy::from_string(&except.join(","))).into()))
+    }
+}
+
+/// A client for requests to `url`. It follows no redirect, uses `proxy` unless `url` is loopback, and trusts the
+/// system's roots and those in `ca_file`.
+pub fn client(url: &Url, ca_file: Option<&Path>, proxy: &ProxyChoice) -> Result<Client, String> {
     let provider = Arc::new(crypto_provider());
     let extra = ca_file.map(certificates).transpose()?.unwrap_or_default();
     let verifier = LazyVerifier { provider: Arc::clone(&provider), extra, loaded: OnceLock::new() };
@@ -40,11 +50,11 @@ pub fn client(url: &Url, ca_file: Option<&Path>) -> Result<Client, String> {
         .user_agent(concat!("ambit/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(15));
-    let builder = match PINNED_PROXY.get() {
+    let builder = match proxy {
         _ if is_loopback(url) => builder.no_proxy(),
-        Some(Some(proxy)) => builder.proxy(proxy.clone()),
-        Some(None) => builder.no_proxy(),
-        None => builder,
+        ProxyChoice::Pinned(proxy) => builder.proxy(Proxy::clone(proxy)),
+        ProxyChoice::Direct => builder.no_proxy(),
+        ProxyChoice::FromEnvironment => builder,
     };
     builder.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))
 }

@@ -39,7 +39,8 @@ impl Endpoint {
         let fault = |why| SetupError::Config(format!("`model_providers.{}`: {why}", provider.id));
         Ok(Self {
             patience: Duration::from_millis(settings.stream_idle_timeout_ms.unwrap_or(300_000)),
-            client: client(&provider.base_url, settings.ca_file.as_deref()).map_err(fault)?,
+            client: client(&provider.base_url, settings.ca_file.as_deref(), &provider.proxy)
+                .map_err(fault)?,
             headers: headers(&settings.http_headers, &settings.env_http_headers).map_err(fault)?,
             auth: Auth::of(&provider)?,
             has_answered: false,

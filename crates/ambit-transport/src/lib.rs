@@ -28,7 +28,7 @@ use std::pin::Pin;
 
 use ambit_protocol::{Delta, Item, ModelError, Reply, Request, ToolSpec};
 
-pub use client::{client, install_crypto, is_loopback, pin_proxy, root_cause};
+pub use client::{ProxyChoice, client, install_crypto, is_loopback, root_cause};
 pub use connect::{Model, SetupError, connect, offline};
 pub use detect::{Catalog, catalogs};
 #[doc(hidden)]

@@ -3,6 +3,7 @@
 use reqwest::Url;
 
 use crate::SetupError;
+use crate::client::ProxyChoice;
 use crate::local::Software;
 use crate::settings::{PrepareCommand, ProviderSettings, Settings, Wire, variable};
 
@@ -82,6 +83,7 @@ pub(crate) struct Provider {
     pub software: Option<Software>,
     pub default_model: Option<&'static str>,
     pub settings: ProviderSettings,
+    pub proxy: ProxyChoice,
     pub prepare_command: Option<PrepareCommand>,
 }
 
@@ -113,6 +115,7 @@ impl Provider {
             id: id.to_owned(),
             name: settings.name.as_deref().or(built_in.map(|known| known.name)).unwrap_or(id).to_owned(),
             base_url: base_url(id, &settings, built_in)?,
+            proxy: all.proxy.clone(),
             wire: settings.wire_api.or(built_in.map(|known| known.wire)).unwrap_or(Wire::Responses),
             env_key: settings
                 .env_key

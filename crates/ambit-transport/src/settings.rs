@@ -8,6 +8,8 @@ use std::sync::Arc;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 
+use crate::client::ProxyChoice;
+
 /// From the program, the arguments and any folder of an `auth.command`, to a command that is safe to start outside
 /// the sandbox now, or to the reason why there is none.
 pub type PrepareCommand =
@@ -32,6 +34,9 @@ pub struct Settings {
     /// Without this, no `auth.command` runs.
     #[serde(skip)]
     pub prepare_command: Option<PrepareCommand>,
+    /// The proxy for every provider.
+    #[serde(skip)]
+    pub proxy: ProxyChoice,
 }
 
 #[derive(Clone, Default, Deserialize)]

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Arg, Command, CommandFactory};
+use clap::{Arg, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
+use crate::console;
 use crate::failure::Outcome;
-use crate::{Cli, console};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,24 +24,24 @@ pub struct ManArgs {
     folder: PathBuf,
 }
 
-pub fn main(Args { shell }: Args) -> Outcome {
+pub fn main(Args { shell }: Args, cli: Command) -> Outcome {
     // The generator panics if a write fails, as one to a closed pipe does.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut offered(&whole()), "ambit", &mut script);
+    clap_complete::generate(shell, &mut offered(&whole(cli)), "ambit", &mut script);
     console::print_exactly(&script)?;
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn man(ManArgs { folder }: ManArgs) -> Outcome {
+pub fn man(ManArgs { folder }: ManArgs, cli: Command) -> Outcome {
     std::fs::create_dir_all(&folder)
-        .and_then(|()| write_pages(&whole(), &folder))
+        .and_then(|()| write_pages(&whole(cli), &folder))
         .with_context(|| format!("cannot write man pages in {}", folder.display()))?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// The command line with the flags of every subcommand.
-fn whole() -> Command {
-    let mut command = Cli::command().disable_help_subcommand(true);
+fn whole(cli: Command) -> Command {
+    let mut command = cli.disable_help_subcommand(true);
     command.build();
     command
 }

@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use ambit_config::Overrides;
 use ambit_policy::printable;
 
 use crate::failure::Outcome;
-use crate::{console, settings};
+use crate::flags::ConfigFlags;
+use crate::{console, workspace};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +23,7 @@ enum Action {
         #[arg(long)]
         json: bool,
         #[command(flatten)]
-        overrides: Overrides,
+        overrides: ConfigFlags,
     },
     /// Print the JSON Schema of config.toml, for editors
     Schema,
@@ -34,10 +34,10 @@ pub fn main(args: Args) -> Outcome {
     match args.action {
         Action::Schema => writeln!(out, "{:#}", ambit_config::json_schema())?,
         Action::Show { json: true, overrides } => {
-            console::print_json(&serde_json::json!(settings::load_and_warn(&overrides)?.show()))?;
+            console::print_json(&serde_json::json!(workspace::config(overrides.into())?.show()))?;
         }
         Action::Show { json: false, overrides } => {
-            for shown in settings::load_and_warn(&overrides)?.show() {
+            for shown in workspace::config(overrides.into())?.show() {
                 let setting = format!("{} = {}", shown.key, shown.value);
                 writeln!(out, "{:48}  # {}", printable(&setting), printable(&shown.origin))?;
             }

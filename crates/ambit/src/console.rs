@@ -3,12 +3,13 @@
 use std::fmt::Display;
 use std::io::{self, BufRead, IsTerminal, Write};
 
+use ambit_log::OrLog;
 use ambit_policy::printable;
 use serde_json::Value;
 
 /// Prints a line that may hold text from a model or a tool.
 pub fn print(line: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", ambit_term::harmless(&line.to_string()))
+    writeln!(io::stdout(), "{}", ambit_protocol::harmless(&line.to_string()))
 }
 
 /// Prints bytes exactly, unless they would reach a terminal.
@@ -53,8 +54,7 @@ fn escaped(json: &str) -> String {
 
 /// Tells the user of something that is no failure.
 pub fn warn(text: &str) {
-    // With stderr closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "warning: {}", printable(text));
+    writeln!(io::stderr(), "warning: {}", printable(text)).or_log("print a warning");
 }
 
 /// Asks a question, unless `--yes` has answered it. No answer is a no.

@@ -3,24 +3,21 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use ambit_log::OrLog;
+
 /// The exit code for a mistake in arguments, config or policy.
 pub const USAGE: u8 = 2;
 
 /// What every subcommand returns.
 pub type Outcome = Result<ExitCode, Failure>;
 
-/// An error to print, and the code to exit with. `?` makes one with code 1.
+/// An error to print, and the code to exit with. `?` gives [`USAGE`] if a session blames the user, and otherwise 1.
 pub struct Failure {
     code: u8,
     error: anyhow::Error,
 }
 
 impl Failure {
-    /// The error with its causes.
-    pub fn message(&self) -> String {
-        format!("{:#}", self.error)
-    }
-
     /// Prints the error with its causes.
     pub fn report(self) -> ExitCode {
         // A reader such as `head` has all that it wanted.
@@ -31,23 +28,34 @@ impl Failure {
         {
             return ExitCode::from(self.code);
         }
-        let text = self.message();
-        let text = ambit_term::harmless(&text);
+        let text = format!("{:#}", self.error);
+        let text = ambit_protocol::harmless(&text);
         // Diagnostics that quote a source file come with their own heading.
         let heading = if text.starts_with("error") { "" } else { "error: " };
-        // With stderr closed there is nobody left to tell.
-        let _ = writeln!(io::stderr(), "{heading}{}", text.trim_end());
+        writeln!(io::stderr(), "{heading}{}", text.trim_end()).or_log("print an error");
         ExitCode::from(self.code)
     }
 }
 
 impl<E: Into<anyhow::Error>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self { code: 1, error: error.into() }
+        let error = error.into();
+        let is_usage = error.downcast_ref().is_some_and(ambit_session::Error::is_usage);
+        Self { code: if is_usage { USAGE } else { 1 }, error }
     }
 }
 
-/// Gives an error an exit code other than 1.
+/// The exit code of a command that answers yes or no.
+pub fn passed(yes: bool) -> ExitCode {
+    if yes { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// The same for a command whose 1 must mean only "no", so that every error exits with [`USAGE`].
+pub fn verdict(answer: anyhow::Result<bool>) -> Outcome {
+    answer.map(passed).or_exit(USAGE)
+}
+
+/// Gives an error a fixed exit code.
 pub trait OrExit<T> {
     /// Turns an error into a [`Failure`] that exits with `code`.
     fn or_exit(self, code: u8) -> Result<T, Failure>;

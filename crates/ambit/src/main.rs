@@ -1,7 +1,8 @@
 //! The `ambit` command: parses arguments, hands over to one module per subcommand, and exits.
 
+#![forbid(unsafe_code)]
+
 mod acp;
-mod cleaner;
 mod completions;
 mod config;
 mod console;
@@ -10,26 +11,24 @@ mod demo;
 mod doctor;
 mod exec;
 mod failure;
+mod flags;
 mod interactive;
 mod log;
 mod mcp;
 mod models;
-mod paths;
 mod policy;
 mod replay;
 mod run;
-mod session;
-mod settings;
 mod signals;
-mod slips;
-mod threads;
+mod telemetry;
 mod trust;
-mod unconfined;
+mod typos;
 mod undo;
+mod workspace;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A coding agent whose every tool call is confined by the kernel to what a policy grants.
 #[derive(Parser)]
@@ -48,7 +47,7 @@ enum Command {
     /// Take one turn, with no questions
     Exec(Box<exec::Args>),
     /// Serve an editor, by the Agent Client Protocol on standard input and output
-    Acp(Box<session::Flags>),
+    Acp(Box<flags::Flags>),
     /// Go on with an earlier thread, at the keyboard
     Resume(Box<interactive::ResumeArgs>),
     /// Watch a small broken project being repaired, with or without a model
@@ -82,7 +81,10 @@ enum Command {
 }
 
 fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
-    let Some(command) = command else { return interactive::main(conversation) };
+    let Some(command) = command else {
+        conversation.prompt.iter().try_for_each(|prompt| typos::check_prompt(prompt, Cli::command))?;
+        return interactive::main(conversation);
+    };
     match command {
         Command::Exec(args) => exec::main(*args),
         Command::Acp(flags) => acp::main(*flags),
@@ -99,30 +101,23 @@ fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
         Command::Mcp(args) => mcp::main(args),
         Command::Models(args) => models::main(args),
         Command::Config(args) => config::main(args),
-        Command::Completions(args) => completions::main(args),
-        Command::Man(args) => completions::man(args),
+        Command::Completions(args) => completions::main(args, Cli::command()),
+        Command::Man(args) => completions::man(args, Cli::command()),
     }
-}
-
-/// A runtime on the calling thread. It starts no other until a task blocks.
-fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
 fn main() -> ExitCode {
-    ambit_sandbox::init(|words| policy::helper(words).unwrap_or_else(|| ambit_tools::helper(words)));
-    if cleaner::take_over() {
-        return ExitCode::SUCCESS;
-    }
-    let outcome = Cli::try_parse().map_or_else(slips::explain, dispatch);
+    ambit_session::init_with(|words| {
+        ambit_review::test::helper(words).unwrap_or_else(|| ambit_tools::helper(words))
+    });
+    let outcome = Cli::try_parse().map_or_else(|error| typos::explain(error, Cli::command), dispatch);
     let code = outcome.unwrap_or_else(failure::Failure::report);
-    ambit_telemetry::finish().iter().for_each(|loss| console::warn(loss));
+    telemetry::EXPORTER.finish().iter().for_each(|loss| console::warn(loss));
     code
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
 
     use super::*;
 

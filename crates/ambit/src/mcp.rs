@@ -6,16 +6,17 @@ use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 
 use ambit_config::{Config, Overrides};
+use ambit_log::OrLog;
 use ambit_mcp::{Description, ServerSettings, Settings, Status};
 use ambit_policy::printable;
+use ambit_protocol::harmless;
 use ambit_sandbox::{Guard, Host, Options, Run};
-use ambit_term::harmless;
+use ambit_session::authority::{choose, mcp, settings, trust, unconfined};
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
-use crate::session::start_servers;
-use crate::{console, policy, settings, unconfined};
+use crate::{console, workspace};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -94,14 +95,14 @@ pub fn main(args: Args) -> Outcome {
             format!("Removed {name}.")
         }
         Action::Login { name } => {
-            let server = named(&settings::load_and_warn(&Overrides::default())?, &name)?;
-            let runtime = crate::runtime()?;
+            let server = named(&workspace::config(Overrides::default())?, &name)?;
+            let runtime = ambit_session::runtime()?;
             let login = runtime.block_on(ambit_mcp::login(&state, &name, &server, open));
             login.map_err(|why| anyhow!("cannot log in to {name}: {}", printable(&why)))?;
             format!("Logged in to {name}.")
         }
         Action::Logout { name } => {
-            named(&settings::load_and_warn(&Overrides::default())?, &name)?;
+            named(&workspace::config(Overrides::default())?, &name)?;
             ambit_mcp::logout(&state, &name).map_err(anyhow::Error::msg)?;
             format!("Logged out of {name}.")
         }
@@ -113,12 +114,7 @@ pub fn main(args: Args) -> Outcome {
 /// Returns a line for the user.
 fn add(server: Add, state: &Path) -> anyhow::Result<String> {
     let name = server.name.clone();
-    ensure!(
-        !settings::load(None, &Overrides::default())
-            .is_ok_and(|config| config.other_mcp_servers == Some(false)),
-        "this machine's managed settings allow no other MCP servers; ask whoever keeps {} to add it",
-        settings::MANAGED
-    );
+    mcp::check_may_add()?;
     ensure!(
         server.command.first().is_none_or(|program| !program.contains("://")),
         "an address is no command; put `--url` before it"
@@ -144,21 +140,21 @@ impl Add {
 }
 
 fn named(config: &Config, name: &str) -> Result<ServerSettings, Failure> {
-    let server = config.read::<Settings>().or_exit(USAGE)?.mcp_servers.remove(name);
+    let server = mcp::settings(config, Vec::new())?.mcp_servers.remove(name);
     server.with_context(|| format!("there is no MCP server {name:?}; see `ambit mcp list`")).or_exit(USAGE)
 }
 
 /// Shows a login page in the user's browser, if there is one.
 fn open(page: &str) {
-    let _ = writeln!(stderr(), "To log in, open this page:\n{}", printable(page));
+    writeln!(stderr(), "To log in, open this page:\n{}", printable(page)).or_log("print the login page");
     let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
     let browser = std::env::var_os("BROWSER").unwrap_or_else(|| opener.into());
-    let guarded = |guard: Guard| Ok(guard.command(&browser, &[], Path::new("/"))?);
+    let guarded = |guard: Guard| anyhow::Ok(guard.command(&browser, &[], Path::new("/"))?);
     // The address is on the screen whether or not this works.
-    match unconfined::guard(Path::new(".")).and_then(guarded) {
+    match unconfined::guard(Path::new(".")).map_err(Into::into).and_then(guarded) {
         Ok(mut command) => {
-            let _ =
-                command.arg(page).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+            command.arg(page).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+            command.spawn().or_log("start the browser");
         }
         Err(why) => console::warn(&format!("`{}` is not started: {why}", browser.display())),
     }
@@ -173,10 +169,10 @@ fn try_out(
     // A failure is then only in the server's status, and no warning as well.
     settings.mcp_servers.values_mut().for_each(|server| server.required = true);
     let host = Host::detect(".".as_ref()).or_exit(USAGE)?;
-    let chosen = policy::choose(policy, config, host.workspace()).or_exit(USAGE)?;
+    let chosen = choose::choose(policy, config, host.workspace())?;
     chosen.warnings().iter().for_each(|warning| console::warn(warning));
     let run = Arc::new(Run::start(&chosen.policy, &host, Options::default()).or_exit(USAGE)?);
-    let Some(servers) = start_servers(settings, &run)? else { return Ok(Vec::new()) };
+    let Some(servers) = mcp::start(settings, &run)? else { return Ok(Vec::new()) };
     let statuses = servers.statuses();
     // A new tool is announced only once, and this may be the once.
     servers.finish().iter().for_each(|warning| console::warn(warning));
@@ -184,8 +180,8 @@ fn try_out(
 }
 
 fn list(with_tools: bool, policy: Option<&str>, as_json: bool) -> Outcome {
-    let config = settings::load_and_warn(&Overrides::default())?;
-    let settings: Settings = config.read().or_exit(USAGE)?;
+    let config = workspace::config(Overrides::default())?;
+    let settings = mcp::settings(&config, Vec::new())?;
     let statuses = if with_tools { try_out(settings.clone(), &config, policy)? } else { Vec::new() };
     let (mut text, mut entries) = (String::new(), Vec::new());
     for (name, server) in &settings.mcp_servers {
@@ -222,14 +218,14 @@ fn list(with_tools: bool, policy: Option<&str>, as_json: bool) -> Outcome {
 }
 
 fn trust(name: &str, policy: Option<&str>, yes: bool) -> Outcome {
-    let config = settings::load_and_warn(&Overrides::default())?;
+    let config = workspace::config(Overrides::default())?;
     if !named(&config, name)?.is_enabled() {
         let origin =
             config.origin(&["mcp_servers", name, "enabled"]).map(ToString::to_string).unwrap_or_default();
         return Err(anyhow!("the MCP server {name:?} is disabled by {origin}; enable it first"))
             .or_exit(USAGE);
     }
-    let mut settings: Settings = config.read().or_exit(USAGE)?;
+    let mut settings = mcp::settings(&config, Vec::new())?;
     settings.mcp_servers.iter_mut().for_each(|(own, server)| server.enabled = Some(own == name));
     let (_, status) = try_out(settings, &config, policy)?.pop().unwrap_or_default();
     if let Some(why) = status.problem {
@@ -238,11 +234,8 @@ fn trust(name: &str, policy: Option<&str>, yes: bool) -> Outcome {
     let mut out = stdout();
     for change in &status.changed {
         let text = |tool: &Description| format!("{}\n{:#}\n", tool.description, tool.parameters);
-        let (old, new) = (text(&change.trusted), text(&change.current));
-        writeln!(out, "{}:", printable(&change.tool))?;
-        for line in similar::TextDiff::from_lines(&old, &new).iter_all_changes() {
-            writeln!(out, "{} {}", line.tag(), printable(line.value().trim_end()))?;
-        }
+        let lines = trust::marked(&text(&change.trusted), &text(&change.current));
+        write!(out, "{}:\n{lines}", printable(&change.tool))?;
     }
     if status.changed.is_empty() {
         writeln!(out, "Nothing has changed.")?;

@@ -3,12 +3,16 @@
 use std::io::{IsTerminal, Write, stderr, stdin, stdout};
 use std::process::ExitCode;
 
-use ambit_config::{Origin, Overrides};
+use ambit_config::Origin;
+use ambit_log::OrLog;
 use ambit_policy::printable;
+use ambit_session::Error;
+use ambit_session::authority::unconfined;
 use ambit_transport::{Catalog, Progress, Settings};
 
-use crate::failure::{Failure, OrExit, Outcome, USAGE};
-use crate::{console, settings, unconfined};
+use crate::failure::{Failure, OrExit, Outcome, passed};
+use crate::flags::ConfigFlags;
+use crate::{console, workspace};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +25,7 @@ pub struct Args {
     #[arg(long)]
     yes: bool,
     #[command(flatten)]
-    overrides: Overrides,
+    overrides: ConfigFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -34,10 +38,10 @@ enum Action {
 }
 
 pub fn main(args: Args) -> Outcome {
-    let config = settings::load_and_warn(&args.overrides)?;
-    let (policy, host) = unconfined::place(".".as_ref(), Some(&config))?;
-    let settings = unconfined::model_settings(&config, &policy, &host).or_exit(USAGE)?;
-    let runtime = crate::runtime()?;
+    let config = workspace::config(args.overrides.into())?;
+    let (policy, host) = unconfined::place(".".as_ref(), Some(&config)).or_exit(1)?;
+    let settings = unconfined::model_settings(&config, &policy, &host)?;
+    let runtime = ambit_session::runtime()?;
     if let Some(Action::Pull { name }) = &args.action {
         runtime.block_on(pull(&settings, name))?;
         return Ok(ExitCode::SUCCESS);
@@ -56,11 +60,7 @@ pub fn main(args: Args) -> Outcome {
     {
         runtime.block_on(pull(&settings, name))?;
     }
-    Ok(if catalogs.iter().any(|catalog| catalog.problem.is_none()) {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    Ok(passed(catalogs.iter().any(|catalog| catalog.problem.is_none())))
 }
 
 fn print(catalog: &Catalog) -> std::io::Result<()> {
@@ -83,28 +83,18 @@ async fn pull(settings: &Settings, name: &str) -> Result<(), Failure> {
     let redraws = stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let mut stage = String::new();
     let mut show = |progress: Progress<'_>| {
-        // The download matters more than its display.
-        let _ = if redraws {
-            write!(stderr(), "\r\x1b[K{}", bar(progress))
+        let shown = if redraws {
+            write!(stderr(), "\r\x1b[K{}", ambit_term::download_bar(progress))
         } else if stage != progress.status {
             writeln!(stderr(), "{}", printable(progress.status))
         } else {
             Ok(())
         };
+        shown.or_log("show the download's progress");
         progress.status.clone_into(&mut stage);
     };
     let result = ambit_transport::pull(settings, name, &mut show).await;
     write!(stderr(), "{}", if redraws { "\r\x1b[K" } else { "" })?;
-    result.or_else(settings::with_exit_code)?;
+    result.map_err(Error::Model)?;
     Ok(writeln!(stderr(), "pulled {}", printable(name))?)
-}
-
-pub fn bar(progress: Progress<'_>) -> String {
-    const WIDTH: usize = 20;
-    let Some((done, total)) = progress.bytes.filter(|(_, total)| *total > 0) else {
-        return format!("{:.38}", printable(progress.status));
-    };
-    let share = done.min(total) as f64 / total as f64;
-    let filled = "#".repeat((share * WIDTH as f64) as usize);
-    format!("[{filled:WIDTH$}] {:3.0}% of {} MB", 100.0 * share, total / 1_000_000)
 }

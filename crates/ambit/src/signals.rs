@@ -5,9 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
-use ambit_agent::Control;
+use ambit_log::OrLog;
+use ambit_session::Control;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::UnboundedSender;
+
+use crate::telemetry::EXPORTER;
 
 /// How long an interrupted turn may take to end in good order.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -22,7 +25,7 @@ impl Signalled {
     /// process if the turn does not end. That is as safe as a crash: the sandbox dies with the process, and
     /// the journal is never behind.
     pub fn listen(controls: UnboundedSender<Control>) -> io::Result<Self> {
-        let runtime = crate::runtime()?;
+        let runtime = ambit_session::runtime()?;
         let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
         let [interrupt, terminate, hang_up] = kinds.map(|kind| {
             let _within = runtime.enter();
@@ -40,8 +43,7 @@ impl Signalled {
                 }
             });
             shared.store(code, Ordering::SeqCst);
-            // The turn may be over already.
-            let _ = controls.send(Control::Interrupt);
+            controls.send(Control::Interrupt).or_log("interrupt the turn");
             std::thread::sleep(PATIENCE);
             force_exit(code)
         })?;
@@ -56,12 +58,13 @@ impl Signalled {
 
 /// Ends the process from a thread that is not the main one. What waits for a collector is still sent.
 pub fn force_exit(code: u8) -> ! {
-    let (losses, (telling, told)) = (ambit_telemetry::finish(), std::sync::mpsc::channel::<()>());
-    // Standard error may be the very stream that is stuck.
-    let _ = std::thread::Builder::new().spawn(move || {
+    let (losses, (done, is_done)) = (EXPORTER.finish(), std::sync::mpsc::channel());
+    // Standard error may be the stream that is stuck, so another thread writes to it.
+    let printer = std::thread::Builder::new().spawn(move || {
         losses.iter().for_each(|loss| crate::console::warn(loss));
-        drop(telling);
+        done.send(())
     });
-    let _ = told.recv_timeout(Duration::from_secs(1));
+    printer.or_log("start a thread for the last warnings");
+    is_done.recv_timeout(Duration::from_secs(1)).or_log("print the last warnings");
     std::process::exit(code.into())
 }

@@ -1,18 +1,11 @@
-//! `ambit trust`: reviews a repository's `.ambit` files and puts them in force.
+//! `ambit trust`: shows what has changed in a repository's `.ambit` files, and asks whether to trust it.
 
-use std::path::Path;
-
-use ambit_audit::report;
-use ambit_config::{ConfigError, Project, Script, Selection, Snapshot, TrustRecord, Trusted};
-use ambit_policy::{Policy, printable};
-use anyhow::Context;
+use ambit_policy::printable;
+use ambit_session::authority::trust;
 
 use crate::console::{confirm, print_report};
-use crate::failure::Outcome;
-use crate::policy::files::{self, REPOSITORY_POLICY};
-use crate::{policy, settings};
-
-const REPOSITORY_CONFIG: &str = ".ambit/config.toml";
+use crate::failure::{Outcome, verdict};
+use crate::workspace;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,163 +19,21 @@ pub struct Args {
 
 /// Runs `ambit trust`. It exits with 1 if the user declines.
 pub fn main(args: Args) -> Outcome {
-    policy::exit_code(run(args))
+    verdict(run(args))
 }
 
 fn run(args: Args) -> anyhow::Result<bool> {
-    let workspace = policy::workspace()?;
-    let record = TrustRecord::new(&settings::state()?, &workspace);
+    let workspace = workspace::path()?;
     if args.revoke {
-        return print_report(if record.remove()? {
-            "No longer trusted.\n"
-        } else {
-            "Nothing was trusted.\n"
-        })
-        .map(|()| true);
+        let text = if trust::revoke(&workspace)? { "No longer trusted.\n" } else { "Nothing was trusted.\n" };
+        return print_report(text).map(|()| true);
     }
-    let (text, new) = review(&record, &workspace)?;
+    let (text, pending) = trust::review(&workspace)?;
     print_report(&text)?;
-    let Some(new) = new else { return Ok(true) };
+    let Some(pending) = pending else { return Ok(true) };
     if !confirm(&format!("Trust these files in {}?", printable(&workspace.to_string_lossy())), args.yes)? {
         return print_report("Not trusted.\n").map(|()| false);
     }
-    record.write(new)?;
+    pending.accept()?;
     print_report("Trusted.\n").map(|()| true)
-}
-
-/// What has changed since the workspace was last trusted, and what to store if the user agrees. That is what
-/// was shown, whatever happens to the files while the user reads.
-pub fn review(record: &TrustRecord, workspace: &Path) -> anyhow::Result<(String, Option<Trusted>)> {
-    let (before, mut text) = (record.read()?, String::new());
-    let config = settings::load(None, &Default::default())?;
-    let (policy, snapshots) = policy::as_written(&config.selection, workspace)?;
-    let mut now = Trusted { policy: snapshots, config: config_snapshot(workspace)?, scripts: Vec::new() };
-    let (project, fault) = match project_of(&now, workspace) {
-        Ok(project) => (project, None),
-        Err(fault) => (Project::default(), Some(fault)),
-    };
-    now.scripts = Script::all(&project.hook_commands, workspace, &before.scripts)?;
-    if now == before {
-        let nothing = format!("There is no {REPOSITORY_POLICY} or {REPOSITORY_CONFIG} to trust.\n");
-        return Ok((if now == Trusted::default() { nothing } else { "Already trusted.\n".into() }, None));
-    }
-    if now.policy != before.policy {
-        let reference = policy::reference(&before, &config.selection)?;
-        let changes = ambit_audit::diff(&reference, &policy)?;
-        let since = if before.policy.is_empty() {
-            printable(reference.name())
-        } else {
-            "what you last trusted".into()
-        };
-        let (list, summary) = (report::by_rule(&changes), report::summary(&changes));
-        text = format!("{}, compared with {since}:\n{list}{summary}\n\n", printable(policy.name()));
-    }
-    if now.config != before.config {
-        text += &config_changes(&before, &now);
-    }
-    text += &script_changes(&before.scripts, &now.scripts);
-    match fault {
-        Some(fault) => {
-            text += &format!("No run will start with this file: {}\n\n", printable(&fault.to_string()))
-        }
-        None => {
-            let was = project_of(&before, workspace).unwrap_or_default().selection;
-            text += &choice_changes(&was, &project.selection, &policy, now.policy != before.policy)?;
-        }
-    }
-    Ok((text, Some(now)))
-}
-
-fn project_of(trusted: &Trusted, workspace: &Path) -> Result<Project, ConfigError> {
-    let Some(config) = &trusted.config else { return Ok(Project::default()) };
-    Project::parse(
-        &workspace.join(REPOSITORY_CONFIG),
-        &config.content,
-        &std::env::home_dir().unwrap_or_default(),
-    )
-}
-
-/// What the config's `policy` and `sandbox_mode` do to `written`, the policy that is in force without them.
-fn choice_changes(was: &Selection, is: &Selection, written: &Policy, is_new: bool) -> anyhow::Result<String> {
-    // A config that names a file starts no run, so there is nothing to compare.
-    let choice = |selection: &Selection| {
-        let name = selection.named().map(|named| named.name.clone()).filter(|name| files::is_built_in(name));
-        (name, selection.is_read_only())
-    };
-    let in_force = |(name, is_read_only): (Option<String>, bool)| {
-        let policy = name.map_or_else(|| Ok(written.clone()), |name| files::load(&name))?;
-        if is_read_only { policy::read_only::narrow(policy, &[]) } else { Ok(policy) }
-    };
-    let (old, new) = match (choice(was), choice(is)) {
-        // The policy that has just been shown would not be the one in force.
-        ((_, was_read_only), is @ (Some(_), _)) if is_new => {
-            (in_force((None, was_read_only))?, in_force(is)?)
-        }
-        (was, is) if was != is => (in_force(was)?, in_force(is)?),
-        _ => return Ok(String::new()),
-    };
-    let (old_name, new_name, mut text) = (printable(old.name()), printable(new.name()), String::new());
-    if old_name != new_name {
-        let changes = ambit_audit::diff(&old, &new)?;
-        let (list, summary) = (report::by_rule(&changes), report::summary(&changes));
-        text =
-            format!("{REPOSITORY_CONFIG} puts {new_name} in the place of {old_name}:\n{list}{summary}\n\n");
-    }
-    // A diff leaves ceilings out, and the only one here is that of the mode.
-    text += &match (old.ceilings().is_empty(), new.ceilings().is_empty()) {
-        (false, true) => format!(
-            "wider: {REPOSITORY_CONFIG} ends `read-only` mode, so the agent gets all the writes and the network that {new_name} grants\n\n"
-        ),
-        (true, false) => format!(
-            "narrower: {REPOSITORY_CONFIG} sets `read-only` mode, which takes the writes and the network out of {new_name}\n\n"
-        ),
-        _ => String::new(),
-    };
-    Ok(text)
-}
-
-/// Each script of a hook that is new, changed or gone.
-fn script_changes(before: &[Script], now: &[Script]) -> String {
-    let mut text = String::new();
-    for script in now.iter().filter(|script| !before.contains(script)) {
-        let old = before.iter().find(|old| old.path == script.path);
-        let mode = match old.filter(|old| old.executable != script.executable) {
-            Some(_) if script.executable => " and which is now executable",
-            Some(_) => " and which is no longer executable",
-            None => "",
-        };
-        let lines = marked(old.map_or("", |old| &old.text), &script.text);
-        text +=
-            &format!("{}, which a hook runs{mode}:\n{lines}\n", printable(&script.path.to_string_lossy()));
-    }
-    for old in before.iter().filter(|old| now.iter().all(|script| script.path != old.path)) {
-        text +=
-            &format!("{} is gone, or no hook runs it any more.\n\n", printable(&old.path.to_string_lossy()));
-    }
-    text
-}
-
-fn config_snapshot(workspace: &Path) -> anyhow::Result<Option<Snapshot>> {
-    let path = workspace.join(REPOSITORY_CONFIG);
-    let read = files::is_present(&path).then(|| files::read(&path)).transpose();
-    let read = read.with_context(|| format!("cannot read {REPOSITORY_CONFIG}"))?;
-    Ok(read.map(|(real_path, content)| Snapshot { path: REPOSITORY_CONFIG.into(), real_path, content }))
-}
-
-/// The whole file with its changes marked: what a line means depends on the table that it is in.
-fn config_changes(before: &Trusted, now: &Trusted) -> String {
-    let [old, new] = [before, now].map(|trusted| {
-        let content = trusted.config.as_ref().map_or(&[][..], |config| &config.content);
-        ambit_patch::decode_utf16(content).unwrap_or_else(|| String::from_utf8_lossy(content).into_owned())
-    });
-    let title =
-        "can start MCP servers and hooks, choose the policy, and send your prompts and keys to any endpoint";
-    format!("{REPOSITORY_CONFIG}, which {title}:\n{}\n", marked(&old, &new))
-}
-
-fn marked(old: &str, new: &str) -> String {
-    let diff = similar::TextDiff::from_lines(old, new);
-    diff.iter_all_changes()
-        .map(|line| format!("{} {}\n", line.tag(), printable(line.value().trim_end())))
-        .collect()
 }

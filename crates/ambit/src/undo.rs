@@ -2,26 +2,23 @@
 
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use ambit_checkpoint::{Conflicts, Direction};
 use ambit_config::Overrides;
-use ambit_journal::Journal;
-use ambit_policy::Grant;
 use ambit_protocol::Record;
-use ambit_sandbox::{Host, with_real_paths, with_secret_files};
+use ambit_sandbox::Host;
+use ambit_session::authority::choose::choose;
+use ambit_session::{Error, undo};
 use anyhow::anyhow;
 
 use crate::console::{self, print};
 use crate::failure::{OrExit, Outcome, USAGE};
-use crate::session::checkpoints;
-use crate::threads::Choice;
-use crate::{policy, settings};
+use crate::workspace::{self, ThreadChoice};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    thread: Choice,
+    thread: ThreadChoice,
     /// Take back the latest undo
     #[arg(long)]
     redo: bool,
@@ -48,27 +45,17 @@ pub struct Args {
 /// Runs `ambit undo`. It exits with 1 if nothing was done, or not all.
 pub fn main(args: Args) -> Outcome {
     let host = Host::detect(Path::new(".")).or_exit(USAGE)?;
-    let config = settings::load_and_warn(&Overrides::default())?;
-    let chosen = policy::choose(args.policy.as_deref(), &config, host.workspace()).or_exit(USAGE)?;
+    let config = workspace::config(Overrides::default())?;
+    let chosen = choose(args.policy.as_deref(), &config, host.workspace())?;
     let policy = chosen.policy.bind(host.variables()).or_exit(USAGE)?;
-    let path = args.thread.journal()?;
-    // Holding the journal keeps a turn from starting meanwhile.
-    let (mut earlier, mut began_in) = (None, String::new());
-    let resumed = Journal::resume(&path, |record| match record {
-        Record::Thread(header) => began_in.clone_from(&header.workspace),
-        Record::Opened { grant, .. } => earlier = grant.read::<Grant>(),
-        _ => {}
-    });
-    let (mut journal, _) = resumed.map_err(|error| match error {
-        ambit_journal::Error::Busy(id) => {
+    let locked = undo::lock_thread(&args.thread.journal()?, &policy, &host);
+    let (mut journal, checkpoints, began_in) = locked.map_err(|error| match error {
+        Error::Journal(ambit_journal::Error::Busy(id)) => {
             anyhow!("thread {id} is in use by another ambit process; wait for it, or type /undo there")
         }
         other => other.into(),
     })?;
-    let grants = earlier.iter().chain([&**policy.base()]);
-    let grants =
-        grants.map(|grant| Arc::new(with_secret_files(with_real_paths(grant, &policy, &host)))).collect();
-    let checkpoints = checkpoints(journal.id(), &host, grants, Vec::new());
+
     if args.diff {
         console::print_exactly(checkpoints.diff()?.as_bytes())?;
         return Ok(ExitCode::SUCCESS);

@@ -5,7 +5,6 @@ use crate::render::style::{ACCENT, BOLD, DIM, PLAIN};
 
 /// Something that the person asks of ambit, and not of the model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the table below describes each")]
 pub enum Command {
     Help,
     Model,

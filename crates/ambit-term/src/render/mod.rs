@@ -12,7 +12,6 @@ mod table;
 pub(crate) use highlight::Highlighter;
 
 /// The styles in use. They keep to the terminal's own palette, and so suit light and dark themes alike.
-#[expect(missing_docs, reason = "the names say it all")]
 pub mod style {
     use anstyle::{AnsiColor, Style};
 

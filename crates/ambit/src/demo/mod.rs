@@ -8,14 +8,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use ambit_log::OrLog;
 use ambit_policy::{Access, Policy, SHELL_TOOL};
 use ambit_sandbox::{Call, Exit, Host, Options, Program, Run, Stdio};
+use ambit_session::authority::{settings, unconfined};
+use ambit_session::{Error, threads};
 use ambit_transport::{Model, SetupError};
 use anyhow::{Context, ensure};
 use clap::Parser;
 
-use crate::failure::{Failure, OrExit, Outcome, USAGE};
-use crate::{console, exec, settings, threads};
+use crate::failure::{Failure, OrExit, Outcome};
+use crate::{console, exec};
 
 const TESTS: &str = include_str!("project/test.sh");
 const FILES: [(&str, &str); 3] = [
@@ -90,16 +93,16 @@ fn scripted(subject: &str) -> (Option<Model>, String) {
 
 /// The name of the model that `exec` would use, if there is one.
 fn configured() -> Result<Option<String>, Failure> {
-    let config = settings::load(None, &Default::default()).or_exit(USAGE)?;
-    let runtime = crate::runtime()?;
-    let (policy, host) = crate::unconfined::place(".".as_ref(), None)?;
-    let settings = crate::unconfined::model_settings(&config, &policy, &host).or_exit(USAGE)?;
+    let config = settings::load(None, &Default::default())?;
+    let runtime = ambit_session::runtime()?;
+    let (policy, host) = unconfined::place(".".as_ref(), None).or_exit(1)?;
+    let settings = unconfined::model_settings(&config, &policy, &host)?;
     match runtime.block_on(ambit_transport::connect(&settings)) {
         Ok(model) => Ok(Some(model.name)),
         Err(SetupError::NoModel(_)) => Ok(None),
         Err(error) => {
             say("Your model cannot be used. `ambit demo --replay` needs none.");
-            settings::with_exit_code(error)
+            Err(Error::Model(error).into())
         }
     }
 }
@@ -128,6 +131,5 @@ fn succeeds(run: &Run, script: &str) -> anyhow::Result<bool> {
 }
 
 fn say(text: &str) {
-    // With stdout closed there is nobody left to tell.
-    let _ = console::print(text);
+    console::print(text).or_log("print the demo's commentary");
 }

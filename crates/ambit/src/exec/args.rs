@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::session::{Flags, Lists};
+use crate::flags::{Flags, Lists};
 
 #[derive(clap::Parser)]
 #[command(disable_help_subcommand = true)]

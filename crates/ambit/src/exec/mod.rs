@@ -1,25 +1,19 @@
 //! `ambit exec`: one turn, with no questions.
 
-mod answer;
 mod args;
-mod input;
 mod turn;
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use ambit_agent::{Frontend, Setup, Start, Task};
-use ambit_protocol::Part;
-use ambit_term::{JsonLines, Progress};
-use ambit_transport::Model;
+use ambit_session::authority::answer_file::AnswerFile;
+use ambit_session::{Frontend, Model, Part, Start, Task, threads};
+use ambit_term::{JsonLines, Progress, user_input};
 
-use self::answer::AnswerFile;
 pub use self::args::Args;
 use self::args::Earlier;
-pub use self::input::{images, prompt};
+use crate::console;
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
-use crate::session::{Plan, Session};
-use crate::{console, threads};
 
 /// Runs `ambit exec`.
 pub fn main(args: Args) -> Outcome {
@@ -33,28 +27,27 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
         if args.json { Box::new(JsonLines::default()) } else { Box::new(Progress::new(args.flags.colors())) };
     let frontend = &mut *frontend;
     args.gather().or_exit(USAGE)?;
-    let plan = Plan::check(&args.flags, None, frontend).or_exit(USAGE)?;
-    let start = start(args.earlier.as_ref(), plan.host.workspace())?;
-    let output_schema = args.output_schema.as_deref().map(input::schema).transpose().or_exit(USAGE)?;
+    let prepared = args.flags.session()?.prepare(frontend)?;
+    let start = start(args.earlier.as_ref(), prepared.host().workspace())?;
+    let output_schema = args.output_schema.as_deref().map(user_input::schema).transpose().or_exit(USAGE)?;
     let answer_file = args.output_last_message.as_deref().map(AnswerFile::new).transpose().or_exit(USAGE)?;
     let task = task(&mut args, reads_input, frontend).or_exit(USAGE)?;
 
-    let runtime = crate::runtime()?;
-    let mut session = runtime.block_on(Session::start(plan, model, frontend))?;
-    session.setup.output_schema = output_schema;
+    let runtime = ambit_session::runtime()?;
+    let mut session = runtime.block_on(prepared.start(model, frontend))?;
+    session.set_output_schema(output_schema);
     let note = |text: &str| Progress::new(args.flags.colors()).note(text);
-    let Setup { model, policy, .. } = &session.setup;
+    let (model, policy) = (session.model(), session.policy());
     if !args.json || model.chosen.is_some() {
         let model = model.chosen.clone().unwrap_or_else(|| format!("model {}", model.name));
-        note(&format!("{model}; policy {}, {} tier", policy.name(), session.run.tier()));
+        note(&format!("{model}; policy {}, {} tier", policy.name(), session.tier()));
     }
-    let mut opening = session.opening(task, frontend)?;
+    let mut opening = session.prepare_turn(task, frontend)?;
     opening.refresh = args.earlier.as_ref().is_some_and(|earlier| earlier.thread().refresh);
-    let ended =
-        runtime.block_on(turn::take_turn(&mut session, opening, start, args.flags.ephemeral, frontend));
+    let ended = runtime.block_on(turn::take_turn(&mut session, opening, start, frontend));
 
     // The stream of events has ended, so what the sandbox finds on the way out goes to standard error.
-    session.finish().iter().for_each(|text| note(text));
+    session.close().iter().for_each(|text| note(text));
     runtime.shutdown_background();
     let ended = ended?;
     // On one terminal, the answer has only just been streamed.
@@ -63,7 +56,7 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
     let printed = answer.map(|answer| console::print_exactly(format!("{answer}\n").as_bytes()));
     // The file is written even if the reader of the output has left.
     if let Some(file) = answer_file.filter(|_| ended.completed()) {
-        file.write(ended.answer.as_deref().unwrap_or_default(), session.run.grant())?;
+        file.write(ended.answer.as_deref().unwrap_or_default(), session.grant())?;
     }
     printed.transpose()?;
     ended.outcome()
@@ -87,11 +80,11 @@ fn task(args: &mut Args, reads_input: bool, frontend: &mut dyn Frontend) -> anyh
     }
     let mut content = Vec::new();
     for argument in &args.flags.lists.image {
-        content.extend(input::images(argument)?);
+        content.extend(user_input::images(argument)?);
     }
     let prompt = args.prompt.take();
     content.push(Part::Text(if reads_input {
-        input::prompt(prompt, frontend)?
+        user_input::prompt(prompt, frontend)?
     } else {
         prompt.unwrap_or_default()
     }));

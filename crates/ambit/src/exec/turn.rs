@@ -2,13 +2,12 @@
 
 use std::process::ExitCode;
 
-use ambit_agent::{Frontend, Opening, Start, Task, describe};
-use ambit_protocol::{Ending, Origin, Role};
+use ambit_agent::describe;
+use ambit_session::{Ending, Frontend, Opening, Session, Start};
 use anyhow::anyhow;
 use tokio::sync::mpsc;
 
 use crate::failure::{Failure, OrExit, Outcome};
-use crate::session::Session;
 use crate::signals::Signalled;
 
 /// The exit code of a turn that a guard stopped.
@@ -30,26 +29,15 @@ pub async fn take_turn(
     session: &mut Session,
     opening: Opening,
     start: Start,
-    ephemeral: bool,
+
     frontend: &mut dyn Frontend,
 ) -> Result<Ended, Failure> {
     let (sender, mut controls) = mpsc::unbounded_channel();
     let signalled = Signalled::listen(sender)?;
-    let wants_answer = matches!(opening.task, Task::Message(_));
     session.open(start, frontend)?;
-    let ending = session.turn(opening, frontend, &mut controls).await?;
-    let agent = session.agent.as_ref();
-    let entries = agent.map(|agent| agent.thread().window().entries()).unwrap_or_default();
-    let reply = entries.iter().rev().take_while(|entry| entry.origin == Origin::Model);
-    let answer = reply.map(|entry| &entry.item).find(|item| item.role() == Some(Role::Assistant));
-    Ok(Ended {
-        answer: answer
-            .filter(|_| wants_answer && ending == Ending::Completed)
-            .map(|item| item.text().into_owned()),
-        ending,
-        id: agent.filter(|_| !ephemeral).map(|agent| agent.id().to_owned()),
-        signal_code: signalled.code(),
-    })
+    let ambit_session::Outcome { answer, ending, .. } =
+        session.run_turn(opening, frontend, &mut controls).await?;
+    Ok(Ended { answer, ending, id: session.resumable_id().map(str::to_owned), signal_code: signalled.code() })
 }
 
 impl Ended {

@@ -1,17 +1,15 @@
 //! `ambit policy check`.
 
-use std::path::Path;
-
 use ambit_audit::report::{self, Between, count};
 use ambit_audit::{Change, Finding};
-use ambit_policy::model::{PathExpr, Pattern};
-use ambit_policy::{PathPattern, Policy, printable};
+use ambit_policy::model::Pattern;
+use ambit_policy::{Policy, printable};
+use ambit_review::revision::Revision;
+use ambit_session::authority::choose::as_ceiling;
+use ambit_session::authority::files;
 use anyhow::{Context, ensure};
 use serde_json::json;
 
-use super::choose::as_ceiling;
-use super::files;
-use super::revision::Revision;
 use crate::console::{print_json, print_report};
 
 #[derive(clap::Args)]
@@ -57,10 +55,10 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         (Some(name), None) => Some(as_ceiling(files::load(name)?)?),
         (None, _) => None,
     };
-    let path = path_folders()?;
+    let path = files::path_folders(&crate::workspace::path()?);
     // A fault in one file must not hide what there is to say about the others.
     let (mut all, mut faults) = (Vec::new(), Vec::new());
-    for name in super::or_default(args.policies)? {
+    for name in crate::workspace::policies_or_default(args.policies)? {
         match check(name, ceiling.as_ref(), &path) {
             Ok(checked) => all.push(checked),
             Err(fault) => faults.push(format!("{fault:#}")),
@@ -113,20 +111,4 @@ fn text(checked: &Checked, ceiling: Option<&Policy>) -> String {
         + &checked.note.as_ref().map_or(String::new(), |note| format!("note: {note}\n"))
         + &printable(&summary)
         + "\n"
-}
-
-/// The folders on the user's `PATH`. One in the workspace or in `/tmp` is there by the user's choice of the day.
-pub fn path_folders() -> anyhow::Result<Vec<Pattern>> {
-    let (home, workspace) =
-        (std::env::home_dir().filter(|home| home.parent().is_some()), super::workspace()?);
-    let pattern = |folder: &Path| {
-        let below_home = home.as_ref().and_then(|home| folder.strip_prefix(home).ok());
-        let segments = PathPattern::new(below_home.unwrap_or(folder), []).segments().to_vec();
-        let is_passing = below_home.is_none() && folder.starts_with("/tmp");
-        (!is_passing).then(|| Pattern::Path(PathExpr { root: below_home.map(|_| "HOME"), segments }))
-    };
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders =
-        std::env::split_paths(&path).filter(|folder| folder.is_absolute() && !folder.starts_with(&workspace));
-    Ok(folders.filter_map(|folder| pattern(&folder)).collect())
 }

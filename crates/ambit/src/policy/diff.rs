@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use ambit_audit::report::{self, Between};
+use ambit_config::DEFAULT_POLICY;
 use ambit_policy::Policy;
+use ambit_review::revision::Revision;
+use ambit_session::authority::files;
 use anyhow::{bail, ensure};
 
-use super::choose::DEFAULT;
-use super::files;
-use super::revision::Revision;
 use crate::console::{print_json, print_report};
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ enum Format {
 pub fn main(args: Args) -> anyhow::Result<bool> {
     let (old, new) = match (&args.git, &args.policies[..]) {
         (None, [old, new]) => (files::load(old)?, files::load(new)?),
-        (Some(base), []) => since(base, &super::repository_policy()?, false)?,
+        (Some(base), []) => since(base, &crate::workspace::policy_file()?, false)?,
         (Some(base), [name]) => since(base, name, true)?,
         _ => bail!("give two policies, the old and the new, or `--git BASE` and at most one"),
     };
@@ -65,7 +65,7 @@ fn since(base: &str, name: &str, was_named: bool) -> anyhow::Result<(Policy, Pol
     let (existed, exists) =
         (is_built_in || revision.has(Path::new(name)), is_built_in || files::is_present(Path::new(name)));
     ensure!(existed || exists || !was_named, "there is no `{name}`, in `{base}` or in the work tree");
-    let old = revision.load(if existed { name } else { DEFAULT });
+    let old = revision.load(if existed { name } else { DEFAULT_POLICY });
     let old = old.map_err(|error| anyhow::Error::new(error).context(format!("in the revision `{base}`")))?;
-    Ok((old, files::load(if exists { name } else { DEFAULT })?))
+    Ok((old, files::load(if exists { name } else { DEFAULT_POLICY })?))
 }

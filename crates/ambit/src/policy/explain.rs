@@ -3,15 +3,14 @@
 use std::path::Path;
 
 use ambit_policy::model::{Key, Probe, split_words};
-use ambit_policy::{Decision, Policy, SHELL_TOOL, printable};
-use ambit_sandbox::{Host, as_found, real};
+use ambit_policy::{Decision, SHELL_TOOL, printable};
+use ambit_review::subject::Subject;
+use ambit_sandbox::{as_found, real};
+use ambit_session::paths::{from_shell, located};
 use anyhow::{bail, ensure};
 
-use super::choose;
-use super::subject::Subject;
 use crate::console::{print_report, warn};
-use crate::paths::{from_shell, located};
-use crate::settings;
+use crate::workspace;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,21 +37,10 @@ pub struct ShowArgs {
     /// The policy [default: the one that a run here would use]
     #[arg(value_name = "POLICY")]
     name: Option<String>,
-    #[arg(long, value_name = "POLICY", conflicts_with = "name", hide = true)]
-    policy: Option<String>,
-}
-
-/// The policy that a run in `folder` would use, and the machine as that run would see it.
-pub fn in_force(flag: Option<&str>, folder: &Path) -> anyhow::Result<(Policy, Host)> {
-    let mut host = Host::detect(folder)?;
-    let config = settings::load(Some(host.workspace()), &Default::default())?;
-    let chosen = choose(flag, &config, host.workspace())?;
-    chosen.warning.into_iter().chain(host.find_registries(&chosen.policy)).for_each(|warning| warn(&warning));
-    Ok((chosen.policy, host))
 }
 
 pub fn show(args: ShowArgs) -> anyhow::Result<bool> {
-    let (policy, host) = in_force(args.name.or(args.policy).as_deref(), Path::new("."))?;
+    let (policy, host) = workspace::policy(args.name.as_deref(), Path::new("."))?;
     print_report(&ambit_audit::show(&policy, host.variables())).map(|()| true)
 }
 
@@ -61,7 +49,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         args.access.is_some() || args.command.is_some() || args.tool != SHELL_TOOL,
         "say what to explain: `read PATH`, `write PATH`, `connect HOST:PORT`, `env NAME` or `--command CMD`"
     );
-    let (policy, host) = in_force(args.policy.as_deref(), Path::new("."))?;
+    let (policy, host) = workspace::policy(args.policy.as_deref(), Path::new("."))?;
     host.check_workspace().unwrap_or_else(|error| warn(&error.to_string()));
     let words = args.command.as_deref().map(split_words).transpose()?.unwrap_or_default();
     let mut verdict = policy.bind(host.variables())?.decide(&args.tool, &located(&words, host.cwd()))?;

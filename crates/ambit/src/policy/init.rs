@@ -1,12 +1,9 @@
 //! `ambit policy init`.
 
-use std::fs;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use ambit_review::init;
+use ambit_session::authority::files::{self, REPOSITORY_POLICY};
+use anyhow::ensure;
 
-use anyhow::{Context, ensure};
-
-use super::files::{self, REPOSITORY_POLICY};
 use crate::console::print_report;
 
 #[derive(clap::Args)]
@@ -14,27 +11,11 @@ pub struct Args {
     /// Print the policy, and write no file
     #[arg(long)]
     print: bool,
-    /// Accepted for scripts; nothing is asked
-    #[arg(long, short, hide = true)]
-    yes: bool,
 }
 
-/// An add-on, the files that call for it, a command that it serves, and the registry which that reaches.
-const TOOLCHAINS: &[(&str, &[&str], &str, &str)] = &[
-    ("rust", &["Cargo.toml"], "cargo fetch", "$CARGO_REGISTRY"),
-    ("node", &["package.json"], "npm ci", "$NPM_REGISTRY"),
-    (
-        "python",
-        &["pyproject.toml", "requirements.txt", "setup.py", "Pipfile"],
-        "pip install pytest",
-        "$PYPI_INDEX",
-    ),
-    ("go", &["go.mod", "go.work"], "go mod download", "$GO_PROXY"),
-];
-
 pub fn main(args: Args) -> anyhow::Result<bool> {
-    let workspace = super::workspace()?;
-    let (text, file) = (text(&workspace), workspace.join(REPOSITORY_POLICY));
+    let workspace = crate::workspace::path()?;
+    let (text, file) = (init::text(&workspace), workspace.join(REPOSITORY_POLICY));
     if args.print {
         return print_report(&text).map(|()| true);
     }
@@ -42,55 +23,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         !files::is_present(&file),
         "{REPOSITORY_POLICY} exists already, and is left as it is; `ambit policy init --print` shows a new one"
     );
-    write(&workspace, &text)?;
+    init::write(&workspace, &text)?;
     let next = "Read it, run `ambit policy test`, then put it in force with `ambit trust`.";
     print_report(&format!("Wrote {REPOSITORY_POLICY}. {next}\n")).map(|()| true)
-}
-
-pub fn write(workspace: &Path, text: &str) -> anyhow::Result<()> {
-    let file = workspace.join(REPOSITORY_POLICY);
-    let write = || {
-        fs::create_dir_all(workspace.join(".ambit"))?;
-        fs::File::create_new(&file)?.write_all(text.as_bytes())
-    };
-    write().with_context(|| format!("cannot write {}", file.display()))
-}
-
-/// The names of the add-ons in a [`text`].
-pub fn add_ons(text: &str) -> Vec<&'static str> {
-    TOOLCHAINS.iter().map(|(name, ..)| *name).filter(|name| text.contains(&format!(", \"{name}\""))).collect()
-}
-
-pub fn text(workspace: &Path) -> String {
-    let top = subfolders(workspace);
-    let folders: Vec<PathBuf> = top
-        .iter()
-        .flat_map(|folder| subfolders(folder))
-        .chain(top.clone())
-        .chain([workspace.into()])
-        .collect();
-    let is_used = |markers: &[&str]| {
-        folders.iter().any(|folder| markers.iter().any(|name| folder.join(name).is_file()))
-    };
-    let used: Vec<_> = TOOLCHAINS.iter().filter(|(_, markers, ..)| is_used(markers)).collect();
-    let add_ons: String = used.iter().map(|(name, ..)| format!(", \"{name}\"")).collect();
-    let mut text = include_str!("init.toml").replace("\"workspace\"]", &format!("\"workspace\"{add_ons}]"));
-    for (_, _, command, registry) in used {
-        text += &format!(
-            "\n[[test]]\nname = \"{command} reaches its registry and nothing else\"\ncommand = \"{command}\"\n\
-             can = [\"connect {registry}\"]\ncannot = [\"connect example.com:443\", \"read ~/.ssh/id_ed25519\"]\n"
-        );
-    }
-    text
-}
-
-/// The folders in `folder` that may hold a project of the user's own.
-fn subfolders(folder: &Path) -> Vec<PathBuf> {
-    let is_own = |entry: &fs::DirEntry| {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        entry.file_type().is_ok_and(|kind| kind.is_dir())
-            && !name.starts_with('.')
-            && !["node_modules", "target", "vendor", "venv"].contains(&name.as_str())
-    };
-    fs::read_dir(folder).into_iter().flatten().flatten().filter(is_own).map(|entry| entry.path()).collect()
 }

@@ -1,30 +1,17 @@
 //! `ambit policy`: review, test and write policies.
 
 mod check;
-mod choose;
 mod diff;
-pub mod explain;
-pub mod files;
-pub mod history;
-pub mod init;
+mod explain;
+mod init;
 mod learn;
-pub mod read_only;
-pub mod refusal;
-mod revision;
-mod subject;
 mod test;
 
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-
 use ambit_policy::{BUILT_IN, Policy};
+use ambit_session::authority::choose;
 
-pub use self::check::path_folders;
-pub use self::choose::{as_written, choose, choose_by, reference};
-use self::files::REPOSITORY_POLICY;
-pub use self::test::helper;
 use crate::console::{self, print_report};
-use crate::failure::{OrExit, Outcome, USAGE};
+use crate::failure::{Outcome, verdict};
 
 #[derive(clap::Args)]
 #[command(
@@ -65,7 +52,7 @@ enum Action {
 
 /// Runs `ambit policy`.
 pub fn main(Args { action }: Args) -> Outcome {
-    exit_code(match action {
+    verdict(match action {
         Action::Check(args) => check::main(args),
         Action::Diff(args) => diff::main(args),
         Action::Explain(args) => explain::main(args),
@@ -81,14 +68,8 @@ pub fn main(Args { action }: Args) -> Outcome {
     })
 }
 
-/// 0 for a clean answer, 1 for any other, and 2 for no answer.
-pub fn exit_code(is_clean: anyhow::Result<bool>) -> Outcome {
-    Ok(if is_clean.or_exit(USAGE)? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
 fn hash(name: Option<&str>) -> anyhow::Result<bool> {
-    let workspace = workspace()?;
-    let chosen = choose(name, &crate::settings::load(Some(&workspace), &Default::default())?, &workspace)?;
+    let (chosen, ..) = choose::for_folder(name, ".".as_ref())?;
     chosen.warning.iter().for_each(|warning| console::warn(warning));
     print_report(&(ambit_telemetry::policy_hash(&chosen.policy) + "\n")).map(|()| true)
 }
@@ -99,24 +80,4 @@ fn list() -> anyhow::Result<bool> {
     };
     let rows: anyhow::Result<Vec<_>> = BUILT_IN.iter().map(|(name, _)| row(name)).collect();
     print_report(&ambit_audit::report::table(rows?)).map(|()| true)
-}
-
-/// `$WORKSPACE`, for a run that starts here.
-pub fn workspace() -> anyhow::Result<PathBuf> {
-    Ok(ambit_sandbox::Host::detect(Path::new("."))?.workspace().to_owned())
-}
-
-/// The path of the repository's policy from the current folder. The file need not exist.
-fn repository_policy() -> anyhow::Result<String> {
-    let depth = std::env::current_dir()?.strip_prefix(workspace()?)?.components().count();
-    Ok("../".repeat(depth) + REPOSITORY_POLICY)
-}
-
-/// `names`, or else the repository's policy, or else the default.
-fn or_default(names: Vec<String>) -> anyhow::Result<Vec<String>> {
-    if !names.is_empty() {
-        return Ok(names);
-    }
-    let own = repository_policy()?;
-    Ok(vec![if files::is_present(Path::new(&own)) { own } else { choose::DEFAULT.into() }])
 }

@@ -1,0 +1,101 @@
+//! Opens and lists sessions for the editor.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use ambit_agent::{capacity, warn};
+use ambit_journal::{Listing, Reader};
+use ambit_log::OrLog;
+use ambit_protocol::{Record, harmless};
+use ambit_session::{Builder, Controls, Ending, Frontend, Session, Start, Task, threads};
+use anyhow::{Result, ensure};
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde_json::{Map, Value, json};
+
+/// What an editor asks for when it opens a session.
+pub(crate) struct Wanted {
+    pub cwd: PathBuf,
+    /// The thread to resume, if any.
+    pub thread: Option<String>,
+    /// The editor's MCP servers, in the form of `mcp_servers` in config.toml.
+    pub servers: Map<String, Value>,
+}
+
+/// A session with a thread open. Dropping it ends every process of its sandbox.
+pub(crate) struct EditorSession(Session);
+
+impl EditorSession {
+    pub async fn open(options: Builder, wanted: Wanted, frontend: &mut dyn Frontend) -> Result<Self> {
+        let journal = wanted.thread.as_deref().map(threads::named).transpose()?;
+        ensure!(
+            journal.as_deref().map(threads::id_of) == wanted.thread,
+            "a session is named by the whole of its thread's id"
+        );
+        let mut prepared = options.folder(wanted.cwd).ask_frontend().prepare(frontend)?;
+        for (name, server) in wanted.servers {
+            if let Some(why) = prepared.add_mcp_server(&name, server)? {
+                warn(frontend, format!("the editor's MCP server `{name}` is passed over: {why}"));
+            }
+        }
+        let mut session = prepared.start(None, frontend).await?;
+        session.open(journal.map_or(Start::New, Start::Resume), frontend)?;
+        Ok(Self(session))
+    }
+
+    pub fn id(&self) -> &str {
+        self.0.thread_id().unwrap_or_default()
+    }
+
+    /// Calls `visit` with each record of the thread so far.
+    pub fn history(&self, visit: &mut dyn FnMut(&Record)) -> Result<(), String> {
+        let Some(journal) = self.0.journal() else { return Ok(()) };
+        let read = Reader::open(journal).and_then(|reader| {
+            reader.records().try_for_each(|stored| stored.map(|stored| visit(&stored.record)))
+        });
+        read.map_err(|error| error.to_string())
+    }
+
+    pub async fn turn(
+        &mut self,
+        task: Task,
+        frontend: &mut dyn Frontend,
+        controls: &mut Controls,
+    ) -> Result<Ending> {
+        let opening = self.0.prepare_turn(task, frontend)?;
+        let outcome = self.0.run_turn(opening, frontend, controls).await;
+        self.0.warn_of_servers(frontend);
+        Ok(outcome?.ending)
+    }
+
+    /// The tokens in use, and the size of the context window.
+    pub fn context(&self) -> (u64, u64) {
+        let used = self.0.thread().map_or(0, |thread| thread.window().tokens());
+        (used, capacity(self.0.config(), self.0.model().context_window).window)
+    }
+}
+
+impl Drop for EditorSession {
+    fn drop(&mut self) {
+        for warning in self.0.close() {
+            writeln!(io::stderr(), "{}", harmless(&warning)).or_log("print a warning");
+        }
+    }
+}
+
+/// The entries of `session/list`, newest first: the threads of the workspace around `cwd`, or else all threads.
+pub(crate) fn list(cwd: Option<&Path>) -> Result<impl Iterator<Item = Value>> {
+    let workspace = cwd.map(|cwd| {
+        ambit_sandbox::Host::detect(cwd).map_or_else(|_| cwd.into(), |host| host.workspace().to_owned())
+    });
+    let is_wanted = move |thread: &Listing| {
+        !thread.title.is_empty()
+            && !thread.workspace.is_empty()
+            && !thread.delegated
+            && workspace.iter().all(|top| thread.belongs_to(top))
+    };
+    Ok(threads::store()?.list()?.filter(is_wanted).map(move |thread| {
+        let cwd = cwd.map_or(thread.workspace, |cwd| cwd.display().to_string());
+        let updated = DateTime::<Utc>::from(thread.updated).to_rfc3339_opts(SecondsFormat::Secs, true);
+        json!({ "sessionId": thread.id, "cwd": cwd, "title": harmless(&thread.title), "updatedAt": updated })
+    }))
+}

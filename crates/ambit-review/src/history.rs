@@ -1,0 +1,85 @@
+//! The calls of a recorded thread, for `replay` and `learn --from`.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use ambit_journal::Reader;
+use ambit_policy::SHELL_TOOL;
+use ambit_protocol::{Denial, Fact, Record};
+use serde_json::Value;
+
+/// One call that has ended.
+pub struct PastCall {
+    /// The number of its output, as `ambit log` shows it.
+    pub item: u64,
+    /// The tool's name.
+    pub tool: String,
+    /// The folder that it ran in.
+    pub(crate) cwd: PathBuf,
+    /// The script, if the call ran or polled one.
+    pub script: Option<String>,
+    /// The path that a file tool was asked to read.
+    pub path: Option<String>,
+    pub(crate) was_approved: bool,
+    pub(crate) facts: Vec<Fact>,
+}
+
+impl PastCall {
+    /// The known leading words of each command in its script.
+    pub fn commands(&self) -> Vec<Vec<String>> {
+        let scan = self.script.as_deref().map(ambit_shell::scan).unwrap_or_default();
+        scan.commands.into_iter().map(|command| command.words).collect()
+    }
+
+    pub(crate) fn denials(&self) -> impl Iterator<Item = &Denial> {
+        self.facts.iter().filter_map(|fact| if let Fact::Denied(denial) = fact { Some(denial) } else { None })
+    }
+}
+
+/// The folder that a thread last ran in, and its calls. `thread` is an id, the start of one, or a journal's path.
+pub fn read(thread: &str) -> anyhow::Result<(PathBuf, Vec<PastCall>)> {
+    let journal = match Path::new(thread) {
+        path if path.is_file() => path.to_owned(),
+        _ => ambit_session::threads::named(thread)?,
+    };
+    let (mut folder, mut calls, mut open) = (PathBuf::from("."), Vec::new(), HashMap::new());
+    for stored in Reader::open(&journal)?.records() {
+        match stored?.record {
+            Record::Opened { cwd, .. } => folder = cwd.into(),
+            Record::Reply { entries, .. } => {
+                let made = entries.iter().filter_map(|entry| entry.item.as_call());
+                open.extend(made.map(|call| (call.id.clone(), (call.clone(), false))));
+            }
+            Record::Approval { call_id, granted, .. } => {
+                open.get_mut(&call_id).into_iter().for_each(|(_, approved)| *approved = granted)
+            }
+            Record::Output { entry, facts, .. } => {
+                let Some((call, was_approved)) =
+                    entry.item.as_output().and_then(|output| open.remove(&output.call_id))
+                else {
+                    continue;
+                };
+                let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+                let text =
+                    |keys: &[&str]| keys.iter().find_map(|key| arguments[key].as_str()).map(String::from);
+                let ran = facts.iter().find_map(|fact| {
+                    if let Fact::Command { command, .. } = fact { Some(command.clone()) } else { None }
+                });
+                let script = ran.or_else(|| text(&["cmd", "command"]).filter(|_| call.name == SHELL_TOOL));
+                let reads = ["read_file", "view_image", "search"].contains(&call.name.as_str());
+                calls.push(PastCall {
+                    item: entry.id,
+                    // Polling a command is part of that command.
+                    tool: if script.is_some() { SHELL_TOOL.into() } else { call.name },
+                    cwd: folder.join(text(&["workdir", "cwd"]).unwrap_or_default()),
+                    script,
+                    path: text(&["path", "file_path"]).filter(|_| reads),
+                    was_approved,
+                    facts,
+                });
+            }
+            _ => {}
+        }
+    }
+    Ok((folder, calls))
+}

@@ -1,0 +1,16 @@
+//! Writes, tests and replays policies, and describes stored threads. Internal to ambit: no stability is promised.
+//!
+//! This is the logic of `policy init`, `policy learn`, `policy test`, `replay`, `doctor`, `context` and `log show`.
+//! It parses no flags and does not use the terminal: reports are returned, or go to a writer that the caller gives.
+#![forbid(unsafe_code)]
+
+pub mod context;
+pub mod doctor;
+pub mod history;
+pub mod init;
+pub mod learn;
+pub mod replay;
+pub mod revision;
+pub mod subject;
+pub mod test;
+pub mod transcript;

@@ -1,0 +1,90 @@
+//! Finds the calls of a recorded thread that a policy would decide differently. Nothing is run.
+
+use std::path::Path;
+
+use ambit_policy::{Access, BoundPolicy, Decision, Verdict};
+use ambit_protocol::{AccessKind, Fact};
+use ambit_sandbox::{Host, real};
+use ambit_session::authority::refusal;
+use ambit_session::paths::{from_shell, located};
+
+use crate::history::PastCall;
+
+/// The verdict on a call as a whole, then on each of its commands.
+fn verdicts(call: &PastCall, policy: &BoundPolicy) -> Result<Vec<Verdict>, ambit_policy::Error> {
+    let decide = |words: Vec<String>| policy.decide(&call.tool, &located(&words, &call.cwd));
+    std::iter::once(Vec::new()).chain(call.commands()).map(decide).collect()
+}
+
+/// A sentence for each way in which `policy` would decide the call differently.
+pub fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow::Result<Vec<String>> {
+    let verdicts = verdicts(call, policy)?;
+    let Some(strictest) = verdicts.iter().max_by_key(|verdict| verdict.decision) else {
+        return Ok(Vec::new());
+    };
+    let rule = strictest
+        .rules
+        .first()
+        .map_or(String::new(), |rule| format!("the rule `{}` ({})", rule.name, rule.decision.source));
+    match (strictest.decision, call.denials().any(|denial| denial.access == AccessKind::Run)) {
+        (Decision::Allow, true) => return Ok(vec!["was refused, and would now run".into()]),
+        (_, true) => return Ok(Vec::new()),
+        (Decision::Forbid, false) => return Ok(vec![format!("ran, and would now be forbidden by {rule}")]),
+        (Decision::Ask, false) if !call.was_approved => {
+            return Ok(vec![format!("ran, and would now need approval, by {rule}")]);
+        }
+        _ => {}
+    }
+
+    let mut found = Vec::new();
+    for denial in call.denials() {
+        let Some(access) = refusal::access(denial.access.name(), &denial.target) else { continue };
+        if let Some(source) = verdicts
+            .iter()
+            .map(|verdict| verdict.grant.check(access))
+            .find(|a| a.is_allowed())
+            .and_then(|a| a.source())
+        {
+            found.push(format!(
+                "{} {} was refused, and would now be allowed by {source}",
+                denial.access.name(),
+                denial.target
+            ));
+        }
+    }
+
+    let read = call.path.as_deref().filter(|_| call.denials().next().is_none());
+    let read = read.map(|path| ("read", real(&from_shell(path, &call.cwd))));
+    let written = call.facts.iter().filter_map(|fact| {
+        if let Fact::File(change) = fact { Some(("write", real(Path::new(&change.path)))) } else { None }
+    });
+    // Each run has a `$TMP` of its own, under a name that is gone.
+    let is_temporary = |path: &Path| {
+        !path.exists()
+            && !path.starts_with(host.workspace())
+            && (path.starts_with("/tmp") || path.to_string_lossy().starts_with("/var/tmp/ambit-"))
+    };
+    for (kind, path) in read.into_iter().chain(written).filter(|(_, path)| !is_temporary(path)) {
+        let access = if kind == "read" { Access::Read(&path) } else { Access::Write(&path) };
+        if !strictest.grant.check(access).is_allowed() {
+            found.push(format!(
+                "{kind} {} went ahead, and would now be {}",
+                path.display(),
+                ambit_audit::explain(strictest, access).summary
+            ));
+        }
+    }
+
+    let had: Vec<&String> = call
+        .facts
+        .iter()
+        .flat_map(|fact| if let Fact::Grant { rules } = fact { &rules[..] } else { &[] })
+        .collect();
+    let has = |name: &str| verdicts.iter().flat_map(|verdict| &verdict.rules).any(|rule| rule.name == name);
+    found.extend(
+        had.iter()
+            .filter(|name| !has(name))
+            .map(|name| format!("had the rule `{name}`, which would no longer match")),
+    );
+    Ok(found)
+}

@@ -1,0 +1,119 @@
+//! Reading policy files as a git revision has them.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::{Component, Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use ambit_policy::{Error, MAX_FILE_SIZE, Policy};
+use ambit_sandbox::Guard;
+use ambit_session::authority::files::read;
+use ambit_session::paths::expand_home;
+use anyhow::{Context, ensure};
+
+/// The files of one commit.
+pub struct Revision {
+    root: PathBuf,
+    commit: String,
+    guard: Guard,
+}
+
+impl Revision {
+    /// Resolves a revision in the repository around the current folder.
+    pub fn find(name: &str) -> anyhow::Result<Self> {
+        let (guard, cwd) =
+            (ambit_session::authority::unconfined::guard(Path::new("."))?, std::env::current_dir()?);
+        let ask = |arguments: &[&str]| {
+            let output = git_in(&guard, &cwd)
+                .and_then(|mut git| git.arg("rev-parse").args(arguments).output())
+                .context("cannot run git")?;
+            let problem = String::from_utf8_lossy(&output.stderr);
+            ensure!(
+                output.status.success(),
+                "cannot find the revision `{name}`: {}\n  help: run this in the repository, and fetch the revision first",
+                problem.trim()
+            );
+            Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned())
+        };
+        let root = ask(&["--show-toplevel"])?.into();
+        let commit = ask(&["--verify", "--end-of-options", &format!("{name}^{{commit}}")])?;
+        Ok(Self { root, commit, guard })
+    }
+
+    /// Loads a policy and all that it extends as they were. A file outside the repository is read as it is.
+    pub fn load(&self, name: &str) -> Result<Policy, Error> {
+        Policy::load(name, &|path: &Path| self.read(path))
+    }
+
+    /// Whether the revision has a file at `path`.
+    pub fn has(&self, path: &Path) -> bool {
+        !self.read(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    }
+
+    /// Links are followed as the revision has them: those in the work tree are part of the change.
+    fn read(&self, path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
+        let mut pending = std::path::absolute(expand_home(path))?;
+        'follow: for _ in 0..40 {
+            let (mut real, mut components) = (PathBuf::new(), pending.components());
+            while let Some(component) = components.next() {
+                if component == Component::ParentDir {
+                    real.pop();
+                } else {
+                    real.push(component)
+                }
+                if let Some(target) = self.link(&real)? {
+                    real.pop();
+                    pending = real.join(target).join(components.as_path());
+                    continue 'follow;
+                }
+            }
+            let Ok(inside) = real.strip_prefix(&self.root) else { return read(&real) };
+            return Ok((real.clone(), self.blob(inside)?));
+        }
+        Err(io::Error::other("too many links"))
+    }
+
+    /// Where the link at `path` leads, if it is one.
+    fn link(&self, path: &Path) -> io::Result<Option<PathBuf>> {
+        let Some(inside) = path.strip_prefix(&self.root).ok().filter(|inside| *inside != Path::new(""))
+        else {
+            return Ok(fs::read_link(path).ok());
+        };
+        let entry = git_in(&self.guard, &self.root)?
+            .args(["--literal-pathspecs", "ls-tree", &self.commit, "--"])
+            .arg(inside)
+            .output()?;
+        let target = entry.stdout.starts_with(b"120000").then(|| self.blob(inside)).transpose()?;
+        Ok(target.map(|bytes| String::from_utf8_lossy(&bytes).into_owned().into()))
+    }
+
+    fn blob(&self, inside: &Path) -> io::Result<Vec<u8>> {
+        let mut git = git_in(&self.guard, &self.root)?
+            .args(["cat-file", "--batch"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        git.stdin
+            .take()
+            .map_or(Ok(()), |mut input| writeln!(input, "{}:{}", self.commit, inside.display()))?;
+        let mut answer = Vec::new();
+        let read =
+            git.stdout.take().map(|output| output.take(MAX_FILE_SIZE as u64 + 4096).read_to_end(&mut answer));
+        git.wait()?;
+        read.transpose()?;
+        let (header, content) =
+            answer.split_at(answer.iter().position(|byte| *byte == b'\n').map_or(0, |at| at + 1));
+        match String::from_utf8_lossy(header).split_whitespace().collect::<Vec<_>>()[..] {
+            [.., "missing"] => Err(io::Error::new(io::ErrorKind::NotFound, "that revision has no such file")),
+            [_, "blob", _] => Ok(content.strip_suffix(b"\n").unwrap_or(content).to_vec()),
+            _ => Err(io::Error::other("it is not a file in that revision")),
+        }
+    }
+}
+
+/// The installed git, for the repository around `folder`. No call can change a repository's settings and hooks.
+fn git_in(guard: &Guard, folder: &Path) -> io::Result<Command> {
+    let mut git = guard.command("git".as_ref(), &[], Path::new("/")).map_err(io::Error::other)?;
+    git.arg("-C").arg(folder);
+    Ok(git)
+}

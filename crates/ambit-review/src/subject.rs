@@ -1,0 +1,92 @@
+//! The access that a test or a question is about.
+
+use std::path::PathBuf;
+
+use ambit_policy::model::{Key, Pattern, Probe};
+use ambit_policy::{Access, HostPattern, Request, Variables};
+use anyhow::{Context, bail};
+
+/// What a [`Probe`] is about, with its variable filled in.
+#[expect(missing_docs, reason = "the other variants are named for what they hold")]
+pub enum Subject {
+    Path(Key, PathBuf),
+    Host(String, u16),
+    Variable(String),
+    /// A host under `net.forward` or `ssh.login`.
+    Service(Key, String, u16),
+    Port(u16),
+    /// A namespace for signatures, or a setting of git's.
+    Name(Key, String),
+    Request(Request),
+    Secret(Request),
+}
+
+impl Subject {
+    /// A variable with many values stands for its first.
+    pub fn of(probe: &Probe, variables: &Variables) -> anyhow::Result<Self> {
+        let missing = || format!("`{}` has no value here", probe.target);
+        let host = match &probe.target {
+            Pattern::Path(path) => {
+                return Ok(Self::Path(
+                    probe.key,
+                    path.bind(variables).first().with_context(missing)?.split().0,
+                ));
+            }
+            Pattern::Name(name) => {
+                let name = name.pieces().concat();
+                return Ok(match probe.key {
+                    Key::Pass => Self::Variable(name),
+                    Key::Publish => Self::Port(name.parse()?),
+                    key => Self::Name(key, name),
+                });
+            }
+            Pattern::Request(request) => {
+                let request =
+                    request.as_request().with_context(|| format!("`{request}` is not one request"))?;
+                return Ok(if probe.of_secret { Self::Secret(request) } else { Self::Request(request) });
+            }
+            Pattern::Host(host) => host,
+            Pattern::HostVariable(name) => {
+                variables.hosts.get(*name).and_then(|hosts| hosts.first()).with_context(missing)?
+            }
+        };
+        let Some(port) = host.port else { bail!("`{host}` has no port") };
+        Ok(match probe.key {
+            Key::Connect => Self::Host(host.host.clone(), port),
+            key => Self::Service(key, host.host.clone(), port),
+        })
+    }
+
+    /// The access, in the form that the evaluator takes.
+    pub fn access(&self) -> Access<'_> {
+        match self {
+            Self::Path(Key::Read, path) => Access::Read(path),
+            Self::Path(Key::Mask, path) => Access::ReadMasked(path),
+            Self::Path(Key::Write, path) => Access::Write(path),
+            Self::Path(_, path) => Access::Socket(path),
+            Self::Host(host, port) => Access::Connect(host, *port),
+            Self::Variable(name) => Access::Env(name),
+            Self::Service(Key::Login, host, port) => Access::Login(host, *port),
+            Self::Service(_, host, port) => Access::Forward(host, *port),
+            Self::Port(port) => Access::Publish(*port),
+            Self::Name(Key::Sign, name) => Access::Sign(name),
+            Self::Name(_, name) => Access::GitSetting(name),
+            Self::Request(request) => Access::Request(request),
+            Self::Secret(request) => Access::Secret(request),
+        }
+    }
+}
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Path(_, path) => path.display().fmt(f),
+            Self::Host(host, port) | Self::Service(_, host, port) => {
+                HostPattern { host: host.clone(), port: Some(*port) }.fmt(f)
+            }
+            Self::Variable(name) | Self::Name(_, name) => name.fmt(f),
+            Self::Port(port) => port.fmt(f),
+            Self::Request(request) | Self::Secret(request) => request.fmt(f),
+        }
+    }
+}

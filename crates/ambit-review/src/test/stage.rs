@@ -1,0 +1,184 @@
+//! A stand-in for the machine, on which a grant is tried against the real kernel.
+//!
+//! Every path, in the grant and in the test, moves beneath a scratch folder, and every host becomes a
+//! server of ours on loopback. So no real file or host is touched, even where the sandbox fails.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ambit_policy::model::Key;
+use ambit_policy::{Grant, HostPattern, List, PathPattern, Policy, Sourced, Variables};
+use ambit_sandbox::{Call, Error, Host, Options, Program, Run, Stdio};
+use anyhow::Context;
+
+use super::Expectation;
+use super::probe::{self, PLANTED};
+use crate::subject::Subject;
+
+/// A probe takes milliseconds; this is for one that hangs.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+struct Stage {
+    root: PathBuf,
+    env: BTreeMap<OsString, OsString>,
+    /// Each host that the test names, and its stand-in. A connection completes without being accepted.
+    servers: Vec<(String, u16, TcpListener)>,
+    sockets: Vec<UnixListener>,
+}
+
+/// The expectations that do not hold under `grant`.
+pub fn try_out(
+    grant: &Grant,
+    variables: &Variables,
+    expectations: &[Expectation<'_>],
+) -> anyhow::Result<Vec<String>> {
+    // Not in /tmp if that can be helped, since the sandbox puts its own there.
+    let folder = tempfile::tempdir_in("/var/tmp")
+        .or_else(|_| tempfile::tempdir())
+        .context("cannot make a scratch folder")?;
+    let mut stage = Stage {
+        root: folder.path().canonicalize()?,
+        env: BTreeMap::new(),
+        servers: Vec::new(),
+        sockets: Vec::new(),
+    };
+    let [home, workspace] =
+        ["HOME", "WORKSPACE"].map(|name| stage.moved(variables.path(name).unwrap_or(Path::new("/"))));
+    [&home, &workspace].into_iter().try_for_each(fs::create_dir_all)?;
+    stage
+        .env
+        .extend(std::env::vars_os().filter(|(name, _)| name == "AMBIT_TIER" || name == "AMBIT_LANDLOCK_ABI"));
+    stage.env.insert("HOME".into(), home.into());
+
+    // Folders first, so that a path with another beneath it is not planted as a file.
+    let paths = expectations
+        .iter()
+        .filter_map(|e| if let Subject::Path(_, path) = &e.subject { path.parent() } else { None });
+    paths.map(|parent| stage.moved(parent)).try_for_each(fs::create_dir_all)?;
+    let probes: Vec<_> =
+        expectations.iter().map(|expectation| stage.plant(expectation, grant)).collect::<Result<_, _>>()?;
+
+    let host = Host::with_env(&workspace, stage.env.clone())?;
+    let run = Run::start(&Policy::built_in("read-only")?, &host, Options::default())?;
+    let grant = Arc::new(stage.grant(grant));
+    let by_name = Arc::new(without_secrets(&grant));
+    let mut failures = Vec::new();
+    for (expectation, words) in expectations.iter().zip(probes) {
+        let call = Call::new(Program::Helper(words), "/", Stdio::null()?);
+        let exit = match run.spawn_under(if expectation.secret().is_some() { &grant } else { &by_name }, call)
+        {
+            Err(error @ Error::Unenforceable { .. }) => {
+                return Ok(vec![error.to_string().replace(&*stage.root.to_string_lossy(), "")]);
+            }
+            other => other?.wait_timeout(PATIENCE).context("a probe did not end")?,
+        };
+        match (
+            probe::succeeded(exit).with_context(|| format!("a probe ended with {exit:?}"))?,
+            expectation.can,
+        ) {
+            (true, false) => {
+                failures.push(expectation.failure("the kernel allowed it, though the evaluator does not"))
+            }
+            (false, true) => {
+                failures.push(expectation.failure("the kernel refused it, though the evaluator does not"))
+            }
+            _ => {}
+        }
+    }
+    Ok(failures)
+}
+
+impl Stage {
+    fn moved(&self, path: &Path) -> PathBuf {
+        self.root.iter().chain(path.iter().skip(1)).collect()
+    }
+
+    /// Makes the access one that would succeed with no sandbox, and gives the words of its probe.
+    fn plant(&mut self, expectation: &Expectation<'_>, grant: &Grant) -> anyhow::Result<Vec<OsString>> {
+        Ok(match &expectation.subject {
+            Subject::Path(Key::Sockets, path) => {
+                let path = self.moved(path);
+                if !path.exists() {
+                    self.sockets.push(
+                        UnixListener::bind(&path)
+                            .with_context(|| format!("cannot listen at {}", path.display()))?,
+                    );
+                }
+                probe::words("socket", [path.into()])
+            }
+            Subject::Path(key, path) => {
+                let path = self.moved(path);
+                let file = if path.is_dir() { path.join("probe") } else { path };
+                fs::write(&file, PLANTED).with_context(|| format!("cannot plant {}", file.display()))?;
+                let action = match key {
+                    Key::Read => "read",
+                    Key::Mask => "read-masked",
+                    _ => "write",
+                };
+                probe::words(action, [file.into()])
+            }
+            Subject::Host(host, port) => {
+                let server = TcpListener::bind("127.0.0.1:0")?;
+                let words = probe::words("connect", [server.local_addr()?.port().to_string().into()]);
+                self.servers.push((host.clone(), *port, server));
+                words
+            }
+            Subject::Variable(name) => {
+                let users = self.env.entry(name.into()).or_insert(PLANTED.into()).clone();
+                let set = grant.env.set.get(name).filter(|_| expectation.can);
+                probe::words("env", [name.into(), set.map_or(users, |set| set.value.clone().into())])
+            }
+            other => anyhow::bail!("the kernel has no say in `{other}`"),
+        })
+    }
+
+    /// `grant` on this stage. Its lists keep their shape, exceptions included.
+    fn grant(&self, grant: &Grant) -> Grant {
+        let mut grant = grant.clone();
+        let (fs, net) = (&mut grant.fs, &mut grant.net);
+        // These let a call connect too. Nothing else of them is tried, so no real key or port is touched.
+        net.allow.clauses.append(&mut net.forward.clauses);
+        net.allow.clauses.append(&mut std::mem::take(&mut grant.ssh).login.clauses);
+        (net.publish, net.http, grant.git) = Default::default();
+        for list in
+            [&mut fs.read, &mut fs.write, &mut fs.deny, &mut fs.deny_write, &mut fs.mask, &mut net.sockets]
+        {
+            replace(list, |pattern| vec![PathPattern::new(&self.root, pattern.segments().to_vec())]);
+        }
+        for list in [&mut net.allow, &mut net.deny, &mut net.private] {
+            replace(list, |pattern| {
+                let matched = self.servers.iter().filter(|(host, port, _)| pattern.matches(host, *port));
+                let ports =
+                    matched.filter_map(|(.., server)| server.local_addr().ok()).map(|address| address.port());
+                ports.map(|port| HostPattern { host: "localhost".into(), port: Some(port) }).collect()
+            });
+        }
+        // Tests say nothing of limits, and a tight one could stop the probe itself.
+        grant.limits = Default::default();
+        grant
+    }
+}
+
+/// `grant` for files that hold no secret, which the planted ones would pass for.
+fn without_secrets(grant: &Grant) -> Grant {
+    let mut grant = grant.clone();
+    replace(&mut grant.fs.deny, |pattern| {
+        Some(pattern.clone()).filter(|own| !own.is_for_secrets()).into_iter().collect()
+    });
+    grant
+}
+
+fn replace<P>(list: &mut List<P>, with: impl Fn(&P) -> Vec<P>) {
+    for entries in list.clauses.iter_mut().flat_map(|clause| [&mut clause.include, &mut clause.except]) {
+        let each = entries.iter().flat_map(|entry| {
+            with(&entry.value).into_iter().map(|value| Sourced { value, source: entry.source.clone() })
+        });
+        *entries = each.collect();
+    }
+}

@@ -1,0 +1,50 @@
+//! The file that `--output-last-message` names.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use ambit_policy::{Access, Grant};
+use ambit_protocol::FileError;
+
+use crate::error::Result;
+
+const ACTION: &str = "write the answer to";
+
+/// ambit writes this file outside the sandbox, so nothing that the model did may change where it is.
+pub struct AnswerFile {
+    folder: PathBuf,
+    path: PathBuf,
+}
+
+impl AnswerFile {
+    /// Fixes the place before the turn, when a mistake in it costs nothing.
+    pub fn new(path: &Path) -> Result<Self> {
+        let place = || {
+            let path = std::path::absolute(path)?;
+            if path.is_dir() {
+                return Err(io::Error::other("it is a folder"));
+            }
+            let (folder, name) =
+                path.parent().zip(path.file_name()).ok_or(io::Error::other("it names no file"))?;
+            let folder = folder.canonicalize()?;
+            Ok(Self { path: folder.join(name), folder })
+        };
+        place().map_err(|cause| FileError { action: ACTION, path: path.into(), cause }.into())
+    }
+
+    /// Writes the answer. Call it only once every sandboxed process has ended.
+    pub fn write(&self, answer: &str, grant: &Grant) -> Result<()> {
+        let write = || {
+            if self.folder.canonicalize()? != self.folder {
+                return Err(io::Error::other("its folder was replaced by a link"));
+            }
+            let is_device = self.path.starts_with("/dev") || self.path.starts_with("/proc");
+            let could_be_planted = !is_device && grant.check(Access::Write(&self.path)).is_allowed();
+            if could_be_planted && self.path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+                fs::remove_file(&self.path)?;
+            }
+            fs::write(&self.path, answer)
+        };
+        write().map_err(|cause| FileError { action: ACTION, path: self.path.clone(), cause }.into())
+    }
+}

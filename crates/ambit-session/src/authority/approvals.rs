@@ -1,0 +1,284 @@
+//! Writing an approval to the policy, as the very change that the person was shown.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ambit_audit::report::{self, Between};
+use ambit_audit::{Proposal, add_rule, command_line, quote};
+use ambit_config::{Snapshot, TrustRecord, Trusted};
+use ambit_log::OrLog;
+use ambit_policy::model::Key;
+use ambit_policy::{Access, Answer, BoundPolicy, Decision, Policy, SHELL_TOOL};
+use ambit_protocol::{Question, RuleChange, Subject};
+use ambit_sandbox::{Run, Widening};
+use ambit_shell::Command;
+use ambit_tools::{Draft, Drafter, widening_of};
+use anyhow::{Context, ensure};
+
+use super::files::{self, REPOSITORY_POLICY};
+use super::refusal::suspects;
+
+const WHY: &str = "Approved when the agent asked";
+const MARK: &str = "\u{feff}";
+
+/// `is_named` says that a flag or a setting chose the run's policy, so that the repository's file is not read.
+pub fn drafter(run: &Arc<Run>, is_named: bool) -> Drafter {
+    let run = Arc::clone(run);
+    Box::new(move |question| draft(&run, is_named, question))
+}
+
+/// A policy file, as it is in force.
+struct Target {
+    name: String,
+    path: PathBuf,
+    /// Its bytes, with any byte-order mark. `None` if it is yet to be made.
+    content: Option<String>,
+    /// What the change starts from.
+    text: String,
+}
+
+fn draft(run: &Arc<Run>, is_named: bool, question: &Question) -> Option<Draft> {
+    let bound = run.rules();
+    let (old, subject) = (bound.policy(), &question.subject);
+    let target = Target::of(old, run.host().workspace(), is_named)?;
+    // Trust that is not exact has changes behind it which nobody has reviewed.
+    if !is_named && target.name == REPOSITORY_POLICY {
+        exact_trust(run).ok()??;
+    }
+    let commands = if subject.folder.is_empty() { Vec::new() } else { run.scan(&subject.command) };
+    let wanted: Vec<Widening> = question.permissions.iter().filter_map(widening_of).collect();
+    let (text, commands) = match wanted.is_empty() {
+        true => with_exceptions(&bound, &target, commands)?,
+        false => with_rule(&bound, &target, subject, commands, &wanted)?,
+    };
+    let loaded = target.load(&text, old)?;
+    let new = old.clone().with_rules_of(&loaded);
+    let decided = new.bind(bound.variables()).ok()?;
+    let is_settled = |words: &Vec<String>| {
+        decided.decide(&subject.tool, &words.iter().map(Into::into).collect::<Vec<_>>()).is_ok_and(
+            |verdict| {
+                wanted.iter().all(|widening| verdict.grant.check(widening.access()).is_allowed())
+                    && (verdict.decision == Decision::Allow || !wanted.is_empty())
+            },
+        )
+    };
+    commands.iter().all(is_settled).then_some(())?;
+    let before = target.load(&target.text, old)?;
+    let change = RuleChange {
+        file: target.name.clone(),
+        lines: lines(target.content.as_deref().unwrap_or_default(), &text),
+        meaning: meaning(&before, &loaded, run.host().workspace())?,
+    };
+    let run = Arc::clone(run);
+    let write = move || {
+        target.write(&run, &text, is_named)?;
+        anyhow::Ok(run.adopt_rules(&loaded)?)
+    };
+    Some(Draft { change, write: Box::new(move || write().map_err(|error| format!("{error:#}"))) })
+}
+
+/// The text with a rule that grants `wanted`, and the commands that the rule is for.
+fn with_rule(
+    policy: &BoundPolicy,
+    target: &Target,
+    subject: &Subject,
+    commands: Vec<Command>,
+    wanted: &[Widening],
+) -> Option<(String, Vec<Vec<String>>)> {
+    let mut named = Vec::new();
+    for widening in wanted.iter().filter(|_| !subject.folder.is_empty()) {
+        let name = match widening {
+            Widening::Connect(host, _) | Widening::ConnectPrivate(host, _) => host.clone(),
+            _ => widening.path()?.file_name()?.to_str()?.to_owned(),
+        };
+        // A shell opens the file of a redirection itself, and applies no patch, so no rule would help there.
+        let redirects = |rest: &str| rest.split_whitespace().next().is_some_and(|word| word.contains(&name));
+        if subject.command.split(['<', '>']).skip(1).any(redirects)
+            || ambit_patch::heredoc(&subject.command).is_some()
+        {
+            return None;
+        }
+        named.extend(
+            Some(suspects(&subject.command, &commands, Path::new(&subject.folder), &name))
+                .filter(|all| !all.is_empty())?,
+        );
+    }
+    let mut rule = Proposal::new(&subject.tool, &named, policy.variables());
+    for widening in wanted {
+        // Only an edit by hand lifts a deny for good.
+        if matches!(policy.base().check(widening.access()), Answer::Denied(_)) {
+            return None;
+        }
+        let host =
+            |host: &str, port| ambit_policy::HostPattern { host: host.into(), port: Some(port) }.to_string();
+        match widening.access() {
+            Access::Read(path) => rule.add_path(Key::Read, path, true, policy.variables()),
+            Access::Write(path) => rule.add_path(Key::Write, path, true, policy.variables()),
+            Access::Socket(path) => rule.add_path(Key::Sockets, path, true, policy.variables()),
+            Access::Connect(name, port) => rule.add_host(Key::Connect, &host(name, port)),
+            Access::ConnectPrivate(name, port) => {
+                [Key::Connect, Key::Private]
+                    .into_iter()
+                    .for_each(|key| rule.add_host(key, &host(name, port)));
+            }
+            _ => return None,
+        }
+    }
+    let rule = rule.text(WHY, policy.variables());
+    // The model chose these names, and a policy would read a star as a wildcard.
+    (!rule.contains('*')).then_some(())?;
+    Some((add_rule(&target.text, &rule), if named.is_empty() { vec![Vec::new()] } else { named }))
+}
+
+/// The text in which no `ask` rule names these commands any more, and the commands that one did name.
+fn with_exceptions(
+    policy: &BoundPolicy,
+    target: &Target,
+    commands: Vec<Command>,
+) -> Option<(String, Vec<Vec<String>>)> {
+    let (mut insertions, mut asked) = (Vec::new(), Vec::new());
+    for Command { words, complete, .. } in commands {
+        let verdict = policy.decide(SHELL_TOOL, &words.iter().map(Into::into).collect::<Vec<_>>()).ok()?;
+        for rule in verdict.rules.iter().filter(|rule| rule.decision.value == Decision::Ask) {
+            // An exception would also take the command out of what the rule grants, denies and limits.
+            let is_plain = *rule.source.file == target.name && rule.permissions == Default::default();
+            let first = &rule.commands.as_ref().filter(|_| is_plain)?.entries().next()?.source;
+            let line = command_line(&words);
+            // Of `rm $FILE` only `rm` is known, and that exception would hold for every file.
+            (complete && !line.contains('*')).then_some(())?;
+            insertions
+                .push((offset(&target.text, first.line, first.column)?, quote(&format!("!{line}")) + ", "));
+            asked.push(words.clone());
+        }
+    }
+    insertions.sort();
+    insertions.dedup();
+    let mut text = target.text.clone();
+    insertions.iter().rev().for_each(|(at, exception)| text.insert_str(*at, exception));
+    (!asked.is_empty()).then_some((text, asked))
+}
+
+fn offset(text: &str, line: u32, column: u32) -> Option<usize> {
+    let body = text.trim_start_matches(MARK);
+    let start: usize = body.split_inclusive('\n').take(line.checked_sub(1)? as usize).map(str::len).sum();
+    let (within, _) = body[start..].char_indices().nth(column.checked_sub(1)? as usize)?;
+    Some(text.len() - body.len() + start + within)
+}
+
+fn lines(old: &str, new: &str) -> String {
+    let diff = similar::TextDiff::from_lines(old, new);
+    let changed = diff.iter_all_changes().filter(|line| line.tag() != similar::ChangeTag::Equal);
+    changed.map(|line| format!("{}{}\n", line.tag(), line.value().trim_end())).collect()
+}
+
+/// What `policy diff` says of the change, and what `policy check` would newly say.
+fn meaning(old: &Policy, new: &Policy, workspace: &Path) -> Option<String> {
+    let mut text = report::text(&ambit_audit::diff(old, new).ok()?, Between::Versions);
+    let folders = files::path_folders(workspace);
+    let warnings = |policy| {
+        let findings =
+            ambit_audit::lint(policy, &folders).ok()?.into_iter().filter(|found| found.waived.is_none());
+        Some(findings.map(|found| format!("warning: {}\n", found.diagnostic.message)).collect::<Vec<_>>())
+    };
+    let known = warnings(old)?;
+    text.extend(warnings(new)?.into_iter().filter(|warning| !known.contains(warning)));
+    Some(text)
+}
+
+/// What the user has trusted, if the repository's policy is just that, to the byte.
+fn exact_trust(run: &Run) -> anyhow::Result<Option<Trusted>> {
+    let workspace = run.host().workspace();
+    let trusted = TrustRecord::new(run.host().state(), workspace).read()?;
+    let is_present = files::is_present(&workspace.join(REPOSITORY_POLICY));
+    let now = if is_present { files::load_repository(workspace)?.1 } else { Vec::new() };
+    Ok((trusted.policy == now).then_some(trusted))
+}
+
+impl Target {
+    /// The policy's own file, or for a built-in policy a new file of the repository's that extends it.
+    fn of(policy: &Policy, workspace: &Path, is_named: bool) -> Option<Self> {
+        let own = policy.files().last()?;
+        let Some(path) = own.path.clone() else {
+            let text = format!("version = 1\nextends = [{}]\n", quote(policy.name()));
+            let path = workspace.join(REPOSITORY_POLICY);
+            let is_free = !is_named && !files::is_present(&path);
+            return is_free.then(|| Self { name: REPOSITORY_POLICY.into(), path, content: None, text });
+        };
+        let text = String::from_utf8(files::read(&path).ok()?.1).ok()?;
+        let is_in_force = text.trim_start_matches(MARK) == &*own.text;
+        is_in_force.then(|| Self { name: own.name.to_string(), path, content: Some(text.clone()), text })
+    }
+
+    /// The policy with `text` in this file, unless a file that it extends is no longer what is in force.
+    fn load(&self, text: &str, in_force: &Policy) -> Option<Policy> {
+        let read = |path: &Path| match path == Path::new(&self.name) {
+            true => Ok((self.path.clone(), text.as_bytes().to_vec())),
+            false => files::read(path),
+        };
+        let policy = Policy::load(&self.name, &read).ok()?;
+        let (_, parents) = policy.files().split_last()?;
+        parents.iter().all(|parent| in_force.files().contains(parent)).then_some(policy)
+    }
+
+    /// Trust follows, if it was exact and took this file in. It gets `text`, and nothing that is read back.
+    fn write(&self, run: &Run, text: &str, is_named: bool) -> anyhow::Result<()> {
+        let trusted = exact_trust(run).ok().flatten();
+        let needs_trust = !is_named && self.name == REPOSITORY_POLICY;
+        ensure!(
+            trusted.is_some() || !needs_trust,
+            "{} or a file that it extends has changed meanwhile",
+            self.name
+        );
+        match &self.content {
+            Some(old) => rewrite(&self.path, old, text),
+            None => run.as_the_user(self.path.parent().unwrap_or(&self.path), || create(&self.path, text)),
+        }
+        .with_context(|| format!("cannot write {}", self.name))?;
+        let Some(mut trusted) = trusted else { return Ok(()) };
+        if self.content.is_none() {
+            trusted.policy.push(Snapshot {
+                path: REPOSITORY_POLICY.into(),
+                real_path: self.path.clone(),
+                content: Vec::new(),
+            });
+        }
+        let mut copies =
+            trusted.policy.iter_mut().filter(|snapshot| snapshot.real_path == self.path).peekable();
+        if copies.peek().is_some() {
+            copies.for_each(|snapshot| snapshot.content = text.into());
+            TrustRecord::new(run.host().state(), run.host().workspace()).write(trusted)?;
+        }
+        Ok(())
+    }
+}
+
+/// Changes the file in place, since a new one would be without the mounts that protect it from running commands.
+fn rewrite(path: &Path, old: &str, new: &str) -> io::Result<()> {
+    let (mut file, mut now) = (File::options().read(true).write(true).open(path)?, Vec::new());
+    file.lock()?;
+    file.read_to_end(&mut now)?;
+    if now != old.as_bytes() {
+        return Err(io::Error::other("it has changed meanwhile"));
+    }
+    let same = old.bytes().zip(new.bytes()).take_while(|(a, b)| a == b).count();
+    let put = |text: &str| {
+        file.write_all_at(&text.as_bytes()[same..], same as u64)?;
+        file.set_len(text.len() as u64)?;
+        file.sync_all()
+    };
+    put(new).inspect_err(|_| _ = put(old).or_log("restore the policy file"))
+}
+
+fn create(path: &Path, text: &str) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    if folder.canonicalize()? != folder {
+        return Err(io::Error::other("its folder is a link"));
+    }
+    File::create_new(path)?
+        .write_all_at(text.as_bytes(), 0)
+        .inspect_err(|_| _ = fs::remove_file(path).or_log("remove a partly written policy"))
+}

@@ -1,0 +1,218 @@
+//! Which policy a run uses: the flag, the config, the repository's file as far as it is trusted, and ceilings.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use ambit_audit::report::{self, Between};
+use ambit_audit::{Change, Effect};
+use ambit_config::{Config, DEFAULT_POLICY, Named, Origin, Scope, Selection, Snapshot, TrustRecord, Trusted};
+use ambit_policy::Policy;
+use ambit_policy::model::{File, Key, Pattern};
+use ambit_sandbox::Host;
+use anyhow::{Context, ensure};
+
+use super::files::{self, REPOSITORY_POLICY};
+use super::{read_only, settings};
+use crate::error::{Error, Result};
+
+const SYSTEM_CEILING: &str = "/etc/ambit/ceiling.toml";
+
+/// The policy for a run, under every ceiling.
+#[derive(Clone)]
+pub struct Chosen {
+    /// The policy itself.
+    pub policy: Policy,
+    /// Set when the repository's file asks for more than it is trusted with.
+    pub warning: Option<String>,
+    /// A flag or a setting chose it for this run, so no rule may be written to the repository's file on its behalf.
+    pub(crate) is_named: bool,
+    /// No flag or setting has a say in the choice.
+    pub(crate) is_default: bool,
+    /// What a flag or a setting does that the user may not expect.
+    notes: Vec<String>,
+}
+
+impl Chosen {
+    /// What to tell the user before a run begins.
+    pub fn warnings(&self) -> Vec<String> {
+        let layers = std::iter::once(&self.policy).chain(self.policy.ceilings());
+        self.warning
+            .iter()
+            .chain(&self.notes)
+            .cloned()
+            .chain(layers.filter_map(ambit_audit::runs_no_program))
+            .collect()
+    }
+}
+
+/// Loads the config of the workspace around `folder`, and chooses its policy. `flag` is the value of `--policy`.
+pub fn for_folder(flag: Option<&str>, folder: &Path) -> Result<(Chosen, Host, Config)> {
+    let host = Host::detect(folder).map_err(Error::invalid)?;
+    let config = settings::load(Some(host.workspace()), &Default::default())?;
+    Ok((choose(flag, &config, host.workspace())?, host, config))
+}
+
+/// Chooses the policy for a run in `workspace`, under a config that is already loaded.
+pub fn choose(flag: Option<&str>, config: &Config, workspace: &Path) -> Result<Chosen> {
+    let mut selection = config.selection.clone();
+    flag.into_iter().for_each(|name| selection.name(name, Scope::Run, Origin::Flag("--policy")));
+    choose_by(&selection, &[], config, workspace)
+}
+
+/// The same, by a selection that has the flags in it, with the folders of `--add-dir`.
+pub(crate) fn choose_by(
+    selection: &Selection,
+    added: &[PathBuf],
+    config: &Config,
+    workspace: &Path,
+) -> Result<Chosen> {
+    let trusted = TrustRecord::new(&settings::state()?, workspace).read()?;
+    let mut notes = Vec::new();
+    let (mut policy, warning) = match selection.named() {
+        Some(named) => {
+            // Trust covers the content of one policy, and that is also the one which reviewers compare.
+            if named.scope == Scope::Project && !files::is_built_in(&named.name) {
+                return Err(Error::Invalid(format!(
+                    ".ambit/config.toml can name only a built-in policy: remove `policy` there, let {REPOSITORY_POLICY} extend the file, and run `ambit trust`"
+                )));
+            }
+            let policy = files::load(&named.name)?;
+            notes.extend(displacement(named, &policy, &trusted));
+            (policy, None)
+        }
+        None => repository(&trusted, selection, workspace)?,
+    };
+    if selection.is_read_only() {
+        policy = read_only::narrow(policy, added)?;
+    }
+    if selection.asks_to_write() && (selection.is_read_only() || policy.name() == "read-only") {
+        notes.push(
+            "`workspace-write` cannot widen a policy, so this run stays read-only; to write, pass `--policy` in its place".into(),
+        );
+    }
+    // A new file of the repository's would extend this built-in policy, and so carry one run's mode into all.
+    let is_by_mode =
+        (selection.is_read_only() || selection.lifts_users_mode()) && files::is_built_in(policy.name());
+    let policy = under_ceilings(read_only::with_added(policy, added), config)?;
+    let is_named = selection.named().is_some() || is_by_mode;
+    let is_default = selection.named().is_none()
+        && !selection.is_read_only()
+        && selection.default_policy() == DEFAULT_POLICY;
+    Ok(Chosen { policy, warning, is_named, is_default, notes })
+}
+
+/// What both `parent` and the named policy allow. Fails unless that is proved to be no wider than `parent`.
+pub(crate) fn for_subtask(parent: &Policy, name: &str) -> anyhow::Result<Policy> {
+    let child = parent.clone().within(files::load(name)?);
+    let wider =
+        ambit_audit::widenings(parent, &child).context("its policy is not proved to be within yours")?;
+    ensure!(
+        wider.is_empty(),
+        "its policy would allow more than yours:\n{}",
+        report::text(&wider, Between::Versions)
+    );
+    Ok(child)
+}
+
+/// A warning if `policy` sets the repository's trusted policy aside, and is not proved to be within it.
+fn displacement(named: &Named, policy: &Policy, trusted: &Trusted) -> Option<String> {
+    let own = trusted.policy.first()?;
+    let is_built_on_it = policy.files().iter().any(|file| file.path.as_ref() == Some(&own.real_path));
+    let is_within = |trusted| ambit_audit::widenings(&trusted, policy).is_ok_and(|wider| wider.is_empty());
+    (!is_built_on_it && !files::load_snapshots(&trusted.policy).is_ok_and(is_within)).then(|| {
+        let Named { name, origin, .. } = named;
+        format!(
+            "{origin} puts `{name}` in the place of the trusted {REPOSITORY_POLICY}, and allows more; \
+             `ambit policy diff {REPOSITORY_POLICY} {name}` lists what"
+        )
+    })
+}
+
+/// `policy` under the machine's ceiling and the user's, as far as there are any.
+pub fn under_ceilings(policy: Policy, config: &Config) -> Result<Policy> {
+    let installed = files::is_present(Path::new(SYSTEM_CEILING)).then_some(SYSTEM_CEILING);
+    let mut names = installed.into_iter().chain(config.ceiling.as_deref());
+    names.try_fold(policy, |policy, name| Ok(policy.within(as_ceiling(files::load(name)?)?)))
+}
+
+/// What a change to the repository's policy is measured against: what was last trusted, or else the
+/// policy that the user would have without it.
+pub(super) fn reference(trusted: &Trusted, selection: &Selection) -> Result<Policy, ambit_policy::Error> {
+    match trusted.policy.is_empty() {
+        true => files::load(selection.default_policy()),
+        false => files::load_snapshots(&trusted.policy),
+    }
+}
+
+/// Refuses a ceiling that allows hosts which the user's own settings choose.
+pub fn as_ceiling(ceiling: Policy) -> Result<Policy, ambit_policy::Error> {
+    let all = std::iter::once(ceiling.base()).chain(ceiling.rules().iter().map(|rule| &rule.permissions));
+    let mut grants = all.flat_map(|permissions| permissions.grants());
+    let chosen =
+        grants.find(|(key, entry)| *key != Key::Pass && matches!(entry.value, Pattern::HostVariable(_)));
+    if let Some((_, entry)) = chosen {
+        let message =
+            format!("the ceiling `{}` uses `{}`, which each user can set", ceiling.name(), entry.value);
+        return Err(ceiling
+            .diagnostic(&entry.source, message, "name the hosts in a rule of the ceiling's own")
+            .into());
+    }
+    drop(grants);
+    Ok(ceiling)
+}
+
+/// What a run would use if the workspace were trusted as it is, and the files that this is made from.
+pub(super) fn as_written(selection: &Selection, workspace: &Path) -> Result<(Policy, Vec<Snapshot>)> {
+    if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
+        return Ok(files::load_repository(workspace)?);
+    }
+    Ok((reference(&Trusted::default(), selection)?, Vec::new()))
+}
+
+/// The repository's policy as far as it is trusted, and a warning if its file asks for more.
+pub(super) fn repository(
+    trusted: &Trusted,
+    selection: &Selection,
+    workspace: &Path,
+) -> Result<(Policy, Option<String>)> {
+    let (policy, snapshots) = as_written(selection, workspace)?;
+    if trusted.policy == snapshots {
+        return Ok((policy, None));
+    }
+    let reference = reference(trusted, selection)?;
+    if ambit_audit::diff(&reference, &policy).is_ok_and(|changes| !changes.iter().any(needs_trust)) {
+        // What looks covered may be a link or an address that leads elsewhere. So unless the file only adds
+        // restrictions, the sandbox holds it inside the reference too, whose own files then stay unwritable.
+        let is_loaded = |path| policy.files().iter().any(|file| file.path == path);
+        let is_plain = patterns(&policy, true).is_subset(&patterns(&reference, true))
+            && patterns(&reference, false).is_subset(&patterns(&policy, false))
+            && reference.files().iter().all(|file| file.path.is_none() || is_loaded(file.path.clone()));
+        let policy = if is_plain || snapshots.is_empty() { policy } else { policy.within(reference) };
+        return Ok((policy, None));
+    }
+    let problem = match snapshots.is_empty() {
+        true => "is gone, but what it took away when you trusted it still applies",
+        false => "allows more than you have trusted, so only what it takes away applies",
+    };
+    let warning = format!("{REPOSITORY_POLICY} {problem}; review it with `ambit trust`");
+    // As the ceiling of the reference, the file can take away but has no way to add.
+    Ok((reference.within(policy), Some(warning)))
+}
+
+/// A fixed value may be a precaution, such as `npm_config_ignore_scripts`, so its going counts too.
+fn needs_trust(change: &Change) -> bool {
+    let is_own = change.causes.iter().any(|cause| !File::is_built_in(&cause.source.file));
+    change.wider || (matches!(change.effect, Effect::Set(..)) && is_own)
+}
+
+/// The patterns that widen a policy, or those that narrow it, as they are spelled.
+fn patterns(policy: &Policy, widening: bool) -> HashSet<(Key, &Pattern)> {
+    let all = std::iter::once(policy.base()).chain(policy.rules().iter().map(|rule| &rule.permissions));
+    let mut patterns = HashSet::new();
+    for (&key, list) in all.flat_map(|permissions| &permissions.lists) {
+        let entries =
+            list.clauses.iter().flat_map(|c| if key.denies() == widening { &c.except } else { &c.include });
+        patterns.extend(entries.map(|entry| (key, &entry.value)));
+    }
+    patterns
+}

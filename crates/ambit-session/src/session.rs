@@ -1,0 +1,218 @@
+//! A running session, and the turns that it takes.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use ambit_agent::{Agent, Controls, Frontend, Opening, Setup, Start, Task, Thread, warn};
+use ambit_checkpoint::Checkpoints;
+use ambit_config::Config;
+use ambit_mcp::{Servers, Status};
+use ambit_policy::{Grant, Policy};
+use ambit_protocol::{Activity, ActivityItem, Ending, Event, Origin, Part, Role};
+use ambit_sandbox::{HistorySearch, Host, Run, Tier};
+use ambit_transport::Model;
+
+use crate::authority::{settings, unconfined};
+use crate::builder::Builder;
+use crate::error::{Error, Result};
+use crate::stack::{self, CurrentSnapshot};
+use crate::threads;
+
+/// A model, a sandbox and tools. A session works in one thread (conversation) at a time, and can move to another.
+///
+/// Its futures are not `Send`. Run them with `block_on` or on a `LocalSet`, in a runtime with I/O and time.
+pub struct Session {
+    pub(crate) options: Builder,
+    pub(crate) setup: Setup,
+    pub(crate) run: Arc<Run>,
+    pub(crate) servers: Option<Arc<Servers>>,
+    /// The open thread. If there is none, the next turn starts one.
+    pub(crate) agent: Option<Agent>,
+    pub(crate) snapshot: CurrentSnapshot,
+    pub(crate) history: Arc<HistorySearch>,
+    pub(crate) policy_is_default: bool,
+    /// Warnings about instruction files that were already shown. Every turn would find them again.
+    pub(crate) warned: HashSet<String>,
+}
+
+/// How a turn ended.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The model's last message, if the turn completed with one.
+    pub answer: Option<String>,
+    /// Whether it completed, failed, reached a limit or was interrupted.
+    pub ending: Ending,
+}
+
+impl Session {
+    /// Sends `prompt`, and runs the model's calls until it answers. To attach images, or to interrupt or steer the
+    /// turn, use [`Self::prepare_turn`] and [`Self::run_turn`].
+    pub async fn turn(&mut self, prompt: &str, frontend: &mut dyn Frontend) -> Result<Outcome> {
+        let opening = self.prepare_turn(Task::Message(vec![Part::Text(prompt.into())]), frontend)?;
+        self.run_turn(opening, frontend, &mut tokio::sync::mpsc::unbounded_channel().1).await
+    }
+
+    /// Gathers the instructions and tools for a turn, and checks that they fit the model. Nothing is recorded.
+    pub fn prepare_turn(&mut self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening> {
+        (self.setup.visible, self.setup.masked) = (self.run.visible(), self.run.masked_files());
+        Ok(self.setup.opening(task, &mut |event: &Event| match event {
+            Event::ItemCompleted { item: ActivityItem { activity: Activity::Error { message }, .. } }
+                if !self.warned.insert(message.clone()) => {}
+            _ => frontend.event(event),
+        })?)
+    }
+
+    /// Takes a turn. Stop it with [`Control::Interrupt`](ambit_agent::Control::Interrupt): if the future is
+    /// dropped instead, the thread must be opened again.
+    pub async fn run_turn(
+        &mut self,
+        opening: Opening,
+        frontend: &mut dyn Frontend,
+        controls: &mut Controls,
+    ) -> Result<Outcome> {
+        if self.agent.is_none() {
+            self.open(Start::New, frontend)?;
+        }
+        self.snapshot.begin(&opening, &self.run, self.checkpoints().ok());
+        self.history.begin();
+        let wants_answer = matches!(opening.task, Task::Message(_));
+        let agent = self.agent.as_mut().ok_or(ambit_agent::Error::Stale)?;
+        let ending = agent.turn(&mut self.setup, opening, frontend, controls).await;
+        self.history.stop();
+        // An approval may have added a rule to the policy.
+        self.setup.policy = self.run.rules().policy().clone();
+        self.snapshot.end(frontend).await;
+
+        let ending = ending?;
+        let entries = agent.thread().window().entries().iter().rev();
+        let mut reply = entries.take_while(|entry| entry.origin == Origin::Model);
+        let answer = reply.find(|entry| entry.item.role() == Some(Role::Assistant));
+        let answer = answer.filter(|_| wants_answer && ending == Ending::Completed);
+        Ok(Outcome { answer: answer.map(|entry| entry.item.text().into_owned()), ending })
+    }
+
+    /// Opens a new, resumed or forked thread. After an error, the previous thread is still open.
+    pub fn open(&mut self, start: Start, frontend: &mut dyn Frontend) -> Result<()> {
+        self.agent = Some(Agent::open(&self.setup, start, self.options.ephemeral, frontend)?);
+        threads::prune(self.config(), self.host().state()).into_iter().for_each(|text| warn(frontend, text));
+        Ok(())
+    }
+
+    /// Closes the thread, so that the next turn starts a new one.
+    pub fn close_thread(&mut self) {
+        self.agent = None;
+    }
+
+    /// Switches to another model, and with `provider` to another provider. After an error, nothing has changed.
+    pub async fn set_model(&mut self, provider: Option<&str>, name: &str) -> Result<()> {
+        let keys = provider.map(|id| ("model_provider", id)).into_iter().chain([("model", name)]);
+        let options = keys.fold(self.options.clone(), |options, (key, value)| options.set(key, value));
+        let config = settings::load(Some(self.host().workspace()), &options.overrides)?;
+        let model = unconfined::connect(&config, self.policy(), self.host()).await?;
+        self.setup.secrets.add_keys(model.secrets.iter().cloned());
+        (self.setup.model, self.options) = (model, options);
+        Ok(())
+    }
+
+    /// Sets the JSON Schema that the answers of later turns must fit.
+    pub fn set_output_schema(&mut self, schema: Option<serde_json::Value>) {
+        self.setup.output_schema = schema;
+    }
+
+    /// Reports the warnings about MCP servers that have come up since this was last called.
+    pub fn warn_of_servers(&self, frontend: &mut dyn Frontend) {
+        self.servers.iter().flat_map(|servers| servers.take_warnings()).for_each(|text| warn(frontend, text));
+    }
+
+    /// The state of each MCP server, by name.
+    pub async fn mcp_servers(&self) -> Result<Vec<(String, Status)>> {
+        let Some(servers) = self.servers.clone() else { return Ok(Vec::new()) };
+        let statuses = tokio::task::spawn_blocking(move || servers.statuses()).await;
+        statuses.map_err(|error| Error::Mcp(error.to_string()))
+    }
+
+    /// Ends every process of the sandbox, and sends the remaining telemetry. Returns the last warnings, such as
+    /// for a quarantined file.
+    #[must_use = "the warnings are meant for the user"]
+    pub fn close(&mut self) -> Vec<String> {
+        let mut warnings = self.servers.as_ref().map(|servers| servers.finish()).unwrap_or_default();
+        warnings.extend(self.run.finish().iter().map(|report| format!("sandbox: {report}")));
+        if self.options.exporter.is_none() {
+            warnings.extend(self.setup.exporter.finish());
+        }
+        warnings
+    }
+
+    /// The open thread.
+    pub fn thread(&self) -> Option<&Thread> {
+        self.agent.as_ref().map(Agent::thread)
+    }
+
+    /// The id of the open thread.
+    pub fn thread_id(&self) -> Option<&str> {
+        self.agent.as_ref().map(Agent::id)
+    }
+
+    /// The id by which the open thread can be resumed later. An ephemeral thread has none.
+    pub fn resumable_id(&self) -> Option<&str> {
+        self.thread_id().filter(|_| !self.options.ephemeral)
+    }
+
+    /// The journal file of the open thread.
+    pub fn journal(&self) -> Option<&Path> {
+        self.agent.as_ref().map(Agent::journal)
+    }
+
+    /// The model in use.
+    pub fn model(&self) -> &Model {
+        &self.setup.model
+    }
+
+    /// The settings that the session started with.
+    pub fn config(&self) -> &Config {
+        &self.setup.config
+    }
+
+    /// The policy in force, under its ceilings.
+    pub fn policy(&self) -> &Policy {
+        &self.setup.policy
+    }
+
+    /// Whether no option or setting chose the policy, so that it is the repository's or else `workspace`.
+    pub fn policy_is_default(&self) -> bool {
+        self.policy_is_default
+    }
+
+    /// What every call may do.
+    pub fn grant(&self) -> &Grant {
+        self.run.grant()
+    }
+
+    /// How the sandbox enforces the policy.
+    pub fn tier(&self) -> Tier {
+        self.run.tier()
+    }
+
+    /// The workspace and the other folders in use.
+    pub fn host(&self) -> &Host {
+        self.run.host()
+    }
+
+    /// The open thread's checkpoints. The error says why there are none.
+    pub(crate) fn checkpoints(&self) -> Result<Checkpoints> {
+        let why = match &self.agent {
+            _ if self.options.ephemeral => "--ephemeral keeps no checkpoints",
+            _ if self.config().checkpoints == Some(false) => {
+                "checkpoints are switched off by `checkpoints = false` in config.toml"
+            }
+            None => "no turn has been taken yet",
+            Some(agent) => {
+                let (grants, keys) = (vec![self.run.real_grant()], self.setup.secrets().keys());
+                return Ok(stack::checkpoints(agent.id(), self.host(), grants, keys));
+            }
+        };
+        Err(Error::Invalid(why.into()))
+    }
+}

@@ -1,0 +1,239 @@
+//! The `delegate` tool: a sub-task in a thread of its own, within its parent's policy and budget.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use ambit_agent::{Agent, Control, Frontend, SharedTurnInfo, Start, Task, describe};
+use ambit_log::OrLog;
+use ambit_policy::Policy;
+use ambit_protocol::{
+    Activity, CallContext, Ending, Event, Fact, Part, Record, Role, Status, ToolCall, ToolResult, ToolSpec,
+    Toolbox, Usage, clip, one_line,
+};
+use ambit_sandbox::{Options, Run};
+use ambit_tools::{arguments_of, facts_of};
+use anyhow::{Result, bail};
+use serde_json::{Number, Value, json};
+use tokio::sync::mpsc;
+
+use super::{SubtaskContext, TopLevel, assemble};
+use crate::authority::{choose, unconfined};
+
+const TOOL: &str = "delegate";
+const READ_ONLY: &str = "read-only";
+const BRIEFING: &str = "Another agent has given you this sub-task. Nobody can answer questions, and it will see \
+    only your final message, so put all that it needs there.";
+/// The most refusals and changed files that a sub-task adds to its parent's journal. Its own has them all.
+const MAX_FACTS: usize = 1000;
+
+pub struct Delegate {
+    pub context: SubtaskContext,
+    pub parent: SharedTurnInfo,
+}
+
+impl Toolbox for Delegate {
+    fn specs(&self) -> Vec<ToolSpec> {
+        vec![ToolSpec {
+            name: TOOL.into(),
+            description:
+                "Has an agent with a fresh context do a large, self-contained task, and returns its \
+                          answer. It sees none of this thread."
+                    .into(),
+            parameters: json!({
+                "type": "object",
+                "properties": {
+                    "task": {"type": "string"},
+                    "policy": {"type": "string", "enum": self.policies(), "description": "Narrows yours"},
+                },
+                "required": ["task"],
+            }),
+            grammar: None,
+        }]
+    }
+
+    fn preview(&self, call: &ToolCall) -> Option<Activity> {
+        let arguments = clip(&call.arguments, 4096).into_owned();
+        Some(Activity::ToolCall { tool: TOOL.into(), arguments, error: None, status: Status::InProgress })
+    }
+
+    fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
+        let arguments = match arguments_of(call) {
+            Ok(arguments) => Value::Object(arguments),
+            Err(mistake) => return ToolResult::error(mistake),
+        };
+        let Some(task) = arguments["task"].as_str().filter(|task| !task.trim().is_empty()) else {
+            return ToolResult::error("Give the whole `task` as a string. Call the tool again with it.");
+        };
+        let started = self.start(task, &arguments["policy"], context);
+        started.unwrap_or_else(|error| ToolResult::error(format!("The sub-task did not start: {error:#}")))
+    }
+}
+
+impl Delegate {
+    fn policies(&self) -> Vec<&str> {
+        let named = self
+            .context
+            .config
+            .delegate
+            .policies
+            .keys()
+            .map(String::as_str)
+            .filter(|name| *name != READ_ONLY);
+        [READ_ONLY].into_iter().chain(named).collect()
+    }
+
+    /// What both the parent's policy and the named one allow. The model never names a file.
+    fn narrowed(&self, parent: &Policy, name: &Value) -> Result<Policy> {
+        let known = self.policies();
+        let Some(name) = name.as_str().filter(|name| known.contains(name)) else {
+            bail!("leave `policy` out, or give one of: {}", known.join(", "));
+        };
+        choose::for_subtask(
+            parent,
+            self.context.config.delegate.policies.get(name).map_or(name, String::as_str),
+        )
+    }
+
+    fn start(&self, task: &str, policy: &Value, context: CallContext<'_>) -> Result<ToolResult> {
+        let mut subtask = SubtaskContext { depth: self.context.depth + 1, ..self.context.clone() };
+        let (rules, is_narrowed) = (subtask.run.rules(), !policy.is_null() && policy != "");
+        let mut name = rules.policy().name().to_owned();
+        if is_narrowed {
+            let mut options = Options::default();
+            options.tier = Some(subtask.run.tier());
+            let run = Run::start(&self.narrowed(rules.policy(), policy)?, subtask.run.host(), options)?;
+            // The parent has had the same warnings, but for those about what the narrowing is meant to take away.
+            drop(run.reports_so_far());
+            (subtask.run, subtask.servers, subtask.toolboxes) = (Arc::new(run), None, Vec::new());
+            name = format!("{name} within {}", policy.as_str().unwrap_or_default());
+        }
+        let (run, mut report) = (Arc::clone(&subtask.run), Report::new(context.on_output));
+        let runtime = super::runtime()?;
+        let ended = runtime.block_on(self.take_turn(subtask, task, &mut report, context.cancelled));
+        runtime.shutdown_background();
+        report.facts.extend(facts_of(if is_narrowed { run.finish() } else { run.reports() }));
+
+        let Report { thread: Some(thread), mut facts, answer, steps, usage, cost, .. } = report else {
+            return ended.map(|_| ToolResult::default());
+        };
+        let failure = match ended {
+            Ok(Ending::Completed) => None,
+            Ok(ending) => Some(describe(&ending).to_owned()),
+            Err(error) => Some(format!("{error:#}")),
+        };
+        let mut result = match failure {
+            None if answer.is_empty() => ToolResult::text("The sub-task ended without a word."),
+            None => ToolResult::text(answer),
+            Some(why) => {
+                ToolResult::error(format!("The sub-task did not finish: {why}. Its last words: {answer}"))
+            }
+        };
+        facts.push(Fact::Delegated {
+            thread,
+            policy: name,
+            steps,
+            usage,
+            cost: cost.and_then(Number::from_f64),
+        });
+        result.facts = facts;
+        Ok(result)
+    }
+
+    async fn take_turn(
+        &self,
+        subtask: SubtaskContext,
+        task: &str,
+        report: &mut Report<'_>,
+        cancelled: &AtomicBool,
+    ) -> Result<Ending> {
+        let interrupted = || async {
+            while !cancelled.load(Ordering::Relaxed) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let (parent, rules) = (self.parent.get(), subtask.run.rules());
+        let mut settings = unconfined::model_settings(&subtask.config, rules.policy(), subtask.run.host())?;
+        (settings.model, settings.model_provider) = (Some(parent.model), Some(parent.provider));
+        let model = tokio::select! {
+            model = ambit_transport::connect(&settings) => model?,
+            () = interrupted() => bail!("it was interrupted"),
+        };
+
+        // With no drafter and no approvals on record, a sub-task gets nothing that a person gave its parent.
+        let ephemeral = subtask.ephemeral;
+        let mut setup = assemble(subtask, model, parent.secrets, parent.left, TopLevel::default());
+
+        let mut opening = setup.opening(Task::Message(vec![Part::Text(task.into())]), report)?;
+        let standing = opening.context.developer.take().map(|text| text + "\n\n").unwrap_or_default();
+        opening.context.developer = Some(standing + BRIEFING);
+        let mut agent = Agent::open(&setup, Start::Delegated(parent.thread), ephemeral, report)?;
+        let (sender, mut controls) = mpsc::unbounded_channel();
+        let mut turn = std::pin::pin!(agent.turn(&mut setup, opening, report, &mut controls));
+        tokio::select! {
+            ending = &mut turn => Ok(ending?),
+            () = interrupted() => {
+                sender.send(Control::Interrupt).or_log("interrupt a sub-task");
+                Ok(turn.await?)
+            }
+        }
+    }
+}
+
+/// Gathers what a sub-task's parent must know of it, and shows the user each of its calls.
+struct Report<'a> {
+    show: &'a (dyn Fn(&str) + Sync),
+    thread: Option<String>,
+    facts: Vec<Fact>,
+    answer: String,
+    steps: u64,
+    usage: Usage,
+    cost: Option<f64>,
+}
+
+impl<'a> Report<'a> {
+    fn new(show: &'a (dyn Fn(&str) + Sync)) -> Self {
+        let (thread, facts, answer, steps, usage, cost) = Default::default();
+        Self { show, thread, facts, answer, steps, usage, cost }
+    }
+}
+
+impl Frontend for Report<'_> {
+    fn event(&mut self, event: &Event) {
+        match event {
+            Event::ThreadStarted { thread_id } => self.thread = Some(thread_id.clone()),
+            Event::TurnCompleted { usage, cost } | Event::TurnFailed { usage, cost, .. } => {
+                (self.usage, self.cost) = (*usage, *cost);
+            }
+            _ => {}
+        }
+    }
+
+    fn recorded(&mut self, record: &Record) {
+        match record {
+            Record::Reply { entries, .. } => {
+                self.steps += 1;
+                let said = entries.iter().rfind(|entry| entry.item.role() == Some(Role::Assistant));
+                self.answer = said.map(|entry| entry.item.text().into_owned()).unwrap_or_default();
+            }
+            Record::Output { facts, .. } => {
+                for fact in facts {
+                    match fact {
+                        Fact::Delegated { steps, .. } => self.steps += steps,
+                        Fact::Denied(_) | Fact::File(_) | Fact::Warning { .. }
+                            if self.facts.len() < MAX_FACTS && !self.facts.contains(fact) =>
+                        {
+                            self.facts.push(fact.clone());
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn call_started(&mut self, call: &ToolCall) {
+        (self.show)(&format!("{} {}\n", one_line(&call.name, 64), one_line(&call.arguments, 120)));
+    }
+}

@@ -1,0 +1,30 @@
+//! Holds calls until the search of git's history has found what must be redacted from their output.
+
+use std::sync::Arc;
+
+use ambit_agent::Reviewer;
+use ambit_protocol::{CallContext, Middleware, ToolCall, ToolResult, Toolbox};
+use ambit_sandbox::HistorySearch;
+
+pub struct AfterSearch(pub Arc<HistorySearch>);
+
+/// Makes the `Stop` hooks wait too, since they can print history as well as any call.
+pub fn before_review(search: Arc<HistorySearch>, review: Reviewer) -> Reviewer {
+    Arc::new(
+        move |answer, again, cancelled| {
+            if search.wait(cancelled) { review(answer, again, cancelled) } else { ToolResult::default() }
+        },
+    )
+}
+
+impl Middleware for AfterSearch {
+    fn run(&self, inner: &dyn Toolbox, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
+        if !self.0.wait(context.cancelled) {
+            return ToolResult::error("This call was not run, because the turn was stopped first.");
+        }
+        let result = inner.run(call, context);
+        // The call may have fetched more history, and printed it.
+        self.0.wait(context.cancelled);
+        result
+    }
+}

@@ -1,0 +1,143 @@
+//! The `[hooks]` table of config.toml.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ambit_agent::{Frontend, warn};
+use ambit_config::{Config, ConfigError, Script, Stamps, TrustRecord};
+use ambit_protocol::Toolbox;
+use ambit_sandbox::Host;
+use anyhow::{Context, Result, anyhow};
+use regex::Regex;
+use serde::Deserialize;
+
+const DEFAULT_TIMEOUT: u64 = 60;
+/// All that a matcher can be compared with, but for the tools of MCP servers.
+const NAMES: &str = "Bash Edit Write Read Grep exec_command write_stdin apply_patch read_file search view_image update_plan request_permission delegate skill";
+
+/// When a hook runs. The names are those that other agents use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub enum Moment {
+    PreToolUse,
+    PostToolUse,
+    Stop,
+}
+
+/// A command, and the calls that it is for.
+pub struct Hook {
+    pub moment: Moment,
+    pub command: String,
+    pub timeout: Duration,
+    /// Where it is set.
+    pub origin: String,
+    matcher: Option<Regex>,
+    /// For a hook of the repository's, the scripts as they were trusted.
+    scripts: Option<Arc<[Script]>>,
+}
+
+#[derive(Deserialize)]
+struct Settings {
+    hooks: BTreeMap<Moment, BTreeMap<usize, Group>>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    matcher: Option<String>,
+    #[serde(default)]
+    hooks: BTreeMap<usize, Handler>,
+    /// A group with one command may be written without the inner list.
+    command: Option<String>,
+    timeout: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Handler {
+    r#type: Option<String>,
+    command: Option<String>,
+    timeout: Option<u64>,
+}
+
+impl Hook {
+    /// The hooks of every layer, in the order in which they run.
+    pub fn all(
+        config: &Config,
+        host: &Host,
+        own_tools: &[Arc<dyn Toolbox>],
+        frontend: &mut dyn Frontend,
+    ) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        if config.origin(&["hooks"]).is_none() {
+            return Ok(all);
+        }
+        let trusted: Arc<[Script]> = TrustRecord::new(host.state(), host.workspace()).read()?.scripts.into();
+        for (moment, groups) in config.read::<Settings>()?.hooks {
+            for (number, Group { matcher, hooks, command, timeout }) in groups {
+                let origin = |rest: &[&str]| {
+                    let group = ["hooks", &format!("{moment:?}"), &number.to_string()];
+                    config.origin(&[&group, rest].concat()).map(ToString::to_string).unwrap_or_default()
+                };
+                let place = config.origin(&["hooks", &format!("{moment:?}"), &number.to_string()]);
+                let scripts = place.filter(|place| config.is_projects(place)).map(|_| Arc::clone(&trusted));
+                let matcher = matcher.filter(|pattern| !matches!(pattern.trim(), "" | "*"));
+                let matcher =
+                    matcher.map(|pattern| Regex::new(&format!("^(?:{})$", pattern.trim()))).transpose();
+                let matcher = matcher.map_err(|error| {
+                    let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+                    anyhow!("{}: `matcher` must be a regular expression: {cause}", origin(&["matcher"]))
+                })?;
+                if moment != Moment::Stop && matcher.as_ref().is_some_and(|it| fits_no_tool(it, own_tools)) {
+                    let (place, names) = (origin(&["matcher"]), NAMES.replace(' ', ", "));
+                    warn(
+                        frontend,
+                        format!(
+                            "{place}: this hook never runs, since `matcher` fits no tool; the names are {names} and mcp__SERVER__TOOL"
+                        ),
+                    );
+                }
+                let short = (command.is_some() || hooks.is_empty())
+                    .then(|| (origin(&[]), Handler { r#type: None, command, timeout }));
+                let listed =
+                    hooks.into_iter().map(|(at, handler)| (origin(&["hooks", &at.to_string()]), handler));
+                for (origin, Handler { r#type, command, timeout }) in short.into_iter().chain(listed) {
+                    if r#type.is_some_and(|kind| kind != "command") {
+                        warn(frontend, format!("{origin}: only hooks of the type \"command\" are run"));
+                        continue;
+                    }
+                    let command =
+                        command.with_context(|| format!("{origin}: this hook needs a `command`"))?;
+                    let timeout = Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT));
+                    let (matcher, scripts) = (matcher.clone(), scripts.clone());
+                    let hook = Self { moment, command, timeout, origin, matcher, scripts };
+                    if let Err(why) = hook.check_scripts(host.workspace(), host.cwd()) {
+                        let effect =
+                            if moment == Moment::PreToolUse { "blocks its calls" } else { "does not run" };
+                        warn(frontend, format!("the hook at {} {effect}: {why}", hook.origin));
+                    }
+                    all.push(hook);
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// Fails if it is the repository's, and would run a script that is not as it was trusted.
+    pub fn check_scripts(&self, workspace: &Path, cwd: &Path) -> Result<Option<Stamps>, ConfigError> {
+        self.scripts.as_ref().map(|trusted| Script::check(&self.command, workspace, cwd, trusted)).transpose()
+    }
+
+    /// Whether it is for a tool that goes by one of these names. With no names, there is no tool to match.
+    pub fn matches(&self, moment: Moment, names: &[&str]) -> bool {
+        let is_named = |matcher: &Regex| names.is_empty() || names.iter().any(|name| matcher.is_match(name));
+        self.moment == moment && self.matcher.as_ref().is_none_or(is_named)
+    }
+}
+
+/// The tools of MCP servers are not known yet, so a pattern that may be meant for one passes.
+fn fits_no_tool(matcher: &Regex, own_tools: &[Arc<dyn Toolbox>]) -> bool {
+    let is_for_own =
+        own_tools.iter().flat_map(|tools| tools.specs()).any(|spec| matcher.is_match(&spec.name));
+    let may_be_for_mcp = ["mcp", "*", "+", "{"].iter().any(|sign| matcher.as_str().contains(sign));
+    !is_for_own && !may_be_for_mcp && !NAMES.split(' ').any(|name| matcher.is_match(name))
+}

@@ -1,0 +1,195 @@
+//! Starting a session: first check everything that the user may have got wrong, then start the processes.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ambit_agent::{Folders, Frontend, Limits, Start, warn};
+use ambit_config::{Approvals, Config, Origin, Scope};
+use ambit_mcp::ServerSettings;
+use ambit_protocol::harmless;
+use ambit_sandbox::{HistorySearch, Host, Options, Run};
+use ambit_secrets::Secrets;
+use ambit_transport::Model;
+use serde_json::Value;
+
+use crate::authority::choose::{self, Chosen};
+use crate::authority::{approvals, mcp, settings, unconfined};
+use crate::builder::Builder;
+use crate::error::{Error, Result};
+use crate::session::Session;
+use crate::stack::{self, CurrentSnapshot, Hook, SubtaskContext, TopLevel};
+use crate::{cleaner, threads};
+
+/// A session whose config and policy have been loaded and checked, and which has not started yet.
+#[derive(Clone)]
+pub struct Prepared {
+    options: Builder,
+    cwd: PathBuf,
+    host: Host,
+    config: Config,
+    chosen: Chosen,
+    more_servers: Vec<(String, ServerSettings)>,
+}
+
+impl Session {
+    /// The default options for a session in `folder`. The workspace is the repository around that folder.
+    pub fn builder(folder: impl Into<PathBuf>) -> Builder {
+        Builder::default().folder(folder).limits(Limits { repeats: Some(10), ..Limits::default() }, None)
+    }
+
+    /// Starts a new sandbox from the files as they are now, under `policy` if one is named, and keeps the thread.
+    /// If the new sandbox does not start, or the future is dropped, the old one stays in use.
+    pub async fn restart(&mut self, policy: Option<&str>, frontend: &mut dyn Frontend) -> Result<()> {
+        let options = policy.into_iter().fold(self.options.clone(), Builder::policy);
+        let mut old = std::mem::replace(self, options.start(frontend).await?);
+        // The thread may still mention the keys and values of the old session.
+        self.setup.secrets.adopt(&old.setup.secrets());
+        self.setup.output_schema = old.setup.output_schema.take();
+        old.close().into_iter().for_each(|warning| warn(frontend, warning));
+        if self.options.ephemeral {
+            self.agent = old.agent.take();
+        } else if let Some(journal) = old.agent.take().map(|agent| agent.journal().to_owned()) {
+            // Opening the thread again records the new grant in its journal.
+            self.open(Start::Resume(journal), frontend)?;
+        }
+        Ok(())
+    }
+}
+
+impl Builder {
+    /// Starts the sandbox and the MCP servers, and connects to the model that the config names.
+    pub async fn start(self, frontend: &mut dyn Frontend) -> Result<Session> {
+        self.prepare(frontend)?.start(None, frontend).await
+    }
+
+    /// Does the first half of [`Self::start`]: loads the config, and chooses the policy.
+    pub fn prepare(self, frontend: &mut dyn Frontend) -> Result<Prepared> {
+        let cwd = real_folder(&self.folder)?;
+        ambit_sandbox::warm_up(self.tier);
+        let host = Host::detect(&cwd).map_err(Error::invalid)?;
+        host.check_workspace().map_err(Error::invalid)?;
+        let config = settings::load(Some(host.workspace()), &self.overrides)?;
+        config.warnings.iter().chain(&self.warning).for_each(|warning| warn(frontend, warning.clone()));
+        let mut selection = config.selection.clone();
+        match (&self.policy, self.mode) {
+            (Some(name), _) => selection.name(name, Scope::Run, Origin::Flag("--policy")),
+            (None, Some(mode)) => selection.set_mode(mode, Scope::Run),
+            (None, None) => {}
+        }
+        let writable = self.writable.iter().map(|path| real_folder(path)).collect::<Result<Vec<_>>>()?;
+        let chosen = choose::choose_by(&selection, &writable, &config, host.workspace())?;
+        chosen.warnings().into_iter().for_each(|warning| warn(frontend, warning));
+        Ok(Prepared { options: self, cwd, host, config, chosen, more_servers: Vec::new() })
+    }
+}
+
+impl Prepared {
+    /// The workspace and the other folders that the session will use.
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The settings with which to connect to a model, or to list models.
+    pub fn model_settings(&self) -> Result<ambit_transport::Settings> {
+        unconfined::model_settings(&self.config, &self.chosen.policy, &self.host)
+    }
+
+    /// A copy with these keys overridden, as by [`Builder::set`]. The policy is not chosen again.
+    pub fn with_settings(&self, keys: &[(String, String)]) -> Result<Self> {
+        let options = keys.iter().fold(self.options.clone(), |options, (key, value)| options.set(key, value));
+        let config = settings::load(Some(self.host.workspace()), &options.overrides)?;
+        Ok(Self { options, config, ..self.clone() })
+    }
+
+    /// Adds an MCP server, given as an entry of `mcp_servers`. If it is not allowed, returns the reason.
+    pub fn add_mcp_server(&mut self, name: &str, server: Value) -> Result<Option<&'static str>> {
+        let refusal = mcp::refusal(&self.config, name)?;
+        if refusal.is_none() {
+            let server = serde_json::from_value(server)
+                .map_err(|error| Error::Invalid(format!("the MCP server `{name}`: {error}")))?;
+            self.more_servers.push((name.into(), server));
+        }
+        Ok(refusal)
+    }
+
+    /// Starts the sandbox and the MCP servers. With no `model`, connects to the one that the config names.
+    pub async fn start(self, model: Option<Model>, frontend: &mut dyn Frontend) -> Result<Session> {
+        let Self { options, cwd, host, config, chosen, more_servers } = self;
+        threads::remove_leftovers(host.state()).into_iter().for_each(|warning| warn(frontend, warning));
+        if options.ephemeral {
+            cleaner::start(host.state());
+        }
+        let hooks = Hook::all(&config, &host, &options.toolboxes, frontend).map_err(Error::invalid)?;
+        let model = match model {
+            Some(model) => model,
+            None => unconfined::connect(&config, &chosen.policy, &host).await?,
+        };
+        model.warnings.iter().for_each(|warning| warn(frontend, warning.clone()));
+
+        let mut sandbox = Options::default();
+        sandbox.tier = options.tier;
+        let (run, secrets) = (Arc::new(Run::start(&chosen.policy, &host, sandbox)?), Secrets::default());
+        secrets.add_keys(model.secrets.iter().cloned());
+        run.gather_hidden_values(&secrets);
+        unconfined::check_instructions(&config, &run)?;
+        if options.can_ask {
+            // Otherwise the user would first see these in the output of some call.
+            run.reports_so_far().iter().for_each(|report| warn(frontend, format!("sandbox: {report}")));
+        }
+
+        let servers = mcp::start(mcp::settings(&config, more_servers)?, &run)?;
+        if let Some(servers) = &servers {
+            let ready = servers.ready().await;
+            servers.take_warnings().into_iter().for_each(|warning| warn(frontend, warning));
+            ready.map_err(|why| Error::Mcp(harmless(&why).into()))?;
+        }
+
+        let can_ask = options.can_ask && config.approval_policy != Approvals::Never;
+        let snapshot = CurrentSnapshot::default();
+        let history = Arc::new(HistorySearch::new(&run, !options.ephemeral));
+        let top = TopLevel {
+            drafter: can_ask.then(|| approvals::drafter(&run, chosen.is_named)),
+            approver: options.approver.clone(),
+            snapshot: snapshot.clone(),
+            history: Some(Arc::clone(&history)),
+            max_time: options.max_time,
+        };
+        let context = SubtaskContext {
+            run: Arc::clone(&run),
+            servers: servers.clone().map(|servers| servers as _),
+            toolboxes: options.toolboxes.clone(),
+            hooks: hooks.into(),
+            exporter: options.exporter.clone().unwrap_or_default().with_proxy(settings::proxy(&config)?),
+            config,
+            folders: Folders { cwd, workspace: host.workspace().into(), state: host.state().into() },
+            ephemeral: options.ephemeral,
+            depth: 0,
+        };
+        let setup = stack::assemble(context, model, secrets, options.limits, top);
+        let (policy_is_default, warned) = (chosen.is_default, Default::default());
+        Ok(Session {
+            options,
+            setup,
+            run,
+            servers,
+            agent: None,
+            snapshot,
+            history,
+            policy_is_default,
+            warned,
+        })
+    }
+}
+
+fn real_folder(path: &Path) -> Result<PathBuf> {
+    match path.canonicalize() {
+        Ok(real) if real.is_dir() => Ok(real),
+        Ok(_) => Err(Error::Invalid(format!("{} is not a folder", path.display()))),
+        Err(error) => Err(Error::Invalid(format!("cannot use the folder {}: {error}", path.display()))),
+    }
+}

@@ -1,0 +1,140 @@
+//! The session's side of the talk with the person: their requests in order, and questions to them.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::style::{DIM, FAILURE, WARNING};
+use crate::{Line, Menu, Message, Reply, Request, Sender, Update};
+
+pub struct UiChannel {
+    pub screen: Sender,
+    /// Messages and commands that wait for what is under way.
+    pub queue: VecDeque<Request>,
+    pub is_leaving: bool,
+    requests: UnboundedReceiver<Request>,
+    questions: u64,
+}
+
+impl UiChannel {
+    pub fn new(screen: Sender, requests: UnboundedReceiver<Request>) -> Self {
+        Self { screen, queue: VecDeque::new(), is_leaving: false, requests, questions: 0 }
+    }
+
+    pub fn show(&self, lines: Vec<Line>) {
+        self.screen.send(Update::Show(lines));
+    }
+
+    pub fn note(&self, text: impl Into<String>) {
+        self.screen.send(Update::Note(DIM, "•", text.into()));
+    }
+
+    pub fn warn(&self, text: impl Into<String>) {
+        self.screen.send(Update::Note(WARNING, "!", text.into()));
+    }
+
+    pub fn fail(&self, text: impl Into<String>) {
+        self.screen.send(Update::Note(FAILURE, "✗", text.into()));
+    }
+
+    pub fn busy(&self, label: &str) {
+        self.screen.send(Update::Busy(label.into()));
+    }
+
+    /// The next request as it comes.
+    pub async fn receive(&mut self) -> Request {
+        let request = if self.is_leaving { None } else { self.requests.recv().await };
+        let request = request.unwrap_or(Request::Quit);
+        self.is_leaving |= request == Request::Quit;
+        request
+    }
+
+    /// The next message or command, or `None` once the person leaves.
+    pub async fn next(&mut self) -> Option<Request> {
+        while !self.is_leaving {
+            if self.requests.is_empty() {
+                match self.queue.pop_front() {
+                    Some(request) => return Some(request),
+                    None => self.screen.send(Update::Idle),
+                };
+            }
+            let request = self.receive().await;
+            self.set_aside(request);
+        }
+        None
+    }
+
+    /// Keeps a message or a command for later. An interrupt hands back all that was kept. Returns whether
+    /// the request says to stop.
+    pub fn set_aside(&mut self, request: Request) -> bool {
+        match request {
+            Request::Say(_) | Request::Run(..) => self.queue.push_back(request),
+            Request::Interrupt => {
+                self.hand_back();
+                return true;
+            }
+            Request::Quit => return true,
+            Request::Decide(..) | Request::Reply(..) | Request::ListFiles => {}
+        }
+        false
+    }
+
+    /// Puts all that waits back into the prompt.
+    pub fn hand_back(&mut self) {
+        while let Some(Request::Say(Message { shown, .. }) | Request::Run(_, shown)) = self.queue.pop_back() {
+            self.screen.send(Update::Returned(shown));
+        }
+    }
+
+    /// Does `work`, unless the person stops it.
+    pub async fn attend<T>(&mut self, label: &str, work: impl Future<Output = T>) -> Option<T> {
+        self.busy(label);
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                done = &mut work => return Some(done),
+                request = self.receive() => if self.set_aside(request) {
+                    return None;
+                },
+            }
+        }
+    }
+
+    /// Does `work`, unless the person leaves.
+    pub async fn insist<T>(&mut self, label: &str, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
+        loop {
+            match self.attend(label, &mut work).await {
+                None if !self.is_leaving => {}
+                done => return done,
+            }
+        }
+    }
+
+    pub async fn ask(&mut self, menu: Menu) -> Reply {
+        self.questions += 1;
+        self.screen.send(Update::Ask(self.questions, menu));
+        loop {
+            match self.receive().await {
+                Request::Reply(id, reply) if id == self.questions => return reply,
+                request => {
+                    if self.set_aside(request) {
+                        return Reply::Dismissed;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The place of the choice that the person makes.
+    pub async fn choose(&mut self, menu: Menu) -> Option<usize> {
+        if let Reply::Chose(at) = self.ask(menu).await { Some(at) } else { None }
+    }
+
+    /// The text that the person gives.
+    pub async fn read(&mut self, menu: Menu) -> Option<String> {
+        if let Reply::Typed(text) = self.ask(menu).await { Some(text) } else { None }
+    }
+}

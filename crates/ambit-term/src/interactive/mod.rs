@@ -1,0 +1,73 @@
+//! Drives a session from the keyboard, for `ambit [PROMPT]` and `ambit resume`.
+//!
+//! The screen runs on the main thread, so that the prompt accepts keys at once. The session runs on another.
+
+mod backend;
+mod channel;
+mod link;
+mod models;
+mod policies;
+mod reports;
+mod resume;
+mod undo;
+mod welcome;
+mod worker;
+
+use std::path::PathBuf;
+
+use ambit_log::OrLog;
+use ambit_session::Builder;
+use anyhow::anyhow;
+use tokio::sync::mpsc;
+
+use self::backend::Surroundings;
+use self::channel::UiChannel;
+pub use self::resume::Wanted;
+use self::worker::Worker;
+use crate::Mode;
+
+/// The same as the main thread's.
+const STACK_BYTES: usize = 8 << 20;
+
+/// What a conversation starts with.
+pub struct Conversation {
+    /// The session's options.
+    pub session: Builder,
+    /// The session's folder.
+    pub folder: PathBuf,
+    /// The first message.
+    pub prompt: Option<String>,
+    /// Images to attach to the first message.
+    pub images: Vec<PathBuf>,
+    /// The thread to resume.
+    pub earlier: Option<Wanted>,
+    /// Whether to use colours.
+    pub color: bool,
+}
+
+/// How a conversation ended.
+pub enum Exit {
+    /// The user left, or the input ended.
+    Done,
+    /// A message or command that was read from a script failed.
+    ScriptFailed,
+    /// This signal ended it.
+    Signal(i32),
+}
+
+/// Runs a conversation to its end. `force_exit` is called if a signal has not ended it in time.
+pub fn converse(conversation: Conversation, force_exit: fn(u8) -> !) -> anyhow::Result<Exit> {
+    let (mode, color) = (Mode::detect(), conversation.color);
+    let ((screen, inbox), (requests, received)) = (crate::channel(force_exit)?, mpsc::unbounded_channel());
+    let backend = Surroundings { requests, screen: screen.clone(), folder: conversation.folder.clone() };
+    let (report, outcome) = std::sync::mpsc::channel();
+    std::thread::Builder::new().name("session".into()).stack_size(STACK_BYTES).spawn(move || {
+        let exit = Worker::work(conversation, mode, UiChannel::new(screen.clone(), received));
+        report.send(exit).or_log("report how the session ended");
+        screen.end();
+    })?;
+    match crate::run(mode, color, &backend, inbox)? {
+        Some(signal) => Ok(Exit::Signal(signal)),
+        None => outcome.try_recv().unwrap_or_else(|_| Err(anyhow!("the session did not stop in time"))),
+    }
+}

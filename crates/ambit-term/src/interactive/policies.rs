@@ -1,0 +1,145 @@
+//! `/policy`: showing the policy, going over to another, and writing and trusting the repository's own.
+
+use ambit_policy::model::Key;
+use ambit_policy::{Decision, List, Policy};
+use ambit_review::init;
+use ambit_session::authority::files::{self, REPOSITORY_POLICY};
+use ambit_session::authority::trust;
+use anyhow::anyhow;
+
+use super::worker::Worker;
+use crate::style::{BOLD, DIM, PLAIN};
+use crate::{Line, Menu, unified};
+
+/// The patterns shown of one list. `ambit policy show` has them all.
+const PATTERNS: usize = 8;
+
+impl Worker {
+    pub async fn policy(&mut self, argument: &str) -> anyhow::Result<()> {
+        match argument {
+            "" => self.ui.show(self.summary()),
+            "init" => self.offer_policy().await?,
+            "trust" => self.trust(None).await?,
+            name => self.restart(Some(name)).await?,
+        }
+        Ok(())
+    }
+
+    fn heading(&self) -> Line {
+        let policy = self.session.policy();
+        let about = policy.description().map(|text| format!(": {text}")).unwrap_or_default();
+        Line::new(PLAIN, "The policy is ").and(BOLD, policy.name()).and(PLAIN, &about)
+    }
+
+    fn summary(&self) -> Vec<Line> {
+        let policy = self.session.policy();
+        let mut lines = vec![self.heading(), Line::field("tier", Line::new(PLAIN, &self.link.status.tier))];
+        for (label, key) in
+            [("write", Key::Write), ("read", Key::Read), ("never", Key::Deny), ("network", Key::Connect)]
+        {
+            lines.push(Line::field(label, patterns(policy.base().list(key))));
+        }
+        for rule in policy.rules() {
+            let subject =
+                rule.commands.as_ref().map_or_else(|| Line::new(PLAIN, &rule.tool.to_string()), patterns);
+            let label = match rule.decision.value {
+                Decision::Allow => "rule",
+                Decision::Ask => "asks",
+                Decision::Forbid => "forbids",
+            };
+            lines.push(Line::field(label, subject.and(DIM, &format!(" ({})", rule.name))));
+        }
+        lines.extend(
+            policy.ceilings().iter().map(|ceiling| Line::field("ceiling", Line::new(PLAIN, ceiling.name()))),
+        );
+        lines.push(Line::new(
+            DIM,
+            "`ambit policy show` has every line, and /policy NAME goes over to another.",
+        ));
+        lines
+    }
+
+    /// Says on the first run what commands may do, and offers a policy if the project needs one.
+    pub async fn introduce_policy(&mut self) -> anyhow::Result<()> {
+        let promise =
+            "Every command runs in a sandbox. ambit asks before it allows more, and /undo takes a turn back.";
+        self.ui.show(vec![self.heading(), Line::new(DIM, promise)]);
+        let workspace = self.session.host().workspace();
+        if !self.session.policy_is_default() || !self.ui.queue.is_empty() {
+            Ok(())
+        } else if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
+            self.trust(None).await
+        } else if init::add_ons(&init::text(workspace)).is_empty() {
+            Ok(())
+        } else {
+            self.offer_policy().await
+        }
+    }
+
+    async fn offer_policy(&mut self) -> anyhow::Result<()> {
+        let workspace = self.session.host().workspace().to_owned();
+        if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
+            return Err(anyhow!("{REPOSITORY_POLICY} exists already; `/policy trust` puts it in force"));
+        }
+        let text = init::text(&workspace);
+        let mut intro = vec![Line::new(
+            PLAIN,
+            "A policy for this project would be `workspace`, with room for your own rules.",
+        )];
+        for name in init::add_ons(&text) {
+            let about = Policy::built_in(name)?.description().unwrap_or_default().to_owned();
+            intro[0] = Line::new(PLAIN, "A policy for this project would add this to `workspace`:");
+            intro.push(Line::field(name, Line::new(PLAIN, about.trim_start_matches("Add-on: "))));
+        }
+        let choices = [
+            "Yes, write it and put it in force",
+            "Write it, and list every change before I trust it",
+            "No, not now (/policy init asks again)",
+        ];
+        let title = format!("Write {REPOSITORY_POLICY}?");
+        let Some(choice @ (0 | 1)) = self.ui.choose(Menu::consent(intro, &title, &choices)).await else {
+            return Ok(());
+        };
+        init::write(&workspace, &text)?;
+        self.trust((choice == 0).then_some(&text)).await
+    }
+
+    /// Has the repository's files reviewed, unless all that is new is a policy with the `agreed` text.
+    async fn trust(&mut self, agreed: Option<&str>) -> anyhow::Result<()> {
+        let (text, new) = trust::review(self.session.host().workspace())?;
+        let Some(new) = new else {
+            self.ui.note(text);
+            return Ok(());
+        };
+        let is_agreed = agreed.is_some_and(|text| new.is_only_policy(text));
+        let choices = ["Yes, put them in force", "No, not now (/policy trust asks again)"];
+        let menu = Menu::consent(unified(text.trim_end()), "Trust these files?", &choices);
+        if is_agreed || self.ui.choose(menu).await == Some(0) {
+            new.accept()?;
+            self.restart(None).await?;
+        }
+        Ok(())
+    }
+
+    /// Starts the sandbox anew from the settings as they are now, and keeps the thread. After an error, or if
+    /// the person stops it, the sandbox before is still in use.
+    async fn restart(&mut self, policy: Option<&str>) -> anyhow::Result<()> {
+        let starting = self.session.restart(policy, &mut self.link);
+        if self.ui.attend("Starting the sandbox", starting).await.transpose()?.is_some() {
+            self.ui.show(vec![self.heading()]);
+            self.link.describe(&self.session, false);
+        }
+        Ok(())
+    }
+}
+
+fn patterns<P: std::fmt::Display>(list: &List<P>) -> Line {
+    let all = ambit_agent::patterns(list);
+    match all.len() {
+        0 => Line::new(DIM, "nothing"),
+        1..=PATTERNS => Line::new(PLAIN, &all.join(", ")),
+        count => {
+            Line::new(PLAIN, &all[..PATTERNS].join(", ")).and(DIM, &format!(" and {} more", count - PATTERNS))
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! `/diff`, `/undo` and `/redo`.
+
+use ambit_session::undo::{Conflicts, Direction};
+use anyhow::anyhow;
+
+use super::worker::Worker;
+use crate::style::PLAIN;
+use crate::{Command, Line, Menu, unified};
+
+impl Worker {
+    pub fn diff(&mut self) -> anyhow::Result<()> {
+        match self.session.diff()? {
+            diff if diff.is_empty() => self.ui.note("This thread has changed no file."),
+            diff => self.ui.show(unified(&diff)),
+        }
+        Ok(())
+    }
+
+    /// Shows what would change, and does it if the person agrees or has said `--yes`.
+    pub async fn undo(&mut self, command: Command, argument: &str) -> anyhow::Result<()> {
+        if !matches!(argument, "" | "--yes") {
+            return Err(anyhow!("only `--yes` may follow, which agrees without asking"));
+        }
+        let (direction, title) = match command {
+            Command::Redo => (Direction::Redo, "Bring these changes back?"),
+            _ => (Direction::Undo, "Undo these changes?"),
+        };
+        let plan = self.session.plan_undo(direction)?;
+        let listing = Line::each(PLAIN, &plan.to_string());
+        let choices: &[_] = match plan.has_conflicts() {
+            false => &[("Yes", Some(Conflicts::Refuse)), ("No", None)],
+            true => &[
+                ("Yes, but keep the files that I changed since", Some(Conflicts::Keep)),
+                ("Overwrite my later edits too", Some(Conflicts::Overwrite)),
+                ("No", None),
+            ],
+        };
+        let conflicts = if argument.is_empty() {
+            let labels: Vec<_> = choices.iter().map(|(label, _)| *label).collect();
+            self.ui.choose(Menu::consent(listing, title, &labels)).await.and_then(|at| choices[at].1)
+        } else {
+            self.ui.show(listing);
+            Some(Conflicts::Refuse)
+        };
+        match conflicts {
+            Some(conflicts) => self.ui.note(self.session.undo(&plan, conflicts)?),
+            None => self.ui.note("Nothing was changed."),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! The first run: from no config to a model that works.
+
+use std::path::Path;
+
+use ambit_journal::Store;
+use ambit_session::paths::{expand_home, short};
+use ambit_session::{Error, Prepared};
+use ambit_transport::{Model, Progress, Settings, SetupError};
+
+use super::channel::UiChannel;
+use crate::style::{BOLD, DIM};
+use crate::{Line, Menu, Update};
+
+/// Keys of config.toml, and their values.
+type Keys = Vec<(String, String)>;
+
+const WAYS: [&str; 4] = [
+    "OpenAI, with an API key",
+    "Anthropic, with an API key",
+    "A local server: start Ollama, LM Studio, llama.cpp or vLLM, then choose this",
+    "Another server that speaks OpenAI's API",
+];
+
+const NO_LOCAL_SERVER: &str =
+    "No local server offers a model yet. For one that is not at its usual port, choose 4.";
+
+/// Whether the user has no thread yet.
+pub fn is_first_run(prepared: &Prepared) -> bool {
+    Store::new(prepared.host().state()).is_empty()
+}
+
+/// How to get at skills that the user keeps for another agent, which no sandbox may read.
+pub fn skills_elsewhere(state: &Path) -> Option<String> {
+    let (theirs, ours) = (expand_home("~/.claude/skills".as_ref()), state.join("skills"));
+    (theirs.is_dir() && !ours.exists()).then(|| {
+        format!(
+            "The skills in ~/.claude/skills are not read. To use them: cp -RL ~/.claude/skills {}",
+            short(&ours)
+        )
+    })
+}
+
+/// Connects to a model, and helps the person to one if there is none. `None` means that they left.
+pub async fn find_model(
+    prepared: &mut Prepared,
+    ui: &mut UiChannel,
+    has_person: bool,
+) -> anyhow::Result<Option<Model>> {
+    let hint = "Neither OPENAI_API_KEY nor ANTHROPIC_API_KEY is set, and no local server answers.";
+    let mut intro = vec![Line::new(BOLD, "No model is set up yet."), Line::new(DIM, hint)];
+    loop {
+        let settings = prepared.model_settings()?;
+        let Some(connected) = ui.insist("Starting", ambit_transport::connect(&settings)).await else {
+            return Ok(None);
+        };
+        match connected {
+            Ok(model) => return Ok(Some(model)),
+            Err(SetupError::NotPulled { model, .. }) if has_person => {
+                if !pull(&settings, &model, ui).await? {
+                    return Ok(None);
+                }
+            }
+            Err(SetupError::NoModel(_)) if has_person && prepared.config().other_providers != Some(false) => {
+                let menu = Menu::consent(std::mem::take(&mut intro), "Where is your model?", &WAYS);
+                let keys = match ui.choose(menu).await {
+                    None => return Ok(None),
+                    Some(0) => hosted("openai", "OpenAI", ui).await,
+                    Some(1) => hosted("anthropic", "Anthropic", ui).await,
+                    Some(2) => {
+                        intro = Line::each(DIM, NO_LOCAL_SERVER);
+                        None
+                    }
+                    Some(_) => custom(ui).await,
+                };
+                if let Some(keys) = keys
+                    && let Err(failure) = adopt(keys, prepared, ui).await
+                {
+                    ui.fail(format!("{failure:#}"));
+                }
+            }
+            Err(error) => return Err(Error::Model(error).into()),
+        }
+    }
+}
+
+async fn hosted(id: &str, name: &str, ui: &mut UiChannel) -> Option<Keys> {
+    let key =
+        ui.read(Menu::secret(&format!("Paste your {name} API key"))).await.filter(|key| !key.is_empty())?;
+    Some(vec![
+        ("model_provider".into(), id.into()),
+        (format!("model_providers.{id}.experimental_bearer_token"), key),
+    ])
+}
+
+async fn custom(ui: &mut UiChannel) -> Option<Keys> {
+    let address = loop {
+        let address = ui.read(Menu::text("Its address, such as https://models.example.com/v1")).await?;
+        if ["http://", "https://"].iter().any(|scheme| address.starts_with(scheme)) {
+            // Manuals often give the address of the request itself.
+            break address.trim_end_matches('/').trim_end_matches("/chat/completions").to_owned();
+        }
+        ui.fail(format!("`{address}` does not start with http:// or https://"));
+    };
+    let key = ui.read(Menu::secret("Its API key, if it needs one")).await?;
+    let own = [("base_url", address), ("wire_api", "chat".into()), ("experimental_bearer_token", key)];
+    let own = own.into_iter().filter(|(_, value)| !value.is_empty());
+    let own = own.map(|(key, value)| (format!("model_providers.custom.{key}"), value));
+    Some([("model_provider".into(), "custom".into())].into_iter().chain(own).collect())
+}
+
+/// Tries `keys`, of which the first names the provider. If they are taken, they hold from now on.
+async fn adopt(mut keys: Keys, prepared: &mut Prepared, ui: &mut UiChannel) -> anyhow::Result<()> {
+    let (settings, provider) = (prepared.with_settings(&keys)?.model_settings()?, keys[0].1.clone());
+    let asking = ambit_transport::catalogs(&settings, Some(&provider));
+    let Some(catalog) = ui.attend("Checking", asking).await.and_then(|mut all| all.pop()) else {
+        return Ok(());
+    };
+    if let Some(problem) = &catalog.problem {
+        // Some keys may use a model, but not list the models.
+        let menu = Menu::consent(Line::each(BOLD, problem), "Try again?", &["Yes", "No, use it as it is"]);
+        if ui.choose(menu).await != Some(1) {
+            return Ok(());
+        }
+    }
+    if provider == "custom" && settings.model.is_none() {
+        let names: Vec<_> = catalog.models.into_iter().map(|model| (model.name, String::new())).collect();
+        let name = match names.is_empty() {
+            true => ui.read(Menu::text("The model's name")).await.filter(|name| !name.is_empty()),
+            false => ui.choose(Menu::list("Which model?", names.clone())).await.map(|at| names[at].0.clone()),
+        };
+        let Some(name) = name else { return Ok(()) };
+
+        keys.push(("model".into(), name));
+    }
+    let file = short(&prepared.host().state().join("config.toml"));
+    let choices = ["Yes; the sandbox keeps commands from reading it", "No, use it until I leave"];
+    match ui.choose(Menu::consent(Vec::new(), &format!("Save this in {file}?"), &choices)).await {
+        Some(0) => {
+            ambit_config::set_keys(prepared.host().state(), &keys)?;
+            ui.note(format!("Saved in {file}."));
+        }
+        Some(_) => {}
+        None => return Ok(()),
+    }
+    *prepared = prepared.with_settings(&keys)?;
+    Ok(())
+}
+
+/// Offers to have Ollama download a model. Returns whether it did.
+async fn pull(settings: &Settings, name: &str, ui: &mut UiChannel) -> anyhow::Result<bool> {
+    let question = format!("Ollama does not have {name}. Download it?");
+    if ui.choose(Menu::consent(Vec::new(), &question, &["Yes", "No, leave"])).await != Some(0) {
+        return Ok(false);
+    }
+    let screen = ui.screen.clone();
+    let mut show = |progress: Progress<'_>| _ = screen.send(Update::Busy(crate::download_bar(progress)));
+    let pulled = ui.attend("Downloading", ambit_transport::pull(settings, name, &mut show)).await;
+    Ok(pulled.transpose().map_err(Error::Model)?.is_some())
+}

@@ -1,0 +1,248 @@
+//! The session's thread: starts it, and then takes one message or command after another.
+
+use std::path::Path;
+use std::pin::pin;
+use std::rc::Rc;
+
+use ambit_agent::{Control, Opening, Task, describe};
+use ambit_protocol::{Ending, Part};
+use ambit_session::paths::{from_shell, short};
+use ambit_session::{Error, Session};
+use anyhow::anyhow;
+use tokio::sync::mpsc;
+
+use super::channel::UiChannel;
+use super::link::Link;
+use super::resume::Wanted;
+use super::{Conversation, Exit, reports, welcome};
+use crate::style::{ACCENT, DIM, WARNING};
+use crate::user_input::{self, images};
+use crate::{Command, Line, Message, Mode, Request, Update, is_image, mentions};
+
+pub struct Worker {
+    pub ui: UiChannel,
+    pub link: Link,
+    pub session: Session,
+
+    /// The pictures of `--image`, which go with the first message.
+    pictures: Vec<Part>,
+}
+
+impl Worker {
+    /// Works until the person leaves.
+    pub fn work(mut conversation: Conversation, mode: Mode, mut ui: UiChannel) -> anyhow::Result<Exit> {
+        if let Some(shown) = conversation.prompt.take().filter(|text| !text.trim().is_empty()) {
+            // As with `exec`, piped input is a part of the prompt.
+            let text =
+                user_input::prompt(Some(shown.clone()), &mut Link::new(ui.screen.clone())).map_err(usage)?;
+            ui.queue.push_back(Request::Say(Message { shown, text }));
+        }
+        let (runtime, earlier) = (ambit_session::runtime()?, conversation.earlier.take());
+        let outcome = runtime.block_on(async {
+            let Some(mut worker) = Self::start(conversation, mode, ui, earlier.is_none()).await? else {
+                return Ok(Exit::Done);
+            };
+            let outcome = worker.serve(mode, earlier).await;
+            worker.session.close().into_iter().for_each(|note| worker.ui.warn(note));
+            if let Some(id) = worker.session.resumable_id() {
+                let command = Line::new(ACCENT, &format!("ambit resume {id}")).whole();
+                worker.ui.show(vec![Line::new(DIM, "To go on with this thread:"), command]);
+            }
+            outcome
+        });
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn start(
+        conversation: Conversation,
+        mode: Mode,
+        mut ui: UiChannel,
+        is_new: bool,
+    ) -> anyhow::Result<Option<Self>> {
+        let (mut link, has_person) = (Link::new(ui.screen.clone()), mode != Mode::Script);
+        ui.busy("Starting");
+        if let Ok(folder) = conversation.folder.canonicalize()
+            && has_person
+        {
+            let about = format!(" {} · {}", env!("CARGO_PKG_VERSION"), short(&folder));
+            ui.show(vec![Line::new(ACCENT.bold(), "ambit").and(DIM, &about)]);
+        }
+        let options = if has_person { conversation.session.ask_frontend() } else { conversation.session };
+        let mut prepared = options.prepare(&mut link)?;
+        let pictures = conversation.images.iter().map(|path| images(path)).collect::<Result<Vec<_>, _>>();
+        let pictures = pictures.map_err(usage)?.concat();
+        let is_first_run = has_person && is_new && welcome::is_first_run(&prepared);
+        let Some(model) = welcome::find_model(&mut prepared, &mut ui, has_person).await? else {
+            return Ok(None);
+        };
+        model.chosen.iter().for_each(|choice| ui.note(reports::sentence(choice)));
+        let Some(session) = ui.insist("Starting", prepared.start(Some(model), &mut link)).await else {
+            return Ok(None);
+        };
+        let mut worker = Self { ui, link, session: session?, pictures };
+        worker.link.describe(&worker.session, true);
+        if is_first_run {
+            let advice = welcome::skills_elsewhere(worker.session.host().state());
+            advice.into_iter().for_each(|advice| worker.ui.note(advice));
+            worker.introduce_policy().await.unwrap_or_else(|failure| worker.ui.fail(format!("{failure:#}")));
+        }
+        Ok(Some(worker))
+    }
+
+    async fn serve(&mut self, mode: Mode, earlier: Option<Wanted>) -> anyhow::Result<Exit> {
+        let failed = if mode == Mode::Script { Exit::ScriptFailed } else { Exit::Done };
+        if let Some(wanted) = earlier
+            && !self.resume(wanted).await?
+        {
+            return Ok(failed);
+        }
+        let (mut had_work, mut has_failed) = (false, false);
+        while let Some(request) = self.ui.next().await {
+            self.ui.busy("Working");
+            let done = match request {
+                Request::Say(message) => self.say(message).await,
+                Request::Run(command, line) => {
+                    self.ui.screen.send(Update::Taken(line.clone()));
+                    self.command(command, Command::argument(&line)).await
+                }
+                _ => continue,
+            };
+            (had_work, has_failed) = (true, has_failed || done.is_err());
+            done.unwrap_or_else(|failure| self.ui.fail(reports::sentence(&format!("{failure:#}"))));
+            self.session.warn_of_servers(&mut self.link);
+            self.link.describe(&self.session, false);
+        }
+        if mode == Mode::Script && !had_work {
+            let advice = "run `ambit` in a terminal, or give a message, as in `ambit exec \"fix the test\"`";
+            return Err(usage(anyhow!("standard input held nothing to do; {advice}")));
+        }
+        Ok(if has_failed { failed } else { Exit::Done })
+    }
+
+    async fn command(&mut self, command: Command, argument: &str) -> anyhow::Result<()> {
+        match command {
+            Command::Model => self.change_model(argument).await?,
+            Command::Policy => self.policy(argument).await?,
+            Command::Context => self.ui.show(reports::context(&self.session, &self.link.status)),
+            Command::Mcp => self.ui.show(reports::servers(&self.session).await?),
+            Command::Compact if self.session.thread().is_none() => {
+                self.ui.note("There is nothing to compact yet.")
+            }
+            Command::Compact => {
+                self.ui.busy("Compacting");
+                let opening = self.session.prepare_turn(Task::Compact, &mut self.link)?;
+                self.turn(opening).await?
+            }
+            Command::Diff => self.diff()?,
+            Command::Undo | Command::Redo => self.undo(command, argument).await?,
+            Command::Resume => {
+                let id = (!argument.is_empty()).then(|| argument.to_owned());
+                self.resume(Wanted { id, last: false, all: false }).await?;
+            }
+            Command::New => {
+                let kept = self.session.resumable_id().map_or("", |_| " /resume has the one before.");
+                self.session.close_thread();
+                self.ui.note(format!("This is a new thread.{kept}"));
+                self.link.describe(&self.session, true);
+            }
+            // The screen has dealt with these.
+            Command::Help | Command::Quit => {}
+        }
+        Ok(())
+    }
+
+    async fn say(&mut self, message: Message) -> anyhow::Result<()> {
+        let content = content(&message, self.session.host().cwd());
+        let task = content.map(|content| Task::Message([self.pictures.clone(), content].concat()));
+        let opening = task.and_then(|task| Ok(self.session.prepare_turn(task, &mut self.link)?));
+        let Ok(opening) = opening else {
+            self.ui.screen.send(Update::Returned(message.shown));
+            return opening.map(drop);
+        };
+        self.pictures.clear();
+        self.ui.screen.send(Update::Taken(message.shown));
+        if let Task::Message(content) = &opening.task {
+            match content.len() - 1 {
+                0 => {}
+                1 => self.ui.note("1 picture is attached."),
+                count => self.ui.note(format!("{count} pictures are attached.")),
+            }
+        }
+        self.turn(opening).await
+    }
+
+    /// Takes a turn, and meanwhile passes on what the person does.
+    async fn turn(&mut self, opening: Opening) -> anyhow::Result<()> {
+        let Self { ui, link, session, .. } = self;
+        let (shared, cwd) = (Rc::clone(&link.shared), session.host().cwd().to_owned());
+        let takes_steering = matches!(opening.task, Task::Message(_));
+        let ((control, mut controls), mut is_stopping) = (mpsc::unbounded_channel(), false);
+        let mut turn = pin!(session.run_turn(opening, link, &mut controls));
+        let ending = loop {
+            let request = tokio::select! {
+                biased;
+                request = ui.receive(), if !ui.is_leaving => request,
+                ending = &mut turn => break ending,
+            };
+            let next = match request {
+                // A message that follows a command, such as /new, is not meant for this turn.
+                Request::Say(message) if takes_steering && !is_stopping && ui.queue.is_empty() => {
+                    match content(&message, &cwd) {
+                        Ok(content) => {
+                            shared.steering.borrow_mut().push_back(message);
+                            Control::Steer(content)
+                        }
+                        Err(failure) => {
+                            ui.fail(format!("{failure:#}"));
+                            ui.screen.send(Update::Returned(message.shown));
+                            continue;
+                        }
+                    }
+                }
+                Request::Decide(number, answer) if number == shared.question.get() => Control::Answer(answer),
+                request => match ui.set_aside(request) {
+                    true => Control::Interrupt,
+                    false => continue,
+                },
+            };
+            is_stopping |= matches!(next, Control::Interrupt);
+            // The turn holds the other end until it is over.
+            let _ = control.send(next);
+        };
+        // What came too late for this turn begins the next.
+        shared
+            .steering
+            .take()
+            .into_iter()
+            .rev()
+            .for_each(|message| ui.queue.push_front(Request::Say(message)));
+        match ending?.ending {
+            Ending::Completed => {}
+            Ending::Interrupted => {
+                ui.screen.send(Update::Note(WARNING, "■", "Interrupted. The thread is kept.".into()));
+            }
+            ending => return Err(anyhow!("{}", describe(&ending))),
+        }
+        Ok(())
+    }
+}
+
+/// Marks an error as the user's mistake, which has an exit code of its own.
+fn usage(error: anyhow::Error) -> anyhow::Error {
+    Error::Invalid(format!("{error:#}")).into()
+}
+
+/// The words, after the pictures that the person named with `@`. Those named inside a long paste stay text.
+fn content(message: &Message, cwd: &Path) -> anyhow::Result<Vec<Part>> {
+    let mut content = Vec::new();
+    for name in mentions(&message.shown).into_iter().filter(|name| is_image(name)) {
+        let path = from_shell(name, cwd);
+        if !path.is_file() {
+            return Err(anyhow!("there is no picture {name}; mend the path, or leave out the @"));
+        }
+        content.extend(images(&path)?);
+    }
+    content.push(Part::Text(message.text.clone()));
+    Ok(content)
+}

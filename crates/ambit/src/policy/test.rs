@@ -1,0 +1,69 @@
+//! `ambit policy test`.
+
+use std::path::PathBuf;
+
+use ambit_audit::report::{self, TestResult, count};
+use ambit_policy::printable;
+use anyhow::Context;
+
+use crate::console::print_report;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The policies [default: .ambit/policy.toml, or else `workspace`]
+    #[arg(value_name = "POLICY")]
+    policies: Vec<String>,
+    /// Also write the results to this file as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// How to print the results
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// Ask the evaluator alone, on a machine that cannot run the sandbox
+    #[arg(long)]
+    no_kernel: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Junit,
+}
+
+pub fn main(args: Args) -> anyhow::Result<bool> {
+    let mut suites = Vec::new();
+    for name in crate::workspace::policies_or_default(args.policies)? {
+        let results = ambit_review::test::run(&name, !args.no_kernel)?;
+        if args.format == Format::Text {
+            print_report(&text(&name, &results, !args.no_kernel))?;
+        }
+        suites.push((name, results));
+    }
+    if args.format == Format::Junit {
+        print_report(&report::junit(&suites))?;
+    }
+    if let Some(file) = &args.junit {
+        std::fs::write(file, report::junit(&suites))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    Ok(suites.iter().flat_map(|(_, results)| results).all(|result| result.failures.is_empty()))
+}
+
+fn text(policy: &str, results: &[TestResult], kernel: bool) -> String {
+    let mut lines = Vec::new();
+    for result in results {
+        lines.push(format!(
+            "{} {}",
+            if result.failures.is_empty() { "ok    " } else { "FAILED" },
+            result.name
+        ));
+        lines.extend(result.failures.iter().map(|failure| format!("       {failure}")));
+    }
+    let failed = results.iter().filter(|result| !result.failures.is_empty()).count();
+    let by = if kernel { "the evaluator and the kernel" } else { "the evaluator alone" };
+    lines.push(match results.len() {
+        0 => format!("{policy}: no tests"),
+        all => format!("{policy}: {}, {failed} failed, by {by}", count(all, "test")),
+    });
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}

@@ -1,0 +1,46 @@
+//! Command lines that read as a prompt, but were meant otherwise.
+
+use anyhow::anyhow;
+use clap::Command;
+
+use crate::failure::{Failure, OrExit, Outcome, USAGE};
+
+/// Refuses a prompt of one word that is a subcommand's name, or nearly.
+pub fn check_prompt(word: &str, cli: fn() -> Command) -> Result<(), Failure> {
+    let is_marked = std::env::args_os().any(|word| word == "--");
+    match subcommand_like(word, cli).filter(|_| !is_marked) {
+        Some(name) => {
+            Err(did_you_mean(&name, &format!("the word to the model, run `ambit -- {word}`"))).or_exit(USAGE)
+        }
+        None => Ok(()),
+    }
+}
+
+/// Tells why the command line does not parse. After a prompt, the parser would blame the word that follows.
+pub fn explain(error: clap::Error, cli: fn() -> Command) -> Outcome {
+    if !error.use_stderr() {
+        error.exit()
+    }
+    let lenient = cli().mut_arg("prompt", |prompt| prompt.num_args(1..).trailing_var_arg(true));
+    let Ok(found) = lenient.try_get_matches() else { error.exit() };
+    let words: Vec<&String> = found.get_many("prompt").into_iter().flatten().collect();
+    let [first, second, ..] = words[..] else { error.exit() };
+    match subcommand_like(first, cli) {
+        Some(name) => Err(did_you_mean(&name, "the words to the model, put them in quotes")),
+        None if second.starts_with('-') => error.exit(),
+        None => Err(anyhow!(
+            "put the prompt in quotes, as in `ambit \"fix the test\"`; `ambit --help` lists the commands"
+        )),
+    }
+    .or_exit(USAGE)
+}
+
+fn subcommand_like(word: &str, cli: fn() -> Command) -> Option<String> {
+    let cli = (3..20).contains(&word.len()).then(cli)?;
+    let mut names = cli.get_subcommands().map(Command::get_name);
+    names.find(|name| strsim::damerau_levenshtein(name, word) <= 1).map(str::to_owned)
+}
+
+fn did_you_mean(name: &str, otherwise: &str) -> anyhow::Error {
+    anyhow!("did you mean `ambit {name}`? Its options go after its name. To send {otherwise}")
+}
