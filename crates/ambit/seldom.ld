@@ -6,7 +6,7 @@ SECTIONS {
     /* MCP */
     *(.text.*rmcp* .text.*oauth2* .text.*ambit_mcp* .text.*5ambit3mcp* .text.*ambit..mcp*)
     *(.text.*serde..private* .text.*serde_path_to_error*)
-    /* TLS, WebSockets and the doors */
+    /* TLS, WebSockets, the proxy and the SSH filter */
     *(.text.*rustls* .text.*webpki* .text.*4ring* .text.*rcgen* .text.*yasna*)
     *libring-*(.text .text.*)
     *(.text.*tungstenite* .text.*ambit_proxy* .text.*ambit_ssh*)

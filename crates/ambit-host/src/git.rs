@@ -23,7 +23,7 @@ impl Repository {
                 read_text(&dot_git).map_or(Some(dot_git), |text| pointer(&text))?.canonicalize().ok()?;
             let common_dir = read_text(&git_dir.join("commondir"))
                 .map_or(git_dir.clone(), |text| real(&git_dir.join(text.trim())));
-            // Both become writable, so a pointer to just any folder does not count.
+            // Both folders become writable, so a `.git` file that points anywhere but at a repository is ignored.
             let is_repository = git_dir.join("HEAD").is_file()
                 && common_dir.join("objects").is_dir()
                 && common_dir.join("refs").is_dir();
@@ -126,7 +126,7 @@ pub(crate) fn settings(host: &Host, repository: &Repository) -> Settings {
             .map(|entry| real(&entry.path())),
     );
     files.push(ignore.clone());
-    // `core.hooksPath = /dev/null` is a way to have none.
+    // `core.hooksPath = /dev/null` disables hooks, and must not make that device protected.
     files.retain(|path| path.to_str().is_some() && !path.starts_with("/dev") && !host.is_too_wide(path));
     files.sort();
     files.dedup();

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use ambit_log::OrLog;
 use ambit_policy::{Access, Answer, BoundPolicy, Grant, Policy};
 use ambit_sandbox_common::lock;
 use ambit_sandbox_common::sys::{DEFAULT_PATH, look_up};
@@ -21,7 +22,7 @@ use crate::host::Host;
 use crate::links::resolve;
 use crate::real_paths::with_real_paths;
 
-/// Runs under the default policy write these, and a clone fills them, whatever the policy is today.
+/// These count as writable under any policy, because earlier runs or a clone may have filled them.
 const ALWAYS_WRITABLE: [&str; 4] = ["WORKSPACE", "GIT_DIR", "GIT_COMMON_DIR", "CACHE"];
 
 /// The grant of each sandbox that this process has started. What a call wrote outlasts its approval and its
@@ -48,7 +49,7 @@ pub enum Unguarded {
 /// what calls can write.
 pub struct Guard {
     pub(crate) host: Host,
-    /// With its base grant as the kernel has it.
+    /// The policy, and its base grant with real paths added.
     policy: Option<(BoundPolicy, Grant)>,
 }
 
@@ -57,7 +58,7 @@ impl Guard {
     pub fn new(policy: &Policy, host: &Host) -> Self {
         let mut host = host.clone();
         if host.check_workspace().is_err() {
-            // No run starts here, so the home folder is not taken for a workspace.
+            // No run can start here, so the home folder must not be treated as a writable workspace.
             host.variables_mut().paths.retain(|name, _| !ALWAYS_WRITABLE.contains(&name.as_str()));
         }
         // A policy that does not bind here starts no run here either.
@@ -105,12 +106,12 @@ impl Guard {
     pub(crate) fn is_writable(&self, path: &Path) -> bool {
         let resolved = resolve(path);
         let mut hops = resolved.through.iter().chain([&resolved.path]);
-        // `/dev/null` and the like keep nothing.
+        // Devices such as `/dev/null` store nothing, so writing to them changes nothing.
         let is_device = |hop: &Path| hop.parent() == Some(Path::new("/dev")) && !hop.ends_with("shm");
         hops.any(|hop| !is_device(hop) && self.may_be_written(hop))
     }
 
-    /// The same for one path, whose links are not followed.
+    /// Whether a call could have changed `path` itself. Links are not followed.
     pub fn may_be_written(&self, path: &Path) -> bool {
         let writes = |grant: &Grant| {
             matches!(grant.check(Access::Write(path)), Answer::Allowed(_) | Answer::AboveCeiling(_))
@@ -123,7 +124,7 @@ impl Guard {
             || lock(&STARTED).iter().any(|grant| writes(grant))
     }
 
-    /// What a variable is passed on as. `PYTHONPATH` and the like would load the workspace's code.
+    /// The value to pass on, if any. A writable path in `PYTHONPATH` or the like would load the workspace's code.
     fn kept<'a>(&self, name: &OsStr, value: &'a OsStr, folder: &Path) -> Option<&'a OsStr> {
         let name = name.to_string_lossy();
         let is_path =
@@ -147,7 +148,9 @@ impl Guard {
 fn interpreter(program: &Path) -> OsString {
     let mut line = Vec::new();
     // A program that cannot be read is no script.
-    let _ = File::open(program).map(|file| BufReader::new(file.take(256)).read_until(b'\n', &mut line));
+    File::open(program)
+        .and_then(|file| BufReader::new(file.take(256)).read_until(b'\n', &mut line))
+        .or_log("read a program's first line");
     OsString::from_vec(line.strip_prefix(b"#!").unwrap_or_default().trim_ascii().to_vec())
 }
 

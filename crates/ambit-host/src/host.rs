@@ -95,7 +95,7 @@ impl Host {
     }
 }
 
-/// Leaves the environment out, which holds keys.
+/// Omits the environment, which holds API keys.
 impl std::fmt::Debug for Host {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Host")

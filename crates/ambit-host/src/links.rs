@@ -1,4 +1,4 @@
-//! Follows the links in paths, and says where they lie.
+//! Resolves the symlinks in paths, and lists those on the way.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 /// `path` without links or `..`, as far as it exists.
 pub fn real(path: &Path) -> PathBuf {
-    // One call tells that it is missing, where resolving it would take one for each name.
+    // `metadata` finds a missing path in one system call, where `canonicalize` needs one per component.
     path.metadata().and_then(|_| path.canonicalize()).unwrap_or_else(|_| {
         match (path.parent(), path.file_name()) {
             (Some(parent), Some(name)) => real(parent).join(name),

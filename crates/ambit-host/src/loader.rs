@@ -8,7 +8,7 @@ use ambit_policy::{CREDENTIALS, Loader, MAX_FILE_SIZE};
 
 use crate::host::Host;
 
-/// For [`Policy::load`](ambit_policy::Policy::load). A relative path starts at [`Host::cwd`].
+/// A relative path starts at [`Host::cwd`].
 impl Loader for Host {
     fn read(&self, path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
         let path = match path.strip_prefix("~") {
@@ -22,7 +22,7 @@ impl Loader for Host {
 /// The real path and the start of a policy file. `state` is `$AMBIT_HOME`.
 pub fn read_policy(path: &Path, home: Option<&Path>, state: Option<&Path>) -> io::Result<(PathBuf, Vec<u8>)> {
     let real = path.canonicalize()?;
-    // An error quotes its line, and a stranger's `extends` may name any file.
+    // A parse error quotes its line, and `extends` in an untrusted policy may name any file.
     let is_in = |home: &Path, secret: &str| real.starts_with(home.join(secret.trim_start_matches("~/")));
     if home.is_some_and(|home| CREDENTIALS.iter().any(|secret| is_in(home, secret)))
         || real.starts_with("/proc")

@@ -1,4 +1,4 @@
-//! Where programs, caches and credentials lie.
+//! The usual locations of programs, caches and credentials.
 
 use std::path::{Path, PathBuf};
 
@@ -48,7 +48,7 @@ const DEVICES: &[&str] = &[
     "/dev/shm",
 ];
 
-/// Under the home folder.
+/// The folders of toolchains, relative to the home folder.
 const TOOLCHAINS: &[&str] = &[
     ".cargo",
     ".rustup",
@@ -113,7 +113,7 @@ const CREDENTIAL_VARIABLES: &[&str] = &[
     "CLAUDE_CONFIG_DIR",
 ];
 
-/// Root owns these, and so can read them even without capabilities.
+/// Root owns these, so a run as root could read them even without capabilities.
 const SYSTEM_CREDENTIALS: &[&str] = &[
     "/etc/ambit/managed.toml",
     "/etc/apt/auth.conf",
@@ -157,7 +157,7 @@ const SYSTEM_SETTINGS: &[&str] = &[
     "/opt/homebrew/etc/gitconfig",
 ];
 
-/// Folders in `$SYSTEM` in which each file is such a one.
+/// Folders in `$SYSTEM` whose every file is such a settings file.
 const SYSTEM_SETTINGS_FOLDERS: &[&str] = &[
     "/etc/apt/apt.conf.d",
     "/etc/apt/sources.list.d",
@@ -166,7 +166,7 @@ const SYSTEM_SETTINGS_FOLDERS: &[&str] = &[
     "/etc/environment.d",
 ];
 
-/// The same beneath the folders of toolchains.
+/// Such settings files, relative to a toolchain's folder.
 const TOOLCHAIN_SETTINGS: &[&str] = &[
     "config.toml",
     "config",
@@ -259,7 +259,7 @@ pub(crate) fn credentials(host: &Host) -> Vec<PathBuf> {
         .path_var("CARGO_HOME")
         .into_iter()
         .flat_map(|home| ["credentials", "credentials.toml"].map(|name| home.join(name)));
-    // `KUBECONFIG=/dev/null` is a way to have none.
+    // `KUBECONFIG=/dev/null` means no credentials, and must not make that device denied.
     let moved =
         named.filter(|path| path.is_absolute() && !path.starts_with("/dev") && !host.is_too_wide(path));
     fixed.chain(moved).chain(cargo).chain(existing(SYSTEM_CREDENTIALS)).collect()

@@ -23,9 +23,10 @@ fn guard_repositories(grant: &Grant, host: &Host) -> Grant {
     guarded
 }
 
-/// The kernel judges real paths, so each pattern that starts with a link gets a twin that does not.
+/// The kernel checks real paths, so each pattern that starts with a symlink gets a copy with the link resolved. Also
+/// returns warnings.
 ///
-/// A link that a command could have made is followed for denies alone.
+/// A link that a command could have made is followed only for denies. Following it for a grant would widen access.
 pub fn add_real_paths(
     grant: &Grant,
     policy: &BoundPolicy,
@@ -57,7 +58,7 @@ pub fn add_real_paths(
                     path.display(),
                     link.display()
                 )),
-                // `~/.bash_history -> /dev/null` is a way to have none.
+                // Users link files such as `~/.bash_history` to `/dev/null`, which must not become denied.
                 None if !widens && path.starts_with("/dev") => {}
                 None => added.push(Sourced { value: PathPattern::new(&path, rest.to_vec()), source: source.clone() }),
             }

@@ -112,7 +112,7 @@ fn cargo(guard: &Guard) -> Vec<String> {
     for folder in std::fs::read_dir(home.join("registry/index")).into_iter().flatten().flatten() {
         let Some(text) = read(guard, &folder.path().join("config.json")) else { continue };
         let name = folder.file_name().to_string_lossy().into_owned();
-        // A git index lives on a host for all kinds of things, which is not to be granted unasked.
+        // A git index is on a general-purpose host, which must not be granted without the user asking.
         let index = name.rsplit_once('-').filter(|_| !folder.path().join(".git").exists());
         let is_new =
             |name: &&str| !found.iter().filter_map(|url| parse(url)).any(|(known, _)| known.host == *name);
@@ -217,7 +217,7 @@ fn ask(guard: &Guard, program: &str, arguments: &[&str]) -> Vec<String> {
     let env = command.get_envs().filter(|(name, _)| kept.iter().any(|kept| name == kept));
     let env: Vec<_> = env.filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))).collect();
     command.stdin(Stdio::null()).stderr(Stdio::null()).env_clear().envs(env);
-    // The tools find these by themselves, and must be told to pass over those that a call can write.
+    // The tools find these by themselves, so they must be told to ignore those that a call can write.
     let host = &guard.host;
     for (file, name, off) in [
         (host.home.join(".npmrc"), "npm_config_userconfig", "/dev/null"),

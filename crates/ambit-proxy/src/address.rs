@@ -99,6 +99,14 @@ pub(crate) fn is_private(address: IpAddr) -> bool {
     }
 }
 
+/// The target and the path of an `http://` URL.
+pub(crate) fn split_url(url: &str) -> Option<(Target, String)> {
+    let (_, rest) = url.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("http"))?;
+    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    let host = authority.rsplit_once('@').map_or(authority, |(_, host)| host);
+    Some((Target::parse(host, Some(80))?, format!("{}{path}", if path.starts_with('/') { "" } else { "/" })))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,39 +1,31 @@
-//! Deciding whether a target may be reached, and reaching it.
+//! Decides whether a target may be reached, and connects to it.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, TcpStream};
 use std::sync::Arc;
-use std::time::Duration;
 
 use ambit_policy::{Access, Answer, Grant, Request};
 
-use crate::address::{LOOPBACK, LOOPBACK_NAMES, is_private};
-use crate::upstream::{Proxy, Scheme};
-use crate::{Hold, Inspection, Reason, Refusal, Target, Upstream};
+use crate::address::{LOOPBACK, LOOPBACK_NAMES, Target, is_private};
+use crate::credentials::Inspection;
+use crate::network::{Network, SystemNetwork, connect_any};
+use crate::refusal::{Reason, Refusal};
+use crate::upstream::{Route, Scheme, Upstream};
 
-/// How long one address may take to answer before the next is tried.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The host's side of the network.
-pub trait Network: Send + Sync {
-    /// The addresses of a name.
-    fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>>;
-    /// A connection to an address.
-    fn connect(&self, address: SocketAddr) -> io::Result<TcpStream>;
+/// What identifies a client.
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    /// The proxy's end of its connection.
+    pub connection: &'a TcpStream,
+    /// The user name that it gave in an HTTP request.
+    pub user: Option<&'a [u8]>,
 }
 
-/// The system's resolver and sockets.
-pub(crate) struct SystemNetwork;
+/// Takes a client, its refusal and the grant that refused. It may block, and returns a wider grant to retry with.
+pub type Hold = Box<dyn Fn(Caller<'_>, &Refusal, &Grant) -> Option<Arc<Grant>> + Send + Sync>;
 
-impl Network for SystemNetwork {
-    fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
-        Ok((name, 0).to_socket_addrs()?.map(|address| address.ip()).collect())
-    }
-
-    fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
-        TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)
-    }
-}
+/// A name may need two approvals: one to be reached at all, and one to lead to a private address.
+const MAX_HOLDS: usize = 2;
 
 /// What the connections of one sandbox may do.
 pub struct EgressFilter {
@@ -45,9 +37,9 @@ pub struct EgressFilter {
     pub upstream: Upstream,
     /// The password that clients must give, under any user name. Needed where others can reach the port.
     pub token: Option<String>,
-    /// Hears of each refusal before the client does.
+    /// Called with each refusal before the client learns of it.
     pub on_refusal: Box<dyn Fn(&Refusal) + Send + Sync>,
-    /// May have a refused connection decided again.
+    /// If set, this can hold a refused connection and have it decided again.
     pub hold: Option<Hold>,
     /// Applies the HTTP rules of the grant.
     pub inspection: Option<Inspection>,
@@ -63,13 +55,6 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::Unreachable(error)
     }
-}
-
-/// An open connection that leads to a target.
-pub(crate) struct Route<'a> {
-    pub stream: TcpStream,
-    /// Set when the stream ends at an HTTP proxy that expects a whole request, not at the target.
-    pub via: Option<&'a Proxy>,
 }
 
 impl EgressFilter {
@@ -100,13 +85,30 @@ impl EgressFilter {
         self.open_or_hold(target, scheme, None)
     }
 
-    /// Tells nobody of a refusal.
-    pub(crate) fn open_under(
+    /// Like [`EgressFilter::open`], but a refusal goes to [`EgressFilter::hold`] before it is reported.
+    pub(crate) fn open_or_hold(
         &self,
-        grant: &Grant,
         target: &Target,
         scheme: Scheme,
+        caller: Option<Caller<'_>>,
     ) -> Result<Route<'_>, Failure> {
+        let (mut grant, mut holds) = (self.grant.clone(), 0..MAX_HOLDS);
+        loop {
+            let refusal = match self.open_under(&grant, target, scheme) {
+                Err(Failure::Refused(refusal)) => refusal,
+                outcome => return outcome,
+            };
+            let wider = holds.next().and_then(|_| self.hold.as_ref()?(caller?, &refusal, &grant));
+            let Some(wider) = wider else {
+                (self.on_refusal)(&refusal);
+                return Err(Failure::Refused(refusal));
+            };
+            grant = wider;
+        }
+    }
+
+    /// Checks `target` against `grant` and connects, without reporting a refusal.
+    fn open_under(&self, grant: &Grant, target: &Target, scheme: Scheme) -> Result<Route<'_>, Failure> {
         let refuse = |reason| Failure::Refused(Refusal { target: target.clone(), reason, request: None });
         let (host, port) = (target.host(), target.port());
         match LOOPBACK_NAMES.contains(&host) {
@@ -120,10 +122,10 @@ impl EgressFilter {
         self.reach(grant, target, scheme, private)
     }
 
-    /// Decides one request to a server with HTTP rules, and tells of a refusal.
+    /// Decides one request to a server with HTTP rules, and reports a refusal.
     pub(crate) fn admit(&self, request: &Request, target: &Target) -> Result<(), Failure> {
         let mut answer = verdict(self.grant.check(Access::Request(request)));
-        // Whether a line names the address differs from request to request, and a connection serves many.
+        // This is checked per request, because one connection serves requests that different lines allow.
         if answer.is_ok() && request.host.parse().is_ok_and(is_private) {
             answer = private_verdict(self.grant.check(Access::RequestPrivate(request)));
         }
@@ -221,16 +223,4 @@ fn verdict(answer: Answer<'_>) -> Result<(), Reason> {
         Answer::NotGranted => Err(Reason::NotGranted),
         Answer::AboveCeiling(source) => Err(Reason::AboveCeiling(source.cloned())),
     }
-}
-
-/// Connects to the first address that answers. Of several failures, the first says most.
-pub(crate) fn connect_any(network: &dyn Network, addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
-    let mut failure = None;
-    for &address in addresses {
-        match network.connect(SocketAddr::new(address, port)) {
-            Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
-            Err(error) => failure = failure.or(Some(error)),
-        }
-    }
-    Err(failure.unwrap_or_else(|| io::Error::new(io::ErrorKind::NotFound, "the name has no address")))
 }

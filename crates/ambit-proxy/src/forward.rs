@@ -1,15 +1,16 @@
-//! Connections of clients that know of no proxy. The address at which one arrives says where it goes.
+//! Serves clients that do not use a proxy. The address at which a connection arrives says where it goes.
 
 use std::io::{self, BufReader};
 use std::net::TcpStream;
 
-use crate::filter::Failure;
+use crate::address::Target;
+use crate::filter::{EgressFilter, Failure};
+use crate::relay::{self, prepare};
 use crate::upstream::Scheme;
-use crate::{EgressFilter, Target, prepare, relay};
 
 /// Joins `client` to `target` through the first filter that reaches it, until both ends are done.
 ///
-/// A refusal is told by its filter, and is no error.
+/// The filter reports a refusal itself, so that is not an error.
 pub fn forward(client: &TcpStream, target: &Target, filters: &[EgressFilter]) -> io::Result<()> {
     let mut failure = None;
     for filter in filters {

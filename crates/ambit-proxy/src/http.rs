@@ -1,43 +1,21 @@
 //! HTTP proxying: CONNECT tunnels, and plain requests at one to a connection.
+//!
+//! This is written by hand on purpose. `httparse` does the parsing, and the framing in `message.rs` refuses any
+//! message that two servers could read differently. `hyper` would bring an async runtime into the trusted code.
 
-use std::io::{self, BufReader, Read, Write};
-use std::net::{Shutdown, TcpStream};
-use std::time::Duration;
+use std::io::{self, BufReader, Write};
+use std::net::TcpStream;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use httparse::{EMPTY_HEADER, Header, Status};
 
-use crate::filter::{Failure, Route};
+use crate::address::{Target, split_url};
+use crate::filter::{Caller, EgressFilter};
 use crate::inspect::InspectedConnection;
-use crate::message::{Body, MAX_HEADERS, body_of, copy_body, finish_head, is, read_head};
-use crate::relay::{self, Client};
-use crate::upstream::Scheme;
-use crate::{Caller, EgressFilter, Target, invalid};
-
-/// An answer of the proxy's own: a status line with any headers, and a body.
-pub(crate) struct Rejection(pub &'static str, pub String);
-
-impl Rejection {
-    pub fn of(target: &Target, failure: Failure) -> Self {
-        match failure {
-            Failure::Refused(refusal) => Self("403 Forbidden", refusal.to_string()),
-            Failure::Unreachable(error) => Self(
-                "502 Bad Gateway",
-                format!("the policy allows {target}, but it cannot be reached: {error}"),
-            ),
-        }
-    }
-
-    pub fn message(&self) -> String {
-        let body = format!("ambit: {}\n", self.1);
-        let headers = format!("Content-Type: text/plain; charset=utf-8\r\nContent-Length: {}", body.len());
-        format!("HTTP/1.1 {}\r\n{headers}\r\nConnection: close\r\n\r\n{body}", self.0)
-    }
-}
-
-pub(crate) fn bad_request(problem: impl ToString) -> Rejection {
-    Rejection("400 Bad Request", format!("the proxy cannot read this request: {}", problem.to_string()))
-}
+use crate::message::{Body, MAX_HEADERS, copy_body, finish_head, invalid, is, read_head};
+use crate::rejection::{Rejection, bad_request, request_body};
+use crate::relay::{self, Client, linger};
+use crate::upstream::{Route, Scheme};
 
 /// What becomes of a connection.
 enum Opened<'a> {
@@ -113,13 +91,6 @@ fn open<'a>(head: &[u8], connection: &TcpStream, filter: &'a EgressFilter) -> Re
     Ok(Opened::Request(stream, head, body))
 }
 
-pub(crate) fn split_url(url: &str) -> Option<(Target, String)> {
-    let (_, rest) = url.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("http"))?;
-    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    let host = authority.rsplit_once('@').map_or(authority, |(_, host)| host);
-    Some((Target::parse(host, Some(80))?, format!("{}{path}", if path.starts_with('/') { "" } else { "/" })))
-}
-
 /// The user name and the password.
 fn login(headers: &[Header]) -> Option<(Vec<u8>, Vec<u8>)> {
     let value = headers.iter().find(|header| is(header, "proxy-authorization"))?.value;
@@ -127,12 +98,6 @@ fn login(headers: &[Header]) -> Option<(Vec<u8>, Vec<u8>)> {
     let login = BASE64_STANDARD.decode(encoded.trim()).ok()?;
     let mut parts = login.splitn(2, |byte| *byte == b':').map(<[u8]>::to_vec);
     parts.next().zip(parts.next())
-}
-
-pub(crate) fn request_body(headers: &[Header]) -> Result<Body, Rejection> {
-    let body = body_of(headers)
-        .ok_or_else(|| bad_request("give one Content-Length, or Transfer-Encoding: chunked"))?;
-    Ok(if body == Body::Unsaid { Body::Length(0) } else { body })
 }
 
 /// Passes the response on, saying that the connection will not be kept.
@@ -154,28 +119,5 @@ fn copy_response(server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
         rewritten.extend(reader.buffer());
         client.write_all(&rewritten)?;
         return relay::copy(server, client);
-    }
-}
-
-/// Closing with unread input would reset the connection, and the client might never see the answer.
-pub(crate) fn linger(client: &TcpStream) -> io::Result<()> {
-    client.shutdown(Shutdown::Write)?;
-    client.set_read_timeout(Some(Duration::from_secs(1)))?;
-    io::copy(&mut client.take(16 << 20), &mut io::sink()).map(drop)
-}
-
-/// Asks the HTTP proxy at the other end of `stream` for a tunnel to `target`.
-pub(crate) fn request_tunnel(mut stream: &TcpStream, target: &Target, authorization: &str) -> io::Result<()> {
-    stream.write_all(
-        format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{authorization}\r\n").as_bytes(),
-    )?;
-    // Byte by byte, because what follows the head belongs to the client.
-    let head = read_head(&mut BufReader::with_capacity(1, stream))?;
-    let mut headers = [EMPTY_HEADER; MAX_HEADERS];
-    let mut response = httparse::Response::new(&mut headers);
-    match response.parse(&head).ok().and(response.code) {
-        Some(200..300) => Ok(()),
-        Some(code) => Err(invalid(format!("it answered with status {code}"))),
-        None => Err(invalid("its answer is not HTTP")),
     }
 }

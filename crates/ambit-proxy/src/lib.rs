@@ -9,35 +9,37 @@
 //! - Calls block and use plain threads. Whoever owns the listener accepts the connections.
 
 mod address;
+mod credentials;
 mod filter;
 mod forward;
-mod hold;
 mod http;
 mod inspect;
 mod message;
+mod network;
 mod refusal;
+mod rejection;
 mod relay;
 mod socks;
+mod socks_server;
 mod upstream;
 
 use std::io::{self, BufRead, BufReader};
 use std::net::TcpStream;
-use std::time::Duration;
+
+use ambit_log::OrLog;
 
 pub use address::Target;
-pub use filter::{EgressFilter, Network, check_loopback};
+pub use credentials::{Authority, Fetch, Inspection, Vault};
+pub use filter::{Caller, EgressFilter, Hold, check_loopback};
 pub use forward::{forward, join};
-pub use hold::{Caller, Hold};
-pub use inspect::{Authority, Fetch, Inspection, Vault};
+pub use network::Network;
 pub use refusal::{Reason, Refusal};
+use relay::{HANDSHAKE_TIMEOUT, prepare};
 pub use upstream::Upstream;
 
-/// How long a client may stay silent before it has said where it wants to go, and a proxy before it answers.
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Serves one accepted connection to its end. Failures are told to the client, as far as it listens.
+/// Serves one accepted connection to its end. The client gets an error response where its protocol has one.
 pub fn serve(client: TcpStream, filter: &EgressFilter) {
-    let _ = handshake(&client, filter);
+    handshake(&client, filter).or_log("serve a connection");
 }
 
 fn handshake(client: &TcpStream, filter: &EgressFilter) -> io::Result<()> {
@@ -46,7 +48,7 @@ fn handshake(client: &TcpStream, filter: &EgressFilter) -> io::Result<()> {
     let mut client = BufReader::new(client);
     match client.fill_buf()?.first() {
         None => Ok(()),
-        Some(&socks::VERSION) => socks::serve(client, filter),
+        Some(&socks::VERSION) => socks_server::serve(client, filter),
         Some(_) => http::serve(client, filter),
     }
 }
@@ -57,7 +59,9 @@ pub fn serve_local(client: TcpStream, port: u16, filter: &EgressFilter) {
     {
         Some(inspected) => {
             let ready = prepare(&client).and_then(|()| client.set_read_timeout(Some(HANDSHAKE_TIMEOUT)));
-            let _ = ready.and_then(|()| inspected.serve(BufReader::new(&client)));
+            ready
+                .and_then(|()| inspected.serve(BufReader::new(&client)))
+                .or_log("serve a connection to a local service");
         }
         None if check_loopback(&filter.grant, port).is_ok() => bridge(client, port),
         None => {}
@@ -69,18 +73,8 @@ pub fn serve_local(client: TcpStream, port: u16, filter: &EgressFilter) {
 /// The caller has already decided that the grant allows this.
 pub fn bridge(client: TcpStream, port: u16) {
     if prepare(&client).is_ok()
-        && let Ok(server) = filter::connect_any(&filter::SystemNetwork, &address::LOOPBACK, port)
+        && let Ok(server) = network::connect_any(&network::SystemNetwork, &address::LOOPBACK, port)
     {
-        let _ = relay::both_ways(BufReader::new(&client), &server);
+        relay::both_ways(BufReader::new(&client), &server).or_log("relay a connection to a local service");
     }
-}
-
-/// Some systems hand a listener's non-blocking mode on to the connections that it accepts.
-fn prepare(client: &TcpStream) -> io::Result<()> {
-    client.set_nonblocking(false)?;
-    client.set_nodelay(true)
-}
-
-fn invalid(message: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, message.into())
 }

@@ -4,8 +4,6 @@ use std::io::{self, BufRead, Read, Write};
 
 use httparse::Header;
 
-use crate::invalid;
-
 pub(crate) const MAX_HEAD_BYTES: usize = 64 << 10;
 pub(crate) const MAX_HEADERS: usize = 256;
 
@@ -18,20 +16,20 @@ const HOP_HEADERS: [&str; 6] =
 pub(crate) enum Body {
     Length(u64),
     Chunked,
-    /// With the connection. A request that says nothing has no body instead.
-    Unsaid,
+    /// The body ends with the connection. A request without a length has no body.
+    UntilClose,
 }
 
 pub(crate) fn is(header: &Header, name: &str) -> bool {
     header.name.eq_ignore_ascii_case(name)
 }
 
-/// `None` for a message whose end the next hop could see elsewhere than this one does.
+/// How the body ends, or `None` if the next hop could read that differently, which would allow smuggling.
 pub(crate) fn body_of(headers: &[Header]) -> Option<Body> {
     let mut framing =
         headers.iter().filter(|header| is(header, "content-length") || is(header, "transfer-encoding"));
     match (framing.next(), framing.next()) {
-        (None, _) => Some(Body::Unsaid),
+        (None, _) => Some(Body::UntilClose),
         (Some(header), None) if is(header, "content-length") => number(header.value, 10).map(Body::Length),
         (Some(header), None) if header.value.eq_ignore_ascii_case(b"chunked") => Some(Body::Chunked),
         _ => None,
@@ -94,7 +92,7 @@ pub(crate) fn read_body(
             };
             let length = piece.len().min(usize::try_from(left).unwrap_or(usize::MAX));
             if length == 0 {
-                return if body == Body::Unsaid { Ok(()) } else { Err(invalid("the body ends early")) };
+                return if body == Body::UntilClose { Ok(()) } else { Err(invalid("the body ends early")) };
             }
             take(&piece[..length])?;
             from.consume(length);
@@ -104,7 +102,7 @@ pub(crate) fn read_body(
     };
     match body {
         Body::Length(length) => copy(from, length),
-        Body::Unsaid => copy(from, u64::MAX),
+        Body::UntilClose => copy(from, u64::MAX),
         Body::Chunked => loop {
             let mut line = Vec::new();
             read_line(from, &mut line)?;
@@ -122,7 +120,7 @@ pub(crate) fn read_body(
     }
 }
 
-/// Sends one piece of a body, in framing that is written afresh.
+/// Sends one piece of a body, in the proxy's own framing.
 pub(crate) fn write_piece(to: &mut impl Write, body: Body, piece: &[u8]) -> io::Result<()> {
     match body {
         _ if piece.is_empty() => return Ok(()),
@@ -144,4 +142,8 @@ pub(crate) fn end_body(to: &mut impl Write, body: Body) -> io::Result<()> {
 pub(crate) fn copy_body(from: &mut impl BufRead, to: &mut impl Write, body: Body) -> io::Result<()> {
     read_body(from, body, &mut |piece| write_piece(to, body, piece))?;
     end_body(to, body)
+}
+
+pub(crate) fn invalid(message: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, message.into())
 }

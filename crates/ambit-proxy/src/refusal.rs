@@ -4,9 +4,9 @@ use std::fmt;
 
 use ambit_policy::{Request, Source};
 
-use crate::Target;
+use crate::address::Target;
 
-/// A connection that the grant does not allow. Shown, it explains itself in full.
+/// A connection that the grant does not allow. Its `Display` gives the reason and the remedy.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Refusal {
     /// Where the client wanted to go.

@@ -1,8 +1,14 @@
-//! Copying between two connections.
+//! Copies data between two connections.
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::thread;
+use std::time::Duration;
+
+use ambit_log::OrLog;
+
+/// How long a client may stay silent before it has said where it wants to go, and a proxy before it answers.
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The client's side of a connection, with whatever it sent ahead.
 pub(crate) type Client<'a> = BufReader<&'a TcpStream>;
@@ -26,7 +32,8 @@ pub(crate) fn duplex(
 ) -> io::Result<()> {
     client.set_read_timeout(None)?;
     let end = |result: io::Result<()>, to: &TcpStream| {
-        let _ = to.shutdown(if result.is_ok() { Shutdown::Write } else { Shutdown::Both });
+        to.shutdown(if result.is_ok() { Shutdown::Write } else { Shutdown::Both })
+            .or_log("pass on the end of a stream");
     };
     thread::scope(|scope| {
         thread::Builder::new().spawn_scoped(scope, || end(upload(), server))?;
@@ -76,8 +83,7 @@ fn splice(
         }
     };
     stop_preempting();
-    // A smaller pipe is only slower.
-    let _ = fcntl::fcntl(&pipe.1, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES as i32));
+    fcntl::fcntl(&pipe.1, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES as i32)).or_log("enlarge a pipe");
     loop {
         let mut held = match step(from.as_fd(), pipe.1.as_fd(), PIPE_BYTES) {
             Ok(0) => return Some(Ok(())),
@@ -94,7 +100,7 @@ fn splice(
     }
 }
 
-/// Lets the two ends run on when this thread wakes, so that it moves fewer and larger batches.
+/// Keeps this thread from preempting the two ends when it wakes, so that it moves fewer and larger batches.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn stop_preempting() {
@@ -102,4 +108,17 @@ fn stop_preempting() {
 
     // SAFETY: `sched_param` is plain data, for which all zeroes are valid, and the call only reads it.
     unsafe { sched_setscheduler(0, SCHED_BATCH, &std::mem::zeroed::<sched_param>()) };
+}
+
+/// Some systems hand a listener's non-blocking mode on to the connections that it accepts.
+pub(crate) fn prepare(client: &TcpStream) -> io::Result<()> {
+    client.set_nonblocking(false)?;
+    client.set_nodelay(true)
+}
+
+/// Closing with unread input would reset the connection, and the client might never see the answer.
+pub(crate) fn linger(client: &TcpStream) -> io::Result<()> {
+    client.shutdown(Shutdown::Write)?;
+    client.set_read_timeout(Some(Duration::from_secs(1)))?;
+    io::copy(&mut client.take(16 << 20), &mut io::sink()).map(drop)
 }

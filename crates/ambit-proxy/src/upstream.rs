@@ -1,14 +1,18 @@
 //! The user's own proxy, as the usual variables name it.
 
-use std::io;
-use std::net::IpAddr;
+use std::io::{self, BufReader, Write};
+use std::net::{IpAddr, TcpStream};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use httparse::EMPTY_HEADER;
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
-use crate::filter::{Route, connect_any};
-use crate::{HANDSHAKE_TIMEOUT, Network, Target, http, invalid, socks};
+use crate::address::Target;
+use crate::message::{MAX_HEADERS, invalid, read_head};
+use crate::network::{Network, connect_any};
+use crate::relay::HANDSHAKE_TIMEOUT;
+use crate::socks;
 
 /// What a client asked for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +21,13 @@ pub(crate) enum Scheme {
     Http,
     /// A stream of bytes.
     Tunnel,
+}
+
+/// An open connection that leads to a target.
+pub(crate) struct Route<'a> {
+    pub stream: TcpStream,
+    /// Set when the stream ends at an HTTP proxy that expects a whole request, not at the target.
+    pub via: Option<&'a Proxy>,
 }
 
 /// Which proxy serves which target. The default is none at all.
@@ -112,7 +123,7 @@ impl Proxy {
             if self.socks {
                 socks::request(&stream, target, self.login.as_ref())?;
             } else {
-                http::request_tunnel(&stream, target, &self.authorization())?;
+                request_tunnel(&stream, target, &self.authorization())?;
             }
             stream.set_read_timeout(None)?;
             Ok(Route { stream, via: None })
@@ -120,5 +131,21 @@ impl Proxy {
         attempt().map_err(|error: io::Error| {
             io::Error::new(error.kind(), format!("upstream proxy {}: {error}", self.address))
         })
+    }
+}
+
+/// Asks the HTTP proxy at the other end of `stream` for a tunnel to `target`.
+fn request_tunnel(mut stream: &TcpStream, target: &Target, authorization: &str) -> io::Result<()> {
+    stream.write_all(
+        format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{authorization}\r\n").as_bytes(),
+    )?;
+    // Byte by byte, because what follows the head belongs to the client.
+    let head = read_head(&mut BufReader::with_capacity(1, stream))?;
+    let mut headers = [EMPTY_HEADER; MAX_HEADERS];
+    let mut response = httparse::Response::new(&mut headers);
+    match response.parse(&head).ok().and(response.code) {
+        Some(200..300) => Ok(()),
+        Some(code) => Err(invalid(format!("it answered with status {code}"))),
+        None => Err(invalid("its answer is not HTTP")),
     }
 }

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use ambit_policy::SHELL_TOOL;
 
-use crate::{ConnectApprover, Program, Stdio, Widening};
+use crate::net::ConnectApprover;
+use crate::program::{Program, Stdio};
+use crate::widening::Widening;
 
 /// A request to run something.
 #[derive(Debug)]
@@ -23,9 +25,9 @@ pub struct Call {
     pub env: Vec<(OsString, OsString)>,
     /// Whether a person has agreed to it, so that `ask` rules count as `allow`.
     pub approved: bool,
-    /// What a person has let it do besides. Ceilings still bind it.
+    /// The accesses that a person has approved beyond its grant. Ceilings still apply.
     pub widenings: Vec<Widening>,
-    /// Has its refused connections held and decided again.
+    /// If set, a connection that nothing grants waits for this to decide, and is not refused at once.
     pub connect_approver: Option<ConnectApprover>,
 }
 

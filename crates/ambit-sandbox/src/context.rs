@@ -9,8 +9,10 @@ use std::sync::Mutex;
 use ambit_policy::BoundPolicy;
 use ambit_sandbox_common::lock;
 
+use crate::error::Error;
+use crate::host::Host;
+use crate::report::Report;
 use crate::widening::ApprovedWrites;
-use crate::{Error, Host, Report};
 
 pub(crate) struct RunContext {
     pub policy: BoundPolicy,
@@ -32,7 +34,7 @@ impl RunContext {
         Self { policy, adopted, approved_writes, host, scratch: scratch.into(), reports, warned, refused }
     }
 
-    /// What decides calls now.
+    /// The policy with the rules that are in force now.
     pub fn rules(&self) -> BoundPolicy {
         lock(&self.adopted).as_ref().unwrap_or(&self.policy).clone()
     }
@@ -53,7 +55,7 @@ impl RunContext {
     }
 
     pub fn report(&self, report: Report) {
-        /// A command can cause any number of refusals; the first distinct ones tell the story.
+        /// A command can cause any number of refusals, and the first distinct ones are enough to explain it.
         const MAX_WAITING: usize = 64;
         let mut reports = lock(&self.reports);
         if let Report::Denied(denial) = &report {

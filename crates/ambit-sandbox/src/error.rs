@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use ambit_policy::Source;
 
-use crate::{Denial, backend};
+use crate::backend;
+use crate::report::Denial;
 
 /// Why a run or a call did not start.
 #[derive(Debug, thiserror::Error)]

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use ambit_policy::Grant;
 
-use crate::{Error, backend};
+use crate::backend;
+use crate::error::Error;
 
 /// What a call runs.
 #[derive(Clone, Debug)]
@@ -18,8 +19,8 @@ pub enum Program {
     Script(String),
     /// A program, looked for on the sandbox's `PATH`, and its arguments.
     Words(Vec<OsString>),
-    /// The function given to [`init`](crate::init), with these arguments, in a process of its own.
-    /// On Linux it must set `PR_SET_DUMPABLE` before it connects anywhere, or the supervisor cannot see where.
+    /// The function given to [`init`](crate::init), with these arguments, in a process of its own. On Linux it must set
+    /// `PR_SET_DUMPABLE` before it connects, or the supervisor cannot read the address.
     Helper(Vec<OsString>),
 }
 

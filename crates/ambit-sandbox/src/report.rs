@@ -1,4 +1,4 @@
-//! What the sandbox has to tell: refusals, quarantines and warnings.
+//! What the sandbox reports: refusals, quarantines and warnings.
 
 use std::fmt;
 use std::path::{Path, PathBuf};

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Host, backend};
+use crate::backend;
+use crate::error::Error;
+use crate::host::Host;
 
 /// How a run is enforced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use ambit_policy::model::{Key, Pattern};
 use ambit_policy::{Access, Grant, HostPattern, List, PathPattern, Policy, Source, Sourced};
 use ambit_sandbox_common::lock;
 
-/// One access more. A path is absolute and free of links, and covers all that is beneath it.
+/// One access beyond a grant. A path is absolute and free of links, and covers everything beneath it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Widening {
     /// Reading.
@@ -56,8 +56,8 @@ impl Widening {
         }
     }
 
-    /// Ceilings are left as they are. A deny is lifted only where it covers the very target, so that a
-    /// folder's secrets stay denied.
+    /// Adds the access to `grant`, but not to its ceilings. A deny is lifted only if it covers the target itself, so
+    /// that the secrets inside an approved folder stay denied.
     pub(crate) fn apply(&self, grant: &mut Grant) {
         if let Self::Read(path) | Self::Write(path) = self
             && !path.is_file()
@@ -73,7 +73,8 @@ impl Widening {
                 if matches!(self, Self::Write(_)) {
                     lift(&mut fs.deny_write, &pattern, covers);
                 } else if was_denied {
-                    // That deny was all that kept a file in a writable folder from being changed.
+                    // Without the lifted deny, approval to read a file in a writable folder would also allow writing
+                    // it.
                     fs.deny_write.push(pattern.clone(), source());
                 }
                 let list = match self {
@@ -126,8 +127,8 @@ fn lift<P: Clone>(denies: &mut List<P>, target: &P, covers: impl Fn(&P) -> bool)
     was_denied
 }
 
-/// Whether `wanted` is a server for which the policy has HTTP rules, in its base or in any rule. Leave to
-/// connect is leave for every request, so it would make those rules void.
+/// Whether `wanted` is a server for which the policy has HTTP rules, in its base or in any rule. Approving a connection
+/// would allow every request, and bypass those rules.
 pub(crate) fn has_http_rules(policy: &Policy, wanted: &Widening) -> bool {
     let (Widening::Connect(host, port) | Widening::ConnectPrivate(host, port)) = wanted else { return false };
     let is_local = |host: &str| {

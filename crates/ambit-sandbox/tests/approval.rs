@@ -51,7 +51,7 @@ fn main() {
     };
     assert_eq!(denial.target, "cat …; touch published");
 
-    // The approval is for `cat`: not for its neighbour, nor for a command that the question could not name.
+    // The approval is for `cat`: not for the next command, nor for a command that the question could not name.
     let script = "cat ~/note; tail ~/note; f=published; touch $f; echo $?";
     assert_eq!(attempt(script, true).unwrap(), "granted\n126\n");
     assert!(!workspace.join("published").exists());

@@ -1,7 +1,13 @@
-//! Decides each request of one connection. Pure.
+//! Decides each request of one connection, without I/O.
+//!
+//! This is written by hand on purpose. The whole crate is about 500 lines with its cryptography from `ring`, where
+//! `ssh-key` would add 13 packages to the trusted code.
 
+use std::path::PathBuf;
+
+use crate::key;
+use crate::known_hosts::KnownHost;
 use crate::wire::Reader;
-use crate::{Filter, key};
 
 const LIST_KEYS: u8 = 11;
 const SIGN: u8 = 13;
@@ -9,6 +15,18 @@ const EXTENSION: u8 = 27;
 const USERAUTH_REQUEST: u8 = 50;
 /// The longest hash that a key exchange makes is half of this.
 const MAX_SESSION_BYTES: usize = 128;
+
+/// What the commands of one sandbox may ask of the agent.
+pub struct Filter {
+    /// The socket of the user's agent, if there is one.
+    pub agent: Option<PathBuf>,
+    /// Whether signatures may be made in a namespace, such as `git`.
+    pub may_sign: Box<dyn Fn(&str) -> bool + Send + Sync>,
+    /// The hosts that may be logged in to.
+    pub hosts: Vec<KnownHost>,
+    /// Called with each refusal before the client learns of it.
+    pub on_refusal: Box<dyn Fn(Refusal) + Send + Sync>,
+}
 
 /// A request that does not reach the agent.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +43,7 @@ pub enum Refusal {
     Management,
     /// The user's agent cannot be reached.
     NoAgent,
-    /// The user's agent holds no key. The client is given that answer as it is.
+    /// The user's agent holds no key. The client still gets the agent's answer.
     NoKeys,
 }
 
@@ -34,7 +52,7 @@ pub(crate) enum Verdict {
     Pass,
     /// The connection now belongs to a session.
     Bound,
-    /// No, to something that clients try as a matter of course.
+    /// Fail without a report, because clients try this routinely.
     Decline,
     Refuse(Refusal),
 }
@@ -49,7 +67,7 @@ pub(crate) enum Connection {
         host_key: Vec<u8>,
     },
     /// Bound to something that can never be granted.
-    Spoiled(Refusal),
+    Rejected(Refusal),
 }
 
 impl Connection {
@@ -57,7 +75,7 @@ impl Connection {
     pub fn judge(&mut self, filter: &Filter, request: &[u8], now: u64) -> Verdict {
         let mut fields = Reader(request);
         match (fields.byte(), &*self) {
-            (Some(LIST_KEYS | SIGN), Self::Spoiled(Refusal::Forwarded)) => {
+            (Some(LIST_KEYS | SIGN), Self::Rejected(Refusal::Forwarded)) => {
                 Verdict::Refuse(Refusal::Forwarded)
             }
             (Some(LIST_KEYS), _) if fields.end().is_some() => Verdict::Pass,
@@ -66,9 +84,9 @@ impl Connection {
             }
             (Some(EXTENSION), _) if fields.string() == Some(b"session-bind@openssh.com") => {
                 *self = match self {
-                    Self::Fresh => bind(filter, fields, now).unwrap_or(Self::Spoiled(Refusal::Unbound)),
+                    Self::Fresh => bind(filter, fields, now).unwrap_or(Self::Rejected(Refusal::Unbound)),
                     // Only a chain of hosts binds twice.
-                    _ => Self::Spoiled(Refusal::Forwarded),
+                    _ => Self::Rejected(Refusal::Forwarded),
                 };
                 if matches!(self, Self::Bound { .. }) { Verdict::Bound } else { Verdict::Decline }
             }
@@ -97,7 +115,7 @@ impl Connection {
             {
                 Ok(())
             }
-            Self::Spoiled(refusal) => Err(refusal.clone()),
+            Self::Rejected(refusal) => Err(refusal.clone()),
             _ => Err(Refusal::Unbound),
         }
     }
@@ -110,8 +128,8 @@ fn bind(filter: &Filter, mut fields: Reader<'_>, now: u64) -> Option<Connection>
     fields.end().filter(|()| session.len() <= MAX_SESSION_BYTES)?;
     let host = key::HostKey::parse(host_key);
     Some(match host.filter(|key| filter.hosts.iter().any(|known| known.has(key, now))) {
-        _ if forwarded != 0 => Connection::Spoiled(Refusal::Forwarded),
-        None => Connection::Spoiled(Refusal::UnknownHost),
+        _ if forwarded != 0 => Connection::Rejected(Refusal::Forwarded),
+        None => Connection::Rejected(Refusal::UnknownHost),
         Some(host) if key::verify(&host.plain, session, signature) => {
             Connection::Bound { session: session.into(), host_key: host_key.into() }
         }

@@ -22,17 +22,17 @@ struct Entry {
     key: Vec<u8>,
 }
 
-/// The keys of a host. Shown, it is a `known_hosts` file for that host alone.
+/// The keys of a host. Its `Display` is a `known_hosts` file for that host alone.
 pub struct KnownHost {
     host: String,
-    /// As ssh looks it up.
+    /// The name under which ssh looks the host up.
     label: String,
     entries: Vec<Entry>,
 }
 
 impl KnownHost {
-    /// Looks `host`, which is in lower case, up in the text of the files. Lines that are not understood are
-    /// passed over, as ssh does.
+    /// Looks `host`, which is in lower case, up in the text of the files. Lines that are not understood are ignored, as
+    /// in ssh.
     pub fn find(text: &str, host: &str, port: u16) -> Self {
         let label = if port == USUAL_PORT { host.into() } else { format!("[{host}]:{port}") };
         let of = |label| text.lines().filter_map(move |line| entry(line, label));

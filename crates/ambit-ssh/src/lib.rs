@@ -5,6 +5,7 @@
 //! - The agent sees a request only after all of it has been understood: a listing of the public keys, a
 //!   signature in a granted namespace, or a login to a session that a granted host has signed.
 //! - Calls block. Whoever owns the connections gives each a thread.
+#![forbid(unsafe_code)]
 
 mod filter;
 mod key;
@@ -13,11 +14,12 @@ mod wire;
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub use filter::Refusal;
+use ambit_log::OrLog;
+
 use filter::{Connection, Verdict};
+pub use filter::{Filter, Refusal};
 pub use key::public_key;
 pub use known_hosts::KnownHost;
 
@@ -27,18 +29,6 @@ const FAILURE: &[u8] = &[5];
 const SUCCESS: &[u8] = &[6];
 const NO_KEYS: &[u8] = &[12, 0, 0, 0, 0];
 
-/// What the commands of one sandbox may ask of the agent.
-pub struct Filter {
-    /// The socket of the user's agent, if there is one.
-    pub agent: Option<PathBuf>,
-    /// Whether signatures may be made in a namespace, such as `git`.
-    pub may_sign: Box<dyn Fn(&str) -> bool + Send + Sync>,
-    /// The hosts that may be logged in to.
-    pub hosts: Vec<KnownHost>,
-    /// Hears of each refusal before the client does.
-    pub on_refusal: Box<dyn Fn(Refusal) + Send + Sync>,
-}
-
 impl Filter {
     /// Serves one connection to its end.
     pub fn serve(&self, client: &UnixStream) {
@@ -47,9 +37,9 @@ impl Filter {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
             let answer = match connection.judge(self, &request, now) {
                 Verdict::Pass => self.ask(&mut agent, &request).map_err(|_| Refusal::NoAgent),
-                // Keys that the user has tied to hosts need it too. An agent that does not know it says no.
+                // The agent needs the binding for keys that are restricted to hosts. An old agent rejects it.
                 Verdict::Bound => {
-                    let _ = self.ask(&mut agent, &request);
+                    self.ask(&mut agent, &request).or_log("bind the agent's connection to a session");
                     Ok(SUCCESS.into())
                 }
                 Verdict::Decline => Ok(FAILURE.into()),

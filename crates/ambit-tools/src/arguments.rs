@@ -1,4 +1,4 @@
-//! Reading a call's arguments: forgiving where the meaning is plain, and exact about what to correct.
+//! Reads a call's arguments. Unambiguous mistakes are accepted, and an error says exactly what to correct.
 
 use std::path::{Path, PathBuf};
 
@@ -7,6 +7,7 @@ use ambit_shell::quote;
 use serde_json::{Map, Value};
 
 use crate::helper::expand;
+use crate::specs::{APPLY_PATCH, EXEC_COMMAND};
 
 /// The error of each method is a message for the model.
 pub(crate) struct Arguments(pub Map<String, Value>);
@@ -84,6 +85,19 @@ impl Arguments {
             _ => Ok(script),
         }
     }
+}
+
+/// A call's arguments as its tool reads them. A script or a patch is in `command`, however it was given.
+pub fn arguments_of(call: &ToolCall) -> Result<Map<String, Value>, String> {
+    if call.name == APPLY_PATCH {
+        return Ok(Map::from_iter([("command".into(), patch_text(call)?.into())]));
+    }
+    let mut arguments = Arguments::parse(call)?;
+    if call.name == EXEC_COMMAND {
+        let script = arguments.script()?;
+        arguments.0.extend(["cmd", "command"].map(|name| (name.into(), script.as_str().into())));
+    }
+    Ok(arguments.0)
 }
 
 /// The patch of an `apply_patch` call, in whichever form it came.

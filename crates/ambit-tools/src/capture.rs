@@ -1,4 +1,4 @@
-//! Keeping both ends of an output of any length in bounded memory.
+//! Keeps both ends of an output of any length in bounded memory.
 
 use std::collections::VecDeque;
 use std::io;

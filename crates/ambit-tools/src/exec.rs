@@ -1,66 +1,26 @@
 //! `exec_command` and `write_stdin`.
 
-use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ambit_patch::Heredoc;
-use ambit_protocol::{Activity, BYTES_PER_TOKEN, CallContext, Fact, Part, Status, ToolResult, lock, text_of};
+use ambit_protocol::{Activity, BYTES_PER_TOKEN, CallContext, Fact, Part, Status, ToolResult, text_of};
 
-use crate::Tools;
-use crate::arguments::{Arguments, missing};
-use crate::facts::{facts_of, granted, not_started};
-use crate::session::{Launch, News, Session};
+use crate::arguments::Arguments;
+use crate::command::{Launch, RunningCommand, Update};
+use crate::facts::{granted, not_started};
+use crate::invocation::Invocation;
 
-/// Linux passes no longer argument to a program.
+/// Linux limits one argument of a program to about this size.
 const MAX_SCRIPT_BYTES: usize = 128_000;
-const MAX_SESSIONS: usize = 64;
 
 const SHORTEST_WAIT_MS: u64 = 250;
 const LONGEST_WAIT_MS: u64 = 300_000;
 
 /// Room for the lines before the output, and the note after it.
 const FRAME_BYTES: usize = 320;
-
-/// The commands that have outlived a call, by session ID.
-#[derive(Default)]
-pub(crate) struct Sessions(Mutex<(u64, BTreeMap<u64, Arc<Session>>)>);
-
-impl Sessions {
-    fn lock(&self) -> MutexGuard<'_, (u64, BTreeMap<u64, Arc<Session>>)> {
-        lock(&self.0)
-    }
-
-    fn add(&self, session: Arc<Session>) -> u64 {
-        let (last, sessions) = &mut *self.lock();
-        *last += 1;
-        sessions.insert(*last, session);
-        *last
-    }
-
-    fn make_room(&self) -> Result<(), String> {
-        let sessions = &mut self.lock().1;
-        if sessions.len() >= MAX_SESSIONS {
-            let ended = sessions.iter().find(|(_, session)| !session.is_running()).map(|(id, _)| *id);
-            let full =
-                || format!("{MAX_SESSIONS} commands are still running. End one with write_stdin first.");
-            sessions.remove(&ended.ok_or_else(full)?);
-        }
-        Ok(())
-    }
-
-    fn find(&self, arguments: &Arguments) -> Result<(u64, Arc<Session>), String> {
-        let id = arguments.count("session_id")?.ok_or_else(|| missing("session_id"))?;
-        let sessions = &self.lock().1;
-        sessions.get(&id).map(|session| (id, session.clone())).ok_or_else(|| {
-            let open: Vec<String> = sessions.keys().map(u64::to_string).collect();
-            let open = if open.is_empty() { "none".into() } else { open.join(", ") };
-            format!("There is no session {id}: it has ended, or never began. Open sessions: {open}.")
-        })
-    }
-}
 
 pub(crate) fn preview(arguments: &Arguments) -> Option<Activity> {
     let script = arguments.script().ok()?;
@@ -74,13 +34,13 @@ fn activity(script: &str, output: &str, exit_code: Option<i32>, status: Status) 
 
 /// How long one call waits for a command, and how much of its output it shows.
 #[derive(Clone, Copy)]
-struct Look {
+struct PollLimits {
     start: Instant,
     wait: Duration,
     max_bytes: usize,
 }
 
-impl Look {
+impl PollLimits {
     fn new(arguments: &Arguments, default_wait_ms: u64, max_tokens: usize) -> Result<Self, String> {
         let wait = arguments.count("yield_time_ms")?.unwrap_or(default_wait_ms);
         let asked = arguments.count("max_output_tokens")?.filter(|tokens| *tokens > 0);
@@ -94,17 +54,13 @@ impl Look {
     }
 }
 
-impl Tools {
-    pub(crate) fn exec_command(
-        &self,
-        arguments: &Arguments,
-        context: CallContext<'_>,
-    ) -> Result<ToolResult, String> {
+impl Invocation<'_> {
+    pub(crate) fn exec_command(&self, arguments: &Arguments) -> Result<ToolResult, String> {
         let script = arguments.script()?;
-        let cwd = arguments.folder(&self.cwd)?;
+        let cwd = arguments.folder(self.cwd)?;
         match ambit_patch::heredoc(&script) {
-            Some(heredoc) => self.patch_then_run(&heredoc, cwd, arguments, context),
-            None => self.run_script(&script, &cwd, arguments, context),
+            Some(heredoc) => self.patch_then_run(&heredoc, cwd, arguments),
+            None => self.run_script(&script, &cwd, arguments),
         }
     }
 
@@ -113,17 +69,15 @@ impl Tools {
         heredoc: &Heredoc<'_>,
         cwd: PathBuf,
         arguments: &Arguments,
-        context: CallContext<'_>,
     ) -> Result<ToolResult, String> {
         let cwd = heredoc.folder.map(|folder| cwd.join(folder)).unwrap_or(cwd);
-        let mut patched = self.apply_patch(heredoc.patch, &cwd, context);
+        let mut patched = self.apply_patch(heredoc.patch, &cwd);
         if patched.is_error || heredoc.rest.is_empty() {
             return Ok(patched);
         }
         // The patch has been applied, so the call cannot be run again after a question.
-        let unapproved = CallContext { approved: false, ..context };
-        let ran =
-            self.run_script(heredoc.rest, &cwd, arguments, unapproved).unwrap_or_else(ToolResult::error);
+        let unapproved = Invocation { context: CallContext { approved: false, ..self.context }, ..*self };
+        let ran = unapproved.run_script(heredoc.rest, &cwd, arguments).unwrap_or_else(ToolResult::error);
         let text = format!(
             "{}\nThe commands after the patch:\n{}",
             text_of(&patched.content),
@@ -133,27 +87,27 @@ impl Tools {
         Ok(ToolResult { content: vec![Part::Text(text)], is_error: ran.is_error, full: ran.full, ..patched })
     }
 
-    fn run_script(
-        &self,
-        script: &str,
-        cwd: &Path,
-        arguments: &Arguments,
-        context: CallContext<'_>,
-    ) -> Result<ToolResult, String> {
+    fn run_script(&self, script: &str, cwd: &Path, arguments: &Arguments) -> Result<ToolResult, String> {
         if script.len() > MAX_SCRIPT_BYTES {
             return Err(format!(
                 "`cmd` is too long: the limit is {MAX_SCRIPT_BYTES} bytes. Write files with apply_patch."
             ));
         }
         let timeout_ms = arguments.count("timeout_ms")?.filter(|ms| *ms > 0);
-        // Whoever sets a timeout means to wait for it.
+        // A model that sets a timeout expects the call to wait that long.
         let wait_ms = timeout_ms.map_or(10_000, |ms| ms.saturating_add(2000));
-        let look = Look::new(arguments, wait_ms, context.max_output_tokens)?;
+        let poll = PollLimits::new(arguments, wait_ms, self.context.max_output_tokens)?;
         self.sessions.make_room()?;
         let (terminal, timeout) = (arguments.flag("tty")?, timeout_ms.map(Duration::from_millis));
-        let launch =
-            Launch { script, cwd, terminal, timeout, context, holds_connections: self.holds_connections };
-        let session = match Session::start(&self.run, &launch) {
+        let launch = Launch {
+            script,
+            cwd,
+            terminal,
+            timeout,
+            context: self.context,
+            holds_connections: self.holds_connections,
+        };
+        let session = match RunningCommand::start(self.run, &launch) {
             Ok(session) => Arc::new(session),
             Err(error) => {
                 let result = not_started(error);
@@ -164,25 +118,21 @@ impl Tools {
                 });
             }
         };
-        let news = session.wait(look.wait, context);
-        let id = news.exit_code.is_none().then(|| self.sessions.add(session.clone()));
-        Ok(self.report(&session, id, news, look))
+        let update = session.wait(poll.wait, self.context);
+        let id = update.exit_code.is_none().then(|| self.sessions.add(session.clone()));
+        Ok(self.report(&session, id, update, poll))
     }
 
-    pub(crate) fn write_stdin(
-        &self,
-        arguments: &Arguments,
-        context: CallContext<'_>,
-    ) -> Result<ToolResult, String> {
+    pub(crate) fn write_stdin(&self, arguments: &Arguments) -> Result<ToolResult, String> {
         let (id, session) = self.sessions.find(arguments)?;
         let chars = arguments.text(&["chars"])?.unwrap_or_default();
         let wait_ms = if chars.is_empty() { 5000 } else { SHORTEST_WAIT_MS };
-        let look = Look::new(arguments, wait_ms, context.max_output_tokens)?;
+        let poll = PollLimits::new(arguments, wait_ms, self.context.max_output_tokens)?;
         let mut unread = 0;
         self.run.before_input(session.child()).map_err(|error| error.to_string())?;
         match chars {
             "" => {}
-            _ if session.has_terminal => unread = session.type_in(chars.as_bytes(), look.wait, context),
+            _ if session.has_terminal => unread = session.type_in(chars.as_bytes(), poll.wait, self.context),
             "\u{3}" => session.interrupt(),
             _ => {
                 return Err(
@@ -190,11 +140,11 @@ impl Tools {
                 );
             }
         }
-        let news = session.wait(look.wait.saturating_sub(look.start.elapsed()), context);
-        if news.exit_code.is_some() {
-            self.sessions.lock().1.remove(&id);
+        let update = session.wait(poll.wait.saturating_sub(poll.start.elapsed()), self.context);
+        if update.exit_code.is_some() {
+            self.sessions.remove(id);
         }
-        let mut result = self.report(&session, Some(id), news, look);
+        let mut result = self.report(&session, Some(id), update, poll);
         if unread > 0 {
             result.facts.push(Fact::Warning {
                 message: format!("The command did not take the last {unread} bytes of `chars`."),
@@ -203,8 +153,14 @@ impl Tools {
         Ok(result)
     }
 
-    fn report(&self, session: &Session, id: Option<u64>, news: News, look: Look) -> ToolResult {
-        let News { output, exit_code, stopped } = news;
+    fn report(
+        &self,
+        session: &RunningCommand,
+        id: Option<u64>,
+        update: Update,
+        poll: PollLimits,
+    ) -> ToolResult {
+        let Update { output, exit_code, stopped } = update;
         let (state, status) = match exit_code {
             None => (format!("running with session ID {}", id.unwrap_or_default()), Status::InProgress),
             Some(code) => (
@@ -212,23 +168,23 @@ impl Tools {
                 if code == 0 { Status::Completed } else { Status::Failed },
             ),
         };
-        let (tokens, shown) = (output.tokens(), output.show(look.max_bytes));
+        let (tokens, shown) = (output.tokens(), output.show(poll.max_bytes));
         let mut hasher = DefaultHasher::new();
         (&session.script, &shown.text).hash(&mut hasher);
         let text = format!(
             "Chunk ID: {:06x}\nWall time: {:.4} seconds\nProcess {state}\nOriginal token count: {tokens}\nOutput:\n{}{}",
             hasher.finish() >> 40,
-            look.start.elapsed().as_secs_f64(),
+            poll.start.elapsed().as_secs_f64(),
             shown.text,
             stopped.map(|why| format!("\n[{why}]")).unwrap_or_default(),
         );
         let mut found = vec![Fact::Command { command: session.script.clone(), session: id, exit_code }];
         found.extend(granted(session.rules()));
-        found.extend(facts_of(self.run.reports()));
+        found.extend(self.record(self.run.reports()));
         // A script of several commands can succeed although one of them was refused.
         let hides_failures = session.script.trim().contains(['|', ';', '\n']);
         if status == Status::Failed || (status == Status::Completed && hides_failures) {
-            found.extend(facts_of(session.explain(&self.run, &shown.text)));
+            found.extend(self.record(session.explain(self.run, &shown.text)));
         }
         ToolResult {
             content: vec![Part::Text(text)],
@@ -252,8 +208,8 @@ mod tests {
         for (asked, given) in [(0, 250), (251, 251), (299_999, 299_999), (u64::MAX, 300_000)] {
             let arguments = format!(r#"{{"yield_time_ms": {asked}}}"#);
             let call = ToolCall { id: "c".into(), name: "c".into(), arguments, form: CallKind::Function };
-            let look = Look::new(&Arguments::parse(&call).unwrap(), 10_000, 100).unwrap();
-            assert_eq!(look.wait, Duration::from_millis(given));
+            let poll = PollLimits::new(&Arguments::parse(&call).unwrap(), 10_000, 100).unwrap();
+            assert_eq!(poll.wait, Duration::from_millis(given));
         }
     }
 }

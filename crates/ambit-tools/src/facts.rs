@@ -20,7 +20,7 @@ pub fn facts_of(reports: impl IntoIterator<Item = Report>) -> Vec<Fact> {
     facts
 }
 
-fn denied(denial: &ambit_sandbox::Denial) -> Fact {
+pub(crate) fn denied(denial: &ambit_sandbox::Denial) -> Fact {
     Fact::Denied(Denial {
         access: kind_of(denial.access),
         target: denial.target.clone(),

@@ -1,4 +1,4 @@
-//! The file tools, seen from outside the sandbox: each sends one request to a helper and words the answer.
+//! The file tools, seen from outside the sandbox: each sends one request to a helper and formats the answer.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -12,12 +12,12 @@ use ambit_policy::Access;
 use ambit_protocol::{Activity, BYTES_PER_TOKEN, CallContext, Fact, Part, Status, ToolResult, clip};
 use ambit_sandbox::{Call, Child, Error, Program, Report, Stdio, real};
 
-use crate::Tools;
-use crate::approvals::widenings;
 use crate::arguments::Arguments;
-use crate::facts::{facts_of, granted, not_started};
+use crate::command::TICK;
+use crate::facts::{granted, not_started};
 use crate::helper::{Answer, Done, Failure, Request, Use, expand};
-use crate::session::TICK;
+use crate::invocation::Invocation;
+use crate::permission::widenings;
 use crate::specs::{APPLY_PATCH, READ_FILE, SEARCH, VIEW_IMAGE};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -32,59 +32,47 @@ pub(crate) const PATCH_FAILED: &str = "apply_patch verification failed: ";
 
 const PATH: &[&str] = &["path", "file_path"];
 
-fn budget(context: CallContext<'_>) -> usize {
-    context.max_output_tokens.saturating_mul(BYTES_PER_TOKEN)
-}
+impl Invocation<'_> {
+    fn budget(&self) -> usize {
+        self.context.max_output_tokens.saturating_mul(BYTES_PER_TOKEN)
+    }
 
-impl Tools {
-    pub(crate) fn read_file(
-        &self,
-        arguments: &Arguments,
-        context: CallContext<'_>,
-    ) -> Result<ToolResult, String> {
+    pub(crate) fn read_file(&self, arguments: &Arguments) -> Result<ToolResult, String> {
         let request = Request::Read {
             path: arguments.required_text(PATH)?.into(),
             offset: arguments.count("offset")?.unwrap_or(1),
             limit: arguments.count("limit")?,
-            max_bytes: budget(context),
+            max_bytes: self.budget(),
         };
-        Ok(self.through_helper(READ_FILE, &request, &self.cwd, context))
+        Ok(self.through_helper(READ_FILE, &request, self.cwd))
     }
 
-    pub(crate) fn search(
-        &self,
-        arguments: &Arguments,
-        context: CallContext<'_>,
-    ) -> Result<ToolResult, String> {
+    pub(crate) fn search(&self, arguments: &Arguments) -> Result<ToolResult, String> {
         let request = Request::Search {
             pattern: arguments.required_text(&["pattern", "query"])?.into(),
             path: arguments.text(PATH)?.unwrap_or(".").into(),
             glob: arguments.text(&["glob"])?.map(String::from),
             limit: arguments.count("limit")?.filter(|limit| *limit > 0).unwrap_or(200),
-            max_bytes: budget(context),
+            max_bytes: self.budget(),
         };
-        Ok(self.through_helper(SEARCH, &request, &self.cwd, context))
+        Ok(self.through_helper(SEARCH, &request, self.cwd))
     }
 
-    pub(crate) fn view_image(
-        &self,
-        arguments: &Arguments,
-        context: CallContext<'_>,
-    ) -> Result<ToolResult, String> {
+    pub(crate) fn view_image(&self, arguments: &Arguments) -> Result<ToolResult, String> {
         let request = Request::Image { path: arguments.required_text(PATH)?.into() };
-        Ok(self.through_helper(VIEW_IMAGE, &request, &self.cwd, context))
+        Ok(self.through_helper(VIEW_IMAGE, &request, self.cwd))
     }
 
-    pub(crate) fn apply_patch(&self, text: &str, cwd: &Path, context: CallContext<'_>) -> ToolResult {
+    pub(crate) fn apply_patch(&self, text: &str, cwd: &Path) -> ToolResult {
         let start = Instant::now();
-        let mut result = match self.protected_new_file(text, cwd, context) {
+        let mut result = match self.protected_new_file(text, cwd) {
             Some((path, refusal)) => ToolResult {
-                facts: facts_of([refusal]),
+                facts: self.record([refusal]),
                 ..ToolResult::error(format!("cannot write {path}: the policy protects it"))
             },
             None => {
                 self.run.announce_writes(written(text).map(|path| real(&cwd.join(expand(&path)))));
-                self.through_helper(APPLY_PATCH, &Request::Patch { text: text.into() }, cwd, context)
+                self.through_helper(APPLY_PATCH, &Request::Patch { text: text.into() }, cwd)
             }
         };
         let heading = if result.is_error {
@@ -96,20 +84,15 @@ impl Tools {
             )
         };
         if let Some(Part::Text(text)) = result.content.first_mut() {
-            *text = clip(&(heading + text), budget(context)).into_owned();
+            *text = clip(&(heading + text), self.budget()).into_owned();
         }
         result
     }
 
-    /// The sandbox deals with a new protected file only once it exists, by moving it away. That would leave
-    /// the rest of the patch applied, so such a patch is turned back before it starts.
-    fn protected_new_file(
-        &self,
-        text: &str,
-        cwd: &Path,
-        context: CallContext<'_>,
-    ) -> Option<(String, Report)> {
-        let given = widenings(context.given);
+    /// The sandbox deals with a new protected file only once it exists, by moving it away. That would leave the rest of
+    /// the patch applied, so such a patch is rejected before it starts.
+    fn protected_new_file(&self, text: &str, cwd: &Path) -> Option<(String, Report)> {
+        let given = widenings(self.context.given);
         ambit_patch::parse(text).ok()?.into_iter().find_map(|operation| {
             let (Operation::Add { path, .. } | Operation::Update { move_to: Some(path), .. }) = operation
             else {
@@ -122,18 +105,12 @@ impl Tools {
         })
     }
 
-    fn through_helper(
-        &self,
-        tool: &str,
-        request: &Request,
-        cwd: &Path,
-        context: CallContext<'_>,
-    ) -> ToolResult {
-        let (socket, child) = match self.start_helper(tool, cwd, context) {
+    fn through_helper(&self, tool: &str, request: &Request, cwd: &Path) -> ToolResult {
+        let (socket, child) = match self.start_helper(tool, cwd) {
             Ok(started) => started,
             Err(error) => return not_started(error),
         };
-        let answer = exchange(socket, &child, request, context).unwrap_or_else(|error| {
+        let answer = exchange(socket, &child, request, self.context).unwrap_or_else(|error| {
             child.kill();
             let advice = if tool == APPLY_PATCH { "; check which files have changed" } else { "" };
             Err(format!("{tool} did not finish: {error}{advice}").into())
@@ -141,7 +118,7 @@ impl Tools {
         child.wait_timeout(PATCH_GRACE);
         let mut result = match answer {
             Ok(done) => {
-                done.markers.iter().for_each(|marker| context.secrets.note_markers(marker));
+                done.markers.iter().for_each(|marker| self.context.secrets.note_markers(marker));
                 success(done)
             }
             Err(Failure { message, attempt }) => {
@@ -149,24 +126,19 @@ impl Tools {
                     let path = Path::new(&path);
                     self.run.refusal_beyond(
                         tool,
-                        &widenings(context.given),
+                        &widenings(self.context.given),
                         if what == Use::Read { Access::Read(path) } else { Access::Write(path) },
                     )
                 });
-                ToolResult { facts: facts_of(refusal), ..ToolResult::error(clip(&message, budget(context))) }
+                ToolResult { facts: self.record(refusal), ..ToolResult::error(clip(&message, self.budget())) }
             }
         };
         result.facts.extend(granted(child.rules()));
-        result.facts.extend(facts_of(self.run.reports()));
+        result.facts.extend(self.record(self.run.reports()));
         result
     }
 
-    fn start_helper(
-        &self,
-        tool: &str,
-        cwd: &Path,
-        context: CallContext<'_>,
-    ) -> Result<(UnixStream, Child), Error> {
+    fn start_helper(&self, tool: &str, cwd: &Path) -> Result<(UnixStream, Child), Error> {
         let streams = || -> io::Result<_> {
             let (ours, theirs) = UnixStream::pair()?;
             let errors = std::fs::File::options().write(true).open("/dev/null")?;
@@ -175,8 +147,8 @@ impl Tools {
         let (socket, stdio) =
             streams().map_err(|error| Error::Host(format!("cannot make a socket: {error}")))?;
         let mut call = Call::new(Program::Helper(Vec::new()), cwd, stdio);
-        (call.tool, call.approved) = (tool.into(), context.approved);
-        call.widenings = widenings(context.given);
+        (call.tool, call.approved) = (tool.into(), self.context.approved);
+        call.widenings = widenings(self.context.given);
         Ok((socket, self.run.spawn(call)?))
     }
 }

@@ -1,4 +1,4 @@
-//! Turning back a call that would save a redaction marker in the place of the secret that it stands for.
+//! Rejects a call that would overwrite a secret with the marker that redacts it.
 //!
 //! The secret is never put back in the marker's place, because the model could then move it anywhere.
 
@@ -10,14 +10,14 @@ use serde_json::Value;
 use crate::arguments::{Arguments, patch_text};
 use crate::specs::{APPLY_PATCH, EXEC_COMMAND, READ_FILE, SEARCH, UPDATE_PLAN};
 
-/// The tools that save nothing. The calls of a sub-task are checked in their turn.
+/// The tools that write no file. A sub-task's own calls are checked separately.
 const HARMLESS: [&str; 4] = [READ_FILE, SEARCH, UPDATE_PLAN, "delegate"];
 
 const ADVICE: &str = "The real text is still in the file. Edit around it: leave that line out of a patch, its \
     context included, or change the rest of the line with a command such as sed. Move or copy such a file with a \
     command. If the secret itself must change, ask the user.";
 
-/// Runs the call unless it carries a marker back.
+/// Runs the call unless it would write a marker.
 pub(crate) fn guarded(call: &ToolCall, secrets: &Secrets, run: impl FnOnce() -> ToolResult) -> ToolResult {
     let markers = secrets.used_markers();
     if markers.is_empty() || HARMLESS.contains(&call.name.as_str()) {

@@ -1,4 +1,4 @@
-//! Telling a picture that a model can take.
+//! Recognizes the image formats that models accept.
 
 use ambit_protocol::Part;
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -1,4 +1,4 @@
-//! The tools as a model is told of them. Every request carries these words, so they are few.
+//! The tool descriptions that the model gets. They are short because every request includes them.
 
 use ambit_protocol::ToolSpec;
 use serde_json::{Value, json};

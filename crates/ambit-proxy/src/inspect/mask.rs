@@ -1,4 +1,4 @@
-//! Overwriting secrets in a stream, whose length stays as it was.
+//! Overwrites the secrets in a stream, without changing its length.
 
 use memchr::memmem::Finder;
 

@@ -6,42 +6,25 @@
 mod mask;
 mod request;
 mod response;
-mod tls;
-mod vault;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ambit_policy::{Access, Answer, Store};
+use ambit_policy::{Access, Answer};
 
 use self::request::Checked;
-pub use self::tls::Authority;
-pub use self::vault::Vault;
-use crate::filter::{Failure, Route};
-use crate::http::{Rejection, bad_request, linger};
+use crate::address::Target;
+use crate::credentials::Inspection;
+use crate::filter::{EgressFilter, Failure};
 use crate::message::{Body, copy_body, read_head};
-use crate::relay::Client;
-use crate::upstream::{Proxy, Scheme};
-use crate::{EgressFilter, HANDSHAKE_TIMEOUT, Target};
+use crate::rejection::{Rejection, bad_request};
+use crate::relay::{Client, HANDSHAKE_TIMEOUT, linger};
+use crate::upstream::{Proxy, Route, Scheme};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// The first byte that a TLS client sends. No method starts with it.
 const TLS_HANDSHAKE: u8 = 0x16;
-
-/// Gets a secret from where the user keeps it, or says why it cannot.
-pub type Fetch = Box<dyn Fn(&Store) -> Result<String, String> + Send + Sync>;
-
-/// What a filter needs for `net.http`. Without it, those rules allow nothing.
-pub struct Inspection {
-    /// Stands in for the servers, and knows whom to trust. `None` where no rule has TLS.
-    pub authority: Option<Arc<Authority>>,
-    /// The secrets that the run has used.
-    pub vault: Arc<Vault>,
-    /// Called when a secret is first needed.
-    pub fetch: Fetch,
-}
 
 trait Duplex: Read + Write {}
 
@@ -49,7 +32,7 @@ impl<T: Read + Write> Duplex for T {}
 
 type Stream<'a> = BufReader<Box<dyn Duplex + 'a>>;
 
-/// The client's connection as one thing, with whatever it sent ahead.
+/// The client's connection as one stream, including what has already been buffered.
 struct Joined<'a>(Client<'a>);
 
 impl Read for Joined<'_> {
@@ -76,7 +59,7 @@ struct Server<'a> {
 }
 
 impl Server<'_> {
-    /// Whether it has neither hung up nor spoken out of turn.
+    /// Whether the server has neither closed the connection nor sent anything unasked.
     fn is_idle(&self) -> bool {
         let peek = || self.socket.set_nonblocking(true).and_then(|()| self.socket.peek(&mut [0]));
         self.stream.buffer().is_empty()
@@ -111,7 +94,7 @@ impl<'a> InspectedConnection<'a> {
             _ if !self.tls => self.requests(Joined(client)),
             Some(authority) => {
                 let mut secured = authority.accept(self.target.host(), Joined(client))?;
-                // Only a connection that ends well says so, or a cut body would pass for a whole one.
+                // `close_notify` is sent only on success, or the client would accept a truncated body as complete.
                 self.requests(&mut secured)?;
                 secured.conn.send_close_notify();
                 secured.flush()
@@ -121,7 +104,7 @@ impl<'a> InspectedConnection<'a> {
         linger(socket)
     }
 
-    /// Serves a request that was put to the proxy. The client's next could be for another server.
+    /// Serves one plain proxy request and closes, since the client's next could be for another server.
     pub fn serve_one(mut self, client: Client, head: &[u8]) -> io::Result<()> {
         let socket = *client.get_ref();
         self.exchange(&mut buffered(Joined(client)), head, false)?;
@@ -166,7 +149,7 @@ impl<'a> InspectedConnection<'a> {
             checked.keep = false;
             server.socket.set_read_timeout(Some(std::time::Duration::from_secs(1)))?;
         }
-        // The server hung up just as the request set out. The client knows whether to try again.
+        // The server closed the reused connection meanwhile. Only the client knows whether a retry is safe.
         if is_reused && !server.stream.fill_buf().is_ok_and(|bytes| !bytes.is_empty()) {
             return Ok(false);
         }
@@ -190,10 +173,6 @@ impl<'a> InspectedConnection<'a> {
         };
         Ok(Server { stream, socket, via })
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn buffered<'a>(stream: impl Duplex + 'a) -> Stream<'a> {

@@ -1,13 +1,12 @@
-//! Deciding one request, and writing the head that the server gets.
+//! Checks one request against the rules, and writes the head that the server gets.
 
 use ambit_policy::{Access, Request, Secret, Sourced, Store, readings};
 use httparse::{EMPTY_HEADER, Header};
 
 use super::InspectedConnection;
-use crate::Target;
-use crate::address::LOOPBACK_NAMES;
-use crate::http::{Rejection, bad_request, request_body, split_url};
+use crate::address::{LOOPBACK_NAMES, Target, split_url};
 use crate::message::{Body, MAX_HEADERS, finish_head, is, is_kept};
+use crate::rejection::{Rejection, bad_request, request_body};
 use crate::upstream::Proxy;
 
 /// With these, some servers act on another method or path than the request has.
@@ -24,7 +23,7 @@ const OVERRIDES: &[&str] = &[
 /// The proxy writes these itself, or they would name another site on the same server.
 const DROPPED: &[&str] = &["expect", "forwarded", "host", "te", "trailer", "x-host", "x-http-host-override"];
 
-/// With these, an answer could hold a secret in a form that is not recognised: packed, or in parts.
+/// With these, an answer could hold a secret in a form that is not recognised: compressed, or in parts.
 const DISGUISES: &[&str] = &["accept-encoding", "if-range", "range", "request-range"];
 
 /// A request that may go ahead.
@@ -139,7 +138,7 @@ impl InspectedConnection<'_> {
     }
 
     fn secret_headers(&self, secrets: &[Sourced<&Secret>]) -> Result<String, Rejection> {
-        // Package managers try a 5xx again for minutes, and only the user can mend these.
+        // This is not a 5xx, which package managers retry for minutes, since only the user can fix the cause.
         let fail = |message| Rejection("403 Forbidden", message);
         let mut lines = String::new();
         for (index, Sourced { value: secret, source }) in secrets.iter().enumerate() {
@@ -162,7 +161,7 @@ fn refuse_evasion(headers: &[Header], query: &str) -> Result<(), Rejection> {
     if headers.iter().any(|header| is_among(header, OVERRIDES)) || overrides_method(query) {
         return Err(bad_request("it overrides its own method or path, by which this server's rules decide"));
     }
-    // Clients that can do without take this status as the sign to. Other upgrades are only offers, and are dropped.
+    // On this status, clients fall back to plain HTTP if they can. Other upgrades are optional, and are dropped.
     if headers.iter().any(|header| is(header, "upgrade") && header.value.eq_ignore_ascii_case(b"websocket")) {
         let message = "this server has HTTP rules, which could not apply within a WebSocket".into();
         return Err(Rejection("426 Upgrade Required", message));

@@ -1,4 +1,4 @@
-//! Passing a server's answer on, without the secrets that it may repeat.
+//! Relays a server's response, without the secrets that it may echo.
 
 use std::io::{self, Write};
 
@@ -6,11 +6,12 @@ use httparse::{EMPTY_HEADER, Header, Status};
 
 use super::mask::Mask;
 use super::request::Checked;
-use super::{Stream, Vault, reject};
-use crate::http::Rejection;
+use super::{Stream, reject};
+use crate::credentials::Vault;
 use crate::message::{
     Body, MAX_HEADERS, body_of, end_body, finish_head, is, is_kept, read_body, read_head, write_piece,
 };
+use crate::rejection::Rejection;
 
 /// The head that the client gets, and what follows it.
 struct Answer {
@@ -43,7 +44,7 @@ pub(super) fn relay(
     end_body(to, body).map(|()| keep)
 }
 
-/// No error quotes the server.
+/// Reads the response's head. No error quotes the server, whose text could hold a secret.
 fn answer(server: &mut Stream, checked: &Checked, vault: &Vault) -> Result<Answer, String> {
     loop {
         let head = read_head(server).map_err(|error| error.to_string())?;
@@ -65,15 +66,15 @@ fn answer(server: &mut Stream, checked: &Checked, vault: &Vault) -> Result<Answe
         if code == 401 {
             checked.stores.iter().for_each(|store| vault.expire(store));
         }
-        let is_packed = |header: &Header| {
+        let is_compressed = |header: &Header| {
             is(header, "content-encoding") && !header.value.eq_ignore_ascii_case(b"identity")
         };
-        if checked.guarded && body != Body::Length(0) && headers.iter().any(is_packed) {
+        if checked.guarded && body != Body::Length(0) && headers.iter().any(is_compressed) {
             return Err(
                 "it is compressed though asked not to be, so it cannot be searched for secrets".into()
             );
         }
-        let keep = checked.keep && body != Body::Unsaid && is_kept(version, headers);
+        let keep = checked.keep && body != Body::UntilClose && is_kept(version, headers);
         let mut head =
             format!("HTTP/1.{version} {code} {}\r\n", response.reason.unwrap_or_default()).into_bytes();
         finish_head(

@@ -1,10 +1,10 @@
 //! Explains the refusal of a program that ignores the proxy.
 
-use ambit_policy::{Access, Answer, Grant, Variables};
+use ambit_policy::{Access, Answer, Grant, Variables, normal_host};
 
 use crate::net::is_stand_in;
-use crate::report::quote;
-use crate::{Denial, Widening};
+use crate::report::{Denial, DeniedAccess, quote};
+use crate::widening::Widening;
 
 /// The refusal of a connection that did not go through the proxy.
 pub(super) fn direct_connection(grant: &Grant, host: &str, port: u16) -> Denial {
@@ -12,9 +12,11 @@ pub(super) fn direct_connection(grant: &Grant, host: &str, port: u16) -> Denial 
     let denial =
         Denial::of(grant, Access::Connect(host, port), &Variables::default()).unwrap_or_else(|| Denial {
             note: Some(note.into()),
-            target: format!("{host}:{port}"),
-            ..Denial::of_access(Widening::Connect(host.into(), port), None)
+            ..Denial::new(DeniedAccess::Connect, format!("{host}:{port}"), None)
         });
+    // The address is as the command gave it, and an approval needs its normal form.
+    let widening = normal_host(host).filter(|_| port != 0).map(|host| Widening::Connect(host, port));
+    let denial = Denial { widening, ..denial };
     // `net.allow` opens the proxy, which does nothing for this program. Only `localhost` needs no more.
     let is_open = matches!(grant.check(Access::Connect(host, port)), Answer::NotGranted | Answer::Allowed(_));
     if !is_open || !cfg!(target_os = "linux") || host == "localhost" || host.contains(':') {

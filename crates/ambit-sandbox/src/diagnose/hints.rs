@@ -1,10 +1,10 @@
-//! Names the door that a failed command lacked. Without one, its own error speaks only of a name or a key.
+//! Hints for failures whose own message does not point at the policy: an unknown name, a missing key, a masked value.
 
 use ambit_policy::model::Key;
 use ambit_policy::{Access, Answer, Grant, Policy, normal_host};
 use ambit_secrets::{Kind, MASK};
 
-use crate::Report;
+use crate::report::Report;
 use crate::secrets::HiddenFiles;
 
 /// What a program says when it finds no address, the character after the name, and the key and port that it needs.

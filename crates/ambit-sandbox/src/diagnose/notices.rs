@@ -7,8 +7,9 @@ use ambit_policy::{Access, Answer, Grant};
 use super::connection::direct_connection;
 use crate::backend::{Limit, Notice};
 use crate::context::RunContext;
+use crate::report::{Denial, Report};
 use crate::secrets::FileSecrets;
-use crate::{Denial, Report, Widening};
+use crate::widening::Widening;
 
 const RISK_OF_SETTINGS: &str = "Make this change outside the sandbox: a command that may write this file can make your git run its code.";
 
@@ -24,7 +25,7 @@ impl NoticeReporter<'_> {
     pub fn report(&self, notices: Vec<Notice>) -> Vec<PathBuf> {
         let denial = |access: Access<'_>| self.secrets.denial(self.grant, access);
         let mut hidden = Vec::new();
-        // A refusal of a new secret can come before the notice that explains it.
+        // Hidden files are recorded first, because a refusal can arrive before the notice that explains it.
         for notice in &notices {
             if let Notice::Hidden { path, masked } = notice {
                 self.secrets.add(path, *masked);
@@ -38,7 +39,7 @@ impl NoticeReporter<'_> {
                 {
                     None
                 }
-                // ssh looks for its user's settings on every start, and does without.
+                // ssh tries the user's settings on every start and works without them, so this refusal is noise.
                 Notice::RefusedRead(path)
                     if path.ends_with(".ssh/config") && !self.grant.ssh.login.is_empty() =>
                 {
@@ -115,8 +116,8 @@ impl NoticeReporter<'_> {
     }
 }
 
-/// Runtimes ask about the machine, and do without the answer. Reporting that would blame the sandbox for
-/// every failure that follows. If a command does fail over one of these, its output says so.
+/// Whether runtimes probe `path` and carry on if refused. Reporting those would blame the sandbox for unrelated
+/// failures. If a command does fail because of one, its output says so.
 fn is_routine_probe(path: &Path) -> bool {
     ["/sys", "/proc", "/run/nscd", "/run/systemd", "/var/cache", "/var/lib/sss"]
         .iter()

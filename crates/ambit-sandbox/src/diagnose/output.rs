@@ -17,8 +17,10 @@ use super::hints;
 use crate::backend::is_listened_on;
 use crate::context::RunContext;
 use crate::git::GitSecrets;
+use crate::report::{Denial, Report};
 use crate::secrets::FileSecrets;
-use crate::{Denial, Report, Tier, Widening};
+use crate::tier::Tier;
+use crate::widening::Widening;
 
 const MAX_LINES: usize = 400;
 const MAX_LINE_BYTES: usize = 2000;
@@ -61,7 +63,7 @@ impl OutputCheck<'_> {
             output.lines().rev().take(MAX_LINES).filter(|line| line.len() <= MAX_LINE_BYTES).collect();
         lines.reverse();
         let mut found: Vec<Denial> = Vec::new();
-        // Most output has no symptom, and one search of it all shows that far sooner than one for each line.
+        // Most output has no symptom, and one search of the whole is much faster than one per line.
         let all = lines.join("\n").to_ascii_lowercase();
         let has_symptom =
             SYMPTOMS.iter().any(|(text, _)| memmem::find(all.as_bytes(), text.as_bytes()).is_some());
@@ -114,12 +116,12 @@ impl OutputCheck<'_> {
         let denial = |access| self.secrets.denial(grant, access);
         match symptom {
             _ if tier == Tier::Namespaces && is_in_private_tmp(path) => None,
-            // Opening anything else might block.
+            // Only files and folders are opened, because opening a pipe or a device might block.
             Symptom::Unreadable if path.is_file() || path.is_dir() => {
                 File::open(path).ok().and_then(|_| denial(Access::Read(path)))
             }
             Symptom::Unreadable if is_socket(path) => denial(Access::Socket(path)),
-            // A hidden folder refuses a new file in this way.
+            // Creating a file in a hidden folder also fails with "permission denied".
             Symptom::Unreadable => denial(Access::Write(path)).filter(|denial| denial.source.is_some()),
             Symptom::ReadOnly => denial(Access::Write(path)),
             _ => denial(Access::Write(path)).or_else(|| {
@@ -138,7 +140,7 @@ impl OutputCheck<'_> {
     }
 }
 
-/// A process that meets a resource limit gets an error like any other, so this only says that one is set.
+/// Warns of limits that the output suggests were hit. It is only a guess, since the error is an ordinary one.
 fn limits_met(grant: &Grant, lines: &[&str]) -> Vec<Report> {
     let memory = [
         "memoryerror",
@@ -164,7 +166,7 @@ fn limits_met(grant: &Grant, lines: &[&str]) -> Vec<Report> {
     limits.into_iter().filter_map(met).collect()
 }
 
-/// Whether the namespaces tier has a file of the run's own there, of which the policy says nothing.
+/// Whether `path` can only be in the private `/tmp` or `/dev/shm` of the namespaces tier, where no policy applies.
 pub(crate) fn is_in_private_tmp(path: &Path) -> bool {
     ["/tmp", "/dev/shm"].iter().any(|top| {
         path.starts_with(top)
@@ -178,7 +180,7 @@ fn is_socket(path: &Path) -> bool {
 
 fn connection(grant: &Grant, tier: Tier, host: &str, port: u16) -> Option<Denial> {
     let is_local = LOOPBACK_NAMES.contains(&host);
-    // A port on which nothing listens refuses everyone.
+    // If nothing listens on the port, the connection would fail without the sandbox too.
     let would_work = !is_local || (is_listened_on(port) && ambit_proxy::check_loopback(grant, port).is_err());
     (tier == Tier::Namespaces && would_work)
         .then(|| direct_connection(grant, if is_local { "localhost" } else { host }, port))
@@ -195,7 +197,7 @@ fn names(line: &str, at: usize) -> Vec<&str> {
     if !quoted.is_empty() {
         return quoted;
     }
-    // `PROGRAM: what it tried PATH: cause`. A field further left would be the program.
+    // The line reads `PROGRAM: what it tried PATH: cause`, so only the last field before the cause counts.
     let Some(field) = line[..at].strip_suffix(": ").and_then(|start| start.rsplit(": ").next()) else {
         return Vec::new();
     };
@@ -207,7 +209,7 @@ fn names(line: &str, at: usize) -> Vec<&str> {
 fn quoted(line: &str) -> Vec<&str> {
     let mut found = Vec::new();
     for (open, close) in [('\'', '\''), ('"', '"'), ('`', '`'), ('‘', '’')] {
-        // An apostrophe, as in "can't", opens nothing.
+        // An apostrophe, as in "can't", does not open a quotation.
         let starts = line.match_indices(open).filter(|(at, _)| !line[..*at].ends_with(char::is_alphanumeric));
         let mut after = 0;
         for (at, mark) in starts {

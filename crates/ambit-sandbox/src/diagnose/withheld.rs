@@ -1,4 +1,4 @@
-//! Names the lines of a policy that a ceiling voids without any refusal: the door is simply not there.
+//! Warns of policy lines that a ceiling cancels. Their service is never set up, so no refusal would explain it.
 
 use ambit_policy::{Access, Answer, Grant, Source, Sourced};
 

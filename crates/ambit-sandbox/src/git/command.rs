@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::backend;
 use crate::program::{Launcher, Program};
 
-/// No hook, monitor or pager of the repository's, and file names taken as they are.
+/// These options disable the repository's hooks, fsmonitor and pager, and make file names literal.
 pub(super) const GIT: [&str; 7] = [
     "git",
     "--no-pager",

@@ -1,4 +1,4 @@
-//! One pass over the repositories of a run: which versions are secret, and what their values are.
+//! Searches the history of a run's repositories for past versions of secret files, and learns their values.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -13,22 +13,22 @@ use ambit_secrets::{Kind, Secrets, has_secret_name, is_example_name};
 
 use super::plumbing::Plumbing;
 use super::progress::Progress;
-use crate::Error;
 use crate::context::RunContext;
+use crate::error::Error;
 use crate::program::Launcher;
 use crate::secrets::{FileSecrets, read_small};
 
 /// How many commits are searched between two saves.
 const BATCH: usize = 2000;
-/// Fewer commits take less time to search again than is worth a file.
+/// With fewer commits than this, searching again is cheaper than saving the progress.
 const WORTH_SAVING: usize = 100;
-/// The most that one repository adds to the known values, all of which each output is searched for.
+/// The most that one repository may add to the known values. Every output is searched for all of them.
 const MAX_VALUE_BYTES: usize = 1 << 20;
 const SUBMODULE: &str = "160000";
 
 /// Searches each repository that commands can read, and returns whether there was any.
 ///
-/// `sandbox` is asked for the sandbox before each repository, and is told whether that is the first.
+/// `sandbox` is asked for the sandbox before each repository, and its argument says whether that is the first.
 pub(crate) fn search_history(
     context: &RunContext,
     file_secrets: &FileSecrets,
@@ -118,7 +118,7 @@ impl Scan<'_> {
                     progress.submodules.insert(path());
                 } else if is_file(version.mode)
                     && (may_be_secret(version.path)
-                        || !file_secrets.is_in_view(&repository.join(version.path)))
+                        || !file_secrets.is_readable(&repository.join(version.path)))
                 {
                     versions.insert((version.id.to_owned(), path()));
                 }
@@ -174,10 +174,10 @@ impl Scan<'_> {
         self.git.tracked(|version| {
             let is_example = is_example_name(version.path);
             let path = self.git.repository.join(version.path);
-            // The index still has a file that was only just removed, which nobody has judged to be harmless.
+            // The index still lists a file that was just removed. No scan has checked it, so it is not public.
             if is_file(version.mode)
                 && (is_example || may_be_secret(version.path))
-                && self.file_secrets.is_in_view(&path)
+                && self.file_secrets.is_readable(&path)
                 && (is_example || path.exists())
             {
                 ids.push(version.id.to_owned());
@@ -185,7 +185,7 @@ impl Scan<'_> {
             }
         })?;
         self.git.blobs(&ids.iter().map(String::as_str).collect::<Vec<_>>(), |place, content| {
-            // A value that the file has in quotes or escapes is not in its text as it is.
+            // A quoted or escaped value does not appear literally in the text, so parsed values are added too.
             text.extend(ambit_secrets::values(&paths[place], content).into_iter().map(|value| value + "\n"));
             text += &String::from_utf8_lossy(content);
         })?;

@@ -45,7 +45,7 @@ struct State {
     /// The index when it was last looked at.
     index: Option<IndexStamp>,
     /// Whether a protected file has been found to differ from the index.
-    out_of_step: bool,
+    differs_from_index: bool,
     /// The files whose bit we set, by repository.
     skipped: BTreeMap<PathBuf, Vec<OsString>>,
 }
@@ -55,12 +55,12 @@ impl GitSecrets {
         Self { context, secrets, state: Mutex::default(), excludes: Mutex::default() }
     }
 
-    /// Notes denied files for the next [`GitSecrets::cover`].
+    /// Queues denied files for the next [`GitSecrets::cover`].
     pub fn postpone(&self, hidden: Vec<PathBuf>) {
         lock(&self.state).waiting.extend(hidden);
     }
 
-    /// Starts over, for a sandbox that does.
+    /// Forgets the covered files, because the shared sandbox has been restarted.
     pub fn forget(&self) {
         lock(&self.state).hidden.clear();
         *lock(&self.excludes) = None;
@@ -86,7 +86,7 @@ impl GitSecrets {
         }
     }
 
-    /// Deals with denied files that have been found. `base` is the run's shared sandbox.
+    /// Makes git ignore newly found denied files, or skip those that it tracks. `base` is the shared sandbox.
     pub fn cover(&self, base: &dyn Launcher, found: Vec<PathBuf>) {
         let context = &self.context;
         let (workspace, mut state) = (context.host.workspace(), lock(&self.state));
@@ -117,7 +117,7 @@ impl GitSecrets {
                 git.warn_of_history(context, names, &listed);
             }
         }
-        // An excluded file would drop out of a rebuilt index without a word. One that is not fails `git add`.
+        // Tracked files are not excluded: a rebuilt index would silently lose them, where now `git add` fails.
         let untracked: Vec<&PathBuf> = state.hidden.difference(&state.tracked).collect();
         match write_excludes(context, &self.secrets, base, &untracked, state.hidden.len()) {
             Ok(excludes) => *lock(&self.excludes) = excludes,
@@ -156,7 +156,7 @@ impl GitSecrets {
         for path in
             stuck.iter().map(|name| git.repository.join(name)).filter(|path| is_allowed(Access::Read(path)))
         {
-            state.out_of_step = true;
+            state.differs_from_index = true;
             context.warn_once(format!(
                 "{} is protected and differs from git's index, so it is kept out of commits during runs. If a \
                  checkout or a merge left it so, review it and run `git restore` on it outside the sandbox",
@@ -172,7 +172,7 @@ impl GitSecrets {
                 .create(host.state().join("quarantine"))
                 .and_then(|()| std::fs::write(&note, ""))
         };
-        if state.out_of_step {
+        if state.differs_from_index {
             leave_note().or_log("note that protected files differ from git's index");
         } else if note.exists() {
             std::fs::remove_file(&note).or_log("remove the note about git's index");
@@ -189,7 +189,7 @@ impl State {
             return;
         }
         self.skipped.entry(repository.into()).or_default().extend(names.iter().cloned());
-        // The undoing is arranged first, in case this process is killed in between.
+        // The cleanup is registered first, so that the bits are cleared even if ambit is killed now.
         if base
             .set_cleanup_command(restore(&self.skipped), repository)
             .or_log("arrange to restore git's index")
@@ -290,7 +290,7 @@ pub(crate) fn restore_index_task(words: &[OsString]) -> io::Result<()> {
             git.current_dir(&batch[0][0]).args(&GIT[1..]).args(["update-index", "--no-skip-worktree", "--"]);
             git.args(files.iter().map(|[_, name]| name)).status().map(|status| status.success())
         };
-        // One file that has left the index fails them all, and the user's own git may hold the lock.
+        // Retry one by one: a file that has left the index fails the batch, and the user's git may hold the lock.
         if !clear(batch)? {
             std::thread::sleep(Duration::from_millis(100));
             batch.chunks(1).try_for_each(|file| clear(file).map(drop))?;

@@ -1,4 +1,4 @@
-//! The plumbing commands that the search needs, run in the sandbox and read as they print.
+//! Runs the git plumbing commands of the history search in a sandbox, and streams their output.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use ambit_sandbox_common::secret_files::MAX_FILE_BYTES;
 
+use crate::backend;
+use crate::error::Error;
 use crate::program::{Launcher, Program};
-use crate::{Error, backend};
 
-/// No setting of the repository's may start a program, fetch an object or put one commit in another's place.
+/// These options keep the repository's settings from starting a program, fetching an object or replacing a commit.
 const GIT: &str =
     "git --no-pager --no-replace-objects -c core.fsmonitor=false -c protocol.allow=never -c safe.directory=*";
 /// The user's own settings are not needed, and a policy may refuse them.
@@ -43,7 +44,7 @@ impl Plumbing<'_> {
         self.run(arguments, &input, io::read_to_string)
     }
 
-    /// Passes on each version that one of these commits has and none of its parents does.
+    /// Calls `each` with every version that one of these commits has and none of its parents does.
     pub fn changes(&self, commits: &[&str], mut each: impl FnMut(Version<'_>) + Send) -> io::Result<()> {
         let arguments =
             "diff-tree --stdin -r -c --raw --root --no-commit-id --no-renames --no-abbrev --diff-filter=d -z";
@@ -61,7 +62,7 @@ impl Plumbing<'_> {
         })
     }
 
-    /// Passes on each entry of the index.
+    /// Calls `each` with every entry of the index.
     pub fn tracked(&self, mut each: impl FnMut(Version<'_>) + Send) -> io::Result<()> {
         self.run("ls-files --stage -z", "", |output| {
             output.split(0).try_for_each(|entry| {
@@ -75,7 +76,7 @@ impl Plumbing<'_> {
         })
     }
 
-    /// Passes on the place in `ids` and the content of each blob that is there, and within the limit.
+    /// Calls `each` with the index in `ids` and the content of every blob that exists and is within the size limit.
     pub fn blobs(&self, ids: &[&str], mut each: impl FnMut(usize, &[u8]) + Send) -> io::Result<()> {
         if ids.is_empty() {
             return Ok(());

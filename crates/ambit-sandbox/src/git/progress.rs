@@ -20,7 +20,7 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    /// Where it is kept. `key` must hold all that decides what a search finds.
+    /// The file that stores it. `key` must include everything that affects what a search finds.
     pub fn file(state: &Path, key: &impl Hash) -> PathBuf {
         let mut hasher = DefaultHasher::new();
         (env!("CARGO_PKG_VERSION"), key).hash(&mut hasher);
@@ -36,7 +36,7 @@ impl Progress {
         file.parent()
             .map(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))
             .transpose()?;
-        // Another run may be reading it.
+        // The file is replaced atomically, because another run may be reading it.
         let draft = file.with_extension(std::process::id().to_string());
         fs::write(&draft, serde_json::to_vec(self)?).and_then(|()| fs::rename(&draft, file))
     }

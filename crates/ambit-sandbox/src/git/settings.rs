@@ -7,10 +7,10 @@ use ambit_sandbox_common::secret_files::MAX_FILE_BYTES;
 use ambit_sandbox_common::sys::read_exactly;
 use ambit_secrets::{Kind, mask};
 
-use crate::Host;
+use crate::host::Host;
 use crate::secrets::HiddenFiles;
 
-/// Adds a setting of git's to an environment, after those that it holds.
+/// Appends a git setting to an environment.
 pub(crate) fn add_git_setting(env: &mut BTreeMap<OsString, OsString>, name: &str, value: OsString) {
     let count: usize =
         env.get(OsStr::new("GIT_CONFIG_COUNT")).and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0);

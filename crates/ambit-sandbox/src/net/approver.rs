@@ -1,7 +1,6 @@
-//! Tells which call a connection comes from, so that it can be held while a person decides.
+//! Traces a connection to its call, so that it can be held while a person decides.
 //!
-//! Calls share a sandbox, and with it a proxy. A connection that cannot be traced to a call with a ticket is
-//! refused as ever.
+//! Calls share a sandbox and its proxy. A connection that cannot be traced to a call with an approver is refused.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
@@ -12,10 +11,10 @@ use ambit_sandbox_common::lock;
 
 use self::mark::Mark;
 use crate::backend::{Command, Process};
-use crate::widening::has_http_rules;
-use crate::{Error, Widening};
+use crate::error::Error;
+use crate::widening::{Widening, has_http_rules};
 
-/// Decides the connections of one call that nothing grants, denies or caps.
+/// Decides those connections of one call that the policy neither grants nor denies, and that no ceiling excludes.
 #[derive(Clone)]
 pub struct ConnectApprover(Arc<Decide>);
 
@@ -34,18 +33,18 @@ impl fmt::Debug for ConnectApprover {
     }
 }
 
-/// A command that was started with a ticket. The ticket is good for as long as this is kept.
+/// Ties an approver to its command. The approver is consulted only while this is alive.
 pub(crate) struct ApproverGuard {
     approver: ConnectApprover,
     mark: Mark,
 }
 
-/// The tickets of a run.
+/// The approvers of a run's commands.
 #[derive(Default)]
 pub(crate) struct Approvers(Mutex<Vec<Weak<ApproverGuard>>>);
 
 impl Approvers {
-    /// Has `spawn` start a command, whose connections `ticket` is to decide.
+    /// Starts a command with `spawn`, and registers `approver` for its connections.
     pub fn start(
         &self,
         approver: Option<ConnectApprover>,
@@ -89,7 +88,7 @@ impl Approvers {
     }
 }
 
-/// The kernel says which processes have the client's socket, so there is nothing to copy.
+/// On Linux the kernel says which processes hold the client's socket, so there is no token to steal.
 #[cfg(target_os = "linux")]
 mod mark {
     use std::sync::OnceLock;
@@ -109,13 +108,13 @@ mod mark {
         }
 
         pub fn is_on(&self, caller: Caller<'_>) -> bool {
-            // A command may connect before word of its start has come back.
+            // This waits, because a command may connect before `spawn` has returned.
             self.0.wait().as_ref().is_some_and(|family| family.made(caller.connection))
         }
     }
 }
 
-/// A random user name in the variables that lead to the proxy.
+/// Elsewhere a command is recognized by a random user name in its proxy variables.
 #[cfg(not(target_os = "linux"))]
 mod mark {
     use std::hash::{BuildHasher, RandomState};
@@ -136,7 +135,7 @@ mod mark {
                     *value = format!("http://{user}:{rest}").into();
                 }
             }
-            // Else git keeps the name to itself until a proxy demands one.
+            // Without this, git sends the user name only after a proxy demands one.
             command.env.push(("GIT_HTTP_PROXY_AUTHMETHOD".into(), "basic".into()));
             Self(user)
         }

@@ -1,4 +1,4 @@
-//! Gives each forwarded name a loopback address in the sandbox's own `/etc/hosts`, with a door at its port.
+//! Gives each forwarded name a loopback address in the sandbox's own `/etc/hosts`, and listens at its port.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
@@ -10,12 +10,13 @@ use ambit_policy::{Access, Grant, LOOPBACK_NAMES, Sourced};
 use ambit_proxy::{EgressFilter, Target, Upstream};
 
 use super::listeners::{PROXY_PORT, egress_filter};
+use crate::backend;
 use crate::context::RunContext;
-use crate::{Error, backend};
+use crate::error::Error;
 
-/// The names get the addresses after this one.
+/// Forwarded names get consecutive addresses, starting with this one.
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
-/// Each takes a listener, and all the listeners of a sandbox travel in one message.
+/// Each service needs a listener, and all the listeners of a sandbox must fit in one message.
 const MAX_SERVICES: usize = 128;
 
 /// Whether `host` is an address of the kind that forwarded names get.
@@ -26,7 +27,7 @@ pub(crate) fn is_stand_in(host: &str) -> bool {
 pub(super) struct Forwards {
     context: Arc<RunContext>,
     targets: BTreeMap<SocketAddrV4, Target>,
-    /// Outside, these clients would not use the user's proxy either, so it is only the second choice.
+    /// A direct route, then one through the user's proxy, which these clients would not use outside either.
     filters: [EgressFilter; 2],
 }
 
@@ -83,7 +84,7 @@ impl Forwards {
 
     pub fn serve(&self, client: &TcpStream, address: SocketAddrV4) {
         let Some(target) = self.targets.get(&address) else { return };
-        // The client can only be told by a closed connection.
+        // The client only sees its connection close, so the reason goes into a report.
         if let Err(error) = ambit_proxy::forward(client, target, &self.filters) {
             self.context.warn_once(format!("{target} is granted, but cannot be reached: {error}"));
         }

@@ -10,10 +10,10 @@ use ambit_proxy::{Authority, Inspection, Vault};
 use ambit_sandbox_common::lock;
 
 use super::secret_store;
-use crate::Error;
 use crate::context::RunContext;
+use crate::error::Error;
 
-/// The variables by which programs are told whom to trust.
+/// The variables that tell programs which certificate authorities to trust.
 const ROOT_VARIABLES: &[&str] = &[
     "SSL_CERT_FILE",
     "AWS_CA_BUNDLE",
@@ -28,7 +28,7 @@ const ROOT_VARIABLES: &[&str] = &[
     "npm_config_cafile",
 ];
 
-/// What the sandboxes of a run share. It costs nothing until one of them has HTTP rules.
+/// The authority and the secrets that a run's sandboxes share. Both stay empty until one has HTTP rules.
 #[derive(Default)]
 pub(crate) struct HttpRules {
     authority: Mutex<Option<Arc<Authority>>>,
@@ -39,7 +39,7 @@ fn patterns(grant: &Grant) -> impl Iterator<Item = &Sourced<HttpPattern>> {
     grant.layers().flat_map(|layer| layer.net.http.entries())
 }
 
-/// Beside `$TMP` and not in it, so that no command can change it.
+/// The file of trusted roots. It lies outside `$TMP`, so that no command can change it.
 fn bundle(context: &RunContext) -> PathBuf {
     context.scratch.join("roots.pem")
 }
@@ -70,7 +70,7 @@ pub(crate) fn prepare(rules: &HttpRules, context: &RunContext, grant: &mut Grant
     Ok(())
 }
 
-/// `None` if `grant` has no HTTP rules.
+/// What the proxy needs to apply the HTTP rules of `grant`, or `None` if it has none.
 pub(crate) fn inspection(rules: &HttpRules, context: &Arc<RunContext>, grant: &Grant) -> Option<Inspection> {
     patterns(grant).next()?;
     let (authority, vault) = (lock(&rules.authority).clone(), rules.vault.clone());
@@ -95,7 +95,7 @@ pub(crate) fn is_sent(grant: &Grant, secret: &Secret) -> bool {
     grant.ceilings.iter().all(adds_it)
 }
 
-/// Tells programs whom to trust, and gives those that insist on a token something to send.
+/// Points programs at the trusted roots, and sets a placeholder for those that insist on a token.
 pub(crate) fn configure(context: &RunContext, grant: &Grant, env: &mut BTreeMap<OsString, OsString>) {
     if patterns(grant).any(|entry| entry.value.tls) {
         env.extend(ROOT_VARIABLES.iter().map(|name| (name.into(), bundle(context).into())));

@@ -9,7 +9,9 @@ use ambit_proxy::{EgressFilter, Inspection, Reason, Upstream};
 
 use super::approver::Approvers;
 use crate::context::RunContext;
-use crate::{Denial, DeniedAccess, Error, Report, Widening};
+use crate::error::Error;
+use crate::report::{Denial, DeniedAccess, Report};
+use crate::widening::Widening;
 
 /// Where commands find the proxy. It lies above the range from which the kernel picks free ports.
 pub(crate) const PROXY_PORT: u16 = 61080;
@@ -49,7 +51,7 @@ pub(crate) fn proxy_token() -> std::io::Result<Option<String>> {
     Ok(Some(format!("{:032x}", u128::from_ne_bytes(bytes))))
 }
 
-/// Decides by `grant`, reports what it refuses, and goes on through the user's own proxy.
+/// A filter that enforces `grant`, reports its refusals, and connects through the user's own proxy.
 pub(crate) fn egress_filter(context: &Arc<RunContext>, grant: &Arc<Grant>) -> EgressFilter {
     let reporter = context.clone();
     let mut filter = EgressFilter::new(grant.clone(), move |refusal| {
@@ -96,7 +98,7 @@ pub(crate) fn accept_handler(
                 ambit_proxy::serve_local(connection, port, &filter)
             }
         };
-        // Without a thread the connection closes, which tells the client.
+        // If no thread can be started, the connection is dropped and the client sees it close.
         std::thread::Builder::new().spawn(serve).or_log("start a thread for a connection");
     }
 }

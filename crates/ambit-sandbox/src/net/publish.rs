@@ -21,19 +21,19 @@ const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6A
 #[derive(Default)]
 pub(super) struct Ports(Mutex<HashMap<u16, Weak<Port>>>);
 
-/// Open as long as a sandbox holds it.
+/// A published port, which stays open as long as a sandbox holds it.
 pub(super) struct Port {
     listeners: Vec<Arc<TcpListener>>,
     sandboxes: Arc<Mutex<Vec<Loopback>>>,
 }
 
 impl Ports {
-    /// A port that cannot be opened is only warned of: the run has less than it was granted.
+    /// A port that cannot be opened causes only a warning, since the run then has less access, not more.
     pub fn open(&self, context: &RunContext, spec: &Spec, sandbox: &Loopback) -> Vec<Arc<Port>> {
         let open = |Sourced { value: number, source }| {
             let mut ports = lock(&self.0);
             let port = match ports.get(&number).and_then(Weak::upgrade) {
-                // A connection would come straight out again.
+                // The sandbox forwards this port to the host, so publishing it would loop.
                 _ if spec.listen_ports.contains(&number) => {
                     Err(io::Error::other("in the sandbox it leads to the host"))
                 }
@@ -55,7 +55,7 @@ impl Ports {
 impl Port {
     fn listen(number: u16) -> io::Result<Self> {
         let [v4, v6] = LOOPBACK.map(|address| TcpListener::bind((address, number)));
-        // The kernel may lack IPv6. But if another program has the port there, `localhost` would lead to both.
+        // Missing IPv6 is fine. If another program has the IPv6 port, though, `localhost` would lead to both.
         let v6 = match v6 {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
             other => other.ok(),

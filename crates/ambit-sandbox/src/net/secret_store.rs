@@ -1,6 +1,6 @@
-//! Fetching a secret from where the user keeps it, outside the sandbox.
+//! Fetches a secret from where the user keeps it, outside the sandbox.
 //!
-//! So nothing on the way may be what a call could have changed: not the file, the program or what it is given.
+//! This runs unconfined, so it refuses any file, program or argument that a call could have changed.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -21,9 +21,9 @@ use nix::unistd::Pid;
 use crate::context::RunContext;
 
 /// Long enough for a person to unlock a password manager.
-const PATIENCE: Duration = Duration::from_secs(120);
+const MAX_WAIT: Duration = Duration::from_secs(120);
 
-/// The secret, or why there is none, in words that follow "but". They never quote it.
+/// The secret, or a reason that completes "…, but". The reason never quotes the secret.
 pub(crate) fn fetch(context: &RunContext, store: &Store) -> Result<String, String> {
     let guard = || Guard::new(context.rules().policy(), &context.host);
     let text = match store {
@@ -33,7 +33,7 @@ pub(crate) fn fetch(context: &RunContext, store: &Store) -> Result<String, Strin
         Store::File(_) => {
             file(&guard(), &store.path(context.policy.variables()).ok_or("it has no path here")?)?
         }
-        Store::Command(words) => output(command(&guard(), context.host.home(), words)?, PATIENCE)?,
+        Store::Command(words) => output(command(&guard(), context.host.home(), words)?, MAX_WAIT)?,
     };
     Vault::clean(&text)
 }
@@ -51,7 +51,7 @@ fn file(guard: &Guard, path: &Path) -> Result<String, String> {
     File::open(&resolved.path).and_then(read).map_err(|error| format!("it cannot be read: {error}"))
 }
 
-/// Enough to tell that there is too much.
+/// Reads just enough to detect a secret that is too long.
 fn read(from: impl Read) -> io::Result<String> {
     io::read_to_string(from.take(2 * *Vault::LENGTHS.end() as u64))
 }
@@ -63,14 +63,14 @@ fn command(guard: &Guard, home: &Path, words: &[String]) -> Result<Command, Stri
     guard.command(name, arguments, Path::new("/")).map_err(|why| why.to_string())
 }
 
-/// Its errors are not passed on, since they could hold the secret.
-fn output(mut command: Command, patience: Duration) -> Result<String, String> {
+/// What the command prints. Its stderr is discarded, since it could hold the secret.
+fn output(mut command: Command, max_wait: Duration) -> Result<String, String> {
     let command = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
     let mut child = command.spawn().map_err(|error| format!("it cannot be started: {error}"))?;
     let (group, (done, outcome)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
     let wait = move || done.send((child.stdout.take().map(read), child.wait()));
     let waiting = std::thread::Builder::new().spawn(wait);
-    match waiting.ok().and_then(|_| outcome.recv_timeout(patience).ok()) {
+    match waiting.ok().and_then(|_| outcome.recv_timeout(max_wait).ok()) {
         Some((Some(Ok(text)), Ok(status))) if status.success() => Ok(text),
         Some((_, Ok(status))) if !status.success() => {
             Err(format!("it failed ({status}): run it yourself to see why"))
@@ -78,7 +78,7 @@ fn output(mut command: Command, patience: Duration) -> Result<String, String> {
         Some(_) => Err("it did not print text".into()),
         None => {
             killpg(group, Signal::SIGKILL).or_log("kill a secret's command");
-            Err(format!("it did not end within {} seconds", patience.as_secs()))
+            Err(format!("it did not end within {} seconds", max_wait.as_secs()))
         }
     }
 }

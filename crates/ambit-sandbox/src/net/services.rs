@@ -1,6 +1,6 @@
-//! The doors for programs that know of no proxy: forwarded names, published ports and the SSH agent.
+//! Services for programs that do not use a proxy: forwarded names, published ports and the SSH agent.
 //!
-//! All of it belongs to one sandbox and leaves by descriptor, so a rule's grant reaches its command alone.
+//! Each belongs to one sandbox and has no port on the host, so a rule's grant reaches only that rule's command.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,9 +15,10 @@ use super::forward::Forwards;
 use super::ssh;
 use crate::backend::{self, Endpoint};
 use crate::context::RunContext;
+use crate::error::Error;
 use crate::git::add_git_setting;
 use crate::program::Launcher;
-use crate::{Error, Tier};
+use crate::tier::Tier;
 
 /// What the sandboxes of a run have in common.
 #[derive(Default)]
@@ -38,7 +39,7 @@ pub(crate) struct Services {
 }
 
 impl Services {
-    /// Adds to `spec` what its grant calls for.
+    /// Adds to `spec` the services that its grant needs.
     pub fn plan(
         context: &Arc<RunContext>,
         grant: &Arc<Grant>,
@@ -61,7 +62,7 @@ impl Services {
         on_port: F,
     ) -> impl Fn(OwnedFd, Endpoint) + Send + use<F> {
         let (forwards, agent) = (self.forwards.clone(), self.agent.clone());
-        // Without a thread the connection closes, which tells the client.
+        // If no thread can be started, the connection is dropped and the client sees it close.
         let thread = std::thread::Builder::new;
         move |connection, endpoint| match (endpoint, forwards.clone(), agent.clone()) {
             (Endpoint::Port(port), ..) => on_port(connection.into(), port),
@@ -95,7 +96,7 @@ impl Services {
         }
     }
 
-    /// Before a command of `cell`: asks git, once in a run, with which key the user signs.
+    /// Before a command of `sandbox` starts, asks git for the user's signing key, once per run.
     pub fn prepare(&self, context: &RunContext, shared: &SharedServices, sandbox: &dyn Launcher) {
         if ssh::signs_commits(sandbox.grant()) {
             shared.signing_key.get_or_init(|| ssh::signing_key(context, sandbox));
@@ -116,13 +117,13 @@ impl Services {
         env.insert("SSH_AUTH_SOCK".into(), ssh::socket(context).into());
         if let Some(Some(key)) = shared.signing_key.get().filter(|_| ssh::signs_commits(grant)) {
             add_git_setting(env, "user.signingKey", key.into());
-            // A password manager's own signer would have to leave the sandbox. Its agent serves as well.
+            // A password manager's signer cannot run in the sandbox, but `ssh-keygen` can sign through its agent.
             add_git_setting(env, "gpg.ssh.program", "ssh-keygen".into());
         }
     }
 }
 
-/// Refuses by name what cannot be given a door.
+/// Fails, naming the entry, if a service cannot be provided on this platform.
 fn check(grant: &Grant) -> Result<(), Error> {
     const NO_MAC: &str =
         "macOS cannot give one sandbox its own names and sockets; take the line out, or use Linux";

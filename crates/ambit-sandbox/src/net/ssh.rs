@@ -8,15 +8,17 @@ use ambit_host::{real, resolve};
 use ambit_policy::{Access, Grant, Sourced};
 use ambit_ssh::{Filter, KnownHost, Refusal};
 
+use crate::backend;
 use crate::context::RunContext;
+use crate::error::Error;
 use crate::git::Git;
 use crate::program::Launcher;
-use crate::{Denial, DeniedAccess, Error, Report, backend};
+use crate::report::{Denial, DeniedAccess, Report};
 
-/// Of each `known_hosts` file. That is some hundred thousand keys.
+/// The most that is read of each `known_hosts` file, which is some hundred thousand keys.
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
-/// What `$SSH_AUTH_SOCK` names inside.
+/// The value of `$SSH_AUTH_SOCK` inside the sandbox.
 pub(super) fn socket(context: &RunContext) -> PathBuf {
     // Longer names do not fit a socket's address.
     Some(context.scratch.join("ssh-agent"))
@@ -28,7 +30,7 @@ pub(super) fn signs_commits(grant: &Grant) -> bool {
     grant.check(Access::Sign("git")).is_allowed()
 }
 
-/// `None` if the grant has no use for the agent.
+/// Adds the agent's socket and ssh's settings to `services`. Returns `None` if the grant does not need the agent.
 pub(super) fn plan(
     context: &Arc<RunContext>,
     grant: &Arc<Grant>,
@@ -73,7 +75,7 @@ pub(super) fn plan(
     }))
 }
 
-/// The system's own settings would not do: they can name files and programs that are out of reach.
+/// Replaces the system's `ssh_config`, which can name files and programs that the sandbox cannot reach.
 fn client_settings(known_hosts: &Path) -> String {
     let quoted =
         known_hosts.display().to_string().replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "");
@@ -83,7 +85,7 @@ fn client_settings(known_hosts: &Path) -> String {
     )
 }
 
-/// The user's lists, less any that a command could have written.
+/// The text of the user's `known_hosts` files, except any that a command could have written.
 fn known_hosts(context: &RunContext) -> String {
     let own = ["known_hosts", "known_hosts2"].map(|name| context.host.home().join(".ssh").join(name));
     let files = own.into_iter().chain(["/etc/ssh/ssh_known_hosts".into()]);
@@ -92,7 +94,7 @@ fn known_hosts(context: &RunContext) -> String {
         !resolved.through.iter().chain([&resolved.path]).any(|hop| context.may_be_written(hop))
     });
     let trusted: Vec<_> = trusted.collect();
-    // What is not read could revoke a key that is.
+    // An oversized file is not read in part, because its unread lines could revoke a key.
     if let Some(file) =
         trusted.iter().find(|file| file.metadata().is_ok_and(|meta| meta.len() > MAX_FILE_BYTES))
     {
@@ -161,6 +163,6 @@ pub(super) fn signing_key(context: &RunContext, sandbox: &dyn Launcher) -> Optio
             file.display()
         ));
     }
-    // git 2.34 knows no `key::`, and every version takes a value that starts with `ssh-` for a key.
+    // git 2.34 does not support `key::`, and every version treats a value that starts with `ssh-` as a key.
     key.map(|key| if key.starts_with("ssh-") { key } else { format!("key::{key}") })
 }

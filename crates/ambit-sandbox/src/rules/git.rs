@@ -1,4 +1,4 @@
-//! Keeps `git -C web push` from slipping past a rule that asks about, or forbids, `git push`.
+//! Keeps `git -C web push` from bypassing a rule that asks about, or forbids, `git push`.
 //!
 //! This never applies to grants: options such as `-c core.sshCommand=…` make git run other programs.
 
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use ambit_policy::{BoundPolicy, Decision, Verdict};
 
-use crate::Error;
+use crate::error::Error;
 
 /// git's own options whose value is the next word.
 const VALUED: [&str; 7] =

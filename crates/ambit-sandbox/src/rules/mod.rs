@@ -1,4 +1,4 @@
-//! Puts a call to the policy's rules, and starts it with what they grant.
+//! Checks a call against the policy's rules, and works out what they grant it.
 //!
 //! A script runs with the grant of its tool. In front of each command that a rule could match, [`script`]
 //! puts a [`stub`], which asks the call's dispatcher to run the command in its place. The script and the
@@ -15,8 +15,11 @@ use std::path::Path;
 
 use ambit_policy::{Decision, Verdict};
 
+use crate::call::Call;
 use crate::context::RunContext;
-use crate::{Call, Denial, DeniedAccess, Error, Program};
+use crate::error::Error;
+use crate::program::Program;
+use crate::report::{Denial, DeniedAccess};
 pub(crate) use widen::widen;
 
 pub(crate) const NOBODY: &str = ", and `ambit exec` and `ambit run` can ask nobody";
@@ -24,7 +27,7 @@ pub(crate) const NOBODY: &str = ", and `ambit exec` and `ambit run` can ask nobo
 /// What the policy says of a tool, or of one command.
 pub(crate) struct Ruling {
     pub verdict: Verdict,
-    /// What `ask` and `forbid` rules say of the command in a plainer spelling.
+    /// What `ask` and `forbid` rules say of a git command once its leading options are removed.
     pub objection: Option<Verdict>,
     /// The command, or else the tool.
     target: String,
@@ -39,7 +42,7 @@ impl Ruling {
         let named = words.first().filter(|_| policy.could_match(tool, words));
         let found = named.and_then(|name| program::find(context, &verdict.grant, name, cwd));
         if let Some(name) = named {
-            // What cannot be found now may be anything by the time that it runs.
+            // A program that is missing now could be planted before it runs, so it counts as writable.
             let missing = cwd.join("not found").join(name);
             let (path, writable) =
                 found.as_ref().map_or((&missing, true), |found| (&found.path, found.writable));
@@ -63,7 +66,7 @@ impl Ruling {
         self.verdict.rules.iter().map(|rule| rule.name.clone())
     }
 
-    /// Makes sure that the program which was judged is the one that runs.
+    /// Makes sure that the program which was checked is the one that runs.
     pub fn prepare(&self, context: &RunContext, call: &mut Call) {
         let (Some(found), Program::Words(words)) = (&self.found, &mut call.program) else { return };
         if let Some(rule) = self.verdict.withheld.first() {

@@ -1,4 +1,4 @@
-//! Finding a command's program, and whether a call could have tampered with it.
+//! Finds a command's program, and tells whether a call could have tampered with it.
 
 use std::env::{join_paths, split_paths};
 use std::ffi::{OsStr, OsString};
@@ -11,7 +11,7 @@ use ambit_sandbox_common::sys::{DEFAULT_PATH, look_up};
 use crate::context::RunContext;
 
 pub(crate) struct Found {
-    /// With its folder resolved. The name is kept, because some programs act on theirs.
+    /// The path with its folder resolved. The file name is kept, because some programs act on their name.
     pub path: PathBuf,
     pub writable: bool,
 }

@@ -1,4 +1,4 @@
-//! Putting stubs into a script.
+//! Inserts a stub in front of each command of a script that a rule could match.
 
 use std::ffi::OsString;
 use std::io::{self, BufReader, Read};
@@ -13,9 +13,11 @@ use ambit_sandbox_common::lock;
 use ambit_shell::{Command, Scan, Unknown, mentions};
 
 use super::{admit, git, stricter, stub};
+use crate::backend;
+use crate::call::Call;
 use crate::context::RunContext;
-use crate::program::HelperTask;
-use crate::{Call, Error, Program, Stdio, backend};
+use crate::error::Error;
+use crate::program::{HelperTask, Program, Stdio};
 
 const SCAN_TIME: Duration = Duration::from_secs(5);
 const MAX_SCAN_BYTES: u64 = 32 << 20;
@@ -85,7 +87,7 @@ pub(crate) fn add_stubs(
     Ok(Some(Stubbed { places, program }))
 }
 
-/// Words count as a script too, so that a wrapper means the same in them.
+/// The program as a script. A list of words is included, so that a wrapper such as `env` is seen through.
 fn script_of(program: &Program) -> Option<String> {
     match program {
         Program::Script(script) => Some(script.clone()),
@@ -117,7 +119,7 @@ fn choose(
     approved: bool,
 ) -> Result<Vec<Place>, Error> {
     let (mut places, mut question) = (Vec::new(), None);
-    // What a ruled wrapper starts has that wrapper's grant, and no channel for a stub.
+    // A command inside a wrapper that has a rule gets that wrapper's grant, and has no channel for a stub.
     let mut inside_ruled: Vec<bool> = Vec::new();
     for command in commands {
         let words: Vec<OsString> = command.words.iter().map(OsString::from).collect();
@@ -149,7 +151,7 @@ fn choose(
     question.map_or(Ok(places), Err)
 }
 
-/// Parses in the sandbox, where a script that crashes or stalls the parser costs only its own rules.
+/// Parses in the sandbox, where a script that crashes or stalls the parser only loses the grants of its rules.
 ///
 /// `start` starts the parser, and returns a function that waits for it for a given time.
 pub(crate) fn scan<W: FnOnce(Duration)>(
@@ -170,13 +172,13 @@ pub(crate) fn scan<W: FnOnce(Duration)>(
     }))
 }
 
-/// The parser's answer, or what kind of script gets none.
-fn read_scan(answer: UnixStream, patience: Duration) -> Result<Scan, String> {
+/// The parser's answer, or a description of the script if there is none.
+fn read_scan(answer: UnixStream, max_wait: Duration) -> Result<Scan, String> {
     const UNREADABLE: &str = "a script that cannot be parsed";
-    answer.set_read_timeout(Some(patience)).map_err(|_| UNREADABLE)?;
+    answer.set_read_timeout(Some(max_wait)).map_err(|_| UNREADABLE)?;
     serde_json::from_reader(BufReader::new(answer.take(MAX_SCAN_BYTES))).map_err(|error| {
         match error.io_error_kind() {
-            Some(io::ErrorKind::WouldBlock) => format!("a script that takes over {patience:?} to parse"),
+            Some(io::ErrorKind::WouldBlock) => format!("a script that takes over {max_wait:?} to parse"),
             _ => UNREADABLE.into(),
         }
     })

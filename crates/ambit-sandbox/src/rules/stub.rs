@@ -1,4 +1,4 @@
-//! The stub: stands in a script for a command that a rule could match, and runs inside the script's sandbox.
+//! The stub, which replaces a command that a rule could match and runs inside the script's sandbox.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -34,7 +34,7 @@ pub(crate) struct Request {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// No rule changes anything: the stub is to become the command.
+    /// No rule changes the grant, so the stub should execute the command itself.
     RunIt,
     /// The command is over, or did not start.
     Exit { code: i32, message: Option<String> },

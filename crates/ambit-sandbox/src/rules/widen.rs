@@ -5,10 +5,10 @@ use std::sync::Arc;
 use ambit_host::real;
 use ambit_policy::{Access, Grant, as_secret};
 
-use crate::Widening;
 use crate::secrets::HiddenFiles;
+use crate::widening::Widening;
 
-/// `grant` with these accesses, or the very same grant if they add nothing.
+/// `grant` with these accesses, or the same `Arc` if they add nothing.
 pub(crate) fn widen(hidden: &HiddenFiles, grant: &Arc<Grant>, widenings: &[Widening]) -> Arc<Grant> {
     let mut wider = Arc::clone(grant);
     for widening in widenings {

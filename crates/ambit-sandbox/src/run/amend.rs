@@ -1,4 +1,4 @@
-//! Changing a run's rules while it lasts.
+//! Reads and changes a run's rules while it lasts.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -8,7 +8,7 @@ use ambit_policy::{BoundPolicy, Grant, PathPattern, Policy, SHELL_TOOL, Source};
 use ambit_sandbox_common::lock;
 
 use super::Run;
-use crate::Error;
+use crate::error::Error;
 use crate::rules::Ruling;
 
 impl Run {
@@ -25,7 +25,7 @@ impl Run {
         Ok(())
     }
 
-    /// Runs `change`, which makes the protected path `top`, so that no command is taken to have planted it.
+    /// Runs `change`, which creates the protected path `top` for the user, without `top` being quarantined.
     pub fn as_the_user<T>(&self, top: &Path, change: impl FnOnce() -> T) -> T {
         let mut excused = Grant::default();
         excused.fs.write.push(PathPattern::new(top, []), Source { file: "user".into(), line: 1, column: 2 });
@@ -49,7 +49,7 @@ impl Run {
         self.scan(script).into_iter().map(|command| command.words).collect()
     }
 
-    /// The same, with where each stands in the script.
+    /// Like [`Run::commands`], with the position of each in the script.
     #[doc(hidden)] // `Command` belongs to an internal crate.
     pub fn scan(&self, script: &str) -> Vec<ambit_shell::Command> {
         self.sandboxes.scan(script).unwrap_or_default().commands

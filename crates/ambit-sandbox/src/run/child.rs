@@ -8,9 +8,11 @@ use ambit_policy::{Grant, Limits};
 
 use super::dispatcher::Dispatcher;
 use super::sandboxes::Lease;
+use crate::backend::{self, Exit};
 use crate::context::RunContext;
+use crate::error::Error;
 use crate::net::ApproverGuard;
-use crate::{Denial, Error, Exit, Report, backend};
+use crate::report::{Denial, Report};
 
 /// A running call. Its descriptor turns readable when it has ended. Dropping it before that kills it.
 pub struct Child {

@@ -1,4 +1,4 @@
-//! Serves the stubs of one call. Everything that it started ends when the call does.
+//! Runs the commands that the stubs of one call ask for. Everything that it starts ends with the call.
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -15,12 +15,17 @@ use ambit_sandbox_common::lock;
 use super::sandboxes::Sandboxes;
 use super::watch;
 use crate::backend::Channel;
+use crate::call::Call;
+use crate::error::Error;
+use crate::net::ConnectApprover;
+use crate::program::{Program, Stdio};
+use crate::report::Report;
 use crate::rules::script::Place;
 use crate::rules::stub::{self, CANNOT_RUN, NOT_FOUND, Reply, Request};
 use crate::rules::{NOBODY, Ruling, widen};
-use crate::{Call, ConnectApprover, Error, Program, Report, Stdio, Widening};
+use crate::widening::Widening;
 
-/// Each has a sandbox of its own.
+/// The limit on commands that run at once, each of which needs a sandbox of its own.
 const MAX_COMMANDS_AT_ONCE: usize = 64;
 
 /// More than the longest argument list, with each byte written as a number.
@@ -38,7 +43,7 @@ struct Shared {
     env: Vec<(OsString, OsString)>,
     /// What the script itself may do.
     grant: Arc<Grant>,
-    /// What a person has approved is for the whole script.
+    /// An approval applies to every command of the script.
     widenings: Vec<Widening>,
     connect_approver: Option<ConnectApprover>,
     places: Vec<Place>,
@@ -91,7 +96,9 @@ impl Dispatcher {
     pub fn end(&self) {
         self.shared.ended.store(true, Ordering::Relaxed);
         self.shared.channel.shut_down();
-        let _ = lock(&self.thread).take().map(JoinHandle::join);
+        if let Some(thread) = lock(&self.thread).take() {
+            thread.join().map_err(|_| "it panicked").or_log("join the dispatcher");
+        }
     }
 }
 
@@ -113,7 +120,7 @@ impl Shared {
                 }
                 open.push(Arc::downgrade(&connection));
                 let crowded = open.len() > MAX_COMMANDS_AT_ONCE;
-                // Without a thread the connection closes, which tells the stub.
+                // If no thread can be started, the connection is dropped and the stub fails.
                 thread::Builder::new()
                     .spawn_scoped(scope, move || self.serve(&connection, crowded))
                     .or_log("start a thread for a command");
@@ -155,7 +162,7 @@ impl Shared {
 
     fn run(&self, request: &Request, streams: [OwnedFd; 3], connection: &Channel) -> Result<Reply, Error> {
         let (context, cwd) = (&self.run.context, Path::new(&request.cwd));
-        // Any process of the script holds the channel, but it can ask for nothing that the script does not say.
+        // Any process of the script can use the channel, so only commands that the script spells out are run.
         let place =
             self.places.get(request.place).filter(|place| place.fits(&request.words) && cwd.is_absolute());
         let place = place.ok_or_else(|| Error::Sandbox("the script has no such command".into()))?;
@@ -183,7 +190,7 @@ impl Shared {
             return Ok(Reply::RunIt);
         }
         self.warn_of_differences(place, request, &ruling);
-        // The script's own limit is kept by whoever reads its output.
+        // Whoever reads the script's output enforces the script's limit, so only a different one needs a meter.
         let meter = grant.limits.output.as_ref().filter(|_| grant.limits.output != self.grant.limits.output);
         let meter = meter.map(|limit| watch::Meter::insert(&mut call.stdio, limit.value)).transpose();
         let meter = meter.map_err(|cause| Error::cannot("measure the command's output", &cause))?;
@@ -203,7 +210,7 @@ impl Shared {
         Ok(reply)
     }
 
-    /// Says where the command will not be what a shell would have made of it.
+    /// Warns where the command's variables or program differ from what the shell would have used.
     fn warn_of_differences(&self, place: &Place, request: &Request, ruling: &Ruling) {
         let warn = |text: String| {
             let name = request.words[0].display();

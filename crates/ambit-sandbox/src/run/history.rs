@@ -1,7 +1,7 @@
 //! Searches git's history for past versions of secret files, in the background of a turn.
 //!
-//! git runs in the shared sandbox, where it counts as a command: a protected file that appears meanwhile is taken
-//! for planted. So the search stops with the turn, and the next one goes on from what it has saved.
+//! git runs in the shared sandbox like any command, so a protected file that appears meanwhile is quarantined. The
+//! search therefore stops with the turn, before the user can edit, and the next turn resumes it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -17,13 +17,13 @@ use crate::git::{search_failure, search_history};
 use crate::program::Launcher;
 
 /// How long calls wait for one search.
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(10);
 
 const UNFINISHED: &str = "git's history is still being searched for secret files. Until that is done, output may \
     show their past values. The search goes on while turns run";
 
-/// What calls for a new search when it changes: the number of hidden paths, and the time of the last fetch.
+/// The number of hidden paths and the time of the last fetch. A change in either needs a new search.
 type Stamp = (usize, Option<SystemTime>);
 
 /// The search of one run's repositories. It adds to the secrets that [`Run::gather_hidden_values`] was given.
@@ -35,29 +35,29 @@ pub struct HistorySearch {
 
 #[derive(Default)]
 struct State {
-    /// What the last search that came to its end was made for.
+    /// The stamp of the last search that completed.
     searched: Option<Stamp>,
     running: Option<Running>,
-    /// Calls have waited in vain, and wait no more until a search has ended.
+    /// Whether a call has timed out waiting. Later calls do not wait until a search has ended.
     is_overdue: bool,
 }
 
 struct Running {
     stamp: Stamp,
     flags: Arc<Flags>,
-    /// Says whether the search came to its end.
+    /// Receives whether the search completed.
     ended: Receiver<bool>,
 }
 
 #[derive(Default)]
 struct Flags {
     stop: AtomicBool,
-    /// Calls may be at work, which a rescan would disturb. They rescan for themselves.
+    /// Whether calls may be running. A rescan would disturb them, and each rescans for itself anyway.
     beside_calls: AtomicBool,
 }
 
 impl HistorySearch {
-    /// Starts nothing yet. Unless it `keeps_progress`, it writes no file.
+    /// Prepares a search without starting it. It writes no file unless `keeps_progress` is set.
     pub fn new(run: &Run, keeps_progress: bool) -> Self {
         Self { run: Arc::clone(&run.sandboxes), keeps_progress, state: Mutex::default() }
     }
@@ -108,7 +108,7 @@ impl HistorySearch {
             match running.ended.recv_timeout(if state.is_overdue { Duration::ZERO } else { TICK }) {
                 Err(RecvTimeoutError::Timeout) if state.is_overdue => break,
                 Err(RecvTimeoutError::Timeout) if cancelled.load(Ordering::Relaxed) => return false,
-                Err(RecvTimeoutError::Timeout) if start.elapsed() < PATIENCE => {}
+                Err(RecvTimeoutError::Timeout) if start.elapsed() < MAX_WAIT => {}
                 Err(RecvTimeoutError::Timeout) => {
                     running.flags.beside_calls.store(true, Ordering::Relaxed);
                     self.run.context.warn(UNFINISHED.into());

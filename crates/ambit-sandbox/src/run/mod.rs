@@ -24,12 +24,16 @@ pub use self::history::HistorySearch;
 pub use self::prospect::Prospect;
 use self::sandboxes::Sandboxes;
 use self::scratch::new_scratch;
+use crate::call::Call;
 use crate::context::RunContext;
 use crate::diagnose::{OutputCheck, is_in_private_tmp};
+use crate::error::Error;
+use crate::host::Host;
+use crate::report::Report;
 use crate::rules::{Ruling, widen};
 use crate::sandbox::{RunState, Sandbox, fill_caches};
 use crate::tier::{Tier, abi};
-use crate::{Call, Error, Host, Report, Widening};
+use crate::widening::Widening;
 
 /// Choices about a run that are no part of its policy.
 #[derive(Clone, Debug, Default)]
@@ -46,7 +50,6 @@ pub struct Run {
     sandboxes: Arc<Sandboxes>,
     /// The base grant, with the real paths of its patterns added.
     anchored: Arc<Grant>,
-    /// Why the better tiers could not be used.
     passed_over: Vec<(Tier, String)>,
 }
 
@@ -88,7 +91,7 @@ impl Run {
                     let anchored = base.grant.clone();
                     record_sandbox(&anchored);
                     let sandboxes = Sandboxes::new(state, tier, base);
-                    // This also brings the secret files and the aliases, which are needed before any call.
+                    // This first scan also finds the secret files and the aliases, which every call needs.
                     sandboxes.refresh();
                     sandboxes.state.secrets.is_scanned.store(true, Ordering::Relaxed);
                     sandboxes.sync_git_index();
@@ -170,7 +173,7 @@ impl Run {
         self.reports_so_far()
     }
 
-    /// The same without looking at the files, which would disturb a call that is still at work on them.
+    /// Takes the waiting reports without a rescan, which would disturb a call that is still running.
     pub fn reports_so_far(&self) -> Vec<Report> {
         std::mem::take(&mut lock(&self.sandboxes.context.reports))
     }
@@ -186,7 +189,7 @@ impl Run {
         self.refusal_beyond(tool, &[], access)
     }
 
-    /// The same for a call with these [`Call::widenings`].
+    /// Like [`Run::refusal`], for a call with these [`Call::widenings`].
     pub fn refusal_beyond(&self, tool: &str, given: &[Widening], access: Access<'_>) -> Option<Report> {
         let RunState { context, secrets, .. } = &*self.sandboxes.state;
         let verdict = context.rules().decide(tool, &[]).ok()?;

@@ -10,11 +10,11 @@ use crate::widening::{Widening, has_http_rules};
 /// What a person could do about an access.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Prospect {
-    /// Nothing is needed: the call has it.
+    /// The call already has the access.
     Allowed,
-    /// A [`Widening`] would give it, against this line if one denies it.
+    /// A [`Widening`] would give it. The source is the line that denies it, if one does.
     Possible(Option<Source>),
-    /// No answer gives it, for this reason.
+    /// No approval can give it, for this reason.
     Never(&'static str),
 }
 

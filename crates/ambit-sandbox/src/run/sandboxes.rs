@@ -16,12 +16,16 @@ use ambit_shell::Scan;
 use super::child::Child;
 use super::dispatcher::Dispatcher;
 use super::scratch::make_scratch;
+use crate::backend;
+use crate::call::Call;
 use crate::context::RunContext;
+use crate::error::Error;
+use crate::program::Program;
 use crate::rules::script::{self, StubProgram};
 use crate::rules::{Ruling, widen};
 use crate::sandbox::{RunState, Sandbox};
 use crate::secrets::Originals;
-use crate::{Call, Error, Program, Tier, backend};
+use crate::tier::Tier;
 
 pub(super) struct Sandboxes {
     pub context: Arc<RunContext>,
@@ -86,7 +90,7 @@ impl Sandboxes {
             (base.clone(), None)
         } else {
             self.context.approved_writes.note(grant);
-            // What has been planted so far must not pass for the user's own in the new sandbox.
+            // Rescan first, or the new sandbox would treat files planted so far as the user's own.
             self.refresh();
             let sandbox = Arc::new(
                 Sandbox::start(&self.state, self.tier, grant, false).map_err(|failure| failure.error)?,
@@ -148,12 +152,13 @@ impl Sandboxes {
     pub fn sync_git_index(&self) {
         let base = lock(&self.base).clone().filter(|base| base.backend.is_alive());
         if base.is_some_and(|base| self.state.git.skip_protected(&*base)) {
-            // Else git would count as a command that ran while the user was next at work.
+            // We just ran git in the sandbox. Rescan now, or the next scan would blame a command for protected files
+            // that the user creates meanwhile, and quarantine them.
             self.rescan(None);
         }
     }
 
-    /// Learns what the files are like now. A rescan on macOS does so only after a command.
+    /// Brings the list of secret files up to date. A rescan on macOS would do that only after a command.
     pub fn refresh(&self) {
         self.ask_base(|base| {
             if cfg!(target_os = "macos") { base.backend.prepare() } else { base.backend.rescan(None) }

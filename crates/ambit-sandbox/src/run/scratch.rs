@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use ambit_host::real;
 
-use crate::{Error, Host};
+use crate::error::Error;
+use crate::host::Host;
 
 /// Makes the run's own folder. `/var/tmp` comes first: it is on a disk, and no sandbox replaces it.
 pub(crate) fn new_scratch(host: &Host) -> Result<PathBuf, Error> {

@@ -10,15 +10,14 @@ use ambit_secrets::Secrets;
 use super::Run;
 
 impl Run {
-    /// The same as the kernel has it now: each pattern that starts with a link also names the real path, and each
-    /// file that holds a secret is denied.
+    /// The base grant as the kernel has it now, with real paths added and each secret file denied. Rescans first.
     pub fn real_grant(&self) -> Arc<Grant> {
         self.sandboxes.refresh();
         self.sandboxes.state.secrets.files.denied_in(&self.anchored)
     }
 
-    /// What may be read on a call's behalf from outside the sandbox: the base grant, less the files that hold
-    /// secrets now, and less the other names of denied files.
+    /// What may be read on a call's behalf from outside the sandbox: the base grant, without the files that hold
+    /// secrets now or the other names of denied files. Rescans first.
     pub fn visible(&self) -> Arc<Grant> {
         let secrets = &self.sandboxes.state.secrets;
         self.sandboxes.refresh();
@@ -30,7 +29,7 @@ impl Run {
         self.sandboxes.state.secrets.files.masked()
     }
 
-    /// Says that a file tool is about to write these files, so that they do not pass for the user's secrets.
+    /// Says that a file tool is about to write these files, so that they are not mistaken for the user's secrets.
     pub fn announce_writes(&self, paths: impl IntoIterator<Item = PathBuf>) {
         Writes::announce(&self.sandboxes.context.write_log(), paths);
     }

@@ -1,4 +1,4 @@
-//! Watching a ruled command until it ends, its stub is gone, or it passes a limit.
+//! Watches a command that has a rule until it ends, its stub is gone, or it exceeds a limit.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use ambit_log::OrLog;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 
 use super::child::Child;
-use crate::backend::Channel;
+use crate::backend::{Channel, Exit};
+use crate::program::Stdio;
 use crate::rules::stub::Reply;
-use crate::{Exit, Stdio};
 
 const TICK_MS: u8 = 20;
 
@@ -64,9 +65,9 @@ pub(super) fn until_over(
     let (start, limits) = (Instant::now(), child.limits());
     let (mut abandoned, mut timed_out): (Option<Instant>, _) = (None, None);
     let exit = loop {
-        // A stub says nothing more, so its connection turns readable only when it is gone.
+        // A stub sends nothing more, so its connection turns readable only when it is gone.
         let mut fds = [child.as_fd(), stub.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let _ = poll(&mut fds[..1 + usize::from(abandoned.is_none())], TICK_MS);
+        poll(&mut fds[..1 + usize::from(abandoned.is_none())], TICK_MS).or_log("wait for a command");
         if let Some(exit) = child.try_wait() {
             break exit;
         }
@@ -83,7 +84,7 @@ pub(super) fn until_over(
             child.kill();
         }
     };
-    // Not joined: a copier blocks for as long as the script does not read.
+    // The copiers are not joined, because one blocks for as long as the script does not read.
     let is_copying = || meter.iter().flat_map(|meter| &meter.copiers).any(|copier| !copier.is_finished());
     while is_copying() && !call_ended.load(Ordering::Relaxed) {
         thread::sleep(Duration::from_millis(1));

@@ -1,4 +1,4 @@
-//! Ties a grant's patterns to the real files, and refuses what the kernel cannot express.
+//! Prepares a grant for the kernel, and refuses what the kernel cannot express.
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use ambit_host::{Links, add_real_paths};
 use ambit_policy::{Access, BoundPolicy, Grant, List, PathPattern, Segment, Sourced};
 
-use crate::{Error, Host};
+use crate::error::Error;
+use crate::host::Host;
 
 /// A grant as the kernel gets it.
 pub(crate) struct Anchored {
@@ -17,7 +18,7 @@ pub(crate) struct Anchored {
     pub warnings: Vec<String>,
 }
 
-/// Readies a grant for the kernel, and makes the granted folders that are missing.
+/// Adds real paths to a grant, and creates the granted folders that are missing.
 pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, host: &Host) -> Result<Anchored, Error> {
     let (mut links, workspace) = (Links::default(), host.workspace());
     let (grant, mut warnings) = add_real_paths(grant, policy, host, &mut links);
@@ -30,7 +31,7 @@ pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, host: &Host) -> Result
     })
 }
 
-/// The kernel lets a process make any name in a folder, or none.
+/// Refuses a write glob outside a writable folder: the kernel cannot limit which names a process creates.
 fn check_globs(grant: &Grant, write: &List<PathPattern>) -> Result<(), Error> {
     for Sourced { value, source } in write.entries() {
         let (root, rest) = value.split();
@@ -72,7 +73,7 @@ fn make_missing(
             continue;
         }
         let missing: Vec<&Path> = path.ancestors().take_while(|path| !path.exists()).collect();
-        // A command could make it. But programs that are told to keep their files in the cache expect it there.
+        // A command could create this folder itself, but programs expect their folder in the cache to exist already.
         if missing.last().and_then(|top| top.parent()).is_some_and(is_writable) && path.parent() != cache {
             continue;
         }

@@ -5,9 +5,9 @@ use std::ffi::OsString;
 
 use ambit_policy::{Access, Grant};
 
-use crate::Tier;
 use crate::context::RunContext;
 use crate::net::http_rules;
+use crate::tier::Tier;
 
 /// The user's variables that the grant passes on, and those that tell programs about the sandbox.
 pub(crate) fn passed(
@@ -29,7 +29,7 @@ pub(crate) fn passed(
         |names: &[&str], value: OsString| env.extend(names.iter().map(|name| (name.into(), value.clone())));
     set(&["TMPDIR", "TMP", "TEMP"], context.scratch.join("tmp").into());
     set(&["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"], proxy.into());
-    // Not a SOCKS address, for which some Python clients demand another package. The port speaks both.
+    // The port also speaks SOCKS, but some Python clients need an extra package for a SOCKS address.
     set(&["all_proxy", "ALL_PROXY"], proxy.into());
     set(&["no_proxy", "NO_PROXY"], "localhost,127.0.0.1,::1,0.0.0.0".into());
     set(&["NODE_USE_ENV_PROXY"], "1".into());

@@ -19,9 +19,10 @@ pub(crate) use self::seed::{fill_caches, seed_task};
 pub(crate) use self::state::RunState;
 use crate::backend::{self, Notice, SpawnError};
 use crate::diagnose::{NoticeReporter, ceiling_warnings};
+use crate::error::Error;
 use crate::net::{Services, http_rules, listeners};
-use crate::program::Launcher;
-use crate::{Error, Program, Tier};
+use crate::program::{Launcher, Program};
+use crate::tier::Tier;
 
 pub(crate) struct Sandbox {
     pub backend: backend::Sandbox,
@@ -43,7 +44,7 @@ impl Sandbox {
         let context = &state.context;
         let mut anchored = anchor(grant, &context.rules(), &context.host)?;
         http_rules::prepare(&state.http, context, &mut anchored.grant)?;
-        // A command that could add to the log could have any secret pass for a file of its own.
+        // A command that could add to the log could claim any secret file as its own, and read it unmasked.
         if let Answer::Allowed(source) = anchored.grant.check(Access::Write(&context.write_log())) {
             let source = source.clone();
             anchored.grant.fs.deny_write.push(PathPattern::new(&context.write_log(), []), source);

@@ -1,4 +1,4 @@
-//! Lets a workspace's own caches draw on what the user has already downloaded.
+//! Fills a workspace's own caches with what the user has already downloaded.
 //!
 //! A tool has one cache, and commands may not write the user's. So the workspace's cache is filled with
 //! links to the user's files, which commands can read.
@@ -13,8 +13,9 @@ use ambit_host::real;
 use ambit_log::OrLog;
 use ambit_policy::Access;
 
+use crate::backend;
+use crate::host::Host;
 use crate::program::{HelperTask, Launcher};
-use crate::{Host, backend};
 
 struct Cache {
     /// A file by which a workspace shows that it uses the tool.
@@ -46,12 +47,12 @@ const CACHES: &[Cache] = &[
     },
 ];
 
-/// Deeper than any cache: only files are linked.
+/// A depth that no cache reaches, so that only files are linked.
 const FILES: u32 = u32::MAX;
-/// A link whose target says what the cache was last filled from. Reading a link cannot block.
+/// A symlink whose target records the last fill. It is not a file, because reading a link cannot block.
 const STAMP: &str = ".ambit-seeded";
 
-/// Best effort: without it, a tool downloads what it needs or says that it cannot.
+/// Failures are only logged, since a tool can still download what it needs.
 pub(crate) fn fill_caches(host: &Host, sandbox: &dyn Launcher) {
     let allows = |access: Access<'_>| sandbox.grant().check(access).is_allowed();
     for (index, cache) in CACHES.iter().enumerate() {
@@ -88,7 +89,7 @@ fn cargo_settings(cache: &Cache, users: &Path, cwd: &Path) -> Vec<PathBuf> {
     names.iter().map(|name| users.join(name)).filter(|file| file.is_file()).collect()
 }
 
-/// `None` if the user has nothing to draw on.
+/// The time of the newest change to the user's cache, or `None` if there is no cache.
 fn stamp(folder: &Path, settings: &[PathBuf]) -> Option<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let git = folder.parent().and_then(Path::parent).map(|home| home.join("git/db"));

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use ambit_policy::{Access, Grant, PathPattern};
 use ambit_sandbox_common::lock;
 
-use crate::Denial;
+use crate::report::Denial;
 
 /// For each such name, the one that a pattern covers.
 #[derive(Default)]

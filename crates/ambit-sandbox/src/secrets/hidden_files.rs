@@ -13,7 +13,7 @@ use ambit_sandbox_common::secret_files::{SecretFiles, View, Writes};
 pub(crate) struct HiddenFiles(Mutex<BTreeMap<PathBuf, bool>>);
 
 impl HiddenFiles {
-    /// Returns whether that is news.
+    /// Returns whether this is new information.
     pub fn add(&self, path: &Path, masked: bool) -> bool {
         lock(&self.0).insert(path.into(), masked) != Some(masked)
     }

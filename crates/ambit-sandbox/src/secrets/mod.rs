@@ -17,8 +17,8 @@ pub(crate) use self::hidden_files::HiddenFiles;
 pub use self::hidden_files::{as_found, with_secret_files};
 pub(crate) use self::originals::Originals;
 pub(crate) use self::values::read_small;
-use crate::Denial;
 use crate::context::RunContext;
+use crate::report::Denial;
 
 const MASKED: &str = "It holds secrets, so commands get a read-only copy with placeholders.";
 

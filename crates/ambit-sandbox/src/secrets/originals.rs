@@ -63,7 +63,7 @@ fn overwrite(path: &Path, content: &[u8]) -> io::Result<()> {
     file.set_len(content.len() as u64)
 }
 
-/// Saves the original where the user can get it, and says so.
+/// Saves the original in the quarantine folder, and returns the words that say where.
 fn rescue(context: &RunContext, path: &Path, original: &[u8], error: &io::Error) -> String {
     let to = context.quarantine().join(path.file_name().unwrap_or_default());
     let saved = std::fs::create_dir_all(context.quarantine()).and_then(|()| {

@@ -12,7 +12,7 @@ use ambit_secrets::Secrets;
 
 use super::FileSecrets;
 
-/// How many entries of one hidden folder are looked at, the nearest first.
+/// How many entries of one hidden folder are read, shallowest first.
 const MAX_ENTRIES: usize = 256;
 
 impl FileSecrets {
@@ -28,7 +28,7 @@ impl FileSecrets {
         let Some(secrets) = self.values.get() else { return };
         let (mut waiting, mut room) = (VecDeque::from([top.to_owned()]), MAX_ENTRIES);
         while let Some(path) = waiting.pop_front() {
-            // Journals hold all that the model has seen, and the kernel's files are not to be read in passing.
+            // Journals hold text that the model has already seen, and reading a kernel file can have side effects.
             if path.starts_with(self.context.host.state())
                 || ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top))
             {
@@ -52,22 +52,22 @@ impl FileSecrets {
     }
 
     /// Whether a command with the base grant can read the real content of `path`.
-    pub fn is_in_view(&self, path: &Path) -> bool {
+    pub fn is_readable(&self, path: &Path) -> bool {
         let is_hidden = path.ancestors().any(|above| self.files.has_been_hidden(above));
         let is_readable = |grant: &Grant| grant.check(Access::Read(path)).is_allowed();
         let grant = self.context.policy.base();
-        // A tracked `.env.test` is in view in spite of its name, but only while it is there to be looked at.
+        // A tracked `.env.test` is readable despite its name, but only while it exists and can be checked.
         !is_hidden
             && (is_readable(grant) || path.is_file() && is_readable(&self.files.as_enforced(grant, path)))
     }
 
     fn examples_beside(&self, path: &Path) -> String {
         let examples = EXAMPLES.iter().map(|name| path.with_file_name(name));
-        // A link could lead back to the hidden file, and make all of its values pass for public.
+        // A link could lead back to the hidden file, and make all of its values look public.
         let is_plain = |example: &PathBuf| {
             example.symlink_metadata().is_ok_and(|found| found.is_file() && found.nlink() == 1)
         };
-        let texts = examples.filter(|example| is_plain(example) && self.is_in_view(example));
+        let texts = examples.filter(|example| is_plain(example) && self.is_readable(example));
         texts
             .filter_map(|example| read_small(&example))
             .map(|text| String::from_utf8_lossy(&text).into_owned())

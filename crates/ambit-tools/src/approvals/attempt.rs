@@ -6,13 +6,15 @@ use std::sync::atomic::Ordering;
 
 use ambit_protocol::{
     AccessKind, Answer, CallContext, Fact, Part, Permission, Person, Question, Subject, Terms, Then,
-    ToolCall, ToolResult, Toolbox, lock, text_of,
+    ToolCall, ToolResult, lock, text_of,
 };
-use ambit_sandbox::{Prospect, Widening};
+use ambit_sandbox::{Denial, Prospect, Widening};
 
 use super::target::{self, Placeholder, covers, is_named_in, objection};
-use super::{Approvals, permission_for, request, widening_of, widenings};
+use super::{Approvals, request};
 use crate::arguments::Arguments;
+use crate::facts::denied;
+use crate::permission::{permission_for, widening_of, widenings};
 use crate::specs::{EXEC_COMMAND, WRITE_STDIN};
 
 /// Each try may get one step further. After this many, the model is told what is still refused.
@@ -20,20 +22,21 @@ const MAX_TRIES: usize = 6;
 /// The most permissions in one question.
 const MAX_PERMISSIONS: usize = 5;
 
+/// Makes the call once, and returns its result with the sandbox's refusals.
+type Tool<'a> = &'a dyn Fn(CallContext<'_>) -> (ToolResult, Vec<Denial>);
+
 pub(super) struct Attempt<'a> {
     pub approvals: &'a Approvals,
     pub context: CallContext<'a>,
     pub subject: Subject,
     /// The model's own reason.
     pub reason: Option<String>,
-    /// Whether a refusal can be lifted for one call. A server's grant is fixed when it starts.
-    pub can_widen: bool,
-    /// What the model is to be told of the answers.
-    pub told: Mutex<Told>,
+    /// What to tell the model about the user's answers.
+    pub notes: Mutex<Notes>,
 }
 
 #[derive(Default)]
-pub(super) struct Told {
+pub(super) struct Notes {
     pub lines: Vec<String>,
     pub warnings: Vec<Fact>,
     /// The connections that were let through while a try ran. A further try has them from its start.
@@ -44,10 +47,10 @@ impl<'a> Attempt<'a> {
     pub fn of_call(
         approvals: &'a Approvals,
         call: &ToolCall,
-        can_widen: bool,
+        is_built_in: bool,
         context: CallContext<'a>,
     ) -> Self {
-        let arguments = Arguments::parse(call).ok().filter(|_| can_widen);
+        let arguments = Arguments::parse(call).ok().filter(|_| is_built_in);
         let subject = arguments.as_ref().and_then(|arguments| match call.name.as_str() {
             EXEC_COMMAND => request::script(approvals, arguments).ok(),
             WRITE_STDIN => lock(&approvals.sessions).get(&arguments.count("session_id").ok()??).cloned(),
@@ -55,16 +58,16 @@ impl<'a> Attempt<'a> {
         });
         let reason = arguments.as_ref().and_then(|arguments| arguments.text(&["justification"]).ok()?);
         let (subject, reason) = (subject.unwrap_or_else(|| whole(call)), reason.map(String::from));
-        Self { approvals, context, subject, reason, can_widen, told: Mutex::default() }
+        Self { approvals, context, subject, reason, notes: Mutex::default() }
     }
 
-    pub fn run(mut self, tools: &dyn Toolbox, call: &ToolCall) -> ToolResult {
+    pub fn run(mut self, tool: Tool<'_>, call: &ToolCall) -> ToolResult {
         let is_start = call.name == EXEC_COMMAND;
         // A file tool changes nothing when it is refused, so it is tried in the shared sandbox first.
-        let mut given = if is_start { self.take_standing(|_| true) } else { Vec::new() };
-        let mut result = self.try_with(tools, call, &given);
+        let mut given = if is_start { self.take_earlier_approvals(|_| true) } else { Vec::new() };
+        let (mut result, mut denials) = self.try_with(tool, &given);
         for _ in 1..MAX_TRIES {
-            given.append(&mut lock(&self.told).held);
+            given.append(&mut lock(&self.notes).held);
             let then = match (&result.asks, ending(&result)) {
                 (Some(_), _) | (None, None) => Then::Runs,
                 (None, Some(None)) => break,
@@ -77,21 +80,21 @@ impl<'a> Attempt<'a> {
             // A rule on `write_stdin` asks about the typing, and not about the command that is typed into.
             let is_typing = result.asks.is_some() && !is_start;
             let script = is_typing.then(|| std::mem::replace(&mut self.subject, whole(call)));
-            let more = self.obtain(&result, &given, then, request::is_escalated(call));
+            let more = self.obtain(&result, &denials, &given, then, request::is_escalated(call));
             script.into_iter().for_each(|script| self.subject = script);
             let Some(more) = more else { break };
-            // What the first run was refused is over. What else the sandbox said of it is said only once.
-            let is_news = |fact: &Fact| matches!(fact, Fact::Warning { message } if !more.iter().any(|one| message.starts_with(&one.target)));
-            lock(&self.told).warnings.extend(result.facts.into_iter().filter(is_news));
+            // The retry supersedes the refusals, but other warnings are reported only once and must be kept.
+            let is_new_warning = |fact: &Fact| matches!(fact, Fact::Warning { message } if !more.iter().any(|one| message.starts_with(&one.target)));
+            lock(&self.notes).warnings.extend(result.facts.into_iter().filter(is_new_warning));
             given.extend(more);
-            result = self.try_with(tools, call, &given);
+            (result, denials) = self.try_with(tool, &given);
         }
         self.note_session(&result);
         let result = if self.approvals.can_ask() { result } else { request::unanswered(call, result) };
         self.finish(result)
     }
 
-    fn try_with(&self, tools: &dyn Toolbox, call: &ToolCall, given: &[Permission]) -> ToolResult {
+    fn try_with(&self, tool: Tool<'_>, given: &[Permission]) -> (ToolResult, Vec<Denial>) {
         let can_write =
             |folder: &Path| self.prospect(given, &Widening::Write(folder.into())) == Prospect::Allowed;
         // An approval of an earlier run may lie above this run's ceiling.
@@ -108,34 +111,34 @@ impl<'a> Attempt<'a> {
             person: Person { ask: &held, ..self.context.person },
             ..self.context
         };
-        let result = tools.run(call, context);
+        let (result, denials) = tool(context);
         if result.is_error {
-            made.into_iter().for_each(Placeholder::take_back);
+            made.into_iter().for_each(Placeholder::roll_back);
         }
-        result
+        (result, denials)
     }
 
     /// The permissions with which to try again, if there are any.
     fn obtain(
         &self,
         result: &ToolResult,
+        denials: &[Denial],
         given: &[Permission],
         then: Then,
         is_eager: bool,
     ) -> Option<Vec<Permission>> {
         let wanted = match &result.asks {
             Some(ask) => vec![target::to_run(&self.approvals.run, &self.subject, ask)],
-            None if self.can_widen => self.worth_asking(result, given, is_eager),
-            None => Vec::new(),
+            None => self.worth_asking(result, denials, given, is_eager),
         };
         if wanted.iter().all(|one| given.contains(one)) {
             return None;
         }
-        let _floor = lock(&self.approvals.floor);
+        let _question_lock = lock(&self.approvals.question_lock);
         if self.subject.folder.is_empty() {
             let helps =
                 |one: &Permission| !given.contains(one) && wanted.iter().any(|wanted| includes(one, wanted));
-            let known = self.take_standing(helps);
+            let known = self.take_earlier_approvals(helps);
             if !known.is_empty() {
                 return Some(known);
             }
@@ -144,19 +147,26 @@ impl<'a> Attempt<'a> {
         (is_yes && then != Then::Waits).then_some(wanted)
     }
 
-    /// The refusals that seem to have stood in the call's way, as far as a person could lift them.
-    fn worth_asking(&self, result: &ToolResult, given: &[Permission], is_eager: bool) -> Vec<Permission> {
+    /// The refusals that seem to have made the call fail, and that a person could lift.
+    fn worth_asking(
+        &self,
+        result: &ToolResult,
+        denials: &[Denial],
+        given: &[Permission],
+        is_eager: bool,
+    ) -> Vec<Permission> {
         let (output, mut wanted) = (text_of(&result.content), Vec::<Permission>::new());
         let is_script = ending(result).is_some();
-        for (index, fact) in result.facts.iter().enumerate() {
-            let Fact::Denied(denial) = fact else { continue };
+        for denial in denials {
             let Some(refused) = target::refused(denial) else { continue };
             let is_named = is_named_in(&refused, &self.subject.command);
             // Programs look at many files that they can do without, and a search meets every secret.
             let explains_failure =
-                result.is_error && (is_eager || denial.source == "default") && is_named_in(&refused, &output);
+                result.is_error && (is_eager || denial.source.is_none()) && is_named_in(&refused, &output);
             // A file tool gives its own refusal first, and a link may have hidden that file's name.
-            let is_own = !is_script && index == 0 && output.contains("ermission denied");
+            let is_own = !is_script
+                && result.facts.first() == Some(&denied(denial))
+                && output.contains("ermission denied");
             if !(is_named && (is_script || result.is_error) || explains_failure || is_own) {
                 continue;
             }
@@ -191,8 +201,8 @@ impl<'a> Attempt<'a> {
         self.approvals.run.prospect(&self.subject.tool, &widenings(given), wanted)
     }
 
-    /// What was given earlier for this subject. What was given once is used up by this.
-    fn take_standing(&self, helps: impl Fn(&Permission) -> bool) -> Vec<Permission> {
+    /// The earlier approvals for this subject. An approval for a single use is consumed.
+    fn take_earlier_approvals(&self, helps: impl Fn(&Permission) -> bool) -> Vec<Permission> {
         let mut taken = Vec::new();
         lock(self.context.person.standing).retain(|(permission, terms)| {
             let counts = terms.answer.is_yes() && self.is_subject(&terms.subject) && helps(permission);
@@ -202,12 +212,12 @@ impl<'a> Attempt<'a> {
         taken
     }
 
-    /// A script must be the same to the letter. The file tools run nothing, and count as one.
+    /// Whether an approval for `other` applies. A script must match exactly, and all file tools count as one.
     pub fn is_subject(&self, other: &Subject) -> bool {
         if self.subject.folder.is_empty() { other.folder.is_empty() } else { self.subject == *other }
     }
 
-    /// A no holds until the turn ends, whichever call wants the access next.
+    /// A refusal by the user holds until the turn ends, whichever call wants the access next.
     fn was_refused(&self, wanted: &Permission) -> bool {
         let mut standing = lock(self.context.person.standing).clone().into_iter();
         standing.any(|(permission, terms)| {
@@ -219,14 +229,16 @@ impl<'a> Attempt<'a> {
         })
     }
 
-    /// Puts a question, and acts on the answer. `None` if it was not put, or not answered.
+    /// Asks a question, and acts on the answer. Returns `None` if it was not asked or not answered.
     pub fn ask(&self, permissions: Vec<Permission>, then: Then) -> Option<Answer> {
         let drafter = self.approvals.drafter.as_ref()?;
         let list = permissions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         if self.context.cancelled.load(Ordering::Relaxed) {
             return None;
         } else if permissions.iter().any(|permission| self.was_refused(permission)) {
-            lock(&self.told).lines.push(format!("[The user has already refused this in this turn: {list}.]"));
+            lock(&self.notes)
+                .lines
+                .push(format!("[The user has already refused this in this turn: {list}.]"));
             return None;
         }
         let (subject, reason) = (self.subject.clone(), self.reason.clone());
@@ -237,10 +249,10 @@ impl<'a> Attempt<'a> {
         if let Some(Err(why)) = draft.filter(|_| answer == Answer::Rule).map(|draft| (draft.write)()) {
             let message =
                 format!("The rule is not in force, so the approval holds for this call alone: {why}");
-            lock(&self.told).warnings.push(Fact::Warning { message });
+            lock(&self.notes).warnings.push(Fact::Warning { message });
             answer = Answer::Once;
         }
-        lock(&self.told).lines.push(match (&answer, then) {
+        lock(&self.notes).lines.push(match (&answer, then) {
             (Answer::No(words), _) if words.trim().is_empty() => {
                 format!("[The user refused: {list}. Do not try to get round that.]")
             }
@@ -254,7 +266,7 @@ impl<'a> Attempt<'a> {
             _ => format!("[The user allowed: {list}.]"),
         });
         if then == Then::GoesOn && answer.is_yes() {
-            lock(&self.told).held.extend(question.permissions.clone());
+            lock(&self.notes).held.extend(question.permissions.clone());
         }
         if then == Then::Waits || matches!(answer, Answer::Thread | Answer::No(_)) {
             let terms = Terms { subject: question.subject, answer: answer.clone() };
@@ -277,9 +289,9 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn finish(self, mut result: ToolResult) -> ToolResult {
-        let Told { lines, warnings, .. } = std::mem::take(&mut *lock(&self.told));
+        let Notes { lines, warnings, .. } = std::mem::take(&mut *lock(&self.notes));
         if result.asks.take().is_some() && !lines.is_empty() {
-            // Its own words are for a run in which nobody can be asked.
+            // The tool's own message says that nobody can be asked, which is wrong here.
             result.content = vec![Part::Text("Nothing was run.".into())];
             if let Some(ambit_protocol::Activity::CommandExecution { aggregated_output, .. }) =
                 &mut result.activity

@@ -16,9 +16,8 @@ use ambit_protocol::{
 use ambit_sandbox::Run;
 
 use self::attempt::Attempt;
-pub use self::target::widening_of;
-pub(crate) use self::target::{NOT_GRANTED, permission_for, widenings};
 use crate::specs::REQUEST_PERMISSION;
+use crate::tools::Tools;
 
 /// Works out the change to the policy that would settle a question for good, if there is one.
 pub type Drafter = Box<dyn Fn(&Question) -> Option<Draft> + Send + Sync>;
@@ -27,7 +26,7 @@ pub type Drafter = Box<dyn Fn(&Question) -> Option<Draft> + Send + Sync>;
 pub struct Draft {
     /// What the person is shown.
     pub change: RuleChange,
-    /// Makes that very change, and puts it in force. The error says why not.
+    /// Makes exactly that change, and puts it in force. The error says why not.
     pub write: Box<dyn FnOnce() -> Result<(), String>>,
 }
 
@@ -40,24 +39,24 @@ pub struct Approvals {
     /// The commands that have outlived a call, by session ID.
     sessions: Mutex<HashMap<u64, Subject>>,
     /// Held while a question is open, so that a call which runs beside it can learn from the answer.
-    floor: Mutex<()>,
+    question_lock: Mutex<()>,
 }
 
 impl Approvals {
     /// For tools that work in `run`, from `cwd`. Without a `drafter`, no question is ever asked.
     pub fn new(run: Arc<Run>, cwd: PathBuf, drafter: Option<Drafter>) -> Arc<Self> {
-        Arc::new(Self { run, cwd, drafter, sessions: Mutex::default(), floor: Mutex::default() })
+        Arc::new(Self { run, cwd, drafter, sessions: Mutex::default(), question_lock: Mutex::default() })
     }
 
     /// The built-in tools, with `request_permission` if someone can answer it.
     pub fn built_in(self: &Arc<Self>) -> Arc<dyn Toolbox> {
-        let tools = crate::Tools::new(Arc::clone(&self.run), self.cwd.clone(), self.can_ask());
-        Arc::new(Asking { approvals: Arc::clone(self), inner: Arc::new(tools), is_built_in: true })
+        let tools = Arc::new(Tools::new(Arc::clone(&self.run), self.cwd.clone(), self.can_ask()));
+        Arc::new(Asking { approvals: Arc::clone(self), inner: tools.clone(), built_in: Some(tools) })
     }
 
     /// Other tools, whose calls are asked about where a rule says `ask`.
     pub fn around(self: &Arc<Self>, inner: Arc<dyn Toolbox>) -> Arc<dyn Toolbox> {
-        Arc::new(Asking { approvals: Arc::clone(self), inner, is_built_in: false })
+        Arc::new(Asking { approvals: Arc::clone(self), inner, built_in: None })
     }
 
     fn can_ask(&self) -> bool {
@@ -68,12 +67,14 @@ impl Approvals {
 struct Asking {
     approvals: Arc<Approvals>,
     inner: Arc<dyn Toolbox>,
-    is_built_in: bool,
+    /// `inner` again if it is the built-in tools, whose refusals an approval can lift.
+    built_in: Option<Arc<Tools>>,
 }
 
 impl Toolbox for Asking {
     fn specs(&self) -> Vec<ToolSpec> {
-        let request = (self.is_built_in && self.approvals.can_ask()).then(crate::specs::request_permission);
+        let request =
+            (self.built_in.is_some() && self.approvals.can_ask()).then(crate::specs::request_permission);
         self.inner.specs().into_iter().chain(request).collect()
     }
 
@@ -92,12 +93,16 @@ impl Toolbox for Asking {
 
 impl Asking {
     fn run_asking(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
-        if self.is_built_in && call.name == REQUEST_PERMISSION {
+        if self.built_in.is_some() && call.name == REQUEST_PERMISSION {
             return request::permission(&self.approvals, call, context).unwrap_or_else(ToolResult::error);
         }
         if !self.approvals.can_ask() && lock(context.person.standing).is_empty() {
             return request::unanswered(call, self.inner.run(call, context));
         }
-        Attempt::of_call(&self.approvals, call, self.is_built_in, context).run(&*self.inner, call)
+        let tool = |context: CallContext<'_>| match &self.built_in {
+            Some(tools) => tools.invoke(call, context),
+            None => (self.inner.run(call, context), Vec::new()),
+        };
+        Attempt::of_call(&self.approvals, call, self.built_in.is_some(), context).run(&tool, call)
     }
 }

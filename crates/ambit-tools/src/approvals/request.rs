@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use ambit_protocol::{CallContext, Fact, Subject, Then, ToolCall, ToolResult, clip, lock};
+use ambit_protocol::{AccessKind, CallContext, Fact, Subject, Then, ToolCall, ToolResult, clip, lock};
 use ambit_sandbox::{Prospect, Widening};
 
+use super::Approvals;
 use super::attempt::Attempt;
 use super::target::{self, objection};
-use super::{Approvals, permission_for};
 use crate::arguments::Arguments;
 use crate::helper::expand;
+use crate::permission::{parse, permission_for};
 use crate::specs::{APPLY_PATCH, EXEC_COMMAND, READ_FILE};
 
 const ESCALATED: &str = "require_escalated";
@@ -52,7 +53,7 @@ pub(super) fn permission(
         _ => script(approvals, &arguments)?,
     };
     let reason = arguments.text(&["reason", "justification"])?.map(String::from);
-    let attempt = Attempt { approvals, context, subject, reason, can_widen: true, told: Mutex::default() };
+    let attempt = Attempt { approvals, context, subject, reason, notes: Mutex::default() };
     let forbidden = approvals.run.admit(&call.name, true).err();
     if let Some(refusal) = forbidden.or_else(|| approvals.run.forbidden_in(&attempt.subject.command)) {
         return Ok(crate::facts::not_started(refusal));
@@ -79,7 +80,7 @@ fn wanted(approvals: &Approvals, arguments: &Arguments) -> Result<(Widening, boo
     let widening = match access {
         "read" => Widening::Read(path()?),
         "write" => Widening::Write(path()?),
-        "connect" => target::parse(ambit_protocol::AccessKind::Connect, target).ok_or_else(|| {
+        "connect" => parse(AccessKind::Connect, target).ok_or_else(|| {
             format!("`{}` is not one HOST:PORT, such as example.com:443.", clip(target, 80))
         })?,
         other => return Err(format!("`access` must be read, write or connect, not `{}`.", clip(other, 80))),

@@ -1,36 +1,21 @@
-//! From a refusal to the permission that would lift it, and from a permission to the sandbox's terms.
+//! Works out which permission to ask for after a refusal, and why it is needed.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use ambit_policy::{Decision, HostPattern, Source, normal_host};
-use ambit_protocol::{AccessKind, Denial, Permission, Subject};
-use ambit_sandbox::{Host, Run, Widening};
+use ambit_log::OrLog;
+use ambit_policy::{Decision, Source};
+use ambit_protocol::{Permission, Subject};
+use ambit_sandbox::{Denial, Host, Run, Widening};
 
-pub(crate) const NOT_GRANTED: &str = "nothing in the policy grants it";
+use crate::permission::{NOT_GRANTED, widening_of};
 
 /// Why the policy refuses, given the line that denies.
 pub(super) fn objection(run: &Run, wanted: &Widening, denied_by: Option<&Source>) -> String {
-    // Leave to write is leave to read, which a person who allows one more line in `.env` may not expect.
+    // Write access includes read access, which a person who allows one more line in `.env` may not expect.
     let is_masked = run.masked_files().iter().any(|path| wanted.path() == Some(path));
     let risk = if is_masked { ", and the command will see its secrets" } else { "" };
     denied_by.map_or_else(|| NOT_GRANTED.into(), |source| format!("{source} denies it{risk}"))
-}
-
-pub(crate) fn permission_for(widening: &Widening, is_folder: bool, reason: String) -> Permission {
-    let path = |path: &Path| match path.display().to_string() {
-        path if is_folder && !path.ends_with('/') => path + "/",
-        path => path,
-    };
-    let host = |host: &str, port| HostPattern { host: host.into(), port: Some(port) }.to_string();
-    let (access, target) = match widening {
-        Widening::Read(file) => (AccessKind::Read, path(file)),
-        Widening::Write(file) => (AccessKind::Write, path(file)),
-        Widening::Socket(file) => (AccessKind::Connect, path(file)),
-        Widening::Connect(name, port) => (AccessKind::Connect, host(name, *port)),
-        Widening::ConnectPrivate(name, port) => (AccessKind::ConnectPrivate, host(name, *port)),
-    };
-    Permission { access, target, reason }
 }
 
 /// A tool's own request to run, with the rules that ask for it and all that they would grant.
@@ -59,41 +44,16 @@ pub(super) fn to_run(run: &Run, subject: &Subject, ask: &Permission) -> Permissi
     }
 }
 
-/// What the sandbox makes of a permission. That to `run` is none of its business.
-pub fn widening_of(permission: &Permission) -> Option<Widening> {
-    parse(permission.access, &permission.target)
-}
-
-pub(super) fn parse(access: AccessKind, target: &str) -> Option<Widening> {
-    let path = target.starts_with('/').then(|| Path::new(target).components().collect::<PathBuf>());
-    let host = || {
-        let (host, port) = target.rsplit_once(':')?;
-        Some((normal_host(host)?, port.parse().ok().filter(|port| *port != 0)?))
-    };
-    match (access, path) {
-        (AccessKind::Read, path) => path.map(Widening::Read),
-        (AccessKind::Write, path) => path.map(Widening::Write),
-        (AccessKind::Connect, Some(path)) => Some(Widening::Socket(path)),
-        (AccessKind::Connect, None) => host().map(|(host, port)| Widening::Connect(host, port)),
-        (AccessKind::ConnectPrivate, _) => host().map(|(host, port)| Widening::ConnectPrivate(host, port)),
-        _ => None,
-    }
-}
-
-pub(crate) fn widenings(permissions: &[Permission]) -> Vec<Widening> {
-    permissions.iter().filter_map(widening_of).collect()
-}
-
-/// The access that was refused. The proxy calls a private address a `connect` too; its remedy tells.
+/// The access that would lift a refusal, if one would.
 pub(super) fn refused(denial: &Denial) -> Option<Widening> {
-    let is_private = denial.remedy.as_ref().is_some_and(|line| line.starts_with("net.private"));
-    let refused = parse(if is_private { AccessKind::ConnectPrivate } else { denial.access }, &denial.target)?;
-    // A program that does not use the proxy can reach the host's own services, and nothing else.
-    let is_direct = denial.inferred && matches!(&refused, Widening::Connect(host, _) if host != "localhost");
-    (!is_direct).then_some(refused)
+    // A program that ignores the proxy can only ever reach the host's own services.
+    let is_direct = |refused: &Widening| {
+        denial.inferred && matches!(refused, Widening::Connect(host, _) if host != "localhost")
+    };
+    denial.widening().filter(|refused| !is_direct(refused)).cloned()
 }
 
-/// Whether someone who has `given` has `wanted` too, denies aside.
+/// Whether `given` includes `wanted`, ignoring denies.
 pub(super) fn covers(given: &Widening, wanted: &Widening) -> bool {
     match (given, wanted) {
         (Widening::Write(top), Widening::Write(path) | Widening::Read(path))
@@ -152,43 +112,22 @@ impl Placeholder {
             true => fs::create_dir(&path),
             false => File::create_new(&path).map(drop),
         };
-        made.ok().map(|()| Self(path))
+        made.or_log("make a placeholder").map(|()| Self(path))
     }
 
-    /// Removes it, unless something has been put in it.
-    pub fn take_back(self) {
-        let _ = match self.0.symlink_metadata() {
+    /// Removes the placeholder, unless something has been put in it.
+    pub fn roll_back(self) {
+        let removed = match self.0.symlink_metadata() {
             Ok(found) if found.is_file() && found.len() == 0 => fs::remove_file(&self.0),
             _ => fs::remove_dir(&self.0),
         };
+        removed.or_log("remove a placeholder");
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_permission_reads_back_as_what_it_was_made_from() {
-        for (widening, is_folder, shown) in [
-            (Widening::Read("/a/b c".into()), false, "read /a/b c"),
-            (Widening::Write("/a".into()), true, "write /a/"),
-            (Widening::Socket("/run/a:1".into()), false, "connect to /run/a:1"),
-            (Widening::Connect("::1".into(), 80), false, "connect to [::1]:80"),
-            (Widening::ConnectPrivate("db".into(), 1), false, "connect to db:1 at a private address"),
-        ] {
-            let permission = permission_for(&widening, is_folder, String::new());
-            assert_eq!((permission.to_string().as_str(), widening_of(&permission)), (shown, Some(widening)));
-        }
-        for (access, target) in [
-            (AccessKind::Connect, "*:443"),
-            (AccessKind::Connect, "a.com:0"),
-            (AccessKind::Read, "a"),
-            (AccessKind::Run, "/a"),
-        ] {
-            assert_eq!(parse(access, target), None, "{target}");
-        }
-    }
 
     #[test]
     fn a_name_counts_only_as_a_whole_word() {

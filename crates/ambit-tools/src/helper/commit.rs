@@ -1,4 +1,4 @@
-//! Making a patch's changes so that a failure at any step takes back those before it.
+//! Applies a patch's changes, and rolls them all back if any step fails.
 //!
 //! Files are rewritten in place, not replaced. That keeps their mode, owner, attributes and hard links, and
 //! it works where a policy grants a file but not its folder.
@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use ambit_log::OrLog;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::{Failure, Use, open_regular};
@@ -22,7 +23,7 @@ enum Undo<'a> {
     RemoveFolder(&'a Path),
     RemoveFile(&'a Path),
     Restore(&'a Path, &'a [u8]),
-    /// A file that is to go waits under another name until all else has worked.
+    /// A deleted file is only renamed until every other step has succeeded.
     MoveBack {
         aside: PathBuf,
         path: &'a Path,
@@ -30,15 +31,16 @@ enum Undo<'a> {
 }
 
 pub(super) fn commit(steps: &[Step]) -> Result<(), Failure> {
-    // A limit on file size must come as an error, and a request to stop must wait for the last step.
-    let _ =
-        SigSet::from_iter([Signal::SIGXFSZ, Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_block();
+    // Block signals, so that a file size limit becomes an error and a request to stop waits for the last step.
+    SigSet::from_iter([Signal::SIGXFSZ, Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])
+        .thread_block()
+        .or_log("block signals");
     let mut log = Vec::new();
     for step in steps {
         if let Err(error) = perform(step, &mut log) {
             let (Step::Create { path, .. } | Step::Overwrite { path, .. } | Step::Remove { path }) = step;
             let mut failure = Failure::io(Use::Write, path, &error);
-            for (path, error) in log.iter().rev().filter_map(|undo| take_back(undo).err()) {
+            for (path, error) in log.iter().rev().filter_map(|undo| roll_back(undo).err()) {
                 failure.message +=
                     &format!("\nAlso, {} could not be put back as it was: {error}", path.display());
             }
@@ -48,7 +50,7 @@ pub(super) fn commit(steps: &[Step]) -> Result<(), Failure> {
     for undo in &log {
         if let Undo::MoveBack { aside, .. } = undo {
             // Whoever may rename a file may remove it.
-            let _ = fs::remove_file(aside);
+            fs::remove_file(aside).or_log("remove a deleted file");
         }
     }
     Ok(())
@@ -86,13 +88,13 @@ fn perform<'a>(step: &'a Step, log: &mut Vec<Undo<'a>>) -> io::Result<()> {
     }
 }
 
-/// The file is cut last, so that on a full disk it still has the room for its old content.
+/// The file is truncated last, so that on a full disk it still has the room for its old content.
 fn overwrite(file: &File, content: &[u8]) -> io::Result<()> {
     file.write_all_at(content, 0)?;
     file.set_len(content.len() as u64)
 }
 
-fn take_back<'a>(undo: &Undo<'a>) -> Result<(), (&'a Path, io::Error)> {
+fn roll_back<'a>(undo: &Undo<'a>) -> Result<(), (&'a Path, io::Error)> {
     let (path, result) = match *undo {
         Undo::RemoveFolder(path) => (path, fs::remove_dir(path)),
         Undo::RemoveFile(path) => (path, fs::remove_file(path)),

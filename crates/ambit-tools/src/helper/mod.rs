@@ -6,8 +6,8 @@
 mod commit;
 mod patch;
 mod read;
+mod redactor;
 mod search;
-mod shapes;
 
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
@@ -19,7 +19,7 @@ use ambit_protocol::{FileChange, Part};
 use nix::libc;
 use serde::{Deserialize, Serialize};
 
-use self::shapes::Shapes;
+use self::redactor::Redactor;
 use crate::capture::Shown;
 
 /// Paths are as the model gave them; relative ones start at the helper's folder.
@@ -77,19 +77,19 @@ pub fn helper(_arguments: &[OsString]) -> i32 {
     let serve = || -> io::Result<()> {
         let (request, written) = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
         let mut stdout = io::stdout();
-        stdout.write_all(&serde_json::to_vec(&answer(request, &Shapes::new(written)))?)?;
+        stdout.write_all(&serde_json::to_vec(&answer(request, &Redactor::new(written)))?)?;
         stdout.flush()
     };
     i32::from(serve().is_err())
 }
 
-fn answer(request: Request, shapes: &Shapes) -> Answer {
+fn answer(request: Request, redactor: &Redactor) -> Answer {
     match request {
         Request::Read { path, offset, limit, max_bytes } => {
-            read::text(&expand(&path), offset, limit, max_bytes, shapes)
+            read::text(&expand(&path), offset, limit, max_bytes, redactor)
         }
         Request::Search { pattern, path, glob, limit, max_bytes } => {
-            search::search(&pattern, &expand(&path), glob.as_deref(), limit, max_bytes, shapes)
+            search::search(&pattern, &expand(&path), glob.as_deref(), limit, max_bytes, redactor)
         }
         Request::Image { path } => read::image(&expand(&path)),
         Request::Patch { text } => patch::apply(&text),

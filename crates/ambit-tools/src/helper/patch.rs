@@ -1,4 +1,4 @@
-//! `apply_patch`: working out every change before the first is made.
+//! `apply_patch`, which works out every change before the first is made.
 
 use std::collections::HashSet;
 use std::fs::{self, File};

@@ -4,10 +4,12 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
-use super::{Answer, Done, Failure, Shapes, Use, open_regular, read_whole};
+use encoding_rs::{Encoding, UTF_8};
+
+use super::{Answer, Done, Failure, Redactor, Use, open_regular, read_whole};
 use crate::capture::Capture;
 
-/// One call passes over no more text than this, after its offset.
+/// The most text that one call reads after its offset.
 const MAX_TEXT_MIB: u64 = 64;
 
 /// Providers refuse larger images, and would then refuse every later request of the thread.
@@ -21,7 +23,7 @@ pub(super) fn text(
     offset: u64,
     limit: Option<u64>,
     max_bytes: usize,
-    shapes: &Shapes,
+    redactor: &Redactor,
 ) -> Answer {
     let read = || {
         let source = match open_regular(path, File::options().read(true)) {
@@ -29,9 +31,15 @@ pub(super) fn text(
             opened => decoded(opened?)?,
         };
         if offset > 1 {
-            shapes.learn(path);
+            redactor.learn(path);
         }
-        lines(source, offset.max(1), limit.filter(|limit| *limit > 0).unwrap_or(u64::MAX), max_bytes, shapes)
+        lines(
+            source,
+            offset.max(1),
+            limit.filter(|limit| *limit > 0).unwrap_or(u64::MAX),
+            max_bytes,
+            redactor,
+        )
     };
     read().map_err(|error| Failure::io(Use::Read, path, &error))
 }
@@ -51,15 +59,18 @@ fn decoded(file: File) -> io::Result<Box<dyn BufRead>> {
     let mut reader = BufReader::with_capacity(64 << 10, file);
     let start = reader.fill_buf()?;
     let binary = start.iter().take(8 << 10).any(|byte| *byte == 0);
-    if start.starts_with("\u{feff}".as_bytes()) {
-        reader.consume(3);
-    } else if matches!(start, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-        reader.rewind()?;
-        let bytes = read_whole(reader.get_ref(), MAX_TEXT_MIB, "convert it from UTF-16 with iconv")?;
-        if let Some(text) = ambit_patch::decode_utf16(&bytes) {
-            return Ok(Box::new(io::Cursor::new(text.trim_start_matches('\u{feff}').to_owned())));
+    match Encoding::for_bom(start) {
+        Some((encoding, mark)) if encoding == UTF_8 => reader.consume(mark),
+        Some((encoding, mark)) => {
+            reader.rewind()?;
+            let bytes = read_whole(reader.get_ref(), MAX_TEXT_MIB, "convert it from UTF-16 with iconv")?;
+            let rest = bytes.get(mark..).unwrap_or_default();
+            if let Some(text) = encoding.decode_without_bom_handling_and_without_replacement(rest) {
+                return Ok(Box::new(io::Cursor::new(text.into_owned())));
+            }
+            reader.rewind()?;
         }
-        reader.rewind()?;
+        None => {}
     }
     if binary {
         let size = reader.get_ref().metadata()?.len();
@@ -74,7 +85,7 @@ fn lines(
     first: u64,
     limit: u64,
     max_bytes: usize,
-    shapes: &Shapes,
+    redactor: &Redactor,
 ) -> io::Result<Done> {
     let mut passed = 0;
     while passed + 1 < first && source.skip_until(b'\n')? > 0 {
@@ -85,7 +96,7 @@ fn lines(
     }
     let (mut capture, mut piece, mut taken) = (Capture::default(), Vec::new(), 0);
     let mut bounded = source.take(MAX_TEXT_MIB << 20);
-    // In pieces, because one line may be the whole file.
+    // The file is read in pieces, because one line may be the whole file.
     while taken < limit && bounded.by_ref().take(64 << 10).read_until(b'\n', &mut piece)? > 0 {
         if piece.ends_with(b"\r\n") {
             piece.remove(piece.len() - 2);
@@ -97,7 +108,7 @@ fn lines(
     let is_spent = bounded.limit() == 0;
     let has_more = !bounded.into_inner().fill_buf()?.is_empty();
     let mut shown =
-        capture.redacted(|text| shapes.redacted(text)).show(max_bytes.saturating_sub(ADVICE_BYTES));
+        capture.redacted(|text| redactor.redacted(text)).show(max_bytes.saturating_sub(ADVICE_BYTES));
     if let Some((head, _)) = shown.text.split_once(" tokens truncated…").filter(|_| shown.full.is_some()) {
         // The first line of `head` is the warning.
         let cut = passed + head.matches('\n').count() as u64;
@@ -115,14 +126,14 @@ fn lines(
         };
         shown.text += &format!("\n[This is not the end: one call reads {MAX_TEXT_MIB} MiB. {advice}]");
     }
-    Ok(shapes.done(shown))
+    Ok(redactor.done(shown))
 }
 
 pub(super) fn image(path: &Path) -> Answer {
     let bytes = open_regular(path, File::options().read(true))
         .and_then(|file| read_whole(&file, MAX_IMAGE_MIB, "scale it down first"))
         .map_err(|error| Failure::io(Use::Read, path, &error))?;
-    let image = crate::picture(&bytes).ok_or_else(|| {
+    let image = crate::picture::picture(&bytes).ok_or_else(|| {
         format!("{} is not a whole PNG, JPEG, GIF or WebP image; convert it first", path.display())
     })?;
     Ok(Done { image: Some(image), ..Done::default() })

@@ -10,7 +10,7 @@ use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder};
 use ignore::WalkBuilder;
 use ignore::overrides::{Override, OverrideBuilder};
 
-use super::{Answer, Done, Failure, Shapes, Use, open_regular};
+use super::{Answer, Done, Failure, Redactor, Use, open_regular};
 use crate::capture::Capture;
 
 /// How much of a matching line is shown.
@@ -23,7 +23,7 @@ const MAX_LINE_BYTES: usize = 64 << 20;
 const NAMED_SKIPS: usize = 5;
 
 struct Search<'a> {
-    shapes: &'a Shapes,
+    redactor: &'a Redactor,
     /// `None` lists the files.
     matcher: Option<RegexMatcher>,
     searcher: Searcher,
@@ -39,7 +39,7 @@ pub(super) fn search(
     glob: Option<&str>,
     limit: u64,
     max_bytes: usize,
-    shapes: &Shapes,
+    redactor: &Redactor,
 ) -> Answer {
     let build =
         || RegexMatcherBuilder::new().multi_line(true).crlf(true).line_terminator(Some(b'\n')).build(pattern);
@@ -54,7 +54,7 @@ pub(super) fn search(
         .binary_detection(BinaryDetection::quit(0))
         .heap_limit(Some(MAX_LINE_BYTES))
         .build();
-    let mut search = Search { shapes, matcher, searcher, results: Capture::default(), found: 0, limit };
+    let mut search = Search { redactor, matcher, searcher, results: Capture::default(), found: 0, limit };
     let mut skipped = Vec::new();
     let mut walk = WalkBuilder::new(root);
     walk.hidden(false).sort_by_file_name(Ord::cmp).filter_entry(move |entry| {
@@ -106,9 +106,9 @@ impl Search<'_> {
         let mut is_first = true;
         let sink = Lossy(|number, line: &str| {
             if std::mem::take(&mut is_first) {
-                self.shapes.learn(path);
+                self.redactor.learn(path);
             }
-            let line = self.shapes.redacted_start(line.trim_end_matches(['\r', '\n']));
+            let line = self.redactor.redacted_start(line.trim_end_matches(['\r', '\n']));
             let shown = &line[..line.floor_char_boundary(SHOWN_LINE_BYTES)];
             report(format!(
                 "{}:{number}:{shown}{}\n",
@@ -140,6 +140,6 @@ impl Search<'_> {
                 .as_bytes(),
             );
         }
-        self.shapes.done(self.results.show(max_bytes))
+        self.redactor.done(self.results.show(max_bytes))
     }
 }

@@ -25,7 +25,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// Under a wildcard, a command could ask for any number of names.
 const MAX_KEPT_NAMES: usize = 256;
 
-/// Vouches for servers to the commands of one run. Its key is never written anywhere.
+/// The certificate authority that one run's commands trust. Its key is never written anywhere.
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     bundle: String,
@@ -34,7 +34,7 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// A new one. Real servers must prove themselves to the system's roots, or to those in the PEM `files`.
+    /// Creates an authority. Real servers are verified against the system's roots and those in the PEM `files`.
     pub fn new(files: &[PathBuf]) -> io::Result<Self> {
         let key = KeyPair::generate().map_err(io::Error::other)?;
         let mut params = params("ambit, for one run", Vec::new())?;
@@ -67,7 +67,7 @@ impl Authority {
     }
 
     /// Answers a client as `host`, whatever name the client asks for.
-    pub(super) fn accept<S: Read + Write>(
+    pub(crate) fn accept<S: Read + Write>(
         &self,
         host: &str,
         client: S,
@@ -83,8 +83,8 @@ impl Authority {
         Ok(StreamOwned::new(ServerConnection::new(config).map_err(io::Error::other)?, client))
     }
 
-    /// Has the server prove that it is `host`, before anything is sent to it.
-    pub(super) fn connect(
+    /// Verifies that the server is `host` before anything is sent to it.
+    pub(crate) fn connect(
         &self,
         host: &str,
         mut server: TcpStream,

@@ -1,4 +1,4 @@
-//! Redacting a file's text before only a part of it is shown, since a part of a secret has no shape.
+//! Redacts a file's text before it is cut, since part of a secret no longer matches any pattern.
 //!
 //! No known value is ever sent into the sandbox. Those are replaced outside, also where they are cut.
 
@@ -15,9 +15,9 @@ const MAX_FILE_MIB: u64 = 1;
 /// Enough of a line to hold any secret that starts in the part which `search` shows.
 const LINE_BYTES: usize = 16 << 10;
 
-pub(super) struct Shapes(Secrets);
+pub(super) struct Redactor(Secrets);
 
-impl Shapes {
+impl Redactor {
     /// `written` is what the model itself made up.
     pub fn new(written: Vec<String>) -> Self {
         let secrets = Secrets::default();
@@ -40,7 +40,7 @@ impl Shapes {
         text
     }
 
-    /// The same for the start of a line of any length.
+    /// Redacts the start of a line of any length.
     pub fn redacted_start(&self, line: &str) -> String {
         self.redacted(&line[..line.floor_char_boundary(LINE_BYTES)])
     }

@@ -1,7 +1,11 @@
 //! A command and its output, from its start until somebody has seen it end.
 //!
-//! A command that outlasts its first tick gets a thread for its [`Pump`], so that it never blocks on a full pipe
+//! A command that outlasts its first tick gets a thread for its [`OutputReader`], so that it never blocks on a full pipe
 //! and its limits hold between calls too.
+
+mod held;
+mod output;
+mod table;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -17,10 +21,11 @@ use ambit_sandbox::{Call, Child, Error, Program, Report, Run, Stdio};
 use ambit_secrets::Stream;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use crate::approvals::widenings;
+use self::held::HeldConnections;
+use self::output::OutputReader;
+pub(crate) use self::table::CommandTable;
 use crate::capture::{Capture, whole_characters};
-use crate::held::Held;
-use crate::pump::Pump;
+use crate::permission::widenings;
 
 /// How often a waiting call looks for cancellation and passes output on for display.
 pub(crate) const TICK: Duration = Duration::from_millis(20);
@@ -44,20 +49,20 @@ pub(crate) struct Launch<'a> {
     pub holds_connections: bool,
 }
 
-pub(crate) struct Session {
+pub(crate) struct RunningCommand {
     pub script: String,
     cwd: PathBuf,
     pub has_terminal: bool,
     shared: Arc<Shared>,
-    /// A secret may be split between two looks, or between two pieces of what is displayed.
-    looks: Mutex<Stream>,
+    /// Redaction keeps state, because a secret may be split between two polls or two pieces of live output.
+    polls: Mutex<Stream>,
     display: Mutex<Stream>,
 }
 
-/// What a session has in common with its pump.
-pub(crate) struct Shared {
+/// The state that a command shares with its output reader.
+struct Shared {
     pub child: Child,
-    pub held: Arc<Held>,
+    pub held: Arc<HeldConnections>,
     /// The reading end of a pipe, or the master of a terminal. Never blocks.
     pub stream: File,
     state: Mutex<State>,
@@ -66,13 +71,13 @@ pub(crate) struct Shared {
 
 #[derive(Default)]
 struct State {
-    news: News,
+    update: Update,
     live: Vec<u8>,
 }
 
-/// What has happened since the last look.
+/// What has happened since the last poll.
 #[derive(Default)]
-pub(crate) struct News {
+pub(crate) struct Update {
     pub output: Capture,
     /// Absent while the command runs.
     pub exit_code: Option<i32>,
@@ -80,14 +85,14 @@ pub(crate) struct News {
     pub stopped: Option<String>,
 }
 
-impl Session {
+impl RunningCommand {
     pub fn start(run: &Run, launch: &Launch<'_>) -> Result<Self, Error> {
         let failed = |error: io::Error| Error::Host(format!("cannot set up the command's output: {error}"));
         let (pipe, stdio) = streams(launch.terminal).map_err(failed)?;
         let mut call = Call::new(Program::Script(launch.script.into()), launch.cwd, stdio);
         call.env = ENVIRONMENT.map(|(name, value)| (name.into(), value.into())).into();
         (call.approved, call.widenings) = (launch.context.approved, widenings(launch.context.given));
-        let held = Arc::new(Held::default());
+        let held = Arc::new(HeldConnections::default());
         call.connect_approver = launch.holds_connections.then(|| held.approver());
         let mut child = run.spawn(call)?;
 
@@ -102,15 +107,15 @@ impl Session {
             state: Mutex::default(),
             ended: Condvar::new(),
         });
-        let mut pump = Pump::new(shared.clone(), launch.timeout);
-        if !pump.run_for(TICK) {
-            thread::Builder::new().spawn(move || pump.run()).map_err(failed)?;
+        let mut reader = OutputReader::new(shared.clone(), launch.timeout);
+        if !reader.run_for(TICK) {
+            thread::Builder::new().spawn(move || reader.run()).map_err(failed)?;
         }
         Ok(Self {
             script: launch.script.into(),
             cwd: launch.cwd.into(),
             has_terminal: launch.terminal,
-            looks: Mutex::default(),
+            polls: Mutex::default(),
             display: Mutex::default(),
             shared,
         })
@@ -129,32 +134,32 @@ impl Session {
     }
 
     /// Waits until the command ends, the time is up or the call is cancelled.
-    pub fn wait(&self, time: Duration, context: CallContext<'_>) -> News {
+    pub fn wait(&self, time: Duration, context: CallContext<'_>) -> Update {
         let (start, mut time) = (Instant::now(), time);
         let mut state = self.shared.state();
         loop {
             let whole = whole_characters(&state.live);
             let live: Vec<u8> = state.live.drain(..whole).collect();
             let left = time.saturating_sub(start.elapsed());
-            let news = match state.news.exit_code {
+            let update = match state.update.exit_code {
                 exit_code @ Some(_) => {
-                    Some(std::mem::replace(&mut state.news, News { exit_code, ..News::default() }))
+                    Some(std::mem::replace(&mut state.update, Update { exit_code, ..Update::default() }))
                 }
                 None if left.is_zero() => {
-                    Some(News { output: state.news.output.take_whole_characters(), ..News::default() })
+                    Some(Update { output: state.update.output.take_whole_characters(), ..Update::default() })
                 }
                 None => None,
             };
-            let cancel = state.news.stopped.is_none() && context.cancelled.load(Ordering::Relaxed);
+            let cancel = state.update.stopped.is_none() && context.cancelled.load(Ordering::Relaxed);
             drop(state);
-            let has_ended = news.as_ref().is_some_and(|news| news.exit_code.is_some());
+            let has_ended = update.as_ref().is_some_and(|update| update.exit_code.is_some());
             let live = lock(&self.display).push(context.secrets, &String::from_utf8_lossy(&live), has_ended);
             if !live.is_empty() {
                 (context.on_output)(&live);
             }
-            if let Some(news) = news {
-                let redact = |text: &str| lock(&self.looks).push(context.secrets, text, has_ended);
-                return News { output: news.output.redacted(redact), ..news };
+            if let Some(update) = update {
+                let redact = |text: &str| lock(&self.polls).push(context.secrets, text, has_ended);
+                return Update { output: update.output.redacted(redact), ..update };
             }
             if cancel {
                 self.shared.stop("The user interrupted the command.".into());
@@ -162,11 +167,11 @@ impl Session {
             }
             let asked = Instant::now();
             if self.shared.held.ask(context) {
-                self.shared.state().news.stopped.get_or_insert(TOO_LATE.into());
+                self.shared.state().update.stopped.get_or_insert(TOO_LATE.into());
             }
             time += asked.elapsed();
             let waited = self.shared.ended.wait_timeout_while(self.shared.state(), left.min(TICK), |state| {
-                state.news.exit_code.is_none()
+                state.update.exit_code.is_none()
             });
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
@@ -196,7 +201,7 @@ impl Session {
     }
 
     pub fn is_running(&self) -> bool {
-        self.shared.state().news.exit_code.is_none()
+        self.shared.state().update.exit_code.is_none()
     }
 }
 
@@ -212,7 +217,7 @@ fn streams(terminal: bool) -> io::Result<(Option<OwnedFd>, Stdio)> {
     ))
 }
 
-impl Drop for Session {
+impl Drop for RunningCommand {
     fn drop(&mut self) {
         if self.is_running() {
             self.shared.child.kill();
@@ -226,22 +231,22 @@ impl Shared {
     }
 
     pub fn stop(&self, why: String) {
-        self.state().news.stopped.get_or_insert(why);
+        self.state().update.stopped.get_or_insert(why);
         self.child.kill();
     }
 
     pub fn end(&self, exit_code: i32) {
         self.held.end();
-        self.state().news.exit_code = Some(exit_code);
+        self.state().update.exit_code = Some(exit_code);
         self.ended.notify_all();
     }
 
     pub fn keep(&self, bytes: &[u8]) {
         let mut state = self.state();
-        state.news.output.push(bytes);
+        state.update.output.push(bytes);
         state.live.extend_from_slice(bytes);
         if let Some(excess) = state.live.len().checked_sub(LIVE_BYTES).filter(|excess| *excess > 0) {
-            // The rest of a word that is cut could be the end of a token, which has no shape of its own.
+            // The rest of a word that is cut could be the end of a token, which no pattern would match.
             let word = state.live[excess..].iter().position(u8::is_ascii_whitespace).unwrap_or(0);
             state.live.drain(..excess + word);
         }

@@ -7,17 +7,16 @@ use std::time::{Duration, Instant};
 use ambit_protocol::{CallContext, Question, Then, lock};
 use ambit_sandbox::{ConnectApprover, Widening};
 
-use crate::approvals::{NOT_GRANTED, permission_for};
+use crate::permission::{NOT_GRANTED, permission_for};
 
-/// A question can be put only while a call waits for the command. Between two calls, this is how long a
-/// connection waits for the next.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a connection waits for the next call. A question can be asked only while a call is waiting.
+const MAX_WAIT: Duration = Duration::from_secs(60);
 
 /// The most hosts that one command may ask for. Those after them are refused.
 const MAX_HOSTS: usize = 16;
 
 #[derive(Default)]
-pub(crate) struct Held {
+pub(crate) struct HeldConnections {
     state: Mutex<State>,
     answered: Condvar,
 }
@@ -25,9 +24,9 @@ pub(crate) struct Held {
 #[derive(Default)]
 struct State {
     hosts: HashMap<Widening, Stage>,
-    /// Since when a question has been open.
+    /// When the open question was asked, if there is one.
     asking: Option<Instant>,
-    /// How long the earlier questions were.
+    /// The time spent on earlier questions.
     spent: Duration,
     ended: bool,
 }
@@ -38,24 +37,24 @@ enum Stage {
     Answered(bool),
 }
 
-impl Held {
+impl HeldConnections {
     fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
 
     pub fn approver(self: &Arc<Self>) -> ConnectApprover {
         let held = Arc::clone(self);
-        ConnectApprover::new(move |wanted| held.wait_for(wanted, PATIENCE))
+        ConnectApprover::new(move |wanted| held.wait_for(wanted, MAX_WAIT))
     }
 
-    fn wait_for(&self, wanted: &Widening, patience: Duration) -> bool {
+    fn wait_for(&self, wanted: &Widening, max_wait: Duration) -> bool {
         let mut state = self.state();
         if state.hosts.len() < MAX_HOSTS {
             state.hosts.entry(wanted.clone()).or_insert(Stage::Waiting);
         }
         let is_open = |state: &mut State| !state.ended && state.hosts.get(wanted) == Some(&Stage::Waiting);
         while is_open(&mut state) {
-            let waited = self.answered.wait_timeout_while(state, patience, is_open);
+            let waited = self.answered.wait_timeout_while(state, max_wait, is_open);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
             if is_open(&mut state) && state.asking.is_none() {
                 state.hosts.remove(wanted);
@@ -93,7 +92,7 @@ impl Held {
         state.spent + state.asking.map_or(Duration::ZERO, |start| start.elapsed())
     }
 
-    /// The command is over, and what it has left running gets nothing.
+    /// Marks the command as ended. Connections of the processes that it left running are refused.
     pub fn end(&self) {
         self.state().ended = true;
         self.answered.notify_all();
@@ -110,7 +109,7 @@ mod tests {
 
     #[test]
     fn each_host_is_asked_about_once_up_to_the_limit_and_until_the_end() {
-        let (held, asked) = (Held::default(), AtomicUsize::new(0));
+        let (held, asked) = (HeldConnections::default(), AtomicUsize::new(0));
         let ask = |_| {
             asked.fetch_add(1, Ordering::Relaxed);
             Some(Answer::Once)
@@ -127,7 +126,7 @@ mod tests {
         let connect = |port: usize| {
             std::thread::scope(|scope| {
                 let connection = scope
-                    .spawn(|| held.wait_for(&Widening::Connect("example.com".into(), port as u16), PATIENCE));
+                    .spawn(|| held.wait_for(&Widening::Connect("example.com".into(), port as u16), MAX_WAIT));
                 while !connection.is_finished() {
                     held.ask(context);
                     std::thread::yield_now();
@@ -144,7 +143,7 @@ mod tests {
 
     #[test]
     fn a_connection_that_no_call_attends_to_is_refused_and_forgotten() {
-        let held = Held::default();
+        let held = HeldConnections::default();
         assert!(!held.wait_for(&Widening::Connect("example.com".into(), 443), Duration::from_millis(10)));
         assert!(held.state().hosts.is_empty());
     }

@@ -39,8 +39,8 @@ impl Vault {
         }
     }
 
-    pub(super) fn header_value(&self, secret: &Secret, fetch: &Fetch) -> Result<String, String> {
-        // Held while fetching, so that a burst of requests runs a command once.
+    pub(crate) fn header_value(&self, secret: &Secret, fetch: &Fetch) -> Result<String, String> {
+        // The lock is held while fetching, so that a burst of requests runs the command only once.
         let mut values = lock(&self.values);
         let value = match values.get(&secret.store) {
             Some(value) => value.clone(),
@@ -71,12 +71,12 @@ impl Vault {
         })
     }
 
-    /// Has a secret fetched anew when it is next needed, as one that a server no longer takes should be.
-    pub(super) fn expire(&self, store: &Store) {
+    /// Forgets a secret that a server has rejected, so that it is fetched again when next needed.
+    pub(crate) fn expire(&self, store: &Store) {
         lock(&self.values).remove(store);
     }
 
-    pub(super) fn spellings(&self) -> Vec<String> {
+    pub(crate) fn spellings(&self) -> Vec<String> {
         lock(&self.spellings).iter().cloned().collect()
     }
 }

@@ -5,12 +5,13 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ambit_log::OrLog;
 use ambit_policy::Limits;
 use ambit_sandbox::Exit;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::held::Held;
-use crate::session::Shared;
+use super::Shared;
+use super::held::HeldConnections;
 
 /// After a command has ended, a pipe can hold no more than this of its output.
 const PIPE_BYTES: usize = 1 << 20;
@@ -20,7 +21,7 @@ const TIMED_OUT: i32 = 124;
 
 /// When a command is stopped, and the words that say why.
 struct Bounds {
-    /// The call's own limit, which stands still while a person is asked, and the policy's, which does not.
+    /// The call's own limit, which is paused while a person is asked, and the policy's, which does not.
     times: [Option<(Duration, String)>; 2],
     bytes: Option<(u64, String)>,
 }
@@ -43,7 +44,7 @@ impl Bounds {
         Self { times: [asked, set], bytes }
     }
 
-    fn time(&self, held: &Held) -> Option<(Duration, &String)> {
+    fn time(&self, held: &HeldConnections) -> Option<(Duration, &String)> {
         let limits = self.times.iter().zip([held.time_asking(), Duration::ZERO]);
         limits
             .filter_map(|(limit, more)| limit.as_ref().map(|(time, why)| (time.saturating_add(more), why)))
@@ -51,7 +52,7 @@ impl Bounds {
     }
 }
 
-pub(crate) struct Pump {
+pub(super) struct OutputReader {
     shared: Arc<Shared>,
     bounds: Bounds,
     start: Instant,
@@ -63,7 +64,7 @@ pub(crate) struct Pump {
     ended: bool,
 }
 
-impl Pump {
+impl OutputReader {
     /// `timeout` is the call's own.
     pub fn new(shared: Arc<Shared>, timeout: Option<Duration>) -> Self {
         let (bounds, buffer) = (Bounds::new(shared.child.limits(), timeout), vec![0; 64 << 10]);
@@ -79,21 +80,21 @@ impl Pump {
         self.ended && !self.open
     }
 
-    /// Does all that is left.
+    /// Reads until the command has ended and its output is closed.
     pub fn run(mut self) {
         while !self.ended {
             self.step(None);
         }
         // A server that the command left behind would die of a closed pipe at its next line of output.
         while self.open {
-            let _ =
-                poll(&mut [PollFd::new(self.shared.stream.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+            poll(&mut [PollFd::new(self.shared.stream.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)
+                .or_log("wait for a command's output");
             self.read();
         }
     }
 
-    fn step(&mut self, patience: Option<Duration>) {
-        let exit = self.wait(patience);
+    fn step(&mut self, max_wait: Option<Duration>) {
+        let exit = self.wait(max_wait);
         // What the command wrote before it ended is in the pipe by now. More can only come from a child.
         self.keep(if exit.is_some() { PIPE_BYTES } else { 1 });
         if let Some(why) = self.passed_limit(exit.is_none()) {
@@ -106,14 +107,14 @@ impl Pump {
     }
 
     /// Waits for output, for the command's end or for its time to be up.
-    fn wait(&self, patience: Option<Duration>) -> Option<Exit> {
+    fn wait(&self, max_wait: Option<Duration>) -> Option<Exit> {
         let Shared { child, stream, held, .. } = &*self.shared;
         let left = self.bounds.time(held).map(|(time, _)| time.saturating_sub(self.start.elapsed()));
-        let timeout = left.into_iter().chain(patience).min().map_or(PollTimeout::NONE, |left| {
+        let timeout = left.into_iter().chain(max_wait).min().map_or(PollTimeout::NONE, |left| {
             left.saturating_add(Duration::from_millis(1)).try_into().unwrap_or(PollTimeout::MAX)
         });
         let mut fds = [child.as_fd(), stream.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let _ = poll(&mut fds[..1 + usize::from(self.open)], timeout);
+        poll(&mut fds[..1 + usize::from(self.open)], timeout).or_log("wait for a command's output");
         if fds[0].any() == Some(false) { None } else { child.try_wait() }
     }
 
