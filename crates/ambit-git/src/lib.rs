@@ -5,6 +5,7 @@
 //! - There is one parser of git's config, and it is tested against git. `gix-config` would add 24 packages to the
 //!   code that the sandbox rests on.
 //! - A command may have written any of the input. Time is linear in it, and none of it causes a panic.
+#![forbid(unsafe_code)]
 
 pub mod config;
 mod index;

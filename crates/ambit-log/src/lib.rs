@@ -1,8 +1,12 @@
 //! Logs the errors that a caller discards on purpose, so that `AMBIT_LOG=debug` shows them. Internal to ambit.
 #![forbid(unsafe_code)]
 
+mod forward;
+
 use std::fmt::Display;
 use std::panic::Location;
+
+pub use forward::forward_to;
 
 /// Takes the place of `let _ =` and `.ok()` wherever the error could help someone who is debugging.
 pub trait OrLog<T> {

@@ -1,4 +1,5 @@
 //! Messages, with descriptors, over a Unix socket.
+#![allow(unsafe_code)]
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -11,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::sys::retry;
-use crate::terms::EXTRA_FD;
+use crate::types::EXTRA_FD;
 
 /// Far above the longest argument list or policy.
 const MAX_BYTES: usize = 256 << 20;
@@ -23,8 +24,8 @@ type Credentials = [u32; 3];
 
 #[cfg(target_os = "linux")]
 const FLAGS: (MsgFlags, MsgFlags) = (MsgFlags::MSG_NOSIGNAL, MsgFlags::MSG_CMSG_CLOEXEC);
-/// macOS has neither. There, Rust programs ignore the signal, and the back end closes stray
-/// descriptors as it starts each command.
+/// macOS has neither MSG_NOSIGNAL nor MSG_CMSG_CLOEXEC. Rust programs ignore SIGPIPE anyway, and the back end
+/// closes stray descriptors as it starts each command.
 #[cfg(not(target_os = "linux"))]
 const FLAGS: (MsgFlags, MsgFlags) = (MsgFlags::empty(), MsgFlags::empty());
 const SENDING: MsgFlags = FLAGS.0;
@@ -36,11 +37,11 @@ pub struct Channel(UnixStream);
 
 /// A message, and what came with it.
 pub struct Received<T> {
-    /// What was said.
+    /// The message itself.
     pub value: T,
     /// The descriptors that were sent along.
     pub fds: Vec<OwnedFd>,
-    /// As the receiver's pid namespace numbers it, after `learn_senders`.
+    /// The sender's pid in the receiver's pid namespace, if `learn_senders` has been called.
     pub sender: Option<Pid>,
 }
 

@@ -1,4 +1,4 @@
-//! Why a sandbox could not be set up or kept.
+//! The error type of the back ends.
 
 use std::{fmt, io};
 

@@ -4,14 +4,12 @@
 //! - It builds on Linux and on macOS, and confines nothing itself.
 //! - Each back end offers the same `Sandbox` and `Process` over these types, so its caller has no cases.
 
-#![allow(unsafe_code)]
-
 pub mod channel;
 pub mod error;
 mod os_text;
 pub mod secret_files;
 pub mod sys;
-pub mod terms;
+pub mod types;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,5 +1,5 @@
-//! The system's strings in JSON. Serde refuses a path that is not UTF-8, which a command can make, and
-//! spells every `OsString` as a list of numbers, which is slow.
+//! OS strings in JSON. Serde refuses a path that is not UTF-8, which a command can create, and writes every
+//! `OsString` as a list of numbers, which is slow.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -90,7 +90,7 @@ pub(crate) mod pairs {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::terms::Command;
+    use crate::types::Command;
 
     #[test]
     fn any_bytes_come_back() {

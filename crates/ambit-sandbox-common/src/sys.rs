@@ -1,4 +1,5 @@
 //! Safe forms of system calls that every back end needs.
+#![allow(unsafe_code)]
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -67,7 +68,7 @@ pub fn open_exactly(path: &Path, access: OFlag) -> io::Result<File> {
             nix::sys::stat::Mode::empty(),
         )
     };
-    // While git's config changes, a lease keeps others out of it for a moment.
+    // While git's config is being changed, a lease makes this open fail with EAGAIN for a moment.
     let mut attempts = std::iter::repeat_with(|| retry(open)).take(5000).inspect(|opened| {
         if matches!(opened, Err(Errno::EAGAIN)) {
             std::thread::sleep(Duration::from_millis(1));

@@ -5,14 +5,15 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::{io, thread};
 
+use ambit_log::OrLog;
 use ambit_policy::Grant;
 use ambit_sandbox_common::lock;
 use nix::sys::socket::{SockaddrStorage, connect};
 
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
-use crate::messages::Request;
-use crate::process::{Idle, Presence};
+use crate::messages::{Event, Request};
+use crate::process::{Idle, ReaperLink};
 use crate::shared_flags::SharedFlags;
 use crate::{Command, Endpoint, Notice, Process, SpawnError, Spec, Stdio, Tier, respawn, sys};
 
@@ -22,7 +23,7 @@ pub struct Sandbox {
     state: Arc<Mutex<State>>,
 }
 
-/// A way in to the servers of a sandbox that has its own network.
+/// Connects to servers inside a sandbox that has its own network namespace.
 #[derive(Clone, Debug)]
 pub struct Loopback(Weak<Mutex<State>>);
 
@@ -52,13 +53,13 @@ struct State {
     flags: SharedFlags,
     idle: Arc<Idle>,
     /// The commands that may have had a process alive since the last rescan.
-    commands: Vec<Arc<Presence>>,
+    commands: Vec<Arc<ReaperLink>>,
     notices: Vec<Notice>,
     finished: bool,
 }
 
 impl Sandbox {
-    /// Sets a sandbox up. Each connection to one of its connections goes to `accept_handler`, with the endpoint.
+    /// Starts a sandbox. Each connection to one of its listeners is passed to `accept_handler`.
     pub fn start(
         tier: Tier,
         spec: &Spec,
@@ -68,16 +69,21 @@ impl Sandbox {
         let (connections, their_connections) = Channel::pair().step("make a socket")?;
         let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
         let fds = [their_connections.as_fd(), stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
-        // A monitor that failed early has closed its end, and its reason is still there to read.
-        let _ = monitor.send(spec, &fds[..if spec.share_stdio { 4 } else { 1 }]);
+        // If the monitor failed early, this send fails too. The monitor's own error is read below, and says more.
+        let _ = monitor.send(
+            &(spec, tracing::enabled!(tracing::Level::DEBUG)),
+            &fds[..if spec.share_stdio { 4 } else { 1 }],
+        );
         drop(their_connections);
         let relay = move || {
-            while let Ok(mut message) = connections.receive::<Endpoint>() {
-                if let Some(connection) = message.fds.pop() {
-                    accept_handler(connection, message.value);
+            while let Ok(mut message) = connections.receive::<Event>() {
+                match (message.value, message.fds.pop()) {
+                    (Event::Connection(endpoint), Some(connection)) => accept_handler(connection, endpoint),
+                    (Event::Connection(_), None) => {}
+                    (Event::Log(line), _) => tracing::debug!("monitor {}: {line}", child.id()),
                 }
             }
-            let _ = child.wait();
+            child.wait().or_log("wait for the monitor");
         };
         thread::Builder::new().spawn(relay).step("start a thread")?;
 
@@ -92,7 +98,7 @@ impl Sandbox {
         Ok(Self { state: Arc::new(Mutex::new(state)) })
     }
 
-    /// The way in to its servers, on the namespaces tier.
+    /// The connector to this sandbox's servers. Only the namespaces tier needs one.
     pub fn loopback(&self) -> Loopback {
         Loopback(Arc::downgrade(&self.state))
     }
@@ -106,11 +112,12 @@ impl Sandbox {
     pub fn spawn(&self, command: Command, stdio: Stdio) -> std::result::Result<Process, SpawnError> {
         let mut state = self.state();
         let process = Process::spawn(&state.init, state.idle.clone(), command, stdio)?;
-        state.commands.push(process.presence());
+        state.commands.push(process.reaper_link());
         Ok(process)
     }
 
-    /// Moves away what commands have planted, unless `excused` may write it. Returns the notices so far.
+    /// Quarantines the protected paths that commands have created, unless the `excused` grant may write them.
+    /// Returns the notices so far.
     pub fn rescan(&self, excused: Option<&Grant>) -> Result<Vec<Notice>> {
         self.state().rescan(false, excused)
     }
@@ -134,7 +141,7 @@ impl Sandbox {
         if std::mem::replace(&mut state.finished, true) {
             Ok(Vec::new())
         } else {
-            // It can leave while the monitor ends the rest.
+            // Close the idle reaper's channel first, so that it exits while the monitor kills the other processes.
             state.idle.replace(None);
             state.ask(&Request::Finish)
         }
@@ -147,7 +154,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        let _ = self.finish();
+        self.finish().or_log("end the sandbox");
     }
 }
 

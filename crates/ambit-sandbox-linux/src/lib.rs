@@ -18,7 +18,6 @@
 //! - A step of confinement that fails ends the sandbox.
 
 #![cfg(target_os = "linux")]
-#![allow(unsafe_code)]
 
 mod client;
 mod shared_flags;
@@ -40,7 +39,7 @@ mod tree;
 pub use ambit_sandbox_common::Helper;
 pub use ambit_sandbox_common::channel::Channel;
 pub use ambit_sandbox_common::sys::{resize_terminal, terminal_size};
-pub use ambit_sandbox_common::terms::{
+pub use ambit_sandbox_common::types::{
     Command, EXTRA_FD, Endpoint, Exit, Limit, Notice, Services, SpawnError, Spec, Stdio,
 };
 use ambit_sandbox_common::{channel, error};

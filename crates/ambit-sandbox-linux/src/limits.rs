@@ -7,6 +7,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use ambit_log::OrLog;
 use ambit_policy::{Limits, Sourced};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{Pid, SysconfVar, geteuid, sysconf};
@@ -46,9 +47,10 @@ impl Rlimits {
 
     pub fn apply(&self) -> Result<()> {
         for (resource, limit) in [
-            // A core file is written by the kernel, or a handler outside, whatever the policy says.
+            // Core dumps are off, because the kernel or a crash handler outside the sandbox would write them
+            // whatever the policy says.
             (Resource::RLIMIT_CORE, Some(0)),
-            // Not RLIMIT_AS: runtimes reserve far more address space than they use.
+            // RLIMIT_AS would break runtimes, which reserve far more address space than they use.
             (Resource::RLIMIT_DATA, self.memory),
             (Resource::RLIMIT_NPROC, self.processes),
             (Resource::RLIMIT_FSIZE, self.file_size),
@@ -105,7 +107,8 @@ impl Watchdog {
         }
         let limit = self.memory?;
         let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, i64::unsigned_abs);
-        // Resident sizes are cheap to read but count shared pages many times. Shares are slow and exact.
+        // Resident sizes are cheap to read, but count shared pages many times. So the exact proportional sizes,
+        // which are slow to read, are used only when the cheap sum is over the limit.
         let resident = commands.iter().map(|(_, stat)| stat.resident_pages * page);
         let shares = commands.iter().map(|(pid, stat)| {
             let kib = Proc::HOST.field(*pid, "smaps_rollup", "Pss:").and_then(|kib| kib.parse::<u64>().ok());
@@ -140,7 +143,7 @@ impl Cgroup {
         std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o755).create(&folder).ok()?;
         let cgroup = Self { folder, kills_seen: 0 };
         for (name, limit) in wanted {
-            // Moving out of `own` must not lift what was set on it.
+            // The new cgroup inherits the limits of `own`, or moving into it would lift them.
             let file = format!("{name}.max");
             let inherited =
                 fs::read_to_string(root.join(own).join(&file)).ok().and_then(|text| text.trim().parse().ok());
@@ -149,8 +152,8 @@ impl Cgroup {
             }
         }
         if memory.is_some() {
-            // Absent on a kernel without swap accounting.
-            let _ = fs::write(cgroup.folder.join("memory.swap.max"), "0");
+            // A kernel without swap accounting has no such file.
+            fs::write(cgroup.folder.join("memory.swap.max"), "0").or_log("turn swap off");
         }
         fs::write(cgroup.folder.join("cgroup.procs"), init.to_string()).ok()?;
         Some(cgroup)
@@ -165,7 +168,7 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.folder);
+        fs::remove_dir(&self.folder).or_log("remove the cgroup");
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the processes of a sandbox say to each other.
 
 use ambit_policy::Grant;
-pub(crate) use ambit_sandbox_common::terms::any_path;
+pub(crate) use ambit_sandbox_common::types::any_path;
 use serde::{Deserialize, Serialize};
 
 use crate::{Command, Exit};
@@ -20,24 +20,34 @@ pub enum Tier {
 pub(crate) enum Request {
     /// Bring the protections up to date with the files.
     Rescan {
-        /// Whether any command has been alive since the last rescan, and so may have made what is new.
+        /// Whether any command has been alive since the last rescan, and so may have created the new files.
         suspect: bool,
-        /// Whether any is alive now, or about to start.
+        /// Whether any command is alive now, or about to start.
         busy: bool,
-        /// What this grant may write was made with permission.
+        /// The grant of a call that has just ended. What it may write was created with permission.
         excused: Option<Box<Grant>>,
     },
-    /// Run this last, even if the caller dies.
+    /// Run this command when the sandbox ends, even if the caller dies.
     CleanupCommand(Command),
-    /// Make a TCP socket in the sandbox's own network. The answer brings it, and no notices.
+    /// Create a TCP socket in the sandbox's network namespace. The answer carries the socket, and no notices.
     Socket { v6: bool },
     /// End every process and clean up.
     Finish,
 }
 
-/// From the caller to a reaper, followed by signal numbers. The descriptors come in the order of [`Stdio`](crate::Stdio).
+/// From the monitor to the caller, at any time.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Event {
+    /// A command has connected to this endpoint. The socket comes with it.
+    Connection(crate::Endpoint),
+    /// A line for the caller's log, since the monitor has no standard error.
+    Log(String),
+}
+
+/// From the caller to a reaper: the command to start. Signal numbers to deliver may follow. The descriptors come in
+/// the order of [`Stdio`](crate::Stdio).
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Order {
+pub(crate) struct SpawnRequest {
     pub command: Command,
     pub streams: [bool; 3],
     pub terminal: Option<(u16, u16)>,
@@ -50,7 +60,8 @@ pub(crate) enum NotStarted {
     Program(i32),
 }
 
-/// A reaper's last word on a command. Unless there are leftovers, it comes with a channel for the next order.
+/// From a reaper to the caller: how the command ended. If no process is left, it carries a channel for the next
+/// command.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Ended {
     pub exit: Exit,

@@ -1,4 +1,5 @@
 //! The monitor: the unconfined process that sets a sandbox up, keeps it current and takes it down.
+#![allow(unsafe_code)]
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
@@ -6,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ambit_log::OrLog;
 use ambit_sandbox_common::secret_files::{SecretFiles, Writes};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::prctl;
@@ -21,7 +23,7 @@ use crate::guard::{Guard, Mark, remove_tree};
 use crate::inside::mounts::Mounts;
 use crate::inside::{self, Copies, Plan};
 use crate::limits::Watchdog;
-use crate::messages::Request;
+use crate::messages::{Event, Request};
 use crate::notices::Notices;
 use crate::shared_flags::SharedFlags;
 use crate::supervisor::{Shared, Supervisor};
@@ -29,7 +31,7 @@ use crate::{Command, Endpoint, Helper, Notice, Process, Spec, Stdio, Tier, sys, 
 
 /// How long file events gather before the monitor looks again. A new secret is uncovered for up to this long.
 const TICK: Duration = Duration::from_millis(2);
-/// How often it measures the limits.
+/// How often the monitor measures memory and processes against the limits.
 const MEASURE_EVERY: Duration = Duration::from_millis(25);
 
 struct Monitor {
@@ -39,10 +41,11 @@ struct Monitor {
     guard: Guard,
     mounts: Option<Mounts>,
     supervisor: Option<Arc<Supervisor>>,
-    /// What a supervisor would listen on that only watches writes. It starts at the first.
+    /// The seccomp listener of a supervisor that only watches writes. Its threads start at the first such call,
+    /// because many commands write nothing.
     dormant: Option<(OwnedFd, Plan)>,
     listeners: Vec<TcpListener>,
-    /// Where connections to the listeners go.
+    /// The channel on which accepted connections and log lines go to the caller.
     caller: Arc<Channel>,
     watchdog: Option<Watchdog>,
     notices: Notices,
@@ -57,10 +60,11 @@ pub(crate) fn main(tier: Tier, helper: Helper) -> i32 {
         Ok(mut monitor) => {
             let fds = [&monitor.flags.fds()[..], &[monitor.spawner.as_fd()]].concat();
             let _ = control.send(&Ok::<_, Error>(monitor.answer()), &fds);
-            // A caller that is killed asks for nothing; the sandbox ends all the same.
-            let _ = monitor.serve(&control);
+            // If the caller is killed, this loop fails, and the sandbox is still cleaned up below.
+            monitor.serve(&control).or_log("serve the caller");
             let _ = control.send(&monitor.finish(), &[]);
-            // The kernel takes milliseconds to drop watches and mounts. Nobody waits for that.
+            // The kernel takes milliseconds to drop watches and mounts. Leaving that to the exit keeps the caller
+            // from waiting.
             std::mem::forget(monitor);
             0
         }
@@ -77,7 +81,7 @@ fn take_control() -> std::io::Result<Channel> {
     let control = std::io::stdin().as_fd().try_clone_to_owned()?;
     dup2_stdin(File::open("/dev/null")?)?;
     prctl::set_name(c"ambit-monitor")?;
-    // The end of the channel is the monitor's one signal to stop, so that it always cleans up.
+    // All signals are blocked, so that only the closing of the channel stops the monitor and it always cleans up.
     SigSet::all().thread_block()?;
     Ok(control.into())
 }
@@ -111,18 +115,23 @@ impl Monitor {
     fn start(tier: Tier, helper: Helper, control: &Channel) -> Result<Self> {
         // Init makes its namespaces while the monitor walks the files.
         let (init, spawner) = fork_init(tier, helper).map_err(Error::unavailable)?;
-        // From here on the monitor differs from what commands inherit: it makes files with their masks,
-        // and holds descriptors for all of them.
+        // Init has been forked, so these changes do not reach commands. The monitor applies each command's own
+        // umask to the files that it creates for it, and holds descriptors for all commands.
         umask(Mode::empty());
         if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-            let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+            setrlimit(Resource::RLIMIT_NOFILE, hard, hard).or_log("raise the limit on descriptors");
         }
         let flags = Arc::new(SharedFlags::new().step("make the monitor's flags")?);
-        let given = control.receive::<Spec>().step("read the sandbox's settings")?;
-        let (mut spec, mut fds) = (given.value, given.fds.into_iter());
+        let given = control.receive::<(Spec, bool)>().step("read the sandbox's settings")?;
+        let ((mut spec, is_logged), mut fds) = (given.value, given.fds.into_iter());
         spec.grant = spec.grant.by_content();
         let caller = Arc::new(Channel::from(next(&mut fds)?));
         let stdio: Vec<OwnedFd> = fds.collect();
+        if is_logged {
+            // Init was forked before this, so no process inside the sandbox can write to the log.
+            let caller = caller.clone();
+            ambit_log::forward_to(move |line| drop(caller.send(&Event::Log(line), &[])));
+        }
 
         let notices = Notices::new(flags.clone());
         // The sandbox with the base grant is the one that owns the run's folder.
@@ -131,7 +140,7 @@ impl Monitor {
         let guard = Guard::start(spec.grant.clone(), secrets, spec.quarantine.clone(), notices.clone())?;
         let watchdog = Watchdog::start(&spec.grant.limits, init);
         let plan = Plan::new(tier, &spec, guard.marks().cloned().collect());
-        // If init has failed, its reason is still there to read.
+        // If init has failed, this send fails too. Init's own error is read below, and says more.
         let _ = spawner.send(&plan, &stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>());
         guard.events().map_or(Ok(()), |events| flags.show(events)).step("share the file events")?;
         let ready = spawner.receive::<Result<()>>().step("hear from the sandbox's first process")?;
@@ -198,7 +207,7 @@ impl Monitor {
         }
     }
 
-    /// A socket in the sandbox's network, made by a thread that goes there.
+    /// Creates a socket in the sandbox's network namespace, from a thread that enters it.
     fn socket_inside(&self, v6: bool) -> Option<OwnedFd> {
         let network = sys::network_of(self.listeners.first()?).ok()?;
         let family = if v6 { AddressFamily::Inet6 } else { AddressFamily::Inet };
@@ -227,7 +236,10 @@ impl Monitor {
             }
             for (listener, _) in self.listeners.iter().zip(&ready[1..]).filter(|(_, ready)| **ready) {
                 if let Ok((connection, _)) = listener.accept() {
-                    self.caller.send(&self.endpoint_at(listener.local_addr()?), &[connection.as_fd()])?;
+                    self.caller.send(
+                        &Event::Connection(self.endpoint_at(listener.local_addr()?)),
+                        &[connection.as_fd()],
+                    )?;
                 }
             }
             if ready[0] {
@@ -271,7 +283,8 @@ impl Monitor {
         }
     }
 
-    /// The notices so far. A watchdog must be woken for each command, so with one the flags is never clear.
+    /// The notices so far. With a watchdog the pending flag stays raised, because the caller must wake the monitor
+    /// for each command.
     fn answer(&self) -> Vec<Notice> {
         self.notices.take(self.watchdog.is_some() || !self.guard.is_settled())
     }
@@ -279,7 +292,7 @@ impl Monitor {
     /// Enforces the marks that `look` finds.
     fn update(&mut self, look: impl FnOnce(&mut Guard) -> Result<Vec<Mark>>) -> Result<()> {
         let copies = self.copies();
-        let _turn = copies.as_ref().map(|copies| copies.take_turn());
+        let _turn = copies.as_ref().map(|copies| copies.lock());
         let fresh = &look(&mut self.guard)?;
         if let Some(supervisor) = self.supervisor.as_ref().filter(|_| self.guard.take_changed()) {
             supervisor.protect(&self.guard);
@@ -290,7 +303,7 @@ impl Monitor {
         }
     }
 
-    /// Reapers stay, to report how their commands ended.
+    /// Kills every command but spares the reapers, which must report how their commands ended.
     fn kill_commands(&self) {
         tree::kill_descendants(self.init, |parent| parent == self.init);
     }
@@ -299,10 +312,12 @@ impl Monitor {
         let suspect = self.flags.busy.is_raised();
         if let Some(command) = self.cleanup_command.take() {
             self.kill_commands();
-            // What commands have planted could get in its way. The last rescan reports any failure.
-            let _ = self.guard.rescan(suspect, None);
-            // Its renames must not wait for this thread.
-            let _ = self.supervise(&[]);
+            // A planted git config could steer the cleanup command, so it is quarantined first. The last rescan
+            // reports any failure.
+            self.guard.rescan(suspect, None).or_log("rescan before the cleanup command");
+            // This thread is about to block, so the supervisor must be running or the command's writes would wait
+            // for ever.
+            self.supervise(&[]).or_log("start the supervisor");
             if let Ok(cleanup_command) =
                 Process::spawn(&self.spawner, Arc::default(), command, Stdio::default())
             {
@@ -310,15 +325,15 @@ impl Monitor {
             }
         }
         if self.mounts.is_some() {
-            // Holding the namespace open keeps its slow removal out of init's exit. The end of a pid
-            // namespace's first process is the end of all in it.
-            let _ = kill(self.init, Signal::SIGKILL);
-            let _ = sys::reap(true);
+            // Killing the first process of a pid namespace kills all the others. The monitor holds the mount
+            // namespace open, so init exits without waiting for its slow teardown.
+            kill(self.init, Signal::SIGKILL).or_log("kill init");
+            sys::reap(true).or_log("wait for init");
         } else {
             tree::kill_descendants(getpid(), |_| false);
             while let Ok(Some(_)) = sys::reap(false) {}
         }
-        let swept = self.guard.rescan(suspect, None);
+        let rescanned = self.guard.rescan(suspect, None);
         drop(self.watchdog.take());
         for folder in self.spec.placeholders.iter().rev() {
             crate::guard::remove_if_empty(folder);
@@ -326,7 +341,7 @@ impl Monitor {
         if let Some(scratch) = &self.spec.scratch {
             remove_tree(scratch).step(format_args!("remove {}", scratch.display()))?;
         }
-        swept.map(|_| self.answer())
+        rescanned.map(|_| self.answer())
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the monitor has to tell its caller.
+//! The queue of notices that the monitor keeps for its caller.
 
 use std::sync::{Arc, Mutex};
 
@@ -7,10 +7,10 @@ use ambit_sandbox_common::lock;
 use crate::Notice;
 use crate::shared_flags::SharedFlags;
 
-/// A command can cause any number of refusals; the first distinct ones tell the story.
+/// A command can cause any number of refusals, so only the first distinct ones are kept.
 const MAX_REFUSALS: usize = 64;
 
-/// Notices that wait for the caller to ask. The flags says that they do.
+/// Notices that wait for the caller to ask. The shared `pending` flag is raised while there are any.
 #[derive(Clone)]
 pub(crate) struct Notices {
     waiting: Arc<Mutex<Vec<Notice>>>,
@@ -23,11 +23,13 @@ impl Notices {
     }
 
     pub fn push(&self, notice: Notice) {
+        tracing::debug!("{notice:?}");
         lock(&self.waiting).push(notice);
         self.flags.pending.set(true);
     }
 
     pub fn push_refusal(&self, notice: Notice) {
+        tracing::debug!("{notice:?}");
         let mut waiting = lock(&self.waiting);
         if waiting.len() < MAX_REFUSALS && !waiting.contains(&notice) {
             waiting.push(notice);

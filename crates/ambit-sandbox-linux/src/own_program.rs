@@ -18,7 +18,7 @@ impl OwnProgram {
     /// Makes the copy. It needs nothing of the run's folder.
     pub fn new(_scratch: &Path) -> io::Result<Self> {
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-        // Kernels from 6.3 may be set to want the purpose stated; older ones refuse the flag.
+        // From Linux 6.3, a sysctl can demand MFD_EXEC for an executable memfd. Older kernels reject the flag.
         let executable = flags | MFdFlags::from_bits_retain(libc::MFD_EXEC);
         let mut copy =
             File::from(memfd_create(c"ambit", executable).or_else(|_| memfd_create(c"ambit", flags))?);

@@ -7,25 +7,26 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ambit_log::OrLog;
 use ambit_sandbox_common::lock;
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
 use crate::channel::Channel;
 use crate::error::Step;
-use crate::messages::{Ended, NotStarted, Order};
+use crate::messages::{Ended, NotStarted, SpawnRequest};
 use crate::tree::{self, Proc};
 use crate::{Command, Error, Exit, SpawnError, Stdio, sockets, sys};
 
-/// The link to a reaper, which lasts as long as any process of its command.
+/// The channel to a reaper, which stays open as long as any process of its command lives.
 #[derive(Debug)]
-pub(crate) struct Presence {
+pub(crate) struct ReaperLink {
     channel: Channel,
-    /// Set when the reaper says that nothing is left, and so may go on to another command.
+    /// Set when the reaper reports that no process is left. It may then start another command.
     over: AtomicBool,
 }
 
-impl Presence {
+impl ReaperLink {
     pub fn is_alive(&self) -> bool {
         !self.over.load(Ordering::SeqCst) && !sys::hung_up(self.channel.as_fd())
     }
@@ -34,15 +35,16 @@ impl Presence {
 /// The processes of one command, wherever they have gone.
 #[derive(Debug)]
 pub struct Family {
-    presence: Arc<Presence>,
+    reaper_link: Arc<ReaperLink>,
     reaper: Pid,
 }
 
 impl Family {
-    /// The kernel's lists of sockets and of children may each lack a line if they change while they are read.
-    const LOOKS: usize = 3;
+    /// The kernel's lists of sockets and of children can miss an entry if they change during a read, so a lookup is
+    /// tried this many times.
+    const ATTEMPTS: usize = 3;
 
-    /// Whether one of them has the other end of `connection`. If the kernel does not say so, none has.
+    /// Whether one of these processes holds the other end of `connection`. When in doubt, the answer is no.
     pub fn made(&self, connection: &TcpStream) -> bool {
         let Ok(ours) = fstat(connection) else { return false };
         let look = || {
@@ -50,8 +52,9 @@ impl Family {
                 Proc::HOST.descendants(self.reaper).iter().any(|(pid, _)| Proc::HOST.has_socket(*pid, theirs))
             })
         };
-        // Once the reaper is done, it or its pid may be another command's. So that is also asked last.
-        self.presence.is_alive() && (0..Self::LOOKS).any(|_| look()) && self.presence.is_alive()
+        // A finished reaper, or its pid, may be reused for another command. So it must be alive both before and
+        // after the lookup.
+        self.reaper_link.is_alive() && (0..Self::ATTEMPTS).any(|_| look()) && self.reaper_link.is_alive()
     }
 }
 
@@ -59,11 +62,11 @@ impl Family {
 #[derive(Debug, Default)]
 pub(crate) struct Idle(Mutex<Option<Waiting>>);
 
-/// The channel to a reaper, and its pid if it has minded a command before.
+/// The channel to a reaper, and its pid if it has run a command before.
 type Waiting = (Channel, Option<Pid>);
 
 impl Idle {
-    /// Has a reaper forked while the caller gets ready for the first command.
+    /// Asks init to fork a reaper while the caller prepares the first command.
     pub fn first(init: &Channel) -> Self {
         Self(Mutex::new(Self::default().or_new(init).ok().map(|channel| (channel, None))))
     }
@@ -72,12 +75,12 @@ impl Idle {
         std::mem::replace(&mut lock(&self.0), reaper)
     }
 
-    /// A channel to this reaper, or else to a new one.
+    /// The channel to the idle reaper, or to a new one if there is none.
     fn or_new(&self, init: &Channel) -> io::Result<Channel> {
         if let Some((channel, reaper)) =
             self.replace(None).filter(|(channel, _)| !sys::hung_up(channel.as_fd()))
         {
-            // A command may have stopped it.
+            // An earlier command may have stopped the reaper with SIGSTOP.
             let _ = reaper.map(|reaper| sys::kill(reaper.as_raw(), libc::SIGCONT));
             return Ok(channel);
         }
@@ -89,12 +92,13 @@ impl Idle {
 /// A command in a sandbox. Its descriptor turns readable when the command has ended.
 #[derive(Debug)]
 pub struct Process {
-    presence: Arc<Presence>,
+    reaper_link: Arc<ReaperLink>,
     reaper: Pid,
     terminal: Option<OwnedFd>,
     exit: Mutex<Option<Exit>>,
     idle: Arc<Idle>,
-    /// Whoever kills this command may still be at it when the reaper starts the next, so it gets no next.
+    /// Set by a kill, which may still be in progress when the command ends. Such a reaper is not reused, or the
+    /// kill could hit the next command.
     killed: AtomicBool,
 }
 
@@ -105,7 +109,7 @@ impl Process {
         command: Command,
         stdio: Stdio,
     ) -> Result<Self, SpawnError> {
-        let order = Order {
+        let request = SpawnRequest {
             command,
             streams: stdio.streams.each_ref().map(Option::is_some),
             terminal: stdio.terminal,
@@ -115,7 +119,7 @@ impl Process {
         let channel = idle.or_new(init).step("reach the sandbox")?;
         let exchange = || {
             channel.learn_senders()?;
-            channel.send(&order, &fds)?;
+            channel.send(&request, &fds)?;
             channel.receive::<Result<(), NotStarted>>()
         };
         let mut answer = exchange().step("start a command in the sandbox")?;
@@ -125,9 +129,9 @@ impl Process {
         })?;
         let reaper =
             answer.sender.ok_or_else(|| Error::failed("the sandbox did not say who runs the command"))?;
-        let presence = Arc::new(Presence { channel, over: AtomicBool::new(false) });
+        let reaper_link = Arc::new(ReaperLink { channel, over: AtomicBool::new(false) });
         Ok(Self {
-            presence,
+            reaper_link,
             reaper,
             terminal: answer.fds.pop(),
             exit: Mutex::new(None),
@@ -136,13 +140,13 @@ impl Process {
         })
     }
 
-    pub(crate) fn presence(&self) -> Arc<Presence> {
-        self.presence.clone()
+    pub(crate) fn reaper_link(&self) -> Arc<ReaperLink> {
+        self.reaper_link.clone()
     }
 
     /// The command and all that it starts.
     pub fn family(&self) -> Family {
-        Family { presence: self.presence(), reaper: self.reaper }
+        Family { reaper_link: self.reaper_link(), reaper: self.reaper }
     }
 
     /// The master side of the terminal that the command was given.
@@ -156,16 +160,16 @@ impl Process {
         if exit().is_none() && sys::wait_readable(&[self.as_fd()], timeout).is_ok_and(|ready| !ready[0]) {
             return None;
         }
-        Some(*exit().get_or_insert_with(|| match self.presence.channel.receive::<Ended>() {
+        Some(*exit().get_or_insert_with(|| match self.reaper_link.channel.receive::<Ended>() {
             Ok(mut ended) => {
-                self.presence.over.store(!ended.value.leftovers, Ordering::SeqCst);
+                self.reaper_link.over.store(!ended.value.leftovers, Ordering::SeqCst);
                 if let Some(next) = ended.fds.pop().filter(|_| !self.killed.load(Ordering::SeqCst)) {
                     self.idle.replace(Some((next.into(), Some(self.reaper))));
                 }
                 ended.value.exit
             }
-            // The reaper was killed, and its command with it. Init kills all else once it has collected the
-            // reaper, so the next command must not start before that.
+            // The reaper was killed, and its command with it. Init then kills every other process, so the next
+            // command must wait until init has collected the reaper.
             Err(_) => {
                 sys::wait_briefly(|| sys::kill(self.reaper.as_raw(), 0).is_err());
                 Exit::Signal(libc::SIGKILL)
@@ -175,16 +179,16 @@ impl Process {
 
     /// Sends a signal to the command's process group.
     pub fn signal(&self, signal: i32) {
-        let _ = self.presence.channel.send(&signal, &[]);
+        self.reaper_link.channel.send(&signal, &[]).or_log("signal a command");
     }
 
     /// Kills the command and every process that it started, wherever they have gone.
     pub fn kill(&self) {
         self.killed.store(true, Ordering::SeqCst);
-        // Once the reaper is done, it or its pid may be another's.
-        if self.presence.is_alive() {
+        // A finished reaper, or its pid, may be reused for another command, which must not be killed.
+        if self.reaper_link.is_alive() {
             tree::kill_descendants(self.reaper, |_| false);
-            // A command may have stopped its reaper.
+            // A command may have stopped its reaper with SIGSTOP, and then the exit would never be reported.
             let _ = sys::kill(self.reaper.as_raw(), libc::SIGCONT);
         }
     }
@@ -192,6 +196,6 @@ impl Process {
 
 impl AsFd for Process {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.presence.channel.as_fd()
+        self.reaper_link.channel.as_fd()
     }
 }

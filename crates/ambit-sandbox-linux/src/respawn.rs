@@ -57,7 +57,7 @@ fn launch(tier: Tier) -> Result<Launched> {
         .stdin(OwnedFd::from(theirs))
         .stdout(process::Stdio::null())
         .stderr(process::Stdio::null())
-        // Out of reach of the terminal's Ctrl+C, which it must survive to clean up.
+        // The monitor gets its own process group, because it must survive the terminal's Ctrl+C to clean up.
         .process_group(0)
         .spawn()
         .step("start the sandbox's monitor")?;

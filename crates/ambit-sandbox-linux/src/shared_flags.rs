@@ -1,7 +1,8 @@
-//! What the monitor and its caller both see, so that a rescan which would find nothing needs no message.
+//! Flags that the monitor and its caller share, so that a rescan which would find nothing needs no message.
 //!
-//! Invariant: whatever a rescan would act on or tell is either still a waiting file event, or has `pending`
-//! raised. The monitor raises it before it reads events, and lowers it only while the caller waits for an answer.
+//! Invariant: whatever a rescan would act on or report is either still an unread file event, or has raised
+//! `pending`. The monitor raises that flag before it reads events, and lowers it only while the caller waits for an
+//! answer.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -21,7 +22,7 @@ impl Flag {
     }
 
     pub fn set(&self, raised: bool) {
-        // Each fails only if the flag already stands so.
+        // Either call fails only if the flag already has the wanted state.
         let _ = if raised { write(&self.0, &1u64.to_ne_bytes()) } else { read(&self.0, &mut [0; 8]) };
     }
 
@@ -32,7 +33,8 @@ impl Flag {
 
 #[derive(Debug)]
 pub(crate) struct SharedFlags {
-    /// Readable while file events wait. Unlike a copy of their source, it keeps no watch alive.
+    /// Readable while file events are unread. A copy of the inotify descriptor would keep its watches alive; this
+    /// does not.
     events: Epoll,
     /// Whether the monitor holds something for the next rescan.
     pub pending: Flag,
@@ -62,7 +64,8 @@ impl SharedFlags {
 
     /// Whether a rescan would find nothing.
     pub fn is_clear(&self) -> bool {
-        // In this order, an event that the monitor takes in between the two looks is seen by the second.
+        // The order matters: an event that the monitor reads between the two checks has raised `pending` by the
+        // second.
         !is_readable(self.events.0.as_fd()) && !self.pending.is_raised()
     }
 }

@@ -1,4 +1,5 @@
 //! Safe forms of the system calls that `nix` lacks.
+#![allow(unsafe_code)]
 
 use std::ffi::CStr;
 use std::io;
@@ -6,6 +7,7 @@ use std::net::{TcpListener, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
 
+use ambit_log::OrLog;
 pub(crate) use ambit_sandbox_common::sys::{resize_terminal, retry, wait_readable};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
@@ -26,7 +28,7 @@ pub(crate) fn is_type(stat: &FileStat, kind: libc::mode_t) -> bool {
     stat.st_mode & libc::S_IFMT == kind
 }
 
-/// Asks again and again until `is_done`, or for about a second: a killed process may be stuck in the kernel.
+/// Polls until `is_done`, but for at most a second, since a killed process may be stuck in the kernel.
 pub(crate) fn wait_briefly(is_done: impl Fn() -> bool) {
     for _ in (0..1000).take_while(|_| !is_done()) {
         std::thread::sleep(std::time::Duration::from_millis(1));
@@ -41,19 +43,20 @@ pub(crate) fn errno(error: &io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EINVAL, Errno::from_raw)
 }
 
-/// Opens `path` and refuses every link on the way, so that it names the file that it seems to.
+/// Opens `path`, and fails on any symlink in it, so that a command cannot redirect the monitor to another file.
 pub(crate) fn open_exact(path: &Path, flags: OFlag, mode: Mode) -> nix::Result<OwnedFd> {
     let how =
         OpenHow::new().flags(flags | OFlag::O_CLOEXEC).mode(mode).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     retry(|| openat2(AT_FDCWD, path, how))
 }
 
-/// A descriptor that only stands for the entry at `path`, which may itself be a link.
+/// An `O_PATH` descriptor for the entry at `path`, which may itself be a symlink.
 pub(crate) fn handle(path: &Path) -> nix::Result<OwnedFd> {
     open_exact(path, OFlag::O_PATH | OFlag::O_NOFOLLOW, Mode::empty())
 }
 
-/// Empty lines cover what is left of the old text, so that the file is whole even before it is cut short.
+/// Replaces a file's text in place. Newlines pad it to the old length first, so that a reader never sees the tail
+/// of the old text.
 pub(crate) fn overwrite(file: &std::fs::File, text: &[u8], old_length: usize) -> io::Result<()> {
     let mut padded = text.to_vec();
     padded.resize(old_length.max(text.len()), b'\n');
@@ -66,7 +69,7 @@ pub(crate) fn hung_up(fd: BorrowedFd<'_>) -> bool {
     retry(|| poll(&mut [PollFd::new(fd, PollFlags::empty())], PollTimeout::ZERO)) != Ok(0)
 }
 
-/// Whether `fd` can be read or has closed. If that cannot be told, it is taken to be so.
+/// Whether `fd` can be read or has closed. If polling fails, the answer is yes, which only costs a rescan.
 pub(crate) fn is_readable(fd: BorrowedFd<'_>) -> bool {
     retry(|| poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], PollTimeout::ZERO)) != Ok(0)
 }
@@ -186,12 +189,12 @@ pub(crate) fn add_to_loopback(address: std::net::Ipv4Addr, label: usize) -> io::
     Ok(())
 }
 
-/// Listens for connections from within this machine. Nothing congests those, but a default such as BBR would pace
-/// them by timers, and a connection that has started so stays so.
+/// Listens for local connections with pacing off. A default congestion control such as BBR would pace them by
+/// timers, and changing it after the handshake does not undo that.
 pub(crate) fn listen_unpaced(address: impl ToSocketAddrs) -> io::Result<TcpListener> {
     let listener = TcpListener::bind(address)?;
-    // Every kernel has this one, and lets every user choose it. Without it, downloads are only slower.
-    let _ = setsockopt(&listener, sockopt::TcpCongestion, &"reno".into());
+    // Every kernel has Reno and lets every user choose it. If this fails, downloads are only slower.
+    setsockopt(&listener, sockopt::TcpCongestion, &"reno".into()).or_log("turn pacing off");
     Ok(listener)
 }
 

@@ -25,11 +25,12 @@ pub(crate) struct Proc(&'static str);
 impl Proc {
     /// In the usual place.
     pub const HOST: Self = Self("/proc");
-    /// The working folder: how a thread inside the mount namespace still sees the host's.
+    /// The monitor's working directory, which is the host's `/proc`. A thread that has entered the mount namespace
+    /// can still reach it this way.
     pub const HERE: Self = Self(".");
 
     pub fn read(self, pid: Pid, file: &str) -> Option<String> {
-        // A process's name is any bytes.
+        // A process's name can hold any bytes, so the file is not always UTF-8.
         fs::read(format!("{}/{pid}/{file}", self.0))
             .ok()
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -133,8 +134,8 @@ pub(crate) fn kill_descendants(root: Pid, spare: impl Fn(Pid) -> bool) {
         if doomed.is_empty() {
             return;
         }
-        // Parents go first, so that a shell cannot run on after its child. A group goes in one stroke,
-        // which a process that keeps forking cannot outrun.
+        // Parents are killed first, so that a shell cannot run its next command when its child dies. A whole group
+        // is killed with one call, which a process that keeps forking cannot outrun.
         for (pid, stat) in doomed {
             if Some(stat.group) != own_group && stat.group.as_raw() > 1 {
                 let _ = killpg(stat.group, Signal::SIGKILL);

@@ -5,9 +5,10 @@ use ambit_policy::{List, PathPattern, Segment, Sourced};
 /// How letters in a pattern compare.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Case {
-    /// For what widens access.
+    /// Case counts. This is for patterns that widen access.
     Exact,
-    /// For what narrows it: on most Macs, `.ENVRC` is the file that a tool opens as `.envrc`.
+    /// Case is ignored. This is for patterns that narrow access: on most Macs, a tool that opens `.envrc` gets
+    /// `.ENVRC`.
     Folded,
 }
 

@@ -8,8 +8,6 @@
 //! - No path is ever part of a profile's text: each is a parameter, so no name can change its meaning.
 //! - Where Seatbelt cannot say exactly what the grant says, the profile allows less or nothing runs.
 
-#![allow(unsafe_code)]
-
 mod filter;
 mod monitor;
 mod process;
@@ -25,11 +23,11 @@ pub use ambit_sandbox_common::Helper;
 pub use ambit_sandbox_common::channel::Channel;
 pub use ambit_sandbox_common::error::{Error, ErrorKind};
 pub use ambit_sandbox_common::sys::{resize_terminal, terminal_size};
-pub use ambit_sandbox_common::terms::{
+pub use ambit_sandbox_common::types::{
     Command, Endpoint, Exit, Limit, Notice, Services, SpawnError, Spec, Stdio,
 };
 pub use process::Process;
-pub use profile::{Profile, Surroundings};
+pub use profile::{Profile, ProfileContext};
 pub use sandbox::{Sandbox, Tier};
 
 /// The first arguments under which the program starts itself again.

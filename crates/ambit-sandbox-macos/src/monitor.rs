@@ -15,10 +15,10 @@ use crate::{Channel, Command};
 const FAREWELL_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
+pub(crate) enum Request {
     /// This process group belongs to a command.
     Adopt(i32),
-    /// It is empty, and its number may be given to another.
+    /// This process group is empty. Its number may be reused, so it must not be killed later.
     Forget(i32),
     /// Run this last. Its words start with `sandbox-exec`.
     CleanupCommand(Command),
@@ -30,12 +30,12 @@ pub(crate) enum Order {
 pub(crate) fn main() -> io::Result<()> {
     let caller = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (mut groups, mut cleanup_command, mut folders) = (HashSet::new(), None, (None, Vec::new()));
-    while let Ok(order) = caller.receive() {
-        match order.value {
-            Order::Adopt(group) => drop(groups.insert(group)),
-            Order::Forget(group) => drop(groups.remove(&group)),
-            Order::CleanupCommand(command) => cleanup_command = Some(command),
-            Order::Clean(scratch, placeholders) => folders = (scratch, placeholders),
+    while let Ok(request) = caller.receive() {
+        match request.value {
+            Request::Adopt(group) => drop(groups.insert(group)),
+            Request::Forget(group) => drop(groups.remove(&group)),
+            Request::CleanupCommand(command) => cleanup_command = Some(command),
+            Request::Clean(scratch, placeholders) => folders = (scratch, placeholders),
         }
     }
     for group in groups {

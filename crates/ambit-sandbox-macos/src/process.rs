@@ -1,4 +1,5 @@
 //! One command and its process group.
+#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io::{self, PipeReader};
@@ -9,15 +10,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{process, thread};
 
+use ambit_log::OrLog;
 use ambit_sandbox_common::sys::wait_readable;
-use ambit_sandbox_common::terms::EXTRA_FD;
+use ambit_sandbox_common::types::EXTRA_FD;
 use nix::errno::Errno;
 use nix::pty::openpty;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::{Pid, setsid};
 
-use crate::monitor::Order;
+use crate::monitor::Request;
 use crate::sandbox::Monitor;
 use crate::{Command, Exit, Stdio, resize_terminal};
 
@@ -75,7 +77,8 @@ impl Process {
                 // SAFETY: this request takes no pointer.
                 Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY as _, 0) })?;
             }
-            // macOS cannot make a descriptor and mark it in one step, so another thread's may be unmarked.
+            // macOS cannot create a descriptor with close-on-exec in one step, so one that another thread has just
+            // opened could leak into the command.
             for fd in 3..MAX_FD {
                 // SAFETY: the call takes no pointer, and closes nothing before `exec`.
                 unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
@@ -99,7 +102,7 @@ impl Process {
         let id = Pid::from_raw(child.id() as i32);
         let group = Arc::new(Group { id, exit: OnceLock::new(), empty: AtomicBool::new(false) });
         let (process, monitor) = (Self { group: group.clone(), ended, terminal: master }, monitor.clone());
-        let adopted = monitor.tell(&Order::Adopt(id.as_raw()));
+        let adopted = monitor.send(&Request::Adopt(id.as_raw()));
         let mind = move || {
             let status = child.wait().ok();
             let signal = status.and_then(|status| status.signal()).unwrap_or(libc::SIGKILL);
@@ -113,7 +116,7 @@ impl Process {
                 thread::sleep(Duration::from_millis(50));
             }
             group.empty.store(true, Ordering::Relaxed);
-            let _ = monitor.tell(&Order::Forget(id.as_raw()));
+            monitor.send(&Request::Forget(id.as_raw())).or_log("reach the monitor");
         };
         thread::Builder::new().spawn(mind).and(adopted).inspect_err(|_| process.kill())?;
         Ok(process)

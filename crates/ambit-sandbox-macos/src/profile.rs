@@ -23,7 +23,7 @@ const TRUSTD: &str = "/usr/libexec/trustd";
 
 /// What a profile needs besides the grant.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Surroundings<'a> {
+pub struct ProfileContext<'a> {
     /// The loopback port of the proxy.
     pub proxy: Option<u16>,
     /// The run's private folder, in which commands may serve and reach Unix sockets.
@@ -47,30 +47,29 @@ pub struct Profile {
 
 impl Profile {
     /// The profile that allows what `grant` allows.
-    pub fn new(grant: &Grant, surroundings: Surroundings<'_>) -> Self {
+    pub fn new(grant: &Grant, context: ProfileContext<'_>) -> Self {
         let mut writer = Writer { text: include_str!("base.sb").to_owned(), filters: Filters::default() };
         let layers: Vec<&Grant> = std::iter::once(grant).chain(&grant.ceilings).collect();
 
         writer.comment("fs.read and fs.write, less fs.deny");
         writer.paths(READ, &layers, |g| vec![&g.fs.read, &g.fs.write], |g| vec![&g.fs.deny]);
-        let program = surroundings.program.map(|path| writer.filters.with("literal", text_of(path)));
+        let program = context.program.map(|path| writer.filters.with("literal", text_of(path)));
         writer.rule("allow", READ, program);
 
-        let masked =
-            any(surroundings.masked.iter().map(|path| writer.filters.with("literal", text_of(path))));
+        let masked = any(context.masked.iter().map(|path| writer.filters.with("literal", text_of(path))));
         writer.rule("deny", ABSENT, masked);
 
         writer.comment("fs.write, less fs.deny and fs.deny_write");
         writer.paths(WRITE, &layers, |g| vec![&g.fs.write], |g| vec![&g.fs.deny, &g.fs.deny_write]);
 
         writer.comment("The folders above protected paths");
-        writer.pin(&layers, surroundings.protected);
+        writer.pin(&layers, context.protected);
 
         writer.comment("The proxy, loopback services and Unix sockets");
-        let proxy = surroundings.proxy.map(|port| format!("(remote tcp \"localhost:{port}\")"));
+        let proxy = context.proxy.map(|port| format!("(remote tcp \"localhost:{port}\")"));
         writer.loopback(grant, &layers);
         writer.rule("allow", "network-outbound", proxy);
-        let own = surroundings.tmp.map(|tmp| writer.filters.with("subpath", text_of(tmp)));
+        let own = context.tmp.map(|tmp| writer.filters.with("subpath", text_of(tmp)));
         writer.rule("allow", "network-bind network-inbound network-outbound", own);
         writer.paths("network-outbound", &layers, |g| vec![&g.net.sockets], |g| vec![&g.fs.deny]);
         if grant.check(Access::Socket(Path::new(TRUSTD))).is_allowed() {

@@ -9,20 +9,21 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{fs, io, process, thread};
 
+use ambit_log::OrLog;
 use ambit_policy::{Access, Grant, Level};
 use ambit_sandbox_common::error::{Result, Step};
 use ambit_sandbox_common::lock;
 use ambit_sandbox_common::secret_files::{SecretFiles, View, Writes};
 use ambit_sandbox_common::sys::look_up;
 
-use crate::monitor::Order;
+use crate::monitor::Request;
 use crate::process::Group;
 use crate::{
-    Channel, Command, Endpoint, Error, HELPER, MONITOR, Notice, Process, Profile, SpawnError, Spec, Stdio,
-    Surroundings, own_path, protected,
+    Channel, Command, Endpoint, Error, HELPER, MONITOR, Notice, Process, Profile, ProfileContext, SpawnError,
+    Spec, Stdio, own_path, protected,
 };
 
-/// Named in full, because the `PATH` is not to be trusted with this.
+/// The path is absolute, because a command could have planted a program of this name on `PATH`.
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 
 /// How a sandbox is enforced.
@@ -32,13 +33,13 @@ pub enum Tier {
     Seatbelt,
 }
 
-/// The way to the monitor, until the sandbox ends.
+/// The channel to the monitor, until the sandbox ends.
 #[derive(Debug)]
 pub(crate) struct Monitor(Mutex<Option<Channel>>);
 
 impl Monitor {
-    pub fn tell(&self, order: &Order) -> io::Result<()> {
-        lock(&self.0).as_ref().ok_or(io::ErrorKind::BrokenPipe)?.send(order, &[])
+    pub fn send(&self, request: &Request) -> io::Result<()> {
+        lock(&self.0).as_ref().ok_or(io::ErrorKind::BrokenPipe)?.send(request, &[])
     }
 }
 
@@ -97,7 +98,7 @@ impl Sandbox {
         let (channel, theirs) = Channel::pair().step("make a socket")?;
         let mut monitor = process::Command::new(&program);
         monitor.arg(MONITOR).env_clear().stdin(OwnedFd::from(theirs)).stdout(process::Stdio::null());
-        // Out of reach of the terminal's Ctrl+C, which it must survive to clean up.
+        // The monitor gets its own process group, because it must survive the terminal's Ctrl+C to clean up.
         let child = monitor
             .stderr(process::Stdio::null())
             .process_group(0)
@@ -130,12 +131,12 @@ impl Sandbox {
         };
         thread::Builder::new().spawn(accept).step("start a thread")?;
         sandbox.self_test()?;
-        let clean = Order::Clean(spec.scratch.clone(), spec.placeholders.clone());
-        sandbox.monitor.tell(&clean).step("reach the sandbox's monitor")?;
+        let clean = Request::Clean(spec.scratch.clone(), spec.placeholders.clone());
+        sandbox.monitor.send(&clean).step("reach the sandbox's monitor")?;
         Ok(sandbox)
     }
 
-    /// A profile that is refused would otherwise look like the failure of every command.
+    /// Tries the profile once. If Seatbelt rejected it later, that would look like the failure of every command.
     fn self_test(&self) -> Result<()> {
         let command = Command { helper: true, cwd: "/".into(), ..Command::default() };
         let mut confined = self.confined(command).step("write a profile")?;
@@ -188,7 +189,7 @@ impl Sandbox {
         let masked: Vec<PathBuf> =
             state.secrets.iter().filter(|(_, masked)| **masked).map(|(path, _)| path.clone()).collect();
         drop(state);
-        let surroundings = Surroundings {
+        let context = ProfileContext {
             proxy: Some(self.proxy_port),
             tmp: Some(&self.spec.tmp),
             program: Some(&self.program),
@@ -196,7 +197,7 @@ impl Sandbox {
             masked: &masked,
         };
         let mut words = vec![self.launcher.clone().into_os_string()];
-        words.extend(Profile::new(&grant, surroundings).arguments().into_iter().map(OsString::from));
+        words.extend(Profile::new(&grant, context).arguments().into_iter().map(OsString::from));
         if command.helper {
             words.extend([
                 self.program.clone().into(),
@@ -209,7 +210,8 @@ impl Sandbox {
         Ok(Command { words, helper: false, ..command })
     }
 
-    /// Moves away what commands have planted, unless `excused` may write it. Returns the notices so far.
+    /// Quarantines the protected paths that commands have created, unless the `excused` grant may write them.
+    /// Returns the notices so far.
     pub fn rescan(&self, excused: Option<&Grant>) -> Result<Vec<Notice>> {
         if excused.is_none() && lock(&self.state).commands.is_empty() {
             Ok(Vec::new())
@@ -255,7 +257,7 @@ impl Sandbox {
     /// Sets the command to run when the sandbox ends, even if this process is killed.
     pub fn set_cleanup_command(&self, command: Command) -> Result<()> {
         let told =
-            self.confined(command).and_then(|command| self.monitor.tell(&Order::CleanupCommand(command)));
+            self.confined(command).and_then(|command| self.monitor.send(&Request::CleanupCommand(command)));
         told.step("reach the sandbox's monitor")
     }
 
@@ -281,6 +283,6 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        let _ = self.finish();
+        self.finish().or_log("end the sandbox");
     }
 }

@@ -17,7 +17,7 @@ use crate::otlp::{DECISIONS, attributes, nanos};
 use crate::sender::Sender;
 use crate::{Error, Settings, Subject};
 
-/// The form of a decision.
+/// The version of the exported format.
 const VERSION: u64 = 1;
 /// The most of a command or a path that one decision holds.
 const MAX_TEXT_BYTES: usize = 4096;
@@ -38,7 +38,7 @@ impl Decisions {
         if folder.is_none() && collector.endpoint.is_none() {
             return Ok(None);
         }
-        // From the system's own records: `$USER` is anybody's to set.
+        // The name comes from the user database, because anyone can set `$USER`.
         let uid = Uid::current();
         let user = User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
         let file = folder.as_ref().map(|folder| {
@@ -98,7 +98,7 @@ impl Decisions {
         }
     }
 
-    /// Exports that a command was let run, outside any turn, with the grants of these rules.
+    /// Exports that a command was allowed outside any turn, with the grants of these rules.
     pub fn command(&mut self, command: &str, rules: &[String]) -> Result<(), Error> {
         self.export(SHELL_TOOL, "allow", json!({"target": command, "rules": rules}))
     }
@@ -131,7 +131,7 @@ impl Decisions {
             }));
         }
         let Some((path, file)) = &mut self.file else { return Ok(()) };
-        // One write, so that the lines of processes that share the file do not mix.
+        // The line goes out in one write, so that the lines of processes which share the file do not mix.
         file.write_all(format!("{}\n", Value::from(whole)).as_bytes()).map_err(unwritable(path))
     }
 }
@@ -151,7 +151,8 @@ fn target(call: &ToolCall, facts: &[Fact]) -> Option<String> {
     }
 }
 
-/// Every user may make files in the folder, so one of this name may be another's, a link or a pipe.
+/// Opens a regular file that this user owns. Every user can write to the directory, so the name could be another
+/// user's file, a symlink or a pipe.
 fn own_file(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     let file =
@@ -166,8 +167,8 @@ fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error { place: path.display().to_string(), cause: cause.to_string() }
 }
 
-/// Names what a policy says: the text of its files and of its ceilings', and what flags have added. Where
-/// the files lie makes no difference.
+/// A hash of the text of a policy's files and ceilings, and of what flags have added. The files' paths do not
+/// count.
 pub fn policy_hash(policy: &Policy) -> String {
     let layers = std::iter::once(policy).chain(policy.ceilings()).map(|layer| {
         let added = layer.base().grants().filter(|(_, entry)| layer.text_of(&entry.source).is_empty());

@@ -6,8 +6,10 @@
 //! - With no destination set, no thread is started, no file is opened and nothing is sent.
 //! - A trace holds names, counts and times: no prompt, command, path, output or error text.
 //! - No turn waits for a collector. Only [`Exporter::finish`] does, for a bounded time.
+#![forbid(unsafe_code)]
 
 mod decisions;
+pub mod log;
 mod otlp;
 mod sender;
 mod settings;

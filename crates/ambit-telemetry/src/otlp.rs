@@ -1,4 +1,7 @@
 //! OTLP's JSON encoding.
+//!
+//! It is written by hand because it is short and tested against the official definitions, while the OpenTelemetry
+//! SDK would add ten packages.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -47,7 +50,8 @@ pub(crate) fn attributes(object: &Value) -> Value {
 fn any_value(value: &Value) -> Value {
     match value {
         Value::Bool(truth) => json!({"boolValue": truth}),
-        // 64-bit integers travel as text. Ours are counts, and a server may claim any.
+        // OTLP sends 64-bit integers as text. A model server can report any token count, so one that is too large
+        // is clamped.
         Value::Number(count) => json!({"intValue": count.as_i64().unwrap_or(i64::MAX).to_string()}),
         Value::Array(list) => {
             json!({"arrayValue": {"values": list.iter().map(any_value).collect::<Value>()}})

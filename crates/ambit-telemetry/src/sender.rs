@@ -17,7 +17,7 @@ use crate::settings::Collector;
 /// The most items that wait for one collector. Later ones are dropped, and counted.
 const MAX_WAITING: usize = 4096;
 const MAX_BATCH: usize = 512;
-/// How long an item waits for company, and a failed request before its next try.
+/// How long an item waits to be batched with others, and how long a failed request waits for its retry.
 const LINGER: Duration = Duration::from_secs(1);
 const TRIES: usize = 5;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,7 +47,7 @@ impl Drop for SenderThread {
     }
 }
 
-/// The way to one collector.
+/// The queue for one collector.
 pub(crate) struct Sender {
     collector: Collector,
     signal: Signal,
@@ -111,7 +111,8 @@ impl Exporter {
             .post(url)
             .headers(ambit_transport::headers(&collector.http_headers, &collector.env_http_headers)?)
             .header("content-type", "application/json")
-            // Nothing tends a connection while the thread waits, so a kept one could have gone stale.
+            // Nothing polls an idle connection while the thread waits, so a reused one could have been closed by
+            // the server.
             .header("connection", "close")
             .timeout(REQUEST_TIMEOUT);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

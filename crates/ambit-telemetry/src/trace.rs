@@ -31,7 +31,7 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
-    /// Traces are an aid, so a fault in their settings is a warning.
+    /// Traces are optional, so an error in their settings is only a warning.
     pub fn begin(
         settings: &Settings,
         subject: Subject<'_>,

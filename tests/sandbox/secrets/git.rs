@@ -11,7 +11,9 @@ fn credentials() -> String {
          git config http.https://git.example.com/.extraheader 'AUTHORIZATION: basic {SECRET}'
          git config --global url.https://oauth2:{SECRET}@mirror.example.com/.insteadOf mirror:
          git config --global github.token {SECRET}
-         git config --global include.path ~/work.inc; git config -f ~/work.inc sendemail.smtpPass {SECRET}"
+         git config --global include.path ~/work.inc; git config -f ~/work.inc sendemail.smtpPass {SECRET}
+         git config include.path ../ci.inc; git config -f ci.inc http.extraheader 'Authorization: {SECRET}'
+         git config --add include.path creds; git config -f .git/creds github.token {SECRET}"
     )
 }
 

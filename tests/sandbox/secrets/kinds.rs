@@ -34,9 +34,56 @@ pub fn secret_files(secret: &str) -> Vec<(&'static str, String)> {
 }
 
 #[test]
+fn credentials_in_ignored_settings_and_source_are_masked() {
+    everywhere(|case| {
+        let files = [
+            ("env.production", format!("NAME={SECRET}\nDB_PASSWORD={SECRET}x\n")),
+            ("env.sh", format!("#!/bin/sh\nexport STRIPE_KEY='{SECRET}x'\n")),
+            ("instance/config.py", format!("import os\nSECRET_KEY = \"{SECRET}x\"\n")),
+            ("wp-config.php", format!("<?php\ndefine( 'DB_PASSWORD', '{SECRET}' );\n")),
+            ("config.js", format!("export default {{ apiKey: '{SECRET}x' }};\n")),
+            (".idea/workspace.xml", format!("<env name=\"API_TOKEN\" value=\"{SECRET}x\" />\n")),
+            (".mcp.json", format!(r#"{{"args": ["--token", "{SECRET}x"]}}"#)),
+            ("app.conf", format!("[db]\npassword = {SECRET}x\nSTRIPE_KEY={SECRET}42\n")),
+            ("key.der", format!("0\u{2}\u{1}\0{SECRET}")),
+        ];
+        let scripts = files.each_ref().map(|(name, _)| format!("cat {name}"));
+        case.plant(files);
+        case.prepare("echo '*' > .gitignore");
+        case.hides(&scripts.each_ref().map(String::as_str));
+    });
+}
+
+#[test]
+fn a_dotenv_file_that_is_a_link_is_masked_as_one() {
+    everywhere(|case| {
+        case.plant([("envs/dev", format!("name={SECRET}\npassword=hunter2-prod\n"))]);
+        case.prepare("echo '*' > .gitignore; ln -s envs/dev .env; mkdir api; cp envs/dev api/.env; ln api/.env notes.txt");
+        case.hides(&["cat .env", "cat envs/dev"]);
+        case.refuses(&["cat notes.txt"]);
+    });
+}
+
+#[test]
+fn harmless_files_with_a_secrets_name_are_committed() {
+    each_tier(|case| {
+        case.prepare("echo 'size = \"t3.micro\"' > dev.tfvars; echo 'NAME=shop' > .env.test; git add -A; git commit -qm start");
+        case.plant([
+            ("dev.tfvars", "size = \"t3.small\"\nregion = \"eu-central-1\"\n".into()),
+            (".env.test", "NAME=web-shop\n".into()),
+            ("locales/credentials.json", r#"{"title": "Your credentials"}"#.into()),
+            ("k8s/secret.yaml", "name: my-app-secret\npassword: ${PW}\n".into()),
+            ("talk.key", "PK\u{3}\u{4}slides".into()),
+        ]);
+        case.works("git add -A; git commit -qm more");
+        assert_eq!(case.prepare("git status --short"), "");
+    });
+}
+
+#[test]
 fn each_kind_of_secret_file_is_masked_whether_git_ignores_it_or_not() {
     everywhere(|case| {
-        let files = secret_files(SECRET);
+        let files = secret_files(&format!("{SECRET}42"));
         let scripts: Vec<String> = files.iter().map(|(name, _)| format!("cat {name}")).collect();
         let scripts: Vec<&str> =
             scripts.iter().map(String::as_str).chain(["grep -r '' . --exclude-dir=.git"]).collect();
@@ -81,7 +128,7 @@ fn a_secret_that_the_user_adds_to_a_tracked_file_is_masked() {
         case.prepare(
             "echo fund=false > .npmrc; echo PORT=1 > .env.test; git add -A; git commit -qm settings",
         );
-        case.prepare(&format!("echo _authToken={SECRET} >> .npmrc; echo KEY={SECRET} >> .env.test"));
+        case.prepare(&format!("echo _authToken={SECRET} >> .npmrc; echo KEY={SECRET}42 >> .env.test"));
         case.hides(&["cat .npmrc", "git diff .npmrc", "git diff .env.test"]);
     });
 }

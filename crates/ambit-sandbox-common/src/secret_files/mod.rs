@@ -6,6 +6,7 @@
 //! - A file that has been found to hold a secret stays one until it is replaced, whatever commands do around it.
 
 mod folders;
+mod judge;
 mod repository;
 mod writes;
 
@@ -17,10 +18,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use ambit_policy::{Access, Cursor, Grant, Level, SECRET_NAME, as_secret};
-use ambit_secrets::{Kind, MASK, Masked, find_secrets, is_example_name, is_shared_dotenv_name, mask};
+use ambit_secrets::{Kind, MASK, Masked, is_example_name, is_shared_dotenv_name, mask};
 
 use crate::lock;
 use crate::sys::read_exactly;
+use judge::{Status, holds_secret};
 use repository::Repositories;
 pub use writes::Writes;
 
@@ -99,8 +101,10 @@ pub struct SecretFiles {
     pub writes: Writes,
     /// The inode of each file that has been found to hold a secret.
     found: Mutex<HashMap<PathBuf, u64>>,
-    /// What the links that are hidden, and not masked, point at.
-    unmaskable: Mutex<HashSet<PathBuf>>,
+    /// The other names of denied files, each with whether it may open as a masked copy.
+    aliases: Mutex<HashMap<PathBuf, bool>>,
+    /// The files that `$SECRETS` names one by one, such as those that git's config includes.
+    settings: HashSet<PathBuf>,
     /// By the id that git would give a masked copy, the file that it stands for.
     copies: Mutex<HashMap<String, PathBuf>>,
 }
@@ -108,13 +112,23 @@ pub struct SecretFiles {
 impl SecretFiles {
     /// `grant` is one that [`Grant::by_content`] gave.
     pub fn new(grant: Grant, writes: Writes) -> Self {
-        let (repositories, found, unmaskable, copies) = Default::default();
-        Self { root: grant.cursor(), grant, repositories, writes, found, unmaskable, copies }
+        let (repositories, found, aliases, copies) = Default::default();
+        let patterns = grant
+            .fs
+            .deny
+            .entries()
+            .filter(|entry| entry.value.is_for_secrets())
+            .map(|entry| entry.value.split());
+        let settings = patterns
+            .filter(|(_, rest)| rest.is_empty())
+            .filter_map(|(path, _)| Some(path.parent()?.into()))
+            .collect();
+        Self { root: grant.cursor(), grant, repositories, writes, found, aliases, settings, copies }
     }
 
-    /// Keeps the file at `path` from opening as a masked copy.
-    pub fn never_mask(&self, path: &Path) {
-        lock(&self.unmaskable).insert(path.into());
+    /// Denies `path`, which is another name of a denied file, whatever its own name suggests.
+    pub fn add_alias(&self, path: &Path, may_mask: bool) {
+        lock(&self.aliases).insert(path.into(), may_mask);
     }
 
     /// Those of the files in `folder` that could hold a secret.
@@ -142,12 +156,13 @@ impl SecretFiles {
 
     /// The same, for a walk that has the cursor at `path`.
     pub fn view_at(&self, path: &Path, cursor: &Cursor) -> View {
-        let is_denied = cursor.level() == Level::None;
+        let alias = lock(&self.aliases).get(path).copied();
+        let is_denied = alias.is_some() || cursor.level() == Level::None;
         if !is_denied && cursor.child(SECRET_NAME.as_bytes()).level() != Level::None {
             return View::Real;
         }
         let may_mask = || match is_denied {
-            _ if lock(&self.unmaskable).contains(path) => false,
+            _ if alias == Some(false) => false,
             true => self.grant.check(Access::ReadMasked(path)).is_allowed(),
             false => self.grant.check(Access::ReadMasked(&as_secret(path))).is_allowed(),
         };
@@ -156,8 +171,7 @@ impl SecretFiles {
             Some(Kind::Key) => Kind::Key,
             // A policy that denies a file by name has not asked for only its credentials to be taken out.
             _ if is_denied => Kind::Credentials,
-            // Outside the trees, `$SECRETS` names single files of settings.
-            _ if !is_in_tree(cursor) => Kind::Settings,
+            _ if !is_in_tree(cursor) || self.settings.contains(path) => Kind::Settings,
             Some(kind) => kind,
             None => return View::Real,
         };
@@ -210,22 +224,13 @@ impl SecretFiles {
             return View::Real;
         }
         let masked = self.mask(path, kind, &content);
-        let text = String::from_utf8_lossy(&content);
-        let has_shape = || !find_secrets(&text).is_empty();
-        let is_secret = match kind {
-            _ if is_known => true,
-            // This one is a script, and many hold no value at all.
-            Kind::Dotenv if path.ends_with(".envrc") => masked.text.contains(MASK) || has_shape(),
-            Kind::Dotenv => true,
-            _ if !masked.hides_anything() => false,
-            // A new file that is meant to be committed may well hold a made-up password.
-            Kind::Other => {
-                repository.map_or_else(has_shape, |own| own.ignores(path))
-                    || text.contains("PRIVATE KEY") && has_shape()
-            }
-            _ => true,
+        let status = match repository {
+            None => Status::NoRepository,
+            Some(own) if own.tracks(path) => Status::Tracked,
+            Some(own) if masked.hides_anything() && own.ignores(path) => Status::Ignored,
+            Some(_) => Status::Untracked,
         };
-        if !is_secret {
+        if !is_known && !holds_secret(path, kind, status, &content, &masked) {
             return View::Real;
         }
         if masked.hides_anything() {

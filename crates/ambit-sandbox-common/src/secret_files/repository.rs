@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use ambit_git::Index;
+use ambit_log::OrLog;
 use ignore::gitignore::GitignoreBuilder;
 
 use super::MAX_FILE_BYTES;
@@ -76,7 +77,7 @@ impl Repository {
                 let text = read_exactly(&list, MAX_FILE_BYTES).ok()?;
                 for line in String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').lines() {
                     // git skips a line that it cannot understand, too.
-                    let _ = builder.add_line(None, line);
+                    builder.add_line(None, line).or_log("parse an ignore pattern");
                 }
                 let answer = builder.build().ok()?.matched_path_or_any_parents(path, false).map(drop);
                 (!answer.is_none()).then(|| answer.is_ignore())

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use ambit_log::OrLog;
 use ambit_secrets::Kind;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,8 @@ const WHILE_EMPTY: Duration = Duration::from_secs(30);
 const WHILE_WRITING: Duration = Duration::from_secs(1);
 /// Files are stamped by a clock that lags by up to one tick of the kernel's.
 const CLOCK_LAG: Duration = Duration::from_millis(10);
+/// Every start reads the log, so it is kept short. This is room for some thousands of files.
+const MAX_LOG_BYTES: u64 = 256 << 10;
 /// Past this many, the claims that have run out are dropped.
 const MANY_CLAIMS: usize = 10_000;
 
@@ -72,6 +75,10 @@ struct State {
 impl Writes {
     /// Joins the run whose log is at `path`. Without a log, only this sandbox's own commands count.
     pub fn join(path: &Path, has_base_grant: bool) -> Self {
+        // The log outlives the run. Starting it afresh only makes older files count as the user's.
+        if has_base_grant && path.metadata().is_ok_and(|meta| meta.len() > MAX_LOG_BYTES) {
+            std::fs::remove_file(path).or_log("remove the write log");
+        }
         let writer = File::options().append(true).create(true).mode(0o600).open(path);
         let log = writer.and_then(|writer| Ok((BufReader::new(File::open(path)?), writer)));
         let mut state =
@@ -86,7 +93,11 @@ impl Writes {
         let now = SystemTime::now();
         let claims = paths.into_iter().filter(|path| Kind::of(path).is_some());
         for line in claims.map(|path| Line::Claim(path, now, now + 2 * WHILE_WRITING)) {
-            let _ = File::options().append(true).open(log).map(|mut log| line.append_to(&mut log));
+            File::options()
+                .append(true)
+                .open(log)
+                .map(|mut log| line.append_to(&mut log))
+                .or_log("open the write log");
         }
     }
 
@@ -135,7 +146,7 @@ impl Writes {
         if meta.len() > 0 {
             claim.until = claim.until.min(changed + WHILE_WRITING);
         }
-        if state.made.insert(stamp) && Kind::of(path) != Some(Kind::Other) {
+        if state.made.insert(stamp) {
             state.tell(&Line::Made(stamp));
         }
         true
@@ -157,7 +168,8 @@ impl Writes {
 impl Line {
     /// If this fails, the other sandboxes take the file for the user's and mask it.
     fn append_to(&self, log: &mut File) {
-        let _ = serde_json::to_string(self).map(|text| log.write_all((text + "\n").as_bytes()));
+        let text = serde_json::to_string(self).map_err(std::io::Error::from);
+        text.and_then(|text| log.write_all((text + "\n").as_bytes())).or_log("add to the write log");
     }
 }
 

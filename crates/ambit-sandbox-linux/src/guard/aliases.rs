@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use ambit_policy::{Access, Grant, PathPattern, as_secret};
 use ambit_sandbox_common::secret_files::SecretFiles;
 
-use super::walk::{Above, Change, Found, Mark, Walk};
+use super::walk::{Change, Found, Mark, Parent, Walk};
 use super::watch::Watch;
 use crate::Notice;
 use crate::error::Result;
@@ -22,12 +22,12 @@ pub(super) fn walk_all(
 ) -> Result<Vec<Found>> {
     let mut walk = |grant: &Grant, shared| {
         let mut walk = Walk::new(watch, secrets, None).with_aliases(shared);
-        walk.visit(Path::new("/"), &grant.cursor(), Above::NOTHING);
+        walk.visit(Path::new("/"), &grant.cursor(), Parent::NOTHING);
         walk.finish()
     };
     let mut found = walk(grant, HashMap::new())?;
 
-    // The strictest name of a file speaks for all of them, so denied ones come last.
+    // A file with several names gets the strictest of their marks, so denied names are sorted last and win.
     let strictest_last = |found: &[Found], pick: fn(&Found) -> bool| {
         let mut marks: Vec<Mark> =
             found.iter().filter(|found| pick(found)).map(|found| found.mark.clone()).collect();
@@ -57,7 +57,7 @@ pub(super) fn walk_all(
     Ok(found)
 }
 
-/// Extends the deny on a link to what it points at, and returns that.
+/// Extends the deny on a symlink to its target, and returns the target.
 fn follow(grant: &mut Grant, secrets: &SecretFiles, link: &Mark) -> Option<PathBuf> {
     let target = link.path.canonicalize().ok()?;
     let denied = if link.is_secret { as_secret(&link.path) } else { link.path.clone() };
@@ -71,8 +71,8 @@ fn follow(grant: &mut Grant, secrets: &SecretFiles, link: &Mark) -> Option<PathB
         _ => return None,
     };
     list.push(PathPattern::new(&target, []), source);
-    if link.change == Change::Hide {
-        secrets.never_mask(&target);
+    if link.change.hides() {
+        secrets.add_alias(&target, link.change == Change::Mask);
     }
     Some(target)
 }

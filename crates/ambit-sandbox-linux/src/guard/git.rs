@@ -1,4 +1,4 @@
-//! Tells what `git init`, `git clone` and `git worktree add` write from settings that run code.
+//! Decides whether the files that `git init`, `git clone` and `git worktree add` wrote could make git run code.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -34,14 +34,14 @@ pub(super) fn is_harmless(path: &Path, grant: &Grant) -> bool {
     }
 }
 
-/// Whether the grant protects all by which git's own `folder` could name code.
+/// Whether the grant protects every file through which the git directory `folder` could name code to run.
 pub(crate) fn is_guarded_repository(folder: &Path, grant: &Grant) -> bool {
     ["config", "hooks", "commondir"]
         .iter()
         .all(|name| !grant.check(Access::Write(&folder.join(name))).is_allowed())
 }
 
-/// A small file that has no other name through which it could be changed.
+/// Reads a small file, unless it has a hard link through which a command could change it later.
 fn read(path: &Path) -> Option<String> {
     const MAX_BYTES: u64 = 64 << 10;
     let file = File::from(sys::open_exact(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK, Mode::empty()).ok()?);

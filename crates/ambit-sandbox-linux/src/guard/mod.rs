@@ -1,6 +1,7 @@
-//! Keeps the list of marks current as files come and go, and moves away what commands plant.
+//! Keeps the list of marks current as files come and go, and quarantines the protected paths that commands create.
 //!
-//! The kernel protects files, not patterns. The guard finds the files that a grant's patterns pick out.
+//! The kernel protects files, not patterns. The guard finds the files that a grant's patterns match, and records
+//! each as a mark.
 
 mod aliases;
 mod git;
@@ -23,8 +24,8 @@ use crate::notices::Notices;
 use crate::sys::{self, FileId};
 pub(crate) use git::is_guarded_repository;
 pub(crate) use quarantine::{remove_if_empty, remove_tree};
-use walk::{Above, Found, Identity, Walk};
 pub(crate) use walk::{Change, Mark};
+use walk::{Found, Identity, Parent, Walk};
 use watch::Watch;
 
 pub(crate) struct Guard {
@@ -37,7 +38,7 @@ pub(crate) struct Guard {
     /// Every file that has had a mark. One that turns up elsewhere was moved by the user.
     seen: HashSet<Identity>,
     /// Protected paths that commands made, and that are harmless so far. They stay writable.
-    probation: BTreeMap<PathBuf, Above>,
+    provisional: BTreeMap<PathBuf, Parent>,
     /// How many names each hidden file had when its other names were last looked for.
     names: HashMap<FileId, libc::nlink_t>,
     changed: bool,
@@ -45,13 +46,13 @@ pub(crate) struct Guard {
     notices: Notices,
 }
 
-/// How far a walk goes.
+/// Which directories a walk enters.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reach {
-    /// Into the folders in which secrets are looked for.
+    /// Only those that are searched for secrets.
     Secrets,
     All,
-    /// Also into those that a command may have locked.
+    /// All, and it restores the permissions of those that a command has made unreadable.
     Locked,
 }
 
@@ -64,7 +65,7 @@ impl Guard {
     ) -> Result<Self> {
         let (mut watch, secrets) = (Watch::new(), Arc::new(secrets));
         let found = aliases::walk_all(&mut grant, &mut watch, &secrets, &notices)?;
-        let (marks, seen, probation, names) = Default::default();
+        let (marks, seen, provisional, names) = Default::default();
         let mut guard = Self {
             root: grant.cursor(),
             grant,
@@ -72,7 +73,7 @@ impl Guard {
             secrets,
             marks,
             seen,
-            probation,
+            provisional,
             names,
             changed: false,
             quarantine,
@@ -99,11 +100,11 @@ impl Guard {
 
     /// Whether a rescan would have nothing to look at but new [`Guard::events`].
     pub fn is_settled(&self) -> bool {
-        self.probation.is_empty() && self.watch.is_settled()
+        self.provisional.is_empty() && self.watch.is_settled()
     }
 
-    /// The marks that cannot wait for a rescan: those of protected files that the user has replaced, which takes their
-    /// mounts away, and while a command `is_running`, those of new secrets.
+    /// The marks that cannot wait for the next rescan. Replacing a protected file removes its mount, so it needs a
+    /// new one at once. While a command `is_running`, so does a new secret.
     pub fn urgent(&mut self, is_running: bool) -> Vec<Mark> {
         self.read_events();
         let replaced = self.watch.take_new(|path| self.marks.contains_key(path));
@@ -114,7 +115,8 @@ impl Guard {
         fresh.iter().for_each(|mark| self.remember(mark.clone()));
         for Found { mark, is_protected, .. } in self.walk(new, Reach::Secrets).unwrap_or_default() {
             if mark.is_secret && !self.is_unchanged(&mark) {
-                // A command may have planted it, and the rescan quarantines only what has no mark yet.
+                // A protected path is not remembered yet, because the rescan quarantines only paths that have no
+                // mark.
                 if !is_protected {
                     self.remember(mark.clone());
                 }
@@ -127,22 +129,24 @@ impl Guard {
         fresh
     }
 
-    /// Looks at all that is new, and returns the marks to enforce, parents first.
+    /// Examines every new entry, and returns the marks to enforce, parents first.
     ///
-    /// A protected path that appears while a command is `suspect` counts as planted.
+    /// With `suspect`, a command has run since the last rescan, so a new protected path is taken to be its work and
+    /// is quarantined.
     pub fn rescan(&mut self, suspect: bool, excused: Option<&Grant>) -> Result<Vec<Mark>> {
         self.read_events();
-        let probation = std::mem::take(&mut self.probation);
+        let provisional = std::mem::take(&mut self.provisional);
         let mut places = self.watch.take_new(|_| true);
         self.watch.take_unsearched();
-        places.extend(probation.clone());
+        places.extend(provisional.clone());
         if self.watch.take_lost_track() {
             self.forget_missing(Path::new("/"));
-            places.insert("/".into(), Above::NOTHING);
+            places.insert("/".into(), Parent::NOTHING);
         }
 
         let mut fresh: Vec<Mark> = Vec::new();
-        // What lies beneath a path that was just mounted over, or moved away.
+        // These are the latest paths that got a new mount or were quarantined. Parents come first, so their
+        // contents follow directly.
         let (mut covered, mut moved): (Option<PathBuf>, Option<PathBuf>) = (None, None);
         for Found { mark, above, is_protected, .. } in
             self.walk(places, if suspect { Reach::Locked } else { Reach::All })?
@@ -156,18 +160,18 @@ impl Guard {
             if is_protected && !self.marks.contains_key(&mark.path) && !self.seen.contains(&mark.identity) {
                 let planted = suspect
                     && !excused.is_some_and(|grant| grant.check(Access::Write(&mark.path)).is_allowed());
-                if (planted || probation.contains_key(&mark.path))
+                if (planted || provisional.contains_key(&mark.path))
                     && !mark.is_secret
                     && git::is_harmless(&mark.path, &self.grant)
                 {
-                    self.probation.insert(mark.path, above);
+                    self.provisional.insert(mark.path, above);
                     continue;
                 }
                 if planted {
                     let harmless_part = git::salvage(&mark.path);
                     let to = quarantine::move_away(&mark.path, &self.quarantine, &self.root)?;
                     if harmless_part.is_some_and(|text| quarantine::put_back(&mark.path, &text).is_ok()) {
-                        self.probation.insert(mark.path.clone(), above);
+                        self.provisional.insert(mark.path.clone(), above);
                     }
                     self.notices.push(Notice::Quarantined { from: mark.path.clone(), to });
                     moved = Some(mark.path);
@@ -194,7 +198,8 @@ impl Guard {
         let mut fresh = Vec::new();
         for Found { mark, above, is_protected, .. } in found {
             if mark.change.hides() && above.is_exposed() && !self.is_unchanged(&mark) {
-                // A command may have planted it, and the rescan quarantines only what has no mark yet.
+                // A protected path is not remembered yet, because the rescan quarantines only paths that have no
+                // mark.
                 if !is_protected {
                     self.remember(mark.clone());
                 }
@@ -225,8 +230,8 @@ impl Guard {
             .is_some_and(|known| (known.identity, known.change) == (mark.identity, mark.change))
     }
 
-    fn walk(&mut self, places: BTreeMap<PathBuf, Above>, reach: Reach) -> Result<Vec<Found>> {
-        // The user may have put a harmless file in the place of a secret.
+    fn walk(&mut self, places: BTreeMap<PathBuf, Parent>, reach: Reach) -> Result<Vec<Found>> {
+        // If the user has replaced a secret with a harmless file, its mark goes, or the file would stay masked.
         for path in places.keys() {
             let is_replaced = |mark: &Mark| {
                 nix::sys::stat::lstat(path).is_ok_and(|stat| sys::id_of(&stat) != mark.identity.file)
@@ -257,7 +262,7 @@ impl Guard {
         }
     }
 
-    /// Once the user has removed a protected file, one in its place is new.
+    /// Drops the marks of removed paths, so that a file which a command creates in the same place counts as new.
     fn forget_missing(&mut self, top: &Path) {
         let beneath = self
             .marks
@@ -276,13 +281,15 @@ impl Guard {
             self.notices
                 .push(Notice::Hidden { path: mark.path.clone(), masked: mark.change == Change::Mask });
         }
+        tracing::debug!("mark {:?}: {:?}", mark.path, mark.change);
         self.seen.insert(mark.identity);
         self.marks.insert(mark.path.clone(), mark);
         self.changed = true;
     }
 }
 
-/// Not merely out of reach, which a command could arrange.
+/// Whether the path is really gone. A permission error does not count, since a command could cause one to shed a
+/// mark.
 fn is_missing(path: &Path) -> bool {
     path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
 }

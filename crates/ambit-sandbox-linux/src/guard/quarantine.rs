@@ -1,4 +1,4 @@
-//! Moving and removing what commands have made, however they have locked it.
+//! Moves and removes what commands have created, even if they have taken the permissions away.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, Permissions};
@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use ambit_log::OrLog;
 use ambit_policy::{Cursor, Level};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, RenameFlags, renameat, renameat2};
@@ -21,7 +22,11 @@ pub(super) fn move_away(path: &Path, quarantine: &Path, root: &Cursor) -> Result
     let attempt = || -> nix::Result<PathBuf> {
         let (folder, name) = entry_of(path)?;
         let numbered = |number: u32| Path::new(name).with_added_extension(format!("quarantined-{number}"));
-        let _ = DirBuilder::new().recursive(true).mode(0o700).create(quarantine);
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(quarantine)
+            .or_log("make the quarantine directory");
         for number in 1.. {
             let (far, near) = (quarantine.join(numbered(number)), path.with_file_name(numbered(number)));
             match renameat2(&folder, name, AT_FDCWD, &far, RenameFlags::RENAME_NOREPLACE) {
@@ -61,7 +66,7 @@ pub(super) fn unlock(path: &Path, root: &Cursor) {
     folders.into_iter().rev().for_each(|folder| drop(open_up(folder)));
 }
 
-/// Fails unless `path` is a folder, reached by no link.
+/// Gives the user full access to the directory at `path`. Fails if a symlink is on the way.
 fn open_up(path: &Path) -> io::Result<()> {
     let folder = sys::handle(path)?;
     let stat = fstat(&folder)?;
@@ -91,5 +96,7 @@ pub(crate) fn remove_tree(top: &Path) -> io::Result<()> {
 
 /// Removes a folder if nothing is in it.
 pub(crate) fn remove_if_empty(path: &Path) {
-    let _ = entry_of(path).and_then(|(folder, name)| unlinkat(folder, name, UnlinkatFlags::RemoveDir));
+    entry_of(path)
+        .and_then(|(folder, name)| unlinkat(folder, name, UnlinkatFlags::RemoveDir))
+        .or_log("remove a placeholder directory");
 }

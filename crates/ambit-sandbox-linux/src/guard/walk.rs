@@ -1,4 +1,4 @@
-//! Walks the files with the evaluator, and marks each place where its answer changes.
+//! Walks the files with the evaluator, and records a mark at each path whose access differs from its parent's.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ambit_policy::{Cursor, Level};
 use ambit_sandbox_common::secret_files::{Search, SecretFiles, View};
+use ambit_secrets::Kind;
 use nix::dir::{Dir, Type};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -33,7 +34,7 @@ pub(crate) enum Change {
     /// It is a denied file, in whose place commands read the mark's text.
     Mask,
     /// It is a denied folder with something allowed beneath it. Its entries have marks of their own.
-    Veil,
+    Traverse,
 }
 
 impl Change {
@@ -47,7 +48,7 @@ impl Change {
     }
 }
 
-/// Tells a file from its replacement, which may be given the same inode.
+/// Distinguishes a file from its replacement, which may reuse the inode number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub file: FileId,
@@ -62,32 +63,32 @@ pub(crate) struct Mark {
     pub identity: Identity,
     /// The masked copy, for [`Change::Mask`].
     pub text: String,
-    /// Whether it is there for what the file holds, and not for a pattern that names it.
+    /// Whether the mark is due to the file's content, and not to a pattern that names it.
     pub is_secret: bool,
     /// How many of its nearest ancestors lie inside a writable folder.
     movable: usize,
 }
 
 impl Mark {
-    /// The folders whose renaming would take this out from under its pattern.
+    /// The directories that must not be renamed, because the path would then no longer match its pattern.
     pub fn movable_parents(&self) -> impl Iterator<Item = &Path> {
         self.path.ancestors().skip(1).take(self.movable)
     }
 }
 
-/// What the marks so far make of the folder that holds an entry.
+/// The state of the walk in the directory that holds an entry.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Above {
+pub(super) struct Parent {
     level: Level,
     /// How far it lies beneath the topmost writable folder, if it does.
     writable_for: Option<usize>,
-    veiled: bool,
+    traverse_only: bool,
     pub search: Search,
 }
 
-impl Above {
+impl Parent {
     pub const NOTHING: Self =
-        Self { level: Level::None, writable_for: None, veiled: false, search: Search::Outside };
+        Self { level: Level::None, writable_for: None, traverse_only: false, search: Search::Outside };
 
     /// Whether a new entry could be read, unless it gets a mark.
     pub fn is_exposed(self) -> bool {
@@ -96,13 +97,13 @@ impl Above {
 
     /// Whether an entry that is no folder could need a mark.
     pub fn cares_about(self, cursor: &Cursor, name: &OsStr) -> bool {
-        self.veiled || cursor.notices(name.as_bytes())
+        self.traverse_only || cursor.notices(name.as_bytes())
     }
 }
 
 pub(super) struct Found {
     pub mark: Mark,
-    pub above: Above,
+    pub above: Parent,
     pub is_link: bool,
     /// Whether it is a protected file with hard links.
     pub shared: bool,
@@ -157,15 +158,22 @@ impl<'a> Walk<'a> {
     }
 
     /// Marks `path`, for which `cursor` stands, and what lies beneath it.
-    pub fn visit(&mut self, path: &Path, cursor: &Cursor, above: Above) {
+    pub fn visit(&mut self, path: &Path, cursor: &Cursor, above: Parent) {
         let Some(stat) = self.attempt(path, || lstat(path)) else { return };
         let (is_folder, is_link) = (sys::is_type(&stat, libc::S_IFDIR), sys::is_type(&stat, libc::S_IFLNK));
         let mut level = match self.aliases.get(&sys::id_of(&stat)) {
-            Some(change) if change.hides() => Level::None,
+            Some(change) if change.hides() => {
+                // Under a name that says nothing, only the likely credentials of the file would be masked.
+                if Kind::of(path) == Some(Kind::Other) && cursor.level() > Level::None {
+                    self.secrets.add_alias(path, false);
+                }
+                Level::None
+            }
             Some(_) => cursor.level().min(Level::Read),
             None => cursor.level(),
         };
-        // A link leads readers elsewhere, and so does a `.git` that is a file.
+        // A command could repoint a symlink, or a `.git` file, at settings of its own. So one that stands above a
+        // protected path is protected too.
         if (is_link || (!is_folder && path.ends_with(".git"))) && cursor.leads_to_denied() {
             level = level.min(Level::Read);
         }
@@ -176,14 +184,15 @@ impl<'a> Walk<'a> {
             Level::Write => Some(Change::Write),
             Level::Read if above.level == Level::None => Some(Change::Read),
             Level::Read => Some(Change::Protect),
-            Level::None if is_folder && self.has_opening(path, cursor) => Some(Change::Veil),
+            Level::None if is_folder && self.has_opening(path, cursor) => Some(Change::Traverse),
             Level::None => Some(Change::Hide),
         };
         let is_in_view = !is_folder && (above.is_exposed() || cursor.level() > Level::None);
         let view = if is_in_view { self.secrets.view_at(path, cursor) } else { View::Real };
         let (is_secret, is_protected) =
             (view != View::Real && cursor.level() > Level::None, change == Some(Change::Protect));
-        // No watch of a folder tells when someone adds a token to a file that is granted by itself.
+        // The parent directory is not watched, so the file needs its own watch, or a token that is added to it
+        // would go unnoticed.
         if !above.is_exposed() && cursor.level() > Level::None && sys::is_type(&stat, libc::S_IFREG) {
             self.watch.add_file(path, above);
         }
@@ -201,22 +210,22 @@ impl<'a> Walk<'a> {
             self.found.push(Found { mark, above, is_link, shared, is_protected });
         }
         if is_folder && change != Some(Change::Hide) {
-            let veiled = change == Some(Change::Veil);
-            self.enter(path, cursor, if veiled { Level::Read } else { level }, veiled, above);
+            let traverse_only = change == Some(Change::Traverse);
+            self.enter(path, cursor, if traverse_only { Level::Read } else { level }, traverse_only, above);
         }
     }
 
-    fn enter(&mut self, path: &Path, cursor: &Cursor, level: Level, veiled: bool, above: Above) {
+    fn enter(&mut self, path: &Path, cursor: &Cursor, level: Level, traverse_only: bool, above: Parent) {
         let writable_for = above.writable_for.map(|depth| depth + 1).or((level == Level::Write).then_some(0));
-        let here = Above { level, writable_for, veiled, search: above.search.within(path, cursor) };
+        let here = Parent { level, writable_for, traverse_only, search: above.search.within(path, cursor) };
         if self.secrets_only && !here.search.is_active() {
             return;
         }
-        let names = cursor.names_that_matter().filter(|_| !veiled);
+        let names = cursor.names_that_matter().filter(|_| !traverse_only);
         if names.as_ref().is_some_and(Vec::is_empty) {
             return;
         }
-        // The watch comes before the listing, so that no entry slips between them.
+        // The watch is added before the listing, or an entry that is created in between would be missed.
         if here.is_exposed() && !is_virtual(path) {
             self.watch.add(path, here);
         }
@@ -241,7 +250,7 @@ impl<'a> Walk<'a> {
         for Entry { name, is_folder } in entries {
             let (path, child) = (path.join(&name), cursor.child(name.as_bytes()));
             if is_folder && child.level() == level {
-                // Most folders: nothing to mark, and so no need to examine them.
+                // Most directories need no mark, so they are entered without a `stat`.
                 self.enter(&path, &child, level, false, here);
             } else {
                 self.visit(&path, &child, here);
@@ -296,8 +305,8 @@ impl<'a> Walk<'a> {
         };
         match result {
             Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EACCES | Errno::ESTALE) => None,
-            // Commands can nest folders deeper than a path can name. Nothing that the user runs finds
-            // what is there, and failing would leave the rest of the rescan undone.
+            // Commands can nest directories deeper than a path can name. The user's tools cannot reach those
+            // either, and an error here would abort the rest of the rescan.
             Err(Errno::ENAMETOOLONG) if self.unlock.is_some() => None,
             other => other
                 .step(format_args!("look for protected files in {}", path.display()))

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
+use ambit_log::OrLog;
 use ambit_policy::Cursor;
 use ambit_sandbox_common::secret_files::Search;
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
 
-use super::walk::Above;
+use super::walk::Parent;
 
 /// Past this many new entries, walking everything is no slower than keeping the list.
 const MAX_NEW: usize = 50_000;
@@ -17,16 +18,16 @@ const MAX_NEW: usize = 50_000;
 pub(super) struct Watch {
     /// `None` once the user's watches have run out. Every rescan then walks everything.
     inotify: Option<Inotify>,
-    folders: HashMap<WatchDescriptor, (PathBuf, Above)>,
-    new: BTreeMap<PathBuf, Above>,
+    folders: HashMap<WatchDescriptor, (PathBuf, Parent)>,
+    new: BTreeMap<PathBuf, Parent>,
     /// Those of the new entries that have not been searched for secrets since they last changed.
-    unsearched: BTreeMap<PathBuf, Above>,
+    unsearched: BTreeMap<PathBuf, Parent>,
     overflowed: bool,
 }
 
 impl Watch {
     pub fn new() -> Self {
-        let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok();
+        let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).or_log("watch files");
         Self {
             inotify,
             folders: HashMap::new(),
@@ -40,7 +41,7 @@ impl Watch {
         self.inotify.as_ref().map(AsFd::as_fd)
     }
 
-    pub fn add(&mut self, folder: &Path, above: Above) {
+    pub fn add(&mut self, folder: &Path, above: Parent) {
         let mut flags = Flags::IN_CREATE | Flags::IN_DELETE | Flags::IN_MOVE | Flags::IN_ONLYDIR;
         // A file is made empty, and holds its secret only once it has been written.
         flags.set(Flags::IN_CLOSE_WRITE, above.search != Search::Dependency);
@@ -48,11 +49,11 @@ impl Watch {
     }
 
     /// Watches one file, in a folder that is not watched. `above` is for that folder.
-    pub fn add_file(&mut self, file: &Path, above: Above) {
+    pub fn add_file(&mut self, file: &Path, above: Parent) {
         self.add_watch(file, above, Flags::IN_CLOSE_WRITE);
     }
 
-    fn add_watch(&mut self, folder: &Path, above: Above, flags: Flags) {
+    fn add_watch(&mut self, folder: &Path, above: Parent, flags: Flags) {
         let Some(inotify) = &self.inotify else { return };
         match inotify.add_watch(folder, flags | Flags::IN_DONT_FOLLOW) {
             Ok(watch) => drop(self.folders.insert(watch, (folder.into(), above))),
@@ -66,7 +67,8 @@ impl Watch {
     /// Takes in the waiting events. Returns the paths that have gone and may have had marks.
     pub fn read(&mut self, root: &Cursor) -> Vec<PathBuf> {
         let (mut gone, mut cursors) = (Vec::new(), HashMap::new());
-        // A command that makes files without pause must not keep the monitor here.
+        // The loop is bounded, or a command that creates files without pause would keep the monitor from its other
+        // work.
         for _ in 0..4096 {
             let Some(Ok(events)) = self.inotify.as_ref().map(Inotify::read_events) else { return gone };
             for event in events {
@@ -102,13 +104,13 @@ impl Watch {
         gone
     }
 
-    /// The entries that have appeared or changed since this was last asked. They stay new.
-    pub fn take_unsearched(&mut self) -> BTreeMap<PathBuf, Above> {
+    /// The entries that have appeared or changed since the last call. The next rescan still gets them.
+    pub fn take_unsearched(&mut self) -> BTreeMap<PathBuf, Parent> {
         std::mem::take(&mut self.unsearched)
     }
 
     /// Removes and returns the new entries that `pick` picks.
-    pub fn take_new(&mut self, pick: impl Fn(&Path) -> bool) -> BTreeMap<PathBuf, Above> {
+    pub fn take_new(&mut self, pick: impl Fn(&Path) -> bool) -> BTreeMap<PathBuf, Parent> {
         self.new.extract_if(.., |path, _| pick(path)).collect()
     }
 

@@ -14,7 +14,7 @@ use nix::sys::stat::Mode;
 
 use crate::sys;
 
-/// A writable way into the store of [`Mounts`](super::mounts::Mounts), which no command has.
+/// A writable descriptor for the directory of copies. Commands see those files only through read-only mounts.
 pub(crate) struct Copies {
     pub folder: OwnedFd,
     turn: Mutex<()>,
@@ -25,8 +25,9 @@ impl Copies {
         Self { folder, turn: Mutex::default() }
     }
 
-    /// Whoever reads a real file to write its copy holds this, or an older text could overwrite a newer one.
-    pub fn take_turn(&self) -> MutexGuard<'_, ()> {
+    /// Hold this lock from reading a real file until its copy is written, or an older text could overwrite a newer
+    /// one.
+    pub fn lock(&self) -> MutexGuard<'_, ()> {
         lock(&self.turn)
     }
 

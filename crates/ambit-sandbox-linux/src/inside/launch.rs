@@ -1,4 +1,5 @@
 //! How a reaper starts a program, or a helper of the binary's own.
+#![allow(unsafe_code)]
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -19,7 +20,8 @@ use crate::{Command, Helper, sys};
 /// `execvpe` keeps a path on the stack, and a copy of the argument list when it meets a bare script.
 const STACK_BYTES: usize = 32 << 10;
 
-/// The child borrows the reaper's memory until it has become the program, which saves copying it.
+/// Starts a program with `vfork` semantics: the child shares the reaper's memory until `exec`, which saves copying
+/// it.
 pub(super) fn program(
     command: &Command,
     streams: [OwnedFd; 3],

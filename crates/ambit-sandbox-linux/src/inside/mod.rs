@@ -1,4 +1,5 @@
 //! The sandbox's first process: it confines itself, then forks reapers for commands.
+#![allow(unsafe_code)]
 
 mod copies;
 mod launch;
@@ -23,7 +24,7 @@ use crate::error::{Error, Result, Step};
 use crate::{Helper, Tier, sys};
 pub(crate) use copies::Copies;
 use mounts::Mounts;
-pub(crate) use plan::{Plan, Private};
+pub(crate) use plan::{Plan, PrivateDir};
 
 /// Init's `main`.
 pub(crate) fn main(tier: Tier, helper: Helper, monitor: Channel) -> i32 {
@@ -63,8 +64,9 @@ fn confine(tier: Tier, monitor: &Channel) -> Result<Vec<OwnedFd>> {
     }
     let ruleset = ruleset::build(&plan, &given.fds)?;
     plan.rlimits.apply()?;
-    // `/proc/1/exe` leads to the program's file on a mount that is not read-only. Where the supervisor
-    // handles files it guards that way itself, and must be able to read a helper's memory.
+    // Init is made undumpable, because `/proc/1/exe` leads to the binary on a writable mount. Where the supervisor
+    // handles files, it blocks that path itself, and needs processes to be dumpable so that it can read their
+    // arguments.
     prctl::set_dumpable(plan.supervises_renames()).step("close this process to its children")?;
     sys::drop_capabilities().and_then(|()| prctl::set_no_new_privs()).step("drop privileges")?;
     ruleset::enforce(ruleset)?;
@@ -109,16 +111,17 @@ fn open_listeners(plan: &Plan) -> Result<Vec<OwnedFd>> {
     Ok(listeners)
 }
 
-/// Tells of children that end. Every signal has been blocked since the monitor started.
+/// A descriptor that is readable when a child has ended. It works because the monitor blocked every signal before
+/// forking init.
 fn watch_children() -> nix::Result<SignalFd> {
     SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
-/// Kills every process and collects it. One collected later would pass for a killed reaper, and so end the
-/// next command.
+/// Kills and collects every process. If one were collected later, init would mistake it for a killed reaper and
+/// kill the next command.
 fn end_all() {
     sys::wait_briefly(|| {
-        // This reaches the sandbox alone, through its pid namespace or its supervisor.
+        // The pid namespace, or else the supervisor, limits this signal to the sandbox.
         let _ = sys::kill(-1, libc::SIGKILL);
         while let Ok(Some(_)) = sys::reap(false) {}
         sys::reap(false).is_err()
@@ -134,7 +137,8 @@ fn serve(requests: &Channel, helper: Helper) -> std::io::Result<()> {
             children.read_signal()?;
             while let Ok(Some((_, status))) = sys::reap(false) {
                 if libc::WIFSIGNALED(status) {
-                    // A command has killed its reaper, and no timeout could find it now.
+                    // A command has killed its reaper. A timeout could no longer find its processes, so all of them
+                    // are killed now.
                     end_all();
                 }
             }

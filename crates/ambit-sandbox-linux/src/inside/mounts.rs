@@ -11,13 +11,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ambit_log::OrLog;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
 
-use super::{Copies, Plan, Private};
+use super::{Copies, Plan, PrivateDir};
 use crate::error::{Error, Result, Step};
 use crate::guard::{Change, Mark};
 use crate::sys::{self, FileId, attach, clone_mounts, handle, set_read_only};
@@ -31,7 +32,7 @@ pub(crate) struct Mounts {
     /// The top of a stack of mounts in the store. See [`Mounts::pin`].
     last_pin: OwnedFd,
     pinned: HashSet<FileId>,
-    private: Vec<Private>,
+    private: Vec<PrivateDir>,
 }
 
 fn mount_new(kind: &str, at: &Path, flags: MsFlags, options: &str) -> Result<()> {
@@ -57,7 +58,9 @@ fn make_entry(folder: impl AsFd, name: &Path, is_folder: bool, mode: Mode) -> ni
 /// A writable copy of the mounts at `source`, as far as the host lets it be one.
 fn writable_copy(source: impl AsFd) -> nix::Result<OwnedFd> {
     let copy = clone_mounts(source, c"")?;
-    let _ = set_read_only(&copy, false, true).or_else(|_| set_read_only(&copy, false, false));
+    set_read_only(&copy, false, true)
+        .or_else(|_| set_read_only(&copy, false, false))
+        .or_log("make a mount writable");
     Ok(copy)
 }
 
@@ -66,7 +69,8 @@ fn is_folder(fd: impl AsFd) -> nix::Result<bool> {
 }
 
 impl Mounts {
-    /// The part that needs no plan, and that fails where namespaces are only half allowed.
+    /// The set-up that does not depend on the plan. It fails early on systems that allow user namespaces but not
+    /// mounts in them.
     pub fn prepare() -> Result<Self> {
         let proc = Path::new("/proc");
         let namespace = File::open("/proc/self/ns/mnt").step("open the mount namespace")?.into();
@@ -91,7 +95,7 @@ impl Mounts {
     pub fn build(&mut self, plan: &Plan) -> Result<()> {
         let all_writable =
             plan.marks.iter().any(|mark| mark.change == Change::Write && mark.path == Path::new("/"));
-        // Root owns the kernel's settings even without capabilities.
+        // Root can write `/sys` even without capabilities, so that stays read-only when all else is writable.
         let frozen = Path::new(if all_writable { "/sys" } else { "/" });
         handle(frozen)
             .and_then(|top| set_read_only(top, true, true))
@@ -104,7 +108,8 @@ impl Mounts {
                 "newinstance,ptmxmode=0666,mode=0600",
             )?;
         }
-        // One private folder's source may lie beneath the other, so all are taken before any is covered.
+        // One private directory's source may lie beneath the other's mount point, so all are cloned before any is
+        // mounted.
         let taken: Vec<_> = plan.private.iter().map(take).collect::<Result<_>>()?;
         for (private, (own, carried)) in plan.private.iter().zip(taken) {
             cover(private, &own, &carried)?;
@@ -148,7 +153,7 @@ impl Mounts {
 
     /// `marks` has parents first.
     fn apply(&mut self, marks: &[Mark]) -> Result<()> {
-        // Pins copy whole trees of mounts, which are smallest before the marks add theirs.
+        // Pinning clones a whole tree of mounts, so it is done first, while the trees are small.
         let mut folders: Vec<&Path> = marks.iter().flat_map(Mark::movable_parents).collect();
         folders.sort_unstable();
         folders.dedup();
@@ -156,7 +161,8 @@ impl Mounts {
             unless_gone(self.pin(folder)).step(format_args!("hold {} in place", folder.display()))?;
         }
         for mark in marks {
-            // The run's own folders are seen under two names.
+            // The run's own `/tmp` is also visible under its path on the host, so a mark there needs a mount at
+            // both paths.
             let aliases = self
                 .private
                 .iter()
@@ -179,12 +185,12 @@ impl Mounts {
         }
         let target = handle(path)?;
         let cover = match change {
-            // A device can be written on a read-only mount, and its mode then stays as it is.
+            // A device can be written on a read-only mount. Leaving it there keeps commands from changing its mode.
             Change::Write if sys::is_device(&fstat(&target)?) => return Ok(()),
             Change::Write => writable_copy(&target)?,
             Change::Mask if !is_folder(&target)? => {
                 let copy = self.copy(&mark.path, &mark.text)?;
-                // The copy that is mounted already has just been given the new text.
+                // If this copy is already mounted here, writing its new text was enough.
                 if sys::id_of(&fstat(&copy)?) == sys::id_of(&fstat(&target)?) {
                     return Ok(());
                 }
@@ -235,19 +241,19 @@ fn unless_gone(result: nix::Result<()>) -> nix::Result<()> {
     }
 }
 
-/// Copies of the mounts that a private folder is made from: its own, and those carried into it.
-fn take(private: &Private) -> Result<(OwnedFd, Vec<OwnedFd>)> {
+/// Clones the mounts that make up a private directory: its own, and the granted host paths beneath it.
+fn take(private: &PrivateDir) -> Result<(OwnedFd, Vec<OwnedFd>)> {
     let own = handle(&private.source).and_then(writable_copy);
     let carried =
         private.carried.iter().map(|path| clone_mounts(handle(path)?, c"")).collect::<nix::Result<_>>();
     own.and_then(|own| Ok((own, carried?))).step(format_args!("prepare a private {}", private.at.display()))
 }
 
-fn cover(private: &Private, own: &OwnedFd, carried: &[OwnedFd]) -> Result<()> {
+fn cover(private: &PrivateDir, own: &OwnedFd, carried: &[OwnedFd]) -> Result<()> {
     let what = format!("mount a private {}", private.at.display());
     handle(&private.at).and_then(|target| attach(own, target)).step(&what)?;
-    // The folders on the way to what is carried are made on a file system of their own, which ends up
-    // read-only and unlistable: a write there must fail as it would on the host, not vanish.
+    // The parents of those granted paths are created on a separate file system, which is then made read-only. A
+    // write there must fail as it would on the host, and not succeed and be lost.
     let mut ways: Vec<PathBuf> = Vec::new();
     for (path, mounts) in private.carried.iter().zip(carried) {
         let names: Vec<&Path> = path.iter().skip(private.at.iter().count()).map(Path::new).collect();

@@ -15,27 +15,28 @@ pub(crate) struct Plan {
     pub tier: Tier,
     pub abi: u8,
     pub marks: Vec<Mark>,
-    pub private: Vec<Private>,
-    /// Whether any Unix socket of the host is granted. A Landlock rule would not do for one: it holds on
-    /// to an inode, and a server that restarts makes another.
+    pub private: Vec<PrivateDir>,
+    /// Whether any Unix socket of the host is granted. The supervisor must then connect to it, because a Landlock
+    /// rule is tied to an inode and a restarted server makes a new one.
     pub host_sockets: bool,
     pub listen_ports: Vec<u16>,
     pub services: Services,
-    /// Whether the supervisor must hear of new files: to let git's settings change, or to know the run's own secrets.
+    /// Whether the supervisor must see files being created, either to let git's settings change or to recognize the
+    /// files that the run wrote itself.
     pub watches_writes: bool,
     pub rlimits: Rlimits,
 }
 
 /// A shared folder of the host, for which the sandbox has its own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Private {
+pub(crate) struct PrivateDir {
     pub at: PathBuf,
     pub source: PathBuf,
-    /// What the policy grants beneath the host's folder, and so must still be seen there.
+    /// The paths that the policy grants beneath the host's directory. They stay visible inside the private one.
     pub carried: Vec<PathBuf>,
 }
 
-impl Private {
+impl PrivateDir {
     fn new(
         grant: &Grant,
         marks: &[Mark],
@@ -49,7 +50,7 @@ impl Private {
         let roots =
             entries.map(|entry| entry.value.split().0).chain(granted.filter(|path| path.to_str().is_some()));
         let mut carried: Vec<PathBuf> = roots.filter(|root| root.starts_with(at)).collect();
-        // `$DEVICES` names `/dev/shm` and means the run's own. One who names `/tmp` means the host's.
+        // A grant of `/dev/shm`, as in `$DEVICES`, means the run's own. A grant of `/tmp` means the host's.
         carried.retain(|root| root != wanted_if_writable || at == "/tmp");
         carried.retain(|root| root.canonicalize().is_ok_and(|real| real == *root));
         // What lies beneath a private folder inherits its Landlock rule, so only mounts guard it there.
@@ -73,10 +74,11 @@ impl Private {
 impl Plan {
     pub fn new(tier: Tier, spec: &Spec, marks: Vec<Mark>) -> Self {
         let grant = &spec.grant;
-        let shm = Private::new(grant, &marks, "/dev/shm", &spec.shm, Path::new("/dev/shm"));
-        // The supervisor can redirect an `open` but not a `chdir` or an `exec`. That does for shared memory.
+        let shm = PrivateDir::new(grant, &marks, "/dev/shm", &spec.shm, Path::new("/dev/shm"));
+        // The supervisor can redirect `open`, but not `chdir` or `exec`. That is enough for `/dev/shm`, but not for
+        // `/tmp`.
         let tmp = (tier == Tier::Namespaces)
-            .then(|| Private::new(grant, &marks, "/tmp", &spec.tmp, &spec.tmp))
+            .then(|| PrivateDir::new(grant, &marks, "/tmp", &spec.tmp, &spec.tmp))
             .flatten();
         let is_searched = |mark: &Mark| {
             let secret = as_secret(&mark.path.join("-"));

@@ -1,4 +1,5 @@
 //! A reaper: starts a command, adopts its orphans and reports how it ended.
+#![allow(unsafe_code)]
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,7 +14,7 @@ use nix::unistd::{Pid, chdir, dup2_raw};
 
 use super::launch;
 use crate::channel::Channel;
-use crate::messages::{Ended, NotStarted, Order};
+use crate::messages::{Ended, NotStarted, SpawnRequest};
 use crate::{EXTRA_FD, Exit, Helper, sys};
 
 pub(super) fn main(caller: Channel, helper: Helper) -> i32 {
@@ -26,20 +27,21 @@ fn serve(mut caller: Channel, helper: Helper) -> io::Result<()> {
     prctl::set_child_subreaper(true)?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     let children = super::watch_children()?;
-    while let Some(next) = mind(&caller, &children, helper)? {
+    while let Some(next) = run_command(&caller, &children, helper)? {
         caller = next;
     }
     Ok(())
 }
 
-/// Sees one command through. If that leaves nothing behind, returns the channel on which to expect another.
-fn mind(caller: &Channel, children: &SignalFd, helper: Helper) -> io::Result<Option<Channel>> {
-    let order = caller.receive::<Order>()?;
-    let started = start(&order.value, order.fds, helper);
+/// Runs one command to its end. If it leaves no process behind, returns the channel on which the next command will
+/// arrive.
+fn run_command(caller: &Channel, children: &SignalFd, helper: Helper) -> io::Result<Option<Channel>> {
+    let request = caller.receive::<SpawnRequest>()?;
+    let started = start(&request.value, request.fds, helper);
     let terminal: Vec<_> = started.iter().flat_map(|(_, terminal)| terminal).map(AsFd::as_fd).collect();
     caller.send(&started.as_ref().map(drop), &terminal)?;
     let Ok(command) = started.map(|(command, _)| command) else { return Ok(None) };
-    // No folder is to stay in use for the reaper's sake.
+    // The reaper leaves the command's directory, so that it does not keep a mount or a deleted directory busy.
     chdir("/")?;
 
     let mut listening = true;
@@ -80,26 +82,31 @@ fn exit_of(status: i32) -> Exit {
 }
 
 /// Returns the command's pid, which is also its process group's, and the master of its terminal.
-fn start(order: &Order, fds: Vec<OwnedFd>, helper: Helper) -> Result<(Pid, Option<OwnedFd>), NotStarted> {
-    chdir(&order.command.cwd).map_err(|errno| NotStarted::Folder(errno as i32))?;
+fn start(
+    request: &SpawnRequest,
+    fds: Vec<OwnedFd>,
+    helper: Helper,
+) -> Result<(Pid, Option<OwnedFd>), NotStarted> {
+    chdir(&request.command.cwd).map_err(|errno| NotStarted::Folder(errno as i32))?;
     let attempt = || -> io::Result<_> {
-        let (master, terminal) = order.terminal.map(open_terminal).transpose()?.unzip();
+        let (master, terminal) = request.terminal.map(open_terminal).transpose()?.unzip();
         let mut fds = fds.into_iter();
-        let mut stream = |index: usize| match (order.streams[index].then(|| fds.next()).flatten(), &terminal)
-        {
-            (Some(given), _) if !is_null(&given) => Ok(given),
-            (None, Some(terminal)) => terminal.try_clone(),
-            // Our own streams are the sandbox's `/dev/null`. The caller's lies on the host's mounts.
-            _ if index == 0 => io::stdin().as_fd().try_clone_to_owned(),
-            _ => io::stdout().as_fd().try_clone_to_owned(),
-        };
+        let mut stream =
+            |index: usize| match (request.streams[index].then(|| fds.next()).flatten(), &terminal) {
+                (Some(given), _) if !is_null(&given) => Ok(given),
+                (None, Some(terminal)) => terminal.try_clone(),
+                // The sandbox's own `/dev/null` is used, because through the caller's, root could change the mode of
+                // the host's device.
+                _ if index == 0 => io::stdin().as_fd().try_clone_to_owned(),
+                _ => io::stdout().as_fd().try_clone_to_owned(),
+            };
         let streams = [stream(0)?, stream(1)?, stream(2)?];
         // SAFETY: a reaper has few descriptors, so nothing owns those numbers yet.
         let place = |(fd, number)| unsafe { dup2_raw(fd, number) };
         let _extra = fds.zip(EXTRA_FD..).map(place).collect::<Result<Vec<_>, _>>()?;
-        let pid = match order.command.helper {
-            true => launch::helper(&order.command, streams, helper),
-            false => launch::program(&order.command, streams, terminal),
+        let pid = match request.command.helper {
+            true => launch::helper(&request.command, streams, helper),
+            false => launch::program(&request.command, streams, terminal),
         };
         Ok((pid?, master))
     };

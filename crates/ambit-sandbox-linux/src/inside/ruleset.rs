@@ -1,4 +1,5 @@
 //! The Landlock ruleset.
+#![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -69,7 +70,7 @@ pub(super) fn build(plan: &Plan, stdio: &[OwnedFd]) -> Result<RulesetCreated> {
         .handle_access(handled)
         .map_err(failed)?;
     if plan.tier == Tier::Landlock {
-        // Behind the supervisor, which makes every connection itself.
+        // The supervisor makes every connection, so Landlock refuses all TCP as a second line of defence.
         if plan.abi >= 4 {
             ruleset = ruleset.handle_access(AccessNet::ConnectTcp).map_err(failed)?;
         }
@@ -94,7 +95,8 @@ pub(super) fn build(plan: &Plan, stdio: &[OwnedFd]) -> Result<RulesetCreated> {
             Change::Mask if plan.tier == Tier::Namespaces => {
                 rules.add_path(&mark.path, AccessFs::ReadFile.into())?
             }
-            // `openpty` gets a terminal's other end by an ioctl, past the supervisor.
+            // `openpty` opens a terminal's other end with an ioctl, which the supervisor does not see, so Landlock
+            // must allow it.
             Change::Write if mark.path == Path::new("/dev/pts") => {
                 rules.add_path(&mark.path, everything & AccessFs::from_file(abi) | write)?
             }
@@ -119,7 +121,7 @@ pub(super) fn build(plan: &Plan, stdio: &[OwnedFd]) -> Result<RulesetCreated> {
             _ => writing | AccessFs::ReadFile | AccessFs::IoctlDev,
         };
         if sys::is_type(&stat, libc::S_IFREG) || sys::is_device(&stat) {
-            // Some files, such as those in memory, can take no rule and need none.
+            // Landlock rejects rules for pipes and memfds, and does not restrict them either.
             let _ = rules.add(stream.as_fd(), access);
         }
     }

@@ -1,4 +1,5 @@
 //! The seccomp filter: what is refused outright, and what goes to the supervisor.
+#![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -15,8 +16,8 @@ use crate::error::{Error, Result, Step};
 use crate::supervisor::calls::{self, Test};
 use crate::{Tier, sys};
 
-/// `mseal`. Later calls, among them new ways to change attributes, look as if the kernel lacked them. So do
-/// the x32 ones, whose numbers have a high bit set.
+/// The number of `mseal`. Later calls, which include new ways to change attributes, fail with ENOSYS. So do the x32
+/// calls, whose numbers have a high bit set.
 const LAST_KNOWN: u32 = 462;
 
 /// A system call, and tests that its arguments must all pass.
@@ -36,7 +37,7 @@ fn missing(plan: &Plan) -> Vec<Rule> {
     let mut rules: Vec<Rule> =
         always(&[SYS_clone3, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register]).collect();
     if plan.tier == Tier::Landlock {
-        // The supervisor does not imitate its ways of resolving a path.
+        // The supervisor does not implement the resolve flags of `openat2`, and programs fall back on `openat`.
         rules.extend(always(&[SYS_openat2]));
         if plan.abi < 6 {
             // The target of a signal through a descriptor can change after a check.
@@ -48,9 +49,9 @@ fn missing(plan: &Plan) -> Vec<Rule> {
 
 fn forbidden(plan: &Plan) -> Vec<Rule> {
     let mut rules = Vec::new();
-    // Another call's processes, and the channels that they hold.
+    // These would reach another call's processes, and the channels that those hold.
     rules.extend(always(&[SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd]));
-    // Kernel surface that no build needs.
+    // No build needs these, and they expose much of the kernel to attack.
     rules.extend(always(&[SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_open_by_handle_at, SYS_syslog]));
     rules.extend(always(&[
         SYS_init_module,
@@ -59,11 +60,11 @@ fn forbidden(plan: &Plan) -> Vec<Rule> {
         SYS_kexec_load,
         SYS_fanotify_init,
     ]));
-    // The user's keyrings.
+    // These would read the user's keyrings.
     rules.extend(always(&[SYS_keyctl, SYS_add_key, SYS_request_key]));
-    // Typing into the user's terminal.
+    // These would type into the user's terminal.
     rules.extend(ioctls(&[TIOCSTI as u32, TIOCLINUX as u32]));
-    // A new namespace brings new capabilities, and with those the masks could be moved.
+    // A new namespace would bring new capabilities, with which a command could move the mounts that hide files.
     rules.extend(always(&[
         SYS_setns,
         SYS_mount,
@@ -74,17 +75,18 @@ fn forbidden(plan: &Plan) -> Vec<Rule> {
     ]));
     rules.extend(always(&[SYS_move_mount, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick]));
     rules.extend([SYS_clone, SYS_unshare].map(|call| (call, vec![Test::has(0, CLONE_NEWUSER)])));
-    // A network namespace does not hold other families, such as VSOCK.
+    // A network namespace does not confine other address families, such as VSOCK.
     let other_family = [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| Test::IsNot(0, family as u32));
     rules.extend([SYS_socket, SYS_socketpair].map(|call| (call, other_family.to_vec())));
     rules.push((SYS_socket, vec![Test::Is(0, AF_NETLINK as u32), Test::IsNot(2, NETLINK_ROUTE as u32)]));
 
     if plan.is_supervised() {
-        // Were the monitor killed, a command could become its own supervisor and let every call through.
+        // If the monitor were killed, a command could otherwise install its own supervisor and let every call
+        // through.
         rules.push((SYS_seccomp, vec![Test::has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int)]));
     }
     if plan.supervises_connections() {
-        // A datagram can be sent to any named socket without `connect`. Unix takes RAW to mean DGRAM.
+        // A datagram can be sent to any named socket without `connect`. Unix sockets treat SOCK_RAW as SOCK_DGRAM.
         for (call, kind) in
             [SYS_socket, SYS_socketpair].into_iter().flat_map(|call| [(call, SOCK_DGRAM), (call, SOCK_RAW)])
         {
@@ -204,7 +206,8 @@ pub(super) fn install(plan: &Plan) -> Result<Option<OwnedFd>> {
     if !plan.is_supervised() && !plan.watches_writes {
         return load(0).map(|_| None).step("install the seccomp filter");
     }
-    // Since Linux 5.19 a signal need not interrupt a call that the supervisor is already carrying out.
+    // From Linux 5.19, this flag keeps a signal from interrupting a call that the supervisor is already carrying
+    // out.
     let listener = match load(SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
         Err(Errno::EINVAL) => load(SECCOMP_FILTER_FLAG_NEW_LISTENER),
         // Enforcement needs no supervisor here. Without one, git's settings cannot change, and a secret that

@@ -1,4 +1,5 @@
 //! Changing a file's mode, owner, times and extended attributes for a caller.
+#![allow(unsafe_code)]
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;

@@ -109,7 +109,8 @@ const OLDER: [&[Supervised]; 2] = [
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER: [&[Supervised]; 2] = [&[], &[on(38, |s, c| s.rename(c, At(0, 1), At(2, 3), 0))]];
 
-/// The calls that give a file a name, where the mounts judge them. git replaces its config by one.
+/// The calls that give a file a name. On the namespaces tier the mounts enforce the policy, and the supervisor only
+/// watches these.
 const WATCHED_NAMES: &[Supervised] = &[
     on(SYS_renameat2, |s, c| s.watch_rename(c, At(0, 1), At(2, 3))),
     on(SYS_linkat, |s, c| s.watch_link(c, At(2, 3))),
@@ -123,7 +124,7 @@ const WATCHED_NAMES: &[Supervised] = &[
     on(38, |s, c| s.watch_rename(c, At(0, 1), At(2, 3))),
 ];
 
-/// The calls that make a file or empty it, likewise.
+/// The calls that create or truncate a file, which are likewise only watched.
 const WATCHED_OPENS: &[Supervised] = &[
     on_some(SYS_openat, &[Test::has(2, O_CREAT)], |s, c| s.watch_open(c, At(0, 1))),
     on_some(SYS_openat, &[Test::has(2, O_TRUNC)], |s, c| s.watch_open(c, At(0, 1))),
@@ -138,29 +139,29 @@ const WATCHED_OPENS: &[Supervised] = &[
 const CONNECTIONS: &[Supervised] =
     &[on(SYS_connect, |s, c| s.connect(c)), on(SYS_listen, |s, c| s.listen(c))];
 
-/// What a network namespace and a pid namespace would otherwise confine.
-const NEIGHBOURS: &[Supervised] = &[
+/// The calls that network and pid namespaces confine. On the landlock tier the supervisor must check them.
+const SOCKETS_AND_PROCESSES: &[Supervised] = &[
     on_some(SYS_socket, &[Test::IsNot(0, AF_UNIX as u32), Test::IsNot(0, AF_NETLINK as u32)], |s, c| {
         s.socket(c)
     }),
     on(SYS_kill, |s, c| s.kill(c)),
-    on_some(SYS_prlimit64, &[Test::IsNot(0, 0)], |s, c| s.aim(c.int(0))),
-    on_some(SYS_sched_setaffinity, &[Test::IsNot(0, 0)], |s, c| s.aim(c.int(0))),
-    on_some(SYS_sched_setscheduler, &[Test::IsNot(0, 0)], |s, c| s.aim(c.int(0))),
-    on_some(SYS_sched_setparam, &[Test::IsNot(0, 0)], |s, c| s.aim(c.int(0))),
-    on_some(SYS_sched_setattr, &[Test::IsNot(0, 0)], |s, c| s.aim(c.int(0))),
+    on_some(SYS_prlimit64, &[Test::IsNot(0, 0)], |s, c| s.check_target(c.int(0))),
+    on_some(SYS_sched_setaffinity, &[Test::IsNot(0, 0)], |s, c| s.check_target(c.int(0))),
+    on_some(SYS_sched_setscheduler, &[Test::IsNot(0, 0)], |s, c| s.check_target(c.int(0))),
+    on_some(SYS_sched_setparam, &[Test::IsNot(0, 0)], |s, c| s.check_target(c.int(0))),
+    on_some(SYS_sched_setattr, &[Test::IsNot(0, 0)], |s, c| s.check_target(c.int(0))),
     // The first argument says whether the second is a process, a group or a user.
-    on(SYS_setpriority, |s, c| if c.int(0) == 0 { s.aim(c.int(1)) } else { Err(nix::Error::EPERM) }),
-    on(SYS_ioprio_set, |s, c| if c.int(0) == 1 { s.aim(c.int(1)) } else { Err(nix::Error::EPERM) }),
+    on(SYS_setpriority, |s, c| if c.int(0) == 0 { s.check_target(c.int(1)) } else { Err(nix::Error::EPERM) }),
+    on(SYS_ioprio_set, |s, c| if c.int(0) == 1 { s.check_target(c.int(1)) } else { Err(nix::Error::EPERM) }),
 ];
 
 /// What Landlock confines by itself from ABI 6 on.
 const SIGNALS: &[Supervised] = &[
-    on(SYS_tkill, |s, c| s.aim(c.int(0))),
-    on(SYS_tgkill, |s, c| s.aim(c.int(0))),
-    on(SYS_rt_sigqueueinfo, |s, c| s.aim(c.int(0))),
-    on(SYS_rt_tgsigqueueinfo, |s, c| s.aim(c.int(0))),
-    on_some(SYS_fcntl, &[Test::Is(1, F_SETOWN as u32)], |s, c| s.aim(c.int(2))),
+    on(SYS_tkill, |s, c| s.check_target(c.int(0))),
+    on(SYS_tgkill, |s, c| s.check_target(c.int(0))),
+    on(SYS_rt_sigqueueinfo, |s, c| s.check_target(c.int(0))),
+    on(SYS_rt_tgsigqueueinfo, |s, c| s.check_target(c.int(0))),
+    on_some(SYS_fcntl, &[Test::Is(1, F_SETOWN as u32)], |s, c| s.check_target(c.int(2))),
 ];
 
 pub(crate) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervised> {
@@ -173,7 +174,7 @@ pub(crate) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervise
         (plan.watches_writes && !plan.supervises_renames(), WATCHED_NAMES),
         (plan.watches_writes && !bare, WATCHED_OPENS),
         (plan.supervises_connections(), CONNECTIONS),
-        (bare, NEIGHBOURS),
+        (bare, SOCKETS_AND_PROCESSES),
         (bare && plan.abi < 6, SIGNALS),
     ];
     groups.into_iter().filter(|(wanted, _)| *wanted).flat_map(|(_, calls)| calls)

@@ -14,7 +14,7 @@ use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::notify::{Call, Reply};
-use super::resolve::{Name, Place};
+use super::resolve::{Name, Resolved};
 use super::{Outcome, Supervisor};
 use crate::sys;
 use crate::tree::Proc;
@@ -27,7 +27,8 @@ impl Supervisor {
     pub(super) fn open(&self, call: &Call, name: Name, flags: i32, mode: i32) -> Outcome {
         let flags = OFlag::from_bits_retain(flags);
         match self.open_once(call, name, flags, mode) {
-            // Another process made the file after we found none, so it has yet to be checked.
+            // Another process created the file after the lookup. That file has not been checked, so the open starts
+            // again.
             Err(Errno::EEXIST) if !flags.contains(OFlag::O_EXCL) => self.open_once(call, name, flags, mode),
             outcome => outcome,
         }
@@ -44,7 +45,7 @@ impl Supervisor {
         let writable = access != OFlag::O_RDONLY || flags.contains(OFlag::O_TRUNC);
         let close_on_exec = flags.contains(OFlag::O_CLOEXEC);
         let reply = move |fd| Reply::File { fd, close_on_exec, writable };
-        // The monitor must not gain a terminal.
+        // Without O_NOCTTY, opening a terminal for a command could make it the monitor's controlling terminal.
         let flags = flags | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
 
         if !writable
@@ -110,10 +111,10 @@ impl Supervisor {
     }
 
     /// What the caller reads in the place of a secret file, or of a link that has such a name and leads out of reach.
-    fn masked_copy(&self, call: &Call, name: Name, place: &Place) -> Option<String> {
-        let view = match self.gate.view(place) {
-            View::Real if place.linked && !(place.found.is_some() && self.gate.may_read(place)) => {
-                self.gate.view(&self.resolve(call, name, AT_SYMLINK_NOFOLLOW).ok()?)
+    fn masked_copy(&self, call: &Call, name: Name, place: &Resolved) -> Option<String> {
+        let view = match self.authorizer.view(place) {
+            View::Real if place.linked && !(place.found.is_some() && self.authorizer.may_read(place)) => {
+                self.authorizer.view(&self.resolve(call, name, AT_SYMLINK_NOFOLLOW).ok()?)
             }
             _ if place.is(libc::S_IFLNK) => return None,
             view => view,
@@ -122,7 +123,7 @@ impl Supervisor {
     }
 
     /// What `/dev/tty` means to the caller.
-    fn terminal_of(&self, call: &Call) -> nix::Result<Place> {
+    fn terminal_of(&self, call: &Call) -> nix::Result<Resolved> {
         let device = Proc::HERE
             .stat(call.thread)
             .map(|stat| stat.terminal)
@@ -134,9 +135,10 @@ impl Supervisor {
     }
 
     /// A place where nothing is yet, and where the caller may make something.
-    fn vacancy(&self, call: &Call, name: Name) -> nix::Result<(std::os::fd::OwnedFd, std::ffi::OsString)> {
+    fn new_entry(&self, call: &Call, name: Name) -> nix::Result<(std::os::fd::OwnedFd, std::ffi::OsString)> {
         let place = self.resolve(call, name, AT_SYMLINK_NOFOLLOW)?;
-        // `mkdir -p` tries every folder on its way, and expects to hear that they exist.
+        // `mkdir -p` tries every directory on its way, and needs EEXIST for those that exist even where it may not
+        // write.
         if place.found.is_some() {
             return Err(Errno::EEXIST);
         }
@@ -145,7 +147,7 @@ impl Supervisor {
     }
 
     pub(super) fn make_folder(&self, call: &Call, name: Name, mode: i32) -> Outcome {
-        let (folder, name) = self.vacancy(call, name)?;
+        let (folder, name) = self.new_entry(call, name)?;
         mkdirat(folder, name.as_os_str(), call.masked(mode as u32)?).map(|()| Reply::Done)
     }
 
@@ -154,13 +156,13 @@ impl Supervisor {
         if kind == SFlag::S_IFCHR || kind == SFlag::S_IFBLK {
             return Err(Errno::EPERM);
         }
-        let (folder, name) = self.vacancy(call, name)?;
+        let (folder, name) = self.new_entry(call, name)?;
         mknodat(folder, name.as_os_str(), kind, call.masked(mode as u32)?, 0).map(|()| Reply::Done)
     }
 
     pub(super) fn make_link(&self, call: &Call, name: Name) -> Outcome {
         let target = call.string(0)?;
-        let (folder, name) = self.vacancy(call, name)?;
+        let (folder, name) = self.new_entry(call, name)?;
         symlinkat(OsStr::from_bytes(&target), folder, name.as_os_str()).map(|()| Reply::Done)
     }
 
@@ -168,9 +170,11 @@ impl Supervisor {
         let follow = if flags & AT_SYMLINK_FOLLOW == 0 { AT_SYMLINK_NOFOLLOW } else { 0 };
         let source = self.resolve(call, from, follow | (flags & AT_EMPTY_PATH))?;
         let link = source.link()?;
-        let (folder, name) = self.vacancy(call, to)?;
-        // A second name would make the file writable. As across mounts, EXDEV makes tools copy it.
-        if self.tier == crate::Tier::Landlock && !source.is_anonymous() && !self.gate.may_write(&source) {
+        let (folder, name) = self.new_entry(call, to)?;
+        // A hard link in a writable directory would make the file writable. EXDEV makes tools copy it, as they do
+        // across mounts.
+        if self.tier == crate::Tier::Landlock && !source.is_anonymous() && !self.authorizer.may_write(&source)
+        {
             return self.allow_read(&source).and(Err(Errno::EXDEV));
         }
         self.note_link(self.resolve(call, to, AT_SYMLINK_NOFOLLOW)?.path)?;
@@ -197,7 +201,7 @@ impl Supervisor {
         let (from, to) =
             (self.resolve(call, from, AT_SYMLINK_NOFOLLOW)?, self.resolve(call, to, AT_SYMLINK_NOFOLLOW)?);
         from.link()?;
-        // `mv a folder` first tries to rename onto the folder, and expects to hear that it exists.
+        // `mv a directory` first tries to rename onto the directory, and needs EEXIST to go on.
         if flags.contains(RenameFlags::RENAME_NOREPLACE) && to.found.is_some() {
             return Err(Errno::EEXIST);
         }
@@ -220,7 +224,13 @@ impl Supervisor {
         self.note_write(place.path);
         let length = call.arguments[1] as i64;
         // The kernel would measure this against the monitor's limit, not the caller's.
-        if self.gate.grant.limits.file_size.as_ref().is_some_and(|limit| length.unsigned_abs() > limit.value)
+        if self
+            .authorizer
+            .grant
+            .limits
+            .file_size
+            .as_ref()
+            .is_some_and(|limit| length.unsigned_abs() > limit.value)
         {
             return Err(Errno::EFBIG);
         }
@@ -228,7 +238,7 @@ impl Supervisor {
     }
 }
 
-/// A file of the caller's own, in memory.
+/// A new memfd that holds `text`.
 fn file_holding(text: &str) -> nix::Result<std::os::fd::OwnedFd> {
     let file = std::fs::File::from(memfd_create(c"stand-in", MFdFlags::MFD_CLOEXEC)?);
     file.write_all_at(text.as_bytes(), 0).map_err(|error| sys::errno(&error))?;

@@ -2,6 +2,7 @@
 //!
 //! git writes the new version to `config.lock` and renames that. The rename is not carried out: the new text
 //! is checked, and copied into the old file. Replacing that file would take its mount away in every sandbox.
+#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -19,39 +20,39 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::Supervisor;
 use super::notify::Reply;
-use super::resolve::Place;
+use super::resolve::Resolved;
 use crate::sys::overwrite;
 
 use crate::{Notice, guard, sys};
 
 /// Room for ten thousand branches.
 const MAX_BYTES: usize = 1 << 20;
-/// What a reader takes in at once.
+/// git reads a config in pieces of this size, so a file that fits is never seen half written.
 const PAGE: usize = 4096;
 /// How long other programs may keep the file open before the change fails.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Supervisor {
-    pub(super) fn is_change_of_settings(&self, lock: &Place, config: &Place) -> bool {
-        let grant = &self.gate.grant;
+    pub(super) fn is_change_of_settings(&self, lock: &Resolved, config: &Resolved) -> bool {
+        let grant = &self.authorizer.grant;
         config.path.ends_with("config")
             && lock.path == config.path.with_extension("lock")
             && [lock, config].iter().all(|place| place.is(libc::S_IFREG) && !place.slash)
             && grant.git.settings.entries().next().is_some()
-            && self.gate.is_protected(config)
-            && self.gate.may_write(lock)
+            && self.authorizer.is_protected(config)
+            && self.authorizer.may_write(lock)
             && config.path.parent().is_some_and(|folder| guard::is_guarded_repository(folder, grant))
     }
 
-    fn copy_settings(&self, lock: &Place, config: &Place) -> io::Result<Result<(), Objection>> {
+    fn copy_settings(&self, lock: &Resolved, config: &Resolved) -> io::Result<Result<(), Objection>> {
         let new = read(&File::open(lock.link()?)?)?;
-        let _turn = self.copies.as_ref().map(|copies| copies.take_turn());
+        let _turn = self.copies.as_ref().map(|copies| copies.lock());
         let (file, alone) = self.open_alone(config)?;
         let old = read(&file)?;
         // git has edited the masked copy, so the credentials must be put back into what it wrote.
-        let is_masked = self.gate.masked_file(&config.path).is_some();
+        let is_masked = self.authorizer.masked_file(&config.path).is_some();
         let new = if is_masked { mask(Kind::Settings, &old, b"").unmask(&new) } else { new };
-        let is_granted = |name: &str| self.gate.grant.check(Access::GitSetting(name)).is_allowed();
+        let is_granted = |name: &str| self.authorizer.grant.check(Access::GitSetting(name)).is_allowed();
         if let Err(objection) = git_config::check(&old, &new, is_granted) {
             return Ok(Err(objection));
         }
@@ -71,15 +72,15 @@ impl Supervisor {
 
     /// Opens the file as the host sees it. Until it is closed, a lease keeps others from reading half of each
     /// version; the second value says whether there is one.
-    fn open_alone(&self, config: &Place) -> io::Result<(File, bool)> {
+    fn open_alone(&self, config: &Resolved) -> io::Result<(File, bool)> {
         let how =
             OpenHow::new().flags(OFlag::O_RDWR | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
         let (path, started) =
             (Path::new(".").join(config.path.strip_prefix("/").unwrap_or(&config.path)), Instant::now());
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < LEASE_TIMEOUT {
             let file = File::from(openat2(&self.host_root, &path, how)?);
             let meta = file.metadata()?;
-            let judged = self.gate.masked_file(&config.path).or(config.stat().map(sys::id_of));
+            let judged = self.authorizer.masked_file(&config.path).or(config.stat().map(sys::id_of));
             if judged != Some((meta.dev(), meta.ino())) || meta.nlink() != 1 {
                 return Err(io::Error::other("it was replaced, or has another name"));
             }
@@ -94,7 +95,7 @@ impl Supervisor {
     }
 }
 
-pub(super) fn change_settings(lock: Place, config: Place) -> Reply {
+pub(super) fn change_settings(lock: Resolved, config: Resolved) -> Reply {
     Reply::Later(Box::new(move |this| {
         let path = config.path.clone();
         this.notices.push_refusal(match this.copy_settings(&lock, &config) {

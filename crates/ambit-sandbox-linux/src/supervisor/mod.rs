@@ -1,15 +1,15 @@
-//! The supervisor: carries out the system calls that Landlock cannot judge.
+//! The supervisor: carries out the system calls that Landlock cannot check.
 //!
 //! Invariants:
-//! - It acts on its own copy of a call's arguments. A call is let through only for what it holds in
-//!   registers, which cannot change after the check, or where the mounts judge it anyway.
-//! - It acts on a path only in its canonical form, and has the kernel refuse every link in that.
+//! - It acts on its own copy of a call's arguments. It lets the kernel continue a call only if the check used
+//!   registers alone, which cannot change afterwards, or if the mounts enforce the policy anyway.
+//! - It acts on a path only in its canonical form, and has the kernel refuse every symlink in it.
 //! - Its threads hold no capabilities.
 
 mod attributes;
+mod authorizer;
 pub(crate) mod calls;
 mod files;
-mod gate;
 mod git;
 mod net;
 mod notify;
@@ -31,11 +31,11 @@ use nix::unistd::{Pid, fchdir, getpid};
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::guard::Guard;
-use crate::inside::{Copies, Plan, Private, mounts};
+use crate::inside::{Copies, Plan, PrivateDir, mounts};
 use crate::notices::Notices;
 use crate::sys::{self, FileId};
 use crate::{Services, Spec, Tier};
-use gate::Gate;
+use authorizer::FileAuthorizer;
 use notify::{Call, Listener, Reply};
 
 type Outcome = nix::Result<Reply>;
@@ -46,12 +46,12 @@ pub(crate) struct Supervisor {
     tier: Tier,
     monitor: Pid,
     init: Pid,
-    gate: Gate,
+    authorizer: FileAuthorizer,
     secrets: Arc<SecretFiles>,
     /// The masked copies, where mounts show them.
     copies: Option<Arc<Copies>>,
-    /// The stand-in for `/dev/shm`, where no mount provides it.
-    shm: Option<Private>,
+    /// The run's own directory for `/dev/shm`, on the tier that cannot mount it.
+    shm: Option<PrivateDir>,
     /// The caller's streams, and how each is open.
     given: Vec<(FileId, OFlag)>,
     /// The terminals that commands have made, by number.
@@ -59,7 +59,7 @@ pub(crate) struct Supervisor {
     servers: Mutex<net::Servers>,
     listen_ports: Vec<u16>,
     services: Services,
-    /// Leads to the files as the host sees them, past the sandbox's mounts.
+    /// The host's root directory, for reaching files that the sandbox's mounts cover.
     host_root: OwnedFd,
     caller: Arc<Channel>,
     notices: Notices,
@@ -95,8 +95,9 @@ impl Supervisor {
             tier: plan.tier,
             monitor: getpid(),
             init,
-            // A thread that sees the sandbox's mounts would take each masked copy for the real file.
-            gate: Gate::new(
+            // The authorizer reads files from the host's view. Inside the mount namespace it would mistake each
+            // masked copy for the real file.
+            authorizer: FileAuthorizer::new(
                 &spec.grant,
                 &spec.shm,
                 Some(secrets.clone()).filter(|_| plan.tier == Tier::Landlock),
@@ -117,7 +118,7 @@ impl Supervisor {
 
     /// Takes over the guard's present marks.
     pub fn protect(&self, guard: &Guard) {
-        self.gate.update(guard.marks());
+        self.authorizer.update(guard.marks());
     }
 
     /// Starts the threads. They see the files as the mount namespace `view` shows them, if there is one.
@@ -163,7 +164,7 @@ impl Supervisor {
         }
     }
 
-    /// Fails unless the caller still waits, and so its pid has meant the same process all along.
+    /// Fails unless the caller is still waiting. If it is, its pid cannot have been reused since the call was made.
     fn confirm(&self, call: &Call) -> nix::Result<()> {
         self.listener.confirm(call)
     }

@@ -1,4 +1,6 @@
-//! Connections for a caller: to the sandbox's own servers, its listeners and granted Unix sockets, and no other.
+//! Makes connections for a command: to the sandbox's own servers, its listeners and granted Unix sockets, and to
+//! nothing else.
+#![allow(unsafe_code)]
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -21,11 +23,12 @@ use nix::unistd::Pid;
 
 use super::notify::{Call, Reply};
 use super::{Outcome, Supervisor};
+use crate::messages::Event;
 use crate::sockets::listeners_on;
 use crate::tree::Proc;
 use crate::{Endpoint, Notice, Tier, sys};
 
-/// What has listened inside the sandbox.
+/// The sockets on which commands have listened.
 #[derive(Default)]
 pub(super) struct Servers {
     inodes: HashSet<u64>,
@@ -53,7 +56,7 @@ impl Supervisor {
         }
     }
 
-    /// Takes note of a server. This refuses nothing: every socket that a command holds is its own.
+    /// Records a server. Nothing is refused here, since every socket that a command holds is bound to loopback.
     pub(super) fn listen(&self, call: &Call) -> Outcome {
         if let (Ok(socket), Ok(process)) = (stat(call.link_to(call.int(0)).as_str()), call.process())
             && sys::is_type(&socket, libc::S_IFSOCK)
@@ -72,7 +75,7 @@ impl Supervisor {
             .ok_or(Errno::EINVAL)?;
         let (address, call) = (call.bytes(1, length)?, *call);
         self.confirm(&call)?;
-        // A server whose queue is full keeps its clients waiting.
+        // `connect` blocks while a server's queue is full, so it runs on a thread of its own.
         Ok(Reply::Later(Box::new(move |this| {
             let unix = address[..2] == (libc::AF_UNIX as u16).to_ne_bytes();
             match (unix, address.get(2), this.tier) {
@@ -120,7 +123,8 @@ impl Supervisor {
         };
         if endpoint.is_none() {
             let listeners = if local { listeners_on("self", port) } else { Vec::new() };
-            // Programs wait for their own server by trying its port.
+            // Programs wait for their own server by polling its port, so a port with no listener is not reported as
+            // a refusal.
             if local && listeners.is_empty() {
                 return Err(Errno::ECONNREFUSED);
             }
@@ -134,7 +138,8 @@ impl Supervisor {
             None => connect(socket.as_raw_fd(), &SockaddrStorage::from(address)),
         };
         match self.socket_of(call) {
-            // Docker refuses to copy a descriptor. A new socket does instead, less the caller's options.
+            // Docker refuses `pidfd_getfd`. A new socket is used there, without the options that the caller had
+            // set.
             Err(Errno::EPERM | Errno::ENOSYS) => {
                 let family = if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
                 let socket = loopback_socket(family, SockFlag::empty())?;
@@ -145,8 +150,8 @@ impl Supervisor {
         }
     }
 
-    /// Connects `socket` to a listener that exists for it alone, and gives the caller of the sandbox the
-    /// other end. A standing listener would be open to every user of the machine.
+    /// Connects `socket` to a one-off listener, and passes the accepted end to ambit. A permanent listener would be
+    /// open to every user of the machine.
     fn connect_endpoint(&self, socket: &OwnedFd, endpoint: Endpoint, at: IpAddr) -> nix::Result<()> {
         let connect_and_pass = || -> std::io::Result<()> {
             let listener = sys::listen_unpaced((at.to_canonical(), 0))?;
@@ -163,7 +168,7 @@ impl Supervisor {
                 if peer.port() == own_port
                     && [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].contains(&peer.ip())
                 {
-                    return self.caller.send(&endpoint, &[connection.as_fd()]);
+                    return self.caller.send(&Event::Connection(endpoint), &[connection.as_fd()]);
                 }
             }
             Err(Errno::ETIMEDOUT.into())
@@ -176,7 +181,9 @@ impl Supervisor {
         if self.services.agent.as_deref() == Some(Path::new(OsStr::from_bytes(name))) {
             let (theirs, ours) =
                 socketpair(AddressFamily::Unix, SockType::Stream, None, SockFlag::SOCK_CLOEXEC)?;
-            self.caller.send(&Endpoint::Agent, &[ours.as_fd()]).map_err(|error| sys::errno(&error))?;
+            self.caller
+                .send(&Event::Connection(Endpoint::Agent), &[ours.as_fd()])
+                .map_err(|error| sys::errno(&error))?;
             return self.hand_over(call, &theirs);
         }
         let place = self.resolve_text(call, libc::AT_FDCWD, name, true)?;
@@ -184,7 +191,7 @@ impl Supervisor {
         if !place.is(libc::S_IFSOCK) {
             return Err(Errno::ECONNREFUSED);
         }
-        let granted = self.gate.grant.check(Access::Socket(&place.path)).is_allowed();
+        let granted = self.authorizer.grant.check(Access::Socket(&place.path)).is_allowed();
         let same_name = |bound: &OsStr| Path::new(bound).file_name() == place.path.file_name();
         if !granted && !self.has_unix_server(call, same_name) {
             self.notices.push_refusal(Notice::RefusedSocket(place.path));
@@ -203,8 +210,8 @@ impl Supervisor {
         self.connect_unix(call, &UnixAddr::new_abstract(name)?, false)
     }
 
-    /// A name is only a hint, which spares the host's servers an empty connection. What decides is who
-    /// answers, so the caller gets the socket only after that is known.
+    /// The name is checked first only to spare the host's servers an empty connection. The peer's identity decides,
+    /// so the command gets the socket only after that has been checked.
     fn connect_unix(&self, call: &Call, address: &UnixAddr, granted: bool) -> nix::Result<()> {
         let attempt = |kind| {
             let socket = socket(AddressFamily::Unix, kind, SockFlag::SOCK_CLOEXEC, None)?;

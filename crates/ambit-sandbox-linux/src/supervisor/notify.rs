@@ -1,4 +1,5 @@
 //! The kernel's side of seccomp notification.
+#![allow(unsafe_code)]
 
 use std::io::IoSliceMut;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -46,7 +47,7 @@ impl Call {
 
     /// A copy of the C string at the address in an argument.
     pub fn string(&self, index: usize) -> nix::Result<Vec<u8>> {
-        // Pieces end where a page might, because the next page may not exist.
+        // The string is read in pieces that never cross a page boundary, because the next page may not be mapped.
         const PIECE: usize = 512;
         let (mut string, mut address) = (Vec::new(), self.arguments[index] as usize);
         while string.len() < libc::PATH_MAX as usize {
@@ -153,8 +154,8 @@ impl Listener {
                 response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
                 Ok(0)
             }
-            // Our copy closes before the caller goes on. Else it could write a program, close it, and
-            // find it still busy when it runs it.
+            // The supervisor's copy is closed before the caller continues. Otherwise a command could write a
+            // program, close it, and get ETXTBSY when it runs it.
             Ok(Reply::File { fd, close_on_exec, writable: true }) => self.add(call, &fd, 0, 0, close_on_exec),
             Ok(Reply::File { fd, close_on_exec, .. }) => {
                 match self.add(call, &fd, libc::SECCOMP_ADDFD_FLAG_SEND, 0, close_on_exec) {

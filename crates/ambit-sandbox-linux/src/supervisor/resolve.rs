@@ -29,8 +29,8 @@ pub(super) enum Name {
     Fd(usize),
 }
 
-/// A file, or the place for one.
-pub(super) struct Place {
+/// A resolved path, and the file at it if there is one.
+pub(super) struct Resolved {
     /// Absolute, and free of links and `..`.
     pub path: PathBuf,
     /// The file that is there.
@@ -45,7 +45,7 @@ pub(super) struct Place {
     pub linked: bool,
 }
 
-impl Place {
+impl Resolved {
     /// Fails with ELOOP if `path` passes through a link.
     fn at(path: PathBuf) -> nix::Result<Self> {
         let found = match sys::handle(&path) {
@@ -63,7 +63,7 @@ impl Place {
         let named = path.is_absolute().then(|| Self::at(path.clone()).ok()).flatten();
         let same =
             named.filter(|place| place.stat().is_some_and(|other| sys::id_of(other) == sys::id_of(&stat)));
-        // A removed file is judged by the name that it had: anyone can hold an `O_PATH` descriptor on a key.
+        // A removed file is checked by the name that it had, since anyone can keep an `O_PATH` descriptor to a key.
         let had = path
             .as_os_str()
             .as_bytes()
@@ -88,7 +88,7 @@ impl Place {
         self.stat().is_some_and(|stat| sys::is_type(stat, kind))
     }
 
-    /// Whether the file was never in any folder, as with a pipe, and so is nobody's but its holder's.
+    /// Whether the file never had a name, as with a pipe. The policy does not apply to those.
     pub fn is_anonymous(&self) -> bool {
         self.nameless
             && (!self.path.is_absolute() || self.path.as_os_str().as_bytes().starts_with(b"/memfd:"))
@@ -114,7 +114,7 @@ fn own_link(file: &OwnedFd) -> PathBuf {
 
 impl Supervisor {
     /// `flags` may hold `AT_SYMLINK_NOFOLLOW` and `AT_EMPTY_PATH`.
-    pub(super) fn resolve(&self, call: &Call, name: Name, flags: i32) -> nix::Result<Place> {
+    pub(super) fn resolve(&self, call: &Call, name: Name, flags: i32) -> nix::Result<Resolved> {
         let (folder, text) = match name {
             Name::Cwd(path) => (libc::AT_FDCWD, call.string(path)?),
             Name::At(folder, path) => (call.int(folder), call.string(path)?),
@@ -124,7 +124,7 @@ impl Supervisor {
         let place = if !text.is_empty() {
             self.resolve_text(call, folder, &text, flags & libc::AT_SYMLINK_NOFOLLOW == 0)?
         } else if matches!(name, Name::Fd(_)) || flags & libc::AT_EMPTY_PATH != 0 {
-            Place::behind(call.link_to(folder).as_ref()).map_err(|_| Errno::EBADF)?
+            Resolved::behind(call.link_to(folder).as_ref()).map_err(|_| Errno::EBADF)?
         } else {
             return Err(Errno::ENOENT);
         };
@@ -137,7 +137,7 @@ impl Supervisor {
         folder: i32,
         text: &[u8],
         follow: bool,
-    ) -> nix::Result<Place> {
+    ) -> nix::Result<Resolved> {
         let given = Path::new(OsStr::from_bytes(text));
         let start = match given.is_absolute() {
             true => PathBuf::from("/"),
@@ -150,20 +150,20 @@ impl Supervisor {
         let (slash, dots) = (text.ends_with(b"/"), matches!(last, Some(b"." | b"..")));
         let follow = follow || dots;
 
-        // Most paths have no link in them, and one look tells.
+        // Most paths have no symlink, and one `openat2` shows that. Only the others are resolved step by step.
         let joined: PathBuf = start.join(given).components().collect();
         let plain =
             !joined.starts_with("/proc") && !joined.components().any(|name| name == Component::ParentDir);
-        let place = match plain.then(|| Place::at(self.redirected(joined))) {
+        let place = match plain.then(|| Resolved::at(self.redirected(joined))) {
             Some(Ok(place)) if !(follow && place.is(libc::S_IFLNK)) => place,
             Some(Err(errno)) if errno != Errno::ELOOP => return Err(errno),
-            _ => Place { linked: true, ..self.walk(call, start, given, follow)? },
+            _ => Resolved { linked: true, ..self.walk(call, start, given, follow)? },
         };
-        Ok(Place { slash, dots, ..place })
+        Ok(Resolved { slash, dots, ..place })
     }
 
     /// Resolves one component at a time.
-    fn walk(&self, call: &Call, start: PathBuf, given: &Path, follow: bool) -> nix::Result<Place> {
+    fn walk(&self, call: &Call, start: PathBuf, given: &Path, follow: bool) -> nix::Result<Resolved> {
         let reversed = |path: &Path| path.iter().rev().map(OsStr::to_owned).collect::<Vec<_>>();
         // The start goes through the same checks, because it may lie in `/proc`.
         let (mut here, mut rest) = match start.starts_with("/proc") {
@@ -192,7 +192,7 @@ impl Supervisor {
                 Err(errno) => return Err(errno),
             };
             if rest.is_empty() && process_of(&here).is_some() {
-                return Place::behind(&host);
+                return Resolved::behind(&host);
             }
             links += 1;
             if links > MAX_LINKS {
@@ -201,7 +201,7 @@ impl Supervisor {
             here.pop();
             rest.extend(reversed(&target));
         }
-        Place::at(self.redirected(here))
+        Resolved::at(self.redirected(here))
     }
 
     /// The host's name for an entry of `/proc`. Those of processes outside the sandbox are refused.

@@ -14,11 +14,11 @@ impl Supervisor {
     }
 
     /// Lets a call through if `target` is the caller (0), or a process or group (negative) of a command.
-    pub(super) fn aim(&self, target: i32) -> Outcome {
+    pub(super) fn check_target(&self, target: i32) -> Outcome {
         let pid = Pid::from_raw(target.wrapping_abs());
         let allowed = match target {
             0 => true,
-            // Init's children are the reapers, which share its group.
+            // Init's direct children are the reapers, which commands must not signal.
             1.. => Proc::HERE.depth_below(self.init, pid).is_some_and(|depth| depth > 1),
             _ => {
                 pid != self.init
@@ -34,9 +34,9 @@ impl Supervisor {
 
     pub(super) fn kill(&self, call: &Call) -> Outcome {
         if call.int(0) != -1 {
-            return self.aim(call.int(0));
+            return self.check_target(call.int(0));
         }
-        // "Every process that I may signal" means those of the sandbox.
+        // A target of -1 means every process that the caller may signal, which here is those of the sandbox.
         let sender = call.process()?;
         for (pid, stat) in Proc::HERE.descendants(self.init) {
             if pid != sender && (stat.parent != self.init || sender == self.init) {

@@ -1,4 +1,4 @@
-//! Notes which files commands write, so that a key which a test makes is not taken for one of the user's.
+//! Records which files commands write, so that a key which a test generates is not mistaken for one of the user's.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -13,8 +13,9 @@ use super::resolve::Name;
 use super::{Outcome, Supervisor};
 use crate::Notice;
 
-/// The `watch_` handlers are for calls that the mounts judge. A command that changes its arguments meanwhile only
-/// loses the use of its own file, or stores a masked copy that it could have stored under another name.
+/// The `watch_` handlers let the kernel continue the call, since the mounts enforce the policy. A command that
+/// changes the path meanwhile only gets its own file masked, or stores a masked copy that it could have stored
+/// under another name.
 impl Supervisor {
     pub(super) fn watch_open(&self, call: &Call, name: Name) -> Outcome {
         self.watched(call, name).into_iter().for_each(|path| self.note_write(path));
@@ -38,8 +39,9 @@ impl Supervisor {
     }
 
     pub(super) fn note_write(&self, path: PathBuf) {
-        // The write to a secret fails. Were it noted, the user's own next save would pass for the command's.
-        if !self.gate.is_hidden(&path) && self.secrets.writes.claim(path) {
+        // A write to a masked file will fail. It is not recorded, or the user's next save of that file would count
+        // as the command's and be left unmasked.
+        if !self.authorizer.is_hidden(&path) && self.secrets.writes.claim(path) {
             self.notices.ask_for_rescan();
         }
     }

@@ -6,7 +6,7 @@ mod seatbelt;
 use std::path::{Path, PathBuf};
 
 use ambit_policy::{Access, Clause, Grant, List, PathPattern, Policy, Source, Sourced, Variables};
-use ambit_sandbox_macos::{Profile, Surroundings};
+use ambit_sandbox_macos::{Profile, ProfileContext};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use seatbelt::Seatbelt;
@@ -29,14 +29,14 @@ fn profile(policy: &str) -> Profile {
     }
     let policy =
         Policy::parse("test.toml", &format!("version = 1\n{policy}")).unwrap().bind(&variables).unwrap();
-    let surroundings = Surroundings {
+    let context = ProfileContext {
         proxy: Some(50000),
         tmp: Some(Path::new("/private/tmp/run")),
         program: Some(Path::new("/opt/ambit")),
         protected: &[Path::new(WORKSPACE).join("web/api/.env")],
         masked: &[Path::new(WORKSPACE).join("web/api/.env")],
     };
-    Profile::new(policy.base(), surroundings)
+    Profile::new(policy.base(), context)
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn trustd_is_reached_only_where_the_policy_and_its_ceilings_grant_it() {
     let parse = |text| Policy::parse("test.toml", text).unwrap();
     for ceiling in ["version = 1", granted] {
         let bound = parse(granted).within(parse(ceiling)).bind(&Variables::default()).unwrap();
-        assert_eq!(reaches(&Profile::new(bound.base(), Surroundings::default())), ceiling == granted);
+        assert_eq!(reaches(&Profile::new(bound.base(), ProfileContext::default())), ceiling == granted);
     }
 }
 
@@ -162,7 +162,7 @@ proptest! {
         paths in prop::collection::vec(steps(NAMES.to_vec()), 30),
     ) {
         grant.ceilings = ceilings;
-        let seatbelt = Seatbelt::new(&Profile::new(&grant, Surroundings::default()));
+        let seatbelt = Seatbelt::new(&Profile::new(&grant, ProfileContext::default()));
         for text in paths.iter().filter(|path| *path != "/") {
             let path = &PathBuf::from(text);
             for (operation, access) in [

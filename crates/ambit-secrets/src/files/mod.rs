@@ -49,8 +49,10 @@ pub fn mask(kind: Kind, content: &[u8], example: &[u8]) -> Masked {
     let is_json = text.trim_start().starts_with('{');
     let mut edits = Edits::default();
     match kind {
-        Kind::Key if is_public(&text) => {}
+        Kind::Key if is_public(&text) || is_other_format(content) => {}
         Kind::Key => whole(&text, &mut edits),
+        Kind::Dotenv | Kind::Credentials if text.starts_with("-----BEGIN ") => whole(&text, &mut edits),
+        Kind::Other if is_dotenv_text(&text) => pairs::mask(&text, &example, &mut edits),
         Kind::Dotenv | Kind::Credentials if is_json => json::mask(&text, &mut edits),
         Kind::Dotenv | Kind::Credentials => pairs::mask(&text, &example, &mut edits),
         Kind::Settings => settings::mask(&text, settings::Search::AnyValue, &mut edits),
@@ -70,6 +72,24 @@ pub fn values(path: &Path, content: &[u8]) -> Vec<String> {
 fn is_public(text: &str) -> bool {
     let is_armoured = text.contains("-----BEGIN ") || text.starts_with("ssh-") || text.starts_with("ecdsa-");
     text.trim().is_empty() || (is_armoured && !text.contains("PRIVATE KEY") && !text.contains("Static key"))
+}
+
+/// Whether a file with a key's extension is a ZIP archive, as Keynote's `.key` is, or a certificate in DER.
+fn is_other_format(content: &[u8]) -> bool {
+    matches!(content, [b'P', b'K', 3, 4, ..] | [0x30, 0x82, _, _, 0x30, 0x82, _, _, 0xa0 | 0x02, ..])
+}
+
+/// Whether `text` sets nothing but environment variables, with a secret among them.
+pub fn is_dotenv_text(text: &str) -> bool {
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let is_variable = |key: &str| key.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+    let pairs = lines
+        .map(|line| line.trim_start_matches("export ").split_once('=').filter(|(key, _)| is_variable(key)));
+    let is_secret = |&(key, value): &(&str, &str)| {
+        let value = value.trim_matches(['"', '\'']);
+        value::names_secret(key) && is_distinctive(value) && !value.contains('$')
+    };
+    pairs.collect::<Option<Vec<_>>>().is_some_and(|pairs| pairs.iter().any(is_secret))
 }
 
 fn whole(text: &str, edits: &mut Edits) {
@@ -120,6 +140,14 @@ impl Masked {
     /// Whether anything was taken out.
     pub fn hides_anything(&self) -> bool {
         !self.changed.is_empty()
+    }
+
+    /// Whether a value that was taken out looks generated, and so is unlikely to be a name or a label.
+    pub fn hides_random_value(&self) -> bool {
+        self.changed.iter().any(|(masked, line)| {
+            line.split(|c: char| !c.is_ascii_alphanumeric())
+                .any(|word| value::looks_random(word) && !masked.contains(word))
+        })
     }
 
     /// `edited`, a changed version of the masked copy, with the real text for each masked line that it still has.

@@ -1,6 +1,8 @@
 //! What a file's name says about the secrets that it may hold.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
 /// How a file is searched for secrets, and masked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +43,8 @@ const KEY_NAMES: &[&str] = &[
     ".dockercfg",
 ];
 const KEY_EXTENSIONS: &[&str] = &[
-    "jks", "kdbx", "key", "keystore", "keytab", "p12", "p8", "pem", "pfx", "pkcs12", "ppk", "secret", "token",
+    "der", "jks", "kdbx", "key", "keystore", "keytab", "p12", "p8", "pem", "pfx", "pkcs12", "ppk", "secret",
+    "token",
 ];
 const PUBLIC_STORES: &[&str] = &["cacerts", "debug", "truststore"];
 const CREDENTIAL_WORDS: &[&str] = &["credentials", "creds", "secret", "secrets", "serviceaccount"];
@@ -78,19 +81,30 @@ const SETTINGS_NAMES: &[&str] = &[
 ];
 /// The folders whose `config` or `config.*` is a tool's own.
 const SETTINGS_FOLDERS: &[&str] = &[".aws", ".bundle", ".cargo", ".docker", ".git", ".kube"];
-const OTHER_EXTENSIONS: &[&str] = &["asc", "cnf", "config", "local", "ovpn", "txt", "xml"];
+/// Source code, which is searched only if its name has one of [`SETTINGS_WORDS`].
+const SOURCE_EXTENSIONS: &str =
+    "c cc cjs cpp cs ex exs go h hpp java js jsx kt lua mjs php py rb rs swift ts tsx vue";
+const SETTINGS_WORDS: &[&str] = &["config", "credential", "env", "local", "secret", "setting"];
+/// Documents, media, data and build products, which hold no settings.
+const UNSEARCHED_EXTENSIONS: &str = "a class css csv d db dll gif gz html ico jar jpeg jpg jsonl lock log map md mp3 mp4 \
+    o pdf png pyc rlib rmeta rst scss so sql sqlite sqlite3 svg tar tsv ttf wasm webp woff woff2 zip";
 
-/// The extensions that most of a large tree has.
-const COMMON_EXTENSIONS: &[&[u8]] = &[
-    b"c", b"cc", b"class", b"cpp", b"cs", b"css", b"d", b"go", b"h", b"html", b"java", b"jpg", b"js", b"jsx",
-    b"map", b"md", b"o", b"png", b"pyc", b"rb", b"rlib", b"rmeta", b"rs", b"svg", b"ts", b"tsx",
-];
+/// Whether each of those extensions is one of source code. Every file of a large tree is looked up here.
+static COMMON_EXTENSIONS: LazyLock<BTreeMap<&[u8], bool>> = LazyLock::new(|| {
+    let each = |list: &'static str, is_source| list.split(' ').map(move |name| (name.as_bytes(), is_source));
+    each(SOURCE_EXTENSIONS, true).chain(each(UNSEARCHED_EXTENSIONS, false)).collect()
+});
 
 impl Kind {
     /// A quick test for walks, which is true of only some of the names that have no kind.
     pub fn is_ruled_out(name: &[u8]) -> bool {
         let extension = memchr::memrchr(b'.', name).map(|at| &name[at + 1..]);
-        !name.starts_with(b".") && extension.is_some_and(|extension| COMMON_EXTENSIONS.contains(&extension))
+        let Some(&is_source) = extension.and_then(|extension| COMMON_EXTENSIONS.get(extension)) else {
+            return false;
+        };
+        let has =
+            |word: &&str| name.windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes()));
+        !(name.starts_with(b".") || is_source && SETTINGS_WORDS.iter().any(has))
     }
     /// `None` for source code, pictures and whatever else is not searched.
     pub fn of(path: &Path) -> Option<Self> {
@@ -98,14 +112,21 @@ impl Kind {
         let name = original(&spelled);
         let (stem, extension) =
             name.rsplit_once('.').filter(|(stem, _)| !stem.is_empty()).unwrap_or((name, ""));
-        let is_text = DATA_EXTENSIONS.contains(&extension) || OTHER_EXTENSIONS.contains(&extension);
+
         let folder = path.parent().map(lower_case_name).unwrap_or_default();
         // The nearest folders are enough, and a project that lies somewhere beneath such a name is left alone.
         let is_in_dotenv =
             path.iter().rev().skip(1).take(3).any(|name| {
                 name == ".envs" || name == ".env" || name.as_encoded_bytes().starts_with(b".env.")
             });
-        let is_git_config = || name == "config" && path.iter().any(|name| name == ".git");
+        let is_git_config = || {
+            ["config", "gitconfig", "inc"].contains(&name.rsplit('.').next().unwrap_or(name))
+                && path
+                    .iter()
+                    .rev()
+                    .find(|name| *name == ".git" || *name == "refs")
+                    .is_some_and(|name| name == ".git")
+        };
         let holds_values = DATA_EXTENSIONS.contains(&extension)
             && (words(stem).any(|word| CREDENTIAL_WORDS.contains(&word))
                 || stem.replace('_', "-").contains("service-account"));
@@ -130,8 +151,7 @@ impl Kind {
             _ if holds_values || name.contains(".tfstate.") || name.ends_with(".tfvars.json") => {
                 Self::Credentials
             }
-            _ if is_text => Self::Other,
-            _ => return None,
+            _ => Self::Other,
         })
     }
 }
@@ -182,7 +202,7 @@ fn original(mut name: &str) -> &str {
 }
 
 fn is_dotenv(name: &str) -> bool {
-    let is_source = [".cjs", ".mjs", ".php", ".py"].iter().any(|end| name.ends_with(end));
+    let is_source = name.rsplit('.').next().is_some_and(|end| COMMON_EXTENSIONS.contains_key(end.as_bytes()));
     let after = name.strip_prefix(".envrc").or(name.strip_prefix(".env"));
     DOTENV_NAMES.contains(&name)
         || after.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-', '_', ' ']))

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::json::closing_quote;
-use super::value::{is_boolean, names_credential};
+use super::value::{is_boolean, looks_random, names_credential, names_secret};
 use super::{Edits, MASK};
 use crate::{find_secrets, is_distinctive, is_placeholder, url_credentials};
 
@@ -43,12 +43,15 @@ pub(super) fn mask(text: &str, search: Search, edits: &mut Edits) {
 
 fn named_values(text: &str, line: Range<usize>, search: Search, edits: &mut Edits) {
     let mut at = line.start;
-    while let Some(sign) = text[at..line.end].find(['=', ':', '>']).map(|found| at + found) {
-        let before = text[at..sign].trim_end_matches([' ', '\t', '"', '\'']);
-        let key = before
+    while let Some(sign) = text[at..line.end].find(['=', ':', '>', ',']).map(|found| at + found) {
+        let mut words = text[at..sign]
             .rsplit(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c))
-            .next()
-            .unwrap_or_default();
+            .filter(|word| !word.is_empty());
+        let is_adjacent = text[at..sign]
+            .trim_end_matches([' ', '\t', '"', '\''])
+            .ends_with(|c: char| c.is_ascii_alphanumeric());
+        // XML often has the name in an attribute of its own: `<env name="TOKEN" value="…"/>`.
+        let key = words.find(|word| *word != "value").filter(|_| is_adjacent).unwrap_or_default();
         at = sign + 1;
         // To git, an empty value means that no header is added.
         if key.eq_ignore_ascii_case("extraheader") && text[sign..].starts_with('=') {
@@ -56,19 +59,20 @@ fn named_values(text: &str, line: Range<usize>, search: Search, edits: &mut Edit
             edits.values.extend(header.rsplit([' ', ':']).next().map(String::from));
             return edits.replace(at..continued(text, line.end), "");
         }
-        if !names_credential(key) && !key.starts_with("BUNDLE_") {
+        if !names_credential(key) && !key.starts_with("BUNDLE_") && !key.ends_with("_KEY") {
             continue;
         }
         let Some(range) = value(text, sign, line.end) else { continue };
         let found = &text[range.clone()];
         let is_credential = match search {
+            _ if !names_credential(key) && key.ends_with("_KEY") => {
+                looks_random(found) && !found.contains([' ', '(', '/'])
+            }
             // Bundler names a login after its server.
             _ if !names_credential(key) => key.contains("__") && found.contains(':') && !found.contains("//"),
             Search::AnyValue => !(found.starts_with(['$', '{', '[']) && is_placeholder(found)),
             Search::LikelyValues => {
-                is_distinctive(found)
-                    && found.contains(|c: char| !c.is_alphabetic())
-                    && !found.contains([' ', '('])
+                is_distinctive(found) && !found.contains([' ', '(']) && !is_reference(found)
             }
         };
         at = range.end;
@@ -80,12 +84,20 @@ fn named_values(text: &str, line: Range<usize>, search: Search, edits: &mut Edit
     }
 }
 
+/// Whether `value` is code that fetches a credential, such as `process.env.API_KEY`, or a label for one.
+fn is_reference(value: &str) -> bool {
+    let is_code = value.chars().all(|c| c.is_alphabetic() || "._[]$".contains(c));
+    is_code && (names_secret(value) || value.contains("env"))
+}
+
 /// The value that follows the sign at `sign`, without its quotes.
 fn value(text: &str, sign: usize, end: usize) -> Option<Range<usize>> {
     let after = text[sign + 1..end].strip_prefix('>').unwrap_or(&text[sign + 1..end]);
     let (from, rest) = (end - after.trim_start().len(), after.trim_start());
     let length = match (text.as_bytes()[sign], rest.chars().next()?) {
         (b'>', _) => rest.find(['<', '>']).filter(|&at| rest[at..].starts_with("</"))?,
+        // A comma joins a name and a value only if both are quoted, as in `define('DB_PASSWORD', '…')`.
+        (b',', next) if !text[..sign].ends_with(['"', '\'']) || !['"', '\''].contains(&next) => return None,
         (_, quote @ ('"' | '\'')) => {
             return Some(from + 1..closing_quote(&text[..end], from + 1, quote).unwrap_or(end));
         }

@@ -34,8 +34,12 @@ fn a_name_tells_how_a_file_is_searched() {
         (Some(Credentials), "client_secret_1.json secrets.yml prod.tfvars"),
         (Some(Settings), ".npmrc .git/config .git/modules/a/config .cargo/config.toml .docker/config.json"),
         (Some(Other), "deploy-1 app-3f2a.json config/database.yml notes.txt"),
-        (None, ".env.example .env.local.sample example.env secrets.example.yml id_rsa.pub src/secrets.rs"),
-        (None, "vite.env.d.ts truststore.jks logo.png"),
+        (None, ".env.example .env.local.sample example.env secrets.example.yml src/main.rs"),
+        (
+            Some(Other),
+            "id_rsa.pub src/secrets.rs vite.env.d.ts instance/config.py env.sh env.production .git/refs/heads/config",
+        ),
+        (None, "truststore.jks logo.png views.py"),
     ];
     for (kind, names) in kinds {
         names.split(' ').for_each(|name| assert_eq!(Kind::of(Path::new(name)), kind, "{name}"));
@@ -45,7 +49,8 @@ fn a_name_tells_how_a_file_is_searched() {
 #[test]
 fn values_that_are_plainly_no_secret_stay() {
     let plain = "DEBUG=true\nexport PORT=3000\nLOG_LEVEL='info'\nTOKEN_TTL=15m\nAPI=http://localhost:8080/api/v1\n\
-                 DB=sqlite:///app.db\nHOSTS=localhost,127.0.0.1\nEMPTY=\nB=${A}\n\n# Where mail goes\nSENDER=shop\nuse flake\n";
+                 DB=sqlite:///app.db\nHOSTS=localhost,127.0.0.1\nEMPTY=\nB=${A}\n\n# Where mail goes\nSENDER=shop\nuse flake\n\
+                 FLASK_APP=shop:create_app()\nDJANGO_SETTINGS_MODULE=shop.settings\nTZ=Europe/Oslo\n";
     check(Dotenv, &[(plain, plain)]);
 }
 
@@ -113,7 +118,11 @@ fn settings_lose_their_credentials_and_nothing_else() {
         ],
     );
     let labels = r#"{"password": "Your password", "token": "string", "secret": "changeme"}"#;
-    check(Other, &[(labels, labels), ("  password: hunter2-prod\n", "  password: ambit-masked\n")]);
+    let code = "module.exports = { apiKey: process.env.API_KEY, password: dbPassword.secret, names: [token, other] };";
+    check(
+        Other,
+        &[(labels, labels), (code, code), ("  password: hunter2-prod\n", "  password: ambit-masked\n")],
+    );
 }
 
 #[test]

@@ -43,6 +43,23 @@ const DESCRIPTIVE_WORDS: &str = "address algorithm app bucket database db dir di
     origin origins path prefix project provider queue region root schema settings table timezone title topic type tz \
     uri url user username version";
 
+/// The last words of names such as `FLASK_APP` and `TZ`. Their values name code or a standard, and a program cannot
+/// start without them.
+const STARTUP_WORDS: &[&str] = &["app", "driver", "level", "locale", "module", "timezone", "tz"];
+
+/// Whether `value` has a long unbroken stretch that is no word, as generated secrets do and names do not.
+pub(super) fn looks_random(value: &str) -> bool {
+    value.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| {
+        let digits = run.bytes().filter(u8::is_ascii_digit).count();
+        run.len() >= 20 || run.len() >= 8 && (1..run.len()).contains(&digits)
+    })
+}
+
+/// Whether a variable of this name holds a secret, in a file that is there for secrets.
+pub(super) fn names_secret(key: &str) -> bool {
+    names_credential(key) || SECRET_WORDS.contains(&last_word(key).as_str())
+}
+
 /// Whether a setting of this name holds a credential, in any tool's file.
 pub(super) fn names_credential(key: &str) -> bool {
     let letters: String =
@@ -63,7 +80,7 @@ pub(super) fn is_boolean(value: &str) -> bool {
 /// What stands for `value` under the name `key`. The secrets in it are added to `secrets`.
 pub(super) fn masked(key: &str, value: &str, secrets: &mut Vec<String>) -> String {
     let word = last_word(key);
-    let is_secret = names_credential(key) || SECRET_WORDS.contains(&word.as_str());
+    let is_secret = names_secret(key);
     let is_reference = value.starts_with("${") && !value.contains(":-") && is_placeholder(value);
     if value.is_empty()
         || is_boolean(value)
@@ -98,8 +115,11 @@ fn is_plain(word: &str, value: &str) -> bool {
         .filter(|(_, port)| port.parse::<u16>().is_ok())
         .map_or(value, |(host, _)| host);
     let is_region = word == "region" && value.len() <= 16 && value.ends_with(|c: char| c.is_ascii_digit());
+    let is_name =
+        value.chars().all(|c| c.is_ascii_alphabetic() || "._:/()".contains(c)) && !value.contains("//");
     is_amount
         || is_region
+        || STARTUP_WORDS.contains(&word) && is_name && !looks_random(value)
         || value == "*"
         || LOOPBACK.contains(&host)
         || LOOPBACK.contains(&value)

@@ -1,4 +1,4 @@
-//! The terms in which a back end is asked for things, and answers.
+//! The requests to a back end, and its answers.
 
 use std::ffi::OsString;
 use std::io;
@@ -33,7 +33,7 @@ pub struct Spec {
     pub quarantine: PathBuf,
     /// Loopback ports whose connections are handed to the caller.
     pub listen_ports: Vec<u16>,
-    /// The other ways out. Only Linux has them.
+    /// The connections that do not go through the proxy. Only Linux has them.
     pub services: Services,
     /// A folder to remove, with all in it, when the sandbox ends.
     pub scratch: Option<PathBuf>,
@@ -43,12 +43,13 @@ pub struct Spec {
     pub share_stdio: bool,
 }
 
-/// What lets programs that know of no proxy reach the caller.
+/// The connections for programs that cannot use a proxy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Services {
     /// Addresses whose connections are handed to the caller.
     pub forwards: Vec<SocketAddrV4>,
-    /// The name of a Unix socket whose connections are. No file has that name, so no other sandbox can use it.
+    /// The path of a Unix socket whose connections are handed to the caller. No file exists there, so no other
+    /// sandbox can use it.
     pub agent: Option<PathBuf>,
     /// Existing files, by their real paths, and the text that commands read there instead.
     pub stand_ins: Vec<(PathBuf, String)>,
@@ -140,7 +141,7 @@ pub enum Notice {
         /// The setting.
         name: String,
     },
-    /// The supervisor refused any other change to them.
+    /// The supervisor refused a change to git's settings that no policy can allow.
     RefusedSettings {
         /// The config file.
         #[serde(with = "any_path")]
@@ -148,7 +149,8 @@ pub enum Notice {
         /// The reason, as a sentence.
         why: String,
     },
-    /// This denied file or folder exists inside a granted one, and is now out of reach. It is told again when it changes.
+    /// This denied file or directory exists inside a granted one, and is now hidden or masked. The notice is
+    /// repeated when the file changes.
     Hidden {
         /// Where it is.
         #[serde(with = "any_path")]
@@ -158,7 +160,7 @@ pub enum Notice {
     },
     /// The supervisor kept git from storing the masked copy of this file.
     RefusedMaskedCopy(#[serde(with = "any_path")] PathBuf),
-    /// By a link of either kind, a denied or protected file has another name, which is refused with it.
+    /// A denied or protected file has another name, by a symlink or a hard link, and that name is refused too.
     Alias {
         /// The other name.
         #[serde(with = "any_path")]

@@ -12,16 +12,16 @@ use nix::errno::Errno;
 use nix::sys::stat::{fstat, lstat};
 
 use super::Supervisor;
-use super::resolve::{Place, process_of};
+use super::resolve::{Resolved, process_of};
 use crate::guard::{Change, Mark};
 use crate::sys::{self, FileId};
 use crate::{Notice, Tier};
 
-pub(super) struct Gate {
+pub(super) struct FileAuthorizer {
     pub grant: Grant,
-    /// The same without `deny_write`.
+    /// The grant without `deny_write`.
     unprotected: Grant,
-    /// The same without `deny` as well.
+    /// The grant without `deny_write` and `deny`.
     undenied: Grant,
     shm: PathBuf,
     marks: RwLock<Marks>,
@@ -31,7 +31,8 @@ pub(super) struct Gate {
 #[derive(Default)]
 struct Marks {
     by_path: HashMap<PathBuf, Change>,
-    /// Catches the other names of a file: hard links, and other spellings where case does not count.
+    /// The marks by inode, which catch a file's other names: hard links, and other spellings on a disk that ignores
+    /// case.
     by_file: HashMap<FileId, Change>,
     /// The file that each masked copy stands for, and its text.
     masked: HashMap<PathBuf, (FileId, String)>,
@@ -53,12 +54,12 @@ impl Marks {
         path.ancestors().any(|path| made.contains(path))
     }
 
-    fn on(&self, place: &Place) -> Option<Change> {
+    fn on(&self, place: &Resolved) -> Option<Change> {
         self.by_file.get(&sys::id_of(place.stat()?)).copied()
     }
 }
 
-impl Gate {
+impl FileAuthorizer {
     pub fn new(grant: &Grant, shm: &Path, secrets: Option<Arc<SecretFiles>>) -> Self {
         let mut unprotected = grant.clone();
         unprotected.fs.deny_write = List::default();
@@ -80,7 +81,7 @@ impl Gate {
         let mut new = Marks::default();
         for mark in marks {
             new.by_path.insert(mark.path.clone(), mark.change);
-            // A file that the user has removed since may have left its inode to another.
+            // The inode counts only if the path still has it, because the number of a removed file may be reused.
             let current = || lstat(&mark.path).is_ok_and(|stat| sys::id_of(&stat) == mark.identity.file);
             if !mark.change.is_grant() && current() {
                 new.by_file.insert(mark.identity.file, mark.change);
@@ -102,8 +103,9 @@ impl Gate {
         self.marks.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// What commands see of a file. One with a secret's name is looked at now, so it needs no mark to be covered.
-    pub fn view(&self, place: &Place) -> View {
+    /// What commands see of a file. A file with a secret's name is examined now, so it is covered before it has a
+    /// mark.
+    pub fn view(&self, place: &Resolved) -> View {
         let (Some(secrets), Some(_)) = (&self.secrets, place.stat()) else { return View::Real };
         let (path, is_marked) = (place.path.as_path(), self.marks().on(place) == Some(Change::Mask));
         let is_named = || {
@@ -137,14 +139,14 @@ impl Gate {
         self.marks().by_path.get(path).is_some_and(|change| change.hides())
     }
 
-    pub fn may_read(&self, place: &Place) -> bool {
+    pub fn may_read(&self, place: &Resolved) -> bool {
         let (path, is_real, marks) = (place.path.as_path(), self.view(place) == View::Real, self.marks());
         let is_granted = || self.grant.check(Access::Read(path)).is_allowed() || marks.was_made(path);
         path.starts_with(&self.shm)
             || (is_real && !marks.on(place).is_some_and(Change::hides) && is_granted())
     }
 
-    pub fn may_write(&self, place: &Place) -> bool {
+    pub fn may_write(&self, place: &Resolved) -> bool {
         if self.view(place) != View::Real {
             return false;
         }
@@ -166,7 +168,8 @@ impl Gate {
         {
             return true;
         }
-        // In the same way a package that ships a denied name can be unpacked, though none that is there can be touched.
+        // For the same reason, a new file with a denied name may be created, so that a package which ships one can
+        // be unpacked.
         let is_new = place.found.is_none() && path.parent().is_some_and(|up| may(&self.grant, up));
         let allowed = is_new && may(&self.undenied, path) && in_fresh_folder();
         if allowed {
@@ -176,12 +179,12 @@ impl Gate {
     }
 
     /// Whether this very file may only be read, in a folder that may be written.
-    pub fn is_protected(&self, place: &Place) -> bool {
+    pub fn is_protected(&self, place: &Resolved) -> bool {
         let is_readable = || self.grant.check(Access::Read(&place.path)).is_allowed();
         matches!(self.marks().by_path.get(&place.path), Some(Change::Protect | Change::Mask)) && is_readable()
     }
 
-    fn is_held(&self, place: &Place) -> bool {
+    fn is_held(&self, place: &Resolved) -> bool {
         let marks = self.marks();
         marks.held.contains(&place.path)
             || place.stat().is_some_and(|stat| marks.held_files.contains(&sys::id_of(stat)))
@@ -189,20 +192,20 @@ impl Gate {
 }
 
 impl Supervisor {
-    pub(super) fn allow_read(&self, place: &Place) -> nix::Result<()> {
-        self.allow(place, self.gate.may_read(place), Notice::RefusedRead)
+    pub(super) fn allow_read(&self, place: &Resolved) -> nix::Result<()> {
+        self.allow(place, self.authorizer.may_read(place), Notice::RefusedRead)
     }
 
     /// Writing to a file, or making one.
-    pub(super) fn allow_write(&self, place: &Place) -> nix::Result<()> {
-        self.allow(place, self.gate.may_write(place), Notice::RefusedWrite)
+    pub(super) fn allow_write(&self, place: &Resolved) -> nix::Result<()> {
+        self.allow(place, self.authorizer.may_write(place), Notice::RefusedWrite)
     }
 
     /// Changing a file's mode, owner, times or attributes.
-    pub(super) fn allow_attributes(&self, place: &Place) -> nix::Result<()> {
+    pub(super) fn allow_attributes(&self, place: &Resolved) -> nix::Result<()> {
         match place.stat() {
             None => Err(Errno::ENOENT),
-            // It lies outside the mounts, which would have to guard it.
+            // The file is not on the sandbox's read-only mounts, so nothing else would stop this change.
             Some(stat)
                 if self.tier == Tier::Namespaces
                     && place.nameless
@@ -211,7 +214,7 @@ impl Supervisor {
             {
                 Err(Errno::EACCES)
             }
-            // Leave to write to `/dev/null` is no leave to take it from others.
+            // A grant to write to `/dev/null` must not allow changing its mode, which would break other programs.
             Some(_) if self.tier == Tier::Landlock && is_of_dev(place) && !self.is_own_terminal(place) => {
                 Err(Errno::EPERM)
             }
@@ -220,16 +223,18 @@ impl Supervisor {
     }
 
     /// Removing a file, moving it or replacing it.
-    pub(super) fn allow_removal(&self, place: &Place) -> nix::Result<()> {
+    pub(super) fn allow_removal(&self, place: &Resolved) -> nix::Result<()> {
         self.allow_write(place)?;
-        if self.tier == Tier::Landlock && (self.gate.is_held(place) || place.path == self.gate.shm) {
+        if self.tier == Tier::Landlock
+            && (self.authorizer.is_held(place) || place.path == self.authorizer.shm)
+        {
             Err(Errno::EBUSY)
         } else {
             Ok(())
         }
     }
 
-    fn allow(&self, place: &Place, granted: bool, refusal: fn(PathBuf) -> Notice) -> nix::Result<()> {
+    fn allow(&self, place: &Resolved, granted: bool, refusal: fn(PathBuf) -> Notice) -> nix::Result<()> {
         // In the namespaces tier the supervisor's thread is bound by the same mounts as the caller.
         if self.tier == Tier::Namespaces || place.is_anonymous() {
             return Ok(());
@@ -245,9 +250,9 @@ impl Supervisor {
         Err(Errno::EACCES)
     }
 
-    fn is_own_terminal(&self, place: &Place) -> bool {
+    fn is_own_terminal(&self, place: &Resolved) -> bool {
         let number = place.path.strip_prefix("/dev/pts").ok().and_then(|name| name.to_str()?.parse().ok());
-        // Numbers are used again, so what counts is that the terminal we saw made is still there.
+        // Terminal numbers are reused, so the terminal must be the very one that a command created.
         let terminals = lock(&self.terminals);
         let seen = number.and_then(|number| terminals.get(&number));
         place.path == Path::new("/dev/pts/ptmx")
@@ -255,6 +260,6 @@ impl Supervisor {
     }
 }
 
-fn is_of_dev(place: &Place) -> bool {
+fn is_of_dev(place: &Resolved) -> bool {
     place.stat().is_some_and(sys::is_device) || place.path == Path::new("/dev/pts")
 }
