@@ -29,6 +29,8 @@ pub struct Spec {
     pub shm: PathBuf,
     /// The file in which the sandboxes of a run tell each other what their commands have written.
     pub write_log: PathBuf,
+    /// The file that keeps this for later runs, so that a test can use the key that it generated yesterday.
+    pub write_history: PathBuf,
     /// Where planted files are moved. Made on first use.
     pub quarantine: PathBuf,
     /// Loopback ports whose connections are handed to the caller.

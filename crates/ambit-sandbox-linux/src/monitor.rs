@@ -134,9 +134,8 @@ impl Monitor {
         }
 
         let notices = Notices::new(flags.clone());
-        // The sandbox with the base grant is the one that owns the run's folder.
-        let secrets =
-            SecretFiles::new(spec.grant.clone(), Writes::join(&spec.write_log, spec.scratch.is_some()));
+
+        let secrets = SecretFiles::new(spec.grant.clone(), Writes::join(&spec));
         let guard = Guard::start(spec.grant.clone(), secrets, spec.quarantine.clone(), notices.clone())?;
         let watchdog = Watchdog::start(&spec.grant.limits, init);
         let plan = Plan::new(tier, &spec, guard.marks().cloned().collect());

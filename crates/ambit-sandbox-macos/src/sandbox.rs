@@ -115,10 +115,7 @@ impl Sandbox {
             launcher: launcher.into(),
             program,
             spec: spec.clone(),
-            secret_files: SecretFiles::new(
-                spec.grant.clone().by_content(),
-                Writes::join(&spec.write_log, spec.scratch.is_some()),
-            ),
+            secret_files: SecretFiles::new(spec.grant.clone().by_content(), Writes::join(spec)),
             proxy_port,
             monitor: monitor.clone(),
             state,

@@ -42,6 +42,7 @@ impl Scene {
             tmp: scratch.join("tmp"),
             shm: scratch.join("shm"),
             write_log: scratch.join("writes"),
+            write_history: self.root.join("writes"),
             quarantine: self.root.join("quarantine"),
             listen_ports: vec![7],
             services: Default::default(),

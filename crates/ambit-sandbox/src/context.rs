@@ -3,6 +3,7 @@
 //! A feature's own state does not belong here.
 
 use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -47,6 +48,16 @@ impl RunContext {
     /// Where the sandboxes of the run tell each other what their commands have written.
     pub fn write_log(&self) -> PathBuf {
         self.scratch.join("writes")
+    }
+
+    /// The same for all runs in this workspace under this very policy. A wider policy has a file of its own,
+    /// because what its commands wrote could hold secrets that this one hides.
+    pub fn write_history(&self) -> PathBuf {
+        let (mut hasher, policy) = (DefaultHasher::new(), self.policy.policy());
+        let files = std::iter::once(policy).chain(policy.ceilings()).flat_map(|layer| layer.files());
+        files.for_each(|file| file.text.hash(&mut hasher));
+        self.host.workspace().hash(&mut hasher);
+        self.host.state().join("writes").join(format!("{:016x}", hasher.finish()))
     }
 
     /// Where the run puts the files that it moves out of the way.

@@ -142,6 +142,12 @@ fn a_file_that_the_run_made_is_its_own() {
             "cp .env.example .env; sleep 0.1; sed -i s/change-me/changed/ .env; sleep 0.1; echo B=2 >> .env
             mkdir tls; cat template > tls/key.pem; sleep 0.1; cat .env tls/key.pem; rm -r tls";
         assert_eq!(case.works(script), format!("KEY=changed\nB=2\n{}", private_key()));
+        // It stays so for later runs under the same policy, until the user changes it.
+        case.works("grep changed .env; echo C=3 >> .env");
+        case.policy("env.pass = 'MORE'");
+        assert!(!case.works("cat .env").contains("changed"));
+        case.prepare(&format!("rm ../policy.toml; echo D={SECRET} >> .env"));
+        case.hides(&["cat .env"]);
     });
 }
 

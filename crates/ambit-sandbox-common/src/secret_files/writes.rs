@@ -5,9 +5,9 @@
 //! when they fill in a `.env` that the agent copied from the example.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::{File, Metadata};
+use std::fs::{DirBuilder, File, Metadata};
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -17,6 +17,8 @@ use ambit_secrets::Kind;
 use serde::{Deserialize, Serialize};
 
 use crate::lock;
+use crate::sys::read_exactly;
+use crate::types::Spec;
 
 /// How long a command may keep a file empty, as one does while it makes a key.
 const WHILE_EMPTY: Duration = Duration::from_secs(30);
@@ -24,8 +26,8 @@ const WHILE_EMPTY: Duration = Duration::from_secs(30);
 const WHILE_WRITING: Duration = Duration::from_secs(1);
 /// Files are stamped by a clock that lags by up to one tick of the kernel's.
 const CLOCK_LAG: Duration = Duration::from_millis(10);
-/// Every start reads the log, so it is kept short. This is room for some thousands of files.
-const MAX_LOG_BYTES: u64 = 256 << 10;
+/// Every start reads the history, so it is kept short. This is room for some thousands of files.
+const MAX_HISTORY_BYTES: u64 = 256 << 10;
 /// Past this many, the claims that have run out are dropped.
 const MANY_CLAIMS: usize = 10_000;
 
@@ -36,6 +38,17 @@ pub(super) struct Stamp(u64, u64, u64, i64, i64);
 impl Stamp {
     pub fn of(meta: &Metadata) -> Self {
         Self(meta.dev(), meta.ino(), meta.len(), meta.mtime(), meta.mtime_nsec())
+    }
+
+    /// Appends it to `history`. A full file starts afresh, which only makes older files count as the user's.
+    fn record(self, history: &Path) -> std::io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(history.parent().unwrap_or(history))?;
+        let mut file = File::options().append(true).create(true).mode(0o600).open(history)?;
+        let line = serde_json::to_string(&self)? + "\n";
+        if file.metadata()?.len() + line.len() as u64 > MAX_HISTORY_BYTES {
+            file.set_len(0)?;
+        }
+        file.write_all(line.as_bytes())
     }
 }
 
@@ -64,7 +77,8 @@ pub struct Writes(Mutex<State>);
 struct State {
     /// Two descriptors, because a write moves the position of its own to the end.
     log: Option<(BufReader<File>, File)>,
-    has_base_grant: bool,
+    /// Where later runs learn of these files. Only the sandbox with the base grant has it.
+    history: Option<PathBuf>,
     claims: BTreeMap<PathBuf, Claim>,
     made: HashSet<Stamp>,
     /// Claims from before this time no longer count.
@@ -73,16 +87,17 @@ struct State {
 }
 
 impl Writes {
-    /// Joins the run whose log is at `path`. Without a log, only this sandbox's own commands count.
-    pub fn join(path: &Path, has_base_grant: bool) -> Self {
-        // The log outlives the run. Starting it afresh only makes older files count as the user's.
-        if has_base_grant && path.metadata().is_ok_and(|meta| meta.len() > MAX_LOG_BYTES) {
-            std::fs::remove_file(path).or_log("remove the write log");
-        }
+    /// Joins the run that `spec` is for. Without a log, only this sandbox's own commands count.
+    pub fn join(spec: &Spec) -> Self {
+        // The sandbox with the base grant is the one that owns the run's directory.
+        let (path, has_base_grant) = (&spec.write_log, spec.scratch.is_some());
+        let earlier = read_exactly(&spec.write_history, MAX_HISTORY_BYTES).unwrap_or_default();
+        let made = serde_json::Deserializer::from_slice(&earlier).into_iter().map_while(Result::ok).collect();
+        let history = has_base_grant.then(|| spec.write_history.clone());
         let writer = File::options().append(true).create(true).mode(0o600).open(path);
         let log = writer.and_then(|writer| Ok((BufReader::new(File::open(path)?), writer)));
         let mut state =
-            State { log: log.ok(), has_base_grant, since: Some(SystemTime::now()), ..State::default() };
+            State { log: log.ok(), history, made, since: Some(SystemTime::now()), ..State::default() };
         state.catch_up();
         Self(Mutex::new(state))
     }
@@ -148,6 +163,10 @@ impl Writes {
         }
         if state.made.insert(stamp) {
             state.tell(&Line::Made(stamp));
+            state
+                .history
+                .iter()
+                .for_each(|history| _ = stamp.record(history).or_log("record a written file"));
         }
         true
     }
@@ -181,7 +200,7 @@ impl State {
     }
 
     fn tell(&mut self, line: &Line) {
-        self.log.iter_mut().filter(|_| self.has_base_grant).for_each(|(_, log)| line.append_to(log));
+        self.log.iter_mut().filter(|_| self.history.is_some()).for_each(|(_, log)| line.append_to(log));
     }
 
     fn catch_up(&mut self) {

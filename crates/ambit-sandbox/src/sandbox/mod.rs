@@ -57,6 +57,7 @@ impl Sandbox {
             tmp: context.scratch.join("tmp"),
             shm: context.scratch.join("shm"),
             write_log: context.write_log(),
+            write_history: context.write_history(),
             quarantine: context.quarantine(),
             scratch: owns_scratch.then(|| context.scratch.clone()),
             placeholders: anchored.placeholders,

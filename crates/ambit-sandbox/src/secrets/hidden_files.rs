@@ -68,8 +68,11 @@ pub fn with_secret_files(mut grant: Grant) -> Grant {
 /// `grant`, with the answer for `path` that a run would come to by looking at what is there now.
 pub fn as_found(grant: &Grant, path: &Path) -> Grant {
     let mut by_content = grant.clone().by_content();
-    let is_secret =
-        path.is_file() && SecretFiles::new(by_content.clone(), Writes::default()).view(path) != View::Real;
+    let files = SecretFiles::new(by_content.clone(), Writes::default());
+    // The target of a masked symlink is masked too, and only a walk finds the link.
+    let is_target =
+        || files.find_all().iter().any(|(link, _)| link.canonicalize().is_ok_and(|target| target == path));
+    let is_secret = path.is_file() && (files.view(path) != View::Real || is_target());
     if is_secret {
         by_content.add_secret(path);
     }
