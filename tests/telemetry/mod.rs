@@ -1,6 +1,7 @@
 //! The export of traces and decisions to an OpenTelemetry collector.
 
-#[cfg(target_os = "linux")]
 mod decisions;
+#[cfg(target_os = "linux")]
+mod log;
 pub mod otlp;
 mod traces;

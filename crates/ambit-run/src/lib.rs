@@ -137,6 +137,7 @@ fn set_up(job: &Job) -> anyhow::Result<(Run, Limits, Reports)> {
             _ => None,
         }));
         run.gather_hidden_values(&secrets);
+        ambit_telemetry::log::redact(&secrets);
     }
 
     let verdict = run.policy().decide(ambit_policy::SHELL_TOOL, &job.command)?;

@@ -136,6 +136,7 @@ impl Prepared {
         let (run, secrets) = (Arc::new(Run::start(&chosen.policy, &host, sandbox)?), Secrets::default());
         secrets.add_keys(model.secrets.iter().cloned());
         run.gather_hidden_values(&secrets);
+        ambit_telemetry::log::redact(&secrets);
         unconfined::check_instructions(&config, &run)?;
         if options.can_ask {
             // Otherwise the user would first see these in the output of some call.

@@ -81,6 +81,7 @@ enum Command {
 }
 
 fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
+    failure::OrExit::or_exit(ambit_telemetry::log::start().map_err(anyhow::Error::msg), failure::USAGE)?;
     let Some(command) = command else {
         conversation.prompt.iter().try_for_each(|prompt| typos::check_prompt(prompt, Cli::command))?;
         return interactive::main(conversation);

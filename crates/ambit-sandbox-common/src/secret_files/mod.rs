@@ -76,13 +76,15 @@ impl Search {
 
     /// How the file `name` in `folder` is looked at, if it is.
     pub fn kind_of(self, folder: &Path, name: &OsStr) -> Option<Kind> {
+        let kind = self.may_examine(folder, name).then(|| Kind::of(&folder.join(name)))?;
+        kind.filter(|kind| self == Self::Full || *kind != Kind::Other)
+    }
+
+    /// A quick test for walks: if it is false, [`Search::kind_of`] gives `None`.
+    pub fn may_examine(self, folder: &Path, name: &OsStr) -> bool {
         let is_dotenv_folder =
             || folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"));
-        let is_wanted =
-            self.is_active() && (!Kind::is_ruled_out(name.as_encoded_bytes()) || is_dotenv_folder());
-        is_wanted
-            .then(|| Kind::of(&folder.join(name)))?
-            .filter(|kind| self == Self::Full || *kind != Kind::Other)
+        self.is_active() && (!Kind::is_ruled_out(name.as_encoded_bytes()) || is_dotenv_folder())
     }
 
     /// Whether any file is looked at for its name alone.
@@ -142,8 +144,9 @@ impl SecretFiles {
             }
         }
         if !others.is_empty() {
-            let repository = self.repositories.around(folder);
-            others.retain(|name| !repository.as_ref().is_some_and(|own| own.tracks(&folder.join(name))));
+            self.repositories
+                .around(folder)
+                .inspect(|repository| repository.drop_tracked(folder, &mut others));
             named.extend(Some(others).filter(|all| all.len() <= MAX_OTHERS_IN_FOLDER).into_iter().flatten());
         }
         named
@@ -239,13 +242,11 @@ impl SecretFiles {
         View::Masked(masked.text)
     }
 
-    /// git may convert the line ends. And where the copy is no mount, it reads as many bytes as the real file has.
+    /// Where the copy is no mount, git reads only as many bytes of it as `stat` gives for the real file.
     fn note_copy(&self, path: &Path, text: &str, real_length: usize) {
         let mut resized = text.as_bytes().to_vec();
         resized.resize(real_length, 0);
-        let versions = [text.into(), String::from_utf8_lossy(&resized)];
-        let versions = versions.iter().flat_map(|text| [text.to_string(), text.replace("\r\n", "\n")]);
-        let ids = versions.flat_map(|text| ambit_git::blob_ids(text.as_bytes()));
+        let ids = [text.as_bytes(), &resized].into_iter().flat_map(ambit_git::blob_ids);
         lock(&self.copies).extend(ids.map(|id| (id, path.into())));
     }
 

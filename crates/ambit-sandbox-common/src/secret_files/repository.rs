@@ -1,6 +1,7 @@
 //! What git tracks and ignores, read from its files.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -29,13 +30,16 @@ pub(super) struct Repository {
 impl Repositories {
     /// The nearest repository at or above `folder`.
     pub fn around(&self, folder: &Path) -> Option<Repository> {
-        let root = folder.ancestors().find(|root| root.join(".git").exists())?;
-        let pointer = read_exactly(&root.join(".git"), MAX_FILE_BYTES)
-            .ok()
-            .and_then(|text| String::from_utf8(text).ok());
-        let named =
-            pointer.as_deref().and_then(|text| text.strip_prefix("gitdir:")).map_or(".git", str::trim);
-        let git_dir = root.join(named).canonicalize().ok()?;
+        let (root, dot_git) =
+            folder.ancestors().find_map(|root| Some((root, root.join(".git").symlink_metadata().ok()?)))?;
+        let mut git_dir = root.join(".git");
+        // This runs for most directories of a tree, so the usual case takes no further system call.
+        if !dot_git.is_dir() {
+            let pointer =
+                String::from_utf8(read_exactly(&git_dir, MAX_FILE_BYTES).unwrap_or_default()).ok()?;
+            git_dir =
+                root.join(pointer.strip_prefix("gitdir:").map_or(".git", str::trim)).canonicalize().ok()?;
+        }
         Some(Repository {
             root: root.into(),
             index: self.index(git_dir.join("index")).unwrap_or_default(),
@@ -60,6 +64,13 @@ impl Repository {
 
     pub fn tracks(&self, path: &Path) -> bool {
         self.index.tracks(self.name(path))
+    }
+
+    /// Takes the tracked files out of `names`, which are entries of `folder`.
+    pub fn drop_tracked(&self, folder: &Path, names: &mut Vec<OsString>) {
+        let prefix = self.name(folder);
+        let slash: &[u8] = if prefix.is_empty() { b"" } else { b"/" };
+        names.retain(|name| !self.index.tracks(&[prefix, slash, name.as_encoded_bytes()].concat()));
     }
 
     /// Whether it tracks just this content at `path`.

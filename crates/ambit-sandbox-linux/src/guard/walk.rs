@@ -237,9 +237,8 @@ impl<'a> Walk<'a> {
                 let mut others = Vec::new();
                 let mut entries = self.list(path, |name| {
                     let is_wanted = here.cares_about(cursor, name);
-                    others.extend(
-                        (!is_wanted && here.search.kind_of(path, name).is_some()).then(|| name.to_owned()),
-                    );
+                    others
+                        .extend((!is_wanted && here.search.may_examine(path, name)).then(|| name.to_owned()));
                     is_wanted
                 });
                 let candidates = self.secrets.candidates(here.search, path, others);
