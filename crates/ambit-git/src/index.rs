@@ -4,7 +4,8 @@ use std::ops::Range;
 
 /// The bytes of an entry before its object id.
 const STAT_BYTES: usize = 40;
-/// In version 4 a name repeats the start of the one before, so a small file could else spell gigabytes.
+/// In version 4 each name reuses the start of the previous one, so without these limits a small file could expand
+/// to gigabytes.
 const MAX_NAME_BYTES: usize = 4096;
 const MAX_BYTES_OF_NAMES: usize = 512 << 20;
 

@@ -15,7 +15,7 @@ pub fn is_placeholder(value: &str) -> bool {
     is_template(value) || pieces(value).all(is_common)
 }
 
-/// Whether `value` is unlikely to occur in honest text, so that it may be replaced wherever it stands.
+/// Whether `value` is unlikely to occur in ordinary text, so that it is safe to replace everywhere.
 pub fn is_distinctive(value: &str) -> bool {
     let has = |class: fn(&u8) -> bool| value.as_bytes().iter().any(class);
     let shortest = if has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic) {

@@ -18,7 +18,7 @@ pub const KEY_MARKER: &str = "[redacted API key]";
 /// What stands in the place of any other secret.
 pub const MARKER: &str = "[redacted secret]";
 
-/// Shorter keys are placeholders that local servers accept, and occur in honest text.
+/// Shorter keys are placeholders that local servers accept, and they also occur in ordinary text.
 const SHORTEST_KEY: usize = 10;
 
 /// The secrets of a session. Clones share them, and they only grow.
@@ -50,7 +50,7 @@ impl Secrets {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Adds keys of providers, but for placeholders.
+    /// Adds providers' API keys, except placeholders.
     pub fn add_keys(&self, keys: impl IntoIterator<Item = String>) {
         let mut state = self.state();
         for key in keys {
@@ -66,8 +66,8 @@ impl Secrets {
         self.state().keys.iter().cloned().collect()
     }
 
-    /// Adds values, but for short and common ones. One of several lines is also known by each of them, because
-    /// diff and grep put something between the lines, and a part of a file may hold only some.
+    /// Adds values, except short and common ones. Each line of a multi-line value is added too, because diff and
+    /// grep put text between the lines, and a partial read may show only some.
     pub fn add_values(&self, values: impl IntoIterator<Item = String>) {
         let mut state = self.state();
         for value in values {
@@ -97,8 +97,8 @@ impl Secrets {
         state.matcher = None;
     }
 
-    /// Takes note of the model's own words. A token that it made up for a test is no secret from it, and it must
-    /// be able to read that back.
+    /// Records the secret-shaped text that the model wrote itself. It must be able to read back a token that it
+    /// made up for a test.
     pub fn note_written(&self, text: &str) {
         self.add_written(find_secrets(text).into_iter().map(|range| text[range].to_owned()));
     }

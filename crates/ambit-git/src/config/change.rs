@@ -41,7 +41,7 @@ pub fn check(old: &[u8], new: &[u8], is_granted: impl Fn(&str) -> bool) -> Resul
     if !before.iter().filter(stays).eq(after.iter().filter(stays)) {
         return Err(Objection::Unsafe("The other settings must keep their order.".into()));
     }
-    // So that no other reader of the file can find in it what this one does not.
+    // Only plain lines may change, so that another parser of the file cannot find a setting that this one missed.
     let known: HashSet<&str> = syntax::lines(&old).collect();
     if !syntax::lines(&new).all(|line| known.contains(line) || syntax::is_plain(line)) {
         return Err(Objection::Unsafe("New lines must be plain settings, as git writes them.".into()));
@@ -51,7 +51,7 @@ pub fn check(old: &[u8], new: &[u8], is_granted: impl Fn(&str) -> bool) -> Resul
 
 /// What the rest of the file says about a value.
 struct Context<'a> {
-    /// git takes any other name of a remote for a path, and a push to a path runs the hooks there.
+    /// git treats an undefined remote name as a path, and a push to a path runs the hooks there.
     remotes: HashSet<&'a str>,
     /// The keys and values that the user's branches have. Renaming or copying a branch carries them along.
     of_branches: HashSet<(&'a str, &'a str)>,
@@ -125,7 +125,7 @@ fn is_ref(text: &str) -> bool {
     text.starts_with("refs/") && !text.contains("..") && !text.contains([' ', '~', '^', ':', '?', '['])
 }
 
-/// Nothing that could be taken for an option or a path.
+/// A name that git cannot mistake for an option or a path.
 fn is_word(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))

@@ -1,4 +1,4 @@
-//! Tells what `git init` and `git clone` write to a new config from settings that run code.
+//! Separates what `git init` and `git clone` write to a new config from settings that run code.
 
 use super::split;
 use super::syntax::{self, Entry};

@@ -55,7 +55,7 @@ pub(super) fn is_dependency(path: &Path) -> bool {
     let has = |folder: &Path, names: &[&str]| names.iter().any(|name| folder.join(name).exists());
     let is_package = is_among(folder, PACKAGE_FOLDERS)
         || is_among(folder, &["vendor"]) && has(folder.parent().unwrap_or(folder), VENDORING_MANIFESTS);
-    // Build tools keep the project's own settings in their caches there.
+    // Build tools copy the project's own settings into these caches, so they are not part of a package.
     (is_package && !is_among(path, &[".cache", ".vite"]) && path.is_dir())
         || (is_among(path, ENVIRONMENT_PARTS) && has(folder, &["pyvenv.cfg", "conda-meta"]))
 }

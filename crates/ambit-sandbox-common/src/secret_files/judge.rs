@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ambit_secrets::{Kind, MASK, Masked, find_secrets, is_dotenv_text, is_shared_dotenv_name, mask};
 
-/// What git makes of a file.
+/// A file's status in git.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Status {
     NoRepository,
@@ -22,7 +22,7 @@ pub(super) fn holds_secret(path: &Path, kind: Kind, status: Status, content: &[u
     let is_for_git = matches!(status, Status::Tracked | Status::Untracked);
     match kind {
         Kind::Dotenv if status == Status::Tracked && is_shared_dotenv_name(path) => has_credential(),
-        // This one is a script, and many set no variable at all.
+        // `.envrc` is a script, and many have no variable at all.
         Kind::Dotenv if path.ends_with(".envrc") => masked.text.contains(MASK) || has_shape(),
         Kind::Dotenv => true,
         _ if !masked.hides_anything() => false,

@@ -1,9 +1,10 @@
-//! Finding the values of `$SECRETS`: which files hold secrets, and what a command sees in the place of each.
+//! Resolves `$SECRETS`: which files hold secrets, and what a command sees in place of each.
 //!
 //! Invariants:
-//! - It runs outside the sandbox on files that commands can move, so it follows no link on the way to a file.
-//! - A file with a secret's name that cannot be read is hidden.
-//! - A file that has been found to hold a secret stays one until it is replaced, whatever commands do around it.
+//! - This runs outside the sandbox on files that commands can move, so it follows no symlink on the way to a file.
+//! - A file with a secret's name is hidden if it cannot be read.
+//! - A file that was found to hold a secret stays masked until it is replaced, even if a command edits `.gitignore`
+//!   or the index.
 
 mod folders;
 mod judge;
@@ -28,11 +29,12 @@ pub use writes::Writes;
 
 /// A larger file with a secret's name is masked whole.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
-/// The same for a tool's settings, without which the tool stops. git's grow with the number of branches.
+/// The same limit for a tool's settings. It is higher because the tool stops without them, and git's grow with the
+/// number of branches.
 const MAX_SETTINGS_BYTES: u64 = 8 << 20;
-/// A larger file whose name says nothing is data.
+/// A larger file without a secret's name is taken to be data, and is not read.
 const MAX_OTHER_BYTES: u64 = 256 << 10;
-/// A folder with more untracked files whose names say nothing holds data, and those are not read.
+/// A directory with more such files, untracked, is taken to hold data, and they are not read.
 const MAX_OTHERS_IN_FOLDER: usize = 50;
 /// The files that show which settings a project has, with values that are no secret.
 pub const EXAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
@@ -48,10 +50,10 @@ pub enum View {
     Hidden,
 }
 
-/// Which of a folder's files are looked at.
+/// Which of a directory's files are examined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Search {
-    /// Only those that a pattern names, since the folder lies in no tree.
+    /// Only those that a pattern names, since the directory is in no granted tree.
     Outside,
     /// Those with a secret's name, and small untracked text files.
     Full,
@@ -74,7 +76,7 @@ impl Search {
         }
     }
 
-    /// How the file `name` in `folder` is looked at, if it is.
+    /// The kind of the file `name` in `folder`, or `None` if it is not examined.
     pub fn kind_of(self, folder: &Path, name: &OsStr) -> Option<Kind> {
         let kind = self.may_examine(folder, name).then(|| Kind::of(&folder.join(name)))?;
         kind.filter(|kind| self == Self::Full || *kind != Kind::Other)
@@ -87,7 +89,7 @@ impl Search {
         self.is_active() && (!Kind::is_ruled_out(name.as_encoded_bytes()) || is_dotenv_folder())
     }
 
-    /// Whether any file is looked at for its name alone.
+    /// Whether files are examined here even if no pattern names them.
     pub fn is_active(self) -> bool {
         matches!(self, Self::Full | Self::ByName)
     }
@@ -172,7 +174,8 @@ impl SecretFiles {
         let kind = match Kind::of(path) {
             _ if is_denied && !may_mask() => return View::Hidden,
             Some(Kind::Key) => Kind::Key,
-            // A policy that denies a file by name has not asked for only its credentials to be taken out.
+            // A file that the policy denies by name loses every value, and not only those that look like
+            // credentials.
             _ if is_denied => Kind::Credentials,
             _ if !is_in_tree(cursor) || self.settings.contains(path) => Kind::Settings,
             Some(kind) => kind,
@@ -187,7 +190,7 @@ impl SecretFiles {
         if matches!(view, View::Masked(_)) && !may_mask() { View::Hidden } else { view }
     }
 
-    /// With `is_known`, nothing makes the file pass for harmless.
+    /// With `is_known`, the file is a secret for certain, and no exemption applies.
     fn examine(&self, path: &Path, meta: &Metadata, kind: Kind, is_known: bool) -> View {
         let folder = path.parent().unwrap_or(path);
         let is_exempt = || {
@@ -202,7 +205,8 @@ impl SecretFiles {
             return self.through_link(path);
         }
         if !meta.is_file() {
-            // A password manager can serve a dotenv file as a pipe. What a link points at has a view of its own.
+            // A password manager can serve a dotenv file as a pipe, which cannot be masked. A symlink's target is
+            // examined by itself.
             return if is_known || kind == Kind::Dotenv { View::Hidden } else { View::Real };
         }
         let repository = self.repositories.around(folder);
@@ -221,7 +225,8 @@ impl SecretFiles {
             }
             Err(_) => return View::Hidden,
         };
-        // git can print these anyway. A committed `.env` is more often a mistake, and stays masked.
+        // git can print a committed file anyway. A committed `.env` is usually a mistake, though, so it stays
+        // masked.
         let is_shared = kind != Kind::Dotenv || is_shared_dotenv_name(path);
         if is_shared && repository.is_some_and(|own| own.holds(path, &content)) {
             return View::Real;
@@ -242,7 +247,8 @@ impl SecretFiles {
         View::Masked(masked.text)
     }
 
-    /// Where the copy is no mount, git reads only as many bytes of it as `stat` gives for the real file.
+    /// Records the ids under which git would store the masked copy. On the landlock tier `stat` reports the real
+    /// file's length, and git reads exactly that many bytes.
     fn note_copy(&self, path: &Path, text: &str, real_length: usize) {
         let mut resized = text.as_bytes().to_vec();
         resized.resize(real_length, 0);
@@ -256,7 +262,8 @@ impl SecretFiles {
         mask(kind, content, &example)
     }
 
-    /// An example that is not tracked could be a copy of the real file.
+    /// The committed example beside `path`. An uncommitted one is not used, because it could be a copy of the real
+    /// file.
     fn example_beside(&self, path: &Path) -> Vec<u8> {
         let examples = EXAMPLES.iter().map(|name| path.with_file_name(name));
         let tracked =
@@ -267,7 +274,8 @@ impl SecretFiles {
         tracked.unwrap_or_default()
     }
 
-    /// A command could have made the link, so it shows no more than the grant would show of its target.
+    /// The view of a dotenv file that is a symlink. A command could have made the link, so it must show no more
+    /// than the grant allows of its target.
     fn through_link(&self, link: &Path) -> View {
         let target = link.canonicalize().ok();
         let is_granted = |target: &&PathBuf| self.grant.check(Access::ReadMasked(target)).is_allowed();

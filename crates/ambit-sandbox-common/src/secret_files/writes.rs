@@ -1,8 +1,8 @@
-//! Tells the files that the run's own commands wrote from those that the user did.
+//! Distinguishes the files that commands wrote from those that the user wrote.
 //!
-//! inotify does not say who changed a file. So the supervisor notes each path that a command is about to write,
-//! and a change that follows in time counts as that command's. Any later change makes the file the user's, as
-//! when they fill in a `.env` that the agent copied from the example.
+//! inotify does not say who changed a file. So the supervisor records a claim on each path that a command is about
+//! to write, and a change soon after counts as that command's. Any later change makes the file the user's, as when
+//! they fill in a `.env` that the agent copied from the example.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{DirBuilder, File, Metadata};
@@ -24,7 +24,7 @@ use crate::types::Spec;
 const WHILE_EMPTY: Duration = Duration::from_secs(30);
 /// How long it may go on writing once the file has been seen with content.
 const WHILE_WRITING: Duration = Duration::from_secs(1);
-/// Files are stamped by a clock that lags by up to one tick of the kernel's.
+/// The kernel stamps files with a coarse clock, which can lag by one tick.
 const CLOCK_LAG: Duration = Duration::from_millis(10);
 /// Every start reads the history, so it is kept short. This is room for some thousands of files.
 const MAX_HISTORY_BYTES: u64 = 256 << 10;
@@ -60,8 +60,8 @@ struct Claim {
     is_seen: bool,
 }
 
-/// A line of the log by which the other sandboxes of a run learn what the commands with the base grant wrote.
-/// What a wider grant writes is not told, as it could hold the secrets that this grant opens.
+/// A line of the log that tells the run's other sandboxes what commands with the base grant wrote. Writes under a
+/// wider grant are left out, because they could hold secrets that only that grant may read.
 #[derive(Serialize, Deserialize)]
 enum Line {
     /// A path, and the span of time in which a change to it counts.
@@ -75,7 +75,8 @@ pub struct Writes(Mutex<State>);
 
 #[derive(Debug, Default)]
 struct State {
-    /// Two descriptors, because a write moves the position of its own to the end.
+    /// The log's reader and writer. They are separate descriptors, because appending would move the reader's
+    /// position.
     log: Option<(BufReader<File>, File)>,
     /// Where later runs learn of these files. Only the sandbox with the base grant has it.
     history: Option<PathBuf>,
@@ -185,7 +186,7 @@ impl Writes {
 }
 
 impl Line {
-    /// If this fails, the other sandboxes take the file for the user's and mask it.
+    /// If this fails, the other sandboxes treat the file as the user's and mask it, which is safe.
     fn append_to(&self, log: &mut File) {
         let text = serde_json::to_string(self).map_err(std::io::Error::from);
         text.and_then(|text| log.write_all((text + "\n").as_bytes())).or_log("add to the write log");

@@ -94,9 +94,10 @@ pub fn is_dotenv_text(text: &str) -> bool {
 
 fn whole(text: &str, edits: &mut Edits) {
     edits.replace(0..text.len(), format!("{MASK}\n"));
-    // A key in armour is known by its shape, and a binary one is no text that could turn up elsewhere.
+    // A PEM key is redacted by its shape, and a binary one cannot appear in text, so neither is recorded as a
+    // value.
     if !text.contains("-----BEGIN ") && !text.contains(['\0', '\u{fffd}']) {
-        // The hosts and logins of a `.netrc` are in honest text too.
+        // The hosts and logins of a `.netrc` also occur in ordinary text, so they are not recorded.
         let lines = text.lines().filter(|line| {
             !matches!(line.split_whitespace().collect::<Vec<_>>()[..], [.., "machine" | "login", _])
         });

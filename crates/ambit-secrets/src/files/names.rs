@@ -96,7 +96,8 @@ static COMMON_EXTENSIONS: LazyLock<BTreeMap<&[u8], bool>> = LazyLock::new(|| {
 });
 
 impl Kind {
-    /// A quick test for walks, which is true of only some of the names that have no kind.
+    /// A quick test for directory walks. If it is true, the name has no kind; if it is false, it still may have
+    /// none.
     pub fn is_ruled_out(name: &[u8]) -> bool {
         let extension = memchr::memrchr(b'.', name).map(|at| &name[at + 1..]);
         let Some(&is_source) = extension.and_then(|extension| COMMON_EXTENSIONS.get(extension)) else {
@@ -114,7 +115,8 @@ impl Kind {
             name.rsplit_once('.').filter(|(stem, _)| !stem.is_empty()).unwrap_or((name, ""));
 
         let folder = path.parent().map(lower_case_name).unwrap_or_default();
-        // The nearest folders are enough, and a project that lies somewhere beneath such a name is left alone.
+        // Only the three nearest directories count, so that a project somewhere beneath a `.env` directory is not
+        // masked whole.
         let is_in_dotenv =
             path.iter().rev().skip(1).take(3).any(|name| {
                 name == ".envs" || name == ".env" || name.as_encoded_bytes().starts_with(b".env.")

@@ -18,7 +18,7 @@ pub(super) enum Search {
 }
 
 pub(super) fn mask(text: &str, search: Search, edits: &mut Edits) {
-    // Without a login, a public server still answers. With a false one it would refuse.
+    // The login is removed, not replaced, because a public server accepts no login but rejects a wrong one.
     for range in url_credentials(text) {
         let login = text[range.clone()].trim_end_matches('@');
         let password = login.split_once(':').map_or(login, |(_, password)| password);

@@ -127,7 +127,8 @@ fn is_plain(word: &str, value: &str) -> bool {
         || Url::parse(value).is_some_and(|url| url.is_local() && url.masked() == value)
 }
 
-/// Validators ask for a number, an address, a UUID, a key in hex or Base64, or a least length.
+/// A placeholder of the same form, since validators may require a number, an email address, a UUID, a key in hex or
+/// Base64, or a minimum length.
 fn placeholder(value: &str) -> String {
     let all = |class: fn(char) -> bool| value.chars().all(class);
     let (prefix, body) = value.strip_prefix("base64:").map_or(("", value), |body| ("base64:", body));
