@@ -14,8 +14,9 @@ SECTIONS {
     *(.text.*regex_* .text.*aho_corasick* .text.*grep_* .text.*encoding_rs* .text.*ambit_tools6helper*)
     *(.text.*similar* .text.*ambit_audit* .text.*brush_parser* .text.*toml_edit*)
     /* Other front ends */
-    *(.text.*5ambit11interactive* .text.*ambit_term4chat* .text.*ambit_term6render* .text.*pulldown_cmark*)
-    *(.text.*ambit_acp* .text.*5ambit3log* .text.*ambit_telemetry*)
+    *(.text.*11interactive* .text.*ambit_term..interactive*)
+    *(.text.*ambit_term4chat* .text.*ambit_term6render* .text.*pulldown_cmark*)
+    *(.text.*ambit_acp* .text.*5ambit3log* .text.*ambit_review* .text.*ambit_telemetry*)
     /* Help and errors */
     *(.text.*clap_builder6output* .text.*clap_complete* .text.*clap_mangen* .text.*annotate_snippets*)
     *(.text.*gimli* .text.*addr2line* .text.*backtrace*)
