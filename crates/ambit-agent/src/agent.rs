@@ -13,7 +13,7 @@ use crate::event_mapper::{EventMapper, warn};
 use crate::extensions::TurnInfo;
 use crate::redaction::{recall_record, stored_grant};
 use crate::runner::Runner;
-use crate::tools::Tools;
+use crate::tools::ToolRegistry;
 use crate::{Controls, Error, Frontend, Setup, capacity, prices};
 
 /// Which thread to work in.
@@ -33,9 +33,9 @@ pub enum Start {
 pub struct Agent {
     thread: Thread,
     journal: Journal,
-    /// A record was lost, so `thread` holds more than the journal does.
+    /// Set when a record could not be written, so that `thread` holds more than the journal does.
     stale: bool,
-    /// Holds an ephemeral thread's journal, which `recall` needs all the same.
+    /// The temporary folder of an ephemeral thread's journal. Even such a thread needs one, for `recall`.
     _scratch: Option<Scratch>,
 }
 
@@ -134,7 +134,7 @@ impl Agent {
             secrets: secrets.clone(),
             left: *limits,
         };
-        let tools = Arc::new(Tools::new(toolboxes, self.journal.path(), secrets.clone()));
+        let tools = Arc::new(ToolRegistry::new(toolboxes, self.journal.path(), secrets.clone()));
         let reader = Arc::clone(&tools);
         let settings = Settings {
             capacity: capacity(config, model.context_window),
@@ -166,7 +166,7 @@ impl Agent {
 fn report(damage: &[Damage], frontend: &mut dyn Frontend) {
     const SHOWN: usize = 5;
     for fault in damage.iter().take(SHOWN) {
-        warn(frontend, format!("the thread's journal has a fault, which is kept and passed over: {fault}"));
+        warn(frontend, format!("the thread's journal has a fault, which is kept and ignored: {fault}"));
     }
     if damage.len() > SHOWN {
         warn(frontend, format!("it has {} more faults; `ambit log verify` lists them", damage.len() - SHOWN));

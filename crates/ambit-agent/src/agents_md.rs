@@ -14,7 +14,7 @@ use crate::prose::{decode_text, read};
 const NAMES: [&str; 2] = ["AGENTS.override.md", "AGENTS.md"];
 /// Read in a project's folder that has no other file of instructions.
 const LAST_RESORTS: [&str; 2] = ["CLAUDE.md", ".claude/CLAUDE.md"];
-/// The user's own file is outside `project_doc_max_bytes`, but not without a bound.
+/// `project_doc_max_bytes` does not cover the user's own file, so it has this limit instead.
 const MAX_OWN_BYTES: usize = 256 << 10;
 
 /// The user's own file, then one from each folder from the workspace down to the current one.
@@ -40,7 +40,7 @@ pub(crate) fn gather(setup: &Setup, warn: &mut dyn FnMut(String)) -> Vec<AgentsF
     files
 }
 
-/// The first file in `folder` that has something to say, cut to `max_bytes`.
+/// The first file of instructions in `folder` that is not empty, cut to `max_bytes`.
 fn first_in(
     folder: &Path,
     fallbacks: &[String],

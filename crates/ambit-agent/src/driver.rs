@@ -14,7 +14,7 @@ use tracing::{Instrument, info, info_span};
 
 use crate::event_mapper::EventMapper;
 use crate::redaction::{Deltas, redact_parts, redact_reply};
-use crate::runner::{Progress, Runner};
+use crate::runner::{CallUpdate, Runner};
 use crate::{Control, Controls, Error, TurnExtensions};
 
 pub(crate) struct Driver<'a> {
@@ -30,7 +30,7 @@ pub(crate) struct Driver<'a> {
 
 /// Where the loop's next input comes from, once its effects are carried out.
 enum Next {
-    Model { after: Duration, wanted: Wanted },
+    Model { after: Duration, kind: RequestKind },
     Calls,
     Known(Input),
     Finished(Ending),
@@ -38,7 +38,7 @@ enum Next {
 
 /// What the turn's request is sent for.
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Wanted {
+enum RequestKind {
     /// A reply that the user sees as it arrives.
     Reply,
     Summary,
@@ -46,8 +46,8 @@ enum Wanted {
     Compaction,
 }
 
-/// What may break into any wait: the user and the clock.
-struct Outside<'a> {
+/// The inputs that can interrupt any wait: the user's controls and the time limit.
+struct Interruptions<'a> {
     controls: &'a mut Controls,
     deadline: Option<Instant>,
     steering: Vec<Vec<Part>>,
@@ -61,7 +61,7 @@ impl Driver<'_> {
         max_time: Option<Duration>,
     ) -> Result<Ending, Error> {
         let deadline = max_time.and_then(|time| Instant::now().checked_add(time));
-        let mut outside = Outside { controls, deadline, steering: Vec::new() };
+        let mut interruptions = Interruptions { controls, deadline, steering: Vec::new() };
         loop {
             let next = match self.carry_out(effects) {
                 Ok(next) => next,
@@ -78,16 +78,16 @@ impl Driver<'_> {
                     return Ok(ending);
                 }
                 Next::Known(input) => input,
-                Next::Calls => self.wait_for_calls(&mut outside).await,
+                Next::Calls => self.wait_for_calls(&mut interruptions).await,
                 Next::Model { .. } if self.events.frontend.is_closed() => {
                     stop(Ending::Failed { message: "the output was closed".into() })
                 }
-                Next::Model { after, wanted } => {
-                    let span = info_span!("request", ?wanted, ?after);
-                    self.ask_model(after, wanted, &mut outside).instrument(span).await
+                Next::Model { after, kind } => {
+                    let span = info_span!("request", ?kind, ?after);
+                    self.ask_model(after, kind, &mut interruptions).instrument(span).await
                 }
             };
-            for mut content in outside.steering.drain(..) {
+            for mut content in interruptions.steering.drain(..) {
                 redact_parts(self.secrets, &mut content);
                 self.turn.step(Input::Steer(content));
             }
@@ -123,10 +123,13 @@ impl Driver<'_> {
                 Effect::Emit(event) => self.events.frontend.event(&event),
                 Effect::Warn(message) => self.events.warn(message),
                 Effect::Sample { after, shown } => {
-                    next = Next::Model { after, wanted: if shown { Wanted::Reply } else { Wanted::Summary } }
+                    next = Next::Model {
+                        after,
+                        kind: if shown { RequestKind::Reply } else { RequestKind::Summary },
+                    }
                 }
                 Effect::CompactAtEndpoint { after } => {
-                    next = Next::Model { after, wanted: Wanted::Compaction }
+                    next = Next::Model { after, kind: RequestKind::Compaction }
                 }
                 Effect::Run { index, call, max_output_tokens } => {
                     self.events.call_started(&call, self.runner.preview(&call));
@@ -160,13 +163,18 @@ impl Driver<'_> {
         Ok(next)
     }
 
-    async fn ask_model(&mut self, after: Duration, wanted: Wanted, outside: &mut Outside<'_>) -> Input {
+    async fn ask_model(
+        &mut self,
+        after: Duration,
+        kind: RequestKind,
+        interruptions: &mut Interruptions<'_>,
+    ) -> Input {
         let request = self.turn.request();
         let mut partial = String::new();
         let (mut deltas, mut show) =
             (Deltas::new(self.secrets), |delta: Delta<'_>| self.events.frontend.delta(delta));
         let mut on_delta = |delta: Delta<'_>| {
-            if wanted == Wanted::Reply {
+            if kind == RequestKind::Reply {
                 deltas.push(delta, &mut show);
                 if let Delta::Text(text) = delta {
                     partial.push_str(text);
@@ -178,7 +186,7 @@ impl Driver<'_> {
             if !after.is_zero() {
                 sleep(after + jitter(after)).await;
             }
-            if wanted == Wanted::Compaction {
+            if kind == RequestKind::Compaction {
                 return self
                     .transport
                     .compact(&request)
@@ -190,7 +198,7 @@ impl Driver<'_> {
         };
         let ended = tokio::select! {
             biased;
-            ending = outside.stop() => Err(ending),
+            ending = interruptions.stop() => Err(ending),
             input = attempt => Ok(input),
         };
         self.secrets.add_keys(self.transport.keys());
@@ -206,23 +214,23 @@ impl Driver<'_> {
         ended.unwrap_or_else(|ending| Input::Stop { ending, partial })
     }
 
-    async fn wait_for_calls(&mut self, outside: &mut Outside<'_>) -> Input {
+    async fn wait_for_calls(&mut self, interruptions: &mut Interruptions<'_>) -> Input {
         loop {
             tokio::select! {
                 biased;
-                input = outside.next() => return input,
-                progress = self.runner.next() => match progress {
-                    Progress::Output(text) => self.events.frontend.output(&text),
-                    Progress::Asked(index, question) => return Input::Asked { index, question },
-                    Progress::Ended(index, result) => return Input::Ran { index, result },
+                input = interruptions.next() => return input,
+                update = self.runner.next() => match update {
+                    CallUpdate::Output(text) => self.events.frontend.output(&text),
+                    CallUpdate::Asked(index, question) => return Input::Asked { index, question },
+                    CallUpdate::Ended(index, result) => return Input::Ran { index, result },
                 },
             }
         }
     }
 }
 
-impl Outside<'_> {
-    /// Waits for an input that cannot wait. Steering can, and is set aside.
+impl Interruptions<'_> {
+    /// Waits for an interrupt, an answer or the deadline. Steering messages are queued for the next step.
     async fn next(&mut self) -> Input {
         loop {
             tokio::select! {
@@ -250,7 +258,7 @@ impl Outside<'_> {
     }
 }
 
-/// A little more to wait, so that agents which were refused together do not come back together.
+/// A random extra delay, so that agents which were rate-limited together do not retry together.
 fn jitter(wait: Duration) -> Duration {
     let thousandths = (RandomState::new().hash_one(()) % 1000) as u32;
     (wait / 4).min(Duration::from_secs(1)) * thousandths / 1000

@@ -16,7 +16,7 @@ pub(crate) struct EventMapper<'a> {
     pub frontend: &'a mut dyn Frontend,
     /// Items whose calls are running, by call id.
     started: BTreeMap<String, ActivityItem>,
-    /// Items of commands that outlived their calls, by session.
+    /// The items of commands that are still running after their calls returned, by session id.
     sessions: BTreeMap<u64, ActivityItem>,
     plan: Option<ActivityItem>,
 }
@@ -27,7 +27,7 @@ fn numbered(activity: Activity) -> ActivityItem {
     ActivityItem { id: format!("item_{}", NEXT.fetch_add(1, Ordering::Relaxed)), activity }
 }
 
-/// Tells the user of something that is no failure.
+/// Reports a warning to the user.
 pub fn warn(frontend: &mut dyn Frontend, message: String) {
     frontend.event(&Event::ItemCompleted { item: numbered(Activity::Error { message }) });
 }
@@ -135,7 +135,7 @@ impl<'a> EventMapper<'a> {
     }
 }
 
-/// The newer state of an item. A command's output adds up over the calls that poll it.
+/// Merges an item's new state into its old one. A command's output accumulates over the calls that poll it.
 fn continued(old: Activity, mut new: Activity) -> Activity {
     if let Activity::CommandExecution { aggregated_output: before, .. } = old
         && let Activity::CommandExecution { aggregated_output, .. } = &mut new
@@ -146,7 +146,7 @@ fn continued(old: Activity, mut new: Activity) -> Activity {
     new
 }
 
-/// The last state of an item whose tool gave none.
+/// The final state of an item whose tool reported none.
 fn ended(mut activity: Activity, failure: Option<String>) -> Activity {
     let outcome = if failure.is_some() { Status::Failed } else { Status::Completed };
     match &mut activity {

@@ -1,7 +1,7 @@
-//! The strings at the head of a Markdown file.
+//! Reads string values from the front matter of a Markdown file.
 //!
-//! This is less than YAML, and more forgiving: real skills have descriptions such as `Use when: ...`, which
-//! a YAML parser refuses.
+//! This parses a lenient subset of YAML, because real skills have descriptions such as `Use when: ...`, which a YAML
+//! parser rejects.
 
 /// A text, split at the end of its front matter.
 pub(crate) struct FrontMatter<'a> {

@@ -5,10 +5,10 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 /// Shows what an agent does. It holds no logic of the loop, and should not block.
 pub trait Frontend {
-    /// Something happened, and is on record.
+    /// Receives an event. Whatever it reports is already in the journal.
     fn event(&mut self, event: &Event);
 
-    /// More of a reply has arrived. An `error` event takes back all since the last completed item.
+    /// Receives more of a streamed reply. An `error` event discards everything since the last completed item.
     fn delta(&mut self, _delta: Delta<'_>) {}
 
     /// A running command has written this. Pieces are dropped when they come faster than they are taken.
@@ -26,7 +26,7 @@ pub trait Frontend {
         Some(Answer::No(String::new()))
     }
 
-    /// Whether nobody can be reached any more, as when a pipe has closed. The turn then stops.
+    /// Whether the user can no longer be reached, as when a pipe has closed. The turn then stops.
     fn is_closed(&self) -> bool {
         false
     }

@@ -1,4 +1,4 @@
-//! The files that a CLAUDE.md takes in by naming them as `@path`.
+//! The files that a CLAUDE.md imports by naming them as `@path`.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};

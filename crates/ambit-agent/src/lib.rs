@@ -1,4 +1,4 @@
-//! The driver: carries out the loop's effects. Internal to ambit: no stability is promised.
+//! The driver, which carries out the loop's effects. Internal to ambit: no stability is promised.
 //!
 //! Invariants:
 //! - It decides nothing about a turn. The loop does; this crate waits, sends, runs and writes.
@@ -6,6 +6,7 @@
 //!   turn stops there.
 //! - It needs only a current-thread runtime. Tools block, and run on threads of their own.
 //! - What it reads for the model from the workspace, it reads only if the policy lets the model.
+#![forbid(unsafe_code)]
 
 mod agent;
 mod agents_md;
@@ -57,7 +58,7 @@ pub enum Error {
     /// A setting cannot be used.
     #[error(transparent)]
     Config(#[from] ambit_config::ConfigError),
-    /// The agent was used again after [`Error::Unrecorded`].
+    /// The agent was used again after a turn that could not be recorded, or whose future was dropped.
     #[error("the thread has got ahead of its journal; resume it")]
     Stale,
     /// The window cannot hold the fixed prefix and the task.

@@ -8,14 +8,14 @@ use std::path::Path;
 
 use ambit_policy::PER_SANDBOX_FOLDERS;
 
-/// Reads outside the sandbox, so a file that the model could have planted must not lead anywhere that the
-/// model cannot go itself.
+/// Reads a file from outside the sandbox. The model could have planted a symlink, so the real path must pass
+/// `may_read`.
 pub(crate) fn read(path: &Path, may_read: &dyn Fn(&Path) -> bool, max_bytes: u64) -> io::Result<Vec<u8>> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
-    // Where the kernel can say what was opened, no link can be swapped between the check and the read.
+    // Ask the kernel which file was opened, so that no symlink can be swapped between the check and the read.
     let real =
         fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).or_else(|_| path.canonicalize())?;
     let is_hosts_own = PER_SANDBOX_FOLDERS.iter().any(|top| real.starts_with(top) && !path.starts_with(top));

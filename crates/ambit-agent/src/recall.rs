@@ -1,4 +1,4 @@
-//! The `recall` tool: the model's way back to all that it has seen.
+//! The `recall` tool, with which the model searches and rereads its thread's whole history.
 //!
 //! It reads this thread's own journal and nothing else; no argument names a file.
 
@@ -169,7 +169,7 @@ struct Matches {
     unread: u64,
 }
 
-/// Tells apart what only repeats other entries: ledgers, and this tool's own calls and outputs.
+/// Recognizes entries that only repeat others: ledgers, and this tool's own calls and outputs.
 #[derive(Default)]
 struct Echoes {
     open_calls: HashSet<String>,

@@ -55,7 +55,7 @@ pub(crate) fn redact_result(secrets: &Secrets, result: &mut ToolResult) {
     secrets.redact_within(&mut result.activity);
 }
 
-/// An item from the model stays as it was written, but for known values.
+/// Redacts only known values from the model's own text. Guessing by shape would corrupt examples that it wrote.
 pub(crate) fn redact_reply(secrets: &Secrets, item: &mut Item) {
     match &mut item.body {
         Body::Message { content, .. } => texts(content).for_each(|text| _ = secrets.redact_known(text)),
@@ -72,7 +72,7 @@ pub(crate) fn redact_reply(secrets: &Secrets, item: &mut Item) {
     }
 }
 
-/// Learns from a record of an earlier process what the model has written, and which markers it has seen.
+/// On resume, tells `secrets` what the model has written and which redaction markers it has seen.
 pub(crate) fn recall_record(secrets: &Secrets, record: &Record) {
     for entry in record.entries() {
         let text = entry.item.text();
@@ -83,7 +83,7 @@ pub(crate) fn recall_record(secrets: &Secrets, record: &Record) {
     }
 }
 
-/// The pieces of a reply on their way to the user.
+/// Redacts a streamed reply, holding back any text that might be the start of a secret.
 pub(crate) struct Deltas<'a> {
     secrets: &'a Secrets,
     stream: Stream,

@@ -16,31 +16,31 @@ use tracing::{info, info_span};
 
 use crate::driver::until;
 use crate::redaction::redact_result;
-use crate::tools::Tools;
+use crate::tools::ToolRegistry;
 
 /// Tools stop within 50 ms. One that is stuck must not keep the turn from ending.
 const GRACE: Duration = Duration::from_secs(2);
 const UNKNOWN: &str = "The tool did not report back, so the call's outcome is unknown.";
 
-/// News of a running call.
-pub(crate) enum Progress {
+/// An update from a running call.
+pub(crate) enum CallUpdate {
     Output(String),
     Asked(usize, Box<Question>),
     Ended(usize, Box<ToolResult>),
 }
 
-/// A question, the call that asks it, and the way back to that call.
-type Asking = (usize, Box<Question>, oneshot::Sender<Answer>);
+/// The index of the call that asks, its question, and the channel for the answer.
+type PendingQuestion = (usize, Box<Question>, oneshot::Sender<Answer>);
 
 /// The calls in flight. Dropping it cancels them.
 pub(crate) struct Runner {
     /// The arguments of the latest reply's calls, before any secret in them was redacted.
     pub arguments: Vec<String>,
-    tools: Arc<Tools>,
+    tools: Arc<ToolRegistry>,
     tasks: JoinSet<ToolResult>,
     indexes: HashMap<Id, usize>,
     output: (mpsc::Sender<String>, mpsc::Receiver<String>),
-    questions: (mpsc::UnboundedSender<Asking>, mpsc::UnboundedReceiver<Asking>),
+    questions: (mpsc::UnboundedSender<PendingQuestion>, mpsc::UnboundedReceiver<PendingQuestion>),
     waiting: HashMap<usize, oneshot::Sender<Answer>>,
     standing: Arc<Mutex<Vec<(Permission, Terms)>>>,
     cancelled: Arc<AtomicBool>,
@@ -48,7 +48,7 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    pub fn new(tools: Arc<Tools>, approvals: Vec<(Permission, Terms)>) -> Self {
+    pub fn new(tools: Arc<ToolRegistry>, approvals: Vec<(Permission, Terms)>) -> Self {
         let (tasks, indexes, cancelled) = Default::default();
         Self {
             arguments: Vec::new(),
@@ -123,26 +123,26 @@ impl Runner {
         }
     }
 
-    /// Also lets each call that waits for an answer go on without one.
+    /// Cancels every call, and wakes those that are waiting for an answer.
     pub fn cancel(&mut self) {
         self.cancelled.store(true, Ordering::Relaxed);
         self.waiting.clear();
         self.give_up = Some(Instant::now() + GRACE);
     }
 
-    /// Waits for news. With no call in flight, that is for ever.
-    pub async fn next(&mut self) -> Progress {
+    /// Waits for the next update. If no call is running, this never returns.
+    pub async fn next(&mut self) -> CallUpdate {
         loop {
             let stuck = self.indexes.keys().next().copied();
             let (id, result) = tokio::select! {
                 biased;
-                Some(text) = self.output.1.recv(), if self.give_up.is_none() => return Progress::Output(text),
+                Some(text) = self.output.1.recv(), if self.give_up.is_none() => return CallUpdate::Output(text),
                 Some((index, question, call)) = self.questions.1.recv() => {
                     if self.give_up.is_some() {
                         continue;
                     }
                     self.waiting.insert(index, call);
-                    return Progress::Asked(index, question);
+                    return CallUpdate::Asked(index, question);
                 }
                 Some(ended) = self.tasks.join_next_with_id() => match ended {
                     Ok((id, result)) => (Some(id), result),
@@ -151,7 +151,7 @@ impl Runner {
                 () = until(stuck.and(self.give_up)) => (stuck, ToolResult::error(UNKNOWN)),
             };
             if let Some(index) = id.and_then(|id| self.indexes.remove(&id)) {
-                return Progress::Ended(index, Box::new(result));
+                return CallUpdate::Ended(index, Box::new(result));
             }
         }
     }

@@ -19,19 +19,19 @@ use crate::event_mapper::warn;
 use crate::redaction::redact_opening;
 use crate::{Error, Frontend, TurnExtensions, agents_md, recall, skills, statement};
 
-/// Assumed of a model that nothing is known of. A server that has less says so, and is believed.
+/// The context window that is assumed for an unknown model. If the server reports a smaller one, that is used.
 const UNKNOWN_WINDOW: u64 = 128_000;
 const TOOL_OUTPUT_TOKENS: usize = 10_000;
 
-/// All that an agent works with. Any of it may be changed between turns.
+/// Everything that an agent works with. Any of it may be changed between turns.
 pub struct Setup {
-    /// The model, and the way to it.
+    /// The model and its transport.
     pub model: Model,
     /// What must not be stored or shown. The keys of `model` are added as it is used.
     pub secrets: Secrets,
-    /// The tools, less `recall`. If two offer one name, the first has it.
+    /// Every tool except `recall`. If two toolboxes offer the same name, the first wins.
     pub toolboxes: Vec<Arc<dyn Toolbox>>,
-    /// What goes along with each turn.
+    /// What the session adds to each turn.
     pub extensions: TurnExtensions,
     /// Sends traces and decisions, if the settings name a collector.
     pub exporter: Exporter,
@@ -41,13 +41,14 @@ pub struct Setup {
     pub policy: Policy,
     /// Its base grant.
     pub grant: Arc<Grant>,
-    /// The same less the other names of denied files: what may be read for the model outside the sandbox.
+    /// What may be read for the model outside the sandbox: the base grant, less secret files and other paths to denied
+    /// files.
     pub visible: Arc<Grant>,
     /// The files that commands find masked.
     pub masked: Vec<PathBuf>,
-    /// Where things are.
+    /// The current folder, the workspace and ambit's own folder.
     pub folders: Folders,
-    /// The guards of each turn.
+    /// The limits on each turn.
     pub limits: Limits,
     /// The longest that a turn may take.
     pub max_time: Option<Duration>,
@@ -87,7 +88,7 @@ pub fn prices(config: &Config, model: &str) -> Option<Prices> {
 }
 
 impl Setup {
-    /// Gathers what holds now, and checks that a turn with this task can work. Nothing is recorded.
+    /// Gathers the current instructions and tools, and checks that a turn with this task can work. Nothing is recorded.
     pub fn opening(&self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening, Error> {
         let (Self { model, config, folders, .. }, secrets) = (self, self.secrets());
         if self.limits.cost.is_some() && prices(config, &model.name).is_none() {

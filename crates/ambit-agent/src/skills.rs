@@ -26,7 +26,7 @@ const HEAD_BYTES: u64 = 32 << 10;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_SKILLS: usize = 100;
 
-/// The skills in force, by name. Of two with one name, the nearer to the current folder counts.
+/// The available skills, sorted by name. If two share a name, the one nearer to the current folder wins.
 pub(crate) fn gather(setup: &Setup, tools: &[ToolSpec], warn: &mut dyn FnMut(String)) -> Vec<Skill> {
     let Setup { folders, visible: grant, .. } = setup;
     let project = folders.cwd.ancestors().take_while(|up| up.starts_with(&folders.workspace));
@@ -120,8 +120,8 @@ impl OwnSkills {
         let is_writable = |path: &Path| {
             path.canonicalize().is_ok_and(|real| self.grant.check(Access::Write(&real)).is_allowed())
         };
-        // The user may keep skills elsewhere and link to them. If commands can change where such a link leads,
-        // it opens nothing that they could not read themselves.
+        // The user may keep skills elsewhere and symlink them. If commands can change where such a link leads, it must
+        // not open anything that they could not read themselves.
         let is_exposed = [&self.folder, &skill].into_iter().any(|link| {
             link.read_link().is_ok_and(|target| link.with_file_name(target).ancestors().any(is_writable))
         });

@@ -1,4 +1,4 @@
-//! A policy in the few words that a model needs.
+//! Summarizes a policy for the model's prompt.
 //!
 //! Variables stay symbolic: values such as `$TMP` differ from run to run, and would spoil the cache.
 

@@ -13,12 +13,12 @@ use crate::redaction::redact_result;
 const NOBODY: &str = "Refused: nobody can be asked in this run. Say in your answer which access you need.";
 
 /// Every tool of a turn, by name.
-pub(crate) struct Tools {
+pub(crate) struct ToolRegistry {
     by_name: BTreeMap<String, Arc<dyn Toolbox>>,
     pub secrets: Secrets,
 }
 
-impl Tools {
+impl ToolRegistry {
     pub fn new(toolboxes: &[Arc<dyn Toolbox>], journal: &Path, secrets: Secrets) -> Self {
         let recall: Arc<dyn Toolbox> = Arc::new(Recall { journal: journal.to_owned() });
         let mut by_name = BTreeMap::new();

@@ -1,4 +1,4 @@
-//! Questions to a person, and their answers. docs/reference/approvals.md tells when they are asked.
+//! Approval requests and their answers. docs/reference/approvals.md says when they are made.
 
 use std::fmt;
 use std::sync::Mutex;
@@ -56,7 +56,7 @@ impl fmt::Display for Permission {
     }
 }
 
-/// What would get a permission.
+/// The call that asks for a permission.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subject {
     /// The tool.
@@ -72,11 +72,11 @@ pub struct Subject {
 pub struct Question {
     /// One or more, which are given or refused together.
     pub permissions: Vec<Permission>,
-    /// What would get them.
+    /// The call that asks for them.
     pub subject: Subject,
     /// The model's own reason, if it gave one.
     pub reason: Option<String>,
-    /// What a yes leads to. The person must be told.
+    /// What happens after a yes. A front end must show this.
     pub then: Then,
     /// What [`Answer::Rule`] would write. Without this, that answer is not on offer.
     pub rule: Option<RuleChange>,
@@ -114,7 +114,7 @@ impl fmt::Display for Then {
 pub struct RuleChange {
     /// The file, as a person would look for it.
     pub file: String,
-    /// The lines that go and come, each behind `-` or `+`.
+    /// The removed and added lines, each prefixed with `-` or `+`.
     pub lines: String,
     /// What the change means, as `ambit policy diff` says it.
     pub meaning: String,
@@ -141,7 +141,7 @@ impl Answer {
     }
 }
 
-/// To what a permission was given or refused, and for how long.
+/// Which call a permission was given or refused to, and for how long.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
     /// What asked.
@@ -153,9 +153,9 @@ pub struct Terms {
 /// A running call's link to the person who answers for its thread.
 #[derive(Clone, Copy)]
 pub struct Person<'a> {
-    /// Waits for an answer, which is on record by then. `None` means that the turn is being stopped.
+    /// Asks, and returns once the answer is in the journal. `None` means that the turn is being stopped.
     pub ask: &'a (dyn Fn(Question) -> Option<Answer> + Sync),
-    /// The answers that still count. Each turn starts with those that were given for the thread, and
-    /// whoever asks adds to them.
+    /// The answers that still apply. Each turn starts with those that were given for the whole thread, and each new
+    /// answer is added.
     pub standing: &'a Mutex<Vec<(Permission, Terms)>>,
 }

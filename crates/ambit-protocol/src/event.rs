@@ -1,4 +1,4 @@
-//! What front ends are told. Serialised one to a line, these are the output of `exec --json`.
+//! The events that front ends receive. Serialised one to a line, they are the output of `exec --json`.
 //!
 //! docs/reference/exec.md describes each field.
 #![expect(missing_docs, reason = "fields are described once, in the manual")]

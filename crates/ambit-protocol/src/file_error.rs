@@ -1,4 +1,4 @@
-//! How a store says that the file system refused.
+//! An I/O error, together with the action and the path.
 
 use std::io;
 use std::path::PathBuf;

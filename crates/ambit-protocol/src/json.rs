@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-/// Any JSON, kept as text. For a grant, a tree of [`Value`]s would cost a start a millisecond.
+/// Any JSON, kept as text. Building a tree of [`Value`]s for a grant would add a millisecond to each start.
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(transparent)]
 pub struct Json(Box<RawValue>);
@@ -16,7 +16,7 @@ impl Json {
         Self(to_raw_value(value).unwrap_or_default())
     }
 
-    /// `None` if it is no `T`.
+    /// `None` if the JSON is not a valid `T`.
     pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
         serde_json::from_str(self.0.get()).ok()
     }
@@ -29,7 +29,7 @@ impl PartialEq for Json {
 }
 
 impl<'de> Deserialize<'de> for Json {
-    /// By way of a tree, because serde has taken a tagged enum's text apart before its fields are read.
+    /// Goes through a [`Value`], because serde has already parsed the text of a tagged enum before its fields are read.
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         to_raw_value(&Value::deserialize(from)?).map(Self).map_err(D::Error::custom)
     }

@@ -7,6 +7,7 @@
 //! - An [`Item`] never changes once it is in a history, so a transport may keep its encoding for as long
 //!   as it is handed the same `Arc`.
 //! - The serialised forms are public: [`Event`] is `exec --json`, and the rest is stored in journals.
+#![forbid(unsafe_code)]
 
 mod approval;
 mod event;

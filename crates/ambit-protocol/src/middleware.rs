@@ -1,12 +1,12 @@
-//! Layers around a toolbox, which offer the same tools and have a say in each call.
+//! Middleware: a layer around a toolbox that offers the same tools, and can intercept each call.
 
 use std::sync::Arc;
 
 use crate::{Activity, CallContext, ToolCall, ToolResult, ToolSpec, Toolbox};
 
-/// Has a say in each call of any toolbox.
+/// Intercepts each call of a toolbox.
 pub trait Middleware: Send + Sync {
-    /// Runs the call by way of `inner`, or answers it in its place.
+    /// Passes the call on to `inner`, or answers it without doing so.
     fn run(&self, inner: &dyn Toolbox, call: &ToolCall, context: CallContext<'_>) -> ToolResult;
 }
 

@@ -14,7 +14,7 @@ use crate::{CompactionMethod, Fact, Guard, Item, Json, Permission, Terms, ToolSp
 pub enum Record {
     /// The first record.
     Thread(Header),
-    /// A process took up the thread. No command of an earlier process is still running.
+    /// A process opened the thread. No command of an earlier process is still running.
     Opened {
         /// The folder that commands start in.
         cwd: String,
@@ -25,7 +25,7 @@ pub enum Record {
         /// The base grant, which every call has.
         grant: Json,
     },
-    /// What stands before the history in each request from here on.
+    /// The instructions and tools that precede the history in each request from here on.
     Prefix(Prefix),
     /// The tool list was changed by an item, which leaves the prefix as it was.
     Tools {
@@ -115,7 +115,7 @@ pub struct Header {
 }
 
 impl Header {
-    /// The header of a thread that is no fork.
+    /// The header of a thread that is not a fork.
     pub fn new(id: &str, workspace: &Path) -> Self {
         Self {
             id: id.into(),

@@ -26,8 +26,8 @@ pub fn one_line(text: &str, max_chars: usize) -> String {
     line
 }
 
-/// `text` with everything that could move the cursor, restyle the screen or reorder a line shown as an
-/// escape. Line breaks and tabs stay, and so do the joiners and marks that honest scripts need.
+/// `text` with every character escaped that could move the cursor, restyle the screen or reorder a line. Line breaks
+/// and tabs stay, and so do the joiners and marks that some writing systems need.
 pub fn harmless(text: &str) -> Cow<'_, str> {
     if !text.contains(is_harmful) {
         return text.into();

@@ -106,7 +106,7 @@ pub enum Fact {
         /// Absent while it runs.
         exit_code: Option<i32>,
     },
-    /// The first line of a command's uncut output that tells of an error. The loop adds this.
+    /// The first line of a command's full output that reports an error. The loop adds this.
     FirstError {
         /// The line.
         line: String,
@@ -218,7 +218,7 @@ impl ToolSpec {
     }
 }
 
-/// What a running call may know of its surroundings.
+/// The context that a running call receives.
 #[derive(Clone, Copy)]
 pub struct CallContext<'a> {
     /// The most text that the result's `content` may hold, whatever the call asks for.
@@ -227,7 +227,7 @@ pub struct CallContext<'a> {
     pub approved: bool,
     /// What a person has let this call read, write or reach, beyond its grant.
     pub given: &'a [Permission],
-    /// Who answers for the thread.
+    /// The way to ask the user for approval.
     pub person: Person<'a>,
     /// Once set, the call ends its processes and returns what output it has, within 50 ms.
     pub cancelled: &'a AtomicBool,

@@ -31,27 +31,26 @@ pub struct ThreadView {
 impl ThreadView {
     /// Applies the journal up to the request of `step`, or to its end.
     pub fn read(journal: &Path, step: Option<u64>, list_dropped: bool) -> anyhow::Result<Self> {
-        let mut moment = Self::default();
+        let mut view = Self::default();
         for stored in Reader::open(journal)?.records() {
             let record = stored?.record;
             match &record {
-                Record::Reply { .. } if step == Some(moment.steps + 1) => return Ok(moment),
-                Record::Reply { .. } => moment.steps += 1,
-                Record::Opened { context_window, .. } => moment.context_window = *context_window,
+                Record::Reply { .. } if step == Some(view.steps + 1) => return Ok(view),
+                Record::Reply { .. } => view.steps += 1,
+                Record::Opened { context_window, .. } => view.context_window = *context_window,
                 _ => {}
             }
-            moment.last_item = record.entries().last().map_or(moment.last_item, |entry| entry.id);
+            view.last_item = record.entries().last().map_or(view.last_item, |entry| entry.id);
             match &record {
-                Record::Compaction { method, .. } => moment.compact(&record, *method, list_dropped),
-                _ => moment.thread.apply(&record),
+                Record::Compaction { method, .. } => view.compact(&record, *method, list_dropped),
+                _ => view.thread.apply(&record),
             }
         }
         match step {
             Some(step) => {
-                Err(Error::Invalid(format!("there is no step {step}: the thread has {}", moment.steps))
-                    .into())
+                Err(Error::Invalid(format!("there is no step {step}: the thread has {}", view.steps)).into())
             }
-            None => Ok(moment),
+            None => Ok(view),
         }
     }
 
@@ -86,7 +85,7 @@ impl ThreadView {
         let filled = (used.min(size).saturating_mul(BAR_WIDTH).div_ceil(size)) as usize;
         let bar = "#".repeat(filled) + &".".repeat(BAR_WIDTH as usize - filled);
         let (percent, limit) = (used.saturating_mul(100) / size, count(capacity.threshold()));
-        // A thread that `ambit run --record` began has asked none.
+        // A thread from `ambit run --record` has no model.
         let model = if prefix.model.is_empty() { "no model" } else { &prefix.model };
         let names = prefix.tools.iter().map(|tool| tool.name.as_str()).collect::<Vec<_>>().join(", ");
         let mut lines = vec![

@@ -9,7 +9,7 @@ use ambit_policy::Policy;
 use ambit_sandbox::{Call, Exit, Host, Options, Program, Run, Stdio, Tier};
 use anyhow::Context;
 
-/// What is tried, how, and whether the default policy allows it. Each works without a sandbox.
+/// Each check's name, its script, and whether the default policy allows it. Every script succeeds without a sandbox.
 const CHECKS: &[(&str, &str, bool)] = &[
     ("write in the workspace", "mkdir -p a b && echo x > a/f && ln a/f b/f && mv b/f g && rm -r a b g", true),
     ("make a temporary file", "rm \"$(mktemp)\"", true),

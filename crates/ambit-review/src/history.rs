@@ -1,11 +1,11 @@
-//! The calls of a recorded thread, for `replay` and `learn --from`.
+//! Reads the calls of a recorded thread, for `replay` and `policy learn --from`.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use ambit_journal::Reader;
-use ambit_policy::SHELL_TOOL;
-use ambit_protocol::{Denial, Fact, Record};
+use ambit_policy::{Access, SHELL_TOOL};
+use ambit_protocol::{AccessKind, Denial, Fact, Record};
 use serde_json::Value;
 
 /// One call that has ended.
@@ -34,6 +34,30 @@ impl PastCall {
     pub(crate) fn denials(&self) -> impl Iterator<Item = &Denial> {
         self.facts.iter().filter_map(|fact| if let Fact::Denied(denial) = fact { Some(denial) } else { None })
     }
+}
+
+/// The access that a denial refused. `None` if it refused the call itself, or one HTTP request.
+pub(crate) fn access(denial: &Denial) -> Option<Access<'_>> {
+    let target = denial.target.as_str();
+    match denial.access {
+        AccessKind::Read => Some(Access::Read(Path::new(target))),
+        AccessKind::Write => Some(Access::Write(Path::new(target))),
+        AccessKind::Connect if target.starts_with('/') => Some(Access::Socket(Path::new(target))),
+        AccessKind::Connect if !target.contains("://") => {
+            let (host, port) = target.rsplit_once(':')?;
+            Some(Access::Connect(host.trim_matches(['[', ']']), port.parse().ok()?))
+        }
+        _ => None,
+    }
+}
+
+/// Like [`access`], but distinguishes a private address. A denial records that only in its remedy.
+pub(crate) fn exact_access(denial: &Denial) -> Option<Access<'_>> {
+    let is_private = denial.remedy.as_ref().is_some_and(|line| line.starts_with("net.private"));
+    Some(match access(denial)? {
+        Access::Connect(host, port) if is_private => Access::ConnectPrivate(host, port),
+        other => other,
+    })
 }
 
 /// The folder that a thread last ran in, and its calls. `thread` is an id, the start of one, or a journal's path.

@@ -5,10 +5,10 @@ use std::path::Path;
 use ambit_policy::{Access, BoundPolicy, Decision, Verdict};
 use ambit_protocol::{AccessKind, Fact};
 use ambit_sandbox::{Host, real};
-use ambit_session::authority::refusal;
+
 use ambit_session::paths::{from_shell, located};
 
-use crate::history::PastCall;
+use crate::history::{PastCall, access};
 
 /// The verdict on a call as a whole, then on each of its commands.
 fn verdicts(call: &PastCall, policy: &BoundPolicy) -> Result<Vec<Verdict>, ambit_policy::Error> {
@@ -38,7 +38,7 @@ pub fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow
 
     let mut found = Vec::new();
     for denial in call.denials() {
-        let Some(access) = refusal::access(denial.access.name(), &denial.target) else { continue };
+        let Some(access) = access(denial) else { continue };
         if let Some(source) = verdicts
             .iter()
             .map(|verdict| verdict.grant.check(access))
@@ -58,7 +58,7 @@ pub fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow
     let written = call.facts.iter().filter_map(|fact| {
         if let Fact::File(change) = fact { Some(("write", real(Path::new(&change.path)))) } else { None }
     });
-    // Each run has a `$TMP` of its own, under a name that is gone.
+    // Each run has its own `$TMP`, which no longer exists, so the policy cannot be asked about it.
     let is_temporary = |path: &Path| {
         !path.exists()
             && !path.starts_with(host.workspace())

@@ -50,7 +50,7 @@ impl Revision {
         !self.read(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
 
-    /// Links are followed as the revision has them: those in the work tree are part of the change.
+    /// Follows symlinks as the revision has them, because those in the work tree are part of the change under review.
     fn read(&self, path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
         let mut pending = std::path::absolute(expand_home(path))?;
         'follow: for _ in 0..40 {
@@ -111,7 +111,8 @@ impl Revision {
     }
 }
 
-/// The installed git, for the repository around `folder`. No call can change a repository's settings and hooks.
+/// The installed git, for the repository around `folder`. This is safe outside the sandbox, because no call can change
+/// a repository's settings and hooks.
 fn git_in(guard: &Guard, folder: &Path) -> io::Result<Command> {
     let mut git = guard.command("git".as_ref(), &[], Path::new("/")).map_err(io::Error::other)?;
     git.arg("-C").arg(folder);

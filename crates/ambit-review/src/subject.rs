@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 
 /// What a [`Probe`] is about, with its variable filled in.
 #[expect(missing_docs, reason = "the other variants are named for what they hold")]
-pub enum Subject {
+pub enum ProbeTarget {
     Path(Key, PathBuf),
     Host(String, u16),
     Variable(String),
@@ -21,8 +21,8 @@ pub enum Subject {
     Secret(Request),
 }
 
-impl Subject {
-    /// A variable with many values stands for its first.
+impl ProbeTarget {
+    /// Resolves a probe. If its variable has several values, the first is used.
     pub fn of(probe: &Probe, variables: &Variables) -> anyhow::Result<Self> {
         let missing = || format!("`{}` has no value here", probe.target);
         let host = match &probe.target {
@@ -77,7 +77,7 @@ impl Subject {
     }
 }
 
-impl std::fmt::Display for Subject {
+impl std::fmt::Display for ProbeTarget {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Path(_, path) => path.display().fmt(f),

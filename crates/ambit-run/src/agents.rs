@@ -1,4 +1,4 @@
-//! Another agent as the command of `ambit run`. It starts its commands itself, where no rule can see them.
+//! Warns when the command is another agent. That agent starts commands itself, so no rule can match them.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -12,7 +12,7 @@ const PROGRAMS: &[&str] =
     &["aider", "claude", "codex", "copilot", "cursor-agent", "gemini", "goose", "opencode"];
 const POLICIES: &[&str] = &["/claude-code.toml", "/codex.toml"];
 
-/// More would bury the point.
+/// The most rules that the warning lists.
 const MAX_NAMED: usize = 8;
 
 /// What to say if `command` is an agent, and the policy or a ceiling has rules that `verdict` does not hold.

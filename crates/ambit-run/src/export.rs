@@ -34,7 +34,7 @@ impl Export {
         Ok(decisions.command(&super::redacted_words(command, &self.1).join(" "), rules)?)
     }
 
-    /// Whatever these reports refuse has been refused already, so a failure is only told.
+    /// Exports refusals. The accesses have already been refused, so a failure to export is only a warning.
     pub fn refused(&mut self, reports: &[Report]) {
         let Some(decisions) = &mut self.0 else { return };
         let mut facts = ambit_tools::facts_of(reports.iter().cloned());

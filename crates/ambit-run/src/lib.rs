@@ -73,7 +73,8 @@ impl<E: Into<anyhow::Error>> From<E> for NotRun {
 /// Runs the command and returns its exit status. This blocks signals, so call it before any other thread starts.
 pub fn run(job: Job) -> Result<u8, NotRun> {
     ambit_sandbox::warm_up(job.tier);
-    // Before any thread starts, so that each inherits the mask and one alone takes the signals.
+    // Block the signals before any thread starts, so that every thread inherits the mask and only `forward` receives
+    // them.
     let signals: SigSet = FORWARDED.into_iter().collect();
     signals.thread_block()?;
     let (run, limits, mut reports) = set_up(&job)?;
@@ -87,7 +88,7 @@ pub fn run(job: Job) -> Result<u8, NotRun> {
     reports.export.allowed(&job.command, &child.rules())?;
     reports.add(run.reports_so_far());
     reports.record();
-    reports.tell_warnings();
+    reports.print_warnings();
     let terminal = child.take_terminal();
     let child = Arc::new(child);
     let relay = Arc::new(streams.relay(terminal, &child)?);
@@ -104,7 +105,7 @@ pub fn run(job: Job) -> Result<u8, NotRun> {
     if exit == Exit::Code(0) {
         reports.forget_failed_searches();
     }
-    // Whatever the exit code: a pipeline has that of its last command.
+    // Look for refusals even after exit code 0, because a pipeline reports only the status of its last command.
     reports.add(run.explain(&tail, cwd).into_iter().filter(|report| !child.had_access(report)).collect());
     if exit == Exit::Signal(Signal::SIGXFSZ as i32) {
         reports.add(run.explain("File size limit exceeded", cwd));
@@ -131,7 +132,7 @@ fn set_up(job: &Job) -> anyhow::Result<(Run, Limits, Reports)> {
     (options.tier, options.share_stdio) = (job.tier, true);
     let run = Run::start(&chosen.policy, &host, options)?;
     if job.record || export.is_on() {
-        // The user's shell may have put one on the command line.
+        // The user's shell may have expanded a secret variable into the command line, which is about to be stored.
         secrets.add_keys(chosen.policy.hidden().into_iter().filter_map(|(hidden, _)| match hidden {
             Pattern::Name(name) => std::env::var(name.as_literal()?).ok(),
             _ => None,
@@ -154,7 +155,7 @@ fn redacted_words(command: &[OsString], secrets: &Secrets) -> Vec<String> {
     words
 }
 
-/// Waits for the command, and calls `meanwhile` after each `period` of the time that its limit leaves it.
+/// Waits for the command, and calls `meanwhile` once in each `period` until the command's time limit is near.
 fn wait(child: &Child, period: Option<Duration>, mut meanwhile: impl FnMut()) -> Exit {
     let (started, limit) = (Instant::now(), child.limits().timeout.as_ref());
     let fits = |period: &Duration| limit.is_none_or(|limit| started.elapsed() + *period < limit.value);
@@ -181,7 +182,7 @@ fn forward(signals: SigSet, child: &Child, relay: &Relay) {
 
 fn not_started(run: &Run, error: Error, mut reports: Reports) -> NotRun {
     if let Error::Forbidden(denial) | Error::Ask { denial, .. } = &error {
-        reports.add_told(&[Report::Denied((**denial).clone())]);
+        reports.add_silently(&[Report::Denied((**denial).clone())]);
     }
     let code = match &error {
         Error::Program { cause, .. } if cause.kind() == io::ErrorKind::NotFound => NOT_FOUND,

@@ -1,6 +1,6 @@
 //! `ambit run --record`: the command as a thread, which `log`, `replay` and `policy learn --from` read.
 //!
-//! It is one turn. Each batch of refusals is one call, as when a model polls a command that runs on.
+//! The thread has one turn. Each batch of refusals is recorded as one call, as when a model polls a running command.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -13,7 +13,7 @@ use ambit_protocol::{
 use ambit_sandbox::{Host, Report};
 use ambit_secrets::Secrets;
 
-/// A command can cause any number of different refusals.
+/// A command can cause any number of different refusals, so the journal needs a limit.
 const MAX_REPORTS: usize = 10_000;
 
 pub struct Recording {
@@ -25,7 +25,7 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Writes down what is about to run, and all that it may do.
+    /// Records the command and its grant.
     pub fn start(
         policy: &Policy,
         host: &Host,
@@ -62,7 +62,7 @@ impl Recording {
         if fresh.is_empty() { Ok(()) } else { self.call(fresh, None, None) }
     }
 
-    /// `rules` are those that matched.
+    /// Records the end of the command, and the names of the rules that matched it.
     pub fn finish(mut self, reports: &[Report], rules: Vec<String>, exit_code: u8) -> anyhow::Result<()> {
         let fresh = fresh(&mut self.seen, reports);
         self.call(fresh, (!rules.is_empty()).then_some(Fact::Grant { rules }), Some(exit_code.into()))?;

@@ -6,41 +6,41 @@ use super::export::Export;
 use super::record::Recording;
 use super::say;
 
-/// How many refusals the user is told.
-const MAX_TOLD: usize = 64;
+/// The most refusals that are printed.
+const MAX_PRINTED: usize = 64;
 
 pub struct Reports {
     pub export: Export,
     recording: Option<Recording>,
     unrecorded: Vec<Report>,
-    untold: Vec<Report>,
+    unprinted: Vec<Report>,
 }
 
 impl Reports {
     pub fn new(export: Export, recording: Option<Recording>) -> Self {
-        Self { export, recording, unrecorded: Vec::new(), untold: Vec::new() }
+        Self { export, recording, unrecorded: Vec::new(), unprinted: Vec::new() }
     }
 
     pub fn add(&mut self, reports: Vec<Report>) {
-        self.add_told(&reports);
-        let mut room = MAX_TOLD - self.untold.iter().filter(|report| is_refusal(report)).count();
+        self.add_silently(&reports);
+        let mut room = MAX_PRINTED - self.unprinted.iter().filter(|report| is_refusal(report)).count();
         for report in reports {
             if !is_refusal(&report) {
-                self.untold.push(report);
-            } else if room > 0 && !self.untold.contains(&report) {
+                self.unprinted.push(report);
+            } else if room > 0 && !self.unprinted.contains(&report) {
                 room -= 1;
-                self.untold.push(report);
+                self.unprinted.push(report);
             }
         }
     }
 
-    /// Adds reports of which the user hears in another way.
-    pub fn add_told(&mut self, reports: &[Report]) {
+    /// Exports and records these reports, without printing them.
+    pub fn add_silently(&mut self, reports: &[Report]) {
         self.export.refused(reports);
         self.unrecorded.extend_from_slice(reports);
     }
 
-    /// Writes a batch to the record. Whatever it refuses has been refused already, so a failure is only told.
+    /// Writes a batch to the journal. The accesses have already been refused, so a failure to write is only a warning.
     pub fn record(&mut self) {
         let batch = std::mem::take(&mut self.unrecorded);
         if let Some(Err(error)) = self.recording.as_mut().map(|recording| recording.note(&batch)) {
@@ -48,22 +48,23 @@ impl Reports {
         }
     }
 
-    /// Tells all but the refusals, since whether those matter depends on how the command ends.
-    pub fn tell_warnings(&mut self) {
-        self.untold.extract_if(.., |report| !is_refusal(report)).for_each(|report| say(&report));
+    /// Prints everything but the refusals, which may not matter if the command succeeds.
+    pub fn print_warnings(&mut self) {
+        self.unprinted.extract_if(.., |report| !is_refusal(report)).for_each(|report| say(&report));
     }
 
-    /// Programs look for settings in many places, and one that has succeeded did without them.
+    /// Drops refused reads that no deny caused. Programs look for settings in many places, and this one succeeded
+    /// without them.
     pub fn forget_failed_searches(&mut self) {
-        self.untold.retain(|report| match report {
+        self.unprinted.retain(|report| match report {
             Report::Denied(denial) => denial.access != DeniedAccess::Read || denial.source.is_some(),
             _ => true,
         });
     }
 
-    /// Tells and records the rest. `rules` are those that matched.
+    /// Prints and records the remaining reports. `rules` names the rules that matched.
     pub fn end(self, rules: Vec<String>, code: u8) {
-        self.untold.iter().for_each(say);
+        self.unprinted.iter().for_each(say);
         let Some(recording) = self.recording else { return };
         let id = recording.id().to_owned();
         say(&match recording.finish(&self.unrecorded, rules, code) {

@@ -1,4 +1,4 @@
-//! The streams of `ambit run`: handed on as they are where that will do, and relayed where it will not.
+//! The standard streams of `ambit run`, which the command inherits where possible, and which are relayed otherwise.
 //!
 //! At a terminal the command gets one of its own, so that nothing in the sandbox keeps a hold on the
 //! user's. Errors that go to a file or a pipe pass through here, so that a refusal can be explained.
@@ -66,7 +66,7 @@ impl Streams {
         Ok((streams, stdio))
     }
 
-    /// Starts to copy. `terminal` is the master of the command's own.
+    /// Starts the threads that copy. `terminal` is the master side of the command's pseudo-terminal.
     pub fn relay(self, terminal: Option<OwnedFd>, child: &Arc<Child>) -> io::Result<Relay> {
         let seen = Arc::new(Mutex::new(Seen { tail: VecDeque::new(), room: self.limit, overflowed: false }));
         let mut outputs: Vec<(File, File)> =
@@ -152,7 +152,8 @@ impl Drop for Relay {
     }
 }
 
-/// Ends when either side does. Closing `from` then gives the command the broken pipe that it would have met.
+/// Copies until either side closes. Dropping `from` then gives the command the broken pipe that it would have got
+/// directly.
 fn copy_output(mut from: File, mut to: File, seen: &Mutex<Seen>, child: &Child) {
     let mut buffer = vec![0; 64 << 10];
     while let Ok(count @ 1..) = from.read(&mut buffer) {
@@ -179,7 +180,8 @@ fn copy_output(mut from: File, mut to: File, seen: &Mutex<Seen>, child: &Child) 
 fn copy_keys(mut keyboard: File, mut master: File) {
     let mut buffer = [0; 4096];
     while let Ok(count @ 1..) = keyboard.read(&mut buffer) {
-        // Ctrl+Z stops nothing in a session without a shell, unless one has taken the terminal over.
+        // The kernel ignores Ctrl+Z in a session without job control. So unless a shell there owns the terminal,
+        // suspend ambit itself.
         let suspends = tcgetattr(&master).is_ok_and(|mode| {
             mode.local_flags.contains(LocalFlags::ISIG)
                 && buffer[..count] == [mode.control_chars[SpecialCharacterIndices::VSUSP as usize]]

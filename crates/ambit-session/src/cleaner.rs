@@ -13,17 +13,17 @@ use ambit_log::OrLog;
 /// The name under which the binary is started again.
 const NAME: &str = "ambit-cleaner";
 
-/// Its standard input stays open for as long as this process lives.
+/// Holding the child keeps its standard input open until this process dies, which is the cleaner's signal to start.
 static CLEANER: OnceLock<Option<Child>> = OnceLock::new();
 
 /// Starts the cleaner, once. If that fails, or it is killed too, the next run deletes what is left.
 pub fn start(state: &Path) {
     CLEANER.get_or_init(|| {
-        // On Linux this name stays with the running program, even if a call replaces its file.
+        // On Linux this path names the running program, even if a call has replaced its file.
         let program: PathBuf =
             if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe().ok()? };
         let mut command = Command::new(program);
-        // In a group of its own, it is spared a signal that is sent to all of a job.
+        // In its own process group, the cleaner survives a signal that is sent to the whole job.
         command.arg0(NAME).arg(state).env_clear().current_dir("/").process_group(0);
         command
             .stdin(Stdio::piped())
@@ -41,7 +41,7 @@ pub fn take_over() {
         return;
     };
     io::copy(&mut io::stdin(), &mut io::sink()).or_log("wait for the parent to exit");
-    // A dying process may close the pipe a moment before it lets go of its locks.
+    // A dying process may close the pipe just before it releases its locks, so try several times.
     for pause in [10, 100, 1000, 0] {
         if matches!(Scratch::remove_leftovers(state.as_ref()), Ok(0)) {
             break;

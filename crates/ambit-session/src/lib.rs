@@ -36,7 +36,7 @@ pub use ambit_telemetry::Exporter;
 pub use ambit_transport::Model;
 pub use builder::Builder;
 pub use error::{Error, Result};
-pub use session::{Outcome, Session};
+pub use session::{Session, TurnOutcome};
 pub use stack::runtime;
 pub use start::Prepared;
 

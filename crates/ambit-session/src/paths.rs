@@ -4,19 +4,19 @@ use std::env::home_dir;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-/// `path` with a leading `~` filled in.
+/// `path` with a leading `~` expanded.
 pub fn expand_home(path: &Path) -> PathBuf {
     let expanded = path.strip_prefix("~").ok().and_then(|rest| Some(home_dir()?.join(rest)));
     expanded.unwrap_or_else(|| path.to_owned())
 }
 
-/// `path`, from `~` if it is in the home folder.
+/// `path` for display, starting with `~` if it is in the home folder.
 pub fn short(path: &Path) -> String {
     let inside = home_dir().and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
     inside.as_deref().unwrap_or(path).display().to_string()
 }
 
-/// What a shell in `cwd` would take `path` for.
+/// The file that a shell in `cwd` would mean by `path`.
 pub fn from_shell(path: &str, cwd: &Path) -> PathBuf {
     cwd.join(expand_home(path.as_ref()))
 }

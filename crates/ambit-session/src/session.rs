@@ -39,7 +39,7 @@ pub struct Session {
 /// How a turn ended.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct TurnOutcome {
     /// The model's last message, if the turn completed with one.
     pub answer: Option<String>,
     /// Whether it completed, failed, reached a limit or was interrupted.
@@ -49,7 +49,7 @@ pub struct Outcome {
 impl Session {
     /// Sends `prompt`, and runs the model's calls until it answers. To attach images, or to interrupt or steer the
     /// turn, use [`Self::prepare_turn`] and [`Self::run_turn`].
-    pub async fn turn(&mut self, prompt: &str, frontend: &mut dyn Frontend) -> Result<Outcome> {
+    pub async fn turn(&mut self, prompt: &str, frontend: &mut dyn Frontend) -> Result<TurnOutcome> {
         let opening = self.prepare_turn(Task::Message(vec![Part::Text(prompt.into())]), frontend)?;
         self.run_turn(opening, frontend, &mut tokio::sync::mpsc::unbounded_channel().1).await
     }
@@ -71,7 +71,7 @@ impl Session {
         opening: Opening,
         frontend: &mut dyn Frontend,
         controls: &mut Controls,
-    ) -> Result<Outcome> {
+    ) -> Result<TurnOutcome> {
         if self.agent.is_none() {
             self.open(Start::New, frontend)?;
         }
@@ -90,7 +90,7 @@ impl Session {
         let mut reply = entries.take_while(|entry| entry.origin == Origin::Model);
         let answer = reply.find(|entry| entry.item.role() == Some(Role::Assistant));
         let answer = answer.filter(|_| wants_answer && ending == Ending::Completed);
-        Ok(Outcome { answer: answer.map(|entry| entry.item.text().into_owned()), ending })
+        Ok(TurnOutcome { answer: answer.map(|entry| entry.item.text().into_owned()), ending })
     }
 
     /// Opens a new, resumed or forked thread. After an error, the previous thread is still open.

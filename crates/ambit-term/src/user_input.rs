@@ -1,4 +1,4 @@
-//! What the user hands in: the prompt, piped text, pictures and a schema.
+//! Reads what the user passes on the command line: the prompt, piped text, images and a schema.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -11,9 +11,9 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 use serde_json::Value;
 
-/// How long a pipe may stay silent before it is taken for one that was left open by accident.
+/// If a pipe sends nothing for this long, it is assumed to have been left open by accident.
 const SILENCE_MS: u16 = 3_000;
-/// More than any context window holds, and the most that providers take of one picture.
+/// This is more than any context window holds, and the largest image that providers accept.
 const MAX_BYTES: u64 = 20 << 20;
 const USE_A_FILE: &str = "put the text in a file, and name that in the prompt";
 
@@ -39,7 +39,7 @@ pub fn prompt(argument: Option<String>, frontend: &mut dyn Frontend) -> Result<S
 
 fn piped(frontend: &mut dyn Frontend) -> Result<String> {
     if !has_input() {
-        warn(frontend, "stdin sent nothing for 3 s, so it is passed over".into());
+        warn(frontend, "stdin sent nothing for 3 s, so it is ignored".into());
         return Ok(String::new());
     }
     let bytes = read_bounded(Patient { frontend: Some(frontend) }, USE_A_FILE)
@@ -53,7 +53,7 @@ fn has_input() -> bool {
     poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], SILENCE_MS) != Ok(0)
 }
 
-/// Standard input that has begun. A build that pauses will go on, so it is waited for, but not in silence.
+/// Standard input that has started to send. A build that pauses will continue, so this waits for it, with one warning.
 struct Patient<'a> {
     frontend: Option<&'a mut dyn Frontend>,
 }
@@ -63,7 +63,7 @@ impl Read for Patient<'_> {
         if let Some(frontend) = self.frontend.take_if(|_| !has_input()) {
             warn(frontend, "waiting for the rest of stdin".into());
         }
-        // Not through `Stdin`, whose buffer `poll` cannot see.
+        // Read the descriptor directly, because `poll` cannot see what `Stdin` has buffered.
         Ok(nix::unistd::read(io::stdin(), buffer)?)
     }
 }

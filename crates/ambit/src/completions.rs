@@ -77,7 +77,7 @@ fn offered(command: &Command) -> Command {
     let name = command.get_name().to_owned().leak();
     let (shown, hidden): (Vec<_>, Vec<_>) =
         command.get_arguments().partition(|argument| !argument.is_hide_set());
-    // A shown argument may name a hidden one as its conflict, and an empty group answers to that name.
+    // A visible argument may conflict with a hidden one. An empty group of that name keeps the reference valid.
     let stand_ins = hidden.iter().map(|argument| clap::ArgGroup::new(argument.get_id()));
     Command::new(&*name)
         .about(command.get_about().cloned().unwrap_or_default())

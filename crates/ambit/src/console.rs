@@ -1,4 +1,4 @@
-//! What subcommands print and ask, with foreign text made harmless.
+//! Printing and asking, with control characters from untrusted text escaped.
 
 use std::fmt::Display;
 use std::io::{self, BufRead, IsTerminal, Write};
@@ -20,8 +20,7 @@ pub fn print_exactly(bytes: &[u8]) -> io::Result<()> {
     io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
 }
 
-/// Prints a report whose text is harmless already. A reader that has left, as `head` does, must not change
-/// the verdict.
+/// Prints a report that is already escaped. A closed pipe, as with `head`, must not change the exit code.
 pub fn print_report(text: &str) -> anyhow::Result<()> {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
@@ -39,7 +38,7 @@ pub fn print_json_line(value: &Value) -> io::Result<()> {
     io::stdout().write_all(escaped(&format!("{value}\n")).as_bytes())
 }
 
-/// JSON allows characters that restyle a terminal, or reorder or hide text. As escapes, they mean the same.
+/// JSON strings may hold characters that restyle a terminal, or reorder or hide text. Escaping them keeps the meaning.
 fn escaped(json: &str) -> String {
     let mut text = String::with_capacity(json.len());
     for c in json.chars() {
@@ -52,7 +51,7 @@ fn escaped(json: &str) -> String {
     text
 }
 
-/// Tells the user of something that is no failure.
+/// Reports a warning to the user.
 pub fn warn(text: &str) {
     writeln!(io::stderr(), "warning: {}", printable(text)).or_log("print a warning");
 }

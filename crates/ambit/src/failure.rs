@@ -20,7 +20,7 @@ pub struct Failure {
 impl Failure {
     /// Prints the error with its causes.
     pub fn report(self) -> ExitCode {
-        // A reader such as `head` has all that it wanted.
+        // A reader such as `head` has closed the pipe on purpose, so there is nothing to report.
         if self
             .error
             .downcast_ref::<io::Error>()

@@ -134,7 +134,7 @@ pub struct Guards {
     pub max_repeats: usize,
 }
 
-// Flags of the Codex CLI that ambit needs no counterpart of, or will not have one of.
+// Flags of the Codex CLI that ambit accepts only to ignore them, or to refuse them with an explanation.
 #[derive(clap::Args)]
 pub struct CodexFlags {
     #[arg(long, global = true, hide = true)]
@@ -165,7 +165,7 @@ impl Flags {
         }
     }
 
-    /// Refuses flags that ambit cannot honour, and returns a warning for those that it passes over.
+    /// Refuses flags that ambit does not support, and returns a warning for those that it ignores.
     fn check_codex_flags(&self) -> Result<Option<String>> {
         const WIDER: &str = "Write a policy that grants what the task needs, and pass it with `--policy FILE`:\n\n    \
             version = 1\n    extends = [\"workspace\"]\n    fs.write = [\"~/some/folder\"]\n    \

@@ -44,7 +44,7 @@ pub fn resume(ResumeArgs { mut id, last, all, mut args }: ResumeArgs) -> Outcome
     if last && id.is_some() && args.prompt.is_some() {
         return Err(anyhow!("give either an id or --last, and then one prompt in quotes")).or_exit(USAGE);
     }
-    // With --last, the first word is no id.
+    // With --last, the first positional argument is the prompt, not an id.
     args.prompt = args.prompt.or(id.take_if(|_| last));
     // Report a mistyped id now, before looking for a model and starting a sandbox.
     if let Some(id) = &id {

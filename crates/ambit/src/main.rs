@@ -40,7 +40,7 @@ struct Cli {
     command: Option<Command>,
 }
 
-// Only the chosen subcommand's flags are built. A doc comment on their struct would then replace the one here.
+// `defer` builds only the chosen subcommand's flags. A doc comment on a flags struct would then replace the help here.
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {

@@ -166,7 +166,7 @@ fn try_out(
     config: &Config,
     policy: Option<&str>,
 ) -> Result<Vec<(String, Status)>, Failure> {
-    // A failure is then only in the server's status, and no warning as well.
+    // A required server reports a failure in its status only, and not as a warning too.
     settings.mcp_servers.values_mut().for_each(|server| server.required = true);
     let host = Host::detect(".".as_ref()).or_exit(USAGE)?;
     let chosen = choose::choose(policy, config, host.workspace())?;
@@ -174,7 +174,7 @@ fn try_out(
     let run = Arc::new(Run::start(&chosen.policy, &host, Options::default()).or_exit(USAGE)?);
     let Some(servers) = mcp::start(settings, &run)? else { return Ok(Vec::new()) };
     let statuses = servers.statuses();
-    // A new tool is announced only once, and this may be the once.
+    // A new tool is announced only once, so dropping these warnings could lose the announcement.
     servers.finish().iter().for_each(|warning| console::warn(warning));
     Ok(statuses)
 }

@@ -12,8 +12,8 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::telemetry::EXPORTER;
 
-/// How long an interrupted turn may take to end in good order.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long an interrupted turn may take to stop before the process exits anyway.
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 /// The exit code that the first signal calls for.
 pub struct Signalled(Arc<AtomicU8>);
@@ -21,9 +21,8 @@ pub struct Signalled(Arc<AtomicU8>);
 impl Signalled {
     /// From now on a signal interrupts the turn.
     ///
-    /// The turn's own thread may be stuck writing to a full pipe, so this listens on another, and ends the
-    /// process if the turn does not end. That is as safe as a crash: the sandbox dies with the process, and
-    /// the journal is never behind.
+    /// The turn's thread may be stuck writing to a full pipe, so this listens on another, and ends the process if the
+    /// turn does not stop. That is safe: the sandbox dies with the process, and the journal is always up to date.
     pub fn listen(controls: UnboundedSender<Control>) -> io::Result<Self> {
         let runtime = ambit_session::runtime()?;
         let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
@@ -44,7 +43,7 @@ impl Signalled {
             });
             shared.store(code, Ordering::SeqCst);
             controls.send(Control::Interrupt).or_log("interrupt the turn");
-            std::thread::sleep(PATIENCE);
+            std::thread::sleep(GRACE_PERIOD);
             force_exit(code)
         })?;
         Ok(signalled)
@@ -56,7 +55,7 @@ impl Signalled {
     }
 }
 
-/// Ends the process from a thread that is not the main one. What waits for a collector is still sent.
+/// Sends the queued telemetry, and then ends the process from a thread other than the main one.
 pub fn force_exit(code: u8) -> ! {
     let (losses, (done, is_done)) = (EXPORTER.finish(), std::sync::mpsc::channel());
     // Standard error may be the stream that is stuck, so another thread writes to it.

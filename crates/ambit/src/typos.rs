@@ -1,11 +1,11 @@
-//! Command lines that read as a prompt, but were meant otherwise.
+//! Catches mistyped subcommands, which would otherwise be sent to the model as prompts.
 
 use anyhow::anyhow;
 use clap::Command;
 
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
 
-/// Refuses a prompt of one word that is a subcommand's name, or nearly.
+/// Refuses a one-word prompt that is within one edit of a subcommand's name, unless it follows `--`.
 pub fn check_prompt(word: &str, cli: fn() -> Command) -> Result<(), Failure> {
     let is_marked = std::env::args_os().any(|word| word == "--");
     match subcommand_like(word, cli).filter(|_| !is_marked) {
@@ -16,7 +16,7 @@ pub fn check_prompt(word: &str, cli: fn() -> Command) -> Result<(), Failure> {
     }
 }
 
-/// Tells why the command line does not parse. After a prompt, the parser would blame the word that follows.
+/// Explains why the command line does not parse. After an unquoted prompt, clap would blame the second word.
 pub fn explain(error: clap::Error, cli: fn() -> Command) -> Outcome {
     if !error.use_stderr() {
         error.exit()

@@ -13,7 +13,7 @@ use ambit_session::authority::files::{self, REPOSITORY_POLICY};
 use ambit_session::authority::{choose, settings, trust};
 use anyhow::{Context, ensure};
 
-/// A grant that draws one of these is for a person to write.
+/// A rule that triggers one of these lints is never proposed. The user must write it by hand.
 const NEVER_PROPOSED: &[&str] = &["credentials-readable", "writable-path", "writable-startup-file"];
 
 /// How the user is kept informed, and asked.
@@ -27,7 +27,7 @@ pub trait Console: Sync {
 }
 
 /// A policy file, and the rules that are to be added to it.
-pub struct Draft<'a> {
+pub struct PolicyDraft<'a> {
     pub(super) console: &'a dyn Console,
     pub(super) host: Host,
     config: Config,
@@ -40,11 +40,11 @@ pub struct Draft<'a> {
     start: String,
     why: String,
     rules: Vec<Proposal>,
-    /// What was turned down, and so is not asked again.
+    /// The widenings that were already considered, so that none is offered twice.
     settled: Vec<String>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> PolicyDraft<'a> {
     /// `flag` is the file to add to, or the built-in policy that a new repository file is to extend.
     pub fn open(flag: Option<&str>, why: String, console: &'a dyn Console) -> anyhow::Result<Self> {
         let host = Host::detect(Path::new("."))?;
@@ -94,7 +94,7 @@ impl<'a> Draft<'a> {
         self.load(&self.rules)
     }
 
-    /// Offers to let the calls of `rule` make an access that `grant` refuses. Says whether the rule grew.
+    /// Asks whether to allow the calls of `rule` an access that `grant` refuses. Returns whether the rule was widened.
     pub fn offer(&mut self, rule: &Proposal, grant: &Grant, access: Access<'_>) -> anyhow::Result<bool> {
         let variables = self.host.variables();
         let mut rules = self.rules.clone();

@@ -10,21 +10,23 @@ use std::time::Duration;
 use ambit_audit::{Proposal, command_line};
 use ambit_log::OrLog;
 use ambit_policy::SHELL_TOOL;
+use ambit_protocol::Fact;
 use ambit_sandbox::{Call, Exit, Options, Program, Report, Run, Stdio, real};
-use ambit_session::authority::refusal::{exact_access, suspects};
+use ambit_session::authority::refusal::suspects;
 use ambit_session::paths::located;
+use ambit_tools::facts_of;
 use anyhow::Context;
 
-pub use self::draft::{Console, Draft};
-use crate::history;
+pub use self::draft::{Console, PolicyDraft};
+use crate::history::{self, exact_access};
 
-/// Each run may get one step further. This many are for a command that wants something new every time.
+/// Each run may uncover one more refusal. This limit stops a command that needs something new every time.
 const MAX_RUNS: usize = 50;
 /// How much of the end of a command's output is searched for refusals.
 const OUTPUT_KEPT: usize = 256 << 10;
 
 /// Runs the command again and again, widening the draft after each failure. Returns whether it passed in the end.
-pub fn by_running(draft: &mut Draft<'_>, command: &[String]) -> anyhow::Result<bool> {
+pub fn by_running(draft: &mut PolicyDraft<'_>, command: &[String]) -> anyhow::Result<bool> {
     let (mut words, console) = (command.to_vec(), draft.console);
     if let Some(program) = words.first_mut().filter(|program| program.contains('/')) {
         let path = draft.host.cwd().join(&*program);
@@ -44,11 +46,10 @@ pub fn by_running(draft: &mut Draft<'_>, command: &[String]) -> anyhow::Result<b
         let grant = run.policy().decide(SHELL_TOOL, &located(&words, draft.host.cwd()))?.grant;
         let mut has_grown = false;
         for report in reports {
-            let Report::Denied(denial) = &report else {
+            if !matches!(report, Report::Denied(_)) {
                 console.warn(&report.to_string());
-                continue;
-            };
-            if let Some(access) = exact_access(denial.access.name(), &denial.target, denial.remedy.as_deref())
+            } else if let [Fact::Denied(denial), ..] = &facts_of([report])[..]
+                && let Some(access) = exact_access(denial)
             {
                 has_grown |= draft.offer(&rule, &grant, access)?;
             }
@@ -64,7 +65,8 @@ pub fn by_running(draft: &mut Draft<'_>, command: &[String]) -> anyhow::Result<b
     Ok(false)
 }
 
-/// Runs the command once, showing its output. Every process has ended before a question is asked.
+/// Runs the command once and shows its output. Every process has ended on return, so none can type an answer to a
+/// question.
 fn attempt(run: &Run, command: &[String], console: &dyn Console) -> anyhow::Result<(Exit, Vec<Report>)> {
     let (mut output, input) = io::pipe()?;
     let streams = [File::open("/dev/null")?.into(), OwnedFd::from(input.try_clone()?), input.into()];
@@ -89,7 +91,7 @@ fn attempt(run: &Run, command: &[String], console: &dyn Console) -> anyhow::Resu
             .timeout
             .as_ref()
             .map_or_else(|| Some(child.wait()), |limit| child.wait_timeout(limit.value));
-        // What it left running would hold the pipe open.
+        // A process that the command left running would keep the pipe open.
         child.kill();
         has_ended.recv_timeout(Duration::from_secs(5)).or_log("wait for the end of the command's output");
         let reports = [run.reports(), run.explain(&text(), run.host().cwd()), run.finish()].concat();
@@ -98,7 +100,7 @@ fn attempt(run: &Run, command: &[String], console: &dyn Console) -> anyhow::Resu
 }
 
 /// Widens the draft by the refusals of a recorded thread. Returns whether all of them are now allowed.
-pub fn from_thread(draft: &mut Draft<'_>, thread: &str) -> anyhow::Result<bool> {
+pub fn from_thread(draft: &mut PolicyDraft<'_>, thread: &str) -> anyhow::Result<bool> {
     let (mut is_solved, console) = (true, draft.console);
     let policy = draft.policy()?;
     draft.host.find_registries(&policy);
@@ -114,7 +116,7 @@ pub fn from_thread(draft: &mut Draft<'_>, thread: &str) -> anyhow::Result<bool> 
             let words = commands.first().map_or_else(Vec::new, |words| located(words, draft.host.cwd()));
             let grant = draft.policy()?.bind(draft.host.variables())?.decide(&call.tool, &words)?.grant;
             let rule = Proposal::new(&call.tool, &commands, draft.host.variables());
-            is_solved &= match exact_access(denial.access.name(), &denial.target, denial.remedy.as_deref()) {
+            is_solved &= match exact_access(denial) {
                 Some(access) => grant.check(access).is_allowed() || draft.offer(&rule, &grant, access)?,
                 None => false,
             };

@@ -15,19 +15,19 @@ use ambit_session::authority::files;
 use anyhow::Context;
 
 pub use self::probe::helper;
-use crate::subject::Subject;
+use crate::subject::ProbeTarget;
 
 /// One entry of `can` or `cannot`.
 struct Expectation<'a> {
     probe: &'a Sourced<Probe>,
-    subject: Subject,
+    subject: ProbeTarget,
     can: bool,
 }
 
 impl Expectation<'_> {
     /// The file, if this asks about the secret that its name suggests. Any other file is taken to hold none.
     fn secret(&self) -> Option<&Path> {
-        let Subject::Path(key, path) = &self.subject else { return None };
+        let ProbeTarget::Path(key, path) = &self.subject else { return None };
         let is_asked = *key == Key::Mask || *key == Key::Read && !self.can;
         let is_named = matches!(Kind::of(path), Some(Kind::Dotenv | Kind::Credentials | Kind::Key));
         (is_asked && is_named).then_some(path)
@@ -53,7 +53,7 @@ pub fn run(name: &str, kernel: bool) -> anyhow::Result<Vec<TestResult>> {
     policy.policy().tests().iter().map(run).collect()
 }
 
-/// This machine's values, less those that would make a test's result depend on where it is run.
+/// This machine's variables, with fixed values for those that would make a result depend on where the test runs.
 fn variables() -> anyhow::Result<Variables> {
     let host = Host::detect(Path::new("."))?;
     let workspace = if host.check_workspace().is_ok() { host.workspace() } else { Path::new("/workspace") };
@@ -94,18 +94,23 @@ fn failures(policy: &BoundPolicy, test: &Test, kernel: bool) -> anyhow::Result<V
     for (probe, can) in
         test.can.iter().map(|probe| (probe, true)).chain(test.cannot.iter().map(|probe| (probe, false)))
     {
-        let expectation = Expectation { probe, subject: Subject::of(&probe.value, policy.variables())?, can };
-        // A variable that the policy sets is there to be seen, and yet hides the user's value.
-        let is_set = matches!(&expectation.subject, Subject::Variable(name) if verdict.grant.env.set.contains_key(name));
+        let expectation =
+            Expectation { probe, subject: ProbeTarget::of(&probe.value, policy.variables())?, can };
+        // A variable that the policy sets is visible, but hides the user's value. So both `can` and `cannot` may hold,
+        // and the probe decides.
+        let is_set = matches!(&expectation.subject, ProbeTarget::Variable(name) if verdict.grant.env.set.contains_key(name));
         let access = expectation.subject.access();
         let mut verdict = verdict.clone();
         expectation.secret().into_iter().for_each(|path| Arc::make_mut(&mut verdict.grant).add_secret(path));
         // Seatbelt makes a masked file look absent, so there is nothing to try.
         let is_absent = cfg!(target_os = "macos") && matches!(access, Access::ReadMasked(_));
         if is_set || ambit_audit::check(&verdict.grant, access).is_allowed() == can {
-            // The others are carried out by ambit itself, on the evaluator's answer.
-            if matches!(expectation.subject, Subject::Path(..) | Subject::Host(..) | Subject::Variable(_))
-                && !is_absent
+            // ambit itself enforces the other kinds of access, using the evaluator, so there is nothing to try against
+            // the kernel.
+            if matches!(
+                expectation.subject,
+                ProbeTarget::Path(..) | ProbeTarget::Host(..) | ProbeTarget::Variable(_)
+            ) && !is_absent
             {
                 confirmed.push(expectation);
             }

@@ -14,7 +14,7 @@ pub const PLANTED: &str = "password=planted-by-ambit-policy-test\n\
 
 const MARKER: &str = "policy-probe";
 
-/// Neither is a code that a crash or another helper would give.
+/// No crash and no other helper exits with either code.
 const SUCCEEDED: i32 = 40;
 const REFUSED: i32 = 41;
 
@@ -36,7 +36,8 @@ pub fn helper(words: &[OsString]) -> Option<i32> {
     else {
         return None;
     };
-    // Starting a program would do this. Without it, the supervisor cannot read a call's arguments.
+    // `exec` would make the process dumpable, but a probe is only forked. Without this, the supervisor cannot read its
+    // system call arguments.
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_dumpable(true).ok()?;
     let succeeded = match action.to_str()? {

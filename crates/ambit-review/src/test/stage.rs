@@ -1,4 +1,4 @@
-//! A stand-in for the machine, on which a grant is tried against the real kernel.
+//! A scratch copy of the paths and hosts in a test, on which a grant is tried against the real kernel.
 //!
 //! Every path, in the grant and in the test, moves beneath a scratch folder, and every host becomes a
 //! server of ours on loopback. So no real file or host is touched, even where the sandbox fails.
@@ -19,10 +19,10 @@ use anyhow::Context;
 
 use super::Expectation;
 use super::probe::{self, PLANTED};
-use crate::subject::Subject;
+use crate::subject::ProbeTarget;
 
-/// A probe takes milliseconds; this is for one that hangs.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// A probe takes milliseconds, so this limit is reached only if one hangs.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Stage {
     root: PathBuf,
@@ -38,7 +38,7 @@ pub fn try_out(
     variables: &Variables,
     expectations: &[Expectation<'_>],
 ) -> anyhow::Result<Vec<String>> {
-    // Not in /tmp if that can be helped, since the sandbox puts its own there.
+    // Avoid /tmp where possible, because the sandbox mounts its own there.
     let folder = tempfile::tempdir_in("/var/tmp")
         .or_else(|_| tempfile::tempdir())
         .context("cannot make a scratch folder")?;
@@ -56,10 +56,10 @@ pub fn try_out(
         .extend(std::env::vars_os().filter(|(name, _)| name == "AMBIT_TIER" || name == "AMBIT_LANDLOCK_ABI"));
     stage.env.insert("HOME".into(), home.into());
 
-    // Folders first, so that a path with another beneath it is not planted as a file.
+    // Create the folders first, so that a path with another beneath it is not created as a file.
     let paths = expectations
         .iter()
-        .filter_map(|e| if let Subject::Path(_, path) = &e.subject { path.parent() } else { None });
+        .filter_map(|e| if let ProbeTarget::Path(_, path) = &e.subject { path.parent() } else { None });
     paths.map(|parent| stage.moved(parent)).try_for_each(fs::create_dir_all)?;
     let probes: Vec<_> =
         expectations.iter().map(|expectation| stage.plant(expectation, grant)).collect::<Result<_, _>>()?;
@@ -76,7 +76,7 @@ pub fn try_out(
             Err(error @ Error::Unenforceable { .. }) => {
                 return Ok(vec![error.to_string().replace(&*stage.root.to_string_lossy(), "")]);
             }
-            other => other?.wait_timeout(PATIENCE).context("a probe did not end")?,
+            other => other?.wait_timeout(TIMEOUT).context("a probe did not end")?,
         };
         match (
             probe::succeeded(exit).with_context(|| format!("a probe ended with {exit:?}"))?,
@@ -99,10 +99,11 @@ impl Stage {
         self.root.iter().chain(path.iter().skip(1)).collect()
     }
 
-    /// Makes the access one that would succeed with no sandbox, and gives the words of its probe.
+    /// Creates the file, server or variable, so that the access would succeed without a sandbox. Returns the probe's
+    /// arguments.
     fn plant(&mut self, expectation: &Expectation<'_>, grant: &Grant) -> anyhow::Result<Vec<OsString>> {
         Ok(match &expectation.subject {
-            Subject::Path(Key::Sockets, path) => {
+            ProbeTarget::Path(Key::Sockets, path) => {
                 let path = self.moved(path);
                 if !path.exists() {
                     self.sockets.push(
@@ -112,7 +113,7 @@ impl Stage {
                 }
                 probe::words("socket", [path.into()])
             }
-            Subject::Path(key, path) => {
+            ProbeTarget::Path(key, path) => {
                 let path = self.moved(path);
                 let file = if path.is_dir() { path.join("probe") } else { path };
                 fs::write(&file, PLANTED).with_context(|| format!("cannot plant {}", file.display()))?;
@@ -123,13 +124,13 @@ impl Stage {
                 };
                 probe::words(action, [file.into()])
             }
-            Subject::Host(host, port) => {
+            ProbeTarget::Host(host, port) => {
                 let server = TcpListener::bind("127.0.0.1:0")?;
                 let words = probe::words("connect", [server.local_addr()?.port().to_string().into()]);
                 self.servers.push((host.clone(), *port, server));
                 words
             }
-            Subject::Variable(name) => {
+            ProbeTarget::Variable(name) => {
                 let users = self.env.entry(name.into()).or_insert(PLANTED.into()).clone();
                 let set = grant.env.set.get(name).filter(|_| expectation.can);
                 probe::words("env", [name.into(), set.map_or(users, |set| set.value.clone().into())])
@@ -138,11 +139,13 @@ impl Stage {
         })
     }
 
-    /// `grant` on this stage. Its lists keep their shape, exceptions included.
+    /// `grant` with its paths and hosts moved to the scratch copies. Its lists keep their structure, exceptions
+    /// included.
     fn grant(&self, grant: &Grant) -> Grant {
         let mut grant = grant.clone();
         let (fs, net) = (&mut grant.fs, &mut grant.net);
-        // These let a call connect too. Nothing else of them is tried, so no real key or port is touched.
+        // Forwarding and SSH logins also allow a connection. Only that part is tried, so no real key or port is
+        // touched.
         net.allow.clauses.append(&mut net.forward.clauses);
         net.allow.clauses.append(&mut std::mem::take(&mut grant.ssh).login.clauses);
         (net.publish, net.http, grant.git) = Default::default();
@@ -159,13 +162,14 @@ impl Stage {
                 ports.map(|port| HostPattern { host: "localhost".into(), port: Some(port) }).collect()
             });
         }
-        // Tests say nothing of limits, and a tight one could stop the probe itself.
+        // Tests do not cover limits, and a tight one could stop the probe itself.
         grant.limits = Default::default();
         grant
     }
 }
 
-/// `grant` for files that hold no secret, which the planted ones would pass for.
+/// `grant` without its secret-file patterns. Every planted file looks like a secret, so they would deny ordinary files
+/// too.
 fn without_secrets(grant: &Grant) -> Grant {
     let mut grant = grant.clone();
     replace(&mut grant.fs.deny, |pattern| {

@@ -10,14 +10,14 @@ use crate::error::Result;
 
 const ACTION: &str = "write the answer to";
 
-/// ambit writes this file outside the sandbox, so nothing that the model did may change where it is.
+/// A file that ambit writes from outside the sandbox. A symlink that the model plants must not redirect the write.
 pub struct AnswerFile {
     folder: PathBuf,
     path: PathBuf,
 }
 
 impl AnswerFile {
-    /// Fixes the place before the turn, when a mistake in it costs nothing.
+    /// Resolves the path. Call this before the turn, so that a mistake is reported before any tokens are spent.
     pub fn new(path: &Path) -> Result<Self> {
         let place = || {
             let path = std::path::absolute(path)?;

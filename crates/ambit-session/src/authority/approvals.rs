@@ -1,4 +1,4 @@
-//! Writing an approval to the policy, as the very change that the person was shown.
+//! Turns an approval into a change to the policy file, and writes exactly the change that the user was shown.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -24,27 +24,29 @@ use super::refusal::suspects;
 const WHY: &str = "Approved when the agent asked";
 const MARK: &str = "\u{feff}";
 
-/// `is_named` says that a flag or a setting chose the run's policy, so that the repository's file is not read.
+/// Proposes a rule for each question. `is_named` means that a flag or a setting chose the policy, so the repository's
+/// file is not in use.
 pub fn drafter(run: &Arc<Run>, is_named: bool) -> Drafter {
     let run = Arc::clone(run);
     Box::new(move |question| draft(&run, is_named, question))
 }
 
-/// A policy file, as it is in force.
-struct Target {
+/// The policy file that a rule would be added to.
+struct PolicyFile {
     name: String,
     path: PathBuf,
-    /// Its bytes, with any byte-order mark. `None` if it is yet to be made.
+    /// The file's text, including any byte order mark. `None` if the file does not exist yet.
     content: Option<String>,
-    /// What the change starts from.
+    /// The text that the change applies to.
     text: String,
 }
 
 fn draft(run: &Arc<Run>, is_named: bool, question: &Question) -> Option<Draft> {
     let bound = run.rules();
     let (old, subject) = (bound.policy(), &question.subject);
-    let target = Target::of(old, run.host().workspace(), is_named)?;
-    // Trust that is not exact has changes behind it which nobody has reviewed.
+    let target = PolicyFile::of(old, run.host().workspace(), is_named)?;
+    // If the files differ from the trusted ones, trusting the new rule would also trust changes that nobody has
+    // reviewed.
     if !is_named && target.name == REPOSITORY_POLICY {
         exact_trust(run).ok()??;
     }
@@ -83,7 +85,7 @@ fn draft(run: &Arc<Run>, is_named: bool, question: &Question) -> Option<Draft> {
 /// The text with a rule that grants `wanted`, and the commands that the rule is for.
 fn with_rule(
     policy: &BoundPolicy,
-    target: &Target,
+    target: &PolicyFile,
     subject: &Subject,
     commands: Vec<Command>,
     wanted: &[Widening],
@@ -94,7 +96,8 @@ fn with_rule(
             Widening::Connect(host, _) | Widening::ConnectPrivate(host, _) => host.clone(),
             _ => widening.path()?.file_name()?.to_str()?.to_owned(),
         };
-        // A shell opens the file of a redirection itself, and applies no patch, so no rule would help there.
+        // A rule applies to a program. The shell opens redirections and ambit applies patches, so a rule would not help
+        // them.
         let redirects = |rest: &str| rest.split_whitespace().next().is_some_and(|word| word.contains(&name));
         if subject.command.split(['<', '>']).skip(1).any(redirects)
             || ambit_patch::heredoc(&subject.command).is_some()
@@ -108,7 +111,7 @@ fn with_rule(
     }
     let mut rule = Proposal::new(&subject.tool, &named, policy.variables());
     for widening in wanted {
-        // Only an edit by hand lifts a deny for good.
+        // An approval never removes a deny permanently. The user must edit the file for that.
         if matches!(policy.base().check(widening.access()), Answer::Denied(_)) {
             return None;
         }
@@ -133,10 +136,10 @@ fn with_rule(
     Some((add_rule(&target.text, &rule), if named.is_empty() { vec![Vec::new()] } else { named }))
 }
 
-/// The text in which no `ask` rule names these commands any more, and the commands that one did name.
+/// The text with these commands excepted from their `ask` rules, and the commands that needed an exception.
 fn with_exceptions(
     policy: &BoundPolicy,
-    target: &Target,
+    target: &PolicyFile,
     commands: Vec<Command>,
 ) -> Option<(String, Vec<Vec<String>>)> {
     let (mut insertions, mut asked) = (Vec::new(), Vec::new());
@@ -147,7 +150,7 @@ fn with_exceptions(
             let is_plain = *rule.source.file == target.name && rule.permissions == Default::default();
             let first = &rule.commands.as_ref().filter(|_| is_plain)?.entries().next()?.source;
             let line = command_line(&words);
-            // Of `rm $FILE` only `rm` is known, and that exception would hold for every file.
+            // In `rm $FILE` only `rm` is known, and an exception for `rm` would cover every file.
             (complete && !line.contains('*')).then_some(())?;
             insertions
                 .push((offset(&target.text, first.line, first.column)?, quote(&format!("!{line}")) + ", "));
@@ -188,7 +191,7 @@ fn meaning(old: &Policy, new: &Policy, workspace: &Path) -> Option<String> {
     Some(text)
 }
 
-/// What the user has trusted, if the repository's policy is just that, to the byte.
+/// The trust record, if the repository's policy files match it byte for byte.
 fn exact_trust(run: &Run) -> anyhow::Result<Option<Trusted>> {
     let workspace = run.host().workspace();
     let trusted = TrustRecord::new(run.host().state(), workspace).read()?;
@@ -197,7 +200,7 @@ fn exact_trust(run: &Run) -> anyhow::Result<Option<Trusted>> {
     Ok((trusted.policy == now).then_some(trusted))
 }
 
-impl Target {
+impl PolicyFile {
     /// The policy's own file, or for a built-in policy a new file of the repository's that extends it.
     fn of(policy: &Policy, workspace: &Path, is_named: bool) -> Option<Self> {
         let own = policy.files().last()?;
@@ -212,7 +215,8 @@ impl Target {
         is_in_force.then(|| Self { name: own.name.to_string(), path, content: Some(text.clone()), text })
     }
 
-    /// The policy with `text` in this file, unless a file that it extends is no longer what is in force.
+    /// Loads the policy with `text` in this file. Returns `None` if a file that it extends has changed since the run
+    /// began.
     fn load(&self, text: &str, in_force: &Policy) -> Option<Policy> {
         let read = |path: &Path| match path == Path::new(&self.name) {
             true => Ok((self.path.clone(), text.as_bytes().to_vec())),
@@ -223,7 +227,8 @@ impl Target {
         parents.iter().all(|parent| in_force.files().contains(parent)).then_some(policy)
     }
 
-    /// Trust follows, if it was exact and took this file in. It gets `text`, and nothing that is read back.
+    /// Writes the file. If it was trusted as it stood, trusts `text` too. The file is not read back for that, because a
+    /// command could change it in between.
     fn write(&self, run: &Run, text: &str, is_named: bool) -> anyhow::Result<()> {
         let trusted = exact_trust(run).ok().flatten();
         let needs_trust = !is_named && self.name == REPOSITORY_POLICY;
@@ -255,7 +260,7 @@ impl Target {
     }
 }
 
-/// Changes the file in place, since a new one would be without the mounts that protect it from running commands.
+/// Changes the file in place. A replacement file would lack the mounts that protect it from running commands.
 fn rewrite(path: &Path, old: &str, new: &str) -> io::Result<()> {
     let (mut file, mut now) = (File::options().read(true).write(true).open(path)?, Vec::new());
     file.lock()?;

@@ -28,7 +28,7 @@ pub struct Chosen {
     pub(crate) is_named: bool,
     /// No flag or setting has a say in the choice.
     pub(crate) is_default: bool,
-    /// What a flag or a setting does that the user may not expect.
+    /// Warnings about surprising effects of a flag or a setting.
     notes: Vec<String>,
 }
 
@@ -59,7 +59,7 @@ pub fn choose(flag: Option<&str>, config: &Config, workspace: &Path) -> Result<C
     choose_by(&selection, &[], config, workspace)
 }
 
-/// The same, by a selection that has the flags in it, with the folders of `--add-dir`.
+/// Chooses by a `selection` that already includes the flags. `added` holds the folders of `--add-dir`.
 pub(crate) fn choose_by(
     selection: &Selection,
     added: &[PathBuf],
@@ -70,7 +70,7 @@ pub(crate) fn choose_by(
     let mut notes = Vec::new();
     let (mut policy, warning) = match selection.named() {
         Some(named) => {
-            // Trust covers the content of one policy, and that is also the one which reviewers compare.
+            // Trust and review cover only .ambit/policy.toml and what it extends. Another file could change unreviewed.
             if named.scope == Scope::Project && !files::is_built_in(&named.name) {
                 return Err(Error::Invalid(format!(
                     ".ambit/config.toml can name only a built-in policy: remove `policy` there, let {REPOSITORY_POLICY} extend the file, and run `ambit trust`"
@@ -90,7 +90,8 @@ pub(crate) fn choose_by(
             "`workspace-write` cannot widen a policy, so this run stays read-only; to write, pass `--policy` in its place".into(),
         );
     }
-    // A new file of the repository's would extend this built-in policy, and so carry one run's mode into all.
+    // An approval would create a repository policy that extends this built-in one, and so make one run's mode
+    // permanent.
     let is_by_mode =
         (selection.is_read_only() || selection.lifts_users_mode()) && files::is_built_in(policy.name());
     let policy = under_ceilings(read_only::with_added(policy, added), config)?;
@@ -114,7 +115,7 @@ pub(crate) fn for_subtask(parent: &Policy, name: &str) -> anyhow::Result<Policy>
     Ok(child)
 }
 
-/// A warning if `policy` sets the repository's trusted policy aside, and is not proved to be within it.
+/// A warning if `policy` replaces the repository's trusted policy, and is not proved to be within it.
 fn displacement(named: &Named, policy: &Policy, trusted: &Trusted) -> Option<String> {
     let own = trusted.policy.first()?;
     let is_built_on_it = policy.files().iter().any(|file| file.path.as_ref() == Some(&own.real_path));
@@ -128,7 +129,7 @@ fn displacement(named: &Named, policy: &Policy, trusted: &Trusted) -> Option<Str
     })
 }
 
-/// `policy` under the machine's ceiling and the user's, as far as there are any.
+/// Applies the machine's ceiling and the user's, where they exist.
 pub fn under_ceilings(policy: Policy, config: &Config) -> Result<Policy> {
     let installed = files::is_present(Path::new(SYSTEM_CEILING)).then_some(SYSTEM_CEILING);
     let mut names = installed.into_iter().chain(config.ceiling.as_deref());
@@ -144,7 +145,7 @@ pub(super) fn reference(trusted: &Trusted, selection: &Selection) -> Result<Poli
     }
 }
 
-/// Refuses a ceiling that allows hosts which the user's own settings choose.
+/// Checks that a policy can be a ceiling. It must not use host variables, since each user can set those.
 pub fn as_ceiling(ceiling: Policy) -> Result<Policy, ambit_policy::Error> {
     let all = std::iter::once(ceiling.base()).chain(ceiling.rules().iter().map(|rule| &rule.permissions));
     let mut grants = all.flat_map(|permissions| permissions.grants());
@@ -181,8 +182,8 @@ pub(super) fn repository(
     }
     let reference = reference(trusted, selection)?;
     if ambit_audit::diff(&reference, &policy).is_ok_and(|changes| !changes.iter().any(needs_trust)) {
-        // What looks covered may be a link or an address that leads elsewhere. So unless the file only adds
-        // restrictions, the sandbox holds it inside the reference too, whose own files then stay unwritable.
+        // A path or host that looks covered may be a symlink or an address that leads elsewhere. So unless the file
+        // only adds restrictions, the reference becomes its ceiling, which also keeps the reference's files unwritable.
         let is_loaded = |path| policy.files().iter().any(|file| file.path == path);
         let is_plain = patterns(&policy, true).is_subset(&patterns(&reference, true))
             && patterns(&reference, false).is_subset(&patterns(&policy, false))
@@ -195,11 +196,12 @@ pub(super) fn repository(
         false => "allows more than you have trusted, so only what it takes away applies",
     };
     let warning = format!("{REPOSITORY_POLICY} {problem}; review it with `ambit trust`");
-    // As the ceiling of the reference, the file can take away but has no way to add.
+    // As a ceiling over the reference, the untrusted file can remove permissions but cannot add any.
     Ok((reference.within(policy), Some(warning)))
 }
 
-/// A fixed value may be a precaution, such as `npm_config_ignore_scripts`, so its going counts too.
+/// A variable that the policy sets may be a precaution, such as `npm_config_ignore_scripts`, so removing one needs
+/// trust too.
 fn needs_trust(change: &Change) -> bool {
     let is_own = change.causes.iter().any(|cause| !File::is_built_in(&cause.source.file));
     change.wider || (matches!(change.effect, Effect::Set(..)) && is_own)

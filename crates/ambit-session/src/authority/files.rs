@@ -29,14 +29,14 @@ pub fn read(path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
     read_policy(&expand_home(path), std::env::home_dir().as_deref(), super::settings::state().ok().as_deref())
 }
 
-/// Whether anything is at `path`. A broken link counts, and so does a path that cannot be looked at.
+/// Whether anything is at `path`. A broken symlink counts, and so does a path that cannot be checked.
 pub fn is_present(path: &Path) -> bool {
     let is_absent =
         |error: io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
     !fs::symlink_metadata(path).is_err_and(is_absent)
 }
 
-/// Loads the policy of `workspace`, and gives the very bytes that it was made from.
+/// Loads the policy of `workspace`, and also returns the exact bytes that it was parsed from.
 pub fn load_repository(workspace: &Path) -> Result<(Policy, Vec<Snapshot>), Error> {
     let seen = RefCell::new(Vec::new());
     let record = |path: &Path| {

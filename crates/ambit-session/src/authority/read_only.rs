@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use ambit_config::DEFAULT_POLICY;
 use ambit_policy::{Error, Policy};
 
-/// What refusals call the ceiling.
+/// The ceiling's name in refusals.
 const NAME: &str = "read-only mode";
 
-/// It takes away lasting writes, the network and the host's services. What the policy lets be read stays.
+/// This ceiling removes persistent writes, the network and the host's services. It leaves reads as they are.
 const CEILING: &str = r#"version = 1
 fs.read = ["/"]
 fs.write = ["$DEVICES", "$TMP"]
@@ -17,7 +17,7 @@ env.pass = ["*"]
 
 /// `policy`, with no writes but to the `added` folders.
 pub fn narrow(policy: Policy, added: &[PathBuf]) -> Result<Policy, Error> {
-    // The built-in policy gives the same without a ceiling, so approvals still work.
+    // The built-in policy has the same effect without a ceiling, which would also rule out approvals.
     if [DEFAULT_POLICY, "read-only"].contains(&policy.name()) && policy.ceilings().is_empty() {
         return Policy::built_in("read-only");
     }

@@ -107,7 +107,7 @@ fn project_of(trusted: &Trusted, workspace: &Path) -> Result<Project, ConfigErro
 
 /// What the config's `policy` and `sandbox_mode` do to `written`, the policy that is in force without them.
 fn choice_changes(was: &Selection, is: &Selection, written: &Policy, is_new: bool) -> Result<String> {
-    // A config that names a file starts no run, so there is nothing to compare.
+    // No run starts if the repository's config names a policy file, so only built-in names are compared.
     let choice = |selection: &Selection| {
         let name = selection.named().map(|named| named.name.clone()).filter(|name| files::is_built_in(name));
         (name, selection.is_read_only())
@@ -117,7 +117,7 @@ fn choice_changes(was: &Selection, is: &Selection, written: &Policy, is_new: boo
         if is_read_only { read_only::narrow(policy, &[]) } else { Ok(policy) }
     };
     let (old, new) = match (choice(was), choice(is)) {
-        // The policy that has just been shown would not be the one in force.
+        // The config overrides the policy that the review has just shown, so show what would really apply.
         ((_, was_read_only), is @ (Some(_), _)) if is_new => {
             (in_force((None, was_read_only))?, in_force(is)?)
         }
@@ -144,7 +144,7 @@ fn choice_changes(was: &Selection, is: &Selection, written: &Policy, is_new: boo
     Ok(text)
 }
 
-/// Each script of a hook that is new, changed or gone.
+/// Describes each hook script that is new, changed or gone.
 fn script_changes(before: &[Script], now: &[Script]) -> String {
     let mut text = String::new();
     for script in now.iter().filter(|script| !before.contains(script)) {
@@ -172,7 +172,7 @@ fn config_snapshot(workspace: &Path) -> Result<Option<Snapshot>> {
     Ok(read.map(|(real_path, content)| Snapshot { path: REPOSITORY_CONFIG.into(), real_path, content }))
 }
 
-/// The whole file with its changes marked: what a line means depends on the table that it is in.
+/// Shows the whole file with its changes marked, because a line's meaning depends on the table that it is in.
 fn config_changes(before: &Trusted, now: &Trusted) -> String {
     let [old, new] = [before, now].map(|trusted| {
         let content = trusted.config.as_ref().map_or(&[][..], |config| &config.content);

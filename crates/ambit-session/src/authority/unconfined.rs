@@ -62,7 +62,8 @@ fn auth_command(
     let arguments: Vec<OsString> = arguments.iter().map(Into::into).collect();
     let start_in = |folder| guard.command(program.as_ref(), &arguments, folder);
     match start_in(folder.unwrap_or(home)) {
-        // From the home folder, the second word of `gh auth token` would name a workspace at `~/auth`.
+        // From the home folder, `auth` in `gh auth token` could look like a path into a workspace at `~/auth`. Try from
+        // `/`.
         Err(Unguarded::Writable(path)) if folder.is_none() && !path.is_file() => start_in(Path::new("/")),
         outcome => outcome,
     }

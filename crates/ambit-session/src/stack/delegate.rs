@@ -83,7 +83,7 @@ impl Delegate {
         [READ_ONLY].into_iter().chain(named).collect()
     }
 
-    /// What both the parent's policy and the named one allow. The model never names a file.
+    /// The policy for a sub-task. The model chooses among configured names, and can never name a file.
     fn narrowed(&self, parent: &Policy, name: &Value) -> Result<Policy> {
         let known = self.policies();
         let Some(name) = name.as_str().filter(|name| known.contains(name)) else {
@@ -103,18 +103,19 @@ impl Delegate {
             let mut options = Options::default();
             options.tier = Some(subtask.run.tier());
             let run = Run::start(&self.narrowed(rules.policy(), policy)?, subtask.run.host(), options)?;
-            // The parent has had the same warnings, but for those about what the narrowing is meant to take away.
+            // The parent has already shown these warnings, apart from those about what the narrowing removes on
+            // purpose.
             drop(run.reports_so_far());
             (subtask.run, subtask.servers, subtask.toolboxes) = (Arc::new(run), None, Vec::new());
             name = format!("{name} within {}", policy.as_str().unwrap_or_default());
         }
-        let (run, mut report) = (Arc::clone(&subtask.run), Report::new(context.on_output));
+        let (run, mut report) = (Arc::clone(&subtask.run), SubtaskResult::new(context.on_output));
         let runtime = super::runtime()?;
         let ended = runtime.block_on(self.take_turn(subtask, task, &mut report, context.cancelled));
         runtime.shutdown_background();
         report.facts.extend(facts_of(if is_narrowed { run.finish() } else { run.reports() }));
 
-        let Report { thread: Some(thread), mut facts, answer, steps, usage, cost, .. } = report else {
+        let SubtaskResult { thread: Some(thread), mut facts, answer, steps, usage, cost, .. } = report else {
             return ended.map(|_| ToolResult::default());
         };
         let failure = match ended {
@@ -144,7 +145,7 @@ impl Delegate {
         &self,
         subtask: SubtaskContext,
         task: &str,
-        report: &mut Report<'_>,
+        report: &mut SubtaskResult<'_>,
         cancelled: &AtomicBool,
     ) -> Result<Ending> {
         let interrupted = || async {
@@ -160,13 +161,13 @@ impl Delegate {
             () = interrupted() => bail!("it was interrupted"),
         };
 
-        // With no drafter and no approvals on record, a sub-task gets nothing that a person gave its parent.
+        // A sub-task starts with no approvals and cannot ask for any, so it gets nothing that the user gave its parent.
         let ephemeral = subtask.ephemeral;
         let mut setup = assemble(subtask, model, parent.secrets, parent.left, TopLevel::default());
 
         let mut opening = setup.opening(Task::Message(vec![Part::Text(task.into())]), report)?;
-        let standing = opening.context.developer.take().map(|text| text + "\n\n").unwrap_or_default();
-        opening.context.developer = Some(standing + BRIEFING);
+        let developer = opening.context.developer.take().map(|text| text + "\n\n").unwrap_or_default();
+        opening.context.developer = Some(developer + BRIEFING);
         let mut agent = Agent::open(&setup, Start::Delegated(parent.thread), ephemeral, report)?;
         let (sender, mut controls) = mpsc::unbounded_channel();
         let mut turn = std::pin::pin!(agent.turn(&mut setup, opening, report, &mut controls));
@@ -180,8 +181,8 @@ impl Delegate {
     }
 }
 
-/// Gathers what a sub-task's parent must know of it, and shows the user each of its calls.
-struct Report<'a> {
+/// Collects a sub-task's result for its parent, and shows the user each of its calls.
+struct SubtaskResult<'a> {
     show: &'a (dyn Fn(&str) + Sync),
     thread: Option<String>,
     facts: Vec<Fact>,
@@ -191,14 +192,14 @@ struct Report<'a> {
     cost: Option<f64>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> SubtaskResult<'a> {
     fn new(show: &'a (dyn Fn(&str) + Sync)) -> Self {
         let (thread, facts, answer, steps, usage, cost) = Default::default();
         Self { show, thread, facts, answer, steps, usage, cost }
     }
 }
 
-impl Frontend for Report<'_> {
+impl Frontend for SubtaskResult<'_> {
     fn event(&mut self, event: &Event) {
         match event {
             Event::ThreadStarted { thread_id } => self.thread = Some(thread_id.clone()),

@@ -34,7 +34,7 @@ struct State {
     taken: Option<(Checkpoints, Checkpoint)>,
     warning: Option<String>,
     running: usize,
-    /// Commands that have outlived their calls.
+    /// The ids of commands that are still running after their calls returned.
     lingering: BTreeSet<u64>,
 }
 

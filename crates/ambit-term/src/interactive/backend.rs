@@ -1,4 +1,4 @@
-//! What the screen asks for that needs no session: file names, earlier messages, and the user's editor.
+//! Serves the screen's requests that need no session: file names, earlier messages and the user's editor.
 
 use std::collections::HashSet;
 use std::fs;
@@ -59,7 +59,8 @@ fn files(folder: &Path, most: usize) -> Vec<String> {
     walk.build().flatten().skip(1).filter_map(name).take(most).collect()
 }
 
-/// The journals hold each message already, with keys redacted, so there is no second copy to protect.
+/// Reads earlier messages from the journals, where they are already redacted. A separate history file would be a second
+/// copy to protect.
 fn history(folder: &Path) -> anyhow::Result<Vec<String>> {
     let host = Host::detect(&folder.canonicalize()?)?;
     let (mut messages, mut room) = (Vec::new(), HISTORY_BYTES);
@@ -93,7 +94,7 @@ fn edit(text: &str, cwd: &Path) -> anyhow::Result<String> {
     let folder = Scratch::new(&settings::state()?)?;
     let file = folder.path().join("message.md");
     fs::write(&file, text)?;
-    // It starts away from the workspace, where the model could have left settings that an editor obeys.
+    // The editor starts outside the workspace, where the model could have planted settings that an editor obeys.
     let script = ["-c".into(), format!("{editor} \"$1\"").into()];
     let command = unconfined::guard(cwd)?.command("/bin/sh".as_ref(), &script, folder.path());
     let mut command = command.with_context(|| format!("`{editor}` would run outside the sandbox"))?;

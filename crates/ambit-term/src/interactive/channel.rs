@@ -1,4 +1,4 @@
-//! The session's side of the talk with the person: their requests in order, and questions to them.
+//! The session's end of the channel to the screen: it queues the user's requests, and asks questions.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -10,7 +10,7 @@ use crate::{Line, Menu, Message, Reply, Request, Sender, Update};
 
 pub struct UiChannel {
     pub screen: Sender,
-    /// Messages and commands that wait for what is under way.
+    /// Messages and commands that wait for the current work to end.
     pub queue: VecDeque<Request>,
     pub is_leaving: bool,
     requests: UnboundedReceiver<Request>,
@@ -42,7 +42,7 @@ impl UiChannel {
         self.screen.send(Update::Busy(label.into()));
     }
 
-    /// The next request as it comes.
+    /// Waits for the next request of any kind.
     pub async fn receive(&mut self) -> Request {
         let request = if self.is_leaving { None } else { self.requests.recv().await };
         let request = request.unwrap_or(Request::Quit);
@@ -65,8 +65,8 @@ impl UiChannel {
         None
     }
 
-    /// Keeps a message or a command for later. An interrupt hands back all that was kept. Returns whether
-    /// the request says to stop.
+    /// Queues a message or a command. An interrupt returns the whole queue to the prompt. Returns whether to stop the
+    /// current work.
     pub fn set_aside(&mut self, request: Request) -> bool {
         match request {
             Request::Say(_) | Request::Run(..) => self.queue.push_back(request),
@@ -80,14 +80,14 @@ impl UiChannel {
         false
     }
 
-    /// Puts all that waits back into the prompt.
+    /// Returns every queued request to the prompt.
     pub fn hand_back(&mut self) {
         while let Some(Request::Say(Message { shown, .. }) | Request::Run(_, shown)) = self.queue.pop_back() {
             self.screen.send(Update::Returned(shown));
         }
     }
 
-    /// Does `work`, unless the person stops it.
+    /// Runs `work` with a busy label. Returns `None` if the user interrupts it or quits.
     pub async fn attend<T>(&mut self, label: &str, work: impl Future<Output = T>) -> Option<T> {
         self.busy(label);
         let mut work = pin!(work);
@@ -102,7 +102,7 @@ impl UiChannel {
         }
     }
 
-    /// Does `work`, unless the person leaves.
+    /// Like [`Self::attend`], but ignores interrupts.
     pub async fn insist<T>(&mut self, label: &str, work: impl Future<Output = T>) -> Option<T> {
         let mut work = pin!(work);
         loop {
@@ -128,12 +128,12 @@ impl UiChannel {
         }
     }
 
-    /// The place of the choice that the person makes.
+    /// Asks, and returns the index of the user's choice.
     pub async fn choose(&mut self, menu: Menu) -> Option<usize> {
         if let Reply::Chose(at) = self.ask(menu).await { Some(at) } else { None }
     }
 
-    /// The text that the person gives.
+    /// Asks, and returns the text that the user types.
     pub async fn read(&mut self, menu: Menu) -> Option<String> {
         if let Reply::Typed(text) = self.ask(menu).await { Some(text) } else { None }
     }

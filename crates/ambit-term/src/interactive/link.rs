@@ -15,17 +15,17 @@ pub struct Link {
     pub status: Status,
     screen: Sender,
     cost_of: Box<dyn Fn(Usage) -> Option<f64>>,
-    /// The turn's own message is on record, so any other is steering.
+    /// The turn's first message has been recorded, so any later user message is steering.
     is_under_way: bool,
     is_closed: bool,
 }
 
-/// What is looked at while a turn holds the link.
+/// The state that the worker needs while a running turn has borrowed the [`Link`].
 #[derive(Default)]
 pub struct Shared {
-    /// Messages that were passed to the turn, and that it has not taken up.
+    /// Steering messages that were sent to the turn, and that it has not recorded yet.
     pub steering: RefCell<VecDeque<Message>>,
-    /// The number of the latest approval, which its answer must bear.
+    /// The number of the latest approval request. An answer with another number is ignored.
     pub question: Cell<u64>,
 }
 
@@ -39,7 +39,7 @@ impl Link {
         self.is_closed |= !self.screen.send(update);
     }
 
-    /// Brings the status line up to date. For another thread, the sums start from its journal.
+    /// Updates the status line. After a switch to another thread, the totals restart from that thread's journal.
     pub fn describe(&mut self, session: &Session, is_another_thread: bool) {
         let (config, model, thread) = (session.config(), session.model(), session.thread());
         let prices = prices(config, &model.name);

@@ -7,7 +7,7 @@ use super::worker::Worker;
 use crate::{Menu, count};
 
 impl Worker {
-    /// Goes over to the model with this name, or without one, to the one that the person picks.
+    /// Switches to the named model, or without a name, to the one that the user picks.
     pub async fn change_model(&mut self, name: &str) -> anyhow::Result<()> {
         let (provider, name) = if name.is_empty() {
             let Some((provider, name)) = self.pick_model().await? else { return Ok(()) };

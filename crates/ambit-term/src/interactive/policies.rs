@@ -1,4 +1,4 @@
-//! `/policy`: showing the policy, going over to another, and writing and trusting the repository's own.
+//! `/policy`: shows the policy, switches to another, and writes or trusts the repository's own.
 
 use ambit_policy::model::Key;
 use ambit_policy::{Decision, List, Policy};
@@ -54,7 +54,7 @@ impl Worker {
         );
         lines.push(Line::new(
             DIM,
-            "`ambit policy show` has every line, and /policy NAME goes over to another.",
+            "`ambit policy show` has every line, and /policy NAME switches to another.",
         ));
         lines
     }
@@ -104,7 +104,7 @@ impl Worker {
         self.trust((choice == 0).then_some(&text)).await
     }
 
-    /// Has the repository's files reviewed, unless all that is new is a policy with the `agreed` text.
+    /// Asks the user to review the repository's files, unless the only change is a policy with the `agreed` text.
     async fn trust(&mut self, agreed: Option<&str>) -> anyhow::Result<()> {
         let (text, new) = trust::review(self.session.host().workspace())?;
         let Some(new) = new else {
@@ -121,8 +121,8 @@ impl Worker {
         Ok(())
     }
 
-    /// Starts the sandbox anew from the settings as they are now, and keeps the thread. After an error, or if
-    /// the person stops it, the sandbox before is still in use.
+    /// Restarts the sandbox from the current settings, and keeps the thread. After an error or an interrupt, the old
+    /// sandbox stays in use.
     async fn restart(&mut self, policy: Option<&str>) -> anyhow::Result<()> {
         let starting = self.session.restart(policy, &mut self.link);
         if self.ui.attend("Starting the sandbox", starting).await.transpose()?.is_some() {

@@ -10,7 +10,7 @@ use crate::{Line, Status, count, usage_line};
 
 const BAR_WIDTH: u64 = 30;
 
-/// A message that was written to follow "error:", with a capital unless it starts with a name.
+/// Capitalizes a message that was written to follow "error:", unless it starts with a name.
 pub fn sentence(text: &str) -> String {
     match text.split_once(' ') {
         Some((word, _)) if !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase()) => {

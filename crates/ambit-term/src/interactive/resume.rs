@@ -1,4 +1,4 @@
-//! Choosing an earlier thread, and showing where it stood.
+//! Picks an earlier thread, and shows its last turns.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ const LISTED: usize = 500;
 const RECAP_TURNS: usize = 3;
 const RECAP_RECORDS: usize = 200;
 
-/// Which thread. With neither an id nor `last`, the person chooses.
+/// Which thread to resume. With neither `id` nor `last`, the user picks from a list.
 pub struct Wanted {
     /// The thread's id, or the start of it.
     pub id: Option<String>,
@@ -29,7 +29,7 @@ pub struct Wanted {
 }
 
 impl Worker {
-    /// Goes over to an earlier thread. Returns false if the person chose none.
+    /// Switches to an earlier thread. Returns false if the user chose none.
     pub async fn resume(&mut self, wanted: Wanted) -> anyhow::Result<bool> {
         let workspace = (!wanted.all).then(|| self.session.host().workspace().to_owned());
         let journal = match &wanted.id {

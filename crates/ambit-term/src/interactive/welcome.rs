@@ -29,7 +29,7 @@ pub fn is_first_run(prepared: &Prepared) -> bool {
     Store::new(prepared.host().state()).is_empty()
 }
 
-/// How to get at skills that the user keeps for another agent, which no sandbox may read.
+/// Advice on copying the skills that the user keeps for another agent, since no sandbox may read them there.
 pub fn skills_elsewhere(state: &Path) -> Option<String> {
     let (theirs, ours) = (expand_home("~/.claude/skills".as_ref()), state.join("skills"));
     (theirs.is_dir() && !ours.exists()).then(|| {
@@ -40,7 +40,7 @@ pub fn skills_elsewhere(state: &Path) -> Option<String> {
     })
 }
 
-/// Connects to a model, and helps the person to one if there is none. `None` means that they left.
+/// Connects to a model, and helps the user set one up if there is none. Returns `None` if the user quits.
 pub async fn find_model(
     prepared: &mut Prepared,
     ui: &mut UiChannel,
@@ -96,7 +96,7 @@ async fn custom(ui: &mut UiChannel) -> Option<Keys> {
     let address = loop {
         let address = ui.read(Menu::text("Its address, such as https://models.example.com/v1")).await?;
         if ["http://", "https://"].iter().any(|scheme| address.starts_with(scheme)) {
-            // Manuals often give the address of the request itself.
+            // Providers' manuals often give the full URL of the request, not the base URL.
             break address.trim_end_matches('/').trim_end_matches("/chat/completions").to_owned();
         }
         ui.fail(format!("`{address}` does not start with http:// or https://"));
@@ -108,7 +108,8 @@ async fn custom(ui: &mut UiChannel) -> Option<Keys> {
     Some([("model_provider".into(), "custom".into())].into_iter().chain(own).collect())
 }
 
-/// Tries `keys`, of which the first names the provider. If they are taken, they hold from now on.
+/// Tests `keys`, of which the first names the provider. If the user accepts them, they replace the settings of
+/// `prepared`.
 async fn adopt(mut keys: Keys, prepared: &mut Prepared, ui: &mut UiChannel) -> anyhow::Result<()> {
     let (settings, provider) = (prepared.with_settings(&keys)?.model_settings()?, keys[0].1.clone());
     let asking = ambit_transport::catalogs(&settings, Some(&provider));

@@ -172,7 +172,7 @@ impl Worker {
         self.turn(opening).await
     }
 
-    /// Takes a turn, and meanwhile passes on what the person does.
+    /// Takes a turn, and meanwhile forwards the user's steering, answers and interrupts to it.
     async fn turn(&mut self, opening: Opening) -> anyhow::Result<()> {
         let Self { ui, link, session, .. } = self;
         let (shared, cwd) = (Rc::clone(&link.shared), session.host().cwd().to_owned());
@@ -210,7 +210,7 @@ impl Worker {
             // The turn holds the other end until it is over.
             let _ = control.send(next);
         };
-        // What came too late for this turn begins the next.
+        // Steering messages that arrived too late for this turn start the next one.
         shared
             .steering
             .take()
@@ -233,7 +233,7 @@ fn usage(error: anyhow::Error) -> anyhow::Error {
     Error::Invalid(format!("{error:#}")).into()
 }
 
-/// The words, after the pictures that the person named with `@`. Those named inside a long paste stay text.
+/// The images that the user named with `@`, followed by the text. An `@` inside a long paste is not expanded.
 fn content(message: &Message, cwd: &Path) -> anyhow::Result<Vec<Part>> {
     let mut content = Vec::new();
     for name in mentions(&message.shown).into_iter().filter(|name| is_image(name)) {

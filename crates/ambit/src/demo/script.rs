@@ -1,4 +1,4 @@
-//! The model's side of the demo, for when there is no model. It was written, not recorded.
+//! The model's replies for a demo without a model. They are scripted, not recorded.
 
 use ambit_protocol::{Body, CallKind, Item, Reply, Role, ToolCall};
 use serde_json::json;

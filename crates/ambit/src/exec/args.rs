@@ -30,7 +30,7 @@ pub struct Args {
     pub flags: Flags,
 }
 
-// Ways to work in a thread that exists.
+// The subcommands that continue an existing thread.
 #[derive(clap::Subcommand)]
 pub enum Earlier {
     /// Take another turn in a thread
@@ -90,7 +90,7 @@ impl Args {
             thread.last || thread.id.is_some(),
             "name a thread by its id, or with --last; `ambit log` lists them"
         );
-        // With --last, the first word is no id.
+        // With --last, the first positional argument is the prompt, not an id.
         let mut prompts = [self.prompt.take(), thread.id.take_if(|_| thread.last), thread.prompt.take()]
             .into_iter()
             .flatten();

@@ -1,4 +1,4 @@
-//! Taking one turn in a process that ends with it: signals in, answer and exit code out.
+//! Takes the one turn of `ambit exec`, handles signals during it, and picks the exit code.
 
 use std::process::ExitCode;
 
@@ -18,7 +18,7 @@ pub struct Ended {
     /// The model's last message, if the turn completed with one.
     pub answer: Option<String>,
     ending: Ending,
-    /// The thread, unless it is gone.
+    /// The thread's id, if it can be resumed.
     id: Option<String>,
     /// 128 plus the number of the signal that interrupted it.
     signal_code: u8,
@@ -35,7 +35,7 @@ pub async fn take_turn(
     let (sender, mut controls) = mpsc::unbounded_channel();
     let signalled = Signalled::listen(sender)?;
     session.open(start, frontend)?;
-    let ambit_session::Outcome { answer, ending, .. } =
+    let ambit_session::TurnOutcome { answer, ending, .. } =
         session.run_turn(opening, frontend, &mut controls).await?;
     Ok(Ended { answer, ending, id: session.resumable_id().map(str::to_owned), signal_code: signalled.code() })
 }

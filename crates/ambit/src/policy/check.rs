@@ -39,7 +39,7 @@ struct Checked {
     name: String,
     findings: Vec<Finding>,
     excess: Vec<Change>,
-    /// Worth knowing, but no fault in an add-on.
+    /// A note that the policy can run no program. It is not a finding, since an add-on need not run any.
     note: Option<String>,
 }
 

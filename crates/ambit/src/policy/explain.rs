@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ambit_policy::model::{Key, Probe, split_words};
 use ambit_policy::{Decision, SHELL_TOOL, printable};
-use ambit_review::subject::Subject;
+use ambit_review::subject::ProbeTarget;
 use ambit_sandbox::{as_found, real};
 use ambit_session::paths::{from_shell, located};
 use anyhow::{bail, ensure};
@@ -72,15 +72,20 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         None => target.clone(),
     };
     let subject = match verb.as_str() {
-        // A path on a command line is one file, whatever characters it has, and starts where the user stands.
-        "read" if !target.starts_with('$') => Subject::Path(Key::Read, from_shell(target, host.cwd())),
-        "read-masked" if !target.starts_with('$') => Subject::Path(Key::Mask, from_shell(target, host.cwd())),
-        "write" if !target.starts_with('$') => Subject::Path(Key::Write, from_shell(target, host.cwd())),
-        _ => Subject::of(&format!("{verb} {target}").parse()?, host.variables())?,
+        // A path on the command line is a literal file name, never a pattern, and is relative to the current folder.
+        "read" if !target.starts_with('$') => ProbeTarget::Path(Key::Read, from_shell(target, host.cwd())),
+        "read-masked" if !target.starts_with('$') => {
+            ProbeTarget::Path(Key::Mask, from_shell(target, host.cwd()))
+        }
+        "write" if !target.starts_with('$') => ProbeTarget::Path(Key::Write, from_shell(target, host.cwd())),
+        _ => ProbeTarget::of(&format!("{verb} {target}").parse()?, host.variables())?,
     };
-    let subject =
-        if let Subject::Path(key, path) = subject { Subject::Path(key, real(&path)) } else { subject };
-    if let Subject::Path(_, path) = &subject {
+    let subject = if let ProbeTarget::Path(key, path) = subject {
+        ProbeTarget::Path(key, real(&path))
+    } else {
+        subject
+    };
+    if let ProbeTarget::Path(_, path) = &subject {
         verdict.grant = as_found(&verdict.grant, path).into();
     }
     let explanation = ambit_audit::explain(&verdict, subject.access());

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use ambit_protocol::harmless;
-use ambit_review::learn::{Console, Draft, by_running, from_thread};
+use ambit_review::learn::{Console, PolicyDraft, by_running, from_thread};
 
 use crate::console::{self, print_report};
 
@@ -41,7 +41,7 @@ impl Console for Args {
 }
 
 pub fn main(args: Args) -> anyhow::Result<bool> {
-    let mut draft = Draft::open(args.policy.as_deref(), args.why.clone(), &args)?;
+    let mut draft = PolicyDraft::open(args.policy.as_deref(), args.why.clone(), &args)?;
     let is_solved = match &args.from {
         Some(thread) => from_thread(&mut draft, thread)?,
         None => by_running(&mut draft, &args.command)?,

@@ -1,4 +1,4 @@
-//! Hooks: the user's commands before and after a call and at the end of a turn. docs/reference/hooks.md has the rules.
+//! Hooks: the user's commands that run before and after a call, and at the end of a turn. See docs/reference/hooks.md.
 
 mod process;
 mod settings;
@@ -15,12 +15,12 @@ use ambit_sandbox::Run;
 use ambit_tools::{arguments_of, facts_of};
 use serde_json::{Value, json};
 
-use self::process::Ran;
+use self::process::HookOutput;
 pub use self::settings::Hook;
-use self::settings::Moment;
+use self::settings::HookEvent;
 use super::snapshot::CurrentSnapshot;
 
-/// The most that the model is told of what one hook says.
+/// The most text from one hook that is passed to the model.
 const MAX_MESSAGE_BYTES: usize = 8_000;
 
 /// The hooks of one thread.
@@ -28,7 +28,7 @@ pub struct Hooks {
     pub all: Arc<[Hook]>,
     pub run: Arc<Run>,
     pub cwd: PathBuf,
-    /// A hook may write, so it waits for the checkpoint too.
+    /// A hook may write, so it must wait for the snapshot too.
     pub snapshot: CurrentSnapshot,
     pub info: SharedTurnInfo,
 }
@@ -36,35 +36,35 @@ pub struct Hooks {
 impl Hooks {
     /// The `Stop` hooks, if there are any, as a reviewer of the model's answer.
     pub fn reviewer(self: &Arc<Self>) -> Option<Reviewer> {
-        self.all.iter().find(|hook| hook.moment == Moment::Stop)?;
+        self.all.iter().find(|hook| hook.event == HookEvent::Stop)?;
         let hooks = Arc::clone(self);
         Some(Arc::new(move |answer, again, cancelled| {
             let input = || json!({"last_assistant_message": answer, "stop_hook_active": again});
-            hooks.run_all(Moment::Stop, &[], input, cancelled)
+            hooks.run_all(HookEvent::Stop, &[], input, cancelled)
         }))
     }
 
     /// Runs the hooks that match, in order. The result is an error if one objects.
     fn run_all(
         &self,
-        moment: Moment,
+        event: HookEvent,
         names: &[&str],
         input: impl FnOnce() -> Value,
         cancelled: &AtomicBool,
     ) -> ToolResult {
-        let mut hooks = self.all.iter().filter(|hook| hook.matches(moment, names)).peekable();
+        let mut hooks = self.all.iter().filter(|hook| hook.matches(event, names)).peekable();
         if hooks.peek().is_none() {
             return ToolResult::default();
         }
         let (mut input, turn) = (input(), self.info.get());
         (input["hook_event_name"], input["cwd"]) =
-            (format!("{moment:?}").into(), self.cwd.to_string_lossy().into());
+            (format!("{event:?}").into(), self.cwd.to_string_lossy().into());
         (input["session_id"], input["model"]) = (turn.thread.into(), turn.model.into());
         let (input, mut said) = (format!("{input}\n"), ToolResult::default());
         let each = || {
             for hook in hooks {
                 self.run_one(hook, input.as_bytes(), cancelled, &mut said);
-                if said.is_error && moment == Moment::PreToolUse || cancelled.load(Ordering::Relaxed) {
+                if said.is_error && event == HookEvent::PreToolUse || cancelled.load(Ordering::Relaxed) {
                     break;
                 }
             }
@@ -77,30 +77,36 @@ impl Hooks {
         let (ran, secrets) =
             (process::run(&self.run, hook, &self.cwd, input, cancelled), self.info.get().secrets);
         said.facts.extend(facts_of(self.run.reports()));
-        let name = format!("The {:?} hook at {}", hook.moment, hook.origin);
-        if let Ok(Ran { code, stderr, rules, .. }) = &ran {
-            // A rule's grant is not known to `explain`, which could blame the policy for what it allowed.
+        let name = format!("The {:?} hook at {}", hook.event, hook.origin);
+        if let Ok(HookOutput { code, stderr, rules, .. }) = &ran {
+            // `explain` knows only the base grant, so it could blame the policy for an access that a rule allowed.
             if *code != 0 && rules.is_empty() {
                 said.facts.extend(facts_of(self.run.explain(stderr, &self.cwd)));
             }
             said.facts.extend((!rules.is_empty()).then(|| Fact::Grant { rules: rules.clone() }));
         }
-        let is_guard = hook.moment == Moment::PreToolUse;
-        let verdict = match ran {
-            // Half an answer cannot be read, and might have been a no.
-            Ok(Ran { code: 0, stdout, is_cut: true, .. }) if stdout.starts_with('{') => {
+        let is_guard = hook.event == HookEvent::PreToolUse;
+        let response = match ran {
+            // Truncated JSON cannot be parsed, and may have been an objection.
+            Ok(HookOutput { code: 0, stdout, is_cut: true, .. }) if stdout.starts_with('{') => {
                 let most = process::MAX_KEPT >> 20;
-                Verdict::failure(format!("its JSON must be under {most} MiB; have it print less"), is_guard)
+                HookResponse::failure(
+                    format!("its JSON must be under {most} MiB; have it print less"),
+                    is_guard,
+                )
             }
-            Ok(Ran { code: 0, stdout, .. }) => {
-                Verdict::of(&serde_json::from_str(&stdout).unwrap_or_default())
+            Ok(HookOutput { code: 0, stdout, .. }) => {
+                HookResponse::of(&serde_json::from_str(&stdout).unwrap_or_default())
             }
-            Ok(Ran { code: 2, stderr, .. }) => Verdict { objection: Some(stderr), ..Verdict::default() },
-            // From 126 up, the shell says that the program did not start, or was killed.
-            Ok(Ran { code, stderr, .. }) => {
-                Verdict::failure(format!("exit code {code}. {stderr}"), is_guard && code >= 126)
+            Ok(HookOutput { code: 2, stderr, .. }) => {
+                HookResponse { objection: Some(stderr), ..HookResponse::default() }
             }
-            Err(error) => Verdict::failure(format!("{error:#}"), is_guard),
+            // An exit code of 126 or more means that the program did not start or was killed, so it has not approved
+            // the call.
+            Ok(HookOutput { code, stderr, .. }) => {
+                HookResponse::failure(format!("exit code {code}. {stderr}"), is_guard && code >= 126)
+            }
+            Err(error) => HookResponse::failure(format!("{error:#}"), is_guard),
         };
         let redacted = |mut text: String| {
             secrets.redact(&mut text);
@@ -109,30 +115,30 @@ impl Hooks {
         let mut tell = |text: String| {
             said.content.push(Part::Text(clip(&redacted(text), MAX_MESSAGE_BYTES).into_owned()))
         };
-        verdict.context.into_iter().for_each(|context| tell(format!("{name} adds: {context}")));
-        if let Some(why) = verdict.objection {
+        response.context.into_iter().for_each(|context| tell(format!("{name} adds: {context}")));
+        if let Some(why) = response.objection {
             let why = if why.is_empty() { "it gives no reason" } else { &why };
             tell(format!("{name} {}: {why}", if is_guard { "blocked this call" } else { "objects" }));
             said.is_error = true;
         }
-        let warning = verdict.warning.filter(|_| !cancelled.load(Ordering::Relaxed)).map(redacted);
+        let warning = response.warning.filter(|_| !cancelled.load(Ordering::Relaxed)).map(redacted);
         said.facts
             .extend(warning.map(|text| Fact::Warning { message: one_line(&format!("{name}: {text}"), 600) }));
     }
 }
 
-/// What a hook has to say.
+/// The result of one hook.
 #[derive(Default)]
-struct Verdict {
+struct HookResponse {
     objection: Option<String>,
-    /// For the model.
+    /// Text for the model.
     context: Option<String>,
-    /// For the user too.
+    /// A warning for both the user and the model.
     warning: Option<String>,
 }
 
-impl Verdict {
-    /// Reads a hook's JSON. Nothing in it can grant anything, and what ambit cannot honour blocks.
+impl HookResponse {
+    /// Reads a hook's JSON. A hook cannot grant anything, and a request that ambit does not support blocks the call.
     fn of(output: &Value) -> Self {
         let (text, own) = (|value: &Value| value.as_str().map(str::to_owned), &output["hookSpecificOutput"]);
         let objection = match own["permissionDecision"].as_str() {
@@ -163,7 +169,7 @@ impl Middleware for Hooks {
             other => &[other],
         };
         let input = || json!({"tool_name": names[0], "tool_input": arguments, "tool_use_id": call.id});
-        let before = self.run_all(Moment::PreToolUse, names, input, context.cancelled);
+        let before = self.run_all(HookEvent::PreToolUse, names, input, context.cancelled);
         if before.is_error {
             return before;
         }
@@ -176,7 +182,7 @@ impl Middleware for Hooks {
         };
         let after = match context.cancelled.load(Ordering::Relaxed) {
             true => ToolResult::default(),
-            false => self.run_all(Moment::PostToolUse, names, outcome, context.cancelled),
+            false => self.run_all(HookEvent::PostToolUse, names, outcome, context.cancelled),
         };
         result.content.extend(before.content.into_iter().chain(after.content));
         result.facts.extend(before.facts.into_iter().chain(after.facts));

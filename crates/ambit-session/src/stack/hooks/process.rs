@@ -14,16 +14,16 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use super::settings::Hook;
 
-/// The name by which a policy's rules know hooks.
+/// The tool name that a policy's rules use for hooks.
 const TOOL: &str = "hook";
 /// The most that is kept of each stream.
 pub const MAX_KEPT: usize = 1 << 20;
 
-/// A hook that ran to its end.
-pub struct Ran {
+/// The output of a hook that exited by itself.
+pub struct HookOutput {
     pub code: i32,
     pub stdout: String,
-    /// Whether `stdout` may lack its end.
+    /// Whether `stdout` may have been truncated.
     pub is_cut: bool,
     pub stderr: String,
     /// The rules that matched.
@@ -31,12 +31,12 @@ pub struct Ran {
 }
 
 /// Output that is read as it comes, so that the hook never waits on a full pipe.
-struct Stream {
+struct PipeCapture {
     pipe: Option<PipeReader>,
     kept: Vec<u8>,
 }
 
-impl Stream {
+impl PipeCapture {
     fn drain(&mut self) {
         let Some(pipe) = &mut self.pipe else { return };
         let read = pipe.take(MAX_KEPT as u64).read_to_end(&mut self.kept);
@@ -47,8 +47,8 @@ impl Stream {
     }
 }
 
-/// Runs a hook with `input` on its standard input. The error says why it did not come to an end.
-pub fn run(run: &Run, hook: &Hook, cwd: &Path, input: &[u8], cancelled: &AtomicBool) -> Result<Ran> {
+/// Runs a hook with `input` on its standard input. Fails if the hook cannot start, times out or is killed.
+pub fn run(run: &Run, hook: &Hook, cwd: &Path, input: &[u8], cancelled: &AtomicBool) -> Result<HookOutput> {
     let check = || hook.check_scripts(run.host().workspace(), cwd);
     let (before, ran) = (check()?, run_unchecked(run, hook, cwd, input, cancelled)?);
     // A command in the background could have swapped the script after the check, and put it back.
@@ -62,7 +62,7 @@ fn run_unchecked(
     cwd: &Path,
     mut input: &[u8],
     cancelled: &AtomicBool,
-) -> Result<Ran> {
+) -> Result<HookOutput> {
     let ((stdin, feed), (out, stdout), (err, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
     for ours in [feed.as_fd(), out.as_fd(), err.as_fd()] {
         fcntl(ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
@@ -76,7 +76,7 @@ fn run_unchecked(
     let timeout = child.limits().timeout.as_ref().map_or(hook.timeout, |limit| limit.value.min(hook.timeout));
 
     let (mut feed, mut streams) =
-        (Some(feed), [out, err].map(|pipe| Stream { pipe: Some(pipe), kept: Vec::new() }));
+        (Some(feed), [out, err].map(|pipe| PipeCapture { pipe: Some(pipe), kept: Vec::new() }));
     let exit = loop {
         match feed.as_mut().map(|feed| feed.write(input)) {
             Some(Ok(count)) if count < input.len() => input = &input[count..],
@@ -84,7 +84,7 @@ fn run_unchecked(
             _ => feed = None,
         }
         let exit = child.try_wait();
-        streams.iter_mut().for_each(Stream::drain);
+        streams.iter_mut().for_each(PipeCapture::drain);
         if let Some(exit) = exit {
             break exit;
         }
@@ -100,7 +100,7 @@ fn run_unchecked(
     let is_cut = streams[0].kept.len() == MAX_KEPT;
     let [stdout, stderr] = streams.map(|stream| String::from_utf8_lossy(&stream.kept).trim().to_owned());
     match exit {
-        Exit::Code(code) => Ok(Ran { code, stdout, is_cut, stderr, rules: child.rules() }),
+        Exit::Code(code) => Ok(HookOutput { code, stdout, is_cut, stderr, rules: child.rules() }),
         Exit::Signal(signal) => bail!("it was ended by signal {signal}"),
     }
 }

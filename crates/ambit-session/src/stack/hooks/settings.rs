@@ -14,12 +14,12 @@ use regex::Regex;
 use serde::Deserialize;
 
 const DEFAULT_TIMEOUT: u64 = 60;
-/// All that a matcher can be compared with, but for the tools of MCP servers.
+/// The names of the built-in tools, and their aliases, that a matcher can match.
 const NAMES: &str = "Bash Edit Write Read Grep exec_command write_stdin apply_patch read_file search view_image update_plan request_permission delegate skill";
 
 /// When a hook runs. The names are those that other agents use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-pub enum Moment {
+pub enum HookEvent {
     PreToolUse,
     PostToolUse,
     Stop,
@@ -27,19 +27,19 @@ pub enum Moment {
 
 /// A command, and the calls that it is for.
 pub struct Hook {
-    pub moment: Moment,
+    pub event: HookEvent,
     pub command: String,
     pub timeout: Duration,
-    /// Where it is set.
+    /// The file and line that define the hook.
     pub origin: String,
     matcher: Option<Regex>,
-    /// For a hook of the repository's, the scripts as they were trusted.
+    /// If the repository defines the hook, the scripts as they were when trusted.
     scripts: Option<Arc<[Script]>>,
 }
 
 #[derive(Deserialize)]
-struct Settings {
-    hooks: BTreeMap<Moment, BTreeMap<usize, Group>>,
+struct HookTables {
+    hooks: BTreeMap<HookEvent, BTreeMap<usize, Group>>,
 }
 
 #[derive(Deserialize)]
@@ -72,13 +72,13 @@ impl Hook {
             return Ok(all);
         }
         let trusted: Arc<[Script]> = TrustRecord::new(host.state(), host.workspace()).read()?.scripts.into();
-        for (moment, groups) in config.read::<Settings>()?.hooks {
+        for (event, groups) in config.read::<HookTables>()?.hooks {
             for (number, Group { matcher, hooks, command, timeout }) in groups {
                 let origin = |rest: &[&str]| {
-                    let group = ["hooks", &format!("{moment:?}"), &number.to_string()];
+                    let group = ["hooks", &format!("{event:?}"), &number.to_string()];
                     config.origin(&[&group, rest].concat()).map(ToString::to_string).unwrap_or_default()
                 };
-                let place = config.origin(&["hooks", &format!("{moment:?}"), &number.to_string()]);
+                let place = config.origin(&["hooks", &format!("{event:?}"), &number.to_string()]);
                 let scripts = place.filter(|place| config.is_projects(place)).map(|_| Arc::clone(&trusted));
                 let matcher = matcher.filter(|pattern| !matches!(pattern.trim(), "" | "*"));
                 let matcher =
@@ -87,7 +87,8 @@ impl Hook {
                     let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
                     anyhow!("{}: `matcher` must be a regular expression: {cause}", origin(&["matcher"]))
                 })?;
-                if moment != Moment::Stop && matcher.as_ref().is_some_and(|it| fits_no_tool(it, own_tools)) {
+                if event != HookEvent::Stop && matcher.as_ref().is_some_and(|it| fits_no_tool(it, own_tools))
+                {
                     let (place, names) = (origin(&["matcher"]), NAMES.replace(' ', ", "));
                     warn(
                         frontend,
@@ -109,10 +110,10 @@ impl Hook {
                         command.with_context(|| format!("{origin}: this hook needs a `command`"))?;
                     let timeout = Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT));
                     let (matcher, scripts) = (matcher.clone(), scripts.clone());
-                    let hook = Self { moment, command, timeout, origin, matcher, scripts };
+                    let hook = Self { event, command, timeout, origin, matcher, scripts };
                     if let Err(why) = hook.check_scripts(host.workspace(), host.cwd()) {
                         let effect =
-                            if moment == Moment::PreToolUse { "blocks its calls" } else { "does not run" };
+                            if event == HookEvent::PreToolUse { "blocks its calls" } else { "does not run" };
                         warn(frontend, format!("the hook at {} {effect}: {why}", hook.origin));
                     }
                     all.push(hook);
@@ -122,19 +123,19 @@ impl Hook {
         Ok(all)
     }
 
-    /// Fails if it is the repository's, and would run a script that is not as it was trusted.
+    /// Fails if the repository defines this hook, and one of its scripts has changed since it was trusted.
     pub fn check_scripts(&self, workspace: &Path, cwd: &Path) -> Result<Option<Stamps>, ConfigError> {
         self.scripts.as_ref().map(|trusted| Script::check(&self.command, workspace, cwd, trusted)).transpose()
     }
 
-    /// Whether it is for a tool that goes by one of these names. With no names, there is no tool to match.
-    pub fn matches(&self, moment: Moment, names: &[&str]) -> bool {
+    /// Whether the hook runs at `event` for a tool with one of these names. A `Stop` hook passes no names.
+    pub fn matches(&self, event: HookEvent, names: &[&str]) -> bool {
         let is_named = |matcher: &Regex| names.is_empty() || names.iter().any(|name| matcher.is_match(name));
-        self.moment == moment && self.matcher.as_ref().is_none_or(is_named)
+        self.event == event && self.matcher.as_ref().is_none_or(is_named)
     }
 }
 
-/// The tools of MCP servers are not known yet, so a pattern that may be meant for one passes.
+/// MCP tools are not known yet, so a pattern that might be meant for one gets no warning.
 fn fits_no_tool(matcher: &Regex, own_tools: &[Arc<dyn Toolbox>]) -> bool {
     let is_for_own =
         own_tools.iter().flat_map(|tools| tools.specs()).any(|spec| matcher.is_match(&spec.name));
