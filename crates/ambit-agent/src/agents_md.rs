@@ -1,15 +1,15 @@
 //! Finding and reading AGENTS.md files.
 
-use std::io;
 use std::path::Path;
 
-use ambit_policy::{Access, Grant};
+use ambit_config::Config;
+use ambit_policy::Grant;
 use ambit_prompt::AgentsFile;
 use ambit_secrets::Secrets;
 
-use crate::Setup;
+use crate::folders::Folders;
 use crate::imports::Imports;
-use crate::prose::{decode_text, read};
+use crate::prose::load;
 
 const NAMES: [&str; 2] = ["AGENTS.override.md", "AGENTS.md"];
 /// Read in a project's folder that has no other file of instructions.
@@ -18,8 +18,13 @@ const LAST_RESORTS: [&str; 2] = ["CLAUDE.md", ".claude/CLAUDE.md"];
 const MAX_OWN_BYTES: usize = 256 << 10;
 
 /// The user's own file, then one from each folder from the workspace down to the current one.
-pub(crate) fn gather(setup: &Setup, warn: &mut dyn FnMut(String)) -> Vec<AgentsFile> {
-    let Setup { folders, config, visible: grant, secrets, .. } = setup;
+pub(crate) fn gather(
+    folders: &Folders,
+    config: &Config,
+    grant: &Grant,
+    secrets: &Secrets,
+    warn: &mut dyn FnMut(String),
+) -> Vec<AgentsFile> {
     let mut files = Vec::from_iter(first_in(&folders.state, &[], None, MAX_OWN_BYTES, secrets, warn));
     if config.project_doc_max_bytes == 0 {
         return files;
@@ -52,36 +57,4 @@ fn first_in(
     let last_resorts = LAST_RESORTS.into_iter().filter(|_| grant.is_some());
     let mut names = NAMES.into_iter().chain(fallbacks.iter().map(String::as_str)).chain(last_resorts);
     names.find_map(|name| load(&folder.join(name), grant, max_bytes, secrets, warn))
-}
-
-/// A file of instructions, redacted and cut to `max_bytes`, if it has any. Only the user's own file comes without a `grant`.
-pub(crate) fn load(
-    path: &Path,
-    grant: Option<&Grant>,
-    max_bytes: usize,
-    secrets: &Secrets,
-    warn: &mut dyn FnMut(String),
-) -> Option<AgentsFile> {
-    let may_read = |real: &Path| grant.is_none_or(|grant| grant.check(Access::Read(real)).is_allowed());
-    // UTF-16 with CRLF may take four bytes for each one that counts.
-    let text = read(path, &may_read, (max_bytes as u64).saturating_mul(4).saturating_add(64))
-        .map(|bytes| decode_text(&bytes).trim().to_owned());
-    let mut text = match text {
-        Ok(text) if text.is_empty() => return None,
-        Ok(text) => text,
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-            return None;
-        }
-        Err(error) => {
-            warn(format!("{} is left out: {error}", path.display()));
-            return None;
-        }
-    };
-    secrets.redact(&mut text);
-    if text.len() > max_bytes {
-        text.truncate(text.floor_char_boundary(max_bytes));
-        let advice = if grant.is_some() { "; `project_doc_max_bytes` sets the limit" } else { "" };
-        warn(format!("only the first {max_bytes} bytes of {} are used{advice}", path.display()));
-    }
-    Some(AgentsFile { path: path.to_string_lossy().into(), text })
 }

@@ -9,12 +9,12 @@ use ambit_protocol::{Answer, Delta, Ending, Guard, Part};
 use ambit_secrets::Secrets;
 use ambit_telemetry::Watcher;
 use ambit_transport::Transport;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 use tracing::{Instrument, info, info_span};
 
 use crate::event_mapper::EventMapper;
 use crate::redaction::{Deltas, redact_parts, redact_reply};
-use crate::runner::{CallUpdate, Runner};
+use crate::runner::{CallUpdate, Runner, until};
 use crate::{Control, Controls, Error, TurnExtensions};
 
 pub(crate) struct Driver<'a> {
@@ -266,12 +266,4 @@ fn jitter(wait: Duration) -> Duration {
 
 fn stop(ending: Ending) -> Input {
     Input::Stop { ending, partial: String::new() }
-}
-
-/// Waits until `time`, or for ever.
-pub(crate) async fn until(time: Option<Instant>) {
-    match time {
-        Some(time) => sleep_until(time).await,
-        None => std::future::pending().await,
-    }
 }

@@ -7,7 +7,7 @@ use ambit_policy::Grant;
 use ambit_prompt::AgentsFile;
 use ambit_secrets::Secrets;
 
-use crate::agents_md::load;
+use crate::prose::load;
 
 const MAX_FILES: usize = 64;
 

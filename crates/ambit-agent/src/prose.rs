@@ -6,7 +6,41 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use ambit_policy::PER_SANDBOX_FOLDERS;
+use ambit_policy::{Access, Grant, PER_SANDBOX_FOLDERS};
+use ambit_prompt::AgentsFile;
+use ambit_secrets::Secrets;
+
+/// A file of instructions, redacted and cut to `max_bytes`, if it has any. Only the user's own file comes without a `grant`.
+pub(crate) fn load(
+    path: &Path,
+    grant: Option<&Grant>,
+    max_bytes: usize,
+    secrets: &Secrets,
+    warn: &mut dyn FnMut(String),
+) -> Option<AgentsFile> {
+    let may_read = |real: &Path| grant.is_none_or(|grant| grant.check(Access::Read(real)).is_allowed());
+    // UTF-16 with CRLF may take four bytes for each one that counts.
+    let text = read(path, &may_read, (max_bytes as u64).saturating_mul(4).saturating_add(64))
+        .map(|bytes| decode_text(&bytes).trim().to_owned());
+    let mut text = match text {
+        Ok(text) if text.is_empty() => return None,
+        Ok(text) => text,
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return None;
+        }
+        Err(error) => {
+            warn(format!("{} is left out: {error}", path.display()));
+            return None;
+        }
+    };
+    secrets.redact(&mut text);
+    if text.len() > max_bytes {
+        text.truncate(text.floor_char_boundary(max_bytes));
+        let advice = if grant.is_some() { "; `project_doc_max_bytes` sets the limit" } else { "" };
+        warn(format!("only the first {max_bytes} bytes of {} are used{advice}", path.display()));
+    }
+    Some(AgentsFile { path: path.to_string_lossy().into(), text })
+}
 
 /// Reads a file from outside the sandbox. The model could have planted a symlink, so the real path must pass
 /// `may_read`.

@@ -3,7 +3,6 @@
 //! It reads this thread's own journal and nothing else; no argument names a file.
 
 use std::collections::HashSet;
-
 use std::path::PathBuf;
 
 use ambit_journal::{Error, Query, Reader};

@@ -11,10 +11,9 @@ use ambit_protocol::{
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{Id, JoinSet};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use tracing::{info, info_span};
 
-use crate::driver::until;
 use crate::redaction::redact_result;
 use crate::tools::ToolRegistry;
 
@@ -160,5 +159,13 @@ impl Runner {
 impl Drop for Runner {
     fn drop(&mut self) {
         self.cancelled.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Waits until `time`, or for ever.
+pub(crate) async fn until(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
     }
 }

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use crate::event_mapper::warn;
 use crate::redaction::redact_opening;
-use crate::{Error, Frontend, TurnExtensions, agents_md, recall, skills, statement};
+use crate::{Error, Folders, Frontend, TurnExtensions, agents_md, recall, skills, statement};
 
 /// The context window that is assumed for an unknown model. If the server reports a smaller one, that is used.
 const UNKNOWN_WINDOW: u64 = 128_000;
@@ -56,17 +56,6 @@ pub struct Setup {
     pub output_schema: Option<Value>,
 }
 
-/// Absolute paths.
-#[derive(Debug, Clone)]
-pub struct Folders {
-    /// Where commands start.
-    pub cwd: PathBuf,
-    /// `$WORKSPACE`.
-    pub workspace: PathBuf,
-    /// `$AMBIT_HOME`.
-    pub state: PathBuf,
-}
-
 /// How much a model with this context window can hold, under the user's settings.
 pub fn capacity(config: &Config, window: Option<u64>) -> Capacity {
     Capacity {
@@ -90,7 +79,7 @@ pub fn prices(config: &Config, model: &str) -> Option<Prices> {
 impl Setup {
     /// Gathers the current instructions and tools, and checks that a turn with this task can work. Nothing is recorded.
     pub fn opening(&self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening, Error> {
-        let (Self { model, config, folders, .. }, secrets) = (self, self.secrets());
+        let (Self { model, config, folders, visible, .. }, secrets) = (self, self.secrets());
         if self.limits.cost.is_some() && prices(config, &model.name).is_none() {
             return Err(Error::NoPrices(model.name.clone()));
         }
@@ -112,8 +101,10 @@ impl Setup {
         let context = Context {
             developer: config.developer_instructions.clone().filter(|text| !text.trim().is_empty()),
             policy: statement::of(&self.policy, &self.masked, &folders.workspace),
-            skills: skills::gather(self, &prefix.tools, &mut |warning| warn(frontend, warning)),
-            agents: agents_md::gather(self, &mut |warning| warn(frontend, warning)),
+            skills: skills::gather(folders, visible, &prefix.tools, &mut |warning| warn(frontend, warning)),
+            agents: agents_md::gather(folders, config, visible, &secrets, &mut |warning| {
+                warn(frontend, warning)
+            }),
             environment: Environment {
                 cwd: folders.cwd.to_string_lossy().into(),
                 workspace: folders.workspace.to_string_lossy().into(),

@@ -13,9 +13,9 @@ use ambit_prompt::Skill;
 use ambit_protocol::{CallContext, ToolCall, ToolResult, ToolSpec, Toolbox, one_line};
 use serde_json::{Value, json};
 
+use crate::folders::Folders;
 use crate::front_matter::FrontMatter;
 use crate::prose::{decode_text, read};
-use crate::{Folders, Setup};
 
 const TOOL: &str = "skill";
 /// Where a folder of the project keeps skills.
@@ -27,8 +27,12 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_SKILLS: usize = 100;
 
 /// The available skills, sorted by name. If two share a name, the one nearer to the current folder wins.
-pub(crate) fn gather(setup: &Setup, tools: &[ToolSpec], warn: &mut dyn FnMut(String)) -> Vec<Skill> {
-    let Setup { folders, visible: grant, .. } = setup;
+pub(crate) fn gather(
+    folders: &Folders,
+    grant: &Arc<Grant>,
+    tools: &[ToolSpec],
+    warn: &mut dyn FnMut(String),
+) -> Vec<Skill> {
     let project = folders.cwd.ancestors().take_while(|up| up.starts_with(&folders.workspace));
     let own = tools.iter().any(|tool| tool.name == TOOL).then(|| OwnSkills::new(folders, grant));
     let places = project.flat_map(|folder| PLACES.map(|place| (folder.join(place), None)));
