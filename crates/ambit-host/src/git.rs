@@ -1,11 +1,11 @@
 //! Finds the repository and its settings by reading files. Running git here would run what they name.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::host::Host;
 use crate::links::real;
+use crate::loader::read_start;
 
 pub(crate) struct Repository {
     pub root: PathBuf,
@@ -73,6 +73,7 @@ pub(crate) struct Settings {
     pub ignore: PathBuf,
 }
 
+const MAX_FILE_BYTES: u64 = 4 << 20;
 /// git's own limit on includes within includes.
 const MAX_DEPTH: usize = 10;
 
@@ -88,7 +89,9 @@ pub(crate) fn settings(host: &Host, repository: &Repository) -> Settings {
     let mut configs: Vec<(PathBuf, usize)> =
         global.into_iter().chain(local).map(|file| (file, 0)).rev().collect();
     while let Some((config, depth)) = configs.pop() {
-        for (name, value) in ambit_git::config::settings(&read(&config).unwrap_or_default()) {
+        for (name, value) in
+            ambit_git::config::settings(&read_start(&config, MAX_FILE_BYTES).unwrap_or_default())
+        {
             let (section, _, key) = ambit_git::config::split(&name);
             let key = format!("{section}.{key}");
             let from = |base: &Path| {
@@ -133,13 +136,6 @@ pub(crate) fn settings(host: &Host, repository: &Repository) -> Settings {
     Settings { files, ignore }
 }
 
-/// The start of a regular file.
-fn read(path: &Path) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    path.is_file().then(|| File::open(path).ok())??.take(4 << 20).read_to_end(&mut bytes).ok()?;
-    Some(bytes)
-}
-
 fn read_text(path: &Path) -> Option<String> {
-    read(path).map(|bytes| String::from_utf8_lossy(&bytes).into())
+    read_start(path, MAX_FILE_BYTES).map(|bytes| String::from_utf8_lossy(&bytes).into())
 }

@@ -104,11 +104,9 @@ impl Guard {
 
     /// Whether a call could have changed the file at `path`, or a link on the way to it.
     pub(crate) fn is_writable(&self, path: &Path) -> bool {
-        let resolved = resolve(path);
-        let mut hops = resolved.through.iter().chain([&resolved.path]);
         // Devices such as `/dev/null` store nothing, so writing to them changes nothing.
         let is_device = |hop: &Path| hop.parent() == Some(Path::new("/dev")) && !hop.ends_with("shm");
-        hops.any(|hop| !is_device(hop) && self.may_be_written(hop))
+        resolve(path).hops().any(|hop| !is_device(hop) && self.may_be_written(hop))
     }
 
     /// Whether a call could have changed `path` itself. Links are not followed.

@@ -20,5 +20,5 @@ pub use error::Error;
 pub use guard::{Guard, Unguarded, record_sandbox};
 pub use host::Host;
 pub use links::{Links, Resolved, real, resolve};
-pub use loader::read_policy;
+pub use loader::{read_policy, read_start};
 pub use real_paths::{add_real_paths, with_real_paths};

@@ -31,6 +31,13 @@ pub struct Resolved {
     pub through: Vec<PathBuf>,
 }
 
+impl Resolved {
+    /// Each link on the way, and then the path. Whoever can change any of them controls where it leads.
+    pub fn hops(&self) -> impl Iterator<Item = &PathBuf> {
+        self.through.iter().chain([&self.path])
+    }
+}
+
 #[derive(Clone)]
 enum Entry {
     Link(PathBuf),

@@ -1,4 +1,4 @@
-//! Reads policy files from the disk.
+//! Reads policies and other settings from the disk, within limits.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -38,6 +38,13 @@ pub fn read_policy(path: &Path, home: Option<&Path>, state: Option<&Path>) -> io
     let mut bytes = Vec::new();
     File::open(&real)?.take(MAX_FILE_SIZE as u64 + 1).read_to_end(&mut bytes)?;
     Ok((real, bytes))
+}
+
+/// The start of a regular file. Anything else is not opened, since that could block.
+pub fn read_start(path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    path.is_file().then(|| File::open(path).ok())??.take(max_bytes).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
 }
 
 #[cfg(test)]

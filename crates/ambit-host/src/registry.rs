@@ -255,7 +255,7 @@ mod tests {
         let text = "\u{feff}z = { index = 'https://a.example.com/?a=1' } # https://c.example.com\n\
             [[a]]\n'index' = ['https://b.example.com']";
         std::fs::write(home.path().join("config"), text).unwrap();
-        let guard = Guard::new(&Policy::parse("p", "").unwrap(), &host);
+        let guard = Guard::new(&Policy::parse("p", "version = 1").unwrap(), &host);
         let urls: Vec<_> =
             values(&toml_settings(&guard, &home.path().join("config")), |key| key == "index").collect();
         assert_eq!(urls, ["https://a.example.com/?a=1", "https://b.example.com"]);

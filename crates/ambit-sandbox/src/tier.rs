@@ -75,10 +75,9 @@ pub(crate) fn abi(_: &Host) -> Result<u8, Error> {
 /// Begins to set a sandbox up in the background, so that the next [`Run::start`](crate::Run::start) takes less time.
 ///
 /// `tier` is what [`Options::tier`](crate::Options::tier) will be.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub fn warm_up(tier: Option<Tier>) {
     let tier = tier.or_else(|| std::env::var("AMBIT_TIER").ok()?.parse().ok()).unwrap_or(Tier::ALL[0]);
     #[cfg(target_os = "linux")]
     backend::warm_up(tier.backend());
-    #[cfg(not(target_os = "linux"))]
-    let _ = tier;
 }

@@ -48,7 +48,7 @@ pub enum Refusal {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Action {
     Pass,
     /// The connection now belongs to a session.
     Bound,
@@ -72,15 +72,15 @@ pub(crate) enum Connection {
 
 impl Connection {
     /// `now` is in seconds since 1970.
-    pub fn judge(&mut self, filter: &Filter, request: &[u8], now: u64) -> Verdict {
+    pub fn judge(&mut self, filter: &Filter, request: &[u8], now: u64) -> Action {
         let mut fields = Reader(request);
         match (fields.byte(), &*self) {
             (Some(LIST_KEYS | SIGN), Self::Rejected(Refusal::Forwarded)) => {
-                Verdict::Refuse(Refusal::Forwarded)
+                Action::Refuse(Refusal::Forwarded)
             }
-            (Some(LIST_KEYS), _) if fields.end().is_some() => Verdict::Pass,
+            (Some(LIST_KEYS), _) if fields.end().is_some() => Action::Pass,
             (Some(SIGN), _) => {
-                self.judge_signature(filter, fields).map_or_else(Verdict::Refuse, |()| Verdict::Pass)
+                self.judge_signature(filter, fields).map_or_else(Action::Refuse, |()| Action::Pass)
             }
             (Some(EXTENSION), _) if fields.string() == Some(b"session-bind@openssh.com") => {
                 *self = match self {
@@ -88,10 +88,10 @@ impl Connection {
                     // Only a chain of hosts binds twice.
                     _ => Self::Rejected(Refusal::Forwarded),
                 };
-                if matches!(self, Self::Bound { .. }) { Verdict::Bound } else { Verdict::Decline }
+                if matches!(self, Self::Bound { .. }) { Action::Bound } else { Action::Decline }
             }
-            (Some(EXTENSION), _) => Verdict::Decline,
-            _ => Verdict::Refuse(Refusal::Management),
+            (Some(EXTENSION), _) => Action::Decline,
+            _ => Action::Refuse(Refusal::Management),
         }
     }
 

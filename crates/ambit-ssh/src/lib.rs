@@ -18,7 +18,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use ambit_log::OrLog;
 
-use filter::{Connection, Verdict};
+use filter::{Action, Connection};
 pub use filter::{Filter, Refusal};
 pub use key::public_key;
 pub use known_hosts::KnownHost;
@@ -36,14 +36,14 @@ impl Filter {
         while let Ok(request) = receive(client) {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
             let answer = match connection.judge(self, &request, now) {
-                Verdict::Pass => self.ask(&mut agent, &request).map_err(|_| Refusal::NoAgent),
+                Action::Pass => self.ask(&mut agent, &request).map_err(|_| Refusal::NoAgent),
                 // The agent needs the binding for keys that are restricted to hosts. An old agent rejects it.
-                Verdict::Bound => {
+                Action::Bound => {
                     self.ask(&mut agent, &request).or_log("bind the agent's connection to a session");
                     Ok(SUCCESS.into())
                 }
-                Verdict::Decline => Ok(FAILURE.into()),
-                Verdict::Refuse(refusal) => Err(refusal),
+                Action::Decline => Ok(FAILURE.into()),
+                Action::Refuse(refusal) => Err(refusal),
             };
             let answer = answer.unwrap_or_else(|refusal| {
                 (self.on_refusal)(refusal);

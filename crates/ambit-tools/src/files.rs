@@ -15,7 +15,7 @@ use ambit_sandbox::{Call, Child, Error, Program, Report, Stdio, real};
 use crate::arguments::Arguments;
 use crate::command::TICK;
 use crate::facts::{granted, not_started};
-use crate::helper::{Answer, Done, Failure, Request, Use, expand};
+use crate::helper::{Done, FileFailure, FileRequest, FileResult, Use, expand};
 use crate::invocation::Invocation;
 use crate::permission::widenings;
 use crate::specs::{APPLY_PATCH, READ_FILE, SEARCH, VIEW_IMAGE};
@@ -38,7 +38,7 @@ impl Invocation<'_> {
     }
 
     pub(crate) fn read_file(&self, arguments: &Arguments) -> Result<ToolResult, String> {
-        let request = Request::Read {
+        let request = FileRequest::Read {
             path: arguments.required_text(PATH)?.into(),
             offset: arguments.count("offset")?.unwrap_or(1),
             limit: arguments.count("limit")?,
@@ -48,7 +48,7 @@ impl Invocation<'_> {
     }
 
     pub(crate) fn search(&self, arguments: &Arguments) -> Result<ToolResult, String> {
-        let request = Request::Search {
+        let request = FileRequest::Search {
             pattern: arguments.required_text(&["pattern", "query"])?.into(),
             path: arguments.text(PATH)?.unwrap_or(".").into(),
             glob: arguments.text(&["glob"])?.map(String::from),
@@ -59,7 +59,7 @@ impl Invocation<'_> {
     }
 
     pub(crate) fn view_image(&self, arguments: &Arguments) -> Result<ToolResult, String> {
-        let request = Request::Image { path: arguments.required_text(PATH)?.into() };
+        let request = FileRequest::Image { path: arguments.required_text(PATH)?.into() };
         Ok(self.through_helper(VIEW_IMAGE, &request, self.cwd))
     }
 
@@ -72,7 +72,7 @@ impl Invocation<'_> {
             },
             None => {
                 self.run.announce_writes(written(text).map(|path| real(&cwd.join(expand(&path)))));
-                self.through_helper(APPLY_PATCH, &Request::Patch { text: text.into() }, cwd)
+                self.through_helper(APPLY_PATCH, &FileRequest::Patch { text: text.into() }, cwd)
             }
         };
         let heading = if result.is_error {
@@ -105,7 +105,7 @@ impl Invocation<'_> {
         })
     }
 
-    fn through_helper(&self, tool: &str, request: &Request, cwd: &Path) -> ToolResult {
+    fn through_helper(&self, tool: &str, request: &FileRequest, cwd: &Path) -> ToolResult {
         let (socket, child) = match self.start_helper(tool, cwd) {
             Ok(started) => started,
             Err(error) => return not_started(error),
@@ -121,7 +121,7 @@ impl Invocation<'_> {
                 done.markers.iter().for_each(|marker| self.context.secrets.note_markers(marker));
                 success(done)
             }
-            Err(Failure { message, attempt }) => {
+            Err(FileFailure { message, attempt }) => {
                 let refusal = attempt.and_then(|(what, path)| {
                     let path = Path::new(&path);
                     self.run.refusal_beyond(
@@ -177,11 +177,11 @@ fn success(Done { shown, image, changes, .. }: Done) -> ToolResult {
 fn exchange(
     socket: UnixStream,
     child: &Child,
-    request: &Request,
+    request: &FileRequest,
     context: CallContext<'_>,
-) -> io::Result<Answer> {
+) -> io::Result<FileResult> {
     let limit = child.limits().timeout.as_ref().map_or(TIME_LIMIT, |timeout| timeout.value.min(TIME_LIMIT));
-    let grace = if matches!(request, Request::Patch { .. }) { PATCH_GRACE } else { Duration::ZERO };
+    let grace = if matches!(request, FileRequest::Patch { .. }) { PATCH_GRACE } else { Duration::ZERO };
     let (start, mut cancelled) = (Instant::now(), None);
     let mut persist = |step: &mut dyn FnMut() -> io::Result<bool>| loop {
         match step() {

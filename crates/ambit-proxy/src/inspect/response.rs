@@ -14,7 +14,7 @@ use crate::message::{
 use crate::rejection::Rejection;
 
 /// The head that the client gets, and what follows it.
-struct Answer {
+struct ResponseHead {
     head: Vec<u8>,
     body: Body,
     keep: bool,
@@ -27,7 +27,7 @@ pub(super) fn relay(
     checked: &Checked,
     vault: &Vault,
 ) -> io::Result<bool> {
-    let Answer { mut head, body, keep } = match answer(server, checked, vault) {
+    let ResponseHead { mut head, body, keep } = match answer(server, checked, vault) {
         Ok(answer) => answer,
         Err(why) => {
             let message = format!("the answer of {} cannot be passed on: {why}", checked.target);
@@ -45,7 +45,7 @@ pub(super) fn relay(
 }
 
 /// Reads the response's head. No error quotes the server, whose text could hold a secret.
-fn answer(server: &mut Stream, checked: &Checked, vault: &Vault) -> Result<Answer, String> {
+fn answer(server: &mut Stream, checked: &Checked, vault: &Vault) -> Result<ResponseHead, String> {
     loop {
         let head = read_head(server).map_err(|error| error.to_string())?;
         let mut headers = [EMPTY_HEADER; MAX_HEADERS];
@@ -82,6 +82,6 @@ fn answer(server: &mut Stream, checked: &Checked, vault: &Vault) -> Result<Answe
             headers.iter().filter(|header| !(checked.guarded && is(header, "accept-ranges"))),
             keep,
         );
-        return Ok(Answer { head, body, keep });
+        return Ok(ResponseHead { head, body, keep });
     }
 }

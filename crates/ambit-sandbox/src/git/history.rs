@@ -54,7 +54,7 @@ pub(crate) fn search_history(
         }
         let found = sandbox(searched.len() == 1).map_err(io::Error::other).and_then(|base| {
             let git = Plumbing { base: &*base, repository: &repository, stop };
-            Scan {
+            Search {
                 context,
                 file_secrets,
                 secrets,
@@ -88,7 +88,7 @@ fn is_repository(context: &RunContext, folder: &Path) -> bool {
     file.is_file() && context.policy.base().check(Access::Read(&file)).is_allowed()
 }
 
-struct Scan<'a> {
+struct Search<'a> {
     context: &'a RunContext,
     file_secrets: &'a FileSecrets,
     secrets: &'a Secrets,
@@ -99,7 +99,7 @@ struct Scan<'a> {
     room: usize,
 }
 
-impl Scan<'_> {
+impl Search<'_> {
     /// Returns the paths of the submodules.
     fn run(mut self, hidden: &BTreeSet<PathBuf>, keeps_progress: bool) -> io::Result<BTreeSet<String>> {
         let (file_secrets, repository) = (self.file_secrets, self.git.repository);

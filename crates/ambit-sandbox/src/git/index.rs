@@ -24,7 +24,7 @@ use crate::context::RunContext;
 use crate::program::{HelperTask, Launcher, Program};
 use crate::secrets::FileSecrets;
 
-/// How long the search of history may hold a run up.
+/// How long the check for denied files in the history may delay a run.
 const HISTORY_TIME: Duration = Duration::from_secs(1);
 /// Paths in one command, well within the kernel's limit on arguments.
 const BATCH: usize = 200;
@@ -68,12 +68,8 @@ impl GitSecrets {
 
     /// A denied file or folder beneath `folder`.
     pub fn hidden_beneath(&self, folder: &Path) -> Option<PathBuf> {
-        lock(&self.state)
-            .hidden
-            .range(folder.to_path_buf()..)
-            .next()
-            .filter(|path| path.starts_with(folder))
-            .cloned()
+        let state = lock(&self.state);
+        state.hidden.range(folder.to_path_buf()..).next().filter(|path| path.starts_with(folder)).cloned()
     }
 
     /// Adds git's settings to a command's environment, after any that the policy puts there.
@@ -117,13 +113,38 @@ impl GitSecrets {
                 git.warn_of_history(context, names, &listed);
             }
         }
-        // Tracked files are not excluded: a rebuilt index would silently lose them, where now `git add` fails.
-        let untracked: Vec<&PathBuf> = state.hidden.difference(&state.tracked).collect();
-        match write_excludes(context, &self.secrets, base, &untracked, state.hidden.len()) {
+        match self.write_excludes(base, &state) {
             Ok(excludes) => *lock(&self.excludes) = excludes,
             Err(error) => context
                 .warn_once(format!("`git add` may fail on denied files: cannot list them for git: {error}")),
         }
+    }
+
+    /// Writes the user's own excludes and ours to a new file, as commands may have replaced any old one.
+    fn write_excludes(&self, base: &dyn Launcher, state: &State) -> io::Result<Option<PathBuf>> {
+        let Self { context, secrets, .. } = self;
+        let path = context.scratch.join("tmp").join(format!(".git-excludes-{}", state.hidden.len()));
+        let is_readable = |path: &Path| secrets.denial(base.grant(), Access::Read(path)).is_none();
+        if !is_readable(&path) {
+            return Ok(None);
+        }
+        let users = real(context.host.git_ignore());
+        let is_hosts_own = PER_SANDBOX_FOLDERS.iter().any(|top| users.starts_with(top));
+        let is_copied = !is_hosts_own && users.is_file() && is_readable(&users);
+        let mut text = is_copied.then(|| std::fs::read(users).ok()).flatten().unwrap_or_default();
+        // Tracked files are not excluded: a rebuilt index would silently lose them, where now `git add` fails.
+        for path in state.hidden.difference(&state.tracked) {
+            text.extend(b"\n/");
+            for &byte in split(path, context.host.workspace()).1.as_os_str().as_bytes() {
+                match byte {
+                    b'\n' | b'\r' => text.push(b'?'),
+                    b'*' | b'?' | b'[' | b'\\' | b' ' => text.extend([b'\\', byte]),
+                    _ => text.push(byte),
+                }
+            }
+        }
+        text.push(b'\n');
+        File::create_new(&path)?.write_all(&text).map(|()| Some(path))
     }
 
     /// Whether [`GitSecrets::skip_protected`] has anything to look at.
@@ -140,7 +161,8 @@ impl GitSecrets {
         let (host, mut state) = (&context.host, lock(&self.state));
         let variable = |name| host.variables().path(name).unwrap_or(host.workspace());
         let index = || index_stamp(context);
-        let note = host.state().join("quarantine").join(variable("CACHE").file_name().unwrap_or_default());
+        let folder = host.state().join("quarantine");
+        let note = folder.join(variable("CACHE").file_name().unwrap_or_default());
         let unchanged = state.index.replace(index()).map_or_else(|| !note.exists(), |last| last == index());
         if unchanged || !base.grant().check(Access::Write(host.workspace())).is_allowed() {
             return false;
@@ -165,15 +187,10 @@ impl GitSecrets {
         }
         state.skip(&git, stuck);
         state.index = Some(index());
-        let leave_note = || {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(host.state().join("quarantine"))
-                .and_then(|()| std::fs::write(&note, ""))
-        };
         if state.differs_from_index {
-            leave_note().or_log("note that protected files differ from git's index");
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+            made.and_then(|()| std::fs::write(&note, ""))
+                .or_log("note that protected files differ from git's index");
         } else if note.exists() {
             std::fs::remove_file(&note).or_log("remove the note about git's index");
         }
@@ -190,14 +207,11 @@ impl State {
         }
         self.skipped.entry(repository.into()).or_default().extend(names.iter().cloned());
         // The cleanup is registered first, so that the bits are cleared even if ambit is killed now.
-        if base
-            .set_cleanup_command(restore(&self.skipped), repository)
-            .or_log("arrange to restore git's index")
-            .is_some()
-        {
-            names
-                .chunks(BATCH)
-                .for_each(|names| drop(git.run(&["update-index", "--skip-worktree"], names, None)));
+        let arranged = base.set_cleanup_command(restore(&self.skipped), repository);
+        if arranged.or_log("arrange to restore git's index").is_some() {
+            for names in names.chunks(BATCH) {
+                git.run(&["update-index", "--skip-worktree"], names, None);
+            }
         }
     }
 }
@@ -218,37 +232,6 @@ fn split<'a>(path: &'a Path, workspace: &'a Path) -> (&'a Path, &'a Path) {
         .take_while(|folder| folder.starts_with(workspace) || !path.starts_with(workspace));
     let repository = folders.find(|folder| folder.join(".git").exists()).unwrap_or(workspace);
     (repository, path.strip_prefix(repository).unwrap_or(path))
-}
-
-/// Writes the user's own excludes and ours to a new file, as commands may have replaced any old one.
-fn write_excludes(
-    context: &RunContext,
-    secrets: &FileSecrets,
-    base: &dyn Launcher,
-    hidden: &[&PathBuf],
-    number: usize,
-) -> io::Result<Option<PathBuf>> {
-    let path = context.scratch.join("tmp").join(format!(".git-excludes-{number}"));
-    let is_readable = |path: &Path| secrets.denial(base.grant(), Access::Read(path)).is_none();
-    if !is_readable(&path) {
-        return Ok(None);
-    }
-    let users = real(context.host.git_ignore());
-    let is_hosts_own = PER_SANDBOX_FOLDERS.iter().any(|top| users.starts_with(top));
-    let is_copied = !is_hosts_own && users.is_file() && is_readable(&users);
-    let mut text = is_copied.then(|| std::fs::read(users).ok()).flatten().unwrap_or_default();
-    for path in hidden {
-        text.extend(b"\n/");
-        for &byte in split(path, context.host.workspace()).1.as_os_str().as_bytes() {
-            match byte {
-                b'\n' | b'\r' => text.push(b'?'),
-                b'*' | b'?' | b'[' | b'\\' | b' ' => text.extend([b'\\', byte]),
-                _ => text.push(byte),
-            }
-        }
-    }
-    text.push(b'\n');
-    File::create_new(&path)?.write_all(&text).map(|()| Some(path))
 }
 
 impl Git<'_> {

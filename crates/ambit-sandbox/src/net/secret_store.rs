@@ -41,7 +41,7 @@ pub(crate) fn fetch(context: &RunContext, store: &Store) -> Result<String, Strin
 fn file(guard: &Guard, path: &Path) -> Result<String, String> {
     let resolved = resolve(path);
     // The file itself is denied to every call, but in a folder that one can write it could be replaced.
-    let mut folders = resolved.through.iter().chain([&resolved.path]).filter_map(|hop| hop.parent());
+    let mut folders = resolved.hops().filter_map(|hop| hop.parent());
     if let Some(folder) = folders.find(|folder| guard.may_be_written(folder)) {
         return Err(format!("calls can write {}: keep it in another folder", folder.display()));
     }

@@ -1,10 +1,9 @@
 //! Sets a sandbox up for ssh and for signed commits: the agent's filter, and settings that need no `~/.ssh`.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ambit_host::{real, resolve};
+use ambit_host::{read_start, real, resolve};
 use ambit_policy::{Access, Grant, Sourced};
 use ambit_ssh::{Filter, KnownHost, Refusal};
 
@@ -89,11 +88,8 @@ fn client_settings(known_hosts: &Path) -> String {
 fn known_hosts(context: &RunContext) -> String {
     let own = ["known_hosts", "known_hosts2"].map(|name| context.host.home().join(".ssh").join(name));
     let files = own.into_iter().chain(["/etc/ssh/ssh_known_hosts".into()]);
-    let trusted = files.filter(|file| {
-        let resolved = resolve(file);
-        !resolved.through.iter().chain([&resolved.path]).any(|hop| context.may_be_written(hop))
-    });
-    let trusted: Vec<_> = trusted.collect();
+    let trusted: Vec<_> =
+        files.filter(|file| !resolve(file).hops().any(|hop| context.may_be_written(hop))).collect();
     // An oversized file is not read in part, because its unread lines could revoke a key.
     if let Some(file) =
         trusted.iter().find(|file| file.metadata().is_ok_and(|meta| meta.len() > MAX_FILE_BYTES))
@@ -109,9 +105,7 @@ fn known_hosts(context: &RunContext) -> String {
 }
 
 fn read(file: &Path, max_bytes: u64) -> Option<String> {
-    let mut bytes = Vec::new();
-    file.is_file().then(|| std::fs::File::open(file).ok())??.take(max_bytes).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into())
+    read_start(file, max_bytes).map(|bytes| String::from_utf8_lossy(&bytes).into())
 }
 
 fn denial(refusal: Refusal) -> Result<Denial, &'static str> {

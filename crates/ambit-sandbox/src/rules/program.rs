@@ -41,12 +41,11 @@ fn search_path(context: &RunContext, grant: &Grant) -> OsString {
 }
 
 fn is_writable(context: &RunContext, path: &Path) -> bool {
-    let resolved = resolve(path);
     // These lead elsewhere inside a sandbox than they do here, unless the policy grants the real ones.
     let is_private = |path: &Path| {
         path.starts_with("/proc")
             || path.starts_with("/dev")
             || (path.starts_with("/tmp") && !context.policy.base().check(Access::Read(path)).is_allowed())
     };
-    resolved.through.iter().chain([&resolved.path]).any(|hop| is_private(hop) || context.may_be_written(hop))
+    resolve(path).hops().any(|hop| is_private(hop) || context.may_be_written(hop))
 }

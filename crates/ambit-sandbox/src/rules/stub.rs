@@ -23,7 +23,7 @@ pub(crate) const NOT_FOUND: i32 = 127;
 
 /// Sent with the stub's three streams.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Request {
+pub(crate) struct StubRequest {
     pub place: usize,
     pub words: Vec<OsString>,
     pub cwd: OsString,
@@ -95,7 +95,7 @@ fn ask(place: usize, words: &[OsString]) -> io::Result<Reply> {
         });
     };
     let meant = words.first().and_then(|name| look_up(name, std::env::var_os("PATH").as_deref(), &cwd));
-    let request = Request {
+    let request = StubRequest {
         place,
         words: words.to_vec(),
         cwd: cwd.into(),

@@ -21,7 +21,7 @@ use crate::net::ConnectApprover;
 use crate::program::{Program, Stdio};
 use crate::report::Report;
 use crate::rules::script::Place;
-use crate::rules::stub::{self, CANNOT_RUN, NOT_FOUND, Reply, Request};
+use crate::rules::stub::{self, CANNOT_RUN, NOT_FOUND, Reply, StubRequest};
 use crate::rules::{NOBODY, Ruling, widen};
 use crate::widening::Widening;
 
@@ -32,11 +32,11 @@ const MAX_COMMANDS_AT_ONCE: usize = 64;
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 
 pub(super) struct Dispatcher {
-    shared: Arc<Shared>,
+    server: Arc<Server>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
-struct Shared {
+struct Server {
     run: Arc<Sandboxes>,
     channel: Channel,
     tool: String,
@@ -64,7 +64,7 @@ impl Dispatcher {
         let cannot = |cause| Error::cannot("start serving rules", &cause);
         let (channel, theirs) = Channel::pair().map_err(cannot)?;
         let (tool, env, (rules, failed, ended)) = (call.tool.clone(), call.env.clone(), Default::default());
-        let shared = Arc::new(Shared {
+        let server = Arc::new(Server {
             run: run.clone(),
             channel,
             tool,
@@ -77,25 +77,25 @@ impl Dispatcher {
             failed,
             ended,
         });
-        let serving = shared.clone();
+        let serving = server.clone();
         let thread = thread::Builder::new().spawn(move || serving.listen()).map_err(cannot)?;
-        Ok((Self { shared, thread: Mutex::new(Some(thread)) }, theirs.into()))
+        Ok((Self { server, thread: Mutex::new(Some(thread)) }, theirs.into()))
     }
 
     /// The names of the rules that have matched a command.
     pub fn rules(&self) -> Vec<String> {
-        lock(&self.shared.rules).clone()
+        lock(&self.server.rules).clone()
     }
 
     /// Whether a command that failed had a grant that passes `test`.
     pub fn failed_with(&self, test: impl Fn(&Grant) -> bool) -> bool {
-        lock(&self.shared.failed).iter().any(|grant| test(grant))
+        lock(&self.server.failed).iter().any(|grant| test(grant))
     }
 
     /// Kills the commands that still run, and waits until their sandboxes are gone.
     pub fn end(&self) {
-        self.shared.ended.store(true, Ordering::Relaxed);
-        self.shared.channel.shut_down();
+        self.server.ended.store(true, Ordering::Relaxed);
+        self.server.channel.shut_down();
         if let Some(thread) = lock(&self.thread).take() {
             thread.join().map_err(|_| "it panicked").or_log("join the dispatcher");
         }
@@ -108,7 +108,7 @@ impl Drop for Dispatcher {
     }
 }
 
-impl Shared {
+impl Server {
     fn listen(&self) {
         thread::scope(|scope| {
             let mut open: Vec<Weak<Channel>> = Vec::new();
@@ -131,7 +131,7 @@ impl Shared {
     }
 
     fn serve(&self, connection: &Channel, crowded: bool) {
-        let Ok(request) = connection.receive_within::<Request>(MAX_REQUEST_BYTES) else { return };
+        let Ok(request) = connection.receive_within::<StubRequest>(MAX_REQUEST_BYTES) else { return };
         let Ok(streams) = request.fds.try_into() else { return };
         let outcome = if crowded {
             Err(Error::Sandbox(format!(
@@ -160,7 +160,12 @@ impl Shared {
         connection.send(&reply, &[]).or_log("reply to a stub");
     }
 
-    fn run(&self, request: &Request, streams: [OwnedFd; 3], connection: &Channel) -> Result<Reply, Error> {
+    fn run(
+        &self,
+        request: &StubRequest,
+        streams: [OwnedFd; 3],
+        connection: &Channel,
+    ) -> Result<Reply, Error> {
         let (context, cwd) = (&self.run.context, Path::new(&request.cwd));
         // Any process of the script can use the channel, so only commands that the script spells out are run.
         let place =
@@ -211,7 +216,7 @@ impl Shared {
     }
 
     /// Warns where the command's variables or program differ from what the shell would have used.
-    fn warn_of_differences(&self, place: &Place, request: &Request, ruling: &Ruling) {
+    fn warn_of_differences(&self, place: &Place, request: &StubRequest, ruling: &Ruling) {
         let warn = |text: String| {
             let name = request.words[0].display();
             self.run

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use ambit_log::OrLog;
 use nix::sys::signal::{SigSet, Signal};
 
-use super::{Failure, Use, open_regular};
+use super::{FileFailure, Use, open_regular};
 
 pub(super) enum Step {
     Create { path: PathBuf, new: Vec<u8>, permissions: Option<Permissions> },
@@ -30,7 +30,7 @@ enum Undo<'a> {
     },
 }
 
-pub(super) fn commit(steps: &[Step]) -> Result<(), Failure> {
+pub(super) fn commit(steps: &[Step]) -> Result<(), FileFailure> {
     // Block signals, so that a file size limit becomes an error and a request to stop waits for the last step.
     SigSet::from_iter([Signal::SIGXFSZ, Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])
         .thread_block()
@@ -39,7 +39,7 @@ pub(super) fn commit(steps: &[Step]) -> Result<(), Failure> {
     for step in steps {
         if let Err(error) = perform(step, &mut log) {
             let (Step::Create { path, .. } | Step::Overwrite { path, .. } | Step::Remove { path }) = step;
-            let mut failure = Failure::io(Use::Write, path, &error);
+            let mut failure = FileFailure::io(Use::Write, path, &error);
             for (path, error) in log.iter().rev().filter_map(|undo| roll_back(undo).err()) {
                 failure.message +=
                     &format!("\nAlso, {} could not be put back as it was: {error}", path.display());

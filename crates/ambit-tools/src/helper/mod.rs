@@ -1,6 +1,6 @@
 //! The half of each file tool that runs inside the sandbox.
 //!
-//! It reads one [`Request`] from stdin and writes one [`Answer`] to stdout. It checks no path: whatever the
+//! It reads one [`FileRequest`] from stdin and writes one [`FileResult`] to stdout. It checks no path: whatever the
 //! kernel refuses comes back as an error.
 
 mod commit;
@@ -24,14 +24,14 @@ use crate::capture::Shown;
 
 /// Paths are as the model gave them; relative ones start at the helper's folder.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Request {
+pub(crate) enum FileRequest {
     Read { path: String, offset: u64, limit: Option<u64>, max_bytes: usize },
     Search { pattern: String, path: String, glob: Option<String>, limit: u64, max_bytes: usize },
     Image { path: String },
     Patch { text: String },
 }
 
-pub(crate) type Answer = Result<Done, Failure>;
+pub(crate) type FileResult = Result<Done, FileFailure>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Done {
@@ -43,7 +43,7 @@ pub(crate) struct Done {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Failure {
+pub(crate) struct FileFailure {
     /// For the model.
     pub message: String,
     /// The access that failed, if the error is one that a sandbox can cause.
@@ -56,7 +56,7 @@ pub(crate) enum Use {
     Write,
 }
 
-impl Failure {
+impl FileFailure {
     fn io(what: Use, path: &Path, error: &io::Error) -> Self {
         use libc::{EACCES, EBUSY, ENOENT, EPERM, EROFS, EXDEV};
         let verb = if what == Use::Read { "read" } else { "write" };
@@ -66,7 +66,7 @@ impl Failure {
     }
 }
 
-impl From<String> for Failure {
+impl From<String> for FileFailure {
     fn from(message: String) -> Self {
         Self { message, attempt: None }
     }
@@ -83,16 +83,16 @@ pub fn helper(_arguments: &[OsString]) -> i32 {
     i32::from(serve().is_err())
 }
 
-fn answer(request: Request, redactor: &Redactor) -> Answer {
+fn answer(request: FileRequest, redactor: &Redactor) -> FileResult {
     match request {
-        Request::Read { path, offset, limit, max_bytes } => {
+        FileRequest::Read { path, offset, limit, max_bytes } => {
             read::text(&expand(&path), offset, limit, max_bytes, redactor)
         }
-        Request::Search { pattern, path, glob, limit, max_bytes } => {
+        FileRequest::Search { pattern, path, glob, limit, max_bytes } => {
             search::search(&pattern, &expand(&path), glob.as_deref(), limit, max_bytes, redactor)
         }
-        Request::Image { path } => read::image(&expand(&path)),
-        Request::Patch { text } => patch::apply(&text),
+        FileRequest::Image { path } => read::image(&expand(&path)),
+        FileRequest::Patch { text } => patch::apply(&text),
     }
 }
 

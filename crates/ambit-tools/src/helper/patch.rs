@@ -9,7 +9,7 @@ use ambit_patch::Operation;
 use ambit_protocol::{ChangeKind, FileChange};
 
 use super::commit::{Step, commit};
-use super::{Answer, Done, Failure, Use, expand, open_regular, read_whole};
+use super::{Done, FileFailure, FileResult, Use, expand, open_regular, read_whole};
 use crate::capture::Shown;
 
 const MAX_FILE_MIB: u64 = 64;
@@ -23,7 +23,7 @@ struct Plan {
     claimed: HashSet<PathBuf>,
 }
 
-pub(super) fn apply(text: &str) -> Answer {
+pub(super) fn apply(text: &str) -> FileResult {
     let mut plan = Plan::default();
     for operation in ambit_patch::parse(text).map_err(|error| error.to_string())? {
         plan.add(operation)?;
@@ -33,7 +33,7 @@ pub(super) fn apply(text: &str) -> Answer {
 }
 
 impl Plan {
-    fn add(&mut self, operation: Operation) -> Result<(), Failure> {
+    fn add(&mut self, operation: Operation) -> Result<(), FileFailure> {
         match operation {
             Operation::Add { path, content } => {
                 self.write(&path, content.into_bytes(), None)?;
@@ -46,7 +46,7 @@ impl Plan {
             Operation::Update { path, move_to, chunks } => {
                 let source = expand(&path);
                 let (old, permissions) =
-                    read(&source).map_err(|error| Failure::io(Use::Read, &source, &error))?;
+                    read(&source).map_err(|error| FileFailure::io(Use::Read, &source, &error))?;
                 let new = ambit_patch::apply(&old, &chunks).map_err(|error| format!("{path}, {error}"))?;
                 if let Some(target) = move_to {
                     self.write(&target, new, Some(permissions))?;
@@ -68,7 +68,7 @@ impl Plan {
         spelled: &str,
         new: Vec<u8>,
         permissions: Option<fs::Permissions>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), FileFailure> {
         let path = expand(spelled);
         self.claim(spelled, resolved(&path))?;
         match read(&path) {
@@ -80,14 +80,15 @@ impl Plan {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 self.steps.push(Step::Create { path, new, permissions })
             }
-            Err(error) => return Err(Failure::io(Use::Write, &path, &error)),
+            Err(error) => return Err(FileFailure::io(Use::Write, &path, &error)),
         }
         Ok(())
     }
 
-    fn remove(&mut self, spelled: &str) -> Result<(), Failure> {
+    fn remove(&mut self, spelled: &str) -> Result<(), FileFailure> {
         let path = expand(spelled);
-        let found = fs::symlink_metadata(&path).map_err(|error| Failure::io(Use::Write, &path, &error))?;
+        let found =
+            fs::symlink_metadata(&path).map_err(|error| FileFailure::io(Use::Write, &path, &error))?;
         if found.is_dir() {
             return Err(format!("{spelled} is a folder; delete its files, or use a command").into());
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use super::{Answer, Done, Failure, Redactor, Use, open_regular, read_whole};
+use super::{Done, FileFailure, FileResult, Redactor, Use, open_regular, read_whole};
 use crate::capture::Capture;
 
 /// The most text that one call reads after its offset.
@@ -24,7 +24,7 @@ pub(super) fn text(
     limit: Option<u64>,
     max_bytes: usize,
     redactor: &Redactor,
-) -> Answer {
+) -> FileResult {
     let read = || {
         let source = match open_regular(path, File::options().read(true)) {
             Err(error) if error.kind() == io::ErrorKind::IsADirectory => Box::new(listing(path)?),
@@ -41,7 +41,7 @@ pub(super) fn text(
             redactor,
         )
     };
-    read().map_err(|error| Failure::io(Use::Read, path, &error))
+    read().map_err(|error| FileFailure::io(Use::Read, path, &error))
 }
 
 fn listing(folder: &Path) -> io::Result<impl BufRead + use<>> {
@@ -129,10 +129,10 @@ fn lines(
     Ok(redactor.done(shown))
 }
 
-pub(super) fn image(path: &Path) -> Answer {
+pub(super) fn image(path: &Path) -> FileResult {
     let bytes = open_regular(path, File::options().read(true))
         .and_then(|file| read_whole(&file, MAX_IMAGE_MIB, "scale it down first"))
-        .map_err(|error| Failure::io(Use::Read, path, &error))?;
+        .map_err(|error| FileFailure::io(Use::Read, path, &error))?;
     let image = crate::picture::picture(&bytes).ok_or_else(|| {
         format!("{} is not a whole PNG, JPEG, GIF or WebP image; convert it first", path.display())
     })?;

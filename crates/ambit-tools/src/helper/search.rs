@@ -10,7 +10,7 @@ use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder};
 use ignore::WalkBuilder;
 use ignore::overrides::{Override, OverrideBuilder};
 
-use super::{Answer, Done, Failure, Redactor, Use, open_regular};
+use super::{Done, FileFailure, FileResult, Redactor, Use, open_regular};
 use crate::capture::Capture;
 
 /// How much of a matching line is shown.
@@ -40,7 +40,7 @@ pub(super) fn search(
     limit: u64,
     max_bytes: usize,
     redactor: &Redactor,
-) -> Answer {
+) -> FileResult {
     let build =
         || RegexMatcherBuilder::new().multi_line(true).crlf(true).line_terminator(Some(b'\n')).build(pattern);
     let matcher = (!pattern.is_empty()).then(build).transpose().map_err(|error| {
@@ -48,7 +48,7 @@ pub(super) fn search(
     })?;
     let filter = filter(root, glob).map_err(|error| format!("`glob` is not valid: {error}"))?;
     let opened = if root.is_dir() { fs::read_dir(root).map(drop) } else { open(root).map(drop) };
-    opened.map_err(|error| Failure::io(Use::Read, root, &error))?;
+    opened.map_err(|error| FileFailure::io(Use::Read, root, &error))?;
 
     let searcher = SearcherBuilder::new()
         .binary_detection(BinaryDetection::quit(0))
