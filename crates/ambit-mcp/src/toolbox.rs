@@ -143,7 +143,7 @@ impl Servers {
             let mut result = ToolResult::error(format!("The call was not made: {reason}."));
             let target = format!("{} {}", call.name, Value::from(arguments));
             result.asks =
-                may_ask.then(|| Permission { access: ambit_protocol::AccessKind::Run, target, reason });
+                may_ask.then_some(Permission { access: ambit_protocol::AccessKind::Run, target, reason });
             result.facts.push(Fact::Denied(denial));
             return (result, None);
         }
