@@ -1,6 +1,6 @@
 //! Services for programs that do not use a proxy: forwarded names, published ports and the SSH agent.
 //!
-//! Each belongs to one sandbox and has no port on the host, so a rule's grant reaches only that rule's command.
+//! Connections leave a sandbox as descriptors, not through a host port, so no other sandbox can use its services.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
