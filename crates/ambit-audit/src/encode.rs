@@ -1,4 +1,4 @@
-//! A policy's meaning as nodes of a circuit.
+//! Encodes a policy's meaning as nodes of a circuit.
 //!
 //! A path is its components, a host is `[name, port]`, and a variable is `[name]`. A request is
 //! `[name, port, scheme, method, secret, component...]`, so that a host covers its requests. A call is `[tool]`,
@@ -62,9 +62,9 @@ pub struct Side<'a> {
 
 pub struct Encoder<'v> {
     pub circuit: Circuit,
-    /// Values for the path variables, where one example is meant and not every legal value.
+    /// Example values for the path variables. With `None`, the variables range over every legal value.
     pub example: Option<&'v Variables>,
-    /// Whether requests that differ in their secret are told apart.
+    /// Whether requests that differ only in their secret count as different targets.
     by_secret: bool,
 }
 
@@ -152,7 +152,7 @@ impl<'v> Encoder<'v> {
     pub fn side<'a>(&mut self, policy: &'a Policy, right: Right) -> Side<'a> {
         let mut side = Side::default();
         self.by_secret = right == Right::Secret;
-        for (rule, permissions) in holders(policy) {
+        for (rule, permissions) in permission_sets(policy) {
             for &key in right.keys() {
                 self.add_list(&mut side, policy, rule, key, permissions);
             }
@@ -201,13 +201,14 @@ impl<'v> Encoder<'v> {
 
     /// For masked copies, `fs.mask` acts as an exception to every deny.
     ///
-    /// The evaluator masks nothing inside a denied folder. That is left out here, and no widening is missed by it:
-    /// a change that opens such a folder is reported for the folder.
+    /// The evaluator masks nothing inside a denied folder. This encoding ignores that, but misses no widening,
+    /// because a change that opens such a folder is reported for the folder.
     fn lift_masked<'a>(&mut self, side: &mut Side<'a>, policy: &'a Policy) {
         let mut masks = Side::default();
-        holders(policy).for_each(|(rule, own)| self.add_list(&mut masks, policy, rule, Key::Mask, own));
+        permission_sets(policy)
+            .for_each(|(rule, own)| self.add_list(&mut masks, policy, rule, Key::Mask, own));
         let masked = self.union(&masks.grants);
-        // No secret is looked for in a file that another line denies, so there `$SECRETS` masks by name alone.
+        // A file that another line denies is never scanned for secrets, so there `$SECRETS` masks only by name.
         let mut by_name = masks.grants.clone();
         for entry in
             by_name.iter_mut().flat_map(|part| &mut part.entries).filter(|entry| entry.pattern.is_secrets())
@@ -322,8 +323,8 @@ impl<'v> Encoder<'v> {
     }
 }
 
-/// The base, then each rule.
-pub fn holders(policy: &Policy) -> impl Iterator<Item = (Option<&Rule>, &Permissions)> {
+/// The permissions of the base, then those of each rule.
+pub fn permission_sets(policy: &Policy) -> impl Iterator<Item = (Option<&Rule>, &Permissions)> {
     std::iter::once((None, policy.base()))
         .chain(policy.rules().iter().map(|rule| (Some(&**rule), &rule.permissions)))
 }
@@ -332,7 +333,7 @@ pub fn path_shape(path: &PathExpr) -> Shape {
     Shape { root: path.root, steps: path.segments.clone() }
 }
 
-/// `None` for a request, which has several.
+/// The shape of a pattern, or `None` for a request, which has several.
 fn shape(pattern: &Pattern) -> Option<Shape> {
     Some(match pattern {
         Pattern::Path(path) => path_shape(path),

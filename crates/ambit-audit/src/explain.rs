@@ -8,7 +8,7 @@ use ambit_policy::{
     is_harmless_git_setting, printable, readings,
 };
 
-/// Whether a call may make an access, and every line that has a say.
+/// Whether a call may make an access, and every line that affects the answer.
 #[derive(Clone, Debug)]
 pub struct Explanation {
     /// Whether it goes ahead with no question asked.
@@ -19,7 +19,8 @@ pub struct Explanation {
     pub steps: Vec<(Source, String)>,
 }
 
-/// [`Grant::check`], or for the host's own services [`Grant::check_loopback`], as the proxy has it.
+/// Decides an access as the proxy does: with [`Grant::check_loopback`] for loopback, and otherwise
+/// [`Grant::check`].
 pub fn check<'a>(grant: &'a Grant, access: Access<'_>) -> Answer<'a> {
     match access {
         Access::Connect(host, port) if LOOPBACK_NAMES.contains(&host) => grant.check_loopback(port),
@@ -27,7 +28,7 @@ pub fn check<'a>(grant: &'a Grant, access: Access<'_>) -> Answer<'a> {
     }
 }
 
-/// Puts `access` to the grant in `verdict`.
+/// Explains how the grant in `verdict` decides `access`.
 pub fn explain(verdict: &Verdict, access: Access<'_>) -> Explanation {
     let answer = check(&verdict.grant, access);
     let deciding = verdict

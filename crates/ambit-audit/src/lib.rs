@@ -6,6 +6,7 @@
 //! - A comparison is exact, or it fails with [`GaveUp`]. It never answers from a sample.
 //! - Every change has a witness: a call and an access on which the two policies really differ.
 //! - Text from a policy stays text in every format.
+#![forbid(unsafe_code)]
 
 mod diff;
 mod encode;
@@ -24,6 +25,7 @@ pub use explain::{Explanation, check, explain};
 pub use lint::{Finding, LINTS, lint};
 pub use logic::GaveUp;
 pub use propose::{Proposal, add_rule, quote, spell_path};
+pub use right::Right;
 pub use runnable::runs_no_program;
 pub use show::show;
 pub use witness::{Call, Target, command_line};

@@ -1,4 +1,4 @@
-//! The smallest readable rule that would have let a command do what it was refused.
+//! Proposes the smallest readable rule that would have allowed what a command was refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -9,13 +9,13 @@ use ambit_policy::{SHELL_TOOL, Variables, printable};
 use crate::command_line;
 use crate::lint::INTERPRETERS;
 
-/// This many files of one folder read better as the folder.
+/// This many files in one folder are replaced by the folder.
 const SIBLINGS: usize = 3;
 
 /// Folders under the home folder that hold the files of many programs, and so are never proposed whole.
 const SHARED: &[&str] = &[".cache", ".config", ".local", ".local/share", ".local/state", "Library"];
 
-/// A rule in the making.
+/// A rule that is being built up from refusals.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Proposal {
     tool: String,
@@ -46,8 +46,8 @@ impl Proposal {
         self.hosts.entry(key).or_default().insert(host.to_owned());
     }
 
-    /// Adds a path, or its folder where that is better. `exists` matters to writes, since the kernel can
-    /// grant only what exists.
+    /// Adds a path, or its folder where that is better. A write to a path that does not exist needs the folder,
+    /// because the kernel can grant only what exists.
     pub fn add_path(&mut self, key: Key, path: &Path, exists: bool, variables: &Variables) {
         let folder = path.parent().filter(|folder| key != Key::Sockets && !is_shared(folder, variables));
         let paths = self.paths.entry(key).or_default();
@@ -92,7 +92,7 @@ impl Proposal {
     }
 }
 
-/// `policy` with `rule` at its end, in its own line endings. No byte of it changes.
+/// Appends `rule` to `policy`, using the policy's line endings.
 pub fn add_rule(policy: &str, rule: &str) -> String {
     let gap = if policy.is_empty() || policy.ends_with('\n') { "\n" } else { "\n\n" };
     let addition = format!("{gap}{rule}");
@@ -123,7 +123,7 @@ fn is_shared(folder: &Path, variables: &Variables) -> bool {
     }
 }
 
-/// The program and its subcommands; for an interpreter, all up to what it is to run.
+/// The program and its subcommands. For an interpreter, every word up to and including its script.
 fn leading_words(words: &[String], variables: &Variables) -> String {
     let Some((program, rest)) = words.split_first() else { return String::new() };
     let name = program.rsplit('/').next().unwrap_or(program);
@@ -134,7 +134,7 @@ fn leading_words(words: &[String], variables: &Variables) -> String {
     let count = if INTERPRETERS.iter().any(|known| ambit_policy::Glob::new(known).matches(name.as_bytes())) {
         rest.iter().position(|word| !word.starts_with('-')).map_or(rest.len(), |at| at + 1)
     } else {
-        // After most subcommands comes what they act on; after these, what they run.
+        // Most subcommands are followed by an operand, but these are followed by another command.
         let has_second = rest
             .first()
             .is_some_and(|first| ["run", "exec", "mod", "pip", "compose"].contains(&first.as_str()));

@@ -1,8 +1,8 @@
-//! The kinds of access, and the lists that have a say in each.
+//! The kinds of access, and the lists that decide each.
 
 use ambit_policy::model::{Key, Pattern};
 
-/// Whether an entry may name a private address outright, which no wildcard does.
+/// Whether an entry can name a private address explicitly. A wildcard never does.
 pub fn names_an_address(pattern: &Pattern) -> bool {
     let is_address = |host: &str| host == "localhost" || host.parse::<std::net::IpAddr>().is_ok();
     match pattern {
@@ -14,6 +14,7 @@ pub fn names_an_address(pattern: &Pattern) -> bool {
 
 /// A kind of access, which some lists grant and others deny.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[expect(missing_docs, reason = "each is named after a variant of `ambit_policy::Access`")]
 pub enum Right {
     Read,
     /// Reading a file or a masked copy of it, which `Read` includes.
@@ -36,7 +37,7 @@ pub enum Right {
 }
 
 impl Right {
-    pub const ALL: [Self; 14] = [
+    pub(crate) const ALL: [Self; 14] = [
         Self::Read,
         Self::ReadMasked,
         Self::Write,
@@ -53,7 +54,27 @@ impl Right {
         Self::Env,
     ];
 
-    pub fn keys(self) -> &'static [Key] {
+    /// Its `kind` in JSON, and the verb that follows "can" in a sentence.
+    pub(crate) fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Read => ("read", "read"),
+            Self::ReadMasked => ("read-masked", "read a masked copy of"),
+            Self::Write => ("write", "write"),
+            Self::Connect => ("connect", "connect to"),
+            Self::Private => ("private", "reach a private address through"),
+            Self::Socket => ("socket", "connect to the socket"),
+            Self::Env => ("env", "see the variable"),
+            Self::Forward => ("forward", "connect without the proxy to"),
+            Self::Publish => ("publish", "serve your own loopback at port"),
+            Self::Sign => ("sign", "sign with your SSH keys for"),
+            Self::Login => ("login", "log in with your SSH keys to"),
+            Self::GitSetting => ("configure", "change the git setting"),
+            Self::Request => ("request", "request"),
+            Self::Secret => ("secret", "send a secret with"),
+        }
+    }
+
+    pub(crate) fn keys(self) -> &'static [Key] {
         match self {
             Self::Read | Self::ReadMasked => &[Key::Read, Key::Write, Key::Deny],
             Self::Write => &[Key::Write, Key::Deny, Key::DenyWrite],
@@ -71,8 +92,8 @@ impl Right {
         }
     }
 
-    /// How many names a target has at least: none for a path, one for a word, and more if a host comes first.
-    pub fn length(self) -> usize {
+    /// The least number of names in a target: none for a path, one for a word, and more if it starts with a host.
+    pub(crate) fn length(self) -> usize {
         match self {
             Self::Read | Self::ReadMasked | Self::Write | Self::Socket => 0,
             Self::Env | Self::Publish | Self::Sign | Self::GitSetting => 1,

@@ -1,22 +1,22 @@
-//! Noticing a policy under which no command can start, as one that forgets `extends` is.
+//! Detects a policy under which no command can start, such as one that lacks `extends`.
 
 use ambit_policy::model::{Key, Pattern};
 use ambit_policy::{Policy, Segment, printable};
 
-use crate::encode::holders;
+use crate::encode::permission_sets;
 
 /// The folders at the root under which systems keep their programs.
 const PROGRAM_ROOTS: [&str; 4] = ["usr", "bin", "nix", "opt"];
 
 /// A hint, if no line of `policy` lets a call read installed programs. Its ceilings are not looked at.
 ///
-/// That is no lint, because it is what an add-on looks like.
+/// This is not a lint, because an add-on policy legitimately grants no programs.
 pub fn runs_no_program(policy: &Policy) -> Option<String> {
     let is_program_root = |first: &Segment| match first {
         Segment::Name(glob) => PROGRAM_ROOTS.iter().any(|root| glob.matches(root.as_bytes())),
         Segment::Any => true,
     };
-    let lists = holders(policy).flat_map(|(_, own)| [Key::Read, Key::Write].map(|key| own.list(key)));
+    let lists = permission_sets(policy).flat_map(|(_, own)| [Key::Read, Key::Write].map(|key| own.list(key)));
     let runs = lists.flat_map(|list| list.entries()).any(|entry| match &entry.value {
         Pattern::Path(path) if path.root.is_none() => path.segments.first().is_none_or(is_program_root),
         Pattern::Path(path) => path.root == Some("SYSTEM"),

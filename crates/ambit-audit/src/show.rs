@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use ambit_policy::model::{Key, Permissions, Rule};
 use ambit_policy::{Policy, SHELL_TOOL, Source, Variables, printable};
 
-use crate::encode::holders;
+use crate::encode::permission_sets;
 use crate::report::table;
 
 /// The base and each rule of `policy`, then those of its ceilings, then the value of every variable.
@@ -34,7 +34,7 @@ pub fn show(policy: &Policy, variables: &Variables) -> String {
 fn layer(title: &str, policy: &Policy) -> String {
     let description = policy.description().map_or(String::new(), |text| format!(": {text}"));
     let mut text = printable(&format!("{title} {}{description}", policy.name())) + "\n";
-    for (rule, permissions) in holders(policy) {
+    for (rule, permissions) in permission_sets(policy) {
         let mut rows = rule.map_or_else(Vec::new, about);
         if rule.is_none() {
             rows.extend(
@@ -98,7 +98,8 @@ fn entries(permissions: &Permissions) -> Vec<Row<'_>> {
             Key::GitSettings => "may configure",
             Key::Pass => "gets the variable",
         };
-        // An exception applies to the lines above it, as parents come first. It stands at its last place.
+        // An exception applies to the lines above it, and is repeated in each inherited clause. Show only its last
+        // copy.
         let lines = list.clauses.iter().flat_map(|clause| {
             clause
                 .include

@@ -1,4 +1,4 @@
-//! A solver's point as a call and a target that a person can read and try.
+//! Turns a solver's point into a call and a target that a person can read and try.
 
 use ambit_policy::{Request, SHELL_TOOL};
 
@@ -66,7 +66,7 @@ fn describe(solver: &Solver<'_>, mut point: Point, right: Option<Right>) -> Resu
     for sort in [Sort::Call, Sort::Target] {
         for (index, name) in point.sequence(sort).names.clone().iter().enumerate() {
             if name.contains(FRESH) {
-                let mut names = stand_ins(sort, right, index, name);
+                let mut names = concrete_names(sort, right, index, name);
                 point = names.find_map(|name| solver.renamed(&point, sort, index, name)).ok_or(GaveUp)?;
             }
         }
@@ -75,8 +75,13 @@ fn describe(solver: &Solver<'_>, mut point: Point, right: Option<Right>) -> Resu
     Ok(Witness { call: call(&point.sequence(Sort::Call).names), target, point })
 }
 
-/// Names to try for `name`: the most natural first, and in the end more than a policy is likely to mention.
-fn stand_ins(sort: Sort, right: Option<Right>, index: usize, name: &str) -> impl Iterator<Item = String> {
+/// Concrete names to try for `name`: natural ones first, then more fillers than a policy is likely to mention.
+fn concrete_names(
+    sort: Sort,
+    right: Option<Right>,
+    index: usize,
+    name: &str,
+) -> impl Iterator<Item = String> {
     let right = right.filter(|_| sort == Sort::Target);
     let is_host = right.is_some_and(|right| right.length() > 1);
     let is_port = (is_host && index == 1) || right == Some(Right::Publish);
@@ -98,7 +103,7 @@ fn stand_ins(sort: Sort, right: Option<Right>, index: usize, name: &str) -> impl
             (_, true, _) => number.to_string(),
             (_, _, Some(letter)) => letter.to_string(),
             (true, _, None) => format!("x{number}"),
-            // Globs such as `*x*` rule out whole letters, so go on through another script.
+            // Globs such as `*x*` can rule out every Latin letter, so continue with CJK characters.
             _ => char::from_u32(0x4e00 + u32::from(number % 20_000)).unwrap_or('_').to_string(),
         }
     });

@@ -13,7 +13,7 @@ use crate::{ConfigError, Origin, text};
 
 const SERVERS: &str = "mcp_servers";
 
-/// Ends the heading of an empty table that only holds a comment in its place, and is not written.
+/// Marks the header of an empty table that exists only to keep a comment in place. That header is never written.
 const PLACEHOLDER: &str = "#\u{0}";
 
 /// Adds `[mcp_servers.NAME]` with these keys, whose values are strings, or lists or tables of strings.
@@ -59,7 +59,7 @@ pub fn remove_server(state: &Path, name: &str) -> Result<(), ConfigError> {
             || format!("there is no server {name:?} here; `ambit mcp list` shows where each is set");
         let servers = document.get_mut(SERVERS).and_then(Item::as_table_like_mut).ok_or_else(missing)?;
         let removed = servers.remove(name).ok_or_else(missing)?;
-        // A comment that a blank line sets apart from the table is about something else.
+        // A comment above a blank line is not about the removed table, so it must survive.
         if let Item::Table(mut table) = removed
             && let Some((apart, _)) =
                 table.decor().prefix().and_then(|text| text.as_str()?.rsplit_once("\n\n"))
@@ -93,13 +93,13 @@ fn edit(
         |text: &str| Layer::parse(text, &Source { origin: origin.clone(), folder: state, home: state });
 
     fs::DirBuilder::new().recursive(true).mode(0o700).create(state).map_err(unwritable)?;
-    // The file is replaced, so it is the folder that two editors take turns at.
+    // Lock the folder, not the file: the file is replaced, so two writers could each lock a different inode.
     let folder = File::open(state).map_err(unwritable)?;
     folder.lock().map_err(unwritable)?;
 
     let bytes = text::read(&path)?.unwrap_or_default();
     let before = text::decode(&path, &bytes)?;
-    // The checker's message has a line and a column, and quotes nothing.
+    // Report the syntax error through `check`, whose message has a position and does not quote the line.
     let mut document =
         before.parse().map_err(|_| check(&before).err().unwrap_or(fail("not valid TOML".into())))?;
     change(&mut document).map_err(fail)?;
@@ -115,7 +115,7 @@ fn edit(
     replace(&path, after.as_bytes()).map_err(unwritable)
 }
 
-/// Replaces a file in one step, through a link if it is one, and keeps its mode. A new one is private.
+/// Replaces a file atomically, following a symlink and keeping the mode. A new file is readable by its owner only.
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;

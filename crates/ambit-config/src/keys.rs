@@ -36,7 +36,8 @@ pub(crate) enum Kind {
     Table(&'static [Key]),
     /// A table whose keys the user chooses.
     Map(&'static Kind),
-    /// A list of tables. Each is kept under its number, from 1, and a higher layer's come after a lower one's.
+    /// A list of tables, each stored under its 1-based index. A higher layer's tables are appended to a lower
+    /// layer's.
     List(&'static Kind),
 }
 
@@ -44,7 +45,7 @@ const fn key(name: &'static str, kind: Kind, about: &'static str) -> Key {
     Key { name, kind, about }
 }
 
-/// The newest form of the file that this build reads.
+/// The newest version of the file format that this build reads.
 pub(crate) const VERSION: u64 = 1;
 
 pub(crate) const DEFAULTS: &str = "\
@@ -90,7 +91,7 @@ pub(crate) const TOP: &[Key] = &[
     key("traces", Table(&COLLECTOR), "An OpenTelemetry collector, which gets a trace of each turn."),
 ];
 
-/// What the managed file may hold besides.
+/// The extra keys that only the managed file may hold.
 #[rustfmt::skip]
 pub(crate) const MANAGED: &[Key] = &[
     key("defaults", Table(TOP), "Settings that users may change."),

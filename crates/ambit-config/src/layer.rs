@@ -9,11 +9,16 @@ use toml::de::{DeTable, DeValue};
 
 use crate::keys::{self, Key, Kind};
 use crate::origin::dotted;
-use crate::text::Lines;
+use crate::text::{self, Lines};
 use crate::{ConfigError, Origin, codex};
 
-/// Values by their full key. No key is the start of another.
+/// Values by their full key. No key is a prefix of another.
 pub(crate) type Settings = BTreeMap<Vec<String>, Setting>;
+
+/// The key in [`Settings`] for a dotted name.
+pub(crate) fn key(name: &str) -> Vec<String> {
+    name.split('.').map(str::to_owned).collect()
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Setting {
@@ -21,14 +26,14 @@ pub(crate) struct Setting {
     pub origin: Origin,
 }
 
-/// What one file or flag says.
+/// The settings of one file or flag.
 #[derive(Default)]
 pub(crate) struct Layer {
     pub settings: Settings,
-    /// Keys that mean nothing here, each with any advice.
+    /// The keys that ambit ignores, each with advice where there is some.
     pub unused: Vec<(String, Origin)>,
     pub notes: Vec<String>,
-    /// The top-level keys, with those of empty tables.
+    /// The top-level keys, including those of empty tables.
     pub names: Vec<String>,
 }
 
@@ -45,16 +50,22 @@ impl Layer {
         Self::parse_keys(text, source, keys::TOP)
     }
 
-    pub fn parse_keys(text: &str, source: &Source<'_>, top: &[Key]) -> Result<Self, ConfigError> {
+    /// Parses the bytes of the file at `path`, whose top-level keys must be in `top`.
+    pub fn parse_file(path: &Path, bytes: &[u8], home: &Path, top: &[Key]) -> Result<Self, ConfigError> {
+        let source =
+            Source { origin: Origin::File(path.into()), folder: path.parent().unwrap_or(path), home };
+        Self::parse_keys(&text::decode(path, bytes)?, &source, top)
+    }
+
+    fn parse_keys(text: &str, source: &Source<'_>, top: &[Key]) -> Result<Self, ConfigError> {
         let lines = Lines::new(text);
         let table = DeTable::parse(text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
-            let cause =
-                pasting_fault(lines.line_at(at)).unwrap_or(error.message()).trim().replace('\n', "; ");
+            let cause = paste_error(lines.line_at(at)).unwrap_or(error.message()).trim().replace('\n', "; ");
             ConfigError::new(lines.origin(&source.origin, at), format!("not valid TOML: {cause}"))
         })?;
         let mut reader = Reader { source, lines, path: Vec::new(), layer: Self::default() };
-        // Before all else: a newer file's other errors would only mislead.
+        // Check the version first, because any other error in a newer file would mislead.
         if let Some(version) = table.get_ref().get("version")
             && whole(version.get_ref()).is_some_and(|version| version > keys::VERSION)
         {
@@ -63,14 +74,34 @@ impl Layer {
         }
         reader.table(table.get_ref(), top)?;
         reader.layer.names = table.get_ref().keys().map(|name| name.get_ref().to_string()).collect();
-        codex::translate(&mut reader.layer);
+        reader.layer.translate_codex();
         Ok(reader.layer)
+    }
+
+    /// Rewrites Codex's keys and values as ambit's. This runs on each layer, so that merging compares like with like.
+    pub fn translate_codex(&mut self) {
+        if let Some(Setting { value, origin }) = self.settings.get(&key("sandbox_mode"))
+            && value == "danger-full-access"
+        {
+            self.notes.push(format!(
+                "{origin}: the sandbox cannot be switched off, so `danger-full-access` means `workspace-write`; to \
+                 allow more, write a policy (`ambit policy init`)"
+            ));
+        }
+        if let Some(setting) = self.settings.get_mut(&key("approval_policy"))
+            && setting.value != "never"
+        {
+            setting.value = Value::from("on-request");
+        }
+        if let Some(setting) = self.settings.remove(&key("openai_base_url")) {
+            self.settings.entry(key("model_providers.openai.base_url")).or_insert(setting);
+        }
     }
 }
 
-/// What copying from a page or a chat left in a line that does not parse. It is hard to see, and the
-/// parser's own words would point elsewhere.
-fn pasting_fault(line: &str) -> Option<&'static str> {
+/// Diagnoses the characters that pasting from a web page or a chat leaves in a line. They are hard to see, and the
+/// parser's own message would point elsewhere.
+fn paste_error(line: &str) -> Option<&'static str> {
     if line.trim_start().starts_with("```") {
         Some("this line is a Markdown code fence; remove it")
     } else if line.contains(['\u{201C}', '\u{201D}', '\u{2018}', '\u{2019}']) {
@@ -109,8 +140,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// A slip is an error, since ignoring `polcy = "strict"` would widen the run. Any other key may be
-    /// one of Codex's, which come and go.
+    /// A likely typo is an error, because ignoring `polcy = "strict"` would widen the run's permissions. Any other
+    /// key gets only a warning, because it may be one that Codex has added.
     fn unknown(&mut self, name: &str, origin: Origin, keys: &[Key]) -> Result<(), ConfigError> {
         let key = dotted(&self.path);
         let problem = if codex::UNUSED.contains(&name) {
@@ -171,7 +202,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// The value in its clean form, or what was wanted in its place.
+    /// The normalised value, or a description of what was expected.
     fn leaf(&self, value: &DeValue<'_>, kind: Kind) -> Result<Value, String> {
         let text = || value.as_str().ok_or("a string, in quotes");
         Ok(match kind {
@@ -210,7 +241,7 @@ impl Reader<'_> {
     }
 }
 
-/// A string, or a number or truth value that stands where one belongs, as in `PORT = 8080`.
+/// A string, or another scalar written where a string belongs, as in `PORT = 8080`.
 fn scalar(value: &DeValue<'_>) -> Option<String> {
     match value {
         DeValue::String(text) => Some(text.to_string()),
@@ -249,7 +280,7 @@ fn choice(text: &str, choices: &[&'static str]) -> Result<&'static str, String> 
     })
 }
 
-/// The name that `typed` is a slip for, if any.
+/// The name that `typed` is probably a typo of.
 fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.trim().to_lowercase().replace(['-', ' '], "_");
     let names = names.filter(|name| name.len().abs_diff(typed.len()) <= 2);

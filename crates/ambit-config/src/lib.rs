@@ -7,6 +7,7 @@
 //! - Only the user's own file names a ceiling, and no flag or layer removes it.
 //! - The managed file is read strictly, and no flag or layer changes what it pins.
 //! - No message quotes a line of a file, since the line may hold a key.
+#![forbid(unsafe_code)]
 
 mod codex;
 mod edit;
@@ -58,7 +59,7 @@ pub struct Config {
     pub tool_output_token_limit: Option<usize>,
     pub project_doc_max_bytes: usize,
     pub project_doc_fallback_filenames: Vec<String>,
-    /// What `policy` and `sandbox_mode` say, layer by layer.
+    /// The values of `policy` and `sandbox_mode` in each layer.
     #[serde(skip)]
     pub selection: Selection,
     /// A built-in name or an absolute path.
@@ -68,14 +69,14 @@ pub struct Config {
     pub delegate: Delegation,
     /// By model name.
     pub prices: BTreeMap<String, Prices>,
-    /// From the managed file, like the next four.
+    /// This field and the next four come from the managed file.
     pub keep_threads_days: Option<u64>,
     pub other_providers: Option<bool>,
-    /// If `false`, no server may be started that is not in these settings: not an editor's either.
+    /// If `false`, only the servers in these settings may start, which excludes those that an editor supplies.
     pub other_mcp_servers: Option<bool>,
     pub proxy: Option<String>,
     pub no_proxy: Vec<String>,
-    /// What was ignored, for the user to see once.
+    /// Warnings about ignored settings, to be shown once.
     #[serde(skip)]
     pub warnings: Vec<String>,
     /// The files that were read, lowest layer first.
@@ -99,13 +100,13 @@ pub enum Approvals {
     Never,
 }
 
-/// Bounds on sub-tasks.
+/// Limits on sub-tasks.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Delegation {
     /// How deep they may nest.
     pub max_depth: Option<u64>,
-    /// Built-in names or absolute paths, by the names that the model knows.
+    /// Built-in names or absolute paths, keyed by the name that the model uses.
     pub policies: BTreeMap<String, String>,
 }
 
@@ -138,7 +139,7 @@ impl Config {
         matches!(origin, Origin::Line { file, .. } | Origin::File(file) if self.project.as_deref() == Some(file))
     }
 
-    /// Where the value of a key came from. For a table, where one of its values did.
+    /// Where the value of a key came from. For a table, this is the origin of its first value.
     pub fn origin(&self, key: &[&str]) -> Option<&Origin> {
         let under = |path: &[String]| path.len() >= key.len() && key.iter().zip(path).all(|(a, b)| a == b);
         self.settings.iter().find(|(path, _)| under(path)).map(|(_, setting)| &setting.origin)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::layer::{Layer, Setting, Source};
+use crate::layer::{Layer, Setting, Source, key};
 use crate::managed::Managed;
 use crate::origin::dotted;
 use crate::{Config, ConfigError, Origin, Overrides, Scope, keys, overrides, text};
@@ -40,7 +40,7 @@ pub fn load(places: Places<'_>, overrides: &Overrides) -> Result<Config, ConfigE
     for assignment in &overrides.assignments {
         let (as_typed, quoted) = overrides::as_toml(assignment)?;
         let parse = |line: &str| stack.parse(line, Origin::Flag("-c"));
-        // `-c model=3.5` means a string, though it reads as a number.
+        // `-c model=3.5` means a string even though it parses as a number, so retry with quotes.
         let layer = match as_typed {
             Some(line) => parse(&line).or_else(|error| parse(&quoted).map_err(|_| error)),
             None => parse(&quoted),
@@ -61,10 +61,6 @@ struct Stack<'a> {
     unused: Vec<(String, Origin)>,
 }
 
-fn key(name: &str) -> Vec<String> {
-    vec![name.to_owned()]
-}
-
 impl Stack<'_> {
     fn parse(&self, text: &str, origin: Origin) -> Result<Layer, ConfigError> {
         Layer::parse(text, &Source { origin, folder: self.places.cwd, home: self.places.home })
@@ -72,9 +68,7 @@ impl Stack<'_> {
 
     fn parse_file(&mut self, path: &Path, bytes: &[u8]) -> Result<Layer, ConfigError> {
         self.config.files.push(path.to_owned());
-        let folder = path.parent().unwrap_or(path);
-        let source = Source { origin: Origin::File(path.into()), folder, home: self.places.home };
-        Layer::parse(&text::decode(path, bytes)?, &source)
+        Layer::parse_file(path, bytes, self.places.home, keys::TOP)
     }
 
     fn push(&mut self, mut layer: Layer, scope: Scope) -> Result<(), ConfigError> {
@@ -86,7 +80,7 @@ impl Stack<'_> {
             ));
         }
         self.config.selection.add(&layer.settings, scope);
-        // These are two ways to say one thing, so a higher layer's way beats a lower one's.
+        // Both keys set the instructions, so a higher layer's `instructions` must override a lower layer's file.
         if layer.settings.contains_key(&key("instructions")) {
             self.config.settings.remove(&key("model_instructions_file"));
         }
@@ -116,7 +110,7 @@ impl Stack<'_> {
         if self.config.files.contains(&path) {
             return Ok(());
         }
-        // A stranger's file must not be able to stop a run either, so its faults are warnings.
+        // An untrusted file must not be able to stop a run, so its errors become warnings.
         let (now, shown) = (text::read(&path), path.display());
         let Some(trusted) = self.places.trusted else {
             let ignored = |_| format!("{shown} is ignored until you review it with `ambit trust`");
@@ -125,7 +119,8 @@ impl Stack<'_> {
             self.config.warnings.extend(warning);
             return Ok(());
         };
-        // The file may hold guards, which no edit, checkout or deletion may switch off.
+        // The file may define blocking hooks. Keep using the trusted content, or an edit, a checkout or a deletion
+        // could switch them off.
         let problem = match now {
             Ok(Some(bytes)) if bytes == trusted => None,
             Ok(Some(_)) => Some(format!("{shown} has changed")),
@@ -140,7 +135,7 @@ impl Stack<'_> {
         layer.and_then(|layer| self.push(layer, Scope::Project)).map_err(|error| self.as_trusted(error))
     }
 
-    /// A fault in what was trusted outlasts its repair on the disk, so its message names the way out.
+    /// Adds a hint to an error in the trusted copy, which persists after the user fixes the file on disk.
     fn as_trusted(&self, mut error: ConfigError) -> ConfigError {
         if self.config.is_projects(&error.origin) {
             error.message += " (this is the file as last trusted: run `ambit trust` once it is right)";
@@ -170,7 +165,7 @@ impl Stack<'_> {
             None => None,
         };
         if let Some((value, flag)) = local {
-            // A file's model belongs to that file's provider, and a local server would not have it.
+            // Drop a model that a file chose for another provider, because the local server would not have it.
             let before = settings.get(&key("model_provider")).map(|setting| &setting.value);
             let foreign = |model: &Setting| match before {
                 _ if matches!(model.origin, Origin::Flag(_)) => false,
@@ -208,7 +203,7 @@ impl Stack<'_> {
     }
 }
 
-/// The place in its list of the hook that a key belongs to. Hooks add up, so no layer drops another's.
+/// The index of the hook that a key belongs to. `push` renumbers hooks, so that no layer overwrites another's.
 fn hook_number(path: &[String]) -> Option<usize> {
     path.get(2).filter(|_| path[0] == "hooks")?.parse().ok()
 }
@@ -217,7 +212,7 @@ fn is_hosted(model: &str) -> bool {
     model.starts_with("claude-") || model.starts_with("gpt-") && !model.starts_with("gpt-oss")
 }
 
-/// One warning for all the keys that were passed over.
+/// One warning for all the ignored keys.
 fn unused_warning(unused: &[(String, Origin)]) -> Option<String> {
     const SHOWN: usize = 20;
     let mut list = Vec::new();
@@ -236,7 +231,8 @@ fn unused_warning(unused: &[(String, Origin)]) -> Option<String> {
     (!list.is_empty()).then(|| format!("ignoring config keys that ambit does not use: {}", list.join(", ")))
 }
 
-/// Layers may each give a part of a server, so only the whole can be checked.
+/// Checks the merged servers and providers. A single layer may define only part of one, so it cannot be checked
+/// alone.
 fn check_servers(config: &Config) -> Result<(), ConfigError> {
     for (path, setting) in &config.settings {
         let [table, name, rest @ ..] = path.as_slice() else { continue };

@@ -5,25 +5,24 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::keys::{MANAGED, TOP};
-use crate::layer::{Layer, Setting, Settings, Source};
+use crate::layer::{Layer, Setting, Settings};
 use crate::origin::dotted;
-use crate::{ConfigError, Origin, codex, text};
+use crate::{ConfigError, Origin, text};
 
-/// Each table of named entries, with the key that lets other layers add to it.
+/// Each table of named entries, with the key that says whether other layers may add entries.
 const LISTS: [(&str, &str); 2] =
     [("model_providers", "other_providers"), ("mcp_servers", "other_mcp_servers")];
 
-/// What the managed file says.
+/// The contents of the managed file.
 pub(crate) struct Managed {
     file: Origin,
-    /// The lowest layer but for the built-in one.
+    /// The layer just above the built-in defaults.
     pub defaults: Layer,
     pinned: Settings,
 }
 
 impl Managed {
-    /// Reads the file, if anything is at its path. Whatever is not understood is an error, since passing
-    /// over it would lift a restriction.
+    /// Reads the file, if it exists. An unknown key is an error, because ignoring it could lift a restriction.
     pub fn read(path: &Path, home: &Path) -> Result<Option<Self>, ConfigError> {
         let file = Origin::File(path.into());
         let Some(bytes) = text::read(path)? else {
@@ -34,8 +33,7 @@ impl Managed {
                 Ok(None)
             };
         };
-        let source = Source { origin: file.clone(), folder: path.parent().unwrap_or(path), home };
-        let layer = Layer::parse_keys(&text::decode(path, &bytes)?, &source, &[TOP, MANAGED].concat())?;
+        let layer = Layer::parse_file(path, &bytes, home, &[TOP, MANAGED].concat())?;
         if let Some((key, origin)) = layer.unused.first() {
             return Err(ConfigError::new(origin.clone(), format!("ambit does not use {key}; remove it")));
         }
@@ -59,7 +57,7 @@ impl Managed {
             }
             settings.insert(key.to_vec(), setting);
         }
-        codex::translate(&mut managed.defaults);
+        managed.defaults.translate_codex();
         for (list, others) in LISTS {
             let is_listed =
                 layer.names.iter().any(|name| name == list) || managed.entries(list).next().is_some();
@@ -75,7 +73,7 @@ impl Managed {
 
     fn check(&self) -> Result<(), ConfigError> {
         let fail = |message: String| Err(ConfigError::new(self.file.clone(), message));
-        // Without one, a variable such as OPENAI_BASE_URL would give the address.
+        // Without a `base_url`, a variable such as OPENAI_BASE_URL could redirect the provider.
         let has_address = |id: &&str| self.get(&["model_providers", id, "base_url"]).is_some();
         if let Some(id) = self.entries("model_providers").find(|id| !has_address(id)) {
             return fail(format!("the provider {id:?} needs a `base_url`"));
@@ -91,7 +89,7 @@ impl Managed {
         self.pinned.get(&key).map(|setting| &setting.value)
     }
 
-    /// The names in one of the [`LISTS`], each as often as it has keys.
+    /// The entry names in one of the [`LISTS`], repeated once for each key of the entry.
     fn entries<'a>(&'a self, list: &'a str) -> impl Iterator<Item = &'a str> {
         self.pinned.keys().filter(move |key| key[0] == list).filter_map(|key| Some(key.get(1)?.as_str()))
     }
@@ -100,8 +98,8 @@ impl Managed {
         LISTS.iter().any(|(name, others)| *name == list && self.get(&[others]) == Some(&Value::Bool(false)))
     }
 
-    /// Whether another layer has no say on this key. A provider, a server or the collector is taken whole,
-    /// since a header or a certificate could redirect it as well as an address.
+    /// Whether the managed file decides this key. It decides a provider, a server or the collector as a whole,
+    /// because a header or a certificate can redirect requests just as an address can.
     fn governs(&self, key: &[String]) -> bool {
         match &key.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             _ if self.pinned.contains_key(key) => true,
@@ -115,8 +113,8 @@ impl Managed {
         }
     }
 
-    /// Lays the pinned settings over all others. A flag that says otherwise is an error; of files, which
-    /// may be shared with other machines, there is a warning.
+    /// Applies the pinned settings over all others. A conflicting flag is an error. A conflicting file gets only a
+    /// warning, because the user may share it with other machines.
     pub fn pin(&self, settings: &mut Settings) -> Result<Option<String>, ConfigError> {
         let mut ignored = Vec::new();
         for (key, setting) in settings.extract_if(.., |key, _| self.governs(key)) {
@@ -132,7 +130,7 @@ impl Managed {
             }
         }
         settings.extend(self.pinned.clone());
-        // Left open, the choice would fall to whichever key or local server is found.
+        // Select a managed provider, or detection would pick whichever API key or local server it finds.
         if let Some(first) =
             self.entries("model_providers").next().filter(|_| self.is_closed("model_providers"))
         {

@@ -6,20 +6,14 @@ use std::sync::Arc;
 
 /// The place that gave a setting its value.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum Origin {
     /// Built in.
     Default,
     /// A file as a whole.
     File(Arc<Path>),
-    /// A place in a file.
-    Line {
-        /// The file.
-        file: Arc<Path>,
-        /// Counted from 1.
-        line: usize,
-        /// Counted from 1, in characters.
-        column: usize,
-    },
+    /// A position in a file. Both numbers count from 1, and the column counts characters.
+    Line { file: Arc<Path>, line: usize, column: usize },
     /// A flag, such as `--model`.
     Flag(&'static str),
     /// All layers together.
@@ -42,7 +36,7 @@ impl fmt::Display for Origin {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{origin}: {message}")]
 pub struct ConfigError {
-    /// Where it stands.
+    /// Where the setting is.
     pub origin: Origin,
     /// The cause and the next step.
     pub message: String,

@@ -24,7 +24,8 @@ pub struct Overrides {
     pub strict_config: bool,
 }
 
-/// `KEY=VALUE` as a line of TOML: first with the value as typed, if that is TOML, then as a string.
+/// Turns `KEY=VALUE` into two candidate lines of TOML: one with the value as typed, if that parses, and one with
+/// the value quoted.
 pub(crate) fn as_toml(assignment: &str) -> Result<(Option<String>, String), ConfigError> {
     let Some((key, value)) = assignment.split_once('=').filter(|(key, _)| !key.contains(['\n', '\r'])) else {
         return Err(ConfigError::new(Origin::Flag("-c"), "expected KEY=VALUE, such as `-c model=gpt-5.5`"));

@@ -1,11 +1,11 @@
-//! A repository's config.toml on its own, as a review needs it.
+//! Reads a repository's config.toml on its own, for `ambit trust` to review.
 
 use std::path::Path;
 
-use crate::layer::{Layer, Source};
-use crate::{ConfigError, Origin, Scope, Selection, text};
+use crate::layer::Layer;
+use crate::{ConfigError, Scope, Selection, keys};
 
-/// What a repository's config says that reaches beyond its own text.
+/// The settings in a repository's config that refer to other files, which a review must also cover.
 #[derive(Debug, Default)]
 pub struct Project {
     /// How it chooses the policy.
@@ -17,9 +17,7 @@ pub struct Project {
 impl Project {
     /// Reads `bytes` as the file at `path`.
     pub fn parse(path: &Path, bytes: &[u8], home: &Path) -> Result<Self, ConfigError> {
-        let source =
-            Source { origin: Origin::File(path.into()), folder: path.parent().unwrap_or(path), home };
-        let settings = Layer::parse(&text::decode(path, bytes)?, &source)?.settings;
+        let settings = Layer::parse_file(path, bytes, home, keys::TOP)?.settings;
         let mut selection = Selection::default();
         selection.add(&settings, Scope::Project);
         let hook_commands = settings.iter().filter_map(|(key, setting)| match &key[..] {

@@ -5,7 +5,7 @@
 use crate::Origin;
 use crate::layer::Settings;
 
-/// The policy of a run for which nothing else is said.
+/// The policy that applies when no layer names one.
 pub const DEFAULT_POLICY: &str = "workspace";
 
 /// Who wrote a layer.
@@ -19,10 +19,10 @@ pub enum Scope {
     Run,
 }
 
-/// A value of `sandbox_mode` or `--sandbox`. Full access is not given, so it counts as `WorkspaceWrite`.
+/// A value of `sandbox_mode` or `--sandbox`. `danger-full-access` counts as `WorkspaceWrite`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SandboxMode {
-    /// Nothing lasting may be written.
+    /// Only temporary files may be written.
     ReadOnly,
     /// The policy decides what may be written.
     WorkspaceWrite,
@@ -35,7 +35,7 @@ pub struct Named {
     pub name: String,
     /// Who named it.
     pub scope: Scope,
-    /// Where.
+    /// Where it was named.
     pub origin: Origin,
 }
 
@@ -50,7 +50,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Takes in the next layer. Within one, `policy` wins.
+    /// Applies the next layer. If a layer sets both keys, `policy` wins.
     pub(crate) fn add(&mut self, settings: &Settings, scope: Scope) {
         let get = |key: &str| settings.get(&[key.to_owned()][..]);
         if let Some(policy) = get("policy") {
@@ -64,7 +64,7 @@ impl Selection {
         }
     }
 
-    /// Names a policy, which overrides all that the layers below have said.
+    /// Names a policy, overriding the layers below.
     pub fn name(&mut self, name: &str, scope: Scope, origin: Origin) {
         if scope == Scope::User {
             self.users_policy = Some(name.into());
@@ -74,8 +74,8 @@ impl Selection {
         }
     }
 
-    /// Sets a mode. The user may take back a mode of their own for one run, but neither they nor the project
-    /// take back the other's.
+    /// Sets a mode. A run's mode overrides the user's default, but the user and the project cannot lift each
+    /// other's `read-only`.
     pub fn set_mode(&mut self, mode: SandboxMode, scope: Scope) {
         match scope {
             Scope::User => self.users_mode = Some(mode),
@@ -84,7 +84,7 @@ impl Selection {
         }
     }
 
-    /// The policy that takes the place of the repository's file. The user's own default does not.
+    /// The policy that replaces the repository's file. The user's default policy never does.
     pub fn named(&self) -> Option<&Named> {
         self.named.as_ref()
     }
@@ -105,7 +105,7 @@ impl Selection {
         self.runs_mode == Some(SandboxMode::WorkspaceWrite)
     }
 
-    /// Whether this run sets aside the `read-only` mode of the user's own file.
+    /// Whether this run overrides the `read-only` mode in the user's own file.
     pub fn lifts_users_mode(&self) -> bool {
         self.users_policy.is_none() && self.users_mode == Some(SandboxMode::ReadOnly) && self.asks_to_write()
     }

@@ -48,7 +48,7 @@ fn kind_under(top: &'static [Key], path: &[String]) -> Option<Kind> {
     })
 }
 
-/// Keys travel in an address's user part and in its query.
+/// Hides the user info and the query of a URL, because either may hold an API key.
 fn without_credentials(url: &str) -> String {
     let (url, query) =
         url.split_once('?').map_or((url, String::new()), |(url, _)| (url, format!("?{HIDDEN}")));

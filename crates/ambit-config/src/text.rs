@@ -1,4 +1,4 @@
-//! Reading a file as editors really save it.
+//! Reads and decodes a config file, and finds positions in it.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -17,7 +17,7 @@ pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>, ConfigError> {
             return Ok(None);
         }
         Err(error) => return Err(unreadable(error)),
-        // Opening a pipe would wait for ever.
+        // Opening a FIFO would block forever.
         Ok(metadata) if !metadata.is_file() => return Err(fail("this is not a regular file".into())),
         Ok(_) => {}
     }
@@ -32,24 +32,17 @@ pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>, ConfigError> {
     Ok(Some(bytes))
 }
 
-/// UTF-8, or UTF-16 with a byte order mark, with any kind of line end, as UTF-8 with LF.
+/// Decodes UTF-8, or UTF-16 with a byte order mark, and turns the line endings into LF.
 pub(crate) fn decode(path: &Path, bytes: &[u8]) -> Result<String, ConfigError> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>());
-        text.ok().filter(|_| odd.is_empty()).ok_or(Origin::File(path.into()))
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest).map(str::to_owned).map_err(|error| {
-            let valid = String::from_utf8_lossy(&rest[..error.valid_up_to()]);
-            Lines::new(&valid).origin(&Origin::File(path.into()), valid.len())
-        }),
-    };
-    let text =
-        text.map_err(|origin| ConfigError::new(origin, "this is not valid text; save the file as UTF-8"))?;
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed {
+        let offset = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
+        let origin = Lines::new(&text).origin(&Origin::File(path.into()), offset);
+        return Err(ConfigError::new(origin, "this is not valid text; save the file as UTF-8"));
+    }
+    // A lone CR among LFs is left for the parser to refuse. A viewer may not show it as a line break, so it could
+    // hide a setting inside a comment.
+    Ok(text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n"))
 }
 
 /// Finds the line and column of an offset.
@@ -70,7 +63,7 @@ impl<'a> Lines<'a> {
         self.text[start..].lines().next().unwrap_or_default()
     }
 
-    /// Narrows a file to a place in it. Other origins have no places.
+    /// The position of `offset` if `whole` is a file, and otherwise `whole` itself.
     pub fn origin(&self, whole: &Origin, offset: usize) -> Origin {
         let Origin::File(file) = whole else { return whole.clone() };
         let line = self.starts.partition_point(|start| *start <= offset);

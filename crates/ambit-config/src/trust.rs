@@ -1,6 +1,7 @@
 //! What the user has trusted of each workspace's `.ambit` folder.
 //!
-//! A record keeps the whole content, not a hash: the next review starts from it, and a run falls back on it.
+//! A record stores the content, not a hash, because the next review diffs against it and a run uses it when the
+//! file has changed.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -31,7 +32,7 @@ pub struct Trusted {
 pub struct Snapshot {
     /// The path that was asked for.
     pub path: PathBuf,
-    /// Where that led.
+    /// The same path with symlinks resolved.
     pub real_path: PathBuf,
     /// Stored in base64.
     #[serde(serialize_with = "encode", deserialize_with = "decode")]
@@ -41,13 +42,13 @@ pub struct Snapshot {
 #[derive(Serialize, Deserialize)]
 struct Record {
     version: u64,
-    /// For a person who looks through the folder.
+    /// The file's name is a hash, so this tells a reader which workspace it is for.
     workspace: PathBuf,
     #[serde(flatten)]
     trusted: Trusted,
 }
 
-/// The record of one workspace, under `$AMBIT_HOME/trust`. One file each, so runs never contend.
+/// The record of one workspace, under `$AMBIT_HOME/trust`. Each has its own file, so runs need no lock.
 #[derive(Debug)]
 pub struct TrustRecord {
     workspace: PathBuf,
@@ -79,7 +80,7 @@ impl TrustRecord {
         Ok(Record::deserialize(value).map_err(damaged)?.trusted)
     }
 
-    /// Replaces the record in one step.
+    /// Replaces the record atomically.
     pub fn write(&self, trusted: Trusted) -> Result<(), ConfigError> {
         let record = Record { version: VERSION, workspace: self.workspace.clone(), trusted };
         let write = || {

@@ -29,7 +29,7 @@ pub fn apply(original: &[u8], chunks: &[Chunk]) -> Result<Vec<u8>, ApplyError> {
     let seeker = Seeker::new(&text);
     let mut edit = Edit { text: &text, bytes: text.mark().to_vec(), next: 0, last_ending: 0 };
     let mut appended = Vec::new();
-    // Anchors move the search on even where their chunk adds to the end of the file.
+    // An anchor advances the search even if its chunk only appends to the file.
     let mut from = 0;
     for (index, chunk) in chunks.iter().enumerate() {
         let failed = |problem| ApplyError { chunk: index + 1, problem };
@@ -68,7 +68,8 @@ fn pass_anchors(seeker: &Seeker, anchors: &[String], from: usize) -> Result<usiz
     })
 }
 
-/// Where the chunk starts, and those of its lines that apply. Lines before `floor` are spent.
+/// Where the chunk starts, and those of its lines that apply. Earlier chunks have consumed the lines before
+/// `floor`.
 fn locate<'c>(
     seeker: &Seeker,
     text: &Text,

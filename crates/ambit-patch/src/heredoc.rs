@@ -11,7 +11,7 @@ pub struct Heredoc<'a> {
     pub rest: &'a str,
 }
 
-/// Takes a command apart if it starts by calling `apply_patch`, with a here-document or one quoted argument.
+/// Parses a command that starts by calling `apply_patch` with a here-document or one quoted argument.
 pub fn heredoc(command: &str) -> Option<Heredoc<'_>> {
     let mut command = command.trim_start();
     let mut folder = None;

@@ -5,6 +5,7 @@
 //! - Bytes that a chunk does not change are kept exactly: line endings, a byte order mark, a missing final
 //!   newline, and bytes that are not UTF-8.
 //! - No input causes a panic.
+#![forbid(unsafe_code)]
 
 mod apply;
 mod heredoc;
@@ -22,34 +23,20 @@ pub const GRAMMAR: &str = include_str!("patch.lark");
 
 /// What a patch does to one file. Paths are as the patch spells them.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum Operation {
     /// Creates the file, or replaces what it held.
-    Add {
-        /// The file.
-        path: String,
-        /// Its whole content.
-        content: String,
-    },
+    Add { path: String, content: String },
     /// Removes the file.
-    Delete {
-        /// The file.
-        path: String,
-    },
-    /// Edits the file, moves it, or both.
-    Update {
-        /// The file.
-        path: String,
-        /// Its new path.
-        move_to: Option<String>,
-        /// The edits, in file order.
-        chunks: Vec<Chunk>,
-    },
+    Delete { path: String },
+    /// Edits the file, moves it, or both. The chunks are in file order.
+    Update { path: String, move_to: Option<String>, chunks: Vec<Chunk> },
 }
 
 /// One edit: lines to find, and what becomes of each.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Chunk {
-    /// Lines to pass, one after the other, before the search begins.
+    /// Lines to find, in order, before the search for the chunk begins.
     pub anchors: Vec<String>,
     /// The context and the change.
     pub lines: Vec<Line>,
@@ -60,11 +47,11 @@ pub struct Chunk {
 /// A line of a chunk, without its prefix and line ending.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Line {
-    /// Must be there, and stays as the file has it.
+    /// Must match, and keeps the file's bytes.
     Context(String),
-    /// Must be there, and goes.
+    /// Must match, and is removed.
     Remove(String),
-    /// Is new.
+    /// Is inserted.
     Add(String),
 }
 

@@ -1,4 +1,4 @@
-//! From the text of a patch to its operations.
+//! Parses the text of a patch into operations.
 
 use std::collections::HashSet;
 
@@ -29,7 +29,7 @@ fn error<T>(line: usize, problem: impl Into<String>) -> Result<T, ParseError> {
 /// A line's number and its text.
 type Numbered<'a> = (usize, &'a str);
 
-/// Reads a patch. No two operations of the result spell the same path.
+/// Parses a patch. No two operations of the result name the same path.
 pub fn parse(text: &str) -> Result<Vec<Operation>, ParseError> {
     let lines: Vec<Numbered> = (1..).zip(text.trim_start_matches('\u{feff}').lines()).collect();
     let mut rest = between_markers(&lines)?;
@@ -210,7 +210,7 @@ fn chunk_line(number: usize, line: &str) -> Result<Line, ParseError> {
 #[derive(Default)]
 struct OpenChunk {
     chunk: Chunk,
-    /// The line of a `@@ -1,2 +1,3 @@` header, whose numbers are passed over.
+    /// The line of a `@@ -1,2 +1,3 @@` header, whose numbers are ignored.
     numbered_at: Option<usize>,
 }
 
@@ -231,7 +231,7 @@ impl OpenChunk {
 
     fn close(self) -> Result<Chunk, ParseError> {
         match self.numbered_at {
-            // Such a chunk would go to the end of the file, which is not what its numbers mean.
+            // A chunk with no context is appended to the file, which is not what its line numbers meant.
             Some(number) if self.chunk.lines.iter().all(|line| matches!(line, Line::Add(_))) => {
                 error(number, "line numbers place nothing; put context lines around the new ones")
             }

@@ -1,4 +1,4 @@
-//! Finding a run of lines in a file: exactly if possible, else ever more loosely.
+//! Finds a run of lines in a file, first exactly and then with increasing tolerance.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -6,18 +6,19 @@ use std::collections::HashMap;
 
 use crate::text::Text;
 
-/// What two lines may differ in and still be the same line.
+/// The differences that a pass ignores when it compares two lines.
 #[derive(Clone, Copy)]
-enum Slack {
+enum Tolerance {
     None,
     TrailingSpace,
     OuterSpace,
     Typography,
 }
 
-const PASSES: [Slack; 4] = [Slack::None, Slack::TrailingSpace, Slack::OuterSpace, Slack::Typography];
+const PASSES: [Tolerance; 4] =
+    [Tolerance::None, Tolerance::TrailingSpace, Tolerance::OuterSpace, Tolerance::Typography];
 
-impl Slack {
+impl Tolerance {
     /// Bytes that are not UTF-8 compare as U+FFFD, which is how a model was shown them.
     fn key(self, line: &[u8]) -> Cow<'_, str> {
         match String::from_utf8_lossy(line) {
@@ -67,31 +68,37 @@ impl<'a> Seeker<'a> {
 
     /// The first place at or after line `from` that holds `wanted`, in the strictest pass that has one.
     pub fn find(&self, wanted: &[&str], from: usize) -> Option<usize> {
-        PASSES.into_iter().find_map(|slack| {
-            let (start, length) = self.longest_start(slack, wanted, from, true);
+        PASSES.into_iter().find_map(|tolerance| {
+            let (start, length) = self.longest_start(tolerance, wanted, from, true);
             (length == wanted.len()).then_some(start)
         })
     }
 
     /// The place that holds the most leading lines of `wanted`, and how many those are.
     pub fn nearest(&self, wanted: &[&str], from: usize) -> (usize, usize) {
-        self.longest_start(Slack::Typography, wanted, from, false)
+        self.longest_start(Tolerance::Typography, wanted, from, false)
     }
 
     /// The first line at or after `from` that begins with `start`, such as `def area` for `def area(r):`.
     pub fn find_beginning(&self, start: &str, from: usize) -> Option<usize> {
-        let start = Slack::Typography.normalise(start);
+        let start = Tolerance::Typography.normalise(start);
         (from..self.text.len()).find(|&index| {
-            let line = Slack::Typography.key(self.text.line(index).0);
+            let line = Tolerance::Typography.key(self.text.line(index).0);
             let in_word = |character: char| character.is_alphanumeric() || character == '_';
             line.strip_prefix(&*start)
                 .is_some_and(|rest| !(rest.starts_with(in_word) && start.ends_with(in_word)))
         })
     }
 
-    fn longest_start(&self, slack: Slack, wanted: &[&str], from: usize, whole: bool) -> (usize, usize) {
-        let file = self.passes[slack as usize].get_or_init(|| self.number(slack));
-        let known = wanted.iter().map_while(|line| file.numbers.get(&*slack.normalise(line)).copied());
+    fn longest_start(
+        &self,
+        tolerance: Tolerance,
+        wanted: &[&str],
+        from: usize,
+        whole: bool,
+    ) -> (usize, usize) {
+        let file = self.passes[tolerance as usize].get_or_init(|| self.number(tolerance));
+        let known = wanted.iter().map_while(|line| file.numbers.get(&*tolerance.normalise(line)).copied());
         let pattern: Vec<usize> = known.collect();
         if pattern.is_empty() || (whole && pattern.len() < wanted.len()) {
             return (from, 0);
@@ -100,11 +107,11 @@ impl<'a> Seeker<'a> {
         (from + start, length)
     }
 
-    fn number(&self, slack: Slack) -> Numbered<'a> {
+    fn number(&self, tolerance: Tolerance) -> Numbered<'a> {
         let mut numbers = HashMap::new();
         let number = |index| {
             let next = numbers.len();
-            *numbers.entry(slack.key(self.text.line(index).0)).or_insert(next)
+            *numbers.entry(tolerance.key(self.text.line(index).0)).or_insert(next)
         };
         let lines = (0..self.text.len()).map(number).collect();
         Numbered { numbers, lines }

@@ -2,21 +2,16 @@
 
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// The text of a file that starts with a UTF-16 byte order mark, mark included. `None` for any other file.
+/// The text of a well-formed UTF-16 file, without its byte order mark. `None` for any other file.
 pub fn decode_utf16(bytes: &[u8]) -> Option<String> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return None,
-    };
-    let (pairs, []) = bytes.as_chunks::<2>() else { return None };
-    char::decode_utf16(pairs.iter().map(|pair| unit(*pair))).collect::<Result<_, _>>().ok()
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (encoding != encoding_rs::UTF_8 && !malformed).then(|| text.into_owned())
 }
 
-/// Encodes `text` with the byte order of `original`.
+/// Encodes `text` with the byte order mark and byte order of `original`. `encoding_rs` has no UTF-16 encoder.
 pub(crate) fn encode_utf16(text: &str, original: &[u8]) -> Vec<u8> {
     let bytes = if original.starts_with(&[0xff]) { u16::to_le_bytes } else { u16::to_be_bytes };
-    text.encode_utf16().flat_map(bytes).collect()
+    [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(bytes).collect()
 }
 
 /// A file's lines, each with the ending that it has.
@@ -59,7 +54,7 @@ impl<'a> Text<'a> {
         whole.split_at(whole.len() - ending)
     }
 
-    /// The ending for a new line next to line `index`: that line's own, so that mixed files stay as mixed.
+    /// The ending for a new line next to line `index`. It copies that line's, because a file may mix endings.
     pub fn ending_near(&self, index: usize) -> &'a [u8] {
         let mut endings = (0..self.len().min(index + 1)).rev().map(|index| self.line(index).1);
         endings.find(|ending| !ending.is_empty()).unwrap_or(b"\n")

@@ -1,11 +1,11 @@
-//! Filling in the variables: from a policy's base and some of its rules to a [`Grant`].
+//! Binds variables: turns a policy's base and its matching rules into a [`Grant`].
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use crate::model::{File, Key, Limit, PathExpr, Pattern, Rule};
-use crate::tree::{SECRET_NAME, Template, Templates};
+use crate::tree::{SECRET_NAME, Templates, TreePattern};
 use crate::{
     Clause, Error, Glob, Grant, HostPattern, HttpPattern, Limits, List, PathPattern, Policy, Segment, Source,
     Sourced, Variables,
@@ -27,7 +27,7 @@ pub struct Layer<'a> {
 }
 
 impl Layer<'_> {
-    /// Its lists. Limits and `env.set` are settled apart.
+    /// The grant's lists. Limits and `env.set` are computed separately.
     pub fn grant(&self) -> Grant {
         let paths = |key| self.list(key, |pattern| self.paths(pattern));
         let hosts = |key| self.list(key, |pattern| self.hosts(pattern));
@@ -66,7 +66,7 @@ impl Layer<'_> {
         grant.ssh.login = hosts(Key::Login);
         grant.git.settings = names(Key::GitSettings);
         grant.env.pass = names(Key::Pass);
-        // Added last, so that no exception reaches them.
+        // Hide the sources of secrets last, so that no exception applies to them.
         for (value, source) in self.policy.hidden() {
             let source = Source { column: 0, ..source.clone() };
             self.paths(&value).into_iter().for_each(|file| grant.fs.deny.push(file, source.clone()));
@@ -78,8 +78,8 @@ impl Layer<'_> {
         grant
     }
 
-    /// The workspace and the other folders that it grants by their paths, each with whether it is a writable one
-    /// outside the workspace.
+    /// The workspace and the other folders that this layer grants by path. The flag marks a writable one outside
+    /// the workspace.
     pub fn trees(&self) -> Vec<(PathPattern, bool)> {
         let workspace = self.variables.path("WORKSPACE");
         let mut trees: Vec<_> =
@@ -124,7 +124,7 @@ impl Layer<'_> {
         Ok(set)
     }
 
-    /// The lowest amount that a rule states, or else the base's.
+    /// The lowest value among the matching rules, or the base's if none sets one.
     fn limit(&self, limit: Limit) -> Option<&Sourced<u64>> {
         let stated = self.matches.iter().filter_map(|found| found.rule.permissions.limits.get(&limit));
         stated.min_by_key(|amount| amount.value).or_else(|| self.policy.base.limits.get(&limit))
@@ -134,7 +134,8 @@ impl Layer<'_> {
         self.matches.iter().filter(|found| found.grants).map(|found| found.rule)
     }
 
-    /// The clauses under `key`: the base's, with the exceptions by which rules lift them, and the rules' own.
+    /// The clauses under `key`: the base's, plus the exceptions that matching rules add to them, and the rules'
+    /// own.
     fn clauses(&self, key: Key) -> Vec<Clause<&Pattern>> {
         fn borrowed(entries: &[Sourced<Pattern>]) -> Vec<Sourced<&Pattern>> {
             entries
@@ -164,7 +165,8 @@ impl Layer<'_> {
         List { clauses: bound.filter(|clause| !clause.include.is_empty()).collect() }
     }
 
-    /// A list that may hold `$SECRETS`. In it, that stands for the settings of tools; each tree adds its own.
+    /// Binds a list that may hold `$SECRETS`. Here it expands only to tools' config files, and `guard_tree` adds
+    /// the patterns for each granted folder.
     fn with_secrets(&self, key: Key) -> List<PathPattern> {
         let mut list = List::default();
         for mut clause in self.clauses(key) {
@@ -181,7 +183,7 @@ impl Layer<'_> {
         list
     }
 
-    /// The files outside the trees in which `$SECRETS` looks for credentials.
+    /// The config files outside the granted folders in which `$SECRETS` looks for credentials.
     fn settings_files(&self) -> impl Iterator<Item = PathPattern> {
         let each = |variable: &str, steps: &'static [&str]| {
             let step =
@@ -195,17 +197,18 @@ impl Layer<'_> {
             .chain(each("GIT_DIR", &["config.worktree"]))
     }
 
-    /// What each tree gets of the list under `key`.
-    fn templates(&self, key: Key) -> Vec<Clause<Template>> {
+    /// The clauses under `key` that are repeated for each granted folder.
+    fn templates(&self, key: Key) -> Vec<Clause<TreePattern>> {
         let relative = |entry: &Sourced<&Pattern>| match entry.value {
             Pattern::Path(PathExpr { root: Some("WORKSPACE"), segments })
                 if File::is_built_in(&entry.source.file) =>
             {
-                vec![Template::Relative(segments.clone())]
+                vec![TreePattern::Relative(segments.clone())]
             }
             _ => Vec::new(),
         };
-        let each = |entries: &[Sourced<&Pattern>], values: &dyn Fn(&Sourced<&Pattern>) -> Vec<Template>| {
+        let each = |entries: &[Sourced<&Pattern>],
+                    values: &dyn Fn(&Sourced<&Pattern>) -> Vec<TreePattern>| {
             let all = entries
                 .iter()
                 .flat_map(|entry| values(entry).into_iter().map(|value| (value, &entry.source)));
@@ -214,12 +217,12 @@ impl Layer<'_> {
         let template = |clause: &Clause<&Pattern>| Clause {
             include: each(&clause.include, &|entry| match key {
                 Key::DenyWrite => relative(entry),
-                _ if entry.value.is_secrets() && !lifts_secrets(clause) => Template::secrets().collect(),
+                _ if entry.value.is_secrets() && !lifts_secrets(clause) => TreePattern::secrets().collect(),
                 _ => Vec::new(),
             }),
             except: each(&clause.except, &|entry| match relative(entry) {
                 none if none.is_empty() => {
-                    self.paths(entry.value).into_iter().map(Template::Absolute).collect()
+                    self.paths(entry.value).into_iter().map(TreePattern::Absolute).collect()
                 }
                 some => some,
             }),

@@ -1,4 +1,5 @@
-//! The evaluator for files, one name at a time, so that a walk visits only where answers can differ.
+//! Evaluates file access one path component at a time, so that a walk can skip folders in which the answer cannot
+//! change.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ pub enum Level {
 enum Effect {
     /// Raises it to this, in one layer: the policy or one of its ceilings.
     Raise(Level, usize),
-    /// Holds it down to this.
+    /// Lowers it to at most this.
     Cap(Level),
 }
 
@@ -31,7 +32,7 @@ struct Row {
     pattern: PathPattern,
     clause: usize,
     exception: bool,
-    /// Whether it is about a file only once that is known to hold a secret.
+    /// Whether it applies only to files that are known to hold a secret.
     for_secrets: bool,
 }
 
@@ -42,9 +43,9 @@ struct Table {
     layers: usize,
 }
 
-/// How a clause stands at a path. Patterns cover all beneath them, so going down this only ever rises.
+/// Whether a clause matches a path. A pattern covers everything beneath its match, so descending never lowers this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum MatchState {
     Unmatched,
     Covered,
     Excepted,
@@ -54,8 +55,8 @@ enum Standing {
 #[derive(Clone, Debug)]
 pub struct Cursor {
     table: Arc<Table>,
-    clauses: Vec<Standing>,
-    /// Patterns that are partly matched: the row, and the number of its segments that are behind us.
+    clauses: Vec<MatchState>,
+    /// The partly matched patterns, each as its row and the number of segments matched so far.
     live: Vec<(usize, usize)>,
 }
 
@@ -84,7 +85,7 @@ impl Cursor {
                 }
             }
         }
-        let clauses = vec![Standing::Unmatched; table.clauses.len()];
+        let clauses = vec![MatchState::Unmatched; table.clauses.len()];
         let mut root = Self { table: Arc::new(table), clauses, live: Vec::new() };
         (0..root.table.rows.len()).for_each(|row| root.reach(row, 0));
         root
@@ -106,7 +107,7 @@ impl Cursor {
         child
     }
 
-    /// The cursor at `path`, counted from here.
+    /// The cursor at `path`, relative to this one.
     pub fn descend(&self, path: &Path) -> Self {
         names(path).fold(self.clone(), |cursor, name| cursor.child(name))
     }
@@ -116,7 +117,7 @@ impl Cursor {
         self.granted().min(self.cap())
     }
 
-    /// Whether any pattern takes note of the entry `name`. If none does, it has this folder's level.
+    /// Whether any pattern matches the entry `name`. If none does, the entry has this folder's level.
     pub fn notices(&self, name: &[u8]) -> bool {
         self.live.iter().any(|&(row, step)| match self.segment(row, step) {
             // The wildcard of `$SECRETS` matches every name, and changes the level of none.
@@ -133,12 +134,12 @@ impl Cursor {
         let matters = |&&(row, _): &&(usize, usize)| {
             let Row { clause, exception, .. } = self.table.rows[row];
             match (self.table.clauses[clause], self.clauses[clause], exception) {
-                (Effect::Raise(to, layer), Standing::Unmatched, false) => {
+                (Effect::Raise(to, layer), MatchState::Unmatched, false) => {
                     to.min(cap) > self.granted_in(layer)
                 }
-                (Effect::Raise(..), Standing::Covered, true) => granted.min(cap) > Level::None,
-                (Effect::Cap(to), Standing::Unmatched, false) => to < granted.min(cap),
-                (Effect::Cap(to), Standing::Covered, true) => to < granted || self.may_be_granted_more(),
+                (Effect::Raise(..), MatchState::Covered, true) => granted.min(cap) > Level::None,
+                (Effect::Cap(to), MatchState::Unmatched, false) => to < granted.min(cap),
+                (Effect::Cap(to), MatchState::Covered, true) => to < granted || self.may_be_granted_more(),
                 _ => false,
             }
         };
@@ -149,16 +150,16 @@ impl Cursor {
         Some(names)
     }
 
-    /// Whether a deny names this very entry as a folder on its way, as `**/.git/config` names `.git`.
+    /// Whether a deny names this entry as an intermediate folder, as `**/.git/config` names `.git`.
     ///
-    /// A link or a file in such a place could lead a reader to settings that no deny covers.
+    /// A symlink or a file in its place could redirect a program to settings that no deny covers.
     pub fn leads_to_denied(&self) -> bool {
         self.live.iter().any(|&(row, step)| {
             let Row { clause, exception, .. } = self.table.rows[row];
             matches!(self.table.clauses[clause], Effect::Cap(_))
                 && !exception
                 && !self.table.rows[row].for_secrets
-                && self.clauses[clause] != Standing::Excepted
+                && self.clauses[clause] != MatchState::Excepted
                 && *self.segment(row, step) != Segment::Any
                 && step.checked_sub(1).is_some_and(|last| self.segment(row, last).as_literal().is_some())
         })
@@ -178,8 +179,8 @@ impl Cursor {
                 self.reach(row, step + 1);
             }
             None => {
-                let standing = if *exception { Standing::Excepted } else { Standing::Covered };
-                self.clauses[*clause] = self.clauses[*clause].max(standing);
+                let state = if *exception { MatchState::Excepted } else { MatchState::Covered };
+                self.clauses[*clause] = self.clauses[*clause].max(state);
             }
         }
     }
@@ -189,7 +190,7 @@ impl Cursor {
             .clauses
             .iter()
             .zip(&self.clauses)
-            .filter(|(_, s)| **s == Standing::Covered)
+            .filter(|(_, s)| **s == MatchState::Covered)
             .map(|(e, _)| *e)
     }
 

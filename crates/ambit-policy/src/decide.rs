@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::bind::{Layer, Match, limits};
-use crate::load::tidy;
+use crate::load::normalize;
 use crate::model::{Command, Key, Pattern, Rule};
 use crate::{Access, Answer, Decision, Error, Grant, PathPattern, Policy, Source, Variables};
 
@@ -24,13 +24,12 @@ pub struct BoundPolicy {
 pub struct Program<'a> {
     /// Absolute, with no links or `..` in its folder.
     pub path: &'a Path,
-    /// Whether a call could have changed it, or a link on the way to it.
-    /// See [`BoundPolicy::may_be_written`].
+    /// Whether a call could have changed it, or a symlink in its path. See [`BoundPolicy::may_be_written`].
     pub writable: bool,
 }
 
 impl<'a> Program<'a> {
-    /// The program at `path`, which a call could have changed or not.
+    /// The program at `path`. `writable` says whether a call could have changed it.
     pub fn new(path: &'a Path, writable: bool) -> Self {
         Self { path, writable }
     }
@@ -46,8 +45,8 @@ pub struct Verdict {
     pub rules: Vec<Arc<Rule>>,
     /// Those of `rules` whose grants the call does not get, because its program is writable.
     pub withheld: Vec<Arc<Rule>>,
-    /// What the call may do if it runs: nothing when it is forbidden, and the very
-    /// [`BoundPolicy::base`] when no rule changes that.
+    /// What the call may do if it runs. It is empty for a forbidden call, and the same `Arc` as
+    /// [`BoundPolicy::base`] if no rule changes it.
     pub grant: Arc<Grant>,
 }
 
@@ -82,14 +81,14 @@ impl BoundPolicy {
 
     /// Decides a call of `tool`, with the words of one simple command or with none.
     ///
-    /// A bare name is taken for an installed program, and a relative path starts at the workspace. To run
-    /// the command, find its program and use [`decide_program`](Self::decide_program).
+    /// A bare name is assumed to be an installed program, and a relative path starts at the workspace. To run the
+    /// command, find its program and use [`decide_program`](Self::decide_program).
     ///
     /// Fails if two matching rules set a variable to different values.
     pub fn decide(&self, tool: &str, words: &[OsString]) -> Result<Verdict, Error> {
         let spelled = words.first().filter(|first| first.as_encoded_bytes().contains(&b'/'));
         let start = self.variables.path("WORKSPACE").unwrap_or(Path::new("/"));
-        let path = spelled.map(|first| PathBuf::from(tidy(&start.join(first))));
+        let path = spelled.map(|first| PathBuf::from(normalize(&start.join(first))));
         self.verdict(
             tool,
             words,
@@ -99,8 +98,8 @@ impl BoundPolicy {
 
     /// Decides a command whose program has been found.
     ///
-    /// A writable program gets a rule's grants only if the rule spells its path out. The rule's denies,
-    /// limits and decision apply either way.
+    /// A writable program gets a rule's grants only if the rule gives its path. The rule's denies, limits and
+    /// decision apply either way.
     pub fn decide_program(
         &self,
         tool: &str,
@@ -111,7 +110,6 @@ impl BoundPolicy {
     }
 
     /// Whether a command that starts with the words `known` could match a rule that names commands.
-    #[doc(hidden)]
     pub fn could_match(&self, tool: &str, known: &[impl AsRef<OsStr>]) -> bool {
         let rules = self.rules().filter(|rule| rule.tool.matches(tool.as_bytes()));
         let mut commands = rules.filter_map(|rule| rule.commands.as_ref()).flat_map(|list| list.entries());
@@ -124,7 +122,7 @@ impl BoundPolicy {
             Pattern::Path(pattern) => pattern.bind(&self.variables).iter().any(|bound| bound.covers(path)),
             _ => false,
         };
-        // Denies are left out for rules: erring this way only withholds a grant.
+        // Ignore the rules' denies. That can only overestimate, which withholds a grant and is safe.
         let widens = |rule: &Arc<Rule>| {
             let in_base = || self.base.fs.write.find(|pattern| pattern.covers(path)).is_some();
             rule.permissions.grants().any(|(key, entry)| match key {
@@ -133,7 +131,7 @@ impl BoundPolicy {
                 _ => false,
             })
         };
-        // What a ceiling keeps from the base, a rule of that ceiling may allow.
+        // A write that is above a ceiling counts too, because one of the ceiling's rules may allow it.
         matches!(self.base.check(Access::Write(path)), Answer::Allowed(_) | Answer::AboveCeiling(_))
             || self.policy.rules.iter().any(widens)
     }
@@ -169,7 +167,7 @@ impl BoundPolicy {
         Ok(Verdict { decision, rules, withheld, grant })
     }
 
-    /// `None` if `rule` does not match the call; else whether the call gets its grants.
+    /// Whether the call gets the grants of `rule`, or `None` if the rule does not match.
     fn matches(
         &self,
         rule: &Rule,
@@ -194,7 +192,7 @@ impl BoundPolicy {
     }
 }
 
-/// The grant of the first layer, under the others.
+/// The grant of the first layer, with the other layers as its ceilings.
 fn grant(layers: &[Layer<'_>]) -> Result<Grant, Error> {
     let Some((own, ceilings)) = layers.split_first() else { return Ok(Grant::default()) };
     let mut grant = own.grant();
@@ -202,7 +200,7 @@ fn grant(layers: &[Layer<'_>]) -> Result<Grant, Error> {
     grant.limits = limits(layers);
     grant.ceilings = ceilings.iter().map(Layer::grant).collect();
     own.trees().iter().for_each(|(tree, writable)| grant.guard_tree(tree, *writable));
-    // Added last, so that no exception reaches them.
+    // Protect the policy's own files last, so that no exception applies to them.
     for file in layers.iter().flat_map(|layer| &layer.policy.files) {
         if let Some(path) = &file.path {
             let source = Source { file: file.name.clone(), line: 1, column: 1 };

@@ -17,7 +17,7 @@ impl Error {
         Self { diagnostics }
     }
 
-    /// The faults, in the order of their lines. There is at least one.
+    /// The diagnostics, in the order of their lines. There is at least one.
     pub fn diagnostics(&self) -> &[Diagnostic] {
         &self.diagnostics
     }
@@ -41,7 +41,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// One thing to say about a policy.
+/// One problem in a policy, with its fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
     /// What is wrong.
@@ -53,7 +53,7 @@ pub struct Diagnostic {
     excerpt: Excerpt,
 }
 
-/// The part of a line around a fault.
+/// The part of a line around a problem.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Excerpt {
     before: String,
@@ -61,7 +61,7 @@ struct Excerpt {
     after: String,
 }
 
-/// Characters kept on each side of a fault. A generated policy may have all its entries on one line.
+/// Characters kept on each side of a problem. A generated policy may have all its entries on one line.
 const CONTEXT: usize = 200;
 
 impl Diagnostic {
@@ -97,7 +97,7 @@ impl fmt::Display for Diagnostic {
         let mark = AnnotationKind::Primary.span(before.len()..before.len() + marked.len());
         let snippet = Snippet::source(&line).line_start(source.line as usize).annotation(mark);
         let report = [Group::with_level(Level::ERROR).element(snippet).element(Level::HELP.message(help))];
-        // The place is written here, since the renderer would count its column within the excerpt.
+        // Write the position ourselves, because the renderer would count the column from the start of the excerpt.
         let gutter = " ".repeat(source.line.to_string().len());
         write!(f, "\n{gutter}--> {}:{}:{}\n", printable(&source.file), source.line, source.column)?;
         f.write_str(&Renderer::plain().render(&report))
@@ -124,26 +124,26 @@ fn is_unprintable(character: char) -> bool {
             | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
 }
 
-/// A fault in one value, before it is given a place.
+/// A problem with one value. It becomes a [`Diagnostic`] once its position is known.
 #[derive(Debug)]
-pub(crate) struct Flaw {
+pub(crate) struct Problem {
     pub message: String,
     pub help: String,
 }
 
-impl Flaw {
+impl Problem {
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self { message: message.into(), help: help.into() }
     }
 }
 
-impl From<Flaw> for Diagnostic {
-    fn from(flaw: Flaw) -> Self {
-        Self::new(flaw.message, flaw.help)
+impl From<Problem> for Diagnostic {
+    fn from(problem: Problem) -> Self {
+        Self::new(problem.message, problem.help)
     }
 }
 
-/// Help for a word that is none of `known`: the nearest of them, or else all.
+/// The help text for a word that is not in `known`: the nearest match, or the whole list if none is close.
 pub fn suggestion(word: &str, known: &[impl AsRef<str>]) -> String {
     let word: String = word.to_lowercase().chars().take(64).collect();
     let known = known.iter().map(AsRef::as_ref);

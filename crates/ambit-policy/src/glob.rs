@@ -1,4 +1,7 @@
 //! A pattern for one name: a path component, a variable's name or a word of a command.
+//!
+//! This is written by hand, not with `globset`, because exact policy diffs need each pattern's structure, which a
+//! compiled matcher hides.
 
 use std::fmt;
 
@@ -43,7 +46,7 @@ impl Glob {
         };
         let inner = name.strip_prefix(first.as_bytes()).and_then(|rest| rest.strip_suffix(last.as_bytes()));
         let Some(mut rest) = inner else { return false };
-        // The leftmost place of each piece leaves the most room for those after it.
+        // Take the leftmost match of each piece, which leaves the most room for the rest.
         for piece in middle.iter().filter(|piece| !piece.is_empty()) {
             match rest.windows(piece.len()).position(|window| window == piece.as_bytes()) {
                 Some(at) => rest = &rest[at + piece.len()..],

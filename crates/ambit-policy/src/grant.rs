@@ -11,7 +11,7 @@ use crate::path::names;
 use crate::tree::Templates;
 use crate::{Cursor, Glob, LOOPBACK_NAMES, List, Net, PathPattern, Request, Source, Sourced, Ssh};
 
-/// Everything that a call may do. All else is refused.
+/// Everything that a call may do. Anything else is refused.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Grant {
@@ -45,7 +45,8 @@ pub struct Fs {
     pub deny: List<PathPattern>,
     /// May not be changed, whatever is granted.
     pub deny_write: List<PathPattern>,
-    /// Denied files that open as a copy with placeholders for their secrets, where they would else be granted.
+    /// Denied files that can be read as a copy with placeholders for their secrets, if only the deny prevents
+    /// reading.
     #[serde(default, skip_serializing_if = "List::is_empty")]
     pub mask: List<PathPattern>,
     #[serde(skip)]
@@ -56,11 +57,11 @@ pub struct Fs {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Git {
-    /// Names of the repository's settings that may be changed, as far as they run no code.
+    /// Names of the repository's settings that may be changed, provided that they cannot run code.
     pub settings: List<Glob>,
 }
 
-/// The settings that `git.settings` picks from. Any other could make git run a program, so nothing grants it.
+/// The only settings that `git.settings` can grant. Any other could make git run a program.
 pub const HARMLESS_GIT_SETTINGS: &[&str] = &[
     "branch.*.*",
     "fetch.prune",
@@ -82,7 +83,7 @@ pub fn is_harmless_git_setting(name: &str) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Env {
-    /// Names of the user's variables that are handed on.
+    /// Names of the user's variables that are passed to the call.
     pub pass: List<Glob>,
     /// Variables with fixed values.
     pub set: BTreeMap<String, Sourced<String>>,
@@ -122,9 +123,9 @@ pub enum Access<'a> {
     Socket(&'a Path),
     /// Seeing the user's value of an environment variable.
     Env(&'a str),
-    /// Connecting to a host at a port without knowing of the proxy.
+    /// Connecting to a host at a port directly, as a client that ignores the proxy does.
     Forward(&'a str, u16),
-    /// Serving the host's loopback at a port.
+    /// Listening on a port of the host's loopback.
     Publish(u16),
     /// Signing with an SSH key in a namespace, such as `git`.
     Sign(&'a str),
@@ -141,7 +142,7 @@ pub enum Access<'a> {
     Secret(&'a Request),
 }
 
-/// The evaluator's answer, and the line behind it. There will be no fifth, so match them all.
+/// The evaluator's answer, with the line that decided. No variant will be added, so it can be matched exhaustively.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer<'a> {
     /// This line grants it.
@@ -181,7 +182,7 @@ impl Grant {
             self.ceilings.iter().map(|ceiling| ceiling.check_alone(access)).find(|a| !a.is_allowed());
         match (refusal, access) {
             (Some(refusal), _) => Answer::AboveCeiling(refusal.source()),
-            // The ceilings would each add a secret, but another.
+            // Every layer would add a secret, but they do not agree on which.
             (None, Access::Secret(request)) if self.secrets(request).is_empty() => Answer::AboveCeiling(None),
             (None, _) => own,
         }
@@ -192,7 +193,7 @@ impl Grant {
         std::iter::once(self).chain(&self.ceilings)
     }
 
-    /// The same evaluator for files, standing at `/`, for walking a tree one name at a time.
+    /// The evaluator for files, positioned at `/`, for walking a tree one name at a time.
     #[doc(hidden)]
     pub fn cursor(&self) -> Cursor {
         Cursor::new(self)
@@ -244,12 +245,13 @@ impl Grant {
 }
 
 impl Fs {
-    /// The line that masks a denied file. Nothing shows in a denied folder, nor of a secret for `net.http`.
+    /// The line that masks a denied file. Files in a denied folder are never masked, nor is the file of a
+    /// `net.http` secret.
     fn mask_source(&self, path: &Path) -> Option<&Source> {
-        let is_shut =
+        let is_sealed =
             self.deny.find(|deny| path.parent().is_some_and(|folder| deny.covers(folder))).is_some()
                 || self.deny.entries().any(|deny| deny.source.hides_secret() && deny.value.covers(path));
-        self.mask.find(|mask| mask.covers(path)).filter(|_| !is_shut).map(|mask| &mask.source)
+        self.mask.find(|mask| mask.covers(path)).filter(|_| !is_sealed).map(|mask| &mask.source)
     }
 }
 

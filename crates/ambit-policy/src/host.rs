@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Flaw;
+use crate::error::Problem;
 
 /// The names of the machine's own loopback, which count as one host.
 pub const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
@@ -33,14 +33,14 @@ impl HostPattern {
             }
     }
 
-    /// Reads a pattern in which a bare host means the port `usual`.
-    pub(crate) fn parse_or(text: &str, usual: u16) -> Result<Self, Flaw> {
+    /// Parses a pattern in which a bare host means the port `usual`.
+    pub(crate) fn parse_or(text: &str, usual: u16) -> Result<Self, Problem> {
         let pattern = Self::parse(text, false)?;
         Ok(if split_port(text).1.is_some() { pattern } else { Self { port: Some(usual), ..pattern } })
     }
 
     /// Reads a pattern as a policy spells it. Unless `needs_port`, a bare host means every port.
-    pub(crate) fn parse(text: &str, needs_port: bool) -> Result<Self, Flaw> {
+    pub(crate) fn parse(text: &str, needs_port: bool) -> Result<Self, Problem> {
         if let Some((scheme, rest)) = text.split_once("://") {
             let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
             let authority = authority.rsplit('@').next().unwrap_or(authority);
@@ -50,14 +50,14 @@ impl HostPattern {
                 "ssh" => ":22",
                 _ => ":443",
             };
-            return Err(Flaw::new(
+            return Err(Problem::new(
                 "expected a host and port, found a URL",
                 format!("write \"{authority}{port}\""),
             ));
         }
         if let Some((host, _)) = text.split_once('/') {
             let help = format!("a grant covers a whole host, and no range of addresses: write \"{host}\"");
-            return Err(Flaw::new("a host takes no path", help));
+            return Err(Problem::new("a host takes no path", help));
         }
         let (name, port) = split_port(text);
         let host = match name.strip_prefix("*.") {
@@ -67,16 +67,16 @@ impl HostPattern {
         };
         let host = host.ok_or_else(|| {
             let help = "write a name, `*.` and a name, an IPv4 address, or an IPv6 address in brackets";
-            Flaw::new(format!("`{name}` is not a host"), help)
+            Problem::new(format!("`{name}` is not a host"), help)
         })?;
         let port = match port {
             None if needs_port => {
                 let help = format!("write \"{name}:443\" for HTTPS, or \"{name}:*\" for every port");
-                return Err(Flaw::new(format!("`{name}` has no port"), help));
+                return Err(Problem::new(format!("`{name}` has no port"), help));
             }
             None | Some("*") => None,
             Some(port) => Some(port.parse().ok().filter(|port| *port != 0).ok_or_else(|| {
-                Flaw::new(format!("`{port}` is not a port"), "write a number from 1 to 65535, or `*`")
+                Problem::new(format!("`{port}` is not a port"), "write a number from 1 to 65535, or `*`")
             })?),
         };
         Ok(Self { host, port })

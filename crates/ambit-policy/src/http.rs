@@ -5,12 +5,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Flaw;
+use crate::error::Problem;
 use crate::host::same_host;
 use crate::model::{check_size, steps};
 use crate::{HostPattern, PathPattern, Secret, Segment};
 
-/// One path of a `[[net.http]]` table, with all that the table says of it.
+/// One path of a `[[net.http]]` table, with the table's other keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HttpPattern {
@@ -43,7 +43,7 @@ pub struct Request {
 }
 
 impl HttpPattern {
-    /// Whether it is about `port` on `host`. The names of loopback count as one.
+    /// Whether it applies to `port` on `host`. All names of loopback count as one host.
     pub fn is_for(&self, host: &str, port: u16) -> bool {
         self.host.matches(host, port)
             || (same_host(&self.host.host, host) && self.host.matches(&self.host.host, port))
@@ -58,17 +58,16 @@ impl HttpPattern {
     }
 
     /// The one request that it names, if it has no wildcard.
-    #[doc(hidden)]
     pub fn as_request(&self) -> Option<Request> {
         let ([method], (path, [])) = (&self.methods[..], self.path.split()) else { return None };
         Some(Request::new(self.tls, &self.host.host, self.host.port?, method, path.to_str()?))
     }
 
     /// Reads `METHOD URL`.
-    pub(crate) fn parse_request(text: &str) -> Result<Self, Flaw> {
+    pub(crate) fn parse_request(text: &str) -> Result<Self, Problem> {
         let (verb, url) = text.split_once(char::is_whitespace).unwrap_or(("", text));
         let Some((scheme, rest)) = url.trim().split_once("://").filter(|_| !verb.is_empty()) else {
-            return Err(Flaw::new(
+            return Err(Problem::new(
                 "expected a method and a URL",
                 "write, say, `GET https://example.com/path`",
             ));
@@ -82,57 +81,64 @@ impl HttpPattern {
 }
 
 /// Reads the `host` of a table: whether it has TLS, and where it is.
-pub(crate) fn server(text: &str) -> Result<(bool, HostPattern), Flaw> {
+pub(crate) fn server(text: &str) -> Result<(bool, HostPattern), Problem> {
     check_size(text)?;
     let (scheme, rest) = text.split_once("://").unwrap_or(("https", text));
     let tls = match scheme.to_ascii_lowercase().as_str() {
         "https" => true,
         "http" => false,
         _ => {
-            return Err(Flaw::new(
+            return Err(Problem::new(
                 format!("`{scheme}` is not HTTP"),
                 "write the host alone, or use `net.allow`",
             ));
         }
     };
-    let flaw = match rest.split_once('/').filter(|(_, path)| !path.is_empty()) {
-        _ if rest.starts_with('$') => Flaw::new("`net.http` takes no variable for its host", "name the host"),
-        _ if rest.contains('@') => Flaw::new("a host takes no login", "give it as `user` and `secret`"),
-        Some((_, path)) => Flaw::new("a host takes no path", format!("move it to `paths = [\"/{path}\"]`")),
+    let problem = match rest.split_once('/').filter(|(_, path)| !path.is_empty()) {
+        _ if rest.starts_with('$') => {
+            Problem::new("`net.http` takes no variable for its host", "name the host")
+        }
+        _ if rest.contains('@') => Problem::new("a host takes no login", "give it as `user` and `secret`"),
+        Some((_, path)) => {
+            Problem::new("a host takes no path", format!("move it to `paths = [\"/{path}\"]`"))
+        }
         None => {
             return Ok((tls, HostPattern::parse_or(rest.trim_end_matches('/'), if tls { 443 } else { 80 })?));
         }
     };
-    Err(flaw)
+    Err(problem)
 }
 
-pub(crate) fn method(text: &str) -> Result<String, Flaw> {
+pub(crate) fn method(text: &str) -> Result<String, Problem> {
     let is_word =
         (1..=32).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphabetic() || b == b'-');
     if is_word || text == "*" {
         return Ok(text.to_ascii_uppercase());
     }
-    Err(Flaw::new(format!("`{text}` is not a method"), "write one for each entry, such as \"GET\", or \"*\""))
+    Err(Problem::new(
+        format!("`{text}` is not a method"),
+        "write one for each entry, such as \"GET\", or \"*\"",
+    ))
 }
 
 /// Reads one entry of `paths`, giving a pattern for each of its readings.
-pub(crate) fn paths(text: &str) -> Result<Vec<PathPattern>, Flaw> {
+pub(crate) fn paths(text: &str) -> Result<Vec<PathPattern>, Problem> {
     check_size(text)?;
     if text.contains(['?', '#']) {
-        return Err(Flaw::new("a path takes no query", "remove it: a path covers every query"));
+        return Err(Problem::new("a path takes no query", "remove it: a path covers every query"));
     }
     let readings = readings(&format!("/{text}"))
-        .map_err(|why| Flaw::new(format!("this path {why}"), "write it plainly"))?;
+        .map_err(|why| Problem::new(format!("this path {why}"), "write it plainly"))?;
     let pattern = |reading: &String| {
         Ok(PathPattern::new(Path::new("/"), steps(reading.split('/').filter(|name| !name.is_empty()))?))
     };
     readings.iter().map(pattern).collect()
 }
 
-/// The ways in which servers read a path, each with its escapes undone. The first is the strictest.
+/// The ways in which a server may interpret a path, each percent-decoded. The first is the strictest.
 ///
-/// Servers disagree on whether `%2F` and `\` part two names, and on whether `;` ends one. A request is allowed
-/// only if it is under every reading. The error, which follows "this path", is for one that could lead anywhere.
+/// Servers disagree on whether `%2F` and `\` separate segments, and on whether `;` ends one. A request is allowed
+/// only if every reading is. A path that could escape its prefix gives an error, worded to follow "this path".
 pub fn readings(path: &str) -> Result<Vec<String>, &'static str> {
     let rest = path.strip_prefix('/').ok_or("does not start with `/`")?;
     let names: Vec<String> = rest.split('/').map(unescape).collect::<Result<_, _>>()?;

@@ -5,8 +5,8 @@
 //! each call and hands out its [`Grant`]. A grant is the one evaluator: the sandbox enforces its
 //! answers, and every report about a policy quotes them.
 //!
-//! Items that this documentation hides are internal to ambit, and may change in any release. A type that
-//! can grow is `#[non_exhaustive]`; the others have all the fields and variants that they will ever have.
+//! Items that this documentation hides are shared with ambit's own sandbox and analyses, and may change in any
+//! release. A type that can grow is `#[non_exhaustive]`; the others will not gain fields or variants.
 //!
 //! ```
 //! use std::path::Path;
@@ -30,6 +30,7 @@
 //! assert!(policy.decide(SHELL_TOOL, &["npm".into(), "ci".into()])?.grant.check(mirror).is_allowed());
 //! # Ok::<(), ambit_policy::Error>(())
 //! ```
+#![forbid(unsafe_code)]
 
 mod bind;
 mod cursor;
@@ -53,11 +54,13 @@ mod tree;
 mod variables;
 
 pub use decide::{BoundPolicy, Program, Verdict};
-pub use error::{Diagnostic, Error};
+pub use error::{Diagnostic, Error, printable};
 pub use glob::Glob;
-pub use grant::{Access, Answer, Env, Fs, Git, Grant, Limits};
-pub use host::{HostPattern, normal_host};
-pub use http::{HttpPattern, Request};
+pub use grant::{
+    Access, Answer, Env, Fs, Git, Grant, HARMLESS_GIT_SETTINGS, Limits, is_harmless_git_setting,
+};
+pub use host::{HostPattern, LOOPBACK_NAMES, normal_host};
+pub use http::{HttpPattern, Request, readings};
 pub use list::{Clause, List, Source, Sourced};
 pub use load::{BUILT_IN, Loader, MAX_FILE_SIZE};
 #[doc(inline)]
@@ -71,18 +74,15 @@ pub use variables::{HOST_VARIABLES, Variables};
 #[doc(hidden)]
 pub use self::{
     cursor::{Cursor, Level},
-    error::{printable, suggestion},
-    grant::{HARMLESS_GIT_SETTINGS, is_harmless_git_setting},
-    host::LOOPBACK_NAMES,
-    http::readings,
+    error::suggestion,
     secret::{Form, PLACEHOLDER, Store},
     tree::{SECRET_NAME, as_secret},
-    variables::{CREDENTIALS, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES},
+    variables::{CREDENTIALS, SINGLE_PATH_VARIABLES},
 };
+use variables::LIST_PATH_VARIABLES;
 
-/// A policy grants these as a sandbox has them, so no grant covers a read of them from outside. There,
-/// `/proc/self/environ` holds every key of the user's.
-#[doc(hidden)]
+/// Folders whose contents differ in each sandbox, so a grant never allows reading them from outside one. Outside,
+/// `/proc/self/environ` would reveal all of the user's keys.
 pub const PER_SANDBOX_FOLDERS: [&str; 2] = ["/proc", "/dev"];
 
 /// The tool that runs commands, to which a rule applies unless it names another.

@@ -17,16 +17,14 @@ pub struct Source {
 }
 
 impl Source {
-    /// Whether this is the source of a deny that hides a secret's file, which nothing lifts. Such a deny follows
-    /// from a line and is written nowhere in it, so its column is 0.
-    #[doc(hidden)]
+    /// Whether this is the source of the deny that hides a secret's file, which cannot be lifted. That deny is
+    /// implied by a line but not written in it, so its column is 0.
     pub fn hides_secret(&self) -> bool {
         self.column == 0
     }
 
-    /// Whether this is the source of the deny by which a policy's file protects itself. No entry of a list can
-    /// stand in the first column.
-    #[doc(hidden)]
+    /// Whether this is the source of the deny that protects a policy's own file. No real entry can start in column
+    /// 1.
     pub fn protects_policy(&self) -> bool {
         (self.line, self.column) == (1, 1)
     }
@@ -47,7 +45,7 @@ pub struct Sourced<T> {
     pub source: Source,
 }
 
-/// Patterns that share their exceptions: all that `include` covers, less all that `except` covers.
+/// Patterns that share their exceptions. The clause covers what `include` covers, except what `except` covers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Clause<P> {
     /// The patterns.
@@ -57,7 +55,7 @@ pub struct Clause<P> {
 }
 
 impl<P> Clause<P> {
-    /// The clause in which each pattern has become any number of others, from the same line.
+    /// Replaces each pattern with any number of others, which keep its source.
     pub(crate) fn map<Q, I: IntoIterator<Item = Q>>(&self, values: impl Fn(&P) -> I) -> Clause<Q> {
         let map = |entries: &[Sourced<P>]| {
             let each = entries

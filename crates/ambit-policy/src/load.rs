@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use crate::error::{Flaw, suggestion};
+use crate::error::{Problem, suggestion};
 use crate::merge::{Parent, merge};
 use crate::model::{File, Permissions};
 use crate::parse::{decode, parse};
@@ -15,7 +15,7 @@ pub const MAX_FILE_SIZE: usize = 4 << 20;
 const MAX_FILES: usize = 64;
 const MAX_DEPTH: usize = 16;
 
-/// Where sources say that the built-in files are.
+/// The folder that a built-in file has in a [`Source`].
 pub(crate) const BUILT_IN_FOLDER: &str = "<built-in>/";
 
 /// The name and text of each built-in policy.
@@ -57,7 +57,8 @@ pub(crate) struct Text {
 pub(crate) struct Load<'a> {
     loader: &'a dyn Loader,
     policy: Policy,
-    /// For each of `policy.files`: its base with all that it extends, and the length of its longest chain.
+    /// For each of `policy.files`: its base merged with its ancestors', and the length of its longest `extends`
+    /// chain.
     resolved: Vec<(Permissions, usize)>,
     /// The files that are waiting for their parents.
     open: Vec<(Arc<str>, Option<PathBuf>)>,
@@ -94,7 +95,7 @@ impl<'a> Load<'a> {
         };
         let child = from.map(|(file, _)| file).filter(|_| !name.starts_with("~/"));
         let beside = |file: Option<&Path>| file.and_then(Path::parent).unwrap_or(Path::new("")).join(name);
-        let shown = tidy(&beside(child.map(|file| Path::new(&*file.name))));
+        let shown = normalize(&beside(child.map(|file| Path::new(&*file.name))));
         let (path, bytes) =
             self.loader.read(&beside(child.and_then(|file| file.path.as_deref()))).map_err(|error| {
                 if error.kind() == io::ErrorKind::NotFound && !name.contains(['/', '.']) {
@@ -118,7 +119,7 @@ impl<'a> Load<'a> {
                 "check that this is the right file, or use wildcards to shorten it".into(),
             ));
         }
-        // Sources tell files apart by name, so a name is never given to two, nor one file given two names.
+        // A `Source` identifies its file by name, so names and files must correspond one to one.
         let known = || {
             self.policy.files.iter().map(|f| (&f.name, &f.path)).chain(self.open.iter().map(|(n, p)| (n, p)))
         };
@@ -142,7 +143,7 @@ impl<'a> Load<'a> {
         let mut parents = Vec::new();
         for entry in &document.extends {
             let parent = self.find(&entry.value, Some((&file, &entry.source)))?;
-            self.admit(&parent).map_err(|flaw| Diagnostic::from(flaw).at(&entry.source, &file.text))?;
+            self.admit(&parent).map_err(|problem| Diagnostic::from(problem).at(&entry.source, &file.text))?;
             let index = self.resolve(parent)?;
             if !parents.iter().any(|(known, _)| *known == index) {
                 parents.push((index, &entry.source));
@@ -159,45 +160,48 @@ impl<'a> Load<'a> {
             })
             .collect();
         let base = merge(&self.policy.files, &parents, document.permissions)
-            .map_err(|(source, flaw)| Diagnostic::from(flaw).at(&source, &file.text))?;
-        let mut lineage: Vec<Arc<str>> =
-            parents.iter().flat_map(|parent| parent.file.lineage.to_vec()).collect();
-        lineage.push(file.name.clone());
-        lineage.sort();
-        lineage.dedup();
-        let lineage: Arc<[Arc<str>]> = lineage.into();
+            .map_err(|(source, problem)| Diagnostic::from(problem).at(&source, &file.text))?;
+        let mut ancestry: Vec<Arc<str>> =
+            parents.iter().flat_map(|parent| parent.file.ancestry.to_vec()).collect();
+        ancestry.push(file.name.clone());
+        ancestry.sort();
+        ancestry.dedup();
+        let ancestry: Arc<[Arc<str>]> = ancestry.into();
 
         let policy = &mut self.policy;
         policy.rules.extend(document.rules.into_iter().map(|mut rule| {
-            rule.lineage = lineage.clone();
+            rule.ancestry = ancestry.clone();
             Arc::new(rule)
         }));
         policy.workspaces.extend(document.workspaces);
-        // The policy's own file is the last to get here.
+        // Each file overwrites these. The policy's own file is resolved last, so its values remain.
         (policy.description, policy.tests) = (document.description, document.tests);
         let Text { name, path, text } = file;
-        policy.files.push(File { name, path, text, lineage, waivers: document.waivers });
+        policy.files.push(File { name, path, text, ancestry, waivers: document.waivers });
         self.resolved.push((base, depth));
         Ok(self.resolved.len() - 1)
     }
 
     /// Whether the innermost open file may extend `parent`.
-    fn admit(&self, parent: &Text) -> Result<(), Flaw> {
+    fn admit(&self, parent: &Text) -> Result<(), Problem> {
         if let Some(start) = self.open.iter().position(|(name, _)| *name == parent.name) {
             let names: Vec<&str> =
                 self.open[start..].iter().map(|(name, _)| &**name).chain([&*parent.name]).collect();
             let help = "remove this entry, or move what the files share into a file of its own";
-            return Err(Flaw::new(format!("`extends` goes round in a cycle: {}", names.join(" -> ")), help));
+            return Err(Problem::new(
+                format!("`extends` goes round in a cycle: {}", names.join(" -> ")),
+                help,
+            ));
         }
         let known = self.policy.files.iter().position(|file| file.name == parent.name);
         if self.open.len() + known.map_or(1, |index| self.resolved[index].1) > MAX_DEPTH {
-            return Err(Flaw::new(
+            return Err(Problem::new(
                 format!("`extends` may go at most {MAX_DEPTH} files deep"),
                 "merge some files",
             ));
         }
         if known.is_none() && self.open.len() + self.resolved.len() >= MAX_FILES {
-            return Err(Flaw::new(
+            return Err(Problem::new(
                 format!("a policy may have at most {MAX_FILES} files"),
                 "merge some files",
             ));
@@ -206,8 +210,8 @@ impl<'a> Load<'a> {
     }
 }
 
-/// `path` without `.`, and without `..` where a name comes before it. Links are not looked at.
-pub(crate) fn tidy(path: &Path) -> String {
+/// Removes `.` and resolves `..` lexically, without following symlinks.
+pub(crate) fn normalize(path: &Path) -> String {
     let mut kept = Vec::new();
     for component in path.components().filter(|component| *component != Component::CurDir) {
         match (kept.last(), component) {

@@ -1,8 +1,8 @@
-//! Joining a file's base to those of its parents. The order of the parents never matters.
+//! Merges a file's base with its parents'. The order of the parents never matters.
 
 use std::collections::BTreeMap;
 
-use crate::error::Flaw;
+use crate::error::Problem;
 use crate::model::{File, Key, Pattern, Permissions};
 use crate::{Clause, List, Source, Sourced};
 
@@ -17,8 +17,8 @@ pub struct Parent<'a> {
     pub entry: &'a Source,
 }
 
-/// A fault, at a place in the extending file.
-type Fault = (Source, Flaw);
+/// A problem, with its position in the extending file.
+type Fault = (Source, Problem);
 
 pub fn merge(files: &[File], parents: &[Parent<'_>], mut own: Permissions) -> Result<Permissions, Fault> {
     let Some(last) = parents.last() else { return Ok(own) };
@@ -45,7 +45,7 @@ pub fn merge(files: &[File], parents: &[Parent<'_>], mut own: Permissions) -> Re
             let message = format!("{} and {} set `{name}` to different values", first.source, other.source);
             return Err((
                 (*entry).clone(),
-                Flaw::new(message, format!("choose one here, with `env.set.{name}`")),
+                Problem::new(message, format!("choose one here, with `env.set.{name}`")),
             ));
         }
         own.set.insert(name.clone(), (*first).clone());
@@ -53,7 +53,8 @@ pub fn merge(files: &[File], parents: &[Parent<'_>], mut own: Permissions) -> Re
     Ok(own)
 }
 
-/// The union of the parents' lists and the file's own patterns, less its own exceptions; `None` if too large.
+/// The union of the parents' lists and the file's own patterns, minus its own exceptions. `None` if it is too
+/// large.
 fn merge_list(key: Key, parents: &[Parent<'_>], own: List<Pattern>) -> Option<List<Pattern>> {
     // The exceptions of a `[[net.http]]` table stay in that table.
     let except = own.clauses.first().filter(|_| key != Key::Http).map_or(&[][..], |clause| &clause.except);
@@ -78,20 +79,20 @@ fn merge_list(key: Key, parents: &[Parent<'_>], own: List<Pattern>) -> Option<Li
     Some(List { clauses })
 }
 
-fn too_large(key: Key) -> Flaw {
+fn too_large(key: Key) -> Problem {
     let message =
         format!("`{key}` inherits over {MAX_ENTRIES} entries, or {MAX_CLAUSES} or more sets of exceptions");
-    Flaw::new(message, "extend fewer files, or use wildcards to shorten them")
+    Problem::new(message, "extend fewer files, or use wildcards to shorten them")
 }
 
 /// Fails if `second` puts back under `key` what an exception in `first` took out.
 ///
-/// Any overlap with a grant counts. A deny counts only if it undoes the whole exception: two wide
-/// patterns nearly always share some path, and where they do, the deny is the safe reading.
+/// For a grant, any overlap counts. A deny counts only if it undoes the whole exception, because two broad patterns
+/// almost always overlap somewhere, and denying the overlap is safe.
 fn check_restored(key: Key, first: &Parent<'_>, second: &Parent<'_>) -> Result<(), Fault> {
-    // An exception that `second` inherits too was known to its author, who may override it.
+    // Skip an exception that `second` also inherits: its author knew of it, and may override it.
     let exceptions = first.base.list(key).clauses.iter().flat_map(|clause| &clause.except);
-    for exception in exceptions.filter(|exception| !second.file.lineage.contains(&exception.source.file)) {
+    for exception in exceptions.filter(|exception| !second.file.ancestry.contains(&exception.source.file)) {
         let taken = &exception.value;
         let restores = |entry: &&Sourced<Pattern>| {
             if key.denies() {
@@ -109,7 +110,7 @@ fn check_restored(key: Key, first: &Parent<'_>, second: &Parent<'_>) -> Result<(
                     entry.value, entry.source, exception.source
                 );
                 let help = "make one of the two files extend the other, or move the exception to this file";
-                return Err((second.entry.clone(), Flaw::new(message, help)));
+                return Err((second.entry.clone(), Problem::new(message, help)));
             }
         }
     }
@@ -130,11 +131,11 @@ fn inherited<'a, K: Ord, V>(
     }
     let overrides = |later: &Source, earlier: &Source| {
         later.file != earlier.file
-            && files.iter().any(|f| f.name == later.file && f.lineage.contains(&earlier.file))
+            && files.iter().any(|f| f.name == later.file && f.ancestry.contains(&earlier.file))
     };
     for values in all.values_mut() {
-        let rivals = values.clone();
-        values.retain(|(value, _)| !rivals.iter().any(|(rival, _)| overrides(&rival.source, &value.source)));
+        let others = values.clone();
+        values.retain(|(value, _)| !others.iter().any(|(other, _)| overrides(&other.source, &value.source)));
     }
     all
 }

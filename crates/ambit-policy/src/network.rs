@@ -47,7 +47,7 @@ pub(crate) fn host_source<'a>(list: &'a List<HostPattern>, host: &str, port: u16
     list.find(|pattern| pattern.matches(host, port)).map(|entry| &entry.source)
 }
 
-/// The same, under any name of the server.
+/// Like [`host_source`], but also tries the other names of loopback.
 pub(crate) fn server_source<'a>(list: &'a List<HostPattern>, request: &Request) -> Option<&'a Source> {
     let aliases = LOOPBACK_NAMES.into_iter().filter(|name| same_host(name, &request.host));
     [request.host.as_str()].into_iter().chain(aliases).find_map(|name| host_source(list, name, request.port))
@@ -55,12 +55,11 @@ pub(crate) fn server_source<'a>(list: &'a List<HostPattern>, request: &Request) 
 
 impl Grant {
     /// The lists that each let a call connect.
-    #[doc(hidden)]
-    pub fn connectable(&self) -> [&List<HostPattern>; 3] {
+    pub(crate) fn connectable(&self) -> [&List<HostPattern>; 3] {
         [&self.net.allow, &self.net.forward, &self.ssh.login]
     }
 
-    /// Decides the host's own service at `port`, under any name of loopback. No wildcard reaches it.
+    /// Decides access to a service on the host's loopback at `port`, under any of its names. No wildcard grants it.
     pub fn check_loopback(&self, port: u16) -> Answer<'_> {
         let answers = LOOPBACK_NAMES.map(|name| (name, self.check(Access::Connect(name, port))));
         let denied = answers.iter().find(|(_, answer)| !answer.is_allowed() && answer.source().is_some());
@@ -70,8 +69,7 @@ impl Grant {
         denied.or_else(allowed).or_else(capped).map_or(Answer::NotGranted, |(_, answer)| *answer)
     }
 
-    /// Whether this grant and each ceiling name `host` itself, or else allow it a private address.
-    #[doc(hidden)]
+    /// Whether this grant and each ceiling name `host` literally, or allow it to resolve to a private address.
     pub fn spells_out(&self, host: &str, port: u16) -> bool {
         let is_host = |own: &HostPattern| own.host == host && own.matches(host, port);
         self.layers().all(|layer| {
@@ -81,19 +79,16 @@ impl Grant {
     }
 
     /// The entries of `net.forward` that name one service and are allowed.
-    #[doc(hidden)]
     pub fn forwards(&self) -> Vec<Sourced<HostPattern>> {
         exact(&self.net.forward, |host, port| self.check(Access::Forward(host, port)).is_allowed())
     }
 
-    /// The same for `ssh.login`.
-    #[doc(hidden)]
+    /// The entries of `ssh.login` that name one server and are allowed.
     pub fn logins(&self) -> Vec<Sourced<HostPattern>> {
         exact(&self.ssh.login, |host, port| self.check(Access::Login(host, port)).is_allowed())
     }
 
     /// The entries of `net.publish` that name one port and are allowed.
-    #[doc(hidden)]
     pub fn published(&self) -> Vec<Sourced<u16>> {
         let ports = self.net.publish.entries().filter_map(|Sourced { value, source }| {
             Some(Sourced { value: value.as_literal()?.parse().ok()?, source: source.clone() })
@@ -101,8 +96,7 @@ impl Grant {
         distinct(ports.filter(|port| self.check(Access::Publish(port.value)).is_allowed()))
     }
 
-    /// Whether this grant or a ceiling has HTTP rules for a server, so that its requests must be read.
-    #[doc(hidden)]
+    /// Whether this grant or a ceiling has HTTP rules for a server, so that the proxy must inspect its requests.
     pub fn inspects(&self, host: &str, port: u16, tls: bool) -> bool {
         let mut patterns = self.layers().flat_map(|layer| layer.net.http.entries());
         patterns.any(|entry| entry.value.tls == tls && entry.value.is_for(host, port))
@@ -135,7 +129,7 @@ impl Grant {
         sent.collect()
     }
 
-    /// The line that grants `request`, as a request or with its whole server.
+    /// The line that grants `request`, either through `net.http` or by allowing its whole server.
     pub(crate) fn request_source(&self, request: &Request) -> Option<&Source> {
         let whole = || self.connectable().into_iter().find_map(|list| server_source(list, request));
         self.http_source(request, |_| true).or_else(whole)
@@ -155,7 +149,8 @@ impl Grant {
         listed.or(whole).or_else(|| self.http_source(request, |pattern| names(&pattern.host)))
     }
 
-    /// A line of `net.http`, among those that `pick` chooses, if they match every reading of the path.
+    /// A line of `net.http` that passes `pick` and matches the request, provided that every reading of the path has
+    /// one.
     fn http_source(&self, request: &Request, pick: impl Fn(&HttpPattern) -> bool) -> Option<&Source> {
         let readings = readings(&request.path).ok()?;
         let find = |reading: &String| {

@@ -49,7 +49,7 @@ impl PathPattern {
         let root = names(root).map(|name| Segment::Name(Glob::literal(&String::from_utf8_lossy(name))));
         let mut segments: Vec<Segment> = root.chain(rest).collect();
         segments.dedup_by(|a, b| *a == Segment::Any && *b == Segment::Any);
-        // What lies beneath is covered anyway.
+        // A trailing `**` is redundant, because a pattern covers everything beneath its match.
         segments.pop_if(|last| *last == Segment::Any);
         Self { segments: segments.into() }
     }
@@ -80,10 +80,10 @@ impl PathPattern {
     }
 }
 
-/// Whether `segments` match the first of `items`, given a test of one glob against one item.
+/// Whether `segments` match a prefix of `items`, given a test of one glob against one item.
 pub(crate) fn leads<T>(segments: &[Segment], items: &[T], matches: impl Fn(&Glob, &T) -> bool) -> bool {
     let (mut step, mut item) = (0, 0);
-    // Only the latest `**` ever needs to take more.
+    // On a mismatch, only the most recent `**` needs to backtrack.
     let mut retry = None;
     while let Some(segment) = segments.get(step) {
         match (segment, items.get(item)) {

@@ -8,7 +8,7 @@ use crate::load::{Load, Text};
 use crate::model::{File, Key, PathExpr, Pattern, Permissions, Rule, Test};
 use crate::{BoundPolicy, Diagnostic, Error, Loader, PathPattern, Source, Sourced, Variables};
 
-/// A policy file and all that it extends, checked and merged, with its variables still open.
+/// A policy file and all that it extends, checked and merged, with its variables still unbound.
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub(crate) name: String,
@@ -53,8 +53,8 @@ impl Policy {
         }
     }
 
-    /// This policy under a ceiling. Each call is put to both: it gets only what both grant, the stricter
-    /// decision and the lower limits. A ceiling's `env.set` has no effect.
+    /// This policy under a ceiling. Both decide each call, which gets only what both grant, the stricter decision
+    /// and the lower limits. A ceiling's `env.set` has no effect.
     #[must_use]
     pub fn within(mut self, mut ceiling: Self) -> Self {
         self.ceilings.append(&mut ceiling.ceilings);
@@ -62,8 +62,8 @@ impl Policy {
         self
     }
 
-    /// This policy with one more writable folder, which is absolute. Denies and ceilings still bind it.
-    /// `origin` stands for the file in its [`Source`]: the name of a flag, say.
+    /// This policy with one more writable folder, which is absolute. Denies and ceilings still apply to it.
+    /// `origin`, such as the name of a flag, is used as the file of its [`Source`].
     #[must_use]
     pub fn with_writable(mut self, folder: &Path, origin: &str) -> Self {
         let path = PathExpr { root: None, segments: PathPattern::new(folder, []).segments().to_vec() };
@@ -74,7 +74,6 @@ impl Policy {
 
     /// This policy with the rules of `other` in place of its own. Its base and its ceilings stay.
     #[must_use]
-    #[doc(hidden)]
     pub fn with_rules_of(mut self, other: &Self) -> Self {
         (self.rules, self.files) = (other.rules.clone(), other.files.clone());
         self
@@ -130,7 +129,6 @@ impl Policy {
     }
 
     /// Whether it names one of the [`HOST_VARIABLES`](crate::HOST_VARIABLES), whose values can be slow to find.
-    #[doc(hidden)]
     pub fn uses(&self, variable: &str) -> bool {
         let all = self
             .layers()
@@ -158,7 +156,6 @@ impl Policy {
     }
 
     /// A diagnostic that quotes the line at `source`.
-    #[doc(hidden)]
     pub fn diagnostic(
         &self,
         source: &Source,
@@ -169,7 +166,6 @@ impl Policy {
     }
 
     /// The text of the file that `source` points into, or nothing if that is no file of this policy.
-    #[doc(hidden)]
     pub fn text_of(&self, source: &Source) -> &str {
         let mut files = self.layers().flat_map(|layer| &layer.files);
         files.find(|file| file.name == source.file).map_or("", |file| &file.text)

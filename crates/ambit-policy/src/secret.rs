@@ -1,11 +1,11 @@
-//! Secrets that are added to requests outside the sandbox. A policy says where one is, never what.
+//! Secrets that are added to requests outside the sandbox. A policy gives a secret's location, never its value.
 
 use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Flaw;
+use crate::error::Problem;
 use crate::model::{PathExpr, Pattern, check_size, words};
 use crate::{Glob, Variables};
 
@@ -14,7 +14,7 @@ pub const PLACEHOLDER: &str = "ambit-placeholder";
 
 const SLOT: &str = "{secret}";
 
-/// Headers that say where a request goes or where it ends.
+/// Headers that control routing or framing, so a secret in one could redirect or split a request.
 const RESERVED: &[&str] =
     &["connection", "content-length", "expect", "host", "te", "trailer", "transfer-encoding", "upgrade"];
 
@@ -55,35 +55,35 @@ pub enum Form {
 }
 
 impl Store {
-    pub(crate) fn env(name: &str) -> Result<Self, Flaw> {
+    pub(crate) fn env(name: &str) -> Result<Self, Problem> {
         check_size(name)?;
         if name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_') {
             return Ok(Self::Env(name.into()));
         }
-        Err(Flaw::new("this is not the name of a variable", "write the bare name, such as \"NPM_TOKEN\""))
+        Err(Problem::new("this is not the name of a variable", "write the bare name, such as \"NPM_TOKEN\""))
     }
 
-    pub(crate) fn file(text: &str) -> Result<Self, Flaw> {
+    pub(crate) fn file(text: &str) -> Result<Self, Problem> {
         check_size(text)?;
         let path = PathExpr::parse(text)?;
         if !matches!(path.root, None | Some("HOME" | "AMBIT_HOME")) {
             let help = "keep it where no call can change it, and start at `/`, `~` or `$AMBIT_HOME`";
-            return Err(Flaw::new("a secret's file cannot lie here", help));
+            return Err(Problem::new("a secret's file cannot lie here", help));
         }
         if path.segments.is_empty() || text.contains('*') {
-            return Err(Flaw::new("a secret is in one file", "name it, with no wildcard"));
+            return Err(Problem::new("a secret is in one file", "name it, with no wildcard"));
         }
         Ok(Self::File(path.to_string()))
     }
 
-    pub(crate) fn command(text: &str) -> Result<Self, Flaw> {
+    pub(crate) fn command(text: &str) -> Result<Self, Problem> {
         check_size(text)?;
         let help = "no shell reads it: name one program, or put the steps in a script under your home folder";
-        let words = words(text).map_err(|flaw| Flaw { help: help.into(), ..flaw })?;
+        let words = words(text).map_err(|problem| Problem { help: help.into(), ..problem })?;
         match words.first() {
             Some(first) if first.starts_with('/') || first.starts_with("~/") => Ok(Self::Command(words)),
             Some(first) if !first.is_empty() && !first.contains('/') => Ok(Self::Command(words)),
-            _ => Err(Flaw::new(
+            _ => Err(Problem::new(
                 "a secret's command must be an installed program",
                 "start with its name, or with its path from `/` or `~`",
             )),
@@ -107,7 +107,7 @@ impl Store {
 }
 
 /// Reads `NAME: TEXT`, where the text holds `{secret}` once.
-pub(crate) fn header(text: &str) -> Result<(String, Form), Flaw> {
+pub(crate) fn header(text: &str) -> Result<(String, Form), Problem> {
     check_size(text)?;
     let is_name = |name: &str| {
         !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
@@ -120,14 +120,14 @@ pub(crate) fn header(text: &str) -> Result<(String, Form), Flaw> {
         let help = format!(
             "write, say, \"Authorization: Bearer {SLOT}\"; the secret itself stays out of the policy"
         );
-        return Err(Flaw::new(
+        return Err(Problem::new(
             format!("a header is a name, a colon, and a value that holds `{SLOT}` once"),
             help,
         ));
     };
     let name = name.to_ascii_lowercase();
     if RESERVED.contains(&name.as_str()) {
-        return Err(Flaw::new(
+        return Err(Problem::new(
             format!("`{name}` cannot carry a secret"),
             "use the header that the server asks for",
         ));
@@ -136,9 +136,9 @@ pub(crate) fn header(text: &str) -> Result<(String, Form), Flaw> {
 }
 
 /// Reads the `user` of Basic authentication.
-pub(crate) fn basic(user: &str) -> Result<(String, Form), Flaw> {
+pub(crate) fn basic(user: &str) -> Result<(String, Form), Problem> {
     if user.len() > 256 || user.contains(|c: char| c == ':' || c.is_control()) {
-        return Err(Flaw::new(
+        return Err(Problem::new(
             "this is not a user's name",
             "write the name alone; `secret` gives the password",
         ));
@@ -146,7 +146,7 @@ pub(crate) fn basic(user: &str) -> Result<(String, Form), Flaw> {
     Ok(("authorization".into(), Form::Basic(user.into())))
 }
 
-/// What is sent if a table says nothing.
+/// The default header and form.
 pub(crate) fn bearer() -> (String, Form) {
     ("authorization".into(), Form::Between("Bearer ".into(), String::new()))
 }

@@ -1,10 +1,11 @@
-//! The denies that hold in every folder that a policy grants, and not only in the workspace.
+//! The denies that apply in every folder that a policy grants, not only in the workspace. Each such folder is a
+//! *tree*.
 //!
 //! These are `$SECRETS` and the relative patterns of the built-in policies.
 //!
-//! Whether a file holds a secret depends on its content, which this crate cannot read. So `$SECRETS` is bound
-//! to patterns that end in a name which no policy can spell, and whoever has found a secret in a file asks the
-//! evaluator about [`as_secret`] of it. An exception covers all beneath its path, so it lifts that deny too.
+//! Whether a file holds a secret depends on its content, which this crate cannot read. So `$SECRETS` is bound to
+//! patterns that end in a name which no policy can spell. A caller that finds a secret in a file then checks access
+//! to [`as_secret`] of its path. An exception covers everything beneath its path, so it lifts that deny too.
 
 use std::path::{Path, PathBuf};
 
@@ -14,37 +15,37 @@ use crate::{Clause, Glob, Grant, List, PathPattern, Segment, Sourced};
 /// The last name in the patterns that `$SECRETS` is bound to.
 pub const SECRET_NAME: &str = "$SECRETS";
 
-/// The names that are taken to hold secrets where the file has not been looked at.
+/// The names that are assumed to hold secrets until the file has been scanned.
 pub(crate) const DOTENV_NAMES: [&str; 2] = [".env", ".env.*"];
 
-/// The path by which the evaluator knows the file at `path` when it holds a secret.
+/// The path to check in place of `path` when that file holds a secret.
 pub fn as_secret(path: &Path) -> PathBuf {
     path.join(SECRET_NAME)
 }
 
 /// A pattern of a [`Templates`] clause.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Template {
+pub(crate) enum TreePattern {
     /// These steps, from the top of each tree.
     Relative(Vec<Segment>),
     /// The same pattern for every tree.
     Absolute(PathPattern),
 }
 
-/// The clauses that each further tree gets.
+/// The clauses that are added for each tree.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Templates {
-    pub deny: Vec<Clause<Template>>,
-    pub mask: Vec<Clause<Template>>,
-    pub deny_write: Vec<Clause<Template>>,
-    /// Installed programs, caches and `$TMP`. A tree that holds one of these is guarded without it.
+    pub deny: Vec<Clause<TreePattern>>,
+    pub mask: Vec<Clause<TreePattern>>,
+    pub deny_write: Vec<Clause<TreePattern>>,
+    /// Installed programs, caches and `$TMP`. These are excepted from the clauses of a tree that contains them.
     pub exempt: Vec<PathBuf>,
-    /// The tops of the writable trees that have got them.
+    /// The roots of the writable trees that have been guarded.
     pub writable: Vec<PathBuf>,
 }
 
-impl Template {
-    /// What `$SECRETS` stands for in a tree. A file that is granted by its own name lies in no tree.
+impl TreePattern {
+    /// What `$SECRETS` stands for in a tree. A file that is granted by its own name is not covered.
     pub fn secrets() -> impl Iterator<Item = Self> {
         let name = |glob: &str| Segment::Name(Glob::new(glob));
         let by_name = DOTENV_NAMES.map(|dotenv| vec![Segment::Any, name(dotenv)]);
@@ -62,7 +63,8 @@ impl PathPattern {
 
 #[doc(hidden)]
 impl Grant {
-    /// Hides the secrets in `tree` as in the workspace. If it is `writable`, also protects what runs code later.
+    /// Hides the secrets in `tree` as in the workspace. If it is `writable`, also protects files that run code
+    /// later, such as git hooks.
     pub fn guard_tree(&mut self, tree: &PathPattern, writable: bool) {
         let (top, fs) = (tree.split().0, &mut self.fs);
         fs.templates.writable.extend(writable.then(|| top.clone()));
@@ -73,13 +75,13 @@ impl Grant {
         );
         let exempt = fs.templates.exempt.iter().filter(|path| **path != top && path.starts_with(&top));
         let exempt: Vec<PathPattern> = exempt.map(|path| PathPattern::new(path, [])).collect();
-        let add = |list: &mut List<PathPattern>, templates: &[Clause<Template>]| {
+        let add = |list: &mut List<PathPattern>, templates: &[Clause<TreePattern>]| {
             for template in templates {
                 let mut clause = template.map(|pattern| match pattern {
-                    Template::Relative(steps) => {
+                    TreePattern::Relative(steps) => {
                         [PathPattern::new(Path::new("/"), tree.segments().iter().chain(steps).cloned())]
                     }
-                    Template::Absolute(pattern) => [pattern.clone()],
+                    TreePattern::Absolute(pattern) => [pattern.clone()],
                 });
                 if let Some(Sourced { source, .. }) = clause.include.first() {
                     let except =
@@ -97,23 +99,24 @@ impl Grant {
         self.ceilings.iter_mut().for_each(|ceiling| ceiling.guard_tree(tree, writable));
     }
 
-    /// The folders outside the workspace that it lets be written, by a policy's path or by an approval.
+    /// The writable folders outside the workspace, granted by a policy's path or by an approval.
     pub fn writable_trees(&self) -> &[PathBuf] {
         &self.fs.templates.writable
     }
 
-    /// Protects the repository at `root` as the workspace's own is. `settings` are the files that its git obeys.
+    /// Protects the repository at `root` like the workspace's own. `settings` are the config files that git reads
+    /// for it.
     pub fn guard_repository(&mut self, root: &Path, settings: &[PathBuf]) {
         let fs = &mut self.fs;
-        // A rule or an approval that lifts one of the built-in denies has added its exception only there.
+        // Copy the exceptions that rules and approvals have added, because the templates do not have them.
         let lifted = fs.deny_write.clauses.iter().flat_map(|clause| &clause.except);
         let lifted: Vec<_> = lifted.filter(|entry| !File::is_built_in(&entry.source.file)).cloned().collect();
         for template in &fs.templates.deny_write {
             let mut clause = template.map(|pattern| match pattern {
-                Template::Relative(steps) if steps.first() != Some(&Segment::Any) => {
+                TreePattern::Relative(steps) if steps.first() != Some(&Segment::Any) => {
                     Some(PathPattern::new(root, steps.clone()))
                 }
-                // The tree's own patterns with `**` reach in here.
+                // Patterns that start with `**` already apply here, through the enclosing tree.
                 _ => None,
             });
             let Some(source) = clause.include.first().map(|entry| entry.source.clone()) else { continue };
@@ -127,7 +130,8 @@ impl Grant {
         }
     }
 
-    /// This grant for one who looks at each file: `$SECRETS` no longer denies a file for its name alone.
+    /// This grant for a caller that scans each file's content: `$SECRETS` no longer denies a file for its name
+    /// alone.
     #[must_use]
     pub fn by_content(mut self) -> Self {
         for clause in &mut self.fs.deny.clauses {
@@ -139,7 +143,7 @@ impl Grant {
         self
     }
 
-    /// Makes the file at `path` a value of `$SECRETS`, so that it is answered for by its own name.
+    /// Adds the file at `path` to `$SECRETS`, so that checks on its real path give the answer for a secret.
     pub fn add_secret(&mut self, path: &Path) {
         let secret = as_secret(path);
         for clause in [&mut self.fs.deny, &mut self.fs.mask].into_iter().flat_map(|list| &mut list.clauses) {

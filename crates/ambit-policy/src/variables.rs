@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::HostPattern;
-use crate::error::{Flaw, suggestion};
+use crate::error::{Problem, suggestion};
 
 /// Values by name, without the `$`. A variable stands for each of its values, of which it may have none.
 ///
@@ -103,7 +103,7 @@ pub const CREDENTIALS: &[&str] = &[
     "/etc/ssh/ssh_host_ed25519_key",
 ];
 
-/// Splits `$NAME` or `${NAME}` from the start of `text`, and gives the name and what follows.
+/// Splits `$NAME` or `${NAME}` from the start of `text`, and returns the name and the rest.
 pub(crate) fn split_variable(text: &str) -> Option<(&str, &str)> {
     let text = text.strip_prefix('$')?;
     if let Some(braced) = text.strip_prefix('{') {
@@ -113,8 +113,8 @@ pub(crate) fn split_variable(text: &str) -> Option<(&str, &str)> {
     text.starts_with(|c: char| c.is_ascii_alphabetic()).then(|| text.split_at(end))
 }
 
-/// The one of `known` that is called `name`.
-pub(crate) fn variable(name: &str, known: &[&'static str]) -> Result<&'static str, Flaw> {
+/// Finds `name` among the `known` variables.
+pub(crate) fn variable(name: &str, known: &[&'static str]) -> Result<&'static str, Problem> {
     known.iter().copied().find(|known| *known == name).ok_or_else(|| {
         let exists = [SINGLE_PATH_VARIABLES, LIST_PATH_VARIABLES, HOST_VARIABLES].concat().contains(&name);
         let message = if exists {
@@ -123,6 +123,6 @@ pub(crate) fn variable(name: &str, known: &[&'static str]) -> Result<&'static st
             format!("unknown variable `${name}`")
         };
         let spelled: Vec<String> = known.iter().map(|name| format!("${name}")).collect();
-        Flaw::new(message, suggestion(&format!("${name}"), &spelled))
+        Problem::new(message, suggestion(&format!("${name}"), &spelled))
     })
 }

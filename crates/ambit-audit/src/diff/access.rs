@@ -1,9 +1,8 @@
 //! Changes in files, hosts, requests and names.
 //!
-//! An access is newly allowed either because the old policy did not grant it, and then some grant of
-//! the new one matches it, or because some deny of the old one matched it. So asking one question for
-//! each new grant and each old deny misses nothing. Each exception that came or went gets a question
-//! too, so that it is reported by its own line.
+//! If an access is newly allowed, then either a new grant matches it, or an old deny matched it. So one solver
+//! query for each new grant and each old deny misses nothing. Each added or removed exception gets a query too, so
+//! that it is reported at its own line.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,20 +11,20 @@ use ambit_policy::{HttpPattern, Policy};
 
 use super::{Cause, Change, Comparison, Effect};
 use crate::Target;
-use crate::encode::{Encoder, Entry, Part, holders, secret_name};
+use crate::encode::{Encoder, Entry, Part, permission_sets, secret_name};
 use crate::logic::{GaveUp, Node, Point, Solver, Sort};
 use crate::right::Right;
 use crate::witness::{Witness, witness};
 
-/// Entries of one part, for one of its commands.
-struct Suspects<'p, 'a> {
+/// The entries of one part that may cause a change, for one of the part's commands.
+struct Candidates<'p, 'a> {
     part: &'p Part<'a>,
     calls: Node,
     entries: Vec<&'p Entry<'a>>,
 }
 
-/// The entries of `parts`, less those that `others` have for the same command and with the same exceptions.
-fn without<'p, 'a>(parts: &'p [Part<'a>], others: &[Part<'a>]) -> Vec<Suspects<'p, 'a>> {
+/// The entries of `parts`, without those that `others` also have for the same command and exceptions.
+fn without<'p, 'a>(parts: &'p [Part<'a>], others: &[Part<'a>]) -> Vec<Candidates<'p, 'a>> {
     let mut by_command: HashMap<(Node, Node), Vec<usize>> = HashMap::new();
     let mut known = HashSet::new();
     for (index, other) in others.iter().enumerate() {
@@ -37,13 +36,13 @@ fn without<'p, 'a>(parts: &'p [Part<'a>], others: &[Part<'a>]) -> Vec<Suspects<'
         known.extend(other.entries.iter().map(|entry| (index, entry.node)));
     }
     let each = parts.iter().flat_map(|part| part.scope.each.iter().map(move |calls| (part, *calls)));
-    let suspects = each.map(|(part, calls)| {
+    let candidates = each.map(|(part, calls)| {
         let alike = by_command.get(&(calls, part.except)).map_or(&[][..], Vec::as_slice);
         let is_changed =
             |entry: &&Entry<'_>| !alike.iter().any(|index| known.contains(&(*index, entry.node)));
-        Suspects { part, calls, entries: part.entries.iter().filter(is_changed).collect() }
+        Candidates { part, calls, entries: part.entries.iter().filter(is_changed).collect() }
     });
-    suspects.filter(|suspects| !suspects.entries.is_empty()).collect()
+    candidates.filter(|candidates| !candidates.entries.is_empty()).collect()
 }
 
 impl Comparison<'_> {
@@ -51,7 +50,9 @@ impl Comparison<'_> {
         if matches!(right, Right::Request | Right::Secret) && requests(self.new).next().is_none() {
             return Ok(());
         }
-        if right == Right::ReadMasked && holders(self.new).all(|(_, own)| own.list(Key::Mask).is_empty()) {
+        if right == Right::ReadMasked
+            && permission_sets(self.new).all(|(_, own)| own.list(Key::Mask).is_empty())
+        {
             return Ok(());
         }
         let mut encoder = Encoder::new(None);
@@ -84,22 +85,22 @@ impl Comparison<'_> {
             })?;
             ask(solver, &old.denies, &new.denies, false)
         })?;
-        self.drop_far_fetched(first);
+        self.drop_unlikely(first);
         Ok(())
     }
 
-    /// Looks for a witness in each of `suspects`. One of the new `lifts` may be what lets it through.
-    /// For private addresses, `reached` is the hosts that the old policy allows.
+    /// Looks for a witness for each of the `candidates`. One of the new `lifts` may be what allows it. For private
+    /// addresses, `reached` is the set of hosts that the old policy allows.
     fn ask(
         &mut self,
         solver: &mut Solver<'_>,
         right: Right,
-        suspects: Vec<Suspects<'_, '_>>,
+        candidates: Vec<Candidates<'_, '_>>,
         in_new: bool,
-        lifts: &[Suspects<'_, '_>],
+        lifts: &[Candidates<'_, '_>],
         reached: Option<Node>,
     ) -> Result<(), GaveUp> {
-        for Suspects { part, calls, entries } in suspects {
+        for Candidates { part, calls, entries } in candidates {
             solver.given(&[(calls, true), (part.except, false)], |solver| {
                 for entry in entries {
                     let found = witness(solver, &[(entry.node, true)], Some(right))?;
@@ -128,16 +129,19 @@ impl Comparison<'_> {
         Ok(())
     }
 
-    /// Of the changes since `first`, one that needs particular values of the variables stays only if it is the
-    /// plainest witness for its line and call.
-    fn drop_far_fetched(&mut self, first: usize) {
+    /// Filters the changes from index `first` on. One that needs particular values of the variables is kept only if
+    /// it is the simplest witness for its line and call.
+    fn drop_unlikely(&mut self, first: usize) {
         let line = |change: &Change, cause: &Cause| (change.call.clone(), cause.in_new, cause.source.clone());
         let mut latest = self.changes.split_off(first);
         latest.sort_by_key(Change::conditions);
         // The line that opens a folder is not reported again for the masked files in it.
         let is_implied = |change: &Change| {
-            let mut reads = self.changes.iter().filter(|earlier| matches!(earlier.effect, Effect::Read(_)));
-            matches!(change.effect, Effect::ReadMasked(_))
+            let mut reads = self
+                .changes
+                .iter()
+                .filter(|earlier| matches!(earlier.effect, Effect::Access(Right::Read, _)));
+            matches!(change.effect, Effect::Access(Right::ReadMasked, _))
                 && reads.any(|read| {
                     read.call == change.call && change.causes.iter().all(|cause| read.causes.contains(cause))
                 })
@@ -165,7 +169,7 @@ impl Comparison<'_> {
         });
         let in_new = !new.is_empty();
         if !in_new {
-            // Any path with a name in it, as `/` is never a workspace.
+            // Without a restriction, any path with at least one name will do, because `/` is never a workspace.
             new.push((encoder.targets(Right::Env), first));
         }
         let goals =
@@ -183,32 +187,18 @@ impl Comparison<'_> {
 }
 
 fn requests(policy: &Policy) -> impl Iterator<Item = &HttpPattern> {
-    let entries = holders(policy).flat_map(|(_, own)| own.list(Key::Http).entries());
+    let entries = permission_sets(policy).flat_map(|(_, own)| own.list(Key::Http).entries());
     entries.filter_map(
         |entry| if let Pattern::Request(request) = &entry.value { Some(&**request) } else { None },
     )
 }
 
-/// What `policy` gains at `point`.
+/// What `policy` newly allows at `point`.
 fn effect(right: Right, target: Target, point: &Point, policy: &Policy) -> Option<Effect> {
-    Some(match right {
-        Right::Read => Effect::Read(target),
-        Right::ReadMasked => Effect::ReadMasked(target),
-        Right::Write => Effect::Write(target),
-        Right::Connect => Effect::Connect(target),
-        Right::Private => Effect::ConnectPrivate(target),
-        Right::Socket => Effect::Socket(target),
-        Right::Env => Effect::Env(target),
-        Right::Forward => Effect::Forward(target),
-        Right::Publish => Effect::Publish(target),
-        Right::Sign => Effect::Sign(target),
-        Right::Login => Effect::Login(target),
-        Right::GitSetting => Effect::GitSetting(target),
-        Right::Request => Effect::Request(target),
-        Right::Secret => {
-            let name = point.sequence(Sort::Target).names.get(4)?;
-            let mut secrets = requests(policy).filter_map(|request| request.secret.as_ref());
-            Effect::Secret(target, secrets.find(|secret| secret_name(secret) == *name)?.clone())
-        }
-    })
+    if right != Right::Secret {
+        return Some(Effect::Access(right, target));
+    }
+    let name = point.sequence(Sort::Target).names.get(4)?;
+    let mut secrets = requests(policy).filter_map(|request| request.secret.as_ref());
+    Some(Effect::Secret(target, secrets.find(|secret| secret_name(secret) == *name)?.clone()))
 }

@@ -1,4 +1,4 @@
-//! Changes in what holds for a call as a whole: its decision, its limits and the variables set for it.
+//! Changes in what applies to a call as a whole: its decision, its limits and the variables set for it.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,7 +7,7 @@ use ambit_policy::{Decision, Policy, Source, Sourced};
 
 use super::{Cause, Comparison, Effect};
 use crate::Call;
-use crate::encode::{Encoder, Scope, holders};
+use crate::encode::{Encoder, Scope, permission_sets};
 use crate::logic::{GaveUp, NEVER, Node, Point, Solver};
 use crate::witness::{Witness, witness};
 
@@ -18,7 +18,7 @@ struct Setting<'a, T> {
     source: &'a Source,
 }
 
-/// The lines of one policy that give one thing a value. Any rule's line overrides the base's.
+/// The lines of one policy that set the same key. Any rule's line overrides the base's.
 struct Settings<'a, T> {
     base: Option<Setting<'a, T>>,
     rules: Vec<Setting<'a, T>>,
@@ -33,7 +33,7 @@ impl<'a, T> Settings<'a, T> {
         if setting.scope.rule.is_some() { self.rules.push(setting) } else { self.base = Some(setting) }
     }
 
-    /// The calls that a rule gives a value that `pick` chooses.
+    /// The calls for which a rule sets a value that passes `pick`.
     fn calls(&self, encoder: &mut Encoder<'_>, pick: impl Fn(&T) -> bool) -> Node {
         encoder
             .circuit
@@ -49,7 +49,7 @@ impl<'a> Settings<'a, u64> {
     }
 }
 
-/// Reads a bound, of which a lower one is tighter, from the base or a rule.
+/// Reads a bound from the base or a rule. A lower bound is stricter.
 type Bound<'f, 'a> = &'f dyn Fn(Option<&'a Rule>, &'a Permissions) -> Option<(u64, &'a Source)>;
 
 impl<'a> Comparison<'a> {
@@ -85,7 +85,7 @@ impl<'a> Comparison<'a> {
         let [old, new] = [self.old, self.new].map(|policy| {
             let mut settings = Settings::new();
             for (rule, (value, source)) in
-                holders(policy).filter_map(|(rule, own)| Some((rule, read(rule, own)?)))
+                permission_sets(policy).filter_map(|(rule, own)| Some((rule, read(rule, own)?)))
             {
                 settings.push(Setting { scope: encoder.scope(rule, false), value, source });
             }
@@ -102,8 +102,8 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    /// A value that is new for some call counts as a widening: it can change what a program loads.
-    /// The exception is taking git's user-wide config away, which `strict` needs.
+    /// A new `env.set` value counts as a widening, because it can change what a program loads. The one exception is
+    /// disabling git's global config, which the `strict` policy does.
     pub(super) fn settings(&mut self) -> Result<(), GaveUp> {
         let mut encoder = Encoder::new(None);
         let [old, new] = [self.old, self.new].map(|policy| templates(&mut encoder, policy));
@@ -142,7 +142,7 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    /// Calls `found` for each question that a call meets which the new policy does not forbid.
+    /// Calls `found` for each query that is met by a call which the new policy does not forbid.
     fn each_call<T>(
         &mut self,
         mut encoder: Encoder<'_>,
@@ -164,7 +164,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// Goals that are met just where an old line is in force and the new policy's bound is looser than it.
+/// Goals that are met exactly where an old line applies and the new policy's bound is looser.
 fn bound_questions(
     encoder: &mut Encoder<'_>,
     old: &Settings<'_, u64>,
@@ -213,7 +213,7 @@ fn templates<'a>(
     policy: &'a Policy,
 ) -> BTreeMap<&'a str, Settings<'a, &'a Template>> {
     let mut all = BTreeMap::new();
-    for (rule, permissions) in holders(policy) {
+    for (rule, permissions) in permission_sets(policy) {
         for (name, Sourced { value, source }) in &permissions.set {
             let setting = Setting { scope: encoder.scope(rule, true), value, source };
             all.entry(name.as_str()).or_insert_with(Settings::new).push(setting);

@@ -38,33 +38,9 @@ impl Change {
 /// What a call gains.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Effect {
-    /// Reading a file.
-    Read(Target),
-    /// Reading a masked copy of a denied file.
-    ReadMasked(Target),
-    /// Changing a file.
-    Write(Target),
-    /// Reaching a host.
-    Connect(Target),
-    /// Reaching a host at a private address.
-    ConnectPrivate(Target),
-    /// Reaching a Unix socket.
-    Socket(Target),
-    /// Seeing the user's value of a variable.
-    Env(Target),
-    /// Reaching a host without the proxy.
-    Forward(Target),
-    /// Serving the host's loopback at a port.
-    Publish(Target),
-    /// Signing with an SSH key in a namespace.
-    Sign(Target),
-    /// Logging in to a host with an SSH key.
-    Login(Target),
-    /// Changing a setting of the repository.
-    GitSetting(Target),
-    /// Making an HTTP request: `GET https://example.com/path`.
-    Request(Target),
-    /// Having a secret added to one.
+    /// An access. For [`Right::Secret`], the effect is [`Self::Secret`] instead.
+    Access(Right, Target),
+    /// Having a secret added to a request.
     Secret(Target, Secret),
     /// Running with a variable set to a value.
     Set(String, String),
@@ -80,21 +56,7 @@ impl Effect {
     /// The path, host, request or name that it is about.
     pub fn target(&self) -> Option<&Target> {
         match self {
-            Self::Read(target)
-            | Self::ReadMasked(target)
-            | Self::Write(target)
-            | Self::Connect(target)
-            | Self::ConnectPrivate(target)
-            | Self::Socket(target)
-            | Self::Env(target)
-            | Self::Forward(target)
-            | Self::Publish(target)
-            | Self::Sign(target)
-            | Self::Login(target)
-            | Self::GitSetting(target)
-            | Self::Request(target)
-            | Self::Secret(target, _)
-            | Self::Workspace(target) => Some(target),
+            Self::Access(_, target) | Self::Secret(target, _) | Self::Workspace(target) => Some(target),
             Self::Set(..) | Self::Decision(..) | Self::Limit(..) => None,
         }
     }
@@ -156,7 +118,7 @@ struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    /// Compares all that a ceiling bounds. `placing` is the policy that says where the workspace may lie.
+    /// Compares everything that a ceiling limits. `placing` is the policy that says where the workspace may be.
     fn run(old: &'a Policy, new: &'a Policy, placing: &Policy) -> Result<Self, GaveUp> {
         let workspaces = placing.workspaces().iter().map(|place| path_shape(&place.value)).collect();
         let mut comparison = Self { old, new, workspaces, changes: Vec::new(), known: HashMap::new() };
@@ -166,7 +128,7 @@ impl<'a> Comparison<'a> {
         Ok(comparison)
     }
 
-    /// The changes, first those that hold wherever things lie.
+    /// The changes, starting with those that hold for any values of the variables.
     fn finish(mut self) -> Vec<Change> {
         self.changes.sort_by_key(|change| change.conditions() > 0);
         self.changes

@@ -84,26 +84,16 @@ impl Linter<'_> {
     pub(super) fn rule(&mut self, rule: &Rule) {
         let name = &rule.name;
         if rule.why.is_none() {
-            self.report(
-                "missing-why",
-                &rule.source,
-                Some(rule),
-                format!("the rule `{name}` has no `why`"),
-                "say why it is needed",
-            );
+            let message = format!("the rule `{name}` has no `why`");
+            self.report("missing-why", &rule.source, Some(rule), message, "say why it is needed");
         }
         let is_shell = rule.tool.matches(SHELL_TOOL.as_bytes());
         let commands: Vec<_> = rule.commands.iter().flat_map(List::entries).collect();
         if rule.commands.is_some() && (commands.is_empty() || !is_shell) {
             let fix =
                 format!("`command` needs an entry without `!`, and applies only to the tool `{SHELL_TOOL}`");
-            self.report(
-                "dead-entry",
-                &rule.source,
-                Some(rule),
-                format!("the rule `{name}` matches no call"),
-                &fix,
-            );
+            let message = format!("the rule `{name}` matches no call");
+            self.report("dead-entry", &rule.source, Some(rule), message, &fix);
         }
         if !is_shell || rule.permissions.grants().next().is_none() {
             return;
@@ -116,13 +106,8 @@ impl Linter<'_> {
             let command = &entry.value;
             if INTERPRETERS.iter().any(|known| names(command, known)) {
                 let message = format!("`{command}` can run any code with this rule's grants");
-                self.report(
-                    "interpreter-grant",
-                    &entry.source,
-                    Some(rule),
-                    message,
-                    "grant to the program that needs it",
-                );
+                let fix = "grant to the program that needs it";
+                self.report("interpreter-grant", &entry.source, Some(rule), message, fix);
             } else if runs_workspace_code(command) {
                 let message =
                     format!("`{command}` runs code from the workspace, which gets this rule's grants");
@@ -141,10 +126,10 @@ impl Linter<'_> {
             for (name, value) in &rule.permissions.set {
                 let own = encoder.scope(Some(rule), true).node;
                 let others: &mut Vec<(&Template, Node)> = earlier.entry(name).or_default();
-                let rivals = encoder
+                let conflicting = encoder
                     .circuit
                     .any(others.iter().filter(|(v, _)| **v != value.value).map(|(_, node)| *node));
-                questions.push(([(own, true), (rivals, true)], rule, name, &value.source));
+                questions.push(([(own, true), (conflicting, true)], rule, name, &value.source));
                 others.push((&value.value, own));
             }
         }
@@ -153,13 +138,8 @@ impl Linter<'_> {
             if let Some(Witness { call, .. }) = witness(&mut solver, &goals, None)? {
                 let call = if call.words.is_empty() { call.tool } else { command_line(&call.words) };
                 let message = format!("`{call}` also matches an earlier rule that sets `{name}` otherwise");
-                self.report(
-                    "clashing-values",
-                    source,
-                    Some(rule),
-                    message,
-                    "keep their commands apart with `!`",
-                );
+                let fix = "keep their commands apart with `!`";
+                self.report("clashing-values", source, Some(rule), message, fix);
             }
         }
         Ok(())

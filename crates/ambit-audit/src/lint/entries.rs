@@ -6,7 +6,7 @@ use ambit_policy::model::{File, Key, PathExpr, Pattern};
 use ambit_policy::{Clause, Source};
 
 use super::Linter;
-use crate::encode::{Encoder, Entry, Part, holders};
+use crate::encode::{Encoder, Entry, Part, permission_sets};
 use crate::logic::{GaveUp, Node, Point, Solver, Sort, Style};
 use crate::right::{Right, names_an_address};
 
@@ -14,25 +14,25 @@ type Owners<'p, 'a> = HashMap<Node, Vec<(&'p Part<'a>, &'p Entry<'a>)>>;
 
 impl Linter<'_> {
     pub(super) fn entries(&mut self) -> Result<(), GaveUp> {
-        self.idle(Right::Read, &[Key::Read, Key::Deny])?;
-        self.idle(Right::Write, &[Key::Write, Key::DenyWrite])?;
-        self.idle(Right::Connect, &[Key::Connect, Key::DenyConnect])?;
-        self.idle(Right::Socket, &[Key::Sockets])?;
-        self.idle(Right::Env, &[Key::Pass])?;
+        self.ineffective(Right::Read, &[Key::Read, Key::Deny])?;
+        self.ineffective(Right::Write, &[Key::Write, Key::DenyWrite])?;
+        self.ineffective(Right::Connect, &[Key::Connect, Key::DenyConnect])?;
+        self.ineffective(Right::Socket, &[Key::Sockets])?;
+        self.ineffective(Right::Env, &[Key::Pass])?;
         for right in
             [Right::Forward, Right::Publish, Right::Request, Right::Sign, Right::Login, Right::GitSetting]
         {
             let own = &right.keys()[..1];
-            if holders(self.policy).any(|(_, permissions)| !permissions.list(own[0]).is_empty()) {
-                self.idle(right, own)?;
+            if permission_sets(self.policy).any(|(_, permissions)| !permissions.list(own[0]).is_empty()) {
+                self.ineffective(right, own)?;
             }
         }
-        Key::ALL.iter().for_each(|key| self.idle_exceptions(*key));
+        Key::ALL.iter().for_each(|key| self.ineffective_exceptions(*key));
         Ok(())
     }
 
     /// Finds the entries under `keys` that grant nothing, or that another entry covers.
-    fn idle(&mut self, right: Right, keys: &[Key]) -> Result<(), GaveUp> {
+    fn ineffective(&mut self, right: Right, keys: &[Key]) -> Result<(), GaveUp> {
         let mut encoder = Encoder::new(None);
         let side = encoder.side(self.policy, right);
         let always = [(encoder.calls(), true), (encoder.targets(right), true)];
@@ -42,7 +42,8 @@ impl Linter<'_> {
             let each = || parts.iter().flat_map(|part| part.entries.iter().map(move |entry| (part, entry)));
             let mut owners = Owners::new();
             each().for_each(|(part, entry)| owners.entry(entry.node).or_default().push((part, entry)));
-            // A file that extends another may well undo what that one says: that is not the other's fault.
+            // Report only the policy's own file. A parent's entry may be overridden on purpose by a file that
+            // extends it.
             let own = |entry: &Entry<'_>| {
                 self.policy.files().last().is_some_and(|file| file.name == entry.source.file)
             };
@@ -54,7 +55,7 @@ impl Linter<'_> {
                     let own = [(part.scope.node, true), (entry.node, true), (part.except, false)];
                     match solver.given(&own, |solver| solver.solve(Style::Apart))? {
                         Some(point) => self.shadowed(part, entry, &point, &owners),
-                        // An exception under another variable may be what gives the entry its use.
+                        // The entry may still take effect through an exception under another variable.
                         None if solver.given(&own, |solver| solver.find())?.is_some_and(|at| is_plausible(&at)) => {}
                         None => {
                             let message = format!("`{}` has no effect: all that it covers is taken away", entry.pattern);
@@ -69,18 +70,18 @@ impl Linter<'_> {
         Ok(())
     }
 
-    /// Reports `entry` if another covers it. Any that does also matches `point`, where `entry` is in force.
+    /// Reports `entry` if another entry covers it. Only entries that match `point`, where `entry` applies, can.
     fn shadowed(&mut self, part: &Part<'_>, entry: &Entry<'_>, point: &Point, owners: &Owners<'_, '_>) {
         let denies = entry.key.is_some_and(Key::denies);
-        let makes_idle = |(their, other): &&(&Part<'_>, &Entry<'_>)| {
+        let shadows = |(their, other): &&(&Part<'_>, &Entry<'_>)| {
             let same_calls = their.scope.rule.is_none()
                 || their.scope.rule.map(|r| &r.source) == part.scope.rule.map(|r| &r.source);
-            // Of two equal entries, the later is the idle one.
+            // Of two equal entries, report only the later one.
             let is_later_twin = other.source.file == entry.source.file
                 && other.source >= entry.source
                 && (other.key, &other.pattern, their.scope.node)
                     == (entry.key, &entry.pattern, part.scope.node);
-            // Repeating a parent's deny has a use: the parent's rules cannot lift it.
+            // Repeating a parent's deny is not redundant, because the parent's rules cannot lift the copy.
             let is_as_firm =
                 !denies || (other.source.file == entry.source.file && their.except == part.except);
             let reaches_less =
@@ -96,7 +97,7 @@ impl Linter<'_> {
                 && !has_gap()
         };
         let mut candidates = point.target_atoms().iter().filter_map(|atom| owners.get(atom)).flatten();
-        if let Some((_, other)) = candidates.find(makes_idle) {
+        if let Some((_, other)) = candidates.find(shadows) {
             let message =
                 format!("`{}` is already covered by `{}` ({})", entry.pattern, other.pattern, other.source);
             let fix = match entry.pattern {
@@ -115,9 +116,9 @@ impl Linter<'_> {
         clauses.flat_map(|clause| &clause.except).map(|exception| &exception.value)
     }
 
-    fn idle_exceptions(&mut self, key: Key) {
+    fn ineffective_exceptions(&mut self, key: Key) {
         let base = &self.policy.base().list(key).clauses;
-        for (rule, permissions) in holders(self.policy) {
+        for (rule, permissions) in permission_sets(self.policy) {
             let clauses = &permissions.list(key).clauses;
             // A file's own clause comes last, and holds its own exceptions alone.
             let own = clauses
@@ -149,7 +150,7 @@ impl Linter<'_> {
         }
     }
 
-    /// `pattern` with the example's values. What may be installed anywhere stands for everything.
+    /// `pattern` with the example's values. A variable that could be anywhere, such as `$SYSTEM`, becomes `/`.
     fn on_example(&self, pattern: &Pattern) -> Vec<Pattern> {
         let absolute = |segments| Pattern::Path(PathExpr { root: None, segments });
         match pattern {
@@ -161,8 +162,8 @@ impl Linter<'_> {
             }
             // Any file in a granted folder may turn out to hold a secret.
             _ if pattern.is_secrets() => {
-                let lists =
-                    holders(self.policy).flat_map(|(_, own)| [own.list(Key::Read), own.list(Key::Write)]);
+                let lists = permission_sets(self.policy)
+                    .flat_map(|(_, own)| [own.list(Key::Read), own.list(Key::Write)]);
                 let named =
                     lists.flat_map(|list| list.entries()).map(|entry| &entry.value).filter(|granted| {
                         matches!(
@@ -190,7 +191,7 @@ fn is_built_in(source: &Source) -> bool {
     File::is_built_in(&source.file)
 }
 
-/// Whether a point does without having the workspace inside something else, such as `~/.ssh`.
+/// Whether a point holds without putting the workspace inside another pattern, such as `~/.ssh`.
 fn is_plausible(point: &Point) -> bool {
     point.sequence(Sort::Target).marks.iter().all(|(variable, _)| *variable != "WORKSPACE")
 }

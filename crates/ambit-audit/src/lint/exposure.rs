@@ -5,7 +5,7 @@ use ambit_policy::{Glob, SHELL_TOOL};
 
 use super::{EXAMPLE_HOME, EXAMPLE_WORKSPACE, Linter};
 use crate::command_line;
-use crate::encode::{Encoder, Entry, holders};
+use crate::encode::{Encoder, Entry, permission_sets};
 use crate::logic::{GaveUp, NEVER, Solver};
 use crate::right::Right;
 use crate::witness::{Witness, witness};
@@ -59,7 +59,8 @@ const STARTUP_FILES: &[&str] = &[
     ".envrc",
 ];
 
-/// Variables that hold secrets. A wildcard is judged by these, since `LC_*` could match `LC_TOKEN`.
+/// Well-known secret variables. A wildcard is checked against these only, or `LC_*` would be flagged for
+/// `LC_TOKEN`.
 const SECRET_VARIABLES: &[&str] = &[
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
@@ -78,7 +79,7 @@ const SECRET_VARIABLES: &[&str] = &[
 /// What the name of any other secret looks like.
 const SECRET_NAMES: &[&str] = &["*TOKEN", "*SECRET*", "*PASSWORD*", "*_KEY", "*APIKEY"];
 
-/// Targets that no call should have a right to.
+/// Targets that no call should be able to access.
 struct Hazard {
     lint: &'static str,
     right: Right,
@@ -142,7 +143,8 @@ impl Linter<'_> {
     }
 
     fn secret_variables(&self) -> Vec<Pattern> {
-        let passed = holders(self.policy).flat_map(|(_, permissions)| permissions.list(Key::Pass).entries());
+        let passed =
+            permission_sets(self.policy).flat_map(|(_, permissions)| permissions.list(Key::Pass).entries());
         let named = passed.filter_map(|entry| match &entry.value {
             Pattern::Name(glob) => glob.as_literal(),
             _ => None,
@@ -180,13 +182,13 @@ impl Linter<'_> {
             (encoder.forbidden(policy), false),
         ];
 
-        // Where an exception lets the access through, the exception is at fault, and not the grant.
+        // If an exception allows the access, report the exception rather than the grant.
         let lifts = side.lifts.iter().map(|part| (part, NEVER));
-        let suspects = lifts.chain(side.grants.iter().map(|part| (part, lifted)));
-        // The exceptions of the built-in policies, such as `.env.example`, are not the user's to answer for.
+        let candidates = lifts.chain(side.grants.iter().map(|part| (part, lifted)));
+        // Do not report the built-in policies' exceptions, such as `.env.example`, which the user cannot edit.
         let is_judged = |entry: &&Entry<'_>| !entry.is_exception || !File::is_built_in(&entry.source.file);
         Solver::new(&encoder.circuit, &[]).given(&goals, |solver| {
-            for (part, excused) in suspects {
+            for (part, excused) in candidates {
                 let goals = [(part.scope.node, true), (part.except, false), (excused, false)];
                 solver.given(&goals, |solver| {
                     for entry in part.entries.iter().filter(is_judged) {

@@ -1,4 +1,4 @@
-//! Things in a policy that a reviewer should look at twice.
+//! Lints: entries of a policy that are risky or have no effect.
 
 mod commands;
 mod entries;
@@ -12,7 +12,7 @@ use ambit_policy::model::{Key, Pattern, Rule};
 use ambit_policy::{CREDENTIALS, Diagnostic, LOOPBACK_NAMES, Policy, Source, Variables};
 
 pub(crate) use self::commands::INTERPRETERS;
-use crate::encode::holders;
+use crate::encode::permission_sets;
 use crate::logic::GaveUp;
 
 /// The name of each lint, which never changes, and what it finds.
@@ -47,11 +47,12 @@ pub struct Finding {
     pub waived: Option<String>,
 }
 
-/// Runs every lint. `path` has the user's own folders on `PATH`, as patterns, beside the usual ones.
+/// Runs every lint. `path` holds the folders on the user's `PATH`, which are checked as well as the usual ones.
 pub fn lint(policy: &Policy, path: &[Pattern]) -> Result<Vec<Finding>, GaveUp> {
     let mut linter = Linter { policy, example: example(), findings: Vec::new(), seen: HashSet::new() };
     linter.exposure(path)?;
-    // Before `entries`, which has a vaguer word for some of the same places.
+    // This must run before `entries`: each position gets one finding per lint, and this one's message is more
+    // specific.
     linter.names();
     linter.entries()?;
     linter.clashes()?;
@@ -72,7 +73,8 @@ struct Linter<'a> {
 const EXAMPLE_HOME: &str = "/home/user";
 const EXAMPLE_WORKSPACE: &str = "/workspaces/project";
 
-/// An ordinary machine. Judged for every legal value, any grant of `$WORKSPACE` could reach anything.
+/// The variables of a typical machine. Over every legal value, a grant of `$WORKSPACE` could reach anything, and
+/// every policy would be flagged.
 fn example() -> Variables {
     let git = format!("{EXAMPLE_WORKSPACE}/.git");
     let paths: &[(&str, &[&str])] = &[
@@ -98,7 +100,7 @@ fn example() -> Variables {
 }
 
 impl Linter<'_> {
-    /// Notes a finding, once for each lint and place. `rule` is the rule that the place is in.
+    /// Records a finding, once for each lint and position. `rule` is the rule that contains the position.
     fn report(
         &mut self,
         lint: &'static str,
@@ -110,7 +112,7 @@ impl Linter<'_> {
         if !self.seen.insert((lint, source.clone())) {
             return;
         }
-        let files = self.policy.files().iter().filter(|file| file.lineage.contains(&source.file));
+        let files = self.policy.files().iter().filter(|file| file.ancestry.contains(&source.file));
         let mut waivers = rule.map(|rule| &rule.waivers).into_iter().chain(files.map(|file| &file.waivers));
         let waived = waivers.find_map(|waivers| waivers.get(lint)).map(|reason| reason.value.clone());
         let place = if rule.is_some() { "to the rule" } else { "at the top of the file" };
@@ -121,7 +123,7 @@ impl Linter<'_> {
     }
 
     fn hosts(&mut self) {
-        for (rule, permissions) in holders(self.policy) {
+        for (rule, permissions) in permission_sets(self.policy) {
             let lists = [Key::Connect, Key::Forward, Key::Login, Key::Http].map(|key| permissions.list(key));
             for entry in lists.into_iter().flat_map(|list| list.entries()) {
                 let (host, is_exposed) = match &entry.value {

@@ -1,10 +1,10 @@
-//! Lints on words that the language takes freely, though only a few of them mean anything.
+//! Lints on methods, tools and git settings, for which the parser accepts any word.
 
 use ambit_policy::model::{Key, Pattern, Rule};
 use ambit_policy::{Glob, HARMLESS_GIT_SETTINGS, SHELL_TOOL, Source, suggestion};
 
 use super::Linter;
-use crate::encode::holders;
+use crate::encode::permission_sets;
 
 const METHODS: &[&str] = &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
@@ -13,7 +13,7 @@ const RARE_METHODS: &str = "ACL BASELINE-CONTROL BIND CHECKIN CHECKOUT COPY LABE
     MKCALENDAR MKCOL MKREDIRECTREF MKWORKSPACE MOVE ORDERPATCH PROPFIND PROPPATCH QUERY REBIND REPORT SEARCH TRACE \
     UNBIND UNCHECKOUT UNLINK UNLOCK UPDATE UPDATEREDIRECTREF VERSION-CONTROL";
 
-/// The tools that are put to a policy's rules.
+/// The tools whose calls are checked against a policy's rules.
 const TOOLS: &[&str] = &[
     "apply_patch",
     "delegate",
@@ -30,7 +30,7 @@ const TOOLS: &[&str] = &[
 
 impl Linter<'_> {
     pub(super) fn names(&mut self) {
-        for (rule, permissions) in holders(self.policy) {
+        for (rule, permissions) in permission_sets(self.policy) {
             // Each entry of a table has all its methods.
             for entry in permissions.list(Key::Http).clauses.iter().filter_map(|table| table.include.first())
             {
@@ -44,7 +44,7 @@ impl Linter<'_> {
                 self.tool(&rule.tool, &rule.source, Some(rule));
             }
         }
-        // What does not exist is refused, so a misspelt test passes and shows nothing.
+        // An unknown name is always refused, so a `cannot` test with a typo would pass without proving anything.
         for test in self.policy.tests() {
             self.tool(&Glob::literal(&test.tool), &test.source, None);
             for probe in test.can.iter().chain(&test.cannot) {

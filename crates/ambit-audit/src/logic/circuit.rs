@@ -1,4 +1,4 @@
-//! Sets of points, built from patterns. Equal sets that are built alike are one node.
+//! Sets of points, built from patterns. Sets with the same structure share one node.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
@@ -12,26 +12,26 @@ pub type Node = usize;
 /// The empty set.
 pub const NEVER: Node = 0;
 
-/// No gate holds unless some atom does, so a point is judged from its few true atoms upwards.
+/// An operator can hold only if some atom does, so evaluation starts from the few true atoms and works upwards.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Gate {
+pub enum Operator {
     /// The pattern at this index.
     Atom(usize),
     Any(Vec<Node>),
     Both(Node, Node),
-    /// The first, less the second.
+    /// The first, minus the second.
     Unless(Node, Node),
 }
 
 pub struct Circuit {
-    pub(super) gates: Vec<Gate>,
+    pub(super) operators: Vec<Operator>,
     pub(super) atoms: Vec<(Sort, Shape)>,
     /// For each node, about how many atoms could make it hold.
     pub(super) widths: Vec<usize>,
     tries: [Trie; 2],
-    /// For each node, the gates that may hold because it does.
+    /// For each node, the operators that may hold because it does.
     users: Vec<Vec<Node>>,
-    known: HashMap<Gate, Node>,
+    known: HashMap<Operator, Node>,
 }
 
 /// The few nodes that hold at a point, in order, each with a part that makes it hold.
@@ -48,7 +48,7 @@ impl Holding {
 impl Circuit {
     pub fn new() -> Self {
         Self {
-            gates: vec![Gate::Any(Vec::new())],
+            operators: vec![Operator::Any(Vec::new())],
             atoms: Vec::new(),
             widths: vec![0],
             tries: Default::default(),
@@ -58,10 +58,10 @@ impl Circuit {
     }
 
     pub fn atom(&mut self, sort: Sort, shape: Shape) -> Node {
-        let unused = self.gates.len();
+        let unused = self.operators.len();
         let node = *self.tries[sort as usize].slot(&shape).get_or_insert(unused);
         if node == unused {
-            self.push(Gate::Atom(self.atoms.len()), 1, &[]);
+            self.push(Operator::Atom(self.atoms.len()), 1, &[]);
             self.atoms.push((sort, shape));
         }
         node
@@ -75,26 +75,27 @@ impl Circuit {
             [] => NEVER,
             [only] => only,
             _ => self.shared(
-                Gate::Any(parts.clone()),
+                Operator::Any(parts.clone()),
                 parts.iter().map(|part| self.widths[*part]).sum(),
                 &parts,
             ),
         }
     }
 
-    /// Put the set that holds less often first.
+    /// The intersection. Pass the set that holds less often as `a`, because only `a` triggers evaluation of this
+    /// gate.
     pub fn both(&mut self, a: Node, b: Node) -> Node {
         if a == NEVER || b == NEVER {
             return NEVER;
         }
-        self.shared(Gate::Both(a, b), self.widths[a].min(self.widths[b]), &[a])
+        self.shared(Operator::Both(a, b), self.widths[a].min(self.widths[b]), &[a])
     }
 
     pub fn unless(&mut self, a: Node, b: Node) -> Node {
         match (a, b) {
             _ if a == NEVER || a == b => NEVER,
             (_, NEVER) => a,
-            _ => self.shared(Gate::Unless(a, b), self.widths[a], &[a]),
+            _ => self.shared(Operator::Unless(a, b), self.widths[a], &[a]),
         }
     }
 
@@ -108,10 +109,10 @@ impl Circuit {
         let (mut holding, mut work) = (Holding::default(), 0);
         while let Some(Reverse((node, part))) = queue.pop() {
             work += 5;
-            let holds = match self.gates[node] {
-                Gate::Atom(_) | Gate::Any(_) => true,
-                Gate::Both(_, b) => holding.reason(b).is_some(),
-                Gate::Unless(_, b) => holding.reason(b).is_none(),
+            let holds = match self.operators[node] {
+                Operator::Atom(_) | Operator::Any(_) => true,
+                Operator::Both(_, b) => holding.reason(b).is_some(),
+                Operator::Unless(_, b) => holding.reason(b).is_none(),
             };
             if holds && holding.reason(node).is_none() {
                 holding.0.push((node, part));
@@ -121,18 +122,18 @@ impl Circuit {
         (holding, work)
     }
 
-    fn shared(&mut self, gate: Gate, width: usize, causes: &[Node]) -> Node {
-        let unused = self.gates.len();
-        let node = *self.known.entry(gate.clone()).or_insert(unused);
+    fn shared(&mut self, operator: Operator, width: usize, causes: &[Node]) -> Node {
+        let unused = self.operators.len();
+        let node = *self.known.entry(operator.clone()).or_insert(unused);
         if node == unused {
-            self.push(gate, width, causes);
+            self.push(operator, width, causes);
         }
         node
     }
 
-    fn push(&mut self, gate: Gate, width: usize, causes: &[Node]) {
-        causes.iter().for_each(|cause| self.users[*cause].push(self.gates.len()));
-        self.gates.push(gate);
+    fn push(&mut self, operator: Operator, width: usize, causes: &[Node]) {
+        causes.iter().for_each(|cause| self.users[*cause].push(self.operators.len()));
+        self.operators.push(operator);
         self.widths.push(width);
         self.users.push(Vec::new());
     }

@@ -5,8 +5,11 @@
 //! at which given nodes hold or fail: it takes the most general point that fits what it has assumed
 //! ([`search`]), sees which atoms would have to change, and tries each in turn.
 //!
-//! Building one automaton for a whole policy can take exponential space. This way, only the few
-//! patterns that must match steer the search, and all the others are followed along as one [`trie`].
+//! One automaton for a whole policy can take exponential space. Here only the few patterns that must match steer
+//! the search, and all the others are tracked together in one [`trie`].
+//!
+//! This is written by hand because an exact diff needs the structure of each pattern, which glob and regex crates
+//! hide.
 
 mod circuit;
 mod search;
@@ -54,7 +57,7 @@ pub struct Sequence {
 )]
 pub struct GaveUp;
 
-/// Work that may still be done, in units of some ten nanoseconds.
+/// The remaining work, in units of roughly ten nanoseconds.
 #[derive(Debug)]
 struct Budget(usize);
 

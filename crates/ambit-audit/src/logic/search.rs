@@ -1,4 +1,4 @@
-//! The shortest sequence that some patterns match and others do not.
+//! Finds the shortest sequence that some patterns match and others do not.
 //!
 //! This is a breadth-first walk of a product automaton. It need try only the most general names, those
 //! with [`FRESH`] wherever the required patterns leave a choice: a pattern that matches such a name
@@ -12,7 +12,7 @@ use ambit_policy::{Glob, SINGLE_PATH_VARIABLES, Segment};
 use super::trie::{States, Trie};
 use super::{Budget, FRESH, GaveUp, Node, Sequence, Shape};
 
-/// Which values variables may take. The first two are for finding a witness that reads well.
+/// Which values variables may take. The first two are restrictions that give a more readable witness.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
     /// No variable lies within another, or within a path that a pattern spells out.
@@ -39,7 +39,7 @@ type Progress = Vec<Option<usize>>;
 struct State {
     progress: Progress,
     others: States,
-    /// Whether the workspace or the home folder may be marked here.
+    /// Whether the sequence so far may be the value of `$WORKSPACE`, and of `$HOME`.
     may_be_workspace: bool,
     may_be_home: bool,
     at_start: bool,
@@ -90,7 +90,7 @@ impl Search<'_> {
         state.progress[index] == Some(self.required[index].steps.len())
     }
 
-    /// The ways to give a variable the sequence so far as a value.
+    /// The moves that make the sequence so far the value of a variable.
     fn marks(&self, state: &State) -> Vec<(State, Move)> {
         let is_marked = |name| {
             self.required
@@ -127,7 +127,7 @@ impl Search<'_> {
         moves
     }
 
-    /// Adds the ways to go on by one name.
+    /// Adds the moves that append one name.
     fn names(
         &self,
         state: &State,
@@ -185,7 +185,7 @@ fn retrace(queue: &[(State, Option<(usize, Move)>)], mut at: usize) -> Sequence 
     sequence
 }
 
-/// One name for each way to line `globs` up, with [`FRESH`] wherever all of them are at a star.
+/// One name for each way to align `globs`, with [`FRESH`] wherever all of them are at a star.
 fn general_names(globs: &[&Glob], budget: &mut Budget) -> Result<BTreeSet<String>, GaveUp> {
     if let Some(name) = globs.iter().find_map(|glob| glob.as_literal()) {
         let fits = globs.iter().all(|glob| glob.matches(name.as_bytes()));
@@ -216,7 +216,7 @@ fn general_names(globs: &[&Glob], budget: &mut Budget) -> Result<BTreeSet<String
             rests[index] = &rests[index][FRESH.len()..];
             open.push((rests, name.clone()));
         }
-        // Or the stars take in the character that all the other globs want.
+        // Or the stars consume the character that all the other globs need next.
         if let Some(wanted) = rests.iter().find(|rest| !is_at_star(rest)).and_then(|rest| rest.chars().next())
         {
             let after = rests
@@ -228,7 +228,7 @@ fn general_names(globs: &[&Glob], budget: &mut Budget) -> Result<BTreeSet<String
     Ok(names)
 }
 
-/// Whether it is plain at a glance that no sequence matches both.
+/// A quick test that no sequence matches both. `false` means that it could not tell.
 pub fn clash(a: &Shape, b: &Shape) -> bool {
     let start_together = a.root == b.root && a.root.is_none_or(|root| SINGLE_PATH_VARIABLES.contains(&root));
     let mut fixed = a.steps.iter().zip(&b.steps).map_while(|steps| match steps {

@@ -1,17 +1,17 @@
 //! Finding a point at which given nodes hold or fail.
 
-use super::circuit::{Gate, Holding};
+use super::circuit::{Holding, Operator};
 use super::search::{Search, Style, clash};
 use super::{Budget, Circuit, GaveUp, Node, Sequence, Shape, Sort};
 
-/// Work allowed for all the questions put to one solver, for any one of them, and for a better witness.
+/// The work allowed for all queries to one solver, for any one query, and for simplifying a witness.
 const TOTAL_WORK: usize = 1_000_000_000;
 const QUESTION_WORK: usize = 30_000_000;
-const POLISH_WORK: usize = 30_000;
+const SIMPLIFY_WORK: usize = 30_000;
 const MAX_DEPTH: usize = 400;
 
 /// Atoms of which one must change: the node of each, and its index among the atoms.
-type Culprits = Vec<(Node, usize)>;
+type Blamed = Vec<(Node, usize)>;
 
 /// A call and a target, indexed by [`Sort`], and what holds there.
 #[derive(Clone, Debug, Default)]
@@ -58,7 +58,7 @@ impl<'a> Solver<'a> {
             circuit,
             workspaces,
             goals: Vec::new(),
-            assumed: vec![None; circuit.gates.len()],
+            assumed: vec![None; circuit.operators.len()],
             trail: Vec::new(),
             required: Vec::new(),
             contradicted: false,
@@ -82,14 +82,14 @@ impl<'a> Solver<'a> {
         self.solve_within(style, QUESTION_WORK)
     }
 
-    /// A point that meets the goals for some legal values of the variables, and as plain a one as is near.
+    /// A point that meets the goals for some legal values of the variables, simplified if that is cheap.
     pub fn find(&mut self) -> Result<Option<Point>, GaveUp> {
         let Some(point) = self.solve(Style::Legal)? else { return Ok(None) };
         if point.sequence(Sort::Target).marks.is_empty() || self.roots_agree(&point) {
             return Ok(Some(point));
         }
         let mut plainer = [Style::Apart, Style::OwnHome].into_iter();
-        Ok(plainer.find_map(|style| self.solve_within(style, POLISH_WORK).ok().flatten()).or(Some(point)))
+        Ok(plainer.find_map(|style| self.solve_within(style, SIMPLIFY_WORK).ok().flatten()).or(Some(point)))
     }
 
     /// `point` with another name at `index`, if that meets the goals too.
@@ -100,7 +100,7 @@ impl<'a> Solver<'a> {
         self.goals.iter().all(|&(node, value)| point.holds(node) == value).then_some(point)
     }
 
-    /// Whether one variable alone has a value, and nothing is asked of that value.
+    /// Whether exactly one variable has a value, and that value is unconstrained.
     fn roots_agree(&self, point: &Point) -> bool {
         let target = point.sequence(Sort::Target);
         matches!(target.marks[..], [(_, 1)]) && target.names[0] == super::FRESH
@@ -108,9 +108,9 @@ impl<'a> Solver<'a> {
 
     /// Adds a goal, and assumes at once all that follows from it without a choice.
     fn require(&mut self, node: Node, value: bool) {
-        match (&self.circuit.gates[node], value) {
-            (&Gate::Both(a, b), true) => [a, b].into_iter().for_each(|part| self.require(part, true)),
-            (&Gate::Unless(a, b), true) => {
+        match (&self.circuit.operators[node], value) {
+            (&Operator::Both(a, b), true) => [a, b].into_iter().for_each(|part| self.require(part, true)),
+            (&Operator::Unless(a, b), true) => {
                 [(a, true), (b, false)].into_iter().for_each(|(n, v)| self.require(n, v))
             }
             _ => {
@@ -127,9 +127,9 @@ impl<'a> Solver<'a> {
         }
         self.assumed[node] = Some(value);
         self.trail.push(node);
-        match (&self.circuit.gates[node], value) {
-            (&Gate::Atom(atom), true) => self.required.push(atom),
-            (Gate::Any(parts), false) => parts.iter().for_each(|part| self.assume(*part, false)),
+        match (&self.circuit.operators[node], value) {
+            (&Operator::Atom(atom), true) => self.required.push(atom),
+            (Operator::Any(parts), false) => parts.iter().for_each(|part| self.assume(*part, false)),
             _ => {}
         }
     }
@@ -172,10 +172,11 @@ impl<'a> Solver<'a> {
         if depth == MAX_DEPTH {
             return Err(GaveUp);
         }
-        let mut culprits = Vec::new();
-        self.blame_parts(goal, &point, &mut culprits, budget)?;
+        let mut blamed = Vec::new();
+        self.blame_parts(goal, &point, &mut blamed, budget)?;
 
-        // For a plain witness, first the patterns that need no further variable, then those in the workspace.
+        // To keep the witness simple, try the patterns that need no new variable first, then those in the
+        // workspace.
         let roots: Vec<_> = self.shapes(Sort::Target).filter_map(|shape| shape.root).collect();
         let atoms = &self.circuit.atoms;
         let distance = |atom: usize| match atoms[atom].1.root.filter(|root| !roots.contains(root)) {
@@ -183,12 +184,11 @@ impl<'a> Solver<'a> {
             Some("WORKSPACE") => 1,
             Some(_) => 2,
         };
-        let culprits =
-            (0..3).flat_map(|rank| culprits.iter().filter(move |(_, atom)| distance(*atom) == rank));
+        let blamed = (0..3).flat_map(|rank| blamed.iter().filter(move |(_, atom)| distance(*atom) == rank));
 
         let before = (self.trail.len(), self.required.len());
         let mut answer = Ok(None);
-        for &(node, atom) in culprits {
+        for &(node, atom) in blamed {
             let (sort, shape) = &self.circuit.atoms[atom];
             let was = point.holds(node);
             if self.assumed[node].is_some() || (!was && self.shapes(*sort).any(|other| clash(shape, other))) {
@@ -212,13 +212,7 @@ impl<'a> Solver<'a> {
     }
 
     /// Collects atoms of which one must change for `node` to change, unless it is assumed to stay.
-    fn blame(
-        &self,
-        node: Node,
-        point: &Point,
-        out: &mut Culprits,
-        budget: &mut Budget,
-    ) -> Result<(), GaveUp> {
+    fn blame(&self, node: Node, point: &Point, out: &mut Blamed, budget: &mut Budget) -> Result<(), GaveUp> {
         budget.spend(1)?;
         if self.is_settled(node, point) { Ok(()) } else { self.blame_parts(node, point, out, budget) }
     }
@@ -227,16 +221,16 @@ impl<'a> Solver<'a> {
         &self,
         node: Node,
         point: &Point,
-        out: &mut Culprits,
+        out: &mut Blamed,
         budget: &mut Budget,
     ) -> Result<(), GaveUp> {
-        match (&self.circuit.gates[node], point.holding.reason(node)) {
-            (&Gate::Atom(atom), _) => out.push((node, atom)),
-            (Gate::Any(_), Some(part)) => self.blame(part, point, out, budget)?,
-            (Gate::Any(parts), None) => {
+        match (&self.circuit.operators[node], point.holding.reason(node)) {
+            (&Operator::Atom(atom), _) => out.push((node, atom)),
+            (Operator::Any(_), Some(part)) => self.blame(part, point, out, budget)?,
+            (Operator::Any(parts), None) => {
                 parts.iter().try_for_each(|part| self.blame(*part, point, out, budget))?
             }
-            (&(Gate::Both(a, b) | Gate::Unless(a, b)), Some(_)) => {
+            (&(Operator::Both(a, b) | Operator::Unless(a, b)), Some(_)) => {
                 [a, b].into_iter().try_for_each(|part| self.blame(part, point, out, budget))?;
             }
             (_, None) => self.blame(self.obstacle(node, point), point, out, budget)?,
@@ -250,9 +244,9 @@ impl<'a> Solver<'a> {
 
     /// Of the parts that keep an intersection or a difference from holding, the one with fewer ways to change.
     fn obstacle(&self, node: Node, point: &Point) -> Node {
-        let parts = match self.circuit.gates[node] {
-            Gate::Both(a, b) => [(b, true), (a, true)],
-            Gate::Unless(a, b) => [(b, false), (a, true)],
+        let parts = match self.circuit.operators[node] {
+            Operator::Both(a, b) => [(b, true), (a, true)],
+            Operator::Unless(a, b) => [(b, false), (a, true)],
             _ => return node,
         };
         let wrong = parts.into_iter().filter(|&(part, wanted)| point.holds(part) != wanted);
@@ -261,11 +255,13 @@ impl<'a> Solver<'a> {
 
     /// About how many atoms `blame` would collect.
     fn cost(&self, node: Node, point: &Point) -> usize {
-        match (&self.circuit.gates[node], point.holding.reason(node)) {
+        match (&self.circuit.operators[node], point.holding.reason(node)) {
             _ if self.is_settled(node, point) => 0,
-            (Gate::Atom(_), _) | (Gate::Any(_), None) => self.circuit.widths[node],
-            (Gate::Any(_), Some(part)) => self.cost(part, point),
-            (&(Gate::Both(a, b) | Gate::Unless(a, b)), Some(_)) => self.cost(a, point) + self.cost(b, point),
+            (Operator::Atom(_), _) | (Operator::Any(_), None) => self.circuit.widths[node],
+            (Operator::Any(_), Some(part)) => self.cost(part, point),
+            (&(Operator::Both(a, b) | Operator::Unless(a, b)), Some(_)) => {
+                self.cost(a, point) + self.cost(b, point)
+            }
             (_, None) => self.cost(self.obstacle(node, point), point),
         }
     }

@@ -18,12 +18,12 @@ pub struct Trie {
 #[derive(Default)]
 struct State {
     literals: HashMap<String, usize>,
-    /// Filed under their longest piece, which any name that they match must hold.
+    /// Indexed by their longest literal piece, which every name that they match must contain.
     globs: HashMap<Vec<u8>, Vec<(Glob, usize)>>,
     piece_lengths: BTreeSet<usize>,
     /// Where a `**` leads.
     any: Option<usize>,
-    /// Whether a `**` led here, so that any name may be passed over.
+    /// Whether a `**` led here, so that any name can be skipped.
     loops: bool,
     /// The pattern that ends here.
     atom: Option<Node>,

@@ -1,4 +1,4 @@
-//! Changes with what a rule does to several commands said once.
+//! A text report that merges the same change to several commands into one entry.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -9,7 +9,7 @@ use super::sentence::{Between, sentence, side, subject};
 use super::{plain, text};
 use crate::Change;
 
-/// The changes between two versions, as [`text`] has them, but commands that change alike share one entry.
+/// Like [`text`] for two versions, except that commands with the same changes share one entry.
 pub fn by_rule(changes: &[Change]) -> String {
     let alike = gather(changes, |change| (change.wider, rules(change), effect(change)));
     let groups = gather(alike, |alike| (alike[0].wider, rules(alike[0]), subjects(alike)));

@@ -38,7 +38,7 @@ pub fn junit(suites: &[(String, Vec<TestResult>)]) -> String {
 }
 
 fn escape(text: &str) -> String {
-    // XML has no way to write these two.
+    // XML cannot represent these two characters, even as references.
     let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

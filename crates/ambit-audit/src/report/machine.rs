@@ -75,19 +75,7 @@ fn place(source: &Source) -> Value {
 
 fn kind(effect: &Effect) -> &'static str {
     match effect {
-        Effect::Read(_) => "read",
-        Effect::Write(_) => "write",
-        Effect::Connect(_) => "connect",
-        Effect::ConnectPrivate(_) => "private",
-        Effect::Socket(_) => "socket",
-        Effect::Env(_) => "env",
-        Effect::Forward(_) => "forward",
-        Effect::ReadMasked(_) => "read-masked",
-        Effect::Publish(_) => "publish",
-        Effect::Sign(_) => "sign",
-        Effect::Login(_) => "login",
-        Effect::GitSetting(_) => "configure",
-        Effect::Request(_) => "request",
+        Effect::Access(right, _) => right.words().0,
         Effect::Secret(..) => "secret",
         Effect::Set(..) => "set",
         Effect::Decision(..) => "decision",

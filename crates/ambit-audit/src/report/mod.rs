@@ -107,7 +107,8 @@ fn plain(text: &str) -> String {
     format!("`{}`", printable(text))
 }
 
-/// Inside a code span Markdown reads no links, tags or mentions. The fence outnumbers any backticks.
+/// Quotes text as a code span, in which Markdown ignores links, tags and mentions. The fence is longer than any run
+/// of backticks in the text.
 fn code_span(text: &str) -> String {
     let text = printable(text);
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);

@@ -1,11 +1,11 @@
-//! A change in words. Whatever comes from a policy passes through `code`, which keeps it text.
+//! Describes a change in a sentence. All text from a policy goes through `code`, so that it cannot inject markup.
 
 use ambit_policy::model::Limit;
 use ambit_policy::{Decision, SHELL_TOOL};
 
 use crate::{Cause, Change, Effect, Target, command_line};
 
-/// Sets text from a policy apart, in one format.
+/// Quotes text from a policy, in one output format.
 pub type Code = fn(&str) -> String;
 
 /// What the two policies of a comparison are to each other.
@@ -41,19 +41,7 @@ pub fn sentence(change: &Change, between: Between, code: Code) -> String {
         format!("{who}{verb} {rest} ({unlike} {before})")
     };
     match &change.effect {
-        Effect::Read(target) => can("read", target),
-        Effect::ReadMasked(target) => can("read a masked copy of", target),
-        Effect::Write(target) => can("write", target),
-        Effect::Connect(target) => can("connect to", target),
-        Effect::ConnectPrivate(target) => can("reach a private address through", target),
-        Effect::Socket(target) => can("connect to the socket", target),
-        Effect::Env(target) => can("see the variable", target),
-        Effect::Forward(target) => can("connect without the proxy to", target),
-        Effect::Publish(target) => can("serve your own loopback at port", target),
-        Effect::Sign(target) => can("sign with your SSH keys for", target),
-        Effect::Login(target) => can("log in with your SSH keys to", target),
-        Effect::GitSetting(target) => can("change the git setting", target),
-        Effect::Request(target) => can("request", target),
+        Effect::Access(right, target) => can(right.words().1, target),
         Effect::Secret(target, secret) => can(&format!("send {} with", code(&secret.to_string())), target),
         Effect::Workspace(target) => format!("the workspace can{now} be {}", at(target)),
         Effect::Set(name, value) => format!("{who}{now} runs with {}", code(&format!("{name}={value}"))),

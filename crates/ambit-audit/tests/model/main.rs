@@ -9,7 +9,7 @@ mod http;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ambit_audit::{Effect, Target, widenings};
+use ambit_audit::{Effect, Right, Target, widenings};
 use ambit_policy::{Access, Policy, Program, Variables};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -410,33 +410,37 @@ fn reported(old: &Files, new: &Files) -> Vec<&'static str> {
             gained(keys, target, access, &|text| glob(text.as_bytes(), target.literal.as_bytes()))
         };
         match &change.effect {
-            Effect::Read(target) => (file(READ, target, Access::Read(Path::new(&target.literal))), "read").1,
-            Effect::Write(target) => {
+            Effect::Access(Right::Read, target) => {
+                (file(READ, target, Access::Read(Path::new(&target.literal))), "read").1
+            }
+            Effect::Access(Right::Write, target) => {
                 (file(WRITE, target, Access::Write(Path::new(&target.literal))), "write").1
             }
-            Effect::Env(target) => (word(ENV, target, Access::Env(&target.literal)), "env").1,
-            Effect::Sign(target) => (word(SIGN, target, Access::Sign(&target.literal)), "sign").1,
-            Effect::GitSetting(target) => {
+            Effect::Access(Right::Env, target) => (word(ENV, target, Access::Env(&target.literal)), "env").1,
+            Effect::Access(Right::Sign, target) => {
+                (word(SIGN, target, Access::Sign(&target.literal)), "sign").1
+            }
+            Effect::Access(Right::GitSetting, target) => {
                 (word(CONFIGURE, target, Access::GitSetting(&target.literal)), "configure").1
             }
-            Effect::Publish(target) => {
+            Effect::Access(Right::Publish, target) => {
                 (word(PUBLISH, target, Access::Publish(target.literal.parse().unwrap())), "publish").1
             }
-            Effect::Connect(target)
-            | Effect::ConnectPrivate(target)
-            | Effect::Forward(target)
-            | Effect::Login(target) => {
+            Effect::Access(Right::Connect, target)
+            | Effect::Access(Right::Private, target)
+            | Effect::Access(Right::Forward, target)
+            | Effect::Access(Right::Login, target) => {
                 let (host, port) =
                     target.literal.split_once(':').map(|(host, port)| (host, port.parse().unwrap())).unwrap();
                 let (keys, access, kind) = match &change.effect {
-                    Effect::Connect(_) => (CONNECT, Access::Connect(host, port), "connect"),
-                    Effect::Forward(_) => (FORWARD, Access::Forward(host, port), "forward"),
-                    Effect::Login(_) => (LOGIN, Access::Login(host, port), "login"),
+                    Effect::Access(Right::Connect, _) => (CONNECT, Access::Connect(host, port), "connect"),
+                    Effect::Access(Right::Forward, _) => (FORWARD, Access::Forward(host, port), "forward"),
+                    Effect::Access(Right::Login, _) => (LOGIN, Access::Login(host, port), "login"),
                     _ => (PRIVATE, Access::ConnectPrivate(host, port), "private"),
                 };
                 (word(keys, target, access), kind).1
             }
-            Effect::Request(target) => {
+            Effect::Access(Right::Request, target) => {
                 let request = http::request(&target.literal);
                 assert!(new.requests(&request) && !old.requests(&request), "{change:#?}");
                 (evaluated(target, Access::Request(&request)), "request").1

@@ -12,21 +12,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ConfigError, Origin};
 
-/// A longer file is known by its hash.
+/// A longer file is recorded as a hash.
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 
 /// One script, as it was read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Script {
-    /// From the top of the workspace.
+    /// Relative to the workspace.
     pub path: PathBuf,
     /// A hook such as `test -x guard && ./guard` stops guarding without this bit.
     pub executable: bool,
-    /// Its text, or a line that stands for content which is not to be shown.
+    /// Its text, or a placeholder line for content that must not be shown.
     pub text: String,
 }
 
-/// Tells whether a file has been touched, even if its content has been put back.
+/// Inode numbers and change times. They differ after a file is modified, even if its content is restored.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stamps(Vec<Option<(u64, i64, i64)>>);
 
@@ -40,8 +40,8 @@ impl Script {
         Ok(all.into_values().collect())
     }
 
-    /// Fails unless each script that `command` runs from `cwd` is as it was trusted. The stamps are from before
-    /// the reading, so a later call that gives the same ones shows that nothing changed in between.
+    /// Fails unless each script that `command` runs from `cwd` is as it was trusted. The stamps are taken before
+    /// the scripts are read, so equal stamps from a later call prove that nothing changed in between.
     pub fn check(
         command: &str,
         workspace: &Path,
@@ -85,7 +85,7 @@ impl Script {
 
 fn text(workspace: &Path, file: &Path) -> io::Result<String> {
     let real = file.canonicalize()?;
-    // A repository's link may lead to any file of the user's, which must be neither shown nor copied.
+    // A repository's symlink may point at any of the user's files, which must be neither shown nor copied.
     if !real.starts_with(workspace) {
         return Ok(format!("(a link to {})\n", real.display()));
     }
@@ -101,18 +101,18 @@ fn text(workspace: &Path, file: &Path) -> io::Result<String> {
     }
 }
 
-/// The paths in the workspace, from its top, at which `command` may find a script. Other files that it names are
-/// its data, which change all the time.
+/// The workspace-relative paths at which `command` may find a script. Other files that it names are data, and
+/// change too often for trust to cover them.
 fn paths(command: &str, workspace: &Path, cwd: &Path, trusted: &[Script]) -> Vec<PathBuf> {
     let (words, mut paths) = (words::of(command, workspace), Vec::new());
     let mut folders = vec![workspace.to_owned(), cwd.to_owned()];
     folders.dedup();
-    // Each `cd` may start from any folder so far, and a bound keeps their number from doubling without end.
+    // Each `cd` may start from any earlier folder, which doubles the list, so only the first four count.
     for word in words.iter().filter(|word| word.role == words::Role::Folder).take(4) {
         folders.extend(folders.clone().iter().map(|folder| folder.join(&word.text)));
     }
     for (word, folder) in words.iter().flat_map(|word| folders.iter().map(move |folder| (word, folder))) {
-        let file = tidy(&folder.join(&word.text));
+        let file = normalize(&folder.join(&word.text));
         let Ok(path) = file.strip_prefix(workspace) else { continue };
         let is_script = word.role == words::Role::Script
             || path.starts_with(".ambit") && !path.ends_with("config.toml") && !path.ends_with("policy.toml")
@@ -126,7 +126,7 @@ fn paths(command: &str, workspace: &Path, cwd: &Path, trusted: &[Script]) -> Vec
 }
 
 /// `path` without `.` and `..`.
-fn tidy(path: &Path) -> PathBuf {
+fn normalize(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut path, component| {
         match component {
             Component::ParentDir => drop(path.pop()),

@@ -1,21 +1,22 @@
-//! The words of a hook's command that may be paths.
+//! Finds the words of a hook's command that may be paths.
 //!
-//! The shell parser stops at a word with a variable in it, as most of these have, and must not meet a stranger's
-//! text outside the sandbox. A word too many does no harm here, since only files that exist count.
+//! This does not use `ambit-shell`. That parser gives up on a word that contains a variable, as most of these do,
+//! and must not run on untrusted text outside the sandbox. A false match is harmless here, because only files that
+//! exist count.
 
 use std::path::Path;
 
-/// Stands for the workspace until the words are split, since its path may hold any other character.
-const TOP: &str = "\0";
-const WAYS_TO_THE_TOP: [&str; 5] = [
+/// Stands in for the workspace's path until the words are split, because that path may contain spaces or quotes.
+const WORKSPACE: &str = "\0";
+const WORKSPACE_SPELLINGS: [&str; 5] = [
     "${AMBIT_WORKSPACE}",
     "$AMBIT_WORKSPACE",
     "${CLAUDE_PROJECT_DIR}",
     "$CLAUDE_PROJECT_DIR",
     "$(git rev-parse --show-toplevel)",
 ];
-const WAYS_TO_HERE: [&str; 3] = ["${PWD}", "$PWD", "$(pwd)"];
-/// The words that a script follows. `run` is that of `uv`, `deno`, `go` and others.
+const CWD_SPELLINGS: [&str; 3] = ["${PWD}", "$PWD", "$(pwd)"];
+/// The words that are followed by a script. `run` covers `uv run`, `deno run`, `go run` and others.
 const INTERPRETERS: [&str; 20] = [
     ".", "source", "sh", "bash", "dash", "zsh", "ksh", "fish", "pwsh", "python", "node", "tsx", "ts-node",
     "deno", "bun", "ruby", "perl", "php", "lua", "run",
@@ -24,7 +25,7 @@ const INTERPRETERS: [&str; 20] = [
 const FILTERS: [&str; 5] = ["awk", "grep", "jq", "make", "sed"];
 /// The options that load one script ahead of another.
 const PRELOADS: [&str; 4] = ["-r", "--require", "--import", "--loader"];
-/// How far quoted text is taken for a command in its turn, as in `sh -c './guard'`.
+/// How many levels of quoted text are parsed as commands, as in `sh -c './guard'`.
 const MAX_DEPTH: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,11 +43,12 @@ pub(super) struct Word {
 }
 
 pub(super) fn of(command: &str, workspace: &Path) -> Vec<Word> {
-    let command = WAYS_TO_THE_TOP.iter().fold(command.to_owned(), |text, way| text.replace(way, TOP));
-    let command = WAYS_TO_HERE.iter().fold(command, |text, way| text.replace(way, "."));
+    let command =
+        WORKSPACE_SPELLINGS.iter().fold(command.to_owned(), |text, name| text.replace(name, WORKSPACE));
+    let command = CWD_SPELLINGS.iter().fold(command, |text, name| text.replace(name, "."));
     let mut words = Vec::new();
     gather(&command, MAX_DEPTH, &mut words);
-    words.iter_mut().for_each(|word| word.text = word.text.replace(TOP, &workspace.to_string_lossy()));
+    words.iter_mut().for_each(|word| word.text = word.text.replace(WORKSPACE, &workspace.to_string_lossy()));
     words
 }
 

@@ -5,14 +5,14 @@ use std::fmt;
 
 use super::PathExpr;
 use super::pattern::{check_size, steps, word_glob};
-use crate::error::Flaw;
+use crate::error::Problem;
 use crate::path::leads;
 use crate::{Glob, LIST_PATH_VARIABLES, Segment};
 
 /// One entry of a rule's `command`, without its `!`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Command {
-    /// The folder that the program must be in, if the rule spells its path out. It has no wildcard.
+    /// The folder that the program must be in, if the rule gives its path. It has no wildcard.
     pub folder: Option<PathExpr>,
     /// The program's name, without its folder.
     pub program: Glob,
@@ -21,11 +21,11 @@ pub struct Command {
 }
 
 impl Command {
-    pub(crate) fn parse(text: &str) -> Result<Self, Flaw> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
         check_size(text)?;
         let words = words(text)?;
         let Some((first, arguments)) = words.split_first() else {
-            return Err(Flaw::new(
+            return Err(Problem::new(
                 "this command is empty",
                 "write its leading words, such as \"npm install\"",
             ));
@@ -40,7 +40,7 @@ impl Command {
         };
         if matches!(program, "" | "**" | "." | "..") || !folder.as_ref().is_none_or(is_one_folder) {
             let help = "start with a program's name, or with its path, whose folder has no wildcard";
-            return Err(Flaw::new(format!("`{first}` does not name a program"), help));
+            return Err(Problem::new(format!("`{first}` does not name a program"), help));
         }
         Ok(Self {
             folder,
@@ -77,22 +77,22 @@ impl Command {
 
 /// The words of one simple command, with quotes read as a shell reads them.
 pub fn split_words(text: &str) -> Result<Vec<String>, crate::Error> {
-    words(text).map_err(|flaw| crate::Diagnostic::from(flaw).into())
+    words(text).map_err(|problem| crate::Diagnostic::from(problem).into())
 }
 
-pub(crate) fn words(text: &str) -> Result<Vec<String>, Flaw> {
-    let words =
-        shlex::split(text).ok_or_else(|| Flaw::new("a quote in this command is not closed", "close it"))?;
+pub(crate) fn words(text: &str) -> Result<Vec<String>, Problem> {
+    let words = shlex::split(text)
+        .ok_or_else(|| Problem::new("a quote in this command is not closed", "close it"))?;
     if let Some(operator) =
         text.split_whitespace().find(|word| ["&&", "||", "|", ";", "&", ">", "<"].contains(word))
         && words.iter().any(|word| word == operator)
     {
         let help = "each command of a script is matched alone: name one at a time";
-        return Err(Flaw::new(format!("`{operator}` is not a word of a command"), help));
+        return Err(Problem::new(format!("`{operator}` is not a word of a command"), help));
     }
     if let Some(first) = words.first().filter(|first| first.contains('=') && !first.contains('/')) {
         let help = "start with the program; a rule sets variables with `env.set`";
-        return Err(Flaw::new(format!("`{first}` sets a variable"), help));
+        return Err(Problem::new(format!("`{first}` sets a variable"), help));
     }
     Ok(words)
 }

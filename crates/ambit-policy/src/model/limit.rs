@@ -1,6 +1,6 @@
 //! The keys of `[limits]`, and their units.
 
-use crate::error::Flaw;
+use crate::error::Problem;
 
 /// A key of `[limits]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,7 +17,7 @@ pub enum Limit {
     Output,
 }
 
-/// Units with their sizes. An amount is shown in the first that divides it.
+/// Units with their sizes. An amount is shown in the first unit that divides it evenly.
 type Units = &'static [(&'static str, u64)];
 
 const TIMES: Units = &[
@@ -66,7 +66,7 @@ impl Limit {
         unit.map_or_else(|| amount.to_string(), |(name, size)| format!("{}{name}", amount / size))
     }
 
-    pub(crate) fn parse(self, text: &str) -> Result<u64, Flaw> {
+    pub(crate) fn parse(self, text: &str) -> Result<u64, Problem> {
         let example = match self {
             Self::Timeout => "a time with its unit, such as \"90s\", \"10m\" or \"1h30m\"",
             Self::Processes => "a whole number, such as 1024",
@@ -76,7 +76,7 @@ impl Limit {
         // The upper bound keeps sums and conversions to the kernel's signed types in range.
         plain.or_else(|| self.sum(text)).filter(|amount| (1..1 << 53).contains(amount)).ok_or_else(|| {
             let help = format!("write {example}, above zero; leave the key out for no limit");
-            Flaw::new(format!("`{text}` is not a value for `{}`", self.name()), help)
+            Problem::new(format!("`{text}` is not a value for `{}`", self.name()), help)
         })
     }
 

@@ -1,5 +1,5 @@
-//! A policy as it is written, with its variables open. Internal: it is for ambit's own analyses, whose
-//! matches must stop compiling when the language grows.
+//! A policy as it is written, with its variables unbound. This module is internal and its enums are exhaustive, so
+//! that ambit's analyses stop compiling when the language grows.
 
 mod command;
 mod limit;
@@ -19,7 +19,7 @@ pub(crate) use {command::words, pattern::check_size, pattern::steps, pattern::wo
 
 use crate::{Glob, List, Source, Sourced};
 
-/// What becomes of a call. Stricter decisions sort later.
+/// Whether a call may run. Stricter decisions sort later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Decision {
     /// It runs.
@@ -187,7 +187,7 @@ pub struct Rule {
     /// The commands that it applies to; `None` for every call of its tools.
     #[doc(hidden)]
     pub commands: Option<List<Command>>,
-    /// What becomes of a call that it matches, and the line that says so.
+    /// The decision for a matching call, and the line that states it.
     pub decision: Sourced<Decision>,
     /// What it adds to the base. Each list but `net.http` has one clause.
     #[doc(hidden)]
@@ -195,9 +195,9 @@ pub struct Rule {
     /// Reasons for waiving lints, by lint.
     #[doc(hidden)]
     pub waivers: BTreeMap<String, Sourced<String>>,
-    /// Its own file and that file's ancestors: the files whose denies its `!` lifts.
+    /// Its own file and that file's ancestors. A `!` in the rule lifts only the denies of these files.
     #[doc(hidden)]
-    pub lineage: Arc<[Arc<str>]>,
+    pub ancestry: Arc<[Arc<str>]>,
 }
 
 impl Rule {
@@ -205,7 +205,7 @@ impl Rule {
     #[doc(hidden)]
     pub fn lifts(&self, key: Key, file: &str) -> &[Sourced<Pattern>] {
         match self.permissions.list(key).clauses.first() {
-            Some(own) if key.denies() && self.lineage.iter().any(|name| **name == *file) => &own.except,
+            Some(own) if key.denies() && self.ancestry.iter().any(|name| **name == *file) => &own.except,
             _ => &[],
         }
     }
@@ -237,7 +237,7 @@ pub struct Probe {
     pub key: Key,
     /// What is accessed. It has no wildcard.
     pub target: Pattern,
-    /// For a request: whether the question is if a secret is added to it.
+    /// For a request: whether the probe asks if a secret is added, rather than if the request is allowed.
     pub of_secret: bool,
 }
 
@@ -276,11 +276,11 @@ pub struct File {
     pub name: Arc<str>,
     /// Its real path; `None` if it is built in or was given as text.
     pub path: Option<PathBuf>,
-    /// Its content, less any byte-order mark.
+    /// Its content, without any byte order mark.
     pub text: Arc<str>,
     /// Itself and its ancestors.
-    pub lineage: Arc<[Arc<str>]>,
-    /// Reasons for waiving lints in its lineage, by lint.
+    pub ancestry: Arc<[Arc<str>]>,
+    /// Reasons for waiving lints in this file and its ancestors, by lint.
     pub waivers: BTreeMap<String, Sourced<String>>,
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Key, Probe};
-use crate::error::{Flaw, suggestion};
+use crate::error::{Problem, suggestion};
 use crate::path::leads;
 use crate::tree::DOTENV_NAMES;
 use crate::variables::{split_variable, variable};
@@ -40,11 +40,12 @@ pub struct PathExpr {
     pub segments: Vec<Segment>,
 }
 
-/// git ignores the case of a setting's section and key, but not of the branch or remote between them.
+/// Normalises a git setting's name. git ignores the case of the section and the key, but not of the branch or
+/// remote between them.
 fn setting_name(text: &str) -> String {
     let Some((section, rest)) = text.split_once('.') else { return text.to_owned() };
     let (name, key) = rest.split_at(rest.rfind('.').map_or(0, |dot| dot + 1));
-    // A star may stand for dots, so `branch.Fix*` can end in a name.
+    // A `*` may match dots, so the last part of `branch.Fix*` may be a branch's name and must keep its case.
     let has_names = section.contains('*') || ["branch", "remote"].contains(&&*section.to_ascii_lowercase());
     let fold = |part: &str| {
         if has_names && part.contains('*') { part.to_owned() } else { part.to_ascii_lowercase() }
@@ -53,7 +54,7 @@ fn setting_name(text: &str) -> String {
 }
 
 impl Pattern {
-    pub(crate) fn parse(key: Key, text: &str) -> Result<Self, Flaw> {
+    pub(crate) fn parse(key: Key, text: &str) -> Result<Self, Problem> {
         check_size(text)?;
         match key {
             Key::Connect | Key::DenyConnect | Key::Private => match split_variable(text) {
@@ -61,37 +62,39 @@ impl Pattern {
                 Some((name, _)) => {
                     let help =
                         format!("it holds the port too: write \"${}\"", variable(name, HOST_VARIABLES)?);
-                    Err(Flaw::new("a variable for hosts stands alone", help))
+                    Err(Problem::new("a variable for hosts stands alone", help))
                 }
                 None => HostPattern::parse(text, key == Key::Connect).map(Self::Host),
             },
-            Key::Pass if text.contains(['=', '$', ' ', ',']) => Err(Flaw::new(
+            Key::Pass if text.contains(['=', '$', ' ', ',']) => Err(Problem::new(
                 format!("`{text}` is not the name of a variable"),
                 "write one bare name for each entry, such as \"RUST_LOG\"; values go in `env.set`",
             )),
             Key::Pass => Ok(Self::Name(word_glob(text))),
-            Key::Forward if !text.contains(':') && HostPattern::parse(text, false).is_ok() => Err(Flaw::new(
-                format!("`{text}` is not a host with a port"),
-                "write the name and the port that clients use, such as \"db:5432\"",
-            )),
+            Key::Forward if !text.contains(':') && HostPattern::parse(text, false).is_ok() => {
+                Err(Problem::new(
+                    format!("`{text}` is not a host with a port"),
+                    "write the name and the port that clients use, such as \"db:5432\"",
+                ))
+            }
             Key::Forward => HostPattern::parse(text, true).map(Self::Host),
             Key::Login => match text.split_once('@') {
-                Some((_, host)) => Err(Flaw::new("a host takes no user", format!("write \"{host}\""))),
+                Some((_, host)) => Err(Problem::new("a host takes no user", format!("write \"{host}\""))),
                 None => HostPattern::parse_or(text, 22).map(Self::Host),
             },
             Key::Publish => match text.parse::<u16>() {
                 Ok(port @ 1..) => Ok(Self::Name(Glob::literal(&port.to_string()))),
                 _ if text == "*" => Ok(Self::Name(Glob::new(text))),
-                _ => Err(Flaw::new(
+                _ => Err(Problem::new(
                     format!("`{text}` is not a port"),
                     "write a number from 1 to 65535, or `*`",
                 )),
             },
-            Key::Sign if text.contains(['/', ' ']) || text.starts_with("SHA256:") => Err(Flaw::new(
+            Key::Sign if text.contains(['/', ' ']) || text.starts_with("SHA256:") => Err(Problem::new(
                 "`ssh.sign` lists what signatures are for, and not keys",
                 "write \"git\" for commits and tags",
             )),
-            Key::Sign if ["commit", "commits", "tag", "tags"].contains(&text) => Err(Flaw::new(
+            Key::Sign if ["commit", "commits", "tag", "tags"].contains(&text) => Err(Problem::new(
                 format!("git makes no signature for `{text}`"),
                 "write \"git\" for commits and tags",
             )),
@@ -103,7 +106,7 @@ impl Pattern {
                     if !segments.is_empty() || !matches!(key, Key::Deny | Key::Mask) =>
                 {
                     let help = "it stands alone, in `fs.deny` or `fs.mask`; `fs.deny = [\"!PATH\"]` uncovers a secret";
-                    Err(Flaw::new("`$SECRETS` cannot be used here", help))
+                    Err(Problem::new("`$SECRETS` cannot be used here", help))
                 }
                 path => Ok(Self::Path(path)),
             },
@@ -135,13 +138,14 @@ impl Pattern {
         forms
     }
 
-    /// Whether it is plain from their spelling that this covers all that `other` does.
+    /// Whether this covers everything that `other` does, judged from their spelling alone.
     pub fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Path(own), Self::Path(other)) => {
                 let covers =
                     |glob: &Glob, step: &Segment| matches!(step, Segment::Name(g) if glob_covers(glob, g));
-                (own.root == other.root || own.floats()) && leads(&own.segments, &other.segments, covers)
+                (own.root == other.root || own.applies_anywhere())
+                    && leads(&own.segments, &other.segments, covers)
             }
             (Self::Host(own), Self::Host(other)) => {
                 own.port.is_none_or(|port| other.port == Some(port))
@@ -156,11 +160,13 @@ impl Pattern {
         }
     }
 
-    /// Whether something is covered by both, when different variables lie apart.
+    /// Whether both cover some value, assuming that different variables name unrelated folders.
     pub fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Path(own), Self::Path(other)) if own.root != other.root => own.floats() || other.floats(),
-            // From its first `**` on, a pattern reaches beneath anything.
+            (Self::Path(own), Self::Path(other)) if own.root != other.root => {
+                own.applies_anywhere() || other.applies_anywhere()
+            }
+            // Stop at the first `**`, which can match beneath anything.
             (Self::Path(own), Self::Path(other)) => (own.segments.iter().zip(&other.segments))
                 .map_while(|steps| match steps {
                     (Segment::Name(a), Segment::Name(b)) => Some(globs_overlap(a, b)),
@@ -185,7 +191,7 @@ impl Pattern {
 }
 
 impl PathExpr {
-    pub(crate) fn parse(text: &str) -> Result<Self, Flaw> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
         let (root, rest) = if let Some((name, rest)) = split_variable(text) {
             (Some(variable(name, &[SINGLE_PATH_VARIABLES, LIST_PATH_VARIABLES].concat())?), Some(rest))
         } else if let Some(rest) = text.strip_prefix('~') {
@@ -195,41 +201,41 @@ impl PathExpr {
         };
         if rest.is_some_and(|rest| !rest.is_empty() && !rest.starts_with('/')) {
             let help = format!("put a `/` after it, or write \"./{text}\" for a file of that name");
-            return Err(Flaw::new("`~` or a variable must be the whole first part of a path", help));
+            return Err(Problem::new("`~` or a variable must be the whole first part of a path", help));
         }
         let names = rest.unwrap_or(text).split('/').filter(|name| !matches!(*name, "" | "."));
         Ok(Self { root, segments: steps(names.map(check_component).collect::<Result<Vec<_>, _>>()?)? })
     }
 
-    /// Whether this applies wherever a variable may lie, as `/` and `/**/name` do.
-    fn floats(&self) -> bool {
+    /// Whether this applies inside every variable's folder, as `/` and `/**/name` do.
+    fn applies_anywhere(&self) -> bool {
         self.root.is_none() && self.segments.first().is_none_or(|first| *first == Segment::Any)
     }
 }
 
-fn check_component(name: &str) -> Result<&str, Flaw> {
+fn check_component(name: &str) -> Result<&str, Problem> {
     let is_variable = |(name, _): (&str, &str)| name.starts_with(|c: char| c.is_ascii_uppercase());
-    let flaw = if name == ".." {
-        Flaw::new("`..` cannot be used in a pattern", "write the path from `/`, `~` or a variable")
+    let problem = if name == ".." {
+        Problem::new("`..` cannot be used in a pattern", "write the path from `/`, `~` or a variable")
     } else if name != "**" && name.contains("**") {
         let help = format!("write `**/{}` to match at any depth", word_glob(name).pieces().join("*"));
-        Flaw::new("`**` must stand alone between slashes", help)
+        Problem::new("`**` must stand alone between slashes", help)
     } else if name.split_once('{').is_some_and(|(_, rest)| rest.contains(',') && rest.contains('}')) {
-        Flaw::new("patterns have no `{a,b}`", "write one entry for each choice")
+        Problem::new("patterns have no `{a,b}`", "write one entry for each choice")
     } else if name.match_indices('$').any(|(at, _)| split_variable(&name[at..]).is_some_and(is_variable)) {
-        Flaw::new("a variable can only start a path", "write the name out, or `*` to match any name")
+        Problem::new("a variable can only start a path", "write the name out, or `*` to match any name")
     } else {
         return Ok(name);
     };
-    Err(flaw)
+    Err(problem)
 }
 
 /// The steps that the components of a path, or the words of a command, stand for.
-pub(crate) fn steps<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Segment>, Flaw> {
+pub(crate) fn steps<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Segment>, Problem> {
     let step = |name| if name == "**" { Segment::Any } else { Segment::Name(word_glob(name)) };
     let mut steps: Vec<Segment> = names.into_iter().map(step).collect();
     if steps.len() > MAX_STEPS {
-        return Err(Flaw::new(format!("a pattern may have at most {MAX_STEPS} parts"), "shorten it"));
+        return Err(Problem::new(format!("a pattern may have at most {MAX_STEPS} parts"), "shorten it"));
     }
     steps.dedup_by(|a, b| *a == Segment::Any && *b == Segment::Any);
     steps.pop_if(|last| *last == Segment::Any);
@@ -243,23 +249,23 @@ pub(crate) fn word_glob(text: &str) -> Glob {
     Glob::new(&String::from_iter(characters))
 }
 
-/// The limits that every kind of pattern keeps to.
-pub(crate) fn check_size(text: &str) -> Result<(), Flaw> {
-    let flaw = if text.is_empty() {
-        Flaw::new("this pattern is empty", "remove it, or write \"$WORKSPACE\" for the workspace itself")
+/// Checks the limits that apply to every kind of pattern.
+pub(crate) fn check_size(text: &str) -> Result<(), Problem> {
+    let problem = if text.is_empty() {
+        Problem::new("this pattern is empty", "remove it, or write \"$WORKSPACE\" for the workspace itself")
     } else if text.len() > MAX_BYTES {
-        Flaw::new(format!("a pattern may have at most {MAX_BYTES} bytes"), "shorten it")
+        Problem::new(format!("a pattern may have at most {MAX_BYTES} bytes"), "shorten it")
     } else if text.replace("**", "*").matches('*').count() > MAX_WILDCARDS {
-        Flaw::new(format!("a pattern may have at most {MAX_WILDCARDS} wildcards"), "use fewer")
+        Problem::new(format!("a pattern may have at most {MAX_WILDCARDS} wildcards"), "use fewer")
     } else if text.contains(char::is_control) {
-        Flaw::new(
+        Problem::new(
             "this pattern holds a control character",
             "write `/` between folders: `\\` starts an escape",
         )
     } else {
         return Ok(());
     };
-    Err(flaw)
+    Err(problem)
 }
 
 fn glob_covers(own: &Glob, other: &Glob) -> bool {
@@ -278,7 +284,7 @@ fn globs_overlap(a: &Glob, b: &Glob) -> bool {
 }
 
 impl Probe {
-    pub(crate) fn parse(text: &str) -> Result<Self, Flaw> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
         let (verb, target) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
         let target = target.trim();
         let is_path =
@@ -288,12 +294,12 @@ impl Probe {
             Some((_, key)) => *key,
             None => {
                 let help = suggestion(verb, &Self::VERBS.map(|(verb, _)| verb));
-                return Err(Flaw::new(format!("unknown access `{verb}`"), help));
+                return Err(Problem::new(format!("unknown access `{verb}`"), help));
             }
         };
         if target.is_empty() || target.contains('*') {
             let help = "write, say, `read PATH`, `connect HOST:PORT` or `request GET URL`, with no wildcard";
-            return Err(Flaw::new(format!("`{text}` does not name one access"), help));
+            return Err(Problem::new(format!("`{text}` does not name one access"), help));
         }
         Ok(Self { key, target: Pattern::parse(key, target)?, of_secret: verb == "secret" })
     }
@@ -303,7 +309,7 @@ impl std::str::FromStr for Probe {
     type Err = crate::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::parse(text).map_err(|flaw| crate::Diagnostic::from(flaw).into())
+        Self::parse(text).map_err(|problem| crate::Diagnostic::from(problem).into())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::error::Flaw;
+use crate::error::Problem;
 use crate::variables::{split_variable, variable};
 use crate::{HOST_VARIABLES, SINGLE_PATH_VARIABLES, Variables};
 
@@ -15,9 +15,9 @@ pub struct Template {
 }
 
 impl Template {
-    pub(crate) fn parse(text: &str) -> Result<Self, Flaw> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
         if text.contains('\0') {
-            return Err(Flaw::new("a variable's value cannot hold a NUL", "remove it"));
+            return Err(Problem::new("a variable's value cannot hold a NUL", "remove it"));
         }
         let (mut parts, mut end, mut rest) = (Vec::new(), String::new(), text);
         if text.starts_with("~/") {
@@ -28,8 +28,8 @@ impl Template {
             end.push_str(&rest[..at]);
             if let Some((name, after)) = split_variable(&rest[at..]) {
                 let name =
-                    variable(name, &[SINGLE_PATH_VARIABLES, HOST_VARIABLES].concat()).map_err(|flaw| {
-                        Flaw::new(flaw.message, format!("{} (`$$` is a dollar sign)", flaw.help))
+                    variable(name, &[SINGLE_PATH_VARIABLES, HOST_VARIABLES].concat()).map_err(|problem| {
+                        Problem::new(problem.message, format!("{} (`$$` is a dollar sign)", problem.help))
                     })?;
                 parts.push((std::mem::take(&mut end), name));
                 rest = after;

@@ -1,15 +1,15 @@
-//! The tables of `[[net.http]]`. Each is one clause, so its exceptions reach no other.
+//! Parses the tables of `[[net.http]]`. Each is one clause, so its exceptions do not affect the others.
 
 use toml::de::DeTable;
 
 use super::reader::Reader;
-use crate::error::Flaw;
+use crate::error::Problem;
 use crate::model::Pattern;
 use crate::{Clause, HttpPattern, PathPattern, Secret, Source, Sourced, Store, http, secret};
 
 const KEYS: &[&str] = &["host", "methods", "paths", "secret", "header", "user"];
 
-/// What only asks, and so is allowed where a table lists no methods.
+/// The read-only methods, which a table allows if it lists none.
 const READING: [&str; 2] = ["GET", "HEAD"];
 
 pub fn clauses(reader: &Reader<'_>, net: &DeTable<'_>) -> Vec<Clause<Pattern>> {
@@ -24,18 +24,18 @@ fn clause(reader: &Reader<'_>, table: &DeTable<'_>, source: &Source) -> Option<C
     let mut paths = reader.clause(table, "paths", http::paths);
     let secret = secret(reader, table);
     for key in ["methods", "paths"] {
-        // Taking it for the default would grant what the author meant to leave out.
+        // Treating an empty list as the default would grant what the author meant to leave out.
         if let Some(list) =
             table.get(key).filter(|list| list.get_ref().as_array().is_some_and(|all| all.is_empty()))
         {
             reader.fault(
                 &reader.place(list),
-                Flaw::new(format!("`{key}` is empty"), "list some, or remove the table"),
+                Problem::new(format!("`{key}` is empty"), "list some, or remove the table"),
             );
         }
     }
     let Some(host) = table.get("host") else {
-        reader.fault(source, Flaw::new("this table names no host", "add `host = \"example.com\"`"));
+        reader.fault(source, Problem::new("this table names no host", "add `host = \"example.com\"`"));
         return None;
     };
     let Sourced { value: (tls, host), source } = reader.parsed(host, http::server)?;
@@ -68,7 +68,7 @@ fn clause(reader: &Reader<'_>, table: &DeTable<'_>, source: &Source) -> Option<C
 
 fn secret(reader: &Reader<'_>, table: &DeTable<'_>) -> Option<Secret> {
     let fault =
-        |value, message: &str, help: &str| reader.fault(&reader.place(value), Flaw::new(message, help));
+        |value, message: &str, help: &str| reader.fault(&reader.place(value), Problem::new(message, help));
     let help = "say where it is, with one of `secret.env`, `secret.file` and `secret.command`";
     let Some(value) = table.get("secret") else {
         fault(table.get("header").or(table.get("user"))?, "this needs a secret", help);

@@ -1,4 +1,4 @@
-//! One policy file, read without regard to the files that it extends.
+//! Parses one policy file, ignoring the files that it extends.
 
 mod http;
 mod reader;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use toml::de::DeTable;
 
 use self::reader::{Reader, scalar};
-use crate::error::{Flaw, suggestion};
+use crate::error::{Problem, suggestion};
 use crate::model::{
     self, Command, Decision, Key, Limit, PathExpr, Pattern, Permissions, Probe, Rule, Template, Test,
 };
@@ -35,7 +35,7 @@ const RULE_KEYS: &[&str] =
     &["name", "why", "tool", "command", "decision", "fs", "net", "ssh", "git", "env", "limits", "waive"];
 const TEST_KEYS: &[&str] = &["name", "tool", "command", "can", "cannot", "decision"];
 
-/// What one file says.
+/// The contents of one file.
 #[derive(Default)]
 pub struct Document {
     pub description: Option<String>,
@@ -47,35 +47,28 @@ pub struct Document {
     pub workspaces: Vec<Sourced<PathExpr>>,
 }
 
-/// The text of a file as editors save it: UTF-8, or UTF-16 with a byte-order mark.
+/// Decodes UTF-8, or UTF-16 with a byte order mark.
 pub fn decode(name: &Arc<str>, bytes: &[u8]) -> Result<String, Error> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).ok().map(|text| text.trim_start_matches('\u{feff}').to_owned()),
-    };
-    // A lone CR ends a line only in a file that has no other line ends, so none can hide a line in a comment.
-    let text = text.map(|text| if text.contains('\n') { text } else { text.replace('\r', "\n") });
-    text.ok_or_else(|| {
-        let shown = String::from_utf8_lossy(bytes);
-        let source = Reader::new(name.clone(), &shown).source(shown.find('\u{fffd}').unwrap_or(0));
-        Diagnostic::new("this file is not UTF-8", "save it as UTF-8").at(&source, &shown).into()
-    })
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed {
+        let source = Reader::new(name.clone(), &text).source(text.find('\u{fffd}').unwrap_or(0));
+        return Err(Diagnostic::new("this file is not UTF-8", "save it as UTF-8").at(&source, &text).into());
+    }
+    // A lone CR among LFs is left for the parser to refuse. A viewer may not show it as a line break, so it could
+    // hide a grant inside a comment.
+    Ok(if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") })
 }
 
 pub fn parse(name: &Arc<str>, text: &str) -> Result<Document, Error> {
     let reader = Reader::new(name.clone(), text);
     let document = match DeTable::parse(text) {
-        // More likely a file that was cut short than a wish to refuse everything.
+        // An empty file is more likely truncated than meant to refuse everything.
         Ok(top) if top.get_ref().is_empty() => {
             let help = format!("start it with `version = {VERSION}` and `extends = [\"workspace\"]`");
-            reader.fault(&reader.source(0), Flaw::new("this policy is empty", help));
+            reader.fault(&reader.source(0), Problem::new("this policy is empty", help));
             Document::default()
         }
-        // The keys of another version may mean anything, so none of them is judged.
+        // The keys of another version may mean anything, so do not report errors in them.
         Ok(top) if !has_known_version(&reader, top.get_ref()) => Document::default(),
         Ok(top) => document(&reader, top.get_ref()),
         Err(error) => {
@@ -85,7 +78,7 @@ pub fn parse(name: &Arc<str>, text: &str) -> Result<Document, Error> {
                 true => "each key and table is given once: add the entries where it already is",
                 false => syntax_help(line),
             };
-            reader.fault(&source, Flaw::new(format!("not valid TOML: {}", error.message()), help));
+            reader.fault(&source, Problem::new(format!("not valid TOML: {}", error.message()), help));
             Document::default()
         }
     };
@@ -108,15 +101,17 @@ fn syntax_help(line: &str) -> &'static str {
 
 fn has_known_version(reader: &Reader<'_>, top: &DeTable<'_>) -> bool {
     let Some(value) = top.get("version") else { return true };
-    let flaw = match scalar(value).and_then(|text| text.trim().parse::<u64>().ok()) {
+    let problem = match scalar(value).and_then(|text| text.trim().parse::<u64>().ok()) {
         Some(VERSION) => return true,
-        Some(newer @ 2..) => Flaw::new(
+        Some(newer @ 2..) => Problem::new(
             format!("this policy has version {newer}, and this ambit reads version {VERSION}"),
             format!("upgrade ambit, or write the policy for `version = {VERSION}`"),
         ),
-        _ => Flaw::new("this is not a version of the policy format", format!("write `version = {VERSION}`")),
+        _ => {
+            Problem::new("this is not a version of the policy format", format!("write `version = {VERSION}`"))
+        }
     };
-    reader.fault(&reader.place(value), flaw);
+    reader.fault(&reader.place(value), problem);
     false
 }
 
@@ -145,7 +140,7 @@ fn document(reader: &Reader<'_>, top: &DeTable<'_>) -> Document {
 }
 
 /// Help for a key that exists, but not where it was found.
-fn home_of(name: &str) -> Option<String> {
+fn misplaced_key_help(name: &str) -> Option<String> {
     let lists = Key::ALL.iter().filter(|key| key.name().1 == name).map(|key| format!("`{key}`"));
     let limits = Limit::ALL.iter().filter(|limit| limit.name() == name).map(|_| format!("`limits.{name}`"));
     let homes: Vec<String> = lists.chain(limits).collect();
@@ -159,10 +154,10 @@ fn move_up(name: &str) -> String {
     format!("move `{name}` above the first `[table]` line, as a line belongs to the table before it")
 }
 
-fn workspace_place(text: &str) -> Result<PathExpr, Flaw> {
+fn workspace_place(text: &str) -> Result<PathExpr, Problem> {
     match Pattern::parse(Key::Read, text)? {
         Pattern::Path(path) if matches!(path.root, None | Some("HOME")) => Ok(path),
-        _ => Err(Flaw::new("a place for workspaces must start at `/` or `~`", "write, say, \"~/src\"")),
+        _ => Err(Problem::new("a place for workspaces must start at `/` or `~`", "write, say, \"~/src\"")),
     }
 }
 
@@ -213,9 +208,9 @@ fn settings(reader: &Reader<'_>, table: &DeTable<'_>) -> BTreeMap<String, Source
     for (key, value) in table {
         let name = key.get_ref();
         if name.is_empty() || name.contains(|c: char| c.is_control() || "=*$ ".contains(c)) {
-            let flaw =
-                Flaw::new(format!("`{name}` is not the name of a variable"), "write, say, `CI = \"1\"`");
-            reader.fault(&reader.place(key), flaw);
+            let problem =
+                Problem::new(format!("`{name}` is not the name of a variable"), "write, say, `CI = \"1\"`");
+            reader.fault(&reader.place(key), problem);
         } else if let Some(text) = scalar(value) {
             set.extend(reader.placed(value, Template::parse(&text)).map(|value| (name.to_string(), value)));
         } else if TOP_KEYS.contains(&name.as_ref()) {
@@ -229,7 +224,7 @@ fn settings(reader: &Reader<'_>, table: &DeTable<'_>) -> BTreeMap<String, Source
 
 fn waivers(reader: &Reader<'_>, parent: &DeTable<'_>) -> BTreeMap<String, Sourced<String>> {
     let reason = |text: &str| match text {
-        "" => Err(Flaw::new("a waiver needs a reason", "say why this is safe here")),
+        "" => Err(Problem::new("a waiver needs a reason", "say why this is safe here")),
         _ => Ok(text.to_owned()),
     };
     let entries = reader.table(parent, "waive").into_iter().flatten();
@@ -242,7 +237,7 @@ fn decision(reader: &Reader<'_>, table: &DeTable<'_>) -> Option<Sourced<Decision
     reader.parsed(table.get("decision")?, |word| {
         Decision::ALL.into_iter().find(|decision| decision.name().eq_ignore_ascii_case(word)).ok_or_else(
             || {
-                Flaw::new(
+                Problem::new(
                     format!("unknown decision `{word}`"),
                     suggestion(word, &Decision::ALL.map(Decision::name)),
                 )
@@ -271,7 +266,7 @@ fn rule(reader: &Reader<'_>, table: &DeTable<'_>, source: Source) -> Rule {
     let permissions = permissions(reader, table);
     if let (Decision::Forbid, Some((key, entry))) = (decision.value, permissions.grants().next()) {
         let help = format!("remove `{key}`, or write `decision = \"ask\"`");
-        reader.fault(&entry.source, Flaw::new("a rule that forbids takes no grants", help));
+        reader.fault(&entry.source, Problem::new("a rule that forbids takes no grants", help));
     }
     Rule {
         name: reader.text(table, "name").or(first_command).unwrap_or_else(|| tool.clone()),
@@ -282,19 +277,22 @@ fn rule(reader: &Reader<'_>, table: &DeTable<'_>, source: Source) -> Rule {
         decision,
         permissions,
         waivers: waivers(reader, table),
-        lineage: Arc::new([]),
+        ancestry: Arc::new([]),
     }
 }
 
 fn test(reader: &Reader<'_>, table: &DeTable<'_>, source: Source) -> Test {
     reader.check_keys(table, "in a test", TEST_KEYS);
     if !["can", "cannot", "decision"].iter().any(|key| table.contains_key(*key)) {
-        reader.fault(&source, Flaw::new("this test checks nothing", "give it `can`, `cannot` or `decision`"));
+        reader.fault(
+            &source,
+            Problem::new("this test checks nothing", "give it `can`, `cannot` or `decision`"),
+        );
     }
     let mut commands = reader.list(table, "command", model::words).into_iter();
     let words = commands.next().map(|command| command.value).unwrap_or_default();
     if let Some(second) = commands.next() {
-        reader.fault(&second.source, Flaw::new("a test has one command", "write a test for each"));
+        reader.fault(&second.source, Problem::new("a test has one command", "write a test for each"));
     }
     Test {
         name: reader.text(table, "name").unwrap_or_else(|| format!("the test on line {}", source.line)),

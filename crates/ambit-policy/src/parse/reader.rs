@@ -1,4 +1,4 @@
-//! Typed values out of TOML, each with its place. A fault is noted and reading goes on.
+//! Reads typed values from TOML, each with its position. Errors are collected, so that one run reports several.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -6,10 +6,10 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::error::{Flaw, suggestion};
+use crate::error::{Problem, suggestion};
 use crate::{Clause, Diagnostic, Error, Source, Sourced};
 
-/// After this many faults the rest are likely to be of the same kind.
+/// Further errors are likely to be of the same kind, so they are dropped.
 const MAX_FAULTS: usize = 20;
 
 pub type Value<'a> = Spanned<DeValue<'a>>;
@@ -18,7 +18,7 @@ pub struct Reader<'a> {
     file: Arc<str>,
     text: &'a str,
     line_starts: Vec<usize>,
-    /// The latest offset asked for and its column, so that one long line is not counted again and again.
+    /// The last offset looked up and its column. Without this, a file on one long line would take quadratic time.
     latest: Cell<(usize, usize)>,
     faults: RefCell<Vec<Diagnostic>>,
 }
@@ -29,7 +29,7 @@ impl<'a> Reader<'a> {
         Self { file, text, line_starts, latest: Cell::new((0, 1)), faults: RefCell::default() }
     }
 
-    /// `value`, unless a fault was noted.
+    /// Returns `value`, unless an error was recorded.
     pub fn finish<T>(self, value: T) -> Result<T, Error> {
         let mut faults = self.faults.into_inner();
         faults.sort_by(|a, b| a.source.cmp(&b.source));
@@ -50,10 +50,10 @@ impl<'a> Reader<'a> {
         self.source(value.span().start)
     }
 
-    pub fn fault(&self, source: &Source, flaw: Flaw) {
+    pub fn fault(&self, source: &Source, problem: Problem) {
         let mut faults = self.faults.borrow_mut();
         if faults.len() < MAX_FAULTS {
-            faults.push(Diagnostic::from(flaw).at(source, self.text));
+            faults.push(Diagnostic::from(problem).at(source, self.text));
         }
     }
 
@@ -66,15 +66,15 @@ impl<'a> Reader<'a> {
             DeValue::Array(_) => "a list",
             DeValue::Table(_) => "a table",
         };
-        self.fault(&self.place(value), Flaw::new(format!("expected {expected}, found {found}"), help));
+        self.fault(&self.place(value), Problem::new(format!("expected {expected}, found {found}"), help));
     }
 
-    /// Notes each key of `table` that is not `known`. `within` says where, as in "in `fs`".
+    /// Reports each key of `table` that is not `known`. `within` says where, as in "in `fs`".
     pub fn check_keys(&self, table: &DeTable<'_>, within: &str, known: &[&str]) {
         for key in table.keys().filter(|key| !known.contains(&key.get_ref().as_ref())) {
             let name = key.get_ref();
-            let help = super::home_of(name).unwrap_or_else(|| suggestion(name, known));
-            self.fault(&self.place(key), Flaw::new(format!("unknown key `{name}` {within}"), help));
+            let help = super::misplaced_key_help(name).unwrap_or_else(|| suggestion(name, known));
+            self.fault(&self.place(key), Problem::new(format!("unknown key `{name}` {within}"), help));
         }
     }
 
@@ -109,7 +109,7 @@ impl<'a> Reader<'a> {
     pub fn parsed<T>(
         &self,
         value: &Value<'_>,
-        parse: impl FnOnce(&str) -> Result<T, Flaw>,
+        parse: impl FnOnce(&str) -> Result<T, Problem>,
     ) -> Option<Sourced<T>> {
         let Some(text) = value.get_ref().as_str() else {
             self.mistyped(value, "a string", "write one value, in quotes");
@@ -118,10 +118,10 @@ impl<'a> Reader<'a> {
         self.placed(value, parse(text.trim()))
     }
 
-    /// Gives a result the place of `value`.
-    pub fn placed<T>(&self, value: &Value<'_>, result: Result<T, Flaw>) -> Option<Sourced<T>> {
+    /// Attaches the position of `value` to a result, and records the result if it is an error.
+    pub fn placed<T>(&self, value: &Value<'_>, result: Result<T, Problem>) -> Option<Sourced<T>> {
         let source = self.place(value);
-        result.map_err(|flaw| self.fault(&source, flaw)).ok().map(|value| Sourced { value, source })
+        result.map_err(|problem| self.fault(&source, problem)).ok().map(|value| Sourced { value, source })
     }
 
     /// The string under `key`, unless it is blank.
@@ -135,10 +135,10 @@ impl<'a> Reader<'a> {
         &self,
         table: &DeTable<'_>,
         key: &str,
-        parse: impl Fn(&str) -> Result<T, Flaw>,
+        parse: impl Fn(&str) -> Result<T, Problem>,
     ) -> Vec<Sourced<T>> {
         let read = |item: &Value<'_>| match scalar(item) {
-            // The one list of ports.
+            // `net.publish` is the only list whose entries may be numbers.
             Some(port) if key == "publish" => self.placed(item, parse(port.trim())),
             _ => self.parsed(item, &parse),
         };
@@ -150,7 +150,7 @@ impl<'a> Reader<'a> {
         &self,
         table: &DeTable<'_>,
         key: &str,
-        parse: impl Fn(&str) -> Result<T, Flaw>,
+        parse: impl Fn(&str) -> Result<T, Problem>,
     ) -> Clause<T> {
         let signed = |text: &str| match text.strip_prefix('!') {
             Some(rest) => parse(rest.trim_start()).map(|value| (true, value)),
@@ -173,7 +173,7 @@ fn items<'v, 'i>(table: &'v DeTable<'i>, key: &str) -> &'v [Value<'i>] {
     })
 }
 
-/// A string, a whole number or a truth value, as text.
+/// A string, an integer or a boolean, as text.
 pub fn scalar(value: &Value<'_>) -> Option<String> {
     match value.get_ref() {
         DeValue::String(text) => Some(text.to_string()),
