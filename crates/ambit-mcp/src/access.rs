@@ -1,4 +1,4 @@
-//! What the policy says about servers and their calls.
+//! Applies the policy to servers and their calls.
 
 use std::sync::Arc;
 
@@ -8,13 +8,14 @@ use reqwest::Url;
 
 use crate::settings::ServerSettings;
 
-/// A refusal, and how to word it.
+/// A denial, with the reason that the model is shown.
 pub(crate) struct Refusal {
     pub denial: Denial,
     pub reason: String,
 }
 
-/// Decides a call. `forbid` and `ask` hold under any spelling of the tool's name, grants only under its own.
+/// Decides a call. `forbid` and `ask` rules match any spelling of the tool's name, but grants match only the exact
+/// one.
 pub(crate) fn decide(
     policy: &BoundPolicy,
     tool: &str,
@@ -31,7 +32,7 @@ pub(crate) fn decide(
     Ok(verdict)
 }
 
-/// The refusal that a call's deciding rule stands for, if it does not allow the call outright.
+/// The refusal for a call whose deciding rule is `ask` or `forbid`.
 pub(crate) fn by_rule(tool: &str, verdict: &Verdict) -> Option<Refusal> {
     let rule = verdict.rules.first().filter(|_| verdict.decision != Decision::Allow)?;
     let verb = if verdict.decision == Decision::Ask { "wants a person to approve" } else { "forbids" };
@@ -42,14 +43,14 @@ pub(crate) fn by_rule(tool: &str, verdict: &Verdict) -> Option<Refusal> {
     })
 }
 
-/// The grant under which a server is started and its tools are listed: that of the rules which cover
-/// all of its tools, less anything that would need approval.
+/// The grant under which a server starts and lists its tools. It comes from the rules that cover all of its tools,
+/// without anything that would need approval.
 pub(crate) fn for_listing(policy: &BoundPolicy, prefix: &str) -> Result<Arc<Grant>, String> {
     let verdict = policy.decide(prefix, &[]).map_err(|error| error.to_string())?;
     match by_rule(&format!("{prefix}*"), &verdict) {
         Some(refusal) if verdict.decision == Decision::Forbid => Err(refusal.reason),
         Some(_) if verdict.grant != *policy.base() => {
-            // With the base as one more ceiling, the rules' denies hold and their grants do not.
+            // Adding the base grant as a ceiling keeps the rules' denies and cancels their grants.
             let (mut grant, mut base) = (Grant::clone(&verdict.grant), Grant::clone(policy.base()));
             grant.env.set.clone_from(&base.env.set);
             base.ceilings.clear();
@@ -60,9 +61,9 @@ pub(crate) fn for_listing(policy: &BoundPolicy, prefix: &str) -> Result<Arc<Gran
     }
 }
 
-/// What config gives a server needs no grant from the policy, since the user wrote both. It must still
-/// pass the policy's denies and lie within every ceiling.
-pub(crate) fn by_bounds(settings: &ServerSettings, grant: &Grant) -> Option<Refusal> {
+/// Checks the variables or the address that config gives a server. These need no grant, because the user wrote the
+/// config too, but the policy's denies and every ceiling still apply.
+pub(crate) fn by_limits(settings: &ServerSettings, grant: &Grant) -> Option<Refusal> {
     let refusal = |access: Access<'_>, kind: AccessKind, target: &str| {
         let (answer, what) = match grant.check(access) {
             denied @ Answer::Denied(_) => (denied, "the policy denies"),

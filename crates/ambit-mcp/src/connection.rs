@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use ambit_log::OrLog;
 use ambit_protocol::clip;
+use ambit_sandbox::Child;
 use ambit_transport::root_cause;
 use rmcp::model::{
     CallToolRequestParams, ClientConfig, Implementation, ProgressNotificationParam, ProtocolVersion,
@@ -12,38 +15,40 @@ use rmcp::model::{
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, NotificationContext, RunningService};
 use rmcp::{ClientHandler, RoleClient, ServiceError};
 use serde_json::{Map, Value, json};
+use tokio::signal::unix::SignalKind;
 use tokio::sync::{Notify, broadcast};
 
 use crate::pins::Description;
-use crate::process;
 
-const CLOSING_TIME: std::time::Duration = std::time::Duration::from_millis(500);
+/// How long a server gets to end after its input closes, and then after SIGTERM. Ctrl+C waits for both.
+const GRACE: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(50)];
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 2000;
 const MAX_DESCRIPTION_BYTES: usize = 16_000;
 
-pub(crate) type Service = RunningService<RoleClient, Listener>;
+pub(crate) type Service = RunningService<RoleClient, NotificationHandler>;
 
 pub(crate) struct Connection {
     pub service: Service,
     /// For a stdio server.
-    pub process: Option<ambit_sandbox::Child>,
+    pub process: Option<Child>,
 }
 
-/// Hears a server's notifications. It offers the server nothing: no roots, sampling or questions.
+/// Receives a server's notifications. It offers the server no roots, sampling or elicitation.
 #[derive(Clone)]
-pub(crate) struct Listener {
+pub(crate) struct NotificationHandler {
     pub tools_changed: Arc<Notify>,
     pub progress: broadcast::Sender<String>,
 }
 
-impl Default for Listener {
+impl Default for NotificationHandler {
     fn default() -> Self {
         Self { tools_changed: Arc::default(), progress: broadcast::Sender::new(64) }
     }
 }
 
-impl ClientHandler for Listener {
+impl ClientHandler for NotificationHandler {
     fn get_info(&self) -> ClientConfig {
         let mut info = ClientConfig::default();
         info.client_info = Implementation::new("ambit", env!("CARGO_PKG_VERSION"));
@@ -55,17 +60,21 @@ impl ClientHandler for Listener {
         self.tools_changed.notify_one();
     }
 
-    async fn on_progress(&self, news: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
-        let total = news.total.map(|total| format!("/{total}")).unwrap_or_default();
-        let line = format!("{}{total} {}", news.progress, clip(&news.message.unwrap_or_default(), 500));
-        // Between calls nobody listens.
+    async fn on_progress(&self, notification: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+        let total = notification.total.map(|total| format!("/{total}")).unwrap_or_default();
+        let line = format!(
+            "{}{total} {}",
+            notification.progress,
+            clip(&notification.message.unwrap_or_default(), 500)
+        );
+        // Sending fails only between calls, when there is no receiver and no use for progress.
         let _ = self.progress.send(format!("{}\n", line.trim_end()));
     }
 }
 
-/// Connects by the older handshake, or else by the current one. In that order because an older server may
-/// meet the current one with silence or a crash, while one that knows only the current says so at once.
-pub(crate) async fn in_either_era<F: Future<Output = Result<Connection, Fault>>>(
+/// Tries the `initialize` handshake, then the newer `discover`. The order matters: an old server may hang or crash
+/// on `discover`, but a new server rejects `initialize` at once.
+pub(crate) async fn with_either_handshake<F: Future<Output = Result<Connection, Fault>>>(
     attempt: impl Fn(ClientLifecycleMode) -> F,
 ) -> Result<Connection, Fault> {
     match attempt(ClientLifecycleMode::Initialize).await {
@@ -80,17 +89,17 @@ pub(crate) async fn in_either_era<F: Future<Output = Result<Connection, Fault>>>
 /// Why an exchange with a server failed.
 pub(crate) struct Fault {
     pub message: String,
-    /// A remote server wants a login; this is its `WWW-Authenticate` header, which may be empty.
+    /// The `WWW-Authenticate` header, possibly empty, of a remote server that wants a login.
     pub challenge: Option<String>,
-    /// The server is there, but did not take this handshake.
+    /// The server answered, but rejected this handshake.
     was_refused: bool,
-    /// The server has hung up, or a message did not get through. A stdio server is then gone.
-    pub is_cut_off: bool,
+    /// The connection closed or a send failed. For a stdio server, this means that the process is gone.
+    pub is_disconnected: bool,
 }
 
 impl From<String> for Fault {
     fn from(message: String) -> Self {
-        Self { message, challenge: None, was_refused: false, is_cut_off: false }
+        Self { message, challenge: None, was_refused: false, is_disconnected: false }
     }
 }
 
@@ -104,8 +113,8 @@ impl From<ServiceError> for Fault {
             ServiceError::TransportSend(error) => root_cause(error),
             other => other.to_string(),
         };
-        let is_cut_off = matches!(error, ServiceError::TransportClosed | ServiceError::TransportSend(_));
-        Self { message, challenge, was_refused: false, is_cut_off }
+        let is_disconnected = matches!(error, ServiceError::TransportClosed | ServiceError::TransportSend(_));
+        Self { message, challenge, was_refused: false, is_disconnected }
     }
 }
 
@@ -115,14 +124,14 @@ impl From<ClientInitializeError> for Fault {
             error.auth_challenge().or(error.is_authorization_required().then_some("")).map(Into::into);
         let was_refused =
             Option::is_none(&challenge) && !matches!(error, ClientInitializeError::ConnectionClosed(_));
-        let (message, is_cut_off) = match error {
+        let (message, is_disconnected) = match error {
             ClientInitializeError::ConnectionClosed(_) => ("it closed the connection".into(), true),
             ClientInitializeError::TransportError { error, .. } => (root_cause(&error), true),
             other => (other.to_string(), false),
         };
-        // A 401 that names no way to log in is not reported as a challenge.
+        // rmcp does not report a 401 as a challenge unless it has a `WWW-Authenticate` header.
         let challenge = challenge.or_else(|| message.contains("HTTP 401").then(String::new));
-        Self { message, challenge, was_refused, is_cut_off }
+        Self { message, challenge, was_refused, is_disconnected }
     }
 }
 
@@ -157,12 +166,11 @@ impl Action {
 }
 
 impl Connection {
-    /// Takes leave of a remote server, or closes a process's input and sees that it ends.
+    /// Closes the connection, and stops the process of a stdio server.
     pub async fn close(mut self) {
-        // Whatever comes of it, the connection is gone once this is dropped.
-        let _ = self.service.close_with_timeout(CLOSING_TIME).await;
+        self.service.close_with_timeout(CLOSE_TIMEOUT).await.or_log("close an MCP connection");
         if let Some(child) = self.process {
-            process::stop(child).await;
+            stop(child).await;
         }
     }
 
@@ -174,11 +182,11 @@ impl Connection {
         self.service.peer_info().is_some_and(|info| info.capabilities.resources.is_some())
     }
 
-    /// In the current protocol, a server tells of changes only to a client that asks.
+    /// Subscribes to changes in the tool list. The newer protocol sends them only on request.
     pub fn subscribe(&self) {
         let Some(info) = self.service.peer_info() else { return };
-        let tells = info.capabilities.tools.as_ref().is_some_and(|tools| tools.list_changed == Some(true));
-        if !tells || info.protocol_version < ProtocolVersion::NO_INITIALIZE {
+        let notifies = info.capabilities.tools.as_ref().is_some_and(|tools| tools.list_changed == Some(true));
+        if !notifies || info.protocol_version < ProtocolVersion::NO_INITIALIZE {
             return;
         }
         let (peer, changed) =
@@ -186,8 +194,8 @@ impl Connection {
         tokio::spawn(async move {
             let mut filter = SubscriptionFilter::default();
             filter.tools_list_changed = Some(true);
-            let Ok(mut news) = peer.listen(filter).await else { return };
-            while let Ok(Some(_)) = news.next().await {
+            let Ok(mut notification) = peer.listen(filter).await else { return };
+            while let Ok(Some(_)) = notification.next().await {
                 changed.notify_one();
             }
         });
@@ -196,7 +204,8 @@ impl Connection {
     pub async fn tools(&self) -> Result<BTreeMap<String, Description>, Fault> {
         let claims_tools = self.service.peer_info().is_some_and(|info| info.capabilities.tools.is_some());
         let tools = match self.service.list_all_tools_with_max_pages(MAX_PAGES).await {
-            // Some servers have tools without saying so, which is why it was asked at all.
+            // Some servers have tools without declaring the capability, so all are asked, and an error from one
+            // that declared none means that it has none.
             Err(ServiceError::McpError(_)) if !claims_tools => Vec::new(),
             tools => tools?.items,
         };
@@ -207,7 +216,7 @@ impl Connection {
             );
         }
         let described = tools.into_iter().map(|tool| {
-            // Providers refuse the whole request for one schema that lacks these.
+            // Providers reject the whole request if one schema lacks `type` or `properties`.
             let mut parameters = Map::clone(&tool.input_schema);
             parameters.insert("type".into(), "object".into());
             if !parameters.get("properties").is_some_and(Value::is_object) {
@@ -220,7 +229,7 @@ impl Connection {
         Ok(described.collect())
     }
 
-    /// Returns the result in the form of `tools/call`. Dropping the future tells the server to stop.
+    /// Returns the result in the form of `tools/call`. Dropping the future notifies the server to stop.
     pub async fn perform(&self, action: &Action, arguments: Map<String, Value>) -> Result<Value, Fault> {
         let service = &self.service;
         Ok(match action {
@@ -249,4 +258,15 @@ impl Connection {
             }
         })
     }
+}
+
+/// Stops a server whose input has been closed: waits, sends SIGTERM, and then kills it by dropping it.
+async fn stop(child: Child) {
+    let stopped = tokio::task::spawn_blocking(move || {
+        if child.wait_timeout(GRACE[0]).is_none() {
+            child.signal(SignalKind::terminate().as_raw_value());
+            child.wait_timeout(GRACE[1]);
+        }
+    });
+    stopped.await.or_log("stop an MCP server");
 }

@@ -4,16 +4,17 @@
 //! - A stdio server runs only inside a sandbox of its own. A call reaches only an instance that holds
 //!   exactly that call's grant, so there is one instance for each distinct grant.
 //! - No request goes to a remote server that a rule or a ceiling keeps the call from.
-//! - A tool's name tells its server, and no server can name a tool so as to match another's rules.
+//! - A tool's name identifies its server, and no server can name a tool so that it matches another server's rules.
 //! - The model sees a tool as it was described when first seen or last trusted.
-//! - Whatever a server does costs only its own tools.
+//! - A server that fails or misbehaves affects only its own tools.
+#![forbid(unsafe_code)]
 
 mod access;
 mod connection;
+mod login;
 mod names;
 mod oauth;
 mod pins;
-mod process;
 mod remote;
 mod render;
 mod server;
@@ -21,7 +22,7 @@ mod settings;
 mod store;
 mod toolbox;
 
-pub use oauth::{login, logout};
+pub use login::{login, logout};
 pub use pins::{Change, Description, trust};
 pub use server::{FactsOf, Status};
 pub use settings::{ServerSettings, Settings};

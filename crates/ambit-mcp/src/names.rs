@@ -1,4 +1,4 @@
-//! Names that every provider takes, and that stay the same from run to run.
+//! Tool names that every provider accepts, and that stay the same from run to run.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -21,8 +21,8 @@ fn tools(prefix: &str, tools: &[&str]) -> Vec<String> {
     distinct(tools, MAX_NAME - prefix.len(), safe).iter().map(|name| format!("{prefix}{name}")).collect()
 }
 
-/// Gives a name to each tool that has none in `known`. A tool keeps its name for good: rules match by name,
-/// so a server that could rename one tool by adding another would decide which rules hold.
+/// Names each tool that has no name in `known`. A name never changes: rules match by name, so a server that could
+/// rename one tool by adding another could choose which rules apply.
 pub(crate) fn extend(known: &mut BTreeMap<String, String>, prefix: &str, listed: &[&str]) {
     known.retain(|_, name| name.starts_with(prefix));
     let mut taken: HashSet<_> = known.values().cloned().collect();
@@ -40,7 +40,7 @@ pub(crate) fn extend(known: &mut BTreeMap<String, String>, prefix: &str, listed:
     }
 }
 
-/// The other ways in which a user may well write a tool's full name.
+/// The other ways in which a user is likely to write a tool's full name.
 pub(crate) fn spellings(server: &str, prefix: &str, tool: &str) -> [String; 3] {
     [format!("{prefix}{}", safe(tool)), format!("{prefix}{tool}"), format!("mcp__{server}__{tool}")]
 }
@@ -54,8 +54,8 @@ fn safe(name: &str) -> String {
     name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
 }
 
-/// Cleans each name. One that is too long, or that cleaning makes equal to another, ends in a hash of
-/// its own spelling, so the order of the list never matters.
+/// Applies `clean` to each name. A name that is too long or that collides gets a hash of its original spelling as a
+/// suffix, so the result does not depend on the order of the list.
 fn distinct(names: &[&str], room: usize, clean: impl Fn(&str) -> String) -> Vec<String> {
     let cleaned: Vec<_> = names.iter().map(|name| clean(name)).collect();
     let mut uses = HashMap::new();

@@ -1,18 +1,19 @@
-//! Keeps each tool as it was described when first seen. A description is text that the model obeys, so
-//! a server that changes one later could give orders that the user never saw.
+//! Pins each tool's description when it is first seen. The model obeys descriptions, so a server that changed one
+//! later could inject instructions that the user never reviewed.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use ambit_log::OrLog;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::store::File;
 
-/// All that a model is told of a tool.
+/// What the model is shown of a tool.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Description {
-    /// The words.
+    /// What the tool does.
     pub description: String,
     /// The JSON Schema of its arguments.
     pub parameters: Value,
@@ -29,7 +30,7 @@ pub struct Change {
     pub current: Description,
 }
 
-/// Tools that have gone stay here, so that leaving and coming back changes nothing.
+/// Removed tools stay pinned, or a server could change a description by removing the tool and adding it again.
 #[derive(Default, Serialize, Deserialize)]
 struct Pins {
     tools: BTreeMap<String, Description>,
@@ -53,16 +54,16 @@ pub(crate) fn name(file: &File, prefix: &str, listed: &[&str]) -> Result<BTreeMa
     let before = pins.names.clone();
     crate::names::extend(&mut pins.names, prefix, listed);
     if pins.names != before {
-        // If this fails, so does recording the new tools' descriptions, which is reported.
-        let _ = file.write(&pins);
+        // `review` writes the same file next, and reports a failure to the user.
+        file.write(&pins).or_log("record the names of MCP tools");
     }
     Ok(pins.names)
 }
 
-/// Records new tools, and puts the trusted description back in each that has changed.
+/// Pins new tools, and restores the pinned description of each tool that has changed.
 pub(crate) fn review(file: &File, tools: &mut BTreeMap<String, Description>) -> Result<Review, String> {
     let known = file.read::<Pins>()?;
-    let is_first_sight = known.as_ref().is_none_or(|pins| pins.tools.is_empty());
+    let is_first_listing = known.as_ref().is_none_or(|pins| pins.tools.is_empty());
     let (mut pins, mut review) = (known.unwrap_or_default(), Review::default());
     for (tool, description) in tools {
         match pins.tools.get(tool) {
@@ -80,7 +81,7 @@ pub(crate) fn review(file: &File, tools: &mut BTreeMap<String, Description>) -> 
     if !review.added.is_empty() {
         review.unsaved = file.write(&pins).err();
     }
-    if is_first_sight {
+    if is_first_listing {
         review.added.clear();
     }
     Ok(review)

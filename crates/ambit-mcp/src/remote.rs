@@ -8,7 +8,7 @@ use rmcp::transport::StreamableHttpClientTransport as Http;
 use rmcp::transport::auth::AuthClient;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 
-use crate::connection::{Connection, Fault, Listener, in_either_era};
+use crate::connection::{Connection, Fault, NotificationHandler, with_either_handshake};
 use crate::oauth::Login;
 use crate::settings::ServerSettings;
 
@@ -28,7 +28,7 @@ pub(crate) async fn connect(
     name: &str,
     settings: &ServerSettings,
     state: &Path,
-    listener: Listener,
+    listener: NotificationHandler,
 ) -> Result<Connection, Fault> {
     let url = url(settings)?;
     let client = ambit_transport::client(&url, settings.ca_file.as_deref(), &settings.proxy)?;
@@ -39,7 +39,7 @@ pub(crate) async fn connect(
     let has_own_token = config.auth_header.is_some() || headers.contains_key("authorization");
     let manager = if has_own_token { None } else { Login::new(state, name, &url).resume(settings).await? };
     let logged_in = manager.map(|manager| AuthClient::new(client.clone(), manager));
-    in_either_era(|mode| {
+    with_either_handshake(|mode| {
         let (listener, client, logged_in, config) =
             (listener.clone(), client.clone(), logged_in.clone(), config.clone());
         async move {

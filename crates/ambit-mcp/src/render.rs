@@ -6,7 +6,7 @@ use ambit_protocol::{BYTES_PER_TOKEN, Part, ToolResult, clip};
 use ambit_secrets::Secrets;
 use serde_json::Value;
 
-/// The least that any provider takes of one image, in base64.
+/// The strictest provider's limit on one image, in bytes of base64.
 const MAX_IMAGE_BYTES: usize = 5_000_000;
 const MAX_IMAGES: usize = 8;
 
@@ -32,7 +32,7 @@ pub(crate) fn result(result: &Value, elapsed: Duration, max_tokens: usize, secre
                     "[not shown: {} bytes of {}{}]",
                     data.len() / 4 * 3,
                     [media_type, uri].join(" ").trim_end(),
-                    limit_passed(data, images.len())
+                    limit_exceeded(data, images.len())
                 )),
             },
             _ => lines.push(block.to_string()),
@@ -51,8 +51,9 @@ pub(crate) fn result(result: &Value, elapsed: Duration, max_tokens: usize, secre
     }
 }
 
-/// The end of the note about `data`, if a limit keeps it out of a result that has `shown` images.
-fn limit_passed(data: &str, shown: usize) -> String {
+/// The suffix of the note that replaces `data`, if a limit excludes it from a result that already has `shown`
+/// images.
+fn limit_exceeded(data: &str, shown: usize) -> String {
     if data.len() > MAX_IMAGE_BYTES {
         format!(", over the limit of {}", MAX_IMAGE_BYTES / 4 * 3)
     } else if shown == MAX_IMAGES {
@@ -62,7 +63,8 @@ fn limit_passed(data: &str, shown: usize) -> String {
     }
 }
 
-/// An image, by its own first bytes. One that a provider refuses would fail every later request.
+/// Recognises an image by its magic bytes, not its declared type. An image that the provider rejects would stay in
+/// the history and fail every later request.
 fn image(data: &str) -> Option<Part> {
     const STARTS: [(&str, &str); 4] =
         [("iVBORw0KGg", "png"), ("/9j/", "jpeg"), ("R0lGOD", "gif"), ("UklGR", "webp")];
@@ -72,7 +74,7 @@ fn image(data: &str) -> Option<Part> {
             .trim_end_matches('=')
             .bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(&byte));
-    // Sounds and films start as WebP does; its own mark is at byte 8.
+    // WAV and AVI files also start with `RIFF`. Only WebP has `WEBP` at byte 8.
     let is_other_riff = *format == "webp" && data.get(12..16) != Some("RUJQ");
     (is_base64 && !is_other_riff && data.len() <= MAX_IMAGE_BYTES)
         .then(|| Part::Image { media_type: format!("image/{format}"), data: data.to_owned() })

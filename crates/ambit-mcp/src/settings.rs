@@ -34,7 +34,7 @@ pub struct ServerSettings {
     pub(crate) oauth: OAuthSettings,
     /// Absent means `true`.
     pub enabled: Option<bool>,
-    /// Whoever starts it fails with it, so its failure gets no warning.
+    /// If this server does not start, the run fails instead of warning.
     pub required: bool,
     /// The proxy for a remote server. It comes from the managed settings, so a server's own entry cannot set it.
     #[serde(skip)]
@@ -82,7 +82,7 @@ impl ServerSettings {
             .collect()
     }
 
-    /// Whether the lists let through the tool that goes by these names.
+    /// Whether `enabled_tools` and `disabled_tools` allow the tool that has these spellings.
     pub(crate) fn offers(&self, names: &[&str]) -> bool {
         let is_in = |list: &Vec<String>| list.iter().any(|name| names.contains(&name.as_str()));
         self.enabled_tools.as_ref().is_none_or(is_in) && !is_in(&self.disabled_tools)

@@ -38,7 +38,7 @@ impl File {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other.map_err(|error| self.fault("read", error))?,
         };
-        // The parser's own words could quote a token.
+        // serde's own message could quote a token.
         let damaged = |_| self.fault("read", "it is damaged; delete it to start afresh");
         let document: Value = serde_json::from_slice(&bytes).map_err(damaged)?;
         if document["version"].as_u64().is_some_and(|version| version > VERSION) {
@@ -47,7 +47,7 @@ impl File {
         serde_json::from_value(document).map(Some).map_err(damaged)
     }
 
-    /// Replaces the file in one step. Only its owner can read it.
+    /// Replaces the file atomically. Only its owner can read it.
     pub fn write(&self, content: &impl Serialize) -> Result<(), String> {
         let write = || -> io::Result<()> {
             let mut document = serde_json::to_value(content)?;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use ambit_log::OrLog;
 use ambit_policy::Decision;
 use ambit_protocol::{
     Activity, CallContext, ErrorMessage, Fact, Permission, ToolCall, ToolResult, ToolSpec, Toolbox, lock,
@@ -17,36 +18,36 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use crate::connection::Action;
-use crate::server::{FactsOf, Server, Surroundings};
-use crate::{Settings, Status, access, names, process, render};
+use crate::server::{FactsOf, Server, Shared, process};
+use crate::{Settings, Status, access, names, render};
 
-/// The longest that a server which is not `required` holds up the first request, less room for our own start.
+/// How long an optional server may delay the first request: five seconds, less ambit's own start-up.
 const OPTIONAL_WAIT: Duration = Duration::from_millis(4800);
 
 /// The MCP servers of one run. They end when this is dropped.
 pub struct Servers {
     servers: Vec<Arc<Server>>,
-    around: Arc<Surroundings>,
+    shared: Arc<Shared>,
     started: tokio::time::Instant,
     runtime: Handle,
-    /// The thread that serves them, and what keeps it going.
+    /// The thread that serves them, which stops when the sender is dropped.
     thread: Mutex<Option<(JoinHandle<()>, oneshot::Sender<()>)>>,
 }
 
 impl Servers {
-    /// Starts every enabled server side by side, and returns at once.
+    /// Starts every enabled server concurrently, and returns at once.
     pub fn start(settings: Settings, run: Arc<Run>, facts_of: FactsOf) -> std::io::Result<Self> {
-        let around = Surroundings { run, facts_of, warnings: Default::default() };
-        let around = Arc::new(around);
+        let shared = Shared { run, facts_of, warnings: Default::default() };
+        let shared = Arc::new(shared);
         // Disabled servers count here, so that enabling one renames no other.
         let prefixes = names::prefixes(&settings.mcp_servers.keys().map(String::as_str).collect::<Vec<_>>());
         let enabled =
             settings.mcp_servers.into_iter().zip(prefixes).filter(|((_, server), _)| server.is_enabled());
         let new =
-            |((name, settings), prefix)| Arc::new(Server::new(name, prefix, settings, Arc::clone(&around)));
+            |((name, settings), prefix)| Arc::new(Server::new(name, prefix, settings, Arc::clone(&shared)));
         let servers: Vec<_> = enabled.map(new).collect();
 
-        // A thread of their own keeps their pipes drained while a person types or another tool runs.
+        // A separate thread keeps the servers' pipes drained while the user types or another tool runs.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (handle, (keep, dropped), served) =
             (runtime.handle().clone(), oneshot::channel::<()>(), servers.clone());
@@ -61,15 +62,15 @@ impl Servers {
         })?;
         Ok(Self {
             servers,
-            around,
+            shared,
             started: tokio::time::Instant::now(),
             runtime: handle,
             thread: Mutex::new(Some((thread, keep))),
         })
     }
 
-    /// Waits until the first request may go: for each required server, and a short while for the others.
-    /// One that starts later has its tools offered from the next turn on.
+    /// Waits for each required server, and briefly for the others. The tools of a server that starts later are
+    /// offered from the next turn on.
     pub async fn ready(&self) -> Result<(), String> {
         let waits = self.servers.iter().map(async |server| {
             if server.settings.required {
@@ -89,15 +90,15 @@ impl Servers {
         futures_util::future::try_join_all(waits).await.map(drop)
     }
 
-    /// Waits for every server, and tells what came of each, by name.
+    /// Waits for every server to start or fail, and returns each one's name and status.
     pub fn statuses(&self) -> Vec<(String, Status)> {
         let all = self.servers.iter().map(async |server| (server.name.clone(), outcome(server).await));
         self.runtime.block_on(join_all(all))
     }
 
-    /// What the user should hear, since this was last asked.
+    /// The warnings that have arisen since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
-        std::mem::take(&mut lock(&self.around.warnings))
+        std::mem::take(&mut lock(&self.shared.warnings))
     }
 
     /// Ends every server, and returns the last warnings.
@@ -105,8 +106,8 @@ impl Servers {
         let thread = lock(&self.thread).take();
         if let Some((thread, keep)) = thread {
             drop(keep);
-            // If it panicked, the end of the run still ends every process.
-            let _ = thread.join();
+            // Even after a panic, closing the sandbox kills every server.
+            thread.join().map_err(|_| "it panicked").or_log("join the MCP thread");
         }
         self.take_warnings()
     }
@@ -115,7 +116,7 @@ impl Servers {
         self.servers.iter().find_map(|server| Some((&**server, server.action(tool)?)))
     }
 
-    /// Returns the server's own result too, if there is one.
+    /// Makes a call, and returns the result for the model with the server's raw result, if any.
     fn call(
         &self,
         server: &Server,
@@ -129,17 +130,17 @@ impl Servers {
             Err(error) => return failed(format!("The arguments must be one JSON object: {error}.")),
         };
         let verdict =
-            match access::decide(self.around.run.policy(), &call.name, &server.spellings(action.name())) {
+            match access::decide(self.shared.run.policy(), &call.name, &server.spellings(action.name())) {
                 Ok(verdict) => verdict,
                 Err(error) => return failed(format!("The policy cannot decide this call: {error}")),
             };
         let by_rule = access::by_rule(&call.name, &verdict)
             .filter(|_| verdict.decision != Decision::Ask || !context.approved);
-        let by_bounds = access::by_bounds(&server.settings, &verdict.grant)
+        let by_limits = access::by_limits(&server.settings, &verdict.grant)
             .filter(|_| verdict.decision != Decision::Forbid);
-        // Nobody is asked for what no answer could allow.
-        let may_ask = verdict.decision == Decision::Ask && by_bounds.is_none();
-        if let Some(access::Refusal { denial, reason }) = by_bounds.or(by_rule) {
+        // Do not ask for approval if a deny or a ceiling would refuse the call anyway.
+        let may_ask = verdict.decision == Decision::Ask && by_limits.is_none();
+        if let Some(access::Refusal { denial, reason }) = by_limits.or(by_rule) {
             let mut result = ToolResult::error(format!("The call was not made: {reason}."));
             let target = format!("{} {}", call.name, Value::from(arguments));
             result.asks =
@@ -150,7 +151,7 @@ impl Servers {
 
         let started = Instant::now();
         let work = server.call(&call.name, action, &verdict.grant, arguments);
-        let (mut result, raw) = match self.runtime.block_on(attend(server, work, context)) {
+        let (mut result, raw) = match self.runtime.block_on(await_with_progress(server, work, context)) {
             Some(Ok(raw)) => (
                 render::result(&raw, started.elapsed(), context.max_output_tokens, context.secrets),
                 Some(raw),
@@ -164,19 +165,14 @@ impl Servers {
                 .push(Fact::Grant { rules: verdict.rules.iter().map(|rule| rule.name.clone()).collect() });
         }
         if server.settings.command.is_some() {
-            let mut reports = self.around.run.reports();
+            let mut reports = self.shared.run.reports();
             if result.is_error {
-                reports.extend(process::refusals(
-                    server,
-                    &self.around,
-                    &verdict.grant,
-                    &text_of(&result.content),
-                ));
+                reports.extend(process::refusals(server, &verdict.grant, &text_of(&result.content)));
             } else {
-                // Programs look for settings in many places, and do without them.
+                // The call succeeded, so drop denied reads: programs probe many paths for optional settings.
                 reports.retain(|report| !matches!(report, Report::Denied(denial) if denial.access == DeniedAccess::Read && denial.source.is_none()));
             }
-            result.facts.extend((self.around.facts_of)(reports));
+            result.facts.extend((self.shared.facts_of)(reports));
         }
         (result, raw)
     }
@@ -187,8 +183,12 @@ async fn outcome(server: &Server) -> Status {
     status.wait_for(Option::is_some).await.ok().and_then(|status| status.clone()).unwrap_or_default()
 }
 
-/// Awaits a call while passing on its progress; `None` if it is cancelled first.
-async fn attend<T>(server: &Server, work: impl Future<Output = T>, context: CallContext<'_>) -> Option<T> {
+/// Awaits a call and forwards its progress. Returns `None` if the call is cancelled first.
+async fn await_with_progress<T>(
+    server: &Server,
+    work: impl Future<Output = T>,
+    context: CallContext<'_>,
+) -> Option<T> {
     let (mut work, mut progress) = (std::pin::pin!(work), server.listener.progress.subscribe());
     while !context.cancelled.load(Ordering::Relaxed) {
         tokio::select! {
@@ -247,7 +247,7 @@ impl Toolbox for Servers {
         statuses.flat_map(|status| status.tools).collect()
     }
 
-    /// A server's own word that a tool only reads is not to be trusted.
+    /// A server's `readOnlyHint` is untrusted, so every call counts as a write.
     fn only_reads(&self, _call: &ToolCall) -> bool {
         false
     }

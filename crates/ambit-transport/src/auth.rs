@@ -3,6 +3,7 @@
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use ambit_log::OrLog;
 use ambit_protocol::clip;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
@@ -13,12 +14,12 @@ use crate::settings::{AuthCommand, PrepareCommand, variable};
 /// A provider's key, if it has one.
 pub(crate) struct Auth {
     key: Option<String>,
-    /// The keys that the command gave before, which may still be valid.
+    /// The command's previous keys, which may still be valid and so must stay redacted.
     pub earlier: Vec<String>,
     command: Option<AuthCommand>,
     prepare: Option<PrepareCommand>,
     fetched: Option<Instant>,
-    /// Why the command failed ahead of any request. The first request tells of it.
+    /// The error from [`Auth::fetch_early`], kept for the first request to report.
     early_failure: Option<String>,
 }
 
@@ -56,7 +57,7 @@ impl Auth {
         self.fetched = None;
     }
 
-    /// Runs the command ahead of the first request, so that its key is known before anything is stored.
+    /// Runs the command before the first request, so that its key can be redacted from the first record on.
     pub async fn fetch_early(&mut self) {
         self.early_failure = self.refresh().await.err();
     }
@@ -82,7 +83,7 @@ impl Auth {
 
 fn missing_key(provider: &Provider, name: &str) -> SetupError {
     let advice = provider.settings.env_key_instructions.as_deref().map(|text| format!(". {text}"));
-    // A key pasted where its variable's name belongs must not be printed.
+    // The user may have pasted the key itself into `env_key`, so print the value only if it looks like a name.
     SetupError::Config(if name.len() < 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         format!("{} needs a key: set the variable {name}{}", provider.name, advice.unwrap_or_default())
     } else {
@@ -115,8 +116,7 @@ async fn run(auth: &AuthCommand, prepare: Option<&PrepareCommand>) -> Result<Str
 async fn text(pipe: Option<impl AsyncRead + Unpin>) -> String {
     let mut bytes = Vec::new();
     if let Some(pipe) = pipe {
-        // A failed read leaves the text short, which the caller reports.
-        let _ = pipe.take(1 << 16).read_to_end(&mut bytes).await;
+        pipe.take(1 << 16).read_to_end(&mut bytes).await.or_log("read the output of `auth.command`");
     }
     String::from_utf8_lossy(&bytes).into_owned()
 }

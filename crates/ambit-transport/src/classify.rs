@@ -1,11 +1,11 @@
-//! Sorts a server's complaint into the classes that the loop acts on. Every wire format shares it.
+//! Classifies a server's error as retryable, fatal or a context overflow, for every wire format.
 
 use std::time::{Duration, SystemTime};
 
 use ambit_protocol::{ModelError, clip};
 use serde_json::Value;
 
-const SPENT: &[&str] = &[
+const OUT_OF_QUOTA: &[&str] = &[
     "insufficient_quota",
     "credit_balance_exhausted",
     "organization_spend_limit_exceeded",
@@ -31,7 +31,7 @@ const TOO_LONG_PHRASES: &[&str] =
     &["prompt is too long", "context length", "context window", "context size", "context limit"];
 
 /// An error as a server sent it.
-pub(crate) struct Complaint<'a> {
+pub(crate) struct ServerError<'a> {
     /// Absent inside a stream.
     pub status: Option<u16>,
     /// The whole body or event.
@@ -51,15 +51,15 @@ pub(crate) fn event(document: &Value) -> ModelError {
         let (_, value) = all.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
         Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
     };
-    Complaint { status, document, header: &header }.classify()
+    ServerError { status, document, header: &header }.classify()
 }
 
-/// A stream that breaks its own format. Another attempt may well be sound.
+/// The error for a stream that violates its format. It is retryable, because the next attempt may be fine.
 pub(crate) fn malformed(what: impl std::fmt::Display) -> ModelError {
     ModelError::retry(format!("the reply was malformed: {what}"), None)
 }
 
-impl Complaint<'_> {
+impl ServerError<'_> {
     pub fn classify(&self) -> ModelError {
         let document = self.document.get(0).unwrap_or(self.document);
         let error = document.get("error").filter(|error| !error.is_null()).unwrap_or(document);
@@ -76,7 +76,7 @@ impl Complaint<'_> {
                 ["maximum context length is ", " tokens > "].iter().find_map(|p| number_after(&words, p));
             return ModelError::overflow(message, error["n_ctx"].as_u64().or(named.map(|(n, _)| n as u64)));
         }
-        if is(SPENT) || self.status == Some(402) {
+        if is(OUT_OF_QUOTA) || self.status == Some(402) {
             return ModelError::fatal(format!("{message}; check the account's quota and billing"));
         }
         if is(BAD_KEY) || self.status == Some(401) {
@@ -172,7 +172,7 @@ mod tests {
             (None, says("try again in 6m0s"), retry(Some(360_000))),
         ] {
             assert_eq!(
-                Complaint { status, document: &document, header: &|_| None }.classify().class,
+                ServerError { status, document: &document, header: &|_| None }.classify().class,
                 class,
                 "{document}"
             );
@@ -180,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn heeds_headers() {
+    fn honours_retry_headers() {
         for (name, value, class) in [
             ("Retry-After", "0.25", retry(Some(250))),
             ("retry-after-ms", "40", retry(Some(40))),

@@ -61,7 +61,7 @@ pub fn client(url: &Url, ca_file: Option<&Path>, proxy: &ProxyChoice) -> Result<
 
 /// Lets clients that other libraries make use TLS.
 pub fn install_crypto() {
-    // It fails only if it has been done before.
+    // This fails only if a provider is already installed, which is the goal.
     let _ = crypto_provider().install_default();
 }
 
@@ -79,7 +79,7 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// The innermost cause of an error. The outer ones add little but the address, which may hold a key.
+/// The innermost cause of an error. The outer errors add little except the URL, which may contain a key.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }
@@ -94,8 +94,8 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     }
 }
 
-/// The platform's verifier, made at the first handshake: reading the system's roots takes longer than
-/// all the rest of start-up, and a local server needs none.
+/// The platform's verifier, created at the first handshake. Reading the system's roots takes longer than the rest
+/// of start-up, and a local server does not need them.
 #[derive(Debug)]
 struct LazyVerifier {
     provider: Arc<CryptoProvider>,

@@ -1,36 +1,38 @@
-//! From settings to a model that is ready to be asked.
+//! Turns settings into a model that is ready for requests.
 
-use ambit_protocol::{ModelError, Reply, Request};
+use ambit_protocol::{Reply, Request};
 
 use crate::client::is_loopback;
+use crate::dialect::{self, encoder};
 use crate::endpoint::Endpoint;
+use crate::error::SetupError;
 use crate::http::Http;
-use crate::local::{self, Loaded, PROBE_PATIENCE, Software};
-use crate::provider::Provider;
-use crate::{Replay, Settings, Transport, detect, dialect, encoder, known};
+use crate::local::{self, Loaded, identify, probe_timed_out};
+use crate::provider::{Provider, ServerKind};
+use crate::{Replay, Settings, Transport, detect, known};
 
 /// Below this many tokens of context, a coding task is mostly compaction.
-const CRAMPED: u64 = 16_000;
+const SMALL_WINDOW: u64 = 16_000;
 
-/// A model, and all that is known of it.
+/// A model, with its limits and its transport.
 pub struct Model {
     /// As its provider spells it.
     pub name: String,
     /// The provider's id.
     pub provider: String,
-    /// In tokens, if config, the server or the model's name tells.
+    /// In tokens, if known from config, the server or the model's name.
     pub context_window: Option<u64>,
-    /// How often one request may be tried again.
+    /// How many times one request may be retried.
     pub max_retries: u32,
     /// It runs on a local server or has little context, so it should get the compact prompt.
     pub small: bool,
     /// Keys, which must stay out of all that is shown or stored.
     pub secrets: Vec<String>,
-    /// When the user left the choice open: what was chosen and why, to be shown.
+    /// If ambit chose the model or the provider, a notice that says which and why.
     pub chosen: Option<String>,
     /// What the user should know before starting.
     pub warnings: Vec<String>,
-    /// The way to ask it.
+    /// Sends requests to it.
     pub transport: Box<dyn Transport>,
 }
 
@@ -51,41 +53,6 @@ impl Model {
     }
 }
 
-/// Why there is no model to ask.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum SetupError {
-    /// A setting is wrong, or a key is missing.
-    #[error("{0}")]
-    Config(String),
-    /// Nothing is configured, and nothing was found.
-    #[error("{0}")]
-    NoModel(String),
-    /// The settings are sound, but the server is not there or not ready.
-    #[error("{0}")]
-    Server(String),
-    /// Ollama is running without this model; [`crate::pull`] gets it.
-    #[error(
-        "Ollama does not have {model}; download it with `ambit models pull {model}`, or see `ambit models`"
-    )]
-    NotPulled {
-        /// The provider's id.
-        provider: String,
-        /// The model that was wanted.
-        model: String,
-    },
-}
-
-impl SetupError {
-    /// Whether the user's settings are at fault, and not a server.
-    pub fn is_usage(&self) -> bool {
-        !matches!(self, Self::Server(_))
-    }
-
-    pub(crate) fn server(endpoint: &Endpoint, error: ModelError) -> Self {
-        Self::Server(endpoint.for_the_user(error).message)
-    }
-}
-
 /// Picks the provider and the model, and learns what a local server loaded. A hosted provider is not
 /// contacted until the first request.
 pub async fn connect(settings: &Settings) -> Result<Model, SetupError> {
@@ -94,27 +61,27 @@ pub async fn connect(settings: &Settings) -> Result<Model, SetupError> {
         None => detect::choose(settings).await.map(|(endpoint, why)| (endpoint, Some(why)))?,
     };
     let wanted = settings.model.as_deref().or(endpoint.provider.default_model);
-    // A hosted model behind a loopback address is a gateway, with nothing to tell.
+    // A hosted model at a loopback address is behind a gateway, so there is no local server to probe.
     let may_be_local =
         is_loopback(&endpoint.provider.base_url) && wanted.and_then(known::context_window).is_none();
-    let software = match endpoint.provider.software.is_some() || may_be_local {
+    let server_kind = match endpoint.provider.server_kind.is_some() || may_be_local {
         true => match identify(&mut endpoint).await {
-            Some(software) => software?,
-            // It may know only the route that it was named for.
+            Some(server_kind) => server_kind?,
+            // A server that ignores the probes may still serve the named model.
             None if wanted.is_some() => None,
-            None => return Err(silent(&endpoint, "check it, or name its model with `--model`")),
+            None => return Err(probe_timed_out(&endpoint, "check it, or name its model with `--model`")),
         },
         false => None,
     };
-    endpoint.provider.software = software.or(endpoint.provider.software);
-    let mut loaded = match (software, wanted) {
-        (Some(software), _) => {
-            local::load(software, &mut endpoint, wanted, settings.model_context_window).await?
+    endpoint.provider.server_kind = server_kind.or(endpoint.provider.server_kind);
+    let mut loaded = match (server_kind, wanted) {
+        (Some(server_kind), _) => {
+            local::load(server_kind, &mut endpoint, wanted, settings.model_context_window).await?
         }
         (None, Some(name)) => Loaded { name: name.to_owned(), ..Loaded::default() },
         (None, None) => Loaded { name: only_model(&mut endpoint).await?, ..Loaded::default() },
     };
-    let context_window = window(settings, software, &mut loaded);
+    let context_window = window(settings, server_kind, &mut loaded);
     endpoint.auth.fetch_early().await;
     let mut settings = settings.clone();
     if loaded.reasons == Some(false) {
@@ -130,7 +97,8 @@ pub async fn connect(settings: &Settings) -> Result<Model, SetupError> {
         provider: provider.id.clone(),
         context_window,
         max_retries: retries.unwrap_or(5).min(100) as u32,
-        small: provider.software.is_some() || context_window.is_some_and(|tokens| tokens <= 2 * CRAMPED),
+        small: provider.server_kind.is_some()
+            || context_window.is_some_and(|tokens| tokens <= 2 * SMALL_WINDOW),
         secrets: endpoint.secrets(),
         chosen: why.map(|why| format!("{using}, since {why}")).or(settings.model.is_none().then_some(using)),
         warnings: loaded.warnings,
@@ -138,7 +106,7 @@ pub async fn connect(settings: &Settings) -> Result<Model, SetupError> {
     })
 }
 
-/// The bytes that `request` is sent as, worked out with no key and no server.
+/// The body that `request` would be sent as. This needs no key and no server.
 pub fn offline(
     settings: &Settings,
     provider: &str,
@@ -149,38 +117,7 @@ pub fn offline(
     Ok(encoder::body(&*dialect, &dialect.head(request), request.items).into())
 }
 
-/// Which local software answers at the endpoint, if any. `None` if the server does not answer in time.
-pub(crate) async fn identify(endpoint: &mut Endpoint) -> Option<Result<Option<Software>, SetupError>> {
-    tokio::time::timeout(PROBE_PATIENCE, try_each_software(endpoint)).await.ok()
-}
-
-/// The error for a server of which [`identify`] heard nothing.
-pub(crate) fn silent(endpoint: &Endpoint, advice: &str) -> SetupError {
-    let message =
-        format!("{} did not answer within {PROBE_PATIENCE:?}; {advice}", endpoint.provider.address());
-    SetupError::server(endpoint, ModelError::fatal(message))
-}
-
-async fn try_each_software(endpoint: &mut Endpoint) -> Result<Option<Software>, SetupError> {
-    let expected = endpoint.provider.software;
-    for software in Software::ALL.into_iter().filter(|software| expected.is_none_or(|only| only == *software))
-    {
-        match software.answers(endpoint).await {
-            Ok(true) => return Ok(Some(software)),
-            Ok(false) => {}
-            // The first request will meet the same fault, and the loop knows whether to retry.
-            Err(_) if expected.is_none() => break,
-            Err(error) => {
-                let cause = error.message.split("; ").next().unwrap_or_default();
-                let message = format!("{cause}; start it with `{}`", software.how_to_start());
-                return Err(SetupError::server(endpoint, ModelError::fatal(message)));
-            }
-        }
-    }
-    Ok(None)
-}
-
-/// With no model named, a server that has just one leaves no doubt.
+/// The model to use when none is named, if the server has exactly one.
 async fn only_model(endpoint: &mut Endpoint) -> Result<String, SetupError> {
     let name = endpoint.provider.name.clone();
     match local::list(endpoint).await.unwrap_or_default().as_slice() {
@@ -191,14 +128,15 @@ async fn only_model(endpoint: &mut Endpoint) -> Result<String, SetupError> {
     }
 }
 
-/// The window to work in. A server that loaded less than config claims would cut the prompt, so it wins.
-fn window(settings: &Settings, software: Option<Software>, loaded: &mut Loaded) -> Option<u64> {
+/// The context window to use. The server's figure wins if it is below config's, because the server would truncate a
+/// longer prompt.
+fn window(settings: &Settings, server_kind: Option<ServerKind>, loaded: &mut Loaded) -> Option<u64> {
     let configured = settings.model_context_window;
-    let Some((served, software)) = loaded.context_window.zip(software) else {
+    let Some((served, server_kind)) = loaded.context_window.zip(server_kind) else {
         return configured.or_else(|| known::context_window(&loaded.name));
     };
-    if served < configured.unwrap_or(CRAMPED) {
-        let (name, advice) = (&loaded.name, software.how_to_widen());
+    if served < configured.unwrap_or(SMALL_WINDOW) {
+        let (name, advice) = (&loaded.name, server_kind.how_to_widen());
         loaded
             .warnings
             .push(format!("{name} is loaded with a context of only {served} tokens; for more, {advice}"));

@@ -5,10 +5,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use crate::connect::{identify, silent};
 use crate::endpoint::Endpoint;
-use crate::local::{self, Listed};
-use crate::provider::{BUILT_IN, Provider, ids};
+use crate::local::{self, Listed, identify, probe_timed_out};
+use crate::provider::{BUILT_IN, Provider, ServerKind, ids};
 use crate::{Settings, SetupError, known};
 
 const NOTHING_FOUND: &str = "no model is set up. Do one of these:
@@ -19,7 +18,7 @@ const NOTHING_FOUND: &str = "no model is set up. Do one of these:
 /// A provider to use, and the reason for it.
 pub(crate) async fn choose(settings: &Settings) -> Result<(Endpoint, String), SetupError> {
     let model = settings.model.as_deref();
-    // A hosted model's name tells whose it is, and another vendor's key would be of no use.
+    // A hosted model's name identifies its vendor, and another vendor's key would not work.
     let vendors: &[&str] = match model {
         Some(model) if known::is_claude(model) => &["anthropic"],
         Some(model) if known::is_openai(model) => &["openai", "azure"],
@@ -31,13 +30,13 @@ pub(crate) async fn choose(settings: &Settings) -> Result<(Endpoint, String), Se
     });
     let is_hosted = vendors.len() < 3;
     if is_hosted || model.is_none() && keyed.is_some() {
-        // Without a key, making the endpoint fails with the name of the variable to set.
+        // Without a key, `Endpoint::new` fails with a message that names the variable to set.
         return keyed.unwrap_or_else(|| {
             Ok((Endpoint::new(Provider::resolve(vendors[0], settings)?)?, String::new()))
         });
     }
     let locals =
-        BUILT_IN.iter().filter(|known| known.software.is_some()).map(|known| running(known.id, settings));
+        BUILT_IN.iter().filter(|known| known.server_kind.is_some()).map(|known| running(known.id, settings));
     let mut locals: Vec<_> = join_all(locals).await.into_iter().flatten().collect();
     let serves =
         |models: &[Listed]| models.iter().any(|listed| model.is_none_or(|name| listed.is_called(name)));
@@ -65,17 +64,17 @@ async fn running(id: &str, settings: &Settings) -> Option<(Endpoint, Vec<Listed>
 pub struct Catalog {
     /// The value for `model_provider`.
     pub provider: String,
-    /// Where it was asked.
+    /// The provider's address.
     pub address: Option<String>,
     /// Sorted by name.
     pub models: Vec<Listed>,
     /// The configured model, if this is its Ollama server and the model is not there.
     pub pullable: Option<String>,
-    /// Why it could not be asked.
+    /// Why the models could not be listed.
     pub problem: Option<String>,
 }
 
-/// Asks providers for their models, all at once: the one that is named, or else every one.
+/// Lists the models of the named provider, or of every provider concurrently.
 pub async fn catalogs(settings: &Settings, only: Option<&str>) -> Vec<Catalog> {
     let ids = only.map_or_else(|| ids(settings), |id| vec![id]);
     join_all(ids.into_iter().map(async |id| {
@@ -90,15 +89,15 @@ async fn fill(catalog: &mut Catalog, settings: &Settings) -> Result<(), SetupErr
     let provider = Provider::resolve(&catalog.provider, settings)?;
     catalog.address = Some(provider.address());
     let mut endpoint = Endpoint::new(provider)?;
-    endpoint.patience = endpoint.patience.min(Duration::from_secs(10));
-    if endpoint.provider.software.is_some() || crate::client::is_loopback(&endpoint.provider.base_url) {
+    endpoint.idle_timeout = endpoint.idle_timeout.min(Duration::from_secs(10));
+    if endpoint.provider.server_kind.is_some() || crate::client::is_loopback(&endpoint.provider.base_url) {
         let found = identify(&mut endpoint).await;
-        endpoint.provider.software = found.ok_or_else(|| silent(&endpoint, "check what listens there"))??;
+        endpoint.provider.server_kind =
+            found.ok_or_else(|| probe_timed_out(&endpoint, "check what listens there"))??;
     }
-    catalog.models =
-        local::list(&mut endpoint).await.map_err(|error| SetupError::server(&endpoint, error))?;
+    catalog.models = local::list(&mut endpoint).await.map_err(|error| endpoint.setup_error(error))?;
     let is_chosen = settings.model_provider.as_ref().is_none_or(|id| *id == catalog.provider);
-    if is_chosen && endpoint.provider.software == Some(local::Software::Ollama) {
+    if is_chosen && endpoint.provider.server_kind == Some(ServerKind::Ollama) {
         let is_hosted = |name: &str| known::is_openai(name) || known::is_claude(name);
         let is_here = |name: &str| catalog.models.iter().any(|listed| listed.is_called(name));
         catalog.pullable = settings.model.clone().filter(|name| !is_hosted(name) && !is_here(name));

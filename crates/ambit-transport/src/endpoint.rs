@@ -1,4 +1,4 @@
-//! One provider's server: sends it requests with its key, and words what goes wrong.
+//! One provider's server: sends it authenticated requests, and explains their failures.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::SetupError;
 use crate::auth::Auth;
-use crate::classify::Complaint;
+use crate::classify::ServerError;
 use crate::client::{client, is_loopback, root_cause};
 use crate::provider::Provider;
 use crate::settings::{Wire, headers};
@@ -23,13 +23,13 @@ pub(crate) const MAX_EVENT_BYTES: usize = 32 << 20;
 
 pub(crate) struct Endpoint {
     pub provider: Provider,
-    /// The longest silence that is waited out.
-    pub patience: Duration,
+    /// How long to wait for the server's next bytes.
+    pub idle_timeout: Duration,
     client: Client,
     headers: HeaderMap,
     pub auth: Auth,
     has_answered: bool,
-    /// Even a fresh key was refused, so fetching more would only pester whoever supplies them.
+    /// The server rejected even a fresh key, so running `auth.command` again would not help.
     refuses_fresh_key: bool,
 }
 
@@ -38,7 +38,7 @@ impl Endpoint {
         let settings = &provider.settings;
         let fault = |why| SetupError::Config(format!("`model_providers.{}`: {why}", provider.id));
         Ok(Self {
-            patience: Duration::from_millis(settings.stream_idle_timeout_ms.unwrap_or(300_000)),
+            idle_timeout: Duration::from_millis(settings.stream_idle_timeout_ms.unwrap_or(300_000)),
             client: client(&provider.base_url, settings.ca_file.as_deref(), &provider.proxy)
                 .map_err(fault)?,
             headers: headers(&settings.http_headers, &settings.env_http_headers).map_err(fault)?,
@@ -61,17 +61,23 @@ impl Endpoint {
         let query =
             url.query_pairs().filter(|(name, _)| is_secret(name)).map(|(_, value)| value.into_owned());
         let all = headers.chain(self.auth.current()).chain(url.password()).map(str::to_owned).chain(query);
-        // Local servers take any word as a key, and hiding every "x" or "none" would garble the text.
+        // Skip short values: local servers accept any word as a key, and redacting every "x" would garble the text.
         all.chain(self.auth.earlier.clone()).filter(|secret| secret.len() >= 8).collect()
     }
 
-    /// Names the provider in an error, and takes out any key that the server echoed.
-    pub fn for_the_user(&self, error: ModelError) -> ModelError {
+    /// The error for a server that fails before the first request.
+    pub fn setup_error(&self, error: ModelError) -> SetupError {
+        SetupError::Server(self.sanitize(error).message)
+    }
+
+    /// Adds the provider's name to an error, and removes any key that the server echoed.
+    pub fn sanitize(&self, error: ModelError) -> ModelError {
         let message = self.secrets().iter().fold(error.message, |text, key| text.replace(key, "(hidden)"));
         ModelError { message: format!("{}: {}", self.provider.name, clip(&message, 1500)), ..error }
     }
 
-    /// A route under the base address; with a leading `/`, beside it, where local servers keep their own.
+    /// The URL of a route under the base address. A route with a leading `/` replaces `/v1`, because local servers
+    /// keep their native API beside it.
     fn url(&self, route: &str) -> Url {
         let mut url = self.provider.base_url.clone();
         let base = url.path().trim_end_matches('/');
@@ -112,7 +118,7 @@ impl Endpoint {
             request = request.header(CONTENT_TYPE, "application/json").body(body);
         }
         let request = request.headers(self.key_headers()).headers(more.clone()).headers(self.headers.clone());
-        let response = self.patiently(request.send()).await?.map_err(|error| self.unreachable(&error))?;
+        let response = self.with_timeout(request.send()).await?.map_err(|error| self.unreachable(&error))?;
         self.has_answered = true;
         Ok(response)
     }
@@ -139,10 +145,10 @@ impl Endpoint {
         headers
     }
 
-    /// Waits for the server, but not through a silence longer than the limit.
-    pub async fn patiently<T>(&self, future: impl Future<Output = T>) -> Result<T, ModelError> {
-        tokio::time::timeout(self.patience, future).await.map_err(|_| {
-            let limit = self.patience;
+    /// Awaits the server, failing after the idle timeout.
+    pub async fn with_timeout<T>(&self, future: impl Future<Output = T>) -> Result<T, ModelError> {
+        tokio::time::timeout(self.idle_timeout, future).await.map_err(|_| {
+            let limit = self.idle_timeout;
             ModelError::retry(format!("the server was silent for {limit:?} (`stream_idle_timeout_ms`)"), None)
         })
     }
@@ -158,7 +164,7 @@ impl Endpoint {
                 "{message}; to trust a private authority, set `ca_file` or SSL_CERT_FILE"
             ))
         } else if is_loopback(&self.provider.base_url) && !self.has_answered {
-            // Nothing lies between us and it, so waiting would only delay the news.
+            // A local server that has never answered is not running, so retrying would only delay the error.
             ModelError::fatal(format!("{message}; start the server, or correct `base_url`"))
         } else {
             ModelError::retry(
@@ -170,7 +176,7 @@ impl Endpoint {
 
     /// The next piece of a body.
     pub async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, ModelError> {
-        let chunk = self.patiently(response.chunk()).await?;
+        let chunk = self.with_timeout(response.chunk()).await?;
         chunk.map_err(|error| {
             ModelError::retry(format!("the reply was cut off: {}", root_cause(&error)), None)
         })
@@ -193,14 +199,14 @@ impl Endpoint {
         let mut response =
             self.send(route, body.map(|body| body.to_string().into()), &HeaderMap::new()).await?;
         if !response.status().is_success() {
-            return Err(self.refusal(response).await);
+            return Err(self.status_error(response).await);
         }
         serde_json::from_slice(&self.read(&mut response).await?)
             .map_err(|_| self.not_an_api("something other than JSON"))
     }
 
-    /// The error that an answer with a bad status stands for.
-    pub async fn refusal(&self, mut response: Response) -> ModelError {
+    /// The error for a response whose status is not a success.
+    pub async fn status_error(&self, mut response: Response) -> ModelError {
         let status = response.status();
         let body = self.read(&mut response).await.unwrap_or_default();
         let header = |name: &str| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
@@ -214,10 +220,10 @@ impl Endpoint {
                 status.as_u16()
             ));
         }
-        let document =
-            serde_json::from_slice(&body).unwrap_or_else(|_| gist(&String::from_utf8_lossy(&body)).into());
+        let document = serde_json::from_slice(&body)
+            .unwrap_or_else(|_| summarize(&String::from_utf8_lossy(&body)).into());
         let mut error =
-            Complaint { status: Some(status.as_u16()), document: &document, header: &header }.classify();
+            ServerError { status: Some(status.as_u16()), document: &document, header: &header }.classify();
         let id = &self.provider.id;
         error.message += &match (status.as_u16(), &self.provider.env_key) {
             (401, _) if self.auth.is_command() => "; check the key that `auth.command` prints".to_owned(),
@@ -246,8 +252,8 @@ pub(crate) fn too_large(limit: usize) -> ModelError {
     ))
 }
 
-/// A body that is not JSON, in a few words: a web page by its title.
-pub(crate) fn gist(body: &str) -> String {
+/// Summarises a body that is not JSON. An HTML page is described by its title.
+pub(crate) fn summarize(body: &str) -> String {
     let body = body.trim_start_matches('\u{FEFF}').trim();
     if !body.starts_with('<') {
         return body.to_owned();

@@ -14,12 +14,12 @@ use sse_stream::SseByteStream;
 use crate::OnDelta;
 use crate::classify::{self, malformed};
 use crate::dialect::Decoder;
-use crate::endpoint::{Endpoint, MAX_EVENT_BYTES, MAX_REPLY_BYTES, gist, too_large};
+use crate::endpoint::{Endpoint, MAX_EVENT_BYTES, MAX_REPLY_BYTES, summarize, too_large};
 
-/// How much of a body is enough to say what it is.
+/// How much of a body is kept to explain why it is not a stream.
 const START_BYTES: usize = 64 << 10;
 
-/// What is known of a body from its bytes, which the parser of events does not pass on.
+/// Facts about the raw body, which the SSE parser does not expose.
 #[derive(Default)]
 struct Seen {
     total: usize,
@@ -92,6 +92,6 @@ fn not_a_stream(endpoint: &Endpoint, body: &[u8]) -> ModelError {
     match serde_json::from_slice::<Value>(body) {
         Ok(document) if !document["error"].is_null() => classify::event(&document),
         Ok(_) => endpoint.not_an_api("JSON in place of a stream"),
-        Err(_) => endpoint.not_an_api(&gist(&String::from_utf8_lossy(body))),
+        Err(_) => endpoint.not_an_api(&summarize(&String::from_utf8_lossy(body))),
     }
 }

@@ -8,22 +8,22 @@ use reqwest::Response;
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
 use tokio::task::JoinHandle;
 
+use crate::dialect::encoder::{self, Encoder};
 use crate::dialect::{Dialect, ResponsesDecoder};
-use crate::encoder::{self, Encoder};
 use crate::endpoint::Endpoint;
 use crate::websocket::Socket;
 use crate::{Attempt, OnDelta, Transport, events};
 
-/// How long after its last event a body may take to end, for its connection to be used again.
+/// How long to wait for a body to end after its last event, so that its connection can be reused.
 const LINGER: Duration = Duration::from_millis(250);
 
 pub(crate) struct Http {
     endpoint: Endpoint,
     dialect: Box<dyn Dialect>,
     encoder: Encoder,
-    /// Tried first, for as long as it works.
+    /// Tried before HTTP, until it has failed too often.
     socket: Option<Socket>,
-    /// Reads the last body to its end while tools run; says whether it did end.
+    /// Reads the last body to its end while tools run, and returns whether it ended in time.
     draining: Option<JoinHandle<bool>>,
     /// Bodies in a row that stayed open after their last event.
     left_open: u32,
@@ -33,14 +33,14 @@ pub(crate) struct Http {
 impl Transport for Http {
     fn sample<'a>(&'a mut self, request: &'a Request<'a>, on_delta: OnDelta<'a>) -> Attempt<'a, Reply> {
         Box::pin(async move {
-            self.exchange(request, on_delta).await.map_err(|error| self.endpoint.for_the_user(error))
+            self.exchange(request, on_delta).await.map_err(|error| self.endpoint.sanitize(error))
         })
     }
 
     fn compact<'a>(&'a mut self, request: &'a Request<'a>) -> Attempt<'a, Option<Reply>> {
-        Box::pin(
-            async move { self.shorten(request).await.map_err(|error| self.endpoint.for_the_user(error)) },
-        )
+        Box::pin(async move {
+            self.compact_remotely(request).await.map_err(|error| self.endpoint.sanitize(error))
+        })
     }
 
     fn tool_update(&self, model: &str, old: &[ToolSpec], new: &[ToolSpec]) -> Option<Item> {
@@ -60,7 +60,7 @@ impl Http {
     pub fn new(endpoint: Endpoint, dialect: Box<dyn Dialect>) -> Self {
         Self {
             socket: endpoint.provider.settings.supports_websockets.then(Socket::default),
-            may_compact: endpoint.provider.software.is_none(),
+            may_compact: endpoint.provider.server_kind.is_none(),
             encoder: Encoder::default(),
             draining: None,
             left_open: 0,
@@ -78,7 +78,7 @@ impl Http {
         let body = self.encoder.encode(&*self.dialect, request);
         let mut response = self.post(self.dialect.route(), body, "text/event-stream").await?;
         if !response.status().is_success() {
-            return Err(self.endpoint.refusal(response).await);
+            return Err(self.endpoint.status_error(response).await);
         }
         let mut decoder = self.dialect.decoder(self.encoder.fingerprint());
         let reply = events::read_reply(&self.endpoint, &mut response, &mut *decoder, on_delta).await?;
@@ -90,7 +90,7 @@ impl Http {
     }
 
     async fn post(&mut self, route: &str, body: Bytes, accept: &'static str) -> Result<Response, ModelError> {
-        // A server that never ends its bodies is not worth waiting for at every step.
+        // Stop waiting for a server that never ends its bodies, or every step would be delayed.
         if let Some(draining) = self.draining.take().filter(|_| self.left_open < 2) {
             self.left_open = if draining.await.unwrap_or(false) { 0 } else { self.left_open + 1 };
         }
@@ -98,7 +98,7 @@ impl Http {
         self.endpoint.send(route, Some(body), &headers).await
     }
 
-    async fn shorten(&mut self, request: &Request<'_>) -> Result<Option<Reply>, ModelError> {
+    async fn compact_remotely(&mut self, request: &Request<'_>) -> Result<Option<Reply>, ModelError> {
         let Some(responses) = self.dialect.as_responses().filter(|_| self.may_compact) else {
             return Ok(None);
         };
@@ -107,7 +107,7 @@ impl Http {
         let mut response = self.post("responses/compact", body, "application/json").await?;
         let status = response.status();
         if !status.is_success() && !matches!(status.as_u16(), 404 | 405 | 501) {
-            return Err(self.endpoint.refusal(response).await);
+            return Err(self.endpoint.status_error(response).await);
         }
         let body = self.endpoint.read(&mut response).await?;
         let reply = str::from_utf8(&body).ok().and_then(|body| decoder.finish(body, true).ok());

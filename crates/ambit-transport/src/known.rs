@@ -1,4 +1,4 @@
-//! What a model's name tells about it.
+//! What can be inferred from a model's name.
 
 /// Gateways put a vendor before the name, as in `openai/gpt-5.5`.
 fn bare(model: &str) -> &str {
@@ -13,12 +13,12 @@ pub(crate) fn is_openai(model: &str) -> bool {
     numbered("gpt-") || numbered("o") || model.starts_with("codex-")
 }
 
-/// An OpenAI model from before reasoning, which refuses the fields that concern it.
+/// An OpenAI model that predates reasoning, and rejects the reasoning fields.
 pub(crate) fn predates_reasoning(model: &str) -> bool {
     ["gpt-3", "gpt-4"].iter().any(|prefix| bare(model).starts_with(prefix))
 }
 
-/// Takes custom tools, when OpenAI is asked for it by its own name.
+/// Whether the model accepts custom tools. A gateway's prefix rules that out.
 pub(crate) fn takes_custom_tools(model: &str) -> bool {
     model.starts_with("gpt-") && is_openai(model) && !predates_reasoning(model)
 }
@@ -39,7 +39,7 @@ pub(crate) fn predates_adaptive_thinking(model: &str) -> bool {
         && ["claude-3", "-4-0", "-4-1", "-4-5", "-4-2025"].iter().any(|part| model.contains(part))
 }
 
-/// The input tokens that a hosted model takes, at the least.
+/// A lower bound on a hosted model's context window, in input tokens.
 pub(crate) fn context_window(model: &str) -> Option<u64> {
     const BY_PREFIX: &[(&str, u64)] = &[
         ("gpt-6.2-sol", 500_000),

@@ -6,6 +6,7 @@
 //! - Wire formats stay in `dialect`, which does no I/O. A history item is serialised once.
 //! - A key goes only to its own provider's origin: no redirect is followed, and no message holds it.
 //! - Loopback is never proxied, and certificates are not read until a TLS handshake needs them.
+#![forbid(unsafe_code)]
 
 mod auth;
 mod classify;
@@ -13,8 +14,8 @@ mod client;
 mod connect;
 mod detect;
 mod dialect;
-mod encoder;
 mod endpoint;
+mod error;
 mod events;
 mod http;
 mod known;
@@ -29,10 +30,11 @@ use std::pin::Pin;
 use ambit_protocol::{Delta, Item, ModelError, Reply, Request, ToolSpec};
 
 pub use client::{ProxyChoice, client, install_crypto, is_loopback, root_cause};
-pub use connect::{Model, SetupError, connect, offline};
+pub use connect::{Model, connect, offline};
 pub use detect::{Catalog, catalogs};
 #[doc(hidden)]
 pub use dialect::decode_in_every_dialect;
+pub use error::SetupError;
 pub use local::{Listed, Progress, pull};
 pub use replay::Replay;
 pub use settings::{PrepareCommand, Settings, headers, variable};
@@ -48,19 +50,19 @@ pub trait Transport {
     /// Asks for one reply.
     fn sample<'a>(&'a mut self, request: &'a Request<'a>, on_delta: OnDelta<'a>) -> Attempt<'a, Reply>;
 
-    /// Asks the provider to shorten the history; the reply's items replace all of it. `None` means that
+    /// Asks the provider to compact the history; the reply's items replace all of it. `None` means that
     /// the provider has no such endpoint.
     fn compact<'a>(&'a mut self, _request: &'a Request<'a>) -> Attempt<'a, Option<Reply>> {
         Box::pin(async { Ok(None) })
     }
 
-    /// An item that changes the tools on offer from its place in the history on, and so keeps the
-    /// prefix. `None` means that this model takes no such item.
+    /// An item that changes the available tools from its place in the history on, without invalidating the cached
+    /// prefix. `None` means that this model accepts no such item.
     fn tool_update(&self, _model: &str, _old: &[ToolSpec], _new: &[ToolSpec]) -> Option<Item> {
         None
     }
 
-    /// The keys that it has used so far. A command may give a new one before any request.
+    /// The keys used so far, for redaction. `auth.command` may supply a new one before any request.
     fn keys(&self) -> Vec<String> {
         Vec::new()
     }

@@ -4,18 +4,26 @@ use reqwest::Url;
 
 use crate::SetupError;
 use crate::client::ProxyChoice;
-use crate::local::Software;
 use crate::settings::{PrepareCommand, ProviderSettings, Settings, Wire, variable};
+
+/// The programs that serve models locally.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ServerKind {
+    Ollama,
+    LmStudio,
+    LlamaCpp,
+    Vllm,
+}
 
 pub(crate) struct BuiltIn {
     pub id: &'static str,
     name: &'static str,
     base_url: Option<&'static str>,
-    /// The variable by which the vendor's own tools move the address, and the path that it leaves out.
-    moved_by: Option<(&'static str, &'static str)>,
+    /// The variable that overrides the address in the vendor's own tools, and the path to append to its value.
+    url_variable: Option<(&'static str, &'static str)>,
     env_key: Option<&'static str>,
     wire: Wire,
-    pub software: Option<Software>,
+    pub server_kind: Option<ServerKind>,
     default_model: Option<&'static str>,
 }
 
@@ -24,10 +32,10 @@ const fn local(
     name: &'static str,
     url: &'static str,
     wire: Wire,
-    software: Software,
+    server_kind: ServerKind,
 ) -> BuiltIn {
-    let (base_url, software) = (Some(url), Some(software));
-    BuiltIn { id, name, base_url, moved_by: None, env_key: None, wire, software, default_model: None }
+    let (base_url, server_kind) = (Some(url), Some(server_kind));
+    BuiltIn { id, name, base_url, url_variable: None, env_key: None, wire, server_kind, default_model: None }
 }
 
 /// In the order in which they are tried when no provider is named.
@@ -36,39 +44,39 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         id: "openai",
         name: "OpenAI",
         base_url: Some("https://api.openai.com/v1"),
-        moved_by: Some(("OPENAI_BASE_URL", "")),
+        url_variable: Some(("OPENAI_BASE_URL", "")),
         env_key: Some("OPENAI_API_KEY"),
         wire: Wire::Responses,
-        software: None,
+        server_kind: None,
         default_model: Some("gpt-5.5"),
     },
     BuiltIn {
         id: "anthropic",
         name: "Anthropic",
         base_url: Some("https://api.anthropic.com/v1"),
-        moved_by: Some(("ANTHROPIC_BASE_URL", "/v1")),
+        url_variable: Some(("ANTHROPIC_BASE_URL", "/v1")),
         env_key: Some("ANTHROPIC_API_KEY"),
         wire: Wire::Messages,
-        software: None,
+        server_kind: None,
         default_model: Some("claude-sonnet-5-5"),
     },
     BuiltIn {
         id: "azure",
         name: "Azure OpenAI",
         base_url: None,
-        moved_by: Some(("AZURE_OPENAI_ENDPOINT", "/openai/v1")),
+        url_variable: Some(("AZURE_OPENAI_ENDPOINT", "/openai/v1")),
         env_key: Some("AZURE_OPENAI_API_KEY"),
         wire: Wire::Responses,
-        software: None,
+        server_kind: None,
         default_model: None,
     },
     BuiltIn {
-        moved_by: Some(("OLLAMA_HOST", "/v1")),
-        ..local("ollama", "Ollama", "http://localhost:11434/v1", Wire::Responses, Software::Ollama)
+        url_variable: Some(("OLLAMA_HOST", "/v1")),
+        ..local("ollama", "Ollama", "http://localhost:11434/v1", Wire::Responses, ServerKind::Ollama)
     },
-    local("lmstudio", "LM Studio", "http://localhost:1234/v1", Wire::Responses, Software::LmStudio),
-    local("llamacpp", "llama.cpp", "http://localhost:8080/v1", Wire::Chat, Software::LlamaCpp),
-    local("vllm", "vLLM", "http://localhost:8000/v1", Wire::Chat, Software::Vllm),
+    local("lmstudio", "LM Studio", "http://localhost:1234/v1", Wire::Responses, ServerKind::LmStudio),
+    local("llamacpp", "llama.cpp", "http://localhost:8080/v1", Wire::Chat, ServerKind::LlamaCpp),
+    local("vllm", "vLLM", "http://localhost:8000/v1", Wire::Chat, ServerKind::Vllm),
 ];
 
 /// A provider with every default filled in.
@@ -80,7 +88,7 @@ pub(crate) struct Provider {
     pub wire: Wire,
     pub env_key: Option<String>,
     /// Known for a built-in local provider, or learned by asking the server.
-    pub software: Option<Software>,
+    pub server_kind: Option<ServerKind>,
     pub default_model: Option<&'static str>,
     pub settings: ProviderSettings,
     pub proxy: ProxyChoice,
@@ -90,7 +98,7 @@ pub(crate) struct Provider {
 impl Provider {
     pub fn resolve(id: &str, all: &Settings) -> Result<Self, SetupError> {
         let configured = all.model_providers.get(id);
-        // `llama.cpp` and `lm-studio` are how people know them.
+        // Accept the usual spellings, such as `llama.cpp` and `lm-studio`.
         let plain = id.to_lowercase().replace(['.', '-', '_', ' '], "");
         let built_in =
             BUILT_IN.iter().find(|known| known.id == if configured.is_some() { id } else { &plain });
@@ -124,7 +132,7 @@ impl Provider {
                 .or(openai_key)
                 .or(built_in.and_then(|b| b.env_key))
                 .map(Into::into),
-            software: built_in.and_then(|known| known.software),
+            server_kind: built_in.and_then(|known| known.server_kind),
             default_model: built_in.and_then(|known| known.default_model),
             settings,
             prepare_command: all.prepare_command.clone(),
@@ -165,10 +173,10 @@ fn base_url(id: &str, settings: &ProviderSettings, built_in: Option<&BuiltIn>) -
         Ok(_) => Err(SetupError::Config(format!("{place} must start with http:// or https://"))),
         Err(error) => Err(SetupError::Config(format!("{place} is not a valid address: {error}"))),
     };
-    let moved_by = built_in.and_then(|known| known.moved_by);
+    let url_variable = built_in.and_then(|known| known.url_variable);
     let mut url = if let Some(text) = &settings.base_url {
         parse(text, &key)?
-    } else if let Some((name, path)) = moved_by
+    } else if let Some((name, path)) = url_variable
         && let Some(text) = variable(name)
     {
         let mut url = parse(&if name == "OLLAMA_HOST" { ollama_host(&text) } else { text }, name)?;
@@ -176,16 +184,16 @@ fn base_url(id: &str, settings: &ProviderSettings, built_in: Option<&BuiltIn>) -
         url.set_path(&format!("{}{path}", given.strip_suffix(path).unwrap_or(given)));
         url
     } else {
-        let other_way = moved_by.map(|(name, _)| format!(" or {name}")).unwrap_or_default();
+        let other_way = url_variable.map(|(name, _)| format!(" or {name}")).unwrap_or_default();
         let missing =
             || SetupError::Config(format!("the provider {id:?} has no address; set {key}{other_way}"));
         parse(built_in.and_then(|known| known.base_url).ok_or_else(missing)?, &key)?
     };
-    // People paste the address of a route, or a local server's address without the API's part.
+    // Correct two common mistakes: the address of a route, and a local server's address without `/v1`.
     let given = url.path().trim_end_matches('/');
     let routes = ["/responses", "/chat/completions", "/messages"];
     let path = routes.iter().find_map(|route| given.strip_suffix(route)).unwrap_or(given).to_owned();
-    let is_local = built_in.is_some_and(|known| known.software.is_some());
+    let is_local = built_in.is_some_and(|known| known.server_kind.is_some());
     url.set_path(if path.is_empty() && is_local { "/v1" } else { &path });
     for (name, value) in &settings.query_params {
         url.query_pairs_mut().append_pair(name, value);

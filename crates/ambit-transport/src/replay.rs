@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{Attempt, OnDelta, Transport};
 
-/// Gives recorded replies in order, whatever it is asked. The tools that they call run for real.
+/// Returns recorded replies in order, whatever the request. The tools that they call really run.
 pub struct Replay {
     replies: VecDeque<Reply>,
 }

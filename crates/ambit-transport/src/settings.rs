@@ -10,8 +10,8 @@ use serde::Deserialize;
 
 use crate::client::ProxyChoice;
 
-/// From the program, the arguments and any folder of an `auth.command`, to a command that is safe to start outside
-/// the sandbox now, or to the reason why there is none.
+/// Builds a command that is safe to run outside the sandbox from the program, arguments and folder of an
+/// `auth.command`, or explains why it is not safe.
 pub type PrepareCommand =
     Arc<dyn Fn(&str, &[String], Option<&Path>) -> Result<Command, String> + Send + Sync>;
 
@@ -19,9 +19,9 @@ pub type PrepareCommand =
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Settings {
-    /// The model; else the provider's default.
+    /// The model, or `None` for the provider's default.
     pub model: Option<String>,
-    /// The provider's id; else one is looked for.
+    /// The provider's id, or `None` to detect one.
     pub model_provider: Option<String>,
     pub(crate) model_reasoning_effort: Option<String>,
     pub(crate) model_reasoning_summary: Option<String>,
@@ -29,7 +29,7 @@ pub struct Settings {
     pub(crate) model_context_window: Option<u64>,
     pub(crate) model_max_output_tokens: Option<u64>,
     pub(crate) model_providers: BTreeMap<String, ProviderSettings>,
-    /// `Some(false)` if managed settings rule out every provider but those.
+    /// `Some(false)` if managed settings allow only the providers in `model_providers`.
     pub(crate) other_providers: Option<bool>,
     /// Without this, no `auth.command` runs.
     #[serde(skip)]
@@ -79,7 +79,7 @@ pub(crate) struct AuthCommand {
     pub refresh_interval_ms: Option<u64>,
 }
 
-/// A variable's value, less the white space that pasting leaves around it. Empty counts as unset.
+/// An environment variable's value, trimmed of the whitespace that pasting leaves. Empty counts as unset.
 pub fn variable(name: &str) -> Option<String> {
     let value = std::env::var(name).ok()?;
     Some(value.trim().to_owned()).filter(|value| !value.is_empty())

@@ -16,16 +16,16 @@ use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 
 use crate::OnDelta;
 use crate::classify::malformed;
+use crate::dialect::encoder::{self, starts_with};
 use crate::dialect::{Decoder, Dialect, Responses, ResponsesDecoder};
-use crate::encoder::{self, starts_with};
 use crate::endpoint::{Endpoint, MAX_EVENT_BYTES, MAX_REPLY_BYTES, too_large};
 
-/// After this many breaks in a row, something on the way dislikes WebSockets and HTTP takes over.
+/// After this many consecutive failures, assume that a proxy blocks WebSockets, and use HTTP from then on.
 const MAX_BREAKS: u32 = 3;
 
 #[derive(Default)]
 pub(crate) struct Socket {
-    /// Taken for the length of an exchange, so that a cancelled one closes it.
+    /// Taken out during an exchange, so that cancelling the exchange closes the connection.
     connection: Option<Connection>,
     breaks: u32,
 }
@@ -46,16 +46,16 @@ struct Chain {
 enum Failure {
     /// The server no longer has the last response.
     Forgot,
-    /// The connection was spent before this request began.
+    /// The connection was already closed or expired when this request began.
     Stale,
     /// The connection failed in mid-reply.
     Broke(ModelError),
-    /// The server's answer to this request.
+    /// The server rejected this request.
     Refused(ModelError),
 }
 
 impl Socket {
-    /// One attempt, or `None` if HTTP should make it.
+    /// Makes one attempt. Returns `None` if the caller should use HTTP instead.
     pub async fn exchange(
         &mut self,
         endpoint: &mut Endpoint,
@@ -63,7 +63,7 @@ impl Socket {
         request: &Request<'_>,
         on_delta: OnDelta<'_>,
     ) -> Option<Result<Reply, ModelError>> {
-        // Each turn of this loop either drops the chain or replaces a used connection by a fresh one.
+        // This terminates, because each iteration drops the chain or replaces a reused connection with a fresh one.
         loop {
             let is_fresh = self.connection.is_none();
             let mut connection = match self.connection.take() {
@@ -102,21 +102,21 @@ impl Socket {
             Duration::from_millis(endpoint.provider.settings.websocket_connect_timeout_ms.unwrap_or(15_000));
         match tokio::time::timeout(limit, upgrade(endpoint)).await {
             Ok(Ok(stream)) => return Some(Connection { stream, chain: None }),
-            Ok(Err(Refusal::ForNow)) => self.breaks += 1,
-            Ok(Err(Refusal::ForGood)) | Err(_) => self.breaks = MAX_BREAKS,
+            Ok(Err(UpgradeFailure::Temporary)) => self.breaks += 1,
+            Ok(Err(UpgradeFailure::Permanent)) | Err(_) => self.breaks = MAX_BREAKS,
         }
         None
     }
 }
 
-/// Why there is no connection. Whatever the user must hear of, HTTP will meet too and report.
-enum Refusal {
-    ForNow,
-    ForGood,
+/// Why the upgrade failed. It needs no message, because the HTTP fallback reports any error that matters.
+enum UpgradeFailure {
+    Temporary,
+    Permanent,
 }
 
 /// Upgrading through the HTTP client gives the socket the same key, proxy and certificates.
-async fn upgrade(endpoint: &mut Endpoint) -> Result<WebSocketStream<Upgraded>, Refusal> {
+async fn upgrade(endpoint: &mut Endpoint) -> Result<WebSocketStream<Upgraded>, UpgradeFailure> {
     let fixed = [
         ("connection", "Upgrade"),
         ("upgrade", "websocket"),
@@ -125,18 +125,18 @@ async fn upgrade(endpoint: &mut Endpoint) -> Result<WebSocketStream<Upgraded>, R
     ];
     let fixed = fixed.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
     let (mut headers, key) = (HeaderMap::from_iter(fixed), generate_key());
-    headers.insert(SEC_WEBSOCKET_KEY, HeaderValue::try_from(&key).map_err(|_| Refusal::ForGood)?);
-    let response = endpoint.send("responses", None, &headers).await.map_err(|_| Refusal::ForNow)?;
+    headers.insert(SEC_WEBSOCKET_KEY, HeaderValue::try_from(&key).map_err(|_| UpgradeFailure::Permanent)?);
+    let response = endpoint.send("responses", None, &headers).await.map_err(|_| UpgradeFailure::Temporary)?;
     let proof = response.headers().get(SEC_WEBSOCKET_ACCEPT);
     match response.status() {
         StatusCode::SWITCHING_PROTOCOLS
             if proof.is_some_and(|proof| *proof == derive_accept_key(key.as_bytes())) => {}
         status if status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error() => {
-            return Err(Refusal::ForNow);
+            return Err(UpgradeFailure::Temporary);
         }
-        _ => return Err(Refusal::ForGood),
+        _ => return Err(UpgradeFailure::Permanent),
     }
-    let upgraded = response.upgrade().await.map_err(|_| Refusal::ForNow)?;
+    let upgraded = response.upgrade().await.map_err(|_| UpgradeFailure::Temporary)?;
     let config = WebSocketConfig::default()
         .max_message_size(Some(MAX_EVENT_BYTES))
         .max_frame_size(Some(MAX_EVENT_BYTES));
@@ -156,11 +156,12 @@ impl Connection {
         let frame = frame(dialect, head.clone(), chain.as_ref(), request.items)?;
         let mut decoder = ResponsesDecoder::new(&dialect.0.tag, encoder::fingerprint(&frame));
         let sent =
-            endpoint.patiently(self.stream.send(Message::Text(frame))).await.map_err(Failure::Broke)?;
+            endpoint.with_timeout(self.stream.send(Message::Text(frame))).await.map_err(Failure::Broke)?;
         sent.map_err(|_| Failure::Stale)?;
         let reply = self.read(endpoint, &mut decoder, on_delta).await?;
 
-        // An item that was mended on arrival is not the one that the server remembers.
+        // An item that the decoder repaired differs from the server's copy, so the next request must send
+        // everything.
         if let Some(response_id) =
             decoder.response_id.filter(|_| reply.items.iter().all(|item| item.opaque.is_some()))
         {
@@ -180,7 +181,7 @@ impl Connection {
         let mut received = 0;
         loop {
             let lost = move |error| if received == 0 { Failure::Stale } else { Failure::Broke(error) };
-            let data = match endpoint.patiently(self.stream.next()).await.map_err(Failure::Broke)? {
+            let data = match endpoint.with_timeout(self.stream.next()).await.map_err(Failure::Broke)? {
                 Some(Ok(Message::Text(text))) => text,
                 Some(Ok(Message::Close(_))) | None => {
                     return Err(lost(cut("the server closed the connection")));

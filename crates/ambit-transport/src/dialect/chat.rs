@@ -6,8 +6,10 @@ use ambit_protocol::{Body, Item, Part, Request, ToolSpec, text_of};
 use serde_json::{Value, json};
 
 use super::chat_stream::ChatDecoder;
-use super::{Decoder, Dialect, Options, data_url, is_models, object_arguments, portable_id, without_nulls};
-use crate::encoder::List;
+use super::encoder::List;
+use super::{
+    Decoder, Dialect, Options, data_url, is_from_model, object_arguments, portable_id, without_nulls,
+};
 use crate::known;
 
 pub(crate) struct Chat(pub Options);
@@ -46,14 +48,14 @@ impl Dialect for Chat {
         }))
     }
 
-    /// Many chat templates insist that speakers take turns, and refuse a late system message.
+    /// Many chat templates require alternating roles, and reject a system message after the first.
     fn joins(&self, previous: &Item, next: &Item) -> bool {
-        let speaker = |item: &Item| (is_models(item), item.as_output().is_some());
+        let speaker = |item: &Item| (is_from_model(item), item.as_output().is_some());
         speaker(previous) == speaker(next)
     }
 
     fn write(&self, group: &[Arc<Item>], list: &mut List) {
-        if group.iter().any(|item| is_models(item)) {
+        if group.iter().any(|item| is_from_model(item)) {
             return self.assistant(group).iter().for_each(|message| list.push(message));
         }
         let mut shown = Vec::new();
@@ -101,7 +103,7 @@ impl Chat {
         Some(thoughts.fold(message, |message, item| self.with_payload(message, item)))
     }
 
-    /// In this format a payload is an object of extra fields, which go back where they came from.
+    /// Merges an item's opaque payload into `object`. In this format, a payload is an object of extra fields.
     fn with_payload(&self, mut object: Value, item: &Item) -> Value {
         if let Some(Ok(Value::Object(fields))) = item.opaque_for(&self.0.tag).map(serde_json::from_str) {
             for (name, value) in fields {
@@ -112,7 +114,7 @@ impl Chat {
     }
 }
 
-/// One string where that will do, since not every server takes a list of parts.
+/// A plain string unless there is an image, because not every server accepts a list of parts.
 fn content(parts: &[&Part]) -> Value {
     let texts = parts.iter().map(|part| match part {
         Part::Text(text) => Some(text.as_str()),

@@ -1,4 +1,4 @@
-//! The fuzzer's way in.
+//! The entry point of the `stream` fuzz target. It is here because the decoders are private.
 
 use ambit_protocol::{ModelError, Reply};
 use futures_util::{FutureExt, StreamExt, stream};

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use ambit_protocol::{Body, Item, Part, Request, ToolSpec, text_of};
 use serde_json::{Value, json};
 
+use super::encoder::List;
 use super::messages_stream::MessagesDecoder;
-use super::{Decoder, Dialect, Options, has_image, is_models, object_arguments, portable_id, without_nulls};
-use crate::encoder::List;
+use super::{
+    Decoder, Dialect, Options, has_image, is_from_model, object_arguments, portable_id, without_nulls,
+};
 use crate::known;
 
 pub(crate) struct Messages(pub Options);
@@ -39,8 +41,8 @@ impl Dialect for Messages {
         let format = schema.map(|schema| json!({"type": "json_schema", "schema": schema}));
         let output_config = without_nulls(json!({"effort": effort, "format": format}));
         let tool = |spec: &ToolSpec| json!({"name": spec.name, "description": spec.description, "input_schema": spec.parameters});
-        // One breakpoint after the fixed prefix, which threads share and compaction keeps. The other, at
-        // the top level, follows the last block, so no earlier byte ever has to change.
+        // Set one cache breakpoint after the fixed prefix, which threads share and compaction keeps. The top-level
+        // one follows the last block by itself, so no earlier byte ever has to change.
         let breakpoint = json!({"type": "ephemeral"});
         let system = json!([{"type": "text", "text": instructions, "cache_control": breakpoint}]);
         without_nulls(json!({
@@ -56,13 +58,13 @@ impl Dialect for Messages {
     }
 
     fn joins(&self, previous: &Item, next: &Item) -> bool {
-        is_models(previous) == is_models(next)
+        is_from_model(previous) == is_from_model(next)
     }
 
     fn write(&self, group: &[Arc<Item>], list: &mut List) {
         let tag = self.tag(list.fingerprint());
         let mut blocks = Vec::new();
-        // The results of calls must open their message.
+        // The API requires tool results to come first in their message.
         let (outputs, others): (Vec<_>, Vec<_>) = group.iter().partition(|item| item.as_output().is_some());
         for item in outputs.into_iter().chain(others) {
             match &item.body {
@@ -86,9 +88,9 @@ impl Dialect for Messages {
                 Body::Other => {}
             }
         }
-        // A message may be neither empty nor all thought.
+        // The API rejects a message that is empty or has only thinking blocks.
         if blocks.iter().any(|block| block["type"] != "thinking" && block["type"] != "redacted_thinking") {
-            let role = if group.iter().any(|item| is_models(item)) { "assistant" } else { "user" };
+            let role = if group.iter().any(|item| is_from_model(item)) { "assistant" } else { "user" };
             list.push(&json!({"role": role, "content": blocks}));
         }
     }
@@ -99,14 +101,15 @@ impl Dialect for Messages {
 }
 
 impl Messages {
-    /// A thinking block is signed together with all that came before it, and is refused after anything
-    /// else. So its tag names those bytes, and compaction or a new tool list leaves it behind.
+    /// The tag of thinking blocks that follow these request bytes. A block's signature covers everything before it,
+    /// so the API rejects it after compaction or a change of tools. The tag then differs, and the block is left
+    /// out.
     fn tag(&self, fingerprint: u64) -> String {
         format!("{}/{fingerprint:016x}", self.0.tag)
     }
 }
 
-/// Blank text is refused, so it is left out.
+/// Converts content to blocks, leaving out blank text, which the API rejects.
 fn parts(content: &[Part]) -> impl Iterator<Item = Value> {
     content.iter().filter_map(|part| match part {
         Part::Text(text) => (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text})),

@@ -2,6 +2,7 @@
 
 mod chat;
 mod chat_stream;
+pub(crate) mod encoder;
 mod fuzz;
 mod messages;
 mod messages_stream;
@@ -19,12 +20,12 @@ pub use fuzz::decode_in_every_dialect;
 pub(crate) use responses::Responses;
 pub(crate) use responses_stream::ResponsesDecoder;
 
+use self::encoder::List;
 use crate::OnDelta;
-use crate::encoder::List;
 use crate::provider::Provider;
 use crate::settings::{Settings, Wire};
 
-/// How requests and replies are spelled.
+/// One wire format: how requests are encoded and replies are decoded.
 pub(crate) trait Dialect {
     /// The path under the base address.
     fn route(&self) -> &'static str;
@@ -32,13 +33,13 @@ pub(crate) trait Dialect {
     /// The field that holds the history.
     fn history_key(&self) -> &'static str;
 
-    /// The body, less the history.
+    /// The body without the history.
     fn head(&self, request: &Request<'_>) -> Value;
 
     /// Whether `next` must be written together with the item before it.
     fn joins(&self, previous: &Item, next: &Item) -> bool;
 
-    /// Writes a run of items that join.
+    /// Writes a run of items for which [`Self::joins`] holds.
     fn write(&self, group: &[Arc<Item>], list: &mut List);
 
     /// Reads the reply to the body that has this fingerprint.
@@ -55,7 +56,7 @@ pub(crate) trait Decoder {
     /// Takes one event; returns the reply once it is whole.
     fn event(&mut self, data: &str, on_delta: OnDelta<'_>) -> Result<Option<Reply>, ModelError>;
 
-    /// The stream has ended in good order. Returns the reply if that makes it whole.
+    /// Called when the stream ends cleanly. Returns the reply if it is complete.
     fn end(&mut self) -> Option<Reply> {
         None
     }
@@ -64,9 +65,9 @@ pub(crate) trait Decoder {
 /// The settings that shape a request.
 #[derive(Clone)]
 pub(crate) struct Options {
-    /// Marks the payloads that this provider, in this format, can take back.
+    /// Marks the opaque payloads that may be sent back to this provider in this format.
     pub tag: String,
-    /// The server renders requests through a chat template, and takes only the plainest forms.
+    /// The server renders requests through a chat template, and accepts only the basic fields and roles.
     pub plain: bool,
     pub effort: Option<String>,
     pub summary: Option<String>,
@@ -78,7 +79,7 @@ pub(crate) struct Options {
 pub(crate) fn of(provider: &Provider, settings: &Settings, context_window: Option<u64>) -> Box<dyn Dialect> {
     let options = |format: &str| Options {
         tag: format!("{}/{format}", provider.id),
-        plain: provider.software.is_some(),
+        plain: provider.server_kind.is_some(),
         effort: settings.model_reasoning_effort.clone(),
         summary: settings.model_reasoning_summary.clone().filter(|summary| summary != "none"),
         verbosity: settings.model_verbosity.clone(),
@@ -93,8 +94,8 @@ pub(crate) fn of(provider: &Provider, settings: &Settings, context_window: Optio
 }
 
 impl Options {
-    /// The instructions, and the schema for the server to enforce. A local server would hold every reply
-    /// to the schema, which rules out tool calls, so there the model is told of it in words.
+    /// The instructions, and the schema for the server to enforce. A local server would enforce the schema on every
+    /// reply, which prevents tool calls, so for one of those it goes in the instructions instead.
     fn instructions<'a>(&self, request: &Request<'a>) -> (Cow<'a, str>, Option<&'a Value>) {
         match request.output_schema {
             Some(schema) if self.plain && !request.tools.is_empty() => {
@@ -123,13 +124,13 @@ fn has_image(parts: &[Part]) -> bool {
 }
 
 /// Whether an item is something that the model wrote.
-fn is_models(item: &Item) -> bool {
+fn is_from_model(item: &Item) -> bool {
     use ambit_protocol::Role::Assistant;
     matches!(item.body, Body::Message { role: Assistant, .. } | Body::Reasoning { .. } | Body::ToolCall(_))
 }
 
-/// A call's arguments as JSON text that holds an object. Most servers refuse a whole history for one call
-/// that does not, so free text and broken JSON go under `input`.
+/// A call's arguments as a JSON object. Most servers reject the whole history if one call has anything else, so
+/// free text and invalid JSON are wrapped as `{"input": …}`.
 fn object_arguments(call: &ToolCall) -> Cow<'_, str> {
     let text = call.arguments.as_str();
     match call.form {
@@ -150,12 +151,12 @@ fn argument_text(arguments: &Value) -> Cow<'_, str> {
     }
 }
 
-/// An id in a form that every provider takes, whichever one made it.
+/// A call id that every provider accepts, whichever one created it.
 fn portable_id(id: &str) -> Cow<'_, str> {
     if id.len() <= 40 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
         return id.into();
     }
-    format!("call_{:016x}", crate::encoder::fingerprint(id)).into()
+    format!("call_{:016x}", encoder::fingerprint(id)).into()
 }
 
 /// Gives an id to each call that has none, or that shares one. The fingerprint of the request makes it

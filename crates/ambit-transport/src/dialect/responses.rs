@@ -5,10 +5,10 @@ use std::sync::Arc;
 use ambit_protocol::{Body, CallKind, Item, Part, Request, Role, ToolSpec, text_of};
 use serde_json::{Value, json};
 
+use super::encoder::List;
 use super::{
     Decoder, Dialect, Options, ResponsesDecoder, data_url, has_image, object_arguments, without_nulls,
 };
-use crate::encoder::List;
 use crate::known;
 
 pub(crate) struct Responses(pub Options);
@@ -52,10 +52,10 @@ impl Dialect for Responses {
 
     fn write(&self, group: &[Arc<Item>], list: &mut List) {
         for item in group {
-            let needs_mending =
+            let needs_repair =
                 self.0.plain && item.as_call().is_some_and(|c| object_arguments(c) != c.arguments);
             match item.opaque_for(&self.0.tag) {
-                Some(raw) if !needs_mending => list.push_raw(raw),
+                Some(raw) if !needs_repair => list.push_raw(raw),
                 _ => self.entry(&item.body).iter().for_each(|entry| list.push(entry)),
             }
         }
@@ -81,7 +81,7 @@ impl Responses {
         head
     }
 
-    /// An item that adds tools in mid-thread. There is none that takes one away or changes it.
+    /// An item that adds tools in the middle of a thread. The API has no item that removes or changes one.
     pub fn tool_update(&self, model: &str, old: &[ToolSpec], new: &[ToolSpec]) -> Option<Item> {
         if self.0.plain || !known::takes_added_tools(model) || !old.iter().all(|spec| new.contains(spec)) {
             return None;

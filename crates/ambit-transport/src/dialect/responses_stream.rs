@@ -16,7 +16,7 @@ use crate::classify::{self, malformed};
 pub(crate) struct ResponsesDecoder {
     tag: String,
     fingerprint: u64,
-    /// With their places in the output, since calls may finish in any order.
+    /// Each with its output index, because calls may finish in any order.
     items: Vec<(Option<u64>, Item)>,
     /// An event could not be read, so `items` may lack one.
     damaged: bool,
@@ -114,7 +114,7 @@ impl ResponsesDecoder {
             Some("max_output_tokens") => StopReason::Length,
             reason => StopReason::Other(reason.unwrap_or("incomplete").to_owned()),
         };
-        // OpenAI refuses a history in which reasoning leads to nothing.
+        // OpenAI rejects a history in which a reasoning item has no message or call after it.
         for item in items.iter_mut().rev().take_while(|item| matches!(item.body, Body::Reasoning { .. })) {
             item.opaque = None;
         }

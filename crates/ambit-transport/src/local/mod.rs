@@ -12,32 +12,24 @@ pub use ollama::{Progress, pull};
 
 use crate::SetupError;
 use crate::endpoint::Endpoint;
+use crate::provider::ServerKind;
 
-/// A running server answers these questions from memory.
-pub(crate) const PROBE_PATIENCE: Duration = Duration::from_secs(3);
-
-/// The programs that serve models locally.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Software {
-    Ollama,
-    LmStudio,
-    LlamaCpp,
-    Vllm,
-}
+/// A running server answers probes from memory, so this can be short.
+pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A model that a server offers.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Listed {
     /// The name to give `--model`.
     pub name: String,
-    /// The context in tokens that it is served with now, where the server tells.
+    /// The context window that it is loaded with, in tokens, if the server reports one.
     pub context_window: Option<u64>,
-    /// Whether it can call tools, where the server tells.
+    /// Whether it can call tools, if the server reports that.
     pub tools: Option<bool>,
 }
 
 impl Listed {
-    /// Whether `name` means this model. Ollama lets the tag `latest` go unsaid.
+    /// Whether `name` means this model. Ollama's tag `latest` is optional.
     pub(crate) fn is_called(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name) || self.name.eq_ignore_ascii_case(&format!("{name}:latest"))
     }
@@ -53,32 +45,64 @@ pub(crate) struct Loaded {
     pub warnings: Vec<String>,
 }
 
-/// Asks a question that the server may not know. An error means that it could not be reached.
+/// Finds out which local server answers at the endpoint, if any. Returns `None` if the probes time out.
+pub(crate) async fn identify(endpoint: &mut Endpoint) -> Option<Result<Option<ServerKind>, SetupError>> {
+    tokio::time::timeout(PROBE_TIMEOUT, try_each_server(endpoint)).await.ok()
+}
+
+/// The error for a server on which [`identify`] timed out.
+pub(crate) fn probe_timed_out(endpoint: &Endpoint, advice: &str) -> SetupError {
+    let address = endpoint.provider.address();
+    endpoint.setup_error(ModelError::fatal(format!(
+        "{address} did not answer within {PROBE_TIMEOUT:?}; {advice}"
+    )))
+}
+
+async fn try_each_server(endpoint: &mut Endpoint) -> Result<Option<ServerKind>, SetupError> {
+    let expected = endpoint.provider.server_kind;
+    for server_kind in ServerKind::ALL.into_iter().filter(|kind| expected.is_none_or(|only| only == *kind)) {
+        match server_kind.answers(endpoint).await {
+            Ok(true) => return Ok(Some(server_kind)),
+            Ok(false) => {}
+            // The first request will hit the same error, and the loop decides whether to retry.
+            Err(_) if expected.is_none() => break,
+            Err(error) => {
+                let cause = error.message.split("; ").next().unwrap_or_default();
+                let message = format!("{cause}; start it with `{}`", server_kind.how_to_start());
+                return Err(endpoint.setup_error(ModelError::fatal(message)));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Gets a route that the server may not have, in which case the value is null. Fails only if it is unreachable.
 async fn ask(endpoint: &mut Endpoint, route: &str) -> Result<Value, ModelError> {
     let mut response = endpoint.send(route, None, &Default::default()).await?;
     let body = endpoint.read(&mut response).await?;
     Ok(serde_json::from_slice(&body).ok().filter(|_| response.status().is_success()).unwrap_or_default())
 }
 
-/// The same, where silence means that it does not know.
+/// Like [`ask`], but a timeout also gives null.
 async fn probe(endpoint: &mut Endpoint, route: &str) -> Result<Value, ModelError> {
-    tokio::time::timeout(PROBE_PATIENCE, ask(endpoint, route)).await.unwrap_or(Ok(Value::Null))
+    tokio::time::timeout(PROBE_TIMEOUT, ask(endpoint, route)).await.unwrap_or(Ok(Value::Null))
 }
 
 fn entries(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-impl Software {
+impl ServerKind {
     pub const ALL: [Self; 4] = [Self::LlamaCpp, Self::Ollama, Self::LmStudio, Self::Vllm];
 
-    /// Whether this is what answers there. Their ports are popular, so an answer alone proves nothing.
+    /// Whether this kind of server is at the endpoint. Other programs use the same ports, so the answer's shape is
+    /// checked.
     pub async fn answers(self, endpoint: &mut Endpoint) -> Result<bool, ModelError> {
         Ok(match self {
             Self::Ollama => ask(endpoint, "/api/tags").await?["models"].is_array(),
             Self::LmStudio => {
                 ask(endpoint, "/api/v1/models").await?["models"].is_array()
-                    || endpoint.provider.software == Some(self)
+                    || endpoint.provider.server_kind == Some(self)
                         && ask(endpoint, "models").await?["data"].is_array()
             }
             Self::LlamaCpp => ask(endpoint, "/props").await?["default_generation_settings"].is_object(),
@@ -111,11 +135,11 @@ impl Software {
 
 /// The models that a server offers, local or hosted.
 pub(crate) async fn list(endpoint: &mut Endpoint) -> Result<Vec<Listed>, ModelError> {
-    let software = endpoint.provider.software;
-    if software == Some(Software::Ollama) {
+    let server_kind = endpoint.provider.server_kind;
+    if server_kind == Some(ServerKind::Ollama) {
         return ollama::list(endpoint).await;
     }
-    if software == Some(Software::LmStudio)
+    if server_kind == Some(ServerKind::LmStudio)
         && let Some(models) = probe(endpoint, "/api/v1/models").await?["models"].as_array()
     {
         let listed = models.iter().filter(|model| model["type"] != "embedding").filter_map(|model| {
@@ -127,7 +151,7 @@ pub(crate) async fn list(endpoint: &mut Endpoint) -> Result<Vec<Listed>, ModelEr
         });
         return Ok(listed.collect());
     }
-    let served = if software == Some(Software::LlamaCpp) { llama_window(endpoint).await? } else { None };
+    let served = if server_kind == Some(ServerKind::LlamaCpp) { llama_window(endpoint).await? } else { None };
     let models = endpoint.json("models", None).await?;
     let listed = entries(&models["data"]).filter_map(|model| {
         let stated = ["max_model_len", "max_input_tokens", "context_length"]
@@ -148,25 +172,25 @@ async fn llama_window(endpoint: &mut Endpoint) -> Result<Option<u64>, ModelError
         .filter(|tokens| *tokens > 0))
 }
 
-/// The model to use when none is named: one that can call tools, and best of all one already loaded.
+/// The model to use when none is named. Prefers one that can call tools, and then one that is already loaded.
 fn best(models: &[Listed]) -> Option<&Listed> {
     models.iter().min_by_key(|model| (model.tools == Some(false), model.context_window.is_none()))
 }
 
 /// Picks the model if none is named, has the server load it, and learns its context.
 pub(crate) async fn load(
-    software: Software,
+    server_kind: ServerKind,
     endpoint: &mut Endpoint,
     wanted: Option<&str>,
     window: Option<u64>,
 ) -> Result<Loaded, SetupError> {
-    if software == Software::Ollama {
+    if server_kind == ServerKind::Ollama {
         return ollama::load(endpoint, wanted, window).await;
     }
-    let models = list(endpoint).await.map_err(|error| SetupError::server(endpoint, error))?;
+    let models = list(endpoint).await.map_err(|error| endpoint.setup_error(error))?;
     let found = match wanted {
         // llama.cpp serves its one model under any name.
-        Some(_) if software == Software::LlamaCpp && models.len() == 1 => models.first(),
+        Some(_) if server_kind == ServerKind::LlamaCpp && models.len() == 1 => models.first(),
         Some(name) => models.iter().find(|model| model.is_called(name)),
         None => best(&models),
     };
@@ -177,10 +201,10 @@ pub(crate) async fn load(
         )));
     };
     let mut context_window = found.and_then(|model| model.context_window);
-    if software == Software::LmStudio && found.is_some() && context_window.is_none() {
-        // Left to load it on demand, the server would pick a short context and never say which.
-        let order = json!({"model": name, "context_length": window.unwrap_or(32_768)});
-        if endpoint.json("/api/v1/models/load", Some(order)).await.is_ok() {
+    if server_kind == ServerKind::LmStudio && found.is_some() && context_window.is_none() {
+        // Load it explicitly. On demand, LM Studio would pick a short context window and not report it.
+        let request = json!({"model": name, "context_length": window.unwrap_or(32_768)});
+        if endpoint.json("/api/v1/models/load", Some(request)).await.is_ok() {
             let models = list(endpoint).await.unwrap_or_default();
             context_window =
                 models.iter().find(|model| model.is_called(name)).and_then(|model| model.context_window);

@@ -1,11 +1,12 @@
-//! Ollama's own API, which tells what its OpenAI routes do not.
+//! Ollama's native API, which reports capabilities and context windows that its OpenAI routes do not.
 
+use ambit_log::OrLog;
 use ambit_protocol::ModelError;
 use serde_json::{Value, json};
 
-use super::{Listed, Loaded, Software, best, entries, probe};
+use super::{Listed, Loaded, best, entries, probe};
 use crate::endpoint::{Endpoint, MAX_EVENT_BYTES, too_large};
-use crate::provider::Provider;
+use crate::provider::{Provider, ServerKind};
 use crate::settings::Wire;
 use crate::{Settings, SetupError, is_loopback};
 
@@ -55,7 +56,7 @@ pub(super) async fn load(
     window: Option<u64>,
 ) -> Result<Loaded, SetupError> {
     let models = if wanted.is_some() { installed(endpoint).await } else { list(endpoint).await };
-    let models = models.map_err(|error| SetupError::server(endpoint, error))?;
+    let models = models.map_err(|error| endpoint.setup_error(error))?;
     let found =
         wanted.map_or_else(|| best(&models), |name| models.iter().find(|model| model.is_called(name)));
     let Some(found) = found else {
@@ -82,10 +83,14 @@ pub(super) async fn load(
             facts.find(|(key, _)| key.ends_with(".context_length")).and_then(|(_, n)| n.as_u64());
         return Ok(loaded);
     }
-    // Also when it is loaded already: another client may have loaded it with a context of its own choosing,
-    // and our requests, which cannot choose, would have it loaded again. A failure here will recur, with
-    // its reason, at the first request.
-    let _ = endpoint.json("/api/generate", Some(json!({"model": found.name, "stream": false}))).await;
+    // Load it even if it is running. Another client may have chosen its context window, and our first request would
+    // then reload it with the default one. If this fails, the first request fails too and reports why.
+    let request = json!({"model": found.name, "stream": false});
+    endpoint
+        .json("/api/generate", Some(request))
+        .await
+        .map_err(|error| endpoint.sanitize(error))
+        .or_log("preload the model");
     let models = installed(endpoint).await.unwrap_or_default();
     loaded.context_window =
         models.iter().find(|model| model.name == found.name).and_then(|model| model.context_window);
@@ -126,13 +131,13 @@ pub async fn pull(
     let named = settings.model_provider.as_deref().and_then(|id| Provider::resolve(id, settings).ok());
     let mut endpoint = if let Some(Ok(mut named)) =
         named.filter(|named| is_loopback(&named.base_url)).map(Endpoint::new)
-        && Software::Ollama.answers(&mut named).await == Ok(true)
+        && ServerKind::Ollama.answers(&mut named).await == Ok(true)
     {
         named
     } else {
         Endpoint::new(Provider::resolve("ollama", settings)?)?
     };
-    download(&mut endpoint, model, on_progress).await.map_err(|error| SetupError::server(&endpoint, error))
+    download(&mut endpoint, model, on_progress).await.map_err(|error| endpoint.setup_error(error))
 }
 
 async fn download(
@@ -140,10 +145,10 @@ async fn download(
     model: &str,
     on_progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<(), ModelError> {
-    let order = json!({"model": model}).to_string();
-    let mut response = endpoint.send("/api/pull", Some(order.into()), &Default::default()).await?;
+    let request = json!({"model": model}).to_string();
+    let mut response = endpoint.send("/api/pull", Some(request.into()), &Default::default()).await?;
     if !response.status().is_success() {
-        return Err(endpoint.refusal(response).await);
+        return Err(endpoint.status_error(response).await);
     }
     let mut line = Vec::new();
     loop {
@@ -153,12 +158,13 @@ async fn download(
             if !line.ends_with(b"\n") {
                 continue;
             }
-            let news: Value = serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default();
-            if let Some(error) = news["error"].as_str() {
+            let update: Value = serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default();
+            if let Some(error) = update["error"].as_str() {
                 return Err(ModelError::fatal(format!("cannot pull {model}: {error}")));
             }
-            let bytes = news["total"].as_u64().map(|total| (news["completed"].as_u64().unwrap_or(0), total));
-            match news["status"].as_str() {
+            let bytes =
+                update["total"].as_u64().map(|total| (update["completed"].as_u64().unwrap_or(0), total));
+            match update["status"].as_str() {
                 Some("success") => return Ok(()),
                 Some(status) => on_progress(Progress { status, bytes }),
                 None => {}

@@ -6,7 +6,7 @@ use ambit_protocol::{Item, Request, ToolSpec};
 use bytes::{BufMut, Bytes, BytesMut};
 use serde_json::Value;
 
-use crate::dialect::Dialect;
+use super::Dialect;
 
 const CLOSING: &[u8] = b"]}";
 
@@ -17,12 +17,12 @@ pub(crate) struct Encoder {
     head: Option<Head>,
     items: Vec<Arc<Item>>,
     body: Bytes,
-    /// Before the last group of items, which a new item may yet join.
+    /// The position before the last group of items, which is rewritten if a new item joins it.
     last_group: Mark,
     end: Mark,
 }
 
-/// All of a request but its history. Comparing these costs a fraction of writing them.
+/// A request without its history. Comparing these is much cheaper than serialising them.
 struct Head {
     texts: [String; 3],
     tools: Vec<ToolSpec>,
@@ -35,7 +35,7 @@ impl Head {
         Self { texts, tools: request.tools.into(), output_schema: request.output_schema.cloned() }
     }
 
-    fn is_that_of(&self, request: &Request<'_>) -> bool {
+    fn matches(&self, request: &Request<'_>) -> bool {
         self.texts == Self::texts(request)
             && self.tools == request.tools
             && self.output_schema.as_ref() == request.output_schema
@@ -65,8 +65,7 @@ impl Encoder {
         let items = request.items;
         let mut list;
         let mut next = 0;
-        if self.head.as_ref().is_some_and(|head| head.is_that_of(request)) && starts_with(items, &self.items)
-        {
+        if self.head.as_ref().is_some_and(|head| head.matches(request)) && starts_with(items, &self.items) {
             let joins =
                 self.items.last().zip(items.get(self.items.len())).is_some_and(|(a, b)| dialect.joins(a, b));
             let mark = if joins { self.last_group } else { self.end };
@@ -90,18 +89,18 @@ impl Encoder {
         self.body.clone()
     }
 
-    /// Stands for every byte of the last body.
+    /// A hash of the last body.
     pub fn fingerprint(&self) -> u64 {
         self.end.fingerprint
     }
 }
 
-/// Whether `items` begins with the very same items as `prefix`.
+/// Whether `items` begins with the items of `prefix`, compared by pointer.
 pub(crate) fn starts_with(items: &[Arc<Item>], prefix: &[Arc<Item>]) -> bool {
     prefix.len() <= items.len() && prefix.iter().zip(items).all(|(a, b)| Arc::ptr_eq(a, b))
 }
 
-/// A whole body, written afresh.
+/// Encodes a whole body from scratch.
 pub(crate) fn body(dialect: &dyn Dialect, head: &Value, items: &[Arc<Item>]) -> Bytes {
     let mut list = List::open(head, dialect.history_key());
     for group in items.chunk_by(|a, b| dialect.joins(a, b)) {
@@ -110,7 +109,8 @@ pub(crate) fn body(dialect: &dyn Dialect, head: &Value, items: &[Arc<Item>]) -> 
     list.close()
 }
 
-/// FNV-1a, because fingerprints reach journals and so must be the same in every build.
+/// Hashes with FNV-1a. Fingerprints are stored in journals, so they must not change between builds, as std's hasher
+/// may.
 pub(crate) fn fingerprint(text: &str) -> u64 {
     mix(0xcbf2_9ce4_8422_2325, text)
 }
@@ -146,7 +146,7 @@ impl List {
         self.put(entry);
     }
 
-    /// Stands for every byte so far.
+    /// A hash of the bytes so far.
     pub fn fingerprint(&self) -> u64 {
         self.fingerprint
     }

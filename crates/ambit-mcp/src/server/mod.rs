@@ -1,8 +1,11 @@
 //! One configured server: its tools, and its instances.
 
+pub(crate) mod process;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use ambit_log::OrLog;
 use ambit_policy::{Decision, Grant};
 use ambit_protocol::{Fact, ToolSpec, clip, lock};
 use ambit_sandbox::{Child, Report, Run};
@@ -10,19 +13,19 @@ use serde_json::{Map, Value};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::connection::{Action, Connection, Fault, Listener};
+use self::process::Stderr;
+use crate::connection::{Action, Connection, Fault, NotificationHandler};
 use crate::oauth::Login;
 use crate::pins::{self, Change, Description};
-use crate::process::{self, Stderr};
 use crate::settings::ServerSettings;
 use crate::store::File;
 use crate::{access, names, remote};
 
-/// Words the sandbox's reports as the built-in tools do.
+/// Converts the sandbox's reports to facts, in the same way as for the built-in tools.
 pub type FactsOf = fn(Vec<Report>) -> Vec<Fact>;
 
 /// What all servers of a run share.
-pub(crate) struct Surroundings {
+pub(crate) struct Shared {
     pub run: Arc<Run>,
     pub facts_of: FactsOf,
     pub warnings: Mutex<Vec<String>>,
@@ -32,21 +35,21 @@ pub(crate) struct Server {
     pub name: String,
     pub prefix: String,
     pub settings: ServerSettings,
-    pub listener: Listener,
-    /// Of its newest instance.
+    pub listener: NotificationHandler,
+    /// The stderr of its newest instance.
     pub stderr: Stderr,
     /// `None` while it is starting.
     pub status: watch::Sender<Option<Status>>,
-    around: Arc<Surroundings>,
-    /// Tools that have gone stay, as a turn under way may still call them; the server will say no.
+    shared: Arc<Shared>,
+    /// Removed tools stay here, because a running turn may still call them. The server then rejects the call.
     actions: Mutex<BTreeMap<String, Action>>,
     instances: Mutex<Vec<Instance>>,
 }
 
-/// A connection and its grant. A remote server has just one, since no grant reaches it.
+/// A connection and its grant. A remote server has one connection and no grant, because it is not sandboxed.
 type Instance = (Option<Arc<Grant>>, Arc<Connection>);
 
-/// What came of starting a server.
+/// The result of starting a server.
 #[derive(Debug, Clone, Default)]
 pub struct Status {
     /// Its tools, as a model is shown them.
@@ -58,13 +61,13 @@ pub struct Status {
 }
 
 impl Server {
-    pub fn new(name: String, prefix: String, settings: ServerSettings, around: Arc<Surroundings>) -> Self {
+    pub fn new(name: String, prefix: String, settings: ServerSettings, shared: Arc<Shared>) -> Self {
         Self {
             name,
             prefix,
             settings,
-            around,
-            listener: Listener::default(),
+            shared,
+            listener: NotificationHandler::default(),
             stderr: Stderr::default(),
             status: watch::Sender::new(None),
             actions: Mutex::default(),
@@ -88,22 +91,22 @@ impl Server {
                 Ok(status) => drop(self.status.send_replace(Some(status))),
                 Err(problem) => self.warn(&format!("changed its tools, but did not list them: {problem}")),
             }
-            // A server that announces a change whenever it is asked must not keep us busy.
+            // Without this pause, a server that announces a change after every listing would cause a busy loop.
             tokio::time::sleep(std::time::Duration::from_millis(200)).await;
         }
     }
 
     pub fn warn(&self, what: &str) {
         let (warning, mut warnings) =
-            (format!("the MCP server `{}` {what}", self.name), lock(&self.around.warnings));
+            (format!("the MCP server `{}` {what}", self.name), lock(&self.shared.warnings));
         if !warnings.contains(&warning) && warnings.len() < 100 {
             warnings.push(warning);
         }
     }
 
     async fn list(&self) -> Result<Status, String> {
-        let grant = access::for_listing(self.around.run.policy(), &self.prefix)?;
-        if let Some(refusal) = access::by_bounds(&self.settings, &grant) {
+        let grant = access::for_listing(self.shared.run.policy(), &self.prefix)?;
+        if let Some(refusal) = access::by_limits(&self.settings, &grant) {
             return Err(refusal.reason);
         }
         let listing = async {
@@ -120,7 +123,7 @@ impl Server {
     }
 
     fn offer(&self, mut tools: BTreeMap<String, Description>, has_resources: bool) -> Result<Status, String> {
-        let file = File::tools(self.around.run.host().state(), &self.name);
+        let file = File::tools(self.shared.run.host().state(), &self.name);
         let is_wanted = |action: &Action| has_resources && !tools.contains_key(action.name());
         let mut all: Vec<_> =
             Action::for_resources().into_iter().filter(|(action, _)| is_wanted(action)).collect();
@@ -167,11 +170,11 @@ impl Server {
         names::spellings(&self.name, &self.prefix, tool)
     }
 
-    /// Warns of each rule that is meant for this server but does nothing. Only a decision also holds in
-    /// another spelling.
+    /// Warns about each rule that names this server but matches none of its tools. Other spellings count only for
+    /// `ask` and `forbid`, as in `access::decide`.
     fn check_rules(&self, listed: &[&str], names: &BTreeMap<String, String>) {
         let starts = [self.prefix.clone(), format!("mcp__{}__", self.name)];
-        for rule in self.around.run.policy().rules() {
+        for rule in self.shared.run.policy().rules() {
             let (pattern, matches) =
                 (rule.tool.to_string(), |name: &String| rule.tool.matches(name.as_bytes()));
             let decides = rule.decision.value != Decision::Allow;
@@ -188,7 +191,7 @@ impl Server {
         lock(&self.actions).get(tool).cloned()
     }
 
-    /// Performs a call in the instance that holds its grant, which is started if need be.
+    /// Performs a call in the instance that has its grant, starting one if needed.
     pub async fn call(
         &self,
         tool: &str,
@@ -212,8 +215,8 @@ impl Server {
         connection.process.iter().for_each(Child::after_request);
         match outcome {
             Ok(Ok(result)) => Ok(result),
-            // The fault can arrive before the connection counts as closed.
-            Ok(Err(fault)) if fault.is_cut_off && connection.process.is_some() => {
+            // Remove the instance now, because the error can arrive before the connection is marked as closed.
+            Ok(Err(fault)) if fault.is_disconnected && connection.process.is_some() => {
                 lock(&self.instances).retain(|(_, other)| !Arc::ptr_eq(other, &connection));
                 Err(self.explain(fault, Some(grant)).await)
             }
@@ -233,18 +236,18 @@ impl Server {
             return Ok(connection);
         }
         let connection = match key {
-            Some(_) => process::connect(self, &self.around, tool, grant).await?,
+            Some(_) => process::connect(self, tool, grant).await?,
             None => {
                 remote::connect(
                     &self.name,
                     &self.settings,
-                    self.around.run.host().state(),
+                    self.shared.run.host().state(),
                     self.listener.clone(),
                 )
                 .await?
             }
         };
-        // Listing and a call may have started the same instance side by side; the later one is dropped.
+        // A listing and a call may have started the same instance concurrently. The later one is dropped.
         Ok(running().unwrap_or_else(|| {
             connection.subscribe();
             let connection = Arc::new(connection);
@@ -253,7 +256,7 @@ impl Server {
         }))
     }
 
-    /// Words a fault, with the next step, and with the server's last words if it is gone.
+    /// The message for a fault, with the next step, and with the server's stderr if it has exited.
     async fn explain(&self, fault: Fault, gone_under: Option<&Grant>) -> String {
         let message = match (
             &fault.challenge,
@@ -262,8 +265,8 @@ impl Server {
         ) {
             (Some(_), Some(variable), _) => format!("it refuses the token in {variable}"),
             (Some(challenge), None, Ok(url)) => {
-                // If this cannot be stored, the login asks for the usual scopes.
-                let _ = Login::new(self.around.run.host().state(), &self.name, &url).note(challenge);
+                let login = Login::new(self.shared.run.host().state(), &self.name, &url);
+                login.note(challenge).or_log("store the scopes that an MCP server asks for");
                 format!(
                     "it wants a login; the user must run `ambit mcp login {}`, or set `bearer_token_env_var`",
                     self.name
@@ -272,11 +275,11 @@ impl Server {
             _ => fault.message,
         };
         let hidden = self.settings.hide(message);
-        let last_words = match gone_under {
-            Some(grant) => process::last_words(self, &self.around, grant, fault.is_cut_off).await,
+        let exit_details = match gone_under {
+            Some(grant) => process::exit_details(self, grant, fault.is_disconnected).await,
             None => String::new(),
         };
-        format!("{}{}", clip(&hidden, 2000), self.settings.hide(last_words))
+        format!("{}{}", clip(&hidden, 2000), self.settings.hide(exit_details))
     }
 
     /// Ends every instance.
