@@ -1,4 +1,4 @@
-//! Where two snapshots differ, and what one has at a path.
+//! Compares two snapshots, and looks up paths in one.
 
 use std::collections::{HashMap, hash_map};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use crate::tree::{self, Entry, Gap, Hash, alike};
 
 /// One path in two snapshots.
 pub(crate) struct Difference {
-    /// From the workspace.
+    /// Relative to the workspace.
     pub path: PathBuf,
     pub old: Option<Entry>,
     pub new: Option<Entry>,
@@ -41,7 +41,7 @@ fn compare(
         if !alike(old, new) {
             found.push(Difference { path: folder.join(name), old: old.cloned(), new: new.cloned() });
         }
-        // Of a folder that was not looked into, no entry can be said to have come or gone.
+        // If a folder was not scanned in either snapshot, its entries cannot be reported as added or removed.
         let is_unknown = old.is_some_and(|old| old.content.is_err())
             || new.is_some_and(|new| new.content.is_err() && new.stat.is_folder());
         let (old, new) = (old.and_then(Entry::tree), new.and_then(Entry::tree));
@@ -63,7 +63,7 @@ impl Lookup {
         Self { root, folders: HashMap::new() }
     }
 
-    /// The entry at `path`, or the gap of a folder above it that was not looked into.
+    /// The entry at `path`, or the reason why a folder above it was not scanned.
     pub fn get(&mut self, pack: &mut Pack, path: &Path) -> Result<Result<Option<Entry>, Gap>, Error> {
         let (mut tree, mut found) = (Some(self.root.0), None::<Entry>);
         for name in path {

@@ -1,7 +1,6 @@
 //! A thread's changes as a unified diff.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -14,8 +13,8 @@ use crate::tree::{Entry, alike};
 
 /// Past this many bytes, the other files are only counted.
 const MAX_BYTES: usize = 8 << 20;
-/// After this long, diffs are still right but no longer the shortest.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// After this long, diffs are still correct but may not be minimal.
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Each path that a step changed, from before the first such step to the present.
 pub(crate) fn unified(pack: &mut Pack, steps: &[Step], present: Root) -> Result<String, Error> {
@@ -26,7 +25,7 @@ pub(crate) fn unified(pack: &mut Pack, steps: &[Step], present: Root) -> Result<
         }
     }
     let (mut text, mut lookup, mut more) = (String::new(), Lookup::new(present), 0);
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     for (path, old) in firsts {
         let Ok(new) = lookup.get(pack, &path)? else { continue };
         let [old, new] = [old, new].map(|entry| entry.filter(|entry| !entry.stat.is_folder()));
@@ -40,7 +39,7 @@ pub(crate) fn unified(pack: &mut Pack, steps: &[Step], present: Root) -> Result<
         }
     }
     if more > 0 {
-        let _ = writeln!(text, "{more} more files differ, past the limit of {} MiB", MAX_BYTES >> 20);
+        text += &format!("{more} more files differ, past the limit of {} MiB\n", MAX_BYTES >> 20);
     }
     Ok(text)
 }
@@ -54,11 +53,11 @@ fn file(
 ) -> Result<String, Error> {
     let name = name(path);
     let mut text = format!("diff --git a/{name} b/{name}\n");
-    let _ = match [&old, &new].map(|entry| entry.as_ref().map(|entry| entry.stat.mode)) {
-        [None, Some(mode)] => writeln!(text, "new file mode {mode:o}"),
-        [Some(mode), None] => writeln!(text, "deleted file mode {mode:o}"),
-        [Some(old), Some(new)] if old != new => writeln!(text, "old mode {old:o}\nnew mode {new:o}"),
-        _ => Ok(()),
+    text += &match [&old, &new].map(|entry| entry.as_ref().map(|entry| entry.stat.mode)) {
+        [None, Some(mode)] => format!("new file mode {mode:o}\n"),
+        [Some(mode), None] => format!("deleted file mode {mode:o}\n"),
+        [Some(old), Some(new)] if old != new => format!("old mode {old:o}\nnew mode {new:o}\n"),
+        _ => String::new(),
     };
     let mut sides = Vec::new();
     for (entry, prefix) in [(old, "a"), (new, "b")] {
@@ -73,6 +72,5 @@ fn file(
         }
     }
     let diff = similar::TextDiff::configure().deadline(deadline).diff_lines(&sides[0].1, &sides[1].1);
-    let _ = write!(text, "{}", diff.unified_diff().header(&sides[0].0, &sides[1].0));
-    Ok(text)
+    Ok(format!("{text}{}", diff.unified_diff().header(&sides[0].0, &sides[1].0)))
 }

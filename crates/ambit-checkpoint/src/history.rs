@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::stat::{Stat, Time};
-use crate::store::{private_file, private_folder};
 use crate::tree::Hash;
-use crate::{Direction, Error, failed};
+use crate::{Direction, Error, failed, private_file, private_folder};
 
 pub(crate) const THREADS: &str = "threads";
 
@@ -32,7 +31,7 @@ impl TryFrom<String> for Root {
     }
 }
 
-/// Each line names its step by the time at which that began.
+/// A line of the file. A step is identified by the time at which it began.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum Line {
@@ -58,7 +57,7 @@ pub(crate) struct Step {
     direction: Option<Direction>,
     /// The times at which its calls could write.
     busy: Vec<(Time, Time)>,
-    /// The step that it took back in full.
+    /// The step that it fully reverted.
     reverted: Option<Time>,
 }
 
@@ -82,7 +81,7 @@ impl History {
             let open = || private_file().append(true).open(&self.0);
             let mut file =
                 open().or_else(|_| private_folder(self.0.parent().unwrap_or(&self.0)).and(open()))?;
-            // The break comes first, so that no line is joined to one that a crash tore.
+            // Write the newline first, so that this line is never joined to one that a crash left incomplete.
             file.write_all(format!("\n{}", serde_json::to_string(line)?).as_bytes())
         };
         append().map_err(failed("write", &self.0))
@@ -114,7 +113,7 @@ impl History {
         Ok(steps)
     }
 
-    /// The step that an undo or a redo would take back.
+    /// The step that an undo or a redo would revert.
     pub fn next(&self, direction: Direction) -> Result<Step, Error> {
         let mut open: Vec<Step> = Vec::new();
         for step in self.steps()? {

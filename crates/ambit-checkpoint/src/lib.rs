@@ -1,17 +1,18 @@
-//! Checkpoints of a workspace, and the way back to them. Internal to ambit: no stability is promised.
+//! Checkpoints of a workspace, with undo and redo. Internal to ambit: no stability is promised.
 //!
-//! A *snapshot* is a tree of folders whose entries name contents by hash. A *step* is a turn, an undo or a
-//! redo, with a snapshot from before it and one from after. Any step is taken back in the same way: each
-//! path on which its two snapshots differ gets its old state, unless it has changed again since.
-//! docs/reference/undo.md describes the store.
+//! A *snapshot* is a tree of folders whose entries name contents by hash. A *step* is a turn, an undo or a redo,
+//! with a snapshot from before it and one from after. Every step is reverted in the same way: each path on which
+//! its two snapshots differ gets its old state, unless it has changed again since. docs/reference/undo.md
+//! describes the store.
 //!
 //! Invariants:
 //! - This runs outside the sandbox, in a tree that commands control. So every path is reached from the
 //!   workspace's descriptor one name at a time, no link is followed, and no existing file is written to.
 //! - Nothing that the policy hides is kept, and nothing that it protects is changed.
-//! - What a snapshot does not cover, it still lists. So nothing is deleted for having been left out.
+//! - A snapshot lists the files that it does not copy, so undo never deletes a file because it was left out.
 //! - git's own files are neither copied nor changed, and git is never run.
 //! - One process at a time uses a workspace's store, and may be killed at any point.
+#![forbid(unsafe_code)]
 
 mod compare;
 mod diff;
@@ -29,7 +30,9 @@ mod store;
 mod thread;
 mod tree;
 
+use std::fs::{DirBuilder, OpenOptions};
 use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use ambit_protocol::FileError;
@@ -39,18 +42,14 @@ pub use thread::{Checkpoint, Checkpoints, Reverted};
 
 /// Why a checkpoint could not be taken or used.
 #[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum Error {
-    /// The file system refused.
+    /// A file operation failed.
     #[error(transparent)]
     Io(FileError),
     /// The store's format is from a later release.
     #[error("{} is in checkpoint format {version}, and this ambit reads {}; upgrade ambit", path.display(), store::VERSION)]
-    Newer {
-        /// The store.
-        path: PathBuf,
-        /// Its format.
-        version: u64,
-    },
+    Newer { path: PathBuf, version: u64 },
     /// Something that was stored does not match its hash.
     #[error("the checkpoints in {} are damaged, so nothing was changed; remove that folder to start afresh", .0.display())]
     Damaged(PathBuf),
@@ -65,7 +64,7 @@ pub enum Error {
     /// The caller no longer wants the snapshot.
     #[error("the checkpoint was cancelled")]
     Cancelled,
-    /// There is no step to take back.
+    /// There is no step to revert.
     #[error("there is nothing to {0} in this thread")]
     Nothing(Direction),
     /// The step's snapshots are gone.
@@ -77,6 +76,17 @@ pub enum Error {
     /// The plan is no longer what would happen.
     #[error("files have changed since the list was shown, so nothing was done; try again")]
     Outdated,
+}
+
+/// Options that create a missing file, which only the user can read.
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).mode(0o600);
+    options
+}
+
+fn private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 fn failed<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Error {

@@ -1,17 +1,17 @@
-//! A plan in words, for the user and for the model.
+//! Describes a plan, for the user and for the model.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 use std::path::Path;
 
 use ambit_policy::printable;
 
-use crate::plan::{Change, Conflict, Left};
+use crate::plan::{Change, Conflict, SkipReason};
 use crate::tree::{Entry, Gap};
 use crate::{Direction, Plan};
 
-/// The most lines of each kind in the user's list, and in what the model is told.
+/// The most lines of each kind in the user's list, and in the model's notice.
 const SHOWN: usize = 200;
-const TOLD: usize = 30;
+const IN_NOTICE: usize = 30;
 
 impl Display for Direction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -29,9 +29,9 @@ impl Display for Plan {
         let changes = |conflicting| {
             self.changes.iter().filter(move |(_, change)| change.conflict.is_some() == conflicting).map(line)
         };
-        section(f, "", changes(false), SHOWN)?;
-        section(f, "\nThese would lose edits that may be yours:", changes(true), SHOWN)?;
-        section(f, "\nThese changed too, but stay as they are:", self.left_lines(), SHOWN)
+        f.write_str(&section("", changes(false), SHOWN))?;
+        f.write_str(&section("\nThese would lose edits that may be yours:", changes(true), SHOWN))?;
+        f.write_str(&section("\nThese changed too, but stay as they are:", self.left_lines(), SHOWN))
     }
 }
 
@@ -44,8 +44,8 @@ impl Plan {
         };
         let mut text = format!("The user {what} of the turn \"{}\".", printable(&self.label));
         let changes = self.changes.iter().map(|(path, change)| action(path, change));
-        let _ = section(&mut text, " What was done:", changes, TOLD);
-        let _ = section(&mut text, "\nNot changed:", self.left_lines(), TOLD);
+        text += &section(" What was done:", changes, IN_NOTICE);
+        text += &section("\nNot changed:", self.left_lines(), IN_NOTICE);
         text + "\nRead a file again before you rely on it."
     }
 
@@ -54,22 +54,17 @@ impl Plan {
     }
 }
 
-fn section(
-    out: &mut impl Write,
-    heading: &str,
-    lines: impl Iterator<Item = String>,
-    most: usize,
-) -> fmt::Result {
-    let mut lines = lines.peekable();
-    out.write_str(if lines.peek().is_some() { heading } else { "" })?;
-    lines.by_ref().take(most).try_for_each(|line| write!(out, "\n  {line}"))?;
+/// The heading and at most `most` lines, or nothing if there are no lines.
+fn section(heading: &str, mut lines: impl Iterator<Item = String>, most: usize) -> String {
+    let shown: String = lines.by_ref().take(most).map(|line| format!("\n  {line}")).collect();
     match lines.count() {
-        0 => Ok(()),
-        more => write!(out, "\n  and {more} more"),
+        _ if shown.is_empty() => shown,
+        0 => format!("{heading}{shown}"),
+        more => format!("{heading}{shown}\n  and {more} more"),
     }
 }
 
-/// A name can hold line breaks and escape sequences.
+/// Escapes a path for display, because a file name can contain line breaks and terminal escape sequences.
 pub(crate) fn name(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }
@@ -89,27 +84,27 @@ fn line((path, change): (&std::path::PathBuf, &Change)) -> String {
         + match change.conflict {
             None => "",
             Some(Conflict::Since) => " (changed since)",
-            Some(Conflict::Meanwhile) => " (changed during the turn, but not while a call ran)",
+            Some(Conflict::BetweenCalls) => " (changed during the turn, but not while a call ran)",
             Some(Conflict::Unfinished) => " (ambit was killed, so later edits cannot be told apart)",
             Some(Conflict::Uncopied) => " (what is there now cannot be copied, and would be gone for good)",
         }
 }
 
-fn reason(why: Left) -> &'static str {
+fn reason(why: SkipReason) -> &'static str {
     match why {
-        Left::Uncovered(Gap::Ignored) => "ignored by git",
-        Left::Uncovered(Gap::Hidden) => "the policy hides it",
-        Left::Uncovered(Gap::Large) => "too large to copy",
-        Left::Uncovered(Gap::Unreadable) => "could not be read",
-        Left::Uncovered(Gap::Special) => "a pipe, socket or device",
-        Left::Uncovered(Gap::Deep) => "nested too deeply",
-        Left::Uncovered(Gap::Apart) => "git's or ambit's own",
-        Left::Uncovered(Gap::Key) => "holds an API key",
-        Left::Protected => "the policy protects it",
-        Left::MovedIn => "moved here from a place that is not covered",
-        Left::InUse => "holds other files",
-        Left::Blocked => "a folder above it has been replaced",
-        Left::Kept => "edited by the user",
-        Left::Failed => "could not be changed",
+        SkipReason::Uncovered(Gap::Ignored) => "ignored by git",
+        SkipReason::Uncovered(Gap::Hidden) => "the policy hides it",
+        SkipReason::Uncovered(Gap::Large) => "too large to copy",
+        SkipReason::Uncovered(Gap::Unreadable) => "could not be read",
+        SkipReason::Uncovered(Gap::Special) => "a pipe, socket or device",
+        SkipReason::Uncovered(Gap::Deep) => "nested too deeply",
+        SkipReason::Uncovered(Gap::Reserved) => "git's or ambit's own",
+        SkipReason::Uncovered(Gap::Key) => "holds an API key",
+        SkipReason::Protected => "the policy protects it",
+        SkipReason::MovedIn => "moved here from a place that is not covered",
+        SkipReason::InUse => "holds other files",
+        SkipReason::Blocked => "a folder above it has been replaced",
+        SkipReason::Kept => "edited by the user",
+        SkipReason::Failed => "could not be changed",
     }
 }

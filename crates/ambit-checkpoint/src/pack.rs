@@ -1,7 +1,7 @@
-//! Contents by hash, one after another in a single file, so that 100,000 small files cost few writes.
+//! A content-addressed store in a single file, so that 100,000 small files cost few writes.
 //!
-//! `data` holds the bytes. `index` has a record for each content, written after it. Whatever a crash left
-//! in either file beyond the other is dropped.
+//! `data` holds the bytes. `index` has a record for each content, written after it. After a crash, whatever one
+//! file has without its counterpart in the other is dropped.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -9,11 +9,10 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::store::{private_file, private_folder};
 use crate::tree::{self, Entry, Hash};
-use crate::{Error, failed};
+use crate::{Error, failed, private_file, private_folder};
 
-/// A hash and a length. Each content starts where the one before it ends.
+/// The size of an index record: a hash and a length. Each content starts where the previous one ends.
 const RECORD: usize = 20;
 /// The hash of no bytes, which every pack has without storing it.
 const EMPTY: Hash = 0xaf1349b9_f5f9a1a6_a0404dea_36dcc949_u128.to_be_bytes();
@@ -28,14 +27,14 @@ pub(crate) struct Pack {
     places: HashMap<Hash, ([u8; 8], u32)>,
 }
 
-/// A file that grows at its end, with its latest bytes still in memory.
+/// An append-only file whose latest bytes are buffered in memory.
 struct Tail {
     file: File,
     written: u64,
     pending: Vec<u8>,
 }
 
-/// A point to go back to.
+/// A position to rewind to.
 #[derive(Clone, Copy)]
 pub(crate) struct Mark(u64, u64);
 
@@ -141,7 +140,7 @@ impl Pack {
         self.add(bytes, bytes.len() as u64)?.map_err(failed("write", &self.folder))
     }
 
-    /// A content that is damaged is forgotten, so that it is stored again.
+    /// Reads and verifies a content. A damaged one is forgotten, so that the next snapshot stores it again.
     pub fn read(&mut self, wanted: &Hash) -> Result<Vec<u8>, Error> {
         if *wanted == EMPTY {
             return Ok(Vec::new());
@@ -170,7 +169,7 @@ impl Pack {
         Mark(self.data.len(), self.index.len())
     }
 
-    /// Takes out all that was added after `mark`.
+    /// Removes everything that was added after `mark`.
     pub fn rewind(&mut self, Mark(data, index): Mark) -> Result<(), Error> {
         self.places.retain(|_, (offset, _)| u64::from_le_bytes(*offset) < data);
         self.index.cut(index).and_then(|()| self.data.cut(data)).map_err(failed("write", &self.folder))

@@ -1,4 +1,4 @@
-//! What taking a step back would do to each path.
+//! Works out what reverting a step would do to each path.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -16,9 +16,9 @@ use crate::{Error, Scope};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
-    /// Take back the latest turn that changed files.
+    /// Revert the latest turn that changed files.
     Undo,
-    /// Take back the latest undo.
+    /// Revert the latest undo.
     Redo,
 }
 
@@ -39,10 +39,10 @@ pub struct Plan {
     pub(crate) direction: Direction,
     pub(crate) step: Time,
     pub(crate) label: String,
-    /// By path from the workspace, so each folder comes before what it holds.
+    /// Keyed by relative path, so each folder comes before its contents.
     pub(crate) changes: BTreeMap<PathBuf, Change>,
     /// What the step changed that will stay as it is.
-    pub(crate) left: BTreeMap<PathBuf, Left>,
+    pub(crate) left: BTreeMap<PathBuf, SkipReason>,
 }
 
 #[derive(Debug)]
@@ -52,28 +52,29 @@ pub(crate) struct Change {
     pub conflict: Option<Conflict>,
 }
 
-/// Why a change needs the user's say.
+/// Why a change needs the user's confirmation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Conflict {
     /// The path has changed since the step.
     Since,
     /// It changed during the turn, but while no call ran.
-    Meanwhile,
+    BetweenCalls,
     /// The step has no snapshot of its end.
     Unfinished,
     /// What is there now has no copy.
     Uncopied,
 }
 
+/// Why a path that the step changed is not reverted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Left {
+pub(crate) enum SkipReason {
     Uncovered(Gap),
     Protected,
     /// It is older than the step, so it was moved here from a place that is not covered.
     MovedIn,
     /// It is a folder that holds files which are to stay.
     InUse,
-    /// What should be a folder above it is not one.
+    /// A path above it is no longer a folder.
     Blocked,
     /// It had a conflict, and the user chose to keep it.
     Kept,
@@ -100,8 +101,8 @@ impl Plan {
             if now.as_ref().is_ok_and(|now| alike(now.as_ref(), difference.old.as_ref())) {
                 continue;
             }
-            let judged = now.map_err(Left::Uncovered).and_then(|now| {
-                let conflict = judge(scope, step, &difference, now.as_ref(), &copied)?;
+            let judged = now.map_err(SkipReason::Uncovered).and_then(|now| {
+                let conflict = conflict_of(scope, step, &difference, now.as_ref(), &copied)?;
                 Ok(Change { now, wanted: difference.old.clone(), conflict })
             });
             match judged {
@@ -109,11 +110,11 @@ impl Plan {
                 Err(why) => drop(plan.left.insert(difference.path, why)),
             }
         }
-        plan.spare_folders(pack, &mut lookup)?;
+        plan.keep_nonempty_folders(pack, &mut lookup)?;
         Ok(plan)
     }
 
-    /// Adds a change, if there will be a folder for it.
+    /// Adds a change, unless something other than a folder is in the way above it.
     fn add(
         &mut self,
         pack: &mut Pack,
@@ -126,13 +127,12 @@ impl Plan {
         for above in path.ancestors().skip(1).filter(|_| change.now.is_none()) {
             match self.changes.get(above) {
                 Some(planned) => {
-                    let stands_or_falls_with_it = planned.now.is_none() || is_no_folder(&planned.now);
-                    change.conflict =
-                        change.conflict.or(planned.conflict.filter(|_| stands_or_falls_with_it));
+                    let depends_on_it = planned.now.is_none() || is_no_folder(&planned.now);
+                    change.conflict = change.conflict.or(planned.conflict.filter(|_| depends_on_it));
                     break;
                 }
                 None if lookup.get(pack, above)?.is_ok_and(|now| is_no_folder(&now)) => {
-                    self.left.insert(path.clone(), Left::Blocked);
+                    self.left.insert(path.clone(), SkipReason::Blocked);
                     return Ok(());
                 }
                 None => {}
@@ -142,9 +142,9 @@ impl Plan {
         Ok(())
     }
 
-    /// A folder goes only if all in it does, and needs the user's say if anything in it does.
-    fn spare_folders(&mut self, pack: &mut Pack, lookup: &mut Lookup) -> Result<(), Error> {
-        let going = self.changes.iter().filter(|(_, change)| change.clears_the_way());
+    /// Keeps each folder that would not be empty. A folder that is removed inherits any conflict of its contents.
+    fn keep_nonempty_folders(&mut self, pack: &mut Pack, lookup: &mut Lookup) -> Result<(), Error> {
+        let going = self.changes.iter().filter(|(_, change)| change.needs_removal());
         let going = going.filter_map(|(path, change)| Some((path.clone(), change.now.as_ref()?.tree()?)));
         for (path, tree) in going.rev().collect::<Vec<_>>() {
             let inner =
@@ -156,7 +156,7 @@ impl Plan {
                 }
                 None => {
                     self.changes.remove(&path);
-                    self.left.insert(path, Left::InUse);
+                    self.left.insert(path, SkipReason::InUse);
                 }
             }
         }
@@ -180,46 +180,46 @@ impl Plan {
 
 impl Change {
     /// Whether what is there must be removed, and not just replaced or given another mode.
-    pub fn clears_the_way(&self) -> bool {
+    pub fn needs_removal(&self) -> bool {
         let is_folder = |entry: &Option<Entry>| entry.as_ref().map(|entry| entry.stat.is_folder());
         self.now.is_some() && is_folder(&self.now) != is_folder(&self.wanted)
     }
 }
 
-/// Whether a path can be given its old state, and at what risk. `copied` has the inodes of the covered files
-/// that the step changed or moved.
-fn judge(
+/// Whether a path can be restored, and with what conflict. `copied` holds the inodes of the covered files that the
+/// step changed or moved.
+fn conflict_of(
     scope: &Scope,
     step: &Step,
     Difference { path, old, new }: &Difference,
     now: Option<&Entry>,
     copied: &HashSet<u64>,
-) -> Result<Option<Conflict>, Left> {
+) -> Result<Option<Conflict>, SkipReason> {
     let gap = |entry: Option<&Entry>| entry.and_then(|entry| entry.content.err());
     let (old, new) = (old.as_ref(), new.as_ref());
     let is_off_limits = |gap: &Gap| {
         old.is_none()
-            || matches!(gap, Gap::Hidden | Gap::Key | Gap::Apart)
+            || matches!(gap, Gap::Hidden | Gap::Key | Gap::Reserved)
             || now.is_some_and(|now| now.stat.is_folder())
     };
     if let Some(gap) = gap(old).or(gap(new).or(gap(now)).filter(is_off_limits)) {
-        return Err(Left::Uncovered(gap));
+        return Err(SkipReason::Uncovered(gap));
     }
     if is_protected(scope, path, old) {
-        return Err(Left::Protected);
+        return Err(SkipReason::Protected);
     }
     let made = new.map(|new| &new.stat).filter(|stat| !stat.is_folder());
     let is_older = made.is_some_and(|stat| {
-        (1..step.began - stat.tick()).contains(&stat.born) && !stat.shared && !copied.contains(&stat.inode)
+        (1..step.began - stat.tick()).contains(&stat.created) && !stat.shared && !copied.contains(&stat.inode)
     });
     if old.is_none() && is_older {
-        return Err(Left::MovedIn);
+        return Err(SkipReason::MovedIn);
     }
     Ok(match () {
         () if gap(now).is_some() => Some(Conflict::Uncopied),
         () if step.after.is_none() => Some(Conflict::Unfinished),
         () if !alike(now, new) => Some(Conflict::Since),
-        () => made.is_some_and(|stat| step.was_idle_for(stat)).then_some(Conflict::Meanwhile),
+        () => made.is_some_and(|stat| step.was_idle_for(stat)).then_some(Conflict::BetweenCalls),
     })
 }
 

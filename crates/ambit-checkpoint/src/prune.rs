@@ -4,6 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use ambit_log::OrLog;
+
 use crate::history::{History, THREADS};
 use crate::pack::Pack;
 use crate::stat::{SECOND, Time, now};
@@ -15,8 +17,8 @@ const DAY: Time = 86_400 * SECOND;
 /// How long a step is kept, and the store of a workspace that is no longer used.
 const KEPT: Time = 14 * DAY;
 
-/// Prunes a store that has grown by half, or that has not been pruned for a week. Pruning copies all that
-/// stays, so this keeps its cost in proportion to what was added.
+/// Prunes a store that has grown by half, or that has not been pruned for a week. Pruning copies everything that
+/// stays, so this schedule keeps its cost proportional to what was added.
 pub(crate) fn if_due(store: &mut Store, limits: &Limits) -> Result<(), Error> {
     let (time, size) = (now(), store.pack.len());
     match store.head.pruned {
@@ -46,7 +48,9 @@ fn prune(store: &mut Store, limits: &Limits, time: Time) -> Result<(), Error> {
     steps.sort_by_key(|step| std::cmp::Reverse(step.began));
 
     let (current, next, old) = (folder.join(PACK), folder.join(NEXT_PACK), folder.join("pack.old"));
-    let _ = [&next, &old].map(fs::remove_dir_all);
+    for leftover in [&next, &old].into_iter().filter(|path| path.exists()) {
+        fs::remove_dir_all(leftover).or_log("remove the leftovers of an earlier prune");
+    }
     let mut kept = Pack::open(&next)?;
     store.head.latest.iter().try_for_each(|root| copy(&mut store.pack, &mut kept, root.0))?;
     let most = kept.len().saturating_add(limits.history);
@@ -72,7 +76,7 @@ fn copy(from: &mut Pack, to: &mut Pack, root: Hash) -> Result<(), Error> {
     }
 }
 
-/// A tree is stored after all that it names, so a pack that has it has those too.
+/// A tree is stored after everything that it refers to, so a pack that has the tree has those too.
 fn copy_tree(from: &mut Pack, to: &mut Pack, tree: Hash) -> Result<(), Error> {
     if to.has(&tree) {
         return Ok(());
@@ -98,9 +102,12 @@ fn remove_unused(stores: &Path) {
             && let Ok(Some(_lock)) = Lock::try_take(&store)
             && is_unused(&store)
         {
-            // Under another name first, so that a process which needs a store here makes a new one.
+            // Rename it first, so that a process that needs this store creates a new one instead of using a
+            // half-deleted one.
             let doomed = store.with_extension("unused");
-            let _ = fs::rename(&store, &doomed).and_then(|()| fs::remove_dir_all(&doomed));
+            fs::rename(&store, &doomed)
+                .and_then(|()| fs::remove_dir_all(&doomed))
+                .or_log("remove an unused store");
         }
     }
 }

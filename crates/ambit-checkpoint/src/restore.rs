@@ -1,7 +1,7 @@
 //! Carries a plan out, in a tree that commands may be changing at the same time.
 //!
-//! A file is never opened for writing, or given a mode, under a name that existed. It is made under a new
-//! name and renamed into place, so a link or a hard link that stands there is only replaced.
+//! An existing file is never opened for writing or given a mode. Each file is created under a new name and renamed
+//! into place, so a planted symlink or hard link is replaced rather than followed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
@@ -11,6 +11,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use ambit_log::OrLog;
 use rustix::fs::{self, AtFlags, CWD, Gid, OFlags, Uid};
 
 use crate::history::Root;
@@ -30,12 +31,12 @@ pub(crate) fn restore(
     let workspace = &scope.workspace;
     let top = open_folder(CWD, workspace.as_os_str()).map_err(failed("open", workspace))?;
     let wanted = || changes.iter().filter_map(|(path, change)| Some((path, change.wanted.as_ref()?)));
-    let mut twins = HashMap::new();
+    let mut hard_links = HashMap::new();
     if wanted().any(|(_, entry)| entry.stat.shared) {
-        find_twins(pack, Path::new(""), target.0, &mut twins)?;
+        find_hard_links(pack, Path::new(""), target.0, &mut hard_links)?;
     }
     let draft = format!(".ambit-undo-{:016x}", RandomState::new().hash_one(())).into();
-    let mut tree = Tree { top, scope, twins, draft };
+    let mut tree = Tree { top, scope, hard_links, draft };
 
     let mut failures = BTreeMap::new();
     let mut note = |path: &PathBuf, outcome: io::Result<()>| {
@@ -43,7 +44,7 @@ pub(crate) fn restore(
             failures.entry(path.clone()).or_insert(error);
         }
     };
-    for (path, change) in changes.iter().rev().filter(|(_, change)| change.clears_the_way()) {
+    for (path, change) in changes.iter().rev().filter(|(_, change)| change.needs_removal()) {
         let is_folder = change.now.as_ref().is_some_and(|now| now.stat.is_folder());
         let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         note(path, tree.within(path, false, |folder, name| Ok(fs::unlinkat(folder, name, flags)?)));
@@ -57,15 +58,22 @@ pub(crate) fn restore(
     Ok(failures)
 }
 
-/// The paths of a snapshot's files that have several, by inode and content.
-type Twins = HashMap<(u64, Hash), Vec<PathBuf>>;
+/// The paths of a snapshot's hard-linked files, by inode and content.
+type HardLinks = HashMap<(u64, Hash), Vec<PathBuf>>;
 
-fn find_twins(pack: &mut Pack, folder: &Path, tree: Hash, twins: &mut Twins) -> Result<(), Error> {
+fn find_hard_links(
+    pack: &mut Pack,
+    folder: &Path,
+    tree: Hash,
+    hard_links: &mut HardLinks,
+) -> Result<(), Error> {
     for entry in pack.entries(Some(tree))? {
         match entry.content {
-            Ok(tree) if entry.stat.is_folder() => find_twins(pack, &folder.join(entry.name), tree, twins)?,
+            Ok(tree) if entry.stat.is_folder() => {
+                find_hard_links(pack, &folder.join(entry.name), tree, hard_links)?
+            }
             Ok(hash) if entry.stat.is_file() && entry.stat.shared => {
-                twins.entry((entry.stat.inode, hash)).or_default().push(folder.join(entry.name));
+                hard_links.entry((entry.stat.inode, hash)).or_default().push(folder.join(entry.name));
             }
             _ => {}
         }
@@ -76,13 +84,13 @@ fn find_twins(pack: &mut Pack, folder: &Path, tree: Hash, twins: &mut Twins) -> 
 struct Tree<'a> {
     top: OwnedFd,
     scope: &'a Scope,
-    twins: Twins,
-    /// The name of a file until it is whole.
+    hard_links: HardLinks,
+    /// The temporary name of the file that is being written.
     draft: OsString,
 }
 
 impl Tree<'_> {
-    /// Opens a folder by way of no link. With `make`, those that are missing are made.
+    /// Opens a folder without following any symlink. With `make`, missing folders are created.
     fn open(&self, path: &Path, make: bool) -> io::Result<OwnedFd> {
         path.iter().try_fold(self.top.try_clone()?, |above, name| match open_folder(&above, name) {
             Err(error) if make && error.kind() == io::ErrorKind::NotFound => {
@@ -93,7 +101,7 @@ impl Tree<'_> {
         })
     }
 
-    /// Acts on an entry in its folder, which is writable for so long.
+    /// Calls `act` with an entry's folder and name, making the folder writable for the duration.
     fn within(
         &self,
         path: &Path,
@@ -126,14 +134,18 @@ impl Tree<'_> {
             });
         }
         let bytes = pack.read(&hash).map_err(io::Error::other)?;
-        let twins = self.twins.remove(&(stat.inode, hash)).unwrap_or_default();
+        let hard_links = self.hard_links.remove(&(stat.inode, hash)).unwrap_or_default();
         let draft = self.draft.as_os_str();
         self.within(path, true, |folder, name| {
             let make = || {
                 if stat.is_link() {
                     fs::symlinkat(bytes.as_slice(), folder, draft)?;
-                    let _ = fs::chownat(folder, draft, user(stat), group(stat), AtFlags::SYMLINK_NOFOLLOW);
-                } else if !twins.iter().any(|twin| twin != path && self.link(twin, entry, folder).is_ok()) {
+                    fs::chownat(folder, draft, user(stat), group(stat), AtFlags::SYMLINK_NOFOLLOW)
+                        .or_log("restore a symlink's owner");
+                } else if !hard_links
+                    .iter()
+                    .any(|other| other != path && self.link(other, entry, folder).is_ok())
+                {
                     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                     let mut file = File::from(fs::openat(folder, draft, flags, permissions(0o600))?);
                     file.write_all(&bytes)?;
@@ -142,22 +154,25 @@ impl Tree<'_> {
                 io::Result::Ok(fs::renameat(folder, draft, folder, name)?)
             };
             let outcome = make();
-            // A rename onto another name of the same file succeeds, and leaves both.
-            let _ = fs::unlinkat(folder, draft, AtFlags::empty());
+            // The draft remains after a failure, and after a rename onto a hard link to the same file.
+            let removed = fs::unlinkat(folder, draft, AtFlags::empty());
+            if removed != Err(rustix::io::Errno::NOENT) {
+                removed.or_log("remove a draft");
+            }
             outcome
         })?;
-        if !twins.is_empty() {
-            self.twins.insert((stat.inode, hash), vec![path.to_owned()]);
+        if !hard_links.is_empty() {
+            self.hard_links.insert((stat.inode, hash), vec![path.to_owned()]);
         }
         Ok(())
     }
 
-    /// Makes the draft a hard link to `twin`, if that is still just what `entry` was.
-    fn link(&self, twin: &Path, entry: &Entry, folder: &OwnedFd) -> io::Result<()> {
-        let ((from, name), draft) = (self.entry(twin, false)?, self.draft.as_os_str());
+    /// Makes the draft a hard link to `other`, if that file still matches `entry`.
+    fn link(&self, other: &Path, entry: &Entry, folder: &OwnedFd) -> io::Result<()> {
+        let ((from, name), draft) = (self.entry(other, false)?, self.draft.as_os_str());
         let (file, stat, identity) = open_file(&from, name)?;
         let mut hasher = blake3::Hasher::new();
-        let is_alike = !self.scope.protects(twin)
+        let is_alike = !self.scope.protects(other)
             && (stat.mode, stat.size) == (entry.stat.mode, entry.stat.size)
             && Ok(pack::hash(hasher.update_reader(file.take(stat.size))?)) == entry.content;
         if is_alike {
@@ -179,7 +194,8 @@ fn group(stat: &Stat) -> Option<Gid> {
     Some(Gid::from_raw_unchecked(stat.group))
 }
 
-/// Gives a file its owner, as far as the user may, and its mode. Under another owner it is not set-id.
+/// Sets a file's owner, if the user may, and its mode. If the owner cannot be restored, the set-id bits are
+/// dropped.
 fn own(file: &OwnedFd, stat: &Stat) -> io::Result<()> {
     let is_owned = fs::fchown(file, user(stat), group(stat)).is_ok() || stat.is_folder();
     Ok(fs::fchmod(file, permissions(if is_owned { stat.mode } else { stat.mode & !0o6000 }))?)

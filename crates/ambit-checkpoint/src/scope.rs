@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use ambit_policy::{Access, Answer, Grant};
 
-/// The workspace, less what must be left alone.
+/// The workspace, without what must be left alone.
 #[derive(Clone, Debug)]
 pub struct Scope {
     /// A real path.
     pub workspace: PathBuf,
-    /// A file is copied only if each of these may read it, and put back only if none protects it.
+    /// A file is copied only if all of these may read it, and restored only if none protects it.
     pub grants: Vec<Arc<Grant>>,
-    /// Real paths to leave alone, beside every `.git`.
+    /// Real paths to leave alone, in addition to every `.git`.
     pub apart: Vec<PathBuf>,
     /// A file that holds one of these is not copied.
     pub keys: Vec<String>,
@@ -27,7 +27,7 @@ pub struct Limits {
     pub file: u64,
     /// Past this many bytes in a snapshot only small files are covered, and past twice as many none.
     pub snapshot: u64,
-    /// The most entries in a snapshot. A workspace with more has none taken.
+    /// The most entries in a snapshot. A workspace with more gets no snapshot.
     pub entries: u64,
     /// The bytes that a store keeps beside its latest snapshot, when it is pruned.
     pub history: u64,
@@ -52,8 +52,8 @@ impl Limits {
 }
 
 impl Scope {
-    /// Whether undo must not change `path`, which starts at the workspace. What no line grants and none
-    /// denies is not protected: a rule or an approval may have let the turn change it.
+    /// Whether undo must not change `path`, which is relative to the workspace. A path that is neither granted nor
+    /// denied is not protected, because a rule or an approval may have let the turn change it.
     pub(crate) fn protects(&self, path: &Path) -> bool {
         let path = self.workspace.join(path);
         let access = Access::Write(&path);
@@ -65,7 +65,7 @@ impl Scope {
             })
     }
 
-    /// Whether a link or a file at `path` would stand in for a folder of protected settings.
+    /// Whether a symlink or a file at `path` would replace a folder that holds protected settings.
     pub(crate) fn needs_folder(&self, path: &Path) -> bool {
         let path = self.workspace.join(path);
         self.grants.iter().any(|grant| grant.cursor().descend(&path).leads_to_denied())

@@ -1,22 +1,22 @@
-//! Reading a file up to the first key in it.
+//! A reader that fails at the first API key, so that a key is never copied into the store.
 
 use std::io::{self, Read};
 
 use memchr::memmem;
 
-/// The kind of the error with which a key stops the reading.
+/// The kind of error that reports a key.
 pub(crate) const HOLDS_KEY: io::ErrorKind = io::ErrorKind::InvalidData;
 
 pub(crate) struct Screened<'a, R> {
     source: R,
     keys: &'a [String],
-    /// The end of what has been read, in which a key may have begun.
-    seam: Vec<u8>,
+    /// The end of the previous read, because a key may span two reads.
+    overlap: Vec<u8>,
 }
 
 impl<'a, R> Screened<'a, R> {
     pub fn new(source: R, keys: &'a [String]) -> Self {
-        Self { source, keys, seam: Vec::new() }
+        Self { source, keys, overlap: Vec::new() }
     }
 }
 
@@ -24,11 +24,11 @@ impl<R: Read> Read for Screened<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
         let Some(longest) = self.keys.iter().map(String::len).max() else { return Ok(count) };
-        self.seam.extend(&buffer[..count]);
-        if self.keys.iter().any(|key| memmem::find(&self.seam, key.as_bytes()).is_some()) {
+        self.overlap.extend(&buffer[..count]);
+        if self.keys.iter().any(|key| memmem::find(&self.overlap, key.as_bytes()).is_some()) {
             return Err(HOLDS_KEY.into());
         }
-        self.seam.drain(..self.seam.len().saturating_sub(longest));
+        self.overlap.drain(..self.overlap.len().saturating_sub(longest));
         Ok(count)
     }
 }

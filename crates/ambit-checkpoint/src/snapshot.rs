@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use ambit_log::OrLog;
 use ambit_policy::{Cursor, Level};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::{CWD, Dir, readlinkat};
@@ -22,7 +23,7 @@ use crate::store::Store;
 use crate::tree::{self, Entry, Gap, Hash};
 use crate::{Error, Scope, failed};
 
-/// Each level holds a descriptor.
+/// The walk holds one descriptor for each level, so the depth must be limited.
 const MAX_DEPTH: usize = 100;
 const MAX_IGNORE_BYTES: u64 = 1 << 20;
 
@@ -33,8 +34,8 @@ pub(crate) struct Snapshot {
     pub partial: bool,
 }
 
-/// Takes a snapshot. Whatever `.gitignore` says now, it covers what one of the snapshots `like` covers, and
-/// otherwise ignores what they ignore.
+/// Takes a snapshot. Whatever `.gitignore` says now, it covers each file that one of the snapshots `like` covers,
+/// and otherwise ignores the files that they ignore, so that they stay comparable.
 pub(crate) fn take(
     store: &mut Store,
     scope: &Scope,
@@ -47,8 +48,8 @@ pub(crate) fn take(
     let workspace = &scope.workspace;
     let cursors: Vec<Cursor> = scope.grants.iter().map(|grant| grant.cursor().descend(workspace)).collect();
     let (mark, like) = (store.pack.mark(), like.iter().map(|root| root.0).collect::<Vec<_>>());
-    // A hidden file's other name may come before the name that shows it to be hidden. The walk is then
-    // taken back, and done again with that known.
+    // The walk may reach a link to a hidden file before the hidden file itself. It then rewinds the pack and starts
+    // again, knowing the file's inode.
     for _ in 0..4 {
         let top = open_folder(CWD, workspace.as_os_str()).map_err(failed("read", workspace))?;
         let mut walk = Walk {
@@ -101,7 +102,7 @@ struct Walk<'a> {
     depth: usize,
     /// The patterns in force, outermost first.
     ignores: Vec<Gitignore>,
-    /// What the last walk found to be hidden and to have other names, sorted.
+    /// The hidden files that have other names, as the last walk found them, sorted.
     aliased: &'a [Identity],
     /// The same, as this walk finds it.
     found: Vec<Identity>,
@@ -119,7 +120,7 @@ struct Known<'a> {
 }
 
 impl Walk<'_> {
-    /// Stores the tree of a folder. If it is an `alias` of a hidden one, all in it is hidden.
+    /// Stores the tree of a folder. If it is an `alias` of a hidden folder, everything in it is hidden.
     fn folder(
         &mut self,
         folder: OwnedFd,
@@ -197,7 +198,7 @@ impl Walk<'_> {
         }
     }
 
-    /// The entry at `self.path`, unless it has just gone.
+    /// The entry at `self.path`, or `None` if it has just been deleted.
     fn entry(
         &mut self,
         folder: BorrowedFd<'_>,
@@ -245,7 +246,7 @@ impl Walk<'_> {
         Ok(match read {
             Ok(hash) => {
                 self.bytes += stat.size;
-                // Within one tick of its last change, a file can change again and keep its times.
+                // A file can change again within one timestamp tick and keep its times, so do not cache it yet.
                 let settled = stat.changed.saturating_add(stat.tick()) < began;
                 Some(Entry { settled, ..Entry::new(name, stat, Ok(hash)) })
             }
@@ -255,18 +256,18 @@ impl Walk<'_> {
         })
     }
 
-    /// Why the entry at `self.path` is not to be read. A hidden folder is walked, for what it has links to
-    /// and for the policy's exceptions in it.
+    /// Why the entry at `self.path` must not be read. A hidden folder is still walked, to find its links and the
+    /// policy's exceptions in it.
     fn gap(&mut self, name: &OsStr, known: &Known<'_>) -> Option<Gap> {
         let (stat, limits) = (&known.stat, &self.scope.limits);
         let was = |gap| known.like.iter().any(|entry| entry.content == Err(gap));
         let was_covered = known.like.iter().any(|entry| entry.content.is_ok());
         if name.eq_ignore_ascii_case(".git") || stat.is_folder() && self.scope.apart.contains(&self.path) {
-            Some(Gap::Apart)
+            Some(Gap::Reserved)
         } else if known.hidden && !stat.is_folder() || !known.hidden && !was_covered && was(Gap::Hidden) {
             Some(Gap::Hidden)
         } else if was(Gap::Key) && stat.is_file() && self.scope.keys.is_empty() {
-            // Who does not know the key cannot tell that it has gone.
+            // This process was given no keys, so it cannot check that the key has been removed.
             Some(Gap::Key)
         } else if !known.hidden && !was_covered && (was(Gap::Ignored) || self.ignores(stat.is_folder())) {
             Some(Gap::Ignored)
@@ -297,7 +298,7 @@ impl Walk<'_> {
         }
         let mut builder = GitignoreBuilder::new(&self.path);
         for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
-            let _ = builder.add_line(None, line);
+            builder.add_line(None, line).or_log("parse a .gitignore pattern");
         }
         builder.build().ok().filter(|patterns| !patterns.is_empty())
     }

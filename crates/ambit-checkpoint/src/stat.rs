@@ -1,4 +1,4 @@
-//! What the kernel says of a file, and the opening of files without following links.
+//! File status, and opening files without following symlinks.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -29,8 +29,8 @@ pub(crate) struct Stat {
     pub modified: Time,
     /// When the inode last changed, which no program can set.
     pub changed: Time,
-    /// 0 where the file system does not say.
-    pub born: Time,
+    /// The creation time, or 0 if the file system does not record it.
+    pub created: Time,
     /// Whether it has other hard links.
     pub shared: bool,
 }
@@ -41,7 +41,7 @@ impl Stat {
         status(folder, Some(name), AtFlags::SYMLINK_NOFOLLOW)
     }
 
-    /// The status of what an entry leads to.
+    /// The status of an entry, following a symlink.
     pub fn through(folder: impl AsFd, name: &OsStr) -> io::Result<(Self, Identity)> {
         status(folder, Some(name), AtFlags::empty())
     }
@@ -82,7 +82,7 @@ fn status(at: impl AsFd, name: Option<&OsStr>, flags: AtFlags) -> io::Result<(St
         size: raw.stx_size,
         modified: time(raw.stx_mtime),
         changed: time(raw.stx_ctime),
-        born: if raw.stx_mask & StatxFlags::BTIME.bits() == 0 { 0 } else { time(raw.stx_btime) },
+        created: if raw.stx_mask & StatxFlags::BTIME.bits() == 0 { 0 } else { time(raw.stx_btime) },
         shared: raw.stx_nlink > 1,
     };
     Ok((stat, (u64::from(raw.stx_dev_major) << 32 | u64::from(raw.stx_dev_minor), raw.stx_ino)))
@@ -102,7 +102,7 @@ fn status(at: impl AsFd, name: Option<&OsStr>, flags: AtFlags) -> io::Result<(St
         size: raw.st_size as u64,
         modified: nanoseconds(raw.st_mtime, raw.st_mtime_nsec),
         changed: nanoseconds(raw.st_ctime, raw.st_ctime_nsec),
-        born: nanoseconds(raw.st_birthtime, raw.st_birthtime_nsec),
+        created: nanoseconds(raw.st_birthtime, raw.st_birthtime_nsec),
         shared: raw.st_nlink > 1,
     };
     Ok((stat, (raw.st_dev as u64, raw.st_ino)))
@@ -126,7 +126,7 @@ pub(crate) fn open_folder(at: impl AsFd, name: &OsStr) -> io::Result<OwnedFd> {
     Ok(fs::openat(at, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
 }
 
-/// Opens a regular file for reading. A pipe that has been swapped in does not make it wait.
+/// Opens a regular file for reading, without blocking if a FIFO has been swapped in.
 pub(crate) fn open_file(at: impl AsFd, name: &OsStr) -> io::Result<(File, Stat, Identity)> {
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(fs::openat(at, name, flags, Mode::empty())?);

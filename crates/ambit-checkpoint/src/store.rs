@@ -1,35 +1,36 @@
 //! The folder that holds one workspace's checkpoints, and the lock on it.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use ambit_log::OrLog;
 use serde::{Deserialize, Serialize};
 
 use crate::history::Root;
 use crate::pack::Pack;
 use crate::stat::{Identity, Time};
-use crate::{Error, failed};
+use crate::{Error, failed, private_file, private_folder};
 
 /// The format that this release writes.
 pub(crate) const VERSION: u64 = 1;
 pub(crate) const HEAD: &str = "head.json";
 pub(crate) const PACK: &str = "pack";
-/// A pruned copy of the pack. It is whole once the pack itself has been moved away.
+/// A pruned copy of the pack. It is complete if the pack itself has been moved away.
 pub(crate) const NEXT_PACK: &str = "pack.next";
 
-/// How long another process is waited for.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long to wait for another process to release the store.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// What one snapshot hands to the next. Losing it only costs time.
+/// The state that one snapshot passes to the next. It is only a cache, so losing it costs only time.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Head {
     version: u64,
-    /// For a person who looks through the folder.
+    /// The folder's name is a hash, so this tells a reader which workspace it is for.
     workspace: String,
     /// The latest snapshot, whose statuses say which files need not be read again.
     pub latest: Option<Root>,
@@ -52,9 +53,9 @@ pub(crate) struct Store {
 pub(crate) struct Lock(File);
 
 impl Drop for Lock {
-    /// Closing is not enough while a child that is being started still has the descriptor.
+    /// Unlocks explicitly. Closing is not enough, because a child between `fork` and `exec` shares the descriptor.
     fn drop(&mut self) {
-        let _ = self.0.unlock();
+        self.0.unlock().or_log("unlock the checkpoint store");
     }
 }
 
@@ -85,7 +86,7 @@ impl Store {
             match private_folder(folder).and_then(|()| Lock::try_take(folder)) {
                 Ok(Some(lock)) => break lock,
                 Ok(None) if cancelled.load(Ordering::Relaxed) => return Err(Error::Cancelled),
-                Ok(None) if started.elapsed() > PATIENCE => return Err(Error::Busy(folder.to_owned())),
+                Ok(None) if started.elapsed() > TIMEOUT => return Err(Error::Busy(folder.to_owned())),
                 Ok(None) => std::thread::sleep((started.elapsed() / 8).min(Duration::from_millis(10))),
                 Err(cause) => return Err(failed("lock", folder)(cause)),
             }
@@ -98,12 +99,15 @@ impl Store {
         }
         let workspace = workspace.to_string_lossy().into();
         let head = Head { version: VERSION, workspace, ..Head::deserialize(value).unwrap_or_default() };
-        // Finishes a pruning that was cut short. While the pack is in place, this fails.
-        let _ = fs::rename(folder.join(NEXT_PACK), folder.join(PACK));
+        // Finish a prune that a crash interrupted. The rename fails, as it should, if the pack is still in place.
+        if folder.join(NEXT_PACK).exists() {
+            fs::rename(folder.join(NEXT_PACK), folder.join(PACK)).or_log("finish an interrupted prune");
+        }
         Ok(Self { folder: folder.to_owned(), head, pack: Pack::open(&folder.join(PACK))?, lock })
     }
 
-    /// Writes the pack's end and the head. The head is written in place: a rename would wait for the disk.
+    /// Flushes the pack and writes the head. The head is written in place, because a rename would wait for the
+    /// disk.
     pub fn save(&mut self) -> Result<(), Error> {
         self.pack.flush()?;
         let write = || {
@@ -112,15 +116,4 @@ impl Store {
         };
         write().map_err(failed("write", &self.folder))
     }
-}
-
-/// Options that make a missing file, which only the user can read.
-pub(crate) fn private_file() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.create(true).mode(0o600);
-    options
-}
-
-pub(crate) fn private_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }

@@ -1,4 +1,4 @@
-//! The checkpoints of one thread: taking them around its turns, and going back.
+//! The checkpoints of one thread: taking them around its turns, and reverting to them.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use crate::compare::differences;
 use crate::history::{History, Line, Root, Step};
 use crate::listing::name;
-use crate::plan::Left;
+use crate::plan::SkipReason;
 use crate::stat::{Time, now};
 use crate::store::{self, Store};
 use crate::{Conflicts, Direction, Error, Plan, Scope, diff, prune, restore, snapshot};
@@ -24,11 +24,11 @@ pub struct Checkpoint {
     pub partial: bool,
     began: Time,
     before: Root,
-    /// The last is open while a call runs.
+    /// The intervals in which calls ran. The last is open while a call runs.
     busy: Vec<(Time, Time)>,
 }
 
-/// What came of an undo or a redo.
+/// The result of an undo or a redo.
 pub struct Reverted {
     /// For the user.
     pub summary: String,
@@ -44,7 +44,7 @@ impl Checkpoint {
         !self.busy.is_empty()
     }
 
-    /// Notes that no call is running any more, so that changes from here on are someone else's.
+    /// Records that no call is running, so that later changes are attributed to someone else.
     pub fn rest(&mut self) {
         self.busy.last_mut().into_iter().for_each(|(_, end)| *end = now().min(*end));
     }
@@ -66,7 +66,7 @@ impl Checkpoints {
         Ok(snapshot::take(store, &self.scope, like, &AtomicBool::new(false))?.root)
     }
 
-    /// Takes the snapshot before a turn. `label` is what the user will know the turn by.
+    /// Takes the snapshot before a turn. `label` identifies the turn to the user.
     pub fn begin(&self, label: &str, cancelled: &AtomicBool) -> Result<Checkpoint, Error> {
         let mut store = Store::open(&self.folder, &self.scope.workspace, cancelled)?;
         let began = now();
@@ -114,7 +114,7 @@ impl Checkpoints {
         Ok((Plan::new(&mut store.pack, &self.scope, direction, step, present)?, present))
     }
 
-    /// Does what `shown` says, if that is still what would be done. It is a step, and so can be taken back.
+    /// Carries out `shown`, if it is still what would be done. This is itself a step, so it can be reverted.
     pub fn apply(&self, shown: &Plan, conflicts: Conflicts) -> Result<Reverted, Error> {
         let (direction, mut store) = (shown.direction, self.open()?);
         let target = self.history.next(direction)?;
@@ -124,11 +124,12 @@ impl Checkpoints {
             Conflicts::Refuse if plan.has_conflicts() => return Err(Error::Conflicts),
             Conflicts::Keep => {
                 let kept = plan.changes.extract_if(.., |_, change| change.conflict.is_some());
-                plan.left.extend(kept.map(|(path, _)| (path, Left::Kept)));
+                plan.left.extend(kept.map(|(path, _)| (path, SkipReason::Kept)));
             }
             Conflicts::Refuse | Conflicts::Overwrite => {}
         }
-        // Both ways must be sound before anything is touched: the store is about to hold the only copy.
+        // Verify the old and the current contents before touching anything, because the store is about to hold the
+        // only copy.
         let entries = plan.changes.values().flat_map(|change| change.now.iter().chain(&change.wanted));
         entries
             .filter_map(|entry| entry.content.ok())
@@ -142,7 +143,7 @@ impl Checkpoints {
         for (path, cause) in restore::restore(&mut store.pack, &self.scope, &plan.changes, target.before)? {
             problems.push(format!("cannot change {}: {cause}", name(&path)));
             plan.changes.remove(&path);
-            plan.left.insert(path, Left::Failed);
+            plan.left.insert(path, SkipReason::Failed);
         }
         let (reverted, changed) = (problems.is_empty().then_some(target.began), !plan.changes.is_empty());
         let ended = self.snapshot(&mut store, &[before, target.before]).and_then(|after| {

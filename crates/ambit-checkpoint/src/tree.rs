@@ -18,13 +18,21 @@ pub(crate) enum Gap {
     Special = 5,
     Deep = 6,
     /// git's own files, and ambit's.
-    Apart = 7,
+    Reserved = 7,
     /// It holds an API key.
     Key = 8,
 }
 
-const GAPS: [Gap; 8] =
-    [Gap::Ignored, Gap::Hidden, Gap::Large, Gap::Unreadable, Gap::Special, Gap::Deep, Gap::Apart, Gap::Key];
+const GAPS: [Gap; 8] = [
+    Gap::Ignored,
+    Gap::Hidden,
+    Gap::Large,
+    Gap::Unreadable,
+    Gap::Special,
+    Gap::Deep,
+    Gap::Reserved,
+    Gap::Key,
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
@@ -32,13 +40,14 @@ pub(crate) struct Entry {
     pub stat: Stat,
     /// A file's bytes, a link's target or a folder's tree.
     pub content: Result<Hash, Gap>,
-    /// It was read so long after its last change that the next change must alter `stat`.
+    /// Whether it was read long enough after its last change that any further change must alter `stat`.
     pub settled: bool,
 }
 
 impl Entry {
     pub fn new(name: OsString, stat: Stat, content: Result<Hash, Gap>) -> Self {
-        // A folder's times and size only echo its entries, and would make a new tree of every parent.
+        // Drop a folder's times and size. They only reflect its entries, and keeping them would change every
+        // parent's hash.
         let bare = Stat { mode: stat.mode, user: stat.user, group: stat.group, ..Stat::default() };
         Self { name, stat: if stat.is_folder() { bare } else { stat }, content, settled: false }
     }
@@ -49,7 +58,7 @@ impl Entry {
     }
 }
 
-/// Whether two states of a path are alike. What a folder holds does not count.
+/// Whether two states of a path are the same, ignoring a folder's contents.
 pub(crate) fn alike(a: Option<&Entry>, b: Option<&Entry>) -> bool {
     let (Some(a), Some(b)) = (a, b) else { return a.is_none() && b.is_none() };
     let outline = |stat: &Stat| (stat.inode, stat.size, stat.modified);
@@ -77,10 +86,11 @@ pub(crate) fn encode(entry: &Entry, bytes: &mut Vec<u8>) {
     bytes.extend(content.unwrap_or_default());
     bytes.extend([stat.mode, stat.user, stat.group].map(u32::to_le_bytes).as_flattened());
     bytes.extend([stat.inode, stat.size].map(u64::to_le_bytes).as_flattened());
-    bytes.extend([stat.modified, stat.changed, stat.born].map(i64::to_le_bytes).as_flattened());
+    bytes.extend([stat.modified, stat.changed, stat.created].map(i64::to_le_bytes).as_flattened());
 }
 
-/// `None` unless every name is one plain component, and the names are in order.
+/// Decodes a tree. Returns `None` unless the names are sorted and each is one plain component, so that a damaged
+/// store cannot make undo leave the workspace.
 pub(crate) fn decode(mut bytes: &[u8]) -> Option<Vec<Entry>> {
     fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
         let (first, rest) = bytes.split_first_chunk()?;
@@ -104,7 +114,7 @@ pub(crate) fn decode(mut bytes: &[u8]) -> Option<Vec<Entry>> {
             size: u64::from_le_bytes(take(&mut bytes)?),
             modified: i64::from_le_bytes(take(&mut bytes)?),
             changed: i64::from_le_bytes(take(&mut bytes)?),
-            born: i64::from_le_bytes(take(&mut bytes)?),
+            created: i64::from_le_bytes(take(&mut bytes)?),
             shared: flags & 2 != 0,
         };
         let content = if gap == 0 { Ok(hash) } else { Err(*GAPS.get(usize::from(gap) - 1)?) };
@@ -120,14 +130,14 @@ mod tests {
     fn stored(names: &[&str]) -> Vec<u8> {
         let mut bytes = Vec::new();
         for name in names {
-            encode(&Entry::new(name.into(), Stat::default(), Err(Gap::Apart)), &mut bytes);
+            encode(&Entry::new(name.into(), Stat::default(), Err(Gap::Reserved)), &mut bytes);
         }
         bytes
     }
 
     #[test]
     fn a_stored_name_cannot_leave_its_folder() {
-        assert_eq!(decode(&stored(&["a", "b"])).unwrap()[1].content, Err(Gap::Apart));
+        assert_eq!(decode(&stored(&["a", "b"])).unwrap()[1].content, Err(Gap::Reserved));
         for names in [&[".."][..], &["a/b"], &[""], &["b", "a"], &["a", "a"]] {
             assert_eq!(decode(&stored(names)), None, "{names:?}");
         }

@@ -1,13 +1,11 @@
-//! How a context window is shared out.
-
-use std::fmt;
+//! Divides a context window into budgets.
 
 use ambit_prompt::Window;
 
-/// The least that must be free, beside the fixed prefix and the task, for any work to be possible.
+/// The fewest tokens that must be free, beside the fixed prefix and the task, for any work to be possible.
 const LEAST_ROOM: u64 = 500;
 
-/// Twice the smallest budgets. A history shorter than this would be as long again straight after a compaction.
+/// Twice the sum of the smallest budgets. Compacting a shorter history would barely shorten it.
 const LEAST_WORTH_COMPACTING: u64 = 1_700;
 
 /// How much a model can hold.
@@ -35,7 +33,17 @@ pub struct Budget {
 }
 
 /// The parts that cannot be compacted do not fit.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the context window of {window} tokens is too small: instructions, tools, policy and AGENTS.md take about \
+     {fixed}, the prompt about {task}, and {LEAST_ROOM} must stay free. Use a larger window \
+     (`model_context_window`), or {}",
+    if .task > .fixed {
+        "put the text in a file and name the file in the prompt"
+    } else {
+        "shorten AGENTS.md or turn off some tools"
+    }
+)]
 pub struct TooSmall {
     window: u64,
     fixed: u64,
@@ -67,15 +75,17 @@ impl Capacity {
         usize::try_from(share.max(100).min(self.tool_output)).unwrap_or(usize::MAX)
     }
 
-    /// The capacity to assume after the server refused `view` as too long, naming its window or not.
+    /// The capacity to assume after the server rejected `view` as too long. `named` is the window in its error, if
+    /// any.
     pub fn after_overflow(self, named: Option<u64>, view: &Window) -> Self {
-        // The floor keeps one stray refusal from making the rest of the turn impossible.
+        // The lower bound stops one spurious overflow from making the rest of the turn impossible.
         let guess = || (view.tokens() / 10 * 9).max(view.fixed_tokens() * 2 + LEAST_ROOM * 4);
         Self { window: self.window.min(named.unwrap_or_else(guess)), ..self }
     }
 
-    /// Shares out about half of what is free, so that the next compaction is far off. Each refusal by the
-    /// server in a row, counted by `overflows`, shows that the estimates are low, and halves the shares.
+    /// Allocates about half of the free tokens, so that the next compaction is far off. `overflows` counts
+    /// consecutive overflow errors. Each after the first halves the shares, because the estimates are evidently too
+    /// low.
     pub fn budget(&self, view: &Window, task: u64, overflows: u32) -> Budget {
         let limit = if overflows > 0 { self.threshold().min(view.tokens()) } else { self.threshold() };
         let room = view.unscale(limit.saturating_sub(view.fixed_tokens())).saturating_sub(task);
@@ -90,25 +100,6 @@ impl Capacity {
         }
     }
 }
-
-impl fmt::Display for TooSmall {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { window, fixed, task } = self;
-        let remedy = if task > fixed {
-            "put the text in a file and name the file in the prompt"
-        } else {
-            "shorten AGENTS.md or turn off some tools"
-        };
-        write!(
-            f,
-            "the context window of {window} tokens is too small: instructions, tools, policy and AGENTS.md take \
-             about {fixed}, the prompt about {task}, and {LEAST_ROOM} must stay free. Use a larger window \
-             (`model_context_window`), or {remedy}"
-        )
-    }
-}
-
-impl std::error::Error for TooSmall {}
 
 #[cfg(test)]
 mod tests {

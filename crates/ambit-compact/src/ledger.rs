@@ -1,12 +1,11 @@
-//! What was done, computed from the journal's facts and not from anyone's memory.
+//! A list of what was done, computed from the journal's facts so that it does not depend on the model's summary.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt::Write;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use ambit_protocol::{BYTES_PER_TOKEN, ChangeKind, Fact, PlanStatus, PlanStep, one_line};
 
-/// More lines than any budget can show are not worth holding.
+/// No budget can show more lines than this.
 const MAX_LINES: usize = 500;
 
 /// The plan, the files changed and the commands run.
@@ -28,7 +27,7 @@ struct Recent {
 }
 
 impl Ledger {
-    /// Takes in the facts of the call whose output has the number `item`.
+    /// Records the facts of the call whose output has the number `item`.
     pub fn note(&mut self, item: u64, facts: &[Fact]) {
         let error = facts.iter().find_map(|fact| match fact {
             Fact::FirstError { line } => Some(line),
@@ -63,7 +62,7 @@ impl Ledger {
         error: Option<&String>,
     ) {
         let short = one_line(&command.trim().replace('\n', "\\n"), 120);
-        // A command that is polled may tell of its error long before it exits.
+        // A polled command may print its error long before it exits.
         let error = session.and_then(|session| self.running.remove(&session)?.1).or_else(|| error.cloned());
         let Some(code) = exit_code else {
             self.running.extend(session.map(|session| (session, (short, error))));
@@ -71,7 +70,7 @@ impl Ledger {
         };
         let (subject, line) = (subject(command), format!("`{short}` exit {code} (item {item})"));
         if code == 0 {
-            // The failure stays listed: what went wrong before is worth knowing.
+            // Keep the failure listed, because the model may need to know what went wrong earlier.
             if let Some((_, failure)) = self.failed.lines.iter_mut().find(|line| line.0 == subject)
                 && !failure.ends_with(" [passed later]")
             {
@@ -120,13 +119,13 @@ impl Ledger {
             let mut share = if index + 1 == lists.len() { left } else { left / 2 };
             let fits = |line: &&String| share.checked_sub(line.len() + 3).map(|rest| share = rest).is_some();
             let hidden = lines.len() - lines.iter().rev().take_while(fits).count();
-            let _ = write!(text, "\n{heading}:");
+            text += &format!("\n{heading}:");
             if hidden + forgotten > 0 {
-                let _ = write!(text, "\n- ({} earlier: use `recall`)", hidden + forgotten);
+                text += &format!("\n- ({} earlier: use `recall`)", hidden + forgotten);
             }
             for line in &lines[hidden..] {
                 left = left.saturating_sub(line.len() + 3);
-                let _ = write!(text, "\n- {line}");
+                text += &format!("\n- {line}");
             }
         }
         text
@@ -148,13 +147,13 @@ impl Recent {
     }
 }
 
-/// Tells commands and paths apart without holding them, since a script may be of any length.
+/// The key of a command or a path. It is a hash, because a script may be arbitrarily long.
 fn subject(text: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(text)
 }
 
-/// For a command that has not succeeded, the first line of its output that names an error. For one that has
-/// failed and names none, the first line of all.
+/// The first line that names an error in the output of a command that has not succeeded. If the command failed and
+/// no line does, this is its first line.
 pub fn first_error(facts: &[Fact], output: &str) -> Option<Fact> {
     const STRONG: &[&str] = &["error", "panicked", "fatal", "exception"];
     const WEAK: &[&str] = &["fail", "not ok", "not found", "no such", "cannot", "denied"];
@@ -177,7 +176,7 @@ pub fn first_error(facts: &[Fact], output: &str) -> Option<Fact> {
     Some(Fact::FirstError { line: one_line(line, 160) })
 }
 
-/// Whether the word at `at` is only said not to apply, as in `0 errors`, `no failures` or `errors: 0`.
+/// Whether the word at `at` is negated, as in `0 errors`, `no failures` or `errors: 0`.
 fn counts_none(line: &str, at: usize) -> bool {
     let before = line[..at].strip_suffix(' ').and_then(|before| before.rsplit([' ', '\t', '(']).next());
     let after = line[at..].trim_start_matches(char::is_alphabetic).trim_start_matches([':', '=', ' ']);

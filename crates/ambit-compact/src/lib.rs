@@ -4,8 +4,9 @@
 //! - Pure: no I/O, clock or async runtime.
 //! - The standing context, the current task, the plan and the ledger survive by construction, whatever a
 //!   summary says or leaves out.
-//! - A call is never parted from its output.
+//! - A call is never separated from its output.
 //! - Whatever is shortened or left out says that `recall` has the rest.
+#![forbid(unsafe_code)]
 
 mod budget;
 mod ledger;

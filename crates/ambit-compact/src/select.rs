@@ -11,7 +11,7 @@ const LEDGER: &str = "Earlier history was compacted out of view. The journal sti
     with a `query` or an `item` number in place of guessing. Carry on with the user's task.";
 const SUMMARY: &str = "Your own summary of the earlier work (`recall` has the details):\n";
 
-/// What stands in for the history that is dropped.
+/// What replaces the history that is dropped.
 #[derive(Debug, Clone)]
 pub enum Summary {
     /// The items that the provider's compaction endpoint returned.
@@ -51,8 +51,8 @@ pub fn can_shorten(view: &Window, task: u64, budget: &Budget) -> bool {
         || earlier.map(|entry| item_tokens(&entry.item)).sum::<u64>() > budget.messages
 }
 
-/// The history and then a request for a summary, so that the cache still hits. Only when that exceeds
-/// `max_tokens` are the oldest replies left out.
+/// The history followed by a request for a summary, so that the provider's cache still hits. The oldest replies are
+/// left out only if that exceeds `max_tokens`.
 pub fn summary_request(view: &Window, budget: &Budget, max_tokens: u64) -> Vec<Arc<Item>> {
     let words = (budget.summary / 2).clamp(50, 1_500);
     let ask = format!(
@@ -106,7 +106,7 @@ pub fn select(
             kept.push(new(Origin::Summary, Item::message(Role::User, text)));
         }
         Summary::Items(items) => {
-            // The endpoint hands back messages from the request, but those have budgets of their own here.
+            // Drop the messages that the endpoint echoes from the request, because they have their own budget here.
             let is_new = |item: &Item| match item.body {
                 Body::Other => true,
                 Body::Message { .. } => !view.entries().iter().any(|old| old.item.text() == item.text()),
@@ -128,7 +128,8 @@ pub fn select(
     kept
 }
 
-/// Splits off the newest steps that fit, and never more than half of the replies, so that something goes.
+/// Splits off the newest steps that fit. It keeps at most half of the replies, so that every compaction frees
+/// something.
 fn latest_steps<'a>(steps: &'a [&'a [Entry]], task: u64, mut left: u64) -> (&'a [&'a [Entry]], Vec<Kept>) {
     let most_replies = (steps.iter().filter(|step| is_reply(step)).count() / 2).max(1);
     let (mut start, mut replies, mut kept) = (steps.len(), 0, Vec::new());
@@ -140,7 +141,7 @@ fn latest_steps<'a>(steps: &'a [&'a [Entry]], task: u64, mut left: u64) -> (&'a 
                 break;
             }
             if cost > left {
-                // The model has yet to read its newest outputs, so some of each is better than none.
+                // The model has not read its newest outputs yet, so shorten them rather than drop them.
                 if replies == 0
                     && is_reply(step)
                     && let Some(short) = shorten_step(step, left)
@@ -186,7 +187,8 @@ fn shorten(entry: &Entry, tokens: u64) -> Kept {
     Kept::New(Entry { item: Arc::new(item), ..*entry })
 }
 
-/// The user's messages: the task whole; then the first, which tends to hold the ground rules; then the newest.
+/// Chooses the user's messages to keep: the task in full, then the first, which often sets constraints, then the
+/// newest.
 fn messages(said: &[&Entry], task: u64, mut left: u64) -> Vec<Kept> {
     let mut kept = vec![None; said.len()];
     let others = said.iter().skip(1).filter(|entry| entry.id != task);
@@ -194,7 +196,7 @@ fn messages(said: &[&Entry], task: u64, mut left: u64) -> Vec<Kept> {
     for index in (0..said.len()).take(1).chain((1..said.len()).rev()) {
         let entry = said[index];
         let cost = if entry.id == task { 0 } else { item_tokens(&entry.item) };
-        // No one long message may crowd out all the rest.
+        // Limit the first message's share, so that it cannot crowd out all the others.
         let share = if index == 0 { left - others.min(left / 3) } else { left };
         if cost <= share {
             kept[index] = Some(Kept::Old(entry.id));

@@ -4,12 +4,13 @@
 //! docs/reference/threads.md describes the format.
 //!
 //! Invariants:
-//! - Bytes are only ever appended. A damaged line is reported and passed over, and stays in the file.
+//! - Bytes are only ever appended. A damaged line is reported and skipped, and stays in the file.
 //!   Only [`Store::prune`] and [`Scratch`] delete, and then a whole thread.
 //! - Each record is one line and one write, which has reached the kernel when `append` returns.
 //! - Each line holds its own hash and the hash of the line before it.
 //! - One process at a time writes a thread. Any number may read it.
 //! - Files are private to the user. Whoever appends a record has redacted it.
+#![forbid(unsafe_code)]
 
 mod line;
 mod reader;
@@ -31,8 +32,9 @@ pub use writer::Journal;
 
 /// Why a journal could not be used.
 #[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum Error {
-    /// The file system refused.
+    /// A file operation failed.
     #[error(transparent)]
     Io(FileError),
     /// Another process holds the thread.
@@ -42,33 +44,23 @@ pub enum Error {
     Busy(String),
     /// The format is from a later release.
     #[error("{} is in journal format {version}, and this ambit reads up to {VERSION}; upgrade ambit", path.display())]
-    Newer {
-        /// The journal.
-        path: PathBuf,
-        /// Its format.
-        version: u64,
-    },
+    Newer { path: PathBuf, version: u64 },
     /// No thread has this id.
     #[error("there is no thread `{0}`; `ambit log` lists the threads")]
     NotFound(String),
     /// Several ids start with this.
     #[error("more than one thread's id starts with `{0}`; give more of it")]
     Ambiguous(String),
-    /// A fork was asked for at a turn that the thread does not have.
+    /// A fork was asked for at `turn`, but the thread has only `turns`.
     #[error("the thread has {turns} turn{}, so it cannot be forked after turn {turn}", if *.turns == 1 { "" } else { "s" })]
-    NoSuchTurn {
-        /// The turn asked for.
-        turn: u64,
-        /// How many there are.
-        turns: u64,
-    },
+    NoSuchTurn { turn: u64, turns: u64 },
 }
 
 fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Io(FileError { action, path: path.to_owned(), cause })
 }
 
-/// Where the uncut output of an item is kept.
+/// Where the full output of an item is stored.
 fn spill_path(journal: &Path, item: u64) -> PathBuf {
     journal.with_extension("").join(format!("{item}.txt"))
 }

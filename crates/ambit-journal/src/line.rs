@@ -29,7 +29,7 @@ pub(crate) fn hash(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex()[..HASH_DIGITS].to_owned()
 }
 
-/// A whole line around a record's JSON, and its hash. The hash covers all that stands before its key.
+/// Encodes a record's JSON as a line, and returns the line and its hash. The hash covers everything before its key.
 pub(crate) fn encode(prev: &str, time: u64, full_hash: Option<&str>, record: &str) -> (String, String) {
     let full_hash = full_hash.map(|hash| format!("\"full_hash\":\"{hash}\",")).unwrap_or_default();
     let mut line =
@@ -39,7 +39,7 @@ pub(crate) fn encode(prev: &str, time: u64, full_hash: Option<&str>, record: &st
     (line, hash)
 }
 
-/// Reads a line that has no space around it, and returns it with its hash.
+/// Decodes a trimmed line, and returns it with its hash.
 pub(crate) fn decode(line: &[u8], is_first: bool) -> Result<(Envelope, String), Fault> {
     let checked = line.strip_suffix(b"\"}").and_then(|rest| {
         let (rest, digits) = rest.split_at_checked(rest.len().checked_sub(HASH_DIGITS)?)?;
@@ -56,7 +56,8 @@ pub(crate) fn decode(line: &[u8], is_first: bool) -> Result<(Envelope, String), 
         version: u64,
     }
     match serde_json::from_slice(line) {
-        // A later format may hash differently, so the first line is taken at its word.
+        // A later format may hash differently, so trust the version on the first line even if its hash does not
+        // match.
         Ok(Versioned { version }) if version > VERSION && (is_first || checked.is_some()) => {
             Err(Fault::Newer(version))
         }

@@ -19,7 +19,7 @@ pub struct Reader {
     file: BufReader<File>,
     buffer: Vec<u8>,
     number: u64,
-    /// A record that waits behind the report of a gap before it.
+    /// A record to yield next, after the report of the gap before it.
     held: Option<Stored>,
     after_damage: bool,
     pub(crate) last_hash: String,
@@ -78,7 +78,7 @@ impl Reader {
         })
     }
 
-    /// The sound records alone.
+    /// Only the intact records.
     pub fn records(self) -> impl Iterator<Item = Result<Stored, Error>> {
         self.filter_map(|line| match line {
             Ok(Line::Record(stored)) => Some(Ok(stored)),
@@ -116,7 +116,8 @@ impl Reader {
         Ok(replies)
     }
 
-    /// Checks every line, the chain and every file of uncut output. Returns the count of sound records too.
+    /// Checks every line, the hash chain and every file of full output. Returns the number of intact records, and
+    /// the damage.
     pub fn verify(self) -> Result<(u64, Vec<Damage>), Error> {
         let path = self.path.clone();
         let (mut records, mut damage) = (0, Vec::new());
@@ -145,14 +146,14 @@ impl Reader {
             }
             self.number += 1;
             self.ends_in_newline = self.buffer.ends_with(b"\n");
-            // A journal that has been through an editor or a Windows checkout is still sound.
+            // Tolerate the byte order mark and CRLF that an editor or a Windows checkout adds.
             let text = self.buffer.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.buffer).trim_ascii();
             if !text.is_empty() {
                 break text;
             }
         };
         let (envelope, hash) = match line::decode(text, self.number == 1) {
-            Ok(sound) => sound,
+            Ok(intact) => intact,
             Err(Fault::Newer(version)) => return Err(Error::Newer { path: self.path.clone(), version }),
             Err(Fault::Damaged(problem)) => {
                 self.after_damage = true;
@@ -189,7 +190,8 @@ impl Stored {
         }
     }
 
-    /// The fault, if the record's file is gone. Reading every file would make resuming slow.
+    /// Reports the record's file of full output if it is missing. This does not check its hash, which would slow
+    /// resuming.
     pub(crate) fn missing_file(&self, journal: &Path) -> Option<Damage> {
         let (Record::Output { entry, .. }, Some(_)) = (&self.record, &self.full_hash) else { return None };
         (!spill_path(journal, entry.id).exists()).then_some(Damage { line: self.line, problem: BAD_FILE })

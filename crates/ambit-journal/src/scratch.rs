@@ -1,7 +1,7 @@
 //! Folders that last only as long as the process that made them, such as those of ephemeral threads.
 //!
-//! Each is locked while it is in use. The kernel drops the lock when its process is killed, which tells a
-//! leftover from a live folder.
+//! Each is locked while it is in use. The kernel releases the lock when the process dies, so an unlocked folder is
+//! a leftover.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -26,7 +26,7 @@ impl Scratch {
         private_folder(state)?;
         let make = || loop {
             let folder = TempDir::with_prefix_in(PREFIX, state)?;
-            // Until it is locked, another process may take it for a leftover and delete it.
+            // Until it is locked, another process may delete it as a leftover. If so, try again.
             match File::open(&folder).and_then(|lock| lock.lock_shared().map(|()| lock)) {
                 Ok(lock) if folder.path().exists() => return Ok(Self { folder, _lock: lock }),
                 Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(cause),
@@ -41,13 +41,16 @@ impl Scratch {
         self.folder.path()
     }
 
-    /// Deletes those in `state` that no process holds, and returns how many are still held. It goes on past one
-    /// that it cannot delete, and returns the first such fault.
+    /// Deletes the scratch folders in `state` that no process holds, and returns how many are still held. If one
+    /// cannot be deleted, it continues, and returns the first error.
     pub fn remove_leftovers(state: &Path) -> Result<usize, Error> {
         let (mut held, mut fault) = (0, None);
         for entry in fs::read_dir(state).into_iter().flatten().flatten() {
-            let is_ours =
-                entry.file_name().as_encoded_bytes().strip_prefix(PREFIX.as_bytes()).is_some_and(is_drawn);
+            let is_ours = entry
+                .file_name()
+                .as_encoded_bytes()
+                .strip_prefix(PREFIX.as_bytes())
+                .is_some_and(is_random_suffix);
             if is_ours && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 match remove_unless_held(&entry.path()) {
                     Ok(is_removed) => held += usize::from(!is_removed),
@@ -60,14 +63,14 @@ impl Scratch {
     }
 }
 
-/// Whether this ending of a name is one that `tempfile` draws.
-fn is_drawn(ending: &[u8]) -> bool {
+/// Whether `ending` looks like the random suffix that `tempfile` generates.
+fn is_random_suffix(ending: &[u8]) -> bool {
     ending.len() == 6 && ending.iter().all(u8::is_ascii_alphanumeric)
 }
 
 fn remove_unless_held(folder: &Path) -> io::Result<bool> {
     let lock = File::open(folder)?;
-    // A journal has a lock of its own, and no writer may lose its file.
+    // Also check each journal's own lock, so that a writer never loses its file.
     let mut journals = fs::read_dir(folder.join("threads")).into_iter().flatten().flatten();
     let is_written =
         |journal: fs::DirEntry| File::open(journal.path()).is_ok_and(|file| file.try_lock().is_err());

@@ -9,7 +9,7 @@ use crate::{Error, Reader};
 /// How much is shown on each side of a match.
 const AROUND_BYTES: usize = 120;
 
-/// Text to look for, in any case.
+/// Text to look for, ignoring case.
 pub struct Query(Vec<String>);
 
 /// One match.
@@ -18,12 +18,12 @@ pub struct Found<'a> {
     pub entry: &'a Entry,
     /// Where the excerpt starts in the entry's full text, in bytes.
     pub offset: usize,
-    /// The match and what stands around it, as one line.
+    /// The match and its context, as one line.
     pub excerpt: String,
 }
 
 impl Query {
-    /// Matches this text as it stands.
+    /// Matches this exact text.
     pub fn phrase(text: &str) -> Self {
         Self(Some(fold(text)).into_iter().filter(|text| !text.is_empty()).collect())
     }

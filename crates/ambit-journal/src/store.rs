@@ -36,7 +36,7 @@ impl Store {
         Self { folder: state.join("threads") }
     }
 
-    /// Whether there is no thread. It takes as little time with many as with one.
+    /// Whether there is no thread. This reads at most one folder entry.
     pub fn is_empty(&self) -> bool {
         !fs::read_dir(&self.folder).is_ok_and(|mut all| all.next().is_some())
     }
@@ -46,8 +46,8 @@ impl Store {
         Journal::create(&self.folder.join(format!("{}.jsonl", uuid::Uuid::now_v7())))
     }
 
-    /// Begins a thread with the first `turns` turns of the journal at `parent`, or with all of them. Hands
-    /// each record of the new thread to `apply`, and returns the parent's faults, which are not copied.
+    /// Starts a thread with the first `turns` turns of the journal at `parent`, or with all of them. Passes each
+    /// record of the new thread to `apply`, and returns the parent's damage, which is not copied.
     pub fn fork(
         &self,
         parent: &Path,
@@ -126,10 +126,10 @@ impl Store {
         }))
     }
 
-    /// Deletes each thread that was last written before `cutoff` and that no process holds. It goes on past
-    /// one that it cannot delete, and returns the first such fault.
+    /// Deletes each thread that was last written before `cutoff` and that no process holds. If one cannot be
+    /// deleted, it continues, and returns the first error.
     pub fn prune(&self, cutoff: SystemTime) -> Result<(), Error> {
-        // An id holds the time at which its thread began, which spares a look at most files.
+        // An id encodes when its thread began, which avoids a `stat` of most files.
         let began =
             |id: &str| Some(Duration::from_secs(id.parse::<uuid::Uuid>().ok()?.get_timestamp()?.to_unix().0));
         let may_be_old =
@@ -166,7 +166,7 @@ fn delete_if_older(journal: &Path, cutoff: SystemTime) -> io::Result<()> {
     if file.try_lock().is_err() || !is_old()? {
         return Ok(());
     }
-    // The journal goes last, so that what a crash leaves is found again.
+    // Delete the journal last, so that the next prune finds whatever a crash leaves.
     match fs::remove_dir_all(journal.with_extension("")) {
         Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cause),
         _ => fs::remove_file(journal),

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use ambit_log::OrLog;
 use ambit_protocol::Record;
 
 use crate::{Damage, Error, Line, Reader, failed, line, spill_path};
@@ -28,7 +29,8 @@ impl Journal {
         Self::lock(path, file)
     }
 
-    /// Takes up the journal at `path`. Hands each sound record to `apply`, and returns the faults found.
+    /// Opens the journal at `path` for appending. Passes each intact record to `apply`, and returns the damage
+    /// found.
     pub fn resume(path: &Path, mut apply: impl FnMut(&Record)) -> Result<(Self, Vec<Damage>), Error> {
         let file = OpenOptions::new().append(true).open(path).map_err(failed("open", path))?;
         let mut journal = Self::lock(path, file)?;
@@ -70,8 +72,8 @@ impl Journal {
         &self.id
     }
 
-    /// Whether the last line was damaged when the thread was taken up. A torn one does not count: its write
-    /// never finished, so nothing was done on the strength of it.
+    /// Whether the last line was damaged when the thread was resumed. A torn line does not count: its write never
+    /// finished, so nothing acted on it.
     pub fn lost_its_end(&self) -> bool {
         self.lost_end
     }
@@ -100,7 +102,8 @@ impl Journal {
         let json =
             serde_json::to_string(record).map_err(io::Error::from).map_err(failed("write", &self.path))?;
         let (mut line, hash) = line::encode(&self.last_hash, time, full_hash.as_deref(), &json);
-        // It counts as torn until the write has succeeded.
+        // Mark the file as torn until the write succeeds, so that the next append starts a new line after a
+        // failure.
         if std::mem::replace(&mut self.torn, true) {
             line.insert(0, '\n');
         }
@@ -119,8 +122,8 @@ impl Journal {
         // A crash may have left a file for this number without its record.
         let mut file = private_file(&path, OpenOptions::new().write(true).create(true).truncate(true))?;
         if let Err(cause) = file.write_all(text.as_bytes()) {
-            // On a full disk, the room is better spent on resuming.
-            let _ = fs::remove_file(&path);
+            // The disk may be full, so free the space for resuming the thread.
+            fs::remove_file(&path).or_log("remove a partly written output");
             return Err(failed("write", &path)(cause));
         }
         Ok(line::hash(text.as_bytes()))

@@ -13,15 +13,15 @@ pub struct Settings {
     pub limits: Limits,
     /// What tokens cost, if that is known.
     pub prices: Option<Prices>,
-    /// How often one request is tried again.
+    /// How many times one request may be retried.
     pub max_retries: u32,
     /// Whether an answer must pass a review before the turn ends.
     pub reviewed: bool,
-    /// Whether a call changes nothing, so that it may overlap with others like it.
+    /// Whether a call is read-only, so that it may run concurrently with other read-only calls.
     pub only_reads: Box<dyn Fn(&ToolCall) -> bool>,
 }
 
-/// The guards of one turn. The driver keeps the time, since the loop has no clock.
+/// The limits of one turn. The driver enforces the time limit, because the loop has no clock.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Limits {
     /// Replies from the model.
@@ -76,7 +76,7 @@ impl Settings {
     }
 }
 
-/// Past this, waiting for a server is worse than telling the user.
+/// If a server asks for a longer wait than this, fail instead of retrying.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 /// The wait before a retry that the server gave no time for: 200 ms, doubling to about 13 s.

@@ -1,29 +1,25 @@
 //! The agent loop: inputs in, effects out. Internal to ambit: no stability is promised.
 //!
 //! A [`Turn`] samples the model, has the calls run, records their outputs and samples again, until the
-//! model answers without a call. Start reading in `turn.rs`.
+//! model answers without a call. Start reading in `turn/mod.rs`.
 //!
 //! Invariants:
 //! - Pure: no I/O, clock or async runtime. Waiting, running and asking are [`Effect`]s.
 //! - A [`Thread`] changes only by applying a record, so the journal alone rebuilds it.
 //! - Every call gets exactly one output, in call order, and is started once.
-//! - A call hears the answer to its question only once that is on record.
+//! - A call receives the answer to its question only after that answer is in the journal.
 //! - Each request extends the one before, unless a `cache.broken` event says why not.
 //! - A record comes before the effects that report it or depend on it.
+#![forbid(unsafe_code)]
 
-mod calls;
-mod compaction;
 mod effect;
 mod guard;
 mod loss;
-mod opening;
 mod repetition;
-mod review;
 mod thread;
 mod turn;
 
 pub use effect::{Effect, Input};
 pub use guard::{Limits, Prices, Settings};
-pub use opening::{Opening, Task};
 pub use thread::Thread;
-pub use turn::Turn;
+pub use turn::{Opening, Task, Turn};

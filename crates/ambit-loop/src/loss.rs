@@ -1,8 +1,8 @@
-//! Noticing what a damaged journal no longer holds.
+//! Detects the history that a damaged journal has lost.
 
 use ambit_protocol::{Entry, Origin};
 
-/// The most gaps that the model is told of one by one.
+/// The most gaps that the notice lists individually.
 const MAX_NAMED: usize = 10;
 
 /// Losses that the model has not been told of. Items are numbered without gaps, so a gap is a loss.
@@ -13,12 +13,13 @@ pub(crate) struct Losses {
 }
 
 impl Losses {
-    /// Takes in the entry that follows item `last`.
+    /// Records a gap if `entry` does not directly follow item `last`.
     pub(crate) fn note(&mut self, last: u64, entry: &Entry) {
         if entry.id.saturating_sub(last) > 1 {
             self.gaps.push((last + 1, entry.id - 1));
         }
-        // The notice is itself on record, so a loss is told once however often the thread is resumed.
+        // The notice is in the journal too, so seeing it again on resume means that these gaps were already
+        // reported.
         if entry.origin == Origin::Notice && self.notice().is_some_and(|notice| notice == entry.item.text()) {
             self.gaps.clear();
         }
@@ -39,7 +40,7 @@ impl Losses {
     }
 }
 
-/// Tells the model that `what` is gone.
+/// The notice that tells the model that `what` is gone.
 pub(crate) fn notice(what: &str) -> String {
     format!(
         "The journal is damaged, and the history above lacks {what}. That may have been the user's words, or \

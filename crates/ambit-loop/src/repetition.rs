@@ -1,4 +1,4 @@
-//! Noticing that the model is going round in circles.
+//! Detects a model that repeats the same calls with the same results.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -33,7 +33,8 @@ pub(crate) struct Repetition {
 impl Repetition {
     /// Adds a call and its result to the current step.
     pub(crate) fn note(&mut self, call: &ToolCall, result: &ToolResult) {
-        // Waiting for a live command looks the same every time, and the policy's timeout bounds it.
+        // Polling a running command gives the same result each time, but is not a loop: the policy's timeout ends
+        // it.
         let running = |fact: &Fact| matches!(fact, Fact::Command { exit_code: None, .. });
         self.waited |= call.name == "write_stdin" && result.facts.iter().any(running);
         (&call.name, &call.arguments).hash(&mut self.step);
@@ -45,7 +46,7 @@ impl Repetition {
         }
     }
 
-    /// Ends the current step. `limit` is how many steps of repetition stop a turn; half as many earn a warning.
+    /// Ends the current step. `limit` repeated steps stop a turn, and half as many give a warning.
     pub(crate) fn judge(&mut self, limit: usize) -> Verdict {
         let step = std::mem::take(&mut self.step).finish();
         if self.waited {
@@ -69,7 +70,7 @@ impl Repetition {
     }
 }
 
-/// Hashes an output less what differs between any two runs: its ids, and durations such as `0.03s`.
+/// Hashes an output without the parts that differ between any two runs: ids, and durations such as `0.03s`.
 fn hash_without_noise(text: &str, hasher: &mut DefaultHasher) {
     let in_number = |c: char| c.is_ascii_digit() || c == '.';
     let is_noise = |line: &str| {

@@ -6,15 +6,15 @@ use ambit_protocol::{Answer, Fact, Origin, Permission, Record, Request, Terms, T
 
 use crate::loss::Losses;
 
-/// All that the loop knows of a conversation between turns. It holds only what is in view, so it stays
-/// small however long the journal grows.
+/// The loop's state between turns. It holds only what is in the context window, so it stays small however long the
+/// journal grows.
 #[derive(Debug, Clone, Default)]
 pub struct Thread {
     pub(crate) window: Window,
     pub(crate) ledger: Ledger,
     /// The number of the message that began the latest task.
     pub(crate) task: u64,
-    /// Commands that died with an earlier process, which the model still takes to be running.
+    /// Commands that died with an earlier process, but that the model believes are still running.
     pub(crate) lost_sessions: Vec<String>,
     /// What the user has undone, which the model has yet to be told.
     pub(crate) undone: Vec<String>,
@@ -32,7 +32,7 @@ pub struct Thread {
 }
 
 impl Thread {
-    /// Takes in the next record.
+    /// Applies the next record.
     pub fn apply(&mut self, record: &Record) {
         for entry in record.entries() {
             self.losses.note(self.last_id, entry);
@@ -87,12 +87,12 @@ impl Thread {
         }
     }
 
-    /// Has the next turn tell the model that the journal's last record could not be read.
+    /// Makes the next turn tell the model that the journal's last record could not be read.
     pub fn note_lost_end(&mut self) {
         self.lost_end = true;
     }
 
-    /// What the model holds now.
+    /// What is in the model's context window.
     pub fn window(&self) -> &Window {
         &self.window
     }

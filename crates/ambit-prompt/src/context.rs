@@ -1,6 +1,4 @@
-//! Standing context: the policy, AGENTS.md and the environment, as the model reads them.
-
-use std::fmt::Write;
+//! The standing context that the model reads: the policy, AGENTS.md and the environment.
 
 use ambit_protocol::{Item, Origin, Role, one_line};
 
@@ -11,7 +9,7 @@ const NO_AGENTS: &str = "The earlier AGENTS.md instructions no longer apply.";
 const NO_SKILLS: &str = "The skills that were listed earlier are gone.";
 const NO_DEVELOPER: &str = "The earlier standing instructions from the user's config no longer apply.";
 
-/// What holds at the start of a turn.
+/// The standing context at the start of a turn.
 #[derive(Debug, Clone, Default)]
 pub struct Context {
     /// The user's standing instructions from config.
@@ -22,7 +20,7 @@ pub struct Context {
     pub skills: Vec<Skill>,
     /// The user's own file first, then from the repository's root down.
     pub agents: Vec<AgentsFile>,
-    /// Where and when.
+    /// The folders, the system and the date.
     pub environment: Environment,
 }
 
@@ -69,7 +67,7 @@ pub struct Skill {
     pub path: Option<String>,
 }
 
-/// The facts of the machine.
+/// Facts about the machine.
 #[derive(Debug, Clone, Default)]
 pub struct Environment {
     /// The folder that commands start in.
@@ -83,7 +81,7 @@ pub struct Environment {
 }
 
 impl Context {
-    /// The messages that bring `window` up to date. What it already says is not said again.
+    /// The messages that bring `window` up to date. Unchanged blocks are not repeated.
     pub fn changes(&self, window: &Window) -> Vec<(Origin, Item)> {
         let blocks = [
             (Origin::Developer, Role::Developer, self.developer.clone(), NO_DEVELOPER),
@@ -105,13 +103,14 @@ impl Context {
         blocks.into_iter().filter_map(change).collect()
     }
 
-    /// The more skills there are, the less is said of each.
+    /// Lists the skills. They share a fixed budget, so more skills get shorter descriptions.
     fn skills_text(&self) -> Option<String> {
         let room = 6000usize.checked_div(self.skills.len())?.clamp(100, 500);
         let mut text = "<skills>\nBefore a task that one of these fits, read it and follow it.\n".to_owned();
         for Skill { name, description, path } in &self.skills {
             let path = path.as_ref().map(|path| format!(" ({path})")).unwrap_or_default();
-            let _ = writeln!(text, "{}", escape(&format!("- {name}{path}: {}", one_line(description, room))));
+            text += &escape(&format!("- {name}{path}: {}", one_line(description, room)));
+            text.push('\n');
         }
         Some(text + "</skills>")
     }
@@ -127,7 +126,7 @@ impl Context {
 }
 
 impl PolicyStatement {
-    /// Past this many bytes a list is cut: a refusal explains itself anyway.
+    /// Longer lists are truncated. The model loses little, because each refusal explains itself.
     const LIST_BYTES: usize = 300;
     const RULES: usize = 20;
     const MASKED: &str = if cfg!(target_os = "macos") {
@@ -148,14 +147,14 @@ impl PolicyStatement {
             ("Network", &self.hosts, Some("none, except servers that you start on localhost")),
         ] {
             if let Some(list) = Self::list(list).or(none.map(str::to_owned)) {
-                let _ = writeln!(text, "{heading}: {list}");
+                text += &format!("{heading}: {list}\n");
             }
         }
         for rule in self.rules.iter().take(Self::RULES) {
-            let _ = writeln!(text, "Rule: {}", escape(&one_line(rule, Self::LIST_BYTES)));
+            text += &format!("Rule: {}\n", escape(&one_line(rule, Self::LIST_BYTES)));
         }
         if self.rules.len() > Self::RULES {
-            let _ = writeln!(text, "There are {} more rules.", self.rules.len() - Self::RULES);
+            text += &format!("There are {} more rules.\n", self.rules.len() - Self::RULES);
         }
         text + "Everything else is refused.\n</permissions>"
     }
@@ -166,7 +165,7 @@ impl PolicyStatement {
             if list.len() + entry.len() > Self::LIST_BYTES {
                 return Some(format!("{list} and {} more", entries.len() - shown));
             }
-            let _ = write!(list, ", {}", escape(entry));
+            list += &format!(", {}", escape(entry));
         }
         Some(list)
     }
@@ -186,7 +185,7 @@ impl Environment {
     }
 }
 
-/// Keeps a name from closing the block that it stands in, or from starting a line of its own.
+/// Escapes a name so that it cannot close its block or start a new line.
 fn escape(name: &str) -> String {
     name.replace('<', "&lt;").replace('\n', "\\n").replace('\r', "\\r")
 }

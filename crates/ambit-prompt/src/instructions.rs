@@ -1,6 +1,6 @@
 //! The built-in instructions, one Markdown file for each family of models.
 
-/// The instructions for the model with this name. A `small` model, or one with little context, gets few.
+/// The instructions for the model with this name. A `small` model gets a short version.
 pub fn instructions(model: &str, small: bool) -> &'static str {
     // Gateways put the vendor first, as in `openai/gpt-5.5`.
     let name = model.rsplit('/').next().unwrap_or(model).to_ascii_lowercase();

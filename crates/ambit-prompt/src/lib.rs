@@ -4,6 +4,7 @@
 //! - Pure: no I/O, clock or async runtime. The same inputs give the same bytes.
 //! - A [`Window`] only grows, except through [`Window::replace`] and [`Window::set_prefix`].
 //! - In a window, every output follows its call, and nothing else comes between a reply and its outputs.
+#![forbid(unsafe_code)]
 
 mod context;
 mod instructions;

@@ -4,7 +4,7 @@ use ambit_protocol::{BYTES_PER_TOKEN, Body, Item, Part, ToolOutput, ToolSpec};
 
 /// Roles, ids and delimiters around each item.
 const FRAME: u64 = 24;
-/// Providers scale pictures down to about this.
+/// Providers scale images down to about this many tokens.
 const IMAGE: u64 = 1_500;
 
 /// The estimated tokens of some text.

@@ -1,4 +1,4 @@
-//! What the model holds now, and how many tokens that is.
+//! The contents of the model's context window, and their size in tokens.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -21,12 +21,12 @@ pub struct Window {
     history_estimate: u64,
     /// The server's last count, and our own estimate of the same content.
     counted: Option<(u64, u64)>,
-    /// By how many per cent the server's count last exceeded our estimate.
+    /// The percentage by which the server's last count exceeded our estimate.
     excess: u64,
 }
 
 impl Window {
-    /// What stands before the history.
+    /// What comes before the history.
     pub fn prefix(&self) -> &Prefix {
         &self.prefix
     }
@@ -65,7 +65,7 @@ impl Window {
         self.scale(self.prefix_estimate + context.map(|entry| item_tokens(&entry.item)).sum::<u64>())
     }
 
-    /// Corrects an estimate by what this server's tokeniser has been seen to do.
+    /// Corrects an estimate by the error observed against this server's tokeniser.
     pub fn scale(&self, estimate: u64) -> u64 {
         estimate.saturating_mul(100 + self.excess) / 100
     }
@@ -75,8 +75,8 @@ impl Window {
         tokens.saturating_mul(100) / (100 + self.excess)
     }
 
-    /// Appends an entry. Only a damaged journal can hold an output without its call, which is left out, or
-    /// a call without its output, which is given one.
+    /// Appends an entry, repairing what only a damaged journal can contain: an output without its call is dropped,
+    /// and a call without its output is given one.
     pub fn push(&mut self, entry: Entry) {
         if let Some(output) = entry.item.as_output() {
             let Some(skipped) = self.unanswered.iter().position(|call| call.id == output.call_id) else {
@@ -101,7 +101,7 @@ impl Window {
         let asked = self.estimate();
         entries.iter().for_each(|entry| self.push(entry.clone()));
         if let Some(usage) = usage.filter(|usage| usage.input_tokens > 0) {
-            // Capped, because a server's fixed overhead would otherwise inflate every budget.
+            // Cap the correction, or a server's fixed overhead would inflate every budget.
             self.excess = (usage.input_tokens.saturating_mul(100) / asked.max(1)).clamp(100, 200) - 100;
             let reply = usage.output_tokens.max(self.scale(self.estimate() - asked));
             self.counted = Some((usage.input_tokens.saturating_add(reply), self.estimate()));
@@ -132,8 +132,9 @@ impl Window {
         self.answer_lost(self.unanswered.len());
     }
 
-    /// Providers bind reasoning to all that came before it, and their own form of a call to its reasoning.
-    /// So once the past has changed, the model's items go back in their neutral form.
+    /// Replaces the entries, dropping the model's reasoning and opaque payloads. Providers tie reasoning to
+    /// everything before it, and a call's payload to its reasoning, so they reject both once earlier history has
+    /// changed.
     fn rebuild(&mut self, entries: Vec<Entry>) {
         self.entries.clear();
         self.items.clear();

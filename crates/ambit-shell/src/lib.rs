@@ -6,8 +6,9 @@
 //! - Nothing here is trusted with a grant. A command that is missed runs with the base grant, and whoever
 //!   receives a command's words matches them again.
 //!
-//! Scripts past the limits on size and nesting are not parsed. The parser can still be slow on, or panic at,
-//! odd input, so [`scan`] belongs in a process that may be lost.
+//! Scripts over the limits on size and nesting are not parsed. The parser can still be slow or panic on unusual
+//! input, so call [`scan`] in a process that can be killed.
+#![forbid(unsafe_code)]
 
 mod nesting;
 mod walk;
@@ -18,10 +19,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// What a script runs, as far as that can be told from its text.
+/// What a script runs, as far as its text shows.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scan {
-    /// Each command whose program is spelled out. A wrapper comes before what it wraps.
+    /// Each command whose program is named literally. A wrapper comes before what it wraps.
     pub commands: Vec<Command>,
     /// Places that may run further commands.
     pub unknown: Vec<Unknown>,
@@ -34,7 +35,7 @@ pub struct Command {
     pub offset: usize,
     /// The leading words that need no expansion, without their quotes. Never empty.
     pub words: Vec<String>,
-    /// There are no other words.
+    /// Whether `words` is the whole command.
     pub complete: bool,
     /// The bytes of the script that hold the other words.
     pub rest: Range<usize>,
@@ -44,10 +45,10 @@ pub struct Command {
     pub wrapper: Option<usize>,
 }
 
-/// A place whose commands cannot be told from the text.
+/// A place whose commands cannot be determined from the text.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unknown {
-    /// What stands there, for a message.
+    /// A description of the place, for a message.
     pub what: String,
     /// The text in which the name of such a command would appear; `None` for anywhere in the script.
     pub names_in: Option<String>,
@@ -78,7 +79,7 @@ pub fn mentions(text: &str, wanted: impl Fn(&str) -> bool) -> bool {
     words.any(|word| !word.is_empty() && wanted(word))
 }
 
-/// One word for a shell.
+/// Quotes one word for a shell.
 pub fn quote(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:@+,%".contains(c)) {
         word.to_owned()

@@ -1,13 +1,14 @@
-//! Limits that keep the parser, which recurses and backtracks, within its stack and a moment's time.
+//! Limits on nesting. The parser recurses and backtracks, so deeper input could overflow its stack or take too
+//! long.
 
 use brush_parser::Token;
 
 pub(crate) const MAX_SCRIPT_BYTES: usize = 1 << 20;
 
-/// For brackets anywhere in the text, which includes source code in here-documents.
+/// The limit for brackets anywhere in the text. It is high because here-documents often hold source code.
 const MAX_BRACKETS: usize = 64;
 
-/// For compound commands, and for scripts within scripts.
+/// The limit for compound commands, and for scripts within scripts.
 pub(crate) const MAX_DEPTH: usize = 10;
 
 pub(crate) fn text_is_shallow(text: &str) -> bool {
@@ -19,7 +20,7 @@ pub(crate) fn text_is_shallow(text: &str) -> bool {
     depth(steps) <= MAX_BRACKETS
 }
 
-/// For one word, in which the parser tries every reading of each substitution.
+/// A single word has a lower limit, because the parser tries every interpretation of each substitution.
 pub(crate) fn word_is_shallow(word: &str) -> bool {
     let steps = word.as_bytes().windows(2).map(|pair| match pair {
         [b'$', b'(' | b'{' | b'['] | [b'(', b'('] => 1,

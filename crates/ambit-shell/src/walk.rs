@@ -122,7 +122,7 @@ impl<'a> Walk<'_, 'a> {
         }
     }
 
-    /// The parser takes `( ( a ) )` for arithmetic too, where bash sees two subshells.
+    /// The parser treats `( ( a ) )` as arithmetic, but bash runs it as two subshells, so scan it as a script.
     fn arithmetic(&mut self, arithmetic: &ast::ArithmeticCommand) {
         let byte = |character: usize| self.starts.get(character).copied();
         let inside =
@@ -131,7 +131,7 @@ impl<'a> Walk<'_, 'a> {
             Some(script) if !script.text.starts_with('(') => {
                 self.found.script(script, self.wrapper, self.depth + 1)
             }
-            _ => self.unfollowed(&arithmetic.expr.value),
+            _ => self.mark_unknown(&arithmetic.expr.value),
         }
     }
 
@@ -161,14 +161,14 @@ impl<'a> Walk<'_, 'a> {
             | IoRedirect::HereString(_, word)
             | IoRedirect::OutputAndError(word, _) => drop(self.word(word)),
             IoRedirect::HereDocument(_, document) if document.requires_expansion => {
-                self.unfollowed(&document.doc.value)
+                self.mark_unknown(&document.doc.value)
             }
             IoRedirect::HereDocument(..) | IoRedirect::File(_, _, IoFileRedirectTarget::Fd(_)) => {}
         }
     }
 
-    /// Notes a text whose substitutions, if it has any, are not looked into.
-    fn unfollowed(&mut self, text: &str) {
+    /// Records `text` as unknown if it may contain a substitution, which is not scanned.
+    fn mark_unknown(&mut self, text: &str) {
         if may_substitute(text) {
             self.found.unknown("a substitution inside another expansion or a here-document", Some(text));
         }
@@ -177,14 +177,14 @@ impl<'a> Walk<'_, 'a> {
     /// Reads a word, and walks the scripts within it.
     fn word(&mut self, word: &ast::Word) -> Word<'a> {
         let Some(read) = self.locate(word).map(Word::new) else {
-            self.unfollowed(&word.value);
-            return Word::made_up(self.span.offset);
+            self.mark_unknown(&word.value);
+            return Word::generated(self.span.offset);
         };
         for script in &read.substitutions {
             self.found.script(*script, self.wrapper, self.depth + 1);
         }
         if read.hides_commands {
-            self.unfollowed(read.span.text);
+            self.mark_unknown(read.span.text);
         }
         read
     }
@@ -193,7 +193,7 @@ impl<'a> Walk<'_, 'a> {
     fn locate(&self, word: &ast::Word) -> Option<Span<'a>> {
         let location = word.loc.as_ref()?;
         let (start, end) = (*self.starts.get(location.start.index)?, *self.starts.get(location.end.index)?);
-        // The parser's span takes in line continuations and blanks around the word.
+        // The parser's span includes line continuations and blanks before the word.
         let mut text = self.span.text.get(start..end)?;
         while let Some(rest) = text.strip_prefix("\\\n").or_else(|| text.strip_prefix([' ', '\t'])) {
             text = rest;
@@ -233,7 +233,7 @@ impl<'a> Walk<'_, 'a> {
             }
             Item::ProcessSubstitution(_, subshell) => {
                 self.list(&subshell.list);
-                Some(Word::made_up(self.span.offset))
+                Some(Word::generated(self.span.offset))
             }
         }
     }

@@ -1,4 +1,4 @@
-//! One word of a command: what it says, if no expansion is needed, and the scripts that it holds.
+//! One word of a command: its literal value, if it needs no expansion, and the scripts that it contains.
 
 use brush_parser::ParserOptions;
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
@@ -40,8 +40,8 @@ impl<'a> Word<'a> {
         word
     }
 
-    /// A word that the shell makes up, such as the path of a process substitution.
-    pub fn made_up(offset: usize) -> Self {
+    /// A word that the shell generates, such as the path of a process substitution.
+    pub fn generated(offset: usize) -> Self {
         Self {
             span: Span { text: "", offset },
             literal: None,
@@ -50,7 +50,7 @@ impl<'a> Word<'a> {
         }
     }
 
-    /// The word as a script of its own, if it stands in the outer script exactly as a shell would read it.
+    /// The word as a script of its own, if the text between its quotes is exactly what a shell would read.
     pub fn as_script(&self) -> Option<Span<'a>> {
         let inner = self.span.part(1, self.span.text.len().checked_sub(1)?)?;
         (self.literal.as_deref() == Some(inner.text)).then_some(inner)
@@ -66,7 +66,7 @@ impl<'a> Word<'a> {
                 WordPiece::EscapeSequence(text) => self.push(text.strip_prefix('\\').unwrap_or(text)),
                 WordPiece::DoubleQuotedSequence(pieces) => self.read(pieces, true),
                 WordPiece::CommandSubstitution(_) => self.substitute(start + 2, *end),
-                // Between backquotes, a backslash changes the script before it is read.
+                // Inside backquotes the shell removes backslashes first, so offsets would not match the source.
                 WordPiece::BackquotedCommandSubstitution(_) if !source.contains('\\') => {
                     self.substitute(start + 1, *end);
                 }

@@ -16,7 +16,7 @@ pub(crate) enum Role {
     Runner,
 }
 
-/// Builtins for which there is no program that does the same.
+/// Builtins that have no equivalent program.
 const BUILTINS: &str = ". : alias bg bind break builtin caller cd command compgen complete compopt continue declare \
     dirs disown enable eval exec exit export fc fg getopts hash help history jobs let local logout mapfile \
     popd pushd read readarray readonly return set shift shopt source suspend times trap type typeset ulimit \
@@ -53,7 +53,7 @@ pub(crate) fn role(name: &str, arguments: &[Word]) -> Role {
     }
 }
 
-/// The index of the first argument that is no option. `None` at an option that is not listed.
+/// The index of the first argument that is not an option. `None` if there is an unknown option.
 fn after_options(arguments: &[Word], flags: &str, valued: &str) -> Option<usize> {
     let mut index = 0;
     while let Some(option) = arguments.get(index).map(|word| word.span.text).filter(|t| t.starts_with('-')) {
@@ -87,7 +87,7 @@ fn shell(arguments: &[Word]) -> Role {
     match arguments.get(index) {
         Some(_) if inline => Role::Shell { script: index },
         Some(_) => Role::Program,
-        // The script comes from its input.
+        // The script comes from stdin. This index has no word, so the caller reports it as unknown.
         None => Role::Shell { script: index },
     }
 }

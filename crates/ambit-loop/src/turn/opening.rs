@@ -1,4 +1,4 @@
-//! The start of a turn: mending what a crash left, and telling the model what has changed.
+//! The start of a turn: repairs what a crash left, and tells the model what has changed.
 
 use ambit_compact::TooSmall;
 use ambit_prompt::{Context, Window, item_tokens};
@@ -16,9 +16,9 @@ pub struct Opening {
     pub task: Task,
     /// The prefix that a new thread would get now.
     pub prefix: Prefix,
-    /// Take up changed instructions and tools at once, though that empties the cache.
+    /// Whether to apply changed instructions and tools at once, which invalidates the provider's cache.
     pub refresh: bool,
-    /// An item that changes the thread's tools to the prefix's, where the model has such a thing.
+    /// An item that changes the thread's tools to the prefix's, if the model supports one.
     pub tool_update: Option<Item>,
     /// The policy, AGENTS.md and the environment.
     pub context: Context,
@@ -50,12 +50,12 @@ impl Opening {
     }
 }
 
-pub(crate) fn user(content: Vec<Part>) -> Item {
+pub(super) fn user(content: Vec<Part>) -> Item {
     Body::Message { role: Role::User, content }.into()
 }
 
 impl Turn<'_> {
-    pub(crate) fn open(&mut self, opening: Opening) {
+    pub(super) fn open(&mut self, opening: Opening) {
         while let Some(call) = self.thread.window.unanswered().front().cloned() {
             self.record_output(call, ToolResult::error(UNKNOWN), usize::MAX);
         }
@@ -63,7 +63,7 @@ impl Turn<'_> {
         self.update_prefix(opening.refresh, opening.tool_update);
         self.report_losses();
         for (origin, item) in opening.context.changes(&self.thread.window) {
-            self.say(origin, item);
+            self.record_message(origin, item);
         }
         if let Task::Message(content) = opening.task {
             if !self.thread.lost_sessions.is_empty() {
@@ -71,7 +71,7 @@ impl Turn<'_> {
                 self.notify(&format!("These commands ended when ambit last exited:\n{sessions}"));
             }
             self.thread.undone.clone().iter().for_each(|message| self.notify(message));
-            self.say(Origin::User, user(content));
+            self.record_message(Origin::User, user(content));
         }
         self.emit(Event::TurnStarted);
     }
@@ -87,7 +87,8 @@ impl Turn<'_> {
         }
     }
 
-    /// A new model or output schema cannot wait. New instructions and tools can, so they spare the cache.
+    /// Applies a new model or output schema at once. New instructions and tools are deferred, to preserve the
+    /// cache.
     fn update_prefix(&mut self, refresh: bool, tool_update: Option<Item>) {
         let (old, new) = (self.thread.window.prefix(), &self.wanted);
         let new_tools = self.thread.tools() != new.tools;

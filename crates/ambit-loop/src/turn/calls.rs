@@ -1,7 +1,6 @@
-//! The calls of one reply: which may run, what they ask, and their outputs in order.
+//! Schedules the calls of one reply, relays their approval questions, and records their outputs in order.
 
 use std::collections::VecDeque;
-use std::fmt::Write;
 
 use ambit_compact::first_error;
 use ambit_protocol::{
@@ -9,14 +8,14 @@ use ambit_protocol::{
     ToolResult, clip, one_line, text_of,
 };
 
-use crate::turn::Phase;
+use super::Phase;
 use crate::{Effect, Input, Turn};
 
 /// The most calls that run at one time.
 const MAX_OVERLAP: usize = 8;
 /// The most uncut output that is kept beside one thread's journal.
 const MAX_SPILLED_BYTES: u64 = 1 << 30;
-/// A tool's heading and its note of what it cut come on top of its budget.
+/// The allowance, on top of a tool's budget, for its heading and truncation note.
 const HEADING_BYTES: usize = 400;
 /// The most refusals and warnings that one output repeats to the model.
 const MAX_REMARKS: usize = 5;
@@ -25,12 +24,12 @@ const NOT_RUN: &str = "This call was not run, because the turn was stopped first
 const STOPPED: &str = "The turn was stopped while this call ran.";
 
 /// The calls that have no output on record yet.
-pub(crate) struct Calls {
+pub(super) struct Calls {
     slots: VecDeque<(ToolCall, State)>,
     /// The index in the reply of the first slot.
     first: usize,
     max_output_tokens: usize,
-    /// The first has been put to the user, and the others wait their turn.
+    /// The first has been shown to the user, and the others are queued.
     questions: VecDeque<Open>,
 }
 
@@ -61,14 +60,14 @@ impl Calls {
 }
 
 impl Turn<'_> {
-    pub(crate) fn begin_calls(&mut self) {
+    pub(super) fn begin_calls(&mut self) {
         let calls = self.thread.window.unanswered();
         let max_output_tokens = self.settings.capacity.output_tokens(calls.len());
         let slots = calls.iter().map(|call| (call.clone(), State::Waiting)).collect();
         self.advance(Calls { slots, first: 0, max_output_tokens, questions: VecDeque::new() });
     }
 
-    pub(crate) fn continue_calls(&mut self, mut calls: Calls, input: Input) {
+    pub(super) fn continue_calls(&mut self, mut calls: Calls, input: Input) {
         match input {
             Input::Ran { index, mut result } => {
                 if let Some((_, state)) = calls.running(index) {
@@ -145,7 +144,7 @@ impl Turn<'_> {
     }
 
     /// Fits a result to its budget, adds what the model should know about it, and records it.
-    pub(crate) fn record_output(&mut self, call: ToolCall, result: ToolResult, max_tokens: usize) {
+    pub(super) fn record_output(&mut self, call: ToolCall, result: ToolResult, max_tokens: usize) {
         let ToolResult { mut content, is_error, mut full, mut facts, activity, .. } = result;
         for fact in &facts {
             if let Fact::Delegated { steps, usage, .. } = fact {
@@ -167,7 +166,7 @@ impl Turn<'_> {
             full = full.filter(|_| is_kept);
         }
         for remark in facts.iter().filter_map(remark).take(MAX_REMARKS) {
-            let _ = write!(text, "\n{remark}");
+            text.extend(["\n", &remark]);
         }
         content.retain(|part| matches!(part, Part::Image { .. }));
         if !text.is_empty() || content.is_empty() {
@@ -195,12 +194,12 @@ fn note_of_cut(full: &str, item: Option<u64>) -> String {
     }
 }
 
-/// Whether even the uncut text was cut. What is left of binary output can be as little as a third of the cap.
+/// Whether even the full output was truncated. Binary output can shrink to a third of the cap, hence the low bound.
 fn lacks_its_middle(full: &str) -> bool {
     full.len() > ToolResult::MAX_FULL_BYTES / 4 && full.contains(" tokens truncated…")
 }
 
-/// What the model is told of a fact that its tool's own output does not explain.
+/// A note for the model about a fact that the tool's own output does not explain.
 fn remark(fact: &Fact) -> Option<String> {
     match fact {
         Fact::Denied(denial @ Denial { remedy, .. }) => {

@@ -1,5 +1,10 @@
 //! One turn, from the user's message to the model's answer.
 
+mod calls;
+mod compaction;
+mod opening;
+mod review;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,40 +14,41 @@ use ambit_protocol::{
     Request, Role, StopReason, Usage,
 };
 
-use crate::calls::Calls;
-use crate::compaction::Compaction;
+use self::calls::Calls;
+use self::compaction::Compaction;
+use self::opening::user;
+pub use self::opening::{Opening, Task};
 use crate::guard::{LONGEST_WAIT, backoff};
-use crate::opening::user;
 use crate::repetition::{Repetition, Verdict, WARNING};
-use crate::{Effect, Input, Limits, Opening, Settings, Task, Thread};
+use crate::{Effect, Input, Limits, Settings, Thread};
 
-/// A turn in progress. Dropping one is as safe as a crash: the next turn mends what it left.
+/// A turn in progress. Dropping one is safe: as after a crash, the next turn repairs what it left.
 pub struct Turn<'t> {
-    pub(crate) thread: &'t mut Thread,
-    pub(crate) settings: Settings,
-    pub(crate) phase: Phase,
-    pub(crate) effects: Vec<Effect>,
-    /// The prefix to change to when the cache is lost anyway.
-    pub(crate) wanted: Prefix,
-    pub(crate) repetition: Repetition,
-    /// How the turn ends as soon as the work in hand is recorded.
-    pub(crate) ending: Option<Ending>,
+    thread: &'t mut Thread,
+    settings: Settings,
+    phase: Phase,
+    effects: Vec<Effect>,
+    /// The prefix to switch to at the next compaction, when the cache is lost anyway.
+    wanted: Prefix,
+    repetition: Repetition,
+    /// How the turn will end once the running calls are recorded.
+    ending: Option<Ending>,
     /// Failures in a row of the request in flight.
-    pub(crate) retries: u32,
+    retries: u32,
     /// Requests in a row that the server found too long.
-    pub(crate) overflows: u32,
+    overflows: u32,
     /// The usage so far, with estimates where the server gave no figures.
-    pub(crate) spent: Usage,
-    /// The user has been told that compaction is put off.
-    pub(crate) told_of_floor: bool,
+    spent: Usage,
+    /// Whether the user has been warned that compaction is postponed.
+    warned_of_floor: bool,
     /// How often a review has sent the model back to work.
-    pub(crate) objections: u32,
-    pub(crate) steps: u64,
-    pub(crate) steering: Vec<Vec<Part>>,
+    objections: u32,
+    steps: u64,
+    steering: Vec<Vec<Part>>,
 }
 
 /// What the turn is waiting for.
-pub(crate) enum Phase {
+enum Phase {
     Reply,
     Calls(Calls),
     Compaction(Compaction),
@@ -64,7 +70,7 @@ impl<'t> Turn<'t> {
             retries: 0,
             overflows: 0,
             spent: Usage::default(),
-            told_of_floor: false,
+            warned_of_floor: false,
             objections: 0,
             steps: 0,
             steering: Vec::new(),
@@ -128,7 +134,7 @@ impl<'t> Turn<'t> {
         self.settings.prices.map(|prices| prices.cost(self.spent))
     }
 
-    /// What is left of its limits.
+    /// What remains of its limits.
     pub fn left(&self) -> Limits {
         let Limits { steps, tokens, cost, repeats } = self.settings.limits;
         Limits {
@@ -139,7 +145,7 @@ impl<'t> Turn<'t> {
         }
     }
 
-    pub(crate) fn next_step(&mut self) {
+    fn next_step(&mut self) {
         self.take_steering();
         if self.settings.reached(self.steps, self.spent).is_none() && self.should_compact() {
             self.compact();
@@ -149,7 +155,7 @@ impl<'t> Turn<'t> {
     }
 
     /// Asks the model for its next reply, unless the turn must end.
-    pub(crate) fn sample(&mut self) {
+    fn sample(&mut self) {
         let guarded = self.settings.reached(self.steps, self.spent).map(|guard| Ending::Guarded { guard });
         if let Some(ending) = self.ending.take().or(guarded) {
             return self.finish(ending);
@@ -161,7 +167,7 @@ impl<'t> Turn<'t> {
 
     fn replied(&mut self, Reply { items, usage, stop }: Reply) {
         (self.steps, self.overflows) = (self.steps + 1, 0);
-        let items = tidy(items);
+        let items = repair(items);
         if items.is_empty() && stop == StopReason::Done {
             self.effects.push(Effect::Warn("The model's reply was empty.".into()));
         }
@@ -173,7 +179,7 @@ impl<'t> Turn<'t> {
         let has_calls = !self.thread.window.unanswered().is_empty();
         let failure = match stop {
             StopReason::Other(reason) => Some(format!("the provider stopped the reply early: {reason}")),
-            // A call that was cut short fails by itself, in words that the model can act on.
+            // A truncated call fails with an error that the model can act on, so the turn can go on.
             StopReason::Length if !has_calls => {
                 Some("the reply was cut off at the limit on output tokens".into())
             }
@@ -193,7 +199,7 @@ impl<'t> Turn<'t> {
     }
 
     /// Goes on once every call of a reply has its output.
-    pub(crate) fn calls_ended(&mut self) {
+    fn calls_ended(&mut self) {
         if let Some(ending) = self.ending.take() {
             return self.finish(ending);
         }
@@ -230,8 +236,8 @@ impl<'t> Turn<'t> {
         self.finish(Ending::Failed { message });
     }
 
-    /// Announces another attempt and returns the wait before it, if the error deserves one.
-    pub(crate) fn retry(&mut self, error: &ModelError, most: u32) -> Option<Duration> {
+    /// Announces another attempt and returns the wait before it, if the error is retryable.
+    fn retry(&mut self, error: &ModelError, most: u32) -> Option<Duration> {
         let ErrorClass::Retry { after } = error.class else { return None };
         let wait = after.unwrap_or_else(|| backoff(self.retries));
         if self.retries >= most || wait > LONGEST_WAIT {
@@ -243,7 +249,7 @@ impl<'t> Turn<'t> {
         Some(wait)
     }
 
-    pub(crate) fn finish(&mut self, ending: Ending) {
+    fn finish(&mut self, ending: Ending) {
         self.take_steering();
         if ending == Ending::Interrupted {
             self.notify("This turn was interrupted, by the user or by a signal.");
@@ -254,7 +260,7 @@ impl<'t> Turn<'t> {
 
     fn take_steering(&mut self) {
         for content in std::mem::take(&mut self.steering) {
-            self.say(Origin::User, user(content));
+            self.record_message(Origin::User, user(content));
             self.repetition = Repetition::default();
         }
     }
@@ -265,36 +271,36 @@ impl<'t> Turn<'t> {
         self.record(Record::Reply { entries, usage });
     }
 
-    pub(crate) fn notify(&mut self, text: &str) {
-        self.say(Origin::Notice, Item::message(Role::Developer, text));
+    fn notify(&mut self, text: &str) {
+        self.record_message(Origin::Notice, Item::message(Role::Developer, text));
     }
 
-    pub(crate) fn say(&mut self, origin: Origin, item: Item) {
+    fn record_message(&mut self, origin: Origin, item: Item) {
         self.record(Record::Message { entry: self.entry(origin, item) });
     }
 
-    pub(crate) fn entry(&self, origin: Origin, item: Item) -> Entry {
+    fn entry(&self, origin: Origin, item: Item) -> Entry {
         Entry { id: self.thread.next_id(), origin, item: Arc::new(item) }
     }
 
-    pub(crate) fn record(&mut self, record: Record) {
+    fn record(&mut self, record: Record) {
         self.record_with(record, None);
     }
 
     /// The only way in which a turn changes its thread.
-    pub(crate) fn record_with(&mut self, record: Record, full: Option<String>) {
+    fn record_with(&mut self, record: Record, full: Option<String>) {
         self.thread.apply(&record);
         self.effects.push(Effect::Record { record, full });
     }
 
-    pub(crate) fn emit(&mut self, event: Event) {
+    fn emit(&mut self, event: Event) {
         self.effects.push(Effect::Emit(event));
     }
 }
 
-/// Mends what would make every later request invalid: an output that the model wrote for itself, reasoning
-/// with nothing after it, and two calls with one id.
-fn tidy(mut items: Vec<Item>) -> Vec<Item> {
+/// Repairs what would make every later request invalid: a tool output that the model wrote itself, reasoning with
+/// nothing after it, and two calls with one id.
+fn repair(mut items: Vec<Item>) -> Vec<Item> {
     items.retain(|item| item.as_output().is_none());
     while items.pop_if(|item| matches!(item.body, Body::Reasoning { .. })).is_some() {}
     let mut ids = HashSet::new();

@@ -1,6 +1,7 @@
-//! Carrying out a compaction: by the provider's endpoint, else by a summary, else by a cut.
+//! Runs a compaction. It tries the provider's endpoint, then a summary, and finally just drops history.
 //!
-//! It cannot spin: every way ends in a cut, a request always follows, and overflows in a row are counted.
+//! It cannot loop forever: the last method always succeeds, a request always follows, and consecutive overflows are
+//! limited.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,29 +12,29 @@ use ambit_protocol::{
     CompactionMethod, Ending, Event, Item, ModelError, Record, Reply, Role, StopReason, Usage,
 };
 
-use crate::turn::Phase;
+use super::Phase;
 use crate::{Effect, Turn};
 
 /// Each overflow after the first halves what is kept, so a few are enough to know that nothing will fit.
 const MAX_OVERFLOWS: u32 = 4;
-/// There is another way to fall back on, so an outage is not waited out.
+/// Retry only once, because there is another method to fall back on.
 const MAX_RETRIES: u32 = 1;
 
-/// The way that is being tried.
-pub(crate) enum Compaction {
+/// The method that is being tried.
+pub(super) enum Compaction {
     Endpoint,
     /// Holds the items of the request.
     Summary(Vec<Arc<Item>>),
 }
 
 impl Turn<'_> {
-    pub(crate) fn should_compact(&mut self) -> bool {
+    pub(super) fn should_compact(&mut self) -> bool {
         let (tokens, threshold) = (self.thread.window.tokens(), self.settings.capacity.threshold());
         if tokens < threshold {
             return false;
         }
         let floor = self.settings.capacity.floor(&self.thread.window, self.task_tokens());
-        if floor > threshold && !std::mem::replace(&mut self.told_of_floor, true) {
+        if floor > threshold && !std::mem::replace(&mut self.warned_of_floor, true) {
             self.effects.push(Effect::Warn(format!(
                 "Compacting at {threshold} tokens would free too little, so it waits until {floor}. Raise \
                  `model_auto_compact_token_limit` or the window, or shorten the prompt, AGENTS.md or the tool list."
@@ -42,7 +43,7 @@ impl Turn<'_> {
         tokens >= floor && can_shorten(&self.thread.window, self.thread.task, &self.budget())
     }
 
-    pub(crate) fn compact(&mut self) {
+    pub(super) fn compact(&mut self) {
         // The endpoint is sent the whole history, while a request for a summary is trimmed to fit.
         if self.thread.window.tokens() > self.settings.capacity.window {
             return self.ask_for_summary();
@@ -52,7 +53,7 @@ impl Turn<'_> {
         self.effects.push(Effect::CompactAtEndpoint { after: Duration::ZERO });
     }
 
-    pub(crate) fn recover_from_overflow(&mut self, window: Option<u64>, error: &ModelError) {
+    pub(super) fn recover_from_overflow(&mut self, window: Option<u64>, error: &ModelError) {
         self.overflows += 1;
         self.settings.capacity = self.settings.capacity.after_overflow(window, &self.thread.window);
         if let Err(too_small) =
@@ -72,9 +73,9 @@ impl Turn<'_> {
         if self.overflows == 1 { self.compact() } else { self.apply_compaction(Summary::None, None) }
     }
 
-    pub(crate) fn ask_for_summary(&mut self) {
+    pub(super) fn ask_for_summary(&mut self) {
         let (budget, window) = (self.budget(), &self.thread.window);
-        // After a refusal our count is known to be too low, though not by how much.
+        // After an overflow, our token count is known to be too low, but not by how much.
         let room = if self.overflows > 0 { window.tokens() / 4 * 3 } else { u64::MAX };
         let room = room.min(self.settings.capacity.window.saturating_sub(window.scale(budget.summary) + 200));
         self.phase = Phase::Compaction(Compaction::Summary(summary_request(window, &budget, room)));
@@ -82,21 +83,21 @@ impl Turn<'_> {
         self.effects.push(Effect::Sample { after: Duration::ZERO, shown: false });
     }
 
-    pub(crate) fn continue_compaction(&mut self, way: Compaction, reply: Result<Reply, ModelError>) {
+    pub(super) fn continue_compaction(&mut self, method: Compaction, reply: Result<Reply, ModelError>) {
         if let Err(error) = &reply
             && let Some(after) = self.retry(error, self.settings.max_retries.min(MAX_RETRIES))
         {
-            self.effects.push(match way {
+            self.effects.push(match method {
                 Compaction::Endpoint => Effect::CompactAtEndpoint { after },
                 Compaction::Summary(_) => Effect::Sample { after, shown: false },
             });
-            self.phase = Phase::Compaction(way);
+            self.phase = Phase::Compaction(method);
             return;
         }
         let usage = reply.as_ref().ok().and_then(|reply| reply.usage);
         self.spent += usage.unwrap_or_default();
         let reply = reply.map_err(|error| error.message);
-        match way {
+        match method {
             Compaction::Endpoint => match reply.and_then(|reply| self.endpoint_items(reply)) {
                 Ok(items) => self.apply_compaction(Summary::Items(items), usage),
                 Err(why) => {
@@ -159,7 +160,7 @@ impl Turn<'_> {
     }
 }
 
-/// The summary in a reply. A model that calls a tool has gone on with the task and written none.
+/// The summary in a reply. A reply with a tool call has none, because the model went on with the task instead.
 fn summary_text(reply: Reply) -> Result<String, String> {
     let said = reply.items.iter().filter(|item| item.role() == Some(Role::Assistant));
     let text = said.map(Item::text).collect::<Vec<_>>().join("\n");

@@ -2,15 +2,15 @@
 
 use ambit_protocol::{Ending, Event, Fact, Origin, Record, Role, clip, text_of};
 
-use crate::turn::Phase;
+use super::Phase;
 use crate::{Effect, Input, Turn};
 
-/// How often one turn is sent back to work.
+/// How many times a review may send the model back to work in one turn.
 const MAX_OBJECTIONS: u32 = 8;
 const MAX_OBJECTION_BYTES: usize = 8_000;
 
 impl Turn<'_> {
-    pub(crate) fn begin_review(&mut self) {
+    pub(super) fn begin_review(&mut self) {
         let reply =
             self.thread.window.entries().iter().rev().take_while(|entry| entry.origin == Origin::Model);
         let answer = reply.map(|entry| &entry.item).find(|item| item.role() == Some(Role::Assistant));
@@ -19,7 +19,7 @@ impl Turn<'_> {
         self.phase = Phase::Review;
     }
 
-    pub(crate) fn continue_review(&mut self, input: Input) {
+    pub(super) fn continue_review(&mut self, input: Input) {
         let result = match input {
             Input::Ran { result, .. } => result,
             other => {
