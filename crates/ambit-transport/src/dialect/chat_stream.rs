@@ -6,7 +6,7 @@ use ambit_protocol::{Body, CallKind, Delta, Item, ModelError, Reply, Role, StopR
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Decoder, argument_text, count, name_calls, string};
+use super::{Decoder, argument_text, name_calls, string, usage};
 use crate::OnDelta;
 use crate::classify::{self, malformed};
 
@@ -42,7 +42,7 @@ impl Decoder for ChatDecoder {
         if !chunk["error"].is_null() || chunk["object"] == "error" {
             return Err(classify::event(&chunk));
         }
-        self.usage = usage(&chunk["usage"]).or(self.usage);
+        self.usage = usage(&chunk["usage"], "prompt", "completion").or(self.usage);
         let choice = &chunk["choices"][0];
         let delta = &choice["delta"];
         let filled =
@@ -139,14 +139,4 @@ impl Call {
             && serde_json::from_str::<IgnoredAny>(&self.arguments).is_ok();
         is_whole && (name != self.name || !arguments.trim().is_empty())
     }
-}
-
-fn usage(usage: &Value) -> Option<Usage> {
-    Some(Usage {
-        input_tokens: usage["prompt_tokens"].as_u64()?,
-        cached_input_tokens: count(&usage["prompt_tokens_details"]["cached_tokens"]),
-        cache_write_input_tokens: count(&usage["prompt_tokens_details"]["cache_write_tokens"]),
-        output_tokens: count(&usage["completion_tokens"]),
-        reasoning_output_tokens: count(&usage["completion_tokens_details"]["reasoning_tokens"]),
-    })
 }

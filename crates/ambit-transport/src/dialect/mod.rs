@@ -13,7 +13,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use ambit_protocol::{Body, CallKind, Item, ModelError, Part, Reply, Request, ToolCall};
+use ambit_protocol::{Body, CallKind, Item, ModelError, Part, Reply, Request, ToolCall, Usage};
 use serde_json::{Value, json};
 
 pub use fuzz::decode_in_every_dialect;
@@ -171,6 +171,18 @@ fn name_calls(items: &mut [Item], fingerprint: u64) {
             item.opaque = None;
         }
     }
+}
+
+/// Reads usage in either of OpenAI's formats, which differ only in their words for `input` and `output`.
+fn usage(usage: &Value, input: &str, output: &str) -> Option<Usage> {
+    let detail = |side: &str, name: &str| count(&usage[format!("{side}_tokens_details")][name]);
+    Some(Usage {
+        input_tokens: usage[format!("{input}_tokens")].as_u64()?,
+        cached_input_tokens: detail(input, "cached_tokens"),
+        cache_write_input_tokens: detail(input, "cache_write_tokens"),
+        output_tokens: count(&usage[format!("{output}_tokens")]),
+        reasoning_output_tokens: detail(output, "reasoning_tokens"),
+    })
 }
 
 fn string(value: &Value) -> &str {

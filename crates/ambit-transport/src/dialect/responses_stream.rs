@@ -2,14 +2,12 @@
 
 use std::collections::HashSet;
 
-use ambit_protocol::{
-    Body, CallKind, Delta, Item, ModelError, Part, Reply, Role, StopReason, ToolCall, Usage,
-};
+use ambit_protocol::{Body, CallKind, Delta, Item, ModelError, Part, Reply, Role, StopReason, ToolCall};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Decoder, argument_text, count, name_calls, string};
+use super::{Decoder, argument_text, name_calls, string, usage};
 use crate::OnDelta;
 use crate::classify::{self, malformed};
 
@@ -119,7 +117,7 @@ impl ResponsesDecoder {
             item.opaque = None;
         }
         self.response_id = response.id;
-        Ok(Reply { items, usage: usage(&response.usage), stop })
+        Ok(Reply { items, usage: usage(&response.usage, "input", "output"), stop })
     }
 
     fn item(&self, raw: &RawValue) -> Option<Item> {
@@ -158,14 +156,4 @@ fn texts(content: &Value) -> Vec<&str> {
         }
         other => other.as_str().into_iter().collect(),
     }
-}
-
-fn usage(usage: &Value) -> Option<Usage> {
-    Some(Usage {
-        input_tokens: usage["input_tokens"].as_u64()?,
-        cached_input_tokens: count(&usage["input_tokens_details"]["cached_tokens"]),
-        cache_write_input_tokens: count(&usage["input_tokens_details"]["cache_write_tokens"]),
-        output_tokens: count(&usage["output_tokens"]),
-        reasoning_output_tokens: count(&usage["output_tokens_details"]["reasoning_tokens"]),
-    })
 }
