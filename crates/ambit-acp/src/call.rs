@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 const TITLE_CHARS: usize = 200;
 
-/// All that is known of a call before it runs.
+/// What the editor is shown of a call before it runs.
 pub(crate) struct Shown {
-    /// Unlike the provider's id, this is never used twice in a thread.
+    /// Unlike the provider's id, this is unique in a thread.
     pub id: String,
     pub title: String,
     pub kind: &'static str,
@@ -53,7 +53,8 @@ impl Shown {
         shown
     }
 
-    /// Each chunk is a diff of its own. The rest of the file is not read, since that is a tool's business.
+    /// Adds one diff for each chunk. The file is not read for more context, because only sandboxed tools may read
+    /// files.
     fn add_patch(&mut self, patch: &str, cwd: &Path) {
         let Ok(operations) = ambit_patch::parse(patch) else { return };
         let mut names = Vec::new();
@@ -82,7 +83,7 @@ impl Shown {
         (self.kind, self.title) = ("edit", format!("Edit {}", names.join(", ")));
     }
 
-    /// The update that makes the call known.
+    /// The update that announces the call.
     pub fn announcement(&self, call: &ToolCall) -> Value {
         let input =
             serde_json::from_str(&call.arguments).unwrap_or_else(|_| Value::from(call.arguments.as_str()));
@@ -117,7 +118,8 @@ fn side(chunk: &Chunk, is_new: bool) -> String {
     lines.flat_map(|line| [line, "\n"]).collect()
 }
 
-/// A code block, inside which Markdown reads no links or tags. Its fence outnumbers any backticks.
+/// A code block, in which Markdown ignores links and tags. The fence is longer than any run of backticks in the
+/// text.
 pub(crate) fn fenced(language: &str, text: &str) -> String {
     let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
     format!("{fence}{language}\n{}\n{fence}\n", harmless(text).trim_end_matches('\n'))

@@ -5,6 +5,7 @@
 //! - The editor is never asked to read, write or run anything, so every tool stays in the sandbox.
 //! - Updates are made from the journal's records, so a loaded thread looks as it did live.
 //! - Only a choice that was offered, for the question that is open, counts as a yes.
+#![forbid(unsafe_code)]
 
 mod call;
 mod params;
@@ -12,6 +13,7 @@ mod question;
 mod rpc;
 mod server;
 mod sessions;
+mod shared;
 mod updates;
 
 pub use server::serve;

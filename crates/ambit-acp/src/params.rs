@@ -1,4 +1,7 @@
-//! What an editor's requests say, in ambit's own terms. Fields that are not known are passed over.
+//! Converts the parameters of an editor's requests to ambit's types. Unknown fields are ignored.
+//!
+//! This does not use `agent-client-protocol-schema`, which turns on serde_json's `preserve_order` for the whole
+//! program. That would reorder the keys of every model request, and journals store hashes of those bytes.
 
 use std::path::PathBuf;
 
@@ -30,7 +33,7 @@ fn list<'a>(object: &'a Value, key: &str) -> Result<&'a [Value], Fault> {
     }
 }
 
-/// The editor's MCP servers as config would have them, and a warning for each that cannot be used.
+/// The editor's MCP servers in the form of `mcp_servers` in config, and a warning for each that cannot be used.
 pub(crate) fn servers(params: &Value) -> Result<(Map<String, Value>, Vec<String>), Fault> {
     let (mut servers, mut warnings) = (Map::new(), Vec::new());
     for server in list(params, "mcpServers")? {
@@ -69,7 +72,7 @@ pub(crate) fn task(params: &Value) -> Result<Task, Fault> {
     }
 }
 
-/// A link is only named. The model reads it with its tools, as far as the policy lets it.
+/// Converts a block of a prompt. A link is not read here: the model reads it with its tools, under the policy.
 fn part(block: &Value) -> Result<Part, Fault> {
     let resource = &block["resource"];
     match text(block, "type")? {
@@ -89,7 +92,7 @@ fn part(block: &Value) -> Result<Part, Fault> {
 
 fn image(block: &Value, key: &str) -> Result<Part, Fault> {
     let (media_type, data) = (text(block, "mimeType")?, text(block, key)?);
-    // A picture that the provider refuses would stay in the thread, and fail every later request.
+    // An image that the provider rejects would stay in the thread and fail every later request.
     let is_base64 = data.len() % 4 == 0
         && data.trim_end_matches('=').bytes().all(|b| b.is_ascii_alphanumeric() || b"+/".contains(&b));
     if !IMAGE_TYPES.contains(&media_type) || !is_base64 || data.is_empty() {
@@ -98,21 +101,10 @@ fn image(block: &Value, key: &str) -> Result<Part, Fault> {
     Ok(Part::Image { media_type: media_type.into(), data: data.into() })
 }
 
-/// The path of a `file:` address. Any other stays as it is.
+/// The path of a `file:` URI. Any other URI is returned unchanged.
 fn place(uri: &str) -> String {
     let Some(path) = uri.strip_prefix("file://") else { return uri.into() };
-    let mut pieces = path.split('%');
-    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
-    for piece in pieces {
-        match piece
-            .split_at_checked(2)
-            .and_then(|(code, rest)| Some((u8::from_str_radix(code, 16).ok()?, rest)))
-        {
-            Some((byte, rest)) => bytes.extend([byte].iter().chain(rest.as_bytes())),
-            None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
+    percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned()
 }
 
 #[cfg(test)]

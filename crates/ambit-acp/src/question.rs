@@ -1,4 +1,4 @@
-//! A question as a permission request, and the editor's choice as an answer.
+//! Converts a question to a permission request, and the editor's choice to an answer.
 
 use ambit_agent::Control;
 use ambit_policy::printable;
@@ -28,7 +28,7 @@ pub(crate) fn request(call: &Shown, question: &Question) -> Value {
     json!({ "toolCall": { "toolCallId": call.id, "title": title, "kind": call.kind, "content": content }, "options": options })
 }
 
-/// Whatever the model may have chosen stands in a code block, and is never cut.
+/// The question as Markdown. Text that the model controls goes in code blocks, and is never truncated.
 fn text(Question { permissions, subject, reason, then, rule }: &Question) -> String {
     let line = |one: &ambit_protocol::Permission| match one.reason.as_str() {
         "" => format!("{}\n", printable(&one.to_string())),
@@ -52,7 +52,7 @@ fn text(Question { permissions, subject, reason, then, rule }: &Question) -> Str
     text
 }
 
-/// What the result of that request asks of the turn. Anything that was not offered is a no.
+/// The controls that the editor's result sends to the turn. A choice that was not offered counts as a no.
 pub(crate) fn controls(result: &Value, offers_rule: bool) -> Vec<Control> {
     let outcome = &result["outcome"];
     let message = [outcome, result].into_iter().find_map(|holder| holder["_meta"]["message"].as_str());

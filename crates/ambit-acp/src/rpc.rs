@@ -1,4 +1,4 @@
-//! JSON-RPC 2.0, one message to a line.
+//! JSON-RPC 2.0, one message per line.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, BufRead, Read, Write};
@@ -6,7 +6,7 @@ use std::io::{self, BufRead, Read, Write};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{Receiver, channel};
 
-/// Room for a few of the largest pictures that a provider takes.
+/// This leaves room for a few of the largest images that a provider accepts.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
 /// An error's code and message.
@@ -46,7 +46,7 @@ pub(crate) enum Message {
     Invalid(Value, Fault),
 }
 
-/// Reads on a thread of its own, since standard input cannot be waited for in any other way.
+/// Reads messages on a separate thread, because standard input cannot be read asynchronously.
 pub(crate) fn listen(mut input: impl BufRead + Send + 'static) -> io::Result<Receiver<Message>> {
     let (sender, messages) = channel(16);
     let read = move || while next(&mut input).is_some_and(|message| sender.blocking_send(message).is_ok()) {};
@@ -82,7 +82,7 @@ fn next(input: &mut impl BufRead) -> Option<Message> {
     })
 }
 
-/// The way to the editor.
+/// The connection to the editor.
 pub(crate) struct Peer {
     output: RefCell<Box<dyn Write>>,
     last_id: Cell<u64>,

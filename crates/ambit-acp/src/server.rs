@@ -1,56 +1,26 @@
-//! Routes the editor's messages. Each session is a task of its own, so that turns run side by side.
+//! Routes the editor's messages. Each session is a separate task, so that turns run concurrently.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 use std::io::{self, BufRead, Write};
 use std::rc::Rc;
 
-use ambit_agent::{Control, Controls, Frontend, Task, describe};
+use ambit_agent::{Controls, Frontend, describe};
+use ambit_log::OrLog;
 use ambit_protocol::{Ending, Guard, clip};
 use ambit_session::Builder;
 use serde_json::{Value, json};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::{JoinSet, LocalSet};
 
 use crate::params::{self, COMPACT};
-use crate::question;
 use crate::rpc::{Fault, Message, Peer, listen};
 use crate::sessions::{self, EditorSession, Wanted};
+use crate::shared::{Job, Open, Shared, Turn};
 use crate::updates::Updates;
 
 const VERSION: u64 = 1;
-/// Each has a sandbox and its MCP servers.
+/// Sessions are limited because each has a sandbox and its own MCP servers.
 const MAX_SESSIONS: usize = 64;
 const PAGE: usize = 100;
-
-/// What the router and the sessions' tasks both use.
-pub(crate) struct Shared {
-    pub peer: Peer,
-    pub takes_notices: Cell<bool>,
-    sessions: RefCell<HashMap<String, Open>>,
-}
-
-/// A session's task ends when this is dropped, once it has done its jobs.
-struct Open {
-    jobs: UnboundedSender<Job>,
-    turn: Option<Turn>,
-}
-
-/// A prompt that has no response yet.
-struct Turn {
-    request: Value,
-    controls: UnboundedSender<Control>,
-    cancelled: bool,
-    /// The id of the open permission request, and whether it offers a rule.
-    question: Option<(u64, bool)>,
-}
-
-enum Job {
-    Prompt(Value, Task, Controls),
-    /// The request to answer, and whether to show the history first.
-    Load(Value, bool),
-    Close(Value),
-}
 
 /// Serves one editor until its input ends or anything arrives on `stop`. Returns once every session is over.
 pub async fn serve(
@@ -73,11 +43,12 @@ pub async fn serve(
                 },
             }
         }
-        // A session that was still opening turns up only now.
+        // Cancel repeatedly, because a session that is still opening registers itself later.
         while !router.tasks.is_empty() {
             router.shared.sessions.take().values_mut().for_each(Open::cancel);
-            let _ =
-                tokio::time::timeout(std::time::Duration::from_millis(20), router.tasks.join_next()).await;
+            tokio::time::timeout(std::time::Duration::from_millis(20), router.tasks.join_next())
+                .await
+                .or_log("wait for a session to end");
         }
     };
     LocalSet::new().run_until(route).await;
@@ -114,7 +85,7 @@ impl Router {
         }
     }
 
-    /// `None` if a session's task will respond.
+    /// Handles a request. Returns `None` if a session's task will respond to it.
     fn request(&mut self, id: &Value, method: &str, params: &Value) -> Result<Option<Value>, Fault> {
         match method {
             "initialize" => {
@@ -139,13 +110,13 @@ impl Router {
                 }
                 open.turn =
                     Some(Turn { request: id.clone(), controls: sender, cancelled: false, question: None });
-                let _ = open.jobs.send(Job::Prompt(id.clone(), task, controls));
+                open.jobs.send(Job::Prompt(id.clone(), task, controls)).or_log("queue a job for a session");
             }
             "session/close" => {
                 let open = self.shared.sessions.borrow_mut().remove(params::text(params, "sessionId")?);
                 let mut open = open.ok_or_else(|| unknown(params))?;
                 open.cancel();
-                let _ = open.jobs.send(Job::Close(id.clone()));
+                open.jobs.send(Job::Close(id.clone())).or_log("queue a job for a session");
             }
             other => return Err(Fault::method(other)),
         }
@@ -155,7 +126,7 @@ impl Router {
     fn open(&mut self, id: &Value, params: &Value, thread: Option<&str>, replay: bool) -> Result<(), Fault> {
         let (cwd, (servers, warnings)) = (params::folder(params)?, params::servers(params)?);
         if let Some(open) = self.shared.sessions.borrow().get(thread.unwrap_or_default()) {
-            let _ = open.jobs.send(Job::Load(id.clone(), replay));
+            open.jobs.send(Job::Load(id.clone(), replay)).or_log("queue a job for a session");
             return Ok(());
         }
         while self.tasks.try_join_next().is_some() {}
@@ -176,7 +147,7 @@ impl Router {
             if is_new {
                 shared.peer.respond(&id, Ok(json!({ "sessionId": session.id() })));
             } else {
-                let _ = sender.send(Job::Load(id, replay));
+                sender.send(Job::Load(id, replay)).or_log("queue a job for a session");
             }
             shared.sessions.borrow_mut().insert(session.id().into(), Open { jobs: sender, turn: None });
             work(&shared, session, updates, jobs).await;
@@ -248,41 +219,6 @@ fn stop_reason(ending: &Ending, updates: &mut Updates) -> Result<&'static str, S
         Ending::Guarded { guard } => {
             updates.warn(describe(ending));
             Ok(if matches!(guard, Guard::Tokens | Guard::Cost) { "max_tokens" } else { "max_turn_requests" })
-        }
-    }
-}
-
-impl Shared {
-    pub fn ask(&self, session: &str, mut request: Value, offers_rule: bool) {
-        if let Some(turn) = self.sessions.borrow_mut().get_mut(session).and_then(|open| open.turn.as_mut()) {
-            request["sessionId"] = session.into();
-            turn.question = Some((self.peer.request("session/request_permission", request), offers_rule));
-        }
-    }
-
-    pub fn is_asking(&self, session: &str) -> bool {
-        self.sessions
-            .borrow()
-            .get(session)
-            .is_some_and(|open| open.turn.iter().any(|turn| turn.question.is_some()))
-    }
-
-    fn answered(&self, id: &Value, result: &Value) {
-        for turn in self.sessions.borrow_mut().values_mut().filter_map(|open| open.turn.as_mut()) {
-            if let Some((_, offers_rule)) = turn.question.take_if(|(asked, _)| id == asked) {
-                question::controls(result, offers_rule)
-                    .into_iter()
-                    .for_each(|control| drop(turn.controls.send(control)));
-            }
-        }
-    }
-}
-
-impl Open {
-    fn cancel(&mut self) {
-        if let Some(turn) = &mut self.turn {
-            turn.cancelled = true;
-            let _ = turn.controls.send(Control::Interrupt);
         }
     }
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::call::{Shown, fenced, literal};
 use crate::question;
-use crate::server::Shared;
+use crate::shared::Shared;
 
 /// Each update replaces a call's whole content, so only this much of a running command's output is sent.
 const LIVE_BYTES: usize = 8 << 10;
@@ -29,9 +29,10 @@ pub(crate) struct Updates {
     calls: HashMap<String, Shown>,
     /// The call that was started last, and the end of its output.
     running: (String, String),
-    /// Whether the reply under way has had its text, and its reasoning, sent as it came.
+    /// Whether the current reply's text, and its reasoning, have been streamed.
     streamed: (bool, bool),
-    /// The editor shows what the user has just typed by itself.
+    /// Whether the history is being replayed. The user's messages are sent only then, because the editor shows new
+    /// ones itself.
     pub is_history: bool,
 }
 
@@ -69,7 +70,7 @@ impl Updates {
     }
 
     fn say(&mut self, kind: &str, text: &str) {
-        // A piece may end in the middle of a CRLF.
+        // A delta may end in the middle of a CRLF, and a lone CR would be shown as an escape.
         let text = harmless(text.strip_suffix('\r').unwrap_or(text));
         self.send(kind, json!({ "content": { "type": "text", "text": text } }));
     }
@@ -115,7 +116,7 @@ impl Updates {
         }
     }
 
-    /// Shows a call as running, in the place of any question that it had.
+    /// Shows a call as running, replacing any question that it had.
     fn resume(&mut self, call_id: &str) {
         let Some(Shown { id, title, diffs, .. }) = self.calls.get(call_id) else { return };
         let update = json!({ "toolCallId": id, "title": title, "status": "in_progress", "content": diffs });
@@ -151,7 +152,7 @@ impl Frontend for Updates {
         let (id, tail) = &mut self.running;
         tail.push_str(text);
         tail.drain(..tail.ceil_char_boundary(tail.len().saturating_sub(LIVE_BYTES)));
-        // Output that was on its way must not take the place of an open question.
+        // Late output must not replace an open question.
         if !self.session.as_ref().is_some_and(|session| self.shared.is_asking(session)) {
             let update = json!({ "toolCallId": id, "content": [literal("", tail)] });
             self.send("tool_call_update", update);
@@ -205,7 +206,7 @@ fn block(part: &Part) -> Value {
     }
 }
 
-/// A command's output without the figures that stand before it for the model's sake.
+/// A command's output without the header that is added for the model.
 fn without_heading(text: &str) -> &str {
     text.strip_prefix("Chunk ID: ")
         .and_then(|rest| rest.split_once("\nOutput:\n"))

@@ -1,6 +1,5 @@
-//! `exec --json`: one event to a line.
+//! `exec --json`: one event per line.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use ambit_agent::Frontend;
@@ -13,7 +12,8 @@ use crate::text::is_harmful;
 #[derive(Default)]
 pub struct JsonLines {
     started: bool,
-    /// Warnings from before the thread was open. Scripts take its id from the first line, so these wait.
+    /// Warnings from before the thread was opened. They are held back, because scripts read its id from the first
+    /// line.
     early: Vec<Event>,
     closed: bool,
 }
@@ -22,7 +22,7 @@ impl Frontend for JsonLines {
     fn event(&mut self, event: &Event) {
         self.started |= matches!(event, Event::ThreadStarted { .. });
         if !self.started {
-            // The thread may never open, and the user may be waiting.
+            // Also show the warning on stderr now, because the thread may never open.
             Progress::new(false).event(event);
             return self.early.push(event.clone());
         }
@@ -40,15 +40,15 @@ impl Frontend for JsonLines {
     }
 }
 
-/// JSON may hold some controls and line separators raw. Escaped, they mean the same, and can neither upset a
-/// terminal nor split the line for a reader.
+/// Escapes the control characters and line separators that JSON allows raw, so that they cannot affect a terminal
+/// or split the line for a reader.
 fn line(json: String) -> String {
     if json.is_ascii() {
         return json + "\n";
     }
     let mut line = String::with_capacity(json.len() + 1);
     for c in json.chars() {
-        if is_harmful(c) { _ = write!(line, "\\u{:04x}", u32::from(c)) } else { line.push(c) }
+        if is_harmful(c) { line += &format!("\\u{:04x}", u32::from(c)) } else { line.push(c) }
     }
     line + "\n"
 }

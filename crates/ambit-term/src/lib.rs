@@ -5,6 +5,7 @@
 //! - Text from models, tools and files reaches a terminal only through [`harmless`] or a [`Line`].
 //! - A key that was typed before a question appeared never answers it.
 //! - A closed pipe is never a panic, and the terminal is restored however the process ends.
+#![forbid(unsafe_code)]
 
 mod chat;
 mod input;

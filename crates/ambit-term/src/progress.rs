@@ -18,13 +18,13 @@ const LINE_CHARS: usize = 240;
 /// Shows replies as they arrive, and calls as they start and end.
 pub struct Progress {
     color: bool,
-    /// The style of the streamed text that the cursor stands in, if it does.
+    /// The style of the text that is being streamed, if any.
     streaming: Option<Style>,
-    /// Whether the latest reply was shown piece by piece.
+    /// Whether the latest reply was streamed.
     streamed: bool,
     /// The item whose heading was printed last, so that its end need not repeat it.
     heading: String,
-    /// Commands that have been seen to outlive their calls.
+    /// Commands that were still running when their call returned.
     running: HashSet<String>,
 }
 
@@ -34,14 +34,14 @@ impl Progress {
         Self { color, streaming: None, streamed: false, heading: String::new(), running: HashSet::new() }
     }
 
-    /// Shows a line that is no event.
+    /// Shows a line that does not come from an event.
     pub fn note(&mut self, text: &str) {
         self.line(DIM, text);
     }
 
     fn write(&self, style: Style, text: &str) {
         let style = if self.color { style } else { PLAIN };
-        // Progress is a courtesy: the work goes on if nobody is reading it.
+        // Ignore a closed stderr, because the turn must go on. The log goes there too, so logging would not help.
         let _ = io::stderr().write_all(format!("{style}{}{style:#}", harmless(text)).as_bytes());
     }
 
@@ -156,7 +156,7 @@ impl Frontend for Progress {
                 self.streamed &=
                     matches!(item.activity, Activity::AgentMessage { .. } | Activity::Reasoning { .. });
             }
-            // Whoever started the turn reports its failure, together with the exit code.
+            // The code that started the turn reports its failure, together with the exit code.
             Event::TurnCompleted { usage, cost } | Event::TurnFailed { usage, cost, .. } => {
                 self.end_stream();
                 if usage.total() > 0 {

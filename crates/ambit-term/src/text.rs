@@ -1,4 +1,4 @@
-//! Small pieces of wording.
+//! Small helpers that escape and format text.
 
 pub(crate) use ambit_protocol::{count, harmless, is_harmful, usage_line};
 
@@ -9,9 +9,9 @@ pub(crate) fn script(command: &str) -> String {
     quoted.map_or_else(|| word.to_owned(), |script| script.replace(r"'\''", "'"))
 }
 
-/// A line of a command's output as it would have ended up on a terminal, less its colours.
+/// A line of a command's output as a terminal would finally show it, without colours.
 pub(crate) fn last_state(line: &str) -> String {
-    // A progress bar draws over itself.
+    // Keep only the text after the last CR, because a progress bar draws over itself.
     let mut parts = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default().split("\x1b[");
     let mut text = parts.next().unwrap_or_default().to_owned();
     for part in parts {

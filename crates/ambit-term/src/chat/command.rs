@@ -1,9 +1,9 @@
-//! The commands that start with `/`, and the help.
+//! The slash commands, and the help.
 
 use crate::render::line::Line;
 use crate::render::style::{ACCENT, BOLD, DIM, PLAIN};
 
-/// Something that the person asks of ambit, and not of the model.
+/// A request to ambit itself rather than to the model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Command {
     Help,
@@ -36,7 +36,7 @@ const COMMANDS: &[(Command, &str, &str, &str)] = &[
     (Command::Quit, "quit", "", "Leave"),
 ];
 
-/// What other agents call them.
+/// The names that other agents use for these commands.
 const ALIASES: &[(&str, &str)] = &[
     ("exit", "quit"),
     ("clear", "new"),
@@ -59,7 +59,7 @@ const KEYS: &[(&str, &str)] = &[
 ];
 
 impl Command {
-    /// The command that `line` is. A line such as `/etc/hosts is wrong` is none, and so is no error.
+    /// Parses `line` as a command. A line such as `/etc/hosts is wrong` is a message, so it gives `Ok(None)`.
     pub(crate) fn parse(line: &str) -> Result<Option<Self>, String> {
         let word = line.strip_prefix('/').and_then(|rest| rest.split(char::is_whitespace).next());
         let Some(word) = word.filter(|word| word.chars().all(|c| c.is_ascii_alphabetic())) else {
@@ -82,7 +82,7 @@ impl Command {
         line.split_once(char::is_whitespace).map_or("", |(_, rest)| rest.trim())
     }
 
-    /// The names that start so, each with what it does.
+    /// The commands whose names begin with `start`, each with its description.
     pub(crate) fn starting(start: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
         COMMANDS.iter().filter(move |known| known.1.starts_with(start)).map(|known| (known.1, known.3))
     }

@@ -1,15 +1,15 @@
 //! The prompt: an editor with history, folded pastes, and completion of commands and files.
 
-use super::complete::{best, dropped_image, mention};
-use super::editor::Editor;
-use super::keys::Key;
-use crate::chat::command::Command;
-use crate::chat::link::{Backend, Request};
+use super::command::Command;
+use super::link::{Backend, Request};
 use crate::count;
+use crate::input::complete::{best, dropped_image, mention};
+use crate::input::editor::Editor;
+use crate::input::keys::Key;
 use crate::render::line::{Flow, Line};
 use crate::render::style::{ACCENT, DIM, PLAIN};
 
-/// A longer paste stands in the prompt as a label.
+/// A longer paste is shown in the prompt as a label.
 const PASTE_LINES: usize = 10;
 const PASTE_BYTES: usize = 1_000;
 const LABEL: &str = "[Paste ";
@@ -44,7 +44,7 @@ impl Composer {
         self.editor.text().is_empty()
     }
 
-    /// Takes a key. Returns true if it sends the text.
+    /// Handles a key. Returns true if it sends the text.
     pub fn key(&mut self, key: Key, columns: usize, backend: &dyn Backend) -> bool {
         if matches!(key, Key::Enter | Key::Tab | Key::Up | Key::Down | Key::Ctrl('p' | 'n'))
             && self.suggest(backend)
@@ -102,7 +102,7 @@ impl Composer {
         let text = self.editor.set(String::new());
         self.history.retain(|old| *old != text);
         self.history.insert(0, text.clone());
-        // A turn may add files.
+        // List the files again next time, because the turn may add some.
         (self.recalled, self.has_asked_for_files, self.popup) = (None, false, Popup::default());
         text
     }
@@ -113,7 +113,7 @@ impl Composer {
         self.editor.set(if since.is_empty() { text.to_owned() } else { format!("{text}\n{since}") });
     }
 
-    /// What has been sent, newest first. That of earlier runs is read when it is first wanted.
+    /// The messages sent so far, newest first. Those of earlier runs are loaded on first use.
     pub fn history(&mut self, backend: &dyn Backend) -> &[String] {
         if !std::mem::replace(&mut self.has_earlier, true) {
             let known: Vec<_> = self.history.iter().map(|shown| self.unfold(shown)).collect();
@@ -139,7 +139,7 @@ impl Composer {
         if let Some(entry) = self.history(backend).get(at).cloned() {
             let shown = self.editor.set(entry);
             self.recalled = Some((at, self.recalled.take().map_or(shown, |(_, draft)| draft)));
-            // Or a recalled command would keep the arrows for its own completions.
+            // Suppress completions, or a recalled command's popup would capture the arrow keys.
             self.popup = Popup { word: self.word().to_owned(), ..Popup::default() };
         }
     }

@@ -1,4 +1,4 @@
-//! An open question and its steps, above all that of an approval.
+//! An open question, and the steps of an approval.
 
 use ambit_policy::printable;
 use ambit_protocol::{Answer, Question, RuleChange, Subject};
@@ -24,7 +24,7 @@ pub(crate) enum Step {
 }
 
 impl Dialog {
-    /// The question of the present step.
+    /// The menu for the current step.
     pub fn menu(&self) -> Menu {
         match self {
             Self::Menu(_, menu) => menu.clone(),
@@ -50,7 +50,7 @@ impl Dialog {
         }
     }
 
-    /// What to tell the session, or `None` if there is another step.
+    /// Handles a reply. Returns the request for the session, or `None` if there is another step.
     pub fn reply(&mut self, reply: Reply) -> Option<Request> {
         let (id, question, step) = match self {
             Self::Menu(id, _) => return Some(Request::Reply(*id, reply)),
@@ -77,7 +77,7 @@ fn choices(question: &Question) -> impl Iterator<Item = (&'static str, Answer)> 
     yes.into_iter().chain(rule).chain([("No, and tell the model why", Answer::No(String::new()))])
 }
 
-/// The words for the scrollback of an answer that was given.
+/// How an answer is shown in the scrollback.
 pub(crate) fn verdict(answer: &Answer) -> String {
     match answer {
         Answer::Once => "Allowed once".into(),
@@ -88,18 +88,19 @@ pub(crate) fn verdict(answer: &Answer) -> String {
     }
 }
 
-/// Text with nothing hidden, and no space lost where it wraps.
+/// A line with invisible characters escaped, which keeps every space when it wraps.
 fn exact(style: Style, text: &str) -> Line {
     Line::new(style, &printable(text)).flow(Flow::Exact)
 }
 
-/// Every row has a bar at the very edge, where no text from a model or a tool can stand.
+/// Puts a bar at the left edge of every row. Model and tool output is always indented, so it cannot fake a
+/// question.
 fn framed(lines: Vec<Line>) -> Vec<Line> {
     let bar = Line::new(WARNING, "┃ ");
     lines.into_iter().map(|line| line.behind(&bar, &bar)).collect()
 }
 
-/// Nothing is cut. The access comes last, so that no long script can push it away from the choices.
+/// Shows a question in full. The access comes last, so that a long script cannot push it off the screen.
 fn request(Question { permissions, subject, reason, then, .. }: &Question) -> Vec<Line> {
     let mut lines = vec![Line::new(WARNING.bold(), "Permission needed")];
     if let Some(reason) = reason {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
+use ambit_log::OrLog;
 use ambit_sandbox_common::sys::wait_readable;
 use nix::errno::Errno;
 use signal_hook::consts::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
@@ -15,17 +16,17 @@ use signal_hook::iterator::Signals;
 use super::link::Update;
 use super::tty;
 
-/// How long the session may take to end in good order. Ending without it is as safe as a crash: the sandbox
-/// dies with the process, and the journal is never behind.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
-/// The session waits when it is this many updates ahead of the screen.
+/// How long the session may take to shut down. Exiting without it is safe: the sandbox dies with the process, and
+/// the journal is always up to date.
+pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// The session blocks when it is this many updates ahead of the screen.
 const BACKLOG: usize = 1024;
 const ENDING: [i32; 6] = [SIGTERM, SIGHUP, SIGQUIT, SIGALRM, SIGUSR1, SIGUSR2];
 
-/// The session's end of the way to the screen.
+/// The session's end of the channel to the screen.
 #[derive(Clone)]
 pub struct Sender {
-    /// `None` is the last.
+    /// `None` marks the end.
     updates: SyncSender<Option<Update>>,
     bell: Arc<UnixStream>,
 }
@@ -38,17 +39,19 @@ pub struct Inbox {
     pub(crate) has_ended: bool,
 }
 
-/// Whether a signal ends the process in any mode.
+/// Whether a signal ends the process in every mode.
 pub(crate) fn ends(signal: i32) -> bool {
     ENDING.contains(&signal)
 }
 
+/// Wakes the screen's thread.
 fn ring(mut bell: &UnixStream) {
-    // If the socket is full, it has been rung already.
+    // A failure needs no log: either the socket is full, so a wake-up is pending, or the screen has gone.
     let _ = bell.write(&[0]);
 }
 
-/// Makes both ends. From now on, signals go to the inbox. `exit` ends the process if one is not obeyed in time.
+/// Creates both ends, and starts sending signals to the inbox. `exit` ends the process if the screen does not act
+/// on a terminating signal in time.
 pub fn channel(exit: fn(u8) -> !) -> io::Result<(Sender, Inbox)> {
     let (bell, listener) = UnixStream::pair()?;
     bell.set_nonblocking(true)?;
@@ -59,11 +62,11 @@ pub fn channel(exit: fn(u8) -> !) -> io::Result<(Sender, Inbox)> {
     let mut caught = Signals::new(ENDING.iter().chain(&[SIGINT, SIGWINCH, SIGCONT]))?;
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         for signal in &mut caught {
-            let _ = forward.send(signal);
+            forward.send(signal).or_log("pass a signal to the screen");
             ring(&bell);
-            // The screen's own thread may be stuck writing to a terminal that takes nothing.
+            // The screen's thread may be blocked writing to a terminal that is not reading, so exit from here.
             if ends(signal) {
-                std::thread::sleep(PATIENCE + Duration::from_secs(1));
+                std::thread::sleep(SHUTDOWN_TIMEOUT + Duration::from_secs(1));
                 tty::restore();
                 exit(128 + signal as u8);
             }
@@ -75,7 +78,7 @@ pub fn channel(exit: fn(u8) -> !) -> io::Result<(Sender, Inbox)> {
 impl Sender {
     /// Sends an update. Returns false if the screen has gone.
     pub fn send(&self, update: Update) -> bool {
-        // A command's output is only a preview, and must not hold the command up.
+        // A command's live output is only a preview, so drop it rather than block the command.
         let is_open = match update {
             Update::Output(_) => {
                 !matches!(self.updates.try_send(Some(update)), Err(mpsc::TrySendError::Disconnected(_)))
@@ -88,22 +91,24 @@ impl Sender {
 
     /// Says that the session is over.
     pub fn end(self) {
-        let _ = self.updates.send(None);
+        self.updates.send(None).or_log("tell the screen that the session has ended");
         ring(&self.bell);
     }
 }
 
 impl Inbox {
-    /// Waits for anything to happen. If it `reads`, returns any input, which is empty at its end.
+    /// Waits for an update, a signal or, if `reads` is set, input. Returns any input, which is empty at end of
+    /// file.
     pub(crate) fn wait(&mut self, reads: bool, timeout: Option<Duration>) -> io::Result<Option<Vec<u8>>> {
         let stdin = io::stdin();
         let ready = wait_readable(&[self.bell.as_fd(), stdin.as_fd()][..1 + usize::from(reads)], timeout)?;
         let mut buffer = [0; 16 << 10];
+        // Clear the pending wake-ups. There may be none, so an error is expected.
         let _ = self.bell.read(&mut buffer);
         if ready.get(1) != Some(&true) {
             return Ok(None);
         }
-        // Not through `Stdin`, whose buffer `poll` cannot see.
+        // Bypass `Stdin`, because `poll` cannot see the bytes in its buffer.
         match nix::unistd::read(&stdin, &mut buffer) {
             Err(Errno::EINTR | Errno::EAGAIN) => Ok(None),
             read => Ok(Some(buffer[..read.unwrap_or(0)].to_vec())),
@@ -114,7 +119,7 @@ impl Inbox {
         self.signals.try_iter().collect()
     }
 
-    /// The updates that have come. Each has rung the bell, so any that are left will wake the next wait.
+    /// The updates that have arrived. Each has rung the bell, so any that are left over will wake the next wait.
     pub(crate) fn updates(&mut self) -> Vec<Update> {
         let all: Vec<_> = self.updates.try_iter().take(2 * BACKLOG).collect();
         self.has_ended |= all.iter().any(Option::is_none);

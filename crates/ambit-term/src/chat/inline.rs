@@ -1,25 +1,26 @@
-//! The loop of the inline screen: wait, take keys and updates, draw.
+//! The event loop of the inline screen: wait, handle keys and updates, and draw.
 
 use std::io;
 use std::time::{Duration, Instant};
 
+use ambit_log::OrLog;
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGTSTP, SIGWINCH};
 
 use super::inbox::Inbox;
 use super::link::Backend;
 use super::transcript::Transcript;
-use super::tty::{self, Changed};
+use super::tty::{self, ModeGuard};
 use super::view::View;
 use crate::input::keys::{Decoder, Key};
 use crate::render::screen::{Frame, Screen};
 
-/// A stream is drawn no more often than this. A key is drawn at once.
+/// The shortest time between frames while text streams. A key press is drawn at once.
 const FRAME: Duration = Duration::from_millis(16);
 
 struct Inline<'a> {
     view: View<'a>,
     screen: Screen,
-    raw: Option<Changed>,
+    raw: Option<ModeGuard>,
     backend: &'a dyn Backend,
 }
 
@@ -28,18 +29,18 @@ pub(super) fn converse(
     backend: &dyn Backend,
     inbox: &mut Inbox,
 ) -> io::Result<Option<i32>> {
-    let (view, raw) = (View::new(transcript, backend), Some(Changed::raw()?));
+    let (view, raw) = (View::new(transcript, backend), Some(ModeGuard::raw()?));
     let mut inline = Inline { view, screen: Screen::default(), raw, backend };
     let signal = inline.take_all(inbox)?;
-    // After a hang-up there is no screen to tidy.
-    let _ = inline.clear();
+    // This fails after a hang-up, and the caller must still get the signal.
+    inline.clear().or_log("clear the prompt");
     Ok(signal)
 }
 
 impl Inline<'_> {
     fn take_all(&mut self, inbox: &mut Inbox) -> io::Result<Option<i32>> {
         let mut decoder = Decoder::default();
-        // What was typed before the switch to raw mode has had its Enter changed to a line feed.
+        // The terminal turned Enter into a line feed in whatever was typed before raw mode, so turn it back.
         let mut input = inbox.wait(true, Some(Duration::ZERO))?;
         input.iter_mut().flatten().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b'\r');
         let (mut last_input, mut next_frame) = (Instant::now(), Instant::now());
@@ -51,11 +52,11 @@ impl Inline<'_> {
                     last_input = Instant::now();
                     decoder.feed(&bytes)
                 }
-                None if decoder.patience().is_some_and(|time| waited_from >= last_input + time) => {
-                    decoder.give_up().into_iter().collect()
+                None if decoder.timeout().is_some_and(|time| waited_from >= last_input + time) => {
+                    decoder.time_out().into_iter().collect()
                 }
                 None => {
-                    if decoder.patience().is_none() {
+                    if decoder.timeout().is_none() {
                         self.view.quiet_until(waited_from);
                     }
                     Vec::new()
@@ -66,10 +67,10 @@ impl Inline<'_> {
             for signal in inbox.signals() {
                 match signal {
                     SIGWINCH => {}
-                    // After a stop from outside, the shell has had the terminal.
+                    // The shell may have changed the terminal while the process was stopped, so set it up again.
                     SIGCONT => {
                         self.raw = None;
-                        (self.raw, self.screen) = (Some(Changed::raw()?), Screen::default());
+                        (self.raw, self.screen) = (Some(ModeGuard::raw()?), Screen::default());
                     }
                     _ => return Ok(Some(signal)),
                 }
@@ -82,13 +83,13 @@ impl Inline<'_> {
             let mut timeout = next_frame.checked_duration_since(now).filter(|_| !is_keystroke);
             if timeout.is_none() {
                 self.redraw(now)?;
-                // A frame that is slow to make is made less often.
+                // Draw less often if drawing is slow, so that input is still handled.
                 next_frame = Instant::now() + FRAME.max(2 * now.elapsed());
                 timeout = self.view.tick();
             }
             waited_from = Instant::now();
             let rest =
-                decoder.patience().map(|time| (last_input + time).saturating_duration_since(waited_from));
+                decoder.timeout().map(|time| (last_input + time).saturating_duration_since(waited_from));
             // `poll` counts whole milliseconds.
             let timeout = timeout.into_iter().chain(rest).min().map(|time| time + Duration::from_millis(1));
             input = inbox.wait(true, timeout)?;
@@ -102,11 +103,11 @@ impl Inline<'_> {
                 tty::write("\x1b[H\x1b[2J")?;
                 self.screen = Screen::default();
             }
-            Key::Ctrl('z') => self.step_aside(inbox, || signal_hook::low_level::raise(SIGTSTP))??,
+            Key::Ctrl('z') => self.suspend(inbox, || signal_hook::low_level::raise(SIGTSTP))??,
             Key::Ctrl('g') if !self.view.has_question() => {
                 let (backend, composer) = (self.backend, &self.view.composer);
                 let draft = composer.unfold(composer.editor.text());
-                match self.step_aside(inbox, || backend.edit(&draft))? {
+                match self.suspend(inbox, || backend.edit(&draft))? {
                     Ok(text) => _ = self.view.composer.editor.set(text),
                     Err(problem) => self.view.notice = Some(problem),
                 }
@@ -116,23 +117,23 @@ impl Inline<'_> {
         Ok(())
     }
 
-    /// Leaves the terminal to another program while `work` runs.
-    fn step_aside<T>(&mut self, inbox: &Inbox, work: impl FnOnce() -> T) -> io::Result<T> {
+    /// Gives the terminal to another program while `work` runs.
+    fn suspend<T>(&mut self, inbox: &Inbox, work: impl FnOnce() -> T) -> io::Result<T> {
         self.clear()?;
         self.raw = None;
         let done = work();
-        // A Ctrl+C meanwhile was meant for that program.
+        // Discard any Ctrl+C from that time, because it was meant for the other program.
         self.view.wants_to_leave = inbox.signals().into_iter().any(super::inbox::ends);
-        (self.raw, self.screen) = (Some(Changed::raw()?), Screen::default());
+        (self.raw, self.screen) = (Some(ModeGuard::raw()?), Screen::default());
         Ok(done)
     }
 
     fn redraw(&mut self, now: Instant) -> io::Result<()> {
-        let look = &mut self.view.transcript.look;
-        *look = tty::look(look.color).unwrap_or(*look);
+        let viewport = &mut self.view.transcript.viewport;
+        *viewport = tty::viewport(viewport.color).unwrap_or(*viewport);
         let settled = self.view.transcript.settle();
         let frame = self.view.frame(now);
-        tty::write(&self.screen.draw(settled, frame, self.view.transcript.look))?;
+        tty::write(&self.screen.draw(settled, frame, self.view.transcript.viewport))?;
         self.view.drawn(Instant::now());
         Ok(())
     }
@@ -142,7 +143,7 @@ impl Inline<'_> {
         tty::write(&self.screen.draw(
             self.view.transcript.settle(),
             Frame::default(),
-            self.view.transcript.look,
+            self.view.transcript.viewport,
         ))
     }
 }

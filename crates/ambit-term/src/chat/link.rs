@@ -1,19 +1,19 @@
-//! What passes between the screen and the session, which runs on another thread.
+//! The messages between the screen and the session, which runs on another thread.
 
 use ambit_protocol::{Answer, Event, Question, Record};
 
 use crate::{Command, Line, Menu, Reply, Status};
 
-/// Words for the model.
+/// A message for the model.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Message {
-    /// As they stood in the prompt, where a long paste is a label.
+    /// As it appeared in the prompt, where a long paste is a label.
     pub shown: String,
     /// In full.
     pub text: String,
 }
 
-/// What the person asks of the session.
+/// What the user asks of the session.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
     /// Begin a turn, or steer the one under way.
@@ -32,7 +32,7 @@ pub enum Request {
     Quit,
 }
 
-/// What the session tells the screen.
+/// What the session sends to the screen.
 #[derive(Debug)]
 pub enum Update {
     /// As in `exec --json`.
@@ -45,21 +45,21 @@ pub enum Update {
     Reasoning(String),
     /// More of a running command's output.
     Output(String),
-    /// The message or command that was shown as this has been taken up.
+    /// The session has started on the message or command that was shown as this text.
     Taken(String),
     /// It was not sent, and goes back into the prompt.
     Returned(String),
     /// Lines for the scrollback.
     Show(Vec<Line>),
-    /// A remark for the scrollback, behind a mark.
+    /// A note for the scrollback, with its style and leading mark.
     Note(anstyle::Style, &'static str, String),
     /// The records of earlier turns, to be shown again.
     Recap(Vec<Record>),
     /// New facts for the status line.
     Status(Status),
-    /// The session is at work, on this.
+    /// The session is busy, with this label.
     Busy(String),
-    /// It waits for the person, and no question is open.
+    /// The session is waiting for the user, and no question is open.
     Idle,
     /// A call needs permissions.
     Approve(u64, Question),
@@ -77,6 +77,6 @@ pub trait Backend {
     /// The messages of earlier runs, newest first.
     fn history(&self) -> Vec<String>;
 
-    /// Has the person change `text` in their own editor, which may use the terminal meanwhile.
+    /// Lets the user edit `text` in their own editor, which may use the terminal.
     fn edit(&self, text: &str) -> Result<String, String>;
 }

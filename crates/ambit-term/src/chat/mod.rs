@@ -1,6 +1,7 @@
-//! A conversation at the keyboard.
+//! The interactive conversation.
 
 pub(crate) mod command;
+mod composer;
 mod dialog;
 pub(crate) mod inbox;
 mod inline;
@@ -14,16 +15,16 @@ mod view;
 use std::io::{self, IsTerminal};
 use std::time::Instant;
 
-use self::inbox::{Inbox, PATIENCE};
+use self::inbox::{Inbox, SHUTDOWN_TIMEOUT};
 use self::link::{Backend, Request};
 use self::transcript::Transcript;
-use crate::render::Look;
+use crate::render::Viewport;
 use crate::render::line::Line;
 
-/// The width that is assumed of a pipe, whose reader can wrap lines for itself.
+/// The width that is assumed for a pipe. It is large because the reader can wrap lines itself.
 const UNWRAPPED: usize = 10_000;
 
-/// How the conversation is held.
+/// How the conversation is displayed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     /// On a terminal, under its scrollback.
@@ -35,7 +36,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    /// The best that standard input and output allow.
+    /// The richest mode that standard input and output support.
     pub fn detect() -> Self {
         let can_redraw =
             io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
@@ -47,20 +48,20 @@ impl Mode {
     }
 }
 
-/// Holds the conversation until the person leaves or the session ends. Returns the signal that ended it.
+/// Runs the conversation until the user leaves or the session ends. Returns the signal that ended it, if any.
 pub fn run(mode: Mode, color: bool, backend: &dyn Backend, mut inbox: Inbox) -> io::Result<Option<i32>> {
-    let look = tty::look(color).unwrap_or(Look { columns: UNWRAPPED, rows: 24, color });
-    let mut transcript = Transcript::new(look, mode == Mode::Inline);
+    let viewport = tty::viewport(color).unwrap_or(Viewport { columns: UNWRAPPED, rows: 24, color });
+    let mut transcript = Transcript::new(viewport, mode == Mode::Inline);
     let left = match mode {
         Mode::Inline => inline::converse(&mut transcript, backend, &mut inbox),
         _ => plain::converse(&mut transcript, mode, backend, &mut inbox),
     };
-    // The terminal is as it was found. The session has yet to stop its turn and say its last words.
+    // The terminal has been restored. Keep printing while the session stops its turn and sends its last updates.
     backend.request(Request::Quit);
-    let (deadline, mut printed) = (Instant::now() + PATIENCE, Ok(()));
+    let (deadline, mut printed) = (Instant::now() + SHUTDOWN_TIMEOUT, Ok(()));
     loop {
         inbox.updates().into_iter().for_each(|update| transcript.update(update));
-        printed = printed.and_then(|()| print(transcript.settle(), transcript.look));
+        printed = printed.and_then(|()| print(transcript.settle(), transcript.viewport));
         let time = deadline.saturating_duration_since(Instant::now());
         if inbox.has_ended || time.is_zero() {
             return left;
@@ -69,7 +70,7 @@ pub fn run(mode: Mode, color: bool, backend: &dyn Backend, mut inbox: Inbox) -> 
     }
 }
 
-fn print(lines: Vec<Line>, look: Look) -> io::Result<()> {
-    let rows = lines.into_iter().flat_map(|line| line.settled(look.columns));
-    tty::write(&rows.map(|row| row.paint(look.color) + "\n").collect::<String>())
+fn print(lines: Vec<Line>, viewport: Viewport) -> io::Result<()> {
+    let rows = lines.into_iter().flat_map(|line| line.settled(viewport.columns));
+    tty::write(&rows.map(|row| row.paint(viewport.color) + "\n").collect::<String>())
 }

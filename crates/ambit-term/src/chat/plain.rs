@@ -1,4 +1,4 @@
-//! The conversation a line at a time, with no escape sequence: for a dumb terminal, or a pipe.
+//! The conversation a line at a time, with no escape sequences, for a dumb terminal or a pipe.
 
 use std::io;
 
@@ -10,22 +10,22 @@ use super::command::{Command, help};
 use super::dialog::{Dialog, Step};
 use super::inbox::Inbox;
 use super::link::{Backend, Message, Request, Update};
-use super::status::{Status, fit};
+use super::status::Status;
 use super::transcript::Transcript;
-use super::tty::{self, Changed};
+use super::tty::{self, ModeGuard};
 use super::{Mode, print};
 use crate::input::keys::MAX_PASTE_BYTES;
 use crate::input::menu::{Kind, Reply};
-use crate::render::line::Line;
+use crate::render::line::{Line, fit};
 use crate::render::style::{PLAIN, WARNING};
 
 struct Plain<'a> {
     transcript: &'a mut Transcript,
     backend: &'a dyn Backend,
-    has_person: bool,
+    has_user: bool,
     status: Status,
     question: Option<Dialog>,
-    silence: Option<Changed>,
+    silence: Option<ModeGuard>,
     is_idle: bool,
     /// Whether to print a prompt once all else is printed.
     owes_prompt: bool,
@@ -50,11 +50,11 @@ pub(super) fn converse(
     inbox: &mut Inbox,
 ) -> io::Result<Option<i32>> {
     let (status, question, silence, is_idle, owes_prompt, after_ctrl_c, unread, draft) = Default::default();
-    let has_person = mode == Mode::Lines;
+    let has_user = mode == Mode::Lines;
     let mut plain = Plain {
         transcript,
         backend,
-        has_person,
+        has_user,
         status,
         question,
         silence,
@@ -92,8 +92,8 @@ pub(super) fn converse(
         for signal in inbox.signals() {
             match signal {
                 SIGWINCH | SIGCONT => {}
-                SIGINT if has_person && !plain.after_ctrl_c => plain.interrupt(),
-                SIGINT if has_person => return Ok(None),
+                SIGINT if has_user && !plain.after_ctrl_c => plain.interrupt(),
+                SIGINT if has_user => return Ok(None),
                 _ => return Ok(Some(signal)),
             }
         }
@@ -101,9 +101,10 @@ pub(super) fn converse(
 }
 
 impl Plain<'_> {
-    /// A person's line steers a turn. A script's line waits for its own.
+    /// Whether to read input now. A user's line steers a running turn, but a script's line waits for a turn of its
+    /// own.
     fn listens(&self) -> bool {
-        self.has_person || self.is_idle
+        self.has_user || self.is_idle
     }
 
     fn next_line(&mut self, has_input: bool) -> Option<String> {
@@ -126,7 +127,7 @@ impl Plain<'_> {
             Update::Approve(id, question) => self.open(Dialog::Approval(id, question, Step::Choose))?,
             Update::Ask(id, menu) => self.open(Dialog::Menu(id, menu))?,
             // The terminal has echoed it.
-            Update::Taken(_) if self.has_person => {}
+            Update::Taken(_) if self.has_user => {}
             update => {
                 match &update {
                     Update::Status(status) => self.status = status.clone(),
@@ -149,7 +150,7 @@ impl Plain<'_> {
         let title =
             [Line::new(PLAIN, &menu.title)].into_iter().chain(menu.choices.iter().enumerate().map(numbered));
         self.transcript.block(menu.intro.iter().cloned().chain(title).collect());
-        if !self.has_person {
+        if !self.has_user {
             self.transcript.note(
                 WARNING,
                 "!",
@@ -161,15 +162,15 @@ impl Plain<'_> {
             });
             return Ok(());
         }
-        self.silence = (menu.kind == Kind::Secret).then(Changed::silent).transpose()?;
-        print(self.transcript.settle(), self.transcript.look)?;
-        // Whatever was typed before this point is no answer.
+        self.silence = (menu.kind == Kind::Secret).then(ModeGuard::silent).transpose()?;
+        print(self.transcript.settle(), self.transcript.viewport)?;
+        // Discard type-ahead, which must never answer a question.
         tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
         (self.unread, self.question, self.owes_prompt) = (Default::default(), Some(dialog), true);
         Ok(())
     }
 
-    /// Takes a line of input. Returns false if it says to leave.
+    /// Handles a line of input. Returns false if the user wants to leave.
     fn take(&mut self, line: &str) -> io::Result<bool> {
         (self.after_ctrl_c, self.owes_prompt, self.silence) = (false, true, None);
         if let Some(mut dialog) = self.question.take() {
@@ -223,16 +224,16 @@ impl Plain<'_> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let look = self.transcript.look;
-        print(self.transcript.settle(), look)?;
-        if !self.has_person
+        let viewport = self.transcript.viewport;
+        print(self.transcript.settle(), viewport)?;
+        if !self.has_user
             || !(self.is_idle || self.question.is_some())
             || !std::mem::take(&mut self.owes_prompt)
         {
             return Ok(());
         }
         if self.question.is_none() {
-            print([vec![Line::default()], fit(self.status.parts(), look.columns)].concat(), look)?;
+            print([vec![Line::default()], fit(self.status.parts(), viewport.columns)].concat(), viewport)?;
         }
         tty::write(if self.question.is_some() { "? " } else { "> " })
     }

@@ -2,10 +2,10 @@
 
 use ambit_protocol::Usage;
 
-use crate::render::line::{Flow, Line};
+use crate::render::line::Line;
 use crate::render::style::{DIM, WARNING};
 
-/// From this share of the window on, the figure stands out.
+/// From this percentage of the context window on, the figure is highlighted.
 const CROWDED_PERCENT: u64 = 80;
 
 /// The facts of the status line.
@@ -19,11 +19,11 @@ pub struct Status {
     pub tier: String,
     /// The folder that paths are shown from.
     pub folder: String,
-    /// The tokens that the model holds.
+    /// The tokens in the context window.
     pub used: u64,
-    /// The most that it can hold.
+    /// The size of the context window.
     pub window: u64,
-    /// All that the thread has used.
+    /// The thread's total usage.
     pub usage: Usage,
     /// What that cost, if the prices are known.
     pub cost: Option<f64>,
@@ -51,19 +51,10 @@ impl Status {
     }
 }
 
-/// Joins `parts` into as few rows as will hold them, and splits none.
-pub(crate) fn fit(parts: impl IntoIterator<Item = Line>, columns: usize) -> Vec<Line> {
-    let mut rows: Vec<Line> = Vec::new();
-    for part in parts {
-        let row = rows.pop_if(|row| row.width() + 3 + part.width() <= columns);
-        rows.push(row.map_or_else(|| Line::spaces(2), |row| row.and(DIM, " · ")).then(&part));
-    }
-    rows.into_iter().flat_map(|row| row.flow(Flow::Cut).rows(columns)).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::render::line::fit;
     use crate::render::line::tests::shown;
 
     #[test]

@@ -1,30 +1,34 @@
-//! The terminal's modes, and putting them back.
+//! Changes the terminal's modes, and restores them.
+//!
+//! This does not use `crossterm`, whose raw mode also turns off output processing, and which has no mode that only
+//! turns off echo.
 
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Mutex, Once, PoisonError};
 
+use ambit_log::OrLog;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{
     InputFlags, LocalFlags, SetArg, SpecialCharacterIndices, Termios, tcgetattr, tcsetattr,
 };
 
-use crate::render::Look;
+use crate::render::Viewport;
 
-/// Brackets pastes, and has keys such as Shift+Enter told apart where the terminal can.
+/// Turns on bracketed paste and the kitty keyboard protocol, which distinguishes keys such as Shift+Enter.
 const MODES_ON: &str = "\x1b[?2004h\x1b[>5u";
-/// Also ends whatever a frame that was cut short may have begun.
+/// Turns those off, and resets the modes that an interrupted frame may have left on.
 const MODES_OFF: &str = "\x1b[<u\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?2026l";
 
 /// The settings to go back to, and the bytes that end the modes that were switched on.
 static SAVED: Mutex<Option<(Termios, &str)>> = Mutex::new(None);
 
-/// While this lives, the terminal is not as it was found.
-pub(crate) struct Changed(());
+/// A guard that restores the terminal when it is dropped.
+pub(crate) struct ModeGuard(());
 
-impl Changed {
-    /// Keys arrive one by one, unechoed.
+impl ModeGuard {
+    /// Raw mode: keys arrive one by one, without echo.
     pub fn raw() -> io::Result<Self> {
         let changed = Self::by(MODES_OFF, |settings| {
             settings.local_flags -=
@@ -37,14 +41,15 @@ impl Changed {
         write(MODES_ON).map(|()| changed)
     }
 
-    /// Lines arrive as ever, unechoed.
+    /// Line mode without echo, for secrets.
     pub fn silent() -> io::Result<Self> {
         Self::by("", |settings| settings.local_flags -= LocalFlags::ECHO)
     }
 
     fn by(undo: &'static str, change: impl FnOnce(&mut Termios)) -> io::Result<Self> {
         static HOOK: Once = Once::new();
-        // A release build aborts on a panic, and so drops nothing. Any build ends with one.
+        // A release build aborts on panic without running `Drop`, so restore the terminal in a hook. The hook
+        // exits, so that a panic on any thread ends a debug build too.
         HOOK.call_once(|| {
             let report = std::panic::take_hook();
             std::panic::set_hook(Box::new(move |panic| {
@@ -61,27 +66,26 @@ impl Changed {
     }
 }
 
-impl Drop for Changed {
+impl Drop for ModeGuard {
     fn drop(&mut self) {
         restore();
     }
 }
 
-/// Puts the terminal back, from any thread. It does not wait long for one that takes no output.
+/// Restores the terminal, from any thread. It waits only briefly for a terminal that is not reading.
 pub(crate) fn restore() {
     let Some((settings, undo)) = SAVED.lock().unwrap_or_else(PoisonError::into_inner).take() else { return };
-    // If these fail, the terminal is gone.
-    let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, &settings);
+    tcsetattr(io::stdin(), SetArg::TCSANOW, &settings).or_log("restore the terminal's settings");
     if is_writable(PollTimeout::from(500u16)) {
-        let _ = write(undo);
+        write(undo).or_log("restore the terminal's modes");
     }
 }
 
-fn is_writable(patience: PollTimeout) -> bool {
-    poll(&mut [PollFd::new(io::stdout().as_fd(), PollFlags::POLLOUT)], patience) != Ok(0)
+fn is_writable(timeout: PollTimeout) -> bool {
+    poll(&mut [PollFd::new(io::stdout().as_fd(), PollFlags::POLLOUT)], timeout) != Ok(0)
 }
 
-/// Writes to standard output without its lock, which a thread that is stuck may hold.
+/// Writes to standard output without taking its lock, which a blocked thread may hold.
 pub(crate) fn write(text: &str) -> io::Result<()> {
     let mut rest = text.as_bytes();
     while !rest.is_empty() {
@@ -95,10 +99,10 @@ pub(crate) fn write(text: &str) -> io::Result<()> {
 }
 
 /// The terminal's size, if standard output is one and knows it.
-pub(crate) fn look(color: bool) -> Option<Look> {
+pub(crate) fn viewport(color: bool) -> Option<Viewport> {
     let (rows, columns) = ambit_sandbox_common::sys::terminal_size(io::stdout()).ok()?;
     let or = |size: u16, usual| if size == 0 { usual } else { usize::from(size) };
-    Some(Look { columns: or(columns, 80), rows: or(rows, 24), color })
+    Some(Viewport { columns: or(columns, 80), rows: or(rows, 24), color })
 }
 
 #[cfg(test)]
@@ -113,7 +117,7 @@ mod tests {
     fn a_panic_on_another_thread_restores_the_terminal() {
         if std::env::var_os("AMBIT_TEST_PANIC").is_some() {
             // As after an abort, it is never dropped.
-            std::mem::forget(Changed::raw().unwrap());
+            std::mem::forget(ModeGuard::raw().unwrap());
             let _ = std::thread::spawn(|| panic!("on purpose")).join();
             return;
         }

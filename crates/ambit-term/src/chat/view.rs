@@ -5,18 +5,19 @@ use std::time::{Duration, Instant};
 use ambit_protocol::{Event, one_line};
 
 use super::command::{Command, help};
+use super::composer::Composer;
 use super::dialog::{Dialog, Step, verdict};
 use super::link::{Backend, Message, Request, Update};
-use super::status::{Status, fit};
+use super::status::Status;
 use super::transcript::Transcript;
-use crate::input::composer::Composer;
 use crate::input::keys::{Key, MAX_PASTE_BYTES};
 use crate::input::menu::{Kind, Menu, Picker, Reply};
-use crate::render::line::{Flow, Line, marked};
+use crate::render::line::{Flow, Line, fit, marked};
 use crate::render::screen::Frame;
 use crate::render::style::{ACCENT, DIM, FAILURE, GOOD, WARNING};
 
-/// A question with consequences listens once it has been on screen this long with no key pressed.
+/// A consent question accepts keys only after it has been on screen this long with no key pressed, so that
+/// type-ahead cannot answer it.
 const QUIET: Duration = Duration::from_millis(400);
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 const TICK: Duration = Duration::from_millis(100);
@@ -25,19 +26,19 @@ const WAITING_SHOWN: usize = 3;
 pub(crate) struct View<'a> {
     pub transcript: &'a mut Transcript,
     pub composer: Composer,
-    /// A remark under the prompt, until the next key.
+    /// A notice under the prompt, shown until the next key.
     pub notice: Option<String>,
     pub wants_to_leave: bool,
     backend: &'a dyn Backend,
     question: Option<Open>,
     status: Option<Status>,
     busy: Option<(String, Instant)>,
-    /// What has been sent and not yet taken up.
+    /// The messages that the session has not started on yet.
     waiting: Vec<String>,
     after_ctrl_c: bool,
 }
 
-/// The question on screen. Without a dialog, it is the search of the history.
+/// The question on screen. Without a dialog, it is the history search.
 struct Open {
     dialog: Option<Dialog>,
     picker: Picker,
@@ -69,7 +70,7 @@ impl<'a> View<'a> {
     }
 
     fn columns(&self) -> usize {
-        self.transcript.look.columns.saturating_sub(2)
+        self.transcript.viewport.columns.saturating_sub(2)
     }
 
     pub fn update(&mut self, update: Update, now: Instant) {
@@ -111,20 +112,21 @@ impl<'a> View<'a> {
             Some(Open { dialog: Some(dialog), picker: Picker::new(menu), listens, quiet_since: None });
     }
 
-    /// The last frame has reached the terminal.
+    /// Records that the last frame has reached the terminal.
     pub fn drawn(&mut self, now: Instant) {
         self.question.iter_mut().for_each(|open| _ = open.quiet_since.get_or_insert(now));
     }
 
-    /// Every key that was typed before `time` has been taken.
+    /// Records that every key typed before `time` has been handled.
     pub fn quiet_until(&mut self, time: Instant) {
         let Some(open) = self.question.as_mut().filter(|open| !open.listens) else { return };
         open.listens = open.quiet_since.is_some_and(|since| time >= since + QUIET);
-        // Someone in the middle of a message may press Enter without looking up.
+        // Preselect nothing while there is a draft, because a user in mid-message may press Enter without looking
+        // up.
         open.picker.selected = self.composer.is_empty().then_some(0);
     }
 
-    /// How soon the frame changes by itself.
+    /// How soon the frame must be redrawn even if nothing happens.
     pub fn tick(&self) -> Option<Duration> {
         match &self.question {
             Some(open) => (!open.listens).then_some(TICK / 4),
@@ -239,20 +241,21 @@ impl<'a> View<'a> {
 
     /// The rows under the scrollback.
     pub fn frame(&mut self, now: Instant) -> Frame {
-        let look = self.transcript.look;
+        let viewport = self.transcript.viewport;
         if let Some(open) = &self.question {
             let escape = open.dialog.as_ref().map_or("cancels", Dialog::escape);
-            let mut frame = open.picker.frame(look, open.listens, escape);
+            let mut frame = open.picker.frame(viewport, open.listens, escape);
             if open.picker.menu.kind == Kind::Consent && !self.composer.is_empty() {
-                let (lines, _) = self.composer.editor.view(look.columns.saturating_sub(9), 1);
+                let (lines, _) = self.composer.editor.view(viewport.columns.saturating_sub(9), 1);
                 let draft = lines.iter().fold(Line::new(DIM, "  Draft: "), Line::then);
-                frame.rows.extend(draft.restyled(|_| DIM).flow(Flow::Cut).rows(look.columns));
+                frame.rows.extend(draft.restyled(|_| DIM).flow(Flow::Cut).rows(viewport.columns));
             }
             return frame;
         }
         let mut rows = self.progress(now);
         rows.push(Line::default());
-        let (mut lines, (row, column)) = self.composer.editor.view(self.columns(), (look.rows / 3).max(1));
+        let (mut lines, (row, column)) =
+            self.composer.editor.view(self.columns(), (viewport.rows / 3).max(1));
         if self.composer.is_empty() {
             let is_working = self.busy.is_some() && self.status.is_some();
             let hint = if is_working { "Type to steer" } else { "Ask anything · @ files · / commands" };
@@ -261,8 +264,8 @@ impl<'a> View<'a> {
         let row = rows.len() + row;
         rows.extend(marked(&Line::new(ACCENT.bold(), "› "), lines));
         rows.push(Line::default());
-        rows.extend(self.footer(look.rows.saturating_sub(rows.len() + 1).max(1)));
-        let live = self.transcript.live(look.rows.saturating_sub(rows.len() + 1));
+        rows.extend(self.footer(viewport.rows.saturating_sub(rows.len() + 1).max(1)));
+        let live = self.transcript.live(viewport.rows.saturating_sub(rows.len() + 1));
         Frame { cursor: Some((live.len() + row, column + 2)), rows: [live, rows].concat() }
     }
 
@@ -280,11 +283,11 @@ impl<'a> View<'a> {
         let waiting = self.waiting.iter().skip(self.waiting.len().saturating_sub(WAITING_SHOWN));
         let waiting = waiting.map(|text| Line::new(DIM, &format!("  ↳ {}", one_line(text, 400))));
         let lines = [Line::default(), work].into_iter().chain(waiting);
-        lines.flat_map(|line| line.flow(Flow::Cut).rows(self.transcript.look.columns)).collect()
+        lines.flat_map(|line| line.flow(Flow::Cut).rows(self.transcript.viewport.columns)).collect()
     }
 
     fn footer(&mut self, room: usize) -> Vec<Line> {
-        let columns = self.transcript.look.columns;
+        let columns = self.transcript.viewport.columns;
         if let Some(notice) = &self.notice {
             return Line::new(WARNING, notice).indented(2).rows(columns);
         }

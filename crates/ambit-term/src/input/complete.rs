@@ -1,4 +1,4 @@
-//! `@file` mentions, and finding a name from a few of its letters.
+//! `@file` mentions, and fuzzy matching of paths.
 
 use std::cmp::Reverse;
 
@@ -17,7 +17,7 @@ pub fn mentions(text: &str) -> Vec<&str> {
 
 const PUNCTUATION: [char; 7] = ['.', ',', ';', ':', '?', '!', ')'];
 
-/// Whether a file's name says that it is a picture that a model can take.
+/// Whether a file's extension is that of an image that models accept.
 pub fn is_image(path: &str) -> bool {
     let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
     ["png", "jpg", "jpeg", "gif", "webp"].iter().any(|known| known.eq_ignore_ascii_case(extension))
@@ -28,7 +28,7 @@ pub(crate) fn mention(path: &str) -> String {
     if path.contains(char::is_whitespace) { format!("@\"{path}\"") } else { format!("@{path}") }
 }
 
-/// The picture that was dropped on the window, which terminals paste as its quoted or escaped path.
+/// The path of an image that was dropped on the window. Terminals paste it quoted or escaped.
 pub(crate) fn dropped_image(paste: &str) -> Option<String> {
     let paste = paste.trim();
     let quoted = ['\'', '"'].into_iter().find_map(|quote| paste.strip_prefix(quote)?.strip_suffix(quote));
@@ -36,7 +36,7 @@ pub(crate) fn dropped_image(paste: &str) -> Option<String> {
     (path.starts_with(['/', '~']) && !path.contains(['\n', '"']) && is_image(&path)).then_some(path)
 }
 
-/// The `most` paths that fit `query` best.
+/// The `most` paths that match `query` best.
 pub(crate) fn best<'a>(paths: &'a [String], query: &str, most: usize) -> Vec<&'a str> {
     let query = query.to_lowercase();
     let ranked = |path: &'a String| {

@@ -1,4 +1,6 @@
-//! A text with a cursor, edited by the keys that shells use.
+//! A text with a cursor, edited with the usual shell keys.
+//!
+//! This does not use `reedline`, which owns the prompt loop. Streaming output and approvals must share that loop.
 
 use std::ops::Range;
 

@@ -1,8 +1,12 @@
-//! Decodes what a terminal sends: text, keys in the xterm and kitty encodings, and bracketed pastes.
+//! Decodes terminal input: text, keys in the xterm and kitty encodings, and bracketed pastes.
+//!
+//! This does not use `crossterm`. That buffers a paste without limit, and reports an escape at the end of a read as
+//! Esc, so a sequence split by a slow link would interrupt the turn. Its parser is private, so neither can be
+//! changed.
 
 use std::time::Duration;
 
-/// More than any context window holds.
+/// The limit on a paste, which is more than any context window holds.
 pub(crate) const MAX_PASTE_BYTES: usize = 16 << 20;
 /// No key's sequence is longer.
 const MAX_SEQUENCE_BYTES: usize = 64;
@@ -39,7 +43,8 @@ pub(crate) enum Key {
 pub(crate) struct Decoder {
     pending: Vec<u8>,
     paste: Option<Vec<u8>>,
-    /// Set while keys come in a burst, with its last key if that is Enter.
+    /// Set during a burst of keys. It holds back the last key if that is Enter, which sends only if the burst ends
+    /// there.
     burst: Option<Option<Key>>,
 }
 
@@ -68,7 +73,7 @@ impl Decoder {
             }
         }
         self.pending = rest.to_vec();
-        // Nobody types this fast, so it is a paste without brackets, and its lines are one message.
+        // Nobody types this fast, so treat a burst as an unbracketed paste, whose lines form one message.
         if keys.is_empty() || (keys.len() < BURST_KEYS && self.burst.is_none()) {
             return keys;
         }
@@ -81,8 +86,8 @@ impl Decoder {
         held.into_iter().chain(keys).map(as_text).collect()
     }
 
-    /// How long to wait for the rest of what has begun.
-    pub fn patience(&self) -> Option<Duration> {
+    /// How long to wait for the rest of an incomplete sequence, paste or burst.
+    pub fn timeout(&self) -> Option<Duration> {
         Some(Duration::from_millis(match (&self.paste, &self.pending[..]) {
             (None, []) if self.burst.is_some() => 50,
             (None, []) => return None,
@@ -92,8 +97,8 @@ impl Decoder {
         }))
     }
 
-    /// The rest never came. A lone escape is the Esc key.
-    pub fn give_up(&mut self) -> Option<Key> {
+    /// Called when that wait has timed out. A lone escape byte is the Esc key.
+    pub fn time_out(&mut self) -> Option<Key> {
         let (pending, held) = (std::mem::take(&mut self.pending), self.burst.take().flatten());
         match self.paste.take() {
             Some(paste) => Some(pasted([paste, pending].concat())),
@@ -109,7 +114,7 @@ fn pasted(bytes: Vec<u8>) -> Key {
     Key::Paste(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// The first key in `bytes`, if it is one that is used, and its length. `None` means that more must come.
+/// The first key in `bytes`, if ambit uses it, and its length. `None` means that the sequence is incomplete.
 fn decode(bytes: &[u8]) -> Option<(Option<Key>, usize)> {
     Some(match *bytes {
         [] | [0x1b] | [0x1b, b'O'] | [0x1b, 0x1b] => return None,
@@ -139,7 +144,7 @@ const ALT: u32 = 2;
 const CTRL: u32 = 4;
 
 fn modified(code: u32, modifiers: u32) -> Option<Key> {
-    // Where the kitty protocol has the keypad's Enter, and its keys from Left to Delete.
+    // The kitty protocol's keypad keys from Left (57417) to Delete (57426). Its Enter is 57414.
     const KEYPAD: [Option<Key>; 10] = {
         use Key::{Delete, Down, End, Home, Left, Right, Up};
         [Some(Left), Some(Right), Some(Up), Some(Down), None, None, Some(Home), Some(End), None, Some(Delete)]
@@ -182,7 +187,7 @@ fn sequence(parameters: &str, last: u8) -> Option<Key> {
         (b'~', Some(3)) if by_word => Key::Alt('d'),
         (b'~', Some(3)) => Key::Delete,
         (b'~', Some(27)) => modified(number(2, 0)?, modifiers)?,
-        // On a layout without Latin letters, a shortcut goes by the key's place.
+        // On a layout without Latin letters, use the base-layout key, so that shortcuts still work.
         (b'u', Some(code)) => modified(number(0, 2).filter(|_| code > 127).unwrap_or(code), modifiers)?,
         _ => return None,
     })
@@ -214,14 +219,14 @@ mod tests {
     fn only_the_last_line_end_of_a_burst_sends() {
         let mut decoder = Decoder::default();
         assert!(!decoder.feed("a\r".repeat(BURST_KEYS).as_bytes()).contains(&Enter));
-        assert_eq!((decoder.feed(b"b\r"), decoder.give_up()), (vec![NewLine, Char('b')], Some(Enter)));
+        assert_eq!((decoder.feed(b"b\r"), decoder.time_out()), (vec![NewLine, Char('b')], Some(Enter)));
         assert_eq!(decoder.feed(b"\r"), [Enter]);
     }
 
     #[test]
     fn a_lone_escape_is_the_key_once_nothing_follows() {
         let mut decoder = Decoder::default();
-        assert_eq!((decoder.feed(b"\x1b"), decoder.give_up()), (vec![], Some(Escape)));
+        assert_eq!((decoder.feed(b"\x1b"), decoder.time_out()), (vec![], Some(Escape)));
     }
 
     #[test]

@@ -2,17 +2,17 @@
 
 use super::editor::Editor;
 use super::keys::Key;
-use crate::render::Look;
-use crate::render::line::{Flow, Line, marked};
+use crate::render::Viewport;
+use crate::render::line::{Flow, Line, fit, marked};
 use crate::render::screen::Frame;
 use crate::render::style::{ACCENT, BOLD, DIM, PLAIN};
 
 const MOST_SHOWN: usize = 10;
 
-/// A question for the person.
+/// A question for the user.
 #[derive(Debug, Clone)]
 pub struct Menu {
-    /// What the person must see first. It goes into the scrollback, whole.
+    /// What the user must read first. It goes into the scrollback in full.
     pub(crate) intro: Vec<Line>,
     pub(crate) title: String,
     /// Each with a note.
@@ -28,25 +28,25 @@ pub(crate) enum Kind {
     Secret,
 }
 
-/// What the person made of a [`Menu`].
+/// The user's reply to a [`Menu`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reply {
-    /// The choice at this place.
+    /// The choice at this index.
     Chose(usize),
     /// This text.
     Typed(String),
-    /// Nothing.
+    /// The user cancelled.
     Dismissed,
 }
 
 impl Menu {
-    /// A few choices with consequences, which no key that was typed ahead can make.
+    /// A few choices with consequences. Type-ahead cannot select one.
     pub fn consent(intro: Vec<Line>, title: &str, choices: &[&str]) -> Self {
         let choices = choices.iter().map(|choice| (choice.to_string(), String::new())).collect();
         Self { intro, kind: Kind::Consent, ..Self::list(title, choices) }
     }
 
-    /// A list that typing narrows. Each entry has a note.
+    /// A list that is filtered by typing. Each entry has a note.
     pub fn list(title: &str, choices: Vec<(String, String)>) -> Self {
         Self { intro: Vec::new(), title: title.into(), choices, kind: Kind::List }
     }
@@ -75,7 +75,7 @@ impl Menu {
 /// A [`Menu`] that is being answered.
 pub(crate) struct Picker {
     pub menu: Menu,
-    /// Among the choices that are shown. With none, Enter does nothing.
+    /// An index into the choices that are shown. With `None`, Enter does nothing.
     pub selected: Option<usize>,
     typed: Editor,
 }
@@ -117,23 +117,23 @@ impl Picker {
     }
 
     /// The question's rows. Until it `listens`, its choices are greyed out.
-    pub fn frame(&self, look: Look, listens: bool, escape: &str) -> Frame {
+    pub fn frame(&self, viewport: Viewport, listens: bool, escape: &str) -> Frame {
         let (kind, mut cursor) = (self.menu.kind, None);
         let mut rows = vec![Line::default()];
-        rows.extend(Line::new(BOLD, &self.menu.title).indented(2).rows(look.columns));
+        rows.extend(Line::new(BOLD, &self.menu.title).indented(2).rows(viewport.columns));
         if kind != Kind::Consent {
             let mut masked = Editor::default();
             masked.insert(&"*".repeat(self.typed.text().chars().take(200).count()));
             let editor = if kind == Kind::Secret { &masked } else { &self.typed };
-            let (lines, (row, column)) = editor.view(look.columns.saturating_sub(2), 4);
+            let (lines, (row, column)) = editor.view(viewport.columns.saturating_sub(2), 4);
             cursor = Some((rows.len() + row, column + 2));
             rows.extend(marked(&Line::new(ACCENT, "› "), lines));
         }
         let shown = self.shown();
-        let room = look.rows.saturating_sub(rows.len() + 2).clamp(1, MOST_SHOWN);
+        let room = viewport.rows.saturating_sub(rows.len() + 2).clamp(1, MOST_SHOWN);
         let first = (self.selected.unwrap_or(0) + 1).saturating_sub(room);
         for (at, index) in shown.iter().enumerate().skip(first).take(room) {
-            rows.extend(self.choice(*index, listens && self.selected == Some(at), listens, look.columns));
+            rows.extend(self.choice(*index, listens && self.selected == Some(at), listens, viewport.columns));
         }
         let hint = match kind {
             _ if !listens => "…".to_owned(),
@@ -145,10 +145,7 @@ impl Picker {
             }
             Kind::Text | Kind::Secret => format!("Enter sends · Esc {escape}"),
         };
-        rows.extend(crate::chat::status::fit(
-            hint.split(" · ").map(|part| Line::new(DIM, part)),
-            look.columns,
-        ));
+        rows.extend(fit(hint.split(" · ").map(|part| Line::new(DIM, part)), viewport.columns));
         Frame { rows, cursor }
     }
 

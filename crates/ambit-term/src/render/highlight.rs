@@ -9,7 +9,7 @@ use super::style::{ACCENT, DIM, GOOD, PLAIN, WARNING};
 
 const KEYWORD: Style = AnsiColor::Magenta.on_default();
 
-/// Follows one piece of code from its first line on.
+/// Highlights one piece of code, carrying state from line to line.
 pub(crate) struct Highlighter {
     language: Option<&'static Language>,
     is_diff: bool,
@@ -47,7 +47,7 @@ impl Highlighter {
         if let Some((open, close)) = language.block_comment.filter(|(open, _)| rest.starts_with(open)) {
             return self.until(DIM, close, rest, open.len());
         }
-        // `$#` and `https://` begin no comment.
+        // A marker inside a word, as in `$#` or `https://`, does not start a comment.
         if starting(language.line_comments).is_some() && before.is_none_or(|c| " \t;{}".contains(c)) {
             return (DIM, rest.len());
         }
@@ -59,7 +59,7 @@ impl Highlighter {
         }
         let word = &rest[..rest.find(|c| !is_word(c)).unwrap_or(rest.len())];
         let style = match word.chars().next() {
-            // What follows a backslash opens nothing.
+            // Skip the character after a backslash, so that an escaped quote does not open a string.
             None => {
                 let taken = if rest.starts_with('\\') { 2 } else { 1 };
                 return (PLAIN, rest.chars().take(taken).map(char::len_utf8).sum());

@@ -1,6 +1,6 @@
 //! What the highlighter knows of each language.
 
-/// The lexical outline of a language. Lists are words with spaces between them.
+/// The lexical outline of a language. Each list is separated by spaces.
 pub(super) struct Language {
     /// Names in code fences, and file extensions.
     names: &'static str,

@@ -1,7 +1,5 @@
 //! A line of styled text, and how it is fitted to a width.
 
-use std::fmt::Write;
-
 use anstyle::Style;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
@@ -11,16 +9,16 @@ use crate::text::is_harmful;
 
 const TAB: &str = "    ";
 
-/// One line of styled text. Whatever is put into it is made harmless, so it can always be shown.
+/// One line of styled text. Control characters are escaped as text is added, so it is always safe to print.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Line {
     spans: Vec<(Style, String)>,
-    /// What stands before each row after the first.
+    /// The prefix of each wrapped row after the first.
     hang: Vec<(Style, String)>,
     flow: Flow,
 }
 
-/// What becomes of a line that is too long.
+/// How a line that is too long is handled.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Flow {
     /// It is broken between words.
@@ -30,7 +28,7 @@ pub(crate) enum Flow {
     Exact,
     /// In the scrollback it is left for the terminal to wrap, so that it is copied as one line.
     Whole,
-    /// Its end is left out.
+    /// It is truncated.
     Cut,
 }
 
@@ -102,13 +100,13 @@ impl Line {
         self
     }
 
-    /// This line behind `first`, with `rest` before each further row.
+    /// Prefixes this line with `first`, and each wrapped row with `rest`.
     pub(crate) fn behind(self, first: &Self, rest: &Self) -> Self {
         let hang = rest.spans.iter().chain(&self.hang).cloned().collect();
         Self { hang, flow: self.flow, ..first.clone().then(&self) }
     }
 
-    /// This line behind `mark`, with its further rows indented as far.
+    /// Prefixes this line with `mark`, and indents its wrapped rows to match.
     pub(crate) fn under(self, mark: &Self) -> Self {
         self.behind(mark, &Self::spaces(mark.width()))
     }
@@ -131,12 +129,10 @@ impl Line {
 
     /// The text, with escape sequences for its styles if there is `color`.
     pub(crate) fn paint(&self, color: bool) -> String {
-        let mut out = String::new();
-        for (style, text) in &self.spans {
-            let style = if color { *style } else { PLAIN };
-            let _ = write!(out, "{style}{text}{style:#}");
-        }
-        out
+        let paint = |(style, text): &(Style, String)| {
+            if color { format!("{style}{text}{style:#}") } else { text.clone() }
+        };
+        self.spans.iter().map(paint).collect()
     }
 
     /// The line as it goes into the scrollback.
@@ -147,7 +143,7 @@ impl Line {
     /// The line as rows of at most `width` cells.
     pub(crate) fn rows(&self, width: usize) -> Vec<Self> {
         let width = width.max(2);
-        // In a narrow window, the text needs the room more than the inner parts of its margin do.
+        // In a narrow window, drop the inner parts of the margin to leave room for the text.
         let mut hang = &self.hang[..];
         while width_of(hang) * 2 > width {
             hang = &hang[..hang.len() - 1];
@@ -170,7 +166,7 @@ impl Line {
                 row.push((DIM, "…"));
                 break;
             }
-            // Scripts with wide characters break between any two.
+            // Writing systems with wide characters can break between any two of them.
             if self.flow == Flow::Words && used > margin && (is_gap || size > 1) {
                 gap = Some(row.len());
             }
@@ -204,7 +200,17 @@ impl Line {
     }
 }
 
-/// Puts `mark` before the first of `lines`, and indents the rest as far.
+/// Joins `parts` into as few rows as will hold them, without splitting any.
+pub(crate) fn fit(parts: impl IntoIterator<Item = Line>, columns: usize) -> Vec<Line> {
+    let mut rows: Vec<Line> = Vec::new();
+    for part in parts {
+        let row = rows.pop_if(|row| row.width() + 3 + part.width() <= columns);
+        rows.push(row.map_or_else(|| Line::spaces(2), |row| row.and(DIM, " · ")).then(&part));
+    }
+    rows.into_iter().flat_map(|row| row.flow(Flow::Cut).rows(columns)).collect()
+}
+
+/// Puts `mark` before the first of `lines`, and indents the rest to match.
 pub(crate) fn marked(mark: &Line, lines: impl IntoIterator<Item = Line>) -> Vec<Line> {
     let place = |(at, line): (usize, Line)| match at {
         0 => line.under(mark),

@@ -7,16 +7,16 @@ use pulldown_cmark::{Alignment, CodeBlockKind, Event, HeadingLevel, Options, Par
 
 use super::line::{Flow, Line};
 use super::style::{ACCENT, DIM, PLAIN};
-use super::{Highlighter, Look, table};
+use super::{Highlighter, Viewport, table};
 
 /// Lists and quotes deeper than this are indented no further.
 const DEEPEST: usize = 8;
 
-/// A rendered text. A blank line stands before each top-level block.
+/// Rendered Markdown. A blank line precedes each top-level block.
 #[derive(Default)]
 pub(crate) struct Rendered {
     pub lines: Vec<Line>,
-    /// How many of the lines no further text could change.
+    /// How many of the lines are final, whatever text follows.
     pub stable: usize,
     /// Where the last top-level block begins: in the source, and in `lines`.
     pub last_block: (usize, usize),
@@ -31,7 +31,7 @@ struct Container {
 
 struct Renderer<'a> {
     source: &'a str,
-    look: Look,
+    viewport: Viewport,
     out: Rendered,
     line: Line,
     styles: Vec<Style>,
@@ -46,10 +46,10 @@ struct Renderer<'a> {
     depth: usize,
 }
 
-pub(crate) fn render(source: &str, look: Look) -> Rendered {
+pub(crate) fn render(source: &str, viewport: Viewport) -> Rendered {
     let (out, line, styles, containers, lists, links, code, table, depth) = Default::default();
     let mut renderer =
-        Renderer { source, look, out, line, styles, containers, lists, links, code, table, depth };
+        Renderer { source, viewport, out, line, styles, containers, lists, links, code, table, depth };
     let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     for (event, range) in Parser::new_ext(source, options).into_offset_iter() {
         renderer.event(event, range);
@@ -69,7 +69,7 @@ impl Renderer<'_> {
                 self.end(tag, range);
             }
             Event::Text(text) | Event::Html(text) if self.code.is_some() => self.code_text(&text),
-            Event::Code(text) if self.look.color => {
+            Event::Code(text) if self.viewport.color => {
                 self.line.push(self.style().fg_color(ACCENT.get_fg_color()), &text)
             }
             Event::Code(text) => self.line.push(PLAIN, &format!("`{text}`")),
@@ -115,7 +115,7 @@ impl Renderer<'_> {
             _ => self.block(at),
         }
         match tag {
-            Tag::Heading { level, .. } if self.look.color => {
+            Tag::Heading { level, .. } if self.viewport.color => {
                 self.styles.push(if level <= HeadingLevel::H2 { ACCENT.bold() } else { style.bold() })
             }
             Tag::Heading { level, .. } => self.line.push(PLAIN, &format!("{} ", "#".repeat(level as usize))),
@@ -140,7 +140,7 @@ impl Renderer<'_> {
         }
     }
 
-    /// Begins a block, which settles all before it. Nested blocks are spaced as the source spaces them.
+    /// Begins a block, which makes all earlier lines final. Nested blocks keep the spacing of the source.
     fn block(&mut self, at: usize) {
         self.end_line();
         let is_first_in_item = self.containers.last().is_some_and(|container| container.mark.is_some());
@@ -168,7 +168,7 @@ impl Renderer<'_> {
             TagEnd::Emphasis | TagEnd::Strong | TagEnd::Strikethrough => _ = self.styles.pop(),
             TagEnd::Link | TagEnd::Image => {
                 self.styles.pop();
-                // The address is shown, so that the words cannot pass for another.
+                // Always show the address, so that a link's text cannot disguise where it leads.
                 if let Some((address, start)) = self.links.pop() {
                     let text = self.source.get(start..range.end).unwrap_or_default();
                     if !text.starts_with('<') && !text.starts_with(&format!("[{address}]")) {
@@ -185,7 +185,7 @@ impl Renderer<'_> {
                 let (alignments, rows) = self.table.take().unwrap_or_default();
                 let margin: usize =
                     self.containers.iter().take(DEEPEST).map(|container| container.margin.width()).sum();
-                let lines = table::layout(&rows, &alignments, self.look.columns.saturating_sub(margin));
+                let lines = table::layout(&rows, &alignments, self.viewport.columns.saturating_sub(margin));
                 lines.into_iter().for_each(|line| self.emit(line));
             }
             TagEnd::CodeBlock | TagEnd::HtmlBlock => {
@@ -246,7 +246,7 @@ mod tests {
 
     #[track_caller]
     fn check(source: &str, columns: usize, wanted: &str) {
-        let lines = render(source, Look { columns, rows: 24, color: false }).lines;
+        let lines = render(source, Viewport { columns, rows: 24, color: false }).lines;
         assert_eq!(shown(&lines[1..], columns), wanted);
     }
 

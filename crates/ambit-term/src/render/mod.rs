@@ -24,9 +24,9 @@ pub mod style {
     pub const FAILURE: Style = AnsiColor::Red.on_default();
 }
 
-/// What the terminal can show.
+/// The terminal's size, and whether to use colour.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Look {
+pub(crate) struct Viewport {
     pub columns: usize,
     pub rows: usize,
     pub color: bool,

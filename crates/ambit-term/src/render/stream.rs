@@ -1,11 +1,11 @@
-//! Markdown that is still arriving. Lines are handed on as soon as nothing can change them.
+//! Renders Markdown that is still arriving. Each line is emitted as soon as no later text can change it.
 
-use super::Look;
+use super::Viewport;
 use super::line::Line;
 use super::markdown::render;
 
-/// A block up to this size is rendered again whenever it grows. A larger one waits until it has grown by a
-/// share of itself, which keeps the whole work linear.
+/// A block up to this size is rendered again whenever it grows. A larger one waits until it has grown by a fraction
+/// of its size, which keeps the total work linear.
 const SMALL_BYTES: usize = 16 << 10;
 
 /// The unsettled end of a text.
@@ -13,7 +13,7 @@ const SMALL_BYTES: usize = 16 << 10;
 pub(crate) struct Stream {
     /// From the start of the last top-level block.
     source: String,
-    /// How many of its lines have been handed on.
+    /// How many of its lines have been emitted.
     settled: usize,
     /// How much of it `tail` shows.
     rendered: usize,
@@ -33,21 +33,21 @@ impl Stream {
     }
 
     /// Takes the lines that have settled since the last call.
-    pub fn settle(&mut self, look: Look) -> Vec<Line> {
+    pub fn settle(&mut self, viewport: Viewport) -> Vec<Line> {
         let grown = self.source.len() - self.rendered;
         if grown == 0 || (self.rendered > SMALL_BYTES && grown < self.rendered / 32) {
             return Vec::new();
         }
-        // Half a line can look like the start of a block that it is not.
+        // Render only complete lines, because half a line can look like the start of a different block.
         let whole_lines = self.source.rfind('\n').map_or(0, |end| end + 1);
-        let mut so_far = render(&self.source[..whole_lines], look);
+        let mut so_far = render(&self.source[..whole_lines], viewport);
         so_far.lines.truncate(so_far.stable);
         let new: Vec<_> = so_far.lines.into_iter().skip(self.settled).collect();
         let (offset, lines_before) = so_far.last_block;
         self.settled = (self.settled + new.len()).saturating_sub(lines_before);
         self.source.drain(..offset);
         self.rendered = self.source.len();
-        self.tail = render(&self.source, look).lines.into_iter().skip(self.settled).collect();
+        self.tail = render(&self.source, viewport).lines.into_iter().skip(self.settled).collect();
         new
     }
 
@@ -56,9 +56,9 @@ impl Stream {
         &self.tail
     }
 
-    /// All that has not been handed on.
-    pub fn finish(self, look: Look) -> Vec<Line> {
-        render(&self.source, look).lines.into_iter().skip(self.settled).collect()
+    /// The lines that have not been emitted yet.
+    pub fn finish(self, viewport: Viewport) -> Vec<Line> {
+        render(&self.source, viewport).lines.into_iter().skip(self.settled).collect()
     }
 }
 
@@ -69,7 +69,7 @@ mod tests {
     use super::*;
     use crate::render::line::tests::seeded;
 
-    const LOOK: Look = Look { columns: 40, rows: 24, color: true };
+    const LOOK: Viewport = Viewport { columns: 40, rows: 24, color: true };
 
     #[test]
     fn code_settles_line_by_line_and_a_paragraph_when_the_next_block_begins() {

@@ -1,4 +1,4 @@
-//! How each kind of activity is worded.
+//! Renders each kind of activity.
 
 use ambit_protocol::{Todo, one_line};
 use anstyle::Style;
@@ -43,7 +43,7 @@ pub(super) fn call(tool: &str, arguments: &str, name: impl Fn(&str) -> String) -
     Line::new(BOLD, verb).and(PLAIN, &format!(" {}", one_line(&object, ARGUMENT_CHARS)))
 }
 
-/// The first step that is not done is taken to be the one in hand.
+/// Renders a plan. The first unfinished step is shown as the current one.
 pub(super) fn plan(items: &[Todo]) -> Vec<Line> {
     let current = items.iter().position(|item| !item.completed);
     let step = |(at, item): (usize, &Todo)| {

@@ -29,7 +29,7 @@ impl Transcript {
             }
             _ => {}
         }
-        // The items of a reply follow its record at once, so any other record is past them.
+        // A reply's item events directly follow its record, so after any other record they are over.
         if !matches!(record, Record::Reply { .. }) {
             self.streamed = Streamed::default();
         }
@@ -51,14 +51,14 @@ impl Transcript {
             Event::ItemCompleted { item: ActivityItem { activity: Activity::TodoList { .. }, .. } } => {}
             Event::ItemStarted { item } => self.started(item),
             Event::ItemUpdated { item } | Event::ItemCompleted { item } => self.item(item),
-            // Whoever started the turn says how it ended.
+            // The code that started the turn reports how it ended.
             Event::TurnCompleted { .. } | Event::TurnFailed { .. } => {
                 self.end_reasoning();
                 self.end_message();
                 (self.running, self.output, self.is_stopping) = Default::default();
             }
             Event::Error { message } => {
-                // The reply is taken back, as far as it is not in the scrollback yet.
+                // Discard the part of the failed reply that is not in the scrollback yet.
                 (self.message, self.reasoning, self.has_bullet, self.streamed) = Default::default();
                 self.note(WARNING, "!", &message);
             }

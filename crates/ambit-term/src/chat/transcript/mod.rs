@@ -11,7 +11,7 @@ use anstyle::Style;
 
 use super::link::Update;
 use crate::count;
-use crate::render::Look;
+use crate::render::Viewport;
 use crate::render::diff::Edit;
 use crate::render::line::{Flow, Line, marked};
 use crate::render::stream::Stream;
@@ -29,12 +29,12 @@ const LIVE_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub(crate) struct Transcript {
-    pub look: Look,
+    pub viewport: Viewport,
     /// Whether Ctrl+O can open a fold.
     unfolds: bool,
     folder: String,
     settled: Vec<Line>,
-    /// The whole of each block that was folded, oldest first.
+    /// The full text of each folded block, oldest first.
     folds: Vec<Vec<Line>>,
     /// Short blocks follow each other without a gap.
     was_short: bool,
@@ -47,15 +47,15 @@ pub(crate) struct Transcript {
     edits: Vec<Edit>,
     running: Vec<Line>,
     output: String,
-    /// Commands that have been seen to outlive their calls.
+    /// Commands that were still running when their call returned.
     outliving: HashSet<String>,
-    /// The person has interrupted this turn.
+    /// Whether the user has interrupted this turn.
     pub is_stopping: bool,
-    /// What the open question is about. Its refusal needs no second telling.
+    /// The permissions in the open question. Their denials are not shown again.
     asked: Vec<Permission>,
 }
 
-/// Which parts of the latest reply came piece by piece.
+/// Which parts of the latest reply were streamed.
 #[derive(Default)]
 struct Streamed {
     text: bool,
@@ -63,8 +63,8 @@ struct Streamed {
 }
 
 impl Transcript {
-    pub fn new(look: Look, unfolds: bool) -> Self {
-        Self { look, unfolds, ..Self::default() }
+    pub fn new(viewport: Viewport, unfolds: bool) -> Self {
+        Self { viewport, unfolds, ..Self::default() }
     }
 
     pub fn update(&mut self, update: Update) {
@@ -87,7 +87,7 @@ impl Transcript {
                 self.output
                     .drain(..self.output.floor_char_boundary(self.output.len().saturating_sub(LIVE_BYTES)));
             }
-            Update::Taken(text) => self.said(&text),
+            Update::Taken(text) => self.user_message(&text),
             Update::Show(lines) => self.show(lines),
             Update::Note(style, mark, text) => self.note(style, mark, &text),
             Update::Status(status) => self.folder = status.folder,
@@ -100,7 +100,7 @@ impl Transcript {
     }
 
     pub fn answered(&mut self, answer: &Answer) {
-        // What is refused in spite of a yes is news.
+        // After a yes, a denial is unexpected, so it must be shown.
         self.asked.retain(|_| !answer.is_yes());
     }
 
@@ -109,12 +109,12 @@ impl Transcript {
         self.add(lines, false);
     }
 
-    /// Adds a block of ambit's own words.
+    /// Adds a block of ambit's own text.
     pub fn show(&mut self, lines: Vec<Line>) {
         self.block(marked(&Line::spaces(2), lines));
     }
 
-    /// Adds a remark behind a mark.
+    /// Adds a note after a leading mark.
     pub fn note(&mut self, style: Style, mark: &str, text: &str) {
         self.add(marked(&Line::new(style, &format!("{mark} ")), Line::each(style, text)), true);
     }
@@ -128,15 +128,16 @@ impl Transcript {
         self.settled.extend(lines);
     }
 
-    fn said(&mut self, text: &str) {
+    fn user_message(&mut self, text: &str) {
         let lines = marked(&Line::new(ACCENT.bold(), "› "), Line::each(BOLD, text));
         let shown = self.fold(&[], lines, MESSAGE_ROWS, false);
         self.block(shown);
     }
 
-    /// The first rows of `lines`, or else the last. The whole is kept, with its `heading`, for Ctrl+O.
+    /// The first rows of `lines`, or the last if `from_end` is set. The full text is kept, with its `heading`, for
+    /// Ctrl+O.
     fn fold(&mut self, heading: &[Line], lines: Vec<Line>, rows: usize, from_end: bool) -> Vec<Line> {
-        let wrap = |line: &Line| line.rows(self.look.columns);
+        let wrap = |line: &Line| line.rows(self.viewport.columns);
         let height: usize = lines.iter().take(rows + 2).map(|line| wrap(line).len()).sum();
         if height <= rows + 1 {
             return lines;
@@ -161,18 +162,18 @@ impl Transcript {
     /// Prints the latest folded block in full, and the one before it the next time.
     pub fn unfold(&mut self) -> bool {
         let Some(lines) = self.folds.pop() else { return false };
-        // A message that is arriving goes on below.
+        // Bypass `add`, which would end a message that is still streaming.
         self.settled.extend([Line::default()].into_iter().chain(lines));
         self.was_short = false;
         true
     }
 
-    fn inner(&self) -> Look {
-        Look { columns: self.look.columns.saturating_sub(2), ..self.look }
+    fn inner(&self) -> Viewport {
+        Viewport { columns: self.viewport.columns.saturating_sub(2), ..self.viewport }
     }
 
     /// Lines of a message, behind its bullet or its margin.
-    fn spoken(lines: Vec<Line>, has_bullet: &mut bool) -> Vec<Line> {
+    fn message_lines(lines: Vec<Line>, has_bullet: &mut bool) -> Vec<Line> {
         let place = |line: Line| match line.is_empty() {
             true => line,
             false if std::mem::replace(has_bullet, true) => line.indented(2),
@@ -183,7 +184,7 @@ impl Transcript {
 
     fn settle_message(&mut self, lines: Vec<Line>) {
         self.was_short &= lines.is_empty();
-        self.settled.extend(Self::spoken(lines, &mut self.has_bullet));
+        self.settled.extend(Self::message_lines(lines, &mut self.has_bullet));
     }
 
     fn end_message(&mut self) {
@@ -193,7 +194,7 @@ impl Transcript {
         }
     }
 
-    fn thought<'a>(lines: impl Iterator<Item = &'a Line>) -> Vec<Line> {
+    fn reasoning_lines<'a>(lines: impl Iterator<Item = &'a Line>) -> Vec<Line> {
         let faint = |style: Style| style.fg_color(None).dimmed().italic();
         marked(
             &Line::new(DIM, "• "),
@@ -204,7 +205,7 @@ impl Transcript {
     fn end_reasoning(&mut self) {
         let Some((stream, mut lines)) = self.reasoning.take() else { return };
         lines.extend(stream.finish(self.inner()));
-        let shown = self.fold(&[], Self::thought(lines.iter()), REASONING_ROWS, false);
+        let shown = self.fold(&[], Self::reasoning_lines(lines.iter()), REASONING_ROWS, false);
         if !shown.is_empty() {
             self.block(shown);
         }
@@ -212,11 +213,11 @@ impl Transcript {
 
     /// Takes the lines that are ready for the scrollback.
     pub fn settle(&mut self) -> Vec<Line> {
-        let look = self.inner();
+        let viewport = self.inner();
         if let Some((stream, lines)) = &mut self.reasoning {
-            lines.extend(stream.settle(look));
+            lines.extend(stream.settle(viewport));
         }
-        let lines = self.message.as_mut().map(|stream| stream.settle(look));
+        let lines = self.message.as_mut().map(|stream| stream.settle(viewport));
         self.settle_message(lines.unwrap_or_default());
         std::mem::take(&mut self.settled)
     }
@@ -225,20 +226,22 @@ impl Transcript {
     pub fn live(&self, room: usize) -> Vec<Line> {
         let last = |lines: &[Line], most: usize| {
             let lines = &lines[lines.len().saturating_sub(most)..];
-            let mut rows: Vec<_> = lines.iter().flat_map(|line| line.rows(self.look.columns)).collect();
+            let mut rows: Vec<_> = lines.iter().flat_map(|line| line.rows(self.viewport.columns)).collect();
             rows.split_off(rows.len().saturating_sub(most))
         };
         let mut lines = vec![Line::default()];
         if let Some(stream) = &self.message {
             let tail = &stream.tail()[stream.tail().len().saturating_sub(room + 1)..];
-            lines = Self::spoken(tail.to_vec(), &mut self.has_bullet.clone());
+            lines = Self::message_lines(tail.to_vec(), &mut self.has_bullet.clone());
         } else if let Some((stream, settled)) = &self.reasoning {
             let recent = &settled[settled.len().saturating_sub(2 * REASONING_ROWS)..];
-            lines.extend(last(&Self::thought(recent.iter().chain(stream.tail())), REASONING_ROWS));
+            lines.extend(last(&Self::reasoning_lines(recent.iter().chain(stream.tail())), REASONING_ROWS));
         } else if self.running.is_empty() && self.output.trim().is_empty() {
             return Vec::new();
         } else {
-            lines.extend(self.running.iter().flat_map(|line| line.rows(self.look.columns)).take(SCRIPT_ROWS));
+            lines.extend(
+                self.running.iter().flat_map(|line| line.rows(self.viewport.columns)).take(SCRIPT_ROWS),
+            );
             let output = activity::output(&self.output).into_iter().map(|line| line.flow(Flow::Cut));
             lines.extend(last(&output.collect::<Vec<_>>(), OUTPUT_ROWS));
         }

@@ -12,7 +12,9 @@ impl Transcript {
     pub(super) fn recap(&mut self, record: &Record) {
         self.recorded(record);
         match record {
-            Record::Message { entry } if entry.origin == Origin::User => self.said(&entry.item.text()),
+            Record::Message { entry } if entry.origin == Origin::User => {
+                self.user_message(&entry.item.text())
+            }
             Record::Reply { entries, .. } => {
                 for entry in entries.iter().filter(|entry| matches!(entry.item.body, Body::Message { .. })) {
                     self.again(Activity::AgentMessage { text: entry.item.text().into() });
@@ -28,13 +30,14 @@ impl Transcript {
         }
     }
 
-    /// An earlier item has no id, so none is kept to pass over its later updates.
+    /// Shows an earlier activity. It has no id, so forget the empty one, or later items would be skipped as updates
+    /// to it.
     fn again(&mut self, activity: Activity) {
         self.event(Event::ItemUpdated { item: ActivityItem { id: String::new(), activity } });
         self.outliving.remove("");
     }
 
-    /// What a call did, as far as its record tells.
+    /// What a call did, reconstructed from its record.
     fn outcome(&self, entry: &Entry, facts: &[Fact]) -> Option<Activity> {
         let (call, text) = (self.call_of(entry)?, entry.item.text());
         let told = facts.iter().find_map(|fact| match fact {

@@ -4,10 +4,10 @@ use ambit_protocol::{Answer, Question};
 use proptest::prelude::*;
 
 use super::*;
-use crate::render::Look;
+use crate::render::Viewport;
 use crate::render::line::tests::{awkward, seeded};
 
-const LOOK: Look = Look { columns: 40, rows: 12, color: false };
+const LOOK: Viewport = Viewport { columns: 40, rows: 12, color: false };
 
 #[derive(Default)]
 struct Recorder(RefCell<Vec<Request>>);
@@ -103,7 +103,7 @@ proptest! {
     #[test]
     fn every_row_fits_any_window(text in awkward(), columns in 4..60usize, rows in 1..20usize, kind in 0..6) {
         let (backend, now) = (Recorder::default(), Instant::now());
-        let mut transcript = Transcript::new(Look { columns, rows, color: true }, true);
+        let mut transcript = Transcript::new(Viewport { columns, rows, color: true }, true);
         let mut view = View::new(&mut transcript, &backend);
         view.key(Key::Paste(text.clone()));
         view.update(Update::Busy(text.clone()), now);

@@ -1,0 +1,76 @@
+//! The state that the router and the sessions' tasks share.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use ambit_agent::{Control, Controls, Task};
+use ambit_log::OrLog;
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::question;
+use crate::rpc::Peer;
+
+/// The connection and the open sessions.
+pub(crate) struct Shared {
+    pub peer: Peer,
+    pub takes_notices: Cell<bool>,
+    pub sessions: RefCell<HashMap<String, Open>>,
+}
+
+/// An open session. When this is dropped, its task finishes the queued jobs and ends.
+pub(crate) struct Open {
+    pub jobs: UnboundedSender<Job>,
+    pub turn: Option<Turn>,
+}
+
+/// A prompt that has no response yet.
+pub(crate) struct Turn {
+    pub request: Value,
+    pub controls: UnboundedSender<Control>,
+    pub cancelled: bool,
+    /// The id of the open permission request, and whether it offers a rule.
+    pub question: Option<(u64, bool)>,
+}
+
+pub(crate) enum Job {
+    Prompt(Value, Task, Controls),
+    /// The request to answer, and whether to show the history first.
+    Load(Value, bool),
+    Close(Value),
+}
+
+impl Shared {
+    pub fn ask(&self, session: &str, mut request: Value, offers_rule: bool) {
+        if let Some(turn) = self.sessions.borrow_mut().get_mut(session).and_then(|open| open.turn.as_mut()) {
+            request["sessionId"] = session.into();
+            turn.question = Some((self.peer.request("session/request_permission", request), offers_rule));
+        }
+    }
+
+    pub fn is_asking(&self, session: &str) -> bool {
+        self.sessions
+            .borrow()
+            .get(session)
+            .is_some_and(|open| open.turn.iter().any(|turn| turn.question.is_some()))
+    }
+
+    pub fn answered(&self, id: &Value, result: &Value) {
+        for turn in self.sessions.borrow_mut().values_mut().filter_map(|open| open.turn.as_mut()) {
+            if let Some((_, offers_rule)) = turn.question.take_if(|(asked, _)| id == asked) {
+                for control in question::controls(result, offers_rule) {
+                    turn.controls.send(control).or_log("pass an answer to a turn");
+                }
+            }
+        }
+    }
+}
+
+impl Open {
+    pub fn cancel(&mut self) {
+        if let Some(turn) = &mut self.turn {
+            turn.cancelled = true;
+            turn.controls.send(Control::Interrupt).or_log("interrupt a turn");
+        }
+    }
+}
