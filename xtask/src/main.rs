@@ -36,7 +36,11 @@ const TASKS: &[Task] = &[
         live::main,
     ),
     ("macos", "type-check and lint the program for macOS", macos::main),
-    ("layers", "hold the crates to the table in docs/architecture.md", layers::main),
+    (
+        "layers",
+        "check the crates' layers, imports and trusted core against docs/architecture.md",
+        layers::main,
+    ),
     ("lint", "check licences, bans, sources, workflows, scripts and manifests", lint::main),
     ("package", "package the public crates, and build each from its package", lint::package),
     ("dist", "[--binary PATH]: the archive, the .deb and their checksums", dist::main),

@@ -1,4 +1,7 @@
-//! `cargo xtask layers`: holds the crates to the table in docs/architecture.md.
+//! `cargo xtask layers`: holds the crates to the tables in docs/architecture.md.
+
+mod cycles;
+mod trusted;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -34,8 +37,15 @@ struct Crate {
     sources: Vec<(PathBuf, String)>,
 }
 
+impl Crate {
+    /// The sources, without the files that hold only tests.
+    fn code(&self) -> impl Iterator<Item = &(PathBuf, String)> {
+        self.sources.iter().filter(|(path, _)| path.iter().all(|name| name != "tests" && name != "tests.rs"))
+    }
+}
+
 pub fn main(_: &[String]) -> Result<()> {
-    let rows = table(&fs::read_to_string(root().join("docs/architecture.md"))?);
+    let page = fs::read_to_string(root().join("docs/architecture.md"))?;
     let mut crates = Vec::new();
     for package in metadata(&["--no-deps"])?["packages"].as_array().into_iter().flatten() {
         let manifest = Path::new(package["manifest_path"].as_str().context("a package has no manifest")?);
@@ -51,7 +61,14 @@ pub fn main(_: &[String]) -> Result<()> {
             sources: sources(&manifest.with_file_name("src"))?,
         });
     }
-    let faults = faults(&rows, &crates)?;
+    let core = trusted::members(&page);
+    println!("{}", trusted::sizes(&core, &crates));
+    let mut faults = faults(&table(&page), &crates)?;
+    faults.extend(trusted::faults(&core, &crates));
+    for found in &crates {
+        faults.extend(missing_forbid(found)?);
+        faults.extend(cycles::faults(found)?);
+    }
     ensure!(faults.is_empty(), "the crates do not match docs/architecture.md:\n  {}", faults.join("\n  "));
     println!("{} crates match docs/architecture.md", crates.len());
     Ok(())
@@ -59,19 +76,27 @@ pub fn main(_: &[String]) -> Result<()> {
 
 /// The crates of the table, in reading order.
 fn table(page: &str) -> Vec<Row> {
-    let lines = page
-        .lines()
-        .skip_while(|line| !line.starts_with("| crate |"))
-        .take_while(|line| line.starts_with('|'));
-    let cells = lines.filter_map(|line| line[1..].split_once('|'));
-    let rows = cells.flat_map(|(names, job)| {
-        names.split('`').skip(1).step_by(2).map(move |name| Row {
+    let mut rows = Vec::new();
+    for cells in table_rows(page, "| crate |") {
+        let [names, job, ..] = cells[..] else { continue };
+        rows.extend(quoted(names).map(|name| Row {
             name: name.into(),
             is_pure: names.contains("(pure)"),
             may_be_unsafe: job.contains("`unsafe`"),
-        })
-    });
-    rows.collect()
+        }));
+    }
+    rows
+}
+
+/// The cells of each row in the Markdown table that starts with `header`.
+fn table_rows<'a>(page: &'a str, header: &'a str) -> impl Iterator<Item = Vec<&'a str>> {
+    let lines = page.lines().skip_while(move |line| !line.starts_with(header));
+    lines.take_while(|line| line.starts_with('|')).map(|line| line.trim_matches('|').split('|').collect())
+}
+
+/// The words in backquotes.
+fn quoted(cell: &str) -> impl Iterator<Item = &str> {
+    cell.split('`').skip(1).step_by(2)
 }
 
 fn sources(folder: &Path) -> Result<Vec<(PathBuf, String)>> {
@@ -108,10 +133,8 @@ fn faults(rows: &[Row], crates: &[Crate]) -> Result<Vec<String>> {
             faults.push(format!("{name} depends on {dependency}, {problem}"));
         }
         for (path, text) in sources {
-            let path = path.display();
-            let tokens: TokenStream = text.parse().map_err(|error| anyhow!("{path}: {error}"))?;
-            let words = words(tokens);
-            if !row.may_be_unsafe && words.iter().any(|word| word == "unsafe" || word == "unsafe_code") {
+            let (words, path) = (words(tokenize(path, text)?), path.display());
+            if !row.may_be_unsafe && has_unsafe(&words) {
                 faults.push(format!("{path} has `unsafe`, which belongs in the enforcement crates"));
             }
             if row.is_pure {
@@ -123,28 +146,67 @@ fn faults(rows: &[Row], crates: &[Crate]) -> Result<Vec<String>> {
     Ok(faults)
 }
 
+/// Whether this code has `unsafe`, or names its lint for any purpose but to forbid it.
+fn has_unsafe(words: &[String]) -> bool {
+    let count = |wanted: &str| words.iter().filter(|word| *word == wanted).count();
+    count("unsafe") > 0 || count("unsafe_code") > usize::from(forbids_unsafe(words))
+}
+
+fn forbids_unsafe(words: &[String]) -> bool {
+    words.windows(6).any(|window| window == ["#", "!", "Bracket", "forbid", "Parenthesis", "unsafe_code"])
+}
+
+/// Each root of a crate that has no `unsafe` and does not forbid it. The workspace only denies `unsafe`, which any
+/// module could lift.
+fn missing_forbid(found: &Crate) -> Result<Vec<String>> {
+    let mut faults = Vec::new();
+    for (path, text) in &found.sources {
+        let words = words(tokenize(path, text)?);
+        if words.iter().any(|word| word == "unsafe") {
+            return Ok(Vec::new());
+        }
+        if (path.ends_with("src/lib.rs") || path.ends_with("src/main.rs")) && !forbids_unsafe(&words) {
+            faults.push(format!("{} lacks `#![forbid(unsafe_code)]`", path.display()));
+        }
+    }
+    Ok(faults)
+}
+
 fn lists(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
+}
+
+fn tokenize(path: &Path, text: &str) -> Result<TokenStream> {
+    text.parse().map_err(|error| anyhow!("{}: {error}", path.display()))
+}
+
+/// These tokens, without the items that are marked `#[cfg(test)]`. It does not look into groups.
+fn without_tests(tokens: TokenStream) -> Vec<TokenTree> {
+    let (mut kept, mut is_test) = (Vec::new(), false);
+    for token in tokens {
+        match &token {
+            TokenTree::Group(group) if group.to_string().replace(' ', "") == "[cfg(test)]" => is_test = true,
+            TokenTree::Group(_) if is_test => is_test = false,
+            TokenTree::Punct(sign) if is_test => is_test = sign.as_char() != ';',
+            _ if is_test => {}
+            _ => kept.push(token),
+        }
+    }
+    kept
 }
 
 /// The names and signs of some code, without its comments, literals and test modules. A group's opening
 /// bracket counts as one.
 fn words(tokens: TokenStream) -> Vec<String> {
-    let (mut found, mut is_test) = (Vec::new(), false);
-    for token in tokens {
+    let mut found = Vec::new();
+    for token in without_tests(tokens) {
         match token {
-            TokenTree::Group(group) if group.to_string().replace(' ', "") == "[cfg(test)]" => is_test = true,
-            TokenTree::Group(_) if is_test => is_test = false,
             TokenTree::Group(group) => {
                 found.push(format!("{:?}", group.delimiter()));
                 found.extend(words(group.stream()));
             }
             TokenTree::Literal(_) => {}
-            word => {
-                let word = word.to_string();
-                is_test &= word != ";";
-                found.push(word);
-            }
+            word => found.push(word.to_string()),
         }
     }
     found
@@ -208,5 +270,21 @@ mod tests {
         assert_eq!(check("left", "serde", harmless), "");
         assert_eq!(check("wall", "serde", "fn f() { unsafe {} }"), "");
         assert!(check("top", "serde", "#![allow(unsafe_code)]").contains("a.rs has `unsafe`"));
+        assert_eq!(check("top", "serde", "#![forbid(unsafe_code)]"), "");
+    }
+
+    #[test]
+    fn a_crate_with_no_unsafe_must_forbid_it() {
+        let check = |root: &str, module: &str| {
+            let sources = vec![("src/lib.rs".into(), root.into()), ("src/a.rs".into(), module.into())];
+            missing_forbid(&Crate { name: "c".into(), dependencies: Vec::new(), sources }).unwrap().join("; ")
+        };
+        for root in
+            ["", "#![deny(unsafe_code)]", "// #![forbid(unsafe_code)]", "#[forbid(unsafe_code)] mod a;"]
+        {
+            assert_eq!(check(root, ""), "src/lib.rs lacks `#![forbid(unsafe_code)]`");
+        }
+        assert_eq!(check("#![forbid(unsafe_code)]", ""), "");
+        assert_eq!(check("", "fn f() { unsafe {} }"), "");
     }
 }
