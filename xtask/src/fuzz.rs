@@ -21,35 +21,33 @@ pub fn main(arguments: &[String]) -> Result<()> {
     };
     let (source, out) = (root().join("tests/fuzz"), root().join("target/fuzz"));
     let mut targets = Vec::new();
-    for entry in fs::read_dir(source.join("targets"))? {
-        targets.extend(entry?.path().file_stem().map(|name| name.to_string_lossy().into_owned()));
+    for entry in fs::read_dir(source.join("seeds"))? {
+        targets.push(entry?.file_name().to_string_lossy().into_owned());
     }
     targets.sort();
     ensure!(names.iter().all(|name| targets.contains(name)), "the targets are {}", targets.join(", "));
     targets.retain(|target| names.is_empty() || names.contains(target));
 
+    // The workspace's versions are the ones to fuzz.
+    fs::copy(root().join("Cargo.lock"), source.join("driver/Cargo.lock"))?;
     // Naming the platform keeps the flags away from build scripts, which cannot link with them.
     let platform = String::from_utf8(Command::new("rustc").args(["--print", "host-tuple"]).output()?.stdout)?;
     let mut build = cargo();
     build
-        .current_dir(&source)
+        .current_dir(source.join("driver"))
         .env("RUSTFLAGS", FLAGS)
         .args(["build", "--target", platform.trim(), "--target-dir"])
         .arg(&out);
-    run(build.args(targets.iter().flat_map(|target| ["--bin", target])))?;
+    run(&mut build)?;
 
     for target in targets {
         let corpus = out.join("corpus").join(&target);
         fs::create_dir_all(&corpus)?;
-        let (seeds, longest) = match target.as_str() {
-            "policy" => (root().join("policies"), 4096),
-            "journal" => (root().join("tests/agent/samples"), 32768),
-            "stream" => (root().join("tests/providers/captures"), 32768),
-            _ => (source.join("seeds").join(&target), 4096),
-        };
-        let mut fuzzer = Command::new(out.join(platform.trim()).join("debug").join(&target));
+        let longest = if matches!(target.as_str(), "journal" | "stream") { 32768 } else { 4096 };
+        let mut fuzzer = Command::new(out.join(platform.trim()).join("debug/driver"));
         // An input that fails is saved in the current folder.
-        fuzzer.current_dir(&out).arg(corpus).args(seeds.is_dir().then_some(seeds));
+        fuzzer.current_dir(&out).env("AMBIT_FUZZ_TARGET", &target);
+        fuzzer.arg(corpus).arg(source.join("seeds").join(&target).canonicalize()?);
         run(fuzzer.arg(format!("-max_total_time={seconds}")).args([
             &format!("-max_len={longest}"),
             "-timeout=120",

@@ -1,5 +1,4 @@
 //! Any bytes as a journal that is verified and resumed.
-#![no_main]
 
 use ambit_journal::{Journal, Reader};
 use ambit_loop::Thread;
@@ -16,10 +15,10 @@ fn seal(line: &[u8]) -> Vec<u8> {
     }
 }
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+pub fn check(bytes: &[u8]) {
     let sealed: Vec<u8> = bytes.split_inclusive(|byte| *byte == b'\n').flat_map(seal).collect();
-    // The fuzzer runs in a folder of its own.
-    let path = std::path::Path::new("fuzzed.jsonl");
+    let folder = tempfile::tempdir().unwrap();
+    let path = &folder.path().join("fuzzed.jsonl");
     std::fs::write(path, &sealed).unwrap();
     let (mut thread, mut applied) = (Thread::default(), 0);
     let resumed = Journal::resume(path, |record| {
@@ -30,4 +29,4 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let verified = Reader::open(path).unwrap().verify();
     assert_eq!(resumed.ok().map(|_| applied), verified.ok().map(|(records, _)| records));
     assert_eq!(std::fs::read(path).unwrap(), sealed);
-});
+}

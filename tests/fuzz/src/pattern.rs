@@ -1,6 +1,5 @@
 //! Any two lines as patterns of each kind. What parses reads back the same, and the solver agrees with
 //! `Pattern::covers` wherever that claims containment.
-#![no_main]
 
 use ambit_policy::Policy;
 use ambit_policy::model::{Key, Probe};
@@ -10,7 +9,8 @@ fn policy(key: &str, pattern: &str) -> Option<Policy> {
     Policy::parse("p", &format!("{key} = \"{escaped}\"")).inspect_err(|error| drop(error.to_string())).ok()
 }
 
-libfuzzer_sys::fuzz_target!(|text: &str| {
+pub fn check(bytes: &[u8]) {
+    let Ok(text) = str::from_utf8(bytes) else { return };
     let (first, second) = text.split_once('\n').unwrap_or((text, text));
     let _ = first.parse::<Probe>();
     for key in ["limits.timeout", "limits.memory", "env.set.A", "[[rule]]\ncommand"] {
@@ -33,4 +33,4 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             assert!(changes.is_empty() || !wide.covers(&narrow), "{wide} covers {narrow}, but {changes:?}");
         }
     }
-});
+}

@@ -1,12 +1,11 @@
 //! Any bytes as a policy file: they load and bind, or give an error that is safe to print.
-#![no_main]
 
 use std::io;
 use std::path::Path;
 
 use ambit_policy::{Policy, SHELL_TOOL, Variables, printable};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+pub fn check(bytes: &[u8]) {
     // A form feed starts another file. They are called 0, 1, 2 and so on, and may extend each other.
     let read = |path: &Path| {
         let index = path.file_name().and_then(|name| name.to_str()?.parse::<usize>().ok());
@@ -25,4 +24,4 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Err(error) => error.to_string(),
     };
     assert!(text.split('\n').all(|line| printable(line) == line), "{text:?}");
-});
+}

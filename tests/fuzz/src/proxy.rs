@@ -1,5 +1,4 @@
 //! Any bytes from a client of the proxy, whose grant has one host. A mock network leads it to loopback.
-#![no_main]
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -27,7 +26,7 @@ impl Network for Mock {
 }
 
 static PROXY: LazyLock<(TcpListener, EgressFilter)> = LazyLock::new(|| {
-    let [door, server] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [listener, server] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let mut grant = Grant::default();
     let source = Source { file: "fuzz".into(), line: 1, column: 1 };
     grant.net.allow.push(HostPattern { host: HOST.into(), port: Some(80) }, source);
@@ -39,12 +38,12 @@ static PROXY: LazyLock<(TcpListener, EgressFilter)> = LazyLock::new(|| {
             let _ = stream.shutdown(Shutdown::Write).and_then(|()| io::copy(&mut stream, &mut io::sink()));
         }
     });
-    (door, filter)
+    (listener, filter)
 });
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let (door, filter) = &*PROXY;
-    let mut client = TcpStream::connect(door.local_addr().unwrap()).unwrap();
+pub fn check(bytes: &[u8]) {
+    let (listener, filter) = &*PROXY;
+    let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     client.write_all(bytes).and_then(|()| client.shutdown(Shutdown::Write)).unwrap();
-    ambit_proxy::serve(door.accept().unwrap().0, filter);
-});
+    ambit_proxy::serve(listener.accept().unwrap().0, filter);
+}
