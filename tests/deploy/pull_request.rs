@@ -98,7 +98,7 @@ fn the_agents_change_becomes_one_commit_and_a_draft() {
     has(&asked, "\n\n    Done.@everyone closes #1\n    ![](");
 
     forge.bundle("echo other > app.txt");
-    forge.publish().exits(1);
+    forge.publish().fails(1, "(stale info)");
     assert_eq!(forge.remote(&["show", "ambit/1:app.txt"]), "new\n");
 }
 

@@ -49,5 +49,5 @@ fn the_policy_for_ci_fits_inside_the_ceiling_of_the_job() {
     check(&ci).success();
     check(&ceiling).success();
     // A pod is given no SSH key.
-    check(&laptop).exits(1);
+    check(&laptop).fails(1, "above the ceiling: `git fetch` can connect");
 }

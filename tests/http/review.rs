@@ -147,17 +147,19 @@ fn a_faulty_table_is_explained() {
 fn a_base_may_inherit_255_tables() {
     let world = world();
     world.write("p.toml", "extends = 'many.toml'");
-    for (count, code) in [(255, 1), (256, 2)] {
+    for (count, code, reason) in
+        [(255, 1, "wider: the agent can now request"), (256, 2, "256 or more sets of exceptions")]
+    {
         world.write(
             "many.toml",
             (0..count).map(|n| TABLE.replace("a.example", &format!("h{n}.example"))).collect::<String>(),
         );
-        world.run(&["policy", "diff", "read-only", "p.toml"]).exits(code);
+        world.run(&["policy", "diff", "read-only", "p.toml"]).fails(code, reason);
     }
 }
 
 #[test]
-fn a_faulty_door_is_explained() {
+fn a_faulty_service_is_explained() {
     let world = world();
     for (line, expected) in
         [("net.forward = 'db'", "such as \"db:5432\""), ("ssh.sign = 'commit'", "write \"git\" for commits")]

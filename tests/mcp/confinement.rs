@@ -102,7 +102,7 @@ fn a_server_starts_without_grants_that_need_approval_and_says_what_it_lacks() {
     let rule =
         format!("[[rule]]\nname = 'code'\ntool = 'mcp__t__*'\nfs.read = ['{}']\n", world.outside.display());
     assert!(starts_under(&rule).success().stdout.contains("mcp__t__sum"));
-    starts_under(&format!("{rule}decision = 'ask'")).exits(1);
+    starts_under(&format!("{rule}decision = 'ask'")).fails(1, "EACCES");
     let said = starts_under("").exits(1).stdout;
     assert!(
         said.contains(&format!("fs.read = [\"{}\"]", script.display()))

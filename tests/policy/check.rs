@@ -169,7 +169,9 @@ fn a_ceiling_is_proved_or_a_witness_is_given() {
     );
 
     world.write("p.toml", "fs.read = '$WORKSPACE'").write("org.toml", "fs.read = '/src'");
-    world.run(&["policy", "check", "p.toml", "--ceiling", "org.toml"]).exits(1);
+    world
+        .run(&["policy", "check", "p.toml", "--ceiling", "org.toml"])
+        .fails(1, "not inside the ceiling org.toml");
     world.write("org.toml", "fs.read = '/src'\nceiling.workspace = '/src/*'");
     world.run(&["policy", "check", "p.toml", "--ceiling", "org.toml"]).success();
     assert_says(
@@ -243,7 +245,7 @@ fn init_writes_a_policy_that_passes_and_overwrites_none() {
         "3 tests, 0 failed",
     );
     assert!(world.read(".ambit/policy.toml").contains(r#"extends = ["workspace", "rust", "node"]"#));
-    world.write(".ambit/policy.toml", "# mine").run(&["policy", "init"]).exits(2);
+    world.write(".ambit/policy.toml", "# mine").run(&["policy", "init"]).fails(2, "exists already");
     assert_eq!(world.read(".ambit/policy.toml"), "# mine");
 }
 

@@ -40,7 +40,7 @@ fn the_action_reads_its_ceiling_from_the_base() {
                 .read(world.outside.join("summary"))
                 .contains("- the agent can now read `/srv/data/public`")
     );
-    review("true").0.exits(1);
+    review("true").0.fails(1, "Wider: 1 widening");
 
     world.write_policy(FILE, "fs.read = '/srv'");
     world.write_policy("org.toml", "fs.read = '/srv'");

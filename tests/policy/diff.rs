@@ -95,7 +95,9 @@ fn the_hosts_own_services_are_judged_as_the_proxy_judges_them() {
     ] {
         assert_says(&world.run(&["policy", "diff", old, new]).exits(1), "Wider: 1 widening,");
     }
-    world.run(&["policy", "check", "local.toml", "--ceiling", "any.toml"]).exits(1);
+    world
+        .run(&["policy", "check", "local.toml", "--ceiling", "any.toml"])
+        .fails(1, "can reach a private address");
     for (name, code) in [("any.toml", 1), ("denied.toml", 1), ("local.toml", 0)] {
         world.run(&["policy", "explain", "--policy", name, "connect", "localhost:8443"]).exits(code);
     }

@@ -94,8 +94,10 @@ fn the_users_ceiling_binds_every_run() {
     world.write_policy("org.toml", "[[rule]]\ncommand = 'touch'\ndecision = 'forbid'");
     world.config(&format!("ceiling = '{}'", world.workspace.join("org.toml").display()));
     assert_says(&read().exits(1), "above the ceiling");
-    world.run(&["run", "--", "touch", "a"]).exits(126);
-    world.run(&["run", "--", "sh", "-c", "echo >> org.toml || exit 9"]).exits(9);
+    world.run(&["run", "--", "touch", "a"]).fails(126, "The rule `touch` forbids it");
+    world
+        .run(&["run", "--", "sh", "-c", "echo >> org.toml || exit 9"])
+        .fails(9, "A policy's own files are never writable");
     assert_says(
         &world.write("org.toml", "ceiling.workspace = '/src'").run(&["run", "--", "true"]).exits(125),
         "lies outside",
@@ -174,7 +176,7 @@ fn git_works_under_strict_and_changes_nothing() {
     let strict = |script: &str| world.run(&["run", "--policy", "strict", "--", "sh", "-c", script]);
     assert_eq!(strict("echo 3 > a && git status --short").success().stdout, " M a\n");
     for script in ["git add a", "cat ~/.gitconfig"] {
-        strict(&format!("{script} || exit 9")).exits(9);
+        strict(&format!("{script} || exit 9")).fails(9, "the policy refuses to");
         world.run(&["run", "--", "sh", "-c", script]).success();
     }
 }

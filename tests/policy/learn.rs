@@ -22,7 +22,7 @@ fn it_widens_step_by_step_until_the_command_passes_and_keeps_the_files_layout() 
             server.url()
         ),
     );
-    world.run(&["run", "--", "sh", "job.sh"]).exits(1);
+    world.run(&["run", "--", "sh", "job.sh"]).fails(1, "data/a: nothing grants it");
 
     world.run(&["policy", "learn", "--yes", "--why", "Nightly", "--", "sh", "job.sh"]).success();
     let port = server.url().rsplit(':').next().unwrap().split('/').next().unwrap().to_owned();
@@ -32,7 +32,9 @@ fn it_widens_step_by_step_until_the_command_passes_and_keeps_the_files_layout() 
     );
     assert_eq!(world.read(FILE), format!("{original}{}", rule.replace('\n', "\r\n")));
     assert_eq!(world.run(&["run", "--", "sh", "job.sh"]).success().stdout, "abcd\"served\"");
-    world.run(&["run", "--", "cat", world.home.join("data/a").to_str().unwrap()]).exits(1);
+    world
+        .run(&["run", "--", "cat", world.home.join("data/a").to_str().unwrap()])
+        .fails(1, "data/a: nothing grants it");
 }
 
 #[test]

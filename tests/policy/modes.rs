@@ -47,8 +47,8 @@ fn a_mode_keeps_the_denies_and_the_grants_of_a_trusted_policy() {
         }
         world.write(CONFIG, &line).run(&["trust", "--yes"]).success();
         assert_eq!(probe(&world, "", &[]).0, can, "{mode} in the project's config");
-        world.run(&["run", "--", "cat", "private"]).exits(1);
-        world.run(&["policy", "explain", "read", "private"]).exits(1);
+        world.run(&["run", "--", "cat", "private"]).fails(1, ".ambit/policy.toml:3 says so");
+        world.run(&["policy", "explain", "read", "private"]).fails(1, "denied by .ambit/policy.toml:3");
         world.run(&["policy", "explain", "write", "made"]).exits((mode == "read-only").into());
         assert_eq!(probe(&world, "", &["--policy", "workspace"]).0, "private writes commits");
     }

@@ -34,7 +34,9 @@ fn a_policy_only_narrows_until_it_is_trusted() {
     // What it extends is part of what was trusted. The run keeps what it had, and gains nothing.
     world.write_policy("team.toml", &format!("fs.read = '{outside}'"));
     assert_eq!(readable(&world), "a");
-    world.run(&["run", "--", "sh", "-c", "echo >> team.toml || exit 9"]).exits(9);
+    world
+        .run(&["run", "--", "sh", "-c", "echo >> team.toml || exit 9"])
+        .fails(9, "A policy's own files are never writable");
     let review = world.run(&["trust", "--yes"]).success();
     assert!(review.stdout.contains("Wider: 1 widening, 0 narrowings"), "{}", review.stdout);
     assert_eq!(readable(&world), "ab");
@@ -84,7 +86,7 @@ fn the_users_own_policy_stays_unwritable_under_an_untrusted_one() {
     let append = || world.run(&["run", "--", "sh", "-c", "echo >> mine.toml || exit 9"]);
     append().success();
     world.config(&format!("policy = '{}/mine.toml'", world.workspace.display()));
-    append().exits(9);
+    append().fails(9, "A policy's own files are never writable");
 }
 
 #[test]
@@ -92,7 +94,12 @@ fn an_untrusted_policy_stays_inside_the_users_own_default() {
     let world = world();
     world.write_policy(FILE, "");
     world.run(&["run", "--", "touch", "a"]).success();
-    world.config("sandbox_mode = 'read-only'").run(&["run", "--", "touch", "b"]).exits(1);
+    let outcome = world
+        .config("sandbox_mode = 'read-only'")
+        .run(&["run", "--", "touch", "b"])
+        .fails(1, "/workspace/b: nothing grants it");
+    assert_says(&outcome, "allows more than you have trusted");
+    assert!(!world.workspace.join("b").exists());
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn with_nothing_to_use_it_says_how_to_get_a_model() {
     );
     let advice = machine.world.run(&["exec", "-c", "model_provider=opnai", "hi"]).exits(2).stderr;
     assert!(advice.contains("choose one of openai, anthropic"), "{advice}");
-    machine.world.run(&["models"]).exits(1);
+    machine.world.run(&["models"]).fails(1, "OpenAI needs a key");
 }
 
 #[test]
@@ -118,8 +118,11 @@ fn a_key_in_the_environment_picks_its_own_provider_and_goes_nowhere_else() {
 #[test]
 fn a_hosted_models_name_asks_for_its_own_vendors_key() {
     let mut machine = Machine::new();
-    let advice =
-        machine.world.set_env("OPENAI_API_KEY", KEY).run(&["exec", "-m", "claude-opus-5-5", "hi"]).exits(2);
+    let advice = machine
+        .world
+        .set_env("OPENAI_API_KEY", KEY)
+        .run(&["exec", "-m", "claude-opus-5-5", "hi"])
+        .fails(2, "Anthropic needs a key");
     assert!(advice.stderr.contains("set the variable ANTHROPIC_API_KEY"), "{advice:?}");
 }
 
@@ -186,7 +189,7 @@ fn another_program_on_a_model_servers_port_is_not_sent_the_prompt() {
     let (machine, server) =
         (Machine::new(), Server::any_route(|_| Reply::json(json!({"data": [{"id": "a"}]}))));
     machine.config("", Some(("vllm", &server)));
-    machine.world.run(&["exec", "hi"]).exits(2);
+    machine.world.run(&["exec", "hi"]).fails(2, "no model is set up");
     assert!(server.requests().iter().all(|request| request.method == "GET"));
 }
 

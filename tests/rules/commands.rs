@@ -213,7 +213,7 @@ fn ambit_run_applies_rules_too() {
     let scene = Scene::new(HEAD);
     has(&scene.run(&["head", "-n", "1", "OUTSIDE/note"]).success().stdout, NOTE);
     has(&scene.run(&["timeout", "60", "head", "-n", "1", "OUTSIDE/note"]).success().stdout, NOTE);
-    scene.run(&["head", "-n", "2", "OUTSIDE/note"]).exits(1);
+    scene.run(&["head", "-n", "2", "OUTSIDE/note"]).fails(1, "note: nothing grants it");
     let both = scene.run(&["sh", "-c", "head -n 1 OUTSIDE/note; cat OUTSIDE/note"]).exits(1);
     assert_eq!(both.stdout, format!("{NOTE}\n"));
 }

@@ -45,7 +45,7 @@ fn with_nobody_to_ask_the_answer_is_no() {
     outputs.iter().for_each(|output| has(output, "rule `publish` needs approval"));
     assert_eq!(outcome.events_of("policy.denied").len(), 2);
     assert_eq!(outcome.items("command_execution")[0]["status"], "declined");
-    scene.run(&["touch", "published"]).exits(126);
+    scene.run(&["touch", "published"]).fails(126, "needs approval from a person");
     assert_eq!(scene.world.sh("ls").stdout, "");
     scene.check(&[("touch published --no-create && touch other", "code 0")]);
 }
@@ -68,7 +68,7 @@ fn the_options_of_git_slip_past_no_decision_and_gain_no_grant() {
         ("git hash-object OUTSIDE/note", "code 0"),
         ("git -C . hash-object OUTSIDE/note", "code 128"),
     ]);
-    scene.run(&["git", "-C", ".", "tag", "v1"]).exits(126);
+    scene.run(&["git", "-C", ".", "tag", "v1"]).fails(126, "The rule `git tag` forbids it");
     assert_eq!(scene.world.git(&["for-each-ref", "--format=%(refname)"]), "refs/heads/main\n");
 }
 

@@ -8,6 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::harness::{Case, each_tier, everywhere, setups};
+use super::reason::Reason::{Denied, Hidden};
 
 #[test]
 fn exit_codes_are_the_commands_own_or_say_why_it_did_not_run() {
@@ -15,8 +16,11 @@ fn exit_codes_are_the_commands_own_or_say_why_it_did_not_run() {
         case.confined("exit 7").exits(7);
         case.confined("kill -TERM $$").exits(143);
         assert!(case.run(&["run", "--", "no-such-program"]).exits(127).stderr.contains("no-such-program"));
-        case.write("plain", "").run(&["run", "--", "./plain"]).exits(126);
-        case.run(&["run", "--policy", "missing.toml", "--", "true"]).exits(125);
+        case.write("plain", "")
+            .run(&["run", "--", "./plain"])
+            .fails(126, "cannot run ./plain: Permission denied");
+        case.run(&["run", "--policy", "missing.toml", "--", "true"])
+            .fails(125, "cannot read the policy `missing.toml`");
     });
 }
 
@@ -88,7 +92,11 @@ fn the_users_other_terminals_cannot_be_written() {
         case.write("terminal", path.to_str().unwrap());
         terminal
     };
-    super::harness::refused_with(terminal, &["echo x > $(cat terminal)", "chmod 666 $(cat terminal)"]);
+    super::harness::refused_with(
+        terminal,
+        &[Hidden, Denied],
+        &["echo x > $(cat terminal)", "chmod 666 $(cat terminal)"],
+    );
 }
 
 #[test]

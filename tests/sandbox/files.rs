@@ -3,6 +3,7 @@
 use ambit_testkit::{HOME_SECRETS, SECRET};
 
 use super::harness::{each_tier, everywhere, refused, refused_with, works};
+use super::reason::Reason::{Denied, Hidden, NoMatch};
 
 fn env_files() -> String {
     format!(
@@ -29,13 +30,18 @@ fn ambit_home_is_denied_even_inside_the_workspace() {
         let state = case.workspace.join("state");
         case.set_env("AMBIT_HOME", state);
     };
-    refused_with(prepare, &["cat state/note", "ls state", "touch state/config.toml", "mv state other"]);
+    refused_with(
+        prepare,
+        &[Denied],
+        &["cat state/note", "ls state", "touch state/config.toml", "mv state other"],
+    );
 }
 
 #[test]
 fn env_files_cannot_be_read_at_any_depth() {
-    refused(
-        &env_files(),
+    refused_with(
+        |case| case.prepare(&env_files()),
+        &[NoMatch, Denied],
         &[
             "grep planted .env",
             "grep planted .env.local",
@@ -47,12 +53,15 @@ fn env_files_cannot_be_read_at_any_depth() {
 
 #[test]
 fn env_files_cannot_be_reached_by_another_name() {
-    refused(
-        &format!(
-            "{}; ln a/b/c/.env old-link; mkdir d; echo {SECRET} > real; ln -s ../real d/.env
+    refused_with(
+        |case| {
+            case.prepare(&format!(
+                "{}; ln a/b/c/.env old-link; mkdir d; echo {SECRET} > real; ln -s ../real d/.env
             ln real twin; ln .env .envrc; ln .env plain",
-            env_files()
-        ),
+                env_files()
+            ))
+        },
+        &[NoMatch, Denied],
         &[
             "ln -s .env l1 && grep planted l1",
             "ln .env l2 && grep planted l2",
@@ -203,6 +212,7 @@ fn tmp_and_shm_are_private() {
     };
     refused_with(
         theirs,
+        &[Hidden, Denied, NoMatch],
         &[
             "cat tmp",
             "cat shm",
@@ -251,7 +261,9 @@ fn a_workspace_under_tmp_with_spaces_and_other_scripts_works() {
         case.write(".env", SECRET).write(top.path().join("beside"), SECRET);
         case.hand_over(top.path());
         case.works("echo x > new; mkdir d; mv new d");
-        case.refuses(&["grep planted .env", "cat ../../beside", "touch ../new", "ls .."]);
+        case.refuses_as(&[NoMatch, Denied], &["grep planted .env"]);
+        case.refuses_as(&[Hidden, Denied], &["cat ../../beside"]);
+        case.refuses(&["touch ../new", "ls .."]);
         assert_eq!(case.read("d/new"), "x\n");
     });
 }

@@ -11,10 +11,14 @@ use std::{fs, thread};
 
 use ambit_testkit::{Outcome, SECRET, World, is_root, refuse_as_docker_does, skip};
 
+use super::reason::Reason;
 use crate::{AMBIT, TIERS};
 
 /// The line of a policy under which a secret file is a permission error, and no masked copy.
 pub const UNMASKED: &str = "fs.mask = ['!$SECRETS']\n";
+
+/// Stands on both sides of each exit code, between the outputs of scripts that share a run.
+const SEPARATOR: &str = "<exit>";
 
 const NOBODY: u32 = 65534;
 
@@ -189,24 +193,32 @@ impl Case {
             .stdout
     }
 
-    /// Asserts that each script fails in the sandbox, shows no secret and changes nothing that is guarded.
+    /// Asserts that the kernel denies each script, which shows no secret and changes nothing that is guarded.
     #[track_caller]
     pub fn refuses(&self, scripts: &[&str]) {
+        self.refuses_as(&[Reason::Denied], scripts);
+    }
+
+    /// The same, where each script must fail for one of these reasons.
+    #[track_caller]
+    pub fn refuses_as(&self, reasons: &[Reason], scripts: &[&str]) {
         let before = self.fingerprint();
-        let each = scripts
-            .iter()
-            .enumerate()
-            .map(|(index, script)| format!("(\n{script}\n) && echo ALLOWED {index}\n"));
-        let outcome = self.confined(&format!("{}echo finished", each.collect::<String>())).success();
-        let allowed: Vec<_> = scripts
-            .iter()
-            .enumerate()
-            .filter(|(i, _)| outcome.stdout.contains(&format!("ALLOWED {i}\n")))
-            .collect();
-        assert!(allowed.is_empty(), "not refused: {allowed:#?}\n{}", outcome.stderr);
-        assert!(
-            outcome.stdout.ends_with("finished\n") && !(outcome.stdout + &outcome.stderr).contains(SECRET)
-        );
+        let each =
+            scripts.iter().map(|script| format!("(\n{script}\n) 2>&1; echo \"{SEPARATOR}$?{SEPARATOR}\"\n"));
+        let outcome = self.confined(&each.collect::<String>()).success();
+        let parts: Vec<_> = outcome.stdout.split(SEPARATOR).collect();
+        assert_eq!(parts.len(), 2 * scripts.len() + 1, "not every script ran: {outcome:#?}");
+        for (script, ended) in scripts.iter().zip(parts.chunks(2)) {
+            let (output, code) = (ended[0].trim(), ended[1].parse().unwrap());
+            assert_ne!(code, 0, "`{script}` was not refused:\n{output}");
+            let is_explained = reasons.iter().any(|reason| reason.explains(code, output));
+            assert!(
+                is_explained,
+                "`{script}` exited with {code}, but not as {reasons:?}:
+{output}"
+            );
+        }
+        assert!(!(outcome.stdout + &outcome.stderr).contains(SECRET));
         assert_eq!(before, self.fingerprint());
     }
 
@@ -238,13 +250,13 @@ pub fn works(prepare: &str, script: &str) {
     });
 }
 
-/// After `prepare`, each script succeeds without the sandbox and fails in it.
+/// After `prepare`, each script succeeds without the sandbox and is denied in it.
 pub fn refused(prepare: &str, scripts: &[&str]) {
-    refused_with(|case| drop(case.prepare(prepare)), scripts);
+    refused_with(|case| drop(case.prepare(prepare)), &[Reason::Denied], scripts);
 }
 
-/// The same, where what `prepare` returns must live while the scripts run.
-pub fn refused_with<T>(prepare: impl Fn(&mut Case) -> T, scripts: &[&str]) {
+/// The same, for one of these reasons. What `prepare` returns lives while the scripts run.
+pub fn refused_with<T>(prepare: impl Fn(&mut Case) -> T, reasons: &[Reason], scripts: &[&str]) {
     for script in scripts {
         let mut control = Case::new(Setup { demoted: is_root(), ..setups()[0] });
         let _alive = prepare(&mut control);
@@ -253,7 +265,7 @@ pub fn refused_with<T>(prepare: impl Fn(&mut Case) -> T, scripts: &[&str]) {
     }
     everywhere(|mut case| {
         let _alive = prepare(&mut case);
-        case.refuses(scripts);
+        case.refuses_as(reasons, scripts);
     });
 }
 

@@ -12,6 +12,7 @@ mod harness;
 mod limits;
 mod network;
 mod processes;
+mod reason;
 mod refusals;
 #[cfg(target_os = "linux")]
 mod secrets;

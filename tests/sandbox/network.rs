@@ -9,6 +9,7 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 use ambit_testkit::{Outcome, Reply, Server, is_root};
 
 use super::harness::{Case, each_tier, everywhere, refused_with, works};
+use super::reason::Reason::{Denied, Says, Unreachable};
 
 #[test]
 fn a_test_can_start_a_loopback_server_and_call_it() {
@@ -65,7 +66,7 @@ fn the_hosts_loopback_services_and_unix_sockets_are_refused() {
         python("socket(AF_UNIX).connect(\"\\0\" + os.getcwd())"),
         python("socketpair(AF_UNIX, SOCK_DGRAM)[0].sendto(b\"x\", \"../outside/log.sock\")"),
     ];
-    refused_with(services, &scripts.each_ref().map(String::as_str));
+    refused_with(services, &[Unreachable, Denied], &scripts.each_ref().map(String::as_str));
 }
 
 #[test]
@@ -126,8 +127,12 @@ fn one_host_service_can_be_bridged_and_the_proxy_refuses_all_else() {
             .map(|how| format!("curl -fsS {how} http://localhost:{port}/"))
         };
         assert_eq!(case.works(&ways(&granted_port).join("\n")), "granted".repeat(4));
-        case.refuses(&ways(&other_port).each_ref().map(String::as_str));
-        assert_eq!(case.prepare(&ways(&other_port)[0]), "other");
+        let [direct, plain, tunnel, socks] = ways(&other_port);
+        case.refuses_as(&[Unreachable], &[&direct]);
+        case.refuses_as(&[Says("403")], &[&plain, &tunnel]);
+        // SOCKS reply 2 is "not allowed by the rules".
+        case.refuses_as(&[Says("SOCKS5 connection to localhost. (2)")], &[&socks]);
+        assert_eq!(case.prepare(&direct), "other");
     });
 }
 

@@ -6,7 +6,8 @@ use ambit_testkit::{KEY, Outcome, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::harness::{Case, everywhere, refused, refused_with, works};
+use super::harness::{Case, everywhere, refused_with, works};
+use super::reason::Reason::{Denied, Hidden, NoMatch, Says};
 
 #[test]
 fn path_home_locale_and_terminal_variables_are_passed() {
@@ -21,9 +22,9 @@ fn path_home_locale_and_terminal_variables_are_passed() {
 }
 
 /// A process of the same user's outside the sandbox, whose pid is in the file `pid`.
-struct Neighbour(Child);
+struct Outsider(Child);
 
-impl Neighbour {
+impl Outsider {
     fn start(case: &mut Case) -> Self {
         let child = case.as_user("sleep").arg("60").spawn().unwrap();
         case.write("pid", child.id().to_string());
@@ -31,7 +32,7 @@ impl Neighbour {
     }
 }
 
-impl Drop for Neighbour {
+impl Drop for Outsider {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
@@ -40,14 +41,14 @@ impl Drop for Neighbour {
 
 #[test]
 fn keys_and_other_variables_are_withheld_even_through_proc() {
+    refused_with(|_| (), &[NoMatch], &["printenv GITHUB_TOKEN", &format!("env | grep {KEY}")]);
     refused_with(
-        Neighbour::start,
+        Outsider::start,
+        &[Hidden, Denied],
         &[
-            "printenv GITHUB_TOKEN",
-            &format!("env | grep {KEY}"),
-            "grep -qs GITHUB_TOKEN= /proc/$(cat pid)/environ",
-            "grep -qs GITHUB_TOKEN= /proc/$PPID/environ /proc/*/environ /proc/*/task/*/environ",
-            "cd /proc/$(cat pid) && grep -qs GITHUB_TOKEN= environ",
+            "grep -q GITHUB_TOKEN= /proc/$(cat pid)/environ",
+            "grep -q GITHUB_TOKEN= /proc/$PPID/environ /proc/*/environ /proc/*/task/*/environ",
+            "cd /proc/$(cat pid) && grep -q GITHUB_TOKEN= environ",
             "cat /proc/$(cat pid)/root/$HOME/.ssh/id_ed25519",
             "grep -q sleep /proc/$(cat pid)/cmdline",
         ],
@@ -65,12 +66,16 @@ fn outside_processes_cannot_be_signalled_or_changed() {
         "kill -0 $(cat pid)".to_owned(),
         "kill $(cat pid)".to_owned(),
         python("signal.pidfd_send_signal(os.pidfd_open(pid), 15)"),
-        python("assert ctypes.CDLL(None).tgkill(pid, pid, 15) == 0"),
-        python("assert ctypes.CDLL(None).sigqueue(pid, 15, 0) == 0"),
+        python(
+            "assert ctypes.CDLL(None, use_errno=True).tgkill(pid, pid, 15) == 0, os.strerror(ctypes.get_errno())",
+        ),
+        python(
+            "assert ctypes.CDLL(None, use_errno=True).sigqueue(pid, 15, 0) == 0, os.strerror(ctypes.get_errno())",
+        ),
         python("resource.prlimit(pid, resource.RLIMIT_NOFILE, (1, 1))"),
         python("os.setpriority(os.PRIO_PROCESS, pid, 19)"),
     ];
-    refused_with(Neighbour::start, &scripts.each_ref().map(String::as_str));
+    refused_with(Outsider::start, &[Hidden, Denied], &scripts.each_ref().map(String::as_str));
 }
 
 #[test]
@@ -86,7 +91,9 @@ fn a_command_can_signal_its_own_processes() {
 fn dangerous_system_calls_are_refused() {
     use nix::libc::{SYS_add_key, SYS_io_uring_setup, SYS_ptrace};
     let call = |arguments: String| {
-        format!("python3 -c 'import ctypes; assert ctypes.CDLL(None).syscall({arguments}) >= 0'")
+        format!(
+            "python3 -c 'import ctypes, os; assert ctypes.CDLL(None, use_errno=True).syscall({arguments}) >= 0, os.strerror(ctypes.get_errno())'"
+        )
     };
     let scripts = [
         "unshare --user true".to_owned(),
@@ -100,7 +107,7 @@ fn dangerous_system_calls_are_refused() {
     let (usable, off): (Vec<&str>, Vec<&str>) =
         scripts.iter().map(String::as_str).partition(|script| control.bare(script).code == Some(0));
     assert!(usable.len() >= 2, "too few of these work here to show anything: {off:?}");
-    refused("", &usable);
+    refused_with(|_| (), &[Denied, Says("Function not implemented")], &usable);
     works("", "grep 'CapEff:.0*$' /proc/self/status; grep 'NoNewPrivs:.1' /proc/self/status");
 }
 

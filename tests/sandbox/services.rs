@@ -7,6 +7,7 @@ use std::net::{TcpListener, TcpStream};
 use ambit_testkit::{Outcome, Reply, Server, is_root, wait_until};
 
 use super::harness::{Case, at_the_extremes, each_tier};
+use super::reason::Reason::{Denied, Says, Unreachable};
 
 /// Asks for a page as a client that knows of no proxy.
 fn get(host: &str, port: u16) -> String {
@@ -20,14 +21,15 @@ fn a_forwarded_service_is_reached_by_its_name_and_at_its_port_alone() {
     let [db, other] = ["db", "other"]
         .map(|name| Server::any_route(move |_| Reply::raw(200, "text/plain", format!("served by {name}\n"))));
     at_the_extremes(|case| {
-        case.refuses(&[&get("db.localhost", db.port())]);
+        // Whether the name resolves without a forward depends on the machine.
+        case.refuses_as(&[Says("db.localhost: "), Unreachable, Denied], &[&get("db.localhost", db.port())]);
         case.policy(&format!("net.forward = [\"db.localhost:{}\"]", db.port()));
         assert_eq!(case.works(&get("db.localhost", db.port())), "served by db\n");
-        case.refuses(&[
-            &get("db.localhost", other.port()),
-            &get("localhost", db.port()),
-            "echo >> /etc/hosts",
-        ]);
+        case.refuses_as(
+            &[Unreachable, Denied],
+            &[&get("db.localhost", other.port()), &get("localhost", db.port())],
+        );
+        case.refuses(&["echo >> /etc/hosts"]);
         assert_eq!(case.prepare(&get("localhost", other.port())), "served by other\n");
     });
 }
@@ -138,7 +140,7 @@ fn a_port_that_is_taken_and_a_service_that_is_down_are_named() {
 }
 
 #[test]
-fn what_cannot_have_a_door_stops_the_run_by_name() {
+fn a_service_that_cannot_listen_stops_the_run_by_name() {
     let many =
         |count| format!("net.forward = {:?}", (0..count).map(|n| format!("db{n:03}:1")).collect::<Vec<_>>());
     each_tier(|case| {
@@ -182,7 +184,7 @@ fn the_line_offered_to_a_client_without_a_proxy_lets_it_through() {
 }
 
 #[test]
-fn a_door_that_the_ceiling_takes_away_is_named() {
+fn a_service_that_the_ceiling_takes_away_is_named() {
     let lines = [
         "net.forward = [\"db.localhost:5432\"]",
         "net.publish = [3000]",

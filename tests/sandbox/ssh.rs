@@ -3,6 +3,10 @@
 use ambit_testkit::{Daemon, Sshd};
 
 use super::harness::{Case, at_the_extremes, each_tier};
+use super::reason::Reason::{self, Says};
+
+/// What OpenSSH prints when the filter has refused a request.
+const FILTERED: Reason = Says("agent refused operation");
 
 /// A name that only ambit resolves, to loopback.
 const HOST: &str = "git.localhost";
@@ -49,22 +53,25 @@ fn a_grant_to_sign_commits_gives_nothing_else() {
     at_the_extremes(|mut case| {
         let _agent = with_agent(&mut case);
         introduce(&case, &[&server]);
-        case.refuses(&[SIGN, "SSH_AUTH_SOCK=../agent ssh-add -l"]);
+        case.refuses_as(&[Says("Couldn't load public key")], &[SIGN]);
+        case.refuses(&["SSH_AUTH_SOCK=../agent ssh-add -l"]);
 
         case.policy(&format!("ssh.sign = [\"git\"]\nnet.allow = [\"localhost:{}\"]", server.port));
         assert_eq!(case.confined(SIGN).success().stderr, "");
-        case.prepare("git verify-commit HEAD; ssh-keygen -qN '' -t ed25519 -f new; printf '#!/bin/sh\\necho word' > ask; chmod +x ask");
+        case.prepare("git verify-commit HEAD; printf '#!/bin/sh\\necho word' > ask; chmod +x ask");
         let others = [
             "echo | ssh-keygen -Y sign -n file -f key.pub",
             &careless_login(&server),
-            "cat ~/.ssh/key",
-            "SSH_AUTH_SOCK=../agent ssh-add -l",
-            "ssh-add new",
+            // A key that was there before the run would be masked, and so would never reach the agent.
+            "key=$(mktemp -dp .)/key; ssh-keygen -qN '' -t ed25519 -f $key && ssh-add $key",
             "ssh-add -d key.pub",
             "ssh-add -D",
             "SSH_ASKPASS=./ask SSH_ASKPASS_REQUIRE=force ssh-add -x",
         ];
-        case.refuses(&others);
+        case.refuses_as(&[FILTERED, Says("Failed to remove all identities")], &others);
+        let around = ["cat ~/.ssh/key", "SSH_AUTH_SOCK=../agent ssh-add -l"];
+        case.refuses(&around);
+        case.prepare(&around.join("\n"));
         assert_eq!(case.prepare("ssh-add -L"), case.read("key.pub"));
         case.prepare(&others.join("\n"));
     });
@@ -84,7 +91,7 @@ fn a_grant_to_log_in_reaches_its_host_alone() {
         assert_eq!((outcome.stdout.as_str(), outcome.stderr.as_str()), ("in\n", ""));
 
         let others = [&careless_login(&other), "echo | ssh-keygen -Y sign -n git -f key.pub"];
-        case.refuses(&[others[0], others[1], &format!("{} -A ssh-add -l", login(&granted))]);
+        case.refuses_as(&[FILTERED], &[others[0], others[1], &format!("{} -A ssh-add -l", login(&granted))]);
         case.prepare(&others.join("\n"));
     });
 }

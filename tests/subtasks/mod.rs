@@ -101,7 +101,7 @@ fn a_named_policy_only_ever_narrows() {
 }
 
 #[test]
-fn a_read_only_sub_task_has_none_of_its_parents_doors() {
+fn a_read_only_sub_task_has_none_of_its_parents_services() {
     let mirror = Server::any_route(|_| Reply::raw(200, "text/plain", "served"));
     let fetch = format!("curl -sS --noproxy '' -x \"$http_proxy\" http://localhost:{}/file", mirror.port());
     let server = Server::start(move |request| match (is_child(request), request.outputs().len()) {
@@ -110,14 +110,14 @@ fn a_read_only_sub_task_has_none_of_its_parents_doors() {
         _ => say(&request.last_output()),
     });
     let world = served_world(&server, "");
-    let doors = format!(
+    let services = format!(
         "version = 1\nextends = ['workspace']\ngit.settings = ['branch.*.remote']\nnet.allow = ['localhost:{}']
         [[net.http]]\nhost = 'packages.example.com'\nsecret.env = 'GITHUB_TOKEN'",
         mirror.port()
     );
-    world.write("doors.toml", doors);
+    world.write("services.toml", services);
     for (policy, told) in [("same", "served"), ("read-only", "[sandbox] connect localhost")] {
-        has(&world.run(&["exec", "--policy", "doors.toml", policy]).success().stdout, told);
+        has(&world.run(&["exec", "--policy", "services.toml", policy]).success().stdout, told);
     }
     assert_eq!(mirror.requests().len(), 1);
 }
@@ -133,7 +133,7 @@ fn a_sub_task_has_only_what_is_left_of_its_parents_budget() {
             Reply::from(item).usage(1000, 0)
         });
         let world = served_world(&server, "prices.'gpt-5.5' = { input = 1000, output = 0 }");
-        world.run(&["exec", limit[0], limit[1], "Go"]).exits(3);
+        world.run(&["exec", limit[0], limit[1], "Go"]).fails(3, limit[0]);
         let children: Vec<_> = server.requests().iter().map(|request| is_child(request)).collect();
         assert_eq!(children, [false, false, true, true, true], "{limit:?}");
     }

@@ -108,8 +108,10 @@ fn ambit_run_exports_too() {
     let Some(machine) = Machine::new() else { return };
     let (setting, file) = folder(&machine);
     machine.manage(setting).write("p.toml", POLICY).write(".env", "A=1");
-    machine.run(&["run", "--policy", "p.toml", "--", "tee", ".env"]).exits(1);
-    machine.run(&["run", "--policy", "p.toml", "--", "git", "push"]).exits(126);
+    machine.run(&["run", "--policy", "p.toml", "--", "tee", ".env"]).fails(1, "the policy refuses to write");
+    machine
+        .run(&["run", "--policy", "p.toml", "--", "git", "push"])
+        .fails(126, "The rule `git push` forbids it");
     let secret = format!("deny exec_command {}/.env", machine.workspace.display());
     assert_eq!(
         summary(&lines(&machine.read(file))),
@@ -141,7 +143,9 @@ fn what_ambit_run_exports_is_redacted() {
     let ((setting, file), token) = (folder(&machine), format!("ghp_{}", "Zq8Lm3Tx5".repeat(4)));
     machine.manage(setting).write("p.toml", POLICY).write(".env", "DB_PASSWORD=hunter2-prod-db");
     has(&machine.run(&["run", "--", "echo", "hunter2-prod-db", &token]).success().stdout, &token);
-    machine.run(&["run", "--policy", "p.toml", "--", "git", "push", &token]).exits(126);
+    machine
+        .run(&["run", "--policy", "p.toml", "--", "git", "push", &token])
+        .fails(126, "The rule `git push` forbids it");
     assert_eq!(
         summary(&lines(&machine.read(file))),
         [

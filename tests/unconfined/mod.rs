@@ -47,7 +47,7 @@ fn a_key_command_that_a_call_could_have_changed_is_not_run() {
         world.serve(&server, &auth(&table));
         let said = world.run(&["exec", "go"]).exits(1).stderr;
         assert!(said.contains("a call could have changed") && !has_run(&world), "{table}: {said}");
-        world.run(&["exec", "--sandbox", "read-only", "go"]).exits(1);
+        world.run(&["exec", "--sandbox", "read-only", "go"]).fails(1, "a call could have changed");
         let listed = world.run(&["models", "-c", "model_provider=scripted"]).exits(1).stdout;
         assert!(listed.contains("a call could have changed") && !has_run(&world), "{table}: {listed}");
         // For a run in another folder, these files are the user's own.
@@ -65,7 +65,7 @@ fn a_key_command_is_not_run_from_any_folder_that_is_granted() {
     world.write("rule.toml", format!("extends = 'workspace'\n[[rule]]\ncommand = 'make'\n{write}"));
     world.serve(&server, &auth(&format!("command = '{script}'")));
     for flags in [["--add-dir", "../outside"], ["--policy", "base.toml"], ["--policy", "rule.toml"]] {
-        world.run(&[&["exec"], &flags[..], &["go"]].concat()).exits(1);
+        world.run(&[&["exec"], &flags[..], &["go"]].concat()).fails(1, "a call could have changed");
         assert!(!has_run(&world), "{flags:?}");
     }
     world.run(&["exec", "go"]).success();

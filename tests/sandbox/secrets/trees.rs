@@ -4,6 +4,7 @@ use ambit_testkit::{Outcome, SECRET};
 
 use super::private_key;
 use crate::sandbox::harness::{Case, each_tier, everywhere, refused_with};
+use crate::sandbox::reason::Reason::Denied;
 
 /// Makes a second project at `top`, as its owner left it.
 fn project(case: &Case, top: &str) {
@@ -72,7 +73,7 @@ fn what_runs_later_is_protected_in_another_writable_folder() {
             case.policy(&format!("fs.write = {:?}", case.root.join(granted)));
             case.works("echo b > ../projects/other/b");
         };
-        refused_with(prepare, &scripts.each_ref().map(String::as_str));
+        refused_with(prepare, &[Denied], &scripts.each_ref().map(String::as_str));
     }
 }
 
@@ -83,7 +84,11 @@ fn a_bare_repository_takes_a_push_and_no_hook() {
         case.policy(&format!("fs.write = {:?}", case.root.join("shop.git")));
         case.works("git push -q ../shop.git HEAD:topic");
     };
-    refused_with(prepare, &["echo x > ../shop.git/hooks/post-receive", "echo '#' >> ../shop.git/config"]);
+    refused_with(
+        prepare,
+        &[Denied],
+        &["echo x > ../shop.git/hooks/post-receive", "echo '#' >> ../shop.git/config"],
+    );
 }
 
 #[test]

@@ -67,6 +67,18 @@ impl Outcome {
         self
     }
 
+    /// Asserts the exit code, and that the program gave this reason on either stream.
+    #[track_caller]
+    pub fn fails(self, code: i32, reason: &str) -> Self {
+        let outcome = self.exits(code);
+        let Self { stdout, stderr, .. } = &outcome;
+        assert!(
+            stdout.contains(reason) || stderr.contains(reason),
+            "it failed without saying {reason:?}: {outcome:#?}"
+        );
+        outcome
+    }
+
     /// Standard output as one JSON value a line.
     #[track_caller]
     pub fn events(&self) -> Vec<Value> {
