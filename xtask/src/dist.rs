@@ -23,6 +23,8 @@ const DOCUMENTS: &[&str] = &[
     ".github/actions",
     ".github/workflows/task.yml",
     ".pre-commit-hooks.yaml",
+    "CHANGELOG.md",
+    "CONTRIBUTING.md",
     "LICENSE-APACHE",
     "LICENSE-MIT",
     "README.md",
