@@ -32,8 +32,6 @@ use ambit_protocol::{Delta, Item, ModelError, Reply, Request, ToolSpec};
 pub use client::{ProxyChoice, client, install_crypto, is_loopback, root_cause};
 pub use connect::{Model, connect, offline};
 pub use detect::{Catalog, catalogs};
-#[doc(hidden)]
-pub use dialect::decode_in_every_dialect;
 pub use error::SetupError;
 pub use local::{Listed, Progress, pull};
 pub use replay::Replay;

@@ -3,7 +3,6 @@
 mod chat;
 mod chat_stream;
 pub(crate) mod encoder;
-mod fuzz;
 mod messages;
 mod messages_stream;
 mod responses;
@@ -16,7 +15,6 @@ use std::sync::Arc;
 use ambit_protocol::{Body, CallKind, Item, ModelError, Part, Reply, Request, ToolCall, Usage};
 use serde_json::{Value, json};
 
-pub use fuzz::decode_in_every_dialect;
 pub(crate) use responses::Responses;
 pub(crate) use responses_stream::ResponsesDecoder;
 
