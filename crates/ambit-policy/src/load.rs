@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::error::{Problem, suggestion};
 use crate::merge::{Parent, merge};
-use crate::model::{File, Permissions};
+use crate::model::{BUILT_IN_FOLDER, File, Permissions};
 use crate::parse::{decode, parse};
 use crate::{Diagnostic, Error, Policy, Source};
 
@@ -14,9 +14,6 @@ use crate::{Diagnostic, Error, Policy, Source};
 pub const MAX_FILE_SIZE: usize = 4 << 20;
 const MAX_FILES: usize = 64;
 const MAX_DEPTH: usize = 16;
-
-/// The folder that a built-in file has in a [`Source`].
-pub(crate) const BUILT_IN_FOLDER: &str = "<built-in>/";
 
 /// The name and text of each built-in policy.
 pub const BUILT_IN: &[(&str, &str)] = &[

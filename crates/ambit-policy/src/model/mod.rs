@@ -269,6 +269,9 @@ impl fmt::Display for Probe {
     }
 }
 
+/// The folder that a built-in file has in a [`Source`].
+pub(crate) const BUILT_IN_FOLDER: &str = "<built-in>/";
+
 /// One of the files that a policy is made of.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct File {
@@ -287,6 +290,6 @@ pub struct File {
 impl File {
     /// Whether `name`, the file of a [`Source`], is that of a built-in policy.
     pub fn is_built_in(name: &str) -> bool {
-        name.starts_with(crate::load::BUILT_IN_FOLDER)
+        name.starts_with(BUILT_IN_FOLDER)
     }
 }
