@@ -30,6 +30,7 @@ const DOCUMENTS: &[&str] = &[
     "README.md",
     "SECURITY.md",
     "crates/ambit-sandbox/examples/confine.rs",
+    "crates/ambit-session/examples/embed.rs",
     "deny.toml",
     "deploy",
     "docs",
