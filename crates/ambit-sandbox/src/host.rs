@@ -5,7 +5,7 @@ use std::io;
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 
-use ambit_policy::Loader;
+use ambit_policy::{Loader, Policy, Variables};
 
 use crate::error::Error;
 
@@ -28,6 +28,43 @@ impl Host {
     /// Fails if the workspace would include the whole home folder.
     pub fn check_workspace(&self) -> Result<(), Error> {
         Ok(self.0.check_workspace()?)
+    }
+
+    /// The folder that the run starts in.
+    pub fn cwd(&self) -> &Path {
+        self.0.cwd()
+    }
+
+    /// The user's home folder.
+    pub fn home(&self) -> &Path {
+        self.0.home()
+    }
+
+    /// The git root, or else the starting folder.
+    pub fn workspace(&self) -> &Path {
+        self.0.workspace()
+    }
+
+    /// `$AMBIT_HOME`.
+    pub fn state(&self) -> &Path {
+        self.0.state()
+    }
+
+    /// The values of a policy's variables.
+    pub fn variables(&self) -> &Variables {
+        self.0.variables()
+    }
+
+    /// The same, to change them.
+    pub fn variables_mut(&mut self) -> &mut Variables {
+        self.0.variables_mut()
+    }
+
+    /// Gives values to the registry variables that `policy` uses, and returns a warning for each that has none.
+    ///
+    /// [`Run::start`](crate::Run::start) does this itself. It may start a package manager to ask it.
+    pub fn find_registries(&mut self, policy: &Policy) -> Vec<String> {
+        self.0.find_registries(policy)
     }
 }
 
