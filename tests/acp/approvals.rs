@@ -34,7 +34,7 @@ fn once_is_for_that_access_and_one_run() {
         lacks(&turn.outputs[1], NOTE);
         assert_eq!(world.read("runs"), "ran\n".repeat(3));
 
-        // The second run is in the sandbox too, and may neither write the file nor read its neighbour.
+        // The second run is in the sandbox too, and may neither write the file nor read the one beside it.
         let script = format!("cat {note} && {{ cat {other} ~/.netrc; echo x > {note}; }}");
         let turn = editor.turn([shell(&script)], &["once", "no"]);
         assert_eq!(turn.outputs[0].matches(NOTE).count(), 1);

@@ -214,7 +214,7 @@ fn the_editors_mcp_servers_run_in_the_sandbox_and_under_ask_rules() {
         ]);
         editor.new_session(world, servers);
         editor.turn([], &[]);
-        has(&editor.chunks("agent_message_chunk"), "`old` is passed over");
+        has(&editor.chunks("agent_message_chunk"), "`old` is ignored");
         wait_until("the server is ready", || {
             editor.turn([], &[]);
             editor.server.last().text().contains("mcp__my_files__read")

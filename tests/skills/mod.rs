@@ -107,11 +107,11 @@ fn claude_md_stands_in_where_there_is_no_agents_md() {
     let world = served_world(&server, "");
     world
         .write("AGENTS.md", "From agents")
-        .write("CLAUDE.md", "Passed over")
+        .write("CLAUDE.md", "Ignored text")
         .write("sub/CLAUDE.md", "From claude");
     world.run(&["exec", "-C", "sub", "Go"]).success();
     let text = &server.last().messages("user")[0];
-    assert!(text.contains("From agents") && text.contains("From claude") && !text.contains("Passed over"));
+    assert!(text.contains("From agents") && text.contains("From claude") && !text.contains("Ignored text"));
 }
 
 #[test]

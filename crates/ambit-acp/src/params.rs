@@ -55,7 +55,7 @@ pub(crate) fn servers(params: &Value) -> Result<(Map<String, Value>, Vec<String>
         };
         match settings {
             Ok(settings) => drop(servers.insert(name, settings)),
-            Err(why) => warnings.push(format!("the editor's MCP server `{name}` is passed over: {why}")),
+            Err(why) => warnings.push(format!("the editor's MCP server `{name}` is ignored: {why}")),
         }
     }
     Ok((servers, warnings))

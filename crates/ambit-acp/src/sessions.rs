@@ -34,7 +34,7 @@ impl EditorSession {
         let mut prepared = options.folder(wanted.cwd).ask_frontend().prepare(frontend)?;
         for (name, server) in wanted.servers {
             if let Some(why) = prepared.add_mcp_server(&name, server)? {
-                warn(frontend, format!("the editor's MCP server `{name}` is passed over: {why}"));
+                warn(frontend, format!("the editor's MCP server `{name}` is ignored: {why}"));
             }
         }
         let mut session = prepared.start(None, frontend).await?;

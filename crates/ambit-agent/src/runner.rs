@@ -41,7 +41,7 @@ pub(crate) struct Runner {
     output: (mpsc::Sender<String>, mpsc::Receiver<String>),
     questions: (mpsc::UnboundedSender<PendingQuestion>, mpsc::UnboundedReceiver<PendingQuestion>),
     waiting: HashMap<usize, oneshot::Sender<Answer>>,
-    standing: Arc<Mutex<Vec<(Permission, Terms)>>>,
+    remembered: Arc<Mutex<Vec<(Permission, Terms)>>>,
     cancelled: Arc<AtomicBool>,
     give_up: Option<Instant>,
 }
@@ -57,7 +57,7 @@ impl Runner {
             output: mpsc::channel(16),
             questions: mpsc::unbounded_channel(),
             waiting: HashMap::new(),
-            standing: Arc::new(Mutex::new(approvals)),
+            remembered: Arc::new(Mutex::new(approvals)),
             cancelled,
             give_up: None,
         }
@@ -73,7 +73,7 @@ impl Runner {
         }
         let (tools, cancelled, output) =
             (Arc::clone(&self.tools), Arc::clone(&self.cancelled), self.output.0.clone());
-        let (questions, standing) = (self.questions.0.clone(), Arc::clone(&self.standing));
+        let (questions, remembered) = (self.questions.0.clone(), Arc::clone(&self.remembered));
         let span = info_span!("call", tool = one_line(&call.name, 64), index);
         let task = self.tasks.spawn_blocking(move || {
             let _entered = span.enter();
@@ -94,7 +94,7 @@ impl Runner {
                 max_output_tokens,
                 approved: false,
                 given: &[],
-                person: Person { ask: &ask, standing: &standing },
+                person: Person { ask: &ask, remembered: &remembered },
                 cancelled: &cancelled,
                 secrets: &tools.secrets,
                 on_output: &on_output,

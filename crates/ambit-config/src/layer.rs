@@ -13,7 +13,7 @@ use crate::text::{self, Lines};
 use crate::{ConfigError, Origin, codex};
 
 /// Values by their full key. No key is a prefix of another.
-pub(crate) type Settings = BTreeMap<Vec<String>, Setting>;
+pub(crate) type Settings = BTreeMap<Vec<String>, ConfigValue>;
 
 /// The key in [`Settings`] for a dotted name.
 pub(crate) fn key(name: &str) -> Vec<String> {
@@ -21,7 +21,7 @@ pub(crate) fn key(name: &str) -> Vec<String> {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Setting {
+pub(crate) struct ConfigValue {
     pub value: Value,
     pub origin: Origin,
 }
@@ -80,7 +80,7 @@ impl Layer {
 
     /// Rewrites Codex's keys and values as ambit's. This runs on each layer, so that merging compares like with like.
     pub fn translate_codex(&mut self) {
-        if let Some(Setting { value, origin }) = self.settings.get(&key("sandbox_mode"))
+        if let Some(ConfigValue { value, origin }) = self.settings.get(&key("sandbox_mode"))
             && value == "danger-full-access"
         {
             self.notes.push(format!(
@@ -196,7 +196,7 @@ impl Reader<'_> {
                 let value = self.leaf(leaf, kind).map_err(|wanted| {
                     ConfigError::new(origin.clone(), format!("`{}` must be {wanted}", dotted(&self.path)))
                 })?;
-                self.layer.settings.insert(self.path.clone(), Setting { value, origin });
+                self.layer.settings.insert(self.path.clone(), ConfigValue { value, origin });
             }
         }
         Ok(())

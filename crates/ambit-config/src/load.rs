@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::layer::{Layer, Setting, Source, key};
+use crate::layer::{ConfigValue, Layer, Source, key};
 use crate::managed::Managed;
 use crate::origin::dotted;
 use crate::{Config, ConfigError, Origin, Overrides, Scope, keys, overrides, text};
@@ -167,7 +167,7 @@ impl Stack<'_> {
         if let Some((value, flag)) = local {
             // Drop a model that a file chose for another provider, because the local server would not have it.
             let before = settings.get(&key("model_provider")).map(|setting| &setting.value);
-            let foreign = |model: &Setting| match before {
+            let foreign = |model: &ConfigValue| match before {
                 _ if matches!(model.origin, Origin::Flag(_)) => false,
                 Some(before) => *before != value,
                 None => model.value.as_str().is_some_and(is_hosted),
@@ -175,12 +175,12 @@ impl Stack<'_> {
             if settings.get(&key("model")).is_some_and(foreign) {
                 settings.remove(&key("model"));
             }
-            settings.insert(key("model_provider"), Setting { value, origin: Origin::Flag(flag) });
+            settings.insert(key("model_provider"), ConfigValue { value, origin: Origin::Flag(flag) });
         }
         if let Some(model) = &overrides.model {
             settings.insert(
                 key("model"),
-                Setting { value: model.as_str().into(), origin: Origin::Flag("--model") },
+                ConfigValue { value: model.as_str().into(), origin: Origin::Flag("--model") },
             );
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::keys::{MANAGED, TOP};
-use crate::layer::{Layer, Setting, Settings};
+use crate::layer::{ConfigValue, Layer, Settings};
 use crate::origin::dotted;
 use crate::{ConfigError, Origin, text};
 
@@ -65,7 +65,7 @@ impl Managed {
             managed
                 .pinned
                 .entry(vec![others.into()])
-                .or_insert(Setting { value: (!is_listed).into(), origin });
+                .or_insert(ConfigValue { value: (!is_listed).into(), origin });
         }
         managed.check()?;
         Ok(Some(managed))
@@ -134,7 +134,7 @@ impl Managed {
         if let Some(first) =
             self.entries("model_providers").next().filter(|_| self.is_closed("model_providers"))
         {
-            let first = Setting { value: first.into(), origin: self.file.clone() };
+            let first = ConfigValue { value: first.into(), origin: self.file.clone() };
             settings.entry(vec!["model_provider".into()]).or_insert(first);
         }
         ignored.dedup();

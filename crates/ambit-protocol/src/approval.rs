@@ -157,5 +157,5 @@ pub struct Person<'a> {
     pub ask: &'a (dyn Fn(Question) -> Option<Answer> + Sync),
     /// The answers that still apply. Each turn starts with those that were given for the whole thread, and each new
     /// answer is added.
-    pub standing: &'a Mutex<Vec<(Permission, Terms)>>,
+    pub remembered: &'a Mutex<Vec<(Permission, Terms)>>,
 }

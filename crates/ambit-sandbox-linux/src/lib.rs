@@ -22,7 +22,6 @@
 mod client;
 mod shared_flags;
 
-mod guard;
 mod inside;
 mod limits;
 mod messages;
@@ -31,6 +30,7 @@ mod notices;
 mod own_program;
 mod process;
 mod respawn;
+mod scanner;
 mod sockets;
 mod supervisor;
 mod sys;

@@ -19,12 +19,12 @@ use nix::unistd::{Pid, dup2_stdin, getegid, geteuid, getpid};
 
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
-use crate::guard::{Guard, Mark, remove_tree};
 use crate::inside::mounts::Mounts;
 use crate::inside::{self, Copies, Plan};
 use crate::limits::Watchdog;
 use crate::messages::{Event, Request};
 use crate::notices::Notices;
+use crate::scanner::{Mark, Scanner, remove_tree};
 use crate::shared_flags::SharedFlags;
 use crate::supervisor::{Shared, Supervisor};
 use crate::{Command, Endpoint, Helper, Notice, Process, Spec, Stdio, Tier, sys, tree};
@@ -38,7 +38,7 @@ struct Monitor {
     spec: Spec,
     init: Pid,
     spawner: Channel,
-    guard: Guard,
+    scanner: Scanner,
     mounts: Option<Mounts>,
     supervisor: Option<Arc<Supervisor>>,
     /// The seccomp listener of a supervisor that only watches writes. Its threads start at the first such call,
@@ -136,12 +136,12 @@ impl Monitor {
         let notices = Notices::new(flags.clone());
 
         let secrets = SecretFiles::new(spec.grant.clone(), Writes::join(&spec));
-        let guard = Guard::start(spec.grant.clone(), secrets, spec.quarantine.clone(), notices.clone())?;
+        let scanner = Scanner::start(spec.grant.clone(), secrets, spec.quarantine.clone(), notices.clone())?;
         let watchdog = Watchdog::start(&spec.grant.limits, init);
-        let plan = Plan::new(tier, &spec, guard.marks().cloned().collect());
+        let plan = Plan::new(tier, &spec, scanner.marks().cloned().collect());
         // If init has failed, this send fails too. Init's own error is read below, and says more.
         let _ = spawner.send(&plan, &stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>());
-        guard.events().map_or(Ok(()), |events| flags.show(events)).step("share the file events")?;
+        scanner.events().map_or(Ok(()), |events| flags.show(events)).step("share the file events")?;
         let ready = spawner.receive::<Result<()>>().step("hear from the sandbox's first process")?;
         ready.value?;
 
@@ -160,7 +160,7 @@ impl Monitor {
             spec,
             init,
             spawner,
-            guard,
+            scanner,
             mounts,
             supervisor: None,
             dormant: listener.map(|listener| (listener, plan)),
@@ -181,14 +181,14 @@ impl Monitor {
     fn supervise(&mut self, stdio: &[OwnedFd]) -> Result<()> {
         let Some((listener, plan)) = self.dormant.take() else { return Ok(()) };
         let shared = Shared {
-            secrets: self.guard.secrets.clone(),
+            secrets: self.scanner.secrets.clone(),
             copies: self.copies(),
             caller: self.caller.clone(),
             notices: self.notices.clone(),
         };
         let supervisor = Supervisor::new(listener, &plan, &self.spec, self.init, stdio, shared)?;
-        self.guard.take_changed();
-        supervisor.protect(&self.guard);
+        self.scanner.take_changed();
+        supervisor.protect(&self.scanner);
         self.supervisor = Some(supervisor.serve(self.mounts.as_ref().map(Mounts::namespace))?);
         Ok(())
     }
@@ -224,7 +224,7 @@ impl Monitor {
             let mut fds = vec![control.as_fd()];
             fds.extend(self.listeners.iter().map(AsFd::as_fd));
             fds.extend(self.dormant.as_ref().map(|(listener, _)| listener.as_fd()));
-            fds.extend(self.guard.events().filter(|_| wait.is_zero()));
+            fds.extend(self.scanner.events().filter(|_| wait.is_zero()));
             let measuring = self.watchdog.is_some() && self.flags.busy.is_raised();
             let until_measure = measuring.then(|| next_measure.saturating_duration_since(Instant::now()));
             let timeout = until_measure.into_iter().chain(Some(wait).filter(|wait| !wait.is_zero())).min();
@@ -245,8 +245,8 @@ impl Monitor {
                 let done = match control.receive::<Request>()?.value {
                     Request::Rescan { suspect, busy, excused } => {
                         self.flags.busy.set(busy);
-                        let done = self.update(|guard| guard.rescan(suspect, excused.as_deref()));
-                        self.guard.secrets.writes.end_call(busy);
+                        let done = self.update(|scanner| scanner.rescan(suspect, excused.as_deref()));
+                        self.scanner.secrets.writes.end_call(busy);
                         done
                     }
                     Request::CleanupCommand(command) => {
@@ -266,10 +266,10 @@ impl Monitor {
                 self.measure();
                 next_measure = Instant::now() + MEASURE_EVERY;
             }
-            if wait.is_zero() && self.guard.events().is_some_and(sys::is_readable) {
+            if wait.is_zero() && self.scanner.events().is_some_and(sys::is_readable) {
                 self.flags.pending.set(true);
                 let is_running = self.flags.busy.is_raised();
-                self.update(|guard| Ok(guard.urgent(is_running))).map_err(std::io::Error::other)?;
+                self.update(|scanner| Ok(scanner.urgent(is_running))).map_err(std::io::Error::other)?;
                 next_tick = Instant::now() + TICK;
             }
         }
@@ -285,16 +285,16 @@ impl Monitor {
     /// The notices so far. With a watchdog the pending flag stays raised, because the caller must wake the monitor
     /// for each command.
     fn answer(&self) -> Vec<Notice> {
-        self.notices.take(self.watchdog.is_some() || !self.guard.is_settled())
+        self.notices.take(self.watchdog.is_some() || !self.scanner.is_settled())
     }
 
     /// Enforces the marks that `look` finds.
-    fn update(&mut self, look: impl FnOnce(&mut Guard) -> Result<Vec<Mark>>) -> Result<()> {
+    fn update(&mut self, look: impl FnOnce(&mut Scanner) -> Result<Vec<Mark>>) -> Result<()> {
         let copies = self.copies();
         let _turn = copies.as_ref().map(|copies| copies.lock());
-        let fresh = &look(&mut self.guard)?;
-        if let Some(supervisor) = self.supervisor.as_ref().filter(|_| self.guard.take_changed()) {
-            supervisor.protect(&self.guard);
+        let fresh = &look(&mut self.scanner)?;
+        if let Some(supervisor) = self.supervisor.as_ref().filter(|_| self.scanner.take_changed()) {
+            supervisor.protect(&self.scanner);
         }
         match &mut self.mounts {
             Some(mounts) if !fresh.is_empty() => mounts.apply_from_outside(fresh),
@@ -313,7 +313,7 @@ impl Monitor {
             self.kill_commands();
             // A planted git config could steer the cleanup command, so it is quarantined first. The last rescan
             // reports any failure.
-            self.guard.rescan(suspect, None).or_log("rescan before the cleanup command");
+            self.scanner.rescan(suspect, None).or_log("rescan before the cleanup command");
             // This thread is about to block, so the supervisor must be running or the command's writes would wait
             // for ever.
             self.supervise(&[]).or_log("start the supervisor");
@@ -332,10 +332,10 @@ impl Monitor {
             tree::kill_descendants(getpid(), |_| false);
             while let Ok(Some(_)) = sys::reap(false) {}
         }
-        let rescanned = self.guard.rescan(suspect, None);
+        let rescanned = self.scanner.rescan(suspect, None);
         drop(self.watchdog.take());
         for folder in self.spec.placeholders.iter().rev() {
-            crate::guard::remove_if_empty(folder);
+            crate::scanner::remove_if_empty(folder);
         }
         if let Some(scratch) = &self.spec.scratch {
             remove_tree(scratch).step(format_args!("remove {}", scratch.display()))?;

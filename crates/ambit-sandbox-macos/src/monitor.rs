@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Channel, Command};
 
-const FAREWELL_TIME: Duration = Duration::from_secs(10);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -49,7 +49,7 @@ pub(crate) fn main() -> io::Result<()> {
 fn run(command: Command) -> io::Result<()> {
     let mut child = crate::process::prepare(&command).stdin(std::process::Stdio::null()).spawn()?;
     let start = Instant::now();
-    while child.try_wait()?.is_none() && start.elapsed() < FAREWELL_TIME {
+    while child.try_wait()?.is_none() && start.elapsed() < CLEANUP_TIMEOUT {
         thread::sleep(Duration::from_millis(5));
     }
     child.kill()

@@ -12,7 +12,7 @@ use crate::logic::{GaveUp, NEVER, Node, Point, Solver};
 use crate::witness::{Witness, witness};
 
 /// A line that gives some calls a value.
-struct Setting<'a, T> {
+struct PerCall<'a, T> {
     scope: Scope<'a>,
     value: T,
     source: &'a Source,
@@ -20,8 +20,8 @@ struct Setting<'a, T> {
 
 /// The lines of one policy that set the same key. Any rule's line overrides the base's.
 struct Settings<'a, T> {
-    base: Option<Setting<'a, T>>,
-    rules: Vec<Setting<'a, T>>,
+    base: Option<PerCall<'a, T>>,
+    rules: Vec<PerCall<'a, T>>,
 }
 
 impl<'a, T> Settings<'a, T> {
@@ -29,7 +29,7 @@ impl<'a, T> Settings<'a, T> {
         Self { base: None, rules: Vec::new() }
     }
 
-    fn push(&mut self, setting: Setting<'a, T>) {
+    fn push(&mut self, setting: PerCall<'a, T>) {
         if setting.scope.rule.is_some() { self.rules.push(setting) } else { self.base = Some(setting) }
     }
 
@@ -43,7 +43,7 @@ impl<'a, T> Settings<'a, T> {
 
 impl<'a> Settings<'a, u64> {
     /// The line in force at `point`: the lowest of the rules that match, or else the base's.
-    fn at(&self, point: &Point) -> Option<&Setting<'a, u64>> {
+    fn at(&self, point: &Point) -> Option<&PerCall<'a, u64>> {
         let matching = self.rules.iter().filter(|setting| point.holds(setting.scope.node));
         matching.min_by_key(|setting| setting.value).or(self.base.as_ref())
     }
@@ -87,7 +87,7 @@ impl<'a> Comparison<'a> {
             for (rule, (value, source)) in
                 permission_sets(policy).filter_map(|(rule, own)| Some((rule, read(rule, own)?)))
             {
-                settings.push(Setting { scope: encoder.scope(rule, false), value, source });
+                settings.push(PerCall { scope: encoder.scope(rule, false), value, source });
             }
             settings
         });
@@ -215,7 +215,7 @@ fn templates<'a>(
     let mut all = BTreeMap::new();
     for (rule, permissions) in permission_sets(policy) {
         for (name, Sourced { value, source }) in &permissions.set {
-            let setting = Setting { scope: encoder.scope(rule, true), value, source };
+            let setting = PerCall { scope: encoder.scope(rule, true), value, source };
             all.entry(name.as_str()).or_insert_with(Settings::new).push(setting);
         }
     }

@@ -20,7 +20,7 @@ use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
 
 use super::{Copies, Plan, PrivateDir};
 use crate::error::{Error, Result, Step};
-use crate::guard::{Change, Mark};
+use crate::scanner::{Change, Mark};
 use crate::sys::{self, FileId, attach, clone_mounts, handle, set_read_only};
 
 pub(crate) struct Mounts {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use ambit_policy::{Access, Answer, Grant, List, as_secret};
 use serde::{Deserialize, Serialize};
 
-use crate::guard::{Change, Mark};
 use crate::limits::Rlimits;
+use crate::scanner::{Change, Mark};
 use crate::{Services, Spec, Tier};
 
 /// All that init needs to know to confine itself.

@@ -14,7 +14,7 @@ use nix::sys::stat::fstat;
 
 use super::Plan;
 use crate::error::{Error, Result, Step};
-use crate::guard::Change;
+use crate::scanner::Change;
 use crate::{Tier, sys};
 
 const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{Execute | ReadFile | ReadDir});

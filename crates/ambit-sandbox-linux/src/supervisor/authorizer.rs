@@ -13,7 +13,7 @@ use nix::sys::stat::{fstat, lstat};
 
 use super::Supervisor;
 use super::resolve::{Resolved, process_of};
-use crate::guard::{Change, Mark};
+use crate::scanner::{Change, Mark};
 use crate::sys::{self, FileId};
 use crate::{Notice, Tier};
 

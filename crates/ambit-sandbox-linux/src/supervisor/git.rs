@@ -23,7 +23,7 @@ use super::notify::Reply;
 use super::resolve::Resolved;
 use crate::sys::overwrite;
 
-use crate::{Notice, guard, sys};
+use crate::{Notice, scanner, sys};
 
 /// Room for ten thousand branches.
 const MAX_BYTES: usize = 1 << 20;
@@ -41,7 +41,7 @@ impl Supervisor {
             && grant.git.settings.entries().next().is_some()
             && self.authorizer.is_protected(config)
             && self.authorizer.may_write(lock)
-            && config.path.parent().is_some_and(|folder| guard::is_guarded_repository(folder, grant))
+            && config.path.parent().is_some_and(|folder| scanner::is_guarded_repository(folder, grant))
     }
 
     fn copy_settings(&self, lock: &Resolved, config: &Resolved) -> io::Result<Result<(), Objection>> {

@@ -30,9 +30,9 @@ use nix::unistd::{Pid, fchdir, getpid};
 
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
-use crate::guard::Guard;
 use crate::inside::{Copies, Plan, PrivateDir, mounts};
 use crate::notices::Notices;
+use crate::scanner::Scanner;
 use crate::sys::{self, FileId};
 use crate::{Services, Spec, Tier};
 use authorizer::FileAuthorizer;
@@ -116,9 +116,9 @@ impl Supervisor {
         })
     }
 
-    /// Takes over the guard's present marks.
-    pub fn protect(&self, guard: &Guard) {
-        self.authorizer.update(guard.marks());
+    /// Takes over the scanner's present marks.
+    pub fn protect(&self, scanner: &Scanner) {
+        self.authorizer.update(scanner.marks());
     }
 
     /// Starts the threads. They see the files as the mount namespace `view` shows them, if there is one.

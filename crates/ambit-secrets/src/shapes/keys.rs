@@ -1,7 +1,7 @@
 //! The bodies of private key blocks: PEM, OpenSSH, SSH2, PGP and PuTTY.
 //!
 //! A body is a series of lines of base64 that follows a BEGIN line or leads to an END line. Whatever else is on
-//! those lines is passed over, so quotes, escapes and the prefixes of diff and grep make no difference.
+//! those lines is ignored, so quotes, escapes and the prefixes of diff and grep make no difference.
 
 use std::ops::Range;
 

@@ -204,7 +204,7 @@ impl<'a> Attempt<'a> {
     /// The earlier approvals for this subject. An approval for a single use is consumed.
     fn take_earlier_approvals(&self, helps: impl Fn(&Permission) -> bool) -> Vec<Permission> {
         let mut taken = Vec::new();
-        lock(self.context.person.standing).retain(|(permission, terms)| {
+        lock(self.context.person.remembered).retain(|(permission, terms)| {
             let counts = terms.answer.is_yes() && self.is_subject(&terms.subject) && helps(permission);
             taken.extend(counts.then(|| permission.clone()));
             !counts || terms.answer == Answer::Thread
@@ -219,8 +219,8 @@ impl<'a> Attempt<'a> {
 
     /// A refusal by the user holds until the turn ends, whichever call wants the access next.
     fn was_refused(&self, wanted: &Permission) -> bool {
-        let mut standing = lock(self.context.person.standing).clone().into_iter();
-        standing.any(|(permission, terms)| {
+        let mut remembered = lock(self.context.person.remembered).clone().into_iter();
+        remembered.any(|(permission, terms)| {
             !terms.answer.is_yes()
                 && (&permission.access, &permission.target) == (&wanted.access, &wanted.target)
                 && (wanted.access != AccessKind::Run
@@ -270,7 +270,7 @@ impl<'a> Attempt<'a> {
         }
         if then == Then::Waits || matches!(answer, Answer::Thread | Answer::No(_)) {
             let terms = Terms { subject: question.subject, answer: answer.clone() };
-            lock(self.context.person.standing)
+            lock(self.context.person.remembered)
                 .extend(question.permissions.into_iter().map(|one| (one, terms.clone())));
         }
         Some(answer)

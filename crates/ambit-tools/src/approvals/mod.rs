@@ -96,7 +96,7 @@ impl Asking {
         if self.built_in.is_some() && call.name == REQUEST_PERMISSION {
             return request::permission(&self.approvals, call, context).unwrap_or_else(ToolResult::error);
         }
-        if !self.approvals.can_ask() && lock(context.person.standing).is_empty() {
+        if !self.approvals.can_ask() && lock(context.person.remembered).is_empty() {
             return request::unanswered(call, self.inner.run(call, context));
         }
         let tool = |context: CallContext<'_>| match &self.built_in {

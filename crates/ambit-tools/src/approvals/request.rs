@@ -58,7 +58,7 @@ pub(super) fn permission(
     if let Some(refusal) = forbidden.or_else(|| approvals.run.forbidden_in(&attempt.subject.command)) {
         return Ok(crate::facts::not_started(refusal));
     }
-    let mut earlier = lock(context.person.standing).clone();
+    let mut earlier = lock(context.person.remembered).clone();
     earlier.retain(|(_, terms)| terms.answer.is_yes() && attempt.is_subject(&terms.subject));
     let earlier: Vec<_> = earlier.into_iter().map(|(permission, _)| permission).collect();
     let permission = match attempt.prospect(&earlier, &wanted) {

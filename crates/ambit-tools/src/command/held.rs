@@ -118,7 +118,7 @@ mod tests {
             max_output_tokens: 0,
             approved: false,
             given: &[],
-            person: Person { ask: &ask, standing: &Mutex::default() },
+            person: Person { ask: &ask, remembered: &Mutex::default() },
             cancelled: &AtomicBool::new(false),
             secrets: &Default::default(),
             on_output: &|_| {},

@@ -1,6 +1,6 @@
 //! Keeps the list of marks current as files come and go, and quarantines the protected paths that commands create.
 //!
-//! The kernel protects files, not patterns. The guard finds the files that a grant's patterns match, and records
+//! The kernel protects files, not patterns. The scanner finds the files that a grant's patterns match, and records
 //! each as a mark.
 
 mod aliases;
@@ -28,7 +28,7 @@ pub(crate) use walk::{Change, Mark};
 use walk::{Found, Identity, Parent, Walk};
 use watch::Watch;
 
-pub(crate) struct Guard {
+pub(crate) struct Scanner {
     grant: Grant,
     root: Cursor,
     watch: Watch,
@@ -56,7 +56,7 @@ enum Reach {
     Locked,
 }
 
-impl Guard {
+impl Scanner {
     pub fn start(
         mut grant: Grant,
         secrets: SecretFiles,
@@ -66,7 +66,7 @@ impl Guard {
         let (mut watch, secrets) = (Watch::new(), Arc::new(secrets));
         let found = aliases::walk_all(&mut grant, &mut watch, &secrets, &notices)?;
         let (marks, seen, provisional, names) = Default::default();
-        let mut guard = Self {
+        let mut scanner = Self {
             root: grant.cursor(),
             grant,
             watch,
@@ -79,9 +79,9 @@ impl Guard {
             quarantine,
             notices,
         };
-        found.into_iter().for_each(|found| guard.remember(found.mark));
-        guard.has_new_names();
-        Ok(guard)
+        found.into_iter().for_each(|found| scanner.remember(found.mark));
+        scanner.has_new_names();
+        Ok(scanner)
     }
 
     pub fn marks(&self) -> impl Iterator<Item = &Mark> {
@@ -98,7 +98,7 @@ impl Guard {
         self.watch.events()
     }
 
-    /// Whether a rescan would have nothing to look at but new [`Guard::events`].
+    /// Whether a rescan would have nothing to look at but new [`Scanner::events`].
     pub fn is_settled(&self) -> bool {
         self.provisional.is_empty() && self.watch.is_settled()
     }
