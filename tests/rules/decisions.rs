@@ -21,7 +21,13 @@ decision = "ask"
 fn a_forbidden_command_does_not_run() {
     let scene = Scene::new(RULES);
     scene.world.write("folder/file", "").write("folder/spare", "");
-    let scripts = ["rm -r folder", "f=-r; rm $f folder", "env A=1 /bin/rm -r folder", "x=$(rm -r folder)"];
+    let scripts = [
+        "rm -r folder",
+        "f=-r; rm $f folder",
+        "env A=1 /bin/rm -r folder",
+        "x=$(rm -r folder)",
+        "# x\\\nrm -r folder",
+    ];
     let (outputs, outcome) = scene.calls(scripts.map(|script| scene.shell(script)));
     for output in &outputs {
         has(output, "code 126");

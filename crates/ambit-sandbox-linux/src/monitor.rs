@@ -138,7 +138,8 @@ impl Monitor {
         let secrets = SecretFiles::new(spec.grant.clone(), Writes::join(&spec));
         let scanner = Scanner::start(spec.grant.clone(), secrets, spec.quarantine.clone(), notices.clone())?;
         let watchdog = Watchdog::start(&spec.grant.limits, init);
-        let plan = Plan::new(tier, &spec, scanner.marks().cloned().collect());
+        let mut plan = Plan::new(tier, &spec, scanner.marks().cloned().collect());
+        plan.supervised = crate::supervisor::calls::rules(&plan);
         // If init has failed, this send fails too. Init's own error is read below, and says more.
         let _ = spawner.send(&plan, &stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>());
         scanner.events().map_or(Ok(()), |events| flags.show(events)).step("share the file events")?;

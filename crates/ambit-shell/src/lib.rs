@@ -74,9 +74,16 @@ pub fn insert(script: &str, mut insertions: Vec<(usize, String)>) -> Option<Stri
 
 /// Whether any word of `text` could be a name that `wanted` accepts. Far cheaper than [`scan`].
 pub fn mentions(text: &str, wanted: impl Fn(&str) -> bool) -> bool {
-    let unquoted = text.replace("\\\n", "").replace(['\\', '\'', '"'], "");
-    let mut words = unquoted.split(|c: char| c.is_whitespace() || ";&|()<>`=/{}".contains(c));
-    words.any(|word| !word.is_empty() && wanted(word))
+    /// Longer than any program's name. Without a bound, many continued lines would take quadratic time.
+    const MAX_NAME_BYTES: usize = 256;
+    let unquoted = |text: &str| text.replace("\\\n", "").replace(['\\', '\'', '"'], "");
+    let is_separator = |c: char| c.is_whitespace() || ";&|()<>`=/{}".contains(c);
+    let is_wanted = |word: &str| !word.is_empty() && wanted(word);
+    // A backslash at the end of a comment joins nothing, so a name may also start on the line after one.
+    let mut continued =
+        text.match_indices("\\\n").map(|(at, _)| &text[at..text.floor_char_boundary(at + MAX_NAME_BYTES)]);
+    unquoted(text).split(is_separator).any(is_wanted)
+        || continued.any(|rest| unquoted(rest).split(is_separator).next().is_some_and(is_wanted))
 }
 
 /// Quotes one word for a shell.

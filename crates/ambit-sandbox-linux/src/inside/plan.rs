@@ -9,6 +9,28 @@ use crate::limits::Rlimits;
 use crate::scanner::{Change, Mark};
 use crate::{Services, Spec, Tier};
 
+/// A system call, and tests that its arguments must all pass.
+pub(crate) type Rule = (libc::c_long, Vec<Test>);
+
+/// A test on the low 32 bits of the argument with some index.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Test {
+    Is(u8, u32),
+    IsNot(u8, u32),
+    /// The bits of the mask have this value.
+    Masked(u8, u32, u32),
+}
+
+impl Test {
+    pub const fn has(argument: u8, flag: libc::c_int) -> Self {
+        Self::Masked(argument, flag as u32, flag as u32)
+    }
+
+    pub const fn lacks(argument: u8, flag: libc::c_int) -> Self {
+        Self::Masked(argument, flag as u32, 0)
+    }
+}
+
 /// All that init needs to know to confine itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Plan {
@@ -24,6 +46,8 @@ pub(crate) struct Plan {
     /// Whether the supervisor must see files being created, either to let git's settings change or to recognize the
     /// files that the run wrote itself.
     pub watches_writes: bool,
+    /// The calls that go to the supervisor. They depend on the fields above, so the monitor fills this in last.
+    pub supervised: Vec<Rule>,
     pub rlimits: Rlimits,
 }
 
@@ -92,6 +116,7 @@ impl Plan {
             private: shm.into_iter().chain(tmp).collect(),
             host_sockets: grant.net.sockets.entries().next().is_some(),
             listen_ports: spec.listen_ports.clone(),
+            supervised: Vec::new(),
             services: spec.services.clone(),
             watches_writes,
             rlimits: Rlimits::new(&grant.limits, tier),

@@ -11,17 +11,14 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-use super::Plan;
+use super::{Plan, Rule, Test};
 use crate::error::{Error, Result, Step};
-use crate::supervisor::calls::{self, Test};
+
 use crate::{Tier, sys};
 
 /// The number of `mseal`. Later calls, which include new ways to change attributes, fail with ENOSYS. So do the x32
 /// calls, whose numbers have a high bit set.
 const LAST_KNOWN: u32 = 462;
-
-/// A system call, and tests that its arguments must all pass.
-type Rule = (c_long, Vec<Test>);
 
 fn always(calls: &[c_long]) -> impl Iterator<Item = Rule> {
     calls.iter().map(|&call| (call, Vec::new()))
@@ -180,12 +177,12 @@ fn program(plan: &Plan) -> std::result::Result<BpfProgram, BackendError> {
         sock_filter { jf: 1, ..instruction(BPF_JMP | BPF_JGT | BPF_K, LAST_KNOWN) },
         instruction(BPF_RET | BPF_K, fail(ENOSYS)),
     ];
-    let supervised = calls::supervised(plan).map(|call| (call.number, call.when.to_vec())).collect();
+
     let groups = [
         (missing(plan), fail(ENOSYS)),
         (forbidden(plan), fail(EPERM)),
         (ignored(plan), fail(0)),
-        (supervised, SECCOMP_RET_USER_NOTIF),
+        (plan.supervised.clone(), SECCOMP_RET_USER_NOTIF),
     ];
     for (rules, action) in groups.into_iter().filter(|(rules, _)| !rules.is_empty()) {
         program.extend(compile(rules, action)?);
@@ -213,7 +210,7 @@ pub(super) fn install(plan: &Plan) -> Result<Option<OwnedFd>> {
         // Enforcement needs no supervisor here. Without one, git's settings cannot change, and a secret that
         // a command makes is masked like the user's.
         Err(Errno::EBUSY | Errno::EPERM) if !plan.is_supervised() => {
-            return install(&Plan { watches_writes: false, ..plan.clone() });
+            return install(&Plan { watches_writes: false, supervised: Vec::new(), ..plan.clone() });
         }
         Err(Errno::EBUSY | Errno::EPERM) => {
             return Err(Error::failed(

@@ -7,30 +7,11 @@ use super::notify::Call;
 use super::resolve::Name::{At, Cwd, Fd};
 use super::{Outcome, Supervisor};
 use crate::Tier;
-use crate::inside::Plan;
+use crate::inside::{Plan, Rule, Test};
 
 pub(super) type Handler = fn(&Supervisor, &Call) -> Outcome;
 
-/// A test on the low 32 bits of the argument with some index.
-#[derive(Clone, Copy)]
-pub(crate) enum Test {
-    Is(u8, u32),
-    IsNot(u8, u32),
-    /// The bits of the mask have this value.
-    Masked(u8, u32, u32),
-}
-
-impl Test {
-    pub const fn has(argument: u8, flag: c_int) -> Self {
-        Self::Masked(argument, flag as u32, flag as u32)
-    }
-
-    const fn lacks(argument: u8, flag: c_int) -> Self {
-        Self::Masked(argument, flag as u32, 0)
-    }
-}
-
-pub(crate) struct Supervised {
+pub(super) struct Supervised {
     pub number: c_long,
     /// The call goes to the supervisor if it passes all of these.
     pub when: &'static [Test],
@@ -164,7 +145,12 @@ const SIGNALS: &[Supervised] = &[
     on_some(SYS_fcntl, &[Test::Is(1, F_SETOWN as u32)], |s, c| s.check_target(c.int(2))),
 ];
 
-pub(crate) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervised> {
+/// The seccomp rules that send those calls to the supervisor.
+pub(crate) fn rules(plan: &Plan) -> Vec<Rule> {
+    supervised(plan).map(|call| (call.number, call.when.to_vec())).collect()
+}
+
+pub(super) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervised> {
     let bare = plan.tier == Tier::Landlock;
     let groups = [
         (bare, FILES),
