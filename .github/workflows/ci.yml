@@ -40,4 +40,4 @@ jobs:
       - name: The demo
         run: cargo run --locked -- demo --replay
       - name: The shared sandbox, rule and tool tests
-        run: cargo test --locked --no-fail-fast -p ambit --test integration -- sandbox:: rules:: tools:: --skip acp:: --skip limits::tools::
+        run: "cargo test --locked --no-fail-fast -p ambit --test integration -- sandbox:: rules:: tools:: --skip acp:: --skip limits::tools::"
