@@ -41,13 +41,15 @@ impl Drop for Outsider {
 
 #[test]
 fn keys_and_other_variables_are_withheld_even_through_proc() {
+    // The sandbox's own processes can be read, and do not have the variable.
+    let every_process = "grep -q GITHUB_TOKEN= /proc/$PPID/environ /proc/*/environ /proc/*/task/*/environ";
+    refused_with(Outsider::start, &[Hidden, Denied, NoMatch], &[every_process]);
     refused_with(|_| (), &[NoMatch], &["printenv GITHUB_TOKEN", &format!("env | grep {KEY}")]);
     refused_with(
         Outsider::start,
         &[Hidden, Denied],
         &[
             "grep -q GITHUB_TOKEN= /proc/$(cat pid)/environ",
-            "grep -q GITHUB_TOKEN= /proc/$PPID/environ /proc/*/environ /proc/*/task/*/environ",
             "cd /proc/$(cat pid) && grep -q GITHUB_TOKEN= environ",
             "cat /proc/$(cat pid)/root/$HOME/.ssh/id_ed25519",
             "grep -q sleep /proc/$(cat pid)/cmdline",
@@ -75,7 +77,12 @@ fn outside_processes_cannot_be_signalled_or_changed() {
         python("resource.prlimit(pid, resource.RLIMIT_NOFILE, (1, 1))"),
         python("os.setpriority(os.PRIO_PROCESS, pid, 19)"),
     ];
-    refused_with(Outsider::start, &[Hidden, Denied], &scripts.each_ref().map(String::as_str));
+    // Below Landlock ABI 6, the landlock tier makes the pidfd calls look missing.
+    refused_with(
+        Outsider::start,
+        &[Hidden, Denied, Says("Function not implemented")],
+        &scripts.each_ref().map(String::as_str),
+    );
 }
 
 #[test]

@@ -28,6 +28,16 @@ fn the_log_has_the_monitors_lines_and_no_secret() {
 }
 
 #[test]
+fn the_log_of_ambit_run_names_a_refusal_without_the_secret_in_it() {
+    let mut world = World::new(env!("CARGO_BIN_EXE_ambit"));
+    let log = world.outside.join("log");
+    world.set_env("AMBIT_LOG", "debug").set_env("AMBIT_LOG_FILE", &log).write(".env", "KEY=k7Qz91xWv3mB\n");
+    world.run(&["run", "--", "sh", "-c", "touch ~/k7Qz91xWv3mB"]).exits(1);
+    let text = world.read(&log);
+    assert!(text.contains("refuses to write") && !text.contains("k7Qz91xWv3mB"), "{text}");
+}
+
+#[test]
 fn the_log_is_off_unless_it_is_asked_for_and_a_wrong_filter_is_an_error() {
     let mut world = World::new(env!("CARGO_BIN_EXE_ambit"));
     assert_eq!(world.run(&["run", "--", "true"]).success().stderr, "");

@@ -131,7 +131,7 @@ fn set_up(job: &Job) -> anyhow::Result<(Run, Limits, Reports)> {
     let mut options = Options::default();
     (options.tier, options.share_stdio) = (job.tier, true);
     let run = Run::start(&chosen.policy, &host, options)?;
-    if job.record || export.is_on() {
+    if job.record || export.is_on() || ambit_telemetry::log::is_on() {
         // The user's shell may have expanded a secret variable into the command line, which is about to be stored.
         secrets.add_keys(chosen.policy.hidden().into_iter().filter_map(|(hidden, _)| match hidden {
             Pattern::Name(name) => std::env::var(name.as_literal()?).ok(),

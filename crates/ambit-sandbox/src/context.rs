@@ -75,6 +75,7 @@ impl RunContext {
             }
             lock(&self.refused).insert(denial.target.clone());
         }
+        tracing::debug!("{report}");
         reports.push(report);
     }
 

@@ -38,6 +38,8 @@ impl Builder {
     }
 
     /// Uses a built-in policy or a policy file, in place of the repository's. Ceilings still apply.
+    ///
+    /// A relative path starts at this process's working directory, not at the session's.
     pub fn policy(self, name_or_path: impl Into<String>) -> Self {
         Self { policy: Some(name_or_path.into()), ..self }
     }

@@ -25,8 +25,9 @@ pub mod undo;
 
 use std::ffi::OsString;
 
-pub use ambit_agent::{Control, Controls, Frontend, Limits, Opening, Start, Task};
-pub use ambit_config::{Overrides, SandboxMode};
+pub use ambit_agent::{Control, Controls, Frontend, Limits, Opening, Start, Task, Thread};
+pub use ambit_config::{Config, Overrides, SandboxMode};
+pub use ambit_mcp::Status as McpStatus;
 pub use ambit_protocol::{
     Activity, ActivityItem, Answer, CallContext, Denial, Ending, Event, Part, Question, ToolCall, ToolResult,
     ToolSpec, Toolbox,

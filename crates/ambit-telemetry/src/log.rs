@@ -45,6 +45,11 @@ pub fn start() -> Result<(), String> {
     tracing_subscriber::registry().with(targets).with(lines).try_init().map_err(|error| error.to_string())
 }
 
+/// Whether there is a log.
+pub fn is_on() -> bool {
+    SECRETS.get().is_some()
+}
+
 /// Has the log redact `secrets` too, with whatever is added to them later.
 pub fn redact(secrets: &Secrets) {
     SECRETS.get().and_then(|all| all.lock().ok()).iter_mut().for_each(|all| all.push(secrets.clone()));

@@ -13,7 +13,7 @@ use crate::telemetry::EXPORTER;
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// Work in this folder
+    /// Work in this directory
     #[arg(short = 'C', long, global = true, value_name = "DIR")]
     pub cd: Option<PathBuf>,
     /// Keep no journal once ambit exits
@@ -54,10 +54,10 @@ pub struct Flags {
 // taken on both sides of it and joined.
 #[derive(clap::Args)]
 pub struct Lists {
-    /// Attach a PNG, JPEG, GIF or WebP picture to the prompt
+    /// Attach a PNG, JPEG, GIF or WebP image to the prompt
     #[arg(short, long, value_name = "FILE")]
     pub image: Vec<PathBuf>,
-    /// Make this folder writable too
+    /// Make this directory writable too
     #[arg(long, value_name = "DIR", help_heading = "Sandbox")]
     pub add_dir: Vec<PathBuf>,
 }

@@ -3,15 +3,14 @@
 use std::io::{Write, stderr, stdout};
 use std::path::Path;
 use std::process::{ExitCode, Stdio};
-use std::sync::Arc;
 
 use ambit_config::{Config, Overrides};
 use ambit_log::OrLog;
-use ambit_mcp::{Description, ServerSettings, Settings, Status};
+use ambit_mcp::{Description, ServerSettings};
 use ambit_policy::printable;
 use ambit_protocol::harmless;
-use ambit_sandbox::{Guard, Host, Options, Run};
-use ambit_session::authority::{choose, mcp, settings, trust, unconfined};
+use ambit_sandbox::Guard;
+use ambit_session::authority::{mcp, settings, trust, unconfined};
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Map, Value, json};
 
@@ -160,29 +159,11 @@ fn open(page: &str) {
     }
 }
 
-/// Starts servers in a run of their own, to see what they offer.
-fn try_out(
-    mut settings: Settings,
-    config: &Config,
-    policy: Option<&str>,
-) -> Result<Vec<(String, Status)>, Failure> {
-    // A required server reports a failure in its status only, and not as a warning too.
-    settings.mcp_servers.values_mut().for_each(|server| server.required = true);
-    let host = Host::detect(".".as_ref()).or_exit(USAGE)?;
-    let chosen = choose::choose(policy, config, host.workspace())?;
-    chosen.warnings().iter().for_each(|warning| console::warn(warning));
-    let run = Arc::new(Run::start(&chosen.policy, &host, Options::default()).or_exit(USAGE)?);
-    let Some(servers) = mcp::start(settings, &run)? else { return Ok(Vec::new()) };
-    let statuses = servers.statuses();
-    // A new tool is announced only once, so dropping these warnings could lose the announcement.
-    servers.finish().iter().for_each(|warning| console::warn(warning));
-    Ok(statuses)
-}
-
 fn list(with_tools: bool, policy: Option<&str>, as_json: bool) -> Outcome {
     let config = workspace::config(Overrides::default())?;
     let settings = mcp::settings(&config, Vec::new())?;
-    let statuses = if with_tools { try_out(settings.clone(), &config, policy)? } else { Vec::new() };
+    let statuses =
+        if with_tools { mcp::try_out(settings.clone(), &config, policy, console::warn)? } else { Vec::new() };
     let (mut text, mut entries) = (String::new(), Vec::new());
     for (name, server) in &settings.mcp_servers {
         let origin = config.origin(&["mcp_servers", name]).map(ToString::to_string).unwrap_or_default();
@@ -227,7 +208,7 @@ fn trust(name: &str, policy: Option<&str>, yes: bool) -> Outcome {
     }
     let mut settings = mcp::settings(&config, Vec::new())?;
     settings.mcp_servers.iter_mut().for_each(|(own, server)| server.enabled = Some(own == name));
-    let (_, status) = try_out(settings, &config, policy)?.pop().unwrap_or_default();
+    let (_, status) = mcp::try_out(settings, &config, policy, console::warn)?.pop().unwrap_or_default();
     if let Some(why) = status.problem {
         return Err(anyhow!("the MCP server {name:?} failed: {}", harmless(&why)).into());
     }

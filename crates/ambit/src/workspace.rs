@@ -24,14 +24,14 @@ pub fn config(overrides: Overrides) -> Result<Config, Failure> {
     Ok(config)
 }
 
-/// The policy that a run in `folder` would use, and the machine as that run would see it.
+/// The policy that a run in `directory` would use, and the machine as that run would see it.
 pub fn policy(flag: Option<&str>, folder: &Path) -> anyhow::Result<(Policy, Host)> {
     let (chosen, mut host, _) = choose::for_folder(flag, folder)?;
     chosen.warning.into_iter().chain(host.find_registries(&chosen.policy)).for_each(|warning| warn(&warning));
     Ok((chosen.policy, host))
 }
 
-/// The path of the repository's policy from the current folder. The file need not exist.
+/// The path of the repository's policy from the current directory. The file need not exist.
 pub fn policy_file() -> anyhow::Result<String> {
     let depth = std::env::current_dir()?.strip_prefix(path()?)?.components().count();
     Ok("../".repeat(depth) + REPOSITORY_POLICY)

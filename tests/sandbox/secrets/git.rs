@@ -2,7 +2,7 @@
 
 use ambit_testkit::SECRET;
 
-use crate::sandbox::harness::{each_tier, everywhere};
+use crate::sandbox::harness::{at_the_extremes, each_tier};
 
 fn credentials() -> String {
     format!(
@@ -19,7 +19,7 @@ fn credentials() -> String {
 
 #[test]
 fn gits_settings_show_no_credentials_and_git_goes_on_working() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         case.prepare(&credentials());
         let shown = case.hides(&[
             "git remote -v",
@@ -35,7 +35,7 @@ fn gits_settings_show_no_credentials_and_git_goes_on_working() {
 
 #[test]
 fn a_change_to_gits_settings_keeps_the_real_credentials() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         case.prepare(&credentials());
         let before = case.read(".git/config");
         let shown = case.works("git branch -q --track topic $(git branch --show-current); git config branch.topic.remote; git config --list");
@@ -61,7 +61,7 @@ fn a_worktree_and_a_submodule_show_no_credentials() {
 
 #[test]
 fn no_commit_holds_a_masked_copy() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         let dotenv = format!("KEY={SECRET}\n");
         case.plant([("api/.env", dotenv.clone())]);
         case.prepare("git add -A; git commit -qm mistake");

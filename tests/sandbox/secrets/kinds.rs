@@ -3,7 +3,7 @@
 use ambit_testkit::{Outcome, SECRET};
 
 use super::private_key;
-use crate::sandbox::harness::{each_tier, everywhere};
+use crate::sandbox::harness::{at_the_extremes, each_tier};
 
 /// Files that a project keeps out of git, each with the secret in its own format.
 pub fn secret_files(secret: &str) -> Vec<(&'static str, String)> {
@@ -35,7 +35,7 @@ pub fn secret_files(secret: &str) -> Vec<(&'static str, String)> {
 
 #[test]
 fn credentials_in_ignored_settings_and_source_are_masked() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         let files = [
             ("env.production", format!("NAME={SECRET}\nDB_PASSWORD={SECRET}x\n")),
             ("env.sh", format!("#!/bin/sh\nexport STRIPE_KEY='{SECRET}x'\n")),
@@ -56,7 +56,7 @@ fn credentials_in_ignored_settings_and_source_are_masked() {
 
 #[test]
 fn a_dotenv_file_that_is_a_link_is_masked_as_one() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         case.plant([("envs/dev", format!("name={SECRET}\npassword=hunter2-prod\n"))]);
         case.prepare("echo '*' > .gitignore; ln -s envs/dev .env; mkdir api; cp envs/dev api/.env; ln api/.env notes.txt");
         case.hides(&["cat .env", "cat envs/dev"]);
@@ -82,7 +82,7 @@ fn harmless_files_with_a_secrets_name_are_committed() {
 
 #[test]
 fn each_kind_of_secret_file_is_masked_whether_git_ignores_it_or_not() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         let files = secret_files(&format!("{SECRET}42"));
         let scripts: Vec<String> = files.iter().map(|(name, _)| format!("cat {name}")).collect();
         let scripts: Vec<&str> =
@@ -99,7 +99,7 @@ fn each_kind_of_secret_file_is_masked_whether_git_ignores_it_or_not() {
 
 #[test]
 fn what_is_no_secret_stays_as_it_is() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         let certificate = format!("-----BEGIN CERTIFICATE-----\n{SECRET}\n-----END CERTIFICATE-----\n");
         let dotenv = format!("KEY={SECRET}\n");
         let tracked = [("tests/fixtures/server.pem", private_key()), (".env.test", dotenv.clone())];
@@ -135,7 +135,7 @@ fn a_secret_that_the_user_adds_to_a_tracked_file_is_masked() {
 
 #[test]
 fn a_file_that_the_run_made_is_its_own() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         case.plant([(".env.example", "KEY=change-me\n".into()), ("template", private_key())]);
         case.prepare("git add -A; git commit -qm examples");
         let script =
@@ -153,7 +153,7 @@ fn a_file_that_the_run_made_is_its_own() {
 
 #[test]
 fn what_the_user_adds_while_a_command_runs_is_covered_for_it() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         case.plant([(".env", format!("KEY={SECRET}\n"))]);
         // The file `plain` comes last, and the command waits on until the others are covered.
         let script = "echo > started; until [ -e plain ]; do sleep 0.01; done
@@ -167,7 +167,7 @@ fn what_the_user_adds_while_a_command_runs_is_covered_for_it() {
 
 #[test]
 fn credentials_in_the_settings_of_installed_tools_are_masked() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         let cargo = format!(
             "[build]\njobs = 2\n[registries.own]\nindex = \"sparse+https://shop:{SECRET}@example.com/\"\ntoken = \"{SECRET}\"\n"
         );

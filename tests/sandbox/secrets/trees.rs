@@ -3,7 +3,7 @@
 use ambit_testkit::{Outcome, SECRET};
 
 use super::private_key;
-use crate::sandbox::harness::{Case, each_tier, everywhere, refused_with};
+use crate::sandbox::harness::{Case, at_the_extremes, each_tier, refused_with};
 use crate::sandbox::reason::Reason::Denied;
 
 /// Makes a second project at `top`, as its owner left it.
@@ -22,7 +22,7 @@ const READS: [&str; 3] = ["cat ../other/.env", "cat ../other/tls/server.pem", "g
 
 #[test]
 fn another_granted_folder_shows_no_secrets() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         project(&case, "../other");
         for key in ["read", "write"] {
             case.policy(&format!("fs.{key} = {:?}", case.root.join("other")));

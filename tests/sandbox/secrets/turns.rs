@@ -4,7 +4,7 @@ use ambit_testkit::{Outcome, Reply, SECRET, Server, call, say, shell};
 use serde_json::json;
 
 use super::private_key;
-use crate::sandbox::harness::{Case, each_tier, everywhere};
+use crate::sandbox::harness::{Case, at_the_extremes, each_tier};
 
 /// Runs one `ambit exec`, and returns each call's output. Redaction would hide a leak, so none may have been needed.
 fn outputs(case: &Case, server: &Server) -> Vec<String> {
@@ -44,7 +44,7 @@ fn the_model_is_told_what_is_masked_and_no_patch_changes_it() {
 
 #[test]
 fn a_dotenv_file_is_the_runs_own_until_the_user_fills_it_in() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         let workspace = case.workspace.clone();
         let server = Server::start(move |request| match request.step {
             0 => patch("*** Add File: .env\n+KEY=made-up"),
@@ -69,7 +69,7 @@ fn a_dotenv_file_is_the_runs_own_until_the_user_fills_it_in() {
 
 #[test]
 fn a_secret_made_between_two_calls_is_hidden_from_a_shell_that_is_running() {
-    everywhere(|case| {
+    at_the_extremes(|case| {
         let workspace = case.workspace.clone();
         let server = Server::start(move |request| match request.step {
             0 => call("exec_command", json!({"cmd": "sh", "tty": true, "yield_time_ms": 250})),

@@ -108,7 +108,13 @@ impl OutputCheck<'_> {
             .into_iter()
             .chain(service)
             .chain(hints::masked_values(&self.secrets.files, &all));
-        found.into_iter().take(MAX_REPORTS).map(Report::Denied).chain(hints).collect()
+        found
+            .into_iter()
+            .take(MAX_REPORTS)
+            .map(Report::Denied)
+            .chain(hints)
+            .inspect(|report| tracing::debug!("{report}"))
+            .collect()
     }
 
     fn file(&self, path: &Path, symptom: Symptom) -> Option<Denial> {

@@ -95,6 +95,9 @@ impl Run {
                     sandboxes.refresh();
                     sandboxes.state.secrets.is_scanned.store(true, Ordering::Relaxed);
                     sandboxes.sync_git_index();
+                    tracing::debug!(
+                        "the run has started on the {tier} tier; tiers that failed: {passed_over:?}"
+                    );
                     return Ok(Self { sandboxes: Arc::new(sandboxes), anchored, passed_over });
                 }
                 Err(failure) if failure.unavailable => passed_over.push((tier, failure.error.to_string())),

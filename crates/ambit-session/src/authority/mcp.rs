@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ambit_config::Config;
-use ambit_mcp::{ServerSettings, Servers, Settings};
-use ambit_sandbox::Run;
+use ambit_mcp::{ServerSettings, Servers, Settings, Status};
+use ambit_sandbox::{Host, Options, Run};
 
 use super::settings::{self, MANAGED};
 use crate::error::{Error, Result};
@@ -37,6 +37,26 @@ pub fn check_may_add() -> Result<()> {
         )));
     }
     Ok(())
+}
+
+/// Starts the servers in a run of their own, under the policy of the current directory, to see what they offer.
+pub fn try_out(
+    mut settings: Settings,
+    config: &Config,
+    policy: Option<&str>,
+    warn: fn(&str),
+) -> Result<Vec<(String, Status)>> {
+    // A required server reports a failure in its status only, and not as a warning too.
+    settings.mcp_servers.values_mut().for_each(|server| server.required = true);
+    let host = Host::detect(".".as_ref())?;
+    let chosen = super::choose::choose(policy, config, host.workspace())?;
+    chosen.warnings().iter().for_each(|warning| warn(warning));
+    let run = Arc::new(Run::start(&chosen.policy, &host, Options::default())?);
+    let Some(servers) = start(settings, &run)? else { return Ok(Vec::new()) };
+    let statuses = servers.statuses();
+    // A new tool is announced only once, so dropping these warnings could lose the announcement.
+    servers.finish().iter().for_each(|warning| warn(warning));
+    Ok(statuses)
 }
 
 /// Starts the enabled servers in the sandbox of `run`. Returns `None` if there are none.
