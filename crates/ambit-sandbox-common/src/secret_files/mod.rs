@@ -149,7 +149,15 @@ impl SecretFiles {
             self.repositories
                 .around(folder)
                 .inspect(|repository| repository.drop_tracked(folder, &mut others));
-            named.extend(Some(others).filter(|all| all.len() <= MAX_OTHERS_IN_FOLDER).into_iter().flatten());
+            // Nearly all of these hold no credential, and reading one costs far less than deciding its view.
+            let has_credential = |name: &OsString| {
+                let content = read_exactly(&folder.join(name), MAX_OTHER_BYTES);
+                content.is_ok_and(|content| {
+                    !content.is_empty() && mask(Kind::Other, &content, b"").hides_anything()
+                })
+            };
+            let is_few = others.len() <= MAX_OTHERS_IN_FOLDER;
+            named.extend(others.into_iter().filter(|name| is_few && has_credential(name)));
         }
         named
     }
