@@ -28,17 +28,7 @@ pub fn main(filters: &[String]) -> Result<()> {
     let installing = [("agents", "http::agents::"), ("projects", "sandbox::secrets::projects::")];
     for (name, module) in installing {
         if filters.is_empty() || filters.iter().any(|filter| filter == name) {
-            run(cargo().args([
-                "test",
-                "--locked",
-                "--package",
-                "ambit",
-                "--test",
-                "integration",
-                "--",
-                "--ignored",
-                module,
-            ]))?;
+            run(ignored_tests().arg(module))?;
         }
     }
     if !filters.is_empty() && filters.iter().all(|filter| installing.iter().any(|(name, _)| filter == name)) {
@@ -57,18 +47,17 @@ pub fn main(filters: &[String]) -> Result<()> {
     if filters.is_empty() || filters.iter().any(is_mcp) {
         mcp_servers(&folder)?;
     }
-    let mut tests = cargo();
-    tests.env("AMBIT_LIVE_DIR", &folder).args([
-        "test",
-        "--locked",
-        "--package",
-        "ambit",
-        "--test",
-        "integration",
-    ]);
-    tests.args(["--", "--ignored", "--nocapture", "--test-threads", "1"]);
+    let mut tests = ignored_tests();
+    tests.env("AMBIT_LIVE_DIR", &folder).args(["--nocapture", "--test-threads", "1"]);
     tests.args(filters.is_empty().then_some("live::"));
     run(tests.args(filters.iter().map(|filter| format!("live::{filter}"))))
+}
+
+/// The command that runs the ignored integration tests. Further arguments go to the test binary.
+fn ignored_tests() -> Command {
+    let mut tests = cargo();
+    tests.args(["test", "--locked", "--package", "ambit", "--test", "integration", "--", "--ignored"]);
+    tests
 }
 
 fn model_servers(folder: &Path) -> Result<()> {

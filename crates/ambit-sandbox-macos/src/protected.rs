@@ -1,11 +1,10 @@
 //! Finding the protected files that lie inside writable folders.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ambit_policy::{Cursor, Grant, Level};
+use ambit_sandbox_common::secret_files::entries;
 
 /// Each topmost protected path that exists, with what the grant allows there.
 pub(crate) fn find(grant: &Grant) -> BTreeMap<PathBuf, Level> {
@@ -17,7 +16,10 @@ pub(crate) fn find(grant: &Grant) -> BTreeMap<PathBuf, Level> {
         roots.into_iter().map(|root| (root.clone(), top.descend(&root))).collect();
     while let Some((folder, cursor)) = pending.pop() {
         let is_writable = cursor.level() == Level::Write;
-        for (name, is_folder) in entries(&folder, &cursor) {
+        let all = entries(&folder, &cursor).into_iter();
+        for (name, is_folder) in
+            all.filter(|(name, is_folder)| *is_folder || cursor.notices(name.as_encoded_bytes()))
+        {
             let (path, child) = (folder.join(&name), cursor.child(name.as_encoded_bytes()));
             if is_writable && child.level() < Level::Write {
                 found.insert(path.clone(), child.level());
@@ -28,15 +30,4 @@ pub(crate) fn find(grant: &Grant) -> BTreeMap<PathBuf, Level> {
         }
     }
     found
-}
-
-/// The entries that a pattern could care about, and whether each is a real folder.
-fn entries(folder: &Path, cursor: &Cursor) -> Vec<(OsString, bool)> {
-    if let Some(names) = cursor.names_that_matter() {
-        let entry = |name: &str| Some((name.into(), folder.join(name).symlink_metadata().ok()?.is_dir()));
-        return names.into_iter().filter_map(entry).collect();
-    }
-    let listed = fs::read_dir(folder).into_iter().flatten().flatten();
-    let listed = listed.map(|entry| (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_dir())));
-    listed.filter(|(name, is_folder)| *is_folder || cursor.notices(name.as_encoded_bytes())).collect()
 }

@@ -65,9 +65,9 @@ pub(super) fn is_generated(path: &Path) -> bool {
     is_among(path, GENERATED)
 }
 
-/// The folders and the other entries in `folder`, as far as a pattern could care about them.
-pub(super) fn entries(folder: &Path, cursor: &Cursor) -> (Vec<OsString>, Vec<OsString>) {
-    let entries: Vec<(OsString, bool)> = match cursor.names_that_matter() {
+/// The entries of `folder` that a pattern could match, and whether each is a real folder.
+pub fn entries(folder: &Path, cursor: &Cursor) -> Vec<(OsString, bool)> {
+    match cursor.names_that_matter() {
         Some(names) => {
             let entry = |name: &str| Some((name.into(), folder.join(name).symlink_metadata().ok()?.is_dir()));
             names.into_iter().filter_map(entry).collect()
@@ -79,8 +79,5 @@ pub(super) fn entries(folder: &Path, cursor: &Cursor) -> (Vec<OsString>, Vec<OsS
                 .map(|entry| (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_dir())))
                 .collect()
         }
-    };
-    let named =
-        |wanted: bool| entries.iter().filter(move |entry| entry.1 == wanted).map(|entry| entry.0.clone());
-    (named(true).collect(), named(false).collect())
+    }
 }

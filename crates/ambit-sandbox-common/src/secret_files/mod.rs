@@ -23,6 +23,7 @@ use ambit_secrets::{Kind, MASK, Masked, is_example_name, is_shared_dotenv_name, 
 
 use crate::lock;
 use crate::sys::read_exactly;
+pub use folders::entries;
 use judge::{Status, holds_secret};
 use repository::Repositories;
 pub use writes::Writes;
@@ -313,9 +314,14 @@ impl SecretFiles {
             if search == Search::Dependency {
                 continue;
             }
-            let (folders, files) = folders::entries(&folder, &cursor);
-            let (named, others): (Vec<_>, _) =
-                files.into_iter().partition(|name| cursor.notices(name.as_encoded_bytes()));
+            let (mut folders, mut named, mut others) = (Vec::new(), Vec::new(), Vec::new());
+            for (name, is_folder) in entries(&folder, &cursor) {
+                match is_folder {
+                    true => folders.push(name),
+                    false if cursor.notices(name.as_encoded_bytes()) => named.push(name),
+                    false => others.push(name),
+                }
+            }
             for name in named.into_iter().chain(self.candidates(search, &folder, others)) {
                 let (path, cursor) = (folder.join(&name), cursor.child(name.as_encoded_bytes()));
                 let view =

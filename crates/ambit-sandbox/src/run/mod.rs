@@ -151,8 +151,7 @@ impl Run {
     /// Call this before typing into a command that is running, so that new denied files are covered for it too.
     pub fn before_input(&self, child: &Child) -> Result<(), Error> {
         let base = self.sandboxes.base()?;
-        let hidden = base.report_notices(base.backend.prepare())?;
-        self.sandboxes.state.git.cover(&*base, hidden);
+        self.sandboxes.prepare(&base, &base)?;
         child.before_request()
     }
 
@@ -197,8 +196,6 @@ impl Run {
         let RunState { context, secrets, .. } = &*self.sandboxes.state;
         let verdict = context.rules().decide(tool, &[]).ok()?;
         self.sandboxes.refresh();
-        let grant =
-            with_real_paths(&widen(&secrets.files, &verdict.grant, given), &context.policy, &context.host);
         let (Access::Read(path) | Access::Write(path)) = access else { return None };
         let path = real(path);
         if self.tier() == Tier::Namespaces && is_in_private_tmp(&path) {
@@ -206,6 +203,8 @@ impl Run {
         }
         let access =
             if matches!(access, Access::Read(_)) { Access::Read(&path) } else { Access::Write(&path) };
+        let grant =
+            with_real_paths(&widen(&secrets.files, &verdict.grant, given), &context.policy, &context.host);
         let denial = secrets.denial(&grant, access)?;
         // The supervisor may have reported it too.
         lock(&context.reports)

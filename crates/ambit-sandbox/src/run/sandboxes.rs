@@ -103,8 +103,7 @@ impl Sandboxes {
             originals.take(&self.state.secrets.files, &sandbox.grant);
             (sandbox.clone(), Some(Lease { run: self.clone(), sandbox, originals }))
         };
-        let hidden = sandbox.report_notices(sandbox.backend.prepare())?;
-        self.state.git.cover(&*base, hidden);
+        self.prepare(&sandbox, &base)?;
         sandbox.services.prepare(&self.context, &self.state.services, &*sandbox);
         let command = sandbox.command(call.program, &call.cwd, call.env);
         let spawn = |command| sandbox.spawn(command, call.stdio.with_extra(extra));
@@ -120,6 +119,13 @@ impl Sandboxes {
             lease,
             _approver,
         })
+    }
+
+    /// Covers the denied files that are new to `sandbox`, and has git in `base` leave them alone.
+    pub fn prepare(&self, sandbox: &Sandbox, base: &Sandbox) -> Result<(), Error> {
+        let hidden = sandbox.report_notices(sandbox.backend.prepare())?;
+        self.state.git.cover(base, hidden);
+        Ok(())
     }
 
     /// The shared sandbox, set up afresh if a command has brought it down.
