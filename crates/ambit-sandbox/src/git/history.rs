@@ -78,7 +78,7 @@ pub(crate) fn search_history(
 pub(crate) fn search_failure(repository: &Path, error: &io::Error) -> String {
     let repository = repository.display();
     format!(
-        "output may show past values of secret file_secrets, because the git history of {repository} cannot be searched: {error}"
+        "output may show past values of secret files, because the git history of {repository} cannot be searched: {error}"
     )
 }
 
