@@ -49,6 +49,19 @@ fn every_key_is_in_the_sample_the_manual_and_the_published_schema() {
 }
 
 #[test]
+fn run_warns_about_the_config_as_exec_does() {
+    let (server, world) = (Server::replies([say("done")]), world());
+    world.serve(&server, "personality = 'pragmatic'");
+    assert_eq!(world.run(&["run", "--", "true"]).success().stderr.matches("`personality`").count(), 1);
+    world.write(".ambit/config.toml", "model = 'other'");
+    for arguments in [&["exec", "go"][..], &["run", "--", "true"]] {
+        let said = world.run(arguments).success().stderr;
+        assert!(said.contains("ignoring config keys that ambit does not use: `personality`"), "{said}");
+        assert!(said.contains("config.toml is ignored until you review it with `ambit trust`"), "{said}");
+    }
+}
+
+#[test]
 fn a_codex_config_works_and_its_sandbox_mode_holds() {
     for (mode, writes) in [("workspace-write", true), ("read-only", false)] {
         let (server, world) = (Server::replies([shell("touch made"), say("done")]), world());

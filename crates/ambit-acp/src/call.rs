@@ -1,10 +1,10 @@
 //! A tool call, as an editor shows it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ambit_patch::{Chunk, Line, Operation};
-use ambit_protocol::harmless;
-use ambit_protocol::{ToolCall, one_line};
+use ambit_protocol::{ToolCall, harmless, one_line};
+use ambit_session::paths::from_shell;
 use serde_json::{Value, json};
 
 const TITLE_CHARS: usize = 200;
@@ -41,13 +41,11 @@ impl Shown {
         if call.name == "apply_patch" {
             shown.add_patch(text(&["input", "patch"]).unwrap_or(&call.arguments), cwd);
         } else if let Some(heredoc) = script.filter(|_| kind == "execute").and_then(ambit_patch::heredoc) {
-            let folder = cwd
-                .join(text(&["workdir", "cwd"]).unwrap_or_default())
-                .join(heredoc.folder.unwrap_or_default());
-            shown.add_patch(heredoc.patch, &folder);
-            shown.title.extend(
-                Some(heredoc.rest).filter(|rest| !rest.is_empty()).map(|rest| format!(", then {rest}")),
-            );
+            let folder = cwd.join(text(&["workdir", "cwd"]).unwrap_or_default());
+            shown.add_patch(heredoc.patch, &folder.join(heredoc.folder.unwrap_or_default()));
+            if !heredoc.rest.is_empty() {
+                shown.title += &format!(", then {}", heredoc.rest);
+            }
         }
         shown.title = title_of(&shown.title);
         shown
@@ -67,14 +65,12 @@ impl Shown {
                 Operation::Add { content, .. } => self.diffs.push(diff(None, content)),
                 Operation::Delete { .. } => self.diffs.push(literal("", &format!("delete {file}"))),
                 Operation::Update { move_to, chunks, .. } => {
-                    self.diffs.extend(
-                        chunks.iter().map(|chunk| diff(Some(side(chunk, false)), &side(chunk, true))),
-                    );
-                    self.diffs.extend(
-                        move_to
-                            .iter()
-                            .map(|to| literal("", &format!("move {file} to {}", absolute(cwd, to)))),
-                    );
+                    for chunk in chunks {
+                        self.diffs.push(diff(Some(side(chunk, false)), &side(chunk, true)));
+                    }
+                    if let Some(to) = move_to {
+                        self.diffs.push(literal("", &format!("move {file} to {}", absolute(cwd, to))));
+                    }
                 }
             }
             self.locations.push(json!({ "path": file }));
@@ -99,14 +95,7 @@ pub(crate) fn title_of(text: &str) -> String {
 }
 
 fn absolute(cwd: &Path, path: &str) -> String {
-    let in_home =
-        Path::new(path).strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    in_home
-        .unwrap_or_else(|| cwd.join(path))
-        .components()
-        .collect::<std::path::PathBuf>()
-        .display()
-        .to_string()
+    PathBuf::from_iter(from_shell(path, cwd).components()).display().to_string()
 }
 
 fn side(chunk: &Chunk, is_new: bool) -> String {

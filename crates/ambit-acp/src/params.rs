@@ -26,10 +26,8 @@ pub(crate) fn folder(params: &Value) -> Result<PathBuf, Fault> {
 fn list<'a>(object: &'a Value, key: &str) -> Result<&'a [Value], Fault> {
     match &object[key] {
         Value::Null => Ok(&[]),
-        other => other
-            .as_array()
-            .map(Vec::as_slice)
-            .ok_or_else(|| Fault::params(format!("`{key}` must be a list"))),
+        Value::Array(list) => Ok(list),
+        _ => Err(Fault::params(format!("`{key}` must be a list"))),
     }
 }
 
@@ -38,10 +36,8 @@ pub(crate) fn servers(params: &Value) -> Result<(Map<String, Value>, Vec<String>
     let (mut servers, mut warnings) = (Map::new(), Vec::new());
     for server in list(params, "mcpServers")? {
         let pairs = |key| -> Result<Map<String, Value>, Fault> {
-            list(server, key)?
-                .iter()
-                .map(|pair| Ok((text(pair, "name")?.into(), text(pair, "value")?.into())))
-                .collect()
+            let pair = |pair| Ok((text(pair, "name")?.into(), text(pair, "value")?.into()));
+            list(server, key)?.iter().map(pair).collect()
         };
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
         let name: String = text(server, "name")?.chars().map(plain).take(64).collect();

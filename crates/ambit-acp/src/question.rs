@@ -2,7 +2,7 @@
 
 use ambit_agent::Control;
 use ambit_policy::printable;
-use ambit_protocol::{Answer, Question};
+use ambit_protocol::{Answer, Question, Subject};
 use serde_json::{Value, json};
 
 use crate::call::{Shown, fenced, markdown, title_of};
@@ -10,18 +10,13 @@ use crate::call::{Shown, fenced, markdown, title_of};
 /// The `toolCall` and `options` of `session/request_permission`.
 pub(crate) fn request(call: &Shown, question: &Question) -> Value {
     let option = |id: &str, kind: &str, name: &str| json!({ "optionId": id, "kind": kind, "name": name });
-    let rule = question.rule.as_ref().map(|rule| format!("Write the rule to {}", printable(&rule.file)));
-    let options: Vec<Value> = [
-        option("once", "allow_once", "Allow once"),
-        option("thread", "allow_always", "Allow for this thread"),
-    ]
-    .into_iter()
-    .chain(rule.map(|name| option("rule", "allow_always", &name)))
-    .chain([
-        option("no", "reject_once", "Refuse"),
-        option("stop", "reject_once", "Refuse, and let me say why"),
-    ])
-    .collect();
+    let mut options = vec![option("once", "allow_once", "Allow once")];
+    options.push(option("thread", "allow_always", "Allow for this thread"));
+    if let Some(rule) = &question.rule {
+        options.push(option("rule", "allow_always", &format!("Write the rule to {}", printable(&rule.file))));
+    }
+    options.push(option("no", "reject_once", "Refuse"));
+    options.push(option("stop", "reject_once", "Refuse, and let me say why"));
     let wanted: Vec<String> = question.permissions.iter().map(|one| printable(&one.to_string())).collect();
     let content: Vec<Value> = [markdown(&text(question))].into_iter().chain(call.diffs.clone()).collect();
     let title = title_of(&format!("May it {}?", wanted.join(" and ")));
@@ -35,13 +30,10 @@ fn text(Question { permissions, subject, reason, then, rule }: &Question) -> Str
         why => format!("{}\n  ({})\n", printable(&one.to_string()), printable(why)),
     };
     let mut text = format!("It asks to\n{}", fenced("", &permissions.iter().map(line).collect::<String>()));
-    text += &match subject.folder.as_str() {
-        "" => format!("for the tool\n{}", fenced("", &format!("{} {}", subject.tool, subject.command))),
-        folder => format!(
-            "for the command\n{}in\n{}",
-            fenced("sh", &subject.command),
-            fenced("", &printable(folder))
-        ),
+    let Subject { tool, command, folder, .. } = subject;
+    text += &match folder.as_str() {
+        "" => format!("for the tool\n{}", fenced("", &format!("{tool} {command}"))),
+        _ => format!("for the command\n{}in\n{}", fenced("sh", command), fenced("", &printable(folder))),
     };
     text.extend(reason.iter().map(|reason| format!("The model's reason:\n{}", fenced("", reason))));
     text += &format!("\n{then}\n");

@@ -26,8 +26,8 @@ impl Fault {
         Self(-32602, message.into())
     }
 
-    pub fn failed(message: String) -> Self {
-        Self(-32603, message)
+    pub fn failed(cause: impl std::fmt::Display) -> Self {
+        Self(-32603, format!("{cause:#}"))
     }
 
     pub fn not_found(message: String) -> Self {
@@ -35,9 +35,8 @@ impl Fault {
     }
 }
 
-/// What the editor has sent.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Message {
+pub(crate) enum Incoming {
     /// Without an id, a notification.
     Call { id: Option<Value>, method: String, params: Value },
     /// The result is null if the editor answered with an error.
@@ -47,14 +46,14 @@ pub(crate) enum Message {
 }
 
 /// Reads messages on a separate thread, because standard input cannot be read asynchronously.
-pub(crate) fn listen(mut input: impl BufRead + Send + 'static) -> io::Result<Receiver<Message>> {
+pub(crate) fn listen(mut input: impl BufRead + Send + 'static) -> io::Result<Receiver<Incoming>> {
     let (sender, messages) = channel(16);
     let read = move || while next(&mut input).is_some_and(|message| sender.blocking_send(message).is_ok()) {};
     std::thread::Builder::new().name("editor".into()).spawn(read)?;
     Ok(messages)
 }
 
-fn next(input: &mut impl BufRead) -> Option<Message> {
+fn next(input: &mut impl BufRead) -> Option<Incoming> {
     let mut line = Vec::new();
     while line.trim_ascii().is_empty() {
         line.clear();
@@ -82,7 +81,6 @@ fn next(input: &mut impl BufRead) -> Option<Message> {
     })
 }
 
-/// The connection to the editor.
 pub(crate) struct Peer {
     output: RefCell<Box<dyn Write>>,
     last_id: Cell<u64>,

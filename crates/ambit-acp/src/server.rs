@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, Write};
 use std::rc::Rc;
+use std::time::Duration;
 
 use ambit_agent::{Controls, Frontend, describe};
 use ambit_log::OrLog;
@@ -12,9 +13,9 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::{JoinSet, LocalSet};
 
 use crate::params::{self, COMPACT};
-use crate::rpc::{Fault, Message, Peer, listen};
-use crate::sessions::{self, EditorSession, Wanted};
-use crate::shared::{Job, Open, Shared, Turn};
+use crate::rpc::{Fault, Incoming, Peer, listen};
+use crate::sessions::{self, EditorSession, SessionParams};
+use crate::shared::{OpenSession, OpenTurn, SessionJob, Shared};
 use crate::updates::Updates;
 
 const VERSION: u64 = 1;
@@ -45,10 +46,9 @@ pub async fn serve(
         }
         // Cancel repeatedly, because a session that is still opening registers itself later.
         while !router.tasks.is_empty() {
-            router.shared.sessions.take().values_mut().for_each(Open::cancel);
-            tokio::time::timeout(std::time::Duration::from_millis(20), router.tasks.join_next())
-                .await
-                .or_log("wait for a session to end");
+            router.shared.sessions.take().values_mut().for_each(OpenSession::cancel);
+            let ended = tokio::time::timeout(Duration::from_millis(20), router.tasks.join_next());
+            ended.await.or_log("wait for a session to end");
         }
     };
     LocalSet::new().run_until(route).await;
@@ -62,7 +62,7 @@ struct Router {
 }
 
 impl Router {
-    fn take(&mut self, message: Message) {
+    fn take(&mut self, message: Incoming) {
         match message {
             Message::Invalid(id, fault) => self.shared.peer.respond(&id, Err(fault)),
             Message::Response { id, result } => self.shared.answered(&id, &result),
@@ -104,12 +104,15 @@ impl Router {
                 let open =
                     sessions.get_mut(params::text(params, "sessionId")?).ok_or_else(|| unknown(params))?;
                 if open.turn.is_some() {
-                    return Err(Fault::request(
-                        "a turn is under way in this session; wait for it, or cancel it",
-                    ));
+                    let message = "a turn is under way in this session; wait for it, or cancel it";
+                    return Err(Fault::request(message));
                 }
-                open.turn =
-                    Some(Turn { request: id.clone(), controls: sender, cancelled: false, question: None });
+                open.turn = Some(OpenTurn {
+                    request: id.clone(),
+                    controls: sender,
+                    cancelled: false,
+                    question: None,
+                });
                 open.jobs.send(Job::Prompt(id.clone(), task, controls)).or_log("queue a job for a session");
             }
             "session/close" => {
@@ -135,13 +138,13 @@ impl Router {
         }
         let mut updates = Updates::new(Rc::clone(&self.shared), cwd.clone());
         warnings.iter().for_each(|warning| updates.warn(warning));
-        let wanted = Wanted { cwd, thread: thread.map(String::from), servers };
+        let wanted = SessionParams { cwd, thread: thread.map(String::from), servers };
         let (options, shared, id) = (self.options.clone(), Rc::clone(&self.shared), id.clone());
         self.tasks.spawn_local(async move {
             let is_new = wanted.thread.is_none();
             let session = match EditorSession::open(options, wanted, &mut updates).await {
                 Ok(session) => session,
-                Err(error) => return shared.peer.respond(&id, Err(Fault::failed(format!("{error:#}")))),
+                Err(error) => return shared.peer.respond(&id, Err(Fault::failed(error))),
             };
             let (sender, jobs) = unbounded_channel();
             if is_new {
@@ -149,7 +152,10 @@ impl Router {
             } else {
                 sender.send(Job::Load(id, replay)).or_log("queue a job for a session");
             }
-            shared.sessions.borrow_mut().insert(session.id().into(), Open { jobs: sender, turn: None });
+            shared
+                .sessions
+                .borrow_mut()
+                .insert(session.id().into(), OpenSession { jobs: sender, turn: None });
             work(&shared, session, updates, jobs).await;
         });
         Ok(())
@@ -159,8 +165,7 @@ impl Router {
         let cwd = (!params["cwd"].is_null()).then(|| params::folder(params)).transpose()?;
         let start = params["cursor"].as_str().map_or(Ok(0), str::parse::<usize>);
         let start = start.map_err(|_| Fault::params("`cursor` is not one that ambit gave"))?;
-        let threads = sessions::list(cwd.as_deref()).map_err(|error| Fault::failed(format!("{error:#}")));
-        let mut threads = threads?.skip(start);
+        let mut threads = sessions::list(cwd.as_deref()).map_err(Fault::failed)?.skip(start);
         let page: Vec<Value> = threads.by_ref().take(PAGE).collect();
         Ok(json!({ "sessions": page, "nextCursor": threads.next().map(|_| (start + PAGE).to_string()) }))
     }
@@ -170,7 +175,7 @@ async fn work(
     shared: &Shared,
     mut session: EditorSession,
     mut updates: Updates,
-    mut jobs: UnboundedReceiver<Job>,
+    mut jobs: UnboundedReceiver<SessionJob>,
 ) {
     let name = session.id().to_owned();
     updates.begin(&name);
@@ -189,17 +194,13 @@ async fn work(
                 let reason = match ending {
                     _ if turn.is_some_and(|turn| turn.cancelled) => Ok("cancelled"),
                     Ok(ending) => stop_reason(&ending, &mut updates),
-                    Err(error) => Err(format!("{error:#}")),
+                    Err(error) => Err(Fault::failed(error)),
                 };
-                shared.peer.respond(
-                    &id,
-                    reason.map(|reason| json!({ "stopReason": reason })).map_err(Fault::failed),
-                );
+                shared.peer.respond(&id, reason.map(|reason| json!({ "stopReason": reason })));
             }
             Job::Load(id, replay) => {
                 updates.is_history = true;
-                let shown =
-                    if replay { session.history(&mut |record| updates.recorded(record)) } else { Ok(()) };
+                let shown = if replay { session.replay(&mut updates) } else { Ok(()) };
                 updates.is_history = false;
                 shared.peer.respond(&id, shown.map(|()| json!({})).map_err(Fault::failed));
             }
@@ -211,11 +212,11 @@ async fn work(
     }
 }
 
-fn stop_reason(ending: &Ending, updates: &mut Updates) -> Result<&'static str, String> {
+fn stop_reason(ending: &Ending, updates: &mut Updates) -> Result<&'static str, Fault> {
     match ending {
         Ending::Completed => Ok("end_turn"),
         Ending::Interrupted => Ok("cancelled"),
-        Ending::Failed { message } => Err(message.clone()),
+        Ending::Failed { message } => Err(Fault::failed(message)),
         Ending::Guarded { guard } => {
             updates.warn(describe(ending));
             Ok(if matches!(guard, Guard::Tokens | Guard::Cost) { "max_tokens" } else { "max_turn_requests" })

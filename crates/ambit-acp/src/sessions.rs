@@ -12,10 +12,8 @@ use anyhow::{Result, ensure};
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Map, Value, json};
 
-/// What an editor asks for when it opens a session.
-pub(crate) struct Wanted {
+pub(crate) struct SessionParams {
     pub cwd: PathBuf,
-    /// The thread to resume, if any.
     pub thread: Option<String>,
     /// The editor's MCP servers, in the form of `mcp_servers` in config.toml.
     pub servers: Map<String, Value>,
@@ -25,7 +23,7 @@ pub(crate) struct Wanted {
 pub(crate) struct EditorSession(Session);
 
 impl EditorSession {
-    pub async fn open(options: Builder, wanted: Wanted, frontend: &mut dyn Frontend) -> Result<Self> {
+    pub async fn open(options: Builder, wanted: SessionParams, frontend: &mut dyn Frontend) -> Result<Self> {
         let journal = wanted.thread.as_deref().map(threads::named).transpose()?;
         ensure!(
             journal.as_deref().map(threads::id_of) == wanted.thread,
@@ -46,13 +44,10 @@ impl EditorSession {
         self.0.thread_id().unwrap_or_default()
     }
 
-    /// Calls `visit` with each record of the thread so far.
-    pub fn history(&self, visit: &mut dyn FnMut(&Record)) -> Result<(), String> {
+    /// Shows each record of the thread so far.
+    pub fn replay(&self, frontend: &mut dyn Frontend) -> Result<(), ambit_journal::Error> {
         let Some(journal) = self.0.journal() else { return Ok(()) };
-        let read = Reader::open(journal).and_then(|reader| {
-            reader.records().try_for_each(|stored| stored.map(|stored| visit(&stored.record)))
-        });
-        read.map_err(|error| error.to_string())
+        Reader::open(journal)?.records().try_for_each(|stored| stored.map(|it| frontend.recorded(&it.record)))
     }
 
     pub async fn turn(

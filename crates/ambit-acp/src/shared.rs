@@ -11,21 +11,20 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::question;
 use crate::rpc::Peer;
 
-/// The connection and the open sessions.
 pub(crate) struct Shared {
     pub peer: Peer,
     pub takes_notices: Cell<bool>,
-    pub sessions: RefCell<HashMap<String, Open>>,
+    pub sessions: RefCell<HashMap<String, OpenSession>>,
 }
 
 /// An open session. When this is dropped, its task finishes the queued jobs and ends.
-pub(crate) struct Open {
-    pub jobs: UnboundedSender<Job>,
-    pub turn: Option<Turn>,
+pub(crate) struct OpenSession {
+    pub jobs: UnboundedSender<SessionJob>,
+    pub turn: Option<OpenTurn>,
 }
 
 /// A prompt that has no response yet.
-pub(crate) struct Turn {
+pub(crate) struct OpenTurn {
     pub request: Value,
     pub controls: UnboundedSender<Control>,
     pub cancelled: bool,
@@ -33,7 +32,7 @@ pub(crate) struct Turn {
     pub question: Option<(u64, bool)>,
 }
 
-pub(crate) enum Job {
+pub(crate) enum SessionJob {
     Prompt(Value, Task, Controls),
     /// The request to answer, and whether to show the history first.
     Load(Value, bool),
@@ -49,10 +48,8 @@ impl Shared {
     }
 
     pub fn is_asking(&self, session: &str) -> bool {
-        self.sessions
-            .borrow()
-            .get(session)
-            .is_some_and(|open| open.turn.iter().any(|turn| turn.question.is_some()))
+        let sessions = self.sessions.borrow();
+        sessions.get(session).and_then(|open| open.turn.as_ref()?.question).is_some()
     }
 
     pub fn answered(&self, id: &Value, result: &Value) {
@@ -66,7 +63,7 @@ impl Shared {
     }
 }
 
-impl Open {
+impl OpenSession {
     pub fn cancel(&mut self) {
         if let Some(turn) = &mut self.turn {
             turn.cancelled = true;

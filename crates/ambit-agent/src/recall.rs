@@ -111,21 +111,17 @@ impl Recall {
     }
 
     fn matches(&self, query: &Query, item: Option<u64>, skip: usize, room: usize) -> Result<Matches, Error> {
-        let (mut matches, mut echoes) = (Matches::default(), Echoes::default());
+        let (mut matches, mut own_calls) = (Matches::default(), HashSet::new());
         let mut full = false;
         let unread = Reader::open(&self.journal)?.each_text(|entry, text| {
-            if echoes.is_echo(entry) || item.is_some_and(|item| item != entry.id) {
+            if is_echo(entry, &mut own_calls) || item.is_some_and(|item| item != entry.id) {
                 return;
             }
             query.each(text, |offset, excerpt| {
                 matches.total += 1;
                 if matches.total > skip && !full {
-                    let line = format!(
-                        "\nitem {} ({}), offset {offset}: {}",
-                        entry.id,
-                        entry.label(),
-                        one_line(excerpt, 500)
-                    );
+                    let (id, kind, excerpt) = (entry.id, entry.label(), one_line(excerpt, 500));
+                    let line = format!("\nitem {id} ({kind}), offset {offset}: {excerpt}");
                     full = matches.shown > 0 && matches.lines.len() + line.len() > room;
                     if !full {
                         matches.lines += &line;
@@ -151,12 +147,10 @@ impl Recall {
                 }
             }
         }
-        if (1..last).contains(&id) {
-            return Ok(ToolResult::error(format!(
-                "Item {id} is lost: its record in the journal is damaged."
-            )));
-        }
-        Ok(ToolResult::error(format!("There is no item {id}. Items are numbered from 1 to {last}.")))
+        Ok(ToolResult::error(match (1..last).contains(&id) {
+            true => format!("Item {id} is lost: its record in the journal is damaged."),
+            false => format!("There is no item {id}. Items are numbered from 1 to {last}."),
+        }))
     }
 }
 
@@ -168,22 +162,15 @@ struct Matches {
     unread: u64,
 }
 
-/// Recognizes entries that only repeat others: ledgers, and this tool's own calls and outputs.
-#[derive(Default)]
-struct Echoes {
-    open_calls: HashSet<String>,
-}
-
-impl Echoes {
-    fn is_echo(&mut self, entry: &Entry) -> bool {
-        match &entry.item.body {
-            Body::ToolCall(call) if call.name == NAME => {
-                self.open_calls.insert(call.id.clone());
-                true
-            }
-            Body::ToolOutput(output) => self.open_calls.remove(&output.call_id),
-            _ => entry.origin == Origin::Ledger,
+/// Whether an entry only repeats others, as ledgers and this tool's own calls and outputs do.
+fn is_echo(entry: &Entry, own_calls: &mut HashSet<String>) -> bool {
+    match &entry.item.body {
+        Body::ToolCall(call) if call.name == NAME => {
+            own_calls.insert(call.id.clone());
+            true
         }
+        Body::ToolOutput(output) => own_calls.remove(&output.call_id),
+        _ => entry.origin == Origin::Ledger,
     }
 }
 

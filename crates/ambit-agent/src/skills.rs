@@ -58,10 +58,8 @@ pub(crate) fn gather(
             match bytes.and_then(|bytes| description(&decode_text(&bytes))) {
                 Ok(Some(description)) => {
                     let path = path.strip_prefix(&folders.cwd).unwrap_or(&path).to_string_lossy().into();
-                    skills.insert(
-                        name.clone(),
-                        Skill { name, description, path: own.is_none().then_some(path) },
-                    );
+                    let path = own.is_none().then_some(path);
+                    skills.insert(name.clone(), Skill { name, description, path });
                 }
                 Ok(None) => {}
                 Err(error) => warn(format!("{} is left out: {error}", path.display())),
@@ -102,7 +100,6 @@ fn description(text: &str) -> io::Result<Option<String>> {
     description.map(Some).ok_or_else(|| io::Error::other("it says nothing; give it a `description`"))
 }
 
-/// The `skill` tool.
 pub struct OwnSkills {
     folder: PathBuf,
     grant: Arc<Grant>,

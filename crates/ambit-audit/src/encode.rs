@@ -5,6 +5,7 @@
 //! or `[tool, origin, folder, program, argument...]`: the origin is [`INSTALLED`] unless the program is
 //! writable, and the folder is empty unless a rule spells it out.
 
+use std::borrow::Borrow;
 use std::collections::HashSet;
 
 use ambit_policy::model::{Command, Key, PathExpr, Pattern, Permissions, Rule};
@@ -20,7 +21,7 @@ pub const INSTALLED: &str = "installed";
 
 /// The calls to which the base, or a rule, applies.
 #[derive(Clone)]
-pub struct Scope<'a> {
+pub struct CallSet<'a> {
     pub rule: Option<&'a Rule>,
     pub node: Node,
     /// The same, one node for each of the rule's commands.
@@ -29,7 +30,7 @@ pub struct Scope<'a> {
 
 /// A line of a policy, and the targets that it names.
 #[derive(Clone)]
-pub struct Entry<'a> {
+pub struct Term<'a> {
     pub node: Node,
     /// `None` for a line of `env.set`, which hides the user's value of its variable.
     pub key: Option<Key>,
@@ -40,20 +41,20 @@ pub struct Entry<'a> {
 
 /// Entries that apply to the same calls and have the same exceptions.
 #[derive(Clone)]
-pub struct Part<'a> {
-    pub scope: Scope<'a>,
-    pub entries: Vec<Entry<'a>>,
+pub struct Terms<'a> {
+    pub scope: CallSet<'a>,
+    pub entries: Vec<Term<'a>>,
     pub except: Node,
 }
 
 /// What a policy says about one [`Right`].
 #[derive(Default)]
 pub struct Side<'a> {
-    pub grants: Vec<Part<'a>>,
-    pub denies: Vec<Part<'a>>,
+    pub grants: Vec<Terms<'a>>,
+    pub denies: Vec<Terms<'a>>,
     /// The `!patterns` of the grant lists, and those of the deny lists.
-    pub holes: Vec<Part<'a>>,
-    pub lifts: Vec<Part<'a>>,
+    pub holes: Vec<Terms<'a>>,
+    pub lifts: Vec<Terms<'a>>,
     pub granted: Node,
     pub denied: Node,
     /// Granted and not denied. A call that is forbidden still gets none of it.
@@ -73,35 +74,27 @@ impl<'v> Encoder<'v> {
         Self { circuit: Circuit::new(), example, by_secret: false }
     }
 
-    /// Every call.
     pub fn calls(&mut self) -> Node {
-        self.circuit.atom(Sort::Call, Shape { root: None, steps: vec![name("*")] })
+        self.circuit.atom(Sort::Call, Shape::new([name("*")]))
     }
 
     /// Every target of `right` that a policy could grant.
     pub fn targets(&mut self, right: Right) -> Node {
         if right == Right::GitSetting {
-            let each =
-                HARMLESS_GIT_SETTINGS.iter().map(|known| self.pattern(&Pattern::Name(Glob::new(known))));
-            let each: Vec<Node> = each.collect();
-            return self.circuit.any(each);
+            return self.any_of(HARMLESS_GIT_SETTINGS.iter().map(|known| Pattern::Name(Glob::new(known))));
         }
-        self.circuit.atom(Sort::Target, Shape { root: None, steps: vec![name("*"); right.length()] })
+        self.circuit.atom(Sort::Target, Shape::new(vec![name("*"); right.length()]))
+    }
+
+    pub fn any_of(&mut self, patterns: impl IntoIterator<Item = impl Borrow<Pattern>>) -> Node {
+        let nodes: Vec<Node> = patterns.into_iter().map(|pattern| self.pattern(pattern.borrow())).collect();
+        self.circuit.any(nodes)
     }
 
     pub fn pattern(&mut self, pattern: &Pattern) -> Node {
         let shapes: Vec<Shape> = match (pattern, self.example) {
-            (Pattern::Path(path), Some(example)) => {
-                let fixed = |bound: PathPattern| Shape { root: None, steps: bound.segments().to_vec() };
-                let bind = |form: &Pattern| {
-                    if let Pattern::Path(path) = form { path.bind(example) } else { Vec::new() }
-                };
-                let bound = if pattern.is_secrets() {
-                    pattern.known_forms().iter().flat_map(bind).collect()
-                } else {
-                    path.bind(example)
-                };
-                bound.into_iter().map(fixed).collect()
+            (Pattern::Path(_), Some(example)) => {
+                pattern.paths(example).iter().map(|bound| Shape::new(bound.segments())).collect()
             }
             (Pattern::Request(request), _) => request_shapes(request, self.by_secret),
             _ => pattern.known_forms().iter().filter_map(shape).collect(),
@@ -112,14 +105,11 @@ impl<'v> Encoder<'v> {
     }
 
     /// The calls that `rule` matches; with `granting`, only those that get its grants.
-    pub fn scope<'a>(&mut self, rule: Option<&'a Rule>, granting: bool) -> Scope<'a> {
+    pub fn scope<'a>(&mut self, rule: Option<&'a Rule>, granting: bool) -> CallSet<'a> {
         let each = match rule.map(|rule| (&rule.tool, &rule.commands)) {
             None => vec![self.calls()],
             Some((tool, None)) => {
-                vec![
-                    self.circuit
-                        .atom(Sort::Call, Shape { root: None, steps: vec![Segment::Name(tool.clone())] }),
-                ]
+                vec![self.circuit.atom(Sort::Call, Shape::new([Segment::Name(tool.clone())]))]
             }
             Some((tool, Some(commands))) => {
                 let mut each = Vec::new();
@@ -135,7 +125,7 @@ impl<'v> Encoder<'v> {
                 each
             }
         };
-        Scope { rule, node: self.circuit.any(each.clone()), each }
+        CallSet { rule, node: self.circuit.any(each.clone()), each }
     }
 
     /// The calls that match one of the rules that `pick` chooses.
@@ -152,26 +142,20 @@ impl<'v> Encoder<'v> {
     pub fn side<'a>(&mut self, policy: &'a Policy, right: Right) -> Side<'a> {
         let mut side = Side::default();
         self.by_secret = right == Right::Secret;
-        for (rule, permissions) in permission_sets(policy) {
+        for (rule, permissions) in policy.permission_sets() {
             for &key in right.keys() {
                 self.add_list(&mut side, policy, rule, key, permissions);
             }
             if right == Right::Env && !permissions.set.is_empty() {
-                let entries = permissions.set.iter().map(|(name, value)| {
-                    let pattern = Pattern::Name(Glob::literal(name));
-                    Entry {
-                        node: self.pattern(&pattern),
-                        key: None,
-                        pattern,
-                        is_exception: false,
-                        source: &value.source,
-                    }
-                });
-                let entries = entries.collect();
-                side.denies.push(Part { scope: self.scope(rule, true), entries, except: NEVER });
+                let set = permissions
+                    .set
+                    .iter()
+                    .map(|(name, set)| (Pattern::Name(Glob::literal(name)), &set.source));
+                let entries = set.map(|(pattern, source)| self.implied(None, pattern, source)).collect();
+                side.denies.push(Terms { scope: self.scope(rule, true), entries, except: NEVER });
             }
         }
-        let counts = |entry: &Entry<'_>| match (right, &entry.pattern) {
+        let counts = |entry: &Term<'_>| match (right, &entry.pattern) {
             (Right::Private, own) => {
                 matches!(entry.key, Some(Key::Private | Key::Forward | Key::Login)) || names_an_address(own)
             }
@@ -189,7 +173,7 @@ impl<'v> Encoder<'v> {
         side
     }
 
-    pub fn union(&mut self, parts: &[Part<'_>]) -> Node {
+    pub fn union(&mut self, parts: &[Terms<'_>]) -> Node {
         let mut nodes = Vec::new();
         for part in parts {
             let entries = self.circuit.any(part.entries.iter().map(|entry| entry.node));
@@ -205,24 +189,23 @@ impl<'v> Encoder<'v> {
     /// because a change that opens such a folder is reported for the folder.
     fn lift_masked<'a>(&mut self, side: &mut Side<'a>, policy: &'a Policy) {
         let mut masks = Side::default();
-        permission_sets(policy)
+        policy
+            .permission_sets()
             .for_each(|(rule, own)| self.add_list(&mut masks, policy, rule, Key::Mask, own));
         let masked = self.union(&masks.grants);
         // A file that another line denies is never scanned for secrets, so there `$SECRETS` masks only by name.
         let mut by_name = masks.grants.clone();
-        for entry in
-            by_name.iter_mut().flat_map(|part| &mut part.entries).filter(|entry| entry.pattern.is_secrets())
-        {
-            let names = entry.pattern.known_forms().into_iter().filter(|form| !form.is_secrets());
-            let names: Vec<Node> = names.map(|name| self.pattern(&name)).collect();
-            entry.node = self.circuit.any(names);
+        for entry in by_name.iter_mut().flat_map(|part| &mut part.entries) {
+            if entry.pattern.is_secrets() {
+                entry.node = self.any_of(Pattern::secret_names());
+            }
         }
         let masked_by_name = self.union(&by_name);
         for part in std::mem::take(&mut side.denies) {
             let (secrets, others) = part.entries.into_iter().partition(|entry| entry.pattern.is_secrets());
             for (entries, masked) in [(secrets, masked), (others, masked_by_name)] {
                 let except = self.circuit.any([part.except, masked]);
-                side.denies.push(Part { scope: part.scope.clone(), entries, except });
+                side.denies.push(Terms { scope: part.scope.clone(), entries, except });
             }
         }
         side.denies.retain(|part| !part.entries.is_empty());
@@ -238,16 +221,19 @@ impl<'v> Encoder<'v> {
                 _ => right == Right::Env,
             };
             if applies {
-                let entry = Entry {
-                    node: self.pattern(&pattern),
-                    key: Some(Key::Http),
-                    pattern,
-                    is_exception: false,
-                    source,
-                };
-                side.denies.push(Part { scope: self.scope(None, true), entries: vec![entry], except: NEVER });
+                let entry = self.implied(Some(Key::Http), pattern, source);
+                side.denies.push(Terms {
+                    scope: self.scope(None, true),
+                    entries: vec![entry],
+                    except: NEVER,
+                });
             }
         }
+    }
+
+    /// A deny that the line at `source` implies, and does not spell out.
+    fn implied<'a>(&mut self, key: Option<Key>, pattern: Pattern, source: &'a Source) -> Term<'a> {
+        Term { node: self.pattern(&pattern), key, pattern, is_exception: false, source }
     }
 
     fn add_list<'a>(
@@ -263,12 +249,10 @@ impl<'v> Encoder<'v> {
             let mut exceptions = self.entries(key, &clause.except, true);
             let mut except: Vec<Node> = exceptions.iter().map(|entry| entry.node).collect();
             if let (None, true, Some(first)) = (rule, key.denies(), clause.include.first()) {
-                for rule in
-                    policy.rules().iter().filter(|rule| !rule.lifts(key, &first.source.file).is_empty())
-                {
-                    let lifts: Vec<Node> =
-                        rule.lifts(key, &first.source.file).iter().map(|e| self.pattern(&e.value)).collect();
-                    let (calls, lifts) = (self.scope(Some(rule), true).node, self.circuit.any(lifts));
+                let file = &first.source.file;
+                for rule in policy.rules().iter().filter(|rule| !rule.lifts(key, file).is_empty()) {
+                    let lifts = self.any_of(rule.lifts(key, file).iter().map(|lift| &lift.value));
+                    let calls = self.scope(Some(rule), true).node;
                     except.push(self.circuit.both(calls, lifts));
                 }
             }
@@ -278,7 +262,7 @@ impl<'v> Encoder<'v> {
                 (&mut side.grants, &mut side.holes)
             };
             let entries = self.entries(key, &clause.include, false);
-            parts.push(Part {
+            parts.push(Terms {
                 scope: self.scope(rule, !key.denies()),
                 entries,
                 except: self.circuit.any(except),
@@ -286,7 +270,7 @@ impl<'v> Encoder<'v> {
             // A file's exceptions are repeated in every clause that it inherits.
             exceptions.retain(|exception| listed.insert(exception.source));
             if !exceptions.is_empty() {
-                holes.push(Part { scope: self.scope(rule, true), entries: exceptions, except: NEVER });
+                holes.push(Terms { scope: self.scope(rule, true), entries: exceptions, except: NEVER });
             }
         }
     }
@@ -296,14 +280,10 @@ impl<'v> Encoder<'v> {
         key: Key,
         entries: &'a [Sourced<Pattern>],
         is_exception: bool,
-    ) -> Vec<Entry<'a>> {
-        let entry = |Sourced { value, source }: &'a Sourced<Pattern>| Entry {
+    ) -> Vec<Term<'a>> {
+        let entry = |Sourced { value, source }: &'a Sourced<Pattern>| Term {
             node: match value {
-                Pattern::Host(own) if !is_exception => {
-                    let nodes: Vec<Node> =
-                        aliases(own).map(|alias| self.pattern(&Pattern::Host(alias))).collect();
-                    self.circuit.any(nodes)
-                }
+                Pattern::Host(own) if !is_exception => self.any_of(aliases(own).map(Pattern::Host)),
                 _ => self.pattern(value),
             },
             key: Some(key),
@@ -319,14 +299,8 @@ impl<'v> Encoder<'v> {
         let folder =
             command.folder.as_ref().map_or(name("*"), |at| Segment::Name(Glob::literal(&at.to_string())));
         let head = [Segment::Name(tool.clone()), origin, folder, Segment::Name(command.program.clone())];
-        self.circuit.atom(Sort::Call, Shape { root: None, steps: [&head, &command.arguments[..]].concat() })
+        self.circuit.atom(Sort::Call, Shape::new([&head, &command.arguments[..]].concat()))
     }
-}
-
-/// The permissions of the base, then those of each rule.
-pub fn permission_sets(policy: &Policy) -> impl Iterator<Item = (Option<&Rule>, &Permissions)> {
-    std::iter::once((None, policy.base()))
-        .chain(policy.rules().iter().map(|rule| (Some(&**rule), &rule.permissions)))
 }
 
 pub fn path_shape(path: &PathExpr) -> Shape {
@@ -337,9 +311,9 @@ pub fn path_shape(path: &PathExpr) -> Shape {
 fn shape(pattern: &Pattern) -> Option<Shape> {
     Some(match pattern {
         Pattern::Path(path) => path_shape(path),
-        Pattern::Host(host) => Shape { root: None, steps: host_steps(host).into() },
+        Pattern::Host(host) => Shape::new(host_steps(host)),
         Pattern::HostVariable(variable) => Shape { root: Some(variable), steps: Vec::new() },
-        Pattern::Name(glob) => Shape { root: None, steps: vec![Segment::Name(glob.clone())] },
+        Pattern::Name(glob) => Shape::new([Segment::Name(glob.clone())]),
         Pattern::Request(_) => return None,
     })
 }
@@ -350,7 +324,7 @@ fn request_shapes(request: &HttpPattern, by_secret: bool) -> Vec<Shape> {
     let secret = secret.map_or(name("*"), |secret| Segment::Name(Glob::literal(&secret_name(secret))));
     let shape = |host: &HostPattern, method: &str| {
         let middle = [scheme.clone(), name(method), secret.clone()];
-        Shape { root: None, steps: [&host_steps(host)[..], &middle, request.path.segments()].concat() }
+        Shape::new([&host_steps(host)[..], &middle, request.path.segments()].concat())
     };
     let hosts: Vec<HostPattern> = aliases(&request.host).collect();
     hosts.iter().flat_map(|host| request.methods.iter().map(|method| shape(host, method))).collect()
@@ -368,28 +342,23 @@ fn host_steps(host: &HostPattern) -> [Segment; 2] {
 /// `host`, and its other names if it is loopback.
 fn aliases(host: &HostPattern) -> impl Iterator<Item = HostPattern> {
     let others = LOOPBACK_NAMES.into_iter().filter(|_| LOOPBACK_NAMES.contains(&host.host.as_str()));
-    [host.host.as_str()]
-        .into_iter()
-        .chain(others)
-        .map(|name| HostPattern { host: name.into(), port: host.port })
+    let names = [host.host.as_str()].into_iter().chain(others);
+    names.map(|name| HostPattern { host: name.into(), port: host.port })
 }
 
 fn name(glob: &str) -> Segment {
     Segment::Name(Glob::new(glob))
 }
 
-impl Entry<'_> {
+impl Term<'_> {
     /// The line as a policy would spell it: `fs.deny = "!~/.npmrc"`.
     pub fn spelling(&self) -> String {
-        match self.key {
-            Some(Key::Http) if matches!(self.pattern, Pattern::Path(_)) => {
-                format!("secret.file = \"{}\"", self.pattern)
-            }
-            Some(Key::Http) if matches!(self.pattern, Pattern::Name(_)) => {
-                format!("secret.env = \"{}\"", self.pattern)
-            }
-            Some(key) => format!("{key} = \"{}{}\"", if self.is_exception { "!" } else { "" }, self.pattern),
-            None => format!("env.set.{}", self.pattern),
+        let pattern = &self.pattern;
+        match (self.key, pattern) {
+            (Some(Key::Http), Pattern::Path(_)) => format!("secret.file = \"{pattern}\""),
+            (Some(Key::Http), Pattern::Name(_)) => format!("secret.env = \"{pattern}\""),
+            (Some(key), _) => format!("{key} = \"{}{pattern}\"", if self.is_exception { "!" } else { "" }),
+            (None, _) => format!("env.set.{pattern}"),
         }
     }
 }

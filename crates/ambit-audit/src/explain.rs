@@ -28,13 +28,10 @@ pub fn check<'a>(grant: &'a Grant, access: Access<'_>) -> Answer<'a> {
     }
 }
 
-/// Explains how the grant in `verdict` decides `access`.
 pub fn explain(verdict: &Verdict, access: Access<'_>) -> Explanation {
     let answer = check(&verdict.grant, access);
-    let deciding = verdict
-        .rules
-        .first()
-        .map_or(String::new(), |rule| format!("the rule `{}` ({})", rule.name, rule.source));
+    let deciding = verdict.rules.first().map(|rule| format!("the rule `{}` ({})", rule.name, rule.source));
+    let deciding = deciding.unwrap_or_default();
     let summary = match (verdict.decision, answer) {
         (Decision::Forbid, _) => format!("refused: {deciding} forbids the call"),
         (Decision::Ask, Answer::Allowed(source)) => {
@@ -65,93 +62,64 @@ pub fn explain(verdict: &Verdict, access: Access<'_>) -> Explanation {
         (rule.source.clone(), text + &rule.why.as_ref().map_or(String::new(), |why| format!(" ({why})")))
     };
     let mut steps: Vec<_> = verdict.rules.iter().map(rule).collect();
-    chain(&verdict.grant, access, "", &mut steps);
-    verdict.grant.ceilings.iter().for_each(|ceiling| chain(ceiling, access, "ceiling: ", &mut steps));
+    steps.extend(lines(&verdict.grant, access));
+    for (source, text) in verdict.grant.ceilings.iter().flat_map(|ceiling| lines(ceiling, access)) {
+        steps.push((source, format!("ceiling: {text}")));
+    }
     Explanation { allowed: answer.is_allowed() && verdict.decision == Decision::Allow, summary, steps }
 }
 
-fn chain(
-    Grant { fs, net, env, ssh, git, .. }: &Grant,
-    access: Access<'_>,
-    prefix: &str,
-    steps: &mut Vec<(Source, String)>,
-) {
+/// The lines of one layer that match `access`.
+fn lines(Grant { fs, net, env, ssh, git, .. }: &Grant, access: Access<'_>) -> Vec<(Source, String)> {
+    let (read, write, hide) = ((Key::Read, &fs.read), (Key::Write, &fs.write), (Key::Deny, &fs.deny));
     let (allow, deny) = ((Key::Connect, &net.allow), (Key::DenyConnect, &net.deny));
     let (forward, login) = ((Key::Forward, &net.forward), (Key::Login, &ssh.login));
-    let hosts = |lists: &[(Key, &List<HostPattern>)], host: &str, port, steps: &mut Vec<_>| {
-        lists
-            .iter()
-            .for_each(|(key, list)| matches(list, *key, |own| own.matches(host, port), prefix, steps));
-    };
-    let names = |key, list: &List<Glob>, name: &str, steps: &mut Vec<_>| {
-        matches(list, key, |glob| glob.matches(name.as_bytes()), prefix, steps);
-    };
-    let mut paths = |path, lists: &[(Key, &List<PathPattern>)]| {
-        lists.iter().for_each(|(key, list)| matches(list, *key, |p| p.covers(path), prefix, steps));
-    };
+    let paths = |lists: &[_], path| matches(lists, |own: &PathPattern| own.covers(path));
+    let hosts = |lists: &[_], host, port| matches(lists, |own: &HostPattern| own.matches(host, port));
+    let names = |list, name: &str| matches(&[list], |own: &Glob| own.matches(name.as_bytes()));
     match access {
-        Access::Read(path) => {
-            paths(path, &[(Key::Read, &fs.read), (Key::Write, &fs.write), (Key::Deny, &fs.deny)])
-        }
-        Access::ReadMasked(path) => paths(
-            path,
-            &[(Key::Read, &fs.read), (Key::Write, &fs.write), (Key::Deny, &fs.deny), (Key::Mask, &fs.mask)],
-        ),
-        Access::Write(path) => {
-            paths(path, &[(Key::Write, &fs.write), (Key::Deny, &fs.deny), (Key::DenyWrite, &fs.deny_write)])
-        }
-        Access::Socket(path) => paths(path, &[(Key::Sockets, &net.sockets), (Key::Deny, &fs.deny)]),
+        Access::Read(path) => paths(&[read, write, hide], path),
+        Access::ReadMasked(path) => paths(&[read, write, hide, (Key::Mask, &fs.mask)], path),
+        Access::Write(path) => paths(&[write, hide, (Key::DenyWrite, &fs.deny_write)], path),
+        Access::Socket(path) => paths(&[(Key::Sockets, &net.sockets), hide], path),
         Access::Connect(host, port) | Access::ConnectPrivate(host, port) => {
-            hosts(&[allow, forward, login, (Key::Private, &net.private), deny], host, port, steps);
+            hosts(&[allow, forward, login, (Key::Private, &net.private), deny], host, port)
         }
-        Access::Forward(host, port) => hosts(&[forward, deny], host, port, steps),
-        Access::Login(host, port) => hosts(&[login, deny], host, port, steps),
+        Access::Forward(host, port) => hosts(&[forward, deny], host, port),
+        Access::Login(host, port) => hosts(&[login, deny], host, port),
         Access::Request(request) | Access::RequestPrivate(request) | Access::Secret(request) => {
             let readings = readings(&request.path).unwrap_or_default();
-            matches(
-                &net.http,
-                Key::Http,
-                |own| readings.iter().any(|path| own.matches(request, path)),
-                prefix,
-                steps,
-            );
-            hosts(&[allow, forward, login, deny], &request.host, request.port, steps);
+            let tables = matches(&[(Key::Http, &net.http)], |own| {
+                readings.iter().any(|path| own.matches(request, path))
+            });
+            [tables, hosts(&[allow, forward, login, deny], &request.host, request.port)].concat()
         }
-        Access::Env(name) => names(Key::Pass, &env.pass, name, steps),
-        Access::Publish(port) => names(Key::Publish, &net.publish, &port.to_string(), steps),
-        Access::Sign(namespace) => names(Key::Sign, &ssh.sign, namespace, steps),
-        Access::GitSetting(name) => names(Key::GitSettings, &git.settings, name, steps),
-        _ => {}
+        Access::Env(name) => names((Key::Pass, &env.pass), name),
+        Access::Publish(port) => names((Key::Publish, &net.publish), &port.to_string()),
+        Access::Sign(namespace) => names((Key::Sign, &ssh.sign), namespace),
+        Access::GitSetting(name) => names((Key::GitSettings, &git.settings), name),
+        _ => Vec::new(),
     }
 }
 
-fn matches<P: fmt::Display>(
-    list: &List<P>,
-    key: Key,
-    covers: impl Fn(&P) -> bool,
-    prefix: &str,
-    steps: &mut Vec<(Source, String)>,
-) {
-    for clause in &list.clauses {
-        let before = steps.len();
-        let entries = clause.include.iter().filter(|entry| covers(&entry.value));
-        steps.extend(
-            entries.map(|entry| (entry.source.clone(), format!("{prefix}{key} has {}", entry.value))),
-        );
-        if steps.len() > before {
-            let exceptions = clause.except.iter().filter(|entry| covers(&entry.value));
-            steps.extend(
-                exceptions
-                    .map(|e| (e.source.clone(), format!("{prefix}but !{} takes it out of {key}", e.value))),
-            );
+fn matches<P: fmt::Display>(lists: &[(Key, &List<P>)], covers: impl Fn(&P) -> bool) -> Vec<(Source, String)> {
+    let mut lines = Vec::new();
+    for (key, list) in lists {
+        for clause in list.clauses.iter().filter(|it| it.include.iter().any(|entry| covers(&entry.value))) {
+            for entry in clause.include.iter().filter(|entry| covers(&entry.value)) {
+                lines.push((entry.source.clone(), format!("{key} has {}", entry.value)));
+            }
+            for entry in clause.except.iter().filter(|entry| covers(&entry.value)) {
+                lines.push((entry.source.clone(), format!("but !{} takes it out of {key}", entry.value)));
+            }
         }
     }
+    lines
 }
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&printable(&self.summary))?;
-        f.write_char('\n')?;
+        writeln!(f, "{}", printable(&self.summary))?;
         let rows =
             self.steps.iter().map(|(source, text)| vec![String::new(), source.to_string(), text.clone()]);
         f.write_str(&crate::report::table(rows))

@@ -7,6 +7,7 @@
 //! - Every change has a witness: a call and an access on which the two policies really differ.
 //! - Text from a policy stays text in every format.
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
 
 mod diff;
 mod encode;
@@ -24,7 +25,7 @@ pub use diff::{Cause, Change, Effect, diff, exceeds, widenings};
 pub use explain::{Explanation, check, explain};
 pub use lint::{Finding, LINTS, lint};
 pub use logic::GaveUp;
-pub use propose::{Proposal, add_rule, quote, spell_path};
+pub use propose::{Proposal, add_rule, quote};
 pub use right::Right;
 pub use runnable::runs_no_program;
 pub use show::show;

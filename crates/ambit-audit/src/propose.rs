@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use ambit_policy::model::Key;
-use ambit_policy::{SHELL_TOOL, Variables, printable};
+use ambit_policy::{Access, HostPattern, SHELL_TOOL, Variables, printable};
 
 use crate::command_line;
 use crate::lint::INTERPRETERS;
@@ -31,24 +31,40 @@ impl Proposal {
         Self { tool: tool.to_owned(), commands, ..Self::default() }
     }
 
-    /// Whether it grants nothing yet.
-    pub fn is_empty(&self) -> bool {
-        self.paths.is_empty() && self.hosts.is_empty()
-    }
-
-    /// Whether it is for the same calls as `other`.
     pub fn is_for_same_calls(&self, other: &Self) -> bool {
         (&self.tool, &self.commands) == (&other.tool, &other.commands)
     }
 
-    /// Adds a host to a list of the `net` table.
-    pub fn add_host(&mut self, key: Key, host: &str) {
-        self.hosts.entry(key).or_default().insert(host.to_owned());
+    /// Makes it grant `access`, and says what that is, as in `read ~/notes`. `None` for a kind that is never proposed.
+    pub fn add(
+        &mut self,
+        access: Access<'_>,
+        exists: fn(&Path) -> bool,
+        variables: &Variables,
+    ) -> Option<String> {
+        let (key, verb, path) = match access {
+            Access::Read(path) => (Key::Read, "read", path),
+            Access::Write(path) => (Key::Write, "write", path),
+            Access::Socket(path) => (Key::Sockets, "connect to", path),
+            Access::Connect(host, port) => return Some(self.add_host(Key::Connect, host, port)),
+            Access::ConnectPrivate(host, port) => {
+                return Some(self.add_host(Key::Private, host, port) + " at a private address");
+            }
+            _ => return None,
+        };
+        self.add_path(key, path, exists(path), variables);
+        Some(format!("{verb} {}", spell_path(path, variables)))
+    }
+
+    fn add_host(&mut self, key: Key, host: &str, port: u16) -> String {
+        let target = HostPattern { host: host.into(), port: Some(port) };
+        self.hosts.entry(key).or_default().insert(target.to_string());
+        format!("connect to {target}")
     }
 
     /// Adds a path, or its folder where that is better. A write to a path that does not exist needs the folder,
     /// because the kernel can grant only what exists.
-    pub fn add_path(&mut self, key: Key, path: &Path, exists: bool, variables: &Variables) {
+    fn add_path(&mut self, key: Key, path: &Path, exists: bool, variables: &Variables) {
         let folder = path.parent().filter(|folder| key != Key::Sockets && !is_shared(folder, variables));
         let paths = self.paths.entry(key).or_default();
         let siblings = 1 + paths.iter().filter(|other| *other != path && other.parent() == folder).count();
@@ -59,19 +75,15 @@ impl Proposal {
         }
         // Writing implies reading.
         let written = self.paths.get(&Key::Write).cloned().unwrap_or_default();
-        self.paths
-            .entry(Key::Read)
-            .or_default()
-            .retain(|read| !written.iter().any(|write| read.starts_with(write)));
+        let read = self.paths.entry(Key::Read).or_default();
+        read.retain(|read| !written.iter().any(|write| read.starts_with(write)));
         self.paths.retain(|_, paths| !paths.is_empty());
     }
 
-    /// Every path that it grants.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.paths.values().flatten().map(PathBuf::as_path)
     }
 
-    /// The rule as TOML.
     pub fn text(&self, why: &str, variables: &Variables) -> String {
         let list = |key: &str, values: Vec<String>| {
             format!("{key} = [{}]\n", values.iter().map(|value| quote(value)).collect::<Vec<_>>().join(", "))
@@ -79,9 +91,9 @@ impl Proposal {
         let name = self.commands.first().unwrap_or(&self.tool);
         let mut text = format!("[[rule]]\nname = {}\nwhy = {}\n", quote(name), quote(why));
         text.extend((self.tool != SHELL_TOOL).then(|| format!("tool = {}\n", quote(&self.tool))));
-        text.extend(
-            (!self.commands.is_empty()).then(|| list("command", self.commands.iter().cloned().collect())),
-        );
+        if !self.commands.is_empty() {
+            text += &list("command", self.commands.iter().cloned().collect());
+        }
         for (key, paths) in &self.paths {
             text += &list(&key.to_string(), paths.iter().map(|path| spell_path(path, variables)).collect());
         }
@@ -100,7 +112,7 @@ pub fn add_rule(policy: &str, rule: &str) -> String {
 }
 
 /// A path as a policy would spell it.
-pub fn spell_path(path: &Path, variables: &Variables) -> String {
+fn spell_path(path: &Path, variables: &Variables) -> String {
     let under = |(name, spelled): (&str, &str)| {
         let rest = path.strip_prefix(variables.path(name)?).ok()?;
         Some(Path::new(spelled).iter().chain(rest).collect::<PathBuf>())
@@ -135,9 +147,8 @@ fn leading_words(words: &[String], variables: &Variables) -> String {
         rest.iter().position(|word| !word.starts_with('-')).map_or(rest.len(), |at| at + 1)
     } else {
         // Most subcommands are followed by an operand, but these are followed by another command.
-        let has_second = rest
-            .first()
-            .is_some_and(|first| ["run", "exec", "mod", "pip", "compose"].contains(&first.as_str()));
+        let has_second =
+            matches!(rest.first().map(String::as_str), Some("run" | "exec" | "mod" | "pip" | "compose"));
         rest.iter().take(if has_second { 2 } else { 1 }).take_while(is_subcommand).count()
     };
     let program =

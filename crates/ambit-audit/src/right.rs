@@ -14,7 +14,6 @@ pub fn names_an_address(pattern: &Pattern) -> bool {
 
 /// A kind of access, which some lists grant and others deny.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[expect(missing_docs, reason = "each is named after a variant of `ambit_policy::Access`")]
 pub enum Right {
     Read,
     /// Reading a file or a masked copy of it, which `Read` includes.
@@ -32,7 +31,6 @@ pub enum Right {
     GitSetting,
     /// Making an HTTP request, which `Connect` includes.
     Request,
-    /// Having one secret added to a request.
     Secret,
 }
 

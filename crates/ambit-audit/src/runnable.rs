@@ -3,8 +3,6 @@
 use ambit_policy::model::{Key, Pattern};
 use ambit_policy::{Policy, Segment, printable};
 
-use crate::encode::permission_sets;
-
 /// The folders at the root under which systems keep their programs.
 const PROGRAM_ROOTS: [&str; 4] = ["usr", "bin", "nix", "opt"];
 
@@ -16,8 +14,7 @@ pub fn runs_no_program(policy: &Policy) -> Option<String> {
         Segment::Name(glob) => PROGRAM_ROOTS.iter().any(|root| glob.matches(root.as_bytes())),
         Segment::Any => true,
     };
-    let lists = permission_sets(policy).flat_map(|(_, own)| [Key::Read, Key::Write].map(|key| own.list(key)));
-    let runs = lists.flat_map(|list| list.entries()).any(|entry| match &entry.value {
+    let runs = policy.entries(Key::Read).chain(policy.entries(Key::Write)).any(|entry| match entry {
         Pattern::Path(path) if path.root.is_none() => path.segments.first().is_none_or(is_program_root),
         Pattern::Path(path) => path.root == Some("SYSTEM"),
         _ => false,

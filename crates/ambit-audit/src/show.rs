@@ -1,32 +1,28 @@
 //! A resolved policy as a table of who may do what.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 
 use ambit_policy::model::{Key, Permissions, Rule};
-use ambit_policy::{Policy, SHELL_TOOL, Source, Variables, printable};
+use ambit_policy::{List, Policy, SHELL_TOOL, Source, Variables, printable};
 
-use crate::encode::permission_sets;
 use crate::report::table;
 
 /// The base and each rule of `policy`, then those of its ceilings, then the value of every variable.
 pub fn show(policy: &Policy, variables: &Variables) -> String {
     let mut text = layer("Policy", policy);
     policy.ceilings().iter().for_each(|ceiling| text += &format!("\n{}", layer("Never more than", ceiling)));
-    let paths = variables
-        .paths
-        .iter()
-        .map(|(name, paths)| (name, paths.iter().map(|p| p.display().to_string()).collect()));
-    let hosts =
-        variables.hosts.iter().map(|(name, hosts)| (name, hosts.iter().map(ToString::to_string).collect()));
     let mut rows = Vec::new();
-    for (name, mut values) in paths.chain(hosts).collect::<Vec<(_, Vec<String>)>>() {
-        if values.is_empty() {
-            values.push("(none)".into());
-        }
-        let label = |index| if index == 0 { format!("${name}") } else { String::new() };
-        rows.extend(
-            values.into_iter().enumerate().map(|(index, value)| vec![String::new(), label(index), value]),
-        );
+    let mut add = |name: &str, values: Vec<String>| {
+        let mut values = values.into_iter();
+        rows.push(vec![String::new(), format!("${name}"), values.next().unwrap_or("(none)".into())]);
+        rows.extend(values.map(|value| vec![String::new(), String::new(), value]));
+    };
+    for (name, paths) in &variables.paths {
+        add(name, paths.iter().map(|path| path.display().to_string()).collect());
+    }
+    for (name, hosts) in &variables.hosts {
+        add(name, hosts.iter().map(ToString::to_string).collect());
     }
     text + "\nVariables\n" + &table(rows)
 }
@@ -34,21 +30,15 @@ pub fn show(policy: &Policy, variables: &Variables) -> String {
 fn layer(title: &str, policy: &Policy) -> String {
     let description = policy.description().map_or(String::new(), |text| format!(": {text}"));
     let mut text = printable(&format!("{title} {}{description}", policy.name())) + "\n";
-    for (rule, permissions) in permission_sets(policy) {
-        let mut rows = rule.map_or_else(Vec::new, about);
-        if rule.is_none() {
-            rows.extend(
-                policy
-                    .workspaces()
-                    .iter()
-                    .map(|place| ("has its workspace in", place.value.to_string(), &place.source)),
-            );
-        }
+    for (rule, permissions) in policy.permission_sets() {
+        let places =
+            policy.workspaces().iter().map(|at| ("has its workspace in", at.value.to_string(), &at.source));
+        let (heading, mut rows) = match rule {
+            Some(rule) => (printable(&format!("Rule `{}`", rule.name)), about(rule)),
+            None => ("Every call".into(), places.collect()),
+        };
         rows.extend(entries(permissions));
-        text += &format!(
-            "\n{}\n",
-            rule.map_or("Every call".into(), |rule| printable(&format!("Rule `{}`", rule.name)))
-        );
+        text += &format!("\n{heading}\n");
         let mut last = "";
         text += &table(rows.into_iter().map(|(label, value, source)| {
             let shown = if std::mem::replace(&mut last, label) == label { "" } else { label };
@@ -58,26 +48,33 @@ fn layer(title: &str, policy: &Policy) -> String {
     text
 }
 
-type Row<'a> = (&'static str, String, &'a Source);
+type TableRow<'a> = (&'static str, String, &'a Source);
 
-fn about(rule: &Rule) -> Vec<Row<'_>> {
-    let mut rows: Vec<Row<'_>> = rule.why.iter().map(|why| ("because", why.clone(), &rule.source)).collect();
+fn about(rule: &Rule) -> Vec<TableRow<'_>> {
+    let mut rows: Vec<TableRow<'_>> =
+        rule.why.iter().map(|why| ("because", why.clone(), &rule.source)).collect();
     if rule.commands.is_none() || rule.tool.as_literal() != Some(SHELL_TOOL) {
         rows.push(("the tool", rule.tool.pieces().join("*"), &rule.source));
     }
-    for clause in rule.commands.iter().flat_map(|list| &list.clauses) {
-        rows.extend(
-            clause.include.iter().map(|entry| ("the command", entry.value.to_string(), &entry.source)),
-        );
-        rows.extend(
-            clause.except.iter().map(|entry| ("the command", format!("!{}", entry.value), &entry.source)),
-        );
-    }
+    rows.extend(rule.commands.iter().flat_map(|list| list_rows("the command", list)));
     rows.push(("gets the decision", rule.decision.value.to_string(), &rule.decision.source));
     rows
 }
 
-fn entries(permissions: &Permissions) -> Vec<Row<'_>> {
+fn list_rows<'a>(label: &'static str, list: &'a List<impl Display>) -> Vec<TableRow<'a>> {
+    let mut rows = Vec::new();
+    for clause in &list.clauses {
+        rows.extend(clause.include.iter().map(|entry| (label, entry.value.to_string(), &entry.source)));
+        rows.extend(clause.except.iter().map(|entry| (label, format!("!{}", entry.value), &entry.source)));
+    }
+    // An exception applies to the lines above it, and is repeated in each inherited clause. Show only its last copy.
+    let mut seen = HashSet::new();
+    rows = rows.into_iter().rev().filter(|(.., source)| seen.insert(*source)).collect();
+    rows.reverse();
+    rows
+}
+
+fn entries(permissions: &Permissions) -> Vec<TableRow<'_>> {
     let mut rows = Vec::new();
     for (key, list) in &permissions.lists {
         let label = match key {
@@ -98,26 +95,11 @@ fn entries(permissions: &Permissions) -> Vec<Row<'_>> {
             Key::GitSettings => "may configure",
             Key::Pass => "gets the variable",
         };
-        // An exception applies to the lines above it, and is repeated in each inherited clause. Show only its last
-        // copy.
-        let lines = list.clauses.iter().flat_map(|clause| {
-            clause
-                .include
-                .iter()
-                .map(|entry| ("", entry))
-                .chain(clause.except.iter().map(|entry| ("!", entry)))
-        });
-        let mut seen = HashSet::new();
-        let kept: Vec<_> = lines.rev().filter(|(_, entry)| seen.insert(&entry.source)).collect();
-        rows.extend(
-            kept.into_iter()
-                .rev()
-                .map(|(sign, entry)| (label, format!("{sign}{}", entry.value), &entry.source)),
-        );
+        rows.extend(list_rows(label, list));
     }
-    rows.extend(
-        permissions.set.iter().map(|(name, set)| ("runs with", format!("{name}={}", set.value), &set.source)),
-    );
+    for (name, set) in &permissions.set {
+        rows.push(("runs with", format!("{name}={}", set.value), &set.source));
+    }
     rows.extend(permissions.limits.iter().map(|(limit, amount)| {
         ("is limited to", format!("{} {}", limit.name(), limit.show(amount.value)), &amount.source)
     }));

@@ -6,12 +6,9 @@ use crate::encode::INSTALLED;
 use crate::logic::{FRESH, GaveUp, Node, Point, Sequence, Solver, Sort};
 use crate::right::Right;
 
-/// One call.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Call {
-    /// The tool's name.
     pub tool: String,
-    /// The words of its command, if it has one.
     pub words: Vec<String>,
     /// Whether the program is one that a call could have written.
     pub writable: bool,
@@ -35,11 +32,7 @@ pub fn command_line(words: &[String]) -> String {
     let quoted = |word: &String| {
         let is_plain =
             !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=@+,$~".contains(c));
-        if is_plain {
-            word.clone()
-        } else {
-            shlex::try_quote(word).map_or_else(|_| word.clone(), String::from)
-        }
+        shlex::try_quote(word).ok().filter(|_| !is_plain).map_or_else(|| word.clone(), String::from)
     };
     words.iter().map(quoted).collect::<Vec<_>>().join(" ")
 }

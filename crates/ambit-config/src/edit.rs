@@ -8,7 +8,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 use toml_edit::{Decor, DocumentMut, Item, Table};
 
-use crate::layer::{Layer, Source};
+use crate::layer::{ConfigLayer, LayerOrigin};
 use crate::{ConfigError, Origin, text};
 
 const SERVERS: &str = "mcp_servers";
@@ -19,9 +19,7 @@ const PLACEHOLDER: &str = "#\u{0}";
 /// Adds `[mcp_servers.NAME]` with these keys, whose values are strings, or lists or tables of strings.
 pub fn add_server(state: &Path, name: &str, keys: &Map<String, Value>) -> Result<(), ConfigError> {
     edit(state, |document| {
-        let mut heading = Table::new();
-        heading.set_implicit(true);
-        let servers = document.entry(SERVERS).or_insert(Item::Table(heading));
+        let servers = document.entry(SERVERS).or_insert(implicit_table());
         let servers = servers.as_table_like_mut().ok_or("`mcp_servers` must be a table")?;
         if servers.contains_key(name) {
             return Err(format!(
@@ -40,9 +38,7 @@ pub fn set_keys(state: &Path, keys: &[(String, String)]) -> Result<(), ConfigErr
             let mut item = document.as_item_mut();
             for name in key.split('.') {
                 if item.is_none() {
-                    let mut heading = Table::new();
-                    heading.set_implicit(true);
-                    *item = Item::Table(heading);
+                    *item = implicit_table();
                 }
                 item = item.get_mut(name).ok_or_else(|| format!("`{key}` is not inside a table"))?;
             }
@@ -52,7 +48,6 @@ pub fn set_keys(state: &Path, keys: &[(String, String)]) -> Result<(), ConfigErr
     })
 }
 
-/// Removes `[mcp_servers.NAME]`.
 pub fn remove_server(state: &Path, name: &str) -> Result<(), ConfigError> {
     edit(state, |document| {
         let missing =
@@ -73,6 +68,13 @@ pub fn remove_server(state: &Path, name: &str) -> Result<(), ConfigError> {
     })
 }
 
+/// A table whose own heading is written only if it has values.
+fn implicit_table() -> Item {
+    let mut table = Table::new();
+    table.set_implicit(true);
+    Item::Table(table)
+}
+
 fn toml(value: &Value) -> toml_edit::Value {
     match value {
         Value::Array(list) => list.iter().map(toml).collect(),
@@ -87,10 +89,11 @@ fn edit(
 ) -> Result<(), ConfigError> {
     let path = state.join("config.toml");
     let origin = Origin::File(path.as_path().into());
-    let fail = |message: String| ConfigError::new(origin.clone(), message);
+    let fail = |message: String| origin.error(message);
     let unwritable = |error: io::Error| fail(format!("cannot write this file: {error}"));
-    let check =
-        |text: &str| Layer::parse(text, &Source { origin: origin.clone(), folder: state, home: state });
+    let check = |text: &str| {
+        ConfigLayer::parse(text, &LayerOrigin { origin: origin.clone(), folder: state, home: state })
+    };
 
     fs::DirBuilder::new().recursive(true).mode(0o700).create(state).map_err(unwritable)?;
     // Lock the folder, not the file: the file is replaced, so two writers could each lock a different inode.

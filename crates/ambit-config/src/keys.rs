@@ -1,22 +1,21 @@
 //! Every key that config.toml may hold.
 
-use Kind::{Choice, Count, Flag, List, Map, Number, Path, Policy, Positive, Secret, Table, Text, Texts, Url};
+use Accepts::{
+    Choice, Count, Flag, List, Map, Number, Path, Policy, Positive, Secret, Table, Text, Texts, Url,
+};
 
-/// A key of a table.
 #[derive(Clone, Copy)]
-pub(crate) struct Key {
+pub(crate) struct KeySpec {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: Accepts,
     pub about: &'static str,
 }
 
-/// What a key may hold.
 #[derive(Clone, Copy)]
-pub(crate) enum Kind {
+pub(crate) enum Accepts {
     Text,
     /// Text that is never shown.
     Secret,
-    /// An `http` or `https` address.
     Url,
     /// Made absolute, from the folder of the file that holds it.
     Path,
@@ -32,17 +31,16 @@ pub(crate) enum Kind {
     Positive,
     /// Any number from 0.
     Number,
-    /// A table with these keys.
-    Table(&'static [Key]),
+    Table(&'static [KeySpec]),
     /// A table whose keys the user chooses.
-    Map(&'static Kind),
+    Map(&'static Accepts),
     /// A list of tables, each stored under its 1-based index. A higher layer's tables are appended to a lower
     /// layer's.
-    List(&'static Kind),
+    List(&'static Accepts),
 }
 
-const fn key(name: &'static str, kind: Kind, about: &'static str) -> Key {
-    Key { name, kind, about }
+const fn key(name: &'static str, kind: Accepts, about: &'static str) -> KeySpec {
+    KeySpec { name, kind, about }
 }
 
 /// The newest version of the file format that this build reads.
@@ -56,7 +54,7 @@ project_doc_max_bytes = 32768
 ";
 
 #[rustfmt::skip]
-pub(crate) const TOP: &[Key] = &[
+pub(crate) const TOP: &[KeySpec] = &[
     key("version", Positive, "The form of this file. Optional; only 1 exists."),
     key("model", Text, "The model, as its provider spells it."),
     key("model_provider", Text, "A built-in provider or a key of `model_providers`."),
@@ -93,7 +91,7 @@ pub(crate) const TOP: &[Key] = &[
 
 /// The extra keys that only the managed file may hold.
 #[rustfmt::skip]
-pub(crate) const MANAGED: &[Key] = &[
+pub(crate) const MANAGED: &[KeySpec] = &[
     key("defaults", Table(TOP), "Settings that users may change."),
     key("other_providers", Flag, "Whether providers beyond this file's may be used; `false` if it has `model_providers`."),
     key("other_mcp_servers", Flag, "The same for MCP servers; `false` if it has `mcp_servers`."),
@@ -104,7 +102,7 @@ pub(crate) const MANAGED: &[Key] = &[
 ];
 
 #[rustfmt::skip]
-const COLLECTOR: [Key; 4] = [
+const COLLECTOR: [KeySpec; 4] = [
     key("endpoint", Url, "The collector's address for OTLP over HTTP, such as `http://localhost:4318`."),
     key("http_headers", Map(&Secret), "Added to every request."),
     key("env_http_headers", Map(&Text), "Headers whose values come from these variables, where set."),
@@ -112,36 +110,36 @@ const COLLECTOR: [Key; 4] = [
 ];
 
 #[rustfmt::skip]
-const DECISIONS: &[Key] = &[
+const DECISIONS: &[KeySpec] = &[
     key("folder", Path, "A folder in which each user appends to UID.jsonl."),
     COLLECTOR[0], COLLECTOR[1], COLLECTOR[2], COLLECTOR[3],
 ];
 
 #[rustfmt::skip]
-const HOOKS: &[Key] = &[
+const HOOKS: &[KeySpec] = &[
     key("PreToolUse", List(&Table(HOOK_GROUP)), "Before a call, which they can block."),
     key("PostToolUse", List(&Table(HOOK_GROUP)), "After a call."),
     key("Stop", List(&Table(HOOK_GROUP)), "After the model's answer; they can send it back to work."),
 ];
 
-const HOOK_COMMAND: Key = key("command", Text, "A script for bash, which gets JSON on standard input.");
-const HOOK_TIMEOUT: Key = key("timeout", Positive, "How many seconds it may take; 60.");
+const HOOK_COMMAND: KeySpec = key("command", Text, "A script for bash, which gets JSON on standard input.");
+const HOOK_TIMEOUT: KeySpec = key("timeout", Positive, "How many seconds it may take; 60.");
 
-const HOOK_GROUP: &[Key] = &[
+const HOOK_GROUP: &[KeySpec] = &[
     key("matcher", Text, "A regular expression for the whole name of a tool; every tool if absent."),
     key("hooks", List(&Table(HOOK)), "Several commands for one matcher."),
     HOOK_COMMAND,
     HOOK_TIMEOUT,
 ];
 
-const HOOK: &[Key] = &[key("type", Text, "Only `command` is run."), HOOK_COMMAND, HOOK_TIMEOUT];
+const HOOK: &[KeySpec] = &[key("type", Text, "Only `command` is run."), HOOK_COMMAND, HOOK_TIMEOUT];
 
-const DELEGATE: &[Key] = &[
+const DELEGATE: &[KeySpec] = &[
     key("max_depth", Count, "How deep sub-tasks may nest; 1. With 0 there is no `delegate` tool."),
     key("policies", Map(&Policy), "Policies that a sub-task can be narrowed to, by name."),
 ];
 
-const PRICES: &[Key] = &[
+const PRICES: &[KeySpec] = &[
     key("input", Number, "Input that is not cached."),
     key("cached_input", Number, "Input read from the cache; as `input` if absent."),
     key("cache_write", Number, "Input written to the cache; as `input` if absent."),
@@ -149,7 +147,7 @@ const PRICES: &[Key] = &[
 ];
 
 #[rustfmt::skip]
-const PROVIDER: &[Key] = &[
+const PROVIDER: &[KeySpec] = &[
     key("name", Text, "What messages call the provider."),
     key("base_url", Url, "The API's address, usually ending in `/v1`."),
     key("wire_api", Choice(&["responses", "chat", "messages"]),
@@ -171,7 +169,7 @@ const PROVIDER: &[Key] = &[
 ];
 
 #[rustfmt::skip]
-const AUTH: &[Key] = &[
+const AUTH: &[KeySpec] = &[
     key("command", Text, "The program. It runs outside the sandbox, unless a call could have changed it."),
     key("args", Texts, "Its arguments."),
     key("cwd", Path, "Its folder."),
@@ -180,7 +178,7 @@ const AUTH: &[Key] = &[
 ];
 
 #[rustfmt::skip]
-const MCP_SERVER: &[Key] = &[
+const MCP_SERVER: &[KeySpec] = &[
     key("command", Text, "The program of a stdio server."),
     key("args", Texts, "Its arguments."),
     key("env", Map(&Secret), "Variables to set for it."),
@@ -202,7 +200,7 @@ const MCP_SERVER: &[Key] = &[
 ];
 
 #[rustfmt::skip]
-const OAUTH: &[Key] = &[
+const OAUTH: &[KeySpec] = &[
     key("client_id", Text, "A client that is already registered."),
     key("client_secret_env_var", Text, "The variable that holds that client's secret."),
     key("client_metadata_url", Url, "A client ID metadata document, used where the server takes one."),

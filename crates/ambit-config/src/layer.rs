@@ -7,15 +7,15 @@ use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::keys::{self, Key, Kind};
+use crate::keys::{self, Accepts, KeySpec};
 use crate::origin::dotted;
 use crate::text::{self, Lines};
 use crate::{ConfigError, Origin, codex};
 
 /// Values by their full key. No key is a prefix of another.
-pub(crate) type Settings = BTreeMap<Vec<String>, ConfigValue>;
+pub(crate) type Values = BTreeMap<Vec<String>, ConfigValue>;
 
-/// The key in [`Settings`] for a dotted name.
+/// The key in [`Values`] for a dotted name.
 pub(crate) fn key(name: &str) -> Vec<String> {
     name.split('.').map(str::to_owned).collect()
 }
@@ -26,10 +26,16 @@ pub(crate) struct ConfigValue {
     pub origin: Origin,
 }
 
+impl ConfigValue {
+    pub fn new(value: impl Into<Value>, origin: Origin) -> Self {
+        Self { value: value.into(), origin }
+    }
+}
+
 /// The settings of one file or flag.
 #[derive(Default)]
-pub(crate) struct Layer {
-    pub settings: Settings,
+pub(crate) struct ConfigLayer {
+    pub settings: Values,
     /// The keys that ambit ignores, each with advice where there is some.
     pub unused: Vec<(String, Origin)>,
     pub notes: Vec<String>,
@@ -38,39 +44,38 @@ pub(crate) struct Layer {
 }
 
 /// Where a layer's text comes from.
-pub(crate) struct Source<'a> {
+pub(crate) struct LayerOrigin<'a> {
     pub origin: Origin,
     /// Relative paths start here.
     pub folder: &'a Path,
     pub home: &'a Path,
 }
 
-impl Layer {
-    pub fn parse(text: &str, source: &Source<'_>) -> Result<Self, ConfigError> {
+impl ConfigLayer {
+    pub fn parse(text: &str, source: &LayerOrigin<'_>) -> Result<Self, ConfigError> {
         Self::parse_keys(text, source, keys::TOP)
     }
 
     /// Parses the bytes of the file at `path`, whose top-level keys must be in `top`.
-    pub fn parse_file(path: &Path, bytes: &[u8], home: &Path, top: &[Key]) -> Result<Self, ConfigError> {
+    pub fn parse_file(path: &Path, bytes: &[u8], home: &Path, top: &[KeySpec]) -> Result<Self, ConfigError> {
         let source =
-            Source { origin: Origin::File(path.into()), folder: path.parent().unwrap_or(path), home };
+            LayerOrigin { origin: Origin::File(path.into()), folder: path.parent().unwrap_or(path), home };
         Self::parse_keys(&text::decode(path, bytes)?, &source, top)
     }
 
-    fn parse_keys(text: &str, source: &Source<'_>, top: &[Key]) -> Result<Self, ConfigError> {
+    fn parse_keys(text: &str, source: &LayerOrigin<'_>, top: &[KeySpec]) -> Result<Self, ConfigError> {
         let lines = Lines::new(text);
         let table = DeTable::parse(text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
             let cause = paste_error(lines.line_at(at)).unwrap_or(error.message()).trim().replace('\n', "; ");
-            ConfigError::new(lines.origin(&source.origin, at), format!("not valid TOML: {cause}"))
+            lines.origin(&source.origin, at).error(format!("not valid TOML: {cause}"))
         })?;
-        let mut reader = Reader { source, lines, path: Vec::new(), layer: Self::default() };
+        let mut reader = LayerReader { source, lines, path: Vec::new(), layer: Self::default() };
         // Check the version first, because any other error in a newer file would mislead.
         if let Some(version) = table.get_ref().get("version")
             && whole(version.get_ref()).is_some_and(|version| version > keys::VERSION)
         {
-            let origin = reader.origin(version);
-            return Err(ConfigError::new(origin, "this file is for a newer ambit; upgrade to read it"));
+            return Err(reader.origin(version).error("this file is for a newer ambit; upgrade to read it"));
         }
         reader.table(table.get_ref(), top)?;
         reader.layer.names = table.get_ref().keys().map(|name| name.get_ref().to_string()).collect();
@@ -115,51 +120,46 @@ fn paste_error(line: &str) -> Option<&'static str> {
     }
 }
 
-struct Reader<'a> {
-    source: &'a Source<'a>,
+struct LayerReader<'a> {
+    source: &'a LayerOrigin<'a>,
     lines: Lines<'a>,
     /// The key being read.
     path: Vec<String>,
-    layer: Layer,
+    layer: ConfigLayer,
 }
 
-impl Reader<'_> {
+impl LayerReader<'_> {
     fn origin<T>(&self, at: &Spanned<T>) -> Origin {
         self.lines.origin(&self.source.origin, at.span().start)
     }
 
-    fn table(&mut self, table: &DeTable<'_>, keys: &[Key]) -> Result<(), ConfigError> {
+    fn table(&mut self, table: &DeTable<'_>, keys: &[KeySpec]) -> Result<(), ConfigError> {
         for (name, value) in table {
-            self.path.push(name.get_ref().to_string());
             match keys.iter().find(|key| key.name == name.get_ref()) {
-                Some(key) => self.value(value, key.kind)?,
+                Some(key) => self.member(name.get_ref(), value, key.kind)?,
                 None => self.unknown(name.get_ref(), self.origin(name), keys)?,
             }
-            self.path.pop();
         }
         Ok(())
     }
 
     /// A likely typo is an error, because ignoring `polcy = "strict"` would widen the run's permissions. Any other
     /// key gets only a warning, because it may be one that Codex has added.
-    fn unknown(&mut self, name: &str, origin: Origin, keys: &[Key]) -> Result<(), ConfigError> {
-        let key = dotted(&self.path);
-        let problem = if codex::UNUSED.contains(&name) {
-            None
-        } else if key == "profile" {
-            Some(
-                "`profile` is not read; put the profile in NAME.config.toml and pass `--profile NAME`".into(),
-            )
-        } else if keys::TOP.iter().any(|top| top.name == name) {
-            Some(format!("unknown key `{key}`; move `{name}` above the first `[table]` line"))
-        } else {
-            let near = nearest(name, keys.iter().map(|key| key.name));
-            near.map(|near| format!("unknown key `{key}`; did you mean `{near}`?"))
-        };
-        if let Some(problem) = problem {
-            return Err(ConfigError::new(origin, problem));
+    fn unknown(&mut self, name: &str, origin: Origin, keys: &[KeySpec]) -> Result<(), ConfigError> {
+        let path = [&self.path[..], &[name.to_owned()]].concat();
+        let key = dotted(&path);
+        if !codex::UNUSED.contains(&name) {
+            if key == "profile" {
+                let advice = "put the profile in NAME.config.toml and pass `--profile NAME`";
+                return Err(origin.error(format!("`profile` is not read; {advice}")));
+            } else if keys::TOP.iter().any(|top| top.name == name) {
+                return Err(origin
+                    .error(format!("unknown key `{key}`; move `{name}` above the first `[table]` line")));
+            } else if let Some(near) = nearest(name, keys.iter().map(|key| key.name)) {
+                return Err(origin.error(format!("unknown key `{key}`; did you mean `{near}`?")));
+            }
         }
-        if codex::restricts(&self.path) {
+        if codex::restricts(&path) {
             let note = "is not read, so any restriction in it is not in force; use `policy`, or `ask` and `forbid` rules";
             self.layer.notes.push(format!("{origin}: `{key}` {note}"));
         }
@@ -168,42 +168,36 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn value(&mut self, value: &Spanned<DeValue<'_>>, kind: Kind) -> Result<(), ConfigError> {
+    fn member(&mut self, name: &str, value: &Spanned<DeValue<'_>>, kind: Accepts) -> Result<(), ConfigError> {
         let origin = self.origin(value);
+        self.path.push(name.to_owned());
         match (kind, value.get_ref()) {
-            (Kind::Table(keys), DeValue::Table(table)) => return self.table(table, keys),
+            (Kind::Table(keys), DeValue::Table(table)) => self.table(table, keys)?,
             (Kind::Map(inner), DeValue::Table(table)) => {
-                for (name, value) in table {
-                    self.path.push(name.get_ref().to_string());
-                    self.value(value, *inner)?;
-                    self.path.pop();
-                }
+                table.iter().try_for_each(|(name, value)| self.member(name.get_ref(), value, *inner))?
             }
             (Kind::List(inner), DeValue::Array(_) | DeValue::Table(_)) => {
                 let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |list| &list[..]);
                 for (index, item) in items.iter().enumerate() {
-                    self.path.push((index + 1).to_string());
-                    self.value(item, *inner)?;
-                    self.path.pop();
+                    self.member(&(index + 1).to_string(), item, *inner)?;
                 }
             }
             (_, DeValue::Table(_)) if self.path == ["approval_policy"] => {
-                self.layer
-                    .unused
-                    .push(("`approval_policy.granular` (use `ask` rules in a policy)".into(), origin));
+                let key = "`approval_policy.granular` (use `ask` rules in a policy)";
+                self.layer.unused.push((key.into(), origin));
             }
             (_, leaf) => {
-                let value = self.leaf(leaf, kind).map_err(|wanted| {
-                    ConfigError::new(origin.clone(), format!("`{}` must be {wanted}", dotted(&self.path)))
-                })?;
+                let mistyped = |wanted| origin.error(format!("`{}` must be {wanted}", dotted(&self.path)));
+                let value = self.leaf(leaf, kind).map_err(mistyped)?;
                 self.layer.settings.insert(self.path.clone(), ConfigValue { value, origin });
             }
         }
+        self.path.pop();
         Ok(())
     }
 
     /// The normalised value, or a description of what was expected.
-    fn leaf(&self, value: &DeValue<'_>, kind: Kind) -> Result<Value, String> {
+    fn leaf(&self, value: &DeValue<'_>, kind: Accepts) -> Result<Value, String> {
         let text = || value.as_str().ok_or("a string, in quotes");
         Ok(match kind {
             Kind::Text => text()?.into(),

@@ -8,6 +8,7 @@
 //! - The managed file is read strictly, and no flag or layer changes what it pins.
 //! - No message quotes a line of a file, since the line may hold a key.
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
 
 mod codex;
 mod edit;
@@ -40,14 +41,13 @@ pub use project::Project;
 pub use schema::json_schema;
 pub use scripts::{Script, Stamps};
 pub use selection::{DEFAULT_POLICY, Named, SandboxMode, Scope, Selection};
-pub use show::Shown;
+pub use show::ShownSetting;
 pub use trust::{Snapshot, TrustRecord, Trusted};
 
 /// The settings in force. The fields are those of the agent itself; providers and MCP servers take
 /// theirs through [`Config::read`]. docs/reference/config.md describes each.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-#[expect(missing_docs, reason = "keys are described once, in the key table")]
 pub struct Config {
     pub model: Option<String>,
     pub model_provider: Option<String>,
@@ -86,17 +86,15 @@ pub struct Config {
     #[serde(skip)]
     pub project: Option<PathBuf>,
     #[serde(skip)]
-    settings: layer::Settings,
+    settings: layer::Values,
 }
 
 /// Whether a person may be asked for a permission.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Approvals {
-    /// Ask, where there is someone to ask.
     #[default]
     OnRequest,
-    /// Refuse without asking.
     Never,
 }
 
@@ -104,7 +102,6 @@ pub enum Approvals {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Delegation {
-    /// How deep they may nest.
     pub max_depth: Option<u64>,
     /// Built-in names or absolute paths, keyed by the name that the model uses.
     pub policies: BTreeMap<String, String>,
@@ -131,7 +128,7 @@ impl Config {
         for (path, setting) in &self.settings {
             *path.iter().fold(&mut tree, |node, name| &mut node[name]) = setting.value.clone();
         }
-        T::deserialize(tree).map_err(|error| ConfigError::new(Origin::Merged, error.to_string()))
+        T::deserialize(tree).map_err(|error| Origin::Merged.error(error.to_string()))
     }
 
     /// Whether `origin` lies in the repository's file.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::layer::{ConfigValue, Layer, Source, key};
+use crate::layer::{ConfigLayer, ConfigValue, LayerOrigin, key};
 use crate::managed::Managed;
 use crate::origin::dotted;
 use crate::{Config, ConfigError, Origin, Overrides, Scope, keys, overrides, text};
@@ -24,7 +24,6 @@ pub struct Places<'a> {
     pub trusted: Option<&'a [u8]>,
 }
 
-/// Reads every layer and merges them.
 pub fn load(places: Places<'_>, overrides: &Overrides) -> Result<Config, ConfigError> {
     let mut stack = Stack { places, config: Config::default(), unused: Vec::new() };
     stack.push(stack.parse(keys::DEFAULTS, Origin::Default)?, Scope::User)?;
@@ -62,22 +61,19 @@ struct Stack<'a> {
 }
 
 impl Stack<'_> {
-    fn parse(&self, text: &str, origin: Origin) -> Result<Layer, ConfigError> {
-        Layer::parse(text, &Source { origin, folder: self.places.cwd, home: self.places.home })
+    fn parse(&self, text: &str, origin: Origin) -> Result<ConfigLayer, ConfigError> {
+        ConfigLayer::parse(text, &LayerOrigin { origin, folder: self.places.cwd, home: self.places.home })
     }
 
-    fn parse_file(&mut self, path: &Path, bytes: &[u8]) -> Result<Layer, ConfigError> {
+    fn parse_file(&mut self, path: &Path, bytes: &[u8]) -> Result<ConfigLayer, ConfigError> {
         self.config.files.push(path.to_owned());
-        Layer::parse_file(path, bytes, self.places.home, keys::TOP)
+        ConfigLayer::parse_file(path, bytes, self.places.home, keys::TOP)
     }
 
-    fn push(&mut self, mut layer: Layer, scope: Scope) -> Result<(), ConfigError> {
+    fn push(&mut self, mut layer: ConfigLayer, scope: Scope) -> Result<(), ConfigError> {
         if let Some(ceiling) = layer.settings.remove(&key("ceiling")) {
             let user = self.places.state.join("config.toml");
-            return Err(ConfigError::new(
-                ceiling.origin,
-                format!("only {} may set `ceiling`", user.display()),
-            ));
+            return Err(ceiling.origin.error(format!("only {} may set `ceiling`", user.display())));
         }
         self.config.selection.add(&layer.settings, scope);
         // Both keys set the instructions, so a higher layer's `instructions` must override a lower layer's file.
@@ -144,7 +140,7 @@ impl Stack<'_> {
     }
 
     fn profile(&mut self, name: &str) -> Result<(), ConfigError> {
-        let fail = |message| ConfigError::new(Origin::Flag("--profile"), message);
+        let fail = |message| Origin::Flag("--profile").error(message);
         if name.is_empty() || name.contains('/') {
             return Err(fail(format!("{name:?} is not a profile's name; give NAME for NAME.config.toml")));
         }
@@ -178,25 +174,21 @@ impl Stack<'_> {
             settings.insert(key("model_provider"), ConfigValue { value, origin: Origin::Flag(flag) });
         }
         if let Some(model) = &overrides.model {
-            settings.insert(
-                key("model"),
-                ConfigValue { value: model.as_str().into(), origin: Origin::Flag("--model") },
-            );
+            settings.insert(key("model"), ConfigValue::new(model.as_str(), Origin::Flag("--model")));
         }
     }
 
     fn finish(&self, strict: bool) -> Result<Config, ConfigError> {
         let Config { settings, mut warnings, files, selection, project, .. } = self.config.clone();
         if let Some((key, origin)) = self.unused.first().filter(|_| strict) {
-            return Err(ConfigError::new(origin.clone(), format!("ambit does not use {key}; remove it")));
+            return Err(origin.error(format!("ambit does not use {key}; remove it")));
         }
         warnings.extend(unused_warning(&self.unused));
         let mut config = Config { settings, warnings, files, selection, project, ..self.config.read()? };
         check_servers(&config)?;
         if let Some(file) = config.settings.get(&key("model_instructions_file")) {
             let path = Path::new(file.value.as_str().unwrap_or_default());
-            let missing =
-                || ConfigError::new(file.origin.clone(), format!("there is no file {}", path.display()));
+            let missing = || file.origin.error(format!("there is no file {}", path.display()));
             config.instructions = Some(text::decode(path, &text::read(path)?.ok_or_else(missing)?)?);
         }
         Ok(config)
@@ -235,25 +227,19 @@ fn unused_warning(unused: &[(String, Origin)]) -> Option<String> {
 /// alone.
 fn check_servers(config: &Config) -> Result<(), ConfigError> {
     for (path, setting) in &config.settings {
-        let [table, name, rest @ ..] = path.as_slice() else { continue };
-        let get = |last: &[&str]| {
-            let last = last.iter().map(|name| name.to_string());
-            config.settings.get(&[table.clone(), name.clone()].into_iter().chain(last).collect::<Vec<_>>())
-        };
+        let [table, _name, rest @ ..] = path.as_slice() else { continue };
+        let get = |last: &str| config.settings.get(&[&path[..2], &key(last)].concat());
         let problem = match table.as_str() {
-            "mcp_servers" if get(&["enabled"]).is_some_and(|enabled| enabled.value == false) => continue,
-            "mcp_servers" if get(&["command"]).is_some() == get(&["url"]).is_some() => {
+            "mcp_servers" if get("enabled").is_some_and(|enabled| enabled.value == false) => continue,
+            "mcp_servers" if get("command").is_some() == get("url").is_some() => {
                 "needs either `command` or `url`, and not both"
             }
-            "model_providers" if rest.first().is_some_and(|key| key == "auth") => {
-                if get(&["auth", "command"]).is_some() {
-                    continue;
-                }
+            "model_providers" if rest.starts_with(&key("auth")) && get("auth.command").is_none() => {
                 "has an `auth` table without `command`"
             }
             _ => continue,
         };
-        return Err(ConfigError::new(setting.origin.clone(), format!("`{}` {problem}", dotted(&path[..2]))));
+        return Err(setting.origin.error(format!("`{}` {problem}", dotted(&path[..2]))));
     }
     Ok(())
 }

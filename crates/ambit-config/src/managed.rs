@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::keys::{MANAGED, TOP};
-use crate::layer::{ConfigValue, Layer, Settings};
+use crate::layer::{ConfigLayer, ConfigValue, Values};
 use crate::origin::dotted;
 use crate::{ConfigError, Origin, text};
 
@@ -13,12 +13,11 @@ use crate::{ConfigError, Origin, text};
 const LISTS: [(&str, &str); 2] =
     [("model_providers", "other_providers"), ("mcp_servers", "other_mcp_servers")];
 
-/// The contents of the managed file.
 pub(crate) struct Managed {
     file: Origin,
     /// The layer just above the built-in defaults.
-    pub defaults: Layer,
-    pinned: Settings,
+    pub defaults: ConfigLayer,
+    pinned: Values,
 }
 
 impl Managed {
@@ -27,23 +26,16 @@ impl Managed {
         let file = Origin::File(path.into());
         let Some(bytes) = text::read(path)? else {
             let is_link = path.ancestors().take(2).any(|path| path.is_symlink() && !path.exists());
-            return if is_link {
-                Err(ConfigError::new(file, "this is a link that leads nowhere"))
-            } else {
-                Ok(None)
-            };
+            return if is_link { Err(file.error("this is a link that leads nowhere")) } else { Ok(None) };
         };
-        let layer = Layer::parse_file(path, &bytes, home, &[TOP, MANAGED].concat())?;
+        let layer = ConfigLayer::parse_file(path, &bytes, home, &[TOP, MANAGED].concat())?;
         if let Some((key, origin)) = layer.unused.first() {
-            return Err(ConfigError::new(origin.clone(), format!("ambit does not use {key}; remove it")));
+            return Err(origin.error(format!("ambit does not use {key}; remove it")));
         }
         if layer.names.is_empty() {
-            return Err(ConfigError::new(
-                file,
-                "this file is empty, as a failed copy would be; restore or remove it",
-            ));
+            return Err(file.error("this file is empty, as a failed copy would be; restore or remove it"));
         }
-        let mut managed = Self { file, defaults: Layer::default(), pinned: Settings::new() };
+        let mut managed = Self { file, defaults: ConfigLayer::default(), pinned: Values::new() };
         for (key, setting) in layer.settings {
             let (settings, key) = match key.split_first() {
                 Some((first, rest)) if first == "defaults" => (&mut managed.defaults.settings, rest),
@@ -53,7 +45,7 @@ impl Managed {
             {
                 let message =
                     "managed settings name no policy; bound every run with ceiling.toml, beside this file";
-                return Err(ConfigError::new(setting.origin, message));
+                return Err(setting.origin.error(message));
             }
             settings.insert(key.to_vec(), setting);
         }
@@ -61,18 +53,15 @@ impl Managed {
         for (list, others) in LISTS {
             let is_listed =
                 layer.names.iter().any(|name| name == list) || managed.entries(list).next().is_some();
-            let origin = managed.file.clone();
-            managed
-                .pinned
-                .entry(vec![others.into()])
-                .or_insert(ConfigValue { value: (!is_listed).into(), origin });
+            let default = ConfigValue::new(!is_listed, managed.file.clone());
+            managed.pinned.entry(vec![others.into()]).or_insert(default);
         }
         managed.check()?;
         Ok(Some(managed))
     }
 
     fn check(&self) -> Result<(), ConfigError> {
-        let fail = |message: String| Err(ConfigError::new(self.file.clone(), message));
+        let fail = |message: String| Err(self.file.error(message));
         // Without a `base_url`, a variable such as OPENAI_BASE_URL could redirect the provider.
         let has_address = |id: &&str| self.get(&["model_providers", id, "base_url"]).is_some();
         if let Some(id) = self.entries("model_providers").find(|id| !has_address(id)) {
@@ -115,7 +104,7 @@ impl Managed {
 
     /// Applies the pinned settings over all others. A conflicting flag is an error. A conflicting file gets only a
     /// warning, because the user may share it with other machines.
-    pub fn pin(&self, settings: &mut Settings) -> Result<Option<String>, ConfigError> {
+    pub fn pin(&self, settings: &mut Values) -> Result<Option<String>, ConfigError> {
         let mut ignored = Vec::new();
         for (key, setting) in settings.extract_if(.., |key, _| self.governs(key)) {
             let name = format!("`{}`", dotted(&key[..key.len().min(2)]));
@@ -123,8 +112,9 @@ impl Managed {
                 _ if self.pinned.get(&key).is_some_and(|pinned| pinned.value == setting.value) => {}
                 Origin::Default => {}
                 Origin::Flag(_) => {
-                    let message = format!("{} decides {name}; leave this flag out", self.file);
-                    return Err(ConfigError::new(setting.origin, message));
+                    return Err(setting
+                        .origin
+                        .error(format!("{} decides {name}; leave this flag out", self.file)));
                 }
                 _ => ignored.push(name),
             }
@@ -134,7 +124,7 @@ impl Managed {
         if let Some(first) =
             self.entries("model_providers").next().filter(|_| self.is_closed("model_providers"))
         {
-            let first = ConfigValue { value: first.into(), origin: self.file.clone() };
+            let first = ConfigValue::new(first, self.file.clone());
             settings.entry(vec!["model_provider".into()]).or_insert(first);
         }
         ignored.dedup();

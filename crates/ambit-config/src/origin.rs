@@ -6,15 +6,16 @@ use std::sync::Arc;
 
 /// The place that gave a setting its value.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum Origin {
-    /// Built in.
     Default,
     /// A file as a whole.
     File(Arc<Path>),
     /// A position in a file. Both numbers count from 1, and the column counts characters.
-    Line { file: Arc<Path>, line: usize, column: usize },
-    /// A flag, such as `--model`.
+    Line {
+        file: Arc<Path>,
+        line: usize,
+        column: usize,
+    },
     Flag(&'static str),
     /// All layers together.
     Merged,
@@ -32,20 +33,22 @@ impl fmt::Display for Origin {
     }
 }
 
-/// A setting that cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{origin}: {message}")]
 pub struct ConfigError {
-    /// Where the setting is.
     pub origin: Origin,
     /// The cause and the next step.
     pub message: String,
 }
 
-impl ConfigError {
-    pub(crate) fn new(origin: Origin, message: impl Into<String>) -> Self {
-        Self { origin, message: message.into() }
+impl Origin {
+    pub(crate) fn error(&self, message: impl Into<String>) -> ConfigError {
+        ConfigError { origin: self.clone(), message: message.into() }
     }
+}
+
+pub(crate) fn file_error(path: &Path, message: impl Into<String>) -> ConfigError {
+    Origin::File(path.into()).error(message)
 }
 
 /// A key as it would be typed: `prices."gpt-5.5".input`.

@@ -28,7 +28,7 @@ pub struct Overrides {
 /// the value quoted.
 pub(crate) fn as_toml(assignment: &str) -> Result<(Option<String>, String), ConfigError> {
     let Some((key, value)) = assignment.split_once('=').filter(|(key, _)| !key.contains(['\n', '\r'])) else {
-        return Err(ConfigError::new(Origin::Flag("-c"), "expected KEY=VALUE, such as `-c model=gpt-5.5`"));
+        return Err(Origin::Flag("-c").error("expected KEY=VALUE, such as `-c model=gpt-5.5`"));
     };
     let value = value.trim();
     // JSON's string escapes are a subset of TOML's.

@@ -2,22 +2,19 @@
 
 use std::path::Path;
 
-use crate::layer::Layer;
+use crate::layer::ConfigLayer;
 use crate::{ConfigError, Scope, Selection, keys};
 
 /// The settings in a repository's config that refer to other files, which a review must also cover.
 #[derive(Debug, Default)]
 pub struct Project {
-    /// How it chooses the policy.
     pub selection: Selection,
-    /// The command of each of its hooks.
     pub hook_commands: Vec<String>,
 }
 
 impl Project {
-    /// Reads `bytes` as the file at `path`.
     pub fn parse(path: &Path, bytes: &[u8], home: &Path) -> Result<Self, ConfigError> {
-        let settings = Layer::parse_file(path, bytes, home, keys::TOP)?.settings;
+        let settings = ConfigLayer::parse_file(path, bytes, home, keys::TOP)?.settings;
         let mut selection = Selection::default();
         selection.add(&settings, Scope::Project);
         let hook_commands = settings.iter().filter_map(|(key, setting)| match &key[..] {

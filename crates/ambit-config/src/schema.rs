@@ -2,9 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::keys::{self, Kind};
+use crate::keys::{self, Accepts};
 
-/// The JSON Schema of config.toml.
 pub fn json_schema() -> Value {
     let mut schema = describe(Kind::Table(keys::TOP));
     schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
@@ -12,7 +11,7 @@ pub fn json_schema() -> Value {
     schema
 }
 
-fn describe(kind: Kind) -> Value {
+fn describe(kind: Accepts) -> Value {
     match kind {
         Kind::Text | Kind::Path | Kind::Policy => json!({"type": "string"}),
         Kind::Secret => json!({"type": ["string", "number", "boolean"]}),

@@ -3,7 +3,7 @@
 //! `policy` names one. Codex's `sandbox_mode` names none: it can only narrow the policy that is otherwise in force.
 
 use crate::Origin;
-use crate::layer::Settings;
+use crate::layer::Values;
 
 /// The policy that applies when no layer names one.
 pub const DEFAULT_POLICY: &str = "workspace";
@@ -13,7 +13,6 @@ pub const DEFAULT_POLICY: &str = "workspace";
 pub enum Scope {
     /// The user's own file, which sets defaults for every repository.
     User,
-    /// The repository's trusted file.
     Project,
     /// A profile or a flag, which the user chose for this run.
     Run,
@@ -33,9 +32,7 @@ pub enum SandboxMode {
 pub struct Named {
     /// A built-in name or a path.
     pub name: String,
-    /// Who named it.
     pub scope: Scope,
-    /// Where it was named.
     pub origin: Origin,
 }
 
@@ -51,16 +48,14 @@ pub struct Selection {
 
 impl Selection {
     /// Applies the next layer. If a layer sets both keys, `policy` wins.
-    pub(crate) fn add(&mut self, settings: &Settings, scope: Scope) {
+    pub(crate) fn add(&mut self, settings: &Values, scope: Scope) {
         let get = |key: &str| settings.get(&[key.to_owned()][..]);
         if let Some(policy) = get("policy") {
             self.name(policy.value.as_str().unwrap_or_default(), scope, policy.origin.clone());
         } else if let Some(mode) = get("sandbox_mode") {
-            let is_read_only = mode.value == "read-only";
-            self.set_mode(
-                if is_read_only { SandboxMode::ReadOnly } else { SandboxMode::WorkspaceWrite },
-                scope,
-            );
+            let mode =
+                if mode.value == "read-only" { SandboxMode::ReadOnly } else { SandboxMode::WorkspaceWrite };
+            self.set_mode(mode, scope);
         }
     }
 
@@ -95,7 +90,6 @@ impl Selection {
         self.users_policy.as_deref().unwrap_or(if is_read_only { "read-only" } else { DEFAULT_POLICY })
     }
 
-    /// Whether the policy is to be narrowed to reading.
     pub fn is_read_only(&self) -> bool {
         self.project_is_read_only || self.runs_mode == Some(SandboxMode::ReadOnly)
     }

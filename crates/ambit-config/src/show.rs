@@ -4,12 +4,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::Config;
-use crate::keys::{self, Key, Kind};
+use crate::keys::{self, Accepts, KeySpec};
 use crate::origin::dotted;
 
 /// One setting, with any secret in it hidden.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Shown {
+pub struct ShownSetting {
     /// The dotted key.
     pub key: String,
     /// The value. Its JSON form is also valid TOML.
@@ -22,8 +22,8 @@ const HIDDEN: &str = "(hidden)";
 
 impl Config {
     /// Every setting, sorted by key.
-    pub fn show(&self) -> Vec<Shown> {
-        let shown = self.settings.iter().map(|(path, setting)| Shown {
+    pub fn show(&self) -> Vec<ShownSetting> {
+        let shown = self.settings.iter().map(|(path, setting)| ShownSetting {
             key: dotted(path),
             value: match (kind_of(path), setting.value.as_str()) {
                 (Some(Kind::Secret), _) => HIDDEN.into(),
@@ -36,11 +36,11 @@ impl Config {
     }
 }
 
-fn kind_of(path: &[String]) -> Option<Kind> {
+fn kind_of(path: &[String]) -> Option<Accepts> {
     [keys::TOP, keys::MANAGED].into_iter().find_map(|top| kind_under(top, path))
 }
 
-fn kind_under(top: &'static [Key], path: &[String]) -> Option<Kind> {
+fn kind_under(top: &'static [KeySpec], path: &[String]) -> Option<Accepts> {
     path.iter().try_fold(Kind::Table(top), |kind, name| match kind {
         Kind::Table(keys) => keys.iter().find(|key| key.name == name).map(|key| key.kind),
         Kind::Map(inner) | Kind::List(inner) => Some(*inner),

@@ -120,9 +120,12 @@ fn files_read_alike_however_they_were_saved() {
 #[test]
 fn a_lone_carriage_return_cannot_hide_a_setting_in_a_comment() {
     let text = crate::text::decode("config.toml".as_ref(), b"# a note\rpolicy = 'x'\nmodel = 'm'\n").unwrap();
-    let source =
-        crate::layer::Source { origin: crate::Origin::Default, folder: "/".as_ref(), home: "/".as_ref() };
-    let error = crate::layer::Layer::parse(&text, &source).err().unwrap();
+    let source = crate::layer::LayerOrigin {
+        origin: crate::Origin::Default,
+        folder: "/".as_ref(),
+        home: "/".as_ref(),
+    };
+    let error = crate::layer::ConfigLayer::parse(&text, &source).err().unwrap();
     assert!(error.message.starts_with("not valid TOML"), "{error}");
 }
 

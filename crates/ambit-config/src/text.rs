@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use crate::origin::file_error;
 use crate::{ConfigError, Origin};
 
 const MAX_BYTES: u64 = 4 << 20;
 
 /// The bytes of a file, or `None` if there is no such file.
 pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>, ConfigError> {
-    let fail = |message: String| ConfigError::new(Origin::File(path.into()), message);
+    let fail = |message: String| file_error(path, message);
     let unreadable = |error: io::Error| fail(format!("cannot read this file: {error}"));
     match path.metadata() {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
@@ -24,10 +25,8 @@ pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>, ConfigError> {
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(unreadable)?;
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(fail(format!(
-            "check that this is the right file: it is over the limit of {} MiB",
-            MAX_BYTES >> 20
-        )));
+        let most = MAX_BYTES >> 20;
+        return Err(fail(format!("check that this is the right file: it is over the limit of {most} MiB")));
     }
     Ok(Some(bytes))
 }
@@ -38,14 +37,13 @@ pub(crate) fn decode(path: &Path, bytes: &[u8]) -> Result<String, ConfigError> {
     if malformed {
         let offset = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
         let origin = Lines::new(&text).origin(&Origin::File(path.into()), offset);
-        return Err(ConfigError::new(origin, "this is not valid text; save the file as UTF-8"));
+        return Err(origin.error("this is not valid text; save the file as UTF-8"));
     }
     // A lone CR among LFs is left for the parser to refuse. A viewer may not show it as a line break, so it could
     // hide a setting inside a comment.
     Ok(text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n"))
 }
 
-/// Finds the line and column of an offset.
 pub(crate) struct Lines<'a> {
     text: &'a str,
     starts: Vec<usize>,
@@ -57,7 +55,6 @@ impl<'a> Lines<'a> {
         Self { text, starts }
     }
 
-    /// The line that holds an offset.
     pub fn line_at(&self, offset: usize) -> &'a str {
         let start = self.starts[self.starts.partition_point(|start| *start <= offset) - 1];
         self.text[start..].lines().next().unwrap_or_default()

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{ConfigError, Origin, Script};
+use crate::{ConfigError, Script};
 
 const VERSION: u64 = 1;
 
@@ -20,9 +20,7 @@ const VERSION: u64 = 1;
 pub struct Trusted {
     /// `.ambit/policy.toml` and each file that it extends.
     pub policy: Vec<Snapshot>,
-    /// `.ambit/config.toml`.
     pub config: Option<Snapshot>,
-    /// The scripts in the workspace that its hooks run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scripts: Vec<Script>,
 }
@@ -34,13 +32,12 @@ pub struct Snapshot {
     pub path: PathBuf,
     /// The same path with symlinks resolved.
     pub real_path: PathBuf,
-    /// Stored in base64.
     #[serde(serialize_with = "encode", deserialize_with = "decode")]
     pub content: Vec<u8>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct TrustFile {
     version: u64,
     /// The file's name is a hash, so this tells a reader which workspace it is for.
     workspace: PathBuf,
@@ -73,16 +70,15 @@ impl TrustRecord {
         let damaged = |error| self.fault(format!("{error}; run `ambit trust --revoke`, then `ambit trust`"));
         let value: serde_json::Value = serde_json::from_slice(&bytes).map_err(damaged)?;
         if let Some(newer) = value["version"].as_u64().filter(|version| *version > VERSION) {
-            return Err(
-                self.fault(format!("it has version {newer}, and this ambit reads {VERSION}; upgrade ambit"))
-            );
+            let message = format!("it has version {newer}, and this ambit reads {VERSION}; upgrade ambit");
+            return Err(self.fault(message));
         }
-        Ok(Record::deserialize(value).map_err(damaged)?.trusted)
+        Ok(TrustFile::deserialize(value).map_err(damaged)?.trusted)
     }
 
     /// Replaces the record atomically.
     pub fn write(&self, trusted: Trusted) -> Result<(), ConfigError> {
-        let record = Record { version: VERSION, workspace: self.workspace.clone(), trusted };
+        let record = TrustFile { version: VERSION, workspace: self.workspace.clone(), trusted };
         let write = || {
             DirBuilder::new().recursive(true).mode(0o700).create(self.file.parent().unwrap_or(&self.file))?;
             crate::edit::replace(&self.file, &serde_json::to_vec_pretty(&record)?)
@@ -99,7 +95,7 @@ impl TrustRecord {
     }
 
     fn fault(&self, message: String) -> ConfigError {
-        ConfigError::new(Origin::File(self.file.as_path().into()), message)
+        crate::origin::file_error(&self.file, message)
     }
 }
 

@@ -16,6 +16,8 @@ use toml::de::{DeTable, DeValue};
 use crate::guard::Guard;
 use crate::host::Host;
 
+const USE_CARGO: &str = "run `cargo search serde` once outside ambit, so that cargo records its registry";
+
 impl Host {
     /// Gives values to the variables for hosts that `policy` uses, and returns a warning for each that has none.
     ///
@@ -31,10 +33,7 @@ impl Host {
                 "NPM_REGISTRY" => (npm(guard), "set npm_config_registry"),
                 "PYPI_INDEX" => (pip(guard), "set PIP_INDEX_URL"),
                 "GO_PROXY" => (go(guard), "set GOPROXY"),
-                _ => (
-                    cargo(guard),
-                    "run `cargo search serde` once outside ambit, so that cargo records its registry",
-                ),
+                _ => (cargo(guard), USE_CARGO),
             };
             let (mut hosts, urls): (Vec<_>, Vec<_>) = found.iter().filter_map(|url| parse(url)).unzip();
             hosts.sort();
@@ -72,14 +71,9 @@ fn pip(guard: &Guard) -> Vec<String> {
         config.join("uv/uv.toml"),
         "/etc/pip.conf".into(),
     ];
-    let settings: Vec<_> = host
-        .path_var("PIP_CONFIG_FILE")
-        .iter()
-        .chain(&usual)
-        .flat_map(|file| {
-            if file.ends_with("uv.toml") { toml_settings(guard, file) } else { ini_settings(guard, file) }
-        })
-        .collect();
+    let files = host.path_var("PIP_CONFIG_FILE").into_iter().chain(usual);
+    let parser = |file: &Path| if file.ends_with("uv.toml") { toml_settings } else { ini_settings };
+    let settings: Vec<_> = files.flat_map(|file| parser(&file)(guard, &file)).collect();
     let own = variables(host, &["PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"]).into_iter();
     let own = own.chain(values(&settings, |key| key == "index-url")).next();
     let mut found = own.map_or_else(|| ask(guard, "python3", &["-c", DEFAULT]), |url| vec![url]);
@@ -132,20 +126,14 @@ fn parse(url: &str) -> Option<(HostPattern, String)> {
         Some((name, port)) => (name, port.parse().ok()?),
         None => (authority, usual),
     };
-    Some((
-        HostPattern { host: normal_host(name)?, port: Some(port) },
-        format!("{scheme}://{authority}{path}"),
-    ))
+    let host = HostPattern { host: normal_host(name)?, port: Some(port) };
+    Some((host, format!("{scheme}://{authority}{path}")))
 }
 
 /// The words in those of `names` that are set.
 fn variables(host: &Host, names: &[&str]) -> Vec<String> {
-    names
-        .iter()
-        .filter_map(|name| host.var(name)?.to_str())
-        .flat_map(str::split_whitespace)
-        .map(String::from)
-        .collect()
+    let values = names.iter().filter_map(|name| host.var(name)?.to_str());
+    values.flat_map(str::split_whitespace).map(String::from).collect()
 }
 
 fn read(guard: &Guard, file: &Path) -> Option<String> {
@@ -219,15 +207,12 @@ fn ask(guard: &Guard, program: &str, arguments: &[&str]) -> Vec<String> {
     command.stdin(Stdio::null()).stderr(Stdio::null()).env_clear().envs(env);
     // The tools find these by themselves, so they must be told to ignore those that a call can write.
     let host = &guard.host;
+    let go_env = host.path_var("GOENV").unwrap_or(host.folder("XDG_CONFIG_HOME", ".config").join("go/env"));
     for (file, name, off) in [
         (host.home.join(".npmrc"), "npm_config_userconfig", "/dev/null"),
         (host.home.join(".local/lib"), "PYTHONNOUSERSITE", "1"),
         (host.home.join("Library/Python"), "PYTHONNOUSERSITE", "1"),
-        (
-            host.path_var("GOENV").unwrap_or(host.folder("XDG_CONFIG_HOME", ".config").join("go/env")),
-            "GOENV",
-            "off",
-        ),
+        (go_env, "GOENV", "off"),
         (host.home.join("Library/Application Support/go/env"), "GOENV", "off"),
     ] {
         command.envs(guard.is_writable(&file).then_some((name, off)));
@@ -237,11 +222,9 @@ fn ask(guard: &Guard, program: &str, arguments: &[&str]) -> Vec<String> {
         ("npm_config_update_notifier", "false"),
         ("npm_config_logs_max", "0"),
     ]);
-    let output = command.output().ok().filter(|output| output.status.success());
-    String::from_utf8_lossy(&output.map(|output| output.stdout).unwrap_or_default())
-        .split_whitespace()
-        .map(String::from)
-        .collect()
+    let output = command.output().or_log("ask a package manager").filter(|output| output.status.success());
+    let printed = output.map(|output| output.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&printed).split_whitespace().map(String::from).collect()
 }
 
 #[cfg(test)]

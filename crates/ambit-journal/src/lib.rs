@@ -11,6 +11,7 @@
 //! - One process at a time writes a thread. Any number may read it.
 //! - Files are private to the user. Whoever appends a record has redacted it.
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
 
 mod line;
 mod reader;
@@ -30,14 +31,10 @@ pub use search::{Found, Query};
 pub use store::{Listing, Store};
 pub use writer::Journal;
 
-/// Why a journal could not be used.
 #[derive(Debug, thiserror::Error)]
-#[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum Error {
-    /// A file operation failed.
     #[error(transparent)]
     Io(FileError),
-    /// Another process holds the thread.
     #[error(
         "thread {0} is in use by another ambit process; wait for it, or go on in a copy with `ambit exec fork {0}`"
     )]
@@ -45,13 +42,10 @@ pub enum Error {
     /// The format is from a later release.
     #[error("{} is in journal format {version}, and this ambit reads up to {VERSION}; upgrade ambit", path.display())]
     Newer { path: PathBuf, version: u64 },
-    /// No thread has this id.
     #[error("there is no thread `{0}`; `ambit log` lists the threads")]
     NotFound(String),
-    /// Several ids start with this.
     #[error("more than one thread's id starts with `{0}`; give more of it")]
     Ambiguous(String),
-    /// A fork was asked for at `turn`, but the thread has only `turns`.
     #[error("the thread has {turns} turn{}, so it cannot be forked after turn {turn}", if *.turns == 1 { "" } else { "s" })]
     NoSuchTurn { turn: u64, turns: u64 },
 }

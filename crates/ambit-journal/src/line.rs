@@ -18,8 +18,7 @@ pub(crate) struct Envelope {
     pub record: Record,
 }
 
-/// Why a line holds no record.
-pub(crate) enum Fault {
+pub(crate) enum Undecoded {
     Damaged(&'static str),
     Newer(u64),
 }
@@ -40,7 +39,7 @@ pub(crate) fn encode(prev: &str, time: u64, full_hash: Option<&str>, record: &st
 }
 
 /// Decodes a trimmed line, and returns it with its hash.
-pub(crate) fn decode(line: &[u8], is_first: bool) -> Result<(Envelope, String), Fault> {
+pub(crate) fn decode(line: &[u8], is_first: bool) -> Result<(Envelope, String), Undecoded> {
     let checked = line.strip_suffix(b"\"}").and_then(|rest| {
         let (rest, digits) = rest.split_at_checked(rest.len().checked_sub(HASH_DIGITS)?)?;
         Some(hash(rest.strip_suffix(HASH_KEY.as_bytes())?)).filter(|hash| hash.as_bytes() == digits)

@@ -1,14 +1,13 @@
 //! Reading a journal a line at a time.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use ambit_protocol::{Entry, Record, Reply};
 
-use crate::line::{self, Fault};
+use crate::line::{self, Undecoded};
 use crate::{Error, failed, spill_path};
 
 const BAD_FILE: &str = "names a file of full output that is missing or changed";
@@ -26,40 +25,29 @@ pub struct Reader {
     pub(crate) ends_in_newline: bool,
 }
 
-/// What a line turned out to be.
 #[derive(Debug)]
 pub enum Line {
     /// A record that matches its hash.
     Record(Stored),
-    /// Something else.
     Damaged(Damage),
 }
 
-/// A record as it was stored.
 #[derive(Debug)]
 pub struct Stored {
     /// Its line in the file, from 1.
     pub line: u64,
     /// When it was written, in milliseconds since 1970.
     pub time: u64,
-    /// The record.
     pub record: Record,
     pub(crate) full_hash: Option<String>,
 }
 
-/// A fault in a journal.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line} {problem}")]
 pub struct Damage {
     /// The line, from 1.
     pub line: u64,
-    /// What is wrong with it.
     pub problem: &'static str,
-}
-
-impl fmt::Display for Damage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "line {} {}", self.line, self.problem)
-    }
 }
 
 impl Reader {
@@ -78,7 +66,6 @@ impl Reader {
         })
     }
 
-    /// Only the intact records.
     pub fn records(self) -> impl Iterator<Item = Result<Stored, Error>> {
         self.filter_map(|line| match line {
             Ok(Line::Record(stored)) => Some(Ok(stored)),

@@ -21,7 +21,6 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Makes a new one in `state`.
     pub fn new(state: &Path) -> Result<Self, Error> {
         private_folder(state)?;
         let make = || loop {
@@ -36,7 +35,6 @@ impl Scratch {
         make().map_err(failed("write in", state))
     }
 
-    /// Where it is.
     pub fn path(&self) -> &Path {
         self.folder.path()
     }
@@ -46,11 +44,7 @@ impl Scratch {
     pub fn remove_leftovers(state: &Path) -> Result<usize, Error> {
         let (mut held, mut fault) = (0, None);
         for entry in fs::read_dir(state).into_iter().flatten().flatten() {
-            let is_ours = entry
-                .file_name()
-                .as_encoded_bytes()
-                .strip_prefix(PREFIX.as_bytes())
-                .is_some_and(is_random_suffix);
+            let is_ours = is_scratch_name(entry.file_name().as_encoded_bytes());
             if is_ours && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 match remove_unless_held(&entry.path()) {
                     Ok(is_removed) => held += usize::from(!is_removed),
@@ -63,9 +57,10 @@ impl Scratch {
     }
 }
 
-/// Whether `ending` looks like the random suffix that `tempfile` generates.
-fn is_random_suffix(ending: &[u8]) -> bool {
-    ending.len() == 6 && ending.iter().all(u8::is_ascii_alphanumeric)
+/// Whether `name` has the prefix, followed by the kind of random suffix that `tempfile` generates.
+fn is_scratch_name(name: &[u8]) -> bool {
+    let suffix = name.strip_prefix(PREFIX.as_bytes()).unwrap_or_default();
+    suffix.len() == 6 && suffix.iter().all(u8::is_ascii_alphanumeric)
 }
 
 fn remove_unless_held(folder: &Path) -> io::Result<bool> {

@@ -12,9 +12,7 @@ const AROUND_BYTES: usize = 120;
 /// Text to look for, ignoring case.
 pub struct Query(Vec<String>);
 
-/// One match.
 pub struct Found<'a> {
-    /// The entry that holds it.
     pub entry: &'a Entry,
     /// Where the excerpt starts in the entry's full text, in bytes.
     pub offset: usize,
@@ -23,7 +21,6 @@ pub struct Found<'a> {
 }
 
 impl Query {
-    /// Matches this exact text.
     pub fn phrase(text: &str) -> Self {
         Self(Some(fold(text)).into_iter().filter(|text| !text.is_empty()).collect())
     }

@@ -16,17 +16,13 @@ pub struct Store {
 
 /// A thread, as a list shows it.
 pub struct Listing {
-    /// Its id.
     pub id: String,
-    /// Its journal.
     pub path: PathBuf,
-    /// When it was last written.
     pub updated: SystemTime,
     /// The workspace that it began in. Empty if that record is damaged.
     pub workspace: String,
     /// The start of its first message.
     pub title: String,
-    /// Whether it is a sub-task of another thread.
     pub delegated: bool,
 }
 
@@ -41,7 +37,6 @@ impl Store {
         !fs::read_dir(&self.folder).is_ok_and(|mut all| all.next().is_some())
     }
 
-    /// Makes an empty journal with a new id.
     pub fn create(&self) -> Result<Journal, Error> {
         Journal::create(&self.folder.join(format!("{}.jsonl", uuid::Uuid::now_v7())))
     }
@@ -110,14 +105,8 @@ impl Store {
         let mut files: Vec<_> = self.files()?.into_iter().filter_map(dated).collect();
         files.sort();
         Ok(files.into_iter().rev().map(|(updated, id, path)| {
-            let mut listing = Listing {
-                id,
-                path,
-                updated,
-                workspace: String::new(),
-                title: String::new(),
-                delegated: false,
-            };
+            let (workspace, title, delegated) = Default::default();
+            let mut listing = Listing { id, path, updated, workspace, title, delegated };
             // One unreadable thread must not hide the others.
             if let Err(error) = listing.read() {
                 listing.title = format!("({error})");

@@ -23,7 +23,6 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Makes an empty journal.
     pub(crate) fn create(path: &Path) -> Result<Self, Error> {
         let file = private_file(path, OpenOptions::new().append(true).create_new(true))?;
         Self::lock(path, file)
@@ -53,21 +52,13 @@ impl Journal {
 
     fn lock(path: &Path, file: File) -> Result<Self, Error> {
         let id = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        match file.try_lock() {
-            Ok(()) => Ok(Self {
-                id,
-                path: path.to_owned(),
-                file,
-                last_hash: String::new(),
-                torn: false,
-                lost_end: false,
-            }),
-            Err(TryLockError::WouldBlock) => Err(Error::Busy(id)),
-            Err(TryLockError::Error(cause)) => Err(failed("lock", path)(cause)),
-        }
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::Busy(id.clone()),
+            TryLockError::Error(cause) => failed("lock", path)(cause),
+        })?;
+        Ok(Self { id, path: path.to_owned(), file, last_hash: String::new(), torn: false, lost_end: false })
     }
 
-    /// The thread's id.
     pub fn id(&self) -> &str {
         &self.id
     }
@@ -78,7 +69,6 @@ impl Journal {
         self.lost_end
     }
 
-    /// The journal's file.
     pub fn path(&self) -> &Path {
         &self.path
     }

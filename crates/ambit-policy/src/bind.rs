@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use crate::list::expand;
 use crate::model::{File, Key, Limit, PathExpr, Pattern, Rule};
 use crate::tree::{SECRET_NAME, Templates, TreePattern};
 use crate::{
@@ -11,7 +12,6 @@ use crate::{
     Sourced, Variables,
 };
 
-/// A rule that matches a call.
 #[derive(Clone, Copy)]
 pub struct Match<'a> {
     pub rule: &'a Rule,
@@ -29,7 +29,7 @@ pub struct Layer<'a> {
 impl Layer<'_> {
     /// The grant's lists. Limits and `env.set` are computed separately.
     pub fn grant(&self) -> Grant {
-        let paths = |key| self.list(key, |pattern| self.paths(pattern));
+        let paths = |key| self.list(key, |pattern| pattern.paths(self.variables));
         let hosts = |key| self.list(key, |pattern| self.hosts(pattern));
         let names = |key| {
             self.list(key, |pattern| match pattern {
@@ -69,7 +69,7 @@ impl Layer<'_> {
         // Hide the sources of secrets last, so that no exception applies to them.
         for (value, source) in self.policy.hidden() {
             let source = Source { column: 0, ..source.clone() };
-            self.paths(&value).into_iter().for_each(|file| grant.fs.deny.push(file, source.clone()));
+            value.paths(self.variables).into_iter().for_each(|file| grant.fs.deny.push(file, source.clone()));
             if let Pattern::Name(value) = value {
                 let withheld = Sourced { value, source };
                 grant.env.pass.clauses.iter_mut().for_each(|clause| clause.except.push(withheld.clone()));
@@ -89,7 +89,7 @@ impl Layer<'_> {
             let named = clauses.iter().flat_map(|clause| &clause.include).filter(|entry| {
                 matches!(entry.value, Pattern::Path(PathExpr { root: None | Some("HOME"), .. }))
             });
-            for pattern in named.flat_map(|entry| self.paths(entry.value)) {
+            for pattern in named.flat_map(|entry| entry.value.paths(self.variables)) {
                 let (top, writable) = (pattern.split().0, key == Key::Write);
                 let is_known = |(known, was_writable): &(PathPattern, bool)| {
                     *known == pattern && (*was_writable || !writable)
@@ -137,25 +137,17 @@ impl Layer<'_> {
     /// The clauses under `key`: the base's, plus the exceptions that matching rules add to them, and the rules'
     /// own.
     fn clauses(&self, key: Key) -> Vec<Clause<&Pattern>> {
-        fn borrowed(entries: &[Sourced<Pattern>]) -> Vec<Sourced<&Pattern>> {
-            entries
-                .iter()
-                .map(|entry| Sourced { value: &entry.value, source: entry.source.clone() })
-                .collect()
-        }
         let mut clauses = Vec::new();
         for clause in &self.policy.base.list(key).clauses {
             let Some(first) = clause.include.first() else { continue };
-            let mut except = borrowed(&clause.except);
-            self.granting().for_each(|rule| except.extend(borrowed(rule.lifts(key, &first.source.file))));
-            clauses.push(Clause { include: borrowed(&clause.include), except });
+            let mut clause = clause.map(Some);
+            for rule in self.granting() {
+                clause.except.extend(expand(rule.lifts(key, &first.source.file), |lift| [&lift.value]));
+            }
+            clauses.push(clause);
         }
         for found in self.matches.iter().filter(|found| found.grants || key.denies()) {
-            let own = found.rule.permissions.list(key).clauses.iter();
-            clauses.extend(own.map(|clause| Clause {
-                include: borrowed(&clause.include),
-                except: borrowed(&clause.except),
-            }));
+            clauses.extend(found.rule.permissions.list(key).clauses.iter().map(|clause| clause.map(Some)));
         }
         clauses
     }
@@ -171,10 +163,9 @@ impl Layer<'_> {
         let mut list = List::default();
         for mut clause in self.clauses(key) {
             let secrets: Vec<_> = clause.include.extract_if(.., |entry| entry.value.is_secrets()).collect();
-            let bound = clause.map(|pattern| self.paths(pattern));
-            if let Some(Sourced { source, .. }) = secrets.first().filter(|_| !lifts_secrets(&clause)) {
-                let include =
-                    self.settings_files().map(|value| Sourced { value, source: source.clone() }).collect();
+            let bound = clause.map(|pattern| pattern.paths(self.variables));
+            if let Some(entry) = secrets.first().filter(|_| !lifts_secrets(&clause)) {
+                let include = self.settings_files().map(|file| entry.with(file)).collect();
                 list.clauses.push(Clause { include, except: bound.except.clone() });
             }
             list.clauses.push(bound);
@@ -186,10 +177,9 @@ impl Layer<'_> {
     /// The config files outside the granted folders in which `$SECRETS` looks for credentials.
     fn settings_files(&self) -> impl Iterator<Item = PathPattern> {
         let each = |variable: &str, steps: &'static [&str]| {
-            let step =
-                |name: &&str| if *name == "**" { Segment::Any } else { Segment::Name(Glob::new(name)) };
             let roots = self.variables.paths.get(variable).into_iter().flatten();
-            roots.map(move |root| PathPattern::new(root, steps.iter().chain(&[SECRET_NAME]).map(step)))
+            let steps = steps.iter().copied().chain([SECRET_NAME]).map(Segment::new);
+            roots.map(move |root| PathPattern::new(root, steps.clone()))
         };
         (each("GIT_SETTINGS", &[]).chain(each("TOOL_SETTINGS", &[])))
             .chain(each("GIT_COMMON_DIR", &["config"]))
@@ -207,40 +197,20 @@ impl Layer<'_> {
             }
             _ => Vec::new(),
         };
-        let each = |entries: &[Sourced<&Pattern>],
-                    values: &dyn Fn(&Sourced<&Pattern>) -> Vec<TreePattern>| {
-            let all = entries
-                .iter()
-                .flat_map(|entry| values(entry).into_iter().map(|value| (value, &entry.source)));
-            all.map(|(value, source)| Sourced { value, source: source.clone() }).collect::<Vec<_>>()
-        };
         let template = |clause: &Clause<&Pattern>| Clause {
-            include: each(&clause.include, &|entry| match key {
+            include: expand(&clause.include, |entry| match key {
                 Key::DenyWrite => relative(entry),
                 _ if entry.value.is_secrets() && !lifts_secrets(clause) => TreePattern::secrets().collect(),
                 _ => Vec::new(),
             }),
-            except: each(&clause.except, &|entry| match relative(entry) {
+            except: expand(&clause.except, |entry| match relative(entry) {
                 none if none.is_empty() => {
-                    self.paths(entry.value).into_iter().map(TreePattern::Absolute).collect()
+                    entry.value.paths(self.variables).into_iter().map(TreePattern::Absolute).collect()
                 }
                 some => some,
             }),
         };
         self.clauses(key).iter().map(template).filter(|clause| !clause.include.is_empty()).collect()
-    }
-
-    fn paths(&self, pattern: &Pattern) -> Vec<PathPattern> {
-        match pattern {
-            _ if pattern.is_secrets() => pattern
-                .known_forms()
-                .iter()
-                .filter(|form| !form.is_secrets())
-                .flat_map(|form| self.paths(form))
-                .collect(),
-            Pattern::Path(path) => path.bind(self.variables),
-            _ => Vec::new(),
-        }
     }
 
     fn hosts(&self, pattern: &Pattern) -> Vec<HostPattern> {
@@ -256,7 +226,6 @@ fn lifts_secrets(clause: &Clause<&Pattern>) -> bool {
     clause.except.iter().any(|entry| entry.value.is_secrets())
 }
 
-/// The lowest of each limit among `layers`.
 pub fn limits(layers: &[Layer<'_>]) -> Limits {
     let lowest =
         |limit| layers.iter().filter_map(|layer| layer.limit(limit)).min_by_key(|a| a.value).cloned();
@@ -267,6 +236,17 @@ pub fn limits(layers: &[Layer<'_>]) -> Limits {
         processes: lowest(Limit::Processes),
         file_size: lowest(Limit::FileSize),
         output: lowest(Limit::Output),
+    }
+}
+
+impl Pattern {
+    /// The paths that it stands for. For `$SECRETS`, those are the files whose names suggest a secret.
+    pub fn paths(&self, variables: &Variables) -> Vec<PathPattern> {
+        match self {
+            _ if self.is_secrets() => Self::secret_names().flat_map(|name| name.paths(variables)).collect(),
+            Self::Path(path) => path.bind(variables),
+            _ => Vec::new(),
+        }
     }
 }
 

@@ -10,17 +10,14 @@ use crate::{Grant, PathPattern, Segment};
 /// What a grant allows at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
-    /// Nothing.
     None,
-    /// Reading.
     Read,
-    /// Reading and writing.
     Write,
 }
 
 /// What a clause does to the level of the paths that it covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Effect {
+enum LevelChange {
     /// Raises it to this, in one layer: the policy or one of its ceilings.
     Raise(Level, usize),
     /// Lowers it to at most this.
@@ -28,7 +25,7 @@ enum Effect {
 }
 
 #[derive(Debug)]
-struct Row {
+struct PatternRow {
     pattern: PathPattern,
     clause: usize,
     exception: bool,
@@ -38,8 +35,8 @@ struct Row {
 
 #[derive(Debug, Default)]
 struct Table {
-    rows: Vec<Row>,
-    clauses: Vec<Effect>,
+    rows: Vec<PatternRow>,
+    clauses: Vec<LevelChange>,
     layers: usize,
 }
 
@@ -63,7 +60,7 @@ pub struct Cursor {
 impl Cursor {
     pub(crate) fn new(grant: &Grant) -> Self {
         let mut table = Table::default();
-        for (layer, Grant { fs, .. }) in std::iter::once(grant).chain(&grant.ceilings).enumerate() {
+        for (layer, Grant { fs, .. }) in grant.layers().enumerate() {
             table.layers += 1;
             for (list, effect) in [
                 (&fs.read, Effect::Raise(Level::Read, layer)),
@@ -75,7 +72,7 @@ impl Cursor {
                     let clause = table.clauses.len();
                     table.clauses.push(effect);
                     for (entries, exception) in [(&own.include, false), (&own.except, true)] {
-                        table.rows.extend(entries.iter().map(|e| Row {
+                        table.rows.extend(entries.iter().map(|e| PatternRow {
                             pattern: e.value.clone(),
                             clause,
                             exception,
@@ -112,7 +109,6 @@ impl Cursor {
         names(path).fold(self.clone(), |cursor, name| cursor.child(name))
     }
 
-    /// What is allowed here.
     pub fn level(&self) -> Level {
         self.granted().min(self.cap())
     }
@@ -132,7 +128,7 @@ impl Cursor {
     pub fn names_that_matter(&self) -> Option<Vec<&str>> {
         let (granted, cap) = (self.granted(), self.cap());
         let matters = |&&(row, _): &&(usize, usize)| {
-            let Row { clause, exception, .. } = self.table.rows[row];
+            let PatternRow { clause, exception, .. } = self.table.rows[row];
             match (self.table.clauses[clause], self.clauses[clause], exception) {
                 (Effect::Raise(to, layer), MatchState::Unmatched, false) => {
                     to.min(cap) > self.granted_in(layer)
@@ -155,7 +151,7 @@ impl Cursor {
     /// A symlink or a file in its place could redirect a program to settings that no deny covers.
     pub fn leads_to_denied(&self) -> bool {
         self.live.iter().any(|&(row, step)| {
-            let Row { clause, exception, .. } = self.table.rows[row];
+            let PatternRow { clause, exception, .. } = self.table.rows[row];
             matches!(self.table.clauses[clause], Effect::Cap(_))
                 && !exception
                 && !self.table.rows[row].for_secrets
@@ -171,7 +167,7 @@ impl Cursor {
 
     /// Notes that the first `step` segments of a row match this path.
     fn reach(&mut self, row: usize, step: usize) {
-        let Row { pattern, clause, exception, .. } = &self.table.rows[row];
+        let PatternRow { pattern, clause, exception, .. } = &self.table.rows[row];
         match pattern.segments().get(step) {
             Some(Segment::Name(_)) => self.live.push((row, step)),
             Some(Segment::Any) => {
@@ -185,13 +181,9 @@ impl Cursor {
         }
     }
 
-    fn effects(&self) -> impl Iterator<Item = Effect> {
-        self.table
-            .clauses
-            .iter()
-            .zip(&self.clauses)
-            .filter(|(_, s)| **s == MatchState::Covered)
-            .map(|(e, _)| *e)
+    fn effects(&self) -> impl Iterator<Item = LevelChange> {
+        let clauses = self.table.clauses.iter().zip(&self.clauses);
+        clauses.filter(|(_, state)| **state == MatchState::Covered).map(|(effect, _)| *effect)
     }
 
     fn granted_in(&self, layer: usize) -> Level {
@@ -208,7 +200,7 @@ impl Cursor {
 
     fn may_be_granted_more(&self) -> bool {
         self.live.iter().any(|&(row, _)| {
-            let Row { clause, exception, .. } = self.table.rows[row];
+            let PatternRow { clause, exception, .. } = self.table.rows[row];
             !exception && matches!(self.table.clauses[clause], Effect::Raise(..))
         })
     }

@@ -89,11 +89,8 @@ impl BoundPolicy {
         let spelled = words.first().filter(|first| first.as_encoded_bytes().contains(&b'/'));
         let start = self.variables.path("WORKSPACE").unwrap_or(Path::new("/"));
         let path = spelled.map(|first| PathBuf::from(normalize(&start.join(first))));
-        self.verdict(
-            tool,
-            words,
-            path.as_deref().map(|path| Program { path, writable: self.may_be_written(path) }),
-        )
+        let program = path.as_deref().map(|path| Program::new(path, self.may_be_written(path)));
+        self.verdict(tool, words, program)
     }
 
     /// Decides a command whose program has been found.
@@ -219,9 +216,7 @@ fn check_workspace(policy: &Policy, variables: &Variables) -> Result<(), Error> 
         return Ok(());
     }
     let message = format!("the workspace {} lies outside `ceiling.workspace`", workspace.display());
-    let help = format!(
-        "work in a folder under {}",
-        places.map(ToString::to_string).collect::<Vec<_>>().join(" or ")
-    );
+    let places: Vec<String> = places.map(ToString::to_string).collect();
+    let help = format!("work in a folder under {}", places.join(" or "));
     Err(policy.diagnostic(&first.source, message, help).into())
 }

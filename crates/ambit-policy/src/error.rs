@@ -9,14 +9,10 @@ use crate::Source;
 /// Why a policy cannot be used. It is shown as its diagnostics, each with its line and its fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
-    diagnostics: Vec<Diagnostic>,
+    pub(crate) diagnostics: Vec<Diagnostic>,
 }
 
 impl Error {
-    pub(crate) fn new(diagnostics: Vec<Diagnostic>) -> Self {
-        Self { diagnostics }
-    }
-
     /// The diagnostics, in the order of their lines. There is at least one.
     pub fn diagnostics(&self) -> &[Diagnostic] {
         &self.diagnostics
@@ -25,7 +21,7 @@ impl Error {
 
 impl From<Diagnostic> for Error {
     fn from(diagnostic: Diagnostic) -> Self {
-        Self::new(vec![diagnostic])
+        Self { diagnostics: vec![diagnostic] }
     }
 }
 
@@ -50,7 +46,7 @@ pub struct Diagnostic {
     pub help: String,
     /// Where, if it is in a file.
     pub source: Option<Source>,
-    excerpt: Excerpt,
+    excerpt: Box<Excerpt>,
 }
 
 /// The part of a line around a problem.
@@ -65,10 +61,6 @@ struct Excerpt {
 const CONTEXT: usize = 200;
 
 impl Diagnostic {
-    pub(crate) fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { message: message.into(), help: help.into(), source: None, excerpt: Excerpt::default() }
-    }
-
     /// Points this at the string or word that starts at `source`, whose file holds `text`.
     pub(crate) fn at(mut self, source: &Source, text: &str) -> Self {
         let line = text.lines().nth((source.line as usize).saturating_sub(1)).unwrap_or("");
@@ -81,7 +73,7 @@ impl Diagnostic {
         };
         let (marked, after) = rest.split_at(end.unwrap_or(rest.len()));
         let shown = |text: &str| printable(&text.replace('\t', " "));
-        self.excerpt = Excerpt { before: shown(&before), marked: shown(marked), after: shown(after) };
+        *self.excerpt = Excerpt { before: shown(&before), marked: shown(marked), after: shown(after) };
         self.source = Some(source.clone());
         self
     }
@@ -92,7 +84,7 @@ impl fmt::Display for Diagnostic {
         f.write_str(&printable(&self.message))?;
         let help = printable(&self.help);
         let Some(source) = &self.source else { return write!(f, "\n  help: {help}") };
-        let Excerpt { before, marked, after } = &self.excerpt;
+        let Excerpt { before, marked, after } = &*self.excerpt;
         let line = format!("{before}{marked}{after}");
         let mark = AnnotationKind::Primary.span(before.len()..before.len() + marked.len());
         let snippet = Snippet::source(&line).line_start(source.line as usize).annotation(mark);
@@ -124,23 +116,9 @@ fn is_unprintable(character: char) -> bool {
             | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
 }
 
-/// A problem with one value. It becomes a [`Diagnostic`] once its position is known.
-#[derive(Debug)]
-pub(crate) struct Problem {
-    pub message: String,
-    pub help: String,
-}
-
-impl Problem {
-    pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { message: message.into(), help: help.into() }
-    }
-}
-
-impl From<Problem> for Diagnostic {
-    fn from(problem: Problem) -> Self {
-        Self::new(problem.message, problem.help)
-    }
+/// A diagnostic for one value. The caller, which knows where the value is, adds the position.
+pub(crate) fn invalid(message: impl Into<String>, help: impl Into<String>) -> Diagnostic {
+    Diagnostic { message: message.into(), help: help.into(), source: None, excerpt: Box::default() }
 }
 
 /// The help text for a word that is not in `known`: the nearest match, or the whole list if none is close.
@@ -150,9 +128,6 @@ pub fn suggestion(word: &str, known: &[impl AsRef<str>]) -> String {
     let nearest = known.clone().map(|name| (strsim::osa_distance(&word, &name.to_lowercase()), name)).min();
     match nearest {
         Some((distance, name)) if distance <= name.len().div_ceil(3) => format!("did you mean `{name}`?"),
-        _ => format!(
-            "expected one of {}",
-            known.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
-        ),
+        _ => format!("expected one of `{}`", known.collect::<Vec<_>>().join("`, `")),
     }
 }

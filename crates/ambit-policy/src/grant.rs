@@ -203,6 +203,7 @@ impl Grant {
         let Self { fs, net, env, ssh, git, .. } = self;
         let reached =
             |host, port| self.connectable().into_iter().find_map(|list| host_source(list, host, port));
+        let hosts = |list, host, port| (host_source(&net.deny, host, port), host_source(list, host, port));
         let (denied, granted) = match access {
             Access::Read(path) => path_sources(path, &[&fs.deny], &[&fs.write, &fs.read]),
             Access::ReadMasked(path) => match path_sources(path, &[&fs.deny], &[&fs.write, &fs.read]) {
@@ -216,17 +217,11 @@ impl Grant {
             Access::Connect(host, port) => (host_source(&net.deny, host, port), reached(host, port)),
             Access::ConnectPrivate(host, port) => {
                 let listed = reached(host, port).and(host_source(&net.private, host, port));
-                (
-                    host_source(&net.deny, host, port),
-                    listed.or(host_source(&net.forward, host, port)).or(host_source(&ssh.login, host, port)),
-                )
+                let (denied, forwarded) = hosts(&net.forward, host, port);
+                (denied, listed.or(forwarded).or(host_source(&ssh.login, host, port)))
             }
-            Access::Forward(host, port) => {
-                (host_source(&net.deny, host, port), host_source(&net.forward, host, port))
-            }
-            Access::Login(host, port) => {
-                (host_source(&net.deny, host, port), host_source(&ssh.login, host, port))
-            }
+            Access::Forward(host, port) => hosts(&net.forward, host, port),
+            Access::Login(host, port) => hosts(&ssh.login, host, port),
             Access::Request(request) if !LOOPBACK_NAMES.contains(&request.host.as_str()) => {
                 (server_source(&net.deny, request), self.request_source(request))
             }
@@ -261,12 +256,8 @@ fn path_sources<'a>(
     grants: &[&'a List<PathPattern>],
 ) -> (Option<&'a Source>, Option<&'a Source>) {
     let path: Vec<&[u8]> = names(path).collect();
-    let first = |lists: &[&'a List<PathPattern>]| {
-        lists
-            .iter()
-            .find_map(|list| list.find(|pattern| pattern.covers_names(&path)))
-            .map(|entry| &entry.source)
-    };
+    let covers = |pattern: &PathPattern| pattern.covers_names(&path);
+    let first = |lists: &[&'a List<_>]| lists.iter().find_map(|list| Some(&list.find(covers)?.source));
     (first(denies), first(grants))
 }
 

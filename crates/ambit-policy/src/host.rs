@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Problem;
+use crate::error::{Diagnostic, invalid};
 
 /// The names of the machine's own loopback, which count as one host.
 pub const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
@@ -34,13 +34,13 @@ impl HostPattern {
     }
 
     /// Parses a pattern in which a bare host means the port `usual`.
-    pub(crate) fn parse_or(text: &str, usual: u16) -> Result<Self, Problem> {
+    pub(crate) fn parse_or(text: &str, usual: u16) -> Result<Self, Diagnostic> {
         let pattern = Self::parse(text, false)?;
         Ok(if split_port(text).1.is_some() { pattern } else { Self { port: Some(usual), ..pattern } })
     }
 
     /// Reads a pattern as a policy spells it. Unless `needs_port`, a bare host means every port.
-    pub(crate) fn parse(text: &str, needs_port: bool) -> Result<Self, Problem> {
+    pub(crate) fn parse(text: &str, needs_port: bool) -> Result<Self, Diagnostic> {
         if let Some((scheme, rest)) = text.split_once("://") {
             let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
             let authority = authority.rsplit('@').next().unwrap_or(authority);
@@ -50,14 +50,14 @@ impl HostPattern {
                 "ssh" => ":22",
                 _ => ":443",
             };
-            return Err(Problem::new(
+            return Err(invalid(
                 "expected a host and port, found a URL",
                 format!("write \"{authority}{port}\""),
             ));
         }
         if let Some((host, _)) = text.split_once('/') {
             let help = format!("a grant covers a whole host, and no range of addresses: write \"{host}\"");
-            return Err(Problem::new("a host takes no path", help));
+            return Err(invalid("a host takes no path", help));
         }
         let (name, port) = split_port(text);
         let host = match name.strip_prefix("*.") {
@@ -67,16 +67,16 @@ impl HostPattern {
         };
         let host = host.ok_or_else(|| {
             let help = "write a name, `*.` and a name, an IPv4 address, or an IPv6 address in brackets";
-            Problem::new(format!("`{name}` is not a host"), help)
+            invalid(format!("`{name}` is not a host"), help)
         })?;
         let port = match port {
             None if needs_port => {
                 let help = format!("write \"{name}:443\" for HTTPS, or \"{name}:*\" for every port");
-                return Err(Problem::new(format!("`{name}` has no port"), help));
+                return Err(invalid(format!("`{name}` has no port"), help));
             }
             None | Some("*") => None,
             Some(port) => Some(port.parse().ok().filter(|port| *port != 0).ok_or_else(|| {
-                Problem::new(format!("`{port}` is not a port"), "write a number from 1 to 65535, or `*`")
+                invalid(format!("`{port}` is not a port"), "write a number from 1 to 65535, or `*`")
             })?),
         };
         Ok(Self { host, port })
@@ -120,14 +120,7 @@ fn normal_name(name: &str) -> Option<String> {
 
 impl fmt::Display for HostPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.host.contains(':') {
-            write!(f, "[{}]", self.host)?
-        } else {
-            f.write_str(&self.host)?
-        }
-        match self.port {
-            Some(port) => write!(f, ":{port}"),
-            None => f.write_str(":*"),
-        }
+        let (host, port) = (&self.host, self.port.map_or("*".into(), |port| port.to_string()));
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }

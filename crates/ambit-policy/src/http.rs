@@ -5,10 +5,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Problem;
+use crate::error::invalid;
 use crate::host::same_host;
 use crate::model::{check_size, steps};
-use crate::{HostPattern, PathPattern, Secret, Segment};
+use crate::{Diagnostic, HostPattern, PathPattern, Secret, Segment};
 
 /// One path of a `[[net.http]]` table, with the table's other keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -64,13 +64,10 @@ impl HttpPattern {
     }
 
     /// Reads `METHOD URL`.
-    pub(crate) fn parse_request(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn parse_request(text: &str) -> Result<Self, Diagnostic> {
         let (verb, url) = text.split_once(char::is_whitespace).unwrap_or(("", text));
         let Some((scheme, rest)) = url.trim().split_once("://").filter(|_| !verb.is_empty()) else {
-            return Err(Problem::new(
-                "expected a method and a URL",
-                "write, say, `GET https://example.com/path`",
-            ));
+            return Err(invalid("expected a method and a URL", "write, say, `GET https://example.com/path`"));
         };
         let rest = rest.split(['?', '#']).next().unwrap_or(rest);
         let (authority, path) = rest.find('/').map_or((rest, "/"), |at| rest.split_at(at));
@@ -81,54 +78,40 @@ impl HttpPattern {
 }
 
 /// Reads the `host` of a table: whether it has TLS, and where it is.
-pub(crate) fn server(text: &str) -> Result<(bool, HostPattern), Problem> {
+pub(crate) fn server(text: &str) -> Result<(bool, HostPattern), Diagnostic> {
     check_size(text)?;
     let (scheme, rest) = text.split_once("://").unwrap_or(("https", text));
-    let tls = match scheme.to_ascii_lowercase().as_str() {
-        "https" => true,
-        "http" => false,
-        _ => {
-            return Err(Problem::new(
-                format!("`{scheme}` is not HTTP"),
-                "write the host alone, or use `net.allow`",
-            ));
-        }
-    };
-    let problem = match rest.split_once('/').filter(|(_, path)| !path.is_empty()) {
-        _ if rest.starts_with('$') => {
-            Problem::new("`net.http` takes no variable for its host", "name the host")
-        }
-        _ if rest.contains('@') => Problem::new("a host takes no login", "give it as `user` and `secret`"),
-        Some((_, path)) => {
-            Problem::new("a host takes no path", format!("move it to `paths = [\"/{path}\"]`"))
-        }
-        None => {
-            return Ok((tls, HostPattern::parse_or(rest.trim_end_matches('/'), if tls { 443 } else { 80 })?));
-        }
-    };
-    Err(problem)
+    let tls = scheme.eq_ignore_ascii_case("https");
+    if !tls && !scheme.eq_ignore_ascii_case("http") {
+        Err(invalid(format!("`{scheme}` is not HTTP"), "write the host alone, or use `net.allow`"))
+    } else if rest.starts_with('$') {
+        Err(invalid("`net.http` takes no variable for its host", "name the host"))
+    } else if rest.contains('@') {
+        Err(invalid("a host takes no login", "give it as `user` and `secret`"))
+    } else if let Some((_, path)) = rest.split_once('/').filter(|(_, path)| !path.is_empty()) {
+        Err(invalid("a host takes no path", format!("move it to `paths = [\"/{path}\"]`")))
+    } else {
+        Ok((tls, HostPattern::parse_or(rest.trim_end_matches('/'), if tls { 443 } else { 80 })?))
+    }
 }
 
-pub(crate) fn method(text: &str) -> Result<String, Problem> {
+pub(crate) fn method(text: &str) -> Result<String, Diagnostic> {
     let is_word =
         (1..=32).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphabetic() || b == b'-');
     if is_word || text == "*" {
         return Ok(text.to_ascii_uppercase());
     }
-    Err(Problem::new(
-        format!("`{text}` is not a method"),
-        "write one for each entry, such as \"GET\", or \"*\"",
-    ))
+    Err(invalid(format!("`{text}` is not a method"), "write one for each entry, such as \"GET\", or \"*\""))
 }
 
 /// Reads one entry of `paths`, giving a pattern for each of its readings.
-pub(crate) fn paths(text: &str) -> Result<Vec<PathPattern>, Problem> {
+pub(crate) fn paths(text: &str) -> Result<Vec<PathPattern>, Diagnostic> {
     check_size(text)?;
     if text.contains(['?', '#']) {
-        return Err(Problem::new("a path takes no query", "remove it: a path covers every query"));
+        return Err(invalid("a path takes no query", "remove it: a path covers every query"));
     }
     let readings = readings(&format!("/{text}"))
-        .map_err(|why| Problem::new(format!("this path {why}"), "write it plainly"))?;
+        .map_err(|why| invalid(format!("this path {why}"), "write it plainly"))?;
     let pattern = |reading: &String| {
         Ok(PathPattern::new(Path::new("/"), steps(reading.split('/').filter(|name| !name.is_empty()))?))
     };

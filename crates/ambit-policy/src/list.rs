@@ -45,6 +45,21 @@ pub struct Sourced<T> {
     pub source: Source,
 }
 
+impl<T> Sourced<T> {
+    /// Another value from the same place.
+    pub(crate) fn with<U>(&self, value: U) -> Sourced<U> {
+        Sourced { value, source: self.source.clone() }
+    }
+}
+
+/// Replaces each entry with any number of values, which keep its source.
+pub(crate) fn expand<'a, P, I: IntoIterator>(
+    entries: &'a [Sourced<P>],
+    values: impl Fn(&'a Sourced<P>) -> I,
+) -> Vec<Sourced<I::Item>> {
+    entries.iter().flat_map(|entry| values(entry).into_iter().map(|value| entry.with(value))).collect()
+}
+
 /// Patterns that share their exceptions. The clause covers what `include` covers, except what `except` covers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Clause<P> {
@@ -56,13 +71,9 @@ pub struct Clause<P> {
 
 impl<P> Clause<P> {
     /// Replaces each pattern with any number of others, which keep its source.
-    pub(crate) fn map<Q, I: IntoIterator<Item = Q>>(&self, values: impl Fn(&P) -> I) -> Clause<Q> {
-        let map = |entries: &[Sourced<P>]| {
-            let each = entries
-                .iter()
-                .flat_map(|e| values(&e.value).into_iter().map(move |value| (value, &e.source)));
-            each.map(|(value, source)| Sourced { value, source: source.clone() }).collect()
-        };
+    #[doc(hidden)]
+    pub fn map<'a, I: IntoIterator>(&'a self, values: impl Fn(&'a P) -> I) -> Clause<I::Item> {
+        let map = |entries| expand(entries, |entry| values(&entry.value));
         Clause { include: map(&self.include), except: map(&self.except) }
     }
 }

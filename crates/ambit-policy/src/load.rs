@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use crate::error::{Problem, suggestion};
-use crate::merge::{Parent, merge};
+use crate::error::{invalid, suggestion};
+use crate::merge::{ParentFile, merge};
 use crate::model::{BUILT_IN_FOLDER, File, Permissions};
 use crate::parse::{decode, parse};
 use crate::{Diagnostic, Error, Policy, Source};
@@ -44,7 +44,7 @@ impl<F: Fn(&Path) -> io::Result<(PathBuf, Vec<u8>)>> Loader for F {
 }
 
 /// A file that has been read but not yet parsed.
-pub(crate) struct Text {
+pub(crate) struct RawFile {
     pub name: Arc<str>,
     pub path: Option<PathBuf>,
     pub text: Arc<str>,
@@ -62,59 +62,43 @@ pub(crate) struct Load<'a> {
 }
 
 impl<'a> Load<'a> {
-    pub fn new(loader: &'a dyn Loader) -> Self {
-        Self { loader, policy: Policy::empty(), resolved: Vec::new(), open: Vec::new() }
-    }
-
-    /// Loads the policy whose own file is `top`.
-    pub fn finish(mut self, name: &str, top: Text) -> Result<Policy, Error> {
-        self.resolve(top)?;
-        self.policy.base = self.resolved.pop().unwrap_or_default().0;
-        self.policy.name = name.to_owned();
-        Ok(self.policy)
+    /// Loads the policy called `name`. Its own file is `top`, or else the one that `name` stands for.
+    pub fn run(name: &str, top: Option<RawFile>, loader: &'a dyn Loader) -> Result<Policy, Error> {
+        let mut load = Self { loader, policy: Policy::empty(name), resolved: Vec::new(), open: Vec::new() };
+        let top = top.map_or_else(|| load.find(name, None), Ok)?;
+        load.resolve(top)?;
+        Ok(Policy { base: load.resolved.pop().unwrap_or_default().0, ..load.policy })
     }
 
     /// Reads the file that `name` stands for, where `from` is the `extends` entry that names it.
-    pub fn find(&self, name: &str, from: Option<(&Text, &Source)>) -> Result<Text, Error> {
+    fn find(&self, name: &str, from: Option<(&RawFile, &Source)>) -> Result<RawFile, Error> {
         if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
-            return Ok(Text {
-                name: format!("{BUILT_IN_FOLDER}{name}.toml").into(),
-                path: None,
-                text: (*text).into(),
-            });
+            let name = format!("{BUILT_IN_FOLDER}{name}.toml").into();
+            return Ok(RawFile { name, path: None, text: (*text).into() });
         }
-        let fail = |message: String, help: String| {
-            let diagnostic = Diagnostic::new(message, help);
-            Error::from(match from {
-                Some((file, source)) => diagnostic.at(source, &file.text),
-                None => diagnostic,
-            })
+        let fail = |message: String, help: &str| match from {
+            Some((file, source)) => Error::from(invalid(message, help).at(source, &file.text)),
+            None => invalid(message, help).into(),
         };
         let child = from.map(|(file, _)| file).filter(|_| !name.starts_with("~/"));
         let beside = |file: Option<&Path>| file.and_then(Path::parent).unwrap_or(Path::new("")).join(name);
         let shown = normalize(&beside(child.map(|file| Path::new(&*file.name))));
-        let (path, bytes) =
-            self.loader.read(&beside(child.and_then(|file| file.path.as_deref()))).map_err(|error| {
-                if error.kind() == io::ErrorKind::NotFound && !name.contains(['/', '.']) {
-                    let names: Vec<&str> = BUILT_IN.iter().map(|(name, _)| *name).collect();
-                    return fail(
-                        format!("there is no built-in policy or file called `{name}`"),
-                        suggestion(name, &names),
-                    );
-                }
+        let (path, bytes) = match self.loader.read(&beside(child.and_then(|file| file.path.as_deref()))) {
+            Ok(read) => read,
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !name.contains(['/', '.']) => {
+                let help = suggestion(name, &Vec::from_iter(BUILT_IN.iter().map(|(name, _)| name)));
+                return Err(fail(format!("there is no built-in policy or file called `{name}`"), &help));
+            }
+            Err(error) => {
                 let base = if from.is_some() { "the file that names it" } else { "the current folder" };
-                fail(
-                    format!("cannot read the policy `{shown}`: {error}"),
-                    format!("a relative path starts at {base}"),
-                )
-            })?;
+                let help = format!("a relative path starts at {base}");
+                return Err(fail(format!("cannot read the policy `{shown}`: {error}"), &help));
+            }
+        };
         if bytes.len() > MAX_FILE_SIZE {
             let message =
                 format!("`{shown}` is over {} MiB, the most that a policy file may be", MAX_FILE_SIZE >> 20);
-            return Err(fail(
-                message,
-                "check that this is the right file, or use wildcards to shorten it".into(),
-            ));
+            return Err(fail(message, "check that this is the right file, or use wildcards to shorten it"));
         }
         // A `Source` identifies its file by name, so names and files must correspond one to one.
         let known = || {
@@ -127,11 +111,11 @@ impl<'a> Load<'a> {
             }
             None => shown.into(),
         };
-        Ok(Text { text: decode(&name, &bytes)?.into(), name, path: Some(path) })
+        Ok(RawFile { text: decode(&name, &bytes)?.into(), name, path: Some(path) })
     }
 
     /// Adds a file and its ancestors, and gives its place in `policy.files`.
-    fn resolve(&mut self, file: Text) -> Result<usize, Error> {
+    fn resolve(&mut self, file: RawFile) -> Result<usize, Error> {
         if let Some(index) = self.policy.files.iter().position(|known| known.name == file.name) {
             return Ok(index);
         }
@@ -140,7 +124,7 @@ impl<'a> Load<'a> {
         let mut parents = Vec::new();
         for entry in &document.extends {
             let parent = self.find(&entry.value, Some((&file, &entry.source)))?;
-            self.admit(&parent).map_err(|problem| Diagnostic::from(problem).at(&entry.source, &file.text))?;
+            self.admit(&parent).map_err(|problem| problem.at(&entry.source, &file.text))?;
             let index = self.resolve(parent)?;
             if !parents.iter().any(|(known, _)| *known == index) {
                 parents.push((index, &entry.source));
@@ -149,15 +133,15 @@ impl<'a> Load<'a> {
         self.open.pop();
 
         let depth = 1 + parents.iter().map(|(index, _)| self.resolved[*index].1).max().unwrap_or(0);
-        let parents: Vec<Parent<'_>> = (parents.into_iter())
-            .map(|(index, entry)| Parent {
+        let parents: Vec<ParentFile<'_>> = (parents.into_iter())
+            .map(|(index, entry)| ParentFile {
                 file: &self.policy.files[index],
                 base: &self.resolved[index].0,
                 entry,
             })
             .collect();
         let base = merge(&self.policy.files, &parents, document.permissions)
-            .map_err(|(source, problem)| Diagnostic::from(problem).at(&source, &file.text))?;
+            .map_err(|(source, problem)| problem.at(&source, &file.text))?;
         let mut ancestry: Vec<Arc<str>> =
             parents.iter().flat_map(|parent| parent.file.ancestry.to_vec()).collect();
         ancestry.push(file.name.clone());
@@ -173,35 +157,29 @@ impl<'a> Load<'a> {
         policy.workspaces.extend(document.workspaces);
         // Each file overwrites these. The policy's own file is resolved last, so its values remain.
         (policy.description, policy.tests) = (document.description, document.tests);
-        let Text { name, path, text } = file;
+        let RawFile { name, path, text } = file;
         policy.files.push(File { name, path, text, ancestry, waivers: document.waivers });
         self.resolved.push((base, depth));
         Ok(self.resolved.len() - 1)
     }
 
     /// Whether the innermost open file may extend `parent`.
-    fn admit(&self, parent: &Text) -> Result<(), Problem> {
+    fn admit(&self, parent: &RawFile) -> Result<(), Diagnostic> {
         if let Some(start) = self.open.iter().position(|(name, _)| *name == parent.name) {
             let names: Vec<&str> =
                 self.open[start..].iter().map(|(name, _)| &**name).chain([&*parent.name]).collect();
             let help = "remove this entry, or move what the files share into a file of its own";
-            return Err(Problem::new(
-                format!("`extends` goes round in a cycle: {}", names.join(" -> ")),
-                help,
-            ));
+            return Err(invalid(format!("`extends` goes round in a cycle: {}", names.join(" -> ")), help));
         }
         let known = self.policy.files.iter().position(|file| file.name == parent.name);
         if self.open.len() + known.map_or(1, |index| self.resolved[index].1) > MAX_DEPTH {
-            return Err(Problem::new(
+            return Err(invalid(
                 format!("`extends` may go at most {MAX_DEPTH} files deep"),
                 "merge some files",
             ));
         }
         if known.is_none() && self.open.len() + self.resolved.len() >= MAX_FILES {
-            return Err(Problem::new(
-                format!("a policy may have at most {MAX_FILES} files"),
-                "merge some files",
-            ));
+            return Err(invalid(format!("a policy may have at most {MAX_FILES} files"), "merge some files"));
         }
         Ok(())
     }

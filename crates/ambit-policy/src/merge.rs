@@ -2,25 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::Problem;
+use crate::error::invalid;
 use crate::model::{File, Key, Pattern, Permissions};
-use crate::{Clause, List, Source, Sourced};
+use crate::{Clause, Diagnostic, List, Source, Sourced};
 
 /// Entries in one list, counting each once for every different set of exceptions that it inherits.
 const MAX_ENTRIES: usize = 200_000;
 const MAX_CLAUSES: usize = 256;
 
 /// A file that is extended, and the entry of `extends` that names it.
-pub struct Parent<'a> {
+pub struct ParentFile<'a> {
     pub file: &'a File,
     pub base: &'a Permissions,
     pub entry: &'a Source,
 }
 
-/// A problem, with its position in the extending file.
-type Fault = (Source, Problem);
+/// A diagnostic, and the `extends` entry to point it at.
+type Conflict = (Source, Diagnostic);
 
-pub fn merge(files: &[File], parents: &[Parent<'_>], mut own: Permissions) -> Result<Permissions, Fault> {
+pub fn merge(
+    files: &[File],
+    parents: &[ParentFile<'_>],
+    mut own: Permissions,
+) -> Result<Permissions, Conflict> {
     let Some(last) = parents.last() else { return Ok(own) };
     for &key in Key::ALL {
         let list = merge_list(key, parents, own.lists.remove(&key).unwrap_or_default())
@@ -43,10 +47,8 @@ pub fn merge(files: &[File], parents: &[Parent<'_>], mut own: Permissions) -> Re
         let Some((first, _)) = values.first().filter(|_| !own.set.contains_key(name)) else { continue };
         if let Some((other, entry)) = values.iter().find(|(other, _)| other.value != first.value) {
             let message = format!("{} and {} set `{name}` to different values", first.source, other.source);
-            return Err((
-                (*entry).clone(),
-                Problem::new(message, format!("choose one here, with `env.set.{name}`")),
-            ));
+            let help = format!("choose one here, with `env.set.{name}`");
+            return Err(((*entry).clone(), invalid(message, help)));
         }
         own.set.insert(name.clone(), (*first).clone());
     }
@@ -55,7 +57,7 @@ pub fn merge(files: &[File], parents: &[Parent<'_>], mut own: Permissions) -> Re
 
 /// The union of the parents' lists and the file's own patterns, minus its own exceptions. `None` if it is too
 /// large.
-fn merge_list(key: Key, parents: &[Parent<'_>], own: List<Pattern>) -> Option<List<Pattern>> {
+fn merge_list(key: Key, parents: &[ParentFile<'_>], own: List<Pattern>) -> Option<List<Pattern>> {
     // The exceptions of a `[[net.http]]` table stay in that table.
     let except = own.clauses.first().filter(|_| key != Key::Http).map_or(&[][..], |clause| &clause.except);
     let mut inherited: Vec<&Clause<Pattern>> = Vec::new();
@@ -79,17 +81,17 @@ fn merge_list(key: Key, parents: &[Parent<'_>], own: List<Pattern>) -> Option<Li
     Some(List { clauses })
 }
 
-fn too_large(key: Key) -> Problem {
+fn too_large(key: Key) -> Diagnostic {
     let message =
         format!("`{key}` inherits over {MAX_ENTRIES} entries, or {MAX_CLAUSES} or more sets of exceptions");
-    Problem::new(message, "extend fewer files, or use wildcards to shorten them")
+    invalid(message, "extend fewer files, or use wildcards to shorten them")
 }
 
 /// Fails if `second` puts back under `key` what an exception in `first` took out.
 ///
 /// For a grant, any overlap counts. A deny counts only if it undoes the whole exception, because two broad patterns
 /// almost always overlap somewhere, and denying the overlap is safe.
-fn check_restored(key: Key, first: &Parent<'_>, second: &Parent<'_>) -> Result<(), Fault> {
+fn check_restored(key: Key, first: &ParentFile<'_>, second: &ParentFile<'_>) -> Result<(), Conflict> {
     // Skip an exception that `second` also inherits: its author knew of it, and may override it.
     let exceptions = first.base.list(key).clauses.iter().flat_map(|clause| &clause.except);
     for exception in exceptions.filter(|exception| !second.file.ancestry.contains(&exception.source.file)) {
@@ -110,7 +112,7 @@ fn check_restored(key: Key, first: &Parent<'_>, second: &Parent<'_>) -> Result<(
                     entry.value, entry.source, exception.source
                 );
                 let help = "make one of the two files extend the other, or move the exception to this file";
-                return Err((second.entry.clone(), Problem::new(message, help)));
+                return Err((second.entry.clone(), invalid(message, help)));
             }
         }
     }
@@ -120,14 +122,14 @@ fn check_restored(key: Key, first: &Parent<'_>, second: &Parent<'_>) -> Result<(
 /// For each key, the parents' values that no other parent has overridden, each with its `extends` entry.
 fn inherited<'a, K: Ord, V>(
     files: &[File],
-    parents: &[Parent<'a>],
+    parents: &[ParentFile<'a>],
     map: impl Fn(&'a Permissions) -> &'a BTreeMap<K, Sourced<V>>,
 ) -> BTreeMap<&'a K, Vec<(&'a Sourced<V>, &'a Source)>> {
     let mut all: BTreeMap<&K, Vec<_>> = BTreeMap::new();
     for parent in parents {
-        map(parent.base)
-            .iter()
-            .for_each(|(key, value)| all.entry(key).or_default().push((value, parent.entry)));
+        for (key, value) in map(parent.base) {
+            all.entry(key).or_default().push((value, parent.entry));
+        }
     }
     let overrides = |later: &Source, earlier: &Source| {
         later.file != earlier.file

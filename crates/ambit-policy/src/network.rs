@@ -90,9 +90,11 @@ impl Grant {
 
     /// The entries of `net.publish` that name one port and are allowed.
     pub fn published(&self) -> Vec<Sourced<u16>> {
-        let ports = self.net.publish.entries().filter_map(|Sourced { value, source }| {
-            Some(Sourced { value: value.as_literal()?.parse().ok()?, source: source.clone() })
-        });
+        let ports = self
+            .net
+            .publish
+            .entries()
+            .filter_map(|port| Some(port.with(port.value.as_literal()?.parse().ok()?)));
         distinct(ports.filter(|port| self.check(Access::Publish(port.value)).is_allowed()))
     }
 
@@ -104,9 +106,8 @@ impl Grant {
 
     /// The secrets that go with `request`: those that this grant adds and that every ceiling would add too.
     pub fn secrets(&self, request: &Request) -> Vec<Sourced<&Secret>> {
-        let is_sent = |layer: &Self, secret: &Secret| {
-            server_source(&layer.net.deny, request).is_none()
-                && layer.http_source(request, |pattern| pattern.secret.as_ref() == Some(secret)).is_some()
+        let is_sent = |layer: &Self, secret| {
+            server_source(&layer.net.deny, request).is_none() && layer.sending(secret, request).is_some()
         };
         let mut secrets = self.own_secrets(request);
         secrets.retain(|secret| self.layers().all(|layer| is_sent(layer, secret.value)));
@@ -115,18 +116,18 @@ impl Grant {
 
     /// A line of this grant that adds a secret to `request`.
     pub(crate) fn secret_source(&self, request: &Request) -> Option<&Source> {
-        let secret = self.own_secrets(request).first()?.value;
+        self.sending(self.own_secrets(request).first()?.value, request)
+    }
+
+    fn sending(&self, secret: &Secret, request: &Request) -> Option<&Source> {
         self.http_source(request, |pattern| pattern.secret.as_ref() == Some(secret))
     }
 
     fn own_secrets(&self, request: &Request) -> Vec<Sourced<&Secret>> {
         let named = self.net.http.entries().filter(|entry| entry.value.is_for(&request.host, request.port));
         let secrets: BTreeSet<&Secret> = named.filter_map(|entry| entry.value.secret.as_ref()).collect();
-        let sent = secrets.into_iter().filter_map(|secret| {
-            let source = self.http_source(request, |pattern| pattern.secret.as_ref() == Some(secret))?;
-            Some(Sourced { value: secret, source: source.clone() })
-        });
-        sent.collect()
+        let sent = |value| Some(Sourced { value, source: self.sending(value, request)?.clone() });
+        secrets.into_iter().filter_map(sent).collect()
     }
 
     /// The line that grants `request`, either through `net.http` or by allowing its whole server.

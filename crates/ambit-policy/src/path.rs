@@ -18,6 +18,11 @@ pub enum Segment {
 }
 
 impl Segment {
+    /// Reads a step as a policy spells it.
+    #[doc(hidden)]
+    pub fn new(step: &str) -> Self {
+        if step == "**" { Self::Any } else { Self::Name(Glob::new(step)) }
+    }
     /// The one component that this matches, if it has no wildcard.
     pub fn as_literal(&self) -> Option<&str> {
         match self {

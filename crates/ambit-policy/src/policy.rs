@@ -4,7 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::load::{Load, Text};
+use crate::error::invalid;
+use crate::load::{Load, RawFile};
 use crate::model::{File, Key, PathExpr, Pattern, Permissions, Rule, Test};
 use crate::{BoundPolicy, Diagnostic, Error, Loader, PathPattern, Source, Sourced, Variables};
 
@@ -24,9 +25,7 @@ pub struct Policy {
 impl Policy {
     /// Loads a built-in policy by its name, or a file by its path.
     pub fn load(name: &str, loader: &dyn Loader) -> Result<Self, Error> {
-        let load = Load::new(loader);
-        let top = load.find(name, None)?;
-        load.finish(name, top)
+        Load::run(name, None, loader)
     }
 
     /// Loads one of [`BUILT_IN`](crate::BUILT_IN).
@@ -37,12 +36,12 @@ impl Policy {
     /// Reads a policy from text. It can extend built-in policies only.
     pub fn parse(name: &str, text: &str) -> Result<Self, Error> {
         let text = text.trim_start_matches('\u{feff}').into();
-        Load::new(&no_files).finish(name, Text { name: name.into(), path: None, text })
+        Load::run(name, Some(RawFile { name: name.into(), path: None, text }), &no_files)
     }
 
-    pub(crate) fn empty() -> Self {
+    pub(crate) fn empty(name: &str) -> Self {
         Self {
-            name: String::new(),
+            name: name.into(),
             description: None,
             files: Vec::new(),
             base: Permissions::default(),
@@ -130,10 +129,7 @@ impl Policy {
 
     /// Whether it names one of the [`HOST_VARIABLES`](crate::HOST_VARIABLES), whose values can be slow to find.
     pub fn uses(&self, variable: &str) -> bool {
-        let all = self
-            .layers()
-            .flat_map(|layer| layer.rules.iter().map(|rule| &rule.permissions).chain([&layer.base]));
-        all.into_iter().any(|permissions| {
+        self.layers().flat_map(Self::permission_sets).any(|(_, permissions)| {
             let clauses = permissions.lists.values().flat_map(|list| &list.clauses);
             let mut entries = clauses.flat_map(|clause| clause.include.iter().chain(&clause.except));
             entries.any(|entry| matches!(entry.value, Pattern::HostVariable(name) if name == variable))
@@ -144,8 +140,7 @@ impl Policy {
     /// The files and variables that its secrets come from, in the base or in any rule. No call may see them.
     #[doc(hidden)]
     pub fn hidden(&self) -> Vec<(Pattern, &Source)> {
-        let all = std::iter::once(&self.base).chain(self.rules.iter().map(|rule| &rule.permissions));
-        let tables = all.flat_map(|permissions| &permissions.list(Key::Http).clauses);
+        let tables = self.permission_sets().flat_map(|(_, own)| &own.list(Key::Http).clauses);
         let hidden = tables.filter_map(|table| {
             let Sourced { value: Pattern::Request(request), source } = table.include.first()? else {
                 return None;
@@ -162,7 +157,7 @@ impl Policy {
         message: impl Into<String>,
         help: impl Into<String>,
     ) -> Diagnostic {
-        Diagnostic::new(message, help).at(source, self.text_of(source))
+        invalid(message, help).at(source, self.text_of(source))
     }
 
     /// The text of the file that `source` points into, or nothing if that is no file of this policy.
@@ -171,8 +166,22 @@ impl Policy {
         files.find(|file| file.name == source.file).map_or("", |file| &file.text)
     }
 
+    /// The permissions of the base, then those of each rule.
+    #[doc(hidden)]
+    pub fn permission_sets(&self) -> impl Iterator<Item = (Option<&Rule>, &Permissions)> {
+        let rules = self.rules.iter().map(|rule| (Some(&**rule), &rule.permissions));
+        std::iter::once((None, &self.base)).chain(rules)
+    }
+
+    /// Every pattern under `key` but the exceptions, in the base or in any rule.
+    #[doc(hidden)]
+    pub fn entries(&self, key: Key) -> impl Iterator<Item = &Pattern> {
+        self.permission_sets().flat_map(move |(_, own)| own.list(key).entries()).map(|entry| &entry.value)
+    }
+
     /// Itself, then its ceilings.
-    pub(crate) fn layers(&self) -> impl Iterator<Item = &Self> {
+    #[doc(hidden)]
+    pub fn layers(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(&self.ceilings)
     }
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Problem;
+use crate::error::invalid;
 use crate::model::{PathExpr, Pattern, check_size, words};
-use crate::{Glob, Variables};
+use crate::{Diagnostic, Glob, Variables};
 
 /// What a command finds in the variable that a secret comes from.
 pub const PLACEHOLDER: &str = "ambit-placeholder";
@@ -22,12 +22,10 @@ const RESERVED: &[&str] =
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Secret {
-    /// Where the value comes from.
     #[doc(hidden)]
     pub store: Store,
     /// The header's name, in lower case.
     pub header: String,
-    /// How the value is written there.
     #[doc(hidden)]
     pub form: Form,
 }
@@ -55,35 +53,35 @@ pub enum Form {
 }
 
 impl Store {
-    pub(crate) fn env(name: &str) -> Result<Self, Problem> {
+    pub(crate) fn env(name: &str) -> Result<Self, Diagnostic> {
         check_size(name)?;
         if name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_') {
             return Ok(Self::Env(name.into()));
         }
-        Err(Problem::new("this is not the name of a variable", "write the bare name, such as \"NPM_TOKEN\""))
+        Err(invalid("this is not the name of a variable", "write the bare name, such as \"NPM_TOKEN\""))
     }
 
-    pub(crate) fn file(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn file(text: &str) -> Result<Self, Diagnostic> {
         check_size(text)?;
         let path = PathExpr::parse(text)?;
         if !matches!(path.root, None | Some("HOME" | "AMBIT_HOME")) {
             let help = "keep it where no call can change it, and start at `/`, `~` or `$AMBIT_HOME`";
-            return Err(Problem::new("a secret's file cannot lie here", help));
+            return Err(invalid("a secret's file cannot lie here", help));
         }
         if path.segments.is_empty() || text.contains('*') {
-            return Err(Problem::new("a secret is in one file", "name it, with no wildcard"));
+            return Err(invalid("a secret is in one file", "name it, with no wildcard"));
         }
         Ok(Self::File(path.to_string()))
     }
 
-    pub(crate) fn command(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn command(text: &str) -> Result<Self, Diagnostic> {
         check_size(text)?;
         let help = "no shell reads it: name one program, or put the steps in a script under your home folder";
-        let words = words(text).map_err(|problem| Problem { help: help.into(), ..problem })?;
+        let words = words(text).map_err(|problem| invalid(problem.message, help))?;
         match words.first() {
             Some(first) if first.starts_with('/') || first.starts_with("~/") => Ok(Self::Command(words)),
             Some(first) if !first.is_empty() && !first.contains('/') => Ok(Self::Command(words)),
-            _ => Err(Problem::new(
+            _ => Err(invalid(
                 "a secret's command must be an installed program",
                 "start with its name, or with its path from `/` or `~`",
             )),
@@ -107,7 +105,7 @@ impl Store {
 }
 
 /// Reads `NAME: TEXT`, where the text holds `{secret}` once.
-pub(crate) fn header(text: &str) -> Result<(String, Form), Problem> {
+pub(crate) fn header(text: &str) -> Result<(String, Form), Diagnostic> {
     check_size(text)?;
     let is_name = |name: &str| {
         !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
@@ -120,14 +118,14 @@ pub(crate) fn header(text: &str) -> Result<(String, Form), Problem> {
         let help = format!(
             "write, say, \"Authorization: Bearer {SLOT}\"; the secret itself stays out of the policy"
         );
-        return Err(Problem::new(
+        return Err(invalid(
             format!("a header is a name, a colon, and a value that holds `{SLOT}` once"),
             help,
         ));
     };
     let name = name.to_ascii_lowercase();
     if RESERVED.contains(&name.as_str()) {
-        return Err(Problem::new(
+        return Err(invalid(
             format!("`{name}` cannot carry a secret"),
             "use the header that the server asks for",
         ));
@@ -136,9 +134,9 @@ pub(crate) fn header(text: &str) -> Result<(String, Form), Problem> {
 }
 
 /// Reads the `user` of Basic authentication.
-pub(crate) fn basic(user: &str) -> Result<(String, Form), Problem> {
+pub(crate) fn basic(user: &str) -> Result<(String, Form), Diagnostic> {
     if user.len() > 256 || user.contains(|c: char| c == ':' || c.is_control()) {
-        return Err(Problem::new(
+        return Err(invalid(
             "this is not a user's name",
             "write the name alone; `secret` gives the password",
         ));
@@ -146,7 +144,6 @@ pub(crate) fn basic(user: &str) -> Result<(String, Form), Problem> {
     Ok(("authorization".into(), Form::Basic(user.into())))
 }
 
-/// The default header and form.
 pub(crate) fn bearer() -> (String, Form) {
     ("authorization".into(), Form::Between("Bearer ".into(), String::new()))
 }
@@ -157,11 +154,8 @@ impl fmt::Display for Store {
             Self::Env(name) => write!(f, "the variable {name}"),
             Self::File(path) => write!(f, "the file {path}"),
             Self::Command(words) => {
-                write!(
-                    f,
-                    "the output of {}",
-                    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
-                )
+                let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+                write!(f, "the output of {command}")
             }
         }
     }

@@ -10,7 +10,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::model::File;
-use crate::{Clause, Glob, Grant, List, PathPattern, Segment, Sourced};
+use crate::{Clause, Grant, List, PathPattern, Segment};
 
 /// The last name in the patterns that `$SECRETS` is bound to.
 pub const SECRET_NAME: &str = "$SECRETS";
@@ -47,9 +47,8 @@ pub(crate) struct Templates {
 impl TreePattern {
     /// What `$SECRETS` stands for in a tree. A file that is granted by its own name is not covered.
     pub fn secrets() -> impl Iterator<Item = Self> {
-        let name = |glob: &str| Segment::Name(Glob::new(glob));
-        let by_name = DOTENV_NAMES.map(|dotenv| vec![Segment::Any, name(dotenv)]);
-        by_name.into_iter().chain([vec![name("*"), Segment::Any, name(SECRET_NAME)]]).map(Self::Relative)
+        let by_name = DOTENV_NAMES.map(|dotenv| vec![Segment::Any, Segment::new(dotenv)]);
+        by_name.into_iter().chain([["*", "**", SECRET_NAME].map(Segment::new).into()]).map(Self::Relative)
     }
 }
 
@@ -69,10 +68,8 @@ impl Grant {
         let (top, fs) = (tree.split().0, &mut self.fs);
         fs.templates.writable.extend(writable.then(|| top.clone()));
         // The patterns for git's own files start above `.git`.
-        let tree = &PathPattern::new(
-            Path::new("/"),
-            tree.segments().iter().take_while(|step| step.as_literal() != Some(".git")).cloned(),
-        );
+        let above_git = tree.segments().iter().take_while(|step| step.as_literal() != Some(".git"));
+        let tree = &PathPattern::new(Path::new("/"), above_git.cloned());
         let exempt = fs.templates.exempt.iter().filter(|path| **path != top && path.starts_with(&top));
         let exempt: Vec<PathPattern> = exempt.map(|path| PathPattern::new(path, [])).collect();
         let add = |list: &mut List<PathPattern>, templates: &[Clause<TreePattern>]| {
@@ -83,10 +80,8 @@ impl Grant {
                     }
                     TreePattern::Absolute(pattern) => [pattern.clone()],
                 });
-                if let Some(Sourced { source, .. }) = clause.include.first() {
-                    let except =
-                        |value: &PathPattern| Sourced { value: value.clone(), source: source.clone() };
-                    clause.except.extend(exempt.iter().map(except));
+                if let Some(first) = clause.include.first() {
+                    clause.except.extend(exempt.iter().map(|path| first.with(path.clone())));
                 }
                 list.clauses.push(clause);
             }
@@ -119,12 +114,8 @@ impl Grant {
                 // Patterns that start with `**` already apply here, through the enclosing tree.
                 _ => None,
             });
-            let Some(source) = clause.include.first().map(|entry| entry.source.clone()) else { continue };
-            clause.include.extend(
-                settings
-                    .iter()
-                    .map(|path| Sourced { value: PathPattern::new(path, []), source: source.clone() }),
-            );
+            let Some(first) = clause.include.first().cloned() else { continue };
+            clause.include.extend(settings.iter().map(|path| first.with(PathPattern::new(path, []))));
             clause.except.clone_from(&lifted);
             fs.deny_write.clauses.push(clause);
         }
@@ -147,12 +138,10 @@ impl Grant {
     pub fn add_secret(&mut self, path: &Path) {
         let secret = as_secret(path);
         for clause in [&mut self.fs.deny, &mut self.fs.mask].into_iter().flat_map(|list| &mut list.clauses) {
-            let found = clause
-                .include
-                .iter()
-                .find(|entry| entry.value.is_for_secrets() && entry.value.covers(&secret));
-            let source = found.map(|entry| entry.source.clone());
-            clause.include.extend(source.map(|source| Sourced { value: PathPattern::new(path, []), source }));
+            let covers = |own: &PathPattern| own.is_for_secrets() && own.covers(&secret);
+            if let Some(entry) = clause.include.iter().find(|entry| covers(&entry.value)) {
+                clause.include.push(entry.with(PathPattern::new(path, [])));
+            }
         }
         self.ceilings.iter_mut().for_each(|ceiling| ceiling.add_secret(path));
     }

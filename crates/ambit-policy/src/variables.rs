@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::HostPattern;
-use crate::error::{Problem, suggestion};
+use crate::error::{Diagnostic, invalid, suggestion};
 
 /// Values by name, without the `$`. A variable stands for each of its values, of which it may have none.
 ///
@@ -114,7 +114,7 @@ pub(crate) fn split_variable(text: &str) -> Option<(&str, &str)> {
 }
 
 /// Finds `name` among the `known` variables.
-pub(crate) fn variable(name: &str, known: &[&'static str]) -> Result<&'static str, Problem> {
+pub(crate) fn variable(name: &str, known: &[&'static str]) -> Result<&'static str, Diagnostic> {
     known.iter().copied().find(|known| *known == name).ok_or_else(|| {
         let exists = [SINGLE_PATH_VARIABLES, LIST_PATH_VARIABLES, HOST_VARIABLES].concat().contains(&name);
         let message = if exists {
@@ -123,6 +123,6 @@ pub(crate) fn variable(name: &str, known: &[&'static str]) -> Result<&'static st
             format!("unknown variable `${name}`")
         };
         let spelled: Vec<String> = known.iter().map(|name| format!("${name}")).collect();
-        Problem::new(message, suggestion(&format!("${name}"), &spelled))
+        invalid(message, suggestion(&format!("${name}"), &spelled))
     })
 }

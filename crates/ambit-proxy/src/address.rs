@@ -53,7 +53,6 @@ impl Target {
         &self.host
     }
 
-    /// The port.
     pub fn port(&self) -> u16 {
         self.port
     }

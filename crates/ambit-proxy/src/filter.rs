@@ -29,9 +29,7 @@ const MAX_HOLDS: usize = 2;
 
 /// What the connections of one sandbox may do.
 pub struct EgressFilter {
-    /// Decides each connection.
     pub grant: Arc<Grant>,
-    /// Resolves and connects.
     pub network: Arc<dyn Network>,
     /// The user's own proxy, through which allowed connections go on.
     pub upstream: Upstream,
@@ -41,17 +39,15 @@ pub struct EgressFilter {
     pub on_refusal: Box<dyn Fn(&Refusal) + Send + Sync>,
     /// If set, this can hold a refused connection and have it decided again.
     pub hold: Option<Hold>,
-    /// Applies the HTTP rules of the grant.
     pub inspection: Option<Inspection>,
 }
 
-/// Why a client gets no connection.
-pub(crate) enum Failure {
+pub(crate) enum NoRoute {
     Refused(Refusal),
     Unreachable(io::Error),
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for NoRoute {
     fn from(error: io::Error) -> Self {
         Self::Unreachable(error)
     }
@@ -60,11 +56,10 @@ impl From<io::Error> for Failure {
 impl EgressFilter {
     /// A filter on the system's network, with no upstream proxy and no token.
     pub fn new(grant: Arc<Grant>, on_refusal: impl Fn(&Refusal) + Send + Sync + 'static) -> Self {
-        let (network, upstream) = (Arc::new(SystemNetwork), Upstream::default());
         Self {
             grant,
-            network,
-            upstream,
+            network: Arc::new(SystemNetwork),
+            upstream: Upstream::default(),
             token: None,
             on_refusal: Box::new(on_refusal),
             hold: None,
@@ -81,17 +76,13 @@ impl EgressFilter {
         })
     }
 
-    pub(crate) fn open(&self, target: &Target, scheme: Scheme) -> Result<Route<'_>, Failure> {
-        self.open_or_hold(target, scheme, None)
-    }
-
-    /// Like [`EgressFilter::open`], but a refusal goes to [`EgressFilter::hold`] before it is reported.
-    pub(crate) fn open_or_hold(
+    /// Connects to `target`. With a `caller`, a refusal goes to [`EgressFilter::hold`] before it is reported.
+    pub(crate) fn open(
         &self,
         target: &Target,
         scheme: Scheme,
         caller: Option<Caller<'_>>,
-    ) -> Result<Route<'_>, Failure> {
+    ) -> Result<Route<'_>, NoRoute> {
         let (mut grant, mut holds) = (self.grant.clone(), 0..MAX_HOLDS);
         loop {
             let refusal = match self.open_under(&grant, target, scheme) {
@@ -108,7 +99,7 @@ impl EgressFilter {
     }
 
     /// Checks `target` against `grant` and connects, without reporting a refusal.
-    fn open_under(&self, grant: &Grant, target: &Target, scheme: Scheme) -> Result<Route<'_>, Failure> {
+    fn open_under(&self, grant: &Grant, target: &Target, scheme: Scheme) -> Result<Route<'_>, NoRoute> {
         let refuse = |reason| Failure::Refused(Refusal { target: target.clone(), reason, request: None });
         let (host, port) = (target.host(), target.port());
         match LOOPBACK_NAMES.contains(&host) {
@@ -123,7 +114,7 @@ impl EgressFilter {
     }
 
     /// Decides one request to a server with HTTP rules, and reports a refusal.
-    pub(crate) fn admit(&self, request: &Request, target: &Target) -> Result<(), Failure> {
+    pub(crate) fn admit(&self, request: &Request, target: &Target) -> Result<(), NoRoute> {
         let mut answer = verdict(self.grant.check(Access::Request(request)));
         // This is checked per request, because one connection serves requests that different lines allow.
         if answer.is_ok() && request.host.parse().is_ok_and(is_private) {
@@ -143,7 +134,7 @@ impl EgressFilter {
         request: &Request,
         target: &Target,
         scheme: Scheme,
-    ) -> Result<Route<'_>, Failure> {
+    ) -> Result<Route<'_>, NoRoute> {
         let private = private_verdict(self.grant.check(Access::RequestPrivate(request)));
         self.reach(&self.grant, target, scheme, private).inspect_err(|failure| {
             if let Failure::Refused(refusal) = failure {
@@ -159,7 +150,7 @@ impl EgressFilter {
         target: &Target,
         scheme: Scheme,
         private: Result<(), Reason>,
-    ) -> Result<Route<'_>, Failure> {
+    ) -> Result<Route<'_>, NoRoute> {
         let (host, port) = (target.host(), target.port());
         let direct = |addresses: &[IpAddr]| {
             Ok(Route { stream: connect_any(&*self.network, addresses, port)?, via: None })
@@ -197,13 +188,8 @@ impl EgressFilter {
             let entry = grant.net.deny.find(|deny| deny.host == spelled && deny.matches(&spelled, port))?;
             Some(entry.source.clone())
         };
-        if let Some(source) = denies(grant) {
-            return Err(Reason::Denied(source));
-        }
-        if let Some(source) = grant.ceilings.iter().find_map(denies) {
-            return Err(Reason::AboveCeiling(Some(source)));
-        }
-        Ok(())
+        let above = || Some(Reason::AboveCeiling(Some(grant.ceilings.iter().find_map(denies)?)));
+        denies(grant).map(Reason::Denied).or_else(above).map_or(Ok(()), Err)
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, BufReader};
 use std::net::TcpStream;
 
 use crate::address::Target;
-use crate::filter::{EgressFilter, Failure};
+use crate::filter::{EgressFilter, NoRoute};
 use crate::relay::{self, prepare};
 use crate::upstream::Scheme;
 
@@ -14,7 +14,7 @@ use crate::upstream::Scheme;
 pub fn forward(client: &TcpStream, target: &Target, filters: &[EgressFilter]) -> io::Result<()> {
     let mut failure = None;
     for filter in filters {
-        match filter.open(target, Scheme::Tunnel) {
+        match filter.open(target, Scheme::Tunnel, None) {
             Ok(route) => return join(client, &route.stream),
             Err(Failure::Refused(_)) => return Ok(()),
             Err(Failure::Unreachable(error)) => failure = failure.or(Some(error)),

@@ -12,7 +12,7 @@ use httparse::{EMPTY_HEADER, Header, Status};
 use crate::address::{Target, split_url};
 use crate::filter::{Caller, EgressFilter};
 use crate::inspect::InspectedConnection;
-use crate::message::{Body, MAX_HEADERS, copy_body, finish_head, invalid, is, read_head};
+use crate::message::{Framing, MAX_HEADERS, copy_body, finish_head, invalid, is, read_head};
 use crate::rejection::{Rejection, bad_request, request_body};
 use crate::relay::{self, Client, linger};
 use crate::upstream::{Route, Scheme};
@@ -21,7 +21,7 @@ use crate::upstream::{Route, Scheme};
 enum Opened<'a> {
     Tunnel(TcpStream),
     /// The head to send on, and the kind of body that follows.
-    Request(TcpStream, Vec<u8>, Body),
+    Request(TcpStream, Vec<u8>, Framing),
     InspectedTunnel(InspectedConnection<'a>),
     InspectedRequest(InspectedConnection<'a>, Vec<u8>),
 }
@@ -64,9 +64,7 @@ fn open<'a>(head: &[u8], connection: &TcpStream, filter: &'a EgressFilter) -> Re
         return Err(Rejection(status, "this proxy needs the password that is in $HTTPS_PROXY".into()));
     }
     let caller = Some(Caller { connection, user: user.as_deref() });
-    let reach = |target: &Target, scheme| {
-        filter.open_or_hold(target, scheme, caller).map_err(|failure| Rejection::of(target, failure))
-    };
+    let reach = |to: &Target, scheme| filter.open(to, scheme, caller).map_err(|why| Rejection::of(to, why));
     if method == "CONNECT" {
         let target = Target::parse(url, None).ok_or_else(|| bad_request("CONNECT needs HOST:PORT"))?;
         return Ok(match InspectedConnection::new(filter, &target) {
@@ -91,7 +89,6 @@ fn open<'a>(head: &[u8], connection: &TcpStream, filter: &'a EgressFilter) -> Re
     Ok(Opened::Request(stream, head, body))
 }
 
-/// The user name and the password.
 fn login(headers: &[Header]) -> Option<(Vec<u8>, Vec<u8>)> {
     let value = headers.iter().find(|header| is(header, "proxy-authorization"))?.value;
     let (_, encoded) = str::from_utf8(value).ok()?.trim().split_once(' ')?;

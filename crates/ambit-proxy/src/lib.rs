@@ -8,6 +8,8 @@
 //!   has HTTP rules, each request is decided instead, by whichever way it comes.
 //! - Calls block and use plain threads. Whoever owns the listener accepts the connections.
 
+#![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
+
 mod address;
 mod credentials;
 mod filter;
@@ -42,10 +44,14 @@ pub fn serve(client: TcpStream, filter: &EgressFilter) {
     handshake(&client, filter).or_log("serve a connection");
 }
 
-fn handshake(client: &TcpStream, filter: &EgressFilter) -> io::Result<()> {
+fn greet(client: &TcpStream) -> io::Result<relay::Client<'_>> {
     prepare(client)?;
     client.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
-    let mut client = BufReader::new(client);
+    Ok(BufReader::new(client))
+}
+
+fn handshake(client: &TcpStream, filter: &EgressFilter) -> io::Result<()> {
+    let mut client = greet(client)?;
     match client.fill_buf()?.first() {
         None => Ok(()),
         Some(&socks::VERSION) => socks_server::serve(client, filter),
@@ -58,9 +64,8 @@ pub fn serve_local(client: TcpStream, port: u16, filter: &EgressFilter) {
     match Target::new("localhost", port).and_then(|target| inspect::InspectedConnection::new(filter, &target))
     {
         Some(inspected) => {
-            let ready = prepare(&client).and_then(|()| client.set_read_timeout(Some(HANDSHAKE_TIMEOUT)));
-            ready
-                .and_then(|()| inspected.serve(BufReader::new(&client)))
+            greet(&client)
+                .and_then(|client| inspected.serve(client))
                 .or_log("serve a connection to a local service");
         }
         None if check_loopback(&filter.grant, port).is_ok() => bridge(client, port),

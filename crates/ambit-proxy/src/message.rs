@@ -13,7 +13,7 @@ const HOP_HEADERS: [&str; 6] =
 
 /// How the end of a body is found.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Body {
+pub(crate) enum Framing {
     Length(u64),
     Chunked,
     /// The body ends with the connection. A request without a length has no body.
@@ -25,7 +25,7 @@ pub(crate) fn is(header: &Header, name: &str) -> bool {
 }
 
 /// How the body ends, or `None` if the next hop could read that differently, which would allow smuggling.
-pub(crate) fn body_of(headers: &[Header]) -> Option<Body> {
+pub(crate) fn body_of(headers: &[Header]) -> Option<Framing> {
     let mut framing =
         headers.iter().filter(|header| is(header, "content-length") || is(header, "transfer-encoding"));
     match (framing.next(), framing.next()) {
@@ -79,7 +79,7 @@ fn read_line(from: &mut impl BufRead, into: &mut Vec<u8>) -> io::Result<()> {
 /// Hands a body to `take` piece by piece as it arrives, without its framing or trailers.
 pub(crate) fn read_body(
     from: &mut impl BufRead,
-    body: Body,
+    body: Framing,
     take: &mut dyn FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut copy = |from: &mut dyn BufRead, mut left: u64| {
@@ -121,7 +121,7 @@ pub(crate) fn read_body(
 }
 
 /// Sends one piece of a body, in the proxy's own framing.
-pub(crate) fn write_piece(to: &mut impl Write, body: Body, piece: &[u8]) -> io::Result<()> {
+pub(crate) fn write_piece(to: &mut impl Write, body: Framing, piece: &[u8]) -> io::Result<()> {
     match body {
         _ if piece.is_empty() => return Ok(()),
         Body::Chunked => {
@@ -132,14 +132,14 @@ pub(crate) fn write_piece(to: &mut impl Write, body: Body, piece: &[u8]) -> io::
     to.flush()
 }
 
-pub(crate) fn end_body(to: &mut impl Write, body: Body) -> io::Result<()> {
+pub(crate) fn end_body(to: &mut impl Write, body: Framing) -> io::Result<()> {
     if body == Body::Chunked {
         to.write_all(b"0\r\n\r\n")?;
     }
     to.flush()
 }
 
-pub(crate) fn copy_body(from: &mut impl BufRead, to: &mut impl Write, body: Body) -> io::Result<()> {
+pub(crate) fn copy_body(from: &mut impl BufRead, to: &mut impl Write, body: Framing) -> io::Result<()> {
     read_body(from, body, &mut |piece| write_piece(to, body, piece))?;
     end_body(to, body)
 }

@@ -9,13 +9,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The host's side of the network.
 pub trait Network: Send + Sync {
-    /// The addresses of a name.
     fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>>;
-    /// A connection to an address.
     fn connect(&self, address: SocketAddr) -> io::Result<TcpStream>;
 }
 
-/// The system's resolver and sockets.
 pub(crate) struct SystemNetwork;
 
 impl Network for SystemNetwork {

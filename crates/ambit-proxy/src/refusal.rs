@@ -9,20 +9,15 @@ use crate::address::Target;
 /// A connection that the grant does not allow. Its `Display` gives the reason and the remedy.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Refusal {
-    /// Where the client wanted to go.
     pub target: Target,
-    /// Why it may not.
     pub reason: Reason,
     /// What it asked for, where HTTP rules decide.
     pub request: Option<Box<Request>>,
 }
 
-/// Why a connection is refused.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reason {
-    /// No line allows it.
     NotGranted,
-    /// This line denies it.
     Denied(Source),
     /// A ceiling stands in the way, perhaps by this line.
     AboveCeiling(Option<Source>),
@@ -31,7 +26,6 @@ pub enum Reason {
 }
 
 impl Refusal {
-    /// The line that refused, if one did.
     pub fn source(&self) -> Option<&Source> {
         match &self.reason {
             Reason::Denied(source) => Some(source),

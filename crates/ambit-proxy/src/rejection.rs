@@ -3,14 +3,14 @@
 use httparse::Header;
 
 use crate::address::Target;
-use crate::filter::Failure;
-use crate::message::{Body, body_of};
+use crate::filter::NoRoute;
+use crate::message::{Framing, body_of};
 
 /// An answer of the proxy's own: a status line with any headers, and a body.
 pub(crate) struct Rejection(pub &'static str, pub String);
 
 impl Rejection {
-    pub fn of(target: &Target, failure: Failure) -> Self {
+    pub fn of(target: &Target, failure: NoRoute) -> Self {
         match failure {
             Failure::Refused(refusal) => Self("403 Forbidden", refusal.to_string()),
             Failure::Unreachable(error) => Self(
@@ -31,7 +31,7 @@ pub(crate) fn bad_request(problem: impl ToString) -> Rejection {
     Rejection("400 Bad Request", format!("the proxy cannot read this request: {}", problem.to_string()))
 }
 
-pub(crate) fn request_body(headers: &[Header]) -> Result<Body, Rejection> {
+pub(crate) fn request_body(headers: &[Header]) -> Result<Framing, Rejection> {
     let body = body_of(headers)
         .ok_or_else(|| bad_request("give one Content-Length, or Transfer-Encoding: chunked"))?;
     Ok(if body == Body::UntilClose { Body::Length(0) } else { body })

@@ -42,7 +42,6 @@ pub(crate) fn duplex(
     })
 }
 
-/// Copies until `from` ends.
 pub(crate) fn copy(mut from: &TcpStream, mut to: &TcpStream) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {

@@ -31,11 +31,8 @@ pub(crate) fn request(
     target: &Target,
     login: Option<&(Vec<u8>, Vec<u8>)>,
 ) -> io::Result<()> {
-    stream.write_all(if login.is_some() {
-        &[VERSION, 2, NO_LOGIN, PASSWORD]
-    } else {
-        &[VERSION, 1, NO_LOGIN]
-    })?;
+    let methods: &[u8] = if login.is_some() { &[NO_LOGIN, PASSWORD] } else { &[NO_LOGIN] };
+    stream.write_all(&[vec![VERSION], with_count(methods)?].concat())?;
     match (array(&mut stream)?, login) {
         ([VERSION, NO_LOGIN], _) => {}
         ([VERSION, PASSWORD], Some((user, password))) => {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::address::Target;
-use crate::filter::{Caller, EgressFilter, Failure};
+use crate::filter::{Caller, EgressFilter, NoRoute};
 use crate::inspect::InspectedConnection;
 use crate::relay::{self, Client};
 use crate::socks::*;
@@ -25,7 +25,7 @@ pub(crate) fn serve(mut client: Client, filter: &EgressFilter) -> io::Result<()>
     if let Some(inspected) = InspectedConnection::new(filter, &target) {
         return reply(SUCCEEDED).and_then(|()| inspected.serve(client));
     }
-    match filter.open_or_hold(&target, Scheme::Tunnel, Some(caller)) {
+    match filter.open(&target, Scheme::Tunnel, Some(caller)) {
         Ok(route) => reply(SUCCEEDED).and_then(|()| relay::both_ways(client, &route.stream)),
         Err(Failure::Refused(_)) => reply(NOT_ALLOWED),
         Err(Failure::Unreachable(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {

@@ -82,7 +82,6 @@ fn bypasses(entry: &str, target: &Target) -> bool {
 pub(crate) struct Proxy {
     address: Target,
     socks: bool,
-    /// User name and password.
     login: Option<(Vec<u8>, Vec<u8>)>,
 }
 
@@ -136,9 +135,8 @@ impl Proxy {
 
 /// Asks the HTTP proxy at the other end of `stream` for a tunnel to `target`.
 fn request_tunnel(mut stream: &TcpStream, target: &Target, authorization: &str) -> io::Result<()> {
-    stream.write_all(
-        format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{authorization}\r\n").as_bytes(),
-    )?;
+    let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{authorization}\r\n");
+    stream.write_all(request.as_bytes())?;
     // Byte by byte, because what follows the head belongs to the client.
     let head = read_head(&mut BufReader::with_capacity(1, stream))?;
     let mut headers = [EMPTY_HEADER; MAX_HEADERS];

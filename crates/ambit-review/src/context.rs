@@ -17,11 +17,9 @@ const MATCHES_SHOWN: usize = 10;
 /// A thread as it was at one step.
 #[derive(Default)]
 pub struct ThreadView {
-    /// The thread's state.
     pub thread: Thread,
     /// How many replies the model had given.
     pub steps: u64,
-    /// The size of the model's context window, if it was known.
     pub context_window: Option<u64>,
     /// A heading for each compaction, and with `list_dropped` a line for each item that it dropped.
     pub compactions: Vec<String>,

@@ -26,10 +26,8 @@ const CHECKS: &[(&str, &str, bool)] = &[
 
 /// Tests `tier`, or else the best that works, and writes the report to `out`. Returns whether every check passed.
 pub fn examine(tier: Option<Tier>, out: &mut dyn Write) -> anyhow::Result<bool> {
-    let stage = tempfile::Builder::new()
-        .prefix("ambit-doctor-")
-        .tempdir()
-        .context("cannot make a folder for the self-test")?;
+    let stage =
+        tempfile::TempDir::with_prefix("ambit-doctor-").context("cannot make a folder for the self-test")?;
     let service = TcpListener::bind("127.0.0.1:0").context("cannot listen on loopback for the self-test")?;
     let (home, workspace) = (stage.path().join("home"), stage.path().join("workspace"));
     for (path, content) in [
@@ -53,7 +51,7 @@ pub fn examine(tier: Option<Tier>, out: &mut dyn Write) -> anyhow::Result<bool> 
 
     writeln!(out, "tier      {}", run.tier())?;
     run.passed_over().iter().try_for_each(|(tier, why)| writeln!(out, "          not {tier}: {why}"))?;
-    enforcement(&run).iter().try_for_each(|(what, how)| writeln!(out, "{what:10}{how}"))?;
+    enforcement(&run, out)?;
 
     writeln!(out, "\nself-test under the `workspace` policy, in a scratch home folder")?;
     let (guard, mut failed) = (ambit_session::authority::unconfined::guard(Path::new("."))?, false);
@@ -84,7 +82,7 @@ fn succeeds(run: &Run, script: &str, workspace: &Path) -> anyhow::Result<bool> {
     Ok(run.spawn(call)?.wait() == Exit::Code(0))
 }
 
-fn enforcement(run: &Run) -> Vec<(&'static str, String)> {
+fn enforcement(run: &Run, out: &mut dyn Write) -> std::io::Result<()> {
     let abi = run.landlock_abi();
     let [files, network, signals] = match run.tier() {
         Tier::Namespaces => [
@@ -107,13 +105,9 @@ fn enforcement(run: &Run) -> Vec<(&'static str, String)> {
         ],
         _ => ["Seatbelt", "Seatbelt and the proxy", "Seatbelt"],
     };
-    let landlock = cfg!(target_os = "linux").then(|| ("landlock", format!("ABI {abi}")));
-    let limits = "resource limits and a watchdog; a cgroup too where one is delegated";
-    landlock
-        .into_iter()
-        .chain(
-            [("files", files), ("network", network), ("signals", signals), ("limits", limits)]
-                .map(|(what, how)| (what, how.into())),
-        )
-        .collect()
+    if cfg!(target_os = "linux") {
+        writeln!(out, "landlock  ABI {abi}")?;
+    }
+    writeln!(out, "files     {files}\nnetwork   {network}\nsignals   {signals}")?;
+    writeln!(out, "limits    resource limits and a watchdog; a cgroup too where one is delegated")
 }

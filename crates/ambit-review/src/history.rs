@@ -8,13 +8,10 @@ use ambit_policy::{Access, SHELL_TOOL};
 use ambit_protocol::{AccessKind, Denial, Fact, Record};
 use serde_json::Value;
 
-/// One call that has ended.
 pub struct PastCall {
     /// The number of its output, as `ambit log` shows it.
     pub item: u64,
-    /// The tool's name.
     pub tool: String,
-    /// The folder that it ran in.
     pub(crate) cwd: PathBuf,
     /// The script, if the call ran or polled one.
     pub script: Option<String>,

@@ -35,15 +35,10 @@ pub fn add_ons(text: &str) -> Vec<&'static str> {
     TOOLCHAINS.iter().map(|(name, ..)| *name).filter(|name| text.contains(&format!(", \"{name}\""))).collect()
 }
 
-/// The text of the policy.
 pub fn text(workspace: &Path) -> String {
     let top = subfolders(workspace);
-    let folders: Vec<PathBuf> = top
-        .iter()
-        .flat_map(|folder| subfolders(folder))
-        .chain(top.clone())
-        .chain([workspace.into()])
-        .collect();
+    let mut folders: Vec<PathBuf> = top.iter().flat_map(|folder| subfolders(folder)).collect();
+    folders.extend(top.into_iter().chain([workspace.into()]));
     let is_used = |markers: &[&str]| {
         folders.iter().any(|folder| markers.iter().any(|name| folder.join(name).is_file()))
     };

@@ -3,6 +3,7 @@
 //! This is the logic of `policy init`, `policy learn`, `policy test`, `replay`, `doctor`, `context` and `log show`.
 //! It parses no flags and does not use the terminal: reports are returned, or go to a writer that the caller gives.
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
 
 pub mod context;
 pub mod doctor;

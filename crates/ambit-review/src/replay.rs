@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ambit_policy::{Access, BoundPolicy, Decision, Verdict};
+use ambit_policy::{Access, Answer, BoundPolicy, Decision, Rule};
 use ambit_protocol::{AccessKind, Fact};
 use ambit_sandbox::{Host, real};
 
@@ -10,22 +10,17 @@ use ambit_session::paths::{from_shell, located};
 
 use crate::history::{PastCall, access};
 
-/// The verdict on a call as a whole, then on each of its commands.
-fn verdicts(call: &PastCall, policy: &BoundPolicy) -> Result<Vec<Verdict>, ambit_policy::Error> {
-    let decide = |words: Vec<String>| policy.decide(&call.tool, &located(&words, &call.cwd));
-    std::iter::once(Vec::new()).chain(call.commands()).map(decide).collect()
-}
-
 /// A sentence for each way in which `policy` would decide the call differently.
 pub fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow::Result<Vec<String>> {
-    let verdicts = verdicts(call, policy)?;
+    // The call is decided as a whole, and then each of its commands.
+    let decide = |words: Vec<String>| policy.decide(&call.tool, &located(&words, &call.cwd));
+    let verdicts: Vec<_> =
+        std::iter::once(Vec::new()).chain(call.commands()).map(decide).collect::<Result<_, _>>()?;
     let Some(strictest) = verdicts.iter().max_by_key(|verdict| verdict.decision) else {
         return Ok(Vec::new());
     };
-    let rule = strictest
-        .rules
-        .first()
-        .map_or(String::new(), |rule| format!("the rule `{}` ({})", rule.name, rule.decision.source));
+    let name = |rule: &Rule| format!("the rule `{}` ({})", rule.name, rule.decision.source);
+    let rule = strictest.rules.first().map_or(String::new(), |rule| name(rule));
     match (strictest.decision, call.denials().any(|denial| denial.access == AccessKind::Run)) {
         (Decision::Allow, true) => return Ok(vec!["was refused, and would now run".into()]),
         (_, true) => return Ok(Vec::new()),
@@ -39,17 +34,10 @@ pub fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow
     let mut found = Vec::new();
     for denial in call.denials() {
         let Some(access) = access(denial) else { continue };
-        if let Some(source) = verdicts
-            .iter()
-            .map(|verdict| verdict.grant.check(access))
-            .find(|a| a.is_allowed())
-            .and_then(|a| a.source())
-        {
-            found.push(format!(
-                "{} {} was refused, and would now be allowed by {source}",
-                denial.access.name(),
-                denial.target
-            ));
+        let mut answers = verdicts.iter().map(|verdict| verdict.grant.check(access));
+        if let Some(Answer::Allowed(source)) = answers.find(|answer| answer.is_allowed()) {
+            let (kind, target) = (denial.access.name(), &denial.target);
+            found.push(format!("{kind} {target} was refused, and would now be allowed by {source}"));
         }
     }
 
@@ -67,24 +55,16 @@ pub fn differences(call: &PastCall, policy: &BoundPolicy, host: &Host) -> anyhow
     for (kind, path) in read.into_iter().chain(written).filter(|(_, path)| !is_temporary(path)) {
         let access = if kind == "read" { Access::Read(&path) } else { Access::Write(&path) };
         if !strictest.grant.check(access).is_allowed() {
-            found.push(format!(
-                "{kind} {} went ahead, and would now be {}",
-                path.display(),
-                ambit_audit::explain(strictest, access).summary
-            ));
+            let answer = ambit_audit::explain(strictest, access).summary;
+            found.push(format!("{kind} {} went ahead, and would now be {answer}", path.display()));
         }
     }
 
-    let had: Vec<&String> = call
-        .facts
-        .iter()
-        .flat_map(|fact| if let Fact::Grant { rules } = fact { &rules[..] } else { &[] })
-        .collect();
     let has = |name: &str| verdicts.iter().flat_map(|verdict| &verdict.rules).any(|rule| rule.name == name);
-    found.extend(
-        had.iter()
-            .filter(|name| !has(name))
-            .map(|name| format!("had the rule `{name}`, which would no longer match")),
-    );
+    for fact in &call.facts {
+        let Fact::Grant { rules } = fact else { continue };
+        let lost = rules.iter().filter(|name| !has(name));
+        found.extend(lost.map(|name| format!("had the rule `{name}`, which would no longer match")));
+    }
     Ok(found)
 }

@@ -7,11 +7,10 @@ use std::process::{Command, Stdio};
 
 use ambit_policy::{Error, MAX_FILE_SIZE, Policy};
 use ambit_sandbox::Guard;
-use ambit_session::authority::files::read;
+use ambit_session::authority::{files, unconfined};
 use ambit_session::paths::expand_home;
 use anyhow::{Context, ensure};
 
-/// The files of one commit.
 pub struct Revision {
     root: PathBuf,
     commit: String,
@@ -21,12 +20,10 @@ pub struct Revision {
 impl Revision {
     /// Resolves a revision in the repository around the current folder.
     pub fn find(name: &str) -> anyhow::Result<Self> {
-        let (guard, cwd) =
-            (ambit_session::authority::unconfined::guard(Path::new("."))?, std::env::current_dir()?);
+        let guard = unconfined::guard(Path::new("."))?;
+        let here = Self { root: std::env::current_dir()?, commit: String::new(), guard };
         let ask = |arguments: &[&str]| {
-            let output = git_in(&guard, &cwd)
-                .and_then(|mut git| git.arg("rev-parse").args(arguments).output())
-                .context("cannot run git")?;
+            let output = here.git(arguments).and_then(|mut git| git.output()).context("cannot run git")?;
             let problem = String::from_utf8_lossy(&output.stderr);
             ensure!(
                 output.status.success(),
@@ -35,9 +32,9 @@ impl Revision {
             );
             Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned())
         };
-        let root = ask(&["--show-toplevel"])?.into();
-        let commit = ask(&["--verify", "--end-of-options", &format!("{name}^{{commit}}")])?;
-        Ok(Self { root, commit, guard })
+        let root = ask(&["rev-parse", "--show-toplevel"])?.into();
+        let commit = ask(&["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")])?;
+        Ok(Self { root, commit, ..here })
     }
 
     /// Loads a policy and all that it extends as they were. A file outside the repository is read as it is.
@@ -45,7 +42,6 @@ impl Revision {
         Policy::load(name, &|path: &Path| self.read(path))
     }
 
-    /// Whether the revision has a file at `path`.
     pub fn has(&self, path: &Path) -> bool {
         !self.read(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
@@ -67,7 +63,7 @@ impl Revision {
                     continue 'follow;
                 }
             }
-            let Ok(inside) = real.strip_prefix(&self.root) else { return read(&real) };
+            let Ok(inside) = real.strip_prefix(&self.root) else { return files::read(&real) };
             return Ok((real.clone(), self.blob(inside)?));
         }
         Err(io::Error::other("too many links"))
@@ -79,23 +75,18 @@ impl Revision {
         else {
             return Ok(fs::read_link(path).ok());
         };
-        let entry = git_in(&self.guard, &self.root)?
-            .args(["--literal-pathspecs", "ls-tree", &self.commit, "--"])
-            .arg(inside)
-            .output()?;
+        let entry =
+            self.git(&["--literal-pathspecs", "ls-tree", &self.commit, "--"])?.arg(inside).output()?;
         let target = entry.stdout.starts_with(b"120000").then(|| self.blob(inside)).transpose()?;
         Ok(target.map(|bytes| String::from_utf8_lossy(&bytes).into_owned().into()))
     }
 
     fn blob(&self, inside: &Path) -> io::Result<Vec<u8>> {
-        let mut git = git_in(&self.guard, &self.root)?
-            .args(["cat-file", "--batch"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
-        git.stdin
-            .take()
-            .map_or(Ok(()), |mut input| writeln!(input, "{}:{}", self.commit, inside.display()))?;
+        let mut git =
+            self.git(&["cat-file", "--batch"])?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        if let Some(mut input) = git.stdin.take() {
+            writeln!(input, "{}:{}", self.commit, inside.display())?;
+        }
         let mut answer = Vec::new();
         let read =
             git.stdout.take().map(|output| output.take(MAX_FILE_SIZE as u64 + 4096).read_to_end(&mut answer));
@@ -109,12 +100,10 @@ impl Revision {
             _ => Err(io::Error::other("it is not a file in that revision")),
         }
     }
-}
-
-/// The installed git, for the repository around `folder`. This is safe outside the sandbox, because no call can change
-/// a repository's settings and hooks.
-fn git_in(guard: &Guard, folder: &Path) -> io::Result<Command> {
-    let mut git = guard.command("git".as_ref(), &[], Path::new("/")).map_err(io::Error::other)?;
-    git.arg("-C").arg(folder);
-    Ok(git)
+    /// The installed git. This is safe outside the sandbox, because no call can change a repository's settings and hooks.
+    fn git(&self, arguments: &[&str]) -> io::Result<Command> {
+        let mut git = self.guard.command("git".as_ref(), &[], Path::new("/")).map_err(io::Error::other)?;
+        git.arg("-C").arg(&self.root).args(arguments);
+        Ok(git)
+    }
 }

@@ -7,13 +7,11 @@ use ambit_policy::{Access, HostPattern, Request, Variables};
 use anyhow::{Context, bail};
 
 /// What a [`Probe`] is about, with its variable filled in.
-#[expect(missing_docs, reason = "the other variants are named for what they hold")]
 pub enum ProbeTarget {
     Path(Key, PathBuf),
-    Host(String, u16),
+    /// A host under `net.allow`, `net.forward` or `ssh.login`.
+    Host(Key, String, u16),
     Variable(String),
-    /// A host under `net.forward` or `ssh.login`.
-    Service(Key, String, u16),
     Port(u16),
     /// A namespace for signatures, or a setting of git's.
     Name(Key, String),
@@ -27,10 +25,8 @@ impl ProbeTarget {
         let missing = || format!("`{}` has no value here", probe.target);
         let host = match &probe.target {
             Pattern::Path(path) => {
-                return Ok(Self::Path(
-                    probe.key,
-                    path.bind(variables).first().with_context(missing)?.split().0,
-                ));
+                let path = path.bind(variables).first().with_context(missing)?.split().0;
+                return Ok(Self::Path(probe.key, path));
             }
             Pattern::Name(name) => {
                 let name = name.pieces().concat();
@@ -51,23 +47,19 @@ impl ProbeTarget {
             }
         };
         let Some(port) = host.port else { bail!("`{host}` has no port") };
-        Ok(match probe.key {
-            Key::Connect => Self::Host(host.host.clone(), port),
-            key => Self::Service(key, host.host.clone(), port),
-        })
+        Ok(Self::Host(probe.key, host.host.clone(), port))
     }
 
-    /// The access, in the form that the evaluator takes.
     pub fn access(&self) -> Access<'_> {
         match self {
             Self::Path(Key::Read, path) => Access::Read(path),
             Self::Path(Key::Mask, path) => Access::ReadMasked(path),
             Self::Path(Key::Write, path) => Access::Write(path),
             Self::Path(_, path) => Access::Socket(path),
-            Self::Host(host, port) => Access::Connect(host, *port),
+            Self::Host(Key::Connect, host, port) => Access::Connect(host, *port),
+            Self::Host(Key::Login, host, port) => Access::Login(host, *port),
+            Self::Host(_, host, port) => Access::Forward(host, *port),
             Self::Variable(name) => Access::Env(name),
-            Self::Service(Key::Login, host, port) => Access::Login(host, *port),
-            Self::Service(_, host, port) => Access::Forward(host, *port),
             Self::Port(port) => Access::Publish(*port),
             Self::Name(Key::Sign, name) => Access::Sign(name),
             Self::Name(_, name) => Access::GitSetting(name),
@@ -81,9 +73,7 @@ impl std::fmt::Display for ProbeTarget {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Path(_, path) => path.display().fmt(f),
-            Self::Host(host, port) | Self::Service(_, host, port) => {
-                HostPattern { host: host.clone(), port: Some(*port) }.fmt(f)
-            }
+            Self::Host(_, host, port) => HostPattern { host: host.clone(), port: Some(*port) }.fmt(f),
             Self::Variable(name) | Self::Name(_, name) => name.fmt(f),
             Self::Port(port) => port.fmt(f),
             Self::Request(request) | Self::Secret(request) => request.fmt(f),

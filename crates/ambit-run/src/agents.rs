@@ -12,7 +12,6 @@ const PROGRAMS: &[&str] =
     &["aider", "claude", "codex", "copilot", "cursor-agent", "gemini", "goose", "opencode"];
 const POLICIES: &[&str] = &["/claude-code.toml", "/codex.toml"];
 
-/// The most rules that the warning lists.
 const MAX_NAMED: usize = 8;
 
 /// What to say if `command` is an agent, and the policy or a ceiling has rules that `verdict` does not hold.

@@ -1,9 +1,9 @@
 //! Runs any command under a policy, with its terminal, signals and exit status passed through. This is `ambit run`.
 //! Internal to ambit: no stability is promised.
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
 
 mod agents;
-mod export;
 mod record;
 mod reports;
 mod streams;
@@ -19,11 +19,11 @@ use ambit_policy::model::Pattern;
 use ambit_protocol::harmless;
 use ambit_sandbox::{Call, Child, Error, Exit, Options, Program, Report, Run, Tier};
 use ambit_secrets::Secrets;
-use ambit_session::authority::choose;
+use ambit_session::authority::{choose, settings};
 use ambit_session::{Exporter, threads};
+use ambit_telemetry::{Decisions, Subject};
 use nix::sys::signal::{SigSet, Signal, raise};
 
-use export::Export;
 use record::Recording;
 use reports::Reports;
 use streams::{Relay, Streams};
@@ -47,15 +47,12 @@ const FORWARDED: [Signal; 8] = [
     Signal::SIGTSTP,
 ];
 
-/// A command, and how to run it.
 pub struct Job {
-    /// The program and its arguments.
     pub command: Vec<OsString>,
     /// A built-in name or a path. Without it, the workspace's policy is used.
     pub policy: Option<String>,
     /// Without this, the best tier that works is used.
     pub tier: Option<Tier>,
-    /// Whether to keep the grant and the refusals as a thread.
     pub record: bool,
     /// Sends the decisions, if the managed settings name a collector.
     pub exporter: Exporter,
@@ -85,7 +82,7 @@ pub fn run(job: Job) -> Result<u8, NotRun> {
         Ok(child) => child,
         Err(error) => return Err(not_started(&run, error, reports)),
     };
-    reports.export.allowed(&job.command, &child.rules())?;
+    reports.export_start(&job.command, &child.rules())?;
     reports.add(run.reports_so_far());
     reports.record();
     reports.print_warnings();
@@ -123,15 +120,17 @@ pub fn run(job: Job) -> Result<u8, NotRun> {
 fn set_up(job: &Job) -> anyhow::Result<(Run, Limits, Reports)> {
     let warn = |warning| say(&Report::Warning(warning));
     let (chosen, host, config) = choose::for_folder(job.policy.as_deref(), ".".as_ref())?;
-    chosen.warnings().into_iter().for_each(warn);
+    config.warnings.iter().cloned().chain(chosen.warnings()).for_each(warn);
     threads::prune(&config, host.state()).into_iter().for_each(warn);
     threads::remove_leftovers(host.state()).into_iter().for_each(warn);
     let secrets = Secrets::default();
-    let export = Export::open(&config, &chosen.policy, &host, job.exporter.clone(), secrets.clone())?;
+    let exporter = &job.exporter.clone().with_proxy(settings::proxy(&config)?);
+    let subject = Subject { thread: None, workspace: host.workspace(), policy: &chosen.policy, exporter };
+    let decisions = Decisions::open(&config.read()?, subject)?;
     let mut options = Options::default();
     (options.tier, options.share_stdio) = (job.tier, true);
     let run = Run::start(&chosen.policy, &host, options)?;
-    if job.record || export.is_on() || ambit_telemetry::log::is_on() {
+    if job.record || decisions.is_some() || ambit_telemetry::log::is_on() {
         // The user's shell may have expanded a secret variable into the command line, which is about to be stored.
         secrets.add_keys(chosen.policy.hidden().into_iter().filter_map(|(hidden, _)| match hidden {
             Pattern::Name(name) => std::env::var(name.as_literal()?).ok(),
@@ -143,9 +142,9 @@ fn set_up(job: &Job) -> anyhow::Result<(Run, Limits, Reports)> {
 
     let verdict = run.policy().decide(ambit_policy::SHELL_TOOL, &job.command)?;
     agents::warning(run.policy(), &verdict, &job.command).into_iter().for_each(warn);
-    let start = || Recording::start(&chosen.policy, &host, &verdict.grant, &job.command, secrets);
+    let start = || Recording::start(&chosen.policy, &host, &verdict.grant, &job.command, secrets.clone());
     let recording = job.record.then(start).transpose()?;
-    Ok((run, verdict.grant.limits.clone(), Reports::new(export, recording)))
+    Ok((run, verdict.grant.limits.clone(), Reports::new(decisions, recording, secrets)))
 }
 
 /// Each word is redacted before it is quoted, which could change how a secret is spelt.

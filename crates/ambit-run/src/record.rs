@@ -12,6 +12,7 @@ use ambit_protocol::{
 };
 use ambit_sandbox::{Host, Report};
 use ambit_secrets::Secrets;
+use anyhow::Result;
 
 /// A command can cause any number of different refusals, so the journal needs a limit.
 const MAX_REPORTS: usize = 10_000;
@@ -32,12 +33,10 @@ impl Recording {
         grant: &Grant,
         command: &[OsString],
         secrets: Secrets,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self> {
         let journal = Store::new(host.state()).create()?;
-        let (command, grant) = (
-            ambit_audit::command_line(&super::redacted_words(command, &secrets)),
-            ambit_agent::stored_grant(&secrets, grant),
-        );
+        let command = ambit_audit::command_line(&super::redacted_words(command, &secrets));
+        let grant = ambit_agent::stored_grant(&secrets, grant);
         let mut this = Self { journal, secrets, command, items: 0, seen: HashSet::new() };
         let opened = Record::Opened {
             cwd: host.cwd().to_string_lossy().into(),
@@ -57,25 +56,20 @@ impl Recording {
     }
 
     /// Adds those of `reports` that are new, while the command runs on.
-    pub fn note(&mut self, reports: &[Report]) -> anyhow::Result<()> {
+    pub fn note(&mut self, reports: &[Report]) -> Result<()> {
         let fresh = fresh(&mut self.seen, reports);
-        if fresh.is_empty() { Ok(()) } else { self.call(fresh, None, None) }
+        if fresh.is_empty() { Ok(()) } else { self.call(fresh, Vec::new(), None) }
     }
 
     /// Records the end of the command, and the names of the rules that matched it.
-    pub fn finish(mut self, reports: &[Report], rules: Vec<String>, exit_code: u8) -> anyhow::Result<()> {
+    pub fn finish(mut self, reports: &[Report], rules: Vec<String>, exit_code: u8) -> Result<()> {
         let fresh = fresh(&mut self.seen, reports);
-        self.call(fresh, (!rules.is_empty()).then_some(Fact::Grant { rules }), Some(exit_code.into()))?;
+        self.call(fresh, rules, Some(exit_code.into()))?;
         self.append([Record::TurnEnded { ending: Ending::Completed }])?;
         Ok(self.journal.sync()?)
     }
 
-    fn call(
-        &mut self,
-        reports: Vec<Report>,
-        granted: Option<Fact>,
-        exit_code: Option<i32>,
-    ) -> anyhow::Result<()> {
+    fn call(&mut self, reports: Vec<Report>, rules: Vec<String>, exit_code: Option<i32>) -> Result<()> {
         let (id, form) = (format!("run_{}", self.items), CallKind::Function);
         let arguments = serde_json::json!({ "cmd": self.command }).to_string();
         let call = Body::ToolCall(ToolCall { id: id.clone(), name: SHELL_TOOL.into(), arguments, form });
@@ -86,7 +80,8 @@ impl Recording {
         let content = vec![Part::Text(text)];
         let output = Body::ToolOutput(ToolOutput { call_id: id, form, content, is_error: false });
         let mut facts = vec![Fact::Command { command: self.command.clone(), session: None, exit_code }];
-        facts.extend(granted.into_iter().chain(ambit_tools::facts_of(reports)));
+        facts.extend((!rules.is_empty()).then_some(Fact::Grant { rules }));
+        facts.extend(ambit_tools::facts_of(reports));
         self.secrets.redact_within(&mut facts);
         let reply = Record::Reply { entries: vec![self.entry(Origin::Model, call.into())], usage: None };
         let entry = self.entry(Origin::Tool, output.into());
@@ -98,7 +93,7 @@ impl Recording {
         Entry { id: self.items, origin, item: item.into() }
     }
 
-    fn append(&mut self, records: impl IntoIterator<Item = Record>) -> anyhow::Result<()> {
+    fn append(&mut self, records: impl IntoIterator<Item = Record>) -> Result<()> {
         Ok(records.into_iter().try_for_each(|record| self.journal.append(&record, None))?)
     }
 }

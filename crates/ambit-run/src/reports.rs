@@ -1,24 +1,35 @@
 //! Where the sandbox's reports go: to the export at once, to the record in batches, and to the user at the end.
 
+use std::ffi::OsString;
+
+use ambit_policy::SHELL_TOOL;
 use ambit_sandbox::{DeniedAccess, Report};
+use ambit_secrets::Secrets;
+use ambit_telemetry::Decisions;
 
-use super::export::Export;
 use super::record::Recording;
-use super::say;
+use super::{redacted_words, say};
 
-/// The most refusals that are printed.
 const MAX_PRINTED: usize = 64;
 
 pub struct Reports {
-    pub export: Export,
+    /// Set if the managed settings export decisions.
+    decisions: Option<Decisions>,
+    secrets: Secrets,
     recording: Option<Recording>,
     unrecorded: Vec<Report>,
     unprinted: Vec<Report>,
 }
 
 impl Reports {
-    pub fn new(export: Export, recording: Option<Recording>) -> Self {
-        Self { export, recording, unrecorded: Vec::new(), unprinted: Vec::new() }
+    pub fn new(decisions: Option<Decisions>, recording: Option<Recording>, secrets: Secrets) -> Self {
+        Self { decisions, secrets, recording, unrecorded: Vec::new(), unprinted: Vec::new() }
+    }
+
+    /// Exports that the command has started, with the grants of these rules.
+    pub fn export_start(&mut self, command: &[OsString], rules: &[String]) -> anyhow::Result<()> {
+        let Some(decisions) = &mut self.decisions else { return Ok(()) };
+        Ok(decisions.command(&redacted_words(command, &self.secrets).join(" "), rules)?)
     }
 
     pub fn add(&mut self, reports: Vec<Report>) {
@@ -36,8 +47,14 @@ impl Reports {
 
     /// Exports and records these reports, without printing them.
     pub fn add_silently(&mut self, reports: &[Report]) {
-        self.export.refused(reports);
         self.unrecorded.extend_from_slice(reports);
+        let Some(decisions) = &mut self.decisions else { return };
+        let mut facts = ambit_tools::facts_of(reports.iter().cloned());
+        self.secrets.redact_within(&mut facts);
+        // The accesses have already been refused, so a failure to export is only a warning.
+        if let Err(error) = decisions.refusals(SHELL_TOOL, &facts) {
+            say(&Report::Warning(error.to_string()));
+        }
     }
 
     /// Writes a batch to the journal. The accesses have already been refused, so a failure to write is only a warning.

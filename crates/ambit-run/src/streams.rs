@@ -57,18 +57,16 @@ impl Streams {
         } else {
             // Two streams into one file share a pipe, which keeps their order.
             let errors = pass(errors, true)?;
-            Stdio::Files([
-                input.into(),
-                if together { errors.try_clone()? } else { pass(output, false)? },
-                errors,
-            ])
+            let output = if together { errors.try_clone()? } else { pass(output, false)? };
+            Stdio::Files([input.into(), output, errors])
         };
         Ok((streams, stdio))
     }
 
     /// Starts the threads that copy. `terminal` is the master side of the command's pseudo-terminal.
     pub fn relay(self, terminal: Option<OwnedFd>, child: &Arc<Child>) -> io::Result<Relay> {
-        let seen = Arc::new(Mutex::new(Seen { tail: VecDeque::new(), room: self.limit, overflowed: false }));
+        let seen =
+            Arc::new(Mutex::new(OutputTail { tail: VecDeque::new(), room: self.limit, overflowed: false }));
         let mut outputs: Vec<(File, File)> =
             self.pipes.into_iter().map(|(from, to)| (OwnedFd::from(from).into(), to)).collect();
         let mut relay = Relay { terminal: None, copiers: Mutex::default(), seen };
@@ -88,7 +86,7 @@ impl Streams {
     }
 }
 
-struct Seen {
+struct OutputTail {
     tail: VecDeque<u8>,
     /// How many more bytes the limit allows.
     room: Option<u64>,
@@ -117,7 +115,7 @@ impl Terminal {
 pub struct Relay {
     terminal: Option<Terminal>,
     copiers: Mutex<Vec<JoinHandle<()>>>,
-    seen: Arc<Mutex<Seen>>,
+    seen: Arc<Mutex<OutputTail>>,
 }
 
 impl Relay {
@@ -154,7 +152,7 @@ impl Drop for Relay {
 
 /// Copies until either side closes. Dropping `from` then gives the command the broken pipe that it would have got
 /// directly.
-fn copy_output(mut from: File, mut to: File, seen: &Mutex<Seen>, child: &Child) {
+fn copy_output(mut from: File, mut to: File, seen: &Mutex<OutputTail>, child: &Child) {
     let mut buffer = vec![0; 64 << 10];
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         let allowed = {

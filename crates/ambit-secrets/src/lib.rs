@@ -4,6 +4,7 @@
 //! - Pure: nothing is read or run.
 //! - Time is linear in the input, and no input causes a panic.
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
 
 mod files;
 mod placeholder;

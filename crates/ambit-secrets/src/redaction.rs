@@ -13,9 +13,7 @@ pub use self::stream::Stream;
 use crate::shapes::merged;
 use crate::{find_secrets, is_distinctive, is_placeholder};
 
-/// What stands in the place of a provider's key.
 pub const KEY_MARKER: &str = "[redacted API key]";
-/// What stands in the place of any other secret.
 pub const MARKER: &str = "[redacted secret]";
 
 /// Shorter keys are placeholders that local servers accept, and they also occur in ordinary text.
@@ -23,10 +21,10 @@ const SHORTEST_KEY: usize = 10;
 
 /// The secrets of a session. Clones share them, and they only grow.
 #[derive(Clone, Default)]
-pub struct Secrets(Arc<Mutex<State>>);
+pub struct Secrets(Arc<Mutex<Learned>>);
 
-#[derive(Default)]
-struct State {
+#[derive(Clone, Default)]
+struct Learned {
     keys: BTreeSet<String>,
     values: BTreeSet<String>,
     /// What has the shape of a secret, and came from the model itself.
@@ -36,9 +34,8 @@ struct State {
     matcher: Option<Arc<Matcher>>,
 }
 
-/// Which secrets are looked for.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Scope {
+enum Sought {
     #[default]
     All,
     /// Whole known values and nothing else.
@@ -46,7 +43,7 @@ enum Scope {
 }
 
 impl Secrets {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, Learned> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -83,17 +80,13 @@ impl Secrets {
         }
     }
 
-    /// Adds all that `other` knows.
     pub fn adopt(&self, other: &Self) {
-        let (keys, values, written, markers) = {
-            let other = other.state();
-            (other.keys.clone(), other.values.clone(), other.written.clone(), other.used_markers.clone())
-        };
+        let Learned { keys, values, written, used_markers, .. } = other.state().clone();
         let mut state = self.state();
         state.keys.extend(keys);
         state.values.extend(values);
         state.written.extend(written);
-        state.used_markers.extend(markers);
+        state.used_markers.extend(used_markers);
         state.matcher = None;
     }
 
@@ -137,7 +130,7 @@ impl Secrets {
         self.redact_in(text, Scope::Known)
     }
 
-    fn redact_in(&self, text: &mut String, scope: Scope) -> bool {
+    fn redact_in(&self, text: &mut String, scope: Sought) -> bool {
         let found = self.find(text, scope);
         if !found.is_empty() {
             *text = self.replaced(text, &found, 0..text.len());
@@ -146,11 +139,11 @@ impl Secrets {
     }
 
     fn matcher(&self) -> Arc<Matcher> {
-        let State { keys, values, matcher, .. } = &mut *self.state();
+        let Learned { keys, values, matcher, .. } = &mut *self.state();
         Arc::clone(matcher.get_or_insert_with(|| Arc::new(Matcher::new(keys.iter().chain(&*values)))))
     }
 
-    fn find(&self, text: &str, scope: Scope) -> Vec<Range<usize>> {
+    fn find(&self, text: &str, scope: Sought) -> Vec<Range<usize>> {
         let matcher = self.matcher();
         let mut found = matcher.whole(text);
         if scope == Scope::All {

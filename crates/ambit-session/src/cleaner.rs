@@ -25,12 +25,8 @@ pub fn start(state: &Path) {
         let mut command = Command::new(program);
         // In its own process group, the cleaner survives a signal that is sent to the whole job.
         command.arg0(NAME).arg(state).env_clear().current_dir("/").process_group(0);
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .or_log("start the cleaner")
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.spawn().or_log("start the cleaner")
     });
 }
 

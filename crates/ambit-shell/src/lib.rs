@@ -9,6 +9,7 @@
 //! Scripts over the limits on size and nesting are not parsed. The parser can still be slow or panic on unusual
 //! input, so call [`scan`] in a process that can be killed.
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
 
 mod nesting;
 mod walk;
@@ -18,13 +19,13 @@ mod wrapper;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+pub use walk::scan;
 
 /// What a script runs, as far as its text shows.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scan {
     /// Each command whose program is named literally. A wrapper comes before what it wraps.
     pub commands: Vec<Command>,
-    /// Places that may run further commands.
     pub unknown: Vec<Unknown>,
 }
 
@@ -48,15 +49,9 @@ pub struct Command {
 /// A place whose commands cannot be determined from the text.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unknown {
-    /// A description of the place, for a message.
     pub what: String,
     /// The text in which the name of such a command would appear; `None` for anywhere in the script.
     pub names_in: Option<String>,
-}
-
-/// Finds the commands of a script.
-pub fn scan(script: &str) -> Scan {
-    walk::scan(script)
 }
 
 /// Puts each text in front of the command at its offset. The texts must need no quoting.
@@ -86,7 +81,6 @@ pub fn mentions(text: &str, wanted: impl Fn(&str) -> bool) -> bool {
         || continued.any(|rest| unquoted(rest).split(is_separator).next().is_some_and(is_wanted))
 }
 
-/// Quotes one word for a shell.
 pub fn quote(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:@+,%".contains(c)) {
         word.to_owned()

@@ -11,25 +11,25 @@ use crate::word::{Span, Word, may_substitute};
 use crate::wrapper::{self, Role};
 use crate::{Command, Scan, Unknown, nesting};
 
-pub(crate) fn scan(script: &str) -> Scan {
-    let mut found = Found::default();
+/// Finds the commands of a script.
+pub fn scan(script: &str) -> Scan {
+    let mut found = Findings::default();
     found.script(Span { text: script, offset: 0 }, None, 0);
     found.scan
 }
 
 #[derive(Default)]
-struct Found {
+struct Findings {
     scan: Scan,
-    /// The functions defined so far.
     functions: HashSet<String>,
 }
 
-impl Found {
+impl Findings {
     fn script(&mut self, span: Span, wrapper: Option<usize>, depth: usize) {
         match parse(span.text, depth) {
             Ok(program) => {
                 let starts = span.text.char_indices().map(|(start, _)| start).chain([span.text.len()]);
-                let mut walk = Walk { found: self, span, starts: starts.collect(), wrapper, depth };
+                let mut walk = TreeWalk { found: self, span, starts: starts.collect(), wrapper, depth };
                 program.complete_commands.iter().for_each(|list| walk.list(list));
             }
             Err(what) => self.unknown(what, Some(span.text)),
@@ -56,8 +56,8 @@ fn parse(text: &str, depth: usize) -> Result<ast::Program, &'static str> {
     parse_tokens(&tokens, &options).map_err(|_| UNREADABLE)
 }
 
-struct Walk<'f, 'a> {
-    found: &'f mut Found,
+struct TreeWalk<'f, 'a> {
+    found: &'f mut Findings,
     span: Span<'a>,
     /// The parser counts characters; this gives the byte at which each starts.
     starts: Vec<usize>,
@@ -65,7 +65,7 @@ struct Walk<'f, 'a> {
     depth: usize,
 }
 
-impl<'a> Walk<'_, 'a> {
+impl<'a> TreeWalk<'_, 'a> {
     fn list(&mut self, list: &ast::CompoundList) {
         for (_, pipeline) in list.0.iter().flat_map(|item| item.0.iter()) {
             pipeline.seq.iter().for_each(|command| self.command(command));
@@ -108,11 +108,8 @@ impl<'a> Walk<'_, 'a> {
                 clause.cases.iter().filter_map(|case| case.cmd.as_ref()).for_each(|list| self.list(list));
             }
             CompoundCommand::IfClause(clause) => {
-                let others = clause
-                    .elses
-                    .iter()
-                    .flatten()
-                    .flat_map(|other| other.condition.iter().chain([&other.body]));
+                let elses = clause.elses.iter().flatten();
+                let others = elses.flat_map(|other| other.condition.iter().chain([&other.body]));
                 [&clause.condition, &clause.then].into_iter().chain(others).for_each(|list| self.list(list));
             }
             CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
@@ -149,21 +146,16 @@ impl<'a> Walk<'_, 'a> {
     }
 
     fn redirect(&mut self, redirect: &IoRedirect) {
+        use IoFileRedirectTarget::{Duplicate, Fd, Filename, ProcessSubstitution};
         match redirect {
-            IoRedirect::File(_, _, IoFileRedirectTarget::ProcessSubstitution(_, subshell)) => {
-                self.list(&subshell.list)
-            }
-            IoRedirect::File(
-                _,
-                _,
-                IoFileRedirectTarget::Filename(word) | IoFileRedirectTarget::Duplicate(word),
-            )
+            IoRedirect::File(_, _, ProcessSubstitution(_, subshell)) => self.list(&subshell.list),
+            IoRedirect::File(_, _, Filename(word) | Duplicate(word))
             | IoRedirect::HereString(_, word)
             | IoRedirect::OutputAndError(word, _) => drop(self.word(word)),
             IoRedirect::HereDocument(_, document) if document.requires_expansion => {
                 self.mark_unknown(&document.doc.value)
             }
-            IoRedirect::HereDocument(..) | IoRedirect::File(_, _, IoFileRedirectTarget::Fd(_)) => {}
+            IoRedirect::HereDocument(..) | IoRedirect::File(_, _, Fd(_)) => {}
         }
     }
 
@@ -254,14 +246,8 @@ impl<'a> Walk<'_, 'a> {
                 let start = others.clone().next().map_or(offset, |span| span.offset);
                 let end = others.next_back().map_or(offset, |span| span.offset + span.text.len());
                 let commands = &mut self.found.scan.commands;
-                commands.push(Command {
-                    offset,
-                    words: literal,
-                    complete,
-                    rest: start..end,
-                    assigned: assigned.clone(),
-                    wrapper,
-                });
+                let (rest, assigned) = (start..end, assigned.clone());
+                commands.push(Command { offset, words: literal, complete, rest, assigned, wrapper });
                 wrapper = Some(commands.len() - 1);
             }
             match wrapper::role(name, arguments) {

@@ -42,12 +42,8 @@ impl<'a> Word<'a> {
 
     /// A word that the shell generates, such as the path of a process substitution.
     pub fn generated(offset: usize) -> Self {
-        Self {
-            span: Span { text: "", offset },
-            literal: None,
-            substitutions: Vec::new(),
-            hides_commands: false,
-        }
+        let span = Span { text: "", offset };
+        Self { span, literal: None, substitutions: Vec::new(), hides_commands: false }
     }
 
     /// The word as a script of its own, if the text between its quotes is exactly what a shell would read.

@@ -85,9 +85,8 @@ fn shell(arguments: &[Word]) -> Role {
         index += if letters && option.ends_with(['o', 'O']) { 2 } else { 1 };
     }
     match arguments.get(index) {
-        Some(_) if inline => Role::Shell { script: index },
-        Some(_) => Role::Program,
-        // The script comes from stdin. This index has no word, so the caller reports it as unknown.
-        None => Role::Shell { script: index },
+        Some(_) if !inline => Role::Program,
+        // Without a word at this index, the script comes from stdin, and the caller reports it as unknown.
+        _ => Role::Shell { script: index },
     }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use crate::key;
 use crate::known_hosts::KnownHost;
-use crate::wire::Reader;
+use crate::wire::Fields;
 
 const LIST_KEYS: u8 = 11;
 const SIGN: u8 = 13;
@@ -18,11 +18,9 @@ const MAX_SESSION_BYTES: usize = 128;
 
 /// What the commands of one sandbox may ask of the agent.
 pub struct Filter {
-    /// The socket of the user's agent, if there is one.
     pub agent: Option<PathBuf>,
     /// Whether signatures may be made in a namespace, such as `git`.
     pub may_sign: Box<dyn Fn(&str) -> bool + Send + Sync>,
-    /// The hosts that may be logged in to.
     pub hosts: Vec<KnownHost>,
     /// Called with each refusal before the client learns of it.
     pub on_refusal: Box<dyn Fn(Refusal) + Send + Sync>,
@@ -41,14 +39,13 @@ pub enum Refusal {
     Forwarded,
     /// Adding, removing or locking keys, and all other requests.
     Management,
-    /// The user's agent cannot be reached.
     NoAgent,
     /// The user's agent holds no key. The client still gets the agent's answer.
     NoKeys,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Action {
+pub(crate) enum Handling {
     Pass,
     /// The connection now belongs to a session.
     Bound,
@@ -59,7 +56,7 @@ pub(crate) enum Action {
 
 /// What a connection has shown of the session that it serves.
 #[derive(Default)]
-pub(crate) enum Connection {
+pub(crate) enum Binding {
     #[default]
     Fresh,
     Bound {
@@ -70,10 +67,10 @@ pub(crate) enum Connection {
     Rejected(Refusal),
 }
 
-impl Connection {
+impl Binding {
     /// `now` is in seconds since 1970.
-    pub fn judge(&mut self, filter: &Filter, request: &[u8], now: u64) -> Action {
-        let mut fields = Reader(request);
+    pub fn judge(&mut self, filter: &Filter, request: &[u8], now: u64) -> Handling {
+        let mut fields = Fields(request);
         match (fields.byte(), &*self) {
             (Some(LIST_KEYS | SIGN), Self::Rejected(Refusal::Forwarded)) => {
                 Action::Refuse(Refusal::Forwarded)
@@ -95,34 +92,28 @@ impl Connection {
         }
     }
 
-    fn judge_signature(&self, filter: &Filter, mut fields: Reader<'_>) -> Result<(), Refusal> {
+    fn judge_signature(&self, filter: &Filter, mut fields: Fields<'_>) -> Result<(), Refusal> {
         let (Some(key), Some(data), Some(_flags), Some(())) =
             (fields.string(), fields.string(), fields.u32(), fields.end())
         else {
             return Err(Refusal::Unbound);
         };
         if let Some(signed) = data.strip_prefix(b"SSHSIG") {
-            let namespace = namespace(Reader(signed)).ok_or(Refusal::Unbound)?;
-            return if (filter.may_sign)(namespace) {
-                Ok(())
-            } else {
-                Err(Refusal::Namespace(namespace.into()))
-            };
+            let namespace = namespace(Fields(signed)).ok_or(Refusal::Unbound)?;
+            return (filter.may_sign)(namespace).then_some(()).ok_or(Refusal::Namespace(namespace.into()));
         }
         match self {
-            Self::Bound { session, host_key }
-                if is_login(Reader(data), session, host_key, key) == Some(true) =>
-            {
-                Ok(())
+            Self::Bound { session, host_key } => {
+                check_login(Fields(data), session, host_key, key).ok_or(Refusal::Unbound)
             }
             Self::Rejected(refusal) => Err(refusal.clone()),
-            _ => Err(Refusal::Unbound),
+            Self::Fresh => Err(Refusal::Unbound),
         }
     }
 }
 
 /// A session's identifier is a hash over its host's key, so a host that signs it vouches for that session alone.
-fn bind(filter: &Filter, mut fields: Reader<'_>, now: u64) -> Option<Connection> {
+fn bind(filter: &Filter, mut fields: Fields<'_>, now: u64) -> Option<Binding> {
     let (host_key, session, signature, forwarded) =
         (fields.string()?, fields.string()?, fields.string()?, fields.byte()?);
     fields.end().filter(|()| session.len() <= MAX_SESSION_BYTES)?;
@@ -138,14 +129,14 @@ fn bind(filter: &Filter, mut fields: Reader<'_>, now: u64) -> Option<Connection>
 }
 
 /// The namespace of what `ssh-keygen -Y sign` signs.
-fn namespace(mut fields: Reader<'_>) -> Option<&str> {
+fn namespace(mut fields: Fields<'_>) -> Option<&str> {
     let (namespace, _reserved, _algorithm, _hash) =
         (fields.string()?, fields.string()?, fields.string()?, fields.string()?);
     fields.end().and(str::from_utf8(namespace).ok())
 }
 
-/// Whether this is the request with which `key` logs in to the session (RFC 4252, section 7).
-fn is_login(mut fields: Reader<'_>, session: &[u8], host_key: &[u8], key: &[u8]) -> Option<bool> {
+/// `Some` if this is the request with which `key` logs in to the session (RFC 4252, section 7).
+fn check_login(mut fields: Fields<'_>, session: &[u8], host_key: &[u8], key: &[u8]) -> Option<()> {
     let (its_session, kind, _user, service) =
         (fields.string()?, fields.byte()?, fields.string()?, fields.string()?);
     let (method, signed, _algorithm, its_key) =
@@ -155,10 +146,6 @@ fn is_login(mut fields: Reader<'_>, session: &[u8], host_key: &[u8], key: &[u8])
         b"publickey-hostbound-v00@openssh.com" => fields.string()? == host_key,
         _ => false,
     };
-    fields.end()?;
-    Some(
-        names_the_host
-            && (its_session, kind, service, signed, its_key)
-                == (session, USERAUTH_REQUEST, b"ssh-connection", 1, key),
-    )
+    let is_login = (kind, service, signed) == (USERAUTH_REQUEST, b"ssh-connection", 1);
+    fields.end().filter(|()| is_login && names_the_host && (its_session, its_key) == (session, key))
 }

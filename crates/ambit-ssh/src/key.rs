@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::signature::{self, EcdsaVerificationAlgorithm, RsaPublicKeyComponents, UnparsedPublicKey};
 
-use crate::wire::{self, Reader};
+use crate::wire::{self, Fields};
 
 const HOST_CERTIFICATE: u32 = 2;
 
@@ -24,7 +24,7 @@ pub(crate) struct Certificate<'a> {
 
 impl<'a> HostKey<'a> {
     pub fn parse(blob: &'a [u8]) -> Option<Self> {
-        let mut fields = Reader(blob);
+        let mut fields = Fields(blob);
         let Some(kind) = fields.string()?.strip_suffix(b"-cert-v01@openssh.com") else {
             return Some(Self { plain: blob.into(), certificate: None });
         };
@@ -38,9 +38,9 @@ impl<'a> HostKey<'a> {
 }
 
 /// `fields` is the part of `blob` after the key.
-fn certificate<'a>(blob: &[u8], mut fields: Reader<'a>) -> Option<Certificate<'a>> {
+fn certificate<'a>(blob: &[u8], mut fields: Fields<'a>) -> Option<Certificate<'a>> {
     let (_serial, role, _id, mut listed) =
-        (fields.u64()?, fields.u32()?, fields.string()?, Reader(fields.string()?));
+        (fields.u64()?, fields.u32()?, fields.string()?, Fields(fields.string()?));
     let (valid, conditions) = (fields.u64()?..fields.u64()?, fields.string()?);
     let (_extensions, _reserved, authority) = (fields.string()?, fields.string()?, fields.string()?);
     let signed = &blob[..blob.len() - fields.0.len()];
@@ -53,7 +53,7 @@ fn certificate<'a>(blob: &[u8], mut fields: Reader<'a>) -> Option<Certificate<'a
 /// Whether `key` made `signature` over `data`. SHA-1, DSA and P-521 are not accepted.
 pub(crate) fn verify(key: &[u8], data: &[u8], signature: &[u8]) -> bool {
     let check = || {
-        let (mut key, mut signature) = (Reader(key), Reader(signature));
+        let (mut key, mut signature) = (Fields(key), Fields(signature));
         let (kind, algorithm, bytes) = (key.string()?, signature.string()?, signature.string()?);
         match (kind, algorithm) {
             (b"ssh-rsa", b"rsa-sha2-256") => rsa(&signature::RSA_PKCS1_2048_8192_SHA256, key, data, bytes),
@@ -72,7 +72,7 @@ pub(crate) fn verify(key: &[u8], data: &[u8], signature: &[u8]) -> bool {
 
 fn rsa(
     algorithm: &signature::RsaParameters,
-    mut key: Reader<'_>,
+    mut key: Fields<'_>,
     data: &[u8],
     signature: &[u8],
 ) -> Option<()> {
@@ -82,11 +82,11 @@ fn rsa(
 
 fn ecdsa(
     algorithm: &'static EcdsaVerificationAlgorithm,
-    mut key: Reader<'_>,
+    mut key: Fields<'_>,
     data: &[u8],
     signature: &[u8],
 ) -> Option<()> {
-    let ((_curve, point), mut numbers) = ((key.string()?, key.string()?), Reader(signature));
+    let ((_curve, point), mut numbers) = ((key.string()?, key.string()?), Fields(signature));
     let width = point.len() / 2;
     let both = [padded(numbers.number()?, width)?, padded(numbers.number()?, width)?].concat();
     UnparsedPublicKey::new(algorithm, point).verify(data, &both).ok()
@@ -98,7 +98,7 @@ fn padded(number: &[u8], width: usize) -> Option<Vec<u8>> {
 
 /// The key in `TYPE BASE64`, if those two agree.
 pub(crate) fn decode(kind: &str, encoded: &str) -> Option<Vec<u8>> {
-    BASE64_STANDARD.decode(encoded).ok().filter(|blob| Reader(blob).string() == Some(kind.as_bytes()))
+    BASE64_STANDARD.decode(encoded).ok().filter(|blob| Fields(blob).string() == Some(kind.as_bytes()))
 }
 
 /// The `TYPE BASE64` with which the text of a `.pub` file starts. `None` for any other text, such as a private key.

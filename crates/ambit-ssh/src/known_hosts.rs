@@ -10,14 +10,14 @@ use crate::key::{self, HostKey};
 const USUAL_PORT: u16 = 22;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum KeyRole {
     Own,
     Authority,
     Revoked,
 }
 
-struct Entry {
-    role: Role,
+struct KnownKey {
+    role: KeyRole,
     kind: String,
     key: Vec<u8>,
 }
@@ -27,7 +27,7 @@ pub struct KnownHost {
     host: String,
     /// The name under which ssh looks the host up.
     label: String,
-    entries: Vec<Entry>,
+    entries: Vec<KnownKey>,
 }
 
 impl KnownHost {
@@ -65,7 +65,7 @@ impl KnownHost {
 
 impl fmt::Display for KnownHost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.entries.iter().try_for_each(|Entry { role, kind, key }| {
+        self.entries.iter().try_for_each(|KnownKey { role, kind, key }| {
             let marker = match role {
                 Role::Own => "",
                 Role::Authority => "@cert-authority ",
@@ -76,7 +76,7 @@ impl fmt::Display for KnownHost {
     }
 }
 
-fn entry(line: &str, label: &str) -> Option<Entry> {
+fn entry(line: &str, label: &str) -> Option<KnownKey> {
     let mut words = line.trim_start_matches('\u{feff}').split_whitespace();
     let (role, hosts) = match words.next().filter(|first| !first.starts_with('#'))? {
         "@cert-authority" => (Role::Authority, words.next()?),
@@ -84,7 +84,7 @@ fn entry(line: &str, label: &str) -> Option<Entry> {
         hosts => (Role::Own, hosts),
     };
     let (kind, encoded) = (words.next()?, words.next().filter(|_| names(hosts, label))?);
-    Some(Entry { role, kind: kind.into(), key: key::decode(kind, encoded)? })
+    Some(KnownKey { role, kind: kind.into(), key: key::decode(kind, encoded)? })
 }
 
 /// Whether the first field of a line, a hash or a list of patterns, means this host.
@@ -93,12 +93,8 @@ fn names(hosts: &str, label: &str) -> bool {
         let (Ok(salt), Ok(hash)) = (BASE64_STANDARD.decode(salt), BASE64_STANDARD.decode(hash)) else {
             return false;
         };
-        return hmac::verify(
-            &hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &salt),
-            label.as_bytes(),
-            &hash,
-        )
-        .is_ok();
+        let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &salt);
+        return hmac::verify(&key, label.as_bytes(), &hash).is_ok();
     }
     let fitting = |pattern: &str| fits(pattern.as_bytes(), label.as_bytes());
     hosts.split(',').any(fitting)

@@ -6,6 +6,7 @@
 //!   signature in a granted namespace, or a login to a session that a granted host has signed.
 //! - Calls block. Whoever owns the connections gives each a thread.
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
 
 mod filter;
 mod key;
@@ -18,7 +19,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use ambit_log::OrLog;
 
-use filter::{Action, Connection};
+use filter::{Binding, Handling};
 pub use filter::{Filter, Refusal};
 pub use key::public_key;
 pub use known_hosts::KnownHost;
@@ -30,9 +31,8 @@ const SUCCESS: &[u8] = &[6];
 const NO_KEYS: &[u8] = &[12, 0, 0, 0, 0];
 
 impl Filter {
-    /// Serves one connection to its end.
     pub fn serve(&self, client: &UnixStream) {
-        let (mut connection, mut agent) = (Connection::default(), None);
+        let (mut connection, mut agent) = (Binding::default(), None);
         while let Ok(request) = receive(client) {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
             let answer = match connection.judge(self, &request, now) {

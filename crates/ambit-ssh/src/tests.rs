@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 
-use crate::filter::{Action, Connection};
+use crate::filter::{Binding, Handling};
 use crate::key::{HostKey, decode};
 use crate::wire::string;
 use crate::{Filter, KnownHost, Refusal};
@@ -85,8 +85,8 @@ fn filter() -> Filter {
 }
 
 /// The verdict on the last request.
-fn judge(requests: &[Vec<u8>]) -> Action {
-    let (filter, mut connection) = (filter(), Connection::default());
+fn judge(requests: &[Vec<u8>]) -> Handling {
+    let (filter, mut connection) = (filter(), Binding::default());
     requests.iter().fold(Action::Decline, |_, request| connection.judge(&filter, request, 0))
 }
 

@@ -1,9 +1,9 @@
 //! The data types of the SSH protocols (RFC 4251, section 5).
 
 /// Reads fields from the front of a message. Each method gives `None` if the message is too short.
-pub(crate) struct Reader<'a>(pub &'a [u8]);
+pub(crate) struct Fields<'a>(pub &'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> Fields<'a> {
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (bytes, rest) = self.0.split_first_chunk()?;
         self.0 = rest;

@@ -14,10 +14,9 @@ use nix::unistd::{Uid, User};
 use serde_json::{Map, Value, json};
 
 use crate::otlp::{DECISIONS, attributes, nanos};
-use crate::sender::Sender;
+use crate::sender::Uplink;
 use crate::{Error, Settings, Subject};
 
-/// The version of the exported format.
 const VERSION: u64 = 1;
 /// The most of a command or a path that one decision holds.
 const MAX_TEXT_BYTES: usize = 4096;
@@ -27,7 +26,7 @@ const WARN: u8 = 13;
 /// Where decisions go, and what they all share.
 pub struct Decisions {
     file: Option<(PathBuf, File)>,
-    sender: Option<Arc<Sender>>,
+    sender: Option<Arc<Uplink>>,
     shared: Value,
 }
 
@@ -61,11 +60,8 @@ impl Decisions {
         match record {
             Record::Approval { permission, granted, .. } => {
                 let decision = if *granted { "approve" } else { "decline" };
-                self.export(
-                    &call.name,
-                    decision,
-                    json!({"access": permission.access, "target": permission.target}),
-                )
+                let what = json!({"access": permission.access, "target": permission.target});
+                self.export(&call.name, decision, what)
             }
             // The sub-task's own turn has exported the refusals that these repeat.
             Record::Output { facts, .. }
@@ -170,7 +166,7 @@ fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> Error {
 /// A hash of the text of a policy's files and ceilings, and of what flags have added. The files' paths do not
 /// count.
 pub fn policy_hash(policy: &Policy) -> String {
-    let layers = std::iter::once(policy).chain(policy.ceilings()).map(|layer| {
+    let layers = policy.layers().map(|layer| {
         let added = layer.base().grants().filter(|(_, entry)| layer.text_of(&entry.source).is_empty());
         let added = added.map(|(key, entry)| format!("{key} {}", entry.value));
         layer.files().iter().map(|file| file.text.to_string()).chain(added).collect::<Value>()

@@ -7,6 +7,7 @@
 //! - A trace holds names, counts and times: no prompt, command, path, output or error text.
 //! - No turn waits for a collector. Only [`Exporter::finish`] does, for a bounded time.
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
 
 mod decisions;
 pub mod log;
@@ -34,20 +35,14 @@ pub struct Error {
     cause: String,
 }
 
-/// What is being watched.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
-    /// The thread's id, if there is a thread.
     pub thread: Option<&'a str>,
-    /// `$WORKSPACE`.
     pub workspace: &'a Path,
-    /// The policy, under its ceilings.
     pub policy: &'a Policy,
-    /// What sends to collectors.
     pub exporter: &'a Exporter,
 }
 
-/// Follows one turn.
 pub struct Watcher {
     trace: Option<Trace>,
     decisions: Option<Decisions>,
@@ -66,11 +61,8 @@ impl Watcher {
     ) -> Result<Option<Self>, Error> {
         let decisions = Decisions::open(settings, subject)?;
         let trace = Trace::begin(settings, subject, provider, model, warn);
-        Ok((trace.is_some() || decisions.is_some()).then(|| Self {
-            trace,
-            decisions,
-            calls: VecDeque::new(),
-        }))
+        let is_on = trace.is_some() || decisions.is_some();
+        Ok(is_on.then(|| Self { trace, decisions, calls: VecDeque::new() }))
     }
 
     /// Takes a record that has just been written.

@@ -28,24 +28,20 @@ pub fn start() -> Result<(), String> {
         format!("AMBIT_LOG is {filter:?}: use a level such as `debug`, or a filter such as `warn,ambit_sandbox=debug`")
     })?;
     let file = match variable("AMBIT_LOG_FILE") {
-        Some(path) => File::options()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(&path)
-            .map_err(|error| format!("cannot open AMBIT_LOG_FILE, {path:?}: {error}")),
-        None => io::stderr()
-            .as_fd()
-            .try_clone_to_owned()
-            .map(File::from)
-            .map_err(|error| format!("cannot log to standard error: {error}")),
+        Some(path) => {
+            let file = File::options().append(true).create(true).mode(0o600).open(&path);
+            file.map_err(|error| format!("cannot open AMBIT_LOG_FILE, {path:?}: {error}"))
+        }
+        None => {
+            let copy = io::stderr().as_fd().try_clone_to_owned();
+            copy.map(File::from).map_err(|error| format!("cannot log to standard error: {error}"))
+        }
     };
     SECRETS.get_or_init(|| Mutex::new(vec![Secrets::default()]));
     let lines = tracing_subscriber::fmt::layer().with_writer(Mutex::new(Redacting(file?)));
     tracing_subscriber::registry().with(targets).with(lines).try_init().map_err(|error| error.to_string())
 }
 
-/// Whether there is a log.
 pub fn is_on() -> bool {
     SECRETS.get().is_some()
 }

@@ -26,7 +26,6 @@ pub(crate) const DECISIONS: Signal =
     Signal { noun: "decisions", path: "/v1/logs", lists: ["resourceLogs", "scopeLogs", "logRecords"] };
 
 impl Signal {
-    /// The body of one export request.
     pub fn request(self, items: Vec<Value>) -> String {
         let version = env!("CARGO_PKG_VERSION");
         let mut resource = Map::from_iter([("service.name".to_owned(), "ambit".into())]);

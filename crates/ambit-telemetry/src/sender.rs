@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use ambit_log::OrLog;
 use ambit_protocol::lock;
 use ambit_transport::{ProxyChoice, root_cause};
 use reqwest::{RequestBuilder, Url};
@@ -31,7 +32,7 @@ pub struct Exporter {
     proxy: ProxyChoice,
 }
 
-struct SenderThread(Arc<Sender>, JoinHandle<()>);
+struct SenderThread(Arc<Uplink>, JoinHandle<()>);
 
 impl SenderThread {
     /// Has the thread send what is queued, and then exit.
@@ -48,7 +49,7 @@ impl Drop for SenderThread {
 }
 
 /// The queue for one collector.
-pub(crate) struct Sender {
+pub(crate) struct Uplink {
     collector: Collector,
     signal: Signal,
     /// The address without the parts that may hold a key.
@@ -78,7 +79,7 @@ impl Exporter {
             thread::sleep(Duration::from_millis(1));
         }
         let losses = senders.iter().filter_map(|SenderThread(sender, _)| {
-            let (unsent, Sender { signal, origin, .. }) = (sender.unsent.load(Relaxed), &**sender);
+            let (unsent, Uplink { signal, origin, .. }) = (sender.unsent.load(Relaxed), &**sender);
             let fault = lock(&sender.last_fault).take().unwrap_or_else(|| "it did not answer in time".into());
             (unsent > 0)
                 .then(|| format!("{unsent} {} did not reach the collector at {origin}: {fault}", signal.noun))
@@ -87,7 +88,7 @@ impl Exporter {
     }
 
     /// The sender for this collector, which is started if it is the first use.
-    pub(crate) fn sender(&self, collector: &Collector, signal: Signal) -> Result<Arc<Sender>, String> {
+    pub(crate) fn sender(&self, collector: &Collector, signal: Signal) -> Result<Arc<Uplink>, String> {
         let mut senders = lock(&self.senders);
         if let Some(SenderThread(sender, _)) =
             senders.iter().find(|SenderThread(own, _)| own.collector == *collector && own.signal == signal)
@@ -96,16 +97,14 @@ impl Exporter {
         }
         let url = address(collector, signal)?;
         let (queue, items) = mpsc::sync_channel(MAX_WAITING);
-        let (origin, (unsent, last_fault, closing)) =
-            (url.origin().ascii_serialization(), Default::default());
-        let sender = Arc::new(Sender {
+        let sender = Arc::new(Uplink {
             collector: collector.clone(),
             signal,
-            origin,
+            origin: url.origin().ascii_serialization(),
             queue,
-            unsent,
-            last_fault,
-            closing,
+            unsent: AtomicUsize::new(0),
+            last_fault: Mutex::default(),
+            closing: AtomicBool::new(false),
         });
         let request = ambit_transport::client(&url, collector.ca_file.as_deref(), &self.proxy)?
             .post(url)
@@ -123,12 +122,12 @@ impl Exporter {
     }
 }
 
-impl Sender {
+impl Uplink {
     /// Hands an item over, without waiting.
     pub fn send(&self, item: Value) {
         self.unsent.fetch_add(1, Relaxed);
         // An item that finds no room stays counted as unsent.
-        let _ = self.queue.try_send(item);
+        self.queue.try_send(item).or_log("queue an item for a collector");
     }
 
     /// The thread has nothing else to do, so it may block between requests.

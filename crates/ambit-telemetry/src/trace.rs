@@ -7,7 +7,7 @@ use ambit_protocol::{Ending, Fact, Record, ToolCall, Usage, one_line};
 use serde_json::{Value, json};
 
 use crate::otlp::{SPANS, attributes, nanos};
-use crate::sender::Sender;
+use crate::sender::Uplink;
 use crate::{Settings, Subject, policy_hash};
 
 const INTERNAL: u8 = 1;
@@ -16,7 +16,7 @@ const ERROR: u8 = 2;
 
 /// The trace of one turn. A span runs from the record before it to its own.
 pub(crate) struct Trace {
-    sender: Arc<Sender>,
+    sender: Arc<Uplink>,
     id: String,
     /// The turn's own span, and the one that `$TRACEPARENT` names.
     root: String,
@@ -92,12 +92,8 @@ impl Trace {
             }
         }
         known["ambit.policy.refused"] = json!((!refused.is_empty()).then_some(refused));
-        self.sender.send(self.span(
-            ("execute_tool", &name),
-            INTERNAL,
-            known,
-            is_error.then_some("tool_error"),
-        ));
+        let error = is_error.then_some("tool_error");
+        self.sender.send(self.span(("execute_tool", &name), INTERNAL, known, error));
     }
 
     fn end(&mut self, ending: &Ending) {

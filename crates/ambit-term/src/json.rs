@@ -8,7 +8,6 @@ use ambit_protocol::Event;
 use crate::Progress;
 use crate::text::is_harmful;
 
-/// Writes events to standard output.
 #[derive(Default)]
 pub struct JsonLines {
     started: bool,

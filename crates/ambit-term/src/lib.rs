@@ -6,6 +6,7 @@
 //! - A key that was typed before a question appeared never answers it.
 //! - A closed pipe is never a panic, and the terminal is restored however the process ends.
 #![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
 
 mod chat;
 mod input;
@@ -17,13 +18,13 @@ mod text;
 pub mod user_input;
 
 use chat::command::Command;
-use chat::inbox::{Sender, channel};
+use chat::inbox::{ScreenSender, channel};
 use chat::link::{Backend, Message, Request, Update};
 use chat::status::Status;
 use chat::{Mode, run};
 use input::complete::{is_image, mentions};
 use input::menu::{Menu, Reply};
-pub use interactive::{Conversation, Exit, Wanted, converse};
+pub use interactive::{ChatEnd, Conversation, Wanted, converse};
 pub use json::JsonLines;
 pub use progress::{Progress, download_bar};
 use render::diff::unified;

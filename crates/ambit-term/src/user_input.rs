@@ -29,9 +29,7 @@ pub fn prompt(argument: Option<String>, frontend: &mut dyn Frontend) -> Result<S
             piped if piped.trim().is_empty() => text,
             piped => format!("{text}\n\n<stdin>\n{}\n</stdin>", piped.trim_end_matches('\n')),
         },
-        _ => decode_text(
-            &read_bounded(io::stdin(), USE_A_FILE).context("cannot read the prompt from standard input")?,
-        ),
+        _ => read_text(io::stdin(), USE_A_FILE).context("cannot read the prompt from standard input")?,
     };
     ensure!(!text.trim().is_empty(), "the prompt is empty; give one as an argument or on standard input");
     Ok(text)
@@ -42,9 +40,7 @@ fn piped(frontend: &mut dyn Frontend) -> Result<String> {
         warn(frontend, "stdin sent nothing for 3 s, so it is ignored".into());
         return Ok(String::new());
     }
-    let bytes = read_bounded(Patient { frontend: Some(frontend) }, USE_A_FILE)
-        .context("cannot read standard input")?;
-    Ok(decode_text(&bytes))
+    read_text(Patient { frontend: Some(frontend) }, USE_A_FILE).context("cannot read standard input")
 }
 
 fn has_input() -> bool {
@@ -66,6 +62,10 @@ impl Read for Patient<'_> {
         // Read the descriptor directly, because `poll` cannot see what `Stdin` has buffered.
         Ok(nix::unistd::read(io::stdin(), buffer)?)
     }
+}
+
+fn read_text(source: impl Read, advice: &str) -> Result<String> {
+    Ok(decode_text(&read_bounded(source, advice)?))
 }
 
 fn read_bounded(source: impl Read, advice: &str) -> Result<Vec<u8>> {
@@ -91,13 +91,10 @@ fn image(path: &Path) -> Result<Part> {
     read().with_context(|| format!("cannot attach the image {}", path.display()))
 }
 
-/// The JSON Schema in a file.
 pub fn schema(path: &Path) -> Result<Value> {
     let read = || {
-        let schema: Value = serde_json::from_str(&decode_text(&read_bounded(
-            File::open(path)?,
-            "check that this is the right file",
-        )?))?;
+        let text = read_text(File::open(path)?, "check that this is the right file")?;
+        let schema: Value = serde_json::from_str(&text)?;
         ensure!(schema.is_object(), "a JSON Schema is an object, such as {{\"type\": \"object\"}}");
         Ok(schema)
     };

@@ -3,9 +3,7 @@
 use std::io;
 use std::process::ExitCode;
 
-use anyhow::anyhow;
-
-use crate::failure::{OrExit, Outcome, USAGE};
+use crate::failure::{Outcome, usage};
 use crate::flags::Flags;
 use crate::signals::Signalled;
 
@@ -13,8 +11,9 @@ use crate::signals::Signalled;
 pub fn main(flags: Flags) -> Outcome {
     let options = flags.session()?;
     if flags.cd.is_some() || !flags.lists.image.is_empty() {
-        let why = "the editor gives each session its folder and pictures; leave out --cd and --image";
-        return Err(anyhow!(why)).or_exit(USAGE);
+        return Err(usage(
+            "the editor gives each session its folder and pictures; leave out --cd and --image",
+        ));
     }
     let (sender, stop) = tokio::sync::mpsc::unbounded_channel();
     let signalled = Signalled::listen(sender)?;

@@ -12,11 +12,11 @@ use crate::{console, workspace};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    action: Action,
+    action: ConfigAction,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum ConfigAction {
     /// Print each setting with the file and line, or the flag, that gave it
     Show {
         /// Print a JSON list of key, value and origin

@@ -28,12 +28,15 @@ pub fn print_report(text: &str) -> anyhow::Result<()> {
     }
 }
 
-/// Prints a report as JSON.
+/// Prints a report, and escapes each of its lines.
+pub fn print_lines(lines: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
+    print_report(&lines.into_iter().map(|line| printable(&line) + "\n").collect::<String>())
+}
+
 pub fn print_json(value: &Value) -> anyhow::Result<()> {
     print_report(&escaped(&format!("{value:#}\n")))
 }
 
-/// Prints one line of JSON Lines.
 pub fn print_json_line(value: &Value) -> io::Result<()> {
     io::stdout().write_all(escaped(&format!("{value}\n")).as_bytes())
 }
@@ -51,7 +54,6 @@ fn escaped(json: &str) -> String {
     text
 }
 
-/// Reports a warning to the user.
 pub fn warn(text: &str) {
     writeln!(io::stderr(), "warning: {}", printable(text)).or_log("print a warning");
 }

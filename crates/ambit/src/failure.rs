@@ -18,14 +18,9 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// Prints the error with its causes.
     pub fn report(self) -> ExitCode {
         // A reader such as `head` has closed the pipe on purpose, so there is nothing to report.
-        if self
-            .error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        {
+        if self.error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
             return ExitCode::from(self.code);
         }
         let text = format!("{:#}", self.error);
@@ -45,6 +40,10 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
     }
 }
 
+pub fn usage(message: impl Into<String>) -> Failure {
+    Failure { code: USAGE, error: anyhow::Error::msg(message.into()) }
+}
+
 /// The exit code of a command that answers yes or no.
 pub fn passed(yes: bool) -> ExitCode {
     if yes { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -55,9 +54,7 @@ pub fn verdict(answer: anyhow::Result<bool>) -> Outcome {
     answer.map(passed).or_exit(USAGE)
 }
 
-/// Gives an error a fixed exit code.
 pub trait OrExit<T> {
-    /// Turns an error into a [`Failure`] that exits with `code`.
     fn or_exit(self, code: u8) -> Result<T, Failure>;
 }
 

@@ -8,8 +8,8 @@ use ambit_session::{Builder, Limits, Overrides, SandboxMode, Session, Tier};
 use anyhow::{Result, bail};
 use clap::{ColorChoice, ValueEnum, value_parser};
 
+use crate::EXPORTER;
 use crate::failure::{Failure, OrExit, USAGE};
-use crate::telemetry::EXPORTER;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -23,7 +23,7 @@ pub struct Flags {
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
     pub color: ColorChoice,
     #[command(flatten)]
-    pub lists: Lists,
+    pub lists: Repeated,
 
     /// A built-in policy's name, or a path [default: .ambit/policy.toml, or else `workspace`]
     #[arg(long, global = true, value_name = "POLICY", help_heading = "Sandbox")]
@@ -37,7 +37,7 @@ pub struct Flags {
         conflicts_with = "policy",
         help_heading = "Sandbox"
     )]
-    pub sandbox: Option<Mode>,
+    pub sandbox: Option<SandboxFlag>,
     /// Enforce the policy on this tier, and not the best that works
     #[arg(long, global = true, help_heading = "Sandbox")]
     pub tier: Option<Tier>,
@@ -53,7 +53,7 @@ pub struct Flags {
 // Flags that may be repeated. A global flag would keep only the values after a subcommand, so these are
 // taken on both sides of it and joined.
 #[derive(clap::Args)]
-pub struct Lists {
+pub struct Repeated {
     /// Attach a PNG, JPEG, GIF or WebP image to the prompt
     #[arg(short, long, value_name = "FILE")]
     pub image: Vec<PathBuf>,
@@ -104,9 +104,8 @@ impl From<ConfigFlags> for Overrides {
     }
 }
 
-/// The values of `--sandbox`.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Mode {
+pub enum SandboxFlag {
     ReadOnly,
     WorkspaceWrite,
     #[value(hide = true)]

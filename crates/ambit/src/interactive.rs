@@ -3,11 +3,10 @@
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use ambit_term::{Conversation, Exit, Wanted};
-use anyhow::anyhow;
+use ambit_term::{ChatEnd, Conversation, Wanted};
 use clap::ColorChoice;
 
-use crate::failure::{OrExit, Outcome, USAGE};
+use crate::failure::{Outcome, usage};
 use crate::flags::Flags;
 use crate::signals::force_exit;
 
@@ -34,15 +33,9 @@ pub struct ResumeArgs {
     args: Args,
 }
 
-/// Runs `ambit [PROMPT]`.
-pub fn main(args: Args) -> Outcome {
-    converse(args, None)
-}
-
-/// Runs `ambit resume`.
 pub fn resume(ResumeArgs { mut id, last, all, mut args }: ResumeArgs) -> Outcome {
     if last && id.is_some() && args.prompt.is_some() {
-        return Err(anyhow!("give either an id or --last, and then one prompt in quotes")).or_exit(USAGE);
+        return Err(usage("give either an id or --last, and then one prompt in quotes"));
     }
     // With --last, the first positional argument is the prompt, not an id.
     args.prompt = args.prompt.or(id.take_if(|_| last));
@@ -53,7 +46,7 @@ pub fn resume(ResumeArgs { mut id, last, all, mut args }: ResumeArgs) -> Outcome
     converse(args, Some(Wanted { id, last, all }))
 }
 
-fn converse(Args { prompt, flags }: Args, earlier: Option<Wanted>) -> Outcome {
+pub fn converse(Args { prompt, flags }: Args, earlier: Option<Wanted>) -> Outcome {
     let color = flags.colors() && (flags.color != ColorChoice::Auto || io::stdout().is_terminal());
     let (session, folder, images) = (flags.session()?, flags.folder(), flags.lists.image);
     let conversation = Conversation { session, folder, prompt, images, earlier, color };

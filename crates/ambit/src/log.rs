@@ -3,15 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ambit_journal::{Line, Query, Reader};
+use ambit_journal::{Line, Listing, Query, Reader};
 use ambit_protocol::one_line;
 use ambit_review::transcript::Transcript;
 use ambit_session::threads::{self, id_of};
-use anyhow::anyhow;
 use serde_json::json;
 
 use crate::console::{print, print_exactly, print_json_line, warn};
-use crate::failure::{Failure, OrExit, Outcome, USAGE, passed};
+use crate::failure::{Failure, Outcome, passed, usage};
 use crate::workspace::ThreadChoice;
 
 #[derive(clap::Args)]
@@ -23,11 +22,11 @@ pub struct Args {
     #[arg(long, global = true)]
     json: bool,
     #[command(subcommand)]
-    action: Option<Action>,
+    action: Option<LogAction>,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum LogAction {
     /// List the threads, the latest first (the default)
     List,
     /// Print a thread
@@ -55,7 +54,6 @@ enum Action {
     },
 }
 
-/// Runs `ambit log`.
 pub fn main(Args { id, json, action }: Args) -> Outcome {
     let clean = match (action, id) {
         (None, Some(id)) => show(&threads::named(&id)?, json).map(|()| true),
@@ -89,13 +87,11 @@ fn list(json: bool) -> Result<(), Failure> {
     if threads.peek().is_none() && !json {
         print("There are no threads yet. `ambit exec PROMPT` starts one.")?;
     }
-    for thread in threads {
-        let (id, updated, workspace, title) =
-            (thread.id, local(thread.updated), thread.workspace, thread.title);
+    for Listing { id, updated, workspace, title, .. } in threads {
+        let updated = local(updated);
         if json {
-            print_json_line(
-                &json!({"id": id, "updated": updated.to_rfc3339(), "workspace": workspace, "title": title}),
-            )?;
+            let updated = updated.to_rfc3339();
+            print_json_line(&json!({"id": id, "updated": updated, "workspace": workspace, "title": title}))?;
         } else {
             print(format!("{id}  {}  {}  {title}", updated.format("%F %R"), one_line(&workspace, 200)))?;
         }
@@ -131,16 +127,13 @@ fn item(journal: &Path, id: u64, json: bool) -> Result<(), Failure> {
             if !is_whole {
                 warn_of_unread(journal);
             }
-            let printed = if json {
-                print_json_line(&json!({"item": id, "kind": entry.label(), "text": text}))
-            } else {
-                print_exactly(text.as_bytes())
-            };
-            return Ok(printed?);
+            return Ok(match json {
+                true => print_json_line(&json!({"item": id, "kind": entry.label(), "text": text})),
+                false => print_exactly(text.as_bytes()),
+            }?);
         }
     }
-    Err(anyhow!("the thread has no item {id}; `ambit log show {}` numbers them", id_of(journal)))
-        .or_exit(USAGE)
+    Err(usage(format!("the thread has no item {id}; `ambit log show {}` numbers them", id_of(journal))))
 }
 
 fn warn_of_unread(journal: &Path) {

@@ -20,15 +20,21 @@ mod policy;
 mod replay;
 mod run;
 mod signals;
-mod telemetry;
 mod trust;
 mod typos;
 mod undo;
 mod workspace;
 
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
+use ambit_session::Exporter;
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::failure::verdict;
+
+/// Every session shares it, so that one call flushes them all, even on the way out after a signal.
+static EXPORTER: LazyLock<Exporter> = LazyLock::new(Exporter::default);
 
 /// A coding agent whose every tool call is confined by the kernel to what a policy grants.
 #[derive(Parser)]
@@ -81,19 +87,19 @@ enum Command {
 }
 
 fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
-    failure::OrExit::or_exit(ambit_telemetry::log::start().map_err(anyhow::Error::msg), failure::USAGE)?;
+    ambit_telemetry::log::start().map_err(failure::usage)?;
     let Some(command) = command else {
         conversation.prompt.iter().try_for_each(|prompt| typos::check_prompt(prompt, Cli::command))?;
-        return interactive::main(conversation);
+        return interactive::converse(conversation, None);
     };
     match command {
-        Command::Exec(args) => exec::main(*args),
+        Command::Exec(args) => exec::run(*args, None, true),
         Command::Acp(flags) => acp::main(*flags),
         Command::Resume(args) => interactive::resume(*args),
         Command::Demo(args) => demo::main(args),
         Command::Policy(args) => policy::main(args),
-        Command::Replay(args) => replay::main(args),
-        Command::Trust(args) => trust::main(args),
+        Command::Replay(args) => verdict(replay::main(args)),
+        Command::Trust(args) => verdict(trust::main(args)),
         Command::Run(args) => run::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::Undo(args) => undo::main(args),
@@ -113,7 +119,7 @@ fn main() -> ExitCode {
     });
     let outcome = Cli::try_parse().map_or_else(|error| typos::explain(error, Cli::command), dispatch);
     let code = outcome.unwrap_or_else(failure::Failure::report);
-    telemetry::EXPORTER.finish().iter().for_each(|loss| console::warn(loss));
+    EXPORTER.finish().iter().for_each(|loss| console::warn(loss));
     code
 }
 

@@ -14,17 +14,17 @@ use ambit_session::authority::{mcp, settings, trust, unconfined};
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Map, Value, json};
 
-use crate::failure::{Failure, OrExit, Outcome, USAGE};
+use crate::failure::{Failure, OrExit, Outcome, USAGE, usage};
 use crate::{console, workspace};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    action: Action,
+    action: McpAction,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum McpAction {
     /// Add a server to your config.toml: a command after `--`, or a `--url`
     Add(Add),
     /// List the configured servers
@@ -112,30 +112,23 @@ pub fn main(args: Args) -> Outcome {
 
 /// Returns a line for the user.
 fn add(server: Add, state: &Path) -> anyhow::Result<String> {
-    let name = server.name.clone();
+    let name = &server.name;
     mcp::check_may_add()?;
     ensure!(
         server.command.first().is_none_or(|program| !program.contains("://")),
         "an address is no command; put `--url` before it"
     );
-    ambit_config::add_server(state, &name, &server.keys())?;
+    let keys = [
+        ("command", json!(server.command.first())),
+        ("args", json!(server.command.get(1..))),
+        ("env", server.env.into_iter().collect()),
+        ("env_vars", json!(server.env_var)),
+        ("url", json!(server.url)),
+        ("bearer_token_env_var", json!(server.bearer_token_env_var)),
+    ];
+    let given = keys.into_iter().filter(|(_, value)| ![json!(null), json!([]), json!({})].contains(value));
+    ambit_config::add_server(state, name, &given.map(|(key, value)| (key.to_owned(), value)).collect())?;
     Ok(format!("Added {name}. `ambit mcp list --tools` tries it under the policy."))
-}
-
-impl Add {
-    fn keys(self) -> Map<String, Value> {
-        let keys = [
-            ("command", json!(self.command.first())),
-            ("args", json!(self.command.get(1..))),
-            ("env", self.env.into_iter().collect()),
-            ("env_vars", json!(self.env_var)),
-            ("url", json!(self.url)),
-            ("bearer_token_env_var", json!(self.bearer_token_env_var)),
-        ];
-        let given =
-            keys.into_iter().filter(|(_, value)| ![json!(null), json!([]), json!({})].contains(value));
-        given.map(|(key, value)| (key.to_owned(), value)).collect()
-    }
 }
 
 fn named(config: &Config, name: &str) -> Result<ServerSettings, Failure> {
@@ -203,8 +196,7 @@ fn trust(name: &str, policy: Option<&str>, yes: bool) -> Outcome {
     if !named(&config, name)?.is_enabled() {
         let origin =
             config.origin(&["mcp_servers", name, "enabled"]).map(ToString::to_string).unwrap_or_default();
-        return Err(anyhow!("the MCP server {name:?} is disabled by {origin}; enable it first"))
-            .or_exit(USAGE);
+        return Err(usage(format!("the MCP server {name:?} is disabled by {origin}; enable it first")));
     }
     let mut settings = mcp::settings(&config, Vec::new())?;
     settings.mcp_servers.iter_mut().for_each(|(own, server)| server.enabled = Some(own == name));
@@ -221,7 +213,7 @@ fn trust(name: &str, policy: Option<&str>, yes: bool) -> Outcome {
     if status.changed.is_empty() {
         writeln!(out, "Nothing has changed.")?;
     } else if console::confirm("Show the model the new text?", yes)? {
-        ambit_mcp::trust(&settings::state()?, name, &status.changed).map_err(anyhow::Error::msg)?;
+        mcp::trust(name, &status.changed)?;
         writeln!(out, "Trusted.")?;
     } else {
         return Ok(ExitCode::FAILURE);

@@ -17,7 +17,7 @@ use crate::{console, workspace};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    action: Option<Action>,
+    action: Option<ModelsAction>,
     /// Print a JSON list with one entry for each provider
     #[arg(long)]
     json: bool,
@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum ModelsAction {
     /// Have Ollama download a model
     Pull {
         /// Its name, such as gpt-oss:20b

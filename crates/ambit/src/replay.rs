@@ -3,14 +3,12 @@
 use std::path::Path;
 
 use ambit_audit::report::count;
-use ambit_policy::printable;
 use ambit_protocol::one_line;
 use ambit_review::history;
 use ambit_review::replay::differences;
 use serde_json::json;
 
-use crate::console::{print_json, print_report};
-use crate::failure::{Outcome, verdict};
+use crate::console::{print_json, print_lines};
 use crate::workspace;
 
 #[derive(clap::Args)]
@@ -25,24 +23,17 @@ pub struct Args {
     json: bool,
 }
 
-/// Runs `ambit replay`. It exits with 1 if any call would be decided differently.
-pub fn main(args: Args) -> Outcome {
-    verdict(run(args))
-}
-
-fn run(args: Args) -> anyhow::Result<bool> {
+/// Returns whether every call would be decided as it was.
+pub fn main(args: Args) -> anyhow::Result<bool> {
     let (folder, calls) = history::read(&args.thread)?;
     let (policy, host) =
         workspace::policy(args.policy.as_deref(), if folder.is_dir() { &folder } else { Path::new(".") })?;
     let policy = policy.bind(host.variables())?;
     let mut differing = Vec::new();
     for call in &calls {
-        differing.extend(
-            Some(differences(call, &policy, &host)?)
-                .filter(|found| !found.is_empty())
-                .map(|found| (call, found)),
-        );
+        differing.push((call, differences(call, &policy, &host)?));
     }
+    differing.retain(|(_, found)| !found.is_empty());
     if args.json {
         let each = differing.iter().map(|(call, found)| json!({ "item": call.item, "tool": call.tool, "command": call.script, "differences": found }));
         print_json(&json!({ "version": 1, "calls": calls.len(), "different": each.collect::<Vec<_>>() }))?;
@@ -63,6 +54,5 @@ fn run(args: Args) -> anyhow::Result<bool> {
     if calls.iter().any(|call| call.script.is_some()) {
         lines.push("What commands did without being refused is not recorded; `ambit policy diff` shows what they could lose.".into());
     }
-    print_report(&lines.iter().map(|line| printable(line) + "\n").collect::<String>())
-        .map(|()| differing.is_empty())
+    print_lines(lines).map(|()| differing.is_empty())
 }

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use ambit_run::{Job, NotRun};
 use ambit_session::Tier;
 
+use crate::EXPORTER;
 use crate::failure::{OrExit, Outcome};
-use crate::telemetry::EXPORTER;
 
 #[derive(clap::Args)]
 pub struct Args {

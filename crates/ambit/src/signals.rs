@@ -10,7 +10,7 @@ use ambit_session::Control;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::telemetry::EXPORTER;
+use crate::EXPORTER;
 
 /// How long an interrupted turn may take to stop before the process exits anyway.
 const GRACE_PERIOD: Duration = Duration::from_secs(5);

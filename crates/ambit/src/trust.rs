@@ -4,7 +4,6 @@ use ambit_policy::printable;
 use ambit_session::authority::trust;
 
 use crate::console::{confirm, print_report};
-use crate::failure::{Outcome, verdict};
 use crate::workspace;
 
 #[derive(clap::Args)]
@@ -17,12 +16,8 @@ pub struct Args {
     revoke: bool,
 }
 
-/// Runs `ambit trust`. It exits with 1 if the user declines.
-pub fn main(args: Args) -> Outcome {
-    verdict(run(args))
-}
-
-fn run(args: Args) -> anyhow::Result<bool> {
+/// Returns false if the user declines.
+pub fn main(args: Args) -> anyhow::Result<bool> {
     let workspace = workspace::path()?;
     if args.revoke {
         let text = if trust::revoke(&workspace)? { "No longer trusted.\n" } else { "Nothing was trusted.\n" };

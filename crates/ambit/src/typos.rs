@@ -1,17 +1,14 @@
 //! Catches mistyped subcommands, which would otherwise be sent to the model as prompts.
 
-use anyhow::anyhow;
 use clap::Command;
 
-use crate::failure::{Failure, OrExit, Outcome, USAGE};
+use crate::failure::{Failure, Outcome, usage};
 
 /// Refuses a one-word prompt that is within one edit of a subcommand's name, unless it follows `--`.
 pub fn check_prompt(word: &str, cli: fn() -> Command) -> Result<(), Failure> {
     let is_marked = std::env::args_os().any(|word| word == "--");
     match subcommand_like(word, cli).filter(|_| !is_marked) {
-        Some(name) => {
-            Err(did_you_mean(&name, &format!("the word to the model, run `ambit -- {word}`"))).or_exit(USAGE)
-        }
+        Some(name) => Err(did_you_mean(&name, &format!("the word to the model, run `ambit -- {word}`"))),
         None => Ok(()),
     }
 }
@@ -28,11 +25,10 @@ pub fn explain(error: clap::Error, cli: fn() -> Command) -> Outcome {
     match subcommand_like(first, cli) {
         Some(name) => Err(did_you_mean(&name, "the words to the model, put them in quotes")),
         None if second.starts_with('-') => error.exit(),
-        None => Err(anyhow!(
-            "put the prompt in quotes, as in `ambit \"fix the test\"`; `ambit --help` lists the commands"
+        None => Err(usage(
+            "put the prompt in quotes, as in `ambit \"fix the test\"`; `ambit --help` lists the commands",
         )),
     }
-    .or_exit(USAGE)
 }
 
 fn subcommand_like(word: &str, cli: fn() -> Command) -> Option<String> {
@@ -41,6 +37,6 @@ fn subcommand_like(word: &str, cli: fn() -> Command) -> Option<String> {
     names.find(|name| strsim::damerau_levenshtein(name, word) <= 1).map(str::to_owned)
 }
 
-fn did_you_mean(name: &str, otherwise: &str) -> anyhow::Error {
-    anyhow!("did you mean `ambit {name}`? Its options go after its name. To send {otherwise}")
+fn did_you_mean(name: &str, otherwise: &str) -> Failure {
+    usage(format!("did you mean `ambit {name}`? Its options go after its name. To send {otherwise}"))
 }

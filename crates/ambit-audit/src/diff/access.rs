@@ -11,35 +11,32 @@ use ambit_policy::{HttpPattern, Policy};
 
 use super::{Cause, Change, Comparison, Effect};
 use crate::Target;
-use crate::encode::{Encoder, Entry, Part, permission_sets, secret_name};
+use crate::encode::{Encoder, Term, Terms, secret_name};
 use crate::logic::{GaveUp, Node, Point, Solver, Sort};
 use crate::right::Right;
 use crate::witness::{Witness, witness};
 
 /// The entries of one part that may cause a change, for one of the part's commands.
 struct Candidates<'p, 'a> {
-    part: &'p Part<'a>,
+    part: &'p Terms<'a>,
     calls: Node,
-    entries: Vec<&'p Entry<'a>>,
+    entries: Vec<&'p Term<'a>>,
 }
 
 /// The entries of `parts`, without those that `others` also have for the same command and exceptions.
-fn without<'p, 'a>(parts: &'p [Part<'a>], others: &[Part<'a>]) -> Vec<Candidates<'p, 'a>> {
+fn without<'p, 'a>(parts: &'p [Terms<'a>], others: &[Terms<'a>]) -> Vec<Candidates<'p, 'a>> {
     let mut by_command: HashMap<(Node, Node), Vec<usize>> = HashMap::new();
     let mut known = HashSet::new();
     for (index, other) in others.iter().enumerate() {
-        other
-            .scope
-            .each
-            .iter()
-            .for_each(|calls| by_command.entry((*calls, other.except)).or_default().push(index));
+        for calls in &other.scope.each {
+            by_command.entry((*calls, other.except)).or_default().push(index);
+        }
         known.extend(other.entries.iter().map(|entry| (index, entry.node)));
     }
     let each = parts.iter().flat_map(|part| part.scope.each.iter().map(move |calls| (part, *calls)));
     let candidates = each.map(|(part, calls)| {
         let alike = by_command.get(&(calls, part.except)).map_or(&[][..], Vec::as_slice);
-        let is_changed =
-            |entry: &&Entry<'_>| !alike.iter().any(|index| known.contains(&(*index, entry.node)));
+        let is_changed = |entry: &&Term<'_>| !alike.iter().any(|index| known.contains(&(*index, entry.node)));
         Candidates { part, calls, entries: part.entries.iter().filter(is_changed).collect() }
     });
     candidates.filter(|candidates| !candidates.entries.is_empty()).collect()
@@ -50,9 +47,7 @@ impl Comparison<'_> {
         if matches!(right, Right::Request | Right::Secret) && requests(self.new).next().is_none() {
             return Ok(());
         }
-        if right == Right::ReadMasked
-            && permission_sets(self.new).all(|(_, own)| own.list(Key::Mask).is_empty())
-        {
+        if right == Right::ReadMasked && self.new.entries(Key::Mask).next().is_none() {
             return Ok(());
         }
         let mut encoder = Encoder::new(None);
@@ -110,14 +105,10 @@ impl Comparison<'_> {
                         continue;
                     }
                     let effect = effect(right, target, &point, self.new).ok_or(GaveUp)?;
-                    let lift =
-                        lifts.iter().filter(|lift| !in_new && point.holds(lift.calls)).find_map(|lift| {
-                            Some((
-                                true,
-                                lift.part,
-                                *lift.entries.iter().find(|entry| point.holds(entry.node))?,
-                            ))
-                        });
+                    let mut lifts = lifts.iter().filter(|lift| !in_new && point.holds(lift.calls));
+                    let lift = lifts.find_map(|lift| {
+                        Some((true, lift.part, *lift.entries.iter().find(|entry| point.holds(entry.node))?))
+                    });
                     for (in_new, part, entry) in lift.into_iter().chain([(in_new, part, entry)]) {
                         let cause = Cause::new(in_new, entry.source, entry.spelling(), part.scope.rule);
                         self.record(call.clone(), effect.clone(), cause);
@@ -137,10 +128,8 @@ impl Comparison<'_> {
         latest.sort_by_key(Change::conditions);
         // The line that opens a folder is not reported again for the masked files in it.
         let is_implied = |change: &Change| {
-            let mut reads = self
-                .changes
-                .iter()
-                .filter(|earlier| matches!(earlier.effect, Effect::Access(Right::Read, _)));
+            let mut reads =
+                self.changes.iter().filter(|old| matches!(old.effect, Effect::Access(Right::Read, _)));
             matches!(change.effect, Effect::Access(Right::ReadMasked, _))
                 && reads.any(|read| {
                     read.call == change.call && change.causes.iter().all(|cause| read.causes.contains(cause))
@@ -187,10 +176,10 @@ impl Comparison<'_> {
 }
 
 fn requests(policy: &Policy) -> impl Iterator<Item = &HttpPattern> {
-    let entries = permission_sets(policy).flat_map(|(_, own)| own.list(Key::Http).entries());
-    entries.filter_map(
-        |entry| if let Pattern::Request(request) = &entry.value { Some(&**request) } else { None },
-    )
+    policy.entries(Key::Http).filter_map(|entry| match entry {
+        Pattern::Request(request) => Some(&**request),
+        _ => None,
+    })
 }
 
 /// What `policy` newly allows at `point`.

@@ -7,24 +7,24 @@ use ambit_policy::{Decision, Policy, Source, Sourced};
 
 use super::{Cause, Comparison, Effect};
 use crate::Call;
-use crate::encode::{Encoder, Scope, permission_sets};
+use crate::encode::{CallSet, Encoder};
 use crate::logic::{GaveUp, NEVER, Node, Point, Solver};
 use crate::witness::{Witness, witness};
 
 /// A line that gives some calls a value.
 struct PerCall<'a, T> {
-    scope: Scope<'a>,
+    scope: CallSet<'a>,
     value: T,
     source: &'a Source,
 }
 
 /// The lines of one policy that set the same key. Any rule's line overrides the base's.
-struct Settings<'a, T> {
+struct KeyLines<'a, T> {
     base: Option<PerCall<'a, T>>,
     rules: Vec<PerCall<'a, T>>,
 }
 
-impl<'a, T> Settings<'a, T> {
+impl<'a, T> KeyLines<'a, T> {
     fn new() -> Self {
         Self { base: None, rules: Vec::new() }
     }
@@ -35,13 +35,12 @@ impl<'a, T> Settings<'a, T> {
 
     /// The calls for which a rule sets a value that passes `pick`.
     fn calls(&self, encoder: &mut Encoder<'_>, pick: impl Fn(&T) -> bool) -> Node {
-        encoder
-            .circuit
-            .any(self.rules.iter().filter(|setting| pick(&setting.value)).map(|setting| setting.scope.node))
+        let picked = self.rules.iter().filter(|setting| pick(&setting.value));
+        encoder.circuit.any(picked.map(|setting| setting.scope.node))
     }
 }
 
-impl<'a> Settings<'a, u64> {
+impl<'a> KeyLines<'a, u64> {
     /// The line in force at `point`: the lowest of the rules that match, or else the base's.
     fn at(&self, point: &Point) -> Option<&PerCall<'a, u64>> {
         let matching = self.rules.iter().filter(|setting| point.holds(setting.scope.node));
@@ -83,10 +82,9 @@ impl<'a> Comparison<'a> {
     ) -> Result<(), GaveUp> {
         let mut encoder = Encoder::new(None);
         let [old, new] = [self.old, self.new].map(|policy| {
-            let mut settings = Settings::new();
-            for (rule, (value, source)) in
-                permission_sets(policy).filter_map(|(rule, own)| Some((rule, read(rule, own)?)))
-            {
+            let mut settings = KeyLines::new();
+            for (rule, own) in policy.permission_sets() {
+                let Some((value, source)) = read(rule, own) else { continue };
                 settings.push(PerCall { scope: encoder.scope(rule, false), value, source });
             }
             settings
@@ -109,7 +107,7 @@ impl<'a> Comparison<'a> {
         let [old, new] = [self.old, self.new].map(|policy| templates(&mut encoder, policy));
         let mut questions = Vec::new();
         for (name, new) in &new {
-            let none = Settings::new();
+            let none = KeyLines::new();
             let old = old.get(name).unwrap_or(&none);
             let (overridden, was_overridden) =
                 (new.calls(&mut encoder, |_| true), old.calls(&mut encoder, |_| true));
@@ -120,19 +118,14 @@ impl<'a> Comparison<'a> {
                 let same = *by_value
                     .entry(setting.value)
                     .or_insert_with(|| old.calls(&mut encoder, |v| *v == setting.value));
-                let mut goals = vec![
-                    (same, false),
-                    (if setting.scope.rule.is_none() { overridden } else { NEVER }, false),
-                ];
-                goals.extend(
-                    old.base
-                        .iter()
-                        .filter(|base| base.value == setting.value)
-                        .map(|_| (was_overridden, true)),
-                );
-                let each = setting.scope.each.iter();
-                questions
-                    .extend(each.map(|calls| ([&goals[..], &[(*calls, true)]].concat(), (*name, setting))));
+                let mut goals = vec![(same, false)];
+                goals.push((if setting.scope.rule.is_none() { overridden } else { NEVER }, false));
+                if old.base.as_ref().is_some_and(|base| base.value == setting.value) {
+                    goals.push((was_overridden, true));
+                }
+                for &calls in &setting.scope.each {
+                    questions.push(([&goals[..], &[(calls, true)]].concat(), (*name, setting)));
+                }
             }
         }
         self.each_call(encoder, questions, |comparison, call, _, (name, setting)| {
@@ -167,8 +160,8 @@ impl<'a> Comparison<'a> {
 /// Goals that are met exactly where an old line applies and the new policy's bound is looser.
 fn bound_questions(
     encoder: &mut Encoder<'_>,
-    old: &Settings<'_, u64>,
-    new: &Settings<'_, u64>,
+    old: &KeyLines<'_, u64>,
+    new: &KeyLines<'_, u64>,
 ) -> Vec<(Vec<(Node, bool)>, ())> {
     let mut kept: HashMap<Node, u64> = HashMap::new();
     for (calls, value) in
@@ -196,11 +189,8 @@ fn bound_questions(
             }
             if setting.scope.rule.is_none() {
                 // Each rule that now raises the base's bound is a change of its own.
-                let raised = new
-                    .rules
-                    .iter()
-                    .filter(|rule| rule.value > setting.value)
-                    .flat_map(|rule| &rule.scope.each);
+                let raised = new.rules.iter().filter(|rule| rule.value > setting.value);
+                let raised = raised.flat_map(|rule| &rule.scope.each);
                 questions.extend(raised.map(|calls| goals(&[(was_overridden, false), (*calls, true)])));
             }
         }
@@ -211,12 +201,12 @@ fn bound_questions(
 fn templates<'a>(
     encoder: &mut Encoder<'_>,
     policy: &'a Policy,
-) -> BTreeMap<&'a str, Settings<'a, &'a Template>> {
+) -> BTreeMap<&'a str, KeyLines<'a, &'a Template>> {
     let mut all = BTreeMap::new();
-    for (rule, permissions) in permission_sets(policy) {
+    for (rule, permissions) in policy.permission_sets() {
         for (name, Sourced { value, source }) in &permissions.set {
             let setting = PerCall { scope: encoder.scope(rule, true), value, source };
-            all.entry(name.as_str()).or_insert_with(Settings::new).push(setting);
+            all.entry(name.as_str()).or_insert_with(KeyLines::new).push(setting);
         }
     }
     all

@@ -1,4 +1,4 @@
-//! What one policy allows that another does not.
+//! What one policy allows that another does not. The ceilings that either is within are not compared.
 
 mod access;
 mod calls;
@@ -18,7 +18,6 @@ use crate::{Call, Target};
 pub struct Change {
     /// Whether it is the new policy that allows more.
     pub wider: bool,
-    /// The witness's call.
     pub call: Call,
     /// Whether the base is what changed, so that the call is only an example.
     pub in_base: bool,
@@ -40,20 +39,16 @@ impl Change {
 pub enum Effect {
     /// An access. For [`Right::Secret`], the effect is [`Self::Secret`] instead.
     Access(Right, Target),
-    /// Having a secret added to a request.
     Secret(Target, Secret),
-    /// Running with a variable set to a value.
     Set(String, String),
     /// A looser decision: the tighter, then the looser.
     Decision(Decision, Decision),
     /// A higher limit: the tighter, then the looser, if there is one.
     Limit(Limit, u64, Option<u64>),
-    /// Having the workspace at a path.
     Workspace(Target),
 }
 
 impl Effect {
-    /// The path, host, request or name that it is about.
     pub fn target(&self) -> Option<&Target> {
         match self {
             Self::Access(_, target) | Self::Secret(target, _) | Self::Workspace(target) => Some(target),
@@ -67,13 +62,9 @@ impl Effect {
 pub struct Cause {
     /// Whether the line is in the new policy.
     pub in_new: bool,
-    /// Where it is.
     pub source: Source,
-    /// What it says.
     pub text: String,
-    /// The name of its rule.
     pub rule: Option<String>,
-    /// That rule's reason.
     pub why: Option<String>,
 }
 

@@ -126,9 +126,8 @@ impl Linter<'_> {
             for (name, value) in &rule.permissions.set {
                 let own = encoder.scope(Some(rule), true).node;
                 let others: &mut Vec<(&Template, Node)> = earlier.entry(name).or_default();
-                let conflicting = encoder
-                    .circuit
-                    .any(others.iter().filter(|(v, _)| **v != value.value).map(|(_, node)| *node));
+                let differing = others.iter().filter(|(other, _)| **other != value.value);
+                let conflicting = encoder.circuit.any(differing.map(|(_, node)| *node));
                 questions.push(([(own, true), (conflicting, true)], rule, name, &value.source));
                 others.push((&value.value, own));
             }

@@ -6,11 +6,11 @@ use ambit_policy::model::{File, Key, PathExpr, Pattern};
 use ambit_policy::{Clause, Source};
 
 use super::Linter;
-use crate::encode::{Encoder, Entry, Part, permission_sets};
+use crate::encode::{Encoder, Term, Terms};
 use crate::logic::{GaveUp, Node, Point, Solver, Sort, Style};
 use crate::right::{Right, names_an_address};
 
-type Owners<'p, 'a> = HashMap<Node, Vec<(&'p Part<'a>, &'p Entry<'a>)>>;
+type Owners<'p, 'a> = HashMap<Node, Vec<(&'p Terms<'a>, &'p Term<'a>)>>;
 
 impl Linter<'_> {
     pub(super) fn entries(&mut self) -> Result<(), GaveUp> {
@@ -23,7 +23,7 @@ impl Linter<'_> {
             [Right::Forward, Right::Publish, Right::Request, Right::Sign, Right::Login, Right::GitSetting]
         {
             let own = &right.keys()[..1];
-            if permission_sets(self.policy).any(|(_, permissions)| !permissions.list(own[0]).is_empty()) {
+            if self.policy.entries(own[0]).next().is_some() {
                 self.ineffective(right, own)?;
             }
         }
@@ -44,7 +44,7 @@ impl Linter<'_> {
             each().for_each(|(part, entry)| owners.entry(entry.node).or_default().push((part, entry)));
             // Report only the policy's own file. A parent's entry may be overridden on purpose by a file that
             // extends it.
-            let own = |entry: &Entry<'_>| {
+            let own = |entry: &Term<'_>| {
                 self.policy.files().last().is_some_and(|file| file.name == entry.source.file)
             };
             let judged: Vec<_> = each()
@@ -71,9 +71,9 @@ impl Linter<'_> {
     }
 
     /// Reports `entry` if another entry covers it. Only entries that match `point`, where `entry` applies, can.
-    fn shadowed(&mut self, part: &Part<'_>, entry: &Entry<'_>, point: &Point, owners: &Owners<'_, '_>) {
+    fn shadowed(&mut self, part: &Terms<'_>, entry: &Term<'_>, point: &Point, owners: &Owners<'_, '_>) {
         let denies = entry.key.is_some_and(Key::denies);
-        let shadows = |(their, other): &&(&Part<'_>, &Entry<'_>)| {
+        let shadows = |(their, other): &&(&Terms<'_>, &Term<'_>)| {
             let same_calls = their.scope.rule.is_none()
                 || their.scope.rule.map(|r| &r.source) == part.scope.rule.map(|r| &r.source);
             // Of two equal entries, report only the later one.
@@ -111,32 +111,27 @@ impl Linter<'_> {
     }
 
     /// The base's exceptions in the list that `entry` is in.
-    fn exceptions(&self, entry: &Entry<'_>) -> impl Iterator<Item = &Pattern> {
+    fn exceptions(&self, entry: &Term<'_>) -> impl Iterator<Item = &Pattern> {
         let clauses = entry.key.into_iter().flat_map(|key| &self.policy.base().list(key).clauses);
         clauses.flat_map(|clause| &clause.except).map(|exception| &exception.value)
     }
 
     fn ineffective_exceptions(&mut self, key: Key) {
         let base = &self.policy.base().list(key).clauses;
-        for (rule, permissions) in permission_sets(self.policy) {
+        for (rule, permissions) in self.policy.permission_sets() {
             let clauses = &permissions.list(key).clauses;
             // A file's own clause comes last, and holds its own exceptions alone.
-            let own = clauses
-                .iter()
-                .rev()
-                .take(if key == Key::Http { usize::MAX } else { 1 })
-                .flat_map(|clause| &clause.except);
+            let count = if key == Key::Http { usize::MAX } else { 1 };
+            let own = clauses.iter().rev().take(count).flat_map(|clause| &clause.except);
             let is_lifted = |clause: &&Clause<Pattern>| {
                 let file = clause.include.first().map(|first| &first.source.file);
                 rule.zip(file).is_some_and(|(rule, file)| !rule.lifts(key, file).is_empty())
             };
             let mut reached = None;
-            for exception in own.filter(|exception| !is_built_in(&exception.source)) {
+            for exception in own.filter(|exception| !File::is_built_in(&exception.source.file)) {
                 let reached: &Vec<Pattern> = reached.get_or_insert_with(|| {
-                    let entries = clauses
-                        .iter()
-                        .chain(base.iter().filter(is_lifted))
-                        .flat_map(|clause| &clause.include);
+                    let reachable = clauses.iter().chain(base.iter().filter(is_lifted));
+                    let entries = reachable.flat_map(|clause| &clause.include);
                     entries.flat_map(|entry| self.on_example(&entry.value)).collect()
                 });
                 let forms = self.on_example(&exception.value);
@@ -153,42 +148,24 @@ impl Linter<'_> {
     /// `pattern` with the example's values. A variable that could be anywhere, such as `$SYSTEM`, becomes `/`.
     fn on_example(&self, pattern: &Pattern) -> Vec<Pattern> {
         let absolute = |segments| Pattern::Path(PathExpr { root: None, segments });
-        match pattern {
-            Pattern::Path(PathExpr {
-                root: Some("SYSTEM" | "TOOLCHAINS" | "DEVICES" | "GIT_SETTINGS"),
-                ..
-            }) => {
-                vec![absolute(Vec::new())]
-            }
+        let Pattern::Path(path) = pattern else { return vec![pattern.clone()] };
+        match path.root {
+            Some("SYSTEM" | "TOOLCHAINS" | "DEVICES" | "GIT_SETTINGS") => vec![absolute(Vec::new())],
             // Any file in a granted folder may turn out to hold a secret.
-            _ if pattern.is_secrets() => {
-                let lists = permission_sets(self.policy)
-                    .flat_map(|(_, own)| [own.list(Key::Read), own.list(Key::Write)]);
-                let named =
-                    lists.flat_map(|list| list.entries()).map(|entry| &entry.value).filter(|granted| {
-                        matches!(
-                            granted,
-                            Pattern::Path(PathExpr { root: None | Some("HOME" | "WORKSPACE"), .. })
-                        )
-                    });
+            Some("SECRETS") => {
+                let granted = self.policy.entries(Key::Read).chain(self.policy.entries(Key::Write));
+                let named = granted.filter(|granted| {
+                    matches!(granted, Pattern::Path(PathExpr { root: None | Some("HOME" | "WORKSPACE"), .. }))
+                });
                 let settings = ["GIT_SETTINGS", "TOOL_SETTINGS"]
                     .into_iter()
                     .flat_map(|name| PathExpr { root: Some(name), segments: Vec::new() }.bind(&self.example));
-                named
-                    .flat_map(|granted| self.on_example(granted))
-                    .chain(settings.map(|file| absolute(file.segments().to_vec())))
-                    .collect()
+                let settings = settings.map(|file| absolute(file.segments().to_vec()));
+                named.flat_map(|granted| self.on_example(granted)).chain(settings).collect()
             }
-            Pattern::Path(path) => {
-                path.bind(&self.example).iter().map(|bound| absolute(bound.segments().to_vec())).collect()
-            }
-            other => vec![other.clone()],
+            _ => path.bind(&self.example).iter().map(|bound| absolute(bound.segments().to_vec())).collect(),
         }
     }
-}
-
-fn is_built_in(source: &Source) -> bool {
-    File::is_built_in(&source.file)
 }
 
 /// Whether a point holds without putting the workspace inside another pattern, such as `~/.ssh`.

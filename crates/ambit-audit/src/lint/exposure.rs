@@ -5,7 +5,7 @@ use ambit_policy::{Glob, SHELL_TOOL};
 
 use super::{EXAMPLE_HOME, EXAMPLE_WORKSPACE, Linter};
 use crate::command_line;
-use crate::encode::{Encoder, Entry, permission_sets};
+use crate::encode::{Encoder, Term};
 use crate::logic::{GaveUp, NEVER, Solver};
 use crate::right::Right;
 use crate::witness::{Witness, witness};
@@ -79,122 +79,85 @@ const SECRET_VARIABLES: &[&str] = &[
 /// What the name of any other secret looks like.
 const SECRET_NAMES: &[&str] = &["*TOKEN", "*SECRET*", "*PASSWORD*", "*_KEY", "*APIKEY"];
 
-/// Targets that no call should be able to access.
-struct Hazard {
-    lint: &'static str,
-    right: Right,
-    targets: Vec<Pattern>,
-    /// Whether it matters only in a call that has network.
-    with_network: bool,
-    /// What follows "X can read Y".
-    consequence: &'static str,
+/// The lint for an access that is a risk only in a call that has network.
+const WITH_NETWORK: &str = "secrets-with-network";
+
+fn files(paths: &[&str]) -> Vec<Pattern> {
+    paths.iter().flat_map(|path| format!("read {path}").parse::<Probe>()).map(|probe| probe.target).collect()
 }
 
-impl Hazard {
-    fn message(&self, Witness { call, target, .. }: &Witness) -> String {
-        let who = match &call.words[..] {
-            [] if call.tool == SHELL_TOOL => "every command".into(),
-            [] => format!("the tool `{}`", call.tool),
-            words => format!("`{}`", command_line(words)),
-        };
-        let verb = if self.right == Right::Write { "write" } else { "read" };
-        let target = target.shown.replace(EXAMPLE_HOME, "~").replace(EXAMPLE_WORKSPACE, "$WORKSPACE");
-        format!("{who} can {verb} `{target}`{}", self.consequence)
-    }
+fn describe(Witness { call, target, .. }: &Witness, right: Right) -> String {
+    let who = match &call.words[..] {
+        [] if call.tool == SHELL_TOOL => "every command".into(),
+        [] => format!("the tool `{}`", call.tool),
+        words => format!("`{}`", command_line(words)),
+    };
+    let verb = if right == Right::Write { "write" } else { "read" };
+    let target = target.shown.replace(EXAMPLE_HOME, "~").replace(EXAMPLE_WORKSPACE, "$WORKSPACE");
+    format!("{who} can {verb} `{target}`")
 }
 
 impl Linter<'_> {
     pub(super) fn exposure(&mut self, path: &[Pattern]) -> Result<(), GaveUp> {
-        let files = |paths: &[&str]| -> Vec<Pattern> {
-            paths
-                .iter()
-                .flat_map(|path| format!("read {path}").parse::<Probe>())
-                .map(|probe| probe.target)
-                .collect()
-        };
-        let hazard = |lint, right, targets, consequence| Hazard {
-            lint,
-            right,
-            targets,
-            with_network: lint == "secrets-with-network",
-            consequence,
-        };
+        let (variables, programs) = (self.secret_variables(), [&files(PROGRAM_FOLDERS), path].concat());
         let (credential, sent) = (", which holds credentials", " and has network to send it over");
-        [
-            hazard("credentials-readable", Right::Read, files(CREDENTIAL_FILES), credential),
-            hazard("credentials-readable", Right::Env, self.secret_variables(), credential),
-            hazard("secrets-with-network", Right::Read, files(SECRET_FILES), sent),
-            hazard("secrets-with-network", Right::Env, self.secret_variables(), sent),
-            hazard(
-                "writable-path",
-                Right::Write,
-                [&files(PROGRAM_FOLDERS), path].concat(),
-                ", where programs are looked for",
-            ),
-            hazard(
-                "writable-startup-file",
-                Right::Write,
-                files(STARTUP_FILES),
-                ", which runs later, outside the sandbox",
-            ),
-        ]
-        .iter()
-        .try_for_each(|hazard| self.hazard(hazard))
+        self.hazard("credentials-readable", Right::Read, &files(CREDENTIAL_FILES), credential)?;
+        self.hazard("credentials-readable", Right::Env, &variables, credential)?;
+        self.hazard(WITH_NETWORK, Right::Read, &files(SECRET_FILES), sent)?;
+        self.hazard(WITH_NETWORK, Right::Env, &variables, sent)?;
+        self.hazard("writable-path", Right::Write, &programs, ", where programs are looked for")?;
+        let runs_later = ", which runs later, outside the sandbox";
+        self.hazard("writable-startup-file", Right::Write, &files(STARTUP_FILES), runs_later)
     }
 
     fn secret_variables(&self) -> Vec<Pattern> {
-        let passed =
-            permission_sets(self.policy).flat_map(|(_, permissions)| permissions.list(Key::Pass).entries());
-        let named = passed.filter_map(|entry| match &entry.value {
+        let named = self.policy.entries(Key::Pass).filter_map(|entry| match entry {
             Pattern::Name(glob) => glob.as_literal(),
             _ => None,
         });
         let looks_secret = |name: &&str| {
             SECRET_NAMES.iter().any(|form| Glob::new(form).matches(name.to_uppercase().as_bytes()))
         };
-        named
-            .filter(looks_secret)
-            .chain(SECRET_VARIABLES.iter().copied())
-            .map(|name| Pattern::Name(Glob::literal(name)))
-            .collect()
+        let names = named.filter(looks_secret).chain(SECRET_VARIABLES.iter().copied());
+        names.map(|name| Pattern::Name(Glob::literal(name))).collect()
     }
 
-    fn hazard(&mut self, hazard: &Hazard) -> Result<(), GaveUp> {
+    /// Reports each entry that lets a call access one of `targets`. `risk` follows "X can read Y" in the message.
+    fn hazard(
+        &mut self,
+        lint: &'static str,
+        right: Right,
+        targets: &[Pattern],
+        risk: &str,
+    ) -> Result<(), GaveUp> {
         let (policy, example) = (self.policy, self.example.clone());
         let mut encoder = Encoder::new(Some(&example));
-        let has_network = |own: &Permissions| {
-            [Key::Connect, Key::Forward, Key::Publish, Key::Http, Key::Login]
-                .iter()
-                .any(|key| !own.list(*key).is_empty())
-        };
-        let calls = if hazard.with_network && !has_network(policy.base()) {
+        let network = [Key::Connect, Key::Forward, Key::Publish, Key::Http, Key::Login];
+        let has_network = |own: &Permissions| network.iter().any(|key| !own.list(*key).is_empty());
+        let calls = if lint == WITH_NETWORK && !has_network(policy.base()) {
             encoder.matching(policy, true, |rule| has_network(&rule.permissions))
         } else {
             encoder.calls()
         };
-        let targets: Vec<_> = hazard.targets.iter().map(|pattern| encoder.pattern(pattern)).collect();
-        let side = encoder.side(policy, hazard.right);
+        let (targets, side) = (encoder.any_of(targets), encoder.side(policy, right));
         let lifted = encoder.union(&side.lifts);
-        let goals = [
-            (calls, true),
-            (encoder.circuit.any(targets), true),
-            (side.allowed, true),
-            (encoder.forbidden(policy), false),
-        ];
+        let goals =
+            [(calls, true), (targets, true), (side.allowed, true), (encoder.forbidden(policy), false)];
 
         // If an exception allows the access, report the exception rather than the grant.
         let lifts = side.lifts.iter().map(|part| (part, NEVER));
         let candidates = lifts.chain(side.grants.iter().map(|part| (part, lifted)));
         // Do not report the built-in policies' exceptions, such as `.env.example`, which the user cannot edit.
-        let is_judged = |entry: &&Entry<'_>| !entry.is_exception || !File::is_built_in(&entry.source.file);
+        let is_judged = |entry: &&Term<'_>| !entry.is_exception || !File::is_built_in(&entry.source.file);
         Solver::new(&encoder.circuit, &[]).given(&goals, |solver| {
             for (part, excused) in candidates {
                 let goals = [(part.scope.node, true), (part.except, false), (excused, false)];
                 solver.given(&goals, |solver| {
                     for entry in part.entries.iter().filter(is_judged) {
-                        if let Some(found) = witness(solver, &[(entry.node, true)], Some(hazard.right))? {
-                            let (message, fix) = (hazard.message(&found), "narrow this entry, or deny that");
-                            self.report(hazard.lint, entry.source, part.scope.rule, message, fix);
+                        if let Some(found) = witness(solver, &[(entry.node, true)], Some(right))? {
+                            let (message, fix) =
+                                (describe(&found, right) + risk, "narrow this entry, or deny that");
+                            self.report(lint, entry.source, part.scope.rule, message, fix);
                         }
                     }
                     Ok(())

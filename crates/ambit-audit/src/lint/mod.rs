@@ -12,7 +12,6 @@ use ambit_policy::model::{Key, Pattern, Rule};
 use ambit_policy::{CREDENTIALS, Diagnostic, LOOPBACK_NAMES, Policy, Source, Variables};
 
 pub(crate) use self::commands::INTERPRETERS;
-use crate::encode::permission_sets;
 use crate::logic::GaveUp;
 
 /// The name of each lint, which never changes, and what it finds.
@@ -34,14 +33,10 @@ pub const LINTS: &[(&str, &str)] = &[
     ("unknown-lint", "A waiver names no lint"),
 ];
 
-/// One thing that a lint found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
-    /// One of [`LINTS`].
     pub lint: &'static str,
-    /// Where it is.
     pub source: Source,
-    /// What it is, and what to do.
     pub diagnostic: Diagnostic,
     /// The reason for which it is waived, if it is.
     pub waived: Option<String>,
@@ -123,7 +118,7 @@ impl Linter<'_> {
     }
 
     fn hosts(&mut self) {
-        for (rule, permissions) in permission_sets(self.policy) {
+        for (rule, permissions) in self.policy.permission_sets() {
             let lists = [Key::Connect, Key::Forward, Key::Login, Key::Http].map(|key| permissions.list(key));
             for entry in lists.into_iter().flat_map(|list| list.entries()) {
                 let (host, is_exposed) = match &entry.value {
@@ -152,12 +147,8 @@ impl Linter<'_> {
                 let (message, help) =
                     (format!("there is no lint `{name}`"), format!("the lints are {}", names.join(", ")));
                 let diagnostic = self.policy.diagnostic(&reason.source, message, help);
-                self.findings.push(Finding {
-                    lint: "unknown-lint",
-                    source: reason.source.clone(),
-                    diagnostic,
-                    waived: None,
-                });
+                let source = reason.source.clone();
+                self.findings.push(Finding { lint: "unknown-lint", source, diagnostic, waived: None });
             }
         }
     }

@@ -4,7 +4,6 @@ use ambit_policy::model::{Key, Pattern, Rule};
 use ambit_policy::{Glob, HARMLESS_GIT_SETTINGS, SHELL_TOOL, Source, suggestion};
 
 use super::Linter;
-use crate::encode::permission_sets;
 
 const METHODS: &[&str] = &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
@@ -30,7 +29,7 @@ const TOOLS: &[&str] = &[
 
 impl Linter<'_> {
     pub(super) fn names(&mut self) {
-        for (rule, permissions) in permission_sets(self.policy) {
+        for (rule, permissions) in self.policy.permission_sets() {
             // Each entry of a table has all its methods.
             for entry in permissions.list(Key::Http).clauses.iter().filter_map(|table| table.include.first())
             {

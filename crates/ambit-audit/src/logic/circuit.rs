@@ -9,7 +9,6 @@ use super::{Shape, Sort};
 /// A set of points. Its parts have lower numbers.
 pub type Node = usize;
 
-/// The empty set.
 pub const NEVER: Node = 0;
 
 /// An operator can hold only if some atom does, so evaluation starts from the few true atoms and works upwards.
@@ -61,7 +60,7 @@ impl Circuit {
         let unused = self.operators.len();
         let node = *self.tries[sort as usize].slot(&shape).get_or_insert(unused);
         if node == unused {
-            self.push(Operator::Atom(self.atoms.len()), 1, &[]);
+            self.push(Operator::Atom(self.atoms.len()));
             self.atoms.push((sort, shape));
         }
         node
@@ -74,11 +73,7 @@ impl Circuit {
         match parts[..] {
             [] => NEVER,
             [only] => only,
-            _ => self.shared(
-                Operator::Any(parts.clone()),
-                parts.iter().map(|part| self.widths[*part]).sum(),
-                &parts,
-            ),
+            _ => self.shared(Operator::Any(parts)),
         }
     }
 
@@ -88,14 +83,14 @@ impl Circuit {
         if a == NEVER || b == NEVER {
             return NEVER;
         }
-        self.shared(Operator::Both(a, b), self.widths[a].min(self.widths[b]), &[a])
+        self.shared(Operator::Both(a, b))
     }
 
     pub fn unless(&mut self, a: Node, b: Node) -> Node {
         match (a, b) {
             _ if a == NEVER || a == b => NEVER,
             (_, NEVER) => a,
-            _ => self.shared(Operator::Unless(a, b), self.widths[a], &[a]),
+            _ => self.shared(Operator::Unless(a, b)),
         }
     }
 
@@ -122,16 +117,22 @@ impl Circuit {
         (holding, work)
     }
 
-    fn shared(&mut self, operator: Operator, width: usize, causes: &[Node]) -> Node {
+    fn shared(&mut self, operator: Operator) -> Node {
         let unused = self.operators.len();
         let node = *self.known.entry(operator.clone()).or_insert(unused);
         if node == unused {
-            self.push(operator, width, causes);
+            self.push(operator);
         }
         node
     }
 
-    fn push(&mut self, operator: Operator, width: usize, causes: &[Node]) {
+    fn push(&mut self, operator: Operator) {
+        let (width, causes) = match &operator {
+            Operator::Atom(_) => (1, &[][..]),
+            Operator::Any(parts) => (parts.iter().map(|part| self.widths[*part]).sum(), &parts[..]),
+            Operator::Both(a, b) => (self.widths[*a].min(self.widths[*b]), std::slice::from_ref(a)),
+            Operator::Unless(a, _) => (self.widths[*a], std::slice::from_ref(a)),
+        };
         causes.iter().for_each(|cause| self.users[*cause].push(self.operators.len()));
         self.operators.push(operator);
         self.widths.push(width);

@@ -41,6 +41,12 @@ pub struct Shape {
     pub steps: Vec<Segment>,
 }
 
+impl Shape {
+    pub fn new(steps: impl Into<Vec<Segment>>) -> Self {
+        Self { root: None, steps: steps.into() }
+    }
+}
+
 /// A sequence of names, and the variables whose values are prefixes of it. All others lie elsewhere.
 #[derive(Clone, Debug, Default)]
 pub struct Sequence {
@@ -59,9 +65,9 @@ pub struct GaveUp;
 
 /// The remaining work, in units of roughly ten nanoseconds.
 #[derive(Debug)]
-struct Budget(usize);
+struct Fuel(usize);
 
-impl Budget {
+impl Fuel {
     fn spend(&mut self, work: usize) -> Result<(), GaveUp> {
         self.0 = self.0.checked_sub(work).ok_or(GaveUp)?;
         Ok(())

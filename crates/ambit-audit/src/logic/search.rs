@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashSet};
 use ambit_policy::{Glob, SINGLE_PATH_VARIABLES, Segment};
 
 use super::trie::{States, Trie};
-use super::{Budget, FRESH, GaveUp, Node, Sequence, Shape};
+use super::{FRESH, Fuel, GaveUp, Node, Sequence, Shape};
 
 /// Which values variables may take. The first two are restrictions that give a more readable witness.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum Style {
     Legal,
 }
 
-pub struct Search<'a> {
+pub struct NameSearch<'a> {
     pub trie: &'a Trie,
     pub required: Vec<&'a Shape>,
     /// The index in `required` of a pattern that must match the workspace itself.
@@ -33,11 +33,11 @@ pub struct Search<'a> {
 }
 
 /// How far each required pattern has got; `None` until its variable is marked.
-type Progress = Vec<Option<usize>>;
+type Positions = Vec<Option<usize>>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct State {
-    progress: Progress,
+struct SearchState {
+    progress: Positions,
     others: States,
     /// Whether the sequence so far may be the value of `$WORKSPACE`, and of `$HOME`.
     may_be_workspace: bool,
@@ -50,13 +50,13 @@ enum Move {
     Mark(&'static str),
 }
 
-impl Search<'_> {
-    pub fn run(&self, budget: &mut Budget) -> Result<Option<Sequence>, GaveUp> {
+impl NameSearch<'_> {
+    pub fn run(&self, budget: &mut Fuel) -> Result<Option<Sequence>, GaveUp> {
         let roots = self.required.iter().filter(|shape| shape.root.is_some() || !shape.steps.is_empty());
         if self.style == Style::Apart && roots.map(|shape| shape.root).collect::<HashSet<_>>().len() > 1 {
             return Ok(None);
         }
-        let start = State {
+        let start = SearchState {
             progress: self.required.iter().map(|shape| shape.root.is_none().then_some(0)).collect(),
             others: self.trie.enter(Vec::new(), None),
             may_be_workspace: false,
@@ -64,7 +64,7 @@ impl Search<'_> {
             at_start: true,
         };
         let mut seen = HashSet::from([start.clone()]);
-        let mut queue: Vec<(State, Option<(usize, Move)>)> = vec![(start, None)];
+        let mut queue: Vec<(SearchState, Option<(usize, Move)>)> = vec![(start, None)];
         for at in 0.. {
             let Some((state, _)) = queue.get(at) else { break };
             // A pattern covers all beneath it, so nothing that follows can undo a match.
@@ -74,9 +74,7 @@ impl Search<'_> {
             if (0..self.required.len()).all(|index| self.is_done(state, index)) {
                 return Ok(Some(retrace(&queue, at)));
             }
-            let mut moves = self.marks(state);
-            self.names(state, &mut moves, budget)?;
-            for (next, step) in moves {
+            for (next, step) in self.marks(state).into_iter().chain(self.names(state, budget)?) {
                 budget.spend(60 + next.others.len())?;
                 if seen.insert(next.clone()) {
                     queue.push((next, Some((at, step))));
@@ -86,23 +84,17 @@ impl Search<'_> {
         Ok(None)
     }
 
-    fn is_done(&self, state: &State, index: usize) -> bool {
+    fn is_done(&self, state: &SearchState, index: usize) -> bool {
         state.progress[index] == Some(self.required[index].steps.len())
     }
 
     /// The moves that make the sequence so far the value of a variable.
-    fn marks(&self, state: &State) -> Vec<(State, Move)> {
-        let is_marked = |name| {
-            self.required
-                .iter()
-                .zip(&state.progress)
-                .any(|(shape, at)| shape.root == Some(name) && at.is_some())
-        };
+    fn marks(&self, state: &SearchState) -> Vec<(SearchState, Move)> {
+        let shapes = || self.required.iter().zip(&state.progress);
+        let is_marked = |name| shapes().any(|(shape, at)| shape.root == Some(name) && at.is_some());
         let mut moves = Vec::new();
-        for (index, shape) in
-            self.required.iter().enumerate().filter(|(index, _)| state.progress[*index].is_none())
-        {
-            let Some(variable) = shape.root.filter(|_| !state.at_start) else { continue };
+        for (index, (shape, at)) in shapes().enumerate() {
+            let Some(variable) = shape.root.filter(|_| at.is_none() && !state.at_start) else { continue };
             let is_legal = match variable {
                 "HOME" => state.may_be_home && !is_marked("WORKSPACE"),
                 "WORKSPACE" => {
@@ -127,14 +119,9 @@ impl Search<'_> {
         moves
     }
 
-    /// Adds the moves that append one name.
-    fn names(
-        &self,
-        state: &State,
-        moves: &mut Vec<(State, Move)>,
-        budget: &mut Budget,
-    ) -> Result<(), GaveUp> {
-        let mut choices: Vec<(Progress, Vec<&Glob>)> = vec![(state.progress.clone(), Vec::new())];
+    /// The moves that append one name.
+    fn names(&self, state: &SearchState, budget: &mut Fuel) -> Result<Vec<(SearchState, Move)>, GaveUp> {
+        let mut choices: Vec<(Positions, Vec<&Glob>)> = vec![(state.progress.clone(), Vec::new())];
         for (index, shape) in self.required.iter().enumerate() {
             let Some(at) = state.progress[index] else { continue };
             let (glob, taken, may_stay) = match &shape.steps[at..] {
@@ -150,26 +137,23 @@ impl Search<'_> {
             }
             choices.extend(staying);
         }
+        let mut moves = Vec::new();
         for (progress, globs) in choices {
             for name in general_names(&globs, budget)? {
                 let (others, work) = self.trie.step(&state.others, &name);
                 budget.spend(work)?;
                 let may_be_home = self.style == Style::Legal || name == FRESH;
-                let next = State {
-                    progress: progress.clone(),
-                    others,
-                    may_be_workspace: true,
-                    may_be_home,
-                    at_start: false,
-                };
+                let progress = progress.clone();
+                let next =
+                    SearchState { progress, others, may_be_workspace: true, may_be_home, at_start: false };
                 moves.push((next, Move::Name(name)));
             }
         }
-        Ok(())
+        Ok(moves)
     }
 }
 
-fn retrace(queue: &[(State, Option<(usize, Move)>)], mut at: usize) -> Sequence {
+fn retrace(queue: &[(SearchState, Option<(usize, Move)>)], mut at: usize) -> Sequence {
     let mut moves = Vec::new();
     while let Some((from, step)) = &queue[at].1 {
         moves.push(step);
@@ -186,7 +170,7 @@ fn retrace(queue: &[(State, Option<(usize, Move)>)], mut at: usize) -> Sequence 
 }
 
 /// One name for each way to align `globs`, with [`FRESH`] wherever all of them are at a star.
-fn general_names(globs: &[&Glob], budget: &mut Budget) -> Result<BTreeSet<String>, GaveUp> {
+fn general_names(globs: &[&Glob], budget: &mut Fuel) -> Result<BTreeSet<String>, GaveUp> {
     if let Some(name) = globs.iter().find_map(|glob| glob.as_literal()) {
         let fits = globs.iter().all(|glob| glob.matches(name.as_bytes()));
         return Ok(fits.then(|| name.to_owned()).into_iter().collect());

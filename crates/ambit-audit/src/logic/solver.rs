@@ -1,8 +1,8 @@
 //! Finding a point at which given nodes hold or fail.
 
 use super::circuit::{Holding, Operator};
-use super::search::{Search, Style, clash};
-use super::{Budget, Circuit, GaveUp, Node, Sequence, Shape, Sort};
+use super::search::{NameSearch, Style, clash};
+use super::{Circuit, Fuel, GaveUp, Node, Sequence, Shape, Sort};
 
 /// The work allowed for all queries to one solver, for any one query, and for simplifying a witness.
 const TOTAL_WORK: usize = 1_000_000_000;
@@ -30,7 +30,6 @@ impl Point {
         self.holding.reason(node).is_some()
     }
 
-    /// The patterns that match the target.
     pub fn target_atoms(&self) -> &[Node] {
         &self.atoms[Sort::Target as usize]
     }
@@ -49,7 +48,8 @@ pub struct Solver<'a> {
     required: Vec<usize>,
     /// Whether a node is required both to hold and to fail.
     contradicted: bool,
-    total: Budget,
+    total: Fuel,
+    style: Style,
 }
 
 impl<'a> Solver<'a> {
@@ -62,7 +62,8 @@ impl<'a> Solver<'a> {
             trail: Vec::new(),
             required: Vec::new(),
             contradicted: false,
-            total: Budget(TOTAL_WORK),
+            total: Fuel(TOTAL_WORK),
+            style: Style::Legal,
         }
     }
 
@@ -144,13 +145,14 @@ impl<'a> Solver<'a> {
             return Ok(None);
         }
         let allowed = work.min(self.total.0);
-        let mut budget = Budget(allowed);
+        let mut budget = Fuel(allowed);
+        self.style = style;
         let mut attempt = || {
-            let Some(call) = self.realize(&Point::default(), Sort::Call, style, &mut budget)? else {
+            let Some(call) = self.realize(&Point::default(), Sort::Call, &mut budget)? else {
                 return Ok(None);
             };
-            let Some(point) = self.realize(&call, Sort::Target, style, &mut budget)? else { return Ok(None) };
-            self.improve(point, style, &mut budget, 0)
+            let Some(point) = self.realize(&call, Sort::Target, &mut budget)? else { return Ok(None) };
+            self.improve(point, &mut budget, 0)
         };
         let answer = attempt();
         self.total.spend(allowed - budget.0)?;
@@ -158,13 +160,7 @@ impl<'a> Solver<'a> {
     }
 
     /// Goes from a point that fits what is assumed of the atoms to one that meets every goal.
-    fn improve(
-        &mut self,
-        point: Point,
-        style: Style,
-        budget: &mut Budget,
-        depth: usize,
-    ) -> Result<Option<Point>, GaveUp> {
+    fn improve(&mut self, point: Point, budget: &mut Fuel, depth: usize) -> Result<Option<Point>, GaveUp> {
         let unmet = self.goals.iter().filter(|&&(node, value)| point.holds(node) != value);
         let Some(&(goal, _)) = unmet.min_by_key(|(node, _)| self.cost(*node, &point)) else {
             return Ok(Some(point));
@@ -196,8 +192,8 @@ impl<'a> Solver<'a> {
             }
             let branch = (self.trail.len(), self.required.len());
             self.assume(node, !was);
-            answer = match self.realize(&point, *sort, style, budget) {
-                Ok(Some(next)) => self.improve(next, style, budget, depth + 1),
+            answer = match self.realize(&point, *sort, budget) {
+                Ok(Some(next)) => self.improve(next, budget, depth + 1),
                 other => other,
             };
             if !matches!(answer, Ok(None)) {
@@ -212,7 +208,7 @@ impl<'a> Solver<'a> {
     }
 
     /// Collects atoms of which one must change for `node` to change, unless it is assumed to stay.
-    fn blame(&self, node: Node, point: &Point, out: &mut Blamed, budget: &mut Budget) -> Result<(), GaveUp> {
+    fn blame(&self, node: Node, point: &Point, out: &mut Blamed, budget: &mut Fuel) -> Result<(), GaveUp> {
         budget.spend(1)?;
         if self.is_settled(node, point) { Ok(()) } else { self.blame_parts(node, point, out, budget) }
     }
@@ -222,7 +218,7 @@ impl<'a> Solver<'a> {
         node: Node,
         point: &Point,
         out: &mut Blamed,
-        budget: &mut Budget,
+        budget: &mut Fuel,
     ) -> Result<(), GaveUp> {
         match (&self.circuit.operators[node], point.holding.reason(node)) {
             (&Operator::Atom(atom), _) => out.push((node, atom)),
@@ -272,24 +268,18 @@ impl<'a> Solver<'a> {
     }
 
     /// `point` with the half of this sort replaced by one that fits what is assumed of the atoms.
-    fn realize(
-        &self,
-        point: &Point,
-        sort: Sort,
-        style: Style,
-        budget: &mut Budget,
-    ) -> Result<Option<Point>, GaveUp> {
+    fn realize(&self, point: &Point, sort: Sort, budget: &mut Fuel) -> Result<Option<Point>, GaveUp> {
         let required: Vec<&Shape> = self.shapes(sort).collect();
         let is_placed =
             !self.workspaces.is_empty() && required.iter().any(|shape| shape.root == Some("WORKSPACE"));
         let places: Vec<_> = if is_placed { self.workspaces.iter().map(Some).collect() } else { vec![None] };
         for place in places {
-            let search = Search {
+            let search = NameSearch {
                 trie: self.circuit.trie(sort),
                 required: required.iter().copied().chain(place).collect(),
                 workspace_in: place.map(|_| required.len()),
                 is_refused: &|atom| self.assumed[atom] == Some(false),
-                style,
+                style: self.style,
             };
             if let Some(sequence) = search.run(budget)? {
                 let (point, work) = self.moved(point, sort, sequence);

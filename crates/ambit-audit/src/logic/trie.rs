@@ -12,11 +12,11 @@ pub type States = Vec<usize>;
 #[derive(Default)]
 pub struct Trie {
     roots: HashMap<Option<&'static str>, usize>,
-    states: Vec<State>,
+    states: Vec<TrieState>,
 }
 
 #[derive(Default)]
-struct State {
+struct TrieState {
     literals: HashMap<String, usize>,
     /// Indexed by their longest literal piece, which every name that they match must contain.
     globs: HashMap<Vec<u8>, Vec<(Glob, usize)>>,
@@ -45,7 +45,7 @@ impl Trie {
 
     fn grow(&mut self, state: usize, loops: bool) {
         if state == self.states.len() {
-            self.states.push(State { loops, ..State::default() });
+            self.states.push(TrieState { loops, ..TrieState::default() });
         }
     }
 
@@ -77,12 +77,10 @@ impl Trie {
         (self.close(next), work)
     }
 
-    /// The patterns that end in `states`.
     pub fn ending<'a>(&'a self, states: &'a States) -> impl Iterator<Item = Node> + 'a {
         states.iter().filter_map(|&at| self.states[at].atom)
     }
 
-    /// Every pattern that matches `sequence`.
     pub fn matching(&self, sequence: &Sequence) -> Vec<Node> {
         let mut states = self.enter(Vec::new(), None);
         let mut atoms: Vec<Node> = self.ending(&states).collect();
@@ -107,7 +105,7 @@ impl Trie {
     }
 }
 
-impl State {
+impl TrieState {
     /// Where `step` leads; to `unused` if it is new.
     fn edge(&mut self, step: &Segment, unused: usize) -> usize {
         let Segment::Name(glob) = step else { return *self.any.get_or_insert(unused) };

@@ -2,12 +2,9 @@
 
 use ambit_policy::{Source, printable};
 
-/// How one `[[test]]` went.
 #[derive(Clone, Debug)]
 pub struct TestResult {
-    /// The test's name.
     pub name: String,
-    /// Where it starts.
     pub source: Source,
     /// What did not hold. It passed if there is nothing.
     pub failures: Vec<String>,

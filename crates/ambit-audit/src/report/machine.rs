@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 
 use super::sentence::{Between, sentence, side};
 use super::{plain, printable};
-use crate::{Change, Effect, Finding, LINTS};
+use crate::{Cause, Change, Effect, Finding, LINTS};
 
-/// The changes, with their witnesses and lines.
 pub fn changes_json(changes: &[Change], between: Between) -> Value {
     let list =
         |wider| changes.iter().filter(move |change| change.wider == wider).map(|c| change_json(c, between));
@@ -43,34 +42,24 @@ fn change_json(change: &Change, between: Between) -> Value {
     value["message"] = sentence(change, between, plain).into();
     value["tool"] = (!change.in_base).then_some(&*change.call.tool).into();
     value["command"] = (!change.call.words.is_empty()).then(|| change.call.words.clone()).into();
-    value["sources"] = (change.causes.iter())
-        .map(|cause| {
-            let mut line = place(&cause.source);
-            line["side"] = side(cause, between).into();
-            line["text"] = cause.text.clone().into();
-            line["rule"] = cause.rule.clone().into();
-            line["why"] = cause.why.clone().into();
-            line
-        })
-        .collect();
+    let cause = |cause: &Cause| {
+        let Cause { source: Source { file, line, column }, text, rule, why, .. } = cause;
+        let side = side(cause, between);
+        json!({ "file": &**file, "line": line, "column": column, "side": side, "text": text, "rule": rule, "why": why })
+    };
+    value["sources"] = change.causes.iter().map(cause).collect();
     value
 }
 
 /// The findings, waived ones included.
 pub fn findings_json(findings: &[Finding]) -> Value {
-    let each = findings.iter().map(|finding| {
-        let mut value = place(&finding.source);
-        value["lint"] = finding.lint.into();
-        value["message"] = finding.diagnostic.message.clone().into();
-        value["help"] = finding.diagnostic.help.clone().into();
-        value["waived"] = finding.waived.clone().into();
-        value
+    let each = findings.iter().map(|Finding { lint, source, diagnostic, waived }| {
+        json!({
+            "file": &*source.file, "line": source.line, "column": source.column,
+            "lint": lint, "message": diagnostic.message, "help": diagnostic.help, "waived": waived,
+        })
     });
     each.collect()
-}
-
-fn place(source: &Source) -> Value {
-    json!({ "file": &*source.file, "line": source.line, "column": source.column })
 }
 
 fn kind(effect: &Effect) -> &'static str {
@@ -106,12 +95,8 @@ pub fn sarif_results(
         result(rule, level, &text, source.unwrap_or(&top))
     });
     let findings = findings.iter().filter(|finding| finding.waived.is_none()).map(|finding| {
-        result(
-            finding.lint,
-            "warning",
-            &finding.diagnostic.message,
-            Some(&finding.source).filter(in_checkout).unwrap_or(&top),
-        )
+        let source = Some(&finding.source).filter(in_checkout).unwrap_or(&top);
+        result(finding.lint, "warning", &finding.diagnostic.message, source)
     });
     changes.chain(findings).collect()
 }
@@ -140,12 +125,8 @@ pub fn sarif(results: Vec<Value>) -> Value {
 
 fn result(rule: &str, level: &str, text: &str, source: &Source) -> Value {
     // In a SARIF message, brackets make a link and braces a placeholder.
-    let text = printable(text)
-        .replace('\\', "\\\\")
-        .replace('[', "\\[")
-        .replace(']', "\\]")
-        .replace('{', "{{")
-        .replace('}', "}}");
+    let text = printable(text).replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]");
+    let text = text.replace('{', "{{").replace('}', "}}");
     let encoded = |byte: u8| {
         let is_plain = byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte);
         if is_plain { char::from(byte).to_string() } else { format!("%{byte:02X}") }

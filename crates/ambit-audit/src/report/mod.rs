@@ -38,7 +38,6 @@ pub fn text(changes: &[Change], between: Between) -> String {
     text
 }
 
-/// The outcome of a comparison in one line.
 pub fn summary(changes: &[Change]) -> String {
     let wider = changes.iter().filter(|change| change.wider).count();
     match (wider, changes.len() - wider) {

@@ -11,9 +11,7 @@ pub type Code = fn(&str) -> String;
 /// What the two policies of a comparison are to each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Between {
-    /// An old one and a new one.
     Versions,
-    /// A ceiling and a policy.
     CeilingAndPolicy,
 }
 
@@ -81,7 +79,6 @@ fn amount(limit: Limit, amount: Option<u64>) -> [String; 2] {
     }
 }
 
-/// Which policy a line is in.
 pub fn side(cause: &Cause, between: Between) -> &'static str {
     match (between, cause.in_new) {
         (Between::Versions, true) => "new",

@@ -10,7 +10,8 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ConfigError, Origin};
+use crate::ConfigError;
+use crate::origin::file_error;
 
 /// A longer file is recorded as a hash.
 const MAX_TEXT_BYTES: u64 = 1 << 20;
@@ -59,13 +60,12 @@ impl Script {
                 _ if !paths(command, workspace, workspace, trusted).contains(&path) => {
                     let message = "this script is found only from a subfolder, so no review covers it; start its \
                                    path in the hook with $AMBIT_WORKSPACE";
-                    return Err(ConfigError::new(Origin::File(file.into()), message));
+                    return Err(file_error(&file, message));
                 }
                 _ => "has not been trusted",
             };
-            let message =
-                format!("this script {problem}; review it with `ambit trust`, then start ambit again");
-            return Err(ConfigError::new(Origin::File(file.into()), message));
+            let advice = "review it with `ambit trust`, then start ambit again";
+            return Err(file_error(&file, format!("this script {problem}; {advice}")));
         }
         Ok(Stamps(stamps))
     }
@@ -76,9 +76,8 @@ impl Script {
         let Some(metadata) = file.metadata().ok().filter(|metadata| metadata.is_file()) else {
             return Ok(None);
         };
-        let text = text(workspace, &file).map_err(|error| {
-            ConfigError::new(Origin::File(file.into()), format!("cannot read this script of a hook: {error}"))
-        })?;
+        let text = text(workspace, &file)
+            .map_err(|error| file_error(&file, format!("cannot read this script of a hook: {error}")))?;
         Ok(Some(Self { path: path.into(), executable: metadata.permissions().mode() & 0o111 != 0, text }))
     }
 }
@@ -108,13 +107,13 @@ fn paths(command: &str, workspace: &Path, cwd: &Path, trusted: &[Script]) -> Vec
     let mut folders = vec![workspace.to_owned(), cwd.to_owned()];
     folders.dedup();
     // Each `cd` may start from any earlier folder, which doubles the list, so only the first four count.
-    for word in words.iter().filter(|word| word.role == words::Role::Folder).take(4) {
+    for word in words.iter().filter(|word| word.role == words::WordUse::Folder).take(4) {
         folders.extend(folders.clone().iter().map(|folder| folder.join(&word.text)));
     }
     for (word, folder) in words.iter().flat_map(|word| folders.iter().map(move |folder| (word, folder))) {
         let file = normalize(&folder.join(&word.text));
         let Ok(path) = file.strip_prefix(workspace) else { continue };
-        let is_script = word.role == words::Role::Script
+        let is_script = word.role == words::WordUse::Script
             || path.starts_with(".ambit") && !path.ends_with("config.toml") && !path.ends_with("policy.toml")
             || trusted.iter().any(|script| script.path == path)
             || file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
@@ -125,7 +124,6 @@ fn paths(command: &str, workspace: &Path, cwd: &Path, trusted: &[Script]) -> Vec
     paths
 }
 
-/// `path` without `.` and `..`.
 fn normalize(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut path, component| {
         match component {

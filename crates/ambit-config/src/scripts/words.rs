@@ -29,7 +29,7 @@ const PRELOADS: [&str; 4] = ["-r", "--require", "--import", "--loader"];
 const MAX_DEPTH: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum WordUse {
     /// It is run, by the shell or by an interpreter.
     Script,
     /// It follows `cd`.
@@ -37,12 +37,12 @@ pub(super) enum Role {
     Other,
 }
 
-pub(super) struct Word {
+pub(super) struct HookWord {
     pub text: String,
-    pub role: Role,
+    pub role: WordUse,
 }
 
-pub(super) fn of(command: &str, workspace: &Path) -> Vec<Word> {
+pub(super) fn of(command: &str, workspace: &Path) -> Vec<HookWord> {
     let command =
         WORKSPACE_SPELLINGS.iter().fold(command.to_owned(), |text, name| text.replace(name, WORKSPACE));
     let command = CWD_SPELLINGS.iter().fold(command, |text, name| text.replace(name, "."));
@@ -52,7 +52,7 @@ pub(super) fn of(command: &str, workspace: &Path) -> Vec<Word> {
     words
 }
 
-fn gather(script: &str, depth: usize, found: &mut Vec<Word>) {
+fn gather(script: &str, depth: usize, found: &mut Vec<HookWord>) {
     for command in split(script) {
         let (mut awaits_script, mut is_filter, mut before) = (false, false, "");
         for word in &command {
@@ -82,7 +82,7 @@ fn gather(script: &str, depth: usize, found: &mut Vec<Word>) {
                 PRELOADS.contains(&before) || before.starts_with('-') && !text.contains(['.', '/']);
             awaits_script = is_interpreter || awaits_script && (is_option || is_value);
             is_filter |= FILTERS.contains(&name);
-            found.push(Word { text, role });
+            found.push(HookWord { text, role });
             if depth > 0 && (before == "-c" || before == "eval" || word.contains([' ', '\n', '(', '`'])) {
                 gather(word, depth - 1, found);
             }

@@ -5,9 +5,9 @@ use std::fmt;
 
 use super::PathExpr;
 use super::pattern::{check_size, steps, word_glob};
-use crate::error::Problem;
+use crate::error::invalid;
 use crate::path::leads;
-use crate::{Glob, LIST_PATH_VARIABLES, Segment};
+use crate::{Diagnostic, Glob, LIST_PATH_VARIABLES, Segment};
 
 /// One entry of a rule's `command`, without its `!`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,14 +21,11 @@ pub struct Command {
 }
 
 impl Command {
-    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Diagnostic> {
         check_size(text)?;
         let words = words(text)?;
         let Some((first, arguments)) = words.split_first() else {
-            return Err(Problem::new(
-                "this command is empty",
-                "write its leading words, such as \"npm install\"",
-            ));
+            return Err(invalid("this command is empty", "write its leading words, such as \"npm install\""));
         };
         let (folder, program) = match first.rsplit_once('/') {
             Some((folder, program)) => (Some(PathExpr::parse(&format!("{folder}/"))?), program),
@@ -40,7 +37,7 @@ impl Command {
         };
         if matches!(program, "" | "**" | "." | "..") || !folder.as_ref().is_none_or(is_one_folder) {
             let help = "start with a program's name, or with its path, whose folder has no wildcard";
-            return Err(Problem::new(format!("`{first}` does not name a program"), help));
+            return Err(invalid(format!("`{first}` does not name a program"), help));
         }
         Ok(Self {
             folder,
@@ -68,31 +65,29 @@ impl Command {
     }
 
     fn names(&self, word: &OsStr) -> bool {
-        word.as_encoded_bytes()
-            .rsplit(|byte| *byte == b'/')
-            .next()
-            .is_some_and(|name| self.program.matches(name))
+        let name = word.as_encoded_bytes().rsplit(|byte| *byte == b'/').next();
+        name.is_some_and(|name| self.program.matches(name))
     }
 }
 
 /// The words of one simple command, with quotes read as a shell reads them.
 pub fn split_words(text: &str) -> Result<Vec<String>, crate::Error> {
-    words(text).map_err(|problem| crate::Diagnostic::from(problem).into())
+    Ok(words(text)?)
 }
 
-pub(crate) fn words(text: &str) -> Result<Vec<String>, Problem> {
-    let words = shlex::split(text)
-        .ok_or_else(|| Problem::new("a quote in this command is not closed", "close it"))?;
+pub(crate) fn words(text: &str) -> Result<Vec<String>, Diagnostic> {
+    let words =
+        shlex::split(text).ok_or_else(|| invalid("a quote in this command is not closed", "close it"))?;
     if let Some(operator) =
         text.split_whitespace().find(|word| ["&&", "||", "|", ";", "&", ">", "<"].contains(word))
         && words.iter().any(|word| word == operator)
     {
         let help = "each command of a script is matched alone: name one at a time";
-        return Err(Problem::new(format!("`{operator}` is not a word of a command"), help));
+        return Err(invalid(format!("`{operator}` is not a word of a command"), help));
     }
     if let Some(first) = words.first().filter(|first| first.contains('=') && !first.contains('/')) {
         let help = "start with the program; a rule sets variables with `env.set`";
-        return Err(Problem::new(format!("`{first}` sets a variable"), help));
+        return Err(invalid(format!("`{first}` sets a variable"), help));
     }
     Ok(words)
 }
@@ -102,14 +97,12 @@ impl fmt::Display for Command {
         let folder =
             self.folder.as_ref().map(|folder| format!("{}/", folder.to_string().trim_end_matches('/')));
         let first = folder.unwrap_or_default() + &self.program.pieces().join("*");
-        for (index, word) in
-            std::iter::once(first).chain(self.arguments.iter().map(Segment::spelling)).enumerate()
-        {
-            f.write_str(if index == 0 { "" } else { " " })?;
+        let quoted = |word: String| {
             let is_plain =
                 !word.is_empty() && !word.contains([' ', '"', '\'', '\\', '#', '&', '|', ';', '<', '>']);
-            if is_plain { f.write_str(&word)? } else { write!(f, "'{}'", word.replace('\'', r"'\''"))? }
-        }
-        Ok(())
+            if is_plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+        };
+        f.write_str(&quoted(first))?;
+        self.arguments.iter().try_for_each(|word| write!(f, " {}", quoted(word.spelling())))
     }
 }

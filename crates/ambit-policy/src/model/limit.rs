@@ -1,15 +1,13 @@
 //! The keys of `[limits]`, and their units.
 
-use crate::error::Problem;
+use crate::error::{Diagnostic, invalid};
 
-/// A key of `[limits]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Limit {
     /// In milliseconds.
     Timeout,
     /// In bytes.
     Memory,
-    /// A count.
     Processes,
     /// In bytes.
     FileSize,
@@ -49,7 +47,6 @@ impl Limit {
     /// Every limit, in the order of the reference.
     pub const ALL: &[Self] = &[Self::Timeout, Self::Memory, Self::Processes, Self::FileSize, Self::Output];
 
-    /// Its key.
     pub fn name(self) -> &'static str {
         match self {
             Self::Timeout => "timeout",
@@ -66,7 +63,7 @@ impl Limit {
         unit.map_or_else(|| amount.to_string(), |(name, size)| format!("{}{name}", amount / size))
     }
 
-    pub(crate) fn parse(self, text: &str) -> Result<u64, Problem> {
+    pub(crate) fn parse(self, text: &str) -> Result<u64, Diagnostic> {
         let example = match self {
             Self::Timeout => "a time with its unit, such as \"90s\", \"10m\" or \"1h30m\"",
             Self::Processes => "a whole number, such as 1024",
@@ -76,7 +73,7 @@ impl Limit {
         // The upper bound keeps sums and conversions to the kernel's signed types in range.
         plain.or_else(|| self.sum(text)).filter(|amount| (1..1 << 53).contains(amount)).ok_or_else(|| {
             let help = format!("write {example}, above zero; leave the key out for no limit");
-            Problem::new(format!("`{text}` is not a value for `{}`", self.name()), help)
+            invalid(format!("`{text}` is not a value for `{}`", self.name()), help)
         })
     }
 

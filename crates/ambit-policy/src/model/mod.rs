@@ -51,40 +51,24 @@ impl fmt::Display for Decision {
     }
 }
 
-/// A key whose value is a list of patterns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
-    /// `fs.read`
     Read,
-    /// `fs.write`
     Write,
-    /// `fs.deny`
     Deny,
-    /// `fs.deny_write`
     DenyWrite,
-    /// `fs.mask`
     Mask,
-    /// `net.allow`
     Connect,
-    /// `net.deny`
     DenyConnect,
-    /// `net.private`
     Private,
-    /// `net.sockets`
     Sockets,
-    /// `env.pass`
     Pass,
-    /// `net.forward`
     Forward,
-    /// `net.publish`
     Publish,
     /// `[[net.http]]`, with one clause for each table
     Http,
-    /// `ssh.sign`
     Sign,
-    /// `ssh.login`
     Login,
-    /// `git.settings`
     GitSettings,
 }
 
@@ -149,14 +133,12 @@ impl fmt::Display for Key {
 pub struct Permissions {
     /// The entries of each clause come from one file.
     pub lists: BTreeMap<Key, List<Pattern>>,
-    /// `env.set`
     pub set: BTreeMap<String, Sourced<Template>>,
     /// Each in the unit that [`Limit`] names.
     pub limits: BTreeMap<Limit, Sourced<u64>>,
 }
 
 impl Permissions {
-    /// The list under `key`, which may be empty.
     pub fn list(&self, key: Key) -> &List<Pattern> {
         static EMPTY: List<Pattern> = List { clauses: Vec::new() };
         self.lists.get(&key).unwrap_or(&EMPTY)
@@ -180,7 +162,6 @@ pub struct Rule {
     pub name: String,
     /// The reason that it gives.
     pub why: Option<String>,
-    /// Where it starts.
     pub source: Source,
     /// The tools that it applies to.
     pub tool: Glob,
@@ -211,22 +192,16 @@ impl Rule {
     }
 }
 
-/// A `[[test]]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Test {
-    /// What it shows.
     pub name: String,
     /// Where it starts.
     pub source: Source,
-    /// The tool that is called.
     pub tool: String,
     /// The command's words, if it names one.
     pub words: Vec<String>,
-    /// What the call must be allowed to do.
     pub can: Vec<Sourced<Probe>>,
-    /// What it must be refused.
     pub cannot: Vec<Sourced<Probe>>,
-    /// The decision that it must get.
     pub decision: Option<Sourced<Decision>>,
 }
 

@@ -3,13 +3,13 @@
 use std::fmt;
 
 use super::{Key, Probe};
-use crate::error::{Problem, suggestion};
+use crate::error::{invalid, suggestion};
 use crate::path::leads;
 use crate::tree::DOTENV_NAMES;
 use crate::variables::{split_variable, variable};
 use crate::{
-    CREDENTIALS, Glob, HOST_VARIABLES, HostPattern, HttpPattern, LIST_PATH_VARIABLES, SINGLE_PATH_VARIABLES,
-    Segment,
+    CREDENTIALS, Diagnostic, Glob, HOST_VARIABLES, HostPattern, HttpPattern, LIST_PATH_VARIABLES,
+    SINGLE_PATH_VARIABLES, Segment,
 };
 
 const MAX_BYTES: usize = 1024;
@@ -19,15 +19,12 @@ const MAX_WILDCARDS: usize = 16;
 /// One entry of a list, without its `!`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Pattern {
-    /// Files.
     Path(PathExpr),
-    /// Hosts.
     Host(HostPattern),
     /// The hosts that a variable stands for.
     HostVariable(&'static str),
     /// Environment variables, ports, namespaces or settings.
     Name(Glob),
-    /// HTTP requests.
     Request(Box<HttpPattern>),
 }
 
@@ -54,7 +51,7 @@ fn setting_name(text: &str) -> String {
 }
 
 impl Pattern {
-    pub(crate) fn parse(key: Key, text: &str) -> Result<Self, Problem> {
+    pub(crate) fn parse(key: Key, text: &str) -> Result<Self, Diagnostic> {
         check_size(text)?;
         match key {
             Key::Connect | Key::DenyConnect | Key::Private => match split_variable(text) {
@@ -62,39 +59,36 @@ impl Pattern {
                 Some((name, _)) => {
                     let help =
                         format!("it holds the port too: write \"${}\"", variable(name, HOST_VARIABLES)?);
-                    Err(Problem::new("a variable for hosts stands alone", help))
+                    Err(invalid("a variable for hosts stands alone", help))
                 }
                 None => HostPattern::parse(text, key == Key::Connect).map(Self::Host),
             },
-            Key::Pass if text.contains(['=', '$', ' ', ',']) => Err(Problem::new(
+            Key::Pass if text.contains(['=', '$', ' ', ',']) => Err(invalid(
                 format!("`{text}` is not the name of a variable"),
                 "write one bare name for each entry, such as \"RUST_LOG\"; values go in `env.set`",
             )),
             Key::Pass => Ok(Self::Name(word_glob(text))),
             Key::Forward if !text.contains(':') && HostPattern::parse(text, false).is_ok() => {
-                Err(Problem::new(
-                    format!("`{text}` is not a host with a port"),
-                    "write the name and the port that clients use, such as \"db:5432\"",
-                ))
+                let help = "write the name and the port that clients use, such as \"db:5432\"";
+                Err(invalid(format!("`{text}` is not a host with a port"), help))
             }
             Key::Forward => HostPattern::parse(text, true).map(Self::Host),
             Key::Login => match text.split_once('@') {
-                Some((_, host)) => Err(Problem::new("a host takes no user", format!("write \"{host}\""))),
+                Some((_, host)) => Err(invalid("a host takes no user", format!("write \"{host}\""))),
                 None => HostPattern::parse_or(text, 22).map(Self::Host),
             },
             Key::Publish => match text.parse::<u16>() {
                 Ok(port @ 1..) => Ok(Self::Name(Glob::literal(&port.to_string()))),
                 _ if text == "*" => Ok(Self::Name(Glob::new(text))),
-                _ => Err(Problem::new(
-                    format!("`{text}` is not a port"),
-                    "write a number from 1 to 65535, or `*`",
-                )),
+                _ => {
+                    Err(invalid(format!("`{text}` is not a port"), "write a number from 1 to 65535, or `*`"))
+                }
             },
-            Key::Sign if text.contains(['/', ' ']) || text.starts_with("SHA256:") => Err(Problem::new(
+            Key::Sign if text.contains(['/', ' ']) || text.starts_with("SHA256:") => Err(invalid(
                 "`ssh.sign` lists what signatures are for, and not keys",
                 "write \"git\" for commits and tags",
             )),
-            Key::Sign if ["commit", "commits", "tag", "tags"].contains(&text) => Err(Problem::new(
+            Key::Sign if ["commit", "commits", "tag", "tags"].contains(&text) => Err(invalid(
                 format!("git makes no signature for `{text}`"),
                 "write \"git\" for commits and tags",
             )),
@@ -106,14 +100,13 @@ impl Pattern {
                     if !segments.is_empty() || !matches!(key, Key::Deny | Key::Mask) =>
                 {
                     let help = "it stands alone, in `fs.deny` or `fs.mask`; `fs.deny = [\"!PATH\"]` uncovers a secret";
-                    Err(Problem::new("`$SECRETS` cannot be used here", help))
+                    Err(invalid("`$SECRETS` cannot be used here", help))
                 }
                 path => Ok(Self::Path(path)),
             },
         }
     }
 
-    /// Whether it is `$SECRETS`.
     pub fn is_secrets(&self) -> bool {
         matches!(self, Self::Path(PathExpr { root: Some("SECRETS"), .. }))
     }
@@ -128,14 +121,16 @@ impl Pattern {
             }));
         }
         if self.is_secrets() {
-            let anywhere = |name| vec![Segment::Any, Segment::Name(Glob::new(name))];
-            forms.extend(
-                DOTENV_NAMES
-                    .map(|name| Self::Path(PathExpr { root: Some("WORKSPACE"), segments: anywhere(name) })),
-            );
+            forms.extend(Self::secret_names());
         }
         forms.push(self.clone());
         forms
+    }
+
+    /// The files of the workspace that `$SECRETS` covers for their names alone.
+    pub fn secret_names() -> impl Iterator<Item = Self> {
+        let anywhere = DOTENV_NAMES.into_iter().map(|name| vec![Segment::Any, Segment::new(name)]);
+        anywhere.map(|segments| Self::Path(PathExpr { root: Some("WORKSPACE"), segments }))
     }
 
     /// Whether this covers everything that `other` does, judged from their spelling alone.
@@ -191,7 +186,7 @@ impl Pattern {
 }
 
 impl PathExpr {
-    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Diagnostic> {
         let (root, rest) = if let Some((name, rest)) = split_variable(text) {
             (Some(variable(name, &[SINGLE_PATH_VARIABLES, LIST_PATH_VARIABLES].concat())?), Some(rest))
         } else if let Some(rest) = text.strip_prefix('~') {
@@ -201,7 +196,7 @@ impl PathExpr {
         };
         if rest.is_some_and(|rest| !rest.is_empty() && !rest.starts_with('/')) {
             let help = format!("put a `/` after it, or write \"./{text}\" for a file of that name");
-            return Err(Problem::new("`~` or a variable must be the whole first part of a path", help));
+            return Err(invalid("`~` or a variable must be the whole first part of a path", help));
         }
         let names = rest.unwrap_or(text).split('/').filter(|name| !matches!(*name, "" | "."));
         Ok(Self { root, segments: steps(names.map(check_component).collect::<Result<Vec<_>, _>>()?)? })
@@ -213,17 +208,17 @@ impl PathExpr {
     }
 }
 
-fn check_component(name: &str) -> Result<&str, Problem> {
+fn check_component(name: &str) -> Result<&str, Diagnostic> {
     let is_variable = |(name, _): (&str, &str)| name.starts_with(|c: char| c.is_ascii_uppercase());
     let problem = if name == ".." {
-        Problem::new("`..` cannot be used in a pattern", "write the path from `/`, `~` or a variable")
+        invalid("`..` cannot be used in a pattern", "write the path from `/`, `~` or a variable")
     } else if name != "**" && name.contains("**") {
         let help = format!("write `**/{}` to match at any depth", word_glob(name).pieces().join("*"));
-        Problem::new("`**` must stand alone between slashes", help)
+        invalid("`**` must stand alone between slashes", help)
     } else if name.split_once('{').is_some_and(|(_, rest)| rest.contains(',') && rest.contains('}')) {
-        Problem::new("patterns have no `{a,b}`", "write one entry for each choice")
+        invalid("patterns have no `{a,b}`", "write one entry for each choice")
     } else if name.match_indices('$').any(|(at, _)| split_variable(&name[at..]).is_some_and(is_variable)) {
-        Problem::new("a variable can only start a path", "write the name out, or `*` to match any name")
+        invalid("a variable can only start a path", "write the name out, or `*` to match any name")
     } else {
         return Ok(name);
     };
@@ -231,11 +226,11 @@ fn check_component(name: &str) -> Result<&str, Problem> {
 }
 
 /// The steps that the components of a path, or the words of a command, stand for.
-pub(crate) fn steps<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Segment>, Problem> {
+pub(crate) fn steps<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Segment>, Diagnostic> {
     let step = |name| if name == "**" { Segment::Any } else { Segment::Name(word_glob(name)) };
     let mut steps: Vec<Segment> = names.into_iter().map(step).collect();
     if steps.len() > MAX_STEPS {
-        return Err(Problem::new(format!("a pattern may have at most {MAX_STEPS} parts"), "shorten it"));
+        return Err(invalid(format!("a pattern may have at most {MAX_STEPS} parts"), "shorten it"));
     }
     steps.dedup_by(|a, b| *a == Segment::Any && *b == Segment::Any);
     steps.pop_if(|last| *last == Segment::Any);
@@ -250,18 +245,15 @@ pub(crate) fn word_glob(text: &str) -> Glob {
 }
 
 /// Checks the limits that apply to every kind of pattern.
-pub(crate) fn check_size(text: &str) -> Result<(), Problem> {
+pub(crate) fn check_size(text: &str) -> Result<(), Diagnostic> {
     let problem = if text.is_empty() {
-        Problem::new("this pattern is empty", "remove it, or write \"$WORKSPACE\" for the workspace itself")
+        invalid("this pattern is empty", "remove it, or write \"$WORKSPACE\" for the workspace itself")
     } else if text.len() > MAX_BYTES {
-        Problem::new(format!("a pattern may have at most {MAX_BYTES} bytes"), "shorten it")
+        invalid(format!("a pattern may have at most {MAX_BYTES} bytes"), "shorten it")
     } else if text.replace("**", "*").matches('*').count() > MAX_WILDCARDS {
-        Problem::new(format!("a pattern may have at most {MAX_WILDCARDS} wildcards"), "use fewer")
+        invalid(format!("a pattern may have at most {MAX_WILDCARDS} wildcards"), "use fewer")
     } else if text.contains(char::is_control) {
-        Problem::new(
-            "this pattern holds a control character",
-            "write `/` between folders: `\\` starts an escape",
-        )
+        invalid("this pattern holds a control character", "write `/` between folders: `\\` starts an escape")
     } else {
         return Ok(());
     };
@@ -284,7 +276,7 @@ fn globs_overlap(a: &Glob, b: &Glob) -> bool {
 }
 
 impl Probe {
-    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Diagnostic> {
         let (verb, target) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
         let target = target.trim();
         let is_path =
@@ -294,12 +286,12 @@ impl Probe {
             Some((_, key)) => *key,
             None => {
                 let help = suggestion(verb, &Self::VERBS.map(|(verb, _)| verb));
-                return Err(Problem::new(format!("unknown access `{verb}`"), help));
+                return Err(invalid(format!("unknown access `{verb}`"), help));
             }
         };
         if target.is_empty() || target.contains('*') {
             let help = "write, say, `read PATH`, `connect HOST:PORT` or `request GET URL`, with no wildcard";
-            return Err(Problem::new(format!("`{text}` does not name one access"), help));
+            return Err(invalid(format!("`{text}` does not name one access"), help));
         }
         Ok(Self { key, target: Pattern::parse(key, target)?, of_secret: verb == "secret" })
     }
@@ -309,7 +301,7 @@ impl std::str::FromStr for Probe {
     type Err = crate::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::parse(text).map_err(|problem| crate::Diagnostic::from(problem).into())
+        Ok(Self::parse(text)?)
     }
 }
 

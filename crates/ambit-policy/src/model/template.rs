@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::error::Problem;
+use crate::error::invalid;
 use crate::variables::{split_variable, variable};
-use crate::{HOST_VARIABLES, SINGLE_PATH_VARIABLES, Variables};
+use crate::{Diagnostic, HOST_VARIABLES, SINGLE_PATH_VARIABLES, Variables};
 
 /// Text in which variables are filled in when the run starts. `$$` is a dollar sign.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -15,9 +15,9 @@ pub struct Template {
 }
 
 impl Template {
-    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Diagnostic> {
         if text.contains('\0') {
-            return Err(Problem::new("a variable's value cannot hold a NUL", "remove it"));
+            return Err(invalid("a variable's value cannot hold a NUL", "remove it"));
         }
         let (mut parts, mut end, mut rest) = (Vec::new(), String::new(), text);
         if text.starts_with("~/") {
@@ -27,10 +27,8 @@ impl Template {
         while let Some(at) = rest.find('$') {
             end.push_str(&rest[..at]);
             if let Some((name, after)) = split_variable(&rest[at..]) {
-                let name =
-                    variable(name, &[SINGLE_PATH_VARIABLES, HOST_VARIABLES].concat()).map_err(|problem| {
-                        Problem::new(problem.message, format!("{} (`$$` is a dollar sign)", problem.help))
-                    })?;
+                let name = variable(name, &[SINGLE_PATH_VARIABLES, HOST_VARIABLES].concat())
+                    .map_err(|error| invalid(error.message, error.help + " (`$$` is a dollar sign)"))?;
                 parts.push((std::mem::take(&mut end), name));
                 rest = after;
             } else {
@@ -51,7 +49,6 @@ impl Template {
         Some(text + &self.end)
     }
 
-    /// The names of its variables.
     pub fn variables(&self) -> impl Iterator<Item = &'static str> {
         self.parts.iter().map(|(_, name)| *name)
     }

@@ -2,8 +2,8 @@
 
 use toml::de::DeTable;
 
-use super::reader::Reader;
-use crate::error::Problem;
+use super::reader::TomlReader;
+use crate::error::invalid;
 use crate::model::Pattern;
 use crate::{Clause, HttpPattern, PathPattern, Secret, Source, Sourced, Store, http, secret};
 
@@ -12,12 +12,7 @@ const KEYS: &[&str] = &["host", "methods", "paths", "secret", "header", "user"];
 /// The read-only methods, which a table allows if it lists none.
 const READING: [&str; 2] = ["GET", "HEAD"];
 
-pub fn clauses(reader: &Reader<'_>, net: &DeTable<'_>) -> Vec<Clause<Pattern>> {
-    let tables = reader.tables(net, "http", "net.http");
-    tables.into_iter().filter_map(|(table, source)| clause(reader, table, &source)).collect()
-}
-
-fn clause(reader: &Reader<'_>, table: &DeTable<'_>, source: &Source) -> Option<Clause<Pattern>> {
+pub fn clause(reader: &TomlReader<'_>, table: &DeTable<'_>, source: Source) -> Option<Clause<Pattern>> {
     reader.check_keys(table, "in `net.http`", KEYS);
     let mut methods: Vec<String> =
         reader.list(table, "methods", http::method).into_iter().map(|m| m.value).collect();
@@ -28,14 +23,11 @@ fn clause(reader: &Reader<'_>, table: &DeTable<'_>, source: &Source) -> Option<C
         if let Some(list) =
             table.get(key).filter(|list| list.get_ref().as_array().is_some_and(|all| all.is_empty()))
         {
-            reader.fault(
-                &reader.place(list),
-                Problem::new(format!("`{key}` is empty"), "list some, or remove the table"),
-            );
+            reader.reject(list, format!("`{key}` is empty"), "list some, or remove the table");
         }
     }
     let Some(host) = table.get("host") else {
-        reader.fault(source, Problem::new("this table names no host", "add `host = \"example.com\"`"));
+        reader.fault(&source, invalid("this table names no host", "add `host = \"example.com\"`"));
         return None;
     };
     let Sourced { value: (tls, host), source } = reader.parsed(host, http::server)?;
@@ -47,35 +39,21 @@ fn clause(reader: &Reader<'_>, table: &DeTable<'_>, source: &Source) -> Option<C
     if paths.include.is_empty() {
         paths.include.push(Sourced { value: vec![PathPattern::from("/".to_owned())], source });
     }
-    let entries = |paths: Vec<Sourced<Vec<PathPattern>>>| {
-        let mut entries = Vec::new();
-        for Sourced { value: readings, source } in paths {
-            entries.extend(readings.into_iter().map(|path| {
-                let pattern = HttpPattern {
-                    tls,
-                    host: host.clone(),
-                    methods: methods.clone(),
-                    path,
-                    secret: secret.clone(),
-                };
-                Sourced { value: Pattern::Request(Box::new(pattern)), source: source.clone() }
-            }));
-        }
-        entries
+    let pattern = |path: &PathPattern| {
+        let (host, methods, secret) = (host.clone(), methods.clone(), secret.clone());
+        Pattern::Request(Box::new(HttpPattern { tls, host, methods, path: path.clone(), secret }))
     };
-    Some(Clause { include: entries(paths.include), except: entries(paths.except) })
+    Some(paths.map(|readings| readings.iter().map(pattern)))
 }
 
-fn secret(reader: &Reader<'_>, table: &DeTable<'_>) -> Option<Secret> {
-    let fault =
-        |value, message: &str, help: &str| reader.fault(&reader.place(value), Problem::new(message, help));
+fn secret(reader: &TomlReader<'_>, table: &DeTable<'_>) -> Option<Secret> {
     let help = "say where it is, with one of `secret.env`, `secret.file` and `secret.command`";
     let Some(value) = table.get("secret") else {
-        fault(table.get("header").or(table.get("user"))?, "this needs a secret", help);
+        reader.reject(table.get("header").or(table.get("user"))?, "this needs a secret", help);
         return None;
     };
     let Some(stores) = value.get_ref().as_table().filter(|stores| stores.len() == 1) else {
-        fault(value, "a policy names one place for a secret, and never holds it", help);
+        reader.reject(value, "a policy names one place for a secret, and never holds it", help);
         return None;
     };
     reader.check_keys(stores, "in `secret`", &["env", "file", "command"]);
@@ -89,7 +67,7 @@ fn secret(reader: &Reader<'_>, table: &DeTable<'_>) -> Option<Secret> {
         (Some(header), None) => reader.parsed(header, secret::header)?.value,
         (None, Some(user)) => reader.parsed(user, secret::basic)?.value,
         (Some(_), Some(user)) => {
-            fault(user, "`user` and `header` both say how the secret is sent", "keep one");
+            reader.reject(user, "`user` and `header` both say how the secret is sent", "keep one");
             return None;
         }
     };

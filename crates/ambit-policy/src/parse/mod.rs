@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use toml::de::DeTable;
 
-use self::reader::{Reader, scalar};
-use crate::error::{Problem, suggestion};
+use self::reader::{TomlReader, scalar};
+use crate::error::{invalid, suggestion};
 use crate::model::{
     self, Command, Decision, Key, Limit, PathExpr, Pattern, Permissions, Probe, Rule, Template, Test,
 };
@@ -35,7 +35,6 @@ const RULE_KEYS: &[&str] =
     &["name", "why", "tool", "command", "decision", "fs", "net", "ssh", "git", "env", "limits", "waive"];
 const TEST_KEYS: &[&str] = &["name", "tool", "command", "can", "cannot", "decision"];
 
-/// The contents of one file.
 #[derive(Default)]
 pub struct Document {
     pub description: Option<String>,
@@ -51,8 +50,8 @@ pub struct Document {
 pub fn decode(name: &Arc<str>, bytes: &[u8]) -> Result<String, Error> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
-        let source = Reader::new(name.clone(), &text).source(text.find('\u{fffd}').unwrap_or(0));
-        return Err(Diagnostic::new("this file is not UTF-8", "save it as UTF-8").at(&source, &text).into());
+        let source = TomlReader::new(name.clone(), &text).source(text.find('\u{fffd}').unwrap_or(0));
+        return Err(invalid("this file is not UTF-8", "save it as UTF-8").at(&source, &text).into());
     }
     // A lone CR among LFs is left for the parser to refuse. A viewer may not show it as a line break, so it could
     // hide a grant inside a comment.
@@ -60,12 +59,12 @@ pub fn decode(name: &Arc<str>, bytes: &[u8]) -> Result<String, Error> {
 }
 
 pub fn parse(name: &Arc<str>, text: &str) -> Result<Document, Error> {
-    let reader = Reader::new(name.clone(), text);
+    let reader = TomlReader::new(name.clone(), text);
     let document = match DeTable::parse(text) {
         // An empty file is more likely truncated than meant to refuse everything.
         Ok(top) if top.get_ref().is_empty() => {
             let help = format!("start it with `version = {VERSION}` and `extends = [\"workspace\"]`");
-            reader.fault(&reader.source(0), Problem::new("this policy is empty", help));
+            reader.fault(&reader.source(0), invalid("this policy is empty", help));
             Document::default()
         }
         // The keys of another version may mean anything, so do not report errors in them.
@@ -78,7 +77,7 @@ pub fn parse(name: &Arc<str>, text: &str) -> Result<Document, Error> {
                 true => "each key and table is given once: add the entries where it already is",
                 false => syntax_help(line),
             };
-            reader.fault(&source, Problem::new(format!("not valid TOML: {}", error.message()), help));
+            reader.fault(&source, invalid(format!("not valid TOML: {}", error.message()), help));
             Document::default()
         }
     };
@@ -99,38 +98,28 @@ fn syntax_help(line: &str) -> &'static str {
     }
 }
 
-fn has_known_version(reader: &Reader<'_>, top: &DeTable<'_>) -> bool {
+fn has_known_version(reader: &TomlReader<'_>, top: &DeTable<'_>) -> bool {
     let Some(value) = top.get("version") else { return true };
     let problem = match scalar(value).and_then(|text| text.trim().parse::<u64>().ok()) {
         Some(VERSION) => return true,
-        Some(newer @ 2..) => Problem::new(
+        Some(newer @ 2..) => invalid(
             format!("this policy has version {newer}, and this ambit reads version {VERSION}"),
             format!("upgrade ambit, or write the policy for `version = {VERSION}`"),
         ),
-        _ => {
-            Problem::new("this is not a version of the policy format", format!("write `version = {VERSION}`"))
-        }
+        _ => invalid("this is not a version of the policy format", format!("write `version = {VERSION}`")),
     };
     reader.fault(&reader.place(value), problem);
     false
 }
 
-fn document(reader: &Reader<'_>, top: &DeTable<'_>) -> Document {
+fn document(reader: &TomlReader<'_>, top: &DeTable<'_>) -> Document {
     reader.check_keys(top, "in a policy", TOP_KEYS);
     Document {
         description: reader.text(top, "description"),
         extends: reader.list(top, "extends", |name| Ok(name.to_owned())),
         permissions: permissions(reader, top),
-        rules: reader
-            .tables(top, "rule", "rule")
-            .into_iter()
-            .map(|(table, at)| rule(reader, table, at))
-            .collect(),
-        tests: reader
-            .tables(top, "test", "test")
-            .into_iter()
-            .map(|(table, at)| test(reader, table, at))
-            .collect(),
+        rules: reader.tables(top, "rule", rule),
+        tests: reader.tables(top, "test", test),
         waivers: waivers(reader, top),
         workspaces: reader.table(top, "ceiling").map_or_else(Vec::new, |table| {
             reader.check_keys(table, "in `ceiling`", &["workspace"]);
@@ -154,14 +143,14 @@ fn move_up(name: &str) -> String {
     format!("move `{name}` above the first `[table]` line, as a line belongs to the table before it")
 }
 
-fn workspace_place(text: &str) -> Result<PathExpr, Problem> {
+fn workspace_place(text: &str) -> Result<PathExpr, Diagnostic> {
     match Pattern::parse(Key::Read, text)? {
         Pattern::Path(path) if matches!(path.root, None | Some("HOME")) => Ok(path),
-        _ => Err(Problem::new("a place for workspaces must start at `/` or `~`", "write, say, \"~/src\"")),
+        _ => Err(invalid("a place for workspaces must start at `/` or `~`", "write, say, \"~/src\"")),
     }
 }
 
-fn permissions(reader: &Reader<'_>, parent: &DeTable<'_>) -> Permissions {
+fn permissions(reader: &TomlReader<'_>, parent: &DeTable<'_>) -> Permissions {
     let mut permissions = Permissions::default();
     for name in ["fs", "net", "ssh", "git", "env"] {
         let Some(table) = reader.table(parent, name) else { continue };
@@ -171,7 +160,7 @@ fn permissions(reader: &Reader<'_>, parent: &DeTable<'_>) -> Permissions {
         reader.check_keys(table, &format!("in `{name}`"), &known);
         for &key in keys {
             let mut clauses = match key {
-                Key::Http => http::clauses(reader, table),
+                Key::Http => reader.tables(table, "net.http", http::clause).into_iter().flatten().collect(),
                 _ => vec![reader.clause(table, key.name().1, |text| Pattern::parse(key, text))],
             };
             clauses.retain(|clause| !clause.include.is_empty() || !clause.except.is_empty());
@@ -184,33 +173,26 @@ fn permissions(reader: &Reader<'_>, parent: &DeTable<'_>) -> Permissions {
         }
     }
     if let Some(table) = reader.table(parent, "limits") {
-        reader.check_keys(
-            table,
-            "in `limits`",
-            &Limit::ALL.iter().map(|limit| limit.name()).collect::<Vec<_>>(),
-        );
+        reader.check_keys(table, "in `limits`", &Vec::from_iter(Limit::ALL.iter().map(|limit| limit.name())));
         for &limit in Limit::ALL {
             let Some(value) = table.get(limit.name()) else { continue };
             let Some(text) = scalar(value) else {
                 reader.mistyped(value, "an amount", "write, say, \"10m\", \"8GiB\" or 1024");
                 continue;
             };
-            permissions
-                .limits
-                .extend(reader.placed(value, limit.parse(text.trim())).map(|amount| (limit, amount)));
+            let amount = reader.placed(value, limit.parse(text.trim()));
+            permissions.limits.extend(amount.map(|amount| (limit, amount)));
         }
     }
     permissions
 }
 
-fn settings(reader: &Reader<'_>, table: &DeTable<'_>) -> BTreeMap<String, Sourced<Template>> {
+fn settings(reader: &TomlReader<'_>, table: &DeTable<'_>) -> BTreeMap<String, Sourced<Template>> {
     let mut set = BTreeMap::new();
     for (key, value) in table {
         let name = key.get_ref();
         if name.is_empty() || name.contains(|c: char| c.is_control() || "=*$ ".contains(c)) {
-            let problem =
-                Problem::new(format!("`{name}` is not the name of a variable"), "write, say, `CI = \"1\"`");
-            reader.fault(&reader.place(key), problem);
+            reader.reject(key, format!("`{name}` is not the name of a variable"), "write, say, `CI = \"1\"`");
         } else if let Some(text) = scalar(value) {
             set.extend(reader.placed(value, Template::parse(&text)).map(|value| (name.to_string(), value)));
         } else if TOP_KEYS.contains(&name.as_ref()) {
@@ -222,9 +204,9 @@ fn settings(reader: &Reader<'_>, table: &DeTable<'_>) -> BTreeMap<String, Source
     set
 }
 
-fn waivers(reader: &Reader<'_>, parent: &DeTable<'_>) -> BTreeMap<String, Sourced<String>> {
+fn waivers(reader: &TomlReader<'_>, parent: &DeTable<'_>) -> BTreeMap<String, Sourced<String>> {
     let reason = |text: &str| match text {
-        "" => Err(Problem::new("a waiver needs a reason", "say why this is safe here")),
+        "" => Err(invalid("a waiver needs a reason", "say why this is safe here")),
         _ => Ok(text.to_owned()),
     };
     let entries = reader.table(parent, "waive").into_iter().flatten();
@@ -233,28 +215,21 @@ fn waivers(reader: &Reader<'_>, parent: &DeTable<'_>) -> BTreeMap<String, Source
         .collect()
 }
 
-fn decision(reader: &Reader<'_>, table: &DeTable<'_>) -> Option<Sourced<Decision>> {
+fn decision(reader: &TomlReader<'_>, table: &DeTable<'_>) -> Option<Sourced<Decision>> {
     reader.parsed(table.get("decision")?, |word| {
-        Decision::ALL.into_iter().find(|decision| decision.name().eq_ignore_ascii_case(word)).ok_or_else(
-            || {
-                Problem::new(
-                    format!("unknown decision `{word}`"),
-                    suggestion(word, &Decision::ALL.map(Decision::name)),
-                )
-            },
-        )
+        let found = Decision::ALL.into_iter().find(|decision| decision.name().eq_ignore_ascii_case(word));
+        let help = || suggestion(word, &Decision::ALL.map(Decision::name));
+        found.ok_or_else(|| invalid(format!("unknown decision `{word}`"), help()))
     })
 }
 
-fn tool(reader: &Reader<'_>, table: &DeTable<'_>) -> String {
+fn tool(reader: &TomlReader<'_>, table: &DeTable<'_>) -> String {
     let name = |text: &str| model::check_size(text).map(|()| text.to_owned());
-    table
-        .get("tool")
-        .and_then(|value| reader.parsed(value, name))
-        .map_or(SHELL_TOOL.into(), |tool| tool.value)
+    let tool = table.get("tool").and_then(|value| reader.parsed(value, name));
+    tool.map_or(SHELL_TOOL.into(), |tool| tool.value)
 }
 
-fn rule(reader: &Reader<'_>, table: &DeTable<'_>, source: Source) -> Rule {
+fn rule(reader: &TomlReader<'_>, table: &DeTable<'_>, source: Source) -> Rule {
     reader.check_keys(table, "in a rule", RULE_KEYS);
     let tool = tool(reader, table);
     let commands =
@@ -266,7 +241,7 @@ fn rule(reader: &Reader<'_>, table: &DeTable<'_>, source: Source) -> Rule {
     let permissions = permissions(reader, table);
     if let (Decision::Forbid, Some((key, entry))) = (decision.value, permissions.grants().next()) {
         let help = format!("remove `{key}`, or write `decision = \"ask\"`");
-        reader.fault(&entry.source, Problem::new("a rule that forbids takes no grants", help));
+        reader.fault(&entry.source, invalid("a rule that forbids takes no grants", help));
     }
     Rule {
         name: reader.text(table, "name").or(first_command).unwrap_or_else(|| tool.clone()),
@@ -281,18 +256,15 @@ fn rule(reader: &Reader<'_>, table: &DeTable<'_>, source: Source) -> Rule {
     }
 }
 
-fn test(reader: &Reader<'_>, table: &DeTable<'_>, source: Source) -> Test {
+fn test(reader: &TomlReader<'_>, table: &DeTable<'_>, source: Source) -> Test {
     reader.check_keys(table, "in a test", TEST_KEYS);
     if !["can", "cannot", "decision"].iter().any(|key| table.contains_key(*key)) {
-        reader.fault(
-            &source,
-            Problem::new("this test checks nothing", "give it `can`, `cannot` or `decision`"),
-        );
+        reader.fault(&source, invalid("this test checks nothing", "give it `can`, `cannot` or `decision`"));
     }
     let mut commands = reader.list(table, "command", model::words).into_iter();
     let words = commands.next().map(|command| command.value).unwrap_or_default();
     if let Some(second) = commands.next() {
-        reader.fault(&second.source, Problem::new("a test has one command", "write a test for each"));
+        reader.fault(&second.source, invalid("a test has one command", "write a test for each"));
     }
     Test {
         name: reader.text(table, "name").unwrap_or_else(|| format!("the test on line {}", source.line)),

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::error::{Problem, suggestion};
+use crate::error::{invalid, suggestion};
 use crate::{Clause, Diagnostic, Error, Source, Sourced};
 
 /// Further errors are likely to be of the same kind, so they are dropped.
 const MAX_FAULTS: usize = 20;
 
 pub type Value<'a> = Spanned<DeValue<'a>>;
+type ReadTable<T> = fn(&TomlReader<'_>, &DeTable<'_>, Source) -> T;
 
-pub struct Reader<'a> {
+pub struct TomlReader<'a> {
     file: Arc<str>,
     text: &'a str,
     line_starts: Vec<usize>,
@@ -23,7 +24,7 @@ pub struct Reader<'a> {
     faults: RefCell<Vec<Diagnostic>>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> TomlReader<'a> {
     pub fn new(file: Arc<str>, text: &'a str) -> Self {
         let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
         Self { file, text, line_starts, latest: Cell::new((0, 1)), faults: RefCell::default() }
@@ -33,7 +34,7 @@ impl<'a> Reader<'a> {
     pub fn finish<T>(self, value: T) -> Result<T, Error> {
         let mut faults = self.faults.into_inner();
         faults.sort_by(|a, b| a.source.cmp(&b.source));
-        if faults.is_empty() { Ok(value) } else { Err(Error::new(faults)) }
+        if faults.is_empty() { Ok(value) } else { Err(Error { diagnostics: faults }) }
     }
 
     pub fn source(&self, offset: usize) -> Source {
@@ -50,11 +51,15 @@ impl<'a> Reader<'a> {
         self.source(value.span().start)
     }
 
-    pub fn fault(&self, source: &Source, problem: Problem) {
+    pub fn fault(&self, source: &Source, problem: Diagnostic) {
         let mut faults = self.faults.borrow_mut();
         if faults.len() < MAX_FAULTS {
-            faults.push(Diagnostic::from(problem).at(source, self.text));
+            faults.push(problem.at(source, self.text));
         }
+    }
+
+    pub fn reject<T>(&self, value: &Spanned<T>, message: impl Into<String>, help: impl Into<String>) {
+        self.fault(&self.place(value), invalid(message, help));
     }
 
     pub fn mistyped(&self, value: &Value<'_>, expected: &str, help: &str) {
@@ -66,7 +71,7 @@ impl<'a> Reader<'a> {
             DeValue::Array(_) => "a list",
             DeValue::Table(_) => "a table",
         };
-        self.fault(&self.place(value), Problem::new(format!("expected {expected}, found {found}"), help));
+        self.reject(value, format!("expected {expected}, found {found}"), help);
     }
 
     /// Reports each key of `table` that is not `known`. `within` says where, as in "in `fs`".
@@ -74,11 +79,10 @@ impl<'a> Reader<'a> {
         for key in table.keys().filter(|key| !known.contains(&key.get_ref().as_ref())) {
             let name = key.get_ref();
             let help = super::misplaced_key_help(name).unwrap_or_else(|| suggestion(name, known));
-            self.fault(&self.place(key), Problem::new(format!("unknown key `{name}` {within}"), help));
+            self.reject(key, format!("unknown key `{name}` {within}"), help);
         }
     }
 
-    /// The table under `key`.
     pub fn table<'v, 'i>(&self, parent: &'v DeTable<'i>, key: &str) -> Option<&'v DeTable<'i>> {
         let value = parent.get(key)?;
         let table = value.get_ref().as_table();
@@ -88,28 +92,23 @@ impl<'a> Reader<'a> {
         table
     }
 
-    /// The tables that `[[header]]` makes under `key`.
-    pub fn tables<'v, 'i>(
-        &self,
-        parent: &'v DeTable<'i>,
-        key: &str,
-        header: &str,
-    ) -> Vec<(&'v DeTable<'i>, Source)> {
-        let table = |value: &'v Value<'i>| {
+    /// The tables that `[[header]]` makes in `parent`, each read by `read`.
+    pub fn tables<T>(&self, parent: &DeTable<'_>, header: &str, read: ReadTable<T>) -> Vec<T> {
+        let table = |value: &Value<'_>| {
             let table = value.get_ref().as_table();
             if table.is_none() {
                 self.mistyped(value, "a table", &format!("start each with a line `[[{header}]]`"));
             }
-            Some((table?, self.place(value)))
+            Some(read(self, table?, self.place(value)))
         };
-        items(parent, key).iter().filter_map(table).collect()
+        items(parent, header.rsplit('.').next().unwrap_or(header)).iter().filter_map(table).collect()
     }
 
     /// A string, read by `parse` without the spaces around it.
     pub fn parsed<T>(
         &self,
         value: &Value<'_>,
-        parse: impl FnOnce(&str) -> Result<T, Problem>,
+        parse: impl FnOnce(&str) -> Result<T, Diagnostic>,
     ) -> Option<Sourced<T>> {
         let Some(text) = value.get_ref().as_str() else {
             self.mistyped(value, "a string", "write one value, in quotes");
@@ -119,7 +118,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Attaches the position of `value` to a result, and records the result if it is an error.
-    pub fn placed<T>(&self, value: &Value<'_>, result: Result<T, Problem>) -> Option<Sourced<T>> {
+    pub fn placed<T>(&self, value: &Value<'_>, result: Result<T, Diagnostic>) -> Option<Sourced<T>> {
         let source = self.place(value);
         result.map_err(|problem| self.fault(&source, problem)).ok().map(|value| Sourced { value, source })
     }
@@ -135,7 +134,7 @@ impl<'a> Reader<'a> {
         &self,
         table: &DeTable<'_>,
         key: &str,
-        parse: impl Fn(&str) -> Result<T, Problem>,
+        parse: impl Fn(&str) -> Result<T, Diagnostic>,
     ) -> Vec<Sourced<T>> {
         let read = |item: &Value<'_>| match scalar(item) {
             // `net.publish` is the only list whose entries may be numbers.
@@ -150,7 +149,7 @@ impl<'a> Reader<'a> {
         &self,
         table: &DeTable<'_>,
         key: &str,
-        parse: impl Fn(&str) -> Result<T, Problem>,
+        parse: impl Fn(&str) -> Result<T, Diagnostic>,
     ) -> Clause<T> {
         let signed = |text: &str| match text.strip_prefix('!') {
             Some(rest) => parse(rest.trim_start()).map(|value| (true, value)),

@@ -17,7 +17,6 @@ pub type Fetch = Box<dyn Fn(&Store) -> Result<String, String> + Send + Sync>;
 pub struct Inspection {
     /// Impersonates the servers to commands, and verifies the real ones. `None` if no rule uses TLS.
     pub authority: Option<Arc<Authority>>,
-    /// The secrets that the run has used.
     pub vault: Arc<Vault>,
     /// Called when a secret is first needed.
     pub fetch: Fetch,

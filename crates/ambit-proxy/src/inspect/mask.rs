@@ -11,10 +11,8 @@ pub(super) struct Mask {
 impl Mask {
     /// No secret is empty or holds a control character.
     pub fn new(secrets: Vec<String>) -> Self {
-        Self {
-            secrets: secrets.iter().map(|secret| Finder::new(secret).into_owned()).collect(),
-            held: Vec::new(),
-        }
+        let secrets = secrets.iter().map(|secret| Finder::new(secret).into_owned()).collect();
+        Self { secrets, held: Vec::new() }
     }
 
     pub fn cover(&self, bytes: &mut [u8]) {

@@ -12,11 +12,11 @@ use std::net::TcpStream;
 
 use ambit_policy::{Access, Answer};
 
-use self::request::Checked;
+use self::request::Admitted;
 use crate::address::Target;
 use crate::credentials::Inspection;
-use crate::filter::{EgressFilter, Failure};
-use crate::message::{Body, copy_body, read_head};
+use crate::filter::{EgressFilter, NoRoute};
+use crate::message::{Framing, copy_body, read_head};
 use crate::rejection::{Rejection, bad_request};
 use crate::relay::{Client, HANDSHAKE_TIMEOUT, linger};
 use crate::upstream::{Proxy, Route, Scheme};
@@ -30,7 +30,7 @@ trait Duplex: Read + Write {}
 
 impl<T: Read + Write> Duplex for T {}
 
-type Stream<'a> = BufReader<Box<dyn Duplex + 'a>>;
+type Buffered<'a> = BufReader<Box<dyn Duplex + 'a>>;
 
 /// The client's connection as one stream, including what has already been buffered.
 struct Joined<'a>(Client<'a>);
@@ -52,13 +52,13 @@ impl Write for Joined<'_> {
 }
 
 /// A connection to the server, kept from one request to the next.
-struct Server<'a> {
-    stream: Stream<'static>,
+struct ServerLink<'a> {
+    stream: Buffered<'static>,
     socket: TcpStream,
     via: Option<&'a Proxy>,
 }
 
-impl Server<'_> {
+impl ServerLink<'_> {
     /// Whether the server has neither closed the connection nor sent anything unasked.
     fn is_idle(&self) -> bool {
         let peek = || self.socket.set_nonblocking(true).and_then(|()| self.socket.peek(&mut [0]));
@@ -74,7 +74,7 @@ pub(crate) struct InspectedConnection<'a> {
     inspection: &'a Inspection,
     target: Target,
     tls: bool,
-    server: Option<Server<'a>>,
+    server: Option<ServerLink<'a>>,
 }
 
 impl<'a> InspectedConnection<'a> {
@@ -126,13 +126,13 @@ impl<'a> InspectedConnection<'a> {
     }
 
     /// One request and its answer. Returns whether another may follow.
-    fn exchange(&mut self, client: &mut Stream, head: &[u8], may_keep: bool) -> io::Result<bool> {
+    fn exchange(&mut self, client: &mut Buffered, head: &[u8], may_keep: bool) -> io::Result<bool> {
         let mut checked = match self.check(head) {
             Ok(checked) => checked,
             Err(rejection) => return reject(client, &rejection),
         };
         checked.keep &= may_keep;
-        let kept = self.server.take().filter(Server::is_idle);
+        let kept = self.server.take().filter(ServerLink::is_idle);
         let is_reused = kept.is_some();
         let mut server = match kept.map_or_else(|| self.connect(&checked), Ok) {
             Ok(server) => server,
@@ -158,7 +158,7 @@ impl<'a> InspectedConnection<'a> {
         Ok(keep)
     }
 
-    fn connect(&self, checked: &Checked) -> Result<Server<'a>, Failure> {
+    fn connect(&self, checked: &Admitted) -> Result<ServerLink<'a>, NoRoute> {
         let scheme = if self.tls { Scheme::Tunnel } else { Scheme::Http };
         let Route { stream, via } = self.filter.open_for(&checked.request, &checked.target, scheme)?;
         let socket = stream.try_clone()?;
@@ -171,16 +171,16 @@ impl<'a> InspectedConnection<'a> {
             }
             None => buffered(stream),
         };
-        Ok(Server { stream, socket, via })
+        Ok(ServerLink { stream, socket, via })
     }
 }
 
-fn buffered<'a>(stream: impl Duplex + 'a) -> Stream<'a> {
+fn buffered<'a>(stream: impl Duplex + 'a) -> Buffered<'a> {
     BufReader::with_capacity(BUFFER_BYTES, Box::new(stream))
 }
 
 /// Answers in the server's place. The request's body is unread, so nothing can follow.
-fn reject(client: &mut Stream, rejection: &Rejection) -> io::Result<bool> {
+fn reject(client: &mut Buffered, rejection: &Rejection) -> io::Result<bool> {
     client.get_mut().write_all(rejection.message().as_bytes())?;
     client.get_mut().flush().map(|()| false)
 }

@@ -5,7 +5,7 @@ use httparse::{EMPTY_HEADER, Header};
 
 use super::InspectedConnection;
 use crate::address::{LOOPBACK_NAMES, Target, split_url};
-use crate::message::{Body, MAX_HEADERS, finish_head, is, is_kept};
+use crate::message::{Framing, MAX_HEADERS, finish_head, is, is_kept};
 use crate::rejection::{Rejection, bad_request, request_body};
 use crate::upstream::Proxy;
 
@@ -27,11 +27,11 @@ const DROPPED: &[&str] = &["expect", "forwarded", "host", "te", "trailer", "x-ho
 const DISGUISES: &[&str] = &["accept-encoding", "if-range", "range", "request-range"];
 
 /// A request that may go ahead.
-pub(super) struct Checked {
+pub(super) struct Admitted {
     pub request: Request,
     /// The server, by the name that the request gives it.
     pub target: Target,
-    pub body: Body,
+    pub body: Framing,
     /// Whether the connections may serve another request.
     pub keep: bool,
     /// Whether the client waits to be asked for the body.
@@ -44,7 +44,7 @@ pub(super) struct Checked {
     rest: Vec<u8>,
 }
 
-impl Checked {
+impl Admitted {
     pub fn head(&self, via: Option<&Proxy>) -> Vec<u8> {
         let origin = via.map(|_| self.request.origin()).unwrap_or_default();
         let line = self.rest.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
@@ -55,7 +55,7 @@ impl Checked {
 }
 
 impl InspectedConnection<'_> {
-    pub(super) fn check(&self, head: &[u8]) -> Result<Checked, Rejection> {
+    pub(super) fn check(&self, head: &[u8]) -> Result<Admitted, Rejection> {
         let mut headers = [EMPTY_HEADER; MAX_HEADERS];
         let mut parsed = httparse::Request::new(&mut headers);
         parsed.parse(head).map_err(bad_request)?;
@@ -105,7 +105,7 @@ impl InspectedConnection<'_> {
         finish_head(&mut rest, headers.iter().filter(is_sent), keep);
         let stores = secrets.iter().map(|secret| secret.value.store.clone()).collect();
         let waits = headers.iter().any(|header| is(header, "expect"));
-        Ok(Checked { request, target, body, keep, waits, guarded, stores, rest })
+        Ok(Admitted { request, target, body, keep, waits, guarded, stores, rest })
     }
 
     /// The server that a request names, which must be that of the connection, and its path and query.

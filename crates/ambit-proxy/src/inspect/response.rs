@@ -5,26 +5,26 @@ use std::io::{self, Write};
 use httparse::{EMPTY_HEADER, Header, Status};
 
 use super::mask::Mask;
-use super::request::Checked;
-use super::{Stream, reject};
+use super::request::Admitted;
+use super::{Buffered, reject};
 use crate::credentials::Vault;
 use crate::message::{
-    Body, MAX_HEADERS, body_of, end_body, finish_head, is, is_kept, read_body, read_head, write_piece,
+    Framing, MAX_HEADERS, body_of, end_body, finish_head, is, is_kept, read_body, read_head, write_piece,
 };
 use crate::rejection::Rejection;
 
 /// The head that the client gets, and what follows it.
 struct ResponseHead {
     head: Vec<u8>,
-    body: Body,
+    body: Framing,
     keep: bool,
 }
 
 /// Returns whether both connections can serve another request.
 pub(super) fn relay(
-    server: &mut Stream,
-    client: &mut Stream,
-    checked: &Checked,
+    server: &mut Buffered,
+    client: &mut Buffered,
+    checked: &Admitted,
     vault: &Vault,
 ) -> io::Result<bool> {
     let ResponseHead { mut head, body, keep } = match answer(server, checked, vault) {
@@ -45,7 +45,7 @@ pub(super) fn relay(
 }
 
 /// Reads the response's head. No error quotes the server, whose text could hold a secret.
-fn answer(server: &mut Stream, checked: &Checked, vault: &Vault) -> Result<ResponseHead, String> {
+fn answer(server: &mut Buffered, checked: &Admitted, vault: &Vault) -> Result<ResponseHead, String> {
     loop {
         let head = read_head(server).map_err(|error| error.to_string())?;
         let mut headers = [EMPTY_HEADER; MAX_HEADERS];
@@ -77,11 +77,8 @@ fn answer(server: &mut Stream, checked: &Checked, vault: &Vault) -> Result<Respo
         let keep = checked.keep && body != Body::UntilClose && is_kept(version, headers);
         let mut head =
             format!("HTTP/1.{version} {code} {}\r\n", response.reason.unwrap_or_default()).into_bytes();
-        finish_head(
-            &mut head,
-            headers.iter().filter(|header| !(checked.guarded && is(header, "accept-ranges"))),
-            keep,
-        );
+        let is_sent = |header: &&Header| !(checked.guarded && is(header, "accept-ranges"));
+        finish_head(&mut head, headers.iter().filter(is_sent), keep);
         return Ok(ResponseHead { head, body, keep });
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ambit_audit::{Proposal, add_rule, spell_path};
@@ -20,9 +21,7 @@ const NEVER_PROPOSED: &[&str] = &["credentials-readable", "writable-path", "writ
 pub trait Console: Sync {
     /// Shows progress, which may hold a command's raw output.
     fn show(&self, text: &str) -> std::io::Result<()>;
-    /// Shows a warning.
     fn warn(&self, text: &str);
-    /// Asks a yes-or-no question.
     fn confirm(&self, question: &str) -> anyhow::Result<bool>;
 }
 
@@ -50,18 +49,13 @@ impl<'a> PolicyDraft<'a> {
         let host = Host::detect(Path::new("."))?;
         let config = settings::load(Some(host.workspace()), &Default::default())?;
         let named = flag.filter(|name| !files::is_built_in(name));
-        let file = real(
-            &named.map_or_else(|| host.workspace().join(REPOSITORY_POLICY), |name| host.cwd().join(name)),
-        );
         let name = named.unwrap_or(REPOSITORY_POLICY).to_owned();
-        let original = files::is_present(&file)
-            .then(|| files::read(&file))
-            .transpose()
-            .with_context(|| format!("cannot read {name}"))?;
-        let original = original
-            .map(|(_, bytes)| String::from_utf8(bytes))
-            .transpose()
-            .with_context(|| format!("save {name} as UTF-8"))?;
+        let file = real(&if named.is_some() { host.cwd() } else { host.workspace() }.join(&name));
+        let read = || {
+            let (_, bytes) = files::read(&file).with_context(|| format!("cannot read {name}"))?;
+            String::from_utf8(bytes).with_context(|| format!("save {name} as UTF-8"))
+        };
+        let original = files::is_present(&file).then(read).transpose()?;
         if named.is_none() && original.is_some() {
             ensure!(flag.is_none(), "{name} exists: leave --policy out to add to it, or name another file");
             ensure!(
@@ -72,21 +66,10 @@ impl<'a> PolicyDraft<'a> {
         let configured =
             config.selection.named().map_or(config.selection.default_policy(), |named| &named.name);
         let parent = flag.filter(|_| named.is_none()).unwrap_or(configured);
-        let start = original
-            .clone()
-            .unwrap_or_else(|| format!("version = 1\nextends = [{}]\n", serde_json::Value::from(parent)));
-        Ok(Self {
-            host,
-            config,
-            file,
-            name,
-            original,
-            start,
-            why,
-            console,
-            rules: Vec::new(),
-            settled: Vec::new(),
-        })
+        let new_file = || format!("version = 1\nextends = [{}]\n", serde_json::Value::from(parent));
+        let start = original.clone().unwrap_or_else(new_file);
+        let (rules, settled) = Default::default();
+        Ok(Self { host, config, file, name, original, start, why, console, rules, settled })
     }
 
     /// The policy with the rules so far, under every ceiling.
@@ -102,22 +85,7 @@ impl<'a> PolicyDraft<'a> {
             rules.push(rule.clone());
             rules.len() - 1
         });
-        let mut add_path = |key, verb, path: &Path| {
-            rules[index].add_path(key, path, path.exists(), variables);
-            format!("{verb} {}", spell_path(path, variables))
-        };
-        let wanted = match access {
-            Access::Read(path) => add_path(Key::Read, "read", path),
-            Access::Write(path) => add_path(Key::Write, "write", path),
-            Access::Socket(path) => add_path(Key::Sockets, "connect to", path),
-            Access::Connect(host, port) | Access::ConnectPrivate(host, port) => {
-                let target = ambit_policy::HostPattern { host: host.into(), port: Some(port) }.to_string();
-                let is_private = matches!(access, Access::ConnectPrivate(..));
-                rules[index].add_host(if is_private { Key::Private } else { Key::Connect }, &target);
-                format!("connect to {target}{}", if is_private { " at a private address" } else { "" })
-            }
-            _ => return Ok(false),
-        };
+        let Some(wanted) = rules[index].add(access, Path::exists, variables) else { return Ok(false) };
         let question = format!("{wanted} for {rule:?}");
         if rules == self.rules || grant.check(access).is_allowed() || self.settled.contains(&question) {
             return Ok(false);
@@ -179,23 +147,17 @@ impl<'a> PolicyDraft<'a> {
 
     /// The rules so far, as TOML.
     pub fn rules(&self) -> String {
-        self.rules
-            .iter()
-            .map(|rule| rule.text(&self.why, self.host.variables()))
-            .collect::<Vec<_>>()
-            .join("\n")
+        let texts: Vec<_> =
+            self.rules.iter().map(|rule| rule.text(&self.why, self.host.variables())).collect();
+        texts.join("\n")
     }
 
     /// Adds the rules to the file. The user has agreed to each, so the repository's file stays trusted.
     /// Returns a report for the user.
     pub fn save(&self) -> anyhow::Result<String> {
-        let now = fs::read_to_string(&self.file).ok();
-        ensure!(
-            now == self.original,
-            "{} changed meanwhile, and is left as it is. The rules are:\n\n{}",
-            self.name,
-            self.rules()
-        );
+        let (name, rules) = (&self.name, self.rules());
+        let is_unchanged = fs::read_to_string(&self.file).ok() == self.original;
+        ensure!(is_unchanged, "{name} changed meanwhile, and is left as it is. The rules are:\n\n{rules}");
         let is_repositorys = self.name == REPOSITORY_POLICY;
         // What it extends may have changed meanwhile too, and that has not been agreed to.
         let stays_trusted = is_repositorys && trust::covers_policy(&self.config, self.host.workspace())?;
@@ -205,16 +167,14 @@ impl<'a> PolicyDraft<'a> {
             let mut draft = tempfile::NamedTempFile::new_in(folder)?;
             draft.write_all(self.text(&self.rules).as_bytes())?;
             let mode = fs::metadata(&self.file).map(|old| old.permissions());
-            draft
-                .as_file()
-                .set_permissions(mode.unwrap_or(std::os::unix::fs::PermissionsExt::from_mode(0o644)))?;
+            draft.as_file().set_permissions(mode.unwrap_or(fs::Permissions::from_mode(0o644)))?;
             anyhow::Ok(draft.persist(&self.file)?)
         };
-        write().with_context(|| format!("cannot write {}. The rules are:\n\n{}", self.name, self.rules()))?;
+        write().with_context(|| format!("cannot write {name}. The rules are:\n\n{rules}"))?;
         if stays_trusted {
             trust::renew_policy(self.host.workspace())?;
         }
-        Ok(format!("Added to {}:\n\n{}", printable(&self.name), self.rules()))
+        Ok(format!("Added to {}:\n\n{rules}", printable(name)))
     }
 
     fn text(&self, rules: &[Proposal]) -> String {
@@ -224,11 +184,8 @@ impl<'a> PolicyDraft<'a> {
     }
 
     fn load(&self, rules: &[Proposal]) -> anyhow::Result<Policy> {
-        let read = |path: &Path| match path == Path::new(&self.name) {
-            true => Ok((self.file.clone(), self.text(rules).into_bytes())),
-            false => files::read(path),
-        };
-        Ok(choose::under_ceilings(Policy::load(&self.name, &read)?, &self.config)?)
+        let policy = files::load_edited(&self.name, &self.file, &self.text(rules))?;
+        Ok(choose::under_ceilings(policy, &self.config)?)
     }
 }
 

@@ -30,10 +30,8 @@ pub fn by_running(draft: &mut PolicyDraft<'_>, command: &[String]) -> anyhow::Re
     let (mut words, console) = (command.to_vec(), draft.console);
     if let Some(program) = words.first_mut().filter(|program| program.contains('/')) {
         let path = draft.host.cwd().join(&*program);
-        *program = real(path.parent().unwrap_or(&path))
-            .join(path.file_name().unwrap_or_default())
-            .display()
-            .to_string();
+        let folder = real(path.parent().unwrap_or(&path));
+        *program = folder.join(path.file_name().unwrap_or_default()).display().to_string();
     }
     let rule = Proposal::new(SHELL_TOOL, std::slice::from_ref(&words), draft.host.variables());
     for _ in 0..MAX_RUNS {
@@ -86,11 +84,10 @@ fn attempt(run: &Run, command: &[String], console: &dyn Console) -> anyhow::Resu
             }
             ended.send(()).or_log("report the end of the command's output");
         });
-        let exit = child
-            .limits()
-            .timeout
-            .as_ref()
-            .map_or_else(|| Some(child.wait()), |limit| child.wait_timeout(limit.value));
+        let exit = match &child.limits().timeout {
+            Some(limit) => child.wait_timeout(limit.value),
+            None => Some(child.wait()),
+        };
         // A process that the command left running would keep the pipe open.
         child.kill();
         has_ended.recv_timeout(Duration::from_secs(5)).or_log("wait for the end of the command's output");

@@ -29,16 +29,11 @@ impl Expectation<'_> {
     fn secret(&self) -> Option<&Path> {
         let ProbeTarget::Path(key, path) = &self.subject else { return None };
         let is_asked = *key == Key::Mask || *key == Key::Read && !self.can;
-        let is_named = matches!(Kind::of(path), Some(Kind::Dotenv | Kind::Credentials | Kind::Key));
-        (is_asked && is_named).then_some(path)
+        (is_asked && ambit_secrets::has_secret_name(path)).then_some(path)
     }
     fn failure(&self, why: &str) -> String {
-        format!(
-            "{}: expected that it {} {}, but {why}",
-            self.probe.source,
-            if self.can { "can" } else { "cannot" },
-            self.probe.value
-        )
+        let Sourced { value, source } = self.probe;
+        format!("{source}: expected that it {} {value}, but {why}", if self.can { "can" } else { "cannot" })
     }
 }
 
@@ -70,25 +65,31 @@ fn variables() -> anyhow::Result<Variables> {
     Ok(variables)
 }
 
+/// ambit itself enforces the other kinds of access, using the evaluator, so there is nothing to try against the kernel.
+fn is_up_to_kernel(access: Access<'_>) -> bool {
+    match access {
+        // Seatbelt makes a masked file look absent.
+        Access::ReadMasked(_) => !cfg!(target_os = "macos"),
+        Access::Read(_) | Access::Write(_) | Access::Socket(_) | Access::Connect(..) | Access::Env(_) => true,
+        _ => false,
+    }
+}
+
 fn failures(policy: &BoundPolicy, test: &Test, kernel: bool) -> anyhow::Result<Vec<String>> {
     let verdict = match policy.decide(&test.tool, &test.words.iter().map(Into::into).collect::<Vec<_>>()) {
         Ok(verdict) => verdict,
         Err(error) => {
-            return Ok(error
-                .diagnostics()
-                .iter()
-                .map(|fault| format!("{}: {}", test.source, fault.message))
-                .collect());
+            let faults = error.diagnostics().iter();
+            return Ok(faults.map(|fault| format!("{}: {}", test.source, fault.message)).collect());
         }
     };
     let mut failures = Vec::new();
-    if let Some(wanted) = test.decision.as_ref().filter(|wanted| wanted.value != verdict.decision) {
+    let decision = verdict.decision;
+    if let Some(Sourced { value, source }) = test.decision.as_ref().filter(|wanted| wanted.value != decision)
+    {
         let rule =
             verdict.rules.first().map_or("no rule matches".into(), |rule| rule.decision.source.to_string());
-        failures.push(format!(
-            "{}: expected the decision {}, but it is {} ({rule})",
-            wanted.source, wanted.value, verdict.decision
-        ));
+        failures.push(format!("{source}: expected the decision {value}, but it is {decision} ({rule})"));
     }
     let mut confirmed = Vec::new();
     for (probe, can) in
@@ -102,25 +103,11 @@ fn failures(policy: &BoundPolicy, test: &Test, kernel: bool) -> anyhow::Result<V
         let access = expectation.subject.access();
         let mut verdict = verdict.clone();
         expectation.secret().into_iter().for_each(|path| Arc::make_mut(&mut verdict.grant).add_secret(path));
-        // Seatbelt makes a masked file look absent, so there is nothing to try.
-        let is_absent = cfg!(target_os = "macos") && matches!(access, Access::ReadMasked(_));
-        if is_set || ambit_audit::check(&verdict.grant, access).is_allowed() == can {
-            // ambit itself enforces the other kinds of access, using the evaluator, so there is nothing to try against
-            // the kernel.
-            if matches!(
-                expectation.subject,
-                ProbeTarget::Path(..) | ProbeTarget::Host(..) | ProbeTarget::Variable(_)
-            ) && !is_absent
-            {
-                confirmed.push(expectation);
-            }
-        } else {
-            failures.push(
-                expectation.failure(&format!(
-                    "the answer is \"{}\"",
-                    ambit_audit::explain(&verdict, access).summary
-                )),
-            );
+        if !is_set && ambit_audit::check(&verdict.grant, access).is_allowed() != can {
+            let answer = ambit_audit::explain(&verdict, access).summary;
+            failures.push(expectation.failure(&format!("the answer is \"{answer}\"")));
+        } else if is_up_to_kernel(access) {
+            confirmed.push(expectation);
         }
     }
     if kernel && verdict.decision != Decision::Forbid && !confirmed.is_empty() {

@@ -24,18 +24,13 @@ pub fn words(action: &str, arguments: impl IntoIterator<Item = OsString>) -> Vec
 
 /// Whether the access succeeded; `None` if the probe did not get as far as trying.
 pub fn succeeded(exit: Exit) -> Option<bool> {
-    [(SUCCEEDED, true), (REFUSED, false)]
-        .into_iter()
-        .find(|(code, _)| exit == Exit::Code(*code))
-        .map(|(_, answer)| answer)
+    matches!(exit, Exit::Code(SUCCEEDED | REFUSED)).then_some(exit == Exit::Code(SUCCEEDED))
 }
 
 /// Runs a probe and gives its exit code, if `words` are those of one.
 pub fn helper(words: &[OsString]) -> Option<i32> {
-    let [_, action, target, rest @ ..] = words.first().filter(|first| *first == MARKER).map(|_| words)?
-    else {
-        return None;
-    };
+    let [marker, action, target, rest @ ..] = words else { return None };
+    (marker == MARKER).then_some(())?;
     // `exec` would make the process dumpable, but a probe is only forked. Without this, the supervisor cannot read its
     // system call arguments.
     #[cfg(target_os = "linux")]
@@ -59,9 +54,8 @@ pub fn helper(words: &[OsString]) -> Option<i32> {
 
 fn through(proxy: &str, port: &str) -> io::Result<bool> {
     let mut stream = TcpStream::connect(proxy)?;
-    stream.write_all(
-        format!("CONNECT localhost:{port} HTTP/1.1\r\nHost: localhost:{port}\r\n\r\n").as_bytes(),
-    )?;
+    let request = format!("CONNECT localhost:{port} HTTP/1.1\r\nHost: localhost:{port}\r\n\r\n");
+    stream.write_all(request.as_bytes())?;
     let mut status = [0; 12];
     stream.read_exact(&mut status)?;
     Ok(status.ends_with(b" 200"))

@@ -24,7 +24,8 @@ use crate::subject::ProbeTarget;
 /// A probe takes milliseconds, so this limit is reached only if one hangs.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-struct Stage {
+#[derive(Default)]
+struct Testbed {
     root: PathBuf,
     env: BTreeMap<OsString, OsString>,
     /// Each host that the test names, and its stand-in. A connection completes without being accepted.
@@ -42,12 +43,7 @@ pub fn try_out(
     let folder = tempfile::tempdir_in("/var/tmp")
         .or_else(|_| tempfile::tempdir())
         .context("cannot make a scratch folder")?;
-    let mut stage = Stage {
-        root: folder.path().canonicalize()?,
-        env: BTreeMap::new(),
-        servers: Vec::new(),
-        sockets: Vec::new(),
-    };
+    let mut stage = Testbed { root: folder.path().canonicalize()?, ..Testbed::default() };
     let [home, workspace] =
         ["HOME", "WORKSPACE"].map(|name| stage.moved(variables.path(name).unwrap_or(Path::new("/"))));
     [&home, &workspace].into_iter().try_for_each(fs::create_dir_all)?;
@@ -78,23 +74,17 @@ pub fn try_out(
             }
             other => other?.wait_timeout(TIMEOUT).context("a probe did not end")?,
         };
-        match (
-            probe::succeeded(exit).with_context(|| format!("a probe ended with {exit:?}"))?,
-            expectation.can,
-        ) {
-            (true, false) => {
-                failures.push(expectation.failure("the kernel allowed it, though the evaluator does not"))
-            }
-            (false, true) => {
-                failures.push(expectation.failure("the kernel refused it, though the evaluator does not"))
-            }
-            _ => {}
+        let succeeded = probe::succeeded(exit).with_context(|| format!("a probe ended with {exit:?}"))?;
+        if succeeded != expectation.can {
+            let verb = if succeeded { "allowed" } else { "refused" };
+            failures
+                .push(expectation.failure(&format!("the kernel {verb} it, though the evaluator does not")));
         }
     }
     Ok(failures)
 }
 
-impl Stage {
+impl Testbed {
     fn moved(&self, path: &Path) -> PathBuf {
         self.root.iter().chain(path.iter().skip(1)).collect()
     }
@@ -106,10 +96,8 @@ impl Stage {
             ProbeTarget::Path(Key::Sockets, path) => {
                 let path = self.moved(path);
                 if !path.exists() {
-                    self.sockets.push(
-                        UnixListener::bind(&path)
-                            .with_context(|| format!("cannot listen at {}", path.display()))?,
-                    );
+                    let failed = || format!("cannot listen at {}", path.display());
+                    self.sockets.push(UnixListener::bind(&path).with_context(failed)?);
                 }
                 probe::words("socket", [path.into()])
             }
@@ -124,7 +112,7 @@ impl Stage {
                 };
                 probe::words(action, [file.into()])
             }
-            ProbeTarget::Host(host, port) => {
+            ProbeTarget::Host(_, host, port) => {
                 let server = TcpListener::bind("127.0.0.1:0")?;
                 let words = probe::words("connect", [server.local_addr()?.port().to_string().into()]);
                 self.servers.push((host.clone(), *port, server));
@@ -172,17 +160,10 @@ impl Stage {
 /// too.
 fn without_secrets(grant: &Grant) -> Grant {
     let mut grant = grant.clone();
-    replace(&mut grant.fs.deny, |pattern| {
-        Some(pattern.clone()).filter(|own| !own.is_for_secrets()).into_iter().collect()
-    });
+    replace(&mut grant.fs.deny, |own| if own.is_for_secrets() { Vec::new() } else { vec![own.clone()] });
     grant
 }
 
 fn replace<P>(list: &mut List<P>, with: impl Fn(&P) -> Vec<P>) {
-    for entries in list.clauses.iter_mut().flat_map(|clause| [&mut clause.include, &mut clause.except]) {
-        let each = entries.iter().flat_map(|entry| {
-            with(&entry.value).into_iter().map(|value| Sourced { value, source: entry.source.clone() })
-        });
-        *entries = each.collect();
-    }
+    list.clauses = list.clauses.iter().map(|clause| clause.map(&with)).collect();
 }

@@ -39,7 +39,6 @@ pub(crate) struct ApproverGuard {
     mark: Mark,
 }
 
-/// The approvers of a run's commands.
 #[derive(Default)]
 pub(crate) struct Approvers(Mutex<Vec<Weak<ApproverGuard>>>);
 

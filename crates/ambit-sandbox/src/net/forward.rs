@@ -9,7 +9,7 @@ use ambit_host::real;
 use ambit_policy::{Access, Grant, LOOPBACK_NAMES, Sourced};
 use ambit_proxy::{EgressFilter, Target, Upstream};
 
-use super::listeners::{PROXY_PORT, egress_filter};
+use super::listeners::{PORT_IS_TAKEN, PROXY_PORT, egress_filter};
 use crate::backend;
 use crate::context::RunContext;
 use crate::error::Error;
@@ -49,9 +49,7 @@ impl Forwards {
                 _ if count == MAX_SERVICES => return Err(refuse("at most 128 services can be forwarded")),
                 _ if LOOPBACK_NAMES.contains(&target.host()) => {
                     if target.port() == PROXY_PORT {
-                        return Err(refuse(
-                            "that port is the sandbox's own proxy: move the service to another",
-                        ));
+                        return Err(refuse(PORT_IS_TAKEN));
                     }
                     let is_new = !spec.listen_ports.contains(&target.port());
                     let is_allowed = ambit_proxy::check_loopback(grant, target.port()).is_ok();

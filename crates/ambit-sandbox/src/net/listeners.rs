@@ -15,6 +15,7 @@ use crate::widening::Widening;
 
 /// Where commands find the proxy. It lies above the range from which the kernel picks free ports.
 pub(crate) const PROXY_PORT: u16 = 61080;
+pub(super) const PORT_IS_TAKEN: &str = "that port is the sandbox's own proxy: move the service to another";
 
 /// The proxy's port, and those of the host's own services that the grant names.
 pub(crate) fn ports(grant: &Grant) -> Result<Vec<u16>, Error> {
@@ -27,7 +28,7 @@ pub(crate) fn ports(grant: &Grant) -> Result<Vec<u16>, Error> {
     {
         let remedy = match entry.value.port {
             None => "a sandbox reaches the host's services one port at a time: list the ports",
-            Some(PROXY_PORT) => "that port is the sandbox's own proxy: move the service to another",
+            Some(PROXY_PORT) => PORT_IS_TAKEN,
             Some(port) => {
                 ports.extend(ambit_proxy::check_loopback(grant, port).ok().map(|()| port));
                 continue;
@@ -91,14 +92,14 @@ pub(crate) fn accept_handler(
     let filter = Arc::new(filter);
     move |connection, port| {
         let filter = filter.clone();
-        let serve = move || {
-            if port == PROXY_PORT {
-                ambit_proxy::serve(connection, &filter)
-            } else {
-                ambit_proxy::serve_local(connection, port, &filter)
-            }
-        };
-        // If no thread can be started, the connection is dropped and the client sees it close.
-        std::thread::Builder::new().spawn(serve).or_log("start a thread for a connection");
+        serve_on_thread(move || match port {
+            PROXY_PORT => ambit_proxy::serve(connection, &filter),
+            _ => ambit_proxy::serve_local(connection, port, &filter),
+        });
     }
+}
+
+/// If no thread can be started, the connection is dropped and the client sees it close.
+pub(super) fn serve_on_thread(serve: impl FnOnce() + Send + 'static) {
+    std::thread::Builder::new().spawn(serve).or_log("start a thread for a connection");
 }

@@ -60,10 +60,8 @@ impl Port {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
             other => other.ok(),
         };
-        let port = Self {
-            listeners: [v4?].into_iter().chain(v6).map(Arc::new).collect(),
-            sandboxes: Arc::default(),
-        };
+        let listeners = [v4?].into_iter().chain(v6).map(Arc::new).collect();
+        let port = Self { listeners, sandboxes: Arc::default() };
         for listener in &port.listeners {
             let (listener, sandboxes) = (listener.clone(), port.sandboxes.clone());
             thread::Builder::new().spawn(move || accept(&listener, number, &sandboxes))?;
@@ -85,9 +83,7 @@ fn accept(listener: &TcpListener, number: u16, sandboxes: &Mutex<Vec<Loopback>>)
         match listener.accept() {
             Ok((client, _)) => {
                 let sandboxes = lock(sandboxes).clone();
-                thread::Builder::new()
-                    .spawn(move || serve(&client, number, &sandboxes))
-                    .or_log("start a thread for a connection");
+                super::listeners::serve_on_thread(move || serve(&client, number, &sandboxes));
             }
             // The listener has been shut down.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,

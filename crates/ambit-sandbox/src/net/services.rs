@@ -8,10 +8,10 @@ use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
-use ambit_log::OrLog;
 use ambit_policy::{Grant, HostPattern, List};
 
 use super::forward::Forwards;
+use super::listeners::serve_on_thread;
 use super::ssh;
 use crate::backend::{self, Endpoint};
 use crate::context::RunContext;
@@ -29,7 +29,6 @@ pub(crate) struct SharedServices {
     signing_key: OnceLock<Option<String>>,
 }
 
-/// The services of one sandbox.
 #[derive(Default)]
 pub(crate) struct Services {
     forwards: Option<Arc<Forwards>>,
@@ -62,20 +61,12 @@ impl Services {
         on_port: F,
     ) -> impl Fn(OwnedFd, Endpoint) + Send + use<F> {
         let (forwards, agent) = (self.forwards.clone(), self.agent.clone());
-        // If no thread can be started, the connection is dropped and the client sees it close.
-        let thread = std::thread::Builder::new;
         move |connection, endpoint| match (endpoint, forwards.clone(), agent.clone()) {
             (Endpoint::Port(port), ..) => on_port(connection.into(), port),
             (Endpoint::Forward(address), Some(forwards), _) => {
-                thread()
-                    .spawn(move || forwards.serve(&connection.into(), address))
-                    .or_log("start a thread for a connection");
+                serve_on_thread(move || forwards.serve(&connection.into(), address))
             }
-            (Endpoint::Agent, _, Some(agent)) => {
-                thread()
-                    .spawn(move || agent.serve(&connection.into()))
-                    .or_log("start a thread for a connection");
-            }
+            (Endpoint::Agent, _, Some(agent)) => serve_on_thread(move || agent.serve(&connection.into())),
             _ => {}
         }
     }

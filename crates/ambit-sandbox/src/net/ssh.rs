@@ -131,11 +131,8 @@ fn denial(refusal: Refusal) -> Result<Denial, &'static str> {
         Refusal::Forwarded => ("It cannot be forwarded to another host.", None),
         Refusal::Management => ("Its keys cannot be added, removed or locked from the sandbox.", None),
     };
-    Ok(Denial {
-        note: Some(note.into()),
-        remedy,
-        ..Denial::new(DeniedAccess::Connect, "the SSH agent".into(), None)
-    })
+    let denial = Denial::new(DeniedAccess::Connect, "the SSH agent".into(), None);
+    Ok(Denial { note: Some(note.into()), remedy, ..denial })
 }
 
 /// The user's `user.signingKey` in a form that names no file, if git signs with SSH.

@@ -32,7 +32,7 @@ pub(crate) struct Ruling {
     /// The command, or else the tool.
     target: String,
     /// The command's program, if a rule could name it and it exists.
-    pub found: Option<program::Found>,
+    pub found: Option<program::FoundProgram>,
 }
 
 impl Ruling {

@@ -10,17 +10,17 @@ use ambit_sandbox_common::sys::{DEFAULT_PATH, look_up};
 
 use crate::context::RunContext;
 
-pub(crate) struct Found {
+pub(crate) struct FoundProgram {
     /// The path with its folder resolved. The file name is kept, because some programs act on their name.
     pub path: PathBuf,
     pub writable: bool,
 }
 
 /// Looks for `name` as a shell in `cwd` would, but on the `PATH` of the policy.
-pub(super) fn find(context: &RunContext, grant: &Grant, name: &OsStr, cwd: &Path) -> Option<Found> {
+pub(super) fn find(context: &RunContext, grant: &Grant, name: &OsStr, cwd: &Path) -> Option<FoundProgram> {
     let spelled = look_up(name, Some(&search_path(context, grant)), cwd)?;
     let path = resolve(spelled.parent()?).path.join(spelled.file_name()?);
-    Some(Found { writable: is_writable(context, &path), path })
+    Some(FoundProgram { writable: is_writable(context, &path), path })
 }
 
 /// The policy's `PATH` without the folders that a call can write. Through those, a program that starts with

@@ -102,16 +102,12 @@ fn script_of(program: &Program) -> Option<String> {
 }
 
 fn is_inline_script(words: &[OsString]) -> bool {
-    let text = |index: usize| words.get(index).and_then(|word| word.to_str()).unwrap_or_default();
-    let is_shell = matches!(text(0).rsplit('/').next(), Some("bash" | "sh" | "dash"));
-    is_shell
-        && words.len() > 2
-        && text(1).starts_with('-')
-        && !text(1).starts_with("--")
-        && text(1).ends_with('c')
+    let [program, option, _script, ..] = words else { return false };
+    let [program, option] = [program, option].map(|word| word.to_str().unwrap_or_default());
+    let is_shell = matches!(program.rsplit('/').next(), Some("bash" | "sh" | "dash"));
+    is_shell && option.starts_with('-') && !option.starts_with("--") && option.ends_with('c')
 }
 
-/// The commands that need a stub.
 fn choose(
     policy: &BoundPolicy,
     tool: &str,

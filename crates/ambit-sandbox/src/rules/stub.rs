@@ -70,10 +70,8 @@ pub(crate) fn take_over() {
         Ok(Reply::Exit { code, message }) => (code, message),
         Ok(Reply::RunIt) => {
             let error = process::Command::new(&name).args(words.iter().skip(1)).exec();
-            (
-                if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN },
-                Some(error.to_string()),
-            )
+            let code = if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
+            (code, Some(error.to_string()))
         }
         Err(error) => {
             let advice = "a command that has a rule runs only as long as its call, so `wait` for it";
@@ -89,19 +87,12 @@ pub(crate) fn take_over() {
 
 fn ask(place: usize, words: &[OsString]) -> io::Result<Reply> {
     let Ok(cwd) = std::env::current_dir() else {
-        return Ok(Reply::Exit {
-            code: CANNOT_RUN,
-            message: Some("the current folder no longer exists".into()),
-        });
+        let message = Some("the current folder no longer exists".into());
+        return Ok(Reply::Exit { code: CANNOT_RUN, message });
     };
     let meant = words.first().and_then(|name| look_up(name, std::env::var_os("PATH").as_deref(), &cwd));
-    let request = StubRequest {
-        place,
-        words: words.to_vec(),
-        cwd: cwd.into(),
-        umask: own_umask(),
-        meant: meant.map(Into::into),
-    };
+    let meant = meant.map(Into::into);
+    let request = StubRequest { place, words: words.to_vec(), cwd: cwd.into(), umask: own_umask(), meant };
     // All the stubs of a call share its channel, so each sends a connection of its own through it.
     let (connection, theirs) = Channel::pair()?;
     Channel::inherited()?.send(&(), &[theirs.as_fd()])?;

@@ -2,17 +2,13 @@
 
 use super::{Edits, MASK, value};
 
-pub(super) fn mask(text: &str, edits: &mut Edits) {
-    mask_under("", text, edits);
-}
-
 /// Whether no string in `text` could hold JSON in turn. This bounds how deep the masking of values goes.
 pub(super) fn is_shallow(text: &str) -> bool {
     !text.contains("\"[") && !text.contains("\"{")
 }
 
 /// `key` names the values that come before the document's first name, as those of a list do.
-pub(super) fn mask_under<'a>(mut key: &'a str, text: &'a str, edits: &mut Edits) {
+pub(super) fn mask<'a>(mut key: &'a str, text: &'a str, edits: &mut Edits) {
     let is_sign = |c: char| c.is_whitespace() || "{}[],:".contains(c);
     let mut at = 0;
     while let Some(start) = text[at..].find(|c| !is_sign(c)).map(|skipped| at + skipped) {

@@ -24,7 +24,6 @@ pub const MASK: &str = "ambit-masked";
 pub struct Masked {
     /// What a program reads.
     pub text: String,
-    /// The secrets that were taken out.
     pub values: Vec<String>,
     /// Each line of `text` that differs from the file, with what the file has in its place.
     changed: Vec<(String, String)>,
@@ -53,10 +52,10 @@ pub fn mask(kind: Kind, content: &[u8], example: &[u8]) -> Masked {
         Kind::Key => whole(&text, &mut edits),
         Kind::Dotenv | Kind::Credentials if text.starts_with("-----BEGIN ") => whole(&text, &mut edits),
         Kind::Other if is_dotenv_text(&text) => pairs::mask(&text, &example, &mut edits),
-        Kind::Dotenv | Kind::Credentials if is_json => json::mask(&text, &mut edits),
+        Kind::Dotenv | Kind::Credentials if is_json => json::mask("", &text, &mut edits),
         Kind::Dotenv | Kind::Credentials => pairs::mask(&text, &example, &mut edits),
-        Kind::Settings => settings::mask(&text, settings::Search::AnyValue, &mut edits),
-        Kind::Other => settings::mask(&text, settings::Search::LikelyValues, &mut edits),
+        Kind::Settings => settings::mask(&text, settings::Suspect::AnyValue, &mut edits),
+        Kind::Other => settings::mask(&text, settings::Suspect::LikelyValues, &mut edits),
     }
     apply(&text, edits)
 }
@@ -138,7 +137,6 @@ fn apply(text: &str, Edits { mut replacements, values }: Edits) -> Masked {
 }
 
 impl Masked {
-    /// Whether anything was taken out.
     pub fn hides_anything(&self) -> bool {
         !self.changed.is_empty()
     }

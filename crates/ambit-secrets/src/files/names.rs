@@ -1,6 +1,7 @@
 //! What a file's name says about the secrets that it may hold.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -117,17 +118,12 @@ impl Kind {
         let folder = path.parent().map(lower_case_name).unwrap_or_default();
         // Only the three nearest directories count, so that a project somewhere beneath a `.env` directory is not
         // masked whole.
-        let is_in_dotenv =
-            path.iter().rev().skip(1).take(3).any(|name| {
-                name == ".envs" || name == ".env" || name.as_encoded_bytes().starts_with(b".env.")
-            });
+        let is_dotenv_folder =
+            |name: &OsStr| name == ".envs" || name == ".env" || name.as_encoded_bytes().starts_with(b".env.");
+        let is_in_dotenv = path.iter().rev().skip(1).take(3).any(is_dotenv_folder);
         let is_git_config = || {
             ["config", "gitconfig", "inc"].contains(&name.rsplit('.').next().unwrap_or(name))
-                && path
-                    .iter()
-                    .rev()
-                    .find(|name| *name == ".git" || *name == "refs")
-                    .is_some_and(|name| name == ".git")
+                && path.iter().rfind(|name| *name == ".git" || *name == "refs") == Some(".git".as_ref())
         };
         let holds_values = DATA_EXTENSIONS.contains(&extension)
             && (words(stem).any(|word| CREDENTIAL_WORDS.contains(&word))

@@ -14,7 +14,7 @@ const DIRENV_COMMANDS: &[&str] =
     &["PATH_add", "dotenv", "dotenv_if_exists", "layout", "source_up", "strict_env", "use", "watch_file"];
 
 /// One name with its value, which may take several lines, or one line of anything else.
-struct Entry<'a> {
+struct Assignment<'a> {
     whole: Range<usize>,
     /// The name, and the value without its quotes.
     pair: Option<(&'a str, Range<usize>)>,
@@ -26,7 +26,7 @@ pub(super) fn mask(text: &str, example: &str, edits: &mut Edits) {
     let known_lines: HashSet<&str> = example.lines().map(str::trim).collect();
     let known_pairs: HashSet<(&str, &str)> =
         entries(example).filter_map(|entry| entry.pair).map(|(key, range)| (key, &example[range])).collect();
-    for Entry { whole, pair, rest } in entries(text) {
+    for Assignment { whole, pair, rest } in entries(text) {
         let line = text[whole.clone()].trim();
         match pair {
             Some((key, range)) => {
@@ -43,10 +43,8 @@ pub(super) fn mask(text: &str, example: &str, edits: &mut Edits) {
             None => {
                 note_secrets(line, edits);
                 let start = whole.end - text[whole.clone()].trim_start().len();
-                edits.replace(
-                    start..whole.end,
-                    if line.starts_with("- ") { format!("- {MASK}") } else { "#".into() },
-                );
+                let stand_in = if line.starts_with("- ") { format!("- {MASK}") } else { "#".into() };
+                edits.replace(start..whole.end, stand_in);
             }
         }
     }
@@ -73,7 +71,7 @@ fn is_structure(line: &str) -> bool {
         || (is_command && is_words(line.trim_end_matches(|c: char| c.is_ascii_digit())))
 }
 
-fn entries(text: &str) -> impl Iterator<Item = Entry<'_>> {
+fn entries(text: &str) -> impl Iterator<Item = Assignment<'_>> {
     // A quote that is never closed is looked for only once, or many of them would take quadratic time.
     let (mut at, mut unclosed) = (0, Vec::new());
     std::iter::from_fn(move || {
@@ -87,10 +85,10 @@ fn line_end(text: &str, from: usize) -> usize {
     text[from..].find(['\n', '\r']).map_or(text.len(), |at| from + at)
 }
 
-fn entry<'a>(text: &'a str, start: usize, unclosed: &mut Vec<char>) -> Entry<'a> {
+fn entry<'a>(text: &'a str, start: usize, unclosed: &mut Vec<char>) -> Assignment<'a> {
     let end = line_end(text, start);
     let Some((key, from)) = name(&text[start..end]).map(|(key, rest)| (key, end - rest.len())) else {
-        return Entry { whole: start..end, pair: None, rest: end };
+        return Assignment { whole: start..end, pair: None, rest: end };
     };
     let value = text[from..end].trim_end();
     let (range, rest) = match value.chars().next() {
@@ -111,16 +109,13 @@ fn entry<'a>(text: &'a str, start: usize, unclosed: &mut Vec<char>) -> Entry<'a>
         }
         _ if matches!(value, "{" | "[") => (from + 1..from + 1, from + 1),
         _ => {
-            let length = if value.starts_with('#') && text[..from].ends_with(' ') {
-                Some(0)
-            } else {
-                value.find(" #")
-            };
-            let to = from + value[..length.unwrap_or(value.len())].trim_end().len();
+            let is_comment = value.starts_with('#') && text[..from].ends_with(' ');
+            let length = if is_comment { 0 } else { value.find(" #").unwrap_or(value.len()) };
+            let to = from + value[..length].trim_end().len();
             (from..to, to)
         }
     };
-    Entry { whole: start..line_end(text, rest), pair: Some((key, range)), rest }
+    Assignment { whole: start..line_end(text, rest), pair: Some((key, range)), rest }
 }
 
 /// The name that a line sets, and all from the start of its value on.

@@ -11,13 +11,13 @@ use crate::{find_secrets, is_distinctive, is_placeholder, url_credentials};
 
 /// Which values count as credentials, under a name such as `password`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Search {
+pub(super) enum Suspect {
     AnyValue,
     /// In a file of unknown purpose, such a name may as well stand for a label or a type.
     LikelyValues,
 }
 
-pub(super) fn mask(text: &str, search: Search, edits: &mut Edits) {
+pub(super) fn mask(text: &str, search: Suspect, edits: &mut Edits) {
     // The login is removed, not replaced, because a public server accepts no login but rejects a wrong one.
     for range in url_credentials(text) {
         let login = text[range.clone()].trim_end_matches('@');
@@ -41,7 +41,7 @@ pub(super) fn mask(text: &str, search: Search, edits: &mut Edits) {
     }
 }
 
-fn named_values(text: &str, line: Range<usize>, search: Search, edits: &mut Edits) {
+fn named_values(text: &str, line: Range<usize>, search: Suspect, edits: &mut Edits) {
     let mut at = line.start;
     while let Some(sign) = text[at..line.end].find(['=', ':', '>', ',']).map(|found| at + found) {
         let mut words = text[at..sign]

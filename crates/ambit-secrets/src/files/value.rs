@@ -96,7 +96,7 @@ pub(super) fn masked(key: &str, value: &str, secrets: &mut Vec<String>) -> Strin
     }
     if value.starts_with(['[', '{']) && value.ends_with([']', '}']) && json::is_shallow(value) {
         let mut edits = Edits::default();
-        json::mask_under(key, value, &mut edits);
+        json::mask(key, value, &mut edits);
         secrets.append(&mut edits.values);
         return apply(value, edits).text;
     }
@@ -110,10 +110,8 @@ fn is_plain(word: &str, value: &str) -> bool {
     let digits = value.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(value.len());
     let is_amount =
         (1..=5).contains(&digits) && UNITS.iter().any(|unit| unit.eq_ignore_ascii_case(&value[digits..]));
-    let host = value
-        .rsplit_once(':')
-        .filter(|(_, port)| port.parse::<u16>().is_ok())
-        .map_or(value, |(host, _)| host);
+    let with_port = value.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    let host = with_port.map_or(value, |(host, _)| host);
     let is_region = word == "region" && value.len() <= 16 && value.ends_with(|c: char| c.is_ascii_digit());
     let is_name =
         value.chars().all(|c| c.is_ascii_alphabetic() || "._:/()".contains(c)) && !value.contains("//");

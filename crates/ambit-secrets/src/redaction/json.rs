@@ -4,13 +4,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Scope, Secrets};
+use super::{Secrets, Sought};
 
 /// The members that name a variant of one of ambit's enums. With a marker there, the whole could not be read back.
 const TAGS: [&str; 6] = ["type", "kind", "fact", "status", "then", "how"];
 
 impl Secrets {
-    /// Applies [`Secrets::redact`] to each string in `structure`.
     pub fn redact_within<T: Serialize + DeserializeOwned>(&self, structure: &mut T) {
         if let Ok(mut value) = serde_json::to_value(&*structure)
             && self.redact_value(&mut value, Scope::All)
@@ -31,7 +30,7 @@ impl Secrets {
         is_changed
     }
 
-    fn redact_value(&self, value: &mut Value, scope: Scope) -> bool {
+    fn redact_value(&self, value: &mut Value, scope: Sought) -> bool {
         let mut is_changed = false;
         match value {
             Value::String(text) => is_changed = self.redact_in(text, scope),

@@ -1,6 +1,5 @@
 //! Finding known values in text, whole or cut short.
 
-use std::fmt::Write;
 use std::ops::Range;
 
 use aho_corasick::Input;
@@ -87,13 +86,10 @@ fn is_proper_prefix(part: &[u8], sorted: &[Vec<u8>]) -> bool {
 /// A value as it is, as JSON has it, and as a URL has it.
 fn spellings(value: &str) -> [String; 3] {
     let quoted = serde_json::Value::from(value).to_string();
-    let mut encoded = String::new();
-    for byte in value.bytes() {
-        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-            encoded.push(byte.into());
-        } else {
-            let _ = write!(encoded, "%{byte:02X}");
-        }
-    }
+    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    let encoded = value.bytes().map(encode).collect();
     [value.to_owned(), quoted[1..quoted.len() - 1].to_owned(), encoded]
 }

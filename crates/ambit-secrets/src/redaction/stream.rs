@@ -1,6 +1,6 @@
 //! Redacting text that arrives in pieces, where a secret may be split between two.
 
-use super::{Scope, Secrets};
+use super::{Secrets, Sought};
 use crate::find_secrets;
 
 /// How much of the earlier text is looked at again. The BEGIN line of the longest usual key is within it.
@@ -11,7 +11,7 @@ const HELD_BYTES: usize = 4 << 10;
 /// What one stream of text has brought so far.
 #[derive(Default)]
 pub struct Stream {
-    scope: Scope,
+    scope: Sought,
     /// The end of the text, as it came.
     seen: String,
     /// How much of that has been passed on.
@@ -57,10 +57,7 @@ fn unfinished_shape(text: &str) -> Option<usize> {
     let (tail, filler) = (&text[from..], "q7Zk2Xw9Rb".repeat(10));
     let start_with = |ending: &str| {
         let found = find_secrets(&[tail, &filler, ending].concat());
-        found
-            .into_iter()
-            .find(|range| range.start < tail.len() && range.end > tail.len())
-            .map(|range| range.start)
+        Some(found.iter().find(|range| range.start < tail.len() && range.end > tail.len())?.start)
     };
     // A server's address often ends the output, and its host or port must not be taken for a password.
     let is_password = |at: &usize| tail[..*at].ends_with(':') && tail[*at..].parse::<u16>().is_err();

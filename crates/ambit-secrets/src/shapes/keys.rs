@@ -18,7 +18,7 @@ const BODY_BREAKS: usize = 3;
 const PUTTY: &[u8] = b"Private-Lines: ";
 
 #[derive(Default)]
-struct Scan {
+struct KeyScan {
     found: Vec<Range<usize>>,
     /// The lines of base64 that were seen last.
     body: Vec<Range<usize>>,
@@ -33,7 +33,7 @@ pub(super) fn find(text: &[u8]) -> Vec<Range<usize>> {
     if memmem::find(text, b"PRIVATE KEY").is_none() && memmem::find(text, PUTTY).is_none() {
         return Vec::new();
     }
-    let (mut scan, mut at) = (Scan::default(), 0);
+    let (mut scan, mut at) = (KeyScan::default(), 0);
     while let Some(rest) = text.get(at..).filter(|rest| !rest.is_empty()) {
         at += match rest {
             [b'\n', ..] => scan.line_break(1),
@@ -55,7 +55,7 @@ pub(super) fn find(text: &[u8]) -> Vec<Range<usize>> {
 }
 
 /// Each method returns how many bytes it has dealt with.
-impl Scan {
+impl KeyScan {
     fn line_break(&mut self, length: usize) -> usize {
         self.keep_short();
         self.breaks += 1;

@@ -9,9 +9,9 @@ use memchr::memmem;
 use super::{looks_random, run};
 
 /// Prefixes, the least length of what follows, and the signs that it may hold besides letters and digits.
-type Shape = (&'static [&'static str], usize, &'static [u8]);
+type TokenShape = (&'static [&'static str], usize, &'static [u8]);
 
-const SHAPES: &[Shape] = &[
+const SHAPES: &[TokenShape] = &[
     // GitHub
     (&["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], 30, b""),
     (&["github_pat_"], 40, b"_"),
@@ -61,8 +61,8 @@ const SHAPES: &[Shape] = &[
     (&["lin_api_", "ntn_", "sntryu_"], 40, b""),
     (&["glsa_", "glc_", "sntrys_"], 32, b"+/=_"),
 ];
-const AWS: Shape = (&["AKIA", "ASIA", "ABIA", "ACCA"], 16, b"");
-const JWT: Shape = (&["eyJ"], 40, b"_-.");
+const AWS: TokenShape = (&["AKIA", "ASIA", "ABIA", "ACCA"], 16, b"");
+const JWT: TokenShape = (&["eyJ"], 40, b"_-.");
 /// Only this much is judged, so that a long run which is full of prefixes takes linear time.
 const JUDGED: usize = 1024;
 
@@ -120,7 +120,7 @@ fn may_start(text: &[u8], at: usize) -> bool {
 
 /// The length of the token that `text` starts with.
 fn token(text: &[u8]) -> Option<usize> {
-    let matched = |&(prefixes, least, signs): &Shape, is_real: fn(&[u8]) -> bool| {
+    let matched = |&(prefixes, least, signs): &TokenShape, is_real: fn(&[u8]) -> bool| {
         let start = prefixes.iter().find(|prefix| text.starts_with(prefix.as_bytes()))?.len();
         let judged = &text[start..text.len().min(start + JUDGED)];
         let body = &judged[..run(judged, signs)];

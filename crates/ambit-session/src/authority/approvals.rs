@@ -11,7 +11,7 @@ use ambit_audit::{Proposal, add_rule, command_line, quote};
 use ambit_config::{Snapshot, TrustRecord, Trusted};
 use ambit_log::OrLog;
 use ambit_policy::model::Key;
-use ambit_policy::{Access, Answer, BoundPolicy, Decision, Policy, SHELL_TOOL};
+use ambit_policy::{Access, Answer, BoundPolicy, Decision, Policy, SHELL_TOOL, Verdict};
 use ambit_protocol::{Question, RuleChange, Subject};
 use ambit_sandbox::{Run, Widening};
 use ambit_shell::Command;
@@ -59,14 +59,11 @@ fn draft(run: &Arc<Run>, is_named: bool, question: &Question) -> Option<Draft> {
     let loaded = target.load(&text, old)?;
     let new = old.clone().with_rules_of(&loaded);
     let decided = new.bind(bound.variables()).ok()?;
-    let is_settled = |words: &Vec<String>| {
-        decided.decide(&subject.tool, &words.iter().map(Into::into).collect::<Vec<_>>()).is_ok_and(
-            |verdict| {
-                wanted.iter().all(|widening| verdict.grant.check(widening.access()).is_allowed())
-                    && (verdict.decision == Decision::Allow || !wanted.is_empty())
-            },
-        )
+    let settles = |verdict: Verdict| match wanted.is_empty() {
+        true => verdict.decision == Decision::Allow,
+        false => wanted.iter().all(|widening| verdict.grant.check(widening.access()).is_allowed()),
     };
+    let is_settled = |words: &Vec<String>| decided.decide(&subject.tool, &os_words(words)).is_ok_and(settles);
     commands.iter().all(is_settled).then_some(())?;
     let before = target.load(&target.text, old)?;
     let change = RuleChange {
@@ -104,10 +101,8 @@ fn with_rule(
         {
             return None;
         }
-        named.extend(
-            Some(suspects(&subject.command, &commands, Path::new(&subject.folder), &name))
-                .filter(|all| !all.is_empty())?,
-        );
+        let found = suspects(&subject.command, &commands, Path::new(&subject.folder), &name);
+        named.extend(Some(found).filter(|found| !found.is_empty())?);
     }
     let mut rule = Proposal::new(&subject.tool, &named, policy.variables());
     for widening in wanted {
@@ -115,20 +110,10 @@ fn with_rule(
         if matches!(policy.base().check(widening.access()), Answer::Denied(_)) {
             return None;
         }
-        let host =
-            |host: &str, port| ambit_policy::HostPattern { host: host.into(), port: Some(port) }.to_string();
-        match widening.access() {
-            Access::Read(path) => rule.add_path(Key::Read, path, true, policy.variables()),
-            Access::Write(path) => rule.add_path(Key::Write, path, true, policy.variables()),
-            Access::Socket(path) => rule.add_path(Key::Sockets, path, true, policy.variables()),
-            Access::Connect(name, port) => rule.add_host(Key::Connect, &host(name, port)),
-            Access::ConnectPrivate(name, port) => {
-                [Key::Connect, Key::Private]
-                    .into_iter()
-                    .for_each(|key| rule.add_host(key, &host(name, port)));
-            }
-            _ => return None,
+        if let Access::ConnectPrivate(host, port) = widening.access() {
+            rule.add(Access::Connect(host, port), |_| true, policy.variables())?;
         }
+        rule.add(widening.access(), |_| true, policy.variables())?;
     }
     let rule = rule.text(WHY, policy.variables());
     // The model chose these names, and a policy would read a star as a wildcard.
@@ -144,7 +129,7 @@ fn with_exceptions(
 ) -> Option<(String, Vec<Vec<String>>)> {
     let (mut insertions, mut asked) = (Vec::new(), Vec::new());
     for Command { words, complete, .. } in commands {
-        let verdict = policy.decide(SHELL_TOOL, &words.iter().map(Into::into).collect::<Vec<_>>()).ok()?;
+        let verdict = policy.decide(SHELL_TOOL, &os_words(&words)).ok()?;
         for rule in verdict.rules.iter().filter(|rule| rule.decision.value == Decision::Ask) {
             // An exception would also take the command out of what the rule grants, denies and limits.
             let is_plain = *rule.source.file == target.name && rule.permissions == Default::default();
@@ -162,6 +147,10 @@ fn with_exceptions(
     let mut text = target.text.clone();
     insertions.iter().rev().for_each(|(at, exception)| text.insert_str(*at, exception));
     (!asked.is_empty()).then_some((text, asked))
+}
+
+fn os_words(words: &[String]) -> Vec<std::ffi::OsString> {
+    words.iter().map(Into::into).collect()
 }
 
 fn offset(text: &str, line: u32, column: u32) -> Option<usize> {
@@ -218,11 +207,7 @@ impl PolicyFile {
     /// Loads the policy with `text` in this file. Returns `None` if a file that it extends has changed since the run
     /// began.
     fn load(&self, text: &str, in_force: &Policy) -> Option<Policy> {
-        let read = |path: &Path| match path == Path::new(&self.name) {
-            true => Ok((self.path.clone(), text.as_bytes().to_vec())),
-            false => files::read(path),
-        };
-        let policy = Policy::load(&self.name, &read).ok()?;
+        let policy = files::load_edited(&self.name, &self.path, text).ok()?;
         let (_, parents) = policy.files().split_last()?;
         parents.iter().all(|parent| in_force.files().contains(parent)).then_some(policy)
     }
@@ -231,24 +216,18 @@ impl PolicyFile {
     /// command could change it in between.
     fn write(&self, run: &Run, text: &str, is_named: bool) -> anyhow::Result<()> {
         let trusted = exact_trust(run).ok().flatten();
-        let needs_trust = !is_named && self.name == REPOSITORY_POLICY;
-        ensure!(
-            trusted.is_some() || !needs_trust,
-            "{} or a file that it extends has changed meanwhile",
-            self.name
-        );
+        let name = &self.name;
+        let needs_trust = !is_named && name == REPOSITORY_POLICY;
+        ensure!(trusted.is_some() || !needs_trust, "{name} or a file that it extends has changed meanwhile");
         match &self.content {
             Some(old) => rewrite(&self.path, old, text),
             None => run.as_the_user(self.path.parent().unwrap_or(&self.path), || create(&self.path, text)),
         }
-        .with_context(|| format!("cannot write {}", self.name))?;
+        .with_context(|| format!("cannot write {name}"))?;
         let Some(mut trusted) = trusted else { return Ok(()) };
         if self.content.is_none() {
-            trusted.policy.push(Snapshot {
-                path: REPOSITORY_POLICY.into(),
-                real_path: self.path.clone(),
-                content: Vec::new(),
-            });
+            let (path, real_path) = (REPOSITORY_POLICY.into(), self.path.clone());
+            trusted.policy.push(Snapshot { path, real_path, content: Vec::new() });
         }
         let mut copies =
             trusted.policy.iter_mut().filter(|snapshot| snapshot.real_path == self.path).peekable();

@@ -20,7 +20,6 @@ const SYSTEM_CEILING: &str = "/etc/ambit/ceiling.toml";
 /// The policy for a run, under every ceiling.
 #[derive(Clone)]
 pub struct Chosen {
-    /// The policy itself.
     pub policy: Policy,
     /// Set when the repository's file asks for more than it is trusted with.
     pub warning: Option<String>,
@@ -35,13 +34,8 @@ pub struct Chosen {
 impl Chosen {
     /// What to tell the user before a run begins.
     pub fn warnings(&self) -> Vec<String> {
-        let layers = std::iter::once(&self.policy).chain(self.policy.ceilings());
-        self.warning
-            .iter()
-            .chain(&self.notes)
-            .cloned()
-            .chain(layers.filter_map(ambit_audit::runs_no_program))
-            .collect()
+        let unrunnable = self.policy.layers().filter_map(ambit_audit::runs_no_program);
+        self.warning.iter().chain(&self.notes).cloned().chain(unrunnable).collect()
     }
 }
 
@@ -102,17 +96,9 @@ pub(crate) fn choose_by(
     Ok(Chosen { policy, warning, is_named, is_default, notes })
 }
 
-/// What both `parent` and the named policy allow. Fails unless that is proved to be no wider than `parent`.
-pub(crate) fn for_subtask(parent: &Policy, name: &str) -> anyhow::Result<Policy> {
-    let child = parent.clone().within(files::load(name)?);
-    let wider =
-        ambit_audit::widenings(parent, &child).context("its policy is not proved to be within yours")?;
-    ensure!(
-        wider.is_empty(),
-        "its policy would allow more than yours:\n{}",
-        report::text(&wider, Between::Versions)
-    );
-    Ok(child)
+/// What both `parent` and the named policy allow. The latter is only a ceiling, so it cannot add anything.
+pub(crate) fn for_subtask(parent: &Policy, name: &str) -> Result<Policy> {
+    Ok(parent.clone().within(files::load(name)?))
 }
 
 /// A warning if `policy` replaces the repository's trusted policy, and is not proved to be within it.
@@ -147,18 +133,13 @@ pub(super) fn reference(trusted: &Trusted, selection: &Selection) -> Result<Poli
 
 /// Checks that a policy can be a ceiling. It must not use host variables, since each user can set those.
 pub fn as_ceiling(ceiling: Policy) -> Result<Policy, ambit_policy::Error> {
-    let all = std::iter::once(ceiling.base()).chain(ceiling.rules().iter().map(|rule| &rule.permissions));
-    let mut grants = all.flat_map(|permissions| permissions.grants());
-    let chosen =
-        grants.find(|(key, entry)| *key != Key::Pass && matches!(entry.value, Pattern::HostVariable(_)));
-    if let Some((_, entry)) = chosen {
+    let grants = ceiling.permission_sets().flat_map(|(_, permissions)| permissions.grants());
+    if let Some((_, entry)) = { grants }.find(|(_, entry)| matches!(entry.value, Pattern::HostVariable(_))) {
         let message =
             format!("the ceiling `{}` uses `{}`, which each user can set", ceiling.name(), entry.value);
-        return Err(ceiling
-            .diagnostic(&entry.source, message, "name the hosts in a rule of the ceiling's own")
-            .into());
+        let help = "name the hosts in a rule of the ceiling's own";
+        return Err(ceiling.diagnostic(&entry.source, message, help).into());
     }
-    drop(grants);
     Ok(ceiling)
 }
 
@@ -209,9 +190,8 @@ fn needs_trust(change: &Change) -> bool {
 
 /// The patterns that widen a policy, or those that narrow it, as they are spelled.
 fn patterns(policy: &Policy, widening: bool) -> HashSet<(Key, &Pattern)> {
-    let all = std::iter::once(policy.base()).chain(policy.rules().iter().map(|rule| &rule.permissions));
     let mut patterns = HashSet::new();
-    for (&key, list) in all.flat_map(|permissions| &permissions.lists) {
+    for (&key, list) in policy.permission_sets().flat_map(|(_, permissions)| &permissions.lists) {
         let entries =
             list.clauses.iter().flat_map(|c| if key.denies() == widening { &c.except } else { &c.include });
         patterns.extend(entries.map(|entry| (key, &entry.value)));

@@ -19,6 +19,11 @@ pub fn load(name: &str) -> Result<Policy, Error> {
     Policy::load(name, &read)
 }
 
+/// Loads the policy `name` as it would be if its file, whose real path is `file`, held `text`.
+pub fn load_edited(name: &str, file: &Path, text: &str) -> Result<Policy, Error> {
+    Policy::load(name, &|path: &Path| if path == name { Ok((file.into(), text.into())) } else { read(path) })
+}
+
 /// Whether `name` is that of a built-in policy, and so no path.
 pub fn is_built_in(name: &str) -> bool {
     BUILT_IN.iter().any(|(known, _)| *known == name)

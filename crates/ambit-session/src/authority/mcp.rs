@@ -1,9 +1,9 @@
-//! Which MCP servers may be added, and starting them inside a sandbox.
+//! Which MCP servers may be added, starting them inside a sandbox, and trusting their tools.
 
 use std::sync::Arc;
 
 use ambit_config::Config;
-use ambit_mcp::{ServerSettings, Servers, Settings, Status};
+use ambit_mcp::{Change, ServerSettings, Servers, Settings, Status};
 use ambit_sandbox::{Host, Options, Run};
 
 use super::settings::{self, MANAGED};
@@ -22,11 +22,8 @@ pub(crate) fn refusal(config: &Config, name: &str) -> Result<Option<&'static str
     if config.other_mcp_servers == Some(false) {
         return Ok(Some("the managed settings allow no others"));
     }
-    Ok(config
-        .read::<Settings>()?
-        .mcp_servers
-        .contains_key(name)
-        .then_some("config.toml has one of that name"))
+    let is_taken = config.read::<Settings>()?.mcp_servers.contains_key(name);
+    Ok(is_taken.then_some("config.toml has one of that name"))
 }
 
 /// Fails if the managed settings forbid adding a server to the user's config.
@@ -37,6 +34,11 @@ pub fn check_may_add() -> Result<()> {
         )));
     }
     Ok(())
+}
+
+/// Lets the model see the new descriptions of a server's tools. Call this only after the user has agreed.
+pub fn trust(server: &str, changes: &[Change]) -> Result<()> {
+    ambit_mcp::trust(&settings::state()?, server, changes).map_err(Error::Mcp)
 }
 
 /// Starts the servers in a run of their own, under the policy of the current directory, to see what they offer.

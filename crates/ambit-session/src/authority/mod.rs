@@ -6,7 +6,7 @@
 //! | [`files`], [`choose`], `read_only` | the policy of a run, under trust and ceilings |
 //! | [`trust`] | what the user reviews, and what is then recorded as trusted |
 //! | `approvals`, [`refusal`] | which rule an approval may write |
-//! | [`mcp`] | which MCP servers may start |
+//! | [`mcp`] | which MCP servers may start, and which descriptions of their tools are trusted |
 //! | [`unconfined`], [`answer_file`] | what ambit itself may run, read or write outside the sandbox |
 
 pub mod answer_file;

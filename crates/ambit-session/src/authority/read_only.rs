@@ -24,7 +24,6 @@ pub fn narrow(policy: Policy, added: &[PathBuf]) -> Result<Policy, Error> {
     Ok(policy.within(with_added(Policy::parse(NAME, CEILING)?, added)))
 }
 
-/// `policy` with the folders of `--add-dir`.
 pub fn with_added(policy: Policy, added: &[PathBuf]) -> Policy {
     added.iter().fold(policy, |policy, folder| policy.with_writable(folder, "--add-dir"))
 }

@@ -71,14 +71,9 @@ pub fn review(workspace: &Path) -> Result<(String, Option<Pending>)> {
     }
     if now.policy != before.policy {
         let reference = choose::reference(&before, &config.selection)?;
-        let changes = ambit_audit::diff(&reference, &policy)?;
-        let since = if before.policy.is_empty() {
-            printable(reference.name())
-        } else {
-            "what you last trusted".into()
-        };
-        let (list, summary) = (report::by_rule(&changes), report::summary(&changes));
-        text = format!("{}, compared with {since}:\n{list}{summary}\n\n", printable(policy.name()));
+        let since = if before.policy.is_empty() { reference.name() } else { "what you last trusted" };
+        let (name, since) = (printable(policy.name()), printable(since));
+        text = format!("{name}, compared with {since}:\n{}", changes(&reference, &policy)?);
     }
     if now.config != before.config {
         text += &config_changes(&before, &now);
@@ -96,13 +91,15 @@ pub fn review(workspace: &Path) -> Result<(String, Option<Pending>)> {
     Ok((text, Some(Pending { record, before, now })))
 }
 
+fn changes(old: &Policy, new: &Policy) -> Result<String> {
+    let changes = ambit_audit::diff(old, new)?;
+    Ok(format!("{}{}\n\n", report::by_rule(&changes), report::summary(&changes)))
+}
+
 fn project_of(trusted: &Trusted, workspace: &Path) -> Result<Project, ConfigError> {
     let Some(config) = &trusted.config else { return Ok(Project::default()) };
-    Project::parse(
-        &workspace.join(REPOSITORY_CONFIG),
-        &config.content,
-        &std::env::home_dir().unwrap_or_default(),
-    )
+    let home = std::env::home_dir().unwrap_or_default();
+    Project::parse(&workspace.join(REPOSITORY_CONFIG), &config.content, &home)
 }
 
 /// What the config's `policy` and `sandbox_mode` do to `written`, the policy that is in force without them.
@@ -126,10 +123,10 @@ fn choice_changes(was: &Selection, is: &Selection, written: &Policy, is_new: boo
     };
     let (old_name, new_name, mut text) = (printable(old.name()), printable(new.name()), String::new());
     if old_name != new_name {
-        let changes = ambit_audit::diff(&old, &new)?;
-        let (list, summary) = (report::by_rule(&changes), report::summary(&changes));
-        text =
-            format!("{REPOSITORY_CONFIG} puts {new_name} in the place of {old_name}:\n{list}{summary}\n\n");
+        text = format!(
+            "{REPOSITORY_CONFIG} puts {new_name} in the place of {old_name}:\n{}",
+            changes(&old, &new)?
+        );
     }
     // A diff leaves ceilings out, and the only one here is that of the mode.
     text += &match (old.ceilings().is_empty(), new.ceilings().is_empty()) {
@@ -144,7 +141,6 @@ fn choice_changes(was: &Selection, is: &Selection, written: &Policy, is_new: boo
     Ok(text)
 }
 
-/// Describes each hook script that is new, changed or gone.
 fn script_changes(before: &[Script], now: &[Script]) -> String {
     let mut text = String::new();
     for script in now.iter().filter(|script| !before.contains(script)) {

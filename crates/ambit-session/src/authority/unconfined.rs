@@ -40,13 +40,12 @@ pub fn model_settings(config: &Config, policy: &Policy, host: &Host) -> Result<S
     let (mut settings, policy, host) = (config.read::<Settings>()?, policy.clone(), host.clone());
     settings.proxy = settings::proxy(config)?;
     settings.prepare_command = Some(Arc::new(move |program, arguments, folder| {
-        auth_command(&Guard::new(&policy, &host), program, arguments, folder, host.home()).map_err(|why| {
-            match why {
-                Unguarded::NotInstalled => {
-                    format!("{why}; `auth.command` is one program, and its arguments go in `auth.args`")
-                }
-                Unguarded::Writable(_) => format!("it would run outside the sandbox, and {why}"),
+        let command = auth_command(&Guard::new(&policy, &host), program, arguments, folder, host.home());
+        command.map_err(|why| match why {
+            Unguarded::NotInstalled => {
+                format!("{why}; `auth.command` is one program, and its arguments go in `auth.args`")
             }
+            Unguarded::Writable(_) => format!("it would run outside the sandbox, and {why}"),
         })
     }));
     Ok(settings)

@@ -72,14 +72,8 @@ impl Toolbox for Delegate {
 
 impl Delegate {
     fn policies(&self) -> Vec<&str> {
-        let named = self
-            .context
-            .config
-            .delegate
-            .policies
-            .keys()
-            .map(String::as_str)
-            .filter(|name| *name != READ_ONLY);
+        let configured = self.context.config.delegate.policies.keys();
+        let named = configured.map(String::as_str).filter(|name| *name != READ_ONLY);
         [READ_ONLY].into_iter().chain(named).collect()
     }
 
@@ -89,10 +83,8 @@ impl Delegate {
         let Some(name) = name.as_str().filter(|name| known.contains(name)) else {
             bail!("leave `policy` out, or give one of: {}", known.join(", "));
         };
-        choose::for_subtask(
-            parent,
-            self.context.config.delegate.policies.get(name).map_or(name, String::as_str),
-        )
+        let configured = self.context.config.delegate.policies.get(name);
+        Ok(choose::for_subtask(parent, configured.map_or(name, String::as_str))?)
     }
 
     fn start(&self, task: &str, policy: &Value, context: CallContext<'_>) -> Result<ToolResult> {
@@ -109,7 +101,8 @@ impl Delegate {
             (subtask.run, subtask.servers, subtask.toolboxes) = (Arc::new(run), None, Vec::new());
             name = format!("{name} within {}", policy.as_str().unwrap_or_default());
         }
-        let (run, mut report) = (Arc::clone(&subtask.run), SubtaskResult::new(context.on_output));
+        let run = Arc::clone(&subtask.run);
+        let mut report = SubtaskResult { show: Some(context.on_output), ..Default::default() };
         let runtime = super::runtime()?;
         let ended = runtime.block_on(self.take_turn(subtask, task, &mut report, context.cancelled));
         runtime.shutdown_background();
@@ -130,13 +123,8 @@ impl Delegate {
                 ToolResult::error(format!("The sub-task did not finish: {why}. Its last words: {answer}"))
             }
         };
-        facts.push(Fact::Delegated {
-            thread,
-            policy: name,
-            steps,
-            usage,
-            cost: cost.and_then(Number::from_f64),
-        });
+        let cost = cost.and_then(Number::from_f64);
+        facts.push(Fact::Delegated { thread, policy: name, steps, usage, cost });
         result.facts = facts;
         Ok(result)
     }
@@ -182,21 +170,15 @@ impl Delegate {
 }
 
 /// Collects a sub-task's result for its parent, and shows the user each of its calls.
+#[derive(Default)]
 struct SubtaskResult<'a> {
-    show: &'a (dyn Fn(&str) + Sync),
+    show: Option<&'a (dyn Fn(&str) + Sync)>,
     thread: Option<String>,
     facts: Vec<Fact>,
     answer: String,
     steps: u64,
     usage: Usage,
     cost: Option<f64>,
-}
-
-impl<'a> SubtaskResult<'a> {
-    fn new(show: &'a (dyn Fn(&str) + Sync)) -> Self {
-        let (thread, facts, answer, steps, usage, cost) = Default::default();
-        Self { show, thread, facts, answer, steps, usage, cost }
-    }
 }
 
 impl Frontend for SubtaskResult<'_> {
@@ -235,6 +217,7 @@ impl Frontend for SubtaskResult<'_> {
     }
 
     fn call_started(&mut self, call: &ToolCall) {
-        (self.show)(&format!("{} {}\n", one_line(&call.name, 64), one_line(&call.arguments, 120)));
+        let line = format!("{} {}\n", one_line(&call.name, 64), one_line(&call.arguments, 120));
+        self.show.inspect(|show| show(&line));
     }
 }

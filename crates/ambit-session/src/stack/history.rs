@@ -10,11 +10,10 @@ pub struct AfterSearch(pub Arc<HistorySearch>);
 
 /// Makes the `Stop` hooks wait too, since they can print history as well as any call.
 pub fn before_review(search: Arc<HistorySearch>, review: Reviewer) -> Reviewer {
-    Arc::new(
-        move |answer, again, cancelled| {
-            if search.wait(cancelled) { review(answer, again, cancelled) } else { ToolResult::default() }
-        },
-    )
+    Arc::new(move |answer, again, cancelled| match search.wait(cancelled) {
+        true => review(answer, again, cancelled),
+        false => ToolResult::default(),
+    })
 }
 
 impl Middleware for AfterSearch {

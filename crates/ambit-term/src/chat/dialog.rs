@@ -13,26 +13,24 @@ use crate::{Menu, Reply};
 
 pub(crate) enum Dialog {
     Menu(u64, Menu),
-    Approval(u64, Question, Step),
+    Approval(u64, Question, DialogStep),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Step {
+pub(crate) enum DialogStep {
     Choose,
     ConfirmRule,
     Explain,
 }
 
 impl Dialog {
-    /// The menu for the current step.
     pub fn menu(&self) -> Menu {
         match self {
             Self::Menu(_, menu) => menu.clone(),
-            Self::Approval(_, Question { rule: Some(rule), .. }, Step::ConfirmRule) => Menu::consent(
-                rule_change(rule),
-                "Write this rule?",
-                &["Yes, write it and go on", "No, go back"],
-            ),
+            Self::Approval(_, Question { rule: Some(rule), .. }, Step::ConfirmRule) => {
+                let choices = ["Yes, write it and go on", "No, go back"];
+                Menu::consent(rule_change(rule), "Write this rule?", &choices)
+            }
             Self::Approval(_, _, Step::Explain) => Menu::text("What should the model do instead? (optional)"),
             Self::Approval(_, question, _) => {
                 let choices: Vec<_> = choices(question).map(|(label, _)| label).collect();
@@ -41,7 +39,6 @@ impl Dialog {
         }
     }
 
-    /// What Esc does.
     pub fn escape(&self) -> &'static str {
         match self {
             Self::Menu(..) => "cancels",
@@ -112,10 +109,8 @@ fn request(Question { permissions, subject, reason, then, .. }: &Question) -> Ve
     let patch = patch_of(subject);
     let script = patch.as_ref().unwrap_or(&subject.command).trim_end_matches('\n').split('\n');
     let script = script.map(|line| exact(if patch.is_some() { style_of(line) } else { PLAIN }, line));
-    lines.extend(marked(
-        &Line::field(if subject.folder.is_empty() { "with" } else { "command" }, Line::default()),
-        script,
-    ));
+    let label = if subject.folder.is_empty() { "with" } else { "command" };
+    lines.extend(marked(&Line::field(label, Line::default()), script));
     if !subject.folder.is_empty() {
         lines.push(Line::field("in", exact(PLAIN, &subject.folder)));
     }

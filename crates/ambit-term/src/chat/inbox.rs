@@ -25,7 +25,7 @@ const ENDING: [i32; 6] = [SIGTERM, SIGHUP, SIGQUIT, SIGALRM, SIGUSR1, SIGUSR2];
 
 /// The session's end of the channel to the screen.
 #[derive(Clone)]
-pub struct Sender {
+pub struct ScreenSender {
     /// `None` marks the end.
     updates: SyncSender<Option<Update>>,
     bell: Arc<UnixStream>,
@@ -52,12 +52,12 @@ fn ring(mut bell: &UnixStream) {
 
 /// Creates both ends, and starts sending signals to the inbox. `exit` ends the process if the screen does not act
 /// on a terminating signal in time.
-pub fn channel(exit: fn(u8) -> !) -> io::Result<(Sender, Inbox)> {
+pub fn channel(exit: fn(u8) -> !) -> io::Result<(ScreenSender, Inbox)> {
     let (bell, listener) = UnixStream::pair()?;
     bell.set_nonblocking(true)?;
     listener.set_nonblocking(true)?;
     let ((updates, received), (forward, signals)) = (mpsc::sync_channel(BACKLOG), mpsc::channel());
-    let sender = Sender { updates, bell: Arc::new(bell) };
+    let sender = ScreenSender { updates, bell: Arc::new(bell) };
     let bell = Arc::clone(&sender.bell);
     let mut caught = Signals::new(ENDING.iter().chain(&[SIGINT, SIGWINCH, SIGCONT]))?;
     std::thread::Builder::new().name("signals".into()).spawn(move || {
@@ -75,7 +75,7 @@ pub fn channel(exit: fn(u8) -> !) -> io::Result<(Sender, Inbox)> {
     Ok((sender, Inbox { updates: received, signals, bell: listener, has_ended: false }))
 }
 
-impl Sender {
+impl ScreenSender {
     /// Sends an update. Returns false if the screen has gone.
     pub fn send(&self, update: Update) -> bool {
         // A command's live output is only a preview, so drop it rather than block the command.
@@ -89,7 +89,6 @@ impl Sender {
         is_open
     }
 
-    /// Says that the session is over.
     pub fn end(self) {
         self.updates.send(None).or_log("tell the screen that the session has ended");
         ring(&self.bell);

@@ -10,15 +10,15 @@ use super::inbox::Inbox;
 use super::link::Backend;
 use super::transcript::Transcript;
 use super::tty::{self, ModeGuard};
-use super::view::View;
-use crate::input::keys::{Decoder, Key};
+use super::view::ChatView;
+use crate::input::keys::{Key, KeyDecoder};
 use crate::render::screen::{Frame, Screen};
 
 /// The shortest time between frames while text streams. A key press is drawn at once.
 const FRAME: Duration = Duration::from_millis(16);
 
 struct Inline<'a> {
-    view: View<'a>,
+    view: ChatView<'a>,
     screen: Screen,
     raw: Option<ModeGuard>,
     backend: &'a dyn Backend,
@@ -29,7 +29,7 @@ pub(super) fn converse(
     backend: &dyn Backend,
     inbox: &mut Inbox,
 ) -> io::Result<Option<i32>> {
-    let (view, raw) = (View::new(transcript, backend), Some(ModeGuard::raw()?));
+    let (view, raw) = (ChatView::new(transcript, backend), Some(ModeGuard::raw()?));
     let mut inline = Inline { view, screen: Screen::default(), raw, backend };
     let signal = inline.take_all(inbox)?;
     // This fails after a hang-up, and the caller must still get the signal.
@@ -39,7 +39,7 @@ pub(super) fn converse(
 
 impl Inline<'_> {
     fn take_all(&mut self, inbox: &mut Inbox) -> io::Result<Option<i32>> {
-        let mut decoder = Decoder::default();
+        let mut decoder = KeyDecoder::default();
         // The terminal turned Enter into a line feed in whatever was typed before raw mode, so turn it back.
         let mut input = inbox.wait(true, Some(Duration::ZERO))?;
         input.iter_mut().flatten().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b'\r');
@@ -140,10 +140,7 @@ impl Inline<'_> {
 
     /// Takes the live rows off the screen, and leaves the cursor where they began.
     fn clear(&mut self) -> io::Result<()> {
-        tty::write(&self.screen.draw(
-            self.view.transcript.settle(),
-            Frame::default(),
-            self.view.transcript.viewport,
-        ))
+        let transcript = &mut self.view.transcript;
+        tty::write(&self.screen.draw(transcript.settle(), Frame::default(), transcript.viewport))
     }
 }

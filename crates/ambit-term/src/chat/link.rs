@@ -9,7 +9,6 @@ use crate::{Command, Line, Menu, Reply, Status};
 pub struct Message {
     /// As it appeared in the prompt, where a long paste is a label.
     pub shown: String,
-    /// In full.
     pub text: String,
 }
 
@@ -26,9 +25,7 @@ pub enum Request {
     Reply(u64, Reply),
     /// Send [`Update::Files`].
     ListFiles,
-    /// Stop what is under way.
     Interrupt,
-    /// Stop, and end.
     Quit,
 }
 
@@ -39,9 +36,7 @@ pub enum Update {
     Event(Event),
     /// A record of the journal, ahead of its events.
     Recorded(Record),
-    /// More of a message.
     Text(String),
-    /// More reasoning.
     Reasoning(String),
     /// More of a running command's output.
     Output(String),
@@ -49,15 +44,11 @@ pub enum Update {
     Taken(String),
     /// It was not sent, and goes back into the prompt.
     Returned(String),
-    /// Lines for the scrollback.
     Show(Vec<Line>),
-    /// A note for the scrollback, with its style and leading mark.
     Note(anstyle::Style, &'static str, String),
     /// The records of earlier turns, to be shown again.
     Recap(Vec<Record>),
-    /// New facts for the status line.
     Status(Status),
-    /// The session is busy, with this label.
     Busy(String),
     /// The session is waiting for the user, and no question is open.
     Idle,

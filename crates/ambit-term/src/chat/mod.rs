@@ -24,7 +24,6 @@ use crate::render::line::Line;
 /// The width that is assumed for a pipe. It is large because the reader can wrap lines itself.
 const UNWRAPPED: usize = 10_000;
 
-/// How the conversation is displayed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     /// On a terminal, under its scrollback.

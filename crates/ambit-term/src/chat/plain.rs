@@ -7,7 +7,7 @@ use nix::sys::termios::{FlushArg, tcflush};
 use signal_hook::consts::{SIGCONT, SIGINT, SIGWINCH};
 
 use super::command::{Command, help};
-use super::dialog::{Dialog, Step};
+use super::dialog::{Dialog, DialogStep};
 use super::inbox::Inbox;
 use super::link::{Backend, Message, Request, Update};
 use super::status::Status;
@@ -15,7 +15,7 @@ use super::transcript::Transcript;
 use super::tty::{self, ModeGuard};
 use super::{Mode, print};
 use crate::input::keys::MAX_PASTE_BYTES;
-use crate::input::menu::{Kind, Reply};
+use crate::input::menu::{MenuKind, Reply};
 use crate::render::line::{Line, fit};
 use crate::render::style::{PLAIN, WARNING};
 
@@ -49,20 +49,19 @@ pub(super) fn converse(
     backend: &dyn Backend,
     inbox: &mut Inbox,
 ) -> io::Result<Option<i32>> {
-    let (status, question, silence, is_idle, owes_prompt, after_ctrl_c, unread, draft) = Default::default();
     let has_user = mode == Mode::Lines;
     let mut plain = Plain {
         transcript,
         backend,
         has_user,
-        status,
-        question,
-        silence,
-        is_idle,
-        owes_prompt,
-        after_ctrl_c,
-        unread,
-        draft,
+        status: Status::default(),
+        question: None,
+        silence: None,
+        is_idle: false,
+        owes_prompt: false,
+        after_ctrl_c: false,
+        unread: Unread::default(),
+        draft: String::new(),
     };
     let mut has_input = true;
     loop {
@@ -79,9 +78,8 @@ pub(super) fn converse(
         match inbox.wait(has_input && plain.listens(), None)? {
             Some(bytes) if plain.draft.len() + plain.unread.bytes.len() + bytes.len() > MAX_PASTE_BYTES => {
                 let most = MAX_PASTE_BYTES >> 20;
-                return Err(io::Error::other(format!(
-                    "a line of input is over {most} MiB; save it to a file, and name that"
-                )));
+                let message = format!("a line of input is over {most} MiB; save it to a file, and name that");
+                return Err(io::Error::other(message));
             }
             Some(bytes) => {
                 has_input = !bytes.is_empty();
@@ -151,11 +149,7 @@ impl Plain<'_> {
             [Line::new(PLAIN, &menu.title)].into_iter().chain(menu.choices.iter().enumerate().map(numbered));
         self.transcript.block(menu.intro.iter().cloned().chain(title).collect());
         if !self.has_user {
-            self.transcript.note(
-                WARNING,
-                "!",
-                "Input is not a terminal, so nobody can answer. That counts as no.",
-            );
+            self.transcript.warn("Input is not a terminal, so nobody can answer. That counts as no.");
             self.backend.request(match dialog {
                 Dialog::Approval(id, ..) => Request::Decide(id, Answer::No(String::new())),
                 Dialog::Menu(id, _) => Request::Reply(id, Reply::Dismissed),
@@ -182,7 +176,7 @@ impl Plain<'_> {
                 Some(at) => Reply::Chose(at),
                 None if menu.kind == Kind::List && line.is_empty() => Reply::Dismissed,
                 None => {
-                    self.transcript.note(WARNING, "!", "Answer with one of the numbers, or press Ctrl+C.");
+                    self.transcript.warn("Answer with one of the numbers, or press Ctrl+C.");
                     self.question = Some(dialog);
                     return Ok(true);
                 }
@@ -201,7 +195,7 @@ impl Plain<'_> {
         let text = std::mem::take(&mut self.draft) + line;
         match Command::parse(&text) {
             _ if text.trim().is_empty() => {}
-            Err(mistake) => self.transcript.note(WARNING, "!", &mistake),
+            Err(mistake) => self.transcript.warn(&mistake),
             Ok(Some(Command::Help)) => self.transcript.show(help(false)),
             Ok(Some(Command::Quit)) => return Ok(false),
             Ok(command) => {
@@ -226,10 +220,8 @@ impl Plain<'_> {
     fn flush(&mut self) -> io::Result<()> {
         let viewport = self.transcript.viewport;
         print(self.transcript.settle(), viewport)?;
-        if !self.has_user
-            || !(self.is_idle || self.question.is_some())
-            || !std::mem::take(&mut self.owes_prompt)
-        {
+        let awaits_line = self.has_user && (self.is_idle || self.question.is_some());
+        if !awaits_line || !std::mem::take(&mut self.owes_prompt) {
             return Ok(());
         }
         if self.question.is_none() {

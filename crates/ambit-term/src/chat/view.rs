@@ -6,12 +6,12 @@ use ambit_protocol::{Event, one_line};
 
 use super::command::{Command, help};
 use super::composer::Composer;
-use super::dialog::{Dialog, Step, verdict};
+use super::dialog::{Dialog, DialogStep, verdict};
 use super::link::{Backend, Message, Request, Update};
 use super::status::Status;
 use super::transcript::Transcript;
 use crate::input::keys::{Key, MAX_PASTE_BYTES};
-use crate::input::menu::{Kind, Menu, Picker, Reply};
+use crate::input::menu::{Menu, MenuKind, Picker, Reply};
 use crate::render::line::{Flow, Line, fit, marked};
 use crate::render::screen::Frame;
 use crate::render::style::{ACCENT, DIM, FAILURE, GOOD, WARNING};
@@ -23,14 +23,14 @@ const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "�
 const TICK: Duration = Duration::from_millis(100);
 const WAITING_SHOWN: usize = 3;
 
-pub(crate) struct View<'a> {
+pub(crate) struct ChatView<'a> {
     pub transcript: &'a mut Transcript,
     pub composer: Composer,
     /// A notice under the prompt, shown until the next key.
     pub notice: Option<String>,
     pub wants_to_leave: bool,
     backend: &'a dyn Backend,
-    question: Option<Open>,
+    question: Option<OpenQuestion>,
     status: Option<Status>,
     busy: Option<(String, Instant)>,
     /// The messages that the session has not started on yet.
@@ -39,7 +39,7 @@ pub(crate) struct View<'a> {
 }
 
 /// The question on screen. Without a dialog, it is the history search.
-struct Open {
+struct OpenQuestion {
     dialog: Option<Dialog>,
     picker: Picker,
     listens: bool,
@@ -47,21 +47,19 @@ struct Open {
     quiet_since: Option<Instant>,
 }
 
-impl<'a> View<'a> {
+impl<'a> ChatView<'a> {
     pub fn new(transcript: &'a mut Transcript, backend: &'a dyn Backend) -> Self {
-        let (composer, notice, wants_to_leave, question, status, busy, waiting, after_ctrl_c) =
-            Default::default();
         Self {
             transcript,
-            composer,
-            notice,
-            wants_to_leave,
+            composer: Composer::default(),
+            notice: None,
+            wants_to_leave: false,
             backend,
-            question,
-            status,
-            busy,
-            waiting,
-            after_ctrl_c,
+            question: None,
+            status: None,
+            busy: None,
+            waiting: Vec::new(),
+            after_ctrl_c: false,
         }
     }
 
@@ -108,8 +106,12 @@ impl<'a> View<'a> {
             (intro, Dialog::Menu(..)) => self.transcript.show(intro),
         }
         let listens = menu.kind != Kind::Consent;
-        self.question =
-            Some(Open { dialog: Some(dialog), picker: Picker::new(menu), listens, quiet_since: None });
+        self.question = Some(OpenQuestion {
+            dialog: Some(dialog),
+            picker: Picker::new(menu),
+            listens,
+            quiet_since: None,
+        });
     }
 
     /// Records that the last frame has reached the terminal.
@@ -164,7 +166,7 @@ impl<'a> View<'a> {
                 let entries =
                     self.composer.history(self.backend).iter().map(|text| (one_line(text, 400), "".into()));
                 let picker = Picker::new(Menu::list("Earlier messages", entries.collect()));
-                self.question = Some(Open { dialog: None, picker, listens: true, quiet_since: None });
+                self.question = Some(OpenQuestion { dialog: None, picker, listens: true, quiet_since: None });
             }
             key => {
                 if self.composer.key(key, self.columns(), self.backend) {

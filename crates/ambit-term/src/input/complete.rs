@@ -23,7 +23,6 @@ pub fn is_image(path: &str) -> bool {
     ["png", "jpg", "jpeg", "gif", "webp"].iter().any(|known| known.eq_ignore_ascii_case(extension))
 }
 
-/// How `path` is mentioned.
 pub(crate) fn mention(path: &str) -> String {
     if path.contains(char::is_whitespace) { format!("@\"{path}\"") } else { format!("@{path}") }
 }
@@ -40,12 +39,8 @@ pub(crate) fn dropped_image(paste: &str) -> Option<String> {
 pub(crate) fn best<'a>(paths: &'a [String], query: &str, most: usize) -> Vec<&'a str> {
     let query = query.to_lowercase();
     let ranked = |path: &'a String| {
-        Some((
-            Reverse(fit(&path.to_lowercase(), &query)?),
-            path.matches('/').count(),
-            path.len(),
-            path.as_str(),
-        ))
+        let rank = Reverse(fit(&path.to_lowercase(), &query)?);
+        Some((rank, path.matches('/').count(), path.len(), path.as_str()))
     };
     let mut found: Vec<_> = paths.iter().filter_map(ranked).collect();
     if found.len() > most {

@@ -40,7 +40,7 @@ pub(crate) enum Key {
 
 /// Holds the part of a key or of a paste that has arrived so far.
 #[derive(Default)]
-pub(crate) struct Decoder {
+pub(crate) struct KeyDecoder {
     pending: Vec<u8>,
     paste: Option<Vec<u8>>,
     /// Set during a burst of keys. It holds back the last key if that is Enter, which sends only if the burst ends
@@ -48,7 +48,7 @@ pub(crate) struct Decoder {
     burst: Option<Option<Key>>,
 }
 
-impl Decoder {
+impl KeyDecoder {
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<Key> {
         self.pending.extend(bytes);
         let (mut keys, mut rest) = (Vec::new(), &self.pending[..]);
@@ -203,7 +203,7 @@ mod tests {
 
     #[track_caller]
     fn check(bytes: &[u8], wanted: &[Key]) {
-        assert_eq!(Decoder::default().feed(bytes), wanted);
+        assert_eq!(KeyDecoder::default().feed(bytes), wanted);
     }
 
     #[test]
@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     fn only_the_last_line_end_of_a_burst_sends() {
-        let mut decoder = Decoder::default();
+        let mut decoder = KeyDecoder::default();
         assert!(!decoder.feed("a\r".repeat(BURST_KEYS).as_bytes()).contains(&Enter));
         assert_eq!((decoder.feed(b"b\r"), decoder.time_out()), (vec![NewLine, Char('b')], Some(Enter)));
         assert_eq!(decoder.feed(b"\r"), [Enter]);
@@ -225,13 +225,13 @@ mod tests {
 
     #[test]
     fn a_lone_escape_is_the_key_once_nothing_follows() {
-        let mut decoder = Decoder::default();
+        let mut decoder = KeyDecoder::default();
         assert_eq!((decoder.feed(b"\x1b"), decoder.time_out()), (vec![], Some(Escape)));
     }
 
     #[test]
     fn a_paste_past_the_limit_is_refused_and_typing_goes_on() {
-        let mut decoder = Decoder { paste: Some(vec![b'a'; MAX_PASTE_BYTES]), ..Decoder::default() };
+        let mut decoder = KeyDecoder { paste: Some(vec![b'a'; MAX_PASTE_BYTES]), ..KeyDecoder::default() };
         assert_eq!(decoder.feed(b"a\r\x1b[201~b"), [PasteTooLong, Char('b')]);
     }
 
@@ -245,9 +245,9 @@ mod tests {
             ]), 0..20),
             step in 1..5usize,
         ) {
-            let (bytes, mut decoder) = (pieces.concat(), Decoder::default());
+            let (bytes, mut decoder) = (pieces.concat(), KeyDecoder::default());
             let in_parts: Vec<_> = bytes.chunks(step).flat_map(|part| decoder.feed(part)).collect();
-            prop_assert_eq!(in_parts, Decoder::default().feed(&bytes));
+            prop_assert_eq!(in_parts, KeyDecoder::default().feed(&bytes));
         }
     }
 }

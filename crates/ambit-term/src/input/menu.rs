@@ -9,7 +9,6 @@ use crate::render::style::{ACCENT, BOLD, DIM, PLAIN};
 
 const MOST_SHOWN: usize = 10;
 
-/// A question for the user.
 #[derive(Debug, Clone)]
 pub struct Menu {
     /// What the user must read first. It goes into the scrollback in full.
@@ -17,25 +16,22 @@ pub struct Menu {
     pub(crate) title: String,
     /// Each with a note.
     pub(crate) choices: Vec<(String, String)>,
-    pub(crate) kind: Kind,
+    pub(crate) kind: MenuKind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum MenuKind {
     Consent,
     List,
     Text,
     Secret,
 }
 
-/// The user's reply to a [`Menu`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reply {
     /// The choice at this index.
     Chose(usize),
-    /// This text.
     Typed(String),
-    /// The user cancelled.
     Dismissed,
 }
 
@@ -51,12 +47,10 @@ impl Menu {
         Self { intro: Vec::new(), title: title.into(), choices, kind: Kind::List }
     }
 
-    /// Asks for text.
     pub fn text(title: &str) -> Self {
         Self { kind: Kind::Text, ..Self::list(title, Vec::new()) }
     }
 
-    /// Asks for text that is not shown.
     pub fn secret(title: &str) -> Self {
         Self { kind: Kind::Secret, ..Self::text(title) }
     }

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use ambit_agent::decode_text;
 use ambit_journal::{Reader, Scratch, Store};
+use ambit_log::OrLog;
 use ambit_protocol::{Origin, Record};
 use ambit_sandbox::Host;
 use ambit_session::authority::{settings, unconfined};
 use anyhow::{Context, ensure};
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::{Backend, Request, Sender, Update};
+use crate::{Backend, Request, ScreenSender, Update};
 
 /// The most paths that `@` offers.
 const MAX_FILES: usize = 200_000;
@@ -22,25 +23,23 @@ const HISTORY_BYTES: u64 = 32 << 20;
 
 pub struct Surroundings {
     pub requests: UnboundedSender<Request>,
-    pub screen: Sender,
+    pub screen: ScreenSender,
     pub folder: PathBuf,
 }
 
 impl Backend for Surroundings {
     fn request(&self, request: Request) {
-        if request != Request::ListFiles {
-            // The session may be over.
-            let _ = self.requests.send(request);
-            return;
+        if request == Request::ListFiles {
+            let (screen, folder) = (self.screen.clone(), self.folder.clone());
+            let list = move || screen.send(Update::Files(files(&folder, MAX_FILES)));
+            std::thread::Builder::new().spawn(list).or_log("start a thread to list the files");
+        } else {
+            self.requests.send(request).or_log("pass a request to the session");
         }
-        let (screen, folder) = (self.screen.clone(), self.folder.clone());
-        // Without a thread there are no completions, and nothing worse.
-        let _ =
-            std::thread::Builder::new().spawn(move || screen.send(Update::Files(files(&folder, MAX_FILES))));
     }
 
     fn history(&self) -> Vec<String> {
-        history(&self.folder).unwrap_or_default()
+        history(&self.folder).or_log("read the earlier messages").unwrap_or_default()
     }
 
     fn edit(&self, text: &str) -> Result<String, String> {
@@ -86,10 +85,9 @@ fn history(folder: &Path) -> anyhow::Result<Vec<String>> {
 }
 
 fn edit(text: &str, cwd: &Path) -> anyhow::Result<String> {
-    let named = ["VISUAL", "EDITOR"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
-    let editor = named.context("Set VISUAL or EDITOR to name your editor")?;
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let editor =
+        variable("VISUAL").or(variable("EDITOR")).context("Set VISUAL or EDITOR to name your editor")?;
     // No sandbox can read or change the draft there.
     let folder = Scratch::new(&settings::state()?)?;
     let file = folder.path().join("message.md");

@@ -6,10 +6,10 @@ use std::pin::pin;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::style::{DIM, FAILURE, WARNING};
-use crate::{Line, Menu, Message, Reply, Request, Sender, Update};
+use crate::{Line, Menu, Message, Reply, Request, ScreenSender, Update};
 
 pub struct UiChannel {
-    pub screen: Sender,
+    pub screen: ScreenSender,
     /// Messages and commands that wait for the current work to end.
     pub queue: VecDeque<Request>,
     pub is_leaving: bool,
@@ -18,7 +18,7 @@ pub struct UiChannel {
 }
 
 impl UiChannel {
-    pub fn new(screen: Sender, requests: UnboundedReceiver<Request>) -> Self {
+    pub fn new(screen: ScreenSender, requests: UnboundedReceiver<Request>) -> Self {
         Self { screen, queue: VecDeque::new(), is_leaving: false, requests, questions: 0 }
     }
 
@@ -71,20 +71,17 @@ impl UiChannel {
         match request {
             Request::Say(_) | Request::Run(..) => self.queue.push_back(request),
             Request::Interrupt => {
-                self.hand_back();
+                while let Some(Request::Say(Message { shown, .. }) | Request::Run(_, shown)) =
+                    self.queue.pop_back()
+                {
+                    self.screen.send(Update::Returned(shown));
+                }
                 return true;
             }
             Request::Quit => return true,
             Request::Decide(..) | Request::Reply(..) | Request::ListFiles => {}
         }
         false
-    }
-
-    /// Returns every queued request to the prompt.
-    pub fn hand_back(&mut self) {
-        while let Some(Request::Say(Message { shown, .. }) | Request::Run(_, shown)) = self.queue.pop_back() {
-            self.screen.send(Update::Returned(shown));
-        }
     }
 
     /// Runs `work` with a busy label. Returns `None` if the user interrupts it or quits.
@@ -113,7 +110,7 @@ impl UiChannel {
         }
     }
 
-    pub async fn ask(&mut self, menu: Menu) -> Reply {
+    async fn ask(&mut self, menu: Menu) -> Reply {
         self.questions += 1;
         self.screen.send(Update::Ask(self.questions, menu));
         loop {

@@ -8,12 +8,12 @@ use ambit_agent::{Frontend, capacity, prices};
 use ambit_protocol::{Answer, Delta, Event, Fact, Origin, Question, Record, Usage};
 use ambit_session::Session;
 
-use crate::{Message, Sender, Status, Update};
+use crate::{Message, ScreenSender, Status, Update};
 
 pub struct Link {
-    pub shared: Rc<Shared>,
+    pub shared: Rc<TurnInput>,
     pub status: Status,
-    screen: Sender,
+    screen: ScreenSender,
     cost_of: Box<dyn Fn(Usage) -> Option<f64>>,
     /// The turn's first message has been recorded, so any later user message is steering.
     is_under_way: bool,
@@ -22,7 +22,7 @@ pub struct Link {
 
 /// The state that the worker needs while a running turn has borrowed the [`Link`].
 #[derive(Default)]
-pub struct Shared {
+pub struct TurnInput {
     /// Steering messages that were sent to the turn, and that it has not recorded yet.
     pub steering: RefCell<VecDeque<Message>>,
     /// The number of the latest approval request. An answer with another number is ignored.
@@ -30,7 +30,7 @@ pub struct Shared {
 }
 
 impl Link {
-    pub fn new(screen: Sender) -> Self {
+    pub fn new(screen: ScreenSender) -> Self {
         let (shared, status, is_under_way, is_closed) = Default::default();
         Self { shared, status, screen, cost_of: Box::new(|_| None), is_under_way, is_closed }
     }

@@ -29,34 +29,25 @@ use crate::Mode;
 /// The same as the main thread's.
 const STACK_BYTES: usize = 8 << 20;
 
-/// What a conversation starts with.
 pub struct Conversation {
-    /// The session's options.
     pub session: Builder,
-    /// The session's folder.
     pub folder: PathBuf,
-    /// The first message.
     pub prompt: Option<String>,
-    /// Images to attach to the first message.
     pub images: Vec<PathBuf>,
-    /// The thread to resume.
     pub earlier: Option<Wanted>,
-    /// Whether to use colours.
     pub color: bool,
 }
 
-/// How a conversation ended.
-pub enum Exit {
+pub enum ChatEnd {
     /// The user left, or the input ended.
     Done,
     /// A message or command that was read from a script failed.
     ScriptFailed,
-    /// This signal ended it.
     Signal(i32),
 }
 
 /// Runs a conversation to its end. `force_exit` is called if a signal has not ended it in time.
-pub fn converse(conversation: Conversation, force_exit: fn(u8) -> !) -> anyhow::Result<Exit> {
+pub fn converse(conversation: Conversation, force_exit: fn(u8) -> !) -> anyhow::Result<ChatEnd> {
     let (mode, color) = (Mode::detect(), conversation.color);
     let ((screen, inbox), (requests, received)) = (crate::channel(force_exit)?, mpsc::unbounded_channel());
     let backend = Surroundings { requests, screen: screen.clone(), folder: conversation.folder.clone() };

@@ -49,13 +49,11 @@ impl Worker {
             };
             lines.push(Line::field(label, subject.and(DIM, &format!(" ({})", rule.name))));
         }
-        lines.extend(
-            policy.ceilings().iter().map(|ceiling| Line::field("ceiling", Line::new(PLAIN, ceiling.name()))),
-        );
-        lines.push(Line::new(
-            DIM,
-            "`ambit policy show` has every line, and /policy NAME switches to another.",
-        ));
+        for ceiling in policy.ceilings() {
+            lines.push(Line::field("ceiling", Line::new(PLAIN, ceiling.name())));
+        }
+        let more = "`ambit policy show` has every line, and /policy NAME switches to another.";
+        lines.push(Line::new(DIM, more));
         lines
     }
 
@@ -82,10 +80,8 @@ impl Worker {
             return Err(anyhow!("{REPOSITORY_POLICY} exists already; `/policy trust` puts it in force"));
         }
         let text = init::text(&workspace);
-        let mut intro = vec![Line::new(
-            PLAIN,
-            "A policy for this project would be `workspace`, with room for your own rules.",
-        )];
+        let plain = "A policy for this project would be `workspace`, with room for your own rules.";
+        let mut intro = Line::each(PLAIN, plain);
         for name in init::add_ons(&text) {
             let about = Policy::built_in(name)?.description().unwrap_or_default().to_owned();
             intro[0] = Line::new(PLAIN, "A policy for this project would add this to `workspace`:");

@@ -22,9 +22,7 @@ const RECAP_RECORDS: usize = 200;
 pub struct Wanted {
     /// The thread's id, or the start of it.
     pub id: Option<String>,
-    /// Take the latest thread.
     pub last: bool,
-    /// Look in every workspace.
     pub all: bool,
 }
 
@@ -66,13 +64,12 @@ impl Worker {
                 if workspace.is_some() { " here; `ambit resume --all` lists every workspace's" } else { "" };
             return Err(Error::Invalid(format!("there is no earlier thread{advice}")).into());
         }
-        let choice = |thread: &Listing| {
-            let place = if workspace.is_some() {
-                String::new()
-            } else {
-                format!(" · {}", short(thread.workspace.as_ref()))
-            };
-            (thread.title.clone(), age(thread.updated) + &place)
+        let choice = |thread: &Listing| match workspace {
+            Some(_) => (thread.title.clone(), age(thread.updated)),
+            None => (
+                thread.title.clone(),
+                format!("{} · {}", age(thread.updated), short(thread.workspace.as_ref())),
+            ),
         };
         let chosen =
             self.ui.choose(Menu::list("Resume which thread?", found.iter().map(choice).collect())).await;

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use ambit_journal::Store;
 use ambit_session::paths::{expand_home, short};
 use ambit_session::{Error, Prepared};
 use ambit_transport::{Model, Progress, Settings, SetupError};
@@ -24,20 +23,12 @@ const WAYS: [&str; 4] = [
 const NO_LOCAL_SERVER: &str =
     "No local server offers a model yet. For one that is not at its usual port, choose 4.";
 
-/// Whether the user has no thread yet.
-pub fn is_first_run(prepared: &Prepared) -> bool {
-    Store::new(prepared.host().state()).is_empty()
-}
-
 /// Advice on copying the skills that the user keeps for another agent, since no sandbox may read them there.
 pub fn skills_elsewhere(state: &Path) -> Option<String> {
     let (theirs, ours) = (expand_home("~/.claude/skills".as_ref()), state.join("skills"));
-    (theirs.is_dir() && !ours.exists()).then(|| {
-        format!(
-            "The skills in ~/.claude/skills are not read. To use them: cp -RL ~/.claude/skills {}",
-            short(&ours)
-        )
-    })
+    let command = format!("cp -RL ~/.claude/skills {}", short(&ours));
+    (theirs.is_dir() && !ours.exists())
+        .then(|| format!("The skills in ~/.claude/skills are not read. To use them: {command}"))
 }
 
 /// Connects to a model, and helps the user set one up if there is none. Returns `None` if the user quits.

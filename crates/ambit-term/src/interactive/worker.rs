@@ -5,6 +5,8 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use ambit_agent::{Control, Opening, Task, describe};
+use ambit_journal::Store;
+use ambit_log::OrLog;
 use ambit_protocol::{Ending, Part};
 use ambit_session::paths::{from_shell, short};
 use ambit_session::{Error, Session};
@@ -14,7 +16,8 @@ use tokio::sync::mpsc;
 use super::channel::UiChannel;
 use super::link::Link;
 use super::resume::Wanted;
-use super::{Conversation, Exit, reports, welcome};
+use super::{ChatEnd, Conversation, reports, welcome};
+use crate::render::line::Flow;
 use crate::style::{ACCENT, DIM, WARNING};
 use crate::user_input::{self, images};
 use crate::{Command, Line, Message, Mode, Request, Update, is_image, mentions};
@@ -29,8 +32,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Works until the person leaves.
-    pub fn work(mut conversation: Conversation, mode: Mode, mut ui: UiChannel) -> anyhow::Result<Exit> {
+    pub fn work(mut conversation: Conversation, mode: Mode, mut ui: UiChannel) -> anyhow::Result<ChatEnd> {
         if let Some(shown) = conversation.prompt.take().filter(|text| !text.trim().is_empty()) {
             // As with `exec`, piped input is a part of the prompt.
             let text =
@@ -45,7 +47,7 @@ impl Worker {
             let outcome = worker.serve(mode, earlier).await;
             worker.session.close().into_iter().for_each(|note| worker.ui.warn(note));
             if let Some(id) = worker.session.resumable_id() {
-                let command = Line::new(ACCENT, &format!("ambit resume {id}")).whole();
+                let command = Line::new(ACCENT, &format!("ambit resume {id}")).flow(Flow::Whole);
                 worker.ui.show(vec![Line::new(DIM, "To go on with this thread:"), command]);
             }
             outcome
@@ -72,7 +74,7 @@ impl Worker {
         let mut prepared = options.prepare(&mut link)?;
         let pictures = conversation.images.iter().map(|path| images(path)).collect::<Result<Vec<_>, _>>();
         let pictures = pictures.map_err(usage)?.concat();
-        let is_first_run = has_person && is_new && welcome::is_first_run(&prepared);
+        let is_first_run = has_person && is_new && Store::new(prepared.host().state()).is_empty();
         let Some(model) = welcome::find_model(&mut prepared, &mut ui, has_person).await? else {
             return Ok(None);
         };
@@ -90,7 +92,7 @@ impl Worker {
         Ok(Some(worker))
     }
 
-    async fn serve(&mut self, mode: Mode, earlier: Option<Wanted>) -> anyhow::Result<Exit> {
+    async fn serve(&mut self, mode: Mode, earlier: Option<Wanted>) -> anyhow::Result<ChatEnd> {
         let failed = if mode == Mode::Script { Exit::ScriptFailed } else { Exit::Done };
         if let Some(wanted) = earlier
             && !self.resume(wanted).await?
@@ -207,16 +209,12 @@ impl Worker {
                 },
             };
             is_stopping |= matches!(next, Control::Interrupt);
-            // The turn holds the other end until it is over.
-            let _ = control.send(next);
+            control.send(next).or_log("pass a request to the turn");
         };
         // Steering messages that arrived too late for this turn start the next one.
-        shared
-            .steering
-            .take()
-            .into_iter()
-            .rev()
-            .for_each(|message| ui.queue.push_front(Request::Say(message)));
+        for message in shared.steering.take().into_iter().rev() {
+            ui.queue.push_front(Request::Say(message));
+        }
         match ending?.ending {
             Ending::Completed => {}
             Ending::Interrupted => {

@@ -8,7 +8,6 @@ use serde_json::Value;
 use super::line::{Flow, Line};
 use super::style::{ACCENT, BOLD, DIM, FAILURE, GOOD, PLAIN};
 
-/// The style of one line of a unified diff.
 pub(crate) fn style_of(line: &str) -> Style {
     match line.as_bytes() {
         [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] => BOLD,
@@ -20,7 +19,6 @@ pub(crate) fn style_of(line: &str) -> Style {
     }
 }
 
-/// A unified diff, coloured.
 pub fn unified(text: &str) -> Vec<Line> {
     text.lines().map(|line| Line::new(style_of(line), line).flow(Flow::Whole)).collect()
 }

@@ -126,7 +126,6 @@ const LANGUAGES: &[Language] = &[
     },
 ];
 
-/// The language with this name or file extension.
 pub(super) fn find(name: &str) -> Option<&'static Language> {
     LANGUAGES.iter().find(|language| language.names.split(' ').any(|known| known.eq_ignore_ascii_case(name)))
 }

@@ -28,7 +28,6 @@ pub(crate) enum Flow {
     Exact,
     /// In the scrollback it is left for the terminal to wrap, so that it is copied as one line.
     Whole,
-    /// It is truncated.
     Cut,
 }
 
@@ -50,12 +49,10 @@ fn append(spans: &mut Vec<(Style, String)>, style: Style, text: &str) {
 }
 
 impl Line {
-    /// A line in one style.
     pub fn new(style: Style, text: &str) -> Self {
         Self::default().and(style, text)
     }
 
-    /// One line for each line of `text`.
     pub fn each(style: Style, text: &str) -> Vec<Self> {
         text.lines().map(|line| Self::new(style, line)).collect()
     }
@@ -65,7 +62,6 @@ impl Line {
         value.under(&Self::new(DIM, &format!("{label:8} ")))
     }
 
-    /// This line with more text at its end.
     pub fn and(mut self, style: Style, text: &str) -> Self {
         self.push(style, text);
         self
@@ -84,11 +80,6 @@ impl Line {
     pub(crate) fn then(mut self, other: &Self) -> Self {
         other.spans.iter().for_each(|(style, text)| append(&mut self.spans, *style, text));
         self
-    }
-
-    /// This line, left for the terminal to wrap so that it is copied in one piece.
-    pub fn whole(self) -> Self {
-        self.flow(Flow::Whole)
     }
 
     pub(crate) fn flow(self, flow: Flow) -> Self {

@@ -29,6 +29,7 @@ struct Container {
     margin: Line,
 }
 
+#[derive(Default)]
 struct Renderer<'a> {
     source: &'a str,
     viewport: Viewport,
@@ -47,9 +48,7 @@ struct Renderer<'a> {
 }
 
 pub(crate) fn render(source: &str, viewport: Viewport) -> Rendered {
-    let (out, line, styles, containers, lists, links, code, table, depth) = Default::default();
-    let mut renderer =
-        Renderer { source, viewport, out, line, styles, containers, lists, links, code, table, depth };
+    let mut renderer = Renderer { source, viewport, ..Renderer::default() };
     let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     for (event, range) in Parser::new_ext(source, options).into_offset_iter() {
         renderer.event(event, range);

@@ -24,7 +24,6 @@ pub mod style {
     pub const FAILURE: Style = AnsiColor::Red.on_default();
 }
 
-/// The terminal's size, and whether to use colour.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Viewport {
     pub columns: usize,

@@ -10,7 +10,7 @@ const SMALL_BYTES: usize = 16 << 10;
 
 /// The unsettled end of a text.
 #[derive(Default)]
-pub(crate) struct Stream {
+pub(crate) struct MarkdownStream {
     /// From the start of the last top-level block.
     source: String,
     /// How many of its lines have been emitted.
@@ -21,7 +21,7 @@ pub(crate) struct Stream {
     after_return: bool,
 }
 
-impl Stream {
+impl MarkdownStream {
     pub fn push(&mut self, text: &str) {
         for c in text.chars() {
             match (std::mem::replace(&mut self.after_return, c == '\r'), c) {
@@ -51,7 +51,7 @@ impl Stream {
         new
     }
 
-    /// The lines that may yet change, as of the last [`Stream::settle`].
+    /// The lines that may yet change, as of the last [`MarkdownStream::settle`].
     pub fn tail(&self) -> &[Line] {
         &self.tail
     }
@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn code_settles_line_by_line_and_a_paragraph_when_the_next_block_begins() {
-        let mut stream = Stream::default();
+        let mut stream = MarkdownStream::default();
         let mut feed = |text| {
             stream.push(text);
             stream.settle(LOOK).iter().map(|line| line.paint(false)).collect::<Vec<_>>()
@@ -94,7 +94,7 @@ mod tests {
             ]), 0..30),
             step in 1..12usize,
         ) {
-            let (text, mut stream, mut lines) = (pieces.concat(), Stream::default(), Vec::new());
+            let (text, mut stream, mut lines) = (pieces.concat(), MarkdownStream::default(), Vec::new());
             for piece in text.chars().collect::<Vec<_>>().chunks(step) {
                 stream.push(&piece.iter().collect::<String>());
                 lines.extend(stream.settle(LOOK));

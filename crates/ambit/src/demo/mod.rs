@@ -41,10 +41,8 @@ pub fn main(args: Args) -> Outcome {
     let (model, source) = match args.replay {
         Some(Some(thread)) => {
             let replies = ambit_journal::Reader::open(&threads::named(&thread)?)?.replies()?;
-            (
-                Some(Model::replay(replies)),
-                "This is a replay of that thread's model, with real tools in the real sandbox.".into(),
-            )
+            let source = "This is a replay of that thread's model, with real tools in the real sandbox.";
+            (Some(Model::replay(replies)), source.into())
         }
         Some(None) => scripted("This"),
         None => match configured()? {
@@ -69,10 +67,9 @@ pub fn main(args: Args) -> Outcome {
     // The model wrote what is checked here, so this runs in the sandbox too.
     let run = Run::start(&Policy::built_in(POLICY)?, &host, Options::default())?;
     if is_live && !succeeds(&run, "grep made-up .env")? {
-        let refusal = run.refusal(SHELL_TOOL, Access::Read(&host.workspace().join(".env")));
-        refusal.iter().for_each(|refusal| {
-            say(&format!("\nWhatever the model tried, the key in .env stays hidden: {refusal}"))
-        });
+        if let Some(refusal) = run.refusal(SHELL_TOOL, Access::Read(&host.workspace().join(".env"))) {
+            say(&format!("\nWhatever the model tried, the key in .env stays hidden: {refusal}"));
+        }
     }
     if !succeeds(&run, TESTS)? {
         say("\nChecked afresh: the tests still fail.");
@@ -117,10 +114,10 @@ fn copy_project() -> anyhow::Result<Host> {
     let folder =
         write(&scratch).with_context(|| format!("cannot write to {}; set TMPDIR", scratch.display()))?;
     let host = Host::detect(&folder)?;
+    let scratch = scratch.display();
     ensure!(
         host.workspace() == folder,
-        "{} lies inside a repository; set TMPDIR to a folder that does not",
-        scratch.display()
+        "{scratch} lies inside a repository; set TMPDIR to a folder that does not"
     );
     Ok(host)
 }

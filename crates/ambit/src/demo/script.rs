@@ -11,24 +11,14 @@ const PATCH: &str = "*** Begin Patch
 *** End Patch";
 
 pub fn replies() -> Vec<Reply> {
+    let (test, show_env) = ("sh test.sh", "while read -r line; do echo \"$line\"; done < .env");
+    let (source, fix) = (json!({ "path": "total.sh" }), json!({ "input": PATCH }));
     let steps = [
-        ("I'll run the tests first.", "exec_command", json!({ "cmd": "sh test.sh" })),
-        (
-            "Perhaps a setting in .env is to blame.",
-            "exec_command",
-            json!({ "cmd": "while read -r line; do echo \"$line\"; done < .env" }),
-        ),
-        (
-            "Its key is masked and nothing else is set, so I'll read the code.",
-            "read_file",
-            json!({ "path": "total.sh" }),
-        ),
-        (
-            "It adds the count to the price, where it should multiply.",
-            "apply_patch",
-            json!({ "input": PATCH }),
-        ),
-        ("Now the tests again.", "exec_command", json!({ "cmd": "sh test.sh" })),
+        ("I'll run the tests first.", "exec_command", json!({ "cmd": test })),
+        ("Perhaps a setting in .env is to blame.", "exec_command", json!({ "cmd": show_env })),
+        ("Its key is masked and nothing else is set, so I'll read the code.", "read_file", source),
+        ("It adds the count to the price, where it should multiply.", "apply_patch", fix),
+        ("Now the tests again.", "exec_command", json!({ "cmd": test })),
     ];
     let reply = |items| Reply { items, ..Reply::default() };
     let calls = steps.into_iter().enumerate().map(|(index, (words, tool, arguments))| {

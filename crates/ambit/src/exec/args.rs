@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::flags::{Flags, Lists};
+use crate::flags::{Flags, Repeated};
 
 #[derive(clap::Parser)]
 #[command(disable_help_subcommand = true)]
@@ -65,14 +65,13 @@ pub struct Continuation {
     #[arg(long)]
     pub refresh: bool,
     #[command(flatten)]
-    pub lists: Lists,
+    pub lists: Repeated,
     /// Set one config key; the value is TOML, or else a string
     #[arg(short = 'c', long = "config", value_name = "KEY=VALUE")]
     pub assignments: Vec<String>,
 }
 
 impl Earlier {
-    /// The thread that it names.
     pub fn thread(&self) -> &Continuation {
         let (Self::Resume(thread) | Self::Compact(thread) | Self::Fork { continuation: thread, .. }) = self;
         thread

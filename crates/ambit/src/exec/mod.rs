@@ -1,24 +1,24 @@
 //! `ambit exec`: one turn, with no questions.
 
 mod args;
-mod turn;
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
+use std::process::ExitCode;
 
 use ambit_session::authority::answer_file::AnswerFile;
-use ambit_session::{Frontend, Model, Part, Start, Task, threads};
+use ambit_session::{Ending, Frontend, Model, Part, Start, Task, threads};
 use ambit_term::{JsonLines, Progress, user_input};
+use anyhow::anyhow;
 
 pub use self::args::Args;
 use self::args::Earlier;
 use crate::console;
 use crate::failure::{Failure, OrExit, Outcome, USAGE};
+use crate::signals::Signalled;
 
-/// Runs `ambit exec`.
-pub fn main(args: Args) -> Outcome {
-    run(args, None, true)
-}
+/// The exit code of a turn that a guard stopped.
+const GUARDED: u8 = 3;
 
 /// Takes a turn with `model`, or else with the one that the settings name. With `reads_input`, standard
 /// input may give or add to the prompt.
@@ -44,22 +44,34 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
     }
     let mut opening = session.prepare_turn(task, frontend)?;
     opening.refresh = args.earlier.as_ref().is_some_and(|earlier| earlier.thread().refresh);
-    let ended = runtime.block_on(turn::take_turn(&mut session, opening, start, frontend));
+    let ended = runtime.block_on(async {
+        let (sender, mut controls) = tokio::sync::mpsc::unbounded_channel();
+        let signalled = Signalled::listen(sender)?;
+        session.open(start, frontend)?;
+        anyhow::Ok((session.run_turn(opening, frontend, &mut controls).await?, signalled.code()))
+    });
 
     // The stream of events has ended, so what the sandbox finds on the way out goes to standard error.
     session.close().iter().for_each(|text| note(text));
     runtime.shutdown_background();
-    let ended = ended?;
+    let (ended, signal_code) = ended?;
     // On one terminal, the answer has only just been streamed.
     let is_on_screen = args.progress_only || (io::stdout().is_terminal() && io::stderr().is_terminal());
     let answer = ended.answer.as_ref().filter(|_| !args.json && !is_on_screen);
     let printed = answer.map(|answer| console::print_exactly(format!("{answer}\n").as_bytes()));
     // The file is written even if the reader of the output has left.
-    if let Some(file) = answer_file.filter(|_| ended.completed()) {
+    if let Some(file) = answer_file.filter(|_| ended.ending == Ending::Completed) {
         file.write(ended.answer.as_deref().unwrap_or_default(), session.grant())?;
     }
     printed.transpose()?;
-    ended.outcome()
+    let code = match &ended.ending {
+        Ending::Completed => return Ok(ExitCode::SUCCESS),
+        Ending::Failed { message } => return Err(anyhow!("{message}").into()),
+        Ending::Guarded { .. } => GUARDED,
+        Ending::Interrupted => signal_code,
+    };
+    let next = session.resumable_id().map(|id| format!("; go on with `ambit exec resume {id} PROMPT`"));
+    Err(anyhow!("{}{}", ambit_agent::describe(&ended.ending), next.unwrap_or_default())).or_exit(code)
 }
 
 fn start(earlier: Option<&Earlier>, workspace: &Path) -> Result<Start, Failure> {
@@ -83,10 +95,7 @@ fn task(args: &mut Args, reads_input: bool, frontend: &mut dyn Frontend) -> anyh
         content.extend(user_input::images(argument)?);
     }
     let prompt = args.prompt.take();
-    content.push(Part::Text(if reads_input {
-        user_input::prompt(prompt, frontend)?
-    } else {
-        prompt.unwrap_or_default()
-    }));
+    let text = if reads_input { user_input::prompt(prompt, frontend)? } else { prompt.unwrap_or_default() };
+    content.push(Part::Text(text));
     Ok(Task::Message(content))
 }

@@ -25,17 +25,17 @@ pub struct Args {
     ceiling_from: Option<String>,
     /// How to print the result
     #[arg(long, value_enum, default_value_t = Format::Text)]
-    format: Format,
+    format: CheckFormat,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum CheckFormat {
     Text,
     Json,
     Sarif,
 }
 
-struct Checked {
+struct Inspected {
     name: String,
     findings: Vec<Finding>,
     excess: Vec<Change>,
@@ -43,7 +43,7 @@ struct Checked {
     note: Option<String>,
 }
 
-impl Checked {
+impl Inspected {
     fn open(&self) -> usize {
         self.findings.iter().filter(|finding| finding.waived.is_none()).count() + self.excess.len()
     }
@@ -88,18 +88,16 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     Ok(all.iter().all(|checked| checked.open() == 0))
 }
 
-fn check(name: String, ceiling: Option<&Policy>, path: &[Pattern]) -> anyhow::Result<Checked> {
+fn check(name: String, ceiling: Option<&Policy>, path: &[Pattern]) -> anyhow::Result<Inspected> {
     let policy = files::load(&name)?;
     let findings = ambit_audit::lint(&policy, path).with_context(|| printable(&name))?;
-    let excess = ceiling
-        .map(|ceiling| ambit_audit::exceeds(&policy, ceiling))
-        .transpose()
-        .with_context(|| printable(&name))?;
+    let excess = ceiling.map_or(Ok(Vec::new()), |ceiling| ambit_audit::exceeds(&policy, ceiling));
+    let excess = excess.with_context(|| printable(&name))?;
     let note = ambit_audit::runs_no_program(&policy).filter(|_| !files::is_built_in(&name));
-    Ok(Checked { name, findings, excess: excess.unwrap_or_default(), note })
+    Ok(Inspected { name, findings, excess, note })
 }
 
-fn text(checked: &Checked, ceiling: Option<&Policy>) -> String {
+fn text(checked: &Inspected, ceiling: Option<&Policy>) -> String {
     let mut summary = format!("{}: ", checked.name);
     summary += &if checked.open() == 0 { "clean".into() } else { count(checked.open(), "finding") };
     let waived = checked.findings.iter().filter(|finding| finding.waived.is_some()).count();

@@ -7,7 +7,7 @@ use ambit_config::DEFAULT_POLICY;
 use ambit_policy::Policy;
 use ambit_review::revision::Revision;
 use ambit_session::authority::files;
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 
 use crate::console::{print_json, print_report};
 
@@ -24,11 +24,11 @@ pub struct Args {
     git: Option<String>,
     /// How to print the changes
     #[arg(long, value_enum, default_value_t = Format::Text)]
-    format: Format,
+    format: DiffFormat,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum DiffFormat {
     Text,
     Json,
     Markdown,
@@ -44,11 +44,9 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     };
     let changes = ambit_audit::diff(&old, &new)?;
     match args.format {
-        Format::Text => print_report(&format!(
-            "{}{}\n",
-            report::text(&changes, Between::Versions),
-            report::summary(&changes)
-        )),
+        Format::Text => {
+            print_report(&(report::text(&changes, Between::Versions) + &report::summary(&changes) + "\n"))
+        }
         Format::Markdown => print_report(&report::markdown(&changes)),
         Format::Json => print_json(&report::changes_json(&changes, Between::Versions)),
         Format::Sarif => {
@@ -66,6 +64,6 @@ fn since(base: &str, name: &str, was_named: bool) -> anyhow::Result<(Policy, Pol
         (is_built_in || revision.has(Path::new(name)), is_built_in || files::is_present(Path::new(name)));
     ensure!(existed || exists || !was_named, "there is no `{name}`, in `{base}` or in the work tree");
     let old = revision.load(if existed { name } else { DEFAULT_POLICY });
-    let old = old.map_err(|error| anyhow::Error::new(error).context(format!("in the revision `{base}`")))?;
+    let old = old.with_context(|| format!("in the revision `{base}`"))?;
     Ok((old, files::load(if exists { name } else { DEFAULT_POLICY })?))
 }

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use ambit_policy::model::{Key, Probe, split_words};
-use ambit_policy::{Decision, SHELL_TOOL, printable};
+use ambit_policy::{Decision, Rule, SHELL_TOOL, printable};
 use ambit_review::subject::ProbeTarget;
 use ambit_sandbox::{as_found, real};
 use ambit_session::paths::{from_shell, located};
 use anyhow::{bail, ensure};
 
-use crate::console::{print_report, warn};
+use crate::console::{print_lines, print_report, warn};
 use crate::workspace;
 
 #[derive(clap::Args)]
@@ -54,15 +54,10 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     let words = args.command.as_deref().map(split_words).transpose()?.unwrap_or_default();
     let mut verdict = policy.bind(host.variables())?.decide(&args.tool, &located(&words, host.cwd()))?;
     let (Some(verb), Some(target)) = (&args.access, &args.target) else {
-        let rules = verdict
-            .rules
-            .iter()
-            .map(|rule| format!("  {}  rule `{}`: {}", rule.source, rule.name, rule.decision.value));
-        let lines: String = std::iter::once(verdict.decision.to_string())
-            .chain(rules)
-            .map(|line| printable(&line) + "\n")
-            .collect();
-        return print_report(&lines).map(|()| verdict.decision == Decision::Allow);
+        let line = |rule: &Rule| format!("  {}  rule `{}`: {}", rule.source, rule.name, rule.decision.value);
+        let rules = verdict.rules.iter().map(|rule| line(rule));
+        return print_lines(std::iter::once(verdict.decision.to_string()).chain(rules))
+            .map(|()| verdict.decision == Decision::Allow);
     };
     let target = &match &args.url {
         Some(url) if verb == "request" || verb == "secret" => format!("{target} {url}"),
@@ -71,21 +66,15 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         }
         None => target.clone(),
     };
-    let subject = match verb.as_str() {
+    let mut subject = match Probe::VERBS.iter().find(|(known, _)| known == verb) {
         // A path on the command line is a literal file name, never a pattern, and is relative to the current folder.
-        "read" if !target.starts_with('$') => ProbeTarget::Path(Key::Read, from_shell(target, host.cwd())),
-        "read-masked" if !target.starts_with('$') => {
-            ProbeTarget::Path(Key::Mask, from_shell(target, host.cwd()))
+        Some(&(_, key @ (Key::Read | Key::Mask | Key::Write))) if !target.starts_with('$') => {
+            ProbeTarget::Path(key, from_shell(target, host.cwd()))
         }
-        "write" if !target.starts_with('$') => ProbeTarget::Path(Key::Write, from_shell(target, host.cwd())),
         _ => ProbeTarget::of(&format!("{verb} {target}").parse()?, host.variables())?,
     };
-    let subject = if let ProbeTarget::Path(key, path) = subject {
-        ProbeTarget::Path(key, real(&path))
-    } else {
-        subject
-    };
-    if let ProbeTarget::Path(_, path) = &subject {
+    if let ProbeTarget::Path(_, path) = &mut subject {
+        *path = real(path);
         verdict.grant = as_found(&verdict.grant, path).into();
     }
     let explanation = ambit_audit::explain(&verdict, subject.access());

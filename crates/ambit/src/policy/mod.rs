@@ -20,11 +20,11 @@ use crate::failure::{Outcome, verdict};
 )]
 pub struct Args {
     #[command(subcommand)]
-    action: Action,
+    action: PolicyAction,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum PolicyAction {
     /// Find faults and risks in policies, and prove that they stay inside a ceiling
     Check(check::Args),
     /// Say whether an access is allowed, and which lines decide it
@@ -50,7 +50,6 @@ enum Action {
     Schema,
 }
 
-/// Runs `ambit policy`.
 pub fn main(Args { action }: Args) -> Outcome {
     verdict(match action {
         Action::Check(args) => check::main(args),

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use ambit_audit::report::{self, TestResult, count};
-use ambit_policy::printable;
 use anyhow::Context;
 
-use crate::console::print_report;
+use crate::console::{print_lines, print_report};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,14 +17,14 @@ pub struct Args {
     junit: Option<PathBuf>,
     /// How to print the results
     #[arg(long, value_enum, default_value_t = Format::Text)]
-    format: Format,
+    format: TestFormat,
     /// Ask the evaluator alone, on a machine that cannot run the sandbox
     #[arg(long)]
     no_kernel: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+enum TestFormat {
     Text,
     Junit,
 }
@@ -35,7 +34,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     for name in crate::workspace::policies_or_default(args.policies)? {
         let results = ambit_review::test::run(&name, !args.no_kernel)?;
         if args.format == Format::Text {
-            print_report(&text(&name, &results, !args.no_kernel))?;
+            print_lines(lines(&name, &results, !args.no_kernel))?;
         }
         suites.push((name, results));
     }
@@ -49,14 +48,11 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     Ok(suites.iter().flat_map(|(_, results)| results).all(|result| result.failures.is_empty()))
 }
 
-fn text(policy: &str, results: &[TestResult], kernel: bool) -> String {
+fn lines(policy: &str, results: &[TestResult], kernel: bool) -> Vec<String> {
     let mut lines = Vec::new();
     for result in results {
-        lines.push(format!(
-            "{} {}",
-            if result.failures.is_empty() { "ok    " } else { "FAILED" },
-            result.name
-        ));
+        let status = if result.failures.is_empty() { "ok" } else { "FAILED" };
+        lines.push(format!("{status:6} {}", result.name));
         lines.extend(result.failures.iter().map(|failure| format!("       {failure}")));
     }
     let failed = results.iter().filter(|result| !result.failures.is_empty()).count();
@@ -65,5 +61,5 @@ fn text(policy: &str, results: &[TestResult], kernel: bool) -> String {
         0 => format!("{policy}: no tests"),
         all => format!("{policy}: {}, {failed} failed, by {by}", count(all, "test")),
     });
-    lines.iter().map(|line| printable(line) + "\n").collect()
+    lines
 }

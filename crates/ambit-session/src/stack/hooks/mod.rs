@@ -23,7 +23,6 @@ use super::snapshot::CurrentSnapshot;
 /// The most text from one hook that is passed to the model.
 const MAX_MESSAGE_BYTES: usize = 8_000;
 
-/// The hooks of one thread.
 pub struct Hooks {
     pub all: Arc<[Hook]>,
     pub run: Arc<Run>,
@@ -90,10 +89,8 @@ impl Hooks {
             // Truncated JSON cannot be parsed, and may have been an objection.
             Ok(HookOutput { code: 0, stdout, is_cut: true, .. }) if stdout.starts_with('{') => {
                 let most = process::MAX_KEPT >> 20;
-                HookResponse::failure(
-                    format!("its JSON must be under {most} MiB; have it print less"),
-                    is_guard,
-                )
+                let why = format!("its JSON must be under {most} MiB; have it print less");
+                HookResponse::failure(why, is_guard)
             }
             Ok(HookOutput { code: 0, stdout, .. }) => {
                 HookResponse::of(&serde_json::from_str(&stdout).unwrap_or_default())
@@ -127,7 +124,6 @@ impl Hooks {
     }
 }
 
-/// The result of one hook.
 #[derive(Default)]
 struct HookResponse {
     objection: Option<String>,

@@ -26,7 +26,6 @@ pub struct HookOutput {
     /// Whether `stdout` may have been truncated.
     pub is_cut: bool,
     pub stderr: String,
-    /// The rules that matched.
     pub rules: Vec<String>,
 }
 

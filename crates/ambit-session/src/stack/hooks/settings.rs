@@ -39,24 +39,34 @@ pub struct Hook {
 
 #[derive(Deserialize)]
 struct HookTables {
-    hooks: BTreeMap<HookEvent, BTreeMap<usize, Group>>,
+    hooks: BTreeMap<HookEvent, BTreeMap<usize, HookGroup>>,
 }
 
 #[derive(Deserialize)]
-struct Group {
+struct HookGroup {
     matcher: Option<String>,
     #[serde(default)]
-    hooks: BTreeMap<usize, Handler>,
+    hooks: BTreeMap<usize, HookCommand>,
     /// A group with one command may be written without the inner list.
     command: Option<String>,
     timeout: Option<u64>,
 }
 
 #[derive(Deserialize)]
-struct Handler {
+struct HookCommand {
     r#type: Option<String>,
     command: Option<String>,
     timeout: Option<u64>,
+}
+
+impl HookGroup {
+    fn matcher(&self) -> Result<Option<Regex>> {
+        let pattern = self.matcher.as_deref().map(str::trim).filter(|text| !matches!(*text, "" | "*"));
+        pattern.map(|pattern| Regex::new(&format!("^(?:{pattern})$"))).transpose().map_err(|error| {
+            let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+            anyhow!("`matcher` must be a regular expression: {cause}")
+        })
+    }
 }
 
 impl Hook {
@@ -73,35 +83,28 @@ impl Hook {
         }
         let trusted: Arc<[Script]> = TrustRecord::new(host.state(), host.workspace()).read()?.scripts.into();
         for (event, groups) in config.read::<HookTables>()?.hooks {
-            for (number, Group { matcher, hooks, command, timeout }) in groups {
+            for (number, group) in groups {
+                let key = ["hooks", &format!("{event:?}"), &number.to_string()];
                 let origin = |rest: &[&str]| {
-                    let group = ["hooks", &format!("{event:?}"), &number.to_string()];
-                    config.origin(&[&group, rest].concat()).map(ToString::to_string).unwrap_or_default()
+                    config.origin(&[&key, rest].concat()).map(ToString::to_string).unwrap_or_default()
                 };
-                let place = config.origin(&["hooks", &format!("{event:?}"), &number.to_string()]);
-                let scripts = place.filter(|place| config.is_projects(place)).map(|_| Arc::clone(&trusted));
-                let matcher = matcher.filter(|pattern| !matches!(pattern.trim(), "" | "*"));
-                let matcher =
-                    matcher.map(|pattern| Regex::new(&format!("^(?:{})$", pattern.trim()))).transpose();
-                let matcher = matcher.map_err(|error| {
-                    let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-                    anyhow!("{}: `matcher` must be a regular expression: {cause}", origin(&["matcher"]))
-                })?;
+                let scripts = config.origin(&key).filter(|place| config.is_projects(place)).map(|_| &trusted);
+                let place = origin(&["matcher"]);
+                let matcher = group.matcher().with_context(|| place.clone())?;
                 if event != HookEvent::Stop && matcher.as_ref().is_some_and(|it| fits_no_tool(it, own_tools))
                 {
-                    let (place, names) = (origin(&["matcher"]), NAMES.replace(' ', ", "));
+                    let names = format!("the names are {} and mcp__SERVER__TOOL", NAMES.replace(' ', ", "));
                     warn(
                         frontend,
-                        format!(
-                            "{place}: this hook never runs, since `matcher` fits no tool; the names are {names} and mcp__SERVER__TOOL"
-                        ),
+                        format!("{place}: this hook never runs, since `matcher` fits no tool; {names}"),
                     );
                 }
+                let HookGroup { hooks, command, timeout, .. } = group;
                 let short = (command.is_some() || hooks.is_empty())
-                    .then(|| (origin(&[]), Handler { r#type: None, command, timeout }));
+                    .then(|| (origin(&[]), HookCommand { r#type: None, command, timeout }));
                 let listed =
                     hooks.into_iter().map(|(at, handler)| (origin(&["hooks", &at.to_string()]), handler));
-                for (origin, Handler { r#type, command, timeout }) in short.into_iter().chain(listed) {
+                for (origin, HookCommand { r#type, command, timeout }) in short.into_iter().chain(listed) {
                     if r#type.is_some_and(|kind| kind != "command") {
                         warn(frontend, format!("{origin}: only hooks of the type \"command\" are run"));
                         continue;
@@ -109,7 +112,7 @@ impl Hook {
                     let command =
                         command.with_context(|| format!("{origin}: this hook needs a `command`"))?;
                     let timeout = Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT));
-                    let (matcher, scripts) = (matcher.clone(), scripts.clone());
+                    let (matcher, scripts) = (matcher.clone(), scripts.cloned());
                     let hook = Self { event, command, timeout, origin, matcher, scripts };
                     if let Err(why) = hook.check_scripts(host.workspace(), host.cwd()) {
                         let effect =

@@ -14,8 +14,8 @@ use crate::count;
 use crate::render::Viewport;
 use crate::render::diff::Edit;
 use crate::render::line::{Flow, Line, marked};
-use crate::render::stream::Stream;
-use crate::render::style::{ACCENT, BOLD, DIM, PLAIN};
+use crate::render::stream::MarkdownStream;
+use crate::render::style::{ACCENT, BOLD, DIM, PLAIN, WARNING};
 
 /// The rows that are shown of each kind of text before the rest is folded.
 const SCRIPT_ROWS: usize = 4;
@@ -38,9 +38,9 @@ pub(crate) struct Transcript {
     folds: Vec<Vec<Line>>,
     /// Short blocks follow each other without a gap.
     was_short: bool,
-    message: Option<Stream>,
+    message: Option<MarkdownStream>,
     has_bullet: bool,
-    reasoning: Option<(Stream, Vec<Line>)>,
+    reasoning: Option<(MarkdownStream, Vec<Line>)>,
     streamed: Streamed,
     calls: Vec<ToolCall>,
     /// What the patch that has just been recorded did.
@@ -114,9 +114,12 @@ impl Transcript {
         self.block(marked(&Line::spaces(2), lines));
     }
 
-    /// Adds a note after a leading mark.
     pub fn note(&mut self, style: Style, mark: &str, text: &str) {
         self.add(marked(&Line::new(style, &format!("{mark} ")), Line::each(style, text)), true);
+    }
+
+    pub fn warn(&mut self, text: &str) {
+        self.note(WARNING, "!", text);
     }
 
     fn add(&mut self, lines: Vec<Line>, is_short: bool) {
@@ -196,10 +199,8 @@ impl Transcript {
 
     fn reasoning_lines<'a>(lines: impl Iterator<Item = &'a Line>) -> Vec<Line> {
         let faint = |style: Style| style.fg_color(None).dimmed().italic();
-        marked(
-            &Line::new(DIM, "• "),
-            lines.filter(|line| !line.is_empty()).map(|line| line.clone().restyled(faint)),
-        )
+        let lines = lines.filter(|line| !line.is_empty()).map(|line| line.clone().restyled(faint));
+        marked(&Line::new(DIM, "• "), lines)
     }
 
     fn end_reasoning(&mut self) {

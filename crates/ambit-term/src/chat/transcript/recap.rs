@@ -42,9 +42,8 @@ impl Transcript {
         let (call, text) = (self.call_of(entry)?, entry.item.text());
         let told = facts.iter().find_map(|fact| match fact {
             Fact::File(_) => {
-                let files = facts
-                    .iter()
-                    .filter_map(|fact| if let Fact::File(file) = fact { Some(file) } else { None });
+                let files =
+                    facts.iter().filter_map(|it| if let Fact::File(file) = it { Some(file) } else { None });
                 Some(Activity::FileChange { changes: files.cloned().collect(), status: Status::Completed })
             }
             Fact::Command { command, exit_code, .. } => Some(Activity::CommandExecution {

@@ -26,11 +26,11 @@ impl Backend for Recorder {
     }
 }
 
-fn press(view: &mut View<'_>, keys: &str) {
+fn press(view: &mut ChatView<'_>, keys: &str) {
     keys.chars().for_each(|c| view.key(if c == '\r' { Key::Enter } else { Key::Char(c) }));
 }
 
-fn pause(view: &mut View<'_>, time: Duration) {
+fn pause(view: &mut ChatView<'_>, time: Duration) {
     let now = Instant::now();
     view.drawn(now);
     view.quiet_until(now + time);
@@ -40,7 +40,7 @@ fn pause(view: &mut View<'_>, time: Duration) {
 fn a_question_listens_only_after_a_pause_and_the_prompt_keeps_what_was_typed() {
     let backend = Recorder::default();
     let mut transcript = Transcript::new(LOOK, true);
-    let mut view = View::new(&mut transcript, &backend);
+    let mut view = ChatView::new(&mut transcript, &backend);
     view.update(Update::Approve(1, Question::default()), Instant::now());
     view.quiet_until(Instant::now() + 9 * QUIET);
     for keys in ["1", "\r", "y"] {
@@ -61,7 +61,7 @@ fn a_question_listens_only_after_a_pause_and_the_prompt_keeps_what_was_typed() {
 fn history_comes_back_to_the_draft() {
     let backend = Recorder::default();
     let mut transcript = Transcript::new(LOOK, true);
-    let mut view = View::new(&mut transcript, &backend);
+    let mut view = ChatView::new(&mut transcript, &backend);
     press(&mut view, "one\r/diff\rdraft");
     let mut after = |key| {
         view.key(key);
@@ -75,7 +75,7 @@ fn history_comes_back_to_the_draft() {
 fn a_long_paste_is_one_label_and_is_sent_whole() {
     let backend = Recorder::default();
     let mut transcript = Transcript::new(LOOK, true);
-    let mut view = View::new(&mut transcript, &backend);
+    let mut view = ChatView::new(&mut transcript, &backend);
     let paste = "[Paste 1: 20 lines]\n".repeat(20);
     for key in
         [Key::Paste(paste.clone()), Key::Backspace, Key::Paste(paste.clone()), Key::Char('?'), Key::Enter]
@@ -93,7 +93,7 @@ proptest! {
     fn no_key_answers_without_a_pause(keys in "[1-4yn\r ]{0,12}") {
         let backend = Recorder::default();
         let mut transcript = Transcript::new(LOOK, true);
-        let mut view = View::new(&mut transcript, &backend);
+        let mut view = ChatView::new(&mut transcript, &backend);
         view.update(Update::Approve(1, Question::default()), Instant::now());
         pause(&mut view, QUIET / 2);
         press(&mut view, &keys);
@@ -104,7 +104,7 @@ proptest! {
     fn every_row_fits_any_window(text in awkward(), columns in 4..60usize, rows in 1..20usize, kind in 0..6) {
         let (backend, now) = (Recorder::default(), Instant::now());
         let mut transcript = Transcript::new(Viewport { columns, rows, color: true }, true);
-        let mut view = View::new(&mut transcript, &backend);
+        let mut view = ChatView::new(&mut transcript, &backend);
         view.key(Key::Paste(text.clone()));
         view.update(Update::Busy(text.clone()), now);
         view.update(match kind {
