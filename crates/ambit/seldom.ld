@@ -13,6 +13,8 @@ SECTIONS {
     /* Searching, comparing and auditing */
     *(.text.*regex_* .text.*aho_corasick* .text.*grep_* .text.*encoding_rs* .text.*ambit_tools6helper*)
     *(.text.*similar* .text.*ambit_audit* .text.*brush_parser* .text.*toml_edit*)
+    /* Scaling images */
+    *(.text.*5image* .text.*image..* .text.*image_webp* .text.*zune_* .text.*3png* .text.*3gif* .text.*fdeflate*)
     /* Other front ends */
     *(.text.*11interactive* .text.*ambit_term..interactive*)
     *(.text.*ambit_term4chat* .text.*ambit_term6render* .text.*pulldown_cmark*)

@@ -139,7 +139,10 @@ fn a_journal_of_version_1_still_resumes() {
 /// Frozen too. One real thread cannot hold every record, field and word of the format, so this does.
 #[test]
 fn every_record_of_version_1_is_read_and_written_as_it_was() {
-    for line in include_str!("records/records-1.jsonl").lines() {
+    for line in [include_str!("records/records-1.jsonl"), include_str!("records/records-1-omitted.jsonl")]
+        .concat()
+        .lines()
+    {
         let record: Record = serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"));
         assert_eq!(json!(record), serde_json::from_str::<Value>(line).unwrap());
     }

@@ -69,7 +69,7 @@ fn a_codex_config_works_and_its_sandbox_mode_holds() {
 
 #[test]
 fn a_slip_stops_the_run_before_any_request() {
-    let (server, world) = (Server::start(|_| say("")), world());
+    let (server, world) = (Server::start(|_| say("done")), world());
     let said = world.serve(&server, "polcy = 'strict'").run(&["exec", "go"]).exits(2).stderr;
     assert!(said.contains("config.toml:5:1: unknown key `polcy`; did you mean `policy`?"), "{said}");
     assert_eq!(server.connections(), 0);

@@ -7,7 +7,7 @@ use crate::world;
 
 #[test]
 fn retries_end_at_their_count() {
-    for (config, tries) in [("", 6), ("model_providers.scripted.request_max_retries = 1000", 101)] {
+    for (config, tries) in [("", 13), ("model_providers.scripted.request_max_retries = 1000", 101)] {
         let server = Server::start(|_| Reply::error(503, "busy", "busy").header("Retry-After", "0"));
         has(
             &world().serve(&server, config).run(&["exec", "go"]).exits(1).stderr,

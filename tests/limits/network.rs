@@ -6,7 +6,7 @@ use crate::world;
 
 #[test]
 fn the_head_of_a_request_is_bounded() {
-    let (world, server) = (world(), Server::any_route(|_| say("")));
+    let (world, server) = (world(), Server::any_route(|_| say("done")));
     let start = format!("GET {} HTTP/1.1\r\n", server.url());
     let of_length = |bytes: usize| format!("{start}A: {}\r\n\r\n", "a".repeat(bytes - start.len() - 7));
     let with_headers = |count| format!("{start}{}\r\n", "A: a\r\n".repeat(count));

@@ -7,6 +7,7 @@ mod stdio;
 
 use ambit_testkit::World;
 
+pub use self::remote::remote_server;
 use crate::world;
 
 /// A world whose workspace holds the test server.

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 
-use ambit_testkit::{Reply, Request, Server, call, json};
+use ambit_testkit::{Reply, Request, Server, Value, call, json};
 
 use super::give_browser;
 use crate::world;
@@ -19,6 +19,25 @@ fn track(request: &Request) -> Reply {
     if request.header("authorization") != Some(&format!("Bearer {TOKEN}")) {
         return Reply::error(401, "unauthorized", "no").header("WWW-Authenticate", "Bearer");
     }
+    answer(request, &ping(), &pong())
+}
+
+fn ping() -> Value {
+    json!({"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]})
+}
+
+fn pong() -> Value {
+    json!({"content": [{"type": "text", "text": "pong"}]})
+}
+
+/// A required server `t` with these tools, each of which gives `result`, and its lines of config.
+pub fn remote_server(tools: Value, result: Value) -> (Server, String) {
+    let server = Server::any_route(move |request| answer(request, &json!({"tools": tools}), &result));
+    let config = entry(&server, "required = true");
+    (server, config)
+}
+
+fn answer(request: &Request, listed: &Value, called: &Value) -> Reply {
     if request.method != "POST" {
         return Reply::raw(405, "text/plain", "");
     }
@@ -28,8 +47,8 @@ fn track(request: &Request) -> Reply {
         "initialize" => {
             json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "t", "version": "1"}})
         }
-        "tools/list" => json!({"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]}),
-        "tools/call" => json!({"content": [{"type": "text", "text": "pong"}]}),
+        "tools/list" => listed.clone(),
+        "tools/call" => called.clone(),
         _ => {
             return Reply::json(
                 json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}}),
@@ -60,6 +79,53 @@ fn a_token_comes_from_its_variable_and_each_lack_of_one_is_explained() {
         .set_env("TOKEN", TOKEN)
         .play_with(&config, "", vec![call("mcp__t__ping", json!({}))])
         .says(&["pong"]);
+}
+
+#[test]
+fn a_server_that_forgets_its_session_gets_a_new_one_and_no_call_runs_twice() {
+    let rpc_error =
+        |message: &str| json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32000, "message": message}});
+    for forgotten in [
+        Reply::raw(404, "text/plain", ""),
+        Reply::raw(400, "text/plain", "Bad Request: No valid session ID provided"),
+        Reply::raw(400, "text/plain", ""),
+        Reply::raw(
+            400,
+            "application/json",
+            rpc_error("Bad Request: No valid session ID provided").to_string(),
+        ),
+        Reply::raw(400, "application/json", rpc_error("Bad Request: Server not initialized").to_string()),
+    ] {
+        let mut calls = 0;
+        // Each session lasts for one call.
+        let server = Server::any_route(move |request| {
+            let session = calls.to_string();
+            if request.method == "POST" && request.header("mcp-session-id").is_some_and(|id| id != session) {
+                return forgotten.clone();
+            }
+            calls += usize::from(request.text().contains("tools/call"));
+            let result = json!({"content": [{"type": "text", "text": format!("call {calls}")}]});
+            answer(request, &ping(), &result).header("Mcp-Session-Id", &session)
+        });
+        let calls = [(); 3].map(|()| call("mcp__t__ping", json!({})));
+        let config = entry(&server, "required = true\ntool_timeout_sec = 10");
+        world().play_with(&config, "", calls).says(&["call 1", "call 2", "call 3"]);
+    }
+}
+
+#[test]
+fn a_list_that_repeats_itself_ends() {
+    for cursor in [|_| "again".to_owned(), |step: usize| step.to_string()] {
+        let server = Server::any_route(move |request| {
+            let mut page = ping();
+            page["nextCursor"] = cursor(request.step).into();
+            answer(request, &page, &pong())
+        });
+        let turn =
+            world().play_with(&entry(&server, "required = true"), "", [call("mcp__t__ping", json!({}))]);
+        assert_eq!(turn.says(&["pong"]).mcp_tools(), ["mcp__t__ping"]);
+        assert!(server.requests().len() < 10);
+    }
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn tools_results_images_and_resources_reach_the_model_in_either_era() {
         );
         let turn = with_server().play_with(&entry("t", &settings), "", calls);
         turn.says(&[
-            "Output:\n{\"sum\":5}",
+            "Output:\n{\"sum\":5}\nas text",
             "Output:",
             "note:1",
             "Buy milk.",
@@ -67,7 +67,7 @@ fn a_required_server_that_fails_stops_the_run() {
         ("args = ['server.js', 'dies', 'lingers']", "out of cheese"),
         ("args = ['server.js', 'silent']\nstartup_timeout_sec = 0.2", "`startup_timeout_sec`"),
     ] {
-        let (server, world) = (Server::start(|_| say("")), with_server());
+        let (server, world) = (Server::start(|_| say("done")), with_server());
         let said = world.serve(&server, &entry("t", settings)).run(&["exec", "go"]).exits(1).stderr;
         assert!(said.contains("required MCP server `t`") && said.contains(words), "{said}");
         assert_eq!(server.connections(), 0);

@@ -63,6 +63,7 @@ impl Client {
             items: &self.history,
             cache_key: "thread",
             output_schema: self.schema.as_ref(),
+            omitted_fields: &Default::default(),
         };
         self.shown = Default::default();
         self.runtime.block_on(act(&mut self.model, &request, &mut self.shown))

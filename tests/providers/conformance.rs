@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ambit_protocol::{ErrorClass, Usage};
+use ambit_protocol::{ErrorClass, Suspect, Usage};
 use ambit_testkit::{KEY, Reply, json, sse};
 
 use super::client::{Client, meaning};
@@ -155,7 +155,7 @@ fn errors_fall_into_the_same_classes(wire: Wire) {
         (Reply::error(500, "server_error", "no"), RETRY),
         (Reply::error(529, "overloaded_error", "no"), RETRY),
         (Reply::raw(502, "text/html", "<html><title>Bad Gateway</title>"), RETRY),
-        (Reply::error(400, "invalid_request_error", "no"), ErrorClass::Fatal),
+        (Reply::error(400, "invalid_request_error", "no"), ErrorClass::Refused(Suspect::Unknown)),
         (Reply::error(400, "context_length_exceeded", "no"), ErrorClass::Overflow { window: None }),
         (Reply::error(401, "invalid_api_key", &format!("wrong key {KEY}")), ErrorClass::Fatal),
         (in_stream("server_error"), RETRY),

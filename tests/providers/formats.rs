@@ -266,3 +266,49 @@ fn what_is_not_an_api_is_named_for_what_it_is() {
         assert!(error.class == ErrorClass::Fatal && error.message.contains(words), "{error}");
     }
 }
+
+fn chat_step(deltas: &[Value]) -> (Vec<String>, Value) {
+    let chunks: Vec<_> = deltas.iter().cloned().map(chunk).collect();
+    let (_server, mut client) = answering(Wire::Chat, Reply::stream(Wire::Chat.frame(&chunks)));
+    (meaning(&client.step()), client.json()["messages"][2].take())
+}
+
+#[test]
+fn reasoning_details_go_back_in_whole_blocks() {
+    let piece = |field: &str, text: &str| json!({"type": "reasoning.text", "index": 0, field: text});
+    let sealed = json!({"type": "reasoning.encrypted", "index": 0, "data": "x"});
+    let (_, sent) = chat_step(&[
+        json!({"reasoning": "a", "reasoning_details": [piece("text", "a")]}),
+        json!({"reasoning": "b", "reasoning_details": [piece("text", "b"), piece("signature", "s")]}),
+        json!({"content": "so", "reasoning_details": [sealed, sealed]}),
+    ]);
+    let block = json!({"type": "reasoning.text", "index": 0, "text": "ab", "signature": "s"});
+    assert_eq!(
+        (&sent["reasoning"], &sent["reasoning_details"]),
+        (&json!("ab"), &json!([block, sealed, sealed]))
+    );
+    let (_, sent) = chat_step(&[json!({"content": "so", "reasoning_details": [sealed]})]);
+    assert_eq!(sent, json!({"role": "assistant", "content": "so", "reasoning_details": [sealed]}));
+}
+
+#[test]
+fn chat_content_in_parts_and_the_older_form_of_a_call_are_read() {
+    let text = |text: &str| json!({"type": "text", "text": text});
+    let (meaning, _) = chat_step(&[
+        json!({"content": [{"type": "thinking", "thinking": [text("hm")]}, text("so")]}),
+        json!({"function_call": {"name": "t", "arguments": "{\"n\""}}),
+        json!({"function_call": {"arguments": ":1}"}}),
+    ]);
+    assert_eq!(meaning, ["thinks hm", "says so", r#"t {"n":1}"#]);
+}
+
+#[test]
+fn a_block_that_ambit_does_not_know_goes_back_to_its_provider() {
+    let mut events =
+        Wire::Messages.events(&Turn { calls: vec![("search", json!({"q": 1}))], ..Turn::default() });
+    events[2]["content_block"]["type"] = json!("server_tool_use");
+    let (_server, mut client) = answering(Wire::Messages, Reply::stream(sse(&events)));
+    client.step();
+    let block = json!({"type": "server_tool_use", "id": events[2]["content_block"]["id"], "name": "search", "input": {"q": 1}});
+    assert_eq!(client.json()["messages"][1], json!({"role": "assistant", "content": [block]}));
+}

@@ -47,7 +47,7 @@ fn a_key_from_a_command_is_redacted_like_any_other() {
 
 #[test]
 fn a_key_command_that_fails_is_reported_in_its_own_words() {
-    let (server, world) = (Server::start(|_| say("")), world());
+    let (server, world) = (Server::start(|_| say("done")), world());
     world.serve(
         &server,
         "model_providers.scripted.auth = { command = 'sh', args = ['-c', 'echo log in >&2; exit 3'] }",
@@ -106,7 +106,7 @@ fn the_key_that_the_codex_sdk_passes_wins_for_openai_alone() {
 
 #[test]
 fn a_redirect_is_not_followed() {
-    let elsewhere = Server::start(|_| say(""));
+    let elsewhere = Server::start(|_| say("done"));
     let target = format!("{}/responses", elsewhere.url());
     let (server, world) =
         (Server::replies([Reply::raw(307, "text/plain", "").header("Location", &target)]), world());

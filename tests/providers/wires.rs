@@ -29,6 +29,18 @@ impl Wire {
         }
     }
 
+    /// The lines of config that make the scripted provider use this wire.
+    pub fn config(self) -> String {
+        let (api, websockets) = (self.api(), self == Self::WebSocket);
+        format!(
+            "model_providers.scripted.wire_api = '{api}'\nmodel_providers.scripted.supports_websockets = {websockets}\n"
+        )
+    }
+
+    pub fn say(self, text: &str) -> Reply {
+        self.reply(&Turn { text: Some(text), ..Turn::default() })
+    }
+
     /// A server that fails the test if it is asked in any other way.
     pub fn serve(self, mut script: impl FnMut(&Request) -> Reply + Send + 'static) -> Server {
         let expected = match self {

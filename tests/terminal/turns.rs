@@ -95,6 +95,21 @@ fn a_failed_turn_is_reported_and_the_next_one_works() {
 }
 
 #[test]
+fn the_wait_for_a_busy_server_is_counted_down_and_can_be_interrupted() {
+    let server =
+        Server::start(|_| Reply::error(529, "overloaded_error", "busy").header("Retry-After", "100"));
+    let world = served_world(&server, "");
+    Terminal::open(&world, &["go"])
+        .until("retry 1 of 12")
+        .until("Retrying in ")
+        .press(ESC)
+        .done("nterrupted")
+        .quit();
+    Terminal::open(&world, &["exec", "go"]).until("retrying in ").press(CTRL_C).exits(130);
+    assert_eq!(server.requests().len(), 2);
+}
+
+#[test]
 fn a_long_answer_scrolls_into_the_scrollback_once() {
     let lines: Vec<_> = (0..80).map(|number| format!("item {number}.")).collect();
     let text = format!("- {}\n\n```\n{}\n```", lines[..40].join("\n- "), lines[40..].join("\n"));

@@ -12,7 +12,6 @@ use serde_json::{Map, Value, json};
 use crate::rpc::Fault;
 
 pub(crate) const COMPACT: &str = "compact";
-const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 pub(crate) fn text<'a>(object: &'a Value, key: &str) -> Result<&'a str, Fault> {
     object[key].as_str().ok_or_else(|| Fault::params(format!("`{key}` must be a string")))
@@ -91,14 +90,8 @@ fn part(block: &Value) -> Result<Part, Fault> {
 }
 
 fn image(block: &Value, key: &str) -> Result<Part, Fault> {
-    let (media_type, data) = (text(block, "mimeType")?, text(block, key)?);
-    // An image that the provider rejects would stay in the thread and fail every later request.
-    let is_base64 = data.len() % 4 == 0
-        && data.trim_end_matches('=').bytes().all(|b| b.is_ascii_alphanumeric() || b"+/".contains(&b));
-    if !IMAGE_TYPES.contains(&media_type) || !is_base64 || data.is_empty() {
-        return Err(Fault::params("a picture must be a PNG, JPEG, GIF or WebP file in base64"));
-    }
-    Ok(Part::Image { media_type: media_type.into(), data: data.into() })
+    let fitted = ambit_image::fit_base64(text(block, key)?);
+    Ok(fitted.map_err(|why| Fault::params(format!("cannot take a picture in the prompt: {why}")))?.part)
 }
 
 /// The path of a `file:` URI. Any other URI is returned unchanged.

@@ -169,6 +169,12 @@ impl Driver<'_> {
         kind: RequestKind,
         interruptions: &mut Interruptions<'_>,
     ) -> Input {
+        // Even a sleep of no time would last until the timer's next tick.
+        if !after.is_zero()
+            && let Some(ending) = self.count_down(after + jitter(after), interruptions).await
+        {
+            return stop(ending);
+        }
         let request = self.turn.request();
         let mut partial = String::new();
         let (mut deltas, mut show) =
@@ -182,10 +188,6 @@ impl Driver<'_> {
             }
         };
         let attempt = async {
-            // Even a sleep of no time would last until the timer's next tick.
-            if !after.is_zero() {
-                sleep(after + jitter(after)).await;
-            }
             if kind == RequestKind::Compaction {
                 return self
                     .transport
@@ -212,6 +214,21 @@ impl Driver<'_> {
             _ => info!("ended without a reply"),
         }
         ended.unwrap_or_else(|ending| Input::Stop { ending, partial })
+    }
+
+    /// Waits before a retry. Returns how the turn must end, if the wait was interrupted.
+    async fn count_down(&mut self, wait: Duration, interruptions: &mut Interruptions<'_>) -> Option<Ending> {
+        let (end, mut ending) = (Instant::now() + wait, None);
+        while let Some(left) = end.checked_duration_since(Instant::now()).filter(|_| ending.is_none()) {
+            self.events.frontend.countdown(left);
+            tokio::select! {
+                biased;
+                stopped = interruptions.stop() => ending = Some(stopped),
+                () = sleep(left.min(Duration::from_secs(1))) => {}
+            }
+        }
+        self.events.frontend.countdown(Duration::ZERO);
+        ending
     }
 
     async fn wait_for_calls(&mut self, interruptions: &mut Interruptions<'_>) -> Input {

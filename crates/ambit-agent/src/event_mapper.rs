@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use ambit_loop::LatestMessage;
 use ambit_protocol::{
-    Activity, ActivityItem, Body, Ending, ErrorMessage, Event, Fact, Record, Status, ToolCall, Usage, clip,
+    Activity, ActivityItem, Body, Ending, ErrorMessage, Event, Fact, Record, Role, Status, ToolCall, Usage,
+    clip,
 };
 
 use crate::{Frontend, describe};
@@ -19,6 +21,7 @@ pub(crate) struct EventMapper<'a> {
     /// The items of commands that are still running after their calls returned, by session id.
     sessions: BTreeMap<u64, ActivityItem>,
     plan: Option<ActivityItem>,
+    latest: LatestMessage,
 }
 
 /// Gives an activity an id that is new to this process's stream of events.
@@ -34,7 +37,8 @@ pub fn warn(frontend: &mut dyn Frontend, message: String) {
 
 impl<'a> EventMapper<'a> {
     pub fn new(frontend: &'a mut dyn Frontend) -> Self {
-        Self { frontend, started: BTreeMap::new(), sessions: BTreeMap::new(), plan: None }
+        let (started, sessions, plan, latest) = Default::default();
+        Self { frontend, started, sessions, plan, latest }
     }
 
     pub fn warn(&mut self, message: String) {
@@ -43,13 +47,15 @@ impl<'a> EventMapper<'a> {
 
     pub fn recorded(&mut self, record: &Record) {
         self.frontend.recorded(record);
-        let Record::Reply { entries, .. } = record else { return };
-        for item in entries.iter().map(|entry| &entry.item).filter(|item| !item.text().trim().is_empty()) {
+        let Record::Reply { entries, .. } = record else { return self.latest.apply(record) };
+        for item in entries.iter().map(|entry| &entry.item) {
+            self.latest.push(item);
             match item.body {
-                Body::Message { .. } => {
-                    self.complete(numbered(Activity::AgentMessage { text: item.text().into() }))
+                // Scripts take the last message for the answer, so the rest of a cut one is reported with its start.
+                Body::Message { role: Role::Assistant, .. } => {
+                    self.complete(numbered(Activity::AgentMessage { text: self.latest.text().into() }))
                 }
-                Body::Reasoning { .. } => {
+                Body::Reasoning { ref text } if !text.trim().is_empty() => {
                     self.complete(numbered(Activity::Reasoning { text: item.text().into() }))
                 }
                 _ => {}

@@ -1,5 +1,7 @@
 //! The two-way link between a turn and whoever is watching it.
 
+use std::time::Duration;
+
 use ambit_protocol::{Answer, Delta, Ending, Event, Guard, Part, Question, Record, ToolCall};
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -10,6 +12,9 @@ pub trait Frontend {
 
     /// Receives more of a streamed reply. An `error` event discards everything since the last completed item.
     fn delta(&mut self, _delta: Delta<'_>) {}
+
+    /// A failed request is sent again after this long. It is called every second, and with zero when the wait is over.
+    fn countdown(&mut self, _left: Duration) {}
 
     /// A running command has written this. Pieces are dropped when they come faster than they are taken.
     fn output(&mut self, _text: &str) {}

@@ -180,7 +180,7 @@ fn shorten(entry: &Entry, tokens: u64) -> Kept {
         Body::ToolOutput(output) => output.content = vec![Part::Text(short)],
         _ => {}
     }
-    let item = Item::from(body);
+    let item = Item { body, phase: entry.item.phase.clone(), opaque: None };
     if item.body == entry.item.body || item_tokens(&item) >= item_tokens(&entry.item) {
         return Kept::Old(entry.id);
     }

@@ -74,8 +74,8 @@ fn errors_name_the_place_and_the_fix() {
             "1:22: `prices.\"é.1\".input` must be a number from 0 to a billion, without quotes",
         ),
         (
-            "model_verbosity = 'hihg'",
-            "1:19: `model_verbosity` must be one of \"low\", \"medium\", \"high\"; did you mean \"high\"?",
+            "model_providers.p.wire_api = 'caht'",
+            "1:30: `model_providers.p.wire_api` must be one of \"responses\", \"chat\", \"messages\"; did you mean \"chat\"?",
         ),
         (
             "openai_base_url = 'localhost:1'",

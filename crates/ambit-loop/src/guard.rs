@@ -79,7 +79,7 @@ impl Settings {
 /// If a server asks for a longer wait than this, fail instead of retrying.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
-/// The wait before a retry that the server gave no time for: 200 ms, doubling to about 13 s.
+/// The wait before a retry that the server gave no time for: 200 ms, doubling to 30 s.
 pub(crate) fn backoff(retries_so_far: u32) -> Duration {
-    Duration::from_millis(200 << retries_so_far.min(6))
+    Duration::from_millis((200 << retries_so_far.min(8)).min(30_000))
 }

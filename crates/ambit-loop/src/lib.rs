@@ -9,9 +9,11 @@
 //! - Every call gets exactly one output, in call order, and is started once.
 //! - A call receives the answer to its question only after that answer is in the journal.
 //! - Each request extends the one before, unless a `cache.broken` event says why not.
+//! - A turn completes only on a message that the model itself ended.
 //! - A record comes before the effects that report it or depend on it.
 #![forbid(unsafe_code)]
 
+mod answer;
 mod effect;
 mod guard;
 mod loss;
@@ -19,6 +21,7 @@ mod repetition;
 mod thread;
 mod turn;
 
+pub use answer::LatestMessage;
 pub use effect::{Effect, Input};
 pub use guard::{Limits, Prices, Settings};
 pub use thread::Thread;

@@ -4,6 +4,7 @@ use ambit_compact::Ledger;
 use ambit_prompt::Window;
 use ambit_protocol::{Answer, Fact, Origin, Permission, Record, Request, Terms, ToolSpec, Usage};
 
+use crate::LatestMessage;
 use crate::loss::Losses;
 
 /// The loop's state between turns. It holds only what is in the context window, so it stays small however long the
@@ -12,6 +13,7 @@ use crate::loss::Losses;
 pub struct Thread {
     pub(crate) window: Window,
     pub(crate) ledger: Ledger,
+    pub(crate) latest: LatestMessage,
     /// The number of the message that began the latest task.
     pub(crate) task: u64,
     /// Commands that died with an earlier process, but that the model believes are still running.
@@ -38,6 +40,7 @@ impl Thread {
             self.losses.note(self.last_id, entry);
             self.last_id = self.last_id.max(entry.id);
         }
+        self.latest.apply(record);
         match record {
             Record::Thread(header) => self.cache_key.clone_from(&header.cache_key),
             Record::Opened { .. } => self.lost_sessions.extend(self.ledger.end_sessions()),
@@ -79,6 +82,7 @@ impl Thread {
                 self.appended_tools = None;
                 self.usage += *usage;
             }
+            Record::Omitted { omissions, .. } => self.window.omit((**omissions).clone()),
             Record::Undone { message } => self.undone.push(message.clone()),
             Record::Approval { permission, terms: Some(terms), .. } if terms.answer == Answer::Thread => {
                 self.approvals.push((permission.clone(), Terms::clone(terms)));
@@ -100,6 +104,11 @@ impl Thread {
     /// The request that would show the model the thread as it stands.
     pub fn request(&self) -> Request<'_> {
         self.window.request(&self.cache_key)
+    }
+
+    /// The model's last message. After a completed turn, this is its answer.
+    pub fn answer(&self) -> &str {
+        self.latest.text()
     }
 
     /// The tools that the model has been told of.

@@ -1,32 +1,44 @@
 //! The loop's own bounds.
 #![cfg(test)]
 
+use std::time::Duration;
+
 use ambit_compact::Capacity;
 use ambit_loop::{Effect, Input, Limits, Opening, Settings, Task, Thread, Turn};
-use ambit_protocol::{Body, CallKind, Item, Part, Prefix, Record, Reply, ToolCall, ToolResult};
+use ambit_protocol::{
+    Body, CallKind, Ending, Item, ModelError, Part, Prefix, Record, Reply, ToolCall, ToolResult,
+};
 
-/// The effects of a turn in which the model asks for `count` reads, and `results` then come in.
-fn reads(thread: &mut Thread, count: usize, results: Vec<ToolResult>) -> Vec<Effect> {
+fn begin(thread: &mut Thread, task: Task) -> (Turn<'_>, Vec<Effect>) {
     let settings = Settings {
         capacity: Capacity { window: 100_000, compact_at: None, tool_output: 100 },
         limits: Limits::default(),
         prices: None,
-        max_retries: 0,
+        max_retries: 12,
         reviewed: false,
         only_reads: Box::new(|_| true),
     };
     let opening = Opening {
-        task: Task::Message(vec![Part::Text("go".into())]),
+        task,
         prefix: Prefix::default(),
         refresh: false,
         tool_update: None,
         context: Default::default(),
     };
+    Turn::begin(thread, settings, opening)
+}
+
+fn go() -> Task {
+    Task::Message(vec![Part::Text("go".into())])
+}
+
+/// The effects of a turn in which the model asks for `count` reads, and `results` then come in.
+fn reads(thread: &mut Thread, count: usize, results: Vec<ToolResult>) -> Vec<Effect> {
     let call = |n| {
         let (id, name, arguments) = (format!("call{n}"), "read".into(), "{}".into());
         Item::from(Body::ToolCall(ToolCall { id, name, arguments, form: CallKind::Function }))
     };
-    let (mut turn, mut effects) = Turn::begin(thread, settings, opening);
+    let (mut turn, mut effects) = begin(thread, go());
     effects.extend(
         turn.step(Input::Replied(Ok(Reply { items: (0..count).map(call).collect(), ..Reply::default() }))),
     );
@@ -34,6 +46,26 @@ fn reads(thread: &mut Thread, count: usize, results: Vec<ToolResult>) -> Vec<Eff
         effects.extend(turn.step(Input::Ran { index, result: Box::new(result) }));
     }
     effects
+}
+
+#[test]
+fn a_busy_server_is_outwaited_for_over_two_minutes_also_for_a_summary() {
+    for task in [go(), Task::Compact] {
+        let mut thread = Thread::default();
+        let (mut turn, _) = begin(&mut thread, task);
+        turn.step(Input::NoEndpoint);
+        let busy = ModelError { is_busy: true, ..ModelError::retry("busy", None) };
+        let mut waits = Vec::new();
+        let last = loop {
+            match turn.step(Input::Replied(Err(busy.clone()))).pop() {
+                Some(Effect::Sample { after, .. }) => waits.push(after),
+                other => break other,
+            }
+        };
+        assert!(matches!(last, Some(Effect::Finish(Ending::Failed { .. }))), "{last:?}");
+        assert_eq!((waits[0], waits[11]), (Duration::from_millis(200), Duration::from_secs(30)));
+        assert_eq!(waits.iter().sum::<Duration>(), Duration::from_secs(171));
+    }
 }
 
 #[test]

@@ -8,8 +8,8 @@ use ambit_compact::Capacity;
 use ambit_loop::{Effect, Input, Limits, Opening, Settings, Task, Thread, Turn};
 use ambit_prompt::{Context, item_tokens};
 use ambit_protocol::{
-    Answer, Body, CallKind, Ending, Event, Item, ModelError, Part, Permission, Prefix, Question, Record,
-    Reply, Request, Role, StopReason, ToolCall, ToolResult, ToolSpec, Usage,
+    Answer, Body, CallKind, Ending, ErrorClass, Event, Item, ModelError, Part, Permission, Prefix, Question,
+    Record, Reply, Request, Role, StopReason, Suspect, ToolCall, ToolResult, ToolSpec, Usage,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -34,6 +34,8 @@ struct World {
     /// The running calls that wait for an answer.
     waiting: Vec<usize>,
     cancelled: bool,
+    /// A request was refused, and what the next ones left out is not on record.
+    is_recovering: bool,
     model: u8,
     tools: u8,
     context: Context,
@@ -97,12 +99,16 @@ impl World {
             for effect in effects {
                 if self.one_in(120) {
                     // The event that goes with a new prefix may be what the crash prevented.
-                    self.last_sent = self.last_sent.take().filter(|_| announced);
+                    self.last_sent = self.last_sent.take().filter(|_| announced && !self.is_recovering);
                     return false;
                 }
                 match effect {
                     Effect::Record { record, .. } => {
-                        announced &= !matches!(record, Record::Prefix(_) | Record::Compaction { .. });
+                        announced &= !matches!(
+                            record,
+                            Record::Prefix(_) | Record::Compaction { .. } | Record::Omitted { .. }
+                        );
+                        self.is_recovering &= !matches!(record, Record::Omitted { .. });
                         self.journal.push(serde_json::to_string(&record).unwrap());
                     }
                     Effect::Emit(Event::CacheBroken { .. }) => self.last_sent = None,
@@ -169,11 +175,19 @@ impl World {
             2..=5 => Err(ModelError::retry("busy", None)),
             6 => Err(ModelError::overflow("too long", None)),
             7 => Err(ModelError::fatal("no")),
+            10..=12 => {
+                self.is_recovering = true;
+                let suspect = [Suspect::Unknown, Suspect::Payloads, Suspect::Text][usize::from(self.roll(3))];
+                Err(ModelError::new(ErrorClass::Refused(suspect), "refused"))
+            }
             kind => {
                 let items = (0..=self.roll(5)).map(|_| self.item()).collect();
                 let stop = match kind {
                     8 => StopReason::Length,
                     9 => StopReason::Other("content_filter".into()),
+                    13 => StopReason::Paused,
+                    14 => StopReason::WindowFull,
+                    15 => StopReason::Invalid("odd".into()),
                     _ => StopReason::Done,
                 };
                 let usage = (!self.one_in(4)).then_some(Usage { input_tokens, ..Usage::default() });
@@ -256,7 +270,11 @@ fn assert_paired(items: &[Arc<Item>]) {
             let (text, own) = (item.text(), format!("{}:", call.arguments));
             // Compaction may cut an output within its first few bytes.
             let is_cut_short = text.split_once('…').is_some_and(|(head, _)| own.starts_with(head));
-            assert!(output.is_error || text.starts_with(&own) || is_cut_short, "{call:?} got {text}");
+            let is_omitted = call.arguments == "{}" || text.contains("is left out");
+            assert!(
+                output.is_error || text.starts_with(&own) || is_cut_short || is_omitted,
+                "{call:?} got {text}"
+            );
             assert!(!text.contains("damaged"), "a sound journal needed mending");
             answering = !open.is_empty();
         } else {
@@ -332,6 +350,8 @@ fn the_dice_reach_every_path() {
         r#""how":"interrupted""#,
         r#""how":"failed""#,
         r#""type":"tools""#,
+        r#""type":"omitted""#,
+        "was discarded",
         "outcome is unknown",
         "was not run, because",
         "also this",

@@ -1,6 +1,6 @@
 //! One running instance of a server, whatever carries its messages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use ambit_protocol::clip;
 use ambit_sandbox::Child;
 use ambit_transport::root_cause;
 use rmcp::model::{
-    CallToolRequestParams, ClientConfig, Implementation, ProgressNotificationParam, ProtocolVersion,
-    ReadResourceRequestParams, SubscriptionFilter,
+    CallToolRequestParams, ClientConfig, Implementation, PaginatedRequestParams, ProgressNotificationParam,
+    ProtocolVersion, ReadResourceRequestParams, SubscriptionFilter,
 };
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, NotificationContext, RunningService};
 use rmcp::{ClientHandler, RoleClient, ServiceError};
@@ -26,6 +26,17 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_PAGES: usize = 1000;
 const MAX_TOOLS: usize = 2000;
 const MAX_DESCRIPTION_BYTES: usize = 16_000;
+
+/// How servers say that they do not know a session.
+const FORGOTTEN: [&str; 7] = [
+    "session id",
+    "session-id",
+    "session not found",
+    "session expired",
+    "invalid session",
+    "unknown session",
+    "not initialized",
+];
 
 pub(crate) type Service = RunningService<RoleClient, NotificationHandler>;
 
@@ -95,11 +106,13 @@ pub(crate) struct Fault {
     was_refused: bool,
     /// The connection closed or a send failed. For a stdio server, this means that the process is gone.
     pub is_disconnected: bool,
+    /// The server turned the request away unread, because it no longer knows the session.
+    pub is_forgotten: bool,
 }
 
 impl From<String> for Fault {
     fn from(message: String) -> Self {
-        Self { message, challenge: None, was_refused: false, is_disconnected: false }
+        Self { message, challenge: None, was_refused: false, is_disconnected: false, is_forgotten: false }
     }
 }
 
@@ -114,7 +127,17 @@ impl From<ServiceError> for Fault {
             other => other.to_string(),
         };
         let is_disconnected = matches!(error, ServiceError::TransportClosed | ServiceError::TransportSend(_));
-        Self { message, challenge, was_refused: false, is_disconnected }
+        // The protocol asks for a 404, on which rmcp starts a new session, but many servers send a 400 instead. The
+        // codes are those of a server's transport, so that a tool's own error never makes a call run twice.
+        let words = message.to_lowercase();
+        let is_forgotten = match &error {
+            ServiceError::McpError(error) => {
+                matches!(error.code.0, -32600 | -32002..=-32000)
+                    && FORGOTTEN.iter().any(|said| words.contains(said))
+            }
+            _ => ["http 400", "http 404", "http 410"].iter().any(|status| words.contains(status)),
+        };
+        Self { message, challenge, was_refused: false, is_disconnected, is_forgotten }
     }
 }
 
@@ -131,7 +154,7 @@ impl From<ClientInitializeError> for Fault {
         };
         // rmcp does not report a 401 as a challenge unless it has a `WWW-Authenticate` header.
         let challenge = challenge.or_else(|| message.contains("HTTP 401").then(String::new));
-        Self { message, challenge, was_refused, is_disconnected }
+        Self { message, challenge, was_refused, is_disconnected, is_forgotten: false }
     }
 }
 
@@ -202,12 +225,14 @@ impl Connection {
     }
 
     pub async fn tools(&self) -> Result<BTreeMap<String, Description>, Fault> {
+        let page =
+            |at| async { self.service.list_tools(at).await.map(|page| (page.tools, page.next_cursor)) };
         let claims_tools = self.service.peer_info().is_some_and(|info| info.capabilities.tools.is_some());
-        let tools = match self.service.list_all_tools_with_max_pages(MAX_PAGES).await {
+        let tools = match all_pages(page, |tool| tool.name.to_string()).await {
             // Some servers have tools without declaring the capability, so all are asked, and an error from one
             // that declared none means that it has none.
             Err(ServiceError::McpError(_)) if !claims_tools => Vec::new(),
-            tools => tools?.items,
+            tools => tools?,
         };
         if tools.len() > MAX_TOOLS {
             let advice = "start it with fewer, since `enabled_tools` applies only after this count";
@@ -241,9 +266,18 @@ impl Connection {
                 )
             }
             Action::ListResources => {
-                let resources = service.list_all_resources_with_max_pages(MAX_PAGES).await?.items;
-                let templates = service.list_all_resource_templates_with_max_pages(MAX_PAGES).await;
-                let templates = templates.map(|list| list.items).unwrap_or_default();
+                let page = |at| async {
+                    service.list_resources(at).await.map(|page| (page.resources, page.next_cursor))
+                };
+                let resources = all_pages(page, |resource| resource.uri.clone()).await?;
+                let page = |at| async {
+                    service
+                        .list_resource_templates(at)
+                        .await
+                        .map(|page| (page.resource_templates, page.next_cursor))
+                };
+                let templates =
+                    all_pages(page, |template| template.uri_template.clone()).await.unwrap_or_default();
                 json!({"content": [], "structuredContent": {"resources": resources, "templates": templates}})
             }
             Action::ReadResource => {
@@ -258,6 +292,25 @@ impl Connection {
             }
         })
     }
+}
+
+/// Follows a list's cursors to its end, or until it repeats itself, as it does if a server ignores the cursor.
+async fn all_pages<T, F: Future<Output = Result<(Vec<T>, Option<String>), ServiceError>>>(
+    page: impl Fn(Option<PaginatedRequestParams>) -> F,
+    key: fn(&T) -> String,
+) -> Result<Vec<T>, ServiceError> {
+    let (mut all, mut keys, mut cursors, mut cursor) = (Vec::new(), HashSet::new(), HashSet::new(), None);
+    for _ in 0..MAX_PAGES {
+        let (items, next) = page(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
+        let (before, is_empty) = (all.len(), items.is_empty());
+        all.extend(items.into_iter().filter(|item| keys.insert(key(item))));
+        let is_new_cursor = cursors.insert(next.clone());
+        if next.is_none() || all.len() == before && !(is_empty && is_new_cursor) {
+            return Ok(all);
+        }
+        cursor = next;
+    }
+    Err(ServiceError::ListPaginationExceeded { max_pages: MAX_PAGES })
 }
 
 /// Stops a server whose input has been closed: waits, sends SIGTERM, and then kills it by dropping it.

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
+use ambit_image::Fitted;
 use ambit_protocol::{BYTES_PER_TOKEN, Part, ToolResult, clip};
 use ambit_secrets::Secrets;
 use serde_json::Value;
 
-/// The strictest provider's limit on one image, in bytes of base64.
-const MAX_IMAGE_BYTES: usize = 5_000_000;
 const MAX_IMAGES: usize = 8;
 
 /// The result of `tools/call`, as a tool's output.
@@ -23,18 +22,28 @@ pub(crate) fn result(result: &Value, elapsed: Duration, max_tokens: usize, secre
             (field("uri").unwrap_or_default(), field("mimeType").unwrap_or("binary data"));
         match (block["type"].as_str(), field("text"), field("data").or(field("blob"))) {
             // Servers repeat structured content as text, for clients that cannot read it.
-            (Some("text"), ..) if structured.is_some() && !is_error => {}
+            (Some("text"), Some(text), _)
+                if structured.is_some_and(|structured| repeats(text, structured)) => {}
             (Some("text"), text, _) => lines.extend(text.map(str::to_owned)),
             (_, Some(text), _) => lines.push(format!("[resource {uri}]\n{text}")),
-            (_, _, Some(data)) => match image(data).filter(|_| images.len() < MAX_IMAGES) {
-                Some(image) => images.push(image),
-                None => lines.push(format!(
-                    "[not shown: {} bytes of {}{}]",
-                    data.len() / 4 * 3,
-                    [media_type, uri].join(" ").trim_end(),
-                    limit_exceeded(data, images.len())
-                )),
-            },
+            (_, _, Some(data)) => {
+                let fitted = match images.len() {
+                    MAX_IMAGES => Err(format!("it is past the limit of {MAX_IMAGES} images")),
+                    _ => ambit_image::fit_base64(data).map_err(|why| why.to_string()),
+                };
+                match fitted {
+                    Ok(Fitted { part, note }) => {
+                        images.push(part);
+                        lines.extend(note);
+                    }
+                    Err(why) => {
+                        let (bytes, what) = (data.len() / 4 * 3, [media_type, uri].join(" "));
+                        let why =
+                            if media_type.starts_with("image/") { format!(": {why}") } else { String::new() };
+                        lines.push(format!("[not shown: {bytes} bytes of {}{why}]", what.trim_end()));
+                    }
+                }
+            }
             _ => lines.push(block.to_string()),
         }
     }
@@ -51,33 +60,13 @@ pub(crate) fn result(result: &Value, elapsed: Duration, max_tokens: usize, secre
     }
 }
 
-/// The suffix of the note that replaces `data`, if a limit excludes it from a result that already has `shown`
-/// images.
-fn limit_exceeded(data: &str, shown: usize) -> String {
-    if data.len() > MAX_IMAGE_BYTES {
-        format!(", over the limit of {}", MAX_IMAGE_BYTES / 4 * 3)
-    } else if shown == MAX_IMAGES {
-        format!(", past the limit of {MAX_IMAGES} images")
-    } else {
-        String::new()
-    }
-}
-
-/// Recognises an image by its magic bytes, not its declared type. An image that the provider rejects would stay in
-/// the history and fail every later request.
-fn image(data: &str) -> Option<Part> {
-    const STARTS: [(&str, &str); 4] =
-        [("iVBORw0KGg", "png"), ("/9j/", "jpeg"), ("R0lGOD", "gif"), ("UklGR", "webp")];
-    let (_, format) = STARTS.iter().find(|(start, _)| data.starts_with(start))?;
-    let is_base64 = data.len().is_multiple_of(4)
-        && data
-            .trim_end_matches('=')
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(&byte));
-    // WAV and AVI files also start with `RIFF`. Only WebP has `WEBP` at byte 8.
-    let is_other_riff = *format == "webp" && data.get(12..16) != Some("RUJQ");
-    (is_base64 && !is_other_riff && data.len() <= MAX_IMAGE_BYTES)
-        .then(|| Part::Image { media_type: format!("image/{format}"), data: data.to_owned() })
+/// Whether `text` says nothing that `structured` does not. The Python SDK wraps a plain value as `{"result": …}`.
+fn repeats(text: &str, structured: &Value) -> bool {
+    let parsed = serde_json::from_str::<Value>(text).ok();
+    [Some(structured), structured.get("result")]
+        .into_iter()
+        .flatten()
+        .any(|value| value == text || Some(value) == parsed.as_ref())
 }
 
 #[cfg(test)]
@@ -98,7 +87,14 @@ mod tests {
     fn shows_each_kind_of_content_once() {
         let text = json!({"type": "text", "text": "n is 1"});
         let picture = |data| json!({"content": [{"type": "image", "mimeType": "image/png", "data": data}]});
-        check(json!({"content": [text], "structuredContent": {"n": 1}}), r#"{"n":1}"#, 0);
+        check(json!({"content": [text], "structuredContent": {"n": 1}}), "{\"n\":1}\nn is 1", 0);
+        let again = json!({"type": "text", "text": "{ \"n\": 1 }"});
+        check(json!({"content": [again], "structuredContent": {"n": 1}}), r#"{"n":1}"#, 0);
+        check(
+            json!({"content": [text], "structuredContent": {"result": "n is 1"}}),
+            r#"{"result":"n is 1"}"#,
+            0,
+        );
         check(json!({"content": [text], "structuredContent": 1, "isError": true}), "1\nn is 1", 0);
         check(
             json!({"content": [{"type": "resource", "resource": {"uri": "a:b", "text": "c"}}]}),
@@ -107,24 +103,19 @@ mod tests {
         );
         check(picture("iVBORw0KGgo="), "", 1);
         check(picture("UklGRiQAAABXRUJQ"), "", 1);
-        check(picture("UklGRiQAAABXQVZF"), "[not shown: 12 bytes of image/png]", 0);
-        check(picture("iVBORw0KGg!!"), "[not shown: 9 bytes of image/png]", 0);
+        let why = ambit_image::Error::NotAnImage;
+        check(picture("UklGRiQAAABXQVZF"), &format!("[not shown: 12 bytes of image/png: {why}]"), 0);
+        check(picture("iVBORw0KGg!!"), &format!("[not shown: 9 bytes of image/png: {why}]"), 0);
     }
 
     #[test]
     fn images_past_the_limits_are_named_instead() {
         let pictures = |count: usize, length: usize| {
-            let data = format!("R0lGOD{}", "A".repeat(length - 6));
+            let data = format!("R0lGODlh{}", "A".repeat(length - 8));
             json!({"content": vec![json!({"type": "image", "mimeType": "image/gif", "data": data}); count]})
         };
         check(pictures(8, 8), "", 8);
-        check(pictures(9, 8), "[not shown: 6 bytes of image/gif, past the limit of 8 images]", 8);
-        check(pictures(1, 5_000_000), "", 1);
-        check(
-            pictures(1, 5_000_004),
-            "[not shown: 3750003 bytes of image/gif, over the limit of 3750000]",
-            0,
-        );
+        check(pictures(9, 8), "[not shown: 6 bytes of image/gif: it is past the limit of 8 images]", 8);
     }
 
     #[test]

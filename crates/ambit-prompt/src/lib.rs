@@ -2,13 +2,14 @@
 //!
 //! Invariants:
 //! - Pure: no I/O, clock or async runtime. The same inputs give the same bytes.
-//! - A [`Window`] only grows, except through [`Window::replace`] and [`Window::set_prefix`].
+//! - A [`Window`] only grows, except through [`Window::replace`], [`Window::set_prefix`] and [`Window::omit`].
 //! - In a window, every output follows its call, and nothing else comes between a reply and its outputs.
 #![forbid(unsafe_code)]
 
 mod context;
 mod instructions;
 mod tokens;
+mod view;
 mod window;
 
 pub use context::{AgentsFile, Context, Environment, PolicyStatement, Skill};

@@ -3,8 +3,11 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use ambit_protocol::{Body, Entry, Item, Kept, Origin, Part, Prefix, Request, ToolCall, ToolOutput, Usage};
+use ambit_protocol::{
+    Body, Entry, Item, Kept, Omissions, Origin, Part, Prefix, Request, ToolCall, ToolOutput, ToolSpec, Usage,
+};
 
+use crate::view::{self, History};
 use crate::{item_tokens, text_tokens, tools_tokens};
 
 const LOST: &str = "The journal's record of this output is damaged, so the call's outcome is unknown.";
@@ -14,8 +17,10 @@ const LOST: &str = "The journal's record of this output is damaged, so the call'
 pub struct Window {
     prefix: Prefix,
     entries: Vec<Entry>,
-    /// The entries' items again, in the form that a request borrows.
-    items: Vec<Arc<Item>>,
+    omissions: Omissions,
+    /// The entries and the prefix's tools again, in the form that a request borrows.
+    sent: History,
+    tools: Vec<ToolSpec>,
     unanswered: VecDeque<ToolCall>,
     prefix_estimate: u64,
     history_estimate: u64,
@@ -48,9 +53,22 @@ impl Window {
 
     /// The request that shows a model all of this.
     pub fn request<'a>(&'a self, cache_key: &'a str) -> Request<'a> {
-        let Prefix { model, instructions, tools, output_schema, .. } = &self.prefix;
-        let output_schema = output_schema.as_ref();
-        Request { model, instructions, tools, items: &self.items, cache_key, output_schema }
+        let Prefix { model, instructions, output_schema, .. } = &self.prefix;
+        let (output_schema, omitted_fields) = (output_schema.as_ref(), &self.omissions.fields);
+        let (tools, items) = (&self.tools, &self.sent.items);
+        Request { model, instructions, tools, items, cache_key, output_schema, omitted_fields }
+    }
+
+    /// What requests leave out.
+    pub fn omissions(&self) -> &Omissions {
+        &self.omissions
+    }
+
+    /// Changes what requests leave out. The entries stay whole.
+    pub fn omit(&mut self, omissions: Omissions) {
+        self.omissions = omissions;
+        self.offer_tools();
+        self.clear().into_iter().for_each(|entry| self.append(entry));
     }
 
     /// The size of the next request: the server's last count, and an estimate of what was added since.
@@ -110,11 +128,20 @@ impl Window {
 
     /// Changes the prefix.
     pub fn set_prefix(&mut self, prefix: Prefix) {
-        self.prefix_estimate = text_tokens(&prefix.instructions) + tools_tokens(&prefix.tools);
         let old = std::mem::replace(&mut self.prefix, prefix);
         if old.model != self.prefix.model {
             self.excess = 0;
         }
+        if (&old.provider, &old.model) != (&self.prefix.provider, &self.prefix.model) {
+            self.omissions = Omissions::default();
+        }
+        // A tool that has changed since it was refused gets another chance.
+        for names in [&mut self.omissions.schemas, &mut self.omissions.tools] {
+            names.retain(|name| {
+                old.tools.iter().any(|tool| tool.name == *name && self.prefix.tools.contains(tool))
+            });
+        }
+        self.offer_tools();
         if (Prefix { output_schema: self.prefix.output_schema.clone(), ..old }) != self.prefix {
             let entries = self.entries.iter().filter(|entry| entry.origin != Origin::Tools);
             self.rebuild(entries.cloned().collect());
@@ -136,20 +163,28 @@ impl Window {
     /// everything before it, and a call's payload to its reasoning, so they reject both once earlier history has
     /// changed.
     fn rebuild(&mut self, entries: Vec<Entry>) {
-        self.entries.clear();
-        self.items.clear();
+        self.clear();
         self.unanswered.clear();
-        self.history_estimate = 0;
-        self.counted = None;
         for mut entry in entries {
             if entry.origin == Origin::Model {
                 if matches!(entry.item.body, Body::Reasoning { .. } | Body::Other) {
                     continue;
                 }
-                entry.item = Arc::new(entry.item.body.clone().into());
+                Arc::make_mut(&mut entry.item).opaque = None;
             }
             self.push(entry);
         }
+    }
+
+    /// Takes out every entry.
+    fn clear(&mut self) -> Vec<Entry> {
+        (self.sent, self.history_estimate, self.counted) = Default::default();
+        std::mem::take(&mut self.entries)
+    }
+
+    fn offer_tools(&mut self) {
+        self.tools = view::tools(&self.prefix.tools, &self.omissions);
+        self.prefix_estimate = text_tokens(&self.prefix.instructions) + tools_tokens(&self.tools);
     }
 
     fn answer_lost(&mut self, calls: usize) {
@@ -164,8 +199,7 @@ impl Window {
     }
 
     fn append(&mut self, entry: Entry) {
-        self.history_estimate += item_tokens(&entry.item);
-        self.items.push(Arc::clone(&entry.item));
+        self.history_estimate += self.sent.push(&entry, &self.omissions).map_or(0, item_tokens);
         self.entries.push(entry);
     }
 

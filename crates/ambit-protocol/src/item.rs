@@ -12,6 +12,9 @@ pub struct Item {
     /// What the entry means, to any provider.
     #[serde(flatten)]
     pub body: Body,
+    /// The label that a model gave its message, such as `commentary`. It outlasts `opaque`, since the model needs it back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
     /// The entry as its provider sent it. That provider gets it back in place of `body`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opaque: Option<Opaque>,
@@ -118,6 +121,12 @@ impl Item {
         }
     }
 
+    /// Whether it is a message or an output with an image in it.
+    pub fn has_image(&self) -> bool {
+        matches!(&self.body, Body::Message { content, .. } | Body::ToolOutput(ToolOutput { content, .. })
+            if content.iter().any(|part| matches!(part, Part::Image { .. })))
+    }
+
     /// The readable text: a message's or an output's words, or a call's arguments.
     pub fn text(&self) -> Cow<'_, str> {
         match &self.body {
@@ -131,7 +140,7 @@ impl Item {
 
 impl From<Body> for Item {
     fn from(body: Body) -> Self {
-        Self { body, opaque: None }
+        Self { body, phase: None, opaque: None }
     }
 }
 

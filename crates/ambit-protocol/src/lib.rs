@@ -16,6 +16,7 @@ mod item;
 mod json;
 mod middleware;
 mod model;
+mod omission;
 mod record;
 mod text;
 mod tool;
@@ -29,6 +30,7 @@ pub use item::{Body, Item, Opaque, Part, Role, text_of};
 pub use json::Json;
 pub use middleware::{Middleware, wrap};
 pub use model::{Delta, ErrorClass, ModelError, Reply, Request, StopReason, Usage};
+pub use omission::{Omissions, Suspect};
 pub use record::{Ending, Entry, Header, Kept, Origin, Prefix, Record};
 pub use text::{BYTES_PER_TOKEN, clip, count, harmless, is_harmful, one_line, usage_line};
 pub use tool::{

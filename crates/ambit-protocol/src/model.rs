@@ -1,5 +1,6 @@
 //! One exchange with a model.
 
+use std::collections::BTreeSet;
 use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Item, ToolSpec};
+use crate::{Item, Suspect, ToolSpec};
 
 /// All that a model is shown. Settings such as reasoning effort belong to the transport.
 #[derive(Debug, Clone, Copy)]
@@ -24,6 +25,8 @@ pub struct Request<'a> {
     pub cache_key: &'a str,
     /// A JSON Schema that the final answer must fit.
     pub output_schema: Option<&'a Value>,
+    /// Optional fields of the wire format that the provider has refused.
+    pub omitted_fields: &'a BTreeSet<String>,
 }
 
 /// A piece of a reply that is still arriving. It is for display only: the [`Reply`] repeats it.
@@ -52,8 +55,14 @@ pub enum StopReason {
     /// It had finished, with or without tool calls.
     #[default]
     Done,
-    /// It reached the limit on output tokens.
+    /// It has more to do, and goes on when it is sent its own reply.
+    Paused,
+    /// It reached a limit on the reply's tokens or time.
     Length,
+    /// The request and the reply together filled the context window.
+    WindowFull,
+    /// The reply must not be used, or ended in a way that ambit does not know. Another one may be sound.
+    Invalid(String),
     /// The provider stopped it, for the reason given, such as `content_filter`.
     Other(String),
 }
@@ -104,6 +113,8 @@ pub struct ModelError {
     pub class: ErrorClass,
     /// For the user: the cause, the place and the next step. Never holds a key.
     pub message: String,
+    /// The server is overloaded or limits the rate, so any other request would fail too.
+    pub is_busy: bool,
 }
 
 /// What to do about a [`ModelError`].
@@ -119,23 +130,30 @@ pub enum ErrorClass {
         /// The context window in tokens, when the server names it.
         window: Option<u64>,
     },
-    /// Trying again will not help: a bad key, a spent quota, a refused request.
+    /// The provider will not take something in the request, but may take the rest.
+    Refused(Suspect),
+    /// Trying again will not help: a bad key, a spent quota, a missing model.
     Fatal,
 }
 
 impl ModelError {
+    /// An error of any class.
+    pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
+        Self { class, message: message.into(), is_busy: false }
+    }
+
     /// An error of class [`ErrorClass::Retry`].
     pub fn retry(message: impl Into<String>, after: Option<Duration>) -> Self {
-        Self { class: ErrorClass::Retry { after }, message: message.into() }
+        Self::new(ErrorClass::Retry { after }, message)
     }
 
     /// An error of class [`ErrorClass::Overflow`].
     pub fn overflow(message: impl Into<String>, window: Option<u64>) -> Self {
-        Self { class: ErrorClass::Overflow { window }, message: message.into() }
+        Self::new(ErrorClass::Overflow { window }, message)
     }
 
     /// An error of class [`ErrorClass::Fatal`].
     pub fn fatal(message: impl Into<String>) -> Self {
-        Self { class: ErrorClass::Fatal, message: message.into() }
+        Self::new(ErrorClass::Fatal, message)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CompactionMethod, Fact, Guard, Item, Json, Permission, Terms, ToolSpec, Usage};
+use crate::{CompactionMethod, Fact, Guard, Item, Json, Omissions, Permission, Terms, ToolSpec, Usage};
 
 /// One thing that happened in a thread. Each is stored whole or not at all.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -79,6 +79,13 @@ pub enum Record {
         view: Vec<Kept>,
         /// What asking for the summary cost.
         usage: Usage,
+    },
+    /// What requests leave out has changed. It holds until the model changes.
+    Omitted {
+        /// All that is left out from here on.
+        omissions: Box<Omissions>,
+        /// What the user was told.
+        message: String,
     },
     /// A turn ended. A turn without this record was cut short by a crash.
     TurnEnded {

@@ -73,7 +73,7 @@ impl Transcript {
                 format!("compacted to {} items", view.len())
             }
             Record::TurnEnded { ending } => format!("turn {} ended: {}", self.turns, describe(ending)),
-            Record::Undone { message } => message.clone(),
+            Record::Undone { message } | Record::Omitted { message, .. } => message.clone(),
             Record::Review { .. } => "hooks reviewed the answer".into(),
             Record::Tools { .. } | Record::Message { .. } | Record::Output { .. } => return None,
         })

@@ -9,7 +9,7 @@ use ambit_checkpoint::Checkpoints;
 use ambit_config::Config;
 use ambit_mcp::{Servers, Status};
 use ambit_policy::{Grant, Policy};
-use ambit_protocol::{Activity, ActivityItem, Ending, Event, Origin, Part, Role};
+use ambit_protocol::{Activity, ActivityItem, Ending, Event, Part};
 use ambit_sandbox::{HistorySearch, Host, Run, Tier};
 use ambit_transport::Model;
 
@@ -86,11 +86,8 @@ impl Session {
         self.snapshot.end(frontend).await;
 
         let ending = ending?;
-        let entries = agent.thread().window().entries().iter().rev();
-        let mut reply = entries.take_while(|entry| entry.origin == Origin::Model);
-        let answer = reply.find(|entry| entry.item.role() == Some(Role::Assistant));
-        let answer = answer.filter(|_| wants_answer && ending == Ending::Completed);
-        Ok(TurnOutcome { answer: answer.map(|entry| entry.item.text().into_owned()), ending })
+        let is_answered = wants_answer && ending == Ending::Completed;
+        Ok(TurnOutcome { answer: is_answered.then(|| agent.thread().answer().to_owned()), ending })
     }
 
     /// Opens a new, resumed or forked thread. After an error, the previous thread is still open.

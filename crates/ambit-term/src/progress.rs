@@ -1,7 +1,8 @@
 //! A turn's progress as lines of text on standard error.
 
 use std::collections::HashSet;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 
 use ambit_agent::Frontend;
 use ambit_protocol::{Activity, ActivityItem, ChangeKind, Delta, Event, Status, one_line};
@@ -177,6 +178,15 @@ impl Frontend for Progress {
                 let [before, after] = [*tokens_before, *tokens_after].map(count);
                 self.line(DIM, &format!("compacted {method}, from {before} tokens to about {after}"));
             }
+        }
+    }
+
+    /// Redraws one line on a terminal. A log has the warning before it, which gives the whole wait.
+    fn countdown(&mut self, left: Duration) {
+        if io::stderr().is_terminal() {
+            let seconds = left.as_secs_f64().ceil();
+            let text = if left.is_zero() { String::new() } else { format!("retrying in {seconds} s") };
+            let _ = write!(io::stderr(), "{text:20}\r");
         }
     }
 

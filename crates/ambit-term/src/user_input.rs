@@ -86,7 +86,7 @@ pub fn images(argument: &Path) -> Result<Vec<Part>> {
 fn image(path: &Path) -> Result<Part> {
     let read = || {
         let bytes = read_bounded(File::open(path)?, "scale it down")?;
-        ambit_tools::picture(&bytes).context("it is not a whole PNG, JPEG, GIF or WebP file")
+        anyhow::Ok(ambit_image::fit(&bytes)?.part)
     };
     read().with_context(|| format!("cannot attach the image {}", path.display()))
 }

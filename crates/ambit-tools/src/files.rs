@@ -164,7 +164,7 @@ fn written(patch: &str) -> impl Iterator<Item = String> {
 
 fn success(Done { shown, image, changes, .. }: Done) -> ToolResult {
     ToolResult {
-        content: vec![image.unwrap_or(Part::Text(shown.text))],
+        content: [Part::Text(shown.text)].into_iter().chain(image).collect(),
         full: shown.full,
         facts: changes.iter().cloned().map(Fact::File).collect(),
         activity: (!changes.is_empty())

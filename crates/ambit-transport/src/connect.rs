@@ -14,6 +14,9 @@ use crate::{Replay, Settings, Transport, detect, known};
 /// Below this many tokens of context, a coding task is mostly compaction.
 const SMALL_WINDOW: u64 = 16_000;
 
+/// With the loop's waits, this many retries outlast an outage of almost three minutes.
+const DEFAULT_RETRIES: u64 = 12;
+
 /// A model, with its limits and its transport.
 pub struct Model {
     /// As its provider spells it.
@@ -91,12 +94,12 @@ pub async fn connect(settings: &Settings) -> Result<Model, SetupError> {
     let provider = &endpoint.provider;
     let using = format!("using {} from {}", loaded.name, provider.name);
     let retries = provider.settings.request_max_retries.max(provider.settings.stream_max_retries);
-    let dialect = dialect::of(provider, &settings, context_window);
+    let dialect = dialect::of(provider, &settings, &loaded.name, context_window);
     Ok(Model {
         name: loaded.name,
         provider: provider.id.clone(),
         context_window,
-        max_retries: retries.unwrap_or(5).min(100) as u32,
+        max_retries: retries.unwrap_or(DEFAULT_RETRIES).min(100) as u32,
         small: provider.server_kind.is_some()
             || context_window.is_some_and(|tokens| tokens <= 2 * SMALL_WINDOW),
         secrets: endpoint.secrets(),
@@ -113,7 +116,8 @@ pub fn offline(
     context_window: Option<u64>,
     request: &Request<'_>,
 ) -> Result<Vec<u8>, SetupError> {
-    let dialect = dialect::of(&Provider::resolve(provider, settings)?, settings, context_window);
+    let dialect =
+        dialect::of(&Provider::resolve(provider, settings)?, settings, request.model, context_window);
     Ok(encoder::body(&*dialect, &dialect.head(request), request.items).into())
 }
 

@@ -12,7 +12,7 @@ use crate::dialect::encoder::{self, Encoder};
 use crate::dialect::{Dialect, ResponsesDecoder};
 use crate::endpoint::Endpoint;
 use crate::websocket::Socket;
-use crate::{Attempt, OnDelta, Transport, events};
+use crate::{Attempt, OnDelta, Transport, events, refusal};
 
 /// How long to wait for a body to end after its last event, so that its connection can be reused.
 const LINGER: Duration = Duration::from_millis(250);
@@ -33,7 +33,8 @@ pub(crate) struct Http {
 impl Transport for Http {
     fn sample<'a>(&'a mut self, request: &'a Request<'a>, on_delta: OnDelta<'a>) -> Attempt<'a, Reply> {
         Box::pin(async move {
-            self.exchange(request, on_delta).await.map_err(|error| self.endpoint.sanitize(error))
+            let result = self.exchange(request, on_delta).await;
+            result.map_err(|error| self.endpoint.sanitize(refusal::locate(error, request)))
         })
     }
 

@@ -29,6 +29,14 @@ pub(crate) fn takes_added_tools(model: &str) -> bool {
     version.split('.').map_while(|part| part.parse::<u32>().ok()).ge([5, 6])
 }
 
+/// One of Mistral's models, whose call ids must be nine letters or digits.
+pub(crate) fn is_mistral(model: &str) -> bool {
+    let name = bare(model).to_ascii_lowercase();
+    ["mistral", "mixtral", "codestral", "devstral", "magistral", "ministral", "pixtral"]
+        .iter()
+        .any(|family| name.contains(family))
+}
+
 pub(crate) fn is_claude(model: &str) -> bool {
     bare(model).starts_with("claude-")
 }

@@ -21,6 +21,7 @@ mod http;
 mod known;
 mod local;
 mod provider;
+mod refusal;
 mod replay;
 mod settings;
 mod websocket;

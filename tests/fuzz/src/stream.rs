@@ -64,6 +64,7 @@ impl Clients {
             items: &items,
             cache_key: "",
             output_schema: None,
+            omitted_fields: &Default::default(),
         };
         self.models.each_mut().map(|model| {
             self.runtime.block_on(model.transport.sample(&request, &mut |_| {})).ok().map(|reply| reply.items)

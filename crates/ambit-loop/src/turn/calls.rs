@@ -21,6 +21,8 @@ const HEADING_BYTES: usize = 400;
 const MAX_REMARKS: usize = 5;
 
 const NOT_RUN: &str = "This call was not run, because the turn was stopped first.";
+const CUT: &str =
+    "This call was not run, because the limit on output tokens cut it off. Make it in smaller pieces.";
 const STOPPED: &str = "The turn was stopped while this call ran.";
 
 /// The calls that have no output on record yet.
@@ -60,10 +62,14 @@ impl Calls {
 }
 
 impl Turn<'_> {
-    pub(super) fn begin_calls(&mut self) {
+    /// Starts the calls of the latest reply. One that `is_last_cut` may look whole and still lack arguments.
+    pub(super) fn begin_calls(&mut self, is_last_cut: bool) {
         let calls = self.thread.window.unanswered();
         let max_output_tokens = self.settings.capacity.output_tokens(calls.len());
-        let slots = calls.iter().map(|call| (call.clone(), State::Waiting)).collect();
+        let mut slots: VecDeque<_> = calls.iter().map(|call| (call.clone(), State::Waiting)).collect();
+        if let Some((_, state)) = slots.back_mut().filter(|_| is_last_cut) {
+            *state = State::Done(Box::new(ToolResult::error(CUT)));
+        }
         self.advance(Calls { slots, first: 0, max_output_tokens, questions: VecDeque::new() });
     }
 

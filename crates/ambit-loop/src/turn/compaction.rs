@@ -9,7 +9,7 @@ use std::time::Duration;
 use ambit_compact::{Budget, Summary, can_shorten, select, summary_request};
 use ambit_prompt::item_tokens;
 use ambit_protocol::{
-    CompactionMethod, Ending, Event, Item, ModelError, Record, Reply, Role, StopReason, Usage,
+    CompactionMethod, Ending, ErrorClass, Event, Item, ModelError, Record, Reply, Role, StopReason, Usage,
 };
 
 use super::Phase;
@@ -17,7 +17,8 @@ use crate::{Effect, Turn};
 
 /// Each overflow after the first halves what is kept, so a few are enough to know that nothing will fit.
 const MAX_OVERFLOWS: u32 = 4;
-/// Retry only once, because there is another method to fall back on.
+/// Retry only once, because there is another method to fall back on. A busy server is outwaited for a summary, since
+/// the request after a cut would have to wait just as long.
 const MAX_RETRIES: u32 = 1;
 
 /// The method that is being tried.
@@ -54,6 +55,7 @@ impl Turn<'_> {
     }
 
     pub(super) fn recover_from_overflow(&mut self, window: Option<u64>, error: &ModelError) {
+        self.abandon_recovery();
         self.overflows += 1;
         self.settings.capacity = self.settings.capacity.after_overflow(window, &self.thread.window);
         if let Err(too_small) =
@@ -74,7 +76,7 @@ impl Turn<'_> {
     }
 
     pub(super) fn ask_for_summary(&mut self) {
-        let (budget, window) = (self.budget(), &self.thread.window);
+        let (budget, window) = (self.budget(), self.window());
         // After an overflow, our token count is known to be too low, but not by how much.
         let room = if self.overflows > 0 { window.tokens() / 4 * 3 } else { u64::MAX };
         let room = room.min(self.settings.capacity.window.saturating_sub(window.scale(budget.summary) + 200));
@@ -84,16 +86,27 @@ impl Turn<'_> {
     }
 
     pub(super) fn continue_compaction(&mut self, method: Compaction, reply: Result<Reply, ModelError>) {
-        if let Err(error) = &reply
-            && let Some(after) = self.retry(error, self.settings.max_retries.min(MAX_RETRIES))
-        {
-            self.effects.push(match method {
-                Compaction::Endpoint => Effect::CompactAtEndpoint { after },
-                Compaction::Summary(_) => Effect::Sample { after, shown: false },
-            });
-            self.phase = Phase::Compaction(method);
-            return;
+        let is_summary = matches!(method, Compaction::Summary(_));
+        if let Err(error) = &reply {
+            let is_outwaited = is_summary && error.is_busy;
+            let most = self.settings.max_retries.min(if is_outwaited { u32::MAX } else { MAX_RETRIES });
+            if let Some(after) = self.retry(error, most) {
+                self.effects.push(match method {
+                    Compaction::Endpoint => Effect::CompactAtEndpoint { after },
+                    Compaction::Summary(_) => Effect::Sample { after, shown: false },
+                });
+                self.phase = Phase::Compaction(method);
+                return;
+            }
+            match error.class {
+                _ if is_outwaited => return self.give_up(error),
+                ErrorClass::Refused(suspect) if is_summary && self.omit_more(suspect, error, true) => {
+                    return self.ask_for_summary();
+                }
+                _ => self.abandon_recovery(),
+            }
         }
+        self.keep_omissions();
         let usage = reply.as_ref().ok().and_then(|reply| reply.usage);
         self.spent += usage.unwrap_or_default();
         let reply = reply.map_err(|error| error.message);
@@ -165,7 +178,9 @@ fn summary_text(reply: Reply) -> Result<String, String> {
     let said = reply.items.iter().filter(|item| item.role() == Some(Role::Assistant));
     let text = said.map(Item::text).collect::<Vec<_>>().join("\n");
     match reply.stop {
-        StopReason::Other(reason) => Err(format!("the provider stopped it: {reason}")),
+        StopReason::Other(reason) | StopReason::Invalid(reason) => {
+            Err(format!("the provider stopped it: {reason}"))
+        }
         _ if text.trim().is_empty() || reply.items.iter().any(|item| item.as_call().is_some()) => {
             Err("the model wrote none".into())
         }

@@ -3,21 +3,23 @@
 mod calls;
 mod compaction;
 mod opening;
+mod recovery;
+mod reply;
 mod review;
-
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ambit_prompt::Window;
 use ambit_protocol::{
-    Body, Ending, Entry, ErrorClass, Event, Guard, Item, ModelError, Origin, Part, Prefix, Record, Reply,
-    Request, Role, StopReason, Usage,
+    Ending, Entry, ErrorClass, Event, Guard, Item, ModelError, Origin, Part, Prefix, Record, Request, Role,
+    Usage,
 };
 
 use self::calls::Calls;
 use self::compaction::Compaction;
 use self::opening::user;
 pub use self::opening::{Opening, Task};
+use self::recovery::Recovery;
 use crate::guard::{LONGEST_WAIT, backoff};
 use crate::repetition::{Repetition, Verdict, WARNING};
 use crate::{Effect, Input, Limits, Settings, Thread};
@@ -37,6 +39,12 @@ pub struct Turn<'t> {
     retries: u32,
     /// Requests in a row that the server found too long.
     overflows: u32,
+    /// Set while a refused request is being tried with less in it.
+    recovery: Option<Recovery>,
+    /// Replies in a row that were empty or discarded.
+    useless: u32,
+    /// Replies in a row that were cut off or paused.
+    unfinished: u32,
     /// The usage so far, with estimates where the server gave no figures.
     spent: Usage,
     /// Whether the user has been warned that compaction is postponed.
@@ -69,6 +77,9 @@ impl<'t> Turn<'t> {
             ending: None,
             retries: 0,
             overflows: 0,
+            recovery: None,
+            useless: 0,
+            unfinished: 0,
             spent: Usage::default(),
             warned_of_floor: false,
             objections: 0,
@@ -117,7 +128,7 @@ impl<'t> Turn<'t> {
 
     /// What [`Effect::Sample`] and [`Effect::CompactAtEndpoint`] are to send.
     pub fn request(&self) -> Request<'_> {
-        let request = self.thread.request();
+        let request = self.window().request(self.thread.request().cache_key);
         match &self.phase {
             Phase::Compaction(Compaction::Summary(items)) => Request { items, ..request },
             _ => request,
@@ -145,6 +156,11 @@ impl<'t> Turn<'t> {
         }
     }
 
+    /// The window that the next request shows.
+    fn window(&self) -> &Window {
+        self.recovery.as_ref().map_or(&self.thread.window, |recovery| &recovery.window)
+    }
+
     fn next_step(&mut self) {
         self.take_steering();
         if self.settings.reached(self.steps, self.spent).is_none() && self.should_compact() {
@@ -165,39 +181,6 @@ impl<'t> Turn<'t> {
         self.effects.push(Effect::Sample { after: Duration::ZERO, shown: true });
     }
 
-    fn replied(&mut self, Reply { items, usage, stop }: Reply) {
-        (self.steps, self.overflows) = (self.steps + 1, 0);
-        let items = repair(items);
-        if items.is_empty() && stop == StopReason::Done {
-            self.effects.push(Effect::Warn("The model's reply was empty.".into()));
-        }
-        let before = self.thread.window.tokens();
-        self.record_reply(items, usage);
-        let output_tokens = self.thread.window.tokens().saturating_sub(before);
-        self.spent += usage.unwrap_or(Usage { input_tokens: before, output_tokens, ..Usage::default() });
-
-        let has_calls = !self.thread.window.unanswered().is_empty();
-        let failure = match stop {
-            StopReason::Other(reason) => Some(format!("the provider stopped the reply early: {reason}")),
-            // A truncated call fails with an error that the model can act on, so the turn can go on.
-            StopReason::Length if !has_calls => {
-                Some("the reply was cut off at the limit on output tokens".into())
-            }
-            StopReason::Length | StopReason::Done => None,
-        };
-        self.ending = failure.map(|message| Ending::Failed { message });
-        if has_calls {
-            self.begin_calls();
-        } else if self.ending.is_none() && !self.steering.is_empty() {
-            self.next_step();
-        } else if self.ending.is_none() && self.settings.reviewed {
-            self.begin_review();
-        } else {
-            let ending = self.ending.take();
-            self.finish(ending.unwrap_or(Ending::Completed));
-        }
-    }
-
     /// Goes on once every call of a reply has its output.
     fn calls_ended(&mut self) {
         if let Some(ending) = self.ending.take() {
@@ -216,13 +199,21 @@ impl<'t> Turn<'t> {
     }
 
     fn request_failed(&mut self, error: ModelError) {
-        if let ErrorClass::Overflow { window } = error.class {
-            return self.recover_from_overflow(window, &error);
+        match error.class {
+            ErrorClass::Overflow { window } => return self.recover_from_overflow(window, &error),
+            ErrorClass::Refused(suspect) if self.omit_more(suspect, &error, false) => return self.sample(),
+            _ => {}
         }
-        if let Some(after) = self.retry(&error, self.settings.max_retries) {
-            self.phase = Phase::Reply;
-            return self.effects.push(Effect::Sample { after, shown: true });
+        match self.retry(&error, self.settings.max_retries) {
+            Some(after) => {
+                self.phase = Phase::Reply;
+                self.effects.push(Effect::Sample { after, shown: true });
+            }
+            None => self.give_up(&error),
         }
+    }
+
+    fn give_up(&mut self, error: &ModelError) {
         let message = match (error.class, self.retries) {
             (ErrorClass::Retry { after: Some(wait) }, _) if wait > LONGEST_WAIT => {
                 format!(
@@ -231,7 +222,7 @@ impl<'t> Turn<'t> {
                 )
             }
             (ErrorClass::Retry { .. }, 1..) => format!("{error} (tried {} times)", self.retries + 1),
-            _ => error.message,
+            _ => error.to_string(),
         };
         self.finish(Ending::Failed { message });
     }
@@ -250,6 +241,7 @@ impl<'t> Turn<'t> {
     }
 
     fn finish(&mut self, ending: Ending) {
+        self.abandon_recovery();
         self.take_steering();
         if ending == Ending::Interrupted {
             self.notify("This turn was interrupted, by the user or by a signal.");
@@ -296,21 +288,4 @@ impl<'t> Turn<'t> {
     fn emit(&mut self, event: Event) {
         self.effects.push(Effect::Emit(event));
     }
-}
-
-/// Repairs what would make every later request invalid: a tool output that the model wrote itself, reasoning with
-/// nothing after it, and two calls with one id.
-fn repair(mut items: Vec<Item>) -> Vec<Item> {
-    items.retain(|item| item.as_output().is_none());
-    while items.pop_if(|item| matches!(item.body, Body::Reasoning { .. })).is_some() {}
-    let mut ids = HashSet::new();
-    for (index, item) in items.iter_mut().enumerate() {
-        while let Body::ToolCall(call) = &mut item.body
-            && !ids.insert(call.id.clone())
-        {
-            call.id = format!("{}_{index}", call.id);
-            item.opaque = None;
-        }
-    }
-    items
 }

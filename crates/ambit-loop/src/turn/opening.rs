@@ -16,7 +16,8 @@ pub struct Opening {
     pub task: Task,
     /// The prefix that a new thread would get now.
     pub prefix: Prefix,
-    /// Whether to apply changed instructions and tools at once, which invalidates the provider's cache.
+    /// Whether to apply changed instructions and tools at once, and to send again what the provider has refused. Either
+    /// invalidates the provider's cache.
     pub refresh: bool,
     /// An item that changes the thread's tools to the prefix's, if the model supports one.
     pub tool_update: Option<Item>,
@@ -61,6 +62,11 @@ impl Turn<'_> {
         }
         self.record(Record::TurnStarted);
         self.update_prefix(opening.refresh, opening.tool_update);
+        if opening.refresh && !self.thread.window.omissions().is_empty() {
+            let message = "what the provider refused is sent again".to_owned();
+            self.record(Record::Omitted { omissions: Box::default(), message: message.clone() });
+            self.emit(Event::CacheBroken { cause: message });
+        }
         self.report_losses();
         for (origin, item) in opening.context.changes(&self.thread.window) {
             self.record_message(origin, item);

@@ -1,6 +1,6 @@
 //! The end of a turn whose answer must first pass the user's hooks.
 
-use ambit_protocol::{Ending, Event, Fact, Origin, Record, Role, clip, text_of};
+use ambit_protocol::{Ending, Event, Fact, Record, clip, text_of};
 
 use super::Phase;
 use crate::{Effect, Input, Turn};
@@ -11,10 +11,7 @@ const MAX_OBJECTION_BYTES: usize = 8_000;
 
 impl Turn<'_> {
     pub(super) fn begin_review(&mut self) {
-        let reply =
-            self.thread.window.entries().iter().rev().take_while(|entry| entry.origin == Origin::Model);
-        let answer = reply.map(|entry| &entry.item).find(|item| item.role() == Some(Role::Assistant));
-        let answer = answer.map(|item| item.text().into_owned()).unwrap_or_default();
+        let answer = self.thread.answer().to_owned();
         self.effects.push(Effect::Review { answer, again: self.objections > 0 });
         self.phase = Phase::Review;
     }

@@ -111,7 +111,13 @@ impl Server {
         }
         let listing = async {
             let connection = self.instance(&self.prefix, &grant).await?;
-            Ok((connection.tools().await?, connection.has_resources()))
+            let tools = match connection.tools().await {
+                Err(fault) if fault.is_forgotten => {
+                    self.renew(&connection, &self.prefix, &grant).await?.tools().await
+                }
+                tools => tools,
+            };
+            Ok((tools?, connection.has_resources()))
         };
         let limit = self.settings.startup_timeout();
         let too_slow =
@@ -211,18 +217,42 @@ impl Server {
         let own = (self.settings.tool_timeout(), "`tool_timeout_sec`");
         let (limit, key) = by_policy.filter(|(limit, _)| *limit < own.0).unwrap_or(own);
         connection.process.iter().try_for_each(Child::before_request).map_err(|error| error.to_string())?;
-        let outcome = timeout(limit, connection.perform(action, arguments)).await;
+        let perform = async {
+            match connection.perform(action, arguments.clone()).await {
+                Err(fault) if fault.is_forgotten && connection.process.is_none() => {
+                    self.renew(&connection, tool, grant).await?.perform(action, arguments).await
+                }
+                outcome => outcome,
+            }
+        };
+        let outcome = timeout(limit, perform).await;
         connection.process.iter().for_each(Child::after_request);
         match outcome {
             Ok(Ok(result)) => Ok(result),
             // Remove the instance now, because the error can arrive before the connection is marked as closed.
-            Ok(Err(fault)) if fault.is_disconnected && connection.process.is_some() => {
-                lock(&self.instances).retain(|(_, other)| !Arc::ptr_eq(other, &connection));
-                Err(self.explain(fault, Some(grant)).await)
+            // A remote server may have restarted, so it too gets a new connection for the next call.
+            Ok(Err(fault)) if fault.is_disconnected => {
+                self.forget(&connection);
+                Err(self.explain(fault, connection.process.as_ref().map(|_| &**grant)).await)
             }
             Ok(Err(fault)) => Err(self.explain(fault, None).await),
             Err(_) => Err(format!("it timed out after {limit:?} ({key}), and was told to stop")),
         }
+    }
+
+    fn forget(&self, connection: &Arc<Connection>) {
+        lock(&self.instances).retain(|(_, other)| !Arc::ptr_eq(other, connection));
+    }
+
+    /// Replaces a connection whose session the server has forgotten.
+    async fn renew(
+        &self,
+        old: &Arc<Connection>,
+        tool: &str,
+        grant: &Arc<Grant>,
+    ) -> Result<Arc<Connection>, Fault> {
+        self.forget(old);
+        self.instance(tool, grant).await
     }
 
     async fn instance(&self, tool: &str, grant: &Arc<Grant>) -> Result<Arc<Connection>, Fault> {

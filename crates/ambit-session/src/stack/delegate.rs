@@ -8,8 +8,8 @@ use ambit_agent::{Agent, Control, Frontend, SharedTurnInfo, Start, Task, describ
 use ambit_log::OrLog;
 use ambit_policy::Policy;
 use ambit_protocol::{
-    Activity, CallContext, Ending, Event, Fact, Part, Record, Role, Status, ToolCall, ToolResult, ToolSpec,
-    Toolbox, Usage, clip, one_line,
+    Activity, ActivityItem, CallContext, Ending, Event, Fact, Part, Record, Status, ToolCall, ToolResult,
+    ToolSpec, Toolbox, Usage, clip, one_line,
 };
 use ambit_sandbox::{Options, Run};
 use ambit_tools::{arguments_of, facts_of};
@@ -124,7 +124,6 @@ impl Delegate {
             Err(error) => Some(format!("{error:#}")),
         };
         let mut result = match failure {
-            None if answer.is_empty() => ToolResult::text("The sub-task ended without a word."),
             None => ToolResult::text(answer),
             Some(why) => {
                 ToolResult::error(format!("The sub-task did not finish: {why}. Its last words: {answer}"))
@@ -203,6 +202,10 @@ impl Frontend for SubtaskResult<'_> {
     fn event(&mut self, event: &Event) {
         match event {
             Event::ThreadStarted { thread_id } => self.thread = Some(thread_id.clone()),
+            Event::ItemCompleted { item: ActivityItem { activity: Activity::AgentMessage { text }, .. } } => {
+                self.answer.clone_from(text);
+            }
+            Event::Error { message } => (self.show)(&format!("{}\n", one_line(message, 240))),
             Event::TurnCompleted { usage, cost } | Event::TurnFailed { usage, cost, .. } => {
                 (self.usage, self.cost) = (*usage, *cost);
             }
@@ -212,11 +215,7 @@ impl Frontend for SubtaskResult<'_> {
 
     fn recorded(&mut self, record: &Record) {
         match record {
-            Record::Reply { entries, .. } => {
-                self.steps += 1;
-                let said = entries.iter().rfind(|entry| entry.item.role() == Some(Role::Assistant));
-                self.answer = said.map(|entry| entry.item.text().into_owned()).unwrap_or_default();
-            }
+            Record::Reply { .. } => self.steps += 1,
             Record::Output { facts, .. } => {
                 for fact in facts {
                     match fact {

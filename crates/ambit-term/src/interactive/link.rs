@@ -86,6 +86,13 @@ impl Frontend for Link {
         });
     }
 
+    fn countdown(&mut self, left: std::time::Duration) {
+        self.send(Update::Busy(match left.as_secs_f64().ceil() {
+            0.0 => "Working".into(),
+            seconds => format!("Retrying in {seconds}s"),
+        }));
+    }
+
     fn output(&mut self, text: &str) {
         self.send(Update::Output(text.into()));
     }

@@ -12,7 +12,7 @@ use crate::capture::Capture;
 /// The most text that one call reads after its offset.
 const MAX_TEXT_MIB: u64 = 64;
 
-/// Providers refuse larger images, and would then refuse every later request of the thread.
+/// The largest image file that is read.
 const MAX_IMAGE_MIB: u64 = 5;
 
 /// Room for the advice that follows the text.
@@ -133,8 +133,8 @@ pub(super) fn image(path: &Path) -> FileResult {
     let bytes = open_regular(path, File::options().read(true))
         .and_then(|file| read_whole(&file, MAX_IMAGE_MIB, "scale it down first"))
         .map_err(|error| FileFailure::io(Use::Read, path, &error))?;
-    let image = crate::picture::picture(&bytes).ok_or_else(|| {
-        format!("{} is not a whole PNG, JPEG, GIF or WebP image; convert it first", path.display())
-    })?;
-    Ok(Done { image: Some(image), ..Done::default() })
+    let image = ambit_image::fit(&bytes).map_err(|why| format!("cannot show {}: {why}", path.display()))?;
+    let mut done = Done { image: Some(image.part), ..Done::default() };
+    done.shown.text = image.note.unwrap_or_default();
+    Ok(done)
 }

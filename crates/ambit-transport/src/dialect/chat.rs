@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::chat_stream::ChatDecoder;
 use super::encoder::List;
 use super::{
-    Decoder, Dialect, Options, data_url, is_from_model, object_arguments, portable_id, without_nulls,
+    Decoder, Dialect, Options, call_name, data_url, head_of, is_from_model, object_arguments, schema,
+    without_nulls,
 };
 use crate::known;
 
@@ -28,24 +29,27 @@ impl Dialect for Chat {
         let (instructions, schema) = options.instructions(request);
         let schema = schema.map(|schema| json!({"name": "answer", "strict": true, "schema": schema}));
         let tool = |spec: &ToolSpec| {
-            let function =
-                json!({"name": spec.name, "description": spec.description, "parameters": spec.parameters});
+            let (description, parameters) = schema::fit(spec, |_| true);
+            let function = json!({"name": spec.name, "description": description, "parameters": parameters});
             json!({"type": "function", "function": function})
         };
         // Other servers refuse OpenAI's newer fields, and OpenAI refuses the older name of the limit.
         let is_openai = !options.plain && known::is_openai(request.model);
         let limit = if is_openai { "max_completion_tokens" } else { "max_tokens" };
-        without_nulls(json!({
-            "model": request.model,
-            "messages": [{"role": "system", "content": instructions}],
-            "tools": (!request.tools.is_empty()).then(|| request.tools.iter().map(tool).collect::<Vec<_>>()),
-            "reasoning_effort": options.effort.as_ref().filter(|_| !known::predates_reasoning(request.model)),
-            "response_format": schema.map(|schema| json!({"type": "json_schema", "json_schema": schema})),
-            limit: options.max_output_tokens,
-            "prompt_cache_key": is_openai.then_some(request.cache_key),
-            "stream": true,
-            "stream_options": {"include_usage": true},
-        }))
+        head_of(
+            request,
+            json!({
+                "model": request.model,
+                "messages": [{"role": "system", "content": instructions}],
+                "tools": (!request.tools.is_empty()).then(|| request.tools.iter().map(tool).collect::<Vec<_>>()),
+                "reasoning_effort": options.effort.as_ref().filter(|_| !known::predates_reasoning(request.model)),
+                "response_format": schema.map(|schema| json!({"type": "json_schema", "json_schema": schema})),
+                limit: options.max_output_tokens,
+                "prompt_cache_key": is_openai.then_some(request.cache_key),
+                "stream": true,
+                "stream_options": {"include_usage": true},
+            }),
+        )
     }
 
     /// Many chat templates require alternating roles, and reject a system message after the first.
@@ -63,7 +67,7 @@ impl Dialect for Chat {
             match &item.body {
                 Body::Message { content, .. } => shown.extend(content),
                 Body::ToolOutput(output) => {
-                    let (id, content) = (portable_id(&output.call_id), text_of(&output.content));
+                    let (id, content) = (self.0.call_id(&output.call_id), text_of(&output.content));
                     list.push(&json!({"role": "tool", "tool_call_id": id, "content": content}));
                     // Only a user's message may hold an image.
                     shown.extend(output.content.iter().filter(|part| matches!(part, Part::Image { .. })));
@@ -86,14 +90,14 @@ impl Chat {
         let texts: Vec<_> =
             group.iter().filter(|item| item.role().is_some()).map(|item| item.text()).collect();
         let calls = group.iter().filter_map(|item| Some((item, item.as_call()?))).map(|(item, call)| {
-            let function = json!({"name": call.name, "arguments": object_arguments(call)});
+            let function = json!({"name": call_name(call), "arguments": object_arguments(call)});
             self.with_payload(
-                json!({"id": portable_id(&call.id), "type": "function", "function": function}),
+                json!({"id": self.0.call_id(&call.id), "type": "function", "function": function}),
                 item,
             )
         });
         let calls: Vec<_> = calls.collect();
-        if texts.is_empty() && calls.is_empty() {
+        if texts.iter().all(|text| text.trim().is_empty()) && calls.is_empty() {
             return None;
         }
         let calls = Some(calls).filter(|calls| !calls.is_empty());

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use ambit_protocol::{Body, CallKind, Delta, Item, ModelError, Reply, Role, StopReason, ToolCall, Usage};
+use ambit_protocol::{Body, CallKind, Delta, Item, ModelError, Reply, Role, ToolCall, Usage};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Decoder, argument_text, name_calls, string, usage};
+use super::{Decoder, argument_text, name_calls, stop, string, usage, without_nulls};
 use crate::OnDelta;
 use crate::classify::{self, malformed};
 
@@ -17,11 +17,15 @@ pub(crate) struct ChatDecoder {
     text: String,
     /// The field that this server puts reasoning in, and its text.
     reasoning: Option<(&'static str, String)>,
+    /// OpenRouter's signed and encrypted reasoning, which must go back in whole blocks.
+    reasoning_details: Vec<Value>,
+    /// Gemini signs a reply without calls here.
+    extra_content: Option<Value>,
     calls: Vec<Call>,
     /// The newest call under each `index`.
     by_index: HashMap<u64, usize>,
     usage: Option<Usage>,
-    stop: Option<StopReason>,
+    finish_reason: Option<String>,
 }
 
 #[derive(Default)]
@@ -44,36 +48,77 @@ impl Decoder for ChatDecoder {
         }
         self.usage = usage(&chunk["usage"], "prompt", "completion").or(self.usage);
         let choice = &chunk["choices"][0];
-        let delta = &choice["delta"];
+        // Some servers send a whole message as their only chunk.
+        let is_first = self.text.is_empty() && self.calls.is_empty();
+        let delta = if choice["delta"].is_null() && is_first { &choice["message"] } else { &choice["delta"] };
         let filled =
             |field: &'static str| Some((field, delta[field].as_str().filter(|text| !text.is_empty())?));
         if let Some((field, text)) = filled("reasoning_content").or_else(|| filled("reasoning")) {
-            self.reasoning.get_or_insert((field, String::new())).1.push_str(text);
-            on_delta(Delta::Reasoning(text));
+            self.think(field, text, on_delta);
         }
-        if let Some((_, text)) = filled("content").or_else(|| filled("refusal")) {
+        // Mistral sends a list of parts in place of a string.
+        let parts = || delta["content"].as_array().into_iter().flatten();
+        for thought in parts().filter_map(|part| part["thinking"].as_array()).flatten() {
+            self.think("", string(&thought["text"]), on_delta);
+        }
+        let whole = filled("content").or_else(|| filled("refusal")).map(|(_, text)| text);
+        for text in whole.into_iter().chain(parts().filter_map(|part| part["text"].as_str())) {
             self.text.push_str(text);
             on_delta(Delta::Text(text));
         }
+        delta["reasoning_details"].as_array().into_iter().flatten().for_each(|piece| self.detail(piece));
+        if delta["extra_content"].is_object() {
+            self.extra_content = Some(delta["extra_content"].clone());
+        }
         delta["tool_calls"].as_array().into_iter().flatten().for_each(|fragment| self.fragment(fragment));
-        self.stop = match string(&choice["finish_reason"]) {
-            "" => return Ok(None),
+        if delta["function_call"].is_object() && delta["tool_calls"].is_null() {
+            self.fragment(&json!({"function": delta["function_call"]}));
+        }
+        // OpenRouter reports a call that Gemini could not form as a plain stop, and keeps the real reason here.
+        let native = string(&choice["native_finish_reason"]);
+        match string(&choice["finish_reason"]) {
+            "" => {}
+            _ if native.starts_with("MALFORMED") => self.finish_reason = Some(native.into()),
             "error" => return Err(classify::event(choice)),
-            "length" => Some(StopReason::Length),
-            "content_filter" => Some(StopReason::Other("content_filter".into())),
-            _ => Some(StopReason::Done),
-        };
+            // A last chunk that only carries the usage may say `stop` again, after the real reason.
+            "stop" if self.finish_reason.is_some() => {}
+            reason => self.finish_reason = Some(reason.into()),
+        }
         Ok(None)
     }
 
     fn end(&mut self) -> Option<Reply> {
-        self.stop.is_some().then(|| self.reply())
+        self.finish_reason.is_some().then(|| self.reply())
     }
 }
 
 impl ChatDecoder {
     pub fn new(tag: &str, fingerprint: u64) -> Self {
         Self { tag: tag.to_owned(), fingerprint, ..Self::default() }
+    }
+
+    /// Adds to the reasoning, which goes back in `field` unless that is empty.
+    fn think(&mut self, field: &'static str, text: &str, on_delta: OnDelta<'_>) {
+        self.reasoning.get_or_insert((field, String::new())).1.push_str(text);
+        on_delta(Delta::Reasoning(text));
+    }
+
+    /// Adds a piece of `reasoning_details`. A block's text comes in pieces, and its signature comes last.
+    fn detail(&mut self, piece: &Value) {
+        let Some(fields) = piece.as_object() else { return };
+        let is_open = |block: &&mut Value| {
+            ["type", "index"].iter().all(|key| block[key] == piece[key])
+                && ["data", "signature"].iter().all(|key| string(&block[key]).is_empty())
+        };
+        let Some(block) = self.reasoning_details.last_mut().filter(is_open) else {
+            return self.reasoning_details.push(piece.clone());
+        };
+        for (key, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
+            match &mut block[key] {
+                Value::String(text) if key == "text" || key == "summary" => text.push_str(string(value)),
+                old => *old = value.clone(),
+            }
+        }
     }
 
     fn fragment(&mut self, fragment: &Value) {
@@ -106,9 +151,15 @@ impl ChatDecoder {
 
     fn reply(&mut self) -> Reply {
         let mut items = Vec::new();
-        if let Some((field, text)) = self.reasoning.take() {
-            let payload = json!({field: text}).to_string();
-            items.push(Item::from(Body::Reasoning { text }).with_opaque(&self.tag, payload));
+        let (field, text) = self.reasoning.take().unwrap_or_default();
+        let details = Some(std::mem::take(&mut self.reasoning_details)).filter(|details| !details.is_empty());
+        let payload = without_nulls(json!({
+            field: Some(&text).filter(|_| !field.is_empty()),
+            "reasoning_details": details,
+            "extra_content": self.extra_content.take(),
+        }));
+        if !text.is_empty() || payload != json!({}) {
+            items.push(Item::from(Body::Reasoning { text }).with_opaque(&self.tag, payload.to_string()));
         }
         if !self.text.trim().is_empty() {
             items.push(Item::message(Role::Assistant, std::mem::take(&mut self.text)));
@@ -122,7 +173,8 @@ impl ChatDecoder {
             });
         }
         name_calls(&mut items, self.fingerprint);
-        Reply { items, usage: self.usage, stop: self.stop.take().unwrap_or_default() }
+        let stop = stop::reason(&self.finish_reason.take().unwrap_or_default(), &items);
+        Reply { items, usage: self.usage, stop }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Builds each request body by appending to the one before.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ambit_protocol::{Item, Request, ToolSpec};
@@ -27,22 +28,34 @@ struct Head {
     texts: [String; 3],
     tools: Vec<ToolSpec>,
     output_schema: Option<Value>,
+    omitted_fields: BTreeSet<String>,
 }
 
 impl Head {
     fn of(request: &Request<'_>) -> Self {
         let texts = Self::texts(request).map(String::from);
-        Self { texts, tools: request.tools.into(), output_schema: request.output_schema.cloned() }
+        let (output_schema, omitted_fields) =
+            (request.output_schema.cloned(), request.omitted_fields.clone());
+        Self { texts, tools: request.tools.into(), output_schema, omitted_fields }
     }
 
     fn matches(&self, request: &Request<'_>) -> bool {
         self.texts == Self::texts(request)
             && self.tools == request.tools
             && self.output_schema.as_ref() == request.output_schema
+            && self.omitted_fields == *request.omitted_fields
     }
 
     fn texts<'a>(request: &Request<'a>) -> [&'a str; 3] {
-        let Request { model, instructions, cache_key, tools: _, items: _, output_schema: _ } = *request;
+        let Request {
+            model,
+            instructions,
+            cache_key,
+            tools: _,
+            items: _,
+            output_schema: _,
+            omitted_fields: _,
+        } = *request;
         [model, instructions, cache_key]
     }
 }

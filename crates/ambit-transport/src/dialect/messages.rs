@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::encoder::List;
 use super::messages_stream::MessagesDecoder;
 use super::{
-    Decoder, Dialect, Options, has_image, is_from_model, object_arguments, portable_id, without_nulls,
+    Decoder, Dialect, Options, call_name, has_image, head_of, is_from_model, is_identifier, object_arguments,
+    schema, without_nulls,
 };
 use crate::known;
 
@@ -40,25 +41,32 @@ impl Dialect for Messages {
         };
         let format = schema.map(|schema| json!({"type": "json_schema", "schema": schema}));
         let output_config = without_nulls(json!({"effort": effort, "format": format}));
-        let tool = |spec: &ToolSpec| json!({"name": spec.name, "description": spec.description, "input_schema": spec.parameters});
+        let tool = |spec: &ToolSpec| {
+            let (description, schema) = schema::fit(spec, |name| is_identifier(&name.replace('.', "_"), 64));
+            json!({"name": spec.name, "description": description, "input_schema": schema})
+        };
         // Set one cache breakpoint after the fixed prefix, which threads share and compaction keeps. The top-level
         // one follows the last block by itself, so no earlier byte ever has to change.
         let breakpoint = json!({"type": "ephemeral"});
-        let system = json!([{"type": "text", "text": instructions, "cache_control": breakpoint}]);
-        without_nulls(json!({
-            "model": request.model,
-            "max_tokens": max_tokens,
-            "system": (!instructions.trim().is_empty()).then_some(system),
-            "tools": (!request.tools.is_empty()).then(|| request.tools.iter().map(tool).collect::<Vec<_>>()),
-            "thinking": thinking,
-            "output_config": (output_config != json!({})).then_some(output_config),
-            "cache_control": breakpoint,
-            "stream": true,
-        }))
+        let system =
+            [head_of(request, json!({"type": "text", "text": instructions, "cache_control": breakpoint}))];
+        head_of(
+            request,
+            json!({
+                "model": request.model,
+                "max_tokens": max_tokens,
+                "system": (!instructions.trim().is_empty()).then_some(system),
+                "tools": (!request.tools.is_empty()).then(|| request.tools.iter().map(tool).collect::<Vec<_>>()),
+                "thinking": thinking,
+                "output_config": (output_config != json!({})).then_some(output_config),
+                "cache_control": breakpoint,
+                "stream": true,
+            }),
+        )
     }
 
     fn joins(&self, previous: &Item, next: &Item) -> bool {
-        is_from_model(previous) == is_from_model(next)
+        self.is_assistants(previous) == self.is_assistants(next)
     }
 
     fn write(&self, group: &[Arc<Item>], list: &mut List) {
@@ -71,26 +79,27 @@ impl Dialect for Messages {
                 Body::Message { content, .. } => blocks.extend(parts(content)),
                 Body::ToolCall(call) => {
                     let input: Value = serde_json::from_str(&object_arguments(call)).unwrap_or_default();
-                    blocks.push(json!({"type": "tool_use", "id": portable_id(&call.id), "name": call.name, "input": input}));
+                    blocks.push(json!({"type": "tool_use", "id": self.0.call_id(&call.id), "name": call_name(call), "input": input}));
                 }
                 Body::ToolOutput(output) => blocks.push(without_nulls(json!({
                     "type": "tool_result",
-                    "tool_use_id": portable_id(&output.call_id),
+                    "tool_use_id": self.0.call_id(&output.call_id),
                     "content": match has_image(&output.content) {
                         true => parts(&output.content).collect(),
+                        // The API rejects an error without words.
+                        false if output.is_error && item.text().trim().is_empty() => "The call failed.".into(),
                         false => Value::from(text_of(&output.content)),
                     },
                     "is_error": output.is_error.then_some(true),
                 }))),
-                Body::Reasoning { .. } => {
+                Body::Reasoning { .. } | Body::Other => {
                     blocks.extend(item.opaque_for(&tag).and_then(|raw| serde_json::from_str(raw).ok()))
                 }
-                Body::Other => {}
             }
         }
         // The API rejects a message that is empty or has only thinking blocks.
         if blocks.iter().any(|block| block["type"] != "thinking" && block["type"] != "redacted_thinking") {
-            let role = if group.iter().any(|item| is_from_model(item)) { "assistant" } else { "user" };
+            let role = if group.iter().any(|item| self.is_assistants(item)) { "assistant" } else { "user" };
             list.push(&json!({"role": role, "content": blocks}));
         }
     }
@@ -101,6 +110,11 @@ impl Dialect for Messages {
 }
 
 impl Messages {
+    /// Whether an item belongs in a message of the assistant's, as does a block of this provider that ambit does not know.
+    fn is_assistants(&self, item: &Item) -> bool {
+        is_from_model(item)
+            || item.opaque.as_ref().is_some_and(|opaque| opaque.provider.starts_with(&self.0.tag))
+    }
     /// The tag of thinking blocks that follow these request bytes. A block's signature covers everything before it,
     /// so the API rejects it after compaction or a change of tools. The tag then differs, and the block is left
     /// out.

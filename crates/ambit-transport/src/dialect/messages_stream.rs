@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use ambit_protocol::{Body, CallKind, Delta, Item, ModelError, Reply, Role, StopReason, ToolCall, Usage};
+use ambit_protocol::{Body, CallKind, Delta, Item, ModelError, Reply, Role, ToolCall, Usage};
 use serde_json::{Map, Value};
 
-use super::{Decoder, argument_text, count, name_calls, string};
+use super::{Decoder, argument_text, count, name_calls, stop, string};
 use crate::OnDelta;
 use crate::classify::{self, malformed};
 
@@ -16,7 +16,7 @@ pub(crate) struct MessagesDecoder {
     blocks: BTreeMap<u64, Map<String, Value>>,
     /// The latest of each figure, since they are cumulative.
     usage: Map<String, Value>,
-    stop: StopReason,
+    stop_reason: String,
 }
 
 impl Decoder for MessagesDecoder {
@@ -33,7 +33,7 @@ impl Decoder for MessagesDecoder {
             "content_block_delta" => {
                 let block =
                     self.blocks.get_mut(&index).ok_or_else(|| malformed("a block was never started"))?;
-                for field in ["text", "thinking", "signature", "partial_json"] {
+                for field in ["text", "thinking", "signature", "partial_json", "content"] {
                     let Some(more) = delta[field].as_str() else { continue };
                     match block.get_mut(field) {
                         Some(Value::String(text)) => text.push_str(more),
@@ -48,10 +48,8 @@ impl Decoder for MessagesDecoder {
             }
             "message_delta" => {
                 self.count(&event["usage"]);
-                match string(&delta["stop_reason"]) {
-                    "max_tokens" | "model_context_window_exceeded" => self.stop = StopReason::Length,
-                    "refusal" => self.stop = StopReason::Other("refusal".into()),
-                    _ => {}
+                if let Some(reason) = delta["stop_reason"].as_str() {
+                    self.stop_reason = reason.into();
                 }
             }
             "message_stop" => return Ok(Some(self.reply())),
@@ -86,15 +84,16 @@ impl MessagesDecoder {
             output_tokens: figure("output_tokens"),
             reasoning_output_tokens: 0,
         });
-        Reply { items, usage, stop: std::mem::take(&mut self.stop) }
+        let stop = stop::reason(&self.stop_reason, &items);
+        Reply { items, usage, stop }
     }
 
     fn item(&self, block: &Value) -> Option<Item> {
         let text = |field: &str| string(&block[field]).to_owned();
         match string(&block["type"]) {
-            "text" if !string(&block["text"]).is_empty() => {
-                Some(Item::message(Role::Assistant, text("text")))
-            }
+            "" => None,
+            "text" if string(&block["text"]).is_empty() => None,
+            "text" => Some(Item::message(Role::Assistant, text("text"))),
             "thinking" | "redacted_thinking" => Some(
                 Item::from(Body::Reasoning { text: text("thinking") })
                     .with_opaque(&self.tag, block.to_string()),
@@ -107,7 +106,14 @@ impl MessagesDecoder {
                     ToolCall { id: text("id"), name: text("name"), arguments, form: CallKind::Function };
                 Some(Body::ToolCall(call).into())
             }
-            _ => None,
+            // A paused turn goes on only if its blocks come back, such as the call of a tool that the server runs.
+            _ => {
+                let mut block = block.clone();
+                if let Some(input) = block.as_object_mut()?.remove("partial_json") {
+                    block["input"] = serde_json::from_str(string(&input)).unwrap_or(Map::new().into());
+                }
+                Some(Item::from(Body::Other).with_opaque(&self.tag, block.to_string()))
+            }
         }
     }
 }

@@ -7,6 +7,8 @@ mod messages;
 mod messages_stream;
 mod responses;
 mod responses_stream;
+mod schema;
+mod stop;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -19,9 +21,9 @@ pub(crate) use responses::Responses;
 pub(crate) use responses_stream::ResponsesDecoder;
 
 use self::encoder::List;
-use crate::OnDelta;
 use crate::provider::Provider;
 use crate::settings::{Settings, Wire};
+use crate::{OnDelta, known};
 
 /// One wire format: how requests are encoded and replies are decoded.
 pub(crate) trait Dialect {
@@ -67,6 +69,10 @@ pub(crate) struct Options {
     pub tag: String,
     /// The server renders requests through a chat template, and accepts only the basic fields and roles.
     pub plain: bool,
+    /// The model takes tools whose input is free text.
+    pub custom_tools: bool,
+    /// The model takes only call ids of nine letters or digits.
+    pub short_ids: bool,
     pub effort: Option<String>,
     pub summary: Option<String>,
     pub verbosity: Option<String>,
@@ -74,10 +80,17 @@ pub(crate) struct Options {
     pub context_window: Option<u64>,
 }
 
-pub(crate) fn of(provider: &Provider, settings: &Settings, context_window: Option<u64>) -> Box<dyn Dialect> {
+pub(crate) fn of(
+    provider: &Provider,
+    settings: &Settings,
+    model: &str,
+    context_window: Option<u64>,
+) -> Box<dyn Dialect> {
     let options = |format: &str| Options {
         tag: format!("{}/{format}", provider.id),
         plain: provider.server_kind.is_some(),
+        custom_tools: provider.server_kind.is_none() && known::takes_custom_tools(model),
+        short_ids: known::is_mistral(model),
         effort: settings.model_reasoning_effort.clone(),
         summary: settings.model_reasoning_summary.clone().filter(|summary| summary != "none"),
         verbosity: settings.model_verbosity.clone(),
@@ -92,6 +105,15 @@ pub(crate) fn of(provider: &Provider, settings: &Settings, context_window: Optio
 }
 
 impl Options {
+    /// A call id that this provider accepts, whichever one created it.
+    fn call_id<'a>(&self, id: &'a str) -> Cow<'a, str> {
+        match self.short_ids {
+            true if id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()) => id.into(),
+            true => format!("{:09x}", encoder::fingerprint(id) % (1 << 36)).into(),
+            false if is_identifier(id, 40) => id.into(),
+            false => hashed_id(id).into(),
+        }
+    }
     /// The instructions, and the schema for the server to enforce. A local server would enforce the schema on every
     /// reply, which prevents tool calls, so for one of those it goes in the instructions instead.
     fn instructions<'a>(&self, request: &Request<'a>) -> (Cow<'a, str>, Option<&'a Value>) {
@@ -103,6 +125,12 @@ impl Options {
             schema => (request.instructions.into(), schema),
         }
     }
+}
+
+/// The head of a request, less the fields that are null or that the provider has refused.
+fn head_of(request: &Request<'_>, mut fields: Value) -> Value {
+    request.omitted_fields.iter().for_each(|name| fields[name] = Value::Null);
+    without_nulls(fields)
 }
 
 /// Leaves out the fields that are null.
@@ -149,12 +177,25 @@ fn argument_text(arguments: &Value) -> Cow<'_, str> {
     }
 }
 
-/// A call id that every provider accepts, whichever one created it.
-fn portable_id(id: &str) -> Cow<'_, str> {
-    if id.len() <= 40 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
-        return id.into();
+fn is_identifier(text: &str, max_length: usize) -> bool {
+    (1..=max_length).contains(&text.len()) && text.chars().all(is_identifier_char)
+}
+
+fn is_identifier_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+fn hashed_id(id: &str) -> String {
+    format!("call_{:016x}", encoder::fingerprint(id))
+}
+
+/// The name of a call, as every provider accepts it. A model may call a tool that cannot exist, such as `repo.search`.
+fn call_name(call: &ToolCall) -> Cow<'_, str> {
+    match call.name.as_str() {
+        "" => "unnamed".into(),
+        name if is_identifier(name, 64) => name.into(),
+        name => name.chars().take(64).map(|c| if is_identifier_char(c) { c } else { '_' }).collect(),
     }
-    format!("call_{:016x}", encoder::fingerprint(id)).into()
 }
 
 /// Gives an id to each call that has none, or that shares one. The fingerprint of the request makes it

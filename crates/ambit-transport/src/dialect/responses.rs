@@ -1,5 +1,6 @@
 //! Requests in OpenAI's Responses format, used statelessly.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ambit_protocol::{Body, CallKind, Item, Part, Request, Role, ToolSpec, text_of};
@@ -7,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::encoder::List;
 use super::{
-    Decoder, Dialect, Options, ResponsesDecoder, data_url, has_image, object_arguments, without_nulls,
+    Decoder, Dialect, Options, ResponsesDecoder, call_name, data_url, has_image, hashed_id, head_of,
+    object_arguments, schema, without_nulls,
 };
 use crate::known;
 
@@ -30,20 +32,22 @@ impl Dialect for Responses {
         let some_of = |fields| Some(without_nulls(fields)).filter(|fields| *fields != json!({}));
         let reasons = !known::predates_reasoning(request.model);
         let reasoning = some_of(json!({"effort": options.effort, "summary": options.summary}));
-        let custom = !options.plain && known::takes_custom_tools(request.model);
-        without_nulls(json!({
-            "model": request.model,
-            "instructions": instructions,
-            "tools": request.tools.iter().map(|spec| tool(spec, custom)).collect::<Vec<_>>(),
-            "parallel_tool_calls": true,
-            "reasoning": reasoning.filter(|_| reasons),
-            "include": reasons.then_some(["reasoning.encrypted_content"]),
-            "text": some_of(json!({"format": format, "verbosity": options.verbosity})),
-            "max_output_tokens": options.max_output_tokens,
-            "prompt_cache_key": request.cache_key,
-            "store": false,
-            "stream": true,
-        }))
+        head_of(
+            request,
+            json!({
+                "model": request.model,
+                "instructions": instructions,
+                "tools": request.tools.iter().map(|spec| tool(spec, options.custom_tools)).collect::<Vec<_>>(),
+                "parallel_tool_calls": true,
+                "reasoning": reasoning.filter(|_| reasons),
+                "include": reasons.then_some(["reasoning.encrypted_content"]),
+                "text": some_of(json!({"format": format, "verbosity": options.verbosity})),
+                "max_output_tokens": options.max_output_tokens,
+                "prompt_cache_key": request.cache_key,
+                "store": false,
+                "stream": true,
+            }),
+        )
     }
 
     fn joins(&self, _: &Item, _: &Item) -> bool {
@@ -52,11 +56,18 @@ impl Dialect for Responses {
 
     fn write(&self, group: &[Arc<Item>], list: &mut List) {
         for item in group {
-            let needs_repair =
-                self.0.plain && item.as_call().is_some_and(|c| object_arguments(c) != c.arguments);
             match item.opaque_for(&self.0.tag) {
-                Some(raw) if !needs_repair => list.push_raw(raw),
-                _ => self.entry(&item.body).iter().for_each(|entry| list.push(entry)),
+                Some(raw) if !self.needs_repair(item) => list.push_raw(raw),
+                raw => {
+                    let Some(mut entry) = self.entry(item) else { continue };
+                    // The reasoning before a call is tied to the call's own id, so a repaired call keeps it.
+                    if let Some(Ok(raw)) = raw.map(serde_json::from_str::<Value>)
+                        && raw["type"] == entry["type"]
+                    {
+                        entry["id"] = raw["id"].clone();
+                    }
+                    list.push(&without_nulls(entry));
+                }
             }
         }
     }
@@ -92,32 +103,48 @@ impl Responses {
         Some(Item::from(Body::Other).with_opaque(&self.0.tag, item.to_string()))
     }
 
-    fn entry(&self, body: &Body) -> Option<Value> {
-        let is_custom = |form| form == CallKind::Custom && !self.0.plain;
-        Some(match body {
+    /// Whether an item is a call that the server would not take back as the model wrote it.
+    fn needs_repair(&self, item: &Item) -> bool {
+        item.as_call().is_some_and(|call| {
+            let has_bad_input = match call.form {
+                CallKind::Custom => !self.0.custom_tools,
+                CallKind::Function => object_arguments(call) != call.arguments,
+            };
+            has_bad_input || call_name(call) != call.name || call_id(&call.id) != call.id
+        })
+    }
+
+    fn entry(&self, item: &Item) -> Option<Value> {
+        let is_custom = |form| form == CallKind::Custom && self.0.custom_tools;
+        Some(match &item.body {
             Body::Message { role: Role::Assistant, content } => {
                 let content = json!([{"type": "output_text", "text": text_of(content)}]);
-                json!({"type": "message", "role": "assistant", "content": content})
+                json!({"type": "message", "role": "assistant", "content": content, "phase": item.phase})
             }
             Body::Message { role, content } => {
                 let role = if *role == Role::Developer && !self.0.plain { "developer" } else { "user" };
                 json!({"type": "message", "role": role, "content": parts(content)})
             }
             Body::ToolCall(call) if is_custom(call.form) => {
-                json!({"type": "custom_tool_call", "call_id": call.id, "name": call.name, "input": call.arguments})
+                json!({"type": "custom_tool_call", "call_id": call_id(&call.id), "name": call_name(call), "input": call.arguments})
             }
             Body::ToolCall(call) => {
                 let arguments = object_arguments(call);
-                json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments})
+                json!({"type": "function_call", "call_id": call_id(&call.id), "name": call_name(call), "arguments": arguments})
             }
             Body::ToolOutput(output) => json!({
                 "type": if is_custom(output.form) { "custom_tool_call_output" } else { "function_call_output" },
-                "call_id": output.call_id,
+                "call_id": call_id(&output.call_id),
                 "output": if has_image(&output.content) { parts(&output.content) } else { text_of(&output.content).into() },
             }),
             Body::Reasoning { .. } | Body::Other => return None,
         })
     }
+}
+
+/// This format takes any id of up to 64 characters.
+fn call_id(id: &str) -> Cow<'_, str> {
+    if (1..=64).contains(&id.len()) { id.into() } else { hashed_id(id).into() }
 }
 
 fn tool(spec: &ToolSpec, custom: bool) -> Value {
@@ -126,10 +153,13 @@ fn tool(spec: &ToolSpec, custom: bool) -> Value {
             "type": "custom", "name": spec.name, "description": spec.description,
             "format": {"type": "grammar", "syntax": "lark", "definition": grammar},
         }),
-        _ => json!({
-            "type": "function", "name": spec.name, "description": spec.description,
-            "parameters": spec.parameters, "strict": false,
-        }),
+        _ => {
+            let (description, parameters) = schema::fit(spec, |_| true);
+            json!({
+                "type": "function", "name": spec.name, "description": description,
+                "parameters": parameters, "strict": false,
+            })
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Decoder, argument_text, name_calls, string, usage};
+use super::{Decoder, argument_text, name_calls, stop, string, usage};
 use crate::OnDelta;
 use crate::classify::{self, malformed};
 
@@ -44,7 +44,9 @@ struct Response<'a> {
     #[serde(borrow)]
     output: Option<Vec<&'a RawValue>>,
     usage: Value,
+    status: Value,
     incomplete_details: Value,
+    end_turn: Value,
 }
 
 impl Decoder for ResponsesDecoder {
@@ -68,6 +70,7 @@ impl Decoder for ResponsesDecoder {
             },
             "response.completed" => return self.finish(response, true).map(Some),
             "response.incomplete" => return self.finish(response, false).map(Some),
+            "response.cancelled" => return self.finish(response, false).map(Some),
             "response.failed" => return Err(classify::event(&value(response))),
             kind if kind == "error" || kind.is_empty() && event.error.is_some() => {
                 return Err(classify::event(&value(data)));
@@ -85,7 +88,13 @@ impl ResponsesDecoder {
 
     /// Makes the reply from the response object, and from the items that came before it.
     pub fn finish(&mut self, response: &str, complete: bool) -> Result<Reply, ModelError> {
-        let response: Response<'_> = serde_json::from_str(response).map_err(malformed)?;
+        let text = response;
+        let response: Response<'_> = serde_json::from_str(text).map_err(malformed)?;
+        // Some gateways end every stream with `response.completed`, whatever became of the response.
+        let status = string(&response.status);
+        if status == "failed" {
+            return Err(classify::event(&serde_json::from_str(text).map_err(malformed)?));
+        }
         let output = response.output.unwrap_or_default();
         let mut items = if output.len() > self.items.len() || self.damaged && !output.is_empty() {
             let items = output.into_iter().map(|raw| self.item(raw)).collect::<Option<Vec<_>>>();
@@ -108,9 +117,11 @@ impl ResponsesDecoder {
         });
         name_calls(&mut items, self.fingerprint);
         let stop = match response.incomplete_details["reason"].as_str() {
-            _ if complete => StopReason::Done,
-            Some("max_output_tokens") => StopReason::Length,
-            reason => StopReason::Other(reason.unwrap_or("incomplete").to_owned()),
+            Some(reason) if !reason.is_empty() => stop::reason(reason, &items),
+            _ if !["", "completed"].contains(&status) => stop::reason(status, &items),
+            _ if !complete => StopReason::Invalid("incomplete".into()),
+            _ if response.end_turn == false => StopReason::Paused,
+            _ => StopReason::Done,
         };
         // OpenAI rejects a history in which a reasoning item has no message or call after it.
         for item in items.iter_mut().rev().take_while(|item| matches!(item.body, Body::Reasoning { .. })) {
@@ -145,7 +156,8 @@ impl ResponsesDecoder {
             "custom_tool_call" => call("input", CallKind::Custom),
             _ => Body::Other,
         };
-        Some(Item::from(body).with_opaque(&self.tag, raw.get()))
+        let phase = item["phase"].as_str().map(String::from);
+        Some(Item { body, phase, opaque: None }.with_opaque(&self.tag, raw.get()))
     }
 }
 

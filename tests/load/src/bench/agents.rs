@@ -118,7 +118,7 @@ fn floor_ms(world: &World, turn: &Turn) -> Vec<f64> {
     let (requests, all_requests) = mpsc::channel();
     let server = Server::start(move |request| {
         requests.send(seen(request)).unwrap();
-        say("")
+        say("done")
     })
     .forgetful();
     let connection = TcpStream::connect(("127.0.0.1", server.port())).unwrap();

@@ -16,7 +16,7 @@ pub fn a_third_of_replies_fail(programs: &Programs) {
         let sound = Reply::from(item);
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         let lot = (seed >> 33) % 21;
-        // After five retries ambit rightly gives up.
+        // Each failure in a row doubles the wait, so a long run of them would only slow the job.
         in_a_row = if lot < 7 && in_a_row < 4 { in_a_row + 1 } else { 0 };
         match lot {
             _ if in_a_row == 0 => sound,
