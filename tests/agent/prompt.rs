@@ -1,6 +1,8 @@
 //! What the first request holds.
 
-use ambit_testkit::{SECRET, Server, has, say};
+use ambit_testkit::{
+    Request, SECRET, Server, asks_for_summary, assert_extends, call, has, json, lacks, patch, say, shell,
+};
 
 use crate::served_world;
 
@@ -94,6 +96,108 @@ fn the_policy_is_stated_with_its_rules() {
     ] {
         has(&server.last().messages("developer").concat(), part);
     }
+}
+
+/// The line of the permissions text that has this heading.
+#[track_caller]
+fn stated(request: &Request, heading: &str) -> String {
+    let text = request.messages("developer").concat();
+    let line = text.lines().find_map(|line| line.strip_prefix(heading)?.strip_prefix(": "));
+    line.unwrap_or_else(|| panic!("no {heading:?} in {text}")).to_owned()
+}
+
+#[test]
+fn the_permissions_text_has_every_exception_and_no_variable_that_a_shell_lacks() {
+    let policy = "extends = ['workspace', 'python']\nfs.deny = ['data', '!data/public']\n\
+                  net.allow = ['*.example.com']\nnet.deny = ['admin.example.com']";
+    let mut world = crate::world();
+    world
+        .set_env("PIP_INDEX_URL", "https://packages.example.com/simple")
+        .write("p.toml", format!("version = 1\n{policy}"));
+    let (outcome, server) = world.exec("", &["--policy", "p.toml", "go"], [shell("touch $TMP/x")]);
+    outcome.success();
+    let (request, text) = (server.last(), server.last().messages("developer").concat());
+    has(&request.last_output(), "code 0");
+    lacks(&text.replace("$TMP", ""), "$");
+    has(&stated(&request, "Never writable"), "(all except .git/**/HEAD, **/.git/**/HEAD)");
+    has(&stated(&request, "Never readable"), "data (all except data/public)");
+    has(&stated(&request, "Never readable"), "**/.env.example");
+    has(&stated(&request, "Network"), "(all except admin.example.com");
+    has(&stated(&request, "Read and write"), "the workspace");
+    has(&text, "may also reach packages.example.com:443");
+}
+
+#[test]
+fn a_read_only_subtask_is_not_told_that_it_may_write() {
+    let delegate = call("delegate", json!({ "task": "look", "policy": "read-only" }));
+    let policy = "net.allow = ['example.com']\n[[rule]]\ncommand = ['make']\nfs.write = ['~/out']";
+    let turn = crate::world().play_with("", policy, [delegate, say("seen")]);
+    let [parent, child, _] = &turn.server.requests()[..] else { panic!() };
+    has(&stated(parent, "Read and write"), "the workspace");
+    has(&stated(parent, "Rule"), "may also write ~/out");
+    assert_eq!(stated(child, "Read and write"), "$TMP, devices such as /dev/null");
+    has(&stated(child, "Read only"), "the workspace");
+    has(&stated(child, "Network"), "none");
+    lacks(&child.messages("developer").concat(), "~/out");
+}
+
+#[test]
+fn a_folders_agents_md_is_appended_when_work_first_reaches_it() {
+    let world = crate::world();
+    for folder in ["", "read", "read/deep", "a b", "patched", "cd", "cd/then", "untouched", "node_modules/x"]
+    {
+        world.write(std::path::Path::new(folder).join("AGENTS.md"), format!("Rules of <{folder}>."));
+    }
+    world.write("read/deep/file", "text").write(".env", format!("KEY={SECRET}"));
+    let read = || call("read_file", json!({ "path": "read/deep/file" }));
+    let (first, server) = world.exec(
+        "",
+        &["--json", "go"],
+        [
+            read(),
+            read(),
+            shell("ls 'a b'/ node_modules/x"),
+            patch("*** Add File: patched/new\n+x"),
+            shell("cd cd && ls then/*.md"),
+            shell("mkdir linked; ln -s ../.env linked/AGENTS.md; ls linked"),
+        ],
+    );
+    let sent = |request: &Request| -> Vec<String> {
+        let rules = request.text().split("Rules of <").skip(1);
+        rules.map(|rest| rest.split_once('>').unwrap().0.to_owned()).collect()
+    };
+    let requests = server.requests();
+    assert_eq!(sent(&requests[0]), [""]);
+    assert_eq!(sent(&requests[1]), ["", "read", "read/deep"]);
+    assert_eq!(sent(&server.last()), ["", "read", "read/deep", "a b", "patched", "cd", "cd/then"]);
+    lacks(server.last().text(), "linked/AGENTS.md ---");
+    requests.windows(2).for_each(|pair| assert_extends(&pair[0], &pair[1]));
+
+    let id = first.success().thread_id();
+    let (second, resumed) = world.exec("", &["resume", &id, "more"], [read()]);
+    second.success();
+    assert_extends(&server.last(), &resumed.last());
+    assert_eq!(sent(&resumed.last()), sent(&server.last()));
+}
+
+#[test]
+fn a_folders_agents_md_is_sent_again_after_a_compaction_drops_it() {
+    let mut step = 0;
+    let server = Server::start(move |request| {
+        step += usize::from(!asks_for_summary(request));
+        match step {
+            _ if asks_for_summary(request) => say("summary"),
+            1 | 12 => shell("ls sub"),
+            2..12 => shell(&format!("seq {step} 1500")),
+            _ => say("done"),
+        }
+    });
+    let world = served_world(&server, "model = 'small'\nmodel_context_window = 16000");
+    world.write("sub/AGENTS.md", "Use tabs.").run(&["exec", "go"]).success();
+    let mut copies: Vec<_> =
+        server.requests().iter().map(|sent| sent.text().matches("Use tabs.").count()).collect();
+    copies.dedup();
+    assert_eq!(copies, [0, 1, 0, 1]);
 }
 
 #[test]

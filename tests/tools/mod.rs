@@ -3,8 +3,12 @@
 mod commands;
 mod demo;
 mod files;
+mod interrupts;
 mod node_project;
 mod patches;
+mod shell;
+#[cfg(target_os = "linux")]
+mod whole_edits;
 
 use ambit_testkit::{Turn, Value, World};
 

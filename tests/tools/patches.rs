@@ -28,12 +28,43 @@ fn one_patch_adds_updates_moves_and_deletes() {
         &turn.outputs[0],
         "Output:\nSuccess. Updated the following files:\nA a b/新/n.txt\nM keep.txt\nM bin/run.sh\nD gone\n",
     );
-    assert_eq!(fs::read(world.workspace.join("twin")).unwrap(), b"\xef\xbb\xbfcaf\xe9\r\none\r\ntwo");
+    assert_eq!(fs::read(world.workspace.join("keep.txt")).unwrap(), b"\xef\xbb\xbfcaf\xe9\r\none\r\ntwo");
     let after =
         world.sh("ls -A; ls -l keep.txt bin/run.sh | cut -c1-10; bin/run.sh; cat 'a b'/*/n.txt").stdout;
     assert_eq!(after, ".git\na b\nbin\nkeep.txt\ntwin\n-rwxr-x--x\n-rwxr-x--x\nnew\nnew\n");
     let item = &turn.outcome.items("file_change")[0];
     assert_eq!(item["changes"][1], json!({ "path": world.workspace.join("keep.txt"), "kind": "update" }));
+}
+
+#[test]
+fn the_output_names_each_landing_replacement_and_loose_match() {
+    let world = tiered_world();
+    let code = "def can_read():\n    return False\n\ndef pay(x):\n    if x:\n        log(x)\n\ndef is_admin():\n    return False\n";
+    world.write("a.py", code).write("b", "one\ntwo\n").write("c", "").write("gbk", b"\xd6\xd0\n");
+    let turn = check(
+        &world,
+        [
+            (
+                patch("*** Update File: a.py\n-    return False\n+    return 0"),
+                "several places, at lines 2, 9",
+            ),
+            (
+                patch(
+                    "*** Update File: a.py\n@@ def pay(x):\n+    check(x)\n@@\n if x:\n+    charge(x)\n\
+                     @@ def can_read():\n-    return False\n+    return True",
+                ),
+                "M a.py\na.py: chunk 3 at line 2\na.py: chunk 1 at line 5, right after its `@@` line\na.py: chunk 2 at \
+                 line 7 (loose match: indentation differs); its new lines were indented to fit the file\n",
+            ),
+            (patch("*** Add File: b\n+new"), "M b\nb: it existed, and its 2 lines were replaced"),
+            (patch("*** Update File: c\n*** Move to: b"), "cannot move c to b, which exists"),
+            (patch("*** Update File: gbk\n+文"), "wrong encoding"),
+        ],
+    );
+    let paid = "    check(x)\n    if x:\n        charge(x)\n";
+    assert_eq!(world.read("a.py"), code.replacen("False", "True", 1).replace("    if x:\n", paid));
+    assert_eq!(world.read("b"), "new\n");
+    assert_eq!(turn.outcome.items("file_change")[1]["changes"][0]["kind"], "update");
 }
 
 #[test]

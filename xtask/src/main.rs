@@ -12,6 +12,7 @@ mod macos;
 mod overhead;
 mod programs;
 mod prompt;
+mod test;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,7 +23,7 @@ use anyhow::{Context, Result, bail, ensure};
 type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
 
 const TASKS: &[Task] = &[
-    ("test", "unit, property and integration tests", test),
+    ("test", "unit, property and integration tests", test::main),
     ("programs", "install the outside programs that those drive", |_| programs::install_missing()),
     ("agree", "10,000 random trees and policies, put to the kernel and to the evaluator", agree),
     ("bench", "[--binary PATH] [JOB...]: ambit beside other agents and sandboxes", load::bench),
@@ -60,14 +61,6 @@ fn main() -> Result<()> {
     }
     let list: String = TASKS.iter().map(|(name, about, _)| format!("\n  {name:10} {about}")).collect();
     bail!("usage: cargo xtask TASK{list}")
-}
-
-fn test(arguments: &[String]) -> Result<()> {
-    programs::install_missing()?;
-    // Many tests wait for a process or a timer, so one thread for each core would leave cores idle.
-    let threads = std::thread::available_parallelism().map_or(1, usize::from) + 2;
-    let threads = std::env::var_os("RUST_TEST_THREADS").unwrap_or_else(|| threads.to_string().into());
-    run(cargo().args(["test", "--workspace", "--locked"]).args(arguments).env("RUST_TEST_THREADS", threads))
 }
 
 fn agree(_: &[String]) -> Result<()> {

@@ -11,6 +11,7 @@ use tracing::{Instrument, info_span};
 use crate::driver::Driver;
 use crate::event_mapper::{EventMapper, warn};
 use crate::extensions::TurnInfo;
+use crate::reached::Reached;
 use crate::redaction::{recall_record, stored_grant};
 use crate::runner::Runner;
 use crate::tools::ToolRegistry;
@@ -121,7 +122,7 @@ impl Agent {
         if std::mem::replace(&mut self.stale, true) {
             return Err(Error::Stale);
         }
-        let secrets = setup.secrets();
+        let (secrets, reached) = (setup.secrets(), Reached::new(setup));
         let Setup { model, config, toolboxes, extensions, limits, max_time, .. } = setup;
         let (offered, wanted) = (self.thread.tools(), &opening.prefix.tools);
         if !offered.is_empty() && offered != wanted {
@@ -155,6 +156,7 @@ impl Agent {
             watcher,
             extensions,
             runner,
+            reached,
             events: EventMapper::new(frontend),
         };
         let ending = driver.drive(effects, controls, *max_time).instrument(span).await?;

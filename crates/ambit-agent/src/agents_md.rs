@@ -29,20 +29,47 @@ pub(crate) fn gather(
     if config.project_doc_max_bytes == 0 {
         return files;
     }
-    let chain: Vec<_> = folders.cwd.ancestors().take_while(|up| up.starts_with(&folders.workspace)).collect();
-    let (mut left, mut project) = (config.project_doc_max_bytes, Vec::new());
-    for folder in chain.into_iter().rev() {
-        let file = first_in(folder, &config.project_doc_fallback_filenames, Some(grant), left, secrets, warn);
+    let mut chain: Vec<_> =
+        folders.cwd.ancestors().take_while(|up| up.starts_with(&folders.workspace)).collect();
+    chain.reverse();
+    let (fallbacks, max_bytes) = (&config.project_doc_fallback_filenames, config.project_doc_max_bytes);
+    files.extend(of_folders(&chain, &folders.workspace, fallbacks, max_bytes, grant, secrets, warn));
+    files
+}
+
+/// One file from each of a project's folders, and what those import, in `max_bytes` together.
+pub(crate) fn of_folders(
+    folders: &[&Path],
+    workspace: &Path,
+    fallbacks: &[String],
+    max_bytes: usize,
+    grant: &Grant,
+    secrets: &Secrets,
+    warn: &mut dyn FnMut(String),
+) -> Vec<AgentsFile> {
+    let (mut left, mut project, mut files) = (max_bytes, Vec::new(), Vec::new());
+    for folder in folders {
+        let file = first_in(folder, fallbacks, Some(grant), left, secrets, warn);
         left -= file.as_ref().map_or(0, |file| file.text.len());
         project.extend(file.filter(|file| !file.text.is_empty()));
     }
     // Imports get only the room that is left, so that none crowds out a nearer folder's own file.
-    let mut imports = Imports::new(&folders.workspace, grant, &project, left, secrets);
+    let mut imports = Imports::new(workspace, grant, &project, left, secrets);
     for file in project {
         let imported = imports.of(&file, warn);
         files.extend([file].into_iter().chain(imported));
     }
     files
+}
+
+/// Whether a project's folder has anything by the name of a file of instructions.
+pub(crate) fn has_instructions(folder: &Path, fallbacks: &[String]) -> bool {
+    names(fallbacks, true).any(|name| folder.join(name).exists())
+}
+
+fn names(fallbacks: &[String], is_project: bool) -> impl Iterator<Item = &str> {
+    let last_resorts = LAST_RESORTS.into_iter().filter(move |_| is_project);
+    NAMES.into_iter().chain(fallbacks.iter().map(String::as_str)).chain(last_resorts)
 }
 
 /// The first file of instructions in `folder` that is not empty, cut to `max_bytes`.
@@ -54,7 +81,6 @@ fn first_in(
     secrets: &Secrets,
     warn: &mut dyn FnMut(String),
 ) -> Option<AgentsFile> {
-    let last_resorts = LAST_RESORTS.into_iter().filter(|_| grant.is_some());
-    let mut names = NAMES.into_iter().chain(fallbacks.iter().map(String::as_str)).chain(last_resorts);
-    names.find_map(|name| load(&folder.join(name), grant, max_bytes, secrets, warn))
+    names(fallbacks, grant.is_some())
+        .find_map(|name| load(&folder.join(name), grant, max_bytes, secrets, warn))
 }

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{Instrument, info, info_span};
 
 use crate::event_mapper::EventMapper;
+use crate::reached::Reached;
 use crate::redaction::{Deltas, redact_parts, redact_reply};
 use crate::runner::{CallUpdate, Runner, until};
 use crate::{Control, Controls, Error, TurnExtensions};
@@ -25,6 +26,7 @@ pub(crate) struct Driver<'a> {
     pub watcher: Option<Watcher>,
     pub extensions: &'a TurnExtensions,
     pub runner: Runner,
+    pub reached: Reached,
     pub events: EventMapper<'a>,
 }
 
@@ -91,6 +93,12 @@ impl Driver<'_> {
                 redact_parts(self.secrets, &mut content);
                 self.turn.step(Input::Steer(content));
             }
+            if let Input::Ran { index, result } = &input {
+                for text in self.reached.call_ended(*index, &result.facts, &mut |text| self.events.warn(text))
+                {
+                    self.turn.add_instructions(text);
+                }
+            }
             self.redact(&mut input);
             effects = self.turn.step(input);
         }
@@ -134,6 +142,7 @@ impl Driver<'_> {
                 Effect::Run { index, call, max_output_tokens } => {
                     self.events.call_started(&call, self.runner.preview(&call));
                     self.extensions.info.lock().left = self.turn.left();
+                    self.reached.call_started(index, &call);
                     self.runner.start(index, call, max_output_tokens);
                 }
                 Effect::Review { answer, again } => {

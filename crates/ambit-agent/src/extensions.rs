@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use ambit_loop::Limits;
+use ambit_policy::Grant;
 use ambit_protocol::{Answer, Question, ToolResult, lock};
 use ambit_secrets::Secrets;
 
@@ -16,7 +17,12 @@ pub struct TurnExtensions {
     pub approver: Option<Approver>,
     /// The driver keeps this up to date.
     pub info: SharedTurnInfo,
+    /// Without this, no instructions are read in mid-turn.
+    pub visible: Option<CurrentGrant>,
 }
+
+/// Gives [`Setup::visible`](crate::Setup::visible) as it is at the time of the call.
+pub type CurrentGrant = Arc<dyn Fn() -> Arc<Grant> + Send + Sync>;
 
 /// Takes the answer, whether an earlier answer was rejected, and a cancellation flag. An error result rejects it.
 pub type Reviewer = Arc<dyn Fn(&str, bool, &AtomicBool) -> ToolResult + Send + Sync>;

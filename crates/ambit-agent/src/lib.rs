@@ -10,6 +10,7 @@
 
 mod agent;
 mod agents_md;
+mod arguments;
 mod driver;
 mod event_mapper;
 mod extensions;
@@ -18,6 +19,7 @@ mod front_matter;
 mod frontend;
 mod imports;
 mod prose;
+mod reached;
 mod recall;
 mod redaction;
 mod runner;

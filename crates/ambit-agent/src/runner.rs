@@ -17,8 +17,8 @@ use tracing::{info, info_span};
 use crate::redaction::redact_result;
 use crate::tools::ToolRegistry;
 
-/// Tools stop within 50 ms. One that is stuck must not keep the turn from ending.
-const GRACE: Duration = Duration::from_secs(2);
+/// A command gets two seconds to clean up. A tool that is stuck for longer must not keep the turn from ending.
+const GRACE: Duration = Duration::from_millis(3500);
 const UNKNOWN: &str = "The tool did not report back, so the call's outcome is unknown.";
 
 /// An update from a running call.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ambit_compact::Capacity;
 use ambit_config::Config;
 use ambit_loop::{Limits, Opening, Prices, Task};
-use ambit_policy::{Grant, Policy};
+use ambit_policy::{Grant, Policy, Variables};
 use ambit_prompt::{Context, Environment, instructions};
 use ambit_protocol::{Prefix, Toolbox};
 use ambit_secrets::Secrets;
@@ -39,6 +39,8 @@ pub struct Setup {
     pub config: Config,
     /// The policy that the toolboxes enforce.
     pub policy: Policy,
+    /// The values of its variables.
+    pub variables: Variables,
     /// Its base grant.
     pub grant: Arc<Grant>,
     /// What may be read for the model outside the sandbox: the base grant, less secret files and other paths to denied
@@ -100,7 +102,7 @@ impl Setup {
         };
         let context = Context {
             developer: config.developer_instructions.clone().filter(|text| !text.trim().is_empty()),
-            policy: statement::of(&self.policy, &self.masked, &folders.workspace),
+            policy: statement::of(&self.policy, &self.variables, &self.masked, &folders.workspace),
             skills: skills::gather(folders, visible, &prefix.tools, &mut |warning| warn(frontend, warning)),
             agents: agents_md::gather(folders, config, visible, &secrets, &mut |warning| {
                 warn(frontend, warning)

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, Toolbox, one_line};
+use ambit_protocol::{Activity, CallContext, Part, ToolCall, ToolResult, ToolSpec, Toolbox, one_line};
 use ambit_secrets::Secrets;
 
+use crate::arguments::ignored;
 use crate::recall::Recall;
 use crate::redaction::redact_result;
 
@@ -14,7 +15,7 @@ const NOBODY: &str = "Refused: nobody can be asked in this run. Say in your answ
 
 /// Every tool of a turn, by name.
 pub(crate) struct ToolRegistry {
-    by_name: BTreeMap<String, Arc<dyn Toolbox>>,
+    by_name: BTreeMap<String, (Arc<dyn Toolbox>, ToolSpec)>,
     pub secrets: Secrets,
 }
 
@@ -24,22 +25,22 @@ impl ToolRegistry {
         let mut by_name = BTreeMap::new();
         for toolbox in [&recall].into_iter().chain(toolboxes) {
             for spec in toolbox.specs() {
-                by_name.entry(spec.name).or_insert_with(|| Arc::clone(toolbox));
+                by_name.entry(spec.name.clone()).or_insert_with(|| (Arc::clone(toolbox), spec));
             }
         }
         Self { by_name, secrets }
     }
 
     pub fn only_reads(&self, call: &ToolCall) -> bool {
-        self.by_name.get(&call.name).is_none_or(|toolbox| toolbox.only_reads(call))
+        self.by_name.get(&call.name).is_none_or(|(toolbox, _)| toolbox.only_reads(call))
     }
 
     pub fn preview(&self, call: &ToolCall) -> Option<Activity> {
-        self.by_name.get(&call.name)?.preview(call)
+        self.by_name.get(&call.name)?.0.preview(call)
     }
 
     pub fn run(&self, call: &ToolCall, context: CallContext<'_>) -> ToolResult {
-        let Some(toolbox) = self.by_name.get(&call.name) else {
+        let Some((toolbox, spec)) = self.by_name.get(&call.name) else {
             if call.name == "request_permission" {
                 return ToolResult::error(NOBODY);
             }
@@ -48,6 +49,7 @@ impl ToolRegistry {
             return ToolResult::error(format!("There is no tool `{name}`. Call one of these: {names}."));
         };
         let mut result = toolbox.run(call, context);
+        result.content.extend(ignored(spec, call).map(Part::Text));
         redact_result(&self.secrets, &mut result);
         result
     }

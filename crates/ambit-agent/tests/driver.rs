@@ -113,6 +113,7 @@ fn open(takes_updates: bool) -> (Agent, Setup, Sent, TempDir) {
         toolboxes: vec![Arc::new(Guarded("push"))],
         config: Config::default(),
         policy: Policy::built_in("read-only").unwrap(),
+        variables: Default::default(),
         grant: Arc::default(),
         visible: Arc::default(),
         masked: Vec::new(),

@@ -8,6 +8,9 @@ use ambit_protocol::{BYTES_PER_TOKEN, ChangeKind, Fact, PlanStatus, PlanStep, on
 /// No budget can show more lines than this.
 const MAX_LINES: usize = 500;
 
+/// How much of the output of a command that has not failed is searched for an error.
+const SEARCHED_BYTES: usize = 256 << 10;
+
 /// The plan, the files changed and the commands run.
 #[derive(Debug, Clone, Default)]
 pub struct Ledger {
@@ -15,6 +18,8 @@ pub struct Ledger {
     files: Recent,
     failed: Recent,
     passed: Recent,
+    /// Scripts that exited with 0, but would also have if an earlier command of theirs had failed.
+    unsure: Recent,
     /// By session: the command, and its first error so far.
     running: BTreeMap<u64, (String, Option<String>)>,
 }
@@ -69,14 +74,21 @@ impl Ledger {
             return;
         };
         let (subject, line) = (subject(command), format!("`{short}` exit {code} (item {item})"));
+        self.unsure.lines.retain(|line| line.0 != subject);
         if code == 0 {
+            let is_sure = !can_hide_failure(command);
             // Keep the failure listed, because the model may need to know what went wrong earlier.
+            let later = if is_sure { " [passed later]" } else { " [ran again later]" };
             if let Some((_, failure)) = self.failed.lines.iter_mut().find(|line| line.0 == subject)
-                && !failure.ends_with(" [passed later]")
+                && !failure.ends_with(later)
             {
-                failure.push_str(" [passed later]");
+                failure.push_str(later);
             }
-            self.passed.set(subject, line);
+            match error {
+                _ if is_sure => self.passed.set(subject, line),
+                Some(error) => self.unsure.set(subject, format!("{line}: {error}")),
+                None => self.unsure.set(subject, line),
+            }
         } else {
             self.passed.lines.retain(|line| line.0 != subject);
             self.failed.set(subject, format!("{line}: {}", error.as_deref().unwrap_or("(no output)")));
@@ -109,6 +121,11 @@ impl Ledger {
             ("Commands still running", self.sessions(), 0),
             ("Files changed by patches", self.files.lines(), self.files.forgotten),
             ("Commands that failed", self.failed.lines(), self.failed.forgotten),
+            (
+                "Scripts whose exit code is only their last command's",
+                self.unsure.lines(),
+                self.unsure.forgotten,
+            ),
             ("Commands that succeeded", self.passed.lines(), self.passed.forgotten),
         ];
         let lists: Vec<_> = lists.into_iter().filter(|list| !list.1.is_empty()).collect();
@@ -152,15 +169,39 @@ fn subject(text: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(text)
 }
 
-/// The first line that names an error in the output of a command that has not succeeded. If the command failed and
-/// no line does, this is its first line.
+/// Whether a script can exit with 0 though a command of it failed, as `pytest | tail -1` and `make; echo done` can.
+/// When in doubt, the answer is yes.
+fn can_hide_failure(script: &str) -> bool {
+    let (mut characters, mut quote, mut previous) = (script.trim().chars().peekable(), None, ' ');
+    while let Some(character) = characters.next() {
+        match (quote, character) {
+            (Some(open), _) if open == character => quote = None,
+            (None | Some('"'), '\\') => _ = characters.next(),
+            (None, '\'' | '"') => quote = Some(character),
+            (None, '&') if characters.next_if(|next| matches!(next, '&' | '>')).is_some() => {}
+            (None, '&') if matches!(previous, '>' | '<') => {}
+            (None, '|' | ';' | '&' | '\n') => return true,
+            _ => {}
+        }
+        previous = character;
+    }
+    // A nested shell, or `eval`, runs what is quoted.
+    let runs_quoted = ["sh -c", "sh -lc", "eval "].iter().any(|runner| script.contains(runner));
+    runs_quoted && script.contains(['|', ';'])
+}
+
+/// The first line that names an error in the output of a command that is not known to have succeeded. If the command
+/// failed and no line does, this is its first line.
 pub fn first_error(facts: &[Fact], output: &str) -> Option<Fact> {
     const STRONG: &[&str] = &["error", "panicked", "fatal", "exception"];
     const WEAK: &[&str] = &["fail", "not ok", "not found", "no such", "cannot", "denied"];
     let has_failed = facts.iter().find_map(|fact| match fact {
-        Fact::Command { exit_code, .. } if *exit_code != Some(0) => Some(exit_code.is_some()),
+        Fact::Command { command, exit_code: Some(0), .. } => can_hide_failure(command).then_some(false),
+        Fact::Command { exit_code, .. } => Some(exit_code.is_some()),
         _ => None,
     })?;
+    // Every pipeline comes through here, so of a long output only the start is searched unless it is known to matter.
+    let output = if has_failed { output } else { &output[..output.floor_char_boundary(SEARCHED_BYTES)] };
     let heading = output.split_once("\nOutput:\n").filter(|_| output.starts_with("Chunk ID: "));
     let lines = || heading.map_or(output, |(_, own)| own).lines().filter(|line| !line.trim().is_empty());
     let naming = |words: &[&str]| {
@@ -223,6 +264,30 @@ Commands that failed:
 Commands that succeeded:
 - `cargo test` exit 0 (item 7)";
         assert_eq!(ledger.text(1000), expected);
+    }
+
+    #[test]
+    fn an_exit_code_that_can_hide_a_failure_is_no_success() {
+        for script in [
+            "pytest | tail -1",
+            "pytest; echo",
+            "pytest || true",
+            "pytest\nls",
+            "pytest &",
+            "sh -c 'pytest | cat'",
+        ] {
+            let mut ledger = Ledger::default();
+            run(&mut ledger, script, None, Some(1), "");
+            run(&mut ledger, script, None, Some(0), "1 failed, 2 passed");
+            let text = ledger.text(1000);
+            assert!(text.ends_with("exit 0 (item 7): 1 failed, 2 passed"), "{text}");
+            assert!(!text.contains("succeeded") && !text.contains("passed later"), "{text}");
+        }
+        for script in
+            ["cd a && pytest 2>&1\n", "grep 'a|b;' \"it's; &\" &>out", "find -exec ls {} \\; \\\n -quit"]
+        {
+            assert!(!can_hide_failure(script), "{script}");
+        }
     }
 
     #[test]

@@ -168,10 +168,12 @@ fn chunks(body: &[Numbered]) -> Result<Vec<Chunk>, ParseError> {
     let start = body.iter().position(|line| !line.1.is_empty()).unwrap_or(body.len());
     let end = body.iter().rposition(|line| !line.1.is_empty()).map_or(start, |last| last + 1);
     let mut done = Vec::new();
-    let mut open = OpenChunk::default();
+    let (mut open, mut empty_lines) = (OpenChunk::default(), 0);
     for &(number, line) in &body[start..end] {
         if let Some(anchor) = line.strip_prefix("@@") {
             if !open.chunk.lines.is_empty() {
+                // An empty line between two chunks only sets them apart.
+                open.chunk.lines.truncate(open.chunk.lines.len() - empty_lines);
                 done.push(std::mem::take(&mut open).close()?);
             }
             open.anchor(number, anchor);
@@ -182,6 +184,8 @@ fn chunks(body: &[Numbered]) -> Result<Vec<Chunk>, ParseError> {
         } else if open.chunk.at_end {
             return error(number, format!("no line of a chunk can follow `{END_OF_FILE}`"));
         } else {
+            let follows_text = !open.chunk.lines.is_empty();
+            empty_lines = if line.is_empty() && follows_text { empty_lines + 1 } else { 0 };
             open.chunk.lines.push(chunk_line(number, line)?);
         }
     }

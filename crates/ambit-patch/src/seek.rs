@@ -1,21 +1,22 @@
-//! Finds a run of lines in a file, first exactly and then with increasing tolerance.
+//! Finds a run of lines in a file, exactly or with some tolerance.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use crate::text::Text;
 
 /// The differences that a pass ignores when it compares two lines.
-#[derive(Clone, Copy)]
-enum Tolerance {
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tolerance {
     None,
     TrailingSpace,
     OuterSpace,
     Typography,
 }
 
-const PASSES: [Tolerance; 4] =
+pub(crate) const PASSES: [Tolerance; 4] =
     [Tolerance::None, Tolerance::TrailingSpace, Tolerance::OuterSpace, Tolerance::Typography];
 
 impl Tolerance {
@@ -54,6 +55,15 @@ fn plain(character: char) -> Option<char> {
 struct Numbered<'a> {
     numbers: HashMap<Cow<'a, str>, usize>,
     lines: Vec<usize>,
+    /// The indexes of `lines`, sorted by number, so that all occurrences of a line are found without a scan.
+    sorted: Vec<usize>,
+}
+
+impl Numbered<'_> {
+    fn occurrences(&self, number: usize) -> &[usize] {
+        let rest = &self.sorted[self.sorted.partition_point(|&index| self.lines[index] < number)..];
+        &rest[..rest.partition_point(|&index| self.lines[index] == number)]
+    }
 }
 
 pub(crate) struct Seeker<'a> {
@@ -66,45 +76,53 @@ impl<'a> Seeker<'a> {
         Self { text, passes: Default::default() }
     }
 
-    /// The first place at or after line `from` that holds `wanted`, in the strictest pass that has one.
-    pub fn find(&self, wanted: &[&str], from: usize) -> Option<usize> {
-        PASSES.into_iter().find_map(|tolerance| {
-            let (start, length) = self.longest_start(tolerance, wanted, from, true);
-            (length == wanted.len()).then_some(start)
-        })
+    /// The start of every place that holds `wanted`, in file order.
+    pub fn find(&self, tolerance: Tolerance, wanted: &[&str]) -> Vec<usize> {
+        let (file, pattern) = self.pattern(tolerance, wanted);
+        let rarest =
+            pattern.iter().map(|number| file.occurrences(*number)).zip(0..).min_by_key(|at| at.0.len());
+        match rarest.filter(|_| pattern.len() == wanted.len()) {
+            None => Vec::new(),
+            Some((lines, offset)) if lines.len().saturating_mul(pattern.len()) <= file.lines.len() => {
+                let starts = lines.iter().filter_map(|line| line.checked_sub(offset));
+                starts.filter(|&start| file.lines[start..].starts_with(&pattern)).collect()
+            }
+            Some(_) => {
+                let whole = prefixes(&pattern, &file.lines).filter(|(_, length)| *length == pattern.len());
+                whole.map(|(start, _)| start).collect()
+            }
+        }
     }
 
-    /// The place that holds the most leading lines of `wanted`, and how many those are.
+    /// The first place from line `from` on that holds the most leading lines of `wanted`, and how many those are.
     pub fn nearest(&self, wanted: &[&str], from: usize) -> (usize, usize) {
-        self.longest_start(Tolerance::Typography, wanted, from, false)
+        let (file, pattern) = self.pattern(Tolerance::Typography, wanted);
+        let best = prefixes(&pattern, &file.lines[from..]).min_by_key(|(_, length)| Reverse(*length));
+        best.map_or((from, 0), |(start, length)| (from + start, length))
     }
 
-    /// The first line at or after `from` that begins with `start`, such as `def area` for `def area(r):`.
-    pub fn find_beginning(&self, start: &str, from: usize) -> Option<usize> {
-        let start = Tolerance::Typography.normalise(start);
-        (from..self.text.len()).find(|&index| {
-            let line = Tolerance::Typography.key(self.text.line(index).0);
+    /// The lines that equal `anchor` but for their indent. If there are none, those that begin with it, such as
+    /// `def area(r):` for `def area`.
+    pub fn find_anchor(&self, anchor: &str) -> Vec<usize> {
+        let whole = self.find(Tolerance::Typography, &[anchor]);
+        if !whole.is_empty() {
+            return whole;
+        }
+        let start = Tolerance::Typography.normalise(anchor);
+        let begins = |index: &usize| {
+            let line = Tolerance::Typography.key(self.text.line(*index).0);
             let in_word = |character: char| character.is_alphanumeric() || character == '_';
             line.strip_prefix(&*start)
                 .is_some_and(|rest| !(rest.starts_with(in_word) && start.ends_with(in_word)))
-        })
+        };
+        (0..self.text.len()).filter(begins).collect()
     }
 
-    fn longest_start(
-        &self,
-        tolerance: Tolerance,
-        wanted: &[&str],
-        from: usize,
-        whole: bool,
-    ) -> (usize, usize) {
+    /// The file, and the numbers of as many leading lines of `wanted` as it has.
+    fn pattern(&self, tolerance: Tolerance, wanted: &[&str]) -> (&Numbered<'a>, Vec<usize>) {
         let file = self.passes[tolerance as usize].get_or_init(|| self.number(tolerance));
         let known = wanted.iter().map_while(|line| file.numbers.get(&*tolerance.normalise(line)).copied());
-        let pattern: Vec<usize> = known.collect();
-        if pattern.is_empty() || (whole && pattern.len() < wanted.len()) {
-            return (from, 0);
-        }
-        let (start, length) = longest_prefix(&pattern, file.lines.get(from..).unwrap_or_default());
-        (from + start, length)
+        (file, known.collect())
     }
 
     fn number(&self, tolerance: Tolerance) -> Numbered<'a> {
@@ -113,34 +131,29 @@ impl<'a> Seeker<'a> {
             let next = numbers.len();
             *numbers.entry(tolerance.key(self.text.line(index).0)).or_insert(next)
         };
-        let lines = (0..self.text.len()).map(number).collect();
-        Numbered { numbers, lines }
+        let lines: Vec<usize> = (0..self.text.len()).map(number).collect();
+        let mut sorted: Vec<usize> = (0..lines.len()).collect();
+        sorted.sort_by_key(|&index| lines[index]);
+        Numbered { numbers, lines, sorted }
     }
 }
 
-/// The first of the longest occurrences of a prefix of `pattern`, as start and length.
+/// For each line, the longest prefix of `pattern` that ends there, as start and length.
 ///
 /// Knuth-Morris-Pratt, so that files of repeated lines take linear time too.
-fn longest_prefix(pattern: &[usize], lines: &[usize]) -> (usize, usize) {
+fn prefixes(pattern: &[usize], lines: &[usize]) -> impl Iterator<Item = (usize, usize)> {
     let advance = |borders: &[usize], mut length: usize, line: usize| {
-        while length > 0 && pattern[length] != line {
+        while length > 0 && pattern.get(length) != Some(&line) {
             length = borders[length - 1];
         }
-        length + usize::from(pattern[length] == line)
+        length + usize::from(pattern.get(length) == Some(&line))
     };
     let mut borders = vec![0];
-    for &line in &pattern[1..] {
+    for &line in pattern.iter().skip(1) {
         borders.push(advance(&borders, borders[borders.len() - 1], line));
     }
-    let (mut best, mut length) = ((0, 0), 0);
-    for (index, &line) in lines.iter().enumerate() {
-        length = advance(&borders, length, line);
-        if length > best.1 {
-            best = (index + 1 - length, length);
-        }
-        if length == pattern.len() {
-            break;
-        }
-    }
-    best
+    lines.iter().enumerate().scan(0, move |length, (index, &line)| {
+        *length = advance(&borders, *length, line);
+        Some((index + 1 - *length, *length))
+    })
 }

@@ -60,6 +60,23 @@ impl<'a> Text<'a> {
         endings.find(|ending| !ending.is_empty()).unwrap_or(b"\n")
     }
 
+    /// The spaces and tabs that a line starts with. A blank line has no indent.
+    pub fn indent(&self, index: usize) -> Option<&'a str> {
+        let line = self.line(index).0;
+        let width = line.iter().take_while(|byte| b" \t".contains(byte)).count();
+        str::from_utf8(&line[..width]).ok().filter(|_| !line[width..].trim_ascii().is_empty())
+    }
+
+    /// A line as a message quotes it.
+    pub fn excerpt(&self, index: usize) -> String {
+        crate::excerpt(&String::from_utf8_lossy(self.line(index).0))
+    }
+
+    /// Whether it holds a NUL, as UTF-16 without a byte order mark does.
+    pub fn is_binary(&self) -> bool {
+        self.bytes.contains(&0)
+    }
+
     pub fn lacks_final_newline(&self) -> bool {
         self.len().checked_sub(1).is_some_and(|last| self.line(last).1.is_empty())
     }

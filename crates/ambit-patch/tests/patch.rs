@@ -1,11 +1,11 @@
 //! The patch format, case by case and against a line-by-line model.
 #![cfg(test)]
 
-use ambit_patch::{Heredoc, Operation, apply, heredoc, parse};
+use ambit_patch::{Edited, Heredoc, Operation, apply, heredoc, parse};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-fn edit(before: &[u8], body: &str) -> Result<Vec<u8>, String> {
+fn edit(before: &[u8], body: &str) -> Result<Edited, String> {
     let patch = format!("*** Begin Patch\n*** Update File: f\n{body}\n*** End Patch");
     match &parse(&patch).map_err(|error| error.to_string())?[..] {
         [Operation::Update { chunks, .. }] => apply(before, chunks).map_err(|error| error.to_string()),
@@ -14,9 +14,10 @@ fn edit(before: &[u8], body: &str) -> Result<Vec<u8>, String> {
 }
 
 #[track_caller]
-fn check(before: impl AsRef<[u8]>, body: &str, after: impl AsRef<[u8]>) {
-    let got = edit(before.as_ref(), body).unwrap();
-    assert_eq!(got.escape_ascii().to_string(), after.as_ref().escape_ascii().to_string());
+fn check(before: impl AsRef<[u8]>, body: &str, after: impl AsRef<[u8]>) -> String {
+    let Edited { bytes, landings } = edit(before.as_ref(), body).unwrap();
+    assert_eq!(bytes.escape_ascii().to_string(), after.as_ref().escape_ascii().to_string());
+    landings.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
 }
 
 #[track_caller]
@@ -26,11 +27,20 @@ fn refused(before: impl AsRef<[u8]>, body: &str, message: &str) {
 }
 
 #[test]
-fn chunks_apply_in_order_at_their_first_match() {
-    check("a\nb\na\nb\n", "-b\n+c", "a\nc\na\nb\n");
-    check("a\nb\na\nb\n", "@@\n-b\n+c\n@@\n-b\n+d", "a\nc\na\nd\n");
+fn a_chunk_applies_only_where_it_alone_can_be_meant() {
+    refused("a\nb\na\nb\na\nb\n", " a\n-b\n+c", "chunk 1: it fits in several places, at lines 1, 3, 5;");
+    refused("b\n".repeat(3), "@@\n-b\n+c\n@@\n-b\n+d", "at lines 1, 2;");
+    refused("b\n".repeat(20), "-b", "7, 8 and 12 more");
+    let said = check("a\nb\na\nb\n", "@@\n-b\n+c\n@@\n-b\n+d", "a\nc\na\nd\n");
+    assert!(said.ends_with("chunk 2 at line 4, which the order of the chunks chose among several matches"));
+    check("x\nb\nx\n", "@@\n b\n@@\n-x\n+y", "x\nb\ny\n");
     check("a\nb\na\nb\n", " a\n-b\n+c\n*** End of File", "a\nb\na\nc\n");
-    check("a\nb\n", "@@ a\n+c", "a\nb\nc\n");
+    assert_eq!(
+        check("a\nb\n", "-b\n+c\n@@\n-a\n+d\n+e", "d\ne\nc\n"),
+        "chunk 2 at line 1\nchunk 1 at line 3"
+    );
+    refused("x\na\nx\nb\n", "-b\n@@\n-x", "chunk 2: it fits in several places");
+    refused("a\nb\nc\n", "-a\n b\n@@\n b\n-c", "overlaps chunk 1 at line 2");
     check("", "+a", "a\n");
     check("a\n", "-a", "");
 }
@@ -48,11 +58,112 @@ fn anchors_narrow_the_search() {
     refused("a\n", "@@ nowhere\n-a", "not in the file:\nnowhere");
 }
 
+const ACCESS: &str =
+    "def can_read():\n    return False\n\ndef pay(x):\n    log(x)\n\ndef is_admin():\n    return False\n";
+
+#[test]
+fn a_chunk_never_leaves_the_block_of_its_anchor() {
+    let (read, pay) =
+        ("@@ def can_read():\n-    return False\n+    return True", "@@ def pay(x):\n-    log(x)\n+    pass");
+    let both = ACCESS.replacen("False", "True", 1).replace("log(x)", "pass");
+    assert_eq!(check(ACCESS, &format!("{pay}\n{read}"), both), "chunk 2 at line 2\nchunk 1 at line 5");
+    refused(
+        ACCESS,
+        "@@ def pay(x):\n-    return False",
+        "at line 2, 8, outside the block of `def pay(x):` (lines 4 to 6)",
+    );
+    refused(
+        ACCESS,
+        "@@ def pay(x):\n@@ def is_admin():\n-    return False",
+        "not in the block of `def pay(x):`",
+    );
+    refused("class A:\n def f():\n  x\nclass B:\n def f():\n  x\n", "@@ def f():\n-  x", "at lines 3, 6;");
+
+    // In each file, `in` lies in the block of the first line, and `out` does not.
+    for file in [
+        "int f(void)\n{\n#if X\nlabel:\n  in\n}\nint g(void)\n{\n  out\n}\n",
+        "fn f<T>(\n  a: T,\n) -> T\nwhere\n  T: Eq,\n{\n  in\n}\n\nfn g() {\n  out\n}\n",
+        "def f(\n  a,\n):\n# note\n  in\ndef g():\n  out\n",
+        "@route('/')\n@login\ndef f():\n  in\n@route('/g')\ndef g():\n  out\n",
+        "class A {\npublic:\n  in\n};\nclass B {\n  out\n};\n",
+        "jobs:\n- name: a\n  in\nother:\n  out\n",
+        "[server]\n  in\n[client]\n  out\n",
+        "## Use\n\n### More\n  in\n\n## Build\n  out\n",
+        " first()\n second()\n  in\nnext:\n  out\n",
+    ] {
+        let anchor = file.lines().next().unwrap();
+        check(file, &format!("@@ {anchor}\n-  in\n+  new"), file.replace("  in", "  new"));
+        refused(file, &format!("@@ {anchor}\n-  out"), "outside the block");
+    }
+}
+
+#[test]
+fn new_lines_without_context_go_under_their_anchor_or_are_refused() {
+    let said =
+        check(ACCESS, "@@ def pay(x):\n+    check(x)", ACCESS.replace("    log", "    check(x)\n    log"));
+    assert_eq!(said, "chunk 1 at line 5, right after its `@@` line");
+    check("a\nb\n\nc\n", "@@ a\n+x\n\n@@ c\n+y", "a\nx\nb\n\nc\ny\n");
+    check("f() {\n}\n", "@@ f\n+  x", "f() {\n  x\n}\n");
+    assert_eq!(check("a\n", "+b", "a\nb\n"), "chunk 1 at line 2, the end of the file");
+    for (file, body) in [
+        (ACCESS, "@@ def pay(x):\n+def refund(x):\n+    pass"),
+        (ACCESS, "@@ def pay(x):\n+  check(x)"),
+        ("def f(\n  a,\n):\n  b\n", "@@ def f\n+  c"),
+        ("f()\n{\n  a\n}\n", "@@ f()\n+  b"),
+        ("a\nb\n", "+import x\n@@\n-b"),
+        ("a\nb\n", " a\n@@\n+x"),
+    ] {
+        refused(file, body, "it has only new lines");
+    }
+}
+
+#[test]
+fn after_a_loose_match_new_lines_get_the_indent_of_the_file() {
+    let file = "def f():\n    if a:\n        b\n    c\n";
+    let nested = file.replace("b\n", "b\n        if d:\n            e\n");
+    for body in [
+        " if a:\n     b\n+    if d:\n+        e",
+        "   if a:\n     b\n+    if d:\n+      e",
+        " \tif a:\n \t\tb\n+\t\tif d:\n+\t\t\te",
+    ] {
+        let said = check(file, body, &nested);
+        assert!(
+            said.ends_with("indentation differs); its new lines were indented to fit the file"),
+            "{said}"
+        );
+    }
+    check("f {\n\ta\n}\n", "     a\n+    if b {\n+        c\n+    }", "f {\n\ta\n\tif b {\n\t\tc\n\t}\n}\n");
+    // Only the context lacks its leading space here, so the new line is right as it is.
+    check(file, "    if a:\n-        b\n+        d", file.replace('b', "d"));
+    for body in [" if a:\n b\n+d", "        b\n+        d"] {
+        refused(file, body, "unclear how to indent the new ones");
+    }
+}
+
+#[test]
+fn text_is_never_added_in_the_wrong_encoding() {
+    let gbk = b"# \xd6\xd0\xce\xc4\nx = 1\n";
+    check(gbk, "-x = 1\n+x = 2", b"# \xd6\xd0\xce\xc4\nx = 2\n");
+    for file in
+        [&gbk[..], b"caf\xe9\nx = 1\n", b"# coding: gbk\nx = 1\n", b"# -*- coding: latin-1 -*-\nx = 1\n"]
+    {
+        refused(file, "-x = 1\n+x = '你好'", "the file is not UTF-8, so `你`");
+        refused(file, "-x = 1\n+x = '\u{fffd}'", "the file is not UTF-8");
+    }
+    refused(b"a\0\n\0", "+b", "not text");
+    check("# coding: utf-8\n", "+é", "# coding: utf-8\né\n");
+    let stray = ["é".repeat(10).as_bytes(), b"\xff\n"].concat();
+    check(&stray, "+é", [&stray, "é\n".as_bytes()].concat());
+}
+
 #[test]
 fn a_stricter_match_wins_over_an_earlier_one() {
     check(" a\na \na\n", "-a\n+b", " a\na \nb\n");
-    check(" a\na \n", "-a\n+b", " a\nb\n");
-    check("\tkeep\n a\n", " keep\n-a\n+b", "\tkeep\nb\n");
+    assert_eq!(
+        check(" a\na \n", "-a\n+b", " a\nb\n"),
+        "chunk 1 at line 2 (loose match: trailing space differs)"
+    );
+    check("\tkeep\n a\n", " keep\n-a", "\tkeep\n");
     check("it\u{2019}s\u{a0}\u{201c}x\u{201d} \u{2014} y\nz\n", " it's \"x\" - y\n-z", "it’s\u{a0}“x” — y\n");
 }
 
@@ -91,7 +202,6 @@ fn a_mismatch_says_what_the_file_has() {
         " a\n-x",
         "not found:\na\nx\nThe nearest match differs at line 2, which is `b`, not `x`.",
     );
-    refused("a\nb\n", "-b\n@@\n-a", "chunk 2: these lines were not found:\na\nThey are at line 1, before");
     refused("a\nb\n", "-a\n*** End of File", "not at the end");
     refused("", "-a", "Read the file again");
 }
@@ -155,14 +265,16 @@ fn a_patch_in_a_shell_command_is_recognised() {
 fn a_file_of_repeated_lines_is_no_trap() {
     let file = "a\nb\n".repeat(100_000) + "b\n";
     let body = " a\n b\n".repeat(20_000) + "-b";
-    assert!(edit(file.as_bytes(), &body).unwrap() == "a\nb\n".repeat(100_000).as_bytes());
+    assert!(edit(file.as_bytes(), &body).unwrap().bytes == "a\nb\n".repeat(100_000).as_bytes());
+    assert_eq!(edit("a\n".repeat(20_000).as_bytes(), &"@@\n-a\n".repeat(20_000)).unwrap().bytes, b"");
+    refused("a {\n".repeat(50_000), "@@ a {\n+ b", "several places");
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn an_edit_equals_a_splice_at_the_first_match(
+    fn an_edit_equals_a_splice_at_the_only_match(
         lines in prop::collection::vec("[ab]", 1..12),
         new in prop::collection::vec("[a-c]", 1..4),
         (start, length) in (0..12usize, 1..4usize),
@@ -171,10 +283,13 @@ proptest! {
         prop_assume!(finished || lines.len() > 1);
         let start = start % lines.len();
         let old = &lines[start..lines.len().min(start + length)];
-        let first = lines.windows(old.len()).position(|window| window == old).unwrap();
-        let expected = [&lines[..first], &new, &lines[first + old.len()..]].concat();
+        let expected = [&lines[..start], &new, &lines[start + old.len()..]].concat();
         let save = |lines: &[String]| format!("{mark}{}{}", lines.join(&ending), if finished { &ending } else { "" });
-        check(save(&lines), &format!("-{}\n+{}", old.join("\n-"), new.join("\n+")), save(&expected));
+        let body = format!("-{}\n+{}", old.join("\n-"), new.join("\n+"));
+        match lines.windows(old.len()).filter(|window| *window == old).count() {
+            1 => drop(check(save(&lines), &body, save(&expected))),
+            _ => refused(save(&lines), &body, "several places"),
+        }
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The standing context that the model reads: the policy, AGENTS.md and the environment.
 
+use std::fmt;
+
 use ambit_protocol::{Item, Origin, Role, one_line};
 
 use crate::Window;
@@ -30,21 +32,30 @@ pub struct PolicyStatement {
     /// Its name or path.
     pub name: String,
     /// Patterns that may be read.
-    pub read: Vec<String>,
+    pub read: Vec<Patterns>,
     /// Patterns that may be changed.
-    pub write: Vec<String>,
+    pub write: Vec<Patterns>,
     /// Patterns that may not be read.
-    pub deny: Vec<String>,
+    pub deny: Vec<Patterns>,
     /// Files that open with placeholders for their secrets.
     pub masked: Vec<String>,
     /// Patterns that may not be changed.
-    pub deny_write: Vec<String>,
+    pub deny_write: Vec<Patterns>,
     /// Hosts that may be reached.
-    pub hosts: Vec<String>,
+    pub hosts: Vec<Patterns>,
     /// One line for each rule.
     pub rules: Vec<String>,
-    /// The names of ceilings, which may take away from all of the above.
+    /// The names of ceilings, which all of the above takes into account.
     pub ceilings: Vec<String>,
+}
+
+/// Patterns that share their exceptions. Each list is cut on its own, so a long one never hides the exceptions.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Patterns {
+    /// The patterns.
+    pub include: Vec<String>,
+    /// What they leave out.
+    pub except: Vec<String>,
 }
 
 /// One file of instructions.
@@ -87,7 +98,7 @@ impl Context {
             (Origin::Developer, Role::Developer, self.developer.clone(), NO_DEVELOPER),
             (Origin::Policy, Role::Developer, Some(self.policy.text()), ""),
             (Origin::Skills, Role::User, self.skills_text(), NO_SKILLS),
-            (Origin::Agents, Role::User, self.agents_text(), NO_AGENTS),
+            (Origin::Agents, Role::User, folder_instructions(&self.environment.cwd, &self.agents), NO_AGENTS),
             (Origin::Environment, Role::User, Some(self.environment.text()), ""),
         ];
         let change = |(origin, role, new, withdrawn): (Origin, Role, Option<String>, &str)| {
@@ -114,14 +125,20 @@ impl Context {
         }
         Some(text + "</skills>")
     }
+}
 
-    fn agents_text(&self) -> Option<String> {
-        let file = |file: &AgentsFile| format!("--- {} ---\n{}", escape(&file.path), file.text.trim());
-        let files = self.agents.iter().map(file).collect::<Vec<_>>().join("\n\n");
-        let cwd = escape(&self.environment.cwd);
-        (!files.is_empty()).then(|| {
-            format!("# AGENTS.md instructions for {cwd}\n\n<INSTRUCTIONS>\n{files}\n</INSTRUCTIONS>")
-        })
+/// The message that gives the instructions for work in `folder`, if there are any.
+pub fn folder_instructions(folder: &str, files: &[AgentsFile]) -> Option<String> {
+    let file = |file: &AgentsFile| format!("--- {} ---\n{}", escape(&file.path), file.text.trim());
+    let (folder, files) = (escape(folder), files.iter().map(file).collect::<Vec<_>>().join("\n\n"));
+    (!files.is_empty())
+        .then(|| format!("# AGENTS.md instructions for {folder}\n\n<INSTRUCTIONS>\n{files}\n</INSTRUCTIONS>"))
+}
+
+impl fmt::Display for Patterns {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&PolicyStatement::list(&self.include).unwrap_or_default())?;
+        PolicyStatement::list(&self.except).map_or(Ok(()), |except| write!(f, " (all except {except})"))
     }
 }
 
@@ -129,6 +146,7 @@ impl PolicyStatement {
     /// Longer lists are truncated. The model loses little, because each refusal explains itself.
     const LIST_BYTES: usize = 300;
     const RULES: usize = 20;
+    const GROUPS: usize = 5;
     const MASKED: &str = if cfg!(target_os = "macos") {
         "Exist, but hold secrets and look absent (leave them alone)"
     } else {
@@ -136,17 +154,21 @@ impl PolicyStatement {
     };
 
     fn text(&self) -> String {
-        let mut text = format!("<permissions>\nThe kernel enforces the policy `{}`.\n", escape(&self.name));
+        let within =
+            Self::list(&self.ceilings).map(|names| format!(", narrowed by {names}")).unwrap_or_default();
+        let mut text = format!(
+            "<permissions>\nThe kernel enforces the policy `{}`{within}. Relative paths start at the workspace.\n",
+            escape(&self.name)
+        );
         for (heading, list, none) in [
-            ("Read and write", &self.write, Some("nothing")),
-            ("Read only", &self.read, None),
-            ("Never readable", &self.deny, None),
-            (Self::MASKED, &self.masked, None),
-            ("Never writable", &self.deny_write, None),
-            ("Narrowed further by", &self.ceilings, None),
-            ("Network", &self.hosts, Some("none, except servers that you start on localhost")),
+            ("Read and write", Self::groups(&self.write), Some("nothing")),
+            ("Read only", Self::groups(&self.read), None),
+            ("Never readable", Self::groups(&self.deny), None),
+            (Self::MASKED, Self::list(&self.masked), None),
+            ("Never writable", Self::groups(&self.deny_write), None),
+            ("Network", Self::groups(&self.hosts), Some("none, except servers that you start on localhost")),
         ] {
-            if let Some(list) = Self::list(list).or(none.map(str::to_owned)) {
+            if let Some(list) = list.or(none.map(str::to_owned)) {
                 text += &format!("{heading}: {list}\n");
             }
         }
@@ -157,6 +179,14 @@ impl PolicyStatement {
             text += &format!("There are {} more rules.\n", self.rules.len() - Self::RULES);
         }
         text + "Everything else is refused.\n</permissions>"
+    }
+
+    fn groups(groups: &[Patterns]) -> Option<String> {
+        let mut groups = groups.iter().filter(|group| !group.include.is_empty());
+        let mut parts: Vec<String> = groups.by_ref().take(Self::GROUPS).map(ToString::to_string).collect();
+        let more: usize = groups.map(|group| group.include.len()).sum();
+        parts.extend((more > 0).then(|| format!("and {more} more")));
+        (!parts.is_empty()).then(|| parts.join("; "))
     }
 
     fn list(entries: &[String]) -> Option<String> {
@@ -231,8 +261,9 @@ mod tests {
 
     #[test]
     fn a_long_policy_is_stated_briefly() {
-        let deny = (0..1000).map(|n| format!("/secret/{n}")).collect();
+        let include = (0..1000).map(|n| format!("/secret/{n}")).collect();
+        let deny = vec![Patterns { include, except: vec!["/secret/1/open".into()] }];
         let text = PolicyStatement { deny, ..PolicyStatement::default() }.text();
-        assert!(text.len() < 700 && text.contains(" more\n"), "{text}");
+        assert!(text.len() < 700 && text.contains(" more (all except /secret/1/open)\n"), "{text}");
     }
 }

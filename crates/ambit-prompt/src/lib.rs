@@ -11,7 +11,7 @@ mod instructions;
 mod tokens;
 mod window;
 
-pub use context::{AgentsFile, Context, Environment, PolicyStatement, Skill};
+pub use context::{AgentsFile, Context, Environment, Patterns, PolicyStatement, Skill, folder_instructions};
 pub use instructions::instructions;
 pub use tokens::{item_tokens, text_tokens, tools_tokens};
 pub use window::Window;

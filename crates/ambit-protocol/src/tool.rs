@@ -229,7 +229,7 @@ pub struct CallContext<'a> {
     pub given: &'a [Permission],
     /// The way to ask the user for approval.
     pub person: Person<'a>,
-    /// Once set, the call ends its processes and returns what output it has, within 50 ms.
+    /// Once set, the call ends its processes and returns what output it has, within three seconds.
     pub cancelled: &'a AtomicBool,
     /// Whatever a call returns is redacted. A tool that cuts text must redact it first, or it could cut a secret.
     pub secrets: &'a Secrets,

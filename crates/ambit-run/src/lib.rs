@@ -75,7 +75,7 @@ pub fn run(job: Job) -> Result<u8, NotRun> {
     ambit_sandbox::warm_up(job.tier);
     // Block the signals before any thread starts, so that every thread inherits the mask and only `forward` receives
     // them.
-    let signals: SigSet = FORWARDED.into_iter().collect();
+    let signals: SigSet = FORWARDED.into_iter().filter(|signal| !is_under_nohup(*signal)).collect();
     signals.thread_block()?;
     let (run, limits, mut reports) = set_up(&job)?;
 
@@ -119,6 +119,11 @@ pub fn run(job: Job) -> Result<u8, NotRun> {
     Ok(code)
 }
 
+/// The command does not inherit that SIGHUP is ignored, so under `nohup` it must not be sent one.
+fn is_under_nohup(signal: Signal) -> bool {
+    signal == Signal::SIGHUP && ambit_sandbox::is_ignored(signal)
+}
+
 /// Puts the policy in force. Returns the command's limits too.
 fn set_up(job: &Job) -> anyhow::Result<(Run, Limits, Reports)> {
     let warn = |warning| say(&Report::Warning(warning));
@@ -131,6 +136,7 @@ fn set_up(job: &Job) -> anyhow::Result<(Run, Limits, Reports)> {
     let mut options = Options::default();
     (options.tier, options.share_stdio) = (job.tier, true);
     let run = Run::start(&chosen.policy, &host, options)?;
+    ambit_tools::recover_patches(&run).into_iter().for_each(warn);
     if job.record || export.is_on() || ambit_telemetry::log::is_on() {
         // The user's shell may have expanded a secret variable into the command line, which is about to be stored.
         secrets.add_keys(chosen.policy.hidden().into_iter().filter_map(|(hidden, _)| match hidden {

@@ -8,6 +8,7 @@ pub mod channel;
 pub mod error;
 mod os_text;
 pub mod secret_files;
+pub mod signals;
 pub mod sys;
 pub mod types;
 

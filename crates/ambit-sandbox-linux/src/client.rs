@@ -13,7 +13,7 @@ use nix::sys::socket::{SockaddrStorage, connect};
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::messages::{Event, Request};
-use crate::process::{Idle, ReaperLink};
+use crate::process::{Idle, ReaperLink, terminate};
 use crate::shared_flags::SharedFlags;
 use crate::{Command, Endpoint, Notice, Process, SpawnError, Spec, Stdio, Tier, respawn, sys};
 
@@ -143,6 +143,7 @@ impl Sandbox {
         } else {
             // Close the idle reaper's channel first, so that it exits while the monitor kills the other processes.
             state.idle.replace(None);
+            terminate(&state.commands, libc::SIGTERM);
             state.ask(&Request::Finish)
         }
     }

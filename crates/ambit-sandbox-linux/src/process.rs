@@ -5,10 +5,11 @@ use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ambit_log::OrLog;
 use ambit_sandbox_common::lock;
+use ambit_sandbox_common::signals::GRACE_PERIOD;
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
@@ -22,6 +23,7 @@ use crate::{Command, Error, Exit, SpawnError, Stdio, sockets, sys};
 #[derive(Debug)]
 pub(crate) struct ReaperLink {
     channel: Channel,
+    reaper: Pid,
     /// Set when the reaper reports that no process is left. It may then start another command.
     over: AtomicBool,
 }
@@ -29,6 +31,39 @@ pub(crate) struct ReaperLink {
 impl ReaperLink {
     pub fn is_alive(&self) -> bool {
         !self.over.load(Ordering::SeqCst) && !sys::hung_up(self.channel.as_fd())
+    }
+
+    fn processes(&self) -> Vec<Pid> {
+        // A finished reaper, or its pid, may be reused for another command.
+        let all = if self.is_alive() { Proc::HOST.descendants(self.reaper) } else { Vec::new() };
+        all.into_iter().map(|(pid, _)| pid).collect()
+    }
+}
+
+/// Asks every process of these commands to end, and waits until they have or the grace period is over.
+pub(crate) fn terminate(commands: &[Arc<ReaperLink>], signal: i32) {
+    let (deadline, mut unreachable) = (Instant::now() + GRACE_PERIOD, Vec::new());
+    // Parents come first, so that a shell does not start its next command when its child ends.
+    for pid in commands.iter().flat_map(|command| command.processes()) {
+        let ignored = Proc::HOST.field(pid, "status", "SigIgn:");
+        let ignored = ignored.and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
+        // A script's background jobs ignore SIGINT, and an interactive shell ignores SIGTERM.
+        let is_heeded = |signal: &i32| !(1..=64).contains(signal) || ignored >> (signal - 1) & 1 == 0;
+        match [signal, libc::SIGTERM, libc::SIGHUP].into_iter().find(is_heeded) {
+            // A stopped process handles no signal until it is continued.
+            Some(signal) => {
+                _ = sys::kill(pid.as_raw(), signal).and_then(|()| sys::kill(pid.as_raw(), libc::SIGCONT))
+            }
+            None => unreachable.push(pid),
+        }
+    }
+    let is_cleaning_up = |command: &Arc<ReaperLink>| {
+        let left = command.processes();
+        // While a reaper adopts orphans they can be missing from its list, so only it can say that none is left.
+        command.is_alive() && (left.is_empty() || left.iter().any(|pid| !unreachable.contains(pid)))
+    };
+    while commands.iter().any(is_cleaning_up) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(2));
     }
 }
 
@@ -129,7 +164,7 @@ impl Process {
         })?;
         let reaper =
             answer.sender.ok_or_else(|| Error::failed("the sandbox did not say who runs the command"))?;
-        let reaper_link = Arc::new(ReaperLink { channel, over: AtomicBool::new(false) });
+        let reaper_link = Arc::new(ReaperLink { channel, reaper, over: AtomicBool::new(false) });
         Ok(Self {
             reaper_link,
             reaper,
@@ -180,6 +215,13 @@ impl Process {
     /// Sends a signal to the command's process group.
     pub fn signal(&self, signal: i32) {
         self.reaper_link.channel.send(&signal, &[]).or_log("signal a command");
+    }
+
+    /// Sends `signal` to all the command's processes, and kills those that outlast the grace period.
+    pub fn terminate(&self, signal: i32) {
+        self.killed.store(true, Ordering::SeqCst);
+        terminate(std::slice::from_ref(&self.reaper_link), signal);
+        self.kill();
     }
 
     /// Kills the command and every process that it started, wherever they have gone.

@@ -25,6 +25,8 @@ static EARLY: Mutex<Option<(Tier, Launched)>> = Mutex::new(None);
 pub fn init(helper: Helper) {
     let mut words = std::env::args_os();
     if words.next().is_some_and(|name| name == MONITOR) {
+        // Every process of the sandbox inherits this, so it is done once and not for each command.
+        ambit_sandbox_common::signals::reset_all();
         let namespaces = words.next().is_some_and(|tier| tier == "Namespaces");
         process::exit(monitor::main(if namespaces { Tier::Namespaces } else { Tier::Landlock }, helper));
     }

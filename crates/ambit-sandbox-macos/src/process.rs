@@ -7,10 +7,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use ambit_log::OrLog;
+use ambit_sandbox_common::signals::{GRACE_PERIOD, reset_all};
 use ambit_sandbox_common::sys::wait_readable;
 use ambit_sandbox_common::types::EXTRA_FD;
 use nix::errno::Errno;
@@ -91,6 +92,7 @@ impl Process {
             }
             setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
             file_size.map_or(Ok(()), |bytes| setrlimit(Resource::RLIMIT_FSIZE, bytes, bytes))?;
+            reset_all();
             Ok(SigSet::empty().thread_set_mask()?)
         };
         let mut prepared = prepare(command);
@@ -144,6 +146,18 @@ impl Process {
         {
             let _ = killpg(self.group.id, signal);
         }
+    }
+
+    /// Sends `signal` to the command's process group, and kills the group if it outlasts the grace period.
+    pub fn terminate(&self, signal: i32) {
+        let deadline = Instant::now() + GRACE_PERIOD;
+        self.signal(signal);
+        // A stopped process handles no signal until it is continued.
+        self.signal(libc::SIGCONT);
+        while self.group.is_alive() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(2));
+        }
+        self.kill();
     }
 
     /// Kills the command's process group. A process that has left the group lives on, confined as before.

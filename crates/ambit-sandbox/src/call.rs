@@ -29,6 +29,9 @@ pub struct Call {
     pub widenings: Vec<Widening>,
     /// If set, a connection that nothing grants waits for this to decide, and is not refused at once.
     pub connect_approver: Option<ConnectApprover>,
+    /// Whether a script is kept off its shell's command line, where `pgrep -f` would find every word of it. The shell
+    /// then outlives the script's last command, so a signal that ends that command shows as an exit code.
+    pub hides_script: bool,
 }
 
 impl Call {
@@ -43,6 +46,15 @@ impl Call {
             approved: false,
             widenings: Vec::new(),
             connect_approver: None,
+            hides_script: false,
+        }
+    }
+
+    /// Moves the script to a variable that its own commands do not inherit, if it is to be hidden.
+    pub(crate) fn hide_script(&mut self) {
+        if let (true, Program::Script(script)) = (self.hides_script, &mut self.program) {
+            let script = std::mem::replace(script, r#"eval "unset _AMBIT; $_AMBIT""#.into());
+            self.env.push(("_AMBIT".into(), script.into()));
         }
     }
 }

@@ -40,6 +40,8 @@ mod tier;
 mod widening;
 
 pub use ambit_host::{Guard, Unguarded, read_policy, real, with_real_paths};
+#[doc(hidden)]
+pub use ambit_sandbox_common::signals::is_ignored;
 pub use backend::{Exit, resize_terminal, terminal_size};
 pub use call::Call;
 pub use error::Error;

@@ -138,6 +138,7 @@ impl Prepared {
         run.gather_hidden_values(&secrets);
         ambit_telemetry::log::redact(&secrets);
         unconfined::check_instructions(&config, &run)?;
+        ambit_tools::recover_patches(&run).into_iter().for_each(|warning| warn(frontend, warning));
         if options.can_ask {
             // Otherwise the user would first see these in the output of some call.
             run.reports_so_far().iter().for_each(|report| warn(frontend, format!("sandbox: {report}")));

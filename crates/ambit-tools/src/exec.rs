@@ -22,6 +22,8 @@ const LONGEST_WAIT_MS: u64 = 300_000;
 /// Room for the lines before the output, and the note after it.
 const FRAME_BYTES: usize = 320;
 
+const REDRAWN: &str = "Shown as on a terminal, without the text that was overwritten. `cat -v` shows all.";
+
 pub(crate) fn preview(arguments: &Arguments) -> Option<Activity> {
     let script = arguments.script().ok()?;
     ambit_patch::heredoc(&script).is_none().then(|| activity(&script, "", None, Status::InProgress))
@@ -160,7 +162,8 @@ impl Invocation<'_> {
         update: Update,
         poll: PollLimits,
     ) -> ToolResult {
-        let Update { output, exit_code, stopped } = update;
+        let Update { output, is_redrawn, exit_code, stopped } = update;
+        let notes = is_redrawn.then_some(REDRAWN).into_iter().chain(stopped.as_deref());
         let (state, status) = match exit_code {
             None => (format!("running with session ID {}", id.unwrap_or_default()), Status::InProgress),
             Some(code) => (
@@ -176,7 +179,7 @@ impl Invocation<'_> {
             hasher.finish() >> 40,
             poll.start.elapsed().as_secs_f64(),
             shown.text,
-            stopped.map(|why| format!("\n[{why}]")).unwrap_or_default(),
+            notes.map(|note| format!("\n[{note}]")).collect::<String>(),
         );
         let mut found = vec![Fact::Command { command: session.script.clone(), session: id, exit_code }];
         found.extend(granted(session.rules()));

@@ -34,7 +34,7 @@ pub(crate) fn guarded(call: &ToolCall, secrets: &Secrets, run: impl FnOnce() -> 
     let mut result = run();
     if let Some(marker) = markers.iter().find(|marker| patch.contains(**marker))
         && result.is_error
-        && text_of(&result.content).starts_with(crate::files::PATCH_FAILED)
+        && text_of(&result.content).starts_with(crate::patch::PATCH_FAILED)
     {
         let hint = format!("{}, so a line that holds it does not match. {ADVICE}", meaning(marker));
         result.content.push(ambit_protocol::Part::Text(hint));

@@ -18,13 +18,13 @@ const PATCH_FORMAT: &str = "Edits files: all of them or none. Format:
 +each line
 *** Update File: PATH
 *** Move to: PATH (optional)
-@@ a line above the change, such as its function (optional)
+@@ first line of the function or class that holds the change (optional)
  context, about three lines
 -old line
 +new line
 *** Delete File: PATH
 *** End Patch
-Start each further chunk with @@, in file order. No line numbers.";
+Start each further chunk with @@, in file order. Each must match in one place. No line numbers.";
 
 /// The built-in tools, sorted by name.
 pub(crate) fn specs() -> Vec<ToolSpec> {

@@ -11,12 +11,12 @@ pub fn check(bytes: &[u8]) {
     for operation in ambit_patch::parse(&patch).map_err(|error| error.to_string()).unwrap_or_default() {
         let Operation::Update { chunks, .. } = operation else { continue };
         match apply(file, &chunks) {
-            Ok(edited) => check_lines(file, &chunks, &edited),
+            Ok(edited) => check_lines(file, &chunks, &edited.bytes),
             Err(error) => assert!((1..=chunks.len()).contains(&error.chunk), "{error}"),
         }
         let context: Vec<_> = chunks.iter().map(as_context).collect();
         if let Ok(edited) = apply(file, &context) {
-            assert_eq!(edited, file, "context alone changed the file");
+            assert_eq!(edited.bytes, file, "context alone changed the file");
         }
     }
 }
@@ -30,7 +30,8 @@ fn as_context(chunk: &Chunk) -> Chunk {
     Chunk { lines: lines.collect(), ..chunk.clone() }
 }
 
-/// In a plain text file, the result is the added lines and all of the old ones but as many as were removed.
+/// In a plain text file, the result is the added lines and all of the old ones but as many as were removed. An
+/// added line may have been given another indent.
 fn check_lines(file: &[u8], chunks: &[Chunk], edited: &[u8]) {
     if !file.is_ascii() || file.contains(&b'\r') || !file.ends_with(b"\n") {
         return;
@@ -45,7 +46,11 @@ fn check_lines(file: &[u8], chunks: &[Chunk], edited: &[u8]) {
         }
     }
     for line in str::from_utf8(edited).unwrap().split_terminator('\n') {
-        left.swap_remove(left.iter().position(|known| *known == line).expect("each line is old or added"));
+        left.swap_remove(
+            left.iter()
+                .position(|known| known.trim_start() == line.trim_start())
+                .expect("each line is old or added"),
+        );
     }
     assert_eq!(left.len(), removed);
 }

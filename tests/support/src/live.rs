@@ -2,17 +2,19 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::Outcome;
+use crate::outcome::PATIENCE;
 
 /// A run of `exec --json` that is still going.
 pub struct Live {
     child: Child,
-    lines: BufReader<std::process::ChildStdout>,
+    lines: Receiver<String>,
     seen: String,
 }
 
@@ -20,19 +22,37 @@ impl Live {
     /// Starts the command, whose output must be piped.
     pub fn start(mut command: Command) -> Self {
         let mut child = command.spawn().unwrap();
-        Self { lines: BufReader::new(child.stdout.take().unwrap()), child, seen: String::new() }
+        let (mut stdout, (sender, lines)) =
+            (BufReader::new(child.stdout.take().unwrap()), mpsc::sync_channel(0));
+        std::thread::spawn(move || {
+            let mut line = Vec::new();
+            // Only whole lines count as reported.
+            while stdout.read_until(b'\n', &mut line).is_ok()
+                && line.ends_with(b"\n")
+                && sender.send(String::from_utf8(std::mem::take(&mut line)).unwrap()).is_ok()
+            {}
+        });
+        Self { lines, child, seen: String::new() }
+    }
+
+    /// The next line, or `None` at the end of the output. A run that hangs is killed.
+    #[track_caller]
+    fn next_line(&mut self) -> Option<String> {
+        let line = self.lines.recv_timeout(PATIENCE);
+        if line == Err(RecvTimeoutError::Timeout) {
+            self.child.kill().unwrap();
+            panic!("ambit hangs, after:\n{}", self.seen);
+        }
+        line.inspect(|line| self.seen += line).ok()
     }
 
     /// The next event.
     #[track_caller]
     pub fn next_event(&mut self) -> Value {
-        let start = self.seen.len();
-        assert!(
-            self.lines.read_line(&mut self.seen).unwrap() > 0,
-            "ambit ended early, after:\n{}",
-            self.seen
-        );
-        self.seen[start..].parse().unwrap()
+        self.next_line()
+            .unwrap_or_else(|| panic!("ambit ended early, after:\n{}", self.seen))
+            .parse()
+            .unwrap()
     }
 
     /// The next event of this type.
@@ -41,16 +61,10 @@ impl Live {
         std::iter::repeat_with(|| self.next_event()).find(|event| event["type"] == kind).unwrap()
     }
 
-    /// Sends a signal, and waits for the end. Only whole lines count as reported.
+    /// Sends a signal, and waits for the end.
     pub fn end_with(mut self, signal: Signal) -> Outcome {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
-        while self.lines.read_line(&mut self.seen).unwrap() > 0 {}
-        self.seen.truncate(self.seen.rfind('\n').map_or(0, |end| end + 1));
-        let output = self.child.wait_with_output().unwrap();
-        Outcome {
-            code: output.status.code(),
-            stdout: self.seen,
-            stderr: String::from_utf8_lossy(&output.stderr).into(),
-        }
+        while self.next_line().is_some() {}
+        Outcome { stdout: self.seen, ..Outcome::wait(self.child) }
     }
 }

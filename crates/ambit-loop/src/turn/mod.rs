@@ -45,6 +45,8 @@ pub struct Turn<'t> {
     objections: u32,
     steps: u64,
     steering: Vec<Vec<Part>>,
+    /// The instructions of the folders that the latest calls have reached.
+    instructions: Vec<String>,
 }
 
 /// What the turn is waiting for.
@@ -74,6 +76,7 @@ impl<'t> Turn<'t> {
             objections: 0,
             steps: 0,
             steering: Vec::new(),
+            instructions: Vec::new(),
         };
         let only_compact = matches!(opening.task, Task::Compact);
         turn.open(opening);
@@ -124,6 +127,11 @@ impl<'t> Turn<'t> {
         }
     }
 
+    /// Appends a folder's instructions before the next request, unless the model still has them in view.
+    pub fn add_instructions(&mut self, text: String) {
+        self.instructions.push(text);
+    }
+
     /// The tokens that this turn has used.
     pub fn usage(&self) -> Usage {
         self.spent
@@ -160,6 +168,7 @@ impl<'t> Turn<'t> {
         if let Some(ending) = self.ending.take().or(guarded) {
             return self.finish(ending);
         }
+        self.take_instructions();
         self.retries = 0;
         self.phase = Phase::Reply;
         self.effects.push(Effect::Sample { after: Duration::ZERO, shown: true });
@@ -262,6 +271,16 @@ impl<'t> Turn<'t> {
         for content in std::mem::take(&mut self.steering) {
             self.record_message(Origin::User, user(content));
             self.repetition = Repetition::default();
+        }
+    }
+
+    /// This comes after any compaction, which may have dropped an earlier copy and must not drop this one.
+    fn take_instructions(&mut self) {
+        for text in std::mem::take(&mut self.instructions) {
+            let is_same = |entry: &Entry| entry.origin == Origin::Notice && entry.item.text() == text;
+            if !self.thread.window.entries().iter().any(is_same) {
+                self.record_message(Origin::Notice, Item::message(Role::User, text));
+            }
         }
     }
 

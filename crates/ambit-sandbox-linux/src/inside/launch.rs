@@ -44,8 +44,6 @@ pub(super) fn program(
             // SAFETY: this request takes no pointer.
             Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY, 0) })?;
         }
-        // SAFETY: no handler is installed. Rust ignores this signal, which programs do not expect.
-        unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }?;
         SigSet::empty().thread_set_mask()?;
         // SAFETY: both lists end in a null pointer, and their strings outlive the call.
         unsafe { libc::execvpe(file, words.as_ptr(), env.as_ptr()) };
@@ -80,6 +78,8 @@ pub(super) fn helper(command: &Command, streams: [OwnedFd; 3], helper: Helper) -
             // SAFETY: this process has one thread.
             unsafe { std::env::set_var(name, value) };
         }
+        // SAFETY: no handler is installed. A helper is Rust code, which expects a closed pipe to give an error.
+        unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) }?;
         SigSet::empty().thread_set_mask()?;
         let code = helper(&command.words);
         io::stdout().flush().map(|()| code)

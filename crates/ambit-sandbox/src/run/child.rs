@@ -1,10 +1,12 @@
 //! A call that has started.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ambit_policy::{Grant, Limits};
+use ambit_sandbox_common::lock;
+use nix::libc::{SIGKILL, SIGTERM};
 
 use super::dispatcher::Dispatcher;
 use super::sandboxes::Lease;
@@ -14,7 +16,7 @@ use crate::error::Error;
 use crate::net::ApproverGuard;
 use crate::report::{Denial, Report};
 
-/// A running call. Its descriptor turns readable when it has ended. Dropping it before that kills it.
+/// A running call. Its descriptor turns readable when it has ended. Dropping it before that terminates it.
 pub struct Child {
     pub(super) process: backend::Process,
     pub(super) context: Arc<RunContext>,
@@ -26,19 +28,24 @@ pub struct Child {
     /// The call's own sandbox, if it has one.
     pub(super) lease: Option<Lease>,
     pub(super) _approver: Option<Arc<ApproverGuard>>,
+    /// Held while the command's processes have their time to clean up.
+    pub(super) terminating: Mutex<()>,
 }
 
 impl Child {
     /// Waits for the command to end. What it started may run on, unless it had a sandbox of its own.
     ///
-    /// Once `limits.timeout` has passed, the command is killed with all that it started, and that is reported.
+    /// Once `limits.timeout` has passed, the command is [terminated](Self::terminate), and that is reported. It
+    /// then counts as killed, whatever its traps return.
     pub fn wait(&self) -> Exit {
         if let Some(limit) = &self.limits().timeout
             && self.wait_timeout(limit.value.saturating_sub(self.started.elapsed())).is_none()
         {
-            self.kill();
+            self.terminate(SIGTERM);
+            self.wait_for(None);
             let text = format!("the command was killed for passing `limits.timeout` ({})", limit.source);
             self.context.warn(text);
+            return Exit::Signal(SIGKILL);
         }
         loop {
             if let Some(exit) = self.wait_for(None) {
@@ -59,6 +66,8 @@ impl Child {
 
     fn wait_for(&self, timeout: Option<Duration>) -> Option<Exit> {
         let exit = self.process.wait(timeout)?;
+        // A shell often ends before the program that it started has cleaned up.
+        drop(lock(&self.terminating));
         self.dispatcher.iter().for_each(Dispatcher::end);
         self.lease.iter().for_each(Lease::end);
         Some(exit)
@@ -78,6 +87,13 @@ impl Child {
     /// Sends a signal, by its number, to the command's process group.
     pub fn signal(&self, signal: i32) {
         self.process.signal(signal);
+    }
+
+    /// Sends `signal` to the command and every process that it started, waits for up to two seconds while they clean
+    /// up, and kills those that are left. On Linux, a process that ignores `signal` gets SIGTERM or SIGHUP instead.
+    pub fn terminate(&self, signal: i32) {
+        let _terminating = lock(&self.terminating);
+        self.process.terminate(signal);
     }
 
     /// Kills the command and every process that it started.
@@ -125,7 +141,7 @@ impl AsFd for Child {
 impl Drop for Child {
     fn drop(&mut self) {
         if self.try_wait().is_none() {
-            self.kill();
+            self.terminate(SIGTERM);
             self.wait_timeout(Duration::from_secs(1));
         }
     }

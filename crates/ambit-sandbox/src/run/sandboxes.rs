@@ -64,6 +64,7 @@ impl Sandboxes {
             None => (None, Vec::new()),
         };
         ruling.prepare(&self.context, &mut call);
+        call.hide_script();
         let mut child = self.start(&grant, call, extra)?;
         (child.rules, child.dispatcher) = (ruling.rule_names().collect(), dispatcher);
         Ok(child)
@@ -118,6 +119,7 @@ impl Sandboxes {
             dispatcher: None,
             lease,
             _approver,
+            terminating: Mutex::default(),
         })
     }
 

@@ -19,9 +19,6 @@ use crate::rules::stub::Reply;
 
 const TICK_MS: u8 = 20;
 
-/// How long a command has to clean up after its stub was killed, as by `timeout`.
-const GRACE: Duration = Duration::from_secs(2);
-
 /// The exit code of `timeout`.
 const TIMED_OUT: i32 = 124;
 
@@ -63,25 +60,19 @@ pub(super) fn until_over(
     call_ended: &AtomicBool,
 ) -> Reply {
     let (start, limits) = (Instant::now(), child.limits());
-    let (mut abandoned, mut timed_out): (Option<Instant>, _) = (None, None);
+    let mut timed_out = None;
     let exit = loop {
         // A stub sends nothing more, so its connection turns readable only when it is gone.
         let mut fds = [child.as_fd(), stub.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        poll(&mut fds[..1 + usize::from(abandoned.is_none())], TICK_MS).or_log("wait for a command");
+        poll(&mut fds, TICK_MS).or_log("wait for a command");
         if let Some(exit) = child.try_wait() {
             break exit;
         }
-        if fds[1].any() == Some(true) {
-            abandoned = Some(Instant::now());
-            child.signal(Signal::SIGTERM as i32);
-        }
         timed_out = limits.timeout.as_ref().filter(|timeout| start.elapsed() > timeout.value);
-        if timed_out.is_some()
-            || meter.as_ref().is_some_and(Meter::is_exceeded)
-            || call_ended.load(Ordering::Relaxed)
-            || abandoned.is_some_and(|since| since.elapsed() > GRACE)
-        {
+        if meter.as_ref().is_some_and(Meter::is_exceeded) {
             child.kill();
+        } else if timed_out.is_some() || fds[1].any() == Some(true) || call_ended.load(Ordering::Relaxed) {
+            child.terminate(Signal::SIGTERM as i32);
         }
     };
     // The copiers are not joined, because one blocks for as long as the script does not read.

@@ -88,14 +88,21 @@ pub fn assemble(
         innermost_first.push(Arc::new(history::AfterSearch(search)));
     }
 
+    let current = Arc::clone(&run);
     Setup {
         model,
         secrets,
         toolboxes: tools.map(|tools| innermost_first.iter().cloned().fold(tools, wrap)).collect(),
-        extensions: TurnExtensions { reviewer, approver: top.approver, info },
+        extensions: TurnExtensions {
+            reviewer,
+            approver: top.approver,
+            info,
+            visible: Some(Arc::new(move || current.visible())),
+        },
         exporter,
         config,
         policy: run.rules().policy().clone(),
+        variables: run.policy().variables().clone(),
         grant: Arc::clone(run.grant()),
         visible,
         masked: run.masked_files(),

@@ -3,8 +3,10 @@
 //! A command that outlasts its first tick gets a thread for its [`OutputReader`], so that it never blocks on a full pipe
 //! and its limits hold between calls too.
 
+mod environment;
 mod held;
 mod output;
+mod screen;
 mod table;
 
 use std::fs::File;
@@ -16,13 +18,16 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ambit_log::OrLog;
 use ambit_protocol::{CallContext, lock};
 use ambit_sandbox::{Call, Child, Error, Program, Report, Run, Stdio};
 use ambit_secrets::Stream;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
+use self::environment::unattended;
 use self::held::HeldConnections;
 use self::output::OutputReader;
+use self::screen::Screen;
 pub(crate) use self::table::CommandTable;
 use crate::capture::{Capture, whole_characters};
 use crate::permission::widenings;
@@ -35,9 +40,11 @@ const LIVE_BYTES: usize = 16 << 10;
 
 const TOO_LATE: &str = "The command ended while the user was deciding on its connection.";
 
-/// Keeps programs from paging, colouring and drawing for a person who is not there.
-const ENVIRONMENT: [(&str, &str); 5] =
-    [("TERM", "dumb"), ("NO_COLOR", "1"), ("PAGER", "cat"), ("GIT_PAGER", "cat"), ("GH_PAGER", "cat")];
+/// The longest that a call waits for a command that it has interrupted, which is killed well before.
+const MAX_STOP_TIME: Duration = Duration::from_secs(3);
+
+/// The exit code of a command that the user interrupted, whatever its traps return.
+const INTERRUPTED: i32 = 130;
 
 /// A command to start.
 pub(crate) struct Launch<'a> {
@@ -71,14 +78,19 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    update: Update,
+    screen: Screen,
+    exit_code: Option<i32>,
+    stopped: Option<String>,
+    /// The exit code to report in place of the command's own, because ambit has told it to end.
+    imposed_code: Option<i32>,
     live: Vec<u8>,
 }
 
 /// What has happened since the last poll.
-#[derive(Default)]
 pub(crate) struct Update {
     pub output: Capture,
+    /// Whether the command overwrote or erased some of its output.
+    pub is_redrawn: bool,
     /// Absent while the command runs.
     pub exit_code: Option<i32>,
     /// Why ambit ended it.
@@ -90,7 +102,7 @@ impl RunningCommand {
         let failed = |error: io::Error| Error::Host(format!("cannot set up the command's output: {error}"));
         let (pipe, stdio) = streams(launch.terminal).map_err(failed)?;
         let mut call = Call::new(Program::Script(launch.script.into()), launch.cwd, stdio);
-        call.env = ENVIRONMENT.map(|(name, value)| (name.into(), value.into())).into();
+        (call.env, call.hides_script) = (unattended(run), true);
         (call.approved, call.widenings) = (launch.context.approved, widenings(launch.context.given));
         let held = Arc::new(HeldConnections::default());
         call.connect_approver = launch.holds_connections.then(|| held.approver());
@@ -141,16 +153,17 @@ impl RunningCommand {
             let whole = whole_characters(&state.live);
             let live: Vec<u8> = state.live.drain(..whole).collect();
             let left = time.saturating_sub(start.elapsed());
-            let update = match state.update.exit_code {
-                exit_code @ Some(_) => {
-                    Some(std::mem::replace(&mut state.update, Update { exit_code, ..Update::default() }))
+            let exit_code = state.exit_code;
+            let update = (exit_code.is_some() || left.is_zero()).then(|| {
+                let (output, is_redrawn) = state.screen.take(exit_code.is_some());
+                Update {
+                    output,
+                    is_redrawn,
+                    exit_code,
+                    stopped: state.stopped.take_if(|_| exit_code.is_some()),
                 }
-                None if left.is_zero() => {
-                    Some(Update { output: state.update.output.take_whole_characters(), ..Update::default() })
-                }
-                None => None,
-            };
-            let cancel = state.update.stopped.is_none() && context.cancelled.load(Ordering::Relaxed);
+            });
+            let cancel = state.imposed_code.is_none() && context.cancelled.load(Ordering::Relaxed);
             drop(state);
             let has_ended = update.as_ref().is_some_and(|update| update.exit_code.is_some());
             let live = lock(&self.display).push(context.secrets, &String::from_utf8_lossy(&live), has_ended);
@@ -162,17 +175,22 @@ impl RunningCommand {
                 return Update { output: update.output.redacted(redact), ..update };
             }
             if cancel {
-                self.shared.stop("The user interrupted the command.".into());
-                time = start.elapsed() + Duration::from_secs(1);
+                self.shared.terminate(
+                    nix::libc::SIGINT,
+                    INTERRUPTED,
+                    "The user interrupted the command.".into(),
+                );
+                time = start.elapsed() + MAX_STOP_TIME;
             }
             let asked = Instant::now();
             if self.shared.held.ask(context) {
-                self.shared.state().update.stopped.get_or_insert(TOO_LATE.into());
+                self.shared.state().stopped.get_or_insert(TOO_LATE.into());
             }
             time += asked.elapsed();
-            let waited = self.shared.ended.wait_timeout_while(self.shared.state(), left.min(TICK), |state| {
-                state.update.exit_code.is_none()
-            });
+            let waited = self
+                .shared
+                .ended
+                .wait_timeout_while(self.shared.state(), left.min(TICK), |state| state.exit_code.is_none());
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
     }
@@ -201,7 +219,7 @@ impl RunningCommand {
     }
 
     pub fn is_running(&self) -> bool {
-        self.shared.state().update.exit_code.is_none()
+        self.shared.state().exit_code.is_none()
     }
 }
 
@@ -220,7 +238,7 @@ fn streams(terminal: bool) -> io::Result<(Option<OwnedFd>, Stdio)> {
 impl Drop for RunningCommand {
     fn drop(&mut self) {
         if self.is_running() {
-            self.shared.child.kill();
+            self.shared.child.terminate(nix::libc::SIGTERM);
         }
     }
 }
@@ -230,20 +248,37 @@ impl Shared {
         lock(&self.state)
     }
 
-    pub fn stop(&self, why: String) {
-        self.state().update.stopped.get_or_insert(why);
+    pub fn kill(&self, why: String) {
+        self.state().stopped.get_or_insert(why);
         self.child.kill();
+    }
+
+    /// Lets the command clean up before it is killed. Another thread waits for that, so that its output is still read.
+    pub fn terminate(self: &Arc<Self>, signal: i32, exit_code: i32, why: String) {
+        let mut state = self.state();
+        if state.exit_code.is_some() || state.imposed_code.is_some() {
+            return;
+        }
+        state.imposed_code = Some(exit_code);
+        state.stopped.get_or_insert(why);
+        drop(state);
+        let shared = Arc::clone(self);
+        let started = thread::Builder::new().spawn(move || shared.child.terminate(signal));
+        if started.or_log("start a thread to end a command").is_none() {
+            self.child.kill();
+        }
     }
 
     pub fn end(&self, exit_code: i32) {
         self.held.end();
-        self.state().update.exit_code = Some(exit_code);
+        let mut state = self.state();
+        state.exit_code = state.imposed_code.or(Some(exit_code));
         self.ended.notify_all();
     }
 
     pub fn keep(&self, bytes: &[u8]) {
         let mut state = self.state();
-        state.update.output.push(bytes);
+        state.screen.push(bytes);
         state.live.extend_from_slice(bytes);
         if let Some(excess) = state.live.len().checked_sub(LIVE_BYTES).filter(|excess| *excess > 0) {
             // The rest of a word that is cut could be the end of a token, which no pattern would match.

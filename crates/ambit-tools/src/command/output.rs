@@ -60,7 +60,6 @@ pub(super) struct OutputReader {
     total: u64,
     /// Whether anything may still write output.
     open: bool,
-    timed_out: bool,
     ended: bool,
 }
 
@@ -69,7 +68,7 @@ impl OutputReader {
     pub fn new(shared: Arc<Shared>, timeout: Option<Duration>) -> Self {
         let (bounds, buffer) = (Bounds::new(shared.child.limits(), timeout), vec![0; 64 << 10]);
         let start = Instant::now();
-        Self { shared, bounds, start, buffer, total: 0, open: true, timed_out: false, ended: false }
+        Self { shared, bounds, start, buffer, total: 0, open: true, ended: false }
     }
 
     /// Works for at most `time` from its start. Returns whether nothing is left to do.
@@ -97,12 +96,10 @@ impl OutputReader {
         let exit = self.wait(max_wait);
         // What the command wrote before it ended is in the pipe by now. More can only come from a child.
         self.keep(if exit.is_some() { PIPE_BYTES } else { 1 });
-        if let Some(why) = self.passed_limit(exit.is_none()) {
-            self.shared.stop(why);
-        }
+        self.enforce_limits(exit.is_none());
         if let Some(exit) = exit {
             self.ended = true;
-            self.shared.end(if self.timed_out { TIMED_OUT } else { exit.status() });
+            self.shared.end(exit.status());
         }
     }
 
@@ -140,15 +137,14 @@ impl OutputReader {
         result.unwrap_or(0)
     }
 
-    /// Why the command must be stopped, if it must.
-    fn passed_limit(&mut self, is_running: bool) -> Option<String> {
-        let too_long = self.bounds.time(&self.shared.held);
-        let too_long = too_long.filter(|(time, _)| is_running && self.start.elapsed() >= *time);
-        let too_long = too_long.map(|(_, why)| why.clone());
-        if too_long.is_some() {
-            (self.timed_out, self.bounds.times) = (true, [None, None]);
+    fn enforce_limits(&mut self, is_running: bool) {
+        if let Some((_, why)) = self.bounds.bytes.as_ref().filter(|(most, _)| self.total > *most) {
+            self.shared.kill(why.clone());
         }
-        let too_much = self.bounds.bytes.as_ref().filter(|(most, _)| self.total > *most);
-        too_much.map(|(_, why)| why.clone()).or(too_long)
+        let too_long = self.bounds.time(&self.shared.held);
+        if let Some((_, why)) = too_long.filter(|(time, _)| is_running && self.start.elapsed() >= *time) {
+            self.shared.terminate(nix::libc::SIGTERM, TIMED_OUT, why.clone());
+            self.bounds.times = [None, None];
+        }
     }
 }

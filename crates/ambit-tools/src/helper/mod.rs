@@ -1,13 +1,15 @@
 //! The half of each file tool that runs inside the sandbox.
 //!
-//! It reads one [`FileRequest`] from stdin and writes one [`FileResult`] to stdout. It checks no path: whatever the
-//! kernel refuses comes back as an error.
+//! It reads one [`FileRequest`] from a line of stdin and writes one [`FileResult`] to stdout. Before a patch changes
+//! anything, it also writes the patch's steps as a line, and waits for an empty line that says they are logged. It
+//! checks no path: whatever the kernel refuses comes back as an error.
 
 mod commit;
 mod patch;
 mod read;
 mod redactor;
 mod search;
+mod step;
 
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
@@ -20,7 +22,11 @@ use nix::libc;
 use serde::{Deserialize, Serialize};
 
 use self::redactor::Redactor;
+pub(crate) use self::step::Bytes;
 use crate::capture::Shown;
+
+/// The largest file that a patch changes.
+const MAX_FILE_MIB: u64 = 64;
 
 /// Paths are as the model gave them; relative ones start at the helper's folder.
 #[derive(Serialize, Deserialize)]
@@ -29,6 +35,7 @@ pub(crate) enum FileRequest {
     Search { pattern: String, path: String, glob: Option<String>, limit: u64, max_bytes: usize },
     Image { path: String },
     Patch { text: String },
+    Recover { steps: String },
 }
 
 pub(crate) type FileResult = Result<Done, FileFailure>;
@@ -75,12 +82,23 @@ impl From<String> for FileFailure {
 /// The entry point to give to `ambit_sandbox::init`. Returns the exit code.
 pub fn helper(_arguments: &[OsString]) -> i32 {
     let serve = || -> io::Result<()> {
-        let (request, written) = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
+        let (request, written) = serde_json::from_str(&read_line()?)?;
         let mut stdout = io::stdout();
         stdout.write_all(&serde_json::to_vec(&answer(request, &Redactor::new(written)))?)?;
         stdout.flush()
     };
     i32::from(serve().is_err())
+}
+
+fn read_line() -> io::Result<String> {
+    io::stdin().lines().next().unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()))
+}
+
+fn log_steps(steps: &[step::Step]) -> io::Result<()> {
+    let mut stdout = io::BufWriter::new(io::stdout());
+    serde_json::to_writer(&mut stdout, steps)?;
+    stdout.write_all(b"\n").and_then(|()| stdout.flush())?;
+    read_line().map(drop)
 }
 
 fn answer(request: FileRequest, redactor: &Redactor) -> FileResult {
@@ -92,7 +110,8 @@ fn answer(request: FileRequest, redactor: &Redactor) -> FileResult {
             search::search(&pattern, &expand(&path), glob.as_deref(), limit, max_bytes, redactor)
         }
         FileRequest::Image { path } => read::image(&expand(&path)),
-        FileRequest::Patch { text } => patch::apply(&text),
+        FileRequest::Patch { text } => patch::apply(&text, log_steps),
+        FileRequest::Recover { steps } => patch::recover(&steps),
     }
 }
 
