@@ -12,7 +12,7 @@ mod tokens;
 mod view;
 mod window;
 
-pub use context::{AgentsFile, Context, Environment, PolicyStatement, Skill};
+pub use context::{AgentsFile, Context, Environment, Patterns, PolicyStatement, Skill, folder_instructions};
 pub use instructions::instructions;
 pub use tokens::{item_tokens, text_tokens, tools_tokens};
 pub use window::Window;
