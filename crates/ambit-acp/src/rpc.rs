@@ -62,22 +62,22 @@ fn next(input: &mut impl BufRead) -> Option<Incoming> {
     if line.len() as u64 == MAX_LINE_BYTES && !line.ends_with(b"\n") {
         input.skip_until(b'\n').ok()?;
         let message = format!("the message is over the limit of {} MiB", MAX_LINE_BYTES >> 20);
-        return Some(Message::Invalid(Value::Null, Fault::request(message)));
+        return Some(Incoming::Invalid(Value::Null, Fault::request(message)));
     }
     Some(match serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line)) {
         Ok(Value::Object(mut fields)) => match (fields.remove("id"), fields.remove("method")) {
             (id, Some(Value::String(method))) => {
-                Message::Call { id, method, params: fields.remove("params").unwrap_or_default() }
+                Incoming::Call { id, method, params: fields.remove("params").unwrap_or_default() }
             }
             (Some(id), None) if fields.contains_key("result") || fields.contains_key("error") => {
-                Message::Response { id, result: fields.remove("result").unwrap_or_default() }
+                Incoming::Response { id, result: fields.remove("result").unwrap_or_default() }
             }
             (id, _) => {
-                Message::Invalid(id.unwrap_or_default(), Fault::request("the message has no `method`"))
+                Incoming::Invalid(id.unwrap_or_default(), Fault::request("the message has no `method`"))
             }
         },
-        Ok(_) => Message::Invalid(Value::Null, Fault::request("each line must hold one JSON object")),
-        Err(error) => Message::Invalid(Value::Null, Fault(-32700, format!("the line is not JSON: {error}"))),
+        Ok(_) => Incoming::Invalid(Value::Null, Fault::request("each line must hold one JSON object")),
+        Err(error) => Incoming::Invalid(Value::Null, Fault(-32700, format!("the line is not JSON: {error}"))),
     })
 }
 
@@ -134,11 +134,11 @@ mod tests {
         let long = io::repeat(b'x').take(MAX_LINE_BYTES + 5);
         let mut input = io::BufReader::new(long.chain("\n\r\n\u{feff}{\"method\":\"m\"}\r\n".as_bytes()));
         assert!(
-            matches!(next(&mut input), Some(Message::Invalid(_, Fault(-32600, why))) if why.contains("64 MiB"))
+            matches!(next(&mut input), Some(Incoming::Invalid(_, Fault(-32600, why))) if why.contains("64 MiB"))
         );
         assert_eq!(
             next(&mut input),
-            Some(Message::Call { id: None, method: "m".into(), params: Value::Null })
+            Some(Incoming::Call { id: None, method: "m".into(), params: Value::Null })
         );
         assert_eq!(next(&mut input), None);
     }

@@ -64,9 +64,9 @@ struct Router {
 impl Router {
     fn take(&mut self, message: Incoming) {
         match message {
-            Message::Invalid(id, fault) => self.shared.peer.respond(&id, Err(fault)),
-            Message::Response { id, result } => self.shared.answered(&id, &result),
-            Message::Call { id: None, method, params } => {
+            Incoming::Invalid(id, fault) => self.shared.peer.respond(&id, Err(fault)),
+            Incoming::Response { id, result } => self.shared.answered(&id, &result),
+            Incoming::Call { id: None, method, params } => {
                 for (name, open) in &mut *self.shared.sessions.borrow_mut() {
                     let is_request =
                         open.turn.as_ref().is_some_and(|turn| turn.request == params["requestId"]);
@@ -77,7 +77,7 @@ impl Router {
                     }
                 }
             }
-            Message::Call { id: Some(id), method, params } => {
+            Incoming::Call { id: Some(id), method, params } => {
                 if let Some(outcome) = self.request(&id, &method, &params).transpose() {
                     self.shared.peer.respond(&id, outcome);
                 }
@@ -113,13 +113,13 @@ impl Router {
                     cancelled: false,
                     question: None,
                 });
-                open.jobs.send(Job::Prompt(id.clone(), task, controls)).or_log("queue a job for a session");
+                open.jobs.send(SessionJob::Prompt(id.clone(), task, controls)).or_log("queue a job for a session");
             }
             "session/close" => {
                 let open = self.shared.sessions.borrow_mut().remove(params::text(params, "sessionId")?);
                 let mut open = open.ok_or_else(|| unknown(params))?;
                 open.cancel();
-                open.jobs.send(Job::Close(id.clone())).or_log("queue a job for a session");
+                open.jobs.send(SessionJob::Close(id.clone())).or_log("queue a job for a session");
             }
             other => return Err(Fault::method(other)),
         }
@@ -129,7 +129,7 @@ impl Router {
     fn open(&mut self, id: &Value, params: &Value, thread: Option<&str>, replay: bool) -> Result<(), Fault> {
         let (cwd, (servers, warnings)) = (params::folder(params)?, params::servers(params)?);
         if let Some(open) = self.shared.sessions.borrow().get(thread.unwrap_or_default()) {
-            open.jobs.send(Job::Load(id.clone(), replay)).or_log("queue a job for a session");
+            open.jobs.send(SessionJob::Load(id.clone(), replay)).or_log("queue a job for a session");
             return Ok(());
         }
         while self.tasks.try_join_next().is_some() {}
@@ -150,7 +150,7 @@ impl Router {
             if is_new {
                 shared.peer.respond(&id, Ok(json!({ "sessionId": session.id() })));
             } else {
-                sender.send(Job::Load(id, replay)).or_log("queue a job for a session");
+                sender.send(SessionJob::Load(id, replay)).or_log("queue a job for a session");
             }
             shared
                 .sessions
@@ -183,7 +183,7 @@ async fn work(
     updates.send("available_commands_update", json!({ "availableCommands": commands }));
     while let Some(job) = jobs.recv().await {
         match job {
-            Job::Prompt(id, task, mut controls) => {
+            SessionJob::Prompt(id, task, mut controls) => {
                 let ending = session.turn(task, &mut updates, &mut controls).await;
                 let (used, size) = session.context();
                 updates.send("usage_update", json!({ "used": used, "size": size }));
@@ -198,13 +198,13 @@ async fn work(
                 };
                 shared.peer.respond(&id, reason.map(|reason| json!({ "stopReason": reason })));
             }
-            Job::Load(id, replay) => {
+            SessionJob::Load(id, replay) => {
                 updates.is_history = true;
                 let shown = if replay { session.replay(&mut updates) } else { Ok(()) };
                 updates.is_history = false;
                 shared.peer.respond(&id, shown.map(|()| json!({})).map_err(Fault::failed));
             }
-            Job::Close(id) => {
+            SessionJob::Close(id) => {
                 drop(session);
                 return shared.peer.respond(&id, Ok(json!({})));
             }

@@ -172,11 +172,11 @@ impl LayerReader<'_> {
         let origin = self.origin(value);
         self.path.push(name.to_owned());
         match (kind, value.get_ref()) {
-            (Kind::Table(keys), DeValue::Table(table)) => self.table(table, keys)?,
-            (Kind::Map(inner), DeValue::Table(table)) => {
+            (Accepts::Table(keys), DeValue::Table(table)) => self.table(table, keys)?,
+            (Accepts::Map(inner), DeValue::Table(table)) => {
                 table.iter().try_for_each(|(name, value)| self.member(name.get_ref(), value, *inner))?
             }
-            (Kind::List(inner), DeValue::Array(_) | DeValue::Table(_)) => {
+            (Accepts::List(inner), DeValue::Array(_) | DeValue::Table(_)) => {
                 let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |list| &list[..]);
                 for (index, item) in items.iter().enumerate() {
                     self.member(&(index + 1).to_string(), item, *inner)?;
@@ -200,29 +200,29 @@ impl LayerReader<'_> {
     fn leaf(&self, value: &DeValue<'_>, kind: Accepts) -> Result<Value, String> {
         let text = || value.as_str().ok_or("a string, in quotes");
         Ok(match kind {
-            Kind::Text => text()?.into(),
-            Kind::Secret => scalar(value).ok_or("a string, in quotes")?.into(),
-            Kind::Url => url(text()?).ok_or("an address that starts with http:// or https://")?.into(),
-            Kind::Path => self.absolute(text()?).into(),
-            Kind::Policy => match text()? {
+            Accepts::Text => text()?.into(),
+            Accepts::Secret => scalar(value).ok_or("a string, in quotes")?.into(),
+            Accepts::Url => url(text()?).ok_or("an address that starts with http:// or https://")?.into(),
+            Accepts::Path => self.absolute(text()?).into(),
+            Accepts::Policy => match text()? {
                 path if path.contains('/') || path.ends_with(".toml") => self.absolute(path).into(),
                 name => name.into(),
             },
-            Kind::Choice(choices) => choice(value.as_str().unwrap_or_default(), choices)?.into(),
-            Kind::Texts => match value {
+            Accepts::Choice(choices) => choice(value.as_str().unwrap_or_default(), choices)?.into(),
+            Accepts::Texts => match value {
                 DeValue::Array(list) => list.iter().map(|item| scalar(item.get_ref())).collect(),
                 one => one.as_str().map(|one| vec![one.to_owned()]),
             }
             .ok_or("a list of strings")?
             .into(),
-            Kind::Flag => value.as_bool().ok_or("true or false, without quotes")?.into(),
-            Kind::Count => whole(value).ok_or("a whole number from 0, without quotes")?.into(),
-            Kind::Positive => {
+            Accepts::Flag => value.as_bool().ok_or("true or false, without quotes")?.into(),
+            Accepts::Count => whole(value).ok_or("a whole number from 0, without quotes")?.into(),
+            Accepts::Positive => {
                 whole(value).filter(|n| *n > 0).ok_or("a whole number from 1, without quotes")?.into()
             }
-            Kind::Number => number(value).ok_or("a number from 0 to a billion, without quotes")?.into(),
-            Kind::List(_) => return Err("a list of tables".into()),
-            Kind::Table(_) | Kind::Map(_) => return Err("a table".into()),
+            Accepts::Number => number(value).ok_or("a number from 0 to a billion, without quotes")?.into(),
+            Accepts::List(_) => return Err("a list of tables".into()),
+            Accepts::Table(_) | Accepts::Map(_) => return Err("a table".into()),
         })
     }
 

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::keys::{self, Accepts};
 
 pub fn json_schema() -> Value {
-    let mut schema = describe(Kind::Table(keys::TOP));
+    let mut schema = describe(Accepts::Table(keys::TOP));
     schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
     schema["title"] = "ambit config.toml".into();
     schema
@@ -13,18 +13,18 @@ pub fn json_schema() -> Value {
 
 fn describe(kind: Accepts) -> Value {
     match kind {
-        Kind::Text | Kind::Path | Kind::Policy => json!({"type": "string"}),
-        Kind::Secret => json!({"type": ["string", "number", "boolean"]}),
-        Kind::Url => json!({"type": "string", "pattern": "^https?://."}),
-        Kind::Choice(choices) => json!({"enum": choices}),
-        Kind::Texts => json!({"type": ["array", "string"], "items": describe(Kind::Secret)}),
-        Kind::Flag => json!({"type": "boolean"}),
-        Kind::Count => json!({"type": "integer", "minimum": 0}),
-        Kind::Positive => json!({"type": "integer", "minimum": 1}),
-        Kind::Number => json!({"type": "number", "minimum": 0}),
-        Kind::Map(inner) => json!({"type": "object", "additionalProperties": describe(*inner)}),
-        Kind::List(inner) => json!({"type": "array", "items": describe(*inner)}),
-        Kind::Table(keys) => {
+        Accepts::Text | Accepts::Path | Accepts::Policy => json!({"type": "string"}),
+        Accepts::Secret => json!({"type": ["string", "number", "boolean"]}),
+        Accepts::Url => json!({"type": "string", "pattern": "^https?://."}),
+        Accepts::Choice(choices) => json!({"enum": choices}),
+        Accepts::Texts => json!({"type": ["array", "string"], "items": describe(Accepts::Secret)}),
+        Accepts::Flag => json!({"type": "boolean"}),
+        Accepts::Count => json!({"type": "integer", "minimum": 0}),
+        Accepts::Positive => json!({"type": "integer", "minimum": 1}),
+        Accepts::Number => json!({"type": "number", "minimum": 0}),
+        Accepts::Map(inner) => json!({"type": "object", "additionalProperties": describe(*inner)}),
+        Accepts::List(inner) => json!({"type": "array", "items": describe(*inner)}),
+        Accepts::Table(keys) => {
             let properties = keys.iter().map(|key| {
                 let mut property = describe(key.kind);
                 property["description"] = key.about.into();

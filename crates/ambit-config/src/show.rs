@@ -26,8 +26,8 @@ impl Config {
         let shown = self.settings.iter().map(|(path, setting)| ShownSetting {
             key: dotted(path),
             value: match (kind_of(path), setting.value.as_str()) {
-                (Some(Kind::Secret), _) => HIDDEN.into(),
-                (Some(Kind::Url), Some(url)) => without_credentials(url).into(),
+                (Some(Accepts::Secret), _) => HIDDEN.into(),
+                (Some(Accepts::Url), Some(url)) => without_credentials(url).into(),
                 _ => setting.value.clone(),
             },
             origin: setting.origin.to_string(),
@@ -41,9 +41,9 @@ fn kind_of(path: &[String]) -> Option<Accepts> {
 }
 
 fn kind_under(top: &'static [KeySpec], path: &[String]) -> Option<Accepts> {
-    path.iter().try_fold(Kind::Table(top), |kind, name| match kind {
-        Kind::Table(keys) => keys.iter().find(|key| key.name == name).map(|key| key.kind),
-        Kind::Map(inner) | Kind::List(inner) => Some(*inner),
+    path.iter().try_fold(Accepts::Table(top), |kind, name| match kind {
+        Accepts::Table(keys) => keys.iter().find(|key| key.name == name).map(|key| key.kind),
+        Accepts::Map(inner) | Accepts::List(inner) => Some(*inner),
         _ => None,
     })
 }

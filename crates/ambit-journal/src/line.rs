@@ -47,7 +47,7 @@ pub(crate) fn decode(line: &[u8], is_first: bool) -> Result<(Envelope, String), 
     if let Some(hash) = &checked
         && line.starts_with(format!("{{\"version\":{VERSION},").as_bytes())
     {
-        let envelope = serde_json::from_slice(line).map_err(|_| Fault::Damaged("holds an unknown record"))?;
+        let envelope = serde_json::from_slice(line).map_err(|_| Undecoded::Damaged("holds an unknown record"))?;
         return Ok((envelope, hash.clone()));
     }
     #[derive(Deserialize)]
@@ -58,10 +58,10 @@ pub(crate) fn decode(line: &[u8], is_first: bool) -> Result<(Envelope, String), 
         // A later format may hash differently, so trust the version on the first line even if its hash does not
         // match.
         Ok(Versioned { version }) if version > VERSION && (is_first || checked.is_some()) => {
-            Err(Fault::Newer(version))
+            Err(Undecoded::Newer(version))
         }
-        Ok(_) => Err(Fault::Damaged("does not match its hash")),
-        Err(error) if error.is_eof() => Err(Fault::Damaged("is torn")),
-        Err(_) => Err(Fault::Damaged("is damaged")),
+        Ok(_) => Err(Undecoded::Damaged("does not match its hash")),
+        Err(error) if error.is_eof() => Err(Undecoded::Damaged("is torn")),
+        Err(_) => Err(Undecoded::Damaged("is damaged")),
     }
 }

@@ -141,8 +141,8 @@ impl Reader {
         };
         let (envelope, hash) = match line::decode(text, self.number == 1) {
             Ok(intact) => intact,
-            Err(Fault::Newer(version)) => return Err(Error::Newer { path: self.path.clone(), version }),
-            Err(Fault::Damaged(problem)) => {
+            Err(Undecoded::Newer(version)) => return Err(Error::Newer { path: self.path.clone(), version }),
+            Err(Undecoded::Damaged(problem)) => {
                 self.after_damage = true;
                 return Ok(Some(Line::Damaged(Damage { line: self.number, problem })));
             }

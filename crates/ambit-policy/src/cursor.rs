@@ -63,10 +63,10 @@ impl Cursor {
         for (layer, Grant { fs, .. }) in grant.layers().enumerate() {
             table.layers += 1;
             for (list, effect) in [
-                (&fs.read, Effect::Raise(Level::Read, layer)),
-                (&fs.write, Effect::Raise(Level::Write, layer)),
-                (&fs.deny, Effect::Cap(Level::None)),
-                (&fs.deny_write, Effect::Cap(Level::Read)),
+                (&fs.read, LevelChange::Raise(Level::Read, layer)),
+                (&fs.write, LevelChange::Raise(Level::Write, layer)),
+                (&fs.deny, LevelChange::Cap(Level::None)),
+                (&fs.deny_write, LevelChange::Cap(Level::Read)),
             ] {
                 for own in &list.clauses {
                     let clause = table.clauses.len();
@@ -130,12 +130,12 @@ impl Cursor {
         let matters = |&&(row, _): &&(usize, usize)| {
             let PatternRow { clause, exception, .. } = self.table.rows[row];
             match (self.table.clauses[clause], self.clauses[clause], exception) {
-                (Effect::Raise(to, layer), MatchState::Unmatched, false) => {
+                (LevelChange::Raise(to, layer), MatchState::Unmatched, false) => {
                     to.min(cap) > self.granted_in(layer)
                 }
-                (Effect::Raise(..), MatchState::Covered, true) => granted.min(cap) > Level::None,
-                (Effect::Cap(to), MatchState::Unmatched, false) => to < granted.min(cap),
-                (Effect::Cap(to), MatchState::Covered, true) => to < granted || self.may_be_granted_more(),
+                (LevelChange::Raise(..), MatchState::Covered, true) => granted.min(cap) > Level::None,
+                (LevelChange::Cap(to), MatchState::Unmatched, false) => to < granted.min(cap),
+                (LevelChange::Cap(to), MatchState::Covered, true) => to < granted || self.may_be_granted_more(),
                 _ => false,
             }
         };
@@ -152,7 +152,7 @@ impl Cursor {
     pub fn leads_to_denied(&self) -> bool {
         self.live.iter().any(|&(row, step)| {
             let PatternRow { clause, exception, .. } = self.table.rows[row];
-            matches!(self.table.clauses[clause], Effect::Cap(_))
+            matches!(self.table.clauses[clause], LevelChange::Cap(_))
                 && !exception
                 && !self.table.rows[row].for_secrets
                 && self.clauses[clause] != MatchState::Excepted
@@ -188,7 +188,7 @@ impl Cursor {
 
     fn granted_in(&self, layer: usize) -> Level {
         let raised = |effect| match effect {
-            Effect::Raise(to, own) if own == layer => to,
+            LevelChange::Raise(to, own) if own == layer => to,
             _ => Level::None,
         };
         self.effects().map(raised).max().unwrap_or(Level::None)
@@ -201,12 +201,12 @@ impl Cursor {
     fn may_be_granted_more(&self) -> bool {
         self.live.iter().any(|&(row, _)| {
             let PatternRow { clause, exception, .. } = self.table.rows[row];
-            !exception && matches!(self.table.clauses[clause], Effect::Raise(..))
+            !exception && matches!(self.table.clauses[clause], LevelChange::Raise(..))
         })
     }
 
     fn cap(&self) -> Level {
-        let cap = |effect| if let Effect::Cap(to) = effect { to } else { Level::Write };
+        let cap = |effect| if let LevelChange::Cap(to) = effect { to } else { Level::Write };
         self.effects().map(cap).min().unwrap_or(Level::Write)
     }
 }

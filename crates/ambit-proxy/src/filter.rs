@@ -86,13 +86,13 @@ impl EgressFilter {
         let (mut grant, mut holds) = (self.grant.clone(), 0..MAX_HOLDS);
         loop {
             let refusal = match self.open_under(&grant, target, scheme) {
-                Err(Failure::Refused(refusal)) => refusal,
+                Err(NoRoute::Refused(refusal)) => refusal,
                 outcome => return outcome,
             };
             let wider = holds.next().and_then(|_| self.hold.as_ref()?(caller?, &refusal, &grant));
             let Some(wider) = wider else {
                 (self.on_refusal)(&refusal);
-                return Err(Failure::Refused(refusal));
+                return Err(NoRoute::Refused(refusal));
             };
             grant = wider;
         }
@@ -100,7 +100,7 @@ impl EgressFilter {
 
     /// Checks `target` against `grant` and connects, without reporting a refusal.
     fn open_under(&self, grant: &Grant, target: &Target, scheme: Scheme) -> Result<Route<'_>, NoRoute> {
-        let refuse = |reason| Failure::Refused(Refusal { target: target.clone(), reason, request: None });
+        let refuse = |reason| NoRoute::Refused(Refusal { target: target.clone(), reason, request: None });
         let (host, port) = (target.host(), target.port());
         match LOOPBACK_NAMES.contains(&host) {
             true => check_loopback(grant, port),
@@ -124,7 +124,7 @@ impl EgressFilter {
             let refusal =
                 Refusal { target: target.clone(), reason, request: Some(Box::new(request.clone())) };
             (self.on_refusal)(&refusal);
-            Failure::Refused(refusal)
+            NoRoute::Refused(refusal)
         })
     }
 
@@ -137,7 +137,7 @@ impl EgressFilter {
     ) -> Result<Route<'_>, NoRoute> {
         let private = private_verdict(self.grant.check(Access::RequestPrivate(request)));
         self.reach(&self.grant, target, scheme, private).inspect_err(|failure| {
-            if let Failure::Refused(refusal) = failure {
+            if let NoRoute::Refused(refusal) = failure {
                 (self.on_refusal)(refusal);
             }
         })
@@ -172,7 +172,7 @@ impl EgressFilter {
         for address in addresses.iter().map(IpAddr::to_canonical) {
             let answer = if is_private(address) { private.clone() } else { Ok(()) };
             Self::vet(grant, address, port).and(answer).map_err(|reason| {
-                Failure::Refused(Refusal { target: target.clone(), reason, request: None })
+                NoRoute::Refused(Refusal { target: target.clone(), reason, request: None })
             })?;
         }
         match proxy.filter(|_| !addresses.iter().any(IpAddr::is_loopback)) {

@@ -16,8 +16,8 @@ pub fn forward(client: &TcpStream, target: &Target, filters: &[EgressFilter]) ->
     for filter in filters {
         match filter.open(target, Scheme::Tunnel, None) {
             Ok(route) => return join(client, &route.stream),
-            Err(Failure::Refused(_)) => return Ok(()),
-            Err(Failure::Unreachable(error)) => failure = failure.or(Some(error)),
+            Err(NoRoute::Refused(_)) => return Ok(()),
+            Err(NoRoute::Unreachable(error)) => failure = failure.or(Some(error)),
         }
     }
     failure.map_or(Ok(()), Err)

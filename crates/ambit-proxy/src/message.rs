@@ -29,9 +29,9 @@ pub(crate) fn body_of(headers: &[Header]) -> Option<Framing> {
     let mut framing =
         headers.iter().filter(|header| is(header, "content-length") || is(header, "transfer-encoding"));
     match (framing.next(), framing.next()) {
-        (None, _) => Some(Body::UntilClose),
-        (Some(header), None) if is(header, "content-length") => number(header.value, 10).map(Body::Length),
-        (Some(header), None) if header.value.eq_ignore_ascii_case(b"chunked") => Some(Body::Chunked),
+        (None, _) => Some(Framing::UntilClose),
+        (Some(header), None) if is(header, "content-length") => number(header.value, 10).map(Framing::Length),
+        (Some(header), None) if header.value.eq_ignore_ascii_case(b"chunked") => Some(Framing::Chunked),
         _ => None,
     }
 }
@@ -92,7 +92,7 @@ pub(crate) fn read_body(
             };
             let length = piece.len().min(usize::try_from(left).unwrap_or(usize::MAX));
             if length == 0 {
-                return if body == Body::UntilClose { Ok(()) } else { Err(invalid("the body ends early")) };
+                return if body == Framing::UntilClose { Ok(()) } else { Err(invalid("the body ends early")) };
             }
             take(&piece[..length])?;
             from.consume(length);
@@ -101,9 +101,9 @@ pub(crate) fn read_body(
         Ok(())
     };
     match body {
-        Body::Length(length) => copy(from, length),
-        Body::UntilClose => copy(from, u64::MAX),
-        Body::Chunked => loop {
+        Framing::Length(length) => copy(from, length),
+        Framing::UntilClose => copy(from, u64::MAX),
+        Framing::Chunked => loop {
             let mut line = Vec::new();
             read_line(from, &mut line)?;
             let digits = line.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
@@ -124,7 +124,7 @@ pub(crate) fn read_body(
 pub(crate) fn write_piece(to: &mut impl Write, body: Framing, piece: &[u8]) -> io::Result<()> {
     match body {
         _ if piece.is_empty() => return Ok(()),
-        Body::Chunked => {
+        Framing::Chunked => {
             to.write_all(&[format!("{:x}\r\n", piece.len()).as_bytes(), piece, b"\r\n"].concat())?
         }
         _ => to.write_all(piece)?,
@@ -133,7 +133,7 @@ pub(crate) fn write_piece(to: &mut impl Write, body: Framing, piece: &[u8]) -> i
 }
 
 pub(crate) fn end_body(to: &mut impl Write, body: Framing) -> io::Result<()> {
-    if body == Body::Chunked {
+    if body == Framing::Chunked {
         to.write_all(b"0\r\n\r\n")?;
     }
     to.flush()

@@ -12,8 +12,8 @@ pub(crate) struct Rejection(pub &'static str, pub String);
 impl Rejection {
     pub fn of(target: &Target, failure: NoRoute) -> Self {
         match failure {
-            Failure::Refused(refusal) => Self("403 Forbidden", refusal.to_string()),
-            Failure::Unreachable(error) => Self(
+            NoRoute::Refused(refusal) => Self("403 Forbidden", refusal.to_string()),
+            NoRoute::Unreachable(error) => Self(
                 "502 Bad Gateway",
                 format!("the policy allows {target}, but it cannot be reached: {error}"),
             ),
@@ -34,5 +34,5 @@ pub(crate) fn bad_request(problem: impl ToString) -> Rejection {
 pub(crate) fn request_body(headers: &[Header]) -> Result<Framing, Rejection> {
     let body = body_of(headers)
         .ok_or_else(|| bad_request("give one Content-Length, or Transfer-Encoding: chunked"))?;
-    Ok(if body == Body::UntilClose { Body::Length(0) } else { body })
+    Ok(if body == Framing::UntilClose { Framing::Length(0) } else { body })
 }

@@ -27,11 +27,11 @@ pub(crate) fn serve(mut client: Client, filter: &EgressFilter) -> io::Result<()>
     }
     match filter.open(&target, Scheme::Tunnel, Some(caller)) {
         Ok(route) => reply(SUCCEEDED).and_then(|()| relay::both_ways(client, &route.stream)),
-        Err(Failure::Refused(_)) => reply(NOT_ALLOWED),
-        Err(Failure::Unreachable(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
+        Err(NoRoute::Refused(_)) => reply(NOT_ALLOWED),
+        Err(NoRoute::Unreachable(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
             reply(CONNECTION_REFUSED)
         }
-        Err(Failure::Unreachable(_)) => reply(HOST_UNREACHABLE),
+        Err(NoRoute::Unreachable(_)) => reply(HOST_UNREACHABLE),
     }
 }
 

@@ -35,7 +35,7 @@ struct Learned {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Sought {
+enum Coverage {
     #[default]
     All,
     /// Whole known values and nothing else.
@@ -99,7 +99,7 @@ impl Secrets {
     /// What [`Secrets::note_written`] has gathered. None of it is secret.
     pub fn written(&self) -> Vec<String> {
         let written = self.state().written.clone();
-        written.into_iter().filter(|text| self.find(text, Scope::Known).is_empty()).collect()
+        written.into_iter().filter(|text| self.find(text, Coverage::Known).is_empty()).collect()
     }
 
     /// Takes over what [`Secrets::written`] gave in another process.
@@ -122,16 +122,16 @@ impl Secrets {
     /// Replaces every secret, and the part of a known value that stands next to the `…` of a cut. Returns
     /// whether there was any.
     pub fn redact(&self, text: &mut String) -> bool {
-        self.redact_in(text, Scope::All)
+        self.redact_in(text, Coverage::All)
     }
 
     /// Replaces known values only, for what the model itself wrote.
     pub fn redact_known(&self, text: &mut String) -> bool {
-        self.redact_in(text, Scope::Known)
+        self.redact_in(text, Coverage::Known)
     }
 
-    fn redact_in(&self, text: &mut String, scope: Sought) -> bool {
-        let found = self.find(text, scope);
+    fn redact_in(&self, text: &mut String, coverage: Coverage) -> bool {
+        let found = self.find(text, coverage);
         if !found.is_empty() {
             *text = self.replaced(text, &found, 0..text.len());
         }
@@ -143,10 +143,10 @@ impl Secrets {
         Arc::clone(matcher.get_or_insert_with(|| Arc::new(Matcher::new(keys.iter().chain(&*values)))))
     }
 
-    fn find(&self, text: &str, scope: Sought) -> Vec<Range<usize>> {
+    fn find(&self, text: &str, coverage: Coverage) -> Vec<Range<usize>> {
         let matcher = self.matcher();
         let mut found = matcher.whole(text);
-        if scope == Scope::All {
+        if coverage == Coverage::All {
             found.extend(matcher.at_cuts(text));
             let (shapes, state) = (find_secrets(text), self.state());
             found.extend(shapes.into_iter().filter(|range| !state.written.contains(&text[range.clone()])));

@@ -73,11 +73,11 @@ impl Binding {
         let mut fields = Fields(request);
         match (fields.byte(), &*self) {
             (Some(LIST_KEYS | SIGN), Self::Rejected(Refusal::Forwarded)) => {
-                Action::Refuse(Refusal::Forwarded)
+                Handling::Refuse(Refusal::Forwarded)
             }
-            (Some(LIST_KEYS), _) if fields.end().is_some() => Action::Pass,
+            (Some(LIST_KEYS), _) if fields.end().is_some() => Handling::Pass,
             (Some(SIGN), _) => {
-                self.judge_signature(filter, fields).map_or_else(Action::Refuse, |()| Action::Pass)
+                self.judge_signature(filter, fields).map_or_else(Handling::Refuse, |()| Handling::Pass)
             }
             (Some(EXTENSION), _) if fields.string() == Some(b"session-bind@openssh.com") => {
                 *self = match self {
@@ -85,10 +85,10 @@ impl Binding {
                     // Only a chain of hosts binds twice.
                     _ => Self::Rejected(Refusal::Forwarded),
                 };
-                if matches!(self, Self::Bound { .. }) { Action::Bound } else { Action::Decline }
+                if matches!(self, Self::Bound { .. }) { Handling::Bound } else { Handling::Decline }
             }
-            (Some(EXTENSION), _) => Action::Decline,
-            _ => Action::Refuse(Refusal::Management),
+            (Some(EXTENSION), _) => Handling::Decline,
+            _ => Handling::Refuse(Refusal::Management),
         }
     }
 
@@ -119,10 +119,10 @@ fn bind(filter: &Filter, mut fields: Fields<'_>, now: u64) -> Option<Binding> {
     fields.end().filter(|()| session.len() <= MAX_SESSION_BYTES)?;
     let host = key::HostKey::parse(host_key);
     Some(match host.filter(|key| filter.hosts.iter().any(|known| known.has(key, now))) {
-        _ if forwarded != 0 => Connection::Rejected(Refusal::Forwarded),
-        None => Connection::Rejected(Refusal::UnknownHost),
+        _ if forwarded != 0 => Binding::Rejected(Refusal::Forwarded),
+        None => Binding::Rejected(Refusal::UnknownHost),
         Some(host) if key::verify(&host.plain, session, signature) => {
-            Connection::Bound { session: session.into(), host_key: host_key.into() }
+            Binding::Bound { session: session.into(), host_key: host_key.into() }
         }
         Some(_) => return None,
     })

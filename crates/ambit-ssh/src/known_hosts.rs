@@ -40,26 +40,26 @@ impl KnownHost {
         if port != USUAL_PORT {
             // ssh falls back on the keys of the usual port.
             let lacks_keys = !known.has_keys();
-            known.entries.extend(of(&known.host).filter(|entry| lacks_keys || entry.role == Role::Revoked));
+            known.entries.extend(of(&known.host).filter(|entry| lacks_keys || entry.role == KeyRole::Revoked));
         }
         known
     }
 
     /// Whether any server could prove to be this host.
     pub fn has_keys(&self) -> bool {
-        self.entries.iter().any(|entry| entry.role != Role::Revoked)
+        self.entries.iter().any(|entry| entry.role != KeyRole::Revoked)
     }
 
     pub(crate) fn has(&self, shown: &HostKey<'_>, now: u64) -> bool {
         let lists =
             |role, key: &[u8]| self.entries.iter().any(|entry| entry.role == role && entry.key == key);
         let certified = shown.certificate.as_ref().is_some_and(|certificate| {
-            lists(Role::Authority, certificate.authority)
-                && !lists(Role::Revoked, certificate.authority)
+            lists(KeyRole::Authority, certificate.authority)
+                && !lists(KeyRole::Revoked, certificate.authority)
                 && certificate.valid.contains(&now)
                 && certificate.names.iter().any(|name| fits(name, self.host.as_bytes()))
         });
-        !lists(Role::Revoked, &shown.plain) && (certified || lists(Role::Own, &shown.plain))
+        !lists(KeyRole::Revoked, &shown.plain) && (certified || lists(KeyRole::Own, &shown.plain))
     }
 }
 
@@ -67,9 +67,9 @@ impl fmt::Display for KnownHost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.entries.iter().try_for_each(|KnownKey { role, kind, key }| {
             let marker = match role {
-                Role::Own => "",
-                Role::Authority => "@cert-authority ",
-                Role::Revoked => "@revoked ",
+                KeyRole::Own => "",
+                KeyRole::Authority => "@cert-authority ",
+                KeyRole::Revoked => "@revoked ",
             };
             writeln!(f, "{marker}{} {kind} {}", self.label, BASE64_STANDARD.encode(key))
         })
@@ -79,9 +79,9 @@ impl fmt::Display for KnownHost {
 fn entry(line: &str, label: &str) -> Option<KnownKey> {
     let mut words = line.trim_start_matches('\u{feff}').split_whitespace();
     let (role, hosts) = match words.next().filter(|first| !first.starts_with('#'))? {
-        "@cert-authority" => (Role::Authority, words.next()?),
-        "@revoked" => (Role::Revoked, words.next()?),
-        hosts => (Role::Own, hosts),
+        "@cert-authority" => (KeyRole::Authority, words.next()?),
+        "@revoked" => (KeyRole::Revoked, words.next()?),
+        hosts => (KeyRole::Own, hosts),
     };
     let (kind, encoded) = (words.next()?, words.next().filter(|_| names(hosts, label))?);
     Some(KnownKey { role, kind: kind.into(), key: key::decode(kind, encoded)? })

@@ -36,14 +36,14 @@ impl Filter {
         while let Ok(request) = receive(client) {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
             let answer = match connection.judge(self, &request, now) {
-                Action::Pass => self.ask(&mut agent, &request).map_err(|_| Refusal::NoAgent),
+                Handling::Pass => self.ask(&mut agent, &request).map_err(|_| Refusal::NoAgent),
                 // The agent needs the binding for keys that are restricted to hosts. An old agent rejects it.
-                Action::Bound => {
+                Handling::Bound => {
                     self.ask(&mut agent, &request).or_log("bind the agent's connection to a session");
                     Ok(SUCCESS.into())
                 }
-                Action::Decline => Ok(FAILURE.into()),
-                Action::Refuse(refusal) => Err(refusal),
+                Handling::Decline => Ok(FAILURE.into()),
+                Handling::Refuse(refusal) => Err(refusal),
             };
             let answer = answer.unwrap_or_else(|refusal| {
                 (self.on_refusal)(refusal);

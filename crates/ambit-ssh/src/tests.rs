@@ -87,14 +87,14 @@ fn filter() -> Filter {
 /// The verdict on the last request.
 fn judge(requests: &[Vec<u8>]) -> Handling {
     let (filter, mut connection) = (filter(), Binding::default());
-    requests.iter().fold(Action::Decline, |_, request| connection.judge(&filter, request, 0))
+    requests.iter().fold(Handling::Decline, |_, request| connection.judge(&filter, request, 0))
 }
 
 #[test]
 fn a_login_needs_a_session_that_a_granted_host_has_signed() {
     let (granted, other) = (Server::new(1), Server::new(2));
-    assert_eq!(judge(&[granted.bind(b"one"), login(b"one", None)]), Action::Pass);
-    assert_eq!(judge(&[granted.bind(b"one"), login(b"one", Some(&granted))]), Action::Pass);
+    assert_eq!(judge(&[granted.bind(b"one"), login(b"one", None)]), Handling::Pass);
+    assert_eq!(judge(&[granted.bind(b"one"), login(b"one", Some(&granted))]), Handling::Pass);
     for (requests, refusal) in [
         (vec![login(b"one", None)], Refusal::Unbound),
         (vec![granted.bind(b"one"), login(b"two", None)], Refusal::Unbound),
@@ -105,20 +105,20 @@ fn a_login_needs_a_session_that_a_granted_host_has_signed() {
         (vec![granted.bind(b"one"), other.bind(b"two"), login(b"two", None)], Refusal::Forwarded),
         (vec![granted.bind_as(&granted, b"one", 1), signature("git", b"")], Refusal::Forwarded),
     ] {
-        assert_eq!(judge(&requests), Action::Refuse(refusal));
+        assert_eq!(judge(&requests), Handling::Refuse(refusal));
     }
 }
 
 #[test]
 fn a_signature_needs_a_granted_namespace() {
-    assert_eq!(judge(&[signature("git", b"")]), Action::Pass);
-    assert_eq!(judge(&[signature("file", b"")]), Action::Refuse(Refusal::Namespace("file".into())));
-    assert_eq!(judge(&[signature("git", b"more")]), Action::Refuse(Refusal::Unbound));
+    assert_eq!(judge(&[signature("git", b"")]), Handling::Pass);
+    assert_eq!(judge(&[signature("file", b"")]), Handling::Refuse(Refusal::Namespace("file".into())));
+    assert_eq!(judge(&[signature("git", b"more")]), Handling::Refuse(Refusal::Unbound));
 }
 
 #[test]
 fn listing_is_the_only_other_request() {
-    let passed: Vec<u8> = (0..=255).filter(|&kind| judge(&[vec![kind]]) == Action::Pass).collect();
+    let passed: Vec<u8> = (0..=255).filter(|&kind| judge(&[vec![kind]]) == Handling::Pass).collect();
     assert_eq!(passed, [11]);
 }
 
@@ -195,6 +195,6 @@ proptest! {
         let mut bind = Server::new(1).bind(b"one");
         let at = at.index(bind.len());
         if cut { bind.truncate(at) } else { bind[at] ^= flip }
-        prop_assert_ne!(judge(&[bind, login(b"one", None)]), Action::Pass);
+        prop_assert_ne!(judge(&[bind, login(b"one", None)]), Handling::Pass);
     }
 }

@@ -32,11 +32,11 @@ enum ConfigAction {
 pub fn main(args: Args) -> Outcome {
     let mut out = std::io::stdout();
     match args.action {
-        Action::Schema => writeln!(out, "{:#}", ambit_config::json_schema())?,
-        Action::Show { json: true, overrides } => {
+        ConfigAction::Schema => writeln!(out, "{:#}", ambit_config::json_schema())?,
+        ConfigAction::Show { json: true, overrides } => {
             console::print_json(&serde_json::json!(workspace::config(overrides.into())?.show()))?;
         }
-        Action::Show { json: false, overrides } => {
+        ConfigAction::Show { json: false, overrides } => {
             for shown in workspace::config(overrides.into())?.show() {
                 let setting = format!("{} = {}", shown.key, shown.value);
                 writeln!(out, "{:48}  # {}", printable(&setting), printable(&shown.origin))?;

@@ -57,15 +57,15 @@ enum LogAction {
 pub fn main(Args { id, json, action }: Args) -> Outcome {
     let clean = match (action, id) {
         (None, Some(id)) => show(&threads::named(&id)?, json).map(|()| true),
-        (None | Some(Action::List), _) => list(json).map(|()| true),
-        (Some(Action::Show { thread, item: None }), _) => show(&thread.journal()?, json).map(|()| true),
-        (Some(Action::Show { thread, item: Some(id) }), _) => {
+        (None | Some(LogAction::List), _) => list(json).map(|()| true),
+        (Some(LogAction::Show { thread, item: None }), _) => show(&thread.journal()?, json).map(|()| true),
+        (Some(LogAction::Show { thread, item: Some(id) }), _) => {
             item(&thread.journal()?, id, json).map(|()| true)
         }
-        (Some(Action::Search { text, id }), _) => {
+        (Some(LogAction::Search { text, id }), _) => {
             search(&one_or_all(&ThreadChoice { id, last: false })?, &text, json)
         }
-        (Some(Action::Verify { id, last }), _) => verify(&one_or_all(&ThreadChoice { id, last })?, json),
+        (Some(LogAction::Verify { id, last }), _) => verify(&one_or_all(&ThreadChoice { id, last })?, json),
     };
     clean.map(passed)
 }

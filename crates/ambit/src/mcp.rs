@@ -85,22 +85,22 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 pub fn main(args: Args) -> Outcome {
     let state = settings::state()?;
     let done = match args.action {
-        Action::List { tools, policy, json } => return list(tools, policy.as_deref(), json),
-        Action::Trust { name, policy, yes } => return trust(&name, policy.as_deref(), yes),
-        Action::Add(server) => add(server, &state).or_exit(USAGE)?,
-        Action::Remove { name } => {
+        McpAction::List { tools, policy, json } => return list(tools, policy.as_deref(), json),
+        McpAction::Trust { name, policy, yes } => return trust(&name, policy.as_deref(), yes),
+        McpAction::Add(server) => add(server, &state).or_exit(USAGE)?,
+        McpAction::Remove { name } => {
             ambit_config::remove_server(&state, &name).or_exit(USAGE)?;
             ambit_mcp::forget(&state, &name).map_err(anyhow::Error::msg)?;
             format!("Removed {name}.")
         }
-        Action::Login { name } => {
+        McpAction::Login { name } => {
             let server = named(&workspace::config(Overrides::default())?, &name)?;
             let runtime = ambit_session::runtime()?;
             let login = runtime.block_on(ambit_mcp::login(&state, &name, &server, open));
             login.map_err(|why| anyhow!("cannot log in to {name}: {}", printable(&why)))?;
             format!("Logged in to {name}.")
         }
-        Action::Logout { name } => {
+        McpAction::Logout { name } => {
             named(&workspace::config(Overrides::default())?, &name)?;
             ambit_mcp::logout(&state, &name).map_err(anyhow::Error::msg)?;
             format!("Logged out of {name}.")

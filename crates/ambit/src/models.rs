@@ -42,7 +42,7 @@ pub fn main(args: Args) -> Outcome {
     let (policy, host) = unconfined::place(".".as_ref(), Some(&config)).or_exit(1)?;
     let settings = unconfined::model_settings(&config, &policy, &host)?;
     let runtime = ambit_session::runtime()?;
-    if let Some(Action::Pull { name }) = &args.action {
+    if let Some(ModelsAction::Pull { name }) = &args.action {
         runtime.block_on(pull(&settings, name))?;
         return Ok(ExitCode::SUCCESS);
     }

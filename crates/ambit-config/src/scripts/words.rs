@@ -67,15 +67,15 @@ fn gather(script: &str, depth: usize, found: &mut Vec<HookWord>) {
             let (is_option, mut text) =
                 (word.starts_with('-'), word.rsplit('=').next().unwrap_or(word).to_owned());
             let role = match before {
-                "cd" | "pushd" => Role::Folder,
-                "" if word.contains('/') && !word.contains('=') => Role::Script,
-                "-f" if is_filter => Role::Script,
+                "cd" | "pushd" => WordUse::Folder,
+                "" if word.contains('/') && !word.contains('=') => WordUse::Script,
+                "-f" if is_filter => WordUse::Script,
                 "-m" if awaits_script => {
                     text = text.replace('.', "/") + ".py";
-                    Role::Script
+                    WordUse::Script
                 }
-                _ if awaits_script && !is_option => Role::Script,
-                _ => Role::Other,
+                _ if awaits_script && !is_option => WordUse::Script,
+                _ => WordUse::Other,
             };
             // The word after an option may be its value, unless it looks like a file.
             let is_value =
@@ -142,7 +142,7 @@ mod tests {
             ("ruff check . src/app.py", &[]),
         ] {
             let words = of(command, Path::new("/my top"));
-            let found = words.iter().filter(|word| word.role == Role::Script).map(|word| &word.text);
+            let found = words.iter().filter(|word| word.role == WordUse::Script).map(|word| &word.text);
             let found: Vec<_> = found.filter(|text| text.contains('.')).collect();
             assert_eq!(found, scripts, "{command}");
         }

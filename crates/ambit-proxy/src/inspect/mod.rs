@@ -138,7 +138,7 @@ impl<'a> InspectedConnection<'a> {
             Ok(server) => server,
             Err(failure) => return reject(client, &Rejection::of(&self.target, failure)),
         };
-        if checked.waits && checked.body != Body::Length(0) {
+        if checked.waits && checked.body != Framing::Length(0) {
             client.get_mut().write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
             client.get_mut().flush()?;
         }

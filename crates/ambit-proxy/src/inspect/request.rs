@@ -68,7 +68,7 @@ impl InspectedConnection<'_> {
         let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
         if method.eq_ignore_ascii_case("CONNECT")
             || url.contains('#')
-            || (version == 0 && body == Body::Chunked)
+            || (version == 0 && body == Framing::Chunked)
         {
             return Err(bad_request("it is not a plain request for a path"));
         }

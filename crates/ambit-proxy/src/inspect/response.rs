@@ -59,8 +59,8 @@ fn answer(server: &mut Buffered, checked: &Admitted, vault: &Vault) -> Result<Re
         let body = match code {
             101 => return Err("it leaves HTTP, after which no rule could apply".into()),
             ..200 => continue,
-            204 | 304 => Body::Length(0),
-            _ if checked.request.method == "HEAD" => Body::Length(0),
+            204 | 304 => Framing::Length(0),
+            _ if checked.request.method == "HEAD" => Framing::Length(0),
             _ => body_of(headers).ok_or("it gives its length in more than one way")?,
         };
         if code == 401 {
@@ -69,12 +69,12 @@ fn answer(server: &mut Buffered, checked: &Admitted, vault: &Vault) -> Result<Re
         let is_compressed = |header: &Header| {
             is(header, "content-encoding") && !header.value.eq_ignore_ascii_case(b"identity")
         };
-        if checked.guarded && body != Body::Length(0) && headers.iter().any(is_compressed) {
+        if checked.guarded && body != Framing::Length(0) && headers.iter().any(is_compressed) {
             return Err(
                 "it is compressed though asked not to be, so it cannot be searched for secrets".into()
             );
         }
-        let keep = checked.keep && body != Body::UntilClose && is_kept(version, headers);
+        let keep = checked.keep && body != Framing::UntilClose && is_kept(version, headers);
         let mut head =
             format!("HTTP/1.{version} {code} {}\r\n", response.reason.unwrap_or_default()).into_bytes();
         let is_sent = |header: &&Header| !(checked.guarded && is(header, "accept-ranges"));

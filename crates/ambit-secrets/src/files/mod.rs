@@ -54,8 +54,8 @@ pub fn mask(kind: Kind, content: &[u8], example: &[u8]) -> Masked {
         Kind::Other if is_dotenv_text(&text) => pairs::mask(&text, &example, &mut edits),
         Kind::Dotenv | Kind::Credentials if is_json => json::mask("", &text, &mut edits),
         Kind::Dotenv | Kind::Credentials => pairs::mask(&text, &example, &mut edits),
-        Kind::Settings => settings::mask(&text, settings::Suspect::AnyValue, &mut edits),
-        Kind::Other => settings::mask(&text, settings::Suspect::LikelyValues, &mut edits),
+        Kind::Settings => settings::mask(&text, settings::Strictness::AnyValue, &mut edits),
+        Kind::Other => settings::mask(&text, settings::Strictness::LikelyValues, &mut edits),
     }
     apply(&text, edits)
 }

@@ -11,18 +11,18 @@ use crate::{find_secrets, is_distinctive, is_placeholder, url_credentials};
 
 /// Which values count as credentials, under a name such as `password`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Suspect {
+pub(super) enum Strictness {
     AnyValue,
     /// In a file of unknown purpose, such a name may as well stand for a label or a type.
     LikelyValues,
 }
 
-pub(super) fn mask(text: &str, search: Suspect, edits: &mut Edits) {
+pub(super) fn mask(text: &str, strictness: Strictness, edits: &mut Edits) {
     // The login is removed, not replaced, because a public server accepts no login but rejects a wrong one.
     for range in url_credentials(text) {
         let login = text[range.clone()].trim_end_matches('@');
         let password = login.split_once(':').map_or(login, |(_, password)| password);
-        if search == Search::AnyValue && !password.starts_with('$') || !is_placeholder(password) {
+        if strictness == Strictness::AnyValue && !password.starts_with('$') || !is_placeholder(password) {
             edits.values.push(password.into());
             edits.replace(range, "");
         } else if let Some((user, _)) = login.split_once(':').filter(|(user, _)| is_distinctive(user)) {
@@ -32,7 +32,7 @@ pub(super) fn mask(text: &str, search: Suspect, edits: &mut Edits) {
     }
     let mut start = 0;
     for line in text.split_inclusive('\n') {
-        named_values(text, start..start + line.trim_end().len(), search, edits);
+        named_values(text, start..start + line.trim_end().len(), strictness, edits);
         start += line.len();
     }
     for range in find_secrets(text) {
@@ -41,7 +41,7 @@ pub(super) fn mask(text: &str, search: Suspect, edits: &mut Edits) {
     }
 }
 
-fn named_values(text: &str, line: Range<usize>, search: Suspect, edits: &mut Edits) {
+fn named_values(text: &str, line: Range<usize>, strictness: Strictness, edits: &mut Edits) {
     let mut at = line.start;
     while let Some(sign) = text[at..line.end].find(['=', ':', '>', ',']).map(|found| at + found) {
         let mut words = text[at..sign]
@@ -64,14 +64,14 @@ fn named_values(text: &str, line: Range<usize>, search: Suspect, edits: &mut Edi
         }
         let Some(range) = value(text, sign, line.end) else { continue };
         let found = &text[range.clone()];
-        let is_credential = match search {
+        let is_credential = match strictness {
             _ if !names_credential(key) && key.ends_with("_KEY") => {
                 looks_random(found) && !found.contains([' ', '(', '/'])
             }
             // Bundler names a login after its server.
             _ if !names_credential(key) => key.contains("__") && found.contains(':') && !found.contains("//"),
-            Search::AnyValue => !(found.starts_with(['$', '{', '[']) && is_placeholder(found)),
-            Search::LikelyValues => {
+            Strictness::AnyValue => !(found.starts_with(['$', '{', '[']) && is_placeholder(found)),
+            Strictness::LikelyValues => {
                 is_distinctive(found) && !found.contains([' ', '(']) && !is_reference(found)
             }
         };

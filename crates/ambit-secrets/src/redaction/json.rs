@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Secrets, Sought};
+use super::{Secrets, Coverage};
 
 /// The members that name a variant of one of ambit's enums. With a marker there, the whole could not be read back.
 const TAGS: [&str; 6] = ["type", "kind", "fact", "status", "then", "how"];
@@ -12,7 +12,7 @@ const TAGS: [&str; 6] = ["type", "kind", "fact", "status", "then", "how"];
 impl Secrets {
     pub fn redact_within<T: Serialize + DeserializeOwned>(&self, structure: &mut T) {
         if let Ok(mut value) = serde_json::to_value(&*structure)
-            && self.redact_value(&mut value, Scope::All)
+            && self.redact_value(&mut value, Coverage::All)
             && let Ok(redacted) = serde_json::from_str(&value.to_string())
         {
             *structure = redacted;
@@ -23,26 +23,26 @@ impl Secrets {
     /// holds no known value. Returns whether it held one.
     pub fn redact_known_in_json(&self, json: &mut String) -> bool {
         let Ok(mut value) = serde_json::from_str(json) else { return self.redact_known(json) };
-        let is_changed = self.redact_value(&mut value, Scope::Known);
+        let is_changed = self.redact_value(&mut value, Coverage::Known);
         if is_changed {
             *json = value.to_string();
         }
         is_changed
     }
 
-    fn redact_value(&self, value: &mut Value, scope: Sought) -> bool {
+    fn redact_value(&self, value: &mut Value, coverage: Coverage) -> bool {
         let mut is_changed = false;
         match value {
-            Value::String(text) => is_changed = self.redact_in(text, scope),
+            Value::String(text) => is_changed = self.redact_in(text, coverage),
             Value::Array(values) => {
-                values.iter_mut().for_each(|value| is_changed |= self.redact_value(value, scope))
+                values.iter_mut().for_each(|value| is_changed |= self.redact_value(value, coverage))
             }
             Value::Object(members) => {
                 let is_media = members.get("type").is_some_and(|kind| kind == "image" || kind == "audio");
                 for (name, member) in members {
                     let is_tag = TAGS.contains(&name.as_str()) && member.as_str().is_some_and(is_variant);
                     if !(is_tag || is_media && name == "data") {
-                        is_changed |= self.redact_value(member, scope);
+                        is_changed |= self.redact_value(member, coverage);
                     }
                 }
             }

@@ -1,6 +1,6 @@
 //! Redacting text that arrives in pieces, where a secret may be split between two.
 
-use super::{Secrets, Sought};
+use super::{Secrets, Coverage};
 use crate::find_secrets;
 
 /// How much of the earlier text is looked at again. The BEGIN line of the longest usual key is within it.
@@ -11,7 +11,7 @@ const HELD_BYTES: usize = 4 << 10;
 /// What one stream of text has brought so far.
 #[derive(Default)]
 pub struct Stream {
-    scope: Sought,
+    coverage: Coverage,
     /// The end of the text, as it came.
     seen: String,
     /// How much of that has been passed on.
@@ -21,7 +21,7 @@ pub struct Stream {
 impl Stream {
     /// A stream of the model's own words, in which only known values are replaced.
     pub fn of_known() -> Self {
-        Self { scope: Scope::Known, ..Self::default() }
+        Self { coverage: Coverage::Known, ..Self::default() }
     }
 
     /// Takes a piece, and returns what can be passed on. Unless the piece `is_last`, an end that may be the start
@@ -34,13 +34,13 @@ impl Stream {
         let (text, matcher) = (&self.seen, secrets.matcher());
         let mut until = text.len();
         if !is_last {
-            let shape = if self.scope == Scope::All { unfinished_shape(text) } else { None };
+            let shape = if self.coverage == Coverage::All { unfinished_shape(text) } else { None };
             let starts = shape.into_iter().chain(matcher.trailing_start(text));
             until =
                 starts.filter(|start| until - start <= HELD_BYTES).min().unwrap_or(until).max(self.passed);
         }
-        let result = secrets.replaced(text, &secrets.find(text, self.scope), self.passed..until);
-        let context = matcher.longest.max(if self.scope == Scope::All { CONTEXT_BYTES } else { 0 });
+        let result = secrets.replaced(text, &secrets.find(text, self.coverage), self.passed..until);
+        let context = matcher.longest.max(if self.coverage == Coverage::All { CONTEXT_BYTES } else { 0 });
         let forgotten = text.floor_char_boundary(until.saturating_sub(context));
         self.seen = text[forgotten..].to_owned();
         self.passed = until - forgotten;

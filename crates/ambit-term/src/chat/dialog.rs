@@ -27,11 +27,11 @@ impl Dialog {
     pub fn menu(&self) -> Menu {
         match self {
             Self::Menu(_, menu) => menu.clone(),
-            Self::Approval(_, Question { rule: Some(rule), .. }, Step::ConfirmRule) => {
+            Self::Approval(_, Question { rule: Some(rule), .. }, DialogStep::ConfirmRule) => {
                 let choices = ["Yes, write it and go on", "No, go back"];
                 Menu::consent(rule_change(rule), "Write this rule?", &choices)
             }
-            Self::Approval(_, _, Step::Explain) => Menu::text("What should the model do instead? (optional)"),
+            Self::Approval(_, _, DialogStep::Explain) => Menu::text("What should the model do instead? (optional)"),
             Self::Approval(_, question, _) => {
                 let choices: Vec<_> = choices(question).map(|(label, _)| label).collect();
                 Menu::consent(request(question), "Allow this?", &choices)
@@ -42,7 +42,7 @@ impl Dialog {
     pub fn escape(&self) -> &'static str {
         match self {
             Self::Menu(..) => "cancels",
-            Self::Approval(_, _, Step::Choose) => "interrupts",
+            Self::Approval(_, _, DialogStep::Choose) => "interrupts",
             Self::Approval(..) => "goes back",
         }
     }
@@ -54,15 +54,15 @@ impl Dialog {
             Self::Approval(id, question, step) => (*id, question, step),
         };
         *step = match (*step, reply) {
-            (Step::Choose, Reply::Chose(at)) => match choices(question).nth(at)?.1 {
-                Answer::Rule => Step::ConfirmRule,
-                Answer::No(_) => Step::Explain,
+            (DialogStep::Choose, Reply::Chose(at)) => match choices(question).nth(at)?.1 {
+                Answer::Rule => DialogStep::ConfirmRule,
+                Answer::No(_) => DialogStep::Explain,
                 answer => return Some(Request::Decide(id, answer)),
             },
-            (Step::Choose, _) => return Some(Request::Interrupt),
-            (Step::ConfirmRule, Reply::Chose(0)) => return Some(Request::Decide(id, Answer::Rule)),
-            (Step::Explain, Reply::Typed(words)) => return Some(Request::Decide(id, Answer::No(words))),
-            _ => Step::Choose,
+            (DialogStep::Choose, _) => return Some(Request::Interrupt),
+            (DialogStep::ConfirmRule, Reply::Chose(0)) => return Some(Request::Decide(id, Answer::Rule)),
+            (DialogStep::Explain, Reply::Typed(words)) => return Some(Request::Decide(id, Answer::No(words))),
+            _ => DialogStep::Choose,
         };
         None
     }
@@ -184,7 +184,7 @@ mod tests {
 
     #[test]
     fn without_a_rule_on_offer_the_third_choice_is_no() {
-        let mut dialog = Dialog::Approval(7, Question::default(), Step::Choose);
+        let mut dialog = Dialog::Approval(7, Question::default(), DialogStep::Choose);
         assert_eq!((dialog.menu().choices.len(), dialog.reply(Reply::Chose(2))), (3, None));
         assert_eq!(
             dialog.reply(Reply::Typed("why".into())),

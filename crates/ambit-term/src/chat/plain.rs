@@ -122,7 +122,7 @@ impl Plain<'_> {
                 (self.is_idle, self.owes_prompt, self.question, self.silence) = (true, true, None, None)
             }
             Update::Busy(_) => self.is_idle = false,
-            Update::Approve(id, question) => self.open(Dialog::Approval(id, question, Step::Choose))?,
+            Update::Approve(id, question) => self.open(Dialog::Approval(id, question, DialogStep::Choose))?,
             Update::Ask(id, menu) => self.open(Dialog::Menu(id, menu))?,
             // The terminal has echoed it.
             Update::Taken(_) if self.has_user => {}
@@ -156,7 +156,7 @@ impl Plain<'_> {
             });
             return Ok(());
         }
-        self.silence = (menu.kind == Kind::Secret).then(ModeGuard::silent).transpose()?;
+        self.silence = (menu.kind == MenuKind::Secret).then(ModeGuard::silent).transpose()?;
         print(self.transcript.settle(), self.transcript.viewport)?;
         // Discard type-ahead, which must never answer a question.
         tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
@@ -174,7 +174,7 @@ impl Plain<'_> {
             let reply = match number.map(|number: usize| number - 1).or(word.flatten()) {
                 _ if menu.choices.is_empty() => Reply::Typed(line.trim().into()),
                 Some(at) => Reply::Chose(at),
-                None if menu.kind == Kind::List && line.is_empty() => Reply::Dismissed,
+                None if menu.kind == MenuKind::List && line.is_empty() => Reply::Dismissed,
                 None => {
                     self.transcript.warn("Answer with one of the numbers, or press Ctrl+C.");
                     self.question = Some(dialog);

@@ -90,7 +90,7 @@ impl<'a> ChatView<'a> {
             Update::Idle => self.busy = None,
             Update::Approve(id, question) => {
                 self.transcript.asks(&question);
-                self.open(Dialog::Approval(id, question, Step::Choose));
+                self.open(Dialog::Approval(id, question, DialogStep::Choose));
             }
             Update::Ask(id, menu) => self.open(Dialog::Menu(id, menu)),
             Update::Files(files) => self.composer.set_files(files),
@@ -105,7 +105,7 @@ impl<'a> ChatView<'a> {
             (intro, Dialog::Approval(..)) => self.transcript.block(intro),
             (intro, Dialog::Menu(..)) => self.transcript.show(intro),
         }
-        let listens = menu.kind != Kind::Consent;
+        let listens = menu.kind != MenuKind::Consent;
         self.question = Some(OpenQuestion {
             dialog: Some(dialog),
             picker: Picker::new(menu),
@@ -203,7 +203,7 @@ impl<'a> ChatView<'a> {
         let columns = self.columns();
         let Some(open) = &mut self.question else { return };
         let is_typing = match key {
-            _ if open.picker.menu.kind != Kind::Consent => false,
+            _ if open.picker.menu.kind != MenuKind::Consent => false,
             Key::Char(c) if c.is_ascii_digit() || self.composer.is_empty() => {
                 !open.listens || open.picker.menu.shortcut(c).is_none()
             }
@@ -247,7 +247,7 @@ impl<'a> ChatView<'a> {
         if let Some(open) = &self.question {
             let escape = open.dialog.as_ref().map_or("cancels", Dialog::escape);
             let mut frame = open.picker.frame(viewport, open.listens, escape);
-            if open.picker.menu.kind == Kind::Consent && !self.composer.is_empty() {
+            if open.picker.menu.kind == MenuKind::Consent && !self.composer.is_empty() {
                 let (lines, _) = self.composer.editor.view(viewport.columns.saturating_sub(9), 1);
                 let draft = lines.iter().fold(Line::new(DIM, "  Draft: "), Line::then);
                 frame.rows.extend(draft.restyled(|_| DIM).flow(Flow::Cut).rows(viewport.columns));

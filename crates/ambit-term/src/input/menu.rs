@@ -39,20 +39,20 @@ impl Menu {
     /// A few choices with consequences. Type-ahead cannot select one.
     pub fn consent(intro: Vec<Line>, title: &str, choices: &[&str]) -> Self {
         let choices = choices.iter().map(|choice| (choice.to_string(), String::new())).collect();
-        Self { intro, kind: Kind::Consent, ..Self::list(title, choices) }
+        Self { intro, kind: MenuKind::Consent, ..Self::list(title, choices) }
     }
 
     /// A list that is filtered by typing. Each entry has a note.
     pub fn list(title: &str, choices: Vec<(String, String)>) -> Self {
-        Self { intro: Vec::new(), title: title.into(), choices, kind: Kind::List }
+        Self { intro: Vec::new(), title: title.into(), choices, kind: MenuKind::List }
     }
 
     pub fn text(title: &str) -> Self {
-        Self { kind: Kind::Text, ..Self::list(title, Vec::new()) }
+        Self { kind: MenuKind::Text, ..Self::list(title, Vec::new()) }
     }
 
     pub fn secret(title: &str) -> Self {
-        Self { kind: Kind::Secret, ..Self::text(title) }
+        Self { kind: MenuKind::Secret, ..Self::text(title) }
     }
 
     /// The choice that a digit makes, or `y` or `n`.
@@ -92,10 +92,10 @@ impl Picker {
     pub fn key(&mut self, key: &Key, columns: usize) -> Option<Reply> {
         let count = self.shown().len().max(1);
         match (key, self.menu.kind) {
-            (Key::Enter, Kind::Text | Kind::Secret) => {
+            (Key::Enter, MenuKind::Text | MenuKind::Secret) => {
                 return Some(Reply::Typed(self.typed.text().trim().into()));
             }
-            (_, Kind::Text | Kind::Secret) => _ = self.typed.key(key, columns),
+            (_, MenuKind::Text | MenuKind::Secret) => _ = self.typed.key(key, columns),
             (Key::Enter, _) => return self.shown().get(self.selected?).copied().map(Reply::Chose),
             (Key::Up | Key::Ctrl('p'), _) => {
                 self.selected = Some((self.selected.unwrap_or(0) + count - 1) % count)
@@ -103,8 +103,8 @@ impl Picker {
             (Key::Down | Key::Ctrl('n') | Key::Tab, _) => {
                 self.selected = Some(self.selected.map_or(0, |at| (at + 1) % count))
             }
-            (Key::Char(key), Kind::Consent) => return self.menu.shortcut(*key).map(Reply::Chose),
-            (_, Kind::List) if self.typed.key(key, columns) => self.selected = Some(0),
+            (Key::Char(key), MenuKind::Consent) => return self.menu.shortcut(*key).map(Reply::Chose),
+            (_, MenuKind::List) if self.typed.key(key, columns) => self.selected = Some(0),
             _ => {}
         }
         None
@@ -115,10 +115,10 @@ impl Picker {
         let (kind, mut cursor) = (self.menu.kind, None);
         let mut rows = vec![Line::default()];
         rows.extend(Line::new(BOLD, &self.menu.title).indented(2).rows(viewport.columns));
-        if kind != Kind::Consent {
+        if kind != MenuKind::Consent {
             let mut masked = Editor::default();
             masked.insert(&"*".repeat(self.typed.text().chars().take(200).count()));
-            let editor = if kind == Kind::Secret { &masked } else { &self.typed };
+            let editor = if kind == MenuKind::Secret { &masked } else { &self.typed };
             let (lines, (row, column)) = editor.view(viewport.columns.saturating_sub(2), 4);
             cursor = Some((rows.len() + row, column + 2));
             rows.extend(marked(&Line::new(ACCENT, "› "), lines));
@@ -131,13 +131,13 @@ impl Picker {
         }
         let hint = match kind {
             _ if !listens => "…".to_owned(),
-            Kind::Consent => format!("Press a number, or ↑↓ and Enter · Esc {escape}"),
-            Kind::List if shown.is_empty() => format!("Nothing matches · Esc {escape}"),
-            Kind::List => {
+            MenuKind::Consent => format!("Press a number, or ↑↓ and Enter · Esc {escape}"),
+            MenuKind::List if shown.is_empty() => format!("Nothing matches · Esc {escape}"),
+            MenuKind::List => {
                 let place = self.selected.unwrap_or(0) + 1;
                 format!("{place} of {} · Type to search · Esc {escape}", shown.len())
             }
-            Kind::Text | Kind::Secret => format!("Enter sends · Esc {escape}"),
+            MenuKind::Text | MenuKind::Secret => format!("Enter sends · Esc {escape}"),
         };
         rows.extend(fit(hint.split(" · ").map(|part| Line::new(DIM, part)), viewport.columns));
         Frame { rows, cursor }
@@ -150,7 +150,7 @@ impl Picker {
             (_, true) => (PLAIN, "  "),
             _ => (DIM, "  "),
         };
-        if self.menu.kind == Kind::Consent {
+        if self.menu.kind == MenuKind::Consent {
             return Line::new(style, text)
                 .under(&Line::new(style, &format!("{mark}{}. ", index + 1)))
                 .rows(columns);

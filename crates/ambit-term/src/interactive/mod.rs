@@ -58,7 +58,7 @@ pub fn converse(conversation: Conversation, force_exit: fn(u8) -> !) -> anyhow::
         screen.end();
     })?;
     match crate::run(mode, color, &backend, inbox)? {
-        Some(signal) => Ok(Exit::Signal(signal)),
+        Some(signal) => Ok(ChatEnd::Signal(signal)),
         None => outcome.try_recv().unwrap_or_else(|_| Err(anyhow!("the session did not stop in time"))),
     }
 }

@@ -42,7 +42,7 @@ impl Worker {
         let (runtime, earlier) = (ambit_session::runtime()?, conversation.earlier.take());
         let outcome = runtime.block_on(async {
             let Some(mut worker) = Self::start(conversation, mode, ui, earlier.is_none()).await? else {
-                return Ok(Exit::Done);
+                return Ok(ChatEnd::Done);
             };
             let outcome = worker.serve(mode, earlier).await;
             worker.session.close().into_iter().for_each(|note| worker.ui.warn(note));
@@ -93,7 +93,7 @@ impl Worker {
     }
 
     async fn serve(&mut self, mode: Mode, earlier: Option<Wanted>) -> anyhow::Result<ChatEnd> {
-        let failed = if mode == Mode::Script { Exit::ScriptFailed } else { Exit::Done };
+        let failed = if mode == Mode::Script { ChatEnd::ScriptFailed } else { ChatEnd::Done };
         if let Some(wanted) = earlier
             && !self.resume(wanted).await?
         {
@@ -119,7 +119,7 @@ impl Worker {
             let advice = "run `ambit` in a terminal, or give a message, as in `ambit exec \"fix the test\"`";
             return Err(usage(anyhow!("standard input held nothing to do; {advice}")));
         }
-        Ok(if has_failed { failed } else { Exit::Done })
+        Ok(if has_failed { failed } else { ChatEnd::Done })
     }
 
     async fn command(&mut self, command: Command, argument: &str) -> anyhow::Result<()> {

@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "REVISION", requires = "ceiling")]
     ceiling_from: Option<String>,
     /// How to print the result
-    #[arg(long, value_enum, default_value_t = Format::Text)]
+    #[arg(long, value_enum, default_value_t = CheckFormat::Text)]
     format: CheckFormat,
 }
 
@@ -65,9 +65,9 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         }
     }
     match args.format {
-        Format::Text => all.iter().try_for_each(|checked| print_report(&text(checked, ceiling.as_ref())))?,
+        CheckFormat::Text => all.iter().try_for_each(|checked| print_report(&text(checked, ceiling.as_ref())))?,
         _ if !faults.is_empty() => {}
-        Format::Json => {
+        CheckFormat::Json => {
             let each = all.iter().map(|checked| {
                 json!({
                     "policy": checked.name,
@@ -77,7 +77,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
             });
             print_json(&json!({ "version": 1, "policies": each.collect::<Vec<_>>() }))?;
         }
-        Format::Sarif => {
+        CheckFormat::Sarif => {
             let each = all
                 .iter()
                 .map(|c| report::sarif_results(&c.excess, Between::CeilingAndPolicy, &c.findings, &c.name));

@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "BASE")]
     git: Option<String>,
     /// How to print the changes
-    #[arg(long, value_enum, default_value_t = Format::Text)]
+    #[arg(long, value_enum, default_value_t = DiffFormat::Text)]
     format: DiffFormat,
 }
 
@@ -44,12 +44,12 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     };
     let changes = ambit_audit::diff(&old, &new)?;
     match args.format {
-        Format::Text => {
+        DiffFormat::Text => {
             print_report(&(report::text(&changes, Between::Versions) + &report::summary(&changes) + "\n"))
         }
-        Format::Markdown => print_report(&report::markdown(&changes)),
-        Format::Json => print_json(&report::changes_json(&changes, Between::Versions)),
-        Format::Sarif => {
+        DiffFormat::Markdown => print_report(&report::markdown(&changes)),
+        DiffFormat::Json => print_json(&report::changes_json(&changes, Between::Versions)),
+        DiffFormat::Sarif => {
             print_json(&report::sarif(report::sarif_results(&changes, Between::Versions, &[], new.name())))
         }
     }?;

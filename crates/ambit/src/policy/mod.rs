@@ -52,16 +52,16 @@ enum PolicyAction {
 
 pub fn main(Args { action }: Args) -> Outcome {
     verdict(match action {
-        Action::Check(args) => check::main(args),
-        Action::Diff(args) => diff::main(args),
-        Action::Explain(args) => explain::main(args),
-        Action::Test(args) => test::main(args),
-        Action::Learn(args) => learn::main(args),
-        Action::Show(args) => explain::show(args),
-        Action::Hash { policy } => hash(policy.as_deref()),
-        Action::List => list(),
-        Action::Init(args) => init::main(args),
-        Action::Schema => {
+        PolicyAction::Check(args) => check::main(args),
+        PolicyAction::Diff(args) => diff::main(args),
+        PolicyAction::Explain(args) => explain::main(args),
+        PolicyAction::Test(args) => test::main(args),
+        PolicyAction::Learn(args) => learn::main(args),
+        PolicyAction::Show(args) => explain::show(args),
+        PolicyAction::Hash { policy } => hash(policy.as_deref()),
+        PolicyAction::List => list(),
+        PolicyAction::Init(args) => init::main(args),
+        PolicyAction::Schema => {
             print_report(include_str!("../../../ambit-policy/policies/policy.schema.json")).map(|()| true)
         }
     })

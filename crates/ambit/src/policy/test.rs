@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
     /// How to print the results
-    #[arg(long, value_enum, default_value_t = Format::Text)]
+    #[arg(long, value_enum, default_value_t = TestFormat::Text)]
     format: TestFormat,
     /// Ask the evaluator alone, on a machine that cannot run the sandbox
     #[arg(long)]
@@ -33,12 +33,12 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     let mut suites = Vec::new();
     for name in crate::workspace::policies_or_default(args.policies)? {
         let results = ambit_review::test::run(&name, !args.no_kernel)?;
-        if args.format == Format::Text {
+        if args.format == TestFormat::Text {
             print_lines(lines(&name, &results, !args.no_kernel))?;
         }
         suites.push((name, results));
     }
-    if args.format == Format::Junit {
+    if args.format == TestFormat::Junit {
         print_report(&report::junit(&suites))?;
     }
     if let Some(file) = &args.junit {
