@@ -113,7 +113,9 @@ impl Router {
                     cancelled: false,
                     question: None,
                 });
-                open.jobs.send(SessionJob::Prompt(id.clone(), task, controls)).or_log("queue a job for a session");
+                open.jobs
+                    .send(SessionJob::Prompt(id.clone(), task, controls))
+                    .or_log("queue a job for a session");
             }
             "session/close" => {
                 let open = self.shared.sessions.borrow_mut().remove(params::text(params, "sessionId")?);
