@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use ambit_protocol::{
-    Body, Entry, Item, Kept, Omissions, Origin, Part, Prefix, Request, ToolCall, ToolOutput, ToolSpec, Usage,
+    Body, Entry, Kept, Omissions, Origin, Part, Prefix, Request, ToolCall, ToolOutput, ToolSpec, Usage,
 };
 
 use crate::view::{self, History};
@@ -210,7 +210,7 @@ impl Window {
 
 #[cfg(test)]
 mod tests {
-    use ambit_protocol::{CallKind, Role};
+    use ambit_protocol::{CallKind, Item, Role};
 
     use super::*;
 

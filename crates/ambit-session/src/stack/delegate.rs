@@ -187,7 +187,9 @@ impl Frontend for SubtaskResult<'_> {
             Event::ItemCompleted { item: ActivityItem { activity: Activity::AgentMessage { text }, .. } } => {
                 self.answer.clone_from(text);
             }
-            Event::Error { message } => (self.show)(&format!("{}\n", one_line(message, 240))),
+            Event::Error { message } => {
+ self.show.iter().for_each(|show| show(&format!("{}\n", one_line(message, 240))));
+}
             Event::TurnCompleted { usage, cost } | Event::TurnFailed { usage, cost, .. } => {
                 (self.usage, self.cost) = (*usage, *cost);
             }
