@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Write};
 use std::rc::Rc;
 use std::time::Duration;
 
-use ambit_agent::{Controls, Frontend, describe};
+use ambit_agent::{Controls, describe};
 use ambit_log::OrLog;
 use ambit_protocol::{Ending, Guard, clip};
 use ambit_session::Builder;
@@ -113,7 +113,9 @@ impl Router {
                     cancelled: false,
                     question: None,
                 });
-                open.jobs.send(SessionJob::Prompt(id.clone(), task, controls)).or_log("queue a job for a session");
+                open.jobs
+                    .send(SessionJob::Prompt(id.clone(), task, controls))
+                    .or_log("queue a job for a session");
             }
             "session/close" => {
                 let open = self.shared.sessions.borrow_mut().remove(params::text(params, "sessionId")?);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use ambit_agent::{capacity, warn};
 use ambit_journal::{Listing, Reader};
 use ambit_log::OrLog;
-use ambit_protocol::{Record, harmless};
+use ambit_protocol::harmless;
 use ambit_session::{Builder, Controls, Ending, Frontend, Session, Start, Task, threads};
 use anyhow::{Result, ensure};
 use chrono::{DateTime, SecondsFormat, Utc};

@@ -100,6 +100,7 @@ fn description(text: &str) -> io::Result<Option<String>> {
     description.map(Some).ok_or_else(|| io::Error::other("it says nothing; give it a `description`"))
 }
 
+/// The `skill` tool.
 pub struct OwnSkills {
     folder: PathBuf,
     grant: Arc<Grant>,

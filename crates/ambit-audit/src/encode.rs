@@ -10,8 +10,8 @@ use std::collections::HashSet;
 
 use ambit_policy::model::{Command, Key, PathExpr, Pattern, Permissions, Rule};
 use ambit_policy::{
-    Decision, Glob, HARMLESS_GIT_SETTINGS, HostPattern, HttpPattern, LOOPBACK_NAMES, PathPattern, Policy,
-    Secret, Segment, Source, Sourced, Variables,
+    Decision, Glob, HARMLESS_GIT_SETTINGS, HostPattern, HttpPattern, LOOPBACK_NAMES, Policy, Secret, Segment,
+    Source, Sourced, Variables,
 };
 
 use crate::logic::{Circuit, NEVER, Node, Shape, Sort};

@@ -1,6 +1,6 @@
 //! The lines behind one answer of the evaluator.
 
-use std::fmt::{self, Write};
+use std::fmt::{self};
 
 use ambit_policy::model::{Key, Rule};
 use ambit_policy::{

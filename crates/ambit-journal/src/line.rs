@@ -47,7 +47,8 @@ pub(crate) fn decode(line: &[u8], is_first: bool) -> Result<(Envelope, String), 
     if let Some(hash) = &checked
         && line.starts_with(format!("{{\"version\":{VERSION},").as_bytes())
     {
-        let envelope = serde_json::from_slice(line).map_err(|_| Undecoded::Damaged("holds an unknown record"))?;
+        let envelope =
+            serde_json::from_slice(line).map_err(|_| Undecoded::Damaged("holds an unknown record"))?;
         return Ok((envelope, hash.clone()));
     }
     #[derive(Deserialize)]

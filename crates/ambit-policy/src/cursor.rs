@@ -10,8 +10,11 @@ use crate::{Grant, PathPattern, Segment};
 /// What a grant allows at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
+    /// No access.
     None,
+    /// Reading and listing.
     Read,
+    /// Reading and writing.
     Write,
 }
 
@@ -109,6 +112,7 @@ impl Cursor {
         names(path).fold(self.clone(), |cursor, name| cursor.child(name))
     }
 
+    /// What is allowed here, once denies and ceilings have been applied.
     pub fn level(&self) -> Level {
         self.granted().min(self.cap())
     }
@@ -135,7 +139,9 @@ impl Cursor {
                 }
                 (LevelChange::Raise(..), MatchState::Covered, true) => granted.min(cap) > Level::None,
                 (LevelChange::Cap(to), MatchState::Unmatched, false) => to < granted.min(cap),
-                (LevelChange::Cap(to), MatchState::Covered, true) => to < granted || self.may_be_granted_more(),
+                (LevelChange::Cap(to), MatchState::Covered, true) => {
+                    to < granted || self.may_be_granted_more()
+                }
                 _ => false,
             }
         };

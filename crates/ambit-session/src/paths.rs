@@ -4,6 +4,7 @@ use std::env::home_dir;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+/// `path` with a leading `~` expanded.
 pub fn expand_home(path: &Path) -> PathBuf {
     let expanded = path.strip_prefix("~").ok().and_then(|rest| Some(home_dir()?.join(rest)));
     expanded.unwrap_or_else(|| path.to_owned())

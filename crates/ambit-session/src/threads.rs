@@ -9,10 +9,12 @@ use ambit_journal::{Scratch, Store};
 use crate::authority::settings;
 use crate::error::{Error, Result};
 
+/// The id of the thread whose journal this is.
 pub fn id_of(journal: &Path) -> String {
     journal.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
+/// The user's threads.
 pub fn store() -> Result<Store> {
     Ok(Store::new(&settings::state()?))
 }

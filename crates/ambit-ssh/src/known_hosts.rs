@@ -40,7 +40,9 @@ impl KnownHost {
         if port != USUAL_PORT {
             // ssh falls back on the keys of the usual port.
             let lacks_keys = !known.has_keys();
-            known.entries.extend(of(&known.host).filter(|entry| lacks_keys || entry.role == KeyRole::Revoked));
+            known
+                .entries
+                .extend(of(&known.host).filter(|entry| lacks_keys || entry.role == KeyRole::Revoked));
         }
         known
     }

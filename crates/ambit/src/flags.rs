@@ -170,7 +170,9 @@ impl Flags {
             version = 1\n    extends = [\"workspace\"]\n    fs.write = [\"~/some/folder\"]\n    \
             net.allow = [\"example.com:443\"]\n\n`ambit policy init` writes one to start from.";
         let flags = &self.codex;
-        if flags.dangerously_bypass_approvals_and_sandbox || self.sandbox == Some(SandboxFlag::DangerFullAccess) {
+        if flags.dangerously_bypass_approvals_and_sandbox
+            || self.sandbox == Some(SandboxFlag::DangerFullAccess)
+        {
             bail!("the sandbox cannot be switched off. {WIDER}");
         } else if flags.approve_for_me {
             bail!("--approve-for-me is refused, since only a person can approve. {WIDER}");

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use ambit_policy::Clause;
 use ambit_policy::model::{File, Key, PathExpr, Pattern};
-use ambit_policy::{Clause, Source};
 
 use super::Linter;
 use crate::encode::{Encoder, Term, Terms};

@@ -5,9 +5,8 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use ambit_audit::{Proposal, add_rule, spell_path};
+use ambit_audit::{Proposal, add_rule};
 use ambit_config::Config;
-use ambit_policy::model::Key;
 use ambit_policy::{Access, Answer, Grant, Policy, printable};
 use ambit_sandbox::{Host, real};
 use ambit_session::authority::files::{self, REPOSITORY_POLICY};

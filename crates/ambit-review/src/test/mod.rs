@@ -10,7 +10,6 @@ use ambit_audit::report::TestResult;
 use ambit_policy::model::{Key, Probe, Test};
 use ambit_policy::{Access, BoundPolicy, Decision, HOST_VARIABLES, HostPattern, Sourced, Variables};
 use ambit_sandbox::Host;
-use ambit_secrets::Kind;
 use ambit_session::authority::files;
 use anyhow::Context;
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ambit_policy::model::Key;
-use ambit_policy::{Grant, HostPattern, List, PathPattern, Policy, Sourced, Variables};
+use ambit_policy::{Grant, HostPattern, List, PathPattern, Policy, Variables};
 use ambit_sandbox::{Call, Error, Host, Options, Program, Run, Stdio};
 use anyhow::Context;
 

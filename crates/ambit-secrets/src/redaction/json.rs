@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Secrets, Coverage};
+use super::{Coverage, Secrets};
 
 /// The members that name a variant of one of ambit's enums. With a marker there, the whole could not be read back.
 const TAGS: [&str; 6] = ["type", "kind", "fact", "status", "then", "how"];

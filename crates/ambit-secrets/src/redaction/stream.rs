@@ -1,6 +1,6 @@
 //! Redacting text that arrives in pieces, where a secret may be split between two.
 
-use super::{Secrets, Coverage};
+use super::{Coverage, Secrets};
 use crate::find_secrets;
 
 /// How much of the earlier text is looked at again. The BEGIN line of the longest usual key is within it.

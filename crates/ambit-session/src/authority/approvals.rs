@@ -10,7 +10,6 @@ use ambit_audit::report::{self, Between};
 use ambit_audit::{Proposal, add_rule, command_line, quote};
 use ambit_config::{Snapshot, TrustRecord, Trusted};
 use ambit_log::OrLog;
-use ambit_policy::model::Key;
 use ambit_policy::{Access, Answer, BoundPolicy, Decision, Policy, SHELL_TOOL, Verdict};
 use ambit_protocol::{Question, RuleChange, Subject};
 use ambit_sandbox::{Run, Widening};

@@ -3,13 +3,11 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use ambit_audit::report::{self, Between};
 use ambit_audit::{Change, Effect};
 use ambit_config::{Config, DEFAULT_POLICY, Named, Origin, Scope, Selection, Snapshot, TrustRecord, Trusted};
 use ambit_policy::Policy;
 use ambit_policy::model::{File, Key, Pattern};
 use ambit_sandbox::Host;
-use anyhow::{Context, ensure};
 
 use super::files::{self, REPOSITORY_POLICY};
 use super::{read_only, settings};
@@ -20,6 +18,7 @@ const SYSTEM_CEILING: &str = "/etc/ambit/ceiling.toml";
 /// The policy for a run, under every ceiling.
 #[derive(Clone)]
 pub struct Chosen {
+    /// The policy, within its ceilings.
     pub policy: Policy,
     /// Set when the repository's file asks for more than it is trusted with.
     pub warning: Option<String>,

@@ -31,7 +31,9 @@ impl Dialog {
                 let choices = ["Yes, write it and go on", "No, go back"];
                 Menu::consent(rule_change(rule), "Write this rule?", &choices)
             }
-            Self::Approval(_, _, DialogStep::Explain) => Menu::text("What should the model do instead? (optional)"),
+            Self::Approval(_, _, DialogStep::Explain) => {
+                Menu::text("What should the model do instead? (optional)")
+            }
             Self::Approval(_, question, _) => {
                 let choices: Vec<_> = choices(question).map(|(label, _)| label).collect();
                 Menu::consent(request(question), "Allow this?", &choices)
@@ -61,7 +63,9 @@ impl Dialog {
             },
             (DialogStep::Choose, _) => return Some(Request::Interrupt),
             (DialogStep::ConfirmRule, Reply::Chose(0)) => return Some(Request::Decide(id, Answer::Rule)),
-            (DialogStep::Explain, Reply::Typed(words)) => return Some(Request::Decide(id, Answer::No(words))),
+            (DialogStep::Explain, Reply::Typed(words)) => {
+                return Some(Request::Decide(id, Answer::No(words)));
+            }
             _ => DialogStep::Choose,
         };
         None

@@ -65,7 +65,9 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         }
     }
     match args.format {
-        CheckFormat::Text => all.iter().try_for_each(|checked| print_report(&text(checked, ceiling.as_ref())))?,
+        CheckFormat::Text => {
+            all.iter().try_for_each(|checked| print_report(&text(checked, ceiling.as_ref())))?
+        }
         _ if !faults.is_empty() => {}
         CheckFormat::Json => {
             let each = all.iter().map(|checked| {
