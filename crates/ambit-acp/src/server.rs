@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Write};
 use std::rc::Rc;
 use std::time::Duration;
 
-use ambit_agent::{Controls, Frontend, describe};
+use ambit_agent::{Controls, describe};
 use ambit_log::OrLog;
 use ambit_protocol::{Ending, Guard, clip};
 use ambit_session::Builder;

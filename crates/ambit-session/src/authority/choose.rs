@@ -18,6 +18,7 @@ const SYSTEM_CEILING: &str = "/etc/ambit/ceiling.toml";
 /// The policy for a run, under every ceiling.
 #[derive(Clone)]
 pub struct Chosen {
+    /// The policy, within its ceilings.
     pub policy: Policy,
     /// Set when the repository's file asks for more than it is trusted with.
     pub warning: Option<String>,
