@@ -51,8 +51,8 @@ pub fn converse(Args { prompt, flags }: Args, earlier: Option<Wanted>) -> Outcom
     let (session, folder, images) = (flags.session()?, flags.folder(), flags.lists.image);
     let conversation = Conversation { session, folder, prompt, images, earlier, color };
     Ok(match ambit_term::converse(conversation, force_exit)? {
-        Exit::Done => ExitCode::SUCCESS,
-        Exit::ScriptFailed => ExitCode::FAILURE,
-        Exit::Signal(signal) => ExitCode::from(128 + signal as u8),
+        ChatEnd::Done => ExitCode::SUCCESS,
+        ChatEnd::ScriptFailed => ExitCode::FAILURE,
+        ChatEnd::Signal(signal) => ExitCode::from(128 + signal as u8),
     })
 }

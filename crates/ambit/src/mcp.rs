@@ -12,7 +12,7 @@ use ambit_protocol::harmless;
 use ambit_sandbox::Guard;
 use ambit_session::authority::{mcp, settings, trust, unconfined};
 use anyhow::{Context, anyhow, ensure};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use crate::failure::{Failure, OrExit, Outcome, USAGE, usage};
 use crate::{console, workspace};
