@@ -188,8 +188,8 @@ impl Frontend for SubtaskResult<'_> {
                 self.answer.clone_from(text);
             }
             Event::Error { message } => {
- self.show.iter().for_each(|show| show(&format!("{}\n", one_line(message, 240))));
-}
+                self.show.iter().for_each(|show| show(&format!("{}\n", one_line(message, 240))));
+            }
             Event::TurnCompleted { usage, cost } | Event::TurnFailed { usage, cost, .. } => {
                 (self.usage, self.cost) = (*usage, *cost);
             }
