@@ -109,7 +109,7 @@ fn stated(request: &Request, heading: &str) -> String {
 #[test]
 fn the_permissions_text_has_every_exception_and_no_variable_that_a_shell_lacks() {
     let policy = "extends = ['workspace', 'python']\nfs.deny = ['data', '!data/public']\n\
-                  net.allow = ['*.example.com']\nnet.deny = ['admin.example.com']";
+                  net.allow = ['*.example.com:443']\nnet.deny = ['admin.example.com:443']";
     let mut world = crate::world();
     world
         .set_env("PIP_INDEX_URL", "https://packages.example.com/simple")
@@ -130,7 +130,7 @@ fn the_permissions_text_has_every_exception_and_no_variable_that_a_shell_lacks()
 #[test]
 fn a_read_only_subtask_is_not_told_that_it_may_write() {
     let delegate = call("delegate", json!({ "task": "look", "policy": "read-only" }));
-    let policy = "net.allow = ['example.com']\n[[rule]]\ncommand = ['make']\nfs.write = ['~/out']";
+    let policy = "net.allow = ['example.com:443']\n[[rule]]\ncommand = ['make']\nfs.write = ['~/out']";
     let turn = crate::world().play_with("", policy, [delegate, say("seen")]);
     let [parent, child, _] = &turn.server.requests()[..] else { panic!() };
     has(&stated(parent, "Read and write"), "the workspace");

@@ -11,14 +11,14 @@ use crate::{AMBIT, served_world};
 
 #[test]
 fn progress_goes_to_stderr_and_only_the_answer_to_stdout() {
-    let first = vec![say("Let me look."), shell(r"printf 'he%s\033[2J' llo; exit 4")];
+    let first = vec![say("Let me look."), shell(r"printf 'he%s\033[31m\302\2332J' llo; exit 4")];
     let server = Server::replies([first, vec![say("It says hello.")]]);
     let outcome = served_world(&server, "").run(&["exec", "look"]).success();
     assert_eq!(outcome.stdout, "It says hello.\n");
-    for part in ["Let me look.\n", "$ printf", "  hello\\u{1b}[2J\n  exit 4\n", "tokens: "] {
+    for part in ["Let me look.\n", "$ printf", "  hello\\u{9b}2J\n  exit 4\n", "tokens: "] {
         has(&outcome.stderr, part);
     }
-    assert!(!outcome.stderr.contains('\x1b'));
+    assert!(!outcome.stderr.contains(['\x1b', '\u{9b}']));
 }
 
 #[test]

@@ -11,17 +11,13 @@ use crate::{AMBIT, served_world};
 fn escapes_in_text_output_and_file_names_never_reach_the_terminal() {
     let bad = "\x1b]0;title\x07\x1b[31;41m\u{9b}2J\u{202e}";
     let server = Server::replies([
-        shell(r"printf 'out\033]52;c;aGk=\a\033[41mred\033[2A\n'"),
+        shell(r"printf 'out\033]52;c;aGk=\a\033[41mred\302\2332A\n'"),
         patch(&format!("*** Add File: name{bad}\n+line{bad}")),
         say(&format!("text{bad} `{bad}` &#27;[41m [link](<{bad}>)\n\n```\n{bad}\n```\nEnd.")),
     ]);
     let world = served_world(&server, "");
     let mut terminal = Terminal::open(&world, &["go"]);
-    terminal.done("End.").holds(&[
-        "│ out\\u{1b}]52;c;aGk=\\u{7}red\\u{1b}[2A",
-        "Added name\\u{1b}]0;",
-        "• text\\u{1b}]0;",
-    ]);
+    terminal.done("End.").holds(&["│ outred\\u{9b}2A", "Added name\\u{1b}]0;", "• text\\u{1b}]0;"]);
     terminal
         .press("@name")
         .until("▸ @name\\u{1b}")

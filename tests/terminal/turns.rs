@@ -105,7 +105,7 @@ fn the_wait_for_a_busy_server_is_counted_down_and_can_be_interrupted() {
         .press(ESC)
         .done("nterrupted")
         .quit();
-    Terminal::open(&world, &["exec", "go"]).until("retrying in ").press(CTRL_C).exits(130);
+    Terminal::start(&world, &["exec", "go"], 100, "").until("retrying in ").press(CTRL_C).exits(130);
     assert_eq!(server.requests().len(), 2);
 }
 

@@ -119,7 +119,7 @@ fn nothing_that_a_command_does_holds_up_the_turn() {
 fn long_output_keeps_its_head_and_tail() {
     let turn = tiered_world().play([
         exec(json!({ "cmd": "seq 2000000", "max_output_tokens": 200, "yield_time_ms": 30_000 })),
-        shell("echo first; head -c 300000 /dev/urandom; echo last"),
+        shell("echo first; head -c 300000 /dev/urandom; echo; echo last"),
         exec(json!({ "cmd": "yes", "timeout_ms": 300, "max_output_tokens": 1_000_000_000 })),
     ]);
     turn.says(&["2000000 lines in all)\n1\n2\n", "\nfirst\n", "code 124"]);

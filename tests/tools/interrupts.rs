@@ -38,7 +38,7 @@ fn ctrl_c_lets_a_command_clean_up() {
         wait_until("the next call runs", || wait > 0 || world.workspace.join("next").exists());
         let commands = live.end_with(Signal::SIGINT).exits(130).items("command_execution");
         assert_cleaned_up(&world);
-        assert_eq!(commands.last().unwrap()["exit_code"], 130);
+        assert_eq!(commands.iter().filter(|command| command["exit_code"] == 130).count(), 1, "{commands:?}");
     }
 }
 

@@ -100,16 +100,16 @@ fn paths(call: &ToolCall, cwd: &Path) -> Vec<PathBuf> {
 
     let scripts = values(["cmd", "command"])
         .flat_map(|cmd| cmd.as_array().map_or(std::slice::from_ref(cmd), Vec::as_slice));
-    let mut previous = "";
+    let mut follows_cd = false;
     for word in scripts.filter_map(Value::as_str).flat_map(words).take(MAX_WORDS) {
         // Of `src/*.rs` or `tests/a.py::case`, the folder is still a path.
         let path = folder.join(word);
         paths.extend(path.parent().filter(|_| word.contains('/')).map(Path::to_owned));
-        if previous == "cd" {
+        if follows_cd {
             folder.clone_from(&path);
         }
         paths.push(path);
-        previous = word;
+        follows_cd = word == "cd" && !follows_cd;
     }
     paths
 }

@@ -35,6 +35,9 @@ pub enum Error {
     /// It is in another format, or is plainly cut short.
     #[error("it is not a whole PNG, JPEG, GIF or WebP image; convert it first")]
     NotAnImage,
+    /// It came in a message, which must hold it in base64.
+    #[error("its data is not valid base64")]
+    NotBase64,
     /// Its width and height would take too much memory.
     #[error("its {0}x{1} pixels are over the limit of 256 MiB; crop it or scale it down first")]
     TooLarge(u32, u32),
@@ -45,7 +48,7 @@ pub enum Error {
 
 /// Like [`fit`], for an image in base64.
 pub fn fit_base64(data: &str) -> Result<Fitted, Error> {
-    fit_bytes(&BASE64_STANDARD.decode(data).map_err(|_| Error::NotAnImage)?, false)
+    fit_bytes(&BASE64_STANDARD.decode(data).map_err(|_| Error::NotBase64)?, false)
 }
 
 /// The image in a file's bytes, scaled down if a provider would refuse it. Its content decides its type.

@@ -11,6 +11,7 @@
 
 mod access;
 mod connection;
+mod http_client;
 mod login;
 mod names;
 mod oauth;

@@ -9,6 +9,7 @@ use rmcp::transport::auth::AuthClient;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 
 use crate::connection::{Connection, Fault, NotificationHandler, with_either_handshake};
+use crate::http_client::HttpClient;
 use crate::oauth::Login;
 use crate::settings::ServerSettings;
 
@@ -45,9 +46,11 @@ pub(crate) async fn connect(
         async move {
             let service = match logged_in {
                 Some(client) => {
-                    listener.serve_with_lifecycle(Http::with_client(client, config), mode).await?
+                    listener.serve_with_lifecycle(Http::with_client(HttpClient(client), config), mode).await?
                 }
-                None => listener.serve_with_lifecycle(Http::with_client(client, config), mode).await?,
+                None => {
+                    listener.serve_with_lifecycle(Http::with_client(HttpClient(client), config), mode).await?
+                }
             };
             Ok(Connection { service, process: None })
         }

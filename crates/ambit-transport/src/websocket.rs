@@ -160,11 +160,9 @@ impl Connection {
         sent.map_err(|_| Failure::Stale)?;
         let reply = self.read(endpoint, &mut decoder, on_delta).await?;
 
-        // An item that the decoder repaired differs from the server's copy, so the next request must send
-        // everything.
-        if let Some(response_id) =
-            decoder.response_id.filter(|_| reply.items.iter().all(|item| item.opaque.is_some()))
-        {
+        // A repaired item differs from the server's copy, so the next request must send everything.
+        let is_intact = |item: &Item| item.opaque.is_some() && !dialect.needs_repair(item);
+        if let Some(response_id) = decoder.response_id.filter(|_| reply.items.iter().all(is_intact)) {
             let mut input = chain.map(|chain| chain.input).unwrap_or_default();
             input.extend_from_slice(&request.items[input.len()..]);
             self.chain = Some(Chain { response_id, head, input, output: reply.items.clone() });

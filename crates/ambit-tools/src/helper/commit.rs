@@ -29,7 +29,9 @@ pub(super) fn commit(steps: &[Step]) -> Result<(), FileFailure> {
     block_signals();
     for (index, step) in steps.iter().enumerate() {
         if let Err(error) = perform(step) {
-            let mut failure = FileFailure::io(Use::Write, step.path(), &error);
+            // A refusal names the file that a folder was for, from which a remedy can tell that it is a folder.
+            let file = steps[index..].iter().find(|step| !matches!(step.action, Action::MakeFolder));
+            let mut failure = FileFailure::io(Use::Write, file.unwrap_or(step).path(), &error);
             // What is in the step's way belongs to somebody else, even if it looks like the step's own work.
             let begun = index + usize::from(error.kind() != ErrorKind::AlreadyExists);
             let (Ok(left) | Err(left)) = roll_back(&steps[..begun]);

@@ -50,12 +50,14 @@ impl Dialect for Responses {
         )
     }
 
-    fn joins(&self, _: &Item, _: &Item) -> bool {
-        false
+    fn joins(&self, before: &Item, _: &Item) -> bool {
+        matches!(before.body, Body::Reasoning { .. })
     }
 
     fn write(&self, group: &[Arc<Item>], list: &mut List) {
-        for item in group {
+        // OpenAI takes reasoning only with the item that followed it, which it knows by an id in that item's payload.
+        let is_orphaned = group.last().is_some_and(|last| last.opaque_for(&self.0.tag).is_none());
+        for item in &group[if is_orphaned { group.len() - 1 } else { 0 }..] {
             match item.opaque_for(&self.0.tag) {
                 Some(raw) if !self.needs_repair(item) => list.push_raw(raw),
                 raw => {
@@ -104,7 +106,7 @@ impl Responses {
     }
 
     /// Whether an item is a call that the server would not take back as the model wrote it.
-    fn needs_repair(&self, item: &Item) -> bool {
+    pub fn needs_repair(&self, item: &Item) -> bool {
         item.as_call().is_some_and(|call| {
             let has_bad_input = match call.form {
                 CallKind::Custom => !self.0.custom_tools,

@@ -12,8 +12,8 @@ use crate::render::line::Line;
 use crate::render::style::{BOLD, DIM, FAILURE, GOOD, PLAIN, WARNING};
 use crate::text::script;
 
-/// The exit code of a command that SIGKILL ended.
-const KILLED: i32 = 137;
+/// The exit code of a command that the user interrupted.
+const INTERRUPTED: i32 = 130;
 
 impl Transcript {
     pub(super) fn recorded(&mut self, record: &Record) {
@@ -122,7 +122,9 @@ impl Transcript {
                     (Status::Completed, _) => (GOOD, None),
                     (Status::InProgress, _) => (DIM, Some("still running".into())),
                     (Status::Declined, _) => (FAILURE, Some("not run".into())),
-                    (Status::Failed, Some(KILLED)) if self.is_stopping => (WARNING, Some("stopped".into())),
+                    (Status::Failed, Some(INTERRUPTED)) if self.is_stopping => {
+                        (WARNING, Some("stopped".into()))
+                    }
                     (Status::Failed, code) => {
                         (FAILURE, Some(code.map_or("failed".into(), |code| format!("exit {code}"))))
                     }
