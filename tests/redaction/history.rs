@@ -131,3 +131,16 @@ fn a_protected_file_that_the_user_makes_after_the_search_is_not_taken_for_plante
     world.serve(&server, "").run(&["exec", "go"]).success();
     assert_eq!(world.read("sub/.git/hooks/pre-commit"), "exit 0");
 }
+
+#[test]
+fn only_a_committed_example_makes_a_value_public() {
+    for is_committed in [false, true] {
+        let world = world();
+        world.write(".env.example", dotenv(PASSWORD));
+        if is_committed {
+            world.commit_all();
+        }
+        let turn = world.write(".env", dotenv(PASSWORD)).play([shell("cat .env.example")]);
+        has(&turn.outputs[0], if is_committed { PASSWORD } else { "DB_PASSWORD=[redacted secret]" });
+    }
+}

@@ -13,6 +13,9 @@ use ambit_prompt::{Patterns, PolicyStatement};
 
 const HOSTS: [Key; 4] = [Key::Connect, Key::Forward, Key::Login, Key::Http];
 
+/// A rule's line is cut when it is long, and what the rule grants comes after its commands.
+const MAX_COMMANDS: usize = 8;
+
 /// The variables that have too many values to list.
 const IN_WORDS: [(&str, &str); 7] = [
     ("SYSTEM", "system folders"),
@@ -186,8 +189,12 @@ impl PolicyReader<'_> {
 
     /// A rule that a ceiling leaves nothing of is not mentioned.
     fn describe(&self, rule: &Rule) -> Option<String> {
-        let subject =
-            rule.commands.as_ref().map_or_else(|| vec![rule.tool.to_string()], patterns).join("`, `");
+        let mut names = rule.commands.as_ref().map_or_else(|| vec![rule.tool.to_string()], patterns);
+        let more = match names.len().saturating_sub(MAX_COMMANDS) {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        names.truncate(MAX_COMMANDS);
         let effect = match rule.decision.value {
             Decision::Forbid => "is forbidden".to_owned(),
             Decision::Ask => "needs the user's approval".to_owned(),
@@ -197,7 +204,7 @@ impl PolicyReader<'_> {
                 _ => "has settings of its own".to_owned(),
             },
         };
-        Some(format!("`{subject}` {effect}"))
+        Some(format!("`{}`{more} {effect}", names.join("`, `")))
     }
 
     fn grants(&self, permissions: &Permissions) -> Vec<String> {

@@ -181,10 +181,14 @@ const TOOLCHAIN_SETTINGS: &[&str] = &[
 ];
 
 fn existing(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Vec<PathBuf> {
+    sorted(paths, Path::exists)
+}
+
+fn sorted(paths: impl IntoIterator<Item = impl Into<PathBuf>>, is_wanted: fn(&Path) -> bool) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
     paths.sort();
     paths.dedup();
-    paths.retain(|path| path.to_str().is_some() && path.exists());
+    paths.retain(|path| path.to_str().is_some() && is_wanted(path));
     paths
 }
 
@@ -216,7 +220,7 @@ pub(crate) fn toolchains(host: &Host) -> Vec<PathBuf> {
         SYSTEM.iter().any(|system| path.starts_with(system))
             || paths[..known].iter().any(|own| path != own && path.starts_with(own))
     };
-    let named = |path: &&PathBuf| path.exists() && !is_covered(path) && !path.starts_with(&host.workspace);
+    let named = |path: &&PathBuf| !is_covered(path) && !path.starts_with(&host.workspace);
     let mut paths = existing(
         paths
             .iter()
@@ -240,16 +244,8 @@ pub(crate) fn tool_settings(host: &Host, toolchains: &[PathBuf]) -> Vec<PathBuf>
     let own = tops.flat_map(|top| TOOLCHAIN_SETTINGS.iter().map(|name| top.join(name)));
     let named =
         ["PIP_CONFIG_FILE", "GIT_CONFIG_SYSTEM", "CONDARC"].iter().filter_map(|name| host.path_var(name));
-    let mut files = existing(
-        SYSTEM_SETTINGS
-            .iter()
-            .map(PathBuf::from)
-            .chain(listed.map(|entry| entry.path()))
-            .chain(own)
-            .chain(named),
-    );
-    files.retain(|path| path.is_file());
-    files
+    let system = SYSTEM_SETTINGS.iter().map(PathBuf::from).chain(listed.map(|entry| entry.path()));
+    sorted(system.chain(own).chain(named), Path::is_file)
 }
 
 pub(crate) fn credentials(host: &Host) -> Vec<PathBuf> {

@@ -53,6 +53,10 @@ pub fn resize_terminal(terminal: impl AsFd, (rows, columns): (u16, u16)) -> io::
 
 /// Opens a regular file, and refuses every link on the way to it.
 pub fn open_exactly(path: &Path, access: OFlag) -> io::Result<File> {
+    open_with_length(path, access).map(|(file, _)| file)
+}
+
+fn open_with_length(path: &Path, access: OFlag) -> io::Result<(File, u64)> {
     // Opening a pipe must not block, and a terminal must not become ours.
     let flags = access | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
     #[cfg(target_os = "linux")]
@@ -76,13 +80,13 @@ pub fn open_exactly(path: &Path, access: OFlag) -> io::Result<File> {
     });
     let file =
         File::from(attempts.find(|opened| !matches!(opened, Err(Errno::EAGAIN))).ok_or(Errno::EAGAIN)??);
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::InvalidInput.into()) }
+    let meta = file.metadata()?;
+    if meta.is_file() { Ok((file, meta.len())) } else { Err(io::ErrorKind::InvalidInput.into()) }
 }
 
 /// The content of a regular file that is reached by no link. A longer one is an error.
 pub fn read_exactly(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
-    let file = open_exactly(path, OFlag::O_RDONLY)?;
-    let length = file.metadata()?.len();
+    let (file, length) = open_with_length(path, OFlag::O_RDONLY)?;
     let mut content = Vec::with_capacity(length.min(max_bytes) as usize);
     if length > max_bytes || file.take(max_bytes + 1).read_to_end(&mut content)? as u64 > max_bytes {
         return Err(io::ErrorKind::FileTooLarge.into());

@@ -76,10 +76,14 @@ impl Session {
             self.open(Start::New, frontend)?;
         }
         self.snapshot.begin(&opening, &self.run, self.checkpoints().ok());
-        self.history.begin();
+
         let wants_answer = matches!(opening.task, Task::Message(_));
         let agent = self.agent.as_mut().ok_or(ambit_agent::Error::Stale)?;
-        let ending = agent.turn(&mut self.setup, opening, frontend, controls).await;
+        let ending = tokio::select! {
+            biased;
+            ending = agent.turn(&mut self.setup, opening, frontend, controls) => ending,
+            never = stack::search_history(&self.history) => match never {},
+        };
         self.history.stop();
         // An approval may have added a rule to the policy.
         self.setup.policy = self.run.rules().policy().clone();

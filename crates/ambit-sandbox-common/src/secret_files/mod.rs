@@ -38,7 +38,7 @@ const MAX_OTHER_BYTES: u64 = 256 << 10;
 /// A directory with more such files, untracked, is taken to hold data, and they are not read.
 const MAX_OTHERS_IN_FOLDER: usize = 50;
 /// The files that show which settings a project has, with values that are no secret.
-pub const EXAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
+const EXAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
 
 /// What a command finds at a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -151,12 +151,8 @@ impl SecretFiles {
                 .around(folder)
                 .inspect(|repository| repository.drop_tracked(folder, &mut others));
             // Nearly all of these hold no credential, and reading one costs far less than deciding its view.
-            let has_credential = |name: &OsString| {
-                let content = read_exactly(&folder.join(name), MAX_OTHER_BYTES);
-                content.is_ok_and(|content| {
-                    !content.is_empty() && mask(Kind::Other, &content, b"").hides_anything()
-                })
-            };
+            let has_credential =
+                |name: &OsString| !is_clean(&folder.join(name), Kind::Other, MAX_OTHER_BYTES).unwrap_or(true);
             let is_few = others.len() <= MAX_OTHERS_IN_FOLDER;
             named.extend(others.into_iter().filter(|name| is_few && has_credential(name)));
         }
@@ -190,6 +186,11 @@ impl SecretFiles {
             Some(kind) => kind,
             None => return View::Real,
         };
+        // Every start looks at dozens of the system's settings files, of which few hold a credential.
+        let is_new = || !lock(&self.found).contains_key(path);
+        if kind == Kind::Settings && is_new() && is_clean(path, kind, MAX_SETTINGS_BYTES).unwrap_or(false) {
+            return View::Real;
+        }
         let Ok(meta) = path.symlink_metadata() else { return View::Real };
         let is_known = is_denied || lock(&self.found).get(path) == Some(&meta.ino());
         let view = self.examine(path, &meta, kind, is_known);
@@ -273,7 +274,7 @@ impl SecretFiles {
 
     /// The committed example beside `path`. An uncommitted one is not used, because it could be a copy of the real
     /// file.
-    fn example_beside(&self, path: &Path) -> Vec<u8> {
+    pub fn example_beside(&self, path: &Path) -> Vec<u8> {
         let examples = EXAMPLES.iter().map(|name| path.with_file_name(name));
         let tracked =
             examples.filter(|example| self.root.descend(example).level() > Level::None).find_map(|example| {
@@ -349,6 +350,12 @@ impl SecretFiles {
     fn is_in_build_folder(&self, folder: &Path) -> bool {
         self.is_beneath(folder, folders::is_generated)
     }
+}
+
+/// Whether masking the file would change nothing.
+fn is_clean(path: &Path, kind: Kind, max_bytes: u64) -> std::io::Result<bool> {
+    read_exactly(path, max_bytes)
+        .map(|content| content.is_empty() || !mask(kind, &content, b"").hides_anything())
 }
 
 /// Whether `$SECRETS` reaches whatever lies beneath the cursor's path.

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use ambit_policy::{Access, Grant};
+use ambit_sandbox_common::secret_files::SecretFiles;
 use ambit_secrets::Secrets;
 
 use self::aliases::Aliases;
@@ -31,12 +32,14 @@ pub(crate) struct FileSecrets {
     pub values: OnceLock<Secrets>,
     /// Whether the first scan is over. The model's context already lists the files that it masked.
     pub is_scanned: AtomicBool,
+    /// Finds the committed examples of dotenv files, and keeps the indexes that it has read for that.
+    examples: OnceLock<SecretFiles>,
 }
 
 impl FileSecrets {
     pub fn new(context: Arc<RunContext>) -> Self {
-        let (files, aliases, values, is_scanned) = Default::default();
-        Self { context, files, aliases, values, is_scanned }
+        let (files, aliases, values, is_scanned, examples) = Default::default();
+        Self { context, files, aliases, values, is_scanned, examples }
     }
 
     /// Records a file that a sandbox has hidden or masked.

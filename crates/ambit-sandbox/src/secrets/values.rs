@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use ambit_policy::{Access, Grant};
-use ambit_sandbox_common::secret_files::{EXAMPLES, MAX_FILE_BYTES};
-use ambit_secrets::Secrets;
+use ambit_sandbox_common::secret_files::{MAX_FILE_BYTES, SecretFiles, Writes};
+use ambit_secrets::{Kind, Secrets};
 
 use super::FileSecrets;
 
@@ -43,12 +43,22 @@ impl FileSecrets {
             } else if let Some(content) = read_small(&path) {
                 let mut values = ambit_secrets::values(&path, &content);
                 if !values.is_empty() {
-                    let public = self.examples_beside(&path);
+                    let public = self.example_beside(&path);
                     values.retain(|value| !public.contains(value));
                     secrets.add_values(values);
                 }
             }
         }
+    }
+
+    /// The values of a dotenv file's committed example are no secret.
+    fn example_beside(&self, path: &Path) -> String {
+        if Kind::of(path) != Some(Kind::Dotenv) {
+            return String::new();
+        }
+        let new =
+            || SecretFiles::new(Grant::clone(self.context.policy.base()).by_content(), Writes::default());
+        String::from_utf8_lossy(&self.examples.get_or_init(new).example_beside(path)).into()
     }
 
     /// Whether a command with the base grant can read the real content of `path`.
@@ -59,19 +69,6 @@ impl FileSecrets {
         // A tracked `.env.test` is readable despite its name, but only while it exists and can be checked.
         !is_hidden
             && (is_readable(grant) || path.is_file() && is_readable(&self.files.as_enforced(grant, path)))
-    }
-
-    fn examples_beside(&self, path: &Path) -> String {
-        let examples = EXAMPLES.iter().map(|name| path.with_file_name(name));
-        // A link could lead back to the hidden file, and make all of its values look public.
-        let is_plain = |example: &PathBuf| {
-            example.symlink_metadata().is_ok_and(|found| found.is_file() && found.nlink() == 1)
-        };
-        let texts = examples.filter(|example| is_plain(example) && self.is_readable(example));
-        texts
-            .filter_map(|example| read_small(&example))
-            .map(|text| String::from_utf8_lossy(&text).into_owned())
-            .collect()
     }
 }
 

@@ -1,10 +1,20 @@
 //! Holds calls until the search of git's history has found what must be redacted from their output.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ambit_agent::Reviewer;
 use ambit_protocol::{CallContext, Middleware, ToolCall, ToolResult, Toolbox};
 use ambit_sandbox::HistorySearch;
+
+/// Starts the search while the model thinks. A call that comes sooner starts it itself.
+pub async fn search_history(search: &HistorySearch) -> Infallible {
+    // git would otherwise compete for the processor with the turn's first request.
+    tokio::time::sleep(Duration::from_millis(5)).await;
+    search.begin();
+    std::future::pending().await
+}
 
 pub struct AfterSearch(pub Arc<HistorySearch>);
 

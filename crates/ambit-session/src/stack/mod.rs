@@ -18,6 +18,7 @@ use ambit_tools::{Approvals, Drafter, ruled};
 use ambit_transport::Model;
 
 use self::delegate::Delegate;
+pub use self::history::search_history;
 pub use self::hooks::Hook;
 use self::hooks::Hooks;
 pub use self::snapshot::{CurrentSnapshot, checkpoints};
