@@ -18,12 +18,12 @@ fn a_diff_counts_the_files_that_it_has_no_room_for() {
 #[test]
 fn files_are_covered_when_their_ignore_pattern_lies_past_the_limit() {
     let world = world();
-    // The limit falls after `cut*`, which alone would match `cut.txt`.
+    // The limit falls after `cut*`, which alone would match `cut.d`.
     world.write(".gitignore", padded("early", MIB - 4) + "cut*.log\nlate\n");
-    play(&world, "", [shell("touch early cut.txt late")]).0.success();
+    play(&world, "", [shell("mkdir -p {early,cut.d,late}/node_modules")]).0.success();
     world.run(&["undo", "--yes"]);
     assert_eq!(
-        ["early", "cut.txt", "late"].map(|name| world.workspace.join(name).exists()),
+        ["early", "cut.d", "late"].map(|name| world.workspace.join(name).exists()),
         [true, false, false]
     );
 }

@@ -46,7 +46,7 @@ fn links_and_swapped_folders_lead_nowhere() {
     world.sh(&format!("rmdir later; ln -s {outside} later; ln -f {outside}/file shared")).success();
 
     has(
-        &project.undo(&["--yes", "--force"]).success().stdout,
+        &project.undo(&["--yes", "--force"]).exits(1).stdout,
         "later/file (a folder above it has been replaced)",
     );
     assert_eq!(["swapped/file", "linked", "shared"].map(|name| world.read(name)), ["old"; 3]);
@@ -55,19 +55,34 @@ fn links_and_swapped_folders_lead_nowhere() {
 }
 
 #[test]
-fn what_the_policy_protects_is_not_written() {
+fn a_protected_file_gets_only_what_it_had_before_the_turn() {
     let project = Project::new();
     let world = &project.world;
     let policy = world.outside.join("policy.toml");
     world.write(&policy, "version = 1\nextends = ['workspace']\nfs.deny_write = ['!**/.envrc']");
     world.write(".envrc", "old").write("plain", "old");
     project.turn(&["--policy", policy.to_str().unwrap(), "printf new | tee .envrc plain"]);
-    has(&project.undo(&["--yes", "--force"]).success().stdout, ".envrc (the policy protects it)");
-    assert_eq!([world.read(".envrc"), world.read("plain")], ["new", "old"]);
+    project.undo(&["--yes"]).success();
+    assert_eq!([world.read(".envrc"), world.read("plain")], ["old", "old"]);
 
-    project.turn(&["--policy", policy.to_str().unwrap(), "printf newer > .envrc"]);
-    project.undo(&["--yes", "--policy", policy.to_str().unwrap()]).success();
-    assert_eq!(world.read(".envrc"), "new");
+    has(&project.undo(&["--yes", "--redo"]).exits(1).stdout, ".envrc (it can run code");
+    project.undo(&["--yes", "--redo", "--keep-edits"]).success();
+    assert_eq!([world.read(".envrc"), world.read("plain")], ["old", "new"]);
+}
+
+#[test]
+fn a_repository_does_not_come_back_with_settings_that_it_did_not_have() {
+    let project = Project::new();
+    let world = &project.world;
+    world.git(&["init", "-q", "--bare", "bare"]);
+    let policy =
+        world.write_policy(world.outside.join("policy.toml"), "fs.deny_write = ['!**/HEAD', '!bare']");
+    project.turn(&["--policy", &policy, "rm bare/HEAD"]);
+    // As a command that was left running could do, now that the folder is no repository.
+    world.write("bare/hooks/post-update", "planted");
+    has(&project.undo(&["--yes"]).exits(1).stdout, "delete  bare/hooks/post-update (changed since)");
+    project.undo(&["--yes", "--force"]).success();
+    assert!(project.has("bare/HEAD") && !project.has("bare/hooks/post-update"));
 }
 
 #[test]
@@ -75,23 +90,28 @@ fn a_changed_gitignore_neither_loses_files_nor_hides_changes() {
     let project = Project::new();
     let world = &project.world;
     world.write(".gitignore", "\u{feff}data/\r\n*.log\r\n").write("src/main.c", "old");
-    world.write("data/results", "precious").write("data/more", "precious too").write("run.log", "old");
+    world
+        .write("data/results", "precious")
+        .write("data/node_modules/more", "installed")
+        .write("run.log", "old");
     // A file is known to be older than the turn by a clock that moves in ticks.
     std::thread::sleep(std::time::Duration::from_millis(50));
-    project.turn(&["echo src > .gitignore; printf new | tee src/main.c run.log; mv data/more moved"]);
+    project.turn(&[
+        "echo src > .gitignore; printf new | tee src/main.c run.log; mv data/node_modules/more moved",
+    ]);
 
-    let list = project.undo(&["--yes"]).success().stdout;
-    has(&list, "run.log (ignored by git)");
-    has(&list, "moved (moved here from a place that is not covered)");
+    let undo = project.undo(&["--yes"]).exits(1);
+    has(&undo.stdout, "moved (moved here from a place that is not covered)");
+    has(&undo.stderr, "Undid part of the turn");
     let files = ["src/main.c", "data/results", "moved", "run.log"].map(|name| world.read(name));
-    assert_eq!(files, ["old", "precious", "precious too", "new"]);
+    assert_eq!(files, ["old", "precious", "installed", "old"]);
 }
 
 #[test]
 fn a_name_cannot_forge_the_list_and_a_pipe_does_not_hang_it() {
     let project = Project::new();
     project.turn(&[r"touch $'a\n  restore b\e[2J'; mkfifo pipe .gitignore"]);
-    let list = project.undo(&["--yes"]).success().stdout;
+    let list = project.undo(&["--yes"]).exits(1).stdout;
     assert!(!list.contains("\n  restore") && !list.contains('\u{1b}'), "{list}");
     has(&list, "pipe (a pipe, socket or device)");
 }

@@ -10,7 +10,7 @@ use crate::tree::{self, Entry, Gap, Hash, alike};
 
 /// One path in two snapshots.
 pub(crate) struct Difference {
-    /// Relative to the workspace.
+    /// Relative to the workspace, or absolute if it lies outside.
     pub path: PathBuf,
     pub old: Option<Entry>,
     pub new: Option<Entry>,
@@ -38,6 +38,11 @@ fn compare(
     names.dedup();
     for name in names {
         let (old, new) = (tree::find(&olds, name), tree::find(&news, name));
+        if Path::new(name).is_absolute() && (old.is_none() || new.is_none()) {
+            // Only one of the snapshots was asked to cover this folder.
+            continue;
+        }
+        let (old, new) = (old.and_then(Entry::existing), new.and_then(Entry::existing));
         if !alike(old, new) {
             found.push(Difference { path: folder.join(name), old: old.cloned(), new: new.cloned() });
         }
@@ -66,7 +71,15 @@ impl Lookup {
     /// The entry at `path`, or the reason why a folder above it was not scanned.
     pub fn get(&mut self, pack: &mut Pack, path: &Path) -> Result<Result<Option<Entry>, Gap>, Error> {
         let (mut tree, mut found) = (Some(self.root.0), None::<Entry>);
-        for name in path {
+        let mut rest = path;
+        if path.is_absolute() {
+            let tops = self.entries(pack, self.root.0)?;
+            let top = path.ancestors().find_map(|above| tree::find(tops, above.as_os_str()));
+            let Some(top) = top else { return Ok(Err(Gap::Reserved)) };
+            rest = path.strip_prefix(&top.name).unwrap_or(path);
+            (tree, found) = (top.tree(), top.existing().cloned());
+        }
+        for name in rest {
             if let Some(gap) =
                 found.filter(|above| above.stat.is_folder()).and_then(|above| above.content.err())
             {
@@ -77,6 +90,24 @@ impl Lookup {
             tree = found.as_ref().and_then(Entry::tree);
         }
         Ok(Ok(found))
+    }
+
+    /// The entry at `path`, if the snapshot lists one.
+    pub fn find(&mut self, pack: &mut Pack, path: &Path) -> Result<Option<Entry>, Error> {
+        Ok(self.get(pack, path)?.unwrap_or_default())
+    }
+
+    /// The entry at `path`, and all those beneath it.
+    pub fn tree(&mut self, pack: &mut Pack, path: &Path) -> Result<Vec<(PathBuf, Entry)>, Error> {
+        let mut all = Vec::from_iter(self.find(pack, path)?.map(|entry| (path.to_owned(), entry)));
+        let mut next = 0;
+        while let Some((folder, entry)) = all.get(next) {
+            let inner =
+                pack.entries(entry.tree())?.into_iter().map(|entry| (folder.join(&entry.name), entry));
+            all.extend(inner.collect::<Vec<_>>());
+            next += 1;
+        }
+        Ok(all)
     }
 
     pub fn entries(&mut self, pack: &mut Pack, tree: Hash) -> Result<&[Entry], Error> {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::Error;
 use crate::compare::{Lookup, differences};
+use crate::git::Repositories;
 use crate::history::{Root, Step};
 use crate::listing::name;
 use crate::pack::Pack;
@@ -13,6 +14,8 @@ use crate::tree::{Entry, alike};
 
 /// Past this many bytes, the other files are only counted.
 const MAX_BYTES: usize = 8 << 20;
+/// A larger file is not read.
+const MAX_FILE_BYTES: u64 = 32 << 20;
 /// After this long, diffs are still correct but may not be minimal.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -20,8 +23,12 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) fn unified(pack: &mut Pack, steps: &[Step], present: Root) -> Result<String, Error> {
     let mut firsts = BTreeMap::new();
     for step in steps {
-        for found in differences(pack, step.before, step.after.unwrap_or(present))? {
-            firsts.entry(found.path).or_insert(found.old);
+        let after = step.after.unwrap_or(present);
+        let mut repositories = Repositories::new(step.before, after);
+        for found in differences(pack, step.before, after)? {
+            if repositories.locate(pack, &found.path)?.is_none() {
+                firsts.entry(found.path).or_insert(found.old);
+            }
         }
     }
     let (mut text, mut lookup, mut more) = (String::new(), Lookup::new(present), 0);
@@ -61,6 +68,9 @@ fn file(
     };
     let mut sides = Vec::new();
     for (entry, prefix) in [(old, "a"), (new, "b")] {
+        if entry.as_ref().is_some_and(|entry| entry.stat.size > MAX_FILE_BYTES) {
+            return Ok(text + "Large files differ\n");
+        }
         let (label, bytes) = match entry.map(|entry| entry.content) {
             None => ("/dev/null".to_owned(), Vec::new()),
             Some(Ok(hash)) => (format!("{prefix}/{name}"), pack.read(&hash)?),

@@ -1,13 +1,14 @@
 //! The steps of one thread: a file of JSON lines, to which only that thread's process appends.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::stat::{Stat, Time};
-use crate::tree::Hash;
+use crate::stat::Time;
+use crate::tree::{Entry, Hash};
 use crate::{Direction, Error, failed, private_file, private_folder};
 
 pub(crate) const THREADS: &str = "threads";
@@ -36,11 +37,41 @@ impl TryFrom<String> for Root {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum Line {
     /// The snapshot from before. Without a direction, the step is a turn.
-    Begin { step: Time, before: Root, label: String, direction: Option<Direction> },
+    Begin {
+        step: Time,
+        before: Root,
+        label: String,
+        direction: Option<Direction>,
+        #[serde(default)]
+        folders: Vec<PathBuf>,
+        #[serde(default)]
+        reverts_killed: bool,
+    },
     /// Files may change from here on.
     Write { step: Time },
     /// The snapshot from after.
-    End { step: Time, after: Root, changed: bool, busy: Vec<(Time, Time)>, reverted: Option<Time> },
+    End {
+        step: Time,
+        after: Root,
+        changed: bool,
+        busy: Vec<(Time, Time)>,
+        reverted: Option<Time>,
+        #[serde(default)]
+        idle: BTreeSet<String>,
+        ended: Option<Time>,
+    },
+    /// The process is alive, and will say so again before `until`.
+    Alive { step: Time, until: Time },
+    /// A turn ran calls without a snapshot from before.
+    Missed { step: Time, label: String },
+}
+
+/// A turn that ran calls, and that undo passes over.
+#[derive(Debug)]
+pub(crate) struct Skipped {
+    pub label: String,
+    /// If so, it changed nothing that is covered.
+    pub has_checkpoint: bool,
 }
 
 /// A turn, an undo or a redo.
@@ -54,6 +85,16 @@ pub(crate) struct Step {
     pub after: Option<Root>,
     /// Whether it changed anything, or may have.
     pub changed: bool,
+    /// If it was killed, a time by which it was dead.
+    pub ended: Time,
+    /// What its snapshots cover beside the workspace.
+    pub folders: Vec<PathBuf>,
+    /// Whether it is the undo of a step that was killed.
+    pub reverts_killed: bool,
+    /// Whether a call that may write has run.
+    is_used: bool,
+    /// The paths that were seen to change while no call ran.
+    idle: BTreeSet<String>,
     direction: Option<Direction>,
     /// The times at which its calls could write.
     busy: Vec<(Time, Time)>,
@@ -62,10 +103,20 @@ pub(crate) struct Step {
 }
 
 impl Step {
-    /// Whether a file was last changed during the turn but between its calls, and so by someone else.
-    pub fn was_idle_for(&self, stat: &Stat) -> bool {
-        let covers = |&(start, end): &(Time, Time)| (start - stat.tick()..=end).contains(&stat.changed);
-        self.direction.is_none() && stat.changed > self.began && !self.busy.iter().any(covers)
+    pub fn is_turn(&self) -> bool {
+        self.direction.is_none()
+    }
+
+    /// Whether a path changed during the turn but between its calls, and so perhaps by someone else. `after` is its
+    /// entry at the end of the turn.
+    pub fn was_idle_for(&self, path: &Path, after: Option<&Entry>) -> bool {
+        let by_its_time = after.map(|entry| &entry.stat).is_some_and(|stat| {
+            let covers = |&(start, end): &(Time, Time)| (start - stat.tick()..=end).contains(&stat.changed);
+            stat.changed > self.began && !self.busy.iter().any(covers)
+        });
+        self.is_turn()
+            && self.after.is_some()
+            && (by_its_time || self.idle.contains(&*path.to_string_lossy()))
     }
 }
 
@@ -87,34 +138,75 @@ impl History {
         append().map_err(failed("write", &self.0))
     }
 
-    /// The steps, oldest first.
-    pub fn steps(&self) -> Result<Vec<Step>, Error> {
+    fn lines(&self) -> Result<Vec<Line>, Error> {
         let bytes = match fs::read(&self.0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             bytes => bytes.map_err(failed("read", &self.0))?,
         };
+        Ok(bytes.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect())
+    }
+
+    /// The steps, oldest first.
+    pub fn steps(&self) -> Result<Vec<Step>, Error> {
         let mut steps: Vec<Step> = Vec::new();
-        for line in bytes.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
+        for line in self.lines()? {
             let at = |began| steps.iter().rposition(|step| step.began == began);
             match line {
-                Line::Begin { step: began, before, label, direction } => {
-                    let (after, changed, busy, reverted) = Default::default();
-                    steps.push(Step { began, label, before, after, changed, direction, busy, reverted });
+                Line::Begin { step: began, before, label, direction, folders, reverts_killed } => {
+                    steps.push(Step {
+                        began,
+                        label,
+                        before,
+                        after: None,
+                        changed: false,
+                        ended: Time::MAX,
+                        folders,
+                        reverts_killed,
+                        is_used: false,
+                        idle: BTreeSet::new(),
+                        direction,
+                        busy: Vec::new(),
+                        reverted: None,
+                    });
                 }
-                Line::Write { step } => at(step).into_iter().for_each(|at| steps[at].changed = true),
-                Line::End { step, after, changed, busy, reverted } => {
+                Line::Write { step } => {
                     if let Some(step) = at(step).map(|at| &mut steps[at]) {
-                        (step.after, step.changed) = (Some(after), changed);
-                        (step.busy, step.reverted) = (busy, reverted);
+                        (step.changed, step.is_used) = (true, true);
                     }
                 }
+                Line::End { step, after, changed, busy, reverted, idle, ended } => {
+                    if let Some(step) = at(step).map(|at| &mut steps[at]) {
+                        (step.after, step.changed, step.ended) =
+                            (Some(after), changed, ended.unwrap_or(Time::MAX));
+                        (step.busy, step.reverted, step.idle) = (busy, reverted, idle);
+                    }
+                }
+                Line::Alive { step, until } => {
+                    if let Some(step) = at(step).map(|at| &mut steps[at]).filter(|step| step.after.is_none())
+                    {
+                        step.ended = until;
+                    }
+                }
+                Line::Missed { .. } => {}
             }
         }
         Ok(steps)
     }
 
+    /// The turns since `time` that undo passes over, those without a checkpoint first.
+    pub fn skipped(&self, time: Time) -> Result<Vec<Skipped>, Error> {
+        let missed = self.lines()?.into_iter().filter_map(|line| match line {
+            Line::Missed { step, label } if step > time => Some(Skipped { label, has_checkpoint: false }),
+            _ => None,
+        });
+        let steps = self.steps()?.into_iter();
+        let unchanged =
+            steps.filter(|step| step.began > time && step.is_turn() && step.is_used && !step.changed);
+        Ok(missed.chain(unchanged.map(|step| Skipped { label: step.label, has_checkpoint: true })).collect())
+    }
+
     /// The step that an undo or a redo would revert.
-    pub fn next(&self, direction: Direction) -> Result<Step, Error> {
+    pub fn next(&self, direction: Direction) -> Result<Option<Step>, Error> {
         let mut open: Vec<Step> = Vec::new();
         for step in self.steps()? {
             if let Some(at) = step.reverted.and_then(|began| open.iter().rposition(|old| old.began == began))
@@ -125,6 +217,6 @@ impl History {
         }
         let is_wanted =
             |step: &Step| (step.direction == Some(Direction::Undo)) == (direction == Direction::Redo);
-        open.into_iter().rfind(is_wanted).ok_or(Error::Nothing(direction))
+        Ok(open.into_iter().rfind(is_wanted))
     }
 }

@@ -1,4 +1,4 @@
-//! Checkpoints of a workspace, with undo and redo. Internal to ambit: no stability is promised.
+//! Checkpoints of the folders that a turn can write, with undo and redo. Internal to ambit: no stability is promised.
 //!
 //! A *snapshot* is a tree of folders whose entries name contents by hash. A *step* is a turn, an undo or a redo,
 //! with a snapshot from before it and one from after. Every step is reverted in the same way: each path on which
@@ -7,20 +7,24 @@
 //!
 //! Invariants:
 //! - This runs outside the sandbox, in a tree that commands control. So every path is reached from the
-//!   workspace's descriptor one name at a time, no link is followed, and no existing file is written to.
-//! - Nothing that the policy hides is kept, and nothing that it protects is changed.
+//!   top of its folder one name at a time, no link is followed, and no existing file is written to.
+//! - Nothing that the policy hides is kept or changed. Undo gives a file that it protects only the content that the
+//!   file had before the step.
 //! - A snapshot lists the files that it does not copy, so undo never deletes a file because it was left out.
-//! - git's own files are neither copied nor changed, and git is never run.
+//! - git is never run, and no object is deleted, as git wrote it, from a repository that stays.
 //! - One process at a time uses a workspace's store, and may be killed at any point.
 #![forbid(unsafe_code)]
 
 mod compare;
 mod diff;
+mod git;
 mod history;
+mod large;
 mod listing;
 mod pack;
 mod plan;
 mod prune;
+mod rebuilt;
 mod restore;
 mod scope;
 mod screen;
@@ -29,6 +33,7 @@ mod stat;
 mod store;
 mod thread;
 mod tree;
+mod watch;
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::io;
@@ -38,7 +43,7 @@ use std::path::{Path, PathBuf};
 use ambit_protocol::FileError;
 pub use plan::{Conflicts, Direction, Plan};
 pub use scope::{Limits, Scope};
-pub use thread::{Checkpoint, Checkpoints, Reverted};
+pub use thread::{Checkpoint, Checkpoints, HEARTBEAT, Reverted};
 
 /// Why a checkpoint could not be taken or used.
 #[derive(Debug, thiserror::Error)]
@@ -64,9 +69,9 @@ pub enum Error {
     /// The caller no longer wants the snapshot.
     #[error("the checkpoint was cancelled")]
     Cancelled,
-    /// There is no step to revert.
-    #[error("there is nothing to {0} in this thread")]
-    Nothing(Direction),
+    /// There is no step to revert. The text tells of any turns that were passed over.
+    #[error("there is nothing to {0} in this thread{1}")]
+    Nothing(Direction, String),
     /// The step's snapshots are gone.
     #[error("the checkpoint of that turn has been pruned, so it cannot be taken back")]
     Pruned,

@@ -5,8 +5,10 @@ use std::path::Path;
 
 use ambit_policy::printable;
 
+use crate::git::Role;
+use crate::history::Skipped;
 use crate::plan::{Change, Conflict, SkipReason};
-use crate::tree::{Entry, Gap};
+use crate::tree::Gap;
 use crate::{Direction, Plan};
 
 /// The most lines of each kind in the user's list, and in the model's notice.
@@ -22,20 +24,53 @@ impl Display for Direction {
 impl Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = if self.direction == Direction::Undo { "Undo" } else { "Redo" };
+        for turn in self.skipped.iter().take(IN_NOTICE) {
+            writeln!(f, "Skipping {turn}.")?;
+        }
+        if let more @ 1.. = self.skipped.len().saturating_sub(IN_NOTICE) {
+            writeln!(f, "Skipping {more} more turns.")?;
+        }
         write!(f, "{verb} the turn \"{}\":", printable(&self.label))?;
         if self.changes.is_empty() {
             f.write_str("\n  no file would change")?;
         }
-        let changes = |conflicting| {
-            self.changes.iter().filter(move |(_, change)| change.conflict.is_some() == conflicting).map(line)
-        };
+        let changes = |conflicting| self.lines(move |change| change.conflict.is_some() == conflicting, line);
         f.write_str(&section("", changes(false), SHOWN))?;
         f.write_str(&section("\nThese would lose edits that may be yours:", changes(true), SHOWN))?;
         f.write_str(&section("\nThese changed too, but stay as they are:", self.left_lines(), SHOWN))
     }
 }
 
+impl Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let why = match self.has_checkpoint {
+            true => "changed nothing that checkpoints cover",
+            false => "has no checkpoint, so its changes stay",
+        };
+        write!(f, "the turn \"{}\", which {why}", printable(&self.label))
+    }
+}
+
 impl Plan {
+    /// A line for each wanted change. git's objects, logs and folders are only counted, and its other files come
+    /// last, so that they never push the user's own files off the list.
+    fn lines(
+        &self,
+        is_wanted: impl Fn(&Change) -> bool,
+        line: fn(&Path, &Change) -> String,
+    ) -> impl Iterator<Item = String> {
+        let (mut own, mut of_git, mut count) = (Vec::new(), Vec::new(), 0);
+        for (path, change) in self.changes.iter().filter(|(_, change)| is_wanted(change)) {
+            match self.role(path) {
+                None => own.push(line(path, change)),
+                Some(Role::Object | Role::Incidental) => count += 1,
+                Some(_) if change.is_folder() => count += 1,
+                Some(_) => of_git.push(line(path, change)),
+            }
+        }
+        let counted = (count > 0).then(|| format!("put back {count} of git's objects, logs and folders"));
+        own.into_iter().chain(of_git).chain(counted)
+    }
     /// What the model is told once the plan's changes are made.
     pub(crate) fn notice(&self) -> String {
         let what = match self.direction {
@@ -43,8 +78,7 @@ impl Plan {
             Direction::Redo => "brought back the undone changes to files",
         };
         let mut text = format!("The user {what} of the turn \"{}\".", printable(&self.label));
-        let changes = self.changes.iter().map(|(path, change)| action(path, change));
-        text += &section(" What was done:", changes, IN_NOTICE);
+        text += &section(" What was done:", self.lines(|_| true, action), IN_NOTICE);
         text += &section("\nNot changed:", self.left_lines(), IN_NOTICE);
         text + "\nRead a file again before you rely on it."
     }
@@ -72,14 +106,14 @@ pub(crate) fn name(path: &Path) -> String {
 fn action(path: &Path, change: &Change) -> String {
     let verb = match (&change.now, &change.wanted) {
         (_, None) => "delete ",
+        _ if change.conflict == Some(Conflict::Backup) => "create ",
         (None, _) => "restore",
         _ => "revert ",
     };
-    let is_folder = change.wanted.as_ref().or(change.now.as_ref()).and_then(Entry::tree).is_some();
-    format!("{verb} {}{}", name(path), if is_folder { "/" } else { "" })
+    format!("{verb} {}{}", name(path), if change.is_folder() { "/" } else { "" })
 }
 
-fn line((path, change): (&std::path::PathBuf, &Change)) -> String {
+fn line(path: &Path, change: &Change) -> String {
     action(path, change)
         + match change.conflict {
             None => "",
@@ -87,12 +121,17 @@ fn line((path, change): (&std::path::PathBuf, &Change)) -> String {
             Some(Conflict::BetweenCalls) => " (changed during the turn, but not while a call ran)",
             Some(Conflict::Unfinished) => " (ambit was killed, so later edits cannot be told apart)",
             Some(Conflict::Uncopied) => " (what is there now cannot be copied, and would be gone for good)",
+            Some(Conflict::ReadOnly) => " (the policy protects it, so a command may not have changed it)",
+            Some(Conflict::RunsCode) => " (it can run code, and this is the version from after the turn)",
+            Some(Conflict::OtherWorktree) => " (it belongs to another worktree)",
+            Some(Conflict::Dependent) => " (it goes with another of these)",
+            Some(Conflict::Backup) => " (a branch that keeps your commits if you overwrite)",
         }
 }
 
 fn reason(why: SkipReason) -> &'static str {
     match why {
-        SkipReason::Uncovered(Gap::Ignored) => "ignored by git",
+        SkipReason::Uncovered(Gap::Ignored) => "ignored by git, and not copied",
         SkipReason::Uncovered(Gap::Hidden) => "the policy hides it",
         SkipReason::Uncovered(Gap::Large) => "too large to copy",
         SkipReason::Uncovered(Gap::Unreadable) => "could not be read",
@@ -105,6 +144,8 @@ fn reason(why: SkipReason) -> &'static str {
         SkipReason::InUse => "holds other files",
         SkipReason::Blocked => "a folder above it has been replaced",
         SkipReason::Kept => "edited by the user",
+        SkipReason::Idle => "not copied, and changed while no call ran",
+        SkipReason::Committed => "it may hold your commits",
         SkipReason::Failed => "could not be changed",
     }
 }

@@ -5,10 +5,11 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use crate::large::Large;
 use crate::tree::{self, Entry, Hash};
 use crate::{Error, failed, private_file, private_folder};
 
@@ -25,6 +26,7 @@ pub(crate) struct Pack {
     index: Tail,
     /// The offset and the length of each content.
     places: HashMap<Hash, ([u8; 8], u32)>,
+    pub large: Large,
 }
 
 /// An append-only file whose latest bytes are buffered in memory.
@@ -36,7 +38,7 @@ struct Tail {
 
 /// A position to rewind to.
 #[derive(Clone, Copy)]
-pub(crate) struct Mark(u64, u64);
+pub(crate) struct Mark(u64, u64, usize);
 
 impl Tail {
     fn len(&self) -> u64 {
@@ -89,17 +91,18 @@ impl Pack {
                 (end, records) = (end + u64::from(length), records + 1);
             }
             index.cut(records * RECORD as u64).and_then(|()| data.cut(end))?;
-            io::Result::Ok(Self { folder: folder.to_owned(), data, index, places })
+            let large = Large::open(folder.join("large"));
+            io::Result::Ok(Self { folder: folder.to_owned(), data, index, places, large })
         };
         open().map_err(failed("open", folder))
     }
 
     pub fn len(&self) -> u64 {
-        self.data.len()
+        self.data.len() + self.large.len()
     }
 
     pub fn has(&self, hash: &Hash) -> bool {
-        self.places.contains_key(hash) || *hash == EMPTY
+        self.places.contains_key(hash) || self.large.has(hash) || *hash == EMPTY
     }
 
     /// Stores what `source` gives, up to `size` bytes. The inner error is the source's.
@@ -145,6 +148,10 @@ impl Pack {
         if *wanted == EMPTY {
             return Ok(Vec::new());
         }
+        if self.large.has(wanted) {
+            let mut bytes = Vec::new();
+            return self.large.copy(wanted, &mut bytes).map(|()| bytes).map_err(|_| self.damaged());
+        }
         let &(offset, length) = self.places.get(wanted).ok_or_else(|| self.damaged())?;
         let offset = u64::from_le_bytes(offset);
         if offset + u64::from(length) > self.data.written {
@@ -159,6 +166,22 @@ impl Pack {
         Ok(bytes)
     }
 
+    /// Writes a content out, without holding a large one in memory.
+    pub fn copy(&mut self, wanted: &Hash, to: &mut impl Write) -> io::Result<()> {
+        match self.large.has(wanted) {
+            true => self.large.copy(wanted, to),
+            false => to.write_all(&self.read(wanted).map_err(io::Error::other)?),
+        }
+    }
+
+    /// Verifies a small content, and waits until a large one is on the disk. That one is verified as it is copied.
+    pub fn secure(&mut self, hash: &Hash) -> Result<(), Error> {
+        match self.large.has(hash) {
+            true => self.large.sync(hash).map_err(failed("write", &self.folder)),
+            false => self.read(hash).map(drop),
+        }
+    }
+
     /// The entries of a folder. Without a tree, it has none.
     pub fn entries(&mut self, tree: Option<Hash>) -> Result<Vec<Entry>, Error> {
         let Some(tree) = tree else { return Ok(Vec::new()) };
@@ -166,11 +189,12 @@ impl Pack {
     }
 
     pub fn mark(&self) -> Mark {
-        Mark(self.data.len(), self.index.len())
+        Mark(self.data.len(), self.index.len(), self.large.added.len())
     }
 
     /// Removes everything that was added after `mark`.
-    pub fn rewind(&mut self, Mark(data, index): Mark) -> Result<(), Error> {
+    pub fn rewind(&mut self, Mark(data, index, large): Mark) -> Result<(), Error> {
+        self.large.rewind(large).map_err(failed("write", &self.folder))?;
         self.places.retain(|_, (offset, _)| u64::from_le_bytes(*offset) < data);
         self.index.cut(index).and_then(|()| self.data.cut(data)).map_err(failed("write", &self.folder))
     }

@@ -1,14 +1,18 @@
 //! Works out what reverting a step would do to each path.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::CWD;
 use serde::{Deserialize, Serialize};
 
 use crate::compare::{Difference, Lookup, differences};
-use crate::history::{Root, Step};
+use crate::git::{Repositories, Repository, Role};
+use crate::history::{Skipped, Step};
 use crate::pack::Pack;
-use crate::stat::Time;
+use crate::scope::Protection;
+use crate::snapshot::Snapshot;
+use crate::stat::{Stat, Time};
 use crate::tree::{Entry, Gap, alike};
 use crate::{Error, Scope};
 
@@ -39,10 +43,14 @@ pub struct Plan {
     pub(crate) direction: Direction,
     pub(crate) step: Time,
     pub(crate) label: String,
-    /// Keyed by relative path, so each folder comes before its contents.
+    /// Keyed by path, so each folder comes before its contents. Only a path outside the workspace is absolute.
     pub(crate) changes: BTreeMap<PathBuf, Change>,
     /// What the step changed that will stay as it is.
     pub(crate) left: BTreeMap<PathBuf, SkipReason>,
+    /// The own folders of the repositories that the step changed.
+    pub(crate) repositories: BTreeSet<PathBuf>,
+    /// The later turns that this passes over.
+    pub(crate) skipped: Vec<Skipped>,
 }
 
 #[derive(Debug)]
@@ -63,6 +71,16 @@ pub(crate) enum Conflict {
     Unfinished,
     /// What is there now has no copy.
     Uncopied,
+    /// The policy keeps commands from changing it, so someone else probably did.
+    ReadOnly,
+    /// A redo would bring back the turn's version of a file that can run code.
+    RunsCode,
+    /// It belongs to another worktree of the repository.
+    OtherWorktree,
+    /// It makes sense only together with another change that has a conflict.
+    Dependent,
+    /// It is a new branch, for the commits that overwriting a ref would leave without one.
+    Backup,
 }
 
 /// Why a path that the step changed is not reverted.
@@ -78,7 +96,21 @@ pub(crate) enum SkipReason {
     Blocked,
     /// It had a conflict, and the user chose to keep it.
     Kept,
+    /// It cannot be reverted, but it changed while no call ran.
+    Idle,
+    /// It is a ref or a repository that the step made, and that may now hold someone else's commits.
+    Committed,
     Failed,
+}
+
+impl SkipReason {
+    /// Whether a change of the turn's stays against the user's wish, and not by design or by their choice.
+    pub fn is_shortfall(self) -> bool {
+        !matches!(
+            self,
+            Self::Uncovered(Gap::Ignored) | Self::InUse | Self::Kept | Self::Idle | Self::Committed
+        )
+    }
 }
 
 impl Plan {
@@ -88,30 +120,55 @@ impl Plan {
         scope: &Scope,
         direction: Direction,
         step: &Step,
-        present: Root,
+        present: &Snapshot,
     ) -> Result<Self, Error> {
-        let (changes, left) = Default::default();
-        let mut plan = Self { direction, step: step.began, label: step.label.clone(), changes, left };
-        let (found, mut lookup) =
-            (differences(pack, step.before, step.after.unwrap_or(present))?, Lookup::new(present));
+        let (changes, left, repositories, skipped) = Default::default();
+        let label = step.label.clone();
+        let mut plan = Self { direction, step: step.began, label, changes, left, repositories, skipped };
+        let after = step.after.unwrap_or(present.root);
+        let (found, mut lookup) = (differences(pack, step.before, after)?, Lookup::new(present.root));
         let copied = found.iter().filter_map(|found| found.old.as_ref().filter(|old| old.content.is_ok()));
         let copied: HashSet<u64> = copied.map(|old| old.stat.inode).collect();
+        let mut then = Repositories::new(step.before, after);
+        let mut of_git: BTreeMap<PathBuf, Vec<_>> = BTreeMap::new();
         for difference in found {
-            let now = lookup.get(pack, &difference.path)?;
-            if now.as_ref().is_ok_and(|now| alike(now.as_ref(), difference.old.as_ref())) {
-                continue;
+            let (path, now) = (&difference.path, lookup.get(pack, &difference.path)?);
+            let (matters, place) = (then.matters(pack, &difference)?, then.locate(pack, path)?);
+            if matters && !now.as_ref().is_ok_and(|now| alike(now.as_ref(), difference.old.as_ref())) {
+                let judged = now.map_err(SkipReason::Uncovered).and_then(|now| {
+                    let conflict = conflict_of(scope, direction, step, &difference, now.as_ref(), &copied)?;
+                    Ok(Change { now, wanted: difference.old.clone(), conflict })
+                });
+                match judged {
+                    Ok(change) => plan.add(pack, &mut lookup, path.clone(), change)?,
+                    Err(why) => {
+                        let is_idle = why.is_shortfall() && step.was_idle_for(path, difference.new.as_ref());
+                        plan.left.insert(path.clone(), if is_idle { SkipReason::Idle } else { why });
+                    }
+                }
             }
-            let judged = now.map_err(SkipReason::Uncovered).and_then(|now| {
-                let conflict = conflict_of(scope, step, &difference, now.as_ref(), &copied)?;
-                Ok(Change { now, wanted: difference.old.clone(), conflict })
-            });
-            match judged {
-                Ok(change) => plan.add(pack, &mut lookup, difference.path, change)?,
-                Err(why) => drop(plan.left.insert(difference.path, why)),
+            if let Some((top, role)) = place {
+                plan.repositories.extend(matters.then(|| top.clone()));
+                of_git.entry(top).or_default().push((role, difference));
+            }
+        }
+        for (top, differences) in &of_git {
+            if plan.repositories.contains(top) {
+                let (then, now, plan) = (&mut then, &mut lookup, &mut plan);
+                Repository { top, differences, step, pack, then, now, plan }.adjust()?;
             }
         }
         plan.keep_nonempty_folders(pack, &mut lookup)?;
+        for folder in present.left_out.iter().filter(|folder| step.is_turn() && changed_in(folder, step)) {
+            plan.left.entry(scope.short(folder).into()).or_insert(SkipReason::Uncovered(Gap::Ignored));
+        }
         Ok(plan)
+    }
+
+    /// What `path` is for, if it is one of git's own files.
+    pub(crate) fn role(&self, path: &Path) -> Option<Role> {
+        let top = path.ancestors().skip(1).find(|above| self.repositories.contains(*above))?;
+        path.strip_prefix(top).ok().map(Role::of)
     }
 
     /// Adds a change, unless something other than a folder is in the way above it.
@@ -156,7 +213,9 @@ impl Plan {
                 }
                 None => {
                     self.changes.remove(&path);
-                    self.left.insert(path, SkipReason::InUse);
+                    if self.role(&path).is_none() {
+                        self.left.entry(path).or_insert(SkipReason::InUse);
+                    }
                 }
             }
         }
@@ -179,6 +238,9 @@ impl Plan {
 }
 
 impl Change {
+    pub fn is_folder(&self) -> bool {
+        self.wanted.as_ref().or(self.now.as_ref()).and_then(Entry::tree).is_some()
+    }
     /// Whether what is there must be removed, and not just replaced or given another mode.
     pub fn needs_removal(&self) -> bool {
         let is_folder = |entry: &Option<Entry>| entry.as_ref().map(|entry| entry.stat.is_folder());
@@ -190,6 +252,7 @@ impl Change {
 /// step changed or moved.
 fn conflict_of(
     scope: &Scope,
+    direction: Direction,
     step: &Step,
     Difference { path, old, new }: &Difference,
     now: Option<&Entry>,
@@ -205,7 +268,12 @@ fn conflict_of(
     if let Some(gap) = gap(old).or(gap(new).or(gap(now)).filter(is_off_limits)) {
         return Err(SkipReason::Uncovered(gap));
     }
-    if is_protected(scope, path, old) {
+    let protection = scope.protection(path);
+    let runs_code = old
+        .filter(|old| direction == Direction::Redo && !old.stat.is_folder())
+        .is_some_and(|old| protection > Protection::None || old.stat.is_link() && scope.needs_folder(path));
+    // The sandbox never checked what a killed turn left behind.
+    if protection == Protection::Hidden || runs_code && step.reverts_killed {
         return Err(SkipReason::Protected);
     }
     let made = new.map(|new| &new.stat).filter(|stat| !stat.is_folder());
@@ -219,10 +287,24 @@ fn conflict_of(
         () if gap(now).is_some() => Some(Conflict::Uncopied),
         () if step.after.is_none() => Some(Conflict::Unfinished),
         () if !alike(now, new) => Some(Conflict::Since),
-        () => made.is_some_and(|stat| step.was_idle_for(stat)).then_some(Conflict::BetweenCalls),
+        () if step.was_idle_for(path, new) => Some(Conflict::BetweenCalls),
+        () if runs_code => Some(Conflict::RunsCode),
+        () => (step.is_turn() && now.is_some() && protection == Protection::ReadOnly)
+            .then_some(Conflict::ReadOnly),
     })
 }
 
-fn is_protected(scope: &Scope, path: &Path, wanted: Option<&Entry>) -> bool {
-    scope.protects(path) || wanted.is_some_and(|wanted| wanted.stat.is_link() && scope.needs_folder(path))
+/// Whether anything in a folder that snapshots leave out was last changed during the step.
+fn changed_in(folder: &Path, step: &Step) -> bool {
+    let mut paths = vec![folder.to_owned()];
+    while let Some(path) = paths.pop() {
+        match Stat::at(CWD, path.as_os_str()) {
+            Ok((stat, _)) if (step.began..=step.ended).contains(&stat.changed) => return true,
+            Ok((stat, _)) if stat.is_folder() => {
+                paths.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+            }
+            _ => {}
+        }
+    }
+    false
 }

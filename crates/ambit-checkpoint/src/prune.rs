@@ -84,6 +84,9 @@ fn copy_tree(from: &mut Pack, to: &mut Pack, tree: Hash) -> Result<(), Error> {
     for entry in from.entries(Some(tree))? {
         match entry.content {
             Ok(tree) if entry.stat.is_folder() => copy_tree(from, to, tree)?,
+            Ok(hash) if !to.has(&hash) && from.large.has(&hash) => {
+                to.large.link(&from.large, &hash).map_err(failed("keep", entry.name.as_ref()))?
+            }
             Ok(hash) if !to.has(&hash) => drop(to.add_bytes(&from.read(&hash)?)?),
             _ => {}
         }

@@ -7,36 +7,37 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use ambit_log::OrLog;
 use rustix::fs::{self, AtFlags, CWD, Gid, OFlags, Uid};
 
-use crate::history::Root;
+use crate::history::Step;
 use crate::pack::{self, Pack};
 use crate::plan::Change;
-use crate::stat::{Stat, open_file, open_folder, permissions};
+use crate::scope::Protection;
+use crate::stat::{Stat, open_above, open_file, open_folder, permissions};
 use crate::tree::{Entry, Hash};
 use crate::{Error, Scope, failed};
 
-/// Makes the changes, which lead back to the snapshot `target`. Returns the paths that failed.
+/// Makes the changes, which lead back to before `step`. Returns the paths that failed.
 pub(crate) fn restore(
     pack: &mut Pack,
     scope: &Scope,
     changes: &BTreeMap<PathBuf, Change>,
-    target: Root,
+    step: &Step,
 ) -> Result<BTreeMap<PathBuf, io::Error>, Error> {
     let workspace = &scope.workspace;
     let top = open_folder(CWD, workspace.as_os_str()).map_err(failed("open", workspace))?;
     let wanted = || changes.iter().filter_map(|(path, change)| Some((path, change.wanted.as_ref()?)));
     let mut hard_links = HashMap::new();
     if wanted().any(|(_, entry)| entry.stat.shared) {
-        find_hard_links(pack, Path::new(""), target.0, &mut hard_links)?;
+        find_hard_links(pack, Path::new(""), step.before.0, &mut hard_links)?;
     }
     let draft = format!(".ambit-undo-{:016x}", RandomState::new().hash_one(())).into();
-    let mut tree = Tree { top, scope, hard_links, draft };
+    let mut tree = Tree { top, folders: &step.folders, scope, hard_links, draft };
 
     let mut failures = BTreeMap::new();
     let mut note = |path: &PathBuf, outcome: io::Result<()>| {
@@ -83,6 +84,8 @@ fn find_hard_links(
 
 struct Tree<'a> {
     top: OwnedFd,
+    /// The only places outside the workspace that may be changed.
+    folders: &'a [PathBuf],
     scope: &'a Scope,
     hard_links: HardLinks,
     /// The temporary name of the file that is being written.
@@ -92,7 +95,14 @@ struct Tree<'a> {
 impl Tree<'_> {
     /// Opens a folder without following any symlink. With `make`, missing folders are created.
     fn open(&self, path: &Path, make: bool) -> io::Result<OwnedFd> {
-        path.iter().try_fold(self.top.try_clone()?, |above, name| match open_folder(&above, name) {
+        let (top, path) = if path.is_absolute() {
+            let folder = self.folders.iter().find(|top| path.starts_with(top) || top.parent() == Some(path));
+            let above = folder.and_then(|folder| folder.parent()).ok_or(io::ErrorKind::InvalidInput)?;
+            (open_above(above)?, path.strip_prefix(above).map_err(io::Error::other)?)
+        } else {
+            (self.top.try_clone()?, path)
+        };
+        path.iter().try_fold(top, |above, name| match open_folder(&above, name) {
             Err(error) if make && error.kind() == io::ErrorKind::NotFound => {
                 fs::mkdirat(&above, name, permissions(0o777))?;
                 open_folder(&above, name)
@@ -120,6 +130,9 @@ impl Tree<'_> {
 
     fn entry<'p>(&self, path: &'p Path, make: bool) -> io::Result<(OwnedFd, &'p OsStr)> {
         let (above, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        if path.is_absolute() && !self.folders.iter().any(|top| path.starts_with(top)) {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
         Ok((self.open(above, make)?, name))
     }
 
@@ -133,13 +146,13 @@ impl Tree<'_> {
                 }
             });
         }
-        let bytes = pack.read(&hash).map_err(io::Error::other)?;
+
         let hard_links = self.hard_links.remove(&(stat.inode, hash)).unwrap_or_default();
         let draft = self.draft.as_os_str();
         self.within(path, true, |folder, name| {
-            let make = || {
+            let mut make = || {
                 if stat.is_link() {
-                    fs::symlinkat(bytes.as_slice(), folder, draft)?;
+                    fs::symlinkat(pack.read(&hash).map_err(io::Error::other)?, folder, draft)?;
                     fs::chownat(folder, draft, user(stat), group(stat), AtFlags::SYMLINK_NOFOLLOW)
                         .or_log("restore a symlink's owner");
                 } else if !hard_links
@@ -148,7 +161,7 @@ impl Tree<'_> {
                 {
                     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                     let mut file = File::from(fs::openat(folder, draft, flags, permissions(0o600))?);
-                    file.write_all(&bytes)?;
+                    pack.copy(&hash, &mut file)?;
                     own(&file.into(), stat)?;
                 }
                 io::Result::Ok(fs::renameat(folder, draft, folder, name)?)
@@ -172,7 +185,7 @@ impl Tree<'_> {
         let ((from, name), draft) = (self.entry(other, false)?, self.draft.as_os_str());
         let (file, stat, identity) = open_file(&from, name)?;
         let mut hasher = blake3::Hasher::new();
-        let is_alike = !self.scope.protects(other)
+        let is_alike = self.scope.protection(other) == Protection::None
             && (stat.mode, stat.size) == (entry.stat.mode, entry.stat.size)
             && Ok(pack::hash(hasher.update_reader(file.take(stat.size))?)) == entry.content;
         if is_alike {

@@ -126,6 +126,18 @@ pub(crate) fn open_folder(at: impl AsFd, name: &OsStr) -> io::Result<OwnedFd> {
     Ok(fs::openat(at, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
 }
 
+/// Opens the folder above a writable one. No command controls it, but the user may not be able to list it.
+pub(crate) fn open_above(path: &std::path::Path) -> io::Result<OwnedFd> {
+    if path.canonicalize()? != path {
+        return Err(io::Error::other("a folder above it has become a link"));
+    }
+    #[cfg(target_os = "linux")]
+    let access = OFlags::PATH;
+    #[cfg(not(target_os = "linux"))]
+    let access = OFlags::RDONLY;
+    Ok(fs::open(path, access | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+}
+
 /// Opens a regular file for reading, without blocking if a FIFO has been swapped in.
 pub(crate) fn open_file(at: impl AsFd, name: &OsStr) -> io::Result<(File, Stat, Identity)> {
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;

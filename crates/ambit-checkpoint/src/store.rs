@@ -16,7 +16,7 @@ use crate::stat::{Identity, Time};
 use crate::{Error, failed, private_file, private_folder};
 
 /// The format that this release writes.
-pub(crate) const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 2;
 pub(crate) const HEAD: &str = "head.json";
 pub(crate) const PACK: &str = "pack";
 /// A pruned copy of the pack. It is complete if the pack itself has been moved away.

@@ -1,15 +1,23 @@
 //! The checkpoints of one thread: taking them around its turns, and reverting to them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use crate::compare::differences;
+use crate::git::Repositories;
 use crate::history::{History, Line, Root, Step};
 use crate::listing::name;
-use crate::plan::SkipReason;
+use crate::plan::{Conflict, SkipReason};
+use crate::snapshot::{Request, Snapshot};
 use crate::stat::{Time, now};
 use crate::store::{self, Store};
+use crate::watch::Watch;
 use crate::{Conflicts, Direction, Error, Plan, Scope, diff, prune, restore, snapshot};
+
+/// How often a turn calls [`Checkpoints::mark_alive`].
+pub const HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// The checkpoints of one thread in one workspace. The caller holds that thread's journal.
 pub struct Checkpoints {
@@ -20,8 +28,11 @@ pub struct Checkpoints {
 
 /// The snapshot before a turn, and when the turn's calls ran.
 pub struct Checkpoint {
-    /// Files were left out because the workspace as a whole is too large.
-    pub partial: bool,
+    /// The first path that was left out for its size, fit to be shown.
+    pub too_large: Option<String>,
+    folders: Vec<PathBuf>,
+    watch: Watch,
+    is_used: bool,
     began: Time,
     before: Root,
     /// The intervals in which calls ran. The last is open while a call runs.
@@ -34,19 +45,34 @@ pub struct Reverted {
     pub summary: String,
     /// For the model.
     pub notice: String,
-    /// Whether every path could be changed. If not, trying again does the rest.
+    /// Whether nothing stays but dependencies, build output and what may be the user's own.
     pub complete: bool,
 }
 
 impl Checkpoint {
     /// Whether a call that may write has run.
     pub fn is_used(&self) -> bool {
-        !self.busy.is_empty()
+        self.is_used
+    }
+
+    fn is_busy(&self) -> bool {
+        self.busy.last().is_some_and(|(_, end)| *end == Time::MAX)
+    }
+
+    /// Records that a call is about to run, so that changes from now on are attributed to the turn.
+    pub fn work(&mut self) {
+        if !self.is_busy() {
+            self.watch.drain(true);
+            self.busy.push((now(), Time::MAX));
+        }
     }
 
     /// Records that no call is running, so that later changes are attributed to someone else.
     pub fn rest(&mut self) {
-        self.busy.last_mut().into_iter().for_each(|(_, end)| *end = now().min(*end));
+        if self.is_busy() {
+            self.busy.last_mut().into_iter().for_each(|(_, end)| *end = now());
+            self.watch.drain(false);
+        }
     }
 }
 
@@ -62,47 +88,106 @@ impl Checkpoints {
         Store::open(&self.folder, &self.scope.workspace, &AtomicBool::new(false))
     }
 
-    fn snapshot(&self, store: &mut Store, like: &[Root]) -> Result<Root, Error> {
-        Ok(snapshot::take(store, &self.scope, like, &AtomicBool::new(false))?.root)
+    /// What the thread's checkpoints in `workspace` cover beside it.
+    pub fn folders(state: &Path, thread: &str, workspace: &Path) -> Result<BTreeSet<PathBuf>, Error> {
+        let steps = History::new(&store::folder(state, workspace), thread).steps()?;
+        Ok(steps.into_iter().flat_map(|step| step.folders).collect())
+    }
+
+    fn snapshot(&self, store: &mut Store, folders: &[PathBuf], like: &[Root]) -> Result<Snapshot, Error> {
+        let request = Request { folders, like, cancelled: &AtomicBool::new(false) };
+        snapshot::take(store, &self.scope, &request, &mut Watch::default())
     }
 
     /// Takes the snapshot before a turn. `label` identifies the turn to the user.
     pub fn begin(&self, label: &str, cancelled: &AtomicBool) -> Result<Checkpoint, Error> {
         let mut store = Store::open(&self.folder, &self.scope.workspace, cancelled)?;
-        let began = now();
-        let snapshot::Snapshot { root: before, partial } =
-            snapshot::take(&mut store, &self.scope, &[], cancelled)?;
-        self.history.append(&Line::Begin { step: began, before, label: label.into(), direction: None })?;
-        Ok(Checkpoint { partial, began, before, busy: Vec::new() })
+        let (began, folders, mut watch) = (now(), self.scope.real_folders(), Watch::start());
+        let request = Request { folders: &folders, like: &[], cancelled };
+        let Snapshot { root: before, too_large, .. } =
+            snapshot::take(&mut store, &self.scope, &request, &mut watch)?;
+        self.history.append(&Line::Begin {
+            step: began,
+            before,
+            label: label.into(),
+            direction: None,
+            folders: folders.clone(),
+            reverts_killed: false,
+        })?;
+        let too_large = too_large.map(|path| name(self.scope.short(&path)));
+        Ok(Checkpoint { too_large, folders, watch, is_used: false, began, before, busy: Vec::new() })
     }
 
-    /// Notes that a call which may write is about to run.
-    pub fn work(&self, checkpoint: &mut Checkpoint) -> Result<(), Error> {
-        if !checkpoint.is_used() {
-            self.history.append(&Line::Write { step: checkpoint.began })?;
+    /// Notes that files may change from here on.
+    pub fn mark_used(&self, checkpoint: &mut Checkpoint) -> Result<(), Error> {
+        match std::mem::replace(&mut checkpoint.is_used, true) {
+            true => Ok(()),
+            false => self
+                .history
+                .append(&Line::Write { step: checkpoint.began })
+                .and_then(|()| self.mark_alive(checkpoint)),
         }
-        if checkpoint.busy.last().is_none_or(|(_, end)| *end < Time::MAX) {
-            checkpoint.busy.push((now(), Time::MAX));
-        }
-        Ok(())
+    }
+
+    /// Notes that the turn still runs. If it is killed, later commits are then known to be the user's.
+    pub fn mark_alive(&self, checkpoint: &Checkpoint) -> Result<(), Error> {
+        let until = now().saturating_add((HEARTBEAT + HEARTBEAT / 4).as_nanos() as Time);
+        self.history.append(&Line::Alive { step: checkpoint.began, until })
+    }
+
+    /// Notes that a turn is about to change files without a checkpoint, so that undo can say so.
+    pub fn mark_missed(&self, label: &str) -> Result<(), Error> {
+        self.history.append(&Line::Missed { step: now(), label: label.into() })
     }
 
     /// Takes the snapshot after a turn, if the turn may have written, and prunes the store if that is due.
-    pub fn end(&self, checkpoint: Checkpoint) -> Result<(), Error> {
-        if !checkpoint.is_used() {
+    pub fn end(&self, mut checkpoint: Checkpoint) -> Result<(), Error> {
+        if !checkpoint.is_used {
             return Ok(());
         }
-        let (Checkpoint { began: step, before, busy, .. }, mut store) = (checkpoint, self.open()?);
-        let after = self.snapshot(&mut store, &[before])?;
-        let changed = !differences(&mut store.pack, before, after)?.is_empty();
-        self.history.append(&Line::End { step, after, changed, busy, reverted: None })?;
+        checkpoint.watch.drain(!checkpoint.is_busy());
+        let Checkpoint { began: step, before, busy, folders, mut watch, .. } = checkpoint;
+        let seen = std::mem::take(&mut watch.idle);
+        drop(watch);
+        let mut store = self.open()?;
+        let after = self.snapshot(&mut store, &folders, &[before])?.root;
+        let (mut repositories, mut changed, mut idle) =
+            (Repositories::new(before, after), false, BTreeSet::new());
+        for found in differences(&mut store.pack, before, after)? {
+            changed = changed || repositories.matters(&mut store.pack, &found)?;
+            if self.scope.workspace.join(&found.path).ancestors().any(|path| seen.contains(path)) {
+                idle.insert(found.path.to_string_lossy().into());
+            }
+        }
+        self.history.append(&Line::End {
+            step,
+            after,
+            changed,
+            busy,
+            reverted: None,
+            idle,
+            ended: Some(now()),
+        })?;
         prune::if_due(&mut store, &self.scope.limits)
+    }
+
+    /// The step that an undo or a redo would revert.
+    fn next(&self, direction: Direction) -> Result<Step, Error> {
+        if let Some(step) = self.history.next(direction)? {
+            return Ok(step);
+        }
+        let skipped = self.history.skipped(0)?.into_iter().next().filter(|_| direction == Direction::Undo);
+        Err(Error::Nothing(direction, skipped.map(|turn| format!(", skipping {turn}")).unwrap_or_default()))
     }
 
     /// What an undo or a redo would do now.
     pub fn plan(&self, direction: Direction) -> Result<Plan, Error> {
-        let step = self.history.next(direction)?;
-        Ok(self.plan_in(&mut self.open()?, direction, &step)?.0)
+        let step = self.next(direction)?;
+        let mut plan = self.plan_in(&mut self.open()?, direction, &step)?.0;
+        if direction == Direction::Undo {
+            plan.skipped = self.history.skipped(step.began)?;
+        }
+        Ok(plan)
     }
 
     fn plan_in(&self, store: &mut Store, direction: Direction, step: &Step) -> Result<(Plan, Root), Error> {
@@ -110,20 +195,21 @@ impl Checkpoints {
         if !like.iter().all(|root| store.pack.has(&root.0)) {
             return Err(Error::Pruned);
         }
-        let present = self.snapshot(store, &like)?;
-        Ok((Plan::new(&mut store.pack, &self.scope, direction, step, present)?, present))
+        let present = self.snapshot(store, &step.folders, &like)?;
+        Ok((Plan::new(&mut store.pack, &self.scope, direction, step, &present)?, present.root))
     }
 
     /// Carries out `shown`, if it is still what would be done. This is itself a step, so it can be reverted.
     pub fn apply(&self, shown: &Plan, conflicts: Conflicts) -> Result<Reverted, Error> {
         let (direction, mut store) = (shown.direction, self.open()?);
-        let target = self.history.next(direction)?;
+        let target = self.next(direction)?;
         let (mut plan, before) = self.plan_in(&mut store, direction, &target)?;
         match conflicts {
             _ if !plan.agrees_with(shown) => return Err(Error::Outdated),
             Conflicts::Refuse if plan.has_conflicts() => return Err(Error::Conflicts),
             Conflicts::Keep => {
                 let kept = plan.changes.extract_if(.., |_, change| change.conflict.is_some());
+                let kept = kept.filter(|(_, change)| change.conflict != Some(Conflict::Backup));
                 plan.left.extend(kept.map(|(path, _)| (path, SkipReason::Kept)));
             }
             Conflicts::Refuse | Conflicts::Overwrite => {}
@@ -131,33 +217,45 @@ impl Checkpoints {
         // Verify the old and the current contents before touching anything, because the store is about to hold the
         // only copy.
         let entries = plan.changes.values().flat_map(|change| change.now.iter().chain(&change.wanted));
-        entries
-            .filter_map(|entry| entry.content.ok())
-            .try_for_each(|hash| store.pack.read(&hash).map(drop))?;
+        entries.filter_map(|entry| entry.content.ok()).try_for_each(|hash| store.pack.secure(&hash))?;
         store.pack.sync()?;
 
-        let (step, label) = (now(), target.label.clone());
-        self.history.append(&Line::Begin { step, before, label, direction: Some(direction) })?;
+        let step = now();
+        self.history.append(&Line::Begin {
+            step,
+            before,
+            label: target.label.clone(),
+            direction: Some(direction),
+            folders: target.folders.clone(),
+            reverts_killed: target.after.is_none(),
+        })?;
         self.history.append(&Line::Write { step })?;
         let mut problems = Vec::new();
-        for (path, cause) in restore::restore(&mut store.pack, &self.scope, &plan.changes, target.before)? {
+        for (path, cause) in restore::restore(&mut store.pack, &self.scope, &plan.changes, &target)? {
             problems.push(format!("cannot change {}: {cause}", name(&path)));
             plan.changes.remove(&path);
             plan.left.insert(path, SkipReason::Failed);
         }
         let (reverted, changed) = (problems.is_empty().then_some(target.began), !plan.changes.is_empty());
-        let ended = self.snapshot(&mut store, &[before, target.before]).and_then(|after| {
-            self.history.append(&Line::End { step, after, changed, busy: Vec::new(), reverted })
+        let ended = self.snapshot(&mut store, &target.folders, &[before, target.before]).and_then(|after| {
+            let (after, busy, idle, ended) = (after.root, Vec::new(), BTreeSet::new(), Some(now()));
+            self.history.append(&Line::End { step, after, changed, busy, reverted, idle, ended })
         });
         problems.truncate(20);
         problems.extend(ended.err().map(|error| error.to_string()));
 
-        let (count, verb) =
-            (plan.changes.len(), if direction == Direction::Undo { "Undid" } else { "Redid" });
-        let mut summary =
-            format!("{verb} the turn: {count} path{} changed.", if count == 1 { "" } else { "s" });
-        summary.extend(problems.iter().map(|problem| format!("\n{problem}")));
-        Ok(Reverted { summary, notice: plan.notice(), complete: problems.is_empty() })
+        let paths = |count: usize| format!("{count} path{}", if count == 1 { "" } else { "s" });
+        let (changed, verb) =
+            (paths(plan.changes.len()), if direction == Direction::Undo { "Undid" } else { "Redid" });
+        let mut summary = match plan.left.len() {
+            0 => format!("{verb} the turn: {changed} changed."),
+            left => format!("{verb} part of the turn: {changed} changed, and {} did not.", paths(left)),
+        };
+        if !problems.is_empty() {
+            summary += &format!("\n{}\nPut that right, and try again to do the rest.", problems.join("\n"));
+        }
+        let complete = problems.is_empty() && !plan.left.values().any(|why| why.is_shortfall());
+        Ok(Reverted { summary, notice: plan.notice(), complete })
     }
 
     /// A unified diff of the files that the thread has changed, from before it did so until now.
@@ -171,7 +269,7 @@ impl Checkpoints {
             return Err(Error::Pruned);
         }
         let like = Some(last.after.unwrap_or(last.before)).filter(|root| store.pack.has(&root.0));
-        let present = self.snapshot(&mut store, like.as_slice())?;
+        let present = self.snapshot(&mut store, &last.folders, like.as_slice())?.root;
         diff::unified(&mut store.pack, &steps, present)
     }
 }

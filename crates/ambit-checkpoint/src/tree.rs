@@ -11,13 +11,14 @@ pub(crate) type Hash = [u8; 16];
 /// Why a snapshot has only an entry's name and status. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Gap {
+    /// It is in a folder of dependencies or build output. In format 1, it is anything that git ignores.
     Ignored = 1,
     Hidden = 2,
     Large = 3,
     Unreadable = 4,
     Special = 5,
     Deep = 6,
-    /// git's own files, and ambit's.
+    /// ambit's own files. In format 1, git's too.
     Reserved = 7,
     /// It holds an API key.
     Key = 8,
@@ -50,6 +51,15 @@ impl Entry {
         // parent's hash.
         let bare = Stat { mode: stat.mode, user: stat.user, group: stat.group, ..Stat::default() };
         Self { name, stat: if stat.is_folder() { bare } else { stat }, content, settled: false }
+    }
+
+    /// Stands for a folder outside the workspace that the snapshot would cover if it existed.
+    pub fn missing() -> Self {
+        Self::new(OsString::new(), Stat::default(), Err(Gap::Reserved))
+    }
+
+    pub fn existing(&self) -> Option<&Self> {
+        Some(self).filter(|entry| entry.stat.mode != 0)
     }
 
     /// The tree, if this is a folder that the snapshot covers.
@@ -89,8 +99,8 @@ pub(crate) fn encode(entry: &Entry, bytes: &mut Vec<u8>) {
     bytes.extend([stat.modified, stat.changed, stat.created].map(i64::to_le_bytes).as_flattened());
 }
 
-/// Decodes a tree. Returns `None` unless the names are sorted and each is one plain component, so that a damaged
-/// store cannot make undo leave the workspace.
+/// Decodes a tree. Returns `None` unless the names are sorted and each is one plain component or a plain absolute
+/// path, so that a damaged store cannot make undo leave the folders of its step.
 pub(crate) fn decode(mut bytes: &[u8]) -> Option<Vec<Entry>> {
     fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
         let (first, rest) = bytes.split_first_chunk()?;
@@ -102,7 +112,9 @@ pub(crate) fn decode(mut bytes: &[u8]) -> Option<Vec<Entry>> {
         let length = bytes.iter().position(|byte| *byte == 0)?;
         let name = bytes.split_off(..length)?;
         let is_next = entries.last().is_none_or(|last| last.name.as_bytes() < name);
-        if !is_next || matches!(name, b"" | b"." | b"..") || name.contains(&b'/') {
+        let is_plain = |part: &[u8]| !matches!(part, b"" | b"." | b"..") && !part.contains(&b'/');
+        let is_plain_path = |rest: &[u8]| rest.split(|byte| *byte == b'/').all(is_plain);
+        if !is_next || !name.strip_prefix(b"/").map_or_else(|| is_plain(name), is_plain_path) {
             return None;
         }
         let ([_, gap, flags], hash) = (take(&mut bytes)?, take(&mut bytes)?);
@@ -138,7 +150,7 @@ mod tests {
     #[test]
     fn a_stored_name_cannot_leave_its_folder() {
         assert_eq!(decode(&stored(&["a", "b"])).unwrap()[1].content, Err(Gap::Reserved));
-        for names in [&[".."][..], &["a/b"], &[""], &["b", "a"], &["a", "a"]] {
+        for names in [&[".."][..], &["a/b"], &["/a/../b"], &[""], &["b", "a"], &["a", "a"]] {
             assert_eq!(decode(&stored(names)), None, "{names:?}");
         }
         assert_eq!(decode(&stored(&["a"])[..20]), None);

@@ -37,6 +37,7 @@ impl Place {
         let grants = vec![policy.bind(&variables).unwrap().base().clone()];
         let scope = Scope {
             workspace: self.workspace.clone(),
+            folders: Vec::new(),
             grants,
             apart: Vec::new(),
             keys: Vec::new(),
@@ -90,7 +91,8 @@ fn walk(folder: &Path) -> Vec<PathBuf> {
 
 fn turn(thread: &Checkpoints, work: impl FnOnce()) {
     let mut checkpoint = thread.begin("a turn", &AtomicBool::new(false)).unwrap();
-    thread.work(&mut checkpoint).unwrap();
+    thread.mark_used(&mut checkpoint).unwrap();
+    checkpoint.work();
     work();
     checkpoint.rest();
     thread.end(checkpoint).unwrap();
@@ -195,12 +197,12 @@ proptest! {
                 let list = go(&thread, Direction::Undo);
                 prop_assert_eq!(&place.picture(), picture, "{}", list);
             }
-            prop_assert!(matches!(thread.plan(Direction::Undo), Err(Error::Nothing(_))));
+            prop_assert!(matches!(thread.plan(Direction::Undo), Err(Error::Nothing(..))));
             for picture in &pictures[1..] {
                 let list = go(&thread, Direction::Redo);
                 prop_assert_eq!(&place.picture(), picture, "{}", list);
             }
-            prop_assert!(matches!(thread.plan(Direction::Redo), Err(Error::Nothing(_))));
+            prop_assert!(matches!(thread.plan(Direction::Redo), Err(Error::Nothing(..))));
         }
         for folder in walk(&place.workspace).into_iter().filter(|path| path.is_dir()) {
             fs::set_permissions(folder, Permissions::from_mode(0o700)).unwrap();
@@ -236,7 +238,8 @@ fn an_edit_between_calls_is_the_users() {
     let place = Place::new();
     let thread = place.thread("t");
     let mut checkpoint = thread.begin("a turn", &AtomicBool::new(false)).unwrap();
-    thread.work(&mut checkpoint).unwrap();
+    thread.mark_used(&mut checkpoint).unwrap();
+    checkpoint.work();
     place.write("agents", "");
     checkpoint.rest();
     let_the_clock_move();
@@ -269,8 +272,10 @@ fn files_past_the_limits_are_named_and_never_deleted() {
     let files = [("a-large", 2561), ("b", 2560), ("c", 2560), (&deep, 1), ("e-crowded-out", 11), ("f", 10)];
     let thread = place.thread("t");
     turn(&thread, || files.iter().for_each(|(name, size)| place.write(name, vec![0; *size])));
-    assert!(thread.begin("", &AtomicBool::new(false)).unwrap().partial);
-    let list = go(&thread, Direction::Undo);
+    assert_eq!(thread.begin("", &AtomicBool::new(false)).unwrap().too_large.unwrap(), "a-large");
+    let plan = thread.plan(Direction::Undo).unwrap();
+    let (list, reverted) = (plan.to_string(), thread.apply(&plan, Conflicts::Refuse).unwrap());
+    assert!(!reverted.complete && reverted.summary.starts_with("Undid part of the turn"));
     for part in ["a-large (too large to copy)", "e-crowded-out (too large", "d (nested too deeply)"] {
         assert!(list.contains(part), "{list}");
     }
@@ -309,6 +314,19 @@ fn pruning_bounds_the_store_and_keeps_the_latest_turns() {
 }
 
 #[test]
+fn a_large_file_outlasts_pruning_and_an_old_version_does_not() {
+    let mut place = Place::new();
+    place.limits.history = 1 << 20;
+    let thread = place.thread("t");
+    for number in 0..6 {
+        turn(&thread, || place.write("large", vec![number; 5 << 20]));
+    }
+    assert!(fs::read_dir(place.store().join("pack/large")).unwrap().count() <= 3);
+    go(&thread, Direction::Undo);
+    assert!(place.read("large") == vec![4; 5 << 20]);
+}
+
+#[test]
 fn the_store_of_a_workspace_that_is_long_unused_is_removed() {
     let mut place = Place::new();
     turn(&place.thread("t"), || {});
@@ -337,7 +355,7 @@ fn a_damaged_store_changes_nothing_and_a_newer_one_is_refused() {
     assert!(matches!(thread.apply(&plan, Conflicts::Refuse), Err(Error::Damaged(_))));
     assert_eq!(place.read("a"), b"second");
 
-    fs::write(place.store().join("head.json"), r#"{"version": 2}"#).unwrap();
+    fs::write(place.store().join("head.json"), r#"{"version": 3}"#).unwrap();
     assert!(thread.plan(Direction::Undo).unwrap_err().to_string().ends_with("upgrade ambit"));
 }
 

@@ -16,6 +16,8 @@ pub struct Index {
     bytes: Vec<u8>,
     /// Where each name lies in `bytes`, in git's order.
     names: Vec<Range<usize>>,
+    /// Each entry's mode and flags, if the index could be read and is not split in two files.
+    modes: Option<Vec<u8>>,
     id_bytes: usize,
 }
 
@@ -31,11 +33,13 @@ impl Index {
         let (count, mut rest) = rest.split_first_chunk()?;
         let version = Some(u32::from_be_bytes(*version)).filter(|version| (2..=4).contains(version))?;
         let (mut index, mut name) = (Self { id_bytes, ..Self::default() }, Vec::new());
+        let mut modes = Vec::new();
         for _ in 0..u32::from_be_bytes(*count) {
             let (id, after) = rest.get(STAT_BYTES..)?.split_at_checked(id_bytes)?;
             let (flags, after) =
                 after.split_first_chunk().map(|(flags, after)| (u16::from_be_bytes(*flags), after))?;
-            let mut after = after.get(if flags & 0x4000 == 0 { 0 } else { 2 }..)?;
+            let (extended, mut after) = after.split_at_checked(if flags & 0x4000 == 0 { 0 } else { 2 })?;
+            modes.extend(rest[24..28].iter().chain(&flags.to_be_bytes()).chain(extended));
             let dropped = if version == 4 { number(&mut after)? } else { name.len() };
             let length = after.iter().take(MAX_NAME_BYTES).position(|&byte| byte == 0)?;
             name.truncate(name.len().checked_sub(dropped)?);
@@ -47,7 +51,22 @@ impl Index {
             index.names.push(index.bytes.len()..index.bytes.len() + name.len());
             index.bytes.extend(name.iter().chain(id));
         }
+        index.modes = Some(modes).filter(|_| !rest.starts_with(b"link"));
         Some(index)
+    }
+
+    /// Whether both are known to differ only in what git has cached about the files.
+    pub fn stages_the_same(&self, other: &Self) -> bool {
+        self.modes.is_some()
+            && (&self.modes, &self.names, &self.bytes) == (&other.modes, &other.names, &other.bytes)
+    }
+
+    /// Whether it has a file at `path` or beneath it.
+    pub fn tracks_beneath(&self, path: &[u8]) -> bool {
+        let folder = [path, b"/"].concat();
+        let first = self.names.partition_point(|name| self.bytes[name.clone()] < *folder);
+        self.tracks(path)
+            || self.names.get(first).is_some_and(|name| self.bytes[name.clone()].starts_with(&folder))
     }
 
     /// Whether it has a file at `path`, which starts at the top of the work tree.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ambit_agent::{Agent, Controls, Frontend, Opening, Setup, Start, Task, Thread, warn};
-use ambit_checkpoint::Checkpoints;
+use ambit_checkpoint::{Checkpoints, Scope};
 use ambit_config::Config;
 use ambit_mcp::{Servers, Status};
 use ambit_policy::{Grant, Policy};
@@ -211,7 +211,8 @@ impl Session {
             None => "no turn has been taken yet",
             Some(agent) => {
                 let (grants, keys) = (vec![self.run.real_grant()], self.setup.secrets().keys());
-                return Ok(stack::checkpoints(agent.id(), self.host(), grants, keys));
+                let scope = Scope { grants, keys, ..stack::scope(self.run.policy(), self.host()) };
+                return Ok(Checkpoints::new(self.host().state(), agent.id(), scope));
             }
         };
         Err(Error::Invalid(why.into()))

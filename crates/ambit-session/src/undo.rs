@@ -1,18 +1,19 @@
 //! Undoing a turn's changes to files, from a running session or from outside one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ambit_checkpoint::Checkpoints;
+use ambit_checkpoint::{Checkpoints, Scope};
 pub use ambit_checkpoint::{Conflicts, Direction, Plan};
 use ambit_journal::Journal;
-use ambit_policy::{BoundPolicy, Grant};
+use ambit_policy::{Grant, Policy};
 use ambit_protocol::Record;
 use ambit_sandbox::{Host, with_real_paths, with_secret_files};
 
 use crate::error::{Error, Result};
 use crate::session::Session;
-use crate::stack::checkpoints;
+use crate::stack::scope;
+use crate::threads;
 
 impl Session {
     /// What an undo or a redo would change. The error says why there is nothing to do.
@@ -33,18 +34,48 @@ impl Session {
     }
 }
 
+/// Where a thread may have begun that belongs here. The turn may have destroyed the repository by which the
+/// workspace is found, so the current folder counts too, and so does one with the remains of a `.git`.
+fn workspaces(host: &Host) -> Vec<&Path> {
+    let remains = host.cwd().ancestors().find(|folder| folder.join(".git").symlink_metadata().is_ok());
+    let remains = remains.filter(|folder| !host.home().starts_with(folder));
+    [host.workspace(), host.cwd()].into_iter().chain(remains).collect()
+}
+
+/// The journal of the latest thread that belongs here.
+pub fn latest_thread(host: &Host) -> Result<PathBuf> {
+    let (store, workspaces) = (threads::store()?, workspaces(host));
+    let mut all = store.list()?.filter(|thread| !thread.delegated);
+    match all.find(|thread| workspaces.iter().any(|workspace| thread.belongs_to(workspace))) {
+        Some(thread) => Ok(thread.path),
+        None => threads::latest(Some(host.workspace())),
+    }
+}
+
 /// Locks the journal of a thread that no session has open, so that no turn can start during an undo. Also returns
-/// its checkpoints, which stay within both `policy` and the thread's last grant, and the workspace it began in.
-pub fn lock_thread(path: &Path, policy: &BoundPolicy, host: &Host) -> Result<(Journal, Checkpoints, String)> {
+/// its checkpoints, which hide what `policy` or the thread's last grant does, and the workspace that it began in
+/// if that is somewhere else.
+pub fn lock_thread(
+    path: &Path,
+    policy: Policy,
+    host: &Host,
+) -> Result<(Journal, Checkpoints, Option<String>)> {
     let (mut earlier, mut began_in) = (None, String::new());
     let (journal, _) = Journal::resume(path, |record| match record {
         Record::Thread(header) => began_in.clone_from(&header.workspace),
         Record::Opened { grant, .. } => earlier = grant.read::<Grant>(),
         _ => {}
     })?;
+    let here = workspaces(host).into_iter().find(|workspace| *workspace == Path::new(&began_in));
+    let workspace = here.unwrap_or(host.workspace());
+    // The policy must know the folders that earlier runs were given, to tell which of their files hold secrets.
+    let mut folders = Checkpoints::folders(host.state(), journal.id(), workspace)?;
+    folders.extend(Some(workspace.to_owned()).filter(|workspace| workspace != host.workspace()));
+    let policy = folders.iter().fold(policy, |policy, folder| policy.with_writable(folder, "--add-dir"));
+    let policy = policy.bind(host.variables()).map_err(Error::invalid)?;
     let grants = earlier.iter().chain([&**policy.base()]);
-    let grants =
-        grants.map(|grant| Arc::new(with_secret_files(with_real_paths(grant, policy, host)))).collect();
-    let checkpoints = checkpoints(journal.id(), host, grants, Vec::new());
-    Ok((journal, checkpoints, began_in))
+    let grants = grants.map(|grant| Arc::new(with_secret_files(with_real_paths(grant, &policy, host))));
+    let scope = Scope { workspace: workspace.to_owned(), grants: grants.collect(), ..scope(&policy, host) };
+    let checkpoints = Checkpoints::new(host.state(), journal.id(), scope);
+    Ok((journal, checkpoints, Some(began_in).filter(|path| here.is_none() && !path.is_empty())))
 }

@@ -1,4 +1,4 @@
-//! `ambit undo`: takes back what a thread's latest turn did to the workspace's files.
+//! `ambit undo`: takes back what a thread's latest turn did to files and repositories.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -37,7 +37,7 @@ pub struct Args {
     /// Only print a diff of all that the thread has changed
     #[arg(long, conflicts_with_all = ["redo", "yes", "force", "keep_edits", "dry_run"])]
     diff: bool,
-    /// Leave alone what this policy hides or protects, beside the thread's own [default: as for a new run]
+    /// Leave alone what this policy hides, beside the thread's own [default: as for a new run]
     #[arg(long, value_name = "POLICY")]
     policy: Option<String>,
 }
@@ -47,8 +47,9 @@ pub fn main(args: Args) -> Outcome {
     let host = Host::detect(Path::new(".")).or_exit(USAGE)?;
     let config = workspace::config(Overrides::default())?;
     let chosen = choose(args.policy.as_deref(), &config, host.workspace())?;
-    let policy = chosen.policy.bind(host.variables()).or_exit(USAGE)?;
-    let locked = undo::lock_thread(&args.thread.journal()?, &policy, &host);
+    chosen.policy.bind(host.variables()).or_exit(USAGE)?;
+    let path = if args.thread.id.is_some() { args.thread.journal()? } else { undo::latest_thread(&host)? };
+    let locked = undo::lock_thread(&path, chosen.policy, &host);
     let (mut journal, checkpoints, began_in) = locked.map_err(|error| match error {
         Error::Journal(ambit_journal::Error::Busy(id)) => {
             anyhow!("thread {id} is in use by another ambit process; wait for it, or type /undo there")
@@ -63,15 +64,13 @@ pub fn main(args: Args) -> Outcome {
 
     let direction = if args.redo { Direction::Redo } else { Direction::Undo };
     let plan = checkpoints.plan(direction).map_err(|error| match error {
-        ambit_checkpoint::Error::Nothing(_)
-            if !began_in.is_empty() && Path::new(&began_in) != host.workspace() =>
-        {
-            anyhow!("{error} here; it began in {began_in}, so run `ambit undo` there")
+        ambit_checkpoint::Error::Nothing(..) if began_in.is_some() => {
+            anyhow!("{error} here; it began in {}, so run `ambit undo` there", began_in.unwrap_or_default())
         }
-        ambit_checkpoint::Error::Nothing(_) if config.checkpoints == Some(false) => {
+        ambit_checkpoint::Error::Nothing(..) if config.checkpoints == Some(false) => {
             anyhow!("{error}; `checkpoints = false` in config.toml switches checkpoints off")
         }
-        ambit_checkpoint::Error::Nothing(_) => {
+        ambit_checkpoint::Error::Nothing(..) => {
             anyhow!("{error} ({}); `ambit log` lists the others, and `ambit undo ID` takes one", journal.id())
         }
         other => other.into(),
@@ -95,9 +94,7 @@ pub fn main(args: Args) -> Outcome {
     let reverted = checkpoints.apply(&plan, conflicts)?;
     journal.append(&Record::Undone { message: reverted.notice }, None).and_then(|()| journal.sync())?;
     if !reverted.complete {
-        return Err(
-            anyhow!("{}\nPut that right, and run this again to do the rest.", reverted.summary).into()
-        );
+        return Err(anyhow!(reverted.summary).into());
     }
     let (flag, id) = (if args.redo { "" } else { " --redo" }, args.thread.id.map(|id| format!(" {id}")));
     print(format!("{} `ambit undo{flag}{}` takes that back.", reverted.summary, id.unwrap_or_default()))?;

@@ -1,41 +1,43 @@
 //! Takes a snapshot of the workspace before and after each turn, so that the turn can be undone.
 
-use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ambit_agent::{Frontend, Opening, Task, warn};
-use ambit_checkpoint::{Checkpoint, Checkpoints, Limits, Scope};
+use ambit_checkpoint::{Checkpoint, Checkpoints, HEARTBEAT, Limits, Scope};
+use ambit_log::OrLog;
 use ambit_policy::model::Key;
-use ambit_policy::{BoundPolicy, Grant};
+use ambit_policy::{Access, BoundPolicy, PER_SANDBOX_FOLDERS};
 use ambit_protocol::{CallContext, Fact, Middleware, ToolCall, ToolResult, Toolbox, lock, one_line, text_of};
 use ambit_sandbox::{Host, Run};
 use anyhow::Result;
 
-const PARTIAL: &str = "The workspace holds over 1 GiB that git does not ignore, so undo covers only part of it. \
-    List data and build folders in .gitignore.";
+/// How long the snapshot waits, so that it does not compete with the first request for the processor.
+const DELAY: Duration = Duration::from_millis(3);
 
 /// The barrier of the turn that is running, if that turn can write.
 #[derive(Clone, Default)]
 pub struct CurrentSnapshot(Arc<Mutex<Option<Arc<SnapshotBarrier>>>>);
 
 /// Blocks calls that may write until the snapshot, which is taken in the background, is complete.
-#[derive(Default)]
 struct SnapshotBarrier {
+    all: Checkpoints,
+    label: String,
     state: Mutex<State>,
     opened: Condvar,
+    started: AtomicBool,
     cancelled: AtomicBool,
 }
 
 #[derive(Default)]
 struct State {
     is_open: bool,
-    taken: Option<(Checkpoints, Checkpoint)>,
+    taken: Option<Checkpoint>,
     warning: Option<String>,
+    /// How many calls are running whose changes count as the turn's.
     running: usize,
-    /// The ids of commands that are still running after their calls returned.
-    lingering: BTreeSet<u64>,
 }
 
 impl SnapshotBarrier {
@@ -43,17 +45,45 @@ impl SnapshotBarrier {
         lock(&self.state)
     }
 
-    fn open(&self, taken: Result<(Checkpoints, Checkpoint)>) {
+    /// Starts the snapshot, unless that has been done.
+    fn start(self: &Arc<Self>) {
+        if self.started.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let own = Arc::clone(self);
+        let take = move || own.open(own.all.begin(&own.label, &own.cancelled).map_err(Into::into));
+        if let Err(error) = std::thread::Builder::new().spawn(take) {
+            self.open(Err(error.into()));
+        }
+    }
+
+    fn tick(self: &Arc<Self>) {
+        self.start();
+        if let Some(checkpoint) = self.state().taken.as_ref().filter(|checkpoint| checkpoint.is_used()) {
+            self.all.mark_alive(checkpoint).or_log("note that the turn still runs");
+        }
+    }
+
+    fn open(&self, taken: Result<Checkpoint>) {
         let mut state = self.state();
         state.warning = match &taken {
-            Ok((_, checkpoint)) => checkpoint.partial.then(|| PARTIAL.into()),
+            Ok(checkpoint) => checkpoint.too_large.as_ref().map(|path| {
+                format!("Undo does not cover {path}, which is too large for a checkpoint or for the free disk space.")
+            }),
             Err(error) => Some(format!("This turn cannot be undone: {error}")),
         };
         (state.taken, state.is_open) = (taken.ok(), true);
         self.opened.notify_all();
     }
 
-    fn pass(&self, cancelled: &AtomicBool, write: impl FnOnce() -> ToolResult) -> ToolResult {
+    /// If the call `only_waits`, what changes meanwhile cannot be told from the user's own edits.
+    fn pass(
+        self: &Arc<Self>,
+        cancelled: &AtomicBool,
+        only_waits: bool,
+        write: impl FnOnce() -> ToolResult,
+    ) -> ToolResult {
+        self.start();
         let mut state = self.state();
         while !state.is_open {
             if cancelled.load(Ordering::Relaxed) {
@@ -63,29 +93,27 @@ impl SnapshotBarrier {
             let waited = self.opened.wait_timeout(state, Duration::from_millis(20));
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
-        if let Some(Err(error)) = state.taken.as_mut().map(|(all, checkpoint)| all.work(checkpoint)) {
+        if let Some(Err(error)) = state.taken.as_mut().map(|checkpoint| self.all.mark_used(checkpoint)) {
             (state.taken, state.warning) = (None, Some(format!("This turn cannot be undone: {error}")));
         }
-        state.running += 1;
+        let warning = state.warning.take();
+        match &mut state.taken {
+            Some(checkpoint) if !only_waits => checkpoint.work(),
+            None if warning.is_some() => {
+                self.all.mark_missed(&self.label).or_log("note a missed checkpoint");
+            }
+            _ => {}
+        }
+        state.running += usize::from(!only_waits);
         drop(state);
 
         let mut result = write();
         let state = &mut *self.state();
-        state.running -= 1;
-        for fact in &result.facts {
-            match fact {
-                Fact::Command { session: Some(id), exit_code: None, .. } => state.lingering.insert(*id),
-                Fact::Command { session: Some(id), .. } => state.lingering.remove(id),
-                _ => false,
-            };
-        }
-        if let Some((_, checkpoint)) = &mut state.taken
-            && state.running == 0
-            && state.lingering.is_empty()
-        {
+        state.running -= usize::from(!only_waits);
+        if let Some(checkpoint) = state.taken.as_mut().filter(|_| state.running == 0) {
             checkpoint.rest();
         }
-        result.facts.extend(state.warning.take().map(|message| Fact::Warning { message }));
+        result.facts.extend(warning.map(|message| Fact::Warning { message }));
         result
     }
 }
@@ -95,12 +123,23 @@ impl Middleware for CurrentSnapshot {
         if inner.only_reads(call) || call.name == "update_plan" {
             return inner.run(call, context);
         }
-        self.pass(context.cancelled, || inner.run(call, context))
+        let barrier = lock(&self.0).clone();
+        match barrier {
+            Some(barrier) => barrier.pass(context.cancelled, only_waits(call), || inner.run(call, context)),
+            None => inner.run(call, context),
+        }
     }
 }
 
+/// Whether a call only polls a command that runs in the background, or waits for the user's answer.
+fn only_waits(call: &ToolCall) -> bool {
+    let types_nothing = |arguments: serde_json::Value| arguments["chars"].as_str().is_none_or(str::is_empty);
+    call.name == "request_permission"
+        || call.name == "write_stdin" && serde_json::from_str(&call.arguments).is_ok_and(types_nothing)
+}
+
 impl CurrentSnapshot {
-    /// Starts the snapshot for a turn in the background, if the turn could change the workspace.
+    /// Arranges for a turn's snapshot to be taken in the background, if the turn could change files.
     pub fn begin(&self, opening: &Opening, run: &Run, all: Option<Checkpoints>) {
         *lock(&self.0) = None;
         let (Task::Message(content), Some(all)) = (&opening.task, all) else { return };
@@ -108,23 +147,24 @@ impl CurrentSnapshot {
         if !can_ask && !may_write(run.policy(), run.host()) {
             return;
         }
-        let (label, barrier) = (one_line(&text_of(content), 60), Arc::new(SnapshotBarrier::default()));
-        let opener = Arc::clone(&barrier);
-        let started = std::thread::Builder::new().spawn(move || {
-            let taken = all.begin(&label, &opener.cancelled);
-            opener.open(taken.map(|checkpoint| (all, checkpoint)).map_err(Into::into));
-        });
-        if let Err(error) = started {
-            barrier.open(Err(error.into()));
-        }
+        let (label, (state, opened, started, cancelled)) =
+            (one_line(&text_of(content), 60), Default::default());
+        let barrier = Arc::new(SnapshotBarrier { all, label, state, opened, started, cancelled });
+        let weak = Arc::downgrade(&barrier);
         *lock(&self.0) = Some(barrier);
+        tokio::spawn(async move {
+            tokio::time::sleep(DELAY).await;
+            while weak.upgrade().map(|barrier| barrier.tick()).is_some() {
+                tokio::time::sleep(HEARTBEAT).await;
+            }
+        });
     }
 
     /// Runs `write` once the snapshot is complete.
     pub fn pass(&self, cancelled: &AtomicBool, write: impl FnOnce() -> ToolResult) -> ToolResult {
         let barrier = lock(&self.0).clone();
         match barrier {
-            Some(barrier) => barrier.pass(cancelled, write),
+            Some(barrier) => barrier.pass(cancelled, false, write),
             None => write(),
         }
     }
@@ -132,32 +172,37 @@ impl CurrentSnapshot {
     /// Takes the snapshot after the turn. If no call could have written, this does not wait for the first
     /// snapshot, which goes on in the background and saves the next turn some work.
     pub async fn end(&self, frontend: &mut dyn Frontend) {
-        let taken = lock(&self.0).as_ref().and_then(|barrier| barrier.state().taken.take());
-        let Some((all, checkpoint)) = taken.filter(|(_, checkpoint)| checkpoint.is_used()) else { return };
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || all.end(checkpoint)).await {
+        let Some(barrier) = lock(&self.0).take() else { return };
+        barrier.started.store(true, Ordering::Relaxed);
+        let Some(checkpoint) = barrier.state().taken.take().filter(Checkpoint::is_used) else { return };
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || barrier.all.end(checkpoint)).await {
             warn(frontend, format!("the checkpoint after the turn failed: {error}"));
         }
     }
 }
 
-/// A thread's checkpoints, which cover only what `grants` allow. The grants must name real paths.
-pub fn checkpoints(thread: &str, host: &Host, grants: Vec<Arc<Grant>>, keys: Vec<String>) -> Checkpoints {
-    let git = ["GIT_DIR", "GIT_COMMON_DIR"].into_iter().filter_map(|name| host.variables().paths.get(name));
-    let scope = Scope {
-        workspace: host.workspace().to_owned(),
-        grants,
-        apart: git.flatten().cloned().collect(),
-        keys,
-        limits: Limits::default(),
-    };
-    Checkpoints::new(host.state(), thread, scope)
+/// The folders that checkpoints cover under `policy`. The caller adds the grants and the keys.
+pub fn scope(policy: &BoundPolicy, host: &Host) -> Scope {
+    let variables = policy.variables();
+    let scratch = ["TMP", "CACHE"].into_iter().filter_map(|name| variables.path(name));
+    let apart = scratch.chain(PER_SANDBOX_FOLDERS.iter().map(Path::new)).map(PathBuf::from).collect();
+    let is_writable = |path: &&Path| policy.base().check(Access::Write(path)).is_allowed();
+    let git = variables.path("GIT_COMMON_DIR").filter(|path| !path.starts_with(host.workspace()));
+    let of_rules =
+        policy.rules().flat_map(|rule| rule.permissions.grants()).filter(|(key, _)| *key == Key::Write);
+    let of_rules =
+        of_rules.flat_map(|(_, entry)| entry.value.paths(variables)).map(|pattern| pattern.split().0);
+    let mut folders = policy.base().writable_trees().to_vec();
+    folders.extend(git.filter(is_writable).map(PathBuf::from).into_iter().chain(of_rules));
+    let (workspace, limits) = (host.workspace().to_owned(), Limits::default());
+    Scope { workspace, folders, grants: Vec::new(), apart, keys: Vec::new(), limits }
 }
 
-/// Whether a call might write anywhere in the workspace without an approval.
+/// Whether a call might write to the workspace or to another lasting folder without an approval.
 fn may_write(policy: &BoundPolicy, host: &Host) -> bool {
-    let overlaps =
-        |root: &std::path::Path| root.starts_with(host.workspace()) || host.workspace().starts_with(root);
+    let overlaps = |root: &Path| root.starts_with(host.workspace()) || host.workspace().starts_with(root);
     policy.base().fs.write.entries().any(|entry| overlaps(&entry.value.split().0))
+        || !policy.base().writable_trees().is_empty()
         || policy
             .policy()
             .rules()
