@@ -8,6 +8,8 @@ mod files;
 mod git;
 #[cfg(target_os = "linux")]
 mod git_settings;
+#[cfg(target_os = "linux")]
+mod gpg;
 mod harness;
 mod limits;
 mod network;

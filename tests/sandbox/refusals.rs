@@ -97,3 +97,71 @@ fn a_hostile_file_name_stays_text() {
         );
     });
 }
+
+#[test]
+fn a_remedy_is_narrow_and_makes_the_job_pass() {
+    each_tier(|mut case| {
+        case.prepare("mkdir ~/logs ~/'my $data{1}' ~/code; echo x | tee ~/logs/a ~/my*/b > /dev/null; touch ~/code/mine.py");
+        let code = case.home.join("code");
+        case.set_env("PYTHONPATH", code);
+        for (script, remedy) in [
+            ("mktemp ~/logs/tmp.XXXXXX", r#"fs.write = ["~/logs"]"#),
+            ("sh -c 'echo > ~/logs/new.log'", r#"fs.write = ["~/logs"]"#),
+            ("sed -i s/x/y/ ~/logs/a", r#"fs.read = ["~/logs/a"]"#),
+            ("mkdir -p ~/.tool/cache", r#"fs.write = ["~/.tool"]"#),
+            ("cat ~/'my $data{1}'/b", r#"fs.read = ["~/my *data*1*/b"]"#),
+            ("python3 -Bc 'import mine'", r#"fs.read = ["~/code"]"#),
+        ] {
+            let mut lines = String::new();
+            // A job may be refused a read, and only then a write.
+            for attempt in 0.. {
+                case.policy(&lines);
+                let outcome = case.confined(script);
+                if outcome.code == Some(0) && attempt > 0 {
+                    break;
+                }
+                let given = outcome.stderr.lines().find_map(|line| line.split_once("To allow it, add: "));
+                let given = given.unwrap_or_else(|| panic!("{script}: {outcome:?}")).1;
+                assert!(attempt < 2 && (attempt > 0 || given == remedy), "{script}: {outcome:?}");
+                lines += &format!("{given}\n");
+            }
+        }
+    });
+}
+
+#[test]
+fn no_remedy_grants_a_whole_disk_or_a_name_that_is_used_once() {
+    each_tier(|case| {
+        for script in ["ls /", "ls ~", "ls /var", "ls .."] {
+            let said = case.confined(script).stderr;
+            assert!(said.contains("would open all that is in it") && !said.contains("add:"), "{said}");
+        }
+        let job = "sh -c 'mkdir ~/.tool-$$-4f9a21c0'";
+        let said = case.confined(job).exits(1).stderr;
+        assert!(said.contains("HOME=$TMPDIR COMMAND") && !said.contains("add:"), "{said}");
+        case.works(&format!("HOME=$TMPDIR {job}"));
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_refused_system_call_is_explained() {
+    let outside = std::process::id();
+    let attach = format!(
+        "import ctypes, os, sys; c = ctypes.CDLL(None, use_errno=True)
+if c.ptrace(0x4206, {outside}, 0, 0): sys.exit(\"ptrace: \" + os.strerror(ctypes.get_errno()))"
+    );
+    each_tier(|case| {
+        for (script, why) in [
+            ("unshare -Ur true", "refuses new namespaces"),
+            (
+                "python3 -c 'import socket; socket.socket(socket.AF_PACKET, socket.SOCK_RAW)'",
+                "refuses this kind of socket",
+            ),
+            (&format!("python3 -c '{attach}'"), "trace only the sandbox's own processes"),
+        ] {
+            let said = case.confined(script).exits(1).stderr;
+            assert!(said.matches("ambit: ").count() == 1 && said.contains(why), "{said}");
+        }
+    });
+}

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::harness::{Case, everywhere, link_tree, setups, works};
+use ambit_testkit::{Outcome, Server, say, shell};
+
+use super::harness::{Case, each_tier, everywhere, link_tree, setups, works};
 
 /// For the slowest: every tier and user, at the first ABI and the latest. The quick builds try those between.
 fn at_both_ends(test: impl Fn(Case)) {
@@ -73,6 +75,14 @@ fn cargo_test_works_with_a_crate_that_the_user_has_downloaded() {
             index.url()
         ));
         drop((download, index));
+        // The user and the sandbox take turns, and neither builds anything again.
+        case.prepare("cargo test -q");
+        let turn = case.confined("cargo test").success();
+        assert!(turn.stdout.contains("1 passed") && !turn.stderr.contains("ambit:"), "{turn:?}");
+        let said = turn.stderr + &case.prepare("cargo test 2>&1");
+        assert!(!said.contains("Compiling"), "{said}");
+        // A crate that the user has not unpacked is unpacked in the workspace's own cache.
+        case.prepare("rm -r ~/.cargo/registry/src");
         leaves_alone(&case, ".cargo", "cargo test | grep '1 passed'");
     });
 }
@@ -121,4 +131,78 @@ fn cc_and_make_work() {
         "echo 'int main(void) { return 7; }' > main.c; printf 'app: main.o\\n\\tcc -o app main.o\\n' > Makefile",
         "make -j2; ./app || [ $? = 7 ]",
     );
+}
+
+#[test]
+fn the_users_downloads_are_read_only_and_what_lies_beside_them_stays_hidden() {
+    each_tier(|case| {
+        case.prepare(
+            "touch pom.xml go.mod package.json .pre-commit-config.yaml
+            for file in .m2/{repository/a/1/a.jar,settings.xml} go/pkg/mod/cache/download/a/@v/v1.zip \
+                .cache/pre-commit/{db.db,repo1/hook,patch1} .cache/ms-playwright/{chromium-1/chrome,mcp-profile/Cookies}
+            do install -D /dev/stdin ~/$file <<< users; done",
+        );
+        let own = "$XDG_CACHE_HOME/{maven/.m2/repository/a/1/a.jar,go-mod/cache/download/a/@v/v1.zip,pre-commit/db.db,ms-playwright/chromium-1/chrome}";
+        let read = case.works(&format!(
+            "cat {own} ~/.cache/pre-commit/repo1/hook; echo x > $GOMODCACHE/cache/download/a/@v/v2.zip"
+        ));
+        assert_eq!(read, "users\n".repeat(5));
+        let refused = [
+            "cat ~/.m2/settings.xml",
+            "cat ~/.cache/pre-commit/patch1",
+            "cat ~/.cache/ms-playwright/mcp-profile/Cookies",
+            "echo >> ~/.cache/pre-commit/repo1/hook",
+            "echo >> ~/.cache/ambit/*/maven/.m2/repository/a/1/a.jar",
+            "touch ~/.m2/repository/a/1/b.jar",
+        ];
+        case.refuses(&refused);
+        case.prepare(&refused.join("\n"));
+
+        // After a tool has missed a download, the user's is found, however deep it lies.
+        let later = "cat $GOMODCACHE/cache/download/a/@v/v3.zip || { echo offline >&2; false; }";
+        case.confined(later).exits(1);
+        case.prepare("touch ~/go/pkg/mod/cache/download/a/@v/v3.zip");
+        case.works(later);
+
+        case.prepare("echo https://me:word@git.example.com/hooks >> ~/.cache/pre-commit/db.db");
+        case.refuses(&["cat ~/.cache/pre-commit/db.db"]);
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_users_npm_settings_read_as_empty_in_a_yarn_project() {
+    each_tier(|case| {
+        case.prepare("echo _authToken=word > ~/.npmrc");
+        case.refuses(&["cat ~/.npmrc"]);
+        case.prepare("touch yarn.lock");
+        assert_eq!(case.works("cat ~/.npmrc"), "");
+    });
+}
+
+#[test]
+fn variables_that_steer_builds_are_passed_but_load_no_planted_code_under_a_rule() {
+    each_tier(|mut case| {
+        let both = format!("{}:/usr/lib", case.workspace.display());
+        case.set_env("CC", "clang").set_env("NIX_CONFIG", "access-tokens = x").set_env("PYTHONPATH", &both);
+        assert_eq!(case.works("echo $CC ${NIX_CONFIG-none} $PYTHONPATH"), format!("clang none {both}\n"));
+        case.policy("[[rule]]\ncommand = ['printenv']\nnet.allow = ['example.com:443']");
+        let ruled = Outcome::wait(case.spawn(&mut case.ambit("run", &["--", "printenv", "PYTHONPATH"])));
+        assert_eq!(ruled.success().stdout, "/usr/lib\n");
+    });
+}
+
+#[test]
+fn the_shell_is_found_on_the_path_unless_a_call_could_have_planted_it() {
+    each_tier(|mut case| {
+        case.prepare("mkdir -p bin ~/profile/bin; cp /bin/bash bin; cp /bin/bash ~/profile/bin");
+        for folder in [case.home.join("profile/bin"), case.workspace.join("bin")] {
+            put_on_path(&mut case, &folder);
+        }
+        let server = Server::replies([shell("echo $BASH"), say("done")]);
+        case.serve(&server, "");
+        Outcome::wait(case.spawn(&mut case.ambit("exec", &["go"]))).success();
+        let output = &server.last().outputs()[0];
+        assert!(output.contains("/profile/bin/bash"), "{output}");
+    });
 }

@@ -234,6 +234,7 @@ impl PolicyReader<'_> {
             (Key::Forward, "connect to"),
             (Key::Publish, "serve the user at port"),
             (Key::Sign, "sign for"),
+            (Key::GpgSign, "sign with gpg for"),
             (Key::Login, "log in to"),
             (Key::GitSettings, "set git's"),
         ];

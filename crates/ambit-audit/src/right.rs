@@ -27,6 +27,7 @@ pub enum Right {
     Forward,
     Publish,
     Sign,
+    GpgSign,
     Login,
     GitSetting,
     /// Making an HTTP request, which `Connect` includes.
@@ -35,7 +36,7 @@ pub enum Right {
 }
 
 impl Right {
-    pub(crate) const ALL: [Self; 14] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::Read,
         Self::ReadMasked,
         Self::Write,
@@ -47,6 +48,7 @@ impl Right {
         Self::Request,
         Self::Secret,
         Self::Sign,
+        Self::GpgSign,
         Self::Login,
         Self::GitSetting,
         Self::Env,
@@ -65,6 +67,7 @@ impl Right {
             Self::Forward => ("forward", "connect without the proxy to"),
             Self::Publish => ("publish", "serve your own loopback at port"),
             Self::Sign => ("sign", "sign with your SSH keys for"),
+            Self::GpgSign => ("gpg-sign", "sign with your OpenPGP keys for"),
             Self::Login => ("login", "log in with your SSH keys to"),
             Self::GitSetting => ("configure", "change the git setting"),
             Self::Request => ("request", "request"),
@@ -83,6 +86,7 @@ impl Right {
             Self::Forward => &[Key::Forward, Key::DenyConnect],
             Self::Publish => &[Key::Publish],
             Self::Sign => &[Key::Sign],
+            Self::GpgSign => &[Key::GpgSign],
             Self::Login => &[Key::Login, Key::DenyConnect],
             Self::GitSetting => &[Key::GitSettings],
             Self::Request => &[Key::Http, Key::Connect, Key::Forward, Key::Login, Key::DenyConnect],
@@ -94,7 +98,7 @@ impl Right {
     pub(crate) fn length(self) -> usize {
         match self {
             Self::Read | Self::ReadMasked | Self::Write | Self::Socket => 0,
-            Self::Env | Self::Publish | Self::Sign | Self::GitSetting => 1,
+            Self::Env | Self::Publish | Self::Sign | Self::GpgSign | Self::GitSetting => 1,
             Self::Connect | Self::Private | Self::Forward | Self::Login => 2,
             Self::Request | Self::Secret => 5,
         }

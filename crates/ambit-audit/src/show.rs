@@ -91,6 +91,7 @@ fn entries(permissions: &Permissions) -> Vec<TableRow<'_>> {
             Key::Publish => "may publish the port",
             Key::Http => "may request",
             Key::Sign => "may sign for",
+            Key::GpgSign => "may sign with gpg for",
             Key::Login => "may log in to",
             Key::GitSettings => "may configure",
             Key::Pass => "gets the variable",

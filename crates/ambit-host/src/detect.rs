@@ -47,9 +47,11 @@ impl Host {
                 path.display()
             )));
         }
-        let toolchains = places::toolchains(&host);
+        let mut toolchains = places::toolchains(&host);
+        let tool_settings = places::tool_settings(&host, &toolchains);
+        toolchains.extend(places::downloads(&host, &toolchains));
         let lists = [
-            ("TOOL_SETTINGS", places::tool_settings(&host, &toolchains)),
+            ("TOOL_SETTINGS", tool_settings),
             ("SYSTEM", places::system()),
             ("DEVICES", places::devices()),
             ("TOOLCHAINS", toolchains),

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod detect;
+mod downloads;
 mod error;
 mod git;
 mod guard;
@@ -16,6 +17,7 @@ mod places;
 mod real_paths;
 mod registry;
 
+pub use downloads::{CACHES, Cache, Fill};
 pub use error::Error;
 pub use guard::{Guard, Unguarded, record_sandbox};
 pub use host::Host;

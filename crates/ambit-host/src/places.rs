@@ -32,6 +32,9 @@ const SYSTEM: &[&str] = &[
     "/Library/Frameworks",
     "/Library/Java",
     "/Applications/Xcode.app",
+    // Apple's compilers and its git stop unless this says that the licence was accepted.
+    "/Library/Preferences/com.apple.dt.Xcode.plist",
+    "/Library/Preferences/.GlobalPreferences.plist",
     "/private/var/db/timezone",
     "/private/var/select",
 ];
@@ -75,6 +78,33 @@ const TOOLCHAINS: &[&str] = &[
     ".tool-versions",
     ".local/share/mise",
 ];
+
+/// Downloads that tools find in the home folder, and use without writing there.
+const PACKAGES: &[&str] = &[
+    ".cache/puppeteer",
+    ".gem/ruby",
+    ".local/share/gem/ruby",
+    ".local/share/virtualenvs",
+    ".local/share/hatch/env",
+    ".m2/wrapper",
+    ".nuget/packages",
+    ".pub-cache/hosted",
+];
+
+/// Variables that list folders of installed libraries and headers.
+const LIBRARY_VARIABLES: &[&str] = &[
+    "PKG_CONFIG_PATH",
+    "LD_LIBRARY_PATH",
+    "LIBRARY_PATH",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "PYTHONPATH",
+    "NODE_PATH",
+];
+/// The names of such folders. Any other could be a project with secrets, and toolchains are not searched for those.
+const LIBRARY_FOLDERS: &[&str] =
+    &["pkgconfig", "lib", "lib64", "include", "site-packages", "dist-packages", "node_modules"];
 
 /// Variables that name a toolchain's folder.
 const TOOLCHAIN_VARIABLES: &[&str] = &[
@@ -194,6 +224,29 @@ fn sorted(paths: impl IntoIterator<Item = impl Into<PathBuf>>, is_wanted: fn(&Pa
 
 pub(crate) fn system() -> Vec<PathBuf> {
     existing(SYSTEM)
+}
+
+/// The Xcode that `xcode-select` or `$DEVELOPER_DIR` names, which need not be the usual one.
+fn xcode(host: &Host) -> Option<PathBuf> {
+    let chosen = host.path_var("DEVELOPER_DIR").unwrap_or("/private/var/db/xcode_select_link".into());
+    let folder = cfg!(target_os = "macos").then(|| real(&chosen))?;
+    folder.ancestors().find(|up| up.extension().is_some_and(|end| end == "app")).map(PathBuf::from)
+}
+
+/// The user's downloads and libraries that `toolchains` does not cover.
+pub(crate) fn downloads(host: &Host, toolchains: &[PathBuf]) -> Vec<PathBuf> {
+    let libraries =
+        LIBRARY_VARIABLES.iter().filter_map(|name| host.var(name)).flat_map(std::env::split_paths);
+    let libraries = libraries.filter(|path| path.is_absolute()).map(|path| real(&path));
+    let libraries = libraries.filter(|path| LIBRARY_FOLDERS.iter().any(|name| path.ends_with(name)));
+    let packages = PACKAGES.iter().map(|name| host.home.join(name));
+    let paths = packages.chain(libraries).chain(xcode(host)).chain(crate::downloads::existing(host));
+    let covered = || {
+        SYSTEM.iter().map(Path::new).chain(toolchains.iter().map(|path| &**path)).chain([&*host.workspace])
+    };
+    let mut paths = existing(paths.filter(|path| !covered().any(|top| path.starts_with(top))));
+    paths.retain(|path| !path.iter().any(|name| name == "..") && !host.is_too_wide(path));
+    paths
 }
 
 pub(crate) fn devices() -> Vec<PathBuf> {

@@ -64,6 +64,7 @@ impl Layer<'_> {
         });
         grant.ssh.sign = names(Key::Sign);
         grant.ssh.login = hosts(Key::Login);
+        grant.gpg.sign = names(Key::GpgSign);
         grant.git.settings = names(Key::GitSettings);
         grant.env.pass = names(Key::Pass);
         // Hide the sources of secrets last, so that no exception applies to them.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::network::{host_source, server_source};
 use crate::path::names;
 use crate::tree::Templates;
-use crate::{Cursor, Glob, LOOPBACK_NAMES, List, Net, PathPattern, Request, Source, Sourced, Ssh};
+use crate::{Cursor, Glob, Gpg, LOOPBACK_NAMES, List, Net, PathPattern, Request, Source, Sourced, Ssh};
 
 /// Everything that a call may do. Anything else is refused.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct Grant {
     /// The user's SSH keys.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ssh: Ssh,
+    /// The user's OpenPGP keys.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpg: Gpg,
     /// The repository's settings.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git: Git,
@@ -129,6 +132,8 @@ pub enum Access<'a> {
     Publish(u16),
     /// Signing with an SSH key in a namespace, such as `git`.
     Sign(&'a str),
+    /// Signing with an OpenPGP key for a purpose, which so far is always `git`.
+    GpgSign(&'a str),
     /// Logging in to a host at a port with an SSH key.
     Login(&'a str, u16),
     /// Changing a setting of the repository, whose section and key are in lower case. Only those that are known
@@ -231,6 +236,7 @@ impl Grant {
             Access::Secret(request) => (server_source(&net.deny, request), self.secret_source(request)),
             Access::Publish(port) => (None, name_source(&net.publish, &port.to_string())),
             Access::Sign(namespace) => (None, name_source(&ssh.sign, namespace)),
+            Access::GpgSign(purpose) => (None, name_source(&self.gpg.sign, purpose)),
             Access::GitSetting(name) if !is_harmless_git_setting(name) => (None, None),
             Access::GitSetting(name) => (None, name_source(&git.settings, name)),
             Access::Env(name) => (None, name_source(&env.pass, name)),

@@ -65,7 +65,7 @@ pub use list::{Clause, List, Source, Sourced};
 pub use load::{BUILT_IN, Loader, MAX_FILE_SIZE};
 #[doc(inline)]
 pub use model::{Decision, Rule};
-pub use network::{Net, Ssh};
+pub use network::{Gpg, Net, Ssh};
 pub use path::{PathPattern, Segment};
 pub use policy::Policy;
 pub use secret::Secret;

@@ -43,6 +43,14 @@ pub struct Ssh {
     pub login: List<HostPattern>,
 }
 
+/// The `[gpg]` table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gpg {
+    /// What the user's OpenPGP keys may sign. `git` stands for commits and tags.
+    pub sign: List<Glob>,
+}
+
 pub(crate) fn host_source<'a>(list: &'a List<HostPattern>, host: &str, port: u16) -> Option<&'a Source> {
     list.find(|pattern| pattern.matches(host, port)).map(|entry| &entry.source)
 }

@@ -62,6 +62,7 @@ impl ProbeTarget {
             Self::Variable(name) => Access::Env(name),
             Self::Port(port) => Access::Publish(*port),
             Self::Name(Key::Sign, name) => Access::Sign(name),
+            Self::Name(Key::GpgSign, name) => Access::GpgSign(name),
             Self::Name(_, name) => Access::GitSetting(name),
             Self::Request(request) => Access::Request(request),
             Self::Secret(request) => Access::Secret(request),

@@ -5,10 +5,12 @@
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
-use ambit_policy::BoundPolicy;
+use ambit_host::resolve;
+use ambit_policy::{Access, BoundPolicy};
 use ambit_sandbox_common::lock;
+use ambit_sandbox_common::sys::look_up;
 
 use crate::error::Error;
 use crate::host::Host;
@@ -27,12 +29,47 @@ pub(crate) struct RunContext {
     warned: Mutex<HashSet<String>>,
     /// The targets reported as refused since the latest call began, which need not be inferred from its output.
     pub refused: Mutex<HashSet<String>>,
+    shell: OnceLock<PathBuf>,
 }
 
 impl RunContext {
     pub fn new(policy: BoundPolicy, host: Host, scratch: &Path) -> Self {
-        let (adopted, approved_writes, reports, warned, refused) = Default::default();
-        Self { policy, adopted, approved_writes, host, scratch: scratch.into(), reports, warned, refused }
+        let (adopted, approved_writes, reports, warned, refused, shell) = Default::default();
+        Self {
+            policy,
+            adopted,
+            approved_writes,
+            host,
+            scratch: scratch.into(),
+            reports,
+            warned,
+            refused,
+            shell,
+        }
+    }
+
+    /// The first bash on the user's `PATH` that calls can run and cannot change, or else the system's shell. A
+    /// planted one would get the grant of every call.
+    pub fn shell(&self) -> &Path {
+        self.shell.get_or_init(|| {
+            let is_usable = |shell: &PathBuf| {
+                let found = resolve(shell);
+                self.policy.base().check(Access::Read(&found.path)).is_allowed()
+                    && !found
+                        .hops()
+                        .any(|hop| hop.starts_with(self.host.workspace()) || self.may_be_written(hop))
+            };
+            let find = |name: &str| {
+                let own = std::env::split_paths(self.host.var("PATH").unwrap_or_default());
+                let folders = own.chain(["/bin", "/usr/bin", "/usr/local/bin"].map(PathBuf::from));
+                let folders = folders.filter(|folder| folder.is_absolute());
+                folders
+                    .filter_map(|folder| look_up(name.as_ref(), Some(folder.as_ref()), &folder))
+                    .find(is_usable)
+            };
+            let system = || Some(PathBuf::from("/bin/bash")).filter(|bash| bash.exists());
+            find("bash").or_else(system).or_else(|| find("sh")).unwrap_or("/bin/sh".into())
+        })
     }
 
     /// The policy with the rules that are in force now.

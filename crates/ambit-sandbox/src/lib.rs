@@ -23,6 +23,7 @@ mod run;
 mod rules;
 mod sandbox;
 
+mod caches;
 mod call;
 mod diagnose;
 
@@ -35,6 +36,7 @@ mod context;
 mod error;
 mod host;
 mod program;
+mod remedy;
 mod report;
 mod tier;
 mod widening;

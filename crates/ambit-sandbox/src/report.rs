@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ambit_policy::{Access, Answer, Grant, HostPattern, List, PathPattern, Source, Variables};
 
+use crate::remedy::{spell, to_grant};
 use crate::widening::Widening;
 
 pub(crate) const ABOVE_CEILING: &str = "That is above the ceiling, which nothing lifts.";
@@ -112,6 +113,10 @@ impl Denial {
             Access::Connect(host, port) => (Widening::Connect(host.into(), port), "net.allow"),
             _ => return None,
         };
+        let writes = matches!(refused, Widening::Write(_));
+        let (narrow, advice) =
+            refused.path().map(|path| to_grant(path, writes, variables)).unwrap_or_default();
+        let narrow = narrow.map(|path| format!("{granting} = [{}]", quote(&spell(path, variables))));
         let spelled = refused.path().map(|path| spell(path, variables));
         let mut denial = Self::of_access(refused, answer.source().cloned());
         let (kind, spelled) = (denial.access, spelled.unwrap_or_else(|| denial.target.clone()));
@@ -124,6 +129,10 @@ impl Denial {
             (Answer::Denied(source), _) if source.hides_secret() => {
                 denial.note =
                     Some("It holds a secret that ambit adds to requests, and that no call may see.".into())
+            }
+            (_, Access::Read(path) | Access::Write(path) | Access::Socket(path)) if is_gpgs(path) => {
+                denial.note =
+                    Some("git can sign commits and tags with no key in the sandbox, under `gpg.sign`.".into())
             }
             (Answer::Denied(_), Access::Connect(..)) => denial.remedy = Some(line("net.deny", "!")),
             (Answer::Denied(_), Access::Read(path) | Access::Write(path) | Access::Socket(path)) => {
@@ -140,25 +149,15 @@ impl Denial {
                 ];
                 denial.remedy = Some(lines.into_iter().flatten().collect::<Vec<_>>().join(" and "));
             }
-            _ => denial.remedy = Some(line(granting, "")),
+            (_, Access::Connect(..)) => denial.remedy = Some(line(granting, "")),
+            _ => (denial.remedy, denial.note) = (narrow, advice.map(String::from)),
         }
         Some(denial)
     }
 }
 
-/// A path as a policy would spell it.
-fn spell(path: &Path, variables: &Variables) -> String {
-    let under = |(name, spelled): (&str, &str)| {
-        let rest = path.strip_prefix(variables.path(name)?).ok()?;
-        Some(Path::new(spelled).iter().chain(rest).collect::<PathBuf>())
-    };
-    [("WORKSPACE", "$WORKSPACE"), ("HOME", "~")]
-        .into_iter()
-        .find_map(under)
-        .as_deref()
-        .unwrap_or(path)
-        .display()
-        .to_string()
+fn is_gpgs(path: &Path) -> bool {
+    path.iter().any(|name| name == ".gnupg")
 }
 
 /// A TOML string.

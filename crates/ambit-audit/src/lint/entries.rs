@@ -19,9 +19,15 @@ impl Linter<'_> {
         self.ineffective(Right::Connect, &[Key::Connect, Key::DenyConnect])?;
         self.ineffective(Right::Socket, &[Key::Sockets])?;
         self.ineffective(Right::Env, &[Key::Pass])?;
-        for right in
-            [Right::Forward, Right::Publish, Right::Request, Right::Sign, Right::Login, Right::GitSetting]
-        {
+        for right in [
+            Right::Forward,
+            Right::Publish,
+            Right::Request,
+            Right::Sign,
+            Right::GpgSign,
+            Right::Login,
+            Right::GitSetting,
+        ] {
             let own = &right.keys()[..1];
             if self.policy.entries(own[0]).next().is_some() {
                 self.ineffective(right, own)?;

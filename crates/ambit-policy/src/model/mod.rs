@@ -69,6 +69,7 @@ pub enum Key {
     Http,
     Sign,
     Login,
+    GpgSign,
     GitSettings,
 }
 
@@ -89,6 +90,7 @@ impl Key {
         Self::Http,
         Self::Sign,
         Self::Login,
+        Self::GpgSign,
         Self::GitSettings,
         Self::Pass,
     ];
@@ -111,6 +113,7 @@ impl Key {
             Self::Http => ("net", "http"),
             Self::Sign => ("ssh", "sign"),
             Self::Login => ("ssh", "login"),
+            Self::GpgSign => ("gpg", "sign"),
             Self::GitSettings => ("git", "settings"),
         }
     }
@@ -128,7 +131,7 @@ impl fmt::Display for Key {
     }
 }
 
-/// The tables `fs`, `net`, `ssh`, `git`, `env` and `limits`, of the base or of one rule.
+/// The tables `fs`, `net`, `ssh`, `gpg`, `git`, `env` and `limits`, of the base or of one rule.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Permissions {
     /// The entries of each clause come from one file.
@@ -218,7 +221,7 @@ pub struct Probe {
 
 impl Probe {
     /// The word for each kind of access, and the list that would grant it.
-    pub const VERBS: [(&str, Key); 12] = [
+    pub const VERBS: [(&str, Key); 13] = [
         ("read", Key::Read),
         ("read-masked", Key::Mask),
         ("write", Key::Write),
@@ -229,6 +232,7 @@ impl Probe {
         ("forward", Key::Forward),
         ("publish", Key::Publish),
         ("sign", Key::Sign),
+        ("gpg-sign", Key::GpgSign),
         ("login", Key::Login),
         ("configure", Key::GitSettings),
     ];

@@ -92,7 +92,11 @@ impl Pattern {
                 format!("git makes no signature for `{text}`"),
                 "write \"git\" for commits and tags",
             )),
-            Key::Sign => Ok(Self::Name(word_glob(text))),
+            Key::GpgSign if !["git", "*"].contains(&text) => Err(invalid(
+                "`gpg.sign` lists what signatures are for, and not keys",
+                "write \"git\" for commits and tags",
+            )),
+            Key::Sign | Key::GpgSign => Ok(Self::Name(word_glob(text))),
             Key::GitSettings => Ok(Self::Name(word_glob(&setting_name(text)))),
             Key::Http => HttpPattern::parse_request(text).map(|request| Self::Request(Box::new(request))),
             _ => match PathExpr::parse(text)? {

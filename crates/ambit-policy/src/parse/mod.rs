@@ -23,6 +23,7 @@ const TOP_KEYS: &[&str] = &[
     "fs",
     "net",
     "ssh",
+    "gpg",
     "git",
     "env",
     "limits",
@@ -31,8 +32,9 @@ const TOP_KEYS: &[&str] = &[
     "waive",
     "ceiling",
 ];
-const RULE_KEYS: &[&str] =
-    &["name", "why", "tool", "command", "decision", "fs", "net", "ssh", "git", "env", "limits", "waive"];
+const RULE_KEYS: &[&str] = &[
+    "name", "why", "tool", "command", "decision", "fs", "net", "ssh", "gpg", "git", "env", "limits", "waive",
+];
 const TEST_KEYS: &[&str] = &["name", "tool", "command", "can", "cannot", "decision"];
 
 #[derive(Default)]
@@ -152,7 +154,7 @@ fn workspace_place(text: &str) -> Result<PathExpr, Diagnostic> {
 
 fn permissions(reader: &TomlReader<'_>, parent: &DeTable<'_>) -> Permissions {
     let mut permissions = Permissions::default();
-    for name in ["fs", "net", "ssh", "git", "env"] {
+    for name in ["fs", "net", "ssh", "gpg", "git", "env"] {
         let Some(table) = reader.table(parent, name) else { continue };
         let keys = Key::ALL.iter().filter(|key| key.name().0 == name);
         let known: Vec<&str> =

@@ -136,7 +136,7 @@ impl Testbed {
         // touched.
         net.allow.clauses.append(&mut net.forward.clauses);
         net.allow.clauses.append(&mut std::mem::take(&mut grant.ssh).login.clauses);
-        (net.publish, net.http, grant.git) = Default::default();
+        (net.publish, net.http, grant.git, grant.gpg) = Default::default();
         for list in
             [&mut fs.read, &mut fs.write, &mut fs.deny, &mut fs.deny_write, &mut fs.mask, &mut net.sockets]
         {

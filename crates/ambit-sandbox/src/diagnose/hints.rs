@@ -1,10 +1,13 @@
 //! Hints for failures whose own message does not point at the policy: an unknown name, a missing key, a masked value.
 
+use ambit_host::real;
 use ambit_policy::model::Key;
 use ambit_policy::{Access, Answer, Grant, Policy, normal_host};
+use ambit_sandbox_common::lock;
 use ambit_secrets::{Kind, MASK};
 
-use crate::report::Report;
+use crate::context::RunContext;
+use crate::report::{Denial, Report};
 use crate::secrets::HiddenFiles;
 
 /// What a program says when it finds no address, the character after the name, and the key and port that it needs.
@@ -15,6 +18,8 @@ const UNRESOLVED: [(&str, char, &str, u16); 2] = [
 /// What git says when it cannot sign with a key in a file.
 const NO_KEY: [&str; 2] = ["error: Couldn't load public key ", "error: Load key "];
 
+const NO_GPG_KEY: &str = "gpg failed to sign the data";
+
 /// How many masked files a hint names.
 const NAMED: usize = 3;
 
@@ -22,16 +27,18 @@ const NAMED: usize = 3;
 pub(super) fn missing_service(policy: &Policy, grant: &Grant, lines: &[&str]) -> Option<Report> {
     let is_missing = |access| grant.check(access) == Answer::NotGranted;
     let hint = |line: &&str| {
-        if NO_KEY.iter().any(|start| line.starts_with(start)) && is_missing(Access::Sign("git")) {
-            if let Some(rule) =
-                policy.rules().iter().find(|rule| !rule.permissions.list(Key::Sign).is_empty())
-            {
+        let needs_ssh = NO_KEY.iter().any(|start| line.starts_with(start)) && is_missing(Access::Sign("git"));
+        if needs_ssh || (line.contains(NO_GPG_KEY) && is_missing(Access::GpgSign("git"))) {
+            let (key, agent) = if needs_ssh { (Key::Sign, "SSH agent") } else { (Key::GpgSign, "gpg") };
+            if let Some(rule) = policy.rules().iter().find(|rule| !rule.permissions.list(key).is_empty()) {
                 return Some(format!(
                     "only the commands of the rule at {} can sign, by their first words: `git -C DIR commit` is not `git commit`, and neither is a git that another program starts",
                     rule.source
                 ));
             }
-            return Some("git can sign through your SSH agent, with no key in the sandbox. To allow it, add: ssh.sign = [\"git\"]".into());
+            return Some(format!(
+                "git can sign through your {agent}, with no key in the sandbox. To allow it, add: {key} = [\"git\"]"
+            ));
         }
         UNRESOLVED.iter().find_map(|&(before, after, key, port)| {
             let host = normal_host(line.split_once(before)?.1.split_once(after)?.0)?;
@@ -42,6 +49,32 @@ pub(super) fn missing_service(policy: &Policy, grant: &Grant, lines: &[&str]) ->
         })
     };
     lines.iter().find_map(hint).filter(|_| cfg!(target_os = "linux")).map(Report::Warning)
+}
+
+/// Whether `output` shows a package manager that needed a download and could not get it.
+pub(crate) fn misses_a_download(output: &str) -> bool {
+    let signs =
+        ["offline", "Forbidden", "403", "ENOTCACHED", "Could not transfer", "GOPROXY=off", "name resolution"];
+    signs.iter().any(|sign| memchr::memmem::find(output.as_bytes(), sign.as_bytes()).is_some())
+}
+
+/// Interpreters skip a folder that they may not read, and then say only that a module is missing.
+pub(super) fn unreadable_library(context: &RunContext, grant: &Grant, output: &str) -> Option<Report> {
+    let signs = [
+        ("modulenotfounderror", "PYTHONPATH"),
+        ("cannot find module", "NODE_PATH"),
+        ("pkg-config", "PKG_CONFIG_PATH"),
+    ];
+    let names = signs.iter().filter(|(_, name)| context.host.var(name).is_some());
+    let names =
+        names.filter(|(sign, name)| output.contains(sign) && grant.check(Access::Env(name)).is_allowed());
+    let folders = names.filter_map(|(_, name)| context.host.var(name)).flat_map(std::env::split_paths);
+    let mut folders =
+        folders.filter(|folder| folder.is_absolute() && folder.is_dir()).map(|folder| real(&folder));
+    let denial =
+        folders.find_map(|folder| Denial::of(grant, Access::Read(&folder), context.policy.variables()))?;
+    let is_new = !lock(&context.refused).contains(&denial.target);
+    is_new.then_some(Report::Denied(Denial { inferred: true, ..denial }))
 }
 
 /// Explains the placeholders in a failed command's output.

@@ -119,9 +119,13 @@ impl NoticeReporter<'_> {
 /// Whether runtimes probe `path` and carry on if refused. Reporting those would blame the sandbox for unrelated
 /// failures. If a command does fail because of one, its output says so.
 fn is_routine_probe(path: &Path) -> bool {
-    ["/sys", "/proc", "/run/nscd", "/run/systemd", "/var/cache", "/var/lib/sss"]
-        .iter()
-        .any(|top| path.starts_with(top))
+    let tops = ["/sys", "/proc", "/run/nscd", "/run/systemd", "/var/cache", "/var/lib/sss"];
+    // cargo does without its locks in a home folder that is read-only, and Go without its settings and counters.
+    let starts = [".package-cache", ".global-cache"];
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    tops.iter().any(|top| path.starts_with(top))
+        || starts.iter().any(|start| name.starts_with(start))
+        || path.ancestors().any(|up| up.ends_with(".config/go") || up.ends_with("registry/index"))
 }
 
 fn explain_tmp(mut denial: Denial) -> Denial {

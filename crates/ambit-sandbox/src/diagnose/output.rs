@@ -11,13 +11,14 @@ use ambit_policy::{Access, Grant, LOOPBACK_NAMES, Sourced, normal_host};
 use ambit_sandbox_common::lock;
 use memchr::memmem;
 
+use super::calls::refused_calls;
 use super::connection::direct_connection;
 use super::hints;
 #[cfg(target_os = "linux")]
 use crate::backend::is_listened_on;
 use crate::context::RunContext;
 use crate::git::GitSecrets;
-use crate::report::{Denial, Report};
+use crate::report::{Denial, DeniedAccess, Report};
 use crate::secrets::FileSecrets;
 use crate::tier::Tier;
 use crate::widening::Widening;
@@ -90,7 +91,7 @@ impl OutputCheck<'_> {
                         real(path.parent().unwrap_or(&path)).join(path.file_name().unwrap_or_default()),
                     ]
                 };
-                names
+                likeliest(names, cwd)
                     .into_iter()
                     .flat_map(|name| places(cwd.join(name)))
                     .find_map(|path| self.file(&path, symptom))
@@ -104,8 +105,12 @@ impl OutputCheck<'_> {
             }
         }
         let service = hints::missing_service(context.policy.policy(), grant, &lines);
+        let is_explained =
+            service.is_some() || found.iter().any(|denial| denial.access == DeniedAccess::Connect);
         let hints = limits_met(grant, &lines)
             .into_iter()
+            .chain(refused_calls(&all, is_explained))
+            .chain(hints::unreadable_library(context, grant, &all))
             .chain(service)
             .chain(hints::masked_values(&self.secrets.files, &all));
         found
@@ -203,12 +208,32 @@ fn names(line: &str, at: usize) -> Vec<&str> {
     if !quoted.is_empty() {
         return quoted;
     }
-    // The line reads `PROGRAM: what it tried PATH: cause`, so only the last field before the cause counts.
-    let Some(field) = line[..at].strip_suffix(": ").and_then(|start| start.rsplit(": ").next()) else {
-        return Vec::new();
-    };
+    // Most lines read `PROGRAM: what it tried PATH: cause`, Java's `PATH (cause)`, and Ruby's `cause @ CALL - PATH`.
+    let before = line[..at].strip_suffix(": ").or_else(|| line[..at].strip_suffix(" ("));
+    // Go names the system call between the path and the cause.
+    let before = before.map(|start| start.strip_suffix(": connect").unwrap_or(start));
+    let after =
+        || line[at..].split_once(" @ ")?.1.split_once(" - ").map(|(_, path)| path.split(" (").next())?;
+    let Some(field) = after().or_else(|| before?.rsplit(": ").next()) else { return Vec::new() };
     let mut names = vec![field.trim()];
     names.extend(field.match_indices(' ').map(|(space, _)| &field[space + 1..]));
+    names
+}
+
+/// Drops the candidates that are a path with the end of a sentence before it, such as `cannot create /a/b`.
+fn likeliest<'a>(mut names: Vec<&'a str>, cwd: &Path) -> Vec<&'a str> {
+    const VERBS: [&str; 10] =
+        ["can", "could", "unable ", "failed ", "error ", "open ", "mkdir ", "creat", "writ", "remov"];
+    let is_field = names.windows(2).all(|pair| pair[0].ends_with(pair[1]));
+    if let Some(&whole) = names.first().filter(|_| is_field) {
+        let is_path = |name: &&str| ["/", "./", "../"].iter().any(|start| name.starts_with(start));
+        let is_sentence = VERBS.iter().any(|verb| whole.to_ascii_lowercase().starts_with(verb));
+        let best =
+            (names.iter().copied().find(|name| cwd.join(name).symlink_metadata().is_ok() || is_path(name)))
+                .or(names.last().copied().filter(|_| is_sentence));
+        names = vec![best.unwrap_or(whole)];
+    }
+    names.retain(|name| !name.is_empty() && !name.contains("://"));
     names
 }
 
@@ -261,10 +286,15 @@ mod tests {
             ("PermissionError: [Errno 13] Permission denied: '/a/b c'", "/a/b c"),
             ("Error: EACCES: permission denied, open '/a'", "/a"),
             ("python3: can't open file '/a.py': [Errno 13] Permission denied", "/a.py"),
+            ("java.io.FileNotFoundException: /a/b c (Permission denied)", "/a/b c"),
+            ("Permission denied @ rb_sysopen - /a/b (Errno::EACCES)", "/a/b"),
+            ("dial unix /run/a.sock: connect: permission denied", "/run/a.sock"),
+            ("sh: 1: cannot create new.txt: Permission denied", "new.txt"),
+            ("bash: line 1: my notes: Permission denied", "my notes"),
             ("ls: cannot open directory ‘/root’: Permission denied", "/root"),
         ] {
             let names = names(line, line.to_ascii_lowercase().find("permission denied").unwrap());
-            assert!(names.contains(&want) && !names.contains(&"/bin/bash"), "{line}: {names:?}");
+            assert_eq!(likeliest(names, Path::new("/nowhere")), [want], "{line}");
         }
     }
 

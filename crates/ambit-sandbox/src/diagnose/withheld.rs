@@ -29,6 +29,9 @@ pub(crate) fn ceiling_warnings(grant: &Grant) -> Vec<String> {
             warn(format!("ssh.sign = [\"{value}\"]"), source);
         }
     }
+    for Sourced { value, source } in grant.gpg.sign.entries().filter(|_| is_above(Access::GpgSign("git"))) {
+        warn(format!("gpg.sign = [\"{value}\"]"), source);
+    }
     for Sourced { value, source } in grant.net.publish.entries() {
         let port = value.as_literal().and_then(|port| port.parse().ok());
         if port.is_some_and(|port| is_above(Access::Publish(port))) {

@@ -8,6 +8,7 @@ use ambit_policy::{Grant, LOOPBACK_NAMES};
 use ambit_proxy::{EgressFilter, Inspection, Reason, Upstream};
 
 use super::approver::Approvers;
+use super::gpg;
 use crate::context::RunContext;
 use crate::error::Error;
 use crate::report::{Denial, DeniedAccess, Report};
@@ -37,6 +38,7 @@ pub(crate) fn ports(grant: &Grant) -> Result<Vec<u16>, Error> {
         return Err(Error::unenforceable("net.allow", &entry.value, &entry.source, remedy));
     }
     ports.extend(super::http_rules::loopback_ports(grant));
+    ports.extend(gpg::is_granted(grant).then_some(gpg::PORT));
     ports.sort_unstable();
     ports.dedup();
     Ok(ports)
@@ -84,6 +86,7 @@ pub(crate) fn accept_handler(
 ) -> impl Fn(TcpStream, u16) + Send + use<> {
     let mut filter = egress_filter(context, grant);
     filter.token = token;
+    let signer = gpg::is_granted(grant).then(|| context.clone());
     let (context, approvers) = (context.clone(), approvers.clone());
     filter.hold = Some(Box::new(move |caller, refusal, grant| {
         approvers.hold(context.rules().policy(), caller, refusal, grant)
@@ -91,9 +94,10 @@ pub(crate) fn accept_handler(
     filter.inspection = inspection;
     let filter = Arc::new(filter);
     move |connection, port| {
-        let filter = filter.clone();
-        serve_on_thread(move || match port {
-            PROXY_PORT => ambit_proxy::serve(connection, &filter),
+        let (filter, signer) = (filter.clone(), signer.clone());
+        serve_on_thread(move || match (port, signer) {
+            (PROXY_PORT, _) => ambit_proxy::serve(connection, &filter),
+            (gpg::PORT, Some(context)) => gpg::serve(&context, &connection),
             _ => ambit_proxy::serve_local(connection, port, &filter),
         });
     }

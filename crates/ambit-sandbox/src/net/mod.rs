@@ -1,7 +1,8 @@
-//! A sandbox's connections to the outside: the proxy, HTTP rules, forwarded names, published ports and SSH.
+//! A sandbox's connections to the outside: the proxy, HTTP rules, forwarded names, published ports and signing.
 
 mod approver;
 mod forward;
+pub(crate) mod gpg;
 pub(crate) mod http_rules;
 pub(crate) mod listeners;
 #[cfg(target_os = "linux")]

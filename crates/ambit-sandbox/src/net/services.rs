@@ -102,6 +102,7 @@ impl Services {
         grant: &Grant,
         env: &mut BTreeMap<OsString, OsString>,
     ) {
+        super::gpg::configure(context, grant, env);
         if self.agent.is_none() {
             return;
         }

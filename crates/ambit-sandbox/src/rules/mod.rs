@@ -80,6 +80,7 @@ impl Ruling {
         } else if self.names_command() {
             call.env
                 .extend(program::safe_path(context, &self.verdict.grant).map(|path| ("PATH".into(), path)));
+            call.env.extend(program::safe_library_paths(context, &self.verdict.grant));
         }
         if self.names_command() {
             words[0] = found.path.clone().into();

@@ -5,7 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use ambit_host::resolve;
-use ambit_policy::{Access, Grant};
+use ambit_policy::model::File;
+use ambit_policy::{Access, Answer, Grant};
 use ambit_sandbox_common::sys::{DEFAULT_PATH, look_up};
 
 use crate::context::RunContext;
@@ -32,6 +33,28 @@ pub(super) fn safe_path(context: &RunContext, grant: &Grant) -> Option<OsString>
         .collect();
     // An empty `PATH` means the current folder.
     if safe.is_empty() { Some(DEFAULT_PATH.into()) } else { join_paths(safe).ok() }
+}
+
+/// The same for the variables by which a program loads other code, unless the user's own policy passes them.
+pub(super) fn safe_library_paths(context: &RunContext, grant: &Grant) -> Vec<(OsString, OsString)> {
+    let safe = |name: &str| {
+        let value = context.host.var(name)?;
+        let Answer::Allowed(source) = grant.check(Access::Env(name)) else { return None };
+        let folders =
+            split_paths(value).filter(|folder| folder.is_absolute() && !is_writable(context, folder));
+        File::is_built_in(&source.file).then(|| (name.into(), join_paths(folders).unwrap_or_default()))
+    };
+    let names = [
+        "LD_LIBRARY_PATH",
+        "NIX_LD_LIBRARY_PATH",
+        "PYTHONPATH",
+        "NODE_PATH",
+        "NODE_OPTIONS",
+        "PERL5LIB",
+        "RUBYLIB",
+        "CLASSPATH",
+    ];
+    names.into_iter().filter_map(safe).collect()
 }
 
 fn search_path(context: &RunContext, grant: &Grant) -> OsString {

@@ -26,12 +26,12 @@ use self::sandboxes::Sandboxes;
 use self::scratch::new_scratch;
 use crate::call::Call;
 use crate::context::RunContext;
-use crate::diagnose::{OutputCheck, is_in_private_tmp};
+use crate::diagnose::{OutputCheck, is_in_private_tmp, misses_a_download};
 use crate::error::Error;
 use crate::host::Host;
 use crate::report::Report;
 use crate::rules::{Ruling, widen};
-use crate::sandbox::{RunState, Sandbox, fill_caches};
+use crate::sandbox::{RunState, Sandbox};
 use crate::tier::{Tier, abi};
 use crate::widening::Widening;
 
@@ -87,7 +87,6 @@ impl Run {
         for &tier in Tier::ALL.iter().filter(|tier| forced.is_none_or(|forced| forced == **tier)) {
             match Sandbox::start(&state, tier, context.policy.base(), true) {
                 Ok(base) => {
-                    fill_caches(&context.host, &base);
                     let anchored = base.grant.clone();
                     record_sandbox(&anchored);
                     let sandboxes = Sandboxes::new(state, tier, base);
@@ -182,7 +181,10 @@ impl Run {
 
     /// The refusals that a failed command's output shows, and that the evaluator confirms.
     pub fn explain(&self, output: &str, cwd: &Path) -> Vec<Report> {
-        let RunState { context, secrets, git, .. } = &*self.sandboxes.state;
+        let RunState { context, secrets, git, caches, .. } = &*self.sandboxes.state;
+        if misses_a_download(output) {
+            caches.expire(&context.host, &self.anchored);
+        }
         OutputCheck { context, secrets, git, grant: &self.anchored, tier: self.tier() }.infer(output, cwd)
     }
 

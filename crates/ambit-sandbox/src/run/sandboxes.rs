@@ -106,7 +106,15 @@ impl Sandboxes {
         };
         self.prepare(&sandbox, &base)?;
         sandbox.services.prepare(&self.context, &self.state.services, &*sandbox);
-        let command = sandbox.command(call.program, &call.cwd, call.env);
+        let mut command = sandbox.command(call.program, &call.cwd, call.env);
+        if !command.helper {
+            // Only a script with stubs has extra descriptors. Its text is among the words, or hidden in a variable.
+            let hidden = command.env.iter().filter(|(name, _)| name == "_AMBIT").map(|(_, script)| script);
+            let texts = command.words.iter().chain(hidden).filter(|_| !extra.is_empty());
+            let script: String = texts.map(|text| text.to_string_lossy()).collect();
+            let has_rule = |tool: &str| script.contains(tool);
+            self.state.caches.prepare(&self.context.host, &*base, &sandbox.grant, has_rule, &mut command.env);
+        }
         let spawn = |command| sandbox.spawn(command, call.stdio.with_extra(extra));
         let (process, _approver) = self.state.approvers.start(call.connect_approver, command, spawn)?;
         let (context, started) = (self.context.clone(), Instant::now());

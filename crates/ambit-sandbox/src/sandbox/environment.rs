@@ -5,9 +5,25 @@ use std::ffi::OsString;
 
 use ambit_policy::{Access, Grant};
 
+use crate::backend;
 use crate::context::RunContext;
 use crate::net::http_rules;
 use crate::tier::Tier;
+
+/// Yarn stops at a settings file that it may not read, and has no variable that moves the user's. So in its projects
+/// those files, which hold tokens, read as empty.
+pub(super) fn empty_yarn_settings(context: &RunContext, spec: &mut backend::Spec) {
+    if cfg!(target_os = "linux") && context.host.workspace().join("yarn.lock").exists() {
+        let files = [".npmrc", ".yarnrc", ".yarnrc.yml"].map(|name| context.host.home().join(name));
+        let is_refused = |file: &std::path::PathBuf| {
+            file.symlink_metadata().is_ok_and(|meta| meta.is_file())
+                && !spec.grant.check(Access::ReadMasked(file)).is_allowed()
+        };
+        spec.services
+            .stand_ins
+            .extend(files.into_iter().filter(is_refused).map(|file| (file, String::new())));
+    }
+}
 
 /// The user's variables that the grant passes on, and those that tell programs about the sandbox.
 pub(crate) fn passed(

@@ -2,7 +2,7 @@
 
 mod anchor;
 mod environment;
-mod seed;
+
 mod state;
 
 use std::collections::BTreeMap;
@@ -15,12 +15,12 @@ use ambit_policy::{Access, Answer, Grant, PathPattern};
 
 use self::anchor::anchor;
 use self::environment::passed;
-pub(crate) use self::seed::{fill_caches, seed_task};
+
 pub(crate) use self::state::RunState;
 use crate::backend::{self, Notice, SpawnError};
 use crate::diagnose::{NoticeReporter, ceiling_warnings};
 use crate::error::Error;
-use crate::net::{Services, http_rules, listeners};
+use crate::net::{Services, gpg, http_rules, listeners};
 use crate::program::{Launcher, Program};
 use crate::tier::Tier;
 
@@ -44,6 +44,7 @@ impl Sandbox {
         let context = &state.context;
         let mut anchored = anchor(grant, &context.rules(), &context.host)?;
         http_rules::prepare(&state.http, context, &mut anchored.grant)?;
+        gpg::prepare(context, &mut anchored.grant)?;
         // A command that could add to the log could claim any secret file as its own, and read it unmasked.
         if let Answer::Allowed(source) = anchored.grant.check(Access::Write(&context.write_log())) {
             let source = source.clone();
@@ -63,6 +64,7 @@ impl Sandbox {
             placeholders: anchored.placeholders,
             share_stdio: state.share_stdio,
         };
+        environment::empty_yarn_settings(context, &mut spec);
         let grant = Arc::new(spec.grant.clone());
         let mut services = Services::plan(context, &grant, &mut spec)?;
         let token =
@@ -105,7 +107,9 @@ impl Sandbox {
         self.state.git.configure(&mut all);
         self.services.configure(&self.state.context, &self.state.services, &self.grant, &mut all);
         let (words, helper) = match program {
-            Program::Script(script) => (vec![shell().into(), "-c".into(), script.into()], false),
+            Program::Script(script) => {
+                (vec![self.state.context.shell().into(), "-c".into(), script.into()], false)
+            }
             Program::Words(words) => (words, false),
             Program::Helper(words) => (words, true),
         };
@@ -161,11 +165,4 @@ impl From<Error> for StartError {
     fn from(error: Error) -> Self {
         Self { error, unavailable: false }
     }
-}
-
-fn shell() -> &'static str {
-    ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"]
-        .into_iter()
-        .find(|shell| Path::new(shell).exists())
-        .unwrap_or("/bin/sh")
 }

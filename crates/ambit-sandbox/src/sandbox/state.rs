@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::caches::Caches;
 use crate::context::RunContext;
 use crate::git::GitSecrets;
 use crate::net::http_rules::HttpRules;
@@ -17,13 +18,14 @@ pub(crate) struct RunState {
     pub approvers: Arc<Approvers>,
     pub http: HttpRules,
     pub services: SharedServices,
+    pub caches: Caches,
 }
 
 impl RunState {
     pub fn new(context: Arc<RunContext>, abi: u8, share_stdio: bool) -> Self {
         let secrets = Arc::new(FileSecrets::new(context.clone()));
         let git = GitSecrets::new(context.clone(), secrets.clone());
-        let (approvers, http, services) = Default::default();
-        Self { context, abi, share_stdio, secrets, git, approvers, http, services }
+        let (approvers, http, services, caches) = Default::default();
+        Self { context, abi, share_stdio, secrets, git, approvers, http, services, caches }
     }
 }

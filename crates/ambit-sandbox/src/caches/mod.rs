@@ -1,0 +1,165 @@
+//! Lets tools use what the user has downloaded, while their own writes go to `$CACHE`.
+
+mod cargo;
+mod projects;
+mod seed;
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use ambit_host::{CACHES, Cache, read_start, real};
+use ambit_log::OrLog;
+use ambit_policy::model::File;
+use ambit_policy::{Access, Grant, LOOPBACK_NAMES};
+use ambit_sandbox_common::lock;
+
+use self::projects::Projects;
+pub(crate) use self::seed::seed_task;
+use crate::host::Host;
+use crate::program::Launcher;
+
+/// What a run knows of the workspace's caches.
+#[derive(Default)]
+pub(crate) struct Caches {
+    projects: Projects,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The caches that have been brought up to date.
+    filled: BTreeSet<&'static str>,
+    /// The project files that are looked at before each command.
+    files: Option<ProjectFiles>,
+    /// Whether the user's cargo home had the sources, when the lock files had these times.
+    cargo: Option<(Vec<Option<SystemTime>>, bool)>,
+}
+
+struct ProjectFiles {
+    cargo: Vec<PathBuf>,
+    pnpm: Vec<PathBuf>,
+}
+
+/// `$CACHE`, if `grant` sends tools there.
+fn top<'a>(host: &'a Host, grant: &Grant) -> Option<&'a Path> {
+    let top = host.variables().path("CACHE")?;
+    let is_used = grant.env.set.get("XDG_CACHE_HOME").is_some_and(|set| Path::new(&set.value) == top);
+    (is_used && grant.check(Access::Write(top)).is_allowed()).then_some(top)
+}
+
+/// Whether `grant` reaches the registry that `variable` stands for, or any outside host if that is not known.
+fn may_download(host: &Host, grant: &Grant, variable: &str) -> bool {
+    match host.variables().hosts.get(variable) {
+        Some(hosts) => hosts.iter().any(|registry| {
+            registry.port.is_some_and(|port| grant.check(Access::Connect(&registry.host, port)).is_allowed())
+                || grant.net.http.entries().any(|entry| entry.value.host == *registry)
+        }),
+        None => {
+            grant.net.allow.entries().any(|entry| !LOOPBACK_NAMES.contains(&entry.value.host.as_str()))
+                || !grant.net.http.is_empty()
+        }
+    }
+}
+
+impl Caches {
+    /// Fills the caches through the `base` sandbox, and points the tools of a command with `grant` at them.
+    /// `has_rule` tells whether a rule may let the command's script run the named tool with a wider grant.
+    pub fn prepare(
+        &self,
+        host: &Host,
+        base: &dyn Launcher,
+        grant: &Grant,
+        has_rule: impl Fn(&str) -> bool,
+        env: &mut Vec<(OsString, OsString)>,
+    ) {
+        let Some(top) = top(host, base.grant()).and(top(host, grant)) else { return };
+        let State { filled, files, cargo } = &mut *lock(&self.state);
+        let named = |own: &str| CACHES.iter().find(|cache| cache.own == own).map(|cache| cache.folder(host));
+        let (cargo_home, pnpm_home) =
+            (named("cargo").unwrap_or_default(), named("pnpm-home").unwrap_or_default());
+        let is_readable = |path: &Path| path.exists() && grant.check(Access::Read(&real(path))).is_allowed();
+        let files = files.get_or_insert_with(|| {
+            let found =
+                |home: &Path, name| if home.exists() { self.projects.files(host, name) } else { Vec::new() };
+            ProjectFiles {
+                cargo: found(&cargo_home, "Cargo.lock"),
+                pnpm: found(&pnpm_home, "pnpm-lock.yaml"),
+            }
+        });
+        let stays_offline = |tool, registry| !has_rule(tool) && !may_download(host, grant, registry);
+
+        let shares_cargo = !files.cargo.is_empty()
+            && grant.env.set.get("CARGO_HOME").is_some_and(|set| File::is_built_in(&set.source.file))
+            && stays_offline("cargo", "CARGO_REGISTRY")
+            && is_readable(&cargo_home)
+            && {
+                // A download changes the time of a registry's folder, and need not change a lock file.
+                let registries =
+                    std::fs::read_dir(top.join("cargo/registry/cache")).into_iter().flatten().flatten();
+                let paths = files.cargo.iter().cloned().chain(registries.map(|entry| entry.path()));
+                let times: Vec<_> = paths.map(|path| seed::modified(&path)).collect();
+                let check = || {
+                    files.cargo.iter().all(|lock| cargo::has_sources(lock, &cargo_home, &top.join("cargo")))
+                };
+                cargo.take_if(|(then, _)| *then != times);
+                cargo.get_or_insert_with(|| (times, check())).1
+            };
+        // pnpm reinstalls all of a `node_modules` that came from another store.
+        let store = pnpm_home.join("store");
+        let came_from_store = |lock: &PathBuf| {
+            let record = lock.with_file_name("node_modules/.modules.yaml");
+            let text = read_start(&record, 16 << 20).unwrap_or_default();
+            memchr::memmem::find(&text, store.as_os_str().as_encoded_bytes()).is_some()
+        };
+        let shares_pnpm = !files.pnpm.is_empty()
+            && stays_offline("pnpm", "NPM_REGISTRY")
+            && is_readable(&store)
+            && files.pnpm.iter().any(came_from_store);
+
+        let is_shared = |cache: &Cache| {
+            (cache.own == "cargo" && shares_cargo) || (cache.own == "pnpm-home" && shares_pnpm)
+        };
+        for cache in CACHES.iter().filter(|cache| !is_shared(cache) && filled.insert(cache.own)) {
+            seed::fill(host, &self.projects, base, top, cache);
+        }
+
+        if shares_cargo {
+            // The path must be spelled as the user's cargo spells it.
+            let usual = || host.var("HOME").map(|home| Path::new(home).join(".cargo"));
+            let spelled = host.path_var("CARGO_HOME").or_else(usual).unwrap_or(cargo_home);
+            env.retain(|(name, _)| name != "CARGO_HOME");
+            env.push(("CARGO_HOME".into(), spelled.into()));
+        }
+        let mut default = |name: &str, value: OsString| {
+            if env.iter().all(|(set, _)| set != name) {
+                env.push((name.into(), value));
+            }
+        };
+        // npm warns of these settings, so only pnpm's projects get them. A hard link to a link would not work.
+        for prefix in ["npm_config", "pnpm_config"].iter().filter(|_| !files.pnpm.is_empty()) {
+            let store = if shares_pnpm { store.clone() } else { top.join("pnpm-home/store") };
+            default(&format!("{prefix}_store_dir"), store.into());
+            default(&format!("{prefix}_package_import_method"), "copy".into());
+        }
+        // `mvn` splits its options at spaces. Without this one, it reads the user's repository and can add nothing.
+        if let Some(top) = top.to_str().filter(|top| !top.contains(char::is_whitespace)) {
+            default("MAVEN_OPTS", format!("-Duser.home={top}/maven").into());
+        }
+        if top.join("gradle-shared").exists() {
+            default("GRADLE_RO_DEP_CACHE", top.join("gradle-shared").into());
+        }
+    }
+
+    /// Has the next command, of this run or a later one, look at the user's caches afresh. A tool has missed a
+    /// download, which the user may now fetch.
+    pub fn expire(&self, host: &Host, grant: &Grant) {
+        let Some(top) = top(host, grant) else { return };
+        *lock(&self.state) = State::default();
+        for file in CACHES.iter().map(|cache| seed::stamp_file(top, cache)).filter(|file| file.is_symlink()) {
+            std::fs::remove_file(file).or_log("remove a cache's stamp");
+        }
+    }
+}

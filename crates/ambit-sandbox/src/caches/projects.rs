@@ -1,0 +1,47 @@
+//! Finds the files at the top of a workspace's projects, such as `Cargo.lock`.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use crate::host::Host;
+
+/// The most folders that are looked in, so that a huge workspace does not delay the first command.
+const MAX_FOLDERS: usize = 100;
+const MAX_ENTRIES: usize = 1000;
+
+/// The starting folder, those above it in the workspace, and the workspace's first two levels.
+#[derive(Default)]
+pub(super) struct Projects(OnceLock<Vec<PathBuf>>);
+
+impl Projects {
+    pub fn files(&self, host: &Host, name: &str) -> Vec<PathBuf> {
+        let folders = self.0.get_or_init(|| {
+            let above = host.cwd().ancestors().take_while(|up| up.starts_with(host.workspace()));
+            let first: Vec<PathBuf> = subfolders(host.workspace()).take(MAX_FOLDERS).collect();
+            let second = first.iter().flat_map(|folder| subfolders(folder));
+            above.map(PathBuf::from).chain(first.iter().cloned().chain(second).take(MAX_FOLDERS)).collect()
+        });
+        folders.iter().map(|folder| folder.join(name)).filter(|file| file.is_file()).collect()
+    }
+}
+
+fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    // On most file systems, a folder with two links has no subfolder.
+    let listed = folder.metadata().is_ok_and(|meta| meta.nlink() != 2).then(|| fs::read_dir(folder));
+    let is_project = |entry: &fs::DirEntry| {
+        let name = entry.file_name();
+        entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && !name.as_encoded_bytes().starts_with(b".")
+            && !["node_modules", "target", "vendor"].iter().any(|filled| name == *filled)
+    };
+    listed
+        .into_iter()
+        .flatten()
+        .flatten()
+        .flatten()
+        .take(MAX_ENTRIES)
+        .filter(is_project)
+        .map(|entry| entry.path())
+}
