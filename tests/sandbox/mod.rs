@@ -14,6 +14,8 @@ mod harness;
 mod limits;
 mod network;
 mod processes;
+#[cfg(target_os = "linux")]
+mod projects;
 mod reason;
 mod refusals;
 #[cfg(target_os = "linux")]

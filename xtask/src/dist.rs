@@ -145,6 +145,16 @@ fn deb(prefix: &Path, tree: &Path, folder: &Path) -> Result<PathBuf> {
     let libc = newest_glibc(&fs::read(prefix.join("bin/ambit"))?);
     fs::create_dir_all(tree.join("DEBIAN"))?;
     fs::rename(prefix, tree.join("usr"))?;
+    fs::create_dir_all(tree.join("etc/apparmor.d"))?;
+    let files = [
+        ("apparmor-profile", "etc/apparmor.d/ambit"),
+        ("postinst", "DEBIAN/postinst"),
+        ("postrm", "DEBIAN/postrm"),
+    ];
+    for (name, place) in files {
+        fs::copy(root().join("deploy/debian").join(name), tree.join(place))?;
+    }
+    fs::write(tree.join("DEBIAN/conffiles"), "/etc/apparmor.d/ambit\n")?;
     // Debian's own places and forms.
     let script = "mv usr/share/zsh/site-functions usr/share/zsh/vendor-completions
         gzip -9n usr/share/man/man1/*

@@ -60,7 +60,7 @@ fn from_deb(deb: &Path, top: &Path) -> Result<()> {
         let mut dpkg = Command::new("dpkg");
         dpkg.arg(format!("--root={}", top.display())).arg(format!("--log={}", top.join("log").display()));
         // Container images tell dpkg to leave manuals out.
-        dpkg.args(["--force-not-root", "--force-bad-path", "--path-include=*"]);
+        dpkg.args(["--force-not-root", "--force-bad-path", "--force-script-chrootless", "--path-include=*"]);
         dpkg
     };
     output(dpkg().arg("--install").arg(deb))?;
@@ -73,6 +73,8 @@ fn from_deb(deb: &Path, top: &Path) -> Result<()> {
             "share/doc/ambit/copyright",
         ],
     )?;
+    // The scratch root has no AppArmor 4, so the profile must have been disabled.
+    has(top, &["etc/apparmor.d/ambit", "etc/apparmor.d/disable/ambit"])?;
     has_the_script(&prefix)?;
     put_to_work("the .deb", &prefix.join("bin/ambit"))?;
     output(dpkg().args(["--purge", "ambit"]))?;

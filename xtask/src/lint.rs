@@ -36,6 +36,7 @@ pub fn main(_: &[String]) -> Result<()> {
         ".ci/run",
         ".github/*.sh",
         "deploy/*.sh",
+        "deploy/debian/post*",
     ]))?;
     check(&["shellcheck"].into_iter().chain(scripts.lines()).collect::<Vec<_>>())?;
     check(&["kubernetes-validate", "--strict", "deploy/job.yaml"])

@@ -22,12 +22,28 @@ const NPM_PACKAGES: &[&str] = &[
     "@modelcontextprotocol/server-filesystem@2026.8.31",
 ];
 
-/// Arguments pick tests by name: `llama`, `ollama`, `mcp`, `agents`, `projects`. Downloads stay in `$AMBIT_LIVE_DIR`.
+/// What the projects of `builds` need beyond the other tests.
+const BUILD_TOOLS: &[(&str, &str)] = &[
+    ("PATH=/usr/local/bin:/usr/bin python3 -c 'import ensurepip'", "python3-venv"),
+    ("test -x /usr/bin/go", "golang-go"),
+    ("test -d /usr/share/gocode/src/github.com/mattn/go-isatty", "golang-github-mattn-go-isatty-dev"),
+    ("command -v javac", "default-jdk-headless"),
+    ("test -x /usr/bin/mh_make", "maven-debian-helper"),
+    ("test -d /usr/share/maven-repo/junit/junit/4.x", "junit4"),
+];
+
+/// Arguments pick tests by name: `llama`, `ollama`, `mcp`, `agents`, `projects`, `builds`.
+/// Downloads stay in `$AMBIT_LIVE_DIR`.
 pub fn main(filters: &[String]) -> Result<()> {
     // These tests install what they need by themselves.
-    let installing = [("agents", "http::agents::"), ("projects", "sandbox::secrets::projects::")];
+    let installing = [
+        ("agents", "http::agents::"),
+        ("projects", "sandbox::secrets::projects::"),
+        ("builds", "sandbox::projects::"),
+    ];
     for (name, module) in installing {
         if filters.is_empty() || filters.iter().any(|filter| filter == name) {
+            crate::programs::install(if name == "builds" { BUILD_TOOLS } else { &[] })?;
             run(ignored_tests().arg(module))?;
         }
     }

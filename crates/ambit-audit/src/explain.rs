@@ -97,7 +97,7 @@ fn lines(Grant { fs, net, env, ssh, git, .. }: &Grant, access: Access<'_>) -> Ve
         Access::Env(name) => names((Key::Pass, &env.pass), name),
         Access::Publish(port) => names((Key::Publish, &net.publish), &port.to_string()),
         Access::Sign(namespace) => names((Key::Sign, &ssh.sign), namespace),
-        Access::GpgSign(purpose) => names((Key::GpgSign, &gpg.sign), purpose),
+        Access::GpgSign(purpose) => names((Key::GpgSign, &.gpg.sign), purpose),
         Access::GitSetting(name) => names((Key::GitSettings, &git.settings), name),
         _ => Vec::new(),
     }

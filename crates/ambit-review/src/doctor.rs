@@ -51,6 +51,12 @@ pub fn examine(tier: Option<Tier>, out: &mut dyn Write) -> anyhow::Result<bool> 
 
     writeln!(out, "tier      {}", run.tier())?;
     run.passed_over().iter().try_for_each(|(tier, why)| writeln!(out, "          not {tier}: {why}"))?;
+    let restriction = fs::read_to_string("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
+    if !run.passed_over().is_empty() {
+        let advice =
+            apparmor_advice(restriction.ok().as_deref(), &std::env::current_exe().unwrap_or_default());
+        advice.iter().try_for_each(|advice| writeln!(out, "          {advice}"))?;
+    }
     enforcement(&run, out)?;
 
     writeln!(out, "\nself-test under the `workspace` policy, in a scratch home folder")?;
@@ -75,6 +81,18 @@ pub fn examine(tier: Option<Tier>, out: &mut dyn Write) -> anyhow::Result<bool> 
         writeln!(out, "  {status:8}{what:30}{result}")?;
     }
     Ok(!failed)
+}
+
+/// How to get user namespaces, if AppArmor's `restriction` is what refuses them to `program`.
+fn apparmor_advice(restriction: Option<&str>, program: &Path) -> Option<String> {
+    const PROFILE: &str = "/etc/apparmor.d/ambit";
+    restriction.filter(|value| value.trim() == "1")?;
+    let step = if program == Path::new("/usr/bin/ambit") {
+        format!("load the .deb's with `sudo apparmor_parser -r {PROFILE}`")
+    } else {
+        format!("the .deb installs {PROFILE}, which covers /usr/bin/ambit and not {}", program.display())
+    };
+    Some(format!("AppArmor gives user namespaces only to programs with a `userns` profile: {step}"))
 }
 
 fn succeeds(run: &Run, script: &str, workspace: &Path) -> anyhow::Result<bool> {
@@ -110,4 +128,21 @@ fn enforcement(run: &Run, out: &mut dyn Write) -> std::io::Result<()> {
     }
     writeln!(out, "files     {files}\nnetwork   {network}\nsignals   {signals}")?;
     writeln!(out, "limits    resource limits and a watchdog; a cgroup too where one is delegated")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_apparmor_profile_is_named_only_where_apparmor_restricts_namespaces() {
+        let advice = |restriction, program: &str| apparmor_advice(restriction, Path::new(program));
+        assert_eq!([None, Some("0\n")].map(|value| advice(value, "/usr/bin/ambit")), [None, None]);
+        assert!(
+            advice(Some("1\n"), "/usr/bin/ambit")
+                .unwrap()
+                .contains("apparmor_parser -r /etc/apparmor.d/ambit")
+        );
+        assert!(advice(Some("1\n"), "/opt/ambit").unwrap().contains("and not /opt/ambit"));
+    }
 }

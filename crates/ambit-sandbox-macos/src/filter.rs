@@ -78,6 +78,11 @@ fn regex(segments: &[Segment], case: Case) -> String {
     segments.iter().enumerate().map(step).collect()
 }
 
+/// Matches `path` and all beneath it, in any case.
+pub(crate) fn folded(path: &std::path::Path) -> String {
+    format!("^{}(/.*)?$", escape(&path.to_string_lossy(), Case::Folded))
+}
+
 fn escape(text: &str, case: Case) -> String {
     let escaped = text.chars().map(|c| match c {
         '\\' | '.' | '+' | '*' | '?' | '(' | ')' | '|' | '[' | ']' | '{' | '}' | '^' | '$' => {

@@ -13,6 +13,7 @@ mod monitor;
 mod process;
 mod profile;
 mod protected;
+mod repositories;
 mod sandbox;
 
 use std::os::fd::OwnedFd;

@@ -43,6 +43,14 @@ pub(crate) fn main() -> io::Result<()> {
     }
     let said = cleanup_command.map_or(Ok(()), run);
     folders.1.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
+    if let Some((name, user)) =
+        folders.0.as_ref().and_then(|run| run.file_name()).zip(std::env::temp_dir().parent())
+    {
+        // The run's own parts of the user's folders. With no variables set, macOS gives `T` as the temporary folder.
+        for kind in ["T", "C", "0"].iter().filter(|_| user.starts_with("/var/folders")) {
+            let _ = fs::remove_dir_all(user.join(kind).join(name));
+        }
+    }
     folders.0.map_or(Ok(()), fs::remove_dir_all).and(said)
 }
 

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use ambit_policy::{Access, Grant, List, PathPattern, Segment};
 use ambit_proxy::check_loopback;
 
-use crate::filter::{Case, Filters, all, any};
+use crate::filter::{Case, Filters, all, any, folded, not};
+use crate::repositories::without_git_files;
 
 const READ: &str = "file-read* file-map-executable process-exec";
 /// A hard link would give a protected file a second, unprotected name, so linking counts as writing.
@@ -28,6 +29,8 @@ pub struct ProfileContext<'a> {
     pub proxy: Option<u16>,
     /// The run's private folder, in which commands may serve and reach Unix sockets.
     pub tmp: Option<&'a Path>,
+    /// The name of the run's own subfolder in the user's temporary and cache folders under `/var/folders`.
+    pub user_folders: Option<&'a str>,
     /// ambit's own program, which file tools and the stubs of rules run.
     pub program: Option<&'a Path>,
     /// Protected files that exist. Rules go by path, so the folders above these must stay where they are.
@@ -64,6 +67,13 @@ impl Profile {
 
         writer.comment("The folders above protected paths");
         writer.pin(&layers, context.protected);
+
+        writer.new_repositories(&layers, context.protected);
+
+        let own =
+            context.user_folders.map(|name| format!("^/private/var/folders/[^/]+/[^/]+/[CT0]/{name}(/.*)?$"));
+        let own = own.map(|regex| writer.filters.with("regex", regex));
+        writer.rule("allow", &format!("{READ} {WRITE}"), own);
 
         writer.comment("The proxy, loopback services and Unix sockets");
         let proxy = context.proxy.map(|port| format!("(remote tcp \"localhost:{port}\")"));
@@ -144,6 +154,32 @@ impl Writer {
         });
         let filter = any(folders.into_iter().map(|folder| self.filters.exactly(folder)));
         self.rule("deny", MAKE_OR_MOVE, filter);
+    }
+
+    /// Lifts the built-in protection of the repositories in subfolders, for those that do not exist yet.
+    fn new_repositories(&mut self, layers: &[&Grant], protected: &[PathBuf]) {
+        let kept = without_git_files(&layers[0].fs.deny_write);
+        if kept == layers[0].fs.deny_write {
+            return;
+        }
+        let lifted =
+            layers[0].fs.deny_write.entries().filter(|entry| kept.entries().all(|other| other != *entry));
+        let tops: BTreeSet<PathBuf> = lifted.map(|entry| entry.value.split().0).collect();
+        let mut needs = vec![self.filters.with("regex", r"/\.git(/.*)?$".into())];
+        needs.extend(any(tops.iter().map(|top| self.filters.with("subpath", text_of(top)))));
+        let known = protected.iter().flat_map(|path| path.ancestors()).filter(|up| up.ends_with(".git"));
+        let closed: BTreeSet<PathBuf> =
+            known.map(PathBuf::from).chain(tops.iter().map(|top| top.join(".git"))).collect();
+        // A deny ignores case, as the disk does.
+        let closed = closed.iter().map(|path| self.filters.with("regex", folded(path)));
+        needs.extend(any(closed).map(not));
+        for layer in layers {
+            let Some(granted) = self.filters.lists(&[&layer.fs.write], Case::Exact) else { return };
+            let denied = [&layer.fs.deny, &without_git_files(&layer.fs.deny_write)];
+            needs.extend([granted].into_iter().chain(self.filters.lists(&denied, Case::Folded).map(not)));
+        }
+        self.comment("New repositories in subfolders");
+        self.rule("allow", &format!("{WRITE} {MAKE_OR_MOVE}"), all(needs));
     }
 
     /// A Mac has one loopback for all, so a command's own servers need their ports granted too.

@@ -20,7 +20,7 @@ use crate::monitor::Request;
 use crate::process::Group;
 use crate::{
     Channel, Command, Endpoint, Error, HELPER, MONITOR, Notice, Process, Profile, ProfileContext, SpawnError,
-    Spec, Stdio, own_path, protected,
+    Spec, Stdio, own_path, protected, repositories,
 };
 
 /// The path is absolute, because a command could have planted a program of this name on `PATH`.
@@ -178,7 +178,7 @@ impl Sandbox {
         Ok(process)
     }
 
-    fn confined(&self, command: Command) -> io::Result<Command> {
+    fn confined(&self, mut command: Command) -> io::Result<Command> {
         let (mut grant, state) = (self.spec.grant.clone(), lock(&self.state));
         state.secrets.keys().for_each(|path| grant.add_secret(path));
         let known = state.protected.iter().flat_map(BTreeMap::keys).chain(state.secrets.keys());
@@ -186,7 +186,13 @@ impl Sandbox {
         let masked: Vec<PathBuf> =
             state.secrets.iter().filter(|(_, masked)| **masked).map(|(path, _)| path.clone()).collect();
         drop(state);
+        // `mktemp`, `xcrun` and clang ask the system for the user's folders, and ignore `$TMPDIR`. With this variable
+        // the system answers with a subfolder, so other programs' files and the user's xcrun cache stay out of reach.
+        let run = self.spec.tmp.parent().and_then(Path::file_name).and_then(|name| name.to_str());
+        let user_folders = run.filter(|_| grant.check(Access::Write(&self.spec.tmp)).is_allowed());
+        command.env.extend(user_folders.map(|name| ("DIRHELPER_USER_DIR_SUFFIX".into(), name.into())));
         let context = ProfileContext {
+            user_folders,
             proxy: Some(self.proxy_port),
             tmp: Some(&self.spec.tmp),
             program: Some(&self.program),
@@ -234,7 +240,13 @@ impl Sandbox {
             }
             let is_new = !state.protected.as_ref().is_some_and(|known| known.contains_key(&path));
             let is_excused = excused.is_some_and(|grant| grant.check(Access::Write(&path)).is_allowed());
-            if is_new && level == Level::Read && suspect && !is_excused {
+            let is_planted = is_new && level == Level::Read && suspect && !is_excused;
+            if is_planted && repositories::is_harmless(&path) {
+                // A command that is still running may write there, so the next look must judge it again.
+                if !state.commands.is_empty() {
+                    continue;
+                }
+            } else if is_planted {
                 let names = (1..).map(|number| path.with_added_extension(format!("quarantined-{number}")));
                 let to = names.into_iter().find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
                 fs::rename(&path, &to)

@@ -32,8 +32,9 @@ fn profile(policy: &str) -> Profile {
     let context = ProfileContext {
         proxy: Some(50000),
         tmp: Some(Path::new("/private/tmp/run")),
+        user_folders: Some("ambit-1"),
         program: Some(Path::new("/opt/ambit")),
-        protected: &[Path::new(WORKSPACE).join("web/api/.env")],
+        protected: &["web/api/.env", "lib/.git/config"].map(|path| Path::new(WORKSPACE).join(path)),
         masked: &[Path::new(WORKSPACE).join("web/api/.env")],
     };
     Profile::new(policy.base(), context)
@@ -86,12 +87,39 @@ fn the_default_policy_means_what_it_does_on_linux() {
         ("file-link", ".git/config", false),
         ("file-write-create", "web/.ENVRC", false),
         ("file-write-unlink", ".git", false),
-        ("file-write-create", "web/.git", false),
+        ("file-write-create", "web/.git", true),
+        ("file-write-create", "web/.git/config", true),
+        ("file-write-data", "lib/.git/config", false),
+        ("file-write-data", "LIB/.git/config", false),
+        ("file-write-unlink", "lib/.git", false),
+        ("file-write-create", ".git/hooks/pre-commit", false),
+        ("file-write-create", "/Users/me/other/.git/config", false),
+        ("file-write-data", "/dev/fd/63", true),
+        ("file-write-create", "/private/var/folders/ab/cd/T/ambit-1/tmp.x", true),
+        ("file-read-data", "/private/var/folders/ab/cd/T/tmp.x", false),
+        ("file-write-data", "/private/var/folders/ab/cd/T/xcrun_db", false),
         ("file-write-unlink", "web", false),
         ("network-outbound", "/private/var/run/other.sock", false),
     ] {
         let path = Path::new(WORKSPACE).join(path);
         assert_eq!(seatbelt.allows(operation, path.to_str().unwrap()), want, "{operation} {path:?}");
+    }
+}
+
+#[test]
+fn shared_memory_and_preferences_are_open_only_under_known_names() {
+    let seatbelt = Seatbelt::new(&profile("extends = ['workspace']"));
+    let names = ["/psm_4f9a", "apple.shm.notification_center"];
+    assert_eq!(names.map(|name| seatbelt.allows("ipc-posix-shm", name)), [true, false]);
+    let domains = ["com.apple.dt.Xcode", "com.apple.mail"];
+    assert_eq!(domains.map(|name| seatbelt.allows("user-preference-read", name)), [true, false]);
+}
+
+#[test]
+fn a_policy_that_forbids_git_writes_allows_no_new_repository() {
+    for policy in ["extends = ['strict']", "extends = ['workspace']\nfs.deny_write = ['web']"] {
+        let path = format!("{WORKSPACE}/web/.git/config");
+        assert!(!Seatbelt::new(&profile(policy)).allows("file-write-create", &path), "{policy}");
     }
 }
 

@@ -72,7 +72,8 @@ impl Seatbelt {
             "require-all" => parts[1..].iter().all(inner),
             "require-not" => !inner(&parts[1]),
             "literal" => target == value(),
-            "global-name" => parts[1..].iter().any(|name| name.atom() == Some(target)),
+            "ipc-posix-name-prefix" => target.starts_with(value()),
+            "global-name" | "preference-domain" => parts[1..].iter().any(|name| name.atom() == Some(target)),
             "subpath" => std::path::Path::new(target).starts_with(value()),
             "regex" => {
                 assert!(!value().contains("(?"), "Seatbelt never matches such a group");

@@ -51,8 +51,12 @@ pub(crate) fn passed(
     set(&["NODE_USE_ENV_PROXY"], "1".into());
     if tier != Tier::Namespaces {
         // Java ignores `$TMPDIR`, and `/tmp` is refused here.
-        let options =
+        let mut options =
             format!("-XX:-UsePerfData \"-Djava.io.tmpdir={}\"", context.scratch.join("tmp").display());
+        if cfg!(target_os = "macos") {
+            // Java reaches 127.0.0.1 as `::ffff:127.0.0.1`, which Seatbelt does not count as `localhost`.
+            options += " -Djava.net.preferIPv4Stack=true";
+        }
         set(&["JAVA_TOOL_OPTIONS"], options.into());
     }
     if context.host.var("PATH").is_some_and(|path| path.to_string_lossy().contains("pyenv/shims")) {
