@@ -31,6 +31,22 @@ fn what_the_policy_hides_is_not_copied_under_any_name() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_dotenv_file_that_commands_can_delete_is_covered_until_it_holds_a_secret() {
+    let project = Project::new();
+    let world = &project.world;
+    world.write(".env.test", "API_KEY=made-up-for-tests\n").write(".env.local", "PORT=3000\n").commit_all();
+    std::thread::scope(|scope| {
+        scope.spawn(|| project.turn(&["rm .env.test; until test -e saved; do sleep 0.02; done"]));
+        ambit_testkit::wait_until("the command runs", || !project.has(".env.test"));
+        world.write(".env.local", format!("API_KEY={SECRET}\n")).write("saved", "");
+    });
+    has(&project.undo(&["--yes"]).exits(1).stdout, ".env.local (the policy hides it)");
+    assert_eq!(world.read(".env.test"), "API_KEY=made-up-for-tests\n");
+    assert!(!String::from_utf8_lossy(&fs::read(project.store().join("pack/data")).unwrap()).contains(SECRET));
+}
+
+#[test]
 fn links_and_swapped_folders_lead_nowhere() {
     let project = Project::new();
     let world = &project.world;

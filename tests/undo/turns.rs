@@ -156,9 +156,18 @@ fn a_store_that_cannot_be_written_does_not_stop_the_turn() {
 
 #[test]
 fn the_first_format_can_still_be_undone() {
+    undo_sample("store-1");
+}
+
+#[test]
+fn the_second_format_can_still_be_undone() {
+    undo_sample("store-2");
+}
+
+fn undo_sample(name: &str) {
     let project = Project::new();
     project.turn(&["echo new > notes.txt; mkdir made; echo x > made/file"]);
-    let (sample, store) = (source("tests/undo/samples/store-1"), project.store());
+    let (sample, store) = (source("tests/undo/samples").join(name), project.store());
     let thread = fs::read_dir(store.join("threads")).unwrap().next().unwrap().unwrap().path();
     fs::copy(sample.join("thread.steps"), thread).unwrap();
     for name in ["head.json", "pack/data", "pack/index"] {

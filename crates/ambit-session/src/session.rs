@@ -87,11 +87,15 @@ impl Session {
         self.history.stop();
         // An approval may have added a rule to the policy.
         self.setup.policy = self.run.rules().policy().clone();
-        self.snapshot.end(frontend).await;
-
-        let ending = ending?;
-        let is_answered = wants_answer && ending == Ending::Completed;
-        Ok(TurnOutcome { answer: is_answered.then(|| agent.thread().answer().to_owned()), ending })
+        let is_answered = wants_answer && matches!(ending, Ok(Ending::Completed));
+        let answer = is_answered.then(|| agent.thread().answer().to_owned());
+        // The scope is made anew, because a file may have come to hold a secret during the turn.
+        if let Some((checkpoint, Ok(all))) = self.snapshot.take_used().map(|used| (used, self.checkpoints()))
+            && let Ok(Err(error)) = tokio::task::spawn_blocking(move || all.end(checkpoint)).await
+        {
+            warn(frontend, format!("the checkpoint after the turn failed: {error}"));
+        }
+        Ok(TurnOutcome { answer, ending: ending? })
     }
 
     /// Opens a new, resumed or forked thread. After an error, the previous thread is still open.

@@ -13,7 +13,7 @@ impl Run {
     /// The base grant as the kernel has it now, with real paths added and each secret file denied. Rescans first.
     pub fn real_grant(&self) -> Arc<Grant> {
         self.sandboxes.refresh();
-        self.sandboxes.state.secrets.files.denied_in(&self.anchored)
+        self.sandboxes.state.secrets.files.denied_in(&Arc::new(crate::secrets::as_judged(&self.anchored)))
     }
 
     /// What may be read on a call's behalf from outside the sandbox: the base grant, without the files that hold

@@ -42,8 +42,7 @@ impl HiddenFiles {
 
     /// `grant`, with the answer for `path` that the kernel gives.
     pub fn as_enforced(&self, grant: &Grant, path: &Path) -> Grant {
-        // Seatbelt goes by the names of dotenv files too, since it cannot learn of a new one while a command runs.
-        let mut grant = if cfg!(target_os = "linux") { grant.clone().by_content() } else { grant.clone() };
+        let mut grant = as_judged(grant);
         if self.contains(path) {
             grant.add_secret(path);
         }
@@ -58,8 +57,15 @@ impl HiddenFiles {
     }
 }
 
+/// `grant`, without the denies by name that the search for secrets replaces.
+pub(crate) fn as_judged(grant: &Grant) -> Grant {
+    // Seatbelt goes by the names of dotenv files too, since it cannot learn of a new one while a command runs.
+    if cfg!(target_os = "linux") { grant.clone().by_content() } else { grant.clone() }
+}
+
 /// `grant`, with a deny for each file in which a run would find a secret. For use where no run has started.
-pub fn with_secret_files(mut grant: Grant) -> Grant {
+pub fn with_secret_files(grant: Grant) -> Grant {
+    let mut grant = as_judged(&grant);
     let found = SecretFiles::new(grant.clone().by_content(), Writes::default()).find_all();
     found.iter().for_each(|(path, _)| grant.add_secret(path));
     grant

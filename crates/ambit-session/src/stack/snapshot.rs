@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ambit_agent::{Frontend, Opening, Task, warn};
+use ambit_agent::{Opening, Task};
 use ambit_checkpoint::{Checkpoint, Checkpoints, HEARTBEAT, Limits, Scope};
 use ambit_log::OrLog;
 use ambit_policy::model::Key;
@@ -169,15 +169,11 @@ impl CurrentSnapshot {
         }
     }
 
-    /// Takes the snapshot after the turn. If no call could have written, this does not wait for the first
+    /// Ends the turn, and returns its checkpoint if a call could have written. Otherwise this does not wait for the
     /// snapshot, which goes on in the background and saves the next turn some work.
-    pub async fn end(&self, frontend: &mut dyn Frontend) {
-        let Some(barrier) = lock(&self.0).take() else { return };
-        barrier.started.store(true, Ordering::Relaxed);
-        let Some(checkpoint) = barrier.state().taken.take().filter(Checkpoint::is_used) else { return };
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || barrier.all.end(checkpoint)).await {
-            warn(frontend, format!("the checkpoint after the turn failed: {error}"));
-        }
+    pub fn take_used(&self) -> Option<Checkpoint> {
+        let barrier = lock(&self.0).take()?;
+        barrier.state().taken.take().filter(Checkpoint::is_used)
     }
 }
 
