@@ -18,6 +18,20 @@ pub fn request(access: &str, target: &str, cmd: &str) -> Value {
 }
 
 #[test]
+fn undo_says_that_it_leaves_what_an_approval_let_change() {
+    each_tier(|world| {
+        let note = outside(world, "note");
+        let mut editor = Editor::open(world, &[]);
+        editor.turn([shell(&format!("touch made; echo new > {note}"))], &["once"]);
+        drop(editor);
+        let undo = world.run(&["undo", "--yes"]).exits(1);
+        has(&undo.stdout, &format!("{note} (only an approval or a rule opened it"));
+        has(&undo.stderr, "Undid part of the turn");
+        assert_eq!((world.read(&note), world.workspace.join("made").exists()), ("new\n".into(), false));
+    });
+}
+
+#[test]
 fn once_is_for_that_access_and_one_run() {
     each_tier(|world| {
         let (note, other) = (outside(world, "note"), outside(world, "other"));

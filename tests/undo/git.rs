@@ -129,7 +129,9 @@ fn a_turn_that_changed_nothing_is_skipped_aloud() {
     let project = Project::with_history();
     project.turn(&["touch made"]);
     project.turn(&["resume", "--last", "touch a; git status"]);
+    project.turn(&["-c", "checkpoints=false", "resume", "--last", "touch stays"]);
     let list = project.undo(&["--yes"]).success().stdout;
+    has(&list, "Skipping the turn \"touch stays\", which has no checkpoint");
     has(&list, "Skipping the turn \"touch a; git status\", which changed nothing");
     assert!(!project.has("made"));
 }

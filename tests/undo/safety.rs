@@ -35,7 +35,7 @@ fn what_the_policy_hides_is_not_copied_under_any_name() {
 fn a_dotenv_file_that_commands_can_delete_is_covered_until_it_holds_a_secret() {
     let project = Project::new();
     let world = &project.world;
-    world.write(".env.test", "API_KEY=made-up-for-tests\n").write(".env.local", "PORT=3000\n").commit_all();
+    world.write(".env.test", "API_KEY=made-up-for-tests\n").commit_all().write(".env.local", "PORT=3000\n");
     std::thread::scope(|scope| {
         scope.spawn(|| project.turn(&["rm .env.test; until test -e saved; do sleep 0.02; done"]));
         ambit_testkit::wait_until("the command runs", || !project.has(".env.test"));

@@ -58,6 +58,8 @@ pub(crate) enum Line {
         reverted: Option<Time>,
         #[serde(default)]
         idle: BTreeSet<String>,
+        #[serde(default)]
+        outside: BTreeSet<String>,
         ended: Option<Time>,
     },
     /// The process is alive, and will say so again before `until`.
@@ -89,6 +91,8 @@ pub(crate) struct Step {
     pub ended: Time,
     /// What its snapshots cover beside the workspace.
     pub folders: Vec<PathBuf>,
+    /// The other places that it could write, and that changed.
+    pub outside: BTreeSet<String>,
     /// Whether it is the undo of a step that was killed.
     pub reverts_killed: bool,
     /// Whether a call that may write has run.
@@ -162,6 +166,7 @@ impl History {
                         ended: Time::MAX,
                         folders,
                         reverts_killed,
+                        outside: BTreeSet::new(),
                         is_used: false,
                         idle: BTreeSet::new(),
                         direction,
@@ -174,11 +179,11 @@ impl History {
                         (step.changed, step.is_used) = (true, true);
                     }
                 }
-                Line::End { step, after, changed, busy, reverted, idle, ended } => {
+                Line::End { step, after, changed, busy, reverted, idle, outside, ended } => {
                     if let Some(step) = at(step).map(|at| &mut steps[at]) {
                         (step.after, step.changed, step.ended) =
                             (Some(after), changed, ended.unwrap_or(Time::MAX));
-                        (step.busy, step.reverted, step.idle) = (busy, reverted, idle);
+                        (step.busy, step.reverted, step.idle, step.outside) = (busy, reverted, idle, outside);
                     }
                 }
                 Line::Alive { step, until } => {

@@ -146,6 +146,7 @@ fn reason(why: SkipReason) -> &'static str {
         SkipReason::Kept => "edited by the user",
         SkipReason::Idle => "not copied, and changed while no call ran",
         SkipReason::Committed => "it may hold your commits",
+        SkipReason::Outside => "only an approval or a rule opened it, so it was not copied",
         SkipReason::Failed => "could not be changed",
     }
 }

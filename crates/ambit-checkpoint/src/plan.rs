@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::CWD;
 use serde::{Deserialize, Serialize};
 
 use crate::compare::{Difference, Lookup, differences};
@@ -12,7 +11,7 @@ use crate::history::{Skipped, Step};
 use crate::pack::Pack;
 use crate::scope::Protection;
 use crate::snapshot::Snapshot;
-use crate::stat::{Stat, Time};
+use crate::stat::{Time, changed_in};
 use crate::tree::{Entry, Gap, alike};
 use crate::{Error, Scope};
 
@@ -98,6 +97,8 @@ pub(crate) enum SkipReason {
     Kept,
     /// It cannot be reverted, but it changed while no call ran.
     Idle,
+    /// No snapshot covers it, because only an approval or a rule opened it.
+    Outside,
     /// It is a ref or a repository that the step made, and that may now hold someone else's commits.
     Committed,
     Failed,
@@ -159,7 +160,9 @@ impl Plan {
             }
         }
         plan.keep_nonempty_folders(pack, &mut lookup)?;
-        for folder in present.left_out.iter().filter(|folder| step.is_turn() && changed_in(folder, step)) {
+        plan.left.extend(step.outside.iter().map(|path| (path.into(), SkipReason::Outside)));
+        let has_changed = |folder: &&PathBuf| step.is_turn() && changed_in(folder, step.began..=step.ended);
+        for folder in present.left_out.iter().filter(has_changed) {
             plan.left.entry(scope.short(folder).into()).or_insert(SkipReason::Uncovered(Gap::Ignored));
         }
         Ok(plan)
@@ -292,19 +295,4 @@ fn conflict_of(
         () => (step.is_turn() && now.is_some() && protection == Protection::ReadOnly)
             .then_some(Conflict::ReadOnly),
     })
-}
-
-/// Whether anything in a folder that snapshots leave out was last changed during the step.
-fn changed_in(folder: &Path, step: &Step) -> bool {
-    let mut paths = vec![folder.to_owned()];
-    while let Some(path) = paths.pop() {
-        match Stat::at(CWD, path.as_os_str()) {
-            Ok((stat, _)) if (step.began..=step.ended).contains(&stat.changed) => return true,
-            Ok((stat, _)) if stat.is_folder() => {
-                paths.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
-            }
-            _ => {}
-        }
-    }
-    false
 }

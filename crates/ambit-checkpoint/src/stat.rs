@@ -3,7 +3,9 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
@@ -117,6 +119,26 @@ pub(crate) fn now() -> Time {
     since.as_nanos().try_into().unwrap_or(Time::MAX)
 }
 
+/// Whether anything at or beneath `top`, which no snapshot covers, was last changed within `times`.
+pub(crate) fn changed_in(top: &Path, times: RangeInclusive<Time>) -> bool {
+    let status = |path: &Path| Stat::at(fs::CWD, path.as_os_str()).ok().map(|(stat, _)| stat);
+    if status(top).is_none() {
+        // A deletion shows only in the folder above.
+        return top.parent().and_then(status).is_some_and(|stat| times.contains(&stat.changed));
+    }
+    let mut paths = vec![top.to_owned()];
+    while let Some(path) = paths.pop() {
+        match status(&path) {
+            Some(stat) if times.contains(&stat.changed) => return true,
+            Some(stat) if stat.is_folder() => {
+                paths.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+            }
+            _ => {}
+        }
+    }
+    false
+}
+
 /// The permission bits of a mode.
 pub(crate) fn permissions(mode: u32) -> Mode {
     Mode::from_bits_truncate((mode & 0o7777) as _)
@@ -127,7 +149,7 @@ pub(crate) fn open_folder(at: impl AsFd, name: &OsStr) -> io::Result<OwnedFd> {
 }
 
 /// Opens the folder above a writable one. No command controls it, but the user may not be able to list it.
-pub(crate) fn open_above(path: &std::path::Path) -> io::Result<OwnedFd> {
+pub(crate) fn open_above(path: &Path) -> io::Result<OwnedFd> {
     if path.canonicalize()? != path {
         return Err(io::Error::other("a folder above it has become a link"));
     }

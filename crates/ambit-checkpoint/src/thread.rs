@@ -11,7 +11,7 @@ use crate::history::{History, Line, Root, Step};
 use crate::listing::name;
 use crate::plan::{Conflict, SkipReason};
 use crate::snapshot::{Request, Snapshot};
-use crate::stat::{Time, now};
+use crate::stat::{Time, changed_in, now};
 use crate::store::{self, Store};
 use crate::watch::Watch;
 use crate::{Conflicts, Direction, Error, Plan, Scope, diff, prune, restore, snapshot};
@@ -30,6 +30,8 @@ pub struct Checkpoints {
 pub struct Checkpoint {
     /// The first path that was left out for its size, fit to be shown.
     pub too_large: Option<String>,
+    /// What approvals have let calls write. It is too late to copy it, but undo says if it has changed.
+    pub approved: Vec<PathBuf>,
     folders: Vec<PathBuf>,
     watch: Watch,
     is_used: bool,
@@ -115,7 +117,17 @@ impl Checkpoints {
             reverts_killed: false,
         })?;
         let too_large = too_large.map(|path| name(self.scope.short(&path)));
-        Ok(Checkpoint { too_large, folders, watch, is_used: false, began, before, busy: Vec::new() })
+        let approved = Vec::new();
+        Ok(Checkpoint {
+            too_large,
+            approved,
+            folders,
+            watch,
+            is_used: false,
+            began,
+            before,
+            busy: Vec::new(),
+        })
     }
 
     /// Notes that files may change from here on.
@@ -140,19 +152,38 @@ impl Checkpoints {
         self.history.append(&Line::Missed { step: now(), label: label.into() })
     }
 
+    /// The same, where checkpoints are switched off. This makes no store for a thread that has none.
+    pub fn mark_switched_off(state: &Path, thread: &str, workspace: &Path, label: &str) -> Result<(), Error> {
+        let history = History::new(&store::folder(state, workspace), thread);
+        if history.0.exists() {
+            history.append(&Line::Missed { step: now(), label: label.into() })
+        } else {
+            Ok(())
+        }
+    }
+
     /// Takes the snapshot after a turn, if the turn may have written, and prunes the store if that is due.
     pub fn end(&self, mut checkpoint: Checkpoint) -> Result<(), Error> {
         if !checkpoint.is_used {
             return Ok(());
         }
         checkpoint.watch.drain(!checkpoint.is_busy());
-        let Checkpoint { began: step, before, busy, folders, mut watch, .. } = checkpoint;
+        let Checkpoint { began: step, before, busy, folders, approved, mut watch, .. } = checkpoint;
         let seen = std::mem::take(&mut watch.idle);
         drop(watch);
         let mut store = self.open()?;
         let after = self.snapshot(&mut store, &folders, &[before])?.root;
         let (mut repositories, mut changed, mut idle) =
             (Repositories::new(before, after), false, BTreeSet::new());
+        let covered = || folders.iter().chain(&self.scope.apart).chain([&self.scope.workspace]);
+        let writable = approved.iter().chain(&self.scope.folders);
+        let outside = writable.map(|path| path.canonicalize().unwrap_or_else(|_| path.clone()));
+        let outside = outside.filter(|path| !covered().any(|top| path.starts_with(top)));
+        let outside: BTreeSet<String> = outside
+            .filter(|path| changed_in(path, step..=Time::MAX))
+            .map(|path| path.to_string_lossy().into())
+            .collect();
+        changed |= !outside.is_empty();
         for found in differences(&mut store.pack, before, after)? {
             changed = changed || repositories.matters(&mut store.pack, &found)?;
             if self.scope.workspace.join(&found.path).ancestors().any(|path| seen.contains(path)) {
@@ -166,6 +197,7 @@ impl Checkpoints {
             busy,
             reverted: None,
             idle,
+            outside,
             ended: Some(now()),
         })?;
         prune::if_due(&mut store, &self.scope.limits)
@@ -239,7 +271,16 @@ impl Checkpoints {
         let (reverted, changed) = (problems.is_empty().then_some(target.began), !plan.changes.is_empty());
         let ended = self.snapshot(&mut store, &target.folders, &[before, target.before]).and_then(|after| {
             let (after, busy, idle, ended) = (after.root, Vec::new(), BTreeSet::new(), Some(now()));
-            self.history.append(&Line::End { step, after, changed, busy, reverted, idle, ended })
+            self.history.append(&Line::End {
+                step,
+                after,
+                changed,
+                busy,
+                reverted,
+                idle,
+                outside: BTreeSet::new(),
+                ended,
+            })
         });
         problems.truncate(20);
         problems.extend(ended.err().map(|error| error.to_string()));

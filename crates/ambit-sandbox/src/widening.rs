@@ -106,6 +106,10 @@ impl ApprovedWrites {
         lock(&self.0).extend(approved.map(|entry| entry.value.clone()));
     }
 
+    pub fn tops(&self) -> Vec<std::path::PathBuf> {
+        lock(&self.0).iter().map(|pattern| pattern.split().0).collect()
+    }
+
     pub fn cover(&self, path: &Path) -> bool {
         lock(&self.0).iter().any(|pattern| pattern.covers(path))
     }

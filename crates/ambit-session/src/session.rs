@@ -76,6 +76,9 @@ impl Session {
             self.open(Start::New, frontend)?;
         }
         self.snapshot.begin(&opening, &self.run, self.checkpoints().ok());
+        if let Some(agent) = self.agent.as_ref().filter(|_| self.config().checkpoints == Some(false)) {
+            stack::mark_missed(&opening, agent.id(), self.host());
+        }
 
         let wants_answer = matches!(opening.task, Task::Message(_));
         let agent = self.agent.as_mut().ok_or(ambit_agent::Error::Stale)?;
@@ -90,7 +93,8 @@ impl Session {
         let is_answered = wants_answer && matches!(ending, Ok(Ending::Completed));
         let answer = is_answered.then(|| agent.thread().answer().to_owned());
         // The scope is made anew, because a file may have come to hold a secret during the turn.
-        if let Some((checkpoint, Ok(all))) = self.snapshot.take_used().map(|used| (used, self.checkpoints()))
+        if let Some((checkpoint, Ok(all))) =
+            self.snapshot.take_used(&self.run).map(|used| (used, self.checkpoints()))
             && let Ok(Err(error)) = tokio::task::spawn_blocking(move || all.end(checkpoint)).await
         {
             warn(frontend, format!("the checkpoint after the turn failed: {error}"));

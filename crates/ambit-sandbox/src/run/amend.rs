@@ -17,6 +17,12 @@ impl Run {
         self.sandboxes.context.rules()
     }
 
+    /// The paths that approvals have let calls write so far.
+    #[doc(hidden)]
+    pub fn approved_writes(&self) -> Vec<std::path::PathBuf> {
+        self.sandboxes.context.approved_writes.tops()
+    }
+
     /// Decides later calls by the rules of `policy`. The base grant and the ceilings stay as they are.
     pub fn adopt_rules(&self, policy: &Policy) -> Result<(), Error> {
         let old = self.policy();

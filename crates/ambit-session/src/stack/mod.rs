@@ -21,7 +21,7 @@ use self::delegate::Delegate;
 pub use self::history::search_history;
 pub use self::hooks::Hook;
 use self::hooks::Hooks;
-pub use self::snapshot::{CurrentSnapshot, scope};
+pub use self::snapshot::{CurrentSnapshot, mark_missed, scope};
 
 /// What a thread works with, and hands down to its sub-tasks.
 #[derive(Clone)]

@@ -171,9 +171,24 @@ impl CurrentSnapshot {
 
     /// Ends the turn, and returns its checkpoint if a call could have written. Otherwise this does not wait for the
     /// snapshot, which goes on in the background and saves the next turn some work.
-    pub fn take_used(&self) -> Option<Checkpoint> {
+    pub fn take_used(&self, run: &Run) -> Option<Checkpoint> {
         let barrier = lock(&self.0).take()?;
-        barrier.state().taken.take().filter(Checkpoint::is_used)
+        let mut checkpoint = barrier.state().taken.take().filter(Checkpoint::is_used)?;
+        checkpoint.approved = run.approved_writes();
+        Some(checkpoint)
+    }
+}
+
+/// Notes a turn with checkpoints switched off, so that the undo of an earlier turn can say that it skips this one.
+pub fn mark_missed(opening: &Opening, thread: &str, host: &Host) {
+    if let Task::Message(content) = &opening.task {
+        Checkpoints::mark_switched_off(
+            host.state(),
+            thread,
+            host.workspace(),
+            &one_line(&text_of(content), 60),
+        )
+        .or_log("note a turn without a checkpoint");
     }
 }
 
