@@ -126,8 +126,8 @@ with zipfile.ZipFile(sys.argv[1], "w") as z: [z.write(f"{d}/{f}") for d, _, fs i
 fn java_with_maven() {
     let install = r#"(mkdir ~/all; cd ~/all; sdist javaobj-py3==0.4.4); cp -r ~/all/tests/java/. .; printf 'target\n*.ser\n' > .gitignore
         mkdir -p ~/.m2; cp -rL /usr/share/maven-repo ~/.m2/repository; echo '<settings/>' > ~/.m2/settings.xml
-        sed -i '/<artifactId>junit</,/<version>/s|<version>.*<|<version>4.x<|' pom.xml
-        mkdir .mvn; echo '-o -B -Dmaven.compiler.source=8 -Dmaven.compiler.target=8' > .mvn/maven.config; hook 'mvn -q test-compile'"#;
+        sed -i s/4.13.1/4.x/ pom.xml
+        mkdir .mvn; echo '-o -B' > .mvn/maven.config; hook 'mvn -q test-compile'"#;
     let bad_change = ("echo class >> src/test/java/OneTest.java", "COMPILATION ERROR");
     check(ordinary_user(), &Project { install, test: ("mvn test", "Failures: 0, Errors: 0"), bad_change });
 }

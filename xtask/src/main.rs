@@ -33,7 +33,7 @@ const TASKS: &[Task] = &[
     ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
     (
         "live",
-        "[llama|ollama|mcp|agents|projects...]: tests against real servers, agents and build tools",
+        "[llama|ollama|mcp|agents|projects|builds...]: tests against real servers, agents and build tools",
         live::main,
     ),
     ("macos", "type-check and lint the program for macOS", macos::main),
