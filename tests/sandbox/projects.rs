@@ -46,7 +46,7 @@ fn check(mut case: Case, project: &Project<'_>) {
     let network = NETWORK.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
     let script = format!("{FUNCTIONS}{}\ngit add -A; git commit -qnm start", project.install);
     Outcome::of(case.as_user("bash").envs(network).args(["-ec", &script])).success();
-    for tier in crate::TIERS {
+    for tier in crate::TIERS.iter() {
         case.set_env("AMBIT_TIER", tier);
         let tested = case.confined(&format!("{} 2>&1", project.test.0)).success();
         assert!(tested.stdout.contains(project.test.1), "{tier}: {tested:#?}");
