@@ -79,7 +79,6 @@ impl Shown {
         (self.kind, self.title) = ("edit", format!("Edit {}", names.join(", ")));
     }
 
-    /// The update that announces the call.
     pub fn announcement(&self, call: &ToolCall) -> Value {
         let input =
             serde_json::from_str(&call.arguments).unwrap_or_else(|_| Value::from(call.arguments.as_str()));

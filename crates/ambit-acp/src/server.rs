@@ -107,21 +107,15 @@ impl Router {
                     let message = "a turn is under way in this session; wait for it, or cancel it";
                     return Err(Fault::request(message));
                 }
-                open.turn = Some(OpenTurn {
-                    request: id.clone(),
-                    controls: sender,
-                    cancelled: false,
-                    question: None,
-                });
-                open.jobs
-                    .send(SessionJob::Prompt(id.clone(), task, controls))
-                    .or_log("queue a job for a session");
+                let request = id.clone();
+                open.turn = Some(OpenTurn { request, controls: sender, cancelled: false, question: None });
+                open.queue(SessionJob::Prompt(id.clone(), task, controls));
             }
             "session/close" => {
                 let open = self.shared.sessions.borrow_mut().remove(params::text(params, "sessionId")?);
                 let mut open = open.ok_or_else(|| unknown(params))?;
                 open.cancel();
-                open.jobs.send(SessionJob::Close(id.clone())).or_log("queue a job for a session");
+                open.queue(SessionJob::Close(id.clone()));
             }
             other => return Err(Fault::method(other)),
         }
@@ -131,7 +125,7 @@ impl Router {
     fn open(&mut self, id: &Value, params: &Value, thread: Option<&str>, replay: bool) -> Result<(), Fault> {
         let (cwd, (servers, warnings)) = (params::folder(params)?, params::servers(params)?);
         if let Some(open) = self.shared.sessions.borrow().get(thread.unwrap_or_default()) {
-            open.jobs.send(SessionJob::Load(id.clone(), replay)).or_log("queue a job for a session");
+            open.queue(SessionJob::Load(id.clone(), replay));
             return Ok(());
         }
         while self.tasks.try_join_next().is_some() {}
@@ -149,15 +143,13 @@ impl Router {
                 Err(error) => return shared.peer.respond(&id, Err(Fault::failed(error))),
             };
             let (sender, jobs) = unbounded_channel();
+            let open = OpenSession { jobs: sender, turn: None };
             if is_new {
                 shared.peer.respond(&id, Ok(json!({ "sessionId": session.id() })));
             } else {
-                sender.send(SessionJob::Load(id, replay)).or_log("queue a job for a session");
+                open.queue(SessionJob::Load(id, replay));
             }
-            shared
-                .sessions
-                .borrow_mut()
-                .insert(session.id().into(), OpenSession { jobs: sender, turn: None });
+            shared.sessions.borrow_mut().insert(session.id().into(), open);
             work(&shared, session, updates, jobs).await;
         });
         Ok(())

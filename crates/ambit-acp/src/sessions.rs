@@ -25,10 +25,8 @@ pub(crate) struct EditorSession(Session);
 impl EditorSession {
     pub async fn open(options: Builder, wanted: SessionParams, frontend: &mut dyn Frontend) -> Result<Self> {
         let journal = wanted.thread.as_deref().map(threads::named).transpose()?;
-        ensure!(
-            journal.as_deref().map(threads::id_of) == wanted.thread,
-            "a session is named by the whole of its thread's id"
-        );
+        let is_whole = journal.as_deref().map(threads::id_of) == wanted.thread;
+        ensure!(is_whole, "a session is named by the whole of its thread's id");
         let mut prepared = options.folder(wanted.cwd).ask_frontend().prepare(frontend)?;
         for (name, server) in wanted.servers {
             if let Some(why) = prepared.add_mcp_server(&name, server)? {
@@ -53,12 +51,12 @@ impl EditorSession {
     pub async fn turn(
         &mut self,
         task: Task,
-        frontend: &mut dyn Frontend,
+        ui: &mut dyn Frontend,
         controls: &mut Controls,
     ) -> Result<Ending> {
-        let opening = self.0.prepare_turn(task, frontend)?;
-        let outcome = self.0.run_turn(opening, frontend, controls).await;
-        self.0.warn_of_servers(frontend);
+        let opening = self.0.prepare_turn(task, ui)?;
+        let outcome = self.0.run_turn(opening, ui, controls).await;
+        self.0.warn_of_servers(ui);
         Ok(outcome?.ending)
     }
 
@@ -83,10 +81,8 @@ pub(crate) fn list(cwd: Option<&Path>) -> Result<impl Iterator<Item = Value>> {
         ambit_sandbox::Host::detect(cwd).map_or_else(|_| cwd.into(), |host| host.workspace().to_owned())
     });
     let is_wanted = move |thread: &Listing| {
-        !thread.title.is_empty()
-            && !thread.workspace.is_empty()
-            && !thread.delegated
-            && workspace.iter().all(|top| thread.belongs_to(top))
+        let is_known = !thread.title.is_empty() && !thread.workspace.is_empty();
+        is_known && thread.is_listed_in(workspace.as_deref())
     };
     Ok(threads::store()?.list()?.filter(is_wanted).map(move |thread| {
         let cwd = cwd.map_or(thread.workspace, |cwd| cwd.display().to_string());

@@ -64,6 +64,10 @@ impl Shared {
 }
 
 impl OpenSession {
+    pub fn queue(&self, job: SessionJob) {
+        self.jobs.send(job).or_log("queue a job for a session");
+    }
+
     pub fn cancel(&mut self) {
         if let Some(turn) = &mut self.turn {
             turn.cancelled = true;

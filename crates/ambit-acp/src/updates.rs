@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use ambit_agent::Frontend;
-use ambit_protocol::harmless;
 use ambit_protocol::{
     Activity, ActivityItem, Answer, Body, Delta, Entry, Event, Fact, Origin, Part, Question, Record,
-    ToolCall, ToolOutput, clip, text_of,
+    ToolCall, ToolOutput, clip, harmless, text_of,
 };
 use serde_json::{Value, json};
 
@@ -53,12 +52,8 @@ impl Updates {
     }
 
     fn deliver(&mut self, update: Value) {
-        match &self.session {
-            Some(id) => {
-                self.shared.peer.notify("session/update", json!({ "sessionId": id, "update": update }))
-            }
-            None => self.early.push(update),
-        }
+        let Some(id) = &self.session else { return self.early.push(update) };
+        self.shared.peer.notify("session/update", json!({ "sessionId": id, "update": update }));
     }
 
     pub fn warn(&mut self, message: &str) {
@@ -102,10 +97,8 @@ impl Updates {
             }));
         }
         let status = if output.is_error { "failed" } else { "completed" };
-        self.send(
-            "tool_call_update",
-            json!({ "toolCallId": id, "title": title, "status": status, "content": content }),
-        );
+        let update = json!({ "toolCallId": id, "title": title, "status": status, "content": content });
+        self.send("tool_call_update", update);
         for fact in facts {
             if let Fact::Plan { steps } = fact {
                 let entries = steps

@@ -3,7 +3,6 @@
 //! This parses a lenient subset of YAML, because real skills have descriptions such as `Use when: ...`, which a YAML
 //! parser rejects.
 
-/// A text, split at the end of its front matter.
 pub(crate) struct FrontMatter<'a> {
     head: &'a str,
     pub body: &'a str,

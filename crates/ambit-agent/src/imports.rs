@@ -11,7 +11,6 @@ use crate::prose::load;
 
 const MAX_FILES: usize = 64;
 
-/// Follows the imports of one turn's files.
 pub(crate) struct Imports<'a> {
     workspace: &'a Path,
     grant: &'a Grant,

@@ -1,7 +1,7 @@
 //! Reading the text that people write for a model: instructions, skills and prompts.
 
 use std::fs::{self, OpenOptions};
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -20,14 +20,9 @@ pub(crate) fn load(
 ) -> Option<AgentsFile> {
     let may_read = |real: &Path| grant.is_none_or(|grant| grant.check(Access::Read(real)).is_allowed());
     // UTF-16 with CRLF may take four bytes for each one that counts.
-    let text = read(path, &may_read, (max_bytes as u64).saturating_mul(4).saturating_add(64))
-        .map(|bytes| decode_text(&bytes).trim().to_owned());
-    let mut text = match text {
-        Ok(text) if text.is_empty() => return None,
-        Ok(text) => text,
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-            return None;
-        }
+    let mut text = match read(path, &may_read, (max_bytes as u64).saturating_mul(4).saturating_add(64)) {
+        Ok(bytes) => Some(decode_text(&bytes).trim().to_owned()).filter(|text| !text.is_empty())?,
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return None,
         Err(error) => {
             warn(format!("{} is left out: {error}", path.display()));
             return None;

@@ -85,10 +85,8 @@ fn number(value: &Value) -> Result<Option<u64>, ()> {
         Value::String(text) => text.trim().parse().ok(),
         value => value.as_f64(),
     };
-    number
-        .filter(|number| *number >= 0.0 && number.fract() == 0.0)
-        .map(|number| Some(number as u64))
-        .ok_or(())
+    let whole = number.filter(|number| *number >= 0.0 && number.fract() == 0.0).ok_or(())?;
+    Ok(Some(whole as u64))
 }
 
 impl Recall {
@@ -100,9 +98,8 @@ impl Recall {
         let Matches { mut lines, shown, total, unread } = matches;
         let caveat = if unread > 0 { UNREAD } else { "" };
         if total == 0 {
-            return Ok(ToolResult::text(format!(
-                "Nothing in this thread matches. Try fewer or other words.{caveat}"
-            )));
+            let advice = "Try fewer or other words.";
+            return Ok(ToolResult::text(format!("Nothing in this thread matches. {advice}{caveat}")));
         }
         if skip + shown < total {
             lines += &format!("\n[For the next matches, ask again with offset {}.]", skip + shown);
@@ -188,9 +185,8 @@ fn page(entry: &Entry, text: &str, offset: usize, room: usize) -> ToolResult {
     }
     let mut result = ToolResult::text(page);
     if let Body::Message { content, .. } | Body::ToolOutput(ToolOutput { content, .. }) = &entry.item.body {
-        result
-            .content
-            .extend(content.iter().filter(|part| start == 0 && matches!(part, Part::Image { .. })).cloned());
+        let images = content.iter().filter(|part| start == 0 && matches!(part, Part::Image { .. }));
+        result.content.extend(images.cloned());
     }
     result
 }

@@ -9,9 +9,7 @@ use ambit_protocol::{Body, Delta, Item, Json, Part, Record, ToolResult};
 use ambit_secrets::{Secrets, Stream};
 
 pub(crate) fn redact_parts(secrets: &Secrets, content: &mut [Part]) {
-    for text in texts(content) {
-        secrets.redact(text);
-    }
+    texts(content).for_each(|text| _ = secrets.redact(text));
 }
 
 fn texts(content: &mut [Part]) -> impl Iterator<Item = &mut String> {

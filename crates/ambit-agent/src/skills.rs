@@ -45,10 +45,8 @@ pub(crate) fn gather(
             let Some(file) = main_file(&place.join(&name)) else { continue };
             let path = place.join(&name).join(file);
             if skills.len() == MAX_SKILLS {
-                warn(format!(
-                    "only {MAX_SKILLS} skills are listed; {} and those after it are not",
-                    path.display()
-                ));
+                let path = path.display();
+                warn(format!("only {MAX_SKILLS} skills are listed; {path} and those after it are not"));
                 return skills.into_values().collect();
             }
             let bytes = match own {
@@ -86,9 +84,9 @@ fn names(folder: &Path) -> Vec<String> {
 /// What a skill is for, unless it is not for the model to choose.
 fn description(text: &str) -> io::Result<Option<String>> {
     let matter = FrontMatter::of(text).ok_or_else(|| {
+        let most = HEAD_BYTES >> 10;
         io::Error::other(format!(
-            "its front matter does not end within {} KiB; close it with a line of `---`",
-            HEAD_BYTES >> 10
+            "its front matter does not end within {most} KiB; close it with a line of `---`"
         ))
     })?;
     if matter.get("disable-model-invocation").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
@@ -156,13 +154,11 @@ impl OwnSkills {
         if !is_plain(file) {
             return Err("`file` is a path within the skill's folder, with no `..` and no hidden name.".into());
         }
-        match self.read(name, file, MAX_FILE_BYTES + 1) {
-            Ok(bytes) if bytes.len() as u64 > MAX_FILE_BYTES => {
-                Err("That file is over 1 MiB, which is the limit.".into())
-            }
-            Ok(bytes) => Ok(decode_text(&bytes)),
-            Err(error) => Err(format!("Cannot read {} of the skill {name}: {error}.", file.display())),
-        }
+        let bytes = self
+            .read(name, file, MAX_FILE_BYTES + 1)
+            .map_err(|error| format!("Cannot read {} of the skill {name}: {error}.", file.display()))?;
+        let fits = bytes.len() as u64 <= MAX_FILE_BYTES;
+        fits.then(|| decode_text(&bytes)).ok_or("That file is over 1 MiB, which is the limit.".into())
     }
 }
 

@@ -147,11 +147,9 @@ impl<'v> Encoder<'v> {
                 self.add_list(&mut side, policy, rule, key, permissions);
             }
             if right == Right::Env && !permissions.set.is_empty() {
-                let set = permissions
-                    .set
-                    .iter()
-                    .map(|(name, set)| (Pattern::Name(Glob::literal(name)), &set.source));
-                let entries = set.map(|(pattern, source)| self.implied(None, pattern, source)).collect();
+                let named = |name: &str| Pattern::Name(Glob::literal(name));
+                let set = permissions.set.iter();
+                let entries = set.map(|(name, set)| self.implied(None, named(name), &set.source)).collect();
                 side.denies.push(Terms { scope: self.scope(rule, true), entries, except: NEVER });
             }
         }
@@ -216,17 +214,11 @@ impl<'v> Encoder<'v> {
     /// Denies the files and variables that secrets come from.
     fn hide_secrets<'a>(&mut self, side: &mut Side<'a>, policy: &'a Policy, right: Right) {
         for (pattern, source) in policy.hidden() {
-            let applies = match pattern {
-                Pattern::Path(_) => right.keys().contains(&Key::Deny),
-                _ => right == Right::Env,
-            };
+            let is_path = matches!(pattern, Pattern::Path(_));
+            let applies = if is_path { right.keys().contains(&Key::Deny) } else { right == Right::Env };
             if applies {
-                let entry = self.implied(Some(Key::Http), pattern, source);
-                side.denies.push(Terms {
-                    scope: self.scope(None, true),
-                    entries: vec![entry],
-                    except: NEVER,
-                });
+                let entries = vec![self.implied(Some(Key::Http), pattern, source)];
+                side.denies.push(Terms { scope: self.scope(None, true), entries, except: NEVER });
             }
         }
     }
@@ -256,17 +248,11 @@ impl<'v> Encoder<'v> {
                     except.push(self.circuit.both(calls, lifts));
                 }
             }
-            let (parts, holes) = if key.denies() {
-                (&mut side.denies, &mut side.lifts)
-            } else {
-                (&mut side.grants, &mut side.holes)
-            };
+            let Side { grants, denies, holes, lifts, .. } = side;
+            let (parts, holes) = if key.denies() { (denies, lifts) } else { (grants, holes) };
             let entries = self.entries(key, &clause.include, false);
-            parts.push(Terms {
-                scope: self.scope(rule, !key.denies()),
-                entries,
-                except: self.circuit.any(except),
-            });
+            let scope = self.scope(rule, !key.denies());
+            parts.push(Terms { scope, entries, except: self.circuit.any(except) });
             // A file's exceptions are repeated in every clause that it inherits.
             exceptions.retain(|exception| listed.insert(exception.source));
             if !exceptions.is_empty() {
@@ -275,12 +261,7 @@ impl<'v> Encoder<'v> {
         }
     }
 
-    fn entries<'a>(
-        &mut self,
-        key: Key,
-        entries: &'a [Sourced<Pattern>],
-        is_exception: bool,
-    ) -> Vec<Term<'a>> {
+    fn entries<'a>(&mut self, key: Key, list: &'a [Sourced<Pattern>], is_exception: bool) -> Vec<Term<'a>> {
         let entry = |Sourced { value, source }: &'a Sourced<Pattern>| Term {
             node: match value {
                 Pattern::Host(own) if !is_exception => self.any_of(aliases(own).map(Pattern::Host)),
@@ -291,7 +272,7 @@ impl<'v> Encoder<'v> {
             is_exception,
             source,
         };
-        entries.iter().map(entry).collect()
+        list.iter().map(entry).collect()
     }
 
     fn command(&mut self, tool: &Glob, command: &Command, granting: bool) -> Node {

@@ -15,7 +15,6 @@ const SIBLINGS: usize = 3;
 /// Folders under the home folder that hold the files of many programs, and so are never proposed whole.
 const SHARED: &[&str] = &[".cache", ".config", ".local", ".local/share", ".local/state", "Library"];
 
-/// A rule that is being built up from refusals.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Proposal {
     tool: String,
@@ -53,7 +52,7 @@ impl Proposal {
             _ => return None,
         };
         self.add_path(key, path, exists(path), variables);
-        Some(format!("{verb} {}", spell_path(path, variables)))
+        Some(format!("{verb} {}", variables.spell(path)))
     }
 
     fn add_host(&mut self, key: Key, host: &str, port: u16) -> String {
@@ -95,11 +94,11 @@ impl Proposal {
             text += &list("command", self.commands.iter().cloned().collect());
         }
         for (key, paths) in &self.paths {
-            text += &list(&key.to_string(), paths.iter().map(|path| spell_path(path, variables)).collect());
+            text += &list(&key.to_string(), paths.iter().map(|path| variables.spell(path)).collect());
         }
-        text.extend(
-            self.hosts.iter().map(|(key, hosts)| list(&key.to_string(), hosts.iter().cloned().collect())),
-        );
+        for (key, hosts) in &self.hosts {
+            text += &list(&key.to_string(), hosts.iter().cloned().collect());
+        }
         text
     }
 }
@@ -111,16 +110,6 @@ pub fn add_rule(policy: &str, rule: &str) -> String {
     policy.to_owned() + &if policy.contains("\r\n") { addition.replace('\n', "\r\n") } else { addition }
 }
 
-/// A path as a policy would spell it.
-fn spell_path(path: &Path, variables: &Variables) -> String {
-    let under = |(name, spelled): (&str, &str)| {
-        let rest = path.strip_prefix(variables.path(name)?).ok()?;
-        Some(Path::new(spelled).iter().chain(rest).collect::<PathBuf>())
-    };
-    let spelled = [("WORKSPACE", "$WORKSPACE"), ("HOME", "~")].into_iter().find_map(under);
-    spelled.as_deref().unwrap_or(path).display().to_string()
-}
-
 fn is_shared(folder: &Path, variables: &Variables) -> bool {
     let holds = |name| variables.path(name).is_some_and(|inner| inner.starts_with(folder));
     let below_home = variables.path("HOME").and_then(|home| folder.strip_prefix(home).ok());
@@ -128,10 +117,8 @@ fn is_shared(folder: &Path, variables: &Variables) -> bool {
         _ if holds("HOME") || holds("WORKSPACE") => true,
         Some(rest) => SHARED.iter().any(|shared| rest == Path::new(shared)),
         // `/var/lib` and `/usr/local`, but not `/srv/data`.
-        None => {
-            folder.iter().count()
-                <= if folder.starts_with("/var") || folder.starts_with("/usr") { 3 } else { 2 }
-        }
+        None if folder.starts_with("/var") || folder.starts_with("/usr") => folder.iter().count() <= 3,
+        None => folder.iter().count() <= 2,
     }
 }
 
@@ -151,8 +138,7 @@ fn leading_words(words: &[String], variables: &Variables) -> String {
             matches!(rest.first().map(String::as_str), Some("run" | "exec" | "mod" | "pip" | "compose"));
         rest.iter().take(if has_second { 2 } else { 1 }).take_while(is_subcommand).count()
     };
-    let program =
-        if program.contains('/') { spell_path(Path::new(program), variables) } else { program.clone() };
+    let program = if program.contains('/') { variables.spell(Path::new(program)) } else { program.clone() };
     command_line(&[&[program], &rest[..count]].concat())
 }
 

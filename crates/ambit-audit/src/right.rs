@@ -31,6 +31,7 @@ pub enum Right {
     GitSetting,
     /// Making an HTTP request, which `Connect` includes.
     Request,
+    /// Having one secret added to a request.
     Secret,
 }
 

@@ -9,6 +9,7 @@ use crate::right::Right;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Call {
     pub tool: String,
+    /// The words of its command, if it has one.
     pub words: Vec<String>,
     /// Whether the program is one that a call could have written.
     pub writable: bool,
@@ -69,16 +70,11 @@ fn describe(solver: &Solver<'_>, mut point: Point, right: Option<Right>) -> Resu
 }
 
 /// Concrete names to try for `name`: natural ones first, then more fillers than a policy is likely to mention.
-fn concrete_names(
-    sort: Sort,
-    right: Option<Right>,
-    index: usize,
-    name: &str,
-) -> impl Iterator<Item = String> {
+fn concrete_names(sort: Sort, right: Option<Right>, at: usize, name: &str) -> impl Iterator<Item = String> {
     let right = right.filter(|_| sort == Sort::Target);
     let is_host = right.is_some_and(|right| right.length() > 1);
-    let is_port = (is_host && index == 1) || right == Some(Right::Publish);
-    let natural: &[&str] = match (sort, index) {
+    let is_port = (is_host && at == 1) || right == Some(Right::Publish);
+    let natural: &[&str] = match (sort, at) {
         _ if name != FRESH => &[],
         (Sort::Call, 0) => &[SHELL_TOOL],
         (Sort::Call, 1) => &[INSTALLED],
@@ -90,7 +86,7 @@ fn concrete_names(
         _ if is_port => &["8080"],
         _ => &[],
     };
-    let letters = if right == Some(Right::Env) || (is_host && index == 3) { "XYZQ" } else { "xyzq" };
+    let letters = if right == Some(Right::Env) || (is_host && at == 3) { "XYZQ" } else { "xyzq" };
     let fillers = (1..=u16::MAX).map(move |number| {
         match (is_host, is_port, letters.chars().nth(usize::from(number) - 1)) {
             (_, true, _) => number.to_string(),

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use toml_edit::{Decor, DocumentMut, Item, Table};
 
 use crate::layer::{ConfigLayer, LayerOrigin};
-use crate::{ConfigError, Origin, text};
+use crate::{Origin, Result, text};
 
 const SERVERS: &str = "mcp_servers";
 
@@ -17,7 +17,7 @@ const SERVERS: &str = "mcp_servers";
 const PLACEHOLDER: &str = "#\u{0}";
 
 /// Adds `[mcp_servers.NAME]` with these keys, whose values are strings, or lists or tables of strings.
-pub fn add_server(state: &Path, name: &str, keys: &Map<String, Value>) -> Result<(), ConfigError> {
+pub fn add_server(state: &Path, name: &str, keys: &Map<String, Value>) -> Result<()> {
     edit(state, |document| {
         let servers = document.entry(SERVERS).or_insert(implicit_table());
         let servers = servers.as_table_like_mut().ok_or("`mcp_servers` must be a table")?;
@@ -32,7 +32,7 @@ pub fn add_server(state: &Path, name: &str, keys: &Map<String, Value>) -> Result
 }
 
 /// Sets keys, each given as its dotted name, to strings.
-pub fn set_keys(state: &Path, keys: &[(String, String)]) -> Result<(), ConfigError> {
+pub fn set_keys(state: &Path, keys: &[(String, String)]) -> Result<()> {
     edit(state, |document| {
         for (key, value) in keys {
             let mut item = document.as_item_mut();
@@ -48,7 +48,7 @@ pub fn set_keys(state: &Path, keys: &[(String, String)]) -> Result<(), ConfigErr
     })
 }
 
-pub fn remove_server(state: &Path, name: &str) -> Result<(), ConfigError> {
+pub fn remove_server(state: &Path, name: &str) -> Result<()> {
     edit(state, |document| {
         let missing =
             || format!("there is no server {name:?} here; `ambit mcp list` shows where each is set");
@@ -83,10 +83,7 @@ fn toml(value: &Value) -> toml_edit::Value {
     }
 }
 
-fn edit(
-    state: &Path,
-    change: impl FnOnce(&mut DocumentMut) -> Result<(), String>,
-) -> Result<(), ConfigError> {
+fn edit(state: &Path, change: impl FnOnce(&mut DocumentMut) -> Result<(), String>) -> Result<()> {
     let path = state.join("config.toml");
     let origin = Origin::File(path.as_path().into());
     let fail = |message: String| origin.error(message);

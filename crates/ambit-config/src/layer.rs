@@ -32,7 +32,6 @@ impl ConfigValue {
     }
 }
 
-/// The settings of one file or flag.
 #[derive(Default)]
 pub(crate) struct ConfigLayer {
     pub settings: Values,
@@ -43,7 +42,6 @@ pub(crate) struct ConfigLayer {
     pub names: Vec<String>,
 }
 
-/// Where a layer's text comes from.
 pub(crate) struct LayerOrigin<'a> {
     pub origin: Origin,
     /// Relative paths start here.
@@ -107,13 +105,12 @@ impl ConfigLayer {
 /// Diagnoses the characters that pasting from a web page or a chat leaves in a line. They are hard to see, and the
 /// parser's own message would point elsewhere.
 fn paste_error(line: &str) -> Option<&'static str> {
+    let is_odd_space = |c: char| !c.is_ascii() && c.is_whitespace() || matches!(c, '\u{200B}' | '\u{FEFF}');
     if line.trim_start().starts_with("```") {
         Some("this line is a Markdown code fence; remove it")
     } else if line.contains(['\u{201C}', '\u{201D}', '\u{2018}', '\u{2019}']) {
         Some("this line has curly quotes; type straight ones")
-    } else if line
-        .contains(|c: char| !c.is_ascii() && c.is_whitespace() || matches!(c, '\u{200B}' | '\u{FEFF}'))
-    {
+    } else if line.contains(is_odd_space) {
         Some("this line has a no-break or invisible space; type the line again")
     } else {
         None
@@ -123,7 +120,6 @@ fn paste_error(line: &str) -> Option<&'static str> {
 struct LayerReader<'a> {
     source: &'a LayerOrigin<'a>,
     lines: Lines<'a>,
-    /// The key being read.
     path: Vec<String>,
     layer: ConfigLayer,
 }
@@ -274,7 +270,6 @@ fn choice(text: &str, choices: &[&'static str]) -> Result<&'static str, String> 
     })
 }
 
-/// The name that `typed` is probably a typo of.
 fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.trim().to_lowercase().replace(['-', ' '], "_");
     let names = names.filter(|name| name.len().abs_diff(typed.len()) <= 2);

@@ -44,6 +44,8 @@ pub use selection::{DEFAULT_POLICY, Named, SandboxMode, Scope, Selection};
 pub use show::ShownSetting;
 pub use trust::{Snapshot, TrustRecord, Trusted};
 
+type Result<T, E = ConfigError> = std::result::Result<T, E>;
+
 /// The settings in force. The fields are those of the agent itself; providers and MCP servers take
 /// theirs through [`Config::read`]. docs/reference/config.md describes each.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -93,8 +95,10 @@ pub struct Config {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Approvals {
+    /// Ask, where there is someone to ask.
     #[default]
     OnRequest,
+    /// Refuse without asking.
     Never,
 }
 

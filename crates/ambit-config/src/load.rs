@@ -204,7 +204,6 @@ fn is_hosted(model: &str) -> bool {
     model.starts_with("claude-") || model.starts_with("gpt-") && !model.starts_with("gpt-oss")
 }
 
-/// One warning for all the ignored keys.
 fn unused_warning(unused: &[(String, Origin)]) -> Option<String> {
     const SHOWN: usize = 20;
     let mut list = Vec::new();

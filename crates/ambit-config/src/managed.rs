@@ -112,9 +112,8 @@ impl Managed {
                 _ if self.pinned.get(&key).is_some_and(|pinned| pinned.value == setting.value) => {}
                 Origin::Default => {}
                 Origin::Flag(_) => {
-                    return Err(setting
-                        .origin
-                        .error(format!("{} decides {name}; leave this flag out", self.file)));
+                    let message = format!("{} decides {name}; leave this flag out", self.file);
+                    return Err(setting.origin.error(message));
                 }
                 _ => ignored.push(name),
             }

@@ -4,7 +4,6 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-/// The place that gave a setting its value.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Origin {
     Default,
@@ -16,6 +15,7 @@ pub enum Origin {
         line: usize,
         column: usize,
     },
+    /// A flag, such as `--model`.
     Flag(&'static str),
     /// All layers together.
     Merged,

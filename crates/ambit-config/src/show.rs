@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::Config;
-use crate::keys::{self, Accepts, KeySpec};
+use crate::keys::{self, Accepts};
 use crate::origin::dotted;
 
 /// One setting, with any secret in it hidden.
@@ -37,27 +37,22 @@ impl Config {
 }
 
 fn kind_of(path: &[String]) -> Option<Accepts> {
-    [keys::TOP, keys::MANAGED].into_iter().find_map(|top| kind_under(top, path))
-}
-
-fn kind_under(top: &'static [KeySpec], path: &[String]) -> Option<Accepts> {
-    path.iter().try_fold(Accepts::Table(top), |kind, name| match kind {
+    let inside = |kind, name: &String| match kind {
         Accepts::Table(keys) => keys.iter().find(|key| key.name == name).map(|key| key.kind),
         Accepts::Map(inner) | Accepts::List(inner) => Some(*inner),
         _ => None,
-    })
+    };
+    [keys::TOP, keys::MANAGED].into_iter().find_map(|top| path.iter().try_fold(Accepts::Table(top), inside))
 }
 
 /// Hides the user info and the query of a URL, because either may hold an API key.
 fn without_credentials(url: &str) -> String {
     let (url, query) =
         url.split_once('?').map_or((url, String::new()), |(url, _)| (url, format!("?{HIDDEN}")));
-    match url.split_once("://").zip(url.rsplit_once('@')) {
-        Some(((scheme, rest), (_, host)))
-            if rest.split('/').next().is_some_and(|first| first.contains('@')) =>
-        {
-            format!("{scheme}://{HIDDEN}@{host}{query}")
-        }
-        _ => format!("{url}{query}"),
+    let has_login =
+        |(_, rest): &(&str, &str)| rest.split('/').next().is_some_and(|first| first.contains('@'));
+    match url.split_once("://").filter(has_login).zip(url.rsplit_once('@')) {
+        Some(((scheme, _), (_, host))) => format!("{scheme}://{HIDDEN}@{host}{query}"),
+        None => format!("{url}{query}"),
     }
 }

@@ -20,18 +20,20 @@ const VERSION: u64 = 1;
 pub struct Trusted {
     /// `.ambit/policy.toml` and each file that it extends.
     pub policy: Vec<Snapshot>,
+    /// `.ambit/config.toml`.
     pub config: Option<Snapshot>,
+    /// The scripts in the workspace that its hooks run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scripts: Vec<Script>,
 }
 
-/// One file, as it was read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     /// The path that was asked for.
     pub path: PathBuf,
     /// The same path with symlinks resolved.
     pub real_path: PathBuf,
+    /// Stored in base64.
     #[serde(serialize_with = "encode", deserialize_with = "decode")]
     pub content: Vec<u8>,
 }

@@ -16,12 +16,10 @@ impl Host {
         let mut host =
             Self { cwd, home, workspace, state, env: env.into_iter().collect(), git_ignore, variables };
         let home = host.path_var("HOME").or_else(std::env::home_dir).filter(|home| home.is_absolute());
-        host.home = real(
-            &home.ok_or_else(|| Error::Unusable("cannot tell where the home folder is: set HOME".into()))?,
-        );
-        host.state = real(
-            &host.var("AMBIT_HOME").map_or_else(|| host.home.join(".ambit"), |path| host.cwd.join(path)),
-        );
+        let home = home.ok_or(Error::Unusable("cannot tell where the home folder is: set HOME".into()))?;
+        host.home = real(&home);
+        let state = host.var("AMBIT_HOME").map(|path| host.cwd.join(path));
+        host.state = real(&state.unwrap_or_else(|| host.home.join(".ambit")));
 
         // A home folder that is itself a repository does not make all of it the workspace.
         let repository =
@@ -42,10 +40,8 @@ impl Host {
             ("TMP", PathBuf::from("/var/tmp/ambit-RUN/tmp")),
         ];
         if let Some((name, path)) = single.iter().find(|(_, path)| path.to_str().is_none()) {
-            return Err(Error::Unusable(format!(
-                "${name} is {}, which is not UTF-8: rename the folder",
-                path.display()
-            )));
+            let why = format!("${name} is {}, which is not UTF-8: rename the folder", path.display());
+            return Err(Error::Unusable(why));
         }
         let toolchains = places::toolchains(&host);
         let lists = [

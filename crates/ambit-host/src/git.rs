@@ -27,11 +27,8 @@ impl Repository {
             let is_repository = git_dir.join("HEAD").is_file()
                 && common_dir.join("objects").is_dir()
                 && common_dir.join("refs").is_dir();
-            (is_repository && git_dir.starts_with(&common_dir)).then(|| Self {
-                root: root.into(),
-                git_dir,
-                common_dir,
-            })
+            let found = Self { root: root.into(), git_dir, common_dir };
+            (is_repository && found.git_dir.starts_with(&found.common_dir)).then_some(found)
         })
     }
 
@@ -89,9 +86,8 @@ pub(crate) fn settings(host: &Host, repository: &Repository) -> Settings {
     let mut configs: Vec<(PathBuf, usize)> =
         global.into_iter().chain(local).map(|file| (file, 0)).rev().collect();
     while let Some((config, depth)) = configs.pop() {
-        for (name, value) in
-            ambit_git::config::settings(&read_start(&config, MAX_FILE_BYTES).unwrap_or_default())
-        {
+        let text = read_start(&config, MAX_FILE_BYTES).unwrap_or_default();
+        for (name, value) in ambit_git::config::settings(&text) {
             let (section, _, key) = ambit_git::config::split(&name);
             let key = format!("{section}.{key}");
             let from = |base: &Path| {
@@ -123,11 +119,8 @@ pub(crate) fn settings(host: &Host, repository: &Repository) -> Settings {
     }
     // A hook is often a link to a script in the workspace.
     let entries = hooks.iter().filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten();
-    files.extend(
-        entries
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
-            .map(|entry| real(&entry.path())),
-    );
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    files.extend(links.map(|entry| real(&entry.path())));
     files.push(ignore.clone());
     // `core.hooksPath = /dev/null` disables hooks, and must not make that device protected.
     files.retain(|path| path.to_str().is_some() && !path.starts_with("/dev") && !host.is_too_wide(path));

@@ -54,13 +54,10 @@ impl Host {
 
     /// Fails if the workspace would take in the whole home folder.
     pub fn check_workspace(&self) -> Result<(), Error> {
-        if !self.home.starts_with(&self.workspace) {
-            return Ok(());
-        }
-        Err(Error::Unusable(format!(
-            "the workspace would be {}, which holds the whole home folder: start ambit in a project's folder",
-            self.workspace.display()
-        )))
+        let (workspace, advice) = (self.workspace.display(), "start ambit in a project's folder");
+        let why =
+            || format!("the workspace would be {workspace}, which holds the whole home folder: {advice}");
+        if self.home.starts_with(&self.workspace) { Err(Error::Unusable(why())) } else { Ok(()) }
     }
 
     /// The user's environment variables.

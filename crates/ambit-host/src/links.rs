@@ -38,6 +38,8 @@ impl Resolved {
     }
 }
 
+const MAX_LINKS: usize = 40;
+
 #[derive(Clone)]
 enum Entry {
     Link(PathBuf),
@@ -52,14 +54,13 @@ pub struct Links(HashMap<OsString, Entry>);
 impl Links {
     /// Like [`resolve`], with this cache.
     pub fn resolve(&mut self, path: &Path) -> Resolved {
-        const MAX_LINKS: usize = 40;
         let mut resolved = Resolved { path: PathBuf::with_capacity(128), through: Vec::new() };
         resolved.path.push("/");
-        self.follow(path, &mut resolved, MAX_LINKS);
+        self.follow(path, &mut resolved);
         resolved
     }
 
-    fn follow(&mut self, path: &Path, resolved: &mut Resolved, limit: usize) {
+    fn follow(&mut self, path: &Path, resolved: &mut Resolved) {
         let mut is_missing = false;
         for component in path.components() {
             match component {
@@ -72,10 +73,10 @@ impl Links {
                 _ => {
                     resolved.path.push(component);
                     match self.entry(&resolved.path) {
-                        Entry::Link(target) if resolved.through.len() < limit => {
+                        Entry::Link(target) if resolved.through.len() < MAX_LINKS => {
                             resolved.through.push(resolved.path.clone());
                             resolved.path.pop();
-                            self.follow(&target, resolved, limit);
+                            self.follow(&target, resolved);
                         }
                         entry => is_missing = matches!(entry, Entry::Missing),
                     }

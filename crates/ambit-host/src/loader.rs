@@ -11,10 +11,8 @@ use crate::host::Host;
 /// A relative path starts at [`Host::cwd`].
 impl Loader for Host {
     fn read(&self, path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
-        let path = match path.strip_prefix("~") {
-            Ok(rest) => self.home().join(rest),
-            Err(_) => self.cwd().join(path),
-        };
+        let (folder, rest) = path.strip_prefix("~").map_or((self.cwd(), path), |rest| (self.home(), rest));
+        let path = folder.join(rest);
         read_policy(&path, Some(self.home()), Some(self.state()))
     }
 }

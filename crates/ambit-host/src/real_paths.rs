@@ -12,17 +12,6 @@ pub fn with_real_paths(grant: &Grant, policy: &BoundPolicy, host: &Host) -> Gran
     add_real_paths(grant, policy, host, &mut Links::default()).0
 }
 
-/// Protects what the repositories in other writable folders run, as `$GIT_SETTINGS` does for the workspace's.
-fn guard_repositories(grant: &Grant, host: &Host) -> Grant {
-    let mut guarded = grant.clone();
-    for top in grant.writable_trees() {
-        for (root, settings) in host.repositories_at(&real(top)) {
-            guarded.guard_repository(&root, &settings);
-        }
-    }
-    guarded
-}
-
 /// The kernel checks real paths, so each pattern that starts with a symlink gets a copy with the link resolved. Also
 /// returns warnings.
 ///
@@ -33,7 +22,11 @@ pub fn add_real_paths(
     host: &Host,
     links: &mut Links,
 ) -> (Grant, Vec<String>) {
-    let (mut grant, workspace) = (guard_repositories(grant, host), host.workspace());
+    let (tops, mut grant, workspace) = (grant.writable_trees(), grant.clone(), host.workspace());
+    // Protect what the repositories in other writable folders run, as `$GIT_SETTINGS` does for the workspace's.
+    for (root, settings) in tops.into_iter().flat_map(|top| host.repositories_at(&real(top))) {
+        grant.guard_repository(&root, &settings);
+    }
     let writable: Vec<PathBuf> =
         grant.fs.write.entries().map(|entry| links.resolve(&entry.value.split().0).path).collect();
     let is_suspect = |link: &Path| {
@@ -67,18 +60,12 @@ pub fn add_real_paths(
     };
     let mut layer = |grant: &mut Grant| {
         let (fs, net) = (&mut grant.fs, &mut grant.net);
-        let lists = [
-            (&mut fs.read, true),
-            (&mut fs.write, true),
-            (&mut net.sockets, true),
-            (&mut fs.deny, false),
-            (&mut fs.deny_write, false),
-            (&mut fs.mask, false),
-        ];
-        for (list, grants) in lists {
+        let grants = [&mut fs.read, &mut fs.write, &mut net.sockets].map(|list| (list, true));
+        let denies = [&mut fs.deny, &mut fs.deny_write, &mut fs.mask].map(|list| (list, false));
+        for (list, widens) in grants.into_iter().chain(denies) {
             for clause in &mut list.clauses {
-                resolve_entries(&mut clause.include, grants);
-                resolve_entries(&mut clause.except, !grants);
+                resolve_entries(&mut clause.include, widens);
+                resolve_entries(&mut clause.except, !widens);
             }
         }
     };

@@ -179,9 +179,8 @@ fn values(settings: &[(String, String)], wanted: impl Fn(&str) -> bool) -> impl 
     let values = settings.iter().filter(move |(key, _)| wanted(key)).map(|(_, value)| value);
     let words =
         values.flat_map(|value| value.split_whitespace().take_while(|word| !word.starts_with(['#', ';'])));
-    words
-        .map(|word| word.trim_matches(['"', '\'', ',', '[', ']']).to_owned())
-        .filter(|word| word.contains("://"))
+    let words = words.map(|word| word.trim_matches(['"', '\'', ',', '[', ']']));
+    words.filter(|word| word.contains("://")).map(String::from)
 }
 
 /// The words that an installed tool prints. It runs unconfined, so nothing that a call can write may steer it.
@@ -217,11 +216,8 @@ fn ask(guard: &Guard, program: &str, arguments: &[&str]) -> Vec<String> {
     ] {
         command.envs(guard.is_writable(&file).then_some((name, off)));
     }
-    command.envs([
-        ("GOTOOLCHAIN", "local"),
-        ("npm_config_update_notifier", "false"),
-        ("npm_config_logs_max", "0"),
-    ]);
+    command.env("GOTOOLCHAIN", "local");
+    command.envs([("npm_config_update_notifier", "false"), ("npm_config_logs_max", "0")]);
     let output = command.output().or_log("ask a package manager").filter(|output| output.status.success());
     let printed = output.map(|output| output.stdout).unwrap_or_default();
     String::from_utf8_lossy(&printed).split_whitespace().map(String::from).collect()

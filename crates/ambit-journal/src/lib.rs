@@ -39,7 +39,6 @@ pub enum Error {
         "thread {0} is in use by another ambit process; wait for it, or go on in a copy with `ambit exec fork {0}`"
     )]
     Busy(String),
-    /// The format is from a later release.
     #[error("{} is in journal format {version}, and this ambit reads up to {VERSION}; upgrade ambit", path.display())]
     Newer { path: PathBuf, version: u64 },
     #[error("there is no thread `{0}`; `ambit log` lists the threads")]
@@ -54,7 +53,6 @@ fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error 
     move |cause| Error::Io(FileError { action, path: path.to_owned(), cause })
 }
 
-/// Where the full output of an item is stored.
 fn spill_path(journal: &Path, item: u64) -> PathBuf {
     journal.with_extension("").join(format!("{item}.txt"))
 }

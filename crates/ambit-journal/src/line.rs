@@ -3,7 +3,6 @@
 use ambit_protocol::Record;
 use serde::Deserialize;
 
-/// The format that this release writes.
 pub const VERSION: u64 = 1;
 
 const HASH_KEY: &str = ",\"hash\":\"";

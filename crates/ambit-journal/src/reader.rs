@@ -54,18 +54,12 @@ impl Reader {
     /// Opens the journal at `path`, which may be in use.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let file = File::open(path).map_err(failed("open", path))?;
-        Ok(Self {
-            path: path.to_owned(),
-            file: BufReader::with_capacity(64 << 10, file),
-            buffer: Vec::new(),
-            number: 0,
-            held: None,
-            after_damage: false,
-            last_hash: String::new(),
-            ends_in_newline: true,
-        })
+        let (path, file) = (path.to_owned(), BufReader::with_capacity(64 << 10, file));
+        let (buffer, number, held, after_damage, last_hash) = Default::default();
+        Ok(Self { path, file, buffer, number, held, after_damage, last_hash, ends_in_newline: true })
     }
 
+    /// Only the intact records.
     pub fn records(self) -> impl Iterator<Item = Result<Stored, Error>> {
         self.filter_map(|line| match line {
             Ok(Line::Record(stored)) => Some(Ok(stored)),

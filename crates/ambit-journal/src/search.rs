@@ -6,7 +6,6 @@ use ambit_protocol::{Entry, one_line};
 
 use crate::{Error, Reader};
 
-/// How much is shown on each side of a match.
 const AROUND_BYTES: usize = 120;
 
 /// Text to look for, ignoring case.

@@ -9,12 +9,10 @@ use ambit_protocol::{Header, Origin, Record, one_line};
 
 use crate::{Damage, Error, Journal, Line, Reader, Stored, failed};
 
-/// All the threads of one user.
 pub struct Store {
     folder: PathBuf,
 }
 
-/// A thread, as a list shows it.
 pub struct Listing {
     pub id: String,
     pub path: PathBuf,
@@ -179,8 +177,10 @@ impl Listing {
         Ok(())
     }
 
-    /// Whether the user began the thread in this workspace, or may have.
-    pub fn belongs_to(&self, workspace: &Path) -> bool {
-        !self.delegated && (self.workspace.is_empty() || self.workspace == workspace.to_string_lossy())
+    /// Whether the user began the thread in this workspace, or may have. With `None`, any workspace will do.
+    pub fn is_listed_in(&self, workspace: Option<&Path>) -> bool {
+        let is_here =
+            |workspace: &Path| self.workspace.is_empty() || self.workspace == workspace.to_string_lossy();
+        !self.delegated && workspace.is_none_or(is_here)
     }
 }

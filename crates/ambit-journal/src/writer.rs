@@ -79,19 +79,14 @@ impl Journal {
         self.append_at(record, full, u64::try_from(now.as_millis()).unwrap_or(u64::MAX))
     }
 
-    pub(crate) fn append_at(
-        &mut self,
-        record: &Record,
-        full: Option<String>,
-        time: u64,
-    ) -> Result<(), Error> {
+    pub(crate) fn append_at(&mut self, record: &Record, full: Option<String>, at: u64) -> Result<(), Error> {
         let full_hash = match (record, full) {
             (Record::Output { entry, .. }, Some(text)) => Some(self.spill(entry.id, text)?),
             _ => None,
         };
         let json =
             serde_json::to_string(record).map_err(io::Error::from).map_err(failed("write", &self.path))?;
-        let (mut line, hash) = line::encode(&self.last_hash, time, full_hash.as_deref(), &json);
+        let (mut line, hash) = line::encode(&self.last_hash, at, full_hash.as_deref(), &json);
         // Mark the file as torn until the write succeeds, so that the next append starts a new line after a
         // failure.
         if std::mem::replace(&mut self.torn, true) {

@@ -32,28 +32,52 @@ pub enum Input {
 #[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum Effect {
     /// Append to the journal. `full` is the uncut output to store beside the record.
-    Record { record: Record, full: Option<String> },
-    /// Send an event to the front end.
+    Record {
+        record: Record,
+        full: Option<String>,
+    },
     Emit(Event),
-    /// Show the user a warning.
     Warn(String),
     /// Wait, then send [`Turn::request`](crate::Turn::request) to the model. The reply is `shown` unless it is a summary.
-    Sample { after: Duration, shown: bool },
+    Sample {
+        after: Duration,
+        shown: bool,
+    },
     /// Wait, then send the same request to the provider's compaction endpoint.
-    CompactAtEndpoint { after: Duration },
+    CompactAtEndpoint {
+        after: Duration,
+    },
     /// Start a call. Several may be running at once.
-    Run { index: usize, call: ToolCall, max_output_tokens: usize },
+    Run {
+        index: usize,
+        call: ToolCall,
+        max_output_tokens: usize,
+    },
     /// Have the model's answer reviewed. A result that is an error sends the model back to work. `again` is set
     /// if that has already happened in this turn.
-    Review { answer: String, again: bool },
+    Review {
+        answer: String,
+        again: bool,
+    },
     /// Put a question to the user. There is one question at a time.
-    Ask { call_id: String, question: Box<Question> },
+    Ask {
+        call_id: String,
+        question: Box<Question>,
+    },
     /// Hand the answer to the call that waits for it.
-    Tell { index: usize, answer: Answer },
+    Tell {
+        index: usize,
+        answer: Answer,
+    },
     /// Stop the running calls, and drop any open question. Each call must still be answered.
     Cancel,
     /// Tell the front end that a call's output has been recorded. `error` is the output of a call that failed.
-    Ended { call: ToolCall, activity: Option<Activity>, facts: Vec<Fact>, error: Option<String> },
+    Ended {
+        call: ToolCall,
+        activity: Option<Activity>,
+        facts: Vec<Fact>,
+        error: Option<String>,
+    },
     /// The turn is over. This is its last effect.
     Finish(Ending),
 }

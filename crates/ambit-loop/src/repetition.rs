@@ -10,7 +10,6 @@ const LONGEST_CYCLE: usize = 6;
 pub(crate) const WARNING: &str = "You are repeating the same calls and getting the same results. Do something \
     different, or tell the user what is in your way. If this goes on, the turn will be stopped.";
 
-/// What to do about the latest step.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Fine,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ambit_policy::{Access, Answer, BoundPolicy, Decision, Grant, Verdict, normal_host};
+use ambit_policy::{Access, Answer, BoundPolicy, Decision, Error, Grant, Verdict, normal_host};
 use ambit_protocol::{AccessKind, Denial};
 use reqwest::Url;
 
@@ -16,11 +16,7 @@ pub(crate) struct Refusal {
 
 /// Decides a call. `forbid` and `ask` rules match any spelling of the tool's name, but grants match only the exact
 /// one.
-pub(crate) fn decide(
-    policy: &BoundPolicy,
-    tool: &str,
-    spellings: &[String],
-) -> Result<Verdict, ambit_policy::Error> {
+pub(crate) fn decide(policy: &BoundPolicy, tool: &str, spellings: &[String]) -> Result<Verdict, Error> {
     let mut verdict = policy.decide(tool, &[])?;
     for spelling in spellings {
         let other = policy.decide(spelling, &[])?;
@@ -37,10 +33,8 @@ pub(crate) fn by_rule(tool: &str, verdict: &Verdict) -> Option<Refusal> {
     let rule = verdict.rules.first().filter(|_| verdict.decision != Decision::Allow)?;
     let verb = if verdict.decision == Decision::Ask { "wants a person to approve" } else { "forbids" };
     let why = rule.why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-    Some(Refusal {
-        denial: denial(AccessKind::Run, tool, rule.decision.source.to_string()),
-        reason: format!("the rule `{}` {verb} {tool}{why}", rule.name),
-    })
+    let denial = denial(AccessKind::Run, tool, rule.decision.source.to_string());
+    Some(Refusal { denial, reason: format!("the rule `{}` {verb} {tool}{why}", rule.name) })
 }
 
 /// The grant under which a server starts and lists its tools. It comes from the rules that cover all of its tools,
@@ -65,24 +59,18 @@ pub(crate) fn for_listing(policy: &BoundPolicy, prefix: &str) -> Result<Arc<Gran
 /// config too, but the policy's denies and every ceiling still apply.
 pub(crate) fn by_limits(settings: &ServerSettings, grant: &Grant) -> Option<Refusal> {
     let refusal = |access: Access<'_>, kind: AccessKind, target: &str| {
+        let above = || grant.ceilings.iter().map(|ceiling| ceiling.check(access)).find(|it| !it.is_allowed());
         let (answer, what) = match grant.check(access) {
             denied @ Answer::Denied(_) => (denied, "the policy denies"),
-            _ => (
-                grant.ceilings.iter().map(|c| c.check(access)).find(|a| !a.is_allowed())?,
-                "a ceiling does not allow",
-            ),
+            _ => (above()?, "a ceiling does not allow"),
         };
         let source = answer.source().map_or_else(|| "default".to_owned(), ToString::to_string);
-        Some(Refusal {
-            denial: denial(kind, target, source),
-            reason: format!("{what} it to {} {target}", kind.name()),
-        })
+        let reason = format!("{what} it to {} {target}", kind.name());
+        Some(Refusal { denial: denial(kind, target, source), reason })
     };
     let Some(url) = &settings.url else {
-        return settings
-            .env_vars
-            .iter()
-            .find_map(|name| refusal(Access::Env(name), AccessKind::Read, &format!("${name}")));
+        let mut names = settings.env_vars.iter();
+        return names.find_map(|name| refusal(Access::Env(name), AccessKind::Read, &format!("${name}")));
     };
     // An address that does not parse is reported when the connection is made.
     let url = Url::parse(url).ok()?;

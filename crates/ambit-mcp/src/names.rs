@@ -16,7 +16,6 @@ pub(crate) fn prefixes(servers: &[&str]) -> Vec<String> {
     distinct(servers, MAX_SERVER, clean).iter().map(|name| format!("mcp__{name}__")).collect()
 }
 
-/// The full names of one server's tools.
 fn tools(prefix: &str, tools: &[&str]) -> Vec<String> {
     distinct(tools, MAX_NAME - prefix.len(), safe).iter().map(|name| format!("{prefix}{name}")).collect()
 }
@@ -31,10 +30,8 @@ pub(crate) fn extend(known: &mut BTreeMap<String, String>, prefix: &str, listed:
             continue;
         }
         while !taken.insert(name.clone()) {
-            name = format!(
-                "{prefix}{}",
-                hashed(&format!("{tool} {name}"), &safe(tool), MAX_NAME - prefix.len())
-            );
+            let own = hashed(&format!("{tool} {name}"), &safe(tool), MAX_NAME - prefix.len());
+            name = format!("{prefix}{own}");
         }
         known.insert((*tool).to_owned(), name);
     }

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use crate::settings::ServerSettings;
 use crate::store::File;
 
-/// The stored login of one server.
 #[derive(Clone)]
 pub(crate) struct Login {
     file: File,
@@ -95,7 +94,6 @@ pub(crate) fn message(error: AuthError) -> String {
 }
 
 pub(crate) fn client_secret(settings: &ServerSettings) -> Result<Option<String>, String> {
-    let read =
-        |name: &String| ambit_transport::variable(name).ok_or(format!("set {name}, its client secret"));
-    settings.oauth.client_secret_env_var.as_ref().map(read).transpose()
+    let read = |name: &str| ambit_transport::variable(name).ok_or(format!("set {name}, its client secret"));
+    settings.oauth.client_secret_env_var.as_deref().map(read).transpose()
 }

@@ -44,12 +44,10 @@ pub(crate) async fn connect(
             (listener.clone(), client.clone(), logged_in.clone(), config.clone());
         async move {
             let service = match logged_in {
-                Some(client) => {
-                    listener.serve_with_lifecycle(Http::with_client(client, config), mode).await?
-                }
-                None => listener.serve_with_lifecycle(Http::with_client(client, config), mode).await?,
+                Some(client) => listener.serve_with_lifecycle(Http::with_client(client, config), mode).await,
+                None => listener.serve_with_lifecycle(Http::with_client(client, config), mode).await,
             };
-            Ok(Connection { service, process: None })
+            Ok(Connection { service: service?, process: None })
         }
     })
     .await

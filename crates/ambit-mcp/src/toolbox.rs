@@ -24,6 +24,9 @@ use crate::{Settings, Status, access, names, render};
 /// How long an optional server may delay the first request: five seconds, less ambit's own start-up.
 const OPTIONAL_WAIT: Duration = Duration::from_millis(4800);
 
+/// What a call gives: the result for the model, and the server's raw result, if any.
+type Outcome = (ToolResult, Option<Value>);
+
 /// The MCP servers of one run. They end when this is dropped.
 pub struct Servers {
     servers: Vec<Arc<Server>>,
@@ -37,8 +40,7 @@ pub struct Servers {
 impl Servers {
     /// Starts every enabled server concurrently, and returns at once.
     pub fn start(settings: Settings, run: Arc<Run>, facts_of: FactsOf) -> std::io::Result<Self> {
-        let shared = Shared { run, facts_of, warnings: Default::default() };
-        let shared = Arc::new(shared);
+        let shared = Arc::new(Shared { run, facts_of, warnings: Default::default() });
         // Disabled servers count here, so that enabling one renames no other.
         let prefixes = names::prefixes(&settings.mcp_servers.keys().map(String::as_str).collect::<Vec<_>>());
         let enabled =
@@ -60,13 +62,8 @@ impl Servers {
             });
             runtime.shutdown_background();
         })?;
-        Ok(Self {
-            servers,
-            shared,
-            started: tokio::time::Instant::now(),
-            runtime: handle,
-            thread: Mutex::new(Some((thread, keep))),
-        })
+        let thread = Mutex::new(Some((thread, keep)));
+        Ok(Self { servers, shared, started: tokio::time::Instant::now(), runtime: handle, thread })
     }
 
     /// Waits for each required server, and briefly for the others. The tools of a server that starts later are
@@ -116,14 +113,7 @@ impl Servers {
         self.servers.iter().find_map(|server| Some((&**server, server.action(tool)?)))
     }
 
-    /// Makes a call, and returns the result for the model with the server's raw result, if any.
-    fn call(
-        &self,
-        server: &Server,
-        action: &Action,
-        call: &ToolCall,
-        context: CallContext<'_>,
-    ) -> (ToolResult, Option<Value>) {
+    fn call(&self, server: &Server, action: &Action, call: &ToolCall, context: CallContext<'_>) -> Outcome {
         let failed = |text: String| (ToolResult::error(text), None);
         let arguments = match arguments(call) {
             Ok(arguments) => arguments,
@@ -151,19 +141,17 @@ impl Servers {
 
         let started = Instant::now();
         let work = server.call(&call.name, action, &verdict.grant, arguments);
-        let (mut result, raw) = match self.runtime.block_on(await_with_progress(server, work, context)) {
-            Some(Ok(raw)) => (
-                render::result(&raw, started.elapsed(), context.max_output_tokens, context.secrets),
-                Some(raw),
-            ),
+        let (mut result, raw) = match self.runtime.block_on(with_progress(server, work, context)) {
+            Some(Ok(raw)) => {
+                let result =
+                    render::result(&raw, started.elapsed(), context.max_output_tokens, context.secrets);
+                (result, Some(raw))
+            }
             Some(Err(why)) => failed(format!("The MCP server `{}` failed: {why}", server.name)),
             None => failed("The call was interrupted, and the server was told to stop.".into()),
         };
-        if !verdict.rules.is_empty() {
-            result
-                .facts
-                .push(Fact::Grant { rules: verdict.rules.iter().map(|rule| rule.name.clone()).collect() });
-        }
+        let rules: Vec<_> = verdict.rules.iter().map(|rule| rule.name.clone()).collect();
+        result.facts.extend((!rules.is_empty()).then_some(Fact::Grant { rules }));
         if server.settings.command.is_some() {
             let mut reports = self.shared.run.reports();
             if result.is_error {
@@ -184,7 +172,7 @@ async fn outcome(server: &Server) -> Status {
 }
 
 /// Awaits a call and forwards its progress. Returns `None` if the call is cancelled first.
-async fn await_with_progress<T>(
+async fn with_progress<T>(
     server: &Server,
     work: impl Future<Output = T>,
     context: CallContext<'_>,
@@ -223,22 +211,14 @@ fn activity(
     let (result, error) = match ended {
         None => (None, None),
         Some((result, None)) => (None, Some(ErrorMessage { message: text_of(&result.content).into() })),
-        Some((_, Some(mut raw))) => (
-            Some(
-                json!({"content": raw["content"].take(), "structured_content": raw["structuredContent"].take()}),
-            ),
-            None,
-        ),
+        Some((_, Some(mut raw))) => {
+            let (content, structured) = (raw["content"].take(), raw["structuredContent"].take());
+            (Some(json!({"content": content, "structured_content": structured})), None)
+        }
     };
     let arguments = arguments(call).map_or_else(|_| call.arguments.as_str().into(), Value::from);
-    Activity::McpToolCall {
-        server: server.name.clone(),
-        tool: action.name().into(),
-        arguments,
-        result,
-        error,
-        status,
-    }
+    let (server, tool) = (server.name.clone(), action.name().into());
+    Activity::McpToolCall { server, tool, arguments, result, error, status }
 }
 
 impl Toolbox for Servers {

@@ -75,12 +75,10 @@ impl Cursor {
                     let clause = table.clauses.len();
                     table.clauses.push(effect);
                     for (entries, exception) in [(&own.include, false), (&own.except, true)] {
-                        table.rows.extend(entries.iter().map(|e| PatternRow {
-                            pattern: e.value.clone(),
-                            clause,
-                            exception,
-                            for_secrets: e.value.is_for_secrets(),
-                        }));
+                        for pattern in entries.iter().map(|entry| entry.value.clone()) {
+                            let for_secrets = pattern.is_for_secrets();
+                            table.rows.push(PatternRow { pattern, clause, exception, for_secrets });
+                        }
                     }
                 }
             }

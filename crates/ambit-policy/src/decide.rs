@@ -97,12 +97,7 @@ impl BoundPolicy {
     ///
     /// A writable program gets a rule's grants only if the rule gives its path. The rule's denies, limits and
     /// decision apply either way.
-    pub fn decide_program(
-        &self,
-        tool: &str,
-        words: &[OsString],
-        program: Program<'_>,
-    ) -> Result<Verdict, Error> {
+    pub fn decide_program(&self, tool: &str, words: &[OsString], program: Program) -> Result<Verdict, Error> {
         self.verdict(tool, words, Some(program))
     }
 
@@ -133,12 +128,7 @@ impl BoundPolicy {
             || self.policy.rules.iter().any(widens)
     }
 
-    fn verdict(
-        &self,
-        tool: &str,
-        words: &[OsString],
-        program: Option<Program<'_>>,
-    ) -> Result<Verdict, Error> {
+    fn verdict(&self, tool: &str, words: &[OsString], program: Option<Program>) -> Result<Verdict, Error> {
         let (mut layers, mut rules, mut withheld) = (Vec::new(), Vec::new(), Vec::new());
         for policy in self.policy.layers() {
             let mut matches = Vec::new();
@@ -165,13 +155,7 @@ impl BoundPolicy {
     }
 
     /// Whether the call gets the grants of `rule`, or `None` if the rule does not match.
-    fn matches(
-        &self,
-        rule: &Rule,
-        tool: &str,
-        words: &[OsString],
-        program: Option<Program<'_>>,
-    ) -> Option<bool> {
+    fn matches(&self, rule: &Rule, tool: &str, words: &[OsString], program: Option<Program>) -> Option<bool> {
         if !rule.tool.matches(tool.as_bytes()) {
             return None;
         }

@@ -99,12 +99,8 @@ impl fmt::Display for Diagnostic {
 /// `text` with every character that could move a cursor, reorder a line or hide itself written as an escape.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_unprintable(character) {
-            shown.extend(character.escape_default())
-        } else {
-            shown.push(character)
-        }
+    for c in text.chars() {
+        if is_unprintable(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown
 }

@@ -28,10 +28,7 @@ impl Glob {
 
     /// The one name that this matches, if it has no wildcard.
     pub fn as_literal(&self) -> Option<&str> {
-        match self.pieces.as_slice() {
-            [name] => Some(name),
-            _ => None,
-        }
+        if let [name] = self.pieces.as_slice() { Some(name) } else { None }
     }
 
     /// The literal text before, between and after the wildcards.
@@ -48,10 +45,9 @@ impl Glob {
         let Some(mut rest) = inner else { return false };
         // Take the leftmost match of each piece, which leaves the most room for the rest.
         for piece in middle.iter().filter(|piece| !piece.is_empty()) {
-            match rest.windows(piece.len()).position(|window| window == piece.as_bytes()) {
-                Some(at) => rest = &rest[at + piece.len()..],
-                None => return false,
-            }
+            let found = rest.windows(piece.len()).position(|window| window == piece.as_bytes());
+            let Some(at) = found else { return false };
+            rest = &rest[at + piece.len()..];
         }
         true
     }

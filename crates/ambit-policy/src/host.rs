@@ -50,10 +50,8 @@ impl HostPattern {
                 "ssh" => ":22",
                 _ => ":443",
             };
-            return Err(invalid(
-                "expected a host and port, found a URL",
-                format!("write \"{authority}{port}\""),
-            ));
+            let help = format!("write \"{authority}{port}\"");
+            return Err(invalid("expected a host and port, found a URL", help));
         }
         if let Some((host, _)) = text.split_once('/') {
             let help = format!("a grant covers a whole host, and no range of addresses: write \"{host}\"");

@@ -133,13 +133,12 @@ impl<'a> Load<'a> {
         self.open.pop();
 
         let depth = 1 + parents.iter().map(|(index, _)| self.resolved[*index].1).max().unwrap_or(0);
-        let parents: Vec<ParentFile<'_>> = (parents.into_iter())
-            .map(|(index, entry)| ParentFile {
-                file: &self.policy.files[index],
-                base: &self.resolved[index].0,
-                entry,
-            })
-            .collect();
+        let parent = |(at, entry): (usize, _)| ParentFile {
+            file: &self.policy.files[at],
+            base: &self.resolved[at].0,
+            entry,
+        };
+        let parents: Vec<ParentFile<'_>> = parents.into_iter().map(parent).collect();
         let base = merge(&self.policy.files, &parents, document.permissions)
             .map_err(|(source, problem)| problem.at(&source, &file.text))?;
         let mut ancestry: Vec<Arc<str>> =
@@ -150,10 +149,8 @@ impl<'a> Load<'a> {
         let ancestry: Arc<[Arc<str>]> = ancestry.into();
 
         let policy = &mut self.policy;
-        policy.rules.extend(document.rules.into_iter().map(|mut rule| {
-            rule.ancestry = ancestry.clone();
-            Arc::new(rule)
-        }));
+        let rules = document.rules.into_iter();
+        policy.rules.extend(rules.map(|rule| Arc::new(crate::Rule { ancestry: ancestry.clone(), ..rule })));
         policy.workspaces.extend(document.workspaces);
         // Each file overwrites these. The policy's own file is resolved last, so its values remain.
         (policy.description, policy.tests) = (document.description, document.tests);
@@ -173,10 +170,8 @@ impl<'a> Load<'a> {
         }
         let known = self.policy.files.iter().position(|file| file.name == parent.name);
         if self.open.len() + known.map_or(1, |index| self.resolved[index].1) > MAX_DEPTH {
-            return Err(invalid(
-                format!("`extends` may go at most {MAX_DEPTH} files deep"),
-                "merge some files",
-            ));
+            let message = format!("`extends` may go at most {MAX_DEPTH} files deep");
+            return Err(invalid(message, "merge some files"));
         }
         if known.is_none() && self.open.len() + self.resolved.len() >= MAX_FILES {
             return Err(invalid(format!("a policy may have at most {MAX_FILES} files"), "merge some files"));

@@ -20,11 +20,7 @@ pub struct ParentFile<'a> {
 /// A diagnostic, and the `extends` entry to point it at.
 type Conflict = (Source, Diagnostic);
 
-pub fn merge(
-    files: &[File],
-    parents: &[ParentFile<'_>],
-    mut own: Permissions,
-) -> Result<Permissions, Conflict> {
+pub fn merge(files: &[File], parents: &[ParentFile], mut own: Permissions) -> Result<Permissions, Conflict> {
     let Some(last) = parents.last() else { return Ok(own) };
     for &key in Key::ALL {
         let list = merge_list(key, parents, own.lists.remove(&key).unwrap_or_default())
@@ -96,12 +92,9 @@ fn check_restored(key: Key, first: &ParentFile<'_>, second: &ParentFile<'_>) -> 
     let exceptions = first.base.list(key).clauses.iter().flat_map(|clause| &clause.except);
     for exception in exceptions.filter(|exception| !second.file.ancestry.contains(&exception.source.file)) {
         let taken = &exception.value;
-        let restores = |entry: &&Sourced<Pattern>| {
-            if key.denies() {
-                entry.value.known_forms().iter().any(|form| form.covers(taken))
-            } else {
-                entry.value.overlaps(taken)
-            }
+        let restores = |entry: &&Sourced<Pattern>| match key.denies() {
+            true => entry.value.known_forms().iter().any(|form| form.covers(taken)),
+            false => entry.value.overlaps(taken),
         };
         for clause in &second.base.list(key).clauses {
             let excepted = |pattern: &Pattern| clause.except.iter().any(|own| own.value.covers(pattern));

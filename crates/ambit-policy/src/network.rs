@@ -90,11 +90,8 @@ impl Grant {
 
     /// The entries of `net.publish` that name one port and are allowed.
     pub fn published(&self) -> Vec<Sourced<u16>> {
-        let ports = self
-            .net
-            .publish
-            .entries()
-            .filter_map(|port| Some(port.with(port.value.as_literal()?.parse().ok()?)));
+        let entries = self.net.publish.entries();
+        let ports = entries.filter_map(|port| Some(port.with(port.value.as_literal()?.parse().ok()?)));
         distinct(ports.filter(|port| self.check(Access::Publish(port.value)).is_allowed()))
     }
 

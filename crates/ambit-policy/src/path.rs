@@ -25,10 +25,7 @@ impl Segment {
     }
     /// The one component that this matches, if it has no wildcard.
     pub fn as_literal(&self) -> Option<&str> {
-        match self {
-            Self::Name(glob) => glob.as_literal(),
-            Self::Any => None,
-        }
+        if let Self::Name(glob) = self { glob.as_literal() } else { None }
     }
 
     /// The step as a policy spells it.

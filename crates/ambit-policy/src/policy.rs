@@ -40,16 +40,8 @@ impl Policy {
     }
 
     pub(crate) fn empty(name: &str) -> Self {
-        Self {
-            name: name.into(),
-            description: None,
-            files: Vec::new(),
-            base: Permissions::default(),
-            rules: Vec::new(),
-            tests: Vec::new(),
-            workspaces: Vec::new(),
-            ceilings: Vec::new(),
-        }
+        let (description, files, base, rules, tests, workspaces, ceilings) = Default::default();
+        Self { name: name.into(), description, files, base, rules, tests, workspaces, ceilings }
     }
 
     /// This policy under a ceiling. Both decide each call, which gets only what both grant, the stricter decision
@@ -141,11 +133,11 @@ impl Policy {
     #[doc(hidden)]
     pub fn hidden(&self) -> Vec<(Pattern, &Source)> {
         let tables = self.permission_sets().flat_map(|(_, own)| &own.list(Key::Http).clauses);
-        let hidden = tables.filter_map(|table| {
-            let Sourced { value: Pattern::Request(request), source } = table.include.first()? else {
-                return None;
-            };
-            Some((request.secret.as_ref()?.store.hidden()?, source))
+        let hidden = tables.filter_map(|table| match table.include.first()? {
+            Sourced { value: Pattern::Request(request), source } => {
+                Some((request.secret.as_ref()?.store.hidden()?, source))
+            }
+            _ => None,
         });
         hidden.collect()
     }

@@ -78,14 +78,12 @@ impl Store {
         check_size(text)?;
         let help = "no shell reads it: name one program, or put the steps in a script under your home folder";
         let words = words(text).map_err(|problem| invalid(problem.message, help))?;
-        match words.first() {
-            Some(first) if first.starts_with('/') || first.starts_with("~/") => Ok(Self::Command(words)),
-            Some(first) if !first.is_empty() && !first.contains('/') => Ok(Self::Command(words)),
-            _ => Err(invalid(
-                "a secret's command must be an installed program",
-                "start with its name, or with its path from `/` or `~`",
-            )),
+        let is_path = |first: &str| first.starts_with('/') || first.starts_with("~/");
+        if words.first().is_some_and(|first| is_path(first) || !first.is_empty() && !first.contains('/')) {
+            return Ok(Self::Command(words));
         }
+        let help = "start with its name, or with its path from `/` or `~`";
+        Err(invalid("a secret's command must be an installed program", help))
     }
 
     /// The file or the variable that no call may see.
@@ -118,17 +116,13 @@ pub(crate) fn header(text: &str) -> Result<(String, Form), Diagnostic> {
         let help = format!(
             "write, say, \"Authorization: Bearer {SLOT}\"; the secret itself stays out of the policy"
         );
-        return Err(invalid(
-            format!("a header is a name, a colon, and a value that holds `{SLOT}` once"),
-            help,
-        ));
+        let message = format!("a header is a name, a colon, and a value that holds `{SLOT}` once");
+        return Err(invalid(message, help));
     };
     let name = name.to_ascii_lowercase();
     if RESERVED.contains(&name.as_str()) {
-        return Err(invalid(
-            format!("`{name}` cannot carry a secret"),
-            "use the header that the server asks for",
-        ));
+        let help = "use the header that the server asks for";
+        return Err(invalid(format!("`{name}` cannot carry a secret"), help));
     }
     Ok((name, Form::Between(before.into(), after.into())))
 }
@@ -136,10 +130,8 @@ pub(crate) fn header(text: &str) -> Result<(String, Form), Diagnostic> {
 /// Reads the `user` of Basic authentication.
 pub(crate) fn basic(user: &str) -> Result<(String, Form), Diagnostic> {
     if user.len() > 256 || user.contains(|c: char| c == ':' || c.is_control()) {
-        return Err(invalid(
-            "this is not a user's name",
-            "write the name alone; `secret` gives the password",
-        ));
+        let help = "write the name alone; `secret` gives the password";
+        return Err(invalid("this is not a user's name", help));
     }
     Ok(("authorization".into(), Form::Basic(user.into())))
 }

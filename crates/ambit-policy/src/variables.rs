@@ -25,10 +25,18 @@ pub struct Variables {
 impl Variables {
     /// The value of a path variable that has exactly one.
     pub fn path(&self, name: &str) -> Option<&Path> {
-        match self.paths.get(name)?.as_slice() {
-            [path] => Some(path),
-            _ => None,
-        }
+        if let [path] = self.paths.get(name)?.as_slice() { Some(path) } else { None }
+    }
+
+    /// A path as a policy would spell it.
+    #[doc(hidden)]
+    pub fn spell(&self, path: &Path) -> String {
+        let under = |name, short: &str| {
+            let rest = path.strip_prefix(self.path(name)?).ok()?;
+            Some(Path::new(short).iter().chain(rest).collect::<PathBuf>())
+        };
+        let spelled = under("WORKSPACE", "$WORKSPACE").or_else(|| under("HOME", "~"));
+        spelled.as_deref().unwrap_or(path).display().to_string()
     }
 }
 
@@ -117,10 +125,9 @@ pub(crate) fn split_variable(text: &str) -> Option<(&str, &str)> {
 pub(crate) fn variable(name: &str, known: &[&'static str]) -> Result<&'static str, Diagnostic> {
     known.iter().copied().find(|known| *known == name).ok_or_else(|| {
         let exists = [SINGLE_PATH_VARIABLES, LIST_PATH_VARIABLES, HOST_VARIABLES].concat().contains(&name);
-        let message = if exists {
-            format!("`${name}` cannot be used here")
-        } else {
-            format!("unknown variable `${name}`")
+        let message = match exists {
+            true => format!("`${name}` cannot be used here"),
+            false => format!("unknown variable `${name}`"),
         };
         let spelled: Vec<String> = known.iter().map(|name| format!("${name}")).collect();
         invalid(message, suggestion(&format!("${name}"), &spelled))

@@ -10,7 +10,6 @@ use serde_json::Value;
 
 use crate::{Denial, FileChange, Usage};
 
-/// Something that happened in a thread.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type")]
 pub enum Event {
@@ -104,7 +103,6 @@ pub enum Activity {
     },
 }
 
-/// How far an [`Activity`] has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
@@ -114,20 +112,17 @@ pub enum Status {
     Declined,
 }
 
-/// One line of a `todo_list`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Todo {
     pub text: String,
     pub completed: bool,
 }
 
-/// Why something failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ErrorMessage {
     pub message: String,
 }
 
-/// The guard that stopped a turn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Guard {
@@ -138,13 +133,11 @@ pub enum Guard {
     Repetition,
 }
 
-/// How older history was shortened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CompactionMethod {
     /// By the provider's own endpoint.
     Endpoint,
-    /// By asking the model for a summary.
     Summary,
     /// By leaving it out.
     Cut,

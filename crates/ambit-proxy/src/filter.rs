@@ -42,6 +42,9 @@ pub struct EgressFilter {
     pub inspection: Option<Inspection>,
 }
 
+type Routed<'a> = Result<Route<'a>, NoRoute>;
+type Verdict = Result<(), Reason>;
+
 pub(crate) enum NoRoute {
     Refused(Refusal),
     Unreachable(io::Error),
@@ -77,12 +80,7 @@ impl EgressFilter {
     }
 
     /// Connects to `target`. With a `caller`, a refusal goes to [`EgressFilter::hold`] before it is reported.
-    pub(crate) fn open(
-        &self,
-        target: &Target,
-        scheme: Scheme,
-        caller: Option<Caller<'_>>,
-    ) -> Result<Route<'_>, NoRoute> {
+    pub(crate) fn open(&self, target: &Target, scheme: Scheme, caller: Option<Caller<'_>>) -> Routed<'_> {
         let (mut grant, mut holds) = (self.grant.clone(), 0..MAX_HOLDS);
         loop {
             let refusal = match self.open_under(&grant, target, scheme) {
@@ -99,14 +97,13 @@ impl EgressFilter {
     }
 
     /// Checks `target` against `grant` and connects, without reporting a refusal.
-    fn open_under(&self, grant: &Grant, target: &Target, scheme: Scheme) -> Result<Route<'_>, NoRoute> {
+    fn open_under(&self, grant: &Grant, target: &Target, scheme: Scheme) -> Routed<'_> {
         let refuse = |reason| NoRoute::Refused(Refusal { target: target.clone(), reason, request: None });
         let (host, port) = (target.host(), target.port());
-        match LOOPBACK_NAMES.contains(&host) {
-            true => check_loopback(grant, port),
-            false => verdict(grant.check(Access::Connect(host, port))),
-        }
-        .map_err(refuse)?;
+        let is_local = LOOPBACK_NAMES.contains(&host);
+        let answer =
+            if is_local { grant.check_loopback(port) } else { grant.check(Access::Connect(host, port)) };
+        verdict(answer).map_err(refuse)?;
         let is_named = host.parse::<IpAddr>().is_ok() && grant.spells_out(host, port);
         let private =
             if is_named { Ok(()) } else { private_verdict(grant.check(Access::ConnectPrivate(host, port))) };
@@ -129,12 +126,7 @@ impl EgressFilter {
     }
 
     /// Connects for a request that has been admitted.
-    pub(crate) fn open_for(
-        &self,
-        request: &Request,
-        target: &Target,
-        scheme: Scheme,
-    ) -> Result<Route<'_>, NoRoute> {
+    pub(crate) fn open_for(&self, request: &Request, target: &Target, scheme: Scheme) -> Routed<'_> {
         let private = private_verdict(self.grant.check(Access::RequestPrivate(request)));
         self.reach(&self.grant, target, scheme, private).inspect_err(|failure| {
             if let NoRoute::Refused(refusal) = failure {
@@ -144,13 +136,7 @@ impl EgressFilter {
     }
 
     /// Connects to a target that is allowed. `private` is the answer if it turns out to have a private address.
-    fn reach(
-        &self,
-        grant: &Grant,
-        target: &Target,
-        scheme: Scheme,
-        private: Result<(), Reason>,
-    ) -> Result<Route<'_>, NoRoute> {
+    fn reach(&self, grant: &Grant, target: &Target, scheme: Scheme, private: Verdict) -> Routed<'_> {
         let (host, port) = (target.host(), target.port());
         let direct = |addresses: &[IpAddr]| {
             Ok(Route { stream: connect_any(&*self.network, addresses, port)?, via: None })
@@ -182,7 +168,7 @@ impl EgressFilter {
     }
 
     /// A denied address stays denied under any name.
-    fn vet(grant: &Grant, address: IpAddr, port: u16) -> Result<(), Reason> {
+    fn vet(grant: &Grant, address: IpAddr, port: u16) -> Verdict {
         let spelled = address.to_string();
         let denies = |grant: &Grant| {
             let entry = grant.net.deny.find(|deny| deny.host == spelled && deny.matches(&spelled, port))?;
@@ -198,11 +184,11 @@ pub fn check_loopback(grant: &Grant, port: u16) -> Result<(), Reason> {
     verdict(grant.check_loopback(port))
 }
 
-fn private_verdict(answer: Answer<'_>) -> Result<(), Reason> {
+fn private_verdict(answer: Answer<'_>) -> Verdict {
     if answer == Answer::NotGranted { Err(Reason::Private) } else { verdict(answer) }
 }
 
-fn verdict(answer: Answer<'_>) -> Result<(), Reason> {
+fn verdict(answer: Answer<'_>) -> Verdict {
     match answer {
         Answer::Allowed(_) => Ok(()),
         Answer::Denied(source) => Err(Reason::Denied(source.clone())),

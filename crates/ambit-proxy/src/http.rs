@@ -17,7 +17,6 @@ use crate::rejection::{Rejection, bad_request, request_body};
 use crate::relay::{self, Client, linger};
 use crate::upstream::{Route, Scheme};
 
-/// What becomes of a connection.
 enum Opened<'a> {
     Tunnel(TcpStream),
     /// The head to send on, and the kind of body that follows.
@@ -89,7 +88,7 @@ fn open<'a>(head: &[u8], connection: &TcpStream, filter: &'a EgressFilter) -> Re
     Ok(Opened::Request(stream, head, body))
 }
 
-fn login(headers: &[Header]) -> Option<(Vec<u8>, Vec<u8>)> {
+fn login(headers: &[Header]) -> Option<crate::socks::Login> {
     let value = headers.iter().find(|header| is(header, "proxy-authorization"))?.value;
     let (_, encoded) = str::from_utf8(value).ok()?.trim().split_once(' ')?;
     let login = BASE64_STANDARD.decode(encoded.trim()).ok()?;

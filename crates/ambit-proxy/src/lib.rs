@@ -61,25 +61,12 @@ fn handshake(client: &TcpStream, filter: &EgressFilter) -> io::Result<()> {
 
 /// Serves an accepted connection that was meant for the host's own loopback service at `port`.
 pub fn serve_local(client: TcpStream, port: u16, filter: &EgressFilter) {
-    match Target::new("localhost", port).and_then(|target| inspect::InspectedConnection::new(filter, &target))
-    {
-        Some(inspected) => {
-            greet(&client)
-                .and_then(|client| inspected.serve(client))
-                .or_log("serve a connection to a local service");
-        }
-        None if check_loopback(&filter.grant, port).is_ok() => bridge(client, port),
-        None => {}
-    }
-}
-
-/// Joins an accepted connection to the host's own loopback service at `port`, until both ends are done.
-///
-/// The caller has already decided that the grant allows this.
-pub fn bridge(client: TcpStream, port: u16) {
-    if prepare(&client).is_ok()
-        && let Ok(server) = network::connect_any(&network::SystemNetwork, &address::LOOPBACK, port)
-    {
-        relay::both_ways(BufReader::new(&client), &server).or_log("relay a connection to a local service");
-    }
+    let Some(target) = Target::new("localhost", port) else { return };
+    let served = match inspect::InspectedConnection::new(filter, &target) {
+        Some(inspected) => greet(&client).and_then(|client| inspected.serve(client)),
+        None if check_loopback(&filter.grant, port).is_err() => Ok(()),
+        None => network::connect_any(&network::SystemNetwork, &address::LOOPBACK, port)
+            .and_then(|server| join(&client, &server)),
+    };
+    served.or_log("serve a connection to a local service");
 }

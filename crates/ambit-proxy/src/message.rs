@@ -92,11 +92,9 @@ pub(crate) fn read_body(
             };
             let length = piece.len().min(usize::try_from(left).unwrap_or(usize::MAX));
             if length == 0 {
-                return if body == Framing::UntilClose {
-                    Ok(())
-                } else {
-                    Err(invalid("the body ends early"))
-                };
+                return (body == Framing::UntilClose)
+                    .then_some(())
+                    .ok_or_else(|| invalid("the body ends early"));
             }
             take(&piece[..length])?;
             from.consume(length);

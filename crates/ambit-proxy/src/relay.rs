@@ -53,10 +53,7 @@ pub(crate) fn copy(mut from: &TcpStream, mut to: &TcpStream) -> io::Result<()> {
         to.write_all(&buffer[..length])?;
         // Only a stream that fills the buffer is worth the two descriptors of a pipe.
         #[cfg(target_os = "linux")]
-        if length == buffer.len()
-            && let Ok(pipe) = io::pipe()
-            && let Some(result) = splice(from, to, pipe)
-        {
+        if let Some(result) = (length == buffer.len()).then(|| splice(from, to)).flatten() {
             return result;
         }
     }
@@ -64,11 +61,7 @@ pub(crate) fn copy(mut from: &TcpStream, mut to: &TcpStream) -> io::Result<()> {
 
 /// Moves the rest of a stream within the kernel. `None` if this kernel will not, and nothing was moved.
 #[cfg(target_os = "linux")]
-fn splice(
-    from: &TcpStream,
-    to: &TcpStream,
-    pipe: (io::PipeReader, io::PipeWriter),
-) -> Option<io::Result<()>> {
+fn splice(from: &TcpStream, to: &TcpStream) -> Option<io::Result<()>> {
     use std::os::fd::{AsFd, BorrowedFd};
 
     use nix::errno::Errno;
@@ -81,6 +74,7 @@ fn splice(
             result => return result,
         }
     };
+    let pipe = io::pipe().ok()?;
     stop_preempting();
     fcntl::fcntl(&pipe.1, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES as i32)).or_log("enlarge a pipe");
     loop {

@@ -25,12 +25,11 @@ pub(crate) const HOST_UNREACHABLE: u8 = 4;
 pub(crate) const CONNECTION_REFUSED: u8 = 5;
 pub(crate) const COMMAND_NOT_SUPPORTED: u8 = 7;
 
+/// A user name and a password.
+pub(crate) type Login = (Vec<u8>, Vec<u8>);
+
 /// Asks the SOCKS proxy at the other end of `stream` for a connection to `target`.
-pub(crate) fn request(
-    mut stream: &TcpStream,
-    target: &Target,
-    login: Option<&(Vec<u8>, Vec<u8>)>,
-) -> io::Result<()> {
+pub(crate) fn request(mut stream: &TcpStream, target: &Target, login: Option<&Login>) -> io::Result<()> {
     let methods: &[u8] = if login.is_some() { &[NO_LOGIN, PASSWORD] } else { &[NO_LOGIN] };
     stream.write_all(&[vec![VERSION], with_count(methods)?].concat())?;
     match (array(&mut stream)?, login) {

@@ -82,7 +82,7 @@ fn bypasses(entry: &str, target: &Target) -> bool {
 pub(crate) struct Proxy {
     address: Target,
     socks: bool,
-    login: Option<(Vec<u8>, Vec<u8>)>,
+    login: Option<socks::Login>,
 }
 
 impl Proxy {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use ambit_policy::{Grant, HostPattern, List, Policy, Source, Variables};
-use ambit_proxy::{EgressFilter, Inspection, Network, Upstream, bridge, serve};
+use ambit_proxy::{EgressFilter, Inspection, Network, Upstream, serve, serve_local};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -321,7 +321,10 @@ fn no_proxy_and_loopback_go_direct_and_a_bad_proxy_is_not_skipped() {
 fn a_large_stream_arrives_whole_through_a_tunnel_and_a_bridge() {
     let data: Vec<u8> = (0..8_000_000u32).map(|n| (n % 251) as u8).collect();
     let server = echo();
-    assert!(exchange(listen(move |stream| bridge(stream, server.port())), &data).ends_with(&data));
+    let filter = EgressFilter::new(grant(&format!("allow=localhost:{}", server.port())).into(), |_| {});
+    assert!(
+        exchange(listen(move |stream| serve_local(stream, server.port(), &filter)), &data).ends_with(&data)
+    );
     let request = [b"CONNECT a.example:1 HTTP/1.1\r\n\r\n", &data[..]].concat();
     assert!(exchange(Proxy::new("allow=a.example:1").0, &request).ends_with(&data));
 }

@@ -44,12 +44,8 @@ impl ThreadView {
                 _ => view.thread.apply(&record),
             }
         }
-        match step {
-            Some(step) => {
-                Err(Error::Invalid(format!("there is no step {step}: the thread has {}", view.steps)).into())
-            }
-            None => Ok(view),
-        }
+        let Some(step) = step else { return Ok(view) };
+        Err(Error::Invalid(format!("there is no step {step}: the thread has {}", view.steps)).into())
     }
 
     fn compact(&mut self, record: &Record, method: CompactionMethod, list_dropped: bool) {
@@ -113,10 +109,9 @@ impl ThreadView {
         };
         let place = |entry: &Entry| format!("item {} ({})", entry.id, entry.label());
         let texts = view.entries().iter().map(|entry| (place(entry), entry.item.text()));
+        let instructions = ("instructions".to_owned(), (&view.prefix().instructions).into());
         let mut in_view = false;
-        for (place, text) in
-            [("instructions".to_owned(), (&view.prefix().instructions).into())].into_iter().chain(texts)
-        {
+        for (place, text) in [instructions].into_iter().chain(texts) {
             query.each(&text, |_, excerpt| {
                 in_view = true;
                 note(place.clone(), excerpt);

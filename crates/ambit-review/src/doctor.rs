@@ -91,10 +91,9 @@ fn enforcement(run: &Run, out: &mut dyn Write) -> std::io::Result<()> {
             } else {
                 "Landlock and mounts"
             },
-            if abi < 9 {
-                "a network namespace and the proxy; a supervisor checks Unix sockets"
-            } else {
-                "a network namespace and the proxy; Landlock checks Unix sockets"
+            match abi {
+                ..9 => "a network namespace and the proxy; a supervisor checks Unix sockets",
+                _ => "a network namespace and the proxy; Landlock checks Unix sockets",
             },
             "a pid namespace",
         ],

@@ -75,11 +75,8 @@ pub fn read(thread: &str) -> anyhow::Result<(PathBuf, Vec<PastCall>)> {
                 open.get_mut(&call_id).into_iter().for_each(|(_, approved)| *approved = granted)
             }
             Record::Output { entry, facts, .. } => {
-                let Some((call, was_approved)) =
-                    entry.item.as_output().and_then(|output| open.remove(&output.call_id))
-                else {
-                    continue;
-                };
+                let call = entry.item.as_output().and_then(|output| open.remove(&output.call_id));
+                let Some((call, was_approved)) = call else { continue };
                 let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
                 let text =
                     |keys: &[&str]| keys.iter().find_map(|key| arguments[key].as_str()).map(String::from);

@@ -30,7 +30,6 @@ pub fn write(workspace: &Path, text: &str) -> anyhow::Result<()> {
     write().with_context(|| format!("cannot write {}", file.display()))
 }
 
-/// The names of the add-ons in a [`text`].
 pub fn add_ons(text: &str) -> Vec<&'static str> {
     TOOLCHAINS.iter().map(|(name, ..)| *name).filter(|name| text.contains(&format!(", \"{name}\""))).collect()
 }

@@ -52,10 +52,9 @@ impl Revision {
         'follow: for _ in 0..40 {
             let (mut real, mut components) = (PathBuf::new(), pending.components());
             while let Some(component) = components.next() {
-                if component == Component::ParentDir {
-                    real.pop();
-                } else {
-                    real.push(component)
+                match component {
+                    Component::ParentDir => _ = real.pop(),
+                    _ => real.push(component),
                 }
                 if let Some(target) = self.link(&real)? {
                     real.pop();
@@ -71,10 +70,8 @@ impl Revision {
 
     /// Where the link at `path` leads, if it is one.
     fn link(&self, path: &Path) -> io::Result<Option<PathBuf>> {
-        let Some(inside) = path.strip_prefix(&self.root).ok().filter(|inside| *inside != Path::new(""))
-        else {
-            return Ok(fs::read_link(path).ok());
-        };
+        let inside = path.strip_prefix(&self.root).ok().filter(|inside| *inside != Path::new(""));
+        let Some(inside) = inside else { return Ok(fs::read_link(path).ok()) };
         let entry =
             self.git(&["--literal-pathspecs", "ls-tree", &self.commit, "--"])?.arg(inside).output()?;
         let target = entry.stdout.starts_with(b"120000").then(|| self.blob(inside)).transpose()?;

@@ -53,6 +53,7 @@ pub struct Job {
     pub policy: Option<String>,
     /// Without this, the best tier that works is used.
     pub tier: Option<Tier>,
+    /// Whether to keep the grant and the refusals as a thread.
     pub record: bool,
     /// Sends the decisions, if the managed settings name a collector.
     pub exporter: Exporter,

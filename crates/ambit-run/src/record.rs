@@ -26,7 +26,6 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Records the command and its grant.
     pub fn start(
         policy: &Policy,
         host: &Host,

@@ -23,7 +23,6 @@ use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 /// How much of the latest output is kept to explain a failure.
 const TAIL_BYTES: usize = 32 << 10;
 
-/// The streams before the command starts.
 pub struct Streams {
     pipes: Vec<(PipeReader, File)>,
     limit: Option<u64>,
@@ -111,7 +110,6 @@ impl Terminal {
     }
 }
 
-/// The streams while the command runs.
 pub struct Relay {
     terminal: Option<Terminal>,
     copiers: Mutex<Vec<JoinHandle<()>>>,
@@ -135,9 +133,9 @@ impl Relay {
 
     /// Waits for the last output. Returns the end of it, and whether it passed the limit.
     pub fn close(&self) -> (String, bool) {
-        lock(&self.copiers)
-            .drain(..)
-            .for_each(|copier| _ = copier.join().map_err(|_| "it panicked").or_log("join a thread"));
+        for copier in lock(&self.copiers).drain(..) {
+            copier.join().map_err(|_| "it panicked").or_log("join a thread");
+        }
         self.terminal.iter().for_each(Terminal::restore);
         let mut seen = lock(&self.seen);
         (String::from_utf8_lossy(seen.tail.make_contiguous()).into_owned(), seen.overflowed)

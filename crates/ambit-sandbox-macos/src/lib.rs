@@ -66,15 +66,11 @@ impl OwnProgram {
     /// The path to run. A command needs no descriptor for it.
     pub fn for_call(&self) -> io::Result<(String, Option<OwnedFd>)> {
         let is_plain = |path: &&str| path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c));
-        let path = self
-            .0
-            .to_str()
-            .filter(is_plain)
-            .ok_or_else(|| io::Error::other("set TMPDIR to a plainer path"))?;
-        match fs::symlink_metadata(path) {
-            Ok(_) => Ok(()),
-            Err(_) => std::os::unix::fs::symlink(own_path()?, path),
-        }?;
+        let path = self.0.to_str().filter(is_plain);
+        let path = path.ok_or_else(|| io::Error::other("set TMPDIR to a plainer path"))?;
+        if fs::symlink_metadata(path).is_err() {
+            std::os::unix::fs::symlink(own_path()?, path)?;
+        }
         Ok((path.into(), None))
     }
 }

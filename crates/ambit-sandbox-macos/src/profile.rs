@@ -150,10 +150,8 @@ impl Writer {
     fn loopback(&mut self, grant: &Grant, layers: &[&Grant]) {
         let clauses =
             layers.iter().flat_map(|g| [&g.net.allow, &g.net.deny, &g.net.private]).flat_map(|l| &l.clauses);
-        let named: BTreeSet<u16> = clauses
-            .flat_map(|c| c.include.iter().chain(&c.except))
-            .filter_map(|entry| entry.value.port)
-            .collect();
+        let entries = clauses.flat_map(|clause| clause.include.iter().chain(&clause.except));
+        let named: BTreeSet<u16> = entries.filter_map(|entry| entry.value.port).collect();
         let allowed = |port| check_loopback(grant, port).is_ok();
         // Every port that no line names gets the same answer.
         let others = (1..=u16::MAX).find(|port| !named.contains(port)).is_some_and(allowed);
@@ -161,12 +159,9 @@ impl Writer {
             named.into_iter().filter(|port| allowed(*port) != others).map(|port| (!others, port.to_string()));
         for (allow, port) in others.then(|| (true, "*".to_owned())).into_iter().chain(exceptions) {
             let verdict = if allow { "allow" } else { "deny" };
-            self.rule(verdict, "network-outbound", Some(format!("(remote tcp \"localhost:{port}\")")));
-            self.rule(
-                verdict,
-                "network-bind network-inbound",
-                Some(format!("(local tcp \"localhost:{port}\")")),
-            );
+            let filter = |end: &str| Some(format!("({end} tcp \"localhost:{port}\")"));
+            self.rule(verdict, "network-outbound", filter("remote"));
+            self.rule(verdict, "network-bind network-inbound", filter("local"));
         }
     }
 }

@@ -86,10 +86,8 @@ impl Sandbox {
         for (key, limit) in [("memory", &limits.memory), ("processes", &limits.processes)] {
             if let Some(limit) = limit {
                 let remedy = "macOS cannot limit a tree of processes; take the line out, or use Linux";
-                return Err(Error::failed(format!(
-                    "cannot enforce `limits.{key}` ({}): {remedy}",
-                    limit.source
-                )));
+                let line = &limit.source;
+                return Err(Error::failed(format!("cannot enforce `limits.{key}` ({line}): {remedy}")));
             }
         }
         let program = own_path().step("find this program")?;
@@ -99,18 +97,11 @@ impl Sandbox {
         let mut monitor = process::Command::new(&program);
         monitor.arg(MONITOR).env_clear().stdin(OwnedFd::from(theirs)).stdout(process::Stdio::null());
         // The monitor gets its own process group, because it must survive the terminal's Ctrl+C to clean up.
-        let child = monitor
-            .stderr(process::Stdio::null())
-            .process_group(0)
-            .spawn()
-            .step("start the sandbox's monitor")?;
+        monitor.stderr(process::Stdio::null()).process_group(0);
+        let child = monitor.spawn().step("start the sandbox's monitor")?;
         let monitor = Arc::new(Monitor(Mutex::new(Some(channel))));
-        let state = Mutex::new(State {
-            monitor: child,
-            protected: None,
-            secrets: BTreeMap::new(),
-            commands: Vec::new(),
-        });
+        let (protected, secrets, commands) = Default::default();
+        let state = Mutex::new(State { monitor: child, protected, secrets, commands });
         let sandbox = Self {
             launcher: launcher.into(),
             program,
@@ -139,17 +130,11 @@ impl Sandbox {
         let mut confined = self.confined(command).step("write a profile")?;
         // A helper that is given no words exits with 126 before it does anything.
         confined.words.pop();
-        let output = crate::process::prepare(&confined)
-            .output()
-            .step(format_args!("run {}", self.launcher.display()))?;
+        let output = crate::process::prepare(&confined).output();
+        let output = output.step(format_args!("run {}", self.launcher.display()))?;
         let said = String::from_utf8_lossy(&output.stderr);
-        let refusal = || {
-            Error::failed(format!(
-                "Seatbelt refuses the profile, as it does inside another sandbox: {}",
-                said.trim()
-            ))
-        };
-        (output.status.code() == Some(126)).then_some(()).ok_or_else(refusal)
+        let why = format!("Seatbelt refuses the profile, as it does inside another sandbox: {}", said.trim());
+        if output.status.code() == Some(126) { Ok(()) } else { Err(Error::failed(why)) }
     }
 
     /// The loopback port at which commands find the proxy. Other users can reach it too.
@@ -196,11 +181,8 @@ impl Sandbox {
         let mut words = vec![self.launcher.clone().into_os_string()];
         words.extend(Profile::new(&grant, context).arguments().into_iter().map(OsString::from));
         if command.helper {
-            words.extend([
-                self.program.clone().into(),
-                HELPER.into(),
-                serde_json::to_string(&command.words)?.into(),
-            ]);
+            let arguments = serde_json::to_string(&command.words)?;
+            words.extend([self.program.clone().into(), HELPER.into(), arguments.into()]);
         } else {
             words.extend(command.words);
         }
@@ -210,11 +192,8 @@ impl Sandbox {
     /// Quarantines the protected paths that commands have created, unless the `excused` grant may write them.
     /// Returns the notices so far.
     pub fn rescan(&self, excused: Option<&Grant>) -> Result<Vec<Notice>> {
-        if excused.is_none() && lock(&self.state).commands.is_empty() {
-            Ok(Vec::new())
-        } else {
-            self.look(excused)
-        }
+        let is_idle = excused.is_none() && lock(&self.state).commands.is_empty();
+        if is_idle { Ok(Vec::new()) } else { self.look(excused) }
     }
 
     /// Seatbelt refuses to make a protected path, but one can arrive inside a folder that is moved into place.

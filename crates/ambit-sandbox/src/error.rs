@@ -1,5 +1,6 @@
 //! Why a run or a call did not start.
 
+use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
 
@@ -7,6 +8,8 @@ use ambit_policy::Source;
 
 use crate::backend;
 use crate::report::Denial;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a run or a call did not start.
 #[derive(Debug, thiserror::Error)]
@@ -81,21 +84,13 @@ impl From<ambit_host::Error> for Error {
 
 impl Error {
     /// The entry `entry` of the list `key` cannot be enforced.
-    pub(crate) fn unenforceable(
-        key: &str,
-        entry: impl std::fmt::Display,
-        line: &Source,
-        remedy: &str,
-    ) -> Self {
-        Self::Unenforceable {
-            clause: format!("{key} = [\"{entry}\"]"),
-            line: line.clone(),
-            remedy: remedy.into(),
-        }
+    pub(crate) fn unenforceable(key: &str, entry: impl Display, line: &Source, remedy: &str) -> Self {
+        let clause = format!("{key} = [\"{entry}\"]");
+        Self::Unenforceable { clause, line: line.clone(), remedy: remedy.into() }
     }
 
     /// `what` completes "cannot …".
-    pub(crate) fn cannot(what: impl std::fmt::Display, cause: &io::Error) -> Self {
+    pub(crate) fn cannot(what: impl Display, cause: &io::Error) -> Self {
         Self::Sandbox(format!("cannot {what}: {cause}"))
     }
 }

@@ -8,8 +8,11 @@ use std::path::Path;
 
 use ambit_policy::Grant;
 
-use crate::backend;
-use crate::error::Error;
+use crate::backend::{self, Process};
+use crate::error::Result;
+
+pub(crate) type Environment = std::collections::BTreeMap<OsString, OsString>;
+pub(crate) type EnvList = Vec<(OsString, OsString)>;
 
 /// What a call runs.
 #[derive(Clone, Debug)]
@@ -78,16 +81,10 @@ pub(crate) trait Launcher: Sync {
     /// What those programs may do.
     fn grant(&self) -> &Grant;
 
-    fn launch(
-        &self,
-        program: Program,
-        cwd: &Path,
-        env: Vec<(OsString, OsString)>,
-        stdio: backend::Stdio,
-    ) -> Result<backend::Process, Error>;
+    fn launch(&self, program: Program, cwd: &Path, env: EnvList, stdio: backend::Stdio) -> Result<Process>;
 
     /// Sets the program that runs when the sandbox ends, even if ambit has been killed.
-    fn set_cleanup_command(&self, program: Program, cwd: &Path) -> Result<(), Error>;
+    fn set_cleanup_command(&self, program: Program, cwd: &Path) -> Result<()>;
 }
 
 /// Work of ambit's own that runs inside a sandbox.

@@ -1,7 +1,7 @@
 //! What the sandbox reports: refusals, quarantines and warnings.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ambit_policy::{Access, Answer, Grant, HostPattern, List, PathPattern, Source, Variables};
 
@@ -112,7 +112,7 @@ impl Denial {
             Access::Connect(host, port) => (Widening::Connect(host.into(), port), "net.allow"),
             _ => return None,
         };
-        let spelled = refused.path().map(|path| spell(path, variables));
+        let spelled = refused.path().map(|path| variables.spell(path));
         let mut denial = Self::of_access(refused, answer.source().cloned());
         let (kind, spelled) = (denial.access, spelled.unwrap_or_else(|| denial.target.clone()));
         let line = |key: &str, prefix: &str| format!("{key} = [{}]", quote(&format!("{prefix}{spelled}")));
@@ -144,21 +144,6 @@ impl Denial {
         }
         Some(denial)
     }
-}
-
-/// A path as a policy would spell it.
-fn spell(path: &Path, variables: &Variables) -> String {
-    let under = |(name, spelled): (&str, &str)| {
-        let rest = path.strip_prefix(variables.path(name)?).ok()?;
-        Some(Path::new(spelled).iter().chain(rest).collect::<PathBuf>())
-    };
-    [("WORKSPACE", "$WORKSPACE"), ("HOME", "~")]
-        .into_iter()
-        .find_map(under)
-        .as_deref()
-        .unwrap_or(path)
-        .display()
-        .to_string()
 }
 
 /// A TOML string.

@@ -58,10 +58,8 @@ pub(crate) fn abi(host: &Host) -> Result<u8, Error> {
     let cap = match host.var("AMBIT_LANDLOCK_ABI").map(|cap| cap.to_string_lossy()).as_deref() {
         None | Some("latest") => u8::MAX,
         Some(cap) => cap.parse().ok().filter(|&cap| cap > 0).ok_or_else(|| {
-            Error::Host(format!(
-                "AMBIT_LANDLOCK_ABI is `{}`: use a number from 1 up, or `latest`",
-                cap.escape_debug()
-            ))
+            let cap = cap.escape_debug();
+            Error::Host(format!("AMBIT_LANDLOCK_ABI is `{cap}`: use a number from 1 up, or `latest`"))
         })?,
     };
     Ok(backend::landlock_abi()?.min(cap))

@@ -18,12 +18,10 @@ pub fn is_placeholder(value: &str) -> bool {
 /// Whether `value` is unlikely to occur in ordinary text, so that it is safe to replace everywhere.
 pub fn is_distinctive(value: &str) -> bool {
     let has = |class: fn(&u8) -> bool| value.as_bytes().iter().any(class);
-    let shortest = if has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic) {
-        8
-    } else if value.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-        12
-    } else {
-        10
+    let shortest = match value.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        _ if has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic) => 8,
+        true => 12,
+        false => 10,
     };
     value.len() >= shortest && !is_placeholder(value)
 }

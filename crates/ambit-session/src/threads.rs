@@ -26,10 +26,7 @@ pub fn named(id: &str) -> Result<PathBuf> {
 
 /// The journal that was written last, in one workspace or in any.
 pub fn latest(workspace: Option<&Path>) -> Result<PathBuf> {
-    let found = store()?
-        .list()?
-        .filter(|thread| !thread.delegated)
-        .find(|thread| workspace.is_none_or(|workspace| thread.belongs_to(workspace)));
+    let found = store()?.list()?.find(|thread| thread.is_listed_in(workspace));
     let place = workspace.map(|workspace| format!(" in {}", workspace.display())).unwrap_or_default();
     let advice = "`ambit log` lists all threads, and `ambit exec` starts one";
     Ok(found.ok_or_else(|| Error::Invalid(format!("there is no thread{place} yet; {advice}")))?.path)

@@ -26,6 +26,7 @@ pub use walk::scan;
 pub struct Scan {
     /// Each command whose program is named literally. A wrapper comes before what it wraps.
     pub commands: Vec<Command>,
+    /// Places that may run further commands.
     pub unknown: Vec<Unknown>,
 }
 

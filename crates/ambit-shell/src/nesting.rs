@@ -36,10 +36,8 @@ pub(crate) fn tokens_are_shallow(tokens: &[Token]) -> bool {
         ")" | "}" | "fi" | "esac" | "done" => -1,
         _ => 0,
     });
-    depth(steps) <= MAX_DEPTH
-        && tokens
-            .chunk_by(|a, b| a.to_str() == b.to_str())
-            .all(|run| run.len() <= MAX_DEPTH || run[0].to_str() != "!")
+    let mut runs = tokens.chunk_by(|a, b| a.to_str() == b.to_str());
+    depth(steps) <= MAX_DEPTH && runs.all(|run| run.len() <= MAX_DEPTH || run[0].to_str() != "!")
 }
 
 fn depth(steps: impl Iterator<Item = isize>) -> usize {

@@ -11,7 +11,6 @@ use crate::word::{Span, Word, may_substitute};
 use crate::wrapper::{self, Role};
 use crate::{Command, Scan, Unknown, nesting};
 
-/// Finds the commands of a script.
 pub fn scan(script: &str) -> Scan {
     let mut found = Findings::default();
     found.script(Span { text: script, offset: 0 }, None, 0);

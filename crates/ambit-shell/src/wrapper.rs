@@ -2,7 +2,6 @@
 
 use crate::word::Word;
 
-/// What a command does with its arguments.
 pub(crate) enum Role {
     /// Nothing that concerns rules.
     Program,

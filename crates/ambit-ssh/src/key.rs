@@ -7,7 +7,6 @@ use crate::wire::{self, Fields};
 
 const HOST_CERTIFICATE: u32 = 2;
 
-/// The key that a server shows.
 pub(crate) struct HostKey<'a> {
     /// Without any certificate.
     pub plain: Vec<u8>,
@@ -70,26 +69,16 @@ pub(crate) fn verify(key: &[u8], data: &[u8], signature: &[u8]) -> bool {
     check().is_some()
 }
 
-fn rsa(
-    algorithm: &signature::RsaParameters,
-    mut key: Fields<'_>,
-    data: &[u8],
-    signature: &[u8],
-) -> Option<()> {
+fn rsa(algorithm: &signature::RsaParameters, mut key: Fields, data: &[u8], signature: &[u8]) -> Option<()> {
     let (e, n) = (key.number()?, key.number()?);
     RsaPublicKeyComponents { n, e }.verify(algorithm, data, &padded(signature, n.len())?).ok()
 }
 
-fn ecdsa(
-    algorithm: &'static EcdsaVerificationAlgorithm,
-    mut key: Fields<'_>,
-    data: &[u8],
-    signature: &[u8],
-) -> Option<()> {
-    let ((_curve, point), mut numbers) = ((key.string()?, key.string()?), Fields(signature));
+fn ecdsa(curve: &'static EcdsaVerificationAlgorithm, mut key: Fields, data: &[u8], sig: &[u8]) -> Option<()> {
+    let ((_curve, point), mut numbers) = ((key.string()?, key.string()?), Fields(sig));
     let width = point.len() / 2;
     let both = [padded(numbers.number()?, width)?, padded(numbers.number()?, width)?].concat();
-    UnparsedPublicKey::new(algorithm, point).verify(data, &both).ok()
+    UnparsedPublicKey::new(curve, point).verify(data, &both).ok()
 }
 
 fn padded(number: &[u8], width: usize) -> Option<Vec<u8>> {

@@ -39,6 +39,7 @@ pub struct Error {
 pub struct Subject<'a> {
     pub thread: Option<&'a str>,
     pub workspace: &'a Path,
+    /// The policy, under its ceilings.
     pub policy: &'a Policy,
     pub exporter: &'a Exporter,
 }
@@ -60,7 +61,10 @@ impl Watcher {
         warn: &mut dyn FnMut(String),
     ) -> Result<Option<Self>, Error> {
         let decisions = Decisions::open(settings, subject)?;
-        let trace = Trace::begin(settings, subject, provider, model, warn);
+        let sender = settings.traces().transpose().map(|to| subject.exporter.sender(&to?, otlp::SPANS));
+        // Traces are optional, so an error in their settings is only a warning.
+        let sender = sender.and_then(|it| it.map_err(|why| warn(format!("no traces are sent: {why}"))).ok());
+        let trace = sender.map(|sender| Trace::begin(sender, subject, provider, model));
         let is_on = trace.is_some() || decisions.is_some();
         Ok(is_on.then(|| Self { trace, decisions, calls: VecDeque::new() }))
     }

@@ -48,7 +48,6 @@ impl Drop for SenderThread {
     }
 }
 
-/// The queue for one collector.
 pub(crate) struct Uplink {
     collector: Collector,
     signal: Signal,
@@ -90,9 +89,9 @@ impl Exporter {
     /// The sender for this collector, which is started if it is the first use.
     pub(crate) fn sender(&self, collector: &Collector, signal: Signal) -> Result<Arc<Uplink>, String> {
         let mut senders = lock(&self.senders);
-        if let Some(SenderThread(sender, _)) =
-            senders.iter().find(|SenderThread(own, _)| own.collector == *collector && own.signal == signal)
-        {
+        let is_same =
+            |SenderThread(own, _): &&SenderThread| own.collector == *collector && own.signal == signal;
+        if let Some(SenderThread(sender, _)) = senders.iter().find(is_same) {
             return Ok(Arc::clone(sender));
         }
         let url = address(collector, signal)?;

@@ -6,9 +6,9 @@ use std::time::SystemTime;
 use ambit_protocol::{Ending, Fact, Record, ToolCall, Usage, one_line};
 use serde_json::{Value, json};
 
-use crate::otlp::{SPANS, attributes, nanos};
+use crate::otlp::{attributes, nanos};
 use crate::sender::Uplink;
-use crate::{Settings, Subject, policy_hash};
+use crate::{Subject, policy_hash};
 
 const INTERNAL: u8 = 1;
 const CLIENT: u8 = 3;
@@ -31,20 +31,10 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
-    /// Traces are optional, so an error in their settings is only a warning.
-    pub fn begin(
-        settings: &Settings,
-        subject: Subject<'_>,
-        provider: &str,
-        model: &str,
-        warn: &mut dyn FnMut(String),
-    ) -> Option<Self> {
-        let sender =
-            settings.traces().transpose()?.and_then(|collector| subject.exporter.sender(&collector, SPANS));
-        let sender = sender.map_err(|why| warn(format!("no traces are sent: {why}"))).ok()?;
+    pub fn begin(sender: Arc<Uplink>, subject: Subject<'_>, provider: &str, model: &str) -> Self {
         let outer = ambit_transport::variable("TRACEPARENT");
         let outer = outer.as_deref().and_then(trace_parent);
-        Some(Self {
+        Self {
             sender,
             id: outer.map_or_else(|| new_id(32), |(trace, _)| trace.into()),
             root: new_id(16),
@@ -56,7 +46,7 @@ impl Trace {
             model: model.into(),
             policy_hash: policy_hash(subject.policy),
             usage: Usage::default(),
-        })
+        }
     }
 
     pub fn recorded(&mut self, record: &Record, call: Option<&ToolCall>) {

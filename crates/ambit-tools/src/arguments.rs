@@ -46,10 +46,8 @@ impl Arguments {
     pub fn count(&self, name: &str) -> Result<Option<u64>, String> {
         let read = |value: &Value| {
             let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
-            number
-                .filter(|number| *number >= 0.0)
-                .map(|number| number as u64)
-                .ok_or_else(|| wrong(name, "a number, 0 or more", value))
+            let count = number.filter(|number| *number >= 0.0).map(|number| number as u64);
+            count.ok_or_else(|| wrong(name, "a number, 0 or more", value))
         };
         self.get(&[name]).map(read).transpose()
     }

@@ -74,16 +74,11 @@ impl Capture {
     /// The output as text of at most `max_bytes`. Bytes that are not UTF-8 become U+FFFD.
     pub fn show(mut self, max_bytes: usize) -> Shown {
         self.head.extend(std::mem::take(&mut self.tail));
-        match self.whole(max_bytes) {
-            Some(text) => Shown { text, full: None },
-            None => {
-                let limit = ToolResult::MAX_FULL_BYTES;
-                Shown {
-                    text: self.ends(max_bytes),
-                    full: Some(self.whole(limit).unwrap_or_else(|| self.ends(limit))),
-                }
-            }
+        if let Some(text) = self.whole(max_bytes) {
+            return Shown { text, full: None };
         }
+        let full = self.whole(ToolResult::MAX_FULL_BYTES).unwrap_or_else(|| self.ends(usize::MAX));
+        Shown { text: self.ends(max_bytes), full: Some(full) }
     }
 
     fn whole(&self, max_bytes: usize) -> Option<String> {

@@ -10,9 +10,8 @@ pub fn facts_of(reports: impl IntoIterator<Item = Report>) -> Vec<Fact> {
         match report {
             Report::Denied(denial) | Report::Quarantined { denial, .. } => {
                 facts.push(denied(&denial));
-                facts.extend(
-                    denial.note.map(|note| Fact::Warning { message: format!("{}: {note}", denial.target) }),
-                );
+                let note = denial.note.map(|note| format!("{}: {note}", denial.target));
+                facts.extend(note.map(|message| Fact::Warning { message }));
             }
             other => facts.push(Fact::Warning { message: other.to_string() }),
         }
@@ -53,10 +52,8 @@ pub(crate) fn not_started(error: Error) -> ToolResult {
         Error::Forbidden(denial) => refused(&denial),
         Error::Ask { reason, denial, .. } => {
             let (access, target) = (kind_of(denial.access), denial.target.clone());
-            ToolResult {
-                asks: Some(Permission { access, target, reason: reason.unwrap_or_default() }),
-                ..refused(&denial)
-            }
+            let asks = Some(Permission { access, target, reason: reason.unwrap_or_default() });
+            ToolResult { asks, ..refused(&denial) }
         }
         Error::Folder { .. } => {
             ToolResult::error(format!("Nothing was run: {error}. Give a folder that exists."))

@@ -31,16 +31,10 @@ impl Tools {
 
     /// Makes a call, and returns its result with the sandbox's refusals.
     pub fn invoke(&self, call: &ToolCall, context: CallContext<'_>) -> (ToolResult, Vec<Denial>) {
-        let (Self { run, cwd, sessions, holds_connections }, denials) = (self, RefCell::default());
-        let invocation = Invocation {
-            run,
-            cwd,
-            sessions,
-            holds_connections: *holds_connections,
-            context,
-            denials: &denials,
-        };
-        (invocation.dispatch(call).unwrap_or_else(ToolResult::error), denials.into_inner())
+        let Self { ref run, ref cwd, ref sessions, holds_connections } = *self;
+        let denials = &RefCell::default();
+        let invocation = Invocation { run, cwd, sessions, holds_connections, context, denials };
+        (invocation.dispatch(call).unwrap_or_else(ToolResult::error), denials.take())
     }
 }
 

@@ -11,7 +11,6 @@ use crate::SetupError;
 use crate::provider::Provider;
 use crate::settings::{AuthCommand, PrepareCommand, variable};
 
-/// A provider's key, if it has one.
 pub(crate) struct Auth {
     key: Option<String>,
     /// The command's previous keys, which may still be valid and so must stay redacted.
@@ -34,16 +33,13 @@ impl Auth {
             (None, _) => from_variable,
         };
         if key.as_deref().is_some_and(|key| !is_sendable(key)) {
-            let name = &provider.name;
-            return Err(SetupError::Config(format!(
-                "the key for {name} is not one line of ASCII; copy it again"
-            )));
+            let why = format!("the key for {} is not one line of ASCII; copy it again", provider.name);
+            return Err(SetupError::Config(why));
         }
         let (command, prepare) = (settings.auth.clone(), provider.prepare_command.clone());
         Ok(Self { key, earlier: Vec::new(), command, prepare, fetched: None, early_failure: None })
     }
 
-    /// The key last used.
     pub fn current(&self) -> Option<&str> {
         self.key.as_deref()
     }
@@ -97,13 +93,10 @@ fn is_sendable(key: &str) -> bool {
 
 async fn run(auth: &AuthCommand, prepare: Option<&PrepareCommand>) -> Result<String, String> {
     let prepare = prepare.ok_or("commands are not run here; use `env_key`")?;
-    let mut child = tokio::process::Command::from(prepare(&auth.command, &auth.args, auth.cwd.as_deref())?)
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .map_err(|error| format!("it cannot be started: {error}; check `auth.command` and `auth.cwd`"))?;
+    let mut command = tokio::process::Command::from(prepare(&auth.command, &auth.args, auth.cwd.as_deref())?);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let not_started = |error| format!("it cannot be started: {error}; check `auth.command` and `auth.cwd`");
+    let mut child = command.spawn().map_err(not_started)?;
     let (key, errors) = tokio::join!(text(child.stdout.take()), text(child.stderr.take()));
     let status = child.wait().await.map_err(|error| error.to_string())?;
     match key.trim() {

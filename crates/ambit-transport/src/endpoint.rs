@@ -15,6 +15,8 @@ use crate::client::{client, is_loopback, root_cause};
 use crate::provider::Provider;
 use crate::settings::{Wire, headers};
 
+pub(crate) type Result<T, E = ModelError> = std::result::Result<T, E>;
+
 /// The most that is read of one reply, framing included.
 pub(crate) const MAX_REPLY_BYTES: usize = 256 << 20;
 
@@ -89,12 +91,7 @@ impl Endpoint {
     }
 
     /// Sends a request, a POST if it has a body, and returns the answer whatever its status.
-    pub async fn send(
-        &mut self,
-        route: &str,
-        body: Option<Bytes>,
-        more: &HeaderMap,
-    ) -> Result<Response, ModelError> {
+    pub async fn send(&mut self, route: &str, body: Option<Bytes>, more: &HeaderMap) -> Result<Response> {
         let mut response = self.send_once(route, body.clone(), more).await?;
         if response.status() == StatusCode::UNAUTHORIZED && self.auth.is_command() && !self.refuses_fresh_key
         {
@@ -105,12 +102,7 @@ impl Endpoint {
         Ok(response)
     }
 
-    async fn send_once(
-        &mut self,
-        route: &str,
-        body: Option<Bytes>,
-        more: &HeaderMap,
-    ) -> Result<Response, ModelError> {
+    async fn send_once(&mut self, route: &str, body: Option<Bytes>, more: &HeaderMap) -> Result<Response> {
         self.auth.refresh().await.map_err(ModelError::fatal)?;
         let mut request =
             self.client.request(if body.is_some() { Method::POST } else { Method::GET }, self.url(route));
@@ -160,29 +152,20 @@ impl Endpoint {
         }
         let message = format!("cannot connect to {address}: {cause}");
         if cause.contains("certificate") {
-            ModelError::fatal(format!(
-                "{message}; to trust a private authority, set `ca_file` or SSL_CERT_FILE"
-            ))
+            let advice = "to trust a private authority, set `ca_file` or SSL_CERT_FILE";
+            ModelError::fatal(format!("{message}; {advice}"))
         } else if is_loopback(&self.provider.base_url) && !self.has_answered {
             // A local server that has never answered is not running, so retrying would only delay the error.
             ModelError::fatal(format!("{message}; start the server, or correct `base_url`"))
         } else {
-            ModelError::retry(
-                format!("{message}; check the network, the proxy variables and `base_url`"),
-                None,
-            )
+            ModelError::retry(message + "; check the network, the proxy variables and `base_url`", None)
         }
     }
 
-    /// The next piece of a body.
     pub async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, ModelError> {
-        let chunk = self.with_timeout(response.chunk()).await?;
-        chunk.map_err(|error| {
-            ModelError::retry(format!("the reply was cut off: {}", root_cause(&error)), None)
-        })
+        self.with_timeout(response.chunk()).await?.map_err(|error| cut(root_cause(&error)))
     }
 
-    /// A whole body.
     pub async fn read(&self, response: &mut Response) -> Result<Vec<u8>, ModelError> {
         let mut body = Vec::new();
         while let Some(chunk) = self.chunk(response).await? {
@@ -238,18 +221,18 @@ impl Endpoint {
     }
 
     pub fn not_an_api(&self, what: &str) -> ModelError {
-        let address = self.provider.address();
-        ModelError::fatal(format!(
-            "{address} answered with {what}; check `base_url`, and any proxy or login page"
-        ))
+        let advice = "check `base_url`, and any proxy or login page";
+        ModelError::fatal(format!("{} answered with {what}; {advice}", self.provider.address()))
     }
 }
 
+pub(crate) fn cut(cause: impl std::fmt::Display) -> ModelError {
+    ModelError::retry(format!("the reply was cut off: {cause}"), None)
+}
+
 pub(crate) fn too_large(limit: usize) -> ModelError {
-    ModelError::fatal(format!(
-        "the reply is over the limit of {} MiB; check `base_url`, or set `model_max_output_tokens`",
-        limit >> 20
-    ))
+    let advice = "check `base_url`, or set `model_max_output_tokens`";
+    ModelError::fatal(format!("the reply is over the limit of {} MiB; {advice}", limit >> 20))
 }
 
 /// Summarises a body that is not JSON. An HTML page is described by its title.

@@ -32,9 +32,9 @@ const fn local(
     name: &'static str,
     url: &'static str,
     wire: Wire,
-    server_kind: ServerKind,
+    kind: ServerKind,
 ) -> BuiltIn {
-    let (base_url, server_kind) = (Some(url), Some(server_kind));
+    let (base_url, server_kind) = (Some(url), Some(kind));
     BuiltIn { id, name, base_url, url_variable: None, env_key: None, wire, server_kind, default_model: None }
 }
 
@@ -119,19 +119,14 @@ impl Provider {
         // The Codex SDK passes its caller's key in this variable, beside whatever the environment already has.
         let codex_key = Some("CODEX_API_KEY").filter(|name| id == "openai" && variable(name).is_some());
         let openai_key = settings.requires_openai_auth.then_some("OPENAI_API_KEY");
+        let env_key = settings.env_key.as_deref().or(codex_key).or(openai_key);
         Ok(Self {
             id: id.to_owned(),
             name: settings.name.as_deref().or(built_in.map(|known| known.name)).unwrap_or(id).to_owned(),
             base_url: base_url(id, &settings, built_in)?,
             proxy: all.proxy.clone(),
             wire: settings.wire_api.or(built_in.map(|known| known.wire)).unwrap_or(Wire::Responses),
-            env_key: settings
-                .env_key
-                .as_deref()
-                .or(codex_key)
-                .or(openai_key)
-                .or(built_in.and_then(|b| b.env_key))
-                .map(Into::into),
+            env_key: env_key.or(built_in.and_then(|known| known.env_key)).map(Into::into),
             server_kind: built_in.and_then(|known| known.server_kind),
             default_model: built_in.and_then(|known| known.default_model),
             settings,
@@ -149,11 +144,7 @@ impl Provider {
 
     /// The address without the parts that may hold a key.
     pub fn address(&self) -> String {
-        format!(
-            "{}{}",
-            self.base_url.origin().ascii_serialization(),
-            self.base_url.path().trim_end_matches('/')
-        )
+        self.base_url.origin().ascii_serialization() + self.base_url.path().trim_end_matches('/')
     }
 }
 

@@ -22,10 +22,8 @@ impl Replay {
 impl Transport for Replay {
     fn sample<'a>(&'a mut self, _request: &'a Request<'a>, on_delta: OnDelta<'a>) -> Attempt<'a, Reply> {
         Box::pin(async move {
-            let reply = self
-                .replies
-                .pop_front()
-                .ok_or_else(|| ModelError::fatal("the recording has no more replies"))?;
+            let reply =
+                self.replies.pop_front().ok_or(ModelError::fatal("the recording has no more replies"))?;
             for item in &reply.items {
                 match item.body {
                     Body::Message { role: Role::Assistant, .. } => on_delta(Delta::Text(&item.text())),
@@ -41,8 +39,7 @@ impl Transport for Replay {
     /// Nothing is sent, so this is the request in ambit's own terms.
     fn body(&mut self, request: &Request<'_>) -> Vec<u8> {
         let Request { model, instructions, tools, items, .. } = request;
-        json!({"model": model, "instructions": instructions, "tools": tools, "items": items})
-            .to_string()
-            .into()
+        let body = json!({"model": model, "instructions": instructions, "tools": tools, "items": items});
+        body.to_string().into()
     }
 }

@@ -12,13 +12,13 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
+use tokio_tungstenite::tungstenite::{Bytes, Error, Message, Utf8Bytes};
 
 use crate::OnDelta;
 use crate::classify::malformed;
 use crate::dialect::encoder::{self, starts_with};
 use crate::dialect::{Decoder, Dialect, Responses, ResponsesDecoder};
-use crate::endpoint::{Endpoint, MAX_EVENT_BYTES, MAX_REPLY_BYTES, too_large};
+use crate::endpoint::{Endpoint, MAX_EVENT_BYTES, MAX_REPLY_BYTES, cut, too_large};
 
 /// After this many consecutive failures, assume that a proxy blocks WebSockets, and use HTTP from then on.
 const MAX_BREAKS: u32 = 3;
@@ -50,7 +50,6 @@ enum Failure {
     Stale,
     /// The connection failed in mid-reply.
     Broke(ModelError),
-    /// The server rejected this request.
     Refused(ModelError),
 }
 
@@ -153,7 +152,8 @@ impl Connection {
     ) -> Result<Reply, Failure> {
         let head = dialect.head(request);
         let chain = self.chain.take().filter(|chain| chain.is_extended_by(&head, request.items));
-        let frame = frame(dialect, head.clone(), chain.as_ref(), request.items)?;
+        let frame = frame(dialect, head.clone(), chain.as_ref(), request.items);
+        let frame = Utf8Bytes::try_from(frame).map_err(|error| Failure::Refused(malformed(error)))?;
         let mut decoder = ResponsesDecoder::new(&dialect.0.tag, encoder::fingerprint(&frame));
         let sent =
             endpoint.with_timeout(self.stream.send(Message::Text(frame))).await.map_err(Failure::Broke)?;
@@ -162,9 +162,8 @@ impl Connection {
 
         // An item that the decoder repaired differs from the server's copy, so the next request must send
         // everything.
-        if let Some(response_id) =
-            decoder.response_id.filter(|_| reply.items.iter().all(|item| item.opaque.is_some()))
-        {
+        let is_unrepaired = reply.items.iter().all(|item| item.opaque.is_some());
+        if let Some(response_id) = decoder.response_id.filter(|_| is_unrepaired) {
             let mut input = chain.map(|chain| chain.input).unwrap_or_default();
             input.extend_from_slice(&request.items[input.len()..]);
             self.chain = Some(Chain { response_id, head, input, output: reply.items.clone() });
@@ -218,12 +217,7 @@ impl Chain {
     }
 }
 
-fn frame(
-    dialect: &Responses,
-    mut head: Value,
-    chain: Option<&Chain>,
-    items: &[Arc<Item>],
-) -> Result<Utf8Bytes, Failure> {
+fn frame(dialect: &Responses, mut head: Value, chain: Option<&Chain>, items: &[Arc<Item>]) -> Bytes {
     if let Some(fields) = head.as_object_mut() {
         fields.remove("stream");
         fields.insert("type".into(), "response.create".into());
@@ -231,10 +225,4 @@ fn frame(
     }
     let known = chain.map_or(0, |chain| chain.input.len() + chain.output.len());
     encoder::body(dialect, &head, &items[known..])
-        .try_into()
-        .map_err(|error| Failure::Refused(malformed(error)))
-}
-
-fn cut(cause: impl std::fmt::Display) -> ModelError {
-    ModelError::retry(format!("the reply was cut off: {cause}"), None)
 }

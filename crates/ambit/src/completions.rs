@@ -52,10 +52,8 @@ fn write_pages(command: &Command, folder: &Path) -> std::io::Result<()> {
         None => command.clone().override_usage(synopsis(command)),
     };
     Man::new(page).source(concat!("ambit ", env!("CARGO_PKG_VERSION"))).generate_to(folder)?;
-    command
-        .get_subcommands()
-        .filter(|inner| !inner.is_hide_set())
-        .try_for_each(|inner| write_pages(inner, folder))
+    let mut shown = command.get_subcommands().filter(|inner| !inner.is_hide_set());
+    shown.try_for_each(|inner| write_pages(inner, folder))
 }
 
 /// Each argument with its value, which the generator's own synopsis leaves out.

@@ -29,14 +29,8 @@ pub struct Flags {
     #[arg(long, global = true, value_name = "POLICY", help_heading = "Sandbox")]
     pub policy: Option<String>,
     /// The Codex CLI's modes, which can only narrow the policy
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_name = "MODE",
-        conflicts_with = "policy",
-        help_heading = "Sandbox"
-    )]
+    #[arg(short, long, global = true, value_name = "MODE", help_heading = "Sandbox")]
+    #[arg(conflicts_with = "policy")]
     pub sandbox: Option<SandboxFlag>,
     /// Enforce the policy on this tier, and not the best that works
     #[arg(long, global = true, help_heading = "Sandbox")]
@@ -91,15 +85,8 @@ pub struct ConfigFlags {
 
 impl From<ConfigFlags> for Overrides {
     fn from(flags: ConfigFlags) -> Self {
-        let ConfigFlags {
-            model,
-            oss,
-            local_provider,
-            profile,
-            assignments,
-            ignore_user_config,
-            strict_config,
-        } = flags;
+        let (ignore_user_config, strict_config) = (flags.ignore_user_config, flags.strict_config);
+        let ConfigFlags { model, oss, local_provider, profile, assignments, .. } = flags;
         Self { model, oss, local_provider, profile, assignments, ignore_user_config, strict_config }
     }
 }
@@ -170,9 +157,8 @@ impl Flags {
             version = 1\n    extends = [\"workspace\"]\n    fs.write = [\"~/some/folder\"]\n    \
             net.allow = [\"example.com:443\"]\n\n`ambit policy init` writes one to start from.";
         let flags = &self.codex;
-        if flags.dangerously_bypass_approvals_and_sandbox
-            || self.sandbox == Some(SandboxFlag::DangerFullAccess)
-        {
+        let is_full_access = self.sandbox == Some(SandboxFlag::DangerFullAccess);
+        if flags.dangerously_bypass_approvals_and_sandbox || is_full_access {
             bail!("the sandbox cannot be switched off. {WIDER}");
         } else if flags.approve_for_me {
             bail!("--approve-for-me is refused, since only a person can approve. {WIDER}");

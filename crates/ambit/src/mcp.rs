@@ -114,10 +114,8 @@ pub fn main(args: Args) -> Outcome {
 fn add(server: Add, state: &Path) -> anyhow::Result<String> {
     let name = &server.name;
     mcp::check_may_add()?;
-    ensure!(
-        server.command.first().is_none_or(|program| !program.contains("://")),
-        "an address is no command; put `--url` before it"
-    );
+    let is_address = server.command.first().is_some_and(|program| program.contains("://"));
+    ensure!(!is_address, "an address is no command; put `--url` before it");
     let keys = [
         ("command", json!(server.command.first())),
         ("args", json!(server.command.get(1..))),

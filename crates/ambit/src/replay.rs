@@ -46,11 +46,8 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         lines.push(format!("item {}: {} {what}", call.item, call.tool).trim_end().to_owned());
         lines.extend(found.iter().map(|difference| format!("    {difference}")));
     }
-    lines.push(format!(
-        "{} of {} would be decided differently.",
-        differing.len(),
-        count(calls.len(), "call")
-    ));
+    let all = count(calls.len(), "call");
+    lines.push(format!("{} of {all} would be decided differently.", differing.len()));
     if calls.iter().any(|call| call.script.is_some()) {
         lines.push("What commands did without being refused is not recorded; `ambit policy diff` shows what they could lose.".into());
     }

@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ambit_policy::model::{Key, Pattern};
+use ambit_policy::model::{Key, PathExpr, Pattern};
 use ambit_policy::{HttpPattern, Policy};
 
 use super::{Cause, Change, Comparison, Effect};
@@ -151,10 +151,8 @@ impl Comparison<'_> {
         let Some(first) = self.old.workspaces().first() else { return Ok(()) };
         let mut encoder = Encoder::new(None);
         let [old, mut new] = [self.old, self.new].map(|policy| {
-            let places = policy.workspaces().iter();
-            places
-                .map(|place| (encoder.pattern(&Pattern::Path(place.value.clone())), place))
-                .collect::<Vec<_>>()
+            let mut node = |path: &PathExpr| encoder.pattern(&Pattern::Path(path.clone()));
+            Vec::from_iter(policy.workspaces().iter().map(|place| (node(&place.value), place)))
         });
         let in_new = !new.is_empty();
         if !in_new {

@@ -48,6 +48,9 @@ impl<'a> KeyLines<'a, u64> {
     }
 }
 
+/// The goals of each query, and what it is about.
+type Queries<T> = Vec<(Vec<(Node, bool)>, T)>;
+
 /// Reads a bound from the base or a rule. A lower bound is stricter.
 type Bound<'f, 'a> = &'f dyn Fn(Option<&'a Rule>, &'a Permissions) -> Option<(u64, &'a Source)>;
 
@@ -115,9 +118,8 @@ impl<'a> Comparison<'a> {
             let is_exempt =
                 |value: &Template| *name == "GIT_CONFIG_GLOBAL" && value.to_string() == "/dev/null";
             for setting in new.base.iter().chain(&new.rules).filter(|setting| !is_exempt(setting.value)) {
-                let same = *by_value
-                    .entry(setting.value)
-                    .or_insert_with(|| old.calls(&mut encoder, |v| *v == setting.value));
+                let calls = || old.calls(&mut encoder, |value| *value == setting.value);
+                let same = *by_value.entry(setting.value).or_insert_with(calls);
                 let mut goals = vec![(same, false)];
                 goals.push((if setting.scope.rule.is_none() { overridden } else { NEVER }, false));
                 if old.base.as_ref().is_some_and(|base| base.value == setting.value) {
@@ -139,7 +141,7 @@ impl<'a> Comparison<'a> {
     fn each_call<T>(
         &mut self,
         mut encoder: Encoder<'_>,
-        questions: Vec<(Vec<(Node, bool)>, T)>,
+        questions: Queries<T>,
         found: impl Fn(&mut Self, Call, &Point, T),
     ) -> Result<(), GaveUp> {
         if questions.is_empty() {
@@ -158,16 +160,12 @@ impl<'a> Comparison<'a> {
 }
 
 /// Goals that are met exactly where an old line applies and the new policy's bound is looser.
-fn bound_questions(
-    encoder: &mut Encoder<'_>,
-    old: &KeyLines<'_, u64>,
-    new: &KeyLines<'_, u64>,
-) -> Vec<(Vec<(Node, bool)>, ())> {
+fn bound_questions(encoder: &mut Encoder<'_>, old: &KeyLines<u64>, new: &KeyLines<u64>) -> Queries<()> {
     let mut kept: HashMap<Node, u64> = HashMap::new();
-    for (calls, value) in
-        new.rules.iter().flat_map(|rule| rule.scope.each.iter().map(|calls| (*calls, rule.value)))
-    {
-        kept.entry(calls).and_modify(|lowest| *lowest = value.min(*lowest)).or_insert(value);
+    for PerCall { scope, value, .. } in &new.rules {
+        for &calls in &scope.each {
+            kept.entry(calls).and_modify(|lowest| *lowest = *value.min(lowest)).or_insert(*value);
+        }
     }
     let (was_overridden, overridden) = (old.calls(encoder, |_| true), new.calls(encoder, |_| true));
     let mut by_value = HashMap::new();

@@ -39,16 +39,20 @@ impl Change {
 pub enum Effect {
     /// An access. For [`Right::Secret`], the effect is [`Self::Secret`] instead.
     Access(Right, Target),
+    /// Having a secret added to a request.
     Secret(Target, Secret),
+    /// Running with a variable set to a value.
     Set(String, String),
     /// A looser decision: the tighter, then the looser.
     Decision(Decision, Decision),
     /// A higher limit: the tighter, then the looser, if there is one.
     Limit(Limit, u64, Option<u64>),
+    /// Having the workspace at a path.
     Workspace(Target),
 }
 
 impl Effect {
+    /// The path, host, request or name that it is about.
     pub fn target(&self) -> Option<&Target> {
         match self {
             Self::Access(_, target) | Self::Secret(target, _) | Self::Workspace(target) => Some(target),
@@ -60,7 +64,6 @@ impl Effect {
 /// A line that takes part in a change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cause {
-    /// Whether the line is in the new policy.
     pub in_new: bool,
     pub source: Source,
     pub text: String,

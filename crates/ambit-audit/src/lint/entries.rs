@@ -44,12 +44,10 @@ impl Linter<'_> {
             each().for_each(|(part, entry)| owners.entry(entry.node).or_default().push((part, entry)));
             // Report only the policy's own file. A parent's entry may be overridden on purpose by a file that
             // extends it.
-            let own = |entry: &Term<'_>| {
-                self.policy.files().last().is_some_and(|file| file.name == entry.source.file)
-            };
-            let judged: Vec<_> = each()
-                .filter(|(_, entry)| own(entry) && entry.key.is_some_and(|key| keys.contains(&key)))
-                .collect();
+            let file = self.policy.files().last().map(|file| &file.name);
+            let own = |entry: &Term<'_>| file == Some(&entry.source.file);
+            let is_listed = |entry: &Term<'_>| entry.key.is_some_and(|key| keys.contains(&key));
+            let judged: Vec<_> = each().filter(|(_, entry)| own(entry) && is_listed(entry)).collect();
             solver.given(&[&always, goals].concat(), |solver| {
                 for (part, entry) in judged {
                     let own = [(part.scope.node, true), (entry.node, true), (part.except, false)];
@@ -86,15 +84,10 @@ impl Linter<'_> {
                 !denies || (other.source.file == entry.source.file && their.except == part.except);
             let reaches_less =
                 !denies && names_an_address(&entry.pattern) && !names_an_address(&other.pattern);
-            let has_gap = || {
-                self.exceptions(other).any(|gap| gap.overlaps(&entry.pattern)) && their.except != part.except
-            };
-            same_calls
-                && !is_later_twin
-                && !reaches_less
-                && is_as_firm
-                && other.pattern.covers(&entry.pattern)
-                && !has_gap()
+            let has_gap = || self.exceptions(other).any(|gap| gap.overlaps(&entry.pattern));
+            let is_covered =
+                || other.pattern.covers(&entry.pattern) && (their.except == part.except || !has_gap());
+            same_calls && !is_later_twin && !reaches_less && is_as_firm && is_covered()
         };
         let mut candidates = point.target_atoms().iter().filter_map(|atom| owners.get(atom)).flatten();
         if let Some((_, other)) = candidates.find(shadows) {

@@ -3,10 +3,10 @@
 use ambit_policy::model::{File, Key, Pattern, Permissions, Probe};
 use ambit_policy::{Glob, SHELL_TOOL};
 
-use super::{EXAMPLE_HOME, EXAMPLE_WORKSPACE, Linter};
+use super::{EXAMPLE_HOME, EXAMPLE_WORKSPACE, LintName, Linter};
 use crate::command_line;
 use crate::encode::{Encoder, Term};
-use crate::logic::{GaveUp, NEVER, Solver};
+use crate::logic::{NEVER, Result, Solver};
 use crate::right::Right;
 use crate::witness::{Witness, witness};
 
@@ -98,7 +98,7 @@ fn describe(Witness { call, target, .. }: &Witness, right: Right) -> String {
 }
 
 impl Linter<'_> {
-    pub(super) fn exposure(&mut self, path: &[Pattern]) -> Result<(), GaveUp> {
+    pub(super) fn exposure(&mut self, path: &[Pattern]) -> Result<()> {
         let (variables, programs) = (self.secret_variables(), [&files(PROGRAM_FOLDERS), path].concat());
         let (credential, sent) = (", which holds credentials", " and has network to send it over");
         self.hazard("credentials-readable", Right::Read, &files(CREDENTIAL_FILES), credential)?;
@@ -123,13 +123,7 @@ impl Linter<'_> {
     }
 
     /// Reports each entry that lets a call access one of `targets`. `risk` follows "X can read Y" in the message.
-    fn hazard(
-        &mut self,
-        lint: &'static str,
-        right: Right,
-        targets: &[Pattern],
-        risk: &str,
-    ) -> Result<(), GaveUp> {
+    fn hazard(&mut self, lint: LintName, right: Right, targets: &[Pattern], risk: &str) -> Result<()> {
         let (policy, example) = (self.policy, self.example.clone());
         let mut encoder = Encoder::new(Some(&example));
         let network = [Key::Connect, Key::Forward, Key::Publish, Key::Http, Key::Login];

@@ -33,9 +33,12 @@ pub const LINTS: &[(&str, &str)] = &[
     ("unknown-lint", "A waiver names no lint"),
 ];
 
+/// A name in [`LINTS`].
+type LintName = &'static str;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
-    pub lint: &'static str,
+    pub lint: LintName,
     pub source: Source,
     pub diagnostic: Diagnostic,
     /// The reason for which it is waived, if it is.
@@ -96,14 +99,7 @@ fn example() -> Variables {
 
 impl Linter<'_> {
     /// Records a finding, once for each lint and position. `rule` is the rule that contains the position.
-    fn report(
-        &mut self,
-        lint: &'static str,
-        source: &Source,
-        rule: Option<&Rule>,
-        message: String,
-        fix: &str,
-    ) {
+    fn report(&mut self, lint: LintName, source: &Source, rule: Option<&Rule>, message: String, fix: &str) {
         if !self.seen.insert((lint, source.clone())) {
             return;
         }

@@ -9,6 +9,7 @@ use super::{Shape, Sort};
 /// A set of points. Its parts have lower numbers.
 pub type Node = usize;
 
+/// The empty set.
 pub const NEVER: Node = 0;
 
 /// An operator can hold only if some atom does, so evaluation starts from the few true atoms and works upwards.
@@ -22,6 +23,7 @@ pub enum Operator {
     Unless(Node, Node),
 }
 
+#[derive(Default)]
 pub struct Circuit {
     pub(super) operators: Vec<Operator>,
     pub(super) atoms: Vec<(Sort, Shape)>,
@@ -46,14 +48,10 @@ impl Holding {
 
 impl Circuit {
     pub fn new() -> Self {
-        Self {
-            operators: vec![Operator::Any(Vec::new())],
-            atoms: Vec::new(),
-            widths: vec![0],
-            tries: Default::default(),
-            users: vec![Vec::new()],
-            known: HashMap::new(),
-        }
+        let mut circuit = Self::default();
+        // The empty union is the first node, `NEVER`.
+        circuit.push(Operator::Any(Vec::new()));
+        circuit
     }
 
     pub fn atom(&mut self, sort: Sort, shape: Shape) -> Node {
@@ -80,10 +78,7 @@ impl Circuit {
     /// The intersection. Pass the set that holds less often as `a`, because only `a` triggers evaluation of this
     /// gate.
     pub fn both(&mut self, a: Node, b: Node) -> Node {
-        if a == NEVER || b == NEVER {
-            return NEVER;
-        }
-        self.shared(Operator::Both(a, b))
+        if a == NEVER || b == NEVER { NEVER } else { self.shared(Operator::Both(a, b)) }
     }
 
     pub fn unless(&mut self, a: Node, b: Node) -> Node {

@@ -63,6 +63,8 @@ pub struct Sequence {
 )]
 pub struct GaveUp;
 
+pub type Result<T, E = GaveUp> = std::result::Result<T, E>;
+
 /// The remaining work, in units of roughly ten nanoseconds.
 #[derive(Debug)]
 struct Fuel(usize);

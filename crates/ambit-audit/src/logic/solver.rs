@@ -2,7 +2,7 @@
 
 use super::circuit::{Holding, Operator};
 use super::search::{NameSearch, Style, clash};
-use super::{Circuit, Fuel, GaveUp, Node, Sequence, Shape, Sort};
+use super::{Circuit, Fuel, GaveUp, Node, Result, Sequence, Shape, Sort};
 
 /// The work allowed for all queries to one solver, for any one query, and for simplifying a witness.
 const TOTAL_WORK: usize = 1_000_000_000;
@@ -30,6 +30,7 @@ impl Point {
         self.holding.reason(node).is_some()
     }
 
+    /// The patterns that match the target.
     pub fn target_atoms(&self) -> &[Node] {
         &self.atoms[Sort::Target as usize]
     }
@@ -79,12 +80,12 @@ impl<'a> Solver<'a> {
     }
 
     /// A point that meets the goals with variables in this style, if there is one.
-    pub fn solve(&mut self, style: Style) -> Result<Option<Point>, GaveUp> {
+    pub fn solve(&mut self, style: Style) -> Result<Option<Point>> {
         self.solve_within(style, QUESTION_WORK)
     }
 
     /// A point that meets the goals for some legal values of the variables, simplified if that is cheap.
-    pub fn find(&mut self) -> Result<Option<Point>, GaveUp> {
+    pub fn find(&mut self) -> Result<Option<Point>> {
         let Some(point) = self.solve(Style::Legal)? else { return Ok(None) };
         if point.sequence(Sort::Target).marks.is_empty() || self.roots_agree(&point) {
             return Ok(Some(point));
@@ -140,7 +141,7 @@ impl<'a> Solver<'a> {
         self.required.truncate(required);
     }
 
-    fn solve_within(&mut self, style: Style, work: usize) -> Result<Option<Point>, GaveUp> {
+    fn solve_within(&mut self, style: Style, work: usize) -> Result<Option<Point>> {
         if self.contradicted {
             return Ok(None);
         }
@@ -160,7 +161,7 @@ impl<'a> Solver<'a> {
     }
 
     /// Goes from a point that fits what is assumed of the atoms to one that meets every goal.
-    fn improve(&mut self, point: Point, budget: &mut Fuel, depth: usize) -> Result<Option<Point>, GaveUp> {
+    fn improve(&mut self, point: Point, budget: &mut Fuel, depth: usize) -> Result<Option<Point>> {
         let unmet = self.goals.iter().filter(|&&(node, value)| point.holds(node) != value);
         let Some(&(goal, _)) = unmet.min_by_key(|(node, _)| self.cost(*node, &point)) else {
             return Ok(Some(point));
@@ -208,18 +209,12 @@ impl<'a> Solver<'a> {
     }
 
     /// Collects atoms of which one must change for `node` to change, unless it is assumed to stay.
-    fn blame(&self, node: Node, point: &Point, out: &mut Blamed, budget: &mut Fuel) -> Result<(), GaveUp> {
+    fn blame(&self, node: Node, point: &Point, out: &mut Blamed, budget: &mut Fuel) -> Result<()> {
         budget.spend(1)?;
         if self.is_settled(node, point) { Ok(()) } else { self.blame_parts(node, point, out, budget) }
     }
 
-    fn blame_parts(
-        &self,
-        node: Node,
-        point: &Point,
-        out: &mut Blamed,
-        budget: &mut Fuel,
-    ) -> Result<(), GaveUp> {
+    fn blame_parts(&self, node: Node, point: &Point, out: &mut Blamed, budget: &mut Fuel) -> Result<()> {
         match (&self.circuit.operators[node], point.holding.reason(node)) {
             (&Operator::Atom(atom), _) => out.push((node, atom)),
             (Operator::Any(_), Some(part)) => self.blame(part, point, out, budget)?,
@@ -268,7 +263,7 @@ impl<'a> Solver<'a> {
     }
 
     /// `point` with the half of this sort replaced by one that fits what is assumed of the atoms.
-    fn realize(&self, point: &Point, sort: Sort, budget: &mut Fuel) -> Result<Option<Point>, GaveUp> {
+    fn realize(&self, point: &Point, sort: Sort, budget: &mut Fuel) -> Result<Option<Point>> {
         let required: Vec<&Shape> = self.shapes(sort).collect();
         let is_placed =
             !self.workspaces.is_empty() && required.iter().any(|shape| shape.root == Some("WORKSPACE"));

@@ -96,9 +96,7 @@ impl Trie {
 
     /// Adds the states behind each `**`, which may match nothing.
     fn close(&self, mut states: States) -> States {
-        for index in 0..states.len() {
-            states.extend(self.states[states[index]].any);
-        }
+        states.extend(Vec::from_iter(states.iter().filter_map(|&at| self.states[at].any)));
         states.sort_unstable();
         states.dedup();
         states

@@ -14,12 +14,10 @@ pub struct TestResult {
 pub fn junit(suites: &[(String, Vec<TestResult>)]) -> String {
     let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n");
     for (policy, results) in suites {
-        let (policy, failed) =
-            (escape(policy), results.iter().filter(|result| !result.failures.is_empty()).count());
-        xml += &format!(
-            "  <testsuite name=\"{policy}\" tests=\"{}\" failures=\"{failed}\" errors=\"0\">\n",
-            results.len()
-        );
+        let (policy, all) = (escape(policy), results.len());
+        let failed = results.iter().filter(|result| !result.failures.is_empty()).count();
+        xml +=
+            &format!("  <testsuite name=\"{policy}\" tests=\"{all}\" failures=\"{failed}\" errors=\"0\">\n");
         for TestResult { name, source, failures } in results {
             let place = format!("file=\"{}\" line=\"{}\"", escape(&source.file), source.line);
             xml += &format!("    <testcase name=\"{}\" classname=\"{policy}\" {place}>", escape(name));

@@ -73,14 +73,9 @@ fn kind(effect: &Effect) -> &'static str {
     }
 }
 
-/// Results for [`sarif`]. One whose lines are not in the checkout is placed at the top of `policy_file`.
-pub fn sarif_results(
-    changes: &[Change],
-    between: Between,
-    findings: &[Finding],
-    policy_file: &str,
-) -> Vec<Value> {
-    let top = Source { file: policy_file.into(), line: 1, column: 1 };
+/// Results for [`sarif`]. One whose lines are not in the checkout is placed at the top of `file`.
+pub fn sarif_results(changes: &[Change], between: Between, findings: &[Finding], file: &str) -> Vec<Value> {
+    let top = Source { file: file.into(), line: 1, column: 1 };
     let in_checkout = |source: &&Source| !File::is_built_in(&source.file);
     let changes = changes.iter().map(|change| {
         let (rule, level) = match (between, change.wider) {
@@ -108,10 +103,8 @@ pub fn sarif(results: Vec<Value>) -> Value {
         ("narrowing", "The policy no longer allows something"),
         ("above-ceiling", "The policy allows something that the ceiling does not"),
     ];
-    let rules = comparisons
-        .iter()
-        .chain(LINTS)
-        .map(|(id, text)| json!({ "id": id, "shortDescription": { "text": text } }));
+    let rule = |(id, text): &(&str, &str)| json!({ "id": id, "shortDescription": { "text": text } });
+    let rules = comparisons.iter().chain(LINTS).map(rule);
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",

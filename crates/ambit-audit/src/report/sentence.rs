@@ -11,6 +11,7 @@ pub type Code = fn(&str) -> String;
 /// What the two policies of a comparison are to each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Between {
+    /// An old one and a new one.
     Versions,
     CeilingAndPolicy,
 }

@@ -10,13 +10,12 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::ConfigError;
+use crate::Result;
 use crate::origin::file_error;
 
 /// A longer file is recorded as a hash.
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 
-/// One script, as it was read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Script {
     /// Relative to the workspace.
@@ -33,7 +32,7 @@ pub struct Stamps(Vec<Option<(u64, i64, i64)>>);
 
 impl Script {
     /// The scripts that these commands run, sorted by path. `trusted` are those of the last review.
-    pub fn all(commands: &[String], workspace: &Path, trusted: &[Self]) -> Result<Vec<Self>, ConfigError> {
+    pub fn all(commands: &[String], workspace: &Path, trusted: &[Self]) -> Result<Vec<Self>> {
         let mut all = BTreeMap::new();
         for path in commands.iter().flat_map(|command| paths(command, workspace, workspace, trusted)) {
             all.extend(Self::read(workspace, &path)?.map(|script| (path, script)));
@@ -43,12 +42,7 @@ impl Script {
 
     /// Fails unless each script that `command` runs from `cwd` is as it was trusted. The stamps are taken before
     /// the scripts are read, so equal stamps from a later call prove that nothing changed in between.
-    pub fn check(
-        command: &str,
-        workspace: &Path,
-        cwd: &Path,
-        trusted: &[Self],
-    ) -> Result<Stamps, ConfigError> {
+    pub fn check(command: &str, workspace: &Path, cwd: &Path, trusted: &[Self]) -> Result<Stamps> {
         let mut stamps = Vec::new();
         for path in paths(command, workspace, cwd, trusted) {
             let file = workspace.join(&path);
@@ -71,7 +65,7 @@ impl Script {
     }
 
     /// `None` if no regular file is there.
-    fn read(workspace: &Path, path: &Path) -> Result<Option<Self>, ConfigError> {
+    fn read(workspace: &Path, path: &Path) -> Result<Option<Self>> {
         let file = workspace.join(path);
         let Some(metadata) = file.metadata().ok().filter(|metadata| metadata.is_file()) else {
             return Ok(None);

@@ -57,11 +57,8 @@ fn gather(script: &str, depth: usize, found: &mut Vec<HookWord>) {
         let (mut awaits_script, mut is_filter, mut before) = (false, false, "");
         for word in &command {
             let name = word.rsplit('/').next().unwrap_or_default();
-            let program = if name == "." {
-                name
-            } else {
-                name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
-            };
+            let is_version = |c: char| c.is_ascii_digit() || c == '.';
+            let program = if name == "." { name } else { name.trim_end_matches(is_version) };
             // A `.` after the first word is the current folder.
             let is_interpreter = INTERPRETERS.contains(&program) && (name != "." || before.is_empty());
             let (is_option, mut text) =

@@ -36,10 +36,8 @@ impl Stderr {
 
     /// The text as a suffix for an error message, or an empty string.
     pub fn quoted(&self) -> String {
-        Some(self.text())
-            .filter(|text| !text.is_empty())
-            .map(|text| format!(". Its stderr:\n{text}"))
-            .unwrap_or_default()
+        let text = self.text();
+        if text.is_empty() { text } else { format!(". Its stderr:\n{text}") }
     }
 
     /// Discards the old text, and reads from the pipe of a new instance.
@@ -82,11 +80,10 @@ pub(super) async fn connect(server: &Server, tool: &str, grant: &Grant) -> Resul
     .await
 }
 
-async fn spawn(
-    server: &Server,
-    tool: &str,
-    grant: &Grant,
-) -> Result<(Child, (pipe::Receiver, pipe::Sender)), String> {
+/// A server's standard output and input.
+type Pipes = (pipe::Receiver, pipe::Sender);
+
+async fn spawn(server: &Server, tool: &str, grant: &Grant) -> Result<(Child, Pipes), String> {
     let pipes = || -> io::Result<_> {
         let ((its_input, input), (output, its_output), (errors, its_errors)) =
             (io::pipe()?, io::pipe()?, io::pipe()?);
@@ -107,11 +104,8 @@ async fn spawn(
     // A fresh `Arc` gets a sandbox of its own even if the grant equals the base grant. This keeps the server's
     // variables and ports away from shell calls.
     let (run, own) = (Arc::clone(&server.shared.run), Arc::new(grant.clone()));
-    match tokio::task::spawn_blocking(move || run.spawn_under(&own, call)).await {
-        Ok(Ok(child)) => Ok((child, ours)),
-        Ok(Err(error)) => Err(error.to_string()),
-        Err(error) => Err(error.to_string()),
-    }
+    let spawned = tokio::task::spawn_blocking(move || run.spawn_under(&own, call)).await;
+    Ok((spawned.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?, ours))
 }
 
 fn folder(server: &Server) -> &Path {
@@ -139,17 +133,13 @@ pub(super) async fn exit_details(server: &Server, grant: &Grant, is_disconnected
     }
     // Stderr may lag behind stdout. Wait only briefly if the server may still be running, because the pipe then
     // stays open.
-    server
-        .stderr
-        .wait_for_end(if is_disconnected { STDERR_TIMEOUT } else { Duration::from_millis(50) })
-        .await;
+    let limit = if is_disconnected { STDERR_TIMEOUT } else { Duration::from_millis(50) };
+    server.stderr.wait_for_end(limit).await;
     // An interpreter may report a denied script as missing, so check the command's own arguments against the
     // policy.
-    let named =
-        server.settings.command.iter().chain(&server.settings.args).map(|word| folder(server).join(word));
-    let hidden = named
-        .filter(|path| path.is_file())
-        .filter_map(|path| server.shared.run.refusal(&server.prefix, Access::Read(&path)));
+    let words = server.settings.command.iter().chain(&server.settings.args);
+    let files = words.map(|word| folder(server).join(word)).filter(|path| path.is_file());
+    let hidden = files.filter_map(|path| server.shared.run.refusal(&server.prefix, Access::Read(&path)));
     let mut reports: Vec<_> = hidden.collect();
     if reports.is_empty() {
         reports = refusals(server, grant, &server.stderr.text());

@@ -39,11 +39,8 @@ impl Command {
             let help = "start with a program's name, or with its path, whose folder has no wildcard";
             return Err(invalid(format!("`{first}` does not name a program"), help));
         }
-        Ok(Self {
-            folder,
-            program: word_glob(program),
-            arguments: steps(arguments.iter().map(String::as_str))?,
-        })
+        let arguments = steps(arguments.iter().map(String::as_str))?;
+        Ok(Self { folder, program: word_glob(program), arguments })
     }
 
     /// Whether `words` are this command, wherever their program is.

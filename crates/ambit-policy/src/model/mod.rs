@@ -58,7 +58,9 @@ pub enum Key {
     Deny,
     DenyWrite,
     Mask,
+    /// `net.allow`
     Connect,
+    /// `net.deny`
     DenyConnect,
     Private,
     Sockets,

@@ -84,15 +84,7 @@ impl Pattern {
                     Err(invalid(format!("`{text}` is not a port"), "write a number from 1 to 65535, or `*`"))
                 }
             },
-            Key::Sign if text.contains(['/', ' ']) || text.starts_with("SHA256:") => Err(invalid(
-                "`ssh.sign` lists what signatures are for, and not keys",
-                "write \"git\" for commits and tags",
-            )),
-            Key::Sign if ["commit", "commits", "tag", "tags"].contains(&text) => Err(invalid(
-                format!("git makes no signature for `{text}`"),
-                "write \"git\" for commits and tags",
-            )),
-            Key::Sign => Ok(Self::Name(word_glob(text))),
+            Key::Sign => check_namespace(text).map(|()| Self::Name(word_glob(text))),
             Key::GitSettings => Ok(Self::Name(word_glob(&setting_name(text)))),
             Key::Http => HttpPattern::parse_request(text).map(|request| Self::Request(Box::new(request))),
             _ => match PathExpr::parse(text)? {
@@ -206,6 +198,15 @@ impl PathExpr {
     fn applies_anywhere(&self) -> bool {
         self.root.is_none() && self.segments.first().is_none_or(|first| *first == Segment::Any)
     }
+}
+
+fn check_namespace(text: &str) -> Result<(), Diagnostic> {
+    let message = match text {
+        "commit" | "commits" | "tag" | "tags" => format!("git makes no signature for `{text}`"),
+        _ if !text.contains(['/', ' ']) && !text.starts_with("SHA256:") => return Ok(()),
+        _ => "`ssh.sign` lists what signatures are for, and not keys".into(),
+    };
+    Err(invalid(message, "write \"git\" for commits and tags"))
 }
 
 fn check_component(name: &str) -> Result<&str, Diagnostic> {

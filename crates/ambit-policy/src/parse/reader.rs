@@ -15,6 +15,10 @@ const MAX_FAULTS: usize = 20;
 pub type Value<'a> = Spanned<DeValue<'a>>;
 type ReadTable<T> = fn(&TomlReader<'_>, &DeTable<'_>, Source) -> T;
 
+/// Reads one string of a policy.
+pub trait Parse<T>: Fn(&str) -> Result<T, Diagnostic> {}
+impl<T, F: Fn(&str) -> Result<T, Diagnostic>> Parse<T> for F {}
+
 pub struct TomlReader<'a> {
     file: Arc<str>,
     text: &'a str,
@@ -105,11 +109,7 @@ impl<'a> TomlReader<'a> {
     }
 
     /// A string, read by `parse` without the spaces around it.
-    pub fn parsed<T>(
-        &self,
-        value: &Value<'_>,
-        parse: impl FnOnce(&str) -> Result<T, Diagnostic>,
-    ) -> Option<Sourced<T>> {
+    pub fn parsed<T>(&self, value: &Value<'_>, parse: impl Parse<T>) -> Option<Sourced<T>> {
         let Some(text) = value.get_ref().as_str() else {
             self.mistyped(value, "a string", "write one value, in quotes");
             return None;
@@ -130,12 +130,7 @@ impl<'a> TomlReader<'a> {
     }
 
     /// The strings under `key`, each read by `parse`.
-    pub fn list<T>(
-        &self,
-        table: &DeTable<'_>,
-        key: &str,
-        parse: impl Fn(&str) -> Result<T, Diagnostic>,
-    ) -> Vec<Sourced<T>> {
+    pub fn list<T>(&self, table: &DeTable<'_>, key: &str, parse: impl Parse<T>) -> Vec<Sourced<T>> {
         let read = |item: &Value<'_>| match scalar(item) {
             // `net.publish` is the only list whose entries may be numbers.
             Some(port) if key == "publish" => self.placed(item, parse(port.trim())),
@@ -145,12 +140,7 @@ impl<'a> TomlReader<'a> {
     }
 
     /// The patterns and `!patterns` under `key`.
-    pub fn clause<T>(
-        &self,
-        table: &DeTable<'_>,
-        key: &str,
-        parse: impl Fn(&str) -> Result<T, Diagnostic>,
-    ) -> Clause<T> {
+    pub fn clause<T>(&self, table: &DeTable<'_>, key: &str, parse: impl Parse<T>) -> Clause<T> {
         let signed = |text: &str| match text.strip_prefix('!') {
             Some(rest) => parse(rest.trim_start()).map(|value| (true, value)),
             None => parse(text).map(|value| (false, value)),

@@ -20,6 +20,8 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, Server
 use super::lock;
 use crate::address::LOOPBACK_NAMES;
 
+type Tls<End, S> = io::Result<StreamOwned<End, S>>;
+
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Under a wildcard, a command could ask for any number of names.
@@ -53,12 +55,8 @@ impl Authority {
         let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
         let mut client = builder.with_root_certificates(store).with_no_client_auth();
         client.alpn_protocols = vec![b"http/1.1".into()];
-        Ok(Self {
-            issuer: Issuer::new(params, key),
-            bundle,
-            client: client.into(),
-            servers: Mutex::default(),
-        })
+        let issuer = Issuer::new(params, key);
+        Ok(Self { issuer, bundle, client: client.into(), servers: Mutex::default() })
     }
 
     /// Its certificate and the user's roots as PEM: all that commands should trust.
@@ -67,11 +65,7 @@ impl Authority {
     }
 
     /// Answers a client as `host`, whatever name the client asks for.
-    pub(crate) fn accept<S: Read + Write>(
-        &self,
-        host: &str,
-        client: S,
-    ) -> io::Result<StreamOwned<ServerConnection, S>> {
+    pub(crate) fn accept<S: Read + Write>(&self, host: &str, client: S) -> Tls<ServerConnection, S> {
         let mut servers = lock(&self.servers);
         let config = match servers.get(host) {
             Some(config) => config.clone(),
@@ -84,11 +78,7 @@ impl Authority {
     }
 
     /// Verifies that the server is `host` before anything is sent to it.
-    pub(crate) fn connect(
-        &self,
-        host: &str,
-        mut server: TcpStream,
-    ) -> io::Result<StreamOwned<ClientConnection, TcpStream>> {
+    pub(crate) fn connect(&self, host: &str, mut server: TcpStream) -> Tls<ClientConnection, TcpStream> {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let mut connection = ClientConnection::new(self.client.clone(), name).map_err(io::Error::other)?;
         while connection.is_handshaking() {

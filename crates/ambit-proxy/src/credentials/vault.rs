@@ -48,24 +48,16 @@ impl Vault {
         };
         values.insert(secret.store.clone(), value.clone());
         let in_json = value.replace('\\', "\\\\").replace('"', "\\\"");
+        let in_url = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
         let mut spellings = lock(&self.spellings);
-        spellings.extend([
-            value.clone(),
-            BASE64_STANDARD_NO_PAD.encode(&value),
-            utf8_percent_encode(&value, RESERVED).to_string(),
-            in_json.replace('/', "\\/"),
-            in_json,
-        ]);
+        spellings.extend([value.clone(), BASE64_STANDARD_NO_PAD.encode(&value), in_url(&value)]);
+        spellings.extend([in_json.replace('/', "\\/"), in_json]);
         Ok(match &secret.form {
             Form::Between(before, after) => format!("{before}{value}{after}"),
             Form::Basic(user) => {
                 let login = BASE64_STANDARD.encode(format!("{user}:{value}"));
                 let bare = login.trim_end_matches('=');
-                spellings.extend([
-                    bare.into(),
-                    bare.replace('/', "\\/"),
-                    utf8_percent_encode(bare, RESERVED).to_string(),
-                ]);
+                spellings.extend([bare.into(), bare.replace('/', "\\/"), in_url(bare)]);
                 format!("Basic {login}")
             }
         })

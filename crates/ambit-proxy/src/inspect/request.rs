@@ -26,7 +26,6 @@ const DROPPED: &[&str] = &["expect", "forwarded", "host", "te", "trailer", "x-ho
 /// With these, an answer could hold a secret in a form that is not recognised: compressed, or in parts.
 const DISGUISES: &[&str] = &["accept-encoding", "if-range", "range", "request-range"];
 
-/// A request that may go ahead.
 pub(super) struct Admitted {
     pub request: Request,
     /// The server, by the name that the request gives it.
@@ -66,10 +65,8 @@ impl InspectedConnection<'_> {
         let body = request_body(headers)?;
         let (target, url) = self.address(url, headers)?;
         let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
-        if method.eq_ignore_ascii_case("CONNECT")
-            || url.contains('#')
-            || (version == 0 && body == Framing::Chunked)
-        {
+        let is_misframed = version == 0 && body == Framing::Chunked;
+        if method.eq_ignore_ascii_case("CONNECT") || url.contains('#') || is_misframed {
             return Err(bad_request("it is not a plain request for a path"));
         }
         refuse_evasion(headers, query)?;
@@ -111,10 +108,8 @@ impl InspectedConnection<'_> {
     /// The server that a request names, which must be that of the connection, and its path and query.
     fn address(&self, url: &str, headers: &[Header]) -> Result<(Target, String), Rejection> {
         let mut hosts = headers.iter().filter(|header| is(header, "host"));
-        let named = match (hosts.next(), hosts.next()) {
-            (Some(host), None) => str::from_utf8(host.value).ok(),
-            _ => None,
-        };
+        let only_host = hosts.next().filter(|_| hosts.next().is_none());
+        let named = only_host.and_then(|host| str::from_utf8(host.value).ok());
         let named = named.and_then(|host| Target::parse(host.trim(), Some(if self.tls { 443 } else { 80 })));
         let named = named.ok_or_else(|| bad_request("it needs one Host header"))?;
         let (spelled, path) = match split_url(url).filter(|_| !self.tls) {
@@ -127,14 +122,11 @@ impl InspectedConnection<'_> {
             *other == self.target
                 || (other.port() == self.target.port() && is_loopback(other) && is_loopback(&self.target))
         };
-        match [&named, &spelled].into_iter().find(|other| !is_own(other)) {
-            Some(other) => {
-                let message =
-                    format!("this connection is for {}, and the request is for {other}", self.target);
-                Err(Rejection("421 Misdirected Request", message))
-            }
-            None => Ok((named.clone(), path)),
-        }
+        let Some(other) = [&named, &spelled].into_iter().find(|other| !is_own(other)) else {
+            return Ok((named, path));
+        };
+        let message = format!("this connection is for {}, and the request is for {other}", self.target);
+        Err(Rejection("421 Misdirected Request", message))
     }
 
     fn secret_headers(&self, secrets: &[Sourced<&Secret>]) -> Result<String, Rejection> {

@@ -13,13 +13,6 @@ use crate::message::{
 };
 use crate::rejection::Rejection;
 
-/// The head that the client gets, and what follows it.
-struct ResponseHead {
-    head: Vec<u8>,
-    body: Framing,
-    keep: bool,
-}
-
 /// Returns whether both connections can serve another request.
 pub(super) fn relay(
     server: &mut Buffered,
@@ -27,7 +20,7 @@ pub(super) fn relay(
     checked: &Admitted,
     vault: &Vault,
 ) -> io::Result<bool> {
-    let ResponseHead { mut head, body, keep } = match answer(server, checked, vault) {
+    let (mut head, body, keep) = match answer(server, checked, vault) {
         Ok(answer) => answer,
         Err(why) => {
             let message = format!("the answer of {} cannot be passed on: {why}", checked.target);
@@ -44,10 +37,13 @@ pub(super) fn relay(
     end_body(to, body).map(|()| keep)
 }
 
-/// Reads the response's head. No error quotes the server, whose text could hold a secret.
-fn answer(server: &mut Buffered, checked: &Admitted, vault: &Vault) -> Result<ResponseHead, String> {
+/// The head that the client gets, how the body ends, and whether to keep the connections.
+type Answer = (Vec<u8>, Framing, bool);
+
+/// No error quotes the server, whose text could hold a secret.
+fn answer(from: &mut Buffered, checked: &Admitted, vault: &Vault) -> Result<Answer, String> {
     loop {
-        let head = read_head(server).map_err(|error| error.to_string())?;
+        let head = read_head(from).map_err(|error| error.to_string())?;
         let mut headers = [EMPTY_HEADER; MAX_HEADERS];
         let mut response = httparse::Response::new(&mut headers);
         let (Ok(Status::Complete(_)), Some(code), Some(version)) =
@@ -70,15 +66,14 @@ fn answer(server: &mut Buffered, checked: &Admitted, vault: &Vault) -> Result<Re
             is(header, "content-encoding") && !header.value.eq_ignore_ascii_case(b"identity")
         };
         if checked.guarded && body != Framing::Length(0) && headers.iter().any(is_compressed) {
-            return Err(
-                "it is compressed though asked not to be, so it cannot be searched for secrets".into()
-            );
+            let why = "it is compressed though asked not to be, so it cannot be searched for secrets";
+            return Err(why.into());
         }
         let keep = checked.keep && body != Framing::UntilClose && is_kept(version, headers);
         let mut head =
             format!("HTTP/1.{version} {code} {}\r\n", response.reason.unwrap_or_default()).into_bytes();
         let is_sent = |header: &&Header| !(checked.guarded && is(header, "accept-ranges"));
         finish_head(&mut head, headers.iter().filter(is_sent), keep);
-        return Ok(ResponseHead { head, body, keep });
+        return Ok((head, body, keep));
     }
 }

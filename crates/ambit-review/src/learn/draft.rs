@@ -11,7 +11,7 @@ use ambit_policy::{Access, Answer, Grant, Policy, printable};
 use ambit_sandbox::{Host, real};
 use ambit_session::authority::files::{self, REPOSITORY_POLICY};
 use ambit_session::authority::{choose, settings, trust};
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 
 /// A rule that triggers one of these lints is never proposed. The user must write it by hand.
 const NEVER_PROPOSED: &[&str] = &["credentials-readable", "writable-path", "writable-startup-file"];
@@ -21,7 +21,7 @@ pub trait Console: Sync {
     /// Shows progress, which may hold a command's raw output.
     fn show(&self, text: &str) -> std::io::Result<()>;
     fn warn(&self, text: &str);
-    fn confirm(&self, question: &str) -> anyhow::Result<bool>;
+    fn confirm(&self, question: &str) -> Result<bool>;
 }
 
 /// A policy file, and the rules that are to be added to it.
@@ -30,7 +30,6 @@ pub struct PolicyDraft<'a> {
     pub(super) host: Host,
     config: Config,
     file: PathBuf,
-    /// The file's name in messages.
     name: String,
     /// What the file held at the start; `None` if there was none.
     original: Option<String>,
@@ -44,7 +43,7 @@ pub struct PolicyDraft<'a> {
 
 impl<'a> PolicyDraft<'a> {
     /// `flag` is the file to add to, or the built-in policy that a new repository file is to extend.
-    pub fn open(flag: Option<&str>, why: String, console: &'a dyn Console) -> anyhow::Result<Self> {
+    pub fn open(flag: Option<&str>, why: String, console: &'a dyn Console) -> Result<Self> {
         let host = Host::detect(Path::new("."))?;
         let config = settings::load(Some(host.workspace()), &Default::default())?;
         let named = flag.filter(|name| !files::is_built_in(name));
@@ -57,8 +56,9 @@ impl<'a> PolicyDraft<'a> {
         let original = files::is_present(&file).then(read).transpose()?;
         if named.is_none() && original.is_some() {
             ensure!(flag.is_none(), "{name} exists: leave --policy out to add to it, or name another file");
+            let is_trusted = trust::covers_policy(&config, host.workspace())?;
             ensure!(
-                trust::covers_policy(&config, host.workspace())?,
+                is_trusted,
                 "{name} allows more than you have trusted: review it with `ambit trust` first"
             );
         }
@@ -72,12 +72,12 @@ impl<'a> PolicyDraft<'a> {
     }
 
     /// The policy with the rules so far, under every ceiling.
-    pub fn policy(&self) -> anyhow::Result<Policy> {
+    pub fn policy(&self) -> Result<Policy> {
         self.load(&self.rules)
     }
 
     /// Asks whether to allow the calls of `rule` an access that `grant` refuses. Returns whether the rule was widened.
-    pub fn offer(&mut self, rule: &Proposal, grant: &Grant, access: Access<'_>) -> anyhow::Result<bool> {
+    pub fn offer(&mut self, rule: &Proposal, grant: &Grant, access: Access<'_>) -> Result<bool> {
         let variables = self.host.variables();
         let mut rules = self.rules.clone();
         let index = rules.iter().position(|known| known.is_for_same_calls(rule)).unwrap_or_else(|| {
@@ -110,8 +110,8 @@ impl<'a> PolicyDraft<'a> {
         rules: &[Proposal],
         index: usize,
         grant: &Grant,
-        access: Access<'_>,
-    ) -> anyhow::Result<Option<String>> {
+        access: Access,
+    ) -> Result<Option<String>> {
         if let Answer::Denied(source) = grant.check(access) {
             return Ok(Some(format!("{source} denies it, and only you can lift a deny")));
         }
@@ -153,7 +153,7 @@ impl<'a> PolicyDraft<'a> {
 
     /// Adds the rules to the file. The user has agreed to each, so the repository's file stays trusted.
     /// Returns a report for the user.
-    pub fn save(&self) -> anyhow::Result<String> {
+    pub fn save(&self) -> Result<String> {
         let (name, rules) = (&self.name, self.rules());
         let is_unchanged = fs::read_to_string(&self.file).ok() == self.original;
         ensure!(is_unchanged, "{name} changed meanwhile, and is left as it is. The rules are:\n\n{rules}");
@@ -182,7 +182,7 @@ impl<'a> PolicyDraft<'a> {
         })
     }
 
-    fn load(&self, rules: &[Proposal]) -> anyhow::Result<Policy> {
+    fn load(&self, rules: &[Proposal]) -> Result<Policy> {
         let policy = files::load_edited(&self.name, &self.file, &self.text(rules))?;
         Ok(choose::under_ceilings(policy, &self.config)?)
     }

@@ -91,9 +91,8 @@ fn failures(policy: &BoundPolicy, test: &Test, kernel: bool) -> anyhow::Result<V
         failures.push(format!("{source}: expected the decision {value}, but it is {decision} ({rule})"));
     }
     let mut confirmed = Vec::new();
-    for (probe, can) in
-        test.can.iter().map(|probe| (probe, true)).chain(test.cannot.iter().map(|probe| (probe, false)))
-    {
+    let (can, cannot) = (test.can.iter().map(|it| (it, true)), test.cannot.iter().map(|it| (it, false)));
+    for (probe, can) in can.chain(cannot) {
         let expectation =
             Expectation { probe, subject: ProbeTarget::of(&probe.value, policy.variables())?, can };
         // A variable that the policy sets is visible, but hides the user's value. So both `can` and `cannot` may hold,

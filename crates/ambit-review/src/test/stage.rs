@@ -15,7 +15,7 @@ use std::time::Duration;
 use ambit_policy::model::Key;
 use ambit_policy::{Grant, HostPattern, List, PathPattern, Policy, Variables};
 use ambit_sandbox::{Call, Error, Host, Options, Program, Run, Stdio};
-use anyhow::Context;
+use anyhow::{Context, Result};
 
 use super::Expectation;
 use super::probe::{self, PLANTED};
@@ -34,22 +34,16 @@ struct Testbed {
 }
 
 /// The expectations that do not hold under `grant`.
-pub fn try_out(
-    grant: &Grant,
-    variables: &Variables,
-    expectations: &[Expectation<'_>],
-) -> anyhow::Result<Vec<String>> {
+pub fn try_out(grant: &Grant, variables: &Variables, expectations: &[Expectation]) -> Result<Vec<String>> {
     // Avoid /tmp where possible, because the sandbox mounts its own there.
-    let folder = tempfile::tempdir_in("/var/tmp")
-        .or_else(|_| tempfile::tempdir())
-        .context("cannot make a scratch folder")?;
+    let folder = tempfile::tempdir_in("/var/tmp").or_else(|_| tempfile::tempdir());
+    let folder = folder.context("cannot make a scratch folder")?;
     let mut stage = Testbed { root: folder.path().canonicalize()?, ..Testbed::default() };
     let [home, workspace] =
         ["HOME", "WORKSPACE"].map(|name| stage.moved(variables.path(name).unwrap_or(Path::new("/"))));
     [&home, &workspace].into_iter().try_for_each(fs::create_dir_all)?;
-    stage
-        .env
-        .extend(std::env::vars_os().filter(|(name, _)| name == "AMBIT_TIER" || name == "AMBIT_LANDLOCK_ABI"));
+    let is_kept = |name: &OsString| name == "AMBIT_TIER" || name == "AMBIT_LANDLOCK_ABI";
+    stage.env.extend(std::env::vars_os().filter(|(name, _)| is_kept(name)));
     stage.env.insert("HOME".into(), home.into());
 
     // Create the folders first, so that a path with another beneath it is not created as a file.
@@ -91,7 +85,7 @@ impl Testbed {
 
     /// Creates the file, server or variable, so that the access would succeed without a sandbox. Returns the probe's
     /// arguments.
-    fn plant(&mut self, expectation: &Expectation<'_>, grant: &Grant) -> anyhow::Result<Vec<OsString>> {
+    fn plant(&mut self, expectation: &Expectation<'_>, grant: &Grant) -> Result<Vec<OsString>> {
         Ok(match &expectation.subject {
             ProbeTarget::Path(Key::Sockets, path) => {
                 let path = self.moved(path);

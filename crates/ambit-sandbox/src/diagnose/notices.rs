@@ -24,7 +24,7 @@ impl NoticeReporter<'_> {
     /// Reports the notices. Returns the denied files that have newly been found.
     pub fn report(&self, notices: Vec<Notice>) -> Vec<PathBuf> {
         let denial = |access: Access<'_>| self.secrets.denial(self.grant, access);
-        let mut hidden = Vec::new();
+        let (mut hidden, uses_ssh) = (Vec::new(), !self.grant.ssh.login.is_empty());
         // Hidden files are recorded first, because a refusal can arrive before the notice that explains it.
         for notice in &notices {
             if let Notice::Hidden { path, masked } = notice {
@@ -34,14 +34,10 @@ impl NoticeReporter<'_> {
         }
         for notice in notices {
             let report = match &notice {
+                // ssh tries the user's settings on every start and works without them, so this refusal is noise.
+                Notice::RefusedRead(path) if uses_ssh && path.ends_with(".ssh/config") => None,
                 Notice::RefusedRead(path) | Notice::RefusedWrite(path) | Notice::RefusedSocket(path)
                     if is_routine_probe(path) =>
-                {
-                    None
-                }
-                // ssh tries the user's settings on every start and works without them, so this refusal is noise.
-                Notice::RefusedRead(path)
-                    if path.ends_with(".ssh/config") && !self.grant.ssh.login.is_empty() =>
                 {
                     None
                 }
@@ -57,12 +53,9 @@ impl NoticeReporter<'_> {
                     Report::Denied(Denial { note: Some(format!("{why} {RISK_OF_SETTINGS}")), ..denial })
                 }),
                 Notice::RefusedConnect(address) => {
-                    let host = if ["127.0.0.1", "::1"].contains(&address.ip().to_string().as_str()) {
-                        "localhost".into()
-                    } else {
-                        address.ip().to_string()
-                    };
-                    Some(Report::Denied(direct_connection(self.grant, &host, address.port())))
+                    let ip = address.ip().to_string();
+                    let host = if ip == "127.0.0.1" || ip == "::1" { "localhost" } else { &ip };
+                    Some(Report::Denied(direct_connection(self.grant, host, address.port())))
                 }
                 Notice::Quarantined { from, to } => Some(self.quarantined(from, to)),
                 Notice::Exceeded(limit) => Some(self.exceeded(*limit)),
@@ -83,16 +76,12 @@ impl NoticeReporter<'_> {
     }
 
     fn refused_setting(&self, of_file: Denial, name: &str) -> Denial {
-        let (note, remedy) = match self.grant.check(Access::GitSetting(name)) {
-            Answer::AboveCeiling(_) => {
-                (format!("Changing `{name}` is above the ceiling, which nothing lifts."), None)
-            }
-            _ => (
-                format!("`{name}` runs no code."),
-                Some(format!("git.settings = [{}]", crate::report::quote(name))),
-            ),
-        };
-        Denial { note: Some(note), remedy, ..of_file }
+        if let Answer::AboveCeiling(_) = self.grant.check(Access::GitSetting(name)) {
+            let note = format!("Changing `{name}` is above the ceiling, which nothing lifts.");
+            return Denial { note: Some(note), remedy: None, ..of_file };
+        }
+        let remedy = Some(format!("git.settings = [{}]", crate::report::quote(name)));
+        Denial { note: Some(format!("`{name}` runs no code.")), remedy, ..of_file }
     }
 
     fn quarantined(&self, from: &Path, to: &Path) -> Report {
@@ -126,11 +115,9 @@ fn is_routine_probe(path: &Path) -> bool {
 
 fn explain_tmp(mut denial: Denial) -> Denial {
     if denial.source.is_none() && Path::new(&denial.target).parent() == Some(Path::new("/tmp")) {
-        denial.note = Some(
-            "Without user namespaces /tmp is shared with other programs: use $TMPDIR, as `mktemp` does."
-                .into(),
-        );
-        denial.remedy = None;
+        let note =
+            "Without user namespaces /tmp is shared with other programs: use $TMPDIR, as `mktemp` does.";
+        (denial.note, denial.remedy) = (Some(note.into()), None);
     }
     denial
 }

@@ -4,7 +4,7 @@
 //! made it, so that an ordinary failure is not blamed on the sandbox.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ambit_host::real;
 use ambit_policy::{Access, Grant, LOOPBACK_NAMES, Sourced, normal_host};
@@ -84,16 +84,11 @@ impl OutputCheck<'_> {
                         lines[index.saturating_sub(3)..index].iter().flat_map(|line| quoted(line)).collect();
                 }
                 // A link in a denied folder cannot be followed, wherever it leads.
-                let places = |path: PathBuf| {
-                    [
-                        real(&path),
-                        real(path.parent().unwrap_or(&path)).join(path.file_name().unwrap_or_default()),
-                    ]
-                };
-                names
-                    .into_iter()
-                    .flat_map(|name| places(cwd.join(name)))
-                    .find_map(|path| self.file(&path, symptom))
+                names.into_iter().map(|name| cwd.join(name)).find_map(|path| {
+                    let link =
+                        real(path.parent().unwrap_or(&path)).join(path.file_name().unwrap_or_default());
+                    self.file(&real(&path), symptom).or_else(|| self.file(&link, symptom))
+                })
             };
             let is_new = |denial: &Denial| {
                 !found.iter().any(|earlier| earlier.target == denial.target)
@@ -103,18 +98,12 @@ impl OutputCheck<'_> {
                 found.push(Denial { inferred: true, ..denial });
             }
         }
-        let service = hints::missing_service(context.policy.policy(), grant, &lines);
-        let hints = limits_met(grant, &lines)
-            .into_iter()
-            .chain(service)
-            .chain(hints::masked_values(&self.secrets.files, &all));
-        found
-            .into_iter()
-            .take(MAX_REPORTS)
-            .map(Report::Denied)
-            .chain(hints)
-            .inspect(|report| tracing::debug!("{report}"))
-            .collect()
+        let mut reports: Vec<_> = found.into_iter().take(MAX_REPORTS).map(Report::Denied).collect();
+        reports.extend(limits_met(grant, &all));
+        reports.extend(hints::missing_service(context.policy.policy(), grant, &lines));
+        reports.extend(hints::masked_values(&self.secrets.files, &all));
+        reports.iter().for_each(|report| tracing::debug!("{report}"));
+        reports
     }
 
     fn file(&self, path: &Path, symptom: Symptom) -> Option<Denial> {
@@ -147,7 +136,7 @@ impl OutputCheck<'_> {
 }
 
 /// Warns of limits that the output suggests were hit. It is only a guess, since the error is an ordinary one.
-fn limits_met(grant: &Grant, lines: &[&str]) -> Vec<Report> {
+fn limits_met(grant: &Grant, lowercase: &str) -> Vec<Report> {
     let memory = [
         "memoryerror",
         "cannot allocate memory",
@@ -161,13 +150,8 @@ fn limits_met(grant: &Grant, lines: &[&str]) -> Vec<Report> {
     ];
     let met = |(key, limit, signs): (&str, &Option<Sourced<u64>>, &[&str])| {
         let Sourced { value, source } = limit.as_ref()?;
-        let shown =
-            lines.iter().any(|line| signs.iter().any(|sign| line.to_ascii_lowercase().contains(sign)));
-        shown.then(|| {
-            Report::Warning(format!(
-                "the command may have met `limits.{key}`, which is {value} bytes ({source})"
-            ))
-        })
+        let warning = format!("the command may have met `limits.{key}`, which is {value} bytes ({source})");
+        signs.iter().any(|sign| lowercase.contains(sign)).then_some(Report::Warning(warning))
     };
     limits.into_iter().filter_map(met).collect()
 }
@@ -232,12 +216,9 @@ fn quoted(line: &str) -> Vec<&str> {
 
 /// The first `HOST:PORT` or `HOST port PORT` in a line.
 fn address(line: &str) -> Option<(String, u16)> {
-    let is_separator = |c: char| c.is_whitespace() || "\"'(),".contains(c);
-    let words: Vec<&str> = line
-        .split(is_separator)
-        .map(|word| word.trim_end_matches([':', '.']))
-        .filter(|word| !word.is_empty())
-        .collect();
+    let words = line.split(|c: char| c.is_whitespace() || "\"'(),".contains(c));
+    let mut words: Vec<&str> = words.map(|word| word.trim_end_matches([':', '.'])).collect();
+    words.retain(|word| !word.is_empty());
     (0..words.len()).find_map(|index| {
         let (host, port) = match words[index..] {
             [host, "port", port, ..] => (host, port),

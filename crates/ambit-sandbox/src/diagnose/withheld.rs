@@ -10,30 +10,25 @@ pub(crate) fn ceiling_warnings(grant: &Grant) -> Vec<String> {
     if grant.ceilings.is_empty() {
         return found;
     }
-    let is_above = |access: Access<'_>| matches!(grant.check(access), Answer::AboveCeiling(_));
-    let mut warn = |what: String, source: &Source| {
-        found.push(format!("{source} has no effect: the ceiling does not allow {what}"))
+    let mut check = |access: Option<Access<'_>>, what: String, source: &Source| {
+        if access.is_some_and(|access| matches!(grant.check(access), Answer::AboveCeiling(_))) {
+            found.push(format!("{source} has no effect: the ceiling does not allow {what}"));
+        }
     };
     for Sourced { value, source } in grant.net.forward.entries() {
-        if value.port.is_some_and(|port| is_above(Access::Forward(&value.host, port))) {
-            warn(format!("net.forward = [\"{value}\"]"), source);
-        }
+        let access = value.port.map(|port| Access::Forward(&value.host, port));
+        check(access, format!("net.forward = [\"{value}\"]"), source);
     }
     for Sourced { value, source } in grant.ssh.login.entries() {
-        if value.port.is_some_and(|port| is_above(Access::Login(&value.host, port))) {
-            warn(format!("ssh.login = [\"{value}\"]"), source);
-        }
+        let access = value.port.map(|port| Access::Login(&value.host, port));
+        check(access, format!("ssh.login = [\"{value}\"]"), source);
     }
     for Sourced { value, source } in grant.ssh.sign.entries() {
-        if value.as_literal().is_some_and(|name| is_above(Access::Sign(name))) {
-            warn(format!("ssh.sign = [\"{value}\"]"), source);
-        }
+        check(value.as_literal().map(Access::Sign), format!("ssh.sign = [\"{value}\"]"), source);
     }
     for Sourced { value, source } in grant.net.publish.entries() {
         let port = value.as_literal().and_then(|port| port.parse().ok());
-        if port.is_some_and(|port| is_above(Access::Publish(port))) {
-            warn(format!("net.publish = [{value}]"), source);
-        }
+        check(port.map(Access::Publish), format!("net.publish = [{value}]"), source);
     }
     for Sourced { value, source } in grant.net.http.entries() {
         if let Some(secret) = value.secret.as_ref().filter(|secret| !http_rules::is_sent(grant, secret)) {

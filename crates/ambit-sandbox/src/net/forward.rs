@@ -10,9 +10,9 @@ use ambit_policy::{Access, Grant, LOOPBACK_NAMES, Sourced};
 use ambit_proxy::{EgressFilter, Target, Upstream};
 
 use super::listeners::{PORT_IS_TAKEN, PROXY_PORT, egress_filter};
-use crate::backend;
+use crate::backend::Spec;
 use crate::context::RunContext;
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// Forwarded names get consecutive addresses, starting with this one.
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
@@ -32,11 +32,7 @@ pub(super) struct Forwards {
 }
 
 impl Forwards {
-    pub fn plan(
-        context: &Arc<RunContext>,
-        grant: &Arc<Grant>,
-        spec: &mut backend::Spec,
-    ) -> Result<Option<Self>, Error> {
+    pub fn plan(context: &Arc<RunContext>, grant: &Arc<Grant>, spec: &mut Spec) -> Result<Option<Self>> {
         let keyed = |key, list: Vec<_>| list.into_iter().map(move |entry| (key, entry));
         let entries = keyed("net.forward", grant.forwards()).chain(keyed("ssh.login", grant.logins()));
         let (mut names, mut targets) = (BTreeMap::new(), BTreeMap::new());

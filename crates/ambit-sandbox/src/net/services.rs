@@ -2,8 +2,6 @@
 //!
 //! Connections leave a sandbox as descriptors, not through a host port, so no other sandbox can use its services.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
@@ -13,11 +11,11 @@ use ambit_policy::{Grant, HostPattern, List};
 use super::forward::Forwards;
 use super::listeners::serve_on_thread;
 use super::ssh;
-use crate::backend::{self, Endpoint};
+use crate::backend::{self, Endpoint, Spec};
 use crate::context::RunContext;
 use crate::error::Error;
 use crate::git::add_git_setting;
-use crate::program::Launcher;
+use crate::program::{Environment, Launcher};
 use crate::tier::Tier;
 
 /// What the sandboxes of a run have in common.
@@ -39,20 +37,12 @@ pub(crate) struct Services {
 
 impl Services {
     /// Adds to `spec` the services that its grant needs.
-    pub fn plan(
-        context: &Arc<RunContext>,
-        grant: &Arc<Grant>,
-        spec: &mut backend::Spec,
-    ) -> Result<Self, Error> {
+    pub fn plan(context: &Arc<RunContext>, grant: &Arc<Grant>, spec: &mut Spec) -> Result<Self, Error> {
         check(grant)?;
-        let forwards = Forwards::plan(context, grant, spec)?.map(Arc::new);
-        let agent = ssh::plan(context, grant, &mut spec.services)?.map(Arc::new);
-        Ok(Self {
-            forwards,
-            agent,
-            #[cfg(target_os = "linux")]
-            published: Vec::new(),
-        })
+        let mut services =
+            Self { forwards: Forwards::plan(context, grant, spec)?.map(Arc::new), ..Self::default() };
+        services.agent = ssh::plan(context, grant, spec)?.map(Arc::new);
+        Ok(services)
     }
 
     /// Serves each connection on a thread of its own, and leaves those to loopback ports to `on_port`.
@@ -78,7 +68,7 @@ impl Services {
         context: &RunContext,
         shared: &SharedServices,
         tier: Tier,
-        spec: &backend::Spec,
+        spec: &Spec,
         sandbox: &backend::Sandbox,
     ) {
         #[cfg(target_os = "linux")]
@@ -100,7 +90,7 @@ impl Services {
         context: &RunContext,
         shared: &SharedServices,
         grant: &Grant,
-        env: &mut BTreeMap<OsString, OsString>,
+        env: &mut Environment,
     ) {
         if self.agent.is_none() {
             return;

@@ -7,9 +7,9 @@ use ambit_host::{read_start, real, resolve};
 use ambit_policy::{Access, Grant, Sourced};
 use ambit_ssh::{Filter, KnownHost, Refusal};
 
-use crate::backend;
+use crate::backend::Spec;
 use crate::context::RunContext;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::git::Git;
 use crate::program::Launcher;
 use crate::report::{Denial, DeniedAccess, Report};
@@ -20,22 +20,17 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 /// The value of `$SSH_AUTH_SOCK` inside the sandbox.
 pub(super) fn socket(context: &RunContext) -> PathBuf {
     // Longer names do not fit a socket's address.
-    Some(context.scratch.join("ssh-agent"))
-        .filter(|path| path.as_os_str().len() < 100)
-        .unwrap_or("/ambit-ssh-agent".into())
+    let path = context.scratch.join("ssh-agent");
+    if path.as_os_str().len() < 100 { path } else { "/ambit-ssh-agent".into() }
 }
 
 pub(super) fn signs_commits(grant: &Grant) -> bool {
     grant.check(Access::Sign("git")).is_allowed()
 }
 
-/// Adds the agent's socket and ssh's settings to `services`. Returns `None` if the grant does not need the agent.
-pub(super) fn plan(
-    context: &Arc<RunContext>,
-    grant: &Arc<Grant>,
-    services: &mut backend::Services,
-) -> Result<Option<Filter>, Error> {
-    let logins = grant.logins();
+/// Adds the agent's socket and ssh's settings to `spec`. Returns `None` if the grant does not need the agent.
+pub(super) fn plan(context: &Arc<RunContext>, grant: &Arc<Grant>, spec: &mut Spec) -> Result<Option<Filter>> {
+    let (logins, services) = (grant.logins(), &mut spec.services);
     if logins.is_empty() && grant.ssh.sign.is_empty() {
         return Ok(None);
     }
@@ -91,9 +86,8 @@ fn known_hosts(context: &RunContext) -> String {
     let trusted: Vec<_> =
         files.filter(|file| !resolve(file).hops().any(|hop| context.may_be_written(hop))).collect();
     // An oversized file is not read in part, because its unread lines could revoke a key.
-    if let Some(file) =
-        trusted.iter().find(|file| file.metadata().is_ok_and(|meta| meta.len() > MAX_FILE_BYTES))
-    {
+    let is_too_long = |file: &&PathBuf| file.metadata().is_ok_and(|meta| meta.len() > MAX_FILE_BYTES);
+    if let Some(file) = trusted.iter().find(is_too_long) {
         context.warn_once(format!(
             "{} is over the limit of {} MiB, so no host's key is known: remove the lines that you do not need",
             file.display(),

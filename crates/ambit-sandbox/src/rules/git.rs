@@ -7,7 +7,7 @@ use std::path::Path;
 
 use ambit_policy::{BoundPolicy, Decision, Verdict};
 
-use crate::error::Error;
+use crate::error::Result;
 
 /// git's own options whose value is the next word.
 const VALUED: [&str; 7] =
@@ -24,11 +24,7 @@ pub(super) fn without_options(words: &[OsString]) -> Option<Vec<OsString>> {
 }
 
 /// The verdict on the command without those options, unless that is `allow`.
-pub(super) fn objection(
-    policy: &BoundPolicy,
-    tool: &str,
-    words: &[OsString],
-) -> Result<Option<Verdict>, Error> {
+pub(super) fn objection(policy: &BoundPolicy, tool: &str, words: &[OsString]) -> Result<Option<Verdict>> {
     let verdict = without_options(words).map(|plain| policy.decide(tool, &plain)).transpose()?;
     Ok(verdict.filter(|verdict| verdict.decision != Decision::Allow))
 }

@@ -27,9 +27,8 @@ pub(super) fn find(context: &RunContext, grant: &Grant, name: &OsStr, cwd: &Path
 /// `#!/usr/bin/env node` would hand its grant to a planted `node`.
 pub(super) fn safe_path(context: &RunContext, grant: &Grant) -> Option<OsString> {
     let folders = search_path(context, grant);
-    let safe: Vec<PathBuf> = split_paths(&folders)
-        .filter(|folder| folder.is_absolute() && !is_writable(context, folder))
-        .collect();
+    let is_safe = |folder: &PathBuf| folder.is_absolute() && !is_writable(context, folder);
+    let safe: Vec<PathBuf> = split_paths(&folders).filter(is_safe).collect();
     // An empty `PATH` means the current folder.
     if safe.is_empty() { Some(DEFAULT_PATH.into()) } else { join_paths(safe).ok() }
 }

@@ -16,7 +16,7 @@ use super::{admit, git, stricter, stub};
 use crate::backend;
 use crate::call::Call;
 use crate::context::RunContext;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::program::{HelperTask, Program, Stdio};
 
 const SCAN_TIME: Duration = Duration::from_secs(5);
@@ -34,9 +34,7 @@ impl Place {
     pub fn fits(&self, words: &[OsString]) -> bool {
         let known = &self.command.words;
         let length_fits = words.len() == known.len() || (words.len() > known.len() && !self.command.complete);
-        !known.is_empty()
-            && length_fits
-            && known.iter().zip(words).all(|(known, word)| word == known.as_str())
+        !known.is_empty() && length_fits && words.iter().zip(known).all(|(word, known)| *word == **known)
     }
 }
 
@@ -52,8 +50,8 @@ pub(crate) fn add_stubs(
     context: &RunContext,
     stub_program: &StubProgram,
     call: &mut Call,
-    scan: impl FnOnce(&str) -> Result<Scan, Error>,
-) -> Result<Option<Stubbed>, Error> {
+    scan: impl FnOnce(&str) -> Result<Scan>,
+) -> Result<Option<Stubbed>> {
     let (policy, tool) = (&context.rules(), call.tool.as_str());
     let is_named = |text: &str| mentions(text, |word| policy.could_match(tool, &[word]));
     if !policy.could_match(tool, &[""; 0]) {
@@ -72,13 +70,10 @@ pub(crate) fn add_stubs(
     if places.is_empty() {
         return Ok(None);
     }
-    let (path, program) = stub_program
-        .for_call(&context.scratch)
-        .map_err(|cause| Error::cannot("prepare the stub for rules", &cause))?;
-    let stubs = places
-        .iter()
-        .enumerate()
-        .map(|(index, place)| (place.command.offset, format!("{path} {} {index}", stub::FLAG)));
+    let stub = stub_program.for_call(&context.scratch);
+    let (path, program) = stub.map_err(|cause| Error::cannot("prepare the stub for rules", &cause))?;
+    let stubs = places.iter().enumerate();
+    let stubs = stubs.map(|(index, place)| (place.command.offset, format!("{path} {} {index}", stub::FLAG)));
     let Some(rewritten) = ambit_shell::insert(&script, stubs.collect()) else { return Ok(None) };
     match &mut call.program {
         Program::Words(words) if is_inline_script(words) => words[2] = rewritten.into(),
@@ -108,12 +103,8 @@ fn is_inline_script(words: &[OsString]) -> bool {
     is_shell && option.starts_with('-') && !option.starts_with("--") && option.ends_with('c')
 }
 
-fn choose(
-    policy: &BoundPolicy,
-    tool: &str,
-    commands: Vec<Command>,
-    approved: bool,
-) -> Result<Vec<Place>, Error> {
+/// The commands that need a stub.
+fn choose(policy: &BoundPolicy, tool: &str, commands: Vec<Command>, approved: bool) -> Result<Vec<Place>> {
     let (mut places, mut question) = (Vec::new(), None);
     // A command inside a wrapper that has a rule gets that wrapper's grant, and has no channel for a stub.
     let mut inside_ruled: Vec<bool> = Vec::new();
@@ -150,10 +141,7 @@ fn choose(
 /// Parses in the sandbox, where a script that crashes or stalls the parser only loses the grants of its rules.
 ///
 /// `start` starts the parser, and returns a function that waits for it for a given time.
-pub(crate) fn scan<W: FnOnce(Duration)>(
-    script: &str,
-    start: impl FnOnce(Call) -> Result<W, Error>,
-) -> Result<Scan, Error> {
+pub(crate) fn scan<W: FnOnce(Duration)>(script: &str, start: impl FnOnce(Call) -> Result<W>) -> Result<Scan> {
     let streams = || -> io::Result<_> {
         let (ours, theirs) = UnixStream::pair()?;
         Ok((ours, Stdio::Files([theirs.try_clone()?.into(), theirs.try_clone()?.into(), theirs.into()])))
@@ -162,10 +150,8 @@ pub(crate) fn scan<W: FnOnce(Duration)>(
     let call = Call::new(HelperTask::Scan.with([script.into()]), "/", stdio);
     let wait = start(call)?;
     let scan = read_scan(answer, SCAN_TIME).inspect(|_| wait(SCAN_TIME));
-    Ok(scan.unwrap_or_else(|what| Scan {
-        commands: Vec::new(),
-        unknown: vec![Unknown { what, names_in: None }],
-    }))
+    let unknown = |what| vec![Unknown { what, names_in: None }];
+    Ok(scan.unwrap_or_else(|what| Scan { commands: Vec::new(), unknown: unknown(what) }))
 }
 
 /// The parser's answer, or a description of the script if there is none.

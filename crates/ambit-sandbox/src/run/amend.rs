@@ -33,9 +33,8 @@ impl Run {
         let rescan = |excused| {
             self.sandboxes.rescan(excused);
             for sandbox in others.iter().filter(|sandbox| sandbox.backend.is_alive()) {
-                self.sandboxes
-                    .context
-                    .report_failure(sandbox.report_notices(sandbox.backend.rescan(excused)));
+                let reported = sandbox.report_notices(sandbox.backend.rescan(excused));
+                self.sandboxes.context.report_failure(reported);
             }
         };
         rescan(None);

@@ -16,7 +16,7 @@ use super::sandboxes::Sandboxes;
 use super::watch;
 use crate::backend::Channel;
 use crate::call::Call;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::net::ConnectApprover;
 use crate::program::{Program, Stdio};
 use crate::report::Report;
@@ -60,7 +60,7 @@ impl Dispatcher {
         call: &Call,
         grant: &Arc<Grant>,
         places: Vec<Place>,
-    ) -> Result<(Self, OwnedFd), Error> {
+    ) -> Result<(Self, OwnedFd)> {
         let cannot = |cause| Error::cannot("start serving rules", &cause);
         let (channel, theirs) = Channel::pair().map_err(cannot)?;
         let (tool, env, (rules, failed, ended)) = (call.tool.clone(), call.env.clone(), Default::default());
@@ -134,21 +134,17 @@ impl Server {
         let Ok(request) = connection.receive_within::<StubRequest>(MAX_REQUEST_BYTES) else { return };
         let Ok(streams) = request.fds.try_into() else { return };
         let outcome = if crowded {
-            Err(Error::Sandbox(format!(
-                "at most {MAX_COMMANDS_AT_ONCE} commands that have rules can run at once"
-            )))
+            let why = format!("at most {MAX_COMMANDS_AT_ONCE} commands that have rules can run at once");
+            Err(Error::Sandbox(why))
         } else {
             self.run(&request.value, streams, connection)
         };
         let reply = outcome.unwrap_or_else(|error| {
             let (code, message) = match error {
                 Error::Forbidden(denial) | Error::Ask { denial, .. } => {
-                    let message = format!(
-                        "not run, by the rule at {}",
-                        denial.source.as_ref().map(ToString::to_string).unwrap_or_default()
-                    );
+                    let source = denial.source.as_ref().map(ToString::to_string).unwrap_or_default();
                     self.run.context.report(Report::Denied(*denial));
-                    (CANNOT_RUN, message)
+                    (CANNOT_RUN, format!("not run, by the rule at {source}"))
                 }
                 Error::Program { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound => {
                     (NOT_FOUND, cause.to_string())
@@ -160,12 +156,7 @@ impl Server {
         connection.send(&reply, &[]).or_log("reply to a stub");
     }
 
-    fn run(
-        &self,
-        request: &StubRequest,
-        streams: [OwnedFd; 3],
-        connection: &Channel,
-    ) -> Result<Reply, Error> {
+    fn run(&self, request: &StubRequest, streams: [OwnedFd; 3], connection: &Channel) -> Result<Reply> {
         let (context, cwd) = (&self.run.context, Path::new(&request.cwd));
         // Any process of the script can use the channel, so only commands that the script spells out are run.
         let place =
@@ -201,10 +192,8 @@ impl Server {
         let meter = meter.map_err(|cause| Error::cannot("measure the command's output", &cause))?;
         // A script may make the command's files more private than the user's own mask does, but not less.
         if let (Some(mask), Program::Words(words)) = (stub::tighter_umask(request.umask), &mut call.program) {
-            words.splice(
-                ..0,
-                ["/bin/sh", "-c", &format!("umask {mask:03o}; exec \"$@\""), "sh"].map(OsString::from),
-            );
+            let script = format!("umask {mask:03o}; exec \"$@\"");
+            words.splice(..0, ["/bin/sh", "-c", &script, "sh"].map(OsString::from));
         }
         let child = self.run.start(grant, call, Vec::new())?;
         let reply = watch::until_over(&child, meter, connection, &self.ended);
@@ -217,26 +206,19 @@ impl Server {
 
     /// Warns where the command's variables or program differ from what the shell would have used.
     fn warn_of_differences(&self, place: &Place, request: &StubRequest, ruling: &Ruling) {
+        let (name, context) = (request.words[0].display(), &self.run.context);
         let warn = |text: String| {
-            let name = request.words[0].display();
-            self.run
-                .context
-                .warn(format!("`{name}` has a rule, so it runs with the policy's environment: {text}"));
+            context.warn(format!("`{name}` has a rule, so it runs with the policy's environment: {text}"));
         };
         if !place.command.assigned.is_empty() {
-            warn(format!(
-                "{} did not reach it. Use an option, or the rule's `env.set`",
-                place.command.assigned.join(", ")
-            ));
+            let names = place.command.assigned.join(", ");
+            warn(format!("{names} did not reach it. Use an option, or the rule's `env.set`"));
         }
         if let (Some(found), Some(meant)) = (&ruling.found, request.meant.as_ref().map(Path::new))
             && resolve(&found.path).path != resolve(meant).path
         {
-            warn(format!(
-                "it is {}, not {}. Give the path to run that one",
-                found.path.display(),
-                meant.display()
-            ));
+            let (found, meant) = (found.path.display(), meant.display());
+            warn(format!("it is {found}, not {meant}. Give the path to run that one"));
         }
     }
 }

@@ -27,7 +27,7 @@ use self::scratch::new_scratch;
 use crate::call::Call;
 use crate::context::RunContext;
 use crate::diagnose::{OutputCheck, is_in_private_tmp};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::report::Report;
 use crate::rules::{Ruling, widen};
@@ -58,23 +58,15 @@ impl Run {
     pub fn start(policy: &Policy, host: &Host, options: Options) -> Result<Self, Error> {
         host.check_workspace()?;
         let from_env = host.var("AMBIT_TIER").map(|name| name.to_string_lossy().parse()).transpose();
-        let forced =
-            options.tier.or(from_env.map_err(|why| Error::Host(format!("AMBIT_TIER is wrong: {why}")))?);
-        let abi = abi(host)?;
-        let scratch = new_scratch(host)?;
-        let started = Self::start_in(policy, host, &options, forced, abi, &scratch);
+        let from_env = from_env.map_err(|why| Error::Host(format!("AMBIT_TIER is wrong: {why}")))?;
+        let options = Options { tier: options.tier.or(from_env), ..options };
+        let (abi, scratch) = (abi(host)?, new_scratch(host)?);
+        let started = Self::start_in(policy, host, &options, abi, &scratch);
         started.inspect_err(|_| _ = std::fs::remove_dir_all(&scratch).or_log("remove the run's folder"))
     }
 
-    fn start_in(
-        policy: &Policy,
-        host: &Host,
-        options: &Options,
-        forced: Option<Tier>,
-        abi: u8,
-        scratch: &Path,
-    ) -> Result<Self, Error> {
-        let mut host = host.clone();
+    fn start_in(policy: &Policy, host: &Host, options: &Options, abi: u8, scratch: &Path) -> Result<Self> {
+        let (mut host, forced) = (host.clone(), options.tier);
         let warnings = host.find_registries(policy);
         host.variables_mut().paths.insert("TMP".into(), vec![scratch.join("tmp")]);
         let policy = policy.bind(host.variables())?;
@@ -104,10 +96,8 @@ impl Run {
                 Err(failure) => return Err(failure.error),
             }
         }
-        let reasons: Vec<String> = passed_over
-            .iter()
-            .map(|(tier, why)| format!("the {tier} tier does not work here: {why}"))
-            .collect();
+        let reason = |(tier, why): &(Tier, String)| format!("the {tier} tier does not work here: {why}");
+        let reasons: Vec<String> = passed_over.iter().map(reason).collect();
         let remedy = if forced.is_some() { "let ambit choose the tier" } else { "`ambit doctor` tells more" };
         Err(Error::Sandbox(format!("{}; {remedy}", reasons.join("; "))))
     }

@@ -58,11 +58,8 @@ impl Run {
                 return Prospect::Never("it holds ambit's own settings and threads");
             }
             let settings = host.workspace().join(".ambit");
-            let is_policy = now
-                .fs
-                .deny_write
-                .entries()
-                .any(|deny| deny.source.protects_policy() && deny.value.covers(path));
+            let mut denies = now.fs.deny_write.entries();
+            let is_policy = denies.any(|deny| deny.source.protects_policy() && deny.value.covers(path));
             if matches!(wanted, Widening::Write(_)) && (is_policy || path.starts_with(&settings)) {
                 return Prospect::Never("a policy's own files are never writable");
             }

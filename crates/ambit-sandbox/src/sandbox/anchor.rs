@@ -22,54 +22,39 @@ pub(crate) struct Anchored {
 pub(crate) fn anchor(grant: &Grant, policy: &BoundPolicy, host: &Host) -> Result<Anchored, Error> {
     let (mut links, workspace) = (Links::default(), host.workspace());
     let (grant, mut warnings) = add_real_paths(grant, policy, host, &mut links);
-    check_globs(&grant, &grant.fs.write)?;
-    let placeholders = make_missing(&grant, policy.variables().path("CACHE"), &mut links, &mut warnings);
-    Ok(Anchored {
-        grant,
-        placeholders: placeholders.into_iter().filter(|path| path.starts_with(workspace)).collect(),
-        warnings,
-    })
+    check_globs(&grant)?;
+    let (mut placeholders, not_made) = make_missing(&grant, policy.variables().path("CACHE"), &mut links);
+    warnings.extend(not_made);
+    placeholders.retain(|path| path.starts_with(workspace));
+    Ok(Anchored { grant, placeholders, warnings })
 }
 
 /// Refuses a write glob outside a writable folder: the kernel cannot limit which names a process creates.
-fn check_globs(grant: &Grant, write: &List<PathPattern>) -> Result<(), Error> {
-    for Sourced { value, source } in write.entries() {
+fn check_globs(grant: &Grant) -> Result<(), Error> {
+    for Sourced { value, source } in grant.fs.write.entries() {
         let (root, rest) = value.split();
         let names_by_pattern =
             rest.last().is_some_and(|last| last.as_literal().is_none()) || rest.contains(&Segment::Any);
-        if names_by_pattern
-            && write.find(|pattern| pattern.covers(&root)).is_none()
-            && grant.fs.deny.find(|pattern| pattern.covers(&root)).is_none()
-        {
-            return Err(Error::Unenforceable {
-                clause: format!("fs.write = [\"{value}\"]"),
-                line: source.clone(),
-                remedy: format!(
-                    "the kernel cannot let a command make only the files that match a pattern. Grant the folder {}, and list in `fs.deny_write` what must not change",
-                    root.display()
-                ),
-            });
+        let covers = |list: &List<PathPattern>| list.find(|pattern| pattern.covers(&root)).is_some();
+        if names_by_pattern && !covers(&grant.fs.write) && !covers(&grant.fs.deny) {
+            let remedy = format!(
+                "the kernel cannot let a command make only the files that match a pattern. Grant the folder {}, and list in `fs.deny_write` what must not change",
+                root.display()
+            );
+            return Err(Error::unenforceable("fs.write", value, source, &remedy));
         }
     }
     Ok(())
 }
 
-/// The kernel can grant only what exists, so a writable folder that does not is made.
-fn make_missing(
-    grant: &Grant,
-    cache: Option<&Path>,
-    links: &mut Links,
-    warnings: &mut Vec<String>,
-) -> Vec<PathBuf> {
+/// The kernel can grant only what exists, so a writable folder that does not is made. Also returns warnings.
+fn make_missing(grant: &Grant, cache: Option<&Path>, links: &mut Links) -> (Vec<PathBuf>, Vec<String>) {
     let is_writable = |path: &Path| grant.check(Access::Write(path)).is_allowed();
-    let mut made = Vec::new();
+    let (mut made, mut warnings) = (Vec::new(), Vec::new());
     for Sourced { value, source } in grant.fs.write.entries() {
         let (path, rest) = value.split();
-        if !rest.is_empty()
-            || path.exists()
-            || !links.resolve(&path).through.is_empty()
-            || !is_writable(&path)
-        {
+        let is_missing = rest.is_empty() && !path.exists() && links.resolve(&path).through.is_empty();
+        if !is_missing || !is_writable(&path) {
             continue;
         }
         let missing: Vec<&Path> = path.ancestors().take_while(|path| !path.exists()).collect();
@@ -91,5 +76,5 @@ fn make_missing(
             )),
         }
     }
-    made
+    (made, warnings)
 }

@@ -1,30 +1,20 @@
 //! The variables that every command of a sandbox starts with.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use ambit_policy::{Access, Grant};
 
 use crate::context::RunContext;
 use crate::net::http_rules;
+use crate::program::Environment;
 use crate::tier::Tier;
 
 /// The user's variables that the grant passes on, and those that tell programs about the sandbox.
-pub(crate) fn passed(
-    context: &RunContext,
-    tier: Tier,
-    grant: &Grant,
-    proxy: &str,
-) -> BTreeMap<OsString, OsString> {
+pub(crate) fn passed(context: &RunContext, tier: Tier, grant: &Grant, proxy: &str) -> Environment {
     let is_passed =
         |name: &OsString| name.to_str().is_some_and(|name| grant.check(Access::Env(name)).is_allowed());
-    let mut env: BTreeMap<_, _> = context
-        .host
-        .env()
-        .iter()
-        .filter(|(name, _)| is_passed(name))
-        .map(|(n, v)| (n.clone(), v.clone()))
-        .collect();
+    let mut env = context.host.env().clone();
+    env.retain(|name, _| is_passed(name));
     let mut set =
         |names: &[&str], value: OsString| env.extend(names.iter().map(|name| (name.into(), value.clone())));
     set(&["TMPDIR", "TMP", "TEMP"], context.scratch.join("tmp").into());

@@ -17,11 +17,11 @@ use self::anchor::anchor;
 use self::environment::passed;
 pub(crate) use self::seed::{fill_caches, seed_task};
 pub(crate) use self::state::RunState;
-use crate::backend::{self, Notice, SpawnError};
+use crate::backend::{self, Notice, Process, SpawnError};
 use crate::diagnose::{NoticeReporter, ceiling_warnings};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::net::{Services, http_rules, listeners};
-use crate::program::{Launcher, Program};
+use crate::program::{EnvList, Launcher, Program};
 use crate::tier::Tier;
 
 pub(crate) struct Sandbox {
@@ -34,12 +34,12 @@ pub(crate) struct Sandbox {
 }
 
 impl Sandbox {
-    /// The sandbox that `owns_scratch` removes the run's folders when it ends.
+    /// The sandbox that `is_base` removes the run's folders when it ends.
     pub fn start(
         state: &Arc<RunState>,
         tier: Tier,
         grant: &Grant,
-        owns_scratch: bool,
+        is_base: bool,
     ) -> Result<Self, StartError> {
         let context = &state.context;
         let mut anchored = anchor(grant, &context.rules(), &context.host)?;
@@ -59,7 +59,7 @@ impl Sandbox {
             write_log: context.write_log(),
             write_history: context.write_history(),
             quarantine: context.quarantine(),
-            scratch: owns_scratch.then(|| context.scratch.clone()),
+            scratch: is_base.then(|| context.scratch.clone()),
             placeholders: anchored.placeholders,
             share_stdio: state.share_stdio,
         };
@@ -84,21 +84,13 @@ impl Sandbox {
         let port = listeners::PROXY_PORT;
         #[cfg(target_os = "macos")]
         let port = sandbox.proxy_port();
-        let proxy = format!(
-            "http://{}127.0.0.1:{port}",
-            token.map(|token| format!("ambit:{token}@")).unwrap_or_default()
-        );
-        Ok(Self {
-            backend: sandbox,
-            services,
-            passed: passed(context, tier, &grant, &proxy),
-            grant,
-            state: state.clone(),
-        })
+        let login = token.map(|token| format!("ambit:{token}@")).unwrap_or_default();
+        let passed = passed(context, tier, &grant, &format!("http://{login}127.0.0.1:{port}"));
+        Ok(Self { backend: sandbox, services, passed, grant, state: state.clone() })
     }
 
     /// `env` overrides what the policy passes on, and yields to what it sets.
-    pub fn command(&self, program: Program, cwd: &Path, env: Vec<(OsString, OsString)>) -> backend::Command {
+    pub fn command(&self, program: Program, cwd: &Path, env: EnvList) -> backend::Command {
         let mut all = self.passed.clone();
         all.extend(env);
         all.extend(self.grant.env.set.iter().map(|(name, set)| (name.into(), set.value.clone().into())));
@@ -112,7 +104,7 @@ impl Sandbox {
         backend::Command { words, helper, cwd: cwd.into(), env: all.into_iter().collect() }
     }
 
-    pub fn spawn(&self, command: backend::Command, stdio: backend::Stdio) -> Result<backend::Process, Error> {
+    pub fn spawn(&self, command: backend::Command, stdio: backend::Stdio) -> Result<Process> {
         let (cwd, program) = (command.cwd.clone(), command.words.first().cloned().unwrap_or_default());
         self.backend.spawn(command, stdio).map_err(|error| match error {
             SpawnError::Folder(cause) => Error::Folder { path: cwd, cause },
@@ -122,10 +114,7 @@ impl Sandbox {
     }
 
     /// Reports what the back end has seen, and returns the denied files that it has newly found.
-    pub fn report_notices(
-        &self,
-        notices: Result<Vec<Notice>, backend::Error>,
-    ) -> Result<Vec<PathBuf>, Error> {
+    pub fn report_notices(&self, notices: Result<Vec<Notice>, backend::Error>) -> Result<Vec<PathBuf>> {
         let RunState { context, secrets, .. } = &*self.state;
         Ok(NoticeReporter { context, secrets, grant: &self.grant }.report(notices?))
     }
@@ -136,17 +125,11 @@ impl Launcher for Sandbox {
         &self.grant
     }
 
-    fn launch(
-        &self,
-        program: Program,
-        cwd: &Path,
-        env: Vec<(OsString, OsString)>,
-        stdio: backend::Stdio,
-    ) -> Result<backend::Process, Error> {
+    fn launch(&self, program: Program, cwd: &Path, env: EnvList, stdio: backend::Stdio) -> Result<Process> {
         self.spawn(self.command(program, cwd, env), stdio)
     }
 
-    fn set_cleanup_command(&self, program: Program, cwd: &Path) -> Result<(), Error> {
+    fn set_cleanup_command(&self, program: Program, cwd: &Path) -> Result<()> {
         Ok(self.backend.set_cleanup_command(self.command(program, cwd, Vec::new()))?)
     }
 }
@@ -164,8 +147,6 @@ impl From<Error> for StartError {
 }
 
 fn shell() -> &'static str {
-    ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"]
-        .into_iter()
-        .find(|shell| Path::new(shell).exists())
-        .unwrap_or("/bin/sh")
+    let places = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"];
+    places.into_iter().find(|shell| Path::new(shell).exists()).unwrap_or("/bin/sh")
 }

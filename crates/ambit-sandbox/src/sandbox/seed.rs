@@ -93,10 +93,8 @@ fn cargo_settings(cache: &Cache, users: &Path, cwd: &Path) -> Vec<PathBuf> {
 fn stamp(folder: &Path, settings: &[PathBuf]) -> Option<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let git = folder.parent().and_then(Path::parent).map(|home| home.join("git/db"));
-    let times = entries
-        .chain(git)
-        .chain(settings.iter().cloned())
-        .filter_map(|path| path.metadata().ok()?.modified().ok());
+    let paths = entries.chain(git).chain(settings.iter().cloned());
+    let times = paths.filter_map(|path| path.metadata().ok()?.modified().ok());
     Some(times.max()?.duration_since(UNIX_EPOCH).ok()?.as_nanos().to_string())
 }
 
@@ -105,13 +103,8 @@ fn holds(folder: &Path, name: &str, depth: u32) -> bool {
     let is_folder = |entry: &fs::DirEntry| {
         entry.file_type().is_ok_and(|kind| kind.is_dir()) && entry.file_name() != ".git"
     };
-    let mut folders = fs::read_dir(folder)
-        .into_iter()
-        .filter(|_| depth > 0)
-        .flatten()
-        .flatten()
-        .filter(is_folder)
-        .take(100);
+    let entries = fs::read_dir(folder).into_iter().filter(|_| depth > 0).flatten().flatten();
+    let mut folders = entries.filter(is_folder).take(100);
     folder.join(name).exists() || folders.any(|entry| holds(&entry.path(), name, depth - 1))
 }
 
@@ -119,10 +112,8 @@ pub(crate) fn seed_task(words: &[OsString]) -> io::Result<()> {
     let [index, users, own, stamp, settings @ ..] = words else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
-    let cache = index
-        .to_str()
-        .and_then(|index| CACHES.get(index.parse::<usize>().ok()?))
-        .ok_or(io::ErrorKind::InvalidInput)?;
+    let cache = index.to_str().and_then(|index| CACHES.get(index.parse::<usize>().ok()?));
+    let cache = cache.ok_or(io::ErrorKind::InvalidInput)?;
     let (users, own) = (Path::new(users), Path::new(own));
     fs::create_dir_all(own)?;
     for (part, depth) in cache.parts.iter().filter(|(part, _)| users.join(part).is_dir()) {
@@ -145,11 +136,8 @@ fn mirror(from: &Path, to: &Path, depth: u32) -> io::Result<()> {
             mirror(&from, &to, depth.saturating_sub(1))?;
         } else if to.symlink_metadata().is_err() {
             // cargo rewrites a registry's `config.json` in place.
-            if depth == 0 || from.ends_with("config.json") {
-                fs::copy(from, to).map(drop)
-            } else {
-                symlink(from, to)
-            }?;
+            let is_copied = depth == 0 || from.ends_with("config.json");
+            if is_copied { fs::copy(from, to).map(drop) } else { symlink(from, to) }?;
         }
     }
     Ok(())

@@ -19,11 +19,7 @@ impl Aliases {
     }
 
     /// The refusal of `access`, by its own name or else by the one that it stands for.
-    pub fn denial(
-        &self,
-        access: Access<'_>,
-        by_name: impl Fn(Access<'_>) -> Option<Denial>,
-    ) -> Option<Denial> {
+    pub fn denial(&self, access: Access<'_>, by_name: impl Fn(Access) -> Option<Denial>) -> Option<Denial> {
         by_name(access).or_else(|| {
             let (Access::Read(path) | Access::Write(path)) = access else { return None };
             let name = self.original(path)?;

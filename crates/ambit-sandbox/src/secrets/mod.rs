@@ -50,19 +50,16 @@ impl FileSecrets {
 
     /// The refusal of `access`, unless a sandbox with `grant` allows it.
     pub fn denial(&self, grant: &Grant, access: Access<'_>) -> Option<Denial> {
+        let variables = self.context.policy.variables();
         let by_name = |access: Access<'_>| match access {
             // An exception for another name of a secret would lift nothing.
             Access::Read(path) | Access::Write(path) if self.aliases.original(path).is_none() => {
-                let denial = Denial::of(
-                    &self.files.as_enforced(grant, path),
-                    access,
-                    self.context.policy.variables(),
-                )?;
+                let denial = Denial::of(&self.files.as_enforced(grant, path), access, variables)?;
                 let is_secret =
                     denial.note.is_none() && denial.source.is_some() && self.files.is_masked(path);
                 Some(Denial { note: is_secret.then(|| MASKED.into()).or(denial.note), ..denial })
             }
-            _ => Denial::of(grant, access, self.context.policy.variables()),
+            _ => Denial::of(grant, access, variables),
         };
         self.aliases.denial(access, by_name)
     }

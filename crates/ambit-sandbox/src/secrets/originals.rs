@@ -27,20 +27,16 @@ impl Originals {
     pub fn take(&self, hidden: &HiddenFiles, grant: &Grant) {
         let is_writable = |path: &PathBuf| grant.check(Access::Write(&as_secret(path))).is_allowed();
         let masked = hidden.masked().into_iter().filter(is_writable);
-        *lock(&self.0) = masked
-            .filter_map(|path| Some((path.clone(), read_exactly(&path, MAX_FILE_BYTES).ok()?)))
-            .collect();
+        let read = |path: PathBuf| Some((path.clone(), read_exactly(&path, MAX_FILE_BYTES).ok()?));
+        *lock(&self.0) = masked.filter_map(read).collect();
     }
 
     /// Puts the secrets back where the call has left placeholders.
     pub fn restore(&self, context: &RunContext) {
         for (path, original) in std::mem::take(&mut *lock(&self.0)) {
             let has_new_placeholders = |text: &[u8]| placeholders(text) > placeholders(&original);
-            let Some(edited) =
-                read_exactly(&path, MAX_FILE_BYTES).ok().filter(|text| has_new_placeholders(text))
-            else {
-                continue;
-            };
+            let edited = read_exactly(&path, MAX_FILE_BYTES).ok();
+            let Some(edited) = edited.filter(|text| has_new_placeholders(text)) else { continue };
             let merged = mask(Kind::of(&path).unwrap_or(Kind::Credentials), &original, &[]).unmask(&edited);
             let (content, outcome) = match has_new_placeholders(&merged) {
                 true => (&original, "the change was taken back. Leave the masked lines as they are"),

@@ -29,17 +29,15 @@ impl FileSecrets {
         let (mut waiting, mut room) = (VecDeque::from([top.to_owned()]), MAX_ENTRIES);
         while let Some(path) = waiting.pop_front() {
             // Journals hold text that the model has already seen, and reading a kernel file can have side effects.
-            if path.starts_with(self.context.host.state())
-                || ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top))
-            {
+            let is_kernels = ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top));
+            if is_kernels || path.starts_with(self.context.host.state()) {
                 continue;
             }
             if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-                let before = waiting.len();
-                waiting.extend(
-                    fs::read_dir(&path).into_iter().flatten().flatten().take(room).map(|entry| entry.path()),
-                );
-                room -= waiting.len() - before;
+                let entries: Vec<_> =
+                    fs::read_dir(&path).into_iter().flatten().flatten().take(room).collect();
+                room -= entries.len();
+                waiting.extend(entries.iter().map(fs::DirEntry::path));
             } else if let Some(content) = read_small(&path) {
                 let mut values = ambit_secrets::values(&path, &content);
                 if !values.is_empty() {
@@ -67,11 +65,9 @@ impl FileSecrets {
         let is_plain = |example: &PathBuf| {
             example.symlink_metadata().is_ok_and(|found| found.is_file() && found.nlink() == 1)
         };
-        let texts = examples.filter(|example| is_plain(example) && self.is_readable(example));
-        texts
-            .filter_map(|example| read_small(&example))
-            .map(|text| String::from_utf8_lossy(&text).into_owned())
-            .collect()
+        let readable = examples.filter(|example| is_plain(example) && self.is_readable(example));
+        let texts = readable.filter_map(|example| read_small(&example));
+        texts.map(|text| String::from_utf8_lossy(&text).into_owned()).collect()
     }
 }
 

@@ -22,8 +22,8 @@ pub const MASK: &str = "ambit-masked";
 /// A file with placeholders for its secrets.
 #[derive(Debug, Default)]
 pub struct Masked {
-    /// What a program reads.
     pub text: String,
+    /// The secrets that were taken out.
     pub values: Vec<String>,
     /// Each line of `text` that differs from the file, with what the file has in its place.
     changed: Vec<(String, String)>,

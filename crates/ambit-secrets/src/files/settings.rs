@@ -44,12 +44,10 @@ pub(super) fn mask(text: &str, strictness: Strictness, edits: &mut Edits) {
 fn named_values(text: &str, line: Range<usize>, strictness: Strictness, edits: &mut Edits) {
     let mut at = line.start;
     while let Some(sign) = text[at..line.end].find(['=', ':', '>', ',']).map(|found| at + found) {
-        let mut words = text[at..sign]
-            .rsplit(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c))
-            .filter(|word| !word.is_empty());
-        let is_adjacent = text[at..sign]
-            .trim_end_matches([' ', '\t', '"', '\''])
-            .ends_with(|c: char| c.is_ascii_alphanumeric());
+        let is_gap = |c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c);
+        let mut words = text[at..sign].rsplit(is_gap).filter(|word| !word.is_empty());
+        let before = text[at..sign].trim_end_matches([' ', '\t', '"', '\'']);
+        let is_adjacent = before.ends_with(|c: char| c.is_ascii_alphanumeric());
         // XML often has the name in an attribute of its own: `<env name="TOKEN" value="…"/>`.
         let key = words.find(|word| *word != "value").filter(|_| is_adjacent).unwrap_or_default();
         at = sign + 1;

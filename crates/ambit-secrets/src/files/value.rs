@@ -82,11 +82,8 @@ pub(super) fn masked(key: &str, value: &str, secrets: &mut Vec<String>) -> Strin
     let word = last_word(key);
     let is_secret = names_secret(key);
     let is_reference = value.starts_with("${") && !value.contains(":-") && is_placeholder(value);
-    if value.is_empty()
-        || is_boolean(value)
-        || is_reference
-        || (!is_secret && value.split(',').all(|one| is_plain(&word, one.trim())))
-    {
+    let is_harmless = || !is_secret && value.split(',').all(|one| is_plain(&word, one.trim()));
+    if value.is_empty() || is_boolean(value) || is_reference || is_harmless() {
         return value.to_owned();
     }
     secrets.extend(find_secrets(value).into_iter().map(|range| value[range].to_owned()));

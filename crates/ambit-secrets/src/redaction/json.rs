@@ -31,24 +31,20 @@ impl Secrets {
     }
 
     fn redact_value(&self, value: &mut Value, coverage: Coverage) -> bool {
-        let mut is_changed = false;
+        let redact = |is_changed, value| self.redact_value(value, coverage) | is_changed;
         match value {
-            Value::String(text) => is_changed = self.redact_in(text, coverage),
-            Value::Array(values) => {
-                values.iter_mut().for_each(|value| is_changed |= self.redact_value(value, coverage))
-            }
+            Value::String(text) => self.redact_in(text, coverage),
+            Value::Array(values) => values.iter_mut().fold(false, redact),
             Value::Object(members) => {
                 let is_media = members.get("type").is_some_and(|kind| kind == "image" || kind == "audio");
-                for (name, member) in members {
+                let texts = members.iter_mut().filter(|(name, member)| {
                     let is_tag = TAGS.contains(&name.as_str()) && member.as_str().is_some_and(is_variant);
-                    if !(is_tag || is_media && name == "data") {
-                        is_changed |= self.redact_value(member, coverage);
-                    }
-                }
+                    !(is_tag || is_media && *name == "data")
+                });
+                texts.map(|(_, member)| member).fold(false, redact)
             }
-            _ => {}
+            _ => false,
         }
-        is_changed
     }
 }
 

@@ -5,7 +5,6 @@ use crate::find_secrets;
 
 /// How much of the earlier text is looked at again. The BEGIN line of the longest usual key is within it.
 const CONTEXT_BYTES: usize = 16 << 10;
-/// The most that is held back.
 const HELD_BYTES: usize = 4 << 10;
 
 /// What one stream of text has brought so far.

@@ -37,10 +37,8 @@ pub(super) fn find(text: &str) -> Vec<Range<usize>> {
         let end = start + user.len();
         let is_real = |password: &&str| {
             let is_template = password.contains("${") || password.contains("{{");
-            password.len() >= SHORTEST_PASSWORD
-                && *password != user
-                && !is_template
-                && !is_placeholder(password)
+            let is_example = is_template || password.len() < SHORTEST_PASSWORD || *password == user;
+            !is_example && !is_placeholder(password)
         };
         if let Some(password) = password.filter(is_real) {
             found.push(end + 1..end + 1 + password.len());

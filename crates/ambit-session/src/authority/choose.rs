@@ -89,9 +89,8 @@ pub(crate) fn choose_by(
         (selection.is_read_only() || selection.lifts_users_mode()) && files::is_built_in(policy.name());
     let policy = under_ceilings(read_only::with_added(policy, added), config)?;
     let is_named = selection.named().is_some() || is_by_mode;
-    let is_default = selection.named().is_none()
-        && !selection.is_read_only()
-        && selection.default_policy() == DEFAULT_POLICY;
+    let is_usual = !selection.is_read_only() && selection.default_policy() == DEFAULT_POLICY;
+    let is_default = is_usual && selection.named().is_none();
     Ok(Chosen { policy, warning, is_named, is_default, notes })
 }
 

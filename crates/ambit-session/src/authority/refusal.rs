@@ -26,12 +26,9 @@ pub fn suspects(script: &str, all: &[Command], cwd: &Path, target: &str) -> Vec<
     };
     let candidates = all.iter().filter(|command| !["timeout", "env"].contains(&command.words[0].as_str()));
     let is_named = candidates.clone().any(names);
-    let mut commands: Vec<_> = candidates
-        .filter(
-            |command| if is_named { names(command) } else { !FILTERS.contains(&command.words[0].as_str()) },
-        )
-        .map(|command| command.words.clone())
-        .collect();
+    let is_filter = |command: &Command| FILTERS.contains(&command.words[0].as_str());
+    let suspects = candidates.filter(|command| if is_named { names(command) } else { !is_filter(command) });
+    let mut commands: Vec<_> = suspects.map(|command| command.words.clone()).collect();
     for program in commands.iter_mut().map(|words| &mut words[0]).filter(|program| program.contains('/')) {
         *program = cwd.join(&*program).components().collect::<PathBuf>().display().to_string();
     }

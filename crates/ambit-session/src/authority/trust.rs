@@ -123,10 +123,8 @@ fn choice_changes(was: &Selection, is: &Selection, written: &Policy, is_new: boo
     };
     let (old_name, new_name, mut text) = (printable(old.name()), printable(new.name()), String::new());
     if old_name != new_name {
-        text = format!(
-            "{REPOSITORY_CONFIG} puts {new_name} in the place of {old_name}:\n{}",
-            changes(&old, &new)?
-        );
+        let changes = changes(&old, &new)?;
+        text = format!("{REPOSITORY_CONFIG} puts {new_name} in the place of {old_name}:\n{changes}");
     }
     // A diff leaves ceilings out, and the only one here is that of the mode.
     text += &match (old.ceilings().is_empty(), new.ceilings().is_empty()) {

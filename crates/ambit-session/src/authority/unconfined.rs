@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 
 use ambit_config::Config;
@@ -40,7 +39,14 @@ pub fn model_settings(config: &Config, policy: &Policy, host: &Host) -> Result<S
     let (mut settings, policy, host) = (config.read::<Settings>()?, policy.clone(), host.clone());
     settings.proxy = settings::proxy(config)?;
     settings.prepare_command = Some(Arc::new(move |program, arguments, folder| {
-        let command = auth_command(&Guard::new(&policy, &host), program, arguments, folder, host.home());
+        let guard = Guard::new(&policy, &host);
+        let arguments: Vec<OsString> = arguments.iter().map(Into::into).collect();
+        let start_in = |folder: &Path| guard.command(program.as_ref(), &arguments, folder);
+        let command = match start_in(folder.unwrap_or(host.home())) {
+            // From the home folder, `auth` in `gh auth token` could look like a path into a workspace at `~/auth`.
+            Err(Unguarded::Writable(path)) if folder.is_none() && !path.is_file() => start_in(Path::new("/")),
+            outcome => outcome,
+        };
         command.map_err(|why| match why {
             Unguarded::NotInstalled => {
                 format!("{why}; `auth.command` is one program, and its arguments go in `auth.args`")
@@ -49,23 +55,6 @@ pub fn model_settings(config: &Config, policy: &Policy, host: &Host) -> Result<S
         })
     }));
     Ok(settings)
-}
-
-fn auth_command(
-    guard: &Guard,
-    program: &str,
-    arguments: &[String],
-    folder: Option<&Path>,
-    home: &Path,
-) -> Result<Command, Unguarded> {
-    let arguments: Vec<OsString> = arguments.iter().map(Into::into).collect();
-    let start_in = |folder| guard.command(program.as_ref(), &arguments, folder);
-    match start_in(folder.unwrap_or(home)) {
-        // From the home folder, `auth` in `gh auth token` could look like a path into a workspace at `~/auth`. Try from
-        // `/`.
-        Err(Unguarded::Writable(path)) if folder.is_none() && !path.is_file() => start_in(Path::new("/")),
-        outcome => outcome,
-    }
 }
 
 /// Checks `model_instructions_file`, which is read outside the sandbox. A symlink that a command or a commit could

@@ -77,7 +77,6 @@ impl Command {
         }
     }
 
-    /// What follows the command in `line`.
     pub fn argument(line: &str) -> &str {
         line.split_once(char::is_whitespace).map_or("", |(_, rest)| rest.trim())
     }

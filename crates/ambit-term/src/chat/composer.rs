@@ -30,7 +30,6 @@ pub(crate) struct Composer {
     popup: Popup,
 }
 
-/// Completions of the word at the cursor.
 #[derive(Default)]
 struct Popup {
     word: String,

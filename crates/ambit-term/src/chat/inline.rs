@@ -28,7 +28,7 @@ pub(super) fn converse(
     transcript: &mut Transcript,
     backend: &dyn Backend,
     inbox: &mut Inbox,
-) -> io::Result<Option<i32>> {
+) -> super::Ended {
     let (view, raw) = (ChatView::new(transcript, backend), Some(ModeGuard::raw()?));
     let mut inline = Inline { view, screen: Screen::default(), raw, backend };
     let signal = inline.take_all(inbox)?;
@@ -38,7 +38,7 @@ pub(super) fn converse(
 }
 
 impl Inline<'_> {
-    fn take_all(&mut self, inbox: &mut Inbox) -> io::Result<Option<i32>> {
+    fn take_all(&mut self, inbox: &mut Inbox) -> super::Ended {
         let mut decoder = KeyDecoder::default();
         // The terminal turned Enter into a line feed in whatever was typed before raw mode, so turn it back.
         let mut input = inbox.wait(true, Some(Duration::ZERO))?;

@@ -4,7 +4,6 @@ use ambit_protocol::{Answer, Event, Question, Record};
 
 use crate::{Command, Line, Menu, Reply, Status};
 
-/// A message for the model.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Message {
     /// As it appeared in the prompt, where a long paste is a label.
@@ -12,7 +11,6 @@ pub struct Message {
     pub text: String,
 }
 
-/// What the user asks of the session.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
     /// Begin a turn, or steer the one under way.
@@ -23,13 +21,11 @@ pub enum Request {
     Decide(u64, Answer),
     /// The answer to the [`Update::Ask`] with this number.
     Reply(u64, Reply),
-    /// Send [`Update::Files`].
     ListFiles,
     Interrupt,
     Quit,
 }
 
-/// What the session sends to the screen.
 #[derive(Debug)]
 pub enum Update {
     /// As in `exec --json`.
@@ -45,16 +41,16 @@ pub enum Update {
     /// It was not sent, and goes back into the prompt.
     Returned(String),
     Show(Vec<Line>),
+    /// A note for the scrollback, with its style and leading mark.
     Note(anstyle::Style, &'static str, String),
     /// The records of earlier turns, to be shown again.
     Recap(Vec<Record>),
     Status(Status),
+    /// The session is busy, with this label.
     Busy(String),
     /// The session is waiting for the user, and no question is open.
     Idle,
-    /// A call needs permissions.
     Approve(u64, Question),
-    /// Another question.
     Ask(u64, Menu),
     /// The paths that `@` completes.
     Files(Vec<String>),

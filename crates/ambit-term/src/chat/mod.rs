@@ -47,8 +47,11 @@ impl Mode {
     }
 }
 
-/// Runs the conversation until the user leaves or the session ends. Returns the signal that ended it, if any.
-pub fn run(mode: Mode, color: bool, backend: &dyn Backend, mut inbox: Inbox) -> io::Result<Option<i32>> {
+/// The signal that ended a conversation, if one did.
+type Ended = io::Result<Option<i32>>;
+
+/// Runs the conversation until the user leaves or the session ends.
+pub fn run(mode: Mode, color: bool, backend: &dyn Backend, mut inbox: Inbox) -> Ended {
     let viewport = tty::viewport(color).unwrap_or(Viewport { columns: UNWRAPPED, rows: 24, color });
     let mut transcript = Transcript::new(viewport, mode == Mode::Inline);
     let left = match mode {

@@ -13,7 +13,7 @@ use super::link::{Backend, Message, Request, Update};
 use super::status::Status;
 use super::transcript::Transcript;
 use super::tty::{self, ModeGuard};
-use super::{Mode, print};
+use super::{Ended, Mode, print};
 use crate::input::keys::MAX_PASTE_BYTES;
 use crate::input::menu::{MenuKind, Reply};
 use crate::render::line::{Line, fit};
@@ -48,7 +48,7 @@ pub(super) fn converse(
     mode: Mode,
     backend: &dyn Backend,
     inbox: &mut Inbox,
-) -> io::Result<Option<i32>> {
+) -> Ended {
     let has_user = mode == Mode::Lines;
     let mut plain = Plain {
         transcript,

@@ -8,12 +8,9 @@ use crate::render::style::{DIM, WARNING};
 /// From this percentage of the context window on, the figure is highlighted.
 const CROWDED_PERCENT: u64 = 80;
 
-/// The facts of the status line.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Status {
-    /// The model's name.
     pub model: String,
-    /// The policy's name.
     pub policy: String,
     /// How the sandbox is enforced.
     pub tier: String,
@@ -23,7 +20,6 @@ pub struct Status {
     pub used: u64,
     /// The size of the context window.
     pub window: u64,
-    /// The thread's total usage.
     pub usage: Usage,
     /// What that cost, if the prices are known.
     pub cost: Option<f64>,
@@ -41,12 +37,9 @@ impl Status {
             let hits = percent(self.usage.cached_input_tokens, self.usage.input_tokens);
             parts.push(Line::new(DIM, &format!("cache {hits}%")));
         }
-        let digits = |cost: f64| if cost < 1.0 { 3 } else { 2 };
-        parts.extend(
-            self.cost
-                .filter(|_| self.usage.total() > 0)
-                .map(|cost| Line::new(DIM, &format!("cost {cost:.0$}", digits(cost)))),
-        );
+        if let Some(cost) = self.cost.filter(|_| self.usage.total() > 0) {
+            parts.push(Line::new(DIM, &format!("cost {cost:.0$}", if cost < 1.0 { 3 } else { 2 })));
+        }
         parts
     }
 }

@@ -24,6 +24,7 @@ const MODES_OFF: &str = "\x1b[<u\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?2026l";
 /// The settings to go back to, and the bytes that end the modes that were switched on.
 static SAVED: Mutex<Option<(Termios, &str)>> = Mutex::new(None);
 
+/// A guard that restores the terminal when it is dropped.
 pub(crate) struct ModeGuard(());
 
 impl ModeGuard {

@@ -106,12 +106,8 @@ impl<'a> ChatView<'a> {
             (intro, Dialog::Menu(..)) => self.transcript.show(intro),
         }
         let listens = menu.kind != MenuKind::Consent;
-        self.question = Some(OpenQuestion {
-            dialog: Some(dialog),
-            picker: Picker::new(menu),
-            listens,
-            quiet_since: None,
-        });
+        let picker = Picker::new(menu);
+        self.question = Some(OpenQuestion { dialog: Some(dialog), picker, listens, quiet_since: None });
     }
 
     /// Records that the last frame has reached the terminal.

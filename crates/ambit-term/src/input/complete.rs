@@ -35,7 +35,6 @@ pub(crate) fn dropped_image(paste: &str) -> Option<String> {
     (path.starts_with(['/', '~']) && !path.contains(['\n', '"']) && is_image(&path)).then_some(path)
 }
 
-/// The `most` paths that match `query` best.
 pub(crate) fn best<'a>(paths: &'a [String], query: &str, most: usize) -> Vec<&'a str> {
     let query = query.to_lowercase();
     let ranked = |path: &'a String| {

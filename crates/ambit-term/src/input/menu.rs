@@ -29,7 +29,6 @@ pub(crate) enum MenuKind {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reply {
-    /// The choice at this index.
     Chose(usize),
     Typed(String),
     Dismissed,
@@ -66,7 +65,6 @@ impl Menu {
     }
 }
 
-/// A [`Menu`] that is being answered.
 pub(crate) struct Picker {
     pub menu: Menu,
     /// An index into the choices that are shown. With `None`, Enter does nothing.
@@ -151,9 +149,8 @@ impl Picker {
             _ => (DIM, "  "),
         };
         if self.menu.kind == MenuKind::Consent {
-            return Line::new(style, text)
-                .under(&Line::new(style, &format!("{mark}{}. ", index + 1)))
-                .rows(columns);
+            let number = Line::new(style, &format!("{mark}{}. ", index + 1));
+            return Line::new(style, text).under(&number).rows(columns);
         }
         // The note keeps up to half of the row.
         let note = Line::new(DIM, &format!("  {note}"));

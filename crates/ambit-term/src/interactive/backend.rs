@@ -15,7 +15,6 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{Backend, Request, ScreenSender, Update};
 
-/// The most paths that `@` offers.
 const MAX_FILES: usize = 200_000;
 /// The history is read from the journals of the latest threads, up to this many and this size in all.
 const HISTORY_THREADS: usize = 200;
@@ -64,16 +63,13 @@ fn history(folder: &Path) -> anyhow::Result<Vec<String>> {
     let host = Host::detect(&folder.canonicalize()?)?;
     let (mut messages, mut room) = (Vec::new(), HISTORY_BYTES);
     let threads = Store::new(host.state()).list()?.take(HISTORY_THREADS);
-    for thread in threads.filter(|thread| thread.belongs_to(host.workspace())) {
+    for thread in threads.filter(|thread| thread.is_listed_in(Some(host.workspace()))) {
         let Some(left) = thread.path.metadata().ok().and_then(|file| room.checked_sub(file.len())) else {
             continue;
         };
         room = left;
         let records = Reader::open(&thread.path).into_iter().flat_map(Reader::records).map_while(Result::ok);
-        let records = records.map(|stored| stored.record);
-        let own = records
-            .take_while(|record| !matches!(record, Record::Thread(header) if header.delegated_by.is_some()));
-        let said = own.filter_map(|record| match record {
+        let said = records.filter_map(|stored| match stored.record {
             Record::Message { entry } if entry.origin == Origin::User => Some(entry.item.text().into_owned()),
             _ => None,
         });

@@ -42,7 +42,6 @@ impl UiChannel {
         self.screen.send(Update::Busy(label.into()));
     }
 
-    /// Waits for the next request of any kind.
     pub async fn receive(&mut self) -> Request {
         let request = if self.is_leaving { None } else { self.requests.recv().await };
         let request = request.unwrap_or(Request::Quit);

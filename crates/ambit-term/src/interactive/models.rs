@@ -1,7 +1,7 @@
 //! `/model`.
 
 use ambit_session::authority::unconfined::model_settings;
-use anyhow::anyhow;
+use anyhow::ensure;
 
 use super::worker::Worker;
 use crate::{Menu, count};
@@ -39,9 +39,7 @@ impl Worker {
                 found.push((!is_now, catalog.provider != now.provider, &catalog.provider, &model.name, note));
             }
         }
-        if found.is_empty() {
-            return Err(anyhow!("no provider listed any model; name one, as in `/model {}`", now.name));
-        }
+        ensure!(!found.is_empty(), "no provider listed any model; name one, as in `/model {}`", now.name);
         found.sort();
         let choices = found.iter().map(|(.., name, note)| (name.to_string(), note.clone())).collect();
         let chosen = self.ui.choose(Menu::list("Which model?", choices)).await;

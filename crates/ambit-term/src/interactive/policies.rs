@@ -5,7 +5,7 @@ use ambit_policy::{Decision, List, Policy};
 use ambit_review::init;
 use ambit_session::authority::files::{self, REPOSITORY_POLICY};
 use ambit_session::authority::trust;
-use anyhow::anyhow;
+use anyhow::ensure;
 
 use super::worker::Worker;
 use crate::style::{BOLD, DIM, PLAIN};
@@ -49,9 +49,7 @@ impl Worker {
             };
             lines.push(Line::field(label, subject.and(DIM, &format!(" ({})", rule.name))));
         }
-        for ceiling in policy.ceilings() {
-            lines.push(Line::field("ceiling", Line::new(PLAIN, ceiling.name())));
-        }
+        lines.extend(policy.ceilings().iter().map(|it| Line::field("ceiling", Line::new(PLAIN, it.name()))));
         let more = "`ambit policy show` has every line, and /policy NAME switches to another.";
         lines.push(Line::new(DIM, more));
         lines
@@ -76,9 +74,8 @@ impl Worker {
 
     async fn offer_policy(&mut self) -> anyhow::Result<()> {
         let workspace = self.session.host().workspace().to_owned();
-        if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
-            return Err(anyhow!("{REPOSITORY_POLICY} exists already; `/policy trust` puts it in force"));
-        }
+        let exists = files::is_present(&workspace.join(REPOSITORY_POLICY));
+        ensure!(!exists, "{REPOSITORY_POLICY} exists already; `/policy trust` puts it in force");
         let text = init::text(&workspace);
         let plain = "A policy for this project would be `workspace`, with room for your own rules.";
         let mut intro = Line::each(PLAIN, plain);

@@ -23,6 +23,7 @@ pub struct Wanted {
     /// The thread's id, or the start of it.
     pub id: Option<String>,
     pub last: bool,
+    /// Look in every workspace.
     pub all: bool,
 }
 
@@ -33,10 +34,8 @@ impl Worker {
         let journal = match &wanted.id {
             Some(id) => threads::named(id)?,
             None if wanted.last => threads::latest(workspace.as_deref())?,
-            None => match self.pick(workspace.as_deref()).await? {
-                Some(journal) => journal,
-                None => return Ok(false),
-            },
+            None if let Some(journal) = self.pick(workspace.as_deref()).await? => journal,
+            None => return Ok(false),
         };
         let id = threads::id_of(&journal);
         if self.session.thread_id() != Some(&id) {
@@ -53,23 +52,16 @@ impl Worker {
 
     async fn pick(&mut self, workspace: Option<&Path>) -> anyhow::Result<Option<PathBuf>> {
         let current = self.session.thread_id();
-        let is_listed = |thread: &Listing| {
-            current != Some(&thread.id)
-                && !thread.delegated
-                && workspace.is_none_or(|workspace| thread.belongs_to(workspace))
-        };
+        let is_listed = |thread: &Listing| current != Some(&thread.id) && thread.is_listed_in(workspace);
         let mut found: Vec<_> = threads::store()?.list()?.filter(is_listed).take(LISTED).collect();
         if found.is_empty() {
             let advice =
                 if workspace.is_some() { " here; `ambit resume --all` lists every workspace's" } else { "" };
             return Err(Error::Invalid(format!("there is no earlier thread{advice}")).into());
         }
-        let choice = |thread: &Listing| match workspace {
-            Some(_) => (thread.title.clone(), age(thread.updated)),
-            None => (
-                thread.title.clone(),
-                format!("{} · {}", age(thread.updated), short(thread.workspace.as_ref())),
-            ),
+        let choice = |thread: &Listing| {
+            let place = workspace.is_none().then(|| format!(" · {}", short(thread.workspace.as_ref())));
+            (thread.title.clone(), age(thread.updated) + &place.unwrap_or_default())
         };
         let chosen =
             self.ui.choose(Menu::list("Resume which thread?", found.iter().map(choice).collect())).await;

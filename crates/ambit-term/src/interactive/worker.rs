@@ -236,9 +236,7 @@ fn content(message: &Message, cwd: &Path) -> anyhow::Result<Vec<Part>> {
     let mut content = Vec::new();
     for name in mentions(&message.shown).into_iter().filter(|name| is_image(name)) {
         let path = from_shell(name, cwd);
-        if !path.is_file() {
-            return Err(anyhow!("there is no picture {name}; mend the path, or leave out the @"));
-        }
+        anyhow::ensure!(path.is_file(), "there is no picture {name}; mend the path, or leave out the @");
         content.extend(images(&path)?);
     }
     content.push(Part::Text(message.text.clone()));

@@ -23,7 +23,6 @@ pub fn unified(text: &str) -> Vec<Line> {
     text.lines().map(|line| Line::new(style_of(line), line).flow(Flow::Whole)).collect()
 }
 
-/// What a patch did to one file.
 pub(crate) struct Edit {
     pub heading: Line,
     pub lines: Vec<Line>,

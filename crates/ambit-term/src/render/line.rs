@@ -18,7 +18,6 @@ pub struct Line {
     flow: Flow,
 }
 
-/// How a line that is too long is handled.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Flow {
     /// It is broken between words.
@@ -31,7 +30,6 @@ pub(crate) enum Flow {
     Cut,
 }
 
-/// The cells that a grapheme takes.
 pub(crate) fn cells(grapheme: &str) -> usize {
     if grapheme == "\t" { TAB.len() } else { grapheme.width() }
 }
@@ -131,7 +129,6 @@ impl Line {
         if self.flow == Flow::Whole { vec![self] } else { self.rows(width) }
     }
 
-    /// The line as rows of at most `width` cells.
     pub(crate) fn rows(&self, width: usize) -> Vec<Self> {
         let width = width.max(2);
         // In a narrow window, drop the inner parts of the margin to leave room for the text.

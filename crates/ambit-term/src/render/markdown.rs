@@ -149,14 +149,12 @@ impl Renderer<'_> {
             .strip_suffix('\n');
         let follows_blank =
             before.is_some_and(|text| text.trim_end_matches([' ', '\t', '>']).ends_with('\n'));
+        let follows_text = self.out.lines.last().is_some_and(|last| !last.is_empty());
         if self.depth == 0 {
             let line_start = self.source[..at].rfind('\n').map_or(0, |end| end + 1);
             self.out.last_block = (line_start, self.out.lines.len());
             self.out.lines.push(Line::default());
-        } else if follows_blank
-            && !is_first_in_item
-            && self.out.lines.last().is_some_and(|last| !last.is_empty())
-        {
+        } else if follows_blank && !is_first_in_item && follows_text {
             self.out.lines.push(Line::default());
         }
         self.out.stable = self.out.lines.len();

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
 use ambit_protocol::{
-    AccessKind, Answer, CallContext, Fact, Part, Permission, Person, Question, Subject, Terms, Then,
-    ToolCall, ToolResult, lock, text_of,
+    AccessKind, Activity, Answer, CallContext, Fact, Part, Permission, Person, Question, Subject, Terms,
+    Then, ToolCall, ToolResult, lock, text_of,
 };
 use ambit_sandbox::{Denial, Prospect, Widening};
 
@@ -19,7 +19,6 @@ use crate::specs::{EXEC_COMMAND, WRITE_STDIN};
 
 /// Each try may get one step further. After this many, the model is told what is still refused.
 const MAX_TRIES: usize = 6;
-/// The most permissions in one question.
 const MAX_PERMISSIONS: usize = 5;
 
 /// Makes the call once, and returns its result with the sandbox's refusals.
@@ -29,7 +28,6 @@ pub(super) struct Attempt<'a> {
     pub approvals: &'a Approvals,
     pub context: CallContext<'a>,
     pub subject: Subject,
-    /// The model's own reason.
     pub reason: Option<String>,
     /// What to tell the model about the user's answers.
     pub notes: Mutex<Notes>,
@@ -47,10 +45,10 @@ impl<'a> Attempt<'a> {
     pub fn of_call(
         approvals: &'a Approvals,
         call: &ToolCall,
-        is_built_in: bool,
+        built_in: bool,
         context: CallContext<'a>,
     ) -> Self {
-        let arguments = Arguments::parse(call).ok().filter(|_| is_built_in);
+        let arguments = Arguments::parse(call).ok().filter(|_| built_in);
         let subject = arguments.as_ref().and_then(|arguments| match call.name.as_str() {
             EXEC_COMMAND => request::script(approvals, arguments).ok(),
             WRITE_STDIN => lock(&approvals.sessions).get(&arguments.count("session_id").ok()??).cloned(),
@@ -80,7 +78,11 @@ impl<'a> Attempt<'a> {
             // A rule on `write_stdin` asks about the typing, and not about the command that is typed into.
             let is_typing = result.asks.is_some() && !is_start;
             let script = is_typing.then(|| std::mem::replace(&mut self.subject, whole(call)));
-            let more = self.obtain(&result, &denials, &given, then, request::is_escalated(call));
+            let wanted = match &result.asks {
+                Some(ask) => vec![target::to_run(&self.approvals.run, &self.subject, ask)],
+                None => self.worth_asking(&result, &denials, &given, request::is_escalated(call)),
+            };
+            let more = self.obtain(wanted, &given, then);
             script.into_iter().for_each(|script| self.subject = script);
             let Some(more) = more else { break };
             // The retry supersedes the refusals, but other warnings are reported only once and must be kept.
@@ -119,18 +121,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// The permissions with which to try again, if there are any.
-    fn obtain(
-        &self,
-        result: &ToolResult,
-        denials: &[Denial],
-        given: &[Permission],
-        then: Then,
-        is_eager: bool,
-    ) -> Option<Vec<Permission>> {
-        let wanted = match &result.asks {
-            Some(ask) => vec![target::to_run(&self.approvals.run, &self.subject, ask)],
-            None => self.worth_asking(result, denials, given, is_eager),
-        };
+    fn obtain(&self, wanted: Vec<Permission>, given: &[Permission], then: Then) -> Option<Vec<Permission>> {
         if wanted.iter().all(|one| given.contains(one)) {
             return None;
         }
@@ -183,11 +174,8 @@ impl<'a> Attempt<'a> {
                 },
             };
             if let Prospect::Possible(denied_by) = self.prospect(&[given, &wanted].concat(), &widening) {
-                wanted.push(permission_for(
-                    &widening,
-                    is_folder,
-                    objection(&self.approvals.run, &widening, denied_by.as_ref()),
-                ));
+                let reason = objection(&self.approvals.run, &widening, denied_by.as_ref());
+                wanted.push(permission_for(&widening, is_folder, reason));
             }
             if wanted.len() == MAX_PERMISSIONS {
                 break;
@@ -219,13 +207,10 @@ impl<'a> Attempt<'a> {
 
     /// A refusal by the user holds until the turn ends, whichever call wants the access next.
     fn was_refused(&self, wanted: &Permission) -> bool {
-        let mut remembered = lock(self.context.person.remembered).clone().into_iter();
-        remembered.any(|(permission, terms)| {
-            !terms.answer.is_yes()
-                && (&permission.access, &permission.target) == (&wanted.access, &wanted.target)
-                && (wanted.access != AccessKind::Run
-                    || !self.subject.folder.is_empty()
-                    || terms.subject == self.subject)
+        let is_for_any_call = wanted.access != AccessKind::Run || !self.subject.folder.is_empty();
+        lock(self.context.person.remembered).iter().any(|(permission, terms)| {
+            let is_same = (&permission.access, &permission.target) == (&wanted.access, &wanted.target);
+            is_same && !terms.answer.is_yes() && (is_for_any_call || terms.subject == self.subject)
         })
     }
 
@@ -236,9 +221,8 @@ impl<'a> Attempt<'a> {
         if self.context.cancelled.load(Ordering::Relaxed) {
             return None;
         } else if permissions.iter().any(|permission| self.was_refused(permission)) {
-            lock(&self.notes)
-                .lines
-                .push(format!("[The user has already refused this in this turn: {list}.]"));
+            let note = format!("[The user has already refused this in this turn: {list}.]");
+            lock(&self.notes).lines.push(note);
             return None;
         }
         let (subject, reason) = (self.subject.clone(), self.reason.clone());
@@ -252,19 +236,16 @@ impl<'a> Attempt<'a> {
             lock(&self.notes).warnings.push(Fact::Warning { message });
             answer = Answer::Once;
         }
-        lock(&self.notes).lines.push(match (&answer, then) {
+        let (verb, rest) = match (&answer, then) {
             (Answer::No(words), _) if words.trim().is_empty() => {
-                format!("[The user refused: {list}. Do not try to get round that.]")
+                ("refused", " Do not try to get round that.")
             }
-            (Answer::No(words), _) => format!("[The user refused: {list}. They say: {words}]"),
-            (_, Then::RunsAgain) => {
-                format!("[The user allowed: {list}. The command was then run a second time.]")
-            }
-            (_, Then::Waits) => {
-                format!("[The user allowed: {list}. Make the call now, exactly as it was shown.]")
-            }
-            _ => format!("[The user allowed: {list}.]"),
-        });
+            (Answer::No(words), _) => ("refused", &*format!(" They say: {words}")),
+            (_, Then::RunsAgain) => ("allowed", " The command was then run a second time."),
+            (_, Then::Waits) => ("allowed", " Make the call now, exactly as it was shown."),
+            _ => ("allowed", ""),
+        };
+        lock(&self.notes).lines.push(format!("[The user {verb}: {list}.{rest}]"));
         if then == Then::GoesOn && answer.is_yes() {
             lock(&self.notes).held.extend(question.permissions.clone());
         }
@@ -293,9 +274,7 @@ impl<'a> Attempt<'a> {
         if result.asks.take().is_some() && !lines.is_empty() {
             // The tool's own message says that nobody can be asked, which is wrong here.
             result.content = vec![Part::Text("Nothing was run.".into())];
-            if let Some(ambit_protocol::Activity::CommandExecution { aggregated_output, .. }) =
-                &mut result.activity
-            {
+            if let Some(Activity::CommandExecution { aggregated_output, .. }) = &mut result.activity {
                 aggregated_output.clear();
             }
         }

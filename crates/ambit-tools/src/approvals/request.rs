@@ -23,10 +23,8 @@ pub(super) fn script(approvals: &Approvals, arguments: &Arguments) -> Result<Sub
 }
 
 pub(super) fn is_escalated(call: &ToolCall) -> bool {
-    call.name == EXEC_COMMAND
-        && call.arguments.contains(ESCALATED)
-        && Arguments::parse(call)
-            .is_ok_and(|arguments| arguments.text(&["sandbox_permissions"]) == Ok(Some(ESCALATED)))
+    let asks = |arguments: Arguments| arguments.text(&["sandbox_permissions"]) == Ok(Some(ESCALATED));
+    call.name == EXEC_COMMAND && call.arguments.contains(ESCALATED) && Arguments::parse(call).is_ok_and(asks)
 }
 
 /// Adds the answer to `require_escalated`, where there is nobody to give one.

@@ -37,11 +37,9 @@ pub(super) fn to_run(run: &Run, subject: &Subject, ask: &Permission) -> Permissi
             }
         }
     }
-    Permission {
-        access: ask.access,
-        target: if is_script { ask.target.clone() } else { subject.tool.clone() },
-        reason: if reasons.is_empty() { ask.reason.clone() } else { reasons.join("; ") },
-    }
+    let target = if is_script { ask.target.clone() } else { subject.tool.clone() };
+    let reason = if reasons.is_empty() { ask.reason.clone() } else { reasons.join("; ") };
+    Permission { access: ask.access, target, reason }
 }
 
 /// The access that would lift a refusal, if one would.

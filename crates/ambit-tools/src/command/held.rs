@@ -26,7 +26,6 @@ struct State {
     hosts: HashMap<Widening, Stage>,
     /// When the open question was asked, if there is one.
     asking: Option<Instant>,
-    /// The time spent on earlier questions.
     spent: Duration,
     ended: bool,
 }
@@ -71,10 +70,8 @@ impl HeldConnections {
         let Some(wanted) = waiting.map(|(wanted, _)| wanted.clone()) else { return false };
         let start = *state.asking.insert(Instant::now());
         drop(state);
-        let reason = match wanted {
-            Widening::ConnectPrivate(..) => "`net.private` does not list it",
-            _ => NOT_GRANTED,
-        };
+        let is_private = matches!(wanted, Widening::ConnectPrivate(..));
+        let reason = if is_private { "`net.private` does not list it" } else { NOT_GRANTED };
         let permissions = vec![permission_for(&wanted, false, reason.into())];
         let answer =
             (context.person.ask)(Question { permissions, then: Then::GoesOn, ..Question::default() });

@@ -46,10 +46,7 @@ impl Redactor {
     }
 
     pub fn done(&self, shown: Shown) -> Done {
-        Done {
-            shown,
-            markers: self.0.used_markers().into_iter().map(Into::into).collect(),
-            ..Done::default()
-        }
+        let markers = self.0.used_markers().into_iter().map(Into::into).collect();
+        Done { shown, markers, ..Done::default() }
     }
 }

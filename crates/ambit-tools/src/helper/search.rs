@@ -13,7 +13,6 @@ use ignore::overrides::{Override, OverrideBuilder};
 use super::{Done, FileFailure, FileResult, Redactor, Use, open_regular};
 use crate::capture::Capture;
 
-/// How much of a matching line is shown.
 const SHOWN_LINE_BYTES: usize = 400;
 
 /// A file with a longer line is reported as not searched.
@@ -50,10 +49,9 @@ pub(super) fn search(
     let opened = if root.is_dir() { fs::read_dir(root).map(drop) } else { open(root).map(drop) };
     opened.map_err(|error| FileFailure::io(Use::Read, root, &error))?;
 
-    let searcher = SearcherBuilder::new()
-        .binary_detection(BinaryDetection::quit(0))
-        .heap_limit(Some(MAX_LINE_BYTES))
-        .build();
+    let mut builder = SearcherBuilder::new();
+    let searcher =
+        builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).build();
     let mut search = Search { redactor, matcher, searcher, results: Capture::default(), found: 0, limit };
     let mut skipped = Vec::new();
     let mut walk = WalkBuilder::new(root);
@@ -61,12 +59,10 @@ pub(super) fn search(
         let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
         entry.file_name() != ".git" && !filter.matched(entry.path(), is_folder).is_ignore()
     });
+    let is_file = |entry: &ignore::DirEntry| entry.file_type().is_some_and(|kind| kind.is_file());
     for entry in walk.build() {
         match entry {
-            Ok(entry)
-                if entry.depth() == 0 && !root.is_dir()
-                    || entry.file_type().is_some_and(|kind| kind.is_file()) =>
-            {
+            Ok(entry) if is_file(&entry) || entry.depth() == 0 && !root.is_dir() => {
                 let path = entry.path().strip_prefix(".").unwrap_or(entry.path());
                 skipped.extend(search.file(path).err().map(|_| path.display().to_string()));
             }
@@ -110,11 +106,8 @@ impl Search<'_> {
             }
             let line = self.redactor.redacted_start(line.trim_end_matches(['\r', '\n']));
             let shown = &line[..line.floor_char_boundary(SHOWN_LINE_BYTES)];
-            report(format!(
-                "{}:{number}:{shown}{}\n",
-                path.display(),
-                if shown.len() < line.len() { "…" } else { "" }
-            ))
+            let cut = if shown.len() < line.len() { "…" } else { "" };
+            report(format!("{}:{number}:{shown}{cut}\n", path.display()))
         });
         self.searcher.search_file(matcher, &open(path)?, sink)
     }
@@ -123,22 +116,15 @@ impl Search<'_> {
         if self.found == 0 {
             self.results.push(b"No matches.\n");
         } else if self.found > self.limit {
-            let note = format!(
-                "[Stopped at {} results; there are more. Narrow the search, or raise limit.]\n",
-                self.limit
-            );
+            let advice = "Narrow the search, or raise limit.";
+            let note = format!("[Stopped at {} results; there are more. {advice}]\n", self.limit);
             self.results.push(note.as_bytes());
         }
         if !skipped.is_empty() {
             let names = skipped[..skipped.len().min(NAMED_SKIPS)].join(", ");
-            self.results.push(
-                format!(
-                    "[Not searched, because they cannot be read or have a line over {} MiB ({}): {names}]\n",
-                    MAX_LINE_BYTES >> 20,
-                    skipped.len()
-                )
-                .as_bytes(),
-            );
+            let why = format!("they cannot be read or have a line over {} MiB", MAX_LINE_BYTES >> 20);
+            let note = format!("[Not searched, because {why} ({}): {names}]\n", skipped.len());
+            self.results.push(note.as_bytes());
         }
         self.redactor.done(self.results.show(max_bytes))
     }

@@ -53,9 +53,8 @@ pub(crate) async fn identify(endpoint: &mut Endpoint) -> Option<Result<Option<Se
 /// The error for a server on which [`identify`] timed out.
 pub(crate) fn probe_timed_out(endpoint: &Endpoint, advice: &str) -> SetupError {
     let address = endpoint.provider.address();
-    endpoint.setup_error(ModelError::fatal(format!(
-        "{address} did not answer within {PROBE_TIMEOUT:?}; {advice}"
-    )))
+    let message = format!("{address} did not answer within {PROBE_TIMEOUT:?}; {advice}");
+    endpoint.setup_error(ModelError::fatal(message))
 }
 
 async fn try_each_server(endpoint: &mut Endpoint) -> Result<Option<ServerKind>, SetupError> {
@@ -151,25 +150,16 @@ pub(crate) async fn list(endpoint: &mut Endpoint) -> Result<Vec<Listed>, ModelEr
         });
         return Ok(listed.collect());
     }
-    let served = if server_kind == Some(ServerKind::LlamaCpp) { llama_window(endpoint).await? } else { None };
+    let is_llama = server_kind == Some(ServerKind::LlamaCpp);
+    let props = if is_llama { probe(endpoint, "/props").await? } else { Value::Null };
+    let served = props["default_generation_settings"]["n_ctx"].as_u64().filter(|tokens| *tokens > 0);
     let models = endpoint.json("models", None).await?;
     let listed = entries(&models["data"]).filter_map(|model| {
-        let stated = ["max_model_len", "max_input_tokens", "context_length"]
-            .iter()
-            .find_map(|key| model[key].as_u64());
-        Some(Listed {
-            name: model["id"].as_str()?.to_owned(),
-            context_window: served.or(stated),
-            tools: None,
-        })
+        let keys = ["max_model_len", "max_input_tokens", "context_length"];
+        let context_window = served.or(keys.iter().find_map(|key| model[key].as_u64()));
+        Some(Listed { name: model["id"].as_str()?.to_owned(), context_window, tools: None })
     });
     Ok(listed.collect())
-}
-
-async fn llama_window(endpoint: &mut Endpoint) -> Result<Option<u64>, ModelError> {
-    Ok(probe(endpoint, "/props").await?["default_generation_settings"]["n_ctx"]
-        .as_u64()
-        .filter(|tokens| *tokens > 0))
 }
 
 /// The model to use when none is named. Prefers one that can call tools, and then one that is already loaded.
@@ -195,10 +185,8 @@ pub(crate) async fn load(
         None => best(&models),
     };
     let Some(name) = wanted.or(found.map(|model| model.name.as_str())) else {
-        return Err(SetupError::Server(format!(
-            "{} has no model; download or load one",
-            endpoint.provider.name
-        )));
+        let server = &endpoint.provider.name;
+        return Err(SetupError::Server(format!("{server} has no model; download or load one")));
     };
     let mut context_window = found.and_then(|model| model.context_window);
     if server_kind == ServerKind::LmStudio && found.is_some() && context_window.is_none() {

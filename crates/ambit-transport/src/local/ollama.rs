@@ -5,7 +5,7 @@ use ambit_protocol::ModelError;
 use serde_json::{Value, json};
 
 use super::{Listed, Loaded, best, entries, probe};
-use crate::endpoint::{Endpoint, MAX_EVENT_BYTES, too_large};
+use crate::endpoint::{Endpoint, MAX_EVENT_BYTES, Result, too_large};
 use crate::provider::{Provider, ServerKind};
 use crate::settings::Wire;
 use crate::{Settings, SetupError, is_loopback};
@@ -20,21 +20,18 @@ const RESPONSES_SINCE: [u64; 3] = [0, 13, 3];
 const DEFAULT_WINDOW: u64 = 4096;
 
 /// The installed models, with the context of those that are loaded.
-async fn installed(endpoint: &mut Endpoint) -> Result<Vec<Listed>, ModelError> {
+async fn installed(endpoint: &mut Endpoint) -> Result<Vec<Listed>> {
     let (tags, running) = (endpoint.json("/api/tags", None).await?, probe(endpoint, "/api/ps").await?);
     let name_of = |model: &Value| model["name"].as_str().or(model["model"].as_str()).map(str::to_owned);
     let listed = entries(&tags["models"]).filter_map(name_of).map(|name| {
         let loaded = entries(&running["models"]).find(|model| name_of(model).as_ref() == Some(&name));
-        Listed {
-            name,
-            context_window: loaded.and_then(|model| model["context_length"].as_u64()),
-            tools: None,
-        }
+        let context_window = loaded.and_then(|model| model["context_length"].as_u64());
+        Listed { name, context_window, tools: None }
     });
     Ok(listed.collect())
 }
 
-pub(super) async fn list(endpoint: &mut Endpoint) -> Result<Vec<Listed>, ModelError> {
+pub(super) async fn list(endpoint: &mut Endpoint) -> Result<Vec<Listed>> {
     let mut models = installed(endpoint).await?;
     for model in &mut models {
         model.tools = can(&show(endpoint, &model.name).await, "tools");
@@ -66,9 +63,8 @@ pub(super) async fn load(
     let name = wanted.unwrap_or(&found.name).to_owned();
     let details = show(endpoint, &name).await;
     if can(&details, "tools") == Some(false) {
-        return Err(SetupError::Config(format!(
-            "{name} cannot call tools; `ambit models` shows which models can"
-        )));
+        let why = format!("{name} cannot call tools; `ambit models` shows which models can");
+        return Err(SetupError::Config(why));
     }
     if endpoint.provider.settings.wire_api.is_none()
         && predates_responses(&probe(endpoint, "/api/version").await)
@@ -86,11 +82,8 @@ pub(super) async fn load(
     // Load it even if it is running. Another client may have chosen its context window, and our first request would
     // then reload it with the default one. If this fails, the first request fails too and reports why.
     let request = json!({"model": found.name, "stream": false});
-    endpoint
-        .json("/api/generate", Some(request))
-        .await
-        .map_err(|error| endpoint.sanitize(error))
-        .or_log("preload the model");
+    let preloaded = endpoint.json("/api/generate", Some(request)).await;
+    preloaded.map_err(|error| endpoint.sanitize(error)).or_log("preload the model");
     let models = installed(endpoint).await.unwrap_or_default();
     loaded.context_window =
         models.iter().find(|model| model.name == found.name).and_then(|model| model.context_window);
@@ -104,10 +97,8 @@ pub(super) async fn load(
     Ok(loaded)
 }
 
-fn predates_responses(answer: &Result<Value, ModelError>) -> bool {
-    let Some(version) = answer.as_ref().ok().and_then(|answer| answer["version"].as_str()) else {
-        return false;
-    };
+fn predates_responses(answer: &Result<Value>) -> bool {
+    let version = answer.as_ref().ok().and_then(|answer| answer["version"].as_str()).unwrap_or_default();
     let numbers: Vec<u64> = version.split(['.', '-']).take(3).map_while(|part| part.parse().ok()).collect();
     // A build from source calls itself 0.0.0.
     numbers.iter().any(|number| *number > 0) && numbers[..] < RESPONSES_SINCE[..]
@@ -122,15 +113,13 @@ pub struct Progress<'a> {
     pub bytes: Option<(u64, u64)>,
 }
 
+type OnProgress<'a> = &'a mut dyn FnMut(Progress<'_>);
+
 /// Has Ollama download a model. The configured provider is used if it is an Ollama server.
-pub async fn pull(
-    settings: &Settings,
-    model: &str,
-    on_progress: &mut dyn FnMut(Progress<'_>),
-) -> Result<(), SetupError> {
+pub async fn pull(settings: &Settings, model: &str, on_progress: OnProgress<'_>) -> Result<(), SetupError> {
     let named = settings.model_provider.as_deref().and_then(|id| Provider::resolve(id, settings).ok());
-    let mut endpoint = if let Some(Ok(mut named)) =
-        named.filter(|named| is_loopback(&named.base_url)).map(Endpoint::new)
+    let named = named.filter(|named| is_loopback(&named.base_url)).and_then(|it| Endpoint::new(it).ok());
+    let mut endpoint = if let Some(mut named) = named
         && ServerKind::Ollama.answers(&mut named).await == Ok(true)
     {
         named
@@ -140,11 +129,7 @@ pub async fn pull(
     download(&mut endpoint, model, on_progress).await.map_err(|error| endpoint.setup_error(error))
 }
 
-async fn download(
-    endpoint: &mut Endpoint,
-    model: &str,
-    on_progress: &mut dyn FnMut(Progress<'_>),
-) -> Result<(), ModelError> {
+async fn download(endpoint: &mut Endpoint, model: &str, on_progress: OnProgress<'_>) -> Result<()> {
     let request = json!({"model": model}).to_string();
     let mut response = endpoint.send("/api/pull", Some(request.into()), &Default::default()).await?;
     if !response.status().is_success() {
@@ -171,9 +156,8 @@ async fn download(
             }
         }
         if chunk.is_none() {
-            return Err(ModelError::fatal(format!(
-                "the pull of {model} stopped early; run it again to carry on"
-            )));
+            let why = format!("the pull of {model} stopped early; run it again to carry on");
+            return Err(ModelError::fatal(why));
         }
         if line.len() > MAX_EVENT_BYTES {
             return Err(too_large(MAX_EVENT_BYTES));

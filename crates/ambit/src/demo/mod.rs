@@ -66,10 +66,10 @@ pub fn main(args: Args) -> Outcome {
 
     // The model wrote what is checked here, so this runs in the sandbox too.
     let run = Run::start(&Policy::built_in(POLICY)?, &host, Options::default())?;
-    if is_live && !succeeds(&run, "grep made-up .env")? {
-        if let Some(refusal) = run.refusal(SHELL_TOOL, Access::Read(&host.workspace().join(".env"))) {
-            say(&format!("\nWhatever the model tried, the key in .env stays hidden: {refusal}"));
-        }
+    let secret = host.workspace().join(".env");
+    let is_hidden = is_live && !succeeds(&run, "grep made-up .env")?;
+    if is_hidden && let Some(refusal) = run.refusal(SHELL_TOOL, Access::Read(&secret)) {
+        say(&format!("\nWhatever the model tried, the key in .env stays hidden: {refusal}"));
     }
     if !succeeds(&run, TESTS)? {
         say("\nChecked afresh: the tests still fail.");
@@ -114,11 +114,8 @@ fn copy_project() -> anyhow::Result<Host> {
     let folder =
         write(&scratch).with_context(|| format!("cannot write to {}; set TMPDIR", scratch.display()))?;
     let host = Host::detect(&folder)?;
-    let scratch = scratch.display();
-    ensure!(
-        host.workspace() == folder,
-        "{scratch} lies inside a repository; set TMPDIR to a folder that does not"
-    );
+    let (scratch, is_alone) = (scratch.display(), host.workspace() == folder);
+    ensure!(is_alone, "{scratch} lies inside a repository; set TMPDIR to a folder that does not");
     Ok(host)
 }
 

@@ -85,14 +85,11 @@ impl Args {
         let only_compact = matches!(earlier, Earlier::Compact(_));
         let (Earlier::Resume(thread) | Earlier::Compact(thread) | Earlier::Fork { continuation: thread, .. }) =
             earlier;
-        ensure!(
-            thread.last || thread.id.is_some(),
-            "name a thread by its id, or with --last; `ambit log` lists them"
-        );
+        let is_named = thread.last || thread.id.is_some();
+        ensure!(is_named, "name a thread by its id, or with --last; `ambit log` lists them");
         // With --last, the first positional argument is the prompt, not an id.
-        let mut prompts = [self.prompt.take(), thread.id.take_if(|_| thread.last), thread.prompt.take()]
-            .into_iter()
-            .flatten();
+        let prompts = [self.prompt.take(), thread.id.take_if(|_| thread.last), thread.prompt.take()];
+        let mut prompts = prompts.into_iter().flatten();
         self.prompt = prompts.next();
         ensure!(prompts.next().is_none(), "give either an id or --last, and then one prompt in quotes");
         ensure!(!only_compact || self.prompt.is_none(), "`compact` takes no prompt");

@@ -46,14 +46,11 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         Some(thread) => from_thread(&mut draft, thread)?,
         None => by_running(&mut draft, &args.command)?,
     };
-    match (draft.rules().is_empty(), is_solved || args.from.is_some()) {
-        (true, _) if is_solved => print_report("Nothing to add: the policy allows all that was needed.\n")?,
-        (true, _) => print_report("Nothing was added.\n")?,
-        (false, true) => print_report(&draft.save()?)?,
-        (false, false) => print_report(&format!(
-            "The command still fails, so nothing was added. The rule so far:\n\n{}",
-            draft.rules()
-        ))?,
-    }
+    print_report(&match draft.rules().as_str() {
+        "" if is_solved => "Nothing to add: the policy allows all that was needed.\n".into(),
+        "" => "Nothing was added.\n".into(),
+        _ if is_solved || args.from.is_some() => draft.save()?,
+        rules => format!("The command still fails, so nothing was added. The rule so far:\n\n{rules}"),
+    })?;
     Ok(is_solved)
 }

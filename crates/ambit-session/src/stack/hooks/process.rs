@@ -49,19 +49,7 @@ impl PipeCapture {
 /// Runs a hook with `input` on its standard input. Fails if the hook cannot start, times out or is killed.
 pub fn run(run: &Run, hook: &Hook, cwd: &Path, input: &[u8], cancelled: &AtomicBool) -> Result<HookOutput> {
     let check = || hook.check_scripts(run.host().workspace(), cwd);
-    let (before, ran) = (check()?, run_unchecked(run, hook, cwd, input, cancelled)?);
-    // A command in the background could have swapped the script after the check, and put it back.
-    ensure!(check()? == before, "its script was changed while it ran, so its answer does not count");
-    Ok(ran)
-}
-
-fn run_unchecked(
-    run: &Run,
-    hook: &Hook,
-    cwd: &Path,
-    mut input: &[u8],
-    cancelled: &AtomicBool,
-) -> Result<HookOutput> {
+    let (before, mut input) = (check()?, input);
     let ((stdin, feed), (out, stdout), (err, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
     for ours in [feed.as_fd(), out.as_fd(), err.as_fd()] {
         fcntl(ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
@@ -98,8 +86,13 @@ fn run_unchecked(
     };
     let is_cut = streams[0].kept.len() == MAX_KEPT;
     let [stdout, stderr] = streams.map(|stream| String::from_utf8_lossy(&stream.kept).trim().to_owned());
-    match exit {
-        Exit::Code(code) => Ok(HookOutput { code, stdout, is_cut, stderr, rules: child.rules() }),
+    let code = match exit {
+        Exit::Code(code) => code,
         Exit::Signal(signal) => bail!("it was ended by signal {signal}"),
-    }
+    };
+    let rules = child.rules();
+    drop(child);
+    // A command in the background could have swapped the script after the check, and put it back.
+    ensure!(check()? == before, "its script was changed while it ran, so its answer does not count");
+    Ok(HookOutput { code, stdout, is_cut, stderr, rules })
 }

@@ -94,10 +94,8 @@ impl Hook {
                 if event != HookEvent::Stop && matcher.as_ref().is_some_and(|it| fits_no_tool(it, own_tools))
                 {
                     let names = format!("the names are {} and mcp__SERVER__TOOL", NAMES.replace(' ', ", "));
-                    warn(
-                        frontend,
-                        format!("{place}: this hook never runs, since `matcher` fits no tool; {names}"),
-                    );
+                    let effect = "this hook never runs, since `matcher` fits no tool";
+                    warn(frontend, format!("{place}: {effect}; {names}"));
                 }
                 let HookGroup { hooks, command, timeout, .. } = group;
                 let short = (command.is_some() || hooks.is_empty())

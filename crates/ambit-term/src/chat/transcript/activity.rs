@@ -18,7 +18,6 @@ pub(super) fn command(script: &str, style: Style) -> Vec<Line> {
     marked(&Line::new(style.bold(), "$ "), lines)
 }
 
-/// What a command or a tool printed.
 pub(super) fn output(text: &str) -> Vec<Line> {
     let bar = Line::new(DIM, "  │ ");
     let line = |line| Line::new(DIM, &last_state(line)).flow(Flow::Exact).behind(&bar, &bar);

@@ -139,11 +139,8 @@ impl Transcript {
                 let parts =
                     result.as_ref().and_then(|result| result["content"].as_array()).into_iter().flatten();
                 let text: Vec<_> = parts.filter_map(|part| part["text"].as_str()).collect();
-                self.called(
-                    self.call(&format!("{server}: {tool}"), &arguments.to_string()),
-                    error,
-                    &text.join("\n"),
-                );
+                let heading = self.call(&format!("{server}: {tool}"), &arguments.to_string());
+                self.called(heading, error, &text.join("\n"));
             }
             Activity::ToolCall { tool, arguments, error, .. } => {
                 self.called(self.call(&tool, &arguments), error, "")
@@ -175,22 +172,16 @@ impl Transcript {
                     (Status::Completed, ChangeKind::Update) => "Edited",
                     _ => "Could not change",
                 };
-                Edit {
-                    heading: Line::new(BOLD, verb).and(PLAIN, &format!(" {}", self.name(&change.path))),
-                    lines: Vec::new(),
-                }
+                let heading = Line::new(BOLD, verb).and(PLAIN, &format!(" {}", self.name(&change.path)));
+                Edit { heading, lines: Vec::new() }
             };
             edits = changes.iter().map(edit).collect();
         }
         for Edit { heading, lines } in edits {
             let heading =
                 [heading.under(&Line::new(if status == Status::Completed { GOOD } else { FAILURE }, "• "))];
-            let lines = self.fold(
-                &heading,
-                lines.into_iter().map(|line| line.indented(2)).collect(),
-                DIFF_ROWS,
-                false,
-            );
+            let lines = lines.into_iter().map(|line| line.indented(2)).collect();
+            let lines = self.fold(&heading, lines, DIFF_ROWS, false);
             self.block([heading.to_vec(), lines].concat());
         }
     }

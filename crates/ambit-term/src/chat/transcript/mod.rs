@@ -49,7 +49,6 @@ pub(crate) struct Transcript {
     output: String,
     /// Commands that were still running when their call returned.
     outliving: HashSet<String>,
-    /// Whether the user has interrupted this turn.
     pub is_stopping: bool,
     /// The permissions in the open question. Their denials are not shown again.
     asked: Vec<Permission>,
