@@ -24,7 +24,7 @@ pub fn add_real_paths(
 ) -> (Grant, Vec<String>) {
     let (tops, mut grant, workspace) = (grant.writable_trees(), grant.clone(), host.workspace());
     // Protect what the repositories in other writable folders run, as `$GIT_SETTINGS` does for the workspace's.
-    for (root, settings) in tops.into_iter().flat_map(|top| host.repositories_at(&real(top))) {
+    for (root, settings) in tops.iter().flat_map(|top| host.repositories_at(&real(top))) {
         grant.guard_repository(&root, &settings);
     }
     let writable: Vec<PathBuf> =
