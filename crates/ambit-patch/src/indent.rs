@@ -9,6 +9,9 @@ use crate::text::Text;
 /// An indent as the chunk has it, and as the file has it.
 type Pair<'a> = (&'a str, &'a str);
 
+/// Gives the file's indent for one of the chunk's, if it can tell.
+type Rule<'a> = &'a dyn Fn(&str) -> Option<String>;
+
 pub(crate) struct Reindenter<'a> {
     text: &'a Text<'a>,
     level: OnceCell<Option<&'a str>>,
@@ -31,7 +34,7 @@ impl<'a> Reindenter<'a> {
         let wanted: BTreeSet<&str> = lines.iter().filter_map(Line::added).filter_map(indent_of).collect();
 
         let level = *self.level.get_or_init(|| level_of(self.text));
-        let rules: [&dyn Fn(&str) -> Option<String>; 3] =
+        let rules: [Rule; 3] =
             [&|indent| same_as_old(&pairs, indent), &|indent| shifted(&pairs, level?, indent), &|indent| {
                 scaled(&pairs, level?, indent)
             }];
