@@ -46,7 +46,7 @@ fn workspaces(host: &Host) -> Vec<&Path> {
 pub fn latest_thread(host: &Host) -> Result<PathBuf> {
     let (store, workspaces) = (threads::store()?, workspaces(host));
     let mut all = store.list()?.filter(|thread| !thread.delegated);
-    match all.find(|thread| workspaces.iter().any(|workspace| thread.belongs_to(workspace))) {
+    match all.find(|thread| workspaces.iter().any(|workspace| thread.is_listed_in(Some(workspace)))) {
         Some(thread) => Ok(thread.path),
         None => threads::latest(Some(host.workspace())),
     }

@@ -1,19 +1,24 @@
 //! Finding known values in text, whole or cut short.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use aho_corasick::Input;
 use aho_corasick::automaton::Automaton;
 use aho_corasick::nfa::contiguous::NFA;
+use memchr::memmem;
 
 /// A shorter part of a value tells little, and is common in honest text.
 const SHORTEST_PART: usize = 4;
 /// What each of ambit's tools puts where it leaves text out.
 const CUT: &str = "…";
 
+/// Up to this many bytes in all, looking for each value by itself is quicker than building the automaton.
+const MAX_PLAIN_SEARCH: usize = 2 << 20;
+
 pub(super) struct Matcher {
-    /// Absent if there are no values, or too many to build it from.
-    automaton: Option<NFA>,
+    /// Built when it is first needed, and absent if there are too many values to build it from.
+    automaton: OnceLock<Option<NFA>>,
     /// Each spelling of each value, sorted.
     forwards: Vec<Vec<u8>>,
     /// The same with the bytes of each reversed.
@@ -30,18 +35,20 @@ impl Matcher {
         let mut backwards: Vec<Vec<u8>> =
             forwards.iter().map(|value| value.iter().rev().copied().collect()).collect();
         backwards.sort();
-        let build = || NFA::builder().prefilter(false).build(&forwards).ok();
-        let automaton = if forwards.is_empty() { None } else { build() };
         let longest = forwards.iter().map(Vec::len).max().unwrap_or(0);
-        Self { automaton, forwards, backwards, longest }
+        Self { automaton: OnceLock::new(), forwards, backwards, longest }
     }
 
     /// Every place of every value, also where two overlap. If it cannot be searched, all of the text counts.
     pub fn whole(&self, text: &str) -> Vec<Range<usize>> {
-        if self.forwards.is_empty() || text.is_empty() {
+        // Even the shortest search costs as much as some hundreds of bytes.
+        let is_small = text.len().max(512).saturating_mul(self.forwards.len()) <= MAX_PLAIN_SEARCH;
+        if is_small && self.forwards.iter().all(|value| memmem::find(text.as_bytes(), value).is_none()) {
             return Vec::new();
         }
-        match self.automaton.as_ref().map(|automaton| automaton.try_find_overlapping_iter(Input::new(text))) {
+        let automaton =
+            self.automaton.get_or_init(|| NFA::builder().prefilter(false).build(&self.forwards).ok());
+        match automaton.as_ref().map(|automaton| automaton.try_find_overlapping_iter(Input::new(text))) {
             Some(Ok(places)) => places.map(|place| place.range()).collect(),
             _ => std::iter::once(0..text.len()).collect(),
         }
