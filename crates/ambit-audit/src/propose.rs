@@ -38,7 +38,7 @@ impl Proposal {
     pub fn add(
         &mut self,
         access: Access<'_>,
-        exists: fn(&Path) -> bool,
+        is_present: fn(&Path) -> bool,
         variables: &Variables,
     ) -> Option<String> {
         let (key, verb, path) = match access {
@@ -51,7 +51,7 @@ impl Proposal {
             }
             _ => return None,
         };
-        self.add_path(key, path, exists(path), variables);
+        self.add_path(key, path, is_present(path), variables);
         Some(format!("{verb} {}", variables.spell(path)))
     }
 
