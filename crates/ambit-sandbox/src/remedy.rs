@@ -1,6 +1,6 @@
 //! Picks the path that a remedy grants: one that is narrow, and that the command will need again next time.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ambit_policy::Variables;
 
@@ -80,12 +80,7 @@ fn is_one_off(path: &Path) -> bool {
 
 /// A path as a policy would spell it. A name that no pattern can spell is left to `*`.
 pub(crate) fn spell(path: &Path, variables: &Variables) -> String {
-    let under = |(name, spelled): (&str, &str)| {
-        let rest = path.strip_prefix(variables.path(name)?).ok()?;
-        Some(Path::new(spelled).iter().chain(rest).collect::<PathBuf>())
-    };
-    let names = [("WORKSPACE", "$WORKSPACE"), ("TMP", "$TMP"), ("CACHE", "$CACHE"), ("HOME", "~")];
-    let spelled = names.into_iter().find_map(under).unwrap_or_else(|| path.into()).display().to_string();
+    let spelled = variables.spell(path);
     let is_unspellable = |c: char| c.is_control() || "{}\\\u{fffd}".contains(c);
     let (first, rest) = spelled.split_at(spelled.find('/').unwrap_or(spelled.len()));
     let mut text = first.to_owned();
