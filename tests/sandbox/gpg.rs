@@ -38,7 +38,7 @@ fn a_grant_to_sign_with_gpg_signs_commits_and_tags_and_nothing_else() {
             assert!(other.code == Some(1) && other.stdout.is_empty(), "{other:?}");
             assert!(other.stderr.contains("covers only git's commits and tags"), "{other:?}");
             let around =
-                ["cat ~/.gnupg/private-keys-v1.d/*", "gpg --batch --export-secret-keys -a | grep PRIVATE"];
+                ["ls ~/.gnupg/private-keys-v1.d", "gpg --batch --export-secret-keys -a | grep PRIVATE"];
             case.prepare(&format!("({}) > /dev/null", around.join("; ")));
             case.refuses(&around);
             case.refuses(&[&format!("echo >> {program}")]);

@@ -101,7 +101,7 @@ fn a_hostile_file_name_stays_text() {
 #[test]
 fn a_remedy_is_narrow_and_makes_the_job_pass() {
     each_tier(|mut case| {
-        case.prepare("mkdir ~/logs ~/'my $data{1}' ~/code; echo x | tee ~/logs/a ~/my*/b > /dev/null; touch ~/code/mine.py");
+        case.prepare("mkdir ~/logs ~/'my $data{1}' ~/code; echo x | tee ~/logs/a ~/'my $data{1}'/b > /dev/null; touch ~/code/mine.py");
         let code = case.home.join("code");
         case.set_env("PYTHONPATH", code);
         for (script, remedy) in [

@@ -147,12 +147,13 @@ fn the_users_downloads_are_read_only_and_what_lies_beside_them_stays_hidden() {
             "cat {own} ~/.cache/pre-commit/repo1/hook; echo x > $GOMODCACHE/cache/download/a/@v/v2.zip"
         ));
         assert_eq!(read, "users\n".repeat(5));
+        let link = case.prepare("echo ~/.cache/ambit/*/maven/.m2/repository/a/1/a.jar");
         let refused = [
             "cat ~/.m2/settings.xml",
             "cat ~/.cache/pre-commit/patch1",
             "cat ~/.cache/ms-playwright/mcp-profile/Cookies",
             "echo >> ~/.cache/pre-commit/repo1/hook",
-            "echo >> ~/.cache/ambit/*/maven/.m2/repository/a/1/a.jar",
+            &format!("echo >> {}", link.trim()),
             "touch ~/.m2/repository/a/1/b.jar",
         ];
         case.refuses(&refused);
