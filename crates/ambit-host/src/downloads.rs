@@ -56,7 +56,7 @@ pub const CACHES: &[Cache] = &[
         &[("registry/cache", FILES), ("registry/index", FILES), ("git/db", Link(1)), ("git/checkouts", Link(2))]),
     cache("npm", NODE, ("npm_config_cache", "~/.npm"), "_cacache",
         &[("_cacache/content-v2", FILES), ("_cacache/index-v5", Copied), ("_npx", Link(1))]),
-    cache("pnpm-home", &["pnpm-lock.yaml"], ("PNPM_HOME", PNPM_HOME), "store", &[("store", FILES), (".tools", Link(2))]),
+    cache("pnpm-home", &["pnpm-lock.yaml"], ("PNPM_HOME", PNPM_HOME), ".tools", &[(".tools", Link(2))]),
     cache("pnpm", &["pnpm-lock.yaml"], ("", "pnpm"), "", &[("metadata*", FILES)]),
     cache("yarn", &["yarn.lock"], ("YARN_CACHE_FOLDER", "yarn"), "", &[("v6", Link(1))]),
     cache("yarn-berry", &["yarn.lock"], ("YARN_GLOBAL_FOLDER", "~/.yarn/berry"), "", &[("cache", FILES)]),
@@ -68,7 +68,8 @@ pub const CACHES: &[Cache] = &[
     cache("ms-playwright", BROWSER_TESTS, ("PLAYWRIGHT_BROWSERS_PATH", "ms-playwright"), "",
         &[("chromium*", Link(0)), ("firefox*", Link(0)), ("webkit*", Link(0)), ("ffmpeg*", Link(0))]),
     cache("pip", PYTHON, ("PIP_CACHE_DIR", "pip"), "", &[("http*", FILES), ("wheels", FILES)]),
-    cache("uv", PYTHON, ("UV_CACHE_DIR", "uv"), "", &[("archive-v*", Link(1)), ("wheels-v*", FILES), ("simple-v*", FILES)]),
+    cache("uv", &["uv.lock", "requirements.txt"], ("UV_CACHE_DIR", "uv"), "",
+        &[("archive-v*", FILES), ("wheels-v*", FILES), ("simple-v*", FILES)]),
     cache("pypoetry", &["poetry.lock"], ("POETRY_CACHE_DIR", "pypoetry"), "", &[("virtualenvs", Link(1)), ("artifacts", FILES)]),
     // The database gives each hook's environment by its real path.
     cache("pre-commit", HOOKS, ("PRE_COMMIT_HOME", "pre-commit"), "", &[("db.db", Copied), ("repo*", Link(0))]),

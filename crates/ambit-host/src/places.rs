@@ -267,6 +267,8 @@ pub(crate) fn toolchains(host: &Host) -> Vec<PathBuf> {
         paths.extend(prefix.iter().flat_map(|prefix| BESIDE_BIN.iter().map(|name| prefix.join(name))));
         // A version manager's shims read its settings and run what it has installed.
         paths.extend(folder.parent().filter(|_| folder.ends_with("shims")).map(PathBuf::from));
+        // The programs in `node_modules/.bin` are links to the packages beside it.
+        paths.extend(folder.parent().filter(|_| folder.ends_with("node_modules/.bin")).map(PathBuf::from));
         paths.push(folder);
     }
     let is_covered = |path: &Path| {

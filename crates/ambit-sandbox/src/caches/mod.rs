@@ -108,20 +108,19 @@ impl Caches {
                 cargo.get_or_insert_with(|| (times, check())).1
             };
         // pnpm reinstalls all of a `node_modules` that came from another store.
-        let store = pnpm_home.join("store");
-        let came_from_store = |lock: &PathBuf| {
+        let (store, own_store) = (pnpm_home.join("store"), top.join("pnpm-home/store"));
+        let came_from_own = |lock: &PathBuf| {
             let record = lock.with_file_name("node_modules/.modules.yaml");
-            let text = read_start(&record, 16 << 20).unwrap_or_default();
-            memchr::memmem::find(&text, store.as_os_str().as_encoded_bytes()).is_some()
+            let text =
+                own_store.exists().then(|| read_start(&record, 16 << 20)).flatten().unwrap_or_default();
+            memchr::memmem::find(&text, own_store.as_os_str().as_encoded_bytes()).is_some()
         };
         let shares_pnpm = !files.pnpm.is_empty()
             && stays_offline("pnpm", "NPM_REGISTRY")
             && is_readable(&store)
-            && files.pnpm.iter().any(came_from_store);
+            && !files.pnpm.iter().any(came_from_own);
 
-        let is_shared = |cache: &Cache| {
-            (cache.own == "cargo" && shares_cargo) || (cache.own == "pnpm-home" && shares_pnpm)
-        };
+        let is_shared = |cache: &Cache| cache.own == "cargo" && shares_cargo;
         for cache in CACHES.iter().filter(|cache| !is_shared(cache) && filled.insert(cache.own)) {
             seed::fill(host, &self.projects, base, top, cache);
         }
@@ -138,9 +137,9 @@ impl Caches {
                 env.push((name.into(), value));
             }
         };
-        // npm warns of these settings, so only pnpm's projects get them. A hard link to a link would not work.
+        // npm warns of these settings, so only pnpm's projects get them. A file that is read-only cannot be hard-linked.
         for prefix in ["npm_config", "pnpm_config"].iter().filter(|_| !files.pnpm.is_empty()) {
-            let store = if shares_pnpm { store.clone() } else { top.join("pnpm-home/store") };
+            let store = if shares_pnpm { &store } else { &own_store };
             default(&format!("{prefix}_store_dir"), store.into());
             default(&format!("{prefix}_package_import_method"), "copy".into());
         }

@@ -3,13 +3,14 @@
 //! A tool has one cache, and commands may not write the user's. So the workspace's cache is filled with
 //! links to the user's files, which commands can read.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
-use ambit_host::{CACHES, Cache, Fill, real};
+use ambit_host::{CACHES, Cache, Fill, read_start, real};
 use ambit_log::OrLog;
 use ambit_policy::Access;
 
@@ -18,9 +19,10 @@ use crate::backend;
 use crate::host::Host;
 use crate::program::{HelperTask, Launcher};
 
-/// The ends of names that are left out: locks, unfinished downloads, and Maven's notes on which mirror a file came
+/// The ends of names that are left out: checksums, locks, unfinished downloads, and Maven's notes on which mirror a file came
 /// from, which would make it reject the file now that it cannot read the user's settings.
-const LEFT_OUT: [&str; 6] = [".lock", ".lck", ".tmp", ".partial", ".lastUpdated", "_remote.repositories"];
+const LEFT_OUT: [&str; 7] =
+    [".sha1", ".lock", ".lck", ".tmp", ".partial", ".lastUpdated", "_remote.repositories"];
 /// The starts of the names of files that tools rewrite in place.
 const REWRITTEN: [&str; 6] =
     ["config.json", "maven-metadata", "resolver-status", "binary_state.json", "envs.toml", "list"];
@@ -48,7 +50,8 @@ pub(super) fn fill(host: &Host, projects: &Projects, sandbox: &dyn Launcher, top
     }
     // A download deep in a cache changes no time at its top, but it usually follows a change to the project.
     let watched = fs::read_dir(users.join(cache.watched)).into_iter().flatten().flatten();
-    let paths = watched.map(|entry| entry.path()).chain(parts.clone()).chain(markers).chain(settings.clone());
+    let paths =
+        watched.map(|entry| entry.path()).chain(parts.clone()).chain(markers.clone()).chain(settings.clone());
     let newest = paths.filter_map(|path| modified(&path)).max().unwrap_or(UNIX_EPOCH);
     let stamp = newest.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().to_string();
     if stamp_file(top, cache).read_link().is_ok_and(|last| last == Path::new(&stamp)) {
@@ -59,13 +62,35 @@ pub(super) fn fill(host: &Host, projects: &Projects, sandbox: &dyn Launcher, top
         [path.into(), if let Fill::Link(depth) = fill { depth.to_string().into() } else { OsString::new() }]
     };
     let settings = settings.iter().filter_map(|file| Some((file.file_name()?.into(), Fill::Link(0))));
-    let parts = cache.parts(&users).into_iter().chain(settings).flat_map(part);
+    let parts = cache.parts(&users).into_iter().flat_map(|(path, fill)| {
+        let is_unpacked = path.as_os_str().as_encoded_bytes().starts_with(b"archive-v");
+        let paths = if is_unpacked { wanted_wheels(&users, &path, &markers) } else { vec![path] };
+        paths.into_iter().map(move |path| (path, fill))
+    });
+    let parts = parts.chain(settings).flat_map(part);
     let words = [cache.own.into(), users.clone().into(), top.into(), stamp.into()];
     let task = HelperTask::Seed.with(words.into_iter().chain(parts));
     let process = sandbox.launch(task, host.workspace(), Vec::new(), backend::Stdio::default());
     if let Some(process) = process.or_log("fill a cache") {
         process.wait(None);
     }
+}
+
+/// The wheels in uv's `archives` that the project's `lists` name. uv needs a link for each file of a wheel, so
+/// linking all that the user has would take gigabytes.
+fn wanted_wheels(users: &Path, archives: &Path, lists: &[PathBuf]) -> Vec<PathBuf> {
+    let normal = |text: &str| text.to_lowercase().replace(['-', '.'], "_");
+    let bytes: Vec<u8> = lists.iter().filter_map(|list| read_start(list, 16 << 20)).flatten().collect();
+    let text = normal(&String::from_utf8_lossy(&bytes));
+    let words: HashSet<&str> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+    let names = |folder: &Path| {
+        fs::read_dir(users.join(folder)).into_iter().flatten().flatten().map(|entry| entry.file_name())
+    };
+    let is_named = |name: OsString| {
+        let package = name.to_str().and_then(|name| name.strip_suffix(".dist-info")?.split('-').next());
+        package.is_some_and(|package| words.contains(&*normal(package)))
+    };
+    names(archives).map(|id| archives.join(id)).filter(|wheel| names(wheel).any(is_named)).collect()
 }
 
 /// The user's cargo config, unless cargo finds it anyway by looking in the folders above `cwd`.
