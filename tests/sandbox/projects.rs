@@ -99,7 +99,7 @@ fn rust_with_cargo() {
         echo target > .gitignore; cargo test -q --no-run; hook 'cargo check -q'";
     // Nothing that the owner has built is built again.
     let test = (
-        "cargo test > $TMPDIR/log 2>&1 && ! grep 'Compiling same-file' $TMPDIR/log && cat $TMPDIR/log",
+        "cargo test > $TMPDIR/log 2>&1; code=$?; cat $TMPDIR/log; ! grep 'Compiling same-file' $TMPDIR/log && exit $code",
         "test result: ok",
     );
     check(case, &Project { install, test, bad_change: ("echo 'fn' >> src/lib.rs", "expected identifier") });
@@ -115,19 +115,20 @@ fn go_with_a_module_cache() {
         cp ~/zip/$module@$version/go.mod $files/$version.mod; echo "{\"Version\": \"$version\"}" > $files/$version.info
         (cd ~/zip; python3 -c 'import os, sys, zipfile
 with zipfile.ZipFile(sys.argv[1], "w") as z: [z.write(f"{d}/{f}") for d, _, fs in os.walk("golang.org") for f in fs]' $files/$version.zip)
-        GOPROXY=file://$HOME/proxy GOSUMDB=off GOFLAGS=-modcacherw go mod tidy; rm -r ~/proxy ~/zip; hook 'go vet .'"#;
+        GOPROXY=file://$HOME/proxy GOSUMDB=off GOFLAGS=-modcacherw sh -c 'go mod tidy; go mod download'; rm -r ~/proxy ~/zip; hook 'go vet .'"#;
     let bad_change = ("echo 'var _ = missing' >> doc.go", "missing");
     check(ordinary_user(), &Project { install, test: ("go test ./...", "ok "), bad_change });
 }
 
-/// The Maven project that makes javaobj's fixtures, with Debian's libraries in the user's own repository.
+/// The Maven project that makes javaobj's fixtures, with Debian's libraries in the user's own repository. One
+/// test needs a display, and is left out.
 #[test]
 #[ignore = "downloads a project, and needs Maven and Debian's Java libraries"]
 fn java_with_maven() {
     let install = r#"(mkdir ~/all; cd ~/all; sdist javaobj-py3==0.4.4); cp -r ~/all/tests/java/. .; printf 'target\n*.ser\n' > .gitignore
         mkdir -p ~/.m2; cp -rL /usr/share/maven-repo ~/.m2/repository; echo '<settings/>' > ~/.m2/settings.xml
         sed -i s/4.13.1/4.x/ pom.xml
-        mkdir .mvn; echo '-o -B' > .mvn/maven.config; hook 'mvn -q test-compile'"#;
+        mkdir .mvn; echo '-o -B -Dtest=*Test,!OneTest#testSwingObject' > .mvn/maven.config; hook 'mvn -q test-compile'"#;
     let bad_change = ("echo class >> src/test/java/OneTest.java", "COMPILATION ERROR");
     check(ordinary_user(), &Project { install, test: ("mvn test", "Failures: 0, Errors: 0"), bad_change });
 }

@@ -1,6 +1,7 @@
 //! Lets tools use what the user has downloaded, while their own writes go to `$CACHE`.
 
 mod cargo;
+mod nyc;
 mod projects;
 mod seed;
 
@@ -125,6 +126,9 @@ impl Caches {
             seed::fill(host, &self.projects, base, top, cache);
         }
 
+        if std::ptr::eq(grant, base.grant()) {
+            nyc::redirect(host, env);
+        }
         if shares_cargo {
             // The path must be spelled as the user's cargo spells it.
             let usual = || host.var("HOME").map(|home| Path::new(home).join(".cargo"));
