@@ -95,11 +95,11 @@ fn rust_with_cargo() {
         .for_each(|part| link_tree(&Path::new(sysroot.trim()).join(part), &toolchain.join(part)));
     case.set_env("PATH", format!("{}/bin:/usr/bin:/bin", toolchain.display()));
     case.prepare("mkdir -p ~/.cargo");
-    let install = "(cd ~; cargo info -q walkdir@2.5.0); tar xf ~/.cargo/registry/cache/*/walkdir-2.5.0.crate --strip-components=1
+    let install = "(cd ~; cargo info -q unicode-normalization@0.1.24); tar xf ~/.cargo/registry/cache/*/unicode-normalization-0.1.24.crate --strip-components=1
         echo target > .gitignore; cargo test -q --no-run; hook 'cargo check -q'";
     // Nothing that the owner has built is built again.
     let test = (
-        "cargo test > $TMPDIR/log 2>&1; code=$?; cat $TMPDIR/log; ! grep 'Compiling same-file' $TMPDIR/log && exit $code",
+        "cargo test > $TMPDIR/log 2>&1; code=$?; cat $TMPDIR/log; ! grep 'Compiling tinyvec' $TMPDIR/log && exit $code",
         "test result: ok",
     );
     check(case, &Project { install, test, bad_change: ("echo 'fn' >> src/lib.rs", "expected identifier") });

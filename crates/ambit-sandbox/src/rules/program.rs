@@ -48,7 +48,6 @@ pub(super) fn safe_library_paths(context: &RunContext, grant: &Grant) -> Vec<(Os
         "NIX_LD_LIBRARY_PATH",
         "PYTHONPATH",
         "NODE_PATH",
-        "NODE_OPTIONS",
         "PERL5LIB",
         "RUBYLIB",
         "CLASSPATH",
