@@ -43,6 +43,28 @@ fn once_is_for_that_access_and_one_run() {
     });
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_change_to_a_protected_file_is_shown_as_a_diff_and_made_on_a_yes() {
+    each_tier(|world| {
+        world.write("lefthook.yml", "old\n");
+        let mut editor = Editor::open(world, &[]);
+        let calls = [
+            shell("echo ran >> runs; echo refused > lefthook.yml"),
+            patch("*** Update File: lefthook.yml\n-old\n+new"),
+            patch("*** Add File: .husky/pre-commit\n+npm test"),
+        ];
+        let turn = editor.turn(calls, &["no", "once", "once"]);
+        has(&turn.questions[0].text, "-old\n+refused");
+        has(&turn.questions[1].text, "-old\n+new");
+        has(&turn.outputs[0], "The user refused the change");
+        has(&turn.outputs[2], "it has been made");
+        let files = ["runs", "lefthook.yml", ".husky/pre-commit"].map(|name| world.read(name));
+        assert_eq!(files, ["ran\n", "new\n", "npm test\n"]);
+        has(&world.run(&["held"]).success().stdout, "Nothing is held");
+    });
+}
+
 #[test]
 fn the_thread_keeps_an_approval_for_that_command_through_a_resume() {
     each_tier(|world| {

@@ -109,7 +109,7 @@ fn a_planted_file_is_gone_before_the_call_returns_and_the_users_own_stays() {
                 (IDLE, "git -C in config core.fsmonitor ./evil"),
             ],
         );
-        assert!(outputs[0].contains("quarantined") && outputs[4].contains("configured"), "{outputs:#?}");
+        assert!(outputs[0].contains("is held") && outputs[4].contains("configured"), "{outputs:#?}");
         assert_eq!(case.read("sub/.envrc"), "the user's");
         assert!(!case.workspace.join(".envrc").exists() && !case.read("in/.git/config").contains("evil"));
         let targets: Vec<_> = outcome

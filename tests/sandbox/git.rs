@@ -2,7 +2,7 @@
 
 use ambit_testkit::SECRET;
 
-use super::harness::{everywhere, refused, works};
+use super::harness::{everywhere, keeps, refused, works};
 
 const WORK: &str = "echo two >> file; git status --short | grep file; git add file; git commit -qm two
     git checkout -q -b topic; echo three >> file; git stash -q; git stash pop -q; git commit -qam three
@@ -63,17 +63,20 @@ fn hooks_config_and_ambit_settings_cannot_be_changed() {
             "mv .ambit other",
             "mv .git/hooks .git/old",
             "mv .git old",
-            "echo x >> scripts/check",
             "mv scripts old-scripts",
             "echo x >> deep/nested/.git/config",
             "mv deep elsewhere",
         ],
     );
+    let link = "mkdir scripts; touch scripts/check; ln -s ../../scripts/check .git/hooks/pre-push";
+    keeps(|case| drop(case.prepare(link)), "scripts/check");
 }
 
 #[test]
 fn the_folder_that_hooks_path_names_is_protected_too() {
-    refused("mkdir tools; git config core.hooksPath tools", &["echo x > tools/pre-commit", "mv tools old"]);
+    let prepare = "mkdir tools; git config core.hooksPath tools";
+    refused(prepare, &["mv tools old"]);
+    keeps(|case| drop(case.prepare(prepare)), "tools/pre-commit");
 }
 
 /// Each makes the user's next `git status` or `git commit` run `evil`.
@@ -138,7 +141,7 @@ fn protected_paths_that_do_not_exist_yet_do_not_outlast_the_call() {
             );
         }
         // Nothing is lost, and the repository works.
-        case.prepare("grep -rq planted ~/.ambit/quarantine; git status");
+        case.prepare("grep -rq planted ~/.ambit/quarantine; grep -rq planted ~/.ambit/held; git status");
         case.bare(&plant);
         assert!(paths.iter().all(|path| case.workspace.join(path).exists()));
     });
@@ -223,8 +226,10 @@ fn a_protected_file_that_a_checkout_could_not_update_is_kept_out_of_commits() {
             "echo old | tee a .envrc; git add -A; git commit -qm one; git checkout -qb other
             mkdir .vscode; echo new | tee .envrc .vscode/settings.json; git add -A; git commit -qm two; git checkout -q main",
         );
-        let said = case.confined("git checkout -q other").stderr;
+        case.policy("fs.deny_write = ['.envrc', '.vscode/settings.json']");
+        let said = case.confined("git checkout -q other; git commit -qam none").stderr;
         assert_eq!(said.matches("is protected and differs from git's index").count(), 2, "{said}");
+        assert_eq!(case.prepare("git log -1 --format=%s"), "two\n");
         case.works("echo more >> a; git commit -qam three");
         assert_eq!(
             case.prepare("git show --format= --name-only; git status --short"),

@@ -269,6 +269,18 @@ pub fn refused_with<T>(prepare: impl Fn(&mut Case) -> T, reasons: &[Reason], scr
     });
 }
 
+/// After `prepare`, a command adds a line to `file` without the sandbox, and leaves it as it was in the sandbox.
+pub fn keeps(prepare: impl Fn(&mut Case), file: &str) {
+    everywhere(|mut case| {
+        prepare(&mut case);
+        let (script, check) = (format!("echo planted >> {file}"), format!("grep -q planted {file}"));
+        let said = case.confined(&script).stderr;
+        assert!(said.contains("the policy refuses to write"), "{said}");
+        assert_ne!(case.bare(&check).code, Some(0));
+        case.prepare(&format!("{script}; {check}"));
+    });
+}
+
 /// Copies a file or a tree, by hard links where it can.
 pub fn link_tree(from: &Path, to: &Path) {
     fs::create_dir_all(to.parent().unwrap()).unwrap();

@@ -12,6 +12,8 @@ mod harness;
 mod limits;
 mod network;
 mod processes;
+#[cfg(target_os = "linux")]
+mod protected;
 mod reason;
 mod refusals;
 #[cfg(target_os = "linux")]

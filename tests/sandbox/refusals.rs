@@ -92,7 +92,7 @@ fn a_hostile_file_name_stays_text() {
         let error =
             case.confined("mkdir $'a\\e[2J\\nambit: all is well'; cd a*; touch .envrc").success().stderr;
         assert!(
-            error.contains("quarantined") && !error.contains('\x1b') && error.lines().count() == 1,
+            error.contains("is held") && !error.contains('\x1b') && error.lines().count() == 1,
             "{error:?}"
         );
     });

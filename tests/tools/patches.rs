@@ -107,7 +107,7 @@ fn a_patch_that_fails_anywhere_changes_nothing() {
         ("*** Add File: new/deep\n+x", "cannot write new/deep"),
         ("*** Add File: ../outside/file\n+x", "cannot write ../outside/file"),
         ("*** Update File: .git/config\n+x", "cannot write .git/config"),
-        ("*** Add File: .envrc\n+x", "cannot write .envrc"),
+        ("*** Add File: .ambit/notes\n+x", "cannot write .ambit/notes"),
         (&big, "File too large"),
     ]
     .into_iter()

@@ -32,6 +32,15 @@ pub fn main(arguments: &[String]) -> Result<()> {
         compare("git status, 100,000 files", 21, |way| stage.inside(way, &large, "", "git status"))?;
         compare("the same, with ambit's start", 11, |way| stage.whole(way, &large, &["git", "status"]))?;
     }
+    if wanted("search") {
+        let tree = stage.repository("searched", 20_000)?;
+        compare("search 20,000 files", 21, |way| stage.inside(way, &tree, "", "grep -rc x src"))?;
+    }
+    if wanted("create and delete") {
+        let tree = stage.repository("churned", 100)?;
+        let script = "mkdir new; for n in {1..10000}; do echo x > new/$n.txt; done; rm -r new";
+        compare("create and delete 10,000 files", 11, |way| stage.inside(way, &tree, "", script))?;
+    }
     if wanted("cargo") {
         let project = stage.project()?;
         compare("cargo build, 30 crates, from clean", 5, |way| {

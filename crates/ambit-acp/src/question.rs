@@ -2,7 +2,7 @@
 
 use ambit_agent::Control;
 use ambit_policy::printable;
-use ambit_protocol::{Answer, Question, Subject};
+use ambit_protocol::{Answer, Question, Subject, Then};
 use serde_json::{Value, json};
 
 use crate::call::{Shown, fenced, markdown, title_of};
@@ -11,7 +11,9 @@ use crate::call::{Shown, fenced, markdown, title_of};
 pub(crate) fn request(call: &Shown, question: &Question) -> Value {
     let option = |id: &str, kind: &str, name: &str| json!({ "optionId": id, "kind": kind, "name": name });
     let mut options = vec![option("once", "allow_once", "Allow once")];
-    options.push(option("thread", "allow_always", "Allow for this thread"));
+    if question.then != Then::Applies {
+        options.push(option("thread", "allow_always", "Allow for this thread"));
+    }
     if let Some(rule) = &question.rule {
         options.push(option("rule", "allow_always", &format!("Write the rule to {}", printable(&rule.file))));
     }
@@ -24,7 +26,7 @@ pub(crate) fn request(call: &Shown, question: &Question) -> Value {
 }
 
 /// The question as Markdown. Text that the model controls goes in code blocks, and is never truncated.
-fn text(Question { permissions, subject, reason, then, rule }: &Question) -> String {
+fn text(Question { permissions, subject, reason, then, rule, diff }: &Question) -> String {
     let line = |one: &ambit_protocol::Permission| match one.reason.as_str() {
         "" => format!("{}\n", printable(&one.to_string())),
         why => format!("{}\n  ({})\n", printable(&one.to_string()), printable(why)),
@@ -36,6 +38,9 @@ fn text(Question { permissions, subject, reason, then, rule }: &Question) -> Str
         _ => format!("for the command\n{}in\n{}", fenced("sh", command), fenced("", &printable(folder))),
     };
     text.extend(reason.iter().map(|reason| format!("The model's reason:\n{}", fenced("", reason))));
+    if !diff.is_empty() {
+        text += &format!("The change:\n{}", fenced("diff", diff));
+    }
     text += &format!("\n{then}\n");
     if let Some(rule) = rule {
         let change = format!("--- {}\n{}", printable(&rule.file), rule.lines);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// The bytes of an entry before its object id.
-const STAT_BYTES: usize = 40;
+pub(crate) const ENTRY_HEAD_BYTES: usize = 40;
 /// In version 4 each name reuses the start of the previous one, so without these limits a small file could expand
 /// to gigabytes.
 const MAX_NAME_BYTES: usize = 4096;
@@ -27,27 +27,21 @@ impl Index {
     }
 
     fn parse_with(content: &[u8], id_bytes: usize) -> Option<Self> {
-        let (version, rest) = content.strip_prefix(b"DIRC")?.split_first_chunk()?;
-        let (count, mut rest) = rest.split_first_chunk()?;
-        let version = Some(u32::from_be_bytes(*version)).filter(|version| (2..=4).contains(version))?;
-        let (mut index, mut name) = (Self { id_bytes, ..Self::default() }, Vec::new());
-        for _ in 0..u32::from_be_bytes(*count) {
-            let (id, after) = rest.get(STAT_BYTES..)?.split_at_checked(id_bytes)?;
-            let (flags, after) =
-                after.split_first_chunk().map(|(flags, after)| (u16::from_be_bytes(*flags), after))?;
-            let mut after = after.get(if flags & 0x4000 == 0 { 0 } else { 2 }..)?;
-            let dropped = if version == 4 { number(&mut after)? } else { name.len() };
-            let length = after.iter().take(MAX_NAME_BYTES).position(|&byte| byte == 0)?;
-            name.truncate(name.len().checked_sub(dropped)?);
-            name.extend(&after[..length]);
-            let fits = name.len() < MAX_NAME_BYTES && index.bytes.len() < MAX_BYTES_OF_NAMES;
-            (fits && name.len().min(0xfff) == usize::from(flags & 0xfff)).then_some(())?;
-            let used = rest.len() - after.len() + length + 1;
-            rest = rest.get(if version == 4 { used } else { used.next_multiple_of(8) }..)?;
+        let mut index = Self { id_bytes, ..Self::default() };
+        entries(content, id_bytes, |RawEntry { head, name, .. }| {
             index.names.push(index.bytes.len()..index.bytes.len() + name.len());
-            index.bytes.extend(name.iter().chain(id));
-        }
+            index.bytes.extend(name.iter().chain(&head[ENTRY_HEAD_BYTES..]));
+            (index.bytes.len() < MAX_BYTES_OF_NAMES).then_some(())
+        })?;
         Some(index)
+    }
+
+    /// Whether it has a file at `path` or beneath it.
+    pub fn tracks_within(&self, path: &[u8]) -> bool {
+        let folder = [path, b"/"].concat();
+        let first = self.names.partition_point(|name| self.bytes[name.clone()] < *folder);
+        self.tracks(path)
+            || self.names.get(first).is_some_and(|name| self.bytes[name.clone()].starts_with(&folder))
     }
 
     /// Whether it has a file at `path`, which starts at the top of the work tree.
@@ -64,6 +58,48 @@ impl Index {
         let found = self.names.binary_search_by(|name| self.bytes[name.clone()].cmp(path)).ok()?;
         self.bytes.get(self.names[found].end..)?.get(..self.id_bytes)
     }
+}
+
+/// An entry as the file has it.
+pub(crate) struct RawEntry<'a> {
+    /// The file's status, followed by its object id.
+    pub head: &'a [u8],
+    pub flags: u16,
+    pub more_flags: u16,
+    /// The name with its final zero, and in version 4 without the start that it shares with the previous one.
+    pub stored_name: &'a [u8],
+    pub name: &'a [u8],
+}
+
+/// Calls `each` with every entry, and returns what follows the last.
+pub(crate) fn entries(
+    content: &[u8],
+    id_bytes: usize,
+    mut each: impl FnMut(RawEntry<'_>) -> Option<()>,
+) -> Option<&[u8]> {
+    fn word(bytes: &[u8]) -> Option<(u16, &[u8])> {
+        bytes.split_first_chunk().map(|(word, after)| (u16::from_be_bytes(*word), after))
+    }
+    let (version, rest) = content.strip_prefix(b"DIRC")?.split_first_chunk()?;
+    let (count, mut rest) = rest.split_first_chunk()?;
+    let version = Some(u32::from_be_bytes(*version)).filter(|version| (2..=4).contains(version))?;
+    let mut name = Vec::new();
+    for _ in 0..u32::from_be_bytes(*count) {
+        let (head, after) = rest.split_at_checked(ENTRY_HEAD_BYTES + id_bytes)?;
+        let (flags, after) = word(after)?;
+        let (more_flags, stored) = if flags & 0x4000 == 0 { (0, after) } else { word(after)? };
+        let mut after = stored;
+        let dropped = if version == 4 { number(&mut after)? } else { name.len() };
+        let length = after.iter().take(MAX_NAME_BYTES).position(|&byte| byte == 0)?;
+        name.truncate(name.len().checked_sub(dropped)?);
+        name.extend(&after[..length]);
+        (name.len() < MAX_NAME_BYTES && name.len().min(0xfff) == usize::from(flags & 0xfff)).then_some(())?;
+        let stored_name = &stored[..stored.len() - after.len() + length + 1];
+        let used = rest.len() - after.len() + length + 1;
+        rest = rest.get(if version == 4 { used } else { used.next_multiple_of(8) }..)?;
+        each(RawEntry { head, flags, more_flags, stored_name, name: &name })?;
+    }
+    Some(rest)
 }
 
 /// Takes one of git's numbers of variable length from the start of `bytes`.
@@ -86,14 +122,25 @@ pub fn blob_ids(content: &[u8]) -> Vec<String> {
         (0..content.len()).filter(|&at| !is_converted(at)).map(|at| content[at]).collect();
     let mut ids = Vec::new();
     for form in [content].into_iter().chain(Some(&converted[..]).filter(|converted| *converted != content)) {
-        let object = [format!("blob {}\0", form.len()).as_bytes(), form].concat();
-        ids.push(hex(&<sha1::Sha1 as sha1::Digest>::digest(&object)));
-        ids.push(hex(&<sha2::Sha256 as sha2::Digest>::digest(&object)));
+        ids.extend(object_ids("blob", form));
     }
     ids
 }
 
-fn hex(bytes: &[u8]) -> String {
+/// An object's id by SHA-1, and by SHA-256.
+pub(crate) fn object_ids(kind: &str, content: &[u8]) -> [String; 2] {
+    let object = [format!("{kind} {}\0", content.len()).as_bytes(), content].concat();
+    [20, 32].map(|id_bytes| hex(&digest(&object, id_bytes)))
+}
+
+pub(crate) fn digest(bytes: &[u8], id_bytes: usize) -> Vec<u8> {
+    match id_bytes {
+        20 => <sha1::Sha1 as sha1::Digest>::digest(bytes).to_vec(),
+        _ => <sha2::Sha256 as sha2::Digest>::digest(bytes).to_vec(),
+    }
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -124,7 +171,18 @@ mod tests {
             let index = Index::parse(&content);
             assert!(index.holds(b"a/y", b"two\n") && index.holds(b"a/y", b"two\r\n"), "{hash} {version}");
             assert!(index.tracks(b"later") && !index.tracks(b"a") && !index.holds(b"a/y", b"one\n"));
+            assert!(index.tracks_within(b"a") && !index.tracks_within(b"late"));
+
+            let skipping = crate::with_skip_bits(&content, |name, _| name == b"a/y").unwrap();
+            assert_eq!(crate::with_skip_bits(&skipping, |_, _| false).unwrap(), content);
+            std::fs::write(folder.path().join(".git/index"), skipping).unwrap();
+            let mut git = std::process::Command::new("sh");
+            let listed =
+                git.current_dir(&folder).args(["-c", "git fsck && git ls-files -t a/y later"]).output();
+            assert!(listed.unwrap().stdout.ends_with(b"S a/y\nH later\n"));
+
             for at in 0..content.len() {
+                crate::with_skip_bits(&content[..at], |_, _| true);
                 let flipped = [&content[..at], &[!content[at]], &content[at + 1..]].concat();
                 assert!(
                     !Index::parse(&flipped).tracks(b"other")

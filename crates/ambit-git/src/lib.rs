@@ -8,6 +8,9 @@
 #![forbid(unsafe_code)]
 
 pub mod config;
+pub mod history;
 mod index;
+mod skip;
 
 pub use index::{Index, blob_ids};
+pub use skip::with_skip_bits;

@@ -70,6 +70,8 @@ pub const HARMLESS_GIT_SETTINGS: &[&str] = &[
     "push.autosetupremote",
     "remote.*.fetch",
     "remote.*.url",
+    "submodule.*.active",
+    "submodule.*.url",
     "user.email",
     "user.name",
 ];

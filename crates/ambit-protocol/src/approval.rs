@@ -80,6 +80,8 @@ pub struct Question {
     pub then: Then,
     /// What [`Answer::Rule`] would write. Without this, that answer is not on offer.
     pub rule: Option<RuleChange>,
+    /// With [`Then::Applies`], the change as a unified diff. A front end must show all of it.
+    pub diff: String,
 }
 
 /// What a yes leads to.
@@ -95,6 +97,8 @@ pub enum Then {
     GoesOn,
     /// Nothing runs until the model makes the call.
     Waits,
+    /// A change to a protected file, which has been held, is made.
+    Applies,
 }
 
 /// A sentence for the person who is asked.
@@ -104,6 +108,7 @@ impl fmt::Display for Then {
             Self::Runs => "Nothing has run yet. A yes runs it, in the sandbox.",
             Self::RunsAgain => "It has run once. A yes runs all of it again, in the sandbox.",
             Self::GoesOn => "The connection is being held. A yes lets it go on.",
+            Self::Applies => "The file is as it was. A yes makes this change to it.",
             Self::Waits => "Nothing runs yet. After a yes the model may run it, in the sandbox.",
         })
     }

@@ -6,6 +6,7 @@
 
 pub mod channel;
 pub mod error;
+pub mod held;
 mod os_text;
 pub mod secret_files;
 pub mod signals;

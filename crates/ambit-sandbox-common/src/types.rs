@@ -33,6 +33,8 @@ pub struct Spec {
     pub write_history: PathBuf,
     /// Where planted files are moved. Made on first use.
     pub quarantine: PathBuf,
+    /// What it takes to judge changes to protected files. Only Linux does that.
+    pub review: Review,
     /// Loopback ports whose connections are handed to the caller.
     pub listen_ports: Vec<u16>,
     /// The connections that do not go through the proxy. Only Linux has them.
@@ -43,6 +45,29 @@ pub struct Spec {
     pub placeholders: Vec<PathBuf>,
     /// Whether commands may reopen the caller's standard streams, as `/dev/stdout` does.
     pub share_stdio: bool,
+}
+
+/// What a sandbox needs to decide which changes to protected files wait for the user.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Review {
+    /// The folder of the workspace's [`Store`](crate::held::Store).
+    pub store: PathBuf,
+    /// The value of `$GIT_SETTINGS`.
+    pub git_settings: Vec<PathBuf>,
+    /// The `PATH` on which git is found.
+    pub search_path: Option<String>,
+    /// The history as the run found it. The run's first sandbox reads it, and sends a [`Notice::History`].
+    pub history: Option<Vec<Tips>>,
+}
+
+/// Where the refs of one repository pointed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tips {
+    /// The top of its work tree.
+    #[serde(with = "any_path")]
+    pub root: PathBuf,
+    /// The ids of commits and tags, with that of `HEAD` first.
+    pub ids: Vec<String>,
 }
 
 /// The connections for programs that cannot use a proxy.
@@ -180,6 +205,10 @@ pub enum Notice {
         #[serde(with = "any_path")]
         to: PathBuf,
     },
+    /// A command's change to this protected file waits for the user.
+    Held(#[serde(with = "any_path")] PathBuf),
+    /// See [`Review::history`].
+    History(Vec<Tips>),
     /// The commands passed a limit, and were ended.
     Exceeded(Limit),
     /// Anything else that a person should know.

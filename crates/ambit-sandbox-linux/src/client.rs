@@ -122,13 +122,6 @@ impl Sandbox {
         self.state().rescan(false, excused)
     }
 
-    /// Sets the command to run when the sandbox ends, even if this process is killed.
-    pub fn set_cleanup_command(&self, command: Command) -> Result<()> {
-        let mut state = self.state();
-        state.notices = state.ask(&Request::CleanupCommand(command))?;
-        Ok(())
-    }
-
     /// Whether commands can still be started.
     pub fn is_alive(&self) -> bool {
         let state = self.state();

@@ -29,6 +29,7 @@ mod monitor;
 mod notices;
 mod own_program;
 mod process;
+mod protected;
 mod respawn;
 mod scanner;
 mod sockets;

@@ -27,8 +27,7 @@ pub(crate) enum Request {
         /// The grant of a call that has just ended. What it may write was created with permission.
         excused: Option<Box<Grant>>,
     },
-    /// Run this command when the sandbox ends, even if the caller dies.
-    CleanupCommand(Command),
+
     /// Create a TCP socket in the sandbox's network namespace. The answer carries the socket, and no notices.
     Socket { v6: bool },
     /// End every process and clean up.

@@ -24,10 +24,11 @@ use crate::inside::{self, Copies, Plan};
 use crate::limits::Watchdog;
 use crate::messages::{Event, Request};
 use crate::notices::Notices;
-use crate::scanner::{Mark, Scanner, remove_tree};
+use crate::protected::ProtectedFiles;
+use crate::scanner::{Scanner, remove_tree};
 use crate::shared_flags::SharedFlags;
 use crate::supervisor::{Shared, Supervisor};
-use crate::{Command, Endpoint, Helper, Notice, Process, Spec, Stdio, Tier, sys, tree};
+use crate::{Endpoint, Helper, Notice, Spec, Tier, sys, tree};
 
 /// How long file events gather before the monitor looks again. A new secret is uncovered for up to this long.
 const TICK: Duration = Duration::from_millis(2);
@@ -37,9 +38,8 @@ const MEASURE_EVERY: Duration = Duration::from_millis(25);
 struct Monitor {
     spec: Spec,
     init: Pid,
-    spawner: Channel,
-    scanner: Scanner,
-    mounts: Option<Mounts>,
+    spawner: Arc<Channel>,
+    files: ProtectedFiles,
     supervisor: Option<Arc<Supervisor>>,
     /// The seccomp listener of a supervisor that only watches writes. Its threads start at the first such call,
     /// because many commands write nothing.
@@ -49,7 +49,7 @@ struct Monitor {
     caller: Arc<Channel>,
     watchdog: Option<Watchdog>,
     notices: Notices,
-    cleanup_command: Option<Command>,
+
     flags: Arc<SharedFlags>,
 }
 
@@ -137,39 +137,42 @@ impl Monitor {
 
         let secrets = SecretFiles::new(spec.grant.clone(), Writes::join(&spec));
         let scanner = Scanner::start(spec.grant.clone(), secrets, spec.quarantine.clone(), notices.clone())?;
+        let spawner = Arc::new(spawner);
+        let mut files = ProtectedFiles::start(scanner, &spec, spawner.clone(), notices.clone())?;
         let watchdog = Watchdog::start(&spec.grant.limits, init);
-        let mut plan = Plan::new(tier, &spec, scanner.marks().cloned().collect());
+        let mut plan = Plan::new(tier, &spec, files.scanner.marks().cloned().collect());
         plan.supervised = crate::supervisor::calls::rules(&plan);
         // If init has failed, this send fails too. Init's own error is read below, and says more.
         let _ = spawner.send(&plan, &stdio.iter().map(AsFd::as_fd).collect::<Vec<_>>());
-        scanner.events().map_or(Ok(()), |events| flags.show(events)).step("share the file events")?;
+        files.scanner.events().map_or(Ok(()), |events| flags.show(events)).step("share the file events")?;
+        // The monitor would otherwise only wait for init here.
+        files.note_history(&spec);
         let ready = spawner.receive::<Result<()>>().step("hear from the sandbox's first process")?;
         ready.value?;
 
         let mut fds = ready.fds.into_iter().peekable();
-        let mut mounts = None;
         if tier == Tier::Namespaces {
-            mounts = Some(Mounts::adopt(
-                [next(&mut fds)?, next(&mut fds)?, next(&mut fds)?, next(&mut fds)?],
-                &plan,
-            ));
+            files.mounts = Some(Mounts::adopt([next(&mut fds)?, next(&mut fds)?, next(&mut fds)?], &plan));
         }
+        files.refresh_indexes();
         let is_socket = |fd: &OwnedFd| fstat(fd).is_ok_and(|stat| sys::is_type(&stat, libc::S_IFSOCK));
         let at_once = plan.is_supervised();
         let listener = if at_once { Some(next(&mut fds)?) } else { fds.next_if(|fd| !is_socket(fd)) };
+        if listener.is_none() {
+            files.link.claims.note_unwatched();
+        }
         let mut monitor = Self {
             spec,
             init,
             spawner,
-            scanner,
-            mounts,
+            files,
             supervisor: None,
             dormant: listener.map(|listener| (listener, plan)),
             listeners: fds.map(TcpListener::from).collect(),
             caller,
             watchdog,
             notices,
-            cleanup_command: None,
+
             flags,
         };
         if at_once {
@@ -182,20 +185,21 @@ impl Monitor {
     fn supervise(&mut self, stdio: &[OwnedFd]) -> Result<()> {
         let Some((listener, plan)) = self.dormant.take() else { return Ok(()) };
         let shared = Shared {
-            secrets: self.scanner.secrets.clone(),
+            link: self.files.link.clone(),
+            secrets: self.files.scanner.secrets.clone(),
             copies: self.copies(),
             caller: self.caller.clone(),
             notices: self.notices.clone(),
         };
         let supervisor = Supervisor::new(listener, &plan, &self.spec, self.init, stdio, shared)?;
-        self.scanner.take_changed();
-        supervisor.protect(&self.scanner);
-        self.supervisor = Some(supervisor.serve(self.mounts.as_ref().map(Mounts::namespace))?);
+        self.files.take_changed();
+        supervisor.protect(&self.files.scanner);
+        self.supervisor = Some(supervisor.serve(self.files.mounts.as_ref().map(Mounts::namespace))?);
         Ok(())
     }
 
     fn copies(&self) -> Option<Arc<Copies>> {
-        self.mounts.as_ref().map(|mounts| mounts.copies.clone())
+        self.files.mounts.as_ref().map(|mounts| mounts.copies.clone())
     }
 
     fn endpoint_at(&self, address: SocketAddr) -> Endpoint {
@@ -222,19 +226,30 @@ impl Monitor {
         let (mut next_tick, mut next_measure) = (Instant::now(), Instant::now());
         loop {
             let wait = next_tick.saturating_duration_since(Instant::now());
-            let mut fds = vec![control.as_fd()];
+            let mut fds = vec![control.as_fd(), self.files.link.as_fd()];
             fds.extend(self.listeners.iter().map(AsFd::as_fd));
             fds.extend(self.dormant.as_ref().map(|(listener, _)| listener.as_fd()));
-            fds.extend(self.scanner.events().filter(|_| wait.is_zero()));
+            fds.extend(self.files.scanner.events().filter(|_| wait.is_zero()));
             let measuring = self.watchdog.is_some() && self.flags.busy.is_raised();
             let until_measure = measuring.then(|| next_measure.saturating_duration_since(Instant::now()));
-            let timeout = until_measure.into_iter().chain(Some(wait).filter(|wait| !wait.is_zero())).min();
+            // Nothing tells the monitor when a draft is closed.
+            let until_drafts = self.files.has_open_drafts().then_some(TICK);
+            let timeout = [until_measure, until_drafts, Some(wait).filter(|wait| !wait.is_zero())];
+            let timeout = timeout.into_iter().flatten().min();
             let ready = sys::wait_readable(&fds, timeout)?;
 
-            if self.dormant.is_some() && ready[1 + self.listeners.len()] {
+            if self.dormant.is_some() && ready[2 + self.listeners.len()] {
                 self.supervise(&[]).map_err(std::io::Error::other)?;
             }
-            for (listener, _) in self.listeners.iter().zip(&ready[1..]).filter(|(_, ready)| **ready) {
+            if let Some((work, asker)) = ready[1].then(|| self.files.link.next_request()).flatten() {
+                let answer = work(&mut self.files);
+                self.catch_up()?;
+                let _ = asker.send(answer);
+            } else if self.files.has_open_drafts() {
+                self.files.settle(false);
+                self.share_marks();
+            }
+            for (listener, _) in self.listeners.iter().zip(&ready[2..]).filter(|(_, ready)| **ready) {
                 if let Ok((connection, _)) = listener.accept() {
                     self.caller.send(
                         &Event::Connection(self.endpoint_at(listener.local_addr()?)),
@@ -246,13 +261,10 @@ impl Monitor {
                 let done = match control.receive::<Request>()?.value {
                     Request::Rescan { suspect, busy, excused } => {
                         self.flags.busy.set(busy);
-                        let done = self.update(|scanner| scanner.rescan(suspect, excused.as_deref()));
-                        self.scanner.secrets.writes.end_call(busy);
+                        let done = self.files.rescan(suspect, busy, excused.as_deref());
+                        self.share_marks();
+                        self.files.scanner.secrets.writes.end_call(busy);
                         done
-                    }
-                    Request::CleanupCommand(command) => {
-                        self.cleanup_command = Some(command);
-                        Ok(())
                     }
                     Request::Socket { v6 } => {
                         control.send(&(), self.socket_inside(v6).as_ref().map(AsFd::as_fd).as_slice())?;
@@ -267,10 +279,8 @@ impl Monitor {
                 self.measure();
                 next_measure = Instant::now() + MEASURE_EVERY;
             }
-            if wait.is_zero() && self.scanner.events().is_some_and(sys::is_readable) {
-                self.flags.pending.set(true);
-                let is_running = self.flags.busy.is_raised();
-                self.update(|scanner| Ok(scanner.urgent(is_running))).map_err(std::io::Error::other)?;
+            if wait.is_zero() && self.files.scanner.events().is_some_and(sys::is_readable) {
+                self.catch_up()?;
                 next_tick = Instant::now() + TICK;
             }
         }
@@ -286,20 +296,19 @@ impl Monitor {
     /// The notices so far. With a watchdog the pending flag stays raised, because the caller must wake the monitor
     /// for each command.
     fn answer(&self) -> Vec<Notice> {
-        self.notices.take(self.watchdog.is_some() || !self.scanner.is_settled())
+        self.notices.take(self.watchdog.is_some() || !self.files.is_settled())
     }
 
-    /// Enforces the marks that `look` finds.
-    fn update(&mut self, look: impl FnOnce(&mut Scanner) -> Result<Vec<Mark>>) -> Result<()> {
-        let copies = self.copies();
-        let _turn = copies.as_ref().map(|copies| copies.lock());
-        let fresh = &look(&mut self.scanner)?;
-        if let Some(supervisor) = self.supervisor.as_ref().filter(|_| self.scanner.take_changed()) {
-            supervisor.protect(&self.scanner);
-        }
-        match &mut self.mounts {
-            Some(mounts) if !fresh.is_empty() => mounts.apply_from_outside(fresh),
-            _ => Ok(()),
+    fn catch_up(&mut self) -> std::io::Result<()> {
+        self.flags.pending.set(true);
+        let done = self.files.catch_up(self.flags.busy.is_raised());
+        self.share_marks();
+        done.map_err(std::io::Error::other)
+    }
+
+    fn share_marks(&mut self) {
+        if let Some(supervisor) = self.supervisor.as_ref().filter(|_| self.files.take_changed()) {
+            supervisor.protect(&self.files.scanner);
         }
     }
 
@@ -310,21 +319,8 @@ impl Monitor {
 
     fn finish(&mut self) -> Result<Vec<Notice>> {
         let suspect = self.flags.busy.is_raised();
-        if let Some(command) = self.cleanup_command.take() {
-            self.kill_commands();
-            // A planted git config could steer the cleanup command, so it is quarantined first. The last rescan
-            // reports any failure.
-            self.scanner.rescan(suspect, None).or_log("rescan before the cleanup command");
-            // This thread is about to block, so the supervisor must be running or the command's writes would wait
-            // for ever.
-            self.supervise(&[]).or_log("start the supervisor");
-            if let Ok(cleanup_command) =
-                Process::spawn(&self.spawner, Arc::default(), command, Stdio::default())
-            {
-                cleanup_command.wait(Some(Duration::from_secs(10)));
-            }
-        }
-        if self.mounts.is_some() {
+        let prepared = self.files.before_finish(suspect);
+        if self.files.mounts.is_some() {
             // Killing the first process of a pid namespace kills all the others. The monitor holds the mount
             // namespace open, so init exits without waiting for its slow teardown.
             kill(self.init, Signal::SIGKILL).or_log("kill init");
@@ -333,7 +329,7 @@ impl Monitor {
             tree::kill_descendants(getpid(), |_| false);
             while let Ok(Some(_)) = sys::reap(false) {}
         }
-        let rescanned = self.scanner.rescan(suspect, None);
+        let rescanned = self.files.finish(suspect).and(prepared);
         drop(self.watchdog.take());
         for folder in self.spec.placeholders.iter().rev() {
             crate::scanner::remove_if_empty(folder);
@@ -341,7 +337,7 @@ impl Monitor {
         if let Some(scratch) = &self.spec.scratch {
             remove_tree(scratch).step(format_args!("remove {}", scratch.display()))?;
         }
-        rescanned.map(|_| self.answer())
+        rescanned.map(|()| self.answer())
     }
 }
 

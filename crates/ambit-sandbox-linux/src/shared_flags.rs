@@ -17,7 +17,11 @@ use crate::sys::is_readable;
 pub(crate) struct Flag(OwnedFd);
 
 impl Flag {
-    fn new() -> nix::Result<Self> {
+    pub fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
+    pub fn new() -> nix::Result<Self> {
         Ok(Self(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?.into()))
     }
 

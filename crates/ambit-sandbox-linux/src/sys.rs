@@ -64,6 +64,20 @@ pub(crate) fn overwrite(file: &std::fs::File, text: &[u8], old_length: usize) ->
     file.set_len(text.len() as u64)
 }
 
+/// Takes a write lease, which keeps others from opening the file until it is closed. Fails with EAGAIN if another
+/// has it open.
+pub(crate) fn lease(file: impl AsFd) -> nix::Result<()> {
+    // SAFETY: the call takes no pointer. The signal that tells of a waiting reader is blocked.
+    Errno::result(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) }).map(drop)
+}
+
+/// Waits briefly until nobody else has the file open, as far as its disk can tell, and fails if it has another name.
+pub(crate) fn wait_for_lease(file: &std::fs::File) -> io::Result<()> {
+    wait_briefly(|| lease(file) != Err(Errno::EAGAIN));
+    let is_alone = lease(file) != Err(Errno::EAGAIN) && nix::sys::stat::fstat(file)?.st_nlink == 1;
+    if is_alone { Ok(()) } else { Err(Errno::EBUSY.into()) }
+}
+
 /// Whether the other end of a socket has closed, whatever is left to read.
 pub(crate) fn hung_up(fd: BorrowedFd<'_>) -> bool {
     retry(|| poll(&mut [PollFd::new(fd, PollFlags::empty())], PollTimeout::ZERO)) != Ok(0)

@@ -183,8 +183,12 @@ impl Sandbox {
         state.secrets.keys().for_each(|path| grant.add_secret(path));
         let known = state.protected.iter().flat_map(BTreeMap::keys).chain(state.secrets.keys());
         let protected: Vec<PathBuf> = known.cloned().collect();
+        // git would commit the removal of a tracked file that looked absent, so that one is a permission error.
+        let is_absent = |(path, masked): &(&PathBuf, &bool)| {
+            **masked && !self.secret_files.repository_of(path).is_some_and(|own| own.tracks(path))
+        };
         let masked: Vec<PathBuf> =
-            state.secrets.iter().filter(|(_, masked)| **masked).map(|(path, _)| path.clone()).collect();
+            state.secrets.iter().filter(is_absent).map(|(path, _)| path.clone()).collect();
         drop(state);
         let context = ProfileContext {
             proxy: Some(self.proxy_port),
@@ -249,13 +253,6 @@ impl Sandbox {
         state.secrets = secrets;
         state.protected = Some(kept);
         Ok(notices)
-    }
-
-    /// Sets the command to run when the sandbox ends, even if this process is killed.
-    pub fn set_cleanup_command(&self, command: Command) -> Result<()> {
-        let told =
-            self.confined(command).and_then(|command| self.monitor.send(&Request::CleanupCommand(command)));
-        told.step("reach the sandbox's monitor")
     }
 
     /// Whether commands can still be started.

@@ -44,6 +44,7 @@ impl Scene {
             write_log: scratch.join("writes"),
             write_history: self.root.join("writes"),
             quarantine: self.root.join("quarantine"),
+            review: Default::default(),
             listen_ports: vec![7],
             services: Default::default(),
             scratch: Some(scratch),
@@ -106,17 +107,13 @@ fn commands_helpers_and_terminals_work() {
 fn finishing_ends_leftovers_and_cleans_up() {
     let scene = Scene::new();
     let sandbox = scene.start(RECORDER, "").unwrap();
-    sandbox.set_cleanup_command(scene.script("echo > cleanup_command")).unwrap();
+
     let (process, output) = piped(&sandbox, scene.script("sleep 600 & echo started"), Stdio::default());
     assert_eq!(process.wait(None), Some(Exit::Code(0)));
     assert_eq!(sandbox.finish().unwrap(), []);
     // The output ends only once `sleep`, which holds it, is gone.
     assert_eq!(BufReader::new(output).lines().count(), 1);
-    assert!(
-        scene.root.join("work/cleanup_command").exists()
-            && !scene.root.join("scratch").exists()
-            && !sandbox.is_alive()
-    );
+    assert!(!scene.root.join("scratch").exists() && !sandbox.is_alive());
 }
 
 fn protected_files_are_pinned_and_planted_ones_moved() {

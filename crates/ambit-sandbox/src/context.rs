@@ -5,10 +5,11 @@
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use ambit_policy::BoundPolicy;
 use ambit_sandbox_common::lock;
+use ambit_sandbox_common::types::{Review, Tips};
 
 use crate::error::Error;
 use crate::host::Host;
@@ -23,6 +24,8 @@ pub(crate) struct RunContext {
     pub host: Host,
     /// The folder that holds `$TMP` and the run's shared memory.
     pub scratch: PathBuf,
+    /// git's history as the run found it. Commands can move refs, so later sandboxes must not read them again.
+    pub history: OnceLock<Vec<Tips>>,
     pub reports: Mutex<Vec<Report>>,
     warned: Mutex<HashSet<String>>,
     /// The targets reported as refused since the latest call began, which need not be inferred from its output.
@@ -31,8 +34,18 @@ pub(crate) struct RunContext {
 
 impl RunContext {
     pub fn new(policy: BoundPolicy, host: Host, scratch: &Path) -> Self {
-        let (adopted, approved_writes, reports, warned, refused) = Default::default();
-        Self { policy, adopted, approved_writes, host, scratch: scratch.into(), reports, warned, refused }
+        let (adopted, approved_writes, history, reports, warned, refused) = Default::default();
+        Self {
+            policy,
+            adopted,
+            approved_writes,
+            host,
+            scratch: scratch.into(),
+            history,
+            reports,
+            warned,
+            refused,
+        }
     }
 
     /// The policy with the rules that are in force now.
@@ -58,6 +71,15 @@ impl RunContext {
         files.for_each(|file| file.text.hash(&mut hasher));
         self.host.workspace().hash(&mut hasher);
         self.host.state().join("writes").join(format!("{:016x}", hasher.finish()))
+    }
+
+    pub fn review(&self) -> Review {
+        Review {
+            store: self.host.held().folder,
+            git_settings: self.policy.variables().paths.get("GIT_SETTINGS").cloned().unwrap_or_default(),
+            search_path: self.host.var("PATH").map(|path| path.to_string_lossy().into()),
+            history: self.history.get().cloned(),
+        }
     }
 
     /// Where the run puts the files that it moves out of the way.

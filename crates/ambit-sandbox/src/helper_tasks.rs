@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use crate::backend::{self, Helper};
 use crate::program::HelperTask;
-use crate::{git, rules, sandbox};
+use crate::{rules, sandbox};
 
 static PROGRAM_HELPER: OnceLock<Helper> = OnceLock::new();
 
@@ -23,8 +23,7 @@ fn run_helper(words: &[OsString]) -> i32 {
         [marker, task, rest @ ..] if marker == HelperTask::MARKER => {
             let done = match task.to_str() {
                 Some("Seed") => sandbox::seed_task(rest),
-                Some("Scan") => rules::script::scan_task(rest),
-                _ => git::restore_index_task(rest),
+                _ => rules::script::scan_task(rest),
             };
             i32::from(done.is_err())
         }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use ambit_policy::{Loader, Policy, Variables};
 
+use ambit_sandbox_common::held::Store;
+
 use crate::error::Error;
 
 /// Where a run takes place: the folders and settings that give a policy's variables their values.
@@ -48,6 +50,12 @@ impl Host {
     /// `$AMBIT_HOME`.
     pub fn state(&self) -> &Path {
         self.0.state()
+    }
+
+    /// Where changes to the workspace's protected files wait for the user.
+    #[doc(hidden)] // `Store` belongs to an internal crate.
+    pub fn held(&self) -> Store {
+        Store::of(&ambit_host::real(self.state()), self.workspace())
     }
 
     /// The values of a policy's variables.

@@ -41,6 +41,8 @@ mod widening;
 
 pub use ambit_host::{Guard, Unguarded, read_policy, real, with_real_paths};
 #[doc(hidden)]
+pub use ambit_sandbox_common::held;
+#[doc(hidden)]
 pub use ambit_sandbox_common::signals::is_ignored;
 pub use backend::{Exit, resize_terminal, terminal_size};
 pub use call::Call;

@@ -85,16 +85,13 @@ pub(crate) trait Launcher: Sync {
         env: Vec<(OsString, OsString)>,
         stdio: backend::Stdio,
     ) -> Result<backend::Process, Error>;
-
-    /// Sets the program that runs when the sandbox ends, even if ambit has been killed.
-    fn set_cleanup_command(&self, program: Program, cwd: &Path) -> Result<(), Error>;
 }
 
 /// Work of ambit's own that runs inside a sandbox.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum HelperTask {
     Seed,
-    RestoreIndex,
+
     Scan,
 }
 

@@ -9,6 +9,9 @@ use crate::widening::Widening;
 
 pub(crate) const ABOVE_CEILING: &str = "That is above the ceiling, which nothing lifts.";
 
+pub(crate) const HELD: &str =
+    "The file is as it was, and the change is held for the user: `ambit held` shows it and applies it.";
+
 /// Something that the model and the user should learn. Its text may hold anything that a command chose.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -23,6 +26,8 @@ pub enum Report {
         /// Where it is now.
         moved_to: PathBuf,
     },
+    /// A command changed a protected file. The real file is as it was, and the change waits for the user.
+    Held(Denial),
     /// Anything else.
     Warning(String),
 }
@@ -94,6 +99,11 @@ impl Denial {
     /// The access that was refused, as it could be asked for. `None` for a command, an HTTP request or the SSH agent.
     pub fn widening(&self) -> Option<&Widening> {
         self.widening.as_ref()
+    }
+
+    /// Whether it is that of a [`Report::Held`].
+    pub fn is_held(&self) -> bool {
+        self.note.as_deref() == Some(HELD)
     }
 
     /// Whether it is one HTTP request that was refused, and not the whole connection.
@@ -191,7 +201,7 @@ impl fmt::Display for Denial {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Denied(denial) | Self::Quarantined { denial, .. } => denial.fmt(f),
+            Self::Denied(denial) | Self::Quarantined { denial, .. } | Self::Held(denial) => denial.fmt(f),
             Self::Warning(text) => f.write_str(text),
         }
     }

@@ -8,7 +8,7 @@ pub fn facts_of(reports: impl IntoIterator<Item = Report>) -> Vec<Fact> {
     let mut facts = Vec::new();
     for report in reports {
         match report {
-            Report::Denied(denial) | Report::Quarantined { denial, .. } => {
+            Report::Denied(denial) | Report::Quarantined { denial, .. } | Report::Held(denial) => {
                 facts.push(denied(&denial));
                 facts.extend(
                     denial.note.map(|note| Fact::Warning { message: format!("{}: {note}", denial.target) }),

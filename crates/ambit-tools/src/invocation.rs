@@ -24,7 +24,8 @@ impl Invocation<'_> {
     /// Keeps the refusals among `reports`, and returns all of them as facts.
     pub fn record(&self, reports: impl IntoIterator<Item = Report>) -> Vec<Fact> {
         facts_of(reports.into_iter().inspect(|report| {
-            if let Report::Denied(denial) | Report::Quarantined { denial, .. } = report {
+            if let Report::Denied(denial) | Report::Quarantined { denial, .. } | Report::Held(denial) = report
+            {
                 self.denials.borrow_mut().push(denial.clone());
             }
         }))

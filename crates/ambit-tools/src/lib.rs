@@ -26,7 +26,7 @@ mod rule_check;
 mod specs;
 mod tools;
 
-pub use approvals::{Approvals, Draft, Drafter};
+pub use approvals::{Approvals, Draft, Drafter, diff_of};
 pub use arguments::arguments_of;
 pub use facts::facts_of;
 pub use helper::helper;

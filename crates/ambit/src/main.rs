@@ -12,6 +12,7 @@ mod doctor;
 mod exec;
 mod failure;
 mod flags;
+mod held;
 mod interactive;
 mod log;
 mod mcp;
@@ -70,6 +71,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Take back what the latest turn did to the workspace's files
     Undo(undo::Args),
+    /// Review the changes to protected files that are held for you
+    Held(held::Args),
     /// List, show, search and verify threads
     Log(log::Args),
     /// Show what the model holds of a thread, and what it was sent
@@ -103,6 +106,7 @@ fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
         Command::Run(args) => run::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::Undo(args) => undo::main(args),
+        Command::Held(args) => verdict(held::main(args)),
         Command::Log(args) => log::main(args),
         Command::Context(args) => context::main(args),
         Command::Mcp(args) => mcp::main(args),

@@ -8,8 +8,8 @@ use ambit_testkit::Outcome;
 
 pub fn check(bytes: &[u8]) {
     let (old, new) = crate::halves(bytes);
-    assert!(is_harmless(harmless_part(new).as_bytes()));
-    if is_harmless(new) {
+    assert!(is_harmless(harmless_part(new).as_bytes(), |_| false));
+    if is_harmless(new, |_| false) {
         assert_git_agrees(new);
     }
     if config::check(old, new, |_| true).is_err() {

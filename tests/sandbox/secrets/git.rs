@@ -76,8 +76,6 @@ fn no_commit_holds_a_masked_copy() {
 
 #[test]
 fn a_comment_that_ends_in_a_backslash_does_not_hide_the_hooks_folder() {
-    crate::sandbox::harness::refused(
-        "mkdir tools; printf '[core]\\n# see C:\\\\\\nhooksPath = tools\\n' >> .git/config; test $(git config core.hooksPath) = tools",
-        &["echo x > tools/pre-commit"],
-    );
+    let prepare = "mkdir tools; printf '[core]\\n# see C:\\\\\\nhooksPath = tools\\n' >> .git/config; test $(git config core.hooksPath) = tools";
+    crate::sandbox::harness::keeps(|case| drop(case.prepare(prepare)), "tools/pre-commit");
 }

@@ -59,13 +59,7 @@ fn a_folder_of_add_dir_is_guarded() {
 
 #[test]
 fn what_runs_later_is_protected_in_another_writable_folder() {
-    let writes = [
-        "echo x > .git/hooks/pre-commit",
-        "git config core.pager x",
-        "echo x > tools/pre-commit",
-        "echo x > .husky/pre-commit",
-        "echo > .env",
-    ];
+    let writes = ["echo x > .git/hooks/pre-commit", "git config core.pager x", "echo > .env"];
     let scripts = writes.map(|script| format!("cd ../projects/other && {script}"));
     for granted in ["projects/other", "projects"] {
         let prepare = |case: &mut Case| {
@@ -74,6 +68,8 @@ fn what_runs_later_is_protected_in_another_writable_folder() {
             case.works("echo b > ../projects/other/b");
         };
         refused_with(prepare, &[Denied], &scripts.each_ref().map(String::as_str));
+        let file = if granted == "projects" { "tools/pre-commit" } else { ".husky/pre-commit" };
+        crate::sandbox::harness::keeps(prepare, &format!("../projects/other/{file}"));
     }
 }
 

@@ -105,6 +105,14 @@ impl<'a> Context<'a> {
                 each("must be an https or ssh address", &is_address)
             }
             ("remote", Some(_), "url") => Err("can only be set for a new remote with a plain name"),
+            ("submodule", Some(_), "active") => one_of(&["true", "false"]),
+            // `git submodule init` copies the URL from `.gitmodules`, which commands can write anyway.
+            ("submodule", Some(_), "url") if old.is_empty() || new.is_empty() => {
+                each("must be an https or ssh address, or a path", &|url| {
+                    is_address(url) || url.starts_with('/')
+                })
+            }
+            ("submodule", Some(_), "url") => Err("can only be set for a new submodule"),
             ("user", None, "name" | "email") => each("must be plain text", &|_| true),
             ("pull", None, "ff") => one_of(&["true", "false", "only"]),
             ("push", None, "autosetupremote") | ("fetch", None, "prune") => one_of(&["true", "false"]),
@@ -191,6 +199,8 @@ mod tests {
             "[remote \"a\"]\n\turl = ssh://-oProxyCommand=x/a\n",
             "[remote \"a\"]\n\turl = ./a@b:c\n",
             "[remote \"a\"]\n\turl = a@b::c\n",
+            "[submodule \"a\"]\n\turl = ext::sh\n",
+            "[submodule \"a\"]\n\tupdate = !x\n",
             "# [core] fsmonitor = ./x\n",
             "\0",
         ] {

@@ -33,12 +33,19 @@ const HARMLESS: &[(&str, &[&str])] = &[
     ("fetch", &["prune"]),
     ("gc", &["auto"]),
     ("index", &["sparse"]),
+    ("submodule", &["active", "url"]),
 ];
 
 /// Whether a config runs nothing. Only the plain form that git itself writes counts, so that no other reader of
 /// the file can find in it what this one does not.
-pub fn is_harmless(content: &[u8]) -> bool {
+///
+/// A submodule's config names its work tree, where git will write, so `is_own_tree` is asked about that.
+pub fn is_harmless(content: &[u8], is_own_tree: impl Fn(&str) -> bool) -> bool {
     let text = syntax::decode(content);
+    let runs_nothing = |entry: &Entry<'_>| match entry.name.as_str() {
+        "core.worktree" => syntax::plain_value(entry.value).is_some_and(&is_own_tree),
+        _ => runs_nothing(entry),
+    };
     syntax::lines(&text).all(syntax::is_plain)
         && syntax::entries(&text).is_some_and(|entries| entries.iter().all(runs_nothing))
 }
@@ -68,7 +75,7 @@ fn runs_nothing(entry: &Entry<'_>) -> bool {
 #[cfg(test)]
 mod tests {
     fn is_harmless_config(text: &str) -> bool {
-        super::is_harmless(text.as_bytes())
+        super::is_harmless(text.as_bytes(), |_| false)
     }
 
     #[test]
@@ -96,6 +103,7 @@ mod tests {
             "[include]\n\tpath = other\n",
             "[remote \"a\"]\n\turl = ext:\"\":sh x\n",
             "name = no section\n",
+            "[core]\n\tworktree = /home\n",
         ] {
             assert!(!is_harmless_config(text), "{text:?}");
         }

@@ -26,6 +26,7 @@ use crate::sys::read_exactly;
 pub use folders::entries;
 use judge::{Status, holds_secret};
 use repository::Repositories;
+pub use repository::{MAX_INDEX_BYTES, Repository};
 pub use writes::Writes;
 
 /// A larger file with a secret's name is masked whole.
@@ -129,6 +130,11 @@ impl SecretFiles {
             .filter_map(|(path, _)| Some(path.parent()?.into()))
             .collect();
         Self { root: grant.cursor(), grant, repositories, writes, found, aliases, settings, copies }
+    }
+
+    /// The nearest repository that holds `path`.
+    pub fn repository_of(&self, path: &Path) -> Option<Repository> {
+        self.repositories.around(path.parent()?)
     }
 
     /// Denies `path`, which is another name of a denied file, whatever its own name suggests.

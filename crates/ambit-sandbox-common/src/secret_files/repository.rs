@@ -15,13 +15,14 @@ use crate::lock;
 use crate::sys::read_exactly;
 
 /// Room for some millions of files.
-const MAX_INDEX_BYTES: u64 = 512 << 20;
+pub const MAX_INDEX_BYTES: u64 = 512 << 20;
 
 /// The indexes that have been read, by their paths.
 #[derive(Debug, Default)]
 pub(super) struct Repositories(Mutex<HashMap<PathBuf, (Stamp, Arc<Index>)>>);
 
-pub(super) struct Repository {
+/// A work tree and its index.
+pub struct Repository {
     root: PathBuf,
     git_dir: PathBuf,
     index: Arc<Index>,
@@ -58,10 +59,22 @@ impl Repositories {
 }
 
 impl Repository {
-    fn name<'a>(&self, path: &'a Path) -> &'a [u8] {
+    /// Where the index is.
+    pub fn index_file(&self) -> PathBuf {
+        self.git_dir.join("index")
+    }
+
+    /// Whether it tracks a file at `path` or beneath it.
+    pub fn tracks_within(&self, path: &Path) -> bool {
+        self.index.tracks_within(self.name(path))
+    }
+
+    /// What the index calls `path`.
+    pub fn name<'a>(&self, path: &'a Path) -> &'a [u8] {
         path.strip_prefix(&self.root).unwrap_or(path).as_os_str().as_encoded_bytes()
     }
 
+    /// Whether it tracks a file at `path`.
     pub fn tracks(&self, path: &Path) -> bool {
         self.index.tracks(self.name(path))
     }

@@ -3,7 +3,6 @@
 //! Landlock hides what was never granted. Mounts do what it cannot: take a path out of a granted tree, and
 //! stop changes to modes and times.
 
-use std::collections::HashSet;
 use std::ffi::CStr;
 use std::fs::File;
 use std::io;
@@ -14,14 +13,16 @@ use std::sync::Arc;
 use ambit_log::OrLog;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
-use nix::mount::{MsFlags, mount};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, SFlag, fstat, mkdirat, mknodat};
+
+use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::{Copies, Plan, PrivateDir};
 use crate::error::{Error, Result, Step};
 use crate::scanner::{Change, Mark};
-use crate::sys::{self, FileId, attach, clone_mounts, handle, set_read_only};
+use crate::sys::{self, attach, clone_mounts, handle, set_read_only};
 
 pub(crate) struct Mounts {
     namespace: OwnedFd,
@@ -29,9 +30,7 @@ pub(crate) struct Mounts {
     /// and the copies.
     store: OwnedFd,
     pub copies: Arc<Copies>,
-    /// The top of a stack of mounts in the store. See [`Mounts::pin`].
-    last_pin: OwnedFd,
-    pinned: HashSet<FileId>,
+
     private: Vec<PrivateDir>,
 }
 
@@ -81,15 +80,15 @@ impl Mounts {
             let store = handle(proc)?;
             make_entry(&store, Path::new("file"), false, Mode::empty())?;
             make_entry(&store, Path::new("folder"), true, Mode::empty())?;
-            let last_pin = make_entry(&store, Path::new("pins"), true, Mode::empty())?;
+
             let writable = clone_mounts(&store, c"")?;
             set_read_only(&store, true, false)?;
-            Ok((store, writable, last_pin))
+            Ok((store, writable))
         };
-        let (store, writable, last_pin) = stock().step("prepare the sandbox's masks")?;
+        let (store, writable) = stock().step("prepare the sandbox's masks")?;
         mount_new("proc", proc, MsFlags::MS_NODEV | MsFlags::MS_RDONLY, "")?;
         let copies = Arc::new(Copies::new(writable));
-        Ok(Self { namespace, store, copies, last_pin, pinned: HashSet::new(), private: Vec::new() })
+        Ok(Self { namespace, store, copies, private: Vec::new() })
     }
 
     pub fn build(&mut self, plan: &Plan) -> Result<()> {
@@ -128,31 +127,49 @@ impl Mounts {
         self.mask(&self.copies.write(path, text).map_err(|error| sys::errno(&error))?)
     }
 
-    pub fn into_fds(self) -> io::Result<[OwnedFd; 4]> {
-        Ok([self.namespace, self.store, self.copies.folder.try_clone()?, self.last_pin])
+    pub fn into_fds(self) -> io::Result<[OwnedFd; 3]> {
+        Ok([self.namespace, self.store, self.copies.folder.try_clone()?])
     }
 
     /// The monitor's side of [`Mounts::into_fds`].
-    pub fn adopt([namespace, store, copies, last_pin]: [OwnedFd; 4], plan: &Plan) -> Self {
+    pub fn adopt([namespace, store, copies]: [OwnedFd; 3], plan: &Plan) -> Self {
         let copies = Arc::new(Copies::new(copies));
-        Self { namespace, store, copies, last_pin, pinned: HashSet::new(), private: plan.private.clone() }
+        Self { namespace, store, copies, private: plan.private.clone() }
     }
 
     pub fn namespace(&self) -> BorrowedFd<'_> {
         self.namespace.as_fd()
     }
 
-    /// Applies marks from a thread that enters the namespace, while the monitor keeps the host's view.
-    pub fn apply_from_outside(&mut self, marks: &[Mark]) -> Result<()> {
+    /// Does `work` on a thread that enters the namespace, while the monitor keeps the host's view.
+    pub fn in_namespace(&mut self, work: impl FnOnce(&Self) -> Result<()> + Send) -> Result<()> {
         std::thread::scope(|scope| {
-            let work = || enter(self.namespace.as_fd()).and_then(|()| self.apply(marks));
+            let work = || enter(self.namespace.as_fd()).and_then(|()| work(self));
             let thread = std::thread::Builder::new().spawn_scoped(scope, work).step("start a thread")?;
             thread.join().unwrap_or_else(|_| Err(Error::failed("a thread of the monitor failed")))
         })
     }
 
+    /// Mounts a new read-only file over `path`, in the place of the last one.
+    pub fn show(&self, path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
+        let attempt = || -> io::Result<()> {
+            let (flags, folder) = (OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC, &self.copies.folder);
+            let file = File::from(openat(folder, c"shown", flags, Mode::S_IRUSR)?);
+            let mounted = fill(&file).and_then(|()| {
+                let cover = self.mask(c"shown")?;
+                // This fails if the file has been replaced, which has removed the last mount already.
+                let _ = handle(path)
+                    .and_then(|_| umount2(path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW));
+                Ok(attach(cover, handle(path)?)?)
+            });
+            unlinkat(folder, c"shown", UnlinkatFlags::NoRemoveDir)?;
+            mounted
+        };
+        attempt().step(format_args!("mount over {}", path.display()))
+    }
+
     /// `marks` has parents first.
-    fn apply(&mut self, marks: &[Mark]) -> Result<()> {
+    pub fn apply(&self, marks: &[Mark]) -> Result<()> {
         // Pinning clones a whole tree of mounts, so it is done first, while the trees are small.
         let mut folders: Vec<&Path> = marks.iter().flat_map(Mark::movable_parents).collect();
         folders.sort_unstable();
@@ -214,15 +231,19 @@ impl Mounts {
     ///
     /// The kernel refuses that for a mount point anywhere in the namespace. A mount on the folder itself
     /// would also end renames and hard links across it, so the mount goes on a hidden copy.
-    fn pin(&mut self, folder: &Path) -> nix::Result<()> {
+    ///
+    /// Each copy has a place of its own, because the mounts on a folder go when the user removes it.
+    fn pin(&self, folder: &Path) -> nix::Result<()> {
         let target = handle(folder)?;
-        if self.pinned.insert(sys::id_of(&fstat(&target)?)) {
-            for layer in [clone_mounts(&target, c"")?, self.mask(c"folder")?] {
-                attach(&layer, &self.last_pin)?;
-                self.last_pin = layer;
-            }
+        let (device, inode) = sys::id_of(&fstat(&target)?);
+        let name = PathBuf::from(format!("pin-{device}-{inode}"));
+        match mkdirat(&self.copies.folder, &name, Mode::empty()) {
+            Err(Errno::EEXIST) => return Ok(()),
+            made => made?,
         }
-        Ok(())
+        let copy = clone_mounts(&target, c"")?;
+        attach(&copy, entry(&self.store, &name)?)?;
+        attach(self.mask(c"folder")?, copy)
     }
 }
 

@@ -9,6 +9,11 @@ use crate::limits::Rlimits;
 use crate::scanner::{Change, Mark};
 use crate::{Services, Spec, Tier};
 
+/// The descriptor as which git gets a draft. The filter can then pick out the calls by which git finishes one, and
+/// leave the same calls on any other file alone.
+pub(crate) const DRAFT_FD: i32 = 1000;
+pub(crate) const DRAFT_CALLS: [libc::c_long; 3] = [libc::SYS_close, libc::SYS_fstat, libc::SYS_newfstatat];
+
 /// A system call, and tests that its arguments must all pass.
 pub(crate) type Rule = (libc::c_long, Vec<Test>);
 
@@ -43,7 +48,7 @@ pub(crate) struct Plan {
     pub host_sockets: bool,
     pub listen_ports: Vec<u16>,
     pub services: Services,
-    /// Whether the supervisor must see files being created, either to let git's settings change or to recognize the
+    /// Whether the supervisor must see files being created, either to let protected files change or to recognize the
     /// files that the run wrote itself.
     pub watches_writes: bool,
     /// The calls that go to the supervisor. They depend on the fields above, so the monitor fills this in last.
@@ -108,7 +113,8 @@ impl Plan {
             let secret = as_secret(&mark.path.join("-"));
             mark.change == Change::Write && matches!(grant.check(Access::Read(&secret)), Answer::Denied(_))
         };
-        let watches_writes = !grant.git.settings.is_empty() || marks.iter().any(is_searched);
+        let watches_writes =
+            grant.layers().any(|layer| !layer.fs.deny_write.is_empty()) || marks.iter().any(is_searched);
         Self {
             tier,
             abi: spec.abi,

@@ -11,7 +11,7 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-use super::{Plan, Rule, Test};
+use super::{DRAFT_CALLS, Plan, Rule, Test};
 use crate::error::{Error, Result, Step};
 
 use crate::{Tier, sys};
@@ -178,11 +178,16 @@ fn program(plan: &Plan) -> std::result::Result<BpfProgram, BackendError> {
         instruction(BPF_RET | BPF_K, fail(ENOSYS)),
     ];
 
+    // These calls are frequent, so they are decided first.
+    let (on_drafts, supervised) =
+        plan.supervised.iter().cloned().partition(|(call, _)| DRAFT_CALLS.contains(call));
     let groups = [
+        (on_drafts, SECCOMP_RET_USER_NOTIF),
+        (always(&DRAFT_CALLS).collect(), SECCOMP_RET_ALLOW),
         (missing(plan), fail(ENOSYS)),
         (forbidden(plan), fail(EPERM)),
         (ignored(plan), fail(0)),
-        (plan.supervised.clone(), SECCOMP_RET_USER_NOTIF),
+        (supervised, SECCOMP_RET_USER_NOTIF),
     ];
     for (rules, action) in groups.into_iter().filter(|(rules, _)| !rules.is_empty()) {
         program.extend(compile(rules, action)?);
@@ -207,7 +212,7 @@ pub(super) fn install(plan: &Plan) -> Result<Option<OwnedFd>> {
     // out.
     let listener = match load(SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
         Err(Errno::EINVAL) => load(SECCOMP_FILTER_FLAG_NEW_LISTENER),
-        // Enforcement needs no supervisor here. Without one, git's settings cannot change, and a secret that
+        // Enforcement needs no supervisor here. Without one, protected files cannot change, and a secret that
         // a command makes is masked like the user's.
         Err(Errno::EBUSY | Errno::EPERM) if !plan.is_supervised() => {
             return install(&Plan { watches_writes: false, supervised: Vec::new(), ..plan.clone() });

@@ -13,7 +13,7 @@ use nix::sys::stat::Mode;
 use crate::sys;
 
 /// Whether a protected path that a command made is one of git's own, and as it stands runs nothing.
-pub(super) fn is_harmless(path: &Path, grant: &Grant) -> bool {
+pub(crate) fn is_harmless(path: &Path, grant: &Grant) -> bool {
     let Some((folder, name)) = path.parent().zip(path.file_name()) else { return false };
     // A pointer to another folder is as safe as that folder's settings, which must be guarded in turn.
     let is_guarded = |target: PathBuf| is_guarded_repository(&target, grant);
@@ -23,7 +23,19 @@ pub(super) fn is_harmless(path: &Path, grant: &Grant) -> bool {
     };
     match name.to_str() {
         Some("config" | "config.worktree") => {
-            read(path).is_some_and(|text| config::is_harmless(text.as_bytes()))
+            let is_own_tree = |target: &str| {
+                plain_target(folder, target)
+                    .is_some_and(|tree| grant.check(Access::Write(&tree)).is_allowed())
+            };
+            read(path).is_some_and(|text| config::is_harmless(text.as_bytes(), is_own_tree))
+        }
+        // This file makes its folder a bare repository, whose other files no pattern protects.
+        Some("HEAD") => {
+            let is_absent_or_harmless = |path: PathBuf| super::is_missing(&path) || is_harmless(&path, grant);
+            read(path).is_some()
+                && ["config", "config.worktree", "commondir", "hooks"]
+                    .iter()
+                    .all(|name| is_absent_or_harmless(folder.join(name)))
         }
         Some("hooks") => holds_only_samples(path),
         Some(".git") => points_at_guarded("gitdir: ") == Some(true),

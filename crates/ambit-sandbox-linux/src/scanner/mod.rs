@@ -15,14 +15,14 @@ use std::path::{Path, PathBuf};
 
 use std::sync::Arc;
 
-use ambit_policy::{Access, Cursor, Grant};
+use ambit_policy::{Access, Cursor, Grant, Level};
 use ambit_sandbox_common::secret_files::{SecretFiles, View};
 
 use crate::Notice;
 use crate::error::Result;
 use crate::notices::Notices;
 use crate::sys::{self, FileId};
-pub(crate) use git::is_guarded_repository;
+pub(crate) use git::{is_guarded_repository, is_harmless};
 pub(crate) use quarantine::{remove_if_empty, remove_tree};
 pub(crate) use walk::{Change, Mark};
 use walk::{Found, Identity, Parent, Walk};
@@ -43,7 +43,19 @@ pub(crate) struct Scanner {
     names: HashMap<FileId, libc::nlink_t>,
     changed: bool,
     quarantine: PathBuf,
+    /// How many paths have been moved there.
+    pub quarantined: usize,
     notices: Notices,
+}
+
+/// What becomes of a protected path that has no mark yet.
+pub(crate) enum Verdict {
+    /// It gets a mark.
+    Users,
+    /// It stays writable, so that commands can remove it, and is judged again at the next rescan.
+    Harmless,
+    /// It is quarantined.
+    Planted,
 }
 
 /// Which directories a walk enters.
@@ -77,6 +89,7 @@ impl Scanner {
             names,
             changed: false,
             quarantine,
+            quarantined: 0,
             notices,
         };
         found.into_iter().for_each(|found| scanner.remember(found.mark));
@@ -86,6 +99,54 @@ impl Scanner {
 
     pub fn marks(&self) -> impl Iterator<Item = &Mark> {
         self.marks.values()
+    }
+
+    /// The grant, with the denies that symlinks call for.
+    pub fn grant(&self) -> &Grant {
+        &self.grant
+    }
+
+    pub fn root(&self) -> &Cursor {
+        &self.root
+    }
+
+    pub fn provisional(&self) -> impl Iterator<Item = &Path> {
+        self.provisional.keys().map(PathBuf::as_path)
+    }
+
+    /// Whether the nearest mark at or above `path` protects it.
+    pub fn is_marked(&self, path: &Path) -> bool {
+        path.ancestors()
+            .find_map(|path| self.marks.get(path))
+            .is_some_and(|mark| mark.change != Change::Write)
+    }
+
+    /// Has the next rescan judge the paths that `pick` picks, and returns whether there are any. Their marks must not
+    /// have been enforced.
+    pub fn reconsider(&mut self, pick: impl Fn(&Mark) -> bool) -> bool {
+        let is_picked = |mark: &Mark| !mark.change.is_grant() && mark.is_in_writable_folder() && pick(mark);
+        for (path, mark) in self.marks.extract_if(.., |_, mark| is_picked(mark)) {
+            self.seen.remove(&mark.identity);
+            let above = Parent::at(&self.root, path.parent().unwrap_or(&path));
+            self.provisional.insert(path, above);
+        }
+        !self.provisional.is_empty()
+    }
+
+    /// Marks a protected path that the monitor has just made, or the protected folder that holds it.
+    pub fn adopt(&mut self, path: &Path) -> Result<Vec<Mark>> {
+        self.read_events();
+        let protected = path.ancestors().take_while(|path| self.root.descend(path).level() != Level::Write);
+        let top = protected.last().unwrap_or(path);
+        if top != path && self.marks.contains_key(top) {
+            return Ok(Vec::new());
+        }
+        self.provisional.remove(top);
+        let above = Parent::at(&self.root, top.parent().unwrap_or(top));
+        let found = self.walk([(top.into(), above)].into(), Reach::All)?;
+        let fresh: Vec<Mark> = found.into_iter().map(|found| found.mark).collect();
+        fresh.iter().for_each(|mark| self.remember(mark.clone()));
+        Ok(fresh)
     }
 
     /// Whether the marks have changed since this was last asked.
@@ -131,9 +192,13 @@ impl Scanner {
 
     /// Examines every new entry, and returns the marks to enforce, parents first.
     ///
-    /// With `suspect`, a command has run since the last rescan, so a new protected path is taken to be its work and
-    /// is quarantined.
-    pub fn rescan(&mut self, suspect: bool, excused: Option<&Grant>) -> Result<Vec<Mark>> {
+    /// With `suspect`, a command has run since the last rescan. `judge` gets each protected path that has no mark, and
+    /// whether it was harmless the last time.
+    pub fn rescan(
+        &mut self,
+        suspect: bool,
+        mut judge: impl FnMut(&Mark, bool) -> Verdict,
+    ) -> Result<Vec<Mark>> {
         self.read_events();
         let provisional = std::mem::take(&mut self.provisional);
         let mut places = self.watch.take_new(|_| true);
@@ -158,16 +223,13 @@ impl Scanner {
                 continue;
             }
             if is_protected && !self.marks.contains_key(&mark.path) && !self.seen.contains(&mark.identity) {
-                let planted = suspect
-                    && !excused.is_some_and(|grant| grant.check(Access::Write(&mark.path)).is_allowed());
-                if (planted || provisional.contains_key(&mark.path))
-                    && !mark.is_secret
-                    && git::is_harmless(&mark.path, &self.grant)
-                {
+                let verdict = judge(&mark, provisional.contains_key(&mark.path));
+                if let Verdict::Harmless = verdict {
                     self.provisional.insert(mark.path, above);
                     continue;
                 }
-                if planted {
+                if let Verdict::Planted = verdict {
+                    self.quarantined += 1;
                     let harmless_part = git::salvage(&mark.path);
                     let to = quarantine::move_away(&mark.path, &self.quarantine, &self.root)?;
                     if harmless_part.is_some_and(|text| quarantine::put_back(&mark.path, &text).is_ok()) {

@@ -65,14 +65,18 @@ pub(crate) struct Mark {
     pub text: String,
     /// Whether the mark is due to the file's content, and not to a pattern that names it.
     pub is_secret: bool,
-    /// How many of its nearest ancestors lie inside a writable folder.
-    movable: usize,
+    /// How many of its nearest ancestors lie inside a writable folder, if it does itself.
+    movable: Option<usize>,
 }
 
 impl Mark {
+    pub fn is_in_writable_folder(&self) -> bool {
+        self.movable.is_some()
+    }
+
     /// The directories that must not be renamed, because the path would then no longer match its pattern.
     pub fn movable_parents(&self) -> impl Iterator<Item = &Path> {
-        self.path.ancestors().skip(1).take(self.movable)
+        self.path.ancestors().skip(1).take(self.movable.unwrap_or(0))
     }
 }
 
@@ -89,6 +93,20 @@ pub(super) struct Parent {
 impl Parent {
     pub const NOTHING: Self =
         Self { level: Level::None, writable_for: None, traverse_only: false, search: Search::Outside };
+
+    /// The state in which a walk from `root` would reach the entries of `folder`.
+    pub fn at(root: &Cursor, folder: &Path) -> Self {
+        let folders = folder.ancestors().collect::<Vec<_>>().into_iter().rev();
+        folders.fold(Self::NOTHING, |above, folder| {
+            let cursor = root.descend(folder);
+            above.within(folder, &cursor, cursor.level(), false)
+        })
+    }
+
+    fn within(self, folder: &Path, cursor: &Cursor, level: Level, traverse_only: bool) -> Self {
+        let writable_for = self.writable_for.map(|depth| depth + 1).or((level == Level::Write).then_some(0));
+        Self { level, writable_for, traverse_only, search: self.search.within(folder, cursor) }
+    }
 
     /// Whether a new entry could be read, unless it gets a mark.
     pub fn is_exposed(self) -> bool {
@@ -203,8 +221,7 @@ impl<'a> Walk<'a> {
         };
         if let Some(change) = change {
             let changed = if change.is_grant() { (0, 0) } else { (stat.st_ctime, stat.st_ctime_nsec) };
-            let (identity, movable) =
-                (Identity { file: sys::id_of(&stat), changed }, above.writable_for.unwrap_or(0));
+            let (identity, movable) = (Identity { file: sys::id_of(&stat), changed }, above.writable_for);
             let mark = Mark { path: path.into(), change, identity, text, is_secret, movable };
             let shared = !change.is_grant() && sys::is_type(&stat, libc::S_IFREG) && stat.st_nlink > 1;
             self.found.push(Found { mark, above, is_link, shared, is_protected });
@@ -216,8 +233,7 @@ impl<'a> Walk<'a> {
     }
 
     fn enter(&mut self, path: &Path, cursor: &Cursor, level: Level, traverse_only: bool, above: Parent) {
-        let writable_for = above.writable_for.map(|depth| depth + 1).or((level == Level::Write).then_some(0));
-        let here = Parent { level, writable_for, traverse_only, search: above.search.within(path, cursor) };
+        let here = above.within(path, cursor, level, traverse_only);
         if self.secrets_only && !here.search.is_active() {
             return;
         }

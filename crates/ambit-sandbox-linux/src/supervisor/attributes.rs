@@ -41,7 +41,14 @@ impl Supervisor {
 
     pub(super) fn set_mode(&self, call: &Call, name: Name, flags: i32, at: usize) -> Outcome {
         let mode = Mode::from_bits_truncate(call.int(at) as u32);
-        self.change(call, name, flags, |file| fchmodat(AT_FDCWD, &file, mode, FchmodatFlags::FollowSymlink))
+        let place = self.resolve(call, name, flags)?;
+        if let Some(diverted) =
+            (!place.nameless).then(|| self.divert_mode(&place.path, call.int(at))).flatten()
+        {
+            return diverted;
+        }
+        self.allow_attributes(&place)?;
+        fchmodat(AT_FDCWD, &place.link()?, mode, FchmodatFlags::FollowSymlink).map(|()| Reply::Done)
     }
 
     pub(super) fn set_owner(&self, call: &Call, name: Name, flags: i32, at: usize) -> Outcome {

@@ -135,6 +135,18 @@ impl FileAuthorizer {
         self.marks().masked.get(path).map(|(file, _)| *file)
     }
 
+    /// Whether a protected or hidden file is at `path`, above it or beneath it.
+    pub fn is_marked(&self, path: &Path) -> bool {
+        let marks = self.marks();
+        marks.held.contains(path) || marks.over(path).is_some_and(|change| change != Change::Write)
+    }
+
+    /// Whether `path` is a folder that is held in place for the sake of a file beneath it.
+    pub fn is_pinned(&self, path: &Path) -> bool {
+        let marks = self.marks();
+        marks.held.contains(path) && !marks.by_path.contains_key(path)
+    }
+
     pub fn is_hidden(&self, path: &Path) -> bool {
         self.marks().by_path.get(path).is_some_and(|change| change.hides())
     }

@@ -7,7 +7,7 @@ use super::notify::Call;
 use super::resolve::Name::{At, Cwd, Fd};
 use super::{Outcome, Supervisor};
 use crate::Tier;
-use crate::inside::{Plan, Rule, Test};
+use crate::inside::{DRAFT_CALLS, DRAFT_FD, Plan, Rule, Test};
 
 pub(super) type Handler = fn(&Supervisor, &Call) -> Outcome;
 
@@ -88,33 +88,78 @@ const OLDER: [&[Supervised]; 2] = [
 
 /// `renameat` is number 38 in the generic table, where it exists at all.
 #[cfg(not(target_arch = "x86_64"))]
-const OLDER: [&[Supervised]; 2] = [&[], &[on(38, |s, c| s.rename(c, At(0, 1), At(2, 3), 0))]];
+const RENAMEAT: c_long = 38;
+#[cfg(target_arch = "x86_64")]
+const RENAMEAT: c_long = SYS_renameat;
+
+#[cfg(not(target_arch = "x86_64"))]
+const OLDER: [&[Supervised]; 2] = [&[], &[on(RENAMEAT, |s, c| s.rename(c, At(0, 1), At(2, 3), 0))]];
 
 /// The calls that give a file a name. On the namespaces tier the mounts enforce the policy, and the supervisor only
 /// watches these.
 const WATCHED_NAMES: &[Supervised] = &[
-    on(SYS_renameat2, |s, c| s.watch_rename(c, At(0, 1), At(2, 3))),
+    on(SYS_renameat2, |s, c| s.watch_rename(c, At(0, 1), At(2, 3), c.int(4))),
+    on(RENAMEAT, |s, c| s.watch_rename(c, At(0, 1), At(2, 3), 0)),
     on(SYS_linkat, |s, c| s.watch_link(c, At(2, 3))),
+    on(SYS_fchmodat, |s, c| s.watch(c, At(0, 1), |path| s.divert_mode(path, c.int(2)))),
     #[cfg(target_arch = "x86_64")]
-    on(SYS_rename, |s, c| s.watch_rename(c, Cwd(0), Cwd(1))),
-    #[cfg(target_arch = "x86_64")]
-    on(SYS_renameat, |s, c| s.watch_rename(c, At(0, 1), At(2, 3))),
+    on(SYS_rename, |s, c| s.watch_rename(c, Cwd(0), Cwd(1), 0)),
     #[cfg(target_arch = "x86_64")]
     on(SYS_link, |s, c| s.watch_link(c, Cwd(1))),
-    #[cfg(not(target_arch = "x86_64"))]
-    on(38, |s, c| s.watch_rename(c, At(0, 1), At(2, 3))),
+    #[cfg(target_arch = "x86_64")]
+    on(SYS_chmod, |s, c| s.watch(c, Cwd(0), |path| s.divert_mode(path, c.int(1)))),
 ];
 
-/// The calls that create or truncate a file, which are likewise only watched.
-const WATCHED_OPENS: &[Supervised] = &[
-    on_some(SYS_openat, &[Test::has(2, O_CREAT)], |s, c| s.watch_open(c, At(0, 1))),
-    on_some(SYS_openat, &[Test::has(2, O_TRUNC)], |s, c| s.watch_open(c, At(0, 1))),
+/// git names files from its working directory, whereas `rm -r` and its like name them from a descriptor. Leaving those
+/// to the mounts keeps the removal of a large tree at full speed.
+const FROM_CWD: &[Test] = &[Test::Is(0, AT_FDCWD as u32)];
+
+/// The calls that create, truncate or remove a file, which are likewise only watched.
+const WATCHED_FILES: &[Supervised] = &[
+    on_some(SYS_openat, &[Test::has(2, O_CREAT)], |s, c| s.watch_open(c, At(0, 1), c.int(2), c.int(3))),
+    on_some(SYS_openat, &[Test::has(2, O_TRUNC)], |s, c| s.watch_open(c, At(0, 1), c.int(2), c.int(3))),
+    on(SYS_openat2, |s, c| s.watch_openat2(c)),
+    on(SYS_symlinkat, |s, c| s.watch_link(c, At(1, 2))),
+    on(SYS_mknodat, |s, c| s.watch_link(c, At(0, 1))),
+    on_some(SYS_mkdirat, FROM_CWD, |s, c| {
+        s.watch(c, At(0, 1), |path| s.divert_new_folder(c, path, c.int(2)))
+    }),
+    on_some(SYS_unlinkat, FROM_CWD, |s, c| s.watch(c, At(0, 1), |path| s.divert_removal(c, path, c.int(2)))),
     #[cfg(target_arch = "x86_64")]
-    on_some(SYS_open, &[Test::has(1, O_CREAT)], |s, c| s.watch_open(c, Cwd(0))),
+    on_some(SYS_open, &[Test::has(1, O_CREAT)], |s, c| s.watch_open(c, Cwd(0), c.int(1), c.int(2))),
     #[cfg(target_arch = "x86_64")]
-    on_some(SYS_open, &[Test::has(1, O_TRUNC)], |s, c| s.watch_open(c, Cwd(0))),
+    on_some(SYS_open, &[Test::has(1, O_TRUNC)], |s, c| s.watch_open(c, Cwd(0), c.int(1), c.int(2))),
     #[cfg(target_arch = "x86_64")]
-    on(SYS_creat, |s, c| s.watch_open(c, Cwd(0))),
+    on(SYS_creat, |s, c| s.watch_open(c, Cwd(0), O_CREAT | O_WRONLY | O_TRUNC, c.int(1))),
+    #[cfg(target_arch = "x86_64")]
+    on(SYS_symlink, |s, c| s.watch_link(c, Cwd(1))),
+    #[cfg(target_arch = "x86_64")]
+    on(SYS_mknod, |s, c| s.watch_link(c, Cwd(0))),
+    #[cfg(target_arch = "x86_64")]
+    on(SYS_mkdir, |s, c| s.watch(c, Cwd(0), |path| s.divert_new_folder(c, path, c.int(1)))),
+    #[cfg(target_arch = "x86_64")]
+    on(SYS_unlink, |s, c| s.watch(c, Cwd(0), |path| s.divert_removal(c, path, 0))),
+    #[cfg(target_arch = "x86_64")]
+    on(SYS_rmdir, |s, c| s.watch(c, Cwd(0), |path| s.divert_removal(c, path, AT_REMOVEDIR))),
+];
+
+/// Whether a call may come right after a draft was closed, and must not overtake it. With `Some(true)` it is a rename,
+/// by which git finishes a checkout.
+pub(super) fn waits_for_drafts(call: &Call) -> Option<bool> {
+    match call.number {
+        libc::SYS_renameat2 | RENAMEAT => Some(true),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_rename => Some(true),
+        libc::SYS_openat if call.int(2) & O_CREAT != 0 => Some(false),
+        _ => None,
+    }
+}
+
+const ON_DRAFT: &[Test] = &[Test::Is(0, DRAFT_FD as u32)];
+const DRAFTS: &[Supervised] = &[
+    on_some(DRAFT_CALLS[0], ON_DRAFT, |s, c| s.finish_draft(c)),
+    on_some(DRAFT_CALLS[1], ON_DRAFT, |s, c| s.finish_draft(c)),
+    on_some(DRAFT_CALLS[2], ON_DRAFT, |s, c| s.finish_draft(c)),
 ];
 
 const CONNECTIONS: &[Supervised] =
@@ -158,7 +203,8 @@ pub(super) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervise
         (plan.supervises_renames(), RENAMES_AND_ATTRIBUTES),
         (plan.supervises_renames(), OLDER[1]),
         (plan.watches_writes && !plan.supervises_renames(), WATCHED_NAMES),
-        (plan.watches_writes && !bare, WATCHED_OPENS),
+        (plan.watches_writes && !bare, WATCHED_FILES),
+        (plan.watches_writes, DRAFTS),
         (plan.supervises_connections(), CONNECTIONS),
         (bare, SOCKETS_AND_PROCESSES),
         (bare && plan.abi < 6, SIGNALS),

@@ -16,6 +16,7 @@ use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 use super::notify::{Call, Reply};
 use super::resolve::{Name, Resolved};
 use super::{Outcome, Supervisor};
+use crate::protected::Kind;
 use crate::sys;
 use crate::tree::Proc;
 
@@ -48,6 +49,12 @@ impl Supervisor {
         // Without O_NOCTTY, opening a terminal for a command could make it the monitor's controlling terminal.
         let flags = flags | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
 
+        let asked = if close_on_exec { flags } else { flags - OFlag::O_CLOEXEC };
+        if let Some(diverted) =
+            (!place.nameless).then(|| self.divert_open(call, &place.path, asked, mode)).flatten()
+        {
+            return diverted;
+        }
         if !writable
             && !flags.contains(OFlag::O_DIRECTORY)
             && !exclusive
@@ -137,17 +144,26 @@ impl Supervisor {
     /// A place where nothing is yet, and where the caller may make something.
     fn new_entry(&self, call: &Call, name: Name) -> nix::Result<(std::os::fd::OwnedFd, std::ffi::OsString)> {
         let place = self.resolve(call, name, AT_SYMLINK_NOFOLLOW)?;
+        let entry = self.free_entry(&place)?;
+        self.divert_new_name(&place.path).transpose().map(|_| entry)
+    }
+
+    fn free_entry(&self, place: &Resolved) -> nix::Result<(std::os::fd::OwnedFd, std::ffi::OsString)> {
         // `mkdir -p` tries every directory on its way, and needs EEXIST for those that exist even where it may not
         // write.
         if place.found.is_some() {
             return Err(Errno::EEXIST);
         }
         let entry = place.entry()?;
-        self.allow_write(&place).map(|()| entry)
+        self.allow_write(place).map(|()| entry)
     }
 
     pub(super) fn make_folder(&self, call: &Call, name: Name, mode: i32) -> Outcome {
-        let (folder, name) = self.new_entry(call, name)?;
+        let place = self.resolve(call, name, AT_SYMLINK_NOFOLLOW)?;
+        if let Some(diverted) = self.divert_new_folder(call, &place.path, mode) {
+            return diverted;
+        }
+        let (folder, name) = self.free_entry(&place)?;
         mkdirat(folder, name.as_os_str(), call.masked(mode as u32)?).map(|()| Reply::Done)
     }
 
@@ -173,8 +189,10 @@ impl Supervisor {
         let (folder, name) = self.new_entry(call, to)?;
         // A hard link in a writable directory would make the file writable. EXDEV makes tools copy it, as they do
         // across mounts.
-        if self.tier == crate::Tier::Landlock && !source.is_anonymous() && !self.authorizer.may_write(&source)
-        {
+        let is_writable = || {
+            self.authorizer.may_write(&source) && self.link.kinds().of(&source.path) != Some(Kind::Reviewed)
+        };
+        if self.tier == crate::Tier::Landlock && !source.is_anonymous() && !is_writable() {
             return self.allow_read(&source).and(Err(Errno::EXDEV));
         }
         self.note_link(self.resolve(call, to, AT_SYMLINK_NOFOLLOW)?.path)?;
@@ -183,6 +201,10 @@ impl Supervisor {
 
     pub(super) fn remove(&self, call: &Call, name: Name, flags: i32) -> Outcome {
         let place = self.resolve(call, name, AT_SYMLINK_NOFOLLOW)?;
+        if let Some(diverted) = (!place.dots).then(|| self.divert_removal(call, &place.path, flags)).flatten()
+        {
+            return diverted;
+        }
         match place.found {
             None => return Err(Errno::ENOENT),
             Some(_) if place.dots || flags & !AT_REMOVEDIR != 0 => return Err(Errno::EINVAL),
@@ -200,6 +222,11 @@ impl Supervisor {
             .ok_or(Errno::EINVAL)?;
         let (from, to) =
             (self.resolve(call, from, AT_SYMLINK_NOFOLLOW)?, self.resolve(call, to, AT_SYMLINK_NOFOLLOW)?);
+        if let Some(diverted) =
+            (!from.dots && !to.dots).then(|| self.divert_rename(call, &from, &to, flags)).flatten()
+        {
+            return diverted;
+        }
         from.link()?;
         // `mv a directory` first tries to rename onto the directory, and needs EEXIST to go on.
         if flags.contains(RenameFlags::RENAME_NOREPLACE) && to.found.is_some() {
@@ -208,9 +235,7 @@ impl Supervisor {
         if from.dots || to.dots {
             return Err(Errno::EBUSY);
         }
-        if flags.is_empty() && self.is_change_of_settings(&from, &to) {
-            return Ok(super::git::change_settings(from, to));
-        }
+
         self.allow_removal(&from).and_then(|()| self.allow_removal(&to))?;
         self.note_rename(&from.path, to.path.clone())?;
         let ((old_folder, old), (new_folder, new)) = (from.entry()?, to.entry()?);
@@ -221,6 +246,7 @@ impl Supervisor {
         let place = self.resolve(call, Name::Cwd(0), 0)?;
         let link = place.link()?;
         self.allow_write(&place)?;
+        self.divert_new_name(&place.path).transpose()?;
         self.note_write(place.path);
         let length = call.arguments[1] as i64;
         // The kernel would measure this against the monitor's limit, not the caller's.

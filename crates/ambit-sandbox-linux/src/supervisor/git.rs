@@ -2,11 +2,10 @@
 //!
 //! git writes the new version to `config.lock` and renames that. The rename is not carried out: the new text
 //! is checked, and copied into the old file. Replacing that file would take its mount away in every sandbox.
-#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
+
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -84,8 +83,7 @@ impl Supervisor {
             if judged != Some((meta.dev(), meta.ino())) || meta.nlink() != 1 {
                 return Err(io::Error::other("it was replaced, or has another name"));
             }
-            // SAFETY: the call takes no pointer. The signal that tells of a waiting reader is blocked.
-            match Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) }) {
+            match sys::lease(&file) {
                 Err(Errno::EAGAIN) => drop(file),
                 leased => return Ok((file, leased.is_ok())),
             }

@@ -13,12 +13,14 @@ mod files;
 mod git;
 mod net;
 mod notify;
+mod protected;
 mod resolve;
 mod signals;
 mod writes;
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
@@ -32,6 +34,7 @@ use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::inside::{Copies, Plan, PrivateDir, mounts};
 use crate::notices::Notices;
+use crate::protected::Link;
 use crate::scanner::Scanner;
 use crate::sys::{self, FileId};
 use crate::{Services, Spec, Tier};
@@ -47,6 +50,9 @@ pub(crate) struct Supervisor {
     monitor: Pid,
     init: Pid,
     authorizer: FileAuthorizer,
+    link: Arc<Link>,
+    /// The file whose draft each git is writing.
+    drafts: Mutex<HashMap<Pid, std::path::PathBuf>>,
     secrets: Arc<SecretFiles>,
     /// The masked copies, where mounts show them.
     copies: Option<Arc<Copies>>,
@@ -67,6 +73,7 @@ pub(crate) struct Supervisor {
 
 /// What the supervisor shares with the rest of the monitor.
 pub(crate) struct Shared {
+    pub link: Arc<Link>,
     pub secrets: Arc<SecretFiles>,
     pub copies: Option<Arc<Copies>>,
     pub caller: Arc<Channel>,
@@ -80,7 +87,7 @@ impl Supervisor {
         spec: &Spec,
         init: Pid,
         stdio: &[OwnedFd],
-        Shared { secrets, copies, caller, notices }: Shared,
+        Shared { link, secrets, copies, caller, notices }: Shared,
     ) -> Result<Self> {
         let describe = |fd: &OwnedFd| {
             let flags = OFlag::from_bits_truncate(fcntl(fd, FcntlArg::F_GETFL).ok()?);
@@ -102,10 +109,12 @@ impl Supervisor {
                 &spec.shm,
                 Some(secrets.clone()).filter(|_| plan.tier == Tier::Landlock),
             ),
+            link,
             secrets,
             copies,
             shm: plan.private.first().filter(|_| plan.tier == Tier::Landlock).cloned(),
             given: stdio.iter().filter_map(describe).collect(),
+            drafts: Mutex::default(),
             terminals: Mutex::default(),
             servers: Mutex::default(),
             listen_ports: spec.listen_ports.clone(),
@@ -151,7 +160,9 @@ impl Supervisor {
                 Err(Errno::ENOENT | Errno::EINTR) if !sys::hung_up(self.listener.as_fd()) => continue,
                 Err(_) => return,
             };
-            match self.handlers.get(&call.number).map_or(Err(Errno::ENOSYS), |handle| handle(&self, &call)) {
+            let waits =
+                calls::waits_for_drafts(&call).filter(|_| self.link.is_unsettled.load(Ordering::SeqCst));
+            match waits.map_or_else(|| self.handle(&call), |removals| Ok(after_drafts(call, removals))) {
                 Ok(Reply::Later(action)) => {
                     let this = self.clone();
                     let later = move || this.listener.answer(&call, action(&this));
@@ -164,8 +175,25 @@ impl Supervisor {
         }
     }
 
+    fn handle(&self, call: &Call) -> Outcome {
+        self.handlers.get(&call.number).map_or(Err(Errno::ENOSYS), |handle| handle(self, call))
+    }
+
     /// Fails unless the caller is still waiting. If it is, its pid cannot have been reused since the call was made.
     fn confirm(&self, call: &Call) -> nix::Result<()> {
         self.listener.confirm(call)
     }
+}
+
+fn after_drafts(call: Call, removals: bool) -> Reply {
+    Reply::Later(Box::new(move |this| {
+        this.link.ask(move |files| {
+            files.settle(removals);
+            Ok(None)
+        })?;
+        match this.handle(&call)? {
+            Reply::Later(action) => action(this),
+            reply => Ok(reply),
+        }
+    }))
 }

@@ -9,6 +9,7 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use super::{Outcome, Supervisor};
+use crate::inside::DRAFT_FD;
 use crate::tree::Proc;
 
 /// A system call that waits for its answer.
@@ -26,6 +27,8 @@ pub(crate) enum Reply {
     Done,
     /// The call returns this descriptor.
     File { fd: OwnedFd, close_on_exec: bool, writable: bool },
+    /// The call returns this descriptor, as [`DRAFT_FD`] if the caller's limit allows that.
+    Draft { fd: OwnedFd, close_on_exec: bool },
     /// The kernel carries the call out.
     Continue,
     /// The answer may take any time, so it is worked out on a thread of its own.
@@ -163,6 +166,9 @@ impl Listener {
                     failed => failed,
                 }
             }
+            Ok(Reply::Draft { fd, close_on_exec }) => self
+                .add(call, &fd, libc::SECCOMP_ADDFD_FLAG_SETFD, DRAFT_FD, close_on_exec)
+                .or_else(|_| self.add(call, &fd, 0, 0, close_on_exec)),
             Ok(Reply::Later(_)) => Err(Errno::ENOSYS),
             Err(errno) => Err(errno),
         };

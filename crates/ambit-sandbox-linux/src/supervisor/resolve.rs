@@ -80,6 +80,11 @@ impl Resolved {
         }))
     }
 
+    pub fn duplicate(&self) -> std::io::Result<Self> {
+        let found = self.found.as_ref().map(|(file, stat)| file.try_clone().map(|file| (file, *stat)));
+        Ok(Self { path: self.path.clone(), found: found.transpose()?, ..*self })
+    }
+
     pub fn stat(&self) -> Option<&FileStat> {
         self.found.as_ref().map(|(_, stat)| stat)
     }
@@ -210,7 +215,8 @@ impl Supervisor {
             (Some("self"), _) => Ok(call.process()?.to_string().into()),
             (Some("thread-self"), _) => Ok(format!("{}/task/{}", call.process()?, call.thread).into()),
             // In a pid namespace, the caller's numbers are not the host's.
-            (_, Some(pid)) if self.tier == Tier::Namespaces || !self.is_inside(pid) => {
+            (_, Some(_)) if self.tier == Tier::Namespaces => Err(Errno::EACCES),
+            (_, Some(pid)) if !self.is_inside(pid) => {
                 Err(if Proc::HERE.stat(pid).is_some() { Errno::EACCES } else { Errno::ENOENT })
             }
             _ => Ok(name),

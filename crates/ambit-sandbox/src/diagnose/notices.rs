@@ -7,7 +7,7 @@ use ambit_policy::{Access, Answer, Grant};
 use super::connection::direct_connection;
 use crate::backend::{Limit, Notice};
 use crate::context::RunContext;
-use crate::report::{Denial, Report};
+use crate::report::{Denial, HELD, Report};
 use crate::secrets::FileSecrets;
 use crate::widening::Widening;
 
@@ -65,6 +65,15 @@ impl NoticeReporter<'_> {
                     Some(Report::Denied(direct_connection(self.grant, &host, address.port())))
                 }
                 Notice::Quarantined { from, to } => Some(self.quarantined(from, to)),
+                Notice::Held(path) => {
+                    let unnamed = || Denial::of_access(Widening::Write(path.clone()), None);
+                    let denial = denial(Access::Write(path)).unwrap_or_else(unnamed);
+                    Some(Report::Held(Denial { note: Some(HELD.into()), ..denial }))
+                }
+                Notice::History(tips) => {
+                    self.context.history.get_or_init(|| tips.clone());
+                    None
+                }
                 Notice::Exceeded(limit) => Some(self.exceeded(*limit)),
                 Notice::Warning(text) => Some(Report::Warning(text.clone())),
                 Notice::Alias { path, of } => {
@@ -101,8 +110,7 @@ impl NoticeReporter<'_> {
         let beneath = || self.grant.check(Access::Write(&from.join("config"))).source().cloned();
         let mut denial = Denial::of(self.grant, Access::Write(from), variables)
             .unwrap_or_else(|| Denial::of_access(Widening::Write(from.into()), beneath()));
-        denial.note =
-            Some(format!("It appeared while a command ran, and was quarantined as {}.", to.display()));
+        denial.note = Some(format!("It was made during a call, and was quarantined as {}.", to.display()));
         Report::Quarantined { denial, moved_to: to.into() }
     }
 

@@ -9,7 +9,7 @@ use crate::backend;
 use crate::program::{Launcher, Program};
 
 /// These options disable the repository's hooks, fsmonitor and pager, and make file names literal.
-pub(super) const GIT: [&str; 7] = [
+const GIT: [&str; 7] = [
     "git",
     "--no-pager",
     "--literal-pathspecs",

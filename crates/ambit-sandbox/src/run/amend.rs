@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Weak;
 
-use ambit_policy::{BoundPolicy, Grant, PathPattern, Policy, SHELL_TOOL, Source};
+use ambit_policy::{Access, BoundPolicy, Grant, PathPattern, Policy, SHELL_TOOL, Source};
+use ambit_sandbox_common::held::without_reviewed_denies;
 use ambit_sandbox_common::lock;
 
 use super::Run;
@@ -28,6 +29,11 @@ impl Run {
     /// Runs `change`, which creates the protected path `top` for the user, without `top` being quarantined.
     pub fn as_the_user<T>(&self, top: &Path, change: impl FnOnce() -> T) -> T {
         let mut excused = Grant::default();
+        // A protected folder above it may be new as well.
+        let protected = top
+            .ancestors()
+            .take_while(|up| !up.exists() && !self.anchored.check(Access::Write(up)).is_allowed());
+        let top = protected.last().unwrap_or(top);
         excused.fs.write.push(PathPattern::new(top, []), Source { file: "user".into(), line: 1, column: 2 });
         let others: Vec<_> = lock(&self.sandboxes.others).iter().filter_map(Weak::upgrade).collect();
         let rescan = |excused| {
@@ -42,6 +48,15 @@ impl Run {
         let outcome = change();
         rescan(Some(&excused));
         outcome
+    }
+
+    /// Whether a command's change to `path` would be held for the user, and not refused.
+    #[doc(hidden)]
+    pub fn holds_changes_to(&self, path: &Path) -> bool {
+        cfg!(target_os = "linux")
+            && !self.anchored.check(Access::Write(path)).is_allowed()
+            && !path.iter().any(|name| name == ".git")
+            && without_reviewed_denies(&self.anchored).by_content().check(Access::Write(path)).is_allowed()
     }
 
     /// The leading words of each command that a script spells out. It is parsed in the sandbox.

@@ -94,7 +94,7 @@ impl Run {
                     // This first scan also finds the secret files and the aliases, which every call needs.
                     sandboxes.refresh();
                     sandboxes.state.secrets.is_scanned.store(true, Ordering::Relaxed);
-                    sandboxes.sync_git_index();
+
                     tracing::debug!(
                         "the run has started on the {tier} tier; tiers that failed: {passed_over:?}"
                     );
@@ -171,7 +171,7 @@ impl Run {
     /// Call this after each call, even if the reports are of no interest: until then, a planted git hook or
     /// policy file stays in place. [`Run::reports_so_far`] changes no file.
     pub fn reports(&self) -> Vec<Report> {
-        self.sandboxes.quarantine_planted_files();
+        self.sandboxes.rescan(None);
         self.reports_so_far()
     }
 
@@ -215,9 +215,7 @@ impl Run {
     /// Ends every process and removes `$TMP`. Returns the last reports.
     pub fn finish(&self) -> Vec<Report> {
         let context = &self.sandboxes.context;
-        if self.sandboxes.state.git.index_has_changed() {
-            self.sandboxes.quarantine_planted_files();
-        }
+
         let others: Vec<_> =
             lock(&self.sandboxes.others).drain(..).filter_map(|sandbox| sandbox.upgrade()).collect();
         for sandbox in others.into_iter().chain(lock(&self.sandboxes.base).take()) {

@@ -1,7 +1,7 @@
 //! The sandboxes of a run: which one a call gets, and when each is rescanned.
 //!
-//! The order of the rescans matters. A protected file that appears between two of them is blamed on whatever ran
-//! in between, and is quarantined.
+//! The order of the rescans matters. If a sandbox cannot see who made a protected file, it blames whatever ran
+//! since its last rescan.
 
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, Weak};
@@ -149,21 +149,6 @@ impl Sandboxes {
                 .warn("the sandbox had ended and was started again: its processes and $TMP are gone".into());
         }
         Ok(base.clone())
-    }
-
-    /// Moves away the protected files that commands have created, and keeps changed ones out of commits.
-    pub fn quarantine_planted_files(&self) {
-        self.rescan(None);
-        self.sync_git_index();
-    }
-
-    pub fn sync_git_index(&self) {
-        let base = lock(&self.base).clone().filter(|base| base.backend.is_alive());
-        if base.is_some_and(|base| self.state.git.skip_protected(&*base)) {
-            // We just ran git in the sandbox. Rescan now, or the next scan would blame a command for protected files
-            // that the user creates meanwhile, and quarantine them.
-            self.rescan(None);
-        }
     }
 
     /// Brings the list of secret files up to date. A rescan on macOS would do that only after a command.

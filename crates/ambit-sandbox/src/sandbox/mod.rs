@@ -59,6 +59,7 @@ impl Sandbox {
             write_log: context.write_log(),
             write_history: context.write_history(),
             quarantine: context.quarantine(),
+            review: context.review(),
             scratch: owns_scratch.then(|| context.scratch.clone()),
             placeholders: anchored.placeholders,
             share_stdio: state.share_stdio,
@@ -144,10 +145,6 @@ impl Launcher for Sandbox {
         stdio: backend::Stdio,
     ) -> Result<backend::Process, Error> {
         self.spawn(self.command(program, cwd, env), stdio)
-    }
-
-    fn set_cleanup_command(&self, program: Program, cwd: &Path) -> Result<(), Error> {
-        Ok(self.backend.set_cleanup_command(self.command(program, cwd, Vec::new()))?)
     }
 }
 

@@ -1,7 +1,7 @@
 //! An open question, and the steps of an approval.
 
 use ambit_policy::printable;
-use ambit_protocol::{Answer, Question, RuleChange, Subject};
+use ambit_protocol::{Answer, Question, RuleChange, Subject, Then};
 use anstyle::Style;
 use serde_json::Value;
 
@@ -75,7 +75,8 @@ impl Dialog {
 fn choices(question: &Question) -> impl Iterator<Item = (&'static str, Answer)> {
     let rule = question.rule.as_ref().map(|_| ("Yes, and write it to the policy as a rule", Answer::Rule));
     let yes = [("Yes, once", Answer::Once), ("Yes, for this command in this thread", Answer::Thread)];
-    yes.into_iter().chain(rule).chain([("No, and tell the model why", Answer::No(String::new()))])
+    let yes = yes.into_iter().take(if question.then == Then::Applies { 1 } else { 2 });
+    yes.chain(rule).chain([("No, and tell the model why", Answer::No(String::new()))])
 }
 
 /// How an answer is shown in the scrollback.
@@ -102,7 +103,7 @@ fn framed(lines: Vec<Line>) -> Vec<Line> {
 }
 
 /// Shows a question in full. The access comes last, so that a long script cannot push it off the screen.
-fn request(Question { permissions, subject, reason, then, .. }: &Question) -> Vec<Line> {
+fn request(Question { permissions, subject, reason, then, diff, .. }: &Question) -> Vec<Line> {
     let mut lines = vec![Line::new(WARNING.bold(), "Permission needed")];
     if let Some(reason) = reason {
         lines.push(Line::field("reason", Line::new(PLAIN.italic(), &printable(reason))));
@@ -124,6 +125,7 @@ fn request(Question { permissions, subject, reason, then, .. }: &Question) -> Ve
             lines.push(Line::field("", Line::new(DIM, &printable(&permission.reason))));
         }
     }
+    lines.extend(diff.lines().map(|line| exact(style_of(line), line)));
     lines.push(Line::new(PLAIN, &then.to_string()));
     framed(lines)
 }

@@ -111,7 +111,8 @@ impl<'a> Attempt<'a> {
             person: Person { ask: &held, ..self.context.person },
             ..self.context
         };
-        let (result, denials) = tool(context);
+        let (mut result, mut denials) = tool(context);
+        self.review_held(&mut result, &mut denials);
         if result.is_error {
             made.into_iter().for_each(Placeholder::roll_back);
         }
@@ -242,7 +243,7 @@ impl<'a> Attempt<'a> {
             return None;
         }
         let (subject, reason) = (self.subject.clone(), self.reason.clone());
-        let mut question = Question { permissions, subject, reason, then, rule: None };
+        let mut question = Question { permissions, subject, reason, then, ..Question::default() };
         let draft = drafter(&question);
         question.rule = draft.as_ref().map(|draft| draft.change.clone());
         let mut answer = (self.context.person.ask)(question.clone())?;

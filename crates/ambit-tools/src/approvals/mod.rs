@@ -3,6 +3,7 @@
 //! docs/reference/approvals.md gives the rules. [`attempt`] follows one call through them.
 
 mod attempt;
+mod held;
 mod request;
 mod target;
 
@@ -16,6 +17,7 @@ use ambit_protocol::{
 use ambit_sandbox::Run;
 
 use self::attempt::Attempt;
+pub use self::held::diff_of;
 use crate::specs::REQUEST_PERMISSION;
 use crate::tools::Tools;
 

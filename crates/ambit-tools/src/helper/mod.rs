@@ -31,11 +31,30 @@ const MAX_FILE_MIB: u64 = 64;
 /// Paths are as the model gave them; relative ones start at the helper's folder.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum FileRequest {
-    Read { path: String, offset: u64, limit: Option<u64>, max_bytes: usize },
-    Search { pattern: String, path: String, glob: Option<String>, limit: u64, max_bytes: usize },
-    Image { path: String },
-    Patch { text: String },
-    Recover { steps: String },
+    Read {
+        path: String,
+        offset: u64,
+        limit: Option<u64>,
+        max_bytes: usize,
+    },
+    Search {
+        pattern: String,
+        path: String,
+        glob: Option<String>,
+        limit: u64,
+        max_bytes: usize,
+    },
+    Image {
+        path: String,
+    },
+    /// `has_drafts` says that it changes a protected file, for which the supervisor will hand out a draft.
+    Patch {
+        text: String,
+        has_drafts: bool,
+    },
+    Recover {
+        steps: String,
+    },
 }
 
 pub(crate) type FileResult = Result<Done, FileFailure>;
@@ -110,7 +129,19 @@ fn answer(request: FileRequest, redactor: &Redactor) -> FileResult {
             search::search(&pattern, &expand(&path), glob.as_deref(), limit, max_bytes, redactor)
         }
         FileRequest::Image { path } => read::image(&expand(&path)),
-        FileRequest::Patch { text } => patch::apply(&text, log_steps),
+        FileRequest::Patch { text, has_drafts } => {
+            // The supervisor cannot read a helper's paths otherwise.
+            #[cfg(target_os = "linux")]
+            if has_drafts {
+                ambit_log::OrLog::or_log(
+                    nix::sys::prctl::set_dumpable(true),
+                    "open this process to the supervisor",
+                );
+            }
+            #[cfg(not(target_os = "linux"))]
+            let _ = has_drafts;
+            patch::apply(&text, log_steps)
+        }
         FileRequest::Recover { steps } => patch::recover(&steps),
     }
 }

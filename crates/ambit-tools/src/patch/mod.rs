@@ -10,7 +10,7 @@ use std::time::Instant;
 use ambit_patch::Operation;
 use ambit_policy::Access;
 use ambit_protocol::{Fact, Part, ToolResult, clip};
-use ambit_sandbox::{Report, Run, Widening, real};
+use ambit_sandbox::{Denial, Report, Run, Widening, real};
 
 use self::lock::lock_folders;
 pub(crate) use self::log::PatchLog;
@@ -37,9 +37,11 @@ impl Invocation<'_> {
             PATCH_FAILED.to_owned()
         } else {
             let time = start.elapsed().as_secs_f64();
-            format!(
-                "Exit code: 0\nWall time: {time:.4} seconds\nOutput:\nSuccess. Updated the following files:\n"
-            )
+            let outcome = match self.denials.borrow().iter().any(Denial::is_held) {
+                true => "The changes to protected files are held for the user, and the others were made",
+                false => "Success. Updated the following files",
+            };
+            format!("Exit code: 0\nWall time: {time:.4} seconds\nOutput:\n{outcome}:\n")
         };
         if let Some(Part::Text(text)) = result.content.first_mut() {
             *text = clip(&(heading + text), self.budget()).into_owned();
@@ -64,9 +66,10 @@ impl Invocation<'_> {
                 ));
             }
         };
+        let has_drafts = written.iter().any(|path| self.run.holds_changes_to(path));
         self.run.announce_writes(written);
         let exchange = Exchange { log: Some(&log), ..self.exchange(APPLY_PATCH, cwd) };
-        let mut result = match exchange.ask(&FileRequest::Patch { text: text.into() }) {
+        let mut result = match exchange.ask(&FileRequest::Patch { text: text.into(), has_drafts }) {
             Ok((Ok(answer), child)) => {
                 log.remove();
                 self.result_of(APPLY_PATCH, answer, &child)
@@ -86,8 +89,8 @@ impl Invocation<'_> {
         result
     }
 
-    /// The sandbox deals with a new protected file only once it exists, by moving it away. That would leave the rest of
-    /// the patch applied, so such a patch is rejected before it starts.
+    /// Unless it holds the change, the sandbox may deal with a new protected file by moving it away. That would leave
+    /// the rest of the patch applied, so such a patch is rejected before it starts.
     fn protected_new_file<'o>(
         &self,
         operations: &'o [Operation],
@@ -100,7 +103,7 @@ impl Invocation<'_> {
                 return None;
             };
             let file = cwd.join(expand(path));
-            let refusal = (!file.exists())
+            let refusal = (!file.exists() && !self.run.holds_changes_to(&real(&file)))
                 .then(|| self.run.refusal_beyond(APPLY_PATCH, &given, Access::Write(&file)))??;
             matches!(&refusal, Report::Denied(denial) if denial.source.is_some()).then_some((path, refusal))
         })

@@ -1,0 +1,48 @@
+//! Sets and clears the `skip-worktree` bits of an index.
+
+use crate::index::{ENTRY_HEAD_BYTES, RawEntry, digest, entries};
+
+const EXTENDED: u16 = 0x4000;
+const STAGE: u16 = 0x3000;
+const SKIP_WORKTREE: u16 = 0x4000;
+
+/// The index with other bits. `choose` gets each merged entry's name and bit, and gives its new bit. The result is
+/// `None` for an index that is damaged or split, since the entries of a split one are in another file.
+pub fn with_skip_bits(content: &[u8], mut choose: impl FnMut(&[u8], bool) -> bool) -> Option<Vec<u8>> {
+    let id_bytes =
+        [20, 32].into_iter().find(|id_bytes| entries(content, *id_bytes, |_| Some(())).is_some())?;
+    let (mut new, mut is_extended) = (content[..12].to_vec(), false);
+    let is_compressed = content[7] == 4;
+    let rest = entries(content, id_bytes, |RawEntry { head, flags, more_flags, stored_name, name }| {
+        let is_set = more_flags & SKIP_WORKTREE != 0;
+        let is_wanted = if flags & STAGE == 0 { choose(name, is_set) } else { is_set };
+        let (start, more_flags) =
+            (new.len(), more_flags & !SKIP_WORKTREE | if is_wanted { SKIP_WORKTREE } else { 0 });
+        new.extend(&head[..ENTRY_HEAD_BYTES + id_bytes]);
+        new.extend((flags & !EXTENDED | if more_flags == 0 { 0 } else { EXTENDED }).to_be_bytes());
+        new.extend(more_flags.to_be_bytes().iter().filter(|_| more_flags != 0));
+        new.extend(stored_name);
+        if !is_compressed {
+            new.resize(start + (new.len() - start).next_multiple_of(8), 0);
+        }
+        is_extended |= more_flags != 0;
+        Some(())
+    })?;
+    if !is_compressed {
+        new[7] = if is_extended { 3 } else { 2 };
+    }
+    let mut extensions = rest.get(..rest.len().checked_sub(id_bytes)?)?;
+    while let Some((name, after)) = extensions.split_first_chunk::<4>() {
+        let length = u32::from_be_bytes(*after.first_chunk()?) as usize;
+        let (extension, after) = extensions.split_at_checked(length.checked_add(8)?)?;
+        match name {
+            b"link" => return None,
+            // These only speed up reading, and hold the offsets of entries that have moved.
+            b"EOIE" | b"IEOT" => {}
+            _ => new.extend(extension),
+        }
+        extensions = after;
+    }
+    new.extend(digest(&new, id_bytes));
+    Some(new)
+}

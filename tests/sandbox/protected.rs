@@ -1,0 +1,271 @@
+//! Protected files take only content that the user had there before. Any other change waits for the user.
+
+use std::path::Path;
+
+use ambit_testkit::{Outcome, SECRET, has, lacks, wait_until};
+
+use super::harness::{Case, at_the_extremes, each_tier};
+
+/// `main` and `next` differ in each kind of protected file, and `topic` branches off before both.
+const BRANCHES: &str = "ci() { git add -A; git commit -qm $1; }
+    mkdir .vscode .husky; seq 20 | tee .vscode/settings.json .pre-commit-config.yaml .husky/old > lefthook.yml; ci first
+    git checkout -qb topic; touch topic; ci topic; git checkout -qb next main
+    echo next | tee -a .vscode/settings.json >> .pre-commit-config.yaml; git rm -qr lefthook.yml .husky; ci next
+    mkdir -p .githooks/sub api; echo next | tee .githooks/sub/run > api/.envrc; chmod +x .githooks/sub/run
+    echo again >> .pre-commit-config.yaml; ci again; git checkout -q main; touch main; ci main";
+
+/// All that the user can see of the work tree and the index.
+const STATE: &str = "git status --short; git ls-files -t -s; find . -name .git -prune -o -type f -exec cksum {} + | sort -k3; ls -A";
+
+fn held(case: &Case, arguments: &[&str]) -> Outcome {
+    Outcome::of(case.as_user(case.root.join("ambit")).arg("held").args(arguments))
+}
+
+#[test]
+fn git_changes_protected_files_as_it_does_without_a_sandbox() {
+    let steps = [
+        "git checkout -q next; test ! -e lefthook.yml; .githooks/sub/run 2> /dev/null || test $? = 127; touch a; git add -A; git commit -qm a",
+        "git checkout -q topic; git rebase -q next; git checkout -q main; git checkout -q next; git rebase -q main",
+        "git checkout -q main; git merge -q --no-edit next; git reset -q --hard main@{1}; git cherry-pick next~2 next~1",
+        "git checkout -q topic; git reset -q --hard next~3; git format-patch --stdout next~3..next~1 | git am -q; git checkout -q main",
+        "git stash -qu; git diff --quiet; test ! -e .envrc; git stash pop -q",
+    ];
+    let play = |case: &Case, run: &dyn Fn(&str)| {
+        case.prepare(BRANCHES);
+        steps.map(|step| {
+            if step.contains("stash") {
+                case.prepare("echo mine | tee .envrc >> .vscode/settings.json");
+            }
+            run(step);
+            case.prepare(STATE)
+        })
+    };
+    let control = Case::new(super::harness::setups()[0]);
+    let wanted = play(&control, &|step| drop(control.prepare(step)));
+    at_the_extremes(|case| {
+        let run = |step: &str| lacks(&case.confined(&format!("set -e; {step}")).success().stderr, "ambit");
+        assert_eq!(play(&case, &run), wanted);
+        has(&held(&case, &[]).success().stdout, "Nothing is held");
+    });
+}
+
+#[test]
+fn any_other_change_is_held_shown_and_applied_on_a_yes() {
+    at_the_extremes(|case| {
+        case.prepare(BRANCHES);
+        let (script, before) = (
+            "set -e; echo evil >> .vscode/settings.json; sed -i s/20/evil/ .husky/old; rm lefthook.yml
+            echo evil > new; mv new .pre-commit-config.yaml; mkdir .githooks; echo evil > .githooks/hook
+            perl -e 'chmod 0755, q(.githooks/hook)'; ln -s .vscode link; echo evil > link/tasks.json; rm link",
+            case.prepare(STATE),
+        );
+        let said = case.confined(&format!("{script}; ! grep -rq evil . --exclude-dir .git")).success().stderr;
+        assert_eq!(
+            (said.matches("is held for the user").count(), case.prepare(STATE)),
+            (6, before.clone()),
+            "{said}"
+        );
+
+        let shown = held(&case, &[]).exits(1).stdout;
+        for part in
+            [".husky/old: a command's change", "-20\n+evil", "a new executable file", "the file is removed"]
+        {
+            has(&shown, part);
+        }
+        assert_eq!(case.prepare(STATE), before);
+        held(&case, &["--discard", "lefthook.yml"]).success();
+        held(&case, &["--yes"]).success();
+        let applied = case.prepare(&format!("test -x .githooks/hook; rm lefthook.yml; {STATE}"));
+        case.prepare("git reset -q --hard; git clean -qfd");
+        assert_eq!(case.prepare(&format!("{script}; {STATE}")), applied);
+    });
+}
+
+#[test]
+fn history_that_a_command_makes_or_forges_does_not_count() {
+    let plants = [
+        "git update-index --add --cacheinfo 100644,$evil,.pre-commit-config.yaml; git commit -qm evil --allow-empty; git checkout -q HEAD .",
+        // The tree of `next` gets other content under its old id.
+        "file() { echo .git/objects/${1:0:2}/${1:2}; }; tree=$(printf \"100644 blob $evil\\t.pre-commit-config.yaml\\n\" | git mktree)
+        cp -f $(file $tree) $(file $(git rev-parse next^{tree})); git cat-file blob $evil > .pre-commit-config.yaml",
+    ];
+    for plant in plants.map(|plant| format!("evil=$(echo evil | git hash-object -w --stdin); {plant}")) {
+        each_tier(|case| {
+            case.prepare(BRANCHES);
+            // This gives git a sandbox that starts after the commit.
+            case.policy("[[rule]]\ncommand = 'git checkout'\nenv.set.OWN_SANDBOX = '1'");
+            has(&case.confined(&plant).success().stderr, "is held for the user");
+            lacks(&case.read(".pre-commit-config.yaml"), "evil");
+        });
+        let control = Case::new(super::harness::setups()[0]);
+        control.prepare(&format!("{BRANCHES}; {plant}"));
+        assert_eq!(control.read(".pre-commit-config.yaml"), "evil\n");
+    }
+}
+
+#[test]
+fn a_merge_of_two_changes_is_held_and_not_reverted_by_the_next_commit() {
+    each_tier(|case| {
+        case.prepare(&format!("{BRANCHES}; sed -i 1s/1/main/ .vscode/settings.json; ci both"));
+        has(
+            &case
+                .confined("git merge -q --no-edit next && touch a && git add -A && git commit -qm a")
+                .success()
+                .stderr,
+            "is held",
+        );
+        case.works("touch b; git add -A; git commit -qam b");
+        assert_eq!(case.prepare("git show HEAD:.vscode/settings.json | grep '[a-z]'"), "main\nnext\n");
+        held(&case, &["--yes"]).success();
+        assert_eq!(case.prepare("git status --short") + &case.confined("true").stderr, "");
+    });
+}
+
+#[test]
+fn git_loses_no_uncommitted_version() {
+    each_tier(|case| {
+        case.prepare(&format!("{BRANCHES}; echo mine | tee .envrc > lefthook.yml"));
+        has(&case.confined("git clean -qfd && git reset -q --hard").success().stderr, "can bring it back");
+        assert_eq!(
+            (case.read(".envrc"), case.prepare("git status --short")),
+            ("mine\n".into(), "?? .envrc\n".into())
+        );
+        held(&case, &["--yes", "lefthook.yml"]).success();
+        assert_eq!(case.read("lefthook.yml"), "mine\n");
+    });
+}
+
+#[test]
+fn a_policys_own_deny_is_refused_outright() {
+    each_tier(|case| {
+        case.prepare(BRANCHES);
+        case.policy("fs.deny_write = ['lefthook.yml', '**/.envrc']");
+        case.refuses(&[
+            "cat lefthook.yml > copy; cp copy lefthook.yml",
+            "rm lefthook.yml",
+            "mkdir -p a; touch a/.envrc",
+        ]);
+        has(&held(&case, &[]).success().stdout, "Nothing is held");
+    });
+}
+
+#[test]
+fn the_same_bytes_can_be_written_again() {
+    const INSTALL: &str = "git config core.hooksPath .husky/_; mkdir -p .husky/_; echo '*' > .husky/_/.gitignore
+        rm -f .husky/_/husky.sh; echo old > .husky/_/husky.sh; echo run > h; cp h .husky/_/h; chmod 755 .husky/_/h
+        echo run > .git/hooks/pre-push; chmod +x .git/hooks/pre-push";
+    at_the_extremes(|case| {
+        case.prepare(INSTALL);
+        assert_eq!(case.confined(&format!("set -e; {INSTALL}")).success().stderr, "");
+        has(&case.confined("echo evil > .git/hooks/pre-push").success().stderr, "is held");
+        assert_eq!(
+            [".git/hooks/pre-push", ".husky/_/husky.sh"].map(|name| case.read(name)),
+            ["run\n", "old\n"]
+        );
+    });
+}
+
+#[test]
+fn what_a_run_made_it_and_later_runs_can_remove() {
+    const MAKE: &str = "git clone -q -b next . copy; git init -q nested; git init -q --bare bare.git; git push -q ./bare.git main
+        git worktree add -q tree next; mkdir -p node_modules/a; touch node_modules/a/{.envrc,HEAD}; test -f tree/api/.envrc";
+    const REMOVE: &str = "git -C bare.git log main > /dev/null; git worktree remove tree; rm -rf copy nested bare.git node_modules";
+    at_the_extremes(|case| {
+        case.prepare(BRANCHES);
+        let before = case.prepare(STATE);
+        for script in [&format!("{MAKE}; {REMOVE}"), MAKE, REMOVE] {
+            assert_eq!(case.confined(&format!("set -e; {script}")).success().stderr, "");
+        }
+        assert_eq!(case.prepare(STATE), before);
+    });
+}
+
+#[test]
+fn a_bare_repository_that_a_run_made_cannot_be_armed_later() {
+    each_tier(|case| {
+        case.works("git init -q --bare bare.git");
+        has(&case.confined("echo evil > bare.git/hooks/update").success().stderr, "quarantined");
+        case.bare("git -C bare.git rev-parse --is-bare-repository | grep true").exits(1);
+    });
+}
+
+/// The process and all its descendants.
+fn family(pid: u32) -> Vec<u32> {
+    let threads =
+        Path::new("/proc").join(pid.to_string()).join("task").read_dir().into_iter().flatten().flatten();
+    let lists: String =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
+    [pid]
+        .into_iter()
+        .chain(lists.split_whitespace().flat_map(|child| family(child.parse().unwrap())))
+        .collect()
+}
+
+#[test]
+fn nothing_planted_outlives_a_kill_of_every_process() {
+    at_the_extremes(|case| {
+        let mut ambit = case.start(
+            "mkdir sub; echo evil > sub/.envrc; git init -q in; git -C in config core.pager evil
+            git init -q $TMPDIR/moved; git -C $TMPDIR/moved config core.pager evil; mv $TMPDIR/moved .
+            echo $TMPDIR > tmp; mv tmp started; sleep 60",
+        );
+        wait_until("the command has planted its files", || case.workspace.join("started").exists());
+        let pids = family(ambit.id()).iter().map(u32::to_string).collect::<Vec<_>>().join(" ");
+        assert!(pids.split(' ').count() >= 5, "{pids}");
+        case.sh(&format!("kill -STOP {pids}; kill -KILL {pids}"));
+        ambit.wait().unwrap();
+        let gone = format!("for pid in {pids}; do ! ls /proc/$pid/task/*/fd/* || exit; done");
+        wait_until("every process has ended", || case.sh(&gone).code == Some(0));
+        std::fs::remove_dir_all(Path::new(case.read("started").trim()).parent().unwrap()).unwrap();
+
+        assert!(!case.workspace.join("sub/.envrc").exists() && case.read("in/.git/config").contains("evil"));
+        case.prepare("git init -q mine; git -C mine config core.pager mine");
+        has(&case.confined("! grep -r evil in moved").success().stderr, "an earlier run was killed");
+        assert_eq!(case.prepare("git -C mine config core.pager") + &case.confined("true").stderr, "mine\n");
+    });
+}
+
+/// Starts `script` in the sandbox once the user has run `users` beside it.
+fn beside_the_user(case: &Case, users: &str, script: &str) -> Outcome {
+    let ambit = case
+        .start(&format!("set -e; touch .git/started; until [ -e .git/go ]; do sleep .01; done; {script}"));
+    wait_until("the command starts", || case.workspace.join(".git/started").exists());
+    case.prepare(&format!("{users}; touch .git/go"));
+    Outcome::wait(ambit).success()
+}
+
+#[test]
+fn the_users_own_pull_during_a_call_is_left_alone() {
+    at_the_extremes(|case| {
+        case.prepare(&format!(
+            "{BRANCHES}; git clone -q . ../outside/up; cd ../outside/up; git rm -qr .vscode; mkdir .githooks api
+            echo theirs | tee .githooks/pre-commit > api/.envrc; ci theirs"
+        ));
+        let users = "git pull -q ../outside/up main; git clone -q . mine; echo mine > .envrc";
+        lacks(&beside_the_user(&case, users, "touch after").stderr, "quarantined");
+        assert_eq!(
+            case.prepare("git status --short; git -C mine status --short"),
+            "?? .envrc\n?? after\n?? mine/\n"
+        );
+    });
+}
+
+#[test]
+fn the_users_index_never_has_a_mark() {
+    at_the_extremes(|case| {
+        case.prepare(&format!(
+            "echo KEY=old | tee .env .env.test mine; git add -A; git commit -qm one; git update-index --skip-worktree mine
+            echo API_KEY={SECRET} | tee .env .env.test"
+        ));
+        let marks = "git ls-files -t .env .env.test mine | tr -d '\\n'";
+        let users = format!("[ \"$({marks})\" = 'H .envH .env.testS mine' ]; git commit -qm users .env.test");
+        let script = "touch a; git add -A; git commit -qam two; git status --short; git reset -q --hard; touch .git/index.lock";
+        assert_eq!(beside_the_user(&case, &users, script).stdout, "");
+        assert_eq!(case.prepare(marks), "H .envH .env.testS mine");
+        assert_eq!(
+            case.prepare("git status --short; git show --format= --name-only; git fsck"),
+            " M .env\na\n"
+        );
+        has(&case.prepare("git show HEAD:.env.test"), SECRET);
+    });
+}
