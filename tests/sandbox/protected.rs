@@ -11,7 +11,7 @@ const BRANCHES: &str = "ci() { git add -A; git commit -qm $1; }
     mkdir .vscode .husky; seq 20 | tee .vscode/settings.json .pre-commit-config.yaml .husky/old > lefthook.yml; ci first
     git checkout -qb topic; touch topic; ci topic; git checkout -qb next main
     echo next | tee -a .vscode/settings.json >> .pre-commit-config.yaml; git rm -qr lefthook.yml .husky; ci next
-    mkdir -p .githooks/sub api; echo next | tee .githooks/sub/run > api/.envrc; chmod +x .githooks/sub/run
+    mkdir -p .githooks/sub api; echo next > .githooks/sub/run; echo 'export STAGE=north-east' > api/.envrc; chmod +x .githooks/sub/run
     echo again >> .pre-commit-config.yaml; ci again; git checkout -q main; touch main; ci main";
 
 /// All that the user can see of the work tree and the index.

@@ -16,6 +16,8 @@ pub struct Index {
     bytes: Vec<u8>,
     /// Where each name lies in `bytes`, in git's order.
     names: Vec<Range<usize>>,
+    /// Each entry's mode and flags, if the index could be read and is not split in two files.
+    modes: Option<Vec<u8>>,
     id_bytes: usize,
 }
 
@@ -27,17 +29,25 @@ impl Index {
     }
 
     fn parse_with(content: &[u8], id_bytes: usize) -> Option<Self> {
-        let mut index = Self { id_bytes, ..Self::default() };
-        entries(content, id_bytes, |RawEntry { head, name, .. }| {
+        let (mut index, mut modes) = (Self { id_bytes, ..Self::default() }, Vec::new());
+        let rest = entries(content, id_bytes, |RawEntry { head, flags, more_flags, name, .. }| {
+            modes.extend(head[24..28].iter().chain(&flags.to_be_bytes()).chain(&more_flags.to_be_bytes()));
             index.names.push(index.bytes.len()..index.bytes.len() + name.len());
             index.bytes.extend(name.iter().chain(&head[ENTRY_HEAD_BYTES..]));
             (index.bytes.len() < MAX_BYTES_OF_NAMES).then_some(())
         })?;
+        index.modes = Some(modes).filter(|_| !rest.starts_with(b"link"));
         Some(index)
     }
 
+    /// Whether both are known to differ only in what git has cached about the files.
+    pub fn stages_the_same(&self, other: &Self) -> bool {
+        self.modes.is_some()
+            && (&self.modes, &self.names, &self.bytes) == (&other.modes, &other.names, &other.bytes)
+    }
+
     /// Whether it has a file at `path` or beneath it.
-    pub fn tracks_within(&self, path: &[u8]) -> bool {
+    pub fn tracks_beneath(&self, path: &[u8]) -> bool {
         let folder = [path, b"/"].concat();
         let first = self.names.partition_point(|name| self.bytes[name.clone()] < *folder);
         self.tracks(path)
@@ -171,7 +181,7 @@ mod tests {
             let index = Index::parse(&content);
             assert!(index.holds(b"a/y", b"two\n") && index.holds(b"a/y", b"two\r\n"), "{hash} {version}");
             assert!(index.tracks(b"later") && !index.tracks(b"a") && !index.holds(b"a/y", b"one\n"));
-            assert!(index.tracks_within(b"a") && !index.tracks_within(b"late"));
+            assert!(index.tracks_beneath(b"a") && !index.tracks_within(b"late"));
 
             let skipping = crate::with_skip_bits(&content, |name, _| name == b"a/y").unwrap();
             assert_eq!(crate::with_skip_bits(&skipping, |_, _| false).unwrap(), content);

@@ -65,8 +65,8 @@ impl Repository {
     }
 
     /// Whether it tracks a file at `path` or beneath it.
-    pub fn tracks_within(&self, path: &Path) -> bool {
-        self.index.tracks_within(self.name(path))
+    pub fn tracks_beneath(&self, path: &Path) -> bool {
+        self.index.tracks_beneath(self.name(path))
     }
 
     /// What the index calls `path`.

@@ -290,6 +290,8 @@ impl ProtectedFiles {
         self.drafts.touched.insert(path.into());
         let Some(new) = new else { return remove_file(path) };
         let old = path.symlink_metadata().ok().map(|meta| meta.ino());
+        // The command has this content already, so it is not to be masked while the index lags behind.
+        self.scanner.secrets.writes.claim(path.into());
         let file = new.open(path)?;
         if old != Some(file.metadata()?.ino()) {
             // The new file was writable until now. The lease shows that no command has opened it meanwhile.

@@ -89,7 +89,7 @@ impl ProtectedFiles {
         let hidden = hidden.map(|mark| (&mark.path, false)).filter(|(path, _)| !kinds.is_gits_own(path));
         for (path, is_stale) in hidden.chain(self.indexes.stale.iter().map(|path| (path, true))) {
             let Some(own) = secrets.repository_of(path) else { continue };
-            if (is_stale || own.tracks_within(path)) && kinds.is_writable(&own.index_file()) {
+            if (is_stale || own.tracks_beneath(path)) && kinds.is_writable(&own.index_file()) {
                 let name = (!is_stale || differs(&own, path)).then(|| own.name(path).to_vec());
                 wanted.entry(own.index_file()).or_default().extend(name);
             }
