@@ -89,7 +89,11 @@ impl Linter<'_> {
             let has_gap = || {
                 self.exceptions(other).any(|gap| gap.overlaps(&entry.pattern)) && their.except != part.except
             };
+            // The built-in policies gain harmless settings over time, which must not fail a policy that named one first.
+            let is_default_setting =
+                other.key == Some(Key::GitSettings) && File::is_built_in(&other.source.file);
             same_calls
+                && !is_default_setting
                 && !is_later_twin
                 && !reaches_less
                 && is_as_firm
