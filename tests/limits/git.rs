@@ -29,7 +29,7 @@ fn settings_are_looked_for_in_the_start_of_a_git_config() {
     for (before, is_protected) in [(4 * MIB - setting.len(), true), (4 * MIB, false)] {
         world.write(world.home.join(".gitconfig"), padded("", before) + &setting).write("hooks/old", "");
         let outcome = world.run(&["run", "--", "sh", "-c", "echo > hooks/old"]);
-        assert_eq!(outcome.code != Some(0), is_protected, "{}", outcome.stderr);
+        assert_eq!(world.read("hooks/old").is_empty(), is_protected, "{}", outcome.stderr);
     }
 }
 

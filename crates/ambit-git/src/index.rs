@@ -181,7 +181,7 @@ mod tests {
             let index = Index::parse(&content);
             assert!(index.holds(b"a/y", b"two\n") && index.holds(b"a/y", b"two\r\n"), "{hash} {version}");
             assert!(index.tracks(b"later") && !index.tracks(b"a") && !index.holds(b"a/y", b"one\n"));
-            assert!(index.tracks_beneath(b"a") && !index.tracks_within(b"late"));
+            assert!(index.tracks_beneath(b"a") && !index.tracks_beneath(b"late"));
 
             let skipping = crate::with_skip_bits(&content, |name, _| name == b"a/y").unwrap();
             assert_eq!(crate::with_skip_bits(&skipping, |_, _| false).unwrap(), content);
