@@ -16,6 +16,8 @@ mod network;
 mod processes;
 #[cfg(target_os = "linux")]
 mod projects;
+#[cfg(target_os = "linux")]
+mod protected;
 mod reason;
 mod refusals;
 #[cfg(target_os = "linux")]

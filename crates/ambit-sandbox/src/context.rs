@@ -11,6 +11,7 @@ use ambit_host::resolve;
 use ambit_policy::{Access, BoundPolicy};
 use ambit_sandbox_common::lock;
 use ambit_sandbox_common::sys::look_up;
+use ambit_sandbox_common::types::{Review, Tips};
 
 use crate::error::Error;
 use crate::host::Host;
@@ -25,6 +26,8 @@ pub(crate) struct RunContext {
     pub host: Host,
     /// The folder that holds `$TMP` and the run's shared memory.
     pub scratch: PathBuf,
+    /// git's history as the run found it. Commands can move refs, so later sandboxes must not read them again.
+    pub history: OnceLock<Vec<Tips>>,
     pub reports: Mutex<Vec<Report>>,
     warned: Mutex<HashSet<String>>,
     /// The targets reported as refused since the latest call began, which need not be inferred from its output.
@@ -34,13 +37,14 @@ pub(crate) struct RunContext {
 
 impl RunContext {
     pub fn new(policy: BoundPolicy, host: Host, scratch: &Path) -> Self {
-        let (adopted, approved_writes, reports, warned, refused, shell) = Default::default();
+        let (adopted, approved_writes, history, reports, warned, refused, shell) = Default::default();
         Self {
             policy,
             adopted,
             approved_writes,
             host,
             scratch: scratch.into(),
+            history,
             reports,
             warned,
             refused,
@@ -95,6 +99,15 @@ impl RunContext {
         files.for_each(|file| file.text.hash(&mut hasher));
         self.host.workspace().hash(&mut hasher);
         self.host.state().join("writes").join(format!("{:016x}", hasher.finish()))
+    }
+
+    pub fn review(&self) -> Review {
+        Review {
+            store: self.host.held().folder,
+            git_settings: self.policy.variables().paths.get("GIT_SETTINGS").cloned().unwrap_or_default(),
+            search_path: self.host.var("PATH").map(|path| path.to_string_lossy().into()),
+            history: self.history.get().cloned(),
+        }
     }
 
     /// Where the run puts the files that it moves out of the way.

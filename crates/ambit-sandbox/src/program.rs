@@ -82,16 +82,13 @@ pub(crate) trait Launcher: Sync {
     fn grant(&self) -> &Grant;
 
     fn launch(&self, program: Program, cwd: &Path, env: EnvList, stdio: backend::Stdio) -> Result<Process>;
-
-    /// Sets the program that runs when the sandbox ends, even if ambit has been killed.
-    fn set_cleanup_command(&self, program: Program, cwd: &Path) -> Result<()>;
 }
 
 /// Work of ambit's own that runs inside a sandbox.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum HelperTask {
     Seed,
-    RestoreIndex,
+
     Scan,
 }
 

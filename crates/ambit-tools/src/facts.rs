@@ -8,7 +8,7 @@ pub fn facts_of(reports: impl IntoIterator<Item = Report>) -> Vec<Fact> {
     let mut facts = Vec::new();
     for report in reports {
         match report {
-            Report::Denied(denial) | Report::Quarantined { denial, .. } => {
+            Report::Denied(denial) | Report::Quarantined { denial, .. } | Report::Held(denial) => {
                 facts.push(denied(&denial));
                 let note = denial.note.map(|note| format!("{}: {note}", denial.target));
                 facts.extend(note.map(|message| Fact::Warning { message }));
