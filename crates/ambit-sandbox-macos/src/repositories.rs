@@ -36,5 +36,5 @@ pub(crate) fn is_harmless(path: &Path) -> bool {
     path.ends_with(".git/config")
         && meta.is_file()
         && meta.nlink() == 1
-        && read_exactly(path, 64 << 10).is_ok_and(|text| ambit_git::config::is_harmless(&text))
+        && read_exactly(path, 64 << 10).is_ok_and(|text| ambit_git::config::is_harmless(&text, |_| false))
 }

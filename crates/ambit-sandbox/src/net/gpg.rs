@@ -50,7 +50,7 @@ pub(crate) fn prepare(context: &RunContext, grant: &mut Grant) -> Result<(), Err
     let (source, file, shell) = (source.clone(), script(context), context.shell());
     if cfg!(target_os = "macos") || !shell.ends_with("bash") {
         let remedy = "it needs Linux and bash; take the line out, or sign outside ambit";
-        return Err(Error::unenforceable("gpg.sign", &"git", &source, remedy));
+        return Err(Error::unenforceable("gpg.sign", "git", &source, remedy));
     }
     let text = format!("#!{} -p\n{}", shell.display(), SCRIPT.replace("PORT", &PORT.to_string()));
     let made = File::options().write(true).create_new(true).mode(0o700).open(&file);
