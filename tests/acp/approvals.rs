@@ -32,6 +32,27 @@ fn undo_says_that_it_leaves_what_an_approval_let_change() {
 }
 
 #[test]
+fn a_fetch_asks_for_each_host_and_an_edit_for_its_file() {
+    each_tier(|world| {
+        let second = Server::any_route(|_| Reply::raw(200, "text/plain", "the page"));
+        let target = second.origin();
+        let first = Server::any_route(move |_| Reply::raw(302, "text/plain", "").header("Location", &target));
+        let fetch = || call("web_fetch", json!({ "url": first.origin() }));
+        let mut editor = Editor::open(world, &[]);
+        let turn = editor.turn([fetch()], &["once", "no"]);
+        has(&turn.questions[0].text, &format!(":{}", first.port()));
+        has(&turn.questions[1].text, &format!(":{}", second.port()));
+        assert_eq!(second.connections(), 0);
+        has(&editor.turn([fetch()], &["once", "once"]).outputs[0], "the page");
+
+        let note = outside(world, "note");
+        let turn = editor.turn([call("Write", json!({ "file_path": note, "content": "new" }))], &["once"]);
+        has(&turn.questions[0].text, &format!("write {note}"));
+        assert_eq!(world.read(&note), "new");
+    });
+}
+
+#[test]
 fn once_is_for_that_access_and_one_run() {
     each_tier(|world| {
         let (note, other) = (outside(world, "note"), outside(world, "other"));

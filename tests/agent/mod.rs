@@ -7,5 +7,6 @@ mod guards;
 mod inspection;
 mod prompt;
 mod repair;
+mod sdk;
 mod threads;
 mod turn;

@@ -44,6 +44,7 @@ fn the_first_request_is_ordered_small_and_deterministic() {
         "search",
         "update_plan",
         "view_image",
+        "web_fetch",
         "write_stdin",
     ];
     assert_eq!(first.tools(), tools);
@@ -52,6 +53,26 @@ fn the_first_request_is_ordered_small_and_deterministic() {
         request.text().replace(request.body()["prompt_cache_key"].as_str().unwrap(), "")
     };
     assert_eq!(without_key(first), without_key(second));
+}
+
+#[test]
+fn the_first_message_has_gits_state_and_runs_nothing_of_the_repositorys() {
+    let world = crate::world();
+    world.write("a", "1").write("hidden", "1").write(".gitattributes", "* filter=f").commit_all();
+    world.write("a", "2").write("hidden", "2").write("<b>/c", "");
+    let id = world.git(&["rev-parse", "--short=7", "HEAD"]);
+    let ran = world.outside.join("ran");
+    for key in ["core.fsmonitor", "filter.f.clean"] {
+        world.git(&["config", key, &format!("touch {}; cat", ran.display())]);
+    }
+    let first = |policy| world.play_with("", policy, []).server.last().messages("user").remove(0);
+    let state = format!("branch: main\nstatus:\n M a\n?? &lt;b>/\ncommits:\n{} Start\n<", id.trim());
+    has(&first("fs.deny = ['hidden']"), &state);
+    has(&first(""), " M hidden\n");
+    lacks(&first("fs.deny = ['.git']"), "branch");
+    assert!(!ran.exists());
+    world.git(&["status"]);
+    assert!(ran.exists());
 }
 
 #[test]
@@ -119,7 +140,10 @@ fn the_permissions_text_has_every_exception_and_no_variable_that_a_shell_lacks()
     let (request, text) = (server.last(), server.last().messages("developer").concat());
     has(&request.last_output(), "code 0");
     lacks(&text.replace("$TMP", ""), "$");
-    has(&stated(&request, "Never writable"), "(all except .git/**/HEAD, **/.git/**/HEAD)");
+    has(
+        &stated(&request, "Never writable"),
+        "(all except .git/**/HEAD, **/.git/**/HEAD, **/node_modules/**/.envrc)",
+    );
     has(&stated(&request, "Never readable"), "data (all except data/public)");
     has(&stated(&request, "Never readable"), "**/.env.example");
     has(&stated(&request, "Network"), "(all except admin.example.com");

@@ -6,6 +6,21 @@ use crate::world;
 
 const SAMPLE: &str = include_str!("samples/config-v1.toml");
 
+const MODELS: &str = include_str!("samples/config-v1-models.toml");
+
+#[test]
+fn the_frozen_sample_of_a_models_table_is_read() {
+    let (server, world) = (Server::replies([say("done")]), world());
+    world.serve(&server, MODELS).run(&["exec", "--strict-config", "go"]).success();
+    let sent = server.last();
+    assert_eq!(sent.body()["reasoning"].to_string(), r#"{"effort":"high","summary":"auto"}"#);
+    assert_eq!(
+        (&sent.body()["text"]["verbosity"], &sent.body()["max_output_tokens"]),
+        (&"low".into(), &9000.into())
+    );
+    assert!(sent.tools().contains(&"Edit") && !sent.tools().contains(&"view_image"));
+}
+
 #[test]
 fn the_frozen_sample_is_read_by_everything_that_takes_a_part_of_it() {
     let world = world();
@@ -40,7 +55,7 @@ fn every_key_is_in_the_sample_the_manual_and_the_published_schema() {
     let published: Value = serde_json::from_str(include_str!("../../docs/config.schema.json")).unwrap();
     assert!(schema == published, "run: ambit config schema > docs/config.schema.json");
     for name in names(&schema) {
-        assert!(SAMPLE.contains(name), "{name} is not in the sample");
+        assert!([SAMPLE, MODELS].concat().contains(name), "{name} is in no sample");
         assert!(
             include_str!("../../docs/reference/config.md").contains(&format!("{name}`")),
             "{name} is not in docs/reference/config.md"

@@ -2,6 +2,7 @@
 
 mod agents;
 mod clients;
+mod fetch;
 mod mirror;
 mod requests;
 mod review;

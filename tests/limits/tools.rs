@@ -15,7 +15,7 @@ fn a_command_is_run_up_to_its_length() {
     let of_length = |bytes: usize| shell(&format!("echo ran #{}", "x".repeat(bytes - 10)));
     let [within, past] = outputs(&world(), [of_length(128_000), of_length(128_001)]);
     has(&within, "ran\n");
-    has(&past, "the limit is 128000 bytes. Write files with apply_patch.");
+    has(&past, "the limit is 128000 bytes. Write files with your editing tool.");
 }
 
 #[test]
@@ -37,8 +37,8 @@ fn reading_says_where_it_stopped_in_a_huge_file() {
     sparse(&world, "wide", [0xff, 0xfe], 64 * MIB + 2);
     let read = |path, offset| call("read_file", json!({ "path": path, "offset": offset }));
     let [first, second, wide] = outputs(&world, [read("past", 1), read("past", 20_001), read("wide", 1)]);
-    has(&first, "This is not the end: one call reads 64 MiB. Go on with offset 20001.");
-    has(&second, "Read so long a line with a command.");
+    has(&first, "line\n[More lines follow. Go on with offset 7961.]");
+    has(&second, "This is not the end: one call reads 64 MiB. Read so long a line with a command.");
     has(&wide, "limit of 64 MiB; convert it from UTF-16");
 }
 

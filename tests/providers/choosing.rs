@@ -89,7 +89,22 @@ fn with_nothing_to_use_it_says_how_to_get_a_model() {
 #[test]
 fn a_key_in_the_environment_picks_its_own_provider_and_goes_nowhere_else() {
     for (key, address, arguments, path, header, said) in [
-        ("OPENAI_API_KEY", "OPENAI_BASE_URL", &[][..], "/responses", "authorization", "gpt-5.5 from OpenAI"),
+        (
+            "OPENAI_API_KEY",
+            "OPENAI_BASE_URL",
+            &[][..],
+            "/responses",
+            "authorization",
+            "gpt-6.2-sol from OpenAI",
+        ),
+        (
+            "ANTHROPIC_AUTH_TOKEN",
+            "ANTHROPIC_BASE_URL",
+            &[],
+            "/v1/messages",
+            "authorization",
+            "from Anthropic",
+        ),
         ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", &[], "/v1/messages", "x-api-key", "from Anthropic"),
         (
             "AZURE_OPENAI_API_KEY",

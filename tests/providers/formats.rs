@@ -99,9 +99,9 @@ fn a_messages_request() {
     let image =
         json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}});
     let expected = json!({
-        "model": "claude-sonnet-5-5", "max_tokens": 32000, "stream": true, "cache_control": {"type": "ephemeral"},
+        "model": "claude-sonnet-5-5", "max_tokens": 128000, "stream": true, "cache_control": {"type": "ephemeral"},
         "system": [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}],
-        "thinking": {"type": "adaptive"},
+        "thinking": {"type": "adaptive", "display": "summarized"},
         "output_config": {"effort": "high", "format": {"type": "json_schema", "schema": {"type": "object"}}},
         "tools": [{"name": "read_file", "description": "A tool", "input_schema": {"type": "object"}}],
         "messages": [
@@ -180,8 +180,11 @@ fn compaction_is_used_where_it_exists_and_asked_for_once_where_not() {
 
 #[test]
 fn newer_models_take_added_tools_in_mid_thread() {
-    let (_server, client) = answering(Wire::Responses, Reply::hang_up());
-    let update = |model, old: &[_], new: &[_]| client.model.transport.tool_update(model, old, new);
+    let server = Server::start(|_| say(""));
+    let update = |model: &str, old: &[_], new: &[_]| {
+        let client = Client::with(Wire::Responses, &server, |settings| settings["model"] = json!(model));
+        client.model.transport.tool_update(old, new)
+    };
     let (one, two) = ([tool("a")], [tool("a"), tool("b")]);
     let item: Value =
         serde_json::from_str(&update("gpt-6.3-astra", &one, &two).unwrap().opaque.unwrap().json).unwrap();

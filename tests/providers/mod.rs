@@ -1,6 +1,7 @@
 //! Wire formats, and the choice of a provider and a model.
 
 mod captures;
+mod catalogue;
 mod choosing;
 mod client;
 mod conformance;

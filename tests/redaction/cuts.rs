@@ -56,6 +56,8 @@ fn search_clips_no_secret_and_lines_from_the_middle_of_a_key_are_known() {
             call("search", json!({"pattern": "^-+ ", "path": "wide.md"})),
             call("search", json!({"pattern": format!("^{}", &key[1][..5]), "path": "key.md"})),
             call("read_file", json!({"path": "key.md", "offset": 3, "limit": 1})),
+            call("Read", json!({"file_path": "key.md"})),
+            call("search", json!({"pattern": "BEGIN", "path": "key.md", "context": 3})),
         ],
     );
     assert_eq!(played.outputs[0].matches(MARKER).count(), 2);

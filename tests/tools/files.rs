@@ -38,7 +38,7 @@ fn reading_pages_and_says_what_it_left_out() {
     let turn = check(
         &world,
         [
-            (read("long"), "Read the middle with offset and limit."),
+            (read("long"), "\n8181\n[More lines follow. Go on with offset 8182.]"),
             (page(50_000), "50000\n50001\n[More lines follow. Go on with offset 50002.]"),
             (page(100_001), "it has 100000 lines"),
             (read("d"), "e/\nempty\n"),
@@ -49,8 +49,7 @@ fn reading_pages_and_says_what_it_left_out() {
             (read("absent"), "cannot read absent: No such file"),
         ],
     );
-    has(&turn.outputs[0], "100000 lines in all)\n1\n2\n");
-    has(&turn.outputs[0], "99999\n100000\n");
+    assert!(turn.outputs[0].starts_with(&(1..8182).map(|n| format!("{n}\n")).collect::<String>()));
     assert_eq!(turn.refusals(), [""; 0]);
 }
 
@@ -85,6 +84,14 @@ fn search_follows_gitignore_and_its_arguments() {
     has(&turn.outputs[5], "needle\n[Stopped at 1 results");
     has(&turn.outputs[6], "not a valid regular expression");
     has(&turn.outputs[7], "cannot read nowhere");
+}
+
+#[test]
+fn search_shows_the_lines_around_a_match() {
+    let world = tiered_world();
+    world.write("a", "1\nx\n3\n4\n5\n6\nx\n").write("b", "x\r\n2\r\n");
+    let turn = world.play([search(json!({ "pattern": "x", "context": 1 }))]);
+    assert_eq!(turn.outputs[0], "a-1-1\na:2:x\na-3-3\n--\na-6-6\na:7:x\n--\nb:1:x\nb-2-2\n");
 }
 
 #[test]

@@ -2,11 +2,13 @@
 
 mod commands;
 mod demo;
+mod edits;
 mod files;
 mod interrupts;
 mod node_project;
 mod patches;
 mod shell;
+mod web;
 #[cfg(target_os = "linux")]
 mod whole_edits;
 

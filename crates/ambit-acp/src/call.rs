@@ -26,11 +26,12 @@ impl Shown {
         let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
         let text = |keys: &[&str]| keys.iter().find_map(|key| arguments[key].as_str());
         let (script, path) = (text(&["cmd", "command"]), text(&["path", "file_path"]));
-        let (kind, title) = match call.name.as_str() {
+        let (kind, title) = match call.rule_name() {
             "exec_command" => ("execute", script.unwrap_or(&call.arguments).to_owned()),
             "write_stdin" => ("execute", format!("Attend to command {}", arguments["session_id"])),
             "read_file" | "view_image" => ("read", format!("Read {}", path.unwrap_or_default())),
             "search" => ("search", format!("Search for {}", text(&["pattern", "query"]).unwrap_or_default())),
+            "web_fetch" => ("fetch", format!("Fetch {}", text(&["url"]).unwrap_or_default())),
             "update_plan" => ("think", "Update the plan".into()),
             "request_permission" => ("other", "Ask for a permission".into()),
             name => ("other", name.into()),
@@ -38,8 +39,8 @@ impl Shown {
         let located = path.filter(|_| kind == "read").map(|path| json!({ "path": absolute(cwd, path) }));
         let (id, locations) = (format!("call_{item}"), located.into_iter().collect());
         let mut shown = Self { id, title, kind, diffs: Vec::new(), locations };
-        if call.name == "apply_patch" {
-            shown.add_patch(text(&["input", "patch"]).unwrap_or(&call.arguments), cwd);
+        if let Some(patch) = ambit_tools::patch_of(call) {
+            shown.add_patch(&patch, cwd);
         } else if let Some(heredoc) = script.filter(|_| kind == "execute").and_then(ambit_patch::heredoc) {
             let folder = cwd.join(text(&["workdir", "cwd"]).unwrap_or_default());
             shown.add_patch(heredoc.patch, &folder.join(heredoc.folder.unwrap_or_default()));

@@ -126,7 +126,7 @@ impl Agent {
         let Setup { model, config, toolboxes, extensions, limits, max_time, .. } = setup;
         let (offered, wanted) = (self.thread.tools(), &opening.prefix.tools);
         if !offered.is_empty() && offered != wanted {
-            opening.tool_update = model.transport.tool_update(&model.name, offered, wanted);
+            opening.tool_update = model.transport.tool_update(offered, wanted);
         }
         *extensions.info.lock() = TurnInfo {
             thread: self.journal.id().to_owned(),
@@ -135,7 +135,8 @@ impl Agent {
             secrets: secrets.clone(),
             left: *limits,
         };
-        let tools = Arc::new(ToolRegistry::new(toolboxes, self.journal.path(), secrets.clone()));
+        let names = wanted.iter().map(|tool| tool.name.as_str()).collect::<Vec<_>>().join(", ");
+        let tools = Arc::new(ToolRegistry::new(toolboxes, names, self.journal.path(), secrets.clone()));
         let reader = Arc::clone(&tools);
         let settings = Settings {
             capacity: capacity(config, model.context_window),

@@ -5,7 +5,10 @@ use serde_json::{Map, Value};
 
 /// The built-in tools, each with the names from other agents that it takes besides those of its schema. Other tools
 /// get their arguments as they are, and answer for themselves.
-const BUILT_IN: [(&str, &[&str]); 11] = [
+const BUILT_IN: &[(&str, &[&str])] = &[
+    ("Edit", &["path", "old_str", "new_str"]),
+    ("Read", &["path"]),
+    ("Write", &["path"]),
     ("apply_patch", &["patch"]),
     ("delegate", &[]),
     ("exec_command", &["command", "cwd", "sandbox_permissions", "justification"]),
@@ -16,6 +19,7 @@ const BUILT_IN: [(&str, &[&str]); 11] = [
     ("skill", &[]),
     ("update_plan", &[]),
     ("view_image", &["file_path"]),
+    ("web_fetch", &[]),
     ("write_stdin", &[]),
 ];
 

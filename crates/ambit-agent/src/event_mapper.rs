@@ -47,6 +47,11 @@ impl<'a> EventMapper<'a> {
 
     pub fn recorded(&mut self, record: &Record) {
         self.frontend.recorded(record);
+        for query in
+            record.entries().into_iter().filter_map(|entry| ambit_transport::search_query(&entry.item))
+        {
+            self.complete(numbered(Activity::WebSearch { query }));
+        }
         let Record::Reply { entries, .. } = record else { return self.latest.apply(record) };
         for item in entries.iter().map(|entry| &entry.item) {
             self.latest.push(item);

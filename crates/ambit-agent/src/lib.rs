@@ -73,4 +73,9 @@ pub enum Error {
         "--max-cost needs the model's prices; set `input` and `output` under [prices.{0:?}] in config.toml"
     )]
     NoPrices(String),
+    /// The message has an image that the model would not see.
+    #[error(
+        "{0} cannot see images; choose another model, or set `images = true` under [models.{0:?}] in config.toml"
+    )]
+    NoImages(String),
 }

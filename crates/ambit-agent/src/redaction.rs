@@ -29,6 +29,10 @@ pub(crate) fn redact_opening(secrets: &Secrets, Opening { task, prefix, context,
     for text in skills.chain(standing).chain([&mut prefix.instructions]) {
         secrets.redact(text);
     }
+    if let Some(git) = &mut context.git {
+        let lines = git.branch.iter_mut().chain(git.changes.iter_mut().flatten()).chain(&mut git.commits);
+        lines.for_each(|line| _ = secrets.redact(line));
+    }
     for tool in &mut prefix.tools {
         secrets.redact(&mut tool.description);
         secrets.redact_within(&mut tool.parameters);

@@ -8,8 +8,8 @@ use ambit_compact::Capacity;
 use ambit_config::Config;
 use ambit_loop::{Limits, Opening, Prices, Task};
 use ambit_policy::{Grant, Policy, Variables};
-use ambit_prompt::{Context, Environment, instructions};
-use ambit_protocol::{Prefix, Toolbox};
+use ambit_prompt::{Context, Environment, GitStatus, instructions, offer};
+use ambit_protocol::{Part, Prefix, Toolbox, WebSearch};
 use ambit_secrets::Secrets;
 use ambit_telemetry::{Exporter, Subject, Watcher};
 use ambit_transport::Model;
@@ -48,6 +48,10 @@ pub struct Setup {
     pub visible: Arc<Grant>,
     /// The files that commands find masked.
     pub masked: Vec<PathBuf>,
+    /// The repository's state, for a thread's first message.
+    pub git: Option<GitStatus>,
+    /// The provider's web search, if the policy grants it and the provider has it.
+    pub web_search: Option<WebSearch>,
     /// The current folder, the workspace and ambit's own folder.
     pub folders: Folders,
     /// The limits on each turn.
@@ -85,19 +89,23 @@ impl Setup {
         if self.limits.cost.is_some() && prices(config, &model.name).is_none() {
             return Err(Error::NoPrices(model.name.clone()));
         }
-        let mut tools = vec![recall::spec()];
+        if let Task::Message(content) = &task
+            && !model.images
+            && content.iter().any(|part| matches!(part, Part::Image { .. }))
+        {
+            return Err(Error::NoImages(model.name.clone()));
+        }
+        let mut tools =
+            Vec::from_iter([recall::spec()].into_iter().chain(self.web_search.map(WebSearch::spec)));
         tools.extend(self.toolboxes.iter().flat_map(|toolbox| toolbox.specs()));
-        tools.sort_by(|a, b| a.name.cmp(&b.name));
-        tools.dedup_by(|a, b| a.name == b.name);
         let prefix = Prefix {
             provider: model.provider.clone(),
             model: model.name.clone(),
             instructions: config
                 .instructions
-                .as_deref()
-                .unwrap_or(instructions(&model.name, model.small))
-                .into(),
-            tools,
+                .clone()
+                .unwrap_or_else(|| instructions(model.tool_family, model.small)),
+            tools: offer(tools, model.tool_family, model.images),
             output_schema: self.output_schema.clone(),
         };
         let context = Context {
@@ -107,6 +115,7 @@ impl Setup {
             agents: agents_md::gather(folders, config, visible, &secrets, &mut |warning| {
                 warn(frontend, warning)
             }),
+            git: self.git.clone(),
             environment: Environment {
                 cwd: folders.cwd.to_string_lossy().into(),
                 workspace: folders.workspace.to_string_lossy().into(),

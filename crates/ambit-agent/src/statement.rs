@@ -233,6 +233,7 @@ impl PolicyReader<'_> {
             (Key::Http, "request"),
             (Key::Forward, "connect to"),
             (Key::Publish, "serve the user at port"),
+            (Key::Search, "search the web:"),
             (Key::Sign, "sign for"),
             (Key::GpgSign, "sign with gpg for"),
             (Key::Login, "log in to"),

@@ -16,11 +16,13 @@ const NOBODY: &str = "Refused: nobody can be asked in this run. Say in your answ
 /// Every tool of a turn, by name.
 pub(crate) struct ToolRegistry {
     by_name: BTreeMap<String, (Arc<dyn Toolbox>, ToolSpec)>,
+    /// The names of those that the model is offered, as a list.
+    offered: String,
     pub secrets: Secrets,
 }
 
 impl ToolRegistry {
-    pub fn new(toolboxes: &[Arc<dyn Toolbox>], journal: &Path, secrets: Secrets) -> Self {
+    pub fn new(toolboxes: &[Arc<dyn Toolbox>], offered: String, journal: &Path, secrets: Secrets) -> Self {
         let recall: Arc<dyn Toolbox> = Arc::new(Recall { journal: journal.to_owned() });
         let mut by_name = BTreeMap::new();
         for toolbox in [&recall].into_iter().chain(toolboxes) {
@@ -28,7 +30,7 @@ impl ToolRegistry {
                 by_name.entry(spec.name.clone()).or_insert_with(|| (Arc::clone(toolbox), spec));
             }
         }
-        Self { by_name, secrets }
+        Self { by_name, offered, secrets }
     }
 
     pub fn only_reads(&self, call: &ToolCall) -> bool {
@@ -44,8 +46,7 @@ impl ToolRegistry {
             if call.name == "request_permission" {
                 return ToolResult::error(NOBODY);
             }
-            let names = self.by_name.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-            let name = one_line(&call.name, 80);
+            let (name, names) = (one_line(&call.name, 80), &self.offered);
             return ToolResult::error(format!("There is no tool `{name}`. Call one of these: {names}."));
         };
         let mut result = toolbox.run(call, context);

@@ -77,7 +77,7 @@ impl Transport for Scripted {
         Box::pin(async { Ok(Reply { items: vec![item], ..Reply::default() }) })
     }
 
-    fn tool_update(&self, _: &str, _: &[ToolSpec], _: &[ToolSpec]) -> Option<Item> {
+    fn tool_update(&self, _: &[ToolSpec], _: &[ToolSpec]) -> Option<Item> {
         self.takes_updates.then(|| Item::message(Role::Developer, "new tools"))
     }
 
@@ -117,6 +117,8 @@ fn open(takes_updates: bool) -> (Agent, Setup, Sent, TempDir) {
         grant: Arc::default(),
         visible: Arc::default(),
         masked: Vec::new(),
+        git: None,
+        web_search: None,
         folders: Folders { cwd: path.clone(), workspace: path.clone(), state: path },
         limits: Limits::default(),
         max_time: None,

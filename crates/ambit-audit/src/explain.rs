@@ -96,6 +96,7 @@ fn lines(Grant { fs, net, env, ssh, gpg, git, .. }: &Grant, access: Access<'_>) 
         }
         Access::Env(name) => names((Key::Pass, &env.pass), name),
         Access::Publish(port) => names((Key::Publish, &net.publish), &port.to_string()),
+        Access::Search(kind) => names((Key::Search, &net.search), kind),
         Access::Sign(namespace) => names((Key::Sign, &ssh.sign), namespace),
         Access::GpgSign(purpose) => names((Key::GpgSign, &gpg.sign), purpose),
         Access::GitSetting(name) => names((Key::GitSettings, &git.settings), name),

@@ -26,6 +26,7 @@ pub enum Right {
     Env,
     Forward,
     Publish,
+    Search,
     Sign,
     GpgSign,
     Login,
@@ -37,7 +38,7 @@ pub enum Right {
 }
 
 impl Right {
-    pub(crate) const ALL: [Self; 15] = [
+    pub(crate) const ALL: [Self; 16] = [
         Self::Read,
         Self::ReadMasked,
         Self::Write,
@@ -48,6 +49,7 @@ impl Right {
         Self::Publish,
         Self::Request,
         Self::Secret,
+        Self::Search,
         Self::Sign,
         Self::GpgSign,
         Self::Login,
@@ -67,6 +69,7 @@ impl Right {
             Self::Env => ("env", "see the variable"),
             Self::Forward => ("forward", "connect without the proxy to"),
             Self::Publish => ("publish", "serve your own loopback at port"),
+            Self::Search => ("search", "have the provider search the web in the mode"),
             Self::Sign => ("sign", "sign with your SSH keys for"),
             Self::GpgSign => ("gpg-sign", "sign with your OpenPGP keys for"),
             Self::Login => ("login", "log in with your SSH keys to"),
@@ -86,6 +89,7 @@ impl Right {
             Self::Env => &[Key::Pass],
             Self::Forward => &[Key::Forward, Key::DenyConnect],
             Self::Publish => &[Key::Publish],
+            Self::Search => &[Key::Search],
             Self::Sign => &[Key::Sign],
             Self::GpgSign => &[Key::GpgSign],
             Self::Login => &[Key::Login, Key::DenyConnect],
@@ -99,7 +103,7 @@ impl Right {
     pub(crate) fn length(self) -> usize {
         match self {
             Self::Read | Self::ReadMasked | Self::Write | Self::Socket => 0,
-            Self::Env | Self::Publish | Self::Sign | Self::GpgSign | Self::GitSetting => 1,
+            Self::Env | Self::Publish | Self::Search | Self::Sign | Self::GpgSign | Self::GitSetting => 1,
             Self::Connect | Self::Private | Self::Forward | Self::Login => 2,
             Self::Request | Self::Secret => 5,
         }

@@ -90,6 +90,7 @@ fn entries(permissions: &Permissions) -> Vec<TableRow<'_>> {
             Key::Forward => "may connect directly to",
             Key::Publish => "may publish the port",
             Key::Http => "may request",
+            Key::Search => "may search the web",
             Key::Sign => "may sign for",
             Key::GpgSign => "may sign with gpg for",
             Key::Login => "may log in to",

@@ -9,7 +9,7 @@ pub(crate) const UNUSED: &[&str] = &[
     "model_supports_reasoning_summaries", "notice", "notify", "otel", "permissions", "personality",
     "plugins", "profiles", "project_root_markers", "projects", "review_model", "sandbox_workspace_write",
     "shell_environment_policy", "show_raw_agent_reasoning", "skills", "startup_timeout_ms", "tools", "tui",
-    "type", "web_search",
+    "type",
 ];
 
 /// Whether an unused key may have restricted Codex, in which case ignoring it allows more than the user meant.

@@ -61,8 +61,8 @@ pub(crate) const TOP: &[KeySpec] = &[
     key("oss_provider", Text, "The provider that `--oss` picks."),
     key("openai_base_url", Url, "Short for `model_providers.openai.base_url`."),
     key("model_reasoning_effort", Text, "How hard a reasoning model thinks, such as `low` or `high`."),
-    key("model_reasoning_summary", Text, "Asks for a summary of the reasoning, such as `auto` (Responses only)."),
-    key("model_verbosity", Text, "How long answers are, such as `low` (Responses only)."),
+    key("model_reasoning_summary", Text, "Asks for a summary of the reasoning, such as `auto`."),
+    key("model_verbosity", Text, "How long answers are, such as `low`."),
     key("model_context_window", Positive, "The context window in tokens. A local server's lower figure wins."),
     key("model_max_output_tokens", Positive, "The most tokens in one reply."),
     key("model_auto_compact_token_limit", Positive, "The size in tokens at which history is compacted."),
@@ -78,10 +78,12 @@ pub(crate) const TOP: &[KeySpec] = &[
         "Codex's modes, which can only narrow the policy. Full access is not given."),
     key("approval_policy", Choice(&["on-request", "never", "untrusted", "on-failure", "granular"]),
         "`never` refuses without asking. The other values mean `on-request`."),
+    key("web_search", Choice(&["disabled", "cached", "live"]), "Narrows the policy's `net.search`."),
     key("checkpoints", Flag, "`false` takes no checkpoints, so no turn can be undone."),
     key("hooks", Table(HOOKS), "Commands that run, in the sandbox, around calls and at the end of a turn."),
     key("delegate", Table(DELEGATE), "Bounds on sub-tasks."),
     key("prices", Map(&Table(PRICES)), "The cost of a million tokens, by model."),
+    key("models", Map(&Table(MODEL)), "New models, and changes to built-in ones, by name."),
     key("model_providers", Map(&Table(PROVIDER)), "New providers, and changes to built-in ones."),
     key("mcp_servers", Map(&Table(MCP_SERVER)), "MCP servers, by name."),
     key("traces", Table(&COLLECTOR), "An OpenTelemetry collector, which gets a trace of each turn."),
@@ -142,6 +144,19 @@ const PRICES: &[KeySpec] = &[
     key("cached_input", Number, "Input read from the cache; as `input` if absent."),
     key("cache_write", Number, "Input written to the cache; as `input` if absent."),
     key("output", Number, "Output, reasoning included."),
+];
+
+#[rustfmt::skip]
+const MODEL: &[KeySpec] = &[
+    key("like", Text, "A built-in model to start from, such as the one behind a deployment's name."),
+    key("context_window", Positive, "The context window in tokens."),
+    key("max_output_tokens", Positive, "The most tokens in one reply."),
+    key("reasoning", Choice(&["none", "effort", "budget", "adaptive"]), "How it is asked to reason."),
+    key("reasoning_effort", Text, "Its default for `model_reasoning_effort`."),
+    key("reasoning_summary", Text, "Its default for `model_reasoning_summary`."),
+    key("verbosity", Text, "Its default for `model_verbosity`."),
+    key("images", Flag, "Whether it can see images."),
+    key("tool_family", Choice(&["patch", "replace"]), "The kind of tools that it gets."),
 ];
 
 #[rustfmt::skip]

@@ -144,7 +144,7 @@ impl LayerReader<'_> {
     fn unknown(&mut self, name: &str, origin: Origin, keys: &[KeySpec]) -> Result<(), ConfigError> {
         let path = [&self.path[..], &[name.to_owned()]].concat();
         let key = dotted(&path);
-        if !codex::UNUSED.contains(&name) {
+        if !codex::UNUSED.contains(&name) && name != "web_search" {
             if key == "profile" {
                 let advice = "put the profile in NAME.config.toml and pass `--profile NAME`";
                 return Err(origin.error(format!("`profile` is not read; {advice}")));
@@ -177,6 +177,10 @@ impl LayerReader<'_> {
                 for (index, item) in items.iter().enumerate() {
                     self.member(&(index + 1).to_string(), item, *inner)?;
                 }
+            }
+            // Older versions of Codex took other kinds of value here, and a switch can grant nothing.
+            (_, DeValue::Table(_) | DeValue::Boolean(_)) if self.path == ["web_search"] => {
+                self.layer.unused.push(("`web_search` (use `net.search` in a policy)".into(), origin));
             }
             (_, DeValue::Table(_)) if self.path == ["approval_policy"] => {
                 let key = "`approval_policy.granular` (use `ask` rules in a policy)";

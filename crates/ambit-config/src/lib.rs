@@ -67,6 +67,7 @@ pub struct Config {
     /// A built-in name or an absolute path.
     pub ceiling: Option<String>,
     pub approval_policy: Approvals,
+    pub web_search: Option<String>,
     pub checkpoints: Option<bool>,
     pub delegate: Delegation,
     /// By model name.

@@ -150,7 +150,8 @@ pub(crate) fn digest(bytes: &[u8], id_bytes: usize) -> Vec<u8> {
     }
 }
 
-pub(crate) fn hex(bytes: &[u8]) -> String {
+/// An object id as text.
+pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

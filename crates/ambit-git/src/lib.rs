@@ -11,6 +11,8 @@ pub mod config;
 pub mod history;
 mod index;
 mod skip;
+mod stat;
 
-pub use index::{Index, blob_ids};
+pub use index::{Index, blob_ids, hex};
 pub use skip::with_skip_bits;
+pub use stat::{Tracked, TrackedFile};

@@ -16,7 +16,7 @@ const HEAD_BYTES: usize = 512;
 
 pub(crate) struct Encoder {
     /// Whether the file is in an encoding such as GBK or Latin-1, which its bytes alone cannot identify.
-    is_legacy: bool,
+    pub is_legacy: bool,
 }
 
 impl Encoder {

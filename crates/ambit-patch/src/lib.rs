@@ -1,4 +1,4 @@
-//! The patch format of the `apply_patch` tool. Internal to ambit.
+//! The patch format of the `apply_patch` tool, and the exact replacement of `Edit`. Internal to ambit.
 //!
 //! Invariants:
 //! - Pure: text and bytes go in, bytes come out. Whoever reads and writes the files does so elsewhere.
@@ -14,6 +14,7 @@ mod heredoc;
 mod indent;
 mod parse;
 mod place;
+mod replace;
 mod scope;
 mod seek;
 mod text;
@@ -21,6 +22,7 @@ mod text;
 pub use apply::{Edited, Landing, apply};
 pub use heredoc::{Heredoc, heredoc};
 pub use parse::{ParseError, parse};
+pub use replace::{in_form_of, replace};
 pub use text::decode_utf16;
 
 /// The format as a Lark grammar, for models that take a grammar with a custom tool.

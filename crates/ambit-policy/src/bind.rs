@@ -62,6 +62,7 @@ impl Layer<'_> {
             Pattern::Request(request) => vec![HttpPattern::clone(request)],
             _ => Vec::new(),
         });
+        grant.net.search = names(Key::Search);
         grant.ssh.sign = names(Key::Sign);
         grant.ssh.login = hosts(Key::Login);
         grant.gpg.sign = names(Key::GpgSign);

@@ -147,6 +147,8 @@ pub enum Access<'a> {
     RequestPrivate(&'a Request),
     /// Having a secret added to a request. [`Grant::secrets`] says which.
     Secret(&'a Request),
+    /// Having the model's provider search the web, in the way `cached` or `live`.
+    Search(&'a str),
 }
 
 /// The evaluator's answer, with the line that decided. No variant will be added, so it can be matched exhaustively.
@@ -237,6 +239,7 @@ impl Grant {
             }
             Access::Secret(request) => (server_source(&net.deny, request), self.secret_source(request)),
             Access::Publish(port) => (None, name_source(&net.publish, &port.to_string())),
+            Access::Search(kind) => (None, name_source(&net.search, kind)),
             Access::Sign(namespace) => (None, name_source(&ssh.sign, namespace)),
             Access::GpgSign(purpose) => (None, name_source(&self.gpg.sign, purpose)),
             Access::GitSetting(name) if !is_harmless_git_setting(name) => (None, None),

@@ -31,6 +31,9 @@ pub struct Net {
     /// Requests that may be made, and the secrets that are added to them.
     #[serde(default, skip_serializing_if = "List::is_empty")]
     pub http: List<HttpPattern>,
+    /// The kinds of web search that the model's provider may run.
+    #[serde(default, skip_serializing_if = "List::is_empty")]
+    pub search: List<Glob>,
 }
 
 /// The `[ssh]` table.

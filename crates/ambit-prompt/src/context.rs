@@ -7,6 +7,7 @@ use ambit_protocol::{Item, Origin, Role, one_line};
 use crate::Window;
 
 const REPLACES: &str = "This replaces the earlier block of the same kind.\n";
+const GIT_START: &str = "\n<git_at_start>\n";
 const NO_AGENTS: &str = "The earlier AGENTS.md instructions no longer apply.";
 const NO_SKILLS: &str = "The skills that were listed earlier are gone.";
 const NO_DEVELOPER: &str = "The earlier standing instructions from the user's config no longer apply.";
@@ -24,6 +25,8 @@ pub struct Context {
     pub agents: Vec<AgentsFile>,
     /// The folders, the system and the date.
     pub environment: Environment,
+    /// The repository's state. Only a thread's first message gives it.
+    pub git: Option<GitStatus>,
 }
 
 /// A policy, reduced to what a model needs in order to plan.
@@ -91,6 +94,41 @@ pub struct Environment {
     pub date: String,
 }
 
+/// The state of a repository.
+#[derive(Debug, Clone, Default)]
+pub struct GitStatus {
+    /// `None` if `HEAD` is detached.
+    pub branch: Option<String>,
+    /// The lines of `git status --short`, if they are known.
+    pub changes: Option<Vec<String>>,
+    /// The lines of `git log --oneline`.
+    pub commits: Vec<String>,
+}
+
+impl GitStatus {
+    /// How many changes are listed.
+    pub const MAX_CHANGES: usize = 12;
+
+    fn text(&self) -> String {
+        let lines = |lines: &[String]| -> String {
+            let line = |line: &String| format!("\n{}", escape(&line[..line.floor_char_boundary(80)]));
+            lines.iter().take(Self::MAX_CHANGES).map(line).collect()
+        };
+        let status = match self.changes.as_deref() {
+            None => " not read; ask git".into(),
+            Some([]) => " clean".into(),
+            Some(all) => lines(all) + if all.len() > Self::MAX_CHANGES { "\nand more" } else { "" },
+        };
+        let branch = escape(self.branch.as_deref().unwrap_or("none (detached)"));
+        let commits = if self.commits.is_empty() {
+            String::new()
+        } else {
+            format!("\ncommits:{}", lines(&self.commits))
+        };
+        format!("{GIT_START}branch: {branch}\nstatus:{status}{commits}\n</git_at_start>")
+    }
+}
+
 impl Context {
     /// The messages that bring `window` up to date. Unchanged blocks are not repeated.
     pub fn changes(&self, window: &Window) -> Vec<(Origin, Item)> {
@@ -104,8 +142,13 @@ impl Context {
         let change = |(origin, role, new, withdrawn): (Origin, Role, Option<String>, &str)| {
             let old = window.latest(origin).map(|entry| entry.item.text());
             let old = old.as_deref().map(|old| old.strip_prefix(REPLACES).unwrap_or(old));
+            let git = self.git.as_ref().filter(|_| origin == Origin::Environment);
+            let old = old.map(|old| match old.split_once(GIT_START) {
+                Some((environment, _)) if origin == Origin::Environment => environment,
+                _ => old,
+            });
             let text = match (old, new) {
-                (None, new) => new?,
+                (None, new) => new? + &git.map(GitStatus::text).unwrap_or_default(),
                 (Some(old), Some(new)) => (old != new).then(|| format!("{REPLACES}{new}"))?,
                 (Some(old), None) => (old != withdrawn).then(|| withdrawn.to_owned())?,
             };

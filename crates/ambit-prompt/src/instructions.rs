@@ -1,27 +1,18 @@
-//! The built-in instructions, one Markdown file for each family of models.
+//! The built-in instructions.
 
-/// The instructions for the model with this name. A `small` model gets a short version.
-pub fn instructions(model: &str, small: bool) -> &'static str {
-    // Gateways put the vendor first, as in `openai/gpt-5.5`.
-    let name = model.rsplit('/').next().unwrap_or(model).to_ascii_lowercase();
+use ambit_protocol::ToolFamily;
+
+/// The instructions for a model that gets these tools. A `small` model gets a short version.
+pub fn instructions(tools: ToolFamily, small: bool) -> String {
     if small {
-        include_str!("../instructions/small.md")
-    } else if ["gpt-", "codex", "o3", "o4"].iter().any(|family| name.starts_with(family)) {
-        include_str!("../instructions/gpt.md")
-    } else {
-        include_str!("../instructions/general.md")
+        return include_str!("../instructions/small.md").into();
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::instructions;
-
-    #[test]
-    fn the_family_and_the_size_choose() {
-        let gpt = instructions("gpt-5.5", false);
-        assert_eq!(instructions("openai/GPT-6", false), gpt);
-        assert_ne!(instructions("claude-opus-5", false), gpt);
-        assert!(instructions("gpt-5.5", true).len() < gpt.len() / 2);
-    }
+    let editing = match tools {
+        ToolFamily::Patch => "Edit with `apply_patch`, not the shell; look with `search` and `read_file`.",
+        ToolFamily::Replace => {
+            "Look with `search` and `Read`. Change a file with `Edit` once you have read it, and make a new one with \
+             `Write`; do not edit with the shell."
+        }
+    };
+    include_str!("../instructions/general.md").replace("{editing}", editing)
 }

@@ -8,11 +8,15 @@
 
 mod context;
 mod instructions;
+mod offer;
 mod tokens;
 mod view;
 mod window;
 
-pub use context::{AgentsFile, Context, Environment, Patterns, PolicyStatement, Skill, folder_instructions};
+pub use context::{
+    AgentsFile, Context, Environment, GitStatus, Patterns, PolicyStatement, Skill, folder_instructions,
+};
 pub use instructions::instructions;
+pub use offer::offer;
 pub use tokens::{item_tokens, text_tokens, tools_tokens};
 pub use window::Window;

@@ -90,6 +90,10 @@ pub enum Activity {
     TodoList {
         items: Vec<Todo>,
     },
+    /// A search that the provider ran.
+    WebSearch {
+        query: String,
+    },
     /// A call that has no item type of its own, such as `read_file`. The driver makes these.
     ToolCall {
         tool: String,

@@ -18,6 +18,7 @@ mod middleware;
 mod model;
 mod omission;
 mod record;
+mod search;
 mod text;
 mod tool;
 
@@ -32,10 +33,11 @@ pub use middleware::{Middleware, wrap};
 pub use model::{Delta, ErrorClass, ModelError, Reply, Request, StopReason, Usage};
 pub use omission::{Omissions, Suspect};
 pub use record::{Ending, Entry, Header, Kept, Origin, Prefix, Record};
+pub use search::WebSearch;
 pub use text::{BYTES_PER_TOKEN, clip, count, harmless, is_harmful, one_line, usage_line};
 pub use tool::{
-    CallContext, CallKind, ChangeKind, Denial, Fact, FileChange, PlanStatus, PlanStep, ToolCall, ToolOutput,
-    ToolResult, ToolSpec, Toolbox,
+    CallContext, CallKind, ChangeKind, Denial, Fact, FileChange, PlanStatus, PlanStep, ToolCall, ToolFamily,
+    ToolOutput, ToolResult, ToolSpec, Toolbox,
 };
 
 /// Locks a mutex, even if a thread panicked while it held it.

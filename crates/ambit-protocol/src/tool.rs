@@ -24,6 +24,16 @@ pub struct ToolSpec {
     pub grammar: Option<String>,
 }
 
+/// The kind of tools that a model was trained on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolFamily {
+    /// `apply_patch` and `read_file`.
+    Patch,
+    /// `Edit`, `Write` and `Read`.
+    Replace,
+}
+
 /// How a call carries its input.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -46,6 +56,17 @@ pub struct ToolCall {
     pub arguments: String,
     /// How to read `arguments`.
     pub form: CallKind,
+}
+
+impl ToolCall {
+    /// The name by which rules and hooks know the tool. It is the same in every [`ToolFamily`].
+    pub fn rule_name(&self) -> &str {
+        match self.name.as_str() {
+            "Edit" | "Write" => "apply_patch",
+            "Read" => "read_file",
+            name => name,
+        }
+    }
 }
 
 /// What the model is told of one call.

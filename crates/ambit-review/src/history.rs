@@ -84,11 +84,11 @@ pub fn read(thread: &str) -> anyhow::Result<(PathBuf, Vec<PastCall>)> {
                     if let Fact::Command { command, .. } = fact { Some(command.clone()) } else { None }
                 });
                 let script = ran.or_else(|| text(&["cmd", "command"]).filter(|_| call.name == SHELL_TOOL));
-                let reads = ["read_file", "view_image", "search"].contains(&call.name.as_str());
+                let reads = ["read_file", "view_image", "search"].contains(&call.rule_name());
                 calls.push(PastCall {
                     item: entry.id,
                     // Polling a command is part of that command.
-                    tool: if script.is_some() { SHELL_TOOL.into() } else { call.name },
+                    tool: if script.is_some() { SHELL_TOOL.into() } else { call.rule_name().into() },
                     cwd: folder.join(text(&["workdir", "cwd"]).unwrap_or_default()),
                     script,
                     path: text(&["path", "file_path"]).filter(|_| reads),

@@ -13,7 +13,7 @@ pub enum ProbeTarget {
     Host(Key, String, u16),
     Variable(String),
     Port(u16),
-    /// A namespace for signatures, or a setting of git's.
+    /// A kind of search, a namespace for signatures, or a setting of git's.
     Name(Key, String),
     Request(Request),
     Secret(Request),
@@ -61,6 +61,7 @@ impl ProbeTarget {
             Self::Host(_, host, port) => Access::Forward(host, *port),
             Self::Variable(name) => Access::Env(name),
             Self::Port(port) => Access::Publish(*port),
+            Self::Name(Key::Search, name) => Access::Search(name),
             Self::Name(Key::Sign, name) => Access::Sign(name),
             Self::Name(Key::GpgSign, name) => Access::GpgSign(name),
             Self::Name(_, name) => Access::GitSetting(name),

@@ -58,7 +58,9 @@ impl Error {
             Self::Turn(AgentError::Journal(error)) => {
                 matches!(error, ambit_journal::Error::NoSuchTurn { .. })
             }
-            Self::Turn(error) => matches!(error, AgentError::TooSmall(_) | AgentError::NoPrices(_)),
+            Self::Turn(error) => {
+                matches!(error, AgentError::TooSmall(_) | AgentError::NoPrices(_) | AgentError::NoImages(_))
+            }
             _ => false,
         }
     }

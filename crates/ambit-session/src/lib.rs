@@ -16,6 +16,7 @@ pub mod authority;
 mod builder;
 mod cleaner;
 mod error;
+mod git_status;
 pub mod paths;
 mod session;
 mod stack;

@@ -13,9 +13,10 @@ use ambit_protocol::{Activity, ActivityItem, Ending, Event, Part};
 use ambit_sandbox::{HistorySearch, Host, Run, Tier};
 use ambit_transport::Model;
 
-use crate::authority::{settings, unconfined};
+use crate::authority::{settings, unconfined, web};
 use crate::builder::Builder;
 use crate::error::{Error, Result};
+use crate::git_status::StatusReader;
 use crate::stack::{self, CurrentSnapshot};
 use crate::threads;
 
@@ -31,6 +32,7 @@ pub struct Session {
     pub(crate) agent: Option<Agent>,
     pub(crate) snapshot: CurrentSnapshot,
     pub(crate) history: Arc<HistorySearch>,
+    pub(crate) git: StatusReader,
     pub(crate) policy_is_default: bool,
     /// Warnings about instruction files that were already shown. Every turn would find them again.
     pub(crate) warned: HashSet<String>,
@@ -57,6 +59,8 @@ impl Session {
     /// Gathers the instructions and tools for a turn, and checks that they fit the model. Nothing is recorded.
     pub fn prepare_turn(&mut self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening> {
         (self.setup.visible, self.setup.masked) = (self.run.visible(), self.run.masked_files());
+        let is_first = self.thread().is_none_or(|thread| thread.window().entries().is_empty());
+        self.setup.git = is_first.then(|| self.git.read(&self.setup.visible)).flatten();
         Ok(self.setup.opening(task, &mut |event: &Event| match event {
             Event::ItemCompleted { item: ActivityItem { activity: Activity::Error { message }, .. } }
                 if !self.warned.insert(message.clone()) => {}
@@ -121,6 +125,7 @@ impl Session {
         let config = settings::load(Some(self.host().workspace()), &options.overrides)?;
         let model = unconfined::connect(&config, self.policy(), self.host()).await?;
         self.setup.secrets.add_keys(model.secrets.iter().cloned());
+        self.setup.web_search = web::web_search(self.config(), &self.run.rules(), &model);
         (self.setup.model, self.options) = (model, options);
         Ok(())
     }

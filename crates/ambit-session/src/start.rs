@@ -13,9 +13,10 @@ use ambit_transport::Model;
 use serde_json::Value;
 
 use crate::authority::choose::{self, Chosen};
-use crate::authority::{approvals, mcp, settings, unconfined};
+use crate::authority::{approvals, mcp, settings, unconfined, web};
 use crate::builder::Builder;
 use crate::error::{Error, Result};
+use crate::git_status::StatusReader;
 use crate::session::Session;
 use crate::stack::{self, CurrentSnapshot, Hook, SubtaskContext, TopLevel};
 use crate::{cleaner, threads};
@@ -78,6 +79,7 @@ impl Builder {
         }
         let writable = self.writable.iter().map(|path| real_folder(path)).collect::<Result<Vec<_>>>()?;
         let chosen = choose::choose_by(&selection, &writable, &config, host.workspace())?;
+        web::check_network_access(&self.overrides, &chosen.policy)?;
         chosen.warnings().into_iter().for_each(|warning| warn(frontend, warning));
         Ok(Prepared { options: self, cwd, host, config, chosen, more_servers: Vec::new() })
     }
@@ -131,6 +133,7 @@ impl Prepared {
         };
         model.warnings.iter().for_each(|warning| warn(frontend, warning.clone()));
 
+        let git = StatusReader::start(&host);
         let mut sandbox = Options::default();
         sandbox.tier = options.tier;
         let (run, secrets) = (Arc::new(Run::start(&chosen.policy, &host, sandbox)?), Secrets::default());
@@ -173,6 +176,9 @@ impl Prepared {
             depth: 0,
         };
         let setup = stack::assemble(context, model, secrets, options.limits, top);
+        web::check_web_search(&setup.config, setup.web_search)?
+            .into_iter()
+            .for_each(|text| warn(frontend, text));
         let (policy_is_default, warned) = (chosen.is_default, Default::default());
         Ok(Session {
             options,
@@ -182,6 +188,7 @@ impl Prepared {
             agent: None,
             snapshot,
             history,
+            git,
             policy_is_default,
             warned,
         })

@@ -61,13 +61,13 @@ impl Decisions {
             Record::Approval { permission, granted, .. } => {
                 let decision = if *granted { "approve" } else { "decline" };
                 let what = json!({"access": permission.access, "target": permission.target});
-                self.export(&call.name, decision, what)
+                self.export(call.rule_name(), decision, what)
             }
             // The sub-task's own turn has exported the refusals that these repeat.
             Record::Output { facts, .. }
                 if facts.iter().any(|fact| matches!(fact, Fact::Delegated { .. })) =>
             {
-                self.export(&call.name, "allow", json!({}))
+                self.export(call.rule_name(), "allow", json!({}))
             }
             Record::Output { entry, facts, .. } => {
                 let failed = entry.item.as_output().is_some_and(|output| output.is_error);
@@ -86,9 +86,9 @@ impl Decisions {
                     });
                     let what =
                         json!({"target": target, "rules": rules.collect::<Vec<_>>(), "failed": failed});
-                    self.export(&call.name, "allow", what)?;
+                    self.export(call.rule_name(), "allow", what)?;
                 }
-                self.refusals(&call.name, facts)
+                self.refusals(call.rule_name(), facts)
             }
             _ => Ok(()),
         }
@@ -141,7 +141,8 @@ fn target(call: &ToolCall, facts: &[Fact]) -> Option<String> {
     });
     match targets.collect::<Vec<_>>() {
         targets if targets.is_empty() => {
-            Some(serde_json::from_str::<Value>(&call.arguments).ok()?["path"].as_str()?.into())
+            let arguments = serde_json::from_str::<Value>(&call.arguments).ok()?;
+            ["path", "file_path", "url"].iter().find_map(|name| arguments[name].as_str()).map(Into::into)
         }
         targets => Some(targets.join("\n")),
     }

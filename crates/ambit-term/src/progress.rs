@@ -131,6 +131,9 @@ impl Progress {
                     self.line(PLAIN, &format!("  [{mark}] {}", one_line(&item.text, LINE_CHARS)));
                 }
             }
+            Activity::WebSearch { query } => {
+                self.line(BOLD, &one_line(&format!("web search: {query}"), LINE_CHARS))
+            }
             Activity::Error { message } => self.line(WARNING, &format!("warning: {message}")),
         }
     }

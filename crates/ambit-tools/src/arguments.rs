@@ -6,8 +6,9 @@ use ambit_protocol::{CallKind, ToolCall, clip};
 use ambit_shell::quote;
 use serde_json::{Map, Value};
 
+use crate::change::Change;
 use crate::helper::expand;
-use crate::specs::{APPLY_PATCH, EXEC_COMMAND};
+use crate::specs::{APPLY_PATCH, EXEC_COMMAND, READ};
 
 /// The error of each method is a message for the model.
 pub(crate) struct Arguments(pub Map<String, Value>);
@@ -94,6 +95,11 @@ pub fn arguments_of(call: &ToolCall) -> Result<Map<String, Value>, String> {
     if call.name == EXEC_COMMAND {
         let script = arguments.script()?;
         arguments.0.extend(["cmd", "command"].map(|name| (name.into(), script.as_str().into())));
+    } else if let Some(change) = Change::of(call) {
+        arguments.0.insert("command".into(), change?.into_patch().into());
+    } else if call.name == READ {
+        let path = arguments.required_text(&["path", "file_path"])?.to_owned();
+        arguments.0.extend(["path", "file_path"].map(|name| (name.into(), path.as_str().into())));
     }
     Ok(arguments.0)
 }

@@ -9,6 +9,7 @@ use ambit_patch::Heredoc;
 use ambit_protocol::{Activity, BYTES_PER_TOKEN, CallContext, Fact, Part, Status, ToolResult, text_of};
 
 use crate::arguments::Arguments;
+use crate::change::Change;
 use crate::command::{Launch, RunningCommand, Update};
 use crate::facts::{granted, not_started};
 use crate::invocation::Invocation;
@@ -17,6 +18,9 @@ use crate::invocation::Invocation;
 const MAX_SCRIPT_BYTES: usize = 128_000;
 
 const SHORTEST_WAIT_MS: u64 = 250;
+/// A test run of a minute ends within its call. A command on a terminal is more likely to be waiting for input.
+const DEFAULT_WAIT_MS: u64 = 90_000;
+const TERMINAL_WAIT_MS: u64 = 10_000;
 const LONGEST_WAIT_MS: u64 = 300_000;
 
 /// Room for the lines before the output, and the note after it.
@@ -73,7 +77,7 @@ impl Invocation<'_> {
         arguments: &Arguments,
     ) -> Result<ToolResult, String> {
         let cwd = heredoc.folder.map(|folder| cwd.join(folder)).unwrap_or(cwd);
-        let mut patched = self.apply_patch(heredoc.patch, &cwd);
+        let mut patched = self.apply(Change::Patch(heredoc.patch.into()), &cwd);
         if patched.is_error || heredoc.rest.is_empty() {
             return Ok(patched);
         }
@@ -92,12 +96,13 @@ impl Invocation<'_> {
     fn run_script(&self, script: &str, cwd: &Path, arguments: &Arguments) -> Result<ToolResult, String> {
         if script.len() > MAX_SCRIPT_BYTES {
             return Err(format!(
-                "`cmd` is too long: the limit is {MAX_SCRIPT_BYTES} bytes. Write files with apply_patch."
+                "`cmd` is too long: the limit is {MAX_SCRIPT_BYTES} bytes. Write files with your editing tool."
             ));
         }
         let timeout_ms = arguments.count("timeout_ms")?.filter(|ms| *ms > 0);
+        let usual_ms = if arguments.flag("tty")? { TERMINAL_WAIT_MS } else { DEFAULT_WAIT_MS };
         // A model that sets a timeout expects the call to wait that long.
-        let wait_ms = timeout_ms.map_or(10_000, |ms| ms.saturating_add(2000));
+        let wait_ms = timeout_ms.map_or(usual_ms, |ms| ms.saturating_add(2000));
         let poll = PollLimits::new(arguments, wait_ms, self.context.max_output_tokens)?;
         self.sessions.make_room()?;
         let (terminal, timeout) = (arguments.flag("tty")?, timeout_ms.map(Duration::from_millis));

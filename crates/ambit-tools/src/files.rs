@@ -1,4 +1,4 @@
-//! The file tools, seen from outside the sandbox: each sends one request to a helper and formats the answer.
+//! The file tools and `web_fetch`, seen from outside the sandbox: each sends one request to a helper and formats the answer.
 
 use std::path::Path;
 
@@ -9,10 +9,10 @@ use ambit_sandbox::Child;
 use crate::arguments::Arguments;
 use crate::exchange::Exchange;
 use crate::facts::{granted, not_started};
-use crate::helper::{Done, FileFailure, FileRequest, FileResult, Use};
+use crate::helper::{Done, FileFailure, FileRequest, FileResult, ReadRequest, SearchRequest, Use};
 use crate::invocation::Invocation;
 use crate::permission::widenings;
-use crate::specs::{READ_FILE, SEARCH, VIEW_IMAGE};
+use crate::specs::{READ_FILE, SEARCH, VIEW_IMAGE, WEB_FETCH};
 
 const PATH: &[&str] = &["path", "file_path"];
 
@@ -21,30 +21,38 @@ impl Invocation<'_> {
         self.context.max_output_tokens.saturating_mul(BYTES_PER_TOKEN)
     }
 
-    pub(crate) fn read_file(&self, arguments: &Arguments) -> Result<ToolResult, String> {
-        let request = FileRequest::Read {
+    pub(crate) fn read_file(&self, arguments: &Arguments, is_numbered: bool) -> Result<ToolResult, String> {
+        let request = FileRequest::Read(ReadRequest {
+            is_numbered,
             path: arguments.required_text(PATH)?.into(),
             offset: arguments.count("offset")?.unwrap_or(1),
             limit: arguments.count("limit")?,
             max_bytes: self.budget(),
-        };
+        });
         Ok(self.through_helper(READ_FILE, &request))
     }
 
     pub(crate) fn search(&self, arguments: &Arguments) -> Result<ToolResult, String> {
-        let request = FileRequest::Search {
+        let request = FileRequest::Search(SearchRequest {
+            context: arguments.count("context")?.unwrap_or(0),
             pattern: arguments.required_text(&["pattern", "query"])?.into(),
             path: arguments.text(PATH)?.unwrap_or(".").into(),
             glob: arguments.text(&["glob"])?.map(String::from),
             limit: arguments.count("limit")?.filter(|limit| *limit > 0).unwrap_or(200),
             max_bytes: self.budget(),
-        };
+        });
         Ok(self.through_helper(SEARCH, &request))
     }
 
     pub(crate) fn view_image(&self, arguments: &Arguments) -> Result<ToolResult, String> {
         let request = FileRequest::Image { path: arguments.required_text(PATH)?.into() };
         Ok(self.through_helper(VIEW_IMAGE, &request))
+    }
+
+    pub(crate) fn web_fetch(&self, arguments: &Arguments) -> Result<ToolResult, String> {
+        let (url, offset) = (arguments.required_text(&["url"])?.trim().into(), arguments.count("offset")?);
+        let request = FileRequest::Fetch { url, offset: offset.unwrap_or(0), max_bytes: self.budget() };
+        Ok(self.through_helper(WEB_FETCH, &request))
     }
 
     pub(crate) fn exchange<'a>(&'a self, tool: &'a str, cwd: &'a Path) -> Exchange<'a> {

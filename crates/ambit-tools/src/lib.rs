@@ -11,6 +11,7 @@
 mod approvals;
 mod arguments;
 mod capture;
+mod change;
 mod command;
 mod exchange;
 mod exec;
@@ -28,6 +29,7 @@ mod tools;
 
 pub use approvals::{Approvals, Draft, Drafter, diff_of};
 pub use arguments::arguments_of;
+pub use change::patch_of;
 pub use facts::facts_of;
 pub use helper::helper;
 pub use patch::recover_patches;

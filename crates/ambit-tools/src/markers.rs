@@ -7,20 +7,22 @@ use ambit_protocol::{ToolCall, ToolResult, text_of};
 use ambit_secrets::Secrets;
 use serde_json::Value;
 
-use crate::arguments::{Arguments, patch_text};
-use crate::specs::{APPLY_PATCH, EXEC_COMMAND, READ_FILE, SEARCH, UPDATE_PLAN};
+use crate::arguments::Arguments;
+use crate::change::Change;
+use crate::patch::{EDIT_FAILED, PATCH_FAILED};
+use crate::specs::{EXEC_COMMAND, READ_FILE, SEARCH, UPDATE_PLAN};
 
 /// The tools that write no file. A sub-task's own calls are checked separately.
 const HARMLESS: [&str; 4] = [READ_FILE, SEARCH, UPDATE_PLAN, "delegate"];
 
-const ADVICE: &str = "The real text is still in the file. Edit around it: leave that line out of a patch, its \
+const ADVICE: &str = "The real text is still in the file. Edit around it: leave that line out of an edit, its \
     context included, or change the rest of the line with a command such as sed. Move or copy such a file with a \
     command. If the secret itself must change, ask the user.";
 
 /// Runs the call unless it would write a marker.
 pub(crate) fn guarded(call: &ToolCall, secrets: &Secrets, run: impl FnOnce() -> ToolResult) -> ToolResult {
     let markers = secrets.used_markers();
-    if markers.is_empty() || HARMLESS.contains(&call.name.as_str()) {
+    if markers.is_empty() || HARMLESS.contains(&call.rule_name()) {
         return run();
     }
     let (patch, rest) = texts(call);
@@ -34,7 +36,7 @@ pub(crate) fn guarded(call: &ToolCall, secrets: &Secrets, run: impl FnOnce() -> 
     let mut result = run();
     if let Some(marker) = markers.iter().find(|marker| patch.contains(**marker))
         && result.is_error
-        && text_of(&result.content).starts_with(crate::patch::PATCH_FAILED)
+        && [PATCH_FAILED, EDIT_FAILED].iter().any(|start| text_of(&result.content).starts_with(start))
     {
         let hint = format!("{}, so a line that holds it does not match. {ADVICE}", meaning(marker));
         result.content.push(ambit_protocol::Part::Text(hint));
@@ -44,8 +46,8 @@ pub(crate) fn guarded(call: &ToolCall, secrets: &Secrets, run: impl FnOnce() -> 
 
 /// The patch that a call holds, and all its other text, with the escapes of JSON undone.
 fn texts(call: &ToolCall) -> (String, String) {
-    if call.name == APPLY_PATCH {
-        return (patch_text(call).unwrap_or_default(), String::new());
+    if let Some(change) = Change::of(call) {
+        return (change.map(Change::into_patch).unwrap_or_default(), String::new());
     }
     let Ok(arguments) = Arguments::parse(call) else { return (String::new(), call.arguments.clone()) };
     if call.name == EXEC_COMMAND

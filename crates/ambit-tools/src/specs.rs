@@ -4,12 +4,16 @@ use ambit_protocol::ToolSpec;
 use serde_json::{Value, json};
 
 pub(crate) const APPLY_PATCH: &str = "apply_patch";
+pub(crate) const EDIT: &str = "Edit";
 pub(crate) const EXEC_COMMAND: &str = "exec_command";
+pub(crate) const READ: &str = "Read";
 pub(crate) const READ_FILE: &str = "read_file";
 pub(crate) const REQUEST_PERMISSION: &str = "request_permission";
 pub(crate) const SEARCH: &str = "search";
 pub(crate) const UPDATE_PLAN: &str = "update_plan";
 pub(crate) const VIEW_IMAGE: &str = "view_image";
+pub(crate) const WEB_FETCH: &str = "web_fetch";
+pub(crate) const WRITE: &str = "Write";
 pub(crate) const WRITE_STDIN: &str = "write_stdin";
 
 const PATCH_FORMAT: &str = "Edits files: all of them or none. Format:
@@ -26,11 +30,36 @@ const PATCH_FORMAT: &str = "Edits files: all of them or none. Format:
 *** End Patch
 Start each further chunk with @@, in file order. Each must match in one place. No line numbers.";
 
-/// The built-in tools, sorted by name.
+/// The built-in tools of every family.
 pub(crate) fn specs() -> Vec<ToolSpec> {
     let wait = about("number", "How long to wait for the end, in ms");
     let step = json!({ "step": plain("string"), "status": { "type": "string", "enum": ["pending", "in_progress", "completed"] } });
+    let (offset, limit) = (about("number", "First line, from 1"), about("number", "Number of lines"));
     vec![
+        spec(
+            EDIT,
+            "Replaces text in a file. old_string must match exactly, indentation included, and only once. Leave out \
+             the line numbers that Read adds.",
+            json!({
+                "file_path": plain("string"),
+                "old_string": plain("string"),
+                "new_string": plain("string"),
+                "replace_all": about("boolean", "Replace every match"),
+            }),
+            &["file_path", "old_string", "new_string"],
+        ),
+        spec(
+            READ,
+            "Reads a text file, with a number and a tab before each line, or lists a folder.",
+            json!({ "file_path": plain("string"), "offset": offset, "limit": limit }),
+            &["file_path"],
+        ),
+        spec(
+            WRITE,
+            "Creates a file and its folders, or replaces all of a file.",
+            json!({ "file_path": plain("string"), "content": plain("string") }),
+            &["file_path", "content"],
+        ),
         ToolSpec {
             grammar: Some(ambit_patch::GRAMMAR.to_owned()),
             ..spec(
@@ -42,8 +71,8 @@ pub(crate) fn specs() -> Vec<ToolSpec> {
         },
         spec(
             EXEC_COMMAND,
-            "Runs a bash script in the sandbox. One that outlasts the wait (10 s by default) goes on, and you \
-             get a session ID for write_stdin.",
+            "Runs a bash script in the sandbox. One that outlasts the wait (90 s; give a server less) goes on, \
+             and you get a session ID for write_stdin.",
             json!({
                 "cmd": plain("string"),
                 "workdir": plain("string"),
@@ -57,11 +86,7 @@ pub(crate) fn specs() -> Vec<ToolSpec> {
         spec(
             READ_FILE,
             "Reads a text file, or lists a folder.",
-            json!({
-                "path": plain("string"),
-                "offset": about("number", "First line, from 1"),
-                "limit": about("number", "Number of lines"),
-            }),
+            json!({ "path": plain("string"), "offset": offset, "limit": limit }),
             &["path"],
         ),
         spec(
@@ -71,6 +96,7 @@ pub(crate) fn specs() -> Vec<ToolSpec> {
                 "pattern": about("string", "Empty lists the files. (?i) ignores case"),
                 "path": about("string", "File or folder"),
                 "glob": about("string", "Such as *.rs"),
+                "context": about("number", "Lines around each match"),
                 "limit": about("number", "Most results; 200 by default"),
             }),
             &["pattern"],
@@ -89,6 +115,12 @@ pub(crate) fn specs() -> Vec<ToolSpec> {
             "Shows you a PNG, JPEG, GIF or WebP file.",
             json!({ "path": plain("string") }),
             &["path"],
+        ),
+        spec(
+            WEB_FETCH,
+            "Gets a web page as Markdown, if the policy allows its host.",
+            json!({ "url": plain("string"), "offset": plain("number") }),
+            &["url"],
         ),
         spec(
             WRITE_STDIN,

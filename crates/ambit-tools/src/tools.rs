@@ -7,11 +7,12 @@ use std::sync::Arc;
 use ambit_protocol::{Activity, CallContext, ToolCall, ToolResult, ToolSpec, Toolbox, clip};
 use ambit_sandbox::{Denial, Run};
 
-use crate::arguments::{Arguments, patch_text};
+use crate::arguments::Arguments;
+use crate::change::Change;
 use crate::command::CommandTable;
 use crate::invocation::Invocation;
 use crate::specs::{
-    self, APPLY_PATCH, EXEC_COMMAND, READ_FILE, SEARCH, UPDATE_PLAN, VIEW_IMAGE, WRITE_STDIN,
+    self, EXEC_COMMAND, READ, READ_FILE, SEARCH, UPDATE_PLAN, VIEW_IMAGE, WEB_FETCH, WRITE_STDIN,
 };
 use crate::{exec, facts, plan};
 
@@ -41,8 +42,8 @@ impl Tools {
 impl Invocation<'_> {
     /// The error is a message about the call's arguments.
     fn dispatch(&self, call: &ToolCall) -> Result<ToolResult, String> {
-        if call.name == APPLY_PATCH {
-            return Ok(self.apply_patch(&patch_text(call)?, self.cwd));
+        if let Some(change) = Change::of(call) {
+            return Ok(self.apply(change?, self.cwd));
         }
         let arguments = Arguments::parse(call)?;
         // The other tools start a process, and the sandbox checks the rules for them then.
@@ -53,10 +54,11 @@ impl Invocation<'_> {
         }
         match call.name.as_str() {
             EXEC_COMMAND => self.exec_command(&arguments),
-            READ_FILE => self.read_file(&arguments),
+            READ | READ_FILE => self.read_file(&arguments, call.name == READ),
             SEARCH => self.search(&arguments),
             UPDATE_PLAN => plan::update(&arguments),
             VIEW_IMAGE => self.view_image(&arguments),
+            WEB_FETCH => self.web_fetch(&arguments),
             WRITE_STDIN => self.write_stdin(&arguments),
             other => Err(format!("There is no tool named `{}`.", clip(other, 80))),
         }
@@ -69,7 +71,7 @@ impl Toolbox for Tools {
     }
 
     fn only_reads(&self, call: &ToolCall) -> bool {
-        matches!(call.name.as_str(), READ_FILE | SEARCH | VIEW_IMAGE)
+        matches!(call.name.as_str(), READ | READ_FILE | SEARCH | VIEW_IMAGE)
     }
 
     fn preview(&self, call: &ToolCall) -> Option<Activity> {

@@ -48,6 +48,11 @@ impl Auth {
         self.command.is_some()
     }
 
+    /// Whether the command has failed, which the first request has yet to report.
+    pub fn has_failed(&self) -> bool {
+        self.early_failure.is_some()
+    }
+
     /// Makes the next [`Auth::refresh`] run the command.
     pub fn expire(&mut self) {
         self.fetched = None;

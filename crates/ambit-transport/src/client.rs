@@ -36,6 +36,11 @@ impl ProxyChoice {
 /// A client for requests to `url`. It follows no redirect, uses `proxy` unless `url` is loopback, and trusts the
 /// system's roots and those in `ca_file`.
 pub fn client(url: &Url, ca_file: Option<&Path>, proxy: &ProxyChoice) -> Result<Client, String> {
+    client_through(ca_file, if is_loopback(url) { &ProxyChoice::Direct } else { proxy })
+}
+
+/// Like [`client`], but it uses `proxy` for loopback too.
+pub fn client_through(ca_file: Option<&Path>, proxy: &ProxyChoice) -> Result<Client, String> {
     let provider = Arc::new(crypto_provider());
     let extra = ca_file.map(certificates).transpose()?.unwrap_or_default();
     let verifier = LazyVerifier { provider: Arc::clone(&provider), extra, loaded: OnceLock::new() };
@@ -51,7 +56,6 @@ pub fn client(url: &Url, ca_file: Option<&Path>, proxy: &ProxyChoice) -> Result<
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(15));
     let builder = match proxy {
-        _ if is_loopback(url) => builder.no_proxy(),
         ProxyChoice::Pinned(proxy) => builder.proxy(Proxy::clone(proxy)),
         ProxyChoice::Direct => builder.no_proxy(),
         ProxyChoice::FromEnvironment => builder,

@@ -5,10 +5,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::Serialize;
 
+use crate::catalogue::{ModelInfo, Vendor};
 use crate::endpoint::Endpoint;
 use crate::local::{self, Listed, identify, probe_timed_out};
 use crate::provider::{BUILT_IN, Provider, ServerKind, ids};
-use crate::{Settings, SetupError, known};
+use crate::{Settings, SetupError};
 
 const NOTHING_FOUND: &str = "no model is set up. Do one of these:
   set OPENAI_API_KEY or ANTHROPIC_API_KEY
@@ -19,10 +20,10 @@ const NOTHING_FOUND: &str = "no model is set up. Do one of these:
 pub(crate) async fn choose(settings: &Settings) -> Result<(Endpoint, String), SetupError> {
     let model = settings.model.as_deref();
     // A hosted model's name identifies its vendor, and another vendor's key would not work.
-    let vendors: &[&str] = match model {
-        Some(model) if known::is_claude(model) => &["anthropic"],
-        Some(model) if known::is_openai(model) => &["openai", "azure"],
-        _ => &["openai", "anthropic", "azure"],
+    let vendors: &[&str] = match model.and_then(|model| ModelInfo::of(model, settings).vendor) {
+        Some(Vendor::Anthropic) => &["anthropic"],
+        Some(Vendor::OpenAi) => &["openai", "azure"],
+        None => &["openai", "anthropic", "azure"],
     };
     let keyed = vendors.iter().find_map(|id| match Provider::resolve(id, settings) {
         Ok(provider) => provider.key_source().map(|why| Ok((Endpoint::new(provider)?, why))),
@@ -98,7 +99,7 @@ async fn fill(catalog: &mut Catalog, settings: &Settings) -> Result<(), SetupErr
     catalog.models = local::list(&mut endpoint).await.map_err(|error| endpoint.setup_error(error))?;
     let is_chosen = settings.model_provider.as_ref().is_none_or(|id| *id == catalog.provider);
     if is_chosen && endpoint.provider.server_kind == Some(ServerKind::Ollama) {
-        let is_hosted = |name: &str| known::is_openai(name) || known::is_claude(name);
+        let is_hosted = |name: &str| ModelInfo::of(name, settings).vendor.is_some();
         let is_here = |name: &str| catalog.models.iter().any(|listed| listed.is_called(name));
         catalog.pullable = settings.model.clone().filter(|name| !is_hosted(name) && !is_here(name));
     }

@@ -12,7 +12,7 @@ use crate::SetupError;
 use crate::auth::Auth;
 use crate::classify::ServerError;
 use crate::client::{client, is_loopback, root_cause};
-use crate::provider::Provider;
+use crate::provider::{AUTH_TOKEN, Provider};
 use crate::settings::{Wire, headers};
 
 pub(crate) type Result<T, E = ModelError> = std::result::Result<T, E>;
@@ -33,6 +33,8 @@ pub(crate) struct Endpoint {
     has_answered: bool,
     /// The server rejected even a fresh key, so running `auth.command` again would not help.
     refuses_fresh_key: bool,
+    /// Whether a key for the Messages format goes as a bearer token, and not as `x-api-key`.
+    uses_bearer: bool,
 }
 
 impl Endpoint {
@@ -47,6 +49,8 @@ impl Endpoint {
             auth: Auth::of(&provider)?,
             has_answered: false,
             refuses_fresh_key: false,
+            uses_bearer: settings.experimental_bearer_token.is_some()
+                || provider.env_key.as_deref() == Some(AUTH_TOKEN),
             provider,
         })
     }
@@ -96,7 +100,20 @@ impl Endpoint {
         if response.status() == StatusCode::UNAUTHORIZED && self.auth.is_command() && !self.refuses_fresh_key
         {
             self.auth.expire();
-            response = self.send_once(route, body, more).await?;
+            response = self.send_once(route, body.clone(), more).await?;
+        }
+        // Many gateways take the Messages format, but only with a bearer token.
+        let may_want_bearer = self.provider.wire == Wire::Messages
+            && self.provider.base_url.host_str() != Some("api.anthropic.com")
+            && self.auth.current().is_some();
+        if response.status() == StatusCode::UNAUTHORIZED && may_want_bearer && !self.uses_bearer {
+            self.uses_bearer = true;
+            let second = self.send_once(route, body, more).await;
+            self.uses_bearer =
+                second.as_ref().is_ok_and(|second| second.status() != StatusCode::UNAUTHORIZED);
+            if self.uses_bearer {
+                response = second?;
+            }
         }
         self.refuses_fresh_key = response.status() == StatusCode::UNAUTHORIZED;
         Ok(response)
@@ -124,9 +141,7 @@ impl Endpoint {
         let Some(key) = self.auth.current() else { return headers };
         let (name, value) = match self.provider.id.as_str() {
             "azure" if !self.auth.is_command() => ("api-key", key.to_owned()),
-            _ if is_messages && self.provider.settings.experimental_bearer_token.is_none() => {
-                ("x-api-key", key.to_owned())
-            }
+            _ if is_messages && !self.uses_bearer => ("x-api-key", key.to_owned()),
             _ => ("authorization", format!("Bearer {key}")),
         };
         // `Auth` admits only keys that fit in a header.

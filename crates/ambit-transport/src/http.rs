@@ -44,8 +44,8 @@ impl Transport for Http {
         })
     }
 
-    fn tool_update(&self, model: &str, old: &[ToolSpec], new: &[ToolSpec]) -> Option<Item> {
-        self.dialect.as_responses()?.tool_update(model, old, new)
+    fn tool_update(&self, old: &[ToolSpec], new: &[ToolSpec]) -> Option<Item> {
+        self.dialect.as_responses()?.tool_update(old, new)
     }
 
     fn keys(&self) -> Vec<String> {

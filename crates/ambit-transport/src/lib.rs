@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod auth;
+mod catalogue;
 mod classify;
 mod client;
 mod connect;
@@ -18,21 +19,22 @@ mod endpoint;
 mod error;
 mod events;
 mod http;
-mod known;
 mod local;
 mod provider;
 mod refusal;
 mod replay;
 mod settings;
+mod stated;
 mod websocket;
 
 use std::pin::Pin;
 
 use ambit_protocol::{Delta, Item, ModelError, Reply, Request, ToolSpec};
 
-pub use client::{ProxyChoice, client, install_crypto, is_loopback, root_cause};
+pub use client::{ProxyChoice, client, client_through, install_crypto, is_loopback, root_cause};
 pub use connect::{Model, connect, offline};
 pub use detect::{Catalog, catalogs};
+pub use dialect::search_query;
 pub use error::SetupError;
 pub use local::{Listed, Progress, pull};
 pub use replay::Replay;
@@ -57,7 +59,7 @@ pub trait Transport {
 
     /// An item that changes the available tools from its place in the history on, without invalidating the cached
     /// prefix. `None` means that this model accepts no such item.
-    fn tool_update(&self, _model: &str, _old: &[ToolSpec], _new: &[ToolSpec]) -> Option<Item> {
+    fn tool_update(&self, _old: &[ToolSpec], _new: &[ToolSpec]) -> Option<Item> {
         None
     }
 

@@ -15,6 +15,9 @@ pub(crate) enum ServerKind {
     Vllm,
 }
 
+/// The variable in which Anthropic's own tools take a gateway's bearer token.
+pub(crate) const AUTH_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
+
 pub(crate) struct BuiltIn {
     pub id: &'static str,
     name: &'static str,
@@ -48,7 +51,7 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         env_key: Some("OPENAI_API_KEY"),
         wire: Wire::Responses,
         server_kind: None,
-        default_model: Some("gpt-5.5"),
+        default_model: Some("gpt-6.2-sol"),
     },
     BuiltIn {
         id: "anthropic",
@@ -118,8 +121,9 @@ impl Provider {
         };
         // The Codex SDK passes its caller's key in this variable, beside whatever the environment already has.
         let codex_key = Some("CODEX_API_KEY").filter(|name| id == "openai" && variable(name).is_some());
+        let token = Some(AUTH_TOKEN).filter(|name| id == "anthropic" && variable(name).is_some());
         let openai_key = settings.requires_openai_auth.then_some("OPENAI_API_KEY");
-        let env_key = settings.env_key.as_deref().or(codex_key).or(openai_key);
+        let env_key = settings.env_key.as_deref().or(codex_key).or(token).or(openai_key);
         Ok(Self {
             id: id.to_owned(),
             name: settings.name.as_deref().or(built_in.map(|known| known.name)).unwrap_or(id).to_owned(),

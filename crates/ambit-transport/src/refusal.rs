@@ -5,8 +5,15 @@
 use ambit_protocol::{ErrorClass, ModelError, Request, Suspect};
 
 /// The fields that ambit sends of its own accord, and can do without.
-const OPTIONAL_FIELDS: &[&str] =
-    &["prompt_cache_key", "parallel_tool_calls", "stream_options", "cache_control", "include", "phase"];
+const OPTIONAL_FIELDS: &[&str] = &[
+    "prompt_cache_key",
+    "parallel_tool_calls",
+    "stream_options",
+    "cache_control",
+    "include",
+    "phase",
+    "display",
+];
 const IMAGE: &[&str] = &["image", "multimodal", "multi-modal", " vision"];
 const TEXT_ONLY: &[&str] = &[
     "not support image",
@@ -39,7 +46,7 @@ const FILTERS: &[&str] = &[
 /// The suspect in an error's lower-case `words`.
 pub(crate) fn suspect(words: &str) -> Suspect {
     let says = |list: &[&str]| list.iter().any(|phrase| words.contains(phrase));
-    // `include` and `phase` are also plain words, so they count only where they are quoted or end a path.
+    // `include`, `phase` and `display` are also plain words, so they count only where they are quoted or end a path.
     let names = |field: &str| {
         field.contains('_') && words.contains(field)
             || ["'", "\"", "`", ".", "param "].iter().any(|mark| words.contains(&format!("{mark}{field}")))

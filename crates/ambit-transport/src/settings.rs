@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
+use ambit_protocol::ToolFamily;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 
@@ -28,6 +29,7 @@ pub struct Settings {
     pub(crate) model_verbosity: Option<String>,
     pub(crate) model_context_window: Option<u64>,
     pub(crate) model_max_output_tokens: Option<u64>,
+    pub(crate) models: BTreeMap<String, ModelSettings>,
     pub(crate) model_providers: BTreeMap<String, ProviderSettings>,
     /// `Some(false)` if managed settings allow only the providers in `model_providers`.
     pub(crate) other_providers: Option<bool>,
@@ -102,4 +104,33 @@ pub fn headers(
         headers.insert(key, value);
     }
     Ok(headers)
+}
+
+/// How a model is asked to reason.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Reasoning {
+    /// It rejects the fields for reasoning.
+    None,
+    /// By an effort, if one is set.
+    Effort,
+    /// By a number of tokens, if an effort is set.
+    Budget,
+    /// It decides for itself, and shows its reasoning only when asked to.
+    Adaptive,
+}
+
+/// One table of `[models]`.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ModelSettings {
+    pub like: Option<String>,
+    pub context_window: Option<u64>,
+    pub max_output_tokens: Option<u64>,
+    pub reasoning: Option<Reasoning>,
+    pub reasoning_effort: Option<String>,
+    pub reasoning_summary: Option<String>,
+    pub verbosity: Option<String>,
+    pub images: Option<bool>,
+    pub tool_family: Option<ToolFamily>,
 }

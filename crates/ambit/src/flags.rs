@@ -137,6 +137,10 @@ pub struct CodexFlags {
     trust: bool,
     #[arg(long, global = true, hide = true)]
     worktree: bool,
+    #[arg(long, global = true, hide = true)]
+    thread_source: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    cyber_access_program: Option<String>,
 }
 
 impl Flags {
@@ -164,6 +168,8 @@ impl Flags {
             bail!("--approve-for-me is refused, since only a person can approve. {WIDER}");
         } else if flags.trust {
             bail!("--trust is refused; review the repository's settings with `ambit trust`");
+        } else if flags.cyber_access_program.is_some() {
+            bail!("--cyber-access-program is not supported; leave it out");
         } else if flags.worktree {
             bail!("--worktree is not supported; run `git worktree add DIR`, then pass `-C DIR`");
         }

@@ -23,6 +23,7 @@ impl Linter<'_> {
             Right::Forward,
             Right::Publish,
             Right::Request,
+            Right::Search,
             Right::Sign,
             Right::GpgSign,
             Right::Login,

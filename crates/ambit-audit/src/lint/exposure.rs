@@ -126,7 +126,7 @@ impl Linter<'_> {
     fn hazard(&mut self, lint: LintName, right: Right, targets: &[Pattern], risk: &str) -> Result<()> {
         let (policy, example) = (self.policy, self.example.clone());
         let mut encoder = Encoder::new(Some(&example));
-        let network = [Key::Connect, Key::Forward, Key::Publish, Key::Http, Key::Login];
+        let network = [Key::Connect, Key::Forward, Key::Publish, Key::Http, Key::Search, Key::Login];
         let has_network = |own: &Permissions| network.iter().any(|key| !own.list(*key).is_empty());
         let calls = if lint == WITH_NETWORK && !has_network(policy.base()) {
             encoder.matching(policy, true, |rule| has_network(&rule.permissions))

@@ -23,6 +23,8 @@ const TOOLS: &[&str] = &[
     "skill",
     "update_plan",
     "view_image",
+    "web_fetch",
+    "web_search",
     "write_stdin",
     "mcp__*",
 ];
@@ -76,9 +78,13 @@ impl Linter<'_> {
         let pattern = Pattern::Name(tool.clone());
         if !names_any(&pattern, TOOLS) {
             let message = format!("`{pattern}` is no tool that rules apply to");
-            // Other agents call the shell's tool by these names.
-            let is_shell = ["bash", "shell"].contains(&pattern.to_string().to_lowercase().as_str());
-            let meant = if is_shell { SHELL_TOOL.into() } else { pattern.to_string() };
+            // Other agents, and the tools of some models, have these names.
+            let meant = match pattern.to_string().to_lowercase().as_str() {
+                "bash" | "shell" => SHELL_TOOL.into(),
+                "edit" | "write" => "apply_patch".into(),
+                "read" => "read_file".into(),
+                _ => pattern.to_string(),
+            };
             self.report("unknown-tool", source, rule, message, &suggestion(&meant, TOOLS));
         }
     }

@@ -2,7 +2,9 @@
 
 use ambit_compact::TooSmall;
 use ambit_prompt::{Context, Window, item_tokens};
-use ambit_protocol::{Body, Entry, Event, Item, Origin, Part, Prefix, Record, Role, ToolResult};
+use ambit_protocol::{
+    Body, Entry, Event, Item, Origin, Part, Prefix, Record, Role, ToolResult, ToolSpec, WebSearch,
+};
 
 use crate::{Effect, Turn, loss};
 
@@ -97,6 +99,7 @@ impl Turn<'_> {
     /// cache.
     fn update_prefix(&mut self, refresh: bool, tool_update: Option<Item>) {
         let (old, new) = (self.thread.window.prefix(), &self.wanted);
+        let web_search = |tools: &[ToolSpec]| tools.iter().find_map(WebSearch::of);
         let new_tools = self.thread.tools() != new.tools;
         let new_instructions = old.instructions != new.instructions;
         let cause = if (&old.provider, &old.model) != (&new.provider, &new.model) {
@@ -106,6 +109,9 @@ impl Turn<'_> {
             )
         } else if old.output_schema != new.output_schema {
             "the output schema changed".to_owned()
+        } else if web_search(&old.tools) != web_search(&new.tools) {
+            // No sandbox would refuse a search, so one that the policy has withdrawn must go at once.
+            "the web search changed".to_owned()
         } else if refresh && (new_tools || new_instructions) {
             format!("the {} changed", if new_tools { "tool list" } else { "instructions" })
         } else {

@@ -73,6 +73,7 @@ pub enum Key {
     Login,
     GpgSign,
     GitSettings,
+    Search,
 }
 
 impl Key {
@@ -90,6 +91,7 @@ impl Key {
         Self::Forward,
         Self::Publish,
         Self::Http,
+        Self::Search,
         Self::Sign,
         Self::Login,
         Self::GpgSign,
@@ -113,6 +115,7 @@ impl Key {
             Self::Forward => ("net", "forward"),
             Self::Publish => ("net", "publish"),
             Self::Http => ("net", "http"),
+            Self::Search => ("net", "search"),
             Self::Sign => ("ssh", "sign"),
             Self::Login => ("ssh", "login"),
             Self::GpgSign => ("gpg", "sign"),
@@ -223,7 +226,7 @@ pub struct Probe {
 
 impl Probe {
     /// The word for each kind of access, and the list that would grant it.
-    pub const VERBS: [(&str, Key); 13] = [
+    pub const VERBS: [(&str, Key); 14] = [
         ("read", Key::Read),
         ("read-masked", Key::Mask),
         ("write", Key::Write),
@@ -233,6 +236,7 @@ impl Probe {
         ("secret", Key::Http),
         ("forward", Key::Forward),
         ("publish", Key::Publish),
+        ("search", Key::Search),
         ("sign", Key::Sign),
         ("gpg-sign", Key::GpgSign),
         ("login", Key::Login),

@@ -84,6 +84,11 @@ impl Pattern {
                     Err(invalid(format!("`{text}` is not a port"), "write a number from 1 to 65535, or `*`"))
                 }
             },
+            Key::Search if ["cached", "live", "*"].contains(&text) => Ok(Self::Name(Glob::new(text))),
+            Key::Search => {
+                let help = "write \"cached\" for the provider's own index, or \"live\" for any site";
+                Err(invalid(format!("`{text}` is not a kind of web search"), help))
+            }
             Key::Sign => check_namespace(text).map(|()| Self::Name(word_glob(text))),
             Key::GpgSign if !["git", "*"].contains(&text) => Err(invalid(
                 "`gpg.sign` lists what signatures are for, and not keys",

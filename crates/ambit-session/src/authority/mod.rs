@@ -7,6 +7,7 @@
 //! | [`trust`] | what the user reviews, and what is then recorded as trusted |
 //! | `approvals`, [`refusal`] | which rule an approval may write |
 //! | [`mcp`] | which MCP servers may start, and which descriptions of their tools are trusted |
+//! | `web` | whether the provider may search the web |
 //! | [`unconfined`], [`answer_file`] | what ambit itself may run, read or write outside the sandbox |
 
 pub mod answer_file;
@@ -19,3 +20,4 @@ pub mod refusal;
 pub mod settings;
 pub mod trust;
 pub mod unconfined;
+pub(crate) mod web;

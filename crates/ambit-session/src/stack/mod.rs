@@ -22,6 +22,7 @@ pub use self::history::search_history;
 pub use self::hooks::Hook;
 use self::hooks::Hooks;
 pub use self::snapshot::{CurrentSnapshot, mark_missed, scope};
+use crate::authority::web::web_search;
 
 /// What a thread works with, and hands down to its sub-tasks.
 #[derive(Clone)]
@@ -91,6 +92,7 @@ pub fn assemble(
 
     let current = Arc::clone(&run);
     Setup {
+        web_search: web_search(&config, &run.rules(), &model),
         model,
         secrets,
         toolboxes: tools.map(|tools| innermost_first.iter().cloned().fold(tools, wrap)).collect(),
@@ -107,6 +109,7 @@ pub fn assemble(
         grant: Arc::clone(run.grant()),
         visible,
         masked: run.masked_files(),
+        git: None,
         folders,
         limits,
         max_time: top.max_time,

@@ -33,7 +33,9 @@ pub(crate) fn edits(call: &ToolCall, name: impl Fn(&str) -> String) -> Vec<Edit>
     let json: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
     let values = json.as_object().into_iter().flat_map(|object| object.values());
     let texts = values.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-    let operations = texts.filter_map(Value::as_str).chain([call.arguments.as_str()]).find_map(|text| {
+    let own = ambit_tools::patch_of(call);
+    let texts = own.as_deref().into_iter().chain(texts.filter_map(Value::as_str));
+    let operations = texts.chain([call.arguments.as_str()]).find_map(|text| {
         ambit_patch::parse(ambit_patch::heredoc(text).map_or(text, |heredoc| heredoc.patch)).ok()
     });
     operations.unwrap_or_default().iter().map(|operation| edit(operation, &name)).collect()

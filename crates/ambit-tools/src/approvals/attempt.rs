@@ -287,7 +287,10 @@ impl<'a> Attempt<'a> {
 }
 
 fn whole(call: &ToolCall) -> Subject {
-    Subject { tool: call.name.clone(), command: call.arguments.clone(), folder: String::new() }
+    // A patch keeps its arguments, because the person must see any that are not the patch.
+    let edit = crate::patch_of(call).filter(|_| call.name != call.rule_name());
+    let command = edit.unwrap_or_else(|| call.arguments.clone());
+    Subject { tool: call.rule_name().into(), command, folder: String::new() }
 }
 
 /// If a command was started: its exit code, once it has one.

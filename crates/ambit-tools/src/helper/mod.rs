@@ -10,6 +10,7 @@ mod read;
 mod redactor;
 mod search;
 mod step;
+mod web;
 
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
@@ -21,9 +22,12 @@ use ambit_protocol::{FileChange, Part};
 use nix::libc;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::read::ReadRequest;
 use self::redactor::Redactor;
+pub(crate) use self::search::SearchRequest;
 pub(crate) use self::step::Bytes;
 use crate::capture::Shown;
+use crate::change::Change;
 
 /// The largest file that a patch changes.
 const MAX_FILE_MIB: u64 = 64;
@@ -31,17 +35,11 @@ const MAX_FILE_MIB: u64 = 64;
 /// Paths are as the model gave them; relative ones start at the helper's folder.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum FileRequest {
-    Read {
-        path: String,
+    Read(ReadRequest),
+    Search(SearchRequest),
+    Fetch {
+        url: String,
         offset: u64,
-        limit: Option<u64>,
-        max_bytes: usize,
-    },
-    Search {
-        pattern: String,
-        path: String,
-        glob: Option<String>,
-        limit: u64,
         max_bytes: usize,
     },
     Image {
@@ -49,7 +47,7 @@ pub(crate) enum FileRequest {
     },
     /// `has_drafts` says that it changes a protected file, for which the supervisor will hand out a draft.
     Patch {
-        text: String,
+        change: Change,
         has_drafts: bool,
     },
     Recover {
@@ -122,14 +120,11 @@ fn log_steps(steps: &[step::Step]) -> io::Result<()> {
 
 fn answer(request: FileRequest, redactor: &Redactor) -> FileResult {
     match request {
-        FileRequest::Read { path, offset, limit, max_bytes } => {
-            read::text(&expand(&path), offset, limit, max_bytes, redactor)
-        }
-        FileRequest::Search { pattern, path, glob, limit, max_bytes } => {
-            search::search(&pattern, &expand(&path), glob.as_deref(), limit, max_bytes, redactor)
-        }
+        FileRequest::Read(request) => read::text(&request, redactor),
+        FileRequest::Search(request) => search::search(&request, redactor),
+        FileRequest::Fetch { url, offset, max_bytes } => web::fetch(&url, offset, max_bytes, redactor),
         FileRequest::Image { path } => read::image(&expand(&path)),
-        FileRequest::Patch { text, has_drafts } => {
+        FileRequest::Patch { change, has_drafts } => {
             // The supervisor cannot read a helper's paths otherwise.
             #[cfg(target_os = "linux")]
             if has_drafts {
@@ -140,7 +135,7 @@ fn answer(request: FileRequest, redactor: &Redactor) -> FileResult {
             }
             #[cfg(not(target_os = "linux"))]
             let _ = has_drafts;
-            patch::apply(&text, log_steps)
+            patch::apply(change, log_steps)
         }
         FileRequest::Recover { steps } => patch::recover(&steps),
     }

@@ -1,4 +1,4 @@
-//! `apply_patch`, which works out every change before the first is made.
+//! `apply_patch`, `Edit` and `Write`, which work out every change before the first is made.
 
 use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
@@ -14,6 +14,7 @@ use super::commit::{self, commit};
 use super::step::{Action, Attributes, Bytes, Step};
 use super::{Done, FileFailure, FileResult, MAX_FILE_MIB, Use, expand, open_regular, read_whole};
 use crate::capture::Shown;
+use crate::change::Change;
 
 #[derive(Default)]
 struct Plan {
@@ -30,10 +31,15 @@ struct Plan {
 }
 
 /// `log` must store the steps where they outlast this process.
-pub(super) fn apply(text: &str, log: impl FnOnce(&[Step]) -> io::Result<()>) -> FileResult {
+pub(super) fn apply(change: Change, log: impl FnOnce(&[Step]) -> io::Result<()>) -> FileResult {
     let mut plan = Plan::default();
-    for operation in ambit_patch::parse(text).map_err(|error| error.to_string())? {
-        plan.add(operation)?;
+    match change {
+        Change::Patch(text) => {
+            let operations = ambit_patch::parse(&text).map_err(|error| error.to_string())?;
+            operations.into_iter().try_for_each(|operation| plan.add(operation))?;
+        }
+        Change::Edit { path, old, new, all } => plan.edit(&path, &old, &new, all)?,
+        Change::Write { path, content } => plan.write(path, content)?,
     }
     log(&plan.steps).map_err(|error| format!("cannot log the patch: {error}"))?;
     commit(&plan.steps)?;
@@ -93,6 +99,31 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    fn edit(&mut self, path: &str, old: &str, new: &str, all: bool) -> Result<(), FileFailure> {
+        let source = expand(path);
+        let (before, metadata) =
+            read(&source).map_err(|error| FileFailure::io(Use::Read, &source, &error))?;
+        let (after, places) =
+            ambit_patch::replace(&before, old, new, all).map_err(|why| format!("{path}: {why}"))?;
+        self.note(path, places);
+        self.rewrite(path, before, after, &metadata)
+    }
+
+    fn write(&mut self, path: String, content: String) -> Result<(), FileFailure> {
+        match read_if_there(&path)?
+            .map(|(old, metadata)| (ambit_patch::in_form_of(&old, &content), old, metadata))
+        {
+            Some((new, old, metadata)) if new != content.as_bytes() => {
+                self.note(
+                    &path,
+                    "it existed, and was replaced but for its encoding and its kind of line ending",
+                );
+                self.rewrite(&path, old, new, &metadata)
+            }
+            _ => self.add(Operation::Add { path, content }),
+        }
     }
 
     fn create(&mut self, spelled: &str, new: Vec<u8>, attributes: Option<Attributes>) -> Result<(), String> {

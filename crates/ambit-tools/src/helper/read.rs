@@ -5,8 +5,9 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
+use serde::{Deserialize, Serialize};
 
-use super::{Done, FileFailure, FileResult, Redactor, Use, open_regular, read_whole};
+use super::{Done, FileFailure, FileResult, Redactor, Use, expand, open_regular, read_whole};
 use crate::capture::Capture;
 
 /// The most text that one call reads after its offset.
@@ -18,28 +19,22 @@ const MAX_IMAGE_MIB: u64 = 5;
 /// Room for the advice that follows the text.
 const ADVICE_BYTES: usize = 200;
 
-pub(super) fn text(
-    path: &Path,
-    offset: u64,
-    limit: Option<u64>,
-    max_bytes: usize,
-    redactor: &Redactor,
-) -> FileResult {
-    let read = || {
-        let source = match open_regular(path, File::options().read(true)) {
-            Err(error) if error.kind() == io::ErrorKind::IsADirectory => Box::new(listing(path)?),
-            opened => decoded(opened?)?,
-        };
-        if offset > 1 {
-            redactor.learn(path);
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ReadRequest {
+    pub path: String,
+    pub offset: u64,
+    pub limit: Option<u64>,
+    pub max_bytes: usize,
+    pub is_numbered: bool,
+}
+
+pub(super) fn text(request: &ReadRequest, redactor: &Redactor) -> FileResult {
+    let path = &expand(&request.path);
+    let read = || match open_regular(path, File::options().read(true)) {
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => {
+            lines(Box::new(listing(path)?), request, false, redactor)
         }
-        lines(
-            source,
-            offset.max(1),
-            limit.filter(|limit| *limit > 0).unwrap_or(u64::MAX),
-            max_bytes,
-            redactor,
-        )
+        opened => lines(decoded(opened?)?, request, request.is_numbered, redactor),
     };
     read().map_err(|error| FileFailure::io(Use::Read, path, &error))
 }
@@ -80,13 +75,16 @@ fn decoded(file: File) -> io::Result<Box<dyn BufRead>> {
     Ok(Box::new(reader))
 }
 
+/// Whole lines from the offset on, as many as fit. Only a first line that is too long by itself is cut.
 fn lines(
     mut source: Box<dyn BufRead>,
-    first: u64,
-    limit: u64,
-    max_bytes: usize,
+    request: &ReadRequest,
+    is_numbered: bool,
     redactor: &Redactor,
 ) -> io::Result<Done> {
+    let (first, limit) =
+        (request.offset.max(1), request.limit.filter(|limit| *limit > 0).unwrap_or(u64::MAX));
+    let room = request.max_bytes.saturating_sub(ADVICE_BYTES);
     let mut passed = 0;
     while passed + 1 < first && source.skip_until(b'\n')? > 0 {
         passed += 1;
@@ -96,24 +94,37 @@ fn lines(
     }
     let (mut capture, mut piece, mut taken) = (Capture::default(), Vec::new(), 0);
     let mut bounded = source.take(MAX_TEXT_MIB << 20);
+    let (mut used, mut starts_line, mut is_full) = (0, true, false);
     // The file is read in pieces, because one line may be the whole file.
     while taken < limit && bounded.by_ref().take(64 << 10).read_until(b'\n', &mut piece)? > 0 {
         if piece.ends_with(b"\r\n") {
             piece.remove(piece.len() - 2);
         }
-        taken += u64::from(piece.ends_with(b"\n"));
+        let number = if is_numbered && starts_line { format!("{}\t", first + taken) } else { String::new() };
+        used += number.len() + String::from_utf8_lossy(&piece).len();
+        is_full = starts_line && taken > 0 && used > room;
+        if is_full {
+            break;
+        }
+        starts_line = piece.ends_with(b"\n");
+        taken += u64::from(starts_line);
+        capture.push(number.as_bytes());
         capture.push(&piece);
         piece.clear();
     }
-    let is_spent = bounded.limit() == 0;
-    let has_more = !bounded.into_inner().fill_buf()?.is_empty();
-    let mut shown =
-        capture.redacted(|text| redactor.redacted(text)).show(max_bytes.saturating_sub(ADVICE_BYTES));
+    let is_spent = !is_full && bounded.limit() == 0;
+    let has_more = is_full || !bounded.into_inner().fill_buf()?.is_empty();
+    // A key is harder to recognize without its first or last line, or with numbers between its lines.
+    if first > 1 || has_more || is_numbered {
+        redactor.learn(&expand(&request.path));
+    }
+    let mut shown = capture.redacted(|text| redactor.redacted(text)).show(room);
     if let Some((head, _)) = shown.text.split_once(" tokens truncated…").filter(|_| shown.full.is_some()) {
         // The first line of `head` is the warning.
         let cut = passed + head.matches('\n').count() as u64;
-        shown.text += &format!("\n[The cut starts in line {cut}. Read the middle with offset and limit.]");
-    } else if has_more && !is_spent {
+        shown.text += &format!("\n[The cut starts in line {cut}. Read so long a line with a command.]\n");
+    }
+    if has_more && !is_spent {
         shown.text += &format!("[More lines follow. Go on with offset {}.]", first + taken);
     } else if shown.text.is_empty() {
         shown.text = "[It is empty.]".into();

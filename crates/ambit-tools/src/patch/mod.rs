@@ -1,4 +1,4 @@
-//! `apply_patch`, seen from outside the sandbox, where a patch is kept apart from others and whole through a kill.
+//! `apply_patch`, `Edit` and `Write`, seen from outside the sandbox, where a patch is kept apart from others and whole through a kill.
 
 mod lock;
 mod log;
@@ -14,6 +14,7 @@ use ambit_sandbox::{Denial, Report, Run, Widening, real};
 
 use self::lock::lock_folders;
 pub(crate) use self::log::PatchLog;
+use crate::change::Change;
 use crate::exchange::Exchange;
 use crate::facts::not_started;
 use crate::helper::{FileRequest, expand};
@@ -22,19 +23,21 @@ use crate::permission::widenings;
 use crate::specs::APPLY_PATCH;
 
 pub(crate) const PATCH_FAILED: &str = "apply_patch verification failed: ";
+pub(crate) const EDIT_FAILED: &str = "The edit failed: ";
 
 impl Invocation<'_> {
-    pub(crate) fn apply_patch(&self, text: &str, cwd: &Path) -> ToolResult {
-        let (start, operations) = (Instant::now(), ambit_patch::parse(text).unwrap_or_default());
+    pub(crate) fn apply(&self, change: Change, cwd: &Path) -> ToolResult {
+        let (start, operations) = (Instant::now(), change.operations());
+        let failed = if matches!(change, Change::Patch(_)) { PATCH_FAILED } else { EDIT_FAILED };
         let mut result = match self.protected_new_file(&operations, cwd) {
             Some((path, refusal)) => ToolResult {
                 facts: self.record([refusal]),
                 ..ToolResult::error(format!("cannot write {path}: the policy protects it"))
             },
-            None => self.apply_whole(text, &operations, cwd),
+            None => self.apply_whole(change, &operations, cwd),
         };
         let heading = if result.is_error {
-            PATCH_FAILED.to_owned()
+            failed.to_owned()
         } else {
             let time = start.elapsed().as_secs_f64();
             let outcome = match self.denials.borrow().iter().any(Denial::is_held) {
@@ -49,7 +52,7 @@ impl Invocation<'_> {
         result
     }
 
-    fn apply_whole(&self, text: &str, operations: &[Operation], cwd: &Path) -> ToolResult {
+    fn apply_whole(&self, change: Change, operations: &[Operation], cwd: &Path) -> ToolResult {
         let locate = |path: &String| real(&cwd.join(expand(path)));
         let written: Vec<PathBuf> = operations.iter().filter_map(written).map(locate).collect();
         let removed: Vec<PathBuf> = operations.iter().filter_map(removed).map(locate).collect();
@@ -69,7 +72,7 @@ impl Invocation<'_> {
         let has_drafts = written.iter().any(|path| self.run.holds_changes_to(path));
         self.run.announce_writes(written);
         let exchange = Exchange { log: Some(&log), ..self.exchange(APPLY_PATCH, cwd) };
-        let mut result = match exchange.ask(&FileRequest::Patch { text: text.into(), has_drafts }) {
+        let mut result = match exchange.ask(&FileRequest::Patch { change, has_drafts }) {
             Ok((Ok(answer), child)) => {
                 log.remove();
                 self.result_of(APPLY_PATCH, answer, &child)

@@ -11,7 +11,7 @@ use super::{
     Decoder, Dialect, Options, call_name, data_url, head_of, is_from_model, object_arguments, schema,
     without_nulls,
 };
-use crate::known;
+use crate::catalogue::Vendor;
 
 pub(crate) struct Chat(pub Options);
 
@@ -34,15 +34,22 @@ impl Dialect for Chat {
             json!({"type": "function", "function": function})
         };
         // Other servers refuse OpenAI's newer fields, and OpenAI refuses the older name of the limit.
-        let is_openai = !options.plain && known::is_openai(request.model);
+        let is_openai = options.model.vendor == Some(Vendor::OpenAi);
         let limit = if is_openai { "max_completion_tokens" } else { "max_tokens" };
+        // As in the Messages format, one mark follows the instructions, and the top-level one the last message.
+        let mark = options.cache_control().filter(|_| !request.omitted_fields.contains("cache_control"));
+        let system = match &mark {
+            Some(mark) => json!([{"type": "text", "text": instructions, "cache_control": mark}]),
+            None => json!(instructions),
+        };
         head_of(
             request,
             json!({
                 "model": request.model,
-                "messages": [{"role": "system", "content": instructions}],
+                "messages": [{"role": "system", "content": system}],
+                "cache_control": mark,
                 "tools": (!request.tools.is_empty()).then(|| request.tools.iter().map(tool).collect::<Vec<_>>()),
-                "reasoning_effort": options.effort.as_ref().filter(|_| !known::predates_reasoning(request.model)),
+                "reasoning_effort": options.effort,
                 "response_format": schema.map(|schema| json!({"type": "json_schema", "json_schema": schema})),
                 limit: options.max_output_tokens,
                 "prompt_cache_key": is_openai.then_some(request.cache_key),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ambit_protocol::{Body, Item, Part, Request, ToolSpec, text_of};
+use ambit_protocol::{Body, Item, Part, Request, ToolSpec, WebSearch, text_of};
 use serde_json::{Value, json};
 
 use super::encoder::List;
@@ -11,7 +11,7 @@ use super::{
     Decoder, Dialect, Options, call_name, has_image, head_of, is_from_model, is_identifier, object_arguments,
     schema, without_nulls,
 };
-use crate::known;
+use crate::settings::Reasoning;
 
 pub(crate) struct Messages(pub Options);
 
@@ -27,21 +27,36 @@ impl Dialect for Messages {
     fn head(&self, request: &Request<'_>) -> Value {
         let options = &self.0;
         let (instructions, schema) = options.instructions(request);
-        let room = options.context_window.map_or(8192, |window| (window / 4).clamp(1, 32_000));
+        // The reply must fit in the window beside the prompt.
+        let room = match (options.model.max_output_tokens, options.model.context_window) {
+            (Some(most), window) => window.map_or(most, |window| most.min(window / 3).max(1)),
+            (None, window) => window.map_or(8192, |window| (window / 4).clamp(1, 32_000)),
+        };
         let max_tokens = options.max_output_tokens.unwrap_or(room);
+        let is_adaptive = options.model.reasoning == Reasoning::Adaptive && !options.plain;
         let (thinking, effort) = match options.effort.as_deref() {
-            None | Some("none") => (Value::Null, None),
-            Some(effort) if options.plain || known::predates_adaptive_thinking(request.model) => {
+            Some("none") => (Value::Null, None),
+            None if !is_adaptive => (Value::Null, None),
+            Some(effort) if options.plain || options.model.reasoning == Reasoning::Budget => {
                 let budget = max_tokens / if matches!(effort, "minimal" | "low") { 8 } else { 2 };
                 (json!((budget >= 1024).then(|| json!({"type": "enabled", "budget_tokens": budget}))), None)
             }
-            Some(effort) => {
-                (json!({"type": "adaptive"}), Some(if effort == "minimal" { "low" } else { effort }))
+            effort => {
+                let display =
+                    if options.summary.as_deref() == Some("none") { "omitted" } else { "summarized" };
+                let thinking = json!({"type": "adaptive", "display": is_adaptive.then_some(display)});
+                (
+                    head_of(request, thinking),
+                    effort.map(|effort| if effort == "minimal" { "low" } else { effort }),
+                )
             }
         };
         let format = schema.map(|schema| json!({"type": "json_schema", "schema": schema}));
         let output_config = without_nulls(json!({"effort": effort, "format": format}));
         let tool = |spec: &ToolSpec| {
+            if WebSearch::of(spec).is_some() {
+                return json!({"type": "web_search_20250305", "name": "web_search"});
+            }
             let (description, schema) = schema::fit(spec, |name| is_identifier(&name.replace('.', "_"), 64));
             json!({"name": spec.name, "description": description, "input_schema": schema})
         };

@@ -21,9 +21,11 @@ pub(crate) use responses::Responses;
 pub(crate) use responses_stream::ResponsesDecoder;
 
 use self::encoder::List;
+use crate::OnDelta;
+use crate::catalogue::{ModelInfo, Vendor};
 use crate::provider::Provider;
+use crate::settings::Reasoning;
 use crate::settings::{Settings, Wire};
-use crate::{OnDelta, known};
 
 /// One wire format: how requests are encoded and replies are decoded.
 pub(crate) trait Dialect {
@@ -69,33 +71,36 @@ pub(crate) struct Options {
     pub tag: String,
     /// The server renders requests through a chat template, and accepts only the basic fields and roles.
     pub plain: bool,
-    /// The model takes tools whose input is free text.
-    pub custom_tools: bool,
-    /// The model takes only call ids of nine letters or digits.
-    pub short_ids: bool,
+    /// What the catalogue says of the model, less what a local server does not take.
+    pub model: ModelInfo,
     pub effort: Option<String>,
     pub summary: Option<String>,
     pub verbosity: Option<String>,
     pub max_output_tokens: Option<u64>,
-    pub context_window: Option<u64>,
 }
 
 pub(crate) fn of(
     provider: &Provider,
     settings: &Settings,
     model: &str,
-    context_window: Option<u64>,
+    mut info: ModelInfo,
 ) -> Box<dyn Dialect> {
+    let plain = provider.server_kind.is_some();
+    if plain {
+        info = ModelInfo { vendor: None, custom_tools: false, added_tools: false, ..info };
+    }
+    let own = settings.models.get(model).cloned().unwrap_or_default();
+    let if_it_reasons = |value: Option<String>| value.filter(|_| info.reasoning != Reasoning::None);
+    let effort = settings.model_reasoning_effort.clone().or(own.reasoning_effort);
+    let verbosity = settings.model_verbosity.clone().or(own.verbosity);
     let options = |format: &str| Options {
         tag: format!("{}/{format}", provider.id),
-        plain: provider.server_kind.is_some(),
-        custom_tools: provider.server_kind.is_none() && known::takes_custom_tools(model),
-        short_ids: known::is_mistral(model),
-        effort: settings.model_reasoning_effort.clone(),
-        summary: settings.model_reasoning_summary.clone().filter(|summary| summary != "none"),
-        verbosity: settings.model_verbosity.clone(),
-        max_output_tokens: settings.model_max_output_tokens,
-        context_window,
+        plain,
+        model: info,
+        effort: if_it_reasons(effort.or(info.effort.map(Into::into))),
+        summary: if_it_reasons(settings.model_reasoning_summary.clone().or(own.reasoning_summary)),
+        verbosity: verbosity.or(info.verbosity.map(Into::into)),
+        max_output_tokens: settings.model_max_output_tokens.or(own.max_output_tokens),
     };
     match provider.wire {
         Wire::Responses => Box::new(Responses(options("responses"))),
@@ -107,13 +112,18 @@ pub(crate) fn of(
 impl Options {
     /// A call id that this provider accepts, whichever one created it.
     fn call_id<'a>(&self, id: &'a str) -> Cow<'a, str> {
-        match self.short_ids {
+        match self.model.short_ids {
             true if id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()) => id.into(),
             true => format!("{:09x}", encoder::fingerprint(id) % (1 << 36)).into(),
             false if is_identifier(id, 40) => id.into(),
             false => hashed_id(id).into(),
         }
     }
+    /// The mark without which Claude caches nothing. Gateways take it in OpenAI's formats too.
+    fn cache_control(&self) -> Option<Value> {
+        (self.model.vendor == Some(Vendor::Anthropic)).then(|| json!({"type": "ephemeral"}))
+    }
+
     /// The instructions, and the schema for the server to enforce. A local server would enforce the schema on every
     /// reply, which prevents tool calls, so for one of those it goes in the instructions instead.
     fn instructions<'a>(&self, request: &Request<'a>) -> (Cow<'a, str>, Option<&'a Value>) {
@@ -125,6 +135,17 @@ impl Options {
             schema => (request.instructions.into(), schema),
         }
     }
+}
+
+/// What the provider searched for or opened, if this item records a use of its web search.
+pub fn search_query(item: &Item) -> Option<String> {
+    let raw = item.opaque.as_ref().filter(|_| matches!(item.body, Body::Other))?;
+    let block: Value = serde_json::from_str(&raw.json).ok()?;
+    let is_search = block["type"] == "web_search_call"
+        || block["type"] == "server_tool_use" && block["name"] == "web_search";
+    let paths = ["/input/query", "/action/query", "/action/queries/0", "/action/url"];
+    is_search
+        .then(|| paths.iter().find_map(|path| block.pointer(path)?.as_str()).unwrap_or_default().to_owned())
 }
 
 /// The head of a request, less the fields that are null or that the provider has refused.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use ambit_protocol::{Body, CallKind, Item, Part, Request, Role, ToolSpec, text_of};
+use ambit_protocol::{Body, CallKind, Item, Part, Request, Role, ToolSpec, WebSearch, text_of};
 use serde_json::{Value, json};
 
 use super::encoder::List;
@@ -11,7 +11,7 @@ use super::{
     Decoder, Dialect, Options, ResponsesDecoder, call_name, data_url, has_image, hashed_id, head_of,
     object_arguments, schema, without_nulls,
 };
-use crate::known;
+use crate::settings::Reasoning;
 
 pub(crate) struct Responses(pub Options);
 
@@ -30,20 +30,21 @@ impl Dialect for Responses {
         let format =
             schema.map(|s| json!({"type": "json_schema", "name": "answer", "strict": true, "schema": s}));
         let some_of = |fields| Some(without_nulls(fields)).filter(|fields| *fields != json!({}));
-        let reasons = !known::predates_reasoning(request.model);
-        let reasoning = some_of(json!({"effort": options.effort, "summary": options.summary}));
+        let summary = options.summary.as_ref().filter(|summary| *summary != "none");
+        let reasons = options.model.reasoning != Reasoning::None;
         head_of(
             request,
             json!({
                 "model": request.model,
                 "instructions": instructions,
-                "tools": request.tools.iter().map(|spec| tool(spec, options.custom_tools)).collect::<Vec<_>>(),
+                "tools": request.tools.iter().map(|spec| tool(spec, options.model.custom_tools)).collect::<Vec<_>>(),
                 "parallel_tool_calls": true,
-                "reasoning": reasoning.filter(|_| reasons),
+                "reasoning": some_of(json!({"effort": options.effort, "summary": summary})),
                 "include": reasons.then_some(["reasoning.encrypted_content"]),
                 "text": some_of(json!({"format": format, "verbosity": options.verbosity})),
                 "max_output_tokens": options.max_output_tokens,
                 "prompt_cache_key": request.cache_key,
+                "cache_control": options.cache_control(),
                 "store": false,
                 "stream": true,
             }),
@@ -95,8 +96,8 @@ impl Responses {
     }
 
     /// An item that adds tools in the middle of a thread. The API has no item that removes or changes one.
-    pub fn tool_update(&self, model: &str, old: &[ToolSpec], new: &[ToolSpec]) -> Option<Item> {
-        if self.0.plain || !known::takes_added_tools(model) || !old.iter().all(|spec| new.contains(spec)) {
+    pub fn tool_update(&self, old: &[ToolSpec], new: &[ToolSpec]) -> Option<Item> {
+        if !self.0.model.added_tools || !old.iter().all(|spec| new.contains(spec)) {
             return None;
         }
         let added: Vec<_> =
@@ -109,7 +110,7 @@ impl Responses {
     pub fn needs_repair(&self, item: &Item) -> bool {
         item.as_call().is_some_and(|call| {
             let has_bad_input = match call.form {
-                CallKind::Custom => !self.0.custom_tools,
+                CallKind::Custom => !self.0.model.custom_tools,
                 CallKind::Function => object_arguments(call) != call.arguments,
             };
             has_bad_input || call_name(call) != call.name || call_id(&call.id) != call.id
@@ -117,7 +118,7 @@ impl Responses {
     }
 
     fn entry(&self, item: &Item) -> Option<Value> {
-        let is_custom = |form| form == CallKind::Custom && self.0.custom_tools;
+        let is_custom = |form| form == CallKind::Custom && self.0.model.custom_tools;
         Some(match &item.body {
             Body::Message { role: Role::Assistant, content } => {
                 let content = json!([{"type": "output_text", "text": text_of(content)}]);
@@ -150,6 +151,9 @@ fn call_id(id: &str) -> Cow<'_, str> {
 }
 
 fn tool(spec: &ToolSpec, custom: bool) -> Value {
+    if let Some(mode) = WebSearch::of(spec) {
+        return json!({"type": "web_search", "external_web_access": mode == WebSearch::Live});
+    }
     match &spec.grammar {
         Some(grammar) if custom => json!({
             "type": "custom", "name": spec.name, "description": spec.description,

@@ -83,7 +83,7 @@ async fn ask(endpoint: &mut Endpoint, route: &str) -> Result<Value, ModelError> 
 }
 
 /// Like [`ask`], but a timeout also gives null.
-async fn probe(endpoint: &mut Endpoint, route: &str) -> Result<Value, ModelError> {
+pub(crate) async fn probe(endpoint: &mut Endpoint, route: &str) -> Result<Value, ModelError> {
     tokio::time::timeout(PROBE_TIMEOUT, ask(endpoint, route)).await.unwrap_or(Ok(Value::Null))
 }
 

@@ -156,7 +156,7 @@ impl Middleware for Hooks {
         let arguments = arguments_of(call).map_or_else(|_| call.arguments.as_str().into(), Value::Object);
         let is_patch = || arguments["command"].as_str().and_then(ambit_patch::heredoc).is_some();
         // The first name is the one that hooks written for other agents expect.
-        let names: &[&str] = match call.name.as_str() {
+        let names: &[&str] = match call.rule_name() {
             "exec_command" if is_patch() => &["Bash", "exec_command", "apply_patch", "Edit", "Write"],
             "exec_command" => &["Bash", "exec_command"],
             "apply_patch" => &["apply_patch", "Edit", "Write"],

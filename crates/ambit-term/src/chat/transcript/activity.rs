@@ -29,11 +29,13 @@ pub(super) fn call(tool: &str, arguments: &str, name: impl Fn(&str) -> String) -
     let json: Value = serde_json::from_str(arguments).unwrap_or_default();
     let text = |keys: &[&str]| keys.iter().find_map(|key| json.get(key)?.as_str());
     let (verb, object) = match (tool, text(&["path", "file_path"]).map(name), text(&["pattern", "query"])) {
-        ("read_file", Some(path), _) => ("Read", path),
+        ("read_file" | "Read", Some(path), _) => ("Read", path),
+        ("Edit" | "Write", Some(path), _) => (tool, path),
         ("view_image", Some(path), _) => ("Viewed", path),
         ("search", path, Some("")) => ("Listed", path.unwrap_or(".".into())),
         ("search", Some(path), Some(pattern)) => ("Searched", format!("{path} for {pattern}")),
         ("search", None, Some(pattern)) => ("Searched", format!("for {pattern}")),
+        ("web_fetch", ..) => ("Fetched", text(&["url"]).unwrap_or_default().into()),
         ("recall", _, Some(query)) => ("Recalled", query.into()),
         ("apply_patch", ..) => return Line::new(BOLD, "Patch"),
         ("request_permission", ..) => ("Asked", "for a permission".into()),

@@ -147,6 +147,7 @@ impl Transcript {
             Activity::ToolCall { tool, arguments, error, .. } => {
                 self.called(self.call(&tool, &arguments), error, "")
             }
+            Activity::WebSearch { query } => self.called(self.call("Searched the web for", &query), None, ""),
             Activity::TodoList { items } => self.block(activity::plan(&items)),
             Activity::Error { message } => self.note(WARNING, "!", &message),
         }
