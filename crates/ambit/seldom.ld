@@ -15,6 +15,10 @@ SECTIONS {
     *(.text.*similar* .text.*ambit_audit* .text.*brush_parser* .text.*toml_edit*)
     /* Scaling images */
     *(.text.*5image* .text.*image..* .text.*image_webp* .text.*zune_* .text.*3png* .text.*3gif* .text.*fdeflate*)
+    /* Code mode's engine */
+    *librquickjs_sys-*(.text .text.*)
+    *libquickjs.a:*(.text .text.*)
+    *(.text.*rquickjs* .text.*ambit_tools6script* .text.*4libm*)
     /* Other front ends */
     *(.text.*11interactive* .text.*ambit_term..interactive*)
     *(.text.*ambit_term4chat* .text.*ambit_term6render* .text.*pulldown_cmark*)

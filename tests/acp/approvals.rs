@@ -53,6 +53,19 @@ fn a_fetch_asks_for_each_host_and_an_edit_for_its_file() {
 }
 
 #[test]
+fn a_scripts_call_asks_for_itself() {
+    each_tier(|world| {
+        let note = outside(world, "note");
+        let source = format!("text(await tools.read_file({{ path: '{note}' }}))");
+        let script = || call("exec", json!({ "input": source }));
+        let turn = Editor::open(world, &[]).turn([script(), script()], &["once", "no"]);
+        has(&turn.questions[0].text, &format!("read {note}"));
+        has(&turn.outputs[0], NOTE);
+        lacks(&turn.outputs[1], NOTE);
+    });
+}
+
+#[test]
 fn once_is_for_that_access_and_one_run() {
     each_tier(|world| {
         let (note, other) = (outside(world, "note"), outside(world, "other"));

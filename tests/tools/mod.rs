@@ -7,6 +7,7 @@ mod files;
 mod interrupts;
 mod node_project;
 mod patches;
+mod scripts;
 mod shell;
 mod web;
 #[cfg(target_os = "linux")]

@@ -163,6 +163,7 @@ impl Frontend for Updates {
                         .for_each(|part| self.send("user_message_chunk", json!({ "content": block(part) })));
                 }
             }
+            Record::Message { entry } if entry.origin == Origin::Script => self.replied(entry),
             Record::Reply { entries, .. } => {
                 entries.iter().for_each(|entry| self.replied(entry));
                 self.streamed = (false, false);

@@ -136,7 +136,11 @@ impl Agent {
             left: *limits,
         };
         let names = wanted.iter().map(|tool| tool.name.as_str()).collect::<Vec<_>>().join(", ");
-        let tools = Arc::new(ToolRegistry::new(toolboxes, names, self.journal.path(), secrets.clone()));
+        let mut tools = ToolRegistry::new(toolboxes, names, self.journal.path(), secrets.clone());
+        if let Some(scripts) = &extensions.scripts {
+            tools.add_scripts(scripts, model);
+        }
+        let tools = Arc::new(tools);
         let reader = Arc::clone(&tools);
         let settings = Settings {
             capacity: capacity(config, model.context_window),

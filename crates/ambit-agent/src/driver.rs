@@ -112,6 +112,7 @@ impl Driver<'_> {
                 self.runner.arguments = calls.map(|call| call.arguments.clone()).collect();
                 reply.items.iter_mut().for_each(|item| redact_reply(self.secrets, item));
             }
+            Input::Called(call) => _ = self.secrets.redact_known(&mut call.arguments),
             Input::Replied(Err(error)) => _ = self.secrets.redact(&mut error.message),
             Input::Decided(Answer::No(message)) => _ = self.secrets.redact(message),
             Input::Stop { partial, .. } => _ = self.secrets.redact_known(partial),
@@ -248,6 +249,7 @@ impl Driver<'_> {
                 update = self.runner.next() => match update {
                     CallUpdate::Output(text) => self.events.frontend.output(&text),
                     CallUpdate::Asked(index, question) => return Input::Asked { index, question },
+                    CallUpdate::Called(call) => return Input::Called(call),
                     CallUpdate::Ended(index, result) => return Input::Ran { index, result },
                 },
             }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use ambit_loop::Limits;
 use ambit_policy::Grant;
-use ambit_protocol::{Answer, Question, ToolResult, lock};
+use ambit_protocol::{Answer, Question, Scripts, ToolResult, lock};
 use ambit_secrets::Secrets;
 
 /// What a session adds to each turn, besides its tools.
@@ -19,6 +19,8 @@ pub struct TurnExtensions {
     pub info: SharedTurnInfo,
     /// Without this, no instructions are read in mid-turn.
     pub visible: Option<CurrentGrant>,
+    /// Runs the scripts of code mode.
+    pub scripts: Option<Arc<dyn Scripts>>,
 }
 
 /// Gives [`Setup::visible`](crate::Setup::visible) as it is at the time of the call.

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ambit_log::OrLog;
+use ambit_loop::SCRIPT_CALL;
 use ambit_protocol::{
     Activity, Answer, CallContext, Permission, Person, Question, Terms, ToolCall, ToolResult, one_line,
 };
@@ -25,11 +26,16 @@ const UNKNOWN: &str = "The tool did not report back, so the call's outcome is un
 pub(crate) enum CallUpdate {
     Output(String),
     Asked(usize, Box<Question>),
+    /// A script makes a call.
+    Called(ToolCall),
     Ended(usize, Box<ToolResult>),
 }
 
 /// The index of the call that asks, its question, and the channel for the answer.
 type PendingQuestion = (usize, Box<Question>, oneshot::Sender<Answer>);
+
+/// A script's call, and the channel for its result.
+type PendingCall = (ToolCall, oneshot::Sender<ToolResult>);
 
 /// The calls in flight. Dropping it cancels them.
 pub(crate) struct Runner {
@@ -41,6 +47,9 @@ pub(crate) struct Runner {
     output: (mpsc::Sender<String>, mpsc::Receiver<String>),
     questions: (mpsc::UnboundedSender<PendingQuestion>, mpsc::UnboundedReceiver<PendingQuestion>),
     waiting: HashMap<usize, oneshot::Sender<Answer>>,
+    script_calls: (mpsc::UnboundedSender<PendingCall>, mpsc::UnboundedReceiver<PendingCall>),
+    /// The call that a script is waiting for, before any secret in it was redacted.
+    script_call: Option<PendingCall>,
     remembered: Arc<Mutex<Vec<(Permission, Terms)>>>,
     cancelled: Arc<AtomicBool>,
     give_up: Option<Instant>,
@@ -57,6 +66,8 @@ impl Runner {
             output: mpsc::channel(16),
             questions: mpsc::unbounded_channel(),
             waiting: HashMap::new(),
+            script_calls: mpsc::unbounded_channel(),
+            script_call: None,
             remembered: Arc::new(Mutex::new(approvals)),
             cancelled,
             give_up: None,
@@ -68,12 +79,15 @@ impl Runner {
     }
 
     pub fn start(&mut self, index: usize, mut call: ToolCall, max_output_tokens: usize) {
-        if let Some(arguments) = self.arguments.get(index) {
+        let of_script =
+            self.script_call.as_ref().filter(|_| index == SCRIPT_CALL).map(|(call, _)| &call.arguments);
+        if let Some(arguments) = self.arguments.get(index).or(of_script) {
             call.arguments.clone_from(arguments);
         }
         let (tools, cancelled, output) =
             (Arc::clone(&self.tools), Arc::clone(&self.cancelled), self.output.0.clone());
         let (questions, remembered) = (self.questions.0.clone(), Arc::clone(&self.remembered));
+        let script_calls = self.script_calls.0.clone();
         let span = info_span!("call", tool = one_line(&call.name, 64), index);
         let task = self.tasks.spawn_blocking(move || {
             let _entered = span.enter();
@@ -90,6 +104,11 @@ impl Runner {
                 questions.send((index, Box::new(question), sender)).ok()?;
                 answer.blocking_recv().ok()
             };
+            let relay = |call| {
+                let (sender, result) = oneshot::channel();
+                script_calls.send((call, sender)).ok()?;
+                result.blocking_recv().ok()
+            };
             let context = CallContext {
                 max_output_tokens,
                 approved: false,
@@ -99,7 +118,7 @@ impl Runner {
                 secrets: &tools.secrets,
                 on_output: &on_output,
             };
-            let result = tools.run(&call, context);
+            let result = tools.run(&call, context, &relay);
             info!(is_error = result.is_error, "ended");
             result
         });
@@ -143,6 +162,13 @@ impl Runner {
                     self.waiting.insert(index, call);
                     return CallUpdate::Asked(index, question);
                 }
+                Some((call, script)) = self.script_calls.1.recv() => {
+                    if self.give_up.is_some() {
+                        continue;
+                    }
+                    self.script_call = Some((call.clone(), script));
+                    return CallUpdate::Called(call);
+                }
                 Some(ended) = self.tasks.join_next_with_id() => match ended {
                     Ok((id, result)) => (Some(id), result),
                     Err(panic) => (Some(panic.id()), ToolResult::error(UNKNOWN)),
@@ -150,6 +176,12 @@ impl Runner {
                 () = until(stuck.and(self.give_up)) => (stuck, ToolResult::error(UNKNOWN)),
             };
             if let Some(index) = id.and_then(|id| self.indexes.remove(&id)) {
+                if let Some((_, script)) = self.script_call.take_if(|_| index == SCRIPT_CALL) {
+                    script
+                        .send(result.clone())
+                        .map_err(|_| "it has ended")
+                        .or_log("pass a result to its script");
+                }
                 return CallUpdate::Ended(index, Box::new(result));
             }
         }

@@ -156,7 +156,7 @@ const MODEL: &[KeySpec] = &[
     key("reasoning_summary", Text, "Its default for `model_reasoning_summary`."),
     key("verbosity", Text, "Its default for `model_verbosity`."),
     key("images", Flag, "Whether it can see images."),
-    key("tool_family", Choice(&["patch", "replace"]), "The kind of tools that it gets."),
+    key("tool_family", Choice(&["patch", "replace", "code"]), "The kind of tools that it gets."),
 ];
 
 #[rustfmt::skip]

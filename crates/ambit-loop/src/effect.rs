@@ -6,6 +6,9 @@ use ambit_protocol::{
     Activity, Answer, Ending, Event, Fact, ModelError, Part, Question, Record, Reply, ToolCall, ToolResult,
 };
 
+/// The index of the call that a running script is making. There is one such call at a time.
+pub const SCRIPT_CALL: usize = usize::MAX;
+
 /// Something that happened outside the loop. An input that nothing is waiting for is ignored.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "each variant's comment covers its fields")]
@@ -18,6 +21,8 @@ pub enum Input {
     Ran { index: usize, result: Box<ToolResult> },
     /// A running call has a question, and waits for [`Effect::Tell`] or [`Effect::Cancel`].
     Asked { index: usize, question: Box<Question> },
+    /// A running script makes a call, which the loop gives an id and runs as [`SCRIPT_CALL`].
+    Called(ToolCall),
     /// The answer to [`Effect::Ask`].
     Decided(Answer),
     /// The user has added a message, which the model sees at its next step.

@@ -22,7 +22,7 @@ mod thread;
 mod turn;
 
 pub use answer::LatestMessage;
-pub use effect::{Effect, Input};
+pub use effect::{Effect, Input, SCRIPT_CALL};
 pub use guard::{Limits, Prices, Settings};
 pub use thread::Thread;
 pub use turn::{Opening, Task, Turn};

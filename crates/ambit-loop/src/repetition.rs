@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use ambit_protocol::{Fact, Part, ToolCall, ToolResult};
+use ambit_protocol::{Fact, Part, ToolCall, ToolResult, WAIT_TOOL, text_of};
 
 /// The longest cycle of steps that is looked for.
 const LONGEST_CYCLE: usize = 6;
@@ -36,6 +36,7 @@ impl Repetition {
         // it.
         let running = |fact: &Fact| matches!(fact, Fact::Command { exit_code: None, .. });
         self.waited |= call.name == "write_stdin" && result.facts.iter().any(running);
+        self.waited |= call.name == WAIT_TOOL && text_of(&result.content).starts_with("Script running");
         (&call.name, &call.arguments).hash(&mut self.step);
         for part in &result.content {
             match part {

@@ -9,6 +9,10 @@ pub fn instructions(tools: ToolFamily, small: bool) -> String {
     }
     let editing = match tools {
         ToolFamily::Patch => "Edit with `apply_patch`, not the shell; look with `search` and `read_file`.",
+        ToolFamily::Code => {
+            "Work through `exec`, with several calls in one script where you can. Edit with `apply_patch`, not the \
+             shell; look with `search` and `read_file`."
+        }
         ToolFamily::Replace => {
             "Look with `search` and `Read`. Change a file with `Edit` once you have read it, and make a new one with \
              `Write`; do not edit with the shell."

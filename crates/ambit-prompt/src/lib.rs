@@ -6,6 +6,7 @@
 //! - In a window, every output follows its call, and nothing else comes between a reply and its outputs.
 #![forbid(unsafe_code)]
 
+mod code_mode;
 mod context;
 mod instructions;
 mod offer;

@@ -12,6 +12,9 @@ pub fn offer(mut tools: Vec<ToolSpec>, family: ToolFamily, sees_images: bool) ->
         "view_image" => sees_images,
         _ => true,
     });
+    if family == ToolFamily::Code {
+        crate::code_mode::fold(&mut tools);
+    }
     tools.sort_by(|a, b| a.name.cmp(&b.name));
     tools.dedup_by(|a, b| a.name == b.name);
     tools

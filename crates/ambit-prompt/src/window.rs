@@ -96,6 +96,9 @@ impl Window {
     /// Appends an entry, repairing what only a damaged journal can contain: an output without its call is dropped,
     /// and a call without its output is given one.
     pub fn push(&mut self, entry: Entry) {
+        if entry.origin == Origin::Script {
+            return;
+        }
         if let Some(output) = entry.item.as_output() {
             let Some(skipped) = self.unanswered.iter().position(|call| call.id == output.call_id) else {
                 return;

@@ -18,6 +18,7 @@ mod middleware;
 mod model;
 mod omission;
 mod record;
+mod script;
 mod search;
 mod text;
 mod tool;
@@ -33,6 +34,7 @@ pub use middleware::{Middleware, wrap};
 pub use model::{Delta, ErrorClass, ModelError, Reply, Request, StopReason, Usage};
 pub use omission::{Omissions, Suspect};
 pub use record::{Ending, Entry, Header, Kept, Origin, Prefix, Record};
+pub use script::{EXEC_TOOL, ScriptTools, Scripts, WAIT_TOOL};
 pub use search::WebSearch;
 pub use text::{BYTES_PER_TOKEN, clip, count, harmless, is_harmful, one_line, usage_line};
 pub use tool::{

@@ -36,7 +36,7 @@ pub enum Record {
     },
     /// A turn began.
     TurnStarted,
-    /// Words from the user or from ambit.
+    /// Words from the user or from ambit, or a call that a script makes.
     Message {
         /// The words.
         entry: Entry,
@@ -183,6 +183,8 @@ pub enum Origin {
     Model,
     /// A tool.
     Tool,
+    /// A script's call, or its output. The model is shown neither.
+    Script,
     /// A remark by ambit, such as a guard's warning.
     Notice,
     /// The model's or the provider's summary of compacted history.
@@ -262,6 +264,7 @@ impl Entry {
             (Origin::User, _) => "user",
             (Origin::Model, _) => "assistant",
             (Origin::Tool, _) => "output",
+            (Origin::Script, _) => "output to a script",
             (Origin::Notice, _) => "notice",
             (Origin::Summary, _) => "summary",
             (Origin::Ledger, _) => "ledger",

@@ -32,6 +32,8 @@ pub enum ToolFamily {
     Patch,
     /// `Edit`, `Write` and `Read`.
     Replace,
+    /// `exec` and `wait`, whose scripts call the tools of `Patch`.
+    Code,
 }
 
 /// How a call carries its input.

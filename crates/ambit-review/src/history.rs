@@ -67,8 +67,8 @@ pub fn read(thread: &str) -> anyhow::Result<(PathBuf, Vec<PastCall>)> {
     for stored in Reader::open(&journal)?.records() {
         match stored?.record {
             Record::Opened { cwd, .. } => folder = cwd.into(),
-            Record::Reply { entries, .. } => {
-                let made = entries.iter().filter_map(|entry| entry.item.as_call());
+            record @ (Record::Reply { .. } | Record::Message { .. }) => {
+                let made = record.entries().into_iter().filter_map(|entry| entry.item.as_call());
                 open.extend(made.map(|call| (call.id.clone(), (call.clone(), false))));
             }
             Record::Approval { call_id, granted, .. } => {

@@ -76,6 +76,10 @@ impl Watcher {
                 self.calls = entries.iter().filter_map(|entry| entry.item.as_call()).cloned().collect();
                 None
             }
+            Record::Message { entry } => {
+                self.calls.extend(entry.item.as_call().cloned());
+                None
+            }
             // An output with no call here closes one that an earlier process left open.
             Record::Output { entry, .. } => {
                 let id = entry.item.as_output().map(|output| &output.call_id);

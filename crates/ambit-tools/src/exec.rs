@@ -40,14 +40,14 @@ fn activity(script: &str, output: &str, exit_code: Option<i32>, status: Status) 
 
 /// How long one call waits for a command, and how much of its output it shows.
 #[derive(Clone, Copy)]
-struct PollLimits {
-    start: Instant,
-    wait: Duration,
-    max_bytes: usize,
+pub(crate) struct PollLimits {
+    pub start: Instant,
+    pub wait: Duration,
+    pub max_bytes: usize,
 }
 
 impl PollLimits {
-    fn new(arguments: &Arguments, default_wait_ms: u64, max_tokens: usize) -> Result<Self, String> {
+    pub fn new(arguments: &Arguments, default_wait_ms: u64, max_tokens: usize) -> Result<Self, String> {
         let wait = arguments.count("yield_time_ms")?.unwrap_or(default_wait_ms);
         let asked = arguments.count("max_output_tokens")?.filter(|tokens| *tokens > 0);
         let asked = asked.and_then(|tokens| usize::try_from(tokens).ok()?.checked_mul(BYTES_PER_TOKEN));

@@ -24,6 +24,7 @@ mod patch;
 mod permission;
 mod plan;
 mod rule_check;
+mod script;
 mod specs;
 mod tools;
 
@@ -35,3 +36,4 @@ pub use helper::helper;
 pub use patch::recover_patches;
 pub use permission::widening_of;
 pub use rule_check::ruled;
+pub use script::scripts;

@@ -9,7 +9,7 @@ use ambit_protocol::{
 };
 
 use super::Phase;
-use crate::{Effect, Input, Turn};
+use crate::{Effect, Input, SCRIPT_CALL, Turn};
 
 /// The most calls that run at one time.
 const MAX_OVERLAP: usize = 8;
@@ -33,6 +33,10 @@ pub(super) struct Calls {
     max_output_tokens: usize,
     /// The first has been shown to the user, and the others are queued.
     questions: VecDeque<Open>,
+    /// The call that the running script is making.
+    of_script: Option<(ToolCall, State)>,
+    /// The refusals and warnings of the script's calls, which the model gets whatever the script emits.
+    remarks: Vec<Part>,
 }
 
 /// A question that has no answer yet.
@@ -50,6 +54,9 @@ enum State {
 
 impl Calls {
     fn running(&mut self, index: usize) -> Option<&mut (ToolCall, State)> {
+        if index == SCRIPT_CALL {
+            return self.of_script.as_mut();
+        }
         self.slots
             .get_mut(index.checked_sub(self.first)?)
             .filter(|(_, state)| matches!(state, State::Running))
@@ -70,12 +77,27 @@ impl Turn<'_> {
         if let Some((_, state)) = slots.back_mut().filter(|_| is_last_cut) {
             *state = State::Done(Box::new(ToolResult::error(CUT)));
         }
-        self.advance(Calls { slots, first: 0, max_output_tokens, questions: VecDeque::new() });
+        let (questions, of_script, remarks) = Default::default();
+        self.advance(Calls { slots, first: 0, max_output_tokens, questions, of_script, remarks });
     }
 
     pub(super) fn continue_calls(&mut self, mut calls: Calls, input: Input) {
         match input {
+            Input::Called(call) if self.ending.is_none() && calls.of_script.is_none() => {
+                let call = ToolCall { id: format!("script_{}", self.thread.next_id()), ..call };
+                self.record_message(Origin::Script, Body::ToolCall(call.clone()).into());
+                calls.of_script = Some((call.clone(), State::Running));
+                self.effects.push(Effect::Run {
+                    index: SCRIPT_CALL,
+                    call,
+                    max_output_tokens: calls.max_output_tokens,
+                });
+            }
+            Input::Ran { index: SCRIPT_CALL, result } => self.script_call_ended(&mut calls, *result),
             Input::Ran { index, mut result } => {
+                // A script ends before its call only if the driver has given up on both.
+                self.script_call_ended(&mut calls, ToolResult::error(STOPPED));
+                result.content.append(&mut calls.remarks);
                 if let Some((_, state)) = calls.running(index) {
                     if self.ending.is_some() {
                         result.content.push(Part::Text(STOPPED.into()));
@@ -100,6 +122,15 @@ impl Turn<'_> {
             _ => {}
         }
         self.advance(calls);
+    }
+
+    fn script_call_ended(&mut self, calls: &mut Calls, result: ToolResult) {
+        let Some((call, _)) = calls.of_script.take() else { return };
+        self.repetition.note(&call, &result);
+        calls.remarks.extend(result.facts.iter().filter_map(remark).map(Part::Text));
+        calls.remarks.dedup();
+        calls.remarks.truncate(MAX_REMARKS);
+        self.record_output(Origin::Script, call, result, calls.max_output_tokens);
     }
 
     fn decided(&mut self, calls: &mut Calls, answer: Answer) {
@@ -129,7 +160,7 @@ impl Turn<'_> {
                     break;
                 }
             };
-            self.record_output(call, result, calls.max_output_tokens);
+            self.record_output(Origin::Tool, call, result, calls.max_output_tokens);
             calls.first += 1;
         }
         if calls.slots.is_empty() {
@@ -150,7 +181,13 @@ impl Turn<'_> {
     }
 
     /// Fits a result to its budget, adds what the model should know about it, and records it.
-    pub(super) fn record_output(&mut self, call: ToolCall, result: ToolResult, max_tokens: usize) {
+    pub(super) fn record_output(
+        &mut self,
+        origin: Origin,
+        call: ToolCall,
+        result: ToolResult,
+        max_tokens: usize,
+    ) {
         let ToolResult { mut content, is_error, mut full, mut facts, activity, .. } = result;
         for fact in &facts {
             if let Fact::Delegated { steps, usage, .. } = fact {
@@ -179,7 +216,7 @@ impl Turn<'_> {
             content.insert(0, Part::Text(text));
         }
         let output = ToolOutput { call_id: call.id.clone(), form: call.form, content, is_error };
-        let entry = self.entry(Origin::Tool, Body::ToolOutput(output).into());
+        let entry = self.entry(origin, Body::ToolOutput(output).into());
         let full_bytes = full.as_ref().map(|full| full.len() as u64);
         self.record_with(Record::Output { entry, facts: facts.clone(), full_bytes }, full);
         self.effects.push(Effect::Ended { call, activity, facts, error });

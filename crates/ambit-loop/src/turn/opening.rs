@@ -60,7 +60,7 @@ pub(super) fn user(content: Vec<Part>) -> Item {
 impl Turn<'_> {
     pub(super) fn open(&mut self, opening: Opening) {
         while let Some(call) = self.thread.window.unanswered().front().cloned() {
-            self.record_output(call, ToolResult::error(UNKNOWN), usize::MAX);
+            self.record_output(Origin::Tool, call, ToolResult::error(UNKNOWN), usize::MAX);
         }
         self.record(Record::TurnStarted);
         self.update_prefix(opening.refresh, opening.tool_update);

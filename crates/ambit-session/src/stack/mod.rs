@@ -101,6 +101,7 @@ pub fn assemble(
             approver: top.approver,
             info,
             visible: Some(Arc::new(move || current.visible())),
+            scripts: Some(ambit_tools::scripts(&run)),
         },
         exporter,
         config,

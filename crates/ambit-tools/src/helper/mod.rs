@@ -28,6 +28,7 @@ pub(crate) use self::search::SearchRequest;
 pub(crate) use self::step::Bytes;
 use crate::capture::Shown;
 use crate::change::Change;
+use crate::script;
 
 /// The largest file that a patch changes.
 const MAX_FILE_MIB: u64 = 64;
@@ -97,7 +98,10 @@ impl From<String> for FileFailure {
 }
 
 /// The entry point to give to `ambit_sandbox::init`. Returns the exit code.
-pub fn helper(_arguments: &[OsString]) -> i32 {
+pub fn helper(arguments: &[OsString]) -> i32 {
+    if arguments == [script::ENGINE] {
+        return i32::from(script::engine::serve().is_err());
+    }
     let serve = || -> io::Result<()> {
         let (request, written) = serde_json::from_str(&read_line()?)?;
         let mut stdout = io::stdout();

@@ -33,7 +33,7 @@ const GPT_5: ModelInfo =
 
 const fn gpt_6(window: u64, effort: &'static str) -> ModelInfo {
     let (context_window, effort, verbosity) = (Some(window), Some(effort), Some("low"));
-    ModelInfo { context_window, effort, verbosity, added_tools: true, ..GPT_5 }
+    ModelInfo { context_window, effort, verbosity, tools: ToolFamily::Code, added_tools: true, ..GPT_5 }
 }
 
 /// The first row that matches counts. A name matches the first words of a model's name, or with `*` any part of it.

@@ -121,8 +121,7 @@ impl Responses {
         let is_custom = |form| form == CallKind::Custom && self.0.model.custom_tools;
         Some(match &item.body {
             Body::Message { role: Role::Assistant, content } => {
-                let content = json!([{"type": "output_text", "text": text_of(content)}]);
-                json!({"type": "message", "role": "assistant", "content": content, "phase": item.phase})
+                json!({"type": "message", "role": "assistant", "content": text_of(content), "phase": item.phase})
             }
             Body::Message { role, content } => {
                 let role = if *role == Role::Developer && !self.0.plain { "developer" } else { "user" };

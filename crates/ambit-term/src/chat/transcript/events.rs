@@ -21,6 +21,7 @@ impl Transcript {
             Record::Reply { entries, .. } => {
                 self.calls = entries.iter().filter_map(|entry| entry.item.as_call().cloned()).collect();
             }
+            Record::Message { entry } => self.calls.extend(entry.item.as_call().cloned()),
             Record::Output { entry, facts, .. } => {
                 let call =
                     self.call_of(entry).filter(|_| facts.iter().any(|fact| matches!(fact, Fact::File(_))));
