@@ -108,6 +108,7 @@ fn a_remedy_is_narrow_and_makes_the_job_pass() {
             ("mktemp ~/logs/tmp.XXXXXX", r#"fs.write = ["~/logs"]"#),
             ("sh -c 'echo > ~/logs/new.log'", r#"fs.write = ["~/logs"]"#),
             ("sed -i s/x/y/ ~/logs/a", r#"fs.read = ["~/logs/a"]"#),
+            ("touch .git/hooks/pre-push", r#"fs.deny_write = ["!$WORKSPACE/.git/hooks"]"#),
             ("mkdir -p ~/.tool/cache", r#"fs.write = ["~/.tool"]"#),
             ("cat ~/'my $data{1}'/b", r#"fs.read = ["~/my *data*1*/b"]"#),
             ("python3 -Bc 'import mine'", r#"fs.read = ["~/code"]"#),
@@ -136,6 +137,8 @@ fn no_remedy_grants_a_whole_disk_or_a_name_that_is_used_once() {
             let said = case.confined(script).stderr;
             assert!(said.contains("would open all that is in it") && !said.contains("add:"), "{said}");
         }
+        let said = case.confined("touch /var/tmp/a.WyTigj").exits(1).stderr;
+        assert!(said.contains("use $TMPDIR") && !said.contains("add:"), "{said}");
         let job = "sh -c 'mkdir ~/.tool-$$-4f9a21c0'";
         let said = case.confined(job).exits(1).stderr;
         assert!(said.contains("HOME=$TMPDIR COMMAND") && !said.contains("add:"), "{said}");

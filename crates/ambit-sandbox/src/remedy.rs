@@ -19,8 +19,8 @@ const SHARED: [&str; 8] = [
 const TOO_WIDE: &str =
     "A grant of this folder would open all that is in it: use the one file or folder that is needed.";
 const OWN_HOME: &str =
-    "Its name changes from run to run, so give the command a home folder of its own: HOME=$TMPDIR COMMAND";
-const OWN_FOLDER: &str = "Its name changes from run to run, so no line can grant it: use $TMPDIR.";
+    "It is a temporary name, so give the command a home folder of its own: HOME=$TMPDIR COMMAND";
+const OWN_FOLDER: &str = "It is a temporary name, so no line can grant it: use $TMPDIR.";
 const CREATE_FIRST: &str =
     "A granted path that does not exist is made as a folder, so if this is a file, create it first.";
 
@@ -64,7 +64,7 @@ pub(crate) fn to_grant<'a>(
     }
 }
 
-/// Whether a name looks made up for one run: it holds a process id, a time or random characters.
+/// Whether a name looks temporary: it is a lock's, or holds a process id, a time or random characters.
 fn is_one_off(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_random = |word: &str| {
@@ -75,7 +75,13 @@ fn is_one_off(path: &Path) -> bool {
                 && (digits >= 3 || (capitals + digits >= 2 && count(u8::is_ascii_lowercase) > 0))
             || word.len() >= 9 && word.starts_with("tmp")
     };
-    name.contains("tmp.") || name.split(['-', '.']).any(is_random)
+    // `mktemp` ends a name with six random characters.
+    let has_suffix =
+        |(_, end): (&str, &str)| end.len() == 6 && end.bytes().any(|byte| !byte.is_ascii_lowercase());
+    name.contains("tmp.")
+        || name.ends_with(".lock")
+        || name.rsplit_once('.').is_some_and(has_suffix)
+        || name.split(['-', '.']).any(is_random)
 }
 
 /// A path as a policy would spell it. A name that no pattern can spell is left to `*`.

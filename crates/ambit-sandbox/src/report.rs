@@ -127,7 +127,15 @@ impl Denial {
         let (narrow, advice) =
             refused.path().map(|path| to_grant(path, writes, variables)).unwrap_or_default();
         let narrow = narrow.map(|path| format!("{granting} = [{}]", quote(&spell(path, variables))));
-        let spelled = refused.path().map(|path| spell(path, variables));
+        // An exception for a file that does not exist yet lets nothing be created in a protected folder.
+        let is_protected = |folder: &&Path| {
+            matches!(grant.check(Access::Write(folder)), Answer::Denied(_))
+                && grant.check(Access::Read(folder)).is_allowed()
+        };
+        let spelled = refused.path().map(|path| {
+            let folder = path.parent().filter(|_| writes && !path.exists()).filter(is_protected);
+            spell(folder.unwrap_or(path), variables)
+        });
         let mut denial = Self::of_access(refused, answer.source().cloned());
         let (kind, spelled) = (denial.access, spelled.unwrap_or_else(|| denial.target.clone()));
         let line = |key: &str, prefix: &str| format!("{key} = [{}]", quote(&format!("{prefix}{spelled}")));
