@@ -38,6 +38,15 @@ fn tools_results_images_and_resources_reach_the_model_in_either_era() {
 }
 
 #[test]
+fn a_script_gets_a_result_as_the_server_sent_it() {
+    let source = "const sent = await tools.mcp__t__sum({ a: 2, b: 3 });
+        text([sent.structuredContent.sum, sent.content[0].text, sent.isError]);
+        text((await tools.mcp__t__read_other({ path: 'absent' })).isError);";
+    let turn = with_server().play_with(&entry("t", ""), "", [call("exec", json!({ "input": source }))]);
+    turn.says(&["[5,\"as text\",false]\ntrue\n"]);
+}
+
+#[test]
 fn a_server_that_is_slow_dead_or_missing_costs_only_its_own_tools() {
     let config = [
         entry("good", ""),

@@ -1,6 +1,6 @@
 //! A tool's result as a script gets it, in the shapes that the Codex CLI gives.
 
-use ambit_protocol::{Part, ToolResult, text_of};
+use ambit_protocol::{Activity, Part, ToolResult, text_of};
 use serde_json::{Map, Value, json};
 
 use super::message::Answer;
@@ -13,10 +13,11 @@ pub(super) fn answer(tool: &str, result: &ToolResult) -> (Answer, Vec<Part>) {
     let first = text_of(result.content.get(..1).unwrap_or_default());
     let value = match tool {
         EXEC_COMMAND | WRITE_STDIN if let Some(fields) = process(&first) => fields.into(),
-        _ if tool.starts_with("mcp__") => {
-            let content = Vec::from_iter(result.content.iter().map(block));
-            return (Ok(json!({ "content": content, "isError": result.is_error })), Vec::new());
-        }
+        _ if let Some(Activity::McpToolCall { result: Some(sent), .. }) = &result.activity => json!({
+            "content": sent["content"],
+            "structuredContent": sent["structured_content"],
+            "isError": result.is_error,
+        }),
         _ if result.is_error => return (Err(text_of(&result.content).into()), Vec::new()),
         // The command was a patch.
         EXEC_COMMAND => json!({ "exit_code": 0, "output": first }),
@@ -48,11 +49,4 @@ fn process(report: &str) -> Option<Map<String, Value>> {
     }
     fields.insert("output".into(), output.into());
     Some(fields)
-}
-
-fn block(part: &Part) -> Value {
-    match part {
-        Part::Text(text) => json!({ "type": "text", "text": text }),
-        Part::Image { media_type, data } => json!({ "type": "image", "mimeType": media_type, "data": data }),
-    }
 }
