@@ -5,6 +5,7 @@
 //! checks no path: whatever the kernel refuses comes back as an error.
 
 mod commit;
+pub(crate) mod engine;
 mod patch;
 mod read;
 mod redactor;
@@ -28,7 +29,6 @@ pub(crate) use self::search::SearchRequest;
 pub(crate) use self::step::Bytes;
 use crate::capture::Shown;
 use crate::change::Change;
-use crate::script;
 
 /// The largest file that a patch changes.
 const MAX_FILE_MIB: u64 = 64;
@@ -99,8 +99,8 @@ impl From<String> for FileFailure {
 
 /// The entry point to give to `ambit_sandbox::init`. Returns the exit code.
 pub fn helper(arguments: &[OsString]) -> i32 {
-    if arguments == [script::ENGINE] {
-        return i32::from(script::engine::serve().is_err());
+    if arguments == [engine::ENGINE] {
+        return i32::from(engine::serve().is_err());
     }
     let serve = || -> io::Result<()> {
         let (request, written) = serde_json::from_str(&read_line()?)?;

@@ -8,9 +8,9 @@ use std::time::Duration;
 use ambit_sandbox::{Call, Child, Program, Run, Stdio};
 use serde::Serialize;
 
-use super::ENGINE;
-use super::message::{Message, ScriptCall, Start};
 use crate::command::TICK;
+use crate::helper::engine::ENGINE;
+use crate::helper::engine::message::{Message, ScriptCall, Start};
 
 const MAX_MESSAGE_MIB: usize = 16;
 /// The engine reads as soon as it has asked, so a longer wait means that it is broken.

@@ -4,8 +4,6 @@
 //! attending to it, so nothing happens between steps or after a turn.
 
 mod cell;
-pub(crate) mod engine;
-mod message;
 mod values;
 
 use std::collections::BTreeMap;
@@ -22,13 +20,10 @@ use ambit_sandbox::Run;
 use serde_json::Value;
 
 use self::cell::Cell;
-use self::message::{Answer, ListedTool, Message, ScriptCall, Start};
 use crate::arguments::Arguments;
 use crate::capture::Capture;
 use crate::exec::PollLimits;
-
-/// The argument that makes a helper run a script.
-pub(crate) const ENGINE: &str = "script";
+use crate::helper::engine::message::{Answer, ListedTool, Message, ScriptCall, Start};
 
 const DEFAULT_WAIT_MS: u64 = 90_000;
 /// The time that a script gets to finish after a call that outlasted the wait.

@@ -3,7 +3,7 @@
 use ambit_protocol::{Activity, Part, ToolResult, text_of};
 use serde_json::{Map, Value, json};
 
-use super::message::Answer;
+use crate::helper::engine::message::Answer;
 use crate::specs::{APPLY_PATCH, EXEC_COMMAND, UPDATE_PLAN, VIEW_IMAGE, WRITE_STDIN};
 
 /// The answer for the script, and the notes that it leaves out, such as a hook's. Those go straight to the model.

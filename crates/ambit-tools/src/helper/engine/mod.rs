@@ -1,5 +1,7 @@
 //! The process that runs one script. It has an empty grant, and gives the script no function that opens anything.
 
+pub(crate) mod message;
+
 use std::cell::Cell;
 use std::io::{self, Write};
 use std::rc::Rc;
@@ -8,7 +10,11 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rquickjs::{Context, Ctx, Function, Module, Object, Runtime, Value};
 
-use super::message::{Message, Start};
+use self::message::{Message, Start};
+use super::read_line;
+
+/// The argument that makes a helper run a script.
+pub(crate) const ENGINE: &str = "script";
 
 const MAX_MEMORY_MIB: usize = 256;
 /// How long a script may compute, not counting its waits.
@@ -122,8 +128,4 @@ fn send(message: &Message) -> String {
         }
     };
     exchange().unwrap_or_else(|_| std::process::exit(1))
-}
-
-fn read_line() -> io::Result<String> {
-    io::stdin().lines().next().unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()))
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The engine's first line of input.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Start {
+pub(crate) struct Start {
     pub source: String,
     pub tools: Vec<ListedTool>,
     /// What earlier scripts have stored, as JSON.
@@ -15,14 +15,14 @@ pub(super) struct Start {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct ListedTool {
+pub(crate) struct ListedTool {
     pub name: String,
     pub description: String,
 }
 
 /// A line from the engine. After `Call` and `Store` it waits for an [`Answer`].
 #[derive(Serialize, Deserialize)]
-pub(super) enum Message {
+pub(crate) enum Message {
     Text(String),
     Image(Part),
     Call(ScriptCall),
@@ -36,7 +36,7 @@ pub(super) enum Message {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct ScriptCall {
+pub(crate) struct ScriptCall {
     pub name: String,
     pub input: String,
     /// The input is free text, not JSON.
@@ -44,4 +44,4 @@ pub(super) struct ScriptCall {
 }
 
 /// What the script gets, or what is thrown at it.
-pub(super) type Answer = Result<serde_json::Value, String>;
+pub(crate) type Answer = Result<serde_json::Value, String>;
