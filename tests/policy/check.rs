@@ -63,8 +63,9 @@ fn each_lint_fires_alone_and_can_be_waived() {
         (&[], &(rule("tool = '*__send'\ndecision = 'ask'\n") + &rule("tool = 'hook'\ndecision = 'ask'"))),
         (&["missing-why"], "[[rule]]\ncommand = 'a'\ndecision = 'forbid'"),
         (&[], "fs.read = ['~', '!~/a']\nfs.deny = ['.env', 'keys', '!keys/test']\nenv.pass = 'RUST_*'"),
+        (&["misleading-pattern"], "fs.deny = '*.pem'"),
         (
-            &[],
+            &["secrets-with-network"],
             &(rule("command = 'cat'\nfs.deny = '!.env'\n")
                 + &rule("command = 'git fetch'\nnet.allow = 'a.example:1'")),
         ),
@@ -88,6 +89,79 @@ fn each_lint_fires_alone_and_can_be_waived() {
     }
     world.write_policy("p.toml", "waive.missing-wy = 'x'");
     assert_says(&world.run(&["policy", "check", "p.toml"]).exits(1), "there is no lint `missing-wy`");
+}
+
+#[test]
+fn a_pattern_that_protects_less_than_it_seems_to_says_what_was_meant() {
+    let rule = |text: &str| format!("[[rule]]\nwhy = 'x'\ndecision = 'forbid'\n{text}");
+    let (deny, forbid) =
+        (|text| format!("fs.deny = ['{text}']"), |text| rule(&format!("command = ['{text}']")));
+    let advice = |text: &str| {
+        let policy = ambit_policy::Policy::parse("p", &format!("extends = 'workspace'\n{text}")).unwrap();
+        let findings = ambit_audit::lint(&policy, &[]).unwrap().into_iter().filter(|it| it.waived.is_none());
+        findings.map(|finding| finding.diagnostic.help).collect::<Vec<_>>().join("\n")
+    };
+    for (text, meant) in [
+        (deny("*.pem"), r#""**/*.pem""#),
+        ("fs.deny_write = 'Dockerfile*'".into(), r#""**/Dockerfile*""#),
+        (deny("/secrets"), r#""./secrets""#),
+        (deny("/config/*.yml"), r#""./config/*.yml""#),
+        (deny("secrets, certs"), r#"["secrets", "certs"]"#),
+        (deny("secrets;certs"), r#"["secrets", "certs"]"#),
+        (deny("*.pem *.key"), r#"["*.pem", "*.key"]"#),
+        (deny(r"config\prod"), r#""config/prod""#),
+        (deny(r".*\.pem$"), r#""**/*.pem""#),
+        (deny("keys/id[0-9].pem"), r#""keys/id*.pem""#),
+        (deny("**/key?"), r#""**/key*""#),
+        (deny("Read(./secrets/x)"), r#""./secrets/x""#),
+        (deny("“secrets”"), r#""secrets""#),
+        (deny("secrets # keys"), r#""secrets""#),
+        (
+            "net.allow = 'api.example.com:443'\nnet.deny = 'example.com'".into(),
+            r#"["example.com", "*.example.com"]"#,
+        ),
+        (forbid("git push:*"), r#""git push""#),
+        (forbid("git\u{a0}push"), r#""git push""#),
+        (deny("secrets\u{200b}"), r#""secrets""#),
+        (forbid("curl:*"), r#""curl""#),
+        (forbid("Bash(git push:*)"), r#""git push""#),
+        (forbid("Bash(git push *)"), r#""git push""#),
+        (forbid("git push *"), r#""git push""#),
+        (forbid("^git push.*"), r#""git push""#),
+        (forbid("git push, git reset"), r#"["git push", "git reset"]"#),
+        (forbid("curl|wget"), r#"["curl", "wget"]"#),
+        (forbid("git {push,reset}"), r#"["git push", "git reset"]"#),
+        (forbid("git push --force"), r#""git push ** --force""#),
+        (forbid("git push –force"), r#""git push --force""#),
+        (forbid("\"git push\""), r#""git push""#),
+        (rule("tool = 'Bash(git push:*)'"), r#"command = ["git push"]"#),
+        (rule("tool = 'mcp__tracker'"), r#""mcp__tracker__*""#),
+    ] {
+        assert!(advice(&text).contains(&format!("did you mean `{meant}`?")), "{text}: {}", advice(&text));
+    }
+    assert!(advice(&forbid("cd /etc")).contains("with `fs` and `net`"));
+    let paths = [
+        "./*.pem",
+        "$WORKSPACE/*.pem",
+        "**/*.pem",
+        "keys/*.pem",
+        "/etc/ssl",
+        "My Documents",
+        "app/[id].tsx",
+        "秘密",
+    ];
+    let commands = [
+        "git push",
+        "npm run test:*",
+        "git push ** --force",
+        "rm -rf",
+        "curl http://localhost:*",
+        "psql -c \"a, b; c\"",
+    ];
+    let granted = "fs.read = '/data'\nfs.deny = '/data/keys'".to_owned();
+    for text in paths.map(deny).into_iter().chain(commands.map(forbid)).chain([granted]) {
+        assert_eq!(advice(&text), "", "{text}");
+    }
 }
 
 #[test]

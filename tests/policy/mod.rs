@@ -7,6 +7,8 @@ mod docs;
 mod kernel;
 mod learn;
 mod modes;
+mod mutations;
+mod repository;
 mod threads;
 mod trust;
 

@@ -94,7 +94,7 @@ fn workspace_write_lifts_only_a_mode_of_the_users_own() {
 fn a_policy_that_the_projects_config_names_is_reviewed_as_a_widening() {
     let world = with_a_trusted_policy();
     let review = world.write(CONFIG, "policy = 'workspace'").run(&["trust"]).exits(1);
-    assert_says(&review, "puts workspace in the place of .ambit/policy.toml");
+    assert_says(&review, "puts `workspace` in the place of `.ambit/policy.toml`");
     assert_says(&review, "can now read `$WORKSPACE/private`");
     assert!(!probe(&world, "", &[]).0.contains("private"));
     world.run(&["trust", "--yes"]).success();

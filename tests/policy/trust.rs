@@ -129,17 +129,11 @@ fn a_record_of_version_1_is_read_and_a_damaged_one_trusts_nothing() {
 }
 
 #[test]
-fn a_review_names_each_rule_command_and_access_once() {
+fn a_review_names_each_rule_and_access_once() {
     let world = world();
     world.write("Cargo.toml", "").write("package.json", "{}").run(&["policy", "init"]).success();
     let review = world.run(&["trust", "--yes"]).success().stdout;
-    for part in [
-        "`rust-dependencies`",
-        "`node-dependencies`",
-        "`cargo fetch`",
-        "`npm ci`",
-        "connect to `$NPM_REGISTRY`",
-    ] {
+    for part in ["`rust-dependencies`", "`node-dependencies`", "connect to `$NPM_REGISTRY`"] {
         assert_eq!(review.matches(part).count(), 1, "{part} in {review}");
     }
     assert!(review.lines().count() < 25, "{review}");
@@ -151,5 +145,5 @@ fn a_review_names_each_rule_command_and_access_once() {
     world.write_policy(FILE, &rule("'a', 'b'", "fs.read = ['/opt/one', '/opt/two']"));
     let review = world.run(&["trust"]).exits(1);
     assert_says(&review, "wider: `b` can now read `/opt/one`\n");
-    assert_says(&review, "wider: by the rule `r`, each of\n    `a`, `b`\n  can now read `/opt/two`\n");
+    assert_says(&review, "wider: `a` can now read `/opt/two` (likewise `b`)\n");
 }

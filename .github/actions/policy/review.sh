@@ -12,12 +12,14 @@ echo "::stop-commands::$resume"
 trap 'echo "::$resume::"' EXIT
 
 # With the file deleted, runs use the default policy, so that is what must pass.
-current=$POLICY
-[ -e "$POLICY" ] || [ -L "$POLICY" ] || current=workspace
+current=("$POLICY")
+[ -e "$POLICY" ] || [ -L "$POLICY" ] || current=(workspace)
+# The config counts whichever policy is named.
+[ ! -e .ambit/config.toml ] || current+=(.ambit/config.toml)
 
 failed=0
-ambit policy check ${CEILING:+"--ceiling=$CEILING" "--ceiling-from=$BASE"} -- "$current" || failed=1
-ambit policy test --junit "$reports/tests.xml" -- "$current" || failed=1
+ambit policy check ${CEILING:+"--ceiling=$CEILING" "--ceiling-from=$BASE"} -- "${current[@]}" || failed=1
+ambit policy test --junit "$reports/tests.xml" -- "${current[@]}" || failed=1
 
 status=0
 ambit policy diff "--git=$BASE" -- "$POLICY" || status=$?

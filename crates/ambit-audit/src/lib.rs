@@ -4,7 +4,7 @@
 //! Invariants:
 //! - Pure: policies go in, reports come out. No path that a policy names needs to exist.
 //! - A comparison is exact, or it fails with [`GaveUp`]. It never answers from a sample.
-//! - Every change has a witness: a call and an access on which the two policies really differ.
+//! - Every change in what a policy allows has a witness: a call and an access on which the two policies really differ.
 //! - Text from a policy stays text in every format.
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
@@ -17,16 +17,22 @@ mod logic;
 mod propose;
 pub mod report;
 mod right;
+mod risk;
 mod runnable;
+mod safeguards;
 mod show;
 mod witness;
 
-pub use diff::{Cause, Change, Effect, diff, exceeds, widenings};
+pub use diff::{Cause, Change, Effect, Setting, diff, exceeds, widenings};
 pub use explain::{Explanation, check, explain};
-pub use lint::{Finding, LINTS, lint};
+pub use lint::{
+    Concern, Context, Finding, LINTS, PROVIDER_TOOL, is_well_known_secret, lint, lint_in, looks_secret,
+};
 pub use logic::GaveUp;
 pub use propose::{Proposal, add_rule, quote};
 pub use right::Right;
+pub use risk::Risk;
 pub use runnable::runs_no_program;
+pub use safeguards::{lost_tests, stretched_waivers};
 pub use show::show;
 pub use witness::{Call, Target, command_line};

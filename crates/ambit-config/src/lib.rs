@@ -37,7 +37,7 @@ pub use edit::{add_server, remove_server, set_keys};
 pub use load::{Places, load};
 pub use origin::{ConfigError, Origin};
 pub use overrides::Overrides;
-pub use project::Project;
+pub use project::{PROJECT_FILE, Project, ProjectSetting};
 pub use schema::json_schema;
 pub use scripts::{Script, Stamps};
 pub use selection::{DEFAULT_POLICY, Named, SandboxMode, Scope, Selection};

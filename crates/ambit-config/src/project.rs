@@ -1,26 +1,70 @@
-//! Reads a repository's config.toml on its own, for `ambit trust` to review.
+//! Reads a repository's config.toml on its own, for a review.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::layer::ConfigLayer;
-use crate::{ConfigError, Scope, Selection, keys};
+use serde_json::Value;
 
-/// The settings in a repository's config that refer to other files, which a review must also cover.
-#[derive(Debug, Default)]
+use crate::layer::{ConfigLayer, Values};
+use crate::origin::dotted;
+use crate::{Config, ConfigError, Origin, Scope, Selection, keys, show};
+
+/// The repository's config, from the top of the workspace.
+pub const PROJECT_FILE: &str = ".ambit/config.toml";
+
+/// What a repository's config sets, without the layers around it.
+#[derive(Debug, Clone, Default)]
 pub struct Project {
     pub selection: Selection,
-    pub hook_commands: Vec<String>,
+    /// By full key. A table in a list is named by its number.
+    pub settings: BTreeMap<Vec<String>, ProjectSetting>,
+    /// The keys that ambit does not read.
+    pub ignored: Vec<(String, Origin)>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ProjectSetting {
+    /// The dotted key.
+    pub key: String,
+    pub value: Value,
+    /// The value with any secret in it hidden.
+    pub shown: Value,
+    pub origin: Origin,
 }
 
 impl Project {
-    pub fn parse(path: &Path, bytes: &[u8], home: &Path) -> Result<Self, ConfigError> {
-        let settings = ConfigLayer::parse_file(path, bytes, home, keys::TOP)?.settings;
+    /// Relative paths stay relative to the workspace, so that two checkouts compare equal.
+    pub fn parse(bytes: &[u8], home: &Path) -> Result<Self, ConfigError> {
+        let layer = ConfigLayer::parse_file(PROJECT_FILE.as_ref(), bytes, home, keys::TOP)?;
+        Ok(Self { ignored: layer.unused, ..Self::of(layer.settings) })
+    }
+
+    /// What remains of the trusted file under the higher layers, which may also have switched a server off.
+    pub fn in_force(config: &Config) -> Self {
+        let mut settings = config.settings.clone();
+        settings.retain(|path, own| config.is_projects(&own.origin) || path.ends_with(&["enabled".into()]));
+        Self::of(settings)
+    }
+
+    fn of(values: Values) -> Self {
         let mut selection = Selection::default();
-        selection.add(&settings, Scope::Project);
-        let hook_commands = settings.iter().filter_map(|(key, setting)| match &key[..] {
+        selection.add(&values, Scope::Project);
+        let settings = values.into_iter().map(|(path, own)| {
+            let (key, shown) = (dotted(&path), show::shown(&path, &own.value));
+            (path, ProjectSetting { key, value: own.value, shown, origin: own.origin })
+        });
+        Self { selection, settings: settings.collect(), ignored: Vec::new() }
+    }
+
+    pub fn get(&self, path: &[&str]) -> Option<&ProjectSetting> {
+        self.settings.get(&path.iter().map(ToString::to_string).collect::<Vec<_>>())
+    }
+
+    pub fn hook_commands(&self) -> Vec<String> {
+        let commands = self.settings.iter().filter_map(|(key, setting)| match &key[..] {
             [table, .., last] if table == "hooks" && last == "command" => setting.value.as_str(),
             _ => None,
         });
-        Ok(Self { selection, hook_commands: hook_commands.map(Into::into).collect() })
+        commands.map(Into::into).collect()
     }
 }

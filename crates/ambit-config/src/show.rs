@@ -23,16 +23,21 @@ const HIDDEN: &str = "(hidden)";
 impl Config {
     /// Every setting, sorted by key.
     pub fn show(&self) -> Vec<ShownSetting> {
-        let shown = self.settings.iter().map(|(path, setting)| ShownSetting {
+        let all = self.settings.iter().map(|(path, setting)| ShownSetting {
             key: dotted(path),
-            value: match (kind_of(path), setting.value.as_str()) {
-                (Some(Accepts::Secret), _) => HIDDEN.into(),
-                (Some(Accepts::Url), Some(url)) => without_credentials(url).into(),
-                _ => setting.value.clone(),
-            },
+            value: shown(path, &setting.value),
             origin: setting.origin.to_string(),
         });
-        shown.collect()
+        all.collect()
+    }
+}
+
+/// The value of the key at `path`, with any secret in it hidden.
+pub(crate) fn shown(path: &[String], value: &Value) -> Value {
+    match (kind_of(path), value.as_str()) {
+        (Some(Accepts::Secret), _) => HIDDEN.into(),
+        (Some(Accepts::Url), Some(url)) => without_credentials(url).into(),
+        _ => value.clone(),
     }
 }
 

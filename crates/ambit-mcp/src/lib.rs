@@ -24,6 +24,7 @@ mod store;
 mod toolbox;
 
 pub use login::{login, logout};
+pub use names::prefixes;
 pub use pins::{Change, Description, trust};
 pub use server::{FactsOf, Status};
 pub use settings::{ServerSettings, Settings};

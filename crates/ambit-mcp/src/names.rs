@@ -10,7 +10,7 @@ const HASH_DIGITS: usize = 8;
 ///
 /// `NAME` never holds `__` or ends in `_`. Otherwise the server `a`, with a tool `b__x`, would match the
 /// rules that were written for the server `a__b`.
-pub(crate) fn prefixes(servers: &[&str]) -> Vec<String> {
+pub fn prefixes(servers: &[&str]) -> Vec<String> {
     let clean =
         |name: &str| safe(name).split('_').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_");
     distinct(servers, MAX_SERVER, clean).iter().map(|name| format!("mcp__{name}__")).collect()

@@ -121,10 +121,11 @@ impl<'a> Load<'a> {
         }
         let document = parse(&file.name, &file.text)?;
         self.open.push((file.name.clone(), file.path.clone()));
-        let mut parents = Vec::new();
+        let (mut parents, mut extends) = (Vec::new(), Vec::new());
         for entry in &document.extends {
             let parent = self.find(&entry.value, Some((&file, &entry.source)))?;
             self.admit(&parent).map_err(|problem| problem.at(&entry.source, &file.text))?;
+            extends.push((entry.clone(), parent.name.clone()));
             let index = self.resolve(parent)?;
             if !parents.iter().any(|(known, _)| *known == index) {
                 parents.push((index, &entry.source));
@@ -155,7 +156,7 @@ impl<'a> Load<'a> {
         // Each file overwrites these. The policy's own file is resolved last, so its values remain.
         (policy.description, policy.tests) = (document.description, document.tests);
         let RawFile { name, path, text } = file;
-        policy.files.push(File { name, path, text, ancestry, waivers: document.waivers });
+        policy.files.push(File { name, path, text, extends, ancestry, waivers: document.waivers });
         self.resolved.push((base, depth));
         Ok(self.resolved.len() - 1)
     }

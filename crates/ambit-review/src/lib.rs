@@ -11,6 +11,7 @@ pub mod history;
 pub mod init;
 pub mod learn;
 pub mod replay;
+pub mod repository;
 pub mod revision;
 pub mod subject;
 pub mod test;

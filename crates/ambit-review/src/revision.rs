@@ -1,15 +1,19 @@
-//! Reading policy files as a git revision has them.
+//! Reading policy files, the config and hook scripts as a git revision has them.
 
 use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use ambit_config::Script;
 use ambit_policy::{Error, MAX_FILE_SIZE, Policy};
 use ambit_sandbox::Guard;
 use ambit_session::authority::{files, unconfined};
 use ambit_session::paths::expand_home;
 use anyhow::{Context, ensure};
+
+/// A longer script is cut, and so always counts as changed.
+const MAX_SCRIPT_SIZE: usize = 256 << 20;
 
 pub struct Revision {
     root: PathBuf,
@@ -46,8 +50,35 @@ impl Revision {
         !self.read(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
 
+    /// The real path and the content of a file.
+    pub fn read(&self, path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
+        let real = self.resolve(path)?;
+        let Ok(inside) = real.strip_prefix(&self.root) else { return files::read(&real) };
+        Ok((real.clone(), self.blob(inside, MAX_FILE_SIZE)?))
+    }
+
+    /// The file at `path` in `workspace`, if there is one, as trust would record it.
+    pub fn script(&self, workspace: &Path, path: &Path) -> anyhow::Result<Option<Script>> {
+        let real = self.resolve(&workspace.join(path))?;
+        let Ok(inside) = real.strip_prefix(&self.root) else {
+            return Ok(Script::read(workspace, &real)?.map(|script| Script { path: path.into(), ..script }));
+        };
+        let entry = self.entry(inside)?;
+        if !entry.starts_with(b"100") {
+            return Ok(None);
+        }
+        let content = self.blob(inside, MAX_SCRIPT_SIZE)?;
+        Ok(Some(Script::stored(path, &real, entry.starts_with(b"100755"), &content[..])?))
+    }
+
+    /// Whether git ignores this file of the work tree. A tracked file is never ignored.
+    pub fn ignores(&self, path: &Path) -> bool {
+        let output = self.git(&["check-ignore", "--quiet", "--"]).and_then(|mut git| git.arg(path).output());
+        output.is_ok_and(|output| output.status.success())
+    }
+
     /// Follows symlinks as the revision has them, because those in the work tree are part of the change under review.
-    fn read(&self, path: &Path) -> io::Result<(PathBuf, Vec<u8>)> {
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         let mut pending = std::path::absolute(expand_home(path))?;
         'follow: for _ in 0..40 {
             let (mut real, mut components) = (PathBuf::new(), pending.components());
@@ -62,8 +93,7 @@ impl Revision {
                     continue 'follow;
                 }
             }
-            let Ok(inside) = real.strip_prefix(&self.root) else { return files::read(&real) };
-            return Ok((real.clone(), self.blob(inside)?));
+            return Ok(real);
         }
         Err(io::Error::other("too many links"))
     }
@@ -72,21 +102,25 @@ impl Revision {
     fn link(&self, path: &Path) -> io::Result<Option<PathBuf>> {
         let inside = path.strip_prefix(&self.root).ok().filter(|inside| *inside != Path::new(""));
         let Some(inside) = inside else { return Ok(fs::read_link(path).ok()) };
-        let entry =
-            self.git(&["--literal-pathspecs", "ls-tree", &self.commit, "--"])?.arg(inside).output()?;
-        let target = entry.stdout.starts_with(b"120000").then(|| self.blob(inside)).transpose()?;
+        let is_link = self.entry(inside)?.starts_with(b"120000");
+        let target = is_link.then(|| self.blob(inside, MAX_FILE_SIZE)).transpose()?;
         Ok(target.map(|bytes| String::from_utf8_lossy(&bytes).into_owned().into()))
     }
 
-    fn blob(&self, inside: &Path) -> io::Result<Vec<u8>> {
+    /// The line of `git ls-tree` for a path, which starts with its mode. It is empty if nothing is there.
+    fn entry(&self, inside: &Path) -> io::Result<Vec<u8>> {
+        Ok(self.git(&["--literal-pathspecs", "ls-tree", &self.commit, "--"])?.arg(inside).output()?.stdout)
+    }
+
+    /// A file's content, which is cut a little past `limit`.
+    fn blob(&self, inside: &Path, limit: usize) -> io::Result<Vec<u8>> {
         let mut git =
             self.git(&["cat-file", "--batch"])?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         if let Some(mut input) = git.stdin.take() {
             writeln!(input, "{}:{}", self.commit, inside.display())?;
         }
         let mut answer = Vec::new();
-        let read =
-            git.stdout.take().map(|output| output.take(MAX_FILE_SIZE as u64 + 4096).read_to_end(&mut answer));
+        let read = git.stdout.take().map(|output| output.take(limit as u64 + 4096).read_to_end(&mut answer));
         git.wait()?;
         read.transpose()?;
         let (header, content) =

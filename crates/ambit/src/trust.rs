@@ -14,6 +14,9 @@ pub struct Args {
     /// Forget all trust in this workspace
     #[arg(long, conflicts_with = "yes")]
     revoke: bool,
+    /// List every change on its own, and fold none
+    #[arg(long, conflicts_with = "revoke")]
+    all: bool,
 }
 
 /// Returns false if the user declines.
@@ -23,7 +26,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         let text = if trust::revoke(&workspace)? { "No longer trusted.\n" } else { "Nothing was trusted.\n" };
         return print_report(text).map(|()| true);
     }
-    let (text, pending) = trust::review(&workspace)?;
+    let (text, pending) = trust::review(&workspace, args.all)?;
     print_report(&text)?;
     let Some(pending) = pending else { return Ok(true) };
     if !confirm(&format!("Trust these files in {}?", printable(&workspace.to_string_lossy())), args.yes)? {

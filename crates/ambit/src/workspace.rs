@@ -37,13 +37,28 @@ pub fn policy_file() -> anyhow::Result<String> {
     Ok("../".repeat(depth) + REPOSITORY_POLICY)
 }
 
-/// `names` if there are any, and otherwise the repository's policy or the default one.
-pub fn policies_or_default(names: Vec<String>) -> anyhow::Result<Vec<String>> {
-    if !names.is_empty() {
-        return Ok(names);
-    }
+/// Whether `name` leads to the workspace's own `file`, which need not exist.
+pub fn is_own(name: &str, file: &str) -> anyhow::Result<bool> {
+    let real = |path: &Path| {
+        ambit_sandbox::real(path.parent().unwrap_or(path)).join(path.file_name().unwrap_or_default())
+    };
+    Ok(!name.is_empty() && real(&std::path::absolute(name)?) == real(&path()?.join(file)))
+}
+
+/// Each policy to check or test, and the workspace if its config belongs with that policy. No name, or that of the
+/// config, stands for the repository's policy or else the default one.
+pub fn policies_or_default(names: Vec<String>) -> anyhow::Result<Vec<(String, Option<PathBuf>)>> {
     let own = policy_file()?;
-    Ok(vec![if files::is_present(Path::new(&own)) { own } else { DEFAULT_POLICY.into() }])
+    let own = (if files::is_present(Path::new(&own)) { own } else { DEFAULT_POLICY.into() }, Some(path()?));
+    let mut all = Vec::from_iter(names.is_empty().then(|| own.clone()));
+    for name in names {
+        let workspace = is_own(&name, REPOSITORY_POLICY)?.then(path).transpose()?;
+        let next = if is_own(&name, ambit_config::PROJECT_FILE)? { own.clone() } else { (name, workspace) };
+        if !all.contains(&next) {
+            all.push(next);
+        }
+    }
+    Ok(all)
 }
 
 // The flags that name a thread.

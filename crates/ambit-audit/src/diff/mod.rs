@@ -2,6 +2,7 @@
 
 mod access;
 mod calls;
+mod edits;
 
 use std::collections::HashMap;
 
@@ -11,7 +12,7 @@ use ambit_policy::{Decision, Policy, Secret, Source};
 use crate::encode::path_shape;
 use crate::logic::{GaveUp, Shape};
 use crate::right::Right;
-use crate::{Call, Target};
+use crate::{Call, Risk, Target};
 
 /// One way in which two policies differ, shown on one call.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,11 +26,39 @@ pub struct Change {
     pub effect: Effect,
     /// The lines that make the difference. There is at least one.
     pub causes: Vec<Cause>,
+    /// The line that brought those lines in or took them away, such as an entry of `extends`.
+    pub edit: Option<Cause>,
+}
+
+/// A change that is not in a policy's grants: to a setting, a hook's script, a test or a waiver.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Setting {
+    /// Its `kind` in JSON.
+    pub kind: &'static str,
+    /// The key, path or name that changed.
+    pub target: String,
+    /// Changes of one kind and group are shown together.
+    pub group: String,
+    pub risk: Risk,
+    /// A sentence, in which all text from a file is [`quoted`](crate::report::quoted).
+    pub message: String,
+}
+
+impl Setting {
+    pub fn new(kind: &'static str, target: &str, risk: Risk, message: String) -> Self {
+        Self { kind, target: target.into(), group: target.into(), risk, message }
+    }
 }
 
 impl Change {
+    /// `causes` must not be empty.
+    pub fn of_setting(wider: bool, setting: Setting, causes: Vec<Cause>) -> Self {
+        let call = Call { tool: ambit_policy::SHELL_TOOL.into(), words: Vec::new(), writable: false };
+        Self { wider, call, in_base: true, effect: Effect::Setting(setting), causes, edit: None }
+    }
+
     /// How many variables its witness needs a value for.
-    fn conditions(&self) -> usize {
+    pub(crate) fn conditions(&self) -> usize {
         self.effect.target().map_or(0, |target| target.conditions.len())
     }
 }
@@ -49,6 +78,7 @@ pub enum Effect {
     Limit(Limit, u64, Option<u64>),
     /// Having the workspace at a path.
     Workspace(Target),
+    Setting(Setting),
 }
 
 impl Effect {
@@ -56,7 +86,7 @@ impl Effect {
     pub fn target(&self) -> Option<&Target> {
         match self {
             Self::Access(_, target) | Self::Secret(target, _) | Self::Workspace(target) => Some(target),
-            Self::Set(..) | Self::Decision(..) | Self::Limit(..) => None,
+            Self::Set(..) | Self::Decision(..) | Self::Limit(..) | Self::Setting(_) => None,
         }
     }
 }
@@ -72,7 +102,7 @@ pub struct Cause {
 }
 
 impl Cause {
-    fn new(in_new: bool, source: &Source, text: String, rule: Option<&Rule>) -> Self {
+    pub fn new(in_new: bool, source: &Source, text: String, rule: Option<&Rule>) -> Self {
         let (name, why) = (rule.map(|rule| rule.name.clone()), rule.and_then(|rule| rule.why.clone()));
         Self { in_new, source: source.clone(), text, rule: name, why }
     }
@@ -83,7 +113,7 @@ pub fn diff(old: &Policy, new: &Policy) -> Result<Vec<Change>, GaveUp> {
     let mut changes = widenings(old, new)?;
     changes.extend(widenings(new, old)?.into_iter().map(|mut change| {
         change.wider = false;
-        change.causes.iter_mut().for_each(|cause| cause.in_new = !cause.in_new);
+        change.causes.iter_mut().chain(&mut change.edit).for_each(|cause| cause.in_new = !cause.in_new);
         change
     }));
     Ok(changes)
@@ -125,6 +155,7 @@ impl<'a> Comparison<'a> {
     /// The changes, starting with those that hold for any values of the variables.
     fn finish(mut self) -> Vec<Change> {
         self.changes.sort_by_key(|change| change.conditions() > 0);
+        edits::trace(&mut self.changes, self.old, self.new);
         self.changes
     }
 
@@ -134,7 +165,7 @@ impl<'a> Comparison<'a> {
         if index == self.changes.len() {
             let in_base =
                 call.words.is_empty() && call.tool == ambit_policy::SHELL_TOOL && cause.rule.is_none();
-            self.changes.push(Change { wider: true, call, in_base, effect, causes: Vec::new() });
+            self.changes.push(Change { wider: true, call, in_base, effect, causes: Vec::new(), edit: None });
         }
         let causes = &mut self.changes[index].causes;
         if !causes.contains(&cause) {

@@ -3,7 +3,7 @@
 use ambit_policy::model::{File, Key, Pattern, Permissions, Probe};
 use ambit_policy::{Glob, SHELL_TOOL};
 
-use super::{EXAMPLE_HOME, EXAMPLE_WORKSPACE, LintName, Linter};
+use super::{Context, EXAMPLE_HOME, EXAMPLE_WORKSPACE, LintName, Linter};
 use crate::command_line;
 use crate::encode::{Encoder, Term};
 use crate::logic::{NEVER, Result, Solver};
@@ -79,8 +79,29 @@ const SECRET_VARIABLES: &[&str] = &[
 /// What the name of any other secret looks like.
 const SECRET_NAMES: &[&str] = &["*TOKEN", "*SECRET*", "*PASSWORD*", "*_KEY", "*APIKEY"];
 
-/// The lint for an access that is a risk only in a call that has network.
+/// The lint for an access that is a risk only where there is network.
 const WITH_NETWORK: &str = "secrets-with-network";
+
+pub fn is_well_known_secret(variable: &str) -> bool {
+    SECRET_VARIABLES.contains(&variable)
+}
+
+/// Whether a variable's name suggests that it holds a secret.
+pub fn looks_secret(variable: &str) -> bool {
+    SECRET_NAMES.iter().any(|form| Glob::new(form).matches(variable.to_uppercase().as_bytes()))
+}
+
+fn has_network(own: &Permissions) -> bool {
+    let network = [Key::Connect, Key::Forward, Key::Publish, Key::Http, Key::Search, Key::Login];
+    network.iter().any(|key| !own.list(*key).is_empty())
+}
+
+/// Which calls an access is a risk in.
+#[derive(Clone, Copy, PartialEq)]
+enum Calls {
+    All,
+    WithNetwork,
+}
 
 fn files(paths: &[&str]) -> Vec<Pattern> {
     paths.iter().flat_map(|path| format!("read {path}").parse::<Probe>()).map(|probe| probe.target).collect()
@@ -98,16 +119,27 @@ fn describe(Witness { call, target, .. }: &Witness, right: Right) -> String {
 }
 
 impl Linter<'_> {
-    pub(super) fn exposure(&mut self, path: &[Pattern]) -> Result<()> {
-        let (variables, programs) = (self.secret_variables(), [&files(PROGRAM_FOLDERS), path].concat());
-        let (credential, sent) = (", which holds credentials", " and has network to send it over");
-        self.hazard("credentials-readable", Right::Read, &files(CREDENTIAL_FILES), credential)?;
-        self.hazard("credentials-readable", Right::Env, &variables, credential)?;
-        self.hazard(WITH_NETWORK, Right::Read, &files(SECRET_FILES), sent)?;
-        self.hazard(WITH_NETWORK, Right::Env, &variables, sent)?;
-        self.hazard("writable-path", Right::Write, &programs, ", where programs are looked for")?;
+    pub(super) fn exposure(&mut self, context: &Context) -> Result<()> {
+        let (variables, programs) =
+            (self.secret_variables(), [files(PROGRAM_FOLDERS), context.path.clone()].concat());
+        let credential = ", which holds credentials";
+        self.hazard("credentials-readable", Calls::All, Right::Read, &files(CREDENTIAL_FILES), credential)?;
+        self.hazard("credentials-readable", Calls::All, Right::Env, &variables, credential)?;
+        // What one call prints, the model can put in the arguments of another.
+        let rule = self.policy.rules().iter().find(|rule| has_network(&rule.permissions));
+        let other =
+            rule.map(|rule| format!("a call under the rule `{}`", rule.name)).or(context.remote_tool.clone());
+        let carried = other
+            .map(|other| (Calls::All, format!(", and the model can pass it to {other}, which has network")));
+        for (calls, risk) in
+            [(Calls::WithNetwork, " and has network to send it over".into())].into_iter().chain(carried)
+        {
+            self.hazard(WITH_NETWORK, calls, Right::Read, &files(SECRET_FILES), &risk)?;
+            self.hazard(WITH_NETWORK, calls, Right::Env, &variables, &risk)?;
+        }
+        self.hazard("writable-path", Calls::All, Right::Write, &programs, ", where programs are looked for")?;
         let runs_later = ", which runs later, outside the sandbox";
-        self.hazard("writable-startup-file", Right::Write, &files(STARTUP_FILES), runs_later)
+        self.hazard("writable-startup-file", Calls::All, Right::Write, &files(STARTUP_FILES), runs_later)
     }
 
     fn secret_variables(&self) -> Vec<Pattern> {
@@ -115,20 +147,22 @@ impl Linter<'_> {
             Pattern::Name(glob) => glob.as_literal(),
             _ => None,
         });
-        let looks_secret = |name: &&str| {
-            SECRET_NAMES.iter().any(|form| Glob::new(form).matches(name.to_uppercase().as_bytes()))
-        };
-        let names = named.filter(looks_secret).chain(SECRET_VARIABLES.iter().copied());
+        let names = named.filter(|name| looks_secret(name)).chain(SECRET_VARIABLES.iter().copied());
         names.map(|name| Pattern::Name(Glob::literal(name))).collect()
     }
 
     /// Reports each entry that lets a call access one of `targets`. `risk` follows "X can read Y" in the message.
-    fn hazard(&mut self, lint: LintName, right: Right, targets: &[Pattern], risk: &str) -> Result<()> {
+    fn hazard(
+        &mut self,
+        lint: LintName,
+        calls: Calls,
+        right: Right,
+        targets: &[Pattern],
+        risk: &str,
+    ) -> Result<()> {
         let (policy, example) = (self.policy, self.example.clone());
         let mut encoder = Encoder::new(Some(&example));
-        let network = [Key::Connect, Key::Forward, Key::Publish, Key::Http, Key::Search, Key::Login];
-        let has_network = |own: &Permissions| network.iter().any(|key| !own.list(*key).is_empty());
-        let calls = if lint == WITH_NETWORK && !has_network(policy.base()) {
+        let calls = if calls == Calls::WithNetwork && !has_network(policy.base()) {
             encoder.matching(policy, true, |rule| has_network(&rule.permissions))
         } else {
             encoder.calls()

@@ -3,27 +3,32 @@
 mod commands;
 mod entries;
 mod exposure;
+mod intent;
 mod names;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 
 use ambit_policy::model::{Key, Pattern, Rule};
-use ambit_policy::{CREDENTIALS, Diagnostic, LOOPBACK_NAMES, Policy, Source, Variables};
+use ambit_policy::{CREDENTIALS, Diagnostic, LOOPBACK_NAMES, Policy, Source, Sourced, Variables};
 
 pub(crate) use self::commands::INTERPRETERS;
+pub use self::exposure::{is_well_known_secret, looks_secret};
 use crate::logic::GaveUp;
 
 /// The name of each lint, which never changes, and what it finds.
 pub const LINTS: &[(&str, &str)] = &[
     ("credentials-readable", "A call can read a credential file, or gets a variable that holds a secret"),
-    ("secrets-with-network", "A call can read a secret and also has network"),
+    ("secrets-with-network", "A call can read a secret, and it or another call has network"),
     ("writable-path", "A folder on PATH is writable"),
     ("writable-startup-file", "A file that a shell, git or the desktop runs later is writable"),
     ("interpreter-grant", "A rule grants to a shell, an interpreter or a wrapper, which can run anything"),
     ("runs-workspace-code", "A rule grants to a command that runs code from the workspace"),
     ("wildcard-host", "A grant names hosts by a wildcard"),
     ("secret-without-tls", "A secret is sent to another machine over plain HTTP"),
+    ("config-secret", "The repository's config holds a secret, or hands one of the user's to a third party"),
+    ("key-command", "The repository's config runs a program outside the sandbox"),
+    ("misleading-pattern", "A pattern matches less than it seems to"),
     ("dead-entry", "An entry, an exception or a rule has no effect"),
     ("shadowed-entry", "Another entry already covers this one"),
     ("clashing-values", "Two rules set one variable differently for the same call, which then fails"),
@@ -42,13 +47,44 @@ pub struct Finding {
     pub source: Source,
     pub diagnostic: Diagnostic,
     /// The reason for which it is waived, if it is.
-    pub waived: Option<String>,
+    pub waived: Option<Sourced<String>>,
+}
+
+/// The tool by which a ceiling or a test speaks of the providers and the collector in a repository's config.
+pub const PROVIDER_TOOL: &str = "provider";
+
+/// What the lints know besides the policy.
+#[derive(Debug, Default)]
+pub struct Context {
+    /// The folders on the user's `PATH`, which are checked as well as the usual ones.
+    pub path: Vec<Pattern>,
+    /// A tool that reaches the network without a grant, as a sentence would name it.
+    pub remote_tool: Option<String>,
+    pub concerns: Vec<Concern>,
+}
+
+/// A finding about the repository's config, before the policy's waivers are applied to it.
+#[derive(Debug)]
+pub struct Concern {
+    pub lint: LintName,
+    pub source: Source,
+    /// The tools that it is about. A rule for exactly these can waive it.
+    pub tool: String,
+    pub message: String,
+    pub fix: String,
 }
 
 /// Runs every lint. `path` holds the folders on the user's `PATH`, which are checked as well as the usual ones.
 pub fn lint(policy: &Policy, path: &[Pattern]) -> Result<Vec<Finding>, GaveUp> {
+    lint_in(policy, &Context { path: path.to_vec(), ..Context::default() })
+}
+
+/// Runs every lint on a repository's policy and its config.
+pub fn lint_in(policy: &Policy, context: &Context) -> Result<Vec<Finding>, GaveUp> {
     let mut linter = Linter { policy, example: example(), findings: Vec::new(), seen: HashSet::new() };
-    linter.exposure(path)?;
+    linter.exposure(context)?;
+    linter.intent();
+    context.concerns.iter().for_each(|concern| linter.concern(concern));
     // This must run before `entries`: each position gets one finding per lint, and this one's message is more
     // specific.
     linter.names();
@@ -105,11 +141,30 @@ impl Linter<'_> {
         }
         let files = self.policy.files().iter().filter(|file| file.ancestry.contains(&source.file));
         let mut waivers = rule.map(|rule| &rule.waivers).into_iter().chain(files.map(|file| &file.waivers));
-        let waived = waivers.find_map(|waivers| waivers.get(lint)).map(|reason| reason.value.clone());
+        let waived = waivers.find_map(|waivers| waivers.get(lint)).cloned();
         let place = if rule.is_some() { "to the rule" } else { "at the top of the file" };
         let joint = if fix.ends_with('?') { " To" } else { "; to" };
         let help = format!("{fix}{joint} accept it, add `waive.{lint} = \"REASON\"` {place}");
         let diagnostic = self.policy.diagnostic(source, message, help);
+        self.findings.push(Finding { lint, source: source.clone(), diagnostic, waived });
+    }
+
+    fn concern(&mut self, Concern { lint, source, tool, message, fix }: &Concern) {
+        let rules = self.policy.rules().iter().filter(|rule| rule.tool.pieces().join("*") == *tool);
+        let mut waivers =
+            rules.map(|rule| &rule.waivers).chain(self.policy.files().last().map(|file| &file.waivers));
+        let waived = waivers.find_map(|waivers| waivers.get(*lint)).cloned();
+        let place = if tool.is_empty() {
+            "at the top of the policy".into()
+        } else {
+            format!("to a rule with `tool = \"{tool}\"`")
+        };
+        let joint = if fix.ends_with('?') { " To" } else { "; to" };
+        let help = format!("{fix}{joint} accept it, add `waive.{lint} = \"REASON\"` {place}");
+        let mut diagnostic = self.policy.diagnostic(source, message, help);
+        if self.policy.text_of(source).is_empty() {
+            diagnostic.source = None;
+        }
         self.findings.push(Finding { lint, source: source.clone(), diagnostic, waived });
     }
 

@@ -3,7 +3,8 @@
 use ambit_policy::model::{Key, Pattern, Rule};
 use ambit_policy::{Glob, HARMLESS_GIT_SETTINGS, SHELL_TOOL, Source, suggestion};
 
-use super::Linter;
+use super::intent::{leading_words, permission_argument};
+use super::{Linter, PROVIDER_TOOL};
 
 const METHODS: &[&str] = &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
@@ -18,6 +19,7 @@ const TOOLS: &[&str] = &[
     "delegate",
     "exec_command",
     "hook",
+    PROVIDER_TOOL,
     "read_file",
     "search",
     "skill",
@@ -76,7 +78,20 @@ impl Linter<'_> {
 
     fn tool(&mut self, tool: &Glob, source: &Source, rule: Option<&Rule>) {
         let pattern = Pattern::Name(tool.clone());
-        if !names_any(&pattern, TOOLS) {
+        let text = pattern.to_string();
+        if let Some(inner) = permission_argument(&text) {
+            let is_command = text.to_lowercase().starts_with(['b', 's']);
+            let (key, value) =
+                if is_command { ("command", leading_words(inner)) } else { ("fs.deny", inner.into()) };
+            let message = format!("`{text}` is another agent's syntax, and names no tool");
+            self.report(
+                "unknown-tool",
+                source,
+                rule,
+                message,
+                &format!("did you mean `{key} = [\"{value}\"]`?"),
+            );
+        } else if !names_any(&pattern, TOOLS) {
             let message = format!("`{pattern}` is no tool that rules apply to");
             // Other agents, and the tools of some models, have these names.
             let meant = match pattern.to_string().to_lowercase().as_str() {

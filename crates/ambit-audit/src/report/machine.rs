@@ -6,15 +6,39 @@ use ambit_policy::Source;
 use ambit_policy::model::File;
 use serde_json::{Value, json};
 
+use super::grouped::edits;
 use super::sentence::{Between, sentence, side};
 use super::{plain, printable};
-use crate::{Cause, Change, Effect, Finding, LINTS};
+use crate::{Cause, Change, Effect, Finding, LINTS, Risk};
 
 pub fn changes_json(changes: &[Change], between: Between) -> Value {
     let list =
         |wider| changes.iter().filter(move |change| change.wider == wider).map(|c| change_json(c, between));
     let (widenings, narrowings): (Vec<Value>, Vec<Value>) = (list(true).collect(), list(false).collect());
-    json!({ "version": 1, "wider": !widenings.is_empty(), "widenings": widenings, "narrowings": narrowings })
+    // The place of each change in its own list, by which an edit refers to it.
+    let (mut places, mut counts) = (BTreeMap::new(), [0, 0]);
+    for change in changes {
+        places.insert(std::ptr::from_ref(change), counts[usize::from(change.wider)]);
+        counts[usize::from(change.wider)] += 1;
+    }
+    let edits = edits(changes).into_iter().map(|edit| {
+        let (first, brief) = (edit.riskiest(), edit.brief(between, plain));
+        json!({
+            "wider": first.wider,
+            "risk": first.risk().name(),
+            "messages": brief.sentences.iter().map(|(sentence, _)| sentence.as_str()).collect::<Value>(),
+            "sources": brief.lines.iter().map(|(cause, _)| cause_json(cause, between)).collect::<Value>(),
+            "changes": edit.changes().map(|change| places[&std::ptr::from_ref(change)]).collect::<Vec<usize>>(),
+        })
+    });
+    let (wider, edits) = (!widenings.is_empty(), edits.collect::<Value>());
+    json!({ "version": 1, "wider": wider, "edits": edits, "widenings": widenings, "narrowings": narrowings })
+}
+
+fn cause_json(cause: &Cause, between: Between) -> Value {
+    let Cause { source: Source { file, line, column }, text, rule, why, .. } = cause;
+    let side = side(cause, between);
+    json!({ "file": &**file, "line": line, "column": column, "side": side, "text": text, "rule": rule, "why": why })
 }
 
 fn change_json(change: &Change, between: Between) -> Value {
@@ -23,6 +47,7 @@ fn change_json(change: &Change, between: Between) -> Value {
         json!({ "old": old, "new": new })
     };
     let mut value = match &change.effect {
+        Effect::Setting(setting) => json!({ "target": setting.target }),
         Effect::Set(name, value) => json!({ "target": name, "value": value }),
         Effect::Decision(tighter, looser) => ordered(tighter.name().into(), looser.name().into()),
         Effect::Limit(limit, tighter, looser) => {
@@ -42,12 +67,8 @@ fn change_json(change: &Change, between: Between) -> Value {
     value["message"] = sentence(change, between, plain).into();
     value["tool"] = (!change.in_base).then_some(&*change.call.tool).into();
     value["command"] = (!change.call.words.is_empty()).then(|| change.call.words.clone()).into();
-    let cause = |cause: &Cause| {
-        let Cause { source: Source { file, line, column }, text, rule, why, .. } = cause;
-        let side = side(cause, between);
-        json!({ "file": &**file, "line": line, "column": column, "side": side, "text": text, "rule": rule, "why": why })
-    };
-    value["sources"] = change.causes.iter().map(cause).collect();
+    value["risk"] = change.risk().name().into();
+    value["sources"] = change.causes.iter().map(|cause| cause_json(cause, between)).collect();
     value
 }
 
@@ -56,13 +77,13 @@ pub fn findings_json(findings: &[Finding]) -> Value {
     let each = findings.iter().map(|Finding { lint, source, diagnostic, waived }| {
         json!({
             "file": &*source.file, "line": source.line, "column": source.column,
-            "lint": lint, "message": diagnostic.message, "help": diagnostic.help, "waived": waived,
+            "lint": lint, "message": diagnostic.message, "help": diagnostic.help, "waived": waived.as_ref().map(|reason| &reason.value),
         })
     });
     each.collect()
 }
 
-fn kind(effect: &Effect) -> &'static str {
+pub(super) fn kind(effect: &Effect) -> &'static str {
     match effect {
         Effect::Access(right, _) => right.words().0,
         Effect::Secret(..) => "secret",
@@ -70,24 +91,46 @@ fn kind(effect: &Effect) -> &'static str {
         Effect::Decision(..) => "decision",
         Effect::Limit(..) => "limit",
         Effect::Workspace(_) => "workspace",
+        Effect::Setting(setting) => setting.kind,
     }
 }
 
-/// Results for [`sarif`]. One whose lines are not in the checkout is placed at the top of `file`.
+/// Results for [`sarif`], one for each edit and finding. One whose lines are not in the checkout is placed at the top of `file`.
 pub fn sarif_results(changes: &[Change], between: Between, findings: &[Finding], file: &str) -> Vec<Value> {
     let top = Source { file: file.into(), line: 1, column: 1 };
     let in_checkout = |source: &&Source| !File::is_built_in(&source.file);
-    let changes = changes.iter().map(|change| {
+    let changes = edits(changes).into_iter().map(|edit| {
+        let (change, brief) = (edit.riskiest(), edit.brief(between, plain));
         let (rule, level) = match (between, change.wider) {
             (Between::CeilingAndPolicy, _) => ("above-ceiling", "error"),
             (_, true) => ("widening", "warning"),
             (_, false) => ("narrowing", "note"),
         };
-        let lines = change.causes.iter().map(|c| format!("{} {}: {}", side(c, between), c.source, c.text));
-        let text = format!("{} ({})", sentence(change, between, plain), lines.collect::<Vec<_>>().join("; "));
-        let source =
-            change.causes.iter().filter(|cause| cause.in_new).map(|cause| &cause.source).find(in_checkout);
-        result(rule, level, &text, source.unwrap_or(&top))
+        let causes = || brief.lines.iter().map(|(cause, _)| cause);
+        let lines: Vec<_> =
+            causes().map(|c| format!("{} {}: {}", side(c, between), c.source, c.text)).collect();
+        let mut sentences: Vec<String> =
+            brief.sentences.iter().map(|(sentence, _)| sentence.clone()).collect();
+        sentences.extend((brief.folded > 0).then(|| format!("and {} more", brief.folded)));
+        let text = format!("{} ({})", sentences.join("; "), lines.join("; "));
+        let source = causes().filter(|cause| cause.in_new).map(|cause| &cause.source).find(in_checkout);
+        // A line that was removed from the config or a script has no place left, but its file is still the one.
+        let removed = matches!(change.effect, Effect::Setting(_)).then(|| Source {
+            line: 1,
+            column: 1,
+            ..change.causes[0].source.clone()
+        });
+        let mut result = result(rule, level, &text, source.or(removed.as_ref()).unwrap_or(&top));
+        result["rank"] = match change.risk() {
+            _ if !change.wider => 0,
+            Risk::Low => 20,
+            Risk::Medium => 50,
+            Risk::High => 90,
+        }
+        .into();
+        result["properties"]["changes"] =
+            edit.changes().map(|change| sentence(change, between, plain)).collect();
+        result
     });
     let findings = findings.iter().filter(|finding| finding.waived.is_none()).map(|finding| {
         let source = Some(&finding.source).filter(in_checkout).unwrap_or(&top);

@@ -1,7 +1,7 @@
 //! Describes a change in a sentence. All text from a policy goes through `code`, so that it cannot inject markup.
 
 use ambit_policy::model::Limit;
-use ambit_policy::{Decision, SHELL_TOOL};
+use ambit_policy::{Decision, SHELL_TOOL, printable};
 
 use crate::{Cause, Change, Effect, Target, command_line};
 
@@ -14,6 +14,20 @@ pub enum Between {
     /// An old one and a new one.
     Versions,
     CeilingAndPolicy,
+}
+
+/// Marks text from a file, for each format to quote in its own way. The mark cannot be forged, as it is unprintable.
+pub fn quoted(text: &str) -> String {
+    format!("\0{}\0", printable(text))
+}
+
+/// A sentence with its [`quoted`] parts passed through `code`.
+pub fn render(message: &str, code: Code) -> String {
+    message
+        .split('\0')
+        .enumerate()
+        .map(|(at, part)| if at % 2 == 1 { code(part) } else { printable(part) })
+        .collect()
 }
 
 pub fn sentence(change: &Change, between: Between, code: Code) -> String {
@@ -42,6 +56,7 @@ pub fn sentence(change: &Change, between: Between, code: Code) -> String {
     match &change.effect {
         Effect::Access(right, target) => can(right.words().1, target),
         Effect::Secret(target, secret) => can(&format!("send {} with", code(&secret.to_string())), target),
+        Effect::Setting(setting) => render(&setting.message, code),
         Effect::Workspace(target) => format!("the workspace can{now} be {}", at(target)),
         Effect::Set(name, value) => format!("{who}{now} runs with {}", code(&format!("{name}={value}"))),
         Effect::Decision(tighter, looser) => moved(decision(*tighter), decision(*looser)),

@@ -40,6 +40,27 @@ impl Script {
         Ok(all.into_values().collect())
     }
 
+    /// The same for files that are not on the disk, such as those of a git revision. `read` gives the one at a path.
+    pub fn all_in<E>(
+        commands: &[String],
+        workspace: &Path,
+        read: impl Fn(&Path) -> Result<Option<Self>, E>,
+    ) -> Result<Vec<Self>, E> {
+        let (mut named, mut all) = (BTreeMap::new(), Vec::new());
+        for (path, is_run) in commands.iter().flat_map(|command| candidates(command, workspace, workspace)) {
+            *named.entry(path).or_insert(false) |= is_run;
+        }
+        for (path, is_run) in named {
+            all.extend(read(&path)?.filter(|script| is_run || script.executable));
+        }
+        Ok(all)
+    }
+
+    /// The script at `path`, whose symlinks lead to the file `real` of the workspace, which holds `content`.
+    pub fn stored(path: &Path, real: &Path, executable: bool, content: impl Read) -> io::Result<Self> {
+        Ok(Self { path: path.into(), executable, text: text_or_hash(real, content)? })
+    }
+
     /// Fails unless each script that `command` runs from `cwd` is as it was trusted. The stamps are taken before
     /// the scripts are read, so equal stamps from a later call prove that nothing changed in between.
     pub fn check(command: &str, workspace: &Path, cwd: &Path, trusted: &[Self]) -> Result<Stamps> {
@@ -65,7 +86,7 @@ impl Script {
     }
 
     /// `None` if no regular file is there.
-    fn read(workspace: &Path, path: &Path) -> Result<Option<Self>> {
+    pub fn read(workspace: &Path, path: &Path) -> Result<Option<Self>> {
         let file = workspace.join(path);
         let Some(metadata) = file.metadata().ok().filter(|metadata| metadata.is_file()) else {
             return Ok(None);
@@ -82,7 +103,11 @@ fn text(workspace: &Path, file: &Path) -> io::Result<String> {
     if !real.starts_with(workspace) {
         return Ok(format!("(a link to {})\n", real.display()));
     }
-    let (mut opened, mut start) = (File::open(&real)?, Vec::new());
+    text_or_hash(&real, File::open(&real)?)
+}
+
+fn text_or_hash(real: &Path, mut opened: impl Read) -> io::Result<String> {
+    let mut start = Vec::new();
     (&mut opened).take(MAX_TEXT_BYTES + 1).read_to_end(&mut start)?;
     let may_be_secret = real.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"));
     match str::from_utf8(&start) {
@@ -97,6 +122,23 @@ fn text(workspace: &Path, file: &Path) -> io::Result<String> {
 /// The workspace-relative paths at which `command` may find a script. Other files that it names are data, and
 /// change too often for trust to cover them.
 fn paths(command: &str, workspace: &Path, cwd: &Path, trusted: &[Script]) -> Vec<PathBuf> {
+    let is_script = |(path, is_run): &(PathBuf, bool)| {
+        *is_run
+            || trusted.iter().any(|script| script.path == *path)
+            || workspace
+                .join(path)
+                .metadata()
+                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    let mut paths: Vec<_> =
+        candidates(command, workspace, cwd).into_iter().filter(is_script).map(|(path, _)| path).collect();
+    paths.sort();
+    paths.dedup();
+    paths
+}
+
+/// Each path in the workspace that a word of `command` may stand for, and whether it is a script whatever its mode.
+fn candidates(command: &str, workspace: &Path, cwd: &Path) -> Vec<(PathBuf, bool)> {
     let (words, mut paths) = (words::of(command, workspace), Vec::new());
     let mut folders = vec![workspace.to_owned(), cwd.to_owned()];
     folders.dedup();
@@ -107,14 +149,10 @@ fn paths(command: &str, workspace: &Path, cwd: &Path, trusted: &[Script]) -> Vec
     for (word, folder) in words.iter().flat_map(|word| folders.iter().map(move |folder| (word, folder))) {
         let file = normalize(&folder.join(&word.text));
         let Ok(path) = file.strip_prefix(workspace) else { continue };
-        let is_script = word.role == words::WordUse::Script
-            || path.starts_with(".ambit") && !path.ends_with("config.toml") && !path.ends_with("policy.toml")
-            || trusted.iter().any(|script| script.path == path)
-            || file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-        paths.extend(is_script.then(|| path.to_owned()));
+        let is_run = word.role == words::WordUse::Script
+            || path.starts_with(".ambit") && !path.ends_with("config.toml") && !path.ends_with("policy.toml");
+        paths.push((path.to_owned(), is_run));
     }
-    paths.sort();
-    paths.dedup();
     paths
 }
 

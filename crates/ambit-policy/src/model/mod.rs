@@ -266,6 +266,8 @@ pub struct File {
     pub path: Option<PathBuf>,
     /// Its content, without any byte order mark.
     pub text: Arc<str>,
+    /// Each entry of its `extends`, and the name of the file that it stands for.
+    pub extends: Vec<(Sourced<String>, Arc<str>)>,
     /// Itself and its ancestors.
     pub ancestry: Arc<[Arc<str>]>,
     /// Reasons for waiving lints in this file and its ancestors, by lint.

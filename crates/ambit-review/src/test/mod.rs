@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use ambit_audit::report::TestResult;
 use ambit_policy::model::{Key, Probe, Test};
-use ambit_policy::{Access, BoundPolicy, Decision, HOST_VARIABLES, HostPattern, Sourced, Variables};
+use ambit_policy::{Access, BoundPolicy, Decision, Glob, HOST_VARIABLES, HostPattern, Sourced, Variables};
 use ambit_sandbox::Host;
+use ambit_session::authority::changes::{Endpoint, Version, endpoints};
 use ambit_session::authority::files;
 use anyhow::Context;
 
@@ -36,15 +37,32 @@ impl Expectation<'_> {
     }
 }
 
-/// Runs the tests of the policy with this name or path. Without `kernel`, only the evaluator is asked.
-pub fn run(name: &str, kernel: bool) -> anyhow::Result<Vec<TestResult>> {
-    let policy = files::load(name)?.bind(&variables()?)?;
+/// Runs a policy's tests against what is in force under its config. Without `kernel`, only the evaluator is asked.
+pub fn run(version: &Version, kernel: bool) -> anyhow::Result<Vec<TestResult>> {
+    let (in_force, endpoints) = (version.in_force()?, endpoints(&version.project));
+    let policy = in_force.bind(&variables()?)?;
     let run = |test: &Test| {
-        let failures = failures(&policy, test, kernel)
+        let failures = failures(&policy, &endpoints, test, kernel)
             .with_context(|| format!("cannot run the test at {}", test.source))?;
         Ok(TestResult { name: test.name.clone(), source: test.source.clone(), failures })
     };
-    policy.policy().tests().iter().map(run).collect()
+    // The tests of a built-in policy describe that policy, and say nothing of what the repository wants.
+    let own = if files::is_built_in(version.policy.name()) { &in_force } else { &version.policy };
+    own.tests().iter().map(run).collect()
+}
+
+/// The line of the config that gives `tool` a variable or a host without any grant.
+fn given_by(endpoints: &[Endpoint<'_>], tool: &str, subject: &ProbeTarget) -> Option<String> {
+    let mut own = endpoints.iter().filter(|it| it.is_enabled && Glob::new(&it.tool).matches(tool.as_bytes()));
+    let line = own.find_map(|endpoint| match subject {
+        ProbeTarget::Variable(name) => Some(endpoint.variables().into_iter().find(|(own, _)| own == name)?.1),
+        ProbeTarget::Host(Key::Connect, host, port) => {
+            let host = if ambit_policy::LOOPBACK_NAMES.contains(&host.as_str()) { "localhost" } else { host };
+            endpoint.address.filter(|_| endpoint.host() == Some((host.into(), *port)))
+        }
+        _ => None,
+    });
+    line.map(|line| line.origin.to_string())
 }
 
 /// This machine's variables, with fixed values for those that would make a result depend on where the test runs.
@@ -74,7 +92,12 @@ fn is_up_to_kernel(access: Access<'_>) -> bool {
     }
 }
 
-fn failures(policy: &BoundPolicy, test: &Test, kernel: bool) -> anyhow::Result<Vec<String>> {
+fn failures(
+    policy: &BoundPolicy,
+    endpoints: &[Endpoint<'_>],
+    test: &Test,
+    kernel: bool,
+) -> anyhow::Result<Vec<String>> {
     let verdict = match policy.decide(&test.tool, &test.words.iter().map(Into::into).collect::<Vec<_>>()) {
         Ok(verdict) => verdict,
         Err(error) => {
@@ -99,6 +122,14 @@ fn failures(policy: &BoundPolicy, test: &Test, kernel: bool) -> anyhow::Result<V
         // and the probe decides.
         let is_set = matches!(&expectation.subject, ProbeTarget::Variable(name) if verdict.grant.env.set.contains_key(name));
         let access = expectation.subject.access();
+        let is_denied = matches!(verdict.grant.check(access), ambit_policy::Answer::Denied(_));
+        let given = given_by(endpoints, &test.tool, &expectation.subject);
+        // The policy's denies bind an MCP server, but not ambit's own requests to a provider.
+        let is_bound = test.tool != ambit_audit::PROVIDER_TOOL && (is_denied || decision == Decision::Forbid);
+        if let Some(line) = given.filter(|_| !is_bound) {
+            failures.extend((!can).then(|| expectation.failure(&format!("{line} allows it"))));
+            continue;
+        }
         let mut verdict = verdict.clone();
         expectation.secret().into_iter().for_each(|path| Arc::make_mut(&mut verdict.grant).add_secret(path));
         if !is_set && ambit_audit::check(&verdict.grant, access).is_allowed() != can {

@@ -115,9 +115,13 @@ fn displacement(named: &Named, policy: &Policy, trusted: &Trusted) -> Option<Str
 
 /// Applies the machine's ceiling and the user's, where they exist.
 pub fn under_ceilings(policy: Policy, config: &Config) -> Result<Policy> {
+    Ok(ceilings(config)?.into_iter().fold(policy, Policy::within))
+}
+
+pub(super) fn ceilings(config: &Config) -> Result<Vec<Policy>> {
     let installed = files::is_present(Path::new(SYSTEM_CEILING)).then_some(SYSTEM_CEILING);
-    let mut names = installed.into_iter().chain(config.ceiling.as_deref());
-    names.try_fold(policy, |policy, name| Ok(policy.within(as_ceiling(files::load(name)?)?)))
+    let names = installed.into_iter().chain(config.ceiling.as_deref());
+    names.map(|name| Ok(as_ceiling(files::load(name)?)?)).collect()
 }
 
 /// What a change to the repository's policy is measured against: what was last trusted, or else the

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 
 /// The servers of the config and those in `more`, each set to use the proxy in force.
 pub fn settings(config: &Config, more: Vec<(String, ServerSettings)>) -> Result<Settings> {
+    super::changes::check_ceilings(config)?;
     let (mut all, proxy) = (config.read::<Settings>()?, settings::proxy(config)?);
     all.mcp_servers.extend(more);
     all.mcp_servers.values_mut().for_each(|server| server.proxy = proxy.clone());

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | [`settings`] | which config layers count, and which proxy ambit's own requests use |
 //! | [`files`], [`choose`], `read_only` | the policy of a run, under trust and ceilings |
-//! | [`trust`] | what the user reviews, and what is then recorded as trusted |
+//! | `changes`, [`trust`] | what the user reviews, and what is then recorded as trusted |
 //! | `approvals`, [`refusal`] | which rule an approval may write |
 //! | [`mcp`] | which MCP servers may start, and which descriptions of their tools are trusted |
 //! | `web` | whether the provider may search the web |
@@ -12,6 +12,8 @@
 
 pub mod answer_file;
 pub(crate) mod approvals;
+#[doc(hidden)]
+pub mod changes;
 pub mod choose;
 pub mod files;
 pub mod mcp;

@@ -36,6 +36,7 @@ pub(crate) async fn connect(config: &Config, policy: &Policy, host: &Host) -> Re
 
 /// The model settings, with the proxy in force and the guard that each run of an `auth.command` must pass.
 pub fn model_settings(config: &Config, policy: &Policy, host: &Host) -> Result<Settings> {
+    super::changes::check_ceilings(config)?;
     let (mut settings, policy, host) = (config.read::<Settings>()?, policy.clone(), host.clone());
     settings.proxy = settings::proxy(config)?;
     settings.prepare_command = Some(Arc::new(move |program, arguments, folder| {

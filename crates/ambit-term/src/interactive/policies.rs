@@ -99,7 +99,7 @@ impl Worker {
 
     /// Asks the user to review the repository's files, unless the only change is a policy with the `agreed` text.
     async fn trust(&mut self, agreed: Option<&str>) -> anyhow::Result<()> {
-        let (text, new) = trust::review(self.session.host().workspace())?;
+        let (text, new) = trust::review(self.session.host().workspace(), false)?;
         let Some(new) = new else {
             self.ui.note(text);
             return Ok(());

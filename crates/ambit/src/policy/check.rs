@@ -1,12 +1,14 @@
 //! `ambit policy check`.
 
+use std::path::Path;
+
 use ambit_audit::report::{self, Between, count};
 use ambit_audit::{Change, Finding};
 use ambit_policy::model::Pattern;
 use ambit_policy::{Policy, printable};
 use ambit_review::revision::Revision;
 use ambit_session::authority::choose::as_ceiling;
-use ambit_session::authority::files;
+use ambit_session::authority::{changes, files};
 use anyhow::{Context, ensure};
 use serde_json::json;
 
@@ -26,6 +28,9 @@ pub struct Args {
     /// How to print the result
     #[arg(long, value_enum, default_value_t = CheckFormat::Text)]
     format: CheckFormat,
+    /// List everything above the ceiling on its own, and fold nothing
+    #[arg(long)]
+    all: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -58,15 +63,15 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     let path = files::path_folders(&crate::workspace::path()?);
     // A fault in one file must not hide what there is to say about the others.
     let (mut all, mut faults) = (Vec::new(), Vec::new());
-    for name in crate::workspace::policies_or_default(args.policies)? {
-        match check(name, ceiling.as_ref(), &path) {
+    for (name, workspace) in crate::workspace::policies_or_default(args.policies)? {
+        match check(name, workspace.as_deref(), ceiling.as_ref(), &path) {
             Ok(checked) => all.push(checked),
             Err(fault) => faults.push(format!("{fault:#}")),
         }
     }
     match args.format {
         CheckFormat::Text => {
-            all.iter().try_for_each(|checked| print_report(&text(checked, ceiling.as_ref())))?
+            all.iter().try_for_each(|checked| print_report(&text(checked, ceiling.as_ref(), args.all)))?
         }
         _ if !faults.is_empty() => {}
         CheckFormat::Json => {
@@ -90,16 +95,23 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     Ok(all.iter().all(|checked| checked.open() == 0))
 }
 
-fn check(name: String, ceiling: Option<&Policy>, path: &[Pattern]) -> anyhow::Result<Inspected> {
-    let policy = files::load(&name)?;
-    let findings = ambit_audit::lint(&policy, path).with_context(|| printable(&name))?;
-    let excess = ceiling.map_or(Ok(Vec::new()), |ceiling| ambit_audit::exceeds(&policy, ceiling));
+fn check(
+    name: String,
+    workspace: Option<&Path>,
+    ceiling: Option<&Policy>,
+    path: &[Pattern],
+) -> anyhow::Result<Inspected> {
+    let version = ambit_review::repository::load(&name, workspace)?;
+    let context = ambit_audit::Context { path: path.to_vec(), ..changes::lint_context(&version) };
+    let findings = ambit_audit::lint_in(&version.policy, &context).with_context(|| printable(&name))?;
+    let excess = ceiling.map_or(Ok(Vec::new()), |ceiling| version.exceeds(ceiling));
     let excess = excess.with_context(|| printable(&name))?;
-    let note = ambit_audit::runs_no_program(&policy).filter(|_| !files::is_built_in(&name));
+    let note = ambit_audit::runs_no_program(&version.policy).filter(|_| !files::is_built_in(&name));
     Ok(Inspected { name, findings, excess, note })
 }
 
-fn text(checked: &Inspected, ceiling: Option<&Policy>) -> String {
+fn text(checked: &Inspected, ceiling: Option<&Policy>, all: bool) -> String {
+    let list = if all { report::text } else { report::brief };
     let mut summary = format!("{}: ", checked.name);
     summary += &if checked.open() == 0 { "clean".into() } else { count(checked.open(), "finding") };
     let waived = checked.findings.iter().filter(|finding| finding.waived.is_some()).count();
@@ -107,7 +119,7 @@ fn text(checked: &Inspected, ceiling: Option<&Policy>) -> String {
     let relation = if checked.excess.is_empty() { "inside" } else { "not inside" };
     summary.extend(ceiling.map(|ceiling| format!("; {relation} the ceiling {}", ceiling.name())));
     report::findings(&checked.findings)
-        + &report::text(&checked.excess, Between::CeilingAndPolicy)
+        + &list(&checked.excess, Between::CeilingAndPolicy)
         + &checked.note.as_ref().map_or(String::new(), |note| format!("note: {note}\n"))
         + &printable(&summary)
         + "\n"

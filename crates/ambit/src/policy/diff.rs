@@ -3,28 +3,30 @@
 use std::path::Path;
 
 use ambit_audit::report::{self, Between};
-use ambit_config::DEFAULT_POLICY;
-use ambit_policy::Policy;
-use ambit_review::revision::Revision;
-use ambit_session::authority::files;
-use anyhow::{Context, bail, ensure};
+use ambit_review::repository;
+use ambit_session::authority::{changes, files};
+use anyhow::bail;
 
 use crate::console::{print_json, print_report};
+use crate::workspace;
 
 #[derive(clap::Args)]
 #[command(
     override_usage = "ambit policy diff [OPTIONS] OLD NEW\n       ambit policy diff [OPTIONS] --git BASE [POLICY]"
 )]
 pub struct Args {
-    /// The old policy and the new; with --git, the file to compare [default: .ambit/policy.toml]
+    /// The old policy and the new, or two checkouts; with --git, the policy file [default: .ambit/policy.toml]
     #[arg(value_name = "POLICY", num_args = 0..=2)]
     policies: Vec<String>,
-    /// Compare the work tree with this revision, reading `extends` from each
+    /// Compare the policy, the config and its hooks' scripts with this revision
     #[arg(long, value_name = "BASE")]
     git: Option<String>,
     /// How to print the changes
     #[arg(long, value_enum, default_value_t = DiffFormat::Text)]
     format: DiffFormat,
+    /// List every change on its own, and fold none
+    #[arg(long)]
+    all: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -36,34 +38,32 @@ enum DiffFormat {
 }
 
 pub fn main(args: Args) -> anyhow::Result<bool> {
-    let (old, new) = match (&args.git, &args.policies[..]) {
-        (None, [old, new]) => (files::load(old)?, files::load(new)?),
-        (Some(base), []) => since(base, &crate::workspace::policy_file()?, false)?,
-        (Some(base), [name]) => since(base, name, true)?,
+    let is_checkout = |name: &str| !files::is_built_in(name) && Path::new(name).is_dir();
+    let [old, new] = match (&args.git, &args.policies[..]) {
+        (None, [old, new]) if is_checkout(old) && is_checkout(new) => {
+            [repository::checkout(old.as_ref())?, repository::checkout(new.as_ref())?]
+        }
+        (None, [old, new]) => [repository::load(old, None)?, repository::load(new, None)?],
+        (Some(base), [name]) if !workspace::is_own(name, ambit_config::PROJECT_FILE)? => {
+            let must_exist = !workspace::is_own(name, files::REPOSITORY_POLICY)?;
+            repository::since(base, name, must_exist, &workspace::path()?)?
+        }
+        (Some(base), [] | [_]) => {
+            repository::since(base, &workspace::policy_file()?, false, &workspace::path()?)?
+        }
         _ => bail!("give two policies, the old and the new, or `--git BASE` and at most one"),
     };
-    let changes = ambit_audit::diff(&old, &new)?;
+    let found = changes::compare(&old, &new)?;
     match args.format {
-        DiffFormat::Text => {
-            print_report(&(report::text(&changes, Between::Versions) + &report::summary(&changes) + "\n"))
-        }
-        DiffFormat::Markdown => print_report(&report::markdown(&changes)),
-        DiffFormat::Json => print_json(&report::changes_json(&changes, Between::Versions)),
-        DiffFormat::Sarif => {
-            print_json(&report::sarif(report::sarif_results(&changes, Between::Versions, &[], new.name())))
-        }
+        DiffFormat::Text => print_report(&found.text(args.all)),
+        DiffFormat::Markdown => print_report(&found.markdown()),
+        DiffFormat::Json => print_json(&found.json()),
+        DiffFormat::Sarif => print_json(&report::sarif(report::sarif_results(
+            &found.changes,
+            Between::Versions,
+            &[],
+            new.policy.name(),
+        ))),
     }?;
-    Ok(!changes.iter().any(|change| change.wider))
-}
-
-/// The file at `base` and in the work tree. Where there is no such file, runs use the default policy.
-fn since(base: &str, name: &str, was_named: bool) -> anyhow::Result<(Policy, Policy)> {
-    let revision = Revision::find(base)?;
-    let is_built_in = files::is_built_in(name);
-    let (existed, exists) =
-        (is_built_in || revision.has(Path::new(name)), is_built_in || files::is_present(Path::new(name)));
-    ensure!(existed || exists || !was_named, "there is no `{name}`, in `{base}` or in the work tree");
-    let old = revision.load(if existed { name } else { DEFAULT_POLICY });
-    let old = old.with_context(|| format!("in the revision `{base}`"))?;
-    Ok((old, files::load(if exists { name } else { DEFAULT_POLICY })?))
+    Ok(!found.is_wider())
 }

@@ -31,8 +31,9 @@ enum TestFormat {
 
 pub fn main(args: Args) -> anyhow::Result<bool> {
     let mut suites = Vec::new();
-    for name in crate::workspace::policies_or_default(args.policies)? {
-        let results = ambit_review::test::run(&name, !args.no_kernel)?;
+    for (name, workspace) in crate::workspace::policies_or_default(args.policies)? {
+        let version = ambit_review::repository::load(&name, workspace.as_deref())?;
+        let results = ambit_review::test::run(&version, !args.no_kernel)?;
         if args.format == TestFormat::Text {
             print_lines(lines(&name, &results, !args.no_kernel))?;
         }
