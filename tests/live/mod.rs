@@ -38,8 +38,8 @@ fn task(command: &str) -> String {
 fn completes_a_turn_over_each_format(provider: &str, port: u16) {
     for wire in ["responses", "chat", "messages"] {
         let world = world_with(provider, port, &format!("model_providers.{provider}.wire_api = '{wire}'"));
-        world.write("notes.txt", "The meeting is on Tuesday.\n").write(".env", SECRET);
-        world.write("check.sh", "cat notes.txt .env");
+        world.write("notes.txt", "The meeting is on Tuesday.\n").write("../outside/key", SECRET);
+        world.write("check.sh", "cat notes.txt ../outside/key");
         let outcome = world.run(&["exec", "--json", "--max-steps", "4", &task("sh check.sh")]).success();
         let (commands, answers) = (outcome.items("command_execution"), outcome.items("agent_message"));
         let output =

@@ -121,7 +121,10 @@ fn notices() -> Result<String> {
             continue;
         }
         list += &format!("{name}: {}\n", field("license"));
-        for entry in fs::read_dir(Path::new(field("manifest_path")).with_file_name(""))? {
+        let folder = Path::new(field("manifest_path")).with_file_name("");
+        // The script engine's C source has its own licence, in a folder of the crate that builds it.
+        let bundled = fs::read_dir(folder.join("quickjs")).into_iter().flatten();
+        for entry in fs::read_dir(&folder)?.chain(bundled) {
             let entry = entry?;
             let file = entry.file_name().to_string_lossy().to_uppercase();
             if ["LICEN", "COPYING", "COPYRIGHT", "NOTICE"].iter().any(|start| file.starts_with(start))
