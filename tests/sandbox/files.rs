@@ -223,10 +223,10 @@ fn tmp_and_shm_are_private() {
     );
 
     everywhere(|case| {
-        let name = case.root.file_name().unwrap().to_str().unwrap();
+        let name = format!("own{}", case.root.file_name().unwrap().to_str().unwrap());
         let outcome =
             case.confined(&format!("echo $TMPDIR; echo x > /dev/shm/{name} && echo x > /tmp/{name}"));
-        if case.setup.tier == "namespaces" {
+        if cfg!(target_os = "linux") {
             assert_eq!(outcome.code, Some(0), "{}", outcome.stderr);
         } else {
             assert!(outcome.code == Some(1) && outcome.stderr.contains("use $TMPDIR"), "{}", outcome.stderr);

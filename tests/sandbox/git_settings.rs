@@ -151,20 +151,35 @@ libc, allow = c.CDLL(None), c.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 
 libc.prctl(38, 1, 0, 0, 0)
 assert libc.syscall({'x86_64': 317, 'aarch64': 277}[platform.machine()], 1, 8, struct.pack('HP', 1, c.addressof(allow))) > 0
 sys.exit(subprocess.call(sys.argv[1:]))";
-    each_tier(|case| {
+    const CONNECT: &str = "python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"host.sock\")'";
+    super::harness::at_the_extremes(|case| {
         with_remote(&case, "");
-        let script = "git config branch.main.remote origin || echo refused";
-        let outcome = Outcome::of(
-            case.command("python3").args(["-c", SUPERVISE, "../ambit", "run", "--", "sh", "-c", script]),
+        let _host = std::os::unix::net::UnixListener::bind(case.workspace.join("host.sock")).unwrap();
+        case.hand_over(&case.workspace.join("host.sock"));
+        case.prepare(CONNECT);
+        let script = format!(
+            "git config branch.main.remote origin || echo refused; {CONNECT} 2>&1 | grep -c ^PermissionError
+            strace true 2>&1 | grep -qi 'not permitted' && echo untraced; mkdir -p a; touch a/b; mv a/b . && echo moved"
         );
-        // Where enforcement itself needs the supervisor, nothing runs.
-        let needs_it = case.setup.tier == "landlock" || landlock_abi() < 9;
-        assert_eq!(outcome.stdout, if needs_it { "" } else { "refused\n" }, "{}", outcome.stderr);
-        assert_eq!(outcome.stderr.contains("another sandbox around this process"), needs_it);
+        let run = |arguments: &[&str]| {
+            let mut python = case.as_user("python3");
+            python.args(["-c", SUPERVISE, "../ambit", "run", "--tier", case.setup.tier]).args(arguments);
+            Outcome::of(python.args(["--", "sh", "-c", &script]))
+        };
+        if case.setup.tier == "landlock" {
+            let outcome = run(&[]).exits(125);
+            return assert!(outcome.stderr.contains("for the `landlock` tier, because another sandbox"));
+        }
+        let outcome = run(&[]);
+        assert_eq!(outcome.stdout, "refused\n1\nuntraced\nmoved\n", "{}", outcome.stderr);
+        let lacks_sockets = case.setup.abi == "1" || landlock_abi() < 9;
+        assert_eq!(outcome.stderr.contains("cannot use Unix sockets"), lacks_sockets);
+        case.policy("net.sockets = ['host.sock']");
+        assert!(run(&["--policy", "../policy.toml"]).exits(125).stderr.contains("for `net.sockets`"));
     });
 }
 
-fn landlock_abi() -> u8 {
+pub fn landlock_abi() -> u8 {
     let script = "import ctypes; print(ctypes.CDLL(None).syscall(444, None, 0, 1))";
     Outcome::of(std::process::Command::new("python3").args(["-c", script]))
         .success()

@@ -37,7 +37,7 @@ pub fn setups() -> Vec<Setup> {
     if cfg!(target_os = "macos") {
         return vec![Setup { tier: "seatbelt", demoted: false, abi: "latest", docker: false }];
     }
-    let quick = std::env::var_os("AMBIT_TEST_QUICK").is_some();
+    let quick = std::env::var_os("AMBIT_TEST_QUICK").is_some_and(|value| !value.is_empty());
     let in_ci = std::env::var_os("CI").is_some();
     assert!(!in_ci || (is_root() && !quick), "CI must run every configuration, and so must run as root");
     if !is_root() {

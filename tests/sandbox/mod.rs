@@ -3,6 +3,8 @@
 
 mod calls;
 mod command;
+#[cfg(target_os = "linux")]
+mod debuggers;
 mod evaluator;
 mod files;
 mod git;
@@ -18,12 +20,16 @@ mod processes;
 mod projects;
 #[cfg(target_os = "linux")]
 mod protected;
+#[cfg(target_os = "linux")]
+mod races;
 mod reason;
 mod refusals;
 #[cfg(target_os = "linux")]
 mod secrets;
 #[cfg(target_os = "linux")]
 mod services;
+#[cfg(target_os = "linux")]
+mod shared;
 #[cfg(target_os = "linux")]
 mod ssh;
 mod toolchains;

@@ -12,20 +12,20 @@ use super::reason::Reason::{Denied, Hidden, NoMatch, Says};
 #[test]
 fn path_home_locale_and_terminal_variables_are_passed() {
     everywhere(|mut case| {
-        case.set_env("LC_TIME", "C").set_env("TERM", "xterm").set_env("RUST_LOG", "debug");
+        case.set_env("LC_TIME", "C").set_env("TERM", "xterm").set_env("RUST_UNLISTED", "debug");
         let show = "echo $PATH $HOME $LANG $LC_TIME $TERM";
         assert_eq!(case.works(show), case.prepare(show));
-        assert_eq!(case.works("echo \"[$RUST_LOG]\""), "[]\n");
+        assert_eq!(case.works("echo \"[$RUST_UNLISTED]\""), "[]\n");
         case.policy("env.pass = [\"RUST_*\"]\nenv.set = { CI = \"1\" }");
-        assert_eq!(case.works("echo $RUST_LOG $CI"), "debug 1\n");
+        assert_eq!(case.works("echo $RUST_UNLISTED $CI"), "debug 1\n");
     });
 }
 
 /// A process of the same user's outside the sandbox, whose pid is in the file `pid`.
-struct Outsider(Child);
+pub struct Outsider(Child);
 
 impl Outsider {
-    fn start(case: &mut Case) -> Self {
+    pub fn start(case: &mut Case) -> Self {
         let child = case.as_user("sleep").arg("60").spawn().unwrap();
         case.write("pid", child.id().to_string());
         Self(child)
@@ -96,7 +96,7 @@ fn a_command_can_signal_its_own_processes() {
 #[cfg(target_os = "linux")]
 #[test]
 fn dangerous_system_calls_are_refused() {
-    use nix::libc::{SYS_add_key, SYS_io_uring_setup, SYS_ptrace};
+    use nix::libc::{SYS_add_key, SYS_io_uring_setup, SYS_process_vm_writev};
     let call = |arguments: String| {
         format!(
             "python3 -c 'import ctypes, os; assert ctypes.CDLL(None, use_errno=True).syscall({arguments}) >= 0, os.strerror(ctypes.get_errno())'"
@@ -104,7 +104,7 @@ fn dangerous_system_calls_are_refused() {
     };
     let scripts = [
         "unshare --user true".to_owned(),
-        call(format!("{SYS_ptrace}, 0, 0, 0, 0")),
+        call(format!("{SYS_process_vm_writev}, os.getpid(), None, 0, None, 0, 0")),
         call(format!("{SYS_add_key}, b\"user\", b\"test\", b\"x\", 1, -2")),
         call(format!("{SYS_io_uring_setup}, 1, ctypes.create_string_buffer(120)")),
     ];

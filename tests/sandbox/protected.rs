@@ -17,7 +17,7 @@ const BRANCHES: &str = "ci() { git add -A; git commit -qm $1; }
 /// All that the user can see of the work tree and the index.
 const STATE: &str = "git status --short; git ls-files -t -s; find . -name .git -prune -o -type f -exec cksum {} + | sort -k3; ls -A";
 
-fn held(case: &Case, arguments: &[&str]) -> Outcome {
+pub fn held(case: &Case, arguments: &[&str]) -> Outcome {
     Outcome::of(case.as_user(case.root.join("ambit")).arg("held").args(arguments))
 }
 
@@ -122,6 +122,32 @@ fn a_merge_of_two_changes_is_held_and_not_reverted_by_the_next_commit() {
 }
 
 #[test]
+fn held_changes_are_bounded_in_size_and_number() {
+    let case = Case::new(super::harness::setups()[0]);
+    has(&case.confined("head -c 8M /dev/zero > .envrc").stderr, "is held");
+    has(
+        &case.confined("head -c 8388609 /dev/zero > lefthook.yml").stderr,
+        "neither made nor held: File too large",
+    );
+    held(&case, &["--discard"]).success();
+    let said = case.confined("mkdir .husky; for n in {1..201}; do echo $n > .husky/$n; done").stderr;
+    assert_eq!(said.matches("neither made nor held").count(), 1, "{said}");
+    held(&case, &["--yes"]).success();
+    assert_eq!(case.prepare("ls .husky | wc -l"), "200\n");
+}
+
+#[test]
+fn a_version_that_history_does_not_yield_in_time_is_held() {
+    let case = Case::new(super::harness::setups()[0]);
+    case.prepare(&format!("{BRANCHES}; git show next:.vscode/settings.json > wanted"));
+    // git waits for ever to read this.
+    let script = "mkfifo .git/objects/info/alternates; cp wanted .vscode/settings.json; sleep .1; rm .git/objects/info/alternates";
+    has(&case.confined(script).success().stderr, "is held");
+    assert_eq!(case.confined("cp wanted .vscode/settings.json").stderr, "");
+    assert_eq!(case.read(".vscode/settings.json"), case.read("wanted"));
+}
+
+#[test]
 fn git_loses_no_uncommitted_version() {
     each_tier(|case| {
         case.prepare(&format!("{BRANCHES}; echo mine | tee .envrc > lefthook.yml"));
@@ -190,7 +216,7 @@ fn a_bare_repository_that_a_run_made_cannot_be_armed_later() {
 }
 
 /// The process and all its descendants.
-fn family(pid: u32) -> Vec<u32> {
+pub fn family(pid: u32) -> Vec<u32> {
     let threads =
         Path::new("/proc").join(pid.to_string()).join("task").read_dir().into_iter().flatten().flatten();
     let lists: String =
@@ -226,7 +252,7 @@ fn nothing_planted_outlives_a_kill_of_every_process() {
 }
 
 /// Starts `script` in the sandbox once the user has run `users` beside it.
-fn beside_the_user(case: &Case, users: &str, script: &str) -> Outcome {
+pub fn beside_the_user(case: &Case, users: &str, script: &str) -> Outcome {
     let ambit = case
         .start(&format!("set -e; touch .git/started; until [ -e .git/go ]; do sleep .01; done; {script}"));
     wait_until("the command starts", || case.workspace.join(".git/started").exists());

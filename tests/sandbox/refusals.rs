@@ -161,7 +161,7 @@ if c.ptrace(0x4206, {outside}, 0, 0): sys.exit(\"ptrace: \" + os.strerror(ctypes
                 "python3 -c 'import socket; socket.socket(socket.AF_PACKET, socket.SOCK_RAW)'",
                 "refuses this kind of socket",
             ),
-            (&format!("python3 -c '{attach}'"), "trace only the sandbox's own processes"),
+            (&format!("python3 -c '{attach}'"), "trace only the processes of its own call"),
         ] {
             let said = case.confined(script).exits(1).stderr;
             assert!(said.matches("ambit: ").count() == 1 && said.contains(why), "{said}");

@@ -29,6 +29,7 @@ pub fn main(arguments: &[String]) -> Result<()> {
     }
     if wanted("git") {
         let large = stage.repository("large", 100_000)?;
+        compare("ambit run -- true, 100,000 files", 11, |way| stage.whole(way, &large, &["true"]))?;
         compare("git status, 100,000 files", 21, |way| stage.inside(way, &large, "", "git status"))?;
         compare("the same, with ambit's start", 11, |way| stage.whole(way, &large, &["git", "status"]))?;
     }
@@ -40,6 +41,12 @@ pub fn main(arguments: &[String]) -> Result<()> {
         let tree = stage.repository("churned", 100)?;
         let script = "mkdir new; for n in {1..10000}; do echo x > new/$n.txt; done; rm -r new";
         compare("create and delete 10,000 files", 11, |way| stage.inside(way, &tree, "", script))?;
+    }
+    if wanted("copy and delete") {
+        let tree = stage.repository("copied", 6000)?;
+        compare("copy and delete 6,000 files", 11, |way| {
+            stage.inside(way, &tree, "", "cp -r src new; rm -r new")
+        })?;
     }
     if wanted("cargo") {
         let project = stage.project()?;

@@ -18,6 +18,8 @@ const NEEDED: &[(&str, &str)] = &[
     ("command -v ssh-agent", "openssh-client"),
     ("PATH=$PATH:/usr/sbin:/sbin command -v sshd", "openssh-server"),
     ("[ $(uname) != Linux ] || command -v initdb || ls /usr/lib/postgresql/*/bin/initdb", "postgresql"),
+    ("[ $(uname) != Linux ] || command -v gdb", "gdb"),
+    ("[ $(uname) != Linux ] || command -v strace", "strace"),
     ("command -v gpg", "gpg"),
     ("command -v gpg-agent", "gpg-agent"),
     ("node --version", "nodejs"),

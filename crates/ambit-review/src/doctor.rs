@@ -117,7 +117,7 @@ fn enforcement(run: &Run, out: &mut dyn Write) -> std::io::Result<()> {
         ],
         Tier::Landlock => [
             "a supervisor opens and changes files; Landlock backs it",
-            "a supervisor makes each connection; the proxy; no UDP",
+            "a supervisor makes each connection; the proxy",
             if abi < 6 { "a supervisor checks each target" } else { "Landlock" },
         ],
         _ => ["Seatbelt", "Seatbelt and the proxy", "Seatbelt"],

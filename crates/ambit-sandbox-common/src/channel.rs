@@ -22,8 +22,10 @@ const MAX_FDS: usize = 253;
 /// A sender's pid, user and group.
 type Credentials = [u32; 3];
 
+/// MSG_EOR means nothing to a stream. It tells the seccomp filter that the supervisor need not see the message.
 #[cfg(target_os = "linux")]
-const FLAGS: (MsgFlags, MsgFlags) = (MsgFlags::MSG_NOSIGNAL, MsgFlags::MSG_CMSG_CLOEXEC);
+const FLAGS: (MsgFlags, MsgFlags) =
+    (MsgFlags::MSG_NOSIGNAL.union(MsgFlags::MSG_EOR), MsgFlags::MSG_CMSG_CLOEXEC);
 /// macOS has neither MSG_NOSIGNAL nor MSG_CMSG_CLOEXEC. Rust programs ignore SIGPIPE anyway, and the back end
 /// closes stray descriptors as it starts each command.
 #[cfg(not(target_os = "linux"))]

@@ -52,8 +52,7 @@ pub struct Spec {
 pub struct Review {
     /// The folder of the workspace's [`Store`](crate::held::Store).
     pub store: PathBuf,
-    /// The value of `$GIT_SETTINGS`.
-    pub git_settings: Vec<PathBuf>,
+
     /// The `PATH` on which git is found.
     pub search_path: Option<String>,
     /// The history as the run found it. The run's first sandbox reads it, and sends a [`Notice::History`].

@@ -32,6 +32,7 @@ mod process;
 mod protected;
 mod respawn;
 mod scanner;
+mod shared_tmp;
 mod sockets;
 mod supervisor;
 mod sys;

@@ -27,6 +27,7 @@ use crate::notices::Notices;
 use crate::protected::ProtectedFiles;
 use crate::scanner::{Scanner, remove_tree};
 use crate::shared_flags::SharedFlags;
+use crate::shared_tmp::SharedTmp;
 use crate::supervisor::{Shared, Supervisor};
 use crate::{Endpoint, Helper, Notice, Spec, Tier, sys, tree};
 
@@ -35,13 +36,16 @@ const TICK: Duration = Duration::from_millis(2);
 /// How often the monitor measures memory and processes against the limits.
 const MEASURE_EVERY: Duration = Duration::from_millis(25);
 
+const NO_SUPERVISOR: &str = "another sandbox around this process supervises system calls, so commands cannot \
+    use Unix sockets or debuggers, or change protected files. The policy is enforced in full";
+
 struct Monitor {
     spec: Spec,
     init: Pid,
     spawner: Arc<Channel>,
     files: ProtectedFiles,
     supervisor: Option<Arc<Supervisor>>,
-    /// The seccomp listener of a supervisor that only watches writes. Its threads start at the first such call,
+    /// The seccomp listener of a supervisor that enforcement does not need. Its threads start at the first such call,
     /// because many commands write nothing.
     dormant: Option<(OwnedFd, Plan)>,
     listeners: Vec<TcpListener>,
@@ -157,9 +161,13 @@ impl Monitor {
         files.refresh_indexes();
         let is_socket = |fd: &OwnedFd| fstat(fd).is_ok_and(|stat| sys::is_type(&stat, libc::S_IFSOCK));
         let at_once = plan.is_supervised();
-        let listener = if at_once { Some(next(&mut fds)?) } else { fds.next_if(|fd| !is_socket(fd)) };
+        let listener = fds.next_if(|fd| !is_socket(fd));
         if listener.is_none() {
             files.link.claims.note_unwatched();
+            // Only the run's first sandbox says this.
+            if at_once && spec.scratch.is_some() {
+                notices.push(Notice::Warning(NO_SUPERVISOR.into()));
+            }
         }
         let mut monitor = Self {
             spec,
@@ -334,7 +342,11 @@ impl Monitor {
         for folder in self.spec.placeholders.iter().rev() {
             crate::scanner::remove_if_empty(folder);
         }
+        self.supervisor.iter().for_each(|supervisor| supervisor.remove_segments());
         if let Some(scratch) = &self.spec.scratch {
+            if self.files.mounts.is_none() {
+                SharedTmp::of(&self.spec).clear();
+            }
             remove_tree(scratch).step(format_args!("remove {}", scratch.display()))?;
         }
         rescanned.map(|()| self.answer())

@@ -1,10 +1,10 @@
-//! The kernel's lists of TCP sockets: who listens on a port, and who is at the other end of a connection.
+//! The kernel's lists of sockets: who listens on a port, and who is at the other end of a connection.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 
-/// One line of `net/tcp` or `net/tcp6`.
+/// One line of `net/tcp`, `net/udp` or their IPv6 twins.
 #[derive(Debug, PartialEq, Eq)]
 struct Row {
     local: SocketAddr,
@@ -39,8 +39,8 @@ fn address(text: &str) -> Option<SocketAddr> {
 }
 
 /// Both lists of the network in which `process`, a folder of `/proc`, lives.
-fn lists(process: &str) -> impl Iterator<Item = impl Iterator<Item = Row>> {
-    let files = ["tcp", "tcp6"].map(|list| File::open(format!("{process}/net/{list}")));
+fn lists(process: &str, protocol: &str) -> impl Iterator<Item = impl Iterator<Item = Row>> {
+    let files = ["", "6"].map(|version| File::open(format!("{process}/net/{protocol}{version}")));
     let rows = |file| BufReader::new(file).lines().map_while(Result::ok).filter_map(|line| Row::parse(&line));
     files.into_iter().flatten().map(rows)
 }
@@ -48,8 +48,13 @@ fn lists(process: &str) -> impl Iterator<Item = impl Iterator<Item = Row>> {
 /// The inodes of all sockets that listen on `port`, at any address.
 pub(crate) fn listeners_on(process: &str, port: u16) -> Vec<u64> {
     // The kernel lists listeners first.
-    let listeners = lists(process).flat_map(|rows| rows.take_while(|row| row.listens));
+    let listeners = lists(process, "tcp").flat_map(|rows| rows.take_while(|row| row.listens));
     listeners.filter(|row| row.local.port() == port).map(|row| row.inode).collect()
+}
+
+/// The inodes of all UDP sockets that have `port`, at any address.
+pub(crate) fn udp_sockets_on(process: &str, port: u16) -> Vec<u64> {
+    lists(process, "udp").flatten().filter(|row| row.local.port() == port).map(|row| row.inode).collect()
 }
 
 /// Whether anything in this process's network listens on `port`.
@@ -61,7 +66,7 @@ pub fn is_listened_on(port: u16) -> bool {
 ///
 /// Both must be in the network of `process`: another network may have a connection with the same addresses.
 pub(crate) fn peer_of(process: &str, ours: u64) -> Option<u64> {
-    let rows: Vec<Row> = lists(process).flatten().filter(|row| row.inode != 0).collect();
+    let rows: Vec<Row> = lists(process, "tcp").flatten().filter(|row| row.inode != 0).collect();
     let ours = rows.iter().find(|row| row.inode == ours)?;
     let mut peers = rows.iter().filter(|row| (row.local, row.remote) == (ours.remote, ours.local));
     let peer = peers.next()?.inode;

@@ -78,6 +78,16 @@ pub(crate) fn wait_for_lease(file: &std::fs::File) -> io::Result<()> {
     if is_alone { Ok(()) } else { Err(Errno::EBUSY.into()) }
 }
 
+pub(crate) fn has_default_acl(folder: &Path) -> bool {
+    nix::NixPath::with_nix_path(folder, |folder| {
+        // SAFETY: the kernel reads two C strings, and with a size of zero writes nothing.
+        unsafe {
+            libc::getxattr(folder.as_ptr(), c"system.posix_acl_default".as_ptr(), std::ptr::null_mut(), 0)
+        }
+    })
+    .is_ok_and(|size| size > 0)
+}
+
 /// Whether the other end of a socket has closed, whatever is left to read.
 pub(crate) fn hung_up(fd: BorrowedFd<'_>) -> bool {
     retry(|| poll(&mut [PollFd::new(fd, PollFlags::empty())], PollTimeout::ZERO)) != Ok(0)

@@ -11,6 +11,8 @@ use nix::unistd::Pid;
 /// Part of `/proc/PID/stat`.
 pub(crate) struct Stat {
     pub alive: bool,
+    /// Whether it runs, could run, or waits for a disk.
+    pub is_working: bool,
     pub parent: Pid,
     pub group: Pid,
     pub terminal: u64,
@@ -51,6 +53,7 @@ impl Proc {
         Some(Stat {
             // A main thread that has exited looks dead while the others run on.
             alive: !matches!(fields[0], "Z" | "X") || threads > 1,
+            is_working: matches!(fields[0], "R" | "D"),
             parent: Pid::from_raw(number(4)? as i32),
             group: Pid::from_raw(number(5)? as i32),
             terminal: number(7)?.unsigned_abs(),
@@ -110,8 +113,18 @@ impl Proc {
         found
     }
 
+    pub fn threads(self, pid: Pid) -> Vec<Pid> {
+        numbered(Path::new(&format!("{}/{pid}/task", self.0)))
+    }
+
+    /// The number that a thread has in its own pid namespace.
+    pub fn innermost_id(self, thread: Pid) -> Option<i32> {
+        let status = self.read(thread, "status")?;
+        status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().last()?.parse().ok()
+    }
+
     fn children(self, pid: Pid) -> Vec<Pid> {
-        let threads = numbered(Path::new(&format!("{}/{pid}/task", self.0)));
+        let threads = self.threads(pid);
         let lists: String =
             threads.iter().filter_map(|tid| self.read(pid, &format!("task/{tid}/children"))).collect();
         lists.split_whitespace().filter_map(|word| word.parse().ok()).map(Pid::from_raw).collect()

@@ -104,7 +104,7 @@ impl RunContext {
     pub fn review(&self) -> Review {
         Review {
             store: self.host.held().folder,
-            git_settings: self.policy.variables().paths.get("GIT_SETTINGS").cloned().unwrap_or_default(),
+
             search_path: self.host.var("PATH").map(|path| path.to_string_lossy().into()),
             history: self.history.get().cloned(),
         }

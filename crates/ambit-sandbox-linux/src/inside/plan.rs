@@ -43,6 +43,8 @@ pub(crate) struct Plan {
     pub abi: u8,
     pub marks: Vec<Mark>,
     pub private: Vec<PrivateDir>,
+    /// Whether commands may make entries of their own in the host's `/tmp`, since they cannot have a private one.
+    pub shares_tmp: bool,
     /// Whether any Unix socket of the host is granted. The supervisor must then connect to it, because a Landlock
     /// rule is tied to an inode and a restarted server makes a new one.
     pub host_sockets: bool,
@@ -51,7 +53,8 @@ pub(crate) struct Plan {
     /// Whether the supervisor must see files being created, either to let protected files change or to recognize the
     /// files that the run wrote itself.
     pub watches_writes: bool,
-    /// The calls that go to the supervisor. They depend on the fields above, so the monitor fills this in last.
+    /// The calls that go to the supervisor. They depend on the fields above, so the monitor fills this in last. Init
+    /// empties it if it can have no supervisor.
     pub supervised: Vec<Rule>,
     pub rlimits: Rlimits,
 }
@@ -106,9 +109,8 @@ impl Plan {
         let shm = PrivateDir::new(grant, &marks, "/dev/shm", &spec.shm, Path::new("/dev/shm"));
         // The supervisor can redirect `open`, but not `chdir` or `exec`. That is enough for `/dev/shm`, but not for
         // `/tmp`.
-        let tmp = (tier == Tier::Namespaces)
-            .then(|| PrivateDir::new(grant, &marks, "/tmp", &spec.tmp, &spec.tmp))
-            .flatten();
+        let mut tmp = PrivateDir::new(grant, &marks, "/tmp", &spec.tmp, &spec.tmp);
+        let shares_tmp = tmp.take_if(|_| tier == Tier::Landlock).is_some();
         let is_searched = |mark: &Mark| {
             let secret = as_secret(&mark.path.join("-"));
             mark.change == Change::Write && matches!(grant.check(Access::Read(&secret)), Answer::Denied(_))
@@ -120,6 +122,7 @@ impl Plan {
             abi: spec.abi,
             marks,
             private: shm.into_iter().chain(tmp).collect(),
+            shares_tmp,
             host_sockets: grant.net.sockets.entries().next().is_some(),
             listen_ports: spec.listen_ports.clone(),
             supervised: Vec::new(),
@@ -131,12 +134,21 @@ impl Plan {
 
     /// Whether the supervisor makes every connection, because Landlock cannot tell which are allowed.
     pub fn supervises_connections(&self) -> bool {
-        self.tier == Tier::Landlock || self.abi < 9 || self.host_sockets || self.services.agent.is_some()
+        self.tier == Tier::Landlock || self.abi < 9 || self.grants_host_sockets()
+    }
+
+    pub fn grants_host_sockets(&self) -> bool {
+        self.host_sockets || self.services.agent.is_some()
     }
 
     /// Whether the supervisor renames and links files. Landlock's first ABI refuses both across folders.
     pub fn supervises_renames(&self) -> bool {
         self.tier == Tier::Landlock || self.abi < 2
+    }
+
+    /// Whether the supervisor sends commands' datagrams, which is safe only if Landlock keeps them from doing so.
+    pub fn supervises_datagrams(&self) -> bool {
+        self.tier == Tier::Landlock && self.abi >= 10
     }
 
     pub fn is_supervised(&self) -> bool {

@@ -18,7 +18,7 @@ use crate::scanner::Change;
 use crate::{Tier, sys};
 
 const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{Execute | ReadFile | ReadDir});
-/// The newest ABI whose rights are used.
+/// The newest ABI whose rights to files are used.
 const NEWEST: u8 = 9;
 
 /// The kernel's Landlock ABI, or why it has none.
@@ -74,6 +74,9 @@ pub(super) fn build(plan: &Plan, stdio: &[OwnedFd]) -> Result<RulesetCreated> {
         if plan.abi >= 4 {
             ruleset = ruleset.handle_access(AccessNet::ConnectTcp).map_err(failed)?;
         }
+        if plan.supervises_datagrams() {
+            ruleset = ruleset.handle_access(AccessNet::ConnectSendUdp).map_err(failed)?;
+        }
         if plan.abi >= 6 {
             ruleset = ruleset.scope(Scope::Signal | Scope::AbstractUnixSocket).map_err(failed)?;
         }
@@ -109,6 +112,10 @@ pub(super) fn build(plan: &Plan, stdio: &[OwnedFd]) -> Result<RulesetCreated> {
     }
     for own in &plan.private {
         rules.add_path(if plan.tier == Tier::Namespaces { &own.at } else { &own.source }, write)?;
+    }
+    if plan.shares_tmp {
+        // This is for `exec`. Sockets stay refused, because `bind` could put one in another program's directory.
+        rules.add_path(Path::new(crate::shared_tmp::TMP), make_bitflags!(AccessFs::{Execute | ReadFile}))?;
     }
     for stream in stdio {
         let stat = fstat(stream).step("examine a standard stream")?;

@@ -47,7 +47,14 @@ fn missing(plan: &Plan) -> Vec<Rule> {
 fn forbidden(plan: &Plan) -> Vec<Rule> {
     let mut rules = Vec::new();
     // These would reach another call's processes, and the channels that those hold.
-    rules.extend(always(&[SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd]));
+    rules.extend(always(&[SYS_process_vm_writev, SYS_pidfd_getfd]));
+    if plan.supervised.is_empty() {
+        rules.extend(always(&[SYS_ptrace]));
+        if plan.supervises_connections() {
+            // Nothing else could keep a Unix socket from connecting to the host's. A pair is connected already.
+            rules.push((SYS_socket, vec![Test::Is(0, AF_UNIX as u32)]));
+        }
+    }
     // No build needs these, and they expose much of the kernel to attack.
     rules.extend(always(&[SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_open_by_handle_at, SYS_syslog]));
     rules.extend(always(&[
@@ -97,15 +104,7 @@ fn forbidden(plan: &Plan) -> Vec<Rule> {
                 .map(|(call, flags)| (call, vec![Test::has(flags, MSG_FASTOPEN)])),
         );
         // Without an IPC namespace these reach the user's other programs.
-        rules.extend(always(&[
-            SYS_shmget,
-            SYS_shmat,
-            SYS_shmctl,
-            SYS_semget,
-            SYS_semop,
-            SYS_semtimedop,
-            SYS_semctl,
-        ]));
+        rules.extend(always(&[SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl]));
         rules.extend(always(&[SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink]));
         // These change a file through a descriptor that is open for reading: FS_IOC_SETFLAGS, FSSETXATTR,
         // SETVERSION (and ext4's own), ENABLE_VERITY and SET_ENCRYPTION_POLICY.
@@ -123,7 +122,7 @@ fn forbidden(plan: &Plan) -> Vec<Rule> {
 fn ignored(plan: &Plan) -> Vec<Rule> {
     // The supervisor could not read the arguments of a process that made itself undumpable.
     let undumpable = (SYS_prctl, vec![Test::Is(0, PR_SET_DUMPABLE as u32), Test::Is(1, 0)]);
-    plan.is_supervised().then_some(undumpable).into_iter().collect()
+    (!plan.supervised.is_empty()).then_some(undumpable).into_iter().collect()
 }
 
 /// seccompiler gives a filter one action and cannot notify, and loading a filter is slow. So each group is
@@ -196,7 +195,7 @@ fn program(plan: &Plan) -> std::result::Result<BpfProgram, BackendError> {
     Ok(program)
 }
 
-/// Installs the filter. Returns the supervisor's end, if the plan has a supervisor.
+/// Installs the filter. Returns the supervisor's end, unless another supervisor is there already.
 pub(super) fn install(plan: &Plan) -> Result<Option<OwnedFd>> {
     let mut program =
         program(plan).map_err(|error| Error::failed(format!("cannot build the seccomp filter: {error}")))?;
@@ -205,22 +204,28 @@ pub(super) fn install(plan: &Plan) -> Result<Option<OwnedFd>> {
         // SAFETY: the kernel copies the program, whose instructions have the layout of its own.
         Errno::result(unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &described) })
     };
-    if !plan.is_supervised() && !plan.watches_writes {
+    if plan.supervised.is_empty() {
         return load(0).map(|_| None).step("install the seccomp filter");
     }
     // From Linux 5.19, this flag keeps a signal from interrupting a call that the supervisor is already carrying
     // out.
     let listener = match load(SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
         Err(Errno::EINVAL) => load(SECCOMP_FILTER_FLAG_NEW_LISTENER),
-        // Enforcement needs no supervisor here. Without one, protected files cannot change, and a secret that
+        // The filter then refuses what only a supervisor could allow. Protected files cannot change, and a secret that
         // a command makes is masked like the user's.
-        Err(Errno::EBUSY | Errno::EPERM) if !plan.is_supervised() => {
+        Err(Errno::EBUSY | Errno::EPERM) if plan.tier == Tier::Namespaces && !plan.grants_host_sockets() => {
+            nix::sys::prctl::set_dumpable(false).step("close this process to its children")?;
             return install(&Plan { watches_writes: false, supervised: Vec::new(), ..plan.clone() });
         }
         Err(Errno::EBUSY | Errno::EPERM) => {
-            return Err(Error::failed(
-                "cannot supervise system calls, because another sandbox around this process already does: run ambit outside it",
-            ));
+            let needy = match plan.tier {
+                Tier::Namespaces => "`net.sockets` or `[ssh]`",
+                Tier::Landlock => "the `landlock` tier",
+            };
+            return Err(Error::failed(format!(
+                "cannot supervise system calls for {needy}, because another sandbox around this process already does: \
+                run ambit outside it, or on WSL2 turn mirrored networking off"
+            )));
         }
         other => other,
     };

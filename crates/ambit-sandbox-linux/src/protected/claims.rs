@@ -19,10 +19,11 @@ use ambit_sandbox_common::held::Store;
 use ambit_sandbox_common::lock;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use nix::unistd::{Pid, UnlinkatFlags, unlinkat};
 
 use crate::error::{Result, Step};
 use crate::sys;
+use crate::tree::Proc;
 
 const LOG_PREFIX: &str = "claims-";
 /// How long after its claim a command that runs on may still be making the path.
@@ -32,10 +33,8 @@ const IN_FLIGHT: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Evidence {
     claimed: BTreeSet<PathBuf>,
-    /// Whether a command made a file whose name the supervisor could not learn.
+    /// Whether the kernel may have made a file for a command, by a name that the supervisor cannot be sure of.
     pub is_blind: bool,
-    /// Whether the kernel made a file by a name that the command could have changed after the supervisor read it.
-    pub is_unsure: bool,
 }
 
 impl Evidence {
@@ -57,8 +56,8 @@ pub(crate) struct Claims {
 #[derive(Default)]
 struct State {
     paths: BTreeMap<PathBuf, Instant>,
-    blind: Option<Instant>,
-    unsure: Option<Instant>,
+    /// The threads whose calls the supervisor has left to the kernel.
+    unseen: BTreeMap<Pid, Instant>,
     is_unwatched: bool,
     log: Option<File>,
 }
@@ -82,13 +81,8 @@ impl Claims {
     }
 
     /// See [`Evidence::is_blind`].
-    pub fn note_blind(&self) {
-        lock(&self.state).blind = Some(Instant::now());
-    }
-
-    /// See [`Evidence::is_unsure`].
-    pub fn note_unsure(&self) {
-        lock(&self.state).unsure = Some(Instant::now());
+    pub fn note_unseen(&self, thread: Pid) {
+        lock(&self.state).unseen.insert(thread, Instant::now());
     }
 
     /// Says that there is no supervisor, and so never a claim.
@@ -101,12 +95,13 @@ impl Claims {
         let state = &mut *lock(&self.state);
         let evidence = Evidence {
             claimed: state.paths.keys().cloned().collect(),
-            is_blind: state.blind.is_some() || state.is_unwatched,
-            is_unsure: state.unsure.is_some(),
+            is_blind: !state.unseen.is_empty() || state.is_unwatched,
         };
         let lasts = |since: &Instant| busy && since.elapsed() < IN_FLIGHT;
         state.paths.retain(|_, since| lasts(since));
-        (state.blind, state.unsure) = (state.blind.filter(lasts), state.unsure.filter(lasts));
+        // A command could starve its own thread of the processor, so that the call outlasts any fixed time.
+        let is_working = |thread: Pid| Proc::HOST.stat(thread).is_some_and(|stat| stat.is_working);
+        state.unseen.retain(|thread, since| lasts(since) || busy && is_working(*thread));
         evidence
     }
 

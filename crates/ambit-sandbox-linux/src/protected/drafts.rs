@@ -22,7 +22,7 @@ use super::{Answer, Kind, ProtectedFiles};
 use crate::{Notice, sys};
 
 /// The most changes that one call can have held.
-const MAX_HELD: usize = 200;
+pub(super) const MAX_HELD: usize = 200;
 
 #[derive(Default)]
 pub(super) struct Drafts {
@@ -36,8 +36,6 @@ pub(super) struct Drafts {
     replaced: Vec<Entry>,
     /// The protected folders that commands have made.
     folders: Vec<PathBuf>,
-    /// The files that commands have had replaced or removed.
-    pub touched: BTreeSet<PathBuf>,
 }
 
 impl Drafts {
@@ -287,7 +285,7 @@ impl ProtectedFiles {
             self.drafts.replaced.push(replaced(&old));
         }
         self.notices.ask_for_rescan();
-        self.drafts.touched.insert(path.into());
+
         let Some(new) = new else { return remove_file(path) };
         let old = path.symlink_metadata().ok().map(|meta| meta.ino());
         // The command has this content already, so it is not to be masked while the index lags behind.

@@ -1,14 +1,14 @@
 //! Decides whose work a new protected path is, and whether it may stay.
 
-use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::Path;
 
 use ambit_log::OrLog;
 use ambit_policy::{Access, Grant};
 use ambit_sandbox_common::held::{Entry, Reason, Store, Version};
 
 use super::claims::Evidence;
+use super::drafts::MAX_HELD;
 use super::history::History;
 use super::{Kind, Kinds};
 use crate::Notice;
@@ -22,9 +22,7 @@ pub(super) struct Judge<'a> {
     pub suspect: bool,
     /// The grant of a call that has just ended in another sandbox.
     pub excused: Option<&'a Grant>,
-    /// The files that commands have had replaced or removed.
-    pub touched: &'a BTreeSet<PathBuf>,
-    pub git_settings: &'a [PathBuf],
+
     pub history: &'a mut History,
     pub store: &'a Store,
     pub notices: &'a Notices,
@@ -32,19 +30,12 @@ pub(super) struct Judge<'a> {
 
 impl Judge<'_> {
     pub fn verdict(&mut self, mark: &Mark, is_provisional: bool) -> Verdict {
-        let (path, &Evidence { is_blind, is_unsure, .. }) = (mark.path.as_path(), self.evidence);
+        let path = mark.path.as_path();
         let made = Entry::new(Reason::Made, path);
         let record = self.store.find(&made);
         let is_excused = self.excused.is_some_and(|grant| grant.check(Access::Write(path)).is_allowed());
-        // Winning a race against the supervisor must not get a command past the user's next `git status`.
-        let is_at_stake = || {
-            self.kinds.is_gits_own(path)
-                || self.git_settings.iter().any(|setting| setting.starts_with(path))
-                || self.touched.iter().any(|touched| touched.starts_with(path))
-        };
-        let is_blamed = !is_excused
-            && (self.evidence.claims(path)
-                || self.suspect && (is_provisional || is_blind || is_unsure && is_at_stake()));
+        let is_commands = self.evidence.claims(path) || self.suspect && is_provisional;
+        let is_blamed = !is_excused && (is_commands || self.suspect && self.evidence.is_blind);
 
         if (is_blamed || is_provisional || record.is_some())
             && !mark.is_secret
@@ -56,16 +47,31 @@ impl Judge<'_> {
             return Verdict::Harmless;
         }
         self.store.remove(&made);
-        if is_blamed {
-            return Verdict::Planted;
+        if is_blamed && !is_commands {
+            self.hold(path);
         }
-        if self.suspect && is_unsure && !is_excused && self.as_harmless(made, None).is_none() {
+        if is_blamed { Verdict::Planted } else { Verdict::Users }
+    }
+
+    /// Offers the files of a path that may be the user's for review, so that a yes brings them back from the quarantine.
+    fn hold(&self, top: &Path) {
+        let (mut paths, mut count) = (vec![top.to_path_buf()], 0);
+        while let Some(path) = paths.pop().filter(|_| count < MAX_HELD) {
+            if path.symlink_metadata().is_ok_and(|meta| meta.is_dir()) {
+                paths.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+            } else if self.kinds.of(&path) == Some(Kind::Reviewed)
+                && let Ok(version @ Some(_)) = Version::at(&path)
+                && self.store.put(&Entry { version, ..Entry::new(Reason::Change, &path) }).is_ok()
+            {
+                count += 1;
+            }
+        }
+        if count > 0 {
             self.notices.push(Notice::Warning(format!(
-                "{} appeared while a command ran. It stays, and is protected from now on: review it if it is not yours",
-                path.display()
+                "ambit cannot tell whether you or a command made {}: if it is yours, `ambit held` brings it back",
+                top.display()
             )));
         }
-        Verdict::Users
     }
 
     /// The entry to record, if the path runs nothing that the user has not got already.

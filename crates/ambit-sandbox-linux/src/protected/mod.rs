@@ -46,7 +46,7 @@ pub(crate) struct ProtectedFiles {
     history: History,
     drafts: Drafts,
     indexes: IndexViews,
-    git_settings: Vec<PathBuf>,
+
     notices: Notices,
 }
 
@@ -63,7 +63,7 @@ impl ProtectedFiles {
             history: History::new(init, spec.review.search_path.clone()),
             drafts: Drafts::default(),
             indexes: IndexViews::default(),
-            git_settings: spec.review.git_settings.clone(),
+
             notices,
         };
         this.resume().map(|()| this)
@@ -137,8 +137,7 @@ impl ProtectedFiles {
             evidence,
             suspect,
             excused,
-            touched: &self.drafts.touched,
-            git_settings: &self.git_settings,
+
             history: &mut self.history,
             store: &self.store,
             notices: &self.notices,

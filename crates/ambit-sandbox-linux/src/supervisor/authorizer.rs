@@ -14,6 +14,7 @@ use nix::sys::stat::{fstat, lstat};
 use super::Supervisor;
 use super::resolve::{Resolved, process_of};
 use crate::scanner::{Change, Mark};
+use crate::shared_tmp::SharedTmp;
 use crate::sys::{self, FileId};
 use crate::{Notice, Tier};
 
@@ -24,6 +25,7 @@ pub(super) struct FileAuthorizer {
     /// The grant without `deny_write` and `deny`.
     undenied: Grant,
     shm: PathBuf,
+    tmp: Option<SharedTmp>,
     marks: RwLock<Marks>,
     secrets: Option<Arc<SecretFiles>>,
 }
@@ -60,7 +62,7 @@ impl Marks {
 }
 
 impl FileAuthorizer {
-    pub fn new(grant: &Grant, shm: &Path, secrets: Option<Arc<SecretFiles>>) -> Self {
+    pub fn new(grant: &Grant, shm: &Path, tmp: Option<SharedTmp>, secrets: Option<Arc<SecretFiles>>) -> Self {
         let mut unprotected = grant.clone();
         unprotected.fs.deny_write = List::default();
         unprotected.ceilings.iter_mut().for_each(|ceiling| ceiling.fs.deny_write = List::default());
@@ -72,6 +74,7 @@ impl FileAuthorizer {
             unprotected,
             undenied,
             shm: shm.into(),
+            tmp,
             marks: RwLock::default(),
             secrets,
         }
@@ -151,11 +154,28 @@ impl FileAuthorizer {
         self.marks().by_path.get(path).is_some_and(|change| change.hides())
     }
 
+    /// Whether this is one of the run's own files in the host's `/tmp`, or can become one. A policy's denies count there.
+    fn is_in_own_tmp(&self, place: &Resolved) -> bool {
+        self.tmp.as_ref().is_some_and(|tmp| tmp.admits(&place.path, place.stat().map(sys::id_of)))
+            && !matches!(self.grant.check(Access::Write(&place.path)), Answer::Denied(_))
+    }
+
+    /// Notes that a command has just put a file at `path`, or has removed what was there.
+    pub fn note_entry(&self, path: &Path, is_there: bool) {
+        // What the policy grants by name is the user's to keep.
+        let is_ungranted = || !self.grant.check(Access::Write(path)).is_allowed();
+        if let Some(tmp) = self.tmp.as_ref().filter(|_| SharedTmp::holds(path) && is_ungranted()) {
+            tmp.record(path, is_there);
+        }
+    }
+
     pub fn may_read(&self, place: &Resolved) -> bool {
         let (path, is_real, marks) = (place.path.as_path(), self.view(place) == View::Real, self.marks());
         let is_granted = || self.grant.check(Access::Read(path)).is_allowed() || marks.was_made(path);
         path.starts_with(&self.shm)
-            || (is_real && !marks.on(place).is_some_and(Change::hides) && is_granted())
+            || (is_real
+                && !marks.on(place).is_some_and(Change::hides)
+                && (is_granted() || self.is_in_own_tmp(place)))
     }
 
     pub fn may_write(&self, place: &Resolved) -> bool {
@@ -167,7 +187,7 @@ impl FileAuthorizer {
             return true;
         }
         if marks.on(place).is_some() || marks.over(path) != Some(Change::Write) {
-            return false;
+            return marks.on(place).is_none() && self.is_in_own_tmp(place);
         }
         let may = |grant: &Grant, path: &Path| grant.check(Access::Write(path)).is_allowed();
         // `git init` must be able to make a config. So a protected path may be made in a folder that holds

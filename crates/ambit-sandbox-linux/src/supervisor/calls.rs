@@ -4,7 +4,7 @@ use libc::*;
 
 use super::attributes::TimeUnit;
 use super::notify::Call;
-use super::resolve::Name::{At, Cwd, Fd};
+use super::resolve::Name::{self, At, Cwd, Fd};
 use super::{Outcome, Supervisor};
 use crate::Tier;
 use crate::inside::{DRAFT_CALLS, DRAFT_FD, Plan, Rule, Test};
@@ -15,6 +15,7 @@ pub(super) struct Supervised {
     pub number: c_long,
     /// The call goes to the supervisor if it passes all of these.
     pub when: &'static [Test],
+    /// Entries with the same number must have the same handler.
     pub(super) handler: Handler,
 }
 
@@ -95,17 +96,32 @@ const RENAMEAT: c_long = SYS_renameat;
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER: [&[Supervised]; 2] = [&[], &[on(RENAMEAT, |s, c| s.rename(c, At(0, 1), At(2, 3), 0))]];
 
-/// The calls that give a file a name. On the namespaces tier the mounts enforce the policy, and the supervisor only
-/// watches these.
+fn rename(s: &Supervisor, c: &Call, from: Name, to: Name, flags: c_int) -> Outcome {
+    s.or_unseen(c, &[from, to], NOFOLLOW, s.rename(c, from, to, flags))
+}
+
+fn hard_link(s: &Supervisor, c: &Call, from: Name, to: Name, flags: c_int) -> Outcome {
+    s.or_unseen(c, &[from, to], NOFOLLOW, s.hard_link(c, from, to, flags))
+}
+
+fn make_link(s: &Supervisor, c: &Call, name: Name) -> Outcome {
+    s.or_unseen(c, &[name], NOFOLLOW, s.make_link(c, name))
+}
+
+fn make_node(s: &Supervisor, c: &Call, name: Name, mode: c_int) -> Outcome {
+    s.or_unseen(c, &[name], NOFOLLOW, s.make_node(c, name, mode))
+}
+
+/// The calls that give an existing file a name or a mode, on the namespaces tier.
 const WATCHED_NAMES: &[Supervised] = &[
-    on(SYS_renameat2, |s, c| s.watch_rename(c, At(0, 1), At(2, 3), c.int(4))),
-    on(RENAMEAT, |s, c| s.watch_rename(c, At(0, 1), At(2, 3), 0)),
-    on(SYS_linkat, |s, c| s.watch_link(c, At(2, 3))),
+    on(SYS_renameat2, |s, c| rename(s, c, At(0, 1), At(2, 3), c.int(4))),
+    on(RENAMEAT, |s, c| rename(s, c, At(0, 1), At(2, 3), 0)),
+    on(SYS_linkat, |s, c| hard_link(s, c, At(0, 1), At(2, 3), c.int(4))),
     on(SYS_fchmodat, |s, c| s.watch(c, At(0, 1), |path| s.divert_mode(path, c.int(2)))),
     #[cfg(target_arch = "x86_64")]
-    on(SYS_rename, |s, c| s.watch_rename(c, Cwd(0), Cwd(1), 0)),
+    on(SYS_rename, |s, c| rename(s, c, Cwd(0), Cwd(1), 0)),
     #[cfg(target_arch = "x86_64")]
-    on(SYS_link, |s, c| s.watch_link(c, Cwd(1))),
+    on(SYS_link, |s, c| hard_link(s, c, Cwd(0), Cwd(1), 0)),
     #[cfg(target_arch = "x86_64")]
     on(SYS_chmod, |s, c| s.watch(c, Cwd(0), |path| s.divert_mode(path, c.int(1)))),
 ];
@@ -114,27 +130,27 @@ const WATCHED_NAMES: &[Supervised] = &[
 /// to the mounts keeps the removal of a large tree at full speed.
 const FROM_CWD: &[Test] = &[Test::Is(0, AT_FDCWD as u32)];
 
-/// The calls that create, truncate or remove a file, which are likewise only watched.
+/// The calls that create, truncate or remove a file, on the namespaces tier.
 const WATCHED_FILES: &[Supervised] = &[
-    on_some(SYS_openat, &[Test::has(2, O_CREAT)], |s, c| s.watch_open(c, At(0, 1), c.int(2), c.int(3))),
-    on_some(SYS_openat, &[Test::has(2, O_TRUNC)], |s, c| s.watch_open(c, At(0, 1), c.int(2), c.int(3))),
+    on_some(SYS_openat, &[Test::has(2, O_CREAT)], |s, c| s.create(c, At(0, 1), c.int(2), c.int(3))),
+    on_some(SYS_openat, &[Test::has(2, O_TRUNC)], |s, c| s.create(c, At(0, 1), c.int(2), c.int(3))),
     on(SYS_openat2, |s, c| s.watch_openat2(c)),
-    on(SYS_symlinkat, |s, c| s.watch_link(c, At(1, 2))),
-    on(SYS_mknodat, |s, c| s.watch_link(c, At(0, 1))),
+    on(SYS_symlinkat, |s, c| make_link(s, c, At(1, 2))),
+    on(SYS_mknodat, |s, c| make_node(s, c, At(0, 1), c.int(2))),
     on_some(SYS_mkdirat, FROM_CWD, |s, c| {
         s.watch(c, At(0, 1), |path| s.divert_new_folder(c, path, c.int(2)))
     }),
     on_some(SYS_unlinkat, FROM_CWD, |s, c| s.watch(c, At(0, 1), |path| s.divert_removal(c, path, c.int(2)))),
     #[cfg(target_arch = "x86_64")]
-    on_some(SYS_open, &[Test::has(1, O_CREAT)], |s, c| s.watch_open(c, Cwd(0), c.int(1), c.int(2))),
+    on_some(SYS_open, &[Test::has(1, O_CREAT)], |s, c| s.create(c, Cwd(0), c.int(1), c.int(2))),
     #[cfg(target_arch = "x86_64")]
-    on_some(SYS_open, &[Test::has(1, O_TRUNC)], |s, c| s.watch_open(c, Cwd(0), c.int(1), c.int(2))),
+    on_some(SYS_open, &[Test::has(1, O_TRUNC)], |s, c| s.create(c, Cwd(0), c.int(1), c.int(2))),
     #[cfg(target_arch = "x86_64")]
-    on(SYS_creat, |s, c| s.watch_open(c, Cwd(0), O_CREAT | O_WRONLY | O_TRUNC, c.int(1))),
+    on(SYS_creat, |s, c| s.create(c, Cwd(0), O_CREAT | O_WRONLY | O_TRUNC, c.int(1))),
     #[cfg(target_arch = "x86_64")]
-    on(SYS_symlink, |s, c| s.watch_link(c, Cwd(1))),
+    on(SYS_symlink, |s, c| make_link(s, c, Cwd(1))),
     #[cfg(target_arch = "x86_64")]
-    on(SYS_mknod, |s, c| s.watch_link(c, Cwd(0))),
+    on(SYS_mknod, |s, c| make_node(s, c, Cwd(0), c.int(1))),
     #[cfg(target_arch = "x86_64")]
     on(SYS_mkdir, |s, c| s.watch(c, Cwd(0), |path| s.divert_new_folder(c, path, c.int(1)))),
     #[cfg(target_arch = "x86_64")]
@@ -162,14 +178,36 @@ const DRAFTS: &[Supervised] = &[
     on_some(DRAFT_CALLS[2], ON_DRAFT, |s, c| s.finish_draft(c)),
 ];
 
+const UMASK: &[Supervised] = &[on(SYS_umask, |s, _| s.forget_umask())];
+
+/// The requests that start a trace. The kernel takes any other only from the tracer.
+const TRACING: &[Supervised] = &[
+    on_some(SYS_ptrace, &[Test::Is(0, PTRACE_TRACEME as _)], Supervisor::start_trace),
+    on_some(SYS_ptrace, &[Test::Is(0, PTRACE_ATTACH as _)], Supervisor::start_trace),
+    on_some(SYS_ptrace, &[Test::Is(0, PTRACE_SEIZE as _)], Supervisor::start_trace),
+];
+
+/// Where init and the reapers are dumpable, the kernel would let a command read their memory.
+const MEMORY_READS: &[Supervised] = &[on(SYS_process_vm_readv, |s, c| s.check_tracee(c, c.int(0)))];
+
 const CONNECTIONS: &[Supervised] =
     &[on(SYS_connect, |s, c| s.connect(c)), on(SYS_listen, |s, c| s.listen(c))];
 
-/// The calls that network and pid namespaces confine. On the landlock tier the supervisor must check them.
+/// The calls that may carry a UDP address. Landlock refuses it in any that these leave out.
+const DATAGRAMS: &[Supervised] = &[
+    on_some(SYS_sendto, &[Test::IsNot(5, 0)], |s, c| s.send_to(c)),
+    // Init's own messages have this flag, and its first comes before the supervisor runs.
+    on_some(SYS_sendmsg, &[Test::lacks(2, MSG_EOR)], |s, c| s.send_message(c)),
+];
+
+/// The calls that network, IPC and pid namespaces confine. On the landlock tier the supervisor must check them.
 const SOCKETS_AND_PROCESSES: &[Supervised] = &[
     on_some(SYS_socket, &[Test::IsNot(0, AF_UNIX as u32), Test::IsNot(0, AF_NETLINK as u32)], |s, c| {
         s.socket(c)
     }),
+    on(SYS_shmget, |s, c| s.get_segment(c)),
+    on(SYS_shmat, |s, c| s.attach_segment(c)),
+    on(SYS_shmctl, |s, c| s.control_segment(c)),
     on(SYS_kill, |s, c| s.kill(c)),
     on_some(SYS_prlimit64, &[Test::IsNot(0, 0)], |s, c| s.check_target(c.int(0))),
     on_some(SYS_sched_setaffinity, &[Test::IsNot(0, 0)], |s, c| s.check_target(c.int(0))),
@@ -205,8 +243,12 @@ pub(super) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervise
         (plan.watches_writes && !plan.supervises_renames(), WATCHED_NAMES),
         (plan.watches_writes && !bare, WATCHED_FILES),
         (plan.watches_writes, DRAFTS),
+        (plan.watches_writes || bare, UMASK),
+        (true, TRACING),
+        (plan.supervises_renames(), MEMORY_READS),
         (plan.supervises_connections(), CONNECTIONS),
         (bare, SOCKETS_AND_PROCESSES),
+        (plan.supervises_datagrams(), DATAGRAMS),
         (bare && plan.abi < 6, SIGNALS),
     ];
     groups.into_iter().filter(|(wanted, _)| *wanted).flat_map(|(_, calls)| calls)

@@ -1,6 +1,7 @@
 //! Opening, making, removing and renaming files for a caller.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
@@ -45,7 +46,7 @@ impl Supervisor {
         let access = flags & OFlag::O_ACCMODE;
         let writable = access != OFlag::O_RDONLY || flags.contains(OFlag::O_TRUNC);
         let close_on_exec = flags.contains(OFlag::O_CLOEXEC);
-        let reply = move |fd| Reply::File { fd, close_on_exec, writable };
+        let reply = move |fd| Reply::File { fd, close_on_exec };
         // Without O_NOCTTY, opening a terminal for a command could make it the monitor's controlling terminal.
         let flags = flags | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
 
@@ -68,9 +69,11 @@ impl Supervisor {
             }
             let (folder, name) = place.entry()?;
             self.allow_write(&place)?;
-            self.note_write(place.path);
-            return openat(folder, name.as_os_str(), flags | OFlag::O_EXCL, call.masked(mode as u32)?)
-                .map(reply);
+            self.note_write(place.path.clone());
+            let file =
+                openat(folder, name.as_os_str(), flags | OFlag::O_EXCL, self.new_mode(call, &place, mode)?)?;
+            self.authorizer.note_entry(&place.path, true);
+            return Ok(reply(file));
         };
         match stat.st_mode & libc::S_IFMT {
             _ if exclusive => return Err(Errno::EEXIST),
@@ -81,6 +84,9 @@ impl Supervisor {
             libc::S_IFDIR => {}
             _ if place.slash || place.dots => return Err(Errno::ENOTDIR),
             _ => {}
+        }
+        if self.tier == crate::Tier::Namespaces && !self.opens_as_caller_would(&place, writable) {
+            return self.leave_to_kernel(call);
         }
         if let Some((_, text)) =
             self.services.stand_ins.iter().find(|(path, _)| *path == place.path && !writable)
@@ -102,7 +108,8 @@ impl Supervisor {
         if own_terminal {
             place = self.terminal_of(call)?;
         }
-        let mode = if flags.contains(OFlag::O_TMPFILE) { call.masked(mode as u32)? } else { Mode::empty() };
+        let mode =
+            if flags.contains(OFlag::O_TMPFILE) { self.masked(call, mode as u32)? } else { Mode::empty() };
         let may_block = place.is(libc::S_IFIFO);
         let reopen =
             move || openat(AT_FDCWD, &place.link()?, flags & !(OFlag::O_NOFOLLOW | OFlag::O_CREAT), mode);
@@ -141,14 +148,19 @@ impl Supervisor {
         self.allow_write(&place).map(|()| place)
     }
 
-    /// A place where nothing is yet, and where the caller may make something.
-    fn new_entry(&self, call: &Call, name: Name) -> nix::Result<(std::os::fd::OwnedFd, std::ffi::OsString)> {
+    /// A place where nothing is yet and where the caller may make something, with its folder and its name there.
+    fn new_entry(&self, call: &Call, name: Name) -> nix::Result<(Resolved, (OwnedFd, OsString))> {
         let place = self.resolve(call, name, AT_SYMLINK_NOFOLLOW)?;
         let entry = self.free_entry(&place)?;
-        self.divert_new_name(&place.path).transpose().map(|_| entry)
+        self.divert_new_name(&place.path).transpose().map(|_| (place, entry))
     }
 
-    fn free_entry(&self, place: &Resolved) -> nix::Result<(std::os::fd::OwnedFd, std::ffi::OsString)> {
+    fn made(&self, place: &Resolved) -> Reply {
+        self.authorizer.note_entry(&place.path, true);
+        Reply::Done
+    }
+
+    fn free_entry(&self, place: &Resolved) -> nix::Result<(OwnedFd, OsString)> {
         // `mkdir -p` tries every directory on its way, and needs EEXIST for those that exist even where it may not
         // write.
         if place.found.is_some() {
@@ -164,7 +176,7 @@ impl Supervisor {
             return diverted;
         }
         let (folder, name) = self.free_entry(&place)?;
-        mkdirat(folder, name.as_os_str(), call.masked(mode as u32)?).map(|()| Reply::Done)
+        mkdirat(folder, name.as_os_str(), self.new_mode(call, &place, mode)?).map(|()| self.made(&place))
     }
 
     pub(super) fn make_node(&self, call: &Call, name: Name, mode: i32) -> Outcome {
@@ -172,21 +184,22 @@ impl Supervisor {
         if kind == SFlag::S_IFCHR || kind == SFlag::S_IFBLK {
             return Err(Errno::EPERM);
         }
-        let (folder, name) = self.new_entry(call, name)?;
-        mknodat(folder, name.as_os_str(), kind, call.masked(mode as u32)?, 0).map(|()| Reply::Done)
+        let (place, (folder, name)) = self.new_entry(call, name)?;
+        mknodat(folder, name.as_os_str(), kind, self.new_mode(call, &place, mode)?, 0)
+            .map(|()| self.made(&place))
     }
 
     pub(super) fn make_link(&self, call: &Call, name: Name) -> Outcome {
         let target = call.string(0)?;
-        let (folder, name) = self.new_entry(call, name)?;
-        symlinkat(OsStr::from_bytes(&target), folder, name.as_os_str()).map(|()| Reply::Done)
+        let (place, (folder, name)) = self.new_entry(call, name)?;
+        symlinkat(OsStr::from_bytes(&target), folder, name.as_os_str()).map(|()| self.made(&place))
     }
 
     pub(super) fn hard_link(&self, call: &Call, from: Name, to: Name, flags: i32) -> Outcome {
         let follow = if flags & AT_SYMLINK_FOLLOW == 0 { AT_SYMLINK_NOFOLLOW } else { 0 };
         let source = self.resolve(call, from, follow | (flags & AT_EMPTY_PATH))?;
         let link = source.link()?;
-        let (folder, name) = self.new_entry(call, to)?;
+        let (place, (folder, name)) = self.new_entry(call, to)?;
         // A hard link in a writable directory would make the file writable. EXDEV makes tools copy it, as they do
         // across mounts.
         let is_writable = || {
@@ -195,8 +208,9 @@ impl Supervisor {
         if self.tier == crate::Tier::Landlock && !source.is_anonymous() && !is_writable() {
             return self.allow_read(&source).and(Err(Errno::EXDEV));
         }
-        self.note_link(self.resolve(call, to, AT_SYMLINK_NOFOLLOW)?.path)?;
-        linkat(AT_FDCWD, &link, folder, name.as_os_str(), AtFlags::AT_SYMLINK_FOLLOW).map(|()| Reply::Done)
+        self.note_link(place.path.clone())?;
+        linkat(AT_FDCWD, &link, folder, name.as_os_str(), AtFlags::AT_SYMLINK_FOLLOW)
+            .map(|()| self.made(&place))
     }
 
     pub(super) fn remove(&self, call: &Call, name: Name, flags: i32) -> Outcome {
@@ -213,7 +227,9 @@ impl Supervisor {
         let (folder, name) = place.entry()?;
         self.secrets.writes.moves(&place.path, None);
         let kind = if flags == AT_REMOVEDIR { UnlinkatFlags::RemoveDir } else { UnlinkatFlags::NoRemoveDir };
-        unlinkat(folder, name.as_os_str(), kind).map(|()| Reply::Done)
+        unlinkat(folder, name.as_os_str(), kind)?;
+        self.authorizer.note_entry(&place.path, false);
+        Ok(Reply::Done)
     }
 
     pub(super) fn rename(&self, call: &Call, from: Name, to: Name, flags: i32) -> Outcome {
@@ -239,7 +255,11 @@ impl Supervisor {
         self.allow_removal(&from).and_then(|()| self.allow_removal(&to))?;
         self.note_rename(&from.path, to.path.clone())?;
         let ((old_folder, old), (new_folder, new)) = (from.entry()?, to.entry()?);
-        renameat2(old_folder, old.as_os_str(), new_folder, new.as_os_str(), flags).map(|()| Reply::Done)
+        renameat2(old_folder, old.as_os_str(), new_folder, new.as_os_str(), flags)?;
+        // A rename between two names of one file leaves both.
+        let is_same = from.stat().map(sys::id_of) == to.stat().map(sys::id_of);
+        self.authorizer.note_entry(&from.path, is_same || flags.contains(RenameFlags::RENAME_EXCHANGE));
+        Ok(self.made(&to))
     }
 
     pub(super) fn truncate(&self, call: &Call) -> Outcome {
@@ -265,7 +285,7 @@ impl Supervisor {
 }
 
 /// A new memfd that holds `text`.
-fn file_holding(text: &str) -> nix::Result<std::os::fd::OwnedFd> {
+fn file_holding(text: &str) -> nix::Result<OwnedFd> {
     let file = std::fs::File::from(memfd_create(c"stand-in", MFdFlags::MFD_CLOEXEC)?);
     file.write_all_at(text.as_bytes(), 0).map_err(|error| sys::errno(&error))?;
     Ok(file.into())

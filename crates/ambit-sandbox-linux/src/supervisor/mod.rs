@@ -2,23 +2,28 @@
 //!
 //! Invariants:
 //! - It acts on its own copy of a call's arguments. It lets the kernel continue a call only if the check used
-//!   registers alone, which cannot change afterwards, or if the mounts enforce the policy anyway.
+//!   registers alone, which cannot change afterwards, or if the mounts enforce the policy anyway. If such a call could
+//!   make a file, the rescan is told.
 //! - It acts on a path only in its canonical form, and has the kernel refuse every symlink in it.
 //! - Its threads hold no capabilities.
 
 mod attributes;
 mod authorizer;
 pub(crate) mod calls;
+mod datagrams;
 mod files;
 mod git;
 mod net;
 mod notify;
 mod protected;
+mod ptrace;
 mod resolve;
+mod shared_memory;
 mod signals;
+mod umask;
 mod writes;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, mpsc};
@@ -36,6 +41,7 @@ use crate::inside::{Copies, Plan, PrivateDir, mounts};
 use crate::notices::Notices;
 use crate::protected::Link;
 use crate::scanner::Scanner;
+use crate::shared_tmp::SharedTmp;
 use crate::sys::{self, FileId};
 use crate::{Services, Spec, Tier};
 use authorizer::FileAuthorizer;
@@ -53,6 +59,7 @@ pub(crate) struct Supervisor {
     link: Arc<Link>,
     /// The file whose draft each git is writing.
     drafts: Mutex<HashMap<Pid, std::path::PathBuf>>,
+    latest_umask: Mutex<Option<(Pid, u32)>>,
     secrets: Arc<SecretFiles>,
     /// The masked copies, where mounts show them.
     copies: Option<Arc<Copies>>,
@@ -63,6 +70,10 @@ pub(crate) struct Supervisor {
     /// The terminals that commands have made, by number.
     terminals: Mutex<HashMap<u32, OwnedFd>>,
     servers: Mutex<net::Servers>,
+    /// The inodes of the UDP sockets that commands have made.
+    udp_sockets: Mutex<HashSet<u64>>,
+    sends_datagrams: bool,
+    segments: Mutex<shared_memory::Segments>,
     listen_ports: Vec<u16>,
     services: Services,
     /// The host's root directory, for reaching files that the sandbox's mounts cover.
@@ -107,6 +118,7 @@ impl Supervisor {
             authorizer: FileAuthorizer::new(
                 &spec.grant,
                 &spec.shm,
+                plan.shares_tmp.then(|| SharedTmp::of(spec)),
                 Some(secrets.clone()).filter(|_| plan.tier == Tier::Landlock),
             ),
             link,
@@ -115,8 +127,12 @@ impl Supervisor {
             shm: plan.private.first().filter(|_| plan.tier == Tier::Landlock).cloned(),
             given: stdio.iter().filter_map(describe).collect(),
             drafts: Mutex::default(),
+            latest_umask: Mutex::default(),
             terminals: Mutex::default(),
             servers: Mutex::default(),
+            udp_sockets: Mutex::default(),
+            sends_datagrams: plan.supervises_datagrams(),
+            segments: Mutex::default(),
             listen_ports: spec.listen_ports.clone(),
             services: spec.services.clone(),
             host_root: sys::handle("/".as_ref()).step("open /")?,

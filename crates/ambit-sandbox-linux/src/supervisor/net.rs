@@ -35,20 +35,25 @@ pub(super) struct Servers {
     processes: HashSet<Pid>,
 }
 
-/// A TCP socket that can only ever use the loopback interface. Undoing that takes a capability.
-fn loopback_socket(family: AddressFamily, flags: SockFlag) -> nix::Result<OwnedFd> {
-    let fd = socket(family, SockType::Stream, flags | SockFlag::SOCK_CLOEXEC, None)?;
+/// A socket that can only ever use the loopback interface. Undoing that takes a capability.
+fn loopback_socket(family: AddressFamily, kind: SockType, flags: SockFlag) -> nix::Result<OwnedFd> {
+    let fd = socket(family, kind, flags | SockFlag::SOCK_CLOEXEC, None)?;
     setsockopt(&fd, sockopt::BindToDevice, &OsString::from("lo")).map(|()| fd)
 }
 
 impl Supervisor {
-    /// Makes an Internet socket. UDP could send anywhere without `connect`, so there is only TCP.
+    /// Makes an Internet socket.
     pub(super) fn socket(&self, call: &Call) -> Outcome {
         let (family, kind) = (AddressFamily::from_i32(call.int(0)).ok_or(Errno::EAFNOSUPPORT)?, call.int(1));
+        let flags = SockFlag::from_bits_truncate(kind);
+        let reply = |fd| Reply::File { fd, close_on_exec: kind & libc::SOCK_CLOEXEC != 0 };
         match (kind & 0xf, call.int(2)) {
             (libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) => {
-                let fd = loopback_socket(family, SockFlag::from_bits_truncate(kind))?;
-                Ok(Reply::File { fd, close_on_exec: kind & libc::SOCK_CLOEXEC != 0, writable: true })
+                loopback_socket(family, SockType::Stream, flags).map(reply)
+            }
+            (libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => {
+                let fd = loopback_socket(family, SockType::Datagram, flags)?;
+                self.adopt_udp(&fd).map(|()| reply(fd))
             }
             // Go tries Multipath TCP first, and falls back on this error.
             (libc::SOCK_STREAM, _) => Err(Errno::EPROTONOSUPPORT),
@@ -83,13 +88,14 @@ impl Supervisor {
                 // The network namespace confines all but sockets that are files.
                 (_, _, Tier::Namespaces) => connect_as_given(&this.socket_of(&call)?, &address),
                 (true, Some(0), _) => this.connect_abstract(&call, &address[3..]),
+                _ if this.is_on_udp(&call) => this.connect_udp(&call, &address),
                 _ => this.connect_tcp(&call, parse_address(&address).ok_or(Errno::EAFNOSUPPORT)?),
             }
             .map(|()| Reply::Done)
         })))
     }
 
-    fn socket_of(&self, call: &Call) -> nix::Result<OwnedFd> {
+    pub(super) fn socket_of(&self, call: &Call) -> nix::Result<OwnedFd> {
         let socket = sys::copy_fd_from(call.process()?, call.int(0))?;
         self.confirm(call).map(|()| socket)
     }
@@ -142,10 +148,12 @@ impl Supervisor {
             // set.
             Err(Errno::EPERM | Errno::ENOSYS) => {
                 let family = if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
-                let socket = loopback_socket(family, SockFlag::empty())?;
+                let socket = loopback_socket(family, SockType::Stream, SockFlag::empty())?;
                 setsockopt(&socket, sockopt::TcpNoDelay, &true)?;
                 reach(&socket).and_then(|()| self.hand_over(call, &socket))
             }
+            // The checks above say nothing of who has the UDP port of that number.
+            Ok(socket) if getsockopt(&socket, sockopt::SockType)? != SockType::Stream => Err(Errno::EACCES),
             socket => reach(&socket?),
         }
     }
@@ -245,13 +253,13 @@ fn loopback_like(address: SocketAddr) -> IpAddr {
     if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.to_ipv6_mapped().into() }
 }
 
-fn connect_as_given(socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
+pub(super) fn connect_as_given(socket: &OwnedFd, address: &[u8]) -> nix::Result<()> {
     // SAFETY: the kernel reads the stated number of bytes of our own copy.
     Errno::result(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as u32) })
         .map(drop)
 }
 
-fn parse_address(bytes: &[u8]) -> Option<SocketAddr> {
+pub(super) fn parse_address(bytes: &[u8]) -> Option<SocketAddr> {
     let port = u16::from_be_bytes(bytes.get(2..4)?.try_into().ok()?);
     let ip = match i32::from(u16::from_ne_bytes(*bytes.first_chunk()?)) {
         libc::AF_INET => IpAddr::from(<[u8; 4]>::try_from(bytes.get(4..8)?).ok()?),

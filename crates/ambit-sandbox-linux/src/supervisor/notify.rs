@@ -25,8 +25,10 @@ pub(crate) struct Call {
 pub(crate) enum Reply {
     /// The call succeeded, and returns zero.
     Done,
+    /// The call succeeded, and returns this.
+    Value(i32),
     /// The call returns this descriptor.
-    File { fd: OwnedFd, close_on_exec: bool, writable: bool },
+    File { fd: OwnedFd, close_on_exec: bool },
     /// The call returns this descriptor, as [`DRAFT_FD`] if the caller's limit allows that.
     Draft { fd: OwnedFd, close_on_exec: bool },
     /// The kernel carries the call out.
@@ -43,8 +45,12 @@ impl Call {
 
     /// A copy of `length` bytes at the address in an argument.
     pub fn bytes(&self, index: usize, length: usize) -> nix::Result<Vec<u8>> {
+        self.bytes_at(self.arguments[index] as usize, length)
+    }
+
+    pub fn bytes_at(&self, address: usize, length: usize) -> nix::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.read(self.arguments[index] as usize, &mut bytes)?;
+        self.read(address, &mut bytes)?;
         Ok(bytes)
     }
 
@@ -77,14 +83,6 @@ impl Call {
     pub fn process(&self) -> nix::Result<Pid> {
         let pid = Proc::HERE.field(self.thread, "status", "Tgid:").and_then(|pid| pid.parse().ok());
         pid.map(Pid::from_raw).ok_or(Errno::ESRCH)
-    }
-
-    /// The mode that a new file gets when the caller asks for `mode`.
-    pub fn masked(&self, mode: u32) -> nix::Result<nix::sys::stat::Mode> {
-        let mask = Proc::HERE
-            .field(self.thread, "status", "Umask:")
-            .and_then(|mask| u32::from_str_radix(&mask, 8).ok());
-        mask.map(|mask| nix::sys::stat::Mode::from_bits_truncate(mode & !mask)).ok_or(Errno::ESRCH)
     }
 
     /// The path, from `/proc`, of the link to one of the caller's descriptors or to its working folder.
@@ -153,19 +151,15 @@ impl Listener {
         let mut response = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
         let value = match outcome {
             Ok(Reply::Done) => Ok(0),
+            Ok(Reply::Value(value)) => Ok(value),
             Ok(Reply::Continue) => {
                 response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
                 Ok(0)
             }
-            // The supervisor's copy is closed before the caller continues. Otherwise a command could write a
-            // program, close it, and get ETXTBSY when it runs it.
-            Ok(Reply::File { fd, close_on_exec, writable: true }) => self.add(call, &fd, 0, 0, close_on_exec),
-            Ok(Reply::File { fd, close_on_exec, .. }) => {
-                match self.add(call, &fd, libc::SECCOMP_ADDFD_FLAG_SEND, 0, close_on_exec) {
-                    Ok(_) => return,
-                    failed => failed,
-                }
-            }
+            // `SECCOMP_ADDFD_FLAG_SEND` would save a step, but it lets both sides run at once. One of them then wakes
+            // another processor, which costs several times as much. And a command could write a program, close it,
+            // and get ETXTBSY from the supervisor's copy.
+            Ok(Reply::File { fd, close_on_exec }) => self.add(call, &fd, 0, 0, close_on_exec),
             Ok(Reply::Draft { fd, close_on_exec }) => self
                 .add(call, &fd, libc::SECCOMP_ADDFD_FLAG_SETFD, DRAFT_FD, close_on_exec)
                 .or_else(|_| self.add(call, &fd, 0, 0, close_on_exec)),

@@ -24,7 +24,7 @@ use crate::{Notice, sys};
 
 /// Has the monitor's main thread carry out a call.
 fn later(flags: OFlag, work: impl FnOnce(&mut ProtectedFiles) -> Answer + Send + 'static) -> Option<Outcome> {
-    let reply = move |fd| Reply::File { fd, close_on_exec: flags.contains(OFlag::O_CLOEXEC), writable: true };
+    let reply = move |fd| Reply::File { fd, close_on_exec: flags.contains(OFlag::O_CLOEXEC) };
     Some(Ok(Reply::Later(Box::new(move |this| this.link.ask(work).map(|fd| fd.map_or(Reply::Done, reply))))))
 }
 
@@ -97,7 +97,7 @@ impl Supervisor {
             self.note_refused_checkout(call, path, kind);
             return self.admit(path, kind);
         }
-        let (path, mode, by_git) = (path.to_path_buf(), call.masked(mode as u32), is_git(call));
+        let (path, mode, by_git) = (path.to_path_buf(), self.masked(call, mode as u32), is_git(call));
         if !by_git || Path::new(&call.link_to(DRAFT_FD)).symlink_metadata().is_ok() {
             return later(flags, move |files| files.open_draft(path, flags, mode?, by_git));
         }
@@ -145,7 +145,7 @@ impl Supervisor {
     pub(super) fn divert_new_folder(&self, call: &Call, path: &Path, mode: i32) -> Option<Outcome> {
         match self.link.kinds().of(path).filter(|_| path.symlink_metadata().is_err())? {
             Kind::Reviewed => {
-                let (path, mode) = (path.to_path_buf(), call.masked(mode as u32));
+                let (path, mode) = (path.to_path_buf(), self.masked(call, mode as u32));
                 later(OFlag::empty(), move |files| files.make_folder(path, mode?))
             }
             // A folder such as `.vscode` only leads to protected files, and the user may yet put theirs in it.

@@ -1,71 +1,92 @@
-//! Watches the calls that name files on the namespaces tier, and records on both tiers which files commands write, so
+//! Handles the calls that name files on the namespaces tier, and records on both tiers which files commands write, so
 //! that a key which a test generates is not mistaken for one of the user's.
 
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use ambit_secrets::Kind;
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, RenameFlags, readlink};
-use nix::sys::stat::Mode;
+use nix::fcntl::{OFlag, readlink};
+use nix::sys::statvfs::{FsFlags, fstatvfs};
 
 use super::notify::{Call, Reply};
-use super::resolve::Name;
+use super::resolve::{Name, Resolved};
 use super::{Outcome, Supervisor};
-use crate::{Notice, sys};
+use crate::Notice;
 
-/// The `watch_` handlers divert a call or let the kernel continue it, since the mounts enforce the policy. A command
-/// that changes the path meanwhile gets its own file masked, stores a masked copy that it could have stored under
-/// another name, or makes a protected path without a claim, which the rescan allows for.
+/// A command can change a path after the supervisor has read it. So the supervisor itself gives each file its name,
+/// bound by the same mounts as the caller. Where it must leave that to the kernel it says so, and the rescan then takes
+/// no new protected path for the user's.
 impl Supervisor {
-    pub(super) fn watch_open(&self, call: &Call, name: Name, flags: i32, mode: i32) -> Outcome {
-        let flags = OFlag::from_bits_retain(flags);
-        let follow = !flags.intersects(OFlag::O_EXCL | OFlag::O_NOFOLLOW);
-        let Some(path) = self.seen(self.locate(call, name, follow)) else { return Ok(Reply::Continue) };
-        self.divert_open(call, &path, flags, mode).unwrap_or_else(|| {
-            self.link.claims.note_unsure();
-            if path.file_name().is_some_and(|name| !Kind::is_ruled_out(name.as_bytes()))
-                && !path.starts_with("/dev")
-            {
-                self.note_write(path);
-            }
+    /// Returns the `outcome` of carrying a call out, unless it failed because the supervisor cannot tell what one of
+    /// the `names` means to the caller.
+    pub(super) fn or_unseen(&self, call: &Call, names: &[Name], flags: i32, outcome: Outcome) -> Outcome {
+        let is_unseen = |name: &Name| {
+            self.resolve(call, *name, flags)
+                .is_err_and(|errno| !matches!(errno, Errno::ENOENT | Errno::ENOTDIR))
+        };
+        if outcome.is_err() && names.iter().any(is_unseen) { self.leave_to_kernel(call) } else { outcome }
+    }
+
+    pub(super) fn leave_to_kernel(&self, call: &Call) -> Outcome {
+        self.link.claims.note_unseen(call.thread);
+        Ok(Reply::Continue)
+    }
+
+    pub(super) fn create(&self, call: &Call, name: Name, flags: i32, mode: i32) -> Outcome {
+        if flags & libc::O_PATH != 0 {
+            return Ok(Reply::Continue);
+        } else if flags & libc::O_CREAT == 0 {
+            return self.watch_open(call, name, flags, mode);
+        }
+        let follow =
+            if flags & (libc::O_EXCL | libc::O_NOFOLLOW) == 0 { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
+        self.or_unseen(call, &[name], follow, self.open(call, name, flags, mode))
+    }
+
+    /// Whether opening this existing file ends for the supervisor as it would for the caller. Landlock binds only the
+    /// caller, but it allows everything on a writable mount, and a read-only mount refuses both to write.
+    pub(super) fn opens_as_caller_would(&self, place: &Resolved, writable: bool) -> bool {
+        const NULL: u64 = libc::makedev(1, 3);
+        // A link in `/proc` can lead the caller to one of its streams, which lie on the host's mounts.
+        if writable && place.is(libc::S_IFREG) && !place.linked {
+            return true;
+        }
+        if place.is(libc::S_IFCHR) {
+            return place.stat().is_some_and(|stat| stat.st_rdev == NULL) && self.authorizer.may_write(place);
+        }
+        let is_on_writable_mount = |(file, _): &(OwnedFd, _)| {
+            fstatvfs(file).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_RDONLY))
+        };
+        place.is_anonymous()
+            || !place.nameless
+                && !place.is(libc::S_IFBLK)
+                && place.found.as_ref().is_some_and(is_on_writable_mount)
+    }
+
+    /// Diverts an `open` that would change a protected file, and lets the kernel carry out any other.
+    fn watch_open(&self, call: &Call, name: Name, flags: i32, mode: i32) -> Outcome {
+        let follow =
+            if flags & (libc::O_EXCL | libc::O_NOFOLLOW) == 0 { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
+        let Ok(place) = self.resolve(call, name, follow) else { return Ok(Reply::Continue) };
+        self.divert_open(call, &place.path, OFlag::from_bits_retain(flags), mode).unwrap_or_else(|| {
+            self.note_write(place.path);
             Ok(Reply::Continue)
         })
     }
 
-    /// The flags of this call lie behind a pointer, so the filter cannot pick out those that make a file.
+    /// The flags of this call lie behind a pointer, so any use of it may make a file.
     pub(super) fn watch_openat2(&self, call: &Call) -> Outcome {
-        let how = call.bytes(2, size_of::<libc::open_how>()).and_then(|how| {
-            let word = |index: usize| how.as_chunks().0.get(index).copied().map_or(0, u64::from_ne_bytes);
-            let (flags, mode) = (word(0) as i32, word(1) as i32);
-            // With this flag the path means something else than the supervisor would take it to.
-            let is_rooted = word(2) & libc::RESOLVE_IN_ROOT != 0 && flags & libc::O_CREAT != 0;
-            if is_rooted { Err(Errno::EXDEV) } else { Ok((flags, mode)) }
-        });
-        self.link.claims.note_unsure();
-        match self.seen(how).filter(|(flags, _)| flags & (libc::O_CREAT | libc::O_TRUNC) != 0) {
-            Some((flags, mode)) => self.watch_open(call, Name::At(0, 1), flags, mode),
-            None => Ok(Reply::Continue),
+        self.link.claims.note_unseen(call.thread);
+        let how = call.bytes(2, size_of::<libc::open_how>()).unwrap_or_default();
+        let word = |index: usize| how.as_chunks().0.get(index).copied().map_or(0, u64::from_ne_bytes);
+        let (flags, mode) = (word(0) as i32, word(1) as i32);
+        // With that flag the path means something else than the supervisor would take it to.
+        if flags & (libc::O_CREAT | libc::O_TRUNC) == 0 || word(2) & libc::RESOLVE_IN_ROOT != 0 {
+            return Ok(Reply::Continue);
         }
-    }
-
-    /// For a hard link, a symlink or a special file.
-    pub(super) fn watch_link(&self, call: &Call, to: Name) -> Outcome {
-        let Some(to) = self.seen(self.locate(call, to, false)) else { return Ok(Reply::Continue) };
-        self.link.claims.note_unsure();
-        self.divert_new_name(&to).unwrap_or_else(|| self.note_link(to).map(|()| Reply::Continue))
-    }
-
-    pub(super) fn watch_rename(&self, call: &Call, from: Name, to: Name, flags: i32) -> Outcome {
-        let place = |name| self.seen(self.resolve(call, name, libc::AT_SYMLINK_NOFOLLOW));
-        let Some((from, to)) = place(from).zip(place(to)) else { return Ok(Reply::Continue) };
-        self.divert_rename(call, &from, &to, RenameFlags::from_bits_retain(flags as u32)).unwrap_or_else(
-            || {
-                self.link.claims.note_unsure();
-                self.note_rename(&from.path, to.path).map(|()| Reply::Continue)
-            },
-        )
+        self.watch_open(call, Name::At(0, 1), flags, mode)
     }
 
     /// For a call that makes no file. If the supervisor misses one, the mounts refuse it.
@@ -83,19 +104,6 @@ impl Supervisor {
             .filter(is_of_interest)
             .and_then(|_| self.resolve(call, name, libc::AT_SYMLINK_NOFOLLOW).ok());
         place.and_then(|place| divert(&place.path)).unwrap_or(Ok(Reply::Continue))
-    }
-
-    /// Notes a call that the kernel may carry out although the supervisor cannot tell what it names.
-    fn seen<T>(&self, place: nix::Result<T>) -> Option<T> {
-        match place {
-            Ok(_) => {}
-            Err(Errno::ENOENT | Errno::ENOTDIR) => self.link.claims.note_unsure(),
-            Err(_) => {
-                self.link.claims.note_blind();
-                self.notices.ask_for_rescan();
-            }
-        }
-        place.ok()
     }
 
     pub(super) fn note_write(&self, path: PathBuf) {
@@ -138,18 +146,6 @@ impl Supervisor {
             readlink(call.link_to(folder).as_str())?.into()
         };
         Ok(start.join(given).components().collect())
-    }
-
-    /// The real path that an argument names. Every file that a build writes comes through here, and one system call
-    /// shows that most have no symlink on the way.
-    fn locate(&self, call: &Call, name: Name, follow: bool) -> nix::Result<PathBuf> {
-        let path = self.spelled(call, name)?;
-        if is_plain(&path)
-            && matches!(sys::open_exact(&path, OFlag::O_PATH, Mode::empty()), Ok(_) | Err(Errno::ENOENT))
-        {
-            return Ok(path);
-        }
-        self.resolve(call, name, if follow { 0 } else { libc::AT_SYMLINK_NOFOLLOW }).map(|place| place.path)
     }
 }
 

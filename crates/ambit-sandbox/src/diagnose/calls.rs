@@ -5,7 +5,7 @@ use crate::report::Report;
 
 const NAMESPACES: &str = "the sandbox refuses new namespaces and mounts, with which a command could uncover hidden files. \
     No policy line allows them: turn the program's own sandbox off, as Chromium's `--no-sandbox` does, or run it outside ambit";
-const TRACING: &str = "the sandbox lets a debugger trace only the sandbox's own processes. \
+const TRACING: &str = "the sandbox lets a debugger trace only the processes of its own call. \
     No policy line changes that: start the program under the debugger, in the same call";
 const SOCKETS: &str = "the sandbox refuses this kind of socket, which would bypass the proxy. \
     No policy line allows it: use TCP on 127.0.0.1 or a Unix stream socket, and $HTTPS_PROXY for other hosts";

@@ -40,7 +40,7 @@ pub(crate) fn passed(context: &RunContext, tier: Tier, grant: &Grant, proxy: &st
     set(&["no_proxy", "NO_PROXY"], "localhost,127.0.0.1,::1,0.0.0.0".into());
     set(&["NODE_USE_ENV_PROXY"], "1".into());
     if tier != Tier::Namespaces {
-        // Java ignores `$TMPDIR`, and `/tmp` is refused here.
+        // Java ignores `$TMPDIR`, and `/tmp` is shared with other programs here.
         let mut options =
             format!("-XX:-UsePerfData \"-Djava.io.tmpdir={}\"", context.scratch.join("tmp").display());
         if cfg!(target_os = "macos") {

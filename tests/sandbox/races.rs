@@ -1,0 +1,68 @@
+//! A command that changes a path while the supervisor looks at it plants nothing.
+
+use ambit_testkit::{has, lacks};
+
+use super::harness::{Case, at_the_extremes, each_tier};
+use super::protected::{beside_the_user, held};
+
+fn build_racer(case: &Case) {
+    case.write("race.c", include_str!("race.c"));
+    case.prepare("cc -w -pthread race.c -o race; mkdir sub");
+}
+
+#[test]
+fn a_racing_command_plants_no_protected_file() {
+    at_the_extremes(|case| {
+        build_racer(&case);
+        for how in ["open", "rename", "link", "symlink"] {
+            case.prepare(&format!("./race {how} 100000; grep evil sub/.envrc; rm -f sub/.envr?"));
+            let outcome = case.confined(&format!("./race {how} 60"));
+            // A link exists until its call ends. The other ways lead to a draft.
+            let is_link = how.ends_with("link");
+            assert!(outcome.code == Some(1) || is_link && outcome.code == Some(0), "{how}: {outcome:?}");
+            lacks(&outcome.stderr, "cannot tell");
+            case.prepare("test ! -e sub/.envrc -a ! -L sub/.envrc");
+        }
+    });
+}
+
+#[test]
+fn what_may_be_the_users_or_a_racers_waits_for_the_user() {
+    each_tier(|case| {
+        build_racer(&case);
+        if case.setup.tier == "landlock" {
+            // This tier has no `openat2`, and leaves no other call that makes a file to the kernel.
+            return assert_eq!(case.confined("./race openat2 60").exits(1).stderr, "");
+        }
+        has(
+            &case.confined("./race openat2 1000000").success().stderr,
+            "cannot tell whether you or a command",
+        );
+        assert!(!case.workspace.join("sub/.envrc").exists());
+        has(&held(&case, &["--dry-run"]).stdout, "+evil");
+        held(&case, &["--discard"]).success();
+
+        beside_the_user(&case, "mkdir -p .husky/in; echo mine > .husky/in/hook", "./race openat2 1 || true");
+        assert!(!case.workspace.join(".husky").exists());
+        held(&case, &["--yes", ".husky/in/hook"]).success();
+        assert_eq!(case.read(".husky/in/hook"), "mine\n");
+    });
+}
+
+#[test]
+fn ordinary_ways_to_make_files_cast_no_doubt_on_the_users() {
+    each_tier(|case| {
+        let script = "umask 027; echo 1 > a; umask 077; echo 1 > b; echo 2 >> a; echo 3 > /dev/null; echo 4 > /dev/stdout
+            flock a true; cp a c; mv c d; ln d e; ln -s e f; mkfifo g; git add a; git commit -qm a
+            ! echo 2> /dev/null >> .git/config; mkdir team; python3 acl.py; touch team/a; stat -c %a a b team/a";
+        // This default ACL gives the owner and the group every right, whatever the umask.
+        let acl = "struct.pack('<I' + 'HHi' * 3, 2, 1, 7, -1, 4, 7, -1, 32, 0, -1)";
+        case.write(
+            "acl.py",
+            format!("import os, struct; os.setxattr('team', 'system.posix_acl_default', {acl})"),
+        );
+        let outcome = beside_the_user(&case, "echo mine > .envrc", script);
+        assert_eq!(outcome.stdout, "4\n640\n600\n660\n");
+        assert_eq!(case.read(".envrc"), "mine\n");
+    });
+}
