@@ -85,6 +85,13 @@ fn outside_processes_cannot_be_signalled_or_changed() {
     );
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn opening_files_leaves_a_commands_processors_as_they_were() {
+    let script = "for n in {1..50}; do echo > $n; grep Cpus_allowed: /proc/self/status /proc/$$/status -h; done | uniq";
+    super::harness::each_tier(|case| assert_eq!(case.works(script), case.prepare(script)));
+}
+
 #[test]
 fn a_command_can_signal_its_own_processes() {
     works(

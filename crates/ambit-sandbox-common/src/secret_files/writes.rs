@@ -5,6 +5,7 @@
 //! they fill in a `.env` that the agent copied from the example.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
 use std::fs::{DirBuilder, File, Metadata};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -80,7 +81,8 @@ struct State {
     log: Option<(BufReader<File>, File)>,
     /// Where later runs learn of these files. Only the sandbox with the base grant has it.
     history: Option<PathBuf>,
-    claims: BTreeMap<PathBuf, Claim>,
+    /// By path. Every new file comes here, and bytes compare several times faster than a path's components.
+    claims: BTreeMap<OsString, Claim>,
     made: HashSet<Stamp>,
     /// Claims from before this time no longer count.
     since: Option<SystemTime>,
@@ -135,12 +137,16 @@ impl Writes {
     /// Notes that a command is about to move what is at `from` to `to`, or with `None` to remove it.
     pub fn moves(&self, from: &Path, to: Option<&Path>) {
         let claims = &mut lock(&self.0).claims;
-        let beneath = claims.range(from.to_path_buf()..).map(|(path, _)| path);
-        let beneath: Vec<PathBuf> = beneath.take_while(|path| path.starts_with(from)).cloned().collect();
-        for path in beneath {
-            match (to, path.strip_prefix(from)) {
+        let folder = from.join("").into_os_string();
+        let beneath = claims.range(folder.clone()..).map(|(path, _)| path);
+        let beneath =
+            beneath.take_while(|path| path.as_encoded_bytes().starts_with(folder.as_encoded_bytes()));
+        let paths: Vec<OsString> = beneath.cloned().chain([from.into()]).collect();
+        for path in paths {
+            match (to, Path::new(&path).strip_prefix(from)) {
                 (Some(to), Ok(rest)) => {
-                    claims.extend(claims.get(&path).copied().map(|claim| (to.join(rest), claim)))
+                    let moved = || to.iter().chain(rest).collect::<PathBuf>().into_os_string();
+                    claims.extend(claims.get(&path).copied().map(|claim| (moved(), claim)))
                 }
                 _ => drop(claims.remove(&path)),
             }
@@ -155,7 +161,7 @@ impl Writes {
             UNIX_EPOCH + Duration::new(meta.ctime().unsigned_abs(), meta.ctime_nsec().unsigned_abs() as u32);
         let claim = state
             .claims
-            .get_mut(path)
+            .get_mut(path.as_os_str())
             .filter(|claim| (claim.from - CLOCK_LAG..=claim.until).contains(&changed));
         let Some(claim) = claim else { return state.made.contains(&stamp) };
         claim.is_seen = true;
@@ -195,8 +201,8 @@ impl Line {
 
 impl State {
     fn claim(&mut self, path: PathBuf, from: SystemTime, until: SystemTime) {
-        if self.claims.get(&path).is_none_or(|known| known.from < from) {
-            self.claims.insert(path, Claim { from, until, is_seen: false });
+        if self.claims.get(path.as_os_str()).is_none_or(|known| known.from < from) {
+            self.claims.insert(path.into(), Claim { from, until, is_seen: false });
         }
     }
 
@@ -210,7 +216,7 @@ impl State {
         {
             match serde_json::from_str(&std::mem::take(&mut text)) {
                 Ok(Line::Claim(path, from, until)) if self.since.is_none_or(|since| since < from) => {
-                    self.claim(path, from, until)
+                    self.claim(path.components().collect(), from, until)
                 }
                 Ok(Line::Made(stamp)) => drop(self.made.insert(stamp)),
                 _ => {}

@@ -178,11 +178,11 @@ fn program(plan: &Plan) -> std::result::Result<BpfProgram, BackendError> {
     ];
 
     // These calls are frequent, so they are decided first.
-    let (on_drafts, supervised) =
-        plan.supervised.iter().cloned().partition(|(call, _)| DRAFT_CALLS.contains(call));
+    let frequent = [&DRAFT_CALLS[..], &[SYS_openat, SYS_unlinkat]].concat();
+    let (first, supervised) = plan.supervised.iter().cloned().partition(|(call, _)| frequent.contains(call));
     let groups = [
-        (on_drafts, SECCOMP_RET_USER_NOTIF),
-        (always(&DRAFT_CALLS).collect(), SECCOMP_RET_ALLOW),
+        (first, SECCOMP_RET_USER_NOTIF),
+        (always(&frequent).collect(), SECCOMP_RET_ALLOW),
         (missing(plan), fail(ENOSYS)),
         (forbidden(plan), fail(EPERM)),
         (ignored(plan), fail(0)),

@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use ambit_policy::{Access, Cursor, Grant, Level, List};
 use ambit_sandbox_common::held::without_reviewed_denies;
@@ -50,11 +50,7 @@ impl Kinds {
     pub fn of(&self, path: &Path) -> Option<Kind> {
         let (folder, name) = path.parent().zip(path.file_name())?;
         let cursor = {
-            let mut latest = lock(&self.latest);
-            if latest.0.as_os_str() != folder.as_os_str() {
-                let cursor = self.root.descend(folder);
-                *latest = (folder.into(), cursor.clone(), cursor.level());
-            }
+            let latest = self.enter(folder);
             if latest.2 == Level::Write && !latest.1.notices(name.as_bytes()) {
                 return None;
             }
@@ -67,6 +63,22 @@ impl Kinds {
             Level::Read => Some(if self.is_gits_own(path) { Kind::Git } else { Kind::Reviewed }),
             Level::None => None,
         }
+    }
+
+    /// What the grant allows at `path`. For the files of one folder this is much faster than asking the grant.
+    pub fn level(&self, path: &Path) -> Level {
+        let Some((folder, name)) = path.parent().zip(path.file_name()) else { return self.root.level() };
+        let (_, cursor, level) = &*self.enter(folder);
+        if cursor.notices(name.as_bytes()) { cursor.child(name.as_bytes()).level() } else { *level }
+    }
+
+    fn enter(&self, folder: &Path) -> MutexGuard<'_, (PathBuf, Cursor, Level)> {
+        let mut latest = lock(&self.latest);
+        if latest.0.as_os_str() != folder.as_os_str() {
+            let cursor = self.root.descend(folder);
+            *latest = (folder.into(), cursor.clone(), cursor.level());
+        }
+        latest
     }
 
     pub fn is_writable(&self, path: &Path) -> bool {

@@ -168,9 +168,10 @@ impl Scanner {
     /// new one at once. While a command `is_running`, so does a new secret.
     pub fn urgent(&mut self, is_running: bool) -> Vec<Mark> {
         self.read_events();
-        let replaced = self.watch.take_new(|path| self.marks.contains_key(path));
         let mut new = self.watch.take_unsearched();
-        new.retain(|path, _| is_running && !replaced.contains_key(path));
+        let replaced: BTreeMap<_, _> = new.extract_if(.., |path, _| self.marks.contains_key(path)).collect();
+        replaced.keys().for_each(|path| self.watch.forget(path));
+        new.retain(|_, _| is_running);
         let found = self.walk(replaced, Reach::All).unwrap_or_default();
         let mut fresh: Vec<Mark> = found.into_iter().map(|found| found.mark).collect();
         fresh.iter().for_each(|mark| self.remember(mark.clone()));
@@ -201,7 +202,7 @@ impl Scanner {
     ) -> Result<Vec<Mark>> {
         self.read_events();
         let provisional = std::mem::take(&mut self.provisional);
-        let mut places = self.watch.take_new(|_| true);
+        let mut places = self.watch.take_new();
         self.watch.take_unsearched();
         places.extend(provisional.clone());
         if self.watch.take_lost_track() {

@@ -109,9 +109,13 @@ impl Watch {
         std::mem::take(&mut self.unsearched)
     }
 
-    /// Removes and returns the new entries that `pick` picks.
-    pub fn take_new(&mut self, pick: impl Fn(&Path) -> bool) -> BTreeMap<PathBuf, Parent> {
-        self.new.extract_if(.., |path, _| pick(path)).collect()
+    pub fn take_new(&mut self) -> BTreeMap<PathBuf, Parent> {
+        std::mem::take(&mut self.new)
+    }
+
+    /// Spares the next rescan an entry that has been dealt with.
+    pub fn forget(&mut self, path: &Path) {
+        self.new.remove(path);
     }
 
     /// Whether nothing is new, and whatever turns up will cause an event.

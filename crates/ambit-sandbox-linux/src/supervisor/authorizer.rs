@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
-use ambit_policy::{Access, Answer, Grant, List, as_secret};
+use ambit_policy::{Access, Answer, Grant, Level, List, as_secret};
 use ambit_sandbox_common::lock;
 use ambit_sandbox_common::secret_files::{SecretFiles, View};
 use ambit_secrets::Kind;
@@ -13,6 +13,7 @@ use nix::sys::stat::{fstat, lstat};
 
 use super::Supervisor;
 use super::resolve::{Resolved, process_of};
+use crate::protected::Kinds;
 use crate::scanner::{Change, Mark};
 use crate::shared_tmp::SharedTmp;
 use crate::sys::{self, FileId};
@@ -20,6 +21,8 @@ use crate::{Notice, Tier};
 
 pub(super) struct FileAuthorizer {
     pub grant: Grant,
+    /// Answers first, because it is faster. It allows nothing that `grant` does not.
+    kinds: Arc<Kinds>,
     /// The grant without `deny_write`.
     unprotected: Grant,
     /// The grant without `deny_write` and `deny`.
@@ -62,7 +65,13 @@ impl Marks {
 }
 
 impl FileAuthorizer {
-    pub fn new(grant: &Grant, shm: &Path, tmp: Option<SharedTmp>, secrets: Option<Arc<SecretFiles>>) -> Self {
+    pub fn new(
+        grant: &Grant,
+        kinds: Arc<Kinds>,
+        shm: &Path,
+        tmp: Option<SharedTmp>,
+        secrets: Option<Arc<SecretFiles>>,
+    ) -> Self {
         let mut unprotected = grant.clone();
         unprotected.fs.deny_write = List::default();
         unprotected.ceilings.iter_mut().for_each(|ceiling| ceiling.fs.deny_write = List::default());
@@ -71,6 +80,7 @@ impl FileAuthorizer {
         undenied.ceilings.iter_mut().for_each(|ceiling| ceiling.fs.deny = List::default());
         Self {
             grant: grant.clone(),
+            kinds,
             unprotected,
             undenied,
             shm: shm.into(),
@@ -171,7 +181,11 @@ impl FileAuthorizer {
 
     pub fn may_read(&self, place: &Resolved) -> bool {
         let (path, is_real, marks) = (place.path.as_path(), self.view(place) == View::Real, self.marks());
-        let is_granted = || self.grant.check(Access::Read(path)).is_allowed() || marks.was_made(path);
+        let is_granted = || {
+            self.kinds.level(path) > Level::None
+                || self.grant.check(Access::Read(path)).is_allowed()
+                || marks.was_made(path)
+        };
         path.starts_with(&self.shm)
             || (is_real
                 && !marks.on(place).is_some_and(Change::hides)
@@ -194,7 +208,8 @@ impl FileAuthorizer {
         // none yet, and the rescan after the call judges it. Beside existing ones it is refused outright.
         let in_fresh_folder =
             || path.ancestors().find(|up| may(&self.grant, up)).is_some_and(|up| !marks.held.contains(up));
-        if may(&self.grant, path)
+        if self.kinds.level(path) == Level::Write
+            || may(&self.grant, path)
             || (may(&self.unprotected, path) && in_fresh_folder())
             || marks.was_made(path)
         {

@@ -7,6 +7,7 @@
 //! - It acts on a path only in its canonical form, and has the kernel refuse every symlink in it.
 //! - Its threads hold no capabilities.
 
+mod affinity;
 mod attributes;
 mod authorizer;
 pub(crate) mod calls;
@@ -117,6 +118,7 @@ impl Supervisor {
             // masked copy for the real file.
             authorizer: FileAuthorizer::new(
                 &spec.grant,
+                link.kinds(),
                 &spec.shm,
                 plan.shares_tmp.then(|| SharedTmp::of(spec)),
                 Some(secrets.clone()).filter(|_| plan.tier == Tier::Landlock),

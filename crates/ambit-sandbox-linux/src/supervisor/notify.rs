@@ -8,6 +8,7 @@ use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
+use super::affinity::Pinned;
 use super::{Outcome, Supervisor};
 use crate::inside::DRAFT_FD;
 use crate::tree::Proc;
@@ -143,6 +144,9 @@ impl Listener {
             newfd: number as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
+        // Once the caller has gone, its number may be another thread's.
+        self.confirm(call)?;
+        let _pinned = Pinned::with(call.thread);
         // SAFETY: this request reads one such structure.
         Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) })
     }
@@ -156,9 +160,8 @@ impl Listener {
                 response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
                 Ok(0)
             }
-            // `SECCOMP_ADDFD_FLAG_SEND` would save a step, but it lets both sides run at once. One of them then wakes
-            // another processor, which costs several times as much. And a command could write a program, close it,
-            // and get ETXTBSY from the supervisor's copy.
+            // `SECCOMP_ADDFD_FLAG_SEND` would save a step, but the caller would run on while it is pinned. And it
+            // could write a program, close it, and get ETXTBSY from the supervisor's copy.
             Ok(Reply::File { fd, close_on_exec }) => self.add(call, &fd, 0, 0, close_on_exec),
             Ok(Reply::Draft { fd, close_on_exec }) => self
                 .add(call, &fd, libc::SECCOMP_ADDFD_FLAG_SETFD, DRAFT_FD, close_on_exec)
