@@ -1,6 +1,5 @@
-/* Sets apart the code that a plain turn does not run, by parts of its mangled names. The kernel maps a program
-   in runs of 64 KiB, so scattered among the rest it would all be resident, and a start would pay for mapping it.
-   A wrong or missing name here costs only some of that gain. */
+/* Keeps the code of each feature that a plain turn does not run together, by parts of its mangled names, so that a
+   turn which uses one of them maps few more pages. A wrong or missing name here costs only some of that gain. */
 SECTIONS {
   .text.seldom : {
     /* MCP */

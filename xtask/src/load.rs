@@ -1,11 +1,11 @@
-//! `cargo xtask bench` and `cargo xtask stress`: builds tests/load, and runs it where only loopback exists.
+//! The tasks that build tests/load. `bench` and `stress` run it where only loopback exists.
 
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::{cargo, programs, release_binary, run, target};
+use crate::{cargo, output, programs, release_binary, root, run, target};
 
 const RIVALS: [&str; 2] = ["@openai/codex@0.177.3", "@anthropic-ai/sandbox-runtime@0.0.78"];
 
@@ -25,6 +25,20 @@ pub fn bench(arguments: &[String]) -> Result<()> {
 pub fn stress(arguments: &[String]) -> Result<()> {
     programs::install_missing()?;
     load("stress", arguments)
+}
+
+/// Rewrites the linker script that puts the code of a plain turn side by side.
+pub fn order(_: &[String]) -> Result<()> {
+    ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "`order` needs Linux on x86-64");
+    for package in ["ambit", "ambit-load"] {
+        let mut build = cargo();
+        run(build
+            .args(["build", "--release", "--locked", "-p", package])
+            .env("CARGO_PROFILE_RELEASE_STRIP", "false"))?;
+    }
+    let release = target().join("release").canonicalize()?;
+    let script = output(Command::new(release.join("ambit-load")).arg("order").arg(release.join("ambit")))?;
+    Ok(std::fs::write(root().join("crates/ambit/order.ld"), script)?)
 }
 
 fn rivals() -> PathBuf {

@@ -30,6 +30,7 @@ const TASKS: &[Task] = &[
     ("stress", "[--binary PATH] [JOB...]: long, crowded and starved runs", load::stress),
     ("overhead", "[--binary PATH] [true|git|cargo...]: what each tier of the sandbox costs", overhead::main),
     ("prompt", "[--binary PATH]: how soon the prompt takes a key", prompt::main),
+    ("order", "rewrite crates/ambit/order.ld from the functions that a turn runs", load::order),
     ("fuzz", "[--seconds N] [TARGET...]: coverage-guided runs of the parsers", fuzz::main),
     (
         "live",

@@ -1,9 +1,12 @@
 //! What `cargo xtask bench` and `cargo xtask stress` run, in network and mount namespaces of their own.
 //!
-//! `ambit-load (bench | stress) AMBIT RIVALS [NAME...]`. Names pick some of the jobs.
+//! `ambit-load (bench | stress) AMBIT RIVALS [NAME...]`. Names pick some of the jobs. `ambit-load order AMBIT` is for
+//! `cargo xtask order`.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a job fails")]
 
 mod bench;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod order;
 mod processes;
 mod stress;
 
@@ -22,6 +25,13 @@ type Job = (&'static str, fn(&Programs));
 
 fn main() -> ExitCode {
     let words: Vec<String> = std::env::args().skip(1).collect();
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    if let [kind, ambit] = &words[..]
+        && kind == "order"
+    {
+        order::main(ambit.as_ref());
+        return ExitCode::SUCCESS;
+    }
     let [kind, ambit, rivals, names @ ..] = &words[..] else { panic!("run this through `cargo xtask`") };
     let jobs = if kind == "bench" { bench::JOBS } else { stress::JOBS };
     let known: Vec<&str> = jobs.iter().map(|job| job.0).collect();
