@@ -87,7 +87,9 @@ impl Linter<'_> {
             let has_gap = || self.exceptions(other).any(|gap| gap.overlaps(&entry.pattern));
             let is_covered =
                 || other.pattern.covers(&entry.pattern) && (their.except == part.except || !has_gap());
-            same_calls && !is_later_twin && !reaches_less && is_as_firm && is_covered()
+            // The built-in policies gain harmless settings, which must not fail a policy that named one first.
+            let is_default = other.key == Some(Key::GitSettings) && File::is_built_in(&other.source.file);
+            same_calls && !is_default && !is_later_twin && !reaches_less && is_as_firm && is_covered()
         };
         let mut candidates = point.target_atoms().iter().filter_map(|atom| owners.get(atom)).flatten();
         if let Some((_, other)) = candidates.find(shadows) {

@@ -59,6 +59,7 @@ impl Sandbox {
             write_log: context.write_log(),
             write_history: context.write_history(),
             quarantine: context.quarantine(),
+            review: context.review(),
             scratch: is_base.then(|| context.scratch.clone()),
             placeholders: anchored.placeholders,
             share_stdio: state.share_stdio,
@@ -127,10 +128,6 @@ impl Launcher for Sandbox {
 
     fn launch(&self, program: Program, cwd: &Path, env: EnvList, stdio: backend::Stdio) -> Result<Process> {
         self.spawn(self.command(program, cwd, env), stdio)
-    }
-
-    fn set_cleanup_command(&self, program: Program, cwd: &Path) -> Result<()> {
-        Ok(self.backend.set_cleanup_command(self.command(program, cwd, Vec::new()))?)
     }
 }
 
