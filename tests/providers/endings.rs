@@ -77,6 +77,7 @@ fn each_stop_reason_of_messages() {
         ("refusal", Then::Fails),
         ("schema_enforcement_failed", Then::Discards),
         ("never_seen", Then::Discards),
+        ("", Then::Runs),
     ];
     check(Wire::Messages, &reasons);
 }
@@ -133,8 +134,15 @@ fn a_reply_that_fills_the_window_starts_a_compaction() {
 fn a_model_that_never_finishes_fails_the_turn_within_a_bound() {
     let words = Turn { text: Some("so"), ..Turn::default() };
     let thought = Turn { thought: Some("hm"), ..Turn::default() };
-    let hidden =
-        json!({"choices": [{"finish_reason": "stop", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}]});
+    let stop = json!({"choices": [{"finish_reason": "stop"}]});
+    let native = |reason: &str| {
+        let mut hidden = stop.clone();
+        hidden["choices"][0]["native_finish_reason"] = reason.into();
+        Reply::stream(sse(&[chunk(json!({"content": "so"})), hidden]))
+    };
+    let (mut refusal, mut commentary) = (say(""), say("I will now run the tests."));
+    refusal["content"] = json!([{"type": "refusal", "refusal": "no"}]);
+    commentary["phase"] = "commentary".into();
     for (wire, reply, requests, why) in [
         (Wire::Responses, Reply::items(Vec::new()), 3, "was empty"),
         (Wire::Responses, say(" \n").into(), 3, "was empty"),
@@ -143,12 +151,15 @@ fn a_model_that_never_finishes_fails_the_turn_within_a_bound() {
         (Wire::Messages, Wire::Messages.reply(&Turn::default()), 3, "was empty"),
         (Wire::Messages, ending(Wire::Messages, &thought, "max_tokens"), 3, "before it said anything"),
         (Wire::Chat, ending(Wire::Chat, &words, "tool_calls"), 3, "without a call"),
-        (
-            Wire::Chat,
-            Reply::stream(sse(&[chunk(json!({"content": "so"})), hidden])),
-            3,
-            "MALFORMED_FUNCTION_CALL",
-        ),
+        (Wire::Chat, native("MALFORMED_FUNCTION_CALL"), 3, "MALFORMED_FUNCTION_CALL"),
+        (Wire::Chat, ending(Wire::Chat, &words, ""), 3, "no stop reason"),
+        (Wire::Messages, ending(Wire::Messages, &words, ""), 3, "no stop reason"),
+        (Wire::Chat, native("UNEXPECTED_TOOL_CALL"), 3, "UNEXPECTED_TOOL_CALL"),
+        (Wire::Chat, native("SAFETY"), 1, "SAFETY"),
+        (Wire::Chat, native("MAX_TOKENS"), 10, "cut off"),
+        (Wire::Chat, Reply::stream(sse(&[chunk(json!({"refusal": "no"})), stop.clone()])), 1, "refusal"),
+        (Wire::Responses, refusal.into(), 1, "refusal"),
+        (Wire::Responses, commentary.into(), 10, "paused"),
         (Wire::Chat, ending(Wire::Chat, &words, "length"), 10, "cut off"),
         (Wire::Messages, ending(Wire::Messages, &words, "pause_turn"), 10, "paused"),
     ] {
@@ -157,6 +168,16 @@ fn a_model_that_never_finishes_fails_the_turn_within_a_bound() {
         has(&outcome.stderr, why);
         assert_eq!(server.requests().len(), requests, "{why}");
     }
+}
+
+#[test]
+fn an_answer_in_several_blocks_is_whole() {
+    let block = |index: u8, text| json!({"type": "content_block_start", "index": index, "content_block": {"type": "text", "text": text}});
+    let mut events = Wire::Messages.events(&Turn::default());
+    events.splice(1..1, [block(0, "One, "), block(1, "two.")]);
+    let server = Wire::Messages.serve(move |_| Reply::stream(Wire::Messages.frame(&events)));
+    let world = served_world(&server, &Wire::Messages.config());
+    assert_eq!(world.run(&["exec", "go"]).success().stdout, "One, two.\n");
 }
 
 #[test]

@@ -78,11 +78,23 @@ fn each_status_that_an_sdk_has_an_exception_for() {
 }
 
 #[test]
+fn a_filter_is_a_refusal_under_any_status() {
+    let flagged =
+        json!({"error": {"message": "Your chosen model requires moderation and your input was flagged"}});
+    for status in [400, 403, 451, 500] {
+        assert_eq!(answer(status, flagged.clone()).class, Refused(Suspect::Text), "{status}");
+    }
+}
+
+#[test]
 fn too_long_is_known_in_each_vendors_words() {
     for (words, window) in [
         ("Your input exceeds the context window of this model.", None),
         ("prompt is too long: 210000 tokens > 200000 maximum", Some(200_000)),
         ("Input is too long for requested model.", None),
+        ("Input validation error: `inputs` must have less than 4096 tokens. Given: 5000", None),
+        ("Total tokens of image and text exceed max message tokens", None),
+        ("Please reduce the length of the prompt", None),
         (
             "The input token count (1196265) exceeds the maximum number of tokens allowed (1048575).",
             Some(1_048_575),

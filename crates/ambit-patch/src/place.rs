@@ -172,14 +172,15 @@ fn matches(
     scopes: &[Scope],
     old: &[&str],
 ) -> Option<Candidates> {
-    PASSES.into_iter().find_map(|tolerance| {
+    let found = PASSES.into_iter().find_map(|tolerance| {
         let mut all = seeker.find(tolerance, old);
         all.retain(|start| !chunk.at_end || start + old.len() == text.len());
         let (mut starts, mut basis) = (Vec::new(), Basis::Context);
         for scope in scopes {
             // The context may begin above the anchor, or with the line that follows its block.
             let first = all.partition_point(|start| start + old.len() <= scope.anchor);
-            let last = scope.end + usize::from(matches!(chunk.lines[0], Line::Context(_)));
+            let last =
+                (scope.end + usize::from(matches!(chunk.lines[0], Line::Context(_)))).max(scope.next + 1);
             match &all[first..all.partition_point(|start| *start < last).max(first)] {
                 [next, _, ..] if !chunk.anchors.is_empty() && *next == scope.anchor + 1 => {
                     starts.push(*next);
@@ -190,8 +191,13 @@ fn matches(
         }
         starts.sort_unstable();
         starts.dedup();
-        (!starts.is_empty()).then_some(Candidates { starts, length: old.len(), basis, tolerance })
-    })
+        // An anchor that opens no block is only a hint, so it cannot make a loose match outrank a closer one.
+        let is_missed =
+            |scope: &Scope| !scope.is_block && all.last().is_some_and(|last| *last > scope.anchor);
+        let is_settled = !starts.is_empty() || scopes.iter().any(is_missed);
+        is_settled.then_some(Candidates { starts, length: old.len(), basis, tolerance })
+    });
+    found.filter(|found| !found.starts.is_empty())
 }
 
 /// Where a chunk with only new lines goes.
@@ -213,7 +219,9 @@ fn insertion(text: &Text, chunk: &Chunk, scopes: &[Scope]) -> Result<Candidates,
         let own = text.indent(scope.anchor).unwrap_or_default();
         let next =
             (scope.anchor + 1..scope.end).find_map(|line| Some((text.indent(line)?, text.line(line).0)));
-        let is_unfinished = matches!(text.line(scope.anchor).0.trim_ascii().last(), Some(b'(' | b','));
+        let opener = text.line(scope.anchor).0.trim_ascii();
+        let count = |wanted| opener.iter().filter(|byte| **byte == wanted).count();
+        let is_unfinished = opener.ends_with(b",") || count(b'(') > count(b')') && !opener.ends_with(b"{");
         let fits = |indent: &str| match next {
             Some((body, _)) if body.len() > own.len() => indent == body,
             Some((_, line)) => indent.len() > own.len() && line.trim_ascii().starts_with(b"}"),
@@ -236,7 +244,9 @@ fn not_found(text: &Text, seeker: &Seeker, chunk: &Chunk, scopes: &[Scope]) -> S
     if old.len() > QUOTED_LINES {
         quoted.push(format!("… and {} more", old.len() - QUOTED_LINES));
     }
-    let (elsewhere, scope) = (seeker.find(Tolerance::Typography, &old), scopes[0]);
+    let closest =
+        PASSES.into_iter().map(|tolerance| seeker.find(tolerance, &old)).find(|all| !all.is_empty());
+    let (elsewhere, scope) = (closest.unwrap_or_default(), scopes[0]);
     let (start, length) = seeker.nearest(&old, scope.anchor);
     let advice = match (elsewhere.last(), chunk.anchors.last()) {
         (Some(last), _) if chunk.at_end && last + old.len() < text.len() => {

@@ -301,3 +301,42 @@ proptest! {
         let _ = heredoc(&format!("apply_patch <<{body}"));
     }
 }
+
+#[test]
+fn an_anchor_never_reaches_into_what_follows_its_own_text() {
+    let sibling = "    fn is_admin(&self) -> bool {\n        false\n    }\n";
+    for (line, anchor) in [
+        ("fn can_read(&self) -> bool { self.r }", "fn can_read(&self) -> bool {"),
+        ("fn can_read(&self) -> bool { self.r }", "fn can_read"),
+        ("fn can_read(&self) -> bool;", "fn can_read(&self) -> bool;"),
+        ("def can_read(): ...", "def can_read():"),
+        ("canRead() { return r; }", "canRead"),
+        ("const canRead = () => r;", "const canRead"),
+    ] {
+        refused(
+            format!("A {{\n    {line}\n{sibling}}}\n"),
+            &format!("@@ {anchor}\n-        false\n+        true"),
+            "outside",
+        );
+    }
+    let steps = "steps:\n  - name: test\n    run: make\n  - name: deploy\n    if: false\n    run: make\n";
+    refused(steps, "@@   - name: test\n-    if: false\n+    if: true", "outside");
+    check(steps, "@@   - name: test\n-    run: make\n+    run: go", steps.replacen("make", "go", 1));
+    refused("## A\ntext\n## B\nother\n", "@@ ## A\n-other\n+x", "outside");
+    let nested = "def f(x):\n    if x:\n        log(x)\n        return None\n    done()\n    return None\n";
+    refused(nested, "@@         log(x)\n-    return None\n+    return 0", "They are at line 6,");
+    refused("def pay(x,  # amount\n        y):\n    a\n", "@@ def pay\n+        check(x)", "only new lines");
+}
+
+#[test]
+fn anchors_as_models_write_them_are_understood() {
+    for (file, anchor) in [
+        ("def f():\n    if x:\n        a()\n\n    old\n", "        a()"),
+        ("def f():\n    s = '''\nflush\n'''\n    t = \"'''\"\n    old\ndef g():\n    old\n", "def f():"),
+        ("## Install\n```sh\n\n# build it\n```\n    old\n## Use\n    old\n", "## Install"),
+        ("class A(Base):\n    x\n    old\nclass AB:\n    old\n", "class A:"),
+        ("pub fn go(&self) -> u8 {\n    x\n    old\n}\nfn stop() {\n    old\n}\n", "fn go(&self) -> u8 {"),
+    ] {
+        check(file, &format!("@@ {anchor}\n-    old\n+    new"), file.replacen("old", "new", 1));
+    }
+}

@@ -63,7 +63,9 @@ const TOO_LONG_PHRASES: &[&str] = &[
     "maximum allowed input length",
     "maximum model length",
     "range of input length",
-    "reduce the length of the messages",
+    "reduce the length of",
+    "`inputs` must have less than",
+    "exceed max message tokens",
     "input token count",
     "prompt token count",
     "input tokens exceed",
@@ -151,11 +153,13 @@ impl ServerError<'_> {
         let suspect = refusal::suspect(&words);
         let is_refused = match self.status {
             _ if is(FINAL) || is(BUSY) => false,
-            Some(400 | 415 | 422) => true,
+            Some(400 | 415 | 422 | 451) => true,
+            // OpenRouter answers 403 for text that its moderation flagged.
+            Some(403) => suspect == Suspect::Text,
             // OpenAI answers 404 for reasoning that it has not stored, and OpenRouter for an image that no model takes.
             Some(404) => matches!(suspect, Suspect::Payloads | Suspect::AnyImage),
-            // Local servers answer 500 for an image that the model cannot read.
-            Some(500) => matches!(suspect, Suspect::Image | Suspect::AnyImage),
+            // Local servers answer 500 for an image that the model cannot read, and some gateways for a filter.
+            Some(500) => matches!(suspect, Suspect::Image | Suspect::AnyImage | Suspect::Text),
             Some(_) => false,
             None => is(REFUSED) || codes.iter().any(|code| code.contains("image")),
         };

@@ -24,8 +24,17 @@ const TEXT_ONLY: &[&str] = &[
 const MANY: &[&str] = &["too many images", "too much media", "at most", "number of images", "images per"];
 const PAYLOADS: &[&str] =
     &["encrypted", "signature", "thinking", "reasoning_content", "reasoning_details", "'reasoning'", "'rs_"];
-const FILTERS: &[&str] =
-    &["content_filter", "invalid_prompt", "content management policy", "content exists risk"];
+const FILTERS: &[&str] = &[
+    "content_filter",
+    "invalid_prompt",
+    "content management policy",
+    "content exists risk",
+    "was flagged",
+    "moderation",
+    "inappropriate content",
+    "content policy",
+    "content blocked",
+];
 
 /// The suspect in an error's lower-case `words`.
 pub(crate) fn suspect(words: &str) -> Suspect {

@@ -26,6 +26,7 @@ pub(crate) struct ChatDecoder {
     by_index: HashMap<u64, usize>,
     usage: Option<Usage>,
     finish_reason: Option<String>,
+    is_refusal: bool,
 }
 
 #[derive(Default)]
@@ -74,11 +75,12 @@ impl Decoder for ChatDecoder {
         if delta["function_call"].is_object() && delta["tool_calls"].is_null() {
             self.fragment(&json!({"function": delta["function_call"]}));
         }
-        // OpenRouter reports a call that Gemini could not form as a plain stop, and keeps the real reason here.
+        self.is_refusal |= filled("refusal").is_some();
+        // OpenRouter reports several of a vendor's reasons as a plain stop, and keeps the real one here.
         let native = string(&choice["native_finish_reason"]);
         match string(&choice["finish_reason"]) {
             "" => {}
-            _ if native.starts_with("MALFORMED") => self.finish_reason = Some(native.into()),
+            _ if stop::is_unfinished(native) => self.finish_reason = Some(native.into()),
             "error" => return Err(classify::event(choice)),
             // A last chunk that only carries the usage may say `stop` again, after the real reason.
             "stop" if self.finish_reason.is_some() => {}
@@ -173,7 +175,8 @@ impl ChatDecoder {
             });
         }
         name_calls(&mut items, self.fingerprint);
-        let stop = stop::reason(&self.finish_reason.take().unwrap_or_default(), &items);
+        let reason = self.finish_reason.take().unwrap_or_default();
+        let stop = stop::reason(if self.is_refusal { "refusal" } else { &reason }, &items);
         Reply { items, usage: self.usage, stop }
     }
 }

@@ -73,6 +73,14 @@ impl MessagesDecoder {
     fn reply(&mut self) -> Reply {
         let blocks = std::mem::take(&mut self.blocks).into_values();
         let mut items: Vec<_> = blocks.filter_map(|block| self.item(&block.into())).collect();
+        // An answer that cites the web comes in one block for each citation, but is one message.
+        items.dedup_by(|next, last| {
+            let is_rest = next.role().and(last.role()).is_some();
+            if is_rest {
+                *last = Item::message(Role::Assistant, last.text().into_owned() + &next.text());
+            }
+            is_rest
+        });
         name_calls(&mut items, self.fingerprint);
         let figure = |name| self.usage.get(name).map_or(0, count);
         let (read, written) = (figure("cache_read_input_tokens"), figure("cache_creation_input_tokens"));

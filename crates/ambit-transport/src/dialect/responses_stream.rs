@@ -1,5 +1,6 @@
 //! Replies in OpenAI's Responses format.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 
 use ambit_protocol::{Body, CallKind, Delta, Item, ModelError, Part, Reply, Role, StopReason, ToolCall};
@@ -18,6 +19,7 @@ pub(crate) struct ResponsesDecoder {
     items: Vec<(Option<u64>, Item)>,
     /// An event could not be read, so `items` may lack one.
     damaged: bool,
+    is_refusal: Cell<bool>,
     /// The id of the finished response.
     pub response_id: Option<String>,
 }
@@ -83,7 +85,14 @@ impl Decoder for ResponsesDecoder {
 
 impl ResponsesDecoder {
     pub fn new(tag: &str, fingerprint: u64) -> Self {
-        Self { tag: tag.to_owned(), fingerprint, items: Vec::new(), damaged: false, response_id: None }
+        Self {
+            tag: tag.to_owned(),
+            fingerprint,
+            items: Vec::new(),
+            damaged: false,
+            is_refusal: false.into(),
+            response_id: None,
+        }
     }
 
     /// Makes the reply from the response object, and from the items that came before it.
@@ -120,7 +129,14 @@ impl ResponsesDecoder {
             Some(reason) if !reason.is_empty() => stop::reason(reason, &items),
             _ if !["", "completed"].contains(&status) => stop::reason(status, &items),
             _ if !complete => StopReason::Invalid("incomplete".into()),
+            _ if self.is_refusal.get() => stop::reason("refusal", &items),
             _ if response.end_turn == false => StopReason::Paused,
+            // Commentary announces work, and is no answer.
+            _ if response.end_turn != true
+                && items.last().is_some_and(|last| last.phase.as_deref() == Some("commentary")) =>
+            {
+                StopReason::Paused
+            }
             _ => StopReason::Done,
         };
         // OpenAI rejects a history in which a reasoning item has no message or call after it.
@@ -139,6 +155,8 @@ impl ResponsesDecoder {
         };
         let body = match item["type"].as_str().or(item["role"].is_string().then_some("message"))? {
             "message" => {
+                let mut parts = item["content"].as_array().into_iter().flatten();
+                self.is_refusal.set(parts.any(|part| part["type"] == "refusal"));
                 let role = match string(&item["role"]) {
                     "user" => Role::User,
                     "developer" | "system" => Role::Developer,
