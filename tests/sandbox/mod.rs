@@ -8,10 +8,14 @@ mod files;
 mod git;
 #[cfg(target_os = "linux")]
 mod git_settings;
+#[cfg(target_os = "linux")]
+mod gpg;
 mod harness;
 mod limits;
 mod network;
 mod processes;
+#[cfg(target_os = "linux")]
+mod projects;
 #[cfg(target_os = "linux")]
 mod protected;
 mod reason;

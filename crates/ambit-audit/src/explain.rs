@@ -70,7 +70,7 @@ pub fn explain(verdict: &Verdict, access: Access<'_>) -> Explanation {
 }
 
 /// The lines of one layer that match `access`.
-fn lines(Grant { fs, net, env, ssh, git, .. }: &Grant, access: Access<'_>) -> Vec<(Source, String)> {
+fn lines(Grant { fs, net, env, ssh, gpg, git, .. }: &Grant, access: Access<'_>) -> Vec<(Source, String)> {
     let (read, write, hide) = ((Key::Read, &fs.read), (Key::Write, &fs.write), (Key::Deny, &fs.deny));
     let (allow, deny) = ((Key::Connect, &net.allow), (Key::DenyConnect, &net.deny));
     let (forward, login) = ((Key::Forward, &net.forward), (Key::Login, &ssh.login));
@@ -97,6 +97,7 @@ fn lines(Grant { fs, net, env, ssh, git, .. }: &Grant, access: Access<'_>) -> Ve
         Access::Env(name) => names((Key::Pass, &env.pass), name),
         Access::Publish(port) => names((Key::Publish, &net.publish), &port.to_string()),
         Access::Sign(namespace) => names((Key::Sign, &ssh.sign), namespace),
+        Access::GpgSign(purpose) => names((Key::GpgSign, &gpg.sign), purpose),
         Access::GitSetting(name) => names((Key::GitSettings, &git.settings), name),
         _ => Vec::new(),
     }

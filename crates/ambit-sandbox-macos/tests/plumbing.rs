@@ -33,7 +33,7 @@ impl Scene {
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
         let mut variables = Variables::default();
         variables.paths.insert("WORKSPACE".into(), vec![self.root.join("work")]);
-        let lists = "fs.write = [\"$WORKSPACE\"]\nfs.deny = [\"**/.env\"]\nfs.deny_write = [\"**/.envrc\"]";
+        let lists = "fs.write = [\"$WORKSPACE\"]\nfs.deny = [\"**/.env\"]\nfs.deny_write = [\"**/.envrc\", \"**/.git/config\", \"**/.git/hooks\"]";
         let policy = Policy::parse("p.toml", &format!("version = 1\n{lists}\n{more}")).unwrap();
         let scratch = self.root.join("scratch");
         let spec = Spec {
@@ -134,6 +134,23 @@ fn protected_files_are_pinned_and_planted_ones_moved() {
     assert!(own.exists() && !planted.exists());
 }
 
+fn a_new_repository_stays_unless_it_would_run_code() {
+    let scene = Scene::new();
+    let sandbox = scene.start(RECORDER, "").unwrap();
+    sandbox.prepare().unwrap();
+    let script = "git init -q good; git init -q bad; git -C bad config core.fsmonitor x; touch bad/.git/hooks/pre-commit";
+    assert_eq!(
+        sandbox.spawn(scene.script(script), Stdio::default()).unwrap().wait(None),
+        Some(Exit::Code(0))
+    );
+    assert_eq!(sandbox.rescan(None).unwrap().len(), 2);
+    for name in ["config", "hooks"] {
+        let exists =
+            |repository: &str| scene.root.join("work").join(repository).join(".git").join(name).exists();
+        assert!(exists("good") && !exists("bad"), "{name}");
+    }
+}
+
 fn what_cannot_be_enforced_stops_the_run() {
     let scene = Scene::new();
     let failure = |launcher, more| scene.start(launcher, more).unwrap_err().message;
@@ -150,5 +167,6 @@ fn main() {
     commands_helpers_and_terminals_work();
     finishing_ends_leftovers_and_cleans_up();
     protected_files_are_pinned_and_planted_ones_moved();
+    a_new_repository_stays_unless_it_would_run_code();
     what_cannot_be_enforced_stops_the_run();
 }

@@ -26,6 +26,9 @@ pub(crate) fn ceiling_warnings(grant: &Grant) -> Vec<String> {
     for Sourced { value, source } in grant.ssh.sign.entries() {
         check(value.as_literal().map(Access::Sign), format!("ssh.sign = [\"{value}\"]"), source);
     }
+    for Sourced { value, source } in grant.gpg.sign.entries() {
+        check(Some(Access::GpgSign("git")), format!("gpg.sign = [\"{value}\"]"), source);
+    }
     for Sourced { value, source } in grant.net.publish.entries() {
         let port = value.as_literal().and_then(|port| port.parse().ok());
         check(port.map(Access::Publish), format!("net.publish = [{value}]"), source);

@@ -92,6 +92,7 @@ impl Services {
         grant: &Grant,
         env: &mut Environment,
     ) {
+        super::gpg::configure(context, grant, env);
         if self.agent.is_none() {
             return;
         }

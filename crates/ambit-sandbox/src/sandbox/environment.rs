@@ -4,10 +4,26 @@ use std::ffi::OsString;
 
 use ambit_policy::{Access, Grant};
 
+use crate::backend;
 use crate::context::RunContext;
 use crate::net::http_rules;
 use crate::program::Environment;
 use crate::tier::Tier;
+
+/// Yarn stops at a settings file that it may not read, and has no variable that moves the user's. So in its projects
+/// those files, which hold tokens, read as empty.
+pub(super) fn empty_yarn_settings(context: &RunContext, spec: &mut backend::Spec) {
+    if cfg!(target_os = "linux") && context.host.workspace().join("yarn.lock").exists() {
+        let files = [".npmrc", ".yarnrc", ".yarnrc.yml"].map(|name| context.host.home().join(name));
+        let is_refused = |file: &std::path::PathBuf| {
+            file.symlink_metadata().is_ok_and(|meta| meta.is_file())
+                && !spec.grant.check(Access::ReadMasked(file)).is_allowed()
+        };
+        spec.services
+            .stand_ins
+            .extend(files.into_iter().filter(is_refused).map(|file| (file, String::new())));
+    }
+}
 
 /// The user's variables that the grant passes on, and those that tell programs about the sandbox.
 pub(crate) fn passed(context: &RunContext, tier: Tier, grant: &Grant, proxy: &str) -> Environment {
@@ -25,8 +41,12 @@ pub(crate) fn passed(context: &RunContext, tier: Tier, grant: &Grant, proxy: &st
     set(&["NODE_USE_ENV_PROXY"], "1".into());
     if tier != Tier::Namespaces {
         // Java ignores `$TMPDIR`, and `/tmp` is refused here.
-        let options =
+        let mut options =
             format!("-XX:-UsePerfData \"-Djava.io.tmpdir={}\"", context.scratch.join("tmp").display());
+        if cfg!(target_os = "macos") {
+            // Java reaches 127.0.0.1 as `::ffff:127.0.0.1`, which Seatbelt does not count as `localhost`.
+            options += " -Djava.net.preferIPv4Stack=true";
+        }
         set(&["JAVA_TOOL_OPTIONS"], options.into());
     }
     if context.host.var("PATH").is_some_and(|path| path.to_string_lossy().contains("pyenv/shims")) {
