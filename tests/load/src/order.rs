@@ -2,7 +2,7 @@
 //!
 //! Every function gets a breakpoint, in ambit and in the sandbox's processes, which is removed when it is first hit.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -23,7 +23,7 @@ const HEAD: &str = "\
 
 pub fn main(ambit: &Path) {
     let symbols = Outcome::of(Command::new("nm").arg("--defined-only").arg(ambit)).success().stdout;
-    let mut tracer = Tracer { binary: ambit, functions: HashMap::new(), hit: BTreeSet::new() };
+    let mut tracer = Tracer { binary: ambit, functions: HashMap::new(), hit: HashSet::new() };
     for line in symbols.lines() {
         if let [address, "t" | "T", name] = line.split(' ').collect::<Vec<_>>()[..] {
             tracer.functions.insert(u64::from_str_radix(address, 16).unwrap(), (name, 0));
@@ -49,7 +49,14 @@ pub fn main(ambit: &Path) {
         assert_eq!(world.read("src/a.txt"), "new\n");
     }
     println!("{HEAD}\nSECTIONS {{\n  .text.turn : {{");
-    tracer.hit.iter().for_each(|pattern| println!("    *(.text.{pattern})"));
+    // The instances of a generic function differ only in their hashes, and most of them may not have run.
+    let names = tracer.functions.values().map(|(name, _)| *name);
+    let shared: HashSet<_> = names.filter(|name| !tracer.hit.contains(name)).map(pattern).collect();
+    let spell =
+        |name: &&str| Some(pattern(name)).filter(|short| !shared.contains(short)).unwrap_or((*name).into());
+    for name in tracer.hit.iter().map(spell).collect::<BTreeSet<_>>() {
+        println!("    *(.text.{name})");
+    }
     println!("  }}\n}} INSERT BEFORE .text;");
 }
 
@@ -69,7 +76,7 @@ struct Tracer<'a> {
     binary: &'a Path,
     /// By address, each function's name and first byte.
     functions: HashMap<u64, (&'a str, u8)>,
-    hit: BTreeSet<String>,
+    hit: HashSet<&'a str>,
 }
 
 impl Tracer<'_> {
@@ -122,7 +129,7 @@ impl Tracer<'_> {
         let ((memory, base), mut registers) = (self.memory(pid)?, ptrace::getregs(pid).ok()?);
         registers.rip -= 1;
         let (name, first) = self.functions[&(registers.rip - base)];
-        self.hit.insert(pattern(name));
+        self.hit.insert(name);
         memory.write_all_at(&[first], registers.rip).ok()?;
         ptrace::setregs(pid, registers).ok()
     }
