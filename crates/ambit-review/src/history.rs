@@ -67,8 +67,8 @@ pub fn read(thread: &str) -> anyhow::Result<(PathBuf, Vec<PastCall>)> {
     for stored in Reader::open(&journal)?.records() {
         match stored?.record {
             Record::Opened { cwd, .. } => folder = cwd.into(),
-            Record::Reply { entries, .. } => {
-                let made = entries.iter().filter_map(|entry| entry.item.as_call());
+            record @ (Record::Reply { .. } | Record::Message { .. }) => {
+                let made = record.entries().into_iter().filter_map(|entry| entry.item.as_call());
                 open.extend(made.map(|call| (call.id.clone(), (call.clone(), false))));
             }
             Record::Approval { call_id, granted, .. } => {
@@ -84,11 +84,11 @@ pub fn read(thread: &str) -> anyhow::Result<(PathBuf, Vec<PastCall>)> {
                     if let Fact::Command { command, .. } = fact { Some(command.clone()) } else { None }
                 });
                 let script = ran.or_else(|| text(&["cmd", "command"]).filter(|_| call.name == SHELL_TOOL));
-                let reads = ["read_file", "view_image", "search"].contains(&call.name.as_str());
+                let reads = ["read_file", "view_image", "search"].contains(&call.rule_name());
                 calls.push(PastCall {
                     item: entry.id,
                     // Polling a command is part of that command.
-                    tool: if script.is_some() { SHELL_TOOL.into() } else { call.name },
+                    tool: if script.is_some() { SHELL_TOOL.into() } else { call.rule_name().into() },
                     cwd: folder.join(text(&["workdir", "cwd"]).unwrap_or_default()),
                     script,
                     path: text(&["path", "file_path"]).filter(|_| reads),

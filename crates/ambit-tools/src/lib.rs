@@ -11,6 +11,7 @@
 mod approvals;
 mod arguments;
 mod capture;
+mod change;
 mod command;
 mod exchange;
 mod exec;
@@ -23,13 +24,16 @@ mod patch;
 mod permission;
 mod plan;
 mod rule_check;
+mod script;
 mod specs;
 mod tools;
 
 pub use approvals::{Approvals, Draft, Drafter, diff_of};
 pub use arguments::arguments_of;
+pub use change::patch_of;
 pub use facts::facts_of;
 pub use helper::helper;
 pub use patch::recover_patches;
 pub use permission::widening_of;
 pub use rule_check::ruled;
+pub use script::scripts;

@@ -21,6 +21,7 @@ impl Transcript {
             Record::Reply { entries, .. } => {
                 self.calls = entries.iter().filter_map(|entry| entry.item.as_call().cloned()).collect();
             }
+            Record::Message { entry } => self.calls.extend(entry.item.as_call().cloned()),
             Record::Output { entry, facts, .. } => {
                 let call =
                     self.call_of(entry).filter(|_| facts.iter().any(|fact| matches!(fact, Fact::File(_))));
@@ -147,6 +148,7 @@ impl Transcript {
             Activity::ToolCall { tool, arguments, error, .. } => {
                 self.called(self.call(&tool, &arguments), error, "")
             }
+            Activity::WebSearch { query } => self.called(self.call("Searched the web for", &query), None, ""),
             Activity::TodoList { items } => self.block(activity::plan(&items)),
             Activity::Error { message } => self.note(WARNING, "!", &message),
         }
