@@ -204,7 +204,10 @@ pub fn first_error(facts: &[Fact], output: &str) -> Option<Fact> {
     let output = if has_failed { output } else { &output[..output.floor_char_boundary(SEARCHED_BYTES)] };
     let heading = output.split_once("\nOutput:\n").filter(|_| output.starts_with("Chunk ID: "));
     let lines = || heading.map_or(output, |(_, own)| own).lines().filter(|line| !line.trim().is_empty());
+    let lowercase = output.to_ascii_lowercase();
     let naming = |words: &[&str]| {
+        // Most output names no error, and one search of the whole is much faster than one for each line.
+        words.iter().find(|word| lowercase.contains(**word))?;
         lines().find(|line| {
             let line = line.to_ascii_lowercase();
             // Progress lines name whatever is being built, such as a crate called `thiserror`.

@@ -29,24 +29,30 @@ pub fn main(ambit: &Path) {
             tracer.functions.insert(u64::from_str_radix(address, 16).unwrap(), (name, 0));
         }
     }
-    for format in [&["--json"][..], &[]] {
+    for is_project in [false, true] {
         let world = World::new(ambit);
-        world
-            .write("AGENTS.md", "Be brief.")
-            .write(".gitignore", ".env")
-            .write("src/a.txt", "old\n")
-            .commit_all();
-        world.write(".env", "TOKEN=planted-7f3a9c1b").write("src/untracked.txt", "text");
-        let server = Server::replies([
-            vec![reasoning("Look."), shell("seq 1000; git status")],
-            vec![call("read_file", json!({"path": "src/a.txt"}))],
-            vec![patch("*** Update File: src/a.txt\n-old\n+new")],
-            vec![say("done")],
-        ]);
-        let mut command = world.serve(&server, "").command("sh");
-        command.args(["-c", r#"read _; exec "$@" go"#, "sh"]).arg(ambit).arg("exec").args(format);
-        tracer.follow(command.stdout(Stdio::null()).stderr(Stdio::null()));
-        assert_eq!(world.read("src/a.txt"), "new\n");
+        world.write("src/a.txt", "old\n");
+        if is_project {
+            world.write("AGENTS.md", "Be brief.").write(".gitignore", ".env").commit_all();
+            world.write(".env", "TOKEN=planted-7f3a9c1b");
+        }
+        // The second run finds the checkpoints and the caches of the first.
+        for flags in [&[][..], &["--json", "--policy", "workspace"]] {
+            let calls = [
+                vec![reasoning("Look."), shell("git status")],
+                vec![call("read_file", json!({"path": "src/a.txt"}))],
+                vec![patch("*** Update File: src/a.txt\n-old\n+new")],
+            ];
+            let more = (0..40).map(|step| vec![shell(&format!("seq {step} 400; echo $((1 + 1))"))]);
+            let server = Server::replies(calls.into_iter().chain(more).chain([vec![say("done")]]));
+            let mut command = world
+                .write("src/a.txt", "old\n")
+                .serve(&server, "model_context_window = 1000000")
+                .command("sh");
+            command.args(["-c", r#"read _; exec "$@" go"#, "sh"]).arg(ambit).arg("exec").args(flags);
+            tracer.follow(command.stdout(Stdio::null()).stderr(Stdio::null()));
+            assert_eq!(world.read("src/a.txt"), "new\n");
+        }
     }
     println!("{HEAD}\nSECTIONS {{\n  .text.turn : {{");
     // The instances of a generic function differ only in their hashes, and most of them may not have run.
@@ -55,7 +61,7 @@ pub fn main(ambit: &Path) {
     let spell =
         |name: &&str| Some(pattern(name)).filter(|short| !shared.contains(short)).unwrap_or((*name).into());
     for name in tracer.hit.iter().map(spell).collect::<BTreeSet<_>>() {
-        println!("    *(.text.{name})");
+        println!("    *(.text*.{name})");
     }
     println!("  }}\n}} INSERT BEFORE .text;");
 }

@@ -53,8 +53,18 @@ pub(super) fn missing_service(policy: &Policy, grant: &Grant, lines: &[&str]) ->
 
 /// Whether `output` shows a package manager that needed a download and could not get it.
 pub(crate) fn misses_a_download(output: &str) -> bool {
-    let signs =
-        ["offline", "Forbidden", "403", "ENOTCACHED", "Could not transfer", "GOPROXY=off", "name resolution"];
+    let signs = [
+        "offline",
+        "Forbidden",
+        "E403",
+        " 403 ",
+        " 403)",
+        " 403\n",
+        "ENOTCACHED",
+        "Could not transfer",
+        "GOPROXY=off",
+        "name resolution",
+    ];
     signs.iter().any(|sign| memchr::memmem::find(output.as_bytes(), sign.as_bytes()).is_some())
 }
 

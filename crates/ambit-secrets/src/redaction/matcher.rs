@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use aho_corasick::Input;
 use aho_corasick::automaton::Automaton;
@@ -13,12 +14,14 @@ const SHORTEST_PART: usize = 4;
 /// What each of ambit's tools puts where it leaves text out.
 const CUT: &str = "…";
 
-/// Up to this many bytes in all, looking for each value by itself is quicker than building the automaton.
-const MAX_PLAIN_SEARCH: usize = 2 << 20;
+/// For the few short texts of a first request, looking for each value by itself is quicker than building the automaton.
+/// This is how many bytes may be searched in that way, counting each once for each value.
+const MAX_PLAIN_BYTES: usize = 1 << 20;
 
 pub(super) struct Matcher {
     /// Built when it is first needed, and absent if there are too many values to build it from.
     automaton: OnceLock<Option<NFA>>,
+    plain_bytes: AtomicUsize,
     /// Each spelling of each value, sorted.
     forwards: Vec<Vec<u8>>,
     /// The same with the bytes of each reversed.
@@ -36,14 +39,19 @@ impl Matcher {
             forwards.iter().map(|value| value.iter().rev().copied().collect()).collect();
         backwards.sort();
         let longest = forwards.iter().map(Vec::len).max().unwrap_or(0);
-        Self { automaton: OnceLock::new(), forwards, backwards, longest }
+        Self { automaton: OnceLock::new(), plain_bytes: 0.into(), forwards, backwards, longest }
     }
 
     /// Every place of every value, also where two overlap. If it cannot be searched, all of the text counts.
     pub fn whole(&self, text: &str) -> Vec<Range<usize>> {
         // Even the shortest search costs as much as some hundreds of bytes.
-        let is_small = text.len().max(512).saturating_mul(self.forwards.len()) <= MAX_PLAIN_SEARCH;
-        if is_small && self.forwards.iter().all(|value| memmem::find(text.as_bytes(), value).is_none()) {
+        let cost = text.len().max(512).saturating_mul(self.forwards.len());
+        let is_cheap =
+            || self.plain_bytes.fetch_add(cost, Ordering::Relaxed).saturating_add(cost) <= MAX_PLAIN_BYTES;
+        if self.automaton.get().is_none()
+            && is_cheap()
+            && self.forwards.iter().all(|value| memmem::find(text.as_bytes(), value).is_none())
+        {
             return Vec::new();
         }
         let automaton =
