@@ -29,7 +29,6 @@ mod workspace;
 use std::process::ExitCode;
 use std::sync::LazyLock;
 
-use ambit_math as _;
 use ambit_session::Exporter;
 use clap::{CommandFactory, Parser, Subcommand};
 
