@@ -269,3 +269,53 @@ fn the_users_index_never_has_a_mark() {
         has(&case.prepare("git show HEAD:.env.test"), SECRET);
     });
 }
+
+/// `main` changes the last line of a protected file. `side` changes its first and its eighth, in two commits.
+const BOTH_SIDES: &str =
+    "p=.pre-commit-config.yaml; seq 20 > $p; git add -A; git commit -qm first; git checkout -qb side
+    sed -i 1s/.*/one/ $p; git commit -qam one; sed -i 8s/.*/eight/ $p; git commit -qam eight
+    git checkout -q main; sed -i 20s/.*/twenty/ $p; git commit -qam twenty";
+
+#[test]
+fn a_rebase_over_changes_from_both_sides_keeps_them_all() {
+    each_tier(|case| {
+        case.prepare(BOTH_SIDES);
+        case.confined("git checkout -q side && git rebase -q main").success();
+        let lines = "grep -v '^[0-9]'";
+        assert_eq!(
+            case.prepare(&format!("git show side:.pre-commit-config.yaml | {lines}")),
+            "one\neight\ntwenty\n"
+        );
+        held(&case, &["--yes"]).success();
+        assert_eq!(
+            case.prepare(&format!("git status --short; {lines} .pre-commit-config.yaml")),
+            "one\neight\ntwenty\n"
+        );
+    });
+}
+
+#[test]
+fn a_conflict_is_never_resolved_by_the_old_content() {
+    each_tier(|case| {
+        case.prepare(&format!("{BOTH_SIDES}; sed -i 1s/.*/mine/ $p; git commit -qam mine"));
+        let resolve =
+            "git merge side; sed -i 1s/.*/both/ .pre-commit-config.yaml; git add -A && git commit -qm merge";
+        case.confined(resolve).fails(128, "cannot be added while its new content is held");
+        case.confined("git merge --abort").success();
+        assert_eq!(case.prepare("git status --short; git log -1 --format=%s"), "mine\n");
+    });
+}
+
+#[test]
+fn a_held_change_outlasts_a_checkout_and_reverts_no_later_edit_unasked() {
+    each_tier(|case| {
+        case.prepare(BOTH_SIDES);
+        case.confined("echo new >> .pre-commit-config.yaml").success();
+        case.confined("git checkout -q side; git checkout -q main").success();
+        case.prepare("echo mine >> .pre-commit-config.yaml");
+        has(&held(&case, &["--yes"]).exits(1).stdout, "The file has changed since");
+        assert_eq!(case.prepare("tail -1 .pre-commit-config.yaml"), "mine\n");
+        held(&case, &["--yes", ".pre-commit-config.yaml"]).success();
+        assert_eq!(case.prepare("tail -1 .pre-commit-config.yaml"), "new\n");
+    });
+}

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::compare::differences;
-use crate::git::Repositories;
+use crate::git::{Repositories, Role};
 use crate::history::{History, Line, Root, Step};
 use crate::listing::name;
 use crate::plan::{Conflict, SkipReason};
@@ -268,7 +268,11 @@ impl Checkpoints {
             plan.changes.remove(&path);
             plan.left.insert(path, SkipReason::Failed);
         }
-        let (reverted, changed) = (problems.is_empty().then_some(target.began), !plan.changes.is_empty());
+        // A ref that was kept may be all that leads to the turn's lost commits, so the turn stays open to `--force`.
+        let changed = !plan.changes.is_empty();
+        let is_ref = |path: &Path| plan.role(path) == Some(Role::Ref);
+        let keeps_ref = plan.left.iter().any(|(path, why)| *why == SkipReason::Kept && is_ref(path));
+        let reverted = (problems.is_empty() && !(changed && keeps_ref)).then_some(target.began);
         let ended = self.snapshot(&mut store, &target.folders, &[before, target.before]).and_then(|after| {
             let (after, busy, idle, ended) = (after.root, Vec::new(), BTreeSet::new(), Some(now()));
             self.history.append(&Line::End {

@@ -59,6 +59,14 @@ impl Index {
         self.id(path).is_some()
     }
 
+    /// Whether `path` has a conflict that has not been resolved.
+    pub fn is_unmerged(&self, path: &[u8]) -> bool {
+        let found = self.names.binary_search_by(|name| self.bytes[name.clone()].cmp(path));
+        // The stage is in the first byte of the flags, which follow the four bytes of the mode.
+        let flags = found.ok().and_then(|at| self.modes.as_ref()?.get(at * 8 + 4));
+        flags.is_some_and(|flags| flags & 0x30 != 0)
+    }
+
     /// Whether it has just this content there, which git can then print for anyone who may read the repository.
     pub fn holds(&self, path: &[u8], content: &[u8]) -> bool {
         self.id(path).is_some_and(|id| blob_ids(content).contains(&hex(id)))

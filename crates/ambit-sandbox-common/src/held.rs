@@ -221,6 +221,13 @@ impl Store {
         fs::remove_file(self.folder.join(like.file_name())).is_ok()
     }
 
+    /// Whether the real file has changed since `entry` was stored, so that applying it would revert that too.
+    pub fn is_outdated(&self, entry: &Entry) -> bool {
+        let changed =
+            |path: &Path| path.symlink_metadata().ok().map(|meta| (meta.ctime(), meta.ctime_nsec()));
+        entry.reason == Reason::Change && changed(&entry.path) > changed(&self.folder.join(entry.file_name()))
+    }
+
     /// Every file in the store.
     pub fn files(&self) -> Vec<PathBuf> {
         fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()

@@ -23,7 +23,8 @@ impl Session {
 
     /// Applies a plan, and tells the model at its next turn. Returns a summary for the user.
     pub fn undo(&mut self, plan: &Plan, conflicts: Conflicts) -> Result<String> {
-        let reverted = self.checkpoints()?.apply(plan, conflicts)?;
+        let mut reverted = self.checkpoints()?.apply(plan, conflicts)?;
+        reverted.summary += still_held(self.host());
         self.agent.iter_mut().try_for_each(|agent| agent.note_undo(reverted.notice.clone()))?;
         if reverted.complete { Ok(reverted.summary) } else { Err(Error::PartlyUndone(reverted.summary)) }
     }
@@ -31,6 +32,14 @@ impl Session {
     /// A unified diff of what the thread has changed.
     pub fn diff(&self) -> Result<String> {
         if self.agent.is_none() { Ok(String::new()) } else { Ok(self.checkpoints()?.diff()?) }
+    }
+}
+
+/// The sentence to add to an undo's summary if changes wait for the user, since undo leaves those.
+pub fn still_held(host: &Host) -> &'static str {
+    match host.held().waiting().is_empty() {
+        true => "",
+        false => " Changes to protected files are still held; `ambit held --discard` drops them.",
     }
 }
 

@@ -38,8 +38,12 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     for entry in entries {
         let name =
             printable(&entry.path.strip_prefix(host.workspace()).unwrap_or(&entry.path).to_string_lossy());
+        let is_outdated = store.is_outdated(&entry);
         let origin = match entry.reason {
             Reason::Replaced => "your uncommitted version, which a command replaced",
+            _ if is_outdated => {
+                "a command's change. The file has changed since, and applying it would revert that too"
+            }
             _ => "a command's change",
         };
         print_report(&format!("{name}: {origin}\n{}", ambit_tools::diff_of(&entry)))?;
@@ -48,6 +52,9 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
             print("Discarded.")?;
         } else if args.dry_run {
             continue;
+        } else if is_outdated && args.yes && paths.is_empty() {
+            is_done = false;
+            print(format!("It stays held; `ambit held --yes {name}` applies it all the same."))?;
         } else if confirm(&format!("Apply this to {name}?"), args.yes)? {
             entry.apply().with_context(|| format!("cannot write {name}"))?;
             store.remove(&entry);

@@ -97,6 +97,7 @@ pub fn main(args: Args) -> Outcome {
         return Err(anyhow!(reverted.summary).into());
     }
     let (flag, id) = (if args.redo { "" } else { " --redo" }, args.thread.id.map(|id| format!(" {id}")));
-    print(format!("{} `ambit undo{flag}{}` takes that back.", reverted.summary, id.unwrap_or_default()))?;
+    let (id, held) = (id.unwrap_or_default(), undo::still_held(&host));
+    print(format!("{} `ambit undo{flag}{id}` takes that back.{held}", reverted.summary))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -8,10 +8,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
 
 use ambit_log::OrLog;
 use ambit_sandbox_common::held::{Entry, Reason, Version, entry_of, remove_file};
 use ambit_sandbox_common::secret_files::View;
+use ambit_sandbox_common::sys::open_exactly;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -50,6 +52,16 @@ fn errno(error: io::Error) -> Errno {
     sys::errno(&error)
 }
 
+/// git trusts its index about a file only if that is older than the index. It would read a newer one, find that a held
+/// version is not there, and stop a rebase half-way for "local changes".
+fn backdate(path: &Path) -> io::Result<()> {
+    let (Ok(file), past) = (open_exactly(path, OFlag::O_RDONLY), SystemTime::now() - Duration::from_secs(2))
+    else {
+        return Ok(());
+    };
+    if file.metadata()?.modified()? > past { file.set_modified(past) } else { Ok(()) }
+}
+
 /// The requests of the supervisor. Each is about a path that is reviewed, or an existing hook.
 impl ProtectedFiles {
     pub fn open_draft(&mut self, path: PathBuf, flags: OFlag, mode: Mode, by_git: bool) -> Answer {
@@ -66,6 +78,9 @@ impl ProtectedFiles {
             (Some(_), _) if flags.contains(OFlag::O_CREAT | OFlag::O_EXCL) => return Err(Errno::EEXIST),
             (_, None) if !flags.contains(OFlag::O_CREAT) => return Err(Errno::ENOENT),
             _ => drop(entry_of(&path, false)?),
+        }
+        if by_git {
+            backdate(&path).or_log("backdate a protected file");
         }
         if !self.drafts.open.contains_key(&path) {
             let start = start.unwrap_or(Version { content: Vec::new(), mode: mode.bits() & 0o777 });
@@ -94,7 +109,7 @@ impl ProtectedFiles {
     /// Only git's removals are carried out, since checking out a branch that lacks the file must work.
     pub fn remove(&mut self, path: PathBuf, by_git: bool) -> Answer {
         self.settle(false);
-        let was_held = self.drafts.open.remove(&path).is_some() | self.drop_held(&path);
+        let was_held = self.drafts.open.remove(&path).is_some() | self.drop_held(&path, by_git);
         match self.real(&path)? {
             None if !was_held => return Err(Errno::ENOENT),
             None => {}
@@ -239,7 +254,7 @@ impl ProtectedFiles {
     }
 
     /// The change that is held for `path`, which is a removal if it has no version.
-    fn held(&self, path: &Path) -> Option<Option<Version>> {
+    pub(super) fn held(&self, path: &Path) -> Option<Option<Version>> {
         self.store.find(&Entry::new(Reason::Change, path)).map(|entry| entry.version)
     }
 
@@ -253,7 +268,11 @@ impl ProtectedFiles {
         Ok(())
     }
 
-    fn drop_held(&mut self, path: &Path) -> bool {
+    /// git cannot see a change that is held, so it replaces only one that began with a write of its own.
+    fn drop_held(&mut self, path: &Path, by_git: bool) -> bool {
+        if by_git && !self.indexes.stale.contains(path) {
+            return false;
+        }
         self.drafts.held.remove(path);
         self.store.remove(&Entry::new(Reason::Change, path))
     }
@@ -272,7 +291,7 @@ impl ProtectedFiles {
                 return self.hold(path, Some(version));
             }
         }
-        self.drop_held(path);
+        self.drop_held(path, by_git);
         Ok(())
     }
 

@@ -11,12 +11,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use ambit_git::with_skip_bits;
+use ambit_git::{Index, with_skip_bits};
 use ambit_log::OrLog;
 use ambit_sandbox_common::held::{Entry, Reason, Version, entry_of};
 use ambit_sandbox_common::lock;
 use ambit_sandbox_common::secret_files::{MAX_INDEX_BYTES, Repository};
-use ambit_sandbox_common::sys::open_exactly;
+use ambit_sandbox_common::sys::{open_exactly, read_exactly};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, renameat};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -155,8 +155,32 @@ impl ProtectedFiles {
         theirs.map(|file| Some(file.into())).map_err(|error| sys::errno(&error))
     }
 
+    /// A conflict's markers and its resolution are held like any new content. `git add` would find the old file in
+    /// their place, and resolve the conflict by dropping the other side.
+    fn refuse_unseen_resolution(&mut self, index: &Path) -> nix::Result<()> {
+        self.settle(false);
+        let parse = |path: &Path| read_exactly(path, MAX_INDEX_BYTES).map(|content| Index::parse(&content));
+        for path in self.indexes.stale.iter().filter(|path| self.held(path).is_some()) {
+            let own = self.scanner.secrets.repository_of(path).filter(|own| own.index_file() == index);
+            let Some(name) = own.map(|own| own.name(path)) else { continue };
+            if parse(index).is_ok_and(|old| old.is_unmerged(name))
+                && parse(&index.with_extension("lock"))
+                    .is_ok_and(|new| new.tracks(name) && !new.is_unmerged(name))
+            {
+                self.notices.push_refusal(Notice::Warning(format!(
+                    "{} has a conflict, and cannot be added while its new content is held. The user can apply that with \
+                     `ambit held`. `git checkout --ours` or `--theirs` takes one side",
+                    path.display()
+                )));
+                return Err(Errno::EACCES);
+            }
+        }
+        Ok(())
+    }
+
     /// Renames the lock file of `index` to it, without our bits.
     pub fn commit_index(&mut self, index: &Path) -> Answer {
+        self.refuse_unseen_resolution(index)?;
         let (view, lock_file) =
             (self.indexes.views.get(index).ok_or(Errno::EIO)?, index.with_extension("lock"));
         let clear = || {
