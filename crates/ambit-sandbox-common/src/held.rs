@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use ambit_log::OrLog;
 use ambit_policy::{Grant, PathPattern, Segment};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
@@ -219,6 +220,16 @@ impl Store {
     /// Removes the entry that [`Store::find`] gives, and returns whether there was one.
     pub fn remove(&self, like: &Entry) -> bool {
         fs::remove_file(self.folder.join(like.file_name())).is_ok()
+    }
+
+    /// Removes an entry that the user does not want. git may take the real file for the held version, and a new time
+    /// makes it look again.
+    pub fn discard(&self, entry: &Entry) {
+        if self.remove(entry)
+            && let Ok(file) = open_exactly(&entry.path, OFlag::O_RDONLY)
+        {
+            file.set_modified(std::time::SystemTime::now()).or_log("touch a protected file");
+        }
     }
 
     /// Whether the real file has changed since `entry` was stored, so that applying it would revert that too.

@@ -48,7 +48,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         };
         print_report(&format!("{name}: {origin}\n{}", ambit_tools::diff_of(&entry)))?;
         if args.discard {
-            store.remove(&entry);
+            store.discard(&entry);
             print("Discarded.")?;
         } else if args.dry_run {
             continue;

@@ -97,11 +97,12 @@ impl ProtectedFiles {
         Ok(Some(theirs.into()))
     }
 
-    /// Judges a draft that is still open. Fails unless the real file now has its content.
+    /// Judges a draft that is still open. Fails unless there is a real file to stand for it, which it does for a held
+    /// version too, or git would stop a rebase at its next change to that file.
     pub fn finish_draft(&mut self, path: &Path) -> Answer {
-        let is_written = self.settle_draft(path) && self.held(path).is_none() && self.real(path)?.is_some();
+        let has_real = self.settle_draft(path) && self.real(path)?.is_some();
         self.settle(false);
-        if is_written { Ok(None) } else { Err(Errno::EACCES) }
+        if has_real { Ok(None) } else { Err(Errno::EACCES) }
     }
 
     /// Only git's removals are carried out, since checking out a branch that lacks the file must work.

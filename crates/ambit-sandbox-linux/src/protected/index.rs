@@ -70,7 +70,7 @@ impl ProtectedFiles {
             if !self.scanner.secrets.repository_of(&path).is_some_and(|own| differs(&own, &path)) {
                 self.store.remove(&Entry::new(Reason::Stale, &path));
                 self.indexes.stale.remove(&path);
-            } else if self.indexes.warned.insert(path.clone()) {
+            } else if self.held(&path).is_none() && self.indexes.warned.insert(path.clone()) {
                 self.notices.push(Notice::Warning(format!(
                     "{} is protected and differs from git's index, so it is kept out of commits during runs. Review \
                      the difference, and run `git restore` on it outside the sandbox",

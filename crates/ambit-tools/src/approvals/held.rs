@@ -88,7 +88,7 @@ impl Attempt<'_> {
                     }
                 },
             };
-            store.remove(&entry);
+            store.discard(&entry);
             result.facts.retain(|fact| !matches!(fact, Fact::Warning { message } if message.starts_with(&format!("{target}: "))));
             lock(&self.notes).lines.push(line);
         }
