@@ -1,4 +1,4 @@
-//! Sets and clears the `skip-worktree` bits of an index.
+//! Sets and clears the `skip-worktree` bits of an index, and what it has cached of a file.
 
 use crate::index::{ENTRY_HEAD_BYTES, RawEntry, digest, entries};
 
@@ -45,4 +45,21 @@ pub fn with_skip_bits(content: &[u8], mut choose: impl FnMut(&[u8], bool) -> boo
     }
     new.extend(digest(&new, id_bytes));
     Some(new)
+}
+
+/// The index with no size cached for `path`, which makes git compare that file by its content.
+pub fn without_cached_size(content: &[u8], path: &[u8]) -> Option<Vec<u8>> {
+    [20, 32].into_iter().find_map(|id_bytes| {
+        let mut new = content[..content.len().checked_sub(id_bytes)?].to_vec();
+        entries(content, id_bytes, |RawEntry { head, name, .. }| {
+            // The size is the last of the numbers before the object id.
+            let end = head.as_ptr().addr() - content.as_ptr().addr() + ENTRY_HEAD_BYTES;
+            if name == path {
+                new.get_mut(end - 4..end)?.fill(0);
+            }
+            Some(())
+        })?;
+        new.extend(digest(&new, id_bytes));
+        Some(new)
+    })
 }

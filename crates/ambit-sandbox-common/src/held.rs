@@ -17,6 +17,7 @@ use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
+use crate::secret_files::Repository;
 use crate::sys::open_exactly;
 
 const DEFAULT_POLICY: &str = "<built-in>/workspace.toml";
@@ -222,13 +223,11 @@ impl Store {
         fs::remove_file(self.folder.join(like.file_name())).is_ok()
     }
 
-    /// Removes an entry that the user does not want. git may take the real file for the held version, and a new time
-    /// makes it look again.
-    pub fn discard(&self, entry: &Entry) {
-        if self.remove(entry)
-            && let Ok(file) = open_exactly(&entry.path, OFlag::O_RDONLY)
-        {
-            file.set_modified(std::time::SystemTime::now()).or_log("touch a protected file");
+    /// Removes an entry that the user has applied or declined. If git wrote its version, git was shown the old file's
+    /// status in its place, and has cached that.
+    pub fn close(&self, entry: &Entry) {
+        if self.remove(entry) && self.find(&Entry::new(Reason::Stale, &entry.path)).is_some() {
+            Repository::forget_status(&entry.path).or_log("clear what git has cached of a protected file");
         }
     }
 

@@ -48,7 +48,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         };
         print_report(&format!("{name}: {origin}\n{}", ambit_tools::diff_of(&entry)))?;
         if args.discard {
-            store.discard(&entry);
+            store.close(&entry);
             print("Discarded.")?;
         } else if args.dry_run {
             continue;
@@ -57,7 +57,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
             print(format!("It stays held; `ambit held --yes {name}` applies it all the same."))?;
         } else if confirm(&format!("Apply this to {name}?"), args.yes)? {
             entry.apply().with_context(|| format!("cannot write {name}"))?;
-            store.remove(&entry);
+            store.close(&entry);
             print("Applied.")?;
         } else {
             is_done = false;
