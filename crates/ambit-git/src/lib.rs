@@ -14,5 +14,5 @@ mod skip;
 mod stat;
 
 pub use index::{Index, blob_ids, hex};
-pub use skip::with_skip_bits;
+pub use skip::{with_skip_bits, without_cached_size};
 pub use stat::{Tracked, TrackedFile};

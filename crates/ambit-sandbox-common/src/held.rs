@@ -10,12 +10,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use ambit_log::OrLog;
 use ambit_policy::{Grant, PathPattern, Segment};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
+use crate::secret_files::Repository;
 use crate::sys::open_exactly;
 
 const DEFAULT_POLICY: &str = "<built-in>/workspace.toml";
@@ -219,6 +221,21 @@ impl Store {
     /// Removes the entry that [`Store::find`] gives, and returns whether there was one.
     pub fn remove(&self, like: &Entry) -> bool {
         fs::remove_file(self.folder.join(like.file_name())).is_ok()
+    }
+
+    /// Removes an entry that the user has applied or declined. If git wrote its version, git was shown the old file's
+    /// status in its place, and has cached that.
+    pub fn close(&self, entry: &Entry) {
+        if self.remove(entry) && self.find(&Entry::new(Reason::Stale, &entry.path)).is_some() {
+            Repository::forget_status(&entry.path).or_log("clear what git has cached of a protected file");
+        }
+    }
+
+    /// Whether the real file has changed since `entry` was stored, so that applying it would revert that too.
+    pub fn is_outdated(&self, entry: &Entry) -> bool {
+        let changed =
+            |path: &Path| path.symlink_metadata().ok().map(|meta| (meta.ctime(), meta.ctime_nsec()));
+        entry.reason == Reason::Change && changed(&entry.path) > changed(&self.folder.join(entry.file_name()))
     }
 
     /// Every file in the store.
