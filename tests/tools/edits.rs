@@ -114,3 +114,17 @@ fn a_thread_goes_on_with_the_tools_that_it_recorded() {
     has(&second.success().stderr, "The tool list changed");
     assert_eq!((after.last().tools(), &*world.read("a")), (before.last().tools(), "b\n"));
 }
+
+#[test]
+fn an_edit_never_changes_a_part_of_a_secret() {
+    let (world, token) = (tiered_world(), ["ghp", "aB3dE5gH7jK9mN1pQ3sT5vW7yZ9bC1dE3fG5"].join("_"));
+    world.write("a.py", format!("T = \"{token}\"\nn = 5\n")).commit_all();
+    let all = call(
+        "Edit",
+        json!({ "file_path": "a.py", "old_string": "5", "new_string": "6", "replace_all": true }),
+    );
+    world
+        .play_with("model = 'claude-sonnet-5-5'", "", [all, edit("a.py", "= 5", "= 6")])
+        .says(&["inside a secret", "line 2"]);
+    assert_eq!(world.read("a.py"), format!("T = \"{token}\"\nn = 6\n"));
+}

@@ -153,3 +153,15 @@ fn the_time_limit_ends_a_script_and_its_call() {
         has(&server.last().last_output(), "Script terminated");
     }
 }
+
+#[test]
+fn a_script_gets_a_whole_result_or_an_exception() {
+    let world = tiered_world();
+    world.write("long", "a line of text\n".repeat(20_000)).write("huge", "a line of text\n".repeat(100_000));
+    let table = [
+        (exec("text((await tools.read_file({ path: 'long' })).length)"), "Output:\n300000\n"),
+        (exec("text((await tools.exec_command({ cmd: 'cat long' })).output.length)"), "Output:\n300000\n"),
+        (exec("await tools.read_file({ path: 'huge' })"), "too long to be read whole"),
+    ];
+    check(&world, "", table);
+}

@@ -105,6 +105,7 @@ mod tests {
         check(picture("UklGRiQAAABXRUJQ"), "", 1);
         let why = ambit_image::Error::NotAnImage;
         check(picture("UklGRiQAAABXQVZF"), &format!("[not shown: 12 bytes of image/png: {why}]"), 0);
+        let why = ambit_image::Error::NotBase64;
         check(picture("iVBORw0KGg!!"), &format!("[not shown: 9 bytes of image/png: {why}]"), 0);
     }
 

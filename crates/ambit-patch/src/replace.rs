@@ -66,16 +66,23 @@ fn replace_bytes(
 }
 
 /// `content` in the form of the file that it replaces: as UTF-16, with a byte order mark, or with CRLF.
-pub fn in_form_of(original: &[u8], content: &str) -> Vec<u8> {
+pub fn in_form_of(original: &[u8], content: &str) -> Result<Vec<u8>, String> {
     let wide = decode_utf16(original);
+    if wide.is_none() && !content.is_ascii() && Encoder::of(original).is_legacy {
+        return Err(
+            "the file is not UTF-8, so characters beyond ASCII would be written in the wrong encoding; use \
+                    Edit, or convert the file with iconv first"
+                .into(),
+        );
+    }
     let text = Text::new(wide.as_ref().map_or(original, String::as_bytes));
-    let is_crlf = (0..text.len()).all(|line| text.line(line).1 != b"\n");
+    let count = |ending: &[u8]| (0..text.len()).filter(|line| text.line(*line).1 == ending).count();
     let content = content.trim_start_matches('\u{feff}');
-    let content = with_endings(content, if is_crlf { text.ending_near(0) } else { b"\n" });
-    match wide {
+    let content = with_endings(content, if count(b"\r\n") > count(b"\n") { b"\r\n" } else { b"\n" });
+    Ok(match wide {
         Some(_) => encode_utf16(&content, original),
         None => [text.mark(), content.as_bytes()].concat(),
-    }
+    })
 }
 
 fn with_endings<'a>(text: &'a str, ending: &[u8]) -> Cow<'a, str> {
@@ -202,6 +209,9 @@ mod tests {
 
     #[test]
     fn a_rewritten_file_keeps_its_form() {
+        assert!(in_form_of(b"caf\xe9\n", "caf\u{fffd}\n").unwrap_err().contains("not UTF-8"));
+        let in_form_of = |original, content| in_form_of(original, content).unwrap();
+        assert_eq!(in_form_of(&b"a\r\nb\r\nc\n"[..], "c\n"), b"c\r\n");
         assert_eq!(in_form_of(b"\xef\xbb\xbfa\r\nb", "c\nd\n"), b"\xef\xbb\xbfc\r\nd\r\n");
         assert_eq!(in_form_of(b"a\r\nb\n", "c\n"), b"c\n");
         assert_eq!(in_form_of(b"", "c\n"), b"c\n");

@@ -11,6 +11,9 @@ use ambit_protocol::{
 use super::Phase;
 use crate::{Effect, Input, SCRIPT_CALL, Turn};
 
+/// About 1 MB.
+const SCRIPT_OUTPUT_TOKENS: usize = 250_000;
+
 /// The most calls that run at one time.
 const MAX_OVERLAP: usize = 8;
 /// The most uncut output that is kept beside one thread's journal.
@@ -90,7 +93,8 @@ impl Turn<'_> {
                 self.effects.push(Effect::Run {
                     index: SCRIPT_CALL,
                     call,
-                    max_output_tokens: calls.max_output_tokens,
+                    // The result goes to the script and not to the model, so the model's budget would only lose data.
+                    max_output_tokens: SCRIPT_OUTPUT_TOKENS,
                 });
             }
             Input::Ran { index: SCRIPT_CALL, result } => self.script_call_ended(&mut calls, *result),

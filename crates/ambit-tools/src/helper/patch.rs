@@ -107,14 +107,30 @@ impl Plan {
             read(&source).map_err(|error| FileFailure::io(Use::Read, &source, &error))?;
         let (after, places) =
             ambit_patch::replace(&before, old, new, all).map_err(|why| format!("{path}: {why}"))?;
+        // The model sees a marker in the place of a secret, so it cannot have meant a part of one.
+        let text = String::from_utf8_lossy(&before);
+        let secrets = ambit_secrets::find_secrets(&text);
+        let cuts_secret = |(start, _): (usize, &str)| {
+            let (end, next) = (start + old.len(), secrets.partition_point(|secret| secret.end <= start));
+            secrets[next..]
+                .iter()
+                .take_while(|secret| secret.start < end)
+                .any(|secret| secret.start < start || end < secret.end)
+        };
+        if text.match_indices(old).any(cuts_secret) {
+            return Err(
+                format!("{path}: `old_string` also matches inside a secret. Add text around it").into()
+            );
+        }
         self.note(path, places);
         self.rewrite(path, before, after, &metadata)
     }
 
     fn write(&mut self, path: String, content: String) -> Result<(), FileFailure> {
-        match read_if_there(&path)?
-            .map(|(old, metadata)| (ambit_patch::in_form_of(&old, &content), old, metadata))
-        {
+        let in_form = |(old, metadata): (Vec<u8>, _)| {
+            ambit_patch::in_form_of(&old, &content).map(|new| (new, old, metadata))
+        };
+        match read_if_there(&path)?.map(in_form).transpose().map_err(|why| format!("{path}: {why}"))? {
             Some((new, old, metadata)) if new != content.as_bytes() => {
                 self.note(
                     &path,

@@ -24,6 +24,7 @@ use crate::arguments::Arguments;
 use crate::capture::Capture;
 use crate::exec::PollLimits;
 use crate::helper::engine::message::{Answer, ListedTool, Message, ScriptCall, Start};
+use crate::specs::READ_FILE;
 
 const DEFAULT_WAIT_MS: u64 = 90_000;
 /// The time that a script gets to finish after a call that outlasted the wait.
@@ -183,9 +184,17 @@ impl Visit<'_> {
             return Some(Err(format!("There is no tool `{}`.", one_line(&name, 80))));
         }
         let form = if is_text { CallKind::Custom } else { CallKind::Function };
+        let wants_whole_file = name == READ_FILE && !input.contains("\"limit\"");
         let result =
             (self.tools.call)(ToolCall { id: String::new(), name: name.clone(), arguments: input, form })?;
-        let (answer, notes) = values::answer(&name, &result);
+        let (mut answer, notes) = values::answer(&name, &result);
+        // A script that saves what it has read would cut the file short.
+        let last_line = answer.as_ref().ok().and_then(|text| text.as_str()?.lines().last());
+        if wants_whole_file && last_line.is_some_and(|line| line.starts_with("[More lines follow.")) {
+            answer =
+                Err("The file is too long to be read whole. Give `offset` and `limit`, or use a command."
+                    .into());
+        }
         notes.into_iter().for_each(|note| self.emit(note));
         Some(answer)
     }

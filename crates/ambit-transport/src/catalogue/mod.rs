@@ -80,8 +80,17 @@ fn built_in(model: &str) -> Option<ModelInfo> {
 fn plain_name(model: &str) -> String {
     let name = model.rsplit('/').next().unwrap_or(model).to_ascii_lowercase();
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    let vendors = ["anthropic-", "openai-", "databricks-"].into_iter();
-    vendors.fold(&*name, |name, vendor| name.split_once(vendor).map_or(name, |(_, rest)| rest)).to_owned()
+    let vendors = ["anthropic-", "openai-", "databricks-", "bedrock-", "vertex-", "azure-"].into_iter();
+    let name = vendors.fold(&*name, |name, vendor| name.split_once(vendor).map_or(name, |(_, rest)| rest));
+    let mut words: Vec<&str> = name.split('-').filter(|word| !word.is_empty()).collect();
+    // Some gateways put the version first, as Anthropic itself did until Claude 4.
+    let size = words.iter().take(4).position(|word| ["opus", "sonnet", "haiku"].contains(word));
+    if let (["claude", version, ..], Some(size @ 2..)) = (&words[..], size)
+        && *version != "3"
+    {
+        words[1..=size].rotate_right(1);
+    }
+    words.join("-")
 }
 
 #[cfg(test)]
@@ -94,7 +103,8 @@ mod tests {
             (
                 "claude-sonnet-5-5",
                 "anthropic/claude-sonnet-5.5 us.anthropic.claude-sonnet-5-5-v1:0 Claude-Sonnet-5-5[1m] \
-                 bedrock/global.anthropic.claude-sonnet-5-5 databricks-claude-sonnet-5-5",
+                 bedrock/global.anthropic.claude-sonnet-5-5 databricks-claude-sonnet-5-5 claude-5.5-sonnet \
+                 anthropic--claude-5.5-sonnet bedrock-claude-sonnet-5-5",
             ),
             (
                 "claude-haiku-4-5",

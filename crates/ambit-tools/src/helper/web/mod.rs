@@ -8,7 +8,7 @@ use std::time::Duration;
 use ambit_protocol::one_line;
 use ambit_transport::{ProxyChoice, client_through, is_loopback, root_cause, variable};
 use encoding_rs::{Encoding, UTF_8};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
+use reqwest::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE, LOCATION};
 use reqwest::{Response, Url};
 
 use super::{FileResult, Redactor};
@@ -71,6 +71,9 @@ async fn get(url: &Url) -> Result<Response, String> {
 }
 
 async fn read(mut response: Response, url: &Url) -> Result<String, String> {
+    if let Some(coding) = response.headers().get(CONTENT_ENCODING).filter(|coding| *coding != "identity") {
+        return Err(format!("the server compressed it unasked, as {coding:?}; use `curl --compressed`"));
+    }
     let kind = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let (kind, mut body) = (kind.unwrap_or_default().to_ascii_lowercase(), Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
