@@ -21,6 +21,8 @@ struct Inline<'a> {
     view: ChatView<'a>,
     screen: Screen,
     raw: Option<ModeGuard>,
+    /// When the terminal was last taken back from the shell or an editor.
+    resumed: Option<Instant>,
     backend: &'a dyn Backend,
 }
 
@@ -30,7 +32,7 @@ pub(super) fn converse(
     inbox: &mut Inbox,
 ) -> super::Ended {
     let (view, raw) = (ChatView::new(transcript, backend), Some(ModeGuard::raw()?));
-    let mut inline = Inline { view, screen: Screen::default(), raw, backend };
+    let mut inline = Inline { view, screen: Screen::default(), raw, resumed: None, backend };
     let signal = inline.take_all(inbox)?;
     // This fails after a hang-up, and the caller must still get the signal.
     inline.clear().or_log("clear the prompt");
@@ -67,6 +69,9 @@ impl Inline<'_> {
             for signal in inbox.signals() {
                 match signal {
                     SIGWINCH => {}
+                    // Another thread can handle the signal that ended Ctrl+Z, after this one has begun to draw again.
+                    SIGCONT
+                        if self.resumed.take().is_some_and(|at| at.elapsed() < Duration::from_secs(2)) => {}
                     // The shell may have changed the terminal while the process was stopped, so set it up again.
                     SIGCONT => {
                         self.raw = None;
@@ -125,6 +130,7 @@ impl Inline<'_> {
         // Discard any Ctrl+C from that time, because it was meant for the other program.
         self.view.wants_to_leave = inbox.signals().into_iter().any(super::inbox::ends);
         (self.raw, self.screen) = (Some(ModeGuard::raw()?), Screen::default());
+        self.resumed = Some(Instant::now());
         Ok(done)
     }
 
