@@ -69,7 +69,7 @@ pub enum Error {
     /// The caller no longer wants the snapshot.
     #[error("the checkpoint was cancelled")]
     Cancelled,
-    /// There is no step to revert. The text tells of any turns that were passed over.
+    /// There is no step to revert. The text tells of any turns that were skipped.
     #[error("there is nothing to {0} in this thread{1}")]
     Nothing(Direction, String),
     /// The step's snapshots are gone.

@@ -48,7 +48,7 @@ pub struct Plan {
     pub(crate) left: BTreeMap<PathBuf, SkipReason>,
     /// The own folders of the repositories that the step changed.
     pub(crate) repositories: BTreeSet<PathBuf>,
-    /// The later turns that this passes over.
+    /// The later turns that this skips.
     pub(crate) skipped: Vec<Skipped>,
 }
 
