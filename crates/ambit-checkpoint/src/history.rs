@@ -68,7 +68,7 @@ pub(crate) enum Line {
     Missed { step: Time, label: String },
 }
 
-/// A turn that ran calls, and that undo passes over.
+/// A turn that ran calls, and that undo skips.
 #[derive(Debug)]
 pub(crate) struct Skipped {
     pub label: String,
@@ -198,7 +198,7 @@ impl History {
         Ok(steps)
     }
 
-    /// The turns since `time` that undo passes over, those without a checkpoint first.
+    /// The turns since `time` that undo skips, those without a checkpoint first.
     pub fn skipped(&self, time: Time) -> Result<Vec<Skipped>, Error> {
         let missed = self.lines()?.into_iter().filter_map(|line| match line {
             Line::Missed { step, label } if step > time => Some(Skipped { label, has_checkpoint: false }),

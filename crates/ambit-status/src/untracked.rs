@@ -94,7 +94,7 @@ impl Walk<'_> {
         let own = self.top.text(path(prefix).join(".gitignore"), MAX_LIST_BYTES);
         let mut builder = GitignoreBuilder::new(".");
         for text in shared.into_iter().flatten().chain([own]).flatten() {
-            // git too passes over a line that is no pattern.
+            // git too skips a line that is no pattern.
             text.trim_start_matches('\u{feff}').lines().for_each(|line| _ = builder.add_line(None, line));
         }
         builder.build().unwrap_or_else(|_| Gitignore::empty())

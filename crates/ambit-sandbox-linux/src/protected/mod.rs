@@ -90,7 +90,7 @@ impl ProtectedFiles {
             .reconsider(|mark| made.contains(&mark.path) && !is_top(mark) || evidence.claims(&mark.path))
         {
             let before = self.scanner.quarantined;
-            self.sweep(false, &evidence, None)?;
+            self.judge_marks(false, &evidence, None)?;
             if self.scanner.quarantined > before {
                 let text = "an earlier run was killed before it could clean up, so that has been done now";
                 self.notices.push(Notice::Warning(text.into()));
@@ -113,7 +113,7 @@ impl ProtectedFiles {
     pub fn rescan(&mut self, suspect: bool, busy: bool, excused: Option<&Grant>) -> Result<()> {
         self.end_call();
         let evidence = self.link.claims.take(busy);
-        self.update(|this| this.sweep(suspect, &evidence, excused))?;
+        self.update(|this| this.judge_marks(suspect, &evidence, excused))?;
         self.link.claims.rewrite_log(self.scanner.provisional().filter(|_| busy));
         if !busy {
             self.review_stale_files();
@@ -131,7 +131,12 @@ impl ProtectedFiles {
         Ok(())
     }
 
-    fn sweep(&mut self, suspect: bool, evidence: &Evidence, excused: Option<&Grant>) -> Result<Vec<Mark>> {
+    fn judge_marks(
+        &mut self,
+        suspect: bool,
+        evidence: &Evidence,
+        excused: Option<&Grant>,
+    ) -> Result<Vec<Mark>> {
         let mut judge = Judge {
             kinds: &self.link.kinds(),
             evidence,
@@ -179,10 +184,10 @@ impl ProtectedFiles {
     /// Ends the sandbox's part in the store. No command may be left.
     pub fn finish(&mut self, suspect: bool) -> Result<()> {
         self.end_call();
-        let swept = self.sweep(suspect, &self.link.claims.take(false), None);
+        let judged = self.judge_marks(suspect, &self.link.claims.take(false), None);
         self.remove_empty_folders();
         self.review_stale_files();
         // After a failure the log stays, so that the next run tries again.
-        swept.map(|_| self.link.claims.remove_log())
+        judged.map(|_| self.link.claims.remove_log())
     }
 }

@@ -142,7 +142,7 @@ impl Writer {
         }
     }
 
-    /// Ends the line or the paragraph, if this element stands apart from its neighbours.
+    /// Ends the line or the paragraph, if this element stands apart from its siblings.
     fn separate(&mut self, name: &str) {
         if heading(name).is_some() || BLOCKS.split(' ').any(|block| block == name) {
             self.break_line(if self.lists.is_empty() { 2 } else { 1 });
