@@ -31,6 +31,7 @@ const DOCUMENTS: &[&str] = &[
     "SECURITY.md",
     "crates/ambit-sandbox/examples/confine.rs",
     "crates/ambit-session/examples/embed.rs",
+    "crates/ambit-transport/src/catalogue/table.rs",
     "deny.toml",
     "deploy",
     "docs",
