@@ -77,6 +77,7 @@ impl Agent {
             context_window: setup.model.context_window,
             policy: setup.policy.name().to_owned(),
             grant: stored_grant(&secrets, &setup.grant),
+            provenance: None,
         };
         for record in header.iter().chain([&opened]) {
             journal.append(record, None)?;

@@ -52,7 +52,7 @@ impl Ledger {
                 Fact::Command { command, session, exit_code } => {
                     self.command(item, command, *session, *exit_code, error);
                 }
-                Fact::Delegated { .. } => {}
+                Fact::Delegated { .. } | Fact::Used(_) => {}
                 Fact::FirstError { .. } | Fact::Grant { .. } | Fact::Denied(_) | Fact::Warning { .. } => {}
             }
         }

@@ -24,6 +24,9 @@ pub enum Record {
         policy: String,
         /// The base grant, which every call has.
         grant: Json,
+        /// Absent if nothing was recorded of what the calls used.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        provenance: Option<Box<crate::Provenance>>,
     },
     /// The instructions and tools that precede the history in each request from here on.
     Prefix(Prefix),

@@ -146,6 +146,8 @@ pub enum Fact {
         /// The rules' names.
         rules: Vec<String>,
     },
+    /// What the sandbox saw the call use.
+    Used(Box<crate::Observed>),
     /// The policy refused something.
     Denied(Denial),
     /// Something that the user and the model should both know, such as a quarantined file.

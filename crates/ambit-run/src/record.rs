@@ -42,6 +42,7 @@ impl Recording {
             context_window: None,
             policy: policy.name().into(),
             grant,
+            provenance: None,
         };
         let header = Record::Thread(Header::new(this.journal.id(), host.workspace()));
         let entry =
