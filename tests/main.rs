@@ -17,6 +17,8 @@ mod managed;
 mod mcp;
 mod policy;
 mod providers;
+#[cfg(target_os = "linux")]
+mod recording;
 mod redaction;
 mod rules;
 mod sandbox;

@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use ambit_journal::{Damage, Journal, Scratch, Store};
 use ambit_loop::{Opening, Settings, Thread, Turn};
-use ambit_protocol::{Ending, Event, Header, Record};
+use ambit_policy::SHELL_TOOL;
+use ambit_protocol::{Ending, Event, Fact, Header, Record};
+use ambit_telemetry::Decisions;
 use tracing::{Instrument, info_span};
 
 use crate::driver::Driver;
 use crate::event_mapper::{EventMapper, warn};
+use crate::exposure::Exposure;
 use crate::extensions::TurnInfo;
 use crate::reached::Reached;
 use crate::redaction::{recall_record, stored_grant};
@@ -36,6 +39,7 @@ pub struct Agent {
     journal: Journal,
     /// Set when a record could not be written, so that `thread` holds more than the journal does.
     stale: bool,
+    closed_by: Option<String>,
     /// The temporary folder of an ephemeral thread's journal. Even such a thread needs one, for `recall`.
     _scratch: Option<Scratch>,
 }
@@ -51,9 +55,10 @@ impl Agent {
         let (state, workspace, secrets) = (&setup.folders.state, &setup.folders.workspace, setup.secrets());
         let scratch = ephemeral.then(|| Scratch::new(state)).transpose()?;
         let store = Store::new(scratch.as_ref().map_or(state, Scratch::path));
-        let mut thread = Thread::default();
+        let (mut thread, mut exposure) = (Thread::default(), Exposure::default());
         let apply = |record: &Record| {
             recall_record(&secrets, record);
+            exposure.apply(record);
             thread.apply(record)
         };
         let delegated_by = if let Start::Delegated(parent) = &start { Some(parent.clone()) } else { None };
@@ -77,7 +82,7 @@ impl Agent {
             context_window: setup.model.context_window,
             policy: setup.policy.name().to_owned(),
             grant: stored_grant(&secrets, &setup.grant),
-            provenance: None,
+            provenance: setup.provenance.clone().map(Box::new),
         };
         for record in header.iter().chain([&opened]) {
             journal.append(record, None)?;
@@ -85,7 +90,20 @@ impl Agent {
         }
         frontend.event(&Event::ThreadStarted { thread_id: journal.id().to_owned() });
         report(&damage, frontend);
-        Ok(Self { thread, journal, stale: false, _scratch: scratch })
+        Ok(Self { thread, journal, stale: false, closed_by: exposure.cause(), _scratch: scratch })
+    }
+
+    /// Why the network must be closed to the thread, by what it did before it was opened.
+    pub fn closed_by(&self) -> Option<&str> {
+        self.closed_by.as_deref()
+    }
+
+    /// Records what commands have used since the last call ended.
+    pub fn note_closed(&mut self, setup: &Setup, mut facts: Vec<Fact>) -> Result<(), Error> {
+        setup.secrets().redact_within(&mut facts);
+        self.journal.append(&Record::Closed { facts: facts.clone() }, None)?;
+        let decisions = Decisions::open(&setup.config.read()?, setup.subject(self.journal.id()))?;
+        Ok(decisions.map_or(Ok(()), |mut decisions| decisions.refusals(SHELL_TOOL, &facts))?)
     }
 
     /// The thread's id.

@@ -13,6 +13,7 @@ mod agents_md;
 mod arguments;
 mod driver;
 mod event_mapper;
+mod exposure;
 mod extensions;
 mod folders;
 mod front_matter;

@@ -43,6 +43,8 @@ pub struct Setup {
     pub variables: Variables,
     /// Its base grant.
     pub grant: Arc<Grant>,
+    /// Who runs the agent, and how closely its calls are watched. `None` if their use is not recorded.
+    pub provenance: Option<ambit_protocol::Provenance>,
     /// What may be read for the model outside the sandbox: the base grant, less secret files and other paths to denied
     /// files.
     pub visible: Arc<Grant>,
@@ -135,10 +137,14 @@ impl Setup {
         thread: &str,
         frontend: &mut dyn Frontend,
     ) -> Result<Option<Watcher>, Error> {
-        let Self { folders, policy, exporter, model, .. } = self;
-        let subject = Subject { thread: Some(thread), workspace: &folders.workspace, policy, exporter };
+        let (model, subject) = (&self.model, self.subject(thread));
         let mut warn = |warning| warn(frontend, warning);
         Ok(Watcher::new(&self.config.read()?, subject, &model.provider, &model.name, &mut warn)?)
+    }
+
+    pub(crate) fn subject<'a>(&'a self, thread: &'a str) -> Subject<'a> {
+        let Self { folders, policy, exporter, .. } = self;
+        Subject { thread: Some(thread), workspace: &folders.workspace, policy, exporter }
     }
 
     /// The secrets, with the keys of the model that is now in use.

@@ -47,6 +47,7 @@ pub(crate) fn of(
     let objections = policy.ceilings().iter().flat_map(Policy::rules);
     let objections = objections.filter(|rule| rule.decision.value != Decision::Allow);
     rules.splice(..0, objections.filter_map(|rule| reader.describe(rule)));
+    rules.splice(..0, reader.private());
     PolicyStatement {
         name: policy.name().to_owned(),
         read,
@@ -112,6 +113,21 @@ impl PolicyReader<'_> {
             self.group(include.iter().copied(), except)
         };
         merged(bases().flat_map(|base| clauses(base, keys)).map(group))
+    }
+
+    /// The model should fetch what it needs before it reads private data, so it is told first.
+    fn private(&self) -> Option<String> {
+        let list = |key| self.denied(key).iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let causes = [("reading", list(Key::PrivatePaths)), ("calling", list(Key::PrivateTools))];
+        let causes: Vec<_> = causes
+            .iter()
+            .filter(|it| !it.1.is_empty())
+            .map(|(verb, list)| format!("{verb} {list}"))
+            .collect();
+        let left = Some(list(Key::PrivateHosts)).filter(|hosts| !hosts.is_empty());
+        let left = left.map(|hosts| format!(", except to {hosts}")).unwrap_or_default();
+        (!causes.is_empty())
+            .then(|| format!("{} closes the network for the rest of the thread{left}", causes.join(" or ")))
     }
 
     fn denied(&self, key: Key) -> Vec<Patterns> {

@@ -119,6 +119,7 @@ fn open(takes_updates: bool) -> (Agent, Setup, Sent, TempDir) {
         masked: Vec::new(),
         git: None,
         web_search: None,
+        provenance: None,
         folders: Folders { cwd: path.clone(), workspace: path.clone(), state: path },
         limits: Limits::default(),
         max_time: None,

@@ -165,7 +165,8 @@ impl<'v> Encoder<'v> {
             self.lift_masked(&mut side, policy);
         }
         self.hide_secrets(&mut side, policy, right);
-        side.granted = self.union(&side.grants);
+        let needs_no_grant = right.keys().iter().all(|key| key.restricts_by_marking());
+        side.granted = if needs_no_grant { self.targets(right) } else { self.union(&side.grants) };
         side.denied = self.union(&side.denies);
         side.allowed = self.circuit.unless(side.granted, side.denied);
         side

@@ -39,6 +39,9 @@ pub fn explain(verdict: &Verdict, access: Access<'_>) -> Explanation {
         }
         (_, Answer::Allowed(source)) => format!("allowed: granted by {source}"),
         (_, Answer::Denied(source)) => match access {
+            Access::Send(path, ..) if verdict.grant.private_path(path) == Some(source) => {
+                format!("refused: {source} marks the file as private, and `private.hosts` lacks the host")
+            }
             Access::Read(path)
                 if let Answer::Allowed(mask) = verdict.grant.check(Access::ReadMasked(path)) =>
             {
@@ -70,7 +73,9 @@ pub fn explain(verdict: &Verdict, access: Access<'_>) -> Explanation {
 }
 
 /// The lines of one layer that match `access`.
-fn lines(Grant { fs, net, env, ssh, gpg, git, .. }: &Grant, access: Access<'_>) -> Vec<(Source, String)> {
+fn lines(grant: &Grant, access: Access<'_>) -> Vec<(Source, String)> {
+    let Grant { fs, net, env, ssh, gpg, git, private, record, .. } = grant;
+    let marks = [(Key::PrivatePaths, &private.paths), (Key::Record, &record.reads)];
     let (read, write, hide) = ((Key::Read, &fs.read), (Key::Write, &fs.write), (Key::Deny, &fs.deny));
     let (allow, deny) = ((Key::Connect, &net.allow), (Key::DenyConnect, &net.deny));
     let (forward, login) = ((Key::Forward, &net.forward), (Key::Login, &ssh.login));
@@ -78,7 +83,13 @@ fn lines(Grant { fs, net, env, ssh, gpg, git, .. }: &Grant, access: Access<'_>) 
     let hosts = |lists: &[_], host, port| matches(lists, |own: &HostPattern| own.matches(host, port));
     let names = |list, name: &str| matches(&[list], |own: &Glob| own.matches(name.as_bytes()));
     match access {
-        Access::Read(path) => paths(&[read, write, hide], path),
+        Access::Read(path) => paths(&[read, write, hide, marks[0], marks[1]], path),
+        Access::Send(path, host, port) => {
+            let tables = matches(&[(Key::Http, &net.http)], |own| own.is_for(host, port));
+            let reach =
+                hosts(&[allow, forward, login, deny, (Key::PrivateHosts, &private.hosts)], host, port);
+            [paths(&[read, write, hide, marks[0]], path), reach, tables].concat()
+        }
         Access::ReadMasked(path) => paths(&[read, write, hide, (Key::Mask, &fs.mask)], path),
         Access::Write(path) => paths(&[write, hide, (Key::DenyWrite, &fs.deny_write)], path),
         Access::Socket(path) => paths(&[(Key::Sockets, &net.sockets), hide], path),

@@ -35,6 +35,14 @@ pub enum Right {
     Request,
     /// Having one secret added to a request.
     Secret,
+    /// Reading a file without closing the network.
+    ReadPublic,
+    /// Calling a tool without closing the network.
+    CallPublic,
+    /// Reaching a host once the network has been closed.
+    SendPrivate,
+    /// Reading a file without a record of it.
+    ReadUnrecorded,
 }
 
 impl Right {
@@ -57,6 +65,10 @@ impl Right {
         Self::Env,
     ];
 
+    /// These need not fit under a ceiling, because a ceiling's own marks hold whatever the policy says.
+    pub(crate) const OF_MARKS: [Self; 4] =
+        [Self::ReadPublic, Self::CallPublic, Self::SendPrivate, Self::ReadUnrecorded];
+
     /// Its `kind` in JSON, and the verb that follows "can" in a sentence.
     pub(crate) fn words(self) -> (&'static str, &'static str) {
         match self {
@@ -76,6 +88,10 @@ impl Right {
             Self::GitSetting => ("configure", "change the git setting"),
             Self::Request => ("request", "request"),
             Self::Secret => ("secret", "send a secret with"),
+            Self::ReadPublic => ("read-public", "use the network after reading"),
+            Self::CallPublic => ("call-public", "use the network after calling"),
+            Self::SendPrivate => ("send-private", "send private data to"),
+            Self::ReadUnrecorded => ("read-unrecorded", "leave no record of reading"),
         }
     }
 
@@ -96,6 +112,10 @@ impl Right {
             Self::GitSetting => &[Key::GitSettings],
             Self::Request => &[Key::Http, Key::Connect, Key::Forward, Key::Login, Key::DenyConnect],
             Self::Secret => &[Key::Http, Key::DenyConnect],
+            Self::ReadPublic => &[Key::PrivatePaths],
+            Self::CallPublic => &[Key::PrivateTools],
+            Self::SendPrivate => &[Key::PrivateHosts],
+            Self::ReadUnrecorded => &[Key::Record],
         }
     }
 
@@ -103,8 +123,10 @@ impl Right {
     pub(crate) fn length(self) -> usize {
         match self {
             Self::Read | Self::ReadMasked | Self::Write | Self::Socket => 0,
+            Self::ReadPublic | Self::ReadUnrecorded => 0,
+            Self::CallPublic => 1,
             Self::Env | Self::Publish | Self::Search | Self::Sign | Self::GpgSign | Self::GitSetting => 1,
-            Self::Connect | Self::Private | Self::Forward | Self::Login => 2,
+            Self::Connect | Self::Private | Self::Forward | Self::Login | Self::SendPrivate => 2,
             Self::Request | Self::Secret => 5,
         }
     }

@@ -48,6 +48,8 @@ impl Change {
                     Right::Env | Right::ReadMasked | Right::GitSetting => Risk::Low,
                     Right::Connect => high_if(is_wildcard),
                     Right::Private | Right::Request | Right::Forward | Right::Publish => Risk::Medium,
+                    Right::ReadUnrecorded => Risk::Low,
+                    Right::ReadPublic | Right::CallPublic | Right::SendPrivate => Risk::High,
                     // The rest act in the user's name, as a key, a login or a service's socket does.
                     _ => Risk::High,
                 }

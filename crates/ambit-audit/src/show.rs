@@ -96,6 +96,10 @@ fn entries(permissions: &Permissions) -> Vec<TableRow<'_>> {
             Key::Login => "may log in to",
             Key::GitSettings => "may configure",
             Key::Pass => "gets the variable",
+            Key::PrivatePaths => "closes the network by reading",
+            Key::PrivateTools => "closes the network by calling",
+            Key::PrivateHosts => "may then still reach",
+            Key::Record => "has its reads recorded in",
         };
         rows.extend(list_rows(label, list));
     }

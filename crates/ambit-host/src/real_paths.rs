@@ -62,7 +62,8 @@ pub fn add_real_paths(
         let (fs, net) = (&mut grant.fs, &mut grant.net);
         let grants = [&mut fs.read, &mut fs.write, &mut net.sockets].map(|list| (list, true));
         let denies = [&mut fs.deny, &mut fs.deny_write, &mut fs.mask].map(|list| (list, false));
-        for (list, widens) in grants.into_iter().chain(denies) {
+        let marks = [&mut grant.private.paths, &mut grant.record.reads, &mut grant.record.granted];
+        for (list, widens) in grants.into_iter().chain(denies).chain(marks.map(|list| (list, false))) {
             for clause in &mut list.clauses {
                 resolve_entries(&mut clause.include, widens);
                 resolve_entries(&mut clause.except, !widens);

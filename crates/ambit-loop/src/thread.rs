@@ -87,7 +87,10 @@ impl Thread {
             Record::Approval { permission, terms: Some(terms), .. } if terms.answer == Answer::Thread => {
                 self.approvals.push((permission.clone(), Terms::clone(terms)));
             }
-            Record::Approval { .. } | Record::Review { .. } | Record::TurnEnded { .. } => {}
+            Record::Approval { .. }
+            | Record::Review { .. }
+            | Record::Closed { .. }
+            | Record::TurnEnded { .. } => {}
         }
     }
 

@@ -72,12 +72,16 @@ pub(crate) fn by_limits(settings: &ServerSettings, grant: &Grant) -> Option<Refu
         let mut names = settings.env_vars.iter();
         return names.find_map(|name| refusal(Access::Env(name), AccessKind::Read, &format!("${name}")));
     };
-    // An address that does not parse is reported when the connection is made.
+    let (name, port) = remote_host(url)?;
+    refusal(Access::Connect(&name, port), AccessKind::Connect, &format!("{name}:{port}"))
+}
+
+/// The host and port of a remote server. An address that does not parse is reported when the connection is made.
+pub(crate) fn remote_host(url: &str) -> Option<(String, u16)> {
     let url = Url::parse(url).ok()?;
     let (host, port) = (url.host_str()?, url.port_or_known_default()?);
     let name = normal_host(host).unwrap_or_else(|| host.to_owned());
-    let name = if ambit_transport::is_loopback(&url) { "localhost" } else { &name };
-    refusal(Access::Connect(name, port), AccessKind::Connect, &format!("{name}:{port}"))
+    Some((if ambit_transport::is_loopback(&url) { "localhost".into() } else { name }, port))
 }
 
 fn denial(access: AccessKind, target: &str, source: String) -> Denial {

@@ -119,6 +119,11 @@ impl Servers {
             Ok(arguments) => arguments,
             Err(error) => return failed(format!("The arguments must be one JSON object: {error}.")),
         };
+        let (run, remote) = (&self.shared.run, server.settings.url.as_deref().and_then(access::remote_host));
+        if let Some(denial) = remote.as_ref().and_then(|(host, port)| run.refusal_of_remote(host, *port)) {
+            let facts = (self.shared.facts_of)(vec![Report::Denied(denial)]);
+            return (ToolResult { facts, ..ToolResult::error("The call was not made.") }, None);
+        }
         let verdict =
             match access::decide(self.shared.run.policy(), &call.name, &server.spellings(action.name())) {
                 Ok(verdict) => verdict,
@@ -150,6 +155,10 @@ impl Servers {
             Some(Err(why)) => failed(format!("The MCP server `{}` failed: {why}", server.name)),
             None => failed("The call was interrupted, and the server was told to stop.".into()),
         };
+        if let Some((host, port)) = &remote {
+            let received = raw.as_ref().map_or(0, |raw| raw.to_string().len());
+            run.note_remote(host, *port, call.arguments.len() as u64, received as u64);
+        }
         let rules: Vec<_> = verdict.rules.iter().map(|rule| rule.name.clone()).collect();
         result.facts.extend((!rules.is_empty()).then_some(Fact::Grant { rules }));
         if server.settings.command.is_some() {

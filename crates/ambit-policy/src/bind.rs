@@ -17,6 +17,8 @@ pub struct Match<'a> {
     pub rule: &'a Rule,
     /// Whether the call gets its grants too, and not only its denies and limits.
     pub grants: bool,
+    /// Whether it gets its denies. Only a question about any call at all leaves them out.
+    pub denies: bool,
 }
 
 /// One policy or ceiling, and those of its rules that match a call.
@@ -68,6 +70,10 @@ impl Layer<'_> {
         grant.gpg.sign = names(Key::GpgSign);
         grant.git.settings = names(Key::GitSettings);
         grant.env.pass = names(Key::Pass);
+        grant.private.paths = paths(Key::PrivatePaths);
+        grant.private.tools = names(Key::PrivateTools);
+        grant.private.hosts = hosts(Key::PrivateHosts);
+        grant.record.reads = paths(Key::Record);
         // Hide the sources of secrets last, so that no exception applies to them.
         for (value, source) in self.policy.hidden() {
             let source = Source { column: 0, ..source.clone() };
@@ -104,6 +110,32 @@ impl Layer<'_> {
             }
         }
         trees
+    }
+
+    /// The paths outside the workspace that the policy's own files grant, without the system's folders inside them.
+    pub fn own_grants(&self, grant: &Grant) -> List<PathPattern> {
+        let workspace = self.variables.path("WORKSPACE");
+        let routine = || grant.fs.templates.exempt.iter().map(|path| path.as_path()).chain(workspace);
+        let mut list = List::default();
+        for clause in [Key::Read, Key::Write].into_iter().flat_map(|key| self.clauses(key)) {
+            // A flag's folder has a source in column 1.
+            let named = clause.include.iter().filter(|entry| {
+                matches!(entry.value, Pattern::Path(PathExpr { root: None | Some("HOME"), .. }))
+                    && !File::is_built_in(&entry.source.file)
+                    && !entry.source.protects_policy()
+            });
+            for (entry, pattern) in
+                named.flat_map(|it| it.value.paths(self.variables).into_iter().map(move |own| (it, own)))
+            {
+                let top = pattern.split().0;
+                if !workspace.is_some_and(|workspace| top.starts_with(workspace)) {
+                    let inside = routine().filter(|path| *path != top && path.starts_with(&top));
+                    let except = inside.map(|path| entry.with(PathPattern::new(path, []))).collect();
+                    list.clauses.push(Clause { include: vec![entry.with(pattern)], except });
+                }
+            }
+        }
+        list
     }
 
     /// The base's `env.set`, overridden by that of the rules. A line whose variable has no value sets nothing.
@@ -148,7 +180,9 @@ impl Layer<'_> {
             }
             clauses.push(clause);
         }
-        for found in self.matches.iter().filter(|found| found.grants || key.denies()) {
+        for found in
+            self.matches.iter().filter(|found| if key.denies() { found.denies } else { found.grants })
+        {
             clauses.extend(found.rule.permissions.list(key).clauses.iter().map(|clause| clause.map(Some)));
         }
         clauses

@@ -74,6 +74,17 @@ impl BoundPolicy {
         &self.base
     }
 
+    /// All that any call may do: the base with the grants of every rule, and none of their denies. It answers whether
+    /// something can ever happen, and no call runs under it.
+    pub fn widest(&self) -> Grant {
+        let layers = self.policy.layers().map(|policy| {
+            let rules = policy.rules.iter().filter(|rule| rule.decision.value != Decision::Forbid);
+            let matches = rules.map(|rule| Match { rule, grants: true, denies: false }).collect();
+            Layer { policy, matches, variables: &self.variables }
+        });
+        lists(&layers.collect::<Vec<_>>())
+    }
+
     /// The rules of the policy and of its ceilings.
     pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
         self.policy.layers().flat_map(|layer| &layer.rules)
@@ -134,7 +145,7 @@ impl BoundPolicy {
             let mut matches = Vec::new();
             for rule in &policy.rules {
                 let Some(grants) = self.matches(rule, tool, words, program) else { continue };
-                matches.push(Match { rule, grants });
+                matches.push(Match { rule, grants, denies: true });
                 rules.push(rule.clone());
                 if !grants && rule.permissions.grants().next().is_some() {
                     withheld.push(rule.clone());
@@ -175,10 +186,17 @@ impl BoundPolicy {
 
 /// The grant of the first layer, with the other layers as its ceilings.
 fn grant(layers: &[Layer<'_>]) -> Result<Grant, Error> {
-    let Some((own, ceilings)) = layers.split_first() else { return Ok(Grant::default()) };
-    let mut grant = own.grant();
-    grant.env.set = own.settings()?;
+    let mut grant = lists(layers);
+    grant.env.set = layers.first().map(Layer::settings).transpose()?.unwrap_or_default();
     grant.limits = limits(layers);
+    Ok(grant)
+}
+
+/// The same, without `env.set` and the limits.
+fn lists(layers: &[Layer<'_>]) -> Grant {
+    let Some((own, ceilings)) = layers.split_first() else { return Grant::default() };
+    let mut grant = own.grant();
+    grant.record.granted = own.own_grants(&grant);
     grant.ceilings = ceilings.iter().map(Layer::grant).collect();
     own.trees().iter().for_each(|(tree, writable)| grant.guard_tree(tree, *writable));
     // Protect the policy's own files last, so that no exception applies to them.
@@ -188,7 +206,7 @@ fn grant(layers: &[Layer<'_>]) -> Result<Grant, Error> {
             grant.fs.deny_write.push(PathPattern::new(path, []), source);
         }
     }
-    Ok(grant)
+    grant
 }
 
 fn check_workspace(policy: &Policy, variables: &Variables) -> Result<(), Error> {

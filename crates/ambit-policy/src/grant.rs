@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::network::{host_source, server_source};
 use crate::path::names;
 use crate::tree::Templates;
-use crate::{Cursor, Glob, Gpg, LOOPBACK_NAMES, List, Net, PathPattern, Request, Source, Sourced, Ssh};
+use crate::{
+    Cursor, Glob, Gpg, LOOPBACK_NAMES, List, Net, PathPattern, Private, Record, Request, Source, Sourced, Ssh,
+};
 
 /// Everything that a call may do. Anything else is refused.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -30,6 +32,12 @@ pub struct Grant {
     /// The repository's settings.
     #[serde(default, skip_serializing_if = "is_default")]
     pub git: Git,
+    /// The data that closes the network.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub private: Private,
+    /// The reads that are recorded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub record: Record,
     /// The lowest of all limits that apply, those of the ceilings included.
     pub limits: Limits,
     /// Grants that must each allow an access too. They have no ceilings of their own.
@@ -149,6 +157,9 @@ pub enum Access<'a> {
     Secret(&'a Request),
     /// Having the model's provider search the web, in the way `cached` or `live`.
     Search(&'a str),
+    /// Reading a file, and then reaching a host at a port. To ask this of a whole thread, in which one call may read
+    /// and another connect, put it to [`BoundPolicy::widest`](crate::BoundPolicy::widest).
+    Send(&'a Path, &'a str, u16),
 }
 
 /// The evaluator's answer, with the line that decided. No variant will be added, so it can be matched exhaustively.
@@ -184,7 +195,7 @@ impl Grant {
     /// Decides one access.
     pub fn check(&self, access: Access<'_>) -> Answer<'_> {
         let own = self.check_alone(access);
-        if !own.is_allowed() {
+        if !own.is_allowed() || matches!(access, Access::Send(..)) {
             return own;
         }
         let refusal =
@@ -238,6 +249,7 @@ impl Grant {
                 (server_source(&net.deny, request), self.private_source(request))
             }
             Access::Secret(request) => (server_source(&net.deny, request), self.secret_source(request)),
+            Access::Send(path, host, port) => return self.check_send(path, host, port),
             Access::Publish(port) => (None, name_source(&net.publish, &port.to_string())),
             Access::Search(kind) => (None, name_source(&net.search, kind)),
             Access::Sign(namespace) => (None, name_source(&ssh.sign, namespace)),

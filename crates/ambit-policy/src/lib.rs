@@ -49,6 +49,7 @@ mod network;
 mod parse;
 mod path;
 mod policy;
+mod private;
 mod secret;
 mod tree;
 mod variables;
@@ -68,6 +69,7 @@ pub use model::{Decision, Rule};
 pub use network::{Gpg, Net, Ssh};
 pub use path::{PathPattern, Segment};
 pub use policy::Policy;
+pub use private::{Private, Record};
 pub use secret::Secret;
 pub use variables::{HOST_VARIABLES, Variables};
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChangeKind, Denial};
+use crate::{ChangeKind, Denial, Fact};
 
 /// Who opened a thread, under what, and how closely its calls are watched.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,8 +26,9 @@ pub enum Coverage {
     /// No read.
     #[default]
     None,
-    /// Those of masked and private files, and under the grants that the policy's own files and approvals add outside
-    /// the workspace. The grants of built-in policies are left out.
+    /// Those of masked and private files, and those that `Grant::records` names: under the paths that the policy's own
+    /// files grant outside the workspace from `/` or `~`, and those of approvals. Built-in policies, flags and
+    /// variables such as `$SYSTEM` are left out.
     Granted,
     /// Every read, every program that was run and every refused read.
     All,
@@ -37,9 +38,6 @@ pub enum Coverage {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Observed {
-    /// The names of the rules that matched the call, whatever they grant or decide.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub rules: Vec<String>,
     /// The files that were opened for reading, and the folders that were listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reads: Vec<Read>,
@@ -61,9 +59,19 @@ pub struct Observed {
     /// The private tool that was called.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub private_tool: Option<String>,
+    /// Why the network is closed, on the thread's first call since it has been.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_by: Option<String>,
     /// Why this record may lack something that the thread's [`Provenance`] promises.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<String>,
+}
+
+impl Observed {
+    /// `None` if nothing was used.
+    pub fn into_fact(self) -> Option<Fact> {
+        (self != Self::default()).then(|| Fact::Used(Box::new(self)))
+    }
 }
 
 /// A file that was read.
@@ -87,7 +95,7 @@ pub struct Read {
 pub struct Change {
     /// Absolute.
     pub path: String,
-    /// What happened to it. A folder that stands for several changes counts as updated.
+    /// What happened to it.
     pub kind: ChangeKind,
     /// Set if `path` is a folder that stands for this many changes beneath it, which were too many to list.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -112,7 +120,7 @@ pub struct Contact {
     /// The requests that the proxy could read, as `METHOD /path`, without the query.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub requests: Vec<String>,
-    /// The secrets that were added to them, by their place, such as `env GITHUB_TOKEN`.
+    /// The secrets that were added to them, by their place, such as `the variable GITHUB_TOKEN`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
 }

@@ -100,6 +100,11 @@ pub enum Record {
         /// What they were refused, and how they failed.
         facts: Vec<Fact>,
     },
+    /// The process ended its commands. This is written only if they had used something since the last call.
+    Closed {
+        /// What they had used.
+        facts: Vec<Fact>,
+    },
     /// Between turns, the user took changes to files back, or brought them back again.
     Undone {
         /// What the model is told at its next turn.

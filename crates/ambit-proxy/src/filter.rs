@@ -10,7 +10,8 @@ use crate::address::{LOOPBACK, LOOPBACK_NAMES, Target, is_private};
 use crate::credentials::Inspection;
 use crate::network::{Network, SystemNetwork, connect_any};
 use crate::refusal::{Reason, Refusal};
-use crate::upstream::{Route, Scheme, Upstream};
+use crate::traffic::{Gate, Server, Traffic};
+use crate::upstream::{Proxy, Route, Scheme, Upstream};
 
 /// What identifies a client.
 #[derive(Clone, Copy)]
@@ -40,9 +41,14 @@ pub struct EgressFilter {
     /// If set, this can hold a refused connection and have it decided again.
     pub hold: Option<Hold>,
     pub inspection: Option<Inspection>,
+    pub traffic: Arc<Traffic>,
+    pub gate: Arc<Gate>,
+    /// Whether its clients came by `net.forward` or `ssh.login`, and not through the proxy.
+    pub is_forwarded: bool,
 }
 
-type Routed<'a> = Result<Route<'a>, NoRoute>;
+/// A connection, and the HTTP proxy that it ends at if it does not lead straight to the target.
+type Routed<'a> = Result<(Server, Option<&'a Proxy>), NoRoute>;
 type Verdict = Result<(), Reason>;
 
 pub(crate) enum NoRoute {
@@ -67,6 +73,9 @@ impl EgressFilter {
             on_refusal: Box::new(on_refusal),
             hold: None,
             inspection: None,
+            traffic: Arc::default(),
+            gate: Arc::default(),
+            is_forwarded: false,
         }
     }
 
@@ -100,6 +109,8 @@ impl EgressFilter {
     fn open_under(&self, grant: &Grant, target: &Target, scheme: Scheme) -> Routed<'_> {
         let refuse = |reason| NoRoute::Refused(Refusal { target: target.clone(), reason, request: None });
         let (host, port) = (target.host(), target.port());
+        // This comes first, so that nobody is asked to approve a host that would then be refused.
+        self.check_gate(grant, target)?;
         let is_local = LOOPBACK_NAMES.contains(&host);
         let answer =
             if is_local { grant.check_loopback(port) } else { grant.check(Access::Connect(host, port)) };
@@ -128,15 +139,37 @@ impl EgressFilter {
     /// Connects for a request that has been admitted.
     pub(crate) fn open_for(&self, request: &Request, target: &Target, scheme: Scheme) -> Routed<'_> {
         let private = private_verdict(self.grant.check(Access::RequestPrivate(request)));
-        self.reach(&self.grant, target, scheme, private).inspect_err(|failure| {
+        let reached = self.check_gate(&self.grant, target);
+        reached.and_then(|()| self.reach(&self.grant, target, scheme, private)).inspect_err(|failure| {
             if let NoRoute::Refused(refusal) = failure {
                 (self.on_refusal)(refusal);
             }
         })
     }
 
+    /// Even resolving a name can carry data away, so this must come before that.
+    fn check_gate(&self, grant: &Grant, target: &Target) -> Result<(), NoRoute> {
+        let cause = self.gate.cause().filter(|_| !grant.may_receive_private(target.host(), target.port()));
+        cause.map_or(Ok(()), |cause| Err(closed(target, cause)))
+    }
+
     /// Connects to a target that is allowed. `private` is the answer if it turns out to have a private address.
     fn reach(&self, grant: &Grant, target: &Target, scheme: Scheme, private: Verdict) -> Routed<'_> {
+        let Route { stream, via } = self.route(grant, target, scheme, private)?;
+        let socket = Arc::new(stream);
+        if !grant.may_receive_private(target.host(), target.port()) {
+            self.gate.admit(&socket).map_err(|cause| closed(target, cause))?;
+        }
+        Ok((Server { socket, meter: self.traffic.connect(target, self.is_forwarded) }, via))
+    }
+
+    fn route(
+        &self,
+        grant: &Grant,
+        target: &Target,
+        scheme: Scheme,
+        private: Verdict,
+    ) -> Result<Route<'_>, NoRoute> {
         let (host, port) = (target.host(), target.port());
         let direct = |addresses: &[IpAddr]| {
             Ok(Route { stream: connect_any(&*self.network, addresses, port)?, via: None })
@@ -182,6 +215,10 @@ impl EgressFilter {
 /// Decides the host's own loopback service at `port`, under any of its names.
 pub fn check_loopback(grant: &Grant, port: u16) -> Result<(), Reason> {
     verdict(grant.check_loopback(port))
+}
+
+fn closed(target: &Target, cause: String) -> NoRoute {
+    NoRoute::Refused(Refusal { target: target.clone(), reason: Reason::Closed(cause), request: None })
 }
 
 fn private_verdict(answer: Answer<'_>) -> Verdict {

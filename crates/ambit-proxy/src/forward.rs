@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use crate::address::Target;
 use crate::filter::{EgressFilter, NoRoute};
 use crate::relay::{self, prepare};
+use crate::traffic::Server;
 use crate::upstream::Scheme;
 
 /// Joins `client` to `target` through the first filter that reaches it, until both ends are done.
@@ -15,7 +16,7 @@ pub fn forward(client: &TcpStream, target: &Target, filters: &[EgressFilter]) ->
     let mut failure = None;
     for filter in filters {
         match filter.open(target, Scheme::Tunnel, None) {
-            Ok(route) => return join(client, &route.stream),
+            Ok((server, _)) => return relay(client, &server),
             Err(NoRoute::Refused(_)) => return Ok(()),
             Err(NoRoute::Unreachable(error)) => failure = failure.or(Some(error)),
         }
@@ -23,8 +24,12 @@ pub fn forward(client: &TcpStream, target: &Target, filters: &[EgressFilter]) ->
     failure.map_or(Ok(()), Err)
 }
 
-/// Copies between two connections until both are done.
-pub fn join(client: &TcpStream, server: &TcpStream) -> io::Result<()> {
-    [client, server].into_iter().try_for_each(prepare)?;
+/// Copies between two connections until both are done, and counts nothing.
+pub fn join(client: &TcpStream, server: TcpStream) -> io::Result<()> {
+    relay(client, &Server { socket: server.into(), meter: Default::default() })
+}
+
+fn relay(client: &TcpStream, server: &Server) -> io::Result<()> {
+    [client, &server.socket].into_iter().try_for_each(prepare)?;
     relay::both_ways(BufReader::new(client), server)
 }

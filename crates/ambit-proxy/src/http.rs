@@ -15,12 +15,13 @@ use crate::inspect::InspectedConnection;
 use crate::message::{Framing, MAX_HEADERS, copy_body, finish_head, invalid, is, read_head};
 use crate::rejection::{Rejection, bad_request, request_body};
 use crate::relay::{self, Client, linger};
-use crate::upstream::{Route, Scheme};
+use crate::traffic::Server;
+use crate::upstream::Scheme;
 
 enum Opened<'a> {
-    Tunnel(TcpStream),
+    Tunnel(Server),
     /// The head to send on, and the kind of body that follows.
-    Request(TcpStream, Vec<u8>, Framing),
+    Request(Server, Vec<u8>, Framing),
     InspectedTunnel(InspectedConnection<'a>),
     InspectedRequest(InspectedConnection<'a>, Vec<u8>),
 }
@@ -39,12 +40,13 @@ pub(crate) fn serve(mut client: Client, filter: &EgressFilter) -> io::Result<()>
         Ok(Opened::InspectedRequest(inspected, head)) => inspected.serve_one(client, &head),
         Ok(Opened::Request(server, head, body)) => {
             let upload = || {
-                (&server).write_all(&head)?;
-                copy_body(&mut client, &mut &server, body)?;
+                let mut server = server.clone();
+                server.write_all(&head)?;
+                copy_body(&mut client, &mut server, body)?;
                 // An upstream proxy would take further bytes for a second request, which nobody has checked.
                 io::copy(&mut client, &mut io::sink()).map(drop)
             };
-            relay::duplex(stream, &server, upload, || copy_response(&server, stream))
+            relay::duplex(stream, &server.socket, upload, || copy_response(&server, stream))
         }
         Err(rejection) => stream.write_all(rejection.message().as_bytes()).and_then(|()| linger(stream)),
     }
@@ -68,7 +70,7 @@ fn open<'a>(head: &[u8], connection: &TcpStream, filter: &'a EgressFilter) -> Re
         let target = Target::parse(url, None).ok_or_else(|| bad_request("CONNECT needs HOST:PORT"))?;
         return Ok(match InspectedConnection::new(filter, &target) {
             Some(inspected) => Opened::InspectedTunnel(inspected),
-            None => Opened::Tunnel(reach(&target, Scheme::Tunnel)?.stream),
+            None => Opened::Tunnel(reach(&target, Scheme::Tunnel)?.0),
         });
     }
     let (target, path) =
@@ -77,7 +79,8 @@ fn open<'a>(head: &[u8], connection: &TcpStream, filter: &'a EgressFilter) -> Re
         return Ok(Opened::InspectedRequest(inspected, head.into()));
     }
     let body = request_body(request.headers)?;
-    let Route { stream, via } = reach(&target, Scheme::Http)?;
+    let (server, via) = reach(&target, Scheme::Http)?;
+    server.meter.note_request(method, &path, []);
     let host = target.host_header();
     let (origin, login) =
         via.map(|proxy| (format!("http://{host}"), proxy.authorization())).unwrap_or_default();
@@ -85,7 +88,7 @@ fn open<'a>(head: &[u8], connection: &TcpStream, filter: &'a EgressFilter) -> Re
     let mut head =
         format!("{method} {origin}{path} HTTP/1.{version}\r\nHost: {host}\r\n{login}").into_bytes();
     finish_head(&mut head, request.headers.iter().filter(|header| !is(header, "host")), false);
-    Ok(Opened::Request(stream, head, body))
+    Ok(Opened::Request(server, head, body))
 }
 
 fn login(headers: &[Header]) -> Option<crate::socks::Login> {
@@ -97,8 +100,8 @@ fn login(headers: &[Header]) -> Option<crate::socks::Login> {
 }
 
 /// Passes the response on, saying that the connection will not be kept.
-fn copy_response(server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
-    let mut reader = BufReader::new(server);
+fn copy_response(server: &Server, mut client: &TcpStream) -> io::Result<()> {
+    let mut reader = BufReader::new(server.clone());
     loop {
         let head = read_head(&mut reader)?;
         let mut headers = [EMPTY_HEADER; MAX_HEADERS];
@@ -114,6 +117,6 @@ fn copy_response(server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
         finish_head(&mut rewritten, response.headers.iter(), false);
         rewritten.extend(reader.buffer());
         client.write_all(&rewritten)?;
-        return relay::copy(server, client);
+        return relay::copy(&server.socket, client, &server.meter.received);
     }
 }

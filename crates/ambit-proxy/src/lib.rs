@@ -6,6 +6,7 @@
 //! - A name is resolved once. Every address is vetted, and the connection goes to one of those.
 //! - One connection serves one decision, and nothing that follows an HTTP request is passed on. Where a server
 //!   has HTTP rules, each request is decided instead, by whichever way it comes.
+//! - Every connection to a server is made by [`EgressFilter`], which counts it and puts it under the [`Gate`].
 //! - Calls block and use plain threads. Whoever owns the listener accepts the connections.
 
 #![allow(missing_docs, reason = "an internal crate comments only on what its names do not say")]
@@ -23,6 +24,7 @@ mod rejection;
 mod relay;
 mod socks;
 mod socks_server;
+mod traffic;
 mod upstream;
 
 use std::io::{self, BufRead, BufReader};
@@ -37,6 +39,7 @@ pub use forward::{forward, join};
 pub use network::Network;
 pub use refusal::{Reason, Refusal};
 use relay::{HANDSHAKE_TIMEOUT, prepare};
+pub use traffic::{Contact, Gate, Traffic};
 pub use upstream::Upstream;
 
 /// Serves one accepted connection to its end. The client gets an error response where its protocol has one.
@@ -65,8 +68,7 @@ pub fn serve_local(client: TcpStream, port: u16, filter: &EgressFilter) {
     let served = match inspect::InspectedConnection::new(filter, &target) {
         Some(inspected) => greet(&client).and_then(|client| inspected.serve(client)),
         None if check_loopback(&filter.grant, port).is_err() => Ok(()),
-        None => network::connect_any(&network::SystemNetwork, &address::LOOPBACK, port)
-            .and_then(|server| join(&client, &server)),
+        None => forward(&client, &target, std::slice::from_ref(filter)),
     };
     served.or_log("serve a connection to a local service");
 }

@@ -23,6 +23,8 @@ pub enum Reason {
     AboveCeiling(Option<Source>),
     /// The name is allowed, but it leads to a private address and `net.private` does not list it.
     Private,
+    /// The thread has read this private data, and `private.hosts` does not list the host.
+    Closed(String),
 }
 
 impl Refusal {
@@ -30,7 +32,7 @@ impl Refusal {
         match &self.reason {
             Reason::Denied(source) => Some(source),
             Reason::AboveCeiling(source) => source.as_ref(),
-            Reason::NotGranted | Reason::Private => None,
+            Reason::NotGranted | Reason::Private | Reason::Closed(_) => None,
         }
     }
 
@@ -44,6 +46,7 @@ impl Refusal {
             },
             Reason::Denied(_) => Some(format!("net.deny = [\"!{target}\"]")),
             Reason::Private => Some(format!("net.private = [\"{target}\"]")),
+            Reason::Closed(_) => Some(format!("private.hosts = [\"{target}\"]")),
             Reason::AboveCeiling(_) => None,
         }
     }
@@ -69,6 +72,7 @@ impl fmt::Display for Refusal {
             Reason::Denied(source) => write!(f, "{source} denies it."),
             Reason::AboveCeiling(Some(source)) => write!(f, "the ceiling denies it at {source}."),
             Reason::AboveCeiling(None) => write!(f, "the ceiling does not grant it."),
+            Reason::Closed(cause) => write!(f, "the network is closed, because {cause}."),
             Reason::Private => write!(f, "it leads to a private address."),
         }?;
         self.remedy().map_or(Ok(()), |line| write!(f, " This line in the policy would allow it: {line}"))

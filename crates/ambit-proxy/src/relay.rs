@@ -2,10 +2,13 @@
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::sync::atomic::AtomicU64;
 use std::thread;
 use std::time::Duration;
 
 use ambit_log::OrLog;
+
+use crate::traffic::{Server, count};
 
 /// How long a client may stay silent before it has said where it wants to go, and a proxy before it answers.
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -14,13 +17,13 @@ pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 pub(crate) type Client<'a> = BufReader<&'a TcpStream>;
 
 /// Copies in both directions until each has ended.
-pub(crate) fn both_ways(client: Client, server: &TcpStream) -> io::Result<()> {
-    let stream = *client.get_ref();
+pub(crate) fn both_ways(client: Client, server: &Server) -> io::Result<()> {
+    let (stream, Server { socket, meter }) = (*client.get_ref(), server);
     let upload = || {
-        { server }.write_all(client.buffer())?;
-        copy(stream, server)
+        server.clone().write_all(client.buffer())?;
+        copy(stream, socket, &meter.sent)
     };
-    duplex(stream, server, upload, || copy(server, stream))
+    duplex(stream, socket, upload, || copy(socket, stream, &meter.received))
 }
 
 /// Runs the two directions side by side. The end of one is passed on; its failure ends the other too.
@@ -42,7 +45,7 @@ pub(crate) fn duplex(
     })
 }
 
-pub(crate) fn copy(mut from: &TcpStream, mut to: &TcpStream) -> io::Result<()> {
+pub(crate) fn copy(mut from: &TcpStream, mut to: &TcpStream, counter: &AtomicU64) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         let length = match from.read(&mut buffer) {
@@ -50,10 +53,11 @@ pub(crate) fn copy(mut from: &TcpStream, mut to: &TcpStream) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             other => other?,
         };
+        count(counter, length);
         to.write_all(&buffer[..length])?;
         // Only a stream that fills the buffer is worth the two descriptors of a pipe.
         #[cfg(target_os = "linux")]
-        if let Some(result) = (length == buffer.len()).then(|| splice(from, to)).flatten() {
+        if let Some(result) = (length == buffer.len()).then(|| splice(from, to, counter)).flatten() {
             return result;
         }
     }
@@ -61,7 +65,7 @@ pub(crate) fn copy(mut from: &TcpStream, mut to: &TcpStream) -> io::Result<()> {
 
 /// Moves the rest of a stream within the kernel. `None` if this kernel will not, and nothing was moved.
 #[cfg(target_os = "linux")]
-fn splice(from: &TcpStream, to: &TcpStream) -> Option<io::Result<()>> {
+fn splice(from: &TcpStream, to: &TcpStream, counter: &AtomicU64) -> Option<io::Result<()>> {
     use std::os::fd::{AsFd, BorrowedFd};
 
     use nix::errno::Errno;
@@ -84,6 +88,7 @@ fn splice(from: &TcpStream, to: &TcpStream) -> Option<io::Result<()>> {
             Err(Errno::EINVAL | Errno::ENOSYS | Errno::EPERM) => return None,
             Err(errno) => return Some(Err(errno.into())),
         };
+        count(counter, held);
         while held > 0 {
             match step(pipe.0.as_fd(), to.as_fd(), held) {
                 Ok(moved) => held -= moved,

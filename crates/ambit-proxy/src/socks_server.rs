@@ -26,7 +26,7 @@ pub(crate) fn serve(mut client: Client, filter: &EgressFilter) -> io::Result<()>
         return reply(SUCCEEDED).and_then(|()| inspected.serve(client));
     }
     match filter.open(&target, Scheme::Tunnel, Some(caller)) {
-        Ok(route) => reply(SUCCEEDED).and_then(|()| relay::both_ways(client, &route.stream)),
+        Ok((server, _)) => reply(SUCCEEDED).and_then(|()| relay::both_ways(client, &server)),
         Err(NoRoute::Refused(_)) => reply(NOT_ALLOWED),
         Err(NoRoute::Unreachable(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
             reply(CONNECTION_REFUSED)

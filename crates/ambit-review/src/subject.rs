@@ -17,6 +17,8 @@ pub enum ProbeTarget {
     Name(Key, String),
     Request(Request),
     Secret(Request),
+    /// A file, and a host that it might reach.
+    Send(PathBuf, String, u16),
 }
 
 impl ProbeTarget {
@@ -26,7 +28,12 @@ impl ProbeTarget {
         let host = match &probe.target {
             Pattern::Path(path) => {
                 let path = path.bind(variables).first().with_context(missing)?.split().0;
-                return Ok(Self::Path(probe.key, path));
+                return Ok(match &probe.to {
+                    Some(HostPattern { host, port }) => {
+                        Self::Send(path, host.clone(), port.with_context(|| format!("`{host}` has no port"))?)
+                    }
+                    None => Self::Path(probe.key, path),
+                });
             }
             Pattern::Name(name) => {
                 let name = name.pieces().concat();
@@ -67,6 +74,7 @@ impl ProbeTarget {
             Self::Name(_, name) => Access::GitSetting(name),
             Self::Request(request) => Access::Request(request),
             Self::Secret(request) => Access::Secret(request),
+            Self::Send(path, host, port) => Access::Send(path, host, *port),
         }
     }
 }
@@ -78,6 +86,9 @@ impl std::fmt::Display for ProbeTarget {
             Self::Host(_, host, port) => HostPattern { host: host.clone(), port: Some(*port) }.fmt(f),
             Self::Variable(name) | Self::Name(_, name) => name.fmt(f),
             Self::Port(port) => port.fmt(f),
+            Self::Send(path, host, port) => {
+                write!(f, "{} to {}", path.display(), HostPattern { host: host.clone(), port: Some(*port) })
+            }
             Self::Request(request) | Self::Secret(request) => request.fmt(f),
         }
     }

@@ -74,6 +74,7 @@ impl Transcript {
             }
             Record::TurnEnded { ending } => format!("turn {} ended: {}", self.turns, describe(ending)),
             Record::Undone { message } | Record::Omitted { message, .. } => message.clone(),
+            Record::Closed { .. } => "the commands that still ran were ended".into(),
             Record::Review { .. } => "hooks reviewed the answer".into(),
             Record::Tools { .. } | Record::Message { .. } | Record::Output { .. } => return None,
         })

@@ -53,7 +53,7 @@ pub struct Job {
     pub policy: Option<String>,
     /// Without this, the best tier that works is used.
     pub tier: Option<Tier>,
-    /// Whether to keep the grant and the refusals as a thread.
+    /// Whether to keep the grant, what is used and what is refused as a thread.
     pub record: bool,
     /// Sends the decisions, if the managed settings name a collector.
     pub exporter: Exporter,
@@ -113,7 +113,7 @@ pub fn run(job: Job) -> Result<u8, NotRun> {
         reports.add(vec![Report::Warning(text)]);
     }
     let code = exit.status() as u8;
-    reports.end(child.rules(), code);
+    reports.end(&run, child.rules(), code);
     Ok(code)
 }
 
@@ -135,6 +135,7 @@ fn set_up(job: &Job) -> anyhow::Result<(Run, Limits, Reports)> {
     let decisions = Decisions::open(&config.read()?, subject)?;
     let mut options = Options::default();
     (options.tier, options.share_stdio) = (job.tier, true);
+    options.records = job.record || decisions.is_some();
     let run = Run::start(&chosen.policy, &host, options)?;
     ambit_tools::recover_patches(&run).into_iter().for_each(warn);
     if job.record || decisions.is_some() || ambit_telemetry::log::is_on() {
@@ -149,7 +150,7 @@ fn set_up(job: &Job) -> anyhow::Result<(Run, Limits, Reports)> {
 
     let verdict = run.policy().decide(ambit_policy::SHELL_TOOL, &job.command)?;
     agents::warning(run.policy(), &verdict, &job.command).into_iter().for_each(warn);
-    let start = || Recording::start(&chosen.policy, &host, &verdict.grant, &job.command, secrets.clone());
+    let start = || Recording::start(&run, &verdict.grant, &job.command, secrets.clone());
     let recording = job.record.then(start).transpose()?;
     Ok((run, verdict.grant.limits.clone(), Reports::new(decisions, recording, secrets)))
 }
@@ -198,7 +199,7 @@ fn not_started(run: &Run, error: Error, mut reports: Reports) -> NotRun {
     if let Error::Program { path, cause, .. } = &error {
         reports.add(run.explain(&format!("{}: {cause}", path.display()), run.host().cwd()));
     }
-    reports.end(Vec::new(), code);
+    reports.end(run, Vec::new(), code);
     NotRun(code, anyhow::anyhow!("{}", harmless(&error.to_string())))
 }
 

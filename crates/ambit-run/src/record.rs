@@ -6,12 +6,13 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 
 use ambit_journal::{Journal, Store};
-use ambit_policy::{Grant, Policy, SHELL_TOOL};
+use ambit_policy::{Grant, SHELL_TOOL};
 use ambit_protocol::{
     Body, CallKind, Ending, Entry, Fact, Header, Item, Origin, Part, Record, Role, ToolCall, ToolOutput,
 };
-use ambit_sandbox::{Host, Report};
+use ambit_sandbox::{Report, Run};
 use ambit_secrets::Secrets;
+use ambit_telemetry::{policy_hash, user_name};
 use anyhow::Result;
 
 /// A command can cause any number of different refusals, so the journal needs a limit.
@@ -26,13 +27,8 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn start(
-        policy: &Policy,
-        host: &Host,
-        grant: &Grant,
-        command: &[OsString],
-        secrets: Secrets,
-    ) -> Result<Self> {
+    pub fn start(run: &Run, grant: &Grant, command: &[OsString], secrets: Secrets) -> Result<Self> {
+        let (policy, host) = (run.policy().policy(), run.host());
         let journal = Store::new(host.state()).create()?;
         let command = ambit_audit::command_line(&super::redacted_words(command, &secrets));
         let grant = ambit_agent::stored_grant(&secrets, grant);
@@ -42,7 +38,7 @@ impl Recording {
             context_window: None,
             policy: policy.name().into(),
             grant,
-            provenance: None,
+            provenance: Some(Box::new(ambit_tools::provenance(run, policy_hash(policy), user_name()))),
         };
         let header = Record::Thread(Header::new(this.journal.id(), host.workspace()));
         let entry =
@@ -58,18 +54,30 @@ impl Recording {
     /// Adds those of `reports` that are new, while the command runs on.
     pub fn note(&mut self, reports: &[Report]) -> Result<()> {
         let fresh = fresh(&mut self.seen, reports);
-        if fresh.is_empty() { Ok(()) } else { self.call(fresh, Vec::new(), None) }
+        if fresh.is_empty() { Ok(()) } else { self.call(fresh, Vec::new(), None, None) }
     }
 
-    /// Records the end of the command, and the names of the rules that matched it.
-    pub fn finish(mut self, reports: &[Report], rules: Vec<String>, exit_code: u8) -> Result<()> {
+    /// Records the end of the command, the names of the rules that matched it, and what it used.
+    pub fn finish(
+        mut self,
+        reports: &[Report],
+        rules: Vec<String>,
+        used: Option<Fact>,
+        exit_code: u8,
+    ) -> Result<()> {
         let fresh = fresh(&mut self.seen, reports);
-        self.call(fresh, rules, Some(exit_code.into()))?;
+        self.call(fresh, rules, used, Some(exit_code.into()))?;
         self.append([Record::TurnEnded { ending: Ending::Completed }])?;
         Ok(self.journal.sync()?)
     }
 
-    fn call(&mut self, reports: Vec<Report>, rules: Vec<String>, exit_code: Option<i32>) -> Result<()> {
+    fn call(
+        &mut self,
+        reports: Vec<Report>,
+        rules: Vec<String>,
+        used: Option<Fact>,
+        exit_code: Option<i32>,
+    ) -> Result<()> {
         let (id, form) = (format!("run_{}", self.items), CallKind::Function);
         let arguments = serde_json::json!({ "cmd": self.command }).to_string();
         let call = Body::ToolCall(ToolCall { id: id.clone(), name: SHELL_TOOL.into(), arguments, form });
@@ -81,7 +89,7 @@ impl Recording {
         let output = Body::ToolOutput(ToolOutput { call_id: id, form, content, is_error: false });
         let mut facts = vec![Fact::Command { command: self.command.clone(), session: None, exit_code }];
         facts.extend((!rules.is_empty()).then_some(Fact::Grant { rules }));
-        facts.extend(ambit_tools::facts_of(reports));
+        facts.extend(ambit_tools::facts_of(reports).into_iter().chain(used));
         self.secrets.redact_within(&mut facts);
         let reply = Record::Reply { entries: vec![self.entry(Origin::Model, call.into())], usage: None };
         let entry = self.entry(Origin::Tool, output.into());

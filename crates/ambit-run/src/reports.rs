@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use ambit_policy::SHELL_TOOL;
-use ambit_sandbox::{DeniedAccess, Report};
+use ambit_sandbox::{DeniedAccess, Report, Run};
 use ambit_secrets::Secrets;
 use ambit_telemetry::Decisions;
 
@@ -80,11 +80,24 @@ impl Reports {
     }
 
     /// Prints and records the remaining reports. `rules` names the rules that matched.
-    pub fn end(self, rules: Vec<String>, code: u8) {
+    pub fn end(mut self, run: &Run, rules: Vec<String>, code: u8) {
         self.unprinted.iter().for_each(say);
+        if self.decisions.is_none() && self.recording.is_none() {
+            return;
+        }
+        let mut observed =
+            ambit_tools::observed(run, &ambit_tools::facts_of(self.unrecorded.iter().cloned()));
+        observed.closed_by = run.closed_by();
+        let mut used = observed.into_fact();
+        self.secrets.redact_within(&mut used);
+        if let Some(Err(error)) =
+            self.decisions.as_mut().map(|decisions| decisions.refusals(SHELL_TOOL, used.as_slice()))
+        {
+            say(&Report::Warning(error.to_string()));
+        }
         let Some(recording) = self.recording else { return };
         let id = recording.id().to_owned();
-        say(&match recording.finish(&self.unrecorded, rules, code) {
+        say(&match recording.finish(&self.unrecorded, rules, used, code) {
             Ok(()) => Report::Warning(format!("recorded; to see it: ambit log {id}")),
             Err(error) => incomplete(&error),
         });

@@ -12,6 +12,7 @@ pub mod secret_files;
 pub mod signals;
 pub mod sys;
 pub mod types;
+pub mod usage;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -45,6 +45,10 @@ pub struct Spec {
     pub placeholders: Vec<PathBuf>,
     /// Whether commands may reopen the caller's standard streams, as `/dev/stdout` does.
     pub share_stdio: bool,
+    /// Whether to send [`Notice::Used`]. Only Linux does.
+    pub records: bool,
+    /// The writable folders whose changes are not recorded.
+    pub unrecorded: Vec<PathBuf>,
 }
 
 /// What a sandbox needs to decide which changes to protected files wait for the user.
@@ -82,7 +86,7 @@ pub struct Services {
 }
 
 /// Where a connection leaves a sandbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Endpoint {
     /// One of [`Spec::listen_ports`].
     Port(u16),
@@ -90,6 +94,9 @@ pub enum Endpoint {
     Forward(SocketAddrV4),
     /// [`Services::agent`].
     Agent,
+    /// A command is about to get the private file at this path. It waits for one byte, which says that the network
+    /// has been closed.
+    Private(String),
 }
 
 /// One thing to run.
@@ -208,6 +215,8 @@ pub enum Notice {
     Held(#[serde(with = "any_path")] PathBuf),
     /// See [`Review::history`].
     History(Vec<Tips>),
+    /// What commands have done to files since the last such notice.
+    Used(Box<crate::usage::FileUsage>),
     /// The commands passed a limit, and were ended.
     Exceeded(Limit),
     /// Anything else that a person should know.

@@ -20,12 +20,12 @@ use nix::unistd::{Pid, dup2_stdin, getegid, geteuid, getpid};
 use crate::channel::Channel;
 use crate::error::{Error, Result, Step};
 use crate::inside::mounts::Mounts;
-use crate::inside::{self, Copies, Plan};
+use crate::inside::{self, Copies, Opens, Plan};
 use crate::limits::Watchdog;
 use crate::messages::{Event, Request};
 use crate::notices::Notices;
 use crate::protected::ProtectedFiles;
-use crate::scanner::{Scanner, remove_tree};
+use crate::scanner::{Changes, Scanner, remove_tree};
 use crate::shared_flags::SharedFlags;
 use crate::shared_tmp::SharedTmp;
 use crate::supervisor::{Shared, Supervisor};
@@ -38,6 +38,9 @@ const MEASURE_EVERY: Duration = Duration::from_millis(25);
 
 const NO_SUPERVISOR: &str = "another sandbox around this process supervises system calls, so commands cannot \
     use Unix sockets or debuggers, or change protected files. The policy is enforced in full";
+
+const NO_READS: &str =
+    "another sandbox around ambit supervises system calls, so only reads of masked files are recorded";
 
 struct Monitor {
     spec: Spec,
@@ -139,8 +142,10 @@ impl Monitor {
 
         let notices = Notices::new(flags.clone());
 
+        let changes = spec.records.then(|| Changes::new(spec.unrecorded.clone()));
         let secrets = SecretFiles::new(spec.grant.clone(), Writes::join(&spec));
-        let scanner = Scanner::start(spec.grant.clone(), secrets, spec.quarantine.clone(), notices.clone())?;
+        let scanner =
+            Scanner::start(spec.grant.clone(), secrets, spec.quarantine.clone(), notices.clone(), changes)?;
         let spawner = Arc::new(spawner);
         let mut files = ProtectedFiles::start(scanner, &spec, spawner.clone(), notices.clone())?;
         let watchdog = Watchdog::start(&spec.grant.limits, init);
@@ -156,7 +161,9 @@ impl Monitor {
 
         let mut fds = ready.fds.into_iter().peekable();
         if tier == Tier::Namespaces {
-            files.mounts = Some(Mounts::adopt([next(&mut fds)?, next(&mut fds)?, next(&mut fds)?], &plan));
+            let mounts = Mounts::adopt([next(&mut fds)?, next(&mut fds)?, next(&mut fds)?], &plan);
+            files.scanner.watch_copies(mounts.copies.folder.as_fd());
+            files.mounts = Some(mounts);
         }
         files.refresh_indexes();
         let is_socket = |fd: &OwnedFd| fstat(fd).is_ok_and(|stat| sys::is_type(&stat, libc::S_IFSOCK));
@@ -164,6 +171,9 @@ impl Monitor {
         let listener = fds.next_if(|fd| !is_socket(fd));
         if listener.is_none() {
             files.link.claims.note_unwatched();
+            if spec.records && plan.opens != Opens::Unseen {
+                notices.record(|usage| drop(usage.gaps.insert(NO_READS.into())));
+            }
             // Only the run's first sandbox says this.
             if at_once && spec.scratch.is_some() {
                 notices.push(Notice::Warning(NO_SUPERVISOR.into()));
@@ -270,6 +280,7 @@ impl Monitor {
                     Request::Rescan { suspect, busy, excused } => {
                         self.flags.busy.set(busy);
                         let done = self.files.rescan(suspect, busy, excused.as_deref());
+                        self.files.scanner.report_usage(suspect, &self.files.link.take_replaced());
                         self.share_marks();
                         self.files.scanner.secrets.writes.end_call(busy);
                         done
@@ -338,6 +349,7 @@ impl Monitor {
             while let Ok(Some(_)) = sys::reap(false) {}
         }
         let rescanned = self.files.finish(suspect).and(prepared);
+        self.files.scanner.report_usage(suspect, &self.files.link.take_replaced());
         drop(self.watchdog.take());
         for folder in self.spec.placeholders.iter().rev() {
             crate::scanner::remove_if_empty(folder);

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ambit_sandbox_common::lock;
+use ambit_sandbox_common::usage::FileUsage;
 
 use crate::Notice;
 use crate::shared_flags::SharedFlags;
@@ -14,12 +15,13 @@ const MAX_REFUSALS: usize = 64;
 #[derive(Clone)]
 pub(crate) struct Notices {
     waiting: Arc<Mutex<Vec<Notice>>>,
+    usage: Arc<Mutex<Option<FileUsage>>>,
     flags: Arc<SharedFlags>,
 }
 
 impl Notices {
     pub fn new(flags: Arc<SharedFlags>) -> Self {
-        Self { waiting: Arc::default(), flags }
+        Self { waiting: Arc::default(), usage: Arc::default(), flags }
     }
 
     pub fn push(&self, notice: Notice) {
@@ -37,6 +39,14 @@ impl Notices {
         }
     }
 
+    /// Adds to the next [`Notice::Used`].
+    pub fn record(&self, add: impl FnOnce(&mut FileUsage)) {
+        add(lock(&self.usage).get_or_insert_with(|| {
+            self.flags.pending.set(true);
+            FileUsage::default()
+        }));
+    }
+
     /// Keeps the caller from skipping its next rescan.
     pub fn ask_for_rescan(&self) {
         self.flags.pending.set(true);
@@ -44,8 +54,9 @@ impl Notices {
 
     /// `more` is whether the monitor has other work for the next rescan.
     pub fn take(&self, more: bool) -> Vec<Notice> {
-        let mut waiting = lock(&self.waiting);
+        let (mut waiting, mut usage) = (lock(&self.waiting), lock(&self.usage));
         self.flags.pending.set(more);
+        waiting.extend(usage.take().map(|mut usage| Notice::Used(Box::new(usage.take()))));
         std::mem::take(&mut waiting)
     }
 }

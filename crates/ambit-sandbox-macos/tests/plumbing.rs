@@ -50,6 +50,8 @@ impl Scene {
             scratch: Some(scratch),
             placeholders: Vec::new(),
             share_stdio: false,
+            records: false,
+            unrecorded: Vec::new(),
         };
         Sandbox::start_with(&path, &spec, |connection, endpoint| {
             write!(std::fs::File::from(connection), "{endpoint:?}").unwrap()

@@ -16,6 +16,7 @@ use ambit_sandbox_common::types::{Review, Tips};
 use crate::error::Error;
 use crate::host::Host;
 use crate::report::Report;
+use crate::usage::Recorder;
 use crate::widening::ApprovedWrites;
 
 pub(crate) struct RunContext {
@@ -32,11 +33,12 @@ pub(crate) struct RunContext {
     warned: Mutex<HashSet<String>>,
     /// The targets reported as refused since the latest call began, which need not be inferred from its output.
     pub refused: Mutex<HashSet<String>>,
+    pub recorder: Recorder,
     shell: OnceLock<PathBuf>,
 }
 
 impl RunContext {
-    pub fn new(policy: BoundPolicy, host: Host, scratch: &Path) -> Self {
+    pub fn new(policy: BoundPolicy, host: Host, scratch: &Path, recorder: Recorder) -> Self {
         let (adopted, approved_writes, history, reports, warned, refused, shell) = Default::default();
         Self {
             policy,
@@ -48,6 +50,7 @@ impl RunContext {
             reports,
             warned,
             refused,
+            recorder,
             shell,
         }
     }

@@ -39,6 +39,7 @@ mod program;
 mod remedy;
 mod report;
 mod tier;
+mod usage;
 mod widening;
 
 pub use ambit_host::{Guard, Unguarded, read_policy, real, with_real_paths};
@@ -46,6 +47,8 @@ pub use ambit_host::{Guard, Unguarded, read_policy, real, with_real_paths};
 pub use ambit_sandbox_common::held;
 #[doc(hidden)]
 pub use ambit_sandbox_common::signals::is_ignored;
+#[doc(hidden)]
+pub use ambit_sandbox_common::usage::Paths;
 pub use backend::{Exit, resize_terminal, terminal_size};
 pub use call::Call;
 pub use error::Error;
@@ -59,4 +62,6 @@ pub use run::HistorySearch;
 pub use run::{Child, Options, Prospect, Run};
 pub use secrets::{as_found, with_secret_files};
 pub use tier::{Tier, warm_up};
+#[doc(hidden)]
+pub use usage::{Signature, Usage};
 pub use widening::Widening;

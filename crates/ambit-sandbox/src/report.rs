@@ -97,6 +97,17 @@ impl Denial {
         Self { widening: Some(refused), ..Self::new(access, target, source) }
     }
 
+    /// The refusal of a host after private data has been read. No approval lifts it.
+    pub(crate) fn of_closed_network(grant: &Grant, host: &str, port: u16, cause: &str) -> Self {
+        let target = HostPattern { host: host.into(), port: Some(port) }.to_string();
+        let (remedy, note) = (
+            format!("private.hosts = [{}]", quote(&target)),
+            format!("The network is closed, because {cause}."),
+        );
+        let denial = Self::new(DeniedAccess::Connect, target, grant.marks_private().cloned());
+        Self { remedy: Some(remedy), note: Some(note), ..denial }
+    }
+
     /// The access that was refused, as it could be asked for. `None` for a command, an HTTP request or the SSH agent.
     pub fn widening(&self) -> Option<&Widening> {
         self.widening.as_ref()

@@ -64,6 +64,9 @@ impl Widening {
         {
             grant.guard_tree(&PathPattern::new(path, []), matches!(self, Self::Write(_)));
         }
+        if let Self::Read(path) | Self::Write(path) = self {
+            grant.record.granted.push(PathPattern::new(path, []), source());
+        }
         let (fs, net) = (&mut grant.fs, &mut grant.net);
         match self {
             Self::Read(path) | Self::Write(path) | Self::Socket(path) => {

@@ -108,9 +108,18 @@ impl Session {
 
     /// Opens a new, resumed or forked thread. After an error, the previous thread is still open.
     pub fn open(&mut self, start: Start, frontend: &mut dyn Frontend) -> Result<()> {
-        self.agent = Some(Agent::open(&self.setup, start, self.options.ephemeral, frontend)?);
+        let agent = Agent::open(&self.setup, start, self.options.ephemeral, frontend)?;
+        if let Some(cause) = agent.closed_by() {
+            self.close_network(cause);
+        }
+        self.agent = Some(agent);
         threads::prune(self.config(), self.host().state()).into_iter().for_each(|text| warn(frontend, text));
         Ok(())
+    }
+
+    pub(crate) fn close_network(&mut self, cause: &str) {
+        self.run.close_network(cause);
+        self.setup.web_search = None;
     }
 
     /// Closes the thread, so that the next turn starts a new one.
@@ -125,7 +134,7 @@ impl Session {
         let config = settings::load(Some(self.host().workspace()), &options.overrides)?;
         let model = unconfined::connect(&config, self.policy(), self.host()).await?;
         self.setup.secrets.add_keys(model.secrets.iter().cloned());
-        self.setup.web_search = web::web_search(self.config(), &self.run.rules(), &model);
+        self.setup.web_search = web::web_search(self.config(), &self.run, &model);
         (self.setup.model, self.options) = (model, options);
         Ok(())
     }
@@ -153,6 +162,13 @@ impl Session {
     pub fn close(&mut self) -> Vec<String> {
         let mut warnings = self.servers.as_ref().map(|servers| servers.finish()).unwrap_or_default();
         warnings.extend(self.run.finish().iter().map(|report| format!("sandbox: {report}")));
+        let mut used = ambit_tools::observed(&self.run, &[]);
+        used.closed_by = self.run.closed_by().filter(|_| used.reads.iter().any(|read| read.private));
+        if let Some((agent, fact)) = self.agent.as_mut().zip(used.into_fact())
+            && let Err(error) = agent.note_closed(&self.setup, vec![fact])
+        {
+            warnings.push(format!("the record of what commands used is incomplete: {error}"));
+        }
         if self.options.exporter.is_none() {
             warnings.extend(self.setup.exporter.finish());
         }

@@ -47,6 +47,9 @@ impl Session {
         self.setup.secrets.adopt(&old.setup.secrets());
         self.setup.output_schema = old.setup.output_schema.take();
         old.close().into_iter().for_each(|warning| warn(frontend, warning));
+        if let Some(cause) = old.run.closed_by() {
+            self.close_network(&cause);
+        }
         if self.options.ephemeral {
             self.agent = old.agent.take();
         } else if let Some(journal) = old.agent.take().map(|agent| agent.journal().to_owned()) {
@@ -135,7 +138,7 @@ impl Prepared {
 
         let git = StatusReader::start(&host);
         let mut sandbox = Options::default();
-        sandbox.tier = options.tier;
+        (sandbox.tier, sandbox.records) = (options.tier, true);
         let (run, secrets) = (Arc::new(Run::start(&chosen.policy, &host, sandbox)?), Secrets::default());
         secrets.add_keys(model.secrets.iter().cloned());
         run.gather_hidden_values(&secrets);

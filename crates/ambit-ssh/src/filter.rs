@@ -24,6 +24,18 @@ pub struct Filter {
     pub hosts: Vec<KnownHost>,
     /// Called with each refusal before the client learns of it.
     pub on_refusal: Box<dyn Fn(Refusal) + Send + Sync>,
+    /// Called with each signature that the agent has made, before the client gets it.
+    pub on_signature: Box<dyn Fn(Signature) + Send + Sync>,
+}
+
+/// A use of one of the user's keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Signature {
+    pub is_login: bool,
+    /// The namespace, or the `HOST:PORT` of a login.
+    pub purpose: String,
+    /// As `ssh-keygen -l` prints it.
+    pub fingerprint: String,
 }
 
 /// A request that does not reach the agent.
@@ -90,6 +102,21 @@ impl Binding {
             (Some(EXTENSION), _) => Handling::Decline,
             _ => Handling::Refuse(Refusal::Management),
         }
+    }
+
+    /// What a request that has been passed on asked to have signed, if anything.
+    pub fn signature(&self, filter: &Filter, request: &[u8], now: u64) -> Option<Signature> {
+        let mut fields = Fields(request.strip_prefix(&[SIGN])?);
+        let (fingerprint, data) = (key::fingerprint(fields.string()?), fields.string()?);
+        let (is_login, purpose) = match (data.strip_prefix(b"SSHSIG"), self) {
+            (Some(signed), _) => (false, namespace(Fields(signed))?.into()),
+            (None, Self::Bound { host_key, .. }) => {
+                let key = key::HostKey::parse(host_key)?;
+                (true, filter.hosts.iter().find(|known| known.has(&key, now))?.address.clone())
+            }
+            (None, _) => return None,
+        };
+        Some(Signature { is_login, purpose, fingerprint })
     }
 
     fn judge_signature(&self, filter: &Filter, mut fields: Fields<'_>) -> Result<(), Refusal> {

@@ -96,3 +96,8 @@ pub fn public_key(text: &str) -> Option<String> {
     let (kind, encoded) = (words.next()?, words.next()?);
     decode(kind, encoded).map(|_| format!("{kind} {encoded}"))
 }
+
+pub(crate) fn fingerprint(key: &[u8]) -> String {
+    let hash = ring::digest::digest(&ring::digest::SHA256, key);
+    format!("SHA256:{}", base64::prelude::BASE64_STANDARD_NO_PAD.encode(hash))
+}

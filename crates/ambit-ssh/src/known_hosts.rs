@@ -25,6 +25,8 @@ struct KnownKey {
 /// The keys of a host. Its `Display` is a `known_hosts` file for that host alone.
 pub struct KnownHost {
     host: String,
+    /// `HOST:PORT`.
+    pub(crate) address: String,
     /// The name under which ssh looks the host up.
     label: String,
     entries: Vec<KnownKey>,
@@ -36,7 +38,9 @@ impl KnownHost {
     pub fn find(text: &str, host: &str, port: u16) -> Self {
         let label = if port == USUAL_PORT { host.into() } else { format!("[{host}]:{port}") };
         let of = |label| text.lines().filter_map(move |line| entry(line, label));
-        let mut known = Self { host: host.into(), entries: of(&label).collect(), label: label.clone() };
+        let address = format!("{host}:{port}");
+        let mut known =
+            Self { host: host.into(), address, entries: of(&label).collect(), label: label.clone() };
         if port != USUAL_PORT {
             // ssh falls back on the keys of the usual port.
             let lacks_keys = !known.has_keys();

@@ -20,7 +20,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use ambit_log::OrLog;
 
 use filter::{Binding, Handling};
-pub use filter::{Filter, Refusal};
+pub use filter::{Filter, Refusal, Signature};
 pub use key::public_key;
 pub use known_hosts::KnownHost;
 
@@ -28,6 +28,7 @@ pub use known_hosts::KnownHost;
 const MAX_MESSAGE_BYTES: usize = 256 << 10;
 const FAILURE: &[u8] = &[5];
 const SUCCESS: &[u8] = &[6];
+const SIGNED: u8 = 14;
 const NO_KEYS: &[u8] = &[12, 0, 0, 0, 0];
 
 impl Filter {
@@ -49,7 +50,9 @@ impl Filter {
                 (self.on_refusal)(refusal);
                 FAILURE.into()
             });
-            if answer == NO_KEYS {
+            if answer.first() == Some(&SIGNED) {
+                connection.signature(self, &request, now).into_iter().for_each(&self.on_signature);
+            } else if answer == NO_KEYS {
                 (self.on_refusal)(Refusal::NoKeys);
             }
             if send(client, &answer).is_err() {

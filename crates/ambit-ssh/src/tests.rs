@@ -80,6 +80,7 @@ fn filter() -> Filter {
         agent: None,
         may_sign: Box::new(|namespace| namespace == "git"),
         hosts: vec![KnownHost::find(&known, "granted.example.com", 22)],
+        on_signature: Box::new(drop),
         on_refusal: Box::new(drop),
     }
 }

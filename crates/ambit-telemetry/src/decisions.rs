@@ -37,9 +37,7 @@ impl Decisions {
         if folder.is_none() && collector.endpoint.is_none() {
             return Ok(None);
         }
-        // The name comes from the user database, because anyone can set `$USER`.
-        let uid = Uid::current();
-        let user = User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+        let (uid, user) = (Uid::current(), user_name());
         let file = folder.as_ref().map(|folder| {
             let path = folder.join(format!("{uid}.jsonl"));
             own_file(&path).map_err(unwritable(&path)).map(|file| (path.clone(), file))
@@ -162,6 +160,12 @@ fn own_file(path: &Path) -> io::Result<File> {
 
 fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error { place: path.display().to_string(), cause: cause.to_string() }
+}
+
+/// The name comes from the user database, because anyone can set `$USER`.
+pub fn user_name() -> String {
+    let uid = Uid::current();
+    User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
 }
 
 /// A hash of the text of a policy's files and ceilings, and of what flags have added. The files' paths do not

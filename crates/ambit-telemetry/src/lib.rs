@@ -22,7 +22,7 @@ use std::path::Path;
 use ambit_policy::Policy;
 use ambit_protocol::{Record, ToolCall};
 
-pub use decisions::{Decisions, policy_hash};
+pub use decisions::{Decisions, policy_hash, user_name};
 pub use sender::Exporter;
 pub use settings::Settings;
 use trace::Trace;

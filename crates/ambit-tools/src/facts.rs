@@ -20,13 +20,17 @@ pub fn facts_of(reports: impl IntoIterator<Item = Report>) -> Vec<Fact> {
 }
 
 pub(crate) fn denied(denial: &ambit_sandbox::Denial) -> Fact {
-    Fact::Denied(Denial {
+    Fact::Denied(self::denial(denial))
+}
+
+pub(crate) fn denial(denial: &ambit_sandbox::Denial) -> Denial {
+    Denial {
         access: kind_of(denial.access),
         target: denial.target.clone(),
         source: denial.source.as_ref().map_or_else(|| "default".into(), ToString::to_string),
         remedy: denial.remedy.clone(),
         inferred: denial.inferred,
-    })
+    }
 }
 
 fn kind_of(access: DeniedAccess) -> AccessKind {

@@ -27,6 +27,7 @@ mod rule_check;
 mod script;
 mod specs;
 mod tools;
+mod used;
 
 pub use approvals::{Approvals, Draft, Drafter, diff_of};
 pub use arguments::arguments_of;
@@ -37,3 +38,4 @@ pub use patch::recover_patches;
 pub use permission::widening_of;
 pub use rule_check::ruled;
 pub use script::scripts;
+pub use used::{observed, provenance};

@@ -49,6 +49,7 @@ fn forwarded(bytes: &[u8]) -> Vec<Vec<u8>> {
         may_sign: Box::new(|namespace| namespace == "git"),
         hosts: vec![KnownHost::find(&format!("host ssh-ed25519 {HOST_KEY}"), "host", 22)],
         on_refusal: Box::new(drop),
+        on_signature: Box::new(drop),
     };
     let (mut client, server) = UnixStream::pair().unwrap();
     client.write_all(bytes).and_then(|()| client.shutdown(Shutdown::Write)).unwrap();

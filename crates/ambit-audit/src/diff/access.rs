@@ -50,6 +50,13 @@ impl Comparison<'_> {
         if right == Right::ReadMasked && self.new.entries(Key::Mask).next().is_none() {
             return Ok(());
         }
+        // A policy that marks nothing never closes the network, and so already lets any data reach any host.
+        let marks = |policy: &Policy| {
+            policy.entries(Key::PrivatePaths).chain(policy.entries(Key::PrivateTools)).count()
+        };
+        if right == Right::SendPrivate && marks(self.old) == 0 {
+            return Ok(());
+        }
         let mut encoder = Encoder::new(None);
         let (old, new) = (encoder.side(self.old, right), encoder.side(self.new, right));
         if old.allowed == new.allowed {
@@ -61,6 +68,9 @@ impl Comparison<'_> {
             Right::Private => goals.push((encoder.side(self.new, Right::Request).allowed, true)),
             // A file that can be read whole is reported as that, and not again for its masked copy.
             Right::ReadMasked => goals.push((encoder.side(self.new, Right::Read).allowed, false)),
+            Right::ReadPublic | Right::ReadUnrecorded => {
+                goals.push((encoder.side(self.new, Right::ReadMasked).allowed, true));
+            }
             // A whole host is reported as that, and not again for its requests.
             Right::Request => goals.push((encoder.side(self.new, Right::Connect).allowed, false)),
             _ => {}

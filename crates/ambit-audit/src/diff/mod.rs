@@ -122,6 +122,7 @@ pub fn diff(old: &Policy, new: &Policy) -> Result<Vec<Change>, GaveUp> {
 /// What `new` allows and `old` does not, for some legal values of the variables.
 pub fn widenings(old: &Policy, new: &Policy) -> Result<Vec<Change>, GaveUp> {
     let mut comparison = Comparison::run(old, new, new)?;
+    Right::OF_MARKS.into_iter().try_for_each(|right| comparison.right(right))?;
     comparison.settings()?;
     comparison.workspaces()?;
     Ok(comparison.finish())

@@ -17,7 +17,7 @@ pub use pattern::{PathExpr, Pattern};
 pub use template::Template;
 pub(crate) use {command::words, pattern::check_size, pattern::steps, pattern::word_glob};
 
-use crate::{Glob, List, Source, Sourced};
+use crate::{Glob, HostPattern, List, Source, Sourced};
 
 /// Whether a call may run. Stricter decisions sort later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,6 +74,11 @@ pub enum Key {
     GpgSign,
     GitSettings,
     Search,
+    PrivatePaths,
+    PrivateTools,
+    PrivateHosts,
+    /// `record.reads`
+    Record,
 }
 
 impl Key {
@@ -97,6 +102,10 @@ impl Key {
         Self::GpgSign,
         Self::GitSettings,
         Self::Pass,
+        Self::PrivatePaths,
+        Self::PrivateTools,
+        Self::PrivateHosts,
+        Self::Record,
     ];
 
     /// The table, and the key within it.
@@ -120,12 +129,21 @@ impl Key {
             Self::Login => ("ssh", "login"),
             Self::GpgSign => ("gpg", "sign"),
             Self::GitSettings => ("git", "settings"),
+            Self::PrivatePaths => ("private", "paths"),
+            Self::PrivateTools => ("private", "tools"),
+            Self::PrivateHosts => ("private", "hosts"),
+            Self::Record => ("record", "reads"),
         }
     }
 
     /// Whether its entries take away rather than grant.
     pub fn denies(self) -> bool {
-        matches!(self, Self::Deny | Self::DenyWrite | Self::DenyConnect)
+        matches!(self, Self::Deny | Self::DenyWrite | Self::DenyConnect) || self.restricts_by_marking()
+    }
+
+    /// Whether its entries refuse nothing themselves, but make an access close the network or leave a record.
+    pub fn restricts_by_marking(self) -> bool {
+        matches!(self, Self::PrivatePaths | Self::PrivateTools | Self::Record)
     }
 }
 
@@ -222,11 +240,13 @@ pub struct Probe {
     pub target: Pattern,
     /// For a request: whether the probe asks if a secret is added, rather than if the request is allowed.
     pub of_secret: bool,
+    /// For `send`: the host that the file might reach.
+    pub to: Option<HostPattern>,
 }
 
 impl Probe {
     /// The word for each kind of access, and the list that would grant it.
-    pub const VERBS: [(&str, Key); 14] = [
+    pub const VERBS: [(&str, Key); 15] = [
         ("read", Key::Read),
         ("read-masked", Key::Mask),
         ("write", Key::Write),
@@ -241,6 +261,7 @@ impl Probe {
         ("gpg-sign", Key::GpgSign),
         ("login", Key::Login),
         ("configure", Key::GitSettings),
+        ("send", Key::PrivatePaths),
     ];
 }
 
@@ -250,7 +271,8 @@ impl fmt::Display for Probe {
             Key::Http if self.of_secret => "secret",
             key => Self::VERBS.iter().find(|(_, own)| *own == key).map_or("connect", |(verb, _)| verb),
         };
-        write!(f, "{verb} {}", self.target)
+        write!(f, "{verb} {}", self.target)?;
+        self.to.iter().try_for_each(|host| write!(f, " to {host}"))
     }
 }
 

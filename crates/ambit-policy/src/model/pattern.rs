@@ -54,20 +54,26 @@ impl Pattern {
     pub(crate) fn parse(key: Key, text: &str) -> Result<Self, Diagnostic> {
         check_size(text)?;
         match key {
-            Key::Connect | Key::DenyConnect | Key::Private => match split_variable(text) {
-                Some((name, "")) => variable(name, HOST_VARIABLES).map(Self::HostVariable),
-                Some((name, _)) => {
-                    let help =
-                        format!("it holds the port too: write \"${}\"", variable(name, HOST_VARIABLES)?);
-                    Err(invalid("a variable for hosts stands alone", help))
+            Key::Connect | Key::DenyConnect | Key::Private | Key::PrivateHosts => {
+                match split_variable(text) {
+                    Some((name, "")) => variable(name, HOST_VARIABLES).map(Self::HostVariable),
+                    Some((name, _)) => {
+                        let help =
+                            format!("it holds the port too: write \"${}\"", variable(name, HOST_VARIABLES)?);
+                        Err(invalid("a variable for hosts stands alone", help))
+                    }
+                    None => HostPattern::parse(text, key == Key::Connect).map(Self::Host),
                 }
-                None => HostPattern::parse(text, key == Key::Connect).map(Self::Host),
-            },
+            }
             Key::Pass if text.contains(['=', '$', ' ', ',']) => Err(invalid(
                 format!("`{text}` is not the name of a variable"),
                 "write one bare name for each entry, such as \"RUST_LOG\"; values go in `env.set`",
             )),
-            Key::Pass => Ok(Self::Name(word_glob(text))),
+            Key::PrivateTools if text.contains(['/', ' ', ',']) => Err(invalid(
+                format!("`{text}` is not the name of a tool"),
+                "write one name for each entry, such as \"mcp__crm__*\"; files go in `private.paths`",
+            )),
+            Key::Pass | Key::PrivateTools => Ok(Self::Name(word_glob(text))),
             Key::Forward if !text.contains(':') && HostPattern::parse(text, false).is_ok() => {
                 let help = "write the name and the port that clients use, such as \"db:5432\"";
                 Err(invalid(format!("`{text}` is not a host with a port"), help))
@@ -304,7 +310,14 @@ impl Probe {
             let help = "write, say, `read PATH`, `connect HOST:PORT` or `request GET URL`, with no wildcard";
             return Err(invalid(format!("`{text}` does not name one access"), help));
         }
-        Ok(Self { key, target: Pattern::parse(key, target)?, of_secret: verb == "secret" })
+        let (target, to) = match target.rsplit_once(" to ").filter(|_| key == Key::PrivatePaths) {
+            Some((path, host)) => (path.trim(), Some(HostPattern::parse(host.trim(), true)?)),
+            None if key == Key::PrivatePaths => {
+                return Err(invalid(format!("`{text}` names no host"), "write `send PATH to HOST:PORT`"));
+            }
+            None => (target, None),
+        };
+        Ok(Self { key, target: Pattern::parse(key, target)?, of_secret: verb == "secret", to })
     }
 }
 

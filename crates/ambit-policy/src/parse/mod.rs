@@ -27,6 +27,8 @@ const TOP_KEYS: &[&str] = &[
     "git",
     "env",
     "limits",
+    "private",
+    "record",
     "rule",
     "test",
     "waive",
@@ -154,7 +156,7 @@ fn workspace_place(text: &str) -> Result<PathExpr, Diagnostic> {
 
 fn permissions(reader: &TomlReader<'_>, parent: &DeTable<'_>) -> Permissions {
     let mut permissions = Permissions::default();
-    for name in ["fs", "net", "ssh", "gpg", "git", "env"] {
+    for name in ["fs", "net", "ssh", "gpg", "git", "env", "private", "record"] {
         let Some(table) = reader.table(parent, name) else { continue };
         let keys = Key::ALL.iter().filter(|key| key.name().0 == name);
         let known: Vec<&str> =

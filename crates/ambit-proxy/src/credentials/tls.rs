@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, TcpStream};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
@@ -78,7 +78,7 @@ impl Authority {
     }
 
     /// Verifies that the server is `host` before anything is sent to it.
-    pub(crate) fn connect(&self, host: &str, mut server: TcpStream) -> Tls<ClientConnection, TcpStream> {
+    pub(crate) fn connect<S: Read + Write>(&self, host: &str, mut server: S) -> Tls<ClientConnection, S> {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let mut connection = ClientConnection::new(self.client.clone(), name).map_err(io::Error::other)?;
         while connection.is_handshaking() {

@@ -8,7 +8,6 @@ mod request;
 mod response;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
 
 use ambit_policy::{Access, Answer};
 
@@ -19,7 +18,8 @@ use crate::filter::{EgressFilter, NoRoute};
 use crate::message::{Framing, copy_body, read_head};
 use crate::rejection::{Rejection, bad_request};
 use crate::relay::{Client, HANDSHAKE_TIMEOUT, linger};
-use crate::upstream::{Proxy, Route, Scheme};
+use crate::traffic::Server;
+use crate::upstream::{Proxy, Scheme};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -54,17 +54,19 @@ impl Write for Joined<'_> {
 /// A connection to the server, kept from one request to the next.
 struct ServerLink<'a> {
     stream: Buffered<'static>,
-    socket: TcpStream,
+    /// What lies beneath `stream`.
+    plain: Server,
     via: Option<&'a Proxy>,
 }
 
 impl ServerLink<'_> {
     /// Whether the server has neither closed the connection nor sent anything unasked.
     fn is_idle(&self) -> bool {
-        let peek = || self.socket.set_nonblocking(true).and_then(|()| self.socket.peek(&mut [0]));
+        let socket = &self.plain.socket;
+        let peek = || socket.set_nonblocking(true).and_then(|()| socket.peek(&mut [0]));
         self.stream.buffer().is_empty()
             && peek().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-            && self.socket.set_nonblocking(false).is_ok()
+            && socket.set_nonblocking(false).is_ok()
     }
 }
 
@@ -142,12 +144,14 @@ impl<'a> InspectedConnection<'a> {
             client.get_mut().write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
             client.get_mut().flush()?;
         }
+        let secrets = checked.stores.iter().map(ToString::to_string);
+        server.plain.meter.note_request(&checked.request.method, &checked.request.path, secrets);
         let to = server.stream.get_mut();
         let sent = to.write_all(&checked.head(server.via)).and_then(|()| copy_body(client, to, checked.body));
         if sent.is_err() {
             // A server may refuse a body half way, and then it has already said why.
             checked.keep = false;
-            server.socket.set_read_timeout(Some(std::time::Duration::from_secs(1)))?;
+            server.plain.socket.set_read_timeout(Some(std::time::Duration::from_secs(1)))?;
         }
         // The server closed the reused connection meanwhile. Only the client knows whether a retry is safe.
         if is_reused && !server.stream.fill_buf().is_ok_and(|bytes| !bytes.is_empty()) {
@@ -160,8 +164,8 @@ impl<'a> InspectedConnection<'a> {
 
     fn connect(&self, checked: &Admitted) -> Result<ServerLink<'a>, NoRoute> {
         let scheme = if self.tls { Scheme::Tunnel } else { Scheme::Http };
-        let Route { stream, via } = self.filter.open_for(&checked.request, &checked.target, scheme)?;
-        let socket = stream.try_clone()?;
+        let (plain, via) = self.filter.open_for(&checked.request, &checked.target, scheme)?;
+        let (socket, stream) = (&plain.socket, plain.clone());
         let stream = match self.inspection.authority.as_ref().filter(|_| self.tls) {
             Some(authority) => {
                 socket.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
@@ -171,7 +175,7 @@ impl<'a> InspectedConnection<'a> {
             }
             None => buffered(stream),
         };
-        Ok(ServerLink { stream, socket, via })
+        Ok(ServerLink { stream, plain, via })
     }
 }
 

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use ambit_audit::report::TestResult;
 use ambit_policy::model::{Key, Probe, Test};
-use ambit_policy::{Access, BoundPolicy, Decision, Glob, HOST_VARIABLES, HostPattern, Sourced, Variables};
+use ambit_policy::{
+    Access, BoundPolicy, Decision, Glob, Grant, HOST_VARIABLES, HostPattern, Source, Sourced, Variables,
+};
 use ambit_sandbox::Host;
 use ambit_session::authority::changes::{Endpoint, Version, endpoints};
 use ambit_session::authority::files;
@@ -27,8 +29,11 @@ struct Expectation<'a> {
 impl Expectation<'_> {
     /// The file, if this asks about the secret that its name suggests. Any other file is taken to hold none.
     fn secret(&self) -> Option<&Path> {
-        let ProbeTarget::Path(key, path) = &self.subject else { return None };
-        let is_asked = *key == Key::Mask || *key == Key::Read && !self.can;
+        let (is_asked, path) = match &self.subject {
+            ProbeTarget::Path(key, path) => (*key == Key::Mask || *key == Key::Read && !self.can, path),
+            ProbeTarget::Send(path, ..) => (!self.can, path),
+            _ => return None,
+        };
         (is_asked && ambit_secrets::has_secret_name(path)).then_some(path)
     }
     fn failure(&self, why: &str) -> String {
@@ -63,6 +68,17 @@ fn given_by(endpoints: &[Endpoint<'_>], tool: &str, subject: &ProbeTarget) -> Op
         _ => None,
     });
     line.map(|line| line.origin.to_string())
+}
+
+/// All that any call may do, and reach through the MCP servers of the config, which need no grant.
+fn widest(policy: &BoundPolicy, endpoints: &[Endpoint<'_>]) -> Grant {
+    let mut grant = policy.widest();
+    let servers = endpoints.iter().filter(|it| it.is_enabled && it.tool != ambit_audit::PROVIDER_TOOL);
+    for (host, port) in servers.filter_map(Endpoint::host) {
+        let source = Source { file: "the config's MCP servers".into(), line: 1, column: 2 };
+        grant.net.allow.push(HostPattern { host, port: Some(port) }, source);
+    }
+    grant
 }
 
 /// This machine's variables, with fixed values for those that would make a result depend on where the test runs.
@@ -131,6 +147,9 @@ fn failures(
             continue;
         }
         let mut verdict = verdict.clone();
+        if let Access::Send(..) = access {
+            verdict.grant = widest(policy, endpoints).into();
+        }
         expectation.secret().into_iter().for_each(|path| Arc::make_mut(&mut verdict.grant).add_secret(path));
         if !is_set && ambit_audit::check(&verdict.grant, access).is_allowed() != can {
             let answer = ambit_audit::explain(&verdict, access).summary;

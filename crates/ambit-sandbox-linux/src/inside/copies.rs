@@ -2,7 +2,6 @@
 
 use std::ffi::CString;
 use std::fs::File;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -34,9 +33,7 @@ impl Copies {
     /// Writes the copy for `path`, and returns its name in the store. A path keeps its file, so the new text
     /// shows at once wherever the old one is mounted.
     pub fn write(&self, path: &Path, text: &str) -> io::Result<CString> {
-        let mut hasher = DefaultHasher::new();
-        path.hash(&mut hasher);
-        let name = CString::new(hasher.finish().to_string())?;
+        let name = CString::new(crate::scanner::copy_name(path))?;
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_CLOEXEC;
         let mut file =
             File::from(openat(&self.folder, name.as_c_str(), flags, Mode::S_IRUSR | Mode::S_IWUSR)?);

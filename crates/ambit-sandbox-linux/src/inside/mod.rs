@@ -24,7 +24,7 @@ use crate::error::{Error, Result, Step};
 use crate::{Helper, Tier, sys};
 pub(crate) use copies::Copies;
 use mounts::Mounts;
-pub(crate) use plan::{DRAFT_CALLS, DRAFT_FD, Plan, PrivateDir, Rule, Test};
+pub(crate) use plan::{DRAFT_CALLS, DRAFT_FD, Opens, Plan, PrivateDir, Rule, Test};
 
 /// Init's `main`.
 pub(crate) fn main(tier: Tier, helper: Helper, monitor: Channel) -> i32 {

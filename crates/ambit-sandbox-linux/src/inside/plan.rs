@@ -36,6 +36,16 @@ impl Test {
     }
 }
 
+/// What the supervisor does about the files that commands open, beyond what enforcement needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Opens {
+    Unseen,
+    /// It records each, and on the namespaces tier leaves it to the kernel, which is faster.
+    Watched,
+    /// It opens each itself, so that no race can hide one.
+    CarriedOut,
+}
+
 /// All that init needs to know to confine itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Plan {
@@ -53,6 +63,8 @@ pub(crate) struct Plan {
     /// Whether the supervisor must see files being created, either to let protected files change or to recognize the
     /// files that the run wrote itself.
     pub watches_writes: bool,
+    pub opens: Opens,
+    pub has_private_paths: bool,
     /// The calls that go to the supervisor. They depend on the fields above, so the monitor fills this in last. Init
     /// empties it if it can have no supervisor.
     pub supervised: Vec<Rule>,
@@ -115,8 +127,19 @@ impl Plan {
             let secret = as_secret(&mark.path.join("-"));
             mark.change == Change::Write && matches!(grant.check(Access::Read(&secret)), Answer::Denied(_))
         };
-        let watches_writes =
-            grant.layers().any(|layer| !layer.fs.deny_write.is_empty()) || marks.iter().any(is_searched);
+        let has_private_paths = grant.layers().any(|layer| !layer.private.paths.is_empty());
+        let opens = if has_private_paths
+            || spec.records && grant.layers().any(|layer| !layer.record.reads.is_empty())
+        {
+            Opens::CarriedOut
+        } else if spec.records && !grant.record.granted.is_empty() {
+            Opens::Watched
+        } else {
+            Opens::Unseen
+        };
+        let watches_writes = opens != Opens::Unseen
+            || grant.layers().any(|layer| !layer.fs.deny_write.is_empty())
+            || marks.iter().any(is_searched);
         Self {
             tier,
             abi: spec.abi,
@@ -128,6 +151,8 @@ impl Plan {
             supervised: Vec::new(),
             services: spec.services.clone(),
             watches_writes,
+            opens,
+            has_private_paths,
             rlimits: Rlimits::new(&grant.limits, tier),
         }
     }
@@ -141,9 +166,10 @@ impl Plan {
         self.host_sockets || self.services.agent.is_some()
     }
 
-    /// Whether the supervisor renames and links files. Landlock's first ABI refuses both across folders.
+    /// Whether the supervisor renames and links files. Landlock's first ABI refuses both across folders. It also
+    /// does where it must see what the file tools open, which takes dumpable processes.
     pub fn supervises_renames(&self) -> bool {
-        self.tier == Tier::Landlock || self.abi < 2
+        self.tier == Tier::Landlock || self.abi < 2 || self.opens != Opens::Unseen
     }
 
     /// Whether the supervisor sends commands' datagrams, which is safe only if Landlock keeps them from doing so.

@@ -11,7 +11,7 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-use super::{DRAFT_CALLS, Plan, Rule, Test};
+use super::{DRAFT_CALLS, Opens, Plan, Rule, Test};
 use crate::error::{Error, Result, Step};
 
 use crate::{Tier, sys};
@@ -33,13 +33,13 @@ fn missing(plan: &Plan) -> Vec<Rule> {
     // The filter cannot see the flags of `clone3`, or what an io_uring does.
     let mut rules: Vec<Rule> =
         always(&[SYS_clone3, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register]).collect();
-    if plan.tier == Tier::Landlock {
+    if plan.tier == Tier::Landlock || plan.opens != Opens::Unseen {
         // The supervisor does not implement the resolve flags of `openat2`, and programs fall back on `openat`.
         rules.extend(always(&[SYS_openat2]));
-        if plan.abi < 6 {
-            // The target of a signal through a descriptor can change after a check.
-            rules.extend(always(&[SYS_pidfd_open, SYS_pidfd_send_signal]));
-        }
+    }
+    if plan.tier == Tier::Landlock && plan.abi < 6 {
+        // The target of a signal through a descriptor can change after a check.
+        rules.extend(always(&[SYS_pidfd_open, SYS_pidfd_send_signal]));
     }
     rules
 }
@@ -213,12 +213,20 @@ pub(super) fn install(plan: &Plan) -> Result<Option<OwnedFd>> {
         Err(Errno::EINVAL) => load(SECCOMP_FILTER_FLAG_NEW_LISTENER),
         // The filter then refuses what only a supervisor could allow. Protected files cannot change, and a secret that
         // a command makes is masked like the user's.
-        Err(Errno::EBUSY | Errno::EPERM) if plan.tier == Tier::Namespaces && !plan.grants_host_sockets() => {
+        Err(Errno::EBUSY | Errno::EPERM)
+            if plan.tier == Tier::Namespaces && !plan.grants_host_sockets() && !plan.has_private_paths =>
+        {
             nix::sys::prctl::set_dumpable(false).step("close this process to its children")?;
-            return install(&Plan { watches_writes: false, supervised: Vec::new(), ..plan.clone() });
+            return install(&Plan {
+                watches_writes: false,
+                opens: Opens::Unseen,
+                supervised: Vec::new(),
+                ..plan.clone()
+            });
         }
         Err(Errno::EBUSY | Errno::EPERM) => {
             let needy = match plan.tier {
+                Tier::Namespaces if plan.has_private_paths => "`private.paths`",
                 Tier::Namespaces => "`net.sockets` or `[ssh]`",
                 Tier::Landlock => "the `landlock` tier",
             };

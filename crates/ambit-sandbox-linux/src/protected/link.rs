@@ -23,6 +23,8 @@ pub(crate) struct Link {
     pub is_unsettled: AtomicBool,
     /// The indexes of which commands see a copy.
     pub indexes: Mutex<HashSet<PathBuf>>,
+    /// The files that renames have overwritten since the last rescan.
+    replaced: Mutex<HashSet<PathBuf>>,
     kinds: Mutex<Arc<Kinds>>,
     requests: Mutex<VecDeque<Request>>,
     has_requests: Flag,
@@ -30,9 +32,25 @@ pub(crate) struct Link {
 
 impl Link {
     pub(super) fn new(kinds: Kinds, claims: Claims) -> Result<Self> {
-        let (is_unsettled, indexes, requests) = Default::default();
+        let (is_unsettled, indexes, replaced, requests) = Default::default();
         let has_requests = Flag::new().step("make the monitor's flags")?;
-        Ok(Self { claims, is_unsettled, indexes, kinds: Mutex::new(Arc::new(kinds)), requests, has_requests })
+        Ok(Self {
+            claims,
+            is_unsettled,
+            indexes,
+            replaced,
+            kinds: Mutex::new(Arc::new(kinds)),
+            requests,
+            has_requests,
+        })
+    }
+
+    pub fn note_replaced(&self, path: PathBuf) {
+        lock(&self.replaced).insert(path);
+    }
+
+    pub fn take_replaced(&self) -> HashSet<PathBuf> {
+        std::mem::take(&mut lock(&self.replaced))
     }
 
     pub fn kinds(&self) -> Arc<Kinds> {

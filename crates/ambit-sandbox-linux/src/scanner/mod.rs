@@ -4,12 +4,14 @@
 //! each as a mark.
 
 mod aliases;
+mod changes;
 mod git;
 mod quarantine;
 mod walk;
 mod watch;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
@@ -22,6 +24,7 @@ use crate::Notice;
 use crate::error::Result;
 use crate::notices::Notices;
 use crate::sys::{self, FileId};
+pub(crate) use changes::Changes;
 pub(crate) use git::{is_guarded_repository, is_harmless};
 pub(crate) use quarantine::{remove_if_empty, remove_tree};
 pub(crate) use walk::{Change, Mark};
@@ -74,8 +77,9 @@ impl Scanner {
         secrets: SecretFiles,
         quarantine: PathBuf,
         notices: Notices,
+        changes: Option<Changes>,
     ) -> Result<Self> {
-        let (mut watch, secrets) = (Watch::new(), Arc::new(secrets));
+        let (mut watch, secrets) = (Watch::new(changes), Arc::new(secrets));
         let found = aliases::walk_all(&mut grant, &mut watch, &secrets, &notices)?;
         let (marks, seen, provisional, names) = Default::default();
         let mut scanner = Self {
@@ -162,6 +166,26 @@ impl Scanner {
     /// Whether a rescan would have nothing to look at but new [`Scanner::events`].
     pub fn is_settled(&self) -> bool {
         self.provisional.is_empty() && self.watch.is_settled()
+    }
+
+    /// Records the opens of the masked copies in this folder.
+    pub fn watch_copies(&mut self, folder: BorrowedFd<'_>) {
+        self.watch.add_copies(folder);
+    }
+
+    /// Hands over what the events say that commands have used, if any `ran` since the last call. Call it after
+    /// a rescan, which reads the events.
+    pub fn report_usage(&mut self, ran: bool, replaced: &HashSet<PathBuf>) {
+        let Some((mut usage, opened)) = self.watch.take_usage(ran, |path| replaced.contains(path)) else {
+            return;
+        };
+        let masked = self.marks().filter(|mark| !opened.is_empty() && mark.change == Change::Mask);
+        masked
+            .filter(|mark| opened.contains(&copy_name(&mark.path)))
+            .for_each(|mark| usage.masked.insert(&mark.path));
+        if usage != Default::default() {
+            self.notices.record(|all| all.merge(usage));
+        }
     }
 
     /// The marks that cannot wait for the next rescan. Replacing a protected file removes its mount, so it needs a
@@ -349,6 +373,13 @@ impl Scanner {
         self.marks.insert(mark.path.clone(), mark);
         self.changed = true;
     }
+}
+
+/// The name under which the masked copy of `path` is stored.
+pub(crate) fn copy_name(path: &Path) -> String {
+    let mut hasher = DefaultHasher::new();
+    path.hash(&mut hasher);
+    hasher.finish().to_string()
 }
 
 /// Whether the path is really gone. A permission error does not count, since a command could cause one to shed a

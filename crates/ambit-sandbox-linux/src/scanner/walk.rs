@@ -113,6 +113,10 @@ impl Parent {
         self.level > Level::None
     }
 
+    pub fn is_writable(self) -> bool {
+        self.level == Level::Write
+    }
+
     /// Whether an entry that is no folder could need a mark.
     pub fn cares_about(self, cursor: &Cursor, name: &OsStr) -> bool {
         self.traverse_only || cursor.notices(name.as_bytes())
@@ -211,7 +215,9 @@ impl<'a> Walk<'a> {
             (view != View::Real && cursor.level() > Level::None, change == Some(Change::Protect));
         // The parent directory is not watched, so the file needs its own watch, or a token that is added to it
         // would go unnoticed.
-        if !above.is_exposed() && cursor.level() > Level::None && sys::is_type(&stat, libc::S_IFREG) {
+        if (!above.is_exposed() && cursor.level() > Level::None || change == Some(Change::Write))
+            && sys::is_type(&stat, libc::S_IFREG)
+        {
             self.watch.add_file(path, above);
         }
         let (change, text) = match view {
@@ -237,7 +243,7 @@ impl<'a> Walk<'a> {
         if self.secrets_only && !here.search.is_active() {
             return;
         }
-        let names = cursor.names_that_matter().filter(|_| !traverse_only);
+        let names = cursor.names_that_matter().filter(|_| !traverse_only && !self.watch.records(path, here));
         if names.as_ref().is_some_and(Vec::is_empty) {
             return;
         }

@@ -7,7 +7,7 @@ use super::notify::Call;
 use super::resolve::Name::{self, At, Cwd, Fd};
 use super::{Outcome, Supervisor};
 use crate::Tier;
-use crate::inside::{DRAFT_CALLS, DRAFT_FD, Plan, Rule, Test};
+use crate::inside::{DRAFT_CALLS, DRAFT_FD, Opens, Plan, Rule, Test};
 
 pub(super) type Handler = fn(&Supervisor, &Call) -> Outcome;
 
@@ -15,7 +15,7 @@ pub(super) struct Supervised {
     pub number: c_long,
     /// The call goes to the supervisor if it passes all of these.
     pub when: &'static [Test],
-    /// Entries with the same number must have the same handler.
+    /// Of the entries with the same number, the last one's handler is used.
     pub(super) handler: Handler,
 }
 
@@ -159,6 +159,15 @@ const WATCHED_FILES: &[Supervised] = &[
     on(SYS_rmdir, |s, c| s.watch(c, Cwd(0), |path| s.divert_removal(c, path, AT_REMOVEDIR))),
 ];
 
+/// The calls that give a command a file's content. These handlers take the place of any others for the same calls.
+const READS: &[Supervised] = &[
+    on_some(SYS_openat, &[Test::lacks(2, O_PATH)], |s, c| s.open_watched(c, At(0, 1), c.int(2), c.int(3))),
+    #[cfg(target_arch = "x86_64")]
+    on_some(SYS_open, &[Test::lacks(1, O_PATH)], |s, c| s.open_watched(c, Cwd(0), c.int(1), c.int(2))),
+    on(SYS_execve, |s, c| s.watch_exec(c, Cwd(0), 0)),
+    on(SYS_execveat, |s, c| s.watch_exec(c, At(0, 1), c.int(4))),
+];
+
 /// Whether a call may come right after a draft was closed, and must not overtake it. With `Some(true)` it is a rename,
 /// by which git finishes a checkout.
 pub(super) fn waits_for_drafts(call: &Call) -> Option<bool> {
@@ -242,6 +251,7 @@ pub(super) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervise
         (plan.supervises_renames(), OLDER[1]),
         (plan.watches_writes && !plan.supervises_renames(), WATCHED_NAMES),
         (plan.watches_writes && !bare, WATCHED_FILES),
+        (plan.opens != Opens::Unseen, READS),
         (plan.watches_writes, DRAFTS),
         (plan.watches_writes || bare, UMASK),
         (true, TRACING),

@@ -15,8 +15,10 @@ use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::notify::{Call, Reply};
+use super::reads::is_for_reading;
 use super::resolve::{Name, Resolved};
 use super::{Outcome, Supervisor};
+use crate::inside::Opens;
 use crate::protected::Kind;
 use crate::sys;
 use crate::tree::Proc;
@@ -50,6 +52,10 @@ impl Supervisor {
         // Without O_NOCTTY, opening a terminal for a command could make it the monitor's controlling terminal.
         let flags = flags | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
 
+        // A draft starts with the real content, so this comes before the call is diverted.
+        if access != OFlag::O_WRONLY && !exclusive {
+            self.guard_private(&place)?;
+        }
         let asked = if close_on_exec { flags } else { flags - OFlag::O_CLOEXEC };
         if let Some(diverted) =
             (!place.nameless).then(|| self.divert_open(call, &place.path, asked, mode)).flatten()
@@ -61,6 +67,9 @@ impl Supervisor {
             && !exclusive
             && let Some(text) = self.masked_copy(call, name, &place)
         {
+            if self.records {
+                self.notices.record(|usage| usage.masked.insert(&place.path));
+            }
             return file_holding(&text).map(reply);
         }
         let Some(&stat) = place.stat() else {
@@ -85,7 +94,18 @@ impl Supervisor {
             _ if place.slash || place.dots => return Err(Errno::ENOTDIR),
             _ => {}
         }
-        if self.tier == crate::Tier::Namespaces && !self.opens_as_caller_would(&place, writable) {
+        let given = |(file, mode): &(sys::FileId, OFlag)| {
+            *file == sys::id_of(&stat)
+                && (*mode == OFlag::O_RDWR || (*mode == access && (writable == (access == OFlag::O_WRONLY))))
+        };
+        let is_allowed = || {
+            self.reads.opens == Opens::CarriedOut
+                && (self.given.iter().any(given) || self.reads.is_under_rule(&place.path, writable))
+        };
+        if self.tier == crate::Tier::Namespaces
+            && !is_allowed()
+            && !self.opens_as_caller_would(&place, writable)
+        {
             return self.leave_to_kernel(call);
         }
         if let Some((_, text)) =
@@ -95,15 +115,14 @@ impl Supervisor {
         }
         let is_device = |number| place.is(libc::S_IFCHR) && stat.st_rdev == number;
         let (own_terminal, new_terminal) = (is_device(OWN_TERMINAL), is_device(NEW_TERMINAL));
-        let given = |(file, mode): &(sys::FileId, OFlag)| {
-            *file == sys::id_of(&stat)
-                && (*mode == OFlag::O_RDWR || (*mode == access && (writable == (access == OFlag::O_WRONLY))))
-        };
         if !self.given.iter().any(given) {
             if writable { self.allow_write(&place) } else { self.allow_read(&place) }?;
         }
         if writable && place.is(libc::S_IFREG) {
             self.note_write(place.path.clone());
+        }
+        if is_for_reading(flags) {
+            self.note_read(&place);
         }
         if own_terminal {
             place = self.terminal_of(call)?;
@@ -208,6 +227,7 @@ impl Supervisor {
         if self.tier == crate::Tier::Landlock && !source.is_anonymous() && !is_writable() {
             return self.allow_read(&source).and(Err(Errno::EXDEV));
         }
+        self.guard_new_name(&source, &place.path)?;
         self.note_link(place.path.clone())?;
         linkat(AT_FDCWD, &link, folder, name.as_os_str(), AtFlags::AT_SYMLINK_FOLLOW)
             .map(|()| self.made(&place))
@@ -238,6 +258,13 @@ impl Supervisor {
             .ok_or(Errno::EINVAL)?;
         let (from, to) =
             (self.resolve(call, from, AT_SYMLINK_NOFOLLOW)?, self.resolve(call, to, AT_SYMLINK_NOFOLLOW)?);
+        self.guard_new_name(&from, &to.path)?;
+        if flags.contains(RenameFlags::RENAME_EXCHANGE) {
+            self.guard_new_name(&to, &from.path)?;
+        }
+        if self.records && to.found.is_some() {
+            self.link.note_replaced(to.path.clone());
+        }
         if let Some(diverted) =
             (!from.dots && !to.dots).then(|| self.divert_rename(call, &from, &to, flags)).flatten()
         {

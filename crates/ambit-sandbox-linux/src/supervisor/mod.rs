@@ -18,6 +18,7 @@ mod net;
 mod notify;
 mod protected;
 mod ptrace;
+mod reads;
 mod resolve;
 mod shared_memory;
 mod signals;
@@ -57,6 +58,8 @@ pub(crate) struct Supervisor {
     monitor: Pid,
     init: Pid,
     authorizer: FileAuthorizer,
+    reads: reads::Reads,
+    records: bool,
     link: Arc<Link>,
     /// The file whose draft each git is writing.
     drafts: Mutex<HashMap<Pid, std::path::PathBuf>>,
@@ -123,6 +126,8 @@ impl Supervisor {
                 plan.shares_tmp.then(|| SharedTmp::of(spec)),
                 Some(secrets.clone()).filter(|_| plan.tier == Tier::Landlock),
             ),
+            reads: reads::Reads::new(plan, spec),
+            records: spec.records,
             link,
             secrets,
             copies,
@@ -162,6 +167,7 @@ impl Supervisor {
         };
         let work = move || {
             let settled = settle();
+            first.reads.find_roots();
             if report.send(settled.clone()).is_ok() && settled.is_ok() {
                 first.work();
             }

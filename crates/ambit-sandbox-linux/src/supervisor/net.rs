@@ -139,7 +139,7 @@ impl Supervisor {
                 return Err(Errno::EACCES);
             }
         }
-        let reach = |socket: &OwnedFd| match endpoint {
+        let reach = |socket: &OwnedFd| match endpoint.clone() {
             Some((endpoint, at)) => self.connect_endpoint(socket, endpoint, at),
             None => connect(socket.as_raw_fd(), &SockaddrStorage::from(address)),
         };

@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 
 use super::Supervisor;
 use super::notify::Call;
+use crate::inside::Opens;
 use crate::tree::Proc;
 use crate::{Tier, sys};
 
@@ -211,7 +212,13 @@ impl Supervisor {
 
     /// The host's name for an entry of `/proc`. Those of processes outside the sandbox are refused.
     fn in_proc(&self, call: &Call, name: OsString) -> nix::Result<OsString> {
+        let inner = |pid| Proc::HERE.innermost_id(pid).ok_or(Errno::ESRCH);
         match (name.to_str(), process_of(&Path::new("/proc").join(&name))) {
+            (Some("self"), _) if self.uses_own_proc() => Ok(inner(call.process()?)?.to_string().into()),
+            (Some("thread-self"), _) if self.uses_own_proc() => {
+                Ok(format!("{}/task/{}", inner(call.process()?)?, inner(call.thread)?).into())
+            }
+            _ if self.uses_own_proc() => Ok(name),
             (Some("self"), _) => Ok(call.process()?.to_string().into()),
             (Some("thread-self"), _) => Ok(format!("{}/task/{}", call.process()?, call.thread).into()),
             // In a pid namespace, the caller's numbers are not the host's.
@@ -223,10 +230,15 @@ impl Supervisor {
         }
     }
 
+    /// Whether paths are resolved in the sandbox's own `/proc`, since no `open` can be left to the kernel.
+    fn uses_own_proc(&self) -> bool {
+        self.tier == Tier::Namespaces && self.reads.opens == Opens::CarriedOut
+    }
+
     fn on_host(&self, path: &Path) -> PathBuf {
         match path.strip_prefix("/proc") {
-            Ok(rest) => Path::new(".").join(rest),
-            Err(_) => self.redirected(path.into()),
+            Ok(rest) if !self.uses_own_proc() => Path::new(".").join(rest),
+            _ => self.redirected(path.into()),
         }
     }
 

@@ -14,6 +14,7 @@ use super::notify::{Call, Reply};
 use super::resolve::{Name, Resolved};
 use super::{Outcome, Supervisor};
 use crate::Notice;
+use crate::inside::Opens;
 
 /// A command can change a path after the supervisor has read it. So the supervisor itself gives each file its name,
 /// bound by the same mounts as the caller. Where it must leave that to the kernel it says so, and the rescan then takes
@@ -30,6 +31,9 @@ impl Supervisor {
     }
 
     pub(super) fn leave_to_kernel(&self, call: &Call) -> Outcome {
+        if self.reads.opens == Opens::CarriedOut {
+            return Err(Errno::EACCES);
+        }
         self.link.claims.note_unseen(call.thread);
         Ok(Reply::Continue)
     }
@@ -133,7 +137,7 @@ impl Supervisor {
     }
 
     /// The absolute path that an argument spells.
-    fn spelled(&self, call: &Call, name: Name) -> nix::Result<PathBuf> {
+    pub(super) fn spelled(&self, call: &Call, name: Name) -> nix::Result<PathBuf> {
         let (folder, argument) = match name {
             Name::At(folder, path) => (call.int(folder), path),
             Name::Cwd(path) | Name::Fd(path) => (libc::AT_FDCWD, path),

@@ -67,6 +67,10 @@ impl NoticeReporter<'_> {
                     self.context.history.get_or_init(|| tips.clone());
                     None
                 }
+                Notice::Used(usage) => {
+                    ambit_sandbox_common::lock(&self.context.recorder.files).merge((**usage).clone());
+                    None
+                }
                 Notice::Exceeded(limit) => Some(self.exceeded(*limit)),
                 Notice::Warning(text) => Some(Report::Warning(text.clone())),
                 Notice::Alias { path, of } => {

@@ -71,6 +71,7 @@ impl Forwards {
         spec.services.forwards = targets.keys().copied().collect();
         Ok((!targets.is_empty()).then(|| {
             let mut filters = [egress_filter(context, grant), egress_filter(context, grant)];
+            filters.iter_mut().for_each(|filter| filter.is_forwarded = true);
             filters[0].upstream = Upstream::default();
             Self { context: context.clone(), targets, filters }
         }))

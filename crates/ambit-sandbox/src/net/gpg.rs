@@ -19,6 +19,7 @@ use ambit_policy::{Access, Answer, Grant, PathPattern};
 use crate::context::RunContext;
 use crate::error::Error;
 use crate::git::add_git_setting;
+use crate::usage::Signature;
 
 /// Where the script finds ambit. Like the proxy's port, it exists only for the sandbox that has the grant.
 pub(super) const PORT: u16 = 61081;
@@ -109,6 +110,7 @@ fn sign(context: &RunContext, connection: &TcpStream) -> Result<(Vec<u8>, Vec<u8
             "of \"{last}\": check that `git commit -S` works outside ambit, which also unlocks the key"
         ));
     }
+    context.recorder.note_signature(Signature { grant: "gpg.sign", purpose: "git".into(), key });
     Ok((output.stdout, output.stderr))
 }
 

@@ -56,11 +56,15 @@ pub(crate) fn proxy_token() -> std::io::Result<Option<String>> {
 
 /// A filter that enforces `grant`, reports its refusals, and connects through the user's own proxy.
 pub(crate) fn egress_filter(context: &Arc<RunContext>, grant: &Arc<Grant>) -> EgressFilter {
-    let reporter = context.clone();
+    let (reporter, own) = (context.clone(), grant.clone());
     let mut filter = EgressFilter::new(grant.clone(), move |refusal| {
         let (host, port, source) =
             (refusal.target.host().into(), refusal.target.port(), refusal.source().cloned());
         let denial = match (&refusal.request, &refusal.reason) {
+            (_, Reason::Closed(cause)) => {
+                let denial = Denial::of_closed_network(&own, refusal.target.host(), port, cause);
+                return reporter.report(Report::Denied(denial));
+            }
             (Some(request), _) => Denial::new(DeniedAccess::Connect, request.to_string(), source),
             (None, Reason::Private) => Denial::of_access(Widening::ConnectPrivate(host, port), source),
             (None, _) => Denial::of_access(Widening::Connect(host, port), source),
@@ -68,10 +72,11 @@ pub(crate) fn egress_filter(context: &Arc<RunContext>, grant: &Arc<Grant>) -> Eg
         let note = match refusal.reason {
             Reason::AboveCeiling(_) => Some(crate::report::ABOVE_CEILING.into()),
             Reason::Private => Some("The name is allowed, but it leads to a private address.".into()),
-            Reason::NotGranted | Reason::Denied(_) => None,
+            Reason::NotGranted | Reason::Denied(_) | Reason::Closed(_) => None,
         };
         reporter.report(Report::Denied(Denial { remedy: refusal.remedy(), note, ..denial }));
     });
+    (filter.traffic, filter.gate) = (context.recorder.traffic.clone(), context.recorder.gate.clone());
     filter.upstream = Upstream::from_env(|name| context.host.var(name)?.to_str().map(String::from));
     filter
 }

@@ -9,6 +9,7 @@ use std::thread;
 
 use ambit_log::OrLog;
 use ambit_policy::Sourced;
+use ambit_proxy::Gate;
 use ambit_sandbox_common::lock;
 use nix::sys::socket::{Shutdown, shutdown};
 
@@ -38,7 +39,10 @@ impl Ports {
                     Err(io::Error::other("in the sandbox it leads to the host"))
                 }
                 Some(port) => Ok(port),
-                None => Port::listen(number).map(Arc::new),
+                None => {
+                    let is_gated = !spec.grant.may_receive_private("localhost", number);
+                    Port::listen(number, is_gated.then(|| context.recorder.gate.clone())).map(Arc::new)
+                }
             };
             let warn =
                 |error| context.warn_once(format!("port {number} is not published ({source}): {error}"));
@@ -53,7 +57,8 @@ impl Ports {
 }
 
 impl Port {
-    fn listen(number: u16) -> io::Result<Self> {
+    /// With a `gate`, the port serves nobody once that has closed.
+    fn listen(number: u16, gate: Option<Arc<Gate>>) -> io::Result<Self> {
         let [v4, v6] = LOOPBACK.map(|address| TcpListener::bind((address, number)));
         // Missing IPv6 is fine. If another program has the IPv6 port, though, `localhost` would lead to both.
         let v6 = match v6 {
@@ -63,8 +68,8 @@ impl Port {
         let listeners = [v4?].into_iter().chain(v6).map(Arc::new).collect();
         let port = Self { listeners, sandboxes: Arc::default() };
         for listener in &port.listeners {
-            let (listener, sandboxes) = (listener.clone(), port.sandboxes.clone());
-            thread::Builder::new().spawn(move || accept(&listener, number, &sandboxes))?;
+            let (listener, sandboxes, gate) = (listener.clone(), port.sandboxes.clone(), gate.clone());
+            thread::Builder::new().spawn(move || accept(&listener, number, &sandboxes, gate.as_deref()))?;
         }
         Ok(port)
     }
@@ -78,12 +83,14 @@ impl Drop for Port {
     }
 }
 
-fn accept(listener: &TcpListener, number: u16, sandboxes: &Mutex<Vec<Loopback>>) {
+fn accept(listener: &TcpListener, number: u16, sandboxes: &Mutex<Vec<Loopback>>, gate: Option<&Gate>) {
     loop {
         match listener.accept() {
             Ok((client, _)) => {
-                let sandboxes = lock(sandboxes).clone();
-                super::listeners::serve_on_thread(move || serve(&client, number, &sandboxes));
+                let (client, sandboxes) = (Arc::new(client), lock(sandboxes).clone());
+                if gate.is_none_or(|gate| gate.admit(&client).is_ok()) {
+                    super::listeners::serve_on_thread(move || serve(&client, number, &sandboxes));
+                }
             }
             // The listener has been shut down.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
@@ -98,6 +105,6 @@ fn serve(client: &TcpStream, number: u16, sandboxes: &[Loopback]) {
     let mut places = sandboxes.iter().rev().flat_map(|sandbox| LOOPBACK.map(|address| (sandbox, address)));
     if let Some(server) = places.find_map(|(sandbox, address)| sandbox.connect((address, number).into()).ok())
     {
-        ambit_proxy::join(client, &server).or_log("relay a connection to a published port");
+        ambit_proxy::join(client, server).or_log("relay a connection to a published port");
     }
 }

@@ -2,11 +2,14 @@
 //!
 //! Connections leave a sandbox as descriptors, not through a host port, so no other sandbox can use its services.
 
+use std::fs::File;
+use std::io::Write;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
-use ambit_policy::{Grant, HostPattern, List};
+use ambit_log::OrLog;
+use ambit_policy::{Grant, HostPattern, LOOPBACK_NAMES, List};
 
 use super::forward::Forwards;
 use super::listeners::serve_on_thread;
@@ -38,7 +41,7 @@ pub(crate) struct Services {
 impl Services {
     /// Adds to `spec` the services that its grant needs.
     pub fn plan(context: &Arc<RunContext>, grant: &Arc<Grant>, spec: &mut Spec) -> Result<Self, Error> {
-        check(grant)?;
+        check(grant).and_then(|()| check_private(context, grant))?;
         let mut services =
             Self { forwards: Forwards::plan(context, grant, spec)?.map(Arc::new), ..Self::default() };
         services.agent = ssh::plan(context, grant, spec)?.map(Arc::new);
@@ -48,15 +51,21 @@ impl Services {
     /// Serves each connection on a thread of its own, and leaves those to loopback ports to `on_port`.
     pub fn accept_handler<F: Fn(TcpStream, u16) + Send>(
         &self,
+        context: &RunContext,
         on_port: F,
     ) -> impl Fn(OwnedFd, Endpoint) + Send + use<F> {
-        let (forwards, agent) = (self.forwards.clone(), self.agent.clone());
+        let (forwards, agent, gate) =
+            (self.forwards.clone(), self.agent.clone(), context.recorder.gate.clone());
         move |connection, endpoint| match (endpoint, forwards.clone(), agent.clone()) {
             (Endpoint::Port(port), ..) => on_port(connection.into(), port),
             (Endpoint::Forward(address), Some(forwards), _) => {
                 serve_on_thread(move || forwards.serve(&connection.into(), address))
             }
             (Endpoint::Agent, _, Some(agent)) => serve_on_thread(move || agent.serve(&connection.into())),
+            (Endpoint::Private(path), ..) => {
+                gate.close(&format!("the private file {path} was read"));
+                File::from(connection).write_all(&[0]).or_log("let a private file be opened");
+            }
             _ => {}
         }
     }
@@ -103,6 +112,27 @@ impl Services {
             add_git_setting(env, "gpg.ssh.program", "ssh-keygen".into());
         }
     }
+}
+
+/// Fails if private data could be read unnoticed, or could leave by a way that cannot be closed.
+fn check_private(context: &RunContext, grant: &Grant) -> Result<(), Error> {
+    let mut paths = grant.layers().flat_map(|layer| layer.private.paths.entries());
+    if let Some(entry) = paths.next().filter(|_| cfg!(target_os = "macos")) {
+        let remedy = "macOS does not tell when a file is read; deny the path, or use Linux";
+        return Err(Error::unenforceable("private.paths", &entry.value, &entry.source, remedy));
+    }
+    let may_close = grant.marks_private().is_some() || context.recorder.gate.cause().is_some();
+    if let Some(entry) = grant.net.sockets.entries().next().filter(|_| may_close) {
+        let remedy = "a Unix socket cannot be closed once private data has been read; reach the service by `net.forward`";
+        return Err(Error::unenforceable("net.sockets", &entry.value, &entry.source, remedy));
+    }
+    let mut local =
+        grant.net.allow.entries().filter(|entry| LOOPBACK_NAMES.contains(&entry.value.host.as_str()));
+    if let Some(entry) = local.next().filter(|_| may_close && cfg!(target_os = "macos")) {
+        let remedy = "on macOS your own services are reached without the proxy, which could close them to private data";
+        return Err(Error::unenforceable("net.allow", &entry.value, &entry.source, remedy));
+    }
+    Ok(())
 }
 
 /// Fails, naming the entry, if a service cannot be provided on this platform.

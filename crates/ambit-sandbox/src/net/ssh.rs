@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::git::Git;
 use crate::program::Launcher;
 use crate::report::{Denial, DeniedAccess, Report};
+use crate::usage::Signature;
 
 /// The most that is read of each `known_hosts` file, which is some hundred thousand keys.
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -57,11 +58,15 @@ pub(super) fn plan(context: &Arc<RunContext>, grant: &Arc<Grant>, spec: &mut Spe
         services.stand_ins.push((real(Path::new("/etc/ssh/ssh_config")), client_settings(&list)));
         services.stand_ins.push((list, hosts.iter().map(KnownHost::to_string).collect()));
     }
-    let (granted, reporter) = (grant.clone(), context.clone());
+    let (granted, reporter, recorder) = (grant.clone(), context.clone(), context.clone());
     Ok(Some(Filter {
         agent: context.host.path_var("SSH_AUTH_SOCK"),
         may_sign: Box::new(move |namespace| granted.check(Access::Sign(namespace)).is_allowed()),
         hosts,
+        on_signature: Box::new(move |ambit_ssh::Signature { is_login, purpose, fingerprint }| {
+            let grant = if is_login { "ssh.login" } else { "ssh.sign" };
+            recorder.recorder.note_signature(Signature { grant, purpose, key: fingerprint });
+        }),
         on_refusal: Box::new(move |refusal| match denial(refusal) {
             Ok(denial) => reporter.report(Report::Denied(denial)),
             Err(warning) => reporter.warn_once(warning.into()),

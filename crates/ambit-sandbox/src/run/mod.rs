@@ -5,6 +5,7 @@ mod child;
 mod dispatcher;
 mod history;
 mod prospect;
+mod recording;
 mod sandboxes;
 mod scratch;
 mod secret_files;
@@ -33,6 +34,7 @@ use crate::report::Report;
 use crate::rules::{Ruling, widen};
 use crate::sandbox::{RunState, Sandbox};
 use crate::tier::{Tier, abi};
+use crate::usage::Recorder;
 use crate::widening::Widening;
 
 /// Choices about a run that are no part of its policy.
@@ -43,6 +45,10 @@ pub struct Options {
     pub tier: Option<Tier>,
     /// Whether calls may reopen this process's standard streams, as writing to `/dev/stdout` does.
     pub share_stdio: bool,
+    /// Whether to record what calls use.
+    #[doc(hidden)]
+    pub records: bool,
+    gate: Arc<ambit_proxy::Gate>,
 }
 
 /// A policy in force. Dropping it ends every process that its calls started.
@@ -70,7 +76,12 @@ impl Run {
         let warnings = host.find_registries(policy);
         host.variables_mut().paths.insert("TMP".into(), vec![scratch.join("tmp")]);
         let policy = policy.bind(host.variables())?;
-        let context = Arc::new(RunContext::new(policy, host, scratch));
+        let context = Arc::new(RunContext::new(
+            policy,
+            host,
+            scratch,
+            Recorder::new(options.records, options.gate.clone()),
+        ));
         let state = Arc::new(RunState::new(context.clone(), abi, options.share_stdio));
 
         warnings.into_iter().for_each(|warning| context.warn(warning));

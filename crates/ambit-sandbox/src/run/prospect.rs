@@ -26,6 +26,18 @@ impl Run {
         if verdict.decision == Decision::Forbid {
             return Prospect::Never("a rule forbids the tool");
         }
+        if let Widening::Connect(name, port) | Widening::ConnectPrivate(name, port) = wanted
+            && self.refusal_of_remote(name, *port).is_some()
+        {
+            return Prospect::Never(
+                "the thread has read private data, and `private.hosts` does not list that host",
+            );
+        }
+        if matches!(wanted, Widening::Socket(_))
+            && (self.grant().marks_private().is_some() || self.closed_by().is_some())
+        {
+            return Prospect::Never("a Unix socket cannot be closed once private data has been read");
+        }
         let hidden = &self.sandboxes.state.secrets.files;
         let anchored = |grant: &Grant| {
             let grant = with_real_paths(grant, &policy, host);

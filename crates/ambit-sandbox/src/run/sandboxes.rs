@@ -4,13 +4,14 @@
 //! since its last rescan.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::Instant;
 
 use ambit_host::record_sandbox;
 use ambit_log::OrLog;
 use ambit_policy::{BoundPolicy, Grant};
 use ambit_sandbox_common::lock;
+use ambit_sandbox_common::usage::FileUsage;
 use ambit_shell::Scan;
 
 use super::child::Child;
@@ -35,12 +36,21 @@ pub(super) struct Sandboxes {
     pub base: Mutex<Option<Arc<Sandbox>>>,
     pub others: Mutex<Vec<Weak<Sandbox>>>,
     stub_program: StubProgram,
+    first_call: Once,
 }
 
 impl Sandboxes {
     pub fn new(state: Arc<RunState>, tier: Tier, base: Sandbox) -> Self {
         let (context, base) = (state.context.clone(), Mutex::new(Some(Arc::new(base))));
-        Self { context, state, tier, base, others: Mutex::default(), stub_program: StubProgram::default() }
+        Self {
+            context,
+            state,
+            tier,
+            base,
+            others: Mutex::default(),
+            stub_program: StubProgram::default(),
+            first_call: Once::new(),
+        }
     }
 
     /// Checks a call against the rules, and starts it with what they grant.
@@ -115,6 +125,15 @@ impl Sandboxes {
             let has_rule = |tool: &str| script.contains(tool);
             self.state.caches.prepare(&self.context.host, &*base, &sandbox.grant, has_rule, &mut command.env);
         }
+        // So far only ambit's own commands have run, such as the search of git's history.
+        self.first_call.call_once(|| {
+            if self.context.recorder.is_on {
+                self.context.report_failure(self.prepare(&base, &base));
+                let mut files = lock(&self.context.recorder.files);
+                let FileUsage { private, gaps, .. } = std::mem::take(&mut *files);
+                *files = FileUsage { private, gaps, ..FileUsage::default() };
+            }
+        });
         let spawn = |command| sandbox.spawn(command, call.stdio.with_extra(extra));
         let (process, _approver) = self.state.approvers.start(call.connect_approver, command, spawn)?;
         let (context, started) = (self.context.clone(), Instant::now());

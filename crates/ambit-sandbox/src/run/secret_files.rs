@@ -17,11 +17,16 @@ impl Run {
     }
 
     /// What may be read on a call's behalf from outside the sandbox: the base grant, without the files that hold
-    /// secrets now or the other names of denied files. Rescans first.
+    /// secrets now, the other names of denied files, and private files. Rescans first.
     pub fn visible(&self) -> Arc<Grant> {
         let secrets = &self.sandboxes.state.secrets;
         self.sandboxes.refresh();
-        secrets.aliases.denied_in(&secrets.files.denied_in(self.grant()))
+        let mut visible = secrets.aliases.denied_in(&secrets.files.denied_in(self.grant()));
+        // A read from outside would not close the network.
+        for clause in self.anchored.layers().flat_map(|layer| &layer.private.paths.clauses) {
+            Arc::make_mut(&mut visible).fs.deny.clauses.push(clause.clone());
+        }
+        visible
     }
 
     /// The files that open as a masked copy, or on macOS look absent.

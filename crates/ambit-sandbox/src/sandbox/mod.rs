@@ -10,14 +10,16 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ambit_host::real;
 use ambit_log::OrLog;
-use ambit_policy::{Access, Answer, Grant, PathPattern};
+use ambit_policy::{Access, Answer, Grant, PER_SANDBOX_FOLDERS, PathPattern};
 
 use self::anchor::anchor;
 use self::environment::passed;
 
 pub(crate) use self::state::RunState;
 use crate::backend::{self, Notice, Process, SpawnError};
+use crate::context::RunContext;
 use crate::diagnose::{NoticeReporter, ceiling_warnings};
 use crate::error::{Error, Result};
 use crate::net::{Services, gpg, http_rules, listeners};
@@ -64,6 +66,8 @@ impl Sandbox {
             scratch: is_base.then(|| context.scratch.clone()),
             placeholders: anchored.placeholders,
             share_stdio: state.share_stdio,
+            records: context.recorder.is_on,
+            unrecorded: unrecorded(context),
         };
         environment::empty_yarn_settings(context, &mut spec);
         let grant = Arc::new(spec.grant.clone());
@@ -73,13 +77,17 @@ impl Sandbox {
         let inspection = http_rules::inspection(&state.http, context, &grant);
         let to_proxy =
             listeners::accept_handler(context, &grant, &state.approvers, inspection, token.clone());
-        let sandbox = backend::Sandbox::start(tier.backend(), &spec, services.accept_handler(to_proxy))
-            .map_err(|error| {
-                for folder in spec.placeholders.iter().rev() {
-                    std::fs::remove_dir(folder).or_log("remove a granted folder that was made");
-                }
-                StartError { unavailable: error.kind == backend::ErrorKind::Unavailable, error: error.into() }
-            })?;
+        let sandbox =
+            backend::Sandbox::start(tier.backend(), &spec, services.accept_handler(context, to_proxy))
+                .map_err(|error| {
+                    for folder in spec.placeholders.iter().rev() {
+                        std::fs::remove_dir(folder).or_log("remove a granted folder that was made");
+                    }
+                    StartError {
+                        unavailable: error.kind == backend::ErrorKind::Unavailable,
+                        error: error.into(),
+                    }
+                })?;
         services.publish(context, &state.services, tier, &spec, &sandbox);
         let warnings = anchored.warnings.into_iter().chain(ceiling_warnings(&grant));
         warnings.for_each(|warning| context.warn_once(warning));
@@ -123,6 +131,12 @@ impl Sandbox {
         let RunState { context, secrets, .. } = &*self.state;
         Ok(NoticeReporter { context, secrets, grant: &self.grant }.report(notices?))
     }
+}
+
+/// The folders that only the run's own commands use.
+fn unrecorded(context: &RunContext) -> Vec<PathBuf> {
+    let cache = context.policy.variables().path("CACHE").map(real);
+    PER_SANDBOX_FOLDERS.map(PathBuf::from).into_iter().chain(cache).chain([context.scratch.clone()]).collect()
 }
 
 impl Launcher for Sandbox {

@@ -3,8 +3,9 @@
 
 use ambit_config::{Config, Origin, Overrides};
 use ambit_policy::model::Key;
-use ambit_policy::{Access, BoundPolicy, Decision, Policy};
+use ambit_policy::{Access, Decision, Policy};
 use ambit_protocol::WebSearch;
+use ambit_sandbox::Run;
 use ambit_transport::Model;
 
 use crate::error::{Error, Result};
@@ -29,8 +30,10 @@ pub(crate) fn check_network_access(overrides: &Overrides, policy: &Policy) -> Re
 }
 
 /// The provider's web search, as far as the policy grants it and `web_search` leaves it on.
-pub(crate) fn web_search(config: &Config, policy: &BoundPolicy, model: &Model) -> Option<WebSearch> {
-    let verdict = policy.decide(WebSearch::TOOL, &[]).ok()?;
+pub(crate) fn web_search(config: &Config, run: &Run, model: &Model) -> Option<WebSearch> {
+    // The search cannot be taken away in the middle of a turn, when private data may be read.
+    let may_close = run.grant().marks_private().is_some() || run.closed_by().is_some();
+    let verdict = run.rules().decide(WebSearch::TOOL, &[]).ok().filter(|_| !may_close)?;
     let wanted = config.web_search.as_deref();
     // The provider searches without telling ambit first, so an `ask` rule switches the search off.
     model.web_search.iter().copied().find(|mode| {

@@ -11,7 +11,7 @@ use ambit_protocol::{
     Activity, ActivityItem, CallContext, Ending, Event, Fact, Part, Record, Status, ToolCall, ToolResult,
     ToolSpec, Toolbox, Usage, clip, one_line,
 };
-use ambit_sandbox::{Options, Run};
+use ambit_sandbox::Run;
 use ambit_tools::{arguments_of, facts_of};
 use anyhow::{Result, bail};
 use serde_json::{Number, Value, json};
@@ -92,8 +92,7 @@ impl Delegate {
         let (rules, is_narrowed) = (subtask.run.rules(), !policy.is_null() && policy != "");
         let mut name = rules.policy().name().to_owned();
         if is_narrowed {
-            let mut options = Options::default();
-            options.tier = Some(subtask.run.tier());
+            let options = subtask.run.options();
             let run = Run::start(&self.narrowed(rules.policy(), policy)?, subtask.run.host(), options)?;
             // The parent has already shown these warnings, apart from those about what the narrowing removes on
             // purpose.

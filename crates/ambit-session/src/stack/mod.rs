@@ -3,6 +3,7 @@
 mod delegate;
 mod history;
 mod hooks;
+mod recording;
 mod snapshot;
 
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use ambit_config::Config;
 use ambit_protocol::{Middleware, Toolbox, wrap};
 use ambit_sandbox::{HistorySearch, Run};
 use ambit_secrets::Secrets;
-use ambit_telemetry::Exporter;
+use ambit_telemetry::{Exporter, policy_hash, user_name};
 use ambit_tools::{Approvals, Drafter, ruled};
 use ambit_transport::Model;
 
@@ -55,7 +56,7 @@ pub struct TopLevel {
 
 /// Builds the tool stack of a thread. Every front end and every sub-task gets its tools here, and nowhere else.
 ///
-/// A call passes through, in this order: the history search, hooks, the snapshot barrier, approvals, the
+/// A call passes through, in this order: the history search, the recording, hooks, the snapshot barrier, approvals, the
 /// policy's rules, and then the tool.
 pub fn assemble(
     context: SubtaskContext,
@@ -85,6 +86,9 @@ pub fn assemble(
         reviewer = hooks.reviewer().filter(|_| depth == 0);
         innermost_first.push(hooks);
     }
+    let recording = recording::Recording::new(Arc::clone(&run), info.clone());
+    reviewer = reviewer.map(|review| Arc::clone(&recording).around(review));
+    innermost_first.push(recording);
     if let Some(search) = top.history {
         reviewer = reviewer.map(|review| history::before_review(Arc::clone(&search), review));
         innermost_first.push(Arc::new(history::AfterSearch(search)));
@@ -92,7 +96,7 @@ pub fn assemble(
 
     let current = Arc::clone(&run);
     Setup {
-        web_search: web_search(&config, &run.rules(), &model),
+        web_search: web_search(&config, &run, &model),
         model,
         secrets,
         toolboxes: tools.map(|tools| innermost_first.iter().cloned().fold(tools, wrap)).collect(),
@@ -108,6 +112,7 @@ pub fn assemble(
         policy: run.rules().policy().clone(),
         variables: run.policy().variables().clone(),
         grant: Arc::clone(run.grant()),
+        provenance: Some(ambit_tools::provenance(&run, policy_hash(run.rules().policy()), user_name())),
         visible,
         masked: run.masked_files(),
         git: None,

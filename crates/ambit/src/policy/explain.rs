@@ -28,8 +28,9 @@ pub struct Args {
     access: Option<String>,
     /// A path, HOST:PORT, a name, or for a request a method
     target: Option<String>,
-    /// The URL of a request
-    url: Option<String>,
+    /// The URL of a request, or after `send PATH` the words `to HOST:PORT`
+    #[arg(num_args = 0..=2, value_name = "REST")]
+    rest: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -52,28 +53,34 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
     let (policy, host) = workspace::policy(args.policy.as_deref(), Path::new("."))?;
     host.check_workspace().unwrap_or_else(|error| warn(&error.to_string()));
     let words = args.command.as_deref().map(split_words).transpose()?.unwrap_or_default();
-    let mut verdict = policy.bind(host.variables())?.decide(&args.tool, &located(&words, host.cwd()))?;
+    let policy = policy.bind(host.variables())?;
+    let mut verdict = policy.decide(&args.tool, &located(&words, host.cwd()))?;
     let (Some(verb), Some(target)) = (&args.access, &args.target) else {
         let line = |rule: &Rule| format!("  {}  rule `{}`: {}", rule.source, rule.name, rule.decision.value);
         let rules = verdict.rules.iter().map(|rule| line(rule));
         return print_lines(std::iter::once(verdict.decision.to_string()).chain(rules))
             .map(|()| verdict.decision == Decision::Allow);
     };
-    let target = &match &args.url {
-        Some(url) if verb == "request" || verb == "secret" => format!("{target} {url}"),
-        Some(extra) => {
-            bail!("`{verb}` takes one argument: leave `{}` out, or quote the two as one", printable(extra))
-        }
-        None => target.clone(),
+    let rest = args.rest.join(" ");
+    let whole = &match verb.as_str() {
+        _ if rest.is_empty() => target.clone(),
+        "request" | "secret" | "send" => format!("{target} {rest}"),
+        _ => bail!("`{verb}` takes one argument: leave `{}` out, or quote the two as one", printable(&rest)),
     };
     let mut subject = match Probe::VERBS.iter().find(|(known, _)| known == verb) {
         // A path on the command line is a literal file name, never a pattern, and is relative to the current folder.
         Some(&(_, key @ (Key::Read | Key::Mask | Key::Write))) if !target.starts_with('$') => {
             ProbeTarget::Path(key, from_shell(target, host.cwd()))
         }
-        _ => ProbeTarget::of(&format!("{verb} {target}").parse()?, host.variables())?,
+        _ => ProbeTarget::of(&format!("{verb} {whole}").parse()?, host.variables())?,
     };
-    if let ProbeTarget::Path(_, path) = &mut subject {
+    if let ProbeTarget::Send(path, ..) = &mut subject {
+        verdict.grant = policy.widest().into();
+        if !rest.is_empty() && !target.starts_with('$') {
+            *path = from_shell(target, host.cwd());
+        }
+    }
+    if let ProbeTarget::Path(_, path) | ProbeTarget::Send(path, ..) = &mut subject {
         *path = real(path);
         verdict.grant = as_found(&verdict.grant, path).into();
     }

@@ -1,0 +1,55 @@
+//! What a run's calls have used, gathered from the back end, the proxy and the keys' filters.
+
+use std::sync::{Arc, Mutex};
+
+use ambit_proxy::{Contact, Gate, Traffic};
+use ambit_sandbox_common::lock;
+use ambit_sandbox_common::usage::FileUsage;
+
+use crate::report::Denial;
+
+/// What calls have used since it was last taken.
+#[derive(Debug, Default)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub struct Usage {
+    pub files: FileUsage,
+    /// The refusals of `files`, with the lines that decided.
+    pub refused: Vec<Denial>,
+    pub contacts: Vec<Contact>,
+    pub signatures: Vec<Signature>,
+}
+
+/// A use of one of the user's keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Signature {
+    /// The policy key that allowed it.
+    pub grant: &'static str,
+    /// The namespace or the host.
+    pub purpose: String,
+    /// Which of the user's keys.
+    pub key: String,
+}
+
+pub(crate) struct Recorder {
+    pub is_on: bool,
+    pub files: Mutex<FileUsage>,
+    pub traffic: Arc<Traffic>,
+    pub signatures: Mutex<Vec<Signature>>,
+    /// Shared with the runs of sub-tasks.
+    pub gate: Arc<Gate>,
+}
+
+impl Recorder {
+    pub fn new(is_on: bool, gate: Arc<Gate>) -> Self {
+        Self { is_on, files: Mutex::default(), traffic: Arc::default(), signatures: Mutex::default(), gate }
+    }
+
+    pub fn note_signature(&self, signature: Signature) {
+        /// A command chooses the namespace and gpg's name for the key, so it could make any number of these.
+        const MAX_SIGNATURES: usize = 100;
+        let mut signatures = lock(&self.signatures);
+        if signatures.len() < MAX_SIGNATURES && !signatures.contains(&signature) {
+            signatures.push(signature);
+        }
+    }
+}
