@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ambit_testkit::{Value, shell};
-use proptest::prelude::RngCore;
-use proptest::test_runner::{RngAlgorithm, TestRng};
+use fastrand::Rng;
 
 use super::{on_each_tier, paths, sink, used};
 
@@ -21,8 +20,8 @@ struct Script {
 
 impl Script {
     /// `files` are those of the workspace, and are brought up to date.
-    fn random(rng: &mut TestRng, files: &mut BTreeSet<String>, hosts: &[String]) -> Self {
-        let (mut this, mut pick) = (Self::default(), |limit: usize| rng.next_u32() as usize % limit);
+    fn random(rng: &mut Rng, files: &mut BTreeSet<String>, hosts: &[String]) -> Self {
+        let (mut this, mut pick) = (Self::default(), |limit: usize| rng.usize(..limit));
         for _ in 0..2 + pick(6) {
             let folder = ["", "src/", "a b/é/", &format!("new{}/deep/", pick(50))][pick(4)].to_owned();
             let (to, data) = (format!("{folder}f{}", pick(6)), format!("outside/d{}", pick(8)));
@@ -69,7 +68,7 @@ impl Script {
 fn the_recorded_hosts_changes_and_granted_reads_are_what_random_scripts_did() {
     on_each_tier(|world| {
         let seed = std::env::var("AMBIT_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-        let mut rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
+        let mut rng = Rng::with_seed(seed);
         let (_servers, hosts): (Vec<_>, Vec<_>) = (0..3).map(|_| sink()).unzip();
         let mut files: BTreeSet<String> = ["f0", "f1", "src/f0", "src/f2"].map(String::from).into();
         files.iter().for_each(|file| _ = world.write(file, "0\n"));

@@ -172,7 +172,7 @@ impl Monitor {
         if listener.is_none() {
             files.link.claims.note_unwatched();
             if spec.records && plan.opens != Opens::Unseen {
-                notices.record(|usage| drop(usage.gaps.insert(NO_READS.into())));
+                notices.record(|usage| usage.gaps.extend([NO_READS.into()]));
             }
             // Only the run's first sandbox says this.
             if at_once && spec.scratch.is_some() {
