@@ -162,9 +162,9 @@ print(text)";
 }
 
 #[test]
-fn instructions_import_no_private_file() {
+fn no_private_file_becomes_the_instructions() {
     let world = crate::world();
-    world.write("AGENTS.md", "@hr/data/payroll.csv\n");
+    world.sh("ln -s hr/data/payroll.csv AGENTS.md").success();
     let policy = marked(&world, &["example.com:443"]);
     has(&world.play([]).server.last().text(), PAYROLL);
     lacks(&world.play_with("", &policy, []).server.last().text(), PAYROLL);

@@ -12,7 +12,7 @@ fn a_script_that_reads_copies_and_posts_a_file_leaves_all_of_that_in_the_journal
         world.write("../outside/payroll.csv", "name,pay\n").write("../outside/other", "").write("old", "1");
         world.write(".env", "API_KEY=sk-live-9f8e7d6c5b4a39281706\n").write(".gitignore", ".env\n");
         let policy = format!(
-            "fs.read = ['{}']\n[[net.http]]\nhost = 'http://{host}'\nsecret.env = 'POST_TOKEN'",
+            "fs.read = ['{}']\n[[net.http]]\nhost = 'http://{host}'\nmethods = ['POST']\nsecret.env = 'POST_TOKEN'",
             world.outside.display()
         );
         let script =
