@@ -31,6 +31,8 @@ def with_protobuf_ids(node):
 
 def plain(value):
     kind = value.WhichOneof("value")
+    if kind == "kvlist_value":
+        return flat(value.kvlist_value.values)
     return [plain(item) for item in value.array_value.values] if kind == "array_value" else getattr(value, kind)
 
 

@@ -30,6 +30,10 @@ impl Proposal {
         Self { tool: tool.to_owned(), commands, ..Self::default() }
     }
 
+    pub fn commands(&self) -> impl Iterator<Item = &String> {
+        self.commands.iter()
+    }
+
     pub fn is_for_same_calls(&self, other: &Self) -> bool {
         (&self.tool, &self.commands) == (&other.tool, &other.commands)
     }
@@ -64,7 +68,8 @@ impl Proposal {
     /// Adds a path, or its folder where that is better. A write to a path that does not exist needs the folder,
     /// because the kernel can grant only what exists.
     fn add_path(&mut self, key: Key, path: &Path, exists: bool, variables: &Variables) {
-        let folder = path.parent().filter(|folder| key != Key::Sockets && !is_shared(folder, variables));
+        let folder =
+            path.parent().filter(|folder| key != Key::Sockets && !is_shared_folder(folder, variables));
         let paths = self.paths.entry(key).or_default();
         let siblings = 1 + paths.iter().filter(|other| *other != path && other.parent() == folder).count();
         let path = folder.filter(|_| siblings >= SIBLINGS || (key == Key::Write && !exists)).unwrap_or(path);
@@ -110,7 +115,8 @@ pub fn add_rule(policy: &str, rule: &str) -> String {
     policy.to_owned() + &if policy.contains("\r\n") { addition.replace('\n', "\r\n") } else { addition }
 }
 
-fn is_shared(folder: &Path, variables: &Variables) -> bool {
+/// Whether `folder` holds the files of many programs or projects, so that granting it would grant too much.
+pub fn is_shared_folder(folder: &Path, variables: &Variables) -> bool {
     let holds = |name| variables.path(name).is_some_and(|inner| inner.starts_with(folder));
     let below_home = variables.path("HOME").and_then(|home| folder.strip_prefix(home).ok());
     match below_home {

@@ -55,6 +55,7 @@ impl Change {
             Effect::Secret(..) => Risk::High,
             Effect::Decision(tighter, _) => high_if(*tighter == Decision::Forbid),
             Effect::Set(name, _) if STEERING_NAMES.iter().any(|part| name.contains(part)) => Risk::Medium,
+            Effect::Unset(..) => Risk::Medium,
             Effect::Set(..) | Effect::Limit(..) | Effect::Workspace(_) => Risk::Low,
         }
     }

@@ -1,9 +1,14 @@
 //! A thread's records as text for a person to read.
 
 use ambit_agent::describe;
-use ambit_protocol::{Answer, Fact, Record, Usage, one_line, usage_line};
+use ambit_protocol::{ChangeKind, Contact, Fact, Observed, Record, Usage, one_line, usage_line};
 use chrono::{DateTime, Local};
 use serde_json::Number;
+
+use crate::history::Approval;
+
+/// How many of a call's reads, programs or changes are listed. `ambit audit` has them all.
+const USES_SHOWN: usize = 10;
 
 /// Turns a thread's records into lines, and keeps count of its turns, steps and tokens.
 #[derive(Default)]
@@ -26,8 +31,8 @@ impl Transcript {
             let text = entry.item.text().trim_end().replace('\n', "\n    ");
             lines.push(format!("[{}] {}\n    {text}", entry.id, one_line(&entry.label(), 100)));
         }
-        if let Record::Output { facts, .. } = record {
-            lines.extend(facts.iter().filter_map(|fact| self.remark(fact)).map(as_heading));
+        if let Record::Output { facts, .. } | Record::Review { facts } = record {
+            lines.extend(facts.iter().flat_map(|fact| self.remarks(fact)).map(as_heading));
         }
         lines
     }
@@ -45,7 +50,12 @@ impl Transcript {
                     parent.chain(header.delegated_by.iter().map(|id| format!(", a sub-task of {id}")));
                 format!("thread {} in {}{}", header.id, header.workspace, parent.collect::<String>())
             }
-            Record::Opened { cwd, policy, .. } => format!("opened in {cwd} under the policy {policy}"),
+            Record::Opened { cwd, policy, provenance, .. } => {
+                let known = provenance.iter();
+                let known =
+                    known.map(|it| format!(" ({}), by {}, on the tier {}", it.policy_hash, it.user, it.tier));
+                format!("opened in {cwd} under the policy {policy}{}", known.collect::<String>())
+            }
             Record::Prefix(prefix) => format!("model {} from {}", prefix.model, prefix.provider),
             Record::TurnStarted => {
                 self.turns += 1;
@@ -60,12 +70,7 @@ impl Transcript {
                 format!("step {}{}", self.steps, usage.unwrap_or_default())
             }
             Record::Approval { permission, granted, terms, .. } => {
-                let answer = match terms.as_ref().map(|terms| &terms.answer) {
-                    Some(Answer::Thread) => "approved for the thread",
-                    Some(Answer::Rule) => "approved as a rule",
-                    _ if *granted => "approved",
-                    _ => "not approved",
-                };
+                let answer = Approval::outcome(*granted, terms.as_ref().map(|terms| &terms.answer));
                 format!("{answer}: {permission}")
             }
             Record::Compaction { view, usage, .. } => {
@@ -80,15 +85,59 @@ impl Transcript {
     }
 
     /// What a fact adds to the output before it.
-    fn remark(&mut self, fact: &Fact) -> Option<String> {
+    fn remarks(&mut self, fact: &Fact) -> Vec<String> {
         match fact {
-            Fact::Grant { rules } => Some(format!("granted by the rules: {}", rules.join(", "))),
+            Fact::Grant { rules } => vec![format!("granted by the rules: {}", rules.join(", "))],
             Fact::Delegated { thread, policy, usage, cost, .. } => {
                 self.usage += *usage;
                 let spent = usage_line(*usage, cost.as_ref().and_then(Number::as_f64));
-                Some(format!("sub-task {thread} under {policy}; {spent}"))
+                vec![format!("sub-task {thread} under {policy}; {spent}")]
             }
-            _ => None,
+            Fact::Used(observed) => uses(observed),
+            _ => Vec::new(),
         }
     }
+}
+
+/// A line for each kind of thing that a call used.
+fn uses(used: &Observed) -> Vec<String> {
+    let path =
+        |path: &str, files: Option<u64>| files.map_or(path.into(), |n| format!("{n} files beneath {path}"));
+    let reads = |kind| {
+        let own = used.reads.iter().filter(|read| (read.private, read.masked && !read.private) == kind);
+        own.map(|read| path(&read.path, read.files)).collect()
+    };
+    let changes = |kind| {
+        let own = used.changes.iter().filter(|change| change.kind == kind);
+        own.map(|change| path(&change.path, change.files)).collect()
+    };
+    let signatures =
+        used.signatures.iter().map(|it| format!("{} for {} with {}", it.grant, it.purpose, it.key));
+    let mut lists: Vec<(&str, Vec<String>)> = vec![
+        ("matched the rules", used.rules.clone()),
+        ("read private data", reads((true, false))),
+        ("called the private tool", Vec::from_iter(used.private_tool.clone())),
+        ("read a masked copy of", reads((false, true))),
+        ("read", reads((false, false))),
+        ("ran", used.programs.clone()),
+        ("added", changes(ChangeKind::Add)),
+        ("updated", changes(ChangeKind::Update)),
+        ("deleted", changes(ChangeKind::Delete)),
+        ("signed", signatures.collect()),
+        (
+            "refused in silence",
+            used.refused.iter().map(|it| format!("{} {}", it.access.name(), it.target)).collect(),
+        ),
+        ("not recorded", used.gaps.clone()),
+    ];
+    for Contact { host, sent, received, requests, secrets, .. } in &used.contacts {
+        lists.push(("contacted", vec![format!("{host}, {sent} bytes sent, {received} received")]));
+        lists.extend([("requested", requests.clone()), ("sent the secrets", secrets.clone())]);
+    }
+    let lines = lists.into_iter().filter(|(_, names)| !names.is_empty()).map(|(label, mut names)| {
+        let others = names.split_off(names.len().min(USES_SHOWN)).len();
+        names.extend((others > 0).then(|| format!("and {others} more")));
+        format!("{label}: {}", names.join(", "))
+    });
+    lines.collect()
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ambit_policy::{Policy, SHELL_TOOL};
-use ambit_protocol::{Fact, Record, ToolCall, clip};
+use ambit_protocol::{Denial, Fact, Observed, Record, ToolCall, clip};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use nix::unistd::{Uid, User};
 use serde_json::{Map, Value, json};
@@ -67,7 +67,8 @@ impl Decisions {
             Record::Output { facts, .. }
                 if facts.iter().any(|fact| matches!(fact, Fact::Delegated { .. })) =>
             {
-                self.export(call.rule_name(), "allow", json!({}))
+                self.export(call.rule_name(), "allow", json!({}))?;
+                self.uses(call.rule_name(), facts)
             }
             Record::Output { entry, facts, .. } => {
                 let failed = entry.item.as_output().is_some_and(|output| output.is_error);
@@ -99,15 +100,35 @@ impl Decisions {
         self.export(SHELL_TOOL, "allow", json!({"target": command, "rules": rules}))
     }
 
-    /// Exports the refusals among the facts of a call.
+    /// Exports the refusals among the facts of a call, and then what it used.
     pub fn refusals(&mut self, tool: &str, facts: &[Fact]) -> Result<(), Error> {
-        facts.iter().try_for_each(|fact| match fact {
-            Fact::Denied(denial) => {
-                let what = json!({"access": denial.access, "target": denial.target, "source": denial.source});
-                self.export(tool, "deny", what)
+        for fact in facts {
+            if let Fact::Denied(denial) = fact {
+                self.denial(tool, denial)?;
             }
-            _ => Ok(()),
-        })
+        }
+        self.uses(tool, facts)
+    }
+
+    fn denial(&mut self, tool: &str, denial: &Denial) -> Result<(), Error> {
+        self.export(
+            tool,
+            "deny",
+            json!({"access": denial.access, "target": denial.target, "source": denial.source}),
+        )
+    }
+
+    /// Exports one record for all that a call used, since a record for each file could be thousands.
+    fn uses(&mut self, tool: &str, facts: &[Fact]) -> Result<(), Error> {
+        for fact in facts {
+            let Fact::Used(used) = fact else { continue };
+            used.refused.iter().try_for_each(|denial| self.denial(tool, denial))?;
+            let rest = Observed { refused: Vec::new(), ..Observed::clone(used) };
+            if rest != (Observed { rules: rest.rules.clone(), ..Observed::default() }) {
+                self.export(tool, "use", json!(rest))?;
+            }
+        }
+        Ok(())
     }
 
     fn export(&mut self, tool: &str, decision: &str, what: Value) -> Result<(), Error> {

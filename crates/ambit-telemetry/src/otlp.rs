@@ -55,6 +55,7 @@ fn any_value(value: &Value) -> Value {
         Value::Array(list) => {
             json!({"arrayValue": {"values": list.iter().map(any_value).collect::<Value>()}})
         }
+        Value::Object(_) => json!({"kvlistValue": {"values": attributes(value)}}),
         other => json!({"stringValue": other}),
     }
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod acp;
+mod audit;
 mod completions;
 mod config;
 mod console;
@@ -63,6 +64,8 @@ enum Command {
     Policy(policy::Args),
     /// Review this repository's policy and config, and put them in force
     Trust(trust::Args),
+    /// Show what threads read, changed, contacted and were refused, and which grants they used
+    Audit(audit::Args),
     /// Show which calls of a thread a policy would decide differently
     Replay(replay::Args),
     /// Run any command, or another agent, under a policy
@@ -101,6 +104,7 @@ fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
         Command::Resume(args) => interactive::resume(*args),
         Command::Demo(args) => demo::main(args),
         Command::Policy(args) => policy::main(args),
+        Command::Audit(args) => verdict(audit::main(args)),
         Command::Replay(args) => verdict(replay::main(args)),
         Command::Trust(args) => verdict(trust::main(args)),
         Command::Run(args) => run::main(args),

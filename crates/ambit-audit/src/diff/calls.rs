@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use ambit_policy::model::{Limit, Permissions, Rule, Template};
+use ambit_policy::model::{File, Limit, Permissions, Rule, Template};
 use ambit_policy::{Decision, Policy, Source, Sourced};
 
 use super::{Cause, Comparison, Effect};
@@ -131,9 +131,30 @@ impl<'a> Comparison<'a> {
             }
         }
         self.each_call(encoder, questions, |comparison, call, _, (name, setting)| {
-            let text = format!("env.set.{name} = \"{}\"", setting.value);
-            let cause = Cause::new(true, setting.source, text, setting.scope.rule);
-            comparison.record(call, Effect::Set(name.to_owned(), setting.value.to_string()), cause);
+            let effect = Effect::Set(name.to_owned(), setting.value.to_string());
+            comparison.record(call, effect, setting_line(true, name, setting));
+        })
+    }
+
+    /// A variable that is no longer set is a widening too, because it may have been a precaution, such as
+    /// `npm_config_ignore_scripts`. The built-in policies set none for that purpose.
+    pub(super) fn removed_settings(&mut self) -> Result<(), GaveUp> {
+        let mut encoder = Encoder::new(None);
+        let [old, new] = [self.old, self.new].map(|policy| templates(&mut encoder, policy));
+        let mut questions = Vec::new();
+        for (name, old) in &old {
+            let none = KeyLines::new();
+            let new = new.get(name).unwrap_or(&none);
+            let still_set = new.calls(&mut encoder, |_| true);
+            let lines = old.base.iter().chain(&old.rules).filter(|_| new.base.is_none());
+            for setting in lines.filter(|setting| !File::is_built_in(&setting.source.file)) {
+                let goals = |calls: &Node| (vec![(*calls, true), (still_set, false)], (*name, setting));
+                questions.extend(setting.scope.each.iter().map(goals));
+            }
+        }
+        self.each_call(encoder, questions, |comparison, call, _, (name, setting)| {
+            let effect = Effect::Unset(name.to_owned(), setting.value.to_string());
+            comparison.record(call, effect, setting_line(false, name, setting));
         })
     }
 
@@ -194,6 +215,10 @@ fn bound_questions(encoder: &mut Encoder<'_>, old: &KeyLines<u64>, new: &KeyLine
         }
     }
     questions
+}
+
+fn setting_line(in_new: bool, name: &str, setting: &PerCall<'_, &Template>) -> Cause {
+    Cause::new(in_new, setting.source, format!("env.set.{name} = \"{}\"", setting.value), setting.scope.rule)
 }
 
 fn templates<'a>(

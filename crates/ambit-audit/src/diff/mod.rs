@@ -72,6 +72,8 @@ pub enum Effect {
     Secret(Target, Secret),
     /// Running with a variable set to a value.
     Set(String, String),
+    /// Running without a variable that was set to a value.
+    Unset(String, String),
     /// A looser decision: the tighter, then the looser.
     Decision(Decision, Decision),
     /// A higher limit: the tighter, then the looser, if there is one.
@@ -86,7 +88,7 @@ impl Effect {
     pub fn target(&self) -> Option<&Target> {
         match self {
             Self::Access(_, target) | Self::Secret(target, _) | Self::Workspace(target) => Some(target),
-            Self::Set(..) | Self::Decision(..) | Self::Limit(..) | Self::Setting(_) => None,
+            Self::Set(..) | Self::Unset(..) | Self::Decision(..) | Self::Limit(..) | Self::Setting(_) => None,
         }
     }
 }
@@ -111,7 +113,19 @@ impl Cause {
 /// Every widening from `old` to `new`, then every narrowing.
 pub fn diff(old: &Policy, new: &Policy) -> Result<Vec<Change>, GaveUp> {
     let mut changes = widenings(old, new)?;
-    changes.extend(widenings(new, old)?.into_iter().map(|mut change| {
+    let mut narrowings = widenings(new, old)?;
+    // Adding a line of `env.set` and removing one are each a widening, so neither is also a narrowing.
+    let is_unset = |name: &str, cause: &Cause| {
+        let mut removed =
+            changes.iter().filter(|it| matches!(&it.effect, Effect::Unset(own, _) if own == name));
+        removed.any(|removed| removed.causes.iter().any(|own| own.source == cause.source))
+    };
+    narrowings.retain(|change| match &change.effect {
+        Effect::Unset(..) => false,
+        Effect::Set(name, _) => !change.causes.iter().any(|cause| is_unset(name, cause)),
+        _ => true,
+    });
+    changes.extend(narrowings.into_iter().map(|mut change| {
         change.wider = false;
         change.causes.iter_mut().chain(&mut change.edit).for_each(|cause| cause.in_new = !cause.in_new);
         change
@@ -123,6 +137,7 @@ pub fn diff(old: &Policy, new: &Policy) -> Result<Vec<Change>, GaveUp> {
 pub fn widenings(old: &Policy, new: &Policy) -> Result<Vec<Change>, GaveUp> {
     let mut comparison = Comparison::run(old, new, new)?;
     comparison.settings()?;
+    comparison.removed_settings()?;
     comparison.workspaces()?;
     Ok(comparison.finish())
 }

@@ -48,7 +48,7 @@ fn change_json(change: &Change, between: Between) -> Value {
     };
     let mut value = match &change.effect {
         Effect::Setting(setting) => json!({ "target": setting.target }),
-        Effect::Set(name, value) => json!({ "target": name, "value": value }),
+        Effect::Set(name, value) | Effect::Unset(name, value) => json!({ "target": name, "value": value }),
         Effect::Decision(tighter, looser) => ordered(tighter.name().into(), looser.name().into()),
         Effect::Limit(limit, tighter, looser) => {
             let mut value =
@@ -88,6 +88,7 @@ pub(super) fn kind(effect: &Effect) -> &'static str {
         Effect::Access(right, _) => right.words().0,
         Effect::Secret(..) => "secret",
         Effect::Set(..) => "set",
+        Effect::Unset(..) => "unset",
         Effect::Decision(..) => "decision",
         Effect::Limit(..) => "limit",
         Effect::Workspace(_) => "workspace",

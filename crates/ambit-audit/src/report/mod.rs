@@ -9,10 +9,10 @@ use ambit_policy::printable;
 
 pub use junit::{TestResult, junit};
 pub use machine::{changes_json, findings_json, sarif, sarif_results};
-pub use sentence::{Between, quoted};
+pub use sentence::{Between, quoted, render};
 
 use self::grouped::{Edit, edits};
-use self::sentence::{Code, render, sentence, side};
+use self::sentence::{Code, sentence, side};
 use crate::{Cause, Change, Finding};
 
 /// A pull-request comment holds 65,536 characters. Each list keeps to this many bytes.

@@ -59,6 +59,7 @@ pub fn sentence(change: &Change, between: Between, code: Code) -> String {
         Effect::Setting(setting) => render(&setting.message, code),
         Effect::Workspace(target) => format!("the workspace can{now} be {}", at(target)),
         Effect::Set(name, value) => format!("{who}{now} runs with {}", code(&format!("{name}={value}"))),
+        Effect::Unset(name, value) => format!("{who}{now} runs without {}", code(&format!("{name}={value}"))),
         Effect::Decision(tighter, looser) => moved(decision(*tighter), decision(*looser)),
         Effect::Limit(limit, tighter, looser) => {
             moved(amount(*limit, Some(*tighter)), amount(*limit, *looser))

@@ -1,17 +1,16 @@
 //! The policy file that `learn` adds to, and the rules that the user has agreed to so far.
 
-use std::fs;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ambit_audit::{Proposal, add_rule};
 use ambit_config::Config;
 use ambit_policy::{Access, Answer, Grant, Policy, printable};
-use ambit_sandbox::{Host, real};
+use ambit_sandbox::Host;
 use ambit_session::authority::files::{self, REPOSITORY_POLICY};
 use ambit_session::authority::{choose, settings, trust};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
+
+use crate::policy_file::PolicyFile;
 
 /// A rule that triggers one of these lints is never proposed. The user must write it by hand.
 const NEVER_PROPOSED: &[&str] = &["credentials-readable", "writable-path", "writable-startup-file"];
@@ -29,10 +28,7 @@ pub struct PolicyDraft<'a> {
     pub(super) console: &'a dyn Console,
     pub(super) host: Host,
     config: Config,
-    file: PathBuf,
-    name: String,
-    /// What the file held at the start; `None` if there was none.
-    original: Option<String>,
+    file: PolicyFile,
     /// What the rules are added to.
     start: String,
     why: String,
@@ -47,14 +43,9 @@ impl<'a> PolicyDraft<'a> {
         let host = Host::detect(Path::new("."))?;
         let config = settings::load(Some(host.workspace()), &Default::default())?;
         let named = flag.filter(|name| !files::is_built_in(name));
-        let name = named.unwrap_or(REPOSITORY_POLICY).to_owned();
-        let file = real(&if named.is_some() { host.cwd() } else { host.workspace() }.join(&name));
-        let read = || {
-            let (_, bytes) = files::read(&file).with_context(|| format!("cannot read {name}"))?;
-            String::from_utf8(bytes).with_context(|| format!("save {name} as UTF-8"))
-        };
-        let original = files::is_present(&file).then(read).transpose()?;
-        if named.is_none() && original.is_some() {
+        let name = named.unwrap_or(REPOSITORY_POLICY);
+        let file = PolicyFile::open(name, if named.is_some() { host.cwd() } else { host.workspace() })?;
+        if named.is_none() && file.original.is_some() {
             ensure!(flag.is_none(), "{name} exists: leave --policy out to add to it, or name another file");
             let is_trusted = trust::covers_policy(&config, host.workspace())?;
             ensure!(
@@ -66,9 +57,9 @@ impl<'a> PolicyDraft<'a> {
             config.selection.named().map_or(config.selection.default_policy(), |named| &named.name);
         let parent = flag.filter(|_| named.is_none()).unwrap_or(configured);
         let new_file = || format!("version = 1\nextends = [{}]\n", serde_json::Value::from(parent));
-        let start = original.clone().unwrap_or_else(new_file);
+        let start = file.original.clone().unwrap_or_else(new_file);
         let (rules, settled) = Default::default();
-        Ok(Self { host, config, file, name, original, start, why, console, rules, settled })
+        Ok(Self { host, config, file, start, why, console, rules, settled })
     }
 
     /// The policy with the rules so far, under every ceiling.
@@ -137,7 +128,7 @@ impl<'a> PolicyDraft<'a> {
         };
         let lines = self.start.lines().count();
         let is_new = |finding: &&ambit_audit::Finding| {
-            *finding.source.file == self.name && finding.source.line as usize > lines
+            *finding.source.file == self.file.name && finding.source.line as usize > lines
         };
         let findings = ambit_audit::lint(&policy, &files::path_folders(self.host.workspace()))?;
         let finding = findings.iter().filter(is_new).find(|finding| NEVER_PROPOSED.contains(&finding.lint));
@@ -151,28 +142,11 @@ impl<'a> PolicyDraft<'a> {
         texts.join("\n")
     }
 
-    /// Adds the rules to the file. The user has agreed to each, so the repository's file stays trusted.
-    /// Returns a report for the user.
+    /// Adds the rules to the file, and returns a report for the user.
     pub fn save(&self) -> Result<String> {
-        let (name, rules) = (&self.name, self.rules());
-        let is_unchanged = fs::read_to_string(&self.file).ok() == self.original;
-        ensure!(is_unchanged, "{name} changed meanwhile, and is left as it is. The rules are:\n\n{rules}");
-        let is_repositorys = self.name == REPOSITORY_POLICY;
-        // What it extends may have changed meanwhile too, and that has not been agreed to.
-        let stays_trusted = is_repositorys && trust::covers_policy(&self.config, self.host.workspace())?;
-        let folder = self.file.parent().unwrap_or(&self.file);
-        let write = || {
-            fs::create_dir_all(folder)?;
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(self.text(&self.rules).as_bytes())?;
-            let mode = fs::metadata(&self.file).map(|old| old.permissions());
-            draft.as_file().set_permissions(mode.unwrap_or(fs::Permissions::from_mode(0o644)))?;
-            anyhow::Ok(draft.persist(&self.file)?)
-        };
-        write().with_context(|| format!("cannot write {name}. The rules are:\n\n{rules}"))?;
-        if stays_trusted {
-            trust::renew_policy(self.host.workspace())?;
-        }
+        let (name, rules) = (&self.file.name, self.rules());
+        let saved = self.file.save(&self.text(&self.rules), &self.config, self.host.workspace());
+        saved.map_err(|error| anyhow!("{error:#}. The rules are:\n\n{rules}"))?;
         Ok(format!("Added to {}:\n\n{rules}", printable(name)))
     }
 
@@ -183,7 +157,7 @@ impl<'a> PolicyDraft<'a> {
     }
 
     fn load(&self, rules: &[Proposal]) -> Result<Policy> {
-        let policy = files::load_edited(&self.name, &self.file, &self.text(rules))?;
+        let policy = files::load_edited(&self.file.name, &self.file.path, &self.text(rules))?;
         Ok(choose::under_ceilings(policy, &self.config)?)
     }
 }

@@ -18,7 +18,7 @@ use ambit_tools::facts_of;
 use anyhow::Context;
 
 pub use self::draft::{Console, PolicyDraft};
-use crate::history::{self, exact_access};
+use crate::history::{self, History, exact_access};
 
 /// Each run may uncover one more refusal. This limit stops a command that needs something new every time.
 const MAX_RUNS: usize = 50;
@@ -101,9 +101,12 @@ pub fn from_thread(draft: &mut PolicyDraft<'_>, thread: &str) -> anyhow::Result<
     let (mut is_solved, console) = (true, draft.console);
     let policy = draft.policy()?;
     draft.host.find_registries(&policy);
-    for call in history::read(thread)?.1 {
+    for call in History::read(&[history::journal(thread)?])?.calls.iter().filter(|call| !call.is_review()) {
         let script = call.script.as_deref().unwrap_or_default();
-        for denial in call.denials() {
+        // A refusal that only the sandbox saw did not stop the command, so it needs no rule.
+        for denial in
+            call.facts.iter().filter_map(|it| if let Fact::Denied(it) = it { Some(it) } else { None })
+        {
             let commands = suspects(script, &ambit_shell::scan(script).commands, &call.cwd, &denial.target);
             if call.script.is_some() && commands.is_empty() {
                 console.warn(&format!("{denial}, but no command of item {} can be named for it", call.item));

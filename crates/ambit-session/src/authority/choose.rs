@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use ambit_audit::{Change, Effect};
 use ambit_config::{Config, DEFAULT_POLICY, Named, Origin, Scope, Selection, Snapshot, TrustRecord, Trusted};
 use ambit_policy::Policy;
-use ambit_policy::model::{File, Key, Pattern};
+use ambit_policy::model::{Key, Pattern};
 use ambit_sandbox::Host;
 
 use super::files::{self, REPOSITORY_POLICY};
@@ -164,7 +163,7 @@ pub(super) fn repository(
         return Ok((policy, None));
     }
     let reference = reference(trusted, selection)?;
-    if ambit_audit::diff(&reference, &policy).is_ok_and(|changes| !changes.iter().any(needs_trust)) {
+    if ambit_audit::widenings(&reference, &policy).is_ok_and(|wider| wider.is_empty()) {
         // A path or host that looks covered may be a symlink or an address that leads elsewhere. So unless the file
         // only adds restrictions, the reference becomes its ceiling, which also keeps the reference's files unwritable.
         let is_loaded = |path| policy.files().iter().any(|file| file.path == path);
@@ -181,13 +180,6 @@ pub(super) fn repository(
     let warning = format!("{REPOSITORY_POLICY} {problem}; review it with `ambit trust`");
     // As a ceiling over the reference, the untrusted file can remove permissions but cannot add any.
     Ok((reference.within(policy), Some(warning)))
-}
-
-/// A variable that the policy sets may be a precaution, such as `npm_config_ignore_scripts`, so removing one needs
-/// trust too.
-fn needs_trust(change: &Change) -> bool {
-    let is_own = change.causes.iter().any(|cause| !File::is_built_in(&cause.source.file));
-    change.wider || (matches!(change.effect, Effect::Set(..)) && is_own)
 }
 
 /// The patterns that widen a policy, or those that narrow it, as they are spelled.

@@ -6,6 +6,7 @@ mod explain;
 mod init;
 mod learn;
 mod test;
+mod tighten;
 
 use ambit_policy::{BUILT_IN, Policy};
 use ambit_session::authority::choose;
@@ -35,6 +36,8 @@ enum PolicyAction {
     Diff(diff::Args),
     /// Run a command confined, and propose a rule for what it was refused
     Learn(learn::Args),
+    /// Propose the edit that drops the grants which recorded threads did not use, and narrows broad ones
+    Tighten(tighten::Args),
     /// Show a policy with all that it extends, and the value of every variable
     Show(explain::ShowArgs),
     /// Print the hash by which exported decisions name the policy of a run here
@@ -57,6 +60,7 @@ pub fn main(Args { action }: Args) -> Outcome {
         PolicyAction::Explain(args) => explain::main(args),
         PolicyAction::Test(args) => test::main(args),
         PolicyAction::Learn(args) => learn::main(args),
+        PolicyAction::Tighten(args) => tighten::main(args),
         PolicyAction::Show(args) => explain::show(args),
         PolicyAction::Hash { policy } => hash(policy.as_deref()),
         PolicyAction::List => list(),

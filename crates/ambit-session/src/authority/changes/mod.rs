@@ -111,16 +111,9 @@ fn choice(old: &Version, new: &Version, is_edited: bool, report: &mut Report) ->
     let mut known: HashSet<_> = report.changes.iter().map(identity).collect();
     changes.retain(|change| !is_capped_away(change) && known.insert(identity(change)));
 
-    // `workspace` extends `read-only`, so all that the latter adds is the user's own path in a variable that the
-    // former points at its cache, and writes that need the workspace to lie in a device or a temporary folder.
+    // `read-only` can write something new only if the workspace lies in a device or in the run's own temporary folder.
     if (before.name(), now.name()) == (DEFAULT_POLICY, "read-only") {
-        for change in changes.extract_if(.., |change| change.wider) {
-            if let Effect::Access(Right::Env, variable) = change.effect {
-                report
-                    .notes
-                    .push(format!("{} keeps your own value, as there is no cache", quoted(&variable.shown)));
-            }
-        }
+        changes.retain(|change| !change.wider || !matches!(change.effect, Effect::Access(Right::Write, _)));
     }
 
     let (name, first) = (quoted(now.name()), report.changes.len());
