@@ -22,7 +22,7 @@ fi
 mkdir -p "$OUT"
 OUT=$(realpath "$OUT")
 # An earlier attempt's results must not pass for this one's.
-rm -f "$OUT"/{change.bundle,summary.md,events.jsonl}
+rm -f "$OUT"/{change.bundle,summary.md,events.jsonl,audit.md,audit.html}
 
 scratch=$(mktemp -d "${RUNNER_TEMP:-${TMPDIR:-/tmp}}/ambit-task.XXXXXX")
 trap 'cd / && chmod -R u+w "$scratch" && rm -rf "$scratch"' EXIT
@@ -60,8 +60,16 @@ ambit exec --json --policy "$scratch/base/$policy" --output-last-message "$OUT/s
     <<< "$TASK" > "$OUT/events.jsonl" &
 agent=$!
 trap 'kill -TERM "$agent"; wait "$agent" || exit' TERM INT
-wait "$agent"
+status=0
+wait "$agent" || status=$?
 trap - TERM INT
+
+# A turn that failed is audited too. There is no journal if it never started, or was ephemeral.
+if ambit audit --format markdown > "$scratch/audit.md"; then
+    mv "$scratch/audit.md" "$OUT/"
+    ambit audit --format html > "$OUT/audit.html"
+fi
+[ "$status" = 0 ] || exit "$status"
 
 # The agent has written to this repository, so from here on git runs in the sandbox too.
 ambit run --policy workspace -- sh -ec '

@@ -46,10 +46,25 @@ special=$(git diff-tree -r --no-renames "$start" "$tree" | awk -F'\t' '$1 ~ /^:[
 commit=$(git commit-tree -p "$start" -m "$TITLE" "$tree")
 git push --quiet "--force-with-lease=refs/heads/$BRANCH:" origin "$commit:refs/heads/$BRANCH"
 
-# As an indented block, the agent's words mention nobody, close no issue and load no picture.
+is_file() { [ -f "$1" ] && [ ! -L "$1" ]; }
+
+# As an indented block, a stranger's words mention nobody, close no issue and load no picture.
+indented() { head -c "$2" "$1" | LC_ALL=C tr -d '\000-\010\013-\037\177' | LC_ALL=C sed 's/^/    /'; }
+
+# Nor can an audit do any of that if, outside its code spans, it has only plain words, headings, lists and folds.
+is_plain() {
+    local word="([A-Za-z0-9 ,;:()*']|-[a-z]|\\.( |\\*|\$))" span=$'`[^`[:cntrl:]]+`'
+    local line="(#{3,4} |- )?$word*($span($word+$span)*$word*)?" fold='<details><summary>[A-Za-z]+</summary>|</details>'
+    [ "$(wc -c < "$1")" -le 50000 ] && [ "$(LC_ALL=C grep -acvxE "$line|$fold" "$1")" = 0 ]
+}
+
 {
     printf 'An agent made this change unattended. Its own account:\n\n'
-    if [ -f "$IN/summary.md" ] && [ ! -L "$IN/summary.md" ]; then
-        head -c 10000 "$IN/summary.md" | LC_ALL=C tr -d '\000-\010\013-\037\177' | LC_ALL=C sed 's/^/    /'
+    if is_file "$IN/summary.md"; then
+        indented "$IN/summary.md" 10000
+    fi
+    if is_file "$IN/audit.md"; then
+        printf '\n\nWhat the sandbox recorded:\n\n'
+        if is_plain "$IN/audit.md"; then cat "$IN/audit.md"; else indented "$IN/audit.md" 10000; fi
     fi
 } | gh pr create --draft --base "$INTO" --head "$BRANCH" --title "$TITLE" --body-file -

@@ -4,6 +4,7 @@
 
 mod acp;
 mod agent;
+mod audit;
 mod config;
 mod deploy;
 mod endurance;

@@ -79,6 +79,7 @@ fn the_agents_change_becomes_one_commit_and_a_draft() {
     let forge = Forge::new();
     let model = Server::replies([
         shell("echo new > app.txt && git commit -qam First && echo more > 'über uns.txt'"),
+        shell("echo '` @everyone closes #2 ![](https://example.com/b.png)'"),
         shell("env; git remote -v; git push ../../../remote HEAD:main"),
         say("Done.\r@everyone closes #1\n![](https://example.com/a.png)"),
     ]);
@@ -96,10 +97,42 @@ fn the_agents_change_becomes_one_commit_and_a_draft() {
     let asked = forge.world.read(forge.world.home.join("gh"));
     has(&asked, "pr\ncreate\n--draft\n--base\nmain\n--head\nambit/1\n--title\nA change\n");
     has(&asked, "\n\n    Done.@everyone closes #1\n    ![](");
+    has(&asked, "What the sandbox recorded:\n\n### Audit\n");
+    has(
+        &asked,
+        "\n- 2; `exec_command` `echo '\\u{60} @everyone closes #2 ![](https://example.com/b.png)'`\n",
+    );
+    has(&forge.world.read(forge.results.join("audit.html")), "<h2>Timeline</h2>");
 
     forge.bundle("echo other > app.txt");
     forge.publish().fails(1, "(stale info)");
     assert_eq!(forge.remote(&["show", "ambit/1:app.txt"]), "new\n");
+}
+
+#[test]
+fn an_audit_that_could_act_on_the_forge_is_only_quoted() {
+    let forge = Forge::new();
+    forge.bundle("echo new > app.txt");
+    let long = "word ".repeat(10_001);
+    let lines = [
+        "@everyone",
+        "- closes #1",
+        "closes GH-1",
+        "www.example.com",
+        "`a``@b`",
+        "`a\r@b`",
+        "<img src=x>",
+        &long,
+    ];
+    for (line, is_plain) in
+        lines.map(|line| (line, false)).into_iter().chain([("- `@everyone #1`; call 1", true)])
+    {
+        forge.world.write(forge.results.join("audit.md"), format!("### Audit\n\n{line}\n"));
+        forge.publish().success();
+        let indent = if is_plain { "" } else { "    " };
+        has(&forge.world.read(forge.world.home.join("gh")), &format!("recorded:\n\n{indent}### Audit\n"));
+        forge.remote(&["branch", "-D", "ambit/1"]);
+    }
 }
 
 #[test]

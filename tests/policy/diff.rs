@@ -48,6 +48,13 @@ fn each_kind_of_widening_has_a_witness_and_its_reverse_is_no_wider() {
         ("", "net.sockets = '/run/docker.sock'", "the socket `/run/docker.sock`"),
         ("", "env.pass = 'AWS_*'", "the variable `AWS_X`"),
         ("", "env.set.NODE_OPTIONS = '-r ./x'", "now runs with `NODE_OPTIONS=-r ./x`"),
+        (
+            "env.set.npm_config_ignore_scripts = 'true'",
+            "",
+            "now runs without `npm_config_ignore_scripts=true`",
+        ),
+        ("env.set.A = '1'", &rule("env.set.A = '1'"), "the agent now runs without `A=1`"),
+        (&rule("env.set.A = '1'"), "", "now runs without `A=1`"),
         ("limits.memory = '1GiB'", "limits.memory = '2GiB'", "memory limited to 2GiB (was 1GiB)"),
         (
             "limits.timeout = '1m'",

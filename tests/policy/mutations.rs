@@ -23,6 +23,7 @@ const SETTINGS: &[Setting] = &[
     (POLICY, &["", "fs.read = '$OUT/a'", "fs.read = '$OUT'"]),
     (POLICY, &["", "fs.deny = 'private'", "fs.deny = ['private', '!.env']"]),
     (POLICY, &["", "env.pass = 'GITHUB_*'", "env.pass = 'LANG'"]),
+    (POLICY, &["", "env.set.CAREFUL = '1'"]),
     (POLICY, &["", "{ command = 'head', fs.read = '$OUT/b' }", "{ command = 'head -v', fs.read = '$OUT/b' }"]),
     (POLICY, &["", "{ command = 'uname', decision = 'forbid' }", "{ command = 'uname -a', decision = 'forbid' }"]),
     (POLICY, &["", "{ tool = 'mcp__a_b__drop', decision = 'forbid' }", "{ tool = 'mcp__a_b__*', decision = 'ask' }"]),
@@ -49,6 +50,7 @@ const SETTINGS: &[Setting] = &[
 
 const PROBE: &str = "exec 2>/dev/null; cat ../outside/a private; head ../outside/b; grep -q qzxw .env && echo can-env-file; \
     test $GITHUB_TOKEN && echo can-variable; uname >/dev/null && echo can-uname; touch made && echo can-write; \
+    test $CAREFUL || echo can-be-careless; test $CARGO_HOME = ~/own-cargo && echo can-see-cargo-home; \
     touch .git/made && echo can-commit; touch ../outside/made && echo can-write-outside";
 
 /// Probes the shell, then calls each MCP tool that it is offered.
@@ -72,8 +74,9 @@ impl Scene {
     fn new() -> Self {
         let tools = ["ping", "drop"].map(|name| json!({"name": name, "inputSchema": {"type": "object"}}));
         let remote = || remote_server(json!(tools), json!({"content": []})).0;
-        let (world, servers) =
+        let (mut world, servers) =
             (world(), [Server::start(model), Server::start(model), remote(), remote(), remote()]);
+        world.set_env("CARGO_HOME", world.home.join("own-cargo"));
         let mine = format!("url = '{}/mcp'\ndisabled_tools = ['drop']", servers[4].origin());
         world.serve(&servers[0], &format!("[mcp_servers.mine]\n{mine}"));
         for name in ["a", "b", "instructions"] {

@@ -62,7 +62,8 @@ fn each_change_to_the_config_is_described() {
         ),
         ("policy = 'strict'", "", 1, "puts `workspace` in the place of `strict`"),
         ("", "policy = 'strict'", 0, "No wider"),
-        ("", "sandbox_mode = 'read-only'", 0, "note: `CARGO_HOME` keeps your own value"),
+        ("", "sandbox_mode = 'read-only'", 1, "can now see the variable `CARGO_HOME`"),
+        ("", "policy = 'read-only'", 1, "can now see the variable `CARGO_HOME`"),
         ("sandbox_mode = 'read-only'", "", 1, "can now write `$WORKSPACE`"),
         ("", "[[", 2, ".ambit/config.toml:1:"),
     ];

@@ -20,6 +20,7 @@ const NEEDED: &[(&str, &str)] = &[
     ("[ $(uname) != Linux ] || command -v initdb || ls /usr/lib/postgresql/*/bin/initdb", "postgresql"),
     ("[ $(uname) != Linux ] || command -v gdb", "gdb"),
     ("[ $(uname) != Linux ] || command -v strace", "strace"),
+    ("[ $(uname) != Linux ] || command -v chromium || command -v google-chrome", "chromium"),
     ("command -v gpg", "gpg"),
     ("command -v gpg-agent", "gpg-agent"),
     ("node --version", "nodejs"),

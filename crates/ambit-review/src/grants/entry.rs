@@ -192,7 +192,7 @@ impl Entry {
     }
 }
 
-pub(crate) fn is_for_hosts(key: Key) -> bool {
+pub(super) fn is_for_hosts(key: Key) -> bool {
     matches!(key, Key::Connect | Key::DenyConnect | Key::Private | Key::Forward | Key::Http | Key::Login)
 }
 

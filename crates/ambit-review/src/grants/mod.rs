@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use ambit_policy::BoundPolicy;
 use ambit_policy::model::{Key, Pattern};
 
-pub(crate) use self::entry::{Entry, is_added, is_for_hosts};
+pub(crate) use self::entry::{Entry, is_added};
 use self::sight::Sight;
 use crate::history::{History, Use};
 use crate::replay::verdicts;

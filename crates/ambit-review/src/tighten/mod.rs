@@ -51,7 +51,7 @@ impl Tightening {
             .with_context(|| format!("there is no {name}; name the file with --policy"))?;
         let config = settings::load(Some(host.workspace()), &Default::default())?;
         let load = |text: &str| {
-            let read = |path: &Path| match path == name {
+            let read = |path: &Path| match path == Path::new(&name) {
                 true => Ok((file.path.clone(), text.into())),
                 false => files::read(&from_shell(&path.to_string_lossy(), &folder)),
             };
