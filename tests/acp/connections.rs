@@ -6,7 +6,11 @@ use super::approvals::request;
 use super::editor::{Editor, selected};
 use super::{NOTE, each_tier, outside, policy};
 
-const PAGE: &str = "the page";
+pub const PAGE: &str = "the page";
+/// Leaves a web server running in the sandbox, and its port in the file `port`.
+pub const OWN_SERVER: &str = r#"node -e 'const s = require("http").createServer((_, r) => r.end("the agent\x27s own"));
+    s.listen(0, "127.0.0.1", () => require("fs").writeFileSync("port", String(s.address().port)))' >/dev/null 2>&1 &
+    until [ -s port ]; do sleep 0.02; done"#;
 #[cfg(target_os = "linux")]
 const SOCKS: &str = "--proxy socks5h://${http_proxy#http://}";
 
@@ -16,7 +20,7 @@ fn patient(script: &str) -> Value {
 }
 
 /// A web server on the host, and a command that fetches its page from `host` through the proxy.
-fn site(host: &str) -> (Server, String) {
+pub fn site(host: &str) -> (Server, String) {
     let site = Server::any_route(|_| Reply::raw(200, "text/plain", PAGE));
     let fetch = format!("curl -sSf --noproxy '' http://{host}:{}/", site.port());
     (site, fetch)
@@ -45,12 +49,18 @@ fn a_held_connection_goes_on_without_a_second_run() {
 #[test]
 fn a_rule_is_written_while_its_command_waits() {
     each_tier(|world| {
-        let (_site, fetch) = site("localhost");
+        let (site, fetch) = site("localhost");
         let mut editor = Editor::open(world, &[]);
         let turn = editor.turn([shell(&fetch), shell(&format!("{fetch}again"))], &["rule"]);
         turn.outputs.iter().for_each(|output| has(output, PAGE));
         lacks(&turn.outputs.concat(), "quarantined");
-        has(&world.read(".ambit/policy.toml"), "command = [\"curl\"]\nnet.allow = [\"localhost:");
+        let origin = format!("http://localhost:{}", site.port());
+        let command = format!("command = [\"curl ** {origin}\", \"curl ** {origin}/*\"]");
+        has(&world.read(".ambit/policy.toml"), &format!("{command}\nnet.allow = [\"localhost:"));
+
+        // Any other use of curl stays in the shared sandbox, where the agent's own server is.
+        let own = editor.turn([shell(OWN_SERVER), shell("curl -sS http://localhost:$(cat port)/")], &[]);
+        has(&own.outputs[1], "the agent's own");
     });
 }
 
@@ -108,7 +118,10 @@ fn a_host_with_http_rules_is_never_offered_whole() {
         ] {
             let mut editor = Editor::open(world, &["--policy", &policy(world, "p.toml", &lines)]);
             assert_eq!(editor.turn([patient(&fetch)], &[]).outputs[0].contains(PAGE), gets);
-            let turn = editor.turn(posts.clone(), &[]);
+            let turn = editor.turn_with(posts.clone(), |question| {
+                has(&question.text, "\nrequest POST http://");
+                selected("no")
+            });
             lacks(&turn.outputs.concat(), PAGE);
             turn.outputs[4..].iter().for_each(|output| has(output, "without asking: `net.http`"));
         }
@@ -120,7 +133,32 @@ fn a_host_with_http_rules_is_never_offered_whole() {
         let session = editor.close();
         let mut editor = Editor::start(world, &["--policy", &policy(world, "p.toml", &table)], "");
         editor.load(world, &session);
-        has(&editor.turn([patient(&post)], &[]).outputs[0], "403");
+        has(&editor.turn([patient(&post)], &["no"]).outputs[0], "403");
+    });
+}
+
+#[test]
+fn a_request_that_http_rules_refuse_is_offered_alone_and_without_their_secret() {
+    each_tier(|world| {
+        let (site, fetch) = site("localhost");
+        world.write(outside(world, "token"), "a-token-for-the-mirror");
+        let (origin, token) = (format!("http://localhost:{}", site.port()), outside(world, "token"));
+        let table = format!("net.http = [{{ host = '{origin}', secret.file = {token:?} }}]");
+        let flags = ["--policy", &policy(world, "p.toml", &table)];
+        let script = format!("{fetch}a; {fetch}a -d x && {{ {fetch}a/b -d x; {fetch}a -X PUT; }}");
+        let turn = Editor::open(world, &flags).turn([patient(&script)], &["once", "no"]);
+        has(&turn.questions[0].text, &format!("request POST {origin}/a\n"));
+        has(&turn.questions[1].text, &format!("request POST {origin}/a/b\n"));
+        let requests = site.requests();
+        let seen = requests.iter().map(|it| (&*it.method, &*it.path, it.header("authorization").is_some()));
+        assert_eq!(
+            seen.collect::<Vec<_>>(),
+            [("GET", "/a", true), ("GET", "/a", true), ("POST", "/a", false)]
+        );
+
+        let mut editor = Editor::start(world, &flags, &format!("ceiling = {:?}", flags[1]));
+        editor.new_session(world, json!([]));
+        has(&editor.turn([patient(&script)], &[]).outputs[0], "403");
     });
 }
 

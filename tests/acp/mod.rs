@@ -1,5 +1,6 @@
 //! `ambit acp` and the approvals behind it, through the real binary and the real sandbox.
 
+mod any_call;
 mod approvals;
 mod connections;
 mod editor;

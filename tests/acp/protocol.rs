@@ -221,7 +221,8 @@ fn the_editors_mcp_servers_run_in_the_sandbox_and_under_ask_rules() {
         });
         world.write("inside", "may be read").write(".env", SECRET);
         let read = |path: &str| call("mcp__my_files__read", json!({ "path": path }));
-        let turn = editor.turn([read("inside"), read(".env"), read(&outside(world, "note"))], &["thread"]);
+        let turn =
+            editor.turn([read("inside"), read(".env"), read(&outside(world, "note"))], &["thread", "no"]);
         has(&turn.outputs[0], "may be read");
         [SECRET, NOTE].iter().for_each(|part| lacks(&turn.outputs.concat(), part));
     });

@@ -24,7 +24,7 @@ fn a_rule_is_shown_written_trusted_and_in_force_at_once() {
         let written = world.read(FILE);
         assert!(
             written.starts_with(START)
-                && written.ends_with(&format!("command = [\"cat\"]\nfs.read = [\"{note}\"]\n"))
+                && written.ends_with(&format!("command = [\"cat ** *note\"]\nfs.read = [\"{note}\"]\n"))
         );
         written.lines().for_each(|line| has(&turn.questions[0].text, &format!("\n+{line}\n")));
         has(&turn.questions[0].text, "wider: ");
@@ -48,7 +48,7 @@ fn the_next_turn_is_told_of_the_rule_at_the_end_of_its_prompt() {
     let note = outside(&world, "note");
     let mut editor = Editor::open(&world, &[]);
     editor.turn([shell(&format!("cat {note}"))], &["rule"]);
-    let (before, rule) = (editor.server.last(), format!("Rule: `cat` may also read {note}"));
+    let (before, rule) = (editor.server.last(), format!("Rule: `cat ** *note` may also read {note}"));
     lacks(before.text(), &rule);
     for _ in 0..2 {
         editor.turn([shell("true")], &[]);
@@ -153,8 +153,22 @@ fn a_rule_is_for_the_command_that_names_the_file_even_in_a_word_that_the_shell_e
     let mut editor = Editor::open(&world, &[]);
     for script in scripts {
         let turn = editor.turn([shell(&script)], &["no"]);
-        has(&turn.questions[0].text, "+command = [\"head\"]\n");
+        has(&turn.questions[0].text, "+command = [\"head ** *note\"]\n");
     }
+}
+
+#[test]
+fn a_rule_for_a_command_that_does_not_name_the_file_leaves_out_its_other_uses() {
+    let world = world();
+    let note = outside(&world, "note");
+    world.write("Makefile", format!("all:\n\tcat {note}\n"));
+    let calls = ["make", "make -s", "make all -s", "make -f $PWD/Makefile"].map(shell);
+    let mut editor = Editor::open(&world, &[]);
+    let rules = calls.map(|call| {
+        let text = editor.turn([call], &["no"]).questions.remove(0).text;
+        text.lines().find_map(|line| line.strip_prefix("+command = ").map(String::from)).unwrap_or_default()
+    });
+    assert_eq!(rules, [r#"["!make *", "make"]"#, r#"["make -s"]"#, r#"["make all"]"#, ""]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use ambit_testkit::{Server, World, say, shell};
 
 use super::emulator::{DOWN, ESC, Terminal};
-use super::held_command;
+use super::{WIDTHS, held_command};
 use crate::served_world;
 
 /// Each turn runs one command that reads outside the workspace, and then says whether that worked.
@@ -29,7 +29,7 @@ fn once_is_once_and_no_carries_a_message() {
     terminal.answer("Allow this?", "\r").done("Turn 1 read.");
     terminal
         .send("again")
-        .answer("Allow this?", "4")
+        .answer("Allow this?", "5")
         .until("instead?")
         .send("ask me tomorrow")
         .done("Turn 2 refused.");
@@ -55,11 +55,28 @@ fn for_this_thread_lasts_until_the_next_thread() {
 }
 
 #[test]
+fn one_answer_serves_four_commands_and_the_question_rings_and_sets_the_title() {
+    for columns in WIDTHS {
+        let commands = ["cat", "head", "tail", "sort"].map(|name| shell(&format!("{name} ../outside/note")));
+        let server = Server::replies(commands.into_iter().chain([say("All read.")]));
+        let world = served_world(&server, "");
+        world.write(world.outside.join("note"), "hello\n");
+        let mut terminal = Terminal::start(&world, &["read"], columns, "");
+        terminal.answer("3. Yes, for any command in this thread", "");
+        assert!(terminal.wrote("\x1b]2;ambit is waiting for you") && !terminal.wrote("\x1b[23;2t"));
+        terminal.press("3").done("All read.").holds(&["Permission needed", "✓ Allowed for any command"]);
+        assert_eq!(server.last().outputs().concat().matches("hello").count(), 4);
+        assert_eq!(terminal.bytes.iter().filter(|byte| **byte == 7).count(), 1, "the bell rings once");
+        assert!(terminal.wrote("\x1b[23;2t"), "the title is restored");
+    }
+}
+
+#[test]
 fn a_rule_is_shown_before_it_is_written_and_then_holds_for_other_runs() {
     let (_server, world) = reader();
     let mut terminal = Terminal::open(&world, &["read"]);
-    terminal.answer("Allow this?", "3").answer("Write this rule?", "");
-    terminal.holds(&["┃ Change to .ambit/policy.toml", "┃ +[[rule]]"]).press("2").answer("Allow this?", "3");
+    terminal.answer("Allow this?", "4").answer("Write this rule?", "");
+    terminal.holds(&["┃ Change to .ambit/policy.toml", "┃ +[[rule]]"]).press("2").answer("Allow this?", "4");
     assert!(!world.workspace.join(".ambit/policy.toml").exists());
     terminal.answer("Write this rule?", "1").done("Turn 1 read.").quit();
     assert!(world.read(".ambit/policy.toml").contains("outside/note"));
@@ -75,7 +92,7 @@ fn keys_typed_before_the_question_do_not_answer_it() {
     terminal.until("│ begun").press("1y").until("› 1y");
     world.write("go", "");
     // Enter was meant for the draft, whenever it comes.
-    terminal.until("Draft: 1y").send("").answer("Allow this?", "\r4").until("instead?").send("");
+    terminal.until("Draft: 1y").send("").answer("Allow this?", "\r5").until("instead?").send("");
     terminal.done("Over.").until("› 1y");
     assert!(!server.last().last_output().contains("hello"));
 }

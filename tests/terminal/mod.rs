@@ -12,6 +12,9 @@ mod turns;
 
 use ambit_testkit::{Server, Value, call, json};
 
+/// The narrowest window in common use, and a wide one.
+const WIDTHS: [u16; 2] = [80, 120];
+
 /// A command that prints `begun`, and ends once the test has made the file `go`.
 fn held_command() -> Value {
     let script = "echo BEGUN | tr A-Z a-z; until [ -e go ]; do sleep 0.02; done";

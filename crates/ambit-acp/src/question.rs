@@ -7,12 +7,28 @@ use serde_json::{Value, json};
 
 use crate::call::{Shown, fenced, markdown, title_of};
 
+/// Which of the answers that not every question has were on offer.
+#[derive(Clone, Copy)]
+pub(crate) struct Offers {
+    rule: bool,
+    any_call: bool,
+}
+
+impl Offers {
+    pub fn of(question: &Question) -> Self {
+        Self { rule: question.rule.is_some(), any_call: question.offers_any_call() }
+    }
+}
+
 /// The `toolCall` and `options` of `session/request_permission`.
 pub(crate) fn request(call: &Shown, question: &Question) -> Value {
     let option = |id: &str, kind: &str, name: &str| json!({ "optionId": id, "kind": kind, "name": name });
     let mut options = vec![option("once", "allow_once", "Allow once")];
     if question.then != Then::Applies {
-        options.push(option("thread", "allow_always", "Allow for this thread"));
+        options.push(option("thread", "allow_always", "Allow for this command in this thread"));
+    }
+    if question.offers_any_call() {
+        options.push(option("any", "allow_always", "Allow for any command in this thread"));
     }
     if let Some(rule) = &question.rule {
         options.push(option("rule", "allow_always", &format!("Write the rule to {}", printable(&rule.file))));
@@ -50,14 +66,15 @@ fn text(Question { permissions, subject, reason, then, rule, diff }: &Question) 
 }
 
 /// The controls that the editor's result sends to the turn. A choice that was not offered counts as a no.
-pub(crate) fn controls(result: &Value, offers_rule: bool) -> Vec<Control> {
+pub(crate) fn controls(result: &Value, offers: Offers) -> Vec<Control> {
     let outcome = &result["outcome"];
     let message = [outcome, result].into_iter().find_map(|holder| holder["_meta"]["message"].as_str());
     let no = Control::Answer(Answer::No(message.unwrap_or_default().into()));
     match (outcome["outcome"].as_str(), outcome["optionId"].as_str()) {
         (Some("selected"), Some("once")) => vec![Control::Answer(Answer::Once)],
         (Some("selected"), Some("thread")) => vec![Control::Answer(Answer::Thread)],
-        (Some("selected"), Some("rule")) if offers_rule => vec![Control::Answer(Answer::Rule)],
+        (Some("selected"), Some("any")) if offers.any_call => vec![Control::Answer(Answer::AnyCall)],
+        (Some("selected"), Some("rule")) if offers.rule => vec![Control::Answer(Answer::Rule)],
         (Some("selected"), Some("stop")) => vec![no, Control::Interrupt],
         (Some("cancelled"), _) => vec![Control::Interrupt],
         _ => vec![no],

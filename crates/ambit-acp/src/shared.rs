@@ -8,7 +8,7 @@ use ambit_log::OrLog;
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::question;
+use crate::question::{self, Offers};
 use crate::rpc::Peer;
 
 pub(crate) struct Shared {
@@ -28,8 +28,8 @@ pub(crate) struct OpenTurn {
     pub request: Value,
     pub controls: UnboundedSender<Control>,
     pub cancelled: bool,
-    /// The id of the open permission request, and whether it offers a rule.
-    pub question: Option<(u64, bool)>,
+    /// The id of the open permission request, and what it offers.
+    pub question: Option<(u64, Offers)>,
 }
 
 pub(crate) enum SessionJob {
@@ -40,10 +40,10 @@ pub(crate) enum SessionJob {
 }
 
 impl Shared {
-    pub fn ask(&self, session: &str, mut request: Value, offers_rule: bool) {
+    pub fn ask(&self, session: &str, mut request: Value, offers: Offers) {
         if let Some(turn) = self.sessions.borrow_mut().get_mut(session).and_then(|open| open.turn.as_mut()) {
             request["sessionId"] = session.into();
-            turn.question = Some((self.peer.request("session/request_permission", request), offers_rule));
+            turn.question = Some((self.peer.request("session/request_permission", request), offers));
         }
     }
 
@@ -54,8 +54,8 @@ impl Shared {
 
     pub fn answered(&self, id: &Value, result: &Value) {
         for turn in self.sessions.borrow_mut().values_mut().filter_map(|open| open.turn.as_mut()) {
-            if let Some((_, offers_rule)) = turn.question.take_if(|(asked, _)| id == asked) {
-                for control in question::controls(result, offers_rule) {
+            if let Some((_, offers)) = turn.question.take_if(|(asked, _)| id == asked) {
+                for control in question::controls(result, offers) {
                     turn.controls.send(control).or_log("pass an answer to a turn");
                 }
             }

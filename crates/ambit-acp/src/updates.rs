@@ -184,7 +184,7 @@ impl Frontend for Updates {
         let (Some(session), Some(call)) = (&self.session, self.calls.get(call_id)) else {
             return Some(Answer::No(format!("The editor cannot be asked about {}.", clip(call_id, 80))));
         };
-        self.shared.ask(session, question::request(call, question), question.rule.is_some());
+        self.shared.ask(session, question::request(call, question), question::Offers::of(question));
         None
     }
 

@@ -29,7 +29,7 @@ pub use lint::{
     Concern, Context, Finding, LINTS, PROVIDER_TOOL, is_well_known_secret, lint, lint_in, looks_secret,
 };
 pub use logic::GaveUp;
-pub use propose::{Proposal, add_rule, quote};
+pub use propose::{Proposal, add_rule, leading_words, quote};
 pub use right::Right;
 pub use risk::Risk;
 pub use runnable::runs_no_program;

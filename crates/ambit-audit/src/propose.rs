@@ -30,6 +30,11 @@ impl Proposal {
         Self { tool: tool.to_owned(), commands, ..Self::default() }
     }
 
+    /// A rule whose `command` has these entries, as a policy spells them.
+    pub fn for_patterns(tool: &str, commands: BTreeSet<String>) -> Self {
+        Self { tool: tool.to_owned(), commands, ..Self::default() }
+    }
+
     pub fn is_for_same_calls(&self, other: &Self) -> bool {
         (&self.tool, &self.commands) == (&other.tool, &other.commands)
     }
@@ -87,7 +92,7 @@ impl Proposal {
         let list = |key: &str, values: Vec<String>| {
             format!("{key} = [{}]\n", values.iter().map(|value| quote(value)).collect::<Vec<_>>().join(", "))
         };
-        let name = self.commands.first().unwrap_or(&self.tool);
+        let name = self.commands.iter().find(|command| !command.starts_with('!')).unwrap_or(&self.tool);
         let mut text = format!("[[rule]]\nname = {}\nwhy = {}\n", quote(name), quote(why));
         text.extend((self.tool != SHELL_TOOL).then(|| format!("tool = {}\n", quote(&self.tool))));
         if !self.commands.is_empty() {
@@ -123,7 +128,7 @@ fn is_shared(folder: &Path, variables: &Variables) -> bool {
 }
 
 /// The program and its subcommands. For an interpreter, every word up to and including its script.
-fn leading_words(words: &[String], variables: &Variables) -> String {
+pub fn leading_words(words: &[String], variables: &Variables) -> String {
     let Some((program, rest)) = words.split_first() else { return String::new() };
     let name = program.rsplit('/').next().unwrap_or(program);
     let is_subcommand = |word: &&String| {

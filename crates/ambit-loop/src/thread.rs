@@ -2,7 +2,7 @@
 
 use ambit_compact::Ledger;
 use ambit_prompt::Window;
-use ambit_protocol::{Answer, Fact, Origin, Permission, Record, Request, Terms, ToolSpec, Usage};
+use ambit_protocol::{Fact, Origin, Permission, Record, Request, Terms, ToolSpec, Usage};
 
 use crate::LatestMessage;
 use crate::loss::Losses;
@@ -84,7 +84,7 @@ impl Thread {
             }
             Record::Omitted { omissions, .. } => self.window.omit((**omissions).clone()),
             Record::Undone { message } => self.undone.push(message.clone()),
-            Record::Approval { permission, terms: Some(terms), .. } if terms.answer == Answer::Thread => {
+            Record::Approval { permission, terms: Some(terms), .. } if terms.answer.lasts() => {
                 self.approvals.push((permission.clone(), Terms::clone(terms)));
             }
             Record::Approval { .. } | Record::Review { .. } | Record::TurnEnded { .. } => {}

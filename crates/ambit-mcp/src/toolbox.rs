@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use crate::connection::Action;
-use crate::server::{FactsOf, Server, Shared, process};
+use crate::server::{FactsOf, Server, Shared, WideningsOf, process};
 use crate::{Settings, Status, access, names, render};
 
 /// How long an optional server may delay the first request: five seconds, less ambit's own start-up.
@@ -39,8 +39,13 @@ pub struct Servers {
 
 impl Servers {
     /// Starts every enabled server concurrently, and returns at once.
-    pub fn start(settings: Settings, run: Arc<Run>, facts_of: FactsOf) -> std::io::Result<Self> {
-        let shared = Arc::new(Shared { run, facts_of, warnings: Default::default() });
+    pub fn start(
+        settings: Settings,
+        run: Arc<Run>,
+        facts_of: FactsOf,
+        widenings_of: WideningsOf,
+    ) -> std::io::Result<Self> {
+        let shared = Arc::new(Shared { run, facts_of, widenings_of, warnings: Default::default() });
         // Disabled servers count here, so that enabling one renames no other.
         let prefixes = names::prefixes(&settings.mcp_servers.keys().map(String::as_str).collect::<Vec<_>>());
         let enabled =
@@ -120,7 +125,7 @@ impl Servers {
             Err(error) => return failed(format!("The arguments must be one JSON object: {error}.")),
         };
         let verdict =
-            match access::decide(self.shared.run.policy(), &call.name, &server.spellings(action.name())) {
+            match access::decide(&self.shared.run.rules(), &call.name, &server.spellings(action.name())) {
                 Ok(verdict) => verdict,
                 Err(error) => return failed(format!("The policy cannot decide this call: {error}")),
             };
@@ -140,7 +145,8 @@ impl Servers {
         }
 
         let started = Instant::now();
-        let work = server.call(&call.name, action, &verdict.grant, arguments);
+        let grant = self.shared.run.widened(&verdict.grant, &(self.shared.widenings_of)(context.given));
+        let work = server.call(&call.name, action, &grant, arguments);
         let (mut result, raw) = match self.runtime.block_on(with_progress(server, work, context)) {
             Some(Ok(raw)) => {
                 let result =
@@ -150,12 +156,16 @@ impl Servers {
             Some(Err(why)) => failed(format!("The MCP server `{}` failed: {why}", server.name)),
             None => failed("The call was interrupted, and the server was told to stop.".into()),
         };
+        // An approval is for a call, so the process that had it must not live on.
+        if grant != verdict.grant {
+            self.runtime.block_on(server.stop_under(&grant));
+        }
         let rules: Vec<_> = verdict.rules.iter().map(|rule| rule.name.clone()).collect();
         result.facts.extend((!rules.is_empty()).then_some(Fact::Grant { rules }));
         if server.settings.command.is_some() {
             let mut reports = self.shared.run.reports();
             if result.is_error {
-                reports.extend(process::refusals(server, &verdict.grant, &text_of(&result.content)));
+                reports.extend(process::refusals(server, &grant, &text_of(&result.content)));
             } else {
                 // The call succeeded, so drop denied reads: programs probe many paths for optional settings.
                 reports.retain(|report| !matches!(report, Report::Denied(denial) if denial.access == DeniedAccess::Read && denial.source.is_none()));

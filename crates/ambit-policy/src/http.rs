@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::invalid;
 use crate::host::same_host;
 use crate::model::{check_size, steps};
-use crate::{Diagnostic, HostPattern, PathPattern, Secret, Segment};
+use crate::{Clause, Diagnostic, HostPattern, PathPattern, Secret, Segment, Source, Sourced};
 
 /// One path of a `[[net.http]]` table, with the table's other keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct HttpPattern {
 }
 
 /// One HTTP request, as far as a policy looks at it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Request {
     /// Whether it goes over TLS.
@@ -174,6 +174,33 @@ impl Request {
     /// A request to `host`, which is in [normal form](crate::normal_host), for a `path` that has no query.
     pub fn new(tls: bool, host: &str, port: u16, method: &str, path: &str) -> Self {
         Self { tls, host: host.into(), port, method: method.into(), path: path.into() }
+    }
+
+    /// Reads `METHOD URL` as a request is displayed. Nothing in it is a wildcard.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (verb, url) = text.split_once(' ')?;
+        let after_scheme = url.find("://")? + 3;
+        let (origin, path) = url.split_at(after_scheme + url[after_scheme..].find('/')?);
+        let (tls, host) = server(origin).ok()?;
+        let is_exact = verb != "*" && !host.host.contains('*') && !path.contains(['?', '#']);
+        (is_exact && method(verb).ok()? == verb && readings(path).is_ok()).then_some(())?;
+        Some(Self::new(tls, &host.host, host.port?, verb, path))
+    }
+
+    /// The clauses of `net.http` that allow this request, and no path beneath it. They add no secret.
+    #[doc(hidden)]
+    pub fn clauses(&self, source: &Source) -> Vec<Clause<HttpPattern>> {
+        let entry = |reading: &str, rest: Option<Segment>| {
+            let host = HostPattern { host: self.host.clone(), port: Some(self.port) };
+            let (methods, path) = (vec![self.method.clone()], PathPattern::new(reading.as_ref(), rest));
+            let value = HttpPattern { tls: self.tls, host, methods, path, secret: None };
+            vec![Sourced { value, source: source.clone() }]
+        };
+        let clause = |reading: &String| Clause {
+            include: entry(reading, None),
+            except: entry(reading, Some(Segment::new("*"))),
+        };
+        readings(&self.path).unwrap_or_default().iter().map(clause).collect()
     }
 
     /// Its scheme, host and port, as the `host` of a table would have them.

@@ -39,16 +39,24 @@ impl AccessKind {
 pub struct Permission {
     /// What it allows.
     pub access: AccessKind,
-    /// The path, host or command. A folder ends in `/`, and stands for all that is in it.
+    /// The path, host, HTTP request or command. A folder ends in `/`, and stands for all that is in it.
     pub target: String,
     /// Why the policy does not give it.
     pub reason: String,
+}
+
+impl Permission {
+    /// Whether it is for one HTTP request, given as `METHOD URL`, and not for a whole host.
+    pub fn is_request(&self) -> bool {
+        self.access == AccessKind::Connect && !self.target.starts_with('/') && self.target.contains("://")
+    }
 }
 
 /// The access and its target, as in `connect to example.com:443`.
 impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.access {
+            AccessKind::Connect if self.is_request() => write!(f, "request {}", self.target),
             AccessKind::Connect => write!(f, "connect to {}", self.target),
             AccessKind::ConnectPrivate => write!(f, "connect to {} at a private address", self.target),
             access => write!(f, "{} {}", access.name(), self.target),
@@ -82,6 +90,24 @@ pub struct Question {
     pub rule: Option<RuleChange>,
     /// With [`Then::Applies`], the change as a unified diff. A front end must show all of it.
     pub diff: String,
+}
+
+impl Question {
+    /// Whether [`Answer::AnyCall`] is on offer. It is for paths and hosts, and not for what an `ask` rule holds back.
+    pub fn offers_any_call(&self) -> bool {
+        self.then != Then::Applies
+            && !self.permissions.is_empty()
+            && self.permissions.iter().all(|permission| permission.access != AccessKind::Run)
+    }
+
+    /// `answer` if it is on offer, and otherwise a yes for one run.
+    pub fn admit(&self, answer: Answer) -> Answer {
+        match answer {
+            Answer::Rule if self.rule.is_none() => Answer::Once,
+            Answer::AnyCall if !self.offers_any_call() => Answer::Once,
+            answer => answer,
+        }
+    }
 }
 
 /// What a yes leads to.
@@ -133,6 +159,8 @@ pub enum Answer {
     Once,
     /// Yes, for each run of the subject in this thread.
     Thread,
+    /// Yes, for every call in this thread that needs the same access. See [`Question::offers_any_call`].
+    AnyCall,
     /// Yes, and make the question's [`RuleChange`]. If it has none, this counts as [`Answer::Once`].
     Rule,
     /// No, with words for the model, which may be none.
@@ -143,6 +171,11 @@ impl Answer {
     /// Whether the permissions are given.
     pub fn is_yes(&self) -> bool {
         !matches!(self, Self::No(_))
+    }
+
+    /// Whether the permissions are given for the rest of the thread.
+    pub fn lasts(&self) -> bool {
+        matches!(self, Self::Thread | Self::AnyCall)
     }
 }
 

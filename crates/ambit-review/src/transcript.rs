@@ -62,6 +62,7 @@ impl Transcript {
             Record::Approval { permission, granted, terms, .. } => {
                 let answer = match terms.as_ref().map(|terms| &terms.answer) {
                     Some(Answer::Thread) => "approved for the thread",
+                    Some(Answer::AnyCall) => "approved for every call of the thread",
                     Some(Answer::Rule) => "approved as a rule",
                     _ if *granted => "approved",
                     _ => "not approved",

@@ -93,6 +93,7 @@ impl Denial {
             Widening::Connect(host, port) | Widening::ConnectPrivate(host, port) => {
                 (DeniedAccess::Connect, HostPattern { host: host.clone(), port: Some(*port) }.to_string())
             }
+            Widening::Request(request) => (DeniedAccess::Connect, request.to_string()),
         };
         Self { widening: Some(refused), ..Self::new(access, target, source) }
     }

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use ambit_host::real;
 use ambit_policy::model::{Key, Pattern};
-use ambit_policy::{Access, Grant, HostPattern, List, PathPattern, Policy, Source, Sourced};
+use ambit_policy::{Access, Grant, HostPattern, List, PathPattern, Policy, Request, Source, Sourced};
 use ambit_sandbox_common::lock;
 
 /// One access beyond a grant. A path is absolute and free of links, and covers everything beneath it.
@@ -23,6 +23,8 @@ pub enum Widening {
     Connect(String, u16),
     /// The same, even if the name leads to a private address.
     ConnectPrivate(String, u16),
+    /// Making one request to a host that has HTTP rules. It gets none of their secrets.
+    Request(Request),
 }
 
 impl Widening {
@@ -34,6 +36,7 @@ impl Widening {
             Self::Socket(path) => Access::Socket(path),
             Self::Connect(host, port) => Access::Connect(host, *port),
             Self::ConnectPrivate(host, port) => Access::ConnectPrivate(host, *port),
+            Self::Request(request) => Access::Request(request),
         }
     }
 
@@ -41,7 +44,7 @@ impl Widening {
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Read(path) | Self::Write(path) | Self::Socket(path) => Some(path),
-            Self::Connect(..) | Self::ConnectPrivate(..) => None,
+            Self::Connect(..) | Self::ConnectPrivate(..) | Self::Request(_) => None,
         }
     }
 
@@ -92,6 +95,7 @@ impl Widening {
                 }
                 net.allow.push(pattern, source());
             }
+            Self::Request(request) => net.http.clauses.extend(request.clauses(&source())),
         }
     }
 }

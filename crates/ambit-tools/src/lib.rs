@@ -34,6 +34,6 @@ pub use change::patch_of;
 pub use facts::facts_of;
 pub use helper::helper;
 pub use patch::recover_patches;
-pub use permission::widening_of;
+pub use permission::{widening_of, widenings};
 pub use rule_check::ruled;
 pub use script::scripts;

@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ambit_policy::{HostPattern, normal_host};
+use ambit_policy::{HostPattern, Request, normal_host};
 use ambit_protocol::{AccessKind, Permission};
 use ambit_sandbox::Widening;
 
@@ -22,6 +22,7 @@ pub(crate) fn permission_for(widening: &Widening, is_folder: bool, reason: Strin
         Widening::Socket(file) => (AccessKind::Connect, path(file)),
         Widening::Connect(name, port) => (AccessKind::Connect, host(name, *port)),
         Widening::ConnectPrivate(name, port) => (AccessKind::ConnectPrivate, host(name, *port)),
+        Widening::Request(request) => (AccessKind::Connect, request.to_string()),
     };
     Permission { access, target, reason }
 }
@@ -41,13 +42,17 @@ pub(crate) fn parse(access: AccessKind, target: &str) -> Option<Widening> {
         (AccessKind::Read, path) => path.map(Widening::Read),
         (AccessKind::Write, path) => path.map(Widening::Write),
         (AccessKind::Connect, Some(path)) => Some(Widening::Socket(path)),
+        (AccessKind::Connect, None) if target.contains("://") => {
+            Request::parse(target).map(Widening::Request)
+        }
         (AccessKind::Connect, None) => host().map(|(host, port)| Widening::Connect(host, port)),
         (AccessKind::ConnectPrivate, _) => host().map(|(host, port)| Widening::ConnectPrivate(host, port)),
         _ => None,
     }
 }
 
-pub(crate) fn widenings(permissions: &[Permission]) -> Vec<Widening> {
+/// The same for several permissions.
+pub fn widenings(permissions: &[Permission]) -> Vec<Widening> {
     permissions.iter().filter_map(widening_of).collect()
 }
 

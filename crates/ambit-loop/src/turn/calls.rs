@@ -139,7 +139,7 @@ impl Turn<'_> {
 
     fn decided(&mut self, calls: &mut Calls, answer: Answer) {
         let Some(Open { index, call_id, question }) = calls.questions.pop_front() else { return };
-        let answer = if answer == Answer::Rule && question.rule.is_none() { Answer::Once } else { answer };
+        let answer = question.admit(answer);
         for permission in question.permissions {
             let terms = Some(Box::new(Terms { subject: question.subject.clone(), answer: answer.clone() }));
             let (call_id, granted) = (call_id.clone(), answer.is_yes());

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use ambit_log::OrLog;
 use ambit_policy::{Decision, Grant};
-use ambit_protocol::{Fact, ToolSpec, clip, lock};
-use ambit_sandbox::{Child, Report, Run};
+use ambit_protocol::{Fact, Permission, ToolSpec, clip, lock};
+use ambit_sandbox::{Child, Report, Run, Widening};
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -24,9 +24,13 @@ use crate::{access, names, remote};
 /// Converts the sandbox's reports to facts, in the same way as for the built-in tools.
 pub type FactsOf = fn(Vec<Report>) -> Vec<Fact>;
 
+/// Converts a call's approvals to what the sandbox takes, in the same way as for the built-in tools.
+pub type WideningsOf = fn(&[Permission]) -> Vec<Widening>;
+
 /// What all servers of a run share.
 pub(crate) struct Shared {
     pub run: Arc<Run>,
+    pub widenings_of: WideningsOf,
     pub facts_of: FactsOf,
     pub warnings: Mutex<Vec<String>>,
 }
@@ -237,6 +241,15 @@ impl Server {
             }
             Ok(Err(fault)) => Err(self.explain(fault, None).await),
             Err(_) => Err(format!("it timed out after {limit:?} ({key}), and was told to stop")),
+        }
+    }
+
+    /// Ends the instance that runs under `grant`, if there is one.
+    pub async fn stop_under(&self, grant: &Arc<Grant>) {
+        let is_it = |(own, _): &mut Instance| own.as_ref() == Some(grant);
+        let instance = lock(&self.instances).extract_if(.., is_it).next();
+        if let Some(connection) = instance.and_then(|(_, connection)| Arc::into_inner(connection)) {
+            connection.close().await;
         }
     }
 

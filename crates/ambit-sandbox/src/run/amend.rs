@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use ambit_policy::{Access, BoundPolicy, Grant, PathPattern, Policy, SHELL_TOOL, Source};
 use ambit_sandbox_common::held::without_reviewed_denies;
@@ -10,7 +10,8 @@ use ambit_sandbox_common::lock;
 
 use super::Run;
 use crate::error::Error;
-use crate::rules::Ruling;
+use crate::rules::{Ruling, widen};
+use crate::widening::Widening;
 
 impl Run {
     /// The policy with the rules that are now in force.
@@ -22,6 +23,12 @@ impl Run {
     #[doc(hidden)]
     pub fn approved_writes(&self) -> Vec<std::path::PathBuf> {
         self.sandboxes.context.approved_writes.tops()
+    }
+
+    /// `grant` with what a person has approved, for [`Run::spawn_under`]. Its ceilings stay.
+    #[doc(hidden)]
+    pub fn widened(&self, grant: &Arc<Grant>, widenings: &[Widening]) -> Arc<Grant> {
+        widen(&self.sandboxes.state.secrets.files, grant, widenings)
     }
 
     /// Decides later calls by the rules of `policy`. The base grant and the ceilings stay as they are.

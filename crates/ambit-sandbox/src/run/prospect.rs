@@ -42,6 +42,12 @@ impl Run {
         if has_http_rules(policy.policy(), wanted) {
             return Prospect::Never("`net.http` says which requests that host may get");
         }
+        // Elsewhere the whole host is asked for, so that the proxy reads no more traffic than the policy says.
+        if let Widening::Request(request) = wanted
+            && !has_http_rules(policy.policy(), &Widening::Connect(request.host.clone(), request.port))
+        {
+            return Prospect::Never("that host has no HTTP rules; ask for HOST:PORT");
+        }
         let opens_keys = match wanted {
             // Lifting a deny would bring a line of `ssh.login` into force.
             Widening::Connect(name, port) | Widening::ConnectPrivate(name, port) => {

@@ -1,5 +1,6 @@
 //! Turns an approval into a change to the policy file, and writes exactly the change that the user was shown.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
@@ -18,6 +19,7 @@ use ambit_tools::{Draft, Drafter, widening_of};
 use anyhow::{Context, ensure};
 
 use super::files::{self, REPOSITORY_POLICY};
+use super::narrow;
 use super::refusal::suspects;
 
 const WHY: &str = "Approved when the agent asked";
@@ -86,7 +88,7 @@ fn with_rule(
     commands: Vec<Command>,
     wanted: &[Widening],
 ) -> Option<(String, Vec<Vec<String>>)> {
-    let mut named = Vec::new();
+    let (mut named, mut patterns) = (Vec::new(), BTreeSet::new());
     for widening in wanted.iter().filter(|_| !subject.folder.is_empty()) {
         let name = match widening {
             Widening::Connect(host, _) | Widening::ConnectPrivate(host, _) => host.clone(),
@@ -101,10 +103,21 @@ fn with_rule(
             return None;
         }
         let found = suspects(&subject.command, &commands, Path::new(&subject.folder), &name);
-        named.extend(Some(found).filter(|found| !found.is_empty())?);
+        for words in Some(found).filter(|found| !found.is_empty())? {
+            let is_whole = !commands.iter().any(|other| !other.complete && other.words[1..] == words[1..]);
+            let refused =
+                narrow::Refused { script: &subject.command, words, is_whole, name: &name, widening };
+            let (entries, example) = refused.entries(policy.variables())?;
+            patterns.extend(entries);
+            named.push(example);
+        }
     }
-    let mut rule = Proposal::new(&subject.tool, &named, policy.variables());
+    let mut rule = Proposal::for_patterns(&subject.tool, patterns);
     for widening in wanted {
+        // The model chose these names, and a policy would read a star as a wildcard.
+        if widening.path().is_some_and(|path| path.to_string_lossy().contains('*')) {
+            return None;
+        }
         // An approval never removes a deny permanently. The user must edit the file for that.
         if matches!(policy.base().check(widening.access()), Answer::Denied(_)) {
             return None;
@@ -115,8 +128,6 @@ fn with_rule(
         rule.add(widening.access(), |_| true, policy.variables())?;
     }
     let rule = rule.text(WHY, policy.variables());
-    // The model chose these names, and a policy would read a star as a wildcard.
-    (!rule.contains('*')).then_some(())?;
     Some((add_rule(&target.text, &rule), if named.is_empty() { vec![Vec::new()] } else { named }))
 }
 

@@ -65,7 +65,8 @@ pub fn try_out(
 /// Starts the enabled servers in the sandbox of `run`. Returns `None` if there are none.
 pub fn start(settings: Settings, run: &Arc<Run>) -> Result<Option<Arc<Servers>>> {
     let is_wanted = settings.mcp_servers.values().any(ServerSettings::is_enabled);
-    let servers =
-        is_wanted.then(|| Servers::start(settings, Arc::clone(run), ambit_tools::facts_of).map(Arc::new));
+    let servers = is_wanted.then(|| {
+        Servers::start(settings, Arc::clone(run), ambit_tools::facts_of, ambit_tools::widenings).map(Arc::new)
+    });
     servers.transpose().map_err(|error| Error::Mcp(format!("cannot start the MCP client: {error}")))
 }

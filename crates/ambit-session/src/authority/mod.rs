@@ -5,7 +5,7 @@
 //! | [`settings`] | which config layers count, and which proxy ambit's own requests use |
 //! | [`files`], [`choose`], `read_only` | the policy of a run, under trust and ceilings |
 //! | `changes`, [`trust`] | what the user reviews, and what is then recorded as trusted |
-//! | `approvals`, [`refusal`] | which rule an approval may write |
+//! | `approvals`, [`refusal`], `narrow` | which rule an approval may write |
 //! | [`mcp`] | which MCP servers may start, and which descriptions of their tools are trusted |
 //! | `web` | whether the provider may search the web |
 //! | [`unconfined`], [`answer_file`] | what ambit itself may run, read or write outside the sandbox |
@@ -17,6 +17,7 @@ pub mod changes;
 pub mod choose;
 pub mod files;
 pub mod mcp;
+mod narrow;
 mod read_only;
 pub mod refusal;
 pub mod settings;

@@ -41,6 +41,19 @@ impl Dialog {
         }
     }
 
+    /// Whether it comes at the end of a wait, when the person may be looking elsewhere.
+    pub fn rings(&self) -> bool {
+        match self {
+            Self::Menu(_, menu) => menu.rings,
+            Self::Approval(..) => true,
+        }
+    }
+
+    /// Whether the person has already answered a first step.
+    pub fn is_under_way(&self) -> bool {
+        matches!(self, Self::Approval(_, _, step) if *step != DialogStep::Choose)
+    }
+
     pub fn escape(&self) -> &'static str {
         match self {
             Self::Menu(..) => "cancels",
@@ -76,7 +89,8 @@ fn choices(question: &Question) -> impl Iterator<Item = (&'static str, Answer)> 
     let rule = question.rule.as_ref().map(|_| ("Yes, and write it to the policy as a rule", Answer::Rule));
     let yes = [("Yes, once", Answer::Once), ("Yes, for this command in this thread", Answer::Thread)];
     let yes = yes.into_iter().take(if question.then == Then::Applies { 1 } else { 2 });
-    yes.chain(rule).chain([("No, and tell the model why", Answer::No(String::new()))])
+    let any = question.offers_any_call().then_some(("Yes, for any command in this thread", Answer::AnyCall));
+    yes.chain(any).chain(rule).chain([("No, and tell the model why", Answer::No(String::new()))])
 }
 
 /// How an answer is shown in the scrollback.
@@ -84,6 +98,7 @@ pub(crate) fn verdict(answer: &Answer) -> String {
     match answer {
         Answer::Once => "Allowed once".into(),
         Answer::Thread => "Allowed for this thread".into(),
+        Answer::AnyCall => "Allowed for any command in this thread".into(),
         Answer::Rule => "Allowed by a new rule".into(),
         Answer::No(words) if words.is_empty() => "Refused".into(),
         Answer::No(words) => format!("Refused: {words}"),

@@ -139,6 +139,7 @@ impl Inline<'_> {
         *viewport = tty::viewport(viewport.color).unwrap_or(*viewport);
         let settled = self.view.transcript.settle();
         let frame = self.view.frame(now);
+        tty::call_attention(self.view.needs_attention())?;
         tty::write(&self.screen.draw(settled, frame, self.view.transcript.viewport))?;
         self.view.drawn(Instant::now());
         Ok(())

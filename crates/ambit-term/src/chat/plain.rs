@@ -158,6 +158,9 @@ impl Plain<'_> {
         }
         self.silence = (menu.kind == MenuKind::Secret).then(ModeGuard::silent).transpose()?;
         print(self.transcript.settle(), self.transcript.viewport)?;
+        if dialog.rings() && !dialog.is_under_way() {
+            tty::ring()?;
+        }
         // Discard type-ahead, which must never answer a question.
         tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
         (self.unread, self.question, self.owes_prompt) = (Default::default(), Some(dialog), true);

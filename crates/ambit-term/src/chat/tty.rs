@@ -3,8 +3,9 @@
 //! This does not use `crossterm`, whose raw mode also turns off output processing, and which has no mode that only
 //! turns off echo.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, Once, PoisonError};
 
 use ambit_log::OrLog;
@@ -20,6 +21,13 @@ use crate::render::Viewport;
 const MODES_ON: &str = "\x1b[?2004h\x1b[>5u";
 /// Turns those off, and resets the modes that an interrupted frame may have left on.
 const MODES_OFF: &str = "\x1b[<u\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?2026l";
+
+/// Saves the window's title on the terminal's stack, and sets another.
+const TITLE_ON: &str = "\x1b[22;2t\x1b]2;ambit is waiting for you\x1b\\";
+/// Clears the title first, for terminals that have no stack to restore it from.
+const TITLE_OFF: &str = "\x1b]2;\x1b\\\x1b[23;2t";
+
+static HAS_TITLE: AtomicBool = AtomicBool::new(false);
 
 /// The settings to go back to, and the bytes that end the modes that were switched on.
 static SAVED: Mutex<Option<(Termios, &str)>> = Mutex::new(None);
@@ -77,8 +85,21 @@ pub(crate) fn restore() {
     let Some((settings, undo)) = SAVED.lock().unwrap_or_else(PoisonError::into_inner).take() else { return };
     tcsetattr(io::stdin(), SetArg::TCSANOW, &settings).or_log("restore the terminal's settings");
     if is_writable(PollTimeout::from(500u16)) {
-        write(undo).or_log("restore the terminal's modes");
+        call_attention(false).and_then(|()| write(undo)).or_log("restore the terminal's modes");
     }
+}
+
+/// Rings the bell and sets the title when a question begins to wait, and restores the title when it no longer does.
+pub(crate) fn call_attention(waits: bool) -> io::Result<()> {
+    match (HAS_TITLE.swap(waits, Ordering::Relaxed), waits) {
+        (false, true) => write(TITLE_ON).and_then(|()| ring()),
+        (true, false) => write(TITLE_OFF),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn ring() -> io::Result<()> {
+    if io::stdout().is_terminal() { write("\x07") } else { Ok(()) }
 }
 
 fn is_writable(timeout: PollTimeout) -> bool {

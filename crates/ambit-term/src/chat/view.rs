@@ -67,6 +67,11 @@ impl<'a> ChatView<'a> {
         self.question.is_some()
     }
 
+    /// Whether a question waits that the person may not have seen come.
+    pub fn needs_attention(&self) -> bool {
+        self.question.as_ref().and_then(|open| open.dialog.as_ref()).is_some_and(Dialog::rings)
+    }
+
     fn columns(&self) -> usize {
         self.transcript.viewport.columns.saturating_sub(2)
     }

@@ -17,6 +17,8 @@ pub struct Menu {
     /// Each with a note.
     pub(crate) choices: Vec<(String, String)>,
     pub(crate) kind: MenuKind,
+    /// Whether it rings the bell, and says in the window's title that it waits.
+    pub(crate) rings: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,7 +45,7 @@ impl Menu {
 
     /// A list that is filtered by typing. Each entry has a note.
     pub fn list(title: &str, choices: Vec<(String, String)>) -> Self {
-        Self { intro: Vec::new(), title: title.into(), choices, kind: MenuKind::List }
+        Self { intro: Vec::new(), title: title.into(), choices, kind: MenuKind::List, rings: false }
     }
 
     pub fn text(title: &str) -> Self {

@@ -5,12 +5,14 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
 use ambit_protocol::{
-    AccessKind, Activity, Answer, CallContext, Fact, Part, Permission, Person, Question, Subject, Terms,
-    Then, ToolCall, ToolResult, lock, text_of,
+    AccessKind, Activity, Answer, CallContext, Fact, Part, Permission, Person, Question, Subject, Then,
+    ToolCall, ToolResult, lock, text_of,
 };
 use ambit_sandbox::{Denial, Prospect, Widening};
 
-use super::target::{self, Placeholder, covers, is_named_in, objection};
+use super::remembered::includes;
+use super::server::is_mcp;
+use super::target::{self, Placeholder, is_named_in, objection};
 use super::{Approvals, request};
 use crate::arguments::Arguments;
 use crate::facts::denied;
@@ -19,7 +21,7 @@ use crate::specs::{EXEC_COMMAND, WRITE_STDIN};
 
 /// Each try may get one step further. After this many, the model is told what is still refused.
 const MAX_TRIES: usize = 6;
-const MAX_PERMISSIONS: usize = 5;
+pub(super) const MAX_PERMISSIONS: usize = 5;
 
 /// Makes the call once, and returns its result with the sandbox's refusals.
 type Tool<'a> = &'a dyn Fn(CallContext<'_>) -> (ToolResult, Vec<Denial>);
@@ -62,11 +64,13 @@ impl<'a> Attempt<'a> {
     pub fn run(mut self, tool: Tool<'_>, call: &ToolCall) -> ToolResult {
         let is_start = call.name == EXEC_COMMAND;
         // A file tool changes nothing when it is refused, so it is tried in the shared sandbox first.
-        let mut given = if is_start { self.take_earlier_approvals(|_| true) } else { Vec::new() };
+        let is_mcp = is_mcp(&self.subject);
+        let mut given = if is_start || is_mcp { self.approvals_at_start() } else { Vec::new() };
         let (mut result, mut denials) = self.try_with(tool, &given);
         for _ in 1..MAX_TRIES {
             given.append(&mut lock(&self.notes).held);
             let then = match (&result.asks, ending(&result)) {
+                (None, None) if is_mcp => Then::RunsAgain,
                 (Some(_), _) | (None, None) => Then::Runs,
                 (None, Some(None)) => break,
                 // A patch cannot be applied twice, and a poll has no command to start.
@@ -80,6 +84,7 @@ impl<'a> Attempt<'a> {
             let script = is_typing.then(|| std::mem::replace(&mut self.subject, whole(call)));
             let wanted = match &result.asks {
                 Some(ask) => vec![target::to_run(&self.approvals.run, &self.subject, ask)],
+                None if is_mcp => self.refused_to_server(&result, &given),
                 None => self.worth_asking(&result, &denials, &given, request::is_escalated(call)),
             };
             let more = self.obtain(wanted, &given, then);
@@ -106,7 +111,13 @@ impl<'a> Attempt<'a> {
         };
         let given: Vec<Permission> = given.iter().filter(is_possible).cloned().collect();
         let made: Vec<_> = given.iter().filter_map(|one| Placeholder::make(one, can_write)).collect();
-        let held = |question: Question| self.ask(question.permissions, question.then);
+        let held = |question: Question| match self.given_to_any_call(&question.permissions) {
+            Some(given) => {
+                lock(&self.notes).held.extend(given);
+                Some(Answer::AnyCall)
+            }
+            None => self.ask(question.permissions, question.then),
+        };
         let context = CallContext {
             approved: given.iter().any(|permission| permission.access == AccessKind::Run),
             given: &given,
@@ -127,13 +138,18 @@ impl<'a> Attempt<'a> {
             return None;
         }
         let _question_lock = lock(&self.approvals.question_lock);
-        if self.subject.folder.is_empty() {
+        if self.subject.folder.is_empty() && then == Then::Runs {
             let helps =
                 |one: &Permission| !given.contains(one) && wanted.iter().any(|wanted| includes(one, wanted));
-            let known = self.take_earlier_approvals(helps);
+            let known = self.take_earlier_approvals(|one, _| helps(one));
             if !known.is_empty() {
                 return Some(known);
             }
+        } else if self.claim(&wanted) {
+            // Nobody has said that this call may run twice, so the model decides that.
+            let note = "[The user has allowed that access for this thread. The same call gets it if you make it again.]";
+            lock(&self.notes).lines.push(note.into());
+            return None;
         }
         let is_yes = self.ask(wanted.clone(), then)?.is_yes();
         (is_yes && then != Then::Waits).then_some(wanted)
@@ -162,22 +178,7 @@ impl<'a> Attempt<'a> {
             if !(is_named && (is_script || result.is_error) || explains_failure || is_own) {
                 continue;
             }
-            let (widening, is_folder) = match refused {
-                Widening::Write(path) => {
-                    let (path, is_folder) =
-                        target::writable(&path, is_named, &output, self.approvals.run.host());
-                    (Widening::Write(path), is_folder)
-                }
-                other => match other.path().map(Path::metadata) {
-                    Some(Err(_)) => continue,
-                    Some(Ok(found)) => (other, found.is_dir()),
-                    None => (other, false),
-                },
-            };
-            if let Prospect::Possible(denied_by) = self.prospect(&[given, &wanted].concat(), &widening) {
-                let reason = objection(&self.approvals.run, &widening, denied_by.as_ref());
-                wanted.push(permission_for(&widening, is_folder, reason));
-            }
+            wanted.extend(self.permission_to_lift(refused, is_named, &output, &[given, &wanted].concat()));
             if wanted.len() == MAX_PERMISSIONS {
                 break;
             }
@@ -186,33 +187,31 @@ impl<'a> Attempt<'a> {
         wanted
     }
 
+    /// The least that would lift a refusal for a call that has `given`, if a person may give it.
+    pub fn permission_to_lift(
+        &self,
+        refused: Widening,
+        is_named: bool,
+        output: &str,
+        given: &[Permission],
+    ) -> Option<Permission> {
+        let (widening, is_folder) = match refused {
+            Widening::Write(path) => {
+                let (path, is_folder) = target::writable(&path, is_named, output, self.approvals.run.host());
+                (Widening::Write(path), is_folder)
+            }
+            other => {
+                let found = other.path().map(Path::metadata).transpose().ok()?;
+                (other, found.is_some_and(|found| found.is_dir()))
+            }
+        };
+        let Prospect::Possible(denied_by) = self.prospect(given, &widening) else { return None };
+        let reason = objection(&self.approvals.run, &widening, denied_by.as_ref());
+        Some(permission_for(&widening, is_folder, reason))
+    }
+
     pub fn prospect(&self, given: &[Permission], wanted: &Widening) -> Prospect {
         self.approvals.run.prospect(&self.subject.tool, &widenings(given), wanted)
-    }
-
-    /// The earlier approvals for this subject. An approval for a single use is consumed.
-    fn take_earlier_approvals(&self, helps: impl Fn(&Permission) -> bool) -> Vec<Permission> {
-        let mut taken = Vec::new();
-        lock(self.context.person.remembered).retain(|(permission, terms)| {
-            let counts = terms.answer.is_yes() && self.is_subject(&terms.subject) && helps(permission);
-            taken.extend(counts.then(|| permission.clone()));
-            !counts || terms.answer == Answer::Thread
-        });
-        taken
-    }
-
-    /// Whether an approval for `other` applies. A script must match exactly, and all file tools count as one.
-    pub fn is_subject(&self, other: &Subject) -> bool {
-        if self.subject.folder.is_empty() { other.folder.is_empty() } else { self.subject == *other }
-    }
-
-    /// A refusal by the user holds until the turn ends, whichever call wants the access next.
-    fn was_refused(&self, wanted: &Permission) -> bool {
-        let is_for_any_call = wanted.access != AccessKind::Run || !self.subject.folder.is_empty();
-        lock(self.context.person.remembered).iter().any(|(permission, terms)| {
-            let is_same = (&permission.access, &permission.target) == (&wanted.access, &wanted.target);
-            is_same && !terms.answer.is_yes() && (is_for_any_call || terms.subject == self.subject)
-        })
     }
 
     /// Asks a question, and acts on the answer. Returns `None` if it was not asked or not answered.
@@ -242,6 +241,9 @@ impl<'a> Attempt<'a> {
                 ("refused", " Do not try to get round that.")
             }
             (Answer::No(words), _) => ("refused", &*format!(" They say: {words}")),
+            (_, Then::RunsAgain) if is_mcp(&self.subject) => {
+                ("allowed", " The call was then made a second time.")
+            }
             (_, Then::RunsAgain) => ("allowed", " The command was then run a second time."),
             (_, Then::Waits) => ("allowed", " Make the call now, exactly as it was shown."),
             _ => ("allowed", ""),
@@ -250,10 +252,11 @@ impl<'a> Attempt<'a> {
         if then == Then::GoesOn && answer.is_yes() {
             lock(&self.notes).held.extend(question.permissions.clone());
         }
-        if then == Then::Waits || matches!(answer, Answer::Thread | Answer::No(_)) {
-            let terms = Terms { subject: question.subject, answer: answer.clone() };
-            lock(self.context.person.remembered)
-                .extend(question.permissions.into_iter().map(|one| (one, terms.clone())));
+        if then == Then::Waits && answer == Answer::AnyCall {
+            self.remember(&question.permissions, Answer::Once);
+        }
+        if then == Then::Waits || answer.lasts() || !answer.is_yes() {
+            self.remember(&question.permissions, answer.clone());
         }
         Some(answer)
     }
@@ -299,11 +302,4 @@ fn ending(result: &ToolResult) -> Option<Option<i32>> {
         Fact::Command { exit_code, .. } => Some(*exit_code),
         _ => None,
     })
-}
-
-fn includes(given: &Permission, wanted: &Permission) -> bool {
-    match (widening_of(given), widening_of(wanted)) {
-        (Some(given), Some(wanted)) => covers(&given, &wanted),
-        _ => (&given.access, &given.target) == (&wanted.access, &wanted.target),
-    }
 }

@@ -4,7 +4,9 @@
 
 mod attempt;
 mod held;
+mod remembered;
 mod request;
+mod server;
 mod target;
 
 use std::collections::HashMap;

@@ -57,10 +57,13 @@ pub(super) fn permission(
         return Ok(crate::facts::not_started(refusal));
     }
     let mut earlier = lock(context.person.remembered).clone();
-    earlier.retain(|(_, terms)| terms.answer.is_yes() && attempt.is_subject(&terms.subject));
+    earlier.retain(|(_, terms)| attempt.is_given_by(terms));
     let earlier: Vec<_> = earlier.into_iter().map(|(permission, _)| permission).collect();
     let permission = match attempt.prospect(&earlier, &wanted) {
-        Prospect::Allowed => return Ok(ToolResult::text("That is allowed already. Make the call.")),
+        Prospect::Allowed => {
+            attempt.claim(&[permission_for(&wanted, is_folder, String::new())]);
+            return Ok(ToolResult::text("That is allowed already. Make the call."));
+        }
         Prospect::Never(why) => return Err(format!("Refused without asking: {why}.")),
         Prospect::Possible(denied_by) => {
             permission_for(&wanted, is_folder, objection(&approvals.run, &wanted, denied_by.as_ref()))

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use ambit_log::OrLog;
-use ambit_policy::{Decision, Source};
+use ambit_policy::{Decision, Request, Source};
 use ambit_protocol::{Permission, Subject};
 use ambit_sandbox::{Denial, Host, Run, Widening};
 
@@ -12,6 +12,9 @@ use crate::permission::{NOT_GRANTED, widening_of};
 
 /// Why the policy refuses, given the line that denies.
 pub(super) fn objection(run: &Run, wanted: &Widening, denied_by: Option<&Source>) -> String {
+    if matches!(wanted, Widening::Request(_)) {
+        return "no HTTP rule allows it; it would be sent without any rule's secret".into();
+    }
     // Write access includes read access, which a person who allows one more line in `.env` may not expect.
     let is_masked = run.masked_files().iter().any(|path| wanted.path() == Some(path));
     let risk = if is_masked { ", and the command will see its secrets" } else { "" };
@@ -44,6 +47,9 @@ pub(super) fn to_run(run: &Run, subject: &Subject, ask: &Permission) -> Permissi
 
 /// The access that would lift a refusal, if one would.
 pub(super) fn refused(denial: &Denial) -> Option<Widening> {
+    if denial.is_request() {
+        return Request::parse(&denial.target).map(Widening::Request);
+    }
     // A program that ignores the proxy can only ever reach the host's own services.
     let is_direct = |refused: &Widening| {
         denial.inferred && matches!(refused, Widening::Connect(host, _) if host != "localhost")
@@ -65,6 +71,7 @@ pub(super) fn is_named_in(wanted: &Widening, text: &str) -> bool {
     let name = match wanted {
         Widening::Connect(host, port) if host == "localhost" => &port.to_string(),
         Widening::Connect(host, _) | Widening::ConnectPrivate(host, _) => host.as_str(),
+        Widening::Request(request) => &request.host,
         _ => wanted.path().and_then(|path| path.file_name()?.to_str()).unwrap_or("/"),
     };
     let goes_on = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
