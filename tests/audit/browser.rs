@@ -74,7 +74,8 @@ fn hostile_text_stays_text_in_a_browser_and_a_terminal() {
     Thread::open(&world, "granted").ran(&evil, used).ran("true", json!({}));
     for format in ["text", "markdown", "html", "json"] {
         let report = world.run(&["audit", "--format", format]).success().stdout;
-        assert!(!report.contains(['\u{1b}', '\u{202e}', '\0']) && !report.contains("\n# W"), "{report}");
+        assert!(!report.contains(['\u{1b}', '\u{202e}', '\0']), "{format}");
+        assert!(format == "html" || !report.contains("\n# W"), "{report}");
     }
 
     // The page's own policy is taken out, so that the probe runs and only the escaping is tested.

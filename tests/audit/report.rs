@@ -45,7 +45,7 @@ fn an_audit_shows_what_was_read_copied_and_posted() {
         "by dev, under p.toml (blake3:",
         "Calls: 4. Private reads: 1. Masked reads: 1. Secrets used: 2. Hosts: 1. Files changed: 1. Refusals: 1. \
          !! Private and masked data private ~/data/payroll.csv call 1 masked ./.env",
-        "env API_TOKEN sent to api.example.com:443",
+        "env API_TOKEN sent to api.example.com:443 call 1 ",
         "SHA256:abc ssh.login for git.example.org:22 call 3",
         "api.example.com:443 5,100 bytes sent, 2,020 received POST /upload calls 1, 2",
         "added ~/out/copy.csv call 1",

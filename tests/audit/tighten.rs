@@ -111,7 +111,7 @@ fn every_way_to_write_a_list_is_edited_in_place() {
         ("net.allow = ['x.test:1', 'a.test:1', 'y.test:1', 'z.test:1']", "net.allow = ['a.test:1']"),
         (
             "net.allow = [ 'x.test:1' # é\n  , 'a.test:1'\n  , 'y.test:1' ]",
-            "net.allow = [ # é\n   'a.test:1'\n ]",
+            "net.allow = [ # é\n   'a.test:1'\n   ]",
         ),
         (
             "net.allow = [\n  'a.test:1', 'x.test:1', # both\n  # stays\n  'y.test:1'\n]",

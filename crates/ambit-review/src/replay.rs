@@ -160,9 +160,13 @@ impl Replay<'_> {
             return false;
         }
         let Use::File { path, .. } = used else { return true };
-        // Each run has its own `$TMP`, which no longer exists.
+        // Each run has its own `$TMP`, in a folder named by twelve hex digits, which no longer exists.
+        let is_scratch = |name: &str| {
+            name.strip_prefix("ambit-")
+                .is_some_and(|id| id.len() == 12 && u64::from_str_radix(id, 16).is_ok())
+        };
         let is_temporary = !path.starts_with(self.host.workspace())
-            && (path.starts_with("/tmp") || path.to_string_lossy().starts_with("/var/tmp/ambit-"))
+            && (path.starts_with("/tmp") || path.iter().any(|name| is_scratch(&name.to_string_lossy())))
             && !path.exists();
         // ambit makes some accesses for a command, such as a change to git's config, which no grant for files allows.
         let is_ambits = self.history.with_background(call).all(|call| call.rules().next().is_none())
@@ -171,8 +175,9 @@ impl Replay<'_> {
     }
 }
 
-fn gives(Permission { access, target, .. }: &Permission, used: &Use) -> bool {
+fn gives(permission @ Permission { access, target, .. }: &Permission, used: &Use) -> bool {
     match (access, used) {
+        _ if permission.is_request() => used.requests().iter().any(|request| request.to_string() == *target),
         (AccessKind::Write, Use::File { path, .. })
         | (AccessKind::Read, Use::File { key: Key::Read | Key::Mask, path, .. }) => {
             path.starts_with(Path::new(target))

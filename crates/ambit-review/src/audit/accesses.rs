@@ -45,7 +45,14 @@ pub(super) struct Server {
     pub sent: u64,
     pub received: u64,
     pub requests: BTreeSet<String>,
-    pub secrets: BTreeSet<String>,
+}
+
+/// A secret that was added to requests.
+#[derive(Serialize)]
+pub(super) struct Secret {
+    /// Its place, such as `env GITHUB_TOKEN`.
+    pub secret: String,
+    pub host: String,
 }
 
 #[derive(Serialize)]
@@ -69,6 +76,7 @@ pub(super) struct Accesses {
     pub programs: Vec<Seen<Named>>,
     pub changes: Vec<Seen<Change>>,
     pub hosts: Vec<Seen<Server>>,
+    pub secrets: Vec<Seen<Secret>>,
     pub signatures: Vec<Seen<Signature>>,
     pub refusals: Vec<Seen<Denial>>,
     pub approvals: Vec<Seen<Answered>>,
@@ -102,6 +110,7 @@ struct Tables {
     programs: Table<Named>,
     changes: Table<Change>,
     hosts: Table<Server>,
+    secrets: Table<Secret>,
     signatures: Table<Signature>,
     refusals: Table<Denial>,
     approvals: Vec<Seen<Answered>>,
@@ -123,6 +132,7 @@ impl Accesses {
             programs: all.programs.rows(),
             changes: all.changes.rows(),
             hosts: all.hosts.rows(),
+            secrets: all.secrets.rows(),
             signatures: all.signatures.rows(),
             refusals: all.refusals.rows(),
             approvals: all.approvals,
@@ -177,7 +187,10 @@ impl Tables {
             (row.sent, row.received) =
                 (row.sent.saturating_add(*sent), row.received.saturating_add(*received));
             row.requests.extend(requests.iter().cloned());
-            row.secrets.extend(secrets.iter().cloned());
+            for secret in secrets {
+                let first = || Secret { secret: secret.clone(), host: host.clone() };
+                self.secrets.row(&format!("{secret} {host}"), number, first);
+            }
         }
         for signature @ Signature { grant, purpose, key } in &observed.signatures {
             self.signatures.row(&format!("{grant} {purpose} {key}"), number, || signature.clone());

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ambit_audit::report::{count, quoted};
-use ambit_protocol::{ChangeKind, Coverage, clip, one_line};
+use ambit_protocol::{ChangeKind, Coverage, one_line};
 use chrono::SecondsFormat;
 
 use super::accesses::{Read, Seen};
@@ -12,7 +12,7 @@ use super::{Audit, Call, time};
 
 /// How many names one cell lists.
 const NAMES_SHOWN: usize = 5;
-const MAX_NAME_BYTES: usize = 400;
+const MAX_NAME_BYTES: usize = 1024;
 
 pub(super) const GRANTS: &str = "Grants";
 pub(super) const CALLS: &str = "Calls";
@@ -50,7 +50,8 @@ fn row<T>(seen: &Seen<T>, cells: impl Into<Vec<String>>) -> Row {
 }
 
 fn name(text: &str) -> String {
-    quoted(&clip(text, MAX_NAME_BYTES))
+    let (start, rest) = text.split_at(text.floor_char_boundary(MAX_NAME_BYTES));
+    quoted(&format!("{start}{}", if rest.is_empty() { "" } else { "…" }))
 }
 
 /// The first few, and how many others there are.
@@ -160,12 +161,9 @@ impl Audit {
     }
 
     fn secrets(&self) -> Vec<Row> {
-        let added = self.accesses.hosts.iter().flat_map(|it| {
-            it.what
-                .secrets
-                .iter()
-                .map(|secret| row(it, [name(secret), format!("sent to {}", name(&it.what.host))]))
-        });
+        let added = self.accesses.secrets.iter();
+        let added =
+            added.map(|it| row(it, [name(&it.what.secret), format!("sent to {}", name(&it.what.host))]));
         let signed = self.accesses.signatures.iter().map(|it| {
             row(it, [name(&it.what.key), format!("{} for {}", name(&it.what.grant), name(&it.what.purpose))])
         });

@@ -4,6 +4,7 @@
 
 mod entry;
 mod sight;
+mod traces;
 
 use std::collections::BTreeSet;
 

@@ -47,6 +47,7 @@ impl Approval {
     pub(crate) fn outcome(granted: bool, answer: Option<&Answer>) -> &'static str {
         match answer {
             Some(Answer::Thread) => "approved for the thread",
+            Some(Answer::AnyCall) => "approved for every call of the thread",
             Some(Answer::Rule) => "approved as a rule",
             _ if granted => "approved",
             _ => "not approved",

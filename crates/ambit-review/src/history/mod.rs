@@ -170,7 +170,7 @@ impl Walk {
             Record::Message { entry } => self.start(cursor, &entry, time),
             Record::Approval { call_id, permission, granted, terms } => {
                 let answer = terms.map(|terms| terms.answer);
-                if matches!(answer, Some(Answer::Thread | Answer::Rule)) {
+                if answer.as_ref().is_some_and(|answer| answer.lasts() || *answer == Answer::Rule) {
                     cursor.standing.push(permission.clone());
                 }
                 if let Some(index) = cursor.open.get(&call_id) {

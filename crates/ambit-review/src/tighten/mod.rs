@@ -63,8 +63,10 @@ impl Tightening {
         let roots: Vec<usize> = history.roots().map(|opening| opening.root).collect();
         let usage = grants::usage(history, &roots, Some(&bound));
         let own = policy.files().last().context("a policy has a file")?;
+        let has_hooks = config.origin(&["hooks"]).is_some();
         let candidates =
-            Planner { history, policy: &bound, host: &host, usage: &usage, file: own }.candidates();
+            Planner { history, policy: &bound, host: &host, usage: &usage, file: own, has_hooks }
+                .candidates();
 
         let judge = Judge {
             history,

@@ -44,6 +44,8 @@ pub(super) struct Planner<'a> {
     pub usage: &'a [Usage],
     /// The file to edit. Those that it extends may serve other policies, and are left alone.
     pub file: &'a File,
+    /// Whether hooks run around calls. What they use is recorded with the call.
+    pub has_hooks: bool,
 }
 
 fn is_unused(usage: &Usage) -> bool {
@@ -217,7 +219,10 @@ impl Planner<'_> {
     /// The commands that made every use of a base grant, if the journal leaves no doubt and they are few.
     fn commands(&self, usage: &Usage) -> Option<Vec<Vec<String>>> {
         let key = usage.entry.key;
-        if usage.entry.rule.is_some() || !matches!(key, Key::Connect | Key::Read | Key::Write) {
+        if usage.entry.rule.is_some()
+            || self.has_hooks
+            || !matches!(key, Key::Connect | Key::Read | Key::Write)
+        {
             return None;
         }
         let calls: BTreeSet<usize> = usage.uses.iter().map(|(index, _)| *index).collect();
