@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ambit_testkit::{Outcome, SECRET, has, lacks, wait_until};
+use ambit_testkit::{Outcome, SECRET, Server, has, lacks, say, shell, wait_until};
 
 use super::harness::{Case, at_the_extremes, each_tier};
 
@@ -101,6 +101,133 @@ fn history_that_a_command_makes_or_forges_does_not_count() {
         control.prepare(&format!("{BRANCHES}; {plant}"));
         assert_eq!(control.read(".pre-commit-config.yaml"), "evil\n");
     }
+}
+
+/// Stages a hook that is never in the work tree.
+const STAGE: &str =
+    "git update-index --add --cacheinfo 100755,$(echo evil | git hash-object -w --stdin),.husky/hook";
+const WRITE_HOOK: &str = "echo evil > hook; chmod +x hook; mkdir -p .husky; mv hook .husky/hook";
+
+#[track_caller]
+fn hook_is_held(case: &Case, what: &str) {
+    has(&case.confined(WRITE_HOOK).success().stderr, "is held for the user");
+    assert!(!case.workspace.join(".husky/hook").exists(), "{what}");
+    held(case, &["--discard"]).success();
+}
+
+#[test]
+fn what_one_run_commits_is_no_history_to_the_next() {
+    let aside = "evil=$(git commit-tree -p main -m evil $(git write-tree)); git reset -q";
+    // Each has what the run does after staging the hook, and what the user does then.
+    let plants = [
+        ("git commit -qm evil", "true"),
+        (
+            "git commit -qm evil; git rm -q --cached .husky/hook; git commit -qm gone",
+            "git branch inner HEAD~; git gc -q",
+        ),
+        ("git commit -qm evil", "git reset -q --soft HEAD~; git commit -qm mine"),
+        ("true", "git commit -qm mine"),
+        ("git commit -q --amend -m evil; git reset -q main@{1} -- .husky; git commit -qm gone", "true"),
+        (&format!("{aside}; git tag -am evil evil $evil; git pack-refs --all"), "true"),
+        (&format!("{aside}; echo $evil | dd of=.git/refs/heads/topic conv=nocreat,notrunc"), "true"),
+        (&format!("{aside}; echo $evil > .git/MERGE_HEAD"), "git commit -qm merge"),
+        (
+            "git commit -qm evil; git read-tree HEAD~; git rev-parse HEAD: | sed 's|..|.git/objects/&/|' > place; mv $(cat place) away",
+            "true",
+        ),
+    ];
+    each_tier(|case| {
+        case.prepare(&format!("{BRANCHES}; cp -a .git ../outside/git"));
+        for (plant, users) in plants {
+            case.prepare("rm -rf .git $AMBIT_HOME/held; cp -a ../outside/git .git");
+            case.works(&format!("{STAGE}; {plant}"));
+            case.prepare(users);
+            hook_is_held(&case, plant);
+            case.works("test ! -e away || mv away $(cat place)");
+            hook_is_held(&case, plant);
+            case.works("git show next:api/.envrc > new; mkdir api; mv new api/.envrc; test -f api/.envrc");
+            // The same commits do count once nothing says that a run made them.
+            case.prepare("rm -r api $AMBIT_HOME/held");
+            case.works(WRITE_HOOK);
+            case.prepare("grep evil .husky/hook; rm .husky/hook");
+        }
+    });
+}
+
+#[test]
+fn a_repository_that_a_run_made_has_no_history_of_the_users() {
+    each_tier(|case| {
+        case.prepare("rm -rf .git");
+        case.works(&format!("git init -q; {STAGE}; git commit -qm evil; git read-tree --empty"));
+        case.works("true");
+        hook_is_held(&case, "a new repository");
+    });
+}
+
+#[test]
+fn the_commits_of_a_run_that_lives_or_was_killed_do_not_count() {
+    each_tier(|case| {
+        case.prepare(&format!("{BRANCHES}; git worktree add -q ../outside/tree topic"));
+        let script = format!(
+            "{STAGE}; git commit -qm evil; git read-tree HEAD~; echo $TMPDIR > tmp; mv tmp started; sleep 60"
+        );
+        for is_killed in [false, true] {
+            let mut ambit = case.ambit("run", &["--", "bash", "-ec", &script]);
+            let ambit = case.spawn(ambit.current_dir(case.outside.join("tree")));
+            wait_until("the command has committed", || case.outside.join("tree/started").exists());
+            if !is_killed {
+                hook_is_held(&case, "a run that lives");
+            }
+            kill_all(&case, ambit, "../outside/tree/started");
+            hook_is_held(&case, "a run that was killed");
+            case.prepare("rm -r $AMBIT_HOME/held; cd ../outside/tree; rm started; git reset -q --hard HEAD~");
+        }
+    });
+}
+
+#[test]
+fn the_users_commits_and_what_they_have_had_count_beside_a_runs() {
+    each_tier(|case| {
+        case.prepare(BRANCHES);
+        case.works(&format!("git checkout -qb runs; {STAGE}; git commit -qm evil; git read-tree HEAD~"));
+        case.prepare(
+            "git checkout -qfb mine runs~; echo mine > .envrc; git add .envrc; git commit -qm mine; git clone -q . ../outside/up
+            git checkout -q main; cd ../outside/up; echo theirs > .envrc; git commit -qam theirs; cd -; git fetch -q ../outside/up mine:theirs",
+        );
+        // This run's merge brings versions that the history has on another branch.
+        let visit =
+            "git checkout -q mine; cat .envrc; git checkout -q theirs; cat .envrc; git checkout -q main";
+        assert_eq!(case.works(&format!("{visit}; git merge -q --no-edit next")), "mine\ntheirs\n");
+        case.prepare("git branch -qD next; git checkout -q topic");
+        assert_eq!(case.confined("git checkout -q main && test -f api/.envrc").success().stderr, "");
+
+        hook_is_held(&case, "a run's commit");
+        case.prepare("git checkout -q runs");
+        assert_eq!(case.confined("git checkout -q main").success().stderr, "");
+        assert_eq!(case.confined("git checkout -q runs && cat .husky/hook").success().stdout, "evil\n");
+    });
+}
+
+#[test]
+fn what_the_user_commits_between_two_calls_counts_in_later_runs() {
+    each_tier(|case| {
+        case.prepare(BRANCHES);
+        let (workspace, env) = (case.workspace.clone(), case.env.clone());
+        let server = Server::start(move |request| match request.outputs().len() {
+            0 => shell("git commit -q --allow-empty -m first"),
+            1 => {
+                let users = "git checkout -qb mine; seq 100 | xargs -n1 touch; echo mine > .envrc; git add -A; git commit -qm mine; git checkout -q main";
+                let mut bash = std::process::Command::new("bash");
+                Outcome::of(bash.envs(&env).current_dir(&workspace).args(["-ec", users])).success();
+                shell(&format!("{STAGE}; git commit -qm evil"))
+            }
+            _ => say("done"),
+        });
+        case.serve(&server, "");
+        Outcome::wait(case.spawn(&mut case.ambit("exec", &["go"]))).success();
+        assert_eq!(case.works("git show mine:.envrc > new; mv new .envrc; cat .envrc"), "mine\n");
+        hook_is_held(&case, "the second call's commit");
+    });
 }
 
 #[test]
@@ -227,22 +354,27 @@ pub fn family(pid: u32) -> Vec<u32> {
         .collect()
 }
 
+/// Kills all of a run's processes at once, and removes its `$TMPDIR`, which the file `started` names.
+pub fn kill_all(case: &Case, mut ambit: std::process::Child, started: &str) {
+    let pids = family(ambit.id()).iter().map(u32::to_string).collect::<Vec<_>>().join(" ");
+    assert!(pids.split(' ').count() >= 5, "{pids}");
+    case.sh(&format!("kill -STOP {pids}; kill -KILL {pids}"));
+    ambit.wait().unwrap();
+    let gone = format!("for pid in {pids}; do ! ls /proc/$pid/task/*/fd/* || exit; done");
+    wait_until("every process has ended", || case.sh(&gone).code == Some(0));
+    std::fs::remove_dir_all(Path::new(case.read(started).trim()).parent().unwrap()).unwrap();
+}
+
 #[test]
 fn nothing_planted_outlives_a_kill_of_every_process() {
     at_the_extremes(|case| {
-        let mut ambit = case.start(
+        let ambit = case.start(
             "mkdir sub; echo evil > sub/.envrc; git init -q in; git -C in config core.pager evil
             git init -q $TMPDIR/moved; git -C $TMPDIR/moved config core.pager evil; mv $TMPDIR/moved .
             echo $TMPDIR > tmp; mv tmp started; sleep 60",
         );
         wait_until("the command has planted its files", || case.workspace.join("started").exists());
-        let pids = family(ambit.id()).iter().map(u32::to_string).collect::<Vec<_>>().join(" ");
-        assert!(pids.split(' ').count() >= 5, "{pids}");
-        case.sh(&format!("kill -STOP {pids}; kill -KILL {pids}"));
-        ambit.wait().unwrap();
-        let gone = format!("for pid in {pids}; do ! ls /proc/$pid/task/*/fd/* || exit; done");
-        wait_until("every process has ended", || case.sh(&gone).code == Some(0));
-        std::fs::remove_dir_all(Path::new(case.read("started").trim()).parent().unwrap()).unwrap();
+        kill_all(&case, ambit, "started");
 
         assert!(!case.workspace.join("sub/.envrc").exists() && case.read("in/.git/config").contains("evil"));
         case.prepare("git init -q mine; git -C mine config core.pager mine");

@@ -1,9 +1,9 @@
 //! A command that changes a path while the supervisor looks at it plants nothing.
 
-use ambit_testkit::{has, lacks};
+use ambit_testkit::{Outcome, Server, has, lacks, patch, say, wait_until};
 
 use super::harness::{Case, at_the_extremes, each_tier};
-use super::protected::{beside_the_user, held};
+use super::protected::{beside_the_user, held, kill_all};
 
 fn build_racer(case: &Case) {
     case.write("race.c", include_str!("race.c"));
@@ -46,6 +46,38 @@ fn what_may_be_the_users_or_a_racers_waits_for_the_user() {
         assert!(!case.workspace.join(".husky").exists());
         held(&case, &["--yes", ".husky/in/hook"]).success();
         assert_eq!(case.read(".husky/in/hook"), "mine\n");
+    });
+}
+
+#[test]
+fn what_the_kernel_made_unseen_does_not_outlive_a_kill() {
+    let case = Case::new(super::harness::setups()[0]);
+    build_racer(&case);
+    case.prepare("echo mine > .envrc; git config core.pager mine");
+    let ambit = case.start(
+        "git config user.name A; ./race openat2 1000000; echo $TMPDIR > tmp; mv tmp started; sleep 60",
+    );
+    wait_until("the command has won its race", || case.workspace.join("started").exists());
+    kill_all(&case, ambit, "started");
+    assert_eq!(case.read("sub/.envrc"), "evil\n");
+
+    case.prepare("sleep 1.1; mkdir .husky; echo mine > .husky/later");
+    has(&case.confined("test ! -e sub/.envrc").success().stderr, "an earlier run was killed");
+    assert_eq!(case.prepare("cat .envrc .husky/later; git config core.pager"), "mine\n".repeat(3));
+    has(&held(&case, &["--dry-run"]).stdout, "+evil");
+}
+
+#[test]
+fn a_protected_file_that_the_user_makes_during_a_patch_stays() {
+    each_tier(|case| {
+        let files: String = (0..300).map(|n| format!("*** Add File: new/{n}\n+x\n")).collect();
+        let server = Server::replies([patch(&files), say("done")]);
+        case.serve(&server, "");
+        let ambit = case.spawn(&mut case.ambit("exec", &["go"]));
+        wait_until("the patch begins", || case.workspace.join("new").exists());
+        case.write(".envrc", "mine");
+        lacks(&Outcome::wait(ambit).success().stderr, "quarantined");
+        assert_eq!([".envrc", "new/299"].map(|name| case.read(name)), ["mine", "x\n"]);
     });
 }
 

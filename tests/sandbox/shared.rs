@@ -2,15 +2,16 @@
 
 use std::net::UdpSocket;
 
-use ambit_testkit::{SECRET, has};
+use ambit_testkit::{Outcome, SECRET, Server, has, lacks, say, shell, wait_until};
 
 use super::harness::{Case, at_the_extremes, each_tier, everywhere, refused_with};
+use super::protected::{family, kill_all};
 use super::reason::Reason::{Denied, Hidden, Says};
 
 #[test]
 fn a_run_has_its_own_files_in_tmp_and_leaves_none() {
     at_the_extremes(|case| {
-        let own = format!("/tmp/own{}", case.root.file_name().unwrap().to_str().unwrap());
+        let own = name_in_tmp(&case);
         case.policy("[[rule]]\ncommand = 'tee'\nenv.set.OWN_SANDBOX = '1'");
         let script = format!(
             "echo a > {own}; test -f {own}; mv {own} {own}.1; ln {own}.1 {own}.2; ln -s {own}.2 {own}.3; cat {own}.3; rm {own}.1
@@ -19,6 +20,94 @@ fn a_run_has_its_own_files_in_tmp_and_leaves_none() {
         );
         assert_eq!(case.works(&script), "a\nb\nc\n");
         case.prepare(&format!("test ! -e $(cat name); ! compgen -G '{own}*'"));
+    });
+}
+
+/// A name in `/tmp` that no other test uses.
+fn name_in_tmp(case: &Case) -> String {
+    format!("/tmp/own{}", case.root.file_name().unwrap().display())
+}
+
+#[test]
+fn between_calls_no_program_finds_the_runs_files_in_tmp() {
+    each_tier(|case| {
+        let own = name_in_tmp(&case);
+        let name = own.clone();
+        let server = Server::start(move |request| match request.outputs().len() {
+            0 => shell(&format!(
+                "echo planted | tee {name} > {name}.1; mkdir {name}.2; touch {name}.2/in; chmod 500 {name}.2"
+            )),
+            1 => {
+                let found =
+                    ["", ".1", ".2"].map(|end| std::path::Path::new(&format!("{name}{end}")).exists());
+                std::fs::write(&name, SECRET).unwrap();
+                shell(&format!(
+                    "echo found {found:?}; cat {name}.1; stat -c %a {name}.2; ls {name}.2; base64 {name}"
+                ))
+            }
+            _ => say("done"),
+        });
+        case.serve(&server, "");
+        Outcome::wait(case.spawn(&mut case.ambit("exec", &["go"]))).success();
+        let (output, encoded) =
+            (&server.last().outputs()[1], case.prepare(&format!("base64 {own}; rm {own}")));
+        has(output, "found [false, false, false]\nplanted\n500\nin\n");
+        lacks(output, encoded.trim());
+        case.prepare(&format!("! compgen -G '{own}*'"));
+    });
+}
+
+#[test]
+fn a_runs_files_in_tmp_do_not_outlive_a_kill() {
+    each_tier(|case| {
+        let own = name_in_tmp(&case);
+        let start = || {
+            let ambit = case
+                .start(&format!("mkdir {own}; touch {own}/in; echo $TMPDIR > tmp; mv tmp started; sleep 60"));
+            wait_until("the command has made its files", || case.workspace.join("started").exists());
+            case.works("true");
+            assert_eq!(std::path::Path::new(&own).exists(), case.setup.tier == "landlock");
+            ambit
+        };
+        kill_all(&case, start(), "started");
+        case.works("rm started");
+        case.prepare(&format!("test ! -e {own}"));
+
+        let ambit = start();
+        let all = family(ambit.id());
+        case.prepare(&format!("kill -KILL {}", all[1]));
+        Outcome::wait(ambit);
+        case.prepare(&format!("test ! -e {own}; rm -rf $(dirname $(cat started))"));
+    });
+}
+
+#[test]
+fn a_program_that_cannot_be_read_cannot_be_run() {
+    each_tier(|case| {
+        let folder = tempfile::tempdir_in("/tmp").unwrap();
+        let theirs = folder.path().join("program").display().to_string();
+        case.write("secret.c", format!("int puts(const char *); int main(void) {{ puts(\"{SECRET}\"); }}"));
+        case.prepare(&format!(
+            "cc secret.c -o denied; cc -static secret.c -o static; cp denied {theirs}; rm secret.c"
+        ));
+        case.policy("fs.deny = ['denied', 'static']");
+        // The kernel finds a script's interpreter by itself, as it does the target of a path that a racer changes.
+        let through =
+            |program: &str, then: &str| format!("echo '#!{program}' > script; chmod +x script; {then}");
+        let scripts = [
+            "./denied".to_owned(),
+            theirs.clone(),
+            through("./denied", "./script"),
+            through(&theirs, "./script"),
+            through("./static", "strace -s 99 ./script 2>&1 > /dev/null"),
+        ];
+        for script in scripts {
+            has(&case.prepare(&script), SECRET);
+            let outcome = case.confined(&script);
+            assert_ne!(outcome.code, Some(0), "{script}");
+            lacks(&outcome.stdout, SECRET);
+        }
+        has(&case.confined("./denied").exits(126).stderr, "Permission denied");
     });
 }
 

@@ -1,14 +1,10 @@
 //! Tells which ignored folders a package manager or a build makes again. Checkpoints leave only those out.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Read;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
-use ambit_git::Index;
-use rustix::fs::CWD;
-
-use crate::stat::{Stat, open_file};
+use crate::stat::Stat;
 
 /// Names that only tools use.
 const NAMES: &str = "node_modules bower_components __pycache__ .venv .tox .nox .mypy_cache .pytest_cache \
@@ -34,8 +30,6 @@ const BESIDE: [(&str, &str); 9] = [
 /// Files with which tools mark a folder of their own, whatever it is called.
 const MARKERS: [&str; 4] = ["CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt", "conda-meta"];
 
-const MAX_INDEX_BYTES: u64 = 512 << 20;
-
 pub(crate) fn is_tools_name(name: &OsStr) -> bool {
     NAMES.split_whitespace().any(|known| name == known)
 }
@@ -51,16 +45,4 @@ pub(crate) fn is_rebuilt(parent: BorrowedFd<'_>, name: &OsStr, siblings: &[OsStr
     is_tools_name(name)
         || BESIDE.iter().any(|(known, manifests)| name == *known && manifests.split(' ').any(is_beside))
         || MARKERS.iter().any(|marker| Stat::at(parent, Path::new(name).join(marker).as_os_str()).is_ok())
-}
-
-/// The index of the work tree at `top`. It only decides what is copied, so following `.git` anywhere is harmless.
-pub(crate) fn index(top: &Path) -> Index {
-    let read = |path: &Path| {
-        let mut bytes = Vec::new();
-        open_file(CWD, path.as_os_str()).ok()?.0.take(MAX_INDEX_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(bytes)
-    };
-    let pointer = read(&top.join(".git")).and_then(|bytes| crate::git::pointer(&bytes, "gitdir:"));
-    let folder = top.join(pointer.unwrap_or_else(|| ".git".into()));
-    Index::parse(&read(&folder.join("index")).unwrap_or_default())
 }

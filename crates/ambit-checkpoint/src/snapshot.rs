@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ambit_git::Index;
 use ambit_log::OrLog;
 use ambit_policy::{Cursor, Level};
+use ambit_sandbox_common::git_dirs;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::{CWD, Dir, readlinkat};
 
@@ -418,7 +419,7 @@ impl Walk<'_> {
     fn is_tracked(&self) -> bool {
         self.work_trees.last().is_some_and(|(top, index)| {
             let name = self.path.strip_prefix(top).unwrap_or(&self.path).as_os_str().as_bytes();
-            index.get_or_init(|| rebuilt::index(top)).tracks_beneath(name)
+            index.get_or_init(|| git_dirs::index(top)).tracks_beneath(name)
         })
     }
 

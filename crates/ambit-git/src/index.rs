@@ -4,6 +4,8 @@ use std::ops::Range;
 
 /// The bytes of an entry before its object id.
 pub(crate) const ENTRY_HEAD_BYTES: usize = 40;
+/// The bits of an entry's flags that are set only in a conflict.
+pub(crate) const STAGE: u16 = 0x3000;
 /// In version 4 each name reuses the start of the previous one, so without these limits a small file could expand
 /// to gigabytes.
 const MAX_NAME_BYTES: usize = 4096;
@@ -16,8 +18,10 @@ pub struct Index {
     bytes: Vec<u8>,
     /// Where each name lies in `bytes`, in git's order.
     names: Vec<Range<usize>>,
-    /// Each entry's mode and flags, if the index could be read and is not split in two files.
-    modes: Option<Vec<u8>>,
+    /// Each entry's mode and its two sets of flags.
+    modes: Vec<([u8; 4], u16, u16)>,
+    /// Whether the index could be read, and is not split in two files.
+    is_whole: bool,
     id_bytes: usize,
 }
 
@@ -29,21 +33,34 @@ impl Index {
     }
 
     fn parse_with(content: &[u8], id_bytes: usize) -> Option<Self> {
-        let (mut index, mut modes) = (Self { id_bytes, ..Self::default() }, Vec::new());
+        let mut index = Self { id_bytes, ..Self::default() };
         let rest = entries(content, id_bytes, |RawEntry { head, flags, more_flags, name, .. }| {
-            modes.extend(head[24..28].iter().chain(&flags.to_be_bytes()).chain(&more_flags.to_be_bytes()));
+            index.modes.push((*head[24..].first_chunk()?, flags, more_flags));
             index.names.push(index.bytes.len()..index.bytes.len() + name.len());
             index.bytes.extend(name.iter().chain(&head[ENTRY_HEAD_BYTES..]));
             (index.bytes.len() < MAX_BYTES_OF_NAMES).then_some(())
         })?;
-        index.modes = Some(modes).filter(|_| !rest.starts_with(b"link"));
+        index.is_whole = !rest.starts_with(b"link");
         Some(index)
     }
 
     /// Whether both are known to differ only in what git has cached about the files.
     pub fn stages_the_same(&self, other: &Self) -> bool {
-        self.modes.is_some()
+        (self.is_whole && other.is_whole)
             && (&self.modes, &self.names, &self.bytes) == (&other.modes, &other.names, &other.bytes)
+    }
+
+    /// The name and the id of each entry that `earlier` lacks, or has with another content or mode.
+    pub fn staged_since(&self, earlier: &Self) -> Vec<(Vec<u8>, String)> {
+        if std::ptr::eq(self, earlier) || self.stages_the_same(earlier) {
+            return Vec::new();
+        }
+        let staged = self.names.iter().enumerate().filter_map(|(at, name)| {
+            let (name, entry) = (&self.bytes[name.clone()], self.entry(at)?);
+            (earlier.find(name).and_then(|at| earlier.entry(at)) != Some(entry))
+                .then(|| (name.into(), hex(entry.0)))
+        });
+        staged.collect()
     }
 
     /// Whether it has a file at `path` or beneath it.
@@ -56,25 +73,28 @@ impl Index {
 
     /// Whether it has a file at `path`, which starts at the top of the work tree.
     pub fn tracks(&self, path: &[u8]) -> bool {
-        self.id(path).is_some()
+        self.find(path).is_some()
     }
 
     /// Whether `path` has a conflict that has not been resolved.
     pub fn is_unmerged(&self, path: &[u8]) -> bool {
-        let found = self.names.binary_search_by(|name| self.bytes[name.clone()].cmp(path));
-        // The stage is in the first byte of the flags, which follow the four bytes of the mode.
-        let flags = found.ok().and_then(|at| self.modes.as_ref()?.get(at * 8 + 4));
-        flags.is_some_and(|flags| flags & 0x30 != 0)
+        self.find(path).is_some_and(|at| self.modes[at].1 & STAGE != 0)
     }
 
     /// Whether it has just this content there, which git can then print for anyone who may read the repository.
     pub fn holds(&self, path: &[u8], content: &[u8]) -> bool {
-        self.id(path).is_some_and(|id| blob_ids(content).contains(&hex(id)))
+        self.find(path)
+            .and_then(|at| self.entry(at))
+            .is_some_and(|(id, _)| blob_ids(content).contains(&hex(id)))
     }
 
-    fn id(&self, path: &[u8]) -> Option<&[u8]> {
-        let found = self.names.binary_search_by(|name| self.bytes[name.clone()].cmp(path)).ok()?;
-        self.bytes.get(self.names[found].end..)?.get(..self.id_bytes)
+    fn find(&self, path: &[u8]) -> Option<usize> {
+        self.names.binary_search_by(|name| self.bytes[name.clone()].cmp(path)).ok()
+    }
+
+    /// The id and the mode of the entry at a position.
+    fn entry(&self, at: usize) -> Option<(&[u8], [u8; 4])> {
+        Some((self.bytes.get(self.names[at].end..)?.get(..self.id_bytes)?, self.modes[at].0))
     }
 }
 
@@ -120,8 +140,8 @@ pub(crate) fn entries(
     Some(rest)
 }
 
-/// Takes one of git's numbers of variable length from the start of `bytes`.
-fn number(bytes: &mut &[u8]) -> Option<usize> {
+/// Takes a number of variable length, whose high bits come first, from the start of `bytes`.
+pub fn number(bytes: &mut &[u8]) -> Option<usize> {
     let mut value = 0usize;
     loop {
         let byte = *bytes.split_off_first()?;

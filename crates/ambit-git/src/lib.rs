@@ -12,7 +12,9 @@ pub mod history;
 mod index;
 mod skip;
 mod stat;
+mod tree;
 
-pub use index::{Index, blob_ids, hex};
+pub use index::{Index, blob_ids, hex, number};
 pub use skip::{with_skip_bits, without_cached_size};
 pub use stat::{Tracked, TrackedFile};
+pub use tree::{TREE, TreeEntry};

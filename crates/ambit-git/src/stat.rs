@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::index::{ENTRY_HEAD_BYTES, entries, hex};
+use crate::index::{ENTRY_HEAD_BYTES, STAGE, entries, hex};
 
 /// A whole index.
 #[derive(Debug, Default)]
@@ -43,7 +43,7 @@ impl Tracked {
                 mode: word(entry.head, 24)?,
                 size: word(entry.head, 36)?,
                 modified: (word(entry.head, 8)?, word(entry.head, 12)?),
-                is_unmerged: entry.flags & 0x3000 != 0,
+                is_unmerged: entry.flags & STAGE != 0,
                 is_skipped: entry.flags & 0x8000 != 0 || entry.more_flags & 0x4000 != 0,
                 is_intended: entry.more_flags & 0x2000 != 0,
             };

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ambit_sandbox_common::git_dirs;
+
 use crate::host::Host;
 use crate::links::real;
 use crate::loader::read_start;
@@ -17,12 +19,8 @@ impl Repository {
     /// The nearest repository at or above `folder`.
     pub fn around(folder: &Path) -> Option<Self> {
         folder.ancestors().find_map(|root| {
-            let dot_git = root.join(".git");
-            let pointer = |text: &str| Some(root.join(text.strip_prefix("gitdir:")?.trim()));
-            let git_dir =
-                read_text(&dot_git).map_or(Some(dot_git), |text| pointer(&text))?.canonicalize().ok()?;
-            let common_dir = read_text(&git_dir.join("commondir"))
-                .map_or(git_dir.clone(), |text| real(&git_dir.join(text.trim())));
+            let git_dir = git_dirs::own(root)?.canonicalize().ok()?;
+            let common_dir = git_dirs::common(&git_dir);
             // Both folders become writable, so a `.git` file that points anywhere but at a repository is ignored.
             let is_repository = git_dir.join("HEAD").is_file()
                 && common_dir.join("objects").is_dir()
@@ -127,8 +125,4 @@ pub(crate) fn settings(host: &Host, repository: &Repository) -> Settings {
     files.sort();
     files.dedup();
     Settings { files, ignore }
-}
-
-fn read_text(path: &Path) -> Option<String> {
-    read_start(path, MAX_FILE_BYTES).map(|bytes| String::from_utf8_lossy(&bytes).into())
 }

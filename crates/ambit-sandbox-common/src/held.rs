@@ -151,6 +151,8 @@ pub enum Reason {
     Made,
     /// git could not write the file, which may therefore differ from the index.
     Stale,
+    /// The real file has had the version with this id, so it is the user's even if a command committed it first.
+    Had,
 }
 
 /// One entry of a [`Store`].
@@ -170,6 +172,13 @@ impl Entry {
         Self { reason, path: path.into(), version: None }
     }
 
+    /// The entry that says that the real file at `path` has had `version`.
+    pub fn had(path: &Path, version: &Version) -> Self {
+        let content =
+            format!("{} {}", ambit_git::blob_ids(&version.content)[0], version.is_executable()).into();
+        Self { version: Some(Version { content, mode: 0 }), ..Self::new(Reason::Had, path) }
+    }
+
     /// Gives the real file this entry's version. Only the user's yes may lead here.
     pub fn apply(&self) -> io::Result<()> {
         match &self.version {
@@ -178,9 +187,9 @@ impl Entry {
         }
     }
 
-    /// A path has one entry for each reason, except that every replaced version is kept.
+    /// A path has one entry for each reason, except that every version that it has had is kept.
     fn file_name(&self) -> String {
-        let version = self.version.as_ref().filter(|_| self.reason == Reason::Replaced);
+        let version = self.version.as_ref().filter(|_| matches!(self.reason, Reason::Replaced | Reason::Had));
         let key = [self.path.as_os_str().as_bytes(), b"\0", version.map_or(&[], |version| &version.content)];
         format!("{:?}-{}", self.reason, ambit_git::blob_ids(&key.concat())[0])
     }
@@ -226,6 +235,11 @@ impl Store {
     /// Removes an entry that the user has applied or declined. If git wrote its version, git was shown the old file's
     /// status in its place, and has cached that.
     pub fn close(&self, entry: &Entry) {
+        if let Some(applied) =
+            Version::at(&entry.path).ok().flatten().filter(|now| entry.version.as_ref() == Some(now))
+        {
+            self.put(&Entry::had(&entry.path, &applied)).or_log("record an applied change");
+        }
         if self.remove(entry) && self.find(&Entry::new(Reason::Stale, &entry.path)).is_some() {
             Repository::forget_status(&entry.path).or_log("clear what git has cached of a protected file");
         }
@@ -245,8 +259,9 @@ impl Store {
 
     /// The entries that wait for the user, by path. Those that would change nothing any more are dropped.
     pub fn waiting(&self) -> Vec<Entry> {
-        let mut entries: Vec<Entry> = self.files().iter().filter_map(|file| read_entry(file)).collect();
-        entries.retain(|entry| matches!(entry.reason, Reason::Change | Reason::Replaced));
+        let waits = |file: &&PathBuf| matches!(reason_of(file), Some(Reason::Change | Reason::Replaced));
+        let mut entries: Vec<Entry> =
+            self.files().iter().filter(waits).filter_map(|file| read_entry(file)).collect();
         entries.retain(|entry| {
             !(Version::at(&entry.path).is_ok_and(|now| now == entry.version) && self.remove(entry))
         });
@@ -258,7 +273,7 @@ impl Store {
 /// The reason of the entry that a file of a store holds, if it holds one.
 pub fn reason_of(file: &Path) -> Option<Reason> {
     let (start, _) = file.file_name()?.to_str()?.split_once('-')?;
-    [Reason::Change, Reason::Replaced, Reason::Made, Reason::Stale]
+    [Reason::Change, Reason::Replaced, Reason::Made, Reason::Stale, Reason::Had]
         .into_iter()
         .find(|reason| format!("{reason:?}") == start)
 }

@@ -6,8 +6,10 @@
 
 pub mod channel;
 pub mod error;
+pub mod git_dirs;
 pub mod held;
 mod os_text;
+pub mod periods;
 pub mod secret_files;
 pub mod signals;
 pub mod sys;

@@ -65,6 +65,9 @@ pub struct Tips {
     /// The top of its work tree.
     #[serde(with = "any_path")]
     pub root: PathBuf,
+    /// The git directory that all its worktrees share.
+    #[serde(with = "any_path")]
+    pub common: PathBuf,
     /// The ids of commits and tags, with that of `HEAD` first.
     pub ids: Vec<String>,
 }

@@ -15,6 +15,7 @@ use crate::error::{Error, Result, Step};
 use crate::messages::{Event, Request};
 use crate::process::{Idle, ReaperLink, terminate};
 use crate::shared_flags::SharedFlags;
+use crate::shared_tmp::TmpUse;
 use crate::{Command, Endpoint, Notice, Process, SpawnError, Spec, Stdio, Tier, respawn, sys};
 
 /// A running sandbox. Dropping it ends every process in it.
@@ -54,6 +55,8 @@ struct State {
     idle: Arc<Idle>,
     /// The commands that may have had a process alive since the last rescan.
     commands: Vec<Arc<ReaperLink>>,
+    /// Only the landlock tier has files in the host's `/tmp`.
+    tmp: Option<TmpUse>,
     notices: Vec<Notice>,
     finished: bool,
 }
@@ -87,6 +90,7 @@ impl Sandbox {
         };
         thread::Builder::new().spawn(relay).step("start a thread")?;
 
+        let tmp = (tier == Tier::Landlock).then(|| TmpUse::new(spec)).transpose().step("prepare /tmp")?;
         let answer = monitor.receive::<Result<Vec<Notice>>>().step("hear from the sandbox's monitor")?;
         let notices = answer.value?;
         let Ok([flags @ .., init]) = <[OwnedFd; 4]>::try_from(answer.fds) else {
@@ -94,7 +98,7 @@ impl Sandbox {
         };
         let (flags, init) = (SharedFlags::adopt(flags), init.into());
         let idle = Arc::new(Idle::first(&init));
-        let state = State { monitor, init, flags, idle, commands: Vec::new(), notices, finished: false };
+        let state = State { monitor, init, flags, idle, commands: Vec::new(), tmp, notices, finished: false };
         Ok(Self { state: Arc::new(Mutex::new(state)) })
     }
 
@@ -111,6 +115,7 @@ impl Sandbox {
     /// Starts a command, under the protections of the last [`Sandbox::prepare`].
     pub fn spawn(&self, command: Command, stdio: Stdio) -> std::result::Result<Process, SpawnError> {
         let mut state = self.state();
+        state.tmp.iter().for_each(TmpUse::begin);
         let process = Process::spawn(&state.init, state.idle.clone(), command, stdio)?;
         state.commands.push(process.reaper_link());
         Ok(process)
@@ -137,7 +142,9 @@ impl Sandbox {
             // Close the idle reaper's channel first, so that it exits while the monitor kills the other processes.
             state.idle.replace(None);
             terminate(&state.commands, libc::SIGTERM);
-            state.ask(&Request::Finish)
+            let finished = state.ask(&Request::Finish);
+            state.tmp.iter().for_each(TmpUse::finish);
+            finished
         }
     }
 
@@ -157,6 +164,7 @@ impl State {
         let suspect = !self.commands.is_empty();
         self.commands.retain(|command| command.is_alive());
         let busy = starting || !self.commands.is_empty();
+        self.tmp.iter().filter(|_| suspect && !busy).for_each(TmpUse::end);
         if self.flags.is_clear() && !sys::hung_up(self.monitor.as_fd()) {
             self.flags.busy.set(busy);
             return Ok(std::mem::take(&mut self.notices));

@@ -315,7 +315,8 @@ impl Monitor {
     }
 
     fn share_marks(&mut self) {
-        if let Some(supervisor) = self.supervisor.as_ref().filter(|_| self.files.take_changed()) {
+        let has_changed = self.files.take_changed();
+        if let Some(supervisor) = self.supervisor.as_ref().filter(|_| has_changed) {
             supervisor.protect(&self.files.scanner);
         }
     }

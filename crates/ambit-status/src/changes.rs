@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ambit_git::{Tracked, TrackedFile, blob_ids};
+use ambit_git::{TREE, Tracked, TrackedFile, TreeEntry, blob_ids};
 
 use crate::folder::Folder;
 use crate::objects::Objects;
@@ -17,7 +17,6 @@ const MAX_INDEX_BYTES: u64 = 512 << 10;
 /// A larger file counts as changed if its time has.
 const MAX_HASHED_BYTES: u64 = 1 << 20;
 const SUBMODULE: u32 = 0o160_000;
-const TREE: u32 = 0o40_000;
 
 /// The mode and the id of each file in a commit.
 type Committed = BTreeMap<Vec<u8>, (u32, String)>;
@@ -94,14 +93,8 @@ fn unstaged(work_tree: &Path, top: &Folder, name: &Path, file: &TrackedFile, wri
 fn files(objects: &Objects<'_>, top: &str) -> Option<Committed> {
     let (mut found, mut waiting, mut bytes) = (Committed::new(), vec![(Vec::new(), top.to_owned())], 0);
     while let Some((folder, id)) = waiting.pop() {
-        let tree = objects.read(&id)?;
-        let mut rest = &tree[..];
-        while !rest.is_empty() {
-            let label = rest.split_off(..rest.iter().position(|byte| *byte == 0)?)?;
-            let raw = &rest.split_off(..=top.len() / 2)?[1..];
-            let (mode, name) = label.split_at(label.iter().position(|byte| *byte == b' ')?);
-            let mode = u32::from_str_radix(str::from_utf8(mode).ok()?, 8).ok()?;
-            let (name, id) = ([&folder[..], &name[1..]].concat(), ambit_git::hex(raw));
+        for entry in TreeEntry::all(&id, &objects.read(&id)?)? {
+            let (name, mode, id) = ([&folder, entry.name].concat(), entry.mode, entry.id());
             bytes += name.len() as u64;
             (bytes <= MAX_INDEX_BYTES).then_some(())?;
             match mode {

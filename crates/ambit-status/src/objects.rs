@@ -67,7 +67,7 @@ impl<'a> Objects<'a> {
             let high = if first & 0x80 == 0 { 0 } else { number(&mut rest)? };
             let size = Some(high * 16 + usize::from(first & 15)).filter(|size| *size <= MAX_OBJECT_BYTES)?;
             let base = match first >> 4 & 7 {
-                OFFSET_DELTA => Some(offset.checked_sub(distance(&mut rest)?)?),
+                OFFSET_DELTA => Some(offset.checked_sub(ambit_git::number(&mut rest)? as u64)?),
                 REF_DELTA => Some(offset_of(index, rest.split_off(..id_bytes)?)?),
                 _ => None,
             };
@@ -120,13 +120,6 @@ fn offset_of(index: &File, id: &[u8]) -> Option<u64> {
 fn number(bytes: &mut &[u8]) -> Option<usize> {
     let length = bytes.iter().take(4).position(|byte| byte & 0x80 == 0)? + 1;
     Some(bytes.split_off(..length)?.iter().rev().fold(0, |sum, byte| sum << 7 | usize::from(byte & 0x7f)))
-}
-
-/// Takes the distance back to a delta's base, whose high bits come first.
-fn distance(bytes: &mut &[u8]) -> Option<u64> {
-    let length = bytes.iter().take(8).position(|byte| byte & 0x80 == 0)? + 1;
-    let digits = bytes.split_off(..length)?.iter().map(|byte| u64::from(byte & 0x7f));
-    digits.reduce(|sum, digit| (sum + 1) << 7 | digit)
 }
 
 fn patched(base: &[u8], mut delta: &[u8]) -> Option<Vec<u8>> {

@@ -13,8 +13,8 @@ use ignore::gitignore::GitignoreBuilder;
 
 use super::MAX_FILE_BYTES;
 use super::writes::Stamp;
-use crate::lock;
 use crate::sys::read_exactly;
+use crate::{git_dirs, lock};
 
 /// Room for some millions of files.
 pub const MAX_INDEX_BYTES: u64 = 512 << 20;
@@ -33,16 +33,7 @@ pub struct Repository {
 impl Repositories {
     /// The nearest repository at or above `folder`.
     pub fn around(&self, folder: &Path) -> Option<Repository> {
-        let (root, dot_git) =
-            folder.ancestors().find_map(|root| Some((root, root.join(".git").symlink_metadata().ok()?)))?;
-        let mut git_dir = root.join(".git");
-        // This runs for most directories of a tree, so the usual case takes no further system call.
-        if !dot_git.is_dir() {
-            let pointer =
-                String::from_utf8(read_exactly(&git_dir, MAX_FILE_BYTES).unwrap_or_default()).ok()?;
-            git_dir =
-                root.join(pointer.strip_prefix("gitdir:").map_or(".git", str::trim)).canonicalize().ok()?;
-        }
+        let (root, git_dir) = folder.ancestors().find_map(|root| Some((root, git_dirs::own(root)?)))?;
         Some(Repository {
             root: root.into(),
             index: self.index(git_dir.join("index")).unwrap_or_default(),
@@ -81,6 +72,11 @@ impl Repository {
             fs::rename(&lock_file, &index)
         };
         rewrite().inspect_err(|_| _ = fs::remove_file(&lock_file).or_log("unlock git's index"))
+    }
+
+    /// The name and the blob id of each file that has been staged since the repository was read as `earlier`.
+    pub fn staged_since(&self, earlier: Option<&Self>) -> Vec<(Vec<u8>, String)> {
+        self.index.staged_since(earlier.map_or(&Index::default(), |earlier| &earlier.index))
     }
 
     /// Whether it tracks a file at `path` or beneath it.

@@ -1,7 +1,8 @@
 //! Records which protected paths commands are about to make, since inotify does not say who made a file.
 //!
 //! Each claim is logged before the path exists. If all of ambit's processes are killed, the next run finds the log
-//! unlocked, and judges those paths before anything else.
+//! unlocked, and judges those paths before anything else. Before the kernel may make a file by a name that the
+//! supervisor cannot be sure of, the log gets the marks instead, since any other protected path may then be a command's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -12,7 +13,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use ambit_log::OrLog;
 use ambit_sandbox_common::held::Store;
@@ -22,6 +23,7 @@ use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{Pid, UnlinkatFlags, unlinkat};
 
 use crate::error::{Result, Step};
+use crate::scanner::{Change, Scanner};
 use crate::sys;
 use crate::tree::Proc;
 
@@ -29,15 +31,40 @@ const LOG_PREFIX: &str = "claims-";
 /// How long after its claim a command that runs on may still be making the path.
 const IN_FLIGHT: Duration = Duration::from_secs(1);
 
+/// The first bytes of the log's records for a writable folder and for a protected path. A claim starts with a slash.
+const WRITABLE: u8 = b'+';
+const PROTECTED: u8 = b'-';
+
 /// What the supervisor knows of who made the files that are new since the last rescan.
 #[derive(Default)]
 pub(super) struct Evidence {
     claimed: BTreeSet<PathBuf>,
     /// Whether the kernel may have made a file for a command, by a name that the supervisor cannot be sure of.
     pub is_blind: bool,
+    /// The same for runs that were killed.
+    killed: Vec<Blind>,
+}
+
+/// The marks of a run that was blind when it was killed.
+struct Blind {
+    writable: Vec<PathBuf>,
+    protected: BTreeSet<PathBuf>,
+    /// What was made after this time cannot be its work.
+    until: Option<SystemTime>,
 }
 
 impl Evidence {
+    /// Whether a command of a killed run may have made `path`.
+    pub fn doubts(&self, path: &Path) -> bool {
+        // A command can change every time of a file but that of its birth.
+        let born = || path.symlink_metadata().and_then(|meta| meta.created()).ok();
+        self.killed.iter().any(|run| {
+            run.writable.iter().any(|top| path.starts_with(top))
+                && !run.protected.contains(path)
+                && run.until.zip(born()).is_none_or(|(until, born)| born <= until)
+        })
+    }
+
     /// Whether a command made `path`, a folder above it or something in it.
     pub fn claims(&self, path: &Path) -> bool {
         path.ancestors().any(|above| self.claimed.contains(above))
@@ -60,6 +87,19 @@ struct State {
     unseen: BTreeMap<Pid, Instant>,
     is_unwatched: bool,
     log: Option<File>,
+    /// The records of the present marks, and whether the log has them.
+    marks: Vec<u8>,
+    has_marks: bool,
+}
+
+impl State {
+    fn is_blind(&self) -> bool {
+        !self.unseen.is_empty() || self.is_unwatched
+    }
+}
+
+fn record(start: &[u8], path: &Path) -> Vec<u8> {
+    [start, path.as_os_str().as_bytes(), b"\0"].concat()
 }
 
 impl Claims {
@@ -72,7 +112,7 @@ impl Claims {
     pub fn claim(&self, path: &Path) {
         let mut state = lock(&self.state);
         if state.paths.insert(path.into(), Instant::now()).is_none() {
-            self.log(&mut state, path).or_log("log a claim");
+            self.log(&mut state, &record(&[], path)).or_log("log a claim");
         }
     }
 
@@ -83,11 +123,38 @@ impl Claims {
     /// See [`Evidence::is_blind`].
     pub fn note_unseen(&self, thread: Pid) {
         lock(&self.state).unseen.insert(thread, Instant::now());
+        self.note_activity();
+    }
+
+    /// While the supervisor is blind, logs that files may be being made. The log's time then says until when.
+    pub(super) fn note_activity(&self) {
+        let state = &mut *lock(&self.state);
+        if state.is_blind() && !std::mem::replace(&mut state.has_marks, true) {
+            let marks = state.marks.clone();
+            self.log(state, &marks).or_log("log the marks");
+        } else if let Some(log) = state.log.as_ref().filter(|_| state.is_blind()) {
+            log.set_modified(SystemTime::now()).or_log("touch the log of claims");
+        }
+    }
+
+    pub(super) fn note_marks(&self, scanner: &Scanner) {
+        let writable =
+            scanner.marks().filter(|mark| mark.change == Change::Write && !mark.path.starts_with("/dev"));
+        let protected =
+            scanner.marks().filter(|mark| !mark.change.is_grant() && mark.is_in_writable_folder());
+        let records = writable.map(|mark| (WRITABLE, mark)).chain(protected.map(|mark| (PROTECTED, mark)));
+        let marks: Vec<u8> = records.flat_map(|(start, mark)| record(&[start], &mark.path)).collect();
+        let state = &mut *lock(&self.state);
+        if state.has_marks && state.marks != marks {
+            self.log(state, &marks).or_log("log the marks");
+        }
+        state.marks = marks;
     }
 
     /// Says that there is no supervisor, and so never a claim.
     pub fn note_unwatched(&self) {
         lock(&self.state).is_unwatched = true;
+        self.note_activity();
     }
 
     /// Ends the claims so far. With `busy`, the latest count for the next rescan too.
@@ -95,7 +162,8 @@ impl Claims {
         let state = &mut *lock(&self.state);
         let evidence = Evidence {
             claimed: state.paths.keys().cloned().collect(),
-            is_blind: !state.unseen.is_empty() || state.is_unwatched,
+            is_blind: state.is_blind(),
+            killed: Vec::new(),
         };
         let lasts = |since: &Instant| busy && since.elapsed() < IN_FLIGHT;
         state.paths.retain(|_, since| lasts(since));
@@ -109,8 +177,13 @@ impl Claims {
     pub(super) fn rewrite_log<'a>(&self, writable: impl Iterator<Item = &'a Path>) {
         let state = &mut *lock(&self.state);
         state.log.as_ref().map(|log| log.set_len(0)).transpose().or_log("empty the log of claims");
-        for path in writable.map(PathBuf::from).chain(state.paths.keys().cloned()).collect::<Vec<_>>() {
-            self.log(state, &path).or_log("log a claim");
+        let claims = writable.flat_map(|path| record(&[], path));
+        let mut records: Vec<u8> =
+            claims.chain(state.paths.keys().flat_map(|path| record(&[], path))).collect();
+        state.has_marks = state.is_blind();
+        records.extend(state.marks.iter().filter(|_| state.has_marks));
+        if !records.is_empty() {
+            self.log(state, &records).or_log("log the claims");
         }
     }
 
@@ -121,7 +194,7 @@ impl Claims {
         }
     }
 
-    fn log(&self, state: &mut State, path: &Path) -> io::Result<()> {
+    fn log(&self, state: &mut State, records: &[u8]) -> io::Result<()> {
         let log = match &mut state.log {
             Some(log) => log,
             none => {
@@ -140,7 +213,7 @@ impl Claims {
                 none.insert(log)
             }
         };
-        log.write_all(&[path.as_os_str().as_bytes(), b"\0"].concat())
+        log.write_all(records)
     }
 }
 
@@ -155,16 +228,23 @@ pub(super) fn of_killed_runs(files: &[PathBuf], covers: impl Fn(&Path) -> bool) 
         let mut bytes = Vec::new();
         let is_read = File::open(path)
             .is_ok_and(|mut log| log.try_lock().is_ok() && log.read_to_end(&mut bytes).is_ok());
-        let names = bytes.split(|byte| *byte == 0).filter(|name| !name.is_empty());
-        let claimed: Vec<PathBuf> = names.map(|name| OsStr::from_bytes(name).into()).collect();
+        let (mut claimed, mut writable, mut protected) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let path_of = |name: &[u8]| PathBuf::from(OsStr::from_bytes(name));
+        for record in bytes.split(|byte| *byte == 0) {
+            match record {
+                [] => {}
+                [WRITABLE, name @ ..] => writable.push(path_of(name)),
+                [PROTECTED, name @ ..] => drop(protected.insert(path_of(name))),
+                name => claimed.push(path_of(name)),
+            }
+        }
+        let until = path.metadata().and_then(|meta| meta.modified()).ok().map(|time| time + IN_FLIGHT);
         // A run locks its log just after it has made it, so an empty one is only taken for dead once it is old.
-        let is_old = || {
-            path.metadata()
-                .and_then(|meta| meta.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > IN_FLIGHT))
-        };
-        if is_read && (claimed.iter().any(|path| covers(path)) || claimed.is_empty() && is_old()) {
+        let is_void =
+            claimed.is_empty() && writable.is_empty() && until.is_some_and(|time| time < SystemTime::now());
+        if is_read && (claimed.iter().chain(&writable).any(|path| covers(path)) || is_void) {
             evidence.claimed.extend(claimed);
+            evidence.killed.push(Blind { writable, protected, until });
             logs.push(path.clone());
         }
     }

@@ -252,6 +252,14 @@ impl ProtectedFiles {
         Ok(version)
     }
 
+    /// Records the real file's version as the user's, unless a command could have written that file directly.
+    pub(super) fn note_had(&mut self, path: &Path) {
+        let is_users = self.scanner.is_marked(path) && self.link.kinds().of(path) == Some(Kind::Reviewed);
+        if let Some(version) = is_users.then(|| Version::at(path).ok()).flatten().flatten() {
+            self.history.note_had(path, &version);
+        }
+    }
+
     /// The change that is held for `path`, which is a removal if it has no version.
     pub(super) fn held(&self, path: &Path) -> Option<Option<Version>> {
         self.store.find(&Entry::new(Reason::Change, path)).map(|entry| entry.version)
@@ -300,6 +308,7 @@ impl ProtectedFiles {
             version: Some(version.clone()),
             ..Entry::new(Reason::Replaced, path)
         };
+        self.note_had(path);
         if let Some(old) = self.real(path)?.filter(|old| !self.history.holds(path, old, &self.link.kinds())) {
             self.store.put(&replaced(&old))?;
             self.drafts.replaced.push(replaced(&old));

@@ -1,8 +1,10 @@
-//! Which versions of a file the user's history held when the run began.
+//! Which versions of a file the user's history held when the run began. What earlier runs added to it is left out,
+//! until the real file has had it.
 //!
 //! git reads the objects, inside the sandbox. Nothing that it says is trusted: see [`ambit_git::history`].
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -10,19 +12,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ambit_git::history::{Wanted, holds};
-use ambit_sandbox_common::held::Version;
-use ambit_sandbox_common::sys::read_exactly;
+use ambit_git::history::{Objects, Wanted};
+use ambit_log::OrLog;
+use ambit_policy::Level;
+use ambit_sandbox_common::held::{Entry, Store, Version};
+use ambit_sandbox_common::periods::{Period, Periods};
 use ambit_sandbox_common::types::Tips;
 
 use super::{Kind, Kinds};
 use crate::channel::Channel;
-use crate::scanner::Mark;
 use crate::{Command, Process, Stdio};
 
 /// A version that is not found in this time is held for the user.
 const SEARCH_TIME: Duration = Duration::from_secs(5);
-const MAX_TIPS: usize = 5000;
+/// Commits are examined when a search needs them, or when those of this many periods wait.
+const MAX_UNEXAMINED: usize = 16;
 const MAX_OBJECT_BYTES: u64 = 64 << 20;
 const GIT: &str = "git --no-replace-objects -c protocol.allow=never -c safe.directory=* cat-file --batch";
 const ENVIRONMENT: [(&str, &str); 3] =
@@ -30,6 +34,10 @@ const ENVIRONMENT: [(&str, &str); 3] =
 
 pub(super) struct History {
     pub tips: Vec<Tips>,
+    pub periods: Periods,
+    /// Whether a period could not be recorded, so that nothing is known to be the user's.
+    pub is_doubtful: bool,
+    store: Store,
     init: Arc<Channel>,
     search_path: Option<String>,
     /// By path, blob id and executable bit.
@@ -37,8 +45,17 @@ pub(super) struct History {
 }
 
 impl History {
-    pub fn new(init: Arc<Channel>, search_path: Option<String>) -> Self {
-        Self { tips: Vec::new(), init, search_path, answers: HashMap::new() }
+    pub fn new(store: Store, init: Arc<Channel>, search_path: Option<String>) -> Self {
+        let periods = Periods::beside(&store.folder);
+        Self {
+            tips: Vec::new(),
+            periods,
+            is_doubtful: false,
+            store,
+            init,
+            search_path,
+            answers: HashMap::new(),
+        }
     }
 
     /// Whether the history held `version` at `path`. In a clone or a worktree that is new, the path counts from there.
@@ -48,21 +65,70 @@ impl History {
         let search = || {
             let (tips, name) = (self.repository_of(path)?, path.strip_prefix(work_tree_of(path)?).ok()?);
             // A command could put a `.git` anywhere, to pass off a file that nobody has had reason to review.
-            kinds.of(&tips.root.join(name)).filter(|kind| *kind == Kind::Reviewed)?;
-            let mut objects = self.objects(&tips.root)?;
-            ids.iter().find_map(|id| objects.read(id))?;
+            kinds.of(&tips.root.join(name)).filter(|kind| *kind == Kind::Reviewed && !self.is_doubtful)?;
+            let mut git = self.git(&tips.root)?;
+            ids.iter().find_map(|id| git.read(id))?;
+            let periods = self.examined(tips, kinds)?;
+            git.deadline = Instant::now() + SEARCH_TIME;
+
             let wanted = Wanted { path: name.as_os_str().as_bytes(), ids: &ids, is_executable };
-            Some(holds(&tips.ids, &wanted, |id| objects.read(id)))
+            let brought = |period: &&Period| {
+                ids.iter().any(|id| period.versions.contains(&Period::version(wanted.path, id)))
+            };
+            let is_new = |_: &&Period| self.store.find(&Entry::had(&tips.root.join(name), version)).is_none();
+            // Commands also bring the user's own versions, as by a merge. Those were in the history before the first did.
+            let earlier = periods.iter().find(brought).filter(is_new).map(|period| &period.before);
+            let instead =
+                |id: &str| periods.iter().find(|it| it.unread.contains(id)).map(|it| &it.before[..]);
+            let mut objects = Objects(|id: &str| git.read(id));
+            Some([&tips.ids].into_iter().chain(earlier).all(|ids| objects.holds(ids, &wanted, instead)))
         };
         let answer = self.answers.get(&key).copied().or_else(search);
         answer.inspect(|answer| _ = self.answers.insert(key, *answer)).unwrap_or(false)
     }
 
+    /// Records that the user's own file at `path` has `version`.
+    pub fn note_had(&mut self, path: &Path, version: &Version) {
+        let had = Entry::had(path, version);
+        if self.store.find(&had).is_none() {
+            self.store.put(&had).or_log("record a protected file's version");
+            self.answers.retain(|_, answer| *answer);
+        }
+    }
+
+    /// Keeps short the work that the next search must do first.
+    pub fn examine_backlog(&self, kinds: &Kinds) {
+        let is_due = |tips: &&Tips| self.periods.unexamined(&tips.common) >= MAX_UNEXAMINED;
+        for tips in self.tips.iter().filter(is_due).filter(|tips| kinds.is_writable(&tips.root)) {
+            self.examined(tips, kinds);
+        }
+    }
+
+    /// The periods of a repository, earliest first, each with the versions that its commits brought. `None` if that
+    /// takes too long, in which case the next search goes on from there.
+    fn examined(&self, tips: &Tips, kinds: &Kinds) -> Option<Vec<Period>> {
+        let (deadline, ended) = (Instant::now() + SEARCH_TIME, self.periods.ended(&tips.common));
+        let matters = |name: &[u8]| kinds.level(&tips.root.join(OsStr::from_bytes(name))) != Level::Write;
+        let examine = |(file, mut period): (PathBuf, Period)| {
+            if !period.after.is_empty() {
+                let mut git = (Instant::now() < deadline).then(|| self.git(&tips.root))??;
+                let after = std::mem::take(&mut period.after);
+                let added = Objects(|id: &str| git.read(id)).added(&period.before, &after, matters);
+                period.versions.extend(added.versions.iter().map(|(name, id)| Period::version(name, id)));
+                period.unread = added.unread;
+                let stored = self.periods.add(&tips.common, period.clone());
+                stored.and_then(|()| std::fs::remove_file(file)).or_log("record what commits have brought");
+            }
+            Some(period)
+        };
+        ended.or_log("read what runs have committed")?.into_iter().map(examine).collect()
+    }
+
     /// Whether git has stored this content by now, as `git stash` does.
     pub fn is_stored(&self, path: &Path, version: &Version) -> bool {
-        let objects = self.repository_of(path).and_then(|tips| self.objects(&tips.root));
-        objects.is_some_and(|mut objects| {
-            ambit_git::blob_ids(&version.content).iter().any(|id| objects.read(id).is_some())
+        let git = self.repository_of(path).and_then(|tips| self.git(&tips.root));
+        git.is_some_and(|mut git| {
+            ambit_git::blob_ids(&version.content).iter().any(|id| git.read(id).is_some())
         })
     }
 
@@ -78,7 +144,7 @@ impl History {
             .max_by_key(|tips| tips.root.as_os_str().len())
     }
 
-    fn objects(&self, root: &Path) -> Option<Objects> {
+    fn git(&self, root: &Path) -> Option<CatFile> {
         let (ours, theirs) = UnixStream::pair().ok()?;
         ours.set_read_timeout(Some(SEARCH_TIME)).and(ours.set_write_timeout(Some(SEARCH_TIME))).ok()?;
         let env = ENVIRONMENT.into_iter().chain(self.search_path.as_deref().map(|path| ("PATH", path)));
@@ -91,7 +157,7 @@ impl History {
         let streams = [Some(theirs.try_clone().ok()?.into()), Some(theirs.into()), None];
         let git = Process::spawn(&self.init, Arc::default(), command, Stdio { streams, ..Stdio::default() })
             .ok()?;
-        Some(Objects { git, stream: BufReader::new(ours), deadline: Instant::now() + SEARCH_TIME })
+        Some(CatFile { git, stream: BufReader::new(ours), deadline: Instant::now() + SEARCH_TIME })
     }
 }
 
@@ -100,13 +166,13 @@ fn work_tree_of(path: &Path) -> Option<&Path> {
 }
 
 /// A running `git cat-file --batch`.
-struct Objects {
+struct CatFile {
     git: Process,
     stream: BufReader<UnixStream>,
     deadline: Instant,
 }
 
-impl Objects {
+impl CatFile {
     fn read(&mut self, id: &str) -> Option<(String, Vec<u8>)> {
         (Instant::now() < self.deadline).then_some(())?;
         self.stream.get_mut().write_all(format!("{id}\n").as_bytes()).ok()?;
@@ -119,50 +185,11 @@ impl Objects {
     }
 }
 
-impl Drop for Objects {
+impl Drop for CatFile {
     fn drop(&mut self) {
         let _ = self.stream.get_ref().shutdown(std::net::Shutdown::Both);
         if self.git.wait(Some(Duration::from_millis(100))).is_none() {
             self.git.kill();
         }
     }
-}
-
-/// Reads the refs and the stashes of each repository whose settings are protected.
-pub(super) fn read_tips<'a>(marks: impl Iterator<Item = &'a Mark>) -> Vec<Tips> {
-    let dot_git = |mark: &'a Mark| match mark.path.parent() {
-        _ if mark.change.is_grant() => None,
-        Some(folder) if mark.path.ends_with(".git/config") => Some(folder),
-        _ => Some(&*mark.path).filter(|path| path.ends_with(".git")),
-    };
-    marks.filter_map(dot_git).filter_map(tips_of).collect()
-}
-
-fn tips_of(dot_git: &Path) -> Option<Tips> {
-    let text =
-        |path: &Path| Some(String::from_utf8_lossy(&read_exactly(path, MAX_OBJECT_BYTES).ok()?).into_owned());
-    let follow = |from: &Path, target: &str| from.join(target.trim()).canonicalize().ok();
-    let root = dot_git.parent()?;
-    let own = text(dot_git)
-        .map_or(Some(dot_git.into()), |pointer| follow(root, pointer.strip_prefix("gitdir:")?))?;
-    let common = text(&own.join("commondir")).map_or(Some(own.clone()), |target| follow(&own, &target))?;
-
-    let (mut files, mut folders) = (vec![own.join("HEAD")], vec![common.join("refs")]);
-    files.extend(text(&files[0]).and_then(|head| Some(common.join(head.strip_prefix("ref: ")?.trim()))));
-    while let Some(folder) = folders.pop() {
-        for entry in folder.read_dir().into_iter().flatten().flatten() {
-            let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-            if is_folder { &mut folders } else { &mut files }.push(entry.path());
-        }
-    }
-    files.truncate(MAX_TIPS);
-    files.extend(["logs/refs/stash", "packed-refs"].map(|name| common.join(name)));
-    let (mut ids, mut seen) = (Vec::new(), HashSet::new());
-    for text in files.iter().filter_map(|file| text(file)) {
-        let words = text.lines().flat_map(|line| line.split(' ').take(2));
-        let is_id =
-            |word: &&str| [40, 64].contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-        ids.extend(words.filter(is_id).take(MAX_TIPS).map(String::from).filter(|id| seen.insert(id.clone())));
-    }
-    Some(Tips { root: root.into(), ids })
 }

@@ -35,7 +35,8 @@ impl Judge<'_> {
         let record = self.store.find(&made);
         let is_excused = self.excused.is_some_and(|grant| grant.check(Access::Write(path)).is_allowed());
         let is_commands = self.evidence.claims(path) || self.suspect && is_provisional;
-        let is_blamed = !is_excused && (is_commands || self.suspect && self.evidence.is_blind);
+        let is_doubted = self.suspect && self.evidence.is_blind || self.evidence.doubts(path);
+        let is_blamed = !is_excused && (is_commands || is_doubted);
 
         if (is_blamed || is_provisional || record.is_some())
             && !mark.is_secret

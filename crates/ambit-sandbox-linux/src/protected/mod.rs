@@ -16,6 +16,8 @@ mod index;
 mod judge;
 mod kinds;
 mod link;
+mod recorder;
+mod tips;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -37,6 +39,7 @@ use index::IndexViews;
 use judge::Judge;
 pub(crate) use kinds::{Kind, Kinds};
 pub(crate) use link::{Answer, Link};
+use recorder::Recorder;
 
 pub(crate) struct ProtectedFiles {
     pub scanner: Scanner,
@@ -44,6 +47,7 @@ pub(crate) struct ProtectedFiles {
     pub link: Arc<Link>,
     store: Store,
     history: History,
+    recorder: Recorder,
     drafts: Drafts,
     indexes: IndexViews,
 
@@ -59,14 +63,17 @@ impl ProtectedFiles {
             scanner,
             mounts: None,
             link,
+            history: History::new(store.clone(), init, spec.review.search_path.clone()),
             store,
-            history: History::new(init, spec.review.search_path.clone()),
+            recorder: Recorder::default(),
             drafts: Drafts::default(),
             indexes: IndexViews::default(),
 
             notices,
         };
-        this.resume().map(|()| this)
+        this.resume()?;
+        this.link.claims.note_marks(&this.scanner);
+        Ok(this)
     }
 
     fn resume(&mut self) -> Result<()> {
@@ -85,10 +92,8 @@ impl ProtectedFiles {
         let is_top = |mark: &Mark| {
             mark.movable_parents().count() == 1 && mark.path.parent().is_some_and(|up| up.ends_with(".git"))
         };
-        if self
-            .scanner
-            .reconsider(|mark| made.contains(&mark.path) && !is_top(mark) || evidence.claims(&mark.path))
-        {
+        let is_suspect = |mark: &Mark| evidence.claims(&mark.path) || evidence.doubts(&mark.path);
+        if self.scanner.reconsider(|mark| made.contains(&mark.path) && !is_top(mark) || is_suspect(mark)) {
             let before = self.scanner.quarantined;
             self.judge_marks(false, &evidence, None)?;
             if self.scanner.quarantined > before {
@@ -100,10 +105,12 @@ impl ProtectedFiles {
         Ok(())
     }
 
-    /// Notes where the refs point, unless an earlier sandbox of the run has. No command may have started.
+    /// Notes where the refs point. The run's first sandbox does so for all. No command may have started.
     pub fn note_history(&mut self, spec: &Spec) {
+        let mut tips = self.begin_period();
         self.history.tips = spec.review.history.clone().unwrap_or_else(|| {
-            let tips = history::read_tips(self.scanner.marks());
+            let users = tips::work_trees(self.scanner.protected());
+            tips.retain(|tips| users.contains(&tips.root));
             self.notices.push(Notice::History(tips.clone()));
             tips
         });
@@ -115,6 +122,11 @@ impl ProtectedFiles {
         let evidence = self.link.claims.take(busy);
         self.update(|this| this.judge_marks(suspect, &evidence, excused))?;
         self.link.claims.rewrite_log(self.scanner.provisional().filter(|_| busy));
+        if self.recorder.is_on_break() && suspect {
+            self.resume_period();
+        } else if self.recorder.is_on_break() && busy {
+            self.begin_period();
+        }
         if !busy {
             self.review_stale_files();
         }
@@ -124,7 +136,13 @@ impl ProtectedFiles {
 
     /// Enforces the marks that cannot wait for the next rescan.
     pub fn catch_up(&mut self, is_running: bool) -> Result<()> {
+        self.link.claims.note_activity();
         self.update(|this| Ok(this.scanner.urgent(is_running)))?;
+        if !is_running {
+            self.end_period();
+        } else if self.recorder.is_on_break() {
+            self.resume_period();
+        }
         if self.indexes.is_active() {
             self.refresh_indexes();
         }
@@ -163,12 +181,15 @@ impl ProtectedFiles {
 
     /// Whether a rescan would have nothing to do but read new file events.
     pub fn is_settled(&self) -> bool {
-        self.scanner.is_settled() && self.drafts.is_empty()
+        self.scanner.is_settled() && self.drafts.is_empty() && !self.recorder.is_on_break()
     }
 
     /// Whether the marks have changed since this was last asked.
     pub fn take_changed(&mut self) -> bool {
         let changed = self.scanner.take_changed();
+        if changed {
+            self.link.claims.note_marks(&self.scanner);
+        }
         if changed && self.link.kinds().grant != *self.scanner.grant() {
             self.link.set_kinds(Kinds::new(&self.scanner));
         }
@@ -177,6 +198,7 @@ impl ProtectedFiles {
 
     /// Does what may need git, which runs in the sandbox, before that ends.
     pub fn before_finish(&mut self, suspect: bool) -> Result<()> {
+        self.history.examine_backlog(&self.link.kinds());
         let has_work = !self.link.claims.is_empty() || !self.drafts.is_empty();
         if has_work { self.rescan(suspect, true, None) } else { Ok(()) }
     }
@@ -185,6 +207,10 @@ impl ProtectedFiles {
     pub fn finish(&mut self, suspect: bool) -> Result<()> {
         self.end_call();
         let judged = self.judge_marks(suspect, &self.link.claims.take(false), None);
+        if suspect && self.recorder.is_on_break() {
+            self.resume_period();
+        }
+        self.end_period();
         self.remove_empty_folders();
         self.review_stale_files();
         // After a failure the log stays, so that the next run tries again.

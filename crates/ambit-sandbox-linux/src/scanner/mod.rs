@@ -110,6 +110,11 @@ impl Scanner {
         &self.root
     }
 
+    /// The marked paths that commands may not change.
+    pub fn protected(&self) -> impl Iterator<Item = &Path> {
+        self.marks().filter(|mark| !mark.change.is_grant()).map(|mark| mark.path.as_path())
+    }
+
     pub fn provisional(&self) -> impl Iterator<Item = &Path> {
         self.provisional.keys().map(PathBuf::as_path)
     }

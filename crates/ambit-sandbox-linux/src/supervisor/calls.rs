@@ -187,6 +187,13 @@ const TRACING: &[Supervised] = &[
     on_some(SYS_ptrace, &[Test::Is(0, PTRACE_SEIZE as _)], Supervisor::start_trace),
 ];
 
+/// The calls by which a command could run or read a program that Landlock cannot refuse it.
+const PROGRAMS: &[Supervised] = &[
+    on(SYS_execve, |s, c| s.execute(c, Cwd(0), 0)),
+    on(SYS_execveat, |s, c| s.execute(c, At(0, 1), c.int(4))),
+    on(SYS_ptrace, Supervisor::trace),
+];
+
 /// Where init and the reapers are dumpable, the kernel would let a command read their memory.
 const MEMORY_READS: &[Supervised] = &[on(SYS_process_vm_readv, |s, c| s.check_tracee(c, c.int(0)))];
 
@@ -244,7 +251,8 @@ pub(super) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervise
         (plan.watches_writes && !bare, WATCHED_FILES),
         (plan.watches_writes, DRAFTS),
         (plan.watches_writes || bare, UMASK),
-        (true, TRACING),
+        (bare, PROGRAMS),
+        (!bare, TRACING),
         (plan.supervises_renames(), MEMORY_READS),
         (plan.supervises_connections(), CONNECTIONS),
         (bare, SOCKETS_AND_PROCESSES),

@@ -15,7 +15,7 @@ use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::notify::{Call, Reply};
-use super::resolve::{Name, Resolved};
+use super::resolve::{Name, Resolved, process_of};
 use super::{Outcome, Supervisor};
 use crate::protected::Kind;
 use crate::sys;
@@ -104,6 +104,9 @@ impl Supervisor {
         }
         if writable && place.is(libc::S_IFREG) {
             self.note_write(place.path.clone());
+        }
+        if let Some(process) = process_of(&place.path).filter(|_| place.path.ends_with("mem")) {
+            self.check_program(call, process)?;
         }
         if own_terminal {
             place = self.terminal_of(call)?;

@@ -16,6 +16,7 @@ mod files;
 mod git;
 mod net;
 mod notify;
+mod programs;
 mod protected;
 mod ptrace;
 mod resolve;
@@ -61,6 +62,8 @@ pub(crate) struct Supervisor {
     /// The file whose draft each git is writing.
     drafts: Mutex<HashMap<Pid, std::path::PathBuf>>,
     latest_umask: Mutex<Option<(Pid, u32)>>,
+    /// The processes that have begun an `exec`, and whose program has not been checked since.
+    unchecked: Mutex<HashSet<Pid>>,
     secrets: Arc<SecretFiles>,
     /// The masked copies, where mounts show them.
     copies: Option<Arc<Copies>>,
@@ -130,6 +133,7 @@ impl Supervisor {
             given: stdio.iter().filter_map(describe).collect(),
             drafts: Mutex::default(),
             latest_umask: Mutex::default(),
+            unchecked: Mutex::default(),
             terminals: Mutex::default(),
             servers: Mutex::default(),
             udp_sockets: Mutex::default(),
@@ -194,6 +198,7 @@ impl Supervisor {
     }
 
     fn handle(&self, call: &Call) -> Outcome {
+        self.check_own_program(call)?;
         self.handlers.get(&call.number).map_or(Err(Errno::ENOSYS), |handle| handle(self, call))
     }
 

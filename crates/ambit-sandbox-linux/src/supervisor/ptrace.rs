@@ -3,6 +3,7 @@
 //! Landlock already keeps it inside the sandbox. But init and the reapers are inside too, and so are the commands of
 //! other calls, whose connections the user may have approved.
 
+use ambit_sandbox_common::lock;
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
@@ -23,7 +24,19 @@ impl Supervisor {
                 threads.any(|thread| Proc::HERE.innermost_id(thread) == Some(target))
             }
         };
-        if is_own { Ok(Reply::Continue) } else { Err(Errno::EPERM) }
+        is_own.then_some(()).ok_or(Errno::EPERM)?;
+        self.check_program(call, Pid::from_raw(target)).map(|()| Reply::Continue)
+    }
+
+    /// Handles any request, on the tier where the tracee may have become a program that commands cannot read.
+    pub(super) fn trace(&self, call: &Call) -> Outcome {
+        let (starts, tracee) =
+            ([libc::PTRACE_TRACEME, libc::PTRACE_ATTACH, libc::PTRACE_SEIZE], Pid::from_raw(call.int(1)));
+        if starts.iter().any(|request| call.int(0) == *request as i32) {
+            return self.start_trace(call);
+        }
+        let is_unchecked = lock(&self.unchecked).contains(&tracee);
+        is_unchecked.then(|| self.check_program(call, tracee)).transpose().map(|_| Reply::Continue)
     }
 
     pub(super) fn start_trace(&self, call: &Call) -> Outcome {

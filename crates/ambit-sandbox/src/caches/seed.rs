@@ -109,6 +109,9 @@ pub(crate) fn seed_task(words: &[OsString]) -> io::Result<()> {
     let [own, users, top, stamp, parts @ ..] = words else { return Err(io::ErrorKind::InvalidInput.into()) };
     let cache = CACHES.iter().find(|cache| cache.own == own).ok_or(io::ErrorKind::InvalidInput)?;
     let (users, top) = (Path::new(users), Path::new(top));
+    // The supervisor could otherwise not see these links, and would doubt a protected file that the user makes meanwhile.
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_dumpable(true)?;
     for [part, depth] in parts.as_chunks().0 {
         let fill = depth.to_str().and_then(|depth| depth.parse().ok()).map_or(Fill::Copied, Fill::Link);
         // Gradle wants its shared cache at the top of a folder.

@@ -38,22 +38,10 @@ const MAX_FILE_MIB: u64 = 64;
 pub(crate) enum FileRequest {
     Read(ReadRequest),
     Search(SearchRequest),
-    Fetch {
-        url: String,
-        offset: u64,
-        max_bytes: usize,
-    },
-    Image {
-        path: String,
-    },
-    /// `has_drafts` says that it changes a protected file, for which the supervisor will hand out a draft.
-    Patch {
-        change: Change,
-        has_drafts: bool,
-    },
-    Recover {
-        steps: String,
-    },
+    Fetch { url: String, offset: u64, max_bytes: usize },
+    Image { path: String },
+    Patch { change: Change },
+    Recover { steps: String },
 }
 
 pub(crate) type FileResult = Result<Done, FileFailure>;
@@ -128,21 +116,17 @@ fn answer(request: FileRequest, redactor: &Redactor) -> FileResult {
         FileRequest::Search(request) => search::search(&request, redactor),
         FileRequest::Fetch { url, offset, max_bytes } => web::fetch(&url, offset, max_bytes, redactor),
         FileRequest::Image { path } => read::image(&expand(&path)),
-        FileRequest::Patch { change, has_drafts } => {
-            // The supervisor cannot read a helper's paths otherwise.
-            #[cfg(target_os = "linux")]
-            if has_drafts {
-                ambit_log::OrLog::or_log(
-                    nix::sys::prctl::set_dumpable(true),
-                    "open this process to the supervisor",
-                );
-            }
-            #[cfg(not(target_os = "linux"))]
-            let _ = has_drafts;
-            patch::apply(change, log_steps)
-        }
-        FileRequest::Recover { steps } => patch::recover(&steps),
+        FileRequest::Patch { change } => supervised(|| patch::apply(change, log_steps)),
+        FileRequest::Recover { steps } => supervised(|| patch::recover(&steps)),
     }
+}
+
+/// Lets the supervisor read the paths of the files that `work` makes. It could otherwise hand out no draft, and would
+/// take a protected file that the user makes meanwhile for the helper's.
+fn supervised(work: impl FnOnce() -> FileResult) -> FileResult {
+    #[cfg(target_os = "linux")]
+    ambit_log::OrLog::or_log(nix::sys::prctl::set_dumpable(true), "open this process to the supervisor");
+    work()
 }
 
 /// A path with a leading `~` filled in, as a shell would.

@@ -69,10 +69,9 @@ impl Invocation<'_> {
                 ));
             }
         };
-        let has_drafts = written.iter().any(|path| self.run.holds_changes_to(path));
         self.run.announce_writes(written);
         let exchange = Exchange { log: Some(&log), ..self.exchange(APPLY_PATCH, cwd) };
-        let mut result = match exchange.ask(&FileRequest::Patch { change, has_drafts }) {
+        let mut result = match exchange.ask(&FileRequest::Patch { change }) {
             Ok((Ok(answer), child)) => {
                 log.remove();
                 self.result_of(APPLY_PATCH, answer, &child)
