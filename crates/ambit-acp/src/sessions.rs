@@ -33,8 +33,10 @@ impl EditorSession {
                 warn(frontend, format!("the editor's MCP server `{name}` is ignored: {why}"));
             }
         }
+        let start = journal.map_or(Start::New, Start::Resume);
+        prepared.follow(&start, frontend)?;
         let mut session = prepared.start(None, frontend).await?;
-        session.open(journal.map_or(Start::New, Start::Resume), frontend)?;
+        session.open(start, frontend)?;
         Ok(Self(session))
     }
 

@@ -48,7 +48,9 @@ impl Agent {
         ephemeral: bool,
         frontend: &mut dyn Frontend,
     ) -> Result<Self, Error> {
-        let (state, workspace, secrets) = (&setup.folders.state, &setup.folders.workspace, setup.secrets());
+        let (state, secrets) = (&setup.folders.state, setup.secrets());
+        // A thread in a worktree is listed with the other threads of the user's workspace.
+        let workspace = setup.variables.checkout().unwrap_or(&setup.folders.workspace);
         let scratch = ephemeral.then(|| Scratch::new(state)).transpose()?;
         let store = Store::new(scratch.as_ref().map_or(state, Scratch::path));
         let mut thread = Thread::default();
@@ -135,6 +137,7 @@ impl Agent {
             provider: model.provider.clone(),
             secrets: secrets.clone(),
             left: *limits,
+            subtasks: 0,
         };
         let names = wanted.iter().map(|tool| tool.name.as_str()).collect::<Vec<_>>().join(", ");
         let mut tools = ToolRegistry::new(toolboxes, names, self.journal.path(), secrets.clone());
@@ -149,7 +152,7 @@ impl Agent {
             prices: prices(config, &model.name),
             max_retries: model.max_retries,
             reviewed: extensions.reviewer.is_some(),
-            only_reads: Box::new(move |call| reader.only_reads(call)),
+            only_reads: Box::new(move |call| reader.overlaps(call)),
         };
         let runner = Runner::new(tools, self.thread.approvals().to_vec());
         let (turn, effects) = Turn::begin(&mut self.thread, settings, opening);

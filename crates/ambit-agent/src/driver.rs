@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ambit_journal::Journal;
 use ambit_loop::{Effect, Input, Turn};
-use ambit_protocol::{Answer, Delta, Ending, Guard, Part};
+use ambit_protocol::{Answer, DELEGATE_TOOL, Delta, Ending, Guard, Part};
 use ambit_secrets::Secrets;
 use ambit_telemetry::Watcher;
 use ambit_transport::Transport;
@@ -98,6 +98,11 @@ impl Driver<'_> {
                 {
                     self.turn.add_instructions(text);
                 }
+            }
+            if let Input::Replied(Ok(reply)) = &input {
+                let calls = reply.items.iter().filter_map(|item| item.as_call());
+                self.extensions.info.lock().subtasks =
+                    calls.filter(|call| call.name == DELEGATE_TOOL).count();
             }
             self.redact(&mut input);
             effects = self.turn.step(input);
@@ -247,7 +252,8 @@ impl Driver<'_> {
                 biased;
                 input = interruptions.next() => return input,
                 update = self.runner.next() => match update {
-                    CallUpdate::Output(text) => self.events.frontend.output(&text),
+                    CallUpdate::Output(None, text) => self.events.frontend.output(&text),
+                    CallUpdate::Output(Some(call_id), line) => self.events.frontend.subtask(&call_id, &line),
                     CallUpdate::Asked(index, question) => return Input::Asked { index, question },
                     CallUpdate::Called(call) => return Input::Called(call),
                     CallUpdate::Ended(index, result) => return Input::Ran { index, result },

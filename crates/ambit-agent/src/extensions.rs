@@ -49,6 +49,8 @@ pub struct TurnInfo {
     pub secrets: Secrets,
     /// What remained of the turn's limits when the latest call began.
     pub left: Limits,
+    /// How many sub-tasks the latest reply asks for.
+    pub subtasks: usize,
 }
 
 impl SharedTurnInfo {

@@ -19,6 +19,11 @@ pub trait Frontend {
     /// A running command has written this. Pieces are dropped when they come faster than they are taken.
     fn output(&mut self, _text: &str) {}
 
+    /// The sub-task of a running call has begun, made a call or ended. The first line is the start of its task.
+    fn subtask(&mut self, _call_id: &str, line: &str) {
+        self.output(line);
+    }
+
     /// This is now in the journal. Its events, if it has any, follow.
     fn recorded(&mut self, _record: &Record) {}
 

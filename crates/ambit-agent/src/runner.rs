@@ -8,7 +8,8 @@ use std::time::Duration;
 use ambit_log::OrLog;
 use ambit_loop::SCRIPT_CALL;
 use ambit_protocol::{
-    Activity, Answer, CallContext, Permission, Person, Question, Terms, ToolCall, ToolResult, one_line,
+    Activity, Answer, CallContext, DELEGATE_TOOL, Permission, Person, Question, Terms, ToolCall, ToolResult,
+    one_line,
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{Id, JoinSet};
@@ -24,7 +25,8 @@ const UNKNOWN: &str = "The tool did not report back, so the call's outcome is un
 
 /// An update from a running call.
 pub(crate) enum CallUpdate {
-    Output(String),
+    /// A command's output, or with the id of its call, what a sub-task is doing.
+    Output(Option<String>, String),
     Asked(usize, Box<Question>),
     /// A script makes a call.
     Called(ToolCall),
@@ -44,7 +46,7 @@ pub(crate) struct Runner {
     tools: Arc<ToolRegistry>,
     tasks: JoinSet<ToolResult>,
     indexes: HashMap<Id, usize>,
-    output: (mpsc::Sender<String>, mpsc::Receiver<String>),
+    output: (mpsc::Sender<CallUpdate>, mpsc::Receiver<CallUpdate>),
     questions: (mpsc::UnboundedSender<PendingQuestion>, mpsc::UnboundedReceiver<PendingQuestion>),
     waiting: HashMap<usize, oneshot::Sender<Answer>>,
     script_calls: (mpsc::UnboundedSender<PendingCall>, mpsc::UnboundedReceiver<PendingCall>),
@@ -95,7 +97,10 @@ impl Runner {
                 if let Ok(room) = output.try_reserve() {
                     let mut text = text.to_owned();
                     tools.secrets.redact(&mut text);
-                    room.send(text);
+                    room.send(CallUpdate::Output(
+                        (call.name == DELEGATE_TOOL).then(|| call.id.clone()),
+                        text,
+                    ));
                 }
             };
             let ask = |mut question: Question| {
@@ -154,7 +159,7 @@ impl Runner {
             let stuck = self.indexes.keys().next().copied();
             let (id, result) = tokio::select! {
                 biased;
-                Some(text) = self.output.1.recv(), if self.give_up.is_none() => return CallUpdate::Output(text),
+                Some(output) = self.output.1.recv(), if self.give_up.is_none() => return output,
                 Some((index, question, call)) = self.questions.1.recv() => {
                     if self.give_up.is_some() {
                         continue;

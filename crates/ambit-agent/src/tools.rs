@@ -54,9 +54,9 @@ impl ToolRegistry {
         self.scripts.as_ref().filter(|_| is_theirs)
     }
 
-    pub fn only_reads(&self, call: &ToolCall) -> bool {
+    pub fn overlaps(&self, call: &ToolCall) -> bool {
         self.scripts_for(call).is_none()
-            && self.by_name.get(&call.name).is_none_or(|(toolbox, _)| toolbox.only_reads(call))
+            && self.by_name.get(&call.name).is_none_or(|(toolbox, _)| toolbox.overlaps(call))
     }
 
     pub fn preview(&self, call: &ToolCall) -> Option<Activity> {

@@ -99,7 +99,7 @@ pub(crate) struct Step {
     is_used: bool,
     /// The paths that were seen to change while no call ran.
     idle: BTreeSet<String>,
-    direction: Option<Direction>,
+    pub direction: Option<Direction>,
     /// The times at which its calls could write.
     busy: Vec<(Time, Time)>,
     /// The step that it fully reverted.

@@ -34,6 +34,7 @@ mod store;
 mod thread;
 mod tree;
 mod watch;
+mod worktrees;
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::io;

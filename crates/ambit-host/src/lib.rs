@@ -16,6 +16,7 @@ mod loader;
 mod places;
 mod real_paths;
 mod registry;
+mod worktree;
 
 pub use downloads::{CACHES, Cache, Fill};
 pub use error::Error;

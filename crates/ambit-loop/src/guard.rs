@@ -17,7 +17,7 @@ pub struct Settings {
     pub max_retries: u32,
     /// Whether an answer must pass a review before the turn ends.
     pub reviewed: bool,
-    /// Whether a call is read-only, so that it may run concurrently with other read-only calls.
+    /// Whether a call cannot disturb others, as one that only reads cannot, so that such calls may run at once.
     pub only_reads: Box<dyn Fn(&ToolCall) -> bool>,
 }
 

@@ -126,6 +126,8 @@ impl BoundPolicy {
         // A write that is above a ceiling counts too, because one of the ceiling's rules may allow it.
         matches!(self.base.check(Access::Write(path)), Answer::Allowed(_) | Answer::AboveCeiling(_))
             || self.policy.rules.iter().any(widens)
+            // Other threads can write the user's own workspace.
+            || self.variables.worktree.as_ref().is_some_and(|worktree| worktree.is_in_origin(path))
     }
 
     fn verdict(&self, tool: &str, words: &[OsString], program: Option<Program>) -> Result<Verdict, Error> {
@@ -188,11 +190,15 @@ fn grant(layers: &[Layer<'_>]) -> Result<Grant, Error> {
             grant.fs.deny_write.push(PathPattern::new(path, []), source);
         }
     }
+    if let Some((worktree, root)) = own.variables.worktree.as_ref().zip(own.variables.path("WORKSPACE")) {
+        grant.ceilings.iter_mut().for_each(|ceiling| worktree.adapt(ceiling, root));
+        worktree.adapt(&mut grant, root);
+    }
     Ok(grant)
 }
 
 fn check_workspace(policy: &Policy, variables: &Variables) -> Result<(), Error> {
-    let (Some(first), Some(workspace)) = (policy.workspaces.first(), variables.path("WORKSPACE")) else {
+    let (Some(first), Some(workspace)) = (policy.workspaces.first(), variables.checkout()) else {
         return Ok(());
     };
     let places = policy.workspaces.iter().map(|place| &place.value);

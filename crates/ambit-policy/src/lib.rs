@@ -52,6 +52,7 @@ mod policy;
 mod secret;
 mod tree;
 mod variables;
+mod worktree;
 
 pub use decide::{BoundPolicy, Program, Verdict};
 pub use error::{Diagnostic, Error, printable};
@@ -78,6 +79,7 @@ pub use self::{
     secret::{Form, PLACEHOLDER, Store},
     tree::{SECRET_NAME, as_secret},
     variables::{CREDENTIALS, SINGLE_PATH_VARIABLES},
+    worktree::Worktree,
 };
 use variables::LIST_PATH_VARIABLES;
 

@@ -20,9 +20,19 @@ pub struct Variables {
     pub hosts: BTreeMap<String, Vec<HostPattern>>,
     /// What a variable for hosts stands for in `env.set`: its registry's URL.
     pub urls: BTreeMap<String, String>,
+    /// Set if the workspace is a worktree.
+    #[doc(hidden)]
+    pub worktree: Option<crate::Worktree>,
 }
 
 impl Variables {
+    /// The user's own workspace: `$WORKSPACE`, or for a worktree the one that it stems from.
+    #[doc(hidden)]
+    pub fn checkout(&self) -> Option<&Path> {
+        let origin = self.worktree.as_ref().and_then(|worktree| worktree.origins.first());
+        origin.map(|path| &**path).or_else(|| self.path("WORKSPACE"))
+    }
+
     /// The value of a path variable that has exactly one.
     pub fn path(&self, name: &str) -> Option<&Path> {
         if let [path] = self.paths.get(name)?.as_slice() { Some(path) } else { None }

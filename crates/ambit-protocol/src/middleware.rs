@@ -29,6 +29,10 @@ impl Toolbox for Wrapped {
         self.inner.only_reads(call)
     }
 
+    fn overlaps(&self, call: &ToolCall) -> bool {
+        self.inner.overlaps(call)
+    }
+
     fn preview(&self, call: &ToolCall) -> Option<Activity> {
         self.inner.preview(call)
     }

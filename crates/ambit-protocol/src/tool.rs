@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use crate::{AccessKind, Activity, Part, Permission, Person};
 
+/// The tool that runs a sub-task.
+pub const DELEGATE_TOOL: &str = "delegate";
+
 /// A tool, as offered to a model.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ToolSpec {
@@ -267,9 +270,14 @@ pub trait Toolbox: Send + Sync {
     /// The tools on offer, in any order.
     fn specs(&self) -> Vec<ToolSpec>;
 
-    /// Whether the call changes nothing, so that it may overlap with others like it.
+    /// Whether the call changes nothing.
     fn only_reads(&self, _call: &ToolCall) -> bool {
         false
+    }
+
+    /// Whether the call may run at the same time as others that may.
+    fn overlaps(&self, call: &ToolCall) -> bool {
+        self.only_reads(call)
     }
 
     /// What to show while the call runs, if anything.

@@ -11,6 +11,8 @@ use ambit_sandbox::Tier;
 use ambit_telemetry::Exporter;
 use serde_json::Value;
 
+use crate::worktrees::Place;
+
 /// The options of a session. Whatever is not set here comes from the user's config.toml.
 #[derive(Clone, Default)]
 #[must_use]
@@ -25,6 +27,7 @@ pub struct Builder {
     pub(crate) can_ask: bool,
     pub(crate) approver: Option<Approver>,
     pub(crate) ephemeral: bool,
+    pub(crate) place: Place,
     pub(crate) limits: Limits,
     pub(crate) max_time: Option<Duration>,
     pub(crate) exporter: Option<Exporter>,
@@ -97,6 +100,12 @@ impl Builder {
     /// Whether to keep no journal and no checkpoint once the session ends.
     pub fn ephemeral(self, ephemeral: bool) -> Self {
         Self { ephemeral, ..self }
+    }
+
+    /// Whether to work in a new worktree: a copy of the workspace, from which the kernel lets no call change the
+    /// user's files. The work stays there until the user runs `ambit apply`.
+    pub fn worktree(self, worktree: bool) -> Self {
+        Self { place: if worktree { Place::NewWorktree } else { Place::Checkout }, ..self }
     }
 
     /// Stops each turn at these limits, or once it has taken `max_time`.

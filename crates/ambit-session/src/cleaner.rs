@@ -1,4 +1,4 @@
-//! A process that outlives a killed `--ephemeral` run, to delete its journal.
+//! A process that outlives a killed `--ephemeral` run, to delete its journal, or a killed `ambit apply`, to take it back.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -37,6 +37,7 @@ pub fn take_over() {
         return;
     };
     io::copy(&mut io::stdin(), &mut io::sink()).or_log("wait for the parent to exit");
+    crate::worktrees::recover(state.as_ref());
     // A dying process may close the pipe just before it releases its locks, so try several times.
     for pause in [10, 100, 1000, 0] {
         if matches!(Scratch::remove_leftovers(state.as_ref()), Ok(0)) {

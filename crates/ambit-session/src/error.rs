@@ -40,6 +40,9 @@ pub enum Error {
     /// A checkpoint cannot be read or restored.
     #[error(transparent)]
     Checkpoint(#[from] ambit_checkpoint::Error),
+    /// A worktree cannot be made, read or applied.
+    #[error(transparent)]
+    Worktree(#[from] ambit_worktree::Error),
     /// An undo restored only some of the files. The text lists what is left.
     #[error("{0}")]
     PartlyUndone(String),

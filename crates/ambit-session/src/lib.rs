@@ -23,6 +23,7 @@ mod stack;
 mod start;
 pub mod threads;
 pub mod undo;
+pub mod worktrees;
 
 use std::ffi::OsString;
 

@@ -61,11 +61,15 @@ impl Session {
         (self.setup.visible, self.setup.masked) = (self.run.visible(), self.run.masked_files());
         let is_first = self.thread().is_none_or(|thread| thread.window().entries().is_empty());
         self.setup.git = is_first.then(|| self.git.read(&self.setup.visible)).flatten();
-        Ok(self.setup.opening(task, &mut |event: &Event| match event {
+        let mut opening = self.setup.opening(task, &mut |event: &Event| match event {
             Event::ItemCompleted { item: ActivityItem { activity: Activity::Error { message }, .. } }
                 if !self.warned.insert(message.clone()) => {}
             _ => frontend.event(event),
-        })?)
+        })?;
+        if self.worktree().is_some() {
+            stack::brief(&mut opening, crate::worktrees::BRIEFING);
+        }
+        Ok(opening)
     }
 
     /// Takes a turn. Stop it with [`Control::Interrupt`](ambit_agent::Control::Interrupt): if the future is
@@ -108,7 +112,12 @@ impl Session {
 
     /// Opens a new, resumed or forked thread. After an error, the previous thread is still open.
     pub fn open(&mut self, start: Start, frontend: &mut dyn Frontend) -> Result<()> {
-        self.agent = Some(Agent::open(&self.setup, start, self.options.ephemeral, frontend)?);
+        self.options.place.check(&start, self.host())?;
+        let agent = Agent::open(&self.setup, start, self.options.ephemeral, frontend)?;
+        if let Some(worktree) = self.options.place.worktree().filter(|_| !self.options.ephemeral) {
+            worktree.add_thread(agent.id())?;
+        }
+        self.agent = Some(agent);
         threads::prune(self.config(), self.host().state()).into_iter().for_each(|text| warn(frontend, text));
         Ok(())
     }
@@ -122,7 +131,7 @@ impl Session {
     pub async fn set_model(&mut self, provider: Option<&str>, name: &str) -> Result<()> {
         let keys = provider.map(|id| ("model_provider", id)).into_iter().chain([("model", name)]);
         let options = keys.fold(self.options.clone(), |options, (key, value)| options.set(key, value));
-        let config = settings::load(Some(self.host().workspace()), &options.overrides)?;
+        let config = settings::load(Some(self.host().checkout()), &options.overrides)?;
         let model = unconfined::connect(&config, self.policy(), self.host()).await?;
         self.setup.secrets.add_keys(model.secrets.iter().cloned());
         self.setup.web_search = web::web_search(self.config(), &self.run.rules(), &model);

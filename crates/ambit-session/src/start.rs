@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ambit_agent::{Folders, Frontend, Limits, Start, warn};
 use ambit_config::{Approvals, Config, Origin, Scope};
+use ambit_log::OrLog;
 use ambit_mcp::ServerSettings;
 use ambit_protocol::harmless;
 use ambit_sandbox::{HistorySearch, Host, Options, Run};
@@ -19,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::git_status::StatusReader;
 use crate::session::Session;
 use crate::stack::{self, CurrentSnapshot, Hook, SubtaskContext, TopLevel};
+use crate::worktrees::{self, Place};
 use crate::{cleaner, threads};
 
 /// A session whose config and policy have been loaded and checked, and which has not started yet.
@@ -119,9 +121,39 @@ impl Prepared {
         Ok(refusal)
     }
 
+    /// Makes the session start in the worktree of the thread that `start` continues, if that has one.
+    pub fn follow(&mut self, start: &Start, frontend: &mut dyn Frontend) -> Result<()> {
+        if let Some(place) = self.options.place.for_thread(start, &self.host, frontend)? {
+            self.options.place = place;
+        }
+        Ok(())
+    }
+
     /// Starts the sandbox and the MCP servers. With no `model`, connects to the one that the config names.
-    pub async fn start(self, model: Option<Model>, frontend: &mut dyn Frontend) -> Result<Session> {
-        let Self { options, cwd, host, config, chosen, more_servers } = self;
+    pub async fn start(mut self, model: Option<Model>, frontend: &mut dyn Frontend) -> Result<Session> {
+        worktrees::recover(self.host.state()).into_iter().for_each(|warning| warn(frontend, warning));
+        let mut made = None;
+        if matches!(self.options.place, Place::NewWorktree) {
+            if self.options.ephemeral {
+                return Err(Error::Invalid("a worktree outlasts its run, so leave out --ephemeral".into()));
+            }
+            let worktree = Arc::new(worktrees::create(&self.host, &false.into())?);
+            made = Some((Arc::clone(&worktree), self.host.clone()));
+            self.options.place = Place::Worktree(worktree);
+        }
+        self.start_in_place(model, frontend).await.inspect_err(|_| {
+            made.map(|(worktree, host)| {
+                worktrees::remove(&worktree, &host).or_log("remove an unused worktree")
+            });
+        })
+    }
+
+    async fn start_in_place(self, model: Option<Model>, frontend: &mut dyn Frontend) -> Result<Session> {
+        let Self { options, mut cwd, mut host, config, chosen, more_servers } = self;
+        if let Some(worktree) = options.place.worktree() {
+            host = worktrees::host_in(worktree, &host)?;
+            host.cwd().clone_into(&mut cwd);
+        }
         threads::remove_leftovers(host.state()).into_iter().for_each(|warning| warn(frontend, warning));
         if options.ephemeral {
             cleaner::start(host.state());

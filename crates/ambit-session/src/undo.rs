@@ -77,6 +77,10 @@ pub fn lock_thread(
     })?;
     let here = workspaces(host).into_iter().find(|workspace| *workspace == Path::new(&began_in));
     let workspace = here.unwrap_or(host.workspace());
+    // The grant of a thread in a worktree speaks of other files than these.
+    let is_of_worktree =
+        |grant: &Grant| grant.fs.deny_write.entries().any(|deny| deny.source.is_of_worktree());
+    earlier.take_if(|grant| is_of_worktree(grant) && !workspace.starts_with(host.worktrees()));
     // The policy must know the folders that earlier runs were given, to tell which of their files hold secrets.
     let mut folders = Checkpoints::folders(host.state(), journal.id(), workspace)?;
     folders.extend(Some(workspace.to_owned()).filter(|workspace| workspace != host.workspace()));

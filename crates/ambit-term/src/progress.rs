@@ -27,12 +27,15 @@ pub struct Progress {
     heading: String,
     /// Commands that were still running when their call returned.
     running: HashSet<String>,
+    /// The ids of the calls whose sub-tasks have begun. Each is shown by its position here.
+    subtasks: Vec<String>,
 }
 
 impl Progress {
     /// Progress with colours or without.
     pub fn new(color: bool) -> Self {
-        Self { color, streaming: None, streamed: false, heading: String::new(), running: HashSet::new() }
+        let (streaming, streamed, heading, running, subtasks) = Default::default();
+        Self { color, streaming, streamed, heading, running, subtasks }
     }
 
     /// Shows a line that does not come from an event.
@@ -182,6 +185,12 @@ impl Frontend for Progress {
                 self.line(DIM, &format!("compacted {method}, from {before} tokens to about {after}"));
             }
         }
+    }
+
+    fn subtask(&mut self, call_id: &str, line: &str) {
+        let at = self.subtasks.iter().position(|known| known == call_id).unwrap_or(self.subtasks.len());
+        self.subtasks.extend((at == self.subtasks.len()).then(|| call_id.to_owned()));
+        self.line(DIM, &format!("  sub-task {}: {}", at + 1, one_line(line, LINE_CHARS)));
     }
 
     /// Redraws one line on a terminal. A log has the warning before it, which gives the whole wait.

@@ -16,6 +16,9 @@ pub struct Flags {
     /// Work in this directory
     #[arg(short = 'C', long, global = true, value_name = "DIR")]
     pub cd: Option<PathBuf>,
+    /// Work in a copy of the workspace, until `ambit apply` merges the result
+    #[arg(long, global = true)]
+    pub worktree: bool,
     /// Keep no journal once ambit exits
     #[arg(long, global = true)]
     pub ephemeral: bool,
@@ -136,8 +139,6 @@ pub struct CodexFlags {
     #[arg(long, global = true, hide = true)]
     trust: bool,
     #[arg(long, global = true, hide = true)]
-    worktree: bool,
-    #[arg(long, global = true, hide = true)]
     thread_source: Option<String>,
     #[arg(long, global = true, hide = true)]
     cyber_access_program: Option<String>,
@@ -170,8 +171,6 @@ impl Flags {
             bail!("--trust is refused; review the repository's settings with `ambit trust`");
         } else if flags.cyber_access_program.is_some() {
             bail!("--cyber-access-program is not supported; leave it out");
-        } else if flags.worktree {
-            bail!("--worktree is not supported; run `git worktree add DIR`, then pass `-C DIR`");
         }
         let features = flags.enable.join(", ");
         Ok((!features.is_empty()).then(|| format!("ambit has no feature switches; ignoring {features}")))
@@ -192,6 +191,7 @@ impl Flags {
             .writable(self.lists.add_dir.clone())
             .tier(self.tier)
             .ephemeral(self.ephemeral)
+            .worktree(self.worktree)
             .limits(limits, max_time)
             .exporter(EXPORTER.clone());
         Ok(match (&self.policy, self.sandbox) {

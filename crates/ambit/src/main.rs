@@ -25,6 +25,7 @@ mod trust;
 mod typos;
 mod undo;
 mod workspace;
+mod worktree;
 
 use std::process::ExitCode;
 use std::sync::LazyLock;
@@ -69,6 +70,12 @@ enum Command {
     Run(run::Args),
     /// Show how the sandbox is enforced on this machine, and test it
     Doctor(doctor::Args),
+    /// Show what a thread has changed, in its worktree or in your files
+    Diff(worktree::DiffArgs),
+    /// Merge the work in a thread's worktree into your files
+    Apply(worktree::ApplyArgs),
+    /// List and remove the worktrees of threads
+    Worktree(worktree::Args),
     /// Take back what the latest turn did to the workspace's files
     Undo(undo::Args),
     /// Review the changes to protected files that are held for you
@@ -105,6 +112,9 @@ fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
         Command::Trust(args) => verdict(trust::main(args)),
         Command::Run(args) => run::main(args),
         Command::Doctor(args) => doctor::main(args),
+        Command::Diff(args) => worktree::diff(args),
+        Command::Apply(args) => worktree::apply(args),
+        Command::Worktree(args) => worktree::main(args),
         Command::Undo(args) => undo::main(args),
         Command::Held(args) => verdict(held::main(args)),
         Command::Log(args) => log::main(args),

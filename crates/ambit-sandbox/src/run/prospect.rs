@@ -58,7 +58,14 @@ impl Run {
                 return Prospect::Never("it holds ambit's own settings and threads");
             }
             let settings = host.workspace().join(".ambit");
-            let mut denies = now.fs.deny_write.entries();
+            if then.check(access).source().is_some_and(Source::is_of_worktree)
+                && !then.check(access).is_allowed()
+            {
+                return Prospect::Never(
+                    "a thread in a worktree cannot change your own files, or another's work",
+                );
+            }
+            let mut denies = now.fs.deny_write.entries().filter(|deny| !deny.source.is_of_worktree());
             let is_policy = denies.any(|deny| deny.source.protects_policy() && deny.value.covers(path));
             if matches!(wanted, Widening::Write(_)) && (is_policy || path.starts_with(&settings)) {
                 return Prospect::Never("a policy's own files are never writable");

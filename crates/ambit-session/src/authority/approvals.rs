@@ -43,7 +43,7 @@ struct PolicyFile {
 fn draft(run: &Arc<Run>, is_named: bool, question: &Question) -> Option<Draft> {
     let bound = run.rules();
     let (old, subject) = (bound.policy(), &question.subject);
-    let target = PolicyFile::of(old, run.host().workspace(), is_named)?;
+    let target = PolicyFile::of(old, run.host().checkout(), is_named)?;
     // If the files differ from the trusted ones, trusting the new rule would also trust changes that nobody has
     // reviewed.
     if !is_named && target.name == REPOSITORY_POLICY {
@@ -68,7 +68,7 @@ fn draft(run: &Arc<Run>, is_named: bool, question: &Question) -> Option<Draft> {
     let change = RuleChange {
         file: target.name.clone(),
         lines: lines(target.content.as_deref().unwrap_or_default(), &text),
-        meaning: meaning(&before, &loaded, run.host().workspace())?,
+        meaning: meaning(&before, &loaded, run.host().checkout())?,
     };
     let run = Arc::clone(run);
     let write = move || {
@@ -181,7 +181,7 @@ fn meaning(old: &Policy, new: &Policy, workspace: &Path) -> Option<String> {
 
 /// The trust record, if the repository's policy files match it byte for byte.
 fn exact_trust(run: &Run) -> anyhow::Result<Option<Trusted>> {
-    let workspace = run.host().workspace();
+    let workspace = run.host().checkout();
     let trusted = TrustRecord::new(run.host().state(), workspace).read()?;
     let is_present = files::is_present(&workspace.join(REPOSITORY_POLICY));
     let now = if is_present { files::load_repository(workspace)?.1 } else { Vec::new() };
@@ -232,7 +232,7 @@ impl PolicyFile {
             trusted.policy.iter_mut().filter(|snapshot| snapshot.real_path == self.path).peekable();
         if copies.peek().is_some() {
             copies.for_each(|snapshot| snapshot.content = text.into());
-            TrustRecord::new(run.host().state(), run.host().workspace()).write(trusted)?;
+            TrustRecord::new(run.host().state(), run.host().checkout()).write(trusted)?;
         }
         Ok(())
     }

@@ -61,7 +61,7 @@ pub fn model_settings(config: &Config, policy: &Policy, host: &Host) -> Result<S
 /// Checks `model_instructions_file`, which is read outside the sandbox. A symlink that a command or a commit could
 /// have made must not lead to a file that the model could not read itself.
 pub(crate) fn check_instructions(config: &Config, run: &Run) -> Result<()> {
-    let (Some(file), workspace) = (&config.model_instructions_file, run.host().workspace()) else {
+    let (Some(file), workspace) = (&config.model_instructions_file, run.host().checkout()) else {
         return Ok(());
     };
     let is_in_workspace = |link: &Path| link.parent().is_some_and(|up| real(up).starts_with(workspace));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ambit_agent::{Agent, Control, Frontend, SharedTurnInfo, Start, Task, describe};
+use ambit_agent::{Agent, Control, Frontend, Limits, SharedTurnInfo, Start, Task, describe};
 use ambit_log::OrLog;
 use ambit_policy::Policy;
 use ambit_protocol::{
@@ -17,15 +17,17 @@ use anyhow::{Result, bail};
 use serde_json::{Number, Value, json};
 use tokio::sync::mpsc;
 
-use super::{SubtaskContext, TopLevel, assemble};
+use super::writer::{self, Writer};
+use super::{SubtaskContext, TopLevel, assemble, brief};
 use crate::authority::{choose, unconfined};
+use crate::worktrees;
 
-const TOOL: &str = "delegate";
+const TOOL: &str = ambit_protocol::DELEGATE_TOOL;
 const READ_ONLY: &str = "read-only";
 const BRIEFING: &str = "Another agent has given you this sub-task. Nobody can answer questions, and it will see \
     only your final message, so put all that it needs there.";
 /// The most refusals and changed files that a sub-task adds to its parent's journal. Its own has them all.
-const MAX_FACTS: usize = 1000;
+pub const MAX_FACTS: usize = 1000;
 
 pub struct Delegate {
     pub context: SubtaskContext,
@@ -38,7 +40,7 @@ impl Toolbox for Delegate {
             name: TOOL.into(),
             description:
                 "Has an agent with a fresh context do a large, self-contained task, and returns its \
-                          answer. It sees none of this thread."
+                          answer. It sees none of this thread. Calls in one reply run at once."
                     .into(),
             parameters: json!({
                 "type": "object",
@@ -50,6 +52,10 @@ impl Toolbox for Delegate {
             }),
             grammar: None,
         }]
+    }
+
+    fn overlaps(&self, _call: &ToolCall) -> bool {
+        self.parent.get().subtasks > 1
     }
 
     fn preview(&self, call: &ToolCall) -> Option<Activity> {
@@ -90,23 +96,36 @@ impl Delegate {
     fn start(&self, task: &str, policy: &Value, context: CallContext<'_>) -> Result<ToolResult> {
         let mut subtask = SubtaskContext { depth: self.context.depth + 1, ..self.context.clone() };
         let (rules, is_narrowed) = (subtask.run.rules(), !policy.is_null() && policy != "");
-        let mut name = rules.policy().name().to_owned();
+        let (mut name, mut own) = (rules.policy().name().to_owned(), rules.policy().clone());
         if is_narrowed {
+            own = self.narrowed(rules.policy(), policy)?;
+            name = format!("{name} within {}", policy.as_str().unwrap_or_default());
+        }
+        (context.on_output)(&format!("{}\n", one_line(task, 120)));
+        let (parent, siblings) = (&*self.context.run, self.parent.get().subtasks.max(1));
+        let has_worktree = siblings > 1 && writer::writes(&own, parent.host());
+        let (writer, host) =
+            has_worktree.then(|| Writer::new(parent, context.cancelled)).transpose()?.unzip();
+        let has_own_sandbox = is_narrowed || has_worktree;
+        if has_own_sandbox {
             let mut options = Options::default();
             options.tier = Some(subtask.run.tier());
-            let run = Run::start(&self.narrowed(rules.policy(), policy)?, subtask.run.host(), options)?;
+            let run = Run::start(&own, host.as_ref().unwrap_or(parent.host()), options)?;
             // The parent has already shown these warnings, apart from those about what the narrowing removes on
             // purpose.
             drop(run.reports_so_far());
             (subtask.run, subtask.servers, subtask.toolboxes) = (Arc::new(run), None, Vec::new());
-            name = format!("{name} within {}", policy.as_str().unwrap_or_default());
+        }
+        if let Some(host) = host {
+            (subtask.folders.cwd, subtask.folders.workspace) = (host.cwd().into(), host.workspace().into());
         }
         let run = Arc::clone(&subtask.run);
         let mut report = SubtaskResult { show: Some(context.on_output), ..Default::default() };
         let runtime = super::runtime()?;
-        let ended = runtime.block_on(self.take_turn(subtask, task, &mut report, context.cancelled));
+        let ended =
+            runtime.block_on(self.take_turn(subtask, task, writer.as_ref(), &mut report, context.cancelled));
         runtime.shutdown_background();
-        report.facts.extend(facts_of(if is_narrowed { run.finish() } else { run.reports() }));
+        report.facts.extend(facts_of(if has_own_sandbox { run.finish() } else { run.reports() }));
 
         let SubtaskResult { thread: Some(thread), mut facts, answer, steps, usage, cost, .. } = report else {
             return ended.map(|_| ToolResult::default());
@@ -125,6 +144,8 @@ impl Delegate {
         let cost = cost.and_then(Number::from_f64);
         facts.push(Fact::Delegated { thread, policy: name, steps, usage, cost });
         result.facts = facts;
+        writer.into_iter().for_each(|writer| writer.finish(&mut result, self.context.ephemeral));
+        (context.on_output)(if result.is_error { "failed\n" } else { "done\n" });
         Ok(result)
     }
 
@@ -132,6 +153,7 @@ impl Delegate {
         &self,
         subtask: SubtaskContext,
         task: &str,
+        writer: Option<&Writer<'_>>,
         report: &mut SubtaskResult<'_>,
         cancelled: &AtomicBool,
     ) -> Result<Ending> {
@@ -150,12 +172,14 @@ impl Delegate {
 
         // A sub-task starts with no approvals and cannot ask for any, so it gets nothing that the user gave its parent.
         let ephemeral = subtask.ephemeral;
-        let mut setup = assemble(subtask, model, parent.secrets, parent.left, TopLevel::default());
+        let limits = share(parent.left, parent.subtasks.max(1) as u64);
+        let mut setup = assemble(subtask, model, parent.secrets, limits, TopLevel::default());
 
         let mut opening = setup.opening(Task::Message(vec![Part::Text(task.into())]), report)?;
-        let developer = opening.context.developer.take().map(|text| text + "\n\n").unwrap_or_default();
-        opening.context.developer = Some(developer + BRIEFING);
+        brief(&mut opening, BRIEFING);
+        writer.inspect(|_| brief(&mut opening, worktrees::BRIEFING));
         let mut agent = Agent::open(&setup, Start::Delegated(parent.thread), ephemeral, report)?;
+        writer.filter(|_| !ephemeral).map(|writer| writer.add_thread(agent.id())).transpose()?;
         let (sender, mut controls) = mpsc::unbounded_channel();
         let mut turn = std::pin::pin!(agent.turn(&mut setup, opening, report, &mut controls));
         tokio::select! {
@@ -165,6 +189,17 @@ impl Delegate {
                 Ok(turn.await?)
             }
         }
+    }
+}
+
+/// One of `count` equal parts of a budget. Sub-tasks that run at once cannot see what the others spend.
+fn share(Limits { steps, tokens, cost, repeats }: Limits, count: u64) -> Limits {
+    let part = |whole: u64| whole / count;
+    Limits {
+        steps: steps.map(part),
+        tokens: tokens.map(part),
+        cost: cost.map(|all| all / count as f64),
+        repeats,
     }
 }
 

@@ -4,6 +4,7 @@ mod delegate;
 mod history;
 mod hooks;
 mod snapshot;
+mod writer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -116,6 +117,12 @@ pub fn assemble(
         max_time: top.max_time,
         output_schema: None,
     }
+}
+
+/// Adds `text` to the developer's instructions of a turn.
+pub fn brief(opening: &mut ambit_agent::Opening, text: &str) {
+    let earlier = opening.context.developer.take().map(|text| text + "\n\n");
+    opening.context.developer = Some(earlier.unwrap_or_default() + text);
 }
 
 /// A tokio runtime that is enough for sessions. It uses the calling thread, and starts another only when a task blocks.

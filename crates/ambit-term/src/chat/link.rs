@@ -36,6 +36,8 @@ pub enum Update {
     Reasoning(String),
     /// More of a running command's output.
     Output(String),
+    /// The id of a call, and what its sub-task is doing.
+    Subtask(String, String),
     /// The session has started on the message or command that was shown as this text.
     Taken(String),
     /// It was not sent, and goes back into the prompt.

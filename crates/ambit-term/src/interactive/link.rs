@@ -97,6 +97,10 @@ impl Frontend for Link {
         self.send(Update::Output(text.into()));
     }
 
+    fn subtask(&mut self, call_id: &str, line: &str) {
+        self.send(Update::Subtask(call_id.into(), line.into()));
+    }
+
     fn recorded(&mut self, record: &Record) {
         match record {
             Record::Message { entry } if entry.origin == Origin::User && self.is_under_way => {

@@ -60,7 +60,7 @@ impl Worker {
         let promise =
             "Every command runs in a sandbox. ambit asks before it allows more, and /undo takes a turn back.";
         self.ui.show(vec![self.heading(), Line::new(DIM, promise)]);
-        let workspace = self.session.host().workspace();
+        let workspace = self.session.host().checkout();
         if !self.session.policy_is_default() || !self.ui.queue.is_empty() {
             Ok(())
         } else if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
@@ -73,7 +73,7 @@ impl Worker {
     }
 
     async fn offer_policy(&mut self) -> anyhow::Result<()> {
-        let workspace = self.session.host().workspace().to_owned();
+        let workspace = self.session.host().checkout().to_owned();
         let exists = files::is_present(&workspace.join(REPOSITORY_POLICY));
         ensure!(!exists, "{REPOSITORY_POLICY} exists already; `/policy trust` puts it in force");
         let text = init::text(&workspace);
@@ -99,7 +99,7 @@ impl Worker {
 
     /// Asks the user to review the repository's files, unless the only change is a policy with the `agreed` text.
     async fn trust(&mut self, agreed: Option<&str>) -> anyhow::Result<()> {
-        let (text, new) = trust::review(self.session.host().workspace(), false)?;
+        let (text, new) = trust::review(self.session.host().checkout(), false)?;
         let Some(new) = new else {
             self.ui.note(text);
             return Ok(());

@@ -30,7 +30,7 @@ pub struct Wanted {
 impl Worker {
     /// Switches to an earlier thread. Returns false if the user chose none.
     pub async fn resume(&mut self, wanted: Wanted) -> anyhow::Result<bool> {
-        let workspace = (!wanted.all).then(|| self.session.host().workspace().to_owned());
+        let workspace = (!wanted.all).then(|| self.session.host().checkout().to_owned());
         let journal = match &wanted.id {
             Some(id) => threads::named(id)?,
             None if wanted.last => threads::latest(workspace.as_deref())?,
@@ -39,7 +39,7 @@ impl Worker {
         };
         let id = threads::id_of(&journal);
         if self.session.thread_id() != Some(&id) {
-            self.session.open(Start::Resume(journal.clone()), &mut self.link)?;
+            self.session.follow(Start::Resume(journal.clone()), &mut self.link).await?;
         }
         self.link.describe(&self.session, true);
         let (records, is_whole) = recap(&journal)?;

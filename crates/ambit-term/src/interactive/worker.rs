@@ -46,6 +46,7 @@ impl Worker {
             };
             let outcome = worker.serve(mode, earlier).await;
             worker.session.close().into_iter().for_each(|note| worker.ui.warn(note));
+            worker.session.worktree_advice().into_iter().for_each(|advice| worker.ui.note(advice));
             if let Some(id) = worker.session.resumable_id() {
                 let command = Line::new(ACCENT, &format!("ambit resume {id}")).flow(Flow::Whole);
                 worker.ui.show(vec![Line::new(DIM, "To go on with this thread:"), command]);

@@ -84,6 +84,10 @@ impl Toolbox for Asking {
         self.inner.only_reads(call)
     }
 
+    fn overlaps(&self, call: &ToolCall) -> bool {
+        self.inner.overlaps(call)
+    }
+
     fn preview(&self, call: &ToolCall) -> Option<Activity> {
         self.inner.preview(call)
     }

@@ -27,8 +27,9 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
         if args.json { Box::new(JsonLines::default()) } else { Box::new(Progress::new(args.flags.colors())) };
     let frontend = &mut *frontend;
     args.gather().or_exit(USAGE)?;
-    let prepared = args.flags.session()?.prepare(frontend)?;
+    let mut prepared = args.flags.session()?.prepare(frontend)?;
     let start = start(args.earlier.as_ref(), prepared.host().workspace())?;
+    prepared.follow(&start, frontend)?;
     let output_schema = args.output_schema.as_deref().map(user_input::schema).transpose().or_exit(USAGE)?;
     let answer_file = args.output_last_message.as_deref().map(AnswerFile::new).transpose().or_exit(USAGE)?;
     let task = task(&mut args, reads_input, frontend).or_exit(USAGE)?;
@@ -53,6 +54,7 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
 
     // The stream of events has ended, so what the sandbox finds on the way out goes to standard error.
     session.close().iter().for_each(|text| note(text));
+    session.worktree_advice().iter().for_each(|text| note(text));
     runtime.shutdown_background();
     let (ended, signal_code) = ended?;
     // On one terminal, the answer has only just been streamed.

@@ -81,7 +81,7 @@ impl Hook {
         if config.origin(&["hooks"]).is_none() {
             return Ok(all);
         }
-        let trusted: Arc<[Script]> = TrustRecord::new(host.state(), host.workspace()).read()?.scripts.into();
+        let trusted: Arc<[Script]> = TrustRecord::new(host.state(), host.checkout()).read()?.scripts.into();
         for (event, groups) in config.read::<HookTables>()?.hooks {
             for (number, group) in groups {
                 let key = ["hooks", &format!("{event:?}"), &number.to_string()];

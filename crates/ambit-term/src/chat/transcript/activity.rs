@@ -37,6 +37,7 @@ pub(super) fn call(tool: &str, arguments: &str, name: impl Fn(&str) -> String) -
         ("search", None, Some(pattern)) => ("Searched", format!("for {pattern}")),
         ("web_fetch", ..) => ("Fetched", text(&["url"]).unwrap_or_default().into()),
         ("recall", _, Some(query)) => ("Recalled", query.into()),
+        ("delegate", ..) => ("Sub-task", text(&["task"]).unwrap_or(arguments).into()),
         ("apply_patch", ..) => return Line::new(BOLD, "Patch"),
         ("request_permission", ..) => ("Asked", "for a permission".into()),
         _ => (tool, arguments.into()),

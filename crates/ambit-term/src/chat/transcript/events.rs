@@ -27,6 +27,7 @@ impl Transcript {
                     self.call_of(entry).filter(|_| facts.iter().any(|fact| matches!(fact, Fact::File(_))));
                 self.edits = call.map(|call| diff::edits(call, |path| self.name(path))).unwrap_or_default();
                 self.output.clear();
+                entry.item.as_output().into_iter().for_each(|output| self.subtasks.remove(&output.call_id));
             }
             _ => {}
         }
@@ -56,7 +57,7 @@ impl Transcript {
             Event::TurnCompleted { .. } | Event::TurnFailed { .. } => {
                 self.end_reasoning();
                 self.end_message();
-                (self.running, self.output, self.is_stopping) = Default::default();
+                (self.running, self.output, self.subtasks, self.is_stopping) = Default::default();
             }
             Event::Error { message } => {
                 // Discard the part of the failed reply that is not in the scrollback yet.

@@ -3,6 +3,7 @@
 mod activity;
 mod events;
 mod recap;
+mod subtasks;
 
 use std::collections::HashSet;
 
@@ -47,6 +48,7 @@ pub(crate) struct Transcript {
     edits: Vec<Edit>,
     running: Vec<Line>,
     output: String,
+    subtasks: subtasks::Subtasks,
     /// Commands that were still running when their call returned.
     outliving: HashSet<String>,
     pub is_stopping: bool,
@@ -86,6 +88,7 @@ impl Transcript {
                 self.output
                     .drain(..self.output.floor_char_boundary(self.output.len().saturating_sub(LIVE_BYTES)));
             }
+            Update::Subtask(call_id, line) => self.subtasks.update(call_id, &line),
             Update::Taken(text) => self.user_message(&text),
             Update::Show(lines) => self.show(lines),
             Update::Note(style, mark, text) => self.note(style, mark, &text),
@@ -236,6 +239,8 @@ impl Transcript {
         } else if let Some((stream, settled)) = &self.reasoning {
             let recent = &settled[settled.len().saturating_sub(2 * REASONING_ROWS)..];
             lines.extend(last(&Self::reasoning_lines(recent.iter().chain(stream.tail())), REASONING_ROWS));
+        } else if !self.subtasks.is_empty() {
+            lines.extend(self.subtasks.rows(self.viewport.columns));
         } else if self.running.is_empty() && self.output.trim().is_empty() {
             return Vec::new();
         } else {

@@ -1,0 +1,126 @@
+//! Applies a worktree for the user: what needs their review, and the checkpoint by which it can be undone.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+
+use ambit_checkpoint::Checkpoints;
+use ambit_journal::Journal;
+use ambit_policy::{Access, Answer, Grant, Policy};
+use ambit_protocol::Record;
+use ambit_sandbox::{Host, with_real_paths};
+use ambit_worktree::{Change, Conflict, Plan, Worktree};
+
+use super::held;
+use crate::authority::{choose, settings};
+use crate::error::{Error, Result};
+use crate::{cleaner, undo};
+
+const NOTICE: &str = "The user has merged the changes that you had made so far into their own workspace.";
+
+/// What an apply is called in the thread's checkpoints, before its number.
+fn label(worktree: &Worktree) -> String {
+    format!("ambit apply {} #", worktree.id)
+}
+
+/// The changes of a worktree that have not been applied, or whose apply was undone.
+pub fn changes(worktree: &Worktree, host: &Host) -> Result<Vec<Change>> {
+    let (label, mut undone) = (label(worktree), Vec::new());
+    for thread in worktree.threads() {
+        let labels = Checkpoints::undone(host.state(), &thread, worktree.origin())?;
+        undone.extend(labels.iter().filter_map(|it| it.strip_prefix(&label)?.parse::<u64>().ok()));
+    }
+    Ok(worktree.changes(&undone)?)
+}
+
+/// Whether a change is to a file that `grant` protects, or puts a link or a file where such files are looked for.
+pub(crate) fn is_protected(change: &Change, root: &Path, grant: &Grant) -> bool {
+    let path = root.join(&change.path);
+    matches!(grant.check(Access::Write(&path)), Answer::Denied(_) | Answer::AboveCeiling(Some(_)))
+        || grant.cursor().descend(&path).leads_to_denied()
+}
+
+/// An apply that has been worked out, and has changed nothing yet.
+pub struct Apply<'a> {
+    worktree: &'a Worktree,
+    plan: Plan,
+    protected: Vec<usize>,
+    thread: Option<(Journal, Checkpoints)>,
+    state: PathBuf,
+}
+
+impl<'a> Apply<'a> {
+    /// Locks the worktree and its thread, and merges in memory. With `marks`, lines in conflict get markers.
+    pub fn new(worktree: &'a Worktree, journal: Option<&Path>, marks: bool) -> Result<Self> {
+        worktree.claim()?;
+        let host = Host::detect(worktree.origin()).map_err(Error::invalid)?;
+        let checkout = worktree.record.origins.first().map_or(host.workspace(), |root| root);
+        let config = settings::load(Some(checkout), &Default::default())?;
+        let policy = choose::choose(None, &config, checkout)?.policy;
+        // A policy that grants no writes protects nothing, so the default one has a say as well.
+        let mut grants = Vec::new();
+        for policy in [&policy, &Policy::built_in("workspace")?] {
+            let bound = policy.bind(host.variables())?;
+            grants.push(with_real_paths(bound.base(), &bound, &host));
+        }
+        let thread = journal.map(|path| undo::lock_thread(path, policy, &host)).transpose()?;
+        let thread =
+            thread.filter(|_| config.checkpoints != Some(false)).map(|(journal, all, _)| (journal, all));
+
+        let plan = worktree.plan(changes(worktree, &host)?, marks)?;
+        let is_guarded =
+            |at: &usize| grants.iter().any(|it| is_protected(&plan.changes[*at], worktree.origin(), it));
+        let protected = (0..plan.changes.len()).filter(is_guarded).collect();
+        Ok(Self { worktree, plan, protected, thread, state: host.state().into() })
+    }
+
+    /// What would happen to the user's files.
+    pub fn changes(&self) -> &[Change] {
+        &self.plan.changes
+    }
+
+    /// The files that stand in the way. If there is any, nothing can be applied.
+    pub fn conflicts(&self) -> &[Conflict] {
+        &self.plan.conflicts
+    }
+
+    /// The files that would get conflict markers.
+    pub fn marked(&self) -> &[PathBuf] {
+        &self.plan.marked
+    }
+
+    /// The changes that the user must have seen and agreed to before [`Apply::run`].
+    pub fn protected(&self) -> Vec<&Change> {
+        self.protected.iter().map(|at| &self.plan.changes[*at]).collect()
+    }
+
+    /// The advice to give if changes to protected files are held in the worktree, since an apply leaves those out.
+    pub fn held_advice(worktree: &Worktree, host: &Host) -> Option<String> {
+        let root = worktree.record.root.display();
+        let advice = format!("changes to protected files are held, and left out; run `ambit held` in {root}");
+        (!held(worktree, host).is_empty()).then_some(advice)
+    }
+
+    /// Makes all the changes or none. Returns the thread with which `ambit undo` takes them back, if it can.
+    pub fn run(self) -> Result<Option<String>> {
+        if !self.conflicts().is_empty() {
+            return Err(Error::Invalid("nothing was applied, because of conflicts".into()));
+        }
+        // If this process is killed halfway, that one takes the apply back at once.
+        cleaner::start(&self.state);
+        let number = self.worktree.next_apply()?;
+        let Some((mut journal, all)) = self.thread.filter(|_| !self.plan.changes.is_empty()) else {
+            return Ok(self.worktree.apply(&self.plan, number).map(|()| None)?);
+        };
+        let mut checkpoint =
+            all.begin(&format!("{}{number}", label(self.worktree)), &AtomicBool::new(false))?;
+        all.mark_used(&mut checkpoint)?;
+        checkpoint.work();
+        let applied = self.worktree.apply(&self.plan, number);
+        checkpoint.rest();
+        let ended = all.end(checkpoint);
+        applied?;
+        journal.append(&Record::Undone { message: NOTICE.into() }, None)?;
+        ended?;
+        Ok(Some(journal.id().into()))
+    }
+}
