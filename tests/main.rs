@@ -28,6 +28,7 @@ mod terminal;
 mod tools;
 mod unconfined;
 mod undo;
+mod worktrees;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -9,6 +9,7 @@ mod limits;
 mod lines;
 mod prompt;
 mod turns;
+mod worktrees;
 
 use ambit_testkit::{Server, Value, call, json};
 

@@ -40,8 +40,8 @@ pub use script::{EXEC_TOOL, ScriptTools, Scripts, WAIT_TOOL};
 pub use search::WebSearch;
 pub use text::{BYTES_PER_TOKEN, clip, count, harmless, is_harmful, one_line, usage_line};
 pub use tool::{
-    CallContext, CallKind, ChangeKind, Denial, Fact, FileChange, PlanStatus, PlanStep, ToolCall, ToolFamily,
-    ToolOutput, ToolResult, ToolSpec, Toolbox,
+    CallContext, CallKind, ChangeKind, DELEGATE_TOOL, Denial, Fact, FileChange, PlanStatus, PlanStep,
+    ToolCall, ToolFamily, ToolOutput, ToolResult, ToolSpec, Toolbox,
 };
 
 /// Locks a mutex, even if a thread panicked while it held it.

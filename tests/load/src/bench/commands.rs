@@ -1,4 +1,4 @@
-//! Single commands under `ambit run`.
+//! Single commands, most of them under `ambit run`.
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::time::Instant;
 
-use ambit_testkit::Outcome;
+use ambit_testkit::{Outcome, Server, say};
 
 use super::{Target, agents, median, ms, row, settle, world};
 use crate::Programs;
@@ -47,6 +47,37 @@ pub fn start(programs: &Programs) {
         let (ours, theirs) = (median(ours), median(theirs));
         row("`run -- true`, ms", ours, (name, theirs), theirs / ours, target);
     }
+}
+
+/// From the start of `exec --worktree` to its first request, which includes the sandbox's scan of the new tree.
+pub fn worktree(programs: &Programs) {
+    let world = world(&programs.ambit, 0);
+    for number in 0..100_000 {
+        let text = format!("export const value{number} = {number};\n").repeat(30);
+        world.write(format!("src/{}/{}/{number}.js", number / 2000, number / 20), text);
+    }
+    world.git(&["config", "gc.auto", "0"]);
+    world.commit_all().git(&["gc", "-q"]);
+    let (asked, requests) = std::sync::mpsc::channel();
+    let server = Server::start(move |_| asked.send(Instant::now()).map(|()| say("done")).unwrap());
+    world.serve(&server, "");
+    // Nothing is removed between rounds, because ext4 is slow to reuse the inodes of files that it has just deleted.
+    let rounds = [0, 1, 2, 3, 4].map(|round| {
+        world.sh("sync").success();
+        let started = Instant::now();
+        world.run(&["exec", "--worktree", "go"]).success();
+        let ours = ms(requests.recv().unwrap() - started);
+        world.sh("sync").success();
+        (ours, time(world.command("git").args(["worktree", "add", "-q", &format!("../outside/{round}")])))
+    });
+    let (ours, git) = (median(rounds.map(|round| round.0)), median(rounds.map(|round| round.1)));
+    row(
+        "worktree of 100,000 files, ms",
+        ours,
+        ("git worktree add", git),
+        ours / git,
+        Some(Target::AtMost(1.5)),
+    );
 }
 
 const DOWNLOAD_MIB: usize = 2048;

@@ -17,6 +17,7 @@ pub const JOBS: &[Job] = &[
     ("large", agents::large_workspace),
     ("start", commands::start),
     ("download", commands::download),
+    ("worktree", commands::worktree),
 ];
 
 enum Target {

@@ -1,0 +1,40 @@
+//! Worktrees and sub-tasks at the prompt, in 80 columns.
+
+use ambit_testkit::{Server, call, json, say, shell};
+
+use super::emulator::Terminal;
+use super::held_command;
+use crate::served_world;
+
+#[test]
+fn a_conversation_works_in_a_worktree_and_resume_returns_to_it() {
+    let server =
+        Server::replies([shell("echo one > a"), say("First."), shell("echo two >> a"), say("Second.")]);
+    let world = served_world(&server, "");
+    let mut terminal = Terminal::start(&world, &["--worktree", "go"], 80, "");
+    terminal.done("First.").send("/diff").done("+ one").quit().until("ambit apply ");
+    Terminal::start(&world, &["resume", "--last", "more"], 80, "").done("Second.").quit();
+    assert!(!world.workspace.join("a").exists());
+    Terminal::start(&world, &["diff"], 80, "").until("+one\n+two").exits(0);
+    Terminal::start(&world, &["worktree", "list"], 80, "").until("1 changed file  go").exits(0);
+    Terminal::start(&world, &["apply"], 80, "").until("Applied 1 file").exits(0);
+    Terminal::start(&world, &["worktree", "remove", "--applied"], 80, "").until("Removed ").exits(0);
+    assert_eq!(world.read("a"), "one\ntwo\n");
+}
+
+#[test]
+fn each_running_sub_task_has_a_row() {
+    let reader = |task: &str| call("delegate", json!({"task": task, "policy": "read-only"}));
+    let server = Server::start(move |request| match (request.step, request.outputs().len()) {
+        (0, _) => vec![reader("Read the parser"), reader("Read the lexer")],
+        (_, 0) => vec![held_command()],
+        (_, count) => vec![say(["Read.", "Both read."][count - 1])],
+    });
+    let world = served_world(&server, "");
+    let mut terminal = Terminal::start(&world, &["go"], 80, "");
+    terminal.until("▸ Read the parser · exec_command").until("▸ Read the lexer · exec_command");
+    world.write("go", "");
+    terminal.done("Both read.").holds(&["• Sub-task Read the parser\n• Sub-task Read the lexer"]);
+    assert!(!terminal.shows("▸ Read"));
+    terminal.quit();
+}

@@ -1,0 +1,102 @@
+//! Sub-tasks that one reply asks for run at once.
+
+use ambit_testkit::{Reply, Request, Server, Value, call, has, json, lacks, say};
+
+use super::{LINES, project, projects, run, state};
+
+/// A model that delegates each script with its policy in one reply. Each sub-task runs its script and tells the output.
+fn model(tasks: Vec<(String, Value)>) -> Server {
+    let is_child = |request: &Request| request.text().contains("given you this sub-task");
+    Server::start(move |request| match (is_child(request), request.outputs().is_empty()) {
+        (false, true) => Vec::from_iter(
+            tasks.iter().map(|(task, policy)| call("delegate", json!({"task": task, "policy": policy}))),
+        ),
+        (true, true) => vec![run(&request.messages("user").pop().unwrap())],
+        _ => vec![say(&request.last_output())],
+    })
+}
+
+#[test]
+fn writers_run_at_once_in_worktrees_and_a_conflict_goes_back_to_the_parent() {
+    for world in projects() {
+        let (gate, main) = (world.outside.display(), world.workspace.display());
+        let wait = format!("until [ $(ls {gate} | wc -l) = 3 ]; do sleep 0.05; done");
+        let writer =
+            |name: &str, script: &str| (format!("touch {gate}/{name}; {wait}; {script}"), Value::Null);
+        let server = model(vec![
+            writer(
+                "a",
+                &format!("sed -i s/one/A/ lines.txt; touch {main}/escaped; cat .env; echo x > .envrc"),
+            ),
+            writer("b", "sed -i s/nine/B/ lines.txt; rm old.txt"),
+            writer(
+                "c",
+                &format!(
+                    "until grep -q A {main}/lines.txt; do sleep 0.05; done; sed -i s/one/C/ lines.txt; touch c"
+                ),
+            ),
+            (format!("{wait}; pwd"), "read-only".into()),
+        ]);
+        let lines = format!("fs.write = ['{gate}']\nfs.read = ['{}']", world.root.display());
+        let policy = world.write_policy("../policy.toml", &lines);
+        // The built-in policy of that name cannot read the gate.
+        world.write(world.state.join("reader.toml"), "extends = ['read-only']\nfs.read = ['/']");
+        let before = state(world.serve(&server, "delegate.policies.read-only = 'reader.toml'"));
+        let shown = world.run(&["exec", "--policy", &policy, "go"]).success().stderr;
+        let [a, b, c, reader] = &server.last().outputs()[..] else { panic!() };
+        has(a, "API_KEY=ambit-masked");
+        has(b, "merged into the workspace, and not committed: lines.txt, old.txt");
+        has(c, "lines.txt (both changed the same lines)");
+        has(c, "-one\n+C");
+        has(reader, &format!("\n{main}\n"));
+        assert_eq!(world.read("lines.txt"), LINES.replace("nine", "B").replace("one", "A"));
+        assert_eq!(world.sh("ls").stdout, "draft.txt\nlines.txt\n");
+        (1..=4).for_each(|n| has(&shown, &format!("sub-task {n}: exec_command")));
+
+        has(&world.run(&["held", "--discard"]).success().stdout, ".envrc: a command's change");
+        let listed = world.run(&["worktree", "list"]).success().stdout;
+        assert!(listed.lines().count() == 3 && listed.contains("2 changed files"), "{listed}");
+        world.run(&["undo", "--yes"]).success();
+        assert_eq!(state(&world), before);
+    }
+}
+
+#[test]
+fn the_writers_of_a_thread_in_a_worktree_merge_into_that_worktree() {
+    for world in projects() {
+        world.write("node_modules/a/index.js", "installed\n");
+        let script =
+            |name| (format!("(git log --format=%s; cat node_modules/a/index.js) > {name}"), Value::Null);
+        let server = model(vec![script("a"), script("b")]);
+        let before = state(world.serve(&server, ""));
+        world.run(&["exec", "--worktree", "go"]).success();
+        server.last().outputs().iter().for_each(|output| lacks(output, "[sandbox]"));
+        assert_eq!(state(&world), before);
+        world.run(&["apply"]).success();
+        assert_eq!(world.read("a") + &world.read("b"), "Start\ninstalled\n".repeat(2));
+    }
+}
+
+#[test]
+fn a_sub_task_cannot_merge_a_protected_file() {
+    let world = project();
+    world.write(".envrc", "echo first\n").commit_all().write(".envrc", "echo second\n").commit_all();
+    let server = model(["git checkout -q HEAD~ .envrc", "touch b"].map(|it| (it.into(), Value::Null)).into());
+    world.serve(&server, "").run(&["exec", "go"]).success();
+    has(&server.last().outputs()[0], ".envrc (it is protected)");
+    assert_eq!(world.sh("cat .envrc; ls b").stdout, "echo second\nb\n");
+}
+
+#[test]
+fn sub_tasks_that_run_at_once_share_their_parents_budget() {
+    let world = project();
+    let server = Server::start(|request| match request.step {
+        0 => Reply::from(Vec::from_iter((0..3).map(|_| call("delegate", json!({"task": "Work for ever"}))))),
+        step => run(&format!("touch {step}")).into(),
+    });
+    world.serve(&server, "").run(&["exec", "--max-steps", "7", "go"]).fails(3, "--max-steps");
+    assert_eq!(server.requests().len(), 7);
+    // Unfinished work is kept, and not merged.
+    assert_eq!(world.run(&["worktree", "list"]).stdout.matches("2 changed files").count(), 3);
+    assert_eq!(world.sh("ls").stdout, "draft.txt\nlines.txt\nold.txt\n");
+}
