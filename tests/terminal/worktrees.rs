@@ -12,7 +12,7 @@ fn a_conversation_works_in_a_worktree_and_resume_returns_to_it() {
         Server::replies([shell("echo one > a"), say("First."), shell("echo two >> a"), say("Second.")]);
     let world = served_world(&server, "");
     let mut terminal = Terminal::start(&world, &["--worktree", "go"], 80, "");
-    terminal.done("First.").send("/diff").done("+ one").quit().until("ambit apply ");
+    terminal.done("First.").send("/diff").done("+one").quit().until("ambit apply ");
     Terminal::start(&world, &["resume", "--last", "more"], 80, "").done("Second.").quit();
     assert!(!world.workspace.join("a").exists());
     Terminal::start(&world, &["diff"], 80, "").until("+one\n+two").exits(0);

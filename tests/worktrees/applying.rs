@@ -46,25 +46,40 @@ fn a_thread_starts_from_the_tree_as_it_is_and_its_work_is_applied_and_undone() {
 }
 
 #[test]
+fn a_turn_is_undone_in_its_worktree() {
+    let world = project();
+    let root = root_of(&world, &work(&world, "rm old.txt"));
+    world.run(&["undo", "--yes"]).fails(1, &format!("{}, so run `ambit undo` there", root.display()));
+    Outcome::of(world.ambit(&["undo", "--yes"]).current_dir(&root)).success();
+    assert_eq!(
+        (world.read(root.join("old.txt")), world.run(&["diff"]).stdout),
+        ("old\n".into(), String::new())
+    );
+}
+
+#[test]
 fn a_conflict_is_named_and_changes_nothing() {
     let world = project();
     world.write("image", b"\0a").write("was-file", "x\n").write("was-folder/a", "x\n");
     let script =
         "sed -i s/two/theirs/ lines.txt; echo new > new.txt; echo edited > old.txt; printf '\\0b' > image
         rm -r was-*; mkdir was-file; echo y | tee was-file/a was-folder";
-    let id = work(&world, script);
+    let long = "line\n".repeat(1 << 20);
+    let id = work(world.write("long", &long), &format!("{script}; echo last >> long"));
+    world.write("long", format!("first\n{long}"));
     world.write("lines.txt", LINES.replace("two", "mine")).write("image", b"\0c").sh("rm old.txt").success();
     let before = state(&world);
     for arguments in [&["apply"][..], &["apply", "--markers"]] {
         let refused = world.run(arguments).fails(1, "nothing was applied");
         has(&refused.stdout, "conflict: image: both changed it");
+        has(&refused.stdout, "conflict: long: both changed it");
         has(&refused.stdout, "conflict: old.txt: the worktree changed it");
         assert_eq!(
             (refused.stdout.contains("lines.txt"), state(&world)),
             (arguments.len() == 1, before.clone())
         );
     }
-    world.write("image", b"\0a").write("old.txt", "old\n");
+    world.write("image", b"\0a").write("old.txt", "old\n").write("long", long);
     world.run(&["apply", "--markers", &id]).fails(1, "resolve the conflict markers in lines.txt");
     has(&world.read("lines.txt"), "<<<<<<< yours\nmine\n=======\ntheirs\n>>>>>>> worktree\n");
     assert_eq!(world.sh("cat new.txt was-file/a was-folder").stdout, "new\ny\ny\n");

@@ -1,6 +1,6 @@
 //! What a thread in a worktree cannot change or read.
 
-use ambit_testkit::{SECRET, has, lacks};
+use ambit_testkit::{Outcome, SECRET, has, lacks};
 
 use super::{project, projects, root_of, state, turn, work};
 
@@ -64,7 +64,11 @@ fn the_trusted_policy_and_config_hold_in_a_worktree_and_secrets_stay_masked() {
         for part in ["PORT=5173", "ambit-masked", "readable", "in force", "\nhooked", "policy kept"] {
             has(&output, part);
         }
-        lacks(&output, SECRET);
+        // The user gets the same sandbox by going there.
+        let mut there = world.ambit(&["run", "--", "bash", "-c", script]);
+        let tried = Outcome::of(there.current_dir(root_of(&world, &id))).success().stdout;
+        assert!(tried.contains("readable\nin force"), "{tried}");
+        lacks(&(output + &tried), SECRET);
         assert_eq!(world.run(&["diff", "--name-status", &id]).success().stdout, "M .gitignore\nA hooked\n");
     }
 }

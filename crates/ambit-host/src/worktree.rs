@@ -28,9 +28,9 @@ impl Host {
         origins: &[PathBuf],
         shared: &[(PathBuf, PathBuf)],
     ) -> Result<(), Error> {
-        let moved = |path: PathBuf| match path.strip_prefix(&self.workspace) {
-            Ok(rest) => root.iter().chain(rest).collect(),
-            Err(_) => path,
+        let moved = |path: PathBuf| match origins.iter().find_map(|origin| path.strip_prefix(origin).ok()) {
+            Some(rest) => root.iter().chain(rest).collect(),
+            None => path,
         };
         let mut env = self.env.clone();
         // An activated virtual environment, or `node_modules/.bin` on `PATH`, must lead to the worktree's.
@@ -49,7 +49,11 @@ impl Host {
         host.cwd =
             Some(moved(self.cwd.clone())).filter(|cwd| cwd.is_dir() && real(cwd) == *cwd).unwrap_or(host.cwd);
         let objects = shared.iter().find(|(own, _)| own.ends_with(".git/objects"));
-        let repository = objects.and_then(|(_, real)| real.parent()).unwrap_or(self.checkout()).into();
+        let repository = objects
+            .and_then(|(_, real)| real.parent())
+            .or(origins.first().map(|it| &**it))
+            .unwrap_or(root)
+            .into();
         let place = root.ancestors().nth(2).unwrap_or(root).into();
         host.variables.worktree =
             Some(Worktree { origins: origins.into(), place, repository, shared: shared.into() });

@@ -15,6 +15,7 @@
 pub mod authority;
 mod builder;
 mod cleaner;
+mod detect;
 mod error;
 mod git_status;
 pub mod paths;

@@ -66,12 +66,15 @@ impl Builder {
     }
 
     /// Does the first half of [`Self::start`]: loads the config, and chooses the policy.
-    pub fn prepare(self, frontend: &mut dyn Frontend) -> Result<Prepared> {
+    pub fn prepare(mut self, frontend: &mut dyn Frontend) -> Result<Prepared> {
         let cwd = real_folder(&self.folder)?;
         ambit_sandbox::warm_up(self.tier);
-        let host = Host::detect(&cwd).map_err(Error::invalid)?;
+        let (host, around) = crate::detect::detect(&cwd)?;
+        if let (Place::Checkout, Some(worktree)) = (&self.place, around) {
+            self.place = Place::Worktree(Arc::new(worktree));
+        }
         host.check_workspace().map_err(Error::invalid)?;
-        let config = settings::load(Some(host.workspace()), &self.overrides)?;
+        let config = settings::load(Some(host.checkout()), &self.overrides)?;
         config.warnings.iter().chain(&self.warning).for_each(|warning| warn(frontend, warning.clone()));
         let mut selection = config.selection.clone();
         match (&self.policy, self.mode) {
@@ -80,7 +83,7 @@ impl Builder {
             (None, None) => {}
         }
         let writable = self.writable.iter().map(|path| real_folder(path)).collect::<Result<Vec<_>>>()?;
-        let chosen = choose::choose_by(&selection, &writable, &config, host.workspace())?;
+        let chosen = choose::choose_by(&selection, &writable, &config, host.checkout())?;
         web::check_network_access(&self.overrides, &chosen.policy)?;
         chosen.warnings().into_iter().for_each(|warning| warn(frontend, warning));
         Ok(Prepared { options: self, cwd, host, config, chosen, more_servers: Vec::new() })
@@ -106,7 +109,7 @@ impl Prepared {
     /// A copy with these keys overridden, as by [`Builder::set`]. The policy is not chosen again.
     pub fn with_settings(&self, keys: &[(String, String)]) -> Result<Self> {
         let options = keys.iter().fold(self.options.clone(), |options, (key, value)| options.set(key, value));
-        let config = settings::load(Some(self.host.workspace()), &options.overrides)?;
+        let config = settings::load(Some(self.host.checkout()), &options.overrides)?;
         Ok(Self { options, config, ..self.clone() })
     }
 
@@ -151,7 +154,7 @@ impl Prepared {
     async fn start_in_place(self, model: Option<Model>, frontend: &mut dyn Frontend) -> Result<Session> {
         let Self { options, mut cwd, mut host, config, chosen, more_servers } = self;
         if let Some(worktree) = options.place.worktree() {
-            host = worktrees::host_in(worktree, &host)?;
+            host = crate::detect::host_in(worktree, &host)?;
             host.cwd().clone_into(&mut cwd);
         }
         threads::remove_leftovers(host.state()).into_iter().for_each(|warning| warn(frontend, warning));

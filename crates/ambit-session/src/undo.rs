@@ -53,6 +53,9 @@ fn workspaces(host: &Host) -> Vec<&Path> {
 
 /// The journal of the latest thread that belongs here.
 pub fn latest_thread(host: &Host) -> Result<PathBuf> {
+    if let Some(thread) = crate::detect::around(host)?.and_then(|worktree| worktree.threads().pop()) {
+        return threads::named(&thread);
+    }
     let (store, workspaces) = (threads::store()?, workspaces(host));
     let mut all = store.list()?.filter(|thread| !thread.delegated);
     match all.find(|thread| workspaces.iter().any(|workspace| thread.is_listed_in(Some(workspace)))) {
@@ -90,5 +93,11 @@ pub fn lock_thread(
     let grants = grants.map(|grant| Arc::new(with_secret_files(with_real_paths(grant, &policy, host))));
     let scope = Scope { workspace: workspace.to_owned(), grants: grants.collect(), ..scope(&policy, host) };
     let checkpoints = Checkpoints::new(host.state(), journal.id(), scope);
-    Ok((journal, checkpoints, Some(began_in).filter(|path| here.is_none() && !path.is_empty())))
+    let store = ambit_worktree::Store::new(host.state());
+    let record = store.id_of(journal.id())?.map(|id| store.record(&id)).transpose()?.flatten();
+    let elsewhere = match record {
+        Some(record) => (record.root != workspace).then(|| record.root.display().to_string()),
+        None => Some(began_in).filter(|path| here.is_none() && !path.is_empty()),
+    };
+    Ok((journal, checkpoints, elsewhere))
 }

@@ -32,7 +32,6 @@ impl Worktree {
 
     /// Carries out a plan that has no conflicts. After an error, the origin is as it was.
     pub fn apply(&self, plan: &Plan, number: u64) -> Result<()> {
-        self.claim()?;
         let (contents, mut text) = (Contents::open(&self.folder)?, Vec::new());
         let store = |version: Option<&Version>| version.map(|version| contents.add(version)).transpose();
         let changed: BTreeMap<&Path, &Change> = plan.changes.iter().map(|it| (&*it.path, it)).collect();

@@ -185,7 +185,8 @@ impl Store {
         entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| is_id(name)).collect()
     }
 
-    pub(crate) fn record(&self, id: &str) -> Result<Option<Record>> {
+    /// The record of the worktree with this id, if there is one.
+    pub fn record(&self, id: &str) -> Result<Option<Record>> {
         let path = self.folder.join(id).join("record.json");
         let text = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),

@@ -109,7 +109,8 @@ impl Walk<'_> {
             Err(error) if self.is_lenient && is_out_of_reach(&error) => return Ok(Vec::new()),
             opened => opened.map_err(failed("list", &self.tree.root.join(&path)))?,
         };
-        if count.fetch_add(listed.len() as u64, Ordering::Relaxed) > MAX_ENTRIES {
+        let added = listed.len() as u64;
+        if count.fetch_add(added, Ordering::Relaxed) + added > MAX_ENTRIES {
             return Err(Error::TooMany(self.tree.root.clone()));
         }
         if ignores.is_some() && listed.iter().any(|(name, _)| name == ".gitignore") {
@@ -144,4 +145,19 @@ fn holds_dependencies(parent: &OwnedFd, name: &OsStr) -> bool {
 /// Whether a file has gone since it was listed, or belongs to someone else, as a container's data often does.
 pub(crate) fn is_out_of_reach(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_walk_stops_at_its_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("file"), "").unwrap();
+        let tree = Tree::open(folder.path()).unwrap();
+        let walk = Walk { tree: &tree, tracks: &|_| true, skips: &|_| false, is_lenient: false };
+        let enter = |counted: u64| walk.enter((PathBuf::new(), None), &counted.into(), &|_, _, _| Ok(()));
+        assert!(enter(MAX_ENTRIES - 1).is_ok() && matches!(enter(MAX_ENTRIES), Err(Error::TooMany(_))));
+    }
 }

@@ -40,9 +40,9 @@ impl Chosen {
 
 /// Loads the config of the workspace around `folder`, and chooses its policy. `flag` is the value of `--policy`.
 pub fn for_folder(flag: Option<&str>, folder: &Path) -> Result<(Chosen, Host, Config)> {
-    let host = Host::detect(folder).map_err(Error::invalid)?;
-    let config = settings::load(Some(host.workspace()), &Default::default())?;
-    Ok((choose(flag, &config, host.workspace())?, host, config))
+    let (host, _) = crate::detect::detect(folder)?;
+    let config = settings::load(Some(host.checkout()), &Default::default())?;
+    Ok((choose(flag, &config, host.checkout())?, host, config))
 }
 
 /// Chooses the policy for a run in `workspace`, under a config that is already loaded.

@@ -39,7 +39,7 @@ impl<'a> Writer<'a> {
     /// Copies the workspace of `parent`. Also returns the host for the sub-task's sandbox.
     pub fn new(parent: &'a Run, cancelled: &AtomicBool) -> Result<(Self, Host)> {
         let writer = Self { worktree: worktrees::create(parent.host(), cancelled)?, parent, is_kept: false };
-        let host = worktrees::host_in(&writer.worktree, parent.host())?;
+        let host = crate::detect::host_in(&writer.worktree, parent.host())?;
         Ok((writer, host))
     }
 

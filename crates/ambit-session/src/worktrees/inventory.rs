@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ambit_sandbox::Host;
-use ambit_sandbox::held::{Entry, Store as Held};
+use ambit_sandbox::held::{Entry, Reason, Store as Held};
 use ambit_worktree::{Store, Worktree};
 
 use super::apply::changes;
@@ -42,7 +42,10 @@ pub fn find(name: Option<&str>, host: &Host) -> Result<(Option<PathBuf>, Option<
 
 /// The changes to a worktree's protected files that wait for the user.
 pub fn held(worktree: &Worktree, host: &Host) -> Vec<Entry> {
-    Held::of(host.state(), &worktree.record.root).waiting()
+    let mut entries = Held::of(host.state(), &worktree.record.root).waiting();
+    // The user still has each version that a command replaced in the copy.
+    entries.retain(|entry| entry.reason == Reason::Change);
+    entries
 }
 
 /// What a worktree holds.

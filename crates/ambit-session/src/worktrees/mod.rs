@@ -3,6 +3,7 @@
 mod apply;
 mod inventory;
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -16,6 +17,7 @@ use ambit_worktree::{Origin, Store, remove_all};
 pub(crate) use self::apply::is_protected;
 pub use self::apply::{Apply, changes};
 pub use self::inventory::{Summary, all, find, held};
+use crate::detect::host_in;
 use crate::error::{Error, Result};
 use crate::paths::short;
 use crate::session::Session;
@@ -103,13 +105,6 @@ pub(crate) fn create(host: &Host, cancelled: &AtomicBool) -> Result<Worktree> {
     Ok(Store::new(host.state()).create(&origin, &place, cancelled)?)
 }
 
-/// `host`, for a run in a worktree of its workspace.
-pub(crate) fn host_in(worktree: &Worktree, host: &Host) -> Result<Host> {
-    let (mut host, record) = (host.clone(), &worktree.record);
-    host.move_to(&record.root, &record.origins, &record.shared).map_err(Error::invalid)?;
-    Ok(host)
-}
-
 /// Deletes a worktree with all its work, and what ambit has kept for it.
 pub fn remove(worktree: &Worktree, host: &Host) -> Result<()> {
     let own = host_in(worktree, host);
@@ -121,10 +116,8 @@ pub fn remove(worktree: &Worktree, host: &Host) -> Result<()> {
 }
 
 /// Takes back the applies of killed processes. Returns a warning for each.
-pub fn recover(state: &std::path::Path) -> Vec<String> {
-    let tell = |origin: &std::path::PathBuf| {
-        format!("an apply to {} was cut short, and is taken back", short(origin))
-    };
+pub fn recover(state: &Path) -> Vec<String> {
+    let tell = |origin: &PathBuf| format!("an apply to {} was cut short, and is taken back", short(origin));
     match Store::new(state).recover() {
         Ok(origins) => origins.iter().map(tell).collect(),
         Err(error) => vec![format!("an apply was cut short, and cannot be taken back yet: {error}")],
@@ -133,7 +126,7 @@ pub fn recover(state: &std::path::Path) -> Vec<String> {
 
 impl Session {
     /// The top of the worktree that the session works in, if it has one.
-    pub fn worktree(&self) -> Option<&std::path::Path> {
+    pub fn worktree(&self) -> Option<&Path> {
         self.options.place.worktree().map(|worktree| &*worktree.record.root)
     }
 

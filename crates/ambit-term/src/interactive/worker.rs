@@ -85,6 +85,9 @@ impl Worker {
         };
         let mut worker = Self { ui, link, session: session?, pictures };
         worker.link.describe(&worker.session, true);
+        if worker.session.worktree().is_some() {
+            worker.ui.note("This is a worktree: your own files stay as they are until you apply it.");
+        }
         if is_first_run {
             let advice = welcome::skills_elsewhere(worker.session.host().state());
             advice.into_iter().for_each(|advice| worker.ui.note(advice));

@@ -28,7 +28,7 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
     let frontend = &mut *frontend;
     args.gather().or_exit(USAGE)?;
     let mut prepared = args.flags.session()?.prepare(frontend)?;
-    let start = start(args.earlier.as_ref(), prepared.host().workspace())?;
+    let start = start(args.earlier.as_ref(), prepared.host().checkout())?;
     prepared.follow(&start, frontend)?;
     let output_schema = args.output_schema.as_deref().map(user_input::schema).transpose().or_exit(USAGE)?;
     let answer_file = args.output_last_message.as_deref().map(AnswerFile::new).transpose().or_exit(USAGE)?;
