@@ -3,7 +3,7 @@
 mod check;
 mod ci;
 mod diff;
-mod docs;
+pub mod docs;
 mod kernel;
 mod learn;
 mod modes;
@@ -19,7 +19,7 @@ use ambit_testkit::World;
 use crate::AMBIT;
 
 /// A world whose scripts find this build of ambit.
-fn world() -> World {
+pub fn world() -> World {
     let binary = Path::new(AMBIT);
     let mut world = World::new(binary);
     let path = format!("{}:{}", binary.parent().unwrap().display(), std::env::var("PATH").unwrap());
