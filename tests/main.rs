@@ -29,6 +29,7 @@ mod terminal;
 mod tools;
 mod unconfined;
 mod undo;
+mod worktrees;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
