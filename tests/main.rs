@@ -4,6 +4,7 @@
 
 mod acp;
 mod agent;
+mod audit;
 mod config;
 mod deploy;
 mod endurance;
@@ -30,6 +31,7 @@ mod terminal;
 mod tools;
 mod unconfined;
 mod undo;
+mod worktrees;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

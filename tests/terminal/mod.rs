@@ -9,8 +9,12 @@ mod limits;
 mod lines;
 mod prompt;
 mod turns;
+mod worktrees;
 
 use ambit_testkit::{Server, Value, call, json};
+
+/// The narrowest window in common use, and a wide one.
+const WIDTHS: [u16; 2] = [80, 120];
 
 /// A command that prints `begun`, and ends once the test has made the file `go`.
 fn held_command() -> Value {

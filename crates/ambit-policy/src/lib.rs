@@ -53,6 +53,7 @@ mod private;
 mod secret;
 mod tree;
 mod variables;
+mod worktree;
 
 pub use decide::{BoundPolicy, Program, Verdict};
 pub use error::{Diagnostic, Error, printable};
@@ -80,6 +81,7 @@ pub use self::{
     secret::{Form, PLACEHOLDER, Store},
     tree::{SECRET_NAME, as_secret},
     variables::{CREDENTIALS, SINGLE_PATH_VARIABLES},
+    worktree::Worktree,
 };
 use variables::LIST_PATH_VARIABLES;
 

@@ -16,7 +16,7 @@ use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 
 use super::notify::{Call, Reply};
 use super::reads::is_for_reading;
-use super::resolve::{Name, Resolved};
+use super::resolve::{Name, Resolved, process_of};
 use super::{Outcome, Supervisor};
 use crate::inside::Opens;
 use crate::protected::Kind;
@@ -123,6 +123,9 @@ impl Supervisor {
         }
         if is_for_reading(flags) {
             self.note_read(&place);
+        }
+        if let Some(process) = process_of(&place.path).filter(|_| place.path.ends_with("mem")) {
+            self.check_program(call, process)?;
         }
         if own_terminal {
             place = self.terminal_of(call)?;

@@ -54,6 +54,12 @@ impl Run {
         if has_http_rules(policy.policy(), wanted) {
             return Prospect::Never("`net.http` says which requests that host may get");
         }
+        // Elsewhere the whole host is asked for, so that the proxy reads no more traffic than the policy says.
+        if let Widening::Request(request) = wanted
+            && !has_http_rules(policy.policy(), &Widening::Connect(request.host.clone(), request.port))
+        {
+            return Prospect::Never("that host has no HTTP rules; ask for HOST:PORT");
+        }
         let opens_keys = match wanted {
             // Lifting a deny would bring a line of `ssh.login` into force.
             Widening::Connect(name, port) | Widening::ConnectPrivate(name, port) => {
@@ -70,7 +76,14 @@ impl Run {
                 return Prospect::Never("it holds ambit's own settings and threads");
             }
             let settings = host.workspace().join(".ambit");
-            let mut denies = now.fs.deny_write.entries();
+            if then.check(access).source().is_some_and(Source::is_of_worktree)
+                && !then.check(access).is_allowed()
+            {
+                return Prospect::Never(
+                    "a thread in a worktree cannot change your own files, or another's work",
+                );
+            }
+            let mut denies = now.fs.deny_write.entries().filter(|deny| !deny.source.is_of_worktree());
             let is_policy = denies.any(|deny| deny.source.protects_policy() && deny.value.covers(path));
             if matches!(wanted, Widening::Write(_)) && (is_policy || path.starts_with(&settings)) {
                 return Prospect::Never("a policy's own files are never writable");
