@@ -67,7 +67,8 @@ impl<'a> Thread<'a> {
     /// A script that used these things and exited with 0.
     pub fn ran(&mut self, script: &str, mut used: Value) -> &mut Self {
         used["fact"] = "used".into();
-        self.start(script).end(json!([{"fact": "command", "command": script, "exit_code": 0}, used]))
+        let grant = json!({"fact": "grant", "rules": used.as_object_mut().unwrap().remove("rules").unwrap_or(json!([]))});
+        self.start(script).end(json!([{"fact": "command", "command": script, "exit_code": 0}, grant, used]))
     }
 }
 

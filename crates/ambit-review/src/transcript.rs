@@ -31,7 +31,7 @@ impl Transcript {
             let text = entry.item.text().trim_end().replace('\n', "\n    ");
             lines.push(format!("[{}] {}\n    {text}", entry.id, one_line(&entry.label(), 100)));
         }
-        if let Record::Output { facts, .. } | Record::Review { facts } = record {
+        if let Record::Output { facts, .. } | Record::Review { facts } | Record::Closed { facts } = record {
             lines.extend(facts.iter().flat_map(|fact| self.remarks(fact)).map(as_heading));
         }
         lines
@@ -115,7 +115,6 @@ fn uses(used: &Observed) -> Vec<String> {
     let signatures =
         used.signatures.iter().map(|it| format!("{} for {} with {}", it.grant, it.purpose, it.key));
     let mut lists: Vec<(&str, Vec<String>)> = vec![
-        ("matched the rules", used.rules.clone()),
         ("read private data", reads((true, false))),
         ("called the private tool", Vec::from_iter(used.private_tool.clone())),
         ("read a masked copy of", reads((false, true))),

@@ -122,7 +122,7 @@ impl Decisions {
             let Fact::Used(used) = fact else { continue };
             used.refused.iter().try_for_each(|denial| self.denial(tool, denial))?;
             let rest = Observed { refused: Vec::new(), ..Observed::clone(used) };
-            if rest != (Observed { rules: rest.rules.clone(), ..Observed::default() }) {
+            if rest != Observed::default() {
                 self.export(tool, "use", json!(rest))?;
             }
         }

@@ -76,6 +76,11 @@ impl PastCall {
         Self { tool: HOOK_TOOL.into(), subject: "(end of the turn)".into(), ..Self::default() }
     }
 
+    /// Stands for what background commands used after the thread's last call.
+    pub(super) fn leftovers() -> Self {
+        Self { tool: SHELL_TOOL.into(), subject: "(commands that still ran)".into(), ..Self::default() }
+    }
+
     pub(super) fn set_facts(&mut self, facts: Vec<Fact>) {
         for fact in &facts {
             // Polling a command is part of that command.
@@ -111,11 +116,10 @@ impl PastCall {
         self.facts.iter().filter_map(|fact| if let Fact::Used(used) = fact { Some(&**used) } else { None })
     }
 
-    /// The names of the rules that matched it. One may come twice.
+    /// The names of the rules that matched it.
     pub(crate) fn rules(&self) -> impl Iterator<Item = &String> {
         self.facts.iter().flat_map(|fact| match fact {
             Fact::Grant { rules } => &rules[..],
-            Fact::Used(observed) => &observed.rules,
             _ => &[],
         })
     }

@@ -152,6 +152,7 @@ impl Walk {
     }
 
     fn record(&mut self, cursor: &mut Cursor, Stored { time, record, .. }: Stored, journal: &Path) {
+        let is_close = matches!(record, Record::Closed { .. });
         match record {
             Record::Thread(header) => cursor.header = Some(header),
             Record::Opened { cwd, policy, grant, provenance, .. } => {
@@ -185,10 +186,10 @@ impl Walk {
                     self.follow(index, journal);
                 }
             }
-            Record::Review { facts }
+            Record::Review { facts } | Record::Closed { facts }
                 if facts.iter().any(|fact| matches!(fact, Fact::Used(_) | Fact::Denied(_))) =>
             {
-                let call = PastCall::review();
+                let call = if is_close { PastCall::leftovers() } else { PastCall::review() };
                 if let Some(index) = self.push(cursor, call, (time, cursor.latest.1, String::new())) {
                     self.end(cursor, index, (time, cursor.latest.1), facts);
                 }

@@ -117,7 +117,7 @@ impl Supervisor {
                 });
             }
         }
-        Ok(Reply::Continue)
+        if self.tier == Tier::Landlock { self.execute(call, name, flags) } else { Ok(Reply::Continue) }
     }
 
     /// Records a read that is allowed.
