@@ -1,7 +1,9 @@
 //! `ambit audit`, `ambit policy tighten` and the replay of recorded use.
 
 mod browser;
+mod guide;
 mod journal;
+mod recorded;
 mod report;
 mod tighten;
 

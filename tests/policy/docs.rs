@@ -7,12 +7,12 @@ use super::world;
 use crate::source;
 
 fn check(page: &str) {
-    check_in(world(), page, str::to_owned, |_, output| output);
+    check_in(&mut world(), page, str::to_owned, |_, output| output);
 }
 
 /// `actual` fills in a file of the page, and `printed` replaces what differs from run to run in a command's output.
 pub fn check_in(
-    mut world: World,
+    world: &mut World,
     page: &str,
     actual: impl Fn(&str) -> String,
     printed: impl Fn(&World, String) -> String,
@@ -33,7 +33,7 @@ pub fn check_in(
         let transcript = body.lines().filter_map(|line| line.strip_prefix("$ ")).map(|command| {
             commands += 1;
             let output = world.sh(&format!("exec 2>&1\n{command}")).stdout;
-            let output = printed(&world, output)
+            let output = printed(world, output)
                 .replace(world.workspace.to_str().unwrap(), "/home/me/app")
                 .replace(world.home.to_str().unwrap(), "/home/me");
             format!("$ {command}\n{output}")

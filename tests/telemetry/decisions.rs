@@ -25,7 +25,7 @@ fn summary(decisions: &[Value]) -> Vec<String> {
     let words = |decision: &Value| {
         ["decision", "tool", "target"].map(|key| decision[key].as_str().unwrap()).join(" ")
     };
-    decisions.iter().map(words).collect()
+    decisions.iter().filter(|decision| decision["decision"] != "use").map(words).collect()
 }
 
 #[test]
@@ -63,7 +63,9 @@ fn each_decision_goes_out_with_the_real_user_and_the_policys_hash() {
     ];
     assert_eq!(summary, expected);
     assert_eq!(decisions[0]["rules"], json!(["notes"]));
-    has(decisions[2]["source"].as_str().unwrap(), "p.toml:");
+    let read = json!([{"path": machine.home.join("notes")}]);
+    assert_eq!((&decisions[1]["decision"], &decisions[1]["reads"]), (&"use".into(), &read));
+    has(decisions[3]["source"].as_str().unwrap(), "p.toml:");
     let hash = machine.run(&["policy", "hash", "p.toml"]).success().stdout;
     assert!(
         decisions.iter().all(|decision| decision["user"] == "root" && decision["policy_hash"] == hash.trim())
@@ -71,7 +73,7 @@ fn each_decision_goes_out_with_the_real_user_and_the_policys_hash() {
 
     let frozen = lines(include_str!("samples/decision-v1.json")).remove(0);
     for (key, value) in frozen.as_object().unwrap() {
-        assert_eq!(std::mem::discriminant(value), std::mem::discriminant(&decisions[1][key]), "{key}");
+        assert_eq!(std::mem::discriminant(value), std::mem::discriminant(&decisions[2][key]), "{key}");
     }
     let records = received(&collector, "/v1/logs");
     assert_eq!(records.len(), decisions.len());
