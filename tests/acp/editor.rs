@@ -82,7 +82,7 @@ impl Editor {
     pub fn load(&mut self, world: &World, session: &str) {
         let response = self
             .call("session/load", json!({ "sessionId": session, "cwd": world.workspace, "mcpServers": [] }));
-        assert_eq!(response["result"], json!({}), "{response}");
+        assert!(response["result"]["modes"].is_object(), "{response}");
         self.session = session.into();
     }
 
@@ -128,11 +128,24 @@ impl Editor {
 
     /// Lines up the model's replies and sends a prompt.
     pub fn begin<R: Into<Reply>>(&mut self, replies: impl IntoIterator<Item = R>) {
+        self.begin_with("go", replies);
+    }
+
+    /// Sends a command that asks no question, and returns what the editor is told.
+    #[track_caller]
+    pub fn command(&mut self, line: &str, replies: impl IntoIterator<Item = Value>) -> String {
+        self.begin_with(line, replies);
+        let response = self.next();
+        assert_eq!(response["result"]["stopReason"], "end_turn", "{response}");
+        self.chunks("agent_message_chunk")
+    }
+
+    fn begin_with<R: Into<Reply>>(&mut self, text: &str, replies: impl IntoIterator<Item = R>) {
         *self.replies.lock().unwrap() = replies.into_iter().map(Into::into).collect();
         self.updates.clear();
         self.request(
             "session/prompt",
-            json!({ "sessionId": self.session, "prompt": [{ "type": "text", "text": "go" }] }),
+            json!({ "sessionId": self.session, "prompt": [{ "type": "text", "text": text }] }),
         );
     }
 

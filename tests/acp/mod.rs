@@ -2,6 +2,7 @@
 
 mod any_call;
 mod approvals;
+mod commands;
 mod connections;
 mod editor;
 mod official;

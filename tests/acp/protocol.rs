@@ -8,6 +8,8 @@ use super::{NOTE, each_tier, outside, policy, world};
 /// What an editor would show in the end: each call with its updates merged in, then the plans.
 fn picture(editor: &Editor) -> Vec<Value> {
     let mut calls: Vec<Value> = editor.of_kind("tool_call").into_iter().cloned().collect();
+    // The list of changed files comes from the checkpoints, and is no part of the thread.
+    calls.retain(|call| !call["toolCallId"].as_str().unwrap().starts_with("changes_"));
     for update in editor.of_kind("tool_call_update") {
         let call = calls.iter_mut().find(|call| call["toolCallId"] == update["toolCallId"]).unwrap();
         call.as_object_mut().unwrap().extend(update.as_object().unwrap().clone());

@@ -3,7 +3,7 @@
 use ambit_testkit::{KEY, Reply, Server, json, patch, say, shell};
 
 use super::emulator::{ESC, Terminal};
-use super::providers_at;
+use super::{WIDTHS, providers_at};
 use crate::served_world;
 
 #[test]
@@ -76,7 +76,8 @@ fn the_model_and_the_policy_change_and_the_thread_stays() {
     let world = served_world(&server, "");
     world.serve(&server, &format!("approval_policy = 'never'\n{}", providers_at(&server).join("\n")));
     let mut terminal = Terminal::open(&world, &["hello"]);
-    terminal.done("I am gpt-5.5.").send("/model").until("Which model?").send("5.4").done("gpt-5.4 · policy");
+    terminal.done("I am gpt-5.5.").send("/model").until("Which model?").send("5.4");
+    terminal.until("How much reasoning?").send("").done("gpt-5.4 · policy");
     terminal.send("/policy").done("network  nothing").send("/policy nowhere").done("✗");
     terminal
         .send("/policy read-only")
@@ -86,6 +87,34 @@ fn the_model_and_the_policy_change_and_the_thread_stays() {
         .quit();
     assert!(!world.workspace.join("made").exists());
     assert_eq!(server.last().messages("assistant"), ["I am gpt-5.5."]);
+}
+
+#[test]
+fn the_reasoning_effort_is_picked_or_named_and_reaches_the_request() {
+    for columns in WIDTHS {
+        let server = Server::any_route(|request| match request.path.as_str() {
+            "/v1/models" => Reply::json(json!({"data": [{"id": "gpt-5.5"}]})),
+            "/v1/responses" => say(&format!("Effort {}.", request.body()["reasoning"]["effort"])).into(),
+            _ => Reply::error(404, "not_found", "no such route"),
+        });
+        let world = served_world(&server, &providers_at(&server).join("\n"));
+        let mut terminal = Terminal::start(&world, &[], columns, "");
+        terminal
+            .done("")
+            .send("/model")
+            .until("Which model?")
+            .send("")
+            .until("How much reasoning?")
+            .send("quick");
+        terminal.done("gpt-5.5 low · policy").send("one").done("Effort \"low\".");
+        terminal
+            .send("/model high")
+            .done("gpt-5.5 high ·")
+            .send("/model gpt-5.5 hihg")
+            .done("the efforts are");
+        terminal.send("/policy read-only").done("· policy read-only").send("two").done("Effort \"high\".");
+        terminal.send("/model gpt-4.1 low").done("takes no reasoning effort").quit();
+    }
 }
 
 #[test]
@@ -121,7 +150,13 @@ fn an_earlier_models_key_stays_hidden_under_another_policy() {
     );
     world.serve(&server, &format!("{other}\n{}", providers_at(&server).join("\n")));
     let mut terminal = Terminal::open(&world, &[]);
-    terminal.send("/model").until("Which model?").send("").done("gpt-5.4 · policy");
+    terminal
+        .send("/model")
+        .until("Which model?")
+        .send("")
+        .until("How much reasoning?")
+        .send("")
+        .done("gpt-5.4 · policy");
     terminal.send("/policy read-only").done("· policy read-only");
     terminal.send(&format!("my key is {KEY}")).done("Heard.").quit();
     assert!(server.last().text().contains("my key is") && !server.last().text().contains(KEY));

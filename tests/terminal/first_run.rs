@@ -48,15 +48,26 @@ fn a_key_is_asked_for_checked_and_saved_and_a_policy_is_written_and_trusted() {
         .until("Paste your")
         .paste(KEY)
         .send("");
-    terminal.answer("Save this in ~/.ambit/config.toml?", "y").until("\n  rust ");
+    terminal.answer("Save this in ~/.ambit?", "y").until("\n  rust ");
     terminal.answer("Write .ambit/policy.toml?", "y").done("policy .ambit/policy.toml");
     terminal.send("hello").done("Welcome.").quit();
     assert!(!terminal.wrote(KEY));
-    assert_eq!(world.state.join("config.toml").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(!world.read(world.state.join("config.toml")).contains(KEY));
+    assert_eq!(world.state.join("keys.json").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert!(world.run(&["trust"]).success().stdout.contains("Already trusted"));
 
     // The second run asks nothing.
     start(&world, &server, &[]).send("again").done("Welcome.").quit();
+}
+
+#[test]
+fn someone_whose_codex_had_a_subscription_is_asked_for_a_key_after_the_import() {
+    let (server, world) = (vendor(), crate::world());
+    world.write("../home/.codex/config.toml", "model = 'gpt-5.5'\n").write("../home/.codex/auth.json", "{}");
+    let mut terminal = start(&world, &server, &["hello"]);
+    terminal.answer("Import this?", "y").until("Paste your OpenAI API key").send(KEY);
+    terminal.answer("Save this", "y").done("Welcome.").holds(&["Left out: the login in auth.json"]).quit();
+    start(&world, &server, &["again"]).done("Welcome.").quit();
 }
 
 #[test]

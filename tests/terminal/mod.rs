@@ -3,11 +3,16 @@
 mod approvals;
 mod bad_input;
 mod commands;
+mod custom;
 mod emulator;
 mod first_run;
 mod limits;
 mod lines;
+mod moving_in;
+mod plan;
 mod prompt;
+mod rewind;
+mod shell;
 mod turns;
 
 use ambit_testkit::{Server, Value, call, json};

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod commands;
 mod params;
 mod question;
 mod rpc;

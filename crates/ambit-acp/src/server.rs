@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::{JoinSet, LocalSet};
 
-use crate::params::{self, COMPACT};
+use crate::commands::MODE;
+use crate::params;
 use crate::rpc::{Fault, Incoming, Peer, listen};
 use crate::sessions::{self, EditorSession, SessionParams};
 use crate::shared::{OpenSession, OpenTurn, SessionJob, Shared};
@@ -111,6 +112,15 @@ impl Router {
                 open.turn = Some(OpenTurn { request, controls: sender, cancelled: false, question: None });
                 open.queue(SessionJob::Prompt(id.clone(), task, controls));
             }
+            "session/set_mode" | "session/set_config_option" => {
+                let (option, value) = match method {
+                    "session/set_mode" => (MODE, params::text(params, "modeId")?),
+                    _ => (params::text(params, "configId")?, params::text(params, "value")?),
+                };
+                let sessions = self.shared.sessions.borrow();
+                let open = sessions.get(params::text(params, "sessionId")?).ok_or_else(|| unknown(params))?;
+                open.queue(SessionJob::Set(id.clone(), option.into(), value.into()));
+            }
             "session/close" => {
                 let open = self.shared.sessions.borrow_mut().remove(params::text(params, "sessionId")?);
                 let mut open = open.ok_or_else(|| unknown(params))?;
@@ -145,7 +155,9 @@ impl Router {
             let (sender, jobs) = unbounded_channel();
             let open = OpenSession { jobs: sender, turn: None };
             if is_new {
-                shared.peer.respond(&id, Ok(json!({ "sessionId": session.id() })));
+                let mut response = session.settings();
+                response["sessionId"] = session.id().into();
+                shared.peer.respond(&id, Ok(response));
             } else {
                 open.queue(SessionJob::Load(id, replay));
             }
@@ -173,12 +185,16 @@ async fn work(
 ) {
     let name = session.id().to_owned();
     updates.begin(&name);
-    let commands = json!([{ "name": COMPACT, "description": "Shorten what the model holds of this thread" }]);
-    updates.send("available_commands_update", json!({ "availableCommands": commands }));
-    while let Some(job) = jobs.recv().await {
+    let mut commands = Value::Null;
+    loop {
+        // A turn may have added a skill or a command.
+        if std::mem::replace(&mut commands, session.commands()) != commands {
+            updates.send("available_commands_update", json!({ "availableCommands": commands }));
+        }
+        let Some(job) = jobs.recv().await else { return };
         match job {
             SessionJob::Prompt(id, task, mut controls) => {
-                let ending = session.turn(task, &mut updates, &mut controls).await;
+                let ending = session.prompt(task, &mut updates, &mut controls).await;
                 let (used, size) = session.context();
                 updates.send("usage_update", json!({ "used": used, "size": size }));
                 let turn = shared.sessions.borrow_mut().get_mut(&name).and_then(|open| open.turn.take());
@@ -196,7 +212,12 @@ async fn work(
                 updates.is_history = true;
                 let shown = if replay { session.replay(&mut updates) } else { Ok(()) };
                 updates.is_history = false;
-                shared.peer.respond(&id, shown.map(|()| json!({})).map_err(Fault::failed));
+                shared.peer.respond(&id, shown.map(|()| session.settings()).map_err(Fault::failed));
+            }
+            SessionJob::Set(id, option, value) => {
+                let set = session.set(&option, &value, &mut updates).await;
+                let response = set.map(|()| json!({ "configOptions": session.settings()["configOptions"] }));
+                shared.peer.respond(&id, response.map_err(Fault::failed));
             }
             SessionJob::Close(id) => {
                 drop(session);

@@ -7,7 +7,7 @@ use ambit_agent::{capacity, warn};
 use ambit_journal::{Listing, Reader};
 use ambit_log::OrLog;
 use ambit_protocol::harmless;
-use ambit_session::{Builder, Controls, Ending, Frontend, Session, Start, Task, threads};
+use ambit_session::{Builder, Frontend, Session, Start, threads};
 use anyhow::{Result, ensure};
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Map, Value, json};
@@ -20,7 +20,7 @@ pub(crate) struct SessionParams {
 }
 
 /// A session with a thread open. Dropping it ends every process of its sandbox.
-pub(crate) struct EditorSession(Session);
+pub(crate) struct EditorSession(pub Session);
 
 impl EditorSession {
     pub async fn open(options: Builder, wanted: SessionParams, frontend: &mut dyn Frontend) -> Result<Self> {
@@ -35,6 +35,7 @@ impl EditorSession {
         }
         let mut session = prepared.start(None, frontend).await?;
         session.open(journal.map_or(Start::New, Start::Resume), frontend)?;
+        session.set_planning(session.was_planning(), frontend).await?;
         Ok(Self(session))
     }
 
@@ -46,18 +47,6 @@ impl EditorSession {
     pub fn replay(&self, frontend: &mut dyn Frontend) -> Result<(), ambit_journal::Error> {
         let Some(journal) = self.0.journal() else { return Ok(()) };
         Reader::open(journal)?.records().try_for_each(|stored| stored.map(|it| frontend.recorded(&it.record)))
-    }
-
-    pub async fn turn(
-        &mut self,
-        task: Task,
-        ui: &mut dyn Frontend,
-        controls: &mut Controls,
-    ) -> Result<Ending> {
-        let opening = self.0.prepare_turn(task, ui)?;
-        let outcome = self.0.run_turn(opening, ui, controls).await;
-        self.0.warn_of_servers(ui);
-        Ok(outcome?.ending)
     }
 
     /// The tokens in use, and the size of the context window.

@@ -36,6 +36,8 @@ pub(crate) enum SessionJob {
     Prompt(Value, Task, Controls),
     /// The request to answer, and whether to show the history first.
     Load(Value, bool),
+    /// The request to answer, the option and its value.
+    Set(Value, String, String),
     Close(Value),
 }
 

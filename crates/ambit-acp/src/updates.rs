@@ -33,12 +33,14 @@ pub(crate) struct Updates {
     /// Whether the history is being replayed. The user's messages are sent only then, because the editor shows new
     /// ones itself.
     pub is_history: bool,
+    /// Keeps the ids of a reviewer's calls apart from the session's own, since each thread counts from 1.
+    pub id_suffix: String,
 }
 
 impl Updates {
     pub fn new(shared: Rc<Shared>, cwd: PathBuf) -> Self {
-        let (session, early, calls, running, streamed, is_history) = Default::default();
-        Self { shared, cwd, session, early, calls, running, streamed, is_history }
+        let (session, early, calls, running, streamed, is_history, id_suffix) = Default::default();
+        Self { shared, cwd, session, early, calls, running, streamed, is_history, id_suffix }
     }
 
     pub fn begin(&mut self, session: &str) {
@@ -64,6 +66,11 @@ impl Updates {
         }
     }
 
+    /// Shows ambit's own answer to a command.
+    pub fn note(&mut self, text: &str) {
+        self.say("agent_message_chunk", &fenced("", text));
+    }
+
     fn say(&mut self, kind: &str, text: &str) {
         // A delta may end in the middle of a CRLF, and a lone CR would be shown as an escape.
         let text = harmless(text.strip_suffix('\r').unwrap_or(text));
@@ -73,7 +80,8 @@ impl Updates {
     fn replied(&mut self, entry: &Entry) {
         match &entry.item.body {
             Body::ToolCall(call) => {
-                let shown = Shown::new(entry.id, call, &self.cwd);
+                let mut shown = Shown::new(entry.id, call, &self.cwd);
+                shown.id += &self.id_suffix;
                 self.send("tool_call", shown.announcement(call));
                 self.calls.insert(call.id.clone(), shown);
             }

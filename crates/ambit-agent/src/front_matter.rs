@@ -26,6 +26,12 @@ impl<'a> FrontMatter<'a> {
         None
     }
 
+    /// The `description`, or else the first line of the body.
+    pub fn description(&self) -> Option<String> {
+        let mut lines = self.body.lines().map(|line| line.trim_matches(['#', ' ', '\t']));
+        self.get("description").or_else(|| lines.find(|line| !line.is_empty()).map(str::to_owned))
+    }
+
     /// The value of a top-level key, on one line.
     pub fn get(&self, key: &str) -> Option<String> {
         let mut lines = self.head.lines();

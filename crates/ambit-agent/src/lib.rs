@@ -11,6 +11,7 @@
 mod agent;
 mod agents_md;
 mod arguments;
+mod custom_commands;
 mod driver;
 mod event_mapper;
 mod extensions;
@@ -30,6 +31,7 @@ mod tools;
 
 pub use agent::{Agent, Start};
 pub use ambit_loop::{Limits, Opening, Task, Thread};
+pub use custom_commands::CustomCommand;
 pub use event_mapper::warn;
 pub use extensions::{Approver, Reviewer, SharedTurnInfo, TurnExtensions, TurnInfo};
 pub use folders::Folders;

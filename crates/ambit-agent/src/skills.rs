@@ -19,11 +19,11 @@ use crate::prose::{decode_text, read};
 
 const TOOL: &str = "skill";
 /// Where a folder of the project keeps skills.
-const PLACES: [&str; 2] = [".agents/skills", ".claude/skills"];
+pub(crate) const PLACES: [&str; 2] = [".agents/skills", ".claude/skills"];
 const MAIN_FILES: [&str; 4] = ["SKILL.md", "skill.md", "Skill.md", "SKILL.MD"];
 /// How much of a skill is read for its description.
 const HEAD_BYTES: u64 = 32 << 10;
-const MAX_FILE_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_SKILLS: usize = 100;
 
 /// The available skills, sorted by name. If two share a name, the one nearer to the current folder wins.
@@ -68,12 +68,12 @@ pub(crate) fn gather(
 }
 
 /// The name of the file that makes `folder` a skill, if it has one.
-fn main_file(folder: &Path) -> Option<&'static str> {
+pub(crate) fn main_file(folder: &Path) -> Option<&'static str> {
     MAIN_FILES.into_iter().find(|name| folder.join(name).exists())
 }
 
 /// The entries of a folder that are not hidden, sorted.
-fn names(folder: &Path) -> Vec<String> {
+pub(crate) fn names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.retain(|name| !name.starts_with('.'));
@@ -92,10 +92,7 @@ fn description(text: &str) -> io::Result<Option<String>> {
     if matter.get("disable-model-invocation").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
         return Ok(None);
     }
-    let first_line =
-        || matter.body.lines().map(|line| line.trim_matches(['#', ' ', '\t'])).find(|line| !line.is_empty());
-    let description = matter.get("description").or_else(|| first_line().map(str::to_owned));
-    description.map(Some).ok_or_else(|| io::Error::other("it says nothing; give it a `description`"))
+    matter.description().map(Some).ok_or_else(|| io::Error::other("it says nothing; give it a `description`"))
 }
 
 /// The `skill` tool.
@@ -105,7 +102,7 @@ pub struct OwnSkills {
 }
 
 impl OwnSkills {
-    fn new(folders: &Folders, grant: &Arc<Grant>) -> Self {
+    pub(crate) fn new(folders: &Folders, grant: &Arc<Grant>) -> Self {
         Self { folder: folders.state.join("skills"), grant: Arc::clone(grant) }
     }
 
@@ -114,7 +111,7 @@ impl OwnSkills {
         Some(Self::new(folders, grant)).filter(|own| own.folder.is_dir())
     }
 
-    fn read(&self, name: &str, file: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    pub(crate) fn read(&self, name: &str, file: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
         let skill = self.folder.join(name);
         let (root, store) = (skill.canonicalize()?, self.folder.parent().unwrap_or(&self.folder));
         let is_writable = |path: &Path| {

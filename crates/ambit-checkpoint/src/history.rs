@@ -111,6 +111,10 @@ impl Step {
         self.direction.is_none()
     }
 
+    pub fn is_undo(&self) -> bool {
+        self.direction == Some(Direction::Undo)
+    }
+
     /// Whether a path changed during the turn but between its calls, and so perhaps by someone else. `after` is its
     /// entry at the end of the turn.
     pub fn was_idle_for(&self, path: &Path, after: Option<&Entry>) -> bool {
@@ -212,6 +216,11 @@ impl History {
 
     /// The step that an undo or a redo would revert.
     pub fn next(&self, direction: Direction) -> Result<Option<Step>, Error> {
+        Ok(self.in_effect()?.into_iter().rfind(|step| step.is_undo() == (direction == Direction::Redo)))
+    }
+
+    /// The steps that changed something and have not been reverted, oldest first.
+    pub fn in_effect(&self) -> Result<Vec<Step>, Error> {
         let mut open: Vec<Step> = Vec::new();
         for step in self.steps()? {
             if let Some(at) = step.reverted.and_then(|began| open.iter().rposition(|old| old.began == began))
@@ -220,8 +229,6 @@ impl History {
             }
             open.extend(Some(step).filter(|step| step.changed));
         }
-        let is_wanted =
-            |step: &Step| (step.direction == Some(Direction::Undo)) == (direction == Direction::Redo);
-        Ok(open.into_iter().rfind(is_wanted))
+        Ok(open)
     }
 }

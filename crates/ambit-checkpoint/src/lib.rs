@@ -28,6 +28,7 @@ mod rebuilt;
 mod restore;
 mod scope;
 mod screen;
+mod since;
 mod snapshot;
 mod stat;
 mod store;

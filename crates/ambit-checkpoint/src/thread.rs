@@ -22,7 +22,7 @@ pub const HEARTBEAT: Duration = Duration::from_secs(2);
 /// The checkpoints of one thread in one workspace. The caller holds that thread's journal.
 pub struct Checkpoints {
     folder: PathBuf,
-    history: History,
+    pub(crate) history: History,
     scope: Scope,
 }
 
@@ -86,7 +86,7 @@ impl Checkpoints {
         Self { history: History::new(&folder, thread), folder, scope }
     }
 
-    fn open(&self) -> Result<Store, Error> {
+    pub(crate) fn open(&self) -> Result<Store, Error> {
         Store::open(&self.folder, &self.scope.workspace, &AtomicBool::new(false))
     }
 

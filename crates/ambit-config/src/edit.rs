@@ -69,21 +69,25 @@ pub fn remove_server(state: &Path, name: &str) -> Result<()> {
 }
 
 /// A table whose own heading is written only if it has values.
-fn implicit_table() -> Item {
+pub(crate) fn implicit_table() -> Item {
     let mut table = Table::new();
     table.set_implicit(true);
     Item::Table(table)
 }
 
-fn toml(value: &Value) -> toml_edit::Value {
+pub(crate) fn toml(value: &Value) -> toml_edit::Value {
     match value {
         Value::Array(list) => list.iter().map(toml).collect(),
         Value::Object(table) => table.iter().map(|(key, value)| (key, toml(value))).collect(),
+        Value::Bool(truth) => (*truth).into(),
+        Value::Number(number) => {
+            number.as_i64().map_or(number.as_f64().unwrap_or_default().into(), Into::into)
+        }
         other => other.as_str().unwrap_or_default().into(),
     }
 }
 
-fn edit(state: &Path, change: impl FnOnce(&mut DocumentMut) -> Result<(), String>) -> Result<()> {
+pub(crate) fn edit(state: &Path, change: impl FnOnce(&mut DocumentMut) -> Result<(), String>) -> Result<()> {
     let path = state.join("config.toml");
     let origin = Origin::File(path.as_path().into());
     let fail = |message: String| origin.error(message);
@@ -116,7 +120,7 @@ fn edit(state: &Path, change: impl FnOnce(&mut DocumentMut) -> Result<(), String
 }
 
 /// Replaces a file atomically, following a symlink and keeping the mode. A new file is readable by its owner only.
-pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     if let Ok(metadata) = path.metadata() {

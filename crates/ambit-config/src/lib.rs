@@ -12,6 +12,7 @@
 
 mod codex;
 mod edit;
+pub mod import;
 mod keys;
 mod layer;
 mod load;
@@ -33,7 +34,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use edit::{add_server, remove_server, set_keys};
+pub use edit::{add_server, remove_server, replace, set_keys};
 pub use load::{Places, load};
 pub use origin::{ConfigError, Origin};
 pub use overrides::Overrides;

@@ -25,7 +25,9 @@ pub fn read_policy(path: &Path, home: Option<&Path>, state: Option<&Path>) -> io
     if home.is_some_and(|home| CREDENTIALS.iter().any(|secret| is_in(home, secret)))
         || real.starts_with("/proc")
         || real.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"))
-        || state.is_some_and(|state| real == state.join("config.toml"))
+        || state.is_some_and(|state| {
+            ["config.toml", ambit_policy::STORED_KEYS].iter().any(|name| real == state.join(name))
+        })
     {
         return Err(io::Error::other("it may hold secrets, and is never read as a policy"));
     }

@@ -168,7 +168,7 @@ impl Listing {
                     (self.workspace, self.delegated) = (header.workspace, header.delegated_by.is_some())
                 }
                 Record::Message { entry } if entry.origin == Origin::User => {
-                    self.title = one_line(&entry.item.text(), 60);
+                    self.title = one_line(ambit_protocol::as_typed(&entry.item.text()), 60);
                     break;
                 }
                 _ => {}

@@ -12,6 +12,9 @@ use crate::{
     Sourced, Variables,
 };
 
+/// The file in `$AMBIT_HOME` that holds the keys of `ambit login`. No policy can grant it.
+pub const STORED_KEYS: &str = "keys.json";
+
 #[derive(Clone, Copy)]
 pub struct Match<'a> {
     pub rule: &'a Rule,
@@ -76,6 +79,13 @@ impl Layer<'_> {
                 let withheld = Sourced { value, source };
                 grant.env.pass.clauses.iter_mut().for_each(|clause| clause.except.push(withheld.clone()));
             }
+        }
+        // The built-in policies deny all of `$AMBIT_HOME`. One that does not must still keep the stored keys out of reach.
+        if let Some(keys) = self.variables.path("AMBIT_HOME").map(|state| state.join(STORED_KEYS))
+            && grant.fs.deny.find(|deny| deny.covers(&keys)).is_none()
+        {
+            let source = Source { file: "ambit login".into(), line: 1, column: 0 };
+            grant.fs.deny.push(PathPattern::new(&keys, []), source);
         }
         grant
     }

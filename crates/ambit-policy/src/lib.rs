@@ -53,6 +53,8 @@ mod secret;
 mod tree;
 mod variables;
 
+#[doc(hidden)]
+pub use bind::STORED_KEYS;
 pub use decide::{BoundPolicy, Program, Verdict};
 pub use error::{Diagnostic, Error, printable};
 pub use glob::Glob;

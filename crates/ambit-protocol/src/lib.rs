@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod approval;
+mod attachment;
 mod event;
 mod file_error;
 mod item;
@@ -26,6 +27,7 @@ mod tool;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use approval::{AccessKind, Answer, Permission, Person, Question, RuleChange, Subject, Terms, Then};
+pub use attachment::{as_typed, attached};
 pub use event::{Activity, ActivityItem, CompactionMethod, ErrorMessage, Event, Guard, Status, Todo};
 pub use file_error::FileError;
 pub use item::{Body, Item, Opaque, Part, Role, text_of};

@@ -34,6 +34,11 @@ pub fn add_ons(text: &str) -> Vec<&'static str> {
     TOOLCHAINS.iter().map(|(name, ..)| *name).filter(|name| text.contains(&format!(", \"{name}\""))).collect()
 }
 
+/// The add-ons for the toolchains that a workspace uses.
+pub fn add_ons_for(workspace: &Path) -> Vec<&'static str> {
+    add_ons(&text(workspace))
+}
+
 pub fn text(workspace: &Path) -> String {
     let top = subfolders(workspace);
     let mut folders: Vec<PathBuf> = top.iter().flat_map(|folder| subfolders(folder)).collect();

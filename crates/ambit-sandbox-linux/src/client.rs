@@ -141,6 +141,10 @@ impl Sandbox {
         }
     }
 
+    pub(crate) fn commands(&self) -> Vec<Arc<ReaperLink>> {
+        self.state().commands.clone()
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }

@@ -23,6 +23,7 @@ mod client;
 mod shared_flags;
 
 mod inside;
+mod jobs;
 mod limits;
 mod messages;
 mod monitor;
@@ -48,6 +49,7 @@ use ambit_sandbox_common::{channel, error};
 pub use client::{Loopback, Sandbox};
 pub use error::{Error, ErrorKind};
 pub use inside::ruleset::landlock_abi;
+pub use jobs::Job;
 pub use messages::Tier;
 pub use own_program::OwnProgram;
 pub use process::{Family, Process};

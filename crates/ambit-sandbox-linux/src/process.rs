@@ -23,7 +23,7 @@ use crate::{Command, Error, Exit, SpawnError, Stdio, sockets, sys};
 #[derive(Debug)]
 pub(crate) struct ReaperLink {
     channel: Channel,
-    reaper: Pid,
+    pub reaper: Pid,
     /// Set when the reaper reports that no process is left. It may then start another command.
     over: AtomicBool,
 }
@@ -33,7 +33,7 @@ impl ReaperLink {
         !self.over.load(Ordering::SeqCst) && !sys::hung_up(self.channel.as_fd())
     }
 
-    fn processes(&self) -> Vec<Pid> {
+    pub fn processes(&self) -> Vec<Pid> {
         // A finished reaper, or its pid, may be reused for another command.
         let all = if self.is_alive() { Proc::HOST.descendants(self.reaper) } else { Vec::new() };
         all.into_iter().map(|(pid, _)| pid).collect()

@@ -47,9 +47,14 @@ fn lists(process: &str, protocol: &str) -> impl Iterator<Item = impl Iterator<It
 
 /// The inodes of all sockets that listen on `port`, at any address.
 pub(crate) fn listeners_on(process: &str, port: u16) -> Vec<u64> {
+    listeners(process).filter(|(own, _)| *own == port).map(|(_, inode)| inode).collect()
+}
+
+/// The port and the inode of each listening socket.
+pub(crate) fn listeners(process: &str) -> impl Iterator<Item = (u16, u64)> {
     // The kernel lists listeners first.
-    let listeners = lists(process, "tcp").flat_map(|rows| rows.take_while(|row| row.listens));
-    listeners.filter(|row| row.local.port() == port).map(|row| row.inode).collect()
+    let rows = lists(process, "tcp").flat_map(|rows| rows.take_while(|row| row.listens));
+    rows.map(|row| (row.local.port(), row.inode))
 }
 
 /// The inodes of all UDP sockets that have `port`, at any address.

@@ -54,9 +54,9 @@ pub use host::Host;
 pub use net::ConnectApprover;
 pub use program::{Program, Stdio};
 pub use report::{Denial, DeniedAccess, Report};
-#[doc(hidden)]
-pub use run::HistorySearch;
 pub use run::{Child, Options, Prospect, Run};
+#[doc(hidden)]
+pub use run::{HistorySearch, Job};
 pub use secrets::{as_found, with_secret_files};
 pub use tier::{Tier, warm_up};
 pub use widening::Widening;

@@ -29,6 +29,9 @@ pub struct Builder {
     pub(crate) max_time: Option<Duration>,
     pub(crate) exporter: Option<Exporter>,
     pub(crate) warning: Option<String>,
+    pub(crate) read_only: Option<crate::commands::ReadOnly>,
+    /// The MCP servers that an editor has added.
+    pub(crate) more_servers: Vec<(String, ambit_mcp::ServerSettings)>,
 }
 
 impl Builder {

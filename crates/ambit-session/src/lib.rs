@@ -15,12 +15,19 @@
 pub mod authority;
 mod builder;
 mod cleaner;
+#[doc(hidden)]
+pub mod commands;
 mod error;
 mod git_status;
+#[doc(hidden)]
+pub mod import;
 pub mod paths;
 mod session;
 mod stack;
 mod start;
+mod state_file;
+#[doc(hidden)]
+pub mod status;
 pub mod threads;
 pub mod undo;
 

@@ -36,6 +36,7 @@ pub struct Session {
     pub(crate) policy_is_default: bool,
     /// Warnings about instruction files that were already shown. Every turn would find them again.
     pub(crate) warned: HashSet<String>,
+    pub(crate) between: crate::commands::BetweenTurns,
 }
 
 /// How a turn ended.
@@ -57,15 +58,23 @@ impl Session {
     }
 
     /// Gathers the instructions and tools for a turn, and checks that they fit the model. Nothing is recorded.
-    pub fn prepare_turn(&mut self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening> {
+    pub fn prepare_turn(&mut self, mut task: Task, frontend: &mut dyn Frontend) -> Result<Opening> {
         (self.setup.visible, self.setup.masked) = (self.run.visible(), self.run.masked_files());
         let is_first = self.thread().is_none_or(|thread| thread.window().entries().is_empty());
         self.setup.git = is_first.then(|| self.git.read(&self.setup.visible)).flatten();
-        Ok(self.setup.opening(task, &mut |event: &Event| match event {
+        if let Task::Message(content) = &mut task
+            && let Some(Part::Text(text)) = content.last_mut()
+        {
+            // They are taken even if the message is refused, since it may be their size that keeps it from fitting.
+            text.extend(std::mem::take(&mut self.between.attachments));
+        }
+        let mut opening = self.setup.opening(task, &mut |event: &Event| match event {
             Event::ItemCompleted { item: ActivityItem { activity: Activity::Error { message }, .. } }
                 if !self.warned.insert(message.clone()) => {}
             _ => frontend.event(event),
-        })?)
+        })?;
+        self.brief_on_planning(&mut opening);
+        Ok(opening)
     }
 
     /// Takes a turn. Stop it with [`Control::Interrupt`](ambit_agent::Control::Interrupt): if the future is
@@ -79,6 +88,7 @@ impl Session {
         if self.agent.is_none() {
             self.open(Start::New, frontend)?;
         }
+        self.between.turn_began = Some(std::time::SystemTime::now());
         self.snapshot.begin(&opening, &self.run, self.checkpoints().ok());
         if let Some(agent) = self.agent.as_ref().filter(|_| self.config().checkpoints == Some(false)) {
             stack::mark_missed(&opening, agent.id(), self.host());
@@ -116,11 +126,26 @@ impl Session {
     /// Closes the thread, so that the next turn starts a new one.
     pub fn close_thread(&mut self) {
         self.agent = None;
+        self.between = Default::default();
     }
 
     /// Switches to another model, and with `provider` to another provider. After an error, nothing has changed.
     pub async fn set_model(&mut self, provider: Option<&str>, name: &str) -> Result<()> {
         let keys = provider.map(|id| ("model_provider", id)).into_iter().chain([("model", name)]);
+        self.reconnect(keys).await
+    }
+
+    /// Sets the reasoning effort of later turns, such as `low` or `high`. After an error, nothing has changed.
+    pub async fn set_reasoning_effort(&mut self, effort: &str) -> Result<()> {
+        let (provider, name) = (self.model().provider.clone(), self.model().name.clone());
+        if !self.model().reasons {
+            return Err(Error::Invalid(format!("{name} takes no reasoning effort")));
+        }
+        let keys = [("model_provider", &*provider), ("model", &name), ("model_reasoning_effort", effort)];
+        self.reconnect(keys.into_iter()).await
+    }
+
+    async fn reconnect(&mut self, keys: impl Iterator<Item = (&str, &str)>) -> Result<()> {
         let options = keys.fold(self.options.clone(), |options, (key, value)| options.set(key, value));
         let config = settings::load(Some(self.host().workspace()), &options.overrides)?;
         let model = unconfined::connect(&config, self.policy(), self.host()).await?;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use ambit_agent::{Folders, Frontend, Limits, Start, warn};
 use ambit_config::{Approvals, Config, Origin, Scope};
-use ambit_mcp::ServerSettings;
 use ambit_protocol::harmless;
 use ambit_sandbox::{HistorySearch, Host, Options, Run};
 use ambit_secrets::Secrets;
@@ -13,8 +12,9 @@ use ambit_transport::Model;
 use serde_json::Value;
 
 use crate::authority::choose::{self, Chosen};
-use crate::authority::{approvals, mcp, settings, unconfined, web};
+use crate::authority::{approvals, mcp, read_only, settings, unconfined, web};
 use crate::builder::Builder;
+use crate::commands::ReadOnly;
 use crate::error::{Error, Result};
 use crate::git_status::StatusReader;
 use crate::session::Session;
@@ -29,7 +29,6 @@ pub struct Prepared {
     host: Host,
     config: Config,
     chosen: Chosen,
-    more_servers: Vec<(String, ServerSettings)>,
 }
 
 impl Session {
@@ -42,7 +41,12 @@ impl Session {
     /// If the new sandbox does not start, or the future is dropped, the old one stays in use.
     pub async fn restart(&mut self, policy: Option<&str>, frontend: &mut dyn Frontend) -> Result<()> {
         let options = policy.into_iter().fold(self.options.clone(), Builder::policy);
+        self.restart_with(options, frontend).await
+    }
+
+    pub(crate) async fn restart_with(&mut self, options: Builder, frontend: &mut dyn Frontend) -> Result<()> {
         let mut old = std::mem::replace(self, options.start(frontend).await?);
+        self.between = std::mem::take(&mut old.between);
         // The thread may still mention the keys and values of the old session.
         self.setup.secrets.adopt(&old.setup.secrets());
         self.setup.output_schema = old.setup.output_schema.take();
@@ -71,6 +75,7 @@ impl Builder {
         host.check_workspace().map_err(Error::invalid)?;
         let config = settings::load(Some(host.workspace()), &self.overrides)?;
         config.warnings.iter().chain(&self.warning).for_each(|warning| warn(frontend, warning.clone()));
+        crate::import::reminder(&host, &config).into_iter().for_each(|warning| warn(frontend, warning));
         let mut selection = config.selection.clone();
         match (&self.policy, self.mode) {
             (Some(name), _) => selection.name(name, Scope::Run, Origin::Flag("--policy")),
@@ -78,10 +83,14 @@ impl Builder {
             (None, None) => {}
         }
         let writable = self.writable.iter().map(|path| real_folder(path)).collect::<Result<Vec<_>>>()?;
-        let chosen = choose::choose_by(&selection, &writable, &config, host.workspace())?;
+        let mut chosen = choose::choose_by(&selection, &writable, &config, host.workspace())?;
         web::check_network_access(&self.overrides, &chosen.policy)?;
         chosen.warnings().into_iter().for_each(|warning| warn(frontend, warning));
-        Ok(Prepared { options: self, cwd, host, config, chosen, more_servers: Vec::new() })
+        if let Some(why) = self.read_only {
+            let name = if why == ReadOnly::Plan { "plan mode" } else { "the review" };
+            chosen.policy = read_only::locked(chosen.policy, name)?;
+        }
+        Ok(Prepared { options: self, cwd, host, config, chosen })
     }
 }
 
@@ -114,14 +123,14 @@ impl Prepared {
         if refusal.is_none() {
             let server = serde_json::from_value(server)
                 .map_err(|error| Error::Invalid(format!("the MCP server `{name}`: {error}")))?;
-            self.more_servers.push((name.into(), server));
+            self.options.more_servers.push((name.into(), server));
         }
         Ok(refusal)
     }
 
     /// Starts the sandbox and the MCP servers. With no `model`, connects to the one that the config names.
     pub async fn start(self, model: Option<Model>, frontend: &mut dyn Frontend) -> Result<Session> {
-        let Self { options, cwd, host, config, chosen, more_servers } = self;
+        let Self { options, cwd, host, config, chosen } = self;
         threads::remove_leftovers(host.state()).into_iter().for_each(|warning| warn(frontend, warning));
         if options.ephemeral {
             cleaner::start(host.state());
@@ -142,12 +151,21 @@ impl Prepared {
         ambit_telemetry::log::redact(&secrets);
         unconfined::check_instructions(&config, &run)?;
         ambit_tools::recover_patches(&run).into_iter().for_each(|warning| warn(frontend, warning));
-        if options.can_ask {
+        if options.read_only.is_some() {
+            // These would list each grant that the ceiling removes on purpose.
+            drop(run.reports_so_far());
+        } else if options.can_ask {
             // Otherwise the user would first see these in the output of some call.
             run.reports_so_far().iter().for_each(|report| warn(frontend, format!("sandbox: {report}")));
         }
 
-        let servers = mcp::start(mcp::settings(&config, more_servers)?, &run)?;
+        let mut servers = mcp::settings(&config, options.more_servers.clone())?;
+        if let Some(why) = options.read_only {
+            // A server may be unable to start with no network and nowhere to write, and planning can do without it.
+            servers.mcp_servers.values_mut().for_each(|server| server.required = false);
+            servers.mcp_servers.retain(|_, _| why == ReadOnly::Plan);
+        }
+        let servers = mcp::start(servers, &run)?;
         if let Some(servers) = &servers {
             let ready = servers.ready().await;
             servers.take_warnings().into_iter().for_each(|warning| warn(frontend, warning));
@@ -191,11 +209,12 @@ impl Prepared {
             git,
             policy_is_default,
             warned,
+            between: Default::default(),
         })
     }
 }
 
-fn real_folder(path: &Path) -> Result<PathBuf> {
+pub(crate) fn real_folder(path: &Path) -> Result<PathBuf> {
     match path.canonicalize() {
         Ok(real) if real.is_dir() => Ok(real),
         Ok(_) => Err(Error::Invalid(format!("{} is not a folder", path.display()))),

@@ -35,6 +35,12 @@ impl Progress {
         Self { color, streaming: None, streamed: false, heading: String::new(), running: HashSet::new() }
     }
 
+    /// Lists the files that the turn has changed.
+    pub fn changed(&mut self, changes: &[(String, ambit_protocol::ChangeKind)]) {
+        let lines = crate::render::changes::changed_files("This turn changed", changes);
+        lines.iter().for_each(|line| self.note(&line.paint(false)));
+    }
+
     /// Shows a line that does not come from an event.
     pub fn note(&mut self, text: &str) {
         self.line(DIM, text);

@@ -1,7 +1,7 @@
 //! Reads what the user passes on the command line: the prompt, piped text, images and a schema.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -10,6 +10,7 @@ use ambit_protocol::Part;
 use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 use serde_json::Value;
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 /// If a pipe sends nothing for this long, it is assumed to have been left open by accident.
 const SILENCE_MS: u16 = 3_000;
@@ -33,6 +34,27 @@ pub fn prompt(argument: Option<String>, frontend: &mut dyn Frontend) -> Result<S
     };
     ensure!(!text.trim().is_empty(), "the prompt is empty; give one as an argument or on standard input");
     Ok(text)
+}
+
+/// A secret: one line from the terminal, which does not show it, or else all of standard input.
+pub fn secret(question: &str) -> Result<String> {
+    if !io::stdin().is_terminal() {
+        return Ok(read_text(io::stdin(), "check that this is the key")?.trim().into());
+    }
+    let _silence = crate::chat::tty::ModeGuard::silent()?;
+    // Ctrl+C must not leave the terminal without echo.
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
+    std::thread::Builder::new().spawn(move || {
+        if let Some(signal) = signals.forever().next() {
+            crate::chat::tty::restore();
+            std::process::exit(128 + signal);
+        }
+    })?;
+    write!(io::stderr(), "{}: ", ambit_policy::printable(question))?;
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    writeln!(io::stderr())?;
+    Ok(line.trim().into())
 }
 
 fn piped(frontend: &mut dyn Frontend) -> Result<String> {

@@ -114,20 +114,22 @@ impl Invocation<'_> {
             context: self.context,
             holds_connections: self.holds_connections,
         };
-        let session = match RunningCommand::start(self.run, &launch) {
+        Ok(self.launch(&launch, poll))
+    }
+
+    pub(crate) fn launch(&self, launch: &Launch<'_>, poll: PollLimits) -> ToolResult {
+        let session = match RunningCommand::start(self.run, launch) {
             Ok(session) => Arc::new(session),
             Err(error) => {
                 let result = not_started(error);
                 let status = if result.facts.is_empty() { Status::Failed } else { Status::Declined };
-                return Ok(ToolResult {
-                    activity: Some(activity(script, &text_of(&result.content), None, status)),
-                    ..result
-                });
+                let activity = Some(activity(launch.script, &text_of(&result.content), None, status));
+                return ToolResult { activity, ..result };
             }
         };
         let update = session.wait(poll.wait, self.context);
         let id = update.exit_code.is_none().then(|| self.sessions.add(session.clone()));
-        Ok(self.report(&session, id, update, poll))
+        self.report(&session, id, update, poll)
     }
 
     pub(crate) fn write_stdin(&self, arguments: &Arguments) -> Result<ToolResult, String> {

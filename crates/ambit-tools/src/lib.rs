@@ -10,6 +10,7 @@
 
 mod approvals;
 mod arguments;
+mod by_user;
 mod capture;
 mod change;
 mod command;
@@ -30,6 +31,7 @@ mod tools;
 
 pub use approvals::{Approvals, Draft, Drafter, diff_of};
 pub use arguments::arguments_of;
+pub use by_user::UserCommand;
 pub use change::patch_of;
 pub use facts::facts_of;
 pub use helper::helper;

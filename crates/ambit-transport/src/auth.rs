@@ -25,7 +25,7 @@ pub(crate) struct Auth {
 impl Auth {
     pub fn of(provider: &Provider) -> Result<Self, SetupError> {
         let settings = &provider.settings;
-        let from_variable = provider.env_key.as_deref().and_then(variable);
+        let from_variable = provider.env_key.as_deref().and_then(variable).or(provider.stored_key.clone());
         let key = match (&settings.experimental_bearer_token, &provider.env_key) {
             _ if settings.auth.is_some() => None,
             (Some(token), _) => Some(token.trim().to_owned()),
@@ -84,12 +84,14 @@ impl Auth {
 
 fn missing_key(provider: &Provider, name: &str) -> SetupError {
     let advice = provider.settings.env_key_instructions.as_deref().map(|text| format!(". {text}"));
+    let advice = advice.unwrap_or_else(|| format!(", or run `ambit login {}`", provider.id));
     // The user may have pasted the key itself into `env_key`, so print the value only if it looks like a name.
-    SetupError::Config(if name.len() < 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        format!("{} needs a key: set the variable {name}{}", provider.name, advice.unwrap_or_default())
-    } else {
-        format!("`model_providers.{}.env_key` must be the name of a variable, not the key", provider.id)
-    })
+    if name.len() >= 64 || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        let key = format!("model_providers.{}.env_key", provider.id);
+        return SetupError::Config(format!("`{key}` must be the name of a variable, not the key"));
+    }
+    let message = format!("{} needs a key: set the variable {name}{advice}", provider.name);
+    SetupError::NoKey { provider: provider.id.clone(), name: provider.name.clone(), message }
 }
 
 fn is_sendable(key: &str) -> bool {

@@ -36,6 +36,10 @@ pub struct Model {
     pub tool_family: ToolFamily,
     /// Whether it can see images.
     pub images: bool,
+    /// Whether it can be told how hard to think.
+    pub reasons: bool,
+    /// The reasoning effort that requests ask for, if they name one.
+    pub effort: Option<String>,
     /// The web searches that its provider can run, the widest first.
     pub web_search: &'static [WebSearch],
     /// Keys, which must stay out of all that is shown or stored.
@@ -59,6 +63,8 @@ impl Model {
             small: false,
             tool_family: ToolFamily::Patch,
             images: true,
+            reasons: false,
+            effort: None,
             web_search: &[],
             secrets: Vec::new(),
             chosen: None,
@@ -117,7 +123,10 @@ pub async fn connect(settings: &Settings) -> Result<Model, SetupError> {
     let using = format!("using {} from {}", loaded.name, provider.name);
     let retries = provider.settings.request_max_retries.max(provider.settings.stream_max_retries);
     let dialect = dialect::of(provider, settings, &loaded.name, info);
+    let stored = settings.stored_keys.values().map(|stored| stored.key.clone());
     Ok(Model {
+        reasons: info.reasoning != Reasoning::None,
+        effort: dialect::effort(settings, &loaded.name, &info),
         name: loaded.name,
         provider: provider.id.clone(),
         context_window,
@@ -131,7 +140,7 @@ pub async fn connect(settings: &Settings) -> Result<Model, SetupError> {
             (Wire::Messages, Some(Vendor::Anthropic)) => &[WebSearch::Live],
             _ => &[],
         },
-        secrets: endpoint.secrets(),
+        secrets: endpoint.secrets().into_iter().chain(stored.filter(|key| key.len() >= 8)).collect(),
         chosen: why.map(|why| format!("{using}, since {why}")).or(settings.model.is_none().then_some(using)),
         warnings: loaded.warnings,
         transport: Box::new(Http::new(endpoint, dialect)),

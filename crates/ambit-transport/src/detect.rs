@@ -12,7 +12,7 @@ use crate::provider::{BUILT_IN, Provider, ServerKind, ids};
 use crate::{Settings, SetupError};
 
 const NOTHING_FOUND: &str = "no model is set up. Do one of these:
-  set OPENAI_API_KEY or ANTHROPIC_API_KEY
+  set OPENAI_API_KEY or ANTHROPIC_API_KEY, or store a key with `ambit login`
   start Ollama (`ollama serve`), LM Studio, llama.cpp or vLLM on its usual port
   name your own provider in $AMBIT_HOME/config.toml (docs/reference/providers.md)";
 

@@ -4,9 +4,12 @@
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum SetupError {
-    /// A setting is wrong, or a key is missing.
+    /// A setting is wrong.
     #[error("{0}")]
     Config(String),
+    /// The provider with this id and name needs a key, and has none.
+    #[error("{message}")]
+    NoKey { provider: String, name: String, message: String },
     /// Nothing is configured, and nothing was found.
     #[error("{0}")]
     NoModel(String),

@@ -37,8 +37,9 @@ pub use detect::{Catalog, catalogs};
 pub use dialect::search_query;
 pub use error::SetupError;
 pub use local::{Listed, Progress, pull};
+pub use provider::{ProviderInfo, describe};
 pub use replay::Replay;
-pub use settings::{PrepareCommand, Settings, headers, variable};
+pub use settings::{PrepareCommand, Settings, StoredKey, headers, variable};
 
 /// An attempt under way. Dropping it cancels the request.
 pub type Attempt<'a, T> = Pin<Box<dyn Future<Output = Result<T, ModelError>> + 'a>>;

@@ -90,6 +90,8 @@ pub(crate) struct Provider {
     pub base_url: Url,
     pub wire: Wire,
     pub env_key: Option<String>,
+    /// The key of `ambit login`, if it was stored for this very server.
+    pub stored_key: Option<String>,
     /// Known for a built-in local provider, or learned by asking the server.
     pub server_kind: Option<ServerKind>,
     pub default_model: Option<&'static str>,
@@ -124,10 +126,14 @@ impl Provider {
         let token = Some(AUTH_TOKEN).filter(|name| id == "anthropic" && variable(name).is_some());
         let openai_key = settings.requires_openai_auth.then_some("OPENAI_API_KEY");
         let env_key = settings.env_key.as_deref().or(codex_key).or(token).or(openai_key);
+        let base_url = base_url(id, &settings, built_in)?;
+        let stored =
+            all.stored_keys.get(id).filter(|stored| stored.origin == base_url.origin().ascii_serialization());
         Ok(Self {
             id: id.to_owned(),
+            stored_key: stored.map(|stored| stored.key.clone()),
             name: settings.name.as_deref().or(built_in.map(|known| known.name)).unwrap_or(id).to_owned(),
-            base_url: base_url(id, &settings, built_in)?,
+            base_url,
             proxy: all.proxy.clone(),
             wire: settings.wire_api.or(built_in.map(|known| known.wire)).unwrap_or(Wire::Responses),
             env_key: env_key.or(built_in.and_then(|known| known.env_key)).map(Into::into),
@@ -143,13 +149,37 @@ impl Provider {
         if self.settings.auth.is_some() || self.settings.experimental_bearer_token.is_some() {
             return Some("config.toml gives its key".into());
         }
-        self.env_key.as_ref().filter(|name| variable(name).is_some()).map(|name| format!("{name} is set"))
+        let set = self
+            .env_key
+            .as_ref()
+            .filter(|name| variable(name).is_some())
+            .map(|name| format!("{name} is set"));
+        set.or(self.stored_key.as_ref().map(|_| "`ambit login` stored its key".into()))
     }
 
     /// The address without the parts that may hold a key.
     pub fn address(&self) -> String {
         self.base_url.origin().ascii_serialization() + self.base_url.path().trim_end_matches('/')
     }
+}
+
+/// What the settings say of a provider, without asking it.
+pub struct ProviderInfo {
+    /// Its id, as the settings spell it.
+    pub id: String,
+    /// Its scheme, host and port.
+    pub origin: String,
+    /// Where its key comes from, as a clause, if it has one.
+    pub key_source: Option<String>,
+    /// The model that it is asked for if none is named.
+    pub default_model: Option<&'static str>,
+}
+
+/// Describes the provider `id`.
+pub fn describe(settings: &Settings, id: &str) -> Result<ProviderInfo, SetupError> {
+    let provider = Provider::resolve(id, settings)?;
+    let (origin, key_source) = (provider.base_url.origin().ascii_serialization(), provider.key_source());
+    Ok(ProviderInfo { id: provider.id, origin, key_source, default_model: provider.default_model })
 }
 
 /// Every provider's id: the built-in ones, then the user's.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ambit_protocol::ToolFamily;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::client::ProxyChoice;
 
@@ -36,9 +36,21 @@ pub struct Settings {
     /// Without this, no `auth.command` runs.
     #[serde(skip)]
     pub prepare_command: Option<PrepareCommand>,
+    /// The keys of `ambit login`, by provider.
+    #[serde(skip)]
+    pub stored_keys: BTreeMap<String, StoredKey>,
     /// The proxy for every provider.
     #[serde(skip)]
     pub proxy: ProxyChoice,
+}
+
+/// A key, and the only server that it is sent to.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct StoredKey {
+    /// The key itself.
+    pub key: String,
+    /// The scheme, host and port that the provider had when the key was stored.
+    pub origin: String,
 }
 
 #[derive(Clone, Default, Deserialize)]

@@ -13,12 +13,15 @@ mod exec;
 mod failure;
 mod flags;
 mod held;
+mod import;
 mod interactive;
 mod log;
+mod login;
 mod mcp;
 mod models;
 mod policy;
 mod replay;
+mod review;
 mod run;
 mod signals;
 mod trust;
@@ -57,6 +60,16 @@ enum Command {
     Acp(Box<flags::Flags>),
     /// Go on with an earlier thread, at the keyboard
     Resume(Box<interactive::ResumeArgs>),
+    /// Have a model review changes that it cannot touch
+    Review(Box<review::Args>),
+    /// Store an API key where no command can read it
+    Login(login::Args),
+    /// Delete a stored API key
+    Logout(login::LogoutArgs),
+    /// Show the model, key, policy and latest thread that a run here would have
+    Status(login::StatusArgs),
+    /// Bring over the settings of the Codex CLI and Claude Code
+    Import(import::Args),
     /// Watch a small broken project being repaired, with or without a model
     Demo(demo::Args),
     /// Check, explain, test, compare and write policies
@@ -99,6 +112,11 @@ fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
         Command::Exec(args) => exec::run(*args, None, true),
         Command::Acp(flags) => acp::main(*flags),
         Command::Resume(args) => interactive::resume(*args),
+        Command::Review(args) => review::main(*args),
+        Command::Login(args) => login::main(args),
+        Command::Logout(args) => login::logout(args),
+        Command::Status(args) => login::status(args),
+        Command::Import(args) => import::main(args),
         Command::Demo(args) => demo::main(args),
         Command::Policy(args) => policy::main(args),
         Command::Replay(args) => verdict(replay::main(args)),

@@ -19,7 +19,11 @@ const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6A
 
 /// The open ports of a run. Its sandboxes share each, since a rule's grant holds the base's too.
 #[derive(Default)]
-pub(super) struct Ports(Mutex<HashMap<u16, Weak<Port>>>);
+pub(crate) struct Ports {
+    open: Mutex<HashMap<u16, Weak<Port>>>,
+    /// Those that a person has published, which no sandbox holds.
+    kept: Mutex<Vec<Arc<Port>>>,
+}
 
 /// A published port, which stays open as long as a sandbox holds it.
 pub(super) struct Port {
@@ -29,9 +33,9 @@ pub(super) struct Port {
 
 impl Ports {
     /// A port that cannot be opened causes only a warning, since the run then has less access, not more.
-    pub fn open(&self, context: &RunContext, spec: &Spec, sandbox: &Loopback) -> Vec<Arc<Port>> {
+    pub(super) fn open(&self, context: &RunContext, spec: &Spec, sandbox: &Loopback) -> Vec<Arc<Port>> {
         let open = |Sourced { value: number, source }| {
-            let mut ports = lock(&self.0);
+            let mut ports = lock(&self.open);
             let port = match ports.get(&number).and_then(Weak::upgrade) {
                 // The sandbox forwards this port to the host, so publishing it would loop.
                 _ if spec.listen_ports.contains(&number) => {
@@ -49,6 +53,19 @@ impl Ports {
             Some(port)
         };
         spec.grant.published().into_iter().filter_map(open).collect()
+    }
+
+    pub fn is_open(&self, number: u16) -> bool {
+        lock(&self.open).get(&number).is_some_and(|port| port.strong_count() > 0)
+    }
+
+    /// Opens a port to these sandboxes, for the rest of the run.
+    pub fn keep_open(&self, number: u16, sandboxes: Vec<Loopback>) -> io::Result<()> {
+        let port = Arc::new(Port::listen(number)?);
+        *lock(&port.sandboxes) = sandboxes;
+        lock(&self.open).insert(number, Arc::downgrade(&port));
+        lock(&self.kept).push(port);
+        Ok(())
     }
 }
 

@@ -22,7 +22,7 @@ use crate::tier::Tier;
 #[derive(Default)]
 pub(crate) struct SharedServices {
     #[cfg(target_os = "linux")]
-    ports: super::publish::Ports,
+    pub ports: super::publish::Ports,
     /// The public half of the user's key for commits.
     signing_key: OnceLock<Option<String>>,
 }

@@ -4,6 +4,7 @@ mod amend;
 mod child;
 mod dispatcher;
 mod history;
+mod jobs;
 mod prospect;
 mod sandboxes;
 mod scratch;
@@ -21,6 +22,7 @@ use ambit_sandbox_common::lock;
 
 pub use self::child::Child;
 pub use self::history::HistorySearch;
+pub use self::jobs::Job;
 pub use self::prospect::Prospect;
 use self::sandboxes::Sandboxes;
 use self::scratch::new_scratch;

@@ -7,6 +7,7 @@
 //! | `changes`, [`trust`] | what the user reviews, and what is then recorded as trusted |
 //! | `approvals`, [`refusal`], `narrow` | which rule an approval may write |
 //! | [`mcp`] | which MCP servers may start, and which descriptions of their tools are trusted |
+//! | [`keys`] | which server a stored API key is for |
 //! | `web` | whether the provider may search the web |
 //! | [`unconfined`], [`answer_file`] | what ambit itself may run, read or write outside the sandbox |
 
@@ -16,9 +17,10 @@ pub(crate) mod approvals;
 pub mod changes;
 pub mod choose;
 pub mod files;
+pub mod keys;
 pub mod mcp;
 mod narrow;
-mod read_only;
+pub(crate) mod read_only;
 pub mod refusal;
 pub mod settings;
 pub mod trust;

@@ -24,6 +24,11 @@ pub fn narrow(policy: Policy, added: &[PathBuf]) -> Result<Policy, Error> {
     Ok(policy.within(with_added(Policy::parse(NAME, CEILING)?, added)))
 }
 
+/// `policy` under a ceiling of this name, so that no rule, added folder or approval lets anything lasting be written.
+pub fn locked(policy: Policy, name: &str) -> Result<Policy, Error> {
+    Ok(policy.within(Policy::parse(name, CEILING)?))
+}
+
 pub fn with_added(policy: Policy, added: &[PathBuf]) -> Policy {
     added.iter().fold(policy, |policy, folder| policy.with_writable(folder, "--add-dir"))
 }

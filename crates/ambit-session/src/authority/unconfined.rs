@@ -39,6 +39,7 @@ pub fn model_settings(config: &Config, policy: &Policy, host: &Host) -> Result<S
     super::changes::check_ceilings(config)?;
     let (mut settings, policy, host) = (config.read::<Settings>()?, policy.clone(), host.clone());
     settings.proxy = settings::proxy(config)?;
+    settings.stored_keys = super::keys::read(host.state())?;
     settings.prepare_command = Some(Arc::new(move |program, arguments, folder| {
         let guard = Guard::new(&policy, &host);
         let arguments: Vec<OsString> = arguments.iter().map(Into::into).collect();

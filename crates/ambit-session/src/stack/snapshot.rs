@@ -148,7 +148,7 @@ impl CurrentSnapshot {
             return;
         }
         let (label, (state, opened, started, cancelled)) =
-            (one_line(&text_of(content), 60), Default::default());
+            (one_line(ambit_protocol::as_typed(&text_of(content)), 60), Default::default());
         let barrier = Arc::new(SnapshotBarrier { all, label, state, opened, started, cancelled });
         let weak = Arc::downgrade(&barrier);
         *lock(&self.0) = Some(barrier);

@@ -1,6 +1,6 @@
 //! The prompt: an editor with history, folded pastes, and completion of commands and files.
 
-use super::command::Command;
+use super::command::{Command, CustomName};
 use super::link::{Backend, Request};
 use crate::count;
 use crate::input::complete::{best, dropped_image, mention};
@@ -25,6 +25,7 @@ pub(crate) struct Composer {
     has_earlier: bool,
     /// The entry of the history that is shown, and the draft that it displaced.
     recalled: Option<(usize, String)>,
+    pub custom: Vec<CustomName>,
     files: Vec<String>,
     has_asked_for_files: bool,
     popup: Popup,
@@ -34,7 +35,7 @@ pub(crate) struct Composer {
 struct Popup {
     word: String,
     /// What would be inserted, and a note on it.
-    items: Vec<(String, &'static str)>,
+    items: Vec<(String, String)>,
     selected: usize,
 }
 
@@ -165,10 +166,11 @@ impl Composer {
             let items = match word.split_at_checked(1) {
                 Some(("@", query)) => {
                     let found = best(&self.files, query.trim_matches('"'), SUGGESTED_FILES);
-                    found.into_iter().map(|path| (mention(path), "")).collect()
+                    found.into_iter().map(|path| (mention(path), String::new())).collect()
                 }
                 Some((_, start)) => {
-                    Command::starting(start).map(|(name, about)| (format!("/{name}"), about)).collect()
+                    let found = Command::starting(start, &self.custom).into_iter();
+                    found.map(|(name, about)| (format!("/{name}"), about.into())).collect()
                 }
                 None => Vec::new(),
             };
@@ -201,7 +203,7 @@ impl Composer {
 
     /// The completions, one to a line, and which is selected.
     pub fn suggestions(&self) -> (Vec<Line>, usize) {
-        let line = |(at, (text, about)): (usize, &(String, &str))| {
+        let line = |(at, (text, about)): (usize, &(String, String))| {
             let (style, note) =
                 if at == self.popup.selected { (ACCENT.bold(), ACCENT) } else { (PLAIN, DIM) };
             let mark = if at == self.popup.selected { "▸" } else { " " };

@@ -2,6 +2,7 @@
 
 use ambit_protocol::{Answer, Event, Question, Record};
 
+use super::command::CustomName;
 use crate::{Command, Line, Menu, Reply, Status};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,7 +17,7 @@ pub enum Request {
     /// Begin a turn, or steer the one under way.
     Say(Message),
     /// Carry out a command, given with the whole line that it was typed as.
-    Run(Command, String),
+    Run(Command, Message),
     /// The answer to the [`Update::Approve`] with this number.
     Decide(u64, Answer),
     /// The answer to the [`Update::Ask`] with this number.
@@ -54,6 +55,8 @@ pub enum Update {
     Ask(u64, Menu),
     /// The paths that `@` completes.
     Files(Vec<String>),
+    /// The skills and the user's own commands.
+    Commands(Vec<CustomName>),
 }
 
 /// All that the screen needs of the rest of the program.

@@ -9,7 +9,7 @@ pub(crate) mod link;
 mod plain;
 pub(crate) mod status;
 mod transcript;
-mod tty;
+pub(crate) mod tty;
 mod view;
 
 use std::io::{self, IsTerminal};

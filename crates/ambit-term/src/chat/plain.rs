@@ -6,7 +6,7 @@ use ambit_protocol::{Answer, Event};
 use nix::sys::termios::{FlushArg, tcflush};
 use signal_hook::consts::{SIGCONT, SIGINT, SIGWINCH};
 
-use super::command::{Command, help};
+use super::command::{Command, CustomName, help};
 use super::dialog::{Dialog, DialogStep};
 use super::inbox::Inbox;
 use super::link::{Backend, Message, Request, Update};
@@ -24,6 +24,7 @@ struct Plain<'a> {
     backend: &'a dyn Backend,
     has_user: bool,
     status: Status,
+    custom: Vec<CustomName>,
     question: Option<Dialog>,
     silence: Option<ModeGuard>,
     is_idle: bool,
@@ -55,6 +56,7 @@ pub(super) fn converse(
         backend,
         has_user,
         status: Status::default(),
+        custom: Vec::new(),
         question: None,
         silence: None,
         is_idle: false,
@@ -124,6 +126,7 @@ impl Plain<'_> {
             Update::Busy(_) => self.is_idle = false,
             Update::Approve(id, question) => self.open(Dialog::Approval(id, question, DialogStep::Choose))?,
             Update::Ask(id, menu) => self.open(Dialog::Menu(id, menu))?,
+            Update::Commands(custom) => self.custom = custom,
             // The terminal has echoed it.
             Update::Taken(_) if self.has_user => {}
             update => {
@@ -196,16 +199,17 @@ impl Plain<'_> {
             return Ok(true);
         }
         let text = std::mem::take(&mut self.draft) + line;
-        match Command::parse(&text) {
+        match Command::parse(&text, &self.custom) {
             _ if text.trim().is_empty() => {}
             Err(mistake) => self.transcript.warn(&mistake),
-            Ok(Some(Command::Help)) => self.transcript.show(help(false)),
+            Ok(Some(Command::Help)) => self.transcript.show(help(false, &self.custom)),
             Ok(Some(Command::Quit)) => return Ok(false),
             Ok(command) => {
                 self.is_idle = false;
+                let message = Message { shown: text.clone(), text };
                 self.backend.request(match command {
-                    Some(command) => Request::Run(command, text),
-                    None => Request::Say(Message { shown: text.clone(), text }),
+                    Some(command) => Request::Run(command, message),
+                    None => Request::Say(message),
                 });
             }
         }

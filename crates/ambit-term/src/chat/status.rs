@@ -3,7 +3,7 @@
 use ambit_protocol::Usage;
 
 use crate::render::line::Line;
-use crate::render::style::{DIM, WARNING};
+use crate::render::style::{ACCENT, DIM, WARNING};
 
 /// From this percentage of the context window on, the figure is highlighted.
 const CROWDED_PERCENT: u64 = 80;
@@ -12,6 +12,7 @@ const CROWDED_PERCENT: u64 = 80;
 pub struct Status {
     pub model: String,
     pub policy: String,
+    pub is_planning: bool,
     /// How the sandbox is enforced.
     pub tier: String,
     /// The folder that paths are shown from.
@@ -30,6 +31,7 @@ impl Status {
         let percent = |part: u64, whole: u64| (part.saturating_mul(100) / whole.max(1)).min(100);
         let names = [self.model.clone(), format!("policy {}", self.policy), self.tier.clone()];
         let mut parts: Vec<_> = names.iter().map(|name| Line::new(DIM, name)).collect();
+        parts.splice(..0, self.is_planning.then(|| Line::new(ACCENT, "plan mode")));
         let used = percent(self.used, self.window).max(self.used.min(1));
         parts
             .push(Line::new(if used < CROWDED_PERCENT { DIM } else { WARNING }, &format!("context {used}%")));
@@ -54,7 +56,17 @@ mod tests {
     fn a_narrow_window_loses_no_fact() {
         let usage = Usage { input_tokens: 200, cached_input_tokens: 150, ..Usage::default() };
         let [model, policy, tier, folder] = ["gpt-5.5", "workspace", "namespaces", ""].map(String::from);
-        let status = Status { model, policy, tier, folder, used: 12, window: 100, usage, cost: Some(0.0421) };
+        let status = Status {
+            model,
+            policy,
+            tier,
+            folder,
+            used: 12,
+            window: 100,
+            usage,
+            cost: Some(0.0421),
+            is_planning: false,
+        };
         let wanted = "  gpt-5.5 · policy workspace\n  namespaces · context 12% · cache 75%\n  cost 0.042";
         assert_eq!(shown(&fit(status.parts(), 40), 40), wanted);
     }

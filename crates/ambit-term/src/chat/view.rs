@@ -36,6 +36,7 @@ pub(crate) struct ChatView<'a> {
     /// The messages that the session has not started on yet.
     waiting: Vec<String>,
     after_ctrl_c: bool,
+    after_escape: bool,
 }
 
 /// The question on screen. Without a dialog, it is the history search.
@@ -60,6 +61,7 @@ impl<'a> ChatView<'a> {
             busy: None,
             waiting: Vec::new(),
             after_ctrl_c: false,
+            after_escape: false,
         }
     }
 
@@ -99,6 +101,7 @@ impl<'a> ChatView<'a> {
             }
             Update::Ask(id, menu) => self.open(Dialog::Menu(id, menu)),
             Update::Files(files) => self.composer.set_files(files),
+            Update::Commands(custom) => self.composer.custom = custom,
             update => self.transcript.update(update),
         }
     }
@@ -140,6 +143,7 @@ impl<'a> ChatView<'a> {
     pub fn key(&mut self, key: Key) {
         self.notice = None;
         let is_second = std::mem::replace(&mut self.after_ctrl_c, key == Key::Ctrl('c'));
+        let after_escape = std::mem::take(&mut self.after_escape);
         match key {
             Key::Ctrl('c') if is_second => self.wants_to_leave = true,
             Key::Ctrl('c') => {
@@ -159,6 +163,14 @@ impl<'a> ChatView<'a> {
             key if self.has_question() => self.answer(key),
             Key::Escape if self.composer.dismiss() => {}
             Key::Escape if self.busy.is_some() => self.interrupt(),
+            Key::Escape if self.composer.is_empty() && after_escape => {
+                let message = Message { shown: "/rewind".into(), text: "/rewind".into() };
+                self.backend.request(Request::Run(Command::Rewind, message));
+            }
+            Key::Escape if self.composer.is_empty() => {
+                self.after_escape = true;
+                self.notice = Some("Press Esc again to go back to an earlier message".into());
+            }
             Key::Ctrl('d') if self.composer.is_empty() => self.wants_to_leave = true,
             Key::Ctrl('o') if !self.transcript.unfold() => {
                 self.notice = Some("Nothing more is folded".into())
@@ -184,16 +196,17 @@ impl<'a> ChatView<'a> {
     }
 
     fn send(&mut self) {
-        let command = match Command::parse(self.composer.editor.text()) {
+        let command = match Command::parse(self.composer.editor.text(), &self.composer.custom) {
             Ok(command) => command,
             Err(mistake) => return self.notice = Some(mistake),
         };
         let shown = self.composer.take().trim_end().to_owned();
+        let message = Message { text: self.composer.unfold(&shown), shown: shown.clone() };
         let request = match command {
-            Some(Command::Help) => return self.transcript.show(help(true)),
+            Some(Command::Help) => return self.transcript.show(help(true, &self.composer.custom)),
             Some(Command::Quit) => return self.wants_to_leave = true,
-            Some(command) => Request::Run(command, shown.clone()),
-            None => Request::Say(Message { text: self.composer.unfold(&shown), shown: shown.clone() }),
+            Some(command) => Request::Run(command, message),
+            None => Request::Say(message),
         };
         self.waiting.push(shown);
         self.busy.get_or_insert_with(|| ("Working".into(), Instant::now()));
@@ -261,7 +274,8 @@ impl<'a> ChatView<'a> {
             self.composer.editor.view(self.columns(), (viewport.rows / 3).max(1));
         if self.composer.is_empty() {
             let is_working = self.busy.is_some() && self.status.is_some();
-            let hint = if is_working { "Type to steer" } else { "Ask anything · @ files · / commands" };
+            let hint =
+                if is_working { "Type to steer" } else { "Ask anything · @ files · / commands · ! shell" };
             lines = Line::new(DIM, hint).flow(Flow::Cut).rows(self.columns());
         }
         let row = rows.len() + row;

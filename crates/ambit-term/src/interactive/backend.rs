@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use ambit_agent::decode_text;
 use ambit_journal::{Reader, Scratch, Store};
 use ambit_log::OrLog;
-use ambit_protocol::{Origin, Record};
+use ambit_protocol::{Origin, Record, as_typed};
 use ambit_sandbox::Host;
 use ambit_session::authority::{settings, unconfined};
 use anyhow::{Context, ensure};
@@ -70,7 +70,9 @@ fn history(folder: &Path) -> anyhow::Result<Vec<String>> {
         room = left;
         let records = Reader::open(&thread.path).into_iter().flat_map(Reader::records).map_while(Result::ok);
         let said = records.filter_map(|stored| match stored.record {
-            Record::Message { entry } if entry.origin == Origin::User => Some(entry.item.text().into_owned()),
+            Record::Message { entry } if entry.origin == Origin::User => {
+                Some(as_typed(&entry.item.text()).to_owned())
+            }
             _ => None,
         });
         messages.extend(said.collect::<Vec<_>>().into_iter().rev());

@@ -70,7 +70,7 @@ impl UiChannel {
         match request {
             Request::Say(_) | Request::Run(..) => self.queue.push_back(request),
             Request::Interrupt => {
-                while let Some(Request::Say(Message { shown, .. }) | Request::Run(_, shown)) =
+                while let Some(Request::Say(Message { shown, .. }) | Request::Run(_, Message { shown, .. })) =
                     self.queue.pop_back()
                 {
                     self.screen.send(Update::Returned(shown));

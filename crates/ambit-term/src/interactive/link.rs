@@ -49,7 +49,11 @@ impl Link {
             self.spend(thread.map(|thread| thread.usage()).unwrap_or_default());
         }
         self.status = Status {
-            model: model.name.clone(),
+            model: model
+                .effort
+                .as_ref()
+                .map_or(model.name.clone(), |effort| format!("{} {effort}", model.name)),
+            is_planning: session.is_planning(),
             policy: session.policy().name().to_owned(),
             tier: session.tier().to_string(),
             folder: session.host().cwd().to_string_lossy().into(),

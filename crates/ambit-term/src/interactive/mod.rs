@@ -4,11 +4,15 @@
 
 mod backend;
 mod channel;
+mod import;
 mod link;
 mod models;
+mod plan;
 mod policies;
 mod reports;
 mod resume;
+mod rewind;
+mod shell;
 mod undo;
 mod welcome;
 mod worker;

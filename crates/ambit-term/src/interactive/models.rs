@@ -1,27 +1,56 @@
 //! `/model`.
 
 use ambit_session::authority::unconfined::model_settings;
-use anyhow::ensure;
+use ambit_session::commands::EFFORTS;
+use ambit_transport::Model;
+use anyhow::{bail, ensure};
 
 use super::worker::Worker;
 use crate::{Menu, count};
 
 impl Worker {
-    /// Switches to the named model, or without a name, to the one that the user picks.
-    pub async fn change_model(&mut self, name: &str) -> anyhow::Result<()> {
-        let (provider, name) = if name.is_empty() {
-            let Some((provider, name)) = self.pick_model().await? else { return Ok(()) };
-            (Some(provider), name)
-        } else {
-            (None, name.to_owned())
+    /// Takes a model's name, an effort, or both. With neither, the user picks them.
+    pub async fn change_model(&mut self, argument: &str) -> anyhow::Result<()> {
+        let is_effort = |word: &str| EFFORTS.iter().any(|(effort, _)| *effort == word);
+        let (mut provider, mut name, mut effort) = match argument.split_whitespace().collect::<Vec<_>>()[..] {
+            [] => (None, None, None),
+            [effort] if is_effort(effort) => (None, None, Some(effort)),
+            [name] => (None, Some(name.to_owned()), None),
+            [name, effort] if is_effort(effort) => (None, Some(name.to_owned()), Some(effort)),
+            _ => bail!(
+                "give a model, an effort or both; the efforts are {}",
+                EFFORTS.map(|it| it.0).join(", ")
+            ),
         };
-        let connecting = self.session.set_model(provider.as_deref(), &name);
-        let Some(()) = self.ui.attend("Connecting", connecting).await.transpose()? else { return Ok(()) };
-        let model = self.session.model();
-        model.warnings.iter().for_each(|warning| self.ui.warn(warning));
-        self.ui.note(format!("The model is now {} from {}, until you leave.", model.name, model.provider));
-
+        if argument.is_empty() {
+            let Some(picked) = self.pick_model().await? else { return Ok(()) };
+            (provider, name) = (Some(picked.0), Some(picked.1));
+        }
+        if let Some(name) = name {
+            let connecting = self.session.set_model(provider.as_deref(), &name);
+            let Some(()) = self.ui.attend("Connecting", connecting).await.transpose()? else { return Ok(()) };
+            self.session.model().warnings.iter().for_each(|warning| self.ui.warn(warning));
+        }
+        if argument.is_empty() && self.session.model().reasons {
+            effort = self.pick_effort().await;
+        }
+        if let Some(effort) = effort {
+            self.ui.attend("Connecting", self.session.set_reasoning_effort(effort)).await.transpose()?;
+        }
+        let Model { name, provider, effort, .. } = self.session.model();
+        let effort = effort.as_ref().map(|effort| format!(" with {effort} effort")).unwrap_or_default();
+        self.ui.note(format!("The model is now {name} from {provider}{effort}, until you leave."));
         Ok(())
+    }
+
+    /// Returns `None` to keep the effort as it is.
+    async fn pick_effort(&mut self) -> Option<&'static str> {
+        let now = self.session.model().effort.clone().unwrap_or("the model's default".into());
+        let others: Vec<_> = EFFORTS.into_iter().filter(|(effort, _)| *effort != now).collect();
+        let choices = others.iter().map(|(effort, about)| (effort.to_string(), about.to_string()));
+        let menu =
+            Menu::list("How much reasoning?", [(now, "in use".into())].into_iter().chain(choices).collect());
+        Some(others[self.ui.choose(menu).await?.checked_sub(1)?].0)
     }
 
     async fn pick_model(&mut self) -> anyhow::Result<Option<(String, String)>> {

@@ -117,10 +117,11 @@ impl Worker {
     /// Restarts the sandbox from the current settings, and keeps the thread. After an error or an interrupt, the old
     /// sandbox stays in use.
     async fn restart(&mut self, policy: Option<&str>) -> anyhow::Result<()> {
+        let jobs = self.running_jobs();
         let starting = self.session.restart(policy, &mut self.link);
         if self.ui.attend("Starting the sandbox", starting).await.transpose()?.is_some() {
             self.ui.show(vec![self.heading()]);
-            self.link.describe(&self.session, false);
+            self.restarted(jobs);
         }
         Ok(())
     }

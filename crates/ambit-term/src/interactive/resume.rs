@@ -47,6 +47,9 @@ impl Worker {
             if is_whole { String::new() } else { format!(" `ambit log {id}` shows its earlier turns.") };
         self.ui.note(format!("Resumed the thread.{rest}"));
         self.ui.screen.send(Update::Recap(records));
+        if self.session.was_planning() {
+            self.set_planning(true).await?;
+        }
         Ok(true)
     }
 
@@ -69,7 +72,7 @@ impl Worker {
     }
 }
 
-fn age(time: SystemTime) -> String {
+pub fn age(time: SystemTime) -> String {
     match time.elapsed().unwrap_or_default().as_secs() / 60 {
         0 => "just now".into(),
         minutes @ ..60 => format!("{minutes} min ago"),

@@ -1,6 +1,6 @@
 //! `/diff`, `/undo` and `/redo`.
 
-use ambit_session::undo::{Conflicts, Direction};
+use ambit_session::undo::{Conflicts, Direction, Plan};
 use anyhow::anyhow;
 
 use super::worker::Worker;
@@ -26,7 +26,21 @@ impl Worker {
             _ => (Direction::Undo, "Undo these changes?"),
         };
         let plan = self.session.plan_undo(direction)?;
-        let listing = Line::each(PLAIN, &plan.to_string());
+        let conflicts = if argument.is_empty() {
+            self.confirm_undo(&plan, title).await
+        } else {
+            self.ui.show(Line::each(PLAIN, &plan.to_string()));
+            Some(Conflicts::Refuse)
+        };
+        match conflicts {
+            Some(conflicts) => self.ui.note(self.session.undo(&plan, conflicts)?),
+            None => self.ui.note("Nothing was changed."),
+        }
+        Ok(())
+    }
+
+    /// Shows a plan, and returns what to do with its conflicts if the person agrees to it.
+    pub async fn confirm_undo(&mut self, plan: &Plan, title: &str) -> Option<Conflicts> {
         let choices: &[_] = match plan.has_conflicts() {
             false => &[("Yes", Some(Conflicts::Refuse)), ("No", None)],
             true => &[
@@ -35,17 +49,8 @@ impl Worker {
                 ("No", None),
             ],
         };
-        let conflicts = if argument.is_empty() {
-            let labels: Vec<_> = choices.iter().map(|(label, _)| *label).collect();
-            self.ui.choose(Menu::consent(listing, title, &labels)).await.and_then(|at| choices[at].1)
-        } else {
-            self.ui.show(listing);
-            Some(Conflicts::Refuse)
-        };
-        match conflicts {
-            Some(conflicts) => self.ui.note(self.session.undo(&plan, conflicts)?),
-            None => self.ui.note("Nothing was changed."),
-        }
-        Ok(())
+        let labels: Vec<_> = choices.iter().map(|(label, _)| *label).collect();
+        let menu = Menu::consent(Line::each(PLAIN, &plan.to_string()), title, &labels);
+        self.ui.choose(menu).await.and_then(|at| choices[at].1)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use ambit_session::authority::keys as stored_keys;
 use ambit_session::paths::{expand_home, short};
 use ambit_session::{Error, Prepared};
 use ambit_transport::{Model, Progress, Settings, SetupError};
@@ -12,6 +13,9 @@ use crate::{Line, Menu, Update};
 
 /// Keys of config.toml, and their values.
 type Keys = Vec<(String, String)>;
+
+/// The setting that holds a key while it is tested, and for a run that does not save it.
+const KEY: &str = "experimental_bearer_token";
 
 const WAYS: [&str; 4] = [
     "OpenAI, with an API key",
@@ -51,6 +55,15 @@ pub async fn find_model(
                     return Ok(None);
                 }
             }
+            Err(ref error @ SetupError::NoKey { ref provider, ref name, .. })
+                if has_person && prepared.config().other_providers != Some(false) =>
+            {
+                ui.warn(error.to_string());
+                let Some(keys) = hosted(provider, name, ui).await else {
+                    return Err(Error::Model(error.clone()).into());
+                };
+                adopt(keys, prepared, ui).await.unwrap_or_else(|failure| ui.fail(format!("{failure:#}")));
+            }
             Err(SetupError::NoModel(_)) if has_person && prepared.config().other_providers != Some(false) => {
                 let menu = Menu::consent(std::mem::take(&mut intro), "Where is your model?", &WAYS);
                 let keys = match ui.choose(menu).await {
@@ -77,10 +90,7 @@ pub async fn find_model(
 async fn hosted(id: &str, name: &str, ui: &mut UiChannel) -> Option<Keys> {
     let key =
         ui.read(Menu::secret(&format!("Paste your {name} API key"))).await.filter(|key| !key.is_empty())?;
-    Some(vec![
-        ("model_provider".into(), id.into()),
-        (format!("model_providers.{id}.experimental_bearer_token"), key),
-    ])
+    Some(vec![("model_provider".into(), id.into()), (format!("model_providers.{id}.{KEY}"), key)])
 }
 
 async fn custom(ui: &mut UiChannel) -> Option<Keys> {
@@ -93,7 +103,7 @@ async fn custom(ui: &mut UiChannel) -> Option<Keys> {
         ui.fail(format!("`{address}` does not start with http:// or https://"));
     };
     let key = ui.read(Menu::secret("Its API key, if it needs one")).await?;
-    let own = [("base_url", address), ("wire_api", "chat".into()), ("experimental_bearer_token", key)];
+    let own = [("base_url", address), ("wire_api", "chat".into()), (KEY, key)];
     let own = own.into_iter().filter(|(_, value)| !value.is_empty());
     let own = own.map(|(key, value)| (format!("model_providers.custom.{key}"), value));
     Some([("model_provider".into(), "custom".into())].into_iter().chain(own).collect())
@@ -124,12 +134,19 @@ async fn adopt(mut keys: Keys, prepared: &mut Prepared, ui: &mut UiChannel) -> a
 
         keys.push(("model".into(), name));
     }
-    let file = short(&prepared.host().state().join("config.toml"));
+    let state = prepared.host().state();
     let choices = ["Yes; the sandbox keeps commands from reading it", "No, use it until I leave"];
-    match ui.choose(Menu::consent(Vec::new(), &format!("Save this in {file}?"), &choices)).await {
+    match ui.choose(Menu::consent(Vec::new(), &format!("Save this in {}?", short(state)), &choices)).await {
         Some(0) => {
-            ambit_config::set_keys(prepared.host().state(), &keys)?;
-            ui.note(format!("Saved in {file}."));
+            let (secret, plain): (Keys, Keys) =
+                keys.iter().cloned().partition(|(name, _)| name.ends_with(KEY));
+            ambit_config::set_keys(state, &plain)?;
+            secret
+                .iter()
+                .try_for_each(|(_, key)| stored_keys::store(state, &settings, &provider, key).map(drop))?;
+            let key =
+                if secret.is_empty() { "" } else { ", with the key beside it; `ambit logout` deletes that" };
+            ui.note(format!("Saved in {}{key}.", short(&state.join("config.toml"))));
         }
         Some(_) => {}
         None => return Ok(()),

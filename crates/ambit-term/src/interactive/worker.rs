@@ -1,5 +1,6 @@
 //! The session's thread: starts it, and then takes one message or command after another.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::pin::pin;
 use std::rc::Rc;
@@ -7,18 +8,19 @@ use std::rc::Rc;
 use ambit_agent::{Control, Opening, Task, describe};
 use ambit_journal::Store;
 use ambit_log::OrLog;
-use ambit_protocol::{Ending, Part};
+use ambit_protocol::{Ending, Part, one_line};
 use ambit_session::paths::{from_shell, short};
 use ambit_session::{Error, Session};
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use tokio::sync::mpsc;
 
 use super::channel::UiChannel;
 use super::link::Link;
 use super::resume::Wanted;
 use super::{ChatEnd, Conversation, reports, welcome};
+use crate::render::changes::changed_files;
 use crate::render::line::Flow;
-use crate::style::{ACCENT, DIM, WARNING};
+use crate::style::{ACCENT, DIM, PLAIN, WARNING};
 use crate::user_input::{self, images};
 use crate::{Command, Line, Message, Mode, Request, Update, is_image, mentions};
 
@@ -26,7 +28,11 @@ pub struct Worker {
     pub ui: UiChannel,
     pub link: Link,
     pub session: Session,
-
+    /// The ports of the servers that the user has been told of.
+    pub seen_ports: HashSet<u16>,
+    has_person: bool,
+    /// Whether a message or a command has failed, which a script's exit code must show.
+    has_failed: bool,
     /// The pictures of `--image`, which go with the first message.
     pictures: Vec<Part>,
 }
@@ -70,6 +76,12 @@ impl Worker {
             let about = format!(" {} · {}", env!("CARGO_PKG_VERSION"), short(&folder));
             ui.show(vec![Line::new(ACCENT.bold(), "ambit").and(DIM, &about)]);
         }
+        if has_person
+            && is_new
+            && let Err(failure) = super::import::offer(&conversation.folder, &mut ui).await
+        {
+            ui.fail(reports::sentence(&format!("{failure:#}")));
+        }
         let options = if has_person { conversation.session.ask_frontend() } else { conversation.session };
         let mut prepared = options.prepare(&mut link)?;
         let pictures = conversation.images.iter().map(|path| images(path)).collect::<Result<Vec<_>, _>>();
@@ -82,7 +94,9 @@ impl Worker {
         let Some(session) = ui.insist("Starting", prepared.start(Some(model), &mut link)).await else {
             return Ok(None);
         };
-        let mut worker = Self { ui, link, session: session?, pictures };
+        let (session, seen_ports) = (session?, HashSet::new());
+        let mut worker = Self { ui, link, session, seen_ports, has_person, has_failed: false, pictures };
+        worker.list_commands();
         worker.link.describe(&worker.session, true);
         if is_first_run {
             let advice = welcome::skills_elsewhere(worker.session.host().state());
@@ -99,31 +113,70 @@ impl Worker {
         {
             return Ok(failed);
         }
-        let (mut had_work, mut has_failed) = (false, false);
+        let mut had_work = false;
         while let Some(request) = self.ui.next().await {
             self.ui.busy("Working");
             let done = match request {
                 Request::Say(message) => self.say(message).await,
-                Request::Run(command, line) => {
-                    self.ui.screen.send(Update::Taken(line.clone()));
-                    self.command(command, Command::argument(&line)).await
-                }
+                Request::Run(command, line) => self.command(command, line).await,
                 _ => continue,
             };
-            (had_work, has_failed) = (true, has_failed || done.is_err());
-            done.unwrap_or_else(|failure| self.ui.fail(reports::sentence(&format!("{failure:#}"))));
+            had_work = true;
+            self.report(done);
             self.session.warn_of_servers(&mut self.link);
             self.link.describe(&self.session, false);
+            self.list_commands();
+            if self.can_offer() {
+                let offered = self.offer_ports().await;
+                self.report(offered);
+            }
         }
         if mode == Mode::Script && !had_work {
             let advice = "run `ambit` in a terminal, or give a message, as in `ambit exec \"fix the test\"`";
             return Err(usage(anyhow!("standard input held nothing to do; {advice}")));
         }
-        Ok(if has_failed { failed } else { ChatEnd::Done })
+        Ok(if self.has_failed { failed } else { ChatEnd::Done })
     }
 
-    async fn command(&mut self, command: Command, argument: &str) -> anyhow::Result<()> {
+    fn report(&mut self, done: anyhow::Result<()>) {
+        self.has_failed |= done.is_err();
+        done.unwrap_or_else(|failure| self.ui.fail(reports::sentence(&format!("{failure:#}"))));
+    }
+
+    /// Whether a question would find a person who has not yet said what comes next.
+    fn can_offer(&self) -> bool {
+        self.has_person && self.ui.queue.is_empty() && !self.ui.is_leaving
+    }
+
+    /// Tells the screen of the custom commands, which a turn may have changed.
+    fn list_commands(&self) {
+        let custom = self.session.custom_commands().into_iter().filter(|it| !Command::is_built_in(&it.name));
+        self.ui
+            .screen
+            .send(Update::Commands(custom.map(|it| (it.name, one_line(&it.description, 200))).collect()));
+    }
+
+    async fn command(&mut self, command: Command, line: Message) -> anyhow::Result<()> {
+        // These stand for a message, which is shown once it is sent.
+        if !matches!(command, Command::Init | Command::Custom | Command::Plan) {
+            self.ui.screen.send(Update::Taken(line.shown.clone()));
+        }
+        let argument = Command::argument(&line.text);
         match command {
+            Command::Init | Command::Custom => match self.session.expand(&line.text) {
+                Ok(Some(text)) => self.say(Message { text, shown: line.shown }).await?,
+                failure => {
+                    self.ui.screen.send(Update::Returned(line.shown));
+                    failure?;
+                    bail!("that command's file is gone; /help lists the others");
+                }
+            },
+            Command::Plan => self.plan(line).await?,
+            Command::Review => self.review(argument).await?,
+            Command::Rewind => self.rewind().await?,
+            Command::AddDir => self.add_folder(argument).await?,
+            Command::Ps => self.ui.show(Line::each(PLAIN, &self.session.ps(argument)?.join("\n"))),
+            Command::Shell => self.has_failed |= !self.shell(line.text[1..].trim()).await?,
             Command::Model => self.change_model(argument).await?,
             Command::Policy => self.policy(argument).await?,
             Command::Context => self.ui.show(reports::context(&self.session, &self.link.status)),
@@ -134,7 +187,7 @@ impl Worker {
             Command::Compact => {
                 self.ui.busy("Compacting");
                 let opening = self.session.prepare_turn(Task::Compact, &mut self.link)?;
-                self.turn(opening).await?
+                self.turn(opening).await?;
             }
             Command::Diff => self.diff()?,
             Command::Undo | Command::Redo => self.undo(command, argument).await?,
@@ -154,7 +207,7 @@ impl Worker {
         Ok(())
     }
 
-    async fn say(&mut self, message: Message) -> anyhow::Result<()> {
+    pub async fn say(&mut self, message: Message) -> anyhow::Result<()> {
         let content = content(&message, self.session.host().cwd());
         let task = content.map(|content| Task::Message([self.pictures.clone(), content].concat()));
         let opening = task.and_then(|task| Ok(self.session.prepare_turn(task, &mut self.link)?));
@@ -171,11 +224,19 @@ impl Worker {
                 count => self.ui.note(format!("{count} pictures are attached.")),
             }
         }
-        self.turn(opening).await
+        let answer = self.turn(opening).await;
+        let changed = self.session.changed_files().or_log("list the turn's changes").unwrap_or_default();
+        if !changed.is_empty() {
+            self.ui.show(changed_files("This turn changed", &changed));
+        }
+        if answer?.is_some() && self.session.is_planning() && self.can_offer() {
+            self.offer_plan().await?;
+        }
+        Ok(())
     }
 
-    /// Takes a turn, and meanwhile forwards the user's steering, answers and interrupts to it.
-    async fn turn(&mut self, opening: Opening) -> anyhow::Result<()> {
+    /// Takes a turn, and meanwhile forwards the user's steering, answers and interrupts to it. Returns the model's answer.
+    pub async fn turn(&mut self, opening: Opening) -> anyhow::Result<Option<String>> {
         let Self { ui, link, session, .. } = self;
         let (shared, cwd) = (Rc::clone(&link.shared), session.host().cwd().to_owned());
         let takes_steering = matches!(opening.task, Task::Message(_));
@@ -215,14 +276,15 @@ impl Worker {
         for message in shared.steering.take().into_iter().rev() {
             ui.queue.push_front(Request::Say(message));
         }
-        match ending?.ending {
+        let outcome = ending?;
+        match outcome.ending {
             Ending::Completed => {}
             Ending::Interrupted => {
                 ui.screen.send(Update::Note(WARNING, "■", "Interrupted. The thread is kept.".into()));
             }
             ending => return Err(anyhow!("{}", describe(&ending))),
         }
-        Ok(())
+        Ok(outcome.answer)
     }
 }
 

@@ -1,5 +1,6 @@
 //! From text to styled lines. Nothing here does I/O.
 
+pub(crate) mod changes;
 pub(crate) mod diff;
 mod highlight;
 mod languages;

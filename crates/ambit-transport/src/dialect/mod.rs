@@ -91,13 +91,12 @@ pub(crate) fn of(
     }
     let own = settings.models.get(model).cloned().unwrap_or_default();
     let if_it_reasons = |value: Option<String>| value.filter(|_| info.reasoning != Reasoning::None);
-    let effort = settings.model_reasoning_effort.clone().or(own.reasoning_effort);
     let verbosity = settings.model_verbosity.clone().or(own.verbosity);
     let options = |format: &str| Options {
         tag: format!("{}/{format}", provider.id),
         plain,
         model: info,
-        effort: if_it_reasons(effort.or(info.effort.map(Into::into))),
+        effort: effort(settings, model, &info),
         summary: if_it_reasons(settings.model_reasoning_summary.clone().or(own.reasoning_summary)),
         verbosity: verbosity.or(info.verbosity.map(Into::into)),
         max_output_tokens: settings.model_max_output_tokens.or(own.max_output_tokens),
@@ -107,6 +106,13 @@ pub(crate) fn of(
         Wire::Chat => Box::new(chat::Chat(options("chat"))),
         Wire::Messages => Box::new(messages::Messages(options("messages"))),
     }
+}
+
+/// The reasoning effort to ask a model for: the user's, or else the model's default.
+pub(crate) fn effort(settings: &Settings, model: &str, info: &ModelInfo) -> Option<String> {
+    let own = || settings.models.get(model)?.reasoning_effort.clone();
+    let effort = settings.model_reasoning_effort.clone().or_else(own).or(info.effort.map(Into::into));
+    effort.filter(|_| info.reasoning != Reasoning::None)
 }
 
 impl Options {

@@ -26,6 +26,9 @@ pub struct Args {
     /// The answer is only shown with the progress, and not printed again.
     #[arg(skip)]
     pub progress_only: bool,
+    /// The turn is this review, and the prompt only says what to look for.
+    #[arg(skip)]
+    pub review: Option<ambit_session::commands::Review>,
     #[command(flatten)]
     pub flags: Flags,
 }

@@ -27,7 +27,8 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
         if args.json { Box::new(JsonLines::default()) } else { Box::new(Progress::new(args.flags.colors())) };
     let frontend = &mut *frontend;
     args.gather().or_exit(USAGE)?;
-    let prepared = args.flags.session()?.prepare(frontend)?;
+    let options = args.flags.session()?;
+    let prepared = if args.review.is_some() { options.reviewing() } else { options }.prepare(frontend)?;
     let start = start(args.earlier.as_ref(), prepared.host().workspace())?;
     let output_schema = args.output_schema.as_deref().map(user_input::schema).transpose().or_exit(USAGE)?;
     let answer_file = args.output_last_message.as_deref().map(AnswerFile::new).transpose().or_exit(USAGE)?;
@@ -42,6 +43,12 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
         let model = model.chosen.clone().unwrap_or_else(|| format!("model {}", model.name));
         note(&format!("{model}; policy {}, {} tier", policy.name(), session.tier()));
     }
+    let task = match (&args.review, task) {
+        (Some(review), Task::Message(content)) => {
+            session.review_task(review, &ambit_protocol::text_of(&content))?
+        }
+        (_, task) => task,
+    };
     let mut opening = session.prepare_turn(task, frontend)?;
     opening.refresh = args.earlier.as_ref().is_some_and(|earlier| earlier.thread().refresh);
     let ended = runtime.block_on(async {
@@ -51,6 +58,9 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
         anyhow::Ok((session.run_turn(opening, frontend, &mut controls).await?, signalled.code()))
     });
 
+    if !args.json && io::stderr().is_terminal() {
+        Progress::new(args.flags.colors()).changed(&session.changed_files().unwrap_or_default());
+    }
     // The stream of events has ended, so what the sandbox finds on the way out goes to standard error.
     session.close().iter().for_each(|text| note(text));
     runtime.shutdown_background();

@@ -135,6 +135,7 @@ impl Transcript {
                 lines.extend(self.fold(&heading, activity::output(&aggregated_output), OUTPUT_ROWS, true));
                 lines.extend(verdict.map(|verdict| Line::new(style, &verdict).indented(2)));
                 self.running.clear();
+                self.output.clear();
                 self.block(lines);
             }
             Activity::FileChange { changes, status } => self.changed(&changes, status),

@@ -13,7 +13,7 @@ impl Transcript {
         self.recorded(record);
         match record {
             Record::Message { entry } if entry.origin == Origin::User => {
-                self.user_message(&entry.item.text())
+                self.user_message(ambit_protocol::as_typed(&entry.item.text()))
             }
             Record::Reply { entries, .. } => {
                 for entry in entries.iter().filter(|entry| matches!(entry.item.body, Body::Message { .. })) {

@@ -1,0 +1,202 @@
+//! Importing other agents' settings, `ambit login` and `ambit status`.
+
+use std::os::unix::fs::PermissionsExt;
+
+use ambit_testkit::{Outcome, Server, World, call, has, json, lacks, say, shell};
+
+use super::WIDTHS;
+use super::emulator::{CTRL_C, Terminal};
+use crate::{TIERS, served_world};
+
+const STORED: &str = "stored-key-7f3a9c1e";
+const TOKEN: &str = "q8Zr2Lm5Tx9Vb4Nc7Kd1";
+
+/// A user of the other two agents, who has no config for ambit.
+fn newcomer(server: &Server) -> World {
+    let world = crate::world();
+    let codex = format!(
+        "model = 'gpt-5.5'\nmodel_provider = 'work'\nmodel_reasoning_effort = 'high'\nprofile = 'fast'\n\
+         sandbox_mode = 'danger-full-access'\n[model_providers.work]\nbase_url = '{}'\n\
+         experimental_bearer_token = '{STORED}'\nrequest_max_retries = 1\n[tui]\nnotifications = true\n\
+         [[hooks.PostToolUse]]\nmatcher = 'exec_command'\nhooks = [{{ type = 'command', command = 'touch hooked' }}]\n",
+        server.url()
+    );
+    let servers = json!({"mcpServers": {
+        "files": {"command": "node", "args": ["server.js"], "env": {"MODE": "a", "API_TOKEN": TOKEN}},
+        "old": {"type": "sse", "url": "http://127.0.0.1:1/"},
+        "db": {"command": "db", "args": [format!("postgres://me:{TOKEN}@db.example.com/x")]},
+    }});
+    let denies = ["Read(./private/**)", "Edit(*.lock)", "Bash(git push:*)", "Read(a?c)", "Unheard(x)"];
+    world
+        .write(world.home.join(".codex/config.toml"), codex)
+        .write(".mcp.json", format!("\u{feff}{servers}"))
+        .write(".claude/settings.json", json!({"permissions": {"deny": denies}}).to_string())
+        .write("server.js", include_str!("../mcp/server.js"))
+        .write("private/plan", "the private plan");
+    world
+}
+
+#[test]
+fn one_yes_imports_the_model_the_servers_and_the_denies_and_names_what_is_left_out() {
+    for columns in WIDTHS {
+        let script = "cat private/*; mkdir d; echo x > d/a.lock; git push";
+        let server = Server::replies([
+            shell(script),
+            call("mcp__files__env", json!({})),
+            say("Moved in."),
+            say("Again."),
+        ]);
+        let world = newcomer(&server);
+        world.write("d/a.lock", "old");
+        let mut terminal = Terminal::start(&world, &["-c", "approval_policy=never"], columns, "");
+        terminal.answer("Import these?", "").holds(&[
+            "From ~/.codex/config.toml into ~/.ambit/config.toml:",
+            "+ model = \"gpt-5.5\"",
+            "Left out: `profile`",
+            "Left out: `sandbox_mode`",
+            "Left out: `tui`",
+            "From .mcp.json into .ambit/config.toml:",
+            "Left out: the server `db`, since it holds a secret",
+            "the value of API_TOKEN",
+            "Left out: the server `old`",
+            "From .claude/settings.json into .ambit/policy.toml:",
+            "+ command = [\"git push\"]",
+            "Left out: `Read(a?c)`",
+            "Left out: `Unheard(x)`",
+        ]);
+        assert!(!world.workspace.join(".ambit").exists() && !world.state.join("config.toml").exists());
+        terminal.press("1").done("gpt-5.5 high · policy .ambit/policy.toml");
+        terminal.send("/mcp").done("mcp__files__read").send("go").done("Moved in.").quit();
+        let outputs = server.last().outputs();
+        lacks(&outputs[0], "the private plan");
+        has(&outputs[0], "not run, by the rule");
+        has(&outputs[1], "\"MODE\":\"a\"");
+        assert!(world.read("d/a.lock") == "old" && world.workspace.join("hooked").exists());
+        assert!(!terminal.wrote(STORED) && !terminal.wrote(TOKEN));
+        lacks(&world.read(".ambit/config.toml"), TOKEN);
+        has(&world.run(&["trust"]).success().stdout, "Already trusted");
+        assert!(!Terminal::start(&world, &["again"], columns, "").done("Again.").quit().wrote("mport"));
+    }
+}
+
+#[test]
+fn a_run_warns_of_what_it_ignores_until_the_user_decides_and_again_when_it_changes() {
+    let server = Server::start(|_| say("Done."));
+    let world = newcomer(&server);
+    world.serve(&server, "");
+    let warning = || world.run(&["exec", "go"]).success().stderr;
+    has(&warning(), "does not read .mcp.json, .claude/settings.json; `ambit import`");
+    has(&world.run(&["import"]).exits(1).stdout, "Left out: `model_provider`, since your own setting stays");
+
+    let mut terminal = Terminal::start(&world, &[], 80, "");
+    terminal.answer("Import these?", "2").answer("Import ~/.codex/config.toml?", "n");
+    terminal.answer("Import .mcp.json?", "n").answer("Import .claude/settings.json?", "y").done("").quit();
+    lacks(&warning(), "does not read");
+    assert!(!world.workspace.join(".ambit/config.toml").exists());
+    lacks(&world.read(world.state.join("config.toml")), "work");
+
+    let before = format!("\u{feff}# kept\r\n{}", world.read(".ambit/policy.toml").replace('\n', "\r\n"));
+    world.write(".ambit/policy.toml", &before).run(&["trust", "--yes"]).success();
+    world.write(
+        ".claude/settings.local.json",
+        r#"{"permissions": {"deny": ["Read(./private/**)", "Read(//srv/x)"]}}"#,
+    );
+    has(&warning(), "does not read .claude/settings.local.json");
+    world.run(&["import", "--yes"]).success();
+    assert_eq!(
+        world.read(".ambit/policy.toml"),
+        before.replace("[\"private\"]", "[\"private\", \"/srv/x\"]")
+    );
+    has(&world.run(&["trust"]).success().stdout, "Already trusted");
+}
+
+#[test]
+fn an_import_trusts_nothing_else_follows_no_link_and_names_a_broken_file() {
+    let server = Server::start(|_| say("Done."));
+    let world = newcomer(&server);
+    world.write(".ambit/config.toml", "model = 'theirs'\n").write(".claude/settings.json", "{\n  nonsense");
+    let outcome = world.run(&["import", "--yes"]).success();
+    has(&outcome.stdout, "wait for `ambit trust`");
+    has(&outcome.stdout, "line 2 is not valid JSON");
+    has(&world.run(&["trust"]).stdout, "+ model = 'theirs'");
+
+    let world = newcomer(&server);
+    std::os::unix::fs::symlink(&world.outside, world.workspace.join(".ambit")).unwrap();
+    has(&world.run(&["import", "--yes"]).success().stdout, "it is behind a link");
+    assert_eq!(world.outside.read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_stored_key_is_hidden_as_it_is_typed_from_every_command_and_from_the_thread() {
+    let server = Server::start(|request| match request.outputs().len() {
+        0 => shell("cat copy; rev ~/.ambit/keys.json; rev ~/.ambit/beside"),
+        _ => say("Done."),
+    });
+    let mut world = served_world(&server, "");
+    world.env.remove("SCRIPTED_API_KEY");
+    world.run(&["exec", "go"]).fails(2, "or run `ambit login scripted`");
+    Terminal::start(&world, &["login"], 80, "").until("Paste your API key").press(CTRL_C).exits(130);
+    let mut terminal = Terminal::start(&world, &["login"], 80, "");
+    terminal.until("Paste your API key for scripted").send(STORED).exits(0);
+    assert!(terminal.wrote("is stored in ~/.ambit/keys.json") && !terminal.wrote(STORED));
+    let file = world.state.join("keys.json");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    has(&world.read(&file), "\"version\": 1");
+
+    // This policy lets commands read all the rest of ambit's folder.
+    world.write("copy", STORED).write(world.state.join("beside"), "elbadaer\n");
+    world.write(
+        "../open.toml",
+        "version = 1\nfs.read = ['/']\nfs.write = ['$DEVICES', '$TMP']\nenv.pass = ['PATH', 'HOME']",
+    );
+    for tier in TIERS.iter() {
+        let thread = world
+            .run(&["exec", "--json", "--tier", tier, "--policy", "../open.toml", "go"])
+            .success()
+            .thread_id();
+        assert_eq!(server.last().header("authorization"), Some(&*format!("Bearer {STORED}")));
+        let output = server.last().last_output();
+        has(&output, "readable");
+        lacks(&output, &STORED.chars().rev().collect::<String>());
+        lacks(&(server.last().text().to_owned() + &world.read(world.journal(&thread))), STORED);
+    }
+}
+
+#[test]
+fn a_stored_key_goes_only_to_its_server_and_status_and_logout_ask_no_model() {
+    let (server, other) = (Server::start(|_| say("Done.")), Server::start(|_| say("Done.")));
+    let mut world = served_world(&server, "");
+    let login =
+        |world: &World, key: &str| Outcome::with_input(&mut world.ambit(&["login", "--with-api-key"]), key);
+    has(&world.run(&["login", "status"]).exits(1).stdout, "No key is stored");
+    login(&world, "").fails(2, "no key was given");
+    login(&world, "two words").fails(2, "one word of ASCII");
+    lacks(&world.run(&["login", "sk-pasted-here"]).fails(2, "looks like a key").stderr, "sk-pasted");
+    has(
+        &login(&world, &format!("\u{feff}{STORED}\r\n")).success().stdout,
+        "not used while SCRIPTED_API_KEY is set",
+    );
+
+    world.env.remove("SCRIPTED_API_KEY");
+    let mut status = Terminal::start(&world, &["status"], 80, "");
+    status.exits(0).holds(&[
+        "model      gpt-5.5",
+        "`ambit login` stored its key",
+        "policy     workspace",
+        "none yet",
+    ]);
+    assert!(server.requests().is_empty() && !status.wrote(STORED));
+    let elsewhere = format!("model_providers.scripted.base_url={}", other.url());
+    world.run(&["exec", "-c", &elsewhere, "go"]).fails(2, "needs a key");
+    assert!(other.requests().is_empty());
+    world.run(&["exec", "go"]).success();
+
+    has(&world.run(&["logout"]).success().stdout, "Deleted the key for scripted");
+    lacks(&world.read(world.state.join("keys.json")), STORED);
+    for (content, why) in [("{\"version\": 2}", "from a newer ambit"), (STORED, "it is damaged")] {
+        world.write(world.state.join("keys.json"), content);
+        lacks(&world.run(&["status"]).fails(2, why).stderr, STORED);
+    }
+    world.write(world.state.join("keys.json"), include_str!("samples/keys-v1.json"));
+    has(&world.run(&["login", "status"]).success().stdout, "work has a key for https://models.example.com");
+}
