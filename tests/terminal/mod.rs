@@ -14,6 +14,7 @@ mod prompt;
 mod rewind;
 mod shell;
 mod turns;
+mod worktrees;
 
 use ambit_testkit::{Server, Value, call, json};
 

@@ -52,6 +52,7 @@ mod policy;
 mod secret;
 mod tree;
 mod variables;
+mod worktree;
 
 #[doc(hidden)]
 pub use bind::STORED_KEYS;
@@ -80,6 +81,7 @@ pub use self::{
     secret::{Form, PLACEHOLDER, Store},
     tree::{SECRET_NAME, as_secret},
     variables::{CREDENTIALS, SINGLE_PATH_VARIABLES},
+    worktree::Worktree,
 };
 use variables::LIST_PATH_VARIABLES;
 

@@ -17,6 +17,7 @@ mod item;
 mod json;
 mod middleware;
 mod model;
+mod observed;
 mod omission;
 mod record;
 mod script;
@@ -34,14 +35,15 @@ pub use item::{Body, Item, Opaque, Part, Role, text_of};
 pub use json::Json;
 pub use middleware::{Middleware, wrap};
 pub use model::{Delta, ErrorClass, ModelError, Reply, Request, StopReason, Usage};
+pub use observed::{Change, Contact, Coverage, Observed, Provenance, Read, Signature};
 pub use omission::{Omissions, Suspect};
 pub use record::{Ending, Entry, Header, Kept, Origin, Prefix, Record};
 pub use script::{EXEC_TOOL, ScriptTools, Scripts, WAIT_TOOL};
 pub use search::WebSearch;
 pub use text::{BYTES_PER_TOKEN, clip, count, harmless, is_harmful, one_line, usage_line};
 pub use tool::{
-    CallContext, CallKind, ChangeKind, Denial, Fact, FileChange, PlanStatus, PlanStep, ToolCall, ToolFamily,
-    ToolOutput, ToolResult, ToolSpec, Toolbox,
+    CallContext, CallKind, ChangeKind, DELEGATE_TOOL, Denial, Fact, FileChange, PlanStatus, PlanStep,
+    ToolCall, ToolFamily, ToolOutput, ToolResult, ToolSpec, Toolbox,
 };
 
 /// Locks a mutex, even if a thread panicked while it held it.

@@ -17,6 +17,7 @@ mod builder;
 mod cleaner;
 #[doc(hidden)]
 pub mod commands;
+mod detect;
 mod error;
 mod git_status;
 #[doc(hidden)]
@@ -30,6 +31,7 @@ mod state_file;
 pub mod status;
 pub mod threads;
 pub mod undo;
+pub mod worktrees;
 
 use std::ffi::OsString;
 

@@ -73,6 +73,9 @@ impl Session {
                 if !self.warned.insert(message.clone()) => {}
             _ => frontend.event(event),
         })?;
+        if self.worktree().is_some() {
+            stack::brief(&mut opening, crate::worktrees::BRIEFING);
+        }
         self.brief_on_planning(&mut opening);
         Ok(opening)
     }
@@ -118,7 +121,13 @@ impl Session {
 
     /// Opens a new, resumed or forked thread. After an error, the previous thread is still open.
     pub fn open(&mut self, start: Start, frontend: &mut dyn Frontend) -> Result<()> {
-        self.agent = Some(Agent::open(&self.setup, start, self.options.ephemeral, frontend)?);
+        self.options.place.check(&start, self.host())?;
+        let is_own = !self.options.ephemeral && !matches!(start, Start::Delegated(_));
+        let agent = Agent::open(&self.setup, start, self.options.ephemeral, frontend)?;
+        if let Some(worktree) = self.options.place.worktree().filter(|_| is_own) {
+            worktree.add_thread(agent.id())?;
+        }
+        self.agent = Some(agent);
         threads::prune(self.config(), self.host().state()).into_iter().for_each(|text| warn(frontend, text));
         Ok(())
     }
@@ -147,7 +156,7 @@ impl Session {
 
     async fn reconnect(&mut self, keys: impl Iterator<Item = (&str, &str)>) -> Result<()> {
         let options = keys.fold(self.options.clone(), |options, (key, value)| options.set(key, value));
-        let config = settings::load(Some(self.host().workspace()), &options.overrides)?;
+        let config = settings::load(Some(self.host().checkout()), &options.overrides)?;
         let model = unconfined::connect(&config, self.policy(), self.host()).await?;
         self.setup.secrets.add_keys(model.secrets.iter().cloned());
         self.setup.web_search = web::web_search(self.config(), &self.run.rules(), &model);

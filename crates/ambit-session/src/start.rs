@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ambit_agent::{Folders, Frontend, Limits, Start, warn};
 use ambit_config::{Approvals, Config, Origin, Scope};
+use ambit_log::OrLog;
 use ambit_protocol::harmless;
 use ambit_sandbox::{HistorySearch, Host, Options, Run};
 use ambit_secrets::Secrets;
@@ -19,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::git_status::StatusReader;
 use crate::session::Session;
 use crate::stack::{self, CurrentSnapshot, Hook, SubtaskContext, TopLevel};
+use crate::worktrees::{self, Place};
 use crate::{cleaner, threads};
 
 /// A session whose config and policy have been loaded and checked, and which has not started yet.
@@ -68,12 +70,15 @@ impl Builder {
     }
 
     /// Does the first half of [`Self::start`]: loads the config, and chooses the policy.
-    pub fn prepare(self, frontend: &mut dyn Frontend) -> Result<Prepared> {
+    pub fn prepare(mut self, frontend: &mut dyn Frontend) -> Result<Prepared> {
         let cwd = real_folder(&self.folder)?;
         ambit_sandbox::warm_up(self.tier);
-        let host = Host::detect(&cwd).map_err(Error::invalid)?;
+        let (host, around) = crate::detect::detect(&cwd)?;
+        if let (Place::Checkout, Some(worktree)) = (&self.place, around) {
+            self.place = Place::Worktree(Arc::new(worktree));
+        }
         host.check_workspace().map_err(Error::invalid)?;
-        let config = settings::load(Some(host.workspace()), &self.overrides)?;
+        let config = settings::load(Some(host.checkout()), &self.overrides)?;
         config.warnings.iter().chain(&self.warning).for_each(|warning| warn(frontend, warning.clone()));
         crate::import::reminder(&host, &config).into_iter().for_each(|warning| warn(frontend, warning));
         let mut selection = config.selection.clone();
@@ -83,7 +88,7 @@ impl Builder {
             (None, None) => {}
         }
         let writable = self.writable.iter().map(|path| real_folder(path)).collect::<Result<Vec<_>>>()?;
-        let mut chosen = choose::choose_by(&selection, &writable, &config, host.workspace())?;
+        let mut chosen = choose::choose_by(&selection, &writable, &config, host.checkout())?;
         web::check_network_access(&self.overrides, &chosen.policy)?;
         chosen.warnings().into_iter().for_each(|warning| warn(frontend, warning));
         if let Some(why) = self.read_only {
@@ -113,7 +118,7 @@ impl Prepared {
     /// A copy with these keys overridden, as by [`Builder::set`]. The policy is not chosen again.
     pub fn with_settings(&self, keys: &[(String, String)]) -> Result<Self> {
         let options = keys.iter().fold(self.options.clone(), |options, (key, value)| options.set(key, value));
-        let config = settings::load(Some(self.host.workspace()), &options.overrides)?;
+        let config = settings::load(Some(self.host.checkout()), &options.overrides)?;
         Ok(Self { options, config, ..self.clone() })
     }
 
@@ -128,9 +133,39 @@ impl Prepared {
         Ok(refusal)
     }
 
+    /// Makes the session start in the worktree of the thread that `start` continues, if that has one.
+    pub fn follow(&mut self, start: &Start, frontend: &mut dyn Frontend) -> Result<()> {
+        if let Some(place) = self.options.place.for_thread(start, &self.host, frontend)? {
+            self.options.place = place;
+        }
+        Ok(())
+    }
+
     /// Starts the sandbox and the MCP servers. With no `model`, connects to the one that the config names.
-    pub async fn start(self, model: Option<Model>, frontend: &mut dyn Frontend) -> Result<Session> {
-        let Self { options, cwd, host, config, chosen } = self;
+    pub async fn start(mut self, model: Option<Model>, frontend: &mut dyn Frontend) -> Result<Session> {
+        worktrees::recover(self.host.state()).into_iter().for_each(|warning| warn(frontend, warning));
+        let mut made = None;
+        if matches!(self.options.place, Place::NewWorktree) {
+            if self.options.ephemeral {
+                return Err(Error::Invalid("a worktree outlasts its run, so leave out --ephemeral".into()));
+            }
+            let worktree = Arc::new(worktrees::create(&self.host, &false.into())?);
+            made = Some((Arc::clone(&worktree), self.host.clone()));
+            self.options.place = Place::Worktree(worktree);
+        }
+        self.start_in_place(model, frontend).await.inspect_err(|_| {
+            made.map(|(worktree, host)| {
+                worktrees::remove(&worktree, &host).or_log("remove an unused worktree")
+            });
+        })
+    }
+
+    async fn start_in_place(self, model: Option<Model>, frontend: &mut dyn Frontend) -> Result<Session> {
+        let Self { options, mut cwd, mut host, config, chosen } = self;
+        if let Some(worktree) = options.place.worktree() {
+            host = crate::detect::host_in(worktree, &host)?;
+            host.cwd().clone_into(&mut cwd);
+        }
         threads::remove_leftovers(host.state()).into_iter().for_each(|warning| warn(frontend, warning));
         if options.ephemeral {
             cleaner::start(host.state());

@@ -3,25 +3,24 @@
 use std::path::Path;
 
 use ambit_config::Overrides;
-use ambit_sandbox::Host;
 use ambit_transport::Settings;
 
 use crate::authority::{choose, settings, unconfined};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::paths::short;
 use crate::{import, threads};
 
 /// Each fact, after its label.
 pub fn of(folder: &Path, overrides: &Overrides) -> Result<Vec<(&'static str, String)>> {
-    let host = Host::detect(folder).map_err(Error::invalid)?;
-    let config = settings::load(Some(host.workspace()), overrides)?;
-    let chosen = choose::choose(None, &config, host.workspace())?;
+    let (host, _) = crate::detect::detect(folder)?;
+    let config = settings::load(Some(host.checkout()), overrides)?;
+    let chosen = choose::choose(None, &config, host.checkout())?;
     let mut rows = vec![("workspace", short(host.workspace()))];
     rows.extend(model(&unconfined::model_settings(&config, &chosen.policy, &host)?)?);
     rows.push(("policy", chosen.policy.name().into()));
     rows.extend(chosen.policy.ceilings().iter().map(|ceiling| ("ceiling", ceiling.name().into())));
     rows.extend(config.files.iter().map(|file| ("config", short(file))));
-    let latest = threads::store()?.list()?.find(|thread| thread.is_listed_in(Some(host.workspace())));
+    let latest = threads::store()?.list()?.find(|thread| thread.is_listed_in(Some(host.checkout())));
     rows.push((
         "thread",
         latest.map_or("none yet".into(), |thread| format!("{} {}", thread.id, thread.title)),

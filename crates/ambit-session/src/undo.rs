@@ -53,6 +53,9 @@ fn workspaces(host: &Host) -> Vec<&Path> {
 
 /// The journal of the latest thread that belongs here.
 pub fn latest_thread(host: &Host) -> Result<PathBuf> {
+    if let Some(thread) = crate::detect::around(host)?.and_then(|worktree| worktree.threads().pop()) {
+        return threads::named(&thread);
+    }
     let (store, workspaces) = (threads::store()?, workspaces(host));
     let mut all = store.list()?.filter(|thread| !thread.delegated);
     match all.find(|thread| workspaces.iter().any(|workspace| thread.is_listed_in(Some(workspace)))) {
@@ -77,6 +80,10 @@ pub fn lock_thread(
     })?;
     let here = workspaces(host).into_iter().find(|workspace| *workspace == Path::new(&began_in));
     let workspace = here.unwrap_or(host.workspace());
+    // The grant of a thread in a worktree speaks of other files than these.
+    let is_of_worktree =
+        |grant: &Grant| grant.fs.deny_write.entries().any(|deny| deny.source.is_of_worktree());
+    earlier.take_if(|grant| is_of_worktree(grant) && !workspace.starts_with(host.worktrees()));
     // The policy must know the folders that earlier runs were given, to tell which of their files hold secrets.
     let mut folders = Checkpoints::folders(host.state(), journal.id(), workspace)?;
     folders.extend(Some(workspace.to_owned()).filter(|workspace| workspace != host.workspace()));
@@ -86,5 +93,11 @@ pub fn lock_thread(
     let grants = grants.map(|grant| Arc::new(with_secret_files(with_real_paths(grant, &policy, host))));
     let scope = Scope { workspace: workspace.to_owned(), grants: grants.collect(), ..scope(&policy, host) };
     let checkpoints = Checkpoints::new(host.state(), journal.id(), scope);
-    Ok((journal, checkpoints, Some(began_in).filter(|path| here.is_none() && !path.is_empty())))
+    let store = ambit_worktree::Store::new(host.state());
+    let record = store.id_of(journal.id())?.map(|id| store.record(&id)).transpose()?.flatten();
+    let elsewhere = match record {
+        Some(record) => (record.root != workspace).then(|| record.root.display().to_string()),
+        None => Some(began_in).filter(|path| here.is_none() && !path.is_empty()),
+    };
+    Ok((journal, checkpoints, elsewhere))
 }

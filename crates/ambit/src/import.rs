@@ -2,7 +2,6 @@
 
 use std::process::ExitCode;
 
-use ambit_sandbox::Host;
 use ambit_session::import::Import;
 
 use crate::console::{confirm, print_lines};
@@ -19,8 +18,7 @@ pub struct Args {
 }
 
 pub fn main(Args { yes, decline }: Args) -> Outcome {
-    let host = Host::detect(".".as_ref())?;
-    let imports = Import::all(&host, ambit_review::init::add_ons_for)?;
+    let imports = Import::all(".".as_ref(), ambit_review::init::add_ons_for)?;
     if imports.is_empty() {
         print_lines(["There is nothing to import.".into()])?;
         return Ok(ExitCode::SUCCESS);

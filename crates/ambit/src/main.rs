@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod acp;
+mod audit;
 mod completions;
 mod config;
 mod console;
@@ -28,6 +29,7 @@ mod trust;
 mod typos;
 mod undo;
 mod workspace;
+mod worktree;
 
 use std::process::ExitCode;
 use std::sync::LazyLock;
@@ -76,12 +78,20 @@ enum Command {
     Policy(policy::Args),
     /// Review this repository's policy and config, and put them in force
     Trust(trust::Args),
+    /// Show what threads read, changed, contacted and were refused, and which grants they used
+    Audit(audit::Args),
     /// Show which calls of a thread a policy would decide differently
     Replay(replay::Args),
     /// Run any command, or another agent, under a policy
     Run(run::Args),
     /// Show how the sandbox is enforced on this machine, and test it
     Doctor(doctor::Args),
+    /// Show what a thread has changed, in its worktree or in your files
+    Diff(worktree::DiffArgs),
+    /// Merge the work in a thread's worktree into your files
+    Apply(worktree::ApplyArgs),
+    /// List and remove the worktrees of threads
+    Worktree(worktree::Args),
     /// Take back what the latest turn did to the workspace's files
     Undo(undo::Args),
     /// Review the changes to protected files that are held for you
@@ -119,10 +129,14 @@ fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
         Command::Import(args) => import::main(args),
         Command::Demo(args) => demo::main(args),
         Command::Policy(args) => policy::main(args),
+        Command::Audit(args) => verdict(audit::main(args)),
         Command::Replay(args) => verdict(replay::main(args)),
         Command::Trust(args) => verdict(trust::main(args)),
         Command::Run(args) => run::main(args),
         Command::Doctor(args) => doctor::main(args),
+        Command::Diff(args) => worktree::diff(args),
+        Command::Apply(args) => worktree::apply(args),
+        Command::Worktree(args) => worktree::main(args),
         Command::Undo(args) => undo::main(args),
         Command::Held(args) => verdict(held::main(args)),
         Command::Log(args) => log::main(args),

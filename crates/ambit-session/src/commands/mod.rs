@@ -6,7 +6,6 @@ mod review;
 mod rewind;
 mod shell;
 
-use std::path::Path;
 use std::time::SystemTime;
 
 pub use ambit_agent::CustomCommand;
@@ -81,7 +80,7 @@ impl Session {
             return Err(Error::Invalid("name a folder, as in `/add-dir ../library`".into()));
         }
         let folder = real_folder(&from_shell(unquoted.unwrap_or(typed), self.host().cwd()))?;
-        let (name, access) = (short(&folder), Access::Write(Path::new(&folder)));
+        let (name, access) = (short(&folder), Access::Write(&folder));
         if self.grant().check(access).is_allowed() {
             return Ok(format!("{name} is writable already."));
         }
@@ -97,8 +96,11 @@ impl Session {
             return Err(Error::Invalid(format!("{name} cannot be made writable: {why}")));
         }
         let mut options = self.options.clone();
-        options.writable.push(folder);
+        options.writable.push(folder.clone());
         self.restart_with(options, frontend).await?;
-        Ok(format!("{name} is writable until you leave."))
+        match self.grant().check(Access::Write(&folder)).is_allowed() {
+            true => Ok(format!("{name} is writable until you leave.")),
+            false => Err(Error::Invalid(format!("{name} is still not writable; /policy shows what is"))),
+        }
     }
 }

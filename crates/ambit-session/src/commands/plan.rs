@@ -38,8 +38,7 @@ impl Session {
 
     pub(crate) fn brief_on_planning(&self, opening: &mut Opening) {
         if self.is_planning() {
-            let own = opening.context.developer.take().map(|text| text + "\n\n").unwrap_or_default();
-            opening.context.developer = Some(own + BRIEFING);
+            crate::stack::brief(opening, BRIEFING);
         }
     }
 }

@@ -16,6 +16,7 @@ use serde_json::Value;
 use self::project_file::ProjectFile;
 use crate::authority::files::{self, REPOSITORY_POLICY};
 use crate::authority::settings;
+use crate::detect::detect;
 use crate::error::Result;
 use crate::paths::short;
 use crate::state_file;
@@ -89,13 +90,13 @@ impl SourceFile {
 
 impl Import {
     /// All that could be imported here.
-    pub fn all(host: &Host, add_ons: AddOns) -> Result<Vec<Self>> {
-        Self::find(host, None, add_ons, true, false)
+    pub fn all(folder: &Path, add_ons: AddOns) -> Result<Vec<Self>> {
+        Self::find(&detect(folder)?.0, None, add_ons, true, false)
     }
 
     /// The imports from files that the user has not yet decided on as they are now.
-    pub fn new_ones(host: &Host, add_ons: AddOns) -> Result<Vec<Self>> {
-        Self::find(host, None, add_ons, true, true)
+    pub fn new_ones(folder: &Path, add_ons: AddOns) -> Result<Vec<Self>> {
+        Self::find(&detect(folder)?.0, None, add_ons, true, true)
     }
 
     fn find(
@@ -105,7 +106,7 @@ impl Import {
         with_codex: bool,
         only_new: bool,
     ) -> Result<Vec<Self>> {
-        let (workspace, state) = (host.workspace(), host.state());
+        let (workspace, state) = (host.checkout(), host.state());
         let mut groups: [Vec<SourceFile>; 3] = [
             with_codex.then(|| SourceFile::codex(host)).flatten().into_iter().collect(),
             SourceFile::json(workspace, MCP_FILE, "/mcpServers").into_iter().collect(),

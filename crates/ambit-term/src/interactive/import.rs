@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use ambit_sandbox::Host;
 use ambit_session::import::Import;
 
 use super::channel::UiChannel;
@@ -16,10 +15,7 @@ const CHOICES: [&str; 3] =
 
 pub async fn offer(folder: &Path, ui: &mut UiChannel) -> anyhow::Result<()> {
     // Starting the session will say what is wrong with the folder or the config.
-    let Some(host) = folder.canonicalize().ok().and_then(|folder| Host::detect(&folder).ok()) else {
-        return Ok(());
-    };
-    let Ok(imports) = Import::new_ones(&host, ambit_review::init::add_ons_for) else { return Ok(()) };
+    let Ok(imports) = Import::new_ones(folder, ambit_review::init::add_ons_for) else { return Ok(()) };
     imports.iter().for_each(|import| ui.show(lines(import)));
     let choice = match imports.iter().filter(|import| import.has_changes()).count() {
         0 => Some(2),
