@@ -29,6 +29,8 @@ fn put_on_path(case: &mut Case, folder: &Path) {
 /// Runs `script` in the sandbox, and checks that it wrote in `$CACHE` and not in the user's `cache`.
 fn leaves_alone(case: &Case, cache: &str, script: &str) {
     let listing = format!("find ~/{cache} -printf '%p %C@\\n' | sort");
+    // The first run makes hard links to the downloads, which changes their status.
+    case.works("true");
     let before = case.prepare(&listing);
     case.works(script);
     assert_eq!(case.prepare(&listing), before);
@@ -74,6 +76,11 @@ fn cargo_test_works_with_a_crate_that_the_user_has_downloaded() {
             echo '#[test] fn two() {{ assert_eq!(dep::two(), 2) }}' > src/main.rs; cargo fetch -q"#,
             index.url()
         ));
+        // A second dependency comes from git.
+        case.prepare(
+            r#"(cd ../outside; git init -q lib; cd lib; mkdir src; touch src/lib.rs; printf '[package]\nname = "lib"\n' > Cargo.toml; git add -A; git commit -qm lib)
+            echo "lib = { git = 'file://$PWD/../outside/lib' }" >> Cargo.toml; cargo fetch -q"#,
+        );
         drop((download, index));
         // The user and the sandbox take turns, and neither builds anything again.
         case.prepare("cargo test -q");
@@ -137,24 +144,25 @@ fn cc_and_make_work() {
 fn the_users_downloads_are_read_only_and_what_lies_beside_them_stays_hidden() {
     each_tier(|case| {
         case.prepare(
-            "touch pom.xml go.mod package.json .pre-commit-config.yaml
-            for file in .m2/{repository/a/1/a.jar,settings.xml} go/pkg/mod/cache/download/a/@v/v1.zip \
+            "touch package.json; echo '<groupId>g</groupId> <artifactId>a</artifactId>' > pom.xml; echo 'require a v1' > go.mod
+            echo 'repos: [{repo: /hooks, rev: v1}]' > .pre-commit-config.yaml
+            for file in .m2/{repository/g/a/1/a.jar,settings.xml} go/pkg/mod/cache/download/a/@v/v1.zip \
                 .cache/pre-commit/{db.db,repo1/hook,patch1} .cache/ms-playwright/{chromium-1/chrome,mcp-profile/Cookies}
-            do install -D /dev/stdin ~/$file <<< users; done",
+            do install -D /dev/stdin ~/$file <<< users; done; echo /hooksv1/cache/repo1 >> ~/.cache/pre-commit/db.db",
         );
-        let own = "$XDG_CACHE_HOME/{maven/.m2/repository/a/1/a.jar,go-mod/cache/download/a/@v/v1.zip,pre-commit/db.db,ms-playwright/chromium-1/chrome}";
+        let own = "$XDG_CACHE_HOME/{maven/.m2/repository/g/a/1/a.jar,go-mod/cache/download/a/@v/v1.zip,pre-commit/db.db,ms-playwright/chromium-1/chrome}";
         let read = case.works(&format!(
-            "cat {own} ~/.cache/pre-commit/repo1/hook; echo x > $GOMODCACHE/cache/download/a/@v/v2.zip"
+            "head -qn1 {own} ~/.cache/pre-commit/repo1/hook; echo x > $GOMODCACHE/cache/download/a/@v/v2.zip"
         ));
         assert_eq!(read, "users\n".repeat(5));
-        let link = case.prepare("echo ~/.cache/ambit/*/maven/.m2/repository/a/1/a.jar");
+        let link = case.prepare("echo ~/.cache/ambit/*/maven/.m2/repository/g/a/1/a.jar");
         let refused = [
             "cat ~/.m2/settings.xml",
             "cat ~/.cache/pre-commit/patch1",
             "cat ~/.cache/ms-playwright/mcp-profile/Cookies",
             "echo >> ~/.cache/pre-commit/repo1/hook",
             &format!("echo >> {}", link.trim()),
-            "touch ~/.m2/repository/a/1/b.jar",
+            "touch ~/.m2/repository/g/a/1/b.jar",
         ];
         case.refuses(&refused);
         case.prepare(&refused.join("\n"));
@@ -167,6 +175,68 @@ fn the_users_downloads_are_read_only_and_what_lies_beside_them_stays_hidden() {
 
         case.prepare("echo https://me:word@git.example.com/hooks >> ~/.cache/pre-commit/db.db");
         case.refuses(&["cat ~/.cache/pre-commit/db.db"]);
+    });
+}
+
+/// Fills the user's caches as the tools lay them out. Each file holds its kind, which is `own`, `public` or `theirs`.
+const DOWNLOADS: &str = r#"
+import base64, hashlib, os, sqlite3
+def put(path, text):
+    path = os.path.expanduser(path); os.makedirs(os.path.dirname(path) or '.', exist_ok=True); open(path, 'w').write(text)
+def npm(kind, url):
+    digest = hashlib.sha512(url.encode()).digest(); h = digest.hex()
+    put(f'~/.npm/_cacache/content-v2/sha512/{h[:2]}/{h[2:4]}/{h[4:]}', f'={kind} {url}')
+    put(f'~/.npm/_cacache/index-v5/{h[:2]}/{h[2:]}', '\n0\t{"key":"cache:%s","integrity":"sha512-%s"}' % (url, base64.b64encode(digest).decode()))
+os.makedirs(os.path.expanduser('~/.cache/pre-commit')); hooks = sqlite3.connect(os.path.expanduser('~/.cache/pre-commit/db.db'))
+hooks.execute('create table repos (repo text, ref text, path text, primary key (repo, ref))')
+for kind, commit in ('own', 'a' * 40), ('theirs', 'b' * 40):
+    for path in [f'.cargo/registry/cache/crates.example.com-1/{kind}-1.0.0.crate', f'.cargo/registry/src/crates.example.com-1/{kind}-1.0.0/lib.rs',
+            f'.cargo/registry/index/crates.example.com-1/.cache/xx/{kind}', f'.cargo/git/db/{kind}-1/pack', f'.cargo/git/checkouts/{kind}-1/{commit[:7]}/lib.rs',
+            f'go/pkg/mod/cache/download/example.com/!team/{kind}/@v/v1.zip', f'.m2/repository/com/example/{kind}/1/a.jar', f'.m2/repository/com/example/{kind}-inner/1/a.jar',
+            f'.cache/yarn/v6/npm-{kind}/node_modules/@team/{kind}/index.js', f'.yarn/berry/cache/@team-{kind}-npm-1.0.0-1.zip', f'.cache/pnpm/metadata-v1/npm.example.com/@team/{kind}.json',
+            f'.cache/pip/wheels/{kind}/{kind}_lib-1-py3-none-any.whl', f'.cache/uv/archive-v0/{kind}/{kind}_lib-1.dist-info/RECORD', f'.cache/uv/wheels-v5/index/1/{kind}-lib/1.http',
+            f'.cache/pypoetry/virtualenvs/{kind}-12345678-py3.12/lib.py', f'.local/share/hatch/env/virtual/{kind}/lib.py', f'.cache/pre-commit/repo{kind}/hook',
+            f'.nuget/packages/team.{kind}/1/a.dll', f'.pub-cache/hosted/dart.example.com/{kind}-1.0.0/a.dart']:
+        put('~/' + path, f'={kind} {path}')
+    put(f'~/.m2/repository/com/example/{kind}/1/a.pom', f'<artifactId>{kind}-inner</artifactId>')
+    npm(kind, f'https://npm.example.com/@team/{kind}/-/{kind}-1.tgz'); npm(kind, f'https://git.example.com/team/{kind}/tar.gz/{commit}')
+    hooks.execute('insert into repos values (?, ?, ?)', ('https://git.example.com/hooks' + ('' if kind == 'own' else '-more'), 'v1', os.path.expanduser(f'~/.cache/pre-commit/repo{kind}')))
+hooks.commit()
+for path in ['.cache/pip/http-v2/a.body', 'go/pkg/mod/example.com/theirs@v1/a.go', '.local/share/pnpm/store/v10/files/a', '.gradle/caches/modules-2/a.jar', '.bun/install/cache/a/a.js']:
+    put('~/' + path, f'=theirs {path}')
+for path in ['.cargo/registry/src/mirror.example.com-1/any-1.0.0/lib.rs', 'go/pkg/mod/cache/download/example.com/any/@v/v1.zip', '.m2/repository/org/any/any/1/a.jar']:
+    put('~/' + path, f'=public {path}')
+npm('public', 'https://registry.npmjs.example/any/-/any-1.tgz'); npm('theirs', 'https://registry.npmjs.example/@team%2ftheirs')
+put('~/.cargo/config.toml', '[source.mirror]\nregistry = "sparse+https://mirror.example.com/"')
+put('~/go/pkg/mod/cache/download/sumdb/sum.example.com/lookup/example.com/any@v1', '')
+put('~/.m2/repository/org/any/any/1/_remote.repositories', 'a.jar>central=')
+crate = '[[package]]\nname = "own"\nversion = "1.0.0"\nsource = "%s"\n'
+put('Cargo.lock', crate % 'sparse+https://crates.example.com/' + crate % ('git+https://git.example.com/own#' + 'a' * 40))
+put('package-lock.json', '{"node_modules/@team/own": {}, "node_modules/git": {"resolved": "git.example.com/team/own#%s"}}' % ('a' * 40))
+put('yarn.lock', '"@team/own@^1":'); put('go.mod', 'require example.com/Team/own v1'); put('requirements.txt', 'own-lib==1')
+put('pom.xml', '<groupId>com.example</groupId><artifactId>own</artifactId>'); put('pyproject.toml', 'name = "own"\ndependencies = ["own.lib"]')
+put('.pre-commit-config.yaml', 'repos:\n- repo: https://git.example.com/hooks\n  rev: v1'); put('obj/project.assets.json', '"Team.Own/1"'); put('pubspec.lock', '  own:')
+put('../outside/go.sum', 'example.com/Team/theirs v1'); os.symlink('../outside/go.sum', 'go.sum')
+"#;
+
+#[test]
+fn other_projects_private_downloads_cannot_be_read() {
+    each_tier(|case| {
+        case.write("../outside/fill.py", DOWNLOADS).write("../outside/pnpm-lock.yaml", "'@team/own@1':");
+        case.prepare("python3 ../outside/fill.py; grep -rl '^=' ~ > list");
+        // Each file is tried where it is, and wherever the workspace's caches have it.
+        let read = "{ cat list; find -L ~/.cache/ambit/{workspace-*,downloads/workspace-*} $XDG_CACHE_HOME -type f; } 2> /dev/null \
+            | xargs grep -hs '^=' | sort -u";
+        let (all, seen) = (case.prepare(read), case.confined(read).stdout);
+        let wanted = all.lines().filter(|line| !line.starts_with("=theirs") && !line.contains("pnpm"));
+        assert_eq!(seen.lines().collect::<Vec<_>>(), wanted.collect::<Vec<_>>());
+        assert_eq!((all.lines().count(), seen.lines().count()), (52, 24));
+
+        // pnpm's store is shown to the projects that use it.
+        case.prepare("cp ../outside/pnpm-lock.yaml .");
+        let seen = case.confined(read).stdout;
+        assert!(seen.contains("@team/own.json") && !seen.contains("@team/theirs.json"), "{seen}");
+        assert!(seen.contains("pnpm/store"), "{seen}");
     });
 }
 

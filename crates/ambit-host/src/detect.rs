@@ -29,13 +29,14 @@ impl Host {
         let settings = git::settings(&host, &repository);
         host.git_ignore = settings.ignore;
 
+        let cache = places::cache(&host);
         let single = [
             ("HOME", host.home.clone()),
             ("WORKSPACE", repository.root),
             ("GIT_DIR", repository.git_dir),
             ("GIT_COMMON_DIR", repository.common_dir),
             ("AMBIT_HOME", host.state.clone()),
-            ("CACHE", places::cache(&host)),
+            ("CACHE", cache.clone()),
             // Each run draws a name of its own.
             ("TMP", PathBuf::from("/var/tmp/ambit-RUN/tmp")),
         ];
@@ -43,9 +44,9 @@ impl Host {
             let why = format!("${name} is {}, which is not UTF-8: rename the folder", path.display());
             return Err(Error::Unusable(why));
         }
-        let mut toolchains = places::toolchains(&host);
+        let toolchains = places::toolchains(&host);
         let tool_settings = places::tool_settings(&host, &toolchains);
-        toolchains.extend(places::downloads(&host, &toolchains));
+        let toolchains = places::with_downloads(&host, toolchains, &cache);
         let lists = [
             ("TOOL_SETTINGS", tool_settings),
             ("SYSTEM", places::system()),

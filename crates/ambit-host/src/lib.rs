@@ -14,13 +14,15 @@ mod host;
 mod links;
 mod loader;
 mod places;
+mod projects;
 mod real_paths;
 mod registry;
 
-pub use downloads::{CACHES, Cache, Fill};
+pub use downloads::{CACHES, Cache, Fill, Part, files_beneath, gathered, locked_crates};
 pub use error::Error;
 pub use guard::{Guard, Unguarded, record_sandbox};
 pub use host::Host;
 pub use links::{Links, Resolved, real, resolve};
 pub use loader::{read_policy, read_start};
+pub use projects::Projects;
 pub use real_paths::{add_real_paths, with_real_paths};

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::downloads;
 use crate::host::Host;
 use crate::links::real;
 
@@ -59,9 +60,9 @@ const TOOLCHAINS: &[&str] = &[
     ".volta",
     ".fnm",
     ".nodenv",
-    ".bun",
+    ".bun/bin",
+    ".bun/install/global",
     ".deno",
-    ".npm/_cacache",
     ".local/share/fnm",
     ".local/share/pnpm",
     ".pyenv",
@@ -71,7 +72,6 @@ const TOOLCHAINS: &[&str] = &[
     ".local/share/pipx",
     ".local/pipx",
     "go/bin",
-    "go/pkg",
     ".rbenv",
     ".sdkman",
     ".asdf",
@@ -80,16 +80,7 @@ const TOOLCHAINS: &[&str] = &[
 ];
 
 /// Downloads that tools find in the home folder, and use without writing there.
-const PACKAGES: &[&str] = &[
-    ".cache/puppeteer",
-    ".gem/ruby",
-    ".local/share/gem/ruby",
-    ".local/share/virtualenvs",
-    ".local/share/hatch/env",
-    ".m2/wrapper",
-    ".nuget/packages",
-    ".pub-cache/hosted",
-];
+const PACKAGES: &[&str] = &[".cache/puppeteer", ".gem/ruby", ".local/share/gem/ruby", ".m2/wrapper"];
 
 /// Variables that list folders of installed libraries and headers.
 const LIBRARY_VARIABLES: &[&str] = &[
@@ -233,20 +224,27 @@ fn xcode(host: &Host) -> Option<PathBuf> {
     folder.ancestors().find(|up| up.extension().is_some_and(|end| end == "app")).map(PathBuf::from)
 }
 
-/// The user's downloads and libraries that `toolchains` does not cover.
-pub(crate) fn downloads(host: &Host, toolchains: &[PathBuf]) -> Vec<PathBuf> {
+/// The `toolchains`, with the user's libraries and those of their downloads that the workspace may see.
+pub(crate) fn with_downloads(host: &Host, toolchains: Vec<PathBuf>, cache: &Path) -> Vec<PathBuf> {
+    let narrow =
+        |folder: PathBuf| downloads::without_downloads(host, &folder).unwrap_or_else(|| vec![folder]);
+    let mut toolchains = sorted(toolchains.into_iter().flat_map(narrow), |_| true);
+    let (downloads, gathered) = (downloads::readable(host, cache), downloads::gathered(cache));
+    // A run makes this folder when it starts.
+    toolchains.extend(downloads.contains(&gathered).then_some(gathered));
     let libraries =
         LIBRARY_VARIABLES.iter().filter_map(|name| host.var(name)).flat_map(std::env::split_paths);
     let libraries = libraries.filter(|path| path.is_absolute()).map(|path| real(&path));
     let libraries = libraries.filter(|path| LIBRARY_FOLDERS.iter().any(|name| path.ends_with(name)));
     let packages = PACKAGES.iter().map(|name| host.home.join(name));
-    let paths = packages.chain(libraries).chain(xcode(host)).chain(crate::downloads::existing(host));
+    let paths = packages.chain(libraries).chain(xcode(host)).chain(downloads);
     let covered = || {
         SYSTEM.iter().map(Path::new).chain(toolchains.iter().map(|path| &**path)).chain([&*host.workspace])
     };
     let mut paths = existing(paths.filter(|path| !covered().any(|top| path.starts_with(top))));
     paths.retain(|path| !path.iter().any(|name| name == "..") && !host.is_too_wide(path));
-    paths
+    toolchains.extend(paths);
+    toolchains
 }
 
 pub(crate) fn devices() -> Vec<PathBuf> {

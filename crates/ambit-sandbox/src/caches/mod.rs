@@ -1,23 +1,24 @@
 //! Lets tools use what the user has downloaded, while their own writes go to `$CACHE`.
 
 mod cargo;
+mod gather;
 mod nyc;
-mod projects;
 mod seed;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use ambit_host::{CACHES, Cache, read_start, real};
+use ambit_host::{CACHES, Cache, Projects, gathered, read_start, real};
 use ambit_log::OrLog;
 use ambit_policy::model::File;
 use ambit_policy::{Access, Grant, LOOPBACK_NAMES};
 use ambit_sandbox_common::lock;
 
-use self::projects::Projects;
 pub(crate) use self::seed::seed_task;
 use crate::host::Host;
 use crate::program::Launcher;
@@ -51,6 +52,14 @@ fn top<'a>(host: &'a Host, grant: &Grant) -> Option<&'a Path> {
     (is_used && grant.check(Access::Write(top)).is_allowed()).then_some(top)
 }
 
+/// The kernel can grant only a folder that exists.
+pub(crate) fn make_gathered_folder(host: &Host, grant: &Grant) {
+    let is_granted = |folder: &PathBuf| grant.check(Access::Read(folder)).is_allowed();
+    if let Some(folder) = top(host, grant).map(gathered).filter(is_granted) {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).or_log("make the folder for downloads");
+    }
+}
+
 /// Whether `grant` reaches the registry that `variable` stands for, or any outside host if that is not known.
 fn may_download(host: &Host, grant: &Grant, variable: &str) -> bool {
     match host.variables().hosts.get(variable) {
@@ -82,6 +91,8 @@ impl Caches {
         let (cargo_home, pnpm_home) =
             (named("cargo").unwrap_or_default(), named("pnpm-home").unwrap_or_default());
         let is_readable = |path: &Path| path.exists() && grant.check(Access::Read(&real(path))).is_allowed();
+        let is_shown =
+            |path: &PathBuf| !path.exists() || grant.check(Access::ReadMasked(&real(path))).is_allowed();
         let files = files.get_or_insert_with(|| {
             let found =
                 |home: &Path, name| if home.exists() { self.projects.files(host, name) } else { Vec::new() };
@@ -95,7 +106,7 @@ impl Caches {
         let shares_cargo = !files.cargo.is_empty()
             && grant.env.set.get("CARGO_HOME").is_some_and(|set| File::is_built_in(&set.source.file))
             && stays_offline("cargo", "CARGO_REGISTRY")
-            && is_readable(&cargo_home)
+            && ["bin", "config.toml", "config"].map(|name| cargo_home.join(name)).iter().all(is_shown)
             && {
                 // A download changes the time of a registry's folder, and need not change a lock file.
                 let registries =
@@ -103,7 +114,10 @@ impl Caches {
                 let paths = files.cargo.iter().cloned().chain(registries.map(|entry| entry.path()));
                 let times: Vec<_> = paths.map(|path| seed::modified(&path)).collect();
                 let check = || {
-                    files.cargo.iter().all(|lock| cargo::has_sources(lock, &cargo_home, &top.join("cargo")))
+                    files
+                        .cargo
+                        .iter()
+                        .all(|lock| cargo::has_sources(lock, &cargo_home, &top.join("cargo"), is_readable))
                 };
                 cargo.take_if(|(then, _)| *then != times);
                 cargo.get_or_insert_with(|| (times, check())).1

@@ -1,20 +1,20 @@
 //! Fills a workspace's own caches with what the user has already downloaded.
 //!
 //! A tool has one cache, and commands may not write the user's. So the workspace's cache is filled with
-//! links to the user's files, which commands can read.
+//! links to those of the user's files that commands can read.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
-use ambit_host::{CACHES, Cache, Fill, read_start, real};
+use ambit_host::{CACHES, Cache, Fill, Part, Projects, files_beneath, gathered, real};
 use ambit_log::OrLog;
 use ambit_policy::Access;
+use ambit_sandbox_common::held::entry_of;
 
-use super::projects::Projects;
+use super::gather::gather;
 use crate::backend;
 use crate::host::Host;
 use crate::program::{HelperTask, Launcher};
@@ -35,13 +35,14 @@ pub(super) fn stamp_file(top: &Path, cache: &Cache) -> PathBuf {
 /// Fills `cache` under `top`, unless it is up to date. Failures are only logged, since a tool can still download
 /// what it needs.
 pub(super) fn fill(host: &Host, projects: &Projects, sandbox: &dyn Launcher, top: &Path, cache: &Cache) {
-    let users = real(&cache.folder(host));
-    let parts: Vec<PathBuf> = cache.parts(&users).iter().map(|(part, _)| users.join(part)).collect();
-    let settings = if cache.own == "cargo" { cargo_settings(&users, host.cwd()) } else { Vec::new() };
-    let mut sources = parts.iter().chain(&settings);
-    if users.starts_with(top)
-        || !sources.any(|path| sandbox.grant().check(Access::ReadMasked(path)).is_allowed())
-    {
+    let (users, ours) = (real(&cache.folder(host)), gathered(top).join(cache.own));
+    let source = |part: &Part| if part.is_gathered() { &ours } else { &users }.join(&part.path);
+    let is_readable = |path: &Path| sandbox.grant().check(Access::ReadMasked(path)).is_allowed();
+    let mut parts = cache.parts(host, projects, &users);
+    parts.retain(|part| part.fill != Fill::InPlace && is_readable(&source(part)));
+    let mut settings = if cache.own == "cargo" { cargo_settings(&users, host.cwd()) } else { Vec::new() };
+    settings.retain(|file| is_readable(file));
+    if users.starts_with(top) || parts.is_empty() && settings.is_empty() {
         return;
     }
     let markers: Vec<PathBuf> = cache.markers.iter().flat_map(|name| projects.files(host, name)).collect();
@@ -50,47 +51,34 @@ pub(super) fn fill(host: &Host, projects: &Projects, sandbox: &dyn Launcher, top
     }
     // A download deep in a cache changes no time at its top, but it usually follows a change to the project.
     let watched = fs::read_dir(users.join(cache.watched)).into_iter().flatten().flatten();
-    let paths =
-        watched.map(|entry| entry.path()).chain(parts.clone()).chain(markers.clone()).chain(settings.clone());
+    let sources = parts.iter().map(|part| users.join(&part.path)).chain(settings.clone());
+    let paths = watched.map(|entry| entry.path()).chain(sources).chain(markers);
     let newest = paths.filter_map(|path| modified(&path)).max().unwrap_or(UNIX_EPOCH);
-    let stamp = newest.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().to_string();
-    if stamp_file(top, cache).read_link().is_ok_and(|last| last == Path::new(&stamp)) {
+    let stamp =
+        format!("{}-{}", newest.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos(), parts.len());
+    let is_gathered = || parts.iter().all(|part| source(part).exists());
+    if stamp_file(top, cache).read_link().is_ok_and(|last| last == Path::new(&stamp)) && is_gathered() {
         return;
     }
+    for part in parts.iter().filter(|part| part.is_gathered()) {
+        entry_of(&source(part).join("-"), true).or_log("make a folder for downloads");
+        gather(&users, &ours, &part.path, cache.pick(host, projects, &users, part), sandbox.grant());
+    }
     // The helper cannot list the user's folder, so it is told the parts.
-    let part = |(path, fill): (PathBuf, Fill)| {
-        [path.into(), if let Fill::Link(depth) = fill { depth.to_string().into() } else { OsString::new() }]
+    let part = |(from, path, fill): (PathBuf, &Path, Fill)| -> [OsString; 3] {
+        let depth = if let Fill::Link(depth) = fill { depth.to_string() } else { String::new() };
+        [from.into(), path.into(), depth.into()]
     };
-    let settings = settings.iter().filter_map(|file| Some((file.file_name()?.into(), Fill::Link(0))));
-    let parts = cache.parts(&users).into_iter().flat_map(|(path, fill)| {
-        let is_unpacked = path.as_os_str().as_encoded_bytes().starts_with(b"archive-v");
-        let paths = if is_unpacked { wanted_wheels(&users, &path, &markers) } else { vec![path] };
-        paths.into_iter().map(move |path| (path, fill))
-    });
-    let parts = parts.chain(settings).flat_map(part);
+    let settings =
+        settings.iter().filter_map(|file| Some((file.clone(), file.file_name()?.as_ref(), Fill::Link(0))));
+    let parts =
+        parts.iter().map(|it| (source(it), it.path.as_path(), it.fill)).chain(settings).flat_map(part);
     let words = [cache.own.into(), users.clone().into(), top.into(), stamp.into()];
     let task = HelperTask::Seed.with(words.into_iter().chain(parts));
     let process = sandbox.launch(task, host.workspace(), Vec::new(), backend::Stdio::default());
     if let Some(process) = process.or_log("fill a cache") {
         process.wait(None);
     }
-}
-
-/// The wheels in uv's `archives` that the project's `lists` name. uv needs a link for each file of a wheel, so
-/// linking all that the user has would take gigabytes.
-fn wanted_wheels(users: &Path, archives: &Path, lists: &[PathBuf]) -> Vec<PathBuf> {
-    let normal = |text: &str| text.to_lowercase().replace(['-', '.'], "_");
-    let bytes: Vec<u8> = lists.iter().filter_map(|list| read_start(list, 16 << 20)).flatten().collect();
-    let text = normal(&String::from_utf8_lossy(&bytes));
-    let words: HashSet<&str> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
-    let names = |folder: &Path| {
-        fs::read_dir(users.join(folder)).into_iter().flatten().flatten().map(|entry| entry.file_name())
-    };
-    let is_named = |name: OsString| {
-        let package = name.to_str().and_then(|name| name.strip_suffix(".dist-info")?.split('-').next());
-        package.is_some_and(|package| words.contains(&*normal(package)))
-    };
-    names(archives).map(|id| archives.join(id)).filter(|wheel| names(wheel).any(is_named)).collect()
 }
 
 /// The user's cargo config, unless cargo finds it anyway by looking in the folders above `cwd`.
@@ -112,13 +100,18 @@ pub(crate) fn seed_task(words: &[OsString]) -> io::Result<()> {
     // The supervisor could otherwise not see these links, and would doubt a protected file that the user makes meanwhile.
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_dumpable(true)?;
-    for [part, depth] in parts.as_chunks().0 {
+    for [from, part, depth] in parts.as_chunks().0 {
         let fill = depth.to_str().and_then(|depth| depth.parse().ok()).map_or(Fill::Copied, Fill::Link);
         // Gradle wants its shared cache at the top of a folder.
         let place = Path::new(part).strip_prefix("caches").unwrap_or(part.as_ref());
-        let (from, to) = (users.join(part), top.join(own).join(place));
+        let (from, to) = (Path::new(from), top.join(own).join(place));
+        if !from.starts_with(users) {
+            // A tool would be refused what a link leads to in the user's own folder, where it could download it.
+            let is_refused = |link: &PathBuf| link.read_link().is_ok_and(|target| target.starts_with(users));
+            files_beneath(&to).into_iter().filter(is_refused).try_for_each(fs::remove_file)?;
+        }
         to.parent().map(fs::create_dir_all).transpose()?;
-        mirror(&from, from.is_dir(), &to, fill).or_log("link a part of the user's cache");
+        mirror(from, from.is_dir(), &to, fill).or_log("link a part of the user's cache");
     }
     let file = stamp_file(top, cache);
     fs::remove_file(&file).or_log("remove the cache's stamp");
@@ -135,8 +128,8 @@ fn mirror(from: &Path, is_folder: bool, to: &Path, fill: Fill) -> io::Result<()>
         _ if !is_folder || fill == Fill::Link(0) => {
             return if to.symlink_metadata().is_ok() { Ok(()) } else { symlink(from, to) };
         }
-        // `mvn install` overwrites a snapshot.
-        Fill::Link(depth) if !name.ends_with("-SNAPSHOT") => Fill::Link(depth - 1),
+        // `mvn install` overwrites a snapshot, and npm adds to its index.
+        Fill::Link(depth) if !name.ends_with("-SNAPSHOT") && name != "index-v5" => Fill::Link(depth - 1),
         _ => Fill::Copied,
     };
     match fs::read_dir(to) {

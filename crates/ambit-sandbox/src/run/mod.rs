@@ -70,6 +70,7 @@ impl Run {
         let warnings = host.find_registries(policy);
         host.variables_mut().paths.insert("TMP".into(), vec![scratch.join("tmp")]);
         let policy = policy.bind(host.variables())?;
+        crate::caches::make_gathered_folder(&host, policy.base());
         let context = Arc::new(RunContext::new(policy, host, scratch));
         let state = Arc::new(RunState::new(context.clone(), abi, options.share_stdio));
 

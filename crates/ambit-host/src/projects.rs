@@ -13,9 +13,10 @@ const MAX_ENTRIES: usize = 1000;
 
 /// The starting folder, those above it in the workspace, and the workspace's first two levels.
 #[derive(Default)]
-pub(super) struct Projects(OnceLock<Vec<PathBuf>>);
+pub struct Projects(OnceLock<Vec<PathBuf>>);
 
 impl Projects {
+    /// The files at `name` in those folders.
     pub fn files(&self, host: &Host, name: &str) -> Vec<PathBuf> {
         let folders = self.0.get_or_init(|| {
             let above = host.cwd().ancestors().take_while(|up| up.starts_with(host.workspace()));

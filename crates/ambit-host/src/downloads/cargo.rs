@@ -1,0 +1,75 @@
+//! Picks from cargo's home folder the public registry, and what `Cargo.lock` names of any other source.
+
+use std::path::{Path, PathBuf};
+
+use super::project::{Project, entries, files_beneath, text_of, those};
+
+/// `NAME-VERSION` and the source of each package in a lock file that has a source.
+pub fn locked_crates(lock: &str) -> impl Iterator<Item = (String, &str)> {
+    lock.split("[[package]]").filter_map(|package| {
+        let field = |key: &str| package.lines().find_map(|line| line.strip_prefix(key)?.split('"').nth(1));
+        Some((format!("{}-{}", field("name =")?, field("version =")?), field("source =")?))
+    })
+}
+
+/// Whether a registry's folder in `part` is for the default one, or for the mirror that the user has put in its place.
+fn is_public(part: &Path, registry: &str) -> bool {
+    let host = registry.rsplit_once('-').map_or(registry, |(host, _)| host);
+    let is_mirror = |line: &str| {
+        let url =
+            line.trim_start().strip_prefix("registry").filter(|rest| rest.trim_start().starts_with('='));
+        url.and_then(|url| url.split_once("://")?.1.split(['/', ':', '"', '\'']).next()) == Some(host)
+    };
+    let config = |name| part.ancestors().nth(2).map(|home| text_of(&home.join(name))).unwrap_or_default();
+    host.ends_with(".crates.io")
+        || ["config.toml", "config"].iter().any(|name| config(name).lines().any(is_mirror))
+}
+
+/// The project's crates in one registry's folder of archives or of sources.
+fn own_crates(project: &Project<'_>, registry: &Path) -> Vec<PathBuf> {
+    let crates = locked_crates(project.text()).filter(|(_, source)| !source.starts_with("git+"));
+    let paths = crates.flat_map(|(name, _)| [registry.join(format!("{name}.crate")), registry.join(name)]);
+    // A command can write the lock file, so a name in it must not be a path.
+    paths.filter(|path| path.parent() == Some(registry) && path.exists()).collect()
+}
+
+pub(super) fn crates(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
+    let pick = |(path, name): (PathBuf, String)| match is_public(part, &name) {
+        true => vec![path],
+        false => own_crates(project, &path),
+    };
+    entries(part).flat_map(pick).collect()
+}
+
+/// An index would tell a command which names to put in the lock file, so a private one is narrowed too.
+pub(super) fn indexes(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
+    let pick = |(index, name): (PathBuf, String)| {
+        if is_public(part, &name) {
+            return vec![index];
+        }
+        let own = own_crates(project, &part.with_file_name("cache").join(name));
+        let mut files = if own.is_empty() { Vec::new() } else { files_beneath(&index.join(".cache")) };
+        files.retain(|file| project.names(&file.file_name().unwrap_or_default().to_string_lossy()));
+        files.extend(
+            ["config.json", ".git"]
+                .map(|name| index.join(name))
+                .into_iter()
+                .filter(|path| !own.is_empty() && path.exists()),
+        );
+        files
+    };
+    entries(part).flat_map(pick).collect()
+}
+
+/// The clones, or the checkouts, of the repositories that have a commit of the lock file.
+pub(super) fn repositories(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
+    those(part, |_, name| {
+        let checkouts: Vec<_> = entries(&part.with_file_name("checkouts").join(name)).collect();
+        let fetched = text_of(&part.with_file_name("db").join(name).join("FETCH_HEAD"));
+        let commits =
+            locked_crates(project.text()).filter_map(|(_, url)| url.strip_prefix("git+")?.rsplit_once('#'));
+        commits.filter(|(_, commit)| commit.len() >= 40).any(|(_, commit)| {
+            fetched.contains(commit) || checkouts.iter().any(|(_, short)| commit.starts_with(short))
+        })
+    })
+}

@@ -1,0 +1,83 @@
+//! Picks the project's own wheels, environments and hooks from the caches of Python's tools.
+
+use std::path::{Path, PathBuf};
+
+use super::project::{Project, entries, files_beneath, normal, text_of, those};
+
+/// The length of the hash by which Poetry and Pipenv tell apart environments of the same name.
+const HASH_LENGTH: usize = 8;
+
+/// Whether the project names the package of a wheel, an archive or a `.dist-info` folder.
+fn is_named(project: &Project<'_>, name: &str) -> bool {
+    let versions =
+        name.match_indices('-').filter(|(at, _)| name[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
+    versions.take(1).any(|(at, _)| project.names(&name[..at]))
+}
+
+/// The folders that hold a wheel or an archive of one of the project's packages.
+pub(super) fn wheels(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
+    let is_picked =
+        |file: &&PathBuf| is_named(project, &file.file_name().unwrap_or_default().to_string_lossy());
+    files_beneath(part).iter().filter(is_picked).filter_map(|file| file.parent().map(PathBuf::from)).collect()
+}
+
+/// uv unpacks each wheel in a folder with a random name.
+pub(super) fn uv_archives(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
+    those(part, |wheel, _| {
+        entries(wheel).any(|(_, name)| name.ends_with(".dist-info") && is_named(project, &name))
+    })
+}
+
+/// What uv knows of each package: `pypi/NAME` for the default index, and `KIND/HASH/NAME` for any other source.
+pub(super) fn uv_records(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
+    let others = entries(part).filter(|(_, kind)| kind != "pypi").flat_map(|(kind, _)| entries(&kind));
+    let own = others
+        .flat_map(|(source, _)| those(&source, |_, name| project.names(name.trim_end_matches(".rkyv"))));
+    own.chain([part.join("pypi")]).collect()
+}
+
+/// Poetry, Pipenv and Hatch name an environment after the project or its folder.
+pub(super) fn environments(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
+    let name_of = |file: &PathBuf| {
+        let (text, folder) = (text_of(file), file.parent().and_then(Path::file_name).unwrap_or_default());
+        let declared = text.lines().find_map(|line| line.strip_prefix("name")?.split(['"', '\'']).nth(1));
+        normal(declared.filter(|_| file.ends_with("pyproject.toml")).unwrap_or(&folder.to_string_lossy()))
+    };
+    let names = std::cell::LazyCell::new(|| project.files().iter().map(name_of).collect::<Vec<_>>());
+    those(part, |_, name| {
+        let is_suffix = |rest: &str| {
+            let after = rest.strip_prefix('_').and_then(|rest| rest.get(HASH_LENGTH..));
+            rest.is_empty() || after.is_some_and(|after| after.is_empty() || after.starts_with("_py"))
+        };
+        name == "envs.toml" || names.iter().any(|own| normal(name).strip_prefix(own).is_some_and(is_suffix))
+    })
+}
+
+/// The clones of the repositories that pre-commit's config names. Each has a row in its database, whose fields lie side
+/// by side: the address with any further dependencies, the revision and the clone's path.
+pub(super) fn hooks(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
+    // Commands can read the database, so only the config that they cannot write counts.
+    let (database, config) = (text_of(&part.join("db.db")), project.top_text());
+    let words: Vec<&str> = config.split(|c: char| c.is_whitespace() || ",[]{}\"'".contains(c)).collect();
+    let words: Vec<&str> = words.into_iter().filter(|word| !word.is_empty()).collect();
+    let values =
+        |key: &str| words.windows(2).filter(|pair| pair[0] == key).map(|pair| pair[1]).collect::<Vec<_>>();
+    let (addresses, mut revisions) = (values("repo:"), values("rev:"));
+    // This is the revision of a hook that the config defines itself.
+    revisions.push("1");
+    let is_own = |row: &str| {
+        let is_listed = |more: &str| more.split(',').all(|package| config.contains(package));
+        revisions.iter().filter_map(|revision| row.strip_suffix(revision)).any(|repository| {
+            let rests = addresses.iter().filter_map(|address| Some(repository.rsplit_once(address)?.1));
+            rests.into_iter().any(|rest| rest.is_empty() || rest.strip_prefix(':').is_some_and(is_listed))
+        })
+    };
+    // The database has each path as it was spelled then, which need not be how it is now.
+    let rows = |name: &str| {
+        let starts =
+            database.match_indices(&format!("/{name}")).map(|(at, _)| &database[..at]).collect::<Vec<_>>();
+        let lines = starts.into_iter().filter_map(|start| start.rsplit(char::is_control).next());
+        lines.flat_map(|line| line.match_indices('/').map(move |(at, _)| &line[..at])).collect::<Vec<_>>()
+    };
+    those(part, |_, name| name.starts_with("repo") && rows(name).into_iter().any(is_own))
+}
