@@ -126,6 +126,10 @@ fn mirror(from: &Path, is_folder: bool, to: &Path, fill: Fill) -> io::Result<()>
     }
     let fill = match fill {
         _ if !is_folder || fill == Fill::Link(0) => {
+            // A download that failed for want of a network leaves empty folders.
+            if to.symlink_metadata().is_ok_and(|meta| meta.is_dir()) && files_beneath(to).is_empty() {
+                fs::remove_dir_all(to)?;
+            }
             return if to.symlink_metadata().is_ok() { Ok(()) } else { symlink(from, to) };
         }
         // `mvn install` overwrites a snapshot, and npm adds to its index.
