@@ -47,7 +47,6 @@ fn each_kind_of_widening_has_a_witness_and_its_reverse_is_no_wider() {
         ("", "net.allow = '$NPM_REGISTRY'", "connect to `$NPM_REGISTRY`"),
         ("", "net.sockets = '/run/docker.sock'", "the socket `/run/docker.sock`"),
         ("", "env.pass = 'AWS_*'", "the variable `AWS_X`"),
-        ("", "env.set.NODE_OPTIONS = '-r ./x'", "now runs with `NODE_OPTIONS=-r ./x`"),
         ("limits.memory = '1GiB'", "limits.memory = '2GiB'", "memory limited to 2GiB (was 1GiB)"),
         (
             "limits.timeout = '1m'",
@@ -78,6 +77,26 @@ fn each_kind_of_widening_has_a_witness_and_its_reverse_is_no_wider() {
         assert_says(&world.run(&["policy", "diff", "old.toml", "new.toml"]).exits(1), witness);
         assert_says(&world.run(&["policy", "diff", "new.toml", "old.toml"]).success(), "narrower: ");
     }
+}
+
+#[test]
+fn setting_a_variable_and_ceasing_to_are_both_wider() {
+    let world = world();
+    let (base, rule) = ("env.set.A = '1'", "[[rule]]\ncommand = 'npm'\nenv.set.A = '1'");
+    for (old, new, said) in [
+        ("", "env.set.NODE_OPTIONS = '-r ./x'", "now runs with `NODE_OPTIONS=-r ./x`"),
+        (base, "", "the agent now runs without `A=1`"),
+        (base, rule, "the agent now runs without `A=1`"),
+        (rule, "", "`npm` now runs without `A=1`"),
+    ] {
+        world.write_policy("old.toml", old);
+        world.write_policy("new.toml", new);
+        let outcome = world.run(&["policy", "diff", "old.toml", "new.toml"]).fails(1, said);
+        assert_says(&outcome, "1 widening, 0 narrowings");
+    }
+    // What a built-in policy sets goes with its grants.
+    world.write("node.toml", "extends = ['workspace', 'node']");
+    world.run(&["policy", "diff", "node.toml", "workspace"]).success();
 }
 
 #[test]

@@ -1,11 +1,22 @@
 //! The examples in the docs are run. A block marked `toml file=PATH` is written to that path, and each
 //! `$ COMMAND` in a `console` block must print what follows it. `AMBIT_UPDATE_DOCS=1` rewrites the output.
 
+use ambit_testkit::World;
+
 use super::world;
 use crate::source;
 
 fn check(page: &str) {
-    let mut world = world();
+    check_in(world(), page, str::to_owned, |_, output| output);
+}
+
+/// `actual` fills in a file of the page, and `printed` replaces what differs from run to run in a command's output.
+pub fn check_in(
+    mut world: World,
+    page: &str,
+    actual: impl Fn(&str) -> String,
+    printed: impl Fn(&World, String) -> String,
+) {
     // The user's own folders on `PATH` would take part in `check`.
     let own = std::env::split_paths(&world.env["PATH"]).next().unwrap();
     world.set_env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", own.display()));
@@ -14,7 +25,7 @@ fn check(page: &str) {
     let mut run = |(index, block): (usize, &str)| {
         let (info, body) = block.split_once('\n').filter(|_| index % 2 == 1).unwrap_or_default();
         if let Some(path) = info.strip_prefix("toml file=") {
-            world.write(path, format!("{body}\n"));
+            world.write(path, actual(body) + "\n");
         }
         if info != "console" {
             return block.to_owned();
@@ -22,7 +33,7 @@ fn check(page: &str) {
         let transcript = body.lines().filter_map(|line| line.strip_prefix("$ ")).map(|command| {
             commands += 1;
             let output = world.sh(&format!("exec 2>&1\n{command}")).stdout;
-            let output = output
+            let output = printed(&world, output)
                 .replace(world.workspace.to_str().unwrap(), "/home/me/app")
                 .replace(world.home.to_str().unwrap(), "/home/me");
             format!("$ {command}\n{output}")

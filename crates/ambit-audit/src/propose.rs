@@ -30,6 +30,15 @@ impl Proposal {
         Self { tool: tool.to_owned(), commands, ..Self::default() }
     }
 
+    /// A rule whose `command` has these entries, as a policy spells them.
+    pub fn for_patterns(tool: &str, commands: BTreeSet<String>) -> Self {
+        Self { tool: tool.to_owned(), commands, ..Self::default() }
+    }
+
+    pub fn commands(&self) -> impl Iterator<Item = &String> {
+        self.commands.iter()
+    }
+
     pub fn is_for_same_calls(&self, other: &Self) -> bool {
         (&self.tool, &self.commands) == (&other.tool, &other.commands)
     }
@@ -64,7 +73,8 @@ impl Proposal {
     /// Adds a path, or its folder where that is better. A write to a path that does not exist needs the folder,
     /// because the kernel can grant only what exists.
     fn add_path(&mut self, key: Key, path: &Path, exists: bool, variables: &Variables) {
-        let folder = path.parent().filter(|folder| key != Key::Sockets && !is_shared(folder, variables));
+        let folder =
+            path.parent().filter(|folder| key != Key::Sockets && !is_shared_folder(folder, variables));
         let paths = self.paths.entry(key).or_default();
         let siblings = 1 + paths.iter().filter(|other| *other != path && other.parent() == folder).count();
         let path = folder.filter(|_| siblings >= SIBLINGS || (key == Key::Write && !exists)).unwrap_or(path);
@@ -87,7 +97,7 @@ impl Proposal {
         let list = |key: &str, values: Vec<String>| {
             format!("{key} = [{}]\n", values.iter().map(|value| quote(value)).collect::<Vec<_>>().join(", "))
         };
-        let name = self.commands.first().unwrap_or(&self.tool);
+        let name = self.commands.iter().find(|command| !command.starts_with('!')).unwrap_or(&self.tool);
         let mut text = format!("[[rule]]\nname = {}\nwhy = {}\n", quote(name), quote(why));
         text.extend((self.tool != SHELL_TOOL).then(|| format!("tool = {}\n", quote(&self.tool))));
         if !self.commands.is_empty() {
@@ -110,7 +120,8 @@ pub fn add_rule(policy: &str, rule: &str) -> String {
     policy.to_owned() + &if policy.contains("\r\n") { addition.replace('\n', "\r\n") } else { addition }
 }
 
-fn is_shared(folder: &Path, variables: &Variables) -> bool {
+/// Whether `folder` holds the files of many programs or projects, so that granting it would grant too much.
+pub fn is_shared_folder(folder: &Path, variables: &Variables) -> bool {
     let holds = |name| variables.path(name).is_some_and(|inner| inner.starts_with(folder));
     let below_home = variables.path("HOME").and_then(|home| folder.strip_prefix(home).ok());
     match below_home {
@@ -123,7 +134,7 @@ fn is_shared(folder: &Path, variables: &Variables) -> bool {
 }
 
 /// The program and its subcommands. For an interpreter, every word up to and including its script.
-fn leading_words(words: &[String], variables: &Variables) -> String {
+pub fn leading_words(words: &[String], variables: &Variables) -> String {
     let Some((program, rest)) = words.split_first() else { return String::new() };
     let name = program.rsplit('/').next().unwrap_or(program);
     let is_subcommand = |word: &&String| {

@@ -17,6 +17,7 @@ mod places;
 mod projects;
 mod real_paths;
 mod registry;
+mod worktree;
 
 pub use downloads::{CACHES, Cache, Fill, Part, files_beneath, gathered, locked_crates};
 pub use error::Error;

@@ -15,6 +15,7 @@
 pub mod authority;
 mod builder;
 mod cleaner;
+mod detect;
 mod error;
 mod git_status;
 pub mod paths;
@@ -23,6 +24,7 @@ mod stack;
 mod start;
 pub mod threads;
 pub mod undo;
+pub mod worktrees;
 
 use std::ffi::OsString;
 

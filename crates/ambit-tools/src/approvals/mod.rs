@@ -4,7 +4,9 @@
 
 mod attempt;
 mod held;
+mod remembered;
 mod request;
+mod server;
 mod target;
 
 use std::collections::HashMap;
@@ -82,6 +84,10 @@ impl Toolbox for Asking {
 
     fn only_reads(&self, call: &ToolCall) -> bool {
         self.inner.only_reads(call)
+    }
+
+    fn overlaps(&self, call: &ToolCall) -> bool {
+        self.inner.overlaps(call)
     }
 
     fn preview(&self, call: &ToolCall) -> Option<Activity> {
