@@ -14,7 +14,8 @@ fn a_thread_starts_from_the_tree_as_it_is_and_its_work_is_applied_and_undone() {
         world.write("sub dir/a.txt", "staged\n").git(&["add", "sub dir"]);
         let (before, status) = (state(&world), world.git(&["status", "--short"]));
         let script = "git -C .. status --short; pwd; git branch --show-current; cd ..; rm old.txt; sed -i s/one/ONE/ lines.txt
-            printf 'a\\r\\nb' > 'né w.txt'; chmod +x draft.txt; ln -s lines.txt link; git add -A; git commit -qm Work";
+            printf 'a\\r\\nb' > 'né w.txt'; chmod +x draft.txt; ln -s lines.txt link; git add -A; git commit -qm Work
+            git hash-object -w .gitignore";
         let (id, output) = turn(&world, &["--worktree", "-C", "sub dir"], script);
         for part in [&status, "/workspace/sub dir\nambit-", "exited with code 0"] {
             has(&output, part);

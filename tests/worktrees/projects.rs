@@ -74,6 +74,31 @@ fn eight_agents_work_at_once_on_one_node_project_and_their_results_apply_in_turn
 }
 
 #[test]
+fn an_install_changes_the_worktrees_own_copy_of_the_packages() {
+    for world in projects() {
+        let install = "set -e; for name in a b; do mkdir ../$name; (cd ../$name; npm init -y; echo \"console.log('$name')\" > index.js
+            npm pack --pack-destination ../workspace); done; npm init -y; npm install --offline ./a-1.0.0.tgz";
+        world.write(world.outside.join("hidden"), SECRET).sh(install).success();
+        let before = state(&world);
+        let calls = [
+            run(&format!(
+                "ln -s {} node_modules/planted; echo '//' >> node_modules/a/index.js",
+                world.outside.display()
+            )),
+            run("cat node_modules/planted/*; rm node_modules/planted; npm install --offline ./b-1.0.0.tgz"),
+            run("echo 'console.log(1)' >> node_modules/a/index.js; node -r a -r b -e ''; npm ls"),
+        ];
+        let (outcome, server) = world.exec("", &["--worktree", "go"], calls);
+        let [linked, installed, copied] = &server.last().outputs()[..] else { panic!("{outcome:?}") };
+        has(linked, "It lies outside this thread's worktree");
+        assert!(installed.contains("added 1 package") && !installed.contains(SECRET), "{installed}");
+        assert!(copied.contains("a\n1\nb\n") && copied.contains("exited with code 0"), "{copied}");
+        assert_eq!(state(&world), before);
+        assert_eq!(world.run(&["diff", "--name-status"]).stdout, "M package-lock.json\nM package.json\n");
+    }
+}
+
+#[test]
 fn a_virtual_environment_runs_the_worktrees_code() {
     for mut world in projects() {
         let install = "python3 -m venv --without-pip .venv; site=$(echo .venv/lib/*/site-packages)

@@ -142,6 +142,9 @@ impl Denial {
         let line = |key: &str, prefix: &str| format!("{key} = [{}]", quote(&format!("{prefix}{spelled}")));
         match (answer, access) {
             (Answer::AboveCeiling(_), _) => denial.note = Some(ABOVE_CEILING.into()),
+            (Answer::Denied(source), _) if source.is_of_worktree() => {
+                denial.note = Some("It lies outside this thread's worktree, and nothing lifts that.".into())
+            }
             (Answer::Denied(source), Access::Write(_)) if source.protects_policy() => {
                 denial.note = Some("A policy's own files are never writable.".into())
             }

@@ -29,6 +29,7 @@ use std::path::{Path, PathBuf};
 
 use ambit_protocol::FileError;
 pub use changes::Change;
+pub use dependencies::copy_packages;
 pub use diff::unified;
 pub use files::{Version, remove_all};
 pub use merge::{Conflict, Plan};

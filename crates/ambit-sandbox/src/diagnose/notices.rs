@@ -41,6 +41,8 @@ impl NoticeReporter<'_> {
                 {
                     None
                 }
+                // git tries to renew the time of an object that it borrows, and else stores one of its own.
+                Notice::RefusedWrite(path) if self.is_borrowed_object(path) => None,
                 Notice::RefusedRead(path) => denial(Access::Read(path)).map(Report::Denied),
                 Notice::RefusedWrite(path) => {
                     denial(Access::Write(path)).map(explain_tmp).map(Report::Denied)
@@ -82,6 +84,12 @@ impl NoticeReporter<'_> {
             report.into_iter().for_each(|report| self.context.report(report));
         }
         hidden
+    }
+
+    fn is_borrowed_object(&self, path: &Path) -> bool {
+        let mut shared =
+            self.context.policy.variables().worktree.iter().flat_map(|worktree| &worktree.shared);
+        shared.any(|(own, real)| own.ends_with(".git/objects") && path.starts_with(real))
     }
 
     fn refused_setting(&self, of_file: Denial, name: &str) -> Denial {

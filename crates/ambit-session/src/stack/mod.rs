@@ -3,6 +3,7 @@
 mod delegate;
 mod history;
 mod hooks;
+mod installs;
 mod snapshot;
 mod writer;
 
@@ -79,6 +80,7 @@ pub fn assemble(
     let tools = [approvals.built_in()].into_iter().chain(others.map(|tools| approvals.around(tools)));
 
     let mut innermost_first: Vec<Arc<dyn Middleware>> = vec![Arc::new(top.snapshot.clone())];
+    innermost_first.extend(installs::BeforeInstall::new(&run).map(|copier| Arc::new(copier) as _));
     let mut reviewer = None;
     if !hooks.is_empty() {
         let (run, cwd) = (Arc::clone(&run), folders.cwd.clone());

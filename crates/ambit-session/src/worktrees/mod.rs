@@ -25,8 +25,8 @@ use crate::threads;
 
 /// What the model is told. It names no path, since the context gives the workspace.
 pub(crate) const BRIEFING: &str = "The workspace is a copy of the user's, made for you. The changes that you leave in \
-    its files are merged into theirs afterwards; commits and ignored files are not. Installed packages are links to \
-    the user's and cannot be changed, so to reinstall one, remove its link first.";
+    its files are merged into theirs afterwards; commits and ignored files are not. Installed packages are \
+    read-only links to the user's, until you run an installer such as `npm install` or `pip install` by name.";
 
 /// Where a session works.
 #[derive(Clone, Default)]
