@@ -101,9 +101,9 @@ impl Agent {
     }
 
     /// Records what commands have used since the last call ended.
-    pub fn note_closed(&mut self, setup: &Setup, mut facts: Vec<Fact>) -> Result<(), Error> {
+    pub fn note_use(&mut self, setup: &Setup, mut facts: Vec<Fact>) -> Result<(), Error> {
         setup.secrets().redact_within(&mut facts);
-        self.journal.append(&Record::Closed { facts: facts.clone() }, None)?;
+        self.journal.append(&Record::Between { facts: facts.clone() }, None)?;
         let decisions = Decisions::open(&setup.config.read()?, setup.subject(self.journal.id()))?;
         Ok(decisions.map_or(Ok(()), |mut decisions| decisions.refusals(SHELL_TOOL, &facts))?)
     }

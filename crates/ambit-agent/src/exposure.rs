@@ -28,7 +28,7 @@ impl Exposure {
             Record::TurnEnded { .. } => self.running = 0,
             _ => {}
         }
-        if let Record::Output { facts, .. } | Record::Review { facts } | Record::Closed { facts } = record {
+        if let Record::Output { facts, .. } | Record::Review { facts } | Record::Between { facts } = record {
             let causes = facts.iter().filter_map(|fact| match fact {
                 Fact::Used(used) => used.closed_by.clone(),
                 _ => None,

@@ -89,7 +89,7 @@ impl Thread {
             }
             Record::Approval { .. }
             | Record::Review { .. }
-            | Record::Closed { .. }
+            | Record::Between { .. }
             | Record::TurnEnded { .. } => {}
         }
     }

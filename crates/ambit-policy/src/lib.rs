@@ -55,6 +55,8 @@ mod tree;
 mod variables;
 mod worktree;
 
+#[doc(hidden)]
+pub use bind::STORED_KEYS;
 pub use decide::{BoundPolicy, Program, Verdict};
 pub use error::{Diagnostic, Error, printable};
 pub use glob::Glob;

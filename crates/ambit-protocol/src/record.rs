@@ -100,9 +100,9 @@ pub enum Record {
         /// What they were refused, and how they failed.
         facts: Vec<Fact>,
     },
-    /// The process ended its commands. This is written only if they had used something since the last call.
-    Closed {
-        /// What they had used.
+    /// Background commands, or the user's own in the sandbox, used something between turns or after the last one.
+    Between {
+        /// What they used.
         facts: Vec<Fact>,
     },
     /// Between turns, the user took changes to files back, or brought them back again.

@@ -31,7 +31,7 @@ impl Transcript {
             let text = entry.item.text().trim_end().replace('\n', "\n    ");
             lines.push(format!("[{}] {}\n    {text}", entry.id, one_line(&entry.label(), 100)));
         }
-        if let Record::Output { facts, .. } | Record::Review { facts } | Record::Closed { facts } = record {
+        if let Record::Output { facts, .. } | Record::Review { facts } | Record::Between { facts } = record {
             lines.extend(facts.iter().flat_map(|fact| self.remarks(fact)).map(as_heading));
         }
         lines
@@ -79,7 +79,7 @@ impl Transcript {
             }
             Record::TurnEnded { ending } => format!("turn {} ended: {}", self.turns, describe(ending)),
             Record::Undone { message } | Record::Omitted { message, .. } => message.clone(),
-            Record::Closed { .. } => "the commands that still ran were ended".into(),
+            Record::Between { .. } => "commands ran between turns".into(),
             Record::Review { .. } => "hooks reviewed the answer".into(),
             Record::Tools { .. } | Record::Message { .. } | Record::Output { .. } => return None,
         })

@@ -85,10 +85,8 @@ impl Reports {
         if self.decisions.is_none() && self.recording.is_none() {
             return;
         }
-        let mut observed =
-            ambit_tools::observed(run, &ambit_tools::facts_of(self.unrecorded.iter().cloned()));
-        observed.closed_by = run.closed_by();
-        let mut used = observed.into_fact();
+        let known = ambit_tools::facts_of(self.unrecorded.iter().cloned());
+        let mut used = ambit_tools::observed(run, "", &known).into_fact();
         self.secrets.redact_within(&mut used);
         if let Some(Err(error)) =
             self.decisions.as_mut().map(|decisions| decisions.refusals(SHELL_TOOL, used.as_slice()))

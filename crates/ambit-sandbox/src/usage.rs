@@ -1,5 +1,6 @@
 //! What a run's calls have used, gathered from the back end, the proxy and the keys' filters.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use ambit_proxy::{Contact, Gate, Traffic};
@@ -17,6 +18,8 @@ pub struct Usage {
     pub refused: Vec<Denial>,
     pub contacts: Vec<Contact>,
     pub signatures: Vec<Signature>,
+    /// Why the network is closed, the first time that the thread asks since it has been.
+    pub closed_by: Option<String>,
 }
 
 /// A use of one of the user's keys.
@@ -37,11 +40,14 @@ pub(crate) struct Recorder {
     pub signatures: Mutex<Vec<Signature>>,
     /// Shared with the runs of sub-tasks.
     pub gate: Arc<Gate>,
+    /// The threads that have been told that it is closed.
+    pub told: Mutex<HashSet<String>>,
 }
 
 impl Recorder {
     pub fn new(is_on: bool, gate: Arc<Gate>) -> Self {
-        Self { is_on, files: Mutex::default(), traffic: Arc::default(), signatures: Mutex::default(), gate }
+        let (files, traffic, signatures, told) = Default::default();
+        Self { is_on, files, traffic, signatures, gate, told }
     }
 
     pub fn note_signature(&self, signature: Signature) {

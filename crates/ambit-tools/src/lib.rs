@@ -10,6 +10,7 @@
 
 mod approvals;
 mod arguments;
+mod by_user;
 mod capture;
 mod change;
 mod command;
@@ -31,6 +32,7 @@ mod used;
 
 pub use approvals::{Approvals, Draft, Drafter, diff_of};
 pub use arguments::arguments_of;
+pub use by_user::UserCommand;
 pub use change::patch_of;
 pub use facts::facts_of;
 pub use helper::helper;

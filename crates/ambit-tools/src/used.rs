@@ -17,8 +17,8 @@ pub fn provenance(run: &Run, policy_hash: String, user: String) -> Provenance {
 }
 
 /// What the calls of `run` have used since this was last asked, without the refusals that are among `known`.
-pub fn observed(run: &Run, known: &[Fact]) -> Observed {
-    let Usage { files, refused, contacts, signatures } = run.take_usage();
+pub fn observed(run: &Run, thread: &str, known: &[Fact]) -> Observed {
+    let Usage { files, refused, contacts, signatures, closed_by } = run.take_usage(thread);
     let reads = |paths: &Paths, masked, private| -> Vec<Read> {
         paths.iter().map(|(path, files)| Read { path: path.into(), files, masked, private }).collect()
     };
@@ -48,6 +48,7 @@ pub fn observed(run: &Run, known: &[Fact]) -> Observed {
         .concat(),
         gaps: files.gaps.into_iter().chain(cut).collect(),
         refused: refused.iter().map(denial).filter(is_new).collect(),
+        closed_by,
         ..Observed::default()
     };
     let mut seen = std::collections::HashSet::new();

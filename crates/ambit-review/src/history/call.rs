@@ -76,9 +76,9 @@ impl PastCall {
         Self { tool: HOOK_TOOL.into(), subject: "(end of the turn)".into(), ..Self::default() }
     }
 
-    /// Stands for what background commands used after the thread's last call.
+    /// Stands for what commands used between turns.
     pub(super) fn leftovers() -> Self {
-        Self { tool: SHELL_TOOL.into(), subject: "(commands that still ran)".into(), ..Self::default() }
+        Self { tool: SHELL_TOOL.into(), subject: "(between turns)".into(), ..Self::default() }
     }
 
     pub(super) fn set_facts(&mut self, facts: Vec<Fact>) {

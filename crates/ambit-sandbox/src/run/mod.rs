@@ -4,6 +4,7 @@ mod amend;
 mod child;
 mod dispatcher;
 mod history;
+mod jobs;
 mod prospect;
 mod recording;
 mod sandboxes;
@@ -22,6 +23,7 @@ use ambit_sandbox_common::lock;
 
 pub use self::child::Child;
 pub use self::history::HistorySearch;
+pub use self::jobs::Job;
 pub use self::prospect::Prospect;
 use self::sandboxes::Sandboxes;
 use self::scratch::new_scratch;
@@ -76,12 +78,9 @@ impl Run {
         let warnings = host.find_registries(policy);
         host.variables_mut().paths.insert("TMP".into(), vec![scratch.join("tmp")]);
         let policy = policy.bind(host.variables())?;
-        let context = Arc::new(RunContext::new(
-            policy,
-            host,
-            scratch,
-            Recorder::new(options.records, options.gate.clone()),
-        ));
+        crate::caches::make_gathered_folder(&host, policy.base());
+        let recorder = Recorder::new(options.records, options.gate.clone());
+        let context = Arc::new(RunContext::new(policy, host, scratch, recorder));
         let state = Arc::new(RunState::new(context.clone(), abi, options.share_stdio));
 
         warnings.into_iter().for_each(|warning| context.warn(warning));

@@ -5,6 +5,7 @@ use std::path::Path;
 use ambit_policy::Access;
 use ambit_proxy::Target;
 use ambit_sandbox_common::lock;
+use ambit_sandbox_common::usage::FileUsage;
 
 use super::{Options, Run};
 use crate::report::Denial;
@@ -23,18 +24,23 @@ impl Run {
         }
     }
 
-    /// Rescans, and takes what calls have used since the last time.
-    pub fn take_usage(&self) -> Usage {
+    /// Rescans, and takes what calls have used since the last time, for the journal of `thread`.
+    pub fn take_usage(&self, thread: &str) -> Usage {
         let (recorder, secrets) = (&self.sandboxes.context.recorder, &self.sandboxes.state.secrets);
-        self.sandboxes.rescan(None);
-        let files = lock(&recorder.files).take();
+        let mut files = FileUsage::default();
+        if self.sandboxes.first_call.is_completed() {
+            self.sandboxes.rescan(None);
+            files = lock(&recorder.files).take();
+        }
+        // A sub-task, or an earlier thread of this run, may have closed it.
+        let closed_by = self.closed_by().filter(|_| lock(&recorder.told).insert(thread.into()));
         let reads = files.refused_reads.iter().map(|(path, _)| Access::Read(Path::new(path)));
         let writes = files.refused_writes.iter().map(|(path, _)| Access::Write(Path::new(path)));
         // What the policy allows has failed for another reason, such as the file's mode.
         let refused =
             reads.chain(writes).filter_map(|access| secrets.denial(&self.anchored, access)).collect();
         let signatures = std::mem::take(&mut *lock(&recorder.signatures));
-        Usage { files, refused, contacts: recorder.traffic.take(), signatures }
+        Usage { files, refused, contacts: recorder.traffic.take(), signatures, closed_by }
     }
 
     /// Leaves only `private.hosts` within reach, for good. `cause` completes "the network is closed, because".

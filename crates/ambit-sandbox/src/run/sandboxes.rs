@@ -36,7 +36,7 @@ pub(super) struct Sandboxes {
     pub base: Mutex<Option<Arc<Sandbox>>>,
     pub others: Mutex<Vec<Weak<Sandbox>>>,
     stub_program: StubProgram,
-    first_call: Once,
+    pub first_call: Once,
 }
 
 impl Sandboxes {

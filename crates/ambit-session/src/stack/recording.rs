@@ -1,24 +1,19 @@
 //! Adds to each call's result what the sandbox saw it use, and closes the network after a private tool.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ambit_agent::{Reviewer, SharedTurnInfo};
-use ambit_protocol::{
-    AccessKind, CallContext, Fact, Middleware, Observed, ToolCall, ToolResult, Toolbox, lock,
-};
+use ambit_protocol::{AccessKind, CallContext, Fact, Middleware, Observed, ToolCall, ToolResult, Toolbox};
 use ambit_sandbox::Run;
 
 pub struct Recording {
     run: Arc<Run>,
     info: SharedTurnInfo,
-    /// The threads whose journals say that the network is closed.
-    told: Mutex<HashSet<String>>,
 }
 
 impl Recording {
     pub fn new(run: Arc<Run>, info: SharedTurnInfo) -> Arc<Self> {
-        Arc::new(Self { run, info, told: Mutex::default() })
+        Arc::new(Self { run, info })
     }
 
     /// `review`, with what its hooks use added to its result.
@@ -27,9 +22,8 @@ impl Recording {
     }
 
     fn complete(&self, mut result: ToolResult, private_tool: Option<String>) -> ToolResult {
-        let mut observed = Observed { private_tool, ..ambit_tools::observed(&self.run, &result.facts) };
-        // A sub-task, or an earlier thread of this run, may have closed it.
-        observed.closed_by = self.run.closed_by().filter(|_| lock(&self.told).insert(self.info.get().thread));
+        let observed = ambit_tools::observed(&self.run, &self.info.get().thread, &result.facts);
+        let observed = Observed { private_tool, ..observed };
         result.facts.extend(observed.closed_by.iter().map(|cause| Fact::Warning {
             message: format!(
                 "For the rest of this thread only `private.hosts` can be reached, because {cause}."
