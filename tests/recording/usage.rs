@@ -93,6 +93,16 @@ fn many_files_are_summarised_by_folder_and_a_lone_one_keeps_its_name() {
 }
 
 #[test]
+fn too_many_requests_leave_a_gap_in_the_record() {
+    let (world, (_server, host)) = (crate::world(), sink());
+    let script = format!("curl -s --noproxy '' -x $HTTP_PROXY 'http://{host}/[1-201]'");
+    let turn = world.play_with("", &format!("net.allow = ['{host}']"), [shell(&script)]);
+    let used = &used(&world, &turn.outcome.thread_id())[0];
+    assert_eq!(used["contacts"][0]["requests"].as_array().unwrap().len(), 200);
+    assert_eq!(used["gaps"], json!([format!("{host} got more requests than are listed")]));
+}
+
+#[test]
 fn a_recorded_run_has_the_same_record() {
     on_each_tier(|world| {
         let (_server, host) = sink();
