@@ -23,6 +23,26 @@ fn a_conversation_works_in_a_worktree_and_resume_returns_to_it() {
 }
 
 #[test]
+fn the_prompt_applies_its_worktree_and_asks_first() {
+    let script = "git checkout -q HEAD~ .envrc; echo theirs > a";
+    let server = Server::replies([shell(script), say("Changed."), say("Still here.")]);
+    let world = served_world(&server, "");
+    world.write(".envrc", "echo first\n").commit_all().write(".envrc", "echo second\n").commit_all();
+    let mut terminal = Terminal::start(&world, &["--worktree", "go"], 80, "");
+    terminal.done("Changed.");
+    world.write("a", "mine\n");
+    terminal.send("/apply").done("conflict: a: both changed");
+    world.sh("rm a").success();
+    terminal.send("/apply").until("+echo first").answer("Apply these", "2").done("Nothing was applied.");
+    assert_eq!(world.read(".envrc"), "echo second\n");
+    terminal.send("/apply").answer("Apply these", "1").done("Applied.").send("more").done("Still here.");
+    assert_eq!(world.read(".envrc") + &world.read("a"), "echo first\ntheirs\n");
+    assert!(server.last().text().contains("The user has merged"));
+    assert_eq!(world.run(&["diff"]).success().stdout, "");
+    terminal.quit();
+}
+
+#[test]
 fn each_running_sub_task_has_a_row() {
     let reader = |task: &str| call("delegate", json!({"task": task, "policy": "read-only"}));
     let server = Server::start(move |request| match (request.step, request.outputs().len()) {

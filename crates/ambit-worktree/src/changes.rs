@@ -31,6 +31,14 @@ pub struct Change {
     pub new: Option<Version>,
 }
 
+/// The letter of `git status` and the path.
+impl std::fmt::Display for Change {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let letter = self.old.as_ref().map_or('A', |_| self.new.as_ref().map_or('D', |_| 'M'));
+        write!(f, "{letter} {}", self.path.display())
+    }
+}
+
 impl Worktree {
     /// The changes that have not been applied, by path. `undone` holds the numbers of the applies that were taken back.
     pub fn changes(&self, undone: &[u64]) -> Result<Vec<Change>> {

@@ -40,6 +40,12 @@ impl Conflict {
     }
 }
 
+impl std::fmt::Display for Conflict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "conflict: {}: {}", self.path.display(), self.cause)
+    }
+}
+
 const SAME_LINES: &str = "both changed the same lines";
 
 impl Worktree {

@@ -251,6 +251,11 @@ impl Worktree {
         self.lock.try_lock().map_err(|error| busy(error, &self.id, &self.folder))
     }
 
+    /// Lets other processes open it again, after [`Worktree::claim`].
+    pub fn release(&self) -> Result<()> {
+        self.lock.lock_shared().map_err(failed("lock", &self.folder))
+    }
+
     /// Records that a thread works in it.
     pub fn add_thread(&self, thread: &str) -> Result<()> {
         let (folder, list) = (self.store.folder.join("threads"), self.folder.join("threads"));

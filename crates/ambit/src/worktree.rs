@@ -7,7 +7,7 @@ use ambit_config::Overrides;
 use ambit_sandbox::Host;
 use ambit_session::authority::choose::choose;
 use ambit_session::paths::short;
-use ambit_session::worktrees::{self, Apply, Change, Summary, Worktree, unified};
+use ambit_session::worktrees::{self, Apply, Summary, Worktree, unified};
 use ambit_session::{threads, undo};
 use anyhow::anyhow;
 
@@ -80,11 +80,6 @@ fn without_worktree(journal: Option<&Path>) -> Failure {
     ))
 }
 
-fn status(change: &Change) -> String {
-    let letter = change.old.as_ref().map_or('A', |_| change.new.as_ref().map_or('D', |_| 'M'));
-    format!("{letter} {}", change.path.display())
-}
-
 pub fn diff(args: DiffArgs) -> Outcome {
     let host = host()?;
     match worktrees::find(args.id.as_deref(), &host)? {
@@ -92,7 +87,7 @@ pub fn diff(args: DiffArgs) -> Outcome {
             let changes = worktrees::changes(&worktree, &host)?;
             Apply::held_advice(&worktree, &host).iter().for_each(|advice| warn(advice));
             match args.name_status {
-                true => print_lines(changes.iter().map(status))?,
+                true => print_lines(changes.iter().map(ToString::to_string))?,
                 false => print_exactly(unified(&changes).as_bytes())?,
             }
         }
@@ -114,15 +109,14 @@ pub fn apply(args: ApplyArgs) -> Outcome {
     let apply = Apply::new(&worktree, journal.as_deref(), args.markers)?;
     Apply::held_advice(&worktree, &host).iter().for_each(|advice| warn(advice));
     if !apply.conflicts().is_empty() {
-        print_lines(
-            apply.conflicts().iter().map(|it| format!("conflict: {}: {}", it.path.display(), it.cause)),
-        )?;
+        print_lines(apply.conflicts().iter().map(ToString::to_string))?;
         let markers = apply.conflicts().iter().all(|conflict| conflict.is_in_lines());
         let markers = if markers { ", or pass `--markers` and resolve them here" } else { "" };
         let root = short(&worktree.record.root);
         return Err(anyhow!("nothing was applied; make those files agree, here or in {root}{markers}").into());
     }
-    let (listed, protected) = (Vec::from_iter(apply.changes().iter().map(status)), apply.protected());
+    let (listed, protected) =
+        (Vec::from_iter(apply.changes().iter().map(ToString::to_string)), apply.protected());
     let (count, marked) = (listed.len(), apply.marked().to_vec());
     print_lines(listed)?;
     if !protected.is_empty() {

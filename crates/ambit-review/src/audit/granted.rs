@@ -6,7 +6,6 @@ use std::path::Path;
 use ambit_audit::report::quoted;
 use ambit_log::OrLog;
 use ambit_policy::{BoundPolicy, Policy};
-use ambit_sandbox::Host;
 use ambit_session::authority::files::{self, REPOSITORY_POLICY};
 use ambit_session::authority::{choose, settings};
 use ambit_session::paths::from_shell;
@@ -115,16 +114,16 @@ impl Granted {
 /// The policy that an opening ran under, if its files still have the text that they had then.
 fn policy_of(opening: &Opening) -> anyhow::Result<Option<BoundPolicy>> {
     let Some(known) = opening.provenance.as_ref().filter(|_| opening.cwd.is_dir()) else { return Ok(None) };
-    let mut host = Host::detect(&opening.cwd)?;
-    let config = settings::load(Some(host.workspace()), &Default::default())?;
-    let folder = if opening.policy == REPOSITORY_POLICY { host.workspace() } else { host.cwd() };
+    let (mut host, _) = ambit_session::worktrees::detect(&opening.cwd)?;
+    let config = settings::load(Some(host.checkout()), &Default::default())?;
+    let folder = if opening.policy == REPOSITORY_POLICY { host.checkout() } else { host.cwd() };
     let named = Policy::load(&opening.policy, &|path: &Path| {
         files::read(&from_shell(&path.to_string_lossy(), folder))
     })?;
     let added = opening.grant.fs.write.entries().filter(|entry| is_added(&entry.source));
     let named = added.fold(named, |policy, it| policy.with_writable(&it.value.split().0, &it.source.file));
     // A repository's policy that is not wholly trusted is combined with another, as only `choose` knows.
-    let chosen = choose::choose(None, &config, host.workspace()).ok().map(|chosen| chosen.policy);
+    let chosen = choose::choose(None, &config, host.checkout()).ok().map(|chosen| chosen.policy);
     let mut candidates = [choose::under_ceilings(named, &config)?].into_iter().chain(chosen);
     let Some(policy) = candidates.find(|it| ambit_telemetry::policy_hash(it) == known.policy_hash) else {
         return Ok(None);

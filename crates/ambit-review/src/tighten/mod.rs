@@ -43,13 +43,13 @@ impl Tightening {
     /// `flag` names the file. Without it, that is the one that the threads ran under.
     pub fn propose(history: &History, flag: Option<&str>) -> Result<Self> {
         let (name, mut host) = target(history, flag)?;
-        let folder = if flag.is_none() && name == REPOSITORY_POLICY { host.workspace() } else { host.cwd() };
+        let folder = if flag.is_none() && name == REPOSITORY_POLICY { host.checkout() } else { host.cwd() };
         let (file, folder) = (PolicyFile::open(&name, folder)?, folder.to_owned());
         let original = file
             .original
             .clone()
             .with_context(|| format!("there is no {name}; name the file with --policy"))?;
-        let config = settings::load(Some(host.workspace()), &Default::default())?;
+        let config = settings::load(Some(host.checkout()), &Default::default())?;
         let load = |text: &str| {
             let read = |path: &Path| match path == Path::new(&name) {
                 true => Ok((file.path.clone(), text.into())),
@@ -98,7 +98,7 @@ impl Tightening {
     }
 
     pub fn save(&self) -> Result<()> {
-        self.file.save(&self.text, &self.config, self.host.workspace())
+        self.file.save(&self.text, &self.config, self.host.checkout())
     }
 }
 
@@ -127,7 +127,8 @@ fn target(history: &History, flag: Option<&str>) -> Result<(String, Host)> {
         "`{name}` is built in, so there is no file to tighten; name one with --policy, or trust the repository's \
          with `ambit trust` and run the task again"
     );
-    let host = Host::detect(if flag.is_some() { Path::new(".") } else { history.folder() })?;
+    let (host, _) =
+        ambit_session::worktrees::detect(if flag.is_some() { Path::new(".") } else { history.folder() })?;
     // Patterns start at the workspace, so in another one they would match nothing that was recorded.
     if let Some(other) = history.roots().find(|opening| !opening.cwd.starts_with(host.workspace())) {
         let (thread, there, here) = (&other.thread, other.workspace.display(), host.workspace().display());

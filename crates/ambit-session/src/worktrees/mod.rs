@@ -17,6 +17,7 @@ use ambit_worktree::{Origin, Store, remove_all};
 pub(crate) use self::apply::is_protected;
 pub use self::apply::{Apply, changes};
 pub use self::inventory::{Summary, all, find, held};
+pub use crate::detect::detect;
 use crate::detect::host_in;
 use crate::error::{Error, Result};
 use crate::paths::short;
@@ -141,6 +142,27 @@ impl Session {
         let mut old = std::mem::replace(self, new);
         old.close().into_iter().for_each(|warning| warn(frontend, warning));
         Ok(())
+    }
+
+    /// Passes `decide` an apply of the session's worktree, which it may run. The thread is closed meanwhile, because an
+    /// apply takes its journal, and is open again afterwards.
+    #[doc(hidden)]
+    pub async fn with_apply<T>(
+        &mut self,
+        frontend: &mut dyn Frontend,
+        decide: impl AsyncFnOnce(Apply<'_>) -> T,
+    ) -> Result<T> {
+        let advice = "this thread works in your own files; `ambit --worktree` gives one a worktree";
+        let worktree = self.options.place.worktree().cloned().ok_or(Error::Invalid(advice.into()))?;
+        let open = self.agent.take().map(|agent| agent.journal().to_owned());
+        let journal = open.clone().or_else(|| threads::named(&worktree.threads().pop()?).ok());
+        let outcome = match Apply::new(&worktree, journal.as_deref(), false) {
+            Ok(apply) => Ok(decide(apply).await),
+            Err(error) => Err(error),
+        };
+        open.map(|journal| self.open(Start::Resume(journal), frontend)).transpose()?;
+        worktree.release()?;
+        outcome
     }
 
     /// What the user can do with the open thread's worktree, if it has one.

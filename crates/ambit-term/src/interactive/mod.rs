@@ -2,6 +2,7 @@
 //!
 //! The screen runs on the main thread, so that the prompt accepts keys at once. The session runs on another.
 
+mod apply;
 mod backend;
 mod channel;
 mod import;

@@ -100,7 +100,7 @@ impl Worker {
         worker.list_commands();
         worker.link.describe(&worker.session, true);
         if worker.session.worktree().is_some() {
-            worker.ui.note("This is a worktree: your own files stay as they are until you apply it.");
+            worker.ui.note("This is a worktree: your own files stay as they are until /apply.");
         }
         if is_first_run {
             let advice = welcome::skills_elsewhere(worker.session.host().state());
@@ -194,6 +194,7 @@ impl Worker {
                 self.turn(opening).await?;
             }
             Command::Diff => self.diff()?,
+            Command::Apply => self.apply().await?,
             Command::Undo | Command::Redo => self.undo(command, argument).await?,
             Command::Resume => {
                 let id = (!argument.is_empty()).then(|| argument.to_owned());
