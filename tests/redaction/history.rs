@@ -45,6 +45,17 @@ fn past_versions_are_redacted_from_every_branch_and_stash_on_both_tiers() {
 }
 
 #[test]
+fn a_past_value_reaches_the_model_neither_in_the_first_message_nor_in_a_commits_subject() {
+    let world = world();
+    commit_and_remove(&world, ".env", &dotenv(PASSWORD));
+    world.git(&["commit", "-q", "--allow-empty", "-m", &format!("Stop using {PASSWORD} here")]);
+    let played = Played::with(&world, "", &["go"], []);
+    has(&played.everything, "Stop using … here");
+    assert_no_part(&played.everything, PASSWORD);
+    Played::with(&world, "", &[&format!("Is \"{PASSWORD}\" still in use?")], []).assert_hides(PASSWORD);
+}
+
+#[test]
 fn what_an_example_or_a_readable_tracked_file_has_is_no_secret() {
     let world = world();
     let (example, shared) = ("sample-value-41d8", noise(1, 24));

@@ -12,6 +12,8 @@ mod git;
 mod git_settings;
 #[cfg(target_os = "linux")]
 mod gpg;
+#[cfg(target_os = "linux")]
+mod hard_links;
 mod harness;
 mod limits;
 mod network;

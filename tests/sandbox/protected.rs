@@ -5,6 +5,7 @@ use std::path::Path;
 use ambit_testkit::{Outcome, SECRET, Server, has, lacks, say, shell, wait_until};
 
 use super::harness::{Case, at_the_extremes, each_tier};
+use super::reason::Reason;
 
 /// `main` and `next` differ in each kind of protected file, and `topic` branches off before both.
 const BRANCHES: &str = "ci() { git add -A; git commit -qm $1; }
@@ -330,6 +331,26 @@ fn what_a_run_made_it_and_later_runs_can_remove() {
             assert_eq!(case.confined(&format!("set -e; {script}")).success().stderr, "");
         }
         assert_eq!(case.prepare(STATE), before);
+    });
+}
+
+#[test]
+fn git_removes_the_users_nested_worktree_and_submodule_whole() {
+    let set_up = format!(
+        "{BRANCHES}; git clone -q . ../outside/lib; git -c protocol.file.allow=always submodule -q add $PWD/../outside/lib vendor/lib
+        ci lib; git worktree add -q tree next"
+    );
+    let script = "set -e; git worktree remove tree; test ! -e tree -a ! -e .git/worktrees; git submodule -q deinit vendor/lib; ls -A vendor/lib";
+    let control = Case::new(super::harness::setups()[0]);
+    let state = "git status --short; git worktree list | wc -l; git submodule | cut -c1; find . -name .git -prune -o -print | sort";
+    let wanted = control.prepare(&format!("{set_up}; {script}; {state}"));
+    at_the_extremes(|case| {
+        case.prepare(&set_up);
+        // Any other program is refused, and so is git if the folder stays.
+        case.refuses_as(&[Reason::Denied], &["rm tree/.git"]);
+        case.works("cp /bin/rm git; ./git tree/.git; rm git");
+        assert_eq!(case.confined(script).success().stdout + &case.prepare(state), wanted);
+        has(&held(&case, &[]).success().stdout, "Nothing is held");
     });
 }
 

@@ -89,6 +89,60 @@ fn a_commit_on_a_branch_that_the_turn_moved_is_kept_even_by_force() {
 }
 
 #[test]
+fn keeping_a_branch_leaves_the_turn_open_to_force() {
+    let project = Project::with_history();
+    let world = &project.world;
+    let main = world.git(&["rev-parse", "main"]);
+    project.turn(&["touch earlier"]);
+    project.turn(&["resume", "--last", "git reset --hard HEAD~1; touch made"]);
+    world.git(&["commit", "-q", "--allow-empty", "-m", "mine"]);
+    project.undo(&["--yes", "--keep-edits"]).success();
+    assert_eq!((world.git(&["log", "-1", "--format=%s"]), project.has("made")), ("mine\n".into(), false));
+    project.undo(&["--yes", "--force"]).success();
+    assert_eq!((world.git(&["rev-parse", "main"]), project.has("earlier")), (main, true));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_commit_of_the_users_during_a_call_is_not_taken_for_the_turns() {
+    let project = Project::with_history();
+    let world = &project.world;
+    let wait = "touch started; until git log -1 | grep mine; do sleep 0.02; done";
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            project.turn(&[&format!(
+                "git branch -m feature renamed; {wait}; git commit --allow-empty -m agents"
+            )])
+        });
+        wait_until("the command runs", || project.has("started"));
+        world.sh("echo mine > a; git commit -qam mine").success();
+    });
+    let tip = world.git(&["rev-parse", "main"]);
+    let list = project.undo(&["--yes"]).exits(1).stdout;
+    has(&list, "refs/heads/main (it got a commit during a call, but from no command)");
+    assert_eq!(list.matches("from no command").count(), 1, "{list}");
+
+    project.undo(&["--yes", "--keep-edits"]).success();
+    assert_eq!(world.git(&["rev-parse", "main"]), tip);
+    assert_eq!(world.git(&["diff", "--cached"]) + &world.git(&["branch"]), "  feature\n* main\n");
+    project.undo(&["--yes", "--force"]).success();
+    assert_eq!(world.git(&["rev-parse", &format!("before-undo-{}", &tip[..12])]), tip);
+}
+
+#[test]
+fn undo_stages_no_revert_of_a_branch_that_the_user_has_merged() {
+    let project = Project::with_history();
+    let world = &project.world;
+    project.turn(&["git switch -c topic; echo 3 | tee a > new; git add -A; git commit -m topic"]);
+    world.sh("git switch -q main; git merge -q topic").success();
+    has(&project.undo(&["--yes"]).success().stdout, ".git/index (its branch has your commits");
+    assert_eq!(
+        world.git(&["log", "-1", "--format=%s"]) + &world.git(&["status", "--short"]),
+        "topic\n M a\n D new\n"
+    );
+}
+
+#[test]
 fn a_commit_made_after_a_kill_is_kept_even_by_force() {
     let project = Project::with_history();
     let world = &project.world;

@@ -60,6 +60,8 @@ pub(crate) enum Line {
         idle: BTreeSet<String>,
         #[serde(default)]
         outside: BTreeSet<String>,
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        others: BTreeSet<String>,
         ended: Option<Time>,
     },
     /// The process is alive, and will say so again before `until`.
@@ -93,6 +95,8 @@ pub(crate) struct Step {
     pub folders: Vec<PathBuf>,
     /// The other places that it could write, and that changed.
     pub outside: BTreeSet<String>,
+    /// The branches, by their paths, that got a commit from someone other than its commands.
+    pub others: BTreeSet<String>,
     /// Whether it is the undo of a step that was killed.
     pub reverts_killed: bool,
     /// Whether a call that may write has run.
@@ -167,6 +171,7 @@ impl History {
                         folders,
                         reverts_killed,
                         outside: BTreeSet::new(),
+                        others: BTreeSet::new(),
                         is_used: false,
                         idle: BTreeSet::new(),
                         direction,
@@ -179,11 +184,12 @@ impl History {
                         (step.changed, step.is_used) = (true, true);
                     }
                 }
-                Line::End { step, after, changed, busy, reverted, idle, outside, ended } => {
+                Line::End { step, after, changed, busy, reverted, idle, outside, others, ended } => {
                     if let Some(step) = at(step).map(|at| &mut steps[at]) {
                         (step.after, step.changed, step.ended) =
                             (Some(after), changed, ended.unwrap_or(Time::MAX));
                         (step.busy, step.reverted, step.idle, step.outside) = (busy, reverted, idle, outside);
+                        step.others = others;
                     }
                 }
                 Line::Alive { step, until } => {

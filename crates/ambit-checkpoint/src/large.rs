@@ -12,7 +12,7 @@ use rustix::fs::{AtFlags, CWD, linkat, statvfs};
 
 use crate::history::Root;
 use crate::pack::hash;
-use crate::screen::Screened;
+use crate::screen::{Screen, Screened};
 use crate::stat::{Stat, open_file};
 use crate::tree::Hash;
 use crate::{private_file, private_folder};
@@ -54,7 +54,7 @@ impl Large {
         (folder, name): (BorrowedFd<'_>, &OsStr),
         stat: &Stat,
         is_immutable: bool,
-        keys: &[String],
+        keys: &Screen,
     ) -> io::Result<Hash> {
         private_folder(&self.folder)?;
         let draft = self.folder.join("draft");

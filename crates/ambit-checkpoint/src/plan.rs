@@ -66,6 +66,8 @@ pub(crate) enum Conflict {
     Since,
     /// It changed during the turn, but while no call ran.
     BetweenCalls,
+    /// It is a branch that someone else committed to while a call ran.
+    OthersCommit,
     /// The step has no snapshot of its end.
     Unfinished,
     /// What is there now has no copy.
@@ -101,6 +103,8 @@ pub(crate) enum SkipReason {
     Outside,
     /// It is a ref or a repository that the step made, and that may now hold someone else's commits.
     Committed,
+    /// It is the index of a branch that has moved since, and that stays where it is.
+    BranchMoved,
     Failed,
 }
 
@@ -109,7 +113,12 @@ impl SkipReason {
     pub fn is_shortfall(self) -> bool {
         !matches!(
             self,
-            Self::Uncovered(Gap::Ignored) | Self::InUse | Self::Kept | Self::Idle | Self::Committed
+            Self::Uncovered(Gap::Ignored)
+                | Self::InUse
+                | Self::Kept
+                | Self::Idle
+                | Self::Committed
+                | Self::BranchMoved
         )
     }
 }

@@ -1,21 +1,38 @@
-//! A reader that fails at the first API key, so that a key is never copied into the store.
+//! A reader that fails at the first secret, so that it is never copied into the store.
 
 use std::io::{self, Read};
 
-use memchr::memmem;
+use aho_corasick::AhoCorasick;
 
 /// The kind of error that reports a key.
 pub(crate) const HOLDS_KEY: io::ErrorKind = io::ErrorKind::InvalidData;
 
+/// The secrets to look for.
+#[derive(Default)]
+pub(crate) struct Screen(Option<AhoCorasick>);
+
+impl Screen {
+    pub fn new<'a>(secrets: impl IntoIterator<Item = &'a String>) -> io::Result<Self> {
+        let mut secrets = secrets.into_iter().peekable();
+        secrets
+            .peek()
+            .is_some()
+            .then(|| AhoCorasick::new(secrets))
+            .transpose()
+            .map(Self)
+            .map_err(io::Error::other)
+    }
+}
+
 pub(crate) struct Screened<'a, R> {
     source: R,
-    keys: &'a [String],
+    keys: &'a Screen,
     /// The end of the previous read, because a key may span two reads.
     overlap: Vec<u8>,
 }
 
 impl<'a, R> Screened<'a, R> {
-    pub fn new(source: R, keys: &'a [String]) -> Self {
+    pub fn new(source: R, keys: &'a Screen) -> Self {
         Self { source, keys, overlap: Vec::new() }
     }
 }
@@ -23,12 +40,12 @@ impl<'a, R> Screened<'a, R> {
 impl<R: Read> Read for Screened<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
-        let Some(longest) = self.keys.iter().map(String::len).max() else { return Ok(count) };
+        let Some(keys) = &self.keys.0 else { return Ok(count) };
         self.overlap.extend(&buffer[..count]);
-        if self.keys.iter().any(|key| memmem::find(&self.overlap, key.as_bytes()).is_some()) {
+        if keys.is_match(&self.overlap) {
             return Err(HOLDS_KEY.into());
         }
-        self.overlap.drain(..self.overlap.len().saturating_sub(longest));
+        self.overlap.drain(..self.overlap.len().saturating_sub(keys.max_pattern_len()));
         Ok(count)
     }
 }
@@ -39,7 +56,7 @@ mod tests {
 
     #[test]
     fn a_key_is_found_wherever_the_reads_divide_it() {
-        let keys = ["other".to_owned(), "the-long-key".to_owned()];
+        let keys = Screen::new(&["other".to_owned(), "the-long-key".to_owned()]).unwrap();
         for (text, is_clean) in [("before the-long-key after", false), ("before the-long-ke after", true)] {
             for (first, second) in (0..text.len()).map(|at| text.as_bytes().split_at(at)) {
                 let read = Screened::new(first.chain(second), &keys).read_to_end(&mut Vec::new());

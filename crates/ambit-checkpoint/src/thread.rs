@@ -32,6 +32,8 @@ pub struct Checkpoint {
     pub too_large: Option<String>,
     /// What approvals have let calls write. It is too late to copy it, but undo says if it has changed.
     pub approved: Vec<PathBuf>,
+    /// The commits to which commands have moved branches, if all are known. Any other is someone else's.
+    pub commits: Option<BTreeSet<String>>,
     folders: Vec<PathBuf>,
     watch: Watch,
     is_used: bool,
@@ -121,6 +123,7 @@ impl Checkpoints {
         Ok(Checkpoint {
             too_large,
             approved,
+            commits: None,
             folders,
             watch,
             is_used: false,
@@ -168,7 +171,7 @@ impl Checkpoints {
             return Ok(());
         }
         checkpoint.watch.drain(!checkpoint.is_busy());
-        let Checkpoint { began: step, before, busy, folders, approved, mut watch, .. } = checkpoint;
+        let Checkpoint { began: step, before, busy, folders, approved, commits, mut watch, .. } = checkpoint;
         let seen = std::mem::take(&mut watch.idle);
         drop(watch);
         let mut store = self.open()?;
@@ -184,7 +187,12 @@ impl Checkpoints {
             .map(|path| path.to_string_lossy().into())
             .collect();
         changed |= !outside.is_empty();
+        let mut others = BTreeSet::new();
         for found in differences(&mut store.pack, before, after)? {
+            if let Some(commits) = &commits {
+                let branch = repositories.branch_of_others(&mut store.pack, &found, commits)?;
+                others.extend(branch.map(|path| path.to_string_lossy().into()));
+            }
             changed = changed || repositories.matters(&mut store.pack, &found)?;
             if self.scope.workspace.join(&found.path).ancestors().any(|path| seen.contains(path)) {
                 idle.insert(found.path.to_string_lossy().into());
@@ -198,6 +206,7 @@ impl Checkpoints {
             reverted: None,
             idle,
             outside,
+            others,
             ended: Some(now()),
         })?;
         prune::if_due(&mut store, &self.scope.limits)
@@ -283,6 +292,7 @@ impl Checkpoints {
                 reverted,
                 idle,
                 outside: BTreeSet::new(),
+                others: BTreeSet::new(),
                 ended,
             })
         });

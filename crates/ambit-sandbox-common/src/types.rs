@@ -211,6 +211,8 @@ pub enum Notice {
     Held(#[serde(with = "any_path")] PathBuf),
     /// See [`Review::history`].
     History(Vec<Tips>),
+    /// A command has moved a branch to the commit with this id. Without one, the supervisor may miss such moves.
+    MovedBranch(Option<String>),
     /// The commands passed a limit, and were ended.
     Exceeded(Limit),
     /// Anything else that a person should know.

@@ -25,7 +25,7 @@ use crate::limits::Watchdog;
 use crate::messages::{Event, Request};
 use crate::notices::Notices;
 use crate::protected::ProtectedFiles;
-use crate::scanner::{Scanner, remove_tree};
+use crate::scanner::{Change, Mark, Scanner, remove_tree};
 use crate::shared_flags::SharedFlags;
 use crate::shared_tmp::SharedTmp;
 use crate::supervisor::{Shared, Supervisor};
@@ -162,6 +162,10 @@ impl Monitor {
         let is_socket = |fd: &OwnedFd| fstat(fd).is_ok_and(|stat| sys::is_type(&stat, libc::S_IFSOCK));
         let at_once = plan.is_supervised();
         let listener = fds.next_if(|fd| !is_socket(fd));
+        let can_commit = |mark: &Mark| mark.change == Change::Write && mark.path.join(".git").exists();
+        if listener.is_none() || !plan.watches_writes && plan.marks.iter().any(can_commit) {
+            notices.push(Notice::MovedBranch(None));
+        }
         if listener.is_none() {
             files.link.claims.note_unwatched();
             // Only the run's first sandbox says this.

@@ -14,6 +14,6 @@ mod shapes;
 pub use files::{
     Kind, MASK, Masked, has_secret_name, is_dotenv_text, is_example_name, is_shared_dotenv_name, mask, values,
 };
-pub use placeholder::{is_distinctive, is_placeholder};
+pub use placeholder::{is_distinctive, is_placeholder, may_be_password};
 pub use redaction::{KEY_MARKER, MARKER, Secrets, Stream};
 pub use shapes::{find_secrets, url_credentials};

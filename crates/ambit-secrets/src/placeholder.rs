@@ -26,6 +26,13 @@ pub fn is_distinctive(value: &str) -> bool {
     value.len() >= shortest && !is_placeholder(value)
 }
 
+/// Whether a word of a message mixes letters and digits as passwords do, or is too long to be a word.
+pub fn may_be_password(word: &str) -> bool {
+    let has = |class: fn(&u8) -> bool| word.as_bytes().iter().any(class);
+    (has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic) || crate::files::looks_random(word))
+        && is_distinctive(word)
+}
+
 fn is_template(value: &str) -> bool {
     let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
     let is_variable = |name: &str| is_name(name) || !name.bytes().any(|byte| byte.is_ascii_lowercase());

@@ -7,6 +7,7 @@ use ambit_log::OrLog;
 use ambit_policy::{Access, Grant};
 use ambit_prompt::GitStatus;
 use ambit_sandbox::Host;
+use ambit_secrets::may_be_password;
 use ambit_status::{Repository, Status};
 
 /// The longest that reading may take.
@@ -50,6 +51,13 @@ impl StatusReader {
             let lines = shown.by_ref().take(GitStatus::MAX_CHANGES + 1);
             lines.map(|([staged, unstaged], path)| format!("{staged}{unstaged} {}", path.display())).collect()
         });
-        Some(GitStatus { branch, changes, commits })
+        // The past values of secret files are not known yet, and waiting for them would hold up the first request.
+        let elide = |line: String| {
+            line.split(' ')
+                .map(|word| if may_be_password(word) { "…" } else { word })
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        Some(GitStatus { branch, changes, commits: commits.into_iter().map(elide).collect() })
     }
 }

@@ -59,6 +59,12 @@ impl Session {
     /// Gathers the instructions and tools for a turn, and checks that they fit the model. Nothing is recorded.
     pub fn prepare_turn(&mut self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening> {
         (self.setup.visible, self.setup.masked) = (self.run.visible(), self.run.masked_files());
+        // A message could quote a past value of a secret file. Few do, and the others need not wait for the search.
+        if let Task::Message(content) = &task
+            && ambit_protocol::text_of(content).split_whitespace().any(ambit_secrets::may_be_password)
+        {
+            self.history.wait(&Default::default());
+        }
         let is_first = self.thread().is_none_or(|thread| thread.window().entries().is_empty());
         self.setup.git = is_first.then(|| self.git.read(&self.setup.visible)).flatten();
         let mut opening = self.setup.opening(task, &mut |event: &Event| match event {
@@ -233,7 +239,8 @@ impl Session {
             None => "no turn has been taken yet",
             Some(agent) => {
                 let (grants, keys) = (vec![self.run.real_grant()], self.setup.secrets().keys());
-                let scope = Scope { grants, keys, ..stack::scope(self.run.policy(), self.host()) };
+                let values = self.setup.secrets().generated_values();
+                let scope = Scope { grants, keys, values, ..stack::scope(self.run.policy(), self.host()) };
                 return Ok(Checkpoints::new(self.host().state(), agent.id(), scope));
             }
         };

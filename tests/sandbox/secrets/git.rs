@@ -18,6 +18,20 @@ fn credentials() -> String {
 }
 
 #[test]
+fn a_stash_of_ignored_files_changes_nothing_and_names_the_way_round_a_masked_one() {
+    each_tier(|case| {
+        case.prepare(&format!(
+            "printf '.env\\n*.log\\n' > .gitignore; git add -A; git commit -qm one; echo API_KEY={SECRET} > .env; touch a.log"
+        ));
+        let said = case.confined("git stash --all").exits(1).stderr;
+        assert_eq!(case.prepare("git stash list; git status --short --ignored"), "!! .env\n!! a.log\n");
+        let remedy = said.split('`').find(|part| part.starts_with("git stash")).expect(&said);
+        case.works(&format!("{remedy}; test ! -e a.log; git stash pop -q; test -e a.log"));
+        assert_eq!(case.read(".env"), format!("API_KEY={SECRET}\n"));
+    });
+}
+
+#[test]
 fn gits_settings_show_no_credentials_and_git_goes_on_working() {
     at_the_extremes(|case| {
         case.prepare(&credentials());

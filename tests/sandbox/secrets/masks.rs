@@ -2,7 +2,7 @@
 
 use ambit_testkit::SECRET;
 
-use crate::sandbox::harness::{each_tier, everywhere};
+use crate::sandbox::harness::{at_the_extremes, each_tier, everywhere};
 
 fn dotenv() -> String {
     format!(
@@ -140,5 +140,16 @@ fn a_failure_over_a_placeholder_is_explained() {
         case.plant([(".env", dotenv())]);
         let said = case.confined(". ./.env; echo \"bad key: $API_KEY\" >&2; exit 1").exits(1).stderr;
         assert!(said.contains("stands for a secret in a masked file"), "{said}");
+    });
+}
+
+#[test]
+fn cp_copies_the_masked_copy() {
+    at_the_extremes(|case| {
+        case.prepare(&format!("mkdir api; echo API_KEY={SECRET} | tee .env > api/.env"));
+        let shown = case.hides(&[
+            "cp .env one; install .env two; cp -r api three; cat one two three/.env; rm -r one two three",
+        ]);
+        assert_eq!(shown, "API_KEY=ambit-masked\n".repeat(3));
     });
 }

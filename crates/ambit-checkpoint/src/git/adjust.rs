@@ -32,6 +32,7 @@ impl Repository<'_> {
         let (after, now) =
             (refs::all(self.pack, &mut self.then.after, top)?, refs::all(self.pack, self.now, top)?);
         let others_moved_refs = after != now
+            || step.others.iter().any(|branch| Path::new(branch).starts_with(top))
             || self.differences.iter().any(|(role, found)| {
                 *role == Role::Ref && (is_idle(found) || elsewhere.contains(&found.path))
             });
@@ -53,6 +54,7 @@ impl Repository<'_> {
         if others_moved_refs || !alike(packed_after.as_ref(), packed_now.as_ref()) {
             self.revert_ref_by_ref(&after, &now, &elsewhere)?;
             self.merge_stashes()?;
+            self.keep_indexes_with_their_branches(&now)?;
         } else {
             self.remove_tampered_objects()?;
         }
@@ -168,7 +170,8 @@ impl Repository<'_> {
             let conflict = match () {
                 () if value != new => Some(Conflict::Since),
                 () if is_idle => Some(Conflict::BetweenCalls),
-                () => elsewhere.contains(&path).then_some(Conflict::OtherWorktree),
+                () if elsewhere.contains(&path) => Some(Conflict::OtherWorktree),
+                () => self.step.others.contains(&*path.to_string_lossy()).then_some(Conflict::OthersCommit),
             };
             doubted.extend(conflict.map(|_| name));
             match (old, conflict) {
@@ -198,6 +201,27 @@ impl Repository<'_> {
         let head = Path::new("HEAD").to_owned();
         if now.get(&head).and_then(|head| pointer(head, "ref:")).is_some_and(|name| doubted.contains(&name)) {
             self.doubt(&top.join(head), Conflict::Dependent);
+        }
+        Ok(())
+    }
+
+    /// An index from before the step would stage the revert of every commit that its branch has got since.
+    fn keep_indexes_with_their_branches(&mut self, now: &refs::Refs) -> Result<(), Error> {
+        let before = refs::all(self.pack, &mut self.then.before, self.top)?;
+        for (_, Difference { path, .. }) in self.differences.iter().filter(|(role, _)| *role == Role::Index) {
+            let head = path.with_file_name("HEAD");
+            let branch = pointer(&read(self.pack, self.now, &head)?, "ref:");
+            let Some(branch) = branch.filter(|_| !self.plan.changes.contains_key(&head)) else { continue };
+            let was_on = pointer(&read(self.pack, &mut self.then.before, &head)?, "ref:");
+            match self.plan.changes.get(&self.top.join(&branch)).map(|change| change.conflict) {
+                Some(Some(_)) => self.doubt(path, Conflict::Dependent),
+                None if was_on.is_some_and(|name| before.get(&name) != now.get(&branch)) => {
+                    let kept =
+                        self.plan.changes.remove(path).map(|_| (path.clone(), SkipReason::BranchMoved));
+                    self.plan.left.extend(kept);
+                }
+                _ => {}
+            }
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 mod adjust;
 mod refs;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -87,6 +87,30 @@ impl Repositories {
             let role = Role::of(path.strip_prefix(&top).unwrap_or(path));
             (top, role)
         }))
+    }
+
+    /// If a difference is in a branch's log, and shows a move to none of the `commits`, the path of that branch.
+    pub fn branch_of_others(
+        &mut self,
+        pack: &mut Pack,
+        log: &Difference,
+        commits: &BTreeSet<String>,
+    ) -> Result<Option<PathBuf>, Error> {
+        let Some((top, Role::Incidental)) = self.locate(pack, &log.path)? else { return Ok(None) };
+        let Ok(name) = log.path.strip_prefix(top.join("logs/refs/heads")) else { return Ok(None) };
+        let (old, new) = (bytes(pack, log.old.as_ref())?, bytes(pack, log.new.as_ref())?);
+        let known: HashSet<&[u8]> = refs::logged(&old).collect();
+        let is_commands = |id: &[u8]| str::from_utf8(id).is_ok_and(|id| commits.contains(id));
+        let mut ids: Vec<&[u8]> =
+            refs::logged(&new).filter(|id| !known.contains(id) && !is_commands(id)).collect();
+        if !ids.is_empty() {
+            // A branch that is renamed or copied brings its log with it.
+            for (_, entry) in self.before.tree(pack, &top.join("logs/refs/heads"))? {
+                let other = bytes(pack, Some(&entry))?;
+                ids.retain(|id| refs::logged(&other).all(|known| known != *id));
+            }
+        }
+        Ok((!ids.is_empty()).then(|| top.join("refs/heads").join(name)))
     }
 
     /// Whether undo should revert a difference.

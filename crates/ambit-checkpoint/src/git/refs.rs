@@ -56,12 +56,19 @@ pub(super) fn without(packed: &[u8], names: &BTreeSet<&Path>) -> Vec<u8> {
     kept.flatten().copied().collect()
 }
 
+/// Where a line of a log says that its ref moved to.
+fn id(line: &[u8]) -> Option<&[u8]> {
+    line.split(|byte| *byte == b' ').nth(1).filter(|id| is_id(id))
+}
+
+/// Every commit that a log's ref has been at.
+pub(super) fn logged(log: &[u8]) -> impl Iterator<Item = &[u8]> {
+    lines(log).filter_map(id).filter(|id| id.iter().any(|digit| *digit != b'0'))
+}
+
 /// The log of the stashes from before the turn, followed by those made since it, and the id of the last. Returns
 /// `None` if none was made since.
 pub(super) fn merge_stashes(before: &[u8], after: &[u8], now: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
-    fn id(line: &[u8]) -> Option<&[u8]> {
-        line.split(|byte| *byte == b' ').nth(1).filter(|id| is_id(id))
-    }
     let known: BTreeSet<_> = lines(before).chain(lines(after)).filter_map(id).collect();
     let later: Vec<_> = lines(now).filter(|line| id(line).is_some_and(|id| !known.contains(id))).collect();
     Some(([before, &later.concat()].concat(), id(later.last()?)?.into()))

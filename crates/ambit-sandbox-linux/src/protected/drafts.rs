@@ -32,6 +32,8 @@ pub(super) struct Drafts {
     open: BTreeMap<PathBuf, (File, bool)>,
     /// What git has removed. It replaces a file by removing it first, so the real one stays until git has finished.
     removed: BTreeSet<PathBuf>,
+    /// The files by which git finds a work tree's repository, and that it has removed. They go only with their folder.
+    links: BTreeSet<PathBuf>,
     /// The changes that have been held, and the user's uncommitted versions that have been replaced, since the last
     /// report.
     held: BTreeSet<PathBuf>,
@@ -122,8 +124,23 @@ impl ProtectedFiles {
         Ok(None)
     }
 
+    /// git removes the `.git` file of a work tree, or a file of its git directory, as it removes all of that.
+    pub fn remove_link(&mut self, path: PathBuf) -> Answer {
+        self.drafts.links.insert(path);
+        self.notices.ask_for_rescan();
+        Ok(None)
+    }
+
     /// Removes a folder that is reviewed, or was held in place for the sake of a file that is.
     pub fn remove_folder(&mut self, path: PathBuf) -> Answer {
+        let entries = path.read_dir().map_err(errno)?.map(|entry| entry.map(|entry| entry.path()));
+        let mut rest = entries.collect::<io::Result<Vec<_>>>().map_err(errno)?;
+        rest.retain(|entry| !self.drafts.removed.contains(entry));
+        if !rest.is_empty() && rest.iter().all(|entry| self.drafts.links.contains(entry)) {
+            // The history of the other files is found through these, so they go last.
+            self.settle(true);
+            rest.iter().try_for_each(|link| remove_file(link)).map_err(errno)?;
+        }
         let mut entries = path.read_dir().map_err(errno)?.peekable();
         if entries.peek().is_none() {
             let (folder, name) = entry_of(&path, false)?;
@@ -196,6 +213,7 @@ impl ProtectedFiles {
     /// Settles what can be settled, and reports it.
     pub(super) fn end_call(&mut self) {
         self.settle(true);
+        self.drafts.links.clear();
         for entry in std::mem::take(&mut self.drafts.replaced) {
             let Some((path, version)) = entry.version.as_ref().map(|version| (&entry.path, version)) else {
                 continue;

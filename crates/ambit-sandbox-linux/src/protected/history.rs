@@ -40,8 +40,8 @@ pub(super) struct History {
     store: Store,
     init: Arc<Channel>,
     search_path: Option<String>,
-    /// By path, blob id and executable bit.
-    answers: HashMap<(PathBuf, String, bool), bool>,
+    /// By path, work tree, blob id and executable bit.
+    answers: HashMap<(PathBuf, Option<PathBuf>, String, bool), bool>,
 }
 
 impl History {
@@ -61,12 +61,12 @@ impl History {
     /// Whether the history held `version` at `path`. In a clone or a worktree that is new, the path counts from there.
     pub fn holds(&mut self, path: &Path, version: &Version, kinds: &Kinds) -> bool {
         let (ids, is_executable) = (ambit_git::blob_ids(&version.content), version.is_executable());
-        let key = (path.to_path_buf(), ids[0].clone(), is_executable);
+        let key = (path.to_path_buf(), work_tree_of(path).map(PathBuf::from), ids[0].clone(), is_executable);
         let search = || {
             let (tips, name) = (self.repository_of(path)?, path.strip_prefix(work_tree_of(path)?).ok()?);
             // A command could put a `.git` anywhere, to pass off a file that nobody has had reason to review.
             kinds.of(&tips.root.join(name)).filter(|kind| *kind == Kind::Reviewed && !self.is_doubtful)?;
-            let mut git = self.git(&tips.root)?;
+            let mut git = self.git(&tips.common)?;
             ids.iter().find_map(|id| git.read(id))?;
             let periods = self.examined(tips, kinds)?;
             git.deadline = Instant::now() + SEARCH_TIME;
@@ -111,7 +111,7 @@ impl History {
         let matters = |name: &[u8]| kinds.level(&tips.root.join(OsStr::from_bytes(name))) != Level::Write;
         let examine = |(file, mut period): (PathBuf, Period)| {
             if !period.after.is_empty() {
-                let mut git = (Instant::now() < deadline).then(|| self.git(&tips.root))??;
+                let mut git = (Instant::now() < deadline).then(|| self.git(&tips.common))??;
                 let after = std::mem::take(&mut period.after);
                 let added = Objects(|id: &str| git.read(id)).added(&period.before, &after, matters);
                 period.versions.extend(added.versions.iter().map(|(name, id)| Period::version(name, id)));
@@ -126,7 +126,7 @@ impl History {
 
     /// Whether git has stored this content by now, as `git stash` does.
     pub fn is_stored(&self, path: &Path, version: &Version) -> bool {
-        let git = self.repository_of(path).and_then(|tips| self.git(&tips.root));
+        let git = self.repository_of(path).and_then(|tips| self.git(&tips.common));
         git.is_some_and(|mut git| {
             ambit_git::blob_ids(&version.content).iter().any(|id| git.read(id).is_some())
         })
@@ -144,14 +144,15 @@ impl History {
             .max_by_key(|tips| tips.root.as_os_str().len())
     }
 
-    fn git(&self, root: &Path) -> Option<CatFile> {
+    /// git runs in the repository's own folder, because it may be in the middle of removing the work tree.
+    fn git(&self, common: &Path) -> Option<CatFile> {
         let (ours, theirs) = UnixStream::pair().ok()?;
         ours.set_read_timeout(Some(SEARCH_TIME)).and(ours.set_write_timeout(Some(SEARCH_TIME))).ok()?;
         let env = ENVIRONMENT.into_iter().chain(self.search_path.as_deref().map(|path| ("PATH", path)));
         let command = Command {
             words: GIT.split(' ').map(Into::into).collect(),
             helper: false,
-            cwd: root.into(),
+            cwd: common.into(),
             env: env.map(|(name, value)| (name.into(), value.into())).collect(),
         };
         let streams = [Some(theirs.try_clone().ok()?.into()), Some(theirs.into()), None];

@@ -44,6 +44,8 @@ struct Marks {
     /// What may not be removed or renamed: each marked path, and the folders above it.
     held: HashSet<PathBuf>,
     held_files: HashSet<FileId>,
+    /// The folders that have ever been among those. The mount that pins one outlasts the marks beneath it.
+    pinned: HashSet<PathBuf>,
     /// Denied paths that commands have made since the last rescan. They hold no secret of the user's.
     made: Mutex<HashSet<PathBuf>>,
 }
@@ -91,7 +93,7 @@ impl FileAuthorizer {
     }
 
     pub fn update<'a>(&self, marks: impl Iterator<Item = &'a Mark>) {
-        let mut new = Marks::default();
+        let mut new = Marks { pinned: self.marks().pinned.clone(), ..Marks::default() };
         for mark in marks {
             new.by_path.insert(mark.path.clone(), mark.change);
             // The inode counts only if the path still has it, because the number of a removed file may be reused.
@@ -105,6 +107,7 @@ impl FileAuthorizer {
             new.held.insert(mark.path.clone());
             for folder in mark.movable_parents() {
                 if new.held.insert(folder.into()) {
+                    new.pinned.insert(folder.into());
                     new.held_files.extend(lstat(folder).ok().as_ref().map(sys::id_of));
                 }
             }
@@ -154,10 +157,17 @@ impl FileAuthorizer {
         marks.held.contains(path) || marks.over(path).is_some_and(|change| change != Change::Write)
     }
 
-    /// Whether `path` is a folder that is held in place for the sake of a file beneath it.
+    /// Whether `path` is a folder that has been held in place for the sake of a file beneath it.
     pub fn is_pinned(&self, path: &Path) -> bool {
         let marks = self.marks();
-        marks.held.contains(path) && !marks.by_path.contains_key(path)
+        marks.pinned.contains(path) && !marks.by_path.contains_key(path)
+    }
+
+    /// The nearest granted folder above `path` that commands may write.
+    pub fn writable_folder_of(&self, path: &Path) -> Option<PathBuf> {
+        let marks = self.marks();
+        let (top, change) = path.ancestors().find_map(|above| Some((above, marks.by_path.get(above)?)))?;
+        (*change == Change::Write && top != path).then(|| top.into())
     }
 
     pub fn is_hidden(&self, path: &Path) -> bool {

@@ -130,10 +130,13 @@ const WATCHED_NAMES: &[Supervised] = &[
 /// to the mounts keeps the removal of a large tree at full speed.
 const FROM_CWD: &[Test] = &[Test::Is(0, AT_FDCWD as u32)];
 
-/// The calls that create, truncate or remove a file, on the namespaces tier.
+/// The calls that create, write or remove a file, on the namespaces tier.
 const WATCHED_FILES: &[Supervised] = &[
     on_some(SYS_openat, &[Test::has(2, O_CREAT)], |s, c| s.create(c, At(0, 1), c.int(2), c.int(3))),
     on_some(SYS_openat, &[Test::has(2, O_TRUNC)], |s, c| s.create(c, At(0, 1), c.int(2), c.int(3))),
+    on_some(SYS_openat, &[Test::has(2, O_WRONLY)], |s, c| s.create(c, At(0, 1), c.int(2), c.int(3))),
+    on_some(SYS_openat, &[Test::has(2, O_RDWR)], |s, c| s.create(c, At(0, 1), c.int(2), c.int(3))),
+    on(SYS_truncate, |s, c| s.watch_truncate(c)),
     on(SYS_openat2, |s, c| s.watch_openat2(c)),
     on(SYS_symlinkat, |s, c| make_link(s, c, At(1, 2))),
     on(SYS_mknodat, |s, c| make_node(s, c, At(0, 1), c.int(2))),
@@ -145,6 +148,10 @@ const WATCHED_FILES: &[Supervised] = &[
     on_some(SYS_open, &[Test::has(1, O_CREAT)], |s, c| s.create(c, Cwd(0), c.int(1), c.int(2))),
     #[cfg(target_arch = "x86_64")]
     on_some(SYS_open, &[Test::has(1, O_TRUNC)], |s, c| s.create(c, Cwd(0), c.int(1), c.int(2))),
+    #[cfg(target_arch = "x86_64")]
+    on_some(SYS_open, &[Test::has(1, O_WRONLY)], |s, c| s.create(c, Cwd(0), c.int(1), c.int(2))),
+    #[cfg(target_arch = "x86_64")]
+    on_some(SYS_open, &[Test::has(1, O_RDWR)], |s, c| s.create(c, Cwd(0), c.int(1), c.int(2))),
     #[cfg(target_arch = "x86_64")]
     on(SYS_creat, |s, c| s.create(c, Cwd(0), O_CREAT | O_WRONLY | O_TRUNC, c.int(1))),
     #[cfg(target_arch = "x86_64")]

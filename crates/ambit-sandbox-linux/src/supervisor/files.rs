@@ -61,7 +61,10 @@ impl Supervisor {
             && !exclusive
             && let Some(text) = self.masked_copy(call, name, &place)
         {
-            return file_holding(&text).map(reply);
+            return self.hand_over_copy(call, &place, file_holding(&text)?, close_on_exec);
+        }
+        if writable && !exclusive && self.unshare(&place)? {
+            place = Resolved::at(place.path)?;
         }
         let Some(&stat) = place.stat() else {
             if !flags.contains(OFlag::O_CREAT) {
@@ -212,6 +215,7 @@ impl Supervisor {
             return self.allow_read(&source).and(Err(Errno::EXDEV));
         }
         self.note_link(place.path.clone())?;
+        self.forget_names();
         linkat(AT_FDCWD, &link, folder, name.as_os_str(), AtFlags::AT_SYMLINK_FOLLOW)
             .map(|()| self.made(&place))
     }
@@ -257,6 +261,7 @@ impl Supervisor {
 
         self.allow_removal(&from).and_then(|()| self.allow_removal(&to))?;
         self.note_rename(&from.path, to.path.clone())?;
+        self.note_moved_branch(&from);
         let ((old_folder, old), (new_folder, new)) = (from.entry()?, to.entry()?);
         renameat2(old_folder, old.as_os_str(), new_folder, new.as_os_str(), flags)?;
         // A rename between two names of one file leaves both.
@@ -266,7 +271,10 @@ impl Supervisor {
     }
 
     pub(super) fn truncate(&self, call: &Call) -> Outcome {
-        let place = self.resolve(call, Name::Cwd(0), 0)?;
+        let mut place = self.resolve(call, Name::Cwd(0), 0)?;
+        if self.unshare(&place)? {
+            place = Resolved::at(place.path)?;
+        }
         let link = place.link()?;
         self.allow_write(&place)?;
         self.divert_new_name(&place.path).transpose()?;

@@ -1,4 +1,4 @@
-//! Lets git change the harmless settings of a protected `config`.
+//! Lets git change the harmless settings of a protected `config`, and notes where it moves branches.
 //!
 //! git writes the new version to `config.lock` and renames that. The rename is not carried out: the new text
 //! is checked, and copied into the old file. Replacing that file would take its mount away in every sandbox.
@@ -8,6 +8,7 @@ use std::io::{self, Read};
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use ambit_git::config::{self as git_config, Objection};
@@ -31,7 +32,27 @@ const PAGE: usize = 4096;
 /// How long other programs may keep the file open before the change fails.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Past this many, undo takes no commit for someone else's.
+const MAX_MOVES: usize = 10_000;
+
 impl Supervisor {
+    /// git moves a branch by renaming a lock file that holds the commit's id.
+    pub(super) fn note_moved_branch(&self, lock: &Resolved) {
+        let is_lock = lock.path.extension().is_some_and(|end| end == "lock") && lock.is(libc::S_IFREG);
+        if is_lock && lock.path.ancestors().any(|above| above.ends_with("refs/heads")) {
+            let mut id = String::new();
+            let read = lock
+                .link()
+                .ok()
+                .and_then(|link| File::open(link).ok()?.take(64).read_to_string(&mut id).ok());
+            let count = self.moves.fetch_add(1, Ordering::Relaxed);
+            if count <= MAX_MOVES {
+                self.notices
+                    .push(Notice::MovedBranch(read.filter(|_| count < MAX_MOVES).map(|_| id.trim().into())));
+            }
+        }
+    }
+
     pub(super) fn is_change_of_settings(&self, lock: &Resolved, config: &Resolved) -> bool {
         let grant = &self.authorizer.grant;
         config.path.ends_with("config")

@@ -14,6 +14,8 @@ pub(crate) mod calls;
 mod datagrams;
 mod files;
 mod git;
+mod hard_links;
+mod masked_status;
 mod net;
 mod notify;
 mod programs;
@@ -64,6 +66,11 @@ pub(crate) struct Supervisor {
     latest_umask: Mutex<Option<(Pid, u32)>>,
     /// The processes that have begun an `exec`, and whose program has not been checked since.
     unchecked: Mutex<HashSet<Pid>>,
+    /// What each `cp` is to be told of the masked copy that it has just opened.
+    masked_statuses: Mutex<HashMap<Pid, nix::sys::stat::FileStat>>,
+    listing: Mutex<Option<hard_links::Listing>>,
+    /// How often commands have moved a branch.
+    moves: std::sync::atomic::AtomicUsize,
     secrets: Arc<SecretFiles>,
     /// The masked copies, where mounts show them.
     copies: Option<Arc<Copies>>,
@@ -134,6 +141,9 @@ impl Supervisor {
             drafts: Mutex::default(),
             latest_umask: Mutex::default(),
             unchecked: Mutex::default(),
+            masked_statuses: Mutex::default(),
+            listing: Mutex::default(),
+            moves: Default::default(),
             terminals: Mutex::default(),
             servers: Mutex::default(),
             udp_sockets: Mutex::default(),

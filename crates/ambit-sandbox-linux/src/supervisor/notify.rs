@@ -1,11 +1,11 @@
 //! The kernel's side of seccomp notification.
 #![allow(unsafe_code)]
 
-use std::io::IoSliceMut;
+use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 use super::affinity::Pinned;
@@ -78,6 +78,15 @@ impl Call {
         let len = into.len();
         let read = process_vm_readv(self.thread, &mut [IoSliceMut::new(into)], &[RemoteIoVec { base, len }])?;
         if read == len { Ok(()) } else { Err(Errno::EFAULT) }
+    }
+
+    /// Stores a file's status at the address in an argument.
+    pub fn write_status(&self, index: usize, status: &libc::stat) -> nix::Result<()> {
+        let (base, len) = (self.arguments[index] as usize, size_of_val(status));
+        // SAFETY: the structure is plain data whose padding is spelled out as fields, and the kernel has filled it.
+        let bytes = unsafe { std::slice::from_raw_parts(std::ptr::from_ref(status).cast(), len) };
+        let written = process_vm_writev(self.thread, &[IoSlice::new(bytes)], &[RemoteIoVec { base, len }])?;
+        if written == len { Ok(()) } else { Err(Errno::EFAULT) }
     }
 
     /// The process of the calling thread.

@@ -112,6 +112,9 @@ impl Supervisor {
     /// git has written a draft, and asks for its status or closes it. It will record that status in the index and take
     /// any other for a local change, so the real file is written now, and takes the draft's place.
     pub(super) fn finish_draft(&self, call: &Call) -> Outcome {
+        if let Some(outcome) = self.show_masked_status(call) {
+            return outcome;
+        }
         let (Some(path), call) = (lock(&self.drafts).remove(&call.thread), *call) else {
             return Ok(Reply::Continue);
         };
@@ -134,12 +137,32 @@ impl Supervisor {
             (kind == Some(Kind::Reviewed) || is_pinned()).then_some(())?;
             return later(OFlag::empty(), move |files| files.remove_folder(owned));
         }
+        if kind == Some(Kind::Git) && self.links_a_work_tree(path) && is_git(call) {
+            return later(OFlag::empty(), move |files| files.remove_link(owned));
+        }
         if !self.has_drafts(path, kind?) {
             self.note_refused_checkout(call, path, kind?);
             return None;
         }
         let by_git = is_git(call);
         later(OFlag::empty(), move |files| files.remove(owned, by_git))
+    }
+
+    /// Whether `path` is one of the user's files that tie a nested worktree or a submodule to its repository. Without
+    /// them git runs nothing, and whatever takes their place is judged as new.
+    fn links_a_work_tree(&self, path: &Path) -> bool {
+        let Some(folder) = path.parent().filter(|folder| self.authorizer.is_pinned(folder)) else {
+            return false;
+        };
+        let is_of_worktree = || {
+            ["commondir", "config.worktree"].iter().any(|name| path.ends_with(name))
+                && folder.parent().is_some_and(|up| up.ends_with("worktrees"))
+                && crate::scanner::is_guarded_repository(folder, &self.authorizer.grant)
+        };
+        (path.ends_with(".git") || is_of_worktree())
+            && self.authorizer.is_marked(path)
+            && !self.authorizer.is_hidden(path)
+            && path.symlink_metadata().is_ok_and(|meta| meta.is_file())
     }
 
     pub(super) fn divert_new_folder(&self, call: &Call, path: &Path, mode: i32) -> Option<Outcome> {

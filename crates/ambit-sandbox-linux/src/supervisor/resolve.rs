@@ -47,7 +47,7 @@ pub(super) struct Resolved {
 
 impl Resolved {
     /// Fails with ELOOP if `path` passes through a link.
-    fn at(path: PathBuf) -> nix::Result<Self> {
+    pub fn at(path: PathBuf) -> nix::Result<Self> {
         let found = match sys::handle(&path) {
             Ok(file) => Some(fstat(&file).map(|stat| (file, stat))?),
             Err(Errno::ENOENT) => None,

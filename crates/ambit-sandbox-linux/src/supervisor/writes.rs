@@ -71,9 +71,16 @@ impl Supervisor {
             if flags & (libc::O_EXCL | libc::O_NOFOLLOW) == 0 { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
         let Ok(place) = self.resolve(call, name, follow) else { return Ok(Reply::Continue) };
         self.divert_open(call, &place.path, OFlag::from_bits_retain(flags), mode).unwrap_or_else(|| {
+            self.unshare(&place)?;
             self.note_write(place.path);
             Ok(Reply::Continue)
         })
+    }
+
+    pub(super) fn watch_truncate(&self, call: &Call) -> Outcome {
+        self.resolve(call, Name::Cwd(0), 0)
+            .map_or(Ok(false), |place| self.unshare(&place))
+            .map(|_| Reply::Continue)
     }
 
     /// The flags of this call lie behind a pointer, so any use of it may make a file.

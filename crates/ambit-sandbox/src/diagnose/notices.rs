@@ -67,6 +67,10 @@ impl NoticeReporter<'_> {
                     self.context.history.get_or_init(|| tips.clone());
                     None
                 }
+                Notice::MovedBranch(id) => {
+                    crate::git::commits::note(id.as_deref());
+                    None
+                }
                 Notice::Exceeded(limit) => Some(self.exceeded(*limit)),
                 Notice::Warning(text) => Some(Report::Warning(text.clone())),
                 Notice::Alias { path, of } => {
@@ -75,8 +79,9 @@ impl NoticeReporter<'_> {
                 }
                 Notice::Hidden { .. } => None,
                 Notice::RefusedMaskedCopy(path) => Some(Report::Warning(format!(
-                    "git was kept from storing the masked copy of {}, which would replace the real file in a checkout. Leave that file out of the commit",
-                    path.display()
+                    "git was kept from storing the masked copy of {}, which would replace the real file in a checkout. Leave that file out, as with `git stash --all -- . ':!{}'`",
+                    path.display(),
+                    path.strip_prefix(self.context.host.cwd()).unwrap_or(path).display()
                 ))),
             };
             report.into_iter().for_each(|report| self.context.report(report));

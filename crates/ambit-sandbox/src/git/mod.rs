@@ -1,6 +1,7 @@
 //! Keeps git working beside denied files, and finds the secrets in its history. git always runs in a sandbox.
 
 mod command;
+pub(crate) mod commits;
 mod excludes;
 mod history;
 mod plumbing;

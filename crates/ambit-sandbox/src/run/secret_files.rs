@@ -29,6 +29,13 @@ impl Run {
         self.sandboxes.state.secrets.files.masked()
     }
 
+    /// The commits to which the commands of this process have moved branches, if all are known. Rescans first.
+    #[doc(hidden)] // Only undo needs this.
+    pub fn written_commits(&self) -> Option<std::collections::BTreeSet<String>> {
+        self.sandboxes.refresh();
+        crate::git::commits::all()
+    }
+
     /// Says that a file tool is about to write these files, so that they are not mistaken for the user's secrets.
     pub fn announce_writes(&self, paths: impl IntoIterator<Item = PathBuf>) {
         Writes::announce(&self.sandboxes.context.write_log(), paths);

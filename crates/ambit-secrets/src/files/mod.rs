@@ -13,6 +13,7 @@ use std::ops::Range;
 use std::path::Path;
 
 pub use names::{Kind, has_secret_name, is_example_name, is_shared_dotenv_name};
+pub(crate) use value::looks_random;
 
 use crate::{find_secrets, is_distinctive};
 

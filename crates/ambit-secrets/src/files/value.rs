@@ -48,7 +48,7 @@ const DESCRIPTIVE_WORDS: &str = "address algorithm app bucket database db dir di
 const STARTUP_WORDS: &[&str] = &["app", "driver", "level", "locale", "module", "timezone", "tz"];
 
 /// Whether `value` has a long unbroken stretch that is no word, as generated secrets do and names do not.
-pub(super) fn looks_random(value: &str) -> bool {
+pub(crate) fn looks_random(value: &str) -> bool {
     value.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| {
         let digits = run.bytes().filter(u8::is_ascii_digit).count();
         run.len() >= 20 || run.len() >= 8 && (1..run.len()).contains(&digits)

@@ -174,7 +174,7 @@ impl CurrentSnapshot {
     pub fn take_used(&self, run: &Run) -> Option<Checkpoint> {
         let barrier = lock(&self.0).take()?;
         let mut checkpoint = barrier.state().taken.take().filter(Checkpoint::is_used)?;
-        checkpoint.approved = run.approved_writes();
+        (checkpoint.approved, checkpoint.commits) = (run.approved_writes(), run.written_commits());
         Some(checkpoint)
     }
 }
@@ -206,7 +206,7 @@ pub fn scope(policy: &BoundPolicy, host: &Host) -> Scope {
     let mut folders = policy.base().writable_trees().to_vec();
     folders.extend(git.filter(is_writable).map(PathBuf::from).into_iter().chain(of_rules));
     let (workspace, limits) = (host.workspace().to_owned(), Limits::default());
-    Scope { workspace, folders, grants: Vec::new(), apart, keys: Vec::new(), limits }
+    Scope { workspace, folders, grants: Vec::new(), apart, keys: Vec::new(), values: Vec::new(), limits }
 }
 
 /// Whether a call might write to the workspace or to another lasting folder without an approval.
