@@ -49,11 +49,14 @@ mod network;
 mod parse;
 mod path;
 mod policy;
+mod private;
 mod secret;
 mod tree;
 mod variables;
 mod worktree;
 
+#[doc(hidden)]
+pub use bind::STORED_KEYS;
 pub use decide::{BoundPolicy, Program, Verdict};
 pub use error::{Diagnostic, Error, printable};
 pub use glob::Glob;
@@ -69,6 +72,7 @@ pub use model::{Decision, Rule};
 pub use network::{Gpg, Net, Ssh};
 pub use path::{PathPattern, Segment};
 pub use policy::Policy;
+pub use private::{Private, Record};
 pub use secret::Secret;
 pub use variables::{HOST_VARIABLES, Variables};
 

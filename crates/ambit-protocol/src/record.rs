@@ -100,6 +100,11 @@ pub enum Record {
         /// What they were refused, and how they failed.
         facts: Vec<Fact>,
     },
+    /// Background commands, or the user's own in the sandbox, used something between turns or after the last one.
+    Between {
+        /// What they used.
+        facts: Vec<Fact>,
+    },
     /// Between turns, the user took changes to files back, or brought them back again.
     Undone {
         /// What the model is told at its next turn.

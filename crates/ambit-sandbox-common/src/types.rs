@@ -45,6 +45,10 @@ pub struct Spec {
     pub placeholders: Vec<PathBuf>,
     /// Whether commands may reopen the caller's standard streams, as `/dev/stdout` does.
     pub share_stdio: bool,
+    /// Whether to send [`Notice::Used`]. Only Linux does.
+    pub records: bool,
+    /// The writable folders whose changes are not recorded.
+    pub unrecorded: Vec<PathBuf>,
 }
 
 /// What a sandbox needs to decide which changes to protected files wait for the user.
@@ -85,7 +89,7 @@ pub struct Services {
 }
 
 /// Where a connection leaves a sandbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Endpoint {
     /// One of [`Spec::listen_ports`].
     Port(u16),
@@ -93,6 +97,9 @@ pub enum Endpoint {
     Forward(SocketAddrV4),
     /// [`Services::agent`].
     Agent,
+    /// A command is about to get the private file at this path. It waits for one byte, which says that the network
+    /// has been closed.
+    Private(String),
 }
 
 /// One thing to run.
@@ -213,6 +220,8 @@ pub enum Notice {
     History(Vec<Tips>),
     /// A command has moved a branch to the commit with this id. Without one, the supervisor may miss such moves.
     MovedBranch(Option<String>),
+    /// What commands have done to files since the last such notice.
+    Used(Box<crate::usage::FileUsage>),
     /// The commands passed a limit, and were ended.
     Exceeded(Limit),
     /// Anything else that a person should know.

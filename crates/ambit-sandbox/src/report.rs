@@ -98,6 +98,17 @@ impl Denial {
         Self { widening: Some(refused), ..Self::new(access, target, source) }
     }
 
+    /// The refusal of a host after private data has been read. No approval lifts it.
+    pub(crate) fn of_closed_network(grant: &Grant, host: &str, port: u16, cause: &str) -> Self {
+        let target = HostPattern { host: host.into(), port: Some(port) }.to_string();
+        let (remedy, note) = (
+            format!("private.hosts = [{}]", quote(&target)),
+            format!("The network is closed, because {cause}."),
+        );
+        let denial = Self::new(DeniedAccess::Connect, target, grant.marks_private().cloned());
+        Self { remedy: Some(remedy), note: Some(note), ..denial }
+    }
+
     /// The access that was refused, as it could be asked for. `None` for a command, an HTTP request or the SSH agent.
     pub fn widening(&self) -> Option<&Widening> {
         self.widening.as_ref()
@@ -142,6 +153,9 @@ impl Denial {
         let line = |key: &str, prefix: &str| format!("{key} = [{}]", quote(&format!("{prefix}{spelled}")));
         match (answer, access) {
             (Answer::AboveCeiling(_), _) => denial.note = Some(ABOVE_CEILING.into()),
+            (Answer::Denied(source), _) if source.is_of_worktree() => {
+                denial.note = Some("It lies outside this thread's worktree, and nothing lifts that.".into())
+            }
             (Answer::Denied(source), Access::Write(_)) if source.protects_policy() => {
                 denial.note = Some("A policy's own files are never writable.".into())
             }

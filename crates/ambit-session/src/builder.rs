@@ -22,6 +22,8 @@ pub struct Builder {
     pub(crate) mode: Option<SandboxMode>,
     pub(crate) writable: Vec<PathBuf>,
     pub(crate) tier: Option<Tier>,
+    /// The sandbox options of the session that this one stems from.
+    pub(crate) related: Option<ambit_sandbox::Options>,
     pub(crate) overrides: Overrides,
     pub(crate) toolboxes: Vec<Arc<dyn Toolbox>>,
     pub(crate) can_ask: bool,
@@ -32,6 +34,9 @@ pub struct Builder {
     pub(crate) max_time: Option<Duration>,
     pub(crate) exporter: Option<Exporter>,
     pub(crate) warning: Option<String>,
+    pub(crate) read_only: Option<crate::commands::ReadOnly>,
+    /// The MCP servers that an editor has added.
+    pub(crate) more_servers: Vec<(String, ambit_mcp::ServerSettings)>,
 }
 
 impl Builder {

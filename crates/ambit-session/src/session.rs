@@ -36,6 +36,7 @@ pub struct Session {
     pub(crate) policy_is_default: bool,
     /// Warnings about instruction files that were already shown. Every turn would find them again.
     pub(crate) warned: HashSet<String>,
+    pub(crate) between: crate::commands::BetweenTurns,
 }
 
 /// How a turn ended.
@@ -57,7 +58,7 @@ impl Session {
     }
 
     /// Gathers the instructions and tools for a turn, and checks that they fit the model. Nothing is recorded.
-    pub fn prepare_turn(&mut self, task: Task, frontend: &mut dyn Frontend) -> Result<Opening> {
+    pub fn prepare_turn(&mut self, mut task: Task, frontend: &mut dyn Frontend) -> Result<Opening> {
         (self.setup.visible, self.setup.masked) = (self.run.visible(), self.run.masked_files());
         // A message could quote a past value of a secret file. Few do, and the others need not wait for the search.
         if let Task::Message(content) = &task
@@ -67,6 +68,12 @@ impl Session {
         }
         let is_first = self.thread().is_none_or(|thread| thread.window().entries().is_empty());
         self.setup.git = is_first.then(|| self.git.read(&self.setup.visible)).flatten();
+        if let Task::Message(content) = &mut task
+            && let Some(Part::Text(text)) = content.last_mut()
+        {
+            // They are taken even if the message is refused, since it may be their size that keeps it from fitting.
+            text.extend(std::mem::take(&mut self.between.attachments));
+        }
         let mut opening = self.setup.opening(task, &mut |event: &Event| match event {
             Event::ItemCompleted { item: ActivityItem { activity: Activity::Error { message }, .. } }
                 if !self.warned.insert(message.clone()) => {}
@@ -75,6 +82,7 @@ impl Session {
         if self.worktree().is_some() {
             stack::brief(&mut opening, crate::worktrees::BRIEFING);
         }
+        self.brief_on_planning(&mut opening);
         Ok(opening)
     }
 
@@ -89,6 +97,8 @@ impl Session {
         if self.agent.is_none() {
             self.open(Start::New, frontend)?;
         }
+        self.record_use()?;
+        self.between.turn_began = Some(std::time::SystemTime::now());
         self.snapshot.begin(&opening, &self.run, self.checkpoints().ok());
         if let Some(agent) = self.agent.as_ref().filter(|_| self.config().checkpoints == Some(false)) {
             stack::mark_missed(&opening, agent.id(), self.host());
@@ -119,28 +129,60 @@ impl Session {
     /// Opens a new, resumed or forked thread. After an error, the previous thread is still open.
     pub fn open(&mut self, start: Start, frontend: &mut dyn Frontend) -> Result<()> {
         self.options.place.check(&start, self.host())?;
+        let is_own = !self.options.ephemeral && !matches!(start, Start::Delegated(_));
         let agent = Agent::open(&self.setup, start, self.options.ephemeral, frontend)?;
-        if let Some(worktree) = self.options.place.worktree().filter(|_| !self.options.ephemeral) {
+        if let Some(worktree) = self.options.place.worktree().filter(|_| is_own) {
             worktree.add_thread(agent.id())?;
+        }
+        if let Some(cause) = agent.closed_by() {
+            self.run.close_network(cause);
+            self.setup.web_search = None;
         }
         self.agent = Some(agent);
         threads::prune(self.config(), self.host().state()).into_iter().for_each(|text| warn(frontend, text));
         Ok(())
     }
 
+    /// Records what commands have used outside any call.
+    fn record_use(&mut self) -> Result<()> {
+        let Some(agent) = &mut self.agent else { return Ok(()) };
+        let used = ambit_tools::observed(&self.run, agent.id(), &[]).into_fact();
+        Ok(used.map_or(Ok(()), |fact| agent.note_use(&self.setup, vec![fact]))?)
+    }
+
+    /// `options`, for a session that goes on from this one or reports to it. Private data in either closes both networks.
+    pub(crate) fn related(&self, options: Builder) -> Builder {
+        Builder { related: Some(self.run.options()), ..options }
+    }
+
     /// Closes the thread, so that the next turn starts a new one.
     pub fn close_thread(&mut self) {
         self.agent = None;
+        self.between = Default::default();
     }
 
     /// Switches to another model, and with `provider` to another provider. After an error, nothing has changed.
     pub async fn set_model(&mut self, provider: Option<&str>, name: &str) -> Result<()> {
         let keys = provider.map(|id| ("model_provider", id)).into_iter().chain([("model", name)]);
+        self.reconnect(keys).await
+    }
+
+    /// Sets the reasoning effort of later turns, such as `low` or `high`. After an error, nothing has changed.
+    pub async fn set_reasoning_effort(&mut self, effort: &str) -> Result<()> {
+        let (provider, name) = (self.model().provider.clone(), self.model().name.clone());
+        if !self.model().reasons {
+            return Err(Error::Invalid(format!("{name} takes no reasoning effort")));
+        }
+        let keys = [("model_provider", &*provider), ("model", &name), ("model_reasoning_effort", effort)];
+        self.reconnect(keys.into_iter()).await
+    }
+
+    async fn reconnect(&mut self, keys: impl Iterator<Item = (&str, &str)>) -> Result<()> {
         let options = keys.fold(self.options.clone(), |options, (key, value)| options.set(key, value));
         let config = settings::load(Some(self.host().checkout()), &options.overrides)?;
         let model = unconfined::connect(&config, self.policy(), self.host()).await?;
         self.setup.secrets.add_keys(model.secrets.iter().cloned());
-        self.setup.web_search = web::web_search(self.config(), &self.run.rules(), &model);
+        self.setup.web_search = web::web_search(self.config(), &self.run, &model);
         (self.setup.model, self.options) = (model, options);
         Ok(())
     }
@@ -168,6 +210,8 @@ impl Session {
     pub fn close(&mut self) -> Vec<String> {
         let mut warnings = self.servers.as_ref().map(|servers| servers.finish()).unwrap_or_default();
         warnings.extend(self.run.finish().iter().map(|report| format!("sandbox: {report}")));
+        warnings
+            .extend(self.record_use().err().map(|error| format!("the record of use is incomplete: {error}")));
         if self.options.exporter.is_none() {
             warnings.extend(self.setup.exporter.finish());
         }

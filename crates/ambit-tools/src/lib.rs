@@ -10,6 +10,7 @@
 
 mod approvals;
 mod arguments;
+mod by_user;
 mod capture;
 mod change;
 mod command;
@@ -27,9 +28,11 @@ mod rule_check;
 mod script;
 mod specs;
 mod tools;
+mod used;
 
 pub use approvals::{Approvals, Draft, Drafter, diff_of};
 pub use arguments::arguments_of;
+pub use by_user::UserCommand;
 pub use change::patch_of;
 pub use facts::facts_of;
 pub use helper::helper;
@@ -37,3 +40,4 @@ pub use patch::recover_patches;
 pub use permission::{widening_of, widenings};
 pub use rule_check::ruled;
 pub use script::scripts;
+pub use used::{observed, provenance};

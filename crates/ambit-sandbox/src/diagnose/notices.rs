@@ -41,6 +41,8 @@ impl NoticeReporter<'_> {
                 {
                     None
                 }
+                // git tries to renew the time of an object that it borrows, and else stores one of its own.
+                Notice::RefusedWrite(path) if self.is_borrowed_object(path) => None,
                 Notice::RefusedRead(path) => denial(Access::Read(path)).map(Report::Denied),
                 Notice::RefusedWrite(path) => {
                     denial(Access::Write(path)).map(explain_tmp).map(Report::Denied)
@@ -71,6 +73,10 @@ impl NoticeReporter<'_> {
                     crate::git::commits::note(id.as_deref());
                     None
                 }
+                Notice::Used(usage) => {
+                    ambit_sandbox_common::lock(&self.context.recorder.files).merge((**usage).clone());
+                    None
+                }
                 Notice::Exceeded(limit) => Some(self.exceeded(*limit)),
                 Notice::Warning(text) => Some(Report::Warning(text.clone())),
                 Notice::Alias { path, of } => {
@@ -87,6 +93,12 @@ impl NoticeReporter<'_> {
             report.into_iter().for_each(|report| self.context.report(report));
         }
         hidden
+    }
+
+    fn is_borrowed_object(&self, path: &Path) -> bool {
+        let mut shared =
+            self.context.policy.variables().worktree.iter().flat_map(|worktree| &worktree.shared);
+        shared.any(|(own, real)| own.ends_with(".git/objects") && path.starts_with(real))
     }
 
     fn refused_setting(&self, of_file: Denial, name: &str) -> Denial {

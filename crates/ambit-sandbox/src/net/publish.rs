@@ -9,6 +9,7 @@ use std::thread;
 
 use ambit_log::OrLog;
 use ambit_policy::Sourced;
+use ambit_proxy::Gate;
 use ambit_sandbox_common::lock;
 use nix::sys::socket::{Shutdown, shutdown};
 
@@ -19,7 +20,11 @@ const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6A
 
 /// The open ports of a run. Its sandboxes share each, since a rule's grant holds the base's too.
 #[derive(Default)]
-pub(super) struct Ports(Mutex<HashMap<u16, Weak<Port>>>);
+pub(crate) struct Ports {
+    open: Mutex<HashMap<u16, Weak<Port>>>,
+    /// Those that a person has published, which no sandbox holds.
+    kept: Mutex<Vec<Arc<Port>>>,
+}
 
 /// A published port, which stays open as long as a sandbox holds it.
 pub(super) struct Port {
@@ -29,16 +34,19 @@ pub(super) struct Port {
 
 impl Ports {
     /// A port that cannot be opened causes only a warning, since the run then has less access, not more.
-    pub fn open(&self, context: &RunContext, spec: &Spec, sandbox: &Loopback) -> Vec<Arc<Port>> {
+    pub(super) fn open(&self, context: &RunContext, spec: &Spec, sandbox: &Loopback) -> Vec<Arc<Port>> {
         let open = |Sourced { value: number, source }| {
-            let mut ports = lock(&self.0);
+            let mut ports = lock(&self.open);
             let port = match ports.get(&number).and_then(Weak::upgrade) {
                 // The sandbox forwards this port to the host, so publishing it would loop.
                 _ if spec.listen_ports.contains(&number) => {
                     Err(io::Error::other("in the sandbox it leads to the host"))
                 }
                 Some(port) => Ok(port),
-                None => Port::listen(number).map(Arc::new),
+                None => {
+                    let is_gated = !spec.grant.may_receive_private("localhost", number);
+                    Port::listen(number, is_gated.then(|| context.recorder.gate.clone())).map(Arc::new)
+                }
             };
             let warn =
                 |error| context.warn_once(format!("port {number} is not published ({source}): {error}"));
@@ -50,10 +58,29 @@ impl Ports {
         };
         spec.grant.published().into_iter().filter_map(open).collect()
     }
+
+    pub fn is_open(&self, number: u16) -> bool {
+        lock(&self.open).get(&number).is_some_and(|port| port.strong_count() > 0)
+    }
+
+    /// Opens a port to these sandboxes, for the rest of the run.
+    pub fn keep_open(
+        &self,
+        number: u16,
+        sandboxes: Vec<Loopback>,
+        gate: Option<Arc<Gate>>,
+    ) -> io::Result<()> {
+        let port = Arc::new(Port::listen(number, gate)?);
+        *lock(&port.sandboxes) = sandboxes;
+        lock(&self.open).insert(number, Arc::downgrade(&port));
+        lock(&self.kept).push(port);
+        Ok(())
+    }
 }
 
 impl Port {
-    fn listen(number: u16) -> io::Result<Self> {
+    /// With a `gate`, the port serves nobody once that has closed.
+    fn listen(number: u16, gate: Option<Arc<Gate>>) -> io::Result<Self> {
         let [v4, v6] = LOOPBACK.map(|address| TcpListener::bind((address, number)));
         // Missing IPv6 is fine. If another program has the IPv6 port, though, `localhost` would lead to both.
         let v6 = match v6 {
@@ -63,8 +90,8 @@ impl Port {
         let listeners = [v4?].into_iter().chain(v6).map(Arc::new).collect();
         let port = Self { listeners, sandboxes: Arc::default() };
         for listener in &port.listeners {
-            let (listener, sandboxes) = (listener.clone(), port.sandboxes.clone());
-            thread::Builder::new().spawn(move || accept(&listener, number, &sandboxes))?;
+            let (listener, sandboxes, gate) = (listener.clone(), port.sandboxes.clone(), gate.clone());
+            thread::Builder::new().spawn(move || accept(&listener, number, &sandboxes, gate.as_deref()))?;
         }
         Ok(port)
     }
@@ -78,12 +105,14 @@ impl Drop for Port {
     }
 }
 
-fn accept(listener: &TcpListener, number: u16, sandboxes: &Mutex<Vec<Loopback>>) {
+fn accept(listener: &TcpListener, number: u16, sandboxes: &Mutex<Vec<Loopback>>, gate: Option<&Gate>) {
     loop {
         match listener.accept() {
             Ok((client, _)) => {
-                let sandboxes = lock(sandboxes).clone();
-                super::listeners::serve_on_thread(move || serve(&client, number, &sandboxes));
+                let (client, sandboxes) = (Arc::new(client), lock(sandboxes).clone());
+                if gate.is_none_or(|gate| gate.admit(&client).is_ok()) {
+                    super::listeners::serve_on_thread(move || serve(&client, number, &sandboxes));
+                }
             }
             // The listener has been shut down.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
@@ -98,6 +127,6 @@ fn serve(client: &TcpStream, number: u16, sandboxes: &[Loopback]) {
     let mut places = sandboxes.iter().rev().flat_map(|sandbox| LOOPBACK.map(|address| (sandbox, address)));
     if let Some(server) = places.find_map(|(sandbox, address)| sandbox.connect((address, number).into()).ok())
     {
-        ambit_proxy::join(client, &server).or_log("relay a connection to a published port");
+        ambit_proxy::join(client, server).or_log("relay a connection to a published port");
     }
 }

@@ -4,7 +4,9 @@ mod amend;
 mod child;
 mod dispatcher;
 mod history;
+mod jobs;
 mod prospect;
+mod recording;
 mod sandboxes;
 mod scratch;
 mod secret_files;
@@ -21,6 +23,7 @@ use ambit_sandbox_common::lock;
 
 pub use self::child::Child;
 pub use self::history::HistorySearch;
+pub use self::jobs::Job;
 pub use self::prospect::Prospect;
 use self::sandboxes::Sandboxes;
 use self::scratch::new_scratch;
@@ -33,6 +36,7 @@ use crate::report::Report;
 use crate::rules::{Ruling, widen};
 use crate::sandbox::{RunState, Sandbox};
 use crate::tier::{Tier, abi};
+use crate::usage::Recorder;
 use crate::widening::Widening;
 
 /// Choices about a run that are no part of its policy.
@@ -43,6 +47,10 @@ pub struct Options {
     pub tier: Option<Tier>,
     /// Whether calls may reopen this process's standard streams, as writing to `/dev/stdout` does.
     pub share_stdio: bool,
+    /// Whether to record what calls use.
+    #[doc(hidden)]
+    pub records: bool,
+    gate: Arc<ambit_proxy::Gate>,
 }
 
 /// A policy in force. Dropping it ends every process that its calls started.
@@ -71,7 +79,8 @@ impl Run {
         host.variables_mut().paths.insert("TMP".into(), vec![scratch.join("tmp")]);
         let policy = policy.bind(host.variables())?;
         crate::caches::make_gathered_folder(&host, policy.base());
-        let context = Arc::new(RunContext::new(policy, host, scratch));
+        let recorder = Recorder::new(options.records, options.gate.clone());
+        let context = Arc::new(RunContext::new(policy, host, scratch, recorder));
         let state = Arc::new(RunState::new(context.clone(), abi, options.share_stdio));
 
         warnings.into_iter().for_each(|warning| context.warn(warning));
