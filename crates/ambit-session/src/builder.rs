@@ -11,7 +11,7 @@ use ambit_sandbox::Tier;
 use ambit_telemetry::Exporter;
 use serde_json::Value;
 
-use crate::worktrees::Place;
+use crate::place::Place;
 
 /// The options of a session. Whatever is not set here comes from the user's config.toml.
 #[derive(Clone, Default)]

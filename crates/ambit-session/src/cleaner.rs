@@ -37,7 +37,7 @@ pub fn take_over() {
         return;
     };
     io::copy(&mut io::stdin(), &mut io::sink()).or_log("wait for the parent to exit");
-    crate::worktrees::recover(state.as_ref());
+    crate::place::recover(state.as_ref());
     // A dying process may close the pipe just before it releases its locks, so try several times.
     for pause in [10, 100, 1000, 0] {
         if matches!(Scratch::remove_leftovers(state.as_ref()), Ok(0)) {

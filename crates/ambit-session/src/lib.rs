@@ -23,6 +23,7 @@ mod git_status;
 #[doc(hidden)]
 pub mod import;
 pub mod paths;
+mod place;
 mod session;
 mod stack;
 mod start;

@@ -80,7 +80,7 @@ impl Session {
             _ => frontend.event(event),
         })?;
         if self.worktree().is_some() {
-            stack::brief(&mut opening, crate::worktrees::BRIEFING);
+            stack::brief(&mut opening, crate::place::BRIEFING);
         }
         self.brief_on_planning(&mut opening);
         Ok(opening)

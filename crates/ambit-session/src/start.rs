@@ -18,9 +18,9 @@ use crate::builder::Builder;
 use crate::commands::ReadOnly;
 use crate::error::{Error, Result};
 use crate::git_status::StatusReader;
+use crate::place::{self, Place};
 use crate::session::Session;
 use crate::stack::{self, CurrentSnapshot, Hook, SubtaskContext, TopLevel};
-use crate::worktrees::{self, Place};
 use crate::{cleaner, threads};
 
 /// A session whose config and policy have been loaded and checked, and which has not started yet.
@@ -144,20 +144,18 @@ impl Prepared {
 
     /// Starts the sandbox and the MCP servers. With no `model`, connects to the one that the config names.
     pub async fn start(mut self, model: Option<Model>, frontend: &mut dyn Frontend) -> Result<Session> {
-        worktrees::recover(self.host.state()).into_iter().for_each(|warning| warn(frontend, warning));
+        place::recover(self.host.state()).into_iter().for_each(|warning| warn(frontend, warning));
         let mut made = None;
         if matches!(self.options.place, Place::NewWorktree) {
             if self.options.ephemeral {
                 return Err(Error::Invalid("a worktree outlasts its run, so leave out --ephemeral".into()));
             }
-            let worktree = Arc::new(worktrees::create(&self.host, &false.into())?);
+            let worktree = Arc::new(place::create(&self.host, &false.into())?);
             made = Some((Arc::clone(&worktree), self.host.clone()));
             self.options.place = Place::Worktree(worktree);
         }
         self.start_in_place(model, frontend).await.inspect_err(|_| {
-            made.map(|(worktree, host)| {
-                worktrees::remove(&worktree, &host).or_log("remove an unused worktree")
-            });
+            made.map(|(worktree, host)| place::remove(&worktree, &host).or_log("remove an unused worktree"));
         })
     }
 

@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 use super::writer::{self, Writer};
 use super::{SubtaskContext, TopLevel, assemble, brief};
 use crate::authority::{choose, unconfined};
-use crate::worktrees;
+use crate::place;
 
 const TOOL: &str = ambit_protocol::DELEGATE_TOOL;
 const READ_ONLY: &str = "read-only";
@@ -175,7 +175,7 @@ impl Delegate {
 
         let mut opening = setup.opening(Task::Message(vec![Part::Text(task.into())]), report)?;
         brief(&mut opening, BRIEFING);
-        writer.inspect(|_| brief(&mut opening, worktrees::BRIEFING));
+        writer.inspect(|_| brief(&mut opening, place::BRIEFING));
         let mut agent = Agent::open(&setup, Start::Delegated(parent.thread), ephemeral, report)?;
         writer.filter(|_| !ephemeral).map(|writer| writer.add_thread(agent.id())).transpose()?;
         let (sender, mut controls) = mpsc::unbounded_channel();

@@ -8,10 +8,11 @@ use ambit_policy::model::Key;
 use ambit_policy::{Access, Policy};
 use ambit_protocol::{ChangeKind, Fact, FileChange, Part, ToolResult, one_line};
 use ambit_sandbox::{Host, Run};
+use ambit_worktree::{Change, Worktree, unified};
 use anyhow::Result;
 
 use crate::cleaner;
-use crate::worktrees::{self, Change, Worktree, unified};
+use crate::place;
 
 /// The most files that a message names.
 const NAMED: usize = 30;
@@ -38,7 +39,7 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     /// Copies the workspace of `parent`. Also returns the host for the sub-task's sandbox.
     pub fn new(parent: &'a Run, cancelled: &AtomicBool) -> Result<(Self, Host)> {
-        let writer = Self { worktree: worktrees::create(parent.host(), cancelled)?, parent, is_kept: false };
+        let writer = Self { worktree: place::create(parent.host(), cancelled)?, parent, is_kept: false };
         let host = crate::detect::host_in(&writer.worktree, parent.host())?;
         Ok((writer, host))
     }
@@ -88,7 +89,7 @@ impl<'a> Writer<'a> {
         let (plan, rules) = (self.worktree.plan(own, false)?, self.parent.rules());
         // This writes outside the sandbox, so it may change only what the parent's own calls could.
         let is_refused = |change: &&Change| {
-            worktrees::is_protected(change, root, &grant) || !rules.may_be_written(&root.join(&change.path))
+            place::is_protected(change, root, &grant) || !rules.may_be_written(&root.join(&change.path))
         };
         let refused = plan.changes.iter().filter(is_refused).map(|it| (&it.path, "it is protected"));
         let obstacles = plan.conflicts.iter().map(|it| (&it.path, it.cause)).chain(refused);
@@ -117,7 +118,7 @@ impl<'a> Writer<'a> {
     /// Moves the held changes to the parent's workspace, where the user reviews them.
     fn pass_on_held(&mut self) {
         let (host, mut is_done) = (self.parent.host(), true);
-        for mut entry in worktrees::held(&self.worktree, host) {
+        for mut entry in place::held(&self.worktree, host) {
             if let Ok(name) = entry.path.strip_prefix(self.root()) {
                 entry.path = host.workspace().join(name);
             }
@@ -130,7 +131,7 @@ impl<'a> Writer<'a> {
 impl Drop for Writer<'_> {
     fn drop(&mut self) {
         if !self.is_kept {
-            worktrees::remove(&self.worktree, self.parent.host()).or_log("remove a sub-task's worktree");
+            place::remove(&self.worktree, self.parent.host()).or_log("remove a sub-task's worktree");
         }
     }
 }

@@ -5,14 +5,14 @@ use std::sync::atomic::AtomicBool;
 
 use ambit_checkpoint::Checkpoints;
 use ambit_journal::Journal;
-use ambit_policy::{Access, Answer, Grant, Policy};
+use ambit_policy::Policy;
 use ambit_protocol::Record;
 use ambit_sandbox::{Host, with_real_paths};
 use ambit_worktree::{Change, Conflict, Plan, Worktree};
 
-use super::held;
 use crate::authority::{choose, settings};
 use crate::error::{Error, Result};
+use crate::place::{held, is_protected};
 use crate::{cleaner, undo};
 
 const NOTICE: &str = "The user has merged the changes that you had made so far into their own workspace.";
@@ -30,13 +30,6 @@ pub fn changes(worktree: &Worktree, host: &Host) -> Result<Vec<Change>> {
         undone.extend(labels.iter().filter_map(|it| it.strip_prefix(&label)?.parse::<u64>().ok()));
     }
     Ok(worktree.changes(&undone)?)
-}
-
-/// Whether a change is to a file that `grant` protects, or puts a link or a file where such files are looked for.
-pub(crate) fn is_protected(change: &Change, root: &Path, grant: &Grant) -> bool {
-    let path = root.join(&change.path);
-    matches!(grant.check(Access::Write(&path)), Answer::Denied(_) | Answer::AboveCeiling(Some(_)))
-        || grant.cursor().descend(&path).leads_to_denied()
 }
 
 /// An apply that has been worked out, and has changed nothing yet.

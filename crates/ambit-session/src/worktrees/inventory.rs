@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use ambit_sandbox::Host;
-use ambit_sandbox::held::{Entry, Reason, Store as Held};
 use ambit_worktree::{Store, Worktree};
 
 use super::apply::changes;
 use crate::error::{Error, Result};
+use crate::place::held;
 use crate::{threads, undo};
 
 /// The worktrees of `workspace`, or all, oldest first. One that is being applied or removed is left out.
@@ -38,14 +38,6 @@ pub fn find(name: Option<&str>, host: &Host) -> Result<(Option<PathBuf>, Option<
     let Some(id) = store.id_of(&thread)? else { return Ok((Some(journal), None)) };
     let gone = || Error::Invalid(format!("the worktree of thread {thread} has been removed"));
     Ok((Some(journal), Some(store.open(&id)?.ok_or_else(gone)?)))
-}
-
-/// The changes to a worktree's protected files that wait for the user.
-pub fn held(worktree: &Worktree, host: &Host) -> Vec<Entry> {
-    let mut entries = Held::of(host.state(), &worktree.record.root).waiting();
-    // The user still has each version that a command replaced in the copy.
-    entries.retain(|entry| entry.reason == Reason::Change);
-    entries
 }
 
 /// What a worktree holds.
