@@ -123,6 +123,25 @@ fn a_dev_servers_port_is_published_on_a_yes_and_ps_lists_and_stops_it() {
 }
 
 #[test]
+fn a_server_that_listens_only_after_its_command_is_offered_too_and_a_restart_closes_its_port() {
+    if TIERS[0] != "namespaces" {
+        return;
+    }
+    let (server, port) = dev_server();
+    let world = served_world(&server, "");
+    world.write("dev.js", format!("require('net').createServer(c => c.end('served')).listen({port})"));
+    let mut terminal = Terminal::start(&world, &[], 80, "");
+    terminal
+        .done("")
+        .send("!(until [ -e go ]; do sleep 0.02; done; node dev.js) > /dev/null &")
+        .done("$ (until");
+    world.write("go", "");
+    terminal.answer(&format!("Publish port {port}?"), "y").done("leads to the server");
+    assert_eq!(page(port).as_deref(), Some("served"));
+    terminal.send("/plan").done("plan mode · ").wait("the port is closed", |_| page(port).is_none());
+}
+
+#[test]
 fn a_port_above_a_ceiling_is_never_published() {
     if TIERS[0] != "namespaces" {
         return;

@@ -203,11 +203,13 @@ impl Composer {
 
     /// The completions, one to a line, and which is selected.
     pub fn suggestions(&self) -> (Vec<Line>, usize) {
+        let names = self.popup.items.iter().filter(|(_, about)| !about.is_empty());
+        let width = names.map(|(name, _)| name.chars().count()).max().unwrap_or(0).clamp(9, 20);
         let line = |(at, (text, about)): (usize, &(String, String))| {
             let (style, note) =
                 if at == self.popup.selected { (ACCENT.bold(), ACCENT) } else { (PLAIN, DIM) };
             let mark = if at == self.popup.selected { "▸" } else { " " };
-            Line::new(style, &format!("{mark} {text:9} ")).and(note, about).flow(Flow::Cut)
+            Line::new(style, &format!("{mark} {text:width$} ")).and(note, about).flow(Flow::Cut)
         };
         (self.popup.items.iter().enumerate().map(line).collect(), self.popup.selected)
     }

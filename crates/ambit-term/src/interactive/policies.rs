@@ -64,7 +64,8 @@ impl Worker {
         if !self.session.policy_is_default() || !self.ui.queue.is_empty() {
             Ok(())
         } else if files::is_present(&workspace.join(REPOSITORY_POLICY)) {
-            self.trust(None).await
+            let is_reviewed = trust::review(workspace, false)?.1.is_none();
+            if is_reviewed { Ok(()) } else { self.trust(None).await }
         } else if init::add_ons(&init::text(workspace)).is_empty() {
             Ok(())
         } else {

@@ -1,10 +1,13 @@
 //! `!command`, `/add-dir`, and the commands and servers that run on in the background.
 
+use std::collections::HashSet;
 use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use ambit_agent::Control;
 use ambit_log::OrLog;
 use ambit_protocol::one_line;
+use ambit_session::Session;
 use anyhow::ensure;
 
 use super::worker::Worker;
@@ -13,6 +16,25 @@ use crate::{Line, Menu};
 
 /// A test run may leave many ports open. `/ps` has the rest.
 const OFFERS_AT_ONCE: usize = 3;
+
+/// For how long after a turn, and how often, to look for the port of a server that was still starting.
+const WATCH_TIME: Duration = Duration::from_secs(60);
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Returns once a command listens on a port that is not among `seen`. If none does so in time, it never returns.
+pub async fn new_port(session: &Session, seen: &HashSet<u16>) {
+    let start = Instant::now();
+    while start.elapsed() < WATCH_TIME {
+        let jobs = session.jobs().unwrap_or_default();
+        if jobs.iter().flat_map(|job| &job.ports).any(|port| !seen.contains(port)) {
+            return;
+        } else if !jobs.iter().any(|job| job.is_shared) {
+            break;
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+    std::future::pending().await
+}
 
 impl Worker {
     /// Returns whether the command succeeded.
@@ -46,12 +68,12 @@ impl Worker {
 
     /// Says which of `jobs` have ended with the old sandbox.
     pub fn restarted(&mut self, mut jobs: Vec<(i32, String)>) {
-        let now = self.running_jobs();
+        let (now, jobs_now) = (self.running_jobs(), self.session.jobs().unwrap_or_default());
         jobs.retain(|job| !now.contains(job));
         for (_, command) in jobs {
             self.ui.warn(format!("`{}` has ended, since the sandbox was restarted.", one_line(&command, 60)));
-            self.seen_ports.clear();
         }
+        self.seen_ports.retain(|port| jobs_now.iter().any(|job| job.ports.contains(port)));
         self.link.describe(&self.session, false);
     }
 

@@ -17,6 +17,7 @@ use tokio::sync::mpsc;
 use super::channel::UiChannel;
 use super::link::Link;
 use super::resume::Wanted;
+use super::shell::new_port;
 use super::{ChatEnd, Conversation, reports, welcome};
 use crate::render::changes::changed_files;
 use crate::render::line::Flow;
@@ -118,7 +119,18 @@ impl Worker {
             return Ok(failed);
         }
         let mut had_work = false;
-        while let Some(request) = self.ui.next().await {
+        loop {
+            // A plain terminal discards what has been typed when a question appears, so it is not asked unprompted.
+            let request = tokio::select! {
+                biased;
+                request = self.ui.next() => request,
+                () = new_port(&self.session, &self.seen_ports), if mode == Mode::Inline => {
+                    let offered = self.offer_ports().await;
+                    self.report(offered);
+                    continue;
+                }
+            };
+            let Some(request) = request else { break };
             self.ui.busy("Working");
             let done = match request {
                 Request::Say(message) => self.say(message).await,
