@@ -32,7 +32,7 @@ pub struct Builder {
     pub(crate) max_time: Option<Duration>,
     pub(crate) exporter: Option<Exporter>,
     pub(crate) warning: Option<String>,
-    pub(crate) read_only: Option<crate::commands::ReadOnly>,
+    pub(crate) read_only: Option<crate::authority::read_only::ReadOnly>,
     /// The MCP servers that an editor has added.
     pub(crate) more_servers: Vec<(String, ambit_mcp::ServerSettings)>,
 }

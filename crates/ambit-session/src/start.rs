@@ -13,9 +13,9 @@ use ambit_transport::Model;
 use serde_json::Value;
 
 use crate::authority::choose::{self, Chosen};
+use crate::authority::read_only::ReadOnly;
 use crate::authority::{approvals, mcp, read_only, settings, unconfined, web};
 use crate::builder::Builder;
-use crate::commands::ReadOnly;
 use crate::error::{Error, Result};
 use crate::git_status::StatusReader;
 use crate::session::Session;
@@ -92,8 +92,7 @@ impl Builder {
         web::check_network_access(&self.overrides, &chosen.policy)?;
         chosen.warnings().into_iter().for_each(|warning| warn(frontend, warning));
         if let Some(why) = self.read_only {
-            let name = if why == ReadOnly::Plan { "plan mode" } else { "the review" };
-            chosen.policy = read_only::locked(chosen.policy, name)?;
+            chosen.policy = read_only::locked(chosen.policy, why)?;
         }
         Ok(Prepared { options: self, cwd, host, config, chosen })
     }

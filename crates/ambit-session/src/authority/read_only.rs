@@ -24,8 +24,16 @@ pub fn narrow(policy: Policy, added: &[PathBuf]) -> Result<Policy, Error> {
     Ok(policy.within(with_added(Policy::parse(NAME, CEILING)?, added)))
 }
 
-/// `policy` under a ceiling of this name, so that no rule, added folder or approval lets anything lasting be written.
-pub fn locked(policy: Policy, name: &str) -> Result<Policy, Error> {
+/// Why a session may write nothing that lasts, whatever its policy and the user's approvals say.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReadOnly {
+    Plan,
+    Review,
+}
+
+/// `policy` under a ceiling, so that no rule, added folder or approval lets anything lasting be written.
+pub fn locked(policy: Policy, why: ReadOnly) -> Result<Policy, Error> {
+    let name = if why == ReadOnly::Plan { "plan mode" } else { "the review" };
     Ok(policy.within(Policy::parse(name, CEILING)?))
 }
 

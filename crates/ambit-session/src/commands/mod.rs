@@ -35,13 +35,6 @@ pub const EFFORTS: [(&str, &str); 7] = [
 /// The most results of commands and reviews that wait for the next message.
 const MAX_ATTACHMENTS: usize = 8;
 
-/// Why a session may write nothing that lasts, whatever its policy and the user's approvals say.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ReadOnly {
-    Plan,
-    Review,
-}
-
 /// What a session remembers between turns, and keeps when its sandbox is restarted.
 #[derive(Default)]
 pub(crate) struct BetweenTurns {

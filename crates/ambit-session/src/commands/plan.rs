@@ -3,7 +3,7 @@
 use ambit_agent::{Frontend, Opening};
 use ambit_protocol::Origin;
 
-use super::ReadOnly;
+use crate::authority::read_only::ReadOnly;
 use crate::error::Result;
 use crate::session::Session;
 

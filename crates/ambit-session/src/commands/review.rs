@@ -6,7 +6,7 @@ use ambit_agent::{Start, Task};
 use ambit_protocol::{Activity, Event, Part, attached, one_line, text_of};
 use ambit_tools::UserCommand;
 
-use super::ReadOnly;
+use crate::authority::read_only::ReadOnly;
 use crate::builder::Builder;
 use crate::error::{Error, Result};
 use crate::session::Session;

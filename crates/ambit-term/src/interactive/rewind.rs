@@ -53,12 +53,15 @@ impl Worker {
             let plan = self.session.plan_undo(Direction::Undo)?;
             let conflicts = match plan.has_conflicts() {
                 true => self.confirm_undo(&plan, "Undo these changes?").await,
-                false => Some(Conflicts::Refuse),
+                false => {
+                    self.ui.show(Line::each(DIM, &plan.to_string()));
+                    Some(Conflicts::Refuse)
+                }
             };
             let Some(conflicts) = conflicts else { return Ok(false) };
             match self.session.undo(&plan, conflicts) {
                 Ok(summary) => self.ui.note(summary),
-                Err(Error::PartlyUndone(summary)) => self.ui.warn(format!("{plan}\n{summary}")),
+                Err(Error::PartlyUndone(summary)) => self.ui.warn(summary),
                 Err(error) => return Err(error.into()),
             }
             ensure!(
