@@ -14,6 +14,7 @@ mod arguments;
 mod custom_commands;
 mod driver;
 mod event_mapper;
+mod exposure;
 mod extensions;
 mod folders;
 mod front_matter;

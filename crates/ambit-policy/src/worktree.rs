@@ -48,6 +48,8 @@ impl Worktree {
             for list in [&mut fs.read, &mut fs.write, &mut fs.deny, &mut fs.deny_write, &mut fs.mask] {
                 repeat(list, origin, root);
             }
+            repeat(&mut grant.private.paths, origin, root);
+            repeat(&mut grant.record.reads, origin, root);
         }
         let may_read = |grant: &Grant, path: &Path| grant.check(Access::ReadMasked(path)).is_allowed();
         let readable: Vec<&PathBuf> = self.origins.iter().filter(|origin| may_read(grant, origin)).collect();
@@ -62,6 +64,7 @@ impl Worktree {
         for (own, real) in linked.chain(readable.into_iter().map(|origin| (root.to_owned(), origin))) {
             repeat(&mut fs.deny, &own, real);
             repeat(&mut fs.mask, &own, real);
+            repeat(&mut grant.private.paths, &own, real);
         }
         let entry = |path: &Path| Sourced { value: PathPattern::new(path, []), source: source() };
         let reals = || shared.iter().map(|(_, real)| entry(real));

@@ -22,6 +22,8 @@ pub struct Builder {
     pub(crate) mode: Option<SandboxMode>,
     pub(crate) writable: Vec<PathBuf>,
     pub(crate) tier: Option<Tier>,
+    /// The sandbox options of the session that this one stems from.
+    pub(crate) related: Option<ambit_sandbox::Options>,
     pub(crate) overrides: Overrides,
     pub(crate) toolboxes: Vec<Arc<dyn Toolbox>>,
     pub(crate) can_ask: bool,

@@ -91,6 +91,7 @@ impl Session {
         if self.agent.is_none() {
             self.open(Start::New, frontend)?;
         }
+        self.record_use()?;
         self.between.turn_began = Some(std::time::SystemTime::now());
         self.snapshot.begin(&opening, &self.run, self.checkpoints().ok());
         if let Some(agent) = self.agent.as_ref().filter(|_| self.config().checkpoints == Some(false)) {
@@ -127,9 +128,25 @@ impl Session {
         if let Some(worktree) = self.options.place.worktree().filter(|_| is_own) {
             worktree.add_thread(agent.id())?;
         }
+        if let Some(cause) = agent.closed_by() {
+            self.run.close_network(cause);
+            self.setup.web_search = None;
+        }
         self.agent = Some(agent);
         threads::prune(self.config(), self.host().state()).into_iter().for_each(|text| warn(frontend, text));
         Ok(())
+    }
+
+    /// Records what commands have used outside any call.
+    fn record_use(&mut self) -> Result<()> {
+        let Some(agent) = &mut self.agent else { return Ok(()) };
+        let used = ambit_tools::observed(&self.run, agent.id(), &[]).into_fact();
+        Ok(used.map_or(Ok(()), |fact| agent.note_use(&self.setup, vec![fact]))?)
+    }
+
+    /// `options`, for a session that goes on from this one or reports to it. Private data in either closes both networks.
+    pub(crate) fn related(&self, options: Builder) -> Builder {
+        Builder { related: Some(self.run.options()), ..options }
     }
 
     /// Closes the thread, so that the next turn starts a new one.
@@ -159,7 +176,7 @@ impl Session {
         let config = settings::load(Some(self.host().checkout()), &options.overrides)?;
         let model = unconfined::connect(&config, self.policy(), self.host()).await?;
         self.setup.secrets.add_keys(model.secrets.iter().cloned());
-        self.setup.web_search = web::web_search(self.config(), &self.run.rules(), &model);
+        self.setup.web_search = web::web_search(self.config(), &self.run, &model);
         (self.setup.model, self.options) = (model, options);
         Ok(())
     }
@@ -187,6 +204,8 @@ impl Session {
     pub fn close(&mut self) -> Vec<String> {
         let mut warnings = self.servers.as_ref().map(|servers| servers.finish()).unwrap_or_default();
         warnings.extend(self.run.finish().iter().map(|report| format!("sandbox: {report}")));
+        warnings
+            .extend(self.record_use().err().map(|error| format!("the record of use is incomplete: {error}")));
         if self.options.exporter.is_none() {
             warnings.extend(self.setup.exporter.finish());
         }

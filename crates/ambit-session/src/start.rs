@@ -7,7 +7,7 @@ use ambit_agent::{Folders, Frontend, Limits, Start, warn};
 use ambit_config::{Approvals, Config, Origin, Scope};
 use ambit_log::OrLog;
 use ambit_protocol::harmless;
-use ambit_sandbox::{HistorySearch, Host, Options, Run};
+use ambit_sandbox::{HistorySearch, Host, Run};
 use ambit_secrets::Secrets;
 use ambit_transport::Model;
 use serde_json::Value;
@@ -47,7 +47,8 @@ impl Session {
     }
 
     pub(crate) async fn restart_with(&mut self, options: Builder, frontend: &mut dyn Frontend) -> Result<()> {
-        let mut old = std::mem::replace(self, options.start(frontend).await?);
+        let new = self.related(options).start(frontend).await?;
+        let mut old = std::mem::replace(self, new);
         self.between = std::mem::take(&mut old.between);
         // The thread may still mention the keys and values of the old session.
         self.setup.secrets.adopt(&old.setup.secrets());
@@ -177,8 +178,8 @@ impl Prepared {
         model.warnings.iter().for_each(|warning| warn(frontend, warning.clone()));
 
         let git = StatusReader::start(&host);
-        let mut sandbox = Options::default();
-        sandbox.tier = options.tier;
+        let mut sandbox = options.related.clone().unwrap_or_default();
+        (sandbox.tier, sandbox.records) = (options.tier, true);
         let (run, secrets) = (Arc::new(Run::start(&chosen.policy, &host, sandbox)?), Secrets::default());
         secrets.add_keys(model.secrets.iter().cloned());
         run.gather_hidden_values(&secrets);

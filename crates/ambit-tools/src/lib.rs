@@ -28,6 +28,7 @@ mod rule_check;
 mod script;
 mod specs;
 mod tools;
+mod used;
 
 pub use approvals::{Approvals, Draft, Drafter, diff_of};
 pub use arguments::arguments_of;
@@ -39,3 +40,4 @@ pub use patch::recover_patches;
 pub use permission::{widening_of, widenings};
 pub use rule_check::ruled;
 pub use script::scripts;
+pub use used::{observed, provenance};

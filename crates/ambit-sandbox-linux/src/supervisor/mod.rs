@@ -19,6 +19,7 @@ mod notify;
 mod programs;
 mod protected;
 mod ptrace;
+mod reads;
 mod resolve;
 mod shared_memory;
 mod signals;
@@ -58,6 +59,8 @@ pub(crate) struct Supervisor {
     monitor: Pid,
     init: Pid,
     authorizer: FileAuthorizer,
+    reads: reads::Reads,
+    records: bool,
     link: Arc<Link>,
     /// The file whose draft each git is writing.
     drafts: Mutex<HashMap<Pid, std::path::PathBuf>>,
@@ -126,6 +129,8 @@ impl Supervisor {
                 plan.shares_tmp.then(|| SharedTmp::of(spec)),
                 Some(secrets.clone()).filter(|_| plan.tier == Tier::Landlock),
             ),
+            reads: reads::Reads::new(plan, spec),
+            records: spec.records,
             link,
             secrets,
             copies,
@@ -166,6 +171,7 @@ impl Supervisor {
         };
         let work = move || {
             let settled = settle();
+            first.reads.find_roots();
             if report.send(settled.clone()).is_ok() && settled.is_ok() {
                 first.work();
             }

@@ -76,14 +76,18 @@ impl Run {
             return Ok(());
         } else if !self.may_publish(port) {
             return Err(refuse("that is above a ceiling, which nothing lifts"));
+        } else if let Some(denial) = self.refusal_of_remote("localhost", port) {
+            return Err(refuse(&denial.to_string()));
         }
+        let gate = &self.sandboxes.context.recorder.gate;
+        let gate = (!self.grant().may_receive_private("localhost", port)).then(|| gate.clone());
         // A server that is started again is usually in the shared sandbox, so that one is tried too, unless the port
         // leads from there back to the host.
         let base = self.sandboxes.base().ok().filter(|base| !base.grant.check_loopback(port).is_allowed());
         let base = base.filter(|base| !base.grant.inspects("localhost", port, false));
         let loopbacks = base.into_iter().chain(sandboxes).map(|sandbox| sandbox.backend.loopback());
         let ports = &self.sandboxes.state.services.ports;
-        ports.keep_open(port, loopbacks.collect()).map_err(|error| refuse(&error.to_string()))
+        ports.keep_open(port, loopbacks.collect(), gate).map_err(|error| refuse(&error.to_string()))
     }
 }
 

@@ -6,6 +6,7 @@ mod dispatcher;
 mod history;
 mod jobs;
 mod prospect;
+mod recording;
 mod sandboxes;
 mod scratch;
 mod secret_files;
@@ -35,6 +36,7 @@ use crate::report::Report;
 use crate::rules::{Ruling, widen};
 use crate::sandbox::{RunState, Sandbox};
 use crate::tier::{Tier, abi};
+use crate::usage::Recorder;
 use crate::widening::Widening;
 
 /// Choices about a run that are no part of its policy.
@@ -45,6 +47,10 @@ pub struct Options {
     pub tier: Option<Tier>,
     /// Whether calls may reopen this process's standard streams, as writing to `/dev/stdout` does.
     pub share_stdio: bool,
+    /// Whether to record what calls use.
+    #[doc(hidden)]
+    pub records: bool,
+    gate: Arc<ambit_proxy::Gate>,
 }
 
 /// A policy in force. Dropping it ends every process that its calls started.
@@ -73,7 +79,8 @@ impl Run {
         host.variables_mut().paths.insert("TMP".into(), vec![scratch.join("tmp")]);
         let policy = policy.bind(host.variables())?;
         crate::caches::make_gathered_folder(&host, policy.base());
-        let context = Arc::new(RunContext::new(policy, host, scratch));
+        let recorder = Recorder::new(options.records, options.gate.clone());
+        let context = Arc::new(RunContext::new(policy, host, scratch, recorder));
         let state = Arc::new(RunState::new(context.clone(), abi, options.share_stdio));
 
         warnings.into_iter().for_each(|warning| context.warn(warning));

@@ -53,7 +53,7 @@ impl Session {
     pub async fn reviewer(&self) -> Result<Self> {
         // This session has already shown the warnings about the config.
         let mut quiet = |_: &Event| {};
-        let mut reviewer = self.options.clone().reviewing().start(&mut quiet).await?;
+        let mut reviewer = self.related(self.options.clone()).reviewing().start(&mut quiet).await?;
         reviewer.setup.secrets.adopt(&self.setup.secrets());
         reviewer.open(Start::Delegated(self.thread_id().unwrap_or_default().into()), &mut quiet)?;
         Ok(reviewer)

@@ -11,7 +11,7 @@ use ambit_protocol::{
     Activity, ActivityItem, CallContext, Ending, Event, Fact, Part, Record, Status, ToolCall, ToolResult,
     ToolSpec, Toolbox, Usage, clip, one_line,
 };
-use ambit_sandbox::{Options, Run};
+use ambit_sandbox::Run;
 use ambit_tools::{arguments_of, facts_of};
 use anyhow::{Result, bail};
 use serde_json::{Number, Value, json};
@@ -108,9 +108,7 @@ impl Delegate {
             has_worktree.then(|| Writer::new(parent, context.cancelled)).transpose()?.unzip();
         let has_own_sandbox = is_narrowed || has_worktree;
         if has_own_sandbox {
-            let mut options = Options::default();
-            options.tier = Some(subtask.run.tier());
-            let run = Run::start(&own, host.as_ref().unwrap_or(parent.host()), options)?;
+            let run = Run::start(&own, host.as_ref().unwrap_or(parent.host()), parent.options())?;
             // The parent has already shown these warnings, apart from those about what the narrowing removes on
             // purpose.
             drop(run.reports_so_far());
