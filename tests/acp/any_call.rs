@@ -57,6 +57,20 @@ fn a_host_for_any_call_is_reached_from_the_shared_sandbox() {
 }
 
 #[test]
+fn private_data_ends_an_approval_for_any_call_and_no_request_is_offered() {
+    let world = world();
+    let ((open, fetch), (ruled, post)) = (site("app.localhost"), site("localhost"));
+    world.write("hr/pay", "figures");
+    let lines =
+        format!("private.paths = ['hr']\nnet.http = [{{ host = 'http://localhost:{}' }}]", ruled.port());
+    let mut editor = Editor::open(&world, &["--policy", &policy(&world, "p.toml", &lines)]);
+    let both = || [shell(&fetch), shell(&format!("{post} -d x"))];
+    editor.turn(both(), &["any", "any", "any"]);
+    editor.turn([shell("cat hr/pay")].into_iter().chain(both()), &[]);
+    assert_eq!([open.requests().len(), ruled.requests().len()], [1, 1]);
+}
+
+#[test]
 fn a_folder_for_any_call_leaves_out_its_secrets_and_an_ask_rule_has_no_such_answer() {
     let world = world();
     let (folder, key) = (world.outside.display().to_string(), outside(&world, "hidden"));

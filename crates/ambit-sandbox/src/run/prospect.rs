@@ -1,7 +1,7 @@
 //! Decides whether a person may be asked for an access at all.
 
 use ambit_host::{real, with_real_paths};
-use ambit_policy::{Access, Answer, Decision, Grant, Source};
+use ambit_policy::{Access, Answer, Decision, Grant, Request, Source};
 
 use super::Run;
 use crate::rules::widen;
@@ -26,7 +26,9 @@ impl Run {
         if verdict.decision == Decision::Forbid {
             return Prospect::Never("a rule forbids the tool");
         }
-        if let Widening::Connect(name, port) | Widening::ConnectPrivate(name, port) = wanted
+        if let Widening::Connect(name, port)
+        | Widening::ConnectPrivate(name, port)
+        | Widening::Request(Request { host: name, port, .. }) = wanted
             && self.refusal_of_remote(name, *port).is_some()
         {
             return Prospect::Never(
