@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use ambit_agent::{Agent, Controls, Frontend, Opening, Setup, Start, Task, Thread, warn};
 use ambit_checkpoint::{Checkpoints, Scope};
@@ -36,7 +37,16 @@ pub struct Session {
     pub(crate) policy_is_default: bool,
     /// Warnings about instruction files that were already shown. Every turn would find them again.
     pub(crate) warned: HashSet<String>,
-    pub(crate) between: crate::commands::BetweenTurns,
+    pub(crate) between: BetweenTurns,
+}
+
+/// What a session remembers between turns, and keeps when its sandbox is restarted.
+#[derive(Default)]
+pub(crate) struct BetweenTurns {
+    /// What the model has yet to be shown, with the next message.
+    pub attachments: Vec<String>,
+    /// When the latest turn began.
+    pub turn_began: Option<SystemTime>,
 }
 
 /// How a turn ended.
@@ -92,7 +102,7 @@ impl Session {
             self.open(Start::New, frontend)?;
         }
         self.record_use()?;
-        self.between.turn_began = Some(std::time::SystemTime::now());
+        self.between.turn_began = Some(SystemTime::now());
         self.snapshot.begin(&opening, &self.run, self.checkpoints().ok());
         if let Some(agent) = self.agent.as_ref().filter(|_| self.config().checkpoints == Some(false)) {
             stack::mark_missed(&opening, agent.id(), self.host());

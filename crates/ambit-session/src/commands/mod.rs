@@ -35,15 +35,6 @@ pub const EFFORTS: [(&str, &str); 7] = [
 /// The most results of commands and reviews that wait for the next message.
 const MAX_ATTACHMENTS: usize = 8;
 
-/// What a session remembers between turns, and keeps when its sandbox is restarted.
-#[derive(Default)]
-pub(crate) struct BetweenTurns {
-    /// What the model has yet to be shown, with the next message.
-    pub attachments: Vec<String>,
-    /// When the latest turn began.
-    pub turn_began: Option<SystemTime>,
-}
-
 impl Session {
     /// Shows the model `text` with the user's next message.
     pub(crate) fn attach(&mut self, from: &str, text: &str) {
