@@ -85,7 +85,8 @@ impl Supervisor {
                 is_for_reading(OFlag::from_bits_retain(flags)) && self.authorizer.may_read(place)
             };
             place().ok().filter(is_read).inspect(|place| self.note_read(place));
-            return Ok(Reply::Continue);
+            let writes = flags & libc::O_ACCMODE != libc::O_RDONLY;
+            return if writes { self.create(call, name, flags, mode) } else { Ok(Reply::Continue) };
         }
         let outcome = self.open(call, name, flags, mode);
         if let Err(Errno::EACCES | Errno::EROFS) = outcome
