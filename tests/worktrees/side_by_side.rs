@@ -88,6 +88,20 @@ fn a_sub_task_cannot_merge_a_protected_file() {
 }
 
 #[test]
+fn the_diff_of_a_conflict_shows_no_private_file() {
+    let world = project();
+    world.write(".envrc", "echo first\n").commit_all().write(".envrc", "echo second\n").commit_all();
+    let script = "rm payroll; git checkout -q HEAD~ .envrc";
+    let server = model([script, "true"].map(|it| (it.into(), Value::Null)).into());
+    world.write("payroll", "salaries\n").serve(&server, "");
+    for (lines, is_shown) in [("", true), ("private.paths = ['payroll']", false)] {
+        world.run(&["exec", "--policy", &world.write_policy("../policy.toml", lines), "go"]).success();
+        let told = &server.last().outputs()[0];
+        assert!(told.contains("+echo first") && told.contains("-salaries") == is_shown, "{told}");
+    }
+}
+
+#[test]
 fn sub_tasks_that_run_at_once_share_their_parents_budget() {
     let world = project();
     let server = Server::start(|request| match request.step {

@@ -80,8 +80,10 @@ impl<'a> Writer<'a> {
             return Ok("It changed no file.".into());
         }
         let (root, grant) = (self.worktree.origin(), self.parent.real_grant());
-        let is_readable = |change: &&Change| grant.check(Access::Read(&root.join(&change.path))).is_allowed();
-        let diff = unified(own.iter().filter(is_readable));
+        // A command can delete a private file without opening it, and the diff would then show what it held.
+        let may_show =
+            |path: &Path| grant.check(Access::Read(path)).is_allowed() && grant.private_path(path).is_none();
+        let diff = unified(own.iter().filter(|change| may_show(&root.join(&change.path))));
         if result.is_error {
             self.is_kept = true;
             return Ok(format!("Its changes were not merged:\n{diff}"));
