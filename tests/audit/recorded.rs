@@ -44,7 +44,7 @@ fn a_real_turn_passes_again_under_its_tightened_policy_on_every_tier() {
         ];
         let thread = play(&world, &scripts);
         let report = audit(&world, &[]);
-        assert_eq!(column(&report, "secrets", "secret"), ["env API_TOKEN"], "{report:#}");
+        assert_eq!(column(&report, "secrets", "secret"), ["the variable API_TOKEN"], "{report:#}");
         has(&own_grants(&report).join("\n"), "unused fs.read ~/old");
         world.run(&["replay", &thread, "--policy", "p.toml"]).success();
         world.run(&["replay", &thread, "--policy", "workspace"]).fails(1, "real/2026/a.csv went ahead");

@@ -105,6 +105,12 @@ fn a_grant_is_unused_only_if_its_use_would_have_been_seen() {
     assert_eq!(state("all", &idle, "fs.read $WORKSPACE/docs"), "unused");
     assert_eq!(state("none", &idle, "fs.read ~/old"), "unseen");
     assert_eq!(state("none", &idle, "net.allow example.org:443"), "unused");
+    let login = json!([{"grant": "ssh.login", "purpose": "git.example.org:22", "key": "SHA256:abc"}]);
+    let by_hand = json!({"type": "between", "facts": [{"fact": "used", "signatures": login}]});
+    assert_eq!(
+        state("granted", &|it| _ = it.append(by_hand.clone()), "ssh.login git.example.org:22"),
+        "used"
+    );
     let doubts: [&dyn Fn(&mut Thread<'_>); 5] = [
         &|thread| _ = thread.ran("find ~", json!({"reads": [{"path": "<home>", "files": 5000}]})),
         &|thread| _ = thread.ran("make", json!({"gaps": ["events were lost"]})),

@@ -159,6 +159,7 @@ fn what_is_needed_or_cannot_be_shown_unused_is_kept() {
         (format!("{TOP}fs.deny = '!.env'"), "not every use of an exception is recorded"),
         (format!("{TOP}[[rule]]\ntool = 'mcp__db__*'\nnet.allow = 'x.test:1'"), "also run between calls"),
         ("fs.read = ['$SYSTEM', '$WORKSPACE', '/']".into(), "`/`: reads there were not recorded"),
+        (format!("{TOP}fs.read = '$TOOL_SETTINGS'"), "keep fs.read `$TOOL_SETTINGS`"),
         ("extends = 'team.toml'".into(), "it was not used, but is in another file (team.toml:2)"),
         (
             format!("{TOP}net.allow = 'x.test:1'\n[[test]]\nname = 'x'\ncan = 'connect x.test:1'"),

@@ -92,7 +92,7 @@ impl Replay<'_> {
         let rule = strictest.rules.first().map_or(String::new(), |rule| name(rule));
         let was_approved = call.given().any(|permission| permission.access == AccessKind::Run);
         match (strictest.decision, call.denials().any(|denial| denial.access == AccessKind::Run)) {
-            _ if call.is_review() => {}
+            _ if call.is_stand_in() => {}
             (Decision::Allow, true) => return Ok(vec![differs("was refused", "and would now run".into())]),
             (_, true) => return Ok(Vec::new()),
             (Decision::Forbid, false) => {
@@ -109,6 +109,8 @@ impl Replay<'_> {
             all.extend(verdicts(earlier, self.policy)?);
         }
         let all: Vec<Verdict> = all.into_iter().map(|verdict| self.resolved(verdict)).collect();
+        let widest = call.is_between.then(|| with_real_paths(&self.policy.widest(), self.policy, self.host));
+        let grants: Vec<&Grant> = all.iter().map(|verdict| &*verdict.grant).chain(&widest).collect();
         let mut found = Vec::new();
         for denial in call.denials() {
             let Some(access) = access(denial) else { continue };
@@ -121,15 +123,15 @@ impl Replay<'_> {
             }
         }
         for used in call.uses().iter().filter(|used| self.is_up_to_policy(call, used)) {
-            if !all.iter().any(|verdict| allows(&verdict.grant, used)) {
+            if !grants.iter().any(|grant| allows(grant, used)) {
                 let answer = with_access(used, |access| ambit_audit::explain(&strictest, access).summary);
                 found.push(differs(&format!("{used} went ahead"), format!("and would now be {answer}")));
             }
         }
         for contact in call.observed().flat_map(|observed| &observed.contacts) {
             let requests: Vec<_> = Use::of_contact(contact).iter().flat_map(Use::requests).collect();
-            let adds = |verdict: &Verdict| requests.iter().any(|it| !verdict.grant.secrets(it).is_empty());
-            if !contact.secrets.is_empty() && !requests.is_empty() && !all.iter().any(adds) {
+            let adds = |grant: &&Grant| requests.iter().any(|it| !grant.secrets(it).is_empty());
+            if !contact.secrets.is_empty() && !requests.is_empty() && !grants.iter().any(adds) {
                 found.push(differs(
                     &format!("{} got a secret", contact.host),
                     "and would now get none".into(),

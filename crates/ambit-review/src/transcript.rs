@@ -117,6 +117,7 @@ fn uses(used: &Observed) -> Vec<String> {
     let mut lists: Vec<(&str, Vec<String>)> = vec![
         ("read private data", reads((true, false))),
         ("called the private tool", Vec::from_iter(used.private_tool.clone())),
+        ("closed the network", Vec::from_iter(used.closed_by.clone())),
         ("read a masked copy of", reads((false, true))),
         ("read", reads((false, false))),
         ("ran", used.programs.clone()),

@@ -73,6 +73,8 @@ pub(super) struct Accesses {
     /// Private and masked files first, and the system's last.
     pub reads: Vec<Seen<Read>>,
     pub private_tools: Vec<Seen<Named>>,
+    /// Why private data closed the network.
+    pub closures: Vec<Seen<Named>>,
     pub programs: Vec<Seen<Named>>,
     pub changes: Vec<Seen<Change>>,
     pub hosts: Vec<Seen<Server>>,
@@ -107,6 +109,7 @@ impl<T> Table<T> {
 struct Tables {
     reads: Table<Read>,
     private_tools: Table<Named>,
+    closures: Table<Named>,
     programs: Table<Named>,
     changes: Table<Change>,
     hosts: Table<Server>,
@@ -129,6 +132,7 @@ impl Accesses {
         Self {
             reads,
             private_tools: all.private_tools.rows(),
+            closures: all.closures.rows(),
             programs: all.programs.rows(),
             changes: all.changes.rows(),
             hosts: all.hosts.rows(),
@@ -175,12 +179,12 @@ impl Tables {
         for change in &observed.changes {
             add(&mut self.change(number, &change.path, change.kind).files, change.files);
         }
-        for name in &observed.programs {
-            self.programs.row(name, number, || Named { name: name.clone() });
-        }
-        if let Some(name) = &observed.private_tool {
-            self.private_tools.row(name, number, || Named { name: name.clone() });
-        }
+        let mut note = |table: fn(&mut Self) -> &mut Table<Named>, names: &[String]| {
+            names.iter().for_each(|name| _ = table(self).row(name, number, || Named { name: name.clone() }));
+        };
+        note(|all| &mut all.programs, &observed.programs);
+        note(|all| &mut all.private_tools, observed.private_tool.as_slice());
+        note(|all| &mut all.closures, observed.closed_by.as_slice());
         for Contact { host, connections, sent, received, requests, secrets, .. } in &observed.contacts {
             let row = self.hosts.row(host, number, || Server { host: host.clone(), ..Server::default() });
             row.connections = row.connections.saturating_add(*connections);

@@ -180,7 +180,11 @@ fn blind_spots(history: &History) -> Vec<String> {
             )),
             Coverage::All => None,
         });
-        all.extend(opening.has_servers.then(|| "what MCP servers read, changed and contacted".into()));
+        all.extend(
+            opening
+                .has_servers
+                .then(|| "what MCP servers used before the first call, and all that remote ones did".into()),
+        );
     }
     all.push("the use of variables, Unix sockets, published ports, git settings and web search".into());
     let mut seen = std::collections::HashSet::new();

@@ -157,7 +157,10 @@ impl Audit {
                 if it.what.masked { "its secrets were replaced".into() } else { beneath(it.what.files) };
             row(it, [kind.into(), self.path(&it.what.path), note])
         });
-        tools.chain(reads).collect()
+        let closures = self.accesses.closures.iter();
+        let closures =
+            closures.map(|it| row(it, ["network closed".into(), name(&it.what.name), String::new()]));
+        closures.chain(tools).chain(reads).collect()
     }
 
     fn secrets(&self) -> Vec<Row> {

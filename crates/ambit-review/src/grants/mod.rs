@@ -72,11 +72,13 @@ pub(crate) fn usage(history: &History, roots: &[usize], policy: Option<&BoundPol
     let judge = |entry: &Entry| {
         let applies =
             |rules: &BTreeSet<String>| entry.rule.as_ref().is_none_or(|rule| rules.contains(&rule.name));
-        let own = || calls.0.iter().filter(|(_, _, rules)| applies(rules));
-        let made = || own().flat_map(|(index, uses, _)| uses.iter().map(|used| (*index, used)));
+        let possible =
+            || calls.0.iter().filter(|(index, _, rules)| applies(rules) || history.calls[*index].is_between);
+        let made = || possible().flat_map(|(index, uses, _)| uses.iter().map(|used| (*index, used)));
         let uses = made().filter(|(_, used)| entry.covers(used) && !is_anothers(entry, used));
         let uses: Vec<_> = uses.map(|(index, used)| (index, used.clone())).collect();
-        let applied = entry.rule.is_none() || own().next().is_some();
+        let applied =
+            entry.rule.is_none() || !uses.is_empty() || calls.0.iter().any(|(_, _, rules)| applies(rules));
         let roots: Vec<_> = entry.roots().collect();
         let may_be_its_own = |used: &Use| match used {
             Use::File { path, is_summary: true, .. } => roots.iter().any(|root| root.starts_with(path)),

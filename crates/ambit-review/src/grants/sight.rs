@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use ambit_policy::model::{File, Key};
-use ambit_policy::{BoundPolicy, Rule};
+use ambit_policy::model::{File, Key, PathExpr, Pattern};
+use ambit_policy::{BoundPolicy, Grant, Rule};
 use ambit_protocol::Coverage;
 
 use super::entry::{Entry, is_added, is_for_hosts};
@@ -11,9 +11,9 @@ use super::traces::has_unexplained_change;
 use crate::history::History;
 
 /// The variables for the folders in which changes are not recorded.
-const SCRATCH: [&str; 5] = ["DEVICES", "TMP", "CACHE", "GIT_DIR", "GIT_COMMON_DIR"];
+const SCRATCH: [&str; 3] = ["DEVICES", "TMP", "CACHE"];
 /// Those for the further folders in which reads are recorded only on request.
-const EVERYDAY: [&str; 4] = ["SYSTEM", "TOOLCHAINS", "GIT_SETTINGS", "WORKSPACE"];
+const EVERYDAY: [&str; 5] = ["SYSTEM", "TOOLCHAINS", "GIT_COMMON_DIR", "GIT_SETTINGS", "WORKSPACE"];
 
 pub(super) struct Sight<'a> {
     history: &'a History,
@@ -25,6 +25,8 @@ pub(super) struct Sight<'a> {
     /// The base entries of built-in policies, which stay whatever is removed from the user's files.
     built_in: Vec<&'a Entry>,
     workspaces: Vec<&'a Path>,
+    /// The base grant of each opening, which says where reads were recorded.
+    grants: Vec<&'a Grant>,
     unwatched_reads: Vec<PathBuf>,
     unwatched_changes: Vec<PathBuf>,
     /// `$AMBIT_HOME`, which changes during every call.
@@ -64,6 +66,7 @@ impl<'a> Sight<'a> {
             has_servers: openings.iter().any(|opening| opening.has_servers),
             built_in,
             workspaces,
+            grants: openings.iter().map(|opening| &opening.grant).collect(),
             unwatched_reads,
             unwatched_changes: values(&SCRATCH),
         }
@@ -79,7 +82,7 @@ impl<'a> Sight<'a> {
             Some(_) if !applied => return None,
             _ if entry.key.denies() => "not every use of an exception is recorded",
             _ if !is_for_network && !is_for_files => "this kind of use is not recorded",
-            None if self.has_servers => "what MCP servers use is not recorded",
+            None if self.has_servers => "an MCP server may have used it before the first call",
             _ if entry.is_empty() => "its variable has no value here",
             _ if entry.key != Key::Read && !self.sees_effects => "changes and connections were not recorded",
             _ if entry.key == Key::Write && !self.sees_changes(entry) => "changes there are not recorded",
@@ -107,13 +110,27 @@ impl<'a> Sight<'a> {
     }
 
     fn sees_reads(&self, entry: &Entry) -> bool {
-        let is_recorded = self.reads == Coverage::Granted && !entry.is_built_in() && !is_added(&entry.source);
+        let is_by_path = match &entry.pattern {
+            Some(pattern) => matches!(pattern, Pattern::Path(PathExpr { root: None | Some("HOME"), .. })),
+            None => entry.roots().all(|root| self.grants.iter().all(|grant| grant.records(&root))),
+        };
+        let is_recorded = is_by_path && !entry.is_built_in() && !is_added(&entry.source);
+        let is_requested = |root: &Path| {
+            self.grants.iter().all(|grant| {
+                let clauses = grant.layers().flat_map(|layer| &layer.record.reads.clauses);
+                clauses
+                    .filter(|it| it.except.is_empty())
+                    .flat_map(|it| &it.include)
+                    .any(|it| it.value.covers(root))
+            })
+        };
         let is_read_anyway = |root: &Path| {
             let mut others = self.built_in.iter().filter(|other| other.key == Key::Read);
             entry.key == Key::Write && others.any(|other| other.covers_path(Key::Read, root))
         };
         let is_seen = |root: PathBuf| {
-            is_read_anyway(&root) || is_recorded && self.is_watched(&root, &self.unwatched_reads, Key::Read)
+            let is_watched = || is_recorded && self.is_watched(&root, &self.unwatched_reads, Key::Read);
+            is_read_anyway(&root) || self.reads == Coverage::Granted && (is_requested(&root) || is_watched())
         };
         self.reads == Coverage::All || entry.roots().all(is_seen)
     }

@@ -29,6 +29,8 @@ pub struct PastCall {
     pub(crate) failed: bool,
     /// ambit stopped before the call ended.
     pub(crate) was_cut_short: bool,
+    /// It stands for use between turns, which may have come under any rule.
+    pub(crate) is_between: bool,
     pub(crate) approvals: Vec<Approval>,
     /// What a person had allowed for the rest of the thread.
     pub(crate) standing: Vec<Permission>,
@@ -78,7 +80,12 @@ impl PastCall {
 
     /// Stands for what commands used between turns.
     pub(super) fn leftovers() -> Self {
-        Self { tool: SHELL_TOOL.into(), subject: "(between turns)".into(), ..Self::default() }
+        Self {
+            tool: SHELL_TOOL.into(),
+            subject: "(between turns)".into(),
+            is_between: true,
+            ..Self::default()
+        }
     }
 
     pub(super) fn set_facts(&mut self, facts: Vec<Fact>) {
@@ -93,8 +100,9 @@ impl PastCall {
         self.facts = facts;
     }
 
-    pub(crate) fn is_review(&self) -> bool {
-        self.tool == HOOK_TOOL
+    /// Whether it only stands for use outside the model's calls.
+    pub(crate) fn is_stand_in(&self) -> bool {
+        self.tool == HOOK_TOOL || self.is_between
     }
 
     /// The known leading words of each command in its script.

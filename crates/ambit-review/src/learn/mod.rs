@@ -101,7 +101,7 @@ pub fn from_thread(draft: &mut PolicyDraft<'_>, thread: &str) -> anyhow::Result<
     let (mut is_solved, console) = (true, draft.console);
     let policy = draft.policy()?;
     draft.host.find_registries(&policy);
-    for call in History::read(&[history::journal(thread)?])?.calls.iter().filter(|call| !call.is_review()) {
+    for call in History::read(&[history::journal(thread)?])?.calls.iter().filter(|call| !call.is_stand_in()) {
         let script = call.script.as_deref().unwrap_or_default();
         // A refusal that only the sandbox saw did not stop the command, so it needs no rule.
         for denial in
