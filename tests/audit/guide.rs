@@ -8,10 +8,10 @@ use crate::policy::{docs, world};
 const REPORT: &str = "import fs from 'node:fs';
 import os from 'node:os';
 import { total } from './total.mjs';
-const title = fs.readFileSync('.env', 'utf8').match(/TITLE=(.*)/)[1];
+const mode = fs.readFileSync('.env', 'utf8').match(/NODE_ENV=(.*)/)[1];
 const orders = fs.readFileSync(`${os.homedir()}/data/sales/2026/orders.csv`, 'utf8');
 const { usd } = JSON.parse(fs.readFileSync('rates.json'));
-fs.writeFileSync(`${os.homedir()}/reports/sales/total.txt`, `${title}: ${total(orders) * usd}\\n`);
+fs.writeFileSync(`${os.homedir()}/reports/sales/total.txt`, `${mode}: ${total(orders) * usd}\\n`);
 ";
 const TOTAL: &str = "export const total = orders => orders.trim().split('\\n').reduce((sum, line) => sum + +line.split(',')[1], 0);\n";
 const TEST: &str = "import assert from 'node:assert';\nimport { total } from './total.mjs';\nassert.equal(total('a,1\\nb,2'), 3);\n";
@@ -57,7 +57,7 @@ fn the_guide_takes_a_project_from_a_broad_policy_to_a_reviewed_diff() {
     let scripts = json!({"name": "sales", "scripts": {"test": "node test.mjs", "report": "node report.mjs"}});
     world.write("package.json", scripts.to_string()).write("report.mjs", REPORT).write("total.mjs", TOTAL);
     world.write("test.mjs", TEST).write(".gitignore", ".env\n").serve(&model, "");
-    world.write(".env", "TITLE=Sales\nDB_PASSWORD=correct-horse-battery\n");
+    world.write(".env", "NODE_ENV=production\nDB_PASSWORD=correct-horse-battery\n");
     for (file, text) in [
         ("data/sales/2026/orders.csv", "a,20\nb,1\n"),
         ("data/staff/payroll.csv", ""),
@@ -70,6 +70,6 @@ fn the_guide_takes_a_project_from_a_broad_policy_to_a_reviewed_diff() {
     docs::check_in(&mut world, "docs/guide/tighten-a-policy.md", actual, |world, output| {
         as_printed(world, output, port)
     });
-    assert_eq!(world.read(world.home.join("reports/sales/total.txt")), "Sales: 42\n");
+    assert_eq!(world.read(world.home.join("reports/sales/total.txt")), "production: 42\n");
     assert_eq!(rates.requests().len(), 2);
 }

@@ -37,7 +37,9 @@ pub fn differences(
     policy: &BoundPolicy,
     host: &Host,
 ) -> anyhow::Result<Vec<Vec<Difference>>> {
-    let mut replay = Replay { history, policy, host, grants: HashMap::new() };
+    let recorded =
+        history.openings.iter().map(|opening| with_real_paths(&opening.grant, policy, host)).collect();
+    let mut replay = Replay { history, policy, host, recorded, grants: HashMap::new() };
     history
         .calls
         .iter()
@@ -68,6 +70,8 @@ struct Replay<'a> {
     history: &'a History,
     policy: &'a BoundPolicy,
     host: &'a Host,
+    /// The base grant of each opening, with real paths.
+    recorded: Vec<Grant>,
     /// The grant that the kernel would get, by the rules that match and those that are withheld.
     grants: HashMap<[Vec<Source>; 2], Arc<Grant>>,
 }
@@ -153,7 +157,7 @@ impl Replay<'_> {
     /// Whether the grant of the time seems to allow a refused access too. The refusal then rested on something that
     /// the journal lacks, such as a secret in the file, and would be made again.
     fn is_refused_unseen(&self, call: &PastCall, access: Access<'_>) -> bool {
-        ambit_audit::check(&self.history.openings[call.opening].grant, access).is_allowed()
+        ambit_audit::check(&self.recorded[call.opening], access).is_allowed()
     }
 
     /// Whether the policy is what allowed an access, and can be asked about it now.
@@ -172,7 +176,7 @@ impl Replay<'_> {
             && !path.exists();
         // ambit makes some accesses for a command, such as a change to git's config, which no grant for files allows.
         let is_ambits = self.history.with_background(call).all(|call| call.rules().next().is_none())
-            && !allows(&self.history.openings[call.opening].grant, used);
+            && !allows(&self.recorded[call.opening], used);
         !is_temporary && !is_ambits && !PER_SANDBOX_FOLDERS.iter().any(|own| path.starts_with(own))
     }
 }

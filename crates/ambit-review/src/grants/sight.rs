@@ -104,7 +104,9 @@ impl<'a> Sight<'a> {
 
     fn sees_changes(&self, entry: &Entry) -> bool {
         if entry.is_built_in() {
-            return entry.roots().all(|root| self.workspaces.contains(&&*root));
+            return entry
+                .roots()
+                .all(|root| self.workspaces.iter().any(|workspace| root.starts_with(workspace)));
         }
         entry.roots().all(|root| self.is_watched(&root, &self.unwatched_changes, Key::Write))
     }

@@ -165,17 +165,21 @@ impl Judge<'_> {
     fn text(&self, edits: &[&Edit]) -> Option<String> {
         let body = self.original.trim_start_matches(BYTE_ORDER_MARK);
         let mut text = text::edited(body, &Vec::from_iter(edits.iter().flat_map(|edit| &edit.text)))?;
-        let mut rules: Vec<(&Proposal, Grants)> = Vec::new();
-        for (rule, grants) in edits.iter().filter_map(|edit| edit.rule.as_ref()) {
-            let at = rules.iter().position(|(known, _)| known.is_for_same_calls(rule)).unwrap_or(rules.len());
-            rules.extend((at == rules.len()).then(|| (rule, Grants::new())));
+        let mut rules: Vec<(&Proposal, Grants, BTreeSet<&str>)> = Vec::new();
+        for (rule, grants, source) in edits.iter().filter_map(|edit| edit.rule.as_ref()) {
+            let at =
+                rules.iter().position(|(known, ..)| known.is_for_same_calls(rule)).unwrap_or(rules.len());
+            rules.extend((at == rules.len()).then(|| (rule, Grants::new(), BTreeSet::new())));
             grants
                 .iter()
                 .for_each(|(key, values)| rules[at].1.entry(*key).or_default().extend(values.clone()));
+            // A grant takes its comment along, if the line that had both is gone.
+            rules[at].2.extend(text::comment_after(body, source).filter(|comment| !text.contains(comment)));
         }
-        for (rule, grants) in rules {
+        for (rule, grants, comments) in rules {
             let mut lines =
                 rule.text("No other command used this in the recorded runs", self.host.variables());
+            lines.extend(comments.iter().map(|comment| format!("{comment}\n")));
             for (key, values) in grants {
                 lines +=
                     &format!("{key} = [{}]\n", Vec::from_iter(values.iter().map(|it| quote(it))).join(", "));

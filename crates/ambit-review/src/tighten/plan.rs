@@ -24,8 +24,8 @@ pub(super) struct Edit {
     /// What it does, as a sentence.
     pub description: String,
     pub text: Vec<TextEdit>,
-    /// The commands that are to have a rule, and what it is to grant.
-    pub rule: Option<(Proposal, Grants)>,
+    /// The commands that are to have a rule, what it is to grant, and where that was granted before.
+    pub rule: Option<(Proposal, Grants, Source)>,
 }
 
 pub(super) type Grants = BTreeMap<Key, BTreeSet<String>>;
@@ -147,7 +147,7 @@ impl Planner<'_> {
             edits.push(Edit {
                 description: format!("move {subject} to a rule for {names}{how}"),
                 text: vec![TextEdit::Replace(source.clone(), Vec::new())],
-                rule: Some((rule, narrowed.clone().unwrap_or(as_it_is))),
+                rule: Some((rule, narrowed.clone().unwrap_or(as_it_is), source.clone())),
             });
         }
         if let Some((mut grants, to)) = narrowed.zip(to) {

@@ -41,6 +41,17 @@ pub(super) fn edited(text: &str, edits: &[&TextEdit]) -> Option<String> {
     Some(editor.text)
 }
 
+/// The comment at the end of the line of the item at `source`.
+pub(super) fn comment_after<'a>(text: &'a str, source: &Source) -> Option<&'a str> {
+    let (top, at) = (DeTable::parse(text).ok()?, offset(text, source)?);
+    let step = find(top.get_ref(), at)?.pop()?;
+    let line = lines(text, step.item.span());
+    // A later item on the line may hold a `#` of its own.
+    let last = items(step.value).iter().map(|item| item.span().end).rfind(|end| *end <= line.end)?;
+    let rest = text[last..line.end].trim_start_matches([' ', '\t', ',', ']']).trim_end();
+    rest.starts_with('#').then_some(rest)
+}
+
 fn offset(text: &str, Source { line, column, .. }: &Source) -> Option<usize> {
     let start: usize = text.split_inclusive('\n').take((*line as usize).checked_sub(1)?).map(str::len).sum();
     Some(start + text[start..].char_indices().nth((*column as usize).checked_sub(1)?)?.0)
