@@ -129,12 +129,15 @@ impl Accesses {
         reads.sort_by_key(|Seen { what, .. }| {
             (!what.private, !what.masked, what.system, what.is_in_workspace)
         });
+        // One commit changes many of git's own files, which must not push the project's out of a list that is cut.
+        let mut changes = all.changes.rows();
+        changes.sort_by_key(|change| change.what.path.contains("/.git/"));
         Self {
             reads,
             private_tools: all.private_tools.rows(),
             closures: all.closures.rows(),
             programs: all.programs.rows(),
-            changes: all.changes.rows(),
+            changes,
             hosts: all.hosts.rows(),
             secrets: all.secrets.rows(),
             signatures: all.signatures.rows(),

@@ -93,9 +93,9 @@ impl Audit {
         let reads = |is_kind: fn(&Read) -> bool| all.reads.iter().filter(|it| is_kind(&it.what)).count();
         let (effects, watched) = (self.recorded.effects, self.recorded.reads != Coverage::None);
         let figure = |number: usize, is_recorded: bool| match (number, is_recorded && self.recorded.intact) {
-            (_, true) => number.to_string(),
+            (_, true) => ambit_protocol::count(number as u64),
             (0, false) => "unknown".into(),
-            (_, false) => format!("at least {number}"),
+            (_, false) => format!("at least {}", ambit_protocol::count(number as u64)),
         };
         let private = reads(|read| read.private) + all.private_tools.len();
         let (masked, secrets) = (reads(|read| read.masked), self.secrets().len());
@@ -243,6 +243,7 @@ impl Audit {
             let mut place = if first.built_in { "built in".into() } else { name(&first.source) };
             place.extend(has_several.then(|| format!(" of {}", name(&first.policy))));
             let note = match first.state {
+                State::Used if first.unseen.is_some() => format!("at least {}", count(first.uses, "use")),
                 State::Used => count(first.uses, "use"),
                 _ => first.unseen.unwrap_or_default().into(),
             };
