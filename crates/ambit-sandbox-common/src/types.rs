@@ -218,6 +218,8 @@ pub enum Notice {
     Held(#[serde(with = "any_path")] PathBuf),
     /// See [`Review::history`].
     History(Vec<Tips>),
+    /// A command has moved a branch to the commit with this id. Without one, the supervisor may miss such moves.
+    MovedBranch(Option<String>),
     /// What commands have done to files since the last such notice.
     Used(Box<crate::usage::FileUsage>),
     /// The commands passed a limit, and were ended.

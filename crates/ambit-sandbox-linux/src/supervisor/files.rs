@@ -70,7 +70,10 @@ impl Supervisor {
             if self.records {
                 self.notices.record(|usage| usage.masked.insert(&place.path));
             }
-            return file_holding(&text).map(reply);
+            return self.hand_over_copy(call, &place, file_holding(&text)?, close_on_exec);
+        }
+        if writable && !exclusive && self.unshare(&place)? {
+            place = Resolved::at(place.path)?;
         }
         let Some(&stat) = place.stat() else {
             if !flags.contains(OFlag::O_CREAT) {
@@ -232,6 +235,7 @@ impl Supervisor {
         }
         self.guard_new_name(&source, &place.path)?;
         self.note_link(place.path.clone())?;
+        self.forget_names();
         linkat(AT_FDCWD, &link, folder, name.as_os_str(), AtFlags::AT_SYMLINK_FOLLOW)
             .map(|()| self.made(&place))
     }
@@ -284,6 +288,7 @@ impl Supervisor {
 
         self.allow_removal(&from).and_then(|()| self.allow_removal(&to))?;
         self.note_rename(&from.path, to.path.clone())?;
+        self.note_moved_branch(&from);
         let ((old_folder, old), (new_folder, new)) = (from.entry()?, to.entry()?);
         renameat2(old_folder, old.as_os_str(), new_folder, new.as_os_str(), flags)?;
         // A rename between two names of one file leaves both.
@@ -293,7 +298,10 @@ impl Supervisor {
     }
 
     pub(super) fn truncate(&self, call: &Call) -> Outcome {
-        let place = self.resolve(call, Name::Cwd(0), 0)?;
+        let mut place = self.resolve(call, Name::Cwd(0), 0)?;
+        if self.unshare(&place)? {
+            place = Resolved::at(place.path)?;
+        }
         let link = place.link()?;
         self.allow_write(&place)?;
         self.divert_new_name(&place.path).transpose()?;
