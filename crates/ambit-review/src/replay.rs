@@ -37,7 +37,9 @@ pub fn differences(
     policy: &BoundPolicy,
     host: &Host,
 ) -> anyhow::Result<Vec<Vec<Difference>>> {
-    let mut replay = Replay { history, policy, host, grants: HashMap::new() };
+    let recorded =
+        history.openings.iter().map(|opening| with_real_paths(&opening.grant, policy, host)).collect();
+    let mut replay = Replay { history, policy, host, recorded, grants: HashMap::new() };
     history
         .calls
         .iter()
@@ -68,6 +70,8 @@ struct Replay<'a> {
     history: &'a History,
     policy: &'a BoundPolicy,
     host: &'a Host,
+    /// The base grant of each opening, with real paths.
+    recorded: Vec<Grant>,
     /// The grant that the kernel would get, by the rules that match and those that are withheld.
     grants: HashMap<[Vec<Source>; 2], Arc<Grant>>,
 }
@@ -92,7 +96,7 @@ impl Replay<'_> {
         let rule = strictest.rules.first().map_or(String::new(), |rule| name(rule));
         let was_approved = call.given().any(|permission| permission.access == AccessKind::Run);
         match (strictest.decision, call.denials().any(|denial| denial.access == AccessKind::Run)) {
-            _ if call.is_review() => {}
+            _ if call.is_stand_in() => {}
             (Decision::Allow, true) => return Ok(vec![differs("was refused", "and would now run".into())]),
             (_, true) => return Ok(Vec::new()),
             (Decision::Forbid, false) => {
@@ -109,6 +113,8 @@ impl Replay<'_> {
             all.extend(verdicts(earlier, self.policy)?);
         }
         let all: Vec<Verdict> = all.into_iter().map(|verdict| self.resolved(verdict)).collect();
+        let widest = call.is_between.then(|| with_real_paths(&self.policy.widest(), self.policy, self.host));
+        let grants: Vec<&Grant> = all.iter().map(|verdict| &*verdict.grant).chain(&widest).collect();
         let mut found = Vec::new();
         for denial in call.denials() {
             let Some(access) = access(denial) else { continue };
@@ -121,15 +127,15 @@ impl Replay<'_> {
             }
         }
         for used in call.uses().iter().filter(|used| self.is_up_to_policy(call, used)) {
-            if !all.iter().any(|verdict| allows(&verdict.grant, used)) {
+            if !grants.iter().any(|grant| allows(grant, used)) {
                 let answer = with_access(used, |access| ambit_audit::explain(&strictest, access).summary);
                 found.push(differs(&format!("{used} went ahead"), format!("and would now be {answer}")));
             }
         }
         for contact in call.observed().flat_map(|observed| &observed.contacts) {
             let requests: Vec<_> = Use::of_contact(contact).iter().flat_map(Use::requests).collect();
-            let adds = |verdict: &Verdict| requests.iter().any(|it| !verdict.grant.secrets(it).is_empty());
-            if !contact.secrets.is_empty() && !requests.is_empty() && !all.iter().any(adds) {
+            let adds = |grant: &&Grant| requests.iter().any(|it| !grant.secrets(it).is_empty());
+            if !contact.secrets.is_empty() && !requests.is_empty() && !grants.iter().any(adds) {
                 found.push(differs(
                     &format!("{} got a secret", contact.host),
                     "and would now get none".into(),
@@ -151,7 +157,7 @@ impl Replay<'_> {
     /// Whether the grant of the time seems to allow a refused access too. The refusal then rested on something that
     /// the journal lacks, such as a secret in the file, and would be made again.
     fn is_refused_unseen(&self, call: &PastCall, access: Access<'_>) -> bool {
-        ambit_audit::check(&self.history.openings[call.opening].grant, access).is_allowed()
+        ambit_audit::check(&self.recorded[call.opening], access).is_allowed()
     }
 
     /// Whether the policy is what allowed an access, and can be asked about it now.
@@ -170,7 +176,7 @@ impl Replay<'_> {
             && !path.exists();
         // ambit makes some accesses for a command, such as a change to git's config, which no grant for files allows.
         let is_ambits = self.history.with_background(call).all(|call| call.rules().next().is_none())
-            && !allows(&self.history.openings[call.opening].grant, used);
+            && !allows(&self.recorded[call.opening], used);
         !is_temporary && !is_ambits && !PER_SANDBOX_FOLDERS.iter().any(|own| path.starts_with(own))
     }
 }
