@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use ambit_git::Index;
 
-use crate::secret_files::MAX_INDEX_BYTES;
 use crate::sys::read_exactly;
 
+/// Room for some millions of files.
+pub const MAX_INDEX_BYTES: u64 = 512 << 20;
 const MAX_POINTER_BYTES: u64 = 64 << 10;
 
 /// The folder with the `HEAD` and the index of the work tree at `root`. A command may have pointed it anywhere.

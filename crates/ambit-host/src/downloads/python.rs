@@ -68,8 +68,8 @@ pub(super) fn hooks(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
     let is_own = |row: &str| {
         let is_listed = |more: &str| more.split(',').all(|package| config.contains(package));
         revisions.iter().filter_map(|revision| row.strip_suffix(revision)).any(|repository| {
-            let rests = addresses.iter().filter_map(|address| Some(repository.rsplit_once(address)?.1));
-            rests.into_iter().any(|rest| rest.is_empty() || rest.strip_prefix(':').is_some_and(is_listed))
+            let mut rests = addresses.iter().filter_map(|address| Some(repository.rsplit_once(address)?.1));
+            rests.any(|rest| rest.is_empty() || rest.strip_prefix(':').is_some_and(is_listed))
         })
     };
     // The database has each path as it was spelled then, which need not be how it is now.

@@ -26,7 +26,7 @@ use crate::sys::read_exactly;
 pub use folders::entries;
 use judge::{Status, holds_secret};
 use repository::Repositories;
-pub use repository::{MAX_INDEX_BYTES, Repository};
+pub use repository::Repository;
 pub use writes::Writes;
 
 /// A larger file with a secret's name is masked whole.

@@ -13,11 +13,9 @@ use ignore::gitignore::GitignoreBuilder;
 
 use super::MAX_FILE_BYTES;
 use super::writes::Stamp;
+use crate::git_dirs::{self, MAX_INDEX_BYTES};
+use crate::lock;
 use crate::sys::read_exactly;
-use crate::{git_dirs, lock};
-
-/// Room for some millions of files.
-pub const MAX_INDEX_BYTES: u64 = 512 << 20;
 
 /// The indexes that have been read, by their paths.
 #[derive(Debug, Default)]

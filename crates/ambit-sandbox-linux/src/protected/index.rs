@@ -13,9 +13,10 @@ use std::path::{Path, PathBuf};
 
 use ambit_git::{Index, with_skip_bits};
 use ambit_log::OrLog;
+use ambit_sandbox_common::git_dirs::MAX_INDEX_BYTES;
 use ambit_sandbox_common::held::{Entry, Reason, Version, entry_of};
 use ambit_sandbox_common::lock;
-use ambit_sandbox_common::secret_files::{MAX_INDEX_BYTES, Repository};
+use ambit_sandbox_common::secret_files::Repository;
 use ambit_sandbox_common::sys::{open_exactly, read_exactly};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, renameat};
