@@ -70,7 +70,7 @@ fn a_strict_turn_replays_as_it_ran() {
         .write("a.txt", "a")
         .write(".env", "KEY=correct-horse-battery");
     let thread = play(
-        &world.commit_all(),
+        world.commit_all(),
         &["cat a.txt .env /proc/self/status > $TMP/b; git status; mv $TMP/b b; ! cat ~/.netrc 2>/dev/null"],
     );
     let report = audit(&world, &[]);

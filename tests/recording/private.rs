@@ -55,7 +55,7 @@ fn private_data_reaches_no_other_host_in_the_same_call_a_later_one_or_a_sub_task
         assert_eq!((other.requests().len(), warehouse.requests().len()), (3, 2));
         turn.says(&[PAYROLL, "the network is closed, because the private file", "Posted.", "taken"]);
         assert_eq!(turn.refusals(), vec![format!("connect {host}"); 3]);
-        has(&turn.server.requests()[0].text(), "reading hr/data closes the network");
+        has(turn.server.requests()[0].text(), "reading hr/data closes the network");
         let used = used(&world, &turn.outcome.thread_id());
         assert_eq!(paths(&world, &used[0]["reads"]), ["private workspace/hr/data/payroll.csv"]);
     });
@@ -166,8 +166,8 @@ fn no_private_file_becomes_the_instructions() {
     let world = crate::world();
     world.sh("ln -s hr/data/payroll.csv AGENTS.md").success();
     let policy = marked(&world, &["example.com:443"]);
-    has(&world.play([]).server.last().text(), PAYROLL);
-    lacks(&world.play_with("", &policy, []).server.last().text(), PAYROLL);
+    has(world.play([]).server.last().text(), PAYROLL);
+    lacks(world.play_with("", &policy, []).server.last().text(), PAYROLL);
 }
 
 #[test]

@@ -51,10 +51,15 @@ fn the_default_policy_records_masked_reads_and_changes_in_dependencies() {
         world.write("kept", "1").write(".gitignore", ".env\nnode_modules\n");
         let calls =
             [shell("cat .env"), shell("echo 2 >> node_modules/a/index.js; : >> kept; touch $TMPDIR/x")];
-        let turn = world.play([shell("sleep 0.05")].into_iter().chain(calls));
+        let leaves_no_file = shell("cd node_modules; mkdir empty; touch a/lock; rm a/lock");
+        let turn = world.play([shell("sleep 0.05")].into_iter().chain(calls).chain([leaves_no_file]));
         let used = used(&world, &turn.outcome.thread_id());
         assert_eq!(paths(&world, &used[1]["reads"]), ["masked workspace/.env"]);
         assert_eq!(paths(&world, &used[2]["changes"]), ["update workspace/node_modules/a/index.js"]);
+        assert_eq!(
+            paths(&world, &used[3]["touched"]),
+            ["update workspace/node_modules", "update workspace/node_modules/a"]
+        );
     });
 }
 

@@ -47,6 +47,9 @@ pub struct Observed {
     /// The files that changed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
+    /// The folders that were written without a change to show for it, as by a lock file or an empty folder.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub touched: Vec<Change>,
     /// The hosts that were reached.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub contacts: Vec<Contact>,

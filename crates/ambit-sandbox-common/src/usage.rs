@@ -24,12 +24,14 @@ pub struct FileUsage {
     pub added: Paths,
     pub updated: Paths,
     pub deleted: Paths,
+    /// The folders that were written, although none of those lists has a file of theirs.
+    pub touched: Paths,
     /// Why the lists may lack something.
     pub gaps: BTreeSet<String>,
 }
 
 impl FileUsage {
-    fn lists(&mut self) -> [&mut Paths; 9] {
+    fn lists(&mut self) -> [&mut Paths; 10] {
         let Self {
             reads,
             masked,
@@ -40,9 +42,10 @@ impl FileUsage {
             added,
             updated,
             deleted,
-            ..
+            touched,
+            gaps: _,
         } = self;
-        [reads, masked, private, programs, refused_reads, refused_writes, added, updated, deleted]
+        [reads, masked, private, programs, refused_reads, refused_writes, added, updated, deleted, touched]
     }
 
     /// Adds all of `other`.

@@ -46,6 +46,7 @@ pub fn observed(run: &Run, thread: &str, known: &[Fact]) -> Observed {
             changes(&files.deleted, ChangeKind::Delete),
         ]
         .concat(),
+        touched: changes(&files.touched, ChangeKind::Update),
         gaps: files.gaps.into_iter().chain(cut).collect(),
         refused: refused.iter().map(denial).filter(is_new).collect(),
         closed_by,

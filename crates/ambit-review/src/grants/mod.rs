@@ -4,7 +4,6 @@
 
 mod entry;
 mod sight;
-mod traces;
 
 use std::collections::BTreeSet;
 

@@ -7,7 +7,6 @@ use ambit_policy::{BoundPolicy, Grant, Rule};
 use ambit_protocol::Coverage;
 
 use super::entry::{Entry, is_added, is_for_hosts};
-use super::traces::has_unexplained_change;
 use crate::history::History;
 
 /// The variables for the folders in which changes are not recorded.
@@ -16,7 +15,6 @@ const SCRATCH: [&str; 3] = ["DEVICES", "TMP", "CACHE"];
 const EVERYDAY: [&str; 5] = ["SYSTEM", "TOOLCHAINS", "GIT_COMMON_DIR", "GIT_SETTINGS", "WORKSPACE"];
 
 pub(super) struct Sight<'a> {
-    history: &'a History,
     /// Why nothing at all can be called unused.
     blind: Option<&'static str>,
     reads: Coverage,
@@ -29,13 +27,11 @@ pub(super) struct Sight<'a> {
     grants: Vec<&'a Grant>,
     unwatched_reads: Vec<PathBuf>,
     unwatched_changes: Vec<PathBuf>,
-    /// `$AMBIT_HOME`, which changes during every call.
-    state: Vec<PathBuf>,
 }
 
 impl<'a> Sight<'a> {
     pub fn new(
-        history: &'a History,
+        history: &History,
         roots: &[usize],
         policy: Option<&BoundPolicy>,
         built_in: Vec<&'a Entry>,
@@ -58,8 +54,6 @@ impl<'a> Sight<'a> {
         unwatched_reads.extend(granted.map(|entry| entry.value.split().0));
         unwatched_reads.extend(workspaces.iter().map(PathBuf::from));
         Self {
-            history,
-            state: values(&["AMBIT_HOME"]),
             blind,
             reads: known().map(|it| it.reads).min().unwrap_or_default(),
             sees_effects: known().all(|it| it.sees_effects),
@@ -87,19 +81,9 @@ impl<'a> Sight<'a> {
             _ if entry.key != Key::Read && !self.sees_effects => "changes and connections were not recorded",
             _ if entry.key == Key::Write && !self.sees_changes(entry) => "changes there are not recorded",
             _ if is_for_files && !self.sees_reads(entry) => "reads there were not recorded",
-            _ if entry.key == Key::Write && self.has_traces(entry) => {
-                "a folder there changed during a call, perhaps by a temporary file"
-            }
             _ => return None,
         };
         Some(reason)
-    }
-
-    fn has_traces(&self, entry: &Entry) -> bool {
-        let mut skipped = [&self.unwatched_changes[..], &self.state].concat();
-        let others = self.built_in.iter().filter(|other| other.key == Key::Write && !entry.is_built_in());
-        skipped.extend(others.flat_map(|other| other.roots()));
-        entry.roots().any(|root| has_unexplained_change(self.history, &root, &skipped))
     }
 
     fn sees_changes(&self, entry: &Entry) -> bool {

@@ -116,6 +116,7 @@ impl PastCall {
                 reads.chain(observed.programs.iter().map(|path| file(Key::Read, path.as_ref(), None))),
             );
             all.extend(observed.changes.iter().map(|it| file(Key::Write, it.path.as_ref(), it.files)));
+            all.extend(observed.touched.iter().map(|it| file(Key::Write, it.path.as_ref(), it.files)));
             all.extend(observed.contacts.iter().flat_map(Use::of_contact));
             all.extend(observed.signatures.iter().filter_map(Use::of_signature));
         }

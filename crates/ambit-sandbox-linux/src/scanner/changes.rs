@@ -1,6 +1,6 @@
 //! Works out from inotify's events which files have been added, updated and deleted.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -21,13 +21,16 @@ pub(crate) struct Changes {
     existed: HashMap<PathBuf, (bool, bool)>,
     /// The folders that have appeared. Their first entries are made before they can be watched.
     new_folders: Vec<PathBuf>,
+    /// The folders that have been made, removed or given another mode.
+    touched: HashSet<PathBuf>,
     since: (i64, i64),
     pub overflowed: bool,
 }
 
 impl Changes {
     pub fn new(ignored: Vec<PathBuf>) -> Self {
-        Self { ignored, existed: HashMap::new(), new_folders: Vec::new(), since: now(), overflowed: false }
+        let (existed, new_folders, touched) = Default::default();
+        Self { ignored, existed, new_folders, touched, since: now(), overflowed: false }
     }
 
     /// Whether changes in a writable folder are recorded.
@@ -36,14 +39,17 @@ impl Changes {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.existed.is_empty() && self.new_folders.is_empty() && !self.overflowed
+        self.existed.is_empty() && self.touched.is_empty() && !self.overflowed
     }
 
     pub fn note(&mut self, path: PathBuf, event: Flags) {
         let appears = event.intersects(Flags::IN_CREATE | Flags::IN_MOVED_TO);
-        if self.existed.len() + self.new_folders.len() >= MAX_PATHS {
+        if self.existed.len() + self.new_folders.len() + self.touched.len() >= MAX_PATHS {
             self.overflowed = true;
-        } else if !event.contains(Flags::IN_ISDIR) {
+            return;
+        }
+        self.touched.extend(event.contains(Flags::IN_ISDIR).then(|| path.clone()));
+        if !event.contains(Flags::IN_ISDIR) {
             self.existed.entry(path).or_insert((!appears, event.contains(Flags::IN_MOVED_TO)));
         } else if appears {
             self.new_folders.push(path);
@@ -60,7 +66,7 @@ impl Changes {
             (std::mem::take(&mut self.existed), std::mem::take(&mut self.new_folders));
         let (since, overflowed) =
             (std::mem::replace(&mut self.since, now()), std::mem::take(&mut self.overflowed));
-        let mut usage = FileUsage::default();
+        let (mut usage, mut touched) = (FileUsage::default(), std::mem::take(&mut self.touched));
         if !ran {
             return usage;
         }
@@ -80,21 +86,34 @@ impl Changes {
         }
         usage.gaps.extend((overflowed || existed.len() >= MAX_PATHS).then(|| OVERFLOW.into()));
         usage.gaps.extend((!is_watched).then(|| UNWATCHED.into()));
-        for (path, (existed, is_renamed)) in existed {
+        let (mut changed_folders, mut unchanged) = (HashSet::new(), Vec::new());
+        for (path, (existed, is_renamed)) in &existed {
+            let (existed, is_renamed) = (*existed, *is_renamed);
             // In a new folder, the event for a file's creation may have been missed and a later one seen.
             let is_in_new_folder = || {
-                let at = tops.partition_point(|top| *top <= path);
+                let at = tops.partition_point(|top| top <= path);
                 at.checked_sub(1).is_some_and(|at| path.starts_with(&tops[at]))
             };
-            let existed = (existed || is_renamed && replaced(&path)) && !is_in_new_folder();
+            let existed = (existed || is_renamed && replaced(path)) && !is_in_new_folder();
             match (existed, path.symlink_metadata()) {
-                (false, Ok(_)) => usage.added.insert(&path),
+                (false, Ok(_)) => usage.added.insert(path),
                 // Closing a file that was open for writing is an event, even if nothing was written.
-                (true, Ok(meta)) if (meta.ctime(), meta.ctime_nsec()) >= since => usage.updated.insert(&path),
-                (true, Err(_)) => usage.deleted.insert(&path),
-                _ => {}
+                (true, Ok(meta)) if (meta.ctime(), meta.ctime_nsec()) >= since => usage.updated.insert(path),
+                (true, Err(_)) => usage.deleted.insert(path),
+                _ => {
+                    unchanged.push(path);
+                    continue;
+                }
+            }
+            touched.remove(path);
+            if path.parent().is_some_and(|folder| changed_folders.insert(folder)) {
+                path.ancestors().for_each(|folder| _ = touched.remove(folder));
             }
         }
+        let folders = touched.iter().chain(unchanged).filter_map(|path| path.parent());
+        folders
+            .filter(|folder| !changed_folders.contains(folder))
+            .for_each(|folder| usage.touched.insert(folder));
         usage
     }
 }
