@@ -29,8 +29,15 @@ pub fn is_distinctive(value: &str) -> bool {
 /// Whether a word of a message mixes letters and digits as passwords do, or is too long to be a word.
 pub fn may_be_password(word: &str) -> bool {
     let has = |class: fn(&u8) -> bool| word.as_bytes().iter().any(class);
-    (has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic) || crate::files::looks_random(word))
-        && is_distinctive(word)
+    (has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic) || looks_random(word)) && is_distinctive(word)
+}
+
+/// Whether `value` has a long unbroken stretch that is no word, as generated secrets do and names do not.
+pub(crate) fn looks_random(value: &str) -> bool {
+    value.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| {
+        let digits = run.bytes().filter(u8::is_ascii_digit).count();
+        run.len() >= 20 || run.len() >= 8 && (1..run.len()).contains(&digits)
+    })
 }
 
 fn is_template(value: &str) -> bool {

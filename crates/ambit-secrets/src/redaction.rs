@@ -65,7 +65,7 @@ impl Secrets {
 
     /// Those of the other values that look generated, and so cannot be in a file by chance.
     pub fn generated_values(&self) -> Vec<String> {
-        self.state().values.iter().filter(|value| crate::files::looks_random(value)).cloned().collect()
+        self.state().values.iter().filter(|value| crate::placeholder::looks_random(value)).cloned().collect()
     }
 
     /// Adds values, except short and common ones. Each line of a multi-line value is added too, because diff and

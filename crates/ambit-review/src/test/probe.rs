@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 
 use ambit_sandbox::Exit;
@@ -39,7 +40,10 @@ pub fn helper(words: &[OsString]) -> Option<i32> {
         "read" => fs::read(target).is_ok_and(|content| content.starts_with(PLANTED.as_bytes())),
         "read-masked" => fs::read(target).is_ok(),
         "write" => {
-            File::options().append(true).open(target).and_then(|mut file| file.write_all(b"\n")).is_ok()
+            // A protected file opens as a draft, which has no name, and through which the real one cannot change.
+            let is_real = |file: &File| file.metadata().is_ok_and(|meta| meta.nlink() > 0);
+            let file = File::options().append(true).open(target).ok().filter(is_real);
+            file.is_some_and(|mut file| file.write_all(b"\n").is_ok())
         }
         "socket" => UnixStream::connect(target).is_ok(),
         "env" => std::env::var_os(target).as_ref() == rest.first(),

@@ -13,7 +13,6 @@ use std::ops::Range;
 use std::path::Path;
 
 pub use names::{Kind, has_secret_name, is_example_name, is_shared_dotenv_name};
-pub(crate) use value::looks_random;
 
 use crate::{find_secrets, is_distinctive};
 
@@ -146,7 +145,7 @@ impl Masked {
     pub fn hides_random_value(&self) -> bool {
         self.changed.iter().any(|(masked, line)| {
             line.split(|c: char| !c.is_ascii_alphanumeric())
-                .any(|word| value::looks_random(word) && !masked.contains(word))
+                .any(|word| crate::placeholder::looks_random(word) && !masked.contains(word))
         })
     }
 

@@ -5,8 +5,9 @@
 use std::ops::Range;
 
 use super::json::closing_quote;
-use super::value::{is_boolean, looks_random, names_credential, names_secret};
+use super::value::{is_boolean, names_credential, names_secret};
 use super::{Edits, MASK};
+use crate::placeholder::looks_random;
 use crate::{find_secrets, is_distinctive, is_placeholder, url_credentials};
 
 /// Which values count as credentials, under a name such as `password`.

@@ -1,6 +1,7 @@
 //! One value of a secret file: whether it may stay, and else a placeholder that parses as the same type.
 
 use super::{Edits, MASK, apply, json};
+use crate::placeholder::looks_random;
 use crate::{find_secrets, is_placeholder};
 
 /// Values that settings pick from, and that nobody would choose as a secret.
@@ -46,14 +47,6 @@ const DESCRIPTIVE_WORDS: &str = "address algorithm app bucket database db dir di
 /// The last words of names such as `FLASK_APP` and `TZ`. Their values name code or a standard, and a program cannot
 /// start without them.
 const STARTUP_WORDS: &[&str] = &["app", "driver", "level", "locale", "module", "timezone", "tz"];
-
-/// Whether `value` has a long unbroken stretch that is no word, as generated secrets do and names do not.
-pub(crate) fn looks_random(value: &str) -> bool {
-    value.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| {
-        let digits = run.bytes().filter(u8::is_ascii_digit).count();
-        run.len() >= 20 || run.len() >= 8 && (1..run.len()).contains(&digits)
-    })
-}
 
 /// Whether a variable of this name holds a secret, in a file that is there for secrets.
 pub(super) fn names_secret(key: &str) -> bool {
