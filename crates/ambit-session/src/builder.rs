@@ -11,7 +11,7 @@ use ambit_sandbox::Tier;
 use ambit_telemetry::Exporter;
 use serde_json::Value;
 
-use crate::worktrees::Place;
+use crate::place::Place;
 
 /// The options of a session. Whatever is not set here comes from the user's config.toml.
 #[derive(Clone, Default)]
@@ -34,7 +34,7 @@ pub struct Builder {
     pub(crate) max_time: Option<Duration>,
     pub(crate) exporter: Option<Exporter>,
     pub(crate) warning: Option<String>,
-    pub(crate) read_only: Option<crate::commands::ReadOnly>,
+    pub(crate) read_only: Option<crate::authority::read_only::ReadOnly>,
     /// The MCP servers that an editor has added.
     pub(crate) more_servers: Vec<(String, ambit_mcp::ServerSettings)>,
 }
