@@ -31,7 +31,7 @@ pub(super) struct Sight<'a> {
 
 impl<'a> Sight<'a> {
     pub fn new(
-        history: &History,
+        history: &'a History,
         roots: &[usize],
         policy: Option<&BoundPolicy>,
         built_in: Vec<&'a Entry>,
