@@ -70,12 +70,7 @@ fn perform(step: &Step) -> io::Result<()> {
         Action::MakeFolder => fs::create_dir(path),
         Action::Create { new, attributes } => create(path, &new.0, attributes.as_ref()),
         Action::Overwrite { old, new } => {
-            // A protected file's mount is read-only, and the supervisor sees only an open that could make a file.
-            let open = |creates| open_regular(path, File::options().read(true).write(true).create(creates));
-            let file = open(false).or_else(|error| match error.kind() {
-                ErrorKind::ReadOnlyFilesystem => open(true),
-                _ => Err(error),
-            })?;
+            let file = open_regular(path, File::options().read(true).write(true))?;
             // An editor takes no lock, so it may have saved the file since the patch was worked out.
             if read_whole(&file, MAX_FILE_MIB, "")? != old.0 {
                 return Err(io::Error::new(ErrorKind::AlreadyExists, "it has just changed; read it again"));

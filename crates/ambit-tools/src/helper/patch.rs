@@ -174,9 +174,9 @@ impl Plan {
             return Ok(());
         }
         // pnpm and uv link a package's files to a store that all projects share. A file that may not be written must
-        // not be replaced either.
-        open_regular(&path, File::options().write(true))
-            .map_err(|error| FileFailure::io(Use::Write, &path, &error))?;
+        // not be replaced either. Opening it would have the supervisor copy it, even if the patch then failed.
+        nix::unistd::access(&path, nix::unistd::AccessFlags::W_OK)
+            .map_err(|errno| FileFailure::io(Use::Write, &path, &errno.into()))?;
         self.note(spelled, "it is now a file of its own, and its other hard links keep the old content");
         let action = Action::Replace { aside: self.aside(&real), new, attributes: Attributes::of(file) };
         self.steps.push(Step::new(real, action));
