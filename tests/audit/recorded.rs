@@ -63,6 +63,30 @@ fn a_real_turn_passes_again_under_its_tightened_policy_on_every_tier() {
 }
 
 #[test]
+fn tighten_keeps_what_a_lock_or_another_use_of_the_program_needs() {
+    let world = world();
+    world.write(world.home.join("logs/err.log"), "").write(world.home.join("data/f"), "b\na\n");
+    world.write_policy("p.toml", "fs.write = ['~/logs/err.log']\nfs.read = ['~/data']");
+    let scripts = ["sleep 0.05; true 2>> ~/logs/err.log", "sort ~/data/f", "sort <(echo c)"];
+    play(&world, &scripts);
+    let before = world.read("p.toml");
+    world.run(&["policy", "tighten", "--yes"]).success();
+    assert_eq!(world.read("p.toml"), before);
+}
+
+#[test]
+fn a_sub_task_that_was_killed_is_audited() {
+    let world = world();
+    let calls =
+        [call("delegate", json!({"task": "Work"})), shell("touch made"), shell("touch waits; sleep 600")];
+    let model = Server::replies(calls);
+    let mut ambit = world.serve(&model, "").ambit(&["exec", "go"]).spawn().unwrap();
+    ambit_testkit::wait_until("the sub-task waits", || world.workspace.join("waits").exists());
+    ambit.kill().and_then(|()| ambit.wait()).unwrap();
+    has(&column(&audit(&world, &[]), "changes", "path").concat(), "workspace/made");
+}
+
+#[test]
 fn a_strict_turn_replays_as_it_ran() {
     let world = world();
     world

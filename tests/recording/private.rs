@@ -162,6 +162,42 @@ print(text)";
 }
 
 #[test]
+fn the_targets_of_links_and_gits_copy_are_private_too() {
+    on_each_tier(|world| {
+        let (server, host) = sink();
+        let lines = marked(&world, &[&host]).replace("'hr/data'", "'hr/data', 'years/*/pay'");
+        world.write("real/now", PAYROLL).write("2026/pay", PAYROLL).write("2026/menu", "soup").commit_all();
+        world.sh("mkdir years; ln -s ../2026 years/2026; ln -s ../../real/now hr/data/now").success();
+        let play = |script: &str| world.play_with("", &lines, [shell(&format!("{script}; {}", post(&host)))]);
+        let warned = play("cat years/2026/menu").says(&["taken"]).outputs[0].clone();
+        has(&warned, "is private and git tracks it");
+        for script in
+            ["cat hr/data/now", "cat real/now", "cat years/2026/pay", "git show HEAD:hr/data/payroll.csv"]
+        {
+            has(&play(script).says(&[PAYROLL]).outputs[0], "The network is closed");
+        }
+        assert_eq!(server.requests().len(), 1);
+        let explain = ["policy", "explain", "--policy", "../policy.toml", "send", "real/now", "to", &host];
+        world.run(&explain).fails(1, "marks the file as private");
+    });
+}
+
+#[test]
+fn a_replay_finds_what_private_data_would_have_closed() {
+    let (world, (_server, host)) = (crate::world(), sink());
+    let private = marked(&world, &[&host]);
+    let open = format!("net.allow = ['{host}']\nrecord.reads = ['/']");
+    let calls = || [shell(&post(&host)), shell("cat hr/data/payroll.csv"), shell(&post(&host))];
+    let replay = |thread: &str, lines| {
+        world.run(&["replay", thread, "--policy", &world.write_policy("../new.toml", lines)])
+    };
+    let thread = world.play_with("", &open, calls()).outcome.thread_id();
+    replay(&thread, &open).success();
+    replay(&thread, &private).fails(1, "payroll.csv is private").fails(1, "1 of 3 calls");
+    replay(&world.play_with("", &private, calls()).outcome.thread_id(), &private).success();
+}
+
+#[test]
 fn no_private_file_becomes_the_instructions() {
     let world = crate::world();
     world.sh("ln -s hr/data/payroll.csv AGENTS.md").success();

@@ -63,6 +63,11 @@ impl Index {
         staged.collect()
     }
 
+    /// The path of each file, from the top of the work tree.
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.names.iter().map(|name| &self.bytes[name.clone()])
+    }
+
     /// Whether it has a file at `path` or beneath it.
     pub fn tracks_beneath(&self, path: &[u8]) -> bool {
         let folder = [path, b"/"].concat();

@@ -14,6 +14,7 @@ mod host;
 mod links;
 mod loader;
 mod places;
+mod private;
 mod projects;
 mod real_paths;
 mod registry;

@@ -72,6 +72,10 @@ pub fn add_real_paths(
     };
     grant.ceilings.iter_mut().for_each(&mut layer);
     layer(&mut grant);
+    let marks = grant.ceilings.iter_mut().map(|ceiling| &mut ceiling.private).chain([&mut grant.private]);
+    for clause in marks.flat_map(|private| &mut private.paths.clauses) {
+        warnings.extend(crate::private::add_copies(clause, host));
+    }
 
     (grant, warnings)
 }

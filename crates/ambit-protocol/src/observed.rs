@@ -47,7 +47,7 @@ pub struct Observed {
     /// The files that changed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
-    /// The folders that were written without a change to show for it, as by a lock file or an empty folder.
+    /// The files and folders that were written to without a lasting change, as by a lock or a temporary file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub touched: Vec<Change>,
     /// The hosts that were reached.

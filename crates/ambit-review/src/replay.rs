@@ -39,7 +39,8 @@ pub fn differences(
 ) -> anyhow::Result<Vec<Vec<Difference>>> {
     let recorded =
         history.openings.iter().map(|opening| with_real_paths(&opening.grant, policy, host)).collect();
-    let mut replay = Replay { history, policy, host, recorded, grants: HashMap::new() };
+    let mut replay =
+        Replay { history, policy, host, recorded, grants: HashMap::new(), closed: HashMap::new() };
     history
         .calls
         .iter()
@@ -74,6 +75,8 @@ struct Replay<'a> {
     recorded: Vec<Grant>,
     /// The grant that the kernel would get, by the rules that match and those that are withheld.
     grants: HashMap<[Vec<Source>; 2], Arc<Grant>>,
+    /// For each thread, with its sub-tasks, the private data that would have closed its network so far.
+    closed: HashMap<&'a str, String>,
 }
 
 impl Replay<'_> {
@@ -84,6 +87,32 @@ impl Replay<'_> {
         let key = [&verdict.rules, &verdict.withheld].map(places);
         verdict.grant = self.grants.entry(key).or_insert_with(resolve).clone();
         verdict
+    }
+
+    /// The hosts that a call reached, and that private data would now close to it.
+    fn closed_hosts(&mut self, call: &PastCall, grant: &Grant) -> Vec<Difference> {
+        let (history, uses) = (self.history, call.uses());
+        let thread = &*history.openings[history.openings[call.opening].root].thread;
+        let read = uses.iter().find_map(|used| match used {
+            Use::File { key: Key::Read | Key::Mask, path, is_summary } if *is_summary || !path.is_dir() => {
+                grant.private_path(path).map(|_| path.display().to_string())
+            }
+            _ => None,
+        });
+        // The journal does not say whether a call read before it connected, unless the read closed the network then.
+        let came_first = call.observed().any(|observed| observed.closed_by.is_some());
+        let cause = self.closed.get(thread).cloned().or(read.clone().filter(|_| !came_first));
+        if let Some(data) = read.or(grant.private_tool(&call.tool).map(|_| call.tool.clone())) {
+            self.closed.entry(thread).or_insert(data);
+        }
+        let hosts = uses
+            .iter()
+            .filter(|used| used.host().is_some_and(|(host, port)| !grant.may_receive_private(host, port)));
+        let difference = |(used, cause)| Difference {
+            then: format!("{used} went ahead"),
+            now: format!("and would now be refused, because {cause} is private"),
+        };
+        hosts.zip(cause.iter().cycle()).map(difference).collect()
     }
 
     fn call(&mut self, call: &PastCall) -> anyhow::Result<Vec<Difference>> {
@@ -115,7 +144,7 @@ impl Replay<'_> {
         let all: Vec<Verdict> = all.into_iter().map(|verdict| self.resolved(verdict)).collect();
         let widest = call.is_between.then(|| with_real_paths(&self.policy.widest(), self.policy, self.host));
         let grants: Vec<&Grant> = all.iter().map(|verdict| &*verdict.grant).chain(&widest).collect();
-        let mut found = Vec::new();
+        let mut found = self.closed_hosts(call, &all[0].grant);
         for denial in call.denials() {
             let Some(access) = access(denial) else { continue };
             let mut answers = all.iter().map(|verdict| ambit_audit::check(&verdict.grant, access));

@@ -97,8 +97,8 @@ pub enum Endpoint {
     Forward(SocketAddrV4),
     /// [`Services::agent`].
     Agent,
-    /// A command is about to get the private file at this path. It waits for one byte, which says that the network
-    /// has been closed.
+    /// A command is about to get the private file at this path. It waits for one byte, which is 1 if the network
+    /// has been closed, and 0 if the command is one of ambit's own.
     Private(String),
 }
 

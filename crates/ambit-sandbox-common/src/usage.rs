@@ -24,7 +24,7 @@ pub struct FileUsage {
     pub added: Paths,
     pub updated: Paths,
     pub deleted: Paths,
-    /// The folders that were written, although none of those lists has a file of theirs.
+    /// The files and folders that were written to, without a change that those lists would show.
     pub touched: Paths,
     /// Why the lists may lack something.
     pub gaps: BTreeSet<String>,

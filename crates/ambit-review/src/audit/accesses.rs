@@ -50,7 +50,7 @@ pub(super) struct Server {
 /// A secret that was added to requests.
 #[derive(Serialize)]
 pub(super) struct Secret {
-    /// Its place, such as `env GITHUB_TOKEN`.
+    /// Its place, such as `the variable GITHUB_TOKEN`.
     pub secret: String,
     pub host: String,
 }

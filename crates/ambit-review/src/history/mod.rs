@@ -101,6 +101,21 @@ impl History {
     }
 }
 
+/// The journals beside `journal` that name `thread` as their parent. A call that was killed never named its sub-task.
+fn subtasks_of(thread: &str, journal: &Path) -> Vec<PathBuf> {
+    let is_subtask = |path: &PathBuf| {
+        let first = Reader::open(path).ok().and_then(|mut lines| lines.next()?.ok());
+        matches!(first, Some(Line::Record(Stored { record: Record::Thread(header), .. })) if header.delegated_by.as_deref() == Some(thread))
+    };
+    let entries = journal.with_file_name(".").read_dir().into_iter().flatten().flatten();
+    // Ids grow with time, so an older thread need not be opened.
+    let later =
+        entries.map(|entry| entry.path()).filter(|path| path.is_file() && *threads::id_of(path) > *thread);
+    let mut found: Vec<_> = later.filter(is_subtask).collect();
+    found.sort();
+    found
+}
+
 #[derive(Default)]
 struct Walk {
     history: History,
@@ -148,6 +163,18 @@ impl Walk {
         anyhow::ensure!(is_journal, "{} holds no record of a thread", journal.display());
         self.opening(&mut cursor);
         self.cut_short(&mut cursor);
+        let is_own = |call: &&PastCall| self.history.openings[call.opening].thread == cursor.id;
+        let lost = self
+            .history
+            .calls
+            .iter()
+            .filter(is_own)
+            .find(|call| call.tool == "delegate" && call.subtask().is_none());
+        if let Some(root) = lost.map(|call| self.history.openings[call.opening].root) {
+            subtasks_of(&cursor.id, journal)
+                .iter()
+                .try_for_each(|journal| self.thread(journal, Some(root)))?;
+        }
         Ok(())
     }
 

@@ -226,8 +226,16 @@ impl Planner<'_> {
             return None;
         }
         let calls: BTreeSet<usize> = usage.uses.iter().map(|(index, _)| *index).collect();
-        let commands = calls.into_iter().map(|index| self.only_command(index, key != Key::Connect));
+        let commands = calls.iter().map(|index| self.only_command(*index, key != Key::Connect));
         let commands: Vec<_> = commands.collect::<Option<_>>()?;
+        // A rule's sandbox has its own loopback, descriptors and variables, which other uses of the program may need.
+        let is_moved = |word: &String| {
+            commands.iter().any(|words| Path::new(&words[0]).file_name() == Path::new(word).file_name())
+        };
+        let others = self.history.calls.iter().enumerate().filter(|(index, _)| !calls.contains(index));
+        if others.flat_map(|(_, call)| call.commands()).flatten().any(|word| is_moved(&word)) {
+            return None;
+        }
         let count = Proposal::new(SHELL_TOOL, &commands, self.host.variables()).commands().count();
         (count <= MAX_COMMANDS).then_some(commands)
     }

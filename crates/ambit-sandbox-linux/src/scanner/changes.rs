@@ -86,7 +86,7 @@ impl Changes {
         }
         usage.gaps.extend((overflowed || existed.len() >= MAX_PATHS).then(|| OVERFLOW.into()));
         usage.gaps.extend((!is_watched).then(|| UNWATCHED.into()));
-        let (mut changed_folders, mut unchanged) = (HashSet::new(), Vec::new());
+        let (mut changed_folders, mut temporary) = (HashSet::new(), Vec::new());
         for (path, (existed, is_renamed)) in &existed {
             let (existed, is_renamed) = (*existed, *is_renamed);
             // In a new folder, the event for a file's creation may have been missed and a later one seen.
@@ -100,8 +100,12 @@ impl Changes {
                 // Closing a file that was open for writing is an event, even if nothing was written.
                 (true, Ok(meta)) if (meta.ctime(), meta.ctime_nsec()) >= since => usage.updated.insert(path),
                 (true, Err(_)) => usage.deleted.insert(path),
-                _ => {
-                    unchanged.push(path);
+                (true, Ok(_)) => {
+                    usage.touched.insert(path);
+                    continue;
+                }
+                (false, Err(_)) => {
+                    temporary.push(path);
                     continue;
                 }
             }
@@ -110,7 +114,7 @@ impl Changes {
                 path.ancestors().for_each(|folder| _ = touched.remove(folder));
             }
         }
-        let folders = touched.iter().chain(unchanged).filter_map(|path| path.parent());
+        let folders = touched.iter().chain(temporary).filter_map(|path| path.parent());
         folders
             .filter(|folder| !changed_folders.contains(folder))
             .for_each(|folder| usage.touched.insert(folder));

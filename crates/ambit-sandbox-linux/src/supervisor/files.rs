@@ -55,6 +55,7 @@ impl Supervisor {
         // A draft starts with the real content, so this comes before the call is diverted.
         if access != OFlag::O_WRONLY && !exclusive {
             self.guard_private(&place)?;
+            self.guard_private_link(call, name, &place)?;
         }
         let asked = if close_on_exec { flags } else { flags - OFlag::O_CLOEXEC };
         if let Some(diverted) =

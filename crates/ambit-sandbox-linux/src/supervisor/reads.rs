@@ -143,6 +143,14 @@ impl Supervisor {
         Ok(())
     }
 
+    /// The same, for a file that is named through a link which the user has made since the sandbox started.
+    pub(super) fn guard_private_link(&self, call: &Call, name: Name, place: &Resolved) -> nix::Result<()> {
+        let is_suspect = self.reads.has_private && place.linked && place.is(libc::S_IFREG);
+        let spelled = is_suspect.then(|| self.spelled(call, name).ok()).flatten();
+        let is_private = |path: &PathBuf| !path.iter().any(|name| name == "..") && self.is_private(path);
+        spelled.filter(is_private).map_or(Ok(()), |path| self.close_network(&path))
+    }
+
     /// Call this before a file or folder gets the name `to`, under which it could be read unnoticed.
     pub(super) fn guard_new_name(&self, from: &Resolved, to: &Path) -> nix::Result<()> {
         if !self.reads.has_private || from.found.is_none() {
@@ -187,10 +195,10 @@ impl Supervisor {
                     &[theirs.as_fd()],
                 )?;
                 drop(theirs);
-                answer.read_exact(&mut [0])
+                let mut is_closed = [0];
+                answer.read_exact(&mut is_closed).map(|()| is_closed == [1])
             };
-            ask().map_err(|_| Errno::EACCES)?;
-            self.reads.is_closed.store(true, Ordering::Relaxed);
+            self.reads.is_closed.store(ask().map_err(|_| Errno::EACCES)?, Ordering::Relaxed);
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::Write;
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use ambit_log::OrLog;
@@ -51,11 +52,10 @@ impl Services {
     /// Serves each connection on a thread of its own, and leaves those to loopback ports to `on_port`.
     pub fn accept_handler<F: Fn(TcpStream, u16) + Send>(
         &self,
-        context: &RunContext,
+        context: &Arc<RunContext>,
         on_port: F,
     ) -> impl Fn(OwnedFd, Endpoint) + Send + use<F> {
-        let (forwards, agent, gate) =
-            (self.forwards.clone(), self.agent.clone(), context.recorder.gate.clone());
+        let (forwards, agent, context) = (self.forwards.clone(), self.agent.clone(), context.clone());
         move |connection, endpoint| match (endpoint, forwards.clone(), agent.clone()) {
             (Endpoint::Port(port), ..) => on_port(connection.into(), port),
             (Endpoint::Forward(address), Some(forwards), _) => {
@@ -63,8 +63,11 @@ impl Services {
             }
             (Endpoint::Agent, _, Some(agent)) => serve_on_thread(move || agent.serve(&connection.into())),
             (Endpoint::Private(path), ..) => {
-                gate.close(&format!("the private file {path} was read"));
-                File::from(connection).write_all(&[0]).or_log("let a private file be opened");
+                let is_call = context.recorder.has_calls.load(Ordering::SeqCst);
+                if is_call {
+                    context.recorder.gate.close(&format!("the private file {path} was read"));
+                }
+                File::from(connection).write_all(&[is_call.into()]).or_log("let a private file be opened");
             }
             _ => {}
         }

@@ -1,6 +1,7 @@
 //! What a run tells its owner about use, and about private data.
 
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
 use ambit_policy::Access;
 use ambit_proxy::Target;
@@ -28,7 +29,7 @@ impl Run {
     pub fn take_usage(&self, thread: &str) -> Usage {
         let (recorder, secrets) = (&self.sandboxes.context.recorder, &self.sandboxes.state.secrets);
         let mut files = FileUsage::default();
-        if self.sandboxes.first_call.is_completed() {
+        if recorder.has_calls.load(Ordering::SeqCst) {
             self.sandboxes.rescan(None);
             files = lock(&recorder.files).take();
         }

@@ -4,7 +4,8 @@
 //! since its last rescan.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use ambit_host::record_sandbox;
@@ -36,21 +37,12 @@ pub(super) struct Sandboxes {
     pub base: Mutex<Option<Arc<Sandbox>>>,
     pub others: Mutex<Vec<Weak<Sandbox>>>,
     stub_program: StubProgram,
-    pub first_call: Once,
 }
 
 impl Sandboxes {
     pub fn new(state: Arc<RunState>, tier: Tier, base: Sandbox) -> Self {
         let (context, base) = (state.context.clone(), Mutex::new(Some(Arc::new(base))));
-        Self {
-            context,
-            state,
-            tier,
-            base,
-            others: Mutex::default(),
-            stub_program: StubProgram::default(),
-            first_call: Once::new(),
-        }
+        Self { context, state, tier, base, others: Mutex::default(), stub_program: StubProgram::default() }
     }
 
     /// Checks a call against the rules, and starts it with what they grant.
@@ -125,15 +117,17 @@ impl Sandboxes {
             let has_rule = |tool: &str| script.contains(tool);
             self.state.caches.prepare(&self.context.host, &*base, &sandbox.grant, has_rule, &mut command.env);
         }
-        // So far only ambit's own commands have run, such as the search of git's history.
-        self.first_call.call_once(|| {
-            if self.context.recorder.is_on {
-                self.context.report_failure(self.prepare(&base, &base));
-                let mut files = lock(&self.context.recorder.files);
-                let FileUsage { private, gaps, .. } = std::mem::take(&mut *files);
-                *files = FileUsage { private, gaps, ..FileUsage::default() };
+        let recorder = &self.context.recorder;
+        if !recorder.has_calls.load(Ordering::SeqCst) {
+            // What ambit's own commands have used so far is no call's.
+            if recorder.is_on && !Arc::ptr_eq(&sandbox, &base) {
+                self.prepare(&base, &base)?;
             }
-        });
+            let mut files = lock(&recorder.files);
+            if !recorder.has_calls.swap(true, Ordering::SeqCst) {
+                *files = FileUsage { gaps: std::mem::take(&mut files.gaps), ..FileUsage::default() };
+            }
+        }
         let spawn = |command| sandbox.spawn(command, call.stdio.with_extra(extra));
         let (process, _approver) = self.state.approvers.start(call.connect_approver, command, spawn)?;
         let (context, started) = (self.context.clone(), Instant::now());

@@ -45,6 +45,7 @@ impl Sandbox {
     ) -> Result<Self, StartError> {
         let context = &state.context;
         let mut anchored = anchor(grant, &context.rules(), &context.host)?;
+        context.recorder.keep_private(&mut anchored.grant);
         http_rules::prepare(&state.http, context, &mut anchored.grant)?;
         gpg::prepare(context, &mut anchored.grant)?;
         // A command that could add to the log could claim any secret file as its own, and read it unmasked.

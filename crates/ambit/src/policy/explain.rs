@@ -5,7 +5,7 @@ use std::path::Path;
 use ambit_policy::model::{Key, Probe, split_words};
 use ambit_policy::{Decision, Rule, SHELL_TOOL, printable};
 use ambit_review::subject::ProbeTarget;
-use ambit_sandbox::{as_found, real};
+use ambit_sandbox::{as_found, real, with_real_paths};
 use ambit_session::paths::{from_shell, located};
 use anyhow::{bail, ensure};
 
@@ -75,7 +75,7 @@ pub fn main(args: Args) -> anyhow::Result<bool> {
         _ => ProbeTarget::of(&format!("{verb} {whole}").parse()?, host.variables())?,
     };
     if let ProbeTarget::Send(path, ..) = &mut subject {
-        verdict.grant = policy.widest().into();
+        verdict.grant = with_real_paths(&policy.widest(), &policy, &host).into();
         if !rest.is_empty() && !target.starts_with('$') {
             *path = from_shell(target, host.cwd());
         }
