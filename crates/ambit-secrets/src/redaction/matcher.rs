@@ -44,13 +44,16 @@ impl Matcher {
 
     /// Every place of every value, also where two overlap. If it cannot be searched, all of the text counts.
     pub fn whole(&self, text: &str) -> Vec<Range<usize>> {
+        // Most strings of a tool's schema are shorter than any value.
+        let fitting = || self.forwards.iter().filter(|value| value.len() <= text.len());
         // Even the shortest search costs as much as some hundreds of bytes.
-        let cost = text.len().max(512).saturating_mul(self.forwards.len());
-        let is_cheap =
-            || self.plain_bytes.fetch_add(cost, Ordering::Relaxed).saturating_add(cost) <= MAX_PLAIN_BYTES;
+        let cost = || text.len().max(512).saturating_mul(fitting().count());
+        let is_cheap = |cost| {
+            self.plain_bytes.fetch_add(cost, Ordering::Relaxed).saturating_add(cost) <= MAX_PLAIN_BYTES
+        };
         if self.automaton.get().is_none()
-            && is_cheap()
-            && self.forwards.iter().all(|value| memmem::find(text.as_bytes(), value).is_none())
+            && is_cheap(cost().saturating_add(self.forwards.len()))
+            && fitting().all(|value| memmem::find(text.as_bytes(), value).is_none())
         {
             return Vec::new();
         }
