@@ -44,6 +44,7 @@ use std::path::{Path, PathBuf};
 
 use ambit_protocol::FileError;
 pub use plan::{Conflicts, Direction, Plan};
+pub use rebuilt::is_rebuilt;
 pub use scope::{Limits, Scope};
 pub use thread::{Checkpoint, Checkpoints, HEARTBEAT, Reverted};
 

@@ -239,6 +239,11 @@ impl Plan {
         self.changes.values().any(|change| change.conflict.is_some())
     }
 
+    /// The paths at which it would.
+    pub fn conflicts(&self) -> impl Iterator<Item = &PathBuf> {
+        self.changes.iter().filter(|(_, change)| change.conflict.is_some()).map(|(path, _)| path)
+    }
+
     /// Whether both would do the same to the same files.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         let same = |(a, b): ((&PathBuf, &Change), (&PathBuf, &Change))| {

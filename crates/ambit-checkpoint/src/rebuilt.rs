@@ -35,7 +35,7 @@ pub(crate) fn is_tools_name(name: &OsStr) -> bool {
 }
 
 /// Whether the folder `name`, which lies in `parent` among `siblings`, holds dependencies or build output.
-pub(crate) fn is_rebuilt(parent: BorrowedFd<'_>, name: &OsStr, siblings: &[OsString]) -> bool {
+pub fn is_rebuilt(parent: BorrowedFd<'_>, name: &OsStr, siblings: &[OsString]) -> bool {
     let is_beside = |manifest: &str| {
         siblings.iter().any(|sibling| match manifest.strip_prefix('*') {
             Some(end) => sibling.as_encoded_bytes().ends_with(end.as_bytes()),

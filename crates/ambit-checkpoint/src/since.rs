@@ -1,6 +1,6 @@
 //! What a thread has changed since some moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -10,8 +10,8 @@ use crate::compare::differences;
 use crate::git::Repositories;
 use crate::history::Step;
 use crate::stat::Time;
-use crate::tree::Entry;
-use crate::{Checkpoints, Error, failed};
+use crate::tree::{Entry, alike};
+use crate::{Checkpoints, Direction, Error, failed};
 
 impl Checkpoints {
     /// The steps that began after `time` and that an undo would revert, oldest first.
@@ -25,6 +25,34 @@ impl Checkpoints {
     /// How many undos it takes to revert all that began after `time`.
     pub fn undos_since(&self, time: SystemTime) -> Result<usize, Error> {
         Ok(self.undoable_since(time)?.len())
+    }
+
+    /// The paths at which those undos would overwrite someone else's edits, as far as that shows before the first.
+    pub fn conflicts_since(&self, time: SystemTime) -> Result<BTreeSet<PathBuf>, Error> {
+        let (steps, mut store) = (self.undoable_since(time)?, self.open()?);
+        // This holds what the undos of the later steps will have left at each path.
+        let (mut left, mut found) = (BTreeMap::<PathBuf, Option<Entry>>::new(), BTreeSet::new());
+        for step in steps.iter().rev() {
+            let (plan, present) = self.plan_in(&mut store, Direction::Undo, step)?;
+            // A plan against the present takes the later steps for edits, in git's files and in folders too.
+            let is_certain = |path: &&PathBuf| {
+                let mut later = left.range((*path).clone()..);
+                (left.is_empty() || plan.role(path).is_none())
+                    && later.next().is_none_or(|(inner, _)| !inner.starts_with(path))
+            };
+            found.extend(plan.conflicts().filter(is_certain).cloned());
+            for change in differences(&mut store.pack, step.before, step.after.unwrap_or(present))? {
+                let is_file = change.new.as_ref().is_none_or(|entry| !entry.stat.is_folder());
+                let is_edited = left.insert(change.path.clone(), change.old).is_some_and(|next| {
+                    !alike(next.as_ref(), change.new.as_ref())
+                        || step.was_idle_for(&change.path, change.new.as_ref())
+                });
+                if is_edited && is_file && !change.path.iter().any(|name| name == ".git") {
+                    found.insert(change.path);
+                }
+            }
+        }
+        Ok(found)
     }
 
     /// The files that calls have changed since `time`, without git's own. A path is relative to the workspace if it is

@@ -231,7 +231,12 @@ impl Checkpoints {
         Ok(plan)
     }
 
-    fn plan_in(&self, store: &mut Store, direction: Direction, step: &Step) -> Result<(Plan, Root), Error> {
+    pub(crate) fn plan_in(
+        &self,
+        store: &mut Store,
+        direction: Direction,
+        step: &Step,
+    ) -> Result<(Plan, Root), Error> {
         let like: Vec<Root> = step.after.into_iter().chain([step.before]).collect();
         if !like.iter().all(|root| store.pack.has(&root.0)) {
             return Err(Error::Pruned);

@@ -1,14 +1,32 @@
 //! What worktrees need to know of checkpoints, without opening a store.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::history::History;
+use crate::history::{History, THREADS};
 use crate::{Checkpoints, Direction, Error, store};
 
 impl Checkpoints {
     /// The folder with the checkpoints of `workspace`.
     pub fn folder_of(state: &Path, workspace: &Path) -> PathBuf {
         store::folder(state, workspace)
+    }
+
+    /// The threads that have steps in `workspace`.
+    pub fn threads(state: &Path, workspace: &Path) -> Vec<String> {
+        let files = store::folder(state, workspace).join(THREADS).read_dir().into_iter().flatten().flatten();
+        files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".steps")?.into())).collect()
+    }
+
+    /// When the step began that an undo or a redo of a thread would revert in `workspace`.
+    pub fn next_began(
+        state: &Path,
+        thread: &str,
+        workspace: &Path,
+        direction: Direction,
+    ) -> Option<SystemTime> {
+        let step = History::new(&store::folder(state, workspace), thread).next(direction).ok()??;
+        Some(UNIX_EPOCH + Duration::from_nanos(step.began.try_into().ok()?))
     }
 
     /// The labels of a thread's steps in `workspace` that have been undone, and not redone.

@@ -73,6 +73,11 @@ impl FromCodex {
                     found.left_out.push(format!("`{}`, since your own setting stays", dotted(entry)));
                 } else if name == "sandbox_mode" && value == "danger-full-access" {
                     found.left_out.push("`sandbox_mode`, since the sandbox cannot be switched off".into());
+                } else if name == "approval_policy" && value != "never" && value != "on-request" {
+                    found.left_out.push(format!(
+                        "`approval_policy = {value}`, since ambit asks only when a call needs more than the policy \
+                         grants. To be asked before a command, add a [[rule]] with `decision = \"ask\"` to your policy"
+                    ));
                 } else {
                     found.settings.push((path, value));
                 }

@@ -18,10 +18,12 @@ mod cleaner;
 #[doc(hidden)]
 pub mod commands;
 mod detect;
+mod discards;
 mod error;
 mod git_status;
 #[doc(hidden)]
 pub mod import;
+mod latest;
 pub mod paths;
 mod place;
 mod session;

@@ -9,7 +9,7 @@ use ambit_checkpoint::Checkpoints;
 use ambit_policy::{Access, Answer, Grant};
 use ambit_sandbox::Host;
 use ambit_sandbox::held::{Entry, Reason, Store as Held};
-use ambit_worktree::{Change, Origin, Store, Worktree, remove_all};
+use ambit_worktree::{Change, Origin, Store, Work, Worktree, remove_all};
 
 use crate::detect::host_in;
 use crate::error::{Error, Result};
@@ -18,7 +18,8 @@ use crate::threads;
 
 /// What the model is told. It names no path, since the context gives the workspace.
 pub const BRIEFING: &str = "The workspace is a copy of the user's, made for you. The changes that you leave in \
-    its files are merged into theirs afterwards; commits and ignored files are not. Installed packages are \
+    its files are merged into theirs afterwards; commits and build output are not. Their uncommitted work is among \
+    those files, so do not stash, clean or switch branches. Installed packages are \
     read-only links to the user's, until you run an installer such as `npm install` or `pip install` by name.";
 
 /// Where a session works.
@@ -42,7 +43,11 @@ impl Place {
         host: &Host,
         frontend: &mut dyn Frontend,
     ) -> Result<Option<Self>> {
+        if self.worktree().is_some() && is_plain(start, host)? {
+            return Ok(Some(Self::Checkout));
+        }
         let Some(id) = self.other_id(start, host)? else { return Ok(None) };
+        Store::new(host.state()).follow_rename(host.checkout());
         Ok(Some(match Store::new(host.state()).open(&id)? {
             Some(worktree) if worktree.record.origins.first().is_some_and(|it| it != host.checkout()) => {
                 let origin = short(&worktree.record.origins[0]);
@@ -76,6 +81,28 @@ impl Place {
             _ => Ok(()),
         }
     }
+}
+
+/// Whether `start` continues a thread that works in the user's own files.
+pub fn is_plain(start: &Start, host: &Host) -> Result<bool> {
+    let (Start::Resume(journal) | Start::Fork(journal, _)) = start else { return Ok(false) };
+    Ok(Store::new(host.state()).id_of(&threads::id_of(journal))?.is_none())
+}
+
+/// The error for such a thread when the user has gone into a worktree's folder.
+pub fn not_here(host: &Host) -> Error {
+    Error::Invalid(format!("this thread works in {}; go on with it there", short(host.checkout())))
+}
+
+/// A sentence for each part of `work` that a merge leaves out.
+pub fn left_out(work: &Work) -> Vec<String> {
+    let kinds = [
+        (&work.left_out, "is left out: git ignores it, and it has changed on both sides or is too large"),
+        (&work.new_repositories, "is a repository, whose history is left out"),
+        (&work.lost_repositories, "is a repository, whose deletion is left out"),
+    ];
+    let each = kinds.into_iter().flat_map(|(paths, why)| paths.iter().map(move |path| (path, why)));
+    each.map(|(path, why)| format!("{} {why}", path.display())).collect()
 }
 
 /// Copies the workspace of `host`.

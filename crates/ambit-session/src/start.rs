@@ -135,8 +135,10 @@ impl Prepared {
 
     /// Makes the session start in the worktree of the thread that `start` continues, if that has one.
     pub fn follow(&mut self, start: &Start, frontend: &mut dyn Frontend) -> Result<()> {
-        if let Some(place) = self.options.place.for_thread(start, &self.host, frontend)? {
-            self.options.place = place;
+        match self.options.place.for_thread(start, &self.host, frontend)? {
+            Some(Place::Checkout) => return Err(place::not_here(&self.host)),
+            Some(place) => self.options.place = place,
+            None => {}
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Undoing a turn's changes to files, from a running session or from outside one.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use ambit_checkpoint::{Checkpoints, Scope};
@@ -11,9 +11,10 @@ use ambit_protocol::Record;
 use ambit_sandbox::{Host, with_real_paths, with_secret_files};
 
 use crate::error::{Error, Result};
+use crate::latest::workspaces;
+pub use crate::latest::{latest_thread, thread_to_revert};
 use crate::session::Session;
 use crate::stack::scope;
-use crate::threads;
 
 impl Session {
     /// What an undo or a redo would change. The error says why there is nothing to do.
@@ -40,27 +41,6 @@ pub fn still_held(host: &Host) -> &'static str {
     match host.held().waiting().is_empty() {
         true => "",
         false => " Changes to protected files are still held; `ambit held --discard` drops them.",
-    }
-}
-
-/// Where a thread may have begun that belongs here. The turn may have destroyed the repository by which the
-/// workspace is found, so the current folder counts too, and so does one with the remains of a `.git`.
-fn workspaces(host: &Host) -> Vec<&Path> {
-    let remains = host.cwd().ancestors().find(|folder| folder.join(".git").symlink_metadata().is_ok());
-    let remains = remains.filter(|folder| !host.home().starts_with(folder));
-    [host.workspace(), host.cwd()].into_iter().chain(remains).collect()
-}
-
-/// The journal of the latest thread that belongs here.
-pub fn latest_thread(host: &Host) -> Result<PathBuf> {
-    if let Some(thread) = crate::detect::around(host)?.and_then(|worktree| worktree.threads().pop()) {
-        return threads::named(&thread);
-    }
-    let (store, workspaces) = (threads::store()?, workspaces(host));
-    let mut all = store.list()?.filter(|thread| !thread.delegated);
-    match all.find(|thread| workspaces.iter().any(|workspace| thread.is_listed_in(Some(workspace)))) {
-        Some(thread) => Ok(thread.path),
-        None => threads::latest(Some(host.workspace())),
     }
 }
 

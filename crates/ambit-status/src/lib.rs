@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod changes;
+mod commits;
 mod folder;
 mod objects;
 #[cfg(test)]
@@ -19,6 +20,7 @@ mod untracked;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use self::commits::Commits;
 use self::folder::Folder;
 use self::objects::Objects;
 

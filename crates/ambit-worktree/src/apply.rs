@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::base::{Contents, encode, read_list, write_whole};
+use crate::base::{Contents, Kind, Line, encode, read_list, write_whole};
 use crate::files::{Tree, Version};
 use crate::store::private_folder;
 use crate::{Change, Plan, Result, Store, Worktree, failed};
@@ -39,7 +39,12 @@ impl Worktree {
             let (before, after) = changed.get(&*own.path).map_or((&None, &None), |it| (&it.old, &it.new));
             let theirs = store(own.new.as_ref())?;
             let after = if *after == own.new { theirs } else { store(after.as_ref())? };
-            encode(&mut text, &own.path, &[store(before.as_ref())?, after, theirs]);
+            let kind = match () {
+                () if plan.ignored.contains(&own.path) => Kind::Ignored,
+                () if !plan.marked.is_empty() && changed.contains_key(&*own.path) => Kind::Marked,
+                () => Kind::Source,
+            };
+            encode(&mut text, kind, &own.path, &[store(before.as_ref())?, after, theirs]);
         }
         let (origin, log) =
             (Tree::open(self.origin())?, self.store.applying().join(format!("{}-{number}", self.id)));
@@ -103,7 +108,7 @@ fn replace(tree: &Tree, Change { path, old, new }: &Change, id: &str) -> Result<
 /// Restores each file that the apply has changed and nobody has edited since, and then deletes the log.
 fn take_back(origin: &Tree, contents: &Contents, log: &Path, id: &str) -> Result<()> {
     let mut changes = Vec::new();
-    for (path, versions) in read_list(log)? {
+    for Line { path, versions, .. } in read_list(log)? {
         let [before, after, _] = versions[..] else { continue };
         let (old, new) = (contents.read(after, &path)?, contents.read(before, &path)?);
         let draft = path.with_file_name(draft(id));

@@ -22,7 +22,25 @@ pub(crate) struct Stored {
 }
 
 /// A path, and the versions that a list keeps of it. `None` stands for no file.
-pub(crate) type Line = (PathBuf, Vec<Option<Stored>>);
+pub(crate) struct Line {
+    pub kind: Kind,
+    pub path: PathBuf,
+    pub versions: Vec<Option<Stored>>,
+}
+
+/// What a line of a list is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Source,
+    Ignored,
+    /// A source file of an apply that left conflict markers.
+    Marked,
+    /// A folder that is a repository of its own in the origin.
+    Repository,
+}
+
+/// How the lines start that are not about a plain source file.
+const PREFIXES: [(Kind, &str); 3] = [(Kind::Ignored, "i "), (Kind::Marked, "m "), (Kind::Repository, "r ")];
 
 /// Any number of threads can add to it, but only one process.
 pub(crate) struct Contents {
@@ -70,7 +88,8 @@ impl Contents {
 }
 
 /// Appends a line to the text of a list.
-pub(crate) fn encode(text: &mut Vec<u8>, path: &Path, versions: &[Option<Stored>]) {
+pub(crate) fn encode(text: &mut Vec<u8>, kind: Kind, path: &Path, versions: &[Option<Stored>]) {
+    text.extend(PREFIXES.iter().filter(|known| known.0 == kind).flat_map(|known| known.1.bytes()));
     for version in versions {
         text.extend_from_slice(
             match version {
@@ -100,12 +119,13 @@ pub(crate) fn read_list(path: &Path) -> Result<Vec<Line>> {
     };
     let line = |bytes: &[u8]| {
         let tab = bytes.iter().position(|byte| *byte == b'\t')?;
-        let words = str::from_utf8(&bytes[..tab]).ok()?.split_terminator(' ');
+        let words = str::from_utf8(&bytes[..tab]).ok()?;
+        let prefixed = PREFIXES.iter().find_map(|(kind, prefix)| Some((*kind, words.strip_prefix(prefix)?)));
+        let (kind, words) = prefixed.unwrap_or((Kind::Source, words));
+        let words = words.split_terminator(' ');
         let versions = words.map(|word| if word == "-" { Some(None) } else { version(word).map(Some) });
-        Some((
-            OsStr::from_bytes(bytes[tab + 1..].strip_suffix(b"\0")?).into(),
-            versions.collect::<Option<_>>()?,
-        ))
+        let path = OsStr::from_bytes(bytes[tab + 1..].strip_suffix(b"\0")?).into();
+        Some(Line { kind, path, versions: versions.collect::<Option<_>>()? })
     };
     let text = fs::read(path).map_err(failed("read", path))?;
     let lines: Option<_> = text.split_inclusive(|byte| *byte == 0).map(line).collect();

@@ -13,14 +13,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ambit_protocol::lock;
 use rustix::fs::{self, AtFlags, FileType};
 
-use crate::base::{Contents, Stored, encode};
+use crate::base::{Contents, Kind, Stored, encode};
 use crate::files::{LINK, Tree, Version, create, has, list, open, open_folder, permissions};
 use crate::walk::{Entry, Role, is_out_of_reach};
 use crate::{Error, Result, dependencies, failed};
 
 /// An ignored file or folder with more than this is not copied.
 const MAX_IGNORED_BYTES: u64 = 32 << 20;
-const MAX_IGNORED_ENTRIES: u64 = 2000;
+pub(crate) const MAX_IGNORED_ENTRIES: u64 = 2000;
 const CHUNK_BYTES: u64 = 1 << 20;
 /// The names of ignored folders that a build writes. A large one is left out, because a read-only link would stop the build.
 const OUTPUT: &str = "target build dist out obj bin _build .build .next .nuxt .svelte-kit .angular .turbo .cache \
@@ -47,8 +47,10 @@ pub(crate) struct Copier<'a> {
     pub tree: &'a Tree,
     pub contents: &'a Contents,
     pub cancelled: &'a AtomicBool,
-    /// The list of the base. A path without a version is ignored, and so never applied.
+    /// The list of the base.
     pub list: Mutex<Vec<u8>>,
+    /// The folders that are submodules, nested repositories or git's own worktrees in the origin.
+    pub repositories: Mutex<Vec<PathBuf>>,
     /// The files and folders of the origin that links lead to.
     pub shared: Mutex<Vec<PathBuf>>,
     /// The first copy of each file that has several names. The sandbox finds a secret's other names by its inode.
@@ -60,6 +62,10 @@ impl Copier<'_> {
     pub fn folder(&self, path: &Path, from: &OwnedFd, entries: &[Entry]) -> Result<()> {
         let to = self.tree.folder(path, false).map_err(failed("open", &self.tree.root.join(path)))?;
         let (pair, mut lines) = (Pair { from, to: &to }, Vec::new());
+        if path != Path::new("") && has(from, ".git") {
+            encode(&mut lines, Kind::Repository, path, &[]);
+            lock(&self.repositories).push(path.into());
+        }
         for Entry { name, path, kind, role } in entries {
             if self.cancelled.load(Ordering::Relaxed) {
                 return Err(Error::Cancelled);
@@ -69,7 +75,9 @@ impl Copier<'_> {
                     fs::mkdirat(&to, name, permissions(0o777)).map_err(Into::into)
                 }
                 (Role::Source, _) => self.file(pair, name, path, *kind, true).map(|stored| {
-                    stored.into_iter().for_each(|stored| encode(&mut lines, path, &[Some(stored)]));
+                    stored
+                        .into_iter()
+                        .for_each(|stored| encode(&mut lines, Kind::Source, path, &[Some(stored)]));
                 }),
                 (Role::Ignored, _) => self.ignored(pair, name, path, *kind, &mut lines),
                 (Role::Dependencies, _) => {
@@ -86,7 +94,7 @@ impl Copier<'_> {
     }
 
     fn share(&self, path: &Path, lines: &mut Vec<u8>) {
-        encode(lines, path, &[]);
+        encode(lines, Kind::Ignored, path, &[None]);
         lock(&self.shared).push(path.into());
     }
 
@@ -115,7 +123,7 @@ impl Copier<'_> {
         Ok(fs::symlinkat(self.origin.root.join(path), pair.to, name)?)
     }
 
-    /// Copies a file or a whole folder, and keeps no base of it.
+    /// Copies a file or a whole folder, and stores none of its content.
     pub fn whole(
         &self,
         pair: Pair,
@@ -129,7 +137,9 @@ impl Copier<'_> {
                 let mut entries = list(pair.from)?.into_iter();
                 entries.try_for_each(|(name, kind)| self.whole(pair, &name, &path.join(&name), kind, lines))
             }),
-            _ => self.file(pair, name, path, kind, false).map(|_| encode(lines, path, &[])),
+            _ => self
+                .file(pair, name, path, kind, false)
+                .map(|status| encode(lines, Kind::Ignored, path, &[status])),
         };
         copied.or_else(|error| if is_out_of_reach(&error) { Ok(()) } else { Err(error) })
     }

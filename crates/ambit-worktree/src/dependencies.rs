@@ -18,7 +18,7 @@ use crate::files::{Tree, create, has, list, open, open_folder, permissions, read
 use crate::{Result, failed};
 
 /// How deep packages lie, as in `lib/python3/site-packages`.
-const MIRRORED_DEPTH: usize = 3;
+pub(crate) const MIRRORED_DEPTH: usize = 3;
 
 /// A larger file is no launcher or list of paths, and is linked.
 const MAX_COPIED_BYTES: u64 = 256 << 10;
@@ -77,20 +77,21 @@ impl Mirror<'_> {
     /// Launchers and editable installs name the origin by its path, so the copy names the worktree.
     fn copy(&self, pair: Pair, name: &OsStr) -> io::Result<()> {
         let Some(file) = read_at(pair.from, name)?.version() else { return Ok(()) };
-        let moved = file.text().map(|text| self.moved(text));
+        let moved = file.text().map(|text| with_root(text, self.origin, self.worktree));
         create(pair.to, name, file.mode)?
             .write_all(moved.as_ref().map_or(&file.content[..], String::as_bytes))
     }
+}
 
-    fn moved(&self, text: &str) -> String {
-        let (old, new) = (self.origin.to_string_lossy(), self.worktree.to_string_lossy());
-        let mut pieces = text.split(&*old);
-        let first = pieces.next().unwrap_or_default().to_owned();
-        pieces.fold(first, |text, rest| {
-            let is_another_folder = rest.starts_with(|c: char| c.is_alphanumeric() || "-_.".contains(c));
-            text + if is_another_folder { &old } else { &new } + rest
-        })
-    }
+/// `text`, with each path in the folder `old` turned into one in `new`.
+pub(crate) fn with_root(text: &str, old: &Path, new: &Path) -> String {
+    let (old, new) = (old.to_string_lossy(), new.to_string_lossy());
+    let mut pieces = text.split(&*old);
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |text, rest| {
+        let is_another_folder = rest.starts_with(|c: char| c.is_alphanumeric() || "-_.".contains(c));
+        text + if is_another_folder { &old } else { &new } + rest
+    })
 }
 
 /// Replaces the links to packages in the worktree at `root` with copies, which a package manager can change. `shared` is

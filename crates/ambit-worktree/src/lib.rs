@@ -19,7 +19,9 @@ mod copy;
 mod dependencies;
 mod diff;
 mod files;
+mod ignored;
 mod merge;
+mod moved;
 mod repository;
 mod store;
 mod walk;
@@ -28,10 +30,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use ambit_protocol::FileError;
-pub use changes::Change;
+pub use changes::{Change, Work};
 pub use dependencies::copy_packages;
 pub use diff::unified;
 pub use files::{Version, remove_all};
+pub use ignored::IsRebuilt;
 pub use merge::{Conflict, Plan};
 pub use store::{Origin, Record, Store, Worktree};
 

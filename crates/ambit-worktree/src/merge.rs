@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use similar::TextMerge;
 
 use crate::files::{Found, Tree, Version, git_mode};
-use crate::{Change, Result, Worktree};
+use crate::{Change, Result, Work, Worktree};
 
 /// A larger file is not merged by its lines, since that could take minutes.
 const MAX_MERGED_BYTES: usize = 4 << 20;
@@ -21,7 +21,9 @@ pub struct Plan {
     /// The files that have conflict markers in `changes`.
     pub marked: Vec<PathBuf>,
     /// The worktree's own changes, which become its base.
-    pub(crate) own: Vec<Change>,
+    pub own: Vec<Change>,
+    /// The paths among those that git ignores.
+    pub ignored: HashSet<PathBuf>,
     _lock: File,
 }
 
@@ -49,8 +51,9 @@ impl std::fmt::Display for Conflict {
 const SAME_LINES: &str = "both changed the same lines";
 
 impl Worktree {
-    /// Merges `own`, from [`Worktree::changes`], with the origin. With `marks`, lines in conflict get markers.
-    pub fn plan(&self, own: Vec<Change>, marks: bool) -> Result<Plan> {
+    /// Merges the changes of `work` with the origin. With `marks`, lines in conflict get markers.
+    pub fn plan(&self, work: Work, marks: bool) -> Result<Plan> {
+        let Work { changes: own, ignored, .. } = work;
         let lock = self.store.lock_origin(self.origin(), File::lock)?;
         let origin = Tree::open(self.origin())?;
         let deleted: HashSet<&Path> = own.iter().filter(|it| it.new.is_none()).map(|it| &*it.path).collect();
@@ -84,7 +87,7 @@ impl Worktree {
                 Ok(_) => {}
             }
         }
-        Ok(Plan { changes, conflicts, marked, own, _lock: lock })
+        Ok(Plan { changes, conflicts, marked, own, ignored, _lock: lock })
     }
 }
 

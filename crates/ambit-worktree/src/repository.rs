@@ -17,6 +17,12 @@ use crate::{Result, failed};
 /// What all work trees of a repository share, and what each has for itself.
 const COMMON: [&str; 6] = ["refs", "packed-refs", "reftable", "shallow", "info", "hooks"];
 const OWN: [&str; 3] = ["HEAD", "index", "sharedindex"];
+/// The state of a merge, a cherry-pick, a revert or a rebase that has stopped, without which it cannot be finished.
+const UNDER_WAY: &str = "MERGE_HEAD MERGE_MODE MERGE_MSG SQUASH_MSG AUTO_MERGE ORIG_HEAD CHERRY_PICK_HEAD \
+    REVERT_HEAD REBASE_HEAD sequencer rebase-merge rebase-apply";
+/// This line comes before each pattern of `info/exclude` that is meant for git alone.
+pub(crate) const NESTED: &str =
+    "# This is the copy of a repository, which `git clean` and `git stash` must leave alone:";
 /// git reads these from the repository's own file, and from none that it includes.
 const FORMAT: [&str; 5] = [
     "core.repositoryformatversion",
@@ -47,7 +53,10 @@ pub(crate) fn create(copier: &Copier, origin: &Origin, branch: &str) -> Result<V
         }
         std::io::Result::Ok(())
     };
-    copy(&common, &COMMON).and_then(|()| copy(&own, &OWN)).map_err(failed("copy", &origin.common_dir))?;
+    let own_names: Vec<&str> = OWN.into_iter().chain(UNDER_WAY.split_whitespace()).collect();
+    copy(&common, &COMMON)
+        .and_then(|()| copy(&own, &own_names))
+        .map_err(failed("copy", &origin.common_dir))?;
     let write = |path: &str, content: &[u8]| {
         let version = crate::Version { mode: 0o644, content: content.into() };
         copier.tree.put(&Path::new(".git").join(path), &version, "draft".as_ref())
@@ -55,8 +64,9 @@ pub(crate) fn create(copier: &Copier, origin: &Origin, branch: &str) -> Result<V
 
     let mut excludes = common.bytes("info/exclude");
     // A pattern such as `data/` does not match the link that stands in for that folder.
-    for path in ambit_protocol::lock(&copier.shared).iter() {
-        excludes.extend(b"\n/");
+    let (links, nested) = (ambit_protocol::lock(&copier.shared), ambit_protocol::lock(&copier.repositories));
+    for (comment, path) in links.iter().map(|it| ("", it)).chain(nested.iter().map(|it| (NESTED, it))) {
+        excludes.extend(format!("\n{comment}\n/").bytes());
         path.as_os_str().as_bytes().iter().for_each(|&byte| match byte {
             b'\n' | b'\r' => excludes.push(b'?'),
             b'*' | b'?' | b'[' | b'\\' | b' ' => excludes.extend([b'\\', byte]),
@@ -114,6 +124,11 @@ fn head(own: &Tree, common: &Tree) -> Option<String> {
         None => head,
     };
     Some(commit).filter(|id| id.len() >= 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// The commit that is checked out in the worktree at `root`.
+pub(crate) fn head_in(root: &Path) -> Option<String> {
+    Tree::open(&root.join(".git")).ok().and_then(|git| head(&git, &git))
 }
 
 /// Whether a command has made a stash, or moved a branch that is not checked out. The files show neither.

@@ -17,7 +17,7 @@ use crate::base::{Contents, write_whole};
 use crate::copy::Copier;
 use crate::files::{Tree, remove_all};
 use crate::walk::{Ignores, Walk};
-use crate::{Error, Result, failed, repository};
+use crate::{Error, Result, failed, moved, repository};
 
 const VERSION: u32 = 1;
 const ID_LENGTH: usize = 8;
@@ -40,7 +40,7 @@ pub struct Origin {
     pub shared: Vec<(PathBuf, PathBuf)>,
 }
 
-/// What stays the same throughout a worktree's life.
+/// What stays the same throughout a worktree's life, unless the user's workspace moves.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     version: u32,
@@ -54,6 +54,20 @@ pub struct Record {
     pub(crate) user_ignore: PathBuf,
     /// When the copy was complete, in nanoseconds since 1970.
     pub made: i64,
+    /// The commit that it began on.
+    pub start: Option<String>,
+    /// The inode of the user's workspace and when that was made, by which it is known after a rename.
+    pub(crate) identity: Option<(u64, u64)>,
+    /// The earlier paths of the user's workspace.
+    #[serde(default)]
+    pub former: Vec<PathBuf>,
+}
+
+impl Record {
+    pub(crate) fn save(&self, folder: &Path) -> Result<()> {
+        let path = folder.join("record.json");
+        write_whole(&path, &serde_json::to_vec(self).map_err(failed("write", &path))?, false)
+    }
 }
 
 /// The worktrees of one user.
@@ -123,15 +137,23 @@ impl Store {
         private_folder(root)?;
         let _whole = self.lock_origin(&origin.root, File::lock_shared)?;
         let (from, tree, contents) = (Tree::open(&origin.root)?, Tree::open(root)?, Contents::open(folder)?);
-        let (list, shared, hard_links) = Default::default();
-        let copier =
-            Copier { origin: &from, tree: &tree, contents: &contents, cancelled, list, shared, hard_links };
+        let (list, repositories, shared, hard_links) = Default::default();
+        let copier = Copier {
+            origin: &from,
+            tree: &tree,
+            contents: &contents,
+            cancelled,
+            list,
+            repositories,
+            shared,
+            hard_links,
+        };
         let read = |folder: &Path, name| Tree::open(folder).map(|tree| tree.bytes(name)).unwrap_or_default();
         let index = Index::parse(&read(&origin.git_dir, "index"));
         let ignores = top_ignores(&origin.user_ignore, &read(&origin.common_dir, "info/exclude"));
-        let state = self.state.strip_prefix(&origin.root).ok();
-        let (tracks, skips) = (|path: &[u8]| index.tracks_beneath(path), |path: &Path| Some(path) == state);
-        let walk = Walk { tree: &from, tracks: &tracks, skips: &skips, is_lenient: true };
+        let (tracks, skips) =
+            (|path: &[u8]| index.tracks_beneath(path), self.state.strip_prefix(&origin.root).ok());
+        let walk = Walk { tree: &from, tracks: &tracks, skips, was_ignored: &|_| false, is_lenient: true };
         walk.run(ignores, &|path, from, entries| copier.folder(path, from, entries))?;
 
         let mut shared = origin.shared.clone();
@@ -150,10 +172,11 @@ impl Store {
             shared,
             user_ignore: origin.user_ignore.clone(),
             made: repository::file_time(&root.with_file_name(".made"))?,
+            start: repository::head_in(root),
+            identity: moved::identity(origin.origins.first().unwrap_or(&origin.root)),
+            former: Vec::new(),
         };
-        let path = folder.join("record.json");
-        write_whole(&path, &serde_json::to_vec(&record).map_err(failed("write", &path))?, false)
-            .map(|()| record)
+        record.save(folder).map(|()| record)
     }
 
     /// Keeps an apply apart from other applies to the workspace `root`, and from copies of it.
@@ -237,7 +260,9 @@ fn busy(error: TryLockError, id: &str, folder: &Path) -> Error {
 /// The lists of ignored files that hold in a whole tree: the user's own, and the repository's `exclude`.
 pub(crate) fn top_ignores(user: &Path, exclude: &[u8]) -> std::sync::Arc<Ignores> {
     let text = user.is_file().then(|| fs::read(user).ok()).flatten().unwrap_or_default();
-    Ignores::new("".as_ref(), exclude, Some(Ignores::new("".as_ref(), &text, None)))
+    // A nested repository's files are sources, so the comment is extended over the pattern that hides them from git.
+    let exclude = String::from_utf8_lossy(exclude).replace(&format!("{}\n", repository::NESTED), "#");
+    Ignores::new("".as_ref(), exclude.as_bytes(), Some(Ignores::new("".as_ref(), &text, None)))
 }
 
 impl Worktree {
@@ -280,6 +305,17 @@ impl Worktree {
     /// Whether its repository holds work that its files do not: a stash, or commits on another branch.
     pub fn has_other_refs(&self) -> bool {
         repository::has_other_refs(&self.record)
+    }
+
+    /// The commit that is checked out in it.
+    pub fn head(&self) -> Option<String> {
+        repository::head_in(&self.record.root)
+    }
+
+    /// Whether its reflog tells of a `git reset`, which `git stash` makes too.
+    pub fn was_reset(&self) -> bool {
+        let log = Tree::open(&self.record.root).map(|tree| tree.bytes(".git/logs/HEAD")).unwrap_or_default();
+        String::from_utf8_lossy(&log).contains("\treset: ")
     }
 
     /// Deletes it, with any work that it holds.

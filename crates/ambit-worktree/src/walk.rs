@@ -58,8 +58,10 @@ pub(crate) struct Walk<'a> {
     pub tree: &'a Tree,
     /// Whether there is a tracked file at or beneath a path.
     pub tracks: &'a (dyn Fn(&[u8]) -> bool + Sync),
-    /// Whether to pass over a path altogether.
-    pub skips: &'a (dyn Fn(&Path) -> bool + Sync),
+    /// A path to pass over altogether.
+    pub skips: Option<&'a Path>,
+    /// Whether a path is ignored, whatever the lists say now.
+    pub was_ignored: &'a (dyn Fn(&Path) -> bool + Sync),
     /// Whether a folder that cannot be listed may count as empty.
     pub is_lenient: bool,
 }
@@ -119,11 +121,12 @@ impl Walk<'_> {
         let (mut entries, mut inner) = (Vec::with_capacity(listed.len()), Vec::new());
         for (name, kind) in listed {
             let (path, is_folder) = (path.join(&name), kind == FileType::Directory);
-            if name.eq_ignore_ascii_case(".git") || (self.skips)(&path) {
+            if name.eq_ignore_ascii_case(".git") || self.skips == Some(&*path) {
                 continue;
             }
             let is_ignored = || ignores.as_ref().is_none_or(|ignores| ignores.covers(&path, is_folder));
             let role = match () {
+                () if (self.was_ignored)(&path) => Role::Ignored,
                 () if (self.tracks)(path.as_os_str().as_encoded_bytes()) => Role::Source,
                 () if is_folder && holds_dependencies(&folder, &name) => Role::Dependencies,
                 () if is_ignored() => Role::Ignored,
@@ -156,7 +159,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("file"), "").unwrap();
         let tree = Tree::open(folder.path()).unwrap();
-        let walk = Walk { tree: &tree, tracks: &|_| true, skips: &|_| false, is_lenient: false };
+        let walk =
+            Walk { tree: &tree, tracks: &|_| true, skips: None, was_ignored: &|_| false, is_lenient: false };
         let enter = |counted: u64| walk.enter((PathBuf::new(), None), &counted.into(), &|_, _, _| Ok(()));
         assert!(enter(MAX_ENTRIES - 1).is_ok() && matches!(enter(MAX_ENTRIES), Err(Error::TooMany(_))));
     }

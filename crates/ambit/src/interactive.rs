@@ -33,7 +33,7 @@ pub struct ResumeArgs {
     args: Args,
 }
 
-pub fn resume(ResumeArgs { mut id, last, all, mut args }: ResumeArgs) -> Outcome {
+pub fn resume(ResumeArgs { mut id, last, all, mut args }: ResumeArgs, fork: bool) -> Outcome {
     if last && id.is_some() && args.prompt.is_some() {
         return Err(usage("give either an id or --last, and then one prompt in quotes"));
     }
@@ -43,7 +43,7 @@ pub fn resume(ResumeArgs { mut id, last, all, mut args }: ResumeArgs) -> Outcome
     if let Some(id) = &id {
         ambit_session::threads::named(id)?;
     }
-    converse(args, Some(Wanted { id, last, all }))
+    converse(args, Some(Wanted { id, last, all, fork }))
 }
 
 pub fn converse(Args { prompt, flags }: Args, earlier: Option<Wanted>) -> Outcome {

@@ -57,11 +57,14 @@ struct Cli {
 #[command(defer = true)]
 enum Command {
     /// Take one turn, with no questions
+    #[command(alias = "e")]
     Exec(Box<exec::Args>),
     /// Serve an editor, by the Agent Client Protocol on standard input and output
     Acp(Box<flags::Flags>),
     /// Go on with an earlier thread, at the keyboard
     Resume(Box<interactive::ResumeArgs>),
+    /// Go on in a copy of an earlier thread, at the keyboard
+    Fork(Box<interactive::ResumeArgs>),
     /// Have a model review changes that it cannot touch
     Review(Box<review::Args>),
     /// Store an API key where no command can read it
@@ -89,6 +92,7 @@ enum Command {
     /// Show what a thread has changed, in its worktree or in your files
     Diff(worktree::DiffArgs),
     /// Merge the work in a thread's worktree into your files
+    #[command(alias = "a")]
     Apply(worktree::ApplyArgs),
     /// List and remove the worktrees of threads
     Worktree(worktree::Args),
@@ -121,7 +125,8 @@ fn dispatch(Cli { conversation, command }: Cli) -> failure::Outcome {
     match command {
         Command::Exec(args) => exec::run(*args, None, true),
         Command::Acp(flags) => acp::main(*flags),
-        Command::Resume(args) => interactive::resume(*args),
+        Command::Resume(args) => interactive::resume(*args, false),
+        Command::Fork(args) => interactive::resume(*args, true),
         Command::Review(args) => review::main(*args),
         Command::Login(args) => login::main(args),
         Command::Logout(args) => login::logout(args),

@@ -48,7 +48,11 @@ pub fn main(args: Args) -> Outcome {
     let config = workspace::config(Overrides::default())?;
     let chosen = choose(args.policy.as_deref(), &config, host.workspace())?;
     chosen.policy.bind(host.variables()).or_exit(USAGE)?;
-    let path = if args.thread.id.is_some() { args.thread.journal()? } else { undo::latest_thread(&host)? };
+    let direction = if args.redo { Direction::Redo } else { Direction::Undo };
+    let path = match args.thread.id.as_deref() {
+        None if args.diff => undo::latest_thread(&host)?,
+        id => undo::thread_to_revert(id, direction, &host)?,
+    };
     let locked = undo::lock_thread(&path, chosen.policy, &host);
     let (mut journal, checkpoints, began_in) = locked.map_err(|error| match error {
         Error::Journal(ambit_journal::Error::Busy(id)) => {
@@ -62,7 +66,6 @@ pub fn main(args: Args) -> Outcome {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let direction = if args.redo { Direction::Redo } else { Direction::Undo };
     let plan = checkpoints.plan(direction).map_err(|error| match error {
         ambit_checkpoint::Error::Nothing(..) if began_in.is_some() => {
             anyhow!("{error} here; it began in {}, so run `ambit undo` there", began_in.unwrap_or_default())

@@ -34,7 +34,7 @@ pub struct ApplyArgs {
     /// Where both sides changed the same lines, write both versions between conflict markers
     #[arg(long)]
     markers: bool,
-    /// Show the changes to protected files, and make them without asking
+    /// Show the changes that touch protected files or take back your own work, and make them without asking
     #[arg(long, short)]
     yes: bool,
 }
@@ -65,11 +65,17 @@ enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+    /// Make a worktree belong to this workspace, after its own was moved here from another disk
+    Repair {
+        /// A thread's id or the start of it, or a worktree's id
+        id: String,
+    },
 }
 
 fn host() -> Result<Host, Failure> {
     let host = Host::detect(Path::new(".")).or_exit(USAGE)?;
     worktrees::recover(host.state()).iter().for_each(|warning| warn(warning));
+    worktrees::follow_rename(&host);
     Ok(host)
 }
 
@@ -84,8 +90,9 @@ pub fn diff(args: DiffArgs) -> Outcome {
     let host = host()?;
     match worktrees::find(args.id.as_deref(), &host)? {
         (_, Some(worktree)) => {
-            let changes = worktrees::changes(&worktree, &host)?;
-            Apply::held_advice(&worktree, &host).iter().for_each(|advice| warn(advice));
+            let work = worktrees::work(&worktree, &host)?;
+            worktrees::left_out(&work, &worktree, &host).iter().for_each(|note| warn(note));
+            let changes = work.changes;
             match args.name_status {
                 true => print_lines(changes.iter().map(ToString::to_string))?,
                 false => print_exactly(unified(&changes).as_bytes())?,
@@ -107,7 +114,7 @@ pub fn apply(args: ApplyArgs) -> Outcome {
     let (journal, worktree) = worktrees::find(args.id.as_deref(), &host)?;
     let worktree = worktree.ok_or_else(|| without_worktree(journal.as_deref()))?;
     let apply = Apply::new(&worktree, journal.as_deref(), args.markers)?;
-    Apply::held_advice(&worktree, &host).iter().for_each(|advice| warn(advice));
+    apply.left_out().iter().for_each(|note| warn(note));
     if !apply.conflicts().is_empty() {
         print_lines(apply.conflicts().iter().map(ToString::to_string))?;
         let markers = apply.conflicts().iter().all(|conflict| conflict.is_in_lines());
@@ -119,14 +126,21 @@ pub fn apply(args: ApplyArgs) -> Outcome {
         (Vec::from_iter(apply.changes().iter().map(ToString::to_string)), apply.protected());
     let (count, marked) = (listed.len(), apply.marked().to_vec());
     print_lines(listed)?;
+    let discards = apply.discards();
+    let needs_yes = !(protected.is_empty() && discards.is_empty());
     if !protected.is_empty() {
         print(format!(
             "\nThese files are protected, since your own tools may run them:\n{}",
             unified(protected)
         ))?;
-        if !args.dry_run && !confirm("Apply all, with these?", args.yes)? {
-            return Err(anyhow!("nothing was applied").into());
-        }
+    }
+    if !discards.is_empty() {
+        print("\nThese files would lose work of yours:")?;
+        print_lines(discards)?;
+        print(format!("To keep it, first put it back in {}", short(&worktree.record.root)))?;
+    }
+    if needs_yes && !args.dry_run && !confirm("Apply all, with these?", args.yes)? {
+        return Err(anyhow!("nothing was applied").into());
     }
     if args.dry_run {
         return Ok(ExitCode::SUCCESS);
@@ -150,10 +164,18 @@ pub fn main(args: Args) -> Outcome {
     let host = host()?;
     match args.command {
         Command::List { all } => list(&host, all),
+        Command::Repair { id } => {
+            let (journal, worktree) = worktrees::find(Some(&id), &host)?;
+            worktrees::repair(worktree.ok_or_else(|| without_worktree(journal.as_deref()))?, &host)?;
+            print(format!("{id} is a worktree of {}.", short(host.workspace())))?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Remove { applied: true, .. } => {
             for worktree in worktrees::all(&host, Some(host.workspace()))? {
-                if worktree.claim().is_ok() && Summary::of(&worktree, &host).unapplied.is_empty() {
-                    remove(&worktree, &host, false)?;
+                match worktree.claim().map(|()| Summary::of(&worktree, &host).unapplied.join(", ")) {
+                    Ok(work) if work.is_empty() => _ = remove(&worktree, &host, false)?,
+                    Ok(work) => print_lines([format!("Kept {}, which has {work}.", worktree.id)])?,
+                    Err(_) => print(format!("Kept {}, which is in use.", worktree.id))?,
                 }
             }
             Ok(ExitCode::SUCCESS)

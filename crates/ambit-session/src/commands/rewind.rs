@@ -1,5 +1,7 @@
 //! Going back to an earlier message: a fork of the thread, and the undos that bring its files back.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ambit_agent::{Frontend, Start};
@@ -52,13 +54,21 @@ impl Session {
         Ok(self.checkpoints()?.undos_since(message.sent)?)
     }
 
-    /// Moves to a fork of the thread that ends just before `message`. The thread itself is kept, and no file changes.
+    /// The paths at which those undos would overwrite the user's own edits.
     #[doc(hidden)]
-    pub fn go_back_to(&mut self, message: &EarlierMessage, frontend: &mut dyn Frontend) -> Result<()> {
+    pub fn conflicts_back_to(&self, message: &EarlierMessage) -> Result<BTreeSet<PathBuf>> {
+        Ok(self.checkpoints()?.conflicts_since(message.sent)?)
+    }
+
+    /// Moves to a fork of the thread, which ends just before `message` if there is one. The thread itself is kept, and no
+    /// file changes.
+    #[doc(hidden)]
+    pub fn fork(&mut self, message: Option<&EarlierMessage>, frontend: &mut dyn Frontend) -> Result<()> {
         let journal = self.journal().ok_or_else(|| Error::Invalid("no turn has been taken yet".into()))?;
-        let (fork, parent) = (Start::Fork(journal.into(), Some(message.turns_before)), self.checkpoints());
+        let (fork, parent) =
+            (Start::Fork(journal.into(), message.map(|it| it.turns_before)), self.checkpoints());
         self.open(fork, frontend)?;
-        self.between.attachments.clear();
+        self.between.attachments.retain(|_| message.is_none());
         if let (Ok(parent), Ok(own)) = (parent, self.checkpoints()) {
             own.inherit(&parent)?;
         }

@@ -2,6 +2,7 @@
 
 mod denies;
 mod mcp;
+mod personal;
 mod project_file;
 
 use std::collections::BTreeMap;
@@ -57,7 +58,22 @@ struct Record {
     seen: BTreeMap<String, String>,
 }
 
+fn codex_home(host: &Host) -> PathBuf {
+    std::env::var_os("CODEX_HOME")
+        .filter(|path| !path.is_empty())
+        .map_or(host.home().join(".codex"), PathBuf::from)
+}
+
 impl SourceFile {
+    /// The user's own files that are only named. The content of each is the list of what is left out.
+    fn personal(host: &Host) -> Vec<Self> {
+        let found = personal::left_out(&codex_home(host), &host.home().join(".claude"), host.state());
+        found
+            .into_iter()
+            .map(|(path, notes)| Self { name: short(&path), path, content: Ok(notes.into()) })
+            .collect()
+    }
+
     /// The value at `pointer` in a JSON file of the workspace, if it holds anything.
     fn json(workspace: &Path, name: &str, pointer: &str) -> Option<Self> {
         let path = Some(workspace.join(name)).filter(|path| path.exists())?;
@@ -76,9 +92,7 @@ impl SourceFile {
 
     /// Codex rewrites its config as it runs, so a change to that file does not count as news.
     fn codex(host: &Host) -> Option<Self> {
-        let home = std::env::var_os("CODEX_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let path = Some(home.unwrap_or(host.home().join(".codex")).join("config.toml"))
-            .filter(|path| path.exists())?;
+        let path = Some(codex_home(host).join("config.toml")).filter(|path| path.exists())?;
         Some(Self { name: short(&path), path, content: Ok(Value::Null) })
     }
 
@@ -107,20 +121,21 @@ impl Import {
         only_new: bool,
     ) -> Result<Vec<Self>> {
         let (workspace, state) = (host.checkout(), host.state());
-        let mut groups: [Vec<SourceFile>; 3] = [
+        let mut groups: [Vec<SourceFile>; 4] = [
             with_codex.then(|| SourceFile::codex(host)).flatten().into_iter().collect(),
             SourceFile::json(workspace, MCP_FILE, "/mcpServers").into_iter().collect(),
             CLAUDE_FILES
                 .iter()
                 .filter_map(|name| SourceFile::json(workspace, name, "/permissions/deny"))
                 .collect(),
+            if with_codex { SourceFile::personal(host) } else { Vec::new() },
         ];
         if only_new && groups.iter().any(|group| !group.is_empty()) {
             let Record { seen } = state_file::read(&state.join(RECORD))?;
             let is_new = |(path, hash): (String, String)| seen.get(&path) != Some(&hash);
             groups.iter_mut().for_each(|group| group.retain(|source| is_new(source.entry())));
         }
-        let [codex, servers, denies] = groups.map(|sources| {
+        let [codex, servers, denies, personal] = groups.map(|sources| {
             let unread = sources
                 .iter()
                 .filter_map(|it| Some(format!("all of {}: {}", it.name, it.content.as_ref().err()?)));
@@ -145,7 +160,12 @@ impl Import {
             let start = format!("version = 1\nextends = [{}]\n", parents.join(", "));
             Result::<_>::Ok(import.of_project(workspace, REPOSITORY_POLICY, &start, denies::with_denies))
         });
-        let all = [codex, servers, denies.transpose()?].into_iter().flatten();
+        let personal = personal.map(|mut import| {
+            let notes = import.sources.iter().filter_map(|it| it.content.as_ref().ok()?.as_array()).flatten();
+            import.left_out.extend(notes.filter_map(Value::as_str).map(String::from));
+            import
+        });
+        let all = [codex, servers, denies.transpose()?, personal].into_iter().flatten();
         Ok(all.filter(|import| import.has_changes() || !import.left_out.is_empty()).collect())
     }
 

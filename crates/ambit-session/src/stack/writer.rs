@@ -11,8 +11,7 @@ use ambit_sandbox::{Host, Run};
 use ambit_worktree::{Change, Worktree, unified};
 use anyhow::Result;
 
-use crate::cleaner;
-use crate::place;
+use crate::{cleaner, discards, place};
 
 /// The most files that a message names.
 const NAMED: usize = 30;
@@ -34,12 +33,19 @@ pub struct Writer<'a> {
     worktree: Worktree,
     parent: &'a Run,
     is_kept: bool,
+    /// Whether the rest was merged, while files or a history exist only here. The parent cannot make those again from a diff.
+    holds_rest: bool,
 }
 
 impl<'a> Writer<'a> {
     /// Copies the workspace of `parent`. Also returns the host for the sub-task's sandbox.
     pub fn new(parent: &'a Run, cancelled: &AtomicBool) -> Result<(Self, Host)> {
-        let writer = Self { worktree: place::create(parent.host(), cancelled)?, parent, is_kept: false };
+        let writer = Self {
+            worktree: place::create(parent.host(), cancelled)?,
+            parent,
+            is_kept: false,
+            holds_rest: false,
+        };
         let host = crate::detect::host_in(&writer.worktree, parent.host())?;
         Ok((writer, host))
     }
@@ -59,7 +65,7 @@ impl<'a> Writer<'a> {
             (self.is_kept, result.is_error) = (true, true);
             format!("Its changes were not merged: {error:#}")
         });
-        self.is_kept = (self.is_kept || self.worktree.has_other_refs()) && !is_ephemeral;
+        self.is_kept = (self.is_kept || self.worktree.has_other_refs()) && !is_ephemeral || self.holds_rest;
         if self.is_kept {
             let id = &self.worktree.id;
             let message =
@@ -75,26 +81,35 @@ impl<'a> Writer<'a> {
     }
 
     fn merge(&mut self, result: &mut ToolResult) -> Result<String> {
-        let own = self.worktree.changes(&[])?;
-        if own.is_empty() {
-            return Ok("It changed no file.".into());
+        let work = self.worktree.work(&[], ambit_checkpoint::is_rebuilt)?;
+        let holds_rest = !(work.left_out.is_empty() && work.new_repositories.is_empty());
+        let mut rest = listed(place::left_out(&work).into_iter());
+        rest.insert_str(0, if rest.is_empty() { "" } else { "\n" });
+        if work.changes.is_empty() {
+            self.holds_rest = holds_rest;
+            return Ok(format!("It changed no {}file.{rest}", if rest.is_empty() { "" } else { "other " }));
         }
         let (root, grant) = (self.worktree.origin(), self.parent.real_grant());
         // A command can delete a private file without opening it, and the diff would then show what it held.
         let may_show =
             |path: &Path| grant.check(Access::Read(path)).is_allowed() && grant.private_path(path).is_none();
-        let diff = unified(own.iter().filter(|change| may_show(&root.join(&change.path))));
+        // An ignored file may hold secrets that only its git status would give away.
+        let sources = work.changes.iter().filter(|change| !work.ignored.contains(&change.path));
+        let diff = unified(sources.filter(|change| may_show(&root.join(&change.path))));
         if result.is_error {
             self.is_kept = true;
             return Ok(format!("Its changes were not merged:\n{diff}"));
         }
-        let (plan, rules) = (self.worktree.plan(own, false)?, self.parent.rules());
+        let (plan, rules) = (self.worktree.plan(work, false)?, self.parent.rules());
         // This writes outside the sandbox, so it may change only what the parent's own calls could.
         let is_refused = |change: &&Change| {
             place::is_protected(change, root, &grant) || !rules.may_be_written(&root.join(&change.path))
         };
         let refused = plan.changes.iter().filter(is_refused).map(|it| (&it.path, "it is protected"));
+        // Nobody can be asked here, so a merge that would need the user's yes does not happen.
+        let discards = discards::find(&self.worktree, &plan);
         let obstacles = plan.conflicts.iter().map(|it| (&it.path, it.cause)).chain(refused);
+        let obstacles = obstacles.chain(discards.iter().map(|(path, cause)| (path, *cause)));
         let obstacles = listed(obstacles.map(|(path, cause)| format!("{} ({cause})", path.display())));
         if !obstacles.is_empty() {
             (self.is_kept, result.is_error) = (true, true);
@@ -105,6 +120,7 @@ impl<'a> Writer<'a> {
         }
         cleaner::start(self.parent.host().state());
         self.worktree.apply(&plan, self.worktree.next_apply()?)?;
+        self.holds_rest = holds_rest;
         result.facts.extend(plan.changes.iter().take(super::delegate::MAX_FACTS).map(|change| {
             let kind = match change {
                 Change { old: None, .. } => ChangeKind::Add,
@@ -114,7 +130,7 @@ impl<'a> Writer<'a> {
             Fact::File(FileChange { path: root.join(&change.path).to_string_lossy().into(), kind })
         }));
         let names = listed(plan.changes.iter().map(|change| change.path.display().to_string()));
-        Ok(format!("Its changes are merged into the workspace, and not committed: {names}"))
+        Ok(format!("Its changes are merged into the workspace, and not committed: {names}{rest}"))
     }
 
     /// Moves the held changes to the parent's workspace, where the user reviews them.

@@ -8,12 +8,13 @@ use ambit_journal::Journal;
 use ambit_policy::Policy;
 use ambit_protocol::Record;
 use ambit_sandbox::{Host, with_real_paths};
-use ambit_worktree::{Change, Conflict, Plan, Worktree};
+use ambit_worktree::{Change, Conflict, Plan, Work, Worktree};
 
 use crate::authority::{choose, settings};
 use crate::error::{Error, Result};
-use crate::place::{held, is_protected};
-use crate::{cleaner, undo};
+use crate::paths::short;
+use crate::place::{self, held, is_protected};
+use crate::{cleaner, discards, undo};
 
 const NOTICE: &str = "The user has merged the changes that you had made so far into their own workspace.";
 
@@ -22,14 +23,28 @@ fn label(worktree: &Worktree) -> String {
     format!("ambit apply {} #", worktree.id)
 }
 
-/// The changes of a worktree that have not been applied, or whose apply was undone.
-pub fn changes(worktree: &Worktree, host: &Host) -> Result<Vec<Change>> {
+/// The work of a worktree that has not been applied, or whose apply was undone.
+pub fn work(worktree: &Worktree, host: &Host) -> Result<Work> {
     let (label, mut undone) = (label(worktree), Vec::new());
     for thread in worktree.threads() {
-        let labels = Checkpoints::undone(host.state(), &thread, worktree.origin())?;
-        undone.extend(labels.iter().filter_map(|it| it.strip_prefix(&label)?.parse::<u64>().ok()));
+        for origin in worktree.record.former.iter().map(|path| &**path).chain([worktree.origin()]) {
+            let labels = Checkpoints::undone(host.state(), &thread, origin)?;
+            undone.extend(labels.iter().filter_map(|it| it.strip_prefix(&label)?.parse::<u64>().ok()));
+        }
     }
-    Ok(worktree.changes(&undone)?)
+    Ok(worktree.work(&undone, ambit_checkpoint::is_rebuilt)?)
+}
+
+/// A sentence for each thing in a worktree that an apply leaves out.
+pub fn left_out(work: &Work, worktree: &Worktree, host: &Host) -> Vec<String> {
+    let (mut notes, root) = (place::left_out(work), worktree.record.root.display());
+    if !held(worktree, host).is_empty() {
+        notes.push(format!("changes to protected files are held, and left out; run `ambit held` in {root}"));
+    }
+    if discards::has_own_commits(worktree) {
+        notes.push(format!("the thread's commits are left out; `git fetch '{root}'` brings them"));
+    }
+    notes
 }
 
 /// An apply that has been worked out, and has changed nothing yet.
@@ -37,6 +52,7 @@ pub struct Apply<'a> {
     worktree: &'a Worktree,
     plan: Plan,
     protected: Vec<usize>,
+    left_out: Vec<String>,
     thread: Option<(Journal, Checkpoints)>,
     state: PathBuf,
 }
@@ -45,6 +61,11 @@ impl<'a> Apply<'a> {
     /// Locks the worktree and its thread, and merges in memory. With `marks`, lines in conflict get markers.
     pub fn new(worktree: &'a Worktree, journal: Option<&Path>, marks: bool) -> Result<Self> {
         worktree.claim()?;
+        if !worktree.origin().is_dir() {
+            let (origin, id) = (short(worktree.origin()), &worktree.id);
+            let advice = format!("if it has moved, go there and run `ambit worktree repair {id}`");
+            return Err(Error::Invalid(format!("worktree {id} is of {origin}, which is gone; {advice}")));
+        }
         let host = Host::detect(worktree.origin()).map_err(Error::invalid)?;
         let checkout = worktree.record.origins.first().map_or(host.workspace(), |root| root);
         let config = settings::load(Some(checkout), &Default::default())?;
@@ -59,11 +80,13 @@ impl<'a> Apply<'a> {
         let thread =
             thread.filter(|_| config.checkpoints != Some(false)).map(|(journal, all, _)| (journal, all));
 
-        let plan = worktree.plan(changes(worktree, &host)?, marks)?;
+        let work = work(worktree, &host)?;
+        let left_out = left_out(&work, worktree, &host);
+        let plan = worktree.plan(work, marks)?;
         let is_guarded =
             |at: &usize| grants.iter().any(|it| is_protected(&plan.changes[*at], worktree.origin(), it));
         let protected = (0..plan.changes.len()).filter(is_guarded).collect();
-        Ok(Self { worktree, plan, protected, thread, state: host.state().into() })
+        Ok(Self { worktree, plan, protected, left_out, thread, state: host.state().into() })
     }
 
     /// What would happen to the user's files.
@@ -86,11 +109,15 @@ impl<'a> Apply<'a> {
         self.protected.iter().map(|at| &self.plan.changes[*at]).collect()
     }
 
-    /// The advice to give if changes to protected files are held in the worktree, since an apply leaves those out.
-    pub fn held_advice(worktree: &Worktree, host: &Host) -> Option<String> {
-        let root = worktree.record.root.display();
-        let advice = format!("changes to protected files are held, and left out; run `ambit held` in {root}");
-        (!held(worktree, host).is_empty()).then_some(advice)
+    /// The files that would lose work of the user's, each with the cause. The user must have agreed to these too.
+    pub fn discards(&self) -> Vec<String> {
+        let found = discards::find(self.worktree, &self.plan);
+        found.iter().map(|(path, cause)| format!("{}: {cause}", path.display())).collect()
+    }
+
+    /// A sentence for each thing that stays in the worktree.
+    pub fn left_out(&self) -> &[String] {
+        &self.left_out
     }
 
     /// Makes all the changes or none. Returns the thread with which `ambit undo` takes them back, if it can.

@@ -5,10 +5,24 @@ use std::path::{Path, PathBuf};
 use ambit_sandbox::Host;
 use ambit_worktree::{Store, Worktree};
 
-use super::apply::changes;
+use super::apply::work;
 use crate::error::{Error, Result};
 use crate::place::held;
-use crate::{threads, undo};
+use crate::{discards, threads, undo};
+
+/// Repairs the worktrees that were made from this workspace before it was renamed.
+pub fn follow_rename(host: &Host) {
+    Store::new(host.state()).follow_rename(host.workspace());
+}
+
+/// Makes a worktree whose workspace is gone a worktree of this one.
+pub fn repair(mut worktree: Worktree, host: &Host) -> Result<()> {
+    match worktree.record.origins.first().filter(|old| old.exists()) {
+        Some(old) if old == host.workspace() => Ok(()),
+        Some(old) => Err(Error::Invalid(format!("its workspace {} is still there", old.display()))),
+        None => Ok(worktree.repair(host.workspace())?),
+    }
+}
 
 /// The worktrees of `workspace`, or all, oldest first. One that is being applied or removed is left out.
 pub fn all(host: &Host, workspace: Option<&Path>) -> Result<Vec<Worktree>> {
@@ -33,7 +47,14 @@ pub fn find(name: Option<&str>, host: &Host) -> Result<(Option<PathBuf>, Option<
     if let Some(worktree) = name.map(|id| store.open(id)).transpose()?.flatten() {
         return Ok((worktree.threads().iter().rev().find_map(|id| threads::named(id).ok()), Some(worktree)));
     }
-    let journal = name.map_or_else(|| undo::latest_thread(host), threads::named)?;
+    let journal = match name.map_or_else(|| undo::latest_thread(host), threads::named) {
+        // Threads are listed under the path at which they began, so a renamed workspace has only its worktrees.
+        Err(error) if name.is_none() => {
+            let latest = all(host, Some(host.workspace()))?.pop().ok_or(error)?;
+            return find(Some(&latest.id), host);
+        }
+        journal => journal?,
+    };
     let thread = threads::id_of(&journal);
     let Some(id) = store.id_of(&thread)? else { return Ok((Some(journal), None)) };
     let gone = || Error::Invalid(format!("the worktree of thread {thread} has been removed"));
@@ -56,12 +77,19 @@ impl Summary {
             1 => Some(format!("1 {what}")),
             _ => Some(format!("{count} {what}s")),
         };
-        let files = match changes(worktree, host) {
-            Ok(changes) => counted(changes.len(), "changed file"),
-            Err(error) => Some(format!("files that cannot be compared ({error})")),
+        let mut unapplied = match work(worktree, host) {
+            Ok(work) => vec![
+                counted(work.changes.len(), "changed file"),
+                counted(work.left_out.len(), "ignored path"),
+                work.new_repositories.first().map(|top| format!("the history of {}", top.display())),
+            ],
+            Err(error) => vec![Some(format!("files that cannot be compared ({error})"))],
         };
-        let refs = worktree.has_other_refs().then(|| "a stash or another branch".to_owned());
-        let unapplied = [files, counted(held(worktree, host).len(), "held change"), refs];
+        unapplied.extend([
+            counted(held(worktree, host).len(), "held change"),
+            discards::has_own_commits(worktree).then(|| "commits that you have not fetched".to_owned()),
+            worktree.has_other_refs().then(|| "a stash or another branch".to_owned()),
+        ]);
         let first = worktree.threads().into_iter().next();
         let mut listed = threads::store().ok().and_then(|store| store.list().ok()).into_iter().flatten();
         let title = listed.find(|thread| Some(&thread.id) == first.as_ref()).map(|thread| thread.title);

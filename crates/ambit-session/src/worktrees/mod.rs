@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use ambit_agent::{Frontend, Start, warn};
 use ambit_log::OrLog;
-pub use ambit_worktree::{Change, Conflict, Worktree, unified};
+pub use ambit_worktree::{Change, Conflict, Work, Worktree, unified};
 
-pub use self::apply::{Apply, changes};
-pub use self::inventory::{Summary, all, find};
+pub use self::apply::{Apply, left_out, work};
+pub use self::inventory::{Summary, all, find, follow_rename, repair};
 pub use crate::detect::detect;
 use crate::error::{Error, Result};
 use crate::paths::short;
+use crate::place::{self, Place};
 pub use crate::place::{recover, remove};
 use crate::session::Session;
 use crate::threads;
@@ -25,11 +26,36 @@ impl Session {
         self.options.place.worktree().map(|worktree| &*worktree.record.root)
     }
 
-    /// Opens a thread like [`Session::open`]. If the thread has a worktree, first restarts the sandbox there.
+    /// The id of that worktree.
+    #[doc(hidden)]
+    pub fn worktree_id(&self) -> Option<&str> {
+        self.options.place.worktree().map(|worktree| &*worktree.id)
+    }
+
+    /// The diff of what that worktree holds and has not applied, and a sentence for each thing that an apply leaves out.
+    #[doc(hidden)]
+    pub fn unapplied(&self) -> Result<Option<(String, Vec<String>)>> {
+        let Some(worktree) = self.options.place.worktree() else { return Ok(None) };
+        let work = work(worktree, self.host())?;
+        Ok(Some((unified(&work.changes), left_out(&work, worktree, self.host()))))
+    }
+
+    /// Whether the session's worktree is new, and the thread that `start` continues has none.
+    #[doc(hidden)]
+    pub fn can_adopt(&self, start: &Start) -> Result<bool> {
+        let is_new = self.options.place.worktree().is_some_and(|worktree| worktree.threads().is_empty());
+        Ok(is_new && place::is_plain(start, self.host())?)
+    }
+
+    /// Opens a thread like [`Session::open`]. If the thread works elsewhere, in a worktree or in the user's own files,
+    /// first restarts the sandbox there.
     pub async fn follow(&mut self, start: Start, frontend: &mut dyn Frontend) -> Result<()> {
         let Some(place) = self.options.place.for_thread(&start, self.host(), frontend)? else {
             return self.open(start, frontend);
         };
+        if matches!(place, Place::Checkout) && detect(&self.options.folder)?.1.is_some() {
+            return Err(place::not_here(self.host()));
+        }
         let mut new = crate::Builder { place, ..self.options.clone() }.start(frontend).await?;
         new.setup.secrets.adopt(&self.setup.secrets());
         new.open(start, frontend)?;

@@ -13,6 +13,8 @@ pub struct Status {
     pub model: String,
     pub policy: String,
     pub is_planning: bool,
+    /// The id of the worktree that the thread works in.
+    pub worktree: Option<String>,
     /// How the sandbox is enforced.
     pub tier: String,
     /// The folder that paths are shown from.
@@ -32,6 +34,7 @@ impl Status {
         let names = [self.model.clone(), format!("policy {}", self.policy), self.tier.clone()];
         let mut parts: Vec<_> = names.iter().map(|name| Line::new(DIM, name)).collect();
         parts.splice(..0, self.is_planning.then(|| Line::new(ACCENT, "plan mode")));
+        parts.splice(..0, self.worktree.iter().map(|id| Line::new(ACCENT, &format!("worktree {id}"))));
         let used = percent(self.used, self.window).max(self.used.min(1));
         parts
             .push(Line::new(if used < CROWDED_PERCENT { DIM } else { WARNING }, &format!("context {used}%")));
@@ -66,6 +69,7 @@ mod tests {
             usage,
             cost: Some(0.0421),
             is_planning: false,
+            worktree: None,
         };
         let wanted = "  gpt-5.5 · policy workspace\n  namespaces · context 12% · cache 75%\n  cost 0.042";
         assert_eq!(shown(&fit(status.parts(), 40), 40), wanted);

@@ -19,6 +19,7 @@ impl Worker {
 
 async fn review(apply: Apply<'_>, ui: &mut UiChannel) -> anyhow::Result<()> {
     let line = |text: String| Line::new(PLAIN, &printable(&text));
+    apply.left_out().iter().for_each(|note| ui.warn(printable(note)));
     if !apply.conflicts().is_empty() {
         ui.show(apply.conflicts().iter().map(ToString::to_string).map(line).collect());
         bail!("nothing was applied; make those files agree, or leave and see `ambit apply --help`");
@@ -32,6 +33,9 @@ async fn review(apply: Apply<'_>, ui: &mut UiChannel) -> anyhow::Result<()> {
         listing.push(Line::new(WARNING, "These files are protected, since your own tools may run them:"));
         listing.extend(unified(&worktrees::unified(apply.protected())));
     }
+    let discards = apply.discards();
+    listing.extend(discards.first().map(|_| Line::new(WARNING, "These files would lose work of yours:")));
+    listing.extend(discards.into_iter().map(line));
     if ui.choose(Menu::consent(listing, "Apply these changes to your files?", &["Yes", "No"])).await
         != Some(0)
     {

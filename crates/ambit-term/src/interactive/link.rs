@@ -54,6 +54,7 @@ impl Link {
                 .as_ref()
                 .map_or(model.name.clone(), |effort| format!("{} {effort}", model.name)),
             is_planning: session.is_planning(),
+            worktree: session.worktree_id().map(String::from),
             policy: session.policy().name().to_owned(),
             tier: session.tier().to_string(),
             folder: session.host().cwd().to_string_lossy().into(),

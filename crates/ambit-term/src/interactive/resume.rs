@@ -25,11 +25,14 @@ pub struct Wanted {
     pub last: bool,
     /// Look in every workspace.
     pub all: bool,
+    /// Go on in a copy of the thread.
+    pub fork: bool,
 }
 
 impl Worker {
-    /// Switches to an earlier thread. Returns false if the user chose none.
-    pub async fn resume(&mut self, wanted: Wanted) -> anyhow::Result<bool> {
+    /// Switches to an earlier thread. Returns false if the user chose none. With `may_adopt`, a thread that has no
+    /// worktree moves into the one that `--worktree` has just made.
+    pub async fn resume(&mut self, wanted: Wanted, may_adopt: bool) -> anyhow::Result<bool> {
         let workspace = (!wanted.all).then(|| self.session.host().checkout().to_owned());
         let journal = match &wanted.id {
             Some(id) => threads::named(id)?,
@@ -38,15 +41,23 @@ impl Worker {
             None => return Ok(false),
         };
         let id = threads::id_of(&journal);
-        if self.session.thread_id() != Some(&id) {
-            self.session.follow(Start::Resume(journal.clone()), &mut self.link).await?;
+        let start =
+            if wanted.fork { Start::Fork(journal.clone(), None) } else { Start::Resume(journal.clone()) };
+        let place = self.session.worktree().map(Path::to_owned);
+        if may_adopt && self.session.can_adopt(&start)? {
+            self.session.open(start, &mut self.link)?;
+        } else if self.session.thread_id() != Some(&id) {
+            self.session.follow(start, &mut self.link).await?;
         }
         self.link.describe(&self.session, true);
         let (records, is_whole) = recap(&journal)?;
         let rest =
             if is_whole { String::new() } else { format!(" `ambit log {id}` shows its earlier turns.") };
-        self.ui.note(format!("Resumed the thread.{rest}"));
+        self.ui.note(format!("{} the thread.{rest}", if wanted.fork { "Forked" } else { "Resumed" }));
         self.ui.screen.send(Update::Recap(records));
+        if self.session.worktree() != place.as_deref() {
+            self.tell_place();
+        }
         if self.session.was_planning() {
             self.set_planning(true).await?;
         }

@@ -4,12 +4,12 @@ use ambit_protocol::one_line;
 use ambit_session::Error;
 use ambit_session::commands::EarlierMessage;
 use ambit_session::undo::{Conflicts, Direction};
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use super::resume::age;
 use super::worker::Worker;
 use crate::render::changes::changed_files;
-use crate::style::DIM;
+use crate::style::{DIM, PLAIN, WARNING};
 use crate::{Line, Menu, Update};
 
 impl Worker {
@@ -40,25 +40,44 @@ impl Worker {
             return Ok(());
         }
         let kept = self.session.resumable_id().map_or("", |_| " /resume has what came after it.");
-        self.session.go_back_to(message, &mut self.link)?;
+        self.session.fork(Some(message), &mut self.link)?;
         self.link.describe(&self.session, true);
         self.ui.note(format!("Went back to before that message.{kept}"));
         self.ui.screen.send(Update::Returned(message.text.clone()));
         Ok(())
     }
 
-    /// Undoes one turn after another. Returns false if the user stops at a conflict with their own edits.
+    /// Undoes one turn after another. Returns false, with the files as they were, if the user stops at a conflict with
+    /// their own edits.
     async fn put_files_back(&mut self, message: &EarlierMessage, undos: usize) -> anyhow::Result<bool> {
+        let (edited, mut agreed) = (self.session.conflicts_back_to(message)?, Some(Conflicts::Refuse));
+        if !edited.is_empty() {
+            let names = edited.iter().map(|path| Line::new(PLAIN, &one_line(&path.to_string_lossy(), 300)));
+            let intro = [Line::new(WARNING, "These may hold edits of yours:")].into_iter().chain(names);
+            agreed = self.confirm(intro.collect(), true, "Undo these changes?").await;
+        }
+        if agreed.is_none() {
+            return Ok(false);
+        }
         for left in (0..undos).rev() {
             let plan = self.session.plan_undo(Direction::Undo)?;
-            let conflicts = match plan.has_conflicts() {
-                true => self.confirm_undo(&plan, "Undo these changes?").await,
-                false => {
+            // A conflict in git's own files shows only once the later turns are undone.
+            let conflicts = match plan.conflicts().all(|path| edited.contains(path)) {
+                false => self.confirm_undo(&plan, "Undo these changes?").await,
+                true => {
                     self.ui.show(Line::each(DIM, &plan.to_string()));
-                    Some(Conflicts::Refuse)
+                    agreed
                 }
             };
-            let Some(conflicts) = conflicts else { return Ok(false) };
+            let Some(conflicts) = conflicts else {
+                for waiting in (1..undos - left).rev() {
+                    let plan = self.session.plan_undo(Direction::Redo);
+                    let redone = plan.and_then(|plan| self.session.undo(&plan, Conflicts::Refuse));
+                    redone
+                        .with_context(|| format!("the last {waiting} turns are still undone; use /redo"))?;
+                }
+                return Ok(false);
+            };
             match self.session.undo(&plan, conflicts) {
                 Ok(summary) => self.ui.note(summary),
                 Err(Error::PartlyUndone(summary)) => self.ui.warn(summary),

@@ -9,10 +9,15 @@ use crate::{Command, Line, Menu, unified};
 
 impl Worker {
     pub fn diff(&mut self) -> anyhow::Result<()> {
-        match self.session.diff()? {
-            diff if diff.is_empty() => self.ui.note("This thread has changed no file."),
-            diff => self.ui.show(unified(&diff)),
+        let ((diff, left_out), otherwise) = match self.session.unapplied()? {
+            Some(unapplied) => (unapplied, "There is nothing to apply."),
+            None => ((self.session.diff()?, Vec::new()), "This thread has changed no file."),
+        };
+        match diff.is_empty() {
+            true => self.ui.note(otherwise),
+            false => self.ui.show(unified(&diff)),
         }
+        left_out.iter().for_each(|note| self.ui.warn(ambit_policy::printable(note)));
         Ok(())
     }
 
@@ -41,7 +46,12 @@ impl Worker {
 
     /// Shows a plan, and returns what to do with its conflicts if the person agrees to it.
     pub async fn confirm_undo(&mut self, plan: &Plan, title: &str) -> Option<Conflicts> {
-        let choices: &[_] = match plan.has_conflicts() {
+        self.confirm(Line::each(PLAIN, &plan.to_string()), plan.has_conflicts(), title).await
+    }
+
+    /// The same, for changes that `intro` describes.
+    pub async fn confirm(&mut self, intro: Vec<Line>, has_conflicts: bool, title: &str) -> Option<Conflicts> {
+        let choices: &[_] = match has_conflicts {
             false => &[("Yes", Some(Conflicts::Refuse)), ("No", None)],
             true => &[
                 ("Yes, but keep the files that I changed since", Some(Conflicts::Keep)),
@@ -50,7 +60,7 @@ impl Worker {
             ],
         };
         let labels: Vec<_> = choices.iter().map(|(label, _)| *label).collect();
-        let menu = Menu::consent(Line::each(PLAIN, &plan.to_string()), title, &labels);
+        let menu = Menu::consent(intro, title, &labels);
         self.ui.choose(menu).await.and_then(|at| choices[at].1)
     }
 }

@@ -101,7 +101,7 @@ impl Worker {
         worker.list_commands();
         worker.link.describe(&worker.session, true);
         if worker.session.worktree().is_some() {
-            worker.ui.note("This is a worktree: your own files stay as they are until /apply.");
+            worker.tell_place();
         }
         if is_first_run {
             let advice = welcome::skills_elsewhere(worker.session.host().state());
@@ -114,7 +114,7 @@ impl Worker {
     async fn serve(&mut self, mode: Mode, earlier: Option<Wanted>) -> anyhow::Result<ChatEnd> {
         let failed = if mode == Mode::Script { ChatEnd::ScriptFailed } else { ChatEnd::Done };
         if let Some(wanted) = earlier
-            && !self.resume(wanted).await?
+            && !self.resume(wanted, true).await?
         {
             return Ok(failed);
         }
@@ -152,6 +152,14 @@ impl Worker {
             return Err(usage(anyhow!("standard input held nothing to do; {advice}")));
         }
         Ok(if self.has_failed { failed } else { ChatEnd::Done })
+    }
+
+    /// Says which files the thread's calls change.
+    pub fn tell_place(&mut self) {
+        self.ui.note(match self.session.worktree_id() {
+            Some(id) => format!("This is worktree {id}: your own files stay as they are until /apply."),
+            None => "This thread has no worktree: it works in your own files.".into(),
+        });
     }
 
     fn report(&mut self, done: anyhow::Result<()>) {
@@ -210,7 +218,13 @@ impl Worker {
             Command::Undo | Command::Redo => self.undo(command, argument).await?,
             Command::Resume => {
                 let id = (!argument.is_empty()).then(|| argument.to_owned());
-                self.resume(Wanted { id, last: false, all: false }).await?;
+                self.resume(Wanted { id, last: false, all: false, fork: false }, false).await?;
+            }
+            Command::Fork => {
+                let kept = self.session.resumable_id().map_or("", |_| " /resume has the original.");
+                self.session.fork(None, &mut self.link)?;
+                self.link.describe(&self.session, true);
+                self.ui.note(format!("This is a copy of the thread, in the same files.{kept}"));
             }
             Command::New => {
                 let kept = self.session.resumable_id().map_or("", |_| " /resume has the one before.");

@@ -67,6 +67,9 @@ pub struct Continuation {
     /// Tell the model of changed tools and instructions now, though that empties the prompt cache
     #[arg(long)]
     pub refresh: bool,
+    /// Leave plan mode, if the thread is in it, so that the turn can change files
+    #[arg(long)]
+    pub accept_plan: bool,
     #[command(flatten)]
     pub lists: Repeated,
     /// Set one config key; the value is TOML, or else a string

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use ambit_session::authority::answer_file::AnswerFile;
-use ambit_session::{Ending, Frontend, Model, Part, Start, Task, threads};
+use ambit_session::{Ending, Event, Frontend, Model, Part, Start, Task, threads};
 use ambit_term::{JsonLines, Progress, user_input};
 use anyhow::anyhow;
 
@@ -51,11 +51,23 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
         (_, task) => task,
     };
     let mut opening = session.prepare_turn(task, frontend)?;
-    opening.refresh = args.earlier.as_ref().is_some_and(|earlier| earlier.thread().refresh);
+    let earlier = args.earlier.as_ref().map(Earlier::thread);
     let ended = runtime.block_on(async {
         let (sender, mut controls) = tokio::sync::mpsc::unbounded_channel();
         let signalled = Signalled::listen(sender)?;
         session.open(start, frontend)?;
+        if earlier.is_some_and(|it| !it.accept_plan) && session.was_planning() {
+            note("The thread is in plan mode, so nothing is writable; `--accept-plan` leaves it.");
+            // The restart opens the thread again, and a stream of events announces it only once.
+            let mut once = |event: &Event| {
+                if !matches!(event, Event::ThreadStarted { .. }) {
+                    frontend.event(event);
+                }
+            };
+            session.set_planning(true, &mut once).await?;
+            opening = session.prepare_turn(opening.task, frontend)?;
+        }
+        opening.refresh = earlier.is_some_and(|it| it.refresh);
         anyhow::Ok((session.run_turn(opening, frontend, &mut controls).await?, signalled.code()))
     });
 

@@ -1,0 +1,74 @@
+//! Follows a workspace that has been renamed or moved since its worktrees were made.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use ambit_log::OrLog;
+use rustix::fs::FileType;
+
+use crate::dependencies::{MIRRORED_DEPTH, with_root};
+use crate::files::{Tree, list};
+use crate::{Result, Store, Worktree};
+
+/// What a rename keeps of a folder: its inode, and when it was made. An inode alone is soon given to another folder.
+pub(crate) fn identity(folder: &Path) -> Option<(u64, u64)> {
+    let meta = folder.metadata().ok()?;
+    Some((meta.ino(), meta.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos() as u64))
+}
+
+impl Store {
+    /// Repairs each worktree that was made from `workspace` when that had another path.
+    pub fn follow_rename(&self, workspace: &Path) {
+        let Some(own) = identity(workspace) else { return };
+        for id in self.ids() {
+            if let Ok(Some(record)) = self.record(&id)
+                && record.identity == Some(own)
+                && record.origins.first().is_some_and(|old| identity(old) != Some(own))
+                && let Ok(Some(mut worktree)) = self.open(&id)
+            {
+                worktree.repair(workspace).or_log("follow a renamed workspace");
+            }
+        }
+    }
+}
+
+impl Worktree {
+    /// Makes `workspace` the user's workspace, in the record and in all that leads there. After a kill, it can be repeated.
+    pub fn repair(&mut self, workspace: &Path) -> Result<()> {
+        self.claim()?;
+        let (tree, record) = (Tree::open(&self.record.root)?, &mut self.record);
+        let Some(old) = record.origins.first().cloned() else { return Ok(()) };
+        let moved = |path: &Path| -> Option<PathBuf> {
+            Some(workspace.iter().chain(path.strip_prefix(&old).ok()?).collect())
+        };
+        let draft = OsStr::new(".ambit-repair");
+        for path in [".git/objects/info/alternates", ".git/config"].map(Path::new) {
+            let Some(mut file) = tree.read(path)?.version() else { continue };
+            file.content = with_root(&String::from_utf8_lossy(&file.content), &old, workspace).into_bytes();
+            tree.put(path, &file, draft)?;
+        }
+        let mut waiting: Vec<_> = record.shared.iter().map(|(own, _)| (own.clone(), 0)).collect();
+        while let Some((path, depth)) = waiting.pop() {
+            if let Ok(entries) = tree.folder(&path, false).and_then(|folder| list(&folder)) {
+                let may_lead_out =
+                    |kind| kind == FileType::Symlink || kind == FileType::Directory && depth < MIRRORED_DEPTH;
+                let inner = entries.into_iter().filter(|(_, kind)| may_lead_out(*kind));
+                waiting.extend(inner.map(|(name, _)| (path.join(name), depth + 1)));
+            } else if let Some(mut link) = tree.read(&path)?.version().filter(|it| it.is_link())
+                && let Some(target) = moved(OsStr::from_bytes(&link.content).as_ref())
+            {
+                link.content = target.into_os_string().into_vec();
+                tree.put(&path, &link, draft)?;
+            }
+        }
+        for path in record.shared.iter_mut().map(|(_, real)| real).chain(record.origins.first_mut()) {
+            *path = moved(path).unwrap_or_else(|| path.clone());
+        }
+        record.identity = identity(workspace);
+        record.former.push(old);
+        record.save(&self.folder)
+    }
+}
