@@ -157,7 +157,7 @@ fn a_config_that_was_written_beforehand_does_not_cost_the_introduction() {
     let world = served_world(&server, "");
     world.write("Cargo.toml", "").write(world.home.join(".claude/skills/mine/SKILL.md"), "Mine");
     let mut terminal = Terminal::start(&world, &[], 120, "");
-    terminal.until("cp -RL ~/.claude/skills ~/.ambit/skills").answer("Write .ambit/policy.toml?", "n");
+    terminal.until("cp -RLn ~/.claude/skills/. ~/.ambit/skills").answer("Write .ambit/policy.toml?", "n");
     terminal.done("").send("hi").done("Hello.").quit();
     assert!(!Terminal::open(&world, &[]).done("").quit().wrote("skills"));
 }

@@ -200,3 +200,64 @@ fn a_stored_key_goes_only_to_its_server_and_status_and_logout_ask_no_model() {
     world.write(world.state.join("keys.json"), include_str!("samples/keys-v1.json"));
     has(&world.run(&["login", "status"]).success().stdout, "work has a key for https://models.example.com");
 }
+
+#[test]
+fn the_users_own_rules_instructions_and_skills_are_named_as_left_out() {
+    let world = crate::world();
+    let rules = "prefix_rule(pattern=[\"ls\"], decision=\"allow\")\nprefix_rule(\n  pattern = [\"git\", \"push\"],\n  decision = \"forbidden\",\n)\n";
+    let files = [
+        (".codex/config.toml", "approval_policy = 'untrusted'", "`approval_policy = \"untrusted\"`, since"),
+        (
+            ".codex/rules/default.rules",
+            rules,
+            "the rule for `git push` in ~/.codex/rules/default.rules. It is not in force",
+        ),
+        (".codex/AGENTS.md", "Be terse.", "cat ~/.codex/AGENTS.md >> ~/.ambit/AGENTS.md"),
+        (".codex/skills/a/SKILL.md", "x", "cp -RLn ~/.codex/skills/. ~/.ambit/skills"),
+        (".codex/prompts/p.md", "x", "cp -RLn ~/.codex/prompts/. ~/.ambit/commands"),
+        (
+            ".claude/settings.json",
+            r#"{"permissions": {"deny": ["Bash(rm:*)"]}}"#,
+            "the deny `Bash(rm:*)` in ~/.claude/settings.json",
+        ),
+    ];
+    files.iter().for_each(|(path, content, _)| _ = world.write(world.home.join(path), content));
+    let shown = world.run(&["import", "--yes"]).success().stdout;
+    files.iter().for_each(|(.., note)| has(&shown, note));
+    lacks(&shown, "`ls`");
+}
+
+#[test]
+fn no_subcommand_of_codex_goes_to_the_model_as_a_prompt() {
+    let server = Server::start(|_| say("Done."));
+    let world = served_world(&server, "");
+    for words in [
+        "fork",
+        "sandbox linux ls",
+        "app-server --listen x",
+        "update",
+        "features list",
+        "a",
+        "completion bash",
+    ] {
+        world.run(&Vec::from_iter(words.split(' '))).fails(2, "`ambit ");
+    }
+    assert!(server.requests().is_empty());
+    assert_eq!(world.run(&["e", "go"]).success().stdout, "Done.\n");
+}
+
+#[test]
+fn exec_resumes_a_plan_with_nothing_writable_until_it_is_accepted() {
+    let server = Server::start(|request| match request.step {
+        0 => say("A plan."),
+        step if step % 2 == 1 => shell(&format!("touch {step}")),
+        _ => say("Done."),
+    });
+    let world = served_world(&server, "");
+    Outcome::with_input(&mut world.ambit(&[]), "/plan look\n").success();
+    let planned = world.run(&["exec", "--json", "resume", "--last", "go"]).success();
+    assert!(planned.stderr.contains("--accept-plan") && planned.events_of("thread.started").len() == 1);
+    world.run(&["exec", "resume", "--last", "--accept-plan", "go"]).success();
+    world.run(&["exec", "resume", "--last", "more"]).success();
+    assert_eq!(world.sh("ls").stdout, "3\n5\n");
+}

@@ -97,3 +97,45 @@ fn rewind_can_leave_the_files_and_asks_before_it_overwrites_an_edit() {
     terminal.answer("Overwrite my later edits", "n").done("goes on from where it was").quit();
     assert_eq!(world.read("n"), "mine\n");
 }
+
+#[test]
+fn rewind_asks_about_an_earlier_turns_conflict_before_it_undoes_a_later_turn() {
+    let (_server, world, mut terminal) = three_turns(80);
+    world.write("made-1", "mine\n");
+    for (answer, end, left) in
+        [("n", "goes on from where", "made-1\nmade-2\nmade-3\nn\n"), ("1", "Went back", "made-1\n")]
+    {
+        terminal.send("/rewind").until("1 of 3").send("apples").answer("before that message?", "1");
+        terminal.until("Overwrite my later edits");
+        assert_eq!(world.read("n"), "3\n");
+        terminal.answer("Overwrite my later edits", answer).done(end);
+        assert_eq!(world.sh("ls").stdout, left);
+    }
+    terminal.press("\x15").quit();
+}
+
+#[test]
+fn rewind_redoes_what_it_undid_if_the_user_stops_at_a_commit_of_theirs() {
+    let commit = |name: &str| shell(&format!("touch {name}; git add {name}; git commit -qm {name}"));
+    let server = Server::replies([commit("a"), say("One."), commit("b"), say("Two.")]);
+    let world = served_world(&server, "");
+    let mut terminal = Terminal::start(world.write("first", "").commit_all(), &["apples"], 80, "");
+    terminal.done("A a");
+    world.git(&["commit", "-q", "--allow-empty", "-m", "mine"]);
+    terminal.send("pears").done("A b").send("/rewind").until("1 of 2").send("apples");
+    terminal
+        .answer("before that message?", "1")
+        .answer("Overwrite my later edits", "n")
+        .done("goes on from")
+        .quit();
+    assert_eq!(world.sh("ls; git log --format=%s; git status -s").stdout, "a\nb\nfirst\nb\nmine\na\nStart\n");
+}
+
+#[test]
+fn a_fork_has_the_whole_thread_and_leaves_the_original() {
+    let (server, world, mut terminal) = three_turns(80);
+    terminal.send("/fork").done("a copy of the thread").send("figs").done("Turn 4.").quit();
+    Terminal::start(&world, &["fork", "--last", "limes"], 80, "").done("Turn 5.").quit();
+    assert_eq!(server.last().messages("assistant").len(), 4);
+    assert_eq!(world.run(&["log"]).success().stdout.lines().count(), 3);
+}

@@ -58,3 +58,23 @@ fn each_running_sub_task_has_a_row() {
     assert!(!terminal.shows("▸ Read"));
     terminal.quit();
 }
+
+#[test]
+fn each_thread_is_resumed_where_it_worked_and_the_status_line_says_where() {
+    let server = Server::start(|request| match request.step % 2 {
+        0 => shell(&format!("touch {}", request.messages("user").pop().unwrap())),
+        _ => say(&format!("Turn {}.", request.step / 2)),
+    });
+    let world = served_world(&server, "");
+    let plain = world.run(&["exec", "--json", "a"]).success().thread_id();
+    let mut terminal = Terminal::start(&world, &["--worktree", "b"], 80, "");
+    terminal.done("Turn 1.");
+    let threads = world.state.join("worktrees/threads");
+    let id = world.read(threads.read_dir().unwrap().next().unwrap().unwrap().path());
+    terminal.until(&format!("worktree {id} · "));
+    terminal.send(&format!("/resume {plain}")).done("it works in your own files").send("c").done("Turn 2.");
+    assert!(!terminal.shows(&format!("worktree {id} · ")) && !threads.join(&plain).exists());
+    terminal.quit();
+    Terminal::start(&world, &["resume", "--worktree", &plain, "d"], 80, "").done("Turn 3.").quit();
+    assert_eq!(world.sh("ls").stdout, "a\nc\n");
+}

@@ -81,7 +81,7 @@ fn a_conflict_is_named_and_changes_nothing() {
         );
     }
     world.write("image", b"\0a").write("old.txt", "old\n").write("long", long);
-    world.run(&["apply", "--markers", &id]).fails(1, "resolve the conflict markers in lines.txt");
+    world.run(&["apply", "--markers", "--yes", &id]).fails(1, "resolve the conflict markers in lines.txt");
     has(&world.read("lines.txt"), "<<<<<<< yours\nmine\n=======\ntheirs\n>>>>>>> worktree\n");
     assert_eq!(world.sh("cat new.txt was-file/a was-folder").stdout, "new\ny\ny\n");
 }

@@ -1,6 +1,7 @@
 //! Threads and sub-tasks that work in a worktree of their own.
 
 mod applying;
+mod losing_nothing;
 mod projects;
 mod side_by_side;
 mod walls;

@@ -125,7 +125,7 @@ fn large_ignored_files_are_linked_or_left_to_be_rebuilt() {
     let (_, output) = turn(&world, &["--worktree"], script);
     has(&output, "small\nmore\nrows\nAPI_KEY=ambit-masked\n M .gitignore\n?? draft.txt\n");
     has(&output, "refused\nrebuilt");
-    assert_eq!(world.run(&["diff"]).success().stdout, "");
+    assert_eq!(world.run(&["diff", "--name-status"]).success().stdout, "M local/settings\n");
 }
 
 #[test]

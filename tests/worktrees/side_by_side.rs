@@ -5,7 +5,7 @@ use ambit_testkit::{Reply, Request, Server, Value, call, has, json, lacks, say};
 use super::{LINES, project, projects, run, state};
 
 /// A model that delegates each script with its policy in one reply. Each sub-task runs its script and tells the output.
-fn model(tasks: Vec<(String, Value)>) -> Server {
+pub fn model(tasks: Vec<(String, Value)>) -> Server {
     let is_child = |request: &Request| request.text().contains("given you this sub-task");
     Server::start(move |request| match (is_child(request), request.outputs().is_empty()) {
         (false, true) => Vec::from_iter(

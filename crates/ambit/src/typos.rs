@@ -12,7 +12,7 @@ const OF_CODEX: [(&str, &str); 7] = [
     ("debug", "`ambit doctor` tests the sandbox, and AMBIT_LOG=debug turns the log on"),
     ("archive unarchive delete agents queue", "`ambit log` lists the threads"),
     ("plugin", "`ambit mcp` adds tools"),
-    ("app cloud remote-control update migrate-rollouts", "`ambit --help` lists its own"),
+    ("app cloud remote-control update migrate-rollouts migrate-nfs-db", "`ambit --help` lists its own"),
 ];
 
 /// Refuses a one-word prompt that is a subcommand of Codex's, or within one edit of one of ambit's, unless it follows `--`.

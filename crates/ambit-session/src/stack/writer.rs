@@ -33,7 +33,7 @@ pub struct Writer<'a> {
     worktree: Worktree,
     parent: &'a Run,
     is_kept: bool,
-    /// Whether the rest was merged, while files or a history exist only here. The parent cannot make those again from a diff.
+    /// Whether it holds ignored files or a history that exist nowhere else, and that no diff gives the parent.
     holds_rest: bool,
 }
 
@@ -85,8 +85,8 @@ impl<'a> Writer<'a> {
         let holds_rest = !(work.left_out.is_empty() && work.new_repositories.is_empty());
         let mut rest = listed(place::left_out(&work).into_iter());
         rest.insert_str(0, if rest.is_empty() { "" } else { "\n" });
+        self.holds_rest = holds_rest || !work.ignored.is_empty();
         if work.changes.is_empty() {
-            self.holds_rest = holds_rest;
             return Ok(format!("It changed no {}file.{rest}", if rest.is_empty() { "" } else { "other " }));
         }
         let (root, grant) = (self.worktree.origin(), self.parent.real_grant());

@@ -1,9 +1,7 @@
 //! The first run: from no config to a model that works.
 
-use std::path::Path;
-
 use ambit_session::authority::keys as stored_keys;
-use ambit_session::paths::{expand_home, short};
+use ambit_session::paths::short;
 use ambit_session::{Error, Prepared};
 use ambit_transport::{Model, Progress, Settings, SetupError};
 
@@ -26,14 +24,6 @@ const WAYS: [&str; 4] = [
 
 const NO_LOCAL_SERVER: &str =
     "No local server offers a model yet. For one that is not at its usual port, choose 4.";
-
-/// Advice on copying the skills that the user keeps for another agent, since no sandbox may read them there.
-pub fn skills_elsewhere(state: &Path) -> Option<String> {
-    let (theirs, ours) = (expand_home("~/.claude/skills".as_ref()), state.join("skills"));
-    let command = format!("cp -RL ~/.claude/skills {}", short(&ours));
-    (theirs.is_dir() && !ours.exists())
-        .then(|| format!("The skills in ~/.claude/skills are not read. To use them: {command}"))
-}
 
 /// Connects to a model, and helps the user set one up if there is none. Returns `None` if the user quits.
 pub async fn find_model(

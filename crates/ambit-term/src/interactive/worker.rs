@@ -104,8 +104,6 @@ impl Worker {
             worker.tell_place();
         }
         if is_first_run {
-            let advice = welcome::skills_elsewhere(worker.session.host().state());
-            advice.into_iter().for_each(|advice| worker.ui.note(advice));
             worker.introduce_policy().await.unwrap_or_else(|failure| worker.ui.fail(format!("{failure:#}")));
         }
         Ok(Some(worker))
