@@ -1,6 +1,6 @@
 //! No merge or removal loses work, the user's or the thread's, without a yes.
 
-use ambit_testkit::{Outcome, Value, World, has, lacks};
+use ambit_testkit::{Outcome, Server, Value, World, has, lacks, say};
 
 use super::side_by_side::model;
 use super::{LINES, project, root_of, state, turn, work};
@@ -79,7 +79,7 @@ fn git_clean_does_not_empty_the_users_nested_repositories() {
     work(&world, "git clean -fd; cat trees/x/wip lib/wip; echo new > lib/new");
     has(&world.run(&["apply"]).success().stdout, "A lib/new\nApplied 1 file");
     let before = state(&world);
-    work(&world, "git clean -fdx; test ! -e lib");
+    work(&world, "git clean -fdx -e .env; test ! -e lib");
     has(
         &world.run(&["apply", "--yes"]).success().stderr,
         "trees/x is a repository, whose deletion is left out",
@@ -154,9 +154,8 @@ fn undo_takes_back_what_last_changed_the_users_files() {
     let [a, b] = ["touch a", "touch b"].map(|script| work(&world, script));
     [&b, &a].into_iter().for_each(|id| _ = world.run(&["apply", id]).success());
     work(&world, "touch never-applied");
-    let (reviewed, _server) = world.exec("", &["--policy", "read-only", "look"], []);
-    reviewed.success();
-    world.run(&["review"]);
+    let reviewer = Server::start(|_| say("No findings."));
+    world.serve(&reviewer, "").run(&["review"]).success();
     for left in [[true, false, true], [true, false, false], [false; 3]] {
         world.run(&["undo", "--yes"]).success();
         assert_eq!(made(), left);

@@ -73,9 +73,11 @@ impl FromCodex {
                     found.left_out.push(format!("`{}`, since your own setting stays", dotted(entry)));
                 } else if name == "sandbox_mode" && value == "danger-full-access" {
                     found.left_out.push("`sandbox_mode`, since the sandbox cannot be switched off".into());
-                } else if name == "approval_policy" && value != "never" && value != "on-request" {
+                } else if name == "approval_policy" && !matches!(item.as_str(), Some("never" | "on-request"))
+                {
+                    let value = item.as_str().unwrap_or("granular");
                     found.left_out.push(format!(
-                        "`approval_policy = {value}`, since ambit asks only when a call needs more than the policy \
+                        "`approval_policy = {value:?}`, since ambit asks only when a call needs more than the policy \
                          grants. To be asked before a command, add a [[rule]] with `decision = \"ask\"` to your policy"
                     ));
                 } else {

@@ -208,7 +208,8 @@ impl Import {
 
     /// The files that it comes from.
     pub fn sources(&self) -> String {
-        self.sources.iter().map(|source| source.name.as_str()).collect::<Vec<_>>().join(" and ")
+        let names: Vec<_> = self.sources.iter().map(|source| source.name.as_str()).collect();
+        names.join(if names.len() > 2 { ", " } else { " and " })
     }
 
     /// A heading, the diff, and what is left out. The lines are not escaped.
