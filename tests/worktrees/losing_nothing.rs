@@ -117,6 +117,9 @@ fn taking_back_the_users_work_needs_a_yes() {
     work(&world, "git checkout -q .");
     world.run(&["apply", "--yes"]).success();
     assert_eq!(world.read("lines.txt"), LINES);
+    world.git(&["mv", "lines.txt", "renamed"]);
+    work(&world, "git mv renamed lines.txt");
+    has(&world.run(&["apply"]).exits(1).stdout, "lines.txt: an uncommitted deletion is taken back");
 }
 
 #[test]

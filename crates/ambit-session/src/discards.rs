@@ -36,16 +36,15 @@ pub fn find(worktree: &Worktree, plan: &Plan) -> Vec<(PathBuf, &'static str)> {
         plan.own.iter().filter_map(|it| Some(&it.new.as_ref()?.content[..])).collect();
     let cause = |Change { path, old, new }: &Change| {
         let (old, new) = (old.as_ref().map(|it| &it.content[..]), new.as_ref().map(|it| &it.content[..]));
-        // A new file takes nothing away, and most changes of a large result are new files.
-        if old.is_none() && elsewhere.is_none() {
-            return None;
-        }
         let committed = start.and_then(|start| commits.id_at(start, path));
         if elsewhere.as_ref().is_some_and(|head| commits.id_at(head, path) != committed) {
             return Some("the worktree has left the branch that it began on");
         }
         let is_committed =
             |content: &[u8]| committed.as_ref().is_some_and(|id| blob_ids(content).contains(id));
+        if old.is_none() {
+            return new.is_some_and(is_committed).then_some("an uncommitted deletion is taken back");
+        }
         let old = old.filter(|old| !is_committed(old) && new != Some(*old))?;
         let Some(new) = new else {
             let is_moved = !old.is_empty() && written.contains(old);

@@ -1,6 +1,7 @@
 //! What commits hold, and which descend from which.
 
-use std::collections::{HashSet, VecDeque};
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -14,17 +15,26 @@ const MAX_COMMITS: usize = 2000;
 const TIME_FOR_AN_OBJECT: Duration = Duration::from_secs(5);
 
 /// The objects of some repositories, taken together. One that is over 1 MiB counts as missing.
-pub struct Commits(Vec<Folder>);
+pub struct Commits {
+    folders: Vec<Folder>,
+    /// The trees that have been read, by id. A commit's id stands for its top tree.
+    trees: RefCell<HashMap<String, IdsByName>>,
+}
+
+type IdsByName = HashMap<Vec<u8>, String>;
 
 impl Commits {
     /// Each folder is one that holds `objects`.
     pub fn new(common_dirs: impl IntoIterator<Item = PathBuf>) -> Self {
-        Self(common_dirs.into_iter().filter_map(|path| Folder::open(&path)).collect())
+        let folders = common_dirs.into_iter().filter_map(|path| Folder::open(&path)).collect();
+        Self { folders, trees: RefCell::default() }
     }
 
     /// The content of the object with this id.
     pub fn read(&self, id: &str) -> Option<Vec<u8>> {
-        self.0.iter().find_map(|common| Objects::new(common, Instant::now() + TIME_FOR_AN_OBJECT).read(id))
+        self.folders
+            .iter()
+            .find_map(|common| Objects::new(common, Instant::now() + TIME_FOR_AN_OBJECT).read(id))
     }
 
     fn headers(&self, commit: &str, name: &str) -> Vec<String> {
@@ -50,12 +60,15 @@ impl Commits {
 
     /// The id of what `commit` has at `path`.
     pub fn id_at(&self, commit: &str, path: &Path) -> Option<String> {
-        path.iter().try_fold(self.headers(commit, "tree ").pop()?, |id, name| {
-            let tree = self.read(&id)?;
-            TreeEntry::all(&id, &tree)?
-                .iter()
-                .find(|it| it.name == name.as_encoded_bytes())
-                .map(TreeEntry::id)
+        let mut trees = self.trees.borrow_mut();
+        path.iter().try_fold(commit.to_owned(), |id, name| {
+            let read = |id: &String| {
+                let id = if id == commit { self.headers(id, "tree ").pop()? } else { id.clone() };
+                let tree = self.read(&id)?;
+                Some(TreeEntry::all(&id, &tree)?.iter().map(|it| (it.name.to_vec(), it.id())).collect())
+            };
+            let entries = trees.entry(id).or_insert_with_key(|id| read(id).unwrap_or_default());
+            entries.get(name.as_encoded_bytes()).cloned()
         })
     }
 }
