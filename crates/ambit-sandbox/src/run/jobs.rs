@@ -94,7 +94,6 @@ impl Run {
 /// On macOS commands share the host's loopback, and nothing keeps track of the processes that they leave.
 #[cfg(not(target_os = "linux"))]
 #[doc(hidden)]
-
 impl Run {
     pub fn jobs(&self) -> Result<Vec<Job>, Error> {
         Err(Error::Sandbox("running commands can be listed only on Linux".into()))
