@@ -130,6 +130,33 @@ fn a_commit_of_the_users_during_a_call_is_not_taken_for_the_turns() {
 }
 
 #[test]
+fn the_files_that_the_user_commits_during_a_call_are_conflicts() {
+    let project = Project::with_history();
+    let world = &project.world;
+    world
+        .sh("mkdir -p old; echo old | tee old/gone old/kept > agents; git add -A; git commit -qm old")
+        .success();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            project.turn(&[
+                "echo new > agents; touch started; until git log -1 | grep mine; do sleep 0.02; done",
+            ])
+        });
+        wait_until("the command runs", || project.has("started"));
+        world.sh("mkdir new; echo mine | tee new/file > old/kept; rm old/gone; git add new old; git commit -qm mine").success();
+    });
+    let list = project.undo(&["--yes"]).exits(1).stdout;
+    for name in ["new/file", "old/gone", "old/kept"] {
+        has(&list, &format!("{name} (you committed it during the turn)"));
+    }
+    project.undo(&["--yes", "--keep-edits"]).success();
+    assert_eq!(
+        world.sh("git status --short; cat agents new/file old/*").success().stdout,
+        "old\nmine\nmine\n"
+    );
+}
+
+#[test]
 fn undo_stages_no_revert_of_a_branch_that_the_user_has_merged() {
     let project = Project::with_history();
     let world = &project.world;

@@ -95,7 +95,7 @@ pub(crate) struct Step {
     pub folders: Vec<PathBuf>,
     /// The other places that it could write, and that changed.
     pub outside: BTreeSet<String>,
-    /// The branches, by their paths, that got a commit from someone other than its commands.
+    /// The branches, by their paths, that got a commit from someone other than its commands, and the files of those commits.
     pub others: BTreeSet<String>,
     /// Whether it is the undo of a step that was killed.
     pub reverts_killed: bool,

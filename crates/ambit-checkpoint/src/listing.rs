@@ -120,6 +120,7 @@ fn line(path: &Path, change: &Change) -> String {
             Some(Conflict::Since) => " (changed since)",
             Some(Conflict::BetweenCalls) => " (changed during the turn, but not while a call ran)",
             Some(Conflict::OthersCommit) => " (it got a commit during a call, but from no command)",
+            Some(Conflict::OthersFile) => " (you committed it during the turn)",
             Some(Conflict::Unfinished) => " (ambit was killed, so later edits cannot be told apart)",
             Some(Conflict::Uncopied) => " (what is there now cannot be copied, and would be gone for good)",
             Some(Conflict::ReadOnly) => " (the policy protects it, so a command may not have changed it)",

@@ -68,6 +68,8 @@ pub(crate) enum Conflict {
     BetweenCalls,
     /// It is a branch that someone else committed to while a call ran.
     OthersCommit,
+    /// It is a file that such a commit changed.
+    OthersFile,
     /// The step has no snapshot of its end.
     Unfinished,
     /// What is there now has no copy.
@@ -300,6 +302,7 @@ fn conflict_of(
         () if step.after.is_none() => Some(Conflict::Unfinished),
         () if !alike(now, new) => Some(Conflict::Since),
         () if step.was_idle_for(path, new) => Some(Conflict::BetweenCalls),
+        () if step.others.contains(&*path.to_string_lossy()) => Some(Conflict::OthersFile),
         () if runs_code => Some(Conflict::RunsCode),
         () => (step.is_turn() && now.is_some() && protection == Protection::ReadOnly)
             .then_some(Conflict::ReadOnly),

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::compare::differences;
-use crate::git::{Repositories, Role};
+use crate::git::{OthersCommits, Repositories, Role};
 use crate::history::{History, Line, Root, Step};
 use crate::listing::name;
 use crate::plan::{Conflict, SkipReason};
@@ -187,15 +187,23 @@ impl Checkpoints {
             .map(|path| path.to_string_lossy().into())
             .collect();
         changed |= !outside.is_empty();
-        let mut others = BTreeSet::new();
-        for found in differences(&mut store.pack, before, after)? {
+        let (mut others, mut theirs) = (BTreeSet::new(), OthersCommits::default());
+        let all = differences(&mut store.pack, before, after)?;
+        for found in &all {
             if let Some(commits) = &commits {
-                let branch = repositories.branch_of_others(&mut store.pack, &found, commits)?;
+                let branch = repositories.branch_of_others(&mut store.pack, found, commits, &mut theirs)?;
                 others.extend(branch.map(|path| path.to_string_lossy().into()));
             }
-            changed = changed || repositories.matters(&mut store.pack, &found)?;
+            changed = changed || repositories.matters(&mut store.pack, found)?;
             if self.scope.workspace.join(&found.path).ancestors().any(|path| seen.contains(path)) {
                 idle.insert(found.path.to_string_lossy().into());
+            }
+        }
+        for found in &all {
+            if theirs.changed(&self.scope.workspace.join(&found.path))
+                && repositories.locate(&mut store.pack, &found.path)?.is_none()
+            {
+                others.insert(found.path.to_string_lossy().into());
             }
         }
         self.history.append(&Line::End {

@@ -1,4 +1,4 @@
-//! A repository's branch, changes and latest commits, for a thread's first message. Internal to ambit.
+//! A repository's branch, changes and latest commits, for a thread's first message and for undo. Internal to ambit.
 //!
 //! Running git in the sandbox would hold up the first request by several milliseconds, and running it outside would run
 //! what the repository configures. So this reads git's files, and can do so while the sandbox starts.
@@ -11,6 +11,7 @@
 
 mod changes;
 mod folder;
+mod moves;
 mod objects;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use self::folder::Folder;
+pub use self::moves::changed_paths;
 use self::objects::Objects;
 
 const COMMITS: usize = 5;

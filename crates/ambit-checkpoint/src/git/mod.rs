@@ -4,6 +4,7 @@
 //! one ref in either of two files, so reverting byte by byte would report false conflicts and lose later commits.
 
 mod adjust;
+mod others;
 mod refs;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use ambit_git::Index;
 
 pub(crate) use self::adjust::Repository;
+pub(crate) use self::others::OthersCommits;
 use crate::Error;
 use crate::compare::{Difference, Lookup};
 use crate::history::Root;
@@ -90,11 +92,13 @@ impl Repositories {
     }
 
     /// If a difference is in a branch's log, and shows a move to none of the `commits`, the path of that branch.
+    /// The ids that it moved to are added to `others`.
     pub fn branch_of_others(
         &mut self,
         pack: &mut Pack,
         log: &Difference,
         commits: &BTreeSet<String>,
+        others: &mut OthersCommits,
     ) -> Result<Option<PathBuf>, Error> {
         let Some((top, Role::Incidental)) = self.locate(pack, &log.path)? else { return Ok(None) };
         let Ok(name) = log.path.strip_prefix(top.join("logs/refs/heads")) else { return Ok(None) };
@@ -110,6 +114,7 @@ impl Repositories {
                 ids.retain(|id| refs::logged(&other).all(|known| known != *id));
             }
         }
+        others.ids.extend(ids.iter().map(|id| String::from_utf8_lossy(id).into_owned()));
         Ok((!ids.is_empty()).then(|| top.join("refs/heads").join(name)))
     }
 
