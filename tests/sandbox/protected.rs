@@ -1,6 +1,7 @@
 //! Protected files take only content that the user had there before. Any other change waits for the user.
 
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use ambit_testkit::{Outcome, SECRET, Server, has, lacks, say, shell, wait_until};
 
@@ -214,20 +215,118 @@ fn what_the_user_commits_between_two_calls_counts_in_later_runs() {
     each_tier(|case| {
         case.prepare(BRANCHES);
         let (workspace, env) = (case.workspace.clone(), case.env.clone());
+        let pid = Arc::new(OnceLock::new());
+        let ambit = pid.clone();
         let server = Server::start(move |request| match request.outputs().len() {
-            0 => shell("git commit -q --allow-empty -m first"),
+            0 => shell("GIT_TRACE=1 git commit -q --allow-empty -m first"),
             1 => {
-                let users = "git checkout -qb mine; seq 100 | xargs -n1 touch; echo mine > .envrc; git add -A; git commit -qm mine; git checkout -q main";
+                // That would leave a process behind, during whose life every commit counts as a command's.
+                lacks(&request.outputs()[0], "maintenance");
+                // The sandbox's processes stand still meanwhile, as they may on a busy machine.
+                let pids =
+                    family(*ambit.wait())[1..].iter().map(u32::to_string).collect::<Vec<_>>().join(" ");
+                let users = format!(
+                    "trap 'kill -CONT {pids} || true' EXIT; kill -STOP {pids} || true
+                    git checkout -qb mine; echo mine > .envrc; git add -A; git commit -qm mine; git checkout -q main"
+                );
                 let mut bash = std::process::Command::new("bash");
-                Outcome::of(bash.envs(&env).current_dir(&workspace).args(["-ec", users])).success();
+                Outcome::of(bash.envs(&env).current_dir(&workspace).args(["-ec", &users])).success();
                 shell(&format!("{STAGE}; git commit -qm evil"))
             }
             _ => say("done"),
         });
         case.serve(&server, "");
-        Outcome::wait(case.spawn(&mut case.ambit("exec", &["go"]))).success();
+        let ambit = case.spawn(&mut case.ambit("exec", &["go"]));
+        pid.set(ambit.id()).unwrap();
+        Outcome::wait(ambit).success();
         assert_eq!(case.works("git show mine:.envrc > new; mv new .envrc; cat .envrc"), "mine\n");
         hook_is_held(&case, "the second call's commit");
+    });
+}
+
+/// Commits another version of a protected file on the branch `runs`, without writing the file.
+const COMMIT_ASIDE: &str = "GIT_INDEX_FILE=$TMPDIR/index; export GIT_INDEX_FILE; git read-tree main
+    git update-index --cacheinfo 100644,$(echo runs | git hash-object -w --stdin),lefthook.yml
+    git branch runs $(git commit-tree -p main -m runs $(git write-tree))";
+
+/// Whether a run can give `lefthook.yml` the version of a commit.
+fn counts(case: &Case, commit: &str) -> bool {
+    let script = format!("git show {commit}:lefthook.yml > new; mv new lefthook.yml");
+    let is_held = case.confined(&script).success().stderr.contains("is held");
+    assert_eq!(case.prepare("git status --short").is_empty(), is_held);
+    case.prepare("git checkout -q lefthook.yml");
+    held(case, &["--discard"]).success();
+    !is_held
+}
+
+#[test]
+fn the_users_git_sees_that_a_file_lacks_its_held_version() {
+    each_tier(|case| {
+        case.prepare(&format!("{BRANCHES}; touch -d '1 hour ago' lefthook.yml; git status"));
+        case.works(COMMIT_ASIDE);
+        has(&case.confined("git switch -q runs").success().stderr, "is held");
+        assert_eq!(case.prepare("git status --short"), " M lefthook.yml\n");
+        // Commands can still leave the branch, and they commit no revert.
+        case.confined("git switch -q main && git switch -q runs && git commit -qam a --allow-empty")
+            .success();
+        assert_eq!(case.prepare("git status --short; git show HEAD:lefthook.yml"), " M lefthook.yml\nruns\n");
+        assert_eq!(case.prepare("git restore lefthook.yml; git status --short; cat lefthook.yml"), "runs\n");
+    });
+}
+
+#[test]
+fn the_users_own_checkout_counts_and_a_forged_one_does_not() {
+    each_tier(|case| {
+        case.prepare(BRANCHES);
+        case.works(COMMIT_ASIDE);
+        case.works("git symbolic-ref -m 'checkout: moving from main to runs' HEAD refs/heads/runs; git symbolic-ref HEAD refs/heads/main");
+        assert!(!counts(&case, "runs"));
+        case.prepare("git switch -q topic; git switch -q main");
+        assert!(!counts(&case, "runs"));
+        case.prepare("git switch -q runs; git switch -q main");
+        assert!(counts(&case, "runs"));
+    });
+}
+
+#[test]
+fn what_the_user_edits_and_commits_during_a_call_counts() {
+    each_tier(|case| {
+        case.prepare(BRANCHES);
+        let ambit = case.start("touch .git/started; until [ -e .git/go ]; do sleep .01; done");
+        wait_until("the command starts", || case.workspace.join(".git/started").exists());
+        case.prepare("git switch -qc mine; echo mine > lefthook.yml; git commit -qam mine");
+        let noted = "grep -qrs $(git hash-object lefthook.yml) $AMBIT_HOME/held/*/Had-*";
+        wait_until("the monitor has seen the edit", || case.sh(noted).code == Some(0));
+        case.prepare("git switch -q main; touch .git/go");
+        Outcome::wait(ambit).success();
+        assert!(counts(&case, "mine"));
+    });
+}
+
+#[test]
+fn what_a_run_fetched_counts_once_the_user_has_fetched_it_too() {
+    each_tier(|case| {
+        case.prepare(&format!(
+            "{BRANCHES}; git clone -q . ../outside/up; git remote add origin $PWD/../outside/up
+            cd ../outside/up; echo theirs > lefthook.yml; git commit -qam theirs"
+        ));
+        case.policy(&format!("fs.read = ['{}']", case.outside.join("up").display()));
+        case.works("git fetch -q origin");
+        assert!(!counts(&case, "origin/main"));
+        case.prepare("git fetch -q . refs/remotes/origin/main");
+        assert!(!counts(&case, "origin/main"));
+        case.prepare("git fetch -q origin");
+        assert!(counts(&case, "origin/main"));
+
+        // A run's own commit is no one else's for having passed for a remote's, and for having been pushed.
+        case.works(&format!(
+            "{COMMIT_ASIDE}; git update-ref refs/remotes/other/runs runs; git branch -qD runs"
+        ));
+        case.works("git branch --no-track runs other/runs");
+        case.prepare("git push -q origin runs");
+        case.works("git branch -qD runs");
+        case.prepare("git fetch -q origin");
+        assert!(!counts(&case, "origin/runs"));
     });
 }
 

@@ -15,6 +15,6 @@ mod stat;
 mod tree;
 
 pub use index::{Index, blob_ids, hex, number};
-pub use skip::{with_skip_bits, without_cached_size};
+pub use skip::{with_cached_sizes, with_skip_bits};
 pub use stat::{Tracked, TrackedFile};
 pub use tree::{TREE, TreeEntry};

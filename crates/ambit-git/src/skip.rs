@@ -47,16 +47,16 @@ pub fn with_skip_bits(content: &[u8], mut choose: impl FnMut(&[u8], bool) -> boo
     Some(new)
 }
 
-/// The index with no size cached for `path`, which makes git compare that file by its content.
-pub fn without_cached_size(content: &[u8], path: &[u8]) -> Option<Vec<u8>> {
+/// The index with other cached sizes. `choose` gets each entry's name and size, and gives its new size. With a size of
+/// zero, git compares the file by its content.
+pub fn with_cached_sizes(content: &[u8], choose: impl Fn(&[u8], u32) -> u32) -> Option<Vec<u8>> {
     [20, 32].into_iter().find_map(|id_bytes| {
         let mut new = content[..content.len().checked_sub(id_bytes)?].to_vec();
         entries(content, id_bytes, |RawEntry { head, name, .. }| {
             // The size is the last of the numbers before the object id.
             let end = head.as_ptr().addr() - content.as_ptr().addr() + ENTRY_HEAD_BYTES;
-            if name == path {
-                new.get_mut(end - 4..end)?.fill(0);
-            }
+            let size = new.get_mut(end - 4..end)?.first_chunk_mut()?;
+            *size = choose(name, u32::from_be_bytes(*size)).to_be_bytes();
             Some(())
         })?;
         new.extend(digest(&new, id_bytes));

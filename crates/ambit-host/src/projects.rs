@@ -9,17 +9,35 @@ use crate::host::Host;
 
 /// The most folders that are looked in, so that a huge workspace does not delay the first command.
 const MAX_FOLDERS: usize = 100;
+/// The same for a search at any depth, which runs only when a cache is filled.
+const MAX_DEEP_FOLDERS: usize = 5000;
 const MAX_ENTRIES: usize = 1000;
 
 /// The starting folder, those above it in the workspace, and the workspace's first two levels.
 #[derive(Default)]
-pub struct Projects(OnceLock<Vec<PathBuf>>);
+pub struct Projects {
+    folders: OnceLock<Vec<PathBuf>>,
+    is_deep: bool,
+}
 
 impl Projects {
+    /// With the folders of every level, the upper ones first.
+    pub fn deep() -> Self {
+        Self { is_deep: true, ..Self::default() }
+    }
+
     /// The files at `name` in those folders.
     pub fn files(&self, host: &Host, name: &str) -> Vec<PathBuf> {
-        let folders = self.0.get_or_init(|| {
+        let folders = self.folders.get_or_init(|| {
             let above = host.cwd().ancestors().take_while(|up| up.starts_with(host.workspace()));
+            if self.is_deep {
+                let (mut all, mut next) = (subfolders(host.workspace()).collect::<Vec<_>>(), 0);
+                while let Some(folder) = all.get(next).filter(|_| all.len() < MAX_DEEP_FOLDERS) {
+                    all.extend(subfolders(folder));
+                    next += 1;
+                }
+                return above.map(PathBuf::from).chain(all).collect();
+            }
             let first: Vec<PathBuf> = subfolders(host.workspace()).take(MAX_FOLDERS).collect();
             let second = first.iter().flat_map(|folder| subfolders(folder));
             above.map(PathBuf::from).chain(first.iter().cloned().chain(second).take(MAX_FOLDERS)).collect()

@@ -17,7 +17,6 @@ use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use crate::secret_files::Repository;
 use crate::sys::open_exactly;
 
 const DEFAULT_POLICY: &str = "<built-in>/workspace.toml";
@@ -232,17 +231,14 @@ impl Store {
         fs::remove_file(self.folder.join(like.file_name())).is_ok()
     }
 
-    /// Removes an entry that the user has applied or declined. If git wrote its version, git was shown the old file's
-    /// status in its place, and has cached that.
+    /// Removes an entry that the user has applied or declined.
     pub fn close(&self, entry: &Entry) {
         if let Some(applied) =
             Version::at(&entry.path).ok().flatten().filter(|now| entry.version.as_ref() == Some(now))
         {
             self.put(&Entry::had(&entry.path, &applied)).or_log("record an applied change");
         }
-        if self.remove(entry) && self.find(&Entry::new(Reason::Stale, &entry.path)).is_some() {
-            Repository::forget_status(&entry.path).or_log("clear what git has cached of a protected file");
-        }
+        self.remove(entry);
     }
 
     /// Whether the real file has changed since `entry` was stored, so that applying it would revert that too.

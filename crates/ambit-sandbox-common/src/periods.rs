@@ -15,8 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::Tips;
 
-/// The extensions of a [`Period`] whose commits have yet to be examined, and of any other record.
+/// The extensions of a [`Period`] whose commits have yet to be examined, of an [`OwnWork`], and of any other record.
 const UNEXAMINED: &str = "new";
+const OWN_WORK: &str = "own";
 const FINISHED: &str = "json";
 
 /// The start of a period. It is stored before any command runs, and locked while its sandbox lives.
@@ -28,6 +29,35 @@ pub struct Start {
     pub writable: Vec<PathBuf>,
     /// The repositories in those folders.
     pub repositories: Vec<Tips>,
+}
+
+impl Start {
+    /// Whether commands can write this repository.
+    pub fn covers(&self, tips: &Tips) -> bool {
+        self.writable.iter().any(|top| tips.common.starts_with(top))
+    }
+}
+
+/// How a work tree's logs stood when the last period ended. It is removed before a command can write them again.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rest {
+    /// The top of the work tree.
+    pub root: PathBuf,
+    /// The inode and the length of the reflog of `HEAD`.
+    pub log: Option<(u64, u64)>,
+    /// When `FETCH_HEAD` was written.
+    pub fetched: Option<SystemTime>,
+}
+
+/// What the user did to a repository between two periods.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OwnWork {
+    /// When it was noticed.
+    pub time: SystemTime,
+    /// The commits from and to which they moved the work tree.
+    pub checkouts: BTreeSet<(String, String)>,
+    /// The commits that their fetch found on a remote.
+    pub fetched: BTreeSet<String>,
 }
 
 /// What happened to one repository in a period.
@@ -43,6 +73,12 @@ pub struct Period {
     pub versions: BTreeSet<String>,
     /// The commits that could not be examined.
     pub unread: BTreeSet<String>,
+    /// Whether only remote branches got these commits.
+    #[serde(default)]
+    pub is_fetch: bool,
+    /// The ids of `before` whose commits are new all the same, because only remote branches had them.
+    #[serde(default)]
+    pub remote: BTreeSet<String>,
 }
 
 impl Period {
@@ -83,7 +119,7 @@ impl Periods {
         if !period.versions.is_empty() || !period.unread.is_empty() {
             for (_, earlier) in self.ended(common)?.iter().filter(|(_, other)| other.began <= period.began) {
                 // An unexamined period may be about to be replaced by this one.
-                if earlier.after.is_empty() {
+                if earlier.after.is_empty() && (period.is_fetch || !earlier.is_fetch) {
                     period.versions.retain(|version| !earlier.versions.contains(version));
                     period.unread.retain(|id| !earlier.unread.contains(id));
                 }
@@ -113,6 +149,49 @@ impl Periods {
     /// How many of those have commits that have yet to be examined.
     pub fn unexamined(&self, common: &Path) -> usize {
         files(&self.folder_of(common), &[UNEXAMINED]).count()
+    }
+
+    /// Whether any run has changed the repository.
+    pub fn has_any(&self, common: &Path) -> bool {
+        self.folder_of(common).exists()
+    }
+
+    /// Stores how a repository stands, in the place of the earlier record.
+    pub fn put_rest(&self, common: &Path, rest: &Rest) -> io::Result<()> {
+        let (draft, _) = store(&self.folder_of(common), "draft", rest)?;
+        fs::rename(draft, self.rest_file(common))
+    }
+
+    /// What [`Periods::put_rest`] stored, unless a period has begun since.
+    pub fn rest(&self, common: &Path) -> Option<Rest> {
+        serde_json::from_slice(&fs::read(self.rest_file(common)).ok()?).ok()
+    }
+
+    /// Removes that record, if there is one.
+    pub fn remove_rest(&self, common: &Path) {
+        let _ = fs::remove_file(self.rest_file(common));
+    }
+
+    /// Stores the part of `work` that is not known yet.
+    pub fn add_own_work(&self, common: &Path, mut work: OwnWork) -> io::Result<()> {
+        let is_empty = |work: &OwnWork| work.checkouts.is_empty() && work.fetched.is_empty();
+        for earlier in if is_empty(&work) { Vec::new() } else { self.own_work(common) } {
+            work.checkouts.retain(|ids| !earlier.checkouts.contains(ids));
+            work.fetched.retain(|id| !earlier.fetched.contains(id));
+        }
+        if is_empty(&work) { Ok(()) } else { store(&self.folder_of(common), OWN_WORK, &work).map(drop) }
+    }
+
+    /// All that the user is known to have done to a repository, latest first.
+    pub fn own_work(&self, common: &Path) -> Vec<OwnWork> {
+        let read = |path| serde_json::from_slice(&fs::read(path).ok()?).ok();
+        let mut all: Vec<OwnWork> = files(&self.folder_of(common), &[OWN_WORK]).filter_map(read).collect();
+        all.sort_by_key(|work| std::cmp::Reverse(work.time));
+        all
+    }
+
+    fn rest_file(&self, common: &Path) -> PathBuf {
+        self.folder_of(common).join("rest")
     }
 
     fn folder_of(&self, common: &Path) -> PathBuf {

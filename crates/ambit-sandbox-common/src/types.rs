@@ -74,6 +74,9 @@ pub struct Tips {
     pub common: PathBuf,
     /// The ids of commits and tags, with that of `HEAD` first.
     pub ids: Vec<String>,
+    /// Those of the ids that only remote branches have.
+    #[serde(default)]
+    pub remote: std::collections::BTreeSet<String>,
 }
 
 /// The connections for programs that cannot use a proxy.

@@ -1,4 +1,5 @@
-//! Where tools keep what they download, and which of that a workspace may see: what is public, and what its own files name.
+//! Where tools keep what they download, and which of that a workspace may see: what is public, what its own files name, and
+//! what that depends on.
 
 mod cargo;
 mod node;
@@ -90,6 +91,17 @@ const NODE: &[&str] = &["package.json"];
 const NPM: &[&str] = &["package.json", "package-lock.json", "npm-shrinkwrap.json"];
 const PNPM: &[&str] = &["pnpm-lock.yaml"];
 const PYTHON: &[&str] = &["pyproject.toml", "requirements.txt", "setup.py"];
+const UV: &[&str] = &[
+    "uv.lock",
+    "pyproject.toml",
+    "setup.py",
+    "setup.cfg",
+    "requirements.txt",
+    "requirements.in",
+    "requirements-dev.txt",
+    "requirements-test.txt",
+    "dev-requirements.txt",
+];
 const BROWSER_TESTS: &[&str] = &["package.json", "pyproject.toml", "requirements.txt", "pom.xml"];
 const GRADLE: &[&str] = &["gradlew", "build.gradle", "build.gradle.kts"];
 const HOOKS: &[&str] = &[".pre-commit-config.yaml"];
@@ -102,7 +114,7 @@ pub const CACHES: &[Cache] = &[
         ("registry/index", FILES, Granted(cargo::indexes)),
         ("git/db", Link(0), Granted(cargo::repositories)), ("git/checkouts", Link(1), Granted(cargo::repositories))]),
     cache("npm", NPM, ("npm_config_cache", "~/.npm"), "_cacache",
-        &[("_cacache", FILES, Gathered(node::npm)), ("_npx", Link(0), Granted(node::npx))]),
+        &[("_cacache", FILES, Gathered(node::npm)), ("_npx", Link(1), Granted(node::npx))]),
     cache("pnpm-home", PNPM, ("PNPM_HOME", PNPM_HOME), ".tools",
         &[(".tools", Link(2), Whole), ("store", InPlace, Granted(others::if_used))]),
     cache("pnpm", PNPM, ("", "pnpm"), "", &[("metadata*", FILES, Gathered(node::pnpm_metadata))]),
@@ -117,7 +129,7 @@ pub const CACHES: &[Cache] = &[
         &[("chromium*", Link(0), Whole), ("firefox*", Link(0), Whole), ("webkit*", Link(0), Whole), ("ffmpeg*", Link(0), Whole)]),
     // pip's cache of responses does not say which package each is for, and is of no use offline.
     cache("pip", PYTHON, ("PIP_CACHE_DIR", "pip"), "", &[("wheels", FILES, Gathered(python::wheels))]),
-    cache("uv", &["uv.lock", "requirements.txt"], ("UV_CACHE_DIR", "uv"), "", &[("archive-v*", FILES, Gathered(python::uv_archives)),
+    cache("uv", UV, ("UV_CACHE_DIR", "uv"), "", &[("archive-v*", FILES, Gathered(python::uv_archives)),
         ("wheels-v*", FILES, Gathered(python::uv_records)), ("simple-v*", FILES, Gathered(python::uv_records))]),
     cache("pypoetry", &["pyproject.toml", "poetry.lock"], ("POETRY_CACHE_DIR", "pypoetry"), "",
         &[("virtualenvs", Link(0), Granted(python::environments)), ("artifacts", FILES, Gathered(python::wheels))]),

@@ -13,7 +13,7 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// The files of one tool. They are looked for and read only when a question needs them.
 pub(super) struct Project<'a> {
-    host: &'a Host,
+    pub host: &'a Host,
     projects: &'a Projects,
     markers: &'a [&'a str],
     text: OnceCell<String>,
@@ -39,6 +39,11 @@ impl<'a> Project<'a> {
     /// The text of all the files.
     pub fn text(&self) -> &str {
         self.text.get_or_init(|| self.files().iter().map(|file| text_of(file) + "\n").collect())
+    }
+
+    /// The packages that the project names, for the caller to add those that they depend on.
+    pub fn all_names(&self) -> Names {
+        Names::of(self.text())
     }
 
     pub fn names(&self, package: &str) -> bool {

@@ -2,37 +2,83 @@
 
 use std::path::{Path, PathBuf};
 
-use super::project::{Project, entries, files_beneath, normal, text_of, those};
+use super::project::{Names, Project, entries, files_beneath, normal, text_of, those};
 
 /// The length of the hash by which Poetry and Pipenv tell apart environments of the same name.
 const HASH_LENGTH: usize = 8;
 
-/// Whether the project names the package of a wheel, an archive or a `.dist-info` folder.
-fn is_named(project: &Project<'_>, name: &str) -> bool {
-    let versions =
+/// What builds a project without being named in it: the default backend, and what backends ask for as they run.
+const BUILD_TOOLS: &str = "setuptools wheel editables pip";
+
+/// The package of a wheel, an archive or a `.dist-info` folder.
+fn package_of(name: &str) -> &str {
+    let mut versions =
         name.match_indices('-').filter(|(at, _)| name[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
-    versions.take(1).any(|(at, _)| project.names(&name[..at]))
+    versions.next().map_or("", |(at, _)| &name[..at])
+}
+
+/// The package and the path of each `.dist-info` folder in `folder`.
+fn distributions(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+    let found = entries(folder).filter(|(_, name)| name.ends_with(".dist-info"));
+    found.map(|(path, name)| (package_of(&name).to_owned(), path))
+}
+
+/// The packages that a workspace may see in the uv cache to which `part` belongs. Few projects list them all, so this
+/// follows each wheel's requirements.
+fn uv_names(project: &Project<'_>, part: &Path) -> Names {
+    let inner = |folder: &Path| entries(folder).map(|(path, _)| path);
+    let parts = |start| those(part.parent().unwrap_or(part), |_, name| name.starts_with(start));
+    let archives: Vec<PathBuf> = parts("archive-v").iter().flat_map(|folder| inner(folder)).collect();
+    let mut names = project.all_names();
+    names.add(BUILD_TOOLS);
+
+    // The programs that the user has run with `uvx` or installed belong to no project, so only the public ones count.
+    let indexes = parts("wheels-v");
+    let public = indexes.iter().flat_map(|wheels| entries(&wheels.join("pypi")));
+    let public = Names::of(&public.map(|(_, name)| name + " ").collect::<String>());
+    let tools = project.host.folder("XDG_DATA_HOME", ".local/share").join("uv/tools");
+    let environments = archives.iter().cloned().chain(inner(&tools));
+    let libraries = environments.flat_map(|environment| inner(&environment.join("lib")));
+    for (package, _) in libraries.flat_map(|python| distributions(&python.join("site-packages"))) {
+        if public.has(&package) {
+            names.add(&package);
+        }
+    }
+
+    let mut wheels: Vec<_> = archives.iter().flat_map(|wheel| distributions(wheel)).collect();
+    loop {
+        let named: Vec<_> = wheels.extract_if(.., |(package, _)| names.has(package)).collect();
+        if named.is_empty() {
+            return names;
+        }
+        for metadata in named.iter().map(|(_, folder)| text_of(&folder.join("METADATA"))) {
+            let headers = metadata.lines().take_while(|line| !line.is_empty());
+            let required =
+                headers.filter_map(|line| line.strip_prefix("Requires-Dist:")?.split([';', '[']).next());
+            required.for_each(|requirement| names.add(requirement));
+        }
+    }
 }
 
 /// The folders that hold a wheel or an archive of one of the project's packages.
 pub(super) fn wheels(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
     let is_picked =
-        |file: &&PathBuf| is_named(project, &file.file_name().unwrap_or_default().to_string_lossy());
+        |file: &&PathBuf| project.names(package_of(&file.file_name().unwrap_or_default().to_string_lossy()));
     files_beneath(part).iter().filter(is_picked).filter_map(|file| file.parent().map(PathBuf::from)).collect()
 }
 
 /// uv unpacks each wheel in a folder with a random name.
 pub(super) fn uv_archives(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
-    those(part, |wheel, _| {
-        entries(wheel).any(|(_, name)| name.ends_with(".dist-info") && is_named(project, &name))
-    })
+    let names = uv_names(project, part);
+    those(part, |wheel, _| distributions(wheel).any(|(package, _)| names.has(&package)))
 }
 
 /// What uv knows of each package: `pypi/NAME` for the default index, and `KIND/HASH/NAME` for any other source.
 pub(super) fn uv_records(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
     let others = entries(part).filter(|(_, kind)| kind != "pypi").flat_map(|(kind, _)| entries(&kind));
-    let own = others
-        .flat_map(|(source, _)| those(&source, |_, name| project.names(name.trim_end_matches(".rkyv"))));
+    let names = std::cell::LazyCell::new(|| uv_names(project, part));
+    let own =
+        others.flat_map(|(source, _)| those(&source, |_, name| names.has(name.trim_end_matches(".rkyv"))));
     own.chain([part.join("pypi")]).collect()
 }
 

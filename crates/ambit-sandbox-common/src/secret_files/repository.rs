@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use ambit_git::{Index, without_cached_size};
+use ambit_git::Index;
 use ambit_log::OrLog;
 use ignore::gitignore::GitignoreBuilder;
 
@@ -53,23 +51,6 @@ impl Repository {
     /// Where the index is.
     pub fn index_file(&self) -> PathBuf {
         self.git_dir.join("index")
-    }
-
-    /// Has git compare the file at `path` by its content from now on. Like git, this changes the index through its lock.
-    pub fn forget_status(path: &Path) -> io::Result<()> {
-        let Some(own) = path.parent().and_then(|folder| Repositories::default().around(folder)) else {
-            return Ok(());
-        };
-        let (index, lock_file) = (own.index_file(), own.git_dir.join("index.lock"));
-        let mut file = File::create_new(&lock_file)?;
-        let mut rewrite = || {
-            let new = without_cached_size(&read_exactly(&index, MAX_INDEX_BYTES)?, own.name(path));
-            file.write_all(&new.ok_or(io::ErrorKind::InvalidData)?)?;
-            // git compares this time with its entries', to tell which files may have changed unnoticed.
-            file.set_modified(index.metadata()?.modified()?)?;
-            fs::rename(&lock_file, &index)
-        };
-        rewrite().inspect_err(|_| _ = fs::remove_file(&lock_file).or_log("unlock git's index"))
     }
 
     /// The name and the blob id of each file that has been staged since the repository was read as `earlier`.

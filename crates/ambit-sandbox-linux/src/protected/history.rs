@@ -1,5 +1,5 @@
 //! Which versions of a file the user's history held when the run began. What earlier runs added to it is left out,
-//! until the real file has had it.
+//! until the real file has had it, or the user has fetched it too.
 //!
 //! git reads the objects, inside the sandbox. Nothing that it says is trusted: see [`ambit_git::history`].
 
@@ -75,13 +75,31 @@ impl History {
             let brought = |period: &&Period| {
                 ids.iter().any(|id| period.versions.contains(&Period::version(wanted.path, id)))
             };
-            let is_new = |_: &&Period| self.store.find(&Entry::had(&tips.root.join(name), version)).is_none();
-            // Commands also bring the user's own versions, as by a merge. Those were in the history before the first did.
-            let earlier = periods.iter().find(brought).filter(is_new).map(|period| &period.before);
             let instead =
                 |id: &str| periods.iter().find(|it| it.unread.contains(id)).map(|it| &it.before[..]);
             let mut objects = Objects(|id: &str| git.read(id));
-            Some([&tips.ids].into_iter().chain(earlier).all(|ids| objects.holds(ids, &wanted, instead)))
+            if !objects.holds(&tips.ids, &wanted, instead) {
+                return Some(false);
+            }
+            let Some(first) = periods.iter().find(brought) else { return Some(true) };
+            if self.store.find(&Entry::had(&tips.root.join(name), version)).is_some() {
+                return Some(true);
+            }
+            let own_work = self.periods.own_work(&tips.common);
+            let mut has = |commit: &String| {
+                let alone = |id: &str| (id != commit).then_some(&[][..]);
+                objects.holds(std::slice::from_ref(commit), &wanted, alone)
+            };
+            if own_work.iter().flat_map(|work| &work.checkouts).any(|(from, to)| !has(from) && has(to)) {
+                return Some(true);
+            }
+            // The user may push what a run has put on a branch, so finding that on a remote shows nothing.
+            let committed = periods.iter().filter(|it| !it.is_fetch).find(brought).map(|it| it.began);
+            let in_time = own_work.iter().filter(|work| committed.is_none_or(|began| work.time <= began));
+            // Commands also bring the user's own versions, as by a merge. Those were in the history before the first did.
+            let users: Vec<String> =
+                in_time.flat_map(|work| &work.fetched).chain(&first.before).cloned().collect();
+            Some(objects.holds(&users, &wanted, instead))
         };
         let answer = self.answers.get(&key).copied().or_else(search);
         answer.inspect(|answer| _ = self.answers.insert(key, *answer)).unwrap_or(false)
@@ -92,8 +110,13 @@ impl History {
         let had = Entry::had(path, version);
         if self.store.find(&had).is_none() {
             self.store.put(&had).or_log("record a protected file's version");
-            self.answers.retain(|_, answer| *answer);
+            self.forget_refusals();
         }
+    }
+
+    /// A version that was not the user's may have become so.
+    pub fn forget_refusals(&mut self) {
+        self.answers.retain(|_, answer| *answer);
     }
 
     /// Keeps short the work that the next search must do first.
@@ -113,7 +136,9 @@ impl History {
             if !period.after.is_empty() {
                 let mut git = (Instant::now() < deadline).then(|| self.git(&tips.common))??;
                 let after = std::mem::take(&mut period.after);
-                let added = Objects(|id: &str| git.read(id)).added(&period.before, &after, matters);
+                let (mut old, remote) = (period.before.clone(), std::mem::take(&mut period.remote));
+                old.retain(|id| !remote.contains(id));
+                let added = Objects(|id: &str| git.read(id)).added(&old, &after, matters);
                 period.versions.extend(added.versions.iter().map(|(name, id)| Period::version(name, id)));
                 period.unread = added.unread;
                 let stored = self.periods.add(&tips.common, period.clone());

@@ -3,6 +3,9 @@
 //! git would record a masked copy, or undo a branch's change to a file that it could not update. So commands read a
 //! copy of the index in which those files are marked `skip-worktree`, and the bits are cleared from each index that
 //! they write. The user's index never has them.
+//!
+//! git also caches the status of the real file for a version that is held, and would then never see that they differ.
+//! So the user's index gets no size for such a file, and only the copy has one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -11,7 +14,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use ambit_git::{Index, with_skip_bits};
+use ambit_git::{Index, with_cached_sizes, with_skip_bits};
 use ambit_log::OrLog;
 use ambit_sandbox_common::git_dirs::MAX_INDEX_BYTES;
 use ambit_sandbox_common::held::{Entry, Reason, Version, entry_of};
@@ -71,6 +74,7 @@ impl ProtectedFiles {
             if !self.scanner.secrets.repository_of(&path).is_some_and(|own| differs(&own, &path)) {
                 self.store.remove(&Entry::new(Reason::Stale, &path));
                 self.indexes.stale.remove(&path);
+                self.note_had(&path);
             } else if self.held(&path).is_none() && self.indexes.warned.insert(path.clone()) {
                 self.notices.push(Notice::Warning(format!(
                     "{} is protected and differs from git's index, so it is kept out of commits during runs. Review \
@@ -112,7 +116,17 @@ impl ProtectedFiles {
         }
     }
 
+    /// The real version of each stale file of the work tree that `index` belongs to, by its name there.
+    fn stale_versions(&self, index: &Path) -> BTreeMap<Vec<u8>, Vec<u8>> {
+        let version = |path: &PathBuf| {
+            let own = self.scanner.secrets.repository_of(path).filter(|own| own.index_file() == index)?;
+            Some((own.name(path).to_vec(), Version::at(path).ok()??.content))
+        };
+        self.indexes.stale.iter().filter_map(version).collect()
+    }
+
     fn refresh_index(&mut self, index: &Path, names: Names) -> io::Result<()> {
+        let stale = self.stale_versions(index);
         let view = self.indexes.views.entry(index.into()).or_default();
         lock(&self.link.indexes).insert(index.into());
         let real = open_exactly(index, OFlag::O_RDONLY).inspect_err(|_| view.copy = None)?;
@@ -121,7 +135,14 @@ impl ProtectedFiles {
         if view.source.as_ref() == Some(&source) {
             return Ok(());
         }
-        let (names, content) = (&view.source.insert(source).1, read_index(&real)?);
+        let (names, mut content) = (&view.source.insert(source).1, read_index(&real)?);
+        if !stale.is_empty() {
+            let size_of = |name: &[u8], cached| match stale.get(name) {
+                Some(real) if cached == 0 && names.contains(name) => real.len() as u32,
+                _ => cached,
+            };
+            content = with_cached_sizes(&content, size_of).unwrap_or(content);
+        }
         let is_covered = |name: &[u8]| {
             names.contains(name) || (0..name.len()).any(|at| name[at] == b'/' && names.contains(&name[..at]))
         };
@@ -179,20 +200,29 @@ impl ProtectedFiles {
         Ok(())
     }
 
-    /// Renames the lock file of `index` to it, without our bits.
+    /// Renames the lock file of `index` to it, without our bits and without the sizes of stale files.
     pub fn commit_index(&mut self, index: &Path) -> Answer {
         self.refuse_unseen_resolution(index)?;
+        let mut stale = self.stale_versions(index);
         let (view, lock_file) =
             (self.indexes.views.get(index).ok_or(Errno::EIO)?, index.with_extension("lock"));
-        let clear = || {
+        let mut clear = || {
             let file = open_exactly(&lock_file, OFlag::O_RDWR)?;
             let (written, mut has_ours) = (file.metadata()?.modified()?, false);
-            let cleared = with_skip_bits(&read_index(&file)?, |name, is_set| {
+            let content = read_index(&file)?;
+            let cleared = with_skip_bits(&content, |name, is_set| {
                 let is_ours = is_set && view.added.contains(name);
                 has_ours |= is_ours;
                 is_set && !is_ours
             });
-            let Some(cleared) = cleared.filter(|_| has_ours) else { return Ok(()) };
+            let mut cleared = cleared.filter(|_| has_ours);
+            if !stale.is_empty() {
+                let new = Index::parse(&content);
+                stale.retain(|name, real| !new.holds(name, real));
+                let size_of = |name: &[u8], cached| if stale.contains_key(name) { 0 } else { cached };
+                cleared = with_cached_sizes(cleared.as_ref().unwrap_or(&content), size_of).or(cleared);
+            }
+            let Some(cleared) = cleared else { return Ok(()) };
             file.write_all_at(&cleared, 0)?;
             file.set_len(cleared.len() as u64).and_then(|()| file.set_modified(written))
         };

@@ -21,6 +21,8 @@ pub(crate) struct Link {
     pub claims: Claims,
     /// Whether a draft or a removal waits to be settled.
     pub is_unsettled: AtomicBool,
+    /// Whether a command has moved a branch since the last rescan after which none was alive.
+    pub has_moved_branch: AtomicBool,
     /// The indexes of which commands see a copy.
     pub indexes: Mutex<HashSet<PathBuf>>,
     /// The files that renames have overwritten since the last rescan.
@@ -32,11 +34,12 @@ pub(crate) struct Link {
 
 impl Link {
     pub(super) fn new(kinds: Kinds, claims: Claims) -> Result<Self> {
-        let (is_unsettled, indexes, replaced, requests) = Default::default();
+        let (is_unsettled, has_moved_branch, indexes, replaced, requests) = Default::default();
         let has_requests = Flag::new().step("make the monitor's flags")?;
         Ok(Self {
             claims,
             is_unsettled,
+            has_moved_branch,
             indexes,
             replaced,
             kinds: Mutex::new(Arc::new(kinds)),

@@ -16,12 +16,14 @@ mod index;
 mod judge;
 mod kinds;
 mod link;
+mod own_work;
 mod recorder;
 mod tips;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use ambit_policy::Grant;
 use ambit_sandbox_common::held::{Reason, Store, read_entry, reason_of};
@@ -128,6 +130,10 @@ impl ProtectedFiles {
             self.begin_period();
         }
         if !busy {
+            // File events end a period too, but the monitor may get to them only after the user has committed.
+            if self.link.has_moved_branch.swap(false, Ordering::SeqCst) {
+                self.end_period();
+            }
             self.review_stale_files();
         }
         self.refresh_indexes();
@@ -137,7 +143,10 @@ impl ProtectedFiles {
     /// Enforces the marks that cannot wait for the next rescan.
     pub fn catch_up(&mut self, is_running: bool) -> Result<()> {
         self.link.claims.note_activity();
-        self.update(|this| Ok(this.scanner.urgent(is_running)))?;
+        let mut rewritten = Vec::new();
+        self.update(|this| Ok(this.scanner.urgent(is_running, &mut rewritten)))?;
+        // What the user commits while a command runs is told from that command's work only by this.
+        rewritten.iter().for_each(|path| self.note_had(path));
         if !is_running {
             self.end_period();
         } else if self.recorder.is_on_break() {

@@ -1,7 +1,8 @@
 //! Records what is committed and staged while commands can do so. See [`ambit_sandbox_common::periods`].
 //!
 //! Nothing says who moved a ref, so all that happens in a period counts as the commands' work. A period lasts from the
-//! sandbox's start to its end, with a break whenever files change while no command is alive.
+//! sandbox's start to its end, with a break after a call that has moved a branch, and whenever files change while no
+//! command is alive.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -17,8 +18,8 @@ use ambit_sandbox_common::periods::{Period, Start};
 use ambit_sandbox_common::secret_files::Repository;
 use ambit_sandbox_common::types::Tips;
 
-use super::ProtectedFiles;
 use super::tips::{self, MAX_TIPS};
+use super::{ProtectedFiles, own_work};
 use crate::scanner::Change;
 
 #[derive(Default)]
@@ -43,6 +44,7 @@ impl ProtectedFiles {
     /// Begins a period from the repositories as they are now, and returns the refs of all that are protected.
     pub(super) fn begin_period(&mut self) -> Vec<Tips> {
         let (time, mut others) = (SystemTime::now(), self.history.periods.open());
+        self.history.forget_refusals();
         let all: Vec<Tips> = self.work_trees().iter().filter_map(|root| tips::read(root, MAX_TIPS)).collect();
         if self.scanner.grant().layers().all(|layer| layer.fs.deny_write.is_empty()) {
             return all;
@@ -59,7 +61,10 @@ impl ProtectedFiles {
         let writable = self.scanner.marks().filter(|mark| mark.change == Change::Write);
         let writable = writable.map(|mark| mark.path.clone()).filter(|path| path.to_str().is_some());
         let mut start = Start { time, writable: writable.collect(), repositories: Vec::new() };
-        start.repositories = all.iter().filter(|tips| covers(&start, tips)).cloned().collect();
+        start.repositories = all.iter().filter(|tips| start.covers(tips)).cloned().collect();
+        for tips in &start.repositories {
+            own_work::record(&self.history.periods, tips, time, &self.link.kinds());
+        }
         self.note_start(start);
         self.resume_period();
         all
@@ -71,6 +76,7 @@ impl ProtectedFiles {
         recorder.is_on_break = false;
         if let Some(start) = recorder.start.as_ref().filter(|_| recorder.file.is_none()) {
             recorder.file = self.history.periods.begin(start).or_log("record where the refs point");
+            start.repositories.iter().for_each(|tips| self.history.periods.remove_rest(&tips.common));
             // Earlier runs cannot have stored theirs either.
             self.history.is_doubtful |= recorder.file.is_none();
         }
@@ -90,6 +96,7 @@ impl ProtectedFiles {
         if let Some((path, _locked)) = self.recorder.file.take() {
             recorded.and_then(|()| fs::remove_file(path)).or_log("record what commands have committed");
         }
+        repositories.iter().for_each(|now| own_work::note_rest(&self.history.periods, now));
         self.recorder.is_on_break = true;
         self.note_start(Start { time, repositories, ..start });
     }
@@ -107,7 +114,7 @@ impl ProtectedFiles {
         ours: &[Tips],
         killed: Option<(PathBuf, File)>,
     ) -> io::Result<()> {
-        let shared: Vec<&Tips> = ours.iter().filter(|tips| covers(other, tips)).collect();
+        let shared: Vec<&Tips> = ours.iter().filter(|tips| other.covers(tips)).collect();
         shared.iter().try_for_each(|now| self.record(other, now, BTreeSet::new()))?;
         let is_gone = || other.repositories.iter().all(|tips| !tips.common.exists());
         let is_ours = |path: &PathBuf| self.link.kinds().is_writable(path) && !path.starts_with("/dev");
@@ -126,11 +133,22 @@ impl ProtectedFiles {
     }
 
     fn record(&self, start: &Start, now: &Tips, versions: BTreeSet<String>) -> io::Result<()> {
-        let before = ids_at(start, now).to_vec();
+        let (before, were_remote) =
+            tips_at(start, now).map(|then| (then.ids.clone(), then.remote.clone())).unwrap_or_default();
         let known: HashSet<&String> = before.iter().collect();
-        let after = now.ids.iter().filter(|id| !known.contains(id)).cloned().collect();
-        let period = Period { began: start.time, before, after, versions, unread: BTreeSet::new() };
-        self.history.periods.add(&now.common, period)
+        let (fetched, mut local): (Vec<_>, Vec<_>) =
+            now.ids.iter().cloned().partition(|id| now.remote.contains(id));
+        local.retain(|id| !known.contains(id) || were_remote.contains(id));
+        let fetched = fetched.into_iter().filter(|id| !known.contains(id)).collect();
+        let none = BTreeSet::new;
+        for (after, versions, remote, is_fetch) in
+            [(local, versions, were_remote, false), (fetched, none(), none(), true)]
+        {
+            let (began, before) = (start.time, before.clone());
+            let period = Period { began, before, after, versions, unread: none(), is_fetch, remote };
+            self.history.periods.add(&now.common, period)?;
+        }
+        Ok(())
     }
 
     /// The versions of protected files that the index at `root` has gained since it was `earlier`. The user's next
@@ -156,23 +174,20 @@ impl ProtectedFiles {
     }
 }
 
-fn covers(start: &Start, tips: &Tips) -> bool {
-    start.writable.iter().any(|top| tips.common.starts_with(top))
-}
-
 /// Where the refs of a repository pointed at the start of a period.
-fn ids_at<'a>(start: &'a Start, now: &Tips) -> &'a [String] {
+fn tips_at<'a>(start: &'a Start, now: &Tips) -> Option<&'a Tips> {
     let same = start.repositories.iter().filter(|then| then.common == now.common);
-    same.max_by_key(|then| then.root == now.root).map_or(&[], |then| &then.ids)
+    same.max_by_key(|then| then.root == now.root)
 }
 
 /// The present refs of the repositories that a period began with, and of those at `roots` that it covers.
 fn read_ends(start: &Start, mut roots: BTreeSet<PathBuf>) -> Vec<Tips> {
     roots.extend(start.repositories.iter().map(|then| then.root.clone()));
     let read = |root: &PathBuf| {
-        let now = tips::read(root, MAX_TIPS).filter(|now| covers(start, now))?;
+        let now = tips::read(root, MAX_TIPS).filter(|now| start.covers(now))?;
         // A command could make so many refs that one of its own is left out.
-        let is_flooded = now.ids.len() >= MAX_TIPS && ids_at(start, &now).len() < MAX_TIPS;
+        let is_flooded =
+            now.ids.len() >= MAX_TIPS && tips_at(start, &now).is_none_or(|then| then.ids.len() < MAX_TIPS);
         if is_flooded { tips::read(root, usize::MAX) } else { Some(now) }
     };
     roots.iter().filter_map(read).collect()

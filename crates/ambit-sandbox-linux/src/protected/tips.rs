@@ -38,16 +38,28 @@ pub(super) fn read(root: &Path, limit: usize) -> Option<Tips> {
         }
     }
     let lists = ["logs/refs/stash", "packed-refs"].map(|name| common.join(name));
-    let (mut ids, mut seen) = (Vec::new(), HashSet::new());
+    let (mut ids, mut seen, mut local) = (Vec::new(), HashSet::new(), HashSet::new());
+    let remotes = common.join("refs/remotes");
     for (is_list, file) in files.iter().map(|file| (false, file)).chain(lists.iter().map(|list| (true, list)))
     {
         // Only distinct ids use up the limit, so a shorter result shows that nothing was left out.
         let text = (is_list || ids.len() < limit).then(|| text(file)).flatten().unwrap_or_default();
-        let words = text.lines().flat_map(|line| line.split_ascii_whitespace().take(2));
-        let is_id =
-            |word: &&str| [40, 64].contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let found = words.filter(is_id).map(str::to_ascii_lowercase);
-        ids.extend(found.filter(|id| seen.insert(id.clone())).take(limit));
+        ids.extend(ids_in(text.lines()).filter(|id| seen.insert(id.clone())).take(limit));
+        let is_local = |line: &&str| match line.split(' ').nth(1) {
+            Some(name) if is_list => !name.starts_with("refs/remotes/"),
+            _ => !file.starts_with(&remotes),
+        };
+        local.extend(ids_in(text.lines().filter(is_local)));
     }
-    Some(Tips { root: root.into(), common, ids })
+    let remote = ids.iter().filter(|id| !local.contains(*id)).cloned().collect();
+    Some(Tips { root: root.into(), common, ids, remote })
+}
+
+fn ids_in<'a>(lines: impl Iterator<Item = &'a str>) -> impl Iterator<Item = String> {
+    let words = lines.flat_map(|line| line.split_ascii_whitespace().take(2));
+    words.filter(|word| is_id(word)).map(str::to_ascii_lowercase)
+}
+
+pub(super) fn is_id(word: &str) -> bool {
+    [40, 64].contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

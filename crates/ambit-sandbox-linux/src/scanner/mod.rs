@@ -194,12 +194,14 @@ impl Scanner {
     }
 
     /// The marks that cannot wait for the next rescan. Replacing a protected file removes its mount, so it needs a
-    /// new one at once. While a command `is_running`, so does a new secret.
-    pub fn urgent(&mut self, is_running: bool) -> Vec<Mark> {
+    /// new one at once. While a command `is_running`, so does a new secret. The marked paths that have been
+    /// replaced or written are added to `rewritten`.
+    pub fn urgent(&mut self, is_running: bool, rewritten: &mut Vec<PathBuf>) -> Vec<Mark> {
         self.read_events();
         let mut new = self.watch.take_unsearched();
         let replaced: BTreeMap<_, _> = new.extract_if(.., |path, _| self.marks.contains_key(path)).collect();
         replaced.keys().for_each(|path| self.watch.forget(path));
+        rewritten.extend(replaced.keys().cloned());
         new.retain(|_, _| is_running);
         let found = self.walk(replaced, Reach::All).unwrap_or_default();
         let mut fresh: Vec<Mark> = found.into_iter().map(|found| found.mark).collect();

@@ -40,6 +40,7 @@ impl Supervisor {
     pub(super) fn note_moved_branch(&self, lock: &Resolved) {
         let is_lock = lock.path.extension().is_some_and(|end| end == "lock") && lock.is(libc::S_IFREG);
         if is_lock && lock.path.ancestors().any(|above| above.ends_with("refs/heads")) {
+            self.link.has_moved_branch.store(true, Ordering::SeqCst);
             let mut id = String::new();
             let read = lock
                 .link()

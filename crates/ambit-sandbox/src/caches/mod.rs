@@ -23,6 +23,17 @@ pub(crate) use self::seed::seed_task;
 use crate::host::Host;
 use crate::program::Launcher;
 
+/// The programs that use each cache whose packages are picked by the project files of every level.
+const PROGRAMS: [(&str, &[&str]); 7] = [
+    ("npm", &["npm", "npx"]),
+    ("uv", &["uv", "uvx"]),
+    ("yarn", &["yarn"]),
+    ("yarn-berry", &["yarn"]),
+    ("pnpm", &["pnpm"]),
+    ("go-mod", &["go"]),
+    ("maven/.m2", &["mvn", "mvnw"]),
+];
+
 /// What a run knows of the workspace's caches.
 #[derive(Default)]
 pub(crate) struct Caches {
@@ -32,8 +43,9 @@ pub(crate) struct Caches {
 
 #[derive(Default)]
 struct State {
-    /// The caches that have been brought up to date.
-    filled: BTreeSet<&'static str>,
+    /// The caches that have been brought up to date, each with whether that was for a command that names its tool.
+    filled: BTreeSet<(&'static str, bool)>,
+    deep: Option<Projects>,
     /// The project files that are looked at before each command.
     files: Option<ProjectFiles>,
     /// Whether the user's cargo home had the sources, when the lock files had these times.
@@ -76,17 +88,18 @@ fn may_download(host: &Host, grant: &Grant, variable: &str) -> bool {
 
 impl Caches {
     /// Fills the caches through the `base` sandbox, and points the tools of a command with `grant` at them.
-    /// `has_rule` tells whether a rule may let the command's script run the named tool with a wider grant.
+    /// `has_rules` tells whether a rule may let its `script` run a tool with a wider grant.
     pub fn prepare(
         &self,
         host: &Host,
         base: &dyn Launcher,
         grant: &Grant,
-        has_rule: impl Fn(&str) -> bool,
+        script: &str,
+        has_rules: bool,
         env: &mut Vec<(OsString, OsString)>,
     ) {
         let Some(top) = top(host, base.grant()).and(top(host, grant)) else { return };
-        let State { filled, files, cargo } = &mut *lock(&self.state);
+        let State { filled, deep, files, cargo } = &mut *lock(&self.state);
         let named = |own: &str| CACHES.iter().find(|cache| cache.own == own).map(|cache| cache.folder(host));
         let (cargo_home, pnpm_home) =
             (named("cargo").unwrap_or_default(), named("pnpm-home").unwrap_or_default());
@@ -101,7 +114,9 @@ impl Caches {
                 pnpm: found(&pnpm_home, "pnpm-lock.yaml"),
             }
         });
-        let stays_offline = |tool, registry| !has_rule(tool) && !may_download(host, grant, registry);
+        let stays_offline = |tool: &str, registry| {
+            !(has_rules && script.contains(tool)) && !may_download(host, grant, registry)
+        };
 
         let shares_cargo = !files.cargo.is_empty()
             && grant.env.set.get("CARGO_HOME").is_some_and(|set| File::is_built_in(&set.source.file))
@@ -136,8 +151,16 @@ impl Caches {
             && !files.pnpm.iter().any(came_from_own);
 
         let is_shared = |cache: &Cache| cache.own == "cargo" && shares_cargo;
-        for cache in CACHES.iter().filter(|cache| !is_shared(cache) && filled.insert(cache.own)) {
-            seed::fill(host, &self.projects, base, top, cache);
+        let runs = |own: &str| {
+            let mut programs = PROGRAMS.iter().filter(|(cache, _)| *cache == own).flat_map(|it| it.1);
+            programs.any(|program| script.split(|c: char| !c.is_alphanumeric()).any(|word| word == *program))
+        };
+        let deep = &*deep.get_or_insert_with(Projects::deep);
+        for cache in CACHES.iter().filter(|cache| !is_shared(cache)) {
+            let search = seed::Search { near: &self.projects, deep, runs_tool: runs(cache.own) };
+            if filled.insert((cache.own, search.runs_tool)) {
+                seed::fill(host, &search, base, top, cache);
+            }
         }
 
         if std::ptr::eq(grant, base.grant()) {
@@ -164,6 +187,10 @@ impl Caches {
         // `mvn` splits its options at spaces. Without this one, it reads the user's repository and can add nothing.
         if let Some(top) = top.to_str().filter(|top| !top.contains(char::is_whitespace)) {
             default("MAVEN_OPTS", format!("-Duser.home={top}/maven").into());
+        }
+        // `uvx` locks the folder of installed tools, even to run one that is not there.
+        if runs("uv") || top.join("uv").exists() {
+            default("UV_TOOL_DIR", top.join("uv-tools").into());
         }
         if top.join("gradle-shared").exists() {
             default("GRADLE_RO_DEP_CACHE", top.join("gradle-shared").into());

@@ -24,8 +24,25 @@ use crate::program::{HelperTask, Launcher};
 const LEFT_OUT: [&str; 7] =
     [".sha1", ".lock", ".lck", ".tmp", ".partial", ".lastUpdated", "_remote.repositories"];
 /// The starts of the names of files that tools rewrite in place.
-const REWRITTEN: [&str; 6] =
-    ["config.json", "maven-metadata", "resolver-status", "binary_state.json", "envs.toml", "list"];
+const REWRITTEN: [&str; 8] = [
+    "config.json",
+    "maven-metadata",
+    "resolver-status",
+    "binary_state.json",
+    "envs.toml",
+    "list",
+    "package.json",
+    "package-lock.json",
+];
+
+/// Where a run looks for project files.
+pub(super) struct Search<'a> {
+    /// The upper levels, which are cheap enough to look at in every run.
+    pub near: &'a Projects,
+    pub deep: &'a Projects,
+    /// Whether the command names the cache's tool.
+    pub runs_tool: bool,
+}
 
 /// A symlink whose target records the last fill. It is not a file, because reading a link cannot block.
 pub(super) fn stamp_file(top: &Path, cache: &Cache) -> PathBuf {
@@ -34,7 +51,8 @@ pub(super) fn stamp_file(top: &Path, cache: &Cache) -> PathBuf {
 
 /// Fills `cache` under `top`, unless it is up to date. Failures are only logged, since a tool can still download
 /// what it needs.
-pub(super) fn fill(host: &Host, projects: &Projects, sandbox: &dyn Launcher, top: &Path, cache: &Cache) {
+pub(super) fn fill(host: &Host, search: &Search<'_>, sandbox: &dyn Launcher, top: &Path, cache: &Cache) {
+    let projects = search.near;
     let (users, ours) = (real(&cache.folder(host)), gathered(top).join(cache.own));
     let source = |part: &Part| if part.is_gathered() { &ours } else { &users }.join(&part.path);
     let is_readable = |path: &Path| sandbox.grant().check(Access::ReadMasked(path)).is_allowed();
@@ -46,7 +64,12 @@ pub(super) fn fill(host: &Host, projects: &Projects, sandbox: &dyn Launcher, top
         return;
     }
     let markers: Vec<PathBuf> = cache.markers.iter().flat_map(|name| projects.files(host, name)).collect();
-    if markers.is_empty() {
+    // `npx` and `uvx` need no project.
+    let is_used_deeper = || {
+        ["npm", "uv"].contains(&cache.own)
+            || cache.markers.iter().any(|name| !search.deep.files(host, name).is_empty())
+    };
+    if markers.is_empty() && !(search.runs_tool && is_used_deeper()) {
         return;
     }
     // A download deep in a cache changes no time at its top, but it usually follows a change to the project.
@@ -62,7 +85,7 @@ pub(super) fn fill(host: &Host, projects: &Projects, sandbox: &dyn Launcher, top
     }
     for part in parts.iter().filter(|part| part.is_gathered()) {
         entry_of(&source(part).join("-"), true).or_log("make a folder for downloads");
-        gather(&users, &ours, &part.path, cache.pick(host, projects, &users, part), sandbox.grant());
+        gather(&users, &ours, &part.path, cache.pick(host, search.deep, &users, part), sandbox.grant());
     }
     // The helper cannot list the user's folder, so it is told the parts.
     let part = |(from, path, fill): (PathBuf, &Path, Fill)| -> [OsString; 3] {
@@ -136,6 +159,9 @@ fn mirror(from: &Path, is_folder: bool, to: &Path, fill: Fill) -> io::Result<()>
         Fill::Link(depth) if !name.ends_with("-SNAPSHOT") && name != "index-v5" => Fill::Link(depth - 1),
         _ => Fill::Copied,
     };
+    if to.read_link().is_ok_and(|target| target == from) {
+        fs::remove_file(to)?;
+    }
     match fs::read_dir(to) {
         // A tool would write through a link whose download the user has since deleted, and be refused.
         Ok(entries) => (entries.flatten().map(|entry| entry.path()).filter(|path| !path.exists()))

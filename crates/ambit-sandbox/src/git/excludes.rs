@@ -70,6 +70,9 @@ impl GitSecrets {
         if cfg!(target_os = "macos") {
             pass_masked_settings(&self.context.host, &self.secrets.files, env);
         }
+        // git would leave a process behind after each commit, and while that lives the user's own commits count as the
+        // commands'. The user's next git command does the maintenance instead.
+        add_git_setting(env, "maintenance.auto", "false".into());
         if let Some(excludes) = lock(&self.excludes).clone() {
             add_git_setting(env, "core.excludesFile", excludes.into());
         }

@@ -80,9 +80,9 @@ impl HistorySearch {
         let (sender, ended) = mpsc::channel();
         let search = move || {
             let sandbox = |is_first| {
-                // Without this rescan, protected files that the user has created would be blamed on git.
+                // Without this, the protected files and the commits that the user has made would be blamed on git.
                 if is_first {
-                    run.rescan(None);
+                    run.before_own_command();
                 }
                 run.base().map(|base| base as Arc<dyn Launcher>)
             };

@@ -112,10 +112,10 @@ impl Sandboxes {
         if !command.helper {
             // Only a script with stubs has extra descriptors. Its text is among the words, or hidden in a variable.
             let hidden = command.env.iter().filter(|(name, _)| name == "_AMBIT").map(|(_, script)| script);
-            let texts = command.words.iter().chain(hidden).filter(|_| !extra.is_empty());
-            let script: String = texts.map(|text| text.to_string_lossy()).collect();
-            let has_rule = |tool: &str| script.contains(tool);
-            self.state.caches.prepare(&self.context.host, &*base, &sandbox.grant, has_rule, &mut command.env);
+            let script: String =
+                command.words.iter().chain(hidden).map(|text| text.to_string_lossy() + " ").collect();
+            let (host, has_rules) = (&self.context.host, !extra.is_empty());
+            self.state.caches.prepare(host, &*base, &sandbox.grant, &script, has_rules, &mut command.env);
         }
         let recorder = &self.context.recorder;
         if !recorder.has_calls.load(Ordering::SeqCst) {
@@ -176,6 +176,13 @@ impl Sandboxes {
     pub fn refresh(&self) {
         self.ask_base(|base| {
             if cfg!(target_os = "macos") { base.backend.prepare() } else { base.backend.rescan(None) }
+        });
+    }
+
+    /// Call this before a command of ambit's own, and [`Sandboxes::rescan`] after it.
+    pub fn before_own_command(&self) {
+        self.ask_base(|base| {
+            if cfg!(target_os = "macos") { base.backend.rescan(None) } else { base.backend.prepare() }
         });
     }
 
