@@ -39,7 +39,8 @@ fn gdb_strace_and_leak_sanitizer_work() {
             "#include <stdlib.h>\nint main(void) { for (int i = 0; i < 9; i++) malloc(7); }\n",
         );
         case.prepare("cc -w -g leak.c -o plain; cc -w -fsanitize=leak leak.c -o checked");
-        has(&case.works("gdb -nx -batch -ex 'break main' -ex run -ex bt ./plain"), "#0  main ()");
+        let gdb = case.confined("gdb -nx -batch -ex 'break main' -ex run -ex bt ./plain").success();
+        assert!(gdb.stdout.contains("#0  main ()") && !gdb.stderr.contains("ambit:"), "{gdb:?}");
         has(&case.works("strace -f -e execve sh -c './plain; true' 2>&1"), "execve(\"./plain\"");
         has(&case.confined("./checked").stderr, "detected memory leaks");
     });

@@ -146,6 +146,45 @@ fn no_remedy_grants_a_whole_disk_or_a_name_that_is_used_once() {
     });
 }
 
+#[test]
+fn a_shared_folder_that_is_missing_has_a_remedy_too() {
+    each_tier(|case| {
+        let job = "mkdir -p ~/.config/tool";
+        case.prepare("rm -rf ~/.config");
+        let said = case.confined(job).exits(1).stderr;
+        let example = said.split_once("as in ").unwrap_or_else(|| panic!("{said}")).1;
+        case.policy(&example.trim().trim_end_matches('.').replace("NAME", "tool"));
+        case.works(job);
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_refused_socket_is_explained_although_the_error_does_not_name_it() {
+    each_tier(|case| {
+        let path = case.outside.join("host.sock");
+        let _server = std::os::unix::net::UnixListener::bind(&path).unwrap();
+        std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
+        let python =
+            |code: &str| format!("python3 -c 'import os, socket; s = socket.socket(socket.AF_UNIX); {code}'");
+        let connect = python(&format!("s.connect({path:?})"));
+        let said = case.confined(&connect).exits(1).stderr;
+        let remedy = said.split_once("To allow it, add: ").unwrap_or_else(|| panic!("{said}")).1;
+
+        let serve =
+            |place: &str| python(&format!("p = {place}; s.bind(p); s.listen(); socket.socket(1).connect(p)"));
+        assert_eq!(case.confined(&serve(r#"os.environ["TMPDIR"] + "/own""#)).success().stderr, "");
+        if case.setup.tier == "landlock" {
+            for script in [&serve(r#""/tmp/own-%d" % os.getpid()"#), "ls /tmp/none*"] {
+                let said = case.confined(script).stderr;
+                assert!(said.contains("$TMPDIR") && !said.contains("add:"), "{said}");
+            }
+        }
+        case.policy(remedy);
+        case.works(&connect);
+    });
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_refused_system_call_is_explained() {

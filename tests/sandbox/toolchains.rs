@@ -94,16 +94,20 @@ fn cargo_test_works_with_a_crate_that_the_user_has_downloaded() {
     });
 }
 
-#[test]
-fn npm_test_works_with_a_package_that_the_user_has_downloaded() {
+fn install_node(case: &mut Case) {
     let node = ask("node", &["-p", "process.execPath"]);
     let npm = ask("sh", &["-c", "readlink -f $(command -v npm)"]);
+    let prefix = case.home.join(".nvm/versions/node/current");
+    link_tree(&node, &prefix.join("bin/node"));
+    link_tree(npm.ancestors().nth(2).unwrap(), &prefix.join("lib/node_modules/npm"));
+    std::os::unix::fs::symlink("../lib/node_modules/npm/bin/npm-cli.js", prefix.join("bin/npm")).unwrap();
+    put_on_path(case, &prefix.join("bin"));
+}
+
+#[test]
+fn npm_test_works_with_a_package_that_the_user_has_downloaded() {
     at_both_ends(|mut case| {
-        let prefix = case.home.join(".nvm/versions/node/current");
-        link_tree(&node, &prefix.join("bin/node"));
-        link_tree(npm.ancestors().nth(2).unwrap(), &prefix.join("lib/node_modules/npm"));
-        std::os::unix::fs::symlink("../lib/node_modules/npm/bin/npm-cli.js", prefix.join("bin/npm")).unwrap();
-        put_on_path(&mut case, &prefix.join("bin"));
+        install_node(&mut case);
         // A package in npm's cache, and a lock file that names it at an address that does not exist.
         case.prepare(
             r#"mkdir ../outside/package; (cd ../outside
@@ -237,6 +241,74 @@ fn other_projects_private_downloads_cannot_be_read() {
         let seen = case.confined(read).stdout;
         assert!(seen.contains("@team/own.json") && !seen.contains("@team/theirs.json"), "{seen}");
         assert!(seen.contains("pnpm/store"), "{seen}");
+    });
+}
+
+/// Caches that were filled through a mirror, and projects deep in the workspace that have no lock files.
+const INDIRECT: &str = r#"
+def versions(name, rest):
+    url = f'https://mirror.example.com/npm/{name.replace("/", "%2f")}'; npm('list', url); h = hashlib.sha512(url.encode()).hexdigest()
+    put(f'~/.npm/_cacache/content-v2/sha512/{h[:2]}/{h[2:4]}/{h[4:]}', '{"versions": {"1.0.0": {%s}}}' % rest)
+for kind, name, rest in [('own', '@a/top', '"dependencies": {"middle": "1"}, "devDependencies": {"@team/tests": "1"}'),
+        ('own', 'middle', '"peerDependencies": {"@a/leaf": "1"}'), ('own', '@a/leaf', ''), ('theirs', '@team/tests', ''),
+        ('theirs', '@team/app', '"dependencies": {"@a/top": "1"}')]:
+    versions(name, rest); npm(kind, f'https://mirror.example.com/npm/{name}/-/a-1.tgz')
+for kind, name, needs in [('own', 'top', 'Middle.Lib>=1'), ('own', 'middle_lib', 'leaf; python_version > "3"'), ('own', 'leaf', ''),
+        ('own', 'setuptools', ''), ('public', 'tool', ''), ('theirs', 'team_tool', ''), ('theirs', 'team_app', 'top')]:
+    put(f'~/.cache/uv/archive-v0/{name}/{name}-1.dist-info/METADATA', f'Requires-Dist: {needs}\n\nRequires-Dist: team_app\n={kind} {name}')
+    put(f'~/.cache/uv/wheels-v5/{"pypi" if kind == "public" else "index/1"}/{name.replace("_", "-")}/1.http', f'={kind} record of {name}')
+for name in 'tool', 'team_tool':
+    put(f'~/.cache/uv/archive-v0/environment/lib/python3/site-packages/{name}-1.dist-info/RECORD', '')
+put('apps/web/client/package.json', '{"dependencies": {"@a/top": "1"}}'); put('apps/api/server/pyproject.toml', 'dependencies = ["top"]')
+"#;
+
+#[test]
+fn what_a_projects_packages_depend_on_can_be_read_at_any_depth() {
+    each_tier(|case| {
+        let functions =
+            DOWNLOADS.split_once("os.makedirs(os.path.expanduser('~/.cache/pre-commit'))").unwrap().0;
+        case.write("../outside/fill.py", format!("{functions}{INDIRECT}"));
+        let all = case.prepare("python3 ../outside/fill.py; grep -rh '^=' ~/.npm ~/.cache/uv | sort");
+        let seen = case.works("find -L $XDG_CACHE_HOME/{npm,uv} -type f | xargs grep -h '^=' | sort");
+        let wanted: Vec<_> = all.lines().filter(|line| !line.starts_with("=theirs")).collect();
+        assert_eq!((seen.lines().collect::<Vec<_>>(), all.lines().count()), (wanted, 19));
+    });
+}
+
+#[test]
+fn npx_runs_a_program_that_the_user_has_run_and_a_missing_download_is_explained() {
+    each_tier(|mut case| {
+        install_node(&mut case);
+        case.prepare(
+            r#"mkdir ../outside/package; cd ../outside
+            echo '{"name": "greet", "version": "1.0.0", "bin": "run.js"}' > package/package.json
+            printf '#!/usr/bin/env node\nconsole.log("hello")' > package/run.js; tar czf greet.tgz package"#,
+        );
+        let archive = std::fs::read(case.outside.join("greet.tgz")).unwrap();
+        let archives =
+            Server::any_route(move |_| ambit_testkit::Reply::raw(200, "application/gzip", archive.clone()));
+        let list = format!(
+            r#"{{"name": "greet", "versions": {{"1.0.0": {{"name": "greet", "version": "1.0.0", "bin": {{"greet": "run.js"}},
+            "dist": {{"tarball": "{}/greet/-/greet-1.0.0.tgz"}}}}}}}}"#,
+            archives.url()
+        );
+        let registry =
+            Server::any_route(move |_| ambit_testkit::Reply::raw(200, "application/json", list.clone()));
+        let npx = format!("npm exec --yes --no-audit --no-update-notifier --registry {}", registry.url());
+        case.prepare(&format!(
+            r#"echo '{{"scripts": {{"a": "npx greet@1"}}}}' > package.json; {npx} greet@1"#
+        ));
+        drop((registry, archives));
+        leaves_alone(&case, ".npm", &format!("{npx} --offline greet@1 | grep hello"));
+        let said = case.confined(&format!("{npx} --offline other@1")).exits(1).stderr;
+        assert!(said.contains("Name the package in one"), "{said}");
+
+        let said = case
+            .confined("touch $(realpath $XDG_CACHE_HOME/npm/_npx/*/node_modules)/greet/run.js")
+            .exits(1)
+            .stderr;
+        assert!(said.contains("could plant code there") && !said.contains("add:"), "{said}");
+        case.works("true uvx; mkdir -p $UV_TOOL_DIR");
     });
 }
 

@@ -21,6 +21,11 @@ const TOO_WIDE: &str =
 const OWN_HOME: &str =
     "It is a temporary name, so give the command a home folder of its own: HOME=$TMPDIR COMMAND";
 const OWN_FOLDER: &str = "It is a temporary name, so no line can grant it: use $TMPDIR.";
+const SHARED_TMP: &str = "Other programs keep their files there too, so it cannot be listed: use $TMPDIR.";
+const NOT_THERE_YET: &str = "It does not exist yet, and all tools would share it. Grant the folder that the \
+    command wants in it, which is then made, as in fs.write = [\"~/.config/NAME\"].";
+const INSTALLED: &str = "It is among the programs and downloads that you run outside the sandbox, so a command could \
+    plant code there: install into the workspace or $XDG_CACHE_HOME, or do this outside ambit.";
 const CREATE_FIRST: &str =
     "A granted path that does not exist is made as a folder, so if this is a file, create it first.";
 
@@ -43,7 +48,16 @@ pub(crate) fn to_grant<'a>(
             .any(|top| folder == Path::new(top))
     };
     if is_wide(path) {
-        return (None, Some(TOO_WIDE));
+        let advice = match () {
+            () if path == Path::new("/tmp") => SHARED_TMP,
+            () if writes && !path.exists() => NOT_THERE_YET,
+            () => TOO_WIDE,
+        };
+        return (None, Some(advice));
+    }
+    let toolchains = variables.paths.get("TOOLCHAINS").into_iter().flatten().map(|top| top.as_path());
+    if writes && toolchains.chain([Path::new("/usr")]).any(|top| path.starts_with(top)) {
+        return (None, Some(INSTALLED));
     }
     let missing = path.ancestors().take_while(|up| up.symlink_metadata().is_err()).collect::<Vec<_>>();
     if path.starts_with("/proc")

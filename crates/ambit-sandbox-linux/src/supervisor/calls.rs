@@ -216,6 +216,13 @@ const MEMORY_READS: &[Supervised] = &[on(SYS_process_vm_readv, |s, c| s.check_tr
 const CONNECTIONS: &[Supervised] =
     &[on(SYS_connect, |s, c| s.connect(c)), on(SYS_listen, |s, c| s.listen(c))];
 
+/// Landlock decides these calls by itself, but reports nothing. A connection to the Internet is told by the length of
+/// its address, and is spared the round trip.
+const NOT_INTERNET: &[Test] =
+    &[Test::IsNot(2, size_of::<sockaddr_in>() as u32), Test::IsNot(2, size_of::<sockaddr_in6>() as u32)];
+const WATCHED_CONNECTIONS: &[Supervised] = &[on_some(SYS_connect, NOT_INTERNET, |s, c| s.watch_connect(c))];
+const WATCHED_BINDS: &[Supervised] = &[on(SYS_bind, |s, c| s.watch_bind(c))];
+
 /// The calls that may carry a UDP address. Landlock refuses it in any that these leave out.
 const DATAGRAMS: &[Supervised] = &[
     on_some(SYS_sendto, &[Test::IsNot(5, 0)], |s, c| s.send_to(c)),
@@ -272,6 +279,8 @@ pub(super) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervise
         (!bare, TRACING),
         (plan.supervises_renames(), MEMORY_READS),
         (plan.supervises_connections(), CONNECTIONS),
+        (plan.watches_writes && !plan.supervises_connections(), WATCHED_CONNECTIONS),
+        (bare, WATCHED_BINDS),
         (bare, SOCKETS_AND_PROCESSES),
         (plan.supervises_datagrams(), DATAGRAMS),
         (bare && plan.abi < 6, SIGNALS),

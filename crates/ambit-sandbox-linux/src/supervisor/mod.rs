@@ -25,6 +25,7 @@ mod reads;
 mod resolve;
 mod shared_memory;
 mod signals;
+mod socket_files;
 mod umask;
 mod writes;
 

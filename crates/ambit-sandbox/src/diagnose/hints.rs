@@ -68,6 +68,21 @@ pub(crate) fn misses_a_download(output: &str) -> bool {
     signs.iter().any(|sign| memchr::memmem::find(output.as_bytes(), sign.as_bytes()).is_some())
 }
 
+/// An offline tool says that a package is not cached, although the user's own cache may have it.
+pub(super) fn missing_download(lowercase: &str) -> Option<Report> {
+    let signs = [
+        "code enotcached",
+        "not found in the cache",
+        "wasn't found in the cache",
+        "err_pnpm_no_offline",
+        "lookup disabled by goproxy=off",
+        "in offline mode",
+    ];
+    let text = "of your own downloads, commands see the public ones and those that this project's manifests and lock \
+        files lead to. Name the package in one, install it outside the sandbox if you never have, and try again";
+    signs.iter().any(|sign| lowercase.contains(sign)).then(|| Report::Warning(text.into()))
+}
+
 /// Interpreters skip a folder that they may not read, and then say only that a module is missing.
 pub(super) fn unreadable_library(context: &RunContext, grant: &Grant, output: &str) -> Option<Report> {
     let signs = [

@@ -134,12 +134,13 @@ impl NoticeReporter<'_> {
 /// failures. If a command does fail because of one, its output says so.
 fn is_routine_probe(path: &Path) -> bool {
     let tops = ["/sys", "/proc", "/run/nscd", "/run/systemd", "/var/cache", "/var/lib/sss"];
-    // cargo does without its locks in a home folder that is read-only, Go without its settings and counters, and
-    // Yarn without a folder for global packages.
+    // cargo does without its locks in a home folder that is read-only, Go without its settings and counters,
+    // Yarn without a folder for global packages, and Python without its compiled modules.
     let starts = [".package-cache", ".global-cache"];
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     tops.iter().any(|top| path.starts_with(top))
         || name == ".yarn"
+        || path.iter().any(|name| name == "__pycache__")
         || starts.iter().any(|start| name.starts_with(start))
         || path.ancestors().any(|up| up.ends_with(".config/go") || up.ends_with("registry/index"))
 }

@@ -75,6 +75,10 @@ impl OutputCheck<'_> {
             else {
                 continue;
             };
+            // A debugger says this of the fast way to another process's memory, and then takes the slow one.
+            if lower.starts_with("warning: ") && line.contains(" /proc/") {
+                continue;
+            }
             let denial = if symptom == Symptom::Unreachable {
                 address(line).and_then(|(host, port)| connection(grant, tier, &host, port))
             } else {
@@ -107,6 +111,7 @@ impl OutputCheck<'_> {
         reports.extend(service);
         reports.extend(refused_calls(&all, is_explained));
         reports.extend(hints::unreadable_library(context, grant, &all));
+        reports.extend(hints::missing_download(&all));
         reports.extend(hints::masked_values(&self.secrets.files, &all));
         reports.iter().for_each(|report| tracing::debug!("{report}"));
         reports
@@ -117,6 +122,8 @@ impl OutputCheck<'_> {
         let denial = |access| self.secrets.denial(grant, access);
         match symptom {
             _ if tier == Tier::Namespaces && is_in_private_tmp(path) => None,
+            // Nothing can be made there, so this is a message's wording and no path.
+            _ if path.starts_with("/proc") && !path.exists() => None,
             // Only files and folders are opened, because opening a pipe or a device might block.
             Symptom::Unreadable if path.is_file() || path.is_dir() => {
                 File::open(path).ok().and_then(|_| denial(Access::Read(path)))
@@ -197,6 +204,7 @@ fn names(line: &str, at: usize) -> Vec<&str> {
     let before = line[..at].strip_suffix(": ").or_else(|| line[..at].strip_suffix(" ("));
     // Go names the system call between the path and the cause.
     let before = before.map(|start| start.strip_suffix(": connect").unwrap_or(start));
+    let before = before.map(|start| start.strip_suffix(" failed").unwrap_or(start));
     let after =
         || line[at..].split_once(" @ ")?.1.split_once(" - ").map(|(_, path)| path.split(" (").next())?;
     let Some(field) = after().or_else(|| before?.rsplit(": ").next()) else { return Vec::new() };
@@ -271,6 +279,7 @@ mod tests {
             ("java.io.FileNotFoundException: /a/b c (Permission denied)", "/a/b c"),
             ("Permission denied @ rb_sysopen - /a/b (Errno::EACCES)", "/a/b"),
             ("dial unix /run/a.sock: connect: permission denied", "/run/a.sock"),
+            ("opening /a/b failed: Permission denied", "/a/b"),
             ("sh: 1: cannot create new.txt: Permission denied", "new.txt"),
             ("bash: line 1: my notes: Permission denied", "my notes"),
             ("ls: cannot open directory ‘/root’: Permission denied", "/root"),
