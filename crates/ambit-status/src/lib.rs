@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod changes;
+mod commits;
 mod folder;
 mod moves;
 mod objects;
@@ -20,6 +21,7 @@ mod untracked;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use self::commits::Commits;
 use self::folder::Folder;
 pub use self::moves::changed_paths;
 use self::objects::Objects;
