@@ -303,10 +303,10 @@ fn npx_runs_a_program_that_the_user_has_run_and_a_missing_download_is_explained(
         let said = case.confined(&format!("{npx} --offline other@1")).exits(1).stderr;
         assert!(said.contains("Name the package in one"), "{said}");
 
-        let said = case
-            .confined("touch $(realpath $XDG_CACHE_HOME/npm/_npx/*/node_modules)/greet/run.js")
-            .exits(1)
-            .stderr;
+        let users = case.prepare("echo ~/.npm/_npx/*/node_modules/greet/run.js");
+        // npx may install the program again, but never through the link to the user's copy.
+        leaves_alone(&case, ".npm", "touch $XDG_CACHE_HOME/npm/_npx/*/node_modules/greet/run.js || true");
+        let said = case.confined(&format!("touch {users}")).exits(1).stderr;
         assert!(said.contains("could plant code there") && !said.contains("add:"), "{said}");
         case.works("true uvx; mkdir -p $UV_TOOL_DIR");
     });
