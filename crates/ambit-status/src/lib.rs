@@ -1,4 +1,4 @@
-//! A repository's branch, changes and latest commits, for a thread's first message. Internal to ambit.
+//! A repository's branch, changes and latest commits, for a thread's first message and for undo. Internal to ambit.
 //!
 //! Running git in the sandbox would hold up the first request by several milliseconds, and running it outside would run
 //! what the repository configures. So this reads git's files, and can do so while the sandbox starts.
@@ -12,6 +12,7 @@
 mod changes;
 mod commits;
 mod folder;
+mod moves;
 mod objects;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 
 pub use self::commits::Commits;
 use self::folder::Folder;
+pub use self::moves::changed_paths;
 use self::objects::Objects;
 
 const COMMITS: usize = 5;
