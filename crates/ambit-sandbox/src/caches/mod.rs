@@ -115,7 +115,7 @@ impl Caches {
             }
         });
         let stays_offline = |tool: &str, registry| {
-            !(has_rules && script.contains(tool)) && !may_download(host, grant, registry)
+            !(may_download(host, grant, registry) || (has_rules && script.contains(tool)))
         };
 
         let shares_cargo = !files.cargo.is_empty()
