@@ -208,7 +208,8 @@ for kind, commit in ('own', 'a' * 40), ('theirs', 'b' * 40):
 hooks.commit()
 for path in ['.cache/pip/http-v2/a.body', 'go/pkg/mod/example.com/theirs@v1/a.go', '.local/share/pnpm/store/v10/files/a', '.gradle/caches/modules-2/a.jar', '.bun/install/cache/a/a.js']:
     put('~/' + path, f'=theirs {path}')
-for path in ['.cargo/registry/src/mirror.example.com-1/any-1.0.0/lib.rs', 'go/pkg/mod/cache/download/example.com/any/@v/v1.zip', '.m2/repository/org/any/any/1/a.jar']:
+for path in ['.cargo/registry/src/mirror.example.com-1/any-1.0.0/lib.rs', '.cargo/registry/src/default.example.com-1949cf8c6b5b557f/any-1.0.0/lib.rs',
+        'go/pkg/mod/cache/download/example.com/any/@v/v1.zip', '.m2/repository/org/any/any/1/a.jar']:
     put('~/' + path, f'=public {path}')
 npm('public', 'https://registry.npmjs.example/any/-/any-1.tgz'); npm('theirs', 'https://registry.npmjs.example/@team%2ftheirs')
 put('~/.cargo/config.toml', '[source.mirror]\nregistry = "sparse+https://mirror.example.com/"')
@@ -234,7 +235,7 @@ fn other_projects_private_downloads_cannot_be_read() {
         let (all, seen) = (case.prepare(read), case.confined(read).stdout);
         let wanted = all.lines().filter(|line| !line.starts_with("=theirs") && !line.contains("pnpm"));
         assert_eq!(seen.lines().collect::<Vec<_>>(), wanted.collect::<Vec<_>>());
-        assert_eq!((all.lines().count(), seen.lines().count()), (52, 24));
+        assert_eq!((all.lines().count(), seen.lines().count()), (53, 25));
 
         // pnpm's store is shown to the projects that use it.
         case.prepare("cp ../outside/pnpm-lock.yaml .");

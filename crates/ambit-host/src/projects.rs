@@ -30,20 +30,27 @@ impl Projects {
     pub fn files(&self, host: &Host, name: &str) -> Vec<PathBuf> {
         let folders = self.folders.get_or_init(|| {
             let above = host.cwd().ancestors().take_while(|up| up.starts_with(host.workspace()));
-            if self.is_deep {
-                let (mut all, mut next) = (subfolders(host.workspace()).collect::<Vec<_>>(), 0);
-                while let Some(folder) = all.get(next).filter(|_| all.len() < MAX_DEEP_FOLDERS) {
-                    all.extend(subfolders(folder));
-                    next += 1;
-                }
-                return above.map(PathBuf::from).chain(all).collect();
-            }
-            let first: Vec<PathBuf> = subfolders(host.workspace()).take(MAX_FOLDERS).collect();
-            let second = first.iter().flat_map(|folder| subfolders(folder));
-            above.map(PathBuf::from).chain(first.iter().cloned().chain(second).take(MAX_FOLDERS)).collect()
+            let beneath = if self.is_deep { all_levels } else { two_levels };
+            above.map(PathBuf::from).chain(beneath(host.workspace())).collect()
         });
         folders.iter().map(|folder| folder.join(name)).filter(|file| file.is_file()).collect()
     }
+}
+
+fn all_levels(top: &Path) -> Vec<PathBuf> {
+    let (mut all, mut next) = (subfolders(top).collect::<Vec<_>>(), 0);
+    while let Some(folder) = all.get(next).filter(|_| all.len() < MAX_DEEP_FOLDERS) {
+        all.extend(subfolders(folder));
+        next += 1;
+    }
+    all.truncate(MAX_DEEP_FOLDERS);
+    all
+}
+
+fn two_levels(top: &Path) -> Vec<PathBuf> {
+    let first: Vec<PathBuf> = subfolders(top).take(MAX_FOLDERS).collect();
+    let second = first.iter().flat_map(|folder| subfolders(folder));
+    first.iter().cloned().chain(second).take(MAX_FOLDERS).collect()
 }
 
 fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -63,4 +70,23 @@ fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         .take(MAX_ENTRIES)
         .filter(is_project)
         .map(|entry| entry.path())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_for_projects_is_bounded_and_takes_upper_levels_first() {
+        let top = tempfile::tempdir().unwrap();
+        for number in 0..2600 {
+            fs::create_dir_all(top.path().join(format!("{}/{number}/inner", number % 40))).unwrap();
+        }
+        let per_level = |folders: Vec<PathBuf>| {
+            let level = |folder: &PathBuf| folder.strip_prefix(top.path()).unwrap().components().count();
+            [1, 2, 3].map(|wanted| folders.iter().filter(|folder| level(folder) == wanted).count())
+        };
+        assert_eq!(per_level(all_levels(top.path())), [40, 2600, 2360]);
+        assert_eq!(per_level(two_levels(top.path())), [40, 60, 0]);
+    }
 }

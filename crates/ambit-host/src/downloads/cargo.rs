@@ -4,6 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::project::{Project, entries, files_beneath, text_of, those};
 
+/// cargo ends the name of a registry's folder with a hash of its address. These are the default registry's, since cargo 1.85
+/// and before it.
+const DEFAULT_REGISTRY: [&str; 2] = ["1949cf8c6b5b557f", "6f17d22bba15001f"];
+
 /// `NAME-VERSION` and the source of each package in a lock file that has a source.
 pub fn locked_crates(lock: &str) -> impl Iterator<Item = (String, &str)> {
     lock.split("[[package]]").filter_map(|package| {
@@ -14,14 +18,14 @@ pub fn locked_crates(lock: &str) -> impl Iterator<Item = (String, &str)> {
 
 /// Whether a registry's folder in `part` is for the default one, or for the mirror that the user has put in its place.
 fn is_public(part: &Path, registry: &str) -> bool {
-    let host = registry.rsplit_once('-').map_or(registry, |(host, _)| host);
+    let (host, hash) = registry.rsplit_once('-').unwrap_or((registry, ""));
     let is_mirror = |line: &str| {
         let url =
             line.trim_start().strip_prefix("registry").filter(|rest| rest.trim_start().starts_with('='));
         url.and_then(|url| url.split_once("://")?.1.split(['/', ':', '"', '\'']).next()) == Some(host)
     };
     let config = |name| part.ancestors().nth(2).map(|home| text_of(&home.join(name))).unwrap_or_default();
-    host.ends_with(".crates.io")
+    DEFAULT_REGISTRY.contains(&hash)
         || ["config.toml", "config"].iter().any(|name| config(name).lines().any(is_mirror))
 }
 
