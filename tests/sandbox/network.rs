@@ -35,6 +35,25 @@ fn python(code: &str) -> String {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_commands_server_can_share_its_port_with_the_hosts_at_another_address() {
+    super::harness::each_tier(|case| {
+        // Holding the port at 127.0.0.1 for a moment shows that no other test has it there.
+        let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let _hosts = TcpListener::bind(("127.0.0.2", free)).unwrap();
+        case.write("port", free.to_string());
+        let connect = |ip| {
+            python(&format!(
+                "own = create_server((\"127.0.0.1\", port)); create_connection((\"{ip}\", port))"
+            ))
+        };
+        case.prepare(&connect("127.0.0.2"));
+        case.works(&connect("127.0.0.1"));
+        case.confined(&connect("127.0.0.2")).exits(1);
+    });
+}
+
+#[test]
 fn the_hosts_loopback_services_and_unix_sockets_are_refused() {
     let services = |case: &mut Case| {
         let tcp = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -50,11 +50,21 @@ pub(crate) fn listeners_on(process: &str, port: u16) -> Vec<u64> {
     listeners(process).filter(|(own, _)| *own == port).map(|(_, inode)| inode).collect()
 }
 
+/// The inodes of the sockets that might accept a connection to `ip` and `port`.
+pub(crate) fn listeners_at(process: &str, ip: IpAddr, port: u16) -> Vec<u64> {
+    let may_accept = |own: IpAddr| own == ip || own.is_unspecified() || ip.is_unspecified();
+    let rows = listening(process).filter(|row| row.local.port() == port && may_accept(row.local.ip()));
+    rows.map(|row| row.inode).collect()
+}
+
 /// The port and the inode of each listening socket.
 pub(crate) fn listeners(process: &str) -> impl Iterator<Item = (u16, u64)> {
+    listening(process).map(|row| (row.local.port(), row.inode))
+}
+
+fn listening(process: &str) -> impl Iterator<Item = Row> {
     // The kernel lists listeners first.
-    let rows = lists(process, "tcp").flat_map(|rows| rows.take_while(|row| row.listens));
-    rows.map(|row| (row.local.port(), row.inode))
+    lists(process, "tcp").flat_map(|rows| rows.take_while(|row| row.listens))
 }
 
 /// The inodes of all UDP sockets that have `port`, at any address.
