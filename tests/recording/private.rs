@@ -31,6 +31,20 @@ fn exec(world: &World, arguments: &[&str], calls: impl IntoIterator<Item = Value
 }
 
 #[test]
+fn a_private_image_is_not_attached() {
+    let world = crate::world();
+    marked(&world, &["example.com:443"]);
+    world.write("hr/data/scan.png", b"\x89PNG\r\n\x1a\nIEND").sh("ln -s hr/data/scan.png link.png").success();
+    for image in ["hr/data/scan.png", "link.png"] {
+        let (outcome, server) =
+            world.exec("", &["--policy", "../policy.toml", "--image", image, "--", "go"], []);
+        outcome.fails(2, "it is in `private.paths`");
+        assert!(server.requests().is_empty());
+        world.exec("", &["--image", image, "--", "go"], []).0.success();
+    }
+}
+
+#[test]
 fn private_data_reaches_no_other_host_in_the_same_call_a_later_one_or_a_sub_task() {
     on_each_tier(|world| {
         let ((other, host), (warehouse, trusted)) = (sink(), sink());

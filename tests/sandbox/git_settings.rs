@@ -146,11 +146,6 @@ fn a_config_changes_only_while_nobody_could_read_half_of_it() {
 /// The kernel allows one supervisor, and some machines have their own.
 #[test]
 fn beneath_another_supervisor_the_run_goes_on_and_no_setting_changes() {
-    const SUPERVISE: &str = "import ctypes as c, os, platform, struct, subprocess, sys
-libc, allow = c.CDLL(None), c.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))
-libc.prctl(38, 1, 0, 0, 0)
-assert libc.syscall({'x86_64': 317, 'aarch64': 277}[platform.machine()], 1, 8, struct.pack('HP', 1, c.addressof(allow))) > 0
-sys.exit(subprocess.call(sys.argv[1:]))";
     const CONNECT: &str = "python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"host.sock\")'";
     super::harness::at_the_extremes(|case| {
         with_remote(&case, "");
@@ -161,11 +156,7 @@ sys.exit(subprocess.call(sys.argv[1:]))";
             "git config branch.main.remote origin || echo refused; {CONNECT} 2>&1 | grep -c ^PermissionError
             strace true 2>&1 | grep -qi 'not permitted' && echo untraced; mkdir -p a; touch a/b; mv a/b . && echo moved"
         );
-        let run = |arguments: &[&str]| {
-            let mut python = case.as_user("python3");
-            python.args(["-c", SUPERVISE, "../ambit", "run", "--tier", case.setup.tier]).args(arguments);
-            Outcome::of(python.args(["--", "sh", "-c", &script]))
-        };
+        let run = |arguments: &[&str]| Outcome::wait(case.start_beneath_a_supervisor(arguments, &script));
         if case.setup.tier == "landlock" {
             let outcome = run(&[]).exits(125);
             return assert!(outcome.stderr.contains("for the `landlock` tier, because another sandbox"));

@@ -11,6 +11,8 @@ fn a_write_through_a_hard_link_changes_no_name_outside_its_folder() {
         "python3 -c 'import sys; open(sys.argv[1], \"r+\").write(\"new\")' $f",
         "python3 -c 'import os, sys; os.truncate(sys.argv[1], 1)' $f",
         "ln $f twin; ln -s twin link; echo new >> link; cat twin > $f; rm twin link",
+        "chmod 600 $f",
+        "python3 -c 'import os, sys; os.fchmod(os.open(sys.argv[1], os.O_RDONLY), 0o777)' $f",
     ];
     let script: String = ways
         .iter()
@@ -20,7 +22,7 @@ fn a_write_through_a_hard_link_changes_no_name_outside_its_folder() {
     let script = format!(
         "{script} echo new >> one; cat deep/two; ln one three; echo more >> three; cat one; ls -A modules"
     );
-    let set_up = "mkdir modules deep; for n in {0..5}; do echo old > ../outside/$n; chmod 750 ../outside/$n; ln ../outside/$n modules; done
+    let set_up = "mkdir modules deep; for n in {0..7}; do echo old > ../outside/$n; chmod 750 ../outside/$n; ln ../outside/$n modules; done
         echo old > one; ln one deep/two";
     let control = Case::new(super::harness::setups()[0]);
     let wanted = control.prepare(&format!("{set_up}; {}", script.replace("cat twin > $f; ", "")));
@@ -28,6 +30,7 @@ fn a_write_through_a_hard_link_changes_no_name_outside_its_folder() {
     at_the_extremes(|case| {
         case.prepare(set_up);
         assert_eq!(case.works(&script), wanted);
-        assert_eq!(case.prepare("cat ../outside/[0-5]"), "old\n".repeat(6));
+        assert_eq!(case.prepare("cat ../outside/[0-7]"), "old\n".repeat(8));
+        assert_eq!(case.prepare("stat -c %a ../outside/[0-7]"), "750\n".repeat(8));
     });
 }

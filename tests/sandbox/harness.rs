@@ -180,6 +180,20 @@ impl Case {
         self.spawn(&mut self.ambit("run", &["--", "bash", "-c", script]))
     }
 
+    /// The same inside another sandbox, so that ambit can have no supervisor. `arguments` are those of `ambit run`.
+    #[cfg(target_os = "linux")]
+    pub fn start_beneath_a_supervisor(&self, arguments: &[&str], script: &str) -> Child {
+        const SUPERVISE: &str = "import ctypes as c, os, platform, struct, sys
+libc, allow = c.CDLL(None), c.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))
+libc.prctl(38, 1, 0, 0, 0)
+call = {'x86_64': 317, 'aarch64': 277}[platform.machine()]
+assert libc.syscall(call, 1, 8, struct.pack('HP', 1, c.addressof(allow))) > 0
+sys.exit(os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:]))";
+        let mut python = self.as_user("python3");
+        python.args(["-c", SUPERVISE]).arg(&self.binary).args(["run", "--tier", self.setup.tier]);
+        python.args(arguments).args(["--", "bash", "-c", script]).spawn().unwrap()
+    }
+
     /// Runs a script in the sandbox.
     pub fn confined(&self, script: &str) -> Outcome {
         Outcome::wait(self.start(script))

@@ -1,4 +1,4 @@
-//! A command that changes a path while the supervisor looks at it plants nothing.
+//! A command that changes a path while the supervisor looks at it plants nothing, and changes nothing outside.
 
 use ambit_testkit::{Outcome, Server, has, lacks, patch, say, wait_until};
 
@@ -14,7 +14,7 @@ fn build_racer(case: &Case) {
 fn a_racing_command_plants_no_protected_file() {
     at_the_extremes(|case| {
         build_racer(&case);
-        for how in ["open", "rename", "link", "symlink"] {
+        for how in ["open", "openat2", "rename", "link", "symlink"] {
             case.prepare(&format!("./race {how} 100000; grep evil sub/.envrc; rm -f sub/.envr?"));
             let outcome = case.confined(&format!("./race {how} 60"));
             // A link exists until its call ends. The other ways lead to a draft.
@@ -27,37 +27,48 @@ fn a_racing_command_plants_no_protected_file() {
 }
 
 #[test]
-fn what_may_be_the_users_or_a_racers_waits_for_the_user() {
-    each_tier(|case| {
-        build_racer(&case);
-        if case.setup.tier == "landlock" {
-            // This tier has no `openat2`, and leaves no other call that makes a file to the kernel.
-            return assert_eq!(case.confined("./race openat2 60").exits(1).stderr, "");
+fn a_racing_command_writes_through_no_hard_link() {
+    at_the_extremes(|case| {
+        case.write("race.c", include_str!("race_link.c"));
+        case.prepare("cc -w -pthread race.c -o race; mkdir sub");
+        let share = "echo old > ../outside/store; chmod 644 ../outside/store; for n in {0..99}; do ln -f ../outside/store sub/$n; done";
+        for how in ["open", "openat2", "truncate", "chmod"] {
+            let state = || case.prepare("cat ../outside/store; stat -c %a ../outside/store");
+            case.prepare(share);
+            let before = state();
+            case.confined(&format!("./race {how}")).success();
+            assert_eq!(state(), before, "{how}");
+            case.prepare(&format!("{share}; ./race {how}"));
+            assert_ne!(state(), before, "{how}");
         }
-        has(
-            &case.confined("./race openat2 1000000").success().stderr,
-            "cannot tell whether you or a command",
-        );
-        assert!(!case.workspace.join("sub/.envrc").exists());
-        has(&held(&case, &["--dry-run"]).stdout, "+evil");
-        held(&case, &["--discard"]).success();
-
-        beside_the_user(&case, "mkdir -p .husky/in; echo mine > .husky/in/hook", "./race openat2 1 || true");
-        assert!(!case.workspace.join(".husky").exists());
-        held(&case, &["--yes", ".husky/in/hook"]).success();
-        assert_eq!(case.read(".husky/in/hook"), "mine\n");
     });
 }
 
 #[test]
-fn what_the_kernel_made_unseen_does_not_outlive_a_kill() {
+fn without_a_supervisor_what_may_be_the_users_waits_for_the_user() {
     let case = Case::new(super::harness::setups()[0]);
-    build_racer(&case);
-    case.prepare("echo mine > .envrc; git config core.pager mine");
-    let ambit = case.start(
-        "git config user.name A; ./race openat2 1000000; echo $TMPDIR > tmp; mv tmp started; sleep 60",
-    );
-    wait_until("the command has won its race", || case.workspace.join("started").exists());
+    let planted = Outcome::wait(case.start_beneath_a_supervisor(&[], "mkdir sub; echo evil > sub/.envrc"));
+    has(&planted.success().stderr, "cannot tell whether you or a command");
+    assert!(!case.workspace.join("sub/.envrc").exists());
+    has(&held(&case, &["--dry-run"]).stdout, "+evil");
+    held(&case, &["--discard"]).success();
+
+    let ambit = case.start_beneath_a_supervisor(&[], "touch started; until [ -e go ]; do sleep .01; done");
+    wait_until("the command starts", || case.workspace.join("started").exists());
+    case.prepare("mkdir -p .husky/in; echo mine > .husky/in/hook; touch go");
+    Outcome::wait(ambit).success();
+    assert!(!case.workspace.join(".husky").exists());
+    held(&case, &["--yes", ".husky/in/hook"]).success();
+    assert_eq!(case.read(".husky/in/hook"), "mine\n");
+}
+
+#[test]
+fn what_was_made_without_a_supervisor_does_not_outlive_a_kill() {
+    let case = Case::new(super::harness::setups()[0]);
+    case.prepare("mkdir sub; echo mine > .envrc; git config core.pager mine");
+    let script = "echo evil > sub/.envrc; echo $TMPDIR > tmp; mv tmp started; sleep 60";
+    let ambit = case.start_beneath_a_supervisor(&[], script);
+    wait_until("the command has planted its file", || case.workspace.join("started").exists());
     kill_all(&case, ambit, "started");
     assert_eq!(case.read("sub/.envrc"), "evil\n");
 
@@ -84,7 +95,7 @@ fn a_protected_file_that_the_user_makes_during_a_patch_stays() {
 #[test]
 fn ordinary_ways_to_make_files_cast_no_doubt_on_the_users() {
     each_tier(|case| {
-        let script = "umask 027; echo 1 > a; umask 077; echo 1 > b; echo 2 >> a; echo 3 > /dev/null; echo 4 > /dev/stdout
+        let script = "umask 027; echo 1 > a; umask 077; echo 1 > b; echo 2 >> a; echo 3 > /dev/null; echo 4 > /dev/stdout; echo 5 > /dev/zero
             flock a true; cp a c; mv c d; ln d e; ln -s e f; mkfifo g; git add a; git commit -qm a
             ! echo 2> /dev/null >> .git/config; mkdir team; python3 acl.py; touch team/a; stat -c %a a b team/a";
         // This default ACL gives the owner and the group every right, whatever the umask.

@@ -194,25 +194,32 @@ def npm(kind, url):
 os.makedirs(os.path.expanduser('~/.cache/pre-commit')); hooks = sqlite3.connect(os.path.expanduser('~/.cache/pre-commit/db.db'))
 hooks.execute('create table repos (repo text, ref text, path text, primary key (repo, ref))')
 for kind, commit in ('own', 'a' * 40), ('theirs', 'b' * 40):
-    for path in [f'.cargo/registry/cache/crates.example.com-1/{kind}-1.0.0.crate', f'.cargo/registry/src/crates.example.com-1/{kind}-1.0.0/lib.rs',
+    place = base64.urlsafe_b64encode(hashlib.sha256((os.getcwd() + ('' if kind == 'own' else '2')).encode()).digest())[:8].decode()
+    for path in [f'.gradle/caches/modules-2/files-2.1/com.example/{kind}/1/0/a.jar', f'.cargo/registry/cache/crates.example.com-1/{kind}-1.0.0.crate', f'.cargo/registry/src/crates.example.com-1/{kind}-1.0.0/lib.rs',
             f'.cargo/registry/index/crates.example.com-1/.cache/xx/{kind}', f'.cargo/git/db/{kind}-1/pack', f'.cargo/git/checkouts/{kind}-1/{commit[:7]}/lib.rs',
             f'go/pkg/mod/cache/download/example.com/!team/{kind}/@v/v1.zip', f'.m2/repository/com/example/{kind}/1/a.jar', f'.m2/repository/com/example/{kind}-inner/1/a.jar',
             f'.cache/yarn/v6/npm-{kind}/node_modules/@team/{kind}/index.js', f'.yarn/berry/cache/@team-{kind}-npm-1.0.0-1.zip', f'.cache/pnpm/metadata-v1/npm.example.com/@team/{kind}.json',
             f'.cache/pip/wheels/{kind}/{kind}_lib-1-py3-none-any.whl', f'.cache/uv/archive-v0/{kind}/{kind}_lib-1.dist-info/RECORD', f'.cache/uv/wheels-v5/index/1/{kind}-lib/1.http',
-            f'.cache/pypoetry/virtualenvs/{kind}-12345678-py3.12/lib.py', f'.local/share/hatch/env/virtual/{kind}/lib.py', f'.cache/pre-commit/repo{kind}/hook',
+            f'.cache/pypoetry/virtualenvs/own-{place}-py3.12/lib.py', f'.local/share/hatch/env/virtual/own/{place}/lib.py', f'.cache/pre-commit/repo{kind}/hook',
             f'.nuget/packages/team.{kind}/1/a.dll', f'.pub-cache/hosted/dart.example.com/{kind}-1.0.0/a.dart']:
         put('~/' + path, f'={kind} {path}')
     put(f'~/.m2/repository/com/example/{kind}/1/a.pom', f'<artifactId>{kind}-inner</artifactId>')
     npm(kind, f'https://npm.example.com/@team/{kind}/-/{kind}-1.tgz'); npm(kind, f'https://git.example.com/team/{kind}/tar.gz/{commit}')
     hooks.execute('insert into repos values (?, ?, ?)', ('https://git.example.com/hooks' + ('' if kind == 'own' else '-more'), 'v1', os.path.expanduser(f'~/.cache/pre-commit/repo{kind}')))
 hooks.commit()
-for path in ['.cache/pip/http-v2/a.body', 'go/pkg/mod/example.com/theirs@v1/a.go', '.local/share/pnpm/store/v10/files/a', '.gradle/caches/modules-2/a.jar', '.bun/install/cache/a/a.js']:
+for path in ['.cache/pip/http-v2/a.body', 'go/pkg/mod/example.com/theirs@v1/a.go', '.local/share/pnpm/store/v10/files/a', '.bun/install/cache/a/a.js']:
     put('~/' + path, f'=theirs {path}')
 for path in ['.cargo/registry/src/mirror.example.com-1/any-1.0.0/lib.rs', '.cargo/registry/src/default.example.com-1949cf8c6b5b557f/any-1.0.0/lib.rs',
         'go/pkg/mod/cache/download/example.com/any/@v/v1.zip', '.m2/repository/org/any/any/1/a.jar']:
     put('~/' + path, f'=public {path}')
 npm('public', 'https://registry.npmjs.example/any/-/any-1.tgz'); npm('theirs', 'https://registry.npmjs.example/@team%2ftheirs')
-put('~/.cargo/config.toml', '[source.mirror]\nregistry = "sparse+https://mirror.example.com/"')
+put('~/.cargo/config.toml', '[source.crates-io]\nreplace-with = "mirror"\n[source.mirror]\nregistry = "sparse+https://mirror.example.com/"\n'
+    '[source.team]\nregistry = "sparse+https://crates.example.com/"')
+parent, licence = '<parent><groupId>org.any</groupId><artifactId>top</artifactId></parent>', '<licenses><name>%s</name></licenses>'
+for kind, name, pom in [('public', 'org.any/top', licence % 'The MIT License'), ('public', 'org.any.more/child', parent),
+        ('theirs', 'com.example/app', parent), ('theirs', 'com.example/sold', licence % 'Limited use')]:
+    put(f'~/.gradle/caches/modules-2/files-2.1/{name}/1/0/a.pom', f'={kind} {name}\n{pom}')
+put('build.gradle', "implementation 'com.example:own:1'")
 put('~/go/pkg/mod/cache/download/sumdb/sum.example.com/lookup/example.com/any@v1', '')
 put('~/.m2/repository/org/any/any/1/_remote.repositories', 'a.jar>central=')
 crate = '[[package]]\nname = "own"\nversion = "1.0.0"\nsource = "%s"\n'
@@ -235,13 +242,51 @@ fn other_projects_private_downloads_cannot_be_read() {
         let (all, seen) = (case.prepare(read), case.confined(read).stdout);
         let wanted = all.lines().filter(|line| !line.starts_with("=theirs") && !line.contains("pnpm"));
         assert_eq!(seen.lines().collect::<Vec<_>>(), wanted.collect::<Vec<_>>());
-        assert_eq!((all.lines().count(), seen.lines().count()), (53, 25));
+        assert_eq!((all.lines().count(), seen.lines().count()), (58, 28));
 
-        // pnpm's store is shown to the projects that use it.
-        case.prepare("cp ../outside/pnpm-lock.yaml .");
+        as_user_later(&case, "cp ../outside/pnpm-lock.yaml .");
         let seen = case.confined(read).stdout;
-        assert!(seen.contains("@team/own.json") && !seen.contains("@team/theirs.json"), "{seen}");
-        assert!(seen.contains("pnpm/store"), "{seen}");
+        assert!(seen.contains("@team/own.json") && !seen.contains("=theirs"), "{seen}");
+        let said = case.confined("echo ERR_PNPM_NO_OFFLINE_TARBALL >&2; false").exits(1).stderr;
+        case.policy(said.split_once("or add: ").unwrap().1);
+        case.works("cat ~/.local/share/pnpm/store/v10/files/a");
+    });
+}
+
+/// Runs a script of the user's once the clock that stamps files has passed the end of the last command.
+fn as_user_later(case: &Case, script: &str) {
+    case.prepare(&format!("sleep .02; {script}"));
+}
+
+#[test]
+fn a_command_gains_no_private_download_by_naming_it() {
+    each_tier(|case| {
+        case.write("../outside/fill.py", DOWNLOADS);
+        case.prepare("python3 ../outside/fill.py; grep -rl '^=' ~ > list; git add -A; git commit -qm Start");
+        let read =
+            "{ cat list; find -L $XDG_CACHE_HOME -type f; } 2> /dev/null | xargs grep -hs '^=' | sort -u";
+        let before = case.confined(read).stdout;
+        let names = "sed -i s/own/theirs/g Cargo.lock package-lock.json yarn.lock go.mod *.txt pom.xml *.toml *.gradle \
+            pubspec.lock; sed -i s/Own/Theirs/ obj/*; mkdir new; cp go.mod new; ln -s ../go.mod obj";
+        case.works(names);
+        // What the user's versions named is still there.
+        assert_eq!(case.confined(read).stdout, before);
+        let said = case.confined("echo npm error code ENOTCACHED >&2; false").exits(1).stderr;
+        assert!(said.contains("added to Cargo.lock, ") && said.contains("`touch`"), "{said}");
+
+        // Nor does the copy in a worktree count as the user's.
+        let server = Server::replies([shell(read), say("done")]);
+        case.serve(&server, "");
+        Outcome::wait(case.spawn(&mut case.ambit("exec", &["--worktree", "go"]))).success();
+        let seen = server.last().last_output();
+        assert!(seen.contains("=own go/") && !seen.contains("=theirs"), "{seen}");
+
+        as_user_later(&case, "touch Cargo.lock go.mod pom.xml");
+        let seen = case.confined(read).stdout;
+        assert!(
+            ["go/", ".cargo/", ".m2/"].iter().all(|top| seen.contains(&format!("=theirs {top}"))),
+            "{seen}"
+        );
     });
 }
 

@@ -111,6 +111,31 @@ fn a_run_warns_of_what_it_ignores_until_the_user_decides_and_again_when_it_chang
 }
 
 #[test]
+fn import_login_and_logout_work_in_a_terminal() {
+    for columns in WIDTHS {
+        let server = Server::start(|_| say("Done."));
+        let world = newcomer(&server);
+        let start = |arguments: &[&str]| Terminal::start(&world, arguments, columns, "");
+        start(&["import"]).until("Import these?").send("n").exits(1).holds(&["Nothing was imported."]);
+        assert!(!world.workspace.join(".ambit").exists());
+        let mut import = start(&["import"]);
+        import.until("Import these?").send("y").exits(0).holds(&[
+            "From ~/.codex/config.toml into ~/.ambit/config.toml:",
+            "+ command = [\"git push\"]",
+            "Imported .claude/settings.json.",
+        ]);
+        assert!(!import.wrote(STORED) && !import.wrote(TOKEN));
+        has(&world.read(".ambit/policy.toml"), "private");
+
+        start(&["login", "work"]).until("Paste your API key for work").send(STORED).exits(0);
+        start(&["login", "status"]).exits(0).holds(&["work has a key"]);
+        start(&["logout", "other"]).exits(0).holds(&["No such key was stored."]);
+        start(&["logout"]).exits(0).holds(&["Deleted the key for work"]);
+        start(&["login", "status"]).exits(1).holds(&["No key is stored"]);
+    }
+}
+
+#[test]
 fn an_import_trusts_nothing_else_follows_no_link_and_names_a_broken_file() {
     let server = Server::start(|_| say("Done."));
     let world = newcomer(&server);

@@ -47,16 +47,14 @@ fn a_dotenv_file_that_commands_can_delete_is_covered_until_it_holds_a_secret() {
 }
 
 #[test]
-fn a_secret_that_was_copied_into_an_ordinary_file_is_not_stored() {
+fn an_ordinary_file_that_quotes_a_secret_is_restored() {
     let project = Project::new();
-    let (world, value, shared) = (&project.world, "Zq8Lm3Tx5Vb7Kd2", "Hw4Rn9Cp6Js1Fy8");
-    world.write("source.js", format!("id = '{shared}'")).write(".gitignore", ".env").commit_all();
-    world.write(".env", format!("API_TOKEN={value}\nCLIENT_KEY={shared}\n"));
-    world.write("notes.txt", format!("use {value} to log in")).write("plain", "an ordinary file");
-    project.turn(&["echo more | tee -a notes.txt source.js plain"]);
-    has(&project.undo(&["--yes"]).exits(1).stdout, "notes.txt (holds an API key or another secret)");
-    assert_eq!(world.git(&["diff"]) + &world.read("plain"), "an ordinary file");
-    assert!(!String::from_utf8_lossy(&fs::read(project.store().join("pack/data")).unwrap()).contains(value));
+    let (world, value) = (&project.world, "Zq8Lm3Tx5Vb7Kd2");
+    world.write(".gitignore", ".env").commit_all().write(".env", format!("API_TOKEN={value}\n"));
+    world.write("notes.txt", format!("use {value} to log in"));
+    project.turn(&["rm notes.txt"]);
+    project.undo(&["--yes"]).success();
+    assert_eq!(world.read("notes.txt"), format!("use {value} to log in"));
 }
 
 #[test]

@@ -74,6 +74,37 @@ fn the_trusted_policy_and_config_hold_in_a_worktree_and_secrets_stay_masked() {
 }
 
 #[test]
+fn a_worktree_holds_no_copy_of_an_untracked_secret() {
+    for world in projects() {
+        world
+            .write(".gitignore", ".env\n.npmrc\nlocal/\n")
+            .write(".npmrc", format!("fund=false\n_authToken={SECRET}\n"));
+        world
+            .write("local/env.sh", format!("cd /\nexport DB_PASSWORD=\"{SECRET}7\"\n"))
+            .write("master.key", SECRET);
+        let (files, before) = (".env .npmrc local/env.sh master.key", state(&world));
+        let script = format!(
+            "cat {files}; for file in {files}; do echo x >> $file; done; git add -A; git commit -qm all"
+        );
+        let (id, output) = turn(&world, &["--worktree"], &script);
+        assert!(output.contains("PORT=5173\n") && output.contains("fund=false\n"), "{output}");
+        assert_eq!(
+            (output.matches("ambit-masked\n").count(), output.contains(SECRET)),
+            (3, false),
+            "{output}"
+        );
+        assert_eq!(
+            (state(&world), world.run(&["diff", "--name-status"]).success().stdout),
+            (before, String::new())
+        );
+        world.sh(&format!("grep -r {SECRET} ~/.local/share/ambit ~/.ambit")).exits(1);
+        // The user can still run the project there.
+        let seen = world.sh(&format!("cd {}; cat {files}", root_of(&world, &id).display())).success().stdout;
+        assert_eq!(seen.matches(SECRET).count(), 4);
+    }
+}
+
+#[test]
 fn a_ceiling_on_the_workspace_judges_the_checkout_and_lets_git_read_its_history() {
     let world = project();
     let lines = format!("ceiling.workspace = ['{}']", world.workspace.display());

@@ -18,7 +18,8 @@ pub fn show(policy: &Policy, variables: &Variables) -> String {
         rows.push(vec![String::new(), format!("${name}"), values.next().unwrap_or("(none)".into())]);
         rows.extend(values.map(|value| vec![String::new(), String::new(), value]));
     };
-    for (name, paths) in &variables.paths {
+    // `$SECRETS` stands for more than its values, so a list of those would mislead.
+    for (name, paths) in variables.paths.iter().filter(|(name, _)| *name != "SECRETS") {
         add(name, paths.iter().map(|path| path.display().to_string()).collect());
     }
     for (name, hosts) in &variables.hosts {

@@ -37,12 +37,13 @@ mod tree;
 mod watch;
 mod worktrees;
 
-use std::fs::{DirBuilder, OpenOptions};
+use std::fs::OpenOptions;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use ambit_protocol::FileError;
+use ambit_sandbox_common::sys::private_folder;
 pub use plan::{Conflicts, Direction, Plan};
 pub use rebuilt::is_rebuilt;
 pub use scope::{Limits, Scope};
@@ -91,10 +92,6 @@ fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.create(true).mode(0o600);
     options
-}
-
-fn private_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 fn failed<E: Into<io::Error>>(action: &'static str, path: &Path) -> impl FnOnce(E) -> Error {

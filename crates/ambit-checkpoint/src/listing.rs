@@ -140,7 +140,7 @@ fn reason(why: SkipReason) -> &'static str {
         SkipReason::Uncovered(Gap::Special) => "a pipe, socket or device",
         SkipReason::Uncovered(Gap::Deep) => "nested too deeply",
         SkipReason::Uncovered(Gap::Reserved) => "git's or ambit's own",
-        SkipReason::Uncovered(Gap::Key) => "holds an API key or another secret",
+        SkipReason::Uncovered(Gap::Key) => "holds an API key",
         SkipReason::Protected => "the policy protects it",
         SkipReason::MovedIn => "moved here from a place that is not covered",
         SkipReason::InUse => "holds other files",

@@ -19,8 +19,6 @@ pub struct Scope {
     pub apart: Vec<PathBuf>,
     /// A file that holds one of these is not copied.
     pub keys: Vec<String>,
-    /// Nor is a small untracked file that holds one of these, which come from hidden files.
-    pub values: Vec<String>,
     /// How much is covered and kept.
     pub limits: Limits,
 }

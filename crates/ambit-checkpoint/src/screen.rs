@@ -1,4 +1,4 @@
-//! A reader that fails at the first secret, so that it is never copied into the store.
+//! A reader that fails at the first API key, so that a key is never copied into the store.
 
 use std::io::{self, Read};
 
@@ -7,20 +7,13 @@ use aho_corasick::AhoCorasick;
 /// The kind of error that reports a key.
 pub(crate) const HOLDS_KEY: io::ErrorKind = io::ErrorKind::InvalidData;
 
-/// The secrets to look for.
+/// The keys to look for.
 #[derive(Default)]
 pub(crate) struct Screen(Option<AhoCorasick>);
 
 impl Screen {
-    pub fn new<'a>(secrets: impl IntoIterator<Item = &'a String>) -> io::Result<Self> {
-        let mut secrets = secrets.into_iter().peekable();
-        secrets
-            .peek()
-            .is_some()
-            .then(|| AhoCorasick::new(secrets))
-            .transpose()
-            .map(Self)
-            .map_err(io::Error::other)
+    pub fn new(keys: &[String]) -> io::Result<Self> {
+        (!keys.is_empty()).then(|| AhoCorasick::new(keys)).transpose().map(Self).map_err(io::Error::other)
     }
 }
 

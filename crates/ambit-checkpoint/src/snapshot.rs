@@ -31,8 +31,6 @@ use crate::{Error, Scope, failed, rebuilt};
 /// The walk holds one descriptor for each level, so the depth must be limited.
 const MAX_DEPTH: usize = 100;
 const MAX_IGNORE_BYTES: u64 = 1 << 20;
-/// A larger file is data, such as a database, and losing it would do more harm than storing a secret that it holds.
-const MAX_SCREENED_BYTES: u64 = 256 << 10;
 
 /// A snapshot that has just been stored.
 pub(crate) struct Snapshot {
@@ -64,9 +62,7 @@ pub(crate) fn take(
         return Err(Error::TooMany(scope.limits.entries));
     }
     let (mark, like) = (store.pack.mark(), request.like.iter().map(|root| root.0).collect::<Vec<_>>());
-    let screens = Screen::new(&scope.keys)
-        .and_then(|keys| Ok((keys, Screen::new(scope.keys.iter().chain(&scope.values))?)));
-    let (keys, secrets) = screens.map_err(failed("copy", &scope.workspace))?;
+    let keys = Screen::new(&scope.keys).map_err(failed("copy", &scope.workspace))?;
     // The walk may reach a link to a hidden file before the hidden file itself. It then rewinds the pack and starts
     // again, knowing the file's inode.
     for _ in 0..4 {
@@ -74,7 +70,6 @@ pub(crate) fn take(
             pack: &mut store.pack,
             scope,
             keys: &keys,
-            secrets: &secrets,
             cancelled: request.cancelled,
             watch,
             path: scope.workspace.clone(),
@@ -135,9 +130,7 @@ struct Spent {
 struct Walk<'a> {
     pack: &'a mut Pack,
     scope: &'a Scope,
-    /// The API keys, and the same with the values of hidden files.
     keys: &'a Screen,
-    secrets: &'a Screen,
     cancelled: &'a AtomicBool,
     watch: &'a mut Watch,
     /// Where the walk is.
@@ -369,16 +362,10 @@ impl Walk<'_> {
         } else if stat.size > LARGE {
             self.pack.large.add((folder, &name), &stat, is_linked, self.keys)
         } else {
-            // A tracked file is source code, which must stay covered even if it shares a value with a hidden file.
-            let may_be_copy = !self.scope.values.is_empty()
-                && matches!(area, Area::Source | Area::Ignored)
-                && stat.size <= MAX_SCREENED_BYTES
-                && !self.is_tracked();
             match open_file(folder, &name) {
-                Ok((file, opened, _)) if opened.inode == stat.inode => self.pack.add(
-                    Screened::new(file, if may_be_copy { self.secrets } else { self.keys }),
-                    stat.size,
-                )?,
+                Ok((file, opened, _)) if opened.inode == stat.inode => {
+                    self.pack.add(Screened::new(file, self.keys), stat.size)?
+                }
                 Ok(_) => Err(io::Error::other("it was replaced")),
                 Err(error) => Err(error),
             }
@@ -417,7 +404,7 @@ impl Walk<'_> {
             Some(Gap::Reserved)
         } else if known.hidden && !stat.is_folder() || !known.hidden && !was_covered && was(Gap::Hidden) {
             Some(Gap::Hidden)
-        } else if was(Gap::Key) && stat.is_file() && scope.keys.is_empty() && scope.values.is_empty() {
+        } else if was(Gap::Key) && stat.is_file() && scope.keys.is_empty() {
             // This process was given no keys, so it cannot check that the key has been removed.
             Some(Gap::Key)
         } else if !known.hidden && !was_covered && (was(Gap::Ignored) || is_rebuilt()) {

@@ -41,7 +41,6 @@ impl Place {
             grants,
             apart: Vec::new(),
             keys: Vec::new(),
-            values: Vec::new(),
             limits: self.limits,
         };
         Checkpoints::new(&self.folder.path().join("state"), id, scope)

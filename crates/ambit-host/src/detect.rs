@@ -1,7 +1,10 @@
 //! Builds a [`Host`] by looking at the machine.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+
+use ambit_policy::Worktree;
 
 use crate::error::Error;
 use crate::host::Host;
@@ -11,10 +14,19 @@ use crate::{git, places};
 impl Host {
     /// Looks at the machine from the folder `cwd`. `env` says where the home folder is. Changes nothing.
     pub fn with_env(cwd: &Path, env: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Self, Error> {
+        Self::detect(cwd, env.into_iter().collect(), None)
+    }
+
+    /// The same, where `cwd` may lie in a `worktree`.
+    pub(crate) fn detect(
+        cwd: &Path,
+        env: BTreeMap<OsString, OsString>,
+        worktree: Option<Worktree>,
+    ) -> Result<Self, Error> {
         let cwd = cwd.canonicalize().map_err(|cause| Error::Folder(cwd.into(), cause))?;
         let (home, workspace, state, git_ignore, variables) = Default::default();
-        let mut host =
-            Self { cwd, home, workspace, state, env: env.into_iter().collect(), git_ignore, variables };
+        let mut host = Self { cwd, home, workspace, state, env, git_ignore, variables };
+        host.variables.worktree = worktree;
         let home = host.path_var("HOME").or_else(std::env::home_dir).filter(|home| home.is_absolute());
         let home = home.ok_or(Error::Unusable("cannot tell where the home folder is: set HOME".into()))?;
         host.home = real(&home);
@@ -57,6 +69,7 @@ impl Host {
         ];
         let values = single.into_iter().map(|(name, path)| (name, vec![path])).chain(lists);
         host.variables.paths = values.map(|(name, paths)| (name.to_owned(), paths)).collect();
+        host.recall_secrets();
         Ok(host)
     }
 }

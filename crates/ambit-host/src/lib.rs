@@ -5,9 +5,11 @@
 //! - Every program that ambit runs unconfined gets its `Command` from [`Guard`].
 #![forbid(unsafe_code)]
 
+pub mod activity;
 mod detect;
 mod downloads;
 mod error;
+mod found_secrets;
 mod git;
 mod guard;
 mod host;
@@ -20,7 +22,7 @@ mod real_paths;
 mod registry;
 mod worktree;
 
-pub use downloads::{CACHES, Cache, Fill, Part, files_beneath, gathered, locked_crates};
+pub use downloads::{CACHES, Cache, Fill, Manifest, Manifests, Part, files_beneath, gathered, locked_crates};
 pub use error::Error;
 pub use guard::{Guard, Unguarded, record_sandbox};
 pub use host::Host;

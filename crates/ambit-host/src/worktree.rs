@@ -40,14 +40,6 @@ impl Host {
             }
         }
         env.insert("AMBIT_HOME".into(), self.state.clone().into());
-        let mut host = Self::with_env(root, env)?;
-        if host.workspace != root
-            || !host.variables.path("GIT_COMMON_DIR").is_some_and(|it| it.starts_with(root))
-        {
-            return Err(Error::Unusable(format!("the worktree {} has lost its own .git", root.display())));
-        }
-        host.cwd =
-            Some(moved(self.cwd.clone())).filter(|cwd| cwd.is_dir() && real(cwd) == *cwd).unwrap_or(host.cwd);
         let objects = shared.iter().find(|(own, _)| own.ends_with(".git/objects"));
         let repository = objects
             .and_then(|(_, real)| real.parent())
@@ -55,8 +47,15 @@ impl Host {
             .unwrap_or(root)
             .into();
         let place = root.ancestors().nth(2).unwrap_or(root).into();
-        host.variables.worktree =
-            Some(Worktree { origins: origins.into(), place, repository, shared: shared.into() });
+        let worktree = Worktree { origins: origins.into(), place, repository, shared: shared.into() };
+        let mut host = Self::detect(root, env, Some(worktree))?;
+        if host.workspace != root
+            || !host.variables.path("GIT_COMMON_DIR").is_some_and(|it| it.starts_with(root))
+        {
+            return Err(Error::Unusable(format!("the worktree {} has lost its own .git", root.display())));
+        }
+        host.cwd =
+            Some(moved(self.cwd.clone())).filter(|cwd| cwd.is_dir() && real(cwd) == *cwd).unwrap_or(host.cwd);
         *self = host;
         Ok(())
     }

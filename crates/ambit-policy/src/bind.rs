@@ -203,7 +203,7 @@ impl Layer<'_> {
         List { clauses: bound.filter(|clause| !clause.include.is_empty()).collect() }
     }
 
-    /// Binds a list that may hold `$SECRETS`. Here it expands only to tools' config files, and `guard_tree` adds
+    /// Binds a list that may hold `$SECRETS`. Here it expands only to single files, and `guard_tree` adds
     /// the patterns for each granted folder.
     fn with_secrets(&self, key: Key) -> List<PathPattern> {
         let mut list = List::default();
@@ -220,7 +220,8 @@ impl Layer<'_> {
         list
     }
 
-    /// The config files outside the granted folders in which `$SECRETS` looks for credentials.
+    /// The config files outside the granted folders in which `$SECRETS` looks for credentials, and the files that are its
+    /// values. Each of the latter is searched as if it were a granted folder.
     fn settings_files(&self) -> impl Iterator<Item = PathPattern> {
         let each = |variable: &str, steps: &'static [&str]| {
             let roots = self.variables.paths.get(variable).into_iter().flatten();
@@ -231,6 +232,7 @@ impl Layer<'_> {
             .chain(each("GIT_COMMON_DIR", &["config"]))
             .chain(each("GIT_COMMON_DIR", &["modules", "**", "config"]))
             .chain(each("GIT_DIR", &["config.worktree"]))
+            .chain(each("SECRETS", &["**"]))
     }
 
     /// The clauses under `key` that are repeated for each granted folder.

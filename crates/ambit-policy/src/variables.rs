@@ -10,7 +10,7 @@ use crate::error::{Diagnostic, invalid, suggestion};
 ///
 /// The path variables are `HOME` (also `~`), `WORKSPACE`, `GIT_DIR`, `GIT_COMMON_DIR`, `GIT_SETTINGS`,
 /// `TOOL_SETTINGS`, `TMP`, `CACHE`, `AMBIT_HOME`, `SYSTEM`, `DEVICES`, `TOOLCHAINS` and `CREDENTIALS`.
-/// `SECRETS` takes no values here: a sandbox finds them in the folders that a call is granted.
+/// A sandbox finds `SECRETS` in the folders that a call is granted. Its values here are files that it must examine too.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Variables {

@@ -3,11 +3,11 @@
 //! The store lies in ambit's state, out of every command's reach. Each entry is a file of its own, so runs share it
 //! without a lock.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use ambit_log::OrLog;
@@ -17,7 +17,7 @@ use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use crate::sys::open_exactly;
+use crate::sys::{open_exactly, private_folder};
 
 const DEFAULT_POLICY: &str = "<built-in>/workspace.toml";
 /// The size of the largest protected file that can change.
@@ -210,7 +210,7 @@ impl Store {
 
     /// Adds an entry, in the place of an earlier one for its path and reason.
     pub fn put(&self, entry: &Entry) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        private_folder(&self.folder)?;
         let (mode, content) = match &entry.version {
             Some(version) => (version.mode.to_string(), &version.content[..]),
             None => (String::new(), &[][..]),

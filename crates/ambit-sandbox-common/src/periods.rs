@@ -4,15 +4,15 @@
 //! The records lie in ambit's state, and all workspaces share them, since linked worktrees share their refs.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use crate::sys::private_folder;
 use crate::types::Tips;
 
 /// The extensions of a [`Period`] whose commits have yet to be examined, of an [`OwnWork`], and of any other record.
@@ -207,7 +207,7 @@ fn files(folder: &Path, extensions: &'static [&str]) -> impl Iterator<Item = Pat
 /// The file gets its extension last, so that no run sees it half written or not yet locked.
 fn store(folder: &Path, extension: &str, record: &impl Serialize) -> io::Result<(PathBuf, File)> {
     let draft = folder.join(format!("{:016x}", RandomState::new().hash_one(std::process::id())));
-    let make_folder = || DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    let make_folder = || private_folder(folder);
     let mut file =
         File::create_new(&draft).or_else(|_| make_folder().and_then(|()| File::create_new(&draft)))?;
     let path = draft.with_extension(extension);

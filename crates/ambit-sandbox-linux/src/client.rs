@@ -127,6 +127,11 @@ impl Sandbox {
         self.state().rescan(false, excused)
     }
 
+    /// Whether a command may have been alive at the last rescan, or has started since.
+    pub fn is_busy(&self) -> bool {
+        !self.state().commands.is_empty()
+    }
+
     /// Whether commands can still be started.
     pub fn is_alive(&self) -> bool {
         let state = self.state();

@@ -25,7 +25,7 @@ use crate::limits::Watchdog;
 use crate::messages::{Event, Request};
 use crate::notices::Notices;
 use crate::protected::ProtectedFiles;
-use crate::scanner::{Change, Changes, Mark, Scanner, remove_tree};
+use crate::scanner::{Changes, Scanner, remove_tree};
 use crate::shared_flags::SharedFlags;
 use crate::shared_tmp::SharedTmp;
 use crate::supervisor::{Shared, Supervisor};
@@ -48,9 +48,6 @@ struct Monitor {
     spawner: Arc<Channel>,
     files: ProtectedFiles,
     supervisor: Option<Arc<Supervisor>>,
-    /// The seccomp listener of a supervisor that enforcement does not need. Its threads start at the first such call,
-    /// because many commands write nothing.
-    dormant: Option<(OwnedFd, Plan)>,
     listeners: Vec<TcpListener>,
     /// The channel on which accepted connections and log lines go to the caller.
     caller: Arc<Channel>,
@@ -167,19 +164,15 @@ impl Monitor {
         }
         files.refresh_indexes();
         let is_socket = |fd: &OwnedFd| fstat(fd).is_ok_and(|stat| sys::is_type(&stat, libc::S_IFSOCK));
-        let at_once = plan.is_supervised();
         let listener = fds.next_if(|fd| !is_socket(fd));
-        let can_commit = |mark: &Mark| mark.change == Change::Write && mark.path.join(".git").exists();
-        if listener.is_none() || !plan.watches_writes && plan.marks.iter().any(can_commit) {
-            notices.push(Notice::MovedBranch(None));
-        }
         if listener.is_none() {
+            notices.push(Notice::MovedBranch(None));
             files.link.claims.note_unwatched();
             if spec.records && plan.opens != Opens::Unseen {
                 notices.record(|usage| usage.gaps.extend([NO_READS.into()]));
             }
             // Only the run's first sandbox says this.
-            if at_once && spec.scratch.is_some() {
+            if plan.supervises_connections() && spec.scratch.is_some() {
                 notices.push(Notice::Warning(NO_SUPERVISOR.into()));
             }
         }
@@ -189,7 +182,6 @@ impl Monitor {
             spawner,
             files,
             supervisor: None,
-            dormant: listener.map(|listener| (listener, plan)),
             listeners: fds.map(TcpListener::from).collect(),
             caller,
             watchdog,
@@ -197,15 +189,13 @@ impl Monitor {
 
             flags,
         };
-        if at_once {
-            monitor.supervise(&stdio)?;
+        if let Some(listener) = listener {
+            monitor.supervise(listener, &plan, &stdio)?;
         }
         Ok(monitor)
     }
 
-    /// Starts the supervisor, if there is one that has not started.
-    fn supervise(&mut self, stdio: &[OwnedFd]) -> Result<()> {
-        let Some((listener, plan)) = self.dormant.take() else { return Ok(()) };
+    fn supervise(&mut self, listener: OwnedFd, plan: &Plan, stdio: &[OwnedFd]) -> Result<()> {
         let shared = Shared {
             link: self.files.link.clone(),
             secrets: self.files.scanner.secrets.clone(),
@@ -213,7 +203,7 @@ impl Monitor {
             caller: self.caller.clone(),
             notices: self.notices.clone(),
         };
-        let supervisor = Supervisor::new(listener, &plan, &self.spec, self.init, stdio, shared)?;
+        let supervisor = Supervisor::new(listener, plan, &self.spec, self.init, stdio, shared)?;
         self.files.take_changed();
         supervisor.protect(&self.files.scanner);
         self.supervisor = Some(supervisor.serve(self.files.mounts.as_ref().map(Mounts::namespace))?);
@@ -250,7 +240,6 @@ impl Monitor {
             let wait = next_tick.saturating_duration_since(Instant::now());
             let mut fds = vec![control.as_fd(), self.files.link.as_fd()];
             fds.extend(self.listeners.iter().map(AsFd::as_fd));
-            fds.extend(self.dormant.as_ref().map(|(listener, _)| listener.as_fd()));
             fds.extend(self.files.scanner.events().filter(|_| wait.is_zero()));
             let measuring = self.watchdog.is_some() && self.flags.busy.is_raised();
             let until_measure = measuring.then(|| next_measure.saturating_duration_since(Instant::now()));
@@ -260,9 +249,6 @@ impl Monitor {
             let timeout = timeout.into_iter().flatten().min();
             let ready = sys::wait_readable(&fds, timeout)?;
 
-            if self.dormant.is_some() && ready[2 + self.listeners.len()] {
-                self.supervise(&[]).map_err(std::io::Error::other)?;
-            }
             if let Some((work, asker)) = ready[1].then(|| self.files.link.next_request()).flatten() {
                 let answer = work(&mut self.files);
                 self.catch_up()?;

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ambit_log::OrLog;
+use ambit_sandbox_common::sys::private_folder;
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
 use crate::Spec;
@@ -100,7 +101,7 @@ impl SharedTmp {
     }
 
     fn make_records(&self) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.records)
+        private_folder(&self.records)
     }
 
     /// The folder for the entries that are set aside. It has a record like theirs, and a name that commands cannot use.

@@ -50,11 +50,12 @@ pub(crate) fn listeners_on(process: &str, port: u16) -> Vec<u64> {
     listeners(process).filter(|(own, _)| *own == port).map(|(_, inode)| inode).collect()
 }
 
-/// The inodes of the sockets that might accept a connection to `ip` and `port`.
-pub(crate) fn listeners_at(process: &str, ip: IpAddr, port: u16) -> Vec<u64> {
-    let may_accept = |own: IpAddr| own == ip || own.is_unspecified() || ip.is_unspecified();
-    let rows = listening(process).filter(|row| row.local.port() == port && may_accept(row.local.ip()));
-    rows.map(|row| row.inode).collect()
+/// The inode of each socket that listens on the port of `address`, and whether it might accept a connection to that.
+pub(crate) fn listeners_near(process: &str, address: SocketAddr) -> Vec<(u64, bool)> {
+    let may_accept =
+        |own: IpAddr| own == address.ip() || own.is_unspecified() || address.ip().is_unspecified();
+    let rows = listening(process).filter(|row| row.local.port() == address.port());
+    rows.map(|row| (row.inode, may_accept(row.local.ip()))).collect()
 }
 
 /// The port and the inode of each listening socket.

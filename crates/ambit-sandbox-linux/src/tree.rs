@@ -11,8 +11,6 @@ use nix::unistd::Pid;
 /// Part of `/proc/PID/stat`.
 pub(crate) struct Stat {
     pub alive: bool,
-    /// Whether it runs, could run, or waits for a disk.
-    pub is_working: bool,
     pub parent: Pid,
     pub group: Pid,
     pub terminal: u64,
@@ -53,7 +51,6 @@ impl Proc {
         Some(Stat {
             // A main thread that has exited looks dead while the others run on.
             alive: !matches!(fields[0], "Z" | "X") || threads > 1,
-            is_working: matches!(fields[0], "R" | "D"),
             parent: Pid::from_raw(number(4)? as i32),
             group: Pid::from_raw(number(5)? as i32),
             terminal: number(7)?.unsigned_abs(),

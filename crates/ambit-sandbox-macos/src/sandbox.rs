@@ -246,6 +246,11 @@ impl Sandbox {
         Ok(notices)
     }
 
+    /// Whether a command may have been alive at the last rescan, or has started since.
+    pub fn is_busy(&self) -> bool {
+        !lock(&self.state).commands.is_empty()
+    }
+
     /// Whether commands can still be started.
     pub fn is_alive(&self) -> bool {
         matches!(lock(&self.state).monitor.try_wait(), Ok(None))

@@ -63,11 +63,6 @@ impl Secrets {
         self.state().keys.iter().cloned().collect()
     }
 
-    /// Those of the other values that look generated, and so cannot be in a file by chance.
-    pub fn generated_values(&self) -> Vec<String> {
-        self.state().values.iter().filter(|value| crate::placeholder::looks_random(value)).cloned().collect()
-    }
-
     /// Adds values, except short and common ones. Each line of a multi-line value is added too, because diff and
     /// grep put text between the lines, and a partial read may show only some.
     pub fn add_values(&self, values: impl IntoIterator<Item = String>) {

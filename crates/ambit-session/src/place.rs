@@ -105,8 +105,8 @@ pub fn left_out(work: &Work) -> Vec<String> {
     each.map(|(path, why)| format!("{} {why}", path.display())).collect()
 }
 
-/// Copies the workspace of `host`.
-pub fn create(host: &Host, cancelled: &AtomicBool) -> Result<Worktree> {
+/// Copies the workspace of `host`, but for the untracked files that `grant` denies.
+pub fn create(host: &Host, grant: &Grant, cancelled: &AtomicBool) -> Result<Worktree> {
     let (place, variables) = (host.worktrees(), host.variables());
     if place.starts_with(host.checkout()) || place.starts_with(host.state()) || place.to_str().is_none() {
         let advice = "set XDG_DATA_HOME to a folder outside the workspace and $AMBIT_HOME";
@@ -115,6 +115,7 @@ pub fn create(host: &Host, cancelled: &AtomicBool) -> Result<Worktree> {
     let (path, above) =
         (|name| variables.path(name).unwrap_or(host.workspace()).to_owned(), &variables.worktree);
     let origin = Origin {
+        is_secret: &|file| matches!(grant.check(Access::Read(file)), Answer::Denied(_)),
         root: host.workspace().into(),
         git_dir: path("GIT_DIR"),
         common_dir: path("GIT_COMMON_DIR"),

@@ -293,8 +293,7 @@ impl Session {
             None => "no turn has been taken yet",
             Some(agent) => {
                 let (grants, keys) = (vec![self.run.real_grant()], self.setup.secrets().keys());
-                let values = self.setup.secrets().generated_values();
-                let scope = Scope { grants, keys, values, ..stack::scope(self.run.policy(), self.host()) };
+                let scope = Scope { grants, keys, ..stack::scope(self.run.policy(), self.host()) };
                 return Ok(Checkpoints::new(self.host().state(), agent.id(), scope));
             }
         };

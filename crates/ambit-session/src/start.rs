@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ambit_agent::{Folders, Frontend, Limits, Start, warn};
 use ambit_config::{Approvals, Config, Origin, Scope};
 use ambit_log::OrLog;
+use ambit_policy::Grant;
 use ambit_protocol::harmless;
 use ambit_sandbox::{HistorySearch, Host, Run};
 use ambit_secrets::Secrets;
@@ -105,6 +106,13 @@ impl Prepared {
         &self.host
     }
 
+    /// What a call would get in the user's own workspace if no rule matched it.
+    #[doc(hidden)] // A session's own grant is the one to rely on.
+    pub fn grant(&self) -> Result<Grant> {
+        let policy = self.chosen.policy.bind(self.host.variables()).map_err(ambit_sandbox::Error::from)?;
+        Ok(ambit_sandbox::with_real_paths(policy.base(), &policy, &self.host))
+    }
+
     /// The settings in force.
     pub fn config(&self) -> &Config {
         &self.config
@@ -151,7 +159,8 @@ impl Prepared {
             if self.options.ephemeral {
                 return Err(Error::Invalid("a worktree outlasts its run, so leave out --ephemeral".into()));
             }
-            let worktree = Arc::new(place::create(&self.host, &false.into())?);
+            let grant = ambit_sandbox::with_secret_files(self.grant()?);
+            let worktree = Arc::new(place::create(&self.host, &grant, &false.into())?);
             made = Some((Arc::clone(&worktree), self.host.clone()));
             self.options.place = Place::Worktree(worktree);
         }

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use ambit_agent::{Frontend, decode_text, warn};
+use ambit_policy::Grant;
 use ambit_protocol::Part;
 use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
@@ -97,16 +98,23 @@ fn read_bounded(source: impl Read, advice: &str) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The pictures that one `--image` names: a file, or several with commas between them.
-pub fn images(argument: &Path) -> Result<Vec<Part>> {
+/// The pictures that one `--image` names: a file, or several with commas between them. None may be private
+/// under one of the `grants`.
+pub fn images(argument: &Path, grants: &[&Grant]) -> Result<Vec<Part>> {
+    let image = |path| image(path, grants);
     match argument.to_str().filter(|_| !argument.exists()) {
         Some(list) => list.split(',').map(|path| image(Path::new(path))).collect(),
         None => Ok(vec![image(argument)?]),
     }
 }
 
-fn image(path: &Path) -> Result<Part> {
+fn image(path: &Path, grants: &[&Grant]) -> Result<Part> {
     let read = || {
+        let real = path.canonicalize()?;
+        ensure!(
+            grants.iter().all(|grant| grant.private_path(&real).is_none()),
+            "it is in `private.paths`, and an attachment would not close the network; ask the model to view the file"
+        );
         let bytes = read_bounded(File::open(path)?, "scale it down")?;
         anyhow::Ok(ambit_image::fit(&bytes)?.part)
     };

@@ -47,6 +47,8 @@ pub(crate) struct Copier<'a> {
     pub tree: &'a Tree,
     pub contents: &'a Contents,
     pub cancelled: &'a AtomicBool,
+    /// Whether the file at a path from the top is untracked, and hidden from commands.
+    pub is_secret: &'a (dyn Fn(&Path) -> bool + Sync),
     /// The list of the base.
     pub list: Mutex<Vec<u8>>,
     /// The folders that are submodules, nested repositories or git's own worktrees in the origin.
@@ -74,6 +76,9 @@ impl Copier<'_> {
                 (Role::Source, FileType::Directory) => {
                     fs::mkdirat(&to, name, permissions(0o777)).map_err(Into::into)
                 }
+                (Role::Source, _) if self.is_linked(pair, name, path) => {
+                    self.link(pair, name, path, &mut lines)
+                }
                 (Role::Source, _) => self.file(pair, name, path, *kind, true).map(|stored| {
                     stored
                         .into_iter()
@@ -98,7 +103,20 @@ impl Copier<'_> {
         lock(&self.shared).push(path.into());
     }
 
-    /// Copies what is small, such as a `.env`, so that the project runs. What is large is linked, or left to be rebuilt.
+    /// Makes a read-only link to the origin's entry.
+    fn link(&self, pair: Pair, name: &OsStr, path: &Path, lines: &mut Vec<u8>) -> io::Result<()> {
+        self.share(path, lines);
+        Ok(fs::symlinkat(self.origin.root.join(path), pair.to, name)?)
+    }
+
+    /// A secret is linked, since a copy would outlive its rotation and reach the backups of another folder. One that has
+    /// several names is not, because the sandbox finds the other names by its inode.
+    fn is_linked(&self, pair: Pair, name: &OsStr, path: &Path) -> bool {
+        let is_plain = |stat: fs::Stat| FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_nlink == 1;
+        (self.is_secret)(path) && fs::statat(pair.from, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(is_plain)
+    }
+
+    /// Copies what is small, such as local settings, so that the project runs. What is large is linked, or left to be rebuilt.
     fn ignored(
         &self,
         pair: Pair,
@@ -119,8 +137,7 @@ impl Copier<'_> {
         if is_folder && OUTPUT.split_whitespace().any(|known| name == known) {
             return Ok(());
         }
-        self.share(path, lines);
-        Ok(fs::symlinkat(self.origin.root.join(path), pair.to, name)?)
+        self.link(pair, name, path, lines)
     }
 
     /// Copies a file or a whole folder, and stores none of its content.
@@ -137,6 +154,7 @@ impl Copier<'_> {
                 let mut entries = list(pair.from)?.into_iter();
                 entries.try_for_each(|(name, kind)| self.whole(pair, &name, &path.join(&name), kind, lines))
             }),
+            _ if self.is_linked(pair, name, path) => self.link(pair, name, path, lines),
             _ => self
                 .file(pair, name, path, kind, false)
                 .map(|status| encode(lines, Kind::Ignored, path, &[status])),

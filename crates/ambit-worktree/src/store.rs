@@ -25,7 +25,9 @@ const ID_LENGTH: usize = 8;
 const ABANDONED: Duration = Duration::from_secs(60);
 
 /// The workspace to copy. All its paths are real.
-pub struct Origin {
+pub struct Origin<'a> {
+    /// Whether the file at an absolute path is hidden from commands.
+    pub is_secret: &'a (dyn Fn(&Path) -> bool + Sync),
     /// The top of its files.
     pub root: PathBuf,
     /// The folder with `HEAD` and the index. It need not exist.
@@ -137,8 +139,14 @@ impl Store {
         private_folder(root)?;
         let _whole = self.lock_origin(&origin.root, File::lock_shared)?;
         let (from, tree, contents) = (Tree::open(&origin.root)?, Tree::open(root)?, Contents::open(folder)?);
+        let read = |folder: &Path, name| Tree::open(folder).map(|tree| tree.bytes(name)).unwrap_or_default();
+        let index = Index::parse(&read(&origin.git_dir, "index"));
         let (list, repositories, shared, hard_links) = Default::default();
         let copier = Copier {
+            is_secret: &|path| {
+                !index.tracks(path.as_os_str().as_encoded_bytes())
+                    && (origin.is_secret)(&origin.root.join(path))
+            },
             origin: &from,
             tree: &tree,
             contents: &contents,
@@ -148,8 +156,6 @@ impl Store {
             shared,
             hard_links,
         };
-        let read = |folder: &Path, name| Tree::open(folder).map(|tree| tree.bytes(name)).unwrap_or_default();
-        let index = Index::parse(&read(&origin.git_dir, "index"));
         let ignores = top_ignores(&origin.user_ignore, &read(&origin.common_dir, "info/exclude"));
         let (tracks, skips) =
             (|path: &[u8]| index.tracks_beneath(path), self.state.strip_prefix(&origin.root).ok());

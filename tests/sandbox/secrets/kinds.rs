@@ -65,6 +65,28 @@ fn a_dotenv_file_that_is_a_link_is_masked_as_one() {
 }
 
 #[test]
+fn no_command_makes_a_secret_look_harmless_to_a_later_run() {
+    let disguises = [
+        ": > .gitignore",
+        "echo x | git hash-object -w --stdin | xargs -I{} git update-index --add --cacheinfo 100644,{},lib/local.sh",
+        "for n in {1..60}; do echo > lib/$n.txt; done",
+        "touch pyvenv.cfg",
+    ];
+    for disguise in disguises {
+        each_tier(|case| {
+            let script = format!("if true; then\n  export DB_PASSWORD=\"{SECRET}7\"\nfi\n");
+            case.plant([("lib/local.sh", script), (".gitignore", "local.sh\n".into())]);
+            let shown = case.hides(&["cat lib/local.sh"]);
+            case.works(disguise);
+            assert_eq!(case.hides(&["cat lib/local.sh"]), shown, "{disguise}");
+            // Only ambit's record of the file hides it now.
+            case.prepare("rm -r ~/.ambit/secrets");
+            assert!(case.works("cat lib/local.sh").contains(SECRET), "{disguise}");
+        });
+    }
+}
+
+#[test]
 fn harmless_files_with_a_secrets_name_are_committed() {
     each_tier(|case| {
         case.prepare("echo 'size = \"t3.micro\"' > dev.tfvars; echo 'NAME=shop' > .env.test; git add -A; git commit -qm start");

@@ -16,17 +16,29 @@ pub fn locked_crates(lock: &str) -> impl Iterator<Item = (String, &str)> {
     })
 }
 
-/// Whether a registry's folder in `part` is for the default one, or for the mirror that the user has put in its place.
-fn is_public(part: &Path, registry: &str) -> bool {
-    let (host, hash) = registry.rsplit_once('-').unwrap_or((registry, ""));
-    let is_mirror = |line: &str| {
-        let url =
-            line.trim_start().strip_prefix("registry").filter(|rest| rest.trim_start().starts_with('='));
-        url.and_then(|url| url.split_once("://")?.1.split(['/', ':', '"', '\'']).next()) == Some(host)
+/// The hosts of the mirrors that the config beside `part` puts in the place of a registry.
+fn mirrors(part: &Path) -> Vec<String> {
+    let text = |name| part.ancestors().nth(2).map(|home| text_of(&home.join(name))).unwrap_or_default();
+    let configs = ["config.toml", "config"].map(|name| text(name).parse::<toml::Table>().unwrap_or_default());
+    let sources = configs.iter().filter_map(|config| config.get("source")?.as_table());
+    // A source that is only there to be replaced can be a private registry.
+    let host_of_default = |sources: &toml::Table| {
+        let replacement = |source: &toml::Value| sources.get(source.get("replace-with")?.as_str()?);
+        let last =
+            std::iter::successors(sources.get("crates-io"), |source| replacement(source)).take(16).last()?;
+        Some(last.get("registry")?.as_str()?.split_once("://")?.1.split(['/', ':']).next()?.to_owned())
     };
-    let config = |name| part.ancestors().nth(2).map(|home| text_of(&home.join(name))).unwrap_or_default();
-    DEFAULT_REGISTRY.contains(&hash)
-        || ["config.toml", "config"].iter().any(|name| config(name).lines().any(is_mirror))
+    sources.filter_map(host_of_default).collect()
+}
+
+/// Each registry's folder in `part`, with its name and whether it is for the default registry or a mirror of that.
+fn registries(part: &Path) -> impl Iterator<Item = (PathBuf, String, bool)> {
+    let mirrors = std::cell::LazyCell::new(|| mirrors(part));
+    entries(part).map(move |(folder, name)| {
+        let (host, hash) = name.rsplit_once('-').unwrap_or((&name, ""));
+        let is_public = DEFAULT_REGISTRY.contains(&hash) || mirrors.iter().any(|mirror| mirror == host);
+        (folder, name, is_public)
+    })
 }
 
 /// The project's crates in one registry's folder of archives or of sources.
@@ -38,17 +50,16 @@ fn own_crates(project: &Project<'_>, registry: &Path) -> Vec<PathBuf> {
 }
 
 pub(super) fn crates(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
-    let pick = |(path, name): (PathBuf, String)| match is_public(part, &name) {
-        true => vec![path],
-        false => own_crates(project, &path),
+    let pick = |(path, _, is_public): (PathBuf, _, bool)| {
+        if is_public { vec![path] } else { own_crates(project, &path) }
     };
-    entries(part).flat_map(pick).collect()
+    registries(part).flat_map(pick).collect()
 }
 
 /// An index would tell a command which names to put in the lock file, so a private one is narrowed too.
 pub(super) fn indexes(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
-    let pick = |(index, name): (PathBuf, String)| {
-        if is_public(part, &name) {
+    let pick = |(index, name, is_public): (PathBuf, String, bool)| {
+        if is_public {
             return vec![index];
         }
         let own = own_crates(project, &part.with_file_name("cache").join(name));
@@ -62,7 +73,7 @@ pub(super) fn indexes(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
         );
         files
     };
-    entries(part).flat_map(pick).collect()
+    registries(part).flat_map(pick).collect()
 }
 
 /// The clones, or the checkouts, of the repositories that have a commit of the lock file.

@@ -1,7 +1,9 @@
-//! Where tools keep what they download, and which of that a workspace may see: what is public, what its own files name, and
+//! Where tools keep what they download, and which of that a workspace may see: what is public, what the user's version of its files names, and
 //! what that depends on.
 
 mod cargo;
+mod java;
+mod manifests;
 mod node;
 mod others;
 mod project;
@@ -12,6 +14,7 @@ use std::path::{Path, PathBuf};
 use self::Fill::{Copied, InPlace, Link};
 use self::Share::{Gathered, Granted, Whole};
 pub use self::cargo::locked_crates;
+pub use self::manifests::{Manifest, Manifests};
 use self::project::Project;
 pub use self::project::files_beneath;
 use crate::host::Host;
@@ -103,7 +106,15 @@ const UV: &[&str] = &[
     "dev-requirements.txt",
 ];
 const BROWSER_TESTS: &[&str] = &["package.json", "pyproject.toml", "requirements.txt", "pom.xml"];
-const GRADLE: &[&str] = &["gradlew", "build.gradle", "build.gradle.kts"];
+const GRADLE: &[&str] = &[
+    "gradlew",
+    "build.gradle",
+    "build.gradle.kts",
+    "settings.gradle",
+    "settings.gradle.kts",
+    "gradle/libs.versions.toml",
+    "gradle.lockfile",
+];
 const HOOKS: &[&str] = &[".pre-commit-config.yaml"];
 
 /// The caches of the user's that a workspace can use.
@@ -115,9 +126,10 @@ pub const CACHES: &[Cache] = &[
         ("git/db", Link(0), Granted(cargo::repositories)), ("git/checkouts", Link(1), Granted(cargo::repositories))]),
     cache("npm", NPM, ("npm_config_cache", "~/.npm"), "_cacache",
         &[("_cacache", FILES, Gathered(node::npm)), ("_npx", Link(1), Granted(node::npx))]),
-    cache("pnpm-home", PNPM, ("PNPM_HOME", PNPM_HOME), ".tools",
-        &[(".tools", Link(2), Whole), ("store", InPlace, Granted(others::if_used))]),
-    cache("pnpm", PNPM, ("", "pnpm"), "", &[("metadata*", FILES, Gathered(node::pnpm_metadata))]),
+    // pnpm's store holds every project's packages, and it cannot be divided, since one database is its index.
+    cache("pnpm-home", PNPM, ("PNPM_HOME", PNPM_HOME), ".tools", &[(".tools", Link(2), Whole)]),
+    cache("pnpm", PNPM, ("", "pnpm"), "",
+        &[("metadata*", FILES, Gathered(node::pnpm_metadata)), ("lockfile-verified.jsonl", Copied, Whole)]),
     cache("yarn", &["yarn.lock"], ("YARN_CACHE_FOLDER", "yarn"), "", &[("v6", Link(1), Gathered(node::yarn))]),
     cache("yarn-berry", &["yarn.lock"], ("YARN_GLOBAL_FOLDER", "~/.yarn/berry"), "", &[("cache", FILES, Gathered(node::yarn_berry))]),
     cache("node/corepack", NODE, ("COREPACK_HOME", "node/corepack"), "v1", &[("v1", Link(2), Whole), ("lastKnownGood.json", Copied, Whole)]),
@@ -134,14 +146,15 @@ pub const CACHES: &[Cache] = &[
     cache("pypoetry", &["pyproject.toml", "poetry.lock"], ("POETRY_CACHE_DIR", "pypoetry"), "",
         &[("virtualenvs", Link(0), Granted(python::environments)), ("artifacts", FILES, Gathered(python::wheels))]),
     cache("pipenv", &["Pipfile"], ("", "~/.local/share/virtualenvs"), "", &[("", InPlace, Granted(python::environments))]),
-    cache("hatch", &["pyproject.toml"], ("", "~/.local/share/hatch/env"), "", &[("virtual", InPlace, Granted(python::environments))]),
+    cache("hatch", &["pyproject.toml"], ("", "~/.local/share/hatch/env"), "", &[("virtual", InPlace, Granted(python::hatch_environments))]),
     // The database gives each hook's environment by its real path.
     cache("pre-commit", HOOKS, ("PRE_COMMIT_HOME", "pre-commit"), "", &[("db.db", Copied, Whole), ("", Link(0), Granted(python::hooks))]),
     cache("go-mod", &["go.sum", "go.mod"], ("GOMODCACHE", "~/go/pkg/mod"), "cache/download", &[("cache/download", FILES, Gathered(others::go))]),
     cache("maven/.m2", &["pom.xml", ".mvn/extensions.xml"], ("", "~/.m2"), "repository",
-        &[("repository", FILES, Gathered(others::maven)), ("toolchains.xml", Link(0), Whole)]),
+        &[("repository", FILES, Gathered(java::maven)), ("toolchains.xml", Link(0), Whole)]),
     cache("gradle", GRADLE, ("GRADLE_USER_HOME", "~/.gradle"), "wrapper/dists", &[("wrapper/dists", Link(3), Whole), ("jdks", Link(1), Whole)]),
-    cache("gradle-shared", GRADLE, ("GRADLE_USER_HOME", "~/.gradle"), "caches", &[("caches/modules-2", Link(0), Granted(others::if_used))]),
+    cache("gradle-shared", GRADLE, ("GRADLE_USER_HOME", "~/.gradle"), "caches/modules-2/files-2.1",
+        &[("caches/modules-2", Link(0), Gathered(java::gradle))]),
     cache("nuget", &["obj/project.assets.json"], ("", "~/.nuget"), "", &[("packages", InPlace, Granted(others::nuget))]),
     cache("pub", &["pubspec.lock"], ("", "~/.pub-cache"), "", &[("hosted", InPlace, Granted(others::dart))]),
 ];
@@ -166,6 +179,11 @@ impl Cache {
             }
             None => host.folder("XDG_CACHE_HOME", caches).join(usual),
         })
+    }
+
+    /// Whether the workspace's files decide what it may see of this cache.
+    pub fn is_picked_from(&self) -> bool {
+        self.parts.iter().any(|(.., share)| !matches!(share, Whole))
     }
 
     /// The parts that exist in the user's `folder`, as far as the workspace may see them.

@@ -56,7 +56,7 @@ impl Download {
 fn with_dependencies(project: &Project<'_>, mut lists: Vec<(&str, PathBuf)>) -> Names {
     // A lock file names them all already, which spares reading lists that can have many megabytes.
     let locks = project.files().into_iter().filter(|file| !file.ends_with("package.json"));
-    let locked = Names::of(&locks.map(|file| text_of(&file)).collect::<String>());
+    let locked = Names::of(&locks.map(|file| project.read(&file)).collect::<String>());
     lists.retain(|(package, _)| !locked.has(package));
     let mut names = project.all_names();
     loop {

@@ -4,41 +4,52 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::manifests::Manifests;
 use crate::host::Host;
-use crate::links::real;
 use crate::loader::read_start;
 use crate::projects::Projects;
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+pub(super) const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// The files of one tool. They are looked for and read only when a question needs them.
 pub(super) struct Project<'a> {
     pub host: &'a Host,
     projects: &'a Projects,
     markers: &'a [&'a str],
+    manifests: Manifests<'a>,
     text: OnceCell<String>,
     names: OnceCell<Names>,
 }
 
 impl<'a> Project<'a> {
     pub fn new(host: &'a Host, projects: &'a Projects, markers: &'a [&'a str]) -> Self {
-        Self { host, projects, markers, text: OnceCell::new(), names: OnceCell::new() }
+        Self {
+            host,
+            projects,
+            markers,
+            manifests: Manifests::new(host),
+            text: OnceCell::new(),
+            names: OnceCell::new(),
+        }
     }
 
-    /// A command could make a link to another project's file, so those that lead out of the workspace are left out.
     pub fn files(&self) -> Vec<PathBuf> {
-        let files = self.markers.iter().flat_map(|name| self.projects.files(self.host, name));
-        files.filter(|file| real(file).starts_with(self.host.workspace())).collect()
+        self.markers.iter().flat_map(|name| self.projects.files(self.host, name)).collect()
+    }
+
+    /// The text of one of those, as the user left it.
+    pub fn read(&self, file: &Path) -> String {
+        self.manifests.text(file)
     }
 
     /// The text of the file at the top of the workspace.
     pub fn top_text(&self) -> String {
-        self.markers.iter().map(|name| text_of(&self.host.workspace().join(name))).collect()
+        self.markers.iter().map(|name| self.read(&self.host.workspace().join(name))).collect()
     }
 
     /// The text of all the files.
     pub fn text(&self) -> &str {
-        self.text.get_or_init(|| self.files().iter().map(|file| text_of(file) + "\n").collect())
+        self.text.get_or_init(|| self.files().iter().map(|file| self.read(file) + "\n").collect())
     }
 
     /// The packages that the project names, for the caller to add those that they depend on.

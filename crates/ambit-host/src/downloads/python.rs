@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::project::{Names, Project, entries, files_beneath, normal, text_of, those};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE;
+use sha2::{Digest, Sha256};
 
-/// The length of the hash by which Poetry and Pipenv tell apart environments of the same name.
-const HASH_LENGTH: usize = 8;
+use super::project::{Names, Project, entries, files_beneath, text_of, those};
 
 /// What builds a project without being named in it: the default backend, and what backends ask for as they run.
 const BUILD_TOOLS: &str = "setuptools wheel editables pip";
@@ -82,21 +83,27 @@ pub(super) fn uv_records(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
     own.chain([part.join("pypi")]).collect()
 }
 
-/// Poetry, Pipenv and Hatch name an environment after the project or its folder.
-pub(super) fn environments(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
-    let name_of = |file: &PathBuf| {
-        let (text, folder) = (text_of(file), file.parent().and_then(Path::file_name).unwrap_or_default());
-        let declared = text.lines().find_map(|line| line.strip_prefix("name")?.split(['"', '\'']).nth(1));
-        normal(declared.filter(|_| file.ends_with("pyproject.toml")).unwrap_or(&folder.to_string_lossy()))
+/// Poetry and Hatch name an environment with a hash of the project's folder, and Pipenv with one of its `Pipfile`.
+fn environment_hashes(project: &Project<'_>) -> Vec<String> {
+    let hash = |file: PathBuf| {
+        let path = if file.ends_with("Pipfile") { &file } else { file.parent().unwrap_or(&file) };
+        BASE64_URL_SAFE.encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..6])
     };
-    let names = std::cell::LazyCell::new(|| project.files().iter().map(name_of).collect::<Vec<_>>());
-    those(part, |_, name| {
-        let is_suffix = |rest: &str| {
-            let after = rest.strip_prefix('_').and_then(|rest| rest.get(HASH_LENGTH..));
-            rest.is_empty() || after.is_some_and(|after| after.is_empty() || after.starts_with("_py"))
-        };
-        name == "envs.toml" || names.iter().any(|own| normal(name).strip_prefix(own).is_some_and(is_suffix))
-    })
+    project.files().into_iter().map(hash).collect()
+}
+
+/// The project's environments in a folder of Poetry's or Pipenv's.
+pub(super) fn environments(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
+    let hashes = std::cell::LazyCell::new(|| environment_hashes(project));
+    those(part, |_, name| name == "envs.toml" || hashes.iter().any(|hash| name.contains(&format!("-{hash}"))))
+}
+
+/// Hatch keeps them in `NAME/HASH`.
+pub(super) fn hatch_environments(project: &Project<'_>, part: &Path) -> Vec<PathBuf> {
+    let hashes = std::cell::LazyCell::new(|| environment_hashes(project));
+    entries(part)
+        .flat_map(|(named, _)| those(&named, |_, name| hashes.iter().any(|hash| hash == name)))
+        .collect()
 }
 
 /// The clones of the repositories that pre-commit's config names. Each has a row in its database, whose fields lie side

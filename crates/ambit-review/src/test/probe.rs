@@ -32,10 +32,6 @@ pub fn succeeded(exit: Exit) -> Option<bool> {
 pub fn helper(words: &[OsString]) -> Option<i32> {
     let [marker, action, target, rest @ ..] = words else { return None };
     (marker == MARKER).then_some(())?;
-    // `exec` would make the process dumpable, but a probe is only forked. Without this, the supervisor cannot read its
-    // system call arguments.
-    #[cfg(target_os = "linux")]
-    nix::sys::prctl::set_dumpable(true).ok()?;
     let succeeded = match action.to_str()? {
         "read" => fs::read(target).is_ok_and(|content| content.starts_with(PLANTED.as_bytes())),
         "read-masked" => fs::read(target).is_ok(),

@@ -4,7 +4,7 @@
 //! - This runs outside the sandbox on files that commands can move, so it follows no symlink on the way to a file.
 //! - A file with a secret's name is hidden if it cannot be read.
 //! - A file that was found to hold a secret stays masked until it is replaced, even if a command edits `.gitignore`
-//!   or the index.
+//!   or the index. Later runs examine it whatever those say.
 
 mod folders;
 mod judge;
@@ -111,6 +111,8 @@ pub struct SecretFiles {
     aliases: Mutex<HashMap<PathBuf, bool>>,
     /// The files that `$SECRETS` names one by one, such as those that git's config includes.
     settings: HashSet<PathBuf>,
+    /// Where each search starts. A file among these is granted by itself, or held a secret in an earlier run.
+    tops: HashSet<PathBuf>,
     /// By the id that git would give a masked copy, the file that it stands for.
     copies: Mutex<HashMap<String, PathBuf>>,
 }
@@ -125,11 +127,10 @@ impl SecretFiles {
             .entries()
             .filter(|entry| entry.value.is_for_secrets())
             .map(|entry| entry.value.split());
-        let settings = patterns
-            .filter(|(_, rest)| rest.is_empty())
-            .filter_map(|(path, _)| Some(path.parent()?.into()))
-            .collect();
-        Self { root: grant.cursor(), grant, repositories, writes, found, aliases, settings, copies }
+        let (settings, tops): (Vec<_>, Vec<_>) = patterns.partition(|(_, rest)| rest.is_empty());
+        let settings = settings.iter().filter_map(|(path, _)| Some(path.parent()?.into())).collect();
+        let tops = tops.into_iter().map(|(path, _)| path).collect();
+        Self { root: grant.cursor(), grant, repositories, writes, found, aliases, settings, tops, copies }
     }
 
     /// The nearest repository that holds `path`.
@@ -209,12 +210,12 @@ impl SecretFiles {
     /// With `is_known`, the file is a secret for certain, and no exemption applies.
     fn examine(&self, path: &Path, meta: &Metadata, kind: Kind, is_known: bool) -> View {
         let folder = path.parent().unwrap_or(path);
-        let is_exempt = || {
+        let is_top = self.tops.contains(path);
+        let is_passed_over = || {
             self.is_in_dependency(path)
-                || self.writes.made(path, meta)
                 || kind == Kind::Other && (meta.len() > MAX_OTHER_BYTES || self.is_in_build_folder(folder))
         };
-        if !is_known && is_exempt() {
+        if !is_known && (!is_top && is_passed_over() || self.writes.made(path, meta)) {
             return View::Real;
         }
         if meta.is_symlink() && Kind::of(path) == Some(Kind::Dotenv) {
@@ -227,7 +228,7 @@ impl SecretFiles {
         }
         let repository = self.repositories.around(folder);
         let repository = repository.as_ref().filter(|_| !is_known);
-        if kind == Kind::Other && repository.is_some_and(|own| own.tracks(path)) {
+        if kind == Kind::Other && !is_top && repository.is_some_and(|own| own.tracks(path)) {
             return View::Real;
         }
         let content = match read_exactly(
@@ -249,6 +250,7 @@ impl SecretFiles {
         }
         let masked = self.mask(path, kind, &content);
         let status = match repository {
+            _ if is_top => Status::Ignored,
             None => Status::NoRepository,
             Some(own) if own.tracks(path) => Status::Tracked,
             Some(own) if masked.hides_anything() && own.ignores(path) => Status::Ignored,
@@ -318,7 +320,7 @@ impl SecretFiles {
             (Vec::new(), vec![(PathBuf::from("/"), self.root.clone(), Search::Outside)]);
         while let Some((folder, cursor, above)) = pending.pop() {
             let search = above.within(&folder, &cursor);
-            if search == Search::Dependency {
+            if search == Search::Dependency && !self.tops.iter().any(|top| top.starts_with(&folder)) {
                 continue;
             }
             let (mut folders, mut named, mut others) = (Vec::new(), Vec::new(), Vec::new());

@@ -6,9 +6,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
-use std::fs::{DirBuilder, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -18,7 +18,7 @@ use ambit_secrets::Kind;
 use serde::{Deserialize, Serialize};
 
 use crate::lock;
-use crate::sys::read_exactly;
+use crate::sys::{private_folder, read_exactly};
 use crate::types::Spec;
 
 /// How long a command may keep a file empty, as one does while it makes a key.
@@ -43,7 +43,7 @@ impl Stamp {
 
     /// Appends it to `history`. A full file starts afresh, which only makes older files count as the user's.
     fn record(self, history: &Path) -> std::io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(history.parent().unwrap_or(history))?;
+        private_folder(history.parent().unwrap_or(history))?;
         let mut file = File::options().append(true).create(true).mode(0o600).open(history)?;
         let line = serde_json::to_string(&self)? + "\n";
         if file.metadata()?.len() + line.len() as u64 > MAX_HISTORY_BYTES {
@@ -106,7 +106,7 @@ impl Writes {
     }
 
     /// Tells the sandboxes of the run whose log is at `log` that a file tool is about to write these files.
-    /// The supervisor cannot see that, because it may not read the memory of a helper.
+    /// A sandbox that has no supervisor would not learn of that otherwise.
     pub fn announce(log: &Path, paths: impl IntoIterator<Item = PathBuf>) {
         let now = SystemTime::now();
         let claims = paths.into_iter().filter(|path| Kind::of(path).is_some());

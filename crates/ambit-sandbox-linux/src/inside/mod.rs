@@ -64,10 +64,8 @@ fn confine(tier: Tier, monitor: &Channel) -> Result<Vec<OwnedFd>> {
     }
     let ruleset = ruleset::build(&plan, &given.fds)?;
     plan.rlimits.apply()?;
-    // Init is made undumpable, because `/proc/1/exe` leads to the binary on a writable mount. Where the supervisor
-    // handles files, it blocks that path itself, and needs processes to be dumpable so that it can read their
-    // arguments.
-    prctl::set_dumpable(plan.supervises_renames()).step("close this process to its children")?;
+    // The supervisor can read the arguments only of a dumpable process.
+    prctl::set_dumpable(true).step("open this process to the supervisor")?;
     sys::drop_capabilities().and_then(|()| prctl::set_no_new_privs()).step("drop privileges")?;
     ruleset::enforce(ruleset)?;
     handed.extend(seccomp::install(&plan)?);

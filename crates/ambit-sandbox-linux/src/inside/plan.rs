@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use ambit_policy::{Access, Answer, Grant, List, as_secret};
+use ambit_policy::{Access, Grant, List};
 use serde::{Deserialize, Serialize};
 
 use crate::limits::Rlimits;
-use crate::scanner::{Change, Mark};
+use crate::scanner::Mark;
 use crate::{Services, Spec, Tier};
 
 /// The descriptor as which git gets a draft. The filter can then pick out the calls by which git finishes one, and
@@ -36,7 +36,7 @@ impl Test {
     }
 }
 
-/// What the supervisor does about the files that commands open, beyond what enforcement needs.
+/// What the supervisor does about the files that commands open for reading, beyond what enforcement needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Opens {
     Unseen,
@@ -60,9 +60,6 @@ pub(crate) struct Plan {
     pub host_sockets: bool,
     pub listen_ports: Vec<u16>,
     pub services: Services,
-    /// Whether the supervisor must see files being created, either to let protected files change or to recognize the
-    /// files that the run wrote itself.
-    pub watches_writes: bool,
     pub opens: Opens,
     pub has_private_paths: bool,
     /// The calls that go to the supervisor. They depend on the fields above, so the monitor fills this in last. Init
@@ -123,10 +120,6 @@ impl Plan {
         // `/tmp`.
         let mut tmp = PrivateDir::new(grant, &marks, "/tmp", &spec.tmp, &spec.tmp);
         let shares_tmp = tmp.take_if(|_| tier == Tier::Landlock).is_some();
-        let is_searched = |mark: &Mark| {
-            let secret = as_secret(&mark.path.join("-"));
-            mark.change == Change::Write && matches!(grant.check(Access::Read(&secret)), Answer::Denied(_))
-        };
         let has_private_paths = grant.layers().any(|layer| !layer.private.paths.is_empty());
         let opens = if has_private_paths
             || spec.records && grant.layers().any(|layer| !layer.record.reads.is_empty())
@@ -137,9 +130,6 @@ impl Plan {
         } else {
             Opens::Unseen
         };
-        let watches_writes = opens != Opens::Unseen
-            || grant.layers().any(|layer| !layer.fs.deny_write.is_empty())
-            || marks.iter().any(is_searched);
         Self {
             tier,
             abi: spec.abi,
@@ -150,7 +140,6 @@ impl Plan {
             listen_ports: spec.listen_ports.clone(),
             supervised: Vec::new(),
             services: spec.services.clone(),
-            watches_writes,
             opens,
             has_private_paths,
             rlimits: Rlimits::new(&grant.limits, tier),
@@ -166,18 +155,12 @@ impl Plan {
         self.host_sockets || self.services.agent.is_some()
     }
 
-    /// Whether the supervisor renames and links files. Landlock's first ABI refuses both across folders. It also
-    /// does where it must see what the file tools open, which takes dumpable processes.
-    pub fn supervises_renames(&self) -> bool {
-        self.tier == Tier::Landlock || self.abi < 2 || self.opens != Opens::Unseen
-    }
-
     /// Whether the supervisor sends commands' datagrams, which is safe only if Landlock keeps them from doing so.
     pub fn supervises_datagrams(&self) -> bool {
         self.tier == Tier::Landlock && self.abi >= 10
     }
 
-    pub fn is_supervised(&self) -> bool {
-        self.supervises_connections() || self.supervises_renames()
+    pub fn has_supervisor(&self) -> bool {
+        !self.supervised.is_empty()
     }
 }

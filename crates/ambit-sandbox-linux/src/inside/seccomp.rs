@@ -33,7 +33,7 @@ fn missing(plan: &Plan) -> Vec<Rule> {
     // The filter cannot see the flags of `clone3`, or what an io_uring does.
     let mut rules: Vec<Rule> =
         always(&[SYS_clone3, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register]).collect();
-    if plan.tier == Tier::Landlock || plan.opens != Opens::Unseen {
+    if plan.has_supervisor() {
         // The supervisor does not implement the resolve flags of `openat2`, and programs fall back on `openat`.
         rules.extend(always(&[SYS_openat2]));
     }
@@ -48,7 +48,7 @@ fn forbidden(plan: &Plan) -> Vec<Rule> {
     let mut rules = Vec::new();
     // These would reach another call's processes, and the channels that those hold.
     rules.extend(always(&[SYS_process_vm_writev, SYS_pidfd_getfd]));
-    if plan.supervised.is_empty() {
+    if !plan.has_supervisor() {
         rules.extend(always(&[SYS_ptrace]));
         if plan.supervises_connections() {
             // Nothing else could keep a Unix socket from connecting to the host's. A pair is connected already.
@@ -84,11 +84,8 @@ fn forbidden(plan: &Plan) -> Vec<Rule> {
     rules.extend([SYS_socket, SYS_socketpair].map(|call| (call, other_family.to_vec())));
     rules.push((SYS_socket, vec![Test::Is(0, AF_NETLINK as u32), Test::IsNot(2, NETLINK_ROUTE as u32)]));
 
-    if plan.is_supervised() {
-        // If the monitor were killed, a command could otherwise install its own supervisor and let every call
-        // through.
-        rules.push((SYS_seccomp, vec![Test::has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int)]));
-    }
+    // If the monitor were killed, a command could otherwise install its own supervisor and let every call through.
+    rules.push((SYS_seccomp, vec![Test::has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int)]));
     if plan.supervises_connections() {
         // A datagram can be sent to any named socket without `connect`. Unix sockets treat SOCK_RAW as SOCK_DGRAM.
         for (call, kind) in
@@ -122,7 +119,7 @@ fn forbidden(plan: &Plan) -> Vec<Rule> {
 fn ignored(plan: &Plan) -> Vec<Rule> {
     // The supervisor could not read the arguments of a process that made itself undumpable.
     let undumpable = (SYS_prctl, vec![Test::Is(0, PR_SET_DUMPABLE as u32), Test::Is(1, 0)]);
-    (!plan.supervised.is_empty()).then_some(undumpable).into_iter().collect()
+    plan.has_supervisor().then_some(undumpable).into_iter().collect()
 }
 
 /// seccompiler gives a filter one action and cannot notify, and loading a filter is slow. So each group is
@@ -204,7 +201,7 @@ pub(super) fn install(plan: &Plan) -> Result<Option<OwnedFd>> {
         // SAFETY: the kernel copies the program, whose instructions have the layout of its own.
         Errno::result(unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &described) })
     };
-    if plan.supervised.is_empty() {
+    if !plan.has_supervisor() {
         return load(0).map(|_| None).step("install the seccomp filter");
     }
     // From Linux 5.19, this flag keeps a signal from interrupting a call that the supervisor is already carrying
@@ -216,13 +213,9 @@ pub(super) fn install(plan: &Plan) -> Result<Option<OwnedFd>> {
         Err(Errno::EBUSY | Errno::EPERM)
             if plan.tier == Tier::Namespaces && !plan.grants_host_sockets() && !plan.has_private_paths =>
         {
+            // `/proc/1/exe` leads to the binary on a writable mount, and only a supervisor could refuse that path.
             nix::sys::prctl::set_dumpable(false).step("close this process to its children")?;
-            return install(&Plan {
-                watches_writes: false,
-                opens: Opens::Unseen,
-                supervised: Vec::new(),
-                ..plan.clone()
-            });
+            return install(&Plan { opens: Opens::Unseen, supervised: Vec::new(), ..plan.clone() });
         }
         Err(Errno::EBUSY | Errno::EPERM) => {
             let needy = match plan.tier {

@@ -1,8 +1,8 @@
 //! Records which protected paths commands are about to make, since inotify does not say who made a file.
 //!
 //! Each claim is logged before the path exists. If all of ambit's processes are killed, the next run finds the log
-//! unlocked, and judges those paths before anything else. Before the kernel may make a file by a name that the
-//! supervisor cannot be sure of, the log gets the marks instead, since any other protected path may then be a command's.
+//! unlocked, and judges those paths before anything else. In a sandbox that has no supervisor, the log gets the
+//! marks instead, since any other protected path may then be a command's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -20,12 +20,11 @@ use ambit_sandbox_common::held::Store;
 use ambit_sandbox_common::lock;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::{Pid, UnlinkatFlags, unlinkat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use crate::error::{Result, Step};
 use crate::scanner::{Change, Scanner};
 use crate::sys;
-use crate::tree::Proc;
 
 const LOG_PREFIX: &str = "claims-";
 /// How long after its claim a command that runs on may still be making the path.
@@ -39,7 +38,7 @@ const PROTECTED: u8 = b'-';
 #[derive(Default)]
 pub(super) struct Evidence {
     claimed: BTreeSet<PathBuf>,
-    /// Whether the kernel may have made a file for a command, by a name that the supervisor cannot be sure of.
+    /// Whether there is no supervisor, so that a command can make a file without a claim.
     pub is_blind: bool,
     /// The same for runs that were killed.
     killed: Vec<Blind>,
@@ -83,19 +82,12 @@ pub(crate) struct Claims {
 #[derive(Default)]
 struct State {
     paths: BTreeMap<PathBuf, Instant>,
-    /// The threads whose calls the supervisor has left to the kernel.
-    unseen: BTreeMap<Pid, Instant>,
-    is_unwatched: bool,
+    /// See [`Evidence::is_blind`].
+    is_blind: bool,
     log: Option<File>,
     /// The records of the present marks, and whether the log has them.
     marks: Vec<u8>,
     has_marks: bool,
-}
-
-impl State {
-    fn is_blind(&self) -> bool {
-        !self.unseen.is_empty() || self.is_unwatched
-    }
 }
 
 fn record(start: &[u8], path: &Path) -> Vec<u8> {
@@ -120,19 +112,13 @@ impl Claims {
         lock(&self.state).paths.is_empty()
     }
 
-    /// See [`Evidence::is_blind`].
-    pub fn note_unseen(&self, thread: Pid) {
-        lock(&self.state).unseen.insert(thread, Instant::now());
-        self.note_activity();
-    }
-
-    /// While the supervisor is blind, logs that files may be being made. The log's time then says until when.
+    /// Without a supervisor, logs that files may be being made. The log's time then says until when.
     pub(super) fn note_activity(&self) {
         let state = &mut *lock(&self.state);
-        if state.is_blind() && !std::mem::replace(&mut state.has_marks, true) {
+        if state.is_blind && !std::mem::replace(&mut state.has_marks, true) {
             let marks = state.marks.clone();
             self.log(state, &marks).or_log("log the marks");
-        } else if let Some(log) = state.log.as_ref().filter(|_| state.is_blind()) {
+        } else if let Some(log) = state.log.as_ref().filter(|_| state.is_blind) {
             log.set_modified(SystemTime::now()).or_log("touch the log of claims");
         }
     }
@@ -153,7 +139,7 @@ impl Claims {
 
     /// Says that there is no supervisor, and so never a claim.
     pub fn note_unwatched(&self) {
-        lock(&self.state).is_unwatched = true;
+        lock(&self.state).is_blind = true;
         self.note_activity();
     }
 
@@ -162,14 +148,10 @@ impl Claims {
         let state = &mut *lock(&self.state);
         let evidence = Evidence {
             claimed: state.paths.keys().cloned().collect(),
-            is_blind: state.is_blind(),
+            is_blind: state.is_blind,
             killed: Vec::new(),
         };
-        let lasts = |since: &Instant| busy && since.elapsed() < IN_FLIGHT;
-        state.paths.retain(|_, since| lasts(since));
-        // A command could starve its own thread of the processor, so that the call outlasts any fixed time.
-        let is_working = |thread: Pid| Proc::HOST.stat(thread).is_some_and(|stat| stat.is_working);
-        state.unseen.retain(|thread, since| lasts(since) || busy && is_working(*thread));
+        state.paths.retain(|_, since| busy && since.elapsed() < IN_FLIGHT);
         evidence
     }
 
@@ -180,7 +162,7 @@ impl Claims {
         let claims = writable.flat_map(|path| record(&[], path));
         let mut records: Vec<u8> =
             claims.chain(state.paths.keys().flat_map(|path| record(&[], path))).collect();
-        state.has_marks = state.is_blind();
+        state.has_marks = state.is_blind;
         records.extend(state.marks.iter().filter(|_| state.has_marks));
         if !records.is_empty() {
             self.log(state, &records).or_log("log the claims");

@@ -26,7 +26,7 @@ pub(super) enum TimeUnit {
 
 /// In each method, `at` is the index of the first argument after the file's name.
 impl Supervisor {
-    /// Runs `change` on a path that leads to the named file, if the caller may change that.
+    /// Runs `change` on a path that leads to the named file, if the caller may change its permissions.
     fn change(
         &self,
         call: &Call,
@@ -36,7 +36,7 @@ impl Supervisor {
     ) -> Outcome {
         let place = self.resolve(call, name, flags)?;
         self.allow_attributes(&place)?;
-        change(place.link()?).map(|()| Reply::Done)
+        change(self.unshare_to_change(place)?.link()?).map(|()| Reply::Done)
     }
 
     pub(super) fn set_mode(&self, call: &Call, name: Name, flags: i32, at: usize) -> Outcome {
@@ -48,6 +48,9 @@ impl Supervisor {
             return diverted;
         }
         self.allow_attributes(&place)?;
+        // Package managers set the mode of each program that they link, which seldom changes it.
+        let is_new = place.stat().is_some_and(|file| file.st_mode & 0o7777 != mode.bits());
+        let place = if is_new { self.unshare_to_change(place)? } else { place };
         fchmodat(AT_FDCWD, &place.link()?, mode, FchmodatFlags::FollowSymlink).map(|()| Reply::Done)
     }
 
@@ -82,9 +85,11 @@ impl Supervisor {
             }
             TimeUnit::Nanos => words(4)?.chunks(2).map(|time| TimeSpec::new(time[0], time[1])).collect(),
         };
-        self.change(call, name, flags, |file| {
-            utimensat(AT_FDCWD, &file, &times[0], &times[1], UtimensatFlags::FollowSymlink)
-        })
+        // A shared file is not copied for its times, because git sets those of a whole pack to keep it from pruning.
+        let place = self.resolve(call, name, flags)?;
+        self.allow_attributes(&place)?;
+        utimensat(AT_FDCWD, &place.link()?, &times[0], &times[1], UtimensatFlags::FollowSymlink)
+            .map(|()| Reply::Done)
     }
 
     pub(super) fn set_attribute(&self, call: &Call, name: Name, flags: i32) -> Outcome {

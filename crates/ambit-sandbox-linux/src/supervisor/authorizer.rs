@@ -258,19 +258,12 @@ impl Supervisor {
         self.allow(place, self.authorizer.may_write(place), Notice::RefusedWrite)
     }
 
-    /// Changing a file's mode, owner, times or attributes.
+    /// Changing a file's length, mode, owner, times or attributes.
     pub(super) fn allow_attributes(&self, place: &Resolved) -> nix::Result<()> {
         match place.stat() {
             None => Err(Errno::ENOENT),
             // The file is not on the sandbox's read-only mounts, so nothing else would stop this change.
-            Some(stat)
-                if self.tier == Tier::Namespaces
-                    && place.nameless
-                    && !place.is_anonymous()
-                    && stat.st_nlink > 0 =>
-            {
-                Err(Errno::EACCES)
-            }
+            Some(_) if self.tier == Tier::Namespaces && place.is_on_other_mounts() => Err(Errno::EACCES),
             // A grant to write to `/dev/null` must not allow changing its mode, which would break other programs.
             Some(_) if self.tier == Tier::Landlock && is_of_dev(place) && !self.is_own_terminal(place) => {
                 Err(Errno::EPERM)

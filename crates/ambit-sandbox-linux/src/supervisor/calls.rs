@@ -4,7 +4,7 @@ use libc::*;
 
 use super::attributes::TimeUnit;
 use super::notify::Call;
-use super::resolve::Name::{self, At, Cwd, Fd};
+use super::resolve::Name::{At, Cwd, Fd};
 use super::{Outcome, Supervisor};
 use crate::Tier;
 use crate::inside::{DRAFT_CALLS, DRAFT_FD, Opens, Plan, Rule, Test};
@@ -39,7 +39,7 @@ const FILES: &[Supervised] = &[
     on(SYS_truncate, |s, c| s.truncate(c)),
 ];
 
-/// A descriptor that is open for reading is enough for these, and Landlock sees none of them.
+/// Landlock sees no change of attributes, and its first ABI refuses to rename or link between folders.
 const RENAMES_AND_ATTRIBUTES: &[Supervised] = &[
     on(SYS_renameat2, |s, c| s.rename(c, At(0, 1), At(2, 3), c.int(4))),
     on(SYS_linkat, |s, c| s.hard_link(c, At(0, 1), At(2, 3), c.int(4))),
@@ -96,68 +96,41 @@ const RENAMEAT: c_long = SYS_renameat;
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER: [&[Supervised]; 2] = [&[], &[on(RENAMEAT, |s, c| s.rename(c, At(0, 1), At(2, 3), 0))]];
 
-fn rename(s: &Supervisor, c: &Call, from: Name, to: Name, flags: c_int) -> Outcome {
-    s.or_unseen(c, &[from, to], NOFOLLOW, s.rename(c, from, to, flags))
-}
-
-fn hard_link(s: &Supervisor, c: &Call, from: Name, to: Name, flags: c_int) -> Outcome {
-    s.or_unseen(c, &[from, to], NOFOLLOW, s.hard_link(c, from, to, flags))
-}
-
-fn make_link(s: &Supervisor, c: &Call, name: Name) -> Outcome {
-    s.or_unseen(c, &[name], NOFOLLOW, s.make_link(c, name))
-}
-
-fn make_node(s: &Supervisor, c: &Call, name: Name, mode: c_int) -> Outcome {
-    s.or_unseen(c, &[name], NOFOLLOW, s.make_node(c, name, mode))
-}
-
-/// The calls that give an existing file a name or a mode, on the namespaces tier.
-const WATCHED_NAMES: &[Supervised] = &[
-    on(SYS_renameat2, |s, c| rename(s, c, At(0, 1), At(2, 3), c.int(4))),
-    on(RENAMEAT, |s, c| rename(s, c, At(0, 1), At(2, 3), 0)),
-    on(SYS_linkat, |s, c| hard_link(s, c, At(0, 1), At(2, 3), c.int(4))),
-    on(SYS_fchmodat, |s, c| s.watch(c, At(0, 1), |path| s.divert_mode(path, c.int(2)))),
-    #[cfg(target_arch = "x86_64")]
-    on(SYS_rename, |s, c| rename(s, c, Cwd(0), Cwd(1), 0)),
-    #[cfg(target_arch = "x86_64")]
-    on(SYS_link, |s, c| hard_link(s, c, Cwd(0), Cwd(1), 0)),
-    #[cfg(target_arch = "x86_64")]
-    on(SYS_chmod, |s, c| s.watch(c, Cwd(0), |path| s.divert_mode(path, c.int(1)))),
-];
-
 /// git names files from its working directory, whereas `rm -r` and its like name them from a descriptor. Leaving those
 /// to the mounts keeps the removal of a large tree at full speed.
 const FROM_CWD: &[Test] = &[Test::Is(0, AT_FDCWD as u32)];
 
+const OPEN_AT: Handler = |s, c| s.open_for_writing(c, At(0, 1), c.int(2), c.int(3));
+#[cfg(target_arch = "x86_64")]
+const OPEN: Handler = |s, c| s.open_for_writing(c, Cwd(0), c.int(1), c.int(2));
+
 /// The calls that create, write or remove a file, on the namespaces tier.
 const WATCHED_FILES: &[Supervised] = &[
-    on_some(SYS_openat, &[Test::has(2, O_CREAT)], |s, c| s.create(c, At(0, 1), c.int(2), c.int(3))),
-    on_some(SYS_openat, &[Test::has(2, O_TRUNC)], |s, c| s.create(c, At(0, 1), c.int(2), c.int(3))),
-    on_some(SYS_openat, &[Test::has(2, O_WRONLY)], |s, c| s.create(c, At(0, 1), c.int(2), c.int(3))),
-    on_some(SYS_openat, &[Test::has(2, O_RDWR)], |s, c| s.create(c, At(0, 1), c.int(2), c.int(3))),
-    on(SYS_truncate, |s, c| s.watch_truncate(c)),
-    on(SYS_openat2, |s, c| s.watch_openat2(c)),
-    on(SYS_symlinkat, |s, c| make_link(s, c, At(1, 2))),
-    on(SYS_mknodat, |s, c| make_node(s, c, At(0, 1), c.int(2))),
+    on_some(SYS_openat, &[Test::has(2, O_CREAT)], OPEN_AT),
+    on_some(SYS_openat, &[Test::has(2, O_TRUNC)], OPEN_AT),
+    on_some(SYS_openat, &[Test::has(2, O_WRONLY)], OPEN_AT),
+    on_some(SYS_openat, &[Test::has(2, O_RDWR)], OPEN_AT),
+    on(SYS_truncate, |s, c| s.truncate(c)),
+    on(SYS_symlinkat, |s, c| s.make_link(c, At(1, 2))),
+    on(SYS_mknodat, |s, c| s.make_node(c, At(0, 1), c.int(2))),
     on_some(SYS_mkdirat, FROM_CWD, |s, c| {
         s.watch(c, At(0, 1), |path| s.divert_new_folder(c, path, c.int(2)))
     }),
     on_some(SYS_unlinkat, FROM_CWD, |s, c| s.watch(c, At(0, 1), |path| s.divert_removal(c, path, c.int(2)))),
     #[cfg(target_arch = "x86_64")]
-    on_some(SYS_open, &[Test::has(1, O_CREAT)], |s, c| s.create(c, Cwd(0), c.int(1), c.int(2))),
+    on_some(SYS_open, &[Test::has(1, O_CREAT)], OPEN),
     #[cfg(target_arch = "x86_64")]
-    on_some(SYS_open, &[Test::has(1, O_TRUNC)], |s, c| s.create(c, Cwd(0), c.int(1), c.int(2))),
+    on_some(SYS_open, &[Test::has(1, O_TRUNC)], OPEN),
     #[cfg(target_arch = "x86_64")]
-    on_some(SYS_open, &[Test::has(1, O_WRONLY)], |s, c| s.create(c, Cwd(0), c.int(1), c.int(2))),
+    on_some(SYS_open, &[Test::has(1, O_WRONLY)], OPEN),
     #[cfg(target_arch = "x86_64")]
-    on_some(SYS_open, &[Test::has(1, O_RDWR)], |s, c| s.create(c, Cwd(0), c.int(1), c.int(2))),
+    on_some(SYS_open, &[Test::has(1, O_RDWR)], OPEN),
     #[cfg(target_arch = "x86_64")]
-    on(SYS_creat, |s, c| s.create(c, Cwd(0), O_CREAT | O_WRONLY | O_TRUNC, c.int(1))),
+    on(SYS_creat, |s, c| s.open(c, Cwd(0), O_CREAT | O_WRONLY | O_TRUNC, c.int(1))),
     #[cfg(target_arch = "x86_64")]
-    on(SYS_symlink, |s, c| make_link(s, c, Cwd(1))),
+    on(SYS_symlink, |s, c| s.make_link(c, Cwd(1))),
     #[cfg(target_arch = "x86_64")]
-    on(SYS_mknod, |s, c| make_node(s, c, Cwd(0), c.int(1))),
+    on(SYS_mknod, |s, c| s.make_node(c, Cwd(0), c.int(1))),
     #[cfg(target_arch = "x86_64")]
     on(SYS_mkdir, |s, c| s.watch(c, Cwd(0), |path| s.divert_new_folder(c, path, c.int(1)))),
     #[cfg(target_arch = "x86_64")]
@@ -210,7 +183,7 @@ const PROGRAMS: &[Supervised] = &[
     on(SYS_ptrace, Supervisor::trace),
 ];
 
-/// Where init and the reapers are dumpable, the kernel would let a command read their memory.
+/// Init and the reapers are dumpable, so the kernel would let a command read their memory.
 const MEMORY_READS: &[Supervised] = &[on(SYS_process_vm_readv, |s, c| s.check_tracee(c, c.int(0)))];
 
 const CONNECTIONS: &[Supervised] =
@@ -268,18 +241,17 @@ pub(super) fn supervised(plan: &Plan) -> impl Iterator<Item = &'static Supervise
     let groups = [
         (bare, FILES),
         (bare, OLDER[0]),
-        (plan.supervises_renames(), RENAMES_AND_ATTRIBUTES),
-        (plan.supervises_renames(), OLDER[1]),
-        (plan.watches_writes && !plan.supervises_renames(), WATCHED_NAMES),
-        (plan.watches_writes && !bare, WATCHED_FILES),
-        (plan.watches_writes, DRAFTS),
-        (plan.watches_writes || bare, UMASK),
+        (true, RENAMES_AND_ATTRIBUTES),
+        (true, OLDER[1]),
+        (!bare, WATCHED_FILES),
+        (true, DRAFTS),
+        (true, UMASK),
         (bare, PROGRAMS),
         (plan.opens != Opens::Unseen, READS),
         (!bare, TRACING),
-        (plan.supervises_renames(), MEMORY_READS),
+        (true, MEMORY_READS),
         (plan.supervises_connections(), CONNECTIONS),
-        (plan.watches_writes && !plan.supervises_connections(), WATCHED_CONNECTIONS),
+        (!plan.supervises_connections(), WATCHED_CONNECTIONS),
         (bare, WATCHED_BINDS),
         (bare, SOCKETS_AND_PROCESSES),
         (plan.supervises_datagrams(), DATAGRAMS),

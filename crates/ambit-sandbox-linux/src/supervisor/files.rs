@@ -18,7 +18,6 @@ use super::notify::{Call, Reply};
 use super::reads::is_for_reading;
 use super::resolve::{Name, Resolved, process_of};
 use super::{Outcome, Supervisor};
-use crate::inside::Opens;
 use crate::protected::Kind;
 use crate::sys;
 use crate::tree::Proc;
@@ -73,8 +72,8 @@ impl Supervisor {
             }
             return self.hand_over_copy(call, &place, file_holding(&text)?, close_on_exec);
         }
-        if writable && !exclusive && self.unshare(&place)? {
-            place = Resolved::at(place.path)?;
+        if writable && !exclusive {
+            place = self.unshare_to_write(place)?;
         }
         let Some(&stat) = place.stat() else {
             if !flags.contains(OFlag::O_CREAT) {
@@ -98,19 +97,10 @@ impl Supervisor {
             _ if place.slash || place.dots => return Err(Errno::ENOTDIR),
             _ => {}
         }
-        let given = |(file, mode): &(sys::FileId, OFlag)| {
-            *file == sys::id_of(&stat)
-                && (*mode == OFlag::O_RDWR || (*mode == access && (writable == (access == OFlag::O_WRONLY))))
-        };
-        let is_allowed = || {
-            self.reads.opens == Opens::CarriedOut
-                && (self.given.iter().any(given) || self.reads.is_under_rule(&place.path, writable))
-        };
-        if self.tier == crate::Tier::Namespaces
-            && !is_allowed()
-            && !self.opens_as_caller_would(&place, writable)
+        let stream = self.streams.find(&stat, access, writable);
+        if self.tier == crate::Tier::Namespaces && stream.is_none() && !self.passes_landlock(&place, writable)
         {
-            return self.leave_to_kernel(call);
+            return Err(Errno::EACCES);
         }
         if let Some((_, text)) =
             self.services.stand_ins.iter().find(|(path, _)| *path == place.path && !writable)
@@ -119,7 +109,7 @@ impl Supervisor {
         }
         let is_device = |number| place.is(libc::S_IFCHR) && stat.st_rdev == number;
         let (own_terminal, new_terminal) = (is_device(OWN_TERMINAL), is_device(NEW_TERMINAL));
-        if !self.given.iter().any(given) {
+        if stream.is_none() {
             if writable { self.allow_write(&place) } else { self.allow_read(&place) }?;
         }
         if writable && place.is(libc::S_IFREG) {
@@ -133,6 +123,9 @@ impl Supervisor {
         }
         if own_terminal {
             place = self.terminal_of(call)?;
+        } else if let Some(stream) = stream.filter(|_| place.is(libc::S_IFREG)) {
+            // The sandbox's mounts may show the same file read-only.
+            place.found = Some((stream.try_clone().map_err(|error| sys::errno(&error))?, stat));
         }
         let mode =
             if flags.contains(OFlag::O_TMPFILE) { self.masked(call, mode as u32)? } else { Mode::empty() };
@@ -299,12 +292,9 @@ impl Supervisor {
     }
 
     pub(super) fn truncate(&self, call: &Call) -> Outcome {
-        let mut place = self.resolve(call, Name::Cwd(0), 0)?;
-        if self.unshare(&place)? {
-            place = Resolved::at(place.path)?;
-        }
+        let place = self.unshare_to_write(self.resolve(call, Name::Cwd(0), 0)?)?;
         let link = place.link()?;
-        self.allow_write(&place)?;
+        self.allow_attributes(&place)?;
         self.divert_new_name(&place.path).transpose()?;
         self.note_write(place.path);
         let length = call.arguments[1] as i64;

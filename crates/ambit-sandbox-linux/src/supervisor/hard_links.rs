@@ -1,21 +1,22 @@
 //! Keeps a write through a hard link from changing the file's names in other folders, such as a package store.
 //!
-//! A file that has such a name is replaced by a copy before a command writes it. One whose names all lie in the same
-//! granted folder is written as usual.
+//! A file that has such a name is replaced by a copy before a command writes it or changes its permissions. One whose
+//! names all lie in the same granted folder is changed as usual.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ambit_sandbox_common::lock;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, renameat};
-use nix::sys::stat::{FileStat, Mode, fchmod, futimens, lstat};
+use nix::sys::stat::{FileStat, Mode, fchmod, fstat, futimens, lstat};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{AccessFlags, Gid, UnlinkatFlags, faccessat, fchown, unlinkat};
+use nix::unistd::{AccessFlags, Gid, UnlinkatFlags, faccessat, fchown, geteuid, unlinkat};
 
 use super::Supervisor;
 use super::resolve::Resolved;
@@ -56,21 +57,37 @@ impl Listing {
 }
 
 impl Supervisor {
-    /// Replaces the file at `place` by a copy if it has a name elsewhere, and returns whether it did.
-    pub(super) fn unshare(&self, place: &Resolved) -> nix::Result<bool> {
+    /// The file that a write to `place` must go to.
+    pub(super) fn unshare_to_write(&self, place: Resolved) -> nix::Result<Resolved> {
+        self.unshare(place, |link, _| {
+            faccessat(AT_FDCWD, link, AccessFlags::W_OK, AtFlags::AT_EACCESS).is_ok()
+        })
+    }
+
+    /// The file that a change of permissions at `place` must go to.
+    pub(super) fn unshare_to_change(&self, place: Resolved) -> nix::Result<Resolved> {
+        self.unshare(place, |_, file| file.st_uid == geteuid().as_raw())
+    }
+
+    /// Replaces the file at `place` by a copy if it has a name elsewhere. `is_permitted` tells whether the call would
+    /// succeed on that file, since a copy must not let one through that would have been refused.
+    fn unshare(&self, place: Resolved, is_permitted: fn(&Path, &FileStat) -> bool) -> nix::Result<Resolved> {
         let Some(file) = place.stat().filter(|file| file.st_nlink > 1 && place.is(libc::S_IFREG)) else {
-            return Ok(false);
+            return Ok(place);
         };
         let Some(top) = self.authorizer.writable_folder_of(&place.path).filter(|_| !place.nameless) else {
-            return Ok(false);
+            return Ok(place);
         };
-        // A copy must not let a write succeed that would have been refused.
-        let is_writable = faccessat(AT_FDCWD, &place.link()?, AccessFlags::W_OK, AtFlags::AT_EACCESS).is_ok();
-        if !is_writable || !self.authorizer.may_write(place) || self.has_all_names(&top, file) {
-            return Ok(false);
+        if !is_permitted(&place.link()?, file)
+            || !self.authorizer.may_write(&place)
+            || self.has_all_names(&top, file)
+        {
+            return Ok(place);
         }
         self.note_write(place.path.clone());
-        replace_by_copy(place, file).map(|()| true).map_err(|error| sys::errno(&error))
+        let copy = replace_by_copy(&place, file).map_err(|error| sys::errno(&error))?;
+        // The name is not looked up again, because a command could have moved another shared file there.
+        Ok(Resolved { found: Some(fstat(&copy).map(|stat| (copy, stat))?), ..place })
     }
 
     /// Notes that a command has given a file another name.
@@ -86,7 +103,7 @@ impl Supervisor {
     }
 }
 
-fn replace_by_copy(place: &Resolved, file: &FileStat) -> io::Result<()> {
+fn replace_by_copy(place: &Resolved, file: &FileStat) -> io::Result<OwnedFd> {
     let (folder, name) = place.entry()?;
     let draft = format!(".ambit-copy-{:016x}", RandomState::new().hash_one(file.st_ino));
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
@@ -99,5 +116,6 @@ fn replace_by_copy(place: &Resolved, file: &FileStat) -> io::Result<()> {
         futimens(&copy, &TimeSpec::UTIME_OMIT, &TimeSpec::new(file.st_mtime, file.st_mtime_nsec))?;
         Ok(renameat(&folder, &*draft, &folder, name.as_os_str())?)
     };
-    finish().inspect_err(|_| _ = unlinkat(&folder, &*draft, UnlinkatFlags::NoRemoveDir))
+    finish().inspect_err(|_| _ = unlinkat(&folder, &*draft, UnlinkatFlags::NoRemoveDir))?;
+    Ok(copy.into())
 }

@@ -2,8 +2,8 @@
 //!
 //! Invariants:
 //! - It acts on its own copy of a call's arguments. It lets the kernel continue a call only if the check used
-//!   registers alone, which cannot change afterwards, or if the mounts enforce the policy anyway. If such a call could
-//!   make a file, the rescan is told.
+//!   registers alone, which cannot change afterwards, or if the mounts enforce the policy anyway. No such call can
+//!   make or change a file.
 //! - It acts on a path only in its canonical form, and has the kernel refuse every symlink in it.
 //! - Its threads hold no capabilities.
 
@@ -26,6 +26,7 @@ mod resolve;
 mod shared_memory;
 mod signals;
 mod socket_files;
+mod streams;
 mod umask;
 mod writes;
 
@@ -37,8 +38,6 @@ use std::thread;
 
 use ambit_sandbox_common::secret_files::SecretFiles;
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::stat::fstat;
 use nix::unistd::{Pid, fchdir, getpid};
 
 use crate::channel::Channel;
@@ -48,8 +47,7 @@ use crate::notices::Notices;
 use crate::protected::Link;
 use crate::scanner::Scanner;
 use crate::shared_tmp::SharedTmp;
-use crate::sys::{self, FileId};
-use crate::{Services, Spec, Tier};
+use crate::{Services, Spec, Tier, sys};
 use authorizer::FileAuthorizer;
 use notify::{Call, Listener, Reply};
 
@@ -80,8 +78,7 @@ pub(crate) struct Supervisor {
     copies: Option<Arc<Copies>>,
     /// The run's own directory for `/dev/shm`, on the tier that cannot mount it.
     shm: Option<PrivateDir>,
-    /// The caller's streams, and how each is open.
-    given: Vec<(FileId, OFlag)>,
+    streams: streams::Streams,
     /// The terminals that commands have made, by number.
     terminals: Mutex<HashMap<u32, OwnedFd>>,
     servers: Mutex<net::Servers>,
@@ -115,13 +112,6 @@ impl Supervisor {
         stdio: &[OwnedFd],
         Shared { link, secrets, copies, caller, notices }: Shared,
     ) -> Result<Self> {
-        let describe = |fd: &OwnedFd| {
-            let flags = OFlag::from_bits_truncate(fcntl(fd, FcntlArg::F_GETFL).ok()?);
-            Some((
-                sys::id_of(&fstat(fd).ok().filter(|stat| !sys::is_type(stat, libc::S_IFDIR))?),
-                flags & OFlag::O_ACCMODE,
-            ))
-        };
         Ok(Self {
             listener: Listener::new(listener),
             handlers: calls::supervised(plan).map(|call| (call.number, call.handler)).collect(),
@@ -143,7 +133,7 @@ impl Supervisor {
             secrets,
             copies,
             shm: plan.private.first().filter(|_| plan.tier == Tier::Landlock).cloned(),
-            given: stdio.iter().filter_map(describe).collect(),
+            streams: streams::Streams::new(stdio),
             drafts: Mutex::default(),
             latest_umask: Mutex::default(),
             unchecked: Mutex::default(),

@@ -24,7 +24,7 @@ use nix::unistd::Pid;
 use super::notify::{Call, Reply};
 use super::{Outcome, Supervisor};
 use crate::messages::Event;
-use crate::sockets::{listeners_at, listeners_on};
+use crate::sockets::listeners_near;
 use crate::tree::Proc;
 use crate::{Endpoint, Notice, Tier, sys};
 
@@ -128,14 +128,15 @@ impl Supervisor {
             }
         };
         if endpoint.is_none() {
-            let listeners = if local { listeners_at("self", ip, port) } else { Vec::new() };
+            let mut listeners = if local { listeners_near("self", (ip, port).into()) } else { Vec::new() };
             // Programs wait for their own server by polling its port, so a port with no listener is not reported as
             // a refusal.
-            if local && listeners.is_empty() && listeners_on("self", port).is_empty() {
+            if local && listeners.is_empty() {
                 return Err(Errno::ECONNREFUSED);
             }
+            listeners.retain(|(_, may_accept)| *may_accept);
             if listeners.is_empty()
-                || !listeners.iter().all(|inode| lock(&self.servers).inodes.contains(inode))
+                || !listeners.iter().all(|(inode, _)| lock(&self.servers).inodes.contains(inode))
             {
                 self.notices.push_refusal(Notice::RefusedConnect(SocketAddr::new(ip, port)));
                 return Err(Errno::EACCES);

@@ -39,12 +39,11 @@ impl Reads {
         let marks = marks.map(|mark| (mark.path.clone(), mark.change == Change::Write));
         let stand_ins = plan.services.stand_ins.iter().map(|(path, _)| (path.clone(), false));
         let own = plan.private.iter().map(|own| (own.at.clone(), true));
-        let needs_rules = plan.tier == Tier::Namespaces && plan.opens == Opens::CarriedOut;
         Self {
             opens: plan.opens,
             records: spec.records && plan.opens != Opens::Unseen,
             has_private: plan.has_private_paths,
-            rules: marks.chain(stand_ins).chain(own).filter(|_| needs_rules).collect(),
+            rules: marks.chain(stand_ins).chain(own).filter(|_| plan.tier == Tier::Namespaces).collect(),
             roots: OnceLock::new(),
             is_closed: AtomicBool::new(false),
         }
@@ -77,16 +76,13 @@ impl Supervisor {
         }
         let follow = flags & libc::O_NOFOLLOW;
         let place = || self.resolve(call, name, if follow == 0 { 0 } else { libc::AT_SYMLINK_NOFOLLOW });
-        if self.tier == Tier::Namespaces && self.reads.opens == Opens::Watched {
-            if flags & (libc::O_CREAT | libc::O_TRUNC) != 0 {
-                return self.create(call, name, flags, mode);
-            }
-            let is_read = |place: &Resolved| {
-                is_for_reading(OFlag::from_bits_retain(flags)) && self.authorizer.may_read(place)
-            };
-            place().ok().filter(is_read).inspect(|place| self.note_read(place));
-            let writes = flags & libc::O_ACCMODE != libc::O_RDONLY;
-            return if writes { self.create(call, name, flags, mode) } else { Ok(Reply::Continue) };
+        let writes = flags & (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) != libc::O_RDONLY;
+        if self.tier == Tier::Namespaces && self.reads.opens == Opens::Watched && !writes {
+            place()
+                .ok()
+                .filter(|place| self.authorizer.may_read(place))
+                .inspect(|place| self.note_read(place));
+            return Ok(Reply::Continue);
         }
         let outcome = self.open(call, name, flags, mode);
         if let Err(Errno::EACCES | Errno::EROFS) = outcome

@@ -12,7 +12,6 @@ use nix::unistd::Pid;
 
 use super::Supervisor;
 use super::notify::Call;
-use crate::inside::Opens;
 use crate::tree::Proc;
 use crate::{Tier, sys};
 
@@ -98,6 +97,11 @@ impl Resolved {
     pub fn is_anonymous(&self) -> bool {
         self.nameless
             && (!self.path.is_absolute() || self.path.as_os_str().as_bytes().starts_with(b"/memfd:"))
+    }
+
+    /// Whether the file has a name, but not in the supervisor's view.
+    pub fn is_on_other_mounts(&self) -> bool {
+        self.nameless && !self.is_anonymous() && self.stat().is_some_and(|stat| stat.st_nlink > 0)
     }
 
     /// A path, from `/proc`, that leads to the very file that was found, whatever has moved since.
@@ -221,8 +225,6 @@ impl Supervisor {
             _ if self.uses_own_proc() => Ok(name),
             (Some("self"), _) => Ok(call.process()?.to_string().into()),
             (Some("thread-self"), _) => Ok(format!("{}/task/{}", call.process()?, call.thread).into()),
-            // In a pid namespace, the caller's numbers are not the host's.
-            (_, Some(_)) if self.tier == Tier::Namespaces => Err(Errno::EACCES),
             (_, Some(pid)) if !self.is_inside(pid) => {
                 Err(if Proc::HERE.stat(pid).is_some() { Errno::EACCES } else { Errno::ENOENT })
             }
@@ -230,9 +232,9 @@ impl Supervisor {
         }
     }
 
-    /// Whether paths are resolved in the sandbox's own `/proc`, since no `open` can be left to the kernel.
+    /// Whether paths are resolved in the sandbox's own `/proc`, where processes have other numbers than in the host's.
     fn uses_own_proc(&self) -> bool {
-        self.tier == Tier::Namespaces && self.reads.opens == Opens::CarriedOut
+        self.tier == Tier::Namespaces
     }
 
     fn on_host(&self, path: &Path) -> PathBuf {

@@ -1,4 +1,4 @@
-//! Handles the calls that name files on the namespaces tier, and records on both tiers which files commands write, so
+//! Handles the calls that write files on the namespaces tier, and records on both tiers which files commands write, so
 //! that a key which a test generates is not mistaken for one of the user's.
 
 use std::ffi::OsStr;
@@ -7,97 +7,37 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, readlink};
+use nix::fcntl::readlink;
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 
 use super::notify::{Call, Reply};
 use super::resolve::{Name, Resolved};
 use super::{Outcome, Supervisor};
-use crate::Notice;
-use crate::inside::Opens;
+use crate::{Notice, sys};
 
-/// A command can change a path after the supervisor has read it. So the supervisor itself gives each file its name,
-/// bound by the same mounts as the caller. Where it must leave that to the kernel it says so, and the rescan then takes
-/// no new protected path for the user's.
+/// A command can change a path after the supervisor has read it. So the supervisor itself gives each file its name and
+/// opens it for writing, bound by the same mounts as the caller.
 impl Supervisor {
-    /// Returns the `outcome` of carrying a call out, unless it failed because the supervisor cannot tell what one of
-    /// the `names` means to the caller.
-    pub(super) fn or_unseen(&self, call: &Call, names: &[Name], flags: i32, outcome: Outcome) -> Outcome {
-        let is_unseen = |name: &Name| {
-            self.resolve(call, *name, flags)
-                .is_err_and(|errno| !matches!(errno, Errno::ENOENT | Errno::ENOTDIR))
-        };
-        if outcome.is_err() && names.iter().any(is_unseen) { self.leave_to_kernel(call) } else { outcome }
+    pub(super) fn open_for_writing(&self, call: &Call, name: Name, flags: i32, mode: i32) -> Outcome {
+        // With `O_PATH` the kernel ignores the other flags.
+        if flags & libc::O_PATH == 0 { self.open(call, name, flags, mode) } else { Ok(Reply::Continue) }
     }
 
-    pub(super) fn leave_to_kernel(&self, call: &Call) -> Outcome {
-        if self.reads.opens == Opens::CarriedOut {
-            return Err(Errno::EACCES);
+    /// Whether Landlock would let the caller open this existing file. It does not bind the supervisor.
+    pub(super) fn passes_landlock(&self, place: &Resolved, writable: bool) -> bool {
+        // A link in `/proc` can lead to a file on the host's mounts, where nothing is masked or read-only.
+        if place.is_on_other_mounts() {
+            return false;
         }
-        self.link.claims.note_unseen(call.thread);
-        Ok(Reply::Continue)
-    }
-
-    pub(super) fn create(&self, call: &Call, name: Name, flags: i32, mode: i32) -> Outcome {
-        if flags & libc::O_PATH != 0 {
-            return Ok(Reply::Continue);
-        } else if flags & libc::O_CREAT == 0 {
-            return self.watch_open(call, name, flags, mode);
-        }
-        let follow =
-            if flags & (libc::O_EXCL | libc::O_NOFOLLOW) == 0 { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
-        self.or_unseen(call, &[name], follow, self.open(call, name, flags, mode))
-    }
-
-    /// Whether opening this existing file ends for the supervisor as it would for the caller. Landlock binds only the
-    /// caller, but it allows everything on a writable mount, and a read-only mount refuses both to write.
-    pub(super) fn opens_as_caller_would(&self, place: &Resolved, writable: bool) -> bool {
-        const NULL: u64 = libc::makedev(1, 3);
-        // A link in `/proc` can lead the caller to one of its streams, which lie on the host's mounts.
-        if writable && place.is(libc::S_IFREG) && !place.linked {
-            return true;
-        }
-        if place.is(libc::S_IFCHR) {
-            return place.stat().is_some_and(|stat| stat.st_rdev == NULL) && self.authorizer.may_write(place);
-        }
+        // A writable mount is granted whole, and a read-only one refuses the supervisor too.
         let is_on_writable_mount = |(file, _): &(OwnedFd, _)| {
             fstatvfs(file).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_RDONLY))
         };
-        place.is_anonymous()
-            || !place.nameless
-                && !place.is(libc::S_IFBLK)
+        writable && place.is(libc::S_IFREG) && !place.nameless
+            || place.is_anonymous()
+            || self.reads.is_under_rule(&place.path, writable)
+            || !(place.nameless || place.stat().is_some_and(sys::is_device))
                 && place.found.as_ref().is_some_and(is_on_writable_mount)
-    }
-
-    /// Diverts an `open` that would change a protected file, and lets the kernel carry out any other.
-    fn watch_open(&self, call: &Call, name: Name, flags: i32, mode: i32) -> Outcome {
-        let follow =
-            if flags & (libc::O_EXCL | libc::O_NOFOLLOW) == 0 { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
-        let Ok(place) = self.resolve(call, name, follow) else { return Ok(Reply::Continue) };
-        self.divert_open(call, &place.path, OFlag::from_bits_retain(flags), mode).unwrap_or_else(|| {
-            self.unshare(&place)?;
-            self.note_write(place.path);
-            Ok(Reply::Continue)
-        })
-    }
-
-    pub(super) fn watch_truncate(&self, call: &Call) -> Outcome {
-        self.resolve(call, Name::Cwd(0), 0)
-            .map_or(Ok(false), |place| self.unshare(&place))
-            .map(|_| Reply::Continue)
-    }
-
-    /// The flags of this call lie behind a pointer, so any use of it may make a file.
-    pub(super) fn watch_openat2(&self, call: &Call) -> Outcome {
-        self.link.claims.note_unseen(call.thread);
-        let how = call.bytes(2, size_of::<libc::open_how>()).unwrap_or_default();
-        let word = |index: usize| how.as_chunks().0.get(index).copied().map_or(0, u64::from_ne_bytes);
-        let (flags, mode) = (word(0) as i32, word(1) as i32);
-        // With that flag the path means something else than the supervisor would take it to.
-        if flags & (libc::O_CREAT | libc::O_TRUNC) == 0 || word(2) & libc::RESOLVE_IN_ROOT != 0 {
-            return Ok(Reply::Continue);
-        }
-        self.watch_open(call, Name::At(0, 1), flags, mode)
     }
 
     /// For a call that makes no file. If the supervisor misses one, the mounts refuse it.

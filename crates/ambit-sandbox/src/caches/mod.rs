@@ -1,30 +1,33 @@
 //! Lets tools use what the user has downloaded, while their own writes go to `$CACHE`.
 
+mod activity;
 mod cargo;
 mod gather;
+mod manifests;
 mod nyc;
 mod seed;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::SystemTime;
 
-use ambit_host::{CACHES, Cache, Projects, gathered, read_start, real};
+use ambit_host::{CACHES, Cache, Manifests, Projects, gathered, read_start, real};
 use ambit_log::OrLog;
 use ambit_policy::model::File;
 use ambit_policy::{Access, Grant, LOOPBACK_NAMES};
 use ambit_sandbox_common::lock;
+use ambit_sandbox_common::sys::private_folder;
 
+use self::activity::Activity;
 pub(crate) use self::seed::seed_task;
 use crate::host::Host;
 use crate::program::Launcher;
+use crate::secrets::FileSecrets;
 
 /// The programs that use each cache whose packages are picked by the project files of every level.
-const PROGRAMS: [(&str, &[&str]); 7] = [
+const PROGRAMS: [(&str, &[&str]); 8] = [
     ("npm", &["npm", "npx"]),
     ("uv", &["uv", "uvx"]),
     ("yarn", &["yarn"]),
@@ -32,13 +35,17 @@ const PROGRAMS: [(&str, &[&str]); 7] = [
     ("pnpm", &["pnpm"]),
     ("go-mod", &["go"]),
     ("maven/.m2", &["mvn", "mvnw"]),
+    ("gradle-shared", &["gradle", "gradlew"]),
 ];
 
 /// What a run knows of the workspace's caches.
-#[derive(Default)]
 pub(crate) struct Caches {
+    secrets: Arc<FileSecrets>,
     projects: Projects,
     state: Mutex<State>,
+    /// The manifests and lock files of those projects.
+    manifests: OnceLock<Vec<PathBuf>>,
+    activity: Mutex<Activity>,
 }
 
 #[derive(Default)]
@@ -64,11 +71,20 @@ fn top<'a>(host: &'a Host, grant: &Grant) -> Option<&'a Path> {
     (is_used && grant.check(Access::Write(top)).is_allowed()).then_some(top)
 }
 
+/// The user's folder for the cache that is called `own` in `$CACHE`.
+fn users_folder(host: &Host, own: &str) -> PathBuf {
+    CACHES.iter().find(|cache| cache.own == own).map(|cache| cache.folder(host)).unwrap_or_default()
+}
+
+pub(crate) fn pnpm_store(host: &Host) -> PathBuf {
+    users_folder(host, "pnpm-home").join("store")
+}
+
 /// The kernel can grant only a folder that exists.
 pub(crate) fn make_gathered_folder(host: &Host, grant: &Grant) {
     let is_granted = |folder: &PathBuf| grant.check(Access::Read(folder)).is_allowed();
     if let Some(folder) = top(host, grant).map(gathered).filter(is_granted) {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).or_log("make the folder for downloads");
+        private_folder(&folder).or_log("make the folder for downloads");
     }
 }
 
@@ -87,6 +103,39 @@ fn may_download(host: &Host, grant: &Grant, variable: &str) -> bool {
 }
 
 impl Caches {
+    pub fn new(secrets: Arc<FileSecrets>) -> Self {
+        let (projects, state, manifests, activity) = Default::default();
+        Self { secrets, projects, state, manifests, activity }
+    }
+
+    /// Notes that a command is about to start that may write these `folders`. Hold the result until it has started.
+    pub fn begin_command(&self, host: &Host, folders: Vec<PathBuf>) -> MutexGuard<'_, Activity> {
+        let mut activity = lock(&self.activity);
+        if activity.is_idle() && !folders.is_empty() {
+            // The deeper files are slow to find, so that is done only for a workspace's first command.
+            let is_first = self.manifests.get().is_none() && manifests::is_first_time(host);
+            let deep = is_first.then(|| manifests::find(host, &Projects::deep()));
+            let near = self.manifests.get_or_init(|| manifests::find(host, &self.projects));
+            manifests::keep(host, deep.as_ref().unwrap_or(near), &self.secrets.files);
+        }
+        activity.begin(host, folders);
+        activity
+    }
+
+    /// Notes that all commands have ended, if `is_idle` says so.
+    pub fn end_commands(&self, is_idle: impl FnOnce() -> bool) {
+        let mut activity = lock(&self.activity);
+        if is_idle() {
+            activity.end();
+        }
+    }
+
+    /// The manifests and lock files that differ from the user's version, which is the one that picks downloads.
+    pub fn changed_manifests(host: &Host) -> Vec<PathBuf> {
+        let all = Manifests::new(host);
+        manifests::find(host, &Projects::deep()).into_iter().filter(|file| all.has_changed(file)).collect()
+    }
+
     /// Fills the caches through the `base` sandbox, and points the tools of a command with `grant` at them.
     /// `has_rules` tells whether a rule may let its `script` run a tool with a wider grant.
     pub fn prepare(
@@ -100,9 +149,7 @@ impl Caches {
     ) {
         let Some(top) = top(host, base.grant()).and(top(host, grant)) else { return };
         let State { filled, deep, files, cargo } = &mut *lock(&self.state);
-        let named = |own: &str| CACHES.iter().find(|cache| cache.own == own).map(|cache| cache.folder(host));
-        let (cargo_home, pnpm_home) =
-            (named("cargo").unwrap_or_default(), named("pnpm-home").unwrap_or_default());
+        let (cargo_home, pnpm_home) = (users_folder(host, "cargo"), users_folder(host, "pnpm-home"));
         let is_readable = |path: &Path| path.exists() && grant.check(Access::Read(&real(path))).is_allowed();
         let is_shown =
             |path: &PathBuf| !path.exists() || grant.check(Access::ReadMasked(&real(path))).is_allowed();
@@ -137,8 +184,9 @@ impl Caches {
                 cargo.take_if(|(then, _)| *then != times);
                 cargo.get_or_insert_with(|| (times, check())).1
             };
-        // pnpm reinstalls all of a `node_modules` that came from another store.
-        let (store, own_store) = (pnpm_home.join("store"), top.join("pnpm-home/store"));
+        // pnpm reinstalls all of a `node_modules` that came from another store, so it is told of the user's even though
+        // it cannot read that.
+        let (store, own_store) = (pnpm_store(host), top.join("pnpm-home/store"));
         let came_from_own = |lock: &PathBuf| {
             let record = lock.with_file_name("node_modules/.modules.yaml");
             let text =
@@ -147,7 +195,7 @@ impl Caches {
         };
         let shares_pnpm = !files.pnpm.is_empty()
             && stays_offline("pnpm", "NPM_REGISTRY")
-            && is_readable(&store)
+            && store.exists()
             && !files.pnpm.iter().any(came_from_own);
 
         let is_shared = |cache: &Cache| cache.own == "cargo" && shares_cargo;
@@ -157,7 +205,12 @@ impl Caches {
         };
         let deep = &*deep.get_or_insert_with(Projects::deep);
         for cache in CACHES.iter().filter(|cache| !is_shared(cache)) {
-            let search = seed::Search { near: &self.projects, deep, runs_tool: runs(cache.own) };
+            let search = seed::Search {
+                near: &self.projects,
+                deep,
+                hidden: &self.secrets.files,
+                runs_tool: runs(cache.own),
+            };
             if filled.insert((cache.own, search.runs_tool)) {
                 seed::fill(host, &search, base, top, cache);
             }

@@ -18,6 +18,7 @@ use super::gather::gather;
 use crate::backend;
 use crate::host::Host;
 use crate::program::{HelperTask, Launcher};
+use crate::secrets::HiddenFiles;
 
 /// The ends of names that are left out: checksums, locks, unfinished downloads, and Maven's notes on which mirror a file came
 /// from, which would make it reject the file now that it cannot read the user's settings.
@@ -40,6 +41,7 @@ pub(super) struct Search<'a> {
     /// The upper levels, which are cheap enough to look at in every run.
     pub near: &'a Projects,
     pub deep: &'a Projects,
+    pub hidden: &'a HiddenFiles,
     /// Whether the command names the cache's tool.
     pub runs_tool: bool,
 }
@@ -83,6 +85,10 @@ pub(super) fn fill(host: &Host, search: &Search<'_>, sandbox: &dyn Launcher, top
     if stamp_file(top, cache).read_link().is_ok_and(|last| last == Path::new(&stamp)) && is_gathered() {
         return;
     }
+    if parts.iter().any(Part::is_gathered) {
+        let files: Vec<_> = cache.markers.iter().flat_map(|name| search.deep.files(host, name)).collect();
+        super::manifests::keep(host, &files, search.hidden);
+    }
     for part in parts.iter().filter(|part| part.is_gathered()) {
         entry_of(&source(part).join("-"), true).or_log("make a folder for downloads");
         gather(&users, &ours, &part.path, cache.pick(host, search.deep, &users, part), sandbox.grant());
@@ -120,9 +126,6 @@ pub(crate) fn seed_task(words: &[OsString]) -> io::Result<()> {
     let [own, users, top, stamp, parts @ ..] = words else { return Err(io::ErrorKind::InvalidInput.into()) };
     let cache = CACHES.iter().find(|cache| cache.own == own).ok_or(io::ErrorKind::InvalidInput)?;
     let (users, top) = (Path::new(users), Path::new(top));
-    // The supervisor could otherwise not see these links, and would doubt a protected file that the user makes meanwhile.
-    #[cfg(target_os = "linux")]
-    nix::sys::prctl::set_dumpable(true)?;
     for [from, part, depth] in parts.as_chunks().0 {
         let fill = depth.to_str().and_then(|depth| depth.parse().ok()).map_or(Fill::Copied, Fill::Link);
         // Gradle wants its shared cache at the top of a folder.

@@ -6,6 +6,7 @@ use ambit_policy::{Access, Answer, Grant, Policy, normal_host};
 use ambit_sandbox_common::lock;
 use ambit_secrets::{Kind, MASK};
 
+use crate::caches::{Caches, pnpm_store};
 use crate::context::RunContext;
 use crate::report::{Denial, Report};
 use crate::secrets::HiddenFiles;
@@ -20,7 +21,7 @@ const NO_KEY: [&str; 2] = ["error: Couldn't load public key ", "error: Load key 
 
 const NO_GPG_KEY: &str = "gpg failed to sign the data";
 
-/// How many masked files a hint names.
+/// How many files a hint names.
 const NAMED: usize = 3;
 
 /// A hint for the first line of a command's output that calls for one.
@@ -69,7 +70,7 @@ pub(crate) fn misses_a_download(output: &str) -> bool {
 }
 
 /// An offline tool says that a package is not cached, although the user's own cache may have it.
-pub(super) fn missing_download(lowercase: &str) -> Option<Report> {
+pub(super) fn missing_download(context: &RunContext, grant: &Grant, lowercase: &str) -> Option<Report> {
     let signs = [
         "code enotcached",
         "not found in the cache",
@@ -77,10 +78,39 @@ pub(super) fn missing_download(lowercase: &str) -> Option<Report> {
         "err_pnpm_no_offline",
         "lookup disabled by goproxy=off",
         "in offline mode",
+        "for offline mode",
+        "but --offline was specified",
     ];
-    let text = "of your own downloads, commands see the public ones and those that this project's manifests and lock \
-        files lead to. Name the package in one, install it outside the sandbox if you never have, and try again";
-    signs.iter().any(|sign| lowercase.contains(sign)).then(|| Report::Warning(text.into()))
+    signs.iter().any(|sign| lowercase.contains(sign)).then_some(())?;
+    let store = pnpm_store(&context.host);
+    if lowercase.contains("err_pnpm_no_offline_tarball")
+        && store.exists()
+        && !grant.check(Access::Read(&store)).is_allowed()
+    {
+        return Some(Report::Warning(format!(
+            "your pnpm store is hidden, since it holds the packages of all your projects. Install outside the sandbox, \
+             or add: fs.read = [{store:?}]"
+        )));
+    }
+    let changed = Caches::changed_manifests(&context.host);
+    let names =
+        changed.iter().take(NAMED).filter_map(|file| file.strip_prefix(context.host.workspace()).ok());
+    let names: Vec<String> = names.map(|name| name.display().to_string()).collect();
+    let remedy = match &names[..] {
+        [] => "Name the package in one and install it, outside the sandbox".into(),
+        _ if context.host.checkout() != context.host.workspace() => {
+            "A worktree's changes count once they are applied".into()
+        }
+        names => format!(
+            "What a command may have added to {} does not count until you review it and save or `touch` the file, \
+             outside the sandbox and while no command runs",
+            names.join(", ")
+        ),
+    };
+    Some(Report::Warning(format!(
+        "of your own downloads, commands see the public ones and those that this project's manifests and lock files \
+         lead to. {remedy}"
+    )))
 }
 
 /// Interpreters skip a folder that they may not read, and then say only that a module is missing.

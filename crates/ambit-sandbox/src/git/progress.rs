@@ -1,11 +1,12 @@
 //! How far a repository has been searched. It holds ids and paths, and never a value.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder};
+use std::fs::{self};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+
+use ambit_sandbox_common::sys::private_folder;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,9 +34,7 @@ impl Progress {
     }
 
     pub fn save(&self, file: &Path) -> io::Result<()> {
-        file.parent()
-            .map(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))
-            .transpose()?;
+        file.parent().map(private_folder).transpose()?;
         // The file is replaced atomically, because another run may be reading it.
         let draft = file.with_extension(std::process::id().to_string());
         fs::write(&draft, serde_json::to_vec(self)?).and_then(|()| fs::rename(&draft, file))

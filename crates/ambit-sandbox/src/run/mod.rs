@@ -223,6 +223,7 @@ impl Run {
         for sandbox in others.into_iter().chain(lock(&self.sandboxes.base).take()) {
             context.report_failure(sandbox.report_notices(sandbox.backend.finish()));
         }
+        self.sandboxes.state.caches.end_commands(|| true);
         self.reports_so_far()
     }
 }

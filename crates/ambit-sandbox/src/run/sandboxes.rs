@@ -129,7 +129,9 @@ impl Sandboxes {
             }
         }
         let spawn = |command| sandbox.spawn(command, call.stdio.with_extra(extra));
+        let begun = self.state.caches.begin_command(&self.context.host, sandbox.writable_folders());
         let (process, _approver) = self.state.approvers.start(call.connect_approver, command, spawn)?;
+        drop(begun);
         let (context, started) = (self.context.clone(), Instant::now());
         Ok(Child {
             process,
@@ -188,6 +190,11 @@ impl Sandboxes {
 
     pub fn rescan(&self, excused: Option<&Grant>) {
         self.ask_base(|base| base.backend.rescan(excused));
+        let base = lock(&self.base).clone();
+        self.state.caches.end_commands(|| {
+            let others: Vec<_> = lock(&self.others).iter().filter_map(Weak::upgrade).collect();
+            !base.iter().chain(&others).any(|sandbox| sandbox.backend.is_alive() && sandbox.backend.is_busy())
+        });
     }
 
     fn ask_base(&self, ask: impl FnOnce(&Sandbox) -> Result<Vec<backend::Notice>, backend::Error>) {

@@ -1,11 +1,10 @@
 //! Prepares a grant for the kernel, and refuses what the kernel cannot express.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use ambit_host::{Links, add_real_paths};
 use ambit_policy::{Access, BoundPolicy, Grant, List, PathPattern, Segment, Sourced};
+use ambit_sandbox_common::sys::private_folder;
 
 use crate::error::Error;
 use crate::host::Host;
@@ -64,9 +63,7 @@ fn make_missing(grant: &Grant, cache: Option<&Path>, links: &mut Links) -> (Vec<
         }
         let outcome = match path.extension() {
             Some(_) => Err("its name looks like a file's".to_owned()),
-            None => {
-                DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|error| error.to_string())
-            }
+            None => private_folder(&path).map_err(|error| error.to_string()),
         };
         match outcome {
             Ok(()) => made.extend(missing.into_iter().rev().map(PathBuf::from)),

@@ -127,6 +127,18 @@ impl Sandbox {
         })
     }
 
+    /// The tops of the user's folders that commands may write.
+    pub fn writable_folders(&self) -> Vec<PathBuf> {
+        let context = &self.state.context;
+        let own = [unrecorded(context), vec![context.host.worktrees()]].concat();
+        let mut tops: Vec<PathBuf> =
+            self.grant.fs.write.entries().map(|entry| entry.value.split().0).collect();
+        tops.retain(|top| !own.iter().any(|own| top.starts_with(own)));
+        tops.sort();
+        tops.dedup_by(|inner, outer| inner.starts_with(outer));
+        tops
+    }
+
     /// Reports what the back end has seen, and returns the denied files that it has newly found.
     pub fn report_notices(&self, notices: Result<Vec<Notice>, backend::Error>) -> Result<Vec<PathBuf>> {
         let RunState { context, secrets, .. } = &*self.state;

@@ -25,7 +25,8 @@ impl RunState {
     pub fn new(context: Arc<RunContext>, abi: u8, share_stdio: bool) -> Self {
         let secrets = Arc::new(FileSecrets::new(context.clone()));
         let git = GitSecrets::new(context.clone(), secrets.clone());
-        let (approvers, http, services, caches) = Default::default();
+        let caches = Caches::new(secrets.clone());
+        let (approvers, http, services) = Default::default();
         Self { context, abi, share_stdio, secrets, git, approvers, http, services, caches }
     }
 }

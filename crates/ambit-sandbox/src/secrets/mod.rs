@@ -5,12 +5,16 @@ mod hidden_files;
 mod originals;
 mod values;
 
+use std::io;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use ambit_log::OrLog;
 use ambit_policy::{Access, Grant};
 use ambit_sandbox_common::secret_files::SecretFiles;
+use ambit_sandbox_common::sys::private_folder;
 use ambit_secrets::Secrets;
 
 use self::aliases::Aliases;
@@ -47,9 +51,28 @@ impl FileSecrets {
     pub fn add(&self, path: &Path, masked: bool) {
         let is_new = self.files.add(path, masked);
         self.learn_values(path);
+        if is_new {
+            self.record(path).or_log("record a secret file for later runs");
+        }
         if is_new && masked && self.is_scanned.load(Ordering::Relaxed) {
             self.context.warn_once(format!("{} holds secrets, and is masked from now on", path.display()));
         }
+    }
+
+    /// Has later runs examine this file, if commands could otherwise make it look like no secret.
+    fn record(&self, path: &Path) -> io::Result<()> {
+        let (host, folder) = (&self.context.host, path.parent().unwrap_or(path));
+        let is_known =
+            host.variables().paths.get("SECRETS").is_some_and(|known| known.iter().any(|it| it == path));
+        let is_at_risk = || {
+            let grant = self.context.policy.base().as_ref().clone().by_content();
+            [Access::Read(path), Access::Write(folder)].iter().all(|access| grant.check(*access).is_allowed())
+        };
+        if is_known || path.starts_with(&self.context.scratch) || !path.is_file() || !is_at_risk() {
+            return Ok(());
+        }
+        let record = host.record_of_secret(path);
+        private_folder(record.parent().unwrap_or(&record)).and_then(|()| symlink(path, &record))
     }
 
     /// The refusal of `access`, unless a sandbox with `grant` allows it.

@@ -206,7 +206,7 @@ pub fn scope(policy: &BoundPolicy, host: &Host) -> Scope {
     let mut folders = policy.base().writable_trees().to_vec();
     folders.extend(git.filter(is_writable).map(PathBuf::from).into_iter().chain(of_rules));
     let (workspace, limits) = (host.workspace().to_owned(), Limits::default());
-    Scope { workspace, folders, grants: Vec::new(), apart, keys: Vec::new(), values: Vec::new(), limits }
+    Scope { workspace, folders, grants: Vec::new(), apart, keys: Vec::new(), limits }
 }
 
 /// Whether a call might write to the workspace or to another lasting folder without an approval.

@@ -41,7 +41,7 @@ impl<'a> Writer<'a> {
     /// Copies the workspace of `parent`. Also returns the host for the sub-task's sandbox.
     pub fn new(parent: &'a Run, cancelled: &AtomicBool) -> Result<(Self, Host)> {
         let writer = Self {
-            worktree: place::create(parent.host(), cancelled)?,
+            worktree: place::create(parent.host(), &parent.real_grant(), cancelled)?,
             parent,
             is_kept: false,
             holds_rest: false,

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use ambit_agent::{Control, Opening, Task, describe};
 use ambit_journal::Store;
 use ambit_log::OrLog;
+use ambit_policy::Grant;
 use ambit_protocol::{Ending, Part, one_line};
 use ambit_session::paths::{from_shell, short};
 use ambit_session::{Error, Session};
@@ -34,6 +35,8 @@ pub struct Worker {
     has_person: bool,
     /// Whether a message or a command has failed, which a script's exit code must show.
     has_failed: bool,
+    /// The grant for the user's own files. The session's differs in a worktree.
+    grant: Grant,
     /// The pictures of `--image`, which go with the first message.
     pictures: Vec<Part>,
 }
@@ -86,7 +89,9 @@ impl Worker {
         }
         let options = if has_person { conversation.session.ask_frontend() } else { conversation.session };
         let mut prepared = options.prepare(&mut link)?;
-        let pictures = conversation.images.iter().map(|path| images(path)).collect::<Result<Vec<_>, _>>();
+        let grant = prepared.grant()?;
+        let pictures =
+            conversation.images.iter().map(|path| images(path, &[&grant])).collect::<Result<Vec<_>, _>>();
         let pictures = pictures.map_err(usage)?.concat();
         let is_first_run = has_person && is_new && Store::new(prepared.host().state()).is_empty();
         let Some(model) = welcome::find_model(&mut prepared, &mut ui, has_person).await? else {
@@ -97,7 +102,8 @@ impl Worker {
             return Ok(None);
         };
         let (session, seen_ports) = (session?, HashSet::new());
-        let mut worker = Self { ui, link, session, seen_ports, has_person, has_failed: false, pictures };
+        let mut worker =
+            Self { ui, link, session, seen_ports, has_person, has_failed: false, pictures, grant };
         worker.list_commands();
         worker.link.describe(&worker.session, true);
         if worker.session.worktree().is_some() {
@@ -237,7 +243,7 @@ impl Worker {
     }
 
     pub async fn say(&mut self, message: Message) -> anyhow::Result<()> {
-        let content = content(&message, self.session.host().cwd());
+        let content = content(&message, self.session.host().cwd(), &[&self.grant, self.session.grant()]);
         let task = content.map(|content| Task::Message([self.pictures.clone(), content].concat()));
         let opening = task.and_then(|task| Ok(self.session.prepare_turn(task, &mut self.link)?));
         let Ok(opening) = opening else {
@@ -266,7 +272,8 @@ impl Worker {
 
     /// Takes a turn, and meanwhile forwards the user's steering, answers and interrupts to it. Returns the model's answer.
     pub async fn turn(&mut self, opening: Opening) -> anyhow::Result<Option<String>> {
-        let Self { ui, link, session, .. } = self;
+        let Self { ui, link, session, grant, .. } = self;
+        let sessions_grant = session.grant().clone();
         let (shared, cwd) = (Rc::clone(&link.shared), session.host().cwd().to_owned());
         let takes_steering = matches!(opening.task, Task::Message(_));
         let ((control, mut controls), mut is_stopping) = (mpsc::unbounded_channel(), false);
@@ -280,7 +287,7 @@ impl Worker {
             let next = match request {
                 // A message that follows a command, such as /new, is not meant for this turn.
                 Request::Say(message) if takes_steering && !is_stopping && ui.queue.is_empty() => {
-                    match content(&message, &cwd) {
+                    match content(&message, &cwd, &[grant, &sessions_grant]) {
                         Ok(content) => {
                             shared.steering.borrow_mut().push_back(message);
                             Control::Steer(content)
@@ -323,12 +330,12 @@ fn usage(error: anyhow::Error) -> anyhow::Error {
 }
 
 /// The images that the user named with `@`, followed by the text. An `@` inside a long paste is not expanded.
-fn content(message: &Message, cwd: &Path) -> anyhow::Result<Vec<Part>> {
+fn content(message: &Message, cwd: &Path, grants: &[&Grant]) -> anyhow::Result<Vec<Part>> {
     let mut content = Vec::new();
     for name in mentions(&message.shown).into_iter().filter(|name| is_image(name)) {
         let path = from_shell(name, cwd);
         anyhow::ensure!(path.is_file(), "there is no picture {name}; mend the path, or leave out the @");
-        content.extend(images(&path)?);
+        content.extend(images(&path, grants)?);
     }
     content.push(Part::Text(message.text.clone()));
     Ok(content)

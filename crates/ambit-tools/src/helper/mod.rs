@@ -116,17 +116,9 @@ fn answer(request: FileRequest, redactor: &Redactor) -> FileResult {
         FileRequest::Search(request) => search::search(&request, redactor),
         FileRequest::Fetch { url, offset, max_bytes } => web::fetch(&url, offset, max_bytes, redactor),
         FileRequest::Image { path } => read::image(&expand(&path)),
-        FileRequest::Patch { change } => supervised(|| patch::apply(change, log_steps)),
-        FileRequest::Recover { steps } => supervised(|| patch::recover(&steps)),
+        FileRequest::Patch { change } => patch::apply(change, log_steps),
+        FileRequest::Recover { steps } => patch::recover(&steps),
     }
-}
-
-/// Lets the supervisor read the paths of the files that `work` makes. It could otherwise hand out no draft, and would
-/// take a protected file that the user makes meanwhile for the helper's.
-fn supervised(work: impl FnOnce() -> FileResult) -> FileResult {
-    #[cfg(target_os = "linux")]
-    ambit_log::OrLog::or_log(nix::sys::prctl::set_dumpable(true), "open this process to the supervisor");
-    work()
 }
 
 /// A path with a leading `~` filled in, as a shell would.

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use ambit_session::authority::answer_file::AnswerFile;
-use ambit_session::{Ending, Event, Frontend, Model, Part, Start, Task, threads};
+use ambit_session::{Ending, Event, Frontend, Model, Part, Prepared, Start, Task, threads};
 use ambit_term::{JsonLines, Progress, user_input};
 use anyhow::anyhow;
 
@@ -33,7 +33,7 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
     prepared.follow(&start, frontend)?;
     let output_schema = args.output_schema.as_deref().map(user_input::schema).transpose().or_exit(USAGE)?;
     let answer_file = args.output_last_message.as_deref().map(AnswerFile::new).transpose().or_exit(USAGE)?;
-    let task = task(&mut args, reads_input, frontend).or_exit(USAGE)?;
+    let task = task(&mut args, &prepared, reads_input, frontend).or_exit(USAGE)?;
 
     let runtime = ambit_session::runtime()?;
     let mut session = runtime.block_on(prepared.start(model, frontend))?;
@@ -110,13 +110,18 @@ fn start(earlier: Option<&Earlier>, workspace: &Path) -> Result<Start, Failure> 
     })
 }
 
-fn task(args: &mut Args, reads_input: bool, frontend: &mut dyn Frontend) -> anyhow::Result<Task> {
+fn task(
+    args: &mut Args,
+    prepared: &Prepared,
+    reads_input: bool,
+    frontend: &mut dyn Frontend,
+) -> anyhow::Result<Task> {
     if matches!(args.earlier, Some(Earlier::Compact(_))) {
         return Ok(Task::Compact);
     }
     let mut content = Vec::new();
     for argument in &args.flags.lists.image {
-        content.extend(user_input::images(argument)?);
+        content.extend(user_input::images(argument, &[&prepared.grant()?])?);
     }
     let prompt = args.prompt.take();
     let text = if reads_input { user_input::prompt(prompt, frontend)? } else { prompt.unwrap_or_default() };

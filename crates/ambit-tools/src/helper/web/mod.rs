@@ -21,9 +21,6 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 const ADVICE_BYTES: usize = 200;
 
 pub(super) fn fetch(url: &str, offset: u64, max_bytes: usize, redactor: &Redactor) -> FileResult {
-    // The supervisor cannot read the address that a helper connects to otherwise.
-    #[cfg(target_os = "linux")]
-    nix::sys::prctl::set_dumpable(true).map_err(|error| format!("cannot prepare to connect: {error}"))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| format!("cannot prepare to connect: {error}"))?;
     let fetched = runtime.block_on(async { tokio::time::timeout(TIME_LIMIT, follow(url)).await });
