@@ -36,6 +36,23 @@ fn plan_mode_is_read_only_until_the_editor_leaves_it_and_keeps_the_editors_serve
 }
 
 #[test]
+fn a_session_works_in_a_worktree_and_returns_to_it() {
+    let world = world();
+    let mut editor = Editor::open(&world, &["--worktree"]);
+    editor.turn([shell("echo first > made")], &[]);
+    let session = editor.session.clone();
+    editor.close();
+
+    let mut editor = Editor::start(&world, &[], "");
+    editor.load(&world, &session);
+    editor.turn([shell("echo second >> made")], &[]);
+    editor.close();
+    assert!(!world.workspace.join("made").exists());
+    world.run(&["apply", &session]).success();
+    assert_eq!(world.read("made"), "first\nsecond\n");
+}
+
+#[test]
 fn commands_are_listed_and_carried_out() {
     let world = world();
     world.write(".claude/commands/greet.md", "Greet $1.").write("a.txt", "old\n");

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ambit_testkit::{Live, Outcome, Server, has, lacks, wait_until};
+use ambit_testkit::{Live, Outcome, Server, World, has, lacks, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -88,7 +88,10 @@ fn a_conflict_is_named_and_changes_nothing() {
 
 #[test]
 fn a_killed_apply_is_taken_back_and_a_killed_turn_keeps_its_work() {
-    let world = project();
+    projects().for_each(kill_a_turn_and_its_applies);
+}
+
+fn kill_a_turn_and_its_applies(world: World) {
     let server = Server::replies([run(
         "mkdir many; for n in $(seq 1000 3999); do echo $n > many/$n; done; rm old.txt; touch z; sleep 600",
     )]);

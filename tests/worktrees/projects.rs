@@ -114,6 +114,25 @@ fn a_virtual_environment_runs_the_worktrees_code() {
 }
 
 #[test]
+fn pip_changes_the_worktrees_own_copy_of_a_virtual_environment() {
+    const WHEELS: &str = "import zipfile
+for version in '1', '2':
+    wheel, info = zipfile.ZipFile(f'dep-{version}-py3-none-any.whl', 'w'), f'dep-{version}.dist-info/'
+    wheel.writestr('dep/__init__.py', f'print({version})'); wheel.writestr(info + 'RECORD', '')
+    wheel.writestr(info + 'METADATA', f'Metadata-Version: 2.1\\nName: dep\\nVersion: {version}')
+    wheel.writestr(info + 'WHEEL', 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true'); wheel.close()";
+    let world = project();
+    let install = "python3 wheels.py; python3 -m venv .venv; .venv/bin/pip install --no-index dep-1-*";
+    world.write("wheels.py", WHEELS).sh(install).success();
+    for tier in crate::TIERS.iter() {
+        let script = ".venv/bin/pip install --no-index dep-2-* && .venv/bin/python -c 'import dep'";
+        let (_, output) = turn(&world, &["--worktree", "--tier", tier], script);
+        has(&output, "Successfully installed dep-2\n2");
+        assert_eq!(world.sh(".venv/bin/python -c 'import dep'").stdout, "1\n");
+    }
+}
+
+#[test]
 fn large_ignored_files_are_linked_or_left_to_be_rebuilt() {
     let world = project();
     world.write(".gitignore", "data/\ndist/\nlocal/\n").write("local/settings", "small\n");
@@ -136,8 +155,7 @@ fn a_linked_worktree_a_submodule_hooks_and_a_plain_folder_work() {
         git commit -qm Submodule; git gc -q; git config user.name Local
         cd ../workspace/.git/hooks; printf '#!/bin/sh\\necho hook ran\\n' > pre-commit; chmod +x pre-commit";
     world.sh(prepare).success();
-    let script =
-        "echo edited >> lib/file; touch new; git add -A; git commit -qm New; git log --format='%s %an'";
+    let script = "set -e; git submodule update --init --recursive; echo edited >> lib/file; touch new; git add -A; git commit -qm New; git log --format='%s %an'";
     let (id, output) = turn(&world, &["--worktree", "-C", "../linked"], script);
     has(&output, "hook ran\nNew Local\nSubmodule Test\nStart Test");
     world.run(&["apply", &id]).success();

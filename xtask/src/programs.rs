@@ -26,7 +26,7 @@ const NEEDED: &[(&str, &str)] = &[
     ("node --version", "nodejs"),
     ("command -v npm", "npm"),
     // The sandbox tests leave the tester's own `PATH` behind.
-    ("PATH=/usr/local/bin:/usr/bin python3 -c 'import venv'", "python3"),
+    ("PATH=/usr/local/bin:/usr/bin python3 -c 'import ensurepip'", "python3-venv"),
     ("python3 -m pip --version", "python3-pip"),
     ("[ $(uname) != Linux ] || PATH=$PATH:/usr/sbin:/sbin ip -V", "iproute2"),
 ];

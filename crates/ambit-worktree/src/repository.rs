@@ -83,11 +83,16 @@ pub(crate) fn create(copier: &Copier, origin: &Origin, branch: &str) -> Result<V
     let objects = origin.common_dir.join("objects");
     write("objects/info/alternates", format!("{}\n", quoted(&objects)).as_bytes())?;
     let mut shared = vec![(PathBuf::from(".git/objects"), objects)];
-    let mut config = String::new();
+    let (mut config, mut last) = (String::new(), SETTINGS.to_owned());
     for (name, value) in ambit_git::config::settings(&common.bytes("config")) {
         let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         if let Some((section, key)) = name.split_once('.').filter(|_| is_plain && FORMAT.contains(&&*name)) {
             config += &format!("[{section}]\n\t{key} = {value}\n");
+        } else if let Some(module) =
+            name.strip_prefix("submodule.").and_then(|rest| rest.strip_suffix(".url"))
+        {
+            // Build scripts run `git submodule update`, which would fail to clone into the copied files.
+            last += &format!("[submodule {}]\n\tupdate = none\n", quoted(module.as_ref()));
         }
     }
     for file in [origin.common_dir.join("config"), origin.git_dir.join("config.worktree")] {
@@ -96,7 +101,7 @@ pub(crate) fn create(copier: &Copier, origin: &Origin, branch: &str) -> Result<V
             shared.push((".git/config".into(), file));
         }
     }
-    write("config", (config + SETTINGS).as_bytes())?;
+    write("config", (config + &last).as_bytes())?;
 
     // A repository with no commit yet, or with a reftable, stays on the origin's branch.
     if let Some(commit) = head(&own, &common) {
