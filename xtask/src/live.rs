@@ -24,7 +24,6 @@ const NPM_PACKAGES: &[&str] = &[
 
 /// What the projects of `builds` need beyond the other tests.
 const BUILD_TOOLS: &[(&str, &str)] = &[
-    ("PATH=/usr/local/bin:/usr/bin python3 -c 'import ensurepip'", "python3-venv"),
     ("test -x /usr/bin/go", "golang-go"),
     ("test -d /usr/share/gocode/src/github.com/mattn/go-isatty", "golang-github-mattn-go-isatty-dev"),
     ("command -v javac", "default-jdk-headless"),
