@@ -157,7 +157,8 @@ fn undo_takes_back_what_last_changed_the_users_files() {
     let [a, b] = ["touch a", "touch b"].map(|script| work(&world, script));
     [&b, &a].into_iter().for_each(|id| _ = world.run(&["apply", id]).success());
     work(&world, "touch never-applied");
-    let reviewer = Server::start(|_| say("No findings."));
+    // The call makes the review begin a checkpoint.
+    let reviewer = Server::replies([super::run("true"), say("No findings.")]);
     world.serve(&reviewer, "").run(&["review"]).success();
     for left in [[true, false, true], [true, false, false], [false; 3]] {
         world.run(&["undo", "--yes"]).success();

@@ -36,7 +36,10 @@ fn only_reads(thread: &Listing, host: &Host) -> bool {
     let workspace = Path::new(&thread.workspace);
     let may_write = |grant: Grant| grant.check(Access::Write(workspace)).is_allowed();
     let mut records = Reader::open(&thread.path).into_iter().flat_map(Reader::records).flatten();
-    !Checkpoints::threads(host.state(), workspace).contains(&thread.id)
+    // A turn that changes nothing can still have begun a checkpoint.
+    let has_step =
+        |direction| Checkpoints::next_began(host.state(), &thread.id, workspace, direction).is_some();
+    ![Direction::Undo, Direction::Redo].into_iter().any(has_step)
         && !records.any(|stored| {
             matches!(stored.record, Record::Opened { grant, .. } if grant.read::<Grant>().is_none_or(may_write))
         })
