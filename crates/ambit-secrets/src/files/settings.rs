@@ -43,7 +43,7 @@ pub(super) fn mask(text: &str, strictness: Strictness, edits: &mut Edits) {
 }
 
 fn named_values(text: &str, line: Range<usize>, strictness: Strictness, edits: &mut Edits) {
-    let mut at = line.start;
+    let (mut at, mut has_lookup) = (line.start, false);
     while let Some(sign) = text[at..line.end].find(['=', ':', '>', ',']).map(|found| at + found) {
         let is_gap = |c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c);
         let mut words = text[at..sign].rsplit(is_gap).filter(|word| !word.is_empty());
@@ -61,6 +61,13 @@ fn named_values(text: &str, line: Range<usize>, strictness: Strictness, edits: &
         if !names_credential(key) && !key.starts_with("BUNDLE_") && !key.ends_with("_KEY") {
             continue;
         }
+        let code = text[at..line.end].trim_start_matches('>').trim_start();
+        if text.as_bytes()[sign] != b',' && is_lookup(code) {
+            if !std::mem::replace(&mut has_lookup, true) {
+                mask_arguments(text, line.end - code.len()..line.end, edits);
+            }
+            continue;
+        }
         let Some(range) = value(text, sign, line.end) else { continue };
         let found = &text[range.clone()];
         let is_credential = match strictness {
@@ -75,11 +82,41 @@ fn named_values(text: &str, line: Range<usize>, strictness: Strictness, edits: &
             }
         };
         at = range.end;
-        if is_credential && !matches!(found, "" | "{" | "[") && !is_boolean(found) && !found.starts_with("~/")
+        if is_credential
+            && !matches!(found, "" | "{" | "[" | "None")
+            && !is_boolean(found)
+            && !found.starts_with("~/")
         {
             edits.values.push(found.into());
             edits.replace(range, MASK);
         }
+    }
+}
+
+/// Whether `code` starts as a call or an index does, such as `os.environ["KEY"]`. A placeholder there would not run.
+fn is_lookup(code: &str) -> bool {
+    let (name, rest) =
+        code.split_at(code.find(|c: char| !c.is_alphanumeric() && !"._$".contains(c)).unwrap_or(0));
+    let is_qualified = name.contains(['.', '_']) && !name.contains(|c: char| c.is_ascii_digit());
+    let arguments = rest.strip_prefix(['(', '[']).filter(|_| !name.is_empty());
+    arguments.is_some_and(|arguments| arguments.starts_with(['"', '\'', ')']) || is_qualified)
+}
+
+/// Masks the strings in the rest of a line of `code` that are defaults or values, or that look generated.
+fn mask_arguments(text: &str, code: Range<usize>, edits: &mut Edits) {
+    let mut at = code.start;
+    while let Some(open) = text[at..code.end].find(['"', '\'']).map(|found| at + found) {
+        let quote = char::from(text.as_bytes()[open]);
+        let Some(close) = closing_quote(&text[..code.end], open + 1, quote) else { return };
+        let (before, string, after) =
+            (text[at..open].trim_end(), &text[open + 1..close], &text[close + 1..code.end]);
+        let is_value = before.ends_with([',', '=', ':', '?', '|', '>']) || before.ends_with(" or");
+        let is_key = after.trim_start().starts_with([':', '=']);
+        if !is_key && (is_value && !is_placeholder(string) || looks_random(string)) {
+            edits.values.push(string.into());
+            edits.replace(open + 1..close, MASK);
+        }
+        at = close + 1;
     }
 }
 

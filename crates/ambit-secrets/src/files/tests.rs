@@ -55,6 +55,22 @@ fn values_that_are_plainly_no_secret_stay() {
 }
 
 #[test]
+fn code_that_looks_a_secret_up_stays_but_for_its_default() {
+    let kept = "import os\nSECRET_KEY = os.environ[\"SECRET_KEY\"]\nAPI_TOKEN = None\nDB_PASSWORD = get_password()\n\
+                PASSWORD = os.getenv(NAME, '')\nTOKEN = open('/run/token').read()\n";
+    for kind in [Settings, Other] {
+        let cases = [
+            (kept, kept),
+            ("PASSWORD = env('PW', default='hunter2')", "PASSWORD = env('PW', default='ambit-masked')"),
+            ("SECRET = b64decode('c2VjcmV0MTIz')", "SECRET = b64decode('ambit-masked')"),
+            ("{'token': env('T'), 'password': 'hunter2'}", "{'token': env('T'), 'password': 'ambit-masked'}"),
+        ];
+        check(kind, &cases);
+    }
+    check(Settings, &[("password = hun(ter2)", "password = ambit-masked")]);
+}
+
+#[test]
 fn a_placeholder_has_the_type_of_its_value() {
     check(
         Dotenv,
