@@ -45,6 +45,16 @@ fn a_racing_command_writes_through_no_hard_link() {
 }
 
 #[test]
+fn a_killed_command_leaves_no_end_of_a_pipe_open() {
+    each_tier(|case| {
+        let script = "mkfifo p; for end in '> p' '< p'; do timeout .1 sh -c \": $end\" || true; sleep .1
+            python3 -c 'import os; os.open(\"p\", os.O_WRONLY | os.O_NONBLOCK)' 2>&1 | grep -c 'Errno 6' || true
+            timeout .1 cat p || echo $?; sleep .1; done; echo sent > p & cat p; rm p; touch /dev/null";
+        assert_eq!(case.works(script), "1\n124\n1\n124\nsent\n");
+    });
+}
+
+#[test]
 fn without_a_supervisor_what_may_be_the_users_waits_for_the_user() {
     let case = Case::new(super::harness::setups()[0]);
     let planted = Outcome::wait(case.start_beneath_a_supervisor(&[], "mkdir sub; echo evil > sub/.envrc"));

@@ -85,8 +85,12 @@ impl Supervisor {
             }
             TimeUnit::Nanos => words(4)?.chunks(2).map(|time| TimeSpec::new(time[0], time[1])).collect(),
         };
-        // A shared file is not copied for its times, because git sets those of a whole pack to keep it from pruning.
         let place = self.resolve(call, name, flags)?;
+        // Scripts `touch` a log that may be `/dev/null`. The device is the host's, so its times stay as they are.
+        if call.arguments[at] == 0 && place.is(libc::S_IFCHR) && self.authorizer.may_write(&place) {
+            return Ok(Reply::Done);
+        }
+        // A shared file is not copied for its times, because git sets those of a whole pack to keep it from pruning.
         self.allow_attributes(&place)?;
         utimensat(AT_FDCWD, &place.link()?, &times[0], &times[1], UtimensatFlags::FollowSymlink)
             .map(|()| Reply::Done)

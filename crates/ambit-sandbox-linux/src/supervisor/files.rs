@@ -129,13 +129,14 @@ impl Supervisor {
         }
         let mode =
             if flags.contains(OFlag::O_TMPFILE) { self.masked(call, mode as u32)? } else { Mode::empty() };
-        let may_block = place.is(libc::S_IFIFO);
-        let reopen =
-            move || openat(AT_FDCWD, &place.link()?, flags & !(OFlag::O_NOFOLLOW | OFlag::O_CREAT), mode);
+        let may_block = place.is(libc::S_IFIFO) && !place.is_anonymous();
+        let flags = flags - OFlag::O_NOFOLLOW - OFlag::O_CREAT;
+        let reopen = move |flags| openat(AT_FDCWD, &place.link()?, flags, mode);
         if may_block {
-            return Ok(Reply::Later(Box::new(move |_| reopen().map(reply))));
+            let call = *call;
+            return Ok(Reply::Later(Box::new(move |this| this.open_fifo(&call, flags, reopen).map(reply))));
         }
-        let file = reopen()?;
+        let file = reopen(flags)?;
         if new_terminal {
             let number = sys::terminal_number(&file)?;
             lock(&self.terminals).insert(number, sys::handle(format!("/dev/pts/{number}").as_ref())?);

@@ -7,11 +7,11 @@
 //! - It acts on a path only in its canonical form, and has the kernel refuse every symlink in it.
 //! - Its threads hold no capabilities.
 
-mod affinity;
 mod attributes;
 mod authorizer;
 pub(crate) mod calls;
 mod datagrams;
+mod fifos;
 mod files;
 mod git;
 mod hard_links;

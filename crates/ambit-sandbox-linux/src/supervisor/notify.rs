@@ -5,10 +5,10 @@ use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
-use super::affinity::Pinned;
 use super::{Outcome, Supervisor};
 use crate::inside::DRAFT_FD;
 use crate::tree::Proc;
@@ -153,9 +153,6 @@ impl Listener {
             newfd: number as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
-        // Once the caller has gone, its number may be another thread's.
-        self.confirm(call)?;
-        let _pinned = Pinned::with(call.thread);
         // SAFETY: this request reads one such structure.
         Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) })
     }
@@ -169,8 +166,14 @@ impl Listener {
                 response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
                 Ok(0)
             }
-            // `SECCOMP_ADDFD_FLAG_SEND` would save a step, but the caller would run on while it is pinned. And it
+            // This flag answers the call too. A file that is open for writing must be closed here first, or the caller
             // could write a program, close it, and get ETXTBSY from the supervisor's copy.
+            Ok(Reply::File { fd, close_on_exec }) if is_read_only(&fd) => {
+                match self.add(call, &fd, libc::SECCOMP_ADDFD_FLAG_SEND, 0, close_on_exec) {
+                    Ok(_) => return,
+                    failure => failure,
+                }
+            }
             Ok(Reply::File { fd, close_on_exec }) => self.add(call, &fd, 0, 0, close_on_exec),
             Ok(Reply::Draft { fd, close_on_exec }) => self
                 .add(call, &fd, libc::SECCOMP_ADDFD_FLAG_SETFD, DRAFT_FD, close_on_exec)
@@ -185,6 +188,10 @@ impl Listener {
         // SAFETY: this request reads one such structure. It fails only if the caller is gone.
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) };
     }
+}
+
+fn is_read_only(fd: &OwnedFd) -> bool {
+    fcntl(fd, FcntlArg::F_GETFL).is_ok_and(|flags| flags & libc::O_ACCMODE == libc::O_RDONLY)
 }
 
 impl AsFd for Listener {
