@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ambit_testkit::{Outcome, Server, say, shell};
+use ambit_testkit::{Outcome, Server, Value, say, shell};
 
 use super::harness::{Case, each_tier, everywhere, link_tree, setups, works};
 
@@ -280,6 +280,15 @@ fn a_command_gains_no_private_download_by_naming_it() {
         Outcome::wait(case.spawn(&mut case.ambit("exec", &["--worktree", "go"]))).success();
         let seen = server.last().last_output();
         assert!(seen.contains("=own go/") && !seen.contains("=theirs"), "{seen}");
+
+        // Nor does what sub-tasks merge, although ambit writes that from outside the sandbox.
+        as_user_later(&case, "git checkout -q pom.xml");
+        let tasks = ["sed -i s/own/theirs/ pom.xml", "true"].map(|task| (task.into(), Value::Null));
+        let server = crate::worktrees::side_by_side::model(tasks.into());
+        case.serve(&server, "");
+        Outcome::wait(case.spawn(&mut case.ambit("exec", &["go"]))).success();
+        assert!(case.read("pom.xml").contains("theirs"));
+        assert_eq!(case.confined(read).stdout, before);
 
         as_user_later(&case, "touch Cargo.lock go.mod pom.xml");
         let seen = case.confined(read).stdout;

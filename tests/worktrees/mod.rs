@@ -3,7 +3,7 @@
 mod applying;
 mod losing_nothing;
 mod projects;
-mod side_by_side;
+pub mod side_by_side;
 mod walls;
 
 use std::path::PathBuf;

@@ -105,6 +105,31 @@ fn a_worktree_holds_no_copy_of_an_untracked_secret() {
 }
 
 #[test]
+fn an_apply_neither_moves_nor_uncovers_a_secret() {
+    let world = project();
+    world
+        .write(".gitignore", "local.sh\n")
+        .write("conf/a", "a")
+        .commit_all()
+        .write("conf/master.key", SECRET);
+    world.write("local.sh", format!("cd /\nexport DB_PASSWORD=\"{SECRET}7\"\n"));
+    let id = work(&world, ": > .gitignore; mv conf moved");
+    let applied = world.run(&["apply", "--yes", &id]).success();
+    has(&(applied.stdout + &applied.stderr), "moved/master.key is left out");
+    assert_eq!(world.sh("ls conf moved").stdout, "conf:\nmaster.key\n\nmoved:\na\n");
+    has(&world.run(&["run", "--", "cat", "local.sh"]).success().stdout, "ambit-masked");
+}
+
+#[test]
+fn a_rules_exception_opens_a_linked_secret_in_a_worktree() {
+    let world = project();
+    let policy = world.write_policy("../policy.toml", "[[rule]]\ncommand = ['rev']\nfs.deny = ['!.env']");
+    let (_, output) = turn(&world, &["--worktree", "--policy", &policy], "rev .env");
+    has(&output, &SECRET.chars().rev().collect::<String>());
+    lacks(&output, "is not followed");
+}
+
+#[test]
 fn a_ceiling_on_the_workspace_judges_the_checkout_and_lets_git_read_its_history() {
     let world = project();
     let lines = format!("ceiling.workspace = ['{}']", world.workspace.display());

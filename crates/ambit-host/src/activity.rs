@@ -2,8 +2,11 @@
 //!
 //! All runs append to one log for each writable folder. A line is a sign and a time, in nanoseconds since 1970.
 
+use std::fs::Metadata;
 use std::ops::RangeInclusive;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use crate::host::Host;
 
@@ -17,13 +20,21 @@ pub const RESET: char = '=';
 impl Host {
     /// The log for `folder`.
     pub fn activity_log(&self, folder: &Path) -> PathBuf {
-        self.state.join("activity").join(name_for(folder))
+        self.state.join("activity").join(name_for_folder(folder))
     }
 }
 
 /// A name for a file of ambit's that is about `path`.
 pub(crate) fn name_for(path: &Path) -> String {
     ambit_git::blob_ids(path.as_os_str().as_encoded_bytes())[0].clone()
+}
+
+/// The same for a folder. The name outlasts a rename, if the file system knows when the folder was made.
+pub(crate) fn name_for_folder(folder: &Path) -> String {
+    let identity = |meta: Metadata| {
+        Some(format!("{}-{}", meta.ino(), meta.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos()))
+    };
+    folder.metadata().ok().and_then(identity).unwrap_or_else(|| name_for(folder))
 }
 
 /// The periods in the text of a log, earliest first. One that has not ended lasts for ever.

@@ -36,6 +36,11 @@ pub fn add_real_paths(
             || link.parent().is_some_and(|folder| policy.may_be_written(folder))
     };
 
+    let stands_in = |link: &Path, target: &Path| {
+        let mut shared = host.variables().worktree.iter().flat_map(|worktree| &worktree.shared);
+        shared.any(|(own, real)| link == workspace.join(own) && target.starts_with(real))
+    };
+
     let mut warnings = Vec::new();
     let mut resolve_entries = |entries: &mut Vec<Sourced<PathPattern>>, widens: bool| {
         let mut added = Vec::new();
@@ -46,6 +51,8 @@ pub fn add_real_paths(
                 _ if through.is_empty() => {}
                 // Nothing is lost if the target is granted anyway, as with a link within the workspace.
                 Some(_) if policy.base().check(Access::Write(&path)).is_allowed() => {}
+                // The grant already says of a worktree's originals what it says of its links to them.
+                Some(link) if stands_in(link, &path) => {}
                 Some(link) => warnings.push(format!(
                     "{source} reaches {} through the link {}, which a command could have made, so it is not followed: name the real path",
                     path.display(),

@@ -97,7 +97,11 @@ pub fn not_here(host: &Host) -> Error {
 /// A sentence for each part of `work` that a merge leaves out.
 pub fn left_out(work: &Work) -> Vec<String> {
     let kinds = [
-        (&work.left_out, "is left out: git ignores it, and it has changed on both sides or is too large"),
+        (
+            &work.left_out,
+            "is left out: it is too large, or is ignored or hidden and has changed on both sides",
+        ),
+        (&work.moved_links, "is left out: it is only a link to a file of yours, which stays where it was"),
         (&work.new_repositories, "is a repository, whose history is left out"),
         (&work.lost_repositories, "is a repository, whose deletion is left out"),
     ];

@@ -49,6 +49,8 @@ pub struct Work {
     pub ignored: HashSet<PathBuf>,
     /// The ignored files and folders that cannot be applied, because the origin's differ or because of their size.
     pub left_out: Vec<PathBuf>,
+    /// The links to the origin's files that have been moved or copied. They would look like the files themselves there.
+    pub moved_links: Vec<PathBuf>,
     /// The nested repositories that have a history of their own. Only their files are applied.
     pub new_repositories: Vec<PathBuf>,
     /// The origin's nested repositories whose copies are gone. Their deletion is not among the changes.
@@ -172,6 +174,16 @@ impl Worktree {
         }
         let mut room = MAX_CHANGED_BYTES - bytes;
         lock(&tops).iter().for_each(|top| search.add(top, &mut work, &mut room));
+        let stands_in = |new: &Version| {
+            new.is_link()
+                && self
+                    .record
+                    .shared
+                    .iter()
+                    .any(|(_, real)| real.as_os_str().as_encoded_bytes() == new.content)
+        };
+        let moved = work.changes.extract_if(.., |change| change.new.as_ref().is_some_and(stands_in));
+        work.moved_links = moved.map(|change| change.path).collect();
         work.changes.sort_by(|a, b| a.path.cmp(&b.path));
         work.left_out.sort();
         Ok(work)

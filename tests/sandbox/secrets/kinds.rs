@@ -79,6 +79,8 @@ fn no_command_makes_a_secret_look_harmless_to_a_later_run() {
             let shown = case.hides(&["cat lib/local.sh"]);
             case.works(disguise);
             assert_eq!(case.hides(&["cat lib/local.sh"]), shown, "{disguise}");
+            let renamed = "mv $PWD ../renamed; ../ambit run -- cat lib/local.sh; mv ../renamed ../workspace";
+            assert_eq!(case.prepare(renamed), shown, "{disguise}");
             // Only ambit's record of the file hides it now.
             case.prepare("rm -r ~/.ambit/secrets");
             assert!(case.works("cat lib/local.sh").contains(SECRET), "{disguise}");

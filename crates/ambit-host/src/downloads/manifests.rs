@@ -16,7 +16,7 @@ use ambit_sandbox_common::sys::open_exactly;
 use nix::fcntl::OFlag;
 
 use super::project::{MAX_FILE_BYTES, text_of};
-use crate::activity::{busy_periods, name_for};
+use crate::activity::{busy_periods, name_for, name_for_folder};
 use crate::host::Host;
 use crate::links::real;
 
@@ -54,16 +54,17 @@ impl<'a> Manifests<'a> {
 
     /// The folder of the copies.
     pub fn folder(&self) -> PathBuf {
-        self.host.state().join("manifests").join(name_for(self.host.checkout()))
+        self.host.state().join("manifests").join(name_for_folder(self.host.checkout()))
     }
 
     /// The manifest at `file` in the workspace. A command could make a link to another project's, so one that leads out
     /// of the workspace is left out.
     pub fn at(&self, file: &Path) -> Option<Manifest> {
-        let named = self.host.checkout().join(file.strip_prefix(self.host.workspace()).ok()?);
+        let name = file.strip_prefix(self.host.workspace()).ok()?;
+        let named = self.host.checkout().join(name);
         let path = Some(real(&named)).filter(|path| path.starts_with(self.host.checkout()))?;
         let changed = time_of(&named.symlink_metadata().ok()?)?.max(time_of(&path.symlink_metadata().ok()?)?);
-        Some(Manifest { copy: self.folder().join(name_for(&named)), path, changed })
+        Some(Manifest { copy: self.folder().join(name_for(name)), path, changed })
     }
 
     fn was_busy(&self, file: &Path, time: SystemTime) -> bool {

@@ -136,6 +136,9 @@ pub(super) fn unreadable_library(context: &RunContext, grant: &Grant, output: &s
 pub(super) fn masked_values(hidden: &HiddenFiles, output: &str) -> Option<Report> {
     let masked = output.contains(MASK).then(|| hidden.masked())?;
     let mut masked: Vec<_> = masked.iter().collect();
+    if masked.iter().any(|path| Kind::of(path) == Some(Kind::Dotenv)) {
+        masked.retain(|path| Kind::of(path) != Some(Kind::Settings));
+    }
     masked.sort_by_key(|path| Kind::of(path) != Some(Kind::Dotenv));
     let names: Vec<String> = masked.iter().take(NAMED).map(|path| path.display().to_string()).collect();
     (!names.is_empty()).then(|| {

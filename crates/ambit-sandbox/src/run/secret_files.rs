@@ -46,6 +46,15 @@ impl Run {
         Writes::announce(&self.sandboxes.context.write_log(), paths);
     }
 
+    /// Runs `write`, which puts a model's work into the workspace from outside the sandbox. Its files then count as a
+    /// command's, and not as the user's.
+    #[doc(hidden)]
+    pub fn write_for_call<T>(&self, write: impl FnOnce() -> T) -> T {
+        let _begun =
+            self.sandboxes.state.caches.begin_command(self.host(), vec![self.host().workspace().into()]);
+        write()
+    }
+
     /// Adds to `secrets` the values of the files that this run hides, now and as they appear or change.
     #[doc(hidden)] // `Secrets` belongs to an internal crate.
     pub fn gather_hidden_values(&self, secrets: &Secrets) {

@@ -66,13 +66,16 @@ impl FileSecrets {
             host.variables().paths.get("SECRETS").is_some_and(|known| known.iter().any(|it| it == path));
         let is_at_risk = || {
             let grant = self.context.policy.base().as_ref().clone().by_content();
-            [Access::Read(path), Access::Write(folder)].iter().all(|access| grant.check(*access).is_allowed())
+            // What a command does to a worktree reaches its origin by an apply.
+            let is_in_origin = host.variables().worktree.as_ref().is_some_and(|it| it.is_in_origin(path));
+            grant.check(Access::Read(path)).is_allowed()
+                && (is_in_origin || grant.check(Access::Write(folder)).is_allowed())
         };
         if is_known || path.starts_with(&self.context.scratch) || !path.is_file() || !is_at_risk() {
             return Ok(());
         }
-        let record = host.record_of_secret(path);
-        private_folder(record.parent().unwrap_or(&record)).and_then(|()| symlink(path, &record))
+        let (record, name) = host.record_of_secret(path);
+        private_folder(record.parent().unwrap_or(&record)).and_then(|()| symlink(name, &record))
     }
 
     /// The refusal of `access`, unless a sandbox with `grant` allows it.

@@ -119,7 +119,7 @@ impl<'a> Writer<'a> {
             ));
         }
         cleaner::start(self.parent.host().state());
-        self.worktree.apply(&plan, self.worktree.next_apply()?)?;
+        self.parent.write_for_call(|| self.worktree.apply(&plan, self.worktree.next_apply()?))?;
         self.holds_rest = holds_rest;
         result.facts.extend(plan.changes.iter().take(super::delegate::MAX_FACTS).map(|change| {
             let kind = match change {
