@@ -47,6 +47,19 @@ fn a_dotenv_file_that_commands_can_delete_is_covered_until_it_holds_a_secret() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_dotenv_file_that_the_turn_made_is_taken_back_unless_the_user_has_filled_it_in() {
+    let project = Project::new();
+    project.turn(&["echo PORT=1 | tee .env .env.local"]);
+    project.world.write(".env.local", format!("API_KEY={SECRET}\n"));
+    has(&project.undo(&["--yes"]).exits(1).stdout, ".env.local (the policy hides it)");
+    assert!(!project.has(".env") && project.has(".env.local"));
+    project.undo(&["--yes", "--redo"]).success();
+    assert_eq!(project.world.read(".env"), "PORT=1\n");
+    assert!(!String::from_utf8_lossy(&fs::read(project.store().join("pack/data")).unwrap()).contains(SECRET));
+}
+
+#[test]
 fn an_ordinary_file_that_quotes_a_secret_is_restored() {
     let project = Project::new();
     let (world, value) = (&project.world, "Zq8Lm3Tx5Vb7Kd2");

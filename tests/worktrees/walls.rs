@@ -121,6 +121,15 @@ fn an_apply_neither_moves_nor_uncovers_a_secret() {
 }
 
 #[test]
+fn an_applied_dotenv_file_is_undone() {
+    let world = project();
+    world.run(&["apply", "--yes", &work(&world, "echo PORT=1 > .env.local")]).success();
+    assert_eq!(world.read(".env.local"), "PORT=1\n");
+    world.run(&["undo", "--yes"]).success();
+    assert!(!world.workspace.join(".env.local").exists());
+}
+
+#[test]
 fn a_rules_exception_opens_a_linked_secret_in_a_worktree() {
     let world = project();
     let policy = world.write_policy("../policy.toml", "[[rule]]\ncommand = ['rev']\nfs.deny = ['!.env']");

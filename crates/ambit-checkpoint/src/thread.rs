@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use crate::compare::differences;
+use crate::compare::{Lookup, differences};
 use crate::git::{OthersCommits, Repositories, Role};
 use crate::history::{History, Line, Root, Step};
 use crate::listing::name;
 use crate::plan::{Conflict, SkipReason};
 use crate::snapshot::{Request, Snapshot};
-use crate::stat::{Time, changed_in, now};
+use crate::stat::{Stat, Time, changed_in, now};
 use crate::store::{self, Store};
 use crate::watch::Watch;
 use crate::{Conflicts, Direction, Error, Plan, Scope, diff, prune, restore, snapshot};
@@ -96,6 +96,19 @@ impl Checkpoints {
     pub fn folders(state: &Path, thread: &str, workspace: &Path) -> Result<BTreeSet<PathBuf>, Error> {
         let steps = History::new(&store::folder(state, workspace), thread).steps()?;
         Ok(steps.into_iter().flat_map(|step| step.folders).collect())
+    }
+
+    /// Whether a step of the thread ended with the file at the absolute `path` as it is now, and stored it.
+    pub fn has_stored(&self, path: &Path) -> bool {
+        let find = || {
+            let (name, steps) = (path.strip_prefix(&self.scope.workspace).ok()?, self.history.steps().ok()?);
+            let (now, _) = Stat::at(rustix::fs::CWD, path.as_os_str()).ok()?;
+            let mut store = steps.last().and_then(|_| self.open().ok())?;
+            let mut stored = |after| Lookup::new(after).get(&mut store.pack, name).ok()?.ok()?;
+            let mut entries = steps.iter().rev().filter_map(|step| stored(step.after?));
+            entries.find(|entry| entry.content.is_ok() && entry.stat == now)
+        };
+        find().is_some()
     }
 
     fn snapshot(&self, store: &mut Store, folders: &[PathBuf], like: &[Root]) -> Result<Snapshot, Error> {

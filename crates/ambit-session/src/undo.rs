@@ -8,7 +8,7 @@ pub use ambit_checkpoint::{Conflicts, Direction, Plan};
 use ambit_journal::Journal;
 use ambit_policy::{Grant, Policy};
 use ambit_protocol::Record;
-use ambit_sandbox::{Host, with_real_paths, with_secret_files};
+use ambit_sandbox::{Host, with_real_paths, with_secret_files_except};
 
 use crate::error::{Error, Result};
 use crate::latest::workspaces;
@@ -70,8 +70,12 @@ pub fn lock_thread(
     let policy = folders.iter().fold(policy, |policy, folder| policy.with_writable(folder, "--add-dir"));
     let policy = policy.bind(host.variables()).map_err(Error::invalid)?;
     let grants = earlier.iter().chain([&**policy.base()]);
-    let grants = grants.map(|grant| Arc::new(with_secret_files(with_real_paths(grant, &policy, host))));
-    let scope = Scope { workspace: workspace.to_owned(), grants: grants.collect(), ..scope(&policy, host) };
+    let scope = Scope { workspace: workspace.to_owned(), ..scope(&policy, host) };
+    // A `.env` that the thread made was no secret then, and undo must be able to take it back.
+    let past = Checkpoints::new(host.state(), journal.id(), scope.clone());
+    let judged =
+        |grant| with_secret_files_except(with_real_paths(grant, &policy, host), |file| past.has_stored(file));
+    let scope = Scope { grants: grants.map(judged).map(Arc::new).collect(), ..scope };
     let checkpoints = Checkpoints::new(host.state(), journal.id(), scope);
     let store = ambit_worktree::Store::new(host.state());
     let record = store.id_of(journal.id())?.map(|id| store.record(&id)).transpose()?.flatten();

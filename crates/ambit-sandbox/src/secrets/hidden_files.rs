@@ -65,9 +65,15 @@ pub(crate) fn as_judged(grant: &Grant) -> Grant {
 
 /// `grant`, with a deny for each file in which a run would find a secret. For use where no run has started.
 pub fn with_secret_files(grant: Grant) -> Grant {
+    with_secret_files_except(grant, |_| false)
+}
+
+/// The same, but for the files that are `exempt`.
+#[doc(hidden)] // Only undo needs this.
+pub fn with_secret_files_except(grant: Grant, exempt: impl Fn(&Path) -> bool) -> Grant {
     let mut grant = as_judged(&grant);
     let found = SecretFiles::new(grant.clone().by_content(), Writes::default()).find_all();
-    found.iter().for_each(|(path, _)| grant.add_secret(path));
+    found.iter().filter(|(path, _)| !exempt(path)).for_each(|(path, _)| grant.add_secret(path));
     grant
 }
 
