@@ -108,6 +108,7 @@ fn a_dev_servers_port_is_published_on_a_yes_and_ps_lists_and_stops_it() {
             terminal.done("`node dev.js` is at");
         }
         assert_eq!(page(port).as_deref(), Some("served"));
+        terminal.holds(&["Still running: `node dev.js`. See /ps."]);
         terminal.send("/ps").done(&format!("        at http://localhost:{port}"));
         let text = terminal.text();
         let id =

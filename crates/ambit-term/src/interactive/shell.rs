@@ -77,6 +77,17 @@ impl Worker {
         self.link.describe(&self.session, false);
     }
 
+    /// Names the commands that a turn has left running, since they can read what the user saves next.
+    pub fn note_running(&mut self) {
+        let jobs = self.session.jobs().unwrap_or_default();
+        let mut commands = jobs.iter().filter(|job| job.is_shared).map(|job| one_line(&job.command, 40));
+        if let Some(first) = commands.next() {
+            let more =
+                Some(commands.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+            self.ui.note(format!("Still running: `{first}`{}. See /ps.", more.unwrap_or_default()));
+        }
+    }
+
     /// Tells the user of each server that has begun to listen, and offers to publish it if their browser cannot reach it.
     pub async fn offer_ports(&mut self) -> anyhow::Result<()> {
         let jobs = self.session.jobs().unwrap_or_default();

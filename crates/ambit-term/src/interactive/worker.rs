@@ -264,6 +264,7 @@ impl Worker {
         if !changed.is_empty() {
             self.ui.show(changed_files("This turn changed", &changed));
         }
+        self.note_running();
         if answer?.is_some() && self.session.is_planning() && self.can_offer() {
             self.offer_plan().await?;
         }
