@@ -173,6 +173,26 @@ fn modes_and_times_outside_the_workspace_cannot_be_changed() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn the_binary_cannot_be_changed_through_init() {
+    super::harness::each_tier(|case| {
+        // The case's own binary is a hard link, which the controls must not change.
+        case.prepare("cp ../ambit copy; mv copy ../ambit");
+        case.policy(&format!("fs.read = ['{}/ambit']", case.root.display()));
+        let flags = "python3 -c 'import fcntl, os, sys; file = os.open(sys.argv[1], os.O_RDONLY)
+fcntl.ioctl(file, 0x40086602, fcntl.ioctl(file, 0x80086601, bytes(8)))'";
+        let changes = ["chmod 700", "touch -c", flags];
+        changes.iter().for_each(|change| _ = case.prepare(&format!("{change} ../ambit")));
+        let status = || case.prepare("stat -c %z ../ambit");
+        let before = status();
+        for change in changes {
+            assert_ne!(case.confined(&format!("{change} /proc/$PPID/exe")).code, Some(0), "{change}");
+        }
+        assert_eq!(status(), before);
+    });
+}
+
+#[test]
 fn devices_temporary_files_and_shared_memory_work() {
     works(
         "",

@@ -1,5 +1,5 @@
-//! Where tools keep what they download, and which of that a workspace may see: what is public, what the user's version of its files names, and
-//! what that depends on.
+//! Where tools keep what they download, and which of that a workspace may see: what is public, what the user's version of
+//! its files names, and what that depends on.
 
 mod cargo;
 mod java;

@@ -60,6 +60,11 @@ pub(super) fn is_dependency(path: &Path) -> bool {
         || (is_among(path, ENVIRONMENT_PARTS) && has(folder, &["pyvenv.cfg", "conda-meta"]))
 }
 
+/// Whether a new file beside a folder above `path` could make it count as a dependency.
+pub(super) fn may_become_dependency(path: &Path) -> bool {
+    path.ancestors().any(|above| is_among(above, ENVIRONMENT_PARTS) || is_among(above, &["vendor"]))
+}
+
 /// Whether tools fill the folder at `path` with files of their own.
 pub(super) fn is_generated(path: &Path) -> bool {
     is_among(path, GENERATED)

@@ -360,6 +360,16 @@ impl SecretFiles {
     }
 }
 
+/// Whether a command could make the secret file at `path` look harmless, by changing git's files or its neighbours.
+pub fn can_be_disguised(path: &Path) -> bool {
+    let goes_by_status = match Kind::of(path) {
+        Some(Kind::Other | Kind::Credentials) => true,
+        Some(Kind::Dotenv) => is_shared_dotenv_name(path),
+        Some(Kind::Key | Kind::Settings) | None => false,
+    };
+    goes_by_status || folders::may_become_dependency(path)
+}
+
 /// Whether masking the file would change nothing.
 fn is_clean(path: &Path, kind: Kind, max_bytes: u64) -> std::io::Result<bool> {
     read_exactly(path, max_bytes)

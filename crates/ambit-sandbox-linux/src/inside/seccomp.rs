@@ -66,6 +66,9 @@ fn forbidden(plan: &Plan) -> Vec<Rule> {
     ]));
     // These would read the user's keyrings.
     rules.extend(always(&[SYS_keyctl, SYS_add_key, SYS_request_key]));
+    // These change a file through a descriptor that is open for reading, which need not be on the sandbox's mounts:
+    // FS_IOC_SETFLAGS, FSSETXATTR, SETVERSION (and ext4's own), ENABLE_VERITY and SET_ENCRYPTION_POLICY.
+    rules.extend(ioctls(&[0x4008_6602, 0x401c_5820, 0x4008_7602, 0x4008_6604, 0x4080_6685, 0x800c_6613]));
     // These would type into the user's terminal.
     rules.extend(ioctls(&[TIOCSTI as u32, TIOCLINUX as u32]));
     // A new namespace would bring new capabilities, with which a command could move the mounts that hide files.
@@ -103,9 +106,6 @@ fn forbidden(plan: &Plan) -> Vec<Rule> {
         // Without an IPC namespace these reach the user's other programs.
         rules.extend(always(&[SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl]));
         rules.extend(always(&[SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink]));
-        // These change a file through a descriptor that is open for reading: FS_IOC_SETFLAGS, FSSETXATTR,
-        // SETVERSION (and ext4's own), ENABLE_VERITY and SET_ENCRYPTION_POLICY.
-        rules.extend(ioctls(&[0x4008_6602, 0x401c_5820, 0x4008_7602, 0x4008_6604, 0x4080_6685, 0x800c_6613]));
         if plan.abi < 6 {
             // These name the receiver of SIGIO behind a pointer: FIOSETOWN, SIOCSPGRP and F_SETOWN_EX.
             rules.extend(ioctls(&[0x8901, 0x8902]));

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use ambit_host::{CACHES, Cache, Manifest, Manifests, Projects};
+use ambit_host::{CACHES, Cache, Manifest, Manifests, Projects, real};
 use ambit_log::OrLog;
 use ambit_sandbox_common::sys::private_folder;
 
@@ -29,7 +29,9 @@ pub(super) fn is_first_time(host: &Host) -> bool {
 /// Copies those of the `files` that the user has changed. A hidden one is left out, since no command can change it.
 pub(super) fn keep(host: &Host, files: &[PathBuf], hidden: &HiddenFiles) {
     let manifests = Manifests::new(host);
-    for manifest in files.iter().filter(|file| !hidden.contains(file)).filter_map(|file| manifests.at(file)) {
+    for manifest in
+        files.iter().filter(|file| !hidden.contains(&real(file))).filter_map(|file| manifests.at(file))
+    {
         if let Some(text) = manifests.new_text(&manifest) {
             store(&manifest, &text).or_log("keep a copy of a manifest");
         }

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 
 use ambit_log::OrLog;
 use ambit_policy::{Access, Grant};
-use ambit_sandbox_common::secret_files::SecretFiles;
+use ambit_sandbox_common::secret_files::{SecretFiles, can_be_disguised};
 use ambit_sandbox_common::sys::private_folder;
 use ambit_secrets::Secrets;
 
@@ -51,7 +51,7 @@ impl FileSecrets {
     pub fn add(&self, path: &Path, masked: bool) {
         let is_new = self.files.add(path, masked);
         self.learn_values(path);
-        if is_new {
+        if is_new && can_be_disguised(path) {
             self.record(path).or_log("record a secret file for later runs");
         }
         if is_new && masked && self.is_scanned.load(Ordering::Relaxed) {
@@ -59,17 +59,17 @@ impl FileSecrets {
         }
     }
 
-    /// Has later runs examine this file, if commands could otherwise make it look like no secret.
+    /// Has later runs examine this file, if commands can change what lies around it.
     fn record(&self, path: &Path) -> io::Result<()> {
         let (host, folder) = (&self.context.host, path.parent().unwrap_or(path));
-        let is_known =
-            host.variables().paths.get("SECRETS").is_some_and(|known| known.iter().any(|it| it == path));
+        let known = host.variables().paths.get("SECRETS").map_or(&[][..], |known| known);
+        let is_known = known.binary_search_by(|file| file.as_path().cmp(path)).is_ok();
+        let grant = self.context.policy.base();
+        // What a command does to a worktree reaches its origin by an apply.
+        let is_in_origin = host.variables().worktree.as_ref().is_some_and(|it| it.is_in_origin(path));
         let is_at_risk = || {
-            let grant = self.context.policy.base().as_ref().clone().by_content();
-            // What a command does to a worktree reaches its origin by an apply.
-            let is_in_origin = host.variables().worktree.as_ref().is_some_and(|it| it.is_in_origin(path));
-            grant.check(Access::Read(path)).is_allowed()
-                && (is_in_origin || grant.check(Access::Write(folder)).is_allowed())
+            (is_in_origin || grant.check(Access::Write(folder)).is_allowed())
+                && Grant::clone(grant).by_content().check(Access::Read(path)).is_allowed()
         };
         if is_known || path.starts_with(&self.context.scratch) || !path.is_file() || !is_at_risk() {
             return Ok(());
