@@ -1,9 +1,12 @@
 //! Finds the files at the top of a workspace's projects, such as `Cargo.lock`.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
+
+use ambit_sandbox_common::lock;
 
 use crate::host::Host;
 
@@ -18,6 +21,8 @@ const MAX_ENTRIES: usize = 1000;
 pub struct Projects {
     folders: OnceLock<Vec<PathBuf>>,
     is_deep: bool,
+    /// The answers so far, if the search is not deep. Every start asks, and many tools share a name.
+    found: Mutex<HashMap<String, Vec<PathBuf>>>,
 }
 
 impl Projects {
@@ -33,7 +38,13 @@ impl Projects {
             let beneath = if self.is_deep { all_levels } else { two_levels };
             above.map(PathBuf::from).chain(beneath(host.workspace())).collect()
         });
-        folders.iter().map(|folder| folder.join(name)).filter(|file| file.is_file()).collect()
+        let find = || folders.iter().map(|folder| folder.join(name)).filter(|file| file.is_file()).collect();
+        if self.is_deep { find() } else { lock(&self.found).entry(name.into()).or_insert_with(find).clone() }
+    }
+
+    /// Has [`Projects::files`] look again.
+    pub fn forget(&self) {
+        lock(&self.found).clear();
     }
 }
 

@@ -255,6 +255,7 @@ impl Caches {
     pub fn expire(&self, host: &Host, grant: &Grant) {
         let Some(top) = top(host, grant) else { return };
         *lock(&self.state) = State::default();
+        self.projects.forget();
         for file in CACHES.iter().map(|cache| seed::stamp_file(top, cache)).filter(|file| file.is_symlink()) {
             std::fs::remove_file(file).or_log("remove a cache's stamp");
         }

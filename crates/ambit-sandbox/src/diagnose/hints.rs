@@ -1,5 +1,7 @@
 //! Hints for failures whose own message does not point at the policy: an unknown name, a missing key, a masked value.
 
+use std::path::Path;
+
 use ambit_host::real;
 use ambit_policy::model::Key;
 use ambit_policy::{Access, Answer, Grant, Policy, normal_host};
@@ -133,11 +135,11 @@ pub(super) fn unreadable_library(context: &RunContext, grant: &Grant, output: &s
 }
 
 /// Explains the placeholders in a failed command's output.
-pub(super) fn masked_values(hidden: &HiddenFiles, output: &str) -> Option<Report> {
+pub(super) fn masked_values(hidden: &HiddenFiles, workspace: &Path, output: &str) -> Option<Report> {
     let masked = output.contains(MASK).then(|| hidden.masked())?;
     let mut masked: Vec<_> = masked.iter().collect();
-    if masked.iter().any(|path| Kind::of(path) == Some(Kind::Dotenv)) {
-        masked.retain(|path| Kind::of(path) != Some(Kind::Settings));
+    if masked.iter().any(|path| path.starts_with(workspace)) {
+        masked.retain(|path| path.starts_with(workspace));
     }
     masked.sort_by_key(|path| Kind::of(path) != Some(Kind::Dotenv));
     let names: Vec<String> = masked.iter().take(NAMED).map(|path| path.display().to_string()).collect();

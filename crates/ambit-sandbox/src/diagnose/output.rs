@@ -112,7 +112,7 @@ impl OutputCheck<'_> {
         reports.extend(refused_calls(&all, is_explained));
         reports.extend(hints::unreadable_library(context, grant, &all));
         reports.extend(hints::missing_download(context, grant, &all));
-        reports.extend(hints::masked_values(&self.secrets.files, &all));
+        reports.extend(hints::masked_values(&self.secrets.files, context.host.workspace(), &all));
         reports.iter().for_each(|report| tracing::debug!("{report}"));
         reports
     }
