@@ -30,12 +30,20 @@ pub fn stress(arguments: &[String]) -> Result<()> {
 /// Rewrites the linker script that puts the code of a plain turn side by side.
 pub fn order(_: &[String]) -> Result<()> {
     ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "`order` needs Linux on x86-64");
-    for package in ["ambit", "ambit-load"] {
-        let mut build = cargo();
-        run(build
-            .args(["build", "--release", "--locked", "-p", package])
-            .env("CARGO_PROFILE_RELEASE_STRIP", "false"))?;
-    }
+    // The symbols are kept by a flag, because a change to the profile would give them other hashes than a release has.
+    run(cargo().args([
+        "rustc",
+        "--release",
+        "--locked",
+        "-p",
+        "ambit",
+        "--bin",
+        "ambit",
+        "--",
+        "-C",
+        "strip=none",
+    ]))?;
+    run(cargo().args(["build", "--release", "--locked", "-p", "ambit-load"]))?;
     let release = target().join("release").canonicalize()?;
     let script = output(Command::new(release.join("ambit-load")).arg("order").arg(release.join("ambit")))?;
     Ok(std::fs::write(root().join("crates/ambit/order.ld"), script)?)
