@@ -129,7 +129,7 @@ impl Sandboxes {
             }
         }
         let spawn = |command| sandbox.spawn(command, call.stdio.with_extra(extra));
-        let begun = self.state.caches.begin_command(&self.context.host, sandbox.writable_folders());
+        let begun = self.state.caches.begin_command(&self.context.host, sandbox.writable.clone());
         let (process, _approver) = self.state.approvers.start(call.connect_approver, command, spawn)?;
         drop(begun);
         let (context, started) = (self.context.clone(), Instant::now());

@@ -31,6 +31,8 @@ pub(crate) struct Sandbox {
     /// With the real paths of its patterns added.
     pub grant: Arc<Grant>,
     pub services: Services,
+    /// The tops of the user's folders that commands may write.
+    pub writable: Vec<PathBuf>,
     passed: BTreeMap<OsString, OsString>,
     state: Arc<RunState>,
 }
@@ -98,7 +100,8 @@ impl Sandbox {
         let port = sandbox.proxy_port();
         let login = token.map(|token| format!("ambit:{token}@")).unwrap_or_default();
         let passed = passed(context, tier, &grant, &format!("http://{login}127.0.0.1:{port}"));
-        Ok(Self { backend: sandbox, services, passed, grant, state: state.clone() })
+        let writable = writable_folders(&grant, [spec.unrecorded, vec![context.host.worktrees()]].concat());
+        Ok(Self { backend: sandbox, services, writable, passed, grant, state: state.clone() })
     }
 
     /// `env` overrides what the policy passes on, and yields to what it sets.
@@ -127,18 +130,6 @@ impl Sandbox {
         })
     }
 
-    /// The tops of the user's folders that commands may write.
-    pub fn writable_folders(&self) -> Vec<PathBuf> {
-        let context = &self.state.context;
-        let own = [unrecorded(context), vec![context.host.worktrees()]].concat();
-        let mut tops: Vec<PathBuf> =
-            self.grant.fs.write.entries().map(|entry| entry.value.split().0).collect();
-        tops.retain(|top| !own.iter().any(|own| top.starts_with(own)));
-        tops.sort();
-        tops.dedup_by(|inner, outer| inner.starts_with(outer));
-        tops
-    }
-
     /// Reports what the back end has seen, and returns the denied files that it has newly found.
     pub fn report_notices(&self, notices: Result<Vec<Notice>, backend::Error>) -> Result<Vec<PathBuf>> {
         let RunState { context, secrets, .. } = &*self.state;
@@ -150,6 +141,15 @@ impl Sandbox {
 fn unrecorded(context: &RunContext) -> Vec<PathBuf> {
     let cache = context.policy.variables().path("CACHE").map(real);
     PER_SANDBOX_FOLDERS.map(PathBuf::from).into_iter().chain(cache).chain([context.scratch.clone()]).collect()
+}
+
+/// The tops of what `grant` lets be written, but for those in one of ambit's `own` folders.
+fn writable_folders(grant: &Grant, own: Vec<PathBuf>) -> Vec<PathBuf> {
+    let mut tops: Vec<PathBuf> = grant.fs.write.entries().map(|entry| entry.value.split().0).collect();
+    tops.retain(|top| !own.iter().any(|own| top.starts_with(own)));
+    tops.sort();
+    tops.dedup_by(|inner, outer| inner.starts_with(outer));
+    tops
 }
 
 impl Launcher for Sandbox {
