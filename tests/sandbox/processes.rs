@@ -111,7 +111,8 @@ fn dangerous_system_calls_are_refused() {
     };
     let scripts = [
         "unshare --user true".to_owned(),
-        call(format!("{SYS_process_vm_writev}, os.getpid(), None, 0, None, 0, 0")),
+        // A `0` would be passed as 32 bits, and on the stack the other 32 can be anything.
+        call(format!("{SYS_process_vm_writev}, os.getpid(), None, None, None, None, None")),
         call(format!("{SYS_add_key}, b\"user\", b\"test\", b\"x\", 1, -2")),
         call(format!("{SYS_io_uring_setup}, 1, ctypes.create_string_buffer(120)")),
     ];

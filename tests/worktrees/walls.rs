@@ -105,6 +105,30 @@ fn a_worktree_holds_no_copy_of_an_untracked_secret() {
 }
 
 #[test]
+fn a_running_command_does_not_get_what_the_user_saves_outside_its_worktree() {
+    for world in projects() {
+        let script = format!("cd /\nexport DB_PASSWORD=\"{SECRET}7\"\n");
+        world.write(".gitignore", ".env\nlocal.sh\n").write("local.sh", &script);
+        let read = "touch started; until [ -e stop ]; do
+            for file in .env local.sh; do mapfile -t lines < $file; echo ${lines[1]}; done; done";
+        let saves = "cd ~/.local/share/ambit/worktrees; until [ -e */workspace/started ]; do sleep .01; done
+            for n in {1..20}; do for file in .env local.sh; do
+                cp $OLDPWD/$file $OLDPWD/../next; mv $OLDPWD/../next $OLDPWD/$file; sleep .01; done; done
+            touch $(echo */workspace)/stop";
+        let output = std::thread::scope(|scope| {
+            scope.spawn(|| world.sh(&format!("mkdir -p ~/.local/share/ambit/worktrees; {saves}")).success());
+            turn(&world, &["--worktree"], &format!("{{ {read}; }} 2> /dev/null | sort -u | rev")).1
+        });
+        let reversed = |text: &str| text.chars().rev().collect::<String>();
+        assert!(
+            output.contains(&reversed("ambit-masked")) && !output.contains(&reversed(SECRET)),
+            "{output}"
+        );
+        has(&world.sh("rev .env local.sh").stdout, &reversed(SECRET));
+    }
+}
+
+#[test]
 fn an_apply_neither_moves_nor_uncovers_a_secret() {
     let world = project();
     world

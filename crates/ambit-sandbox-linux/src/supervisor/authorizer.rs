@@ -123,7 +123,12 @@ impl FileAuthorizer {
     /// mark.
     pub fn view(&self, place: &Resolved) -> View {
         let (Some(secrets), Some(_)) = (&self.secrets, place.stat()) else { return View::Real };
-        let (path, is_marked) = (place.path.as_path(), self.marks().on(place) == Some(Change::Mask));
+        let path = place.path.as_path();
+        // A file that the user has just replaced has its mark only by its path.
+        let is_marked = {
+            let marks = self.marks();
+            marks.on(place) == Some(Change::Mask) || marks.masked.contains_key(path)
+        };
         let is_named = || {
             path.file_name().is_some_and(|name| !Kind::is_ruled_out(name.as_encoded_bytes()))
                 && Kind::of(path).is_some_and(|kind| kind != Kind::Other)
