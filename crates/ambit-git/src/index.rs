@@ -170,6 +170,11 @@ pub fn blob_ids(content: &[u8]) -> Vec<String> {
     ids
 }
 
+/// A hash of `path`, to name what is stored about it. Stored names depend on it, so it must not change.
+pub fn path_id(path: &std::path::Path) -> String {
+    blob_ids(path.as_os_str().as_encoded_bytes()).swap_remove(0)
+}
+
 /// An object's id by SHA-1, and by SHA-256.
 pub(crate) fn object_ids(kind: &str, content: &[u8]) -> [String; 2] {
     let object = [format!("{kind} {}\0", content.len()).as_bytes(), content].concat();

@@ -24,17 +24,12 @@ impl Host {
     }
 }
 
-/// A name for a file of ambit's that is about `path`.
-pub(crate) fn name_for(path: &Path) -> String {
-    ambit_git::blob_ids(path.as_os_str().as_encoded_bytes())[0].clone()
-}
-
-/// The same for a folder. The name outlasts a rename, if the file system knows when the folder was made.
+/// A name for a file of ambit's about `folder`. It outlasts a rename, if the file system knows when the folder was made.
 pub(crate) fn name_for_folder(folder: &Path) -> String {
     let identity = |meta: Metadata| {
         Some(format!("{}-{}", meta.ino(), meta.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos()))
     };
-    folder.metadata().ok().and_then(identity).unwrap_or_else(|| name_for(folder))
+    folder.metadata().ok().and_then(identity).unwrap_or_else(|| ambit_git::path_id(folder))
 }
 
 /// The periods in the text of a log, earliest first. One that has not ended lasts for ever.

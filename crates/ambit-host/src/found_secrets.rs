@@ -6,7 +6,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::activity::{name_for, name_for_folder};
+use crate::activity::name_for_folder;
 use crate::host::Host;
 
 impl Host {
@@ -17,7 +17,7 @@ impl Host {
     /// The path and the target of the record of `file`.
     pub fn record_of_secret<'a>(&self, file: &'a Path) -> (PathBuf, &'a Path) {
         let name = file.strip_prefix(self.checkout()).unwrap_or(file);
-        (self.found_secrets_folder().join(name_for(name)), name)
+        (self.found_secrets_folder().join(ambit_git::path_id(name)), name)
     }
 
     /// Gives `$SECRETS` those of the recorded files that still exist.

@@ -311,7 +311,7 @@ pub(crate) fn credentials(host: &Host) -> Vec<PathBuf> {
     // `KUBECONFIG=/dev/null` means no credentials, and must not make that device denied.
     let moved =
         named.filter(|path| path.is_absolute() && !path.starts_with("/dev") && !host.is_too_wide(path));
-    // Worktrees hold copies of the files that each project's policy denies.
+    // Worktrees hold copies of tracked files that each project's policy denies.
     let copies = Some(host.worktrees()).filter(|it| !host.workspace.starts_with(it) && it.to_str().is_some());
     fixed.chain(moved).chain(cargo).chain(copies).chain(existing(SYSTEM_CREDENTIALS)).collect()
 }

@@ -204,7 +204,7 @@ pub struct Store {
 impl Store {
     /// The store of `workspace`, in ambit's `state`.
     pub fn of(state: &Path, workspace: &Path) -> Self {
-        let id = &ambit_git::blob_ids(workspace.as_os_str().as_bytes())[0];
+        let id = ambit_git::path_id(workspace);
         Self { folder: state.join("held").join(&id[..16]) }
     }
 

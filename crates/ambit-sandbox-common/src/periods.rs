@@ -195,7 +195,7 @@ impl Periods {
     }
 
     fn folder_of(&self, common: &Path) -> PathBuf {
-        self.0.join(&ambit_git::blob_ids(common.as_os_str().as_encoded_bytes())[0][..16])
+        self.0.join(&ambit_git::path_id(common)[..16])
     }
 }
 
@@ -207,9 +207,8 @@ fn files(folder: &Path, extensions: &'static [&str]) -> impl Iterator<Item = Pat
 /// The file gets its extension last, so that no run sees it half written or not yet locked.
 fn store(folder: &Path, extension: &str, record: &impl Serialize) -> io::Result<(PathBuf, File)> {
     let draft = folder.join(format!("{:016x}", RandomState::new().hash_one(std::process::id())));
-    let make_folder = || private_folder(folder);
-    let mut file =
-        File::create_new(&draft).or_else(|_| make_folder().and_then(|()| File::create_new(&draft)))?;
+    let mut file = File::create_new(&draft)
+        .or_else(|_| private_folder(folder).and_then(|()| File::create_new(&draft)))?;
     let path = draft.with_extension(extension);
     let written = file.lock().and_then(|()| file.write_all(&serde_json::to_vec(record)?));
     written.and_then(|()| fs::rename(&draft, &path)).inspect_err(|_| drop(fs::remove_file(&draft)))?;

@@ -2,12 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::ffi::OsStr;
-use std::fs::{DirBuilder, File};
+use std::fs::{DirBuilder, File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -97,6 +97,14 @@ pub fn read_exactly(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     Ok(content)
+}
+
+/// The kernel stamps files with a coarse clock, which can lag by one tick.
+pub const CLOCK_LAG: Duration = Duration::from_millis(10);
+
+/// When a file last changed in any way. No program can set this time.
+pub fn change_time(meta: &Metadata) -> Option<SystemTime> {
+    UNIX_EPOCH.checked_add(Duration::new(meta.ctime().try_into().ok()?, meta.ctime_nsec().try_into().ok()?))
 }
 
 /// Where programs are looked for when there is no `PATH`.

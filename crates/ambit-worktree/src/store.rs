@@ -189,7 +189,7 @@ impl Store {
     pub(crate) fn lock_origin(&self, root: &Path, lock: fn(&File) -> io::Result<()>) -> Result<File> {
         let folder = self.folder.join("locks");
         private_folder(&folder)?;
-        let path = folder.join(&ambit_git::blob_ids(root.as_os_str().as_encoded_bytes())[0]);
+        let path = folder.join(ambit_git::path_id(root));
         File::create(&path).and_then(|file| lock(&file).map(|()| file)).map_err(failed("lock", &path))
     }
 

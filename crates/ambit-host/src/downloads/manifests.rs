@@ -5,18 +5,17 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::fs::Metadata;
 use std::io::Read;
 use std::ops::RangeInclusive;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use ambit_sandbox_common::sys::open_exactly;
+use ambit_git::path_id;
+use ambit_sandbox_common::sys::{change_time, open_exactly};
 use nix::fcntl::OFlag;
 
 use super::project::{MAX_FILE_BYTES, text_of};
-use crate::activity::{busy_periods, name_for, name_for_folder};
+use crate::activity::{busy_periods, name_for_folder};
 use crate::host::Host;
 use crate::links::real;
 
@@ -42,10 +41,6 @@ impl Manifest {
     }
 }
 
-fn time_of(meta: &Metadata) -> Option<SystemTime> {
-    UNIX_EPOCH.checked_add(Duration::new(meta.ctime().try_into().ok()?, meta.ctime_nsec().try_into().ok()?))
-}
-
 impl<'a> Manifests<'a> {
     /// Those of the workspace of `host`.
     pub fn new(host: &'a Host) -> Self {
@@ -63,8 +58,9 @@ impl<'a> Manifests<'a> {
         let name = file.strip_prefix(self.host.workspace()).ok()?;
         let named = self.host.checkout().join(name);
         let path = Some(real(&named)).filter(|path| path.starts_with(self.host.checkout()))?;
-        let changed = time_of(&named.symlink_metadata().ok()?)?.max(time_of(&path.symlink_metadata().ok()?)?);
-        Some(Manifest { copy: self.folder().join(name_for(name)), path, changed })
+        let changed =
+            change_time(&named.symlink_metadata().ok()?)?.max(change_time(&path.symlink_metadata().ok()?)?);
+        Some(Manifest { copy: self.folder().join(path_id(name)), path, changed })
     }
 
     fn was_busy(&self, file: &Path, time: SystemTime) -> bool {
@@ -83,8 +79,8 @@ impl<'a> Manifests<'a> {
         let (file, mut bytes) = (is_new.then(|| open_exactly(path, OFlag::O_RDONLY))?.ok()?, Vec::new());
         (&file).take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
         // A command may have written or replaced the file since it was looked at.
-        let is_same =
-            time_of(&file.metadata().ok()?).is_some_and(|now| now <= *changed && !self.was_busy(path, now));
+        let is_same = change_time(&file.metadata().ok()?)
+            .is_some_and(|now| now <= *changed && !self.was_busy(path, now));
         is_same.then(|| String::from_utf8_lossy(&bytes).into())
     }
 

@@ -87,7 +87,7 @@ impl Names {
 }
 
 /// Tools differ in the case and the punctuation with which they store a name.
-pub(super) fn normal(name: &str) -> String {
+fn normal(name: &str) -> String {
     name.to_lowercase().replace(['-', '.', '/'], "_")
 }
 

@@ -11,22 +11,20 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use ambit_log::OrLog;
 use ambit_secrets::Kind;
 use serde::{Deserialize, Serialize};
 
 use crate::lock;
-use crate::sys::{private_folder, read_exactly};
+use crate::sys::{CLOCK_LAG, change_time, private_folder, read_exactly};
 use crate::types::Spec;
 
 /// How long a command may keep a file empty, as one does while it makes a key.
 const WHILE_EMPTY: Duration = Duration::from_secs(30);
 /// How long it may go on writing once the file has been seen with content.
 const WHILE_WRITING: Duration = Duration::from_secs(1);
-/// The kernel stamps files with a coarse clock, which can lag by one tick.
-const CLOCK_LAG: Duration = Duration::from_millis(10);
 /// Every start reads the history, so it is kept short. This is room for some thousands of files.
 const MAX_HISTORY_BYTES: u64 = 256 << 10;
 /// Past this many, the claims that have run out are dropped.
@@ -157,8 +155,7 @@ impl Writes {
     pub(super) fn made(&self, path: &Path, meta: &Metadata) -> bool {
         let (stamp, mut state) = (Stamp::of(meta), lock(&self.0));
         state.catch_up();
-        let changed =
-            UNIX_EPOCH + Duration::new(meta.ctime().unsigned_abs(), meta.ctime_nsec().unsigned_abs() as u32);
+        let changed = change_time(meta).unwrap_or(SystemTime::UNIX_EPOCH);
         let claim = state
             .claims
             .get_mut(path.as_os_str())

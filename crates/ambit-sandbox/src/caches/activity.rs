@@ -5,16 +5,14 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use ambit_host::activity::{BEGIN, END, RESET, busy_periods};
 use ambit_log::OrLog;
-use ambit_sandbox_common::sys::private_folder;
+use ambit_sandbox_common::sys::{CLOCK_LAG, private_folder};
 
 use crate::host::Host;
 
-/// The kernel stamps files with a coarse clock, which can lag by one tick.
-const CLOCK_LAG: Duration = Duration::from_millis(10);
 /// A longer log is shortened by the next run that finds no other alive.
 const MAX_LOG_BYTES: u64 = 256 << 10;
 /// How many idle times it keeps then. The longest stay, since those are when the user works.

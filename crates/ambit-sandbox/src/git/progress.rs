@@ -1,13 +1,12 @@
 //! How far a repository has been searched. It holds ids and paths, and never a value.
 
 use std::collections::BTreeSet;
-use std::fs::{self};
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use ambit_sandbox_common::sys::private_folder;
-
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]

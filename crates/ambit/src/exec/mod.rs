@@ -120,8 +120,12 @@ fn task(
         return Ok(Task::Compact);
     }
     let mut content = Vec::new();
-    for argument in &args.flags.lists.image {
-        content.extend(user_input::images(argument, &[&prepared.grant()?])?);
+    // Most runs attach nothing, and need not bind the policy here.
+    if !args.flags.lists.image.is_empty() {
+        let grant = prepared.grant()?;
+        for argument in &args.flags.lists.image {
+            content.extend(user_input::images(argument, &[&grant])?);
+        }
     }
     let prompt = args.prompt.take();
     let text = if reads_input { user_input::prompt(prompt, frontend)? } else { prompt.unwrap_or_default() };
