@@ -91,3 +91,27 @@ fn a_secret_made_between_two_calls_is_hidden_from_a_shell_that_is_running() {
         assert!(outputs[1].lines().any(|line| line.trim_end().ends_with("found: plain")), "{outputs:#?}");
     });
 }
+
+#[test]
+fn a_masked_file_that_the_user_edits_in_place_shows_nothing_to_a_shell_that_holds_it_open() {
+    at_the_extremes(|case| {
+        case.prepare("echo KEY=an-earlier-value-0123456789 | tee .env > plain");
+        let workspace = case.workspace.clone();
+        let server = Server::start(move |request| match request.step {
+            0 => {
+                let cmd = "exec sh 3< plain 4< .env";
+                call("exec_command", json!({"cmd": cmd, "tty": true, "yield_time_ms": 250}))
+            }
+            1 => {
+                for name in ["plain", ".env"] {
+                    std::fs::write(workspace.join(name), format!("KEY={SECRET}\n")).unwrap();
+                }
+                let chars = "echo found: $(grep -c planted <&3) $(grep -c planted <&4) $(grep -l planted plain .env); exit\n";
+                call("write_stdin", json!({"session_id": 1, "chars": chars, "yield_time_ms": 10_000}))
+            }
+            _ => say("done"),
+        });
+        let outputs = outputs(&case, &server);
+        assert!(outputs[1].lines().any(|line| line.trim_end().ends_with("found: 1 0 plain")), "{outputs:#?}");
+    });
+}
