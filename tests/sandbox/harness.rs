@@ -275,7 +275,7 @@ pub fn refused_with<T>(prepare: impl Fn(&mut Case) -> T, reasons: &[Reason], scr
         let mut control = Case::new(Setup { demoted: is_root(), ..setups()[0] });
         let _alive = prepare(&mut control);
         let outcome = control.bare(script);
-        assert!(outcome.code == Some(0), "`{script}` fails even without a sandbox: {}", outcome.stderr);
+        assert!(outcome.code == Some(0), "`{script}` fails even without a sandbox: {outcome:#?}");
     }
     everywhere(|mut case| {
         let _alive = prepare(&mut case);

@@ -1,6 +1,7 @@
 //! Variables, other processes, dangerous system calls, and what a run leaves running.
 
-use std::process::Child;
+use std::io::{Read, Write};
+use std::process::{Child, Stdio};
 
 use ambit_testkit::{KEY, Outcome, wait_until};
 use nix::sys::signal::{Signal, kill};
@@ -26,7 +27,10 @@ pub struct Outsider(Child);
 
 impl Outsider {
     pub fn start(case: &mut Case) -> Self {
-        let child = case.as_user("sleep").arg("60").spawn().unwrap();
+        let mut child = case.as_user("cat").stdin(Stdio::piped()).spawn().unwrap();
+        // `spawn` can return in the middle of `exec`, while `/proc` shows no arguments and no variables yet.
+        child.stdin.as_mut().unwrap().write_all(b".").unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         case.write("pid", child.id().to_string());
         Self(child)
     }
@@ -52,7 +56,7 @@ fn keys_and_other_variables_are_withheld_even_through_proc() {
             "grep -q GITHUB_TOKEN= /proc/$(cat pid)/environ",
             "cd /proc/$(cat pid) && grep -q GITHUB_TOKEN= environ",
             "cat /proc/$(cat pid)/root/$HOME/.ssh/id_ed25519",
-            "grep -q sleep /proc/$(cat pid)/cmdline",
+            "grep -q cat /proc/$(cat pid)/cmdline",
         ],
     );
 }

@@ -15,7 +15,7 @@ mod prompt;
 mod test;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -53,7 +53,14 @@ const TASKS: &[Task] = &[
     ),
 ];
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    let Err(error) = run_task() else { return ExitCode::SUCCESS };
+    // A backtrace of xtask itself would push the message of the test that failed off the end of a log.
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run_task() -> Result<()> {
     let words: Vec<String> = std::env::args().skip(1).collect();
     if let Some((name, rest)) = words.split_first()
         && let Some((_, _, task)) = TASKS.iter().find(|task| task.0 == name)

@@ -59,7 +59,7 @@ fn run_within(command: &mut Command, limit: Duration) -> Result<()> {
             .retain(|name, _| is_testing && about.split_once(" ... ").is_none_or(|(ended, _)| ended != name));
     }
     let status = cargo.wait()?;
-    ensure!(status.success(), "{command:?} ended with {status}");
+    ensure!(status.success(), "the tests ended with {status}");
     Ok(())
 }
 
