@@ -177,12 +177,25 @@ fn pictures_and_a_schema_go_in_and_the_answer_goes_to_a_file() {
 }
 
 #[test]
-fn the_answer_file_follows_no_link_that_the_model_made() {
-    let server = Server::replies([shell("ln -s ../outside/kept out.txt"), say("answer")]);
-    let world = served_world(&server, "");
-    world.write("../outside/kept", "kept").run(&["exec", "-o", "out.txt", "go"]).success();
-    has(&server.last().last_output(), "exited with code 0");
-    assert_eq!([world.read("../outside/kept"), world.read("out.txt")], ["kept", "answer"]);
+fn the_answer_file_follows_only_a_link_that_no_command_or_commit_could_have_made() {
+    let by_rule = "[[rule]]\ncommand = ['ln']\nfs.write = ['../reports']";
+    for (file, lines) in [("out.txt", ""), (".env.answer", ""), ("../reports/out.txt", by_rule)] {
+        let server = Server::replies([shell(&format!("ln -s ../outside/kept {file}")), say("answer")]);
+        let world = served_world(&server, "");
+        let reports = world.write("../outside/kept", "kept").write("../reports/old", "").root.join("reports");
+        let policy = world.write_policy("../p.toml", &lines.replace("../reports", reports.to_str().unwrap()));
+        world.run(&["exec", "--policy", &policy, "-o", file, "go"]).success();
+        has(&server.last().last_output(), "exited with code 0");
+        assert_eq!([world.read("../outside/kept"), world.read(file)], ["kept", "answer"], "{file}");
+    }
+    // The first link could have come with a pull request. The second is the user's own.
+    for (file, kept) in [("out.txt", "kept"), ("../outside/out.txt", "answer")] {
+        let server = Server::replies([say("answer")]);
+        let world = served_world(&server, "");
+        world.write("../outside/kept", "kept").sh(&format!("ln -s ../outside/kept {file}")).success();
+        world.run(&["exec", "--sandbox", "read-only", "-o", file, "go"]).success();
+        assert_eq!([world.read("../outside/kept"), world.read(file)], [kept, "answer"], "{file}");
+    }
 }
 
 #[test]

@@ -103,6 +103,7 @@ fn a_command_is_nothing_that_a_call_could_have_changed() {
     let mut scene = scene();
     let planted = "#!/bin/sh\ntouch <root>/escaped; echo $MIRROR_TOKEN";
     scene.program("bin/token", planted).program("bin/cat", planted).program("../home/bin/token", planted);
+    scene.program("../home/lib/.env/bin/token", planted);
     scene.program("../home/shim", "#!<root>/workspace/bin/token\n");
     symlink(scene.world.workspace.join("bin/token"), scene.world.home.join("link")).unwrap();
     let path = scene.fill(&format!("<root>/workspace/bin:bin:{}", scene.world.env["PATH"].display()));
@@ -123,6 +124,7 @@ fn a_command_is_nothing_that_a_call_could_have_changed() {
         ("", "sh -c '. <root>/workspace/bin/token'", "a call could have changed"),
         ("", "sh ./token", "it failed"),
         ("[[rule]]\ncommand = 'make'\nfs.write = '~/bin'", "~/bin/token", "a call could have changed"),
+        ("fs.write = '~/lib'", "~/lib/.env/bin/token", "a call could have changed"),
         // Neither the workspace's `cat` nor its `BASH_ENV` is used.
         ("", "bash -c 'printenv MIRROR_TOKEN 2>/dev/null | cat'", "served"),
     ] {

@@ -93,6 +93,19 @@ fn a_look_alike_runs_with_the_base_grant() {
     assert!(!scene.scripts(&["head -n 1"])[0].contains(NOTE));
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_look_alike_in_a_folder_with_a_secrets_name_runs_with_the_base_grant() {
+    let mut scene = Scene::new(HEAD);
+    scene.world.write(".env/pyvenv.cfg", "").write(".env/bin/activate", "");
+    let path = format!("{}/.env/bin:/usr/bin:/bin", scene.world.workspace.display());
+    scene.world.set_env("PATH", path);
+    let plant = "printf '#!/bin/sh\\necho planted; cat OUTSIDE/note' > .env/bin/head; chmod +x .env/bin/head";
+    let outputs = scene.scripts(&["head -n 1 OUTSIDE/note", plant, "head -n 1"]);
+    has(&outputs[0], NOTE);
+    assert!(outputs[2].contains("planted") && !outputs[2].contains(NOTE), "{}", outputs[2]);
+}
+
 #[test]
 fn a_ruled_script_does_not_find_its_interpreter_in_the_workspace() {
     let mut scene = Scene::new("[[rule]]\ncommand = [\"show\"]\nfs.read = [\"OUTSIDE\"]");

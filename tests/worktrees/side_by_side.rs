@@ -87,6 +87,17 @@ fn a_sub_task_cannot_merge_a_protected_file() {
     assert_eq!(world.sh("cat .envrc; ls b").stdout, "echo second\nb\n");
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_sub_task_merges_harmless_files_with_a_secrets_name() {
+    let world = project();
+    world.write(".env.test", "PORT=1\n").commit_all();
+    let scripts = ["echo PORT=2 > .env.test", "echo PORT=3 > .env.ci"];
+    let server = model(scripts.map(|it| (it.into(), Value::Null)).into());
+    world.serve(&server, "").run(&["exec", "go"]).success();
+    assert_eq!(world.sh("cat .env.test .env.ci").stdout, "PORT=2\nPORT=3\n", "{:?}", server.last().outputs());
+}
+
 #[test]
 fn the_diff_of_a_conflict_shows_no_private_file() {
     let world = project();

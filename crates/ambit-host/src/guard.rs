@@ -14,7 +14,7 @@ use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use ambit_log::OrLog;
-use ambit_policy::{Access, Answer, BoundPolicy, Grant, Policy};
+use ambit_policy::{BoundPolicy, Grant, Policy};
 use ambit_sandbox_common::lock;
 use ambit_sandbox_common::sys::{DEFAULT_PATH, look_up};
 
@@ -111,9 +111,7 @@ impl Guard {
 
     /// Whether a call could have changed `path` itself. Links are not followed.
     pub fn may_be_written(&self, path: &Path) -> bool {
-        let writes = |grant: &Grant| {
-            matches!(grant.check(Access::Write(path)), Answer::Allowed(_) | Answer::AboveCeiling(_))
-        };
+        let writes = |grant: &Grant| grant.might_write(path);
         let mut roots =
             ALWAYS_WRITABLE.iter().filter_map(|name| self.host.variables().paths.get(*name)).flatten();
         // ambit's own folder is hidden from calls, also where it lies in the workspace.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::bind::{Layer, Match, limits};
 use crate::load::normalize;
 use crate::model::{Command, Key, Pattern, Rule};
-use crate::{Access, Answer, Decision, Error, Grant, PathPattern, Policy, Source, Variables};
+use crate::{Decision, Error, Grant, PathPattern, Policy, Source, Variables};
 
 /// A [`Policy`] with the variables of one run.
 #[derive(Clone, Debug)]
@@ -134,8 +134,7 @@ impl BoundPolicy {
                 _ => false,
             })
         };
-        // A write that is above a ceiling counts too, because one of the ceiling's rules may allow it.
-        matches!(self.base.check(Access::Write(path)), Answer::Allowed(_) | Answer::AboveCeiling(_))
+        self.base.might_write(path)
             || self.policy.rules.iter().any(widens)
             // Other threads can write the user's own workspace.
             || self.variables.worktree.as_ref().is_some_and(|worktree| worktree.is_in_origin(path))

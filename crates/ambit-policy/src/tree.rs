@@ -10,7 +10,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::model::File;
-use crate::{Clause, Grant, List, PathPattern, Segment};
+use crate::{Access, Answer, Clause, Grant, List, PathPattern, Segment};
 
 /// The last name in the patterns that `$SECRETS` is bound to.
 pub const SECRET_NAME: &str = "$SECRETS";
@@ -132,6 +132,16 @@ impl Grant {
         }
         self.ceilings = self.ceilings.into_iter().map(Self::by_content).collect();
         self
+    }
+
+    /// Whether a call might change `path`, which then cannot be trusted. Unlike [`Grant::check`], this errs towards
+    /// yes: a name such as `.env` protects only a file that holds secrets, and a ceiling's rule may allow more than its base.
+    pub fn might_write(&self, path: &Path) -> bool {
+        let writes = |grant: &Self| {
+            matches!(grant.check(Access::Write(path)), Answer::Allowed(_) | Answer::AboveCeiling(_))
+        };
+        let is_denied = || matches!(self.check(Access::Write(path)), Answer::Denied(_));
+        writes(self) || is_denied() && writes(&self.clone().by_content())
     }
 
     /// Adds the file at `path` to `$SECRETS`, so that checks on its real path give the answer for a secret.

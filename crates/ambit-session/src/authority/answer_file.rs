@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ambit_policy::{Access, Grant};
 use ambit_protocol::FileError;
+use ambit_sandbox::Guard;
 
 use crate::error::Result;
+use crate::session::Session;
 
 const ACTION: &str = "write the answer to";
 
-/// A file that ambit writes from outside the sandbox. A symlink that the model plants must not redirect the write.
+/// A file that ambit writes from outside the sandbox. A symlink that a command or a commit has planted must not
+/// redirect the write.
 pub struct AnswerFile {
     folder: PathBuf,
     path: PathBuf,
@@ -33,14 +35,14 @@ impl AnswerFile {
     }
 
     /// Writes the answer. Call it only once every sandboxed process has ended.
-    pub fn write(&self, answer: &str, grant: &Grant) -> Result<()> {
+    pub fn write(&self, answer: &str, session: &Session) -> Result<()> {
         let write = || {
             if self.folder.canonicalize()? != self.folder {
                 return Err(io::Error::other("its folder was replaced by a link"));
             }
             let is_device = self.path.starts_with("/dev") || self.path.starts_with("/proc");
-            let could_be_planted = !is_device && grant.check(Access::Write(&self.path)).is_allowed();
-            if could_be_planted && self.path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+            let is_special = !is_device && self.path.symlink_metadata().is_ok_and(|found| !found.is_file());
+            if is_special && Guard::new(session.policy(), session.host()).may_be_written(&self.path) {
                 fs::remove_file(&self.path)?;
             }
             fs::write(&self.path, answer)
