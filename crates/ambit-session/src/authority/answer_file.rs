@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use ambit_policy::Policy;
 use ambit_protocol::FileError;
-use ambit_sandbox::Guard;
+use ambit_sandbox::{Guard, Host};
 
 use crate::error::Result;
-use crate::session::Session;
 
 const ACTION: &str = "write the answer to";
 
@@ -35,14 +35,14 @@ impl AnswerFile {
     }
 
     /// Writes the answer. Call it only once every sandboxed process has ended.
-    pub fn write(&self, answer: &str, session: &Session) -> Result<()> {
+    pub fn write(&self, answer: &str, policy: &Policy, host: &Host) -> Result<()> {
         let write = || {
             if self.folder.canonicalize()? != self.folder {
                 return Err(io::Error::other("its folder was replaced by a link"));
             }
             let is_device = self.path.starts_with("/dev") || self.path.starts_with("/proc");
             let is_special = !is_device && self.path.symlink_metadata().is_ok_and(|found| !found.is_file());
-            if is_special && Guard::new(session.policy(), session.host()).may_be_written(&self.path) {
+            if is_special && Guard::new(policy, host).may_be_written(&self.path) {
                 fs::remove_file(&self.path)?;
             }
             fs::write(&self.path, answer)
