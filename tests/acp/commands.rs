@@ -75,3 +75,26 @@ fn commands_are_listed_and_carried_out() {
     has(editor.server.last().text(), "One finding.");
     assert!(world.outside.join("made").exists());
 }
+
+#[test]
+fn a_typed_command_runs_in_the_sandbox_and_can_be_cancelled() {
+    let world = world();
+    let mut editor = Editor::open(&world, &[]);
+    editor.command("!echo $((6 * 7)); touch made ../outside/escaped", []);
+    assert!(editor.server.requests().is_empty());
+    assert_eq!(editor.of_kind("tool_call")[0]["kind"], "execute");
+    let ended = *editor.of_kind("tool_call_update").last().unwrap();
+    assert_eq!(ended["status"], "failed");
+    has(&ended["content"][0].to_string(), "42");
+    has(&ended["content"][1].to_string(), "outside/escaped is refused");
+    assert!(world.workspace.join("made").exists() && !world.outside.join("escaped").exists());
+
+    let prompt = json!([{ "type": "text", "text": "!echo at' 'work; sleep 600" }]);
+    editor.request("session/prompt", json!({ "sessionId": editor.session, "prompt": prompt }));
+    while !editor.receive().to_string().contains("at work") {}
+    editor.send(json!({ "method": "session/cancel", "params": { "sessionId": editor.session } }));
+    assert_eq!(editor.next()["result"]["stopReason"], "cancelled");
+
+    editor.command("What did it print?", [say("42")]);
+    has(editor.server.last().text(), "6 * 7");
+}

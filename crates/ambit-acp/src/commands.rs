@@ -92,6 +92,9 @@ impl EditorSession {
         if let Task::Message(content) = &mut task
             && let [Part::Text(line), rest @ ..] = &mut content[..]
         {
+            if let Some(script) = line.strip_prefix('!').filter(|_| rest.is_empty()) {
+                return self.run_typed(script.trim(), updates, controls).await;
+            }
             let (name, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
             let argument = argument.trim().to_owned();
             let note = match name {

@@ -15,6 +15,7 @@ mod rpc;
 mod server;
 mod sessions;
 mod shared;
+mod shell;
 mod updates;
 
 pub use server::serve;

@@ -11,7 +11,7 @@ use ambit_protocol::{
 };
 use serde_json::{Value, json};
 
-use crate::call::{Shown, fenced, literal};
+use crate::call::{Shown, fenced, literal, title_of};
 use crate::question;
 use crate::shared::Shared;
 
@@ -115,6 +115,13 @@ impl Updates {
                 self.send("plan", json!({ "entries": entries.collect::<Vec<_>>() }));
             }
         }
+    }
+
+    /// Shows a command that the user typed as a running call.
+    pub fn start_typed(&mut self, id: &str, script: &str) {
+        self.running = (id.into(), String::new());
+        let call = json!({ "toolCallId": id, "title": title_of(script), "kind": "execute", "status": "in_progress" });
+        self.send("tool_call", call);
     }
 
     /// Shows a call as running, replacing any question that it had.

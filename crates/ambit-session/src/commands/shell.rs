@@ -21,6 +21,9 @@ impl Session {
         frontend: &mut dyn Frontend,
         controls: &mut Controls,
     ) -> Result<bool> {
+        if script.is_empty() {
+            return Err(Error::Invalid("give a command, as in `!git status`".into()));
+        }
         let (run, history, secrets) =
             (Arc::clone(&self.run), Arc::clone(&self.history), self.setup.secrets());
         let max_output_tokens = capacity(self.config(), self.model().context_window).tool_output as usize;

@@ -8,7 +8,6 @@ use ambit_agent::Control;
 use ambit_log::OrLog;
 use ambit_protocol::one_line;
 use ambit_session::Session;
-use anyhow::ensure;
 
 use super::worker::Worker;
 use crate::style::{BOLD, DIM, PLAIN};
@@ -39,7 +38,6 @@ pub async fn new_port(session: &Session, seen: &HashSet<u16>) {
 impl Worker {
     /// Returns whether the command succeeded.
     pub async fn shell(&mut self, script: &str) -> anyhow::Result<bool> {
-        ensure!(!script.is_empty(), "give a command, as in `!git status`");
         let Self { ui, link, session, .. } = self;
         let (control, mut controls) = tokio::sync::mpsc::unbounded_channel();
         let mut command = pin!(session.run_command(script, link, &mut controls));
