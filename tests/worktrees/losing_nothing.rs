@@ -190,6 +190,10 @@ fn worktrees_follow_a_project_that_is_renamed_or_moved_to_another_disk() {
     world.sh("mv ../workspace ../renamed; mkdir ../workspace").success();
     has(&run("renamed", &["diff", "--name-status"]).success().stdout, "A a");
     works("renamed");
+    let server = Server::replies([super::run("cat node_modules/a/index.js; ls a"), say("done")]);
+    world.serve(&server, "");
+    run("renamed", &["exec", "resume", "--last", "go on"]).success();
+    has(&server.last().last_output(), "installed\na\n");
     has(&world.run(&["worktree", "list"]).stdout, "There is no worktree");
 
     world.sh("cp -a ../renamed ../copied").success();

@@ -78,7 +78,7 @@ impl Agent {
             .request()
             .cache_key
             .is_empty()
-            .then(|| Record::Thread(Header { delegated_by, ..Header::new(journal.id(), workspace) }));
+            .then(|| Record::Thread(Header { delegated_by, ..journal.header(workspace) }));
         let opened = Record::Opened {
             cwd: setup.folders.cwd.to_string_lossy().into(),
             context_window: setup.model.context_window,

@@ -2,11 +2,10 @@
 //!
 //! All runs append to one log for each writable folder. A line is a sign and a time, in nanoseconds since 1970.
 
-use std::fs::Metadata;
 use std::ops::RangeInclusive;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+
+use ambit_sandbox_common::sys::folder_id;
 
 use crate::host::Host;
 
@@ -26,10 +25,7 @@ impl Host {
 
 /// A name for a file of ambit's about `folder`. It outlasts a rename, if the file system knows when the folder was made.
 pub(crate) fn name_for_folder(folder: &Path) -> String {
-    let identity = |meta: Metadata| {
-        Some(format!("{}-{}", meta.ino(), meta.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos()))
-    };
-    folder.metadata().ok().and_then(identity).unwrap_or_else(|| ambit_git::path_id(folder))
+    folder_id(folder).map_or_else(|| ambit_git::path_id(folder), |(inode, made)| format!("{inode}-{made}"))
 }
 
 /// The periods in the text of a log, earliest first. One that has not ended lasts for ever.

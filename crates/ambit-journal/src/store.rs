@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use ambit_protocol::{Header, Origin, Record, one_line};
+use ambit_protocol::{Origin, Record, one_line};
+use ambit_sandbox_common::sys::folder_id;
 
 use crate::{Damage, Error, Journal, Line, Reader, Stored, failed};
 
@@ -19,6 +20,7 @@ pub struct Listing {
     pub updated: SystemTime,
     /// The workspace that it began in. Empty if that record is damaged.
     pub workspace: String,
+    workspace_id: Option<(u64, u64)>,
     /// The start of its first message.
     pub title: String,
     pub delegated: bool,
@@ -62,7 +64,7 @@ impl Store {
             return Err(Error::NoSuchTurn { turn: left, turns: found });
         }
         let mut journal = self.create()?;
-        let mut header = Header::new(journal.id(), workspace);
+        let mut header = journal.header(workspace);
         if let Some(old) = old {
             (header.cache_key, header.parent) = (old.cache_key, Some(old.id));
         }
@@ -103,8 +105,8 @@ impl Store {
         let mut files: Vec<_> = self.files()?.into_iter().filter_map(dated).collect();
         files.sort();
         Ok(files.into_iter().rev().map(|(updated, id, path)| {
-            let (workspace, title, delegated) = Default::default();
-            let mut listing = Listing { id, path, updated, workspace, title, delegated };
+            let (workspace, workspace_id, title, delegated) = Default::default();
+            let mut listing = Listing { id, path, updated, workspace, workspace_id, title, delegated };
             // One unreadable thread must not hide the others.
             if let Err(error) = listing.read() {
                 listing.title = format!("({error})");
@@ -165,7 +167,8 @@ impl Listing {
         for stored in Reader::open(&self.path)?.records() {
             match stored?.record {
                 Record::Thread(header) => {
-                    (self.workspace, self.delegated) = (header.workspace, header.delegated_by.is_some())
+                    (self.workspace, self.workspace_id) = (header.workspace, header.workspace_id);
+                    self.delegated = header.delegated_by.is_some();
                 }
                 Record::Message { entry } if entry.origin == Origin::User => {
                     self.title = one_line(ambit_protocol::as_typed(&entry.item.text()), 60);
@@ -177,10 +180,14 @@ impl Listing {
         Ok(())
     }
 
-    /// Whether the user began the thread in this workspace, or may have. With `None`, any workspace will do.
+    /// Whether the user began the thread in this workspace, under any name, or may have. With `None`, any workspace will
+    /// do.
     pub fn is_listed_in(&self, workspace: Option<&Path>) -> bool {
-        let is_here =
-            |workspace: &Path| self.workspace.is_empty() || self.workspace == workspace.to_string_lossy();
+        let is_here = |workspace: &Path| {
+            self.workspace.is_empty()
+                || self.workspace == workspace.to_string_lossy()
+                || self.workspace_id.is_some_and(|id| folder_id(workspace) == Some(id))
+        };
         !self.delegated && workspace.is_none_or(is_here)
     }
 }

@@ -1,13 +1,14 @@
 //! Appending to a journal.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use ambit_log::OrLog;
-use ambit_protocol::Record;
+use ambit_protocol::{Header, Record};
+use ambit_sandbox_common::sys::{self, folder_id};
 
 use crate::{Damage, Error, Line, Reader, failed, line, spill_path};
 
@@ -61,6 +62,11 @@ impl Journal {
 
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// The header for this thread, as one that begins in `workspace`.
+    pub fn header(&self, workspace: &Path) -> Header {
+        Header { workspace_id: folder_id(workspace), ..Header::new(&self.id, workspace) }
     }
 
     /// Whether the last line was damaged when the thread was resumed. A torn line does not count: its write never
@@ -122,5 +128,5 @@ fn private_file(path: &Path, options: &mut OpenOptions) -> Result<File, Error> {
 }
 
 pub(crate) fn private_folder(path: &Path) -> Result<(), Error> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed("create", path))
+    sys::private_folder(path).map_err(failed("create", path))
 }

@@ -121,6 +121,9 @@ pub struct Header {
     pub cache_key: String,
     /// The workspace that it began in.
     pub workspace: String,
+    /// The inode of that folder and when it was made, by which it is known after a rename.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace_id: Option<(u64, u64)>,
     /// The thread that it was forked from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
@@ -136,6 +139,7 @@ impl Header {
             id: id.into(),
             cache_key: id.into(),
             workspace: workspace.to_string_lossy().into(),
+            workspace_id: None,
             parent: None,
             delegated_by: None,
         }

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use ambit_journal::{Journal, Store};
 use ambit_policy::{Grant, SHELL_TOOL};
 use ambit_protocol::{
-    Body, CallKind, Ending, Entry, Fact, Header, Item, Origin, Part, Record, Role, ToolCall, ToolOutput,
+    Body, CallKind, Ending, Entry, Fact, Item, Origin, Part, Record, Role, ToolCall, ToolOutput,
 };
 use ambit_sandbox::{Report, Run};
 use ambit_secrets::Secrets;
@@ -40,7 +40,7 @@ impl Recording {
             grant,
             provenance: Some(Box::new(ambit_tools::provenance(run, policy_hash(policy), user_name()))),
         };
-        let header = Record::Thread(Header::new(this.journal.id(), host.workspace()));
+        let header = Record::Thread(this.journal.header(host.workspace()));
         let entry =
             this.entry(Origin::User, Item::message(Role::User, format!("ambit run -- {}", this.command)));
         this.append([header, opened, Record::TurnStarted, Record::Message { entry }])?;

@@ -107,6 +107,13 @@ pub fn change_time(meta: &Metadata) -> Option<SystemTime> {
     UNIX_EPOCH.checked_add(Duration::new(meta.ctime().try_into().ok()?, meta.ctime_nsec().try_into().ok()?))
 }
 
+/// What a rename keeps of a folder: its inode, and when it was made, if the file system knows. An inode alone is soon
+/// given to another folder.
+pub fn folder_id(folder: &Path) -> Option<(u64, u64)> {
+    let meta = folder.metadata().ok()?;
+    Some((meta.ino(), meta.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos() as u64))
+}
+
 /// Where programs are looked for when there is no `PATH`.
 pub const DEFAULT_PATH: &str = "/bin:/usr/bin";
 

@@ -2,31 +2,24 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
 use ambit_log::OrLog;
+use ambit_sandbox_common::sys::folder_id;
 use rustix::fs::FileType;
 
 use crate::dependencies::{MIRRORED_DEPTH, with_root};
 use crate::files::{Tree, list};
 use crate::{Result, Store, Worktree};
 
-/// What a rename keeps of a folder: its inode, and when it was made. An inode alone is soon given to another folder.
-pub(crate) fn identity(folder: &Path) -> Option<(u64, u64)> {
-    let meta = folder.metadata().ok()?;
-    Some((meta.ino(), meta.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos() as u64))
-}
-
 impl Store {
     /// Repairs each worktree that was made from `workspace` when that had another path.
     pub fn follow_rename(&self, workspace: &Path) {
-        let Some(own) = identity(workspace) else { return };
+        let Some(own) = folder_id(workspace) else { return };
         for id in self.ids() {
             if let Ok(Some(record)) = self.record(&id)
                 && record.identity == Some(own)
-                && record.origins.first().is_some_and(|old| identity(old) != Some(own))
+                && record.origins.first().is_some_and(|old| folder_id(old) != Some(own))
                 && let Ok(Some(mut worktree)) = self.open(&id)
             {
                 worktree.repair(workspace).or_log("follow a renamed workspace");
@@ -67,7 +60,7 @@ impl Worktree {
         for path in record.shared.iter_mut().map(|(_, real)| real).chain(record.origins.first_mut()) {
             *path = moved(path).unwrap_or_else(|| path.clone());
         }
-        record.identity = identity(workspace);
+        record.identity = folder_id(workspace);
         record.former.push(old);
         record.save(&self.folder)
     }

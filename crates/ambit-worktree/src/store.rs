@@ -11,13 +11,14 @@ use std::time::Duration;
 use ambit_git::Index;
 use ambit_log::OrLog;
 use ambit_protocol::lock;
+use ambit_sandbox_common::sys::{self, folder_id};
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Contents, write_whole};
 use crate::copy::Copier;
 use crate::files::{Tree, remove_all};
 use crate::walk::{Ignores, Walk};
-use crate::{Error, Result, failed, moved, repository};
+use crate::{Error, Result, failed, repository};
 
 const VERSION: u32 = 1;
 const ID_LENGTH: usize = 8;
@@ -92,7 +93,7 @@ pub struct Worktree {
 }
 
 pub(crate) fn private_folder(path: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed("create", path))
+    sys::private_folder(path).map_err(failed("create", path))
 }
 
 impl Store {
@@ -179,7 +180,7 @@ impl Store {
             user_ignore: origin.user_ignore.clone(),
             made: repository::file_time(&root.with_file_name(".made"))?,
             start: repository::head_in(root),
-            identity: moved::identity(origin.origins.first().unwrap_or(&origin.root)),
+            identity: folder_id(origin.origins.first().unwrap_or(&origin.root)),
             former: Vec::new(),
         };
         record.save(folder).map(|()| record)
