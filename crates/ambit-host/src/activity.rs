@@ -23,7 +23,7 @@ impl Host {
     }
 }
 
-/// A name for a file of ambit's about `folder`. It outlasts a rename, if the file system knows when the folder was made.
+/// A name for a file of ambit's about `folder`. It outlasts a rename, where the folder has an id.
 pub(crate) fn name_for_folder(folder: &Path) -> String {
     folder_id(folder).map_or_else(|| ambit_git::path_id(folder), |(inode, made)| format!("{inode}-{made}"))
 }

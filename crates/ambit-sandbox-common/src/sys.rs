@@ -107,10 +107,19 @@ pub fn change_time(meta: &Metadata) -> Option<SystemTime> {
     UNIX_EPOCH.checked_add(Duration::new(meta.ctime().try_into().ok()?, meta.ctime_nsec().try_into().ok()?))
 }
 
-/// What a rename keeps of a folder: its inode, and when it was made, if the file system knows. An inode alone is soon
-/// given to another folder.
+/// What a rename keeps of a folder: its inode, and when it was made. An inode alone is soon given to another folder.
+///
+/// There is none on a file system where these can change. On overlayfs, as in a container, the first write changes the
+/// time, and FAT and network mounts number their inodes afresh.
 pub fn folder_id(folder: &Path) -> Option<(u64, u64)> {
-    let meta = folder.metadata().ok()?;
+    let system = nix::sys::statfs::statfs(folder).ok()?;
+    // The magic numbers of ext4, XFS, Btrfs, ZFS, F2FS and tmpfs.
+    #[cfg(target_os = "linux")]
+    let is_stable = [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0x0102_1994]
+        .contains(&system.filesystem_type().0);
+    #[cfg(target_os = "macos")]
+    let is_stable = system.filesystem_type_name() == "apfs";
+    let meta = folder.metadata().ok().filter(|_| is_stable)?;
     Some((meta.ino(), meta.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos() as u64))
 }
 

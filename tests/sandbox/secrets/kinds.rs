@@ -80,12 +80,36 @@ fn no_command_makes_a_secret_look_harmless_to_a_later_run() {
             case.works(disguise);
             assert_eq!(case.hides(&["cat lib/local.sh"]), shown, "{disguise}");
             let renamed = "mv $PWD ../renamed; ../ambit run -- cat lib/local.sh; mv ../renamed ../workspace";
-            assert_eq!(case.prepare(renamed), shown, "{disguise}");
+            assert!(!case.follows_renames() || case.prepare(renamed) == shown, "{disguise}");
             // Only ambit's record of the file hides it now.
             case.prepare("rm -r ~/.ambit/secrets");
             assert!(case.works("cat lib/local.sh").contains(SECRET), "{disguise}");
         });
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_secret_stays_on_record_when_a_containers_image_is_first_written() {
+    if !ambit_testkit::is_root() {
+        return ambit_testkit::skip("a workspace on overlayfs, because this user is not root");
+    }
+    each_tier(|case| {
+        let script = format!("if true; then\n  export DB_PASSWORD=\"{SECRET}7\"\nfi\n");
+        case.plant([
+            ("local.sh", script),
+            (".gitignore", "local.sh\n".into()),
+            (".ambit/keep", String::new()),
+        ]);
+        let runs =
+            "mount -t overlay overlay -o lowerdir=workspace,upperdir=upper,workdir=work merged; cd merged
+            ../ambit run -- sh -c ': > .gitignore'; ../ambit run -- cat local.sh
+            rm -r ~/.ambit/secrets; ../ambit run -- cat local.sh";
+        case.write("../runs.sh", runs);
+        let shown = case.prepare("cd ..; mkdir upper work merged; unshare --mount sh -e runs.sh");
+        let (recorded, forgotten) = shown.split_once("fi\n").unwrap();
+        assert!(!recorded.contains(SECRET) && forgotten.contains(SECRET), "{shown}");
+    });
 }
 
 #[test]

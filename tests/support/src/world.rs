@@ -119,6 +119,15 @@ impl World {
         path.display().to_string()
     }
 
+    /// Whether ambit knows a renamed folder on this world's file system. If not, this says that a test is skipped.
+    pub fn follows_renames(&self) -> bool {
+        let is_in_image = self.sh("stat --file-system --format %T .").stdout.trim() == "overlayfs";
+        if is_in_image {
+            crate::skip("a renamed project, because /var/tmp is on overlayfs");
+        }
+        !is_in_image
+    }
+
     /// The path of a thread's journal.
     pub fn journal(&self, id: &str) -> PathBuf {
         self.state.join(format!("threads/{id}.jsonl"))
