@@ -193,9 +193,18 @@ fn the_answer_file_follows_only_a_link_that_no_command_or_commit_could_have_made
         let server = Server::replies([say("answer")]);
         let world = served_world(&server, "");
         world.write("../outside/kept", "kept").sh(&format!("ln -s ../outside/kept {file}")).success();
-        world.run(&["exec", "--sandbox", "read-only", "-o", file, "go"]).success();
+        let said = world.run(&["exec", "--sandbox", "read-only", "-o", file, "go"]).success().stderr;
+        assert_eq!(said.contains("the answer replaced it"), kept == "kept", "{said}");
         assert_eq!([world.read("../outside/kept"), world.read(file)], [kept, "answer"], "{file}");
     }
+}
+
+#[test]
+fn an_answer_file_that_is_a_stream_keeps_what_its_log_holds() {
+    let server = Server::replies([say("answer")]);
+    let world = served_world(&server, "");
+    world.sh(&format!("echo first > ../log; '{AMBIT}' exec -o /dev/fd/3 go 3>> ../log")).success();
+    assert_eq!(world.read("../log"), "first\nanswer");
 }
 
 #[test]

@@ -1,13 +1,15 @@
 //! The file that `--output-last-message` names.
 
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use ambit_policy::Policy;
 use ambit_protocol::FileError;
 use ambit_sandbox::{Guard, Host};
 
 use crate::error::Result;
+use crate::paths::short;
 
 const ACTION: &str = "write the answer to";
 
@@ -34,18 +36,31 @@ impl AnswerFile {
         place().map_err(|cause| FileError { action: ACTION, path: path.into(), cause }.into())
     }
 
-    /// Writes the answer. Call it only once every sandboxed process has ended.
-    pub fn write(&self, answer: &str, policy: &Policy, host: &Host) -> Result<()> {
+    /// Writes the answer, and returns a warning if that replaced a link. Call it only once every sandboxed process has
+    /// ended.
+    pub fn write(&self, answer: &str, policy: &Policy, host: &Host) -> Result<Option<String>> {
         let write = || {
             if self.folder.canonicalize()? != self.folder {
                 return Err(io::Error::other("its folder was replaced by a link"));
             }
-            let is_device = self.path.starts_with("/dev") || self.path.starts_with("/proc");
-            let is_special = !is_device && self.path.symlink_metadata().is_ok_and(|found| !found.is_file());
-            if is_special && Guard::new(policy, host).may_be_written(&self.path) {
+            let is_special = self.path.symlink_metadata().is_ok_and(|found| !found.is_file());
+            // `/dev/stdout` may lead to a log, which must not be emptied.
+            let is_stream = is_special && (self.path.starts_with("/dev") || self.path.starts_with("/proc"));
+            let is_suspect = is_special && !is_stream && Guard::new(policy, host).may_be_written(&self.path);
+            if is_suspect {
                 fs::remove_file(&self.path)?;
             }
-            fs::write(&self.path, answer)
+            let mut file = File::options()
+                .create(true)
+                .write(true)
+                .append(is_stream)
+                .truncate(!is_stream)
+                .open(&self.path)?;
+            file.write_all(answer.as_bytes())?;
+            Ok(is_suspect.then(|| {
+                let name = short(&self.path);
+                format!("{name} was a link or a pipe that a command or a commit could have made, so the answer replaced it")
+            }))
         };
         write().map_err(|cause| FileError { action: ACTION, path: self.path.clone(), cause }.into())
     }

@@ -85,7 +85,8 @@ pub fn run(mut args: Args, model: Option<Model>, reads_input: bool) -> Outcome {
     let printed = answer.map(|answer| console::print_exactly(format!("{answer}\n").as_bytes()));
     // The file is written even if the reader of the output has left.
     if let Some(file) = answer_file.filter(|_| ended.ending == Ending::Completed) {
-        file.write(ended.answer.as_deref().unwrap_or_default(), session.policy(), session.host())?;
+        let answer = ended.answer.as_deref().unwrap_or_default();
+        file.write(answer, session.policy(), session.host())?.inspect(|warning| console::warn(warning));
     }
     printed.transpose()?;
     let code = match &ended.ending {
