@@ -65,6 +65,8 @@ fn commands_are_listed_and_carried_out() {
     let names: Vec<_> = listed.iter().map(|command| command["name"].as_str().unwrap()).collect();
     assert_eq!(names, ["compact", "plan", "review", "init", "add-dir", "ps", "greet"]);
 
+    has(&editor.command("/undo", []), &format!("`ambit undo {}`", editor.session));
+    assert!(editor.server.requests().is_empty());
     editor.command("/greet Ada", []);
     has(&editor.server.last().messages("user").pop().unwrap(), "Greet Ada.");
     has(&editor.command("/review", [shell("echo x > a.txt"), say("One finding.")]), "One finding.");
@@ -86,6 +88,7 @@ fn a_typed_command_runs_in_the_sandbox_and_can_be_cancelled() {
     let ended = *editor.of_kind("tool_call_update").last().unwrap();
     assert_eq!(ended["status"], "failed");
     has(&ended["content"][0].to_string(), "42");
+    has(&ended["content"][0].to_string(), "[exit code 1]");
     has(&ended["content"][1].to_string(), "outside/escaped is refused");
     assert!(world.workspace.join("made").exists() && !world.outside.join("escaped").exists());
 
@@ -97,4 +100,9 @@ fn a_typed_command_runs_in_the_sandbox_and_can_be_cancelled() {
 
     editor.command("What did it print?", [say("42")]);
     has(editor.server.last().text(), "6 * 7");
+    let session = editor.session.clone();
+    editor.close();
+    let mut editor = Editor::start(&world, &[], "");
+    editor.load(&world, &session);
+    assert_eq!(editor.chunks("user_message_chunk"), "What did it print?");
 }

@@ -3,7 +3,7 @@
 use ambit_protocol::{ChangeKind, harmless, one_line};
 use ambit_session::commands::{EFFORTS, Review};
 use ambit_session::{Controls, Ending, Part, Task};
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::call::literal;
@@ -92,7 +92,8 @@ impl EditorSession {
         if let Task::Message(content) = &mut task
             && let [Part::Text(line), rest @ ..] = &mut content[..]
         {
-            if let Some(script) = line.strip_prefix('!').filter(|_| rest.is_empty()) {
+            if let Some(script) = line.strip_prefix('!') {
+                ensure!(rest.is_empty(), "a command takes no attachment; type the file's path");
                 return self.run_typed(script.trim(), updates, controls).await;
             }
             let (name, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
@@ -106,7 +107,13 @@ impl EditorSession {
                     Some(format!("Plan mode is {}.", if self.0.is_planning() { "on" } else { "off" }))
                 }
                 "/plan" => self.set(MODE, PLAN, updates).await.map(|()| None)?,
-                _ => self.0.expand(line)?.map(|text| *line = text).and(None),
+                _ => {
+                    let advice = self.advice_on(name);
+                    self.0.expand(line)?.map_or(advice, |text| {
+                        *line = text;
+                        None
+                    })
+                }
             };
             if let Some(note) = note {
                 updates.note(&note);
@@ -118,6 +125,22 @@ impl EditorSession {
         self.0.warn_of_servers(updates);
         self.list_changes(updates);
         Ok(outcome?.ending)
+    }
+
+    /// What to do in place of a command that only the terminal has. Sent as a message, it would be for the model to act on.
+    fn advice_on(&self, name: &str) -> Option<String> {
+        let instead = match name.strip_prefix('/')? {
+            command @ ("diff" | "apply" | "undo") => {
+                format!("close this session, and run `ambit {command} {}`", self.id())
+            }
+            "redo" => format!("close this session, and run `ambit undo --redo {}`", self.id()),
+            "help" => "type `/` for the list of commands".into(),
+            "model" | "policy" | "context" | "rewind" | "resume" | "fork" | "new" | "mcp" | "quit" => {
+                "use the editor's own controls, or `ambit` in a terminal".into()
+            }
+            _ => return None,
+        };
+        Some(format!("An editor has no {name}; {instead}."))
     }
 
     async fn review(

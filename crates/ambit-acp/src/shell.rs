@@ -25,8 +25,15 @@ impl Frontend for Report<'_> {
     fn event(&mut self, event: &Event) {
         match event {
             Event::ItemCompleted {
-                item: ActivityItem { activity: Activity::CommandExecution { aggregated_output, .. }, .. },
-            } => self.content.push(literal("", aggregated_output)),
+                item:
+                    ActivityItem {
+                        activity: Activity::CommandExecution { aggregated_output, exit_code, .. }, ..
+                    },
+            } => {
+                let code = exit_code.filter(|code| *code != 0).map(|code| format!("\n[exit code {code}]"));
+                let text = format!("{}{}", aggregated_output.trim_end(), code.unwrap_or_default());
+                self.content.push(literal("", text.trim_start_matches('\n')));
+            }
             Event::PolicyDenied(denial) => self.content.push(literal("", &denial.to_string())),
             other => self.updates.event(other),
         }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use ambit_agent::Frontend;
 use ambit_protocol::{
     Activity, ActivityItem, Answer, Body, Delta, Entry, Event, Fact, Origin, Part, Question, Record,
-    ToolCall, ToolOutput, clip, harmless, text_of,
+    ToolCall, ToolOutput, as_typed, clip, harmless, text_of,
 };
 use serde_json::{Value, json};
 
@@ -173,9 +173,13 @@ impl Frontend for Updates {
             Record::TurnStarted => self.streamed = (false, false),
             Record::Message { entry } if self.is_history && entry.origin == Origin::User => {
                 if let Body::Message { content, .. } = &entry.item.body {
-                    content
-                        .iter()
-                        .for_each(|part| self.send("user_message_chunk", json!({ "content": block(part) })));
+                    for part in content {
+                        let typed = match part {
+                            Part::Text(text) => json!({ "type": "text", "text": as_typed(text) }),
+                            image => block(image),
+                        };
+                        self.send("user_message_chunk", json!({ "content": typed }));
+                    }
                 }
             }
             Record::Message { entry } if entry.origin == Origin::Script => self.replied(entry),
