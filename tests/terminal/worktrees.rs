@@ -52,7 +52,7 @@ fn each_running_sub_task_has_a_row() {
     });
     let world = served_world(&server, "");
     let mut terminal = Terminal::start(&world, &["go"], 80, "");
-    terminal.until("▸ Read the parser · exec_command").until("▸ Read the lexer · exec_command");
+    terminal.until("▸ Read the parser · $ echo").until("▸ Read the lexer · $ echo");
     world.write("go", "");
     terminal.done("Both read.").holds(&["• Sub-task Read the parser\n• Sub-task Read the lexer"]);
     assert!(!terminal.shows("▸ Read"));

@@ -1,6 +1,6 @@
 //! No merge or removal loses work, the user's or the thread's, without a yes.
 
-use ambit_testkit::{Outcome, Server, Value, World, has, lacks, say};
+use ambit_testkit::{Server, Value, World, has, say};
 
 use super::side_by_side::model;
 use super::{LINES, project, root_of, state, turn, work};
@@ -58,6 +58,16 @@ fn ignored_files_are_shown_and_applied_unless_both_sides_changed_them() {
 
     let id = work(&world, "mkdir data; cd data; touch $(seq 2001)");
     has(&world.run(&["apply", &id]).success().stderr, "data is left out");
+}
+
+#[test]
+fn a_tools_folder_that_ignores_itself_is_no_work() {
+    let world = project();
+    work(
+        &world,
+        "for it in .pytest_cache notes; do mkdir -p $it/v; echo '*' > $it/.gitignore; touch $it/v/a; done",
+    );
+    assert_eq!(world.run(&["diff", "--name-status"]).stdout, "A notes/.gitignore\nA notes/v/a\n");
 }
 
 #[test]
@@ -173,35 +183,4 @@ fn undo_takes_back_what_last_changed_the_users_files() {
     // A turn in the user's files that changed nothing must not cost them an earlier one.
     turn(&world, &[], "true");
     world.run(&["undo", "--yes"]).fails(1, "nothing to undo");
-}
-
-#[test]
-fn worktrees_follow_a_project_that_is_renamed_or_moved_to_another_disk() {
-    let world = project();
-    let id = work(world.write("node_modules/a/index.js", "installed\n"), "touch a");
-    let (root, there) = (root_of(&world, &id), |name: &str| world.workspace.with_file_name(name));
-    let run = |name: &str, arguments: &[&str]| Outcome::of(world.ambit(arguments).current_dir(there(name)));
-    let works = |name: &str| {
-        let script = "cat node_modules/a/index.js; git log --format=%s";
-        let tried = Outcome::of(world.ambit(&["run", "--", "sh", "-c", script]).current_dir(&root));
-        assert_eq!(tried.success().stdout, "installed\nStart\n");
-        has(&run(name, &["worktree", "list"]).stdout, "1 changed file");
-    };
-    world.sh("mv ../workspace ../renamed; mkdir ../workspace").success();
-    has(&run("renamed", &["diff", "--name-status"]).success().stdout, "A a");
-    works("renamed");
-    let server = Server::replies([super::run("cat node_modules/a/index.js; ls a"), say("done")]);
-    world.serve(&server, "");
-    run("renamed", &["exec", "resume", "--last", "go on"]).success();
-    has(&server.last().last_output(), "installed\na\n");
-    has(&world.run(&["worktree", "list"]).stdout, "There is no worktree");
-
-    world.sh("cp -a ../renamed ../copied").success();
-    run("copied", &["worktree", "repair", &id]).fails(2, "is still there");
-    world.sh("rm -rf ../renamed").success();
-    run("copied", &["apply", &id]).fails(2, "`ambit worktree repair ");
-    run("copied", &["worktree", "repair", &id]).success();
-    works("copied");
-    lacks(&run("copied", &["apply"]).success().stderr, "left out");
-    assert!(there("copied/a").exists());
 }

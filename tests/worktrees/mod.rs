@@ -3,6 +3,7 @@
 mod applying;
 mod losing_nothing;
 mod projects;
+mod renames;
 pub mod side_by_side;
 mod walls;
 

@@ -4,9 +4,12 @@ use ambit_testkit::{Reply, Request, Server, Value, call, has, json, lacks, say};
 
 use super::{LINES, project, projects, run, state};
 
+/// Words of the briefing that only a sub-task gets.
+const CHILD: &str = "given you this sub-task";
+
 /// A model that delegates each script with its policy in one reply. Each sub-task runs its script and tells the output.
 pub fn model(tasks: Vec<(String, Value)>) -> Server {
-    let is_child = |request: &Request| request.text().contains("given you this sub-task");
+    let is_child = |request: &Request| request.text().contains(CHILD);
     Server::start(move |request| match (is_child(request), request.outputs().is_empty()) {
         (false, true) => Vec::from_iter(
             tasks.iter().map(|(task, policy)| call("delegate", json!({"task": task, "policy": policy}))),
@@ -51,7 +54,7 @@ fn writers_run_at_once_in_worktrees_and_a_conflict_goes_back_to_the_parent() {
         has(reader, &format!("\n{main}\n"));
         assert_eq!(world.read("lines.txt"), LINES.replace("nine", "B").replace("one", "A"));
         assert_eq!(world.sh("ls").stdout, "draft.txt\nlines.txt\n");
-        (1..=4).for_each(|n| has(&shown, &format!("sub-task {n}: exec_command")));
+        (1..=4).for_each(|n| has(&shown, &format!("sub-task {n}: $ ")));
 
         has(&world.run(&["held", "--discard"]).success().stdout, ".envrc: a command's change");
         let listed = world.run(&["worktree", "list"]).success().stdout;
@@ -89,13 +92,48 @@ fn a_sub_task_cannot_merge_a_protected_file() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_sub_task_merges_harmless_files_with_a_secrets_name() {
+fn a_dotenv_file_that_a_run_wrote_stays_its_own_in_a_worktree_and_after_the_merge() {
+    for world in projects() {
+        let first = "JWT_SECRET=Zk3x9Qw7Lp2Vb8Nm4Rt6\nA=1\n\n\n\nB=1\n\n\n\nC=1\n";
+        world.write(".env.test", first).commit_all();
+        let edit = |key: &str| format!("sed -i s/{key}=1/{key}=2/ .env.test");
+        let delegate = |task: String| call("delegate", json!({ "task": task }));
+        let server =
+            Server::start(move |request| match (request.text().contains(CHILD), request.outputs().len()) {
+                (true, 0) => vec![run(&request.messages("user").pop().unwrap())],
+                (false, 0) => vec![run(&edit("A"))],
+                (false, 1) => vec![delegate(edit("B")), delegate(edit("C") + "; echo NAME=shop > .env.ci")],
+                (false, 3) => vec![run("cat .env.test .env.ci")],
+                _ => vec![say("done")],
+            });
+        lacks(&world.serve(&server, "").run(&["exec", "go"]).success().stderr, "is masked from now on");
+        assert_eq!(world.read(".env.test"), first.replace("=1", "=2"), "{:?}", server.last().outputs());
+        has(&server.last().last_output(), "C=2\nNAME=shop");
+        assert_eq!(world.sh("find ~/.ambit/secrets -type l").stdout, "");
+        has(&world.run(&["run", "--", "cat", ".env.ci"]).success().stdout, "NAME=shop");
+        world.run(&["undo", "--yes"]).success();
+        assert!(world.read(".env.test") == first && !world.workspace.join(".env.ci").exists());
+
+        // The same content is the user's under another name, and so is any other content.
+        world.write(".env.local", "NAME=shop\n").write(".env.ci", "NAME=store\n");
+        let shown = world.run(&["run", "--", "cat", ".env.local", ".env.ci"]).success().stdout;
+        assert_eq!(shown, "NAME=ambit-masked\n".repeat(2));
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn what_a_sub_task_wrote_under_a_rules_grant_is_masked_after_the_merge() {
     let world = project();
-    world.write(".env.test", "PORT=1\n").commit_all();
-    let scripts = ["echo PORT=2 > .env.test", "echo PORT=3 > .env.ci"];
-    let server = model(scripts.map(|it| (it.into(), Value::Null)).into());
-    world.serve(&server, "").run(&["exec", "go"]).success();
-    assert_eq!(world.sh("cat .env.test .env.ci").stdout, "PORT=2\nPORT=3\n", "{:?}", server.last().outputs());
+    let vault = world.write("../outside/vault", "TOKEN=fetched\n").outside.join("vault");
+    let rule = format!("[[rule]]\ncommand = ['cp']\nfs.read = ['{}']", vault.display());
+    let script = format!("cp {} .env.ci", vault.display());
+    let server = model([script, "true".into()].map(|it| (it, Value::Null)).into());
+    let policy = world.serve(&server, "").write_policy("../policy.toml", &rule);
+    world.run(&["exec", "--policy", &policy, "go"]).success();
+    assert_eq!(world.read(".env.ci"), "TOKEN=fetched\n");
+    let shown = world.run(&["run", "--policy", &policy, "--", "cat", ".env.ci"]).success().stdout;
+    assert_eq!(shown, "TOKEN=ambit-masked\n");
 }
 
 #[test]

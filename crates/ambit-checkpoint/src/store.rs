@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use ambit_log::OrLog;
+use ambit_sandbox_common::sys::folder_id;
 use serde::{Deserialize, Serialize};
 
 use crate::history::Root;
@@ -32,6 +33,8 @@ pub(crate) struct Head {
     version: u64,
     /// The folder's name is a hash, so this tells a reader which workspace it is for.
     workspace: String,
+    /// The id of the folder that was last stored, by which the store is found after that is renamed.
+    workspace_id: Option<(u64, u64)>,
     /// The latest snapshot, whose statuses say which files need not be read again.
     pub latest: Option<Root>,
     /// Hidden files and folders that have other names.
@@ -79,6 +82,23 @@ pub(crate) fn folder(state: &Path, workspace: &Path) -> PathBuf {
     state.join("checkpoints").join(&blake3::hash(workspace.as_os_str().as_encoded_bytes()).to_hex()[..32])
 }
 
+/// Moves the store that `workspace` had under an earlier name to its present one, unless that has a store already.
+pub(crate) fn follow_rename(state: &Path, workspace: &Path) -> Option<()> {
+    let wanted = Some(folder(state, workspace)).filter(|wanted| !wanted.exists())?;
+    let id = folder_id(workspace)?;
+    let is_its_own = |store: &PathBuf| {
+        let head =
+            fs::read(store.join(HEAD)).ok().and_then(|bytes| serde_json::from_slice::<Head>(&bytes).ok());
+        // A bind mount gives one folder two paths at once, and each keeps its store.
+        head.is_some_and(|head| {
+            head.workspace_id == Some(id) && folder_id(head.workspace.as_ref()) != Some(id)
+        })
+    };
+    let old = wanted.parent()?.read_dir().ok()?.flatten().map(|entry| entry.path()).find(is_its_own)?;
+    let _lock = Lock::try_take(&old).ok()??;
+    fs::rename(old, wanted).or_log("move the checkpoints of a renamed workspace")
+}
+
 impl Store {
     pub fn open(folder: &Path, workspace: &Path, cancelled: &AtomicBool) -> Result<Self, Error> {
         let started = Instant::now();
@@ -97,8 +117,13 @@ impl Store {
         if let Some(version) = value["version"].as_u64().filter(|version| *version > VERSION) {
             return Err(Error::Newer { path: folder.to_owned(), version });
         }
-        let workspace = workspace.to_string_lossy().into();
-        let head = Head { version: VERSION, workspace, ..Head::deserialize(value).unwrap_or_default() };
+        let (workspace, workspace_id) = (workspace.to_string_lossy().into(), folder_id(workspace));
+        let head = Head {
+            version: VERSION,
+            workspace,
+            workspace_id,
+            ..Head::deserialize(value).unwrap_or_default()
+        };
         // Finish a prune that a crash interrupted. The rename fails, as it should, if the pack is still in place.
         if folder.join(NEXT_PACK).exists() {
             fs::rename(folder.join(NEXT_PACK), folder.join(PACK)).or_log("finish an interrupted prune");

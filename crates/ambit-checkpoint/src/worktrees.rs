@@ -12,6 +12,11 @@ impl Checkpoints {
         store::folder(state, workspace)
     }
 
+    /// Gives `workspace` the checkpoints that it had before it was renamed.
+    pub fn follow_rename(state: &Path, workspace: &Path) {
+        store::follow_rename(state, workspace);
+    }
+
     /// The threads that have steps in `workspace`.
     pub fn threads(state: &Path, workspace: &Path) -> Vec<String> {
         let files = store::folder(state, workspace).join(THREADS).read_dir().into_iter().flatten().flatten();

@@ -175,6 +175,11 @@ pub fn path_id(path: &std::path::Path) -> String {
     blob_ids(path.as_os_str().as_encoded_bytes()).swap_remove(0)
 }
 
+/// The SHA-256 of `content`, in hexadecimal.
+pub fn content_id(content: &[u8]) -> String {
+    hex(&digest(content, 32))
+}
+
 /// An object's id by SHA-1, and by SHA-256.
 pub(crate) fn object_ids(kind: &str, content: &[u8]) -> [String; 2] {
     let object = [format!("{kind} {}\0", content.len()).as_bytes(), content].concat();

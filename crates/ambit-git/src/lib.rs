@@ -14,7 +14,7 @@ mod skip;
 mod stat;
 mod tree;
 
-pub use index::{Index, blob_ids, hex, number, path_id};
+pub use index::{Index, blob_ids, content_id, hex, number, path_id};
 pub use skip::{with_cached_sizes, with_skip_bits};
 pub use stat::{Tracked, TrackedFile};
 pub use tree::{TREE, TreeEntry};

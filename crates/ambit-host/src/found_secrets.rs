@@ -20,11 +20,24 @@ impl Host {
         (self.found_secrets_folder().join(ambit_git::path_id(name)), name)
     }
 
+    /// Each record, with the path of its file.
+    fn records_of_secrets(&self) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+        let records = self.found_secrets_folder().read_dir().into_iter().flatten().flatten();
+        records
+            .filter_map(|record| Some((record.path(), self.checkout().join(record.path().read_link().ok()?))))
+    }
+
+    /// The records of the files beneath `folder`.
+    pub fn records_of_secrets_in(&self, folder: &Path) -> Vec<PathBuf> {
+        self.records_of_secrets()
+            .filter(|(_, file)| file.starts_with(folder))
+            .map(|(record, _)| record)
+            .collect()
+    }
+
     /// Gives `$SECRETS` those of the recorded files that still exist.
     pub(crate) fn recall_secrets(&mut self) {
-        let records = self.found_secrets_folder().read_dir().into_iter().flatten().flatten();
-        let names = records.filter_map(|record| record.path().read_link().ok());
-        let mut files: Vec<PathBuf> = names.map(|name| self.checkout().join(name)).collect();
+        let mut files: Vec<PathBuf> = self.records_of_secrets().map(|(_, file)| file).collect();
         // A command may have taken away the permission to look, so only a file that is gone for certain is left out.
         files.retain(|file| file.to_str().is_some() && file.try_exists().unwrap_or(true) && !file.is_dir());
         files.sort();

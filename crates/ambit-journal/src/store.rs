@@ -180,6 +180,12 @@ impl Listing {
         Ok(())
     }
 
+    /// Whether it began at the path of `workspace`, but in another folder, such as one that a clone has replaced.
+    pub fn began_in_replaced(&self, workspace: &Path) -> bool {
+        self.workspace == workspace.to_string_lossy()
+            && self.workspace_id.zip(folder_id(workspace)).is_some_and(|(then, now)| then != now)
+    }
+
     /// Whether the user began the thread in this workspace, under any name, or may have. With `None`, any workspace will
     /// do.
     pub fn is_listed_in(&self, workspace: Option<&Path>) -> bool {

@@ -31,6 +31,8 @@ pub struct Spec {
     pub write_log: PathBuf,
     /// The file that keeps this for later runs, so that a test can use the key that it generated yesterday.
     pub write_history: PathBuf,
+    /// That file names the files of this folder by their relative paths.
+    pub workspace: PathBuf,
     /// Where planted files are moved. Made on first use.
     pub quarantine: PathBuf,
     /// What it takes to judge changes to protected files. Only Linux does that.

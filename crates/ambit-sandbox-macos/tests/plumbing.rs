@@ -43,6 +43,7 @@ impl Scene {
             shm: scratch.join("shm"),
             write_log: scratch.join("writes"),
             write_history: self.root.join("writes"),
+            workspace: self.root.clone(),
             quarantine: self.root.join("quarantine"),
             review: Default::default(),
             listen_ports: vec![7],

@@ -48,6 +48,8 @@ pub use ambit_sandbox_common::held;
 #[doc(hidden)]
 pub use ambit_sandbox_common::signals::is_ignored;
 #[doc(hidden)]
+pub use ambit_sandbox_common::sys::folder_id;
+#[doc(hidden)]
 pub use ambit_sandbox_common::usage::Paths;
 pub use backend::{Exit, resize_terminal, terminal_size};
 pub use call::Call;

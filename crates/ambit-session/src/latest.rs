@@ -10,7 +10,7 @@ use ambit_protocol::Record;
 use ambit_sandbox::Host;
 use ambit_worktree::Store;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::threads;
 
 /// Where a thread may have begun that belongs here. The turn may have destroyed the repository by which the
@@ -31,14 +31,20 @@ fn worktree_of(thread: &str, host: &Host) -> Option<String> {
     Store::new(host.state()).id_of(thread).ok().flatten()
 }
 
+/// The present path of the workspace of a thread that belongs here.
+fn workspace_of<'a>(thread: &Listing, host: &'a Host) -> &'a Path {
+    workspaces(host).into_iter().find(|at| thread.is_listed_in(Some(at))).unwrap_or(host.workspace())
+}
+
 /// Whether a thread could never change the workspace, as a review cannot.
 fn only_reads(thread: &Listing, host: &Host) -> bool {
     let workspace = Path::new(&thread.workspace);
     let may_write = |grant: Grant| grant.check(Access::Write(workspace)).is_allowed();
     let mut records = Reader::open(&thread.path).into_iter().flat_map(Reader::records).flatten();
     // A turn that changes nothing can still have begun a checkpoint.
-    let has_step =
-        |direction| Checkpoints::next_began(host.state(), &thread.id, workspace, direction).is_some();
+    let has_step = |direction| {
+        Checkpoints::next_began(host.state(), &thread.id, workspace_of(thread, host), direction).is_some()
+    };
     ![Direction::Undo, Direction::Redo].into_iter().any(has_step)
         && !records.any(|stored| {
             matches!(stored.record, Record::Opened { grant, .. } if grant.read::<Grant>().is_none_or(may_write))
@@ -73,12 +79,20 @@ pub fn thread_to_revert(name: Option<&str>, direction: Direction, host: &Host) -
     }
     let plain = threads_here(host)?.find(|it| worktree_of(&it.id, host).is_none() && !only_reads(it, host));
     let plain = plain.map(|thread| {
-        let workspace = Path::new(&thread.workspace);
+        let workspace = workspace_of(&thread, host);
         // If the latest thread changed nothing, an undo must say so, and not take back something older.
         let is_idle = direction == Direction::Undo
             && Checkpoints::next_began(host.state(), &thread.id, workspace, Direction::Redo).is_none();
         let otherwise = if is_idle { thread.updated } else { SystemTime::UNIX_EPOCH };
         (next(&thread.id, workspace).unwrap_or(otherwise), thread.path)
     });
-    apply.max(plain).map_or_else(|| latest_thread(host), |(_, path)| Ok(path))
+    let path = apply.max(plain).map_or_else(|| latest_thread(host), |(_, path)| Ok(path))?;
+    let chosen = threads_here(host)?.find(|thread| thread.path == path);
+    match chosen.filter(|thread| thread.began_in_replaced(workspace_of(thread, host))) {
+        Some(Listing { id, .. }) => Err(Error::Invalid(format!(
+            "the latest thread began in an earlier folder at this path; go to that folder, or name the thread to use it \
+             here: {id}"
+        ))),
+        None => Ok(path),
+    }
 }

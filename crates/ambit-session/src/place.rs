@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use ambit_agent::{Frontend, Start, warn};
 use ambit_checkpoint::Checkpoints;
+use ambit_log::OrLog;
 use ambit_policy::{Access, Answer, Grant};
 use ambit_sandbox::Host;
 use ambit_sandbox::held::{Entry, Reason, Store as Held};
@@ -47,7 +48,7 @@ impl Place {
             return Ok(Some(Self::Checkout));
         }
         let Some(id) = self.other_id(start, host)? else { return Ok(None) };
-        Store::new(host.state()).follow_rename(host.checkout());
+        follow_rename(host);
         Ok(Some(match Store::new(host.state()).open(&id)? {
             Some(worktree) if worktree.record.origins.first().is_some_and(|it| it != host.checkout()) => {
                 let origin = short(&worktree.record.origins[0]);
@@ -55,7 +56,7 @@ impl Place {
                     "this thread has a worktree of {origin}; go on with it there"
                 )));
             }
-            Some(worktree) => Self::Worktree(Arc::new(worktree)),
+            Some(worktree) => check_origin(&worktree).map(|()| Self::Worktree(Arc::new(worktree)))?,
             None => {
                 warn(frontend, format!("this thread's worktree {id} has been removed, so it gets a new one"));
                 Self::NewWorktree
@@ -81,6 +82,28 @@ impl Place {
             _ => Ok(()),
         }
     }
+}
+
+/// Gives the user's workspace the worktrees and the checkpoints that it had before it was renamed.
+pub fn follow_rename(host: &Host) {
+    Store::new(host.state()).follow_rename(host.checkout());
+    Checkpoints::follow_rename(host.state(), host.checkout());
+}
+
+/// Fails if the folder that a worktree was copied from is no longer in its place.
+pub fn check_origin(worktree: &Worktree) -> Result<()> {
+    let origin = Some(worktree.origin()).filter(|origin| !origin.is_dir()).or(worktree.lost_checkout());
+    let Some(origin) = origin else { return Ok(()) };
+    let (name, id) = (short(origin), &worktree.id);
+    Err(Error::Invalid(match origin.is_dir() {
+        true => format!(
+            "worktree {id} is of an earlier folder at {name}; go to that folder, or run `ambit worktree repair {id}` to \
+             make it this one's"
+        ),
+        false => format!(
+            "worktree {id} is of {name}, which is gone; if it has moved, go there and run `ambit worktree repair {id}`"
+        ),
+    }))
 }
 
 /// Whether `start` continues a thread that works in the user's own files.
@@ -135,6 +158,10 @@ pub fn remove(worktree: &Worktree, host: &Host) -> Result<()> {
     let own = host_in(worktree, host);
     worktree.remove()?;
     let Ok(own) = own else { return Ok(()) };
+    // Every start reads these records, so those of a worktree must not pile up.
+    for record in own.records_of_secrets_in(own.workspace()) {
+        std::fs::remove_file(record).or_log("remove the record of a secret file");
+    }
     let kept = [own.held().folder, Checkpoints::folder_of(own.state(), own.workspace())];
     let mut folders = kept.iter().map(|folder| &**folder).chain(own.variables().path("CACHE"));
     Ok(folders.try_for_each(remove_all)?)

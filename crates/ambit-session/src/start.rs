@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ambit_agent::{Folders, Frontend, Limits, Start, warn};
+use ambit_checkpoint::Checkpoints;
 use ambit_config::{Approvals, Config, Origin, Scope};
 use ambit_log::OrLog;
 use ambit_policy::Grant;
@@ -153,6 +154,7 @@ impl Prepared {
 
     /// Starts the sandbox and the MCP servers. With no `model`, connects to the one that the config names.
     pub async fn start(mut self, model: Option<Model>, frontend: &mut dyn Frontend) -> Result<Session> {
+        Checkpoints::follow_rename(self.host.state(), self.host.checkout());
         place::recover(self.host.state()).into_iter().for_each(|warning| warn(frontend, warning));
         let mut made = None;
         if matches!(self.options.place, Place::NewWorktree) {

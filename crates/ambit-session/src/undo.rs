@@ -8,7 +8,7 @@ pub use ambit_checkpoint::{Conflicts, Direction, Plan};
 use ambit_journal::Journal;
 use ambit_policy::{Grant, Policy};
 use ambit_protocol::Record;
-use ambit_sandbox::{Host, with_real_paths, with_secret_files_except};
+use ambit_sandbox::{Host, folder_id, with_real_paths, with_secret_files_except};
 
 use crate::error::{Error, Result};
 use crate::latest::workspaces;
@@ -52,13 +52,15 @@ pub fn lock_thread(
     policy: Policy,
     host: &Host,
 ) -> Result<(Journal, Checkpoints, Option<String>)> {
-    let (mut earlier, mut began_in) = (None, String::new());
+    let (mut earlier, mut began_in, mut began_id) = (None, String::new(), None);
     let (journal, _) = Journal::resume(path, |record| match record {
-        Record::Thread(header) => began_in.clone_from(&header.workspace),
+        Record::Thread(header) => (began_in, began_id) = (header.workspace.clone(), header.workspace_id),
         Record::Opened { grant, .. } => earlier = grant.read::<Grant>(),
         _ => {}
     })?;
-    let here = workspaces(host).into_iter().find(|workspace| *workspace == Path::new(&began_in));
+    let is_here =
+        |it: &&Path| *it == Path::new(&began_in) || began_id.is_some_and(|id| folder_id(it) == Some(id));
+    let here = workspaces(host).into_iter().find(is_here);
     let workspace = here.unwrap_or(host.workspace());
     // The grant of a thread in a worktree speaks of other files than these.
     let is_of_worktree =

@@ -127,8 +127,15 @@ impl Worktree {
                     lock(&nested).push(path.to_owned());
                 }
                 let names: Vec<_> = entries.iter().map(|entry| entry.name.clone()).collect();
+                // A tool such as pytest puts a list into its folder that ignores all that the folder holds.
+                let is_tools = entries.iter().any(|it| it.name == ".gitignore" && it.role == Role::Ignored)
+                    && path.parent().zip(path.file_name()).is_some_and(|(above, name)| {
+                        tree.folder(above, false).is_ok_and(|above| is_rebuilt(above.as_fd(), name, &[]))
+                    });
                 let is_work = |it: &&Entry| {
-                    it.role == Role::Ignored && !search.is_remade(folder.as_fd(), &it.name, it.kind, &names)
+                    it.role == Role::Ignored
+                        && !is_tools
+                        && !search.is_remade(folder.as_fd(), &it.name, it.kind, &names)
                 };
                 lock(&tops).extend(entries.iter().filter(is_work).map(|entry| entry.path.clone()));
                 for entry in

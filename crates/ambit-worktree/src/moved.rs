@@ -29,6 +29,14 @@ impl Store {
 }
 
 impl Worktree {
+    /// The path of the user's workspace, if the folder that was copied is no longer there. A clone that has taken its
+    /// place lacks its uncommitted work and its packages.
+    pub fn lost_checkout(&self) -> Option<&Path> {
+        let path = self.record.origins.first()?;
+        let is_replaced = self.record.identity.zip(folder_id(path)).is_some_and(|(then, now)| then != now);
+        (is_replaced || !path.is_dir()).then_some(path)
+    }
+
     /// Makes `workspace` the user's workspace, in the record and in all that leads there. After a kill, it can be repeated.
     pub fn repair(&mut self, workspace: &Path) -> Result<()> {
         self.claim()?;

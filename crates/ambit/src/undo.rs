@@ -8,7 +8,7 @@ use ambit_config::Overrides;
 use ambit_protocol::Record;
 use ambit_sandbox::Host;
 use ambit_session::authority::choose::choose;
-use ambit_session::{Error, undo};
+use ambit_session::{Error, undo, worktrees};
 use anyhow::anyhow;
 
 use crate::console::{self, print};
@@ -45,6 +45,7 @@ pub struct Args {
 /// Runs `ambit undo`. It exits with 1 if nothing was done, or not all.
 pub fn main(args: Args) -> Outcome {
     let host = Host::detect(Path::new(".")).or_exit(USAGE)?;
+    worktrees::follow_rename(&host);
     let config = workspace::config(Overrides::default())?;
     let chosen = choose(args.policy.as_deref(), &config, host.workspace())?;
     chosen.policy.bind(host.variables()).or_exit(USAGE)?;

@@ -65,7 +65,7 @@ enum Command {
         #[arg(long, short)]
         yes: bool,
     },
-    /// Make a worktree belong to this workspace, after its own was moved here from another disk
+    /// Make a worktree belong to this workspace, after its own was moved here from another disk or replaced by a clone
     Repair {
         /// A thread's id or the start of it, or a worktree's id
         id: String,

@@ -242,6 +242,9 @@ impl SecretFiles {
             }
             Err(_) => return View::Hidden,
         };
+        if !is_known && self.writes.made_content(path, &content) {
+            return View::Real;
+        }
         // git can print a committed file anyway. A committed `.env` is usually a mistake, though, so it stays
         // masked.
         let is_shared = kind != Kind::Dotenv || is_shared_dotenv_name(path);

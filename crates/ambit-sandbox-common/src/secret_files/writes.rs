@@ -14,9 +14,10 @@ use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use ambit_log::OrLog;
-use ambit_secrets::Kind;
+use ambit_secrets::{Kind, mask};
 use serde::{Deserialize, Serialize};
 
+use super::MAX_FILE_BYTES;
 use crate::lock;
 use crate::sys::{CLOCK_LAG, change_time, private_folder, read_exactly};
 use crate::types::Spec;
@@ -38,9 +39,32 @@ impl Stamp {
     pub fn of(meta: &Metadata) -> Self {
         Self(meta.dev(), meta.ino(), meta.len(), meta.mtime(), meta.mtime_nsec())
     }
+}
+
+/// A version of a file that a command wrote.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Version {
+    /// This follows the file through a rename.
+    Stamp(Stamp),
+    /// A hash of its name and content, which follows it into a worktree and back. Without the name, a command could test
+    /// guesses at a masked file's content by writing them to other files.
+    Content(String),
+}
+
+impl Version {
+    /// `name` is the file's path, from the workspace if it lies there.
+    fn of(name: &Path, content: &[u8]) -> Self {
+        Self::Content(ambit_git::content_id(&[name.as_os_str().as_encoded_bytes(), b"\0", content].concat()))
+    }
+
+    fn all_in(history: &Path) -> HashSet<Self> {
+        let text = read_exactly(history, MAX_HISTORY_BYTES).unwrap_or_default();
+        serde_json::Deserializer::from_slice(&text).into_iter().map_while(Result::ok).collect()
+    }
 
     /// Appends it to `history`. A full file starts afresh, which only makes older files count as the user's.
-    fn record(self, history: &Path) -> std::io::Result<()> {
+    fn record(&self, history: &Path) -> std::io::Result<()> {
         private_folder(history.parent().unwrap_or(history))?;
         let mut file = File::options().append(true).create(true).mode(0o600).open(history)?;
         let line = serde_json::to_string(&self)? + "\n";
@@ -65,7 +89,7 @@ struct Claim {
 enum Line {
     /// A path, and the span of time in which a change to it counts.
     Claim(PathBuf, SystemTime, SystemTime),
-    Made(Stamp),
+    Made(Version),
 }
 
 /// What the commands of a run have written.
@@ -81,7 +105,10 @@ struct State {
     history: Option<PathBuf>,
     /// By path. Every new file comes here, and bytes compare several times faster than a path's components.
     claims: BTreeMap<OsString, Claim>,
-    made: HashSet<Stamp>,
+    made: HashSet<Version>,
+    /// The files whose content has been looked at. One that is renamed keeps its stamp, and is looked at again.
+    hashed: HashSet<(PathBuf, Stamp)>,
+    workspace: PathBuf,
     /// Claims from before this time no longer count.
     since: Option<SystemTime>,
     next_purge: usize,
@@ -92,13 +119,18 @@ impl Writes {
     pub fn join(spec: &Spec) -> Self {
         // The sandbox with the base grant is the one that owns the run's directory.
         let (path, has_base_grant) = (&spec.write_log, spec.scratch.is_some());
-        let earlier = read_exactly(&spec.write_history, MAX_HISTORY_BYTES).unwrap_or_default();
-        let made = serde_json::Deserializer::from_slice(&earlier).into_iter().map_while(Result::ok).collect();
+        let (made, workspace) = (Version::all_in(&spec.write_history), spec.workspace.clone());
         let history = has_base_grant.then(|| spec.write_history.clone());
         let writer = File::options().append(true).create(true).mode(0o600).open(path);
         let log = writer.and_then(|writer| Ok((BufReader::new(File::open(path)?), writer)));
-        let mut state =
-            State { log: log.ok(), history, made, since: Some(SystemTime::now()), ..State::default() };
+        let mut state = State {
+            log: log.ok(),
+            history,
+            made,
+            workspace,
+            since: Some(SystemTime::now()),
+            ..State::default()
+        };
         state.catch_up();
         Self(Mutex::new(state))
     }
@@ -108,13 +140,26 @@ impl Writes {
     pub fn announce(log: &Path, paths: impl IntoIterator<Item = PathBuf>) {
         let now = SystemTime::now();
         let claims = paths.into_iter().filter(|path| Kind::of(path).is_some());
-        for line in claims.map(|path| Line::Claim(path, now, now + 2 * WHILE_WRITING)) {
-            File::options()
-                .append(true)
-                .open(log)
-                .map(|mut log| line.append_to(&mut log))
-                .or_log("open the write log");
-        }
+        claims.for_each(|path| Line::Claim(path, now, now + 2 * WHILE_WRITING).append_at(log));
+    }
+
+    /// The names of those of `files` whose content a command wrote, as `history` has it.
+    pub fn recorded<'a>(
+        history: &Path,
+        files: impl Iterator<Item = (&'a Path, &'a [u8])>,
+    ) -> HashSet<PathBuf> {
+        let made = Version::all_in(history);
+        let is_made =
+            |(name, content): &(&Path, &[u8])| !made.is_empty() && made.contains(&Version::of(name, content));
+        files.filter(is_made).map(|(name, _)| name.into()).collect()
+    }
+
+    /// Tells the run whose log is at `log`, and later runs, that the workspace's file `name` is a command's whenever it holds
+    /// `content`.
+    pub fn adopt(log: &Path, history: &Path, name: &Path, content: &[u8]) {
+        let version = Version::of(name, content);
+        version.record(history).or_log("record a written file");
+        Line::Made(version).append_at(log);
     }
 
     /// Notes that a command is about to write the file at `path`. Returns whether its name is that of a secret.
@@ -153,26 +198,31 @@ impl Writes {
 
     /// Whether the file at `path` is as a command of the run left it.
     pub(super) fn made(&self, path: &Path, meta: &Metadata) -> bool {
-        let (stamp, mut state) = (Stamp::of(meta), lock(&self.0));
+        let (stamp, mut state) = (Version::Stamp(Stamp::of(meta)), lock(&self.0));
         state.catch_up();
         let changed = change_time(meta).unwrap_or(SystemTime::UNIX_EPOCH);
         let claim = state
             .claims
             .get_mut(path.as_os_str())
             .filter(|claim| (claim.from - CLOCK_LAG..=claim.until).contains(&changed));
-        let Some(claim) = claim else { return state.made.contains(&stamp) };
-        claim.is_seen = true;
-        if meta.len() > 0 {
-            claim.until = claim.until.min(changed + WHILE_WRITING);
+        if let Some(claim) = claim {
+            claim.is_seen = true;
+            if meta.len() > 0 {
+                claim.until = claim.until.min(changed + WHILE_WRITING);
+            }
+            state.add(stamp);
+        } else if !state.made.contains(&stamp) {
+            return false;
         }
-        if state.made.insert(stamp) {
-            state.tell(&Line::Made(stamp));
-            state
-                .history
-                .iter()
-                .for_each(|history| _ = stamp.record(history).or_log("record a written file"));
-        }
+        state.add_content(path, meta);
         true
+    }
+
+    /// Whether a command has written just this content at `path`, in the workspace or in a worktree of it.
+    pub(super) fn made_content(&self, path: &Path, content: &[u8]) -> bool {
+        let mut state = lock(&self.0);
+        state.catch_up();
+        !state.made.is_empty() && state.made.contains(&state.version_of(path, content))
     }
 
     /// Ends the claims of a call whose files have all been looked at. With `is_busy`, a command that runs on may
@@ -189,6 +239,14 @@ impl Writes {
 }
 
 impl Line {
+    fn append_at(&self, log: &Path) {
+        File::options()
+            .append(true)
+            .open(log)
+            .map(|mut log| self.append_to(&mut log))
+            .or_log("open the write log");
+    }
+
     /// If this fails, the other sandboxes treat the file as the user's and mask it, which is safe.
     fn append_to(&self, log: &mut File) {
         let text = serde_json::to_string(self).map_err(std::io::Error::from);
@@ -200,6 +258,35 @@ impl State {
     fn claim(&mut self, path: PathBuf, from: SystemTime, until: SystemTime) {
         if self.claims.get(path.as_os_str()).is_none_or(|known| known.from < from) {
             self.claims.insert(path.into(), Claim { from, until, is_seen: false });
+        }
+    }
+
+    fn version_of(&self, path: &Path, content: &[u8]) -> Version {
+        Version::of(path.strip_prefix(&self.workspace).unwrap_or(path), content)
+    }
+
+    fn add(&mut self, version: Version) {
+        if self.made.insert(version.clone()) {
+            self.history
+                .iter()
+                .for_each(|history| _ = version.record(history).or_log("record a written file"));
+            self.tell(&Line::Made(version));
+        }
+    }
+
+    /// Adds the content of a file that is a command's while it has the status `meta`.
+    fn add_content(&mut self, path: &Path, meta: &Metadata) {
+        if !self.hashed.insert((path.into(), Stamp::of(meta))) {
+            return;
+        }
+        let Ok(content) = read_exactly(path, MAX_FILE_BYTES) else { return };
+        // The history is short, so it is spared the many ordinary files that no search would mask.
+        let could_be_masked =
+            Kind::of(path) != Some(Kind::Other) || mask(Kind::Other, &content, b"").hides_anything();
+        // The user may have saved the file since its status was taken.
+        let is_same = |now: Metadata| Stamp::of(&now) == Stamp::of(meta);
+        if could_be_masked && path.symlink_metadata().is_ok_and(is_same) {
+            self.add(self.version_of(path, &content));
         }
     }
 
@@ -215,7 +302,7 @@ impl State {
                 Ok(Line::Claim(path, from, until)) if self.since.is_none_or(|since| since < from) => {
                     self.claim(path.components().collect(), from, until)
                 }
-                Ok(Line::Made(stamp)) => drop(self.made.insert(stamp)),
+                Ok(Line::Made(version)) => drop(self.made.insert(version)),
                 _ => {}
             }
         }

@@ -1,6 +1,7 @@
 //! What a run tells its owner about the files that hold secrets.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ambit_policy::Grant;
@@ -44,6 +45,20 @@ impl Run {
     /// Says that a file tool is about to write these files, so that they are not mistaken for the user's secrets.
     pub fn announce_writes(&self, paths: impl IntoIterator<Item = PathBuf>) {
         Writes::announce(&self.sandboxes.context.write_log(), paths);
+    }
+
+    /// Those of `files`, each given by its name in the workspace and its content, that would pass for secret files if a
+    /// command with the base grant had not written them.
+    #[doc(hidden)] // Only the merge of a sub-task needs this.
+    pub fn own_files<'a>(&self, files: impl Iterator<Item = (&'a Path, &'a [u8])>) -> HashSet<PathBuf> {
+        Writes::recorded(&self.sandboxes.context.write_history(), files)
+    }
+
+    /// Makes the workspace's file `name` count as a command's whenever it holds `content`.
+    #[doc(hidden)] // Only the merge of a sub-task needs this.
+    pub fn adopt_file(&self, name: &Path, content: &[u8]) {
+        let context = &self.sandboxes.context;
+        Writes::adopt(&context.write_log(), &context.write_history(), name, content);
     }
 
     /// Runs `write`, which puts a model's work into the workspace from outside the sandbox. Its files then count as a

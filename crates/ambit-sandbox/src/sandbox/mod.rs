@@ -64,6 +64,7 @@ impl Sandbox {
             shm: context.scratch.join("shm"),
             write_log: context.write_log(),
             write_history: context.write_history(),
+            workspace: context.host.workspace().into(),
             quarantine: context.quarantine(),
             review: context.review(),
             scratch: is_base.then(|| context.scratch.clone()),

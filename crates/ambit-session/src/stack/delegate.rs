@@ -142,7 +142,7 @@ impl Delegate {
         let cost = cost.and_then(Number::from_f64);
         facts.push(Fact::Delegated { thread, policy: name, steps, usage, cost });
         result.facts = facts;
-        writer.into_iter().for_each(|writer| writer.finish(&mut result, self.context.ephemeral));
+        writer.into_iter().for_each(|writer| writer.finish(&run, &mut result, self.context.ephemeral));
         (context.on_output)(if result.is_error { "failed\n" } else { "done\n" });
         Ok(result)
     }
@@ -251,7 +251,11 @@ impl Frontend for SubtaskResult<'_> {
     }
 
     fn call_started(&mut self, call: &ToolCall) {
-        let line = format!("{} {}\n", one_line(&call.name, 64), one_line(&call.arguments, 120));
+        let arguments = Value::Object(arguments_of(call).unwrap_or_default());
+        let line = match arguments["cmd"].as_str() {
+            Some(script) => format!("$ {}\n", one_line(script, 160)),
+            None => format!("{} {}\n", one_line(&call.name, 64), one_line(&call.arguments, 120)),
+        };
         self.show.inspect(|show| show(&line));
     }
 }

@@ -55,13 +55,13 @@ impl<'a> Writer<'a> {
         Ok(self.worktree.add_thread(thread)?)
     }
 
-    /// Merges the work of a sub-task that completed, and adds to `result` what became of it. Its sandbox has ended.
-    pub fn finish(mut self, result: &mut ToolResult, is_ephemeral: bool) {
+    /// Merges the work of a sub-task that completed, and adds to `result` what became of it. Its `run` has ended.
+    pub fn finish(mut self, run: &Run, result: &mut ToolResult, is_ephemeral: bool) {
         result
             .facts
             .retain(|fact| !matches!(fact, Fact::File(it) if Path::new(&it.path).starts_with(self.root())));
         self.pass_on_held();
-        let mut note = self.merge(result).unwrap_or_else(|error| {
+        let mut note = self.merge(run, result).unwrap_or_else(|error| {
             (self.is_kept, result.is_error) = (true, true);
             format!("Its changes were not merged: {error:#}")
         });
@@ -80,7 +80,7 @@ impl<'a> Writer<'a> {
         &self.worktree.record.root
     }
 
-    fn merge(&mut self, result: &mut ToolResult) -> Result<String> {
+    fn merge(&mut self, run: &Run, result: &mut ToolResult) -> Result<String> {
         let work = self.worktree.work(&[], ambit_checkpoint::is_rebuilt)?;
         let holds_rest = !(work.left_out.is_empty() && work.new_repositories.is_empty());
         let mut rest = listed(place::left_out(&work).into_iter());
@@ -100,6 +100,7 @@ impl<'a> Writer<'a> {
             self.is_kept = true;
             return Ok(format!("Its changes were not merged:\n{diff}"));
         }
+        let own = run.own_files(contents(&work.changes));
         let (plan, rules) = (self.worktree.plan(work, false)?, self.parent.rules());
         // This writes outside the sandbox, so it may change only what the parent's own calls could.
         let is_refused = |change: &&Change| {
@@ -118,6 +119,9 @@ impl<'a> Writer<'a> {
                  Make them yourself, or delegate again. They were:\n{diff}"
             ));
         }
+        // The parent would otherwise take a `.env.test` that the sub-task edited for the user's, and mask it.
+        let adopted = contents(&plan.changes).filter(|(name, _)| own.contains(*name));
+        adopted.for_each(|(name, content)| self.parent.adopt_file(name, content));
         cleaner::start(self.parent.host().state());
         self.parent.write_for_call(|| self.worktree.apply(&plan, self.worktree.next_apply()?))?;
         self.holds_rest = holds_rest;
@@ -152,6 +156,11 @@ impl Drop for Writer<'_> {
             place::remove(&self.worktree, self.parent.host()).or_log("remove a sub-task's worktree");
         }
     }
+}
+
+/// The name and the new content of each file that is not deleted.
+fn contents(changes: &[Change]) -> impl Iterator<Item = (&Path, &[u8])> {
+    changes.iter().filter_map(|change| Some((&*change.path, &*change.new.as_ref()?.content)))
 }
 
 fn listed(names: impl Iterator<Item = String>) -> String {

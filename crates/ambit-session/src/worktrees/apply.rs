@@ -12,7 +12,6 @@ use ambit_worktree::{Change, Conflict, Plan, Work, Worktree};
 
 use crate::authority::{choose, settings};
 use crate::error::{Error, Result};
-use crate::paths::short;
 use crate::place::{self, held, is_protected};
 use crate::{cleaner, discards, undo};
 
@@ -61,11 +60,7 @@ impl<'a> Apply<'a> {
     /// Locks the worktree and its thread, and merges in memory. With `marks`, lines in conflict get markers.
     pub fn new(worktree: &'a Worktree, journal: Option<&Path>, marks: bool) -> Result<Self> {
         worktree.claim()?;
-        if !worktree.origin().is_dir() {
-            let (origin, id) = (short(worktree.origin()), &worktree.id);
-            let advice = format!("if it has moved, go there and run `ambit worktree repair {id}`");
-            return Err(Error::Invalid(format!("worktree {id} is of {origin}, which is gone; {advice}")));
-        }
+        place::check_origin(worktree)?;
         let host = Host::detect(worktree.origin()).map_err(Error::invalid)?;
         let checkout = worktree.record.origins.first().map_or(host.workspace(), |root| root);
         let config = settings::load(Some(checkout), &Default::default())?;

@@ -10,14 +10,9 @@ use crate::error::{Error, Result};
 use crate::place::held;
 use crate::{discards, threads, undo};
 
-/// Repairs the worktrees that were made from this workspace before it was renamed.
-pub fn follow_rename(host: &Host) {
-    Store::new(host.state()).follow_rename(host.workspace());
-}
-
 /// Makes a worktree whose workspace is gone a worktree of this one.
 pub fn repair(mut worktree: Worktree, host: &Host) -> Result<()> {
-    match worktree.record.origins.first().filter(|old| old.exists()) {
+    match worktree.record.origins.first().filter(|_| worktree.lost_checkout().is_none()) {
         Some(old) if old == host.workspace() => Ok(()),
         Some(old) => Err(Error::Invalid(format!("its workspace {} is still there", old.display()))),
         None => Ok(worktree.repair(host.workspace())?),
@@ -48,7 +43,7 @@ pub fn find(name: Option<&str>, host: &Host) -> Result<(Option<PathBuf>, Option<
         return Ok((worktree.threads().iter().rev().find_map(|id| threads::named(id).ok()), Some(worktree)));
     }
     let journal = match name.map_or_else(|| undo::latest_thread(host), threads::named) {
-        // Threads are listed under the path at which they began, so a renamed workspace has only its worktrees.
+        // Threads are listed under the folder in which they began, so one from another disk has only its worktrees.
         Err(error) if name.is_none() => {
             let latest = all(host, Some(host.workspace()))?.pop().ok_or(error)?;
             return find(Some(&latest.id), host);

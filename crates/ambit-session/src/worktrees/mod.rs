@@ -11,12 +11,12 @@ use ambit_log::OrLog;
 pub use ambit_worktree::{Change, Conflict, Work, Worktree, unified};
 
 pub use self::apply::{Apply, left_out, work};
-pub use self::inventory::{Summary, all, find, follow_rename, repair};
+pub use self::inventory::{Summary, all, find, repair};
 pub use crate::detect::detect;
 use crate::error::{Error, Result};
 use crate::paths::short;
 use crate::place::{self, Place};
-pub use crate::place::{recover, remove};
+pub use crate::place::{follow_rename, recover, remove};
 use crate::session::Session;
 use crate::threads;
 

@@ -31,6 +31,9 @@ impl Worker {
             _ => (Direction::Undo, "Undo these changes?"),
         };
         let plan = self.session.plan_undo(direction)?;
+        if self.session.worktree().is_some() && direction == Direction::Undo {
+            self.ui.note("This changes the worktree. What /apply has merged stays in your files until the next /apply.");
+        }
         let conflicts = if argument.is_empty() {
             self.confirm_undo(&plan, title).await
         } else {
