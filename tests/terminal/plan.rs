@@ -78,6 +78,7 @@ fn ambit_review_takes_uncommitted_work_a_base_or_a_commit() {
     world.write("a.txt", "old\n").commit_all();
     let base = world.git(&["rev-parse", "HEAD"]);
     world.run(&["review"]).fails(2, "nothing to review");
+    world.run(&["review", "-C", "../outside"]).fails(2, "not in a git repository");
     world.run(&["review", "--base", "main"]).fails(2, "nothing has changed since `main`");
     world.run(&["review", "--base", "a; touch planted"]).fails(2, "there is no branch or commit");
     assert!(server.requests().is_empty());

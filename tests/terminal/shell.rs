@@ -61,6 +61,7 @@ fn add_dir_makes_one_folder_writable_and_never_a_denied_one() {
             .send("/add-dir \"../outside/a b\"")
             .done("is writable until");
         terminal.until("`sleep 600` has ended").send("write").done("This turn changed 1 file");
+        terminal.send(r"/add-dir ../outside/a\ b").done("is writable already");
         terminal.send("!touch ../outside/beside; echo code-$?").done("code-1").quit();
         assert_eq!(world.read("../outside/a b/new"), "x\n");
     }

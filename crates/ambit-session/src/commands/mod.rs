@@ -63,7 +63,9 @@ impl Session {
         if typed.is_empty() {
             return Err(Error::Invalid("name a folder, as in `/add-dir ../library`".into()));
         }
-        let folder = real_folder(&from_shell(unquoted.unwrap_or(typed), self.host().cwd()))?;
+        // A terminal escapes the spaces of a folder that is dragged onto it.
+        let path = unquoted.map_or_else(|| typed.replace("\\ ", " "), String::from);
+        let folder = real_folder(&from_shell(&path, self.host().cwd()))?;
         let (name, access) = (short(&folder), Access::Write(&folder));
         if self.grant().check(access).is_allowed() {
             return Ok(format!("{name} is writable already."));

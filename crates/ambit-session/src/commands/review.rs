@@ -69,7 +69,7 @@ impl Session {
     #[doc(hidden)]
     pub fn review_task(&self, review: &Review, focus: &str) -> Result<Task> {
         let nothing = |what: String| Err(Error::Invalid(format!("there is nothing to review: {what}")));
-        if self.host().variables().path("GIT_DIR").is_none() {
+        if self.host().variables().path("GIT_DIR").is_none_or(|folder| !folder.join("HEAD").exists()) {
             return nothing("this folder is not in a git repository".into());
         }
         let untracked = "`git status --short` lists the untracked files, which are part of it";
@@ -113,7 +113,9 @@ impl Session {
 
     /// The last line that git prints. git obeys the repository's config, so it runs in the sandbox.
     fn git(&self, arguments: &str) -> Result<String> {
-        let (script, secrets) = (&format!("git {arguments} 2>/dev/null"), &Default::default());
+        // A warning must not pass for output, so errors are shown only by a second try.
+        let script = &format!("git {arguments} 2>/dev/null || git {arguments} >/dev/null");
+        let secrets = &self.setup.secrets();
         let cancelled = &AtomicBool::new(false);
         let command = UserCommand { script, max_output_tokens: 1000, cancelled, secrets, on_output: &|_| {} };
         let result = command.run(&self.run, self.host().cwd());
@@ -121,8 +123,13 @@ impl Session {
             Some(Activity::CommandExecution { aggregated_output, exit_code: Some(0), .. }) => {
                 Ok(aggregated_output.lines().last().unwrap_or_default().into())
             }
-            _ => {
-                let output = one_line(&text_of(&result.content), 300);
+            other => {
+                let output = match other {
+                    Some(Activity::CommandExecution { aggregated_output, .. }) => {
+                        one_line(&aggregated_output, 300)
+                    }
+                    _ => one_line(&text_of(&result.content), 300),
+                };
                 Err(Error::Invalid(format!("`git {arguments}` failed in the sandbox: {output}")))
             }
         }
