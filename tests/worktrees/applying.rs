@@ -171,3 +171,19 @@ fn changes_past_the_limit_are_refused_and_kept() {
     world.run(&["apply"]).fails(1, "huge: it holds over 1 GiB");
     world.run(&["worktree", "remove", &id]).fails(1, "cannot be compared");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_apply_to_a_dotenv_file_is_undone_unless_that_holds_a_secret_of_the_users() {
+    let world = project();
+    turn(&world, &[], r"printf 'NAME=shop\n\n\n\nA=1\n' > .env.ci");
+    let (before, id) = (world.read(".env.ci"), work(&world, "sed -i s/A=1/A=2/ .env.ci"));
+    lacks(&world.run(&["apply", "--yes"]).success().stderr, "undo cannot");
+    turn(&world, &[], "echo B=1 >> .env.ci");
+    world.run(&["undo", "--yes"]).success();
+    world.run(&["undo", "--yes", &id]).success();
+    assert_eq!(world.read(".env.ci"), before);
+
+    world.write(".env.ci", format!("TOKEN=mine\n{before}"));
+    has(&world.run(&["apply", "--dry-run", &id]).success().stderr, "undo cannot take back .env.ci");
+}

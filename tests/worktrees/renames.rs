@@ -44,17 +44,36 @@ fn a_renamed_project_keeps_its_checkpoints() {
     if !world.follows_renames() {
         return;
     }
-    turn(&world, &[], "echo more >> old.txt; git commit -qam More");
+    turn(&world, &[], "echo more >> old.txt; git commit -qam More; echo NAME=shop > .env.ci");
     let applied = work(&world, "touch applied");
     world.run(&["apply"]).success();
     world.sh("mv ../workspace ../renamed").success();
     world.workspace.set_file_name("renamed");
+    #[cfg(target_os = "linux")]
+    assert_eq!(world.run(&["run", "--", "cat", ".env.ci"]).stdout, "NAME=shop\n");
 
     world.run(&["undo", "--yes"]).success();
     assert!(!world.workspace.join("applied").exists());
     assert_eq!(world.run(&["diff", "--name-status", &applied]).success().stdout, "A applied\n");
     world.run(&["undo", "--yes"]).success();
     assert_eq!(world.read("old.txt") + &world.git(&["log", "--format=%s"]), "old\nStart\n");
+}
+
+#[test]
+fn a_project_and_the_clone_in_its_place_each_keep_their_checkpoints() {
+    let mut world = project();
+    if !world.follows_renames() {
+        return;
+    }
+    turn(&world, &[], "rm draft.txt");
+    world.sh("cd ..; mv workspace old; git clone -q old workspace").success();
+    turn(&world, &[], "rm lines.txt");
+    for (folder, file) in [("old", "draft.txt"), ("workspace", "lines.txt")] {
+        world.workspace.set_file_name(folder);
+        assert_eq!(world.run(&["diff", "--name-status"]).success().stdout, format!("D {file}\n"));
+        world.run(&["undo", "--yes"]).success();
+        assert!(world.workspace.join(file).exists());
+    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A thread's changes as a unified diff.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::Error;
@@ -19,8 +19,10 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 /// After this long, diffs are still correct but may not be minimal.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Each path that a step changed, from before the first such step to the present.
-pub(crate) fn unified(pack: &mut Pack, steps: &[Step], present: Root) -> Result<String, Error> {
+/// A path, with what was there before the first step that changed it, and what is there at present.
+type Changed = (PathBuf, Option<Entry>, Option<Entry>);
+
+fn changed(pack: &mut Pack, steps: &[Step], present: Root) -> Result<Vec<Changed>, Error> {
     let mut firsts = BTreeMap::new();
     for step in steps {
         let after = step.after.unwrap_or(present);
@@ -31,14 +33,36 @@ pub(crate) fn unified(pack: &mut Pack, steps: &[Step], present: Root) -> Result<
             }
         }
     }
-    let (mut text, mut lookup, mut more) = (String::new(), Lookup::new(present), 0);
-    let deadline = Instant::now() + TIMEOUT;
+    let (mut changed, mut lookup) = (Vec::new(), Lookup::new(present));
     for (path, old) in firsts {
         let Ok(new) = lookup.get(pack, &path)? else { continue };
         let [old, new] = [old, new].map(|entry| entry.filter(|entry| !entry.stat.is_folder()));
-        if alike(old.as_ref(), new.as_ref()) {
-            continue;
+        if !alike(old.as_ref(), new.as_ref()) {
+            changed.push((path, old, new));
         }
+    }
+    Ok(changed)
+}
+
+/// A line for each file that the steps changed: `A`, `D` or `M`, and its name.
+pub(crate) fn name_status(pack: &mut Pack, steps: &[Step], present: Root) -> Result<String, Error> {
+    let line = |(path, old, new): Changed| {
+        let letter = if old.is_none() {
+            'A'
+        } else if new.is_none() {
+            'D'
+        } else {
+            'M'
+        };
+        format!("{letter} {}\n", name(&path))
+    };
+    Ok(changed(pack, steps, present)?.into_iter().map(line).collect())
+}
+
+pub(crate) fn unified(pack: &mut Pack, steps: &[Step], present: Root) -> Result<String, Error> {
+    let (changed, mut text, mut more) = (changed(pack, steps, present)?, String::new(), 0);
+    let deadline = Instant::now() + TIMEOUT;
+    for (path, old, new) in changed {
         if text.len() > MAX_BYTES {
             more += 1;
         } else {

@@ -9,7 +9,9 @@ use crate::compare::{Lookup, differences};
 use crate::git::{OthersCommits, Repositories, Role};
 use crate::history::{History, Line, Root, Step};
 use crate::listing::name;
+use crate::pack::Pack;
 use crate::plan::{Conflict, SkipReason};
+use crate::scope::Protection;
 use crate::snapshot::{Request, Snapshot};
 use crate::stat::{Stat, Time, changed_in, now};
 use crate::store::{self, Store};
@@ -96,6 +98,11 @@ impl Checkpoints {
     pub fn folders(state: &Path, thread: &str, workspace: &Path) -> Result<BTreeSet<PathBuf>, Error> {
         let steps = History::new(&store::folder(state, workspace), thread).steps()?;
         Ok(steps.into_iter().flat_map(|step| step.folders).collect())
+    }
+
+    /// Whether the policy keeps the workspace's file `name` out of checkpoints.
+    pub fn hides(&self, name: &Path) -> bool {
+        self.scope.protection(name) == Protection::Hidden
     }
 
     /// Whether a step of the thread ended with the file at the absolute `path` as it is now, and stored it.
@@ -341,6 +348,18 @@ impl Checkpoints {
 
     /// A unified diff of the files that the thread has changed, from before it did so until now.
     pub fn diff(&self) -> Result<String, Error> {
+        self.show_changes(diff::unified)
+    }
+
+    /// The same, as a letter and a name for each file.
+    pub fn name_status(&self) -> Result<String, Error> {
+        self.show_changes(diff::name_status)
+    }
+
+    fn show_changes(
+        &self,
+        show: fn(&mut Pack, &[Step], Root) -> Result<String, Error>,
+    ) -> Result<String, Error> {
         let mut steps = self.history.steps()?;
         steps.retain(|step| step.changed);
         let Some(last) = steps.last().cloned() else { return Ok(String::new()) };
@@ -351,6 +370,6 @@ impl Checkpoints {
         }
         let like = Some(last.after.unwrap_or(last.before)).filter(|root| store.pack.has(&root.0));
         let present = self.snapshot(&mut store, &last.folders, like.as_slice())?.root;
-        diff::unified(&mut store.pack, &steps, present)
+        show(&mut store.pack, &steps, present)
     }
 }

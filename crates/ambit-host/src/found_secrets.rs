@@ -1,10 +1,13 @@
-//! The secret files that earlier runs have found in a workspace's writable folders.
+//! What earlier runs have learnt about the secret files in a workspace's writable folders.
 //!
 //! Whether a file is searched depends on `.gitignore`, on git's index and on the files beside it. A command can change
 //! all of those, so each later run is told where to look. The record of a file is a symlink whose target is
 //! its path, from the workspace if it lies there.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
+
+use ambit_policy::Policy;
 
 use crate::activity::name_for_folder;
 use crate::host::Host;
@@ -18,6 +21,19 @@ impl Host {
     pub fn record_of_secret<'a>(&self, file: &'a Path) -> (PathBuf, &'a Path) {
         let name = file.strip_prefix(self.checkout()).unwrap_or(file);
         (self.found_secrets_folder().join(ambit_git::path_id(name)), name)
+    }
+
+    /// The list of the files that are no secrets, since commands wrote them under this very policy, in the user's workspace or
+    /// its worktrees. A wider policy has a list of its own, because what its commands wrote could hold secrets that this one
+    /// hides.
+    pub fn write_history(&self, policy: &Policy) -> PathBuf {
+        let mut hasher = DefaultHasher::new();
+        policy.layers().flat_map(|layer| layer.files()).for_each(|file| file.text.hash(&mut hasher));
+        self.state.join("writes").join(format!(
+            "{}-{:016x}",
+            name_for_folder(self.checkout()),
+            hasher.finish()
+        ))
     }
 
     /// Each record, with the path of its file.

@@ -3,7 +3,6 @@
 //! A feature's own state does not belong here.
 
 use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
@@ -94,14 +93,9 @@ impl RunContext {
         self.scratch.join("writes")
     }
 
-    /// The same for all runs under this very policy in the user's workspace and its worktrees. A wider policy has a file of
-    /// its own, because what its commands wrote could hold secrets that this one hides.
+    /// The same for later runs.
     pub fn write_history(&self) -> PathBuf {
-        let (mut hasher, policy) = (DefaultHasher::new(), self.policy.policy());
-        let files = std::iter::once(policy).chain(policy.ceilings()).flat_map(|layer| layer.files());
-        files.for_each(|file| file.text.hash(&mut hasher));
-        self.host.checkout().hash(&mut hasher);
-        self.host.state().join("writes").join(format!("{:016x}", hasher.finish()))
+        self.host.write_history(self.policy.policy())
     }
 
     pub fn review(&self) -> Review {

@@ -23,8 +23,7 @@ pub(crate) fn workspaces(host: &Host) -> Vec<&Path> {
 
 /// The threads that belong here, newest first.
 fn threads_here(host: &Host) -> Result<impl Iterator<Item = Listing>> {
-    let workspaces = workspaces(host);
-    Ok(threads::store()?.list()?.filter(move |it| workspaces.iter().any(|at| it.is_listed_in(Some(at)))))
+    threads::listed_in(workspaces(host))
 }
 
 fn worktree_of(thread: &str, host: &Host) -> Option<String> {

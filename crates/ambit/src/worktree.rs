@@ -98,12 +98,13 @@ pub fn diff(args: DiffArgs) -> Outcome {
                 false => print_exactly(unified(&changes).as_bytes())?,
             }
         }
-        (Some(journal), None) if !args.name_status => {
+        (Some(journal), None) => {
             let chosen = choose(None, &workspace::config(Overrides::default())?, host.workspace())?;
             let (_journal, checkpoints, _) = undo::lock_thread(&journal, chosen.policy, &host)?;
-            print_exactly(checkpoints.diff()?.as_bytes())?;
+            let text = if args.name_status { checkpoints.name_status()? } else { checkpoints.diff()? };
+            print_exactly(text.as_bytes())?;
         }
-        (journal, None) => return Err(without_worktree(journal.as_deref())),
+        (None, None) => return Err(without_worktree(None)),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -115,6 +115,15 @@ struct State {
 }
 
 impl Writes {
+    /// What `history` knows of earlier runs in `workspace`.
+    pub fn earlier(history: &Path, workspace: &Path) -> Self {
+        Self(Mutex::new(State {
+            made: Version::all_in(history),
+            workspace: workspace.into(),
+            ..State::default()
+        }))
+    }
+
     /// Joins the run that `spec` is for. Without a log, only this sandbox's own commands count.
     pub fn join(spec: &Spec) -> Self {
         // The sandbox with the base grant is the one that owns the run's directory.
@@ -141,17 +150,6 @@ impl Writes {
         let now = SystemTime::now();
         let claims = paths.into_iter().filter(|path| Kind::of(path).is_some());
         claims.for_each(|path| Line::Claim(path, now, now + 2 * WHILE_WRITING).append_at(log));
-    }
-
-    /// The names of those of `files` whose content a command wrote, as `history` has it.
-    pub fn recorded<'a>(
-        history: &Path,
-        files: impl Iterator<Item = (&'a Path, &'a [u8])>,
-    ) -> HashSet<PathBuf> {
-        let made = Version::all_in(history);
-        let is_made =
-            |(name, content): &(&Path, &[u8])| !made.is_empty() && made.contains(&Version::of(name, content));
-        files.filter(is_made).map(|(name, _)| name.into()).collect()
     }
 
     /// Tells the run whose log is at `log`, and later runs, that the workspace's file `name` is a command's whenever it holds
@@ -219,7 +217,7 @@ impl Writes {
     }
 
     /// Whether a command has written just this content at `path`, in the workspace or in a worktree of it.
-    pub(super) fn made_content(&self, path: &Path, content: &[u8]) -> bool {
+    pub fn made_content(&self, path: &Path, content: &[u8]) -> bool {
         let mut state = lock(&self.0);
         state.catch_up();
         !state.made.is_empty() && state.made.contains(&state.version_of(path, content))

@@ -51,7 +51,11 @@ impl Run {
     /// command with the base grant had not written them.
     #[doc(hidden)] // Only the merge of a sub-task needs this.
     pub fn own_files<'a>(&self, files: impl Iterator<Item = (&'a Path, &'a [u8])>) -> HashSet<PathBuf> {
-        Writes::recorded(&self.sandboxes.context.write_history(), files)
+        let writes = Writes::earlier(&self.sandboxes.context.write_history(), self.host().workspace());
+        files
+            .filter(|(name, content)| writes.made_content(name, content))
+            .map(|(name, _)| name.into())
+            .collect()
     }
 
     /// Makes the workspace's file `name` count as a command's whenever it holds `content`.

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use ambit_policy::Grant;
+use ambit_policy::{Grant, Policy};
 use ambit_sandbox_common::lock;
 use ambit_sandbox_common::secret_files::{SecretFiles, View, Writes};
+
+use crate::host::Host;
 
 /// Each file, with whether it is masked. None is ever taken out, so that the checkpoints of a run agree.
 #[derive(Default)]
@@ -65,14 +67,23 @@ pub(crate) fn as_judged(grant: &Grant) -> Grant {
 
 /// `grant`, with a deny for each file in which a run would find a secret. For use where no run has started.
 pub fn with_secret_files(grant: Grant) -> Grant {
-    with_secret_files_except(grant, |_| false)
+    deny_found(grant, Writes::default(), |_| false)
 }
 
-/// The same, but for the files that are `exempt`.
-#[doc(hidden)] // Only undo needs this.
-pub fn with_secret_files_except(grant: Grant, exempt: impl Fn(&Path) -> bool) -> Grant {
+/// The same, but for the files that commands wrote under `policy`, and those that are `exempt`.
+#[doc(hidden)] // Only undo and worktrees need this.
+pub fn with_users_secret_files(
+    grant: Grant,
+    policy: &Policy,
+    host: &Host,
+    exempt: impl Fn(&Path) -> bool,
+) -> Grant {
+    deny_found(grant, Writes::earlier(&host.write_history(policy), host.workspace()), exempt)
+}
+
+fn deny_found(grant: Grant, writes: Writes, exempt: impl Fn(&Path) -> bool) -> Grant {
     let mut grant = as_judged(&grant);
-    let found = SecretFiles::new(grant.clone().by_content(), Writes::default()).find_all();
+    let found = SecretFiles::new(grant.clone().by_content(), writes).find_all();
     found.iter().filter(|(path, _)| !exempt(path)).for_each(|(path, _)| grant.add_secret(path));
     grant
 }

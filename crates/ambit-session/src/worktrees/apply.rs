@@ -76,8 +76,12 @@ impl<'a> Apply<'a> {
             thread.filter(|_| config.checkpoints != Some(false)).map(|(journal, all, _)| (journal, all));
 
         let work = work(worktree, &host)?;
-        let left_out = left_out(&work, worktree, &host);
+        let mut left_out = left_out(&work, worktree, &host);
         let plan = worktree.plan(work, marks)?;
+        let is_hidden = |change: &&Change| thread.as_ref().is_some_and(|(_, all)| all.hides(&change.path));
+        let warn =
+            |change: &Change| format!("undo cannot take back {}, which holds secrets", change.path.display());
+        left_out.extend(plan.changes.iter().filter(is_hidden).map(warn));
         let is_guarded =
             |at: &usize| grants.iter().any(|it| is_protected(&plan.changes[*at], worktree.origin(), it));
         let protected = (0..plan.changes.len()).filter(is_guarded).collect();
@@ -110,7 +114,7 @@ impl<'a> Apply<'a> {
         found.iter().map(|(path, cause)| format!("{}: {cause}", path.display())).collect()
     }
 
-    /// A sentence for each thing that stays in the worktree.
+    /// A sentence for each thing that stays in the worktree, and for each change that cannot be undone.
     pub fn left_out(&self) -> &[String] {
         &self.left_out
     }
