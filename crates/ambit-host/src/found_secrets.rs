@@ -23,9 +23,9 @@ impl Host {
         (self.found_secrets_folder().join(ambit_git::path_id(name)), name)
     }
 
-    /// The list of the files that are no secrets, since commands wrote them under this very policy, in the user's workspace or
-    /// its worktrees. A wider policy has a list of its own, because what its commands wrote could hold secrets that this one
-    /// hides.
+    /// The list of the files that commands have written under this very policy, in the user's workspace or its
+    /// worktrees. Those are not masked. A wider policy has a list of its own, because what its commands wrote could
+    /// hold secrets that this one hides.
     pub fn write_history(&self, policy: &Policy) -> PathBuf {
         let mut hasher = DefaultHasher::new();
         policy.layers().flat_map(|layer| layer.files()).for_each(|file| file.text.hash(&mut hasher));

@@ -135,7 +135,8 @@ impl Grant {
     }
 
     /// Whether a call might change `path`, which then cannot be trusted. Unlike [`Grant::check`], this errs towards
-    /// yes: a name such as `.env` protects only a file that holds secrets, and a ceiling's rule may allow more than its base.
+    /// yes: a name such as `.env` protects only a file that holds secrets, and a ceiling's rule may allow more than
+    /// its base.
     pub fn might_write(&self, path: &Path) -> bool {
         let writes = |grant: &Self| {
             matches!(grant.check(Access::Write(path)), Answer::Allowed(_) | Answer::AboveCeiling(_))

@@ -152,8 +152,8 @@ impl Writes {
         claims.for_each(|path| Line::Claim(path, now, now + 2 * WHILE_WRITING).append_at(log));
     }
 
-    /// Tells the run whose log is at `log`, and later runs, that the workspace's file `name` is a command's whenever it holds
-    /// `content`.
+    /// Tells the run whose log is at `log`, and later runs, that the workspace's file `name` is a command's
+    /// whenever it holds `content`.
     pub fn adopt(log: &Path, history: &Path, name: &Path, content: &[u8]) {
         let version = Version::of(name, content);
         version.record(history).or_log("record a written file");

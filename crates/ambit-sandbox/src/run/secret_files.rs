@@ -47,8 +47,8 @@ impl Run {
         Writes::announce(&self.sandboxes.context.write_log(), paths);
     }
 
-    /// Those of `files`, each given by its name in the workspace and its content, that would pass for secret files if a
-    /// command with the base grant had not written them.
+    /// Those of `files` that are not masked only because a command with the base grant wrote them. Each is given by its
+    /// name in the workspace and its content.
     #[doc(hidden)] // Only the merge of a sub-task needs this.
     pub fn own_files<'a>(&self, files: impl Iterator<Item = (&'a Path, &'a [u8])>) -> HashSet<PathBuf> {
         let writes = Writes::earlier(&self.sandboxes.context.write_history(), self.host().workspace());
