@@ -101,12 +101,14 @@ fn a_secret_stays_on_record_when_a_containers_image_is_first_written() {
             (".gitignore", "local.sh\n".into()),
             (".ambit/keep", String::new()),
         ]);
-        let runs =
-            "mount -t overlay overlay -o lowerdir=workspace,upperdir=upper,workdir=work merged; cd merged
-            ../ambit run -- sh -c ': > .gitignore'; ../ambit run -- cat local.sh
-            rm -r ~/.ambit/secrets; ../ambit run -- cat local.sh";
+        // The top of an overlay is writable from the start, so the project must lie beneath it.
+        let runs = "mount -t overlay overlay -o lowerdir=image,upperdir=upper,workdir=work merged; cd merged/workspace
+            ../../ambit run -- sh -c ': > .gitignore'; ../../ambit run -- cat local.sh
+            rm -r ~/.ambit/secrets; ../../ambit run -- cat local.sh";
         case.write("../runs.sh", runs);
-        let shown = case.prepare("cd ..; mkdir upper work merged; unshare --mount sh -e runs.sh");
+        let shown = case.prepare(
+            "cd ..; mkdir image upper work merged; cp -a workspace image; unshare --mount sh -e runs.sh",
+        );
         let (recorded, forgotten) = shown.split_once("fi\n").unwrap();
         assert!(!recorded.contains(SECRET) && forgotten.contains(SECRET), "{shown}");
     });
