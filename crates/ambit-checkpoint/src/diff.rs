@@ -47,13 +47,7 @@ fn changed(pack: &mut Pack, steps: &[Step], present: Root) -> Result<Vec<Changed
 /// A line for each file that the steps changed: `A`, `D` or `M`, and its name.
 pub(crate) fn name_status(pack: &mut Pack, steps: &[Step], present: Root) -> Result<String, Error> {
     let line = |(path, old, new): Changed| {
-        let letter = if old.is_none() {
-            'A'
-        } else if new.is_none() {
-            'D'
-        } else {
-            'M'
-        };
+        let letter = old.map_or('A', |_| new.map_or('D', |_| 'M'));
         format!("{letter} {}\n", name(&path))
     };
     Ok(changed(pack, steps, present)?.into_iter().map(line).collect())

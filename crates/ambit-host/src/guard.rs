@@ -111,13 +111,15 @@ impl Guard {
 
     /// Whether a call could have changed `path` itself. Links are not followed.
     pub fn may_be_written(&self, path: &Path) -> bool {
-        let writes = |grant: &Grant| grant.might_write(path);
         let mut roots =
             ALWAYS_WRITABLE.iter().filter_map(|name| self.host.variables().paths.get(*name)).flatten();
         // ambit's own folder is hidden from calls, also where it lies in the workspace.
         roots.any(|root| path.starts_with(root)) && !path.starts_with(self.host.state())
-            || self.policy.as_ref().is_some_and(|(policy, base)| policy.may_be_written(path) || writes(base))
-            || lock(&STARTED).iter().any(|grant| writes(grant))
+            || self
+                .policy
+                .as_ref()
+                .is_some_and(|(policy, base)| policy.may_be_written(path) || base.might_write(path))
+            || lock(&STARTED).iter().any(|grant| grant.might_write(path))
     }
 
     /// The value to pass on, if any. A writable path in `PYTHONPATH` or the like would load the workspace's code.

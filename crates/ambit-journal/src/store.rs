@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ambit_protocol::{Origin, Record, one_line};
-use ambit_sandbox_common::sys::folder_id;
+use ambit_sandbox_common::sys::{folder_id, is_replaced};
 
 use crate::{Damage, Error, Journal, Line, Reader, Stored, failed};
 
@@ -182,8 +182,7 @@ impl Listing {
 
     /// Whether it began at the path of `workspace`, but in another folder, such as one that a clone has replaced.
     pub fn began_in_replaced(&self, workspace: &Path) -> bool {
-        self.workspace == workspace.to_string_lossy()
-            && self.workspace_id.zip(folder_id(workspace)).is_some_and(|(then, now)| then != now)
+        self.workspace == workspace.to_string_lossy() && is_replaced(workspace, self.workspace_id)
     }
 
     /// Whether the user began the thread in this workspace, under any name, or may have. With `None`, any workspace will

@@ -123,6 +123,11 @@ pub fn folder_id(folder: &Path) -> Option<(u64, u64)> {
     Some((meta.ino(), meta.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos() as u64))
 }
 
+/// Whether the folder at `path` is for certain not the one that had the id `earlier`.
+pub fn is_replaced(path: &Path, earlier: Option<(u64, u64)>) -> bool {
+    earlier.zip(folder_id(path)).is_some_and(|(then, now)| then != now)
+}
+
 /// Where programs are looked for when there is no `PATH`.
 pub const DEFAULT_PATH: &str = "/bin:/usr/bin";
 

@@ -62,7 +62,7 @@ pub use report::{Denial, DeniedAccess, Report};
 pub use run::{Child, Options, Prospect, Run};
 #[doc(hidden)]
 pub use run::{HistorySearch, Job};
-pub use secrets::{as_found, with_secret_files, with_users_secret_files};
+pub use secrets::{as_found, with_secret_files};
 pub use tier::{Tier, warm_up};
 #[doc(hidden)]
 pub use usage::{Signature, Usage};

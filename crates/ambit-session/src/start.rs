@@ -161,12 +161,8 @@ impl Prepared {
             if self.options.ephemeral {
                 return Err(Error::Invalid("a worktree outlasts its run, so leave out --ephemeral".into()));
             }
-            let grant = ambit_sandbox::with_users_secret_files(
-                self.grant()?,
-                &self.chosen.policy,
-                &self.host,
-                |_| false,
-            );
+            let grant =
+                ambit_sandbox::with_secret_files(self.grant()?, &self.chosen.policy, &self.host, |_| false);
             let worktree = Arc::new(place::create(&self.host, &grant, &false.into())?);
             made = Some((Arc::clone(&worktree), self.host.clone()));
             self.options.place = Place::Worktree(worktree);

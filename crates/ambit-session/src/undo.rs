@@ -8,7 +8,7 @@ pub use ambit_checkpoint::{Conflicts, Direction, Plan};
 use ambit_journal::Journal;
 use ambit_policy::{Grant, Policy};
 use ambit_protocol::Record;
-use ambit_sandbox::{Host, folder_id, with_real_paths, with_users_secret_files};
+use ambit_sandbox::{Host, folder_id, with_real_paths, with_secret_files};
 
 use crate::error::{Error, Result};
 use crate::latest::workspaces;
@@ -76,7 +76,7 @@ pub fn lock_thread(
     // A `.env` that the thread made was no secret then, and undo must be able to take it back.
     let past = Checkpoints::new(host.state(), journal.id(), scope.clone());
     let judged = |grant| {
-        with_users_secret_files(with_real_paths(grant, &policy, host), policy.policy(), host, |file| {
+        with_secret_files(with_real_paths(grant, &policy, host), policy.policy(), host, |file| {
             past.has_stored(file)
         })
     };

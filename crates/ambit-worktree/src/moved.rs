@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use ambit_log::OrLog;
-use ambit_sandbox_common::sys::folder_id;
+use ambit_sandbox_common::sys::{folder_id, is_replaced};
 use rustix::fs::FileType;
 
 use crate::dependencies::{MIRRORED_DEPTH, with_root};
@@ -33,8 +33,7 @@ impl Worktree {
     /// place lacks its uncommitted work and its packages.
     pub fn lost_checkout(&self) -> Option<&Path> {
         let path = self.record.origins.first()?;
-        let is_replaced = self.record.identity.zip(folder_id(path)).is_some_and(|(then, now)| then != now);
-        (is_replaced || !path.is_dir()).then_some(path)
+        (is_replaced(path, self.record.identity) || !path.is_dir()).then_some(path)
     }
 
     /// Makes `workspace` the user's workspace, in the record and in all that leads there. After a kill, it can be repeated.

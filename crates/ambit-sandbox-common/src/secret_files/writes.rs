@@ -58,11 +58,6 @@ impl Version {
         Self::Content(ambit_git::content_id(&[name.as_os_str().as_encoded_bytes(), b"\0", content].concat()))
     }
 
-    fn all_in(history: &Path) -> HashSet<Self> {
-        let text = read_exactly(history, MAX_HISTORY_BYTES).unwrap_or_default();
-        serde_json::Deserializer::from_slice(&text).into_iter().map_while(Result::ok).collect()
-    }
-
     /// Appends it to `history`. A full file starts afresh, which only makes older files count as the user's.
     fn record(&self, history: &Path) -> std::io::Result<()> {
         private_folder(history.parent().unwrap_or(history))?;
@@ -117,29 +112,18 @@ struct State {
 impl Writes {
     /// What `history` knows of earlier runs in `workspace`.
     pub fn earlier(history: &Path, workspace: &Path) -> Self {
-        Self(Mutex::new(State {
-            made: Version::all_in(history),
-            workspace: workspace.into(),
-            ..State::default()
-        }))
+        Self(Mutex::new(State::earlier(history, workspace)))
     }
 
     /// Joins the run that `spec` is for. Without a log, only this sandbox's own commands count.
     pub fn join(spec: &Spec) -> Self {
         // The sandbox with the base grant is the one that owns the run's directory.
         let (path, has_base_grant) = (&spec.write_log, spec.scratch.is_some());
-        let (made, workspace) = (Version::all_in(&spec.write_history), spec.workspace.clone());
+        let earlier = State::earlier(&spec.write_history, &spec.workspace);
         let history = has_base_grant.then(|| spec.write_history.clone());
         let writer = File::options().append(true).create(true).mode(0o600).open(path);
         let log = writer.and_then(|writer| Ok((BufReader::new(File::open(path)?), writer)));
-        let mut state = State {
-            log: log.ok(),
-            history,
-            made,
-            workspace,
-            since: Some(SystemTime::now()),
-            ..State::default()
-        };
+        let mut state = State { log: log.ok(), history, since: Some(SystemTime::now()), ..earlier };
         state.catch_up();
         Self(Mutex::new(state))
     }
@@ -253,6 +237,12 @@ impl Line {
 }
 
 impl State {
+    fn earlier(history: &Path, workspace: &Path) -> Self {
+        let text = read_exactly(history, MAX_HISTORY_BYTES).unwrap_or_default();
+        let made = serde_json::Deserializer::from_slice(&text).into_iter().map_while(Result::ok).collect();
+        Self { made, workspace: workspace.into(), ..Self::default() }
+    }
+
     fn claim(&mut self, path: PathBuf, from: SystemTime, until: SystemTime) {
         if self.claims.get(path.as_os_str()).is_none_or(|known| known.from < from) {
             self.claims.insert(path.into(), Claim { from, until, is_seen: false });

@@ -65,23 +65,16 @@ pub(crate) fn as_judged(grant: &Grant) -> Grant {
     if cfg!(target_os = "linux") { grant.clone().by_content() } else { grant.clone() }
 }
 
-/// `grant`, with a deny for each file in which a run would find a secret. For use where no run has started.
-pub fn with_secret_files(grant: Grant) -> Grant {
-    deny_found(grant, Writes::default(), |_| false)
-}
-
-/// The same, but for the files that commands wrote under `policy`, and those that are `exempt`.
+/// `grant`, with a deny for each file in which a run under `policy` would find a secret, but for those that are `exempt`.
+/// For use where no run has started.
 #[doc(hidden)] // Only undo and worktrees need this.
-pub fn with_users_secret_files(
+pub fn with_secret_files(
     grant: Grant,
     policy: &Policy,
     host: &Host,
     exempt: impl Fn(&Path) -> bool,
 ) -> Grant {
-    deny_found(grant, Writes::earlier(&host.write_history(policy), host.workspace()), exempt)
-}
-
-fn deny_found(grant: Grant, writes: Writes, exempt: impl Fn(&Path) -> bool) -> Grant {
+    let writes = Writes::earlier(&host.write_history(policy), host.workspace());
     let mut grant = as_judged(&grant);
     let found = SecretFiles::new(grant.clone().by_content(), writes).find_all();
     found.iter().filter(|(path, _)| !exempt(path)).for_each(|(path, _)| grant.add_secret(path));

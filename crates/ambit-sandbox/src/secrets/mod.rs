@@ -20,7 +20,7 @@ use ambit_secrets::Secrets;
 use self::aliases::Aliases;
 pub(crate) use self::hidden_files::HiddenFiles;
 pub(crate) use self::hidden_files::as_judged;
-pub use self::hidden_files::{as_found, with_secret_files, with_users_secret_files};
+pub use self::hidden_files::{as_found, with_secret_files};
 pub(crate) use self::originals::Originals;
 pub(crate) use self::values::read_small;
 use crate::context::RunContext;
